@@ -1,0 +1,88 @@
+#include "base/draft.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/caller.h"
+
+#define PREFIX ".tr-draft."
+
+bool draft_open(struct draft *draft, const char *directory)
+{
+	int holder = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	*draft = (struct draft)DRAFT_INIT;
+	return holder >= 0 && draft_open_in(draft, holder);
+}
+
+bool draft_open_in(struct draft *draft, int holder)
+{
+	*draft = (struct draft){ openat(holder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600),
+				 .has_holder = true, .holder = holder };
+	draft->temporary = path_printf(PREFIX "%d.%" PRIx64, gettid(), clock_ns(CLOCK_REALTIME));
+	/* A file with no name can be given one only through /proc. */
+	if (draft->fd < 0 || access(path_of_fd(draft->fd).text, F_OK) != 0) {
+		close_fd(&draft->fd);
+		draft->fd = openat(holder, draft->temporary.text,
+				   O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+		draft->is_named = draft->fd >= 0;
+	}
+	draft->is_callers = caller_is_entered();
+	draft->is_pending = draft->fd >= 0;
+	return draft->is_pending;
+}
+
+bool draft_is_written(const struct draft *draft)
+{
+	int copy = fcntl(draft->fd, F_DUPFD_CLOEXEC, 0);
+
+	return copy < 0 || close(copy) == 0 || errno == EINTR;
+}
+
+bool draft_prepare(struct draft *draft)
+{
+	AS_CALLER_IF(draft->is_callers);
+
+	/* Only a rename replaces a file, and only a name can be renamed. */
+	draft->is_named =
+		draft->is_named || linkat(AT_FDCWD, path_of_fd(draft->fd).text, draft->holder,
+					  draft->temporary.text, AT_SYMLINK_FOLLOW) == 0;
+	return draft->is_named && draft_is_written(draft);
+}
+
+bool draft_publish_at(struct draft *draft, int directory, const char *path)
+{
+	AS_CALLER_IF(draft->is_callers);
+
+	if (!draft_prepare(draft) ||
+	    renameat(draft->holder, draft->temporary.text, directory, path) != 0)
+		return false;
+	draft->is_pending = false;
+	return true;
+}
+
+bool draft_publish(struct draft *draft, const char *path)
+{
+	return draft_publish_at(draft, AT_FDCWD, path);
+}
+
+void draft_close(struct draft *draft)
+{
+	AS_CALLER_IF(draft->is_callers);
+	int saved = errno;
+
+	if (draft->is_pending && draft->is_named)
+		unlinkat(draft->holder, draft->temporary.text, 0);
+	if (draft->has_holder)
+		close_fd(&draft->holder);
+	draft->is_pending = draft->has_holder = draft->is_callers = false;
+	close_fd(&draft->fd);
+	errno = saved;
+}
+
+bool draft_is_name(const char *name)
+{
+	return starts_with(name, PREFIX);
+}

@@ -1,0 +1,67 @@
+/* Files and paths. On failure these return false or -1, with errno set. */
+#pragma once
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/buffer.h"
+
+struct path {
+	char text[PATH_MAX];
+};
+
+/* A path that does not fit comes back empty, and so names no file. */
+struct path path_printf(const char *format, ...) PRINTF(1, 2);
+const char *path_base(const char *path);
+struct path path_directory(const char *path);
+/* Whether both exist, and lead to one file. */
+bool path_is_same_file(const char *a, const char *b);
+/* A name for the very file that `fd` has open. */
+struct path path_of_fd(int fd);
+
+/*
+ * Opens a file for reading only if it is a regular one (else EINVAL), so that a FIFO or a device at
+ * a path that someone else chose can neither block us nor be set going. The files of /proc, /sys
+ * and their like do not count as regular.
+ */
+int open_regular(const char *path);
+/* The same as a process with that root directory would, which no link leads out of; -1 for ours. */
+int open_regular_in(int root, const char *path);
+/* Whether it is huge and nearly all holes: such a file costs nothing to make, and hours to read. */
+bool file_is_hollow(int fd, const struct stat *status);
+/* A file with no name in TMPDIR. */
+int open_scratch(void);
+/* For a helper process: those who wait for the end of a pipe must not have to wait for it. */
+void close_all_but(int one, int other);
+/* Creates a directory and its parents, private to the user: under sudo, the one who called. */
+bool make_directories(const char *path);
+/* The same, for whoever this thread acts as. */
+bool make_private_directories(const char *path);
+
+bool write_all(int fd, const void *data, size_t size);
+/* Reads until `size` bytes or the end of input, and returns how many came. */
+ssize_t read_full(int fd, void *data, size_t size);
+/* ENODATA if the file ends first. */
+bool read_at(int fd, void *data, size_t size, uint64_t offset);
+/* Appends a whole file to `out`, to be read with buffer_text(). */
+bool read_file(const char *path, struct buffer *out);
+/* For files like those in /proc/sys. */
+bool read_number(const char *path, long *number);
+/* Leaves the position of `from` alone, as others share it. A file that shrank is copied short. */
+bool copy_file(int from, int to, uint64_t size);
+/* Copies what is left of `from`, which may be a pipe. */
+bool copy_stream(int from, int to);
+
+static inline int64_t timespec_ns(struct timespec time)
+{
+	return (int64_t)((uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec);
+}
+
+static inline uint64_t clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return timespec_ns(now);
+}

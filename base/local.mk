@@ -1,0 +1,22 @@
+libbase_a_SOURCES = \
+	base/arena.c base/arena.h \
+	base/buffer.c base/buffer.h \
+	base/caller.c base/caller.h \
+	base/cursor.h \
+	base/draft.c base/draft.h \
+	base/error.c base/error.h \
+	base/holder.c base/holder.h \
+	base/identity.c base/identity.h \
+	base/io.c base/io.h \
+	base/json.c base/json.h \
+	base/library.c base/library.h \
+	base/map.c base/map.h \
+	base/nearest.c base/nearest.h \
+	base/output.c base/output.h \
+	base/parallel.c base/parallel.h \
+	base/place.h \
+	base/range.h \
+	base/text.c base/text.h \
+	base/units.c base/units.h \
+	base/util.h \
+	base/vec.c base/vec.h

@@ -1,0 +1,175 @@
+#include "base/units.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+#include <time.h>
+
+struct unit {
+	const char *name;
+	long double scale;
+};
+
+static const struct unit counts[] = {
+	{ "", 1 }, { "k", 1e3 }, { "M", 1e6 }, { "G", 1e9 }, { "Hz", 1 }, { "kHz", 1e3 }, { 0 },
+};
+static const struct unit percents[] = { { "", 1 }, { "%", 1 }, { 0 } };
+static const struct unit durations[] = {
+	{ "", 1e9 },	     { "ns", 1 },	   { "us", 1e3 },	{ "ms", 1e6 },
+	{ "s", 1e9 },	     { "m", 60e9 },	   { "min", 60e9 },	{ "h", 3600e9 },
+	{ "d", 86400e9 },    { "\xc2\xb5s", 1e3 }, { "usec", 1e3 },	{ "msec", 1e6 },
+	{ "sec", 1e9 },	     { "second", 1e9 },	   { "seconds", 1e9 },	{ "minute", 60e9 },
+	{ "minutes", 60e9 }, { "hour", 3600e9 },   { "hours", 3600e9 }, { 0 },
+};
+static const struct unit sizes[] = {
+	{ "", 1 },
+	{ "B", 1 },
+	{ "K", 0x1p10 },
+	{ "KiB", 0x1p10 },
+	{ "kB", 1e3 },
+	{ "M", 0x1p20 },
+	{ "MiB", 0x1p20 },
+	{ "MB", 1e6 },
+	{ "G", 0x1p30 },
+	{ "GiB", 0x1p30 },
+	{ "GB", 1e9 },
+	{ "T", 0x1p40 },
+	{ "TiB", 0x1p40 },
+	{ "TB", 1e12 },
+	{ "Ki", 0x1p10 },
+	{ "Mi", 0x1p20 },
+	{ "Gi", 0x1p30 },
+	{ "Ti", 0x1p40 },
+	{ 0 },
+};
+
+struct words say_count(uint64_t count)
+{
+	struct words words = { "" };
+	char digits[24], *to = words.text;
+	int len = snprintf(digits, sizeof(digits), "%" PRIu64, count);
+
+	for (int i = 0; i < len; i++) {
+		if (i && (len - i) % 3 == 0)
+			*to++ = ',';
+		*to++ = digits[i];
+	}
+	return words;
+}
+
+struct words say_size(uint64_t bytes)
+{
+	static const char *const names[] = { "B", "KiB", "MiB", "GiB", "TiB" };
+	struct words words;
+	double size = (double)bytes;
+	size_t unit = 0;
+
+	for (; size >= 1023.95 && unit + 1 < ARRAY_SIZE(names); unit++)
+		size /= 1024;
+	snprintf(words.text, sizeof(words.text), "%.*f %s", unit > 0, size, names[unit]);
+	return words;
+}
+
+struct words say_duration(double ns)
+{
+	static const char *const names[] = { "ns", "us", "ms", "s" };
+	struct words words;
+	double size = ns < 0 ? -ns : ns;
+	size_t unit = 0;
+	int decimals;
+
+	for (; size >= 999.5 && unit + 1 < ARRAY_SIZE(names); unit++)
+		size /= 1000;
+	decimals = unit == 0 ? 0 : (size < 99.95) + (size < 9.995);
+	snprintf(words.text, sizeof(words.text), "%s%.*f %s", ns < 0 ? "-" : "", decimals, size,
+		 names[size > 0 ? unit : 3]);
+	return words;
+}
+
+struct words say_date(int64_t realtime_ns)
+{
+	int64_t second = NS_PER_SECOND, fraction = (realtime_ns % second + second) % second;
+	time_t seconds = realtime_ns / second - (realtime_ns % second < 0);
+	struct words words = { "" };
+	struct tm date;
+	size_t len = 0;
+
+	if (gmtime_r(&seconds, &date))
+		len = strftime(words.text, sizeof(words.text), "%F %T", &date);
+	snprintf(words.text + len, sizeof(words.text) - len, ".%09" PRId64 " UTC", fraction);
+	return words;
+}
+
+/* A decimal number that is not negative, and one of the units. */
+static bool parse_scaled(const char *text, const struct unit *units, long double *value)
+{
+	const char *suffix = text + strspn(text, "0123456789.");
+	char *end;
+
+	*value = strtold(text, &end);
+	if (end == text || end != suffix)
+		return false;
+	suffix += strspn(suffix, " ");
+	for (; units->name; units++) {
+		if (strcasecmp(suffix, units->name) == 0) {
+			*value *= units->scale;
+			return *value < 0x1p63;
+		}
+	}
+	return false;
+}
+
+static bool parse_rounded(const char *text, const struct unit *units, uint64_t *out)
+{
+	long double value;
+
+	if (!parse_scaled(text, units, &value))
+		return false;
+	*out = (uint64_t)(value + 0.5L);
+	return true;
+}
+
+bool parse_count(const char *text, uint64_t *count)
+{
+	/* "1.5k" is a count, and "1.5" is not. */
+	if (strchr(text, '.') && !text[strspn(text, "0123456789. ")])
+		return false;
+	return parse_rounded(text, counts, count);
+}
+
+bool parse_size(const char *text, uint64_t *bytes)
+{
+	return parse_rounded(text, sizes, bytes);
+}
+
+/* In a sum such as "1h30m", every part needs its unit. */
+bool parse_duration(const char *text, uint64_t *ns)
+{
+	uint64_t sum = 0, part;
+
+	for (const char *at = text; at == text || *at;) {
+		size_t digits = strspn(at, "0123456789."),
+		       unit = strcspn(at + digits, "0123456789.");
+		char piece[64];
+
+		if (snprintf(piece, sizeof(piece), "%.*s", (int)(digits + unit), at) >=
+			    (int)sizeof(piece) ||
+		    !parse_rounded(piece, durations, &part) || (sum += part) > INT64_MAX)
+			return false;
+		if (strspn(piece + digits, " ") == unit && (at != text || at[digits + unit]))
+			return false;
+		at += digits + unit;
+	}
+	*ns = sum;
+	return true;
+}
+
+bool parse_percent(const char *text, double *percent)
+{
+	long double value;
+
+	if (!parse_scaled(text, percents, &value))
+		return false;
+	*percent = (double)value;
+	return true;
+}

@@ -1,0 +1,16 @@
+libformat_a_SOURCES = \
+	format/callees.c format/callees.h \
+	format/chunk.c format/chunk.h \
+	format/chunk_sink.c format/chunk_sink.h \
+	format/chunk_source.c format/chunk_source.h \
+	format/columns.c format/columns.h \
+	format/decoder.c format/decoder.h \
+	format/index.c format/index.h \
+	format/mark_batch.h \
+	format/mark_format.c format/mark_format.h \
+	format/mark_memory.h \
+	format/marks.c format/marks.h \
+	format/record.c format/record.h \
+	format/sample.h \
+	format/symbols.c format/symbols.h \
+	format/writer.c format/writer.h

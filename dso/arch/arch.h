@@ -1,0 +1,121 @@
+/*
+ * What unwinding must know of an instruction set. Each is a table and a few small decoders, and
+ * none depends on the machine that tr runs on. Registers go by their DWARF numbers.
+ */
+#pragma once
+
+#include "base/util.h"
+
+#define MAX_REGISTERS 33
+/* How many bytes of code the decoders are given, before and after an address. */
+#define CODE_BEFORE 8
+#define CODE_AFTER 16
+
+enum call_kind {
+	CALL_NONE,
+	CALL_INDIRECT,
+	CALL_DIRECT,
+};
+
+/* How much code around an address is searched for the bounds and the prologue of its function. */
+#define SURVEY_BEFORE 8192
+#define SURVEY_AFTER 2048
+
+struct code_window {
+	const uint8_t *code; /* CODE_AFTER more bytes can be read past its size */
+	size_t size;
+	size_t site;	  /* the address that is asked about, as an index */
+	uint64_t address; /* of the first byte */
+};
+
+/* What the code before an address shows of its function. Distances are back from the address. */
+struct survey {
+	uint16_t from_entry;
+	uint16_t from_record; /* where it set its frame pointer; 0 if that is not set */
+	bool is_bare;	      /* nothing stale can stand where a call leaves the return address */
+};
+
+/* How much code around an address of generated code is searched for the way out of its function. */
+#define OUTLOOK_BEFORE 2048
+#define OUTLOOK_AFTER 6144
+
+enum outlook_kind {
+	OUTLOOK_UNSEEN, /* no way out was found, other than a jump to who knows where */
+	OUTLOOK_FRAMED, /* the frame pointer is set */
+	OUTLOOK_BARE,	/* there is no frame, and the return address is `size` bytes up the stack */
+	OUTLOOK_PUSHED, /* the frame pointer is about to be set */
+	OUTLOOK_SIZED,	/* the caller's frame pointer and the return address are `size` bytes up */
+	OUTLOOK_LOST,	/* there is no telling, and the frame pointer may skip a caller */
+};
+
+/* What the code after an address shows of its function's frame. */
+struct outlook {
+	uint8_t kind;
+	bool follows_call;
+	uint16_t size;
+};
+
+/* A frame that is half built or half taken down. It ends at register `base` plus `size`. */
+struct frame_layout {
+	unsigned base;
+	int32_t size;
+	uint64_t saved;			 /* a bit for each register that is on the stack */
+	int32_t saved_at[MAX_REGISTERS]; /* from the frame's end */
+};
+
+/* The code that returns from a signal handler, for where it has no unwind information. */
+struct trampoline {
+	const char *code;
+	size_t size;
+	uint16_t saved_at[MAX_REGISTERS]; /* the interrupted registers, from the stack pointer */
+};
+
+struct arch {
+	unsigned machine; /* ELF's e_machine */
+	unsigned word;
+	unsigned registers;
+	unsigned sp, fp, pc;
+	/* Where a call leaves the return address; 0 if it is pushed. */
+	unsigned link;
+	uint64_t callee_saved;
+	uint64_t address_mask; /* takes the signature off a return address */
+
+	/* The registers to ask of perf_event_open, and the DWARF number of each that comes. */
+	uint64_t perf_mask;
+	const uint8_t *perf_order;
+
+	struct trampoline trampoline;
+	/* What ends the CODE_BEFORE bytes. A direct call's target is relative to their end. */
+	enum call_kind (*call_before)(const uint8_t *code, int64_t *target);
+	/* Whether the code leaves its function with the stack as the caller left it. */
+	bool (*is_leaving)(const uint8_t *code);
+	struct survey (*survey)(const struct code_window *window);
+	/* Optional. The window is no larger than OUTLOOK_BEFORE and OUTLOOK_AFTER together. */
+	struct outlook (*outlook)(const struct code_window *window);
+	/*
+	 * Optional, with a window as large, which starts where a function has just set its frame
+	 * pointer. How far below that the stack pointer is at the site; false if it may vary.
+	 */
+	bool (*frame_depth)(const struct code_window *window, uint32_t *depth);
+	/*
+	 * Optional, for compilers whose CFI holds only at calls. True if the site is in an epilogue
+	 * or, where the CFI says that the frame `is_unbuilt`, in a prologue.
+	 */
+	bool (*trace_frame)(const struct code_window *window, bool is_unbuilt,
+			    struct frame_layout *layout);
+};
+
+extern const struct arch arch_x86_64, arch_i386, arch_aarch64;
+
+/* The arch of this machine's programs that have words of that size; NULL if there is none here. */
+static inline const struct arch *arch_of_host(unsigned word)
+{
+#if defined(__x86_64__) || defined(__i386__)
+	return word == 8 ? &arch_x86_64 : &arch_i386;
+#elif defined(__aarch64__)
+	return word == 8 ? &arch_aarch64 : NULL;
+#else
+	(void)word;
+	return NULL;
+#endif
+}

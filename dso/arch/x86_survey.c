@@ -1,0 +1,159 @@
+/*
+ * Reads forward from well before the address: decoding that starts inside an instruction falls into
+ * step within a few. It leans toward seeing the start of a function where there is none, which only
+ * cuts a stack.
+ */
+#include "base/cursor.h"
+#include "dso/arch/x86.h"
+
+#define FUNCTION_ALIGNMENT 16
+
+enum {
+	FROM_BEFORE = 1,
+	FROM_AFTER = 2
+};
+
+enum kind {
+	KIND_OTHER,
+	KIND_FILLER,
+	KIND_RETURN,
+	KIND_JUMP,
+	KIND_CALL,
+	KIND_PUSH_FP,
+	KIND_SET_FP,
+	KIND_POP_FP,
+	KIND_MOVE_SP,
+};
+
+static enum kind kind_of(struct x86_instruction instruction)
+{
+	const uint8_t *code = instruction.opcode;
+	bool is_low = !(instruction.rex & ~REX_WIDE); /* it names none of r8 to r15 */
+
+	switch (code[0]) {
+	case 0x90: /* nop */
+	case 0xcc: /* int3 */
+		return KIND_FILLER;
+	case 0x8d: /* lea 0(%esi), %esi, which i386 pads with */
+		return (code[1] & 0x38) == 0x30 && !instruction.rex ? KIND_FILLER : KIND_OTHER;
+	case 0x0f: /* a long nop; ud2 */
+		return code[1] == 0x1f ? KIND_FILLER : code[1] == 0x0b ? KIND_RETURN : KIND_OTHER;
+	case 0xc2:
+	case 0xc3:
+	case 0xf4: /* hlt */
+		return KIND_RETURN;
+	case 0xff:
+		return (code[1] & 0x38) == 0x20 ? KIND_JUMP : KIND_OTHER;
+	case 0xe9:
+	case 0xeb:
+		return KIND_JUMP;
+	case 0xe8:
+		return KIND_CALL;
+	case 0x55:
+		return is_low ? KIND_PUSH_FP : KIND_OTHER;
+	case 0x5d:
+	case 0xc9: /* leave */
+		return is_low ? KIND_POP_FP : KIND_OTHER;
+	case 0x89:
+	case 0x8b:
+		return is_low && code[1] == (code[0] == 0x89 ? 0xe5 : 0xec) ? KIND_SET_FP :
+									      KIND_OTHER;
+	case 0x81:
+	case 0x83: /* arithmetic with a constant */
+		return is_low && (code[1] & 0xc7) == 0xc4 ? KIND_MOVE_SP : KIND_OTHER;
+	default:
+		return KIND_OTHER;
+	}
+}
+
+/* Only conditional jumps are sure to stay in their function. */
+static void mark_branches(const struct code_window *window, unsigned word, uint8_t *marks)
+{
+	for (size_t at = 0, target; at < window->size;) {
+		struct x86_instruction instruction = x86_split(window->code + at, word);
+		const uint8_t *code = instruction.opcode;
+		struct cursor operand = cursor_over(code + 2, 4);
+
+		at += instruction.length;
+		if ((code[0] & 0xf0) == 0x70)
+			target = at + sign_extend(code[1], 8);
+		else if (code[0] == 0x0f && (code[1] & 0xf0) == 0x80)
+			target = at + sign_extend(cursor_little_endian(&operand, 4), 32);
+		else
+			continue;
+		if (target <= window->site)
+			marks[target] |= target >= at ? FROM_BEFORE : FROM_AFTER;
+	}
+}
+
+struct reading {
+	struct survey survey;
+	enum kind last; /* that was no filler */
+	bool is_padded; /* filler has followed it */
+	bool jumps_ahead;
+	bool has_pushed, has_popped;
+};
+
+static bool is_entry(const struct reading *state, uint64_t address, uint8_t mark)
+{
+	bool is_aligned = address % FUNCTION_ALIGNMENT == 0;
+
+	/* A loop may start right at an entry, but only a jump leads into the middle of one. */
+	if (state->last == KIND_RETURN)
+		return !(mark & FROM_BEFORE);
+	if (state->last == KIND_CALL) /* one that never returns */
+		return !mark && is_aligned && state->is_padded;
+	if (state->last != KIND_JUMP || mark)
+		return false;
+	return !state->survey.from_record || state->has_popped ||
+	       (is_aligned && !state->jumps_ahead);
+}
+
+static void take(struct reading *state, struct x86_instruction instruction, enum kind kind,
+		 uint16_t distance)
+{
+	if (kind == KIND_SET_FP && state->has_pushed)
+		state->survey.from_record = distance;
+	/* What that uncovers may be the return address of an earlier call. */
+	if (kind == KIND_MOVE_SP)
+		state->survey.is_bare = false;
+	if (state->last == KIND_RETURN || state->last == KIND_JUMP)
+		state->has_popped = false;
+	state->has_pushed |= kind == KIND_PUSH_FP;
+	state->has_popped |= kind == KIND_POP_FP;
+	state->jumps_ahead = instruction.opcode[0] == 0xeb && instruction.opcode[1] < 0x80;
+	state->last = kind;
+}
+
+/* Once the frame pointer is restored, the return address is on top again. */
+static struct survey conclude(const struct reading *state)
+{
+	if (state->survey.from_record && state->has_popped && state->last != KIND_RETURN &&
+	    state->last != KIND_JUMP)
+		return (struct survey){ state->survey.from_entry, .is_bare = true };
+	return state->survey;
+}
+
+struct survey x86_survey(const struct code_window *window, unsigned word)
+{
+	struct reading state = { .survey.from_entry = window->site };
+	uint8_t marks[SURVEY_BEFORE + 1] = { 0 };
+
+	mark_branches(window, word, marks);
+	for (size_t at = 0; at <= window->site;) {
+		struct x86_instruction instruction = x86_split(window->code + at, word);
+		enum kind kind = kind_of(instruction);
+		uint16_t distance = window->site - at;
+
+		if ((kind != KIND_FILLER || marks[at]) &&
+		    is_entry(&state, window->address + at, marks[at]))
+			state = (struct reading){ { distance, .is_bare = true } };
+		if (!distance)
+			return conclude(&state);
+		if (kind != KIND_FILLER || marks[at])
+			take(&state, instruction, kind, distance);
+		state.is_padded = kind == KIND_FILLER;
+		at += instruction.length;
+	}
+	return (struct survey){ 0 }; /* the decoding never fell into step */
+}

@@ -1,0 +1,27 @@
+/* From the names that linkers know to those that people do. */
+#pragma once
+
+#include "base/util.h"
+
+/*
+ * For display and grouping: C++ and both Rust schemes demangled, without parameters, return type or
+ * Rust's hash. Symbol versions and the suffixes of a compiler's clones (.cold, .isra.0 and so on)
+ * are dropped, and "@plt" is kept. The caller frees the result; NULL when out of memory.
+ */
+char *name_plain(const char *linker_name);
+/* The same with C++ parameters, which tell overloads apart. */
+char *name_signature(const char *linker_name);
+
+/* The length of a name without its version and its clone suffixes. */
+size_t name_stem_length(const char *linker_name);
+
+static inline bool name_is_mangled(const char *name)
+{
+	return name[0] == '_' && (name[1] == 'Z' || name[1] == 'R');
+}
+
+/*
+ * Go's function `cold` in package `main` is spelled like the cold part of C's main(). With this
+ * behind it, a name is shown just as it is.
+ */
+#define NAME_VERBATIM "@verbatim"

@@ -1,0 +1,343 @@
+#include "dso/names/symbols.h"
+
+#include <xxhash.h>
+
+#include "base/io.h"
+#include "dso/names/bytes.h"
+#include "dso/names/demangle.h"
+
+/* How many symbols may lie within another before it is overlooked. It bounds a search. */
+#define MOST_NESTED 1024
+
+struct symbols {
+	struct workspace *work;
+	VEC(struct symbol) all;
+	uint64_t *reach; /* for each symbol, the greatest end of it and those before it */
+	struct strings units;
+	struct mini_debug mini;
+	bool has_locals;    /* so no function lacks a symbol, and each label reaches to the next */
+	struct map by_name; /* (hash, unit) to a symbol, made when a clone is first met */
+	bool has_names;
+};
+
+/* Linkers, LTO and rustc also write file symbols, whose names change from build to build. */
+static bool names_a_source(const char *name)
+{
+	return strchr(name, '.') && !ends_with(name, ".o") && !strstr(name, "-cgu.") &&
+	       /* gold and mold put what they have made local behind the last file, this one. */
+	       !streq(name, "crtstuff.c");
+}
+
+static bool is_code(const struct symtab *table, const GElf_Sym *entry, const char *name)
+{
+	GElf_Shdr section;
+
+	if (entry->st_shndx == SHN_UNDEF || !entry->st_value || !entry->st_name)
+		return false;
+	switch (GELF_ST_TYPE(entry->st_info)) {
+	case STT_FUNC:
+	case STT_GNU_IFUNC:
+		return entry->st_shndx != SHN_ABS;
+	case STT_NOTYPE:
+		/* Arm's $x and $d only tell code from data. */
+		return name[0] != '$' && !starts_with(name, ".L") &&
+		       gelf_getshdr(elf_getscn(table->file->elf, entry->st_shndx), &section) &&
+		       (section.sh_flags & SHF_EXECINSTR) &&
+		       entry->st_value - section.sh_addr < section.sh_size;
+	default:
+		return false;
+	}
+}
+
+/* Returns whether the table has code that is private to a source file. */
+static bool add_table(struct symbols *symbols, struct symtab table)
+{
+	struct workspace *work = symbols->work;
+	bool has_locals = false;
+	uint32_t unit = 0;
+	const char *name;
+	GElf_Sym entry;
+
+	if (!workspace_check(work, vec_reserve(&symbols->all, symbols->all.len + table.count)))
+		return false;
+	for (size_t i = 1; (name = symtab_entry(&table, i, &entry)); i++) {
+		bool is_local = GELF_ST_BIND(entry.st_info) == STB_LOCAL;
+		bool is_private = is_local && GELF_ST_VISIBILITY(entry.st_other) == STV_DEFAULT;
+
+		if (GELF_ST_TYPE(entry.st_info) == STT_FILE) {
+			bool counts = names_a_source(name) &&
+				      workspace_push(work, &symbols->units, path_base(name));
+
+			unit = counts ? symbols->units.len : 0;
+		} else if (is_code(&table, &entry, name)) {
+			has_locals |= is_private;
+			symbols->all.at[symbols->all.len++] = (struct symbol){
+				.range = { entry.st_value, entry.st_value + entry.st_size },
+				.name = name,
+				.unit = is_private ? unit : 0,
+				.is_local = is_local,
+				.is_resolver = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
+				.is_obsolete = symtab_is_obsolete(&table, i),
+			};
+		}
+	}
+	return has_locals;
+}
+
+static void add_tables(struct symbols *symbols)
+{
+	struct workspace *work = symbols->work;
+
+	/* A table with locals is whole. One without has been stripped, and others may add to it. */
+	symbols->has_locals = add_table(symbols, symtab_static(work, &work->debug)) ||
+			      add_table(symbols, symtab_static(work, &work->binary));
+	if (!symbols->has_locals)
+		add_table(symbols, symtab_mini(work, &work->binary, &symbols->mini));
+	add_table(symbols, symtab_dynamic(work, work->binary.elf ? &work->binary : &work->debug));
+}
+
+static bool build_index(struct symbols *symbols)
+{
+	uint64_t reach = 0;
+
+	symbols->reach = malloc((symbols->all.len + 1) * sizeof(*symbols->reach));
+	if (!symbols->reach || !ranges_sort(&symbols->all))
+		return false;
+	for (size_t i = 0; i < symbols->all.len; i++)
+		symbols->reach[i] = reach = MAX(reach, symbols->all.at[i].range.end);
+	return true;
+}
+
+struct symbols *symbols_read(struct workspace *work)
+{
+	struct symbols *symbols = workspace_new(work, struct symbols);
+
+	if (!symbols)
+		return NULL;
+	symbols->work = work;
+	add_tables(symbols);
+	if (workspace_check(work, build_index(symbols)))
+		return symbols;
+	symbols_free(symbols);
+	return NULL;
+}
+
+void symbols_free(struct symbols *symbols)
+{
+	if (!symbols)
+		return;
+	vec_free(&symbols->all);
+	vec_free(&symbols->units);
+	free(symbols->reach);
+	map_free(&symbols->by_name);
+	mini_debug_close(&symbols->mini);
+}
+
+/* .symtab spells an obsolete version name@V, and the current one name@@V. */
+static bool is_obsolete(const struct symbol *symbol)
+{
+	const char *version = strchr(symbol->name, '@');
+
+	return symbol->is_obsolete || (version && version[1] != '@');
+}
+
+static bool is_clone(const char *name)
+{
+	return name_stem_length(name) < strcspn(name, "@");
+}
+
+static size_t obscurity(const char *name)
+{
+	return starts_with(name, "__GI_") ? SIZE_MAX : strspn(name, "_");
+}
+
+/* Negative if `a` is more likely the name that a programmer wrote. The order is total. */
+static int compare_aliases(const struct symbol *a, const struct symbol *b)
+{
+	int order = COMPARE(is_clone(a->name), is_clone(b->name));
+
+	order = order ?: COMPARE(obscurity(a->name), obscurity(b->name));
+	order = order ?: COMPARE(is_obsolete(a), is_obsolete(b));
+	order = order ?: COMPARE(a->is_local, b->is_local);
+	order = order ?: COMPARE(strcspn(a->name, "@"), strcspn(b->name, "@"));
+	return order ?: strcmp(a->name, b->name);
+}
+
+/* The best of `last` and the symbols before it that start with it, and end at `end` or later. */
+static const struct symbol *best_alias(const struct symbols *symbols, const struct symbol *last,
+				       uint64_t end, bool want_resolver)
+{
+	const struct symbol *best = last;
+
+	for (size_t i = last - symbols->all.at; i--;) {
+		const struct symbol *other = &symbols->all.at[i];
+
+		if (other->range.start != last->range.start)
+			break;
+		if (other->range.end >= end &&
+		    (other->is_resolver == best->is_resolver ? compare_aliases(other, best) < 0 :
+							       other->is_resolver == want_resolver))
+			best = other;
+	}
+	return best;
+}
+
+const struct symbol *symbols_covering(const struct symbols *symbols, uint64_t address)
+{
+	size_t rank = ranges_rank(&symbols->all, address);
+
+	for (size_t i = rank; i-- && symbols->reach[i] > address && rank - i <= MOST_NESTED;)
+		if (address < symbols->all.at[i].range.end)
+			return best_alias(symbols, &symbols->all.at[i], address + 1, false);
+	return NULL;
+}
+
+static bool share_a_section(const struct workspace *work, uint64_t first, uint64_t second)
+{
+	GElf_Shdr header;
+
+	return elf_section_at(work->debug.elf ? &work->debug : &work->binary, first, &header) &&
+	       second - header.sh_addr < header.sh_size;
+}
+
+const struct symbol *symbols_label(const struct symbols *symbols, const struct fde_index *fdes,
+				   uint64_t address)
+{
+	size_t rank = ranges_rank(&symbols->all, address);
+	const struct symbol *label = rank ? &symbols->all.at[rank - 1] : NULL;
+	struct range fde = fde_index_before(fdes, address);
+	bool is_sure;
+
+	/* What has a size, or lies within something that has, ends with that. */
+	if (!label || symbols->reach[rank - 1] > label->range.start)
+		return NULL;
+	if (range_holds(fde, address))
+		is_sure = label->range.start >= fde.start;
+	else
+		is_sure = symbols->has_locals && fde.end <= label->range.start &&
+			  share_a_section(symbols->work, label->range.start, address);
+	return is_sure ? best_alias(symbols, label, 0, false) : NULL;
+}
+
+const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t address)
+{
+	size_t rank = ranges_rank(&symbols->all, address);
+
+	if (!rank || symbols->all.at[rank - 1].range.start != address)
+		return NULL;
+	return best_alias(symbols, &symbols->all.at[rank - 1], 0, true);
+}
+
+bool symbols_is_alone(const struct symbols *symbols, const struct symbol *symbol)
+{
+	uint64_t start = symbol->range.start;
+
+	return ranges_rank(&symbols->all, start) - ranges_rank(&symbols->all, start - 1) == 1;
+}
+
+/* The length of a name without the suffix of a cold part: ".cold", or ".cold.1". */
+static size_t whole_name_length(const char *name)
+{
+	const char *cold = strstr(name + name_stem_length(name), ".cold");
+
+	return cold ? (size_t)(cold - name) : strlen(name);
+}
+
+bool symbols_parts(const struct symbols *symbols, const struct symbol *symbol, struct ranges *out)
+{
+	size_t len = whole_name_length(symbol->name);
+
+	vec_each (other, &symbols->all)
+		if (strncmp(other->name, symbol->name, len) == 0 &&
+		    whole_name_length(other->name) == len && !vec_push(out, other->range))
+			return false;
+	return true;
+}
+
+bool name_is_inner_alias(const char *inner, const char *outer)
+{
+	size_t inner_len = name_stem_length(inner), len = name_stem_length(outer);
+
+	return inner[0] == '_' && inner_len > len && inner[inner_len - len - 1] == '_' &&
+	       memcmp(inner + inner_len - len, outer, len) == 0;
+}
+
+static void index_names(struct symbols *symbols)
+{
+	symbols->has_names = true;
+	vec_each (symbol, &symbols->all) {
+		if (name_is_mangled(symbol->name) || is_clone(symbol->name))
+			continue;
+		if (!workspace_check(
+			    symbols->work,
+			    map_put_pointer(&symbols->by_name,
+					    XXH3_64bits(symbol->name, strcspn(symbol->name, "@")),
+					    symbol->unit, symbol)))
+			return;
+	}
+}
+
+/* The function of which `clone` is a part or a variant, if that has a symbol too. */
+static const struct symbol *find_original(struct symbols *symbols, const struct symbol *clone)
+{
+	size_t len = name_stem_length(clone->name);
+	uint64_t hash = XXH3_64bits(clone->name, len);
+	const struct symbol *found;
+
+	if (!symbols->has_names)
+		index_names(symbols);
+	found = map_get_pointer(&symbols->by_name, hash, clone->unit) ?:
+			map_get_pointer(&symbols->by_name, hash, 0);
+	return found && strncmp(found->name, clone->name, len) == 0 ? found : NULL;
+}
+
+/* C++ marks a static function with an L before its name, and spells out an unnamed namespace. */
+static bool is_mangled_as_private(const char *name)
+{
+	const char *at = name + strlen("_Z");
+
+	if (name[1] != 'Z')
+		return false;
+	at += strspn(at, "ZN");
+	while (*at >= '1' && *at <= '9') {
+		char *end;
+		size_t len = strtoul(at, &end, 10);
+
+		at = end + strnlen(end, len);
+	}
+	return *at == 'L' || strstr(name, "_GLOBAL__N");
+}
+
+/*
+ * A clone is local even where its function is not, and bears whichever of the function's names the
+ * compiler used. It should be counted with the function.
+ */
+static const struct symbol *representative(struct symbols *symbols, const struct symbol *clone)
+{
+	const struct symbol *original = find_original(symbols, clone), *best;
+
+	if (!original)
+		return clone;
+	best = symbols_covering(symbols, original->range.start);
+	return best && name_is_inner_alias(original->name, best->name) ? best : original;
+}
+
+void symbols_describe(struct symbols *symbols, const struct symbol *symbol, struct place *place)
+{
+	const char *name = symbol->name;
+	uint32_t unit = symbol->unit;
+
+	if (name_is_mangled(name)) {
+		unit = is_mangled_as_private(name) ? unit : 0;
+	} else if (is_clone(name)) {
+		const struct symbol *whole = representative(symbols, symbol);
+
+		unit = whole->unit;
+		name = name_is_inner_alias(name, whole->name) ? whole->name : name;
+	}
+	/* Only one of a binary's tables spells versions, and a name must not depend on which. */
+	if (strchr(name, '@'))
+		name = workspace_printf(symbols->work, "%.*s", (int)strcspn(name, "@"), name) ?: "";
+	place->function = name;
+	place->unit = unit ? symbols->units.at[unit - 1] : "";
+}

@@ -1,0 +1,59 @@
+/* The cache's folder, and the text that all its files are made of. spec/probe-cache.md has both. */
+#pragma once
+
+#include "base/cursor.h"
+#include "dso/store/store.h"
+
+#define PROBE_FOLDER "probes"
+
+/* The cache that all users may read. Its root is empty if it is the same as `own`. */
+struct store system_store(const struct store *own);
+/* Waits for other writers, and gives a descriptor to close when done; -1 on failure. */
+int table_lock(const struct store *store, struct error *err);
+
+enum table_state {
+	TABLE_MISSING,
+	TABLE_SOUND,
+	TABLE_DAMAGED, /* its lines can be taken all the same */
+	TABLE_NEWER,   /* of a version that we do not know */
+};
+
+struct table {
+	struct path path;
+	enum table_state state;
+	struct buffer bytes;
+	size_t next;
+};
+
+/* A sealed table is one that ends in a checksum of the whole. */
+bool table_read(struct table *table, const struct store *store, const char *name, bool is_sealed,
+		struct error *err);
+/* The next line, with a NUL in place of its newline; NULL at the end. */
+char *table_line(struct table *table, size_t *len);
+void table_free(struct table *table);
+/* Takes a line's next field, undoing its escapes in place. Past the last, fields are empty. */
+char *take_field(char **line);
+uint64_t take_number(char **line);
+
+void table_begin(struct buffer *out, const char *name);
+/* These write a tab, then the field. */
+void put_field(struct buffer *out, const char *text);
+void put_number(struct buffer *out, uint64_t number);
+/* Replaces the file in one step. Only what is not sealed, and so is precious, is synced. */
+bool table_write(struct buffer *out, const struct store *store, const char *name, bool is_sealed,
+		 struct error *err);
+void table_remove(const struct store *store, const char *name);
+
+struct checksum {
+	char text[9];
+};
+
+struct checksum checksum_of(const void *data, size_t size);
+
+/* A word that changes whenever a file does. The empty one stands for no version at all. */
+struct version {
+	char text[72];
+};
+
+struct version version_of(const struct stat *status);
+bool version_holds(const char *version, const char *path);

@@ -1,0 +1,112 @@
+#include "dso/resolve/debuginfod.h"
+
+#include <elfutils/debuginfod.h>
+#include <errno.h>
+
+#include "base/caller.h"
+#include "base/library.h"
+#include "base/units.h"
+
+/* The library's own default is 90 s, which is a long time to wait for a report. */
+#define STALL_NS (10 * NS_PER_SECOND)
+
+#define FUNCTIONS(each)                                                                            \
+	each(debuginfod_begin) each(debuginfod_end) each(debuginfod_find_debuginfo)                \
+		each(debuginfod_find_executable) each(debuginfod_set_progressfn)
+
+struct client_library {
+	FUNCTIONS(LIBRARY_MEMBER)
+};
+
+struct transfer {
+	const struct listener *listener;
+	const char *label;
+	long done;
+	uint64_t moved_at;
+	bool stalled;
+};
+
+/* The callback could get this from the client only through a library that it cannot reach. */
+static _Thread_local struct transfer transfer;
+
+static int on_progress(debuginfod_client *client, long done, long total)
+{
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+	(void)client;
+	/* Until a server answers, `done` is not bytes, but counts the client's own rounds. */
+	if (done > transfer.done + 1) {
+		transfer.moved_at = now;
+		if (total > 0)
+			tell_progress(transfer.listener, "downloading %s: %s of %s", transfer.label,
+				      say_size(done).text, say_size(total).text);
+	}
+	transfer.done = done;
+	transfer.stalled = !getenv("DEBUGINFOD_TIMEOUT") && now - transfer.moved_at > STALL_NS;
+	return transfer.stalled;
+}
+
+bool fetcher_is_configured(void)
+{
+	const char *urls = getenv("DEBUGINFOD_URLS");
+
+	return urls && urls[strspn(urls, " ")];
+}
+
+/* Returns a descriptor, or a negative errno. */
+static int find(const struct client_library *library, enum fetch_kind kind,
+		const struct cookie *build_id, char **path)
+{
+	/* The library's cache must not get root's entries if sudo left it in the caller's home. */
+	AS_CALLER_IF(caller_has_hand_in(getenv("DEBUGINFOD_CACHE_PATH")	 ?:
+						getenv("XDG_CACHE_HOME") ?:
+									   getenv("HOME")));
+	debuginfod_client *client = library->debuginfod_begin();
+	int result;
+
+	if (!client)
+		return -ENOMEM;
+	library->debuginfod_set_progressfn(client, on_progress);
+	result = (kind == FETCH_DEBUG_FILE ? library->debuginfod_find_debuginfo :
+					     library->debuginfod_find_executable)(
+		client, build_id->bytes, build_id->len, path);
+	library->debuginfod_end(client);
+	return transfer.stalled ? -ETIME : result;
+}
+
+static bool give_up(struct fetcher *fetcher, const struct error *err)
+{
+	if (!atomic_exchange(&fetcher->gave_up, true))
+		tell_warning(fetcher->listener, "debuginfod: %s; going on without it", err->text);
+	return false;
+}
+
+bool fetcher_get(struct fetcher *fetcher, enum fetch_kind kind, const struct cookie *build_id,
+		 const char *label, struct path *path, struct error *err)
+{
+	static const char *const names[] = { FUNCTIONS(LIBRARY_NAME) NULL };
+	struct client_library library;
+	AUTO_FREE char *found = NULL;
+	int fd;
+
+	if (fetcher->gave_up)
+		return fail(err, "not asked, after an earlier failure");
+	if (!library_load("libdebuginfod.so.1", names, &library, err))
+		return give_up(fetcher, err);
+	transfer = (struct transfer){ fetcher->listener, label, 0, clock_ns(CLOCK_MONOTONIC) };
+	tell_progress(fetcher->listener, "asking debuginfod for %s", label);
+	fd = find(&library, kind, build_id, &found);
+	tell_progress_done(fetcher->listener);
+	if (fd >= 0) {
+		close(fd);
+		*path = path_printf("%s", found);
+		return true;
+	}
+	if (fd == -ENOENT || fd == -EFBIG)
+		return fail(err,
+			    fd == -EFBIG ? "it is over DEBUGINFOD_MAXSIZE" : "no server has it");
+	error_set(err, "%s",
+		  fd == -ETIME ? "no answer in time (DEBUGINFOD_TIMEOUT sets how long to wait)" :
+				 strerror(-fd));
+	return give_up(fetcher, err);
+}

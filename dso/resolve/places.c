@@ -1,0 +1,203 @@
+#include "dso/resolve/places.h"
+
+#include <fcntl.h>
+
+#include "dso/store/intake.h"
+
+void candidates_free(struct candidates *candidates)
+{
+	vec_free(&candidates->list);
+	path_list_free(&candidates->paths);
+}
+
+int candidate_open(const struct candidate *candidate)
+{
+	if (candidate->fd >= 0)
+		return fcntl(candidate->fd, F_DUPFD_CLOEXEC, 0);
+	return open_regular(candidate->path);
+}
+
+/* Makes a candidate like `model` of each path that has been added since the last time. */
+static void adopt_paths(struct candidates *out, struct candidate model)
+{
+	while (out->list.len < out->paths.paths.len && !out->paths.failed) {
+		model.path = out->paths.paths.at[out->list.len];
+		out->paths.failed = !vec_push(&out->list, model);
+	}
+}
+
+static void add(struct candidates *out, const char *path, struct candidate model)
+{
+	if (path[0])
+		path_list_add(&out->paths, "%s", path);
+	adopt_paths(out, model);
+}
+
+static const struct candidate plain = { .fd = -1 }, long_shot = { .fd = -1, .is_long_shot = true };
+
+void candidates_add_path(struct candidates *out, const char *path)
+{
+	add(out, path, plain);
+}
+
+static void add_shelved(struct candidates *out, const struct shelved *file, bool as_debug)
+{
+	add(out, file->label, (struct candidate){ NULL, file->fd, file->content, as_debug });
+}
+
+static void add_stored(struct candidates *out, const struct store *store,
+		       const struct cookie *content, bool as_debug)
+{
+	add(out, store_file(store, content).text,
+	    (struct candidate){ NULL, -1, *content, as_debug, .is_long_shot = true });
+}
+
+static void add_by_content(struct candidates *out, const struct places_to_look *places,
+			   const struct cookie *content)
+{
+	if (places->bundle)
+		vec_each (file, places->bundle)
+			if (cookie_equal(&file->content, content))
+				add_shelved(out, file, false);
+	if (content->len)
+		add_stored(out, &places->store, content, false);
+	if (content->len && places->store.is_callers)
+		add_stored(out, &places->secrets, content, false);
+}
+
+static void add_filed(struct candidates *out, const struct store *store, const struct key *key,
+		      bool as_debug)
+{
+	struct cookie_list stored = { 0 };
+
+	out->paths.failed |= !store_find(store, key, &stored);
+	vec_each (content, &stored)
+		add_stored(out, store, content, as_debug);
+	vec_free(&stored);
+}
+
+static void add_by_key(struct candidates *out, const struct places_to_look *places, struct key key)
+{
+	bool as_debug = starts_with(key.text, KEY_DEBUG);
+
+	if (places->bundle)
+		vec_each (file, places->bundle)
+			vec_each (name, &file->keys)
+				if (key.text[0] && streq(*name, key.text))
+					add_shelved(out, file, as_debug);
+	add_filed(out, &places->store, &key, as_debug);
+	if (places->store.is_callers)
+		add_filed(out, &places->secrets, &key, as_debug);
+}
+
+/* A file may be known by its name, its build-id or its size. */
+static void add_searched(struct candidates *out, const struct places_to_look *places,
+			 const char *name, const struct cookie *build_id, uint64_t size)
+{
+	vec_each (file, &places->search.files)
+		if (streq(path_base(file->path), name) || file->size == size ||
+		    (build_id && cookie_equal(&file->build_id, build_id)))
+			add(out, file->path, plain);
+}
+
+struct path perf_cache_path(const struct cookie *build_id, const char *name)
+{
+	struct cookie_text hex = cookie_hex(build_id);
+	const char *home = getenv("HOME");
+
+	if (!home || build_id->len < 2)
+		return (struct path){ "" };
+	return path_printf("%s/.debug/.build-id/%.2s/%s/%s", home, hex.text, hex.text + 2, name);
+}
+
+static void add_perf_cache(struct candidates *out, const struct cookie *build_id)
+{
+	add(out, perf_cache_path(build_id, "elf").text, plain);
+	add(out, perf_cache_path(build_id, "debug").text, long_shot);
+}
+
+static void add_system_debug(struct candidates *out, const struct places_to_look *places,
+			     const struct cookie *build_id)
+{
+	if (places->sysroot)
+		debug_path_by_build_id(&out->paths, places->sysroot, SYSTEM_DEBUG_DIRECTORY,
+				       build_id);
+	debug_path_by_build_id(&out->paths, "", SYSTEM_DEBUG_DIRECTORY, build_id);
+	adopt_paths(out, plain);
+}
+
+static bool seems_untouched(const struct wanted *wanted)
+{
+	struct stat status;
+
+	return wanted->identity.size && stat(wanted->path, &status) == 0 &&
+	       timespec_ns(status.st_mtim) == wanted->identity.mtime_ns;
+}
+
+void candidates_for_binary(struct candidates *out, const struct places_to_look *places,
+			   const struct wanted *wanted)
+{
+	const struct candidate recorded = { .fd = -1, .is_at_recorded_path = true };
+	const struct cookies *cookies = &wanted->identity.cookies;
+	const struct cookie *build_id = &cookies->build_id;
+
+	/* A copy cannot match by mtime, which is the stronger key. */
+	if (!build_id->len && !places->bundle && seems_untouched(wanted))
+		add(out, wanted->path, recorded);
+	add_by_content(out, places, &cookies->content);
+	add_by_key(out, places, key_of(KEY_DEBUG, key_owner(cookies)));
+	add_by_key(out, places, wanted_key(wanted));
+	/* With only a path to go by, the machine's own file would hide the sysroot's. */
+	if (places->sysroot)
+		add(out, path_printf("%s%s", places->sysroot, wanted->path).text, recorded);
+	add(out, wanted->path, recorded);
+	add_searched(out, places, path_base(wanted->path), build_id,
+		     build_id->len ? 0 : wanted->identity.size);
+	add_perf_cache(out, build_id);
+	add_system_debug(out, places, build_id);
+	if (build_id->len)
+		add(out, path_printf("%s.debug", wanted->path).text, long_shot);
+}
+
+void candidates_for_debug(struct candidates *out, const struct places_to_look *places,
+			  const struct cookies *binary)
+{
+	add_by_key(out, places, key_of(KEY_DEBUG, &binary->content));
+	add_system_debug(out, places, &binary->build_id);
+}
+
+void candidates_for_link(struct candidates *out, const struct places_to_look *places,
+			 const struct wanted *wanted, const char *link)
+{
+	const char *roots[] = { "", places->sysroot };
+
+	for (size_t i = 0; i < ARRAY_SIZE(roots) && roots[i]; i++) {
+		debug_paths_beside(&out->paths, roots[i], wanted->path, link);
+		path_list_add(&out->paths, "%s" SYSTEM_DEBUG_DIRECTORY "%s/%s", roots[i],
+			      path_directory(wanted->path).text, link);
+	}
+	adopt_paths(out, long_shot);
+	add_searched(out, places, link, NULL, 0);
+}
+
+void candidates_for_companion(struct candidates *out, const struct places_to_look *places,
+			      const struct wanted *wanted, const struct cookie *filed_as,
+			      const char *debug_path, const struct companion *companion)
+{
+	const struct cookie *build_id = companion->kind == COMPANION_ALT ? &companion->id : NULL;
+	struct path name = companion->kind == COMPANION_DWP ?
+				   path_printf("%s.dwp", path_base(wanted->path)) :
+				   path_printf("%s", path_base(companion->name));
+
+	add_by_key(out, places, companion_key(companion, &wanted->identity.cookies));
+	add_by_key(out, places,
+		   companion_key(companion, &(struct cookies){ .content = *filed_as }));
+	companion_paths(&out->paths, "", wanted->path, debug_path, companion);
+	if (places->sysroot)
+		companion_paths(&out->paths, places->sysroot, wanted->path, wanted->path,
+				companion);
+	adopt_paths(out, plain);
+	add_searched(out, places, name.text, build_id, 0);
+	if (build_id)
+		add_system_debug(out, places, build_id);
+}

@@ -1,0 +1,49 @@
+/* The places where a file may be, as lists of candidates in the order in which to try them. */
+#pragma once
+
+#include "dso/debug_files.h"
+#include "dso/resolve/search.h"
+#include "dso/resolve/wanted.h"
+#include "dso/store/shelf.h"
+
+struct places_to_look {
+	const struct shelf *bundle; /* or NULL */
+	struct store store;
+	struct store secrets; /* root's own, if that one is the caller's */
+	struct search_index search;
+	const char *sysroot; /* or NULL */
+};
+
+struct candidate {
+	const char *path;
+	int fd;			/* borrowed; -1 if `path` is to be opened */
+	struct cookie content;	/* what the store or the bundle says that it holds */
+	bool is_filed_as_debug; /* they say that it is this binary's debug file */
+	bool is_at_recorded_path;
+	bool is_long_shot; /* not worth a mention if it is not there */
+};
+
+/* Running out of memory is sticky. */
+struct candidates {
+	VEC(struct candidate) list;
+	struct path_list paths;
+};
+
+/* Where perf keeps "elf", "debug", "vdso" or "kallsyms" for a build-id; empty if nowhere. */
+struct path perf_cache_path(const struct cookie *build_id, const char *name);
+
+void candidates_free(struct candidates *candidates);
+void candidates_add_path(struct candidates *out, const char *path);
+void candidates_for_binary(struct candidates *out, const struct places_to_look *places,
+			   const struct wanted *wanted);
+/* For the debug file of a binary that has been found, and has these cookies. */
+void candidates_for_debug(struct candidates *out, const struct places_to_look *places,
+			  const struct cookies *binary);
+/* By the name in .gnu_debuglink. */
+void candidates_for_link(struct candidates *out, const struct places_to_look *places,
+			 const struct wanted *wanted, const char *link);
+void candidates_for_companion(struct candidates *out, const struct places_to_look *places,
+			      const struct wanted *wanted, const struct cookie *filed_as,
+			      const char *debug_path, const struct companion *companion);
+/* A descriptor of the caller's own, or -1 with errno set. */
+int candidate_open(const struct candidate *candidate);

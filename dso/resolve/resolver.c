@@ -1,0 +1,423 @@
+#include "dso/resolve/resolver.h"
+
+#include <errno.h>
+
+#include "dso/resolve/debuginfod.h"
+#include "dso/resolve/places.h"
+
+struct resolver {
+	const struct resolve_options *options;
+	const struct listener *listener;
+	struct places_to_look places;
+	struct fetcher fetcher;
+};
+
+/* How much a file can say of an address. */
+enum richness {
+	HAS_DYNAMIC_SYMBOLS,
+	HAS_SYMBOLS,
+	HAS_DWARF,
+};
+
+/* The search for one binary. */
+struct quest {
+	struct resolver *resolver;
+	const struct wanted *wanted;
+	struct resolution *out;
+	bool with_debug;
+	struct candidates candidates;
+	size_t tried;
+	struct elf_file binary; /* once it is found */
+	enum richness richness;
+	bool met_impostor;
+	bool debug_is_unconfirmed; /* nothing but the build-id speaks for it */
+	bool out_of_memory;
+};
+
+struct resolver *resolver_new(const struct resolve_options *options, const struct shelf *bundle,
+			      const struct listener *listener, struct error *err)
+{
+	struct resolver *resolver = calloc(1, sizeof(*resolver));
+	bool ready;
+
+	if (!resolver) {
+		error_set(err, "out of memory");
+		return NULL;
+	}
+	resolver->options = options;
+	resolver->listener = resolver->fetcher.listener = listener;
+	resolver->places.bundle = bundle;
+	resolver->places.sysroot = options->sysroot;
+	ready = store_locate(&resolver->places.store, err);
+	resolver->places.secrets = store_for_secrets(&resolver->places.store);
+	if (ready && options->sysroot && access(options->sysroot, X_OK) != 0)
+		ready = fail_errno(err, "cannot use the sysroot %s", options->sysroot);
+	vec_each (directory, &options->search)
+		ready = ready && search_index_add(&resolver->places.search, *directory, err);
+	if (ready)
+		return resolver;
+	resolver_free(resolver);
+	return NULL;
+}
+
+void resolver_free(struct resolver *resolver)
+{
+	if (resolver)
+		search_index_free(&resolver->places.search);
+	free(resolver);
+}
+
+static bool examine(const struct resolver *resolver, const struct candidate *candidate,
+		    struct examined *file, struct error *reason)
+{
+	bool verify = resolver->options->verify;
+
+	*file = (struct examined){
+		.fd = candidate_open(candidate),
+		.cookies.content = candidate->content,
+		.memory = verify ? NULL : &resolver->places.store,
+	};
+	if (file->fd < 0 || !stamp_take(file->fd, &file->stamp))
+		return fail(reason, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
+	if (verify && candidate->content.len) {
+		if (!examined_hash(file, reason))
+			return false;
+		if (!cookie_equal(&candidate->content, &file->cookies.content)) {
+			tell_warning(
+				resolver->listener,
+				"%s is damaged, and is not used; see 'tr cache buildid verify'",
+				candidate->path);
+			return fail(reason, "it is damaged");
+		}
+	}
+	return elf_file_open(&file->elf, file->fd, reason);
+}
+
+static enum richness richness_of(const struct elf_file *file)
+{
+	GElf_Shdr header;
+
+	if (elf_file_has_dwarf(file))
+		return HAS_DWARF;
+	return elf_file_section(file, ".symtab", &header) ? HAS_SYMBOLS : HAS_DYNAMIC_SYMBOLS;
+}
+
+static void take(struct quest *quest, const struct candidate *candidate, struct examined *file,
+		 struct found_file *slot)
+{
+	const struct store *store = &quest->resolver->places.store;
+	bool is_stored = candidate->content.len && candidate->fd < 0;
+	struct path origin;
+
+	close_fd(&slot->fd);
+	slot->fd = take_fd(&file->fd);
+	slot->path = arena_string(&quest->out->arena, candidate->path);
+	slot->origin = is_stored && store_origin(store, &candidate->content, &origin) ?
+			       arena_string(&quest->out->arena, origin.text) :
+			       slot->path;
+	quest->out_of_memory |= !slot->path || !slot->origin;
+	quest->richness = MAX(quest->richness, richness_of(&file->elf));
+	if (is_stored)
+		store_touch(store, &candidate->content);
+}
+
+static void take_binary(struct quest *quest, const struct candidate *candidate,
+			struct examined *file, enum match match)
+{
+	struct resolution *out = quest->out;
+	struct loads loads = file->elf.loads;
+
+	take(quest, candidate, file, &out->binary);
+	out->match = match;
+	out->filed_as = candidate->content;
+	if (!out->loads.len || match == MATCH_PATH) {
+		loads.at = arena_copy(&out->arena, loads.at, loads.len * sizeof(*loads.at));
+		quest->out_of_memory |= loads.len && !loads.at;
+		out->loads = loads;
+	}
+	quest->binary = file->elf;
+	file->elf = (struct elf_file){ 0 };
+}
+
+static void offer_debug(struct quest *quest, const struct candidate *candidate,
+			struct examined *file)
+{
+	if (richness_of(&file->elf) <= quest->richness)
+		return;
+	if (quest->binary.elf && !elf_file_has_code(&file->elf) && !file->cookies.names.len &&
+	    debug_file_is_stale(&quest->binary, candidate->path, file->fd, &file->elf)) {
+		tell_warning(quest->resolver->listener,
+			     "%s is not used: its checksum is not the one that %s was linked to",
+			     candidate->path, quest->wanted->path);
+		return;
+	}
+	quest->debug_is_unconfirmed = !candidate->is_filed_as_debug && !file->cookies.code.len &&
+				      !file->cookies.names.len;
+	take(quest, candidate, file, &quest->out->debug);
+}
+
+/* A file that is named by its content must at least be whole. */
+static bool passes_checks(const struct quest *quest, struct examined *file, struct error *reason)
+{
+	const struct identity *known = &quest->wanted->identity;
+
+	if (quest->resolver->options->verify && known->cookies.content.len) {
+		if (!examined_hash(file, reason))
+			return false;
+		if (!cookie_equal(&known->cookies.content, &file->cookies.content))
+			return fail(reason,
+				    "its bytes differ, and --verify asks for the very file");
+	}
+	if (cookie_equal(&known->cookies.content, &file->cookies.content) &&
+	    file->stamp.size != known->size)
+		return fail(reason, "it is damaged");
+	return true;
+}
+
+static bool consider(struct quest *quest, const struct candidate *candidate, struct error *reason)
+{
+	AUTO(examined_close) struct examined file = { .fd = -1 };
+	const struct wanted *wanted = quest->wanted;
+	struct judgment judgment;
+
+	if (!examine(quest->resolver, candidate, &file, reason))
+		return candidate->is_long_shot && file.fd < 0;
+	if (candidate->is_filed_as_debug) {
+		if (cookie_contradicts(&wanted->identity.cookies.build_id, &file.elf.build_id))
+			return fail(reason, "it is the debug file of another build");
+		offer_debug(quest, candidate, &file);
+		return true;
+	}
+	if (quest->binary.elf && !wanted->identity.cookies.build_id.len) {
+		if (richness_of(&file.elf) > quest->richness &&
+		    debug_file_fits(&quest->binary, file.fd, &file.elf))
+			offer_debug(quest, candidate, &file);
+		return true;
+	}
+	if (quest->binary.elf && richness_of(&file.elf) <= quest->richness)
+		return true;
+	judgment = wanted_judge(wanted, &file, reason);
+	quest->met_impostor |= judgment.impostor;
+	if (judgment.match == MATCH_NONE)
+		return false;
+	if (quest->binary.elf || !elf_file_has_code(&file.elf))
+		offer_debug(quest, candidate, &file);
+	else if (passes_checks(quest, &file, reason))
+		take_binary(quest, candidate, &file, judgment.match);
+	else
+		return false;
+	return true;
+}
+
+static bool wants_debug(const struct quest *quest)
+{
+	return quest->with_debug && quest->richness < HAS_DWARF;
+}
+
+static void try_candidates(struct quest *quest)
+{
+	while (quest->tried < quest->candidates.list.len &&
+	       (!quest->binary.elf || wants_debug(quest))) {
+		const struct candidate *candidate = &quest->candidates.list.at[quest->tried++];
+		struct error reason;
+
+		if (!consider(quest, candidate, &reason))
+			buffer_printf(&quest->out->trail, "  %s: %s\n", candidate->path,
+				      reason.text);
+	}
+}
+
+/* The binary may tell more than the trace did of where its debug file is. */
+static void follow_binary(struct quest *quest)
+{
+	const struct places_to_look *places = &quest->resolver->places;
+	struct cookies found = { quest->binary.build_id, quest->out->filed_as };
+	const char *link;
+	uint32_t crc;
+
+	if (!quest->binary.elf || !wants_debug(quest))
+		return;
+	candidates_for_debug(&quest->candidates, places, &found);
+	link = debug_link(&quest->binary, &crc);
+	if (link)
+		candidates_for_link(&quest->candidates, places, quest->wanted, link);
+	try_candidates(quest);
+}
+
+static void try_debuginfod(struct quest *quest, enum fetch_kind kind)
+{
+	const struct cookie *build_id = &quest->wanted->identity.cookies.build_id;
+	struct error reason;
+	struct path path;
+
+	if (!build_id->len || !quest->with_debug || !fetcher_is_configured())
+		return;
+	if (!fetcher_get(&quest->resolver->fetcher, kind, build_id, path_base(quest->wanted->path),
+			 &path, &reason)) {
+		if (kind == FETCH_EXECUTABLE)
+			buffer_printf(&quest->out->trail, "  debuginfod: %s\n", reason.text);
+		return;
+	}
+	candidates_add_path(&quest->candidates, path.text);
+	try_candidates(quest);
+}
+
+/* A debug-only file has no code to be checked, and no segments to turn offsets into addresses. */
+static void review_debug_file(struct quest *quest)
+{
+	struct resolution *out = quest->out;
+	const char *reason;
+
+	if (out->debug.fd < 0)
+		return;
+	if (quest->met_impostor && quest->debug_is_unconfirmed)
+		reason = "it has no code to tell it from the other program with this build-id";
+	else if (!out->loads.len)
+		reason = "it holds debug information only, and the trace lacks the file's segments";
+	else
+		return;
+	buffer_printf(&out->trail, "  %s: %s\n", out->debug.path, reason);
+	close_fd(&out->debug.fd);
+	quest->richness = quest->binary.elf ? richness_of(&quest->binary) : HAS_DYNAMIC_SYMBOLS;
+}
+
+static void trust_path(struct quest *quest)
+{
+	vec_each (candidate, &quest->candidates.list) {
+		AUTO(examined_close) struct examined file = { .fd = -1 };
+		struct error ignored;
+
+		if (!candidate->is_at_recorded_path ||
+		    !examine(quest->resolver, candidate, &file, &ignored))
+			continue;
+		take_binary(quest, candidate, &file, MATCH_PATH);
+		return;
+	}
+}
+
+static void explain_store(struct quest *quest)
+{
+	const struct store *store = &quest->resolver->places.store;
+	const struct cookie *content = &quest->wanted->identity.cookies.content;
+	const char *state = "it has no copy, as none was made while recording";
+	struct path origin;
+
+	if (quest->resolver->places.bundle)
+		buffer_printf(&quest->out->trail, "  the bundle: it has no such file\n");
+	if (content->len && access(store_file(store, content).text, F_OK) == 0)
+		return;
+	if (content->len && store_origin(store, content, &origin))
+		state = "its copy was pruned or deleted (TR_CACHE_SIZE sets how much is kept)";
+	else if (quest->wanted->was_stored)
+		state = "it has no copy; the recorder left one in its own store";
+	buffer_printf(&quest->out->trail, "  the store%s%s: %s\n",
+		      store->root.text[0] ? " in " : "", store->root.text, state);
+}
+
+static void quest_free(struct quest *quest)
+{
+	elf_file_close(&quest->binary);
+	candidates_free(&quest->candidates);
+}
+
+bool resolver_find(struct resolver *resolver, const struct wanted *wanted, bool with_debug,
+		   struct resolution *out, struct error *err)
+{
+	AUTO(quest_free) struct quest quest = { resolver, wanted, out, with_debug };
+
+	*out = (struct resolution){ resolver, *wanted, .binary.fd = -1, .debug.fd = -1,
+				    .loads = wanted->loads };
+	candidates_for_binary(&quest.candidates, &resolver->places, wanted);
+	try_candidates(&quest);
+	if (!quest.binary.elf)
+		try_debuginfod(&quest, FETCH_EXECUTABLE);
+	follow_binary(&quest);
+	if (wants_debug(&quest))
+		try_debuginfod(&quest, FETCH_DEBUG_FILE);
+	review_debug_file(&quest);
+	if (!quest.binary.elf && out->debug.fd >= 0)
+		out->match = wanted->identity.cookies.build_id.len ? MATCH_BUILD_ID : MATCH_CONTENT;
+	if (out->match == MATCH_NONE && resolver->options->trust_path)
+		trust_path(&quest);
+	if (out->match == MATCH_NONE)
+		explain_store(&quest);
+	out->has_dwarf = quest.richness == HAS_DWARF;
+	if (quest.out_of_memory || quest.candidates.paths.failed || out->trail.failed)
+		return fail_memory(err);
+	return true;
+}
+
+void resolution_free(struct resolution *resolution)
+{
+	if (!resolution->resolver)
+		return;
+	close_fd(&resolution->binary.fd);
+	close_fd(&resolution->debug.fd);
+	buffer_free(&resolution->trail);
+	arena_free(&resolution->arena);
+}
+
+const char *resolution_path(const struct resolution *resolution)
+{
+	if (resolution->match == MATCH_NONE || resolution->match == MATCH_EMBEDDED)
+		return NULL;
+	return resolution->binary.fd >= 0 ? resolution->binary.path : resolution->debug.path;
+}
+
+static int open_if_fitting(const struct resolver *resolver, const struct candidate *candidate,
+			   const struct companion *companion)
+{
+	AUTO(examined_close) struct examined file = { .fd = -1 };
+	struct error ignored;
+
+	if (!examine(resolver, candidate, &file, &ignored) ||
+	    !companion_matches(companion, file.fd))
+		return -1;
+	if (candidate->content.len && candidate->fd < 0)
+		store_touch(&resolver->places.store, &candidate->content);
+	return take_fd(&file.fd);
+}
+
+int resolution_open_companion(const struct resolution *resolution,
+			      const struct companion *companion, unsigned index, struct path *path)
+{
+	AUTO(candidates_free) struct candidates candidates = { 0 };
+	struct resolver *resolver = resolution->resolver;
+	const char *debug_path =
+		resolution->debug.fd >= 0 ? resolution->debug.origin : resolution->binary.origin;
+	struct error ignored;
+
+	candidates_for_companion(&candidates, &resolver->places, &resolution->wanted,
+				 &resolution->filed_as, debug_path, companion);
+	vec_each (candidate, &candidates.list) {
+		AUTO_CLOSE int fd = open_if_fitting(resolver, candidate, companion);
+
+		if (fd >= 0 && !index--) {
+			*path = path_printf("%s", candidate->path);
+			return take_fd(&fd);
+		}
+	}
+	if (index || companion->kind != COMPANION_ALT || !fetcher_is_configured() ||
+	    !fetcher_get(&resolver->fetcher, FETCH_DEBUG_FILE, &companion->id,
+			 path_base(companion->name), path, &ignored))
+		return -1;
+	return open_if_fitting(resolver, &(struct candidate){ path->text, -1 }, companion);
+}
+
+static int open_for_namer(void *context, const struct companion *companion, unsigned attempt)
+{
+	struct path path;
+
+	return resolution_open_companion(context, companion, attempt, &path);
+}
+
+struct namer_files resolution_namer_files(struct resolution *resolution)
+{
+	return (struct namer_files){
+		.binary = resolution->binary.fd,
+		.debug = resolution->debug.fd,
+		.label = resolution->wanted.path,
+		.open_companion = open_for_namer,
+		.context = resolution,
+	};
+}

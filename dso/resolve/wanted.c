@@ -1,0 +1,178 @@
+#include "dso/resolve/wanted.h"
+
+#include "base/units.h"
+#include "dso/debug_files.h"
+#include "dso/hash.h"
+
+/* Reproducible builds give every file an mtime of 0 or 1. */
+#define CLAMPED_MTIME_NS ((int64_t)NS_PER_SECOND)
+
+const char *match_name(enum match match)
+{
+	static const char *const names[] = {
+		[MATCH_NONE] = "none",	 [MATCH_BUILD_ID] = "build-id",
+		[MATCH_MTIME] = "mtime", [MATCH_CONTENT] = "content",
+		[MATCH_PATH] = "path",	 [MATCH_EMBEDDED] = "embedded",
+	};
+
+	return names[match];
+}
+
+struct key wanted_key(const struct wanted *wanted)
+{
+	const struct cookie *build_id = &wanted->identity.cookies.build_id;
+	struct cookie path = hash_bytes(wanted->path, strlen(wanted->path));
+
+	if (build_id->len)
+		return key_of(KEY_BUILD_ID, build_id);
+	/* Under its path too, it would be offered to a trace that knows no more than the path. */
+	return wanted->identity.cookies.content.len ? (struct key){ "" } : key_of(KEY_PATH, &path);
+}
+
+void examined_close(struct examined *file)
+{
+	elf_file_close(&file->elf);
+	close_fd(&file->fd);
+}
+
+bool examined_hash(struct examined *file, struct error *reason)
+{
+	if (!file->hashed &&
+	    !(file->memory && store_recall(file->memory, &file->stamp, &file->cookies)) &&
+	    !hash_file(file->fd, &file->cookies))
+		return fail_errno(reason, "cannot read it");
+	file->hashed = true;
+	return true;
+}
+
+static bool is_same_program(const struct wanted *wanted, struct examined *file,
+			    struct error *reason)
+{
+	const struct cookies *known = &wanted->identity.cookies;
+
+	if (cookie_equal(&known->content, &file->cookies.content))
+		return true;
+	if (!same_layout(wanted->loads, file->elf.loads))
+		return fail(reason, "it has the same build-id, but its code is laid out otherwise");
+	if (!known->code.len && !known->names.len)
+		return true;
+	/* A debug-only file has no code, and may be huge: only its symbols are compared. */
+	if (!elf_file_has_code(&file->elf))
+		file->cookies.names = known->names.len ? hash_names(&file->elf) : known->names;
+	else if (!examined_hash(file, reason))
+		return false;
+	if (cookie_contradicts(&known->code, &file->cookies.code))
+		return fail(reason, "it has the same build-id, but other code");
+	if (cookie_contradicts(&known->names, &file->cookies.names))
+		return fail(reason, "it has the same build-id, but other functions");
+	return true;
+}
+
+/* The build-id is at the start of a file, and the table that leads to its names at the end. */
+static bool is_cut_short(const struct wanted *wanted, const struct examined *file)
+{
+	const GElf_Ehdr *header = &file->elf.header;
+
+	return file->stamp.size != wanted->identity.size &&
+	       header->e_shoff + (uint64_t)header->e_shnum * header->e_shentsize > file->stamp.size;
+}
+
+static struct judgment judge_by_build_id(const struct wanted *wanted, struct examined *file,
+					 struct error *reason)
+{
+	const struct cookie *build_id = &file->elf.build_id;
+
+	if (!build_id->len)
+		error_set(reason, "it has no build-id");
+	else if (!cookie_equal(&wanted->identity.cookies.build_id, build_id))
+		error_set(reason, "its build-id is %s", cookie_hex(build_id).text);
+	else if (is_cut_short(wanted, file))
+		error_set(reason, "it is cut short");
+	else if (!is_same_program(wanted, file, reason))
+		return (struct judgment){ MATCH_NONE, .impostor = true };
+	else
+		return (struct judgment){ MATCH_BUILD_ID };
+	return (struct judgment){ MATCH_NONE };
+}
+
+static enum match judge_by_bytes(const struct identity *known, struct examined *file,
+				 struct error *reason)
+{
+	bool same_time = file->stamp.mtime_ns == known->mtime_ns;
+
+	if (file->stamp.size != known->size) {
+		error_set(reason, "it has %s bytes, and was modified %s",
+			  say_count(file->stamp.size).text, say_date(file->stamp.mtime_ns).text);
+		return MATCH_NONE;
+	}
+	if (known->cookies.content.len && !file->cookies.content.len &&
+	    !examined_hash(file, reason))
+		return MATCH_NONE;
+	if (cookie_equal(&known->cookies.content, &file->cookies.content))
+		return same_time ? MATCH_MTIME : MATCH_CONTENT;
+	if (same_time && !known->cookies.content.len && !file->elf.build_id.len) {
+		if (known->mtime_ns > CLAMPED_MTIME_NS)
+			return MATCH_MTIME;
+		error_set(reason,
+			  "every build has that mtime, and the trace has no hash of the file");
+		return MATCH_NONE;
+	}
+	if (same_time)
+		error_set(reason, "it has the same size and mtime, but other bytes");
+	else
+		error_set(reason, "it was modified %s%s", say_date(file->stamp.mtime_ns).text,
+			  known->cookies.content.len ? ", and has other bytes" : "");
+	return MATCH_NONE;
+}
+
+/* Nothing is held against a file if the kind of machine is not known here. */
+static bool could_run(const char *machine, unsigned elf_machine)
+{
+	static const struct {
+		const char *prefix;
+		unsigned own, compatible;
+	} kinds[] = {
+		{ "x86_64", EM_X86_64, EM_386 },   { "i686", EM_386, EM_X86_64 },
+		{ "aarch64", EM_AARCH64, EM_ARM }, { "arm", EM_ARM, EM_AARCH64 },
+		{ "ppc", EM_PPC64, EM_PPC },	   { "s390", EM_S390, EM_S390 },
+		{ "riscv", EM_RISCV, EM_RISCV },
+	};
+
+	for (size_t i = 0; machine && i < ARRAY_SIZE(kinds); i++)
+		if (starts_with(machine, kinds[i].prefix))
+			return elf_machine == kinds[i].own || elf_machine == kinds[i].compatible;
+	return true;
+}
+
+struct judgment wanted_judge(const struct wanted *wanted, struct examined *file,
+			     struct error *reason)
+{
+	if (wanted->identity.cookies.build_id.len)
+		return judge_by_build_id(wanted, file, reason);
+	if (wanted->unproven) {
+		error_set(reason, "nothing shows that it is the file that ran");
+		return (struct judgment){ MATCH_NONE };
+	}
+	if (wanted->identity.size)
+		return (struct judgment){ judge_by_bytes(&wanted->identity, file, reason) };
+	if (!could_run(wanted->machine, file->elf.header.e_machine)) {
+		error_set(reason, "it is not a binary for %s", wanted->machine);
+		return (struct judgment){ MATCH_NONE };
+	}
+	return (struct judgment){ MATCH_PATH };
+}
+
+void wanted_describe(const struct wanted *wanted, struct buffer *out)
+{
+	const struct identity *identity = &wanted->identity;
+
+	if (identity->cookies.build_id.len)
+		buffer_printf(out, "build-id %s", cookie_hex(&identity->cookies.build_id).text);
+	else
+		buffer_printf(out, "no build-id");
+	if (wanted->unproven)
+		buffer_printf(out, "; the file changed or went before the recorder could read it");
+	else if (identity->size)
+		buffer_printf(out, ", %s bytes, modified %s", say_count(identity->size).text,
+			      say_date(identity->mtime_ns).text);
+}

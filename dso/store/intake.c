@@ -1,0 +1,163 @@
+#include "dso/store/intake.h"
+
+#include <fcntl.h>
+
+#include "base/caller.h"
+#include "dso/debug_files.h"
+
+struct taking {
+	const struct store *store;
+	const struct intake *intake;
+	const struct cookies *cookies;
+	const struct listener *listener;
+	const char *debug_path; /* of the file whose companions are being taken, without the root */
+	int root;		/* the process's root directory; -1 if it is ours */
+	bool added;
+};
+
+struct key companion_key(const struct companion *companion, const struct cookies *binary)
+{
+	if (companion->kind == COMPANION_ALT)
+		return key_of(KEY_BUILD_ID, &companion->id);
+	if (companion->kind == COMPANION_DWP)
+		return key_of(KEY_DWP, key_owner(binary));
+	/* clang gives two builds of a file the same id if only their code differs. */
+	return key_of(path_printf(KEY_DWO "%.16s-", cookie_hex(&companion->id).text).text,
+		      key_owner(binary));
+}
+
+static const char *without_root(const struct taking *taking, const char *path)
+{
+	return path + strlen(taking->intake->root);
+}
+
+static int open_named(const struct taking *taking, const char *path)
+{
+	return open_regular_in(taking->root, without_root(taking, path));
+}
+
+/* A binary's owner chooses the names in it and the links beside it, but lacks our rights. */
+static bool is_within_reach(const struct taking *taking, int fd, const char *path)
+{
+	struct stat binary, found, reached;
+	AUTO_CLOSE int again = -1;
+
+	if (fstat(taking->intake->fd, &binary) != 0 || fstat(fd, &found) != 0)
+		return false;
+	if (binary.st_uid == 0 || binary.st_uid == geteuid() || binary.st_uid == found.st_uid)
+		return true;
+	if (geteuid() != 0)
+		return found.st_uid != geteuid();
+	again = open_regular_as(&binary, taking->root, path);
+	return again >= 0 && fstat(again, &reached) == 0 && reached.st_dev == found.st_dev &&
+	       reached.st_ino == found.st_ino;
+}
+
+static bool keep_under(struct taking *taking, int fd, const char *path, struct key key)
+{
+	struct store store = store_for_file(taking->store, fd);
+	enum keep_outcome outcome = KEEP_CHANGED;
+	struct cookies cookies;
+	struct stamp stamp;
+	struct error err;
+
+	/* The package manager keeps this machine's own debug files, and can fetch them again. */
+	if (starts_with(path, SYSTEM_DEBUG_DIRECTORY "/"))
+		return true;
+	path = without_root(taking, path);
+	if (!is_within_reach(taking, fd, path)) {
+		tell_warning(
+			taking->listener,
+			"keeping no copy of %s: it may be private, and the %s that asks for it is another user's",
+			path, taking->intake->path);
+		return false;
+	}
+	if (stamp_take(fd, &stamp))
+		outcome = store_keep(&store, fd, &stamp, path, &cookies, &err);
+	if (outcome == KEEP_CHANGED)
+		error_set(&err, "it changed while it was being copied");
+	taking->added |= outcome == KEEP_ADDED;
+	if (outcome <= KEEP_ADDED && store_link(&store, &key, &cookies.content, &err))
+		return true;
+	tell_warning(taking->listener, "cannot keep a copy of %s: %s", path, err.text);
+	return false;
+}
+
+static bool take_companion(void *context, const struct companion *companion)
+{
+	AUTO(path_list_free) struct path_list list = { 0 };
+	struct taking *taking = context;
+
+	companion_paths(&list, taking->intake->root, taking->intake->path, taking->debug_path,
+			companion);
+	vec_each (path, &list.paths) {
+		AUTO_CLOSE int fd = open_named(taking, *path);
+
+		if (fd >= 0 && companion_matches(companion, fd))
+			return keep_under(taking, fd, *path,
+					  companion_key(companion, taking->cookies));
+	}
+	return true;
+}
+
+static bool take_debug_file(struct taking *taking, const struct elf_file *binary, const char *path)
+{
+	AUTO_CLOSE int fd = open_named(taking, path);
+	AUTO(elf_file_close) struct elf_file debug = { 0 };
+	struct key key = key_of(KEY_DEBUG, key_owner(taking->cookies));
+	struct error ignored;
+
+	if (fd < 0 || !elf_file_open(&debug, fd, &ignored) ||
+	    streq(without_root(taking, path), taking->intake->path))
+		return false;
+	/* The checks read the whole file, which a warm store must not cost. */
+	if (!store_has_filed(taking->store, &key, fd) &&
+	    (!debug_file_fits(binary, fd, &debug) || debug_file_is_stale(binary, path, fd, &debug)))
+		return false;
+	taking->debug_path = without_root(taking, path);
+	if (keep_under(taking, fd, path, key))
+		companions_each(&debug, take_companion, taking);
+	return true;
+}
+
+static void take_debug_files(struct taking *taking)
+{
+	const struct intake *intake = taking->intake;
+	AUTO(elf_file_close) struct elf_file binary = { 0 };
+	AUTO(path_list_free) struct path_list list = { 0 };
+	struct error ignored;
+	const char *link;
+	uint32_t crc;
+
+	if (!elf_file_open(&binary, intake->fd, &ignored))
+		return;
+	if (elf_file_has_dwarf(&binary)) {
+		companions_each(&binary, take_companion, taking);
+		return;
+	}
+	link = debug_link(&binary, &crc);
+	if (link)
+		debug_paths_beside(&list, intake->root, intake->path, link);
+	/* A container's system files go when it does. */
+	if (intake->root[0])
+		debug_path_by_build_id(&list, intake->root, SYSTEM_DEBUG_DIRECTORY,
+				       &binary.build_id);
+	vec_each (path, &list.paths)
+		if (take_debug_file(taking, &binary, *path))
+			return;
+}
+
+enum keep_outcome store_take_in(const struct store *store, const struct intake *intake,
+				struct cookies *cookies, const struct listener *listener,
+				struct error *err)
+{
+	AUTO_CLOSE int root = intake->root[0] ? open(intake->root, O_PATH | O_CLOEXEC) : -1;
+	struct taking taking = { store, intake, cookies, listener, intake->path, root };
+	enum keep_outcome outcome =
+		store_keep(store, intake->fd, &intake->stamp, intake->path, cookies, err);
+
+	if (outcome > KEEP_ADDED || (intake->root[0] && root < 0))
+		return outcome;
+	take_debug_files(&taking);
+	return taking.added ? KEEP_ADDED : outcome;
+}

@@ -1,0 +1,62 @@
+/*
+ * The store: private copies of the files that traces refer to, named by their content. Every change
+ * is one rename, link or unlink, so any number of processes may use it, and be killed, at once.
+ * docs/binaries.md has the layout.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/io.h"
+#include "dso/stamp.h"
+#include "dso/store/key.h"
+
+#define STORE_DEFAULT_LIMIT (UINT64_C(5) << 30)
+
+struct store {
+	struct path root; /* empty if there is nowhere to put one */
+	uint64_t limit;
+	/* Under sudo it is the caller's, and may be changed only AS_CALLER_IF(is_callers). */
+	bool is_callers;
+};
+
+/* From TR_CACHE_DIR or HOME, and TR_CACHE_SIZE. Creates nothing. */
+bool store_locate(struct store *store, struct error *err);
+/* Root's own in place of the caller's, for what the caller may not read. Any other is itself. */
+struct store store_for_secrets(const struct store *store);
+/* Whichever of the two may hold a copy of the open file. */
+struct store store_for_file(const struct store *store, int fd);
+/* The path of an entry in one of its folders; empty if there is no store. */
+struct path store_path(const struct store *store, const char *folder, const char *name);
+struct path store_file(const struct store *store, const struct cookie *content);
+/* Creates one of its folders, if need be. */
+bool store_prepare(const struct store *store, const char *folder, struct error *err);
+
+/* The cookies of a file that was hashed before and has the same stamp still. */
+bool store_recall(const struct store *store, const struct stamp *stamp, struct cookies *cookies);
+
+enum keep_outcome {
+	KEEP_PRESENT, /* it was there already */
+	KEEP_ADDED,
+	KEEP_CHANGED, /* the file no longer has its stamp */
+	KEEP_FAILED,
+};
+
+/* Copies the open file in, under its build-id too. `origin` is for people to read. */
+enum keep_outcome store_keep(const struct store *store, int fd, const struct stamp *stamp,
+			     const char *origin, struct cookies *cookies, struct error *err);
+bool store_link(const struct store *store, const struct key *key, const struct cookie *content,
+		struct error *err);
+
+struct cookie_list {
+	struct cookie *at;
+	size_t len, cap;
+};
+
+/* Appends the content cookies that the key leads to. False when out of memory. */
+bool store_find(const struct store *store, const struct key *key, struct cookie_list *found);
+/* Whether this very file is known to be filed under the key. It is not read. */
+bool store_has_filed(const struct store *store, const struct key *key, int fd);
+/* Marks a file as used just now. */
+void store_touch(const struct store *store, const struct cookie *content);
+/* Where a file came from. This outlasts the file, so it also tells that one was removed. */
+bool store_origin(const struct store *store, const struct cookie *content, struct path *origin);

@@ -1,0 +1,20 @@
+/* Evaluates the DWARF expressions of call frame information, as libdw decodes them. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "dso/unwind/machine.h"
+
+enum outcome {
+	OUTCOME_DONE,
+	OUTCOME_OFF_STACK, /* it needs memory that is not in the copy of the stack */
+	OUTCOME_INVALID,
+};
+
+struct expression {
+	const Dwarf_Op *ops;
+	size_t count;
+};
+
+enum outcome expression_evaluate(struct expression expression, const struct machine *machine,
+				 uint64_t cfa, uint64_t *result);

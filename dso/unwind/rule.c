@@ -1,0 +1,243 @@
+#include "dso/unwind/rule.h"
+
+#include <dwarf.h>
+
+static bool fits_offset(uint64_t offset)
+{
+	return (int64_t)offset == (int32_t)offset;
+}
+
+static bool keep_expression(struct location *location, enum location_kind kind,
+			    struct expression expression, struct arena *arena)
+{
+	expression.ops = arena_copy(arena, expression.ops, expression.count * sizeof(Dwarf_Op));
+	location->kind = kind;
+	location->expression = arena_copy(arena, &expression, sizeof(expression));
+	return expression.ops && location->expression;
+}
+
+static bool compile_cfa(struct location *cfa, struct expression expression, struct arena *arena)
+{
+	const Dwarf_Op *op = expression.ops;
+
+	if (expression.count > 1 || op->atom != DW_OP_bregx || op->number >= MAX_REGISTERS ||
+	    !fits_offset(op->number2))
+		return keep_expression(cfa, IS_EXPRESSION, expression, arena);
+	*cfa = (struct location){ IS_REGISTER, .base = op->number, .offset = (int32_t)op->number2 };
+	return true;
+}
+
+static bool compile_saved(struct location *saved, struct expression expression, struct arena *arena)
+{
+	const Dwarf_Op *ops = expression.ops, *last = &ops[expression.count - 1];
+
+	if (ops->atom == DW_OP_call_frame_cfa && expression.count == 2 &&
+	    last->atom == DW_OP_plus_uconst && fits_offset(last->number)) {
+		saved->kind = AT_CFA;
+		saved->offset = (int32_t)last->number;
+		return true;
+	}
+	if (ops->atom == DW_OP_regx && ops->number < MAX_REGISTERS) {
+		saved->kind = IS_REGISTER;
+		saved->base = ops->number;
+		return true;
+	}
+	if (last->atom != DW_OP_stack_value)
+		return keep_expression(saved, AT_EXPRESSION, expression, arena);
+	expression.count--;
+	return keep_expression(saved, IS_EXPRESSION, expression, arena);
+}
+
+static struct location *add_location(struct rule *rule, unsigned target)
+{
+	rule->saved[rule->count] = (struct location){ .target = target };
+	return &rule->saved[rule->count++];
+}
+
+static void add_saved(struct rule *rule, unsigned target, int32_t offset)
+{
+	add_location(rule, target)->offset = offset;
+}
+
+static void add_return_in_register(struct rule *rule, const struct arch *arch, unsigned number)
+{
+	*add_location(rule, arch->pc) = (struct location){ IS_REGISTER, arch->pc, number };
+}
+
+/* The return address comes first, so that a stack that ends is found out at once. */
+static bool compile_return(struct rule *rule, const struct arch *arch, Dwarf_Frame *row, int column,
+			   struct arena *arena)
+{
+	Dwarf_Op room[3], *ops;
+	size_t count;
+
+	if (column < 0 || column >= MAX_REGISTERS ||
+	    dwarf_frame_register(row, column, room, &ops, &count) != 0)
+		rule->kind = RULE_NONE;
+	else if (count)
+		return compile_saved(add_location(rule, arch->pc),
+				     (struct expression){ ops, count }, arena);
+	else if (ops) /* libdw's way to say "undefined" */
+		rule->kind = RULE_ROOT;
+	else
+		add_return_in_register(rule, arch, column);
+	return true;
+}
+
+bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
+		   struct arena *arena)
+{
+	bool is_signal = false;
+	int column = dwarf_frame_info(row, NULL, NULL, &is_signal);
+	/* The stack pointer is the CFA unless the row says otherwise, as longjmp's does. */
+	uint64_t wanted = is_signal ? UINT64_MAX : arch->callee_saved | UINT64_C(1) << arch->sp;
+	Dwarf_Op room[3], *ops;
+	size_t count;
+
+	*rule = (struct rule){ RULE_NONE };
+	if (dwarf_frame_cfa(row, &ops, &count) != 0 || !count)
+		return true;
+	rule->kind = is_signal ? RULE_SIGNAL : RULE_CALLER;
+	if (!compile_cfa(&rule->cfa, (struct expression){ ops, count }, arena) ||
+	    !compile_return(rule, arch, row, column, arena))
+		return false;
+	for (unsigned number = 0; number < arch->registers; number++) {
+		/* libdw's default is "undefined" even for some callee-saved ones: keep them. */
+		if (number == arch->pc || !(wanted >> number & 1) ||
+		    dwarf_frame_register(row, (int)number, room, &ops, &count) != 0 || !count)
+			continue;
+		if (number == arch->sp && count == 2 && ops[0].atom == DW_OP_call_frame_cfa &&
+		    ops[1].atom == DW_OP_stack_value)
+			continue;
+		if (!compile_saved(add_location(rule, number), (struct expression){ ops, count },
+				   arena))
+			return false;
+	}
+	return true;
+}
+
+static void start_rule(struct rule *rule, enum rule_kind kind, unsigned base, uint32_t offset)
+{
+	*rule = (struct rule){
+		.kind = kind,
+		.cfa = { IS_REGISTER, .base = base, .offset = (int32_t)offset },
+	};
+}
+
+void rule_from_frame_size(struct rule *rule, const struct arch *arch, uint32_t size)
+{
+	start_rule(rule, RULE_CALLER, arch->sp, arch->link ? size : size + arch->word);
+	if (!arch->link)
+		add_saved(rule, arch->pc, -(int32_t)arch->word);
+	else if (size) /* at the bottom of the frame */
+		add_saved(rule, arch->pc, (int32_t)-size);
+	else
+		add_return_in_register(rule, arch, arch->link);
+}
+
+void rule_from_frame_pointer(struct rule *rule, const struct arch *arch)
+{
+	start_rule(rule, RULE_CALLER, arch->fp, 2 * arch->word);
+	add_saved(rule, arch->pc, -(int32_t)arch->word);
+	add_saved(rule, arch->fp, -2 * (int32_t)arch->word);
+}
+
+void rule_from_layout(struct rule *rule, const struct arch *arch, const struct frame_layout *layout)
+{
+	start_rule(rule, RULE_CALLER, layout->base, layout->size);
+	if (layout->saved >> arch->link & 1)
+		add_saved(rule, arch->pc, layout->saved_at[arch->link]);
+	else
+		add_return_in_register(rule, arch, arch->link);
+	for (unsigned number = 0; number < arch->registers; number++)
+		if ((layout->saved & arch->callee_saved) >> number & 1)
+			add_saved(rule, number, layout->saved_at[number]);
+}
+
+void rule_from_trampoline(struct rule *rule, const struct arch *arch)
+{
+	start_rule(rule, RULE_SIGNAL, arch->sp, 0);
+	for (unsigned number = 0; number < arch->registers; number++)
+		add_saved(rule, number, arch->trampoline.saved_at[number]);
+}
+
+const struct location *rule_saved_frame_pointer(const struct rule *rule, const struct arch *arch)
+{
+	for (unsigned i = 0; i < rule->count; i++)
+		if (rule->saved[i].target == arch->fp)
+			return &rule->saved[i];
+	return NULL;
+}
+
+bool rule_has_frame_record(const struct rule *rule, const struct arch *arch)
+{
+	const struct location *saved = rule_saved_frame_pointer(rule, arch);
+
+	if (rule->kind != RULE_CALLER || !saved)
+		return rule->kind == RULE_NONE && rule->survey.from_record;
+	/* With a link register, compilers that keep frame records still describe them from sp. */
+	if (arch->link)
+		return saved->kind == AT_CFA && rule->saved[0].kind == AT_CFA &&
+		       rule->saved[0].offset == saved->offset + (int32_t)arch->word;
+	/* A function that realigns its stack has an expression that starts from its record. */
+	return saved->kind == AT_EXPRESSION ||
+	       (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->fp &&
+		rule->cfa.offset == 2 * (int32_t)arch->word);
+}
+
+static inline enum outcome locate(const struct location *location, const struct machine *machine,
+				  uint64_t cfa, uint64_t *value)
+{
+	uint64_t address = machine_wrap(machine, cfa + location->offset);
+
+	if (location->kind == IS_REGISTER) {
+		if (!machine_register(machine, location->base, value))
+			return OUTCOME_INVALID;
+		*value = machine_wrap(machine, *value + location->offset);
+		return OUTCOME_DONE;
+	}
+	if (location->kind != AT_CFA) {
+		enum outcome outcome =
+			expression_evaluate(*location->expression, machine, cfa, value);
+
+		if (outcome != OUTCOME_DONE || location->kind == IS_EXPRESSION)
+			return outcome;
+		address = *value;
+	}
+	/* Compilers do not describe an epilogue's pops: a slot below the stack was restored. */
+	if (address < machine->stack_address && location->target != machine->arch->pc &&
+	    machine_register(machine, location->target, value))
+		return OUTCOME_DONE;
+	return machine_read(machine, address, value) ? OUTCOME_DONE : OUTCOME_OFF_STACK;
+}
+
+enum outcome rule_apply(const struct rule *rule, struct machine *machine)
+{
+	const struct arch *arch = machine->arch;
+	uint64_t cfa, values[MAX_REGISTERS], lost = 0;
+	enum outcome outcome = locate(&rule->cfa, machine, 0, &cfa);
+
+	if (outcome != OUTCOME_DONE)
+		return outcome;
+	for (unsigned i = 0; i < rule->count; i++) {
+		outcome = locate(&rule->saved[i], machine, cfa, &values[i]);
+		if (outcome == OUTCOME_DONE)
+			continue;
+		if (rule->saved[i].target == arch->pc)
+			return outcome;
+		lost |= UINT64_C(1) << rule->saved[i].target;
+		values[i] = 0;
+	}
+	/*
+	 * A caller's row names a scratch register only if the compiler knows that the call spares
+	 * it, as i386's thunk for the pc does. No call spares the link register.
+	 */
+	if (arch->link)
+		machine->registers.known &= ~(UINT64_C(1) << arch->link);
+	machine_set(machine, arch->sp, cfa);
+	for (unsigned i = 0; i < rule->count; i++)
+		machine_set(machine, rule->saved[i].target, values[i]);
+	machine->registers.known &= ~lost;
+	machine->registers.value[arch->pc] &= arch->address_mask;
+	return OUTCOME_DONE;
+}

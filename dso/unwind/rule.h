@@ -1,0 +1,72 @@
+/*
+ * A rule says how to get from the registers at one address to those of its caller. It is a row of
+ * the call frame information, compiled so that applying it takes a few loads and additions.
+ */
+#pragma once
+
+#include "base/arena.h"
+#include "dso/unwind/expression.h"
+
+enum rule_kind {
+	RULE_NONE,   /* nothing is known of the address */
+	RULE_CALLER, /* the next frame called this one */
+	RULE_SIGNAL, /* the next frame was interrupted */
+	RULE_ROOT,   /* there is no next frame */
+};
+
+enum location_kind {
+	AT_CFA,	     /* saved at the CFA plus `offset` */
+	IS_REGISTER, /* register `base` plus `offset` */
+	AT_EXPRESSION,
+	IS_EXPRESSION,
+};
+
+struct location {
+	uint8_t kind;
+	uint8_t target; /* the caller's register that it gives */
+	uint8_t base;
+	int32_t offset;
+	const struct expression *expression;
+};
+
+struct rule {
+	uint8_t kind;
+	/* Whether a call ends where the rule was asked for, as it must at a return address. */
+	bool follows_call;
+	uint8_t count;
+	struct survey survey; /* for RULE_NONE */
+	bool is_generated;    /* for RULE_NONE: it is a JIT's output, though it lies in a file */
+	struct outlook outlook;
+	struct location cfa;
+	struct location saved[];
+};
+
+/* Room to build a rule in. */
+union rule_draft {
+	struct rule rule;
+	char room[sizeof(struct rule) + MAX_REGISTERS * sizeof(struct location)];
+};
+
+/* False when out of memory. A row that makes no sense gives RULE_NONE. */
+bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
+		   struct arena *arena);
+/* For a function that has moved the stack pointer by `size` and has saved no register. */
+void rule_from_frame_size(struct rule *rule, const struct arch *arch, uint32_t size);
+/* For a function whose frame pointer points at its caller's and at the return address. */
+void rule_from_frame_pointer(struct rule *rule, const struct arch *arch);
+void rule_from_layout(struct rule *rule, const struct arch *arch,
+		      const struct frame_layout *layout);
+void rule_from_trampoline(struct rule *rule, const struct arch *arch);
+
+static inline size_t rule_size(const struct rule *rule)
+{
+	return sizeof(*rule) + rule->count * sizeof(*rule->saved);
+}
+
+/* Where the caller's frame pointer is saved, or NULL if it is not. */
+const struct location *rule_saved_frame_pointer(const struct rule *rule, const struct arch *arch);
+/* Whether following the frame pointer leads to the caller, as far as the rule can tell. */
+bool rule_has_frame_record(const struct rule *rule, const struct arch *arch);
+
+/* Gives the machine the caller's registers. On failure it is left as it was. */
+enum outcome rule_apply(const struct rule *rule, struct machine *machine);

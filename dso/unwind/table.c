@@ -1,0 +1,379 @@
+#include "dso/unwind/table.h"
+
+#include <xxhash.h>
+
+#include "base/io.h"
+#include "base/range.h"
+#include "dso/names/go_table.h"
+#include "dso/names/repack.h"
+#include "dso/unwind/cfi_check.h"
+
+#define ENTRY_STUB_SIZE 128
+#define LONGEST_PROLOGUE 256
+#define ROW_BLOCK 512
+
+/* A stretch of a file to which one row of its CFI applies. */
+struct known_row {
+	struct range offsets;
+	const struct rule *rule;
+	const struct known_row *next; /* that touches the same block */
+};
+
+struct cfi {
+	Dwarf_CFI *rows;
+	struct cfi_check check;
+};
+
+struct unwind_table {
+	const struct arch *arch;
+	int fd;
+	struct elf_file file;
+	struct go_table *go;
+	struct cfi eh_frame;
+	bool tried_debug_frame;
+	bool tried_v8, has_v8;
+	struct repacked repacked;
+	Dwarf *dwarf;
+	struct cfi debug_frame;
+	struct map rules; /* by offset and exactness */
+	struct map rows;  /* by block, for exact addresses */
+	struct map kept; /* rules by their hash: there are few, and they should stay in the cache */
+	struct map depths; /* as the rules: 1 if there is none, or else 2 more than it is */
+	struct arena arena;
+};
+
+/* The bytes around an address; zero where the file has none. */
+struct code {
+	uint8_t before[CODE_BEFORE], after[CODE_AFTER];
+};
+
+struct unwind_table *unwind_table_open(int fd, const struct arch *arch)
+{
+	struct unwind_table *table = calloc(1, sizeof(*table));
+	struct error ignored;
+
+	if (!table)
+		return NULL;
+	if (!elf_file_open(&table->file, fd, &ignored) ||
+	    table->file.header.e_machine != arch->machine) {
+		unwind_table_close(table);
+		return NULL;
+	}
+	table->arch = arch;
+	table->fd = fd;
+	table->go = go_table_is_expected(&table->file) ? go_table_open(&table->file) : NULL;
+	table->eh_frame.rows = dwarf_getcfi_elf(table->file.elf);
+	table->eh_frame.check = cfi_check_eh_frame(&table->file);
+	return table;
+}
+
+void unwind_table_close(struct unwind_table *table)
+{
+	if (!table)
+		return;
+	dwarf_cfi_end(table->eh_frame.rows);
+	dwarf_end(table->dwarf);
+	repacked_close(&table->repacked);
+	if (table->go)
+		go_table_close(table->go);
+	elf_file_close(&table->file);
+	map_free(&table->rules);
+	map_free(&table->rows);
+	map_free(&table->kept);
+	map_free(&table->depths);
+	arena_free(&table->arena);
+	free(table);
+}
+
+static struct code read_code(const struct unwind_table *table, uint64_t offset)
+{
+	struct code code = { 0 };
+
+	(void)read_at(table->fd, &code, sizeof(code), offset - CODE_BEFORE);
+	return code;
+}
+
+static struct survey survey_code(const struct unwind_table *table, uint64_t offset,
+				 uint64_t address)
+{
+	uint8_t code[SURVEY_BEFORE + SURVEY_AFTER + CODE_AFTER] = { 0 };
+	size_t before = MIN(offset, SURVEY_BEFORE);
+
+	/* The file may end sooner. */
+	if (pread(table->fd, code, before + SURVEY_AFTER, (off_t)(offset - before)) <
+	    (ssize_t)before)
+		return (struct survey){ 0 };
+	return table->arch->survey(
+		&(struct code_window){ code, before + SURVEY_AFTER, before, address - before });
+}
+
+/* V8's builtins come from its own compiler, and are the part of it that has no CFI. */
+static bool has_v8(struct unwind_table *table)
+{
+	static const char mark[] = "_ZN2v82V810GetVersionEv";
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+
+	while (!table->tried_v8 && (section = elf_nextscn(table->file.elf, section))) {
+		Elf_Data *names = gelf_getshdr(section, &header) && header.sh_type == SHT_STRTAB &&
+						  (header.sh_flags & SHF_ALLOC) ?
+					  elf_getdata(section, NULL) :
+					  NULL;
+
+		table->has_v8 |= names && names->d_buf &&
+				 memmem(names->d_buf, names->d_size, mark, sizeof(mark));
+	}
+	table->tried_v8 = true;
+	return table->has_v8;
+}
+
+static void describe_builtin(const struct unwind_table *table, uint64_t offset, bool exact,
+			     struct rule *rule)
+{
+	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
+	struct code_window window = { code, OUTLOOK_BEFORE + OUTLOOK_AFTER, OUTLOOK_BEFORE };
+
+	rule->is_generated = true;
+	rule->survey.from_record = 1;
+	if (!exact)
+		rule->outlook.kind = OUTLOOK_FRAMED;
+	else if (table->arch->outlook &&
+		 read_at(table->fd, code, window.size, offset - window.site))
+		rule->outlook = table->arch->outlook(&window);
+}
+
+/* Given the whole file, libdw would read and inflate all of its DWARF. */
+static struct cfi *debug_frame(struct unwind_table *table)
+{
+	static const char *const sections[] = { ".debug_frame" };
+
+	if (!table->tried_debug_frame &&
+	    repack_sections(&table->file, table->fd, sections, 1, &table->repacked)) {
+		table->dwarf = dwarf_begin_elf(table->repacked.file.elf, DWARF_C_READ, NULL);
+		table->debug_frame.rows = dwarf_getcfi(table->dwarf);
+		table->debug_frame.check = cfi_check_debug_frame(&table->repacked.file);
+	}
+	table->tried_debug_frame = true;
+	return &table->debug_frame;
+}
+
+static bool find_row(struct cfi *cfi, uint64_t address, Dwarf_Frame **row)
+{
+	return cfi->rows && cfi_is_modest(&cfi->check, address) &&
+	       dwarf_cfi_addrframe(cfi->rows, address, row) == 0;
+}
+
+/* The code is read from where the row starts, as what precedes that may be another function. */
+static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint64_t address,
+			struct rule *rule)
+{
+	const struct arch *arch = table->arch;
+	bool is_unbuilt =
+		rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp && !rule->cfa.offset;
+	uint8_t code[2 * LONGEST_PROLOGUE + CODE_AFTER] = { 0 };
+	struct code_window window = { code, 2 * LONGEST_PROLOGUE };
+	struct frame_layout layout;
+	Dwarf_Addr start = address;
+	uint64_t offset;
+
+	dwarf_frame_info(row, &start, NULL, NULL);
+	window.site = MIN(address - start, LONGEST_PROLOGUE);
+	window.address = address - window.site;
+	if (loads_offset(table->file.loads, window.address, &offset) &&
+	    pread(table->fd, code, window.size, (off_t)offset) > 0 &&
+	    arch->trace_frame(&window, is_unbuilt, &layout))
+		rule_from_layout(rule, arch, &layout);
+}
+
+static bool compile_cfi(struct unwind_table *table, struct cfi *cfi, uint64_t address, bool exact,
+			struct rule *rule)
+{
+	AUTO_FREE Dwarf_Frame *row = NULL;
+
+	if (!find_row(cfi, address, &row))
+		return true;
+	if (!rule_from_cfi(rule, table->arch, row, &table->arena))
+		return false;
+	if (exact && rule->kind == RULE_CALLER && table->arch->trace_frame)
+		correct_row(table, row, address, rule);
+	return true;
+}
+
+/* False if it is not Go code. The scheduler's stack starts at mcall, which leaves a goroutine's. */
+static bool compile_go(const struct unwind_table *table, uint64_t address, struct rule *rule)
+{
+	struct go_frame frame;
+
+	if (!table->go || !go_table_frame(table->go, address, &frame))
+		return false;
+	if (frame.is_top || streq(frame.name, "runtime.mcall"))
+		rule->kind = RULE_ROOT;
+	else if (!frame.writes_sp)
+		rule_from_frame_size(rule, table->arch, frame.sp_delta);
+	return true;
+}
+
+static bool compile_tables(struct unwind_table *table, uint64_t address, bool exact,
+			   struct rule *rule)
+{
+	return compile_go(table, address, rule) ||
+	       (compile_cfi(table, &table->eh_frame, address, exact, rule) &&
+		(rule->kind != RULE_NONE ||
+		 compile_cfi(table, debug_frame(table), address, exact, rule)));
+}
+
+static bool compile(struct unwind_table *table, uint64_t offset, bool exact, struct rule *rule)
+{
+	const struct arch *arch = table->arch;
+	struct code code = read_code(table, offset);
+	uint64_t address;
+	int64_t target;
+
+	if (memcmp(code.after, arch->trampoline.code, arch->trampoline.size) == 0) {
+		rule_from_trampoline(rule, arch);
+		return true;
+	}
+	if (!loads_address(table->file.loads, offset - !exact, &address))
+		return true;
+	if (!compile_tables(table, address, exact, rule))
+		return false;
+	if (rule->kind == RULE_NONE && exact && arch->is_leaving(code.after))
+		rule_from_frame_size(rule, arch, 0);
+	if (rule->kind == RULE_NONE && has_v8(table) && !unwind_table_near_entry(table, offset))
+		describe_builtin(table, offset, exact, rule);
+	else if (rule->kind == RULE_NONE)
+		rule->survey = survey_code(table, offset, address + !exact);
+	rule->follows_call = arch->call_before(code.before, &target) != CALL_NONE;
+	return true;
+}
+
+static const struct rule *keep(struct unwind_table *table, const struct rule *rule)
+{
+	size_t size = rule_size(rule);
+	uint64_t hash = XXH3_64bits(rule, size);
+	const struct rule *kept = map_get_pointer(&table->kept, hash, size);
+
+	if (kept && memcmp(kept, rule, size) == 0)
+		return kept;
+	kept = arena_copy(&table->arena, rule, size);
+	return kept && map_put_pointer(&table->kept, hash, size, kept) ? kept : NULL;
+}
+
+/*
+ * A program is interrupted at ever new addresses, but in few rows. NULL unless a plain row of
+ * .eh_frame is all that there is to know.
+ */
+static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offset)
+{
+	struct known_row known = { .next = map_get_pointer(&table->rows, offset / ROW_BLOCK, 0) };
+	AUTO_FREE Dwarf_Frame *row = NULL;
+	union rule_draft draft = { .room = "" };
+	Dwarf_Addr end;
+	uint64_t address;
+	const void *copy;
+
+	for (const struct known_row *each = known.next; each; each = each->next)
+		if (range_holds(each->offsets, offset))
+			return each->rule;
+	if (table->go || table->arch->trace_frame ||
+	    !loads_address(table->file.loads, offset, &address) ||
+	    !find_row(&table->eh_frame, address, &row) ||
+	    !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
+	    draft.rule.kind != RULE_CALLER || dwarf_frame_info(row, NULL, &end, NULL) < 0)
+		return NULL;
+	/* libdw gives too early a start for a row that restores an earlier state. */
+	known.offsets = (struct range){ offset, offset + (end - address) };
+	known.rule = keep(table, &draft.rule);
+	copy = known.rule ? arena_copy(&table->arena, &known, sizeof(known)) : NULL;
+	if (copy)
+		map_put_pointer(&table->rows, offset / ROW_BLOCK, 0, copy);
+	return known.rule;
+}
+
+static const struct rule *add_rule(struct unwind_table *table, uint64_t offset, bool exact)
+{
+	union rule_draft draft = { .room = "" };
+	const struct rule *rule =
+		compile(table, offset, exact, &draft.rule) ? keep(table, &draft.rule) : NULL;
+
+	return rule && map_put_pointer(&table->rules, offset, exact, rule) ? rule : NULL;
+}
+
+const struct rule *unwind_table_rule(struct unwind_table *table, uint64_t offset, bool exact)
+{
+	return map_get_pointer(&table->rules, offset, exact)	   ?:
+		       (exact ? rule_of_row(table, offset) : NULL) ?:
+								     add_rule(table, offset, exact);
+}
+
+bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *target)
+{
+	struct code code = read_code(table, offset);
+	int64_t distance = 0;
+	uint64_t address;
+
+	return table->arch->call_before(code.before, &distance) == CALL_DIRECT &&
+	       loads_address(table->file.loads, offset, &address) &&
+	       loads_offset(table->file.loads, address + distance, target);
+}
+
+/* Goes back through the rows, past any epilogue, to the one in which the caller's was pushed. */
+static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint64_t *setup)
+{
+	const struct arch *arch = table->arch;
+
+	*setup = 0;
+	for (Dwarf_Addr start = address + 1; start && address + 1 - start < OUTLOOK_AFTER;) {
+		AUTO_FREE Dwarf_Frame *row = NULL;
+		union rule_draft draft = { { RULE_NONE } };
+		const struct location *cfa = &draft.rule.cfa;
+
+		if (!find_row(&table->eh_frame, start - 1, &row) ||
+		    !rule_from_cfi(&draft.rule, arch, row, &table->arena) ||
+		    draft.rule.kind != RULE_CALLER || cfa->kind != IS_REGISTER)
+			return false;
+		if (cfa->base == arch->sp && cfa->offset != (int32_t)arch->word)
+			return *setup == start && cfa->offset == 2 * (int32_t)arch->word;
+		dwarf_frame_info(row, &start, NULL, NULL);
+		if (cfa->base == arch->fp)
+			*setup = start;
+	}
+	return false;
+}
+
+static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exact, uint32_t *depth)
+{
+	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
+	struct code_window window = { code, OUTLOOK_BEFORE + OUTLOOK_AFTER };
+	uint64_t address;
+
+	if (!table->arch->frame_depth || !loads_address(table->file.loads, offset, &address) ||
+	    !find_frame_setup(table, address - !exact, &window.address))
+		return false;
+	window.site = address - window.address;
+	return window.site < window.size &&
+	       pread(table->fd, code, window.size, (off_t)(offset - window.site)) >=
+		       (ssize_t)window.site &&
+	       table->arch->frame_depth(&window, depth);
+}
+
+bool unwind_table_frame_depth(struct unwind_table *table, uint64_t offset, bool exact,
+			      uint32_t *depth)
+{
+	uint64_t known = map_get(&table->depths, offset, exact);
+
+	if (!known) {
+		known = measure_frame(table, offset, exact, depth) ? *depth + UINT64_C(2) : 1;
+		map_put(&table->depths, offset, exact, known);
+	}
+	*depth = known - 2;
+	return known > 1;
+}
+
+bool unwind_table_near_entry(const struct unwind_table *table, uint64_t offset)
+{
+	uint64_t address;
+
+	return loads_address(table->file.loads, offset, &address) &&
+	       address - table->file.header.e_entry < ENTRY_STUB_SIZE;
+}

@@ -1,0 +1,55 @@
+/*
+ * Walks a stack from the innermost frame outward. It never invents a frame: a step that unwind
+ * information does not vouch for is a guess, which the function's own code must bear out. What
+ * rests on a guess alone is kept only if the walk goes on to the root or to the end of the copy.
+ */
+#pragma once
+
+#include "base/range.h"
+#include "base/vec.h"
+#include "dso/unwind/table.h"
+
+/* A range of executable memory. */
+struct code_range {
+	struct range range;
+	uint64_t offset;	    /* of its start */
+	struct unwind_table *table; /* NULL if it has no file that can be read */
+	void *owner;		    /* the caller's own */
+	bool is_generated;	    /* by a JIT, which is trusted to keep frame pointers */
+};
+
+struct walked_frame {
+	void *owner; /* NULL if no code is known there; then `offset` is the address */
+	uint64_t offset;
+	bool exact;
+};
+
+enum walk_end {
+	WALK_ROOT,
+	WALK_OFF_STACK,
+	WALK_NO_RULE,
+	WALK_INVALID,
+	WALK_TOO_DEEP,
+	WALK_NO_MEMORY,
+};
+
+struct walk {
+	struct machine machine;
+	/* False if there is no code at the address. */
+	bool (*find_code)(void *context, uint64_t address, struct code_range *code);
+	void *context;
+	/* Optional: the return addresses along the frame pointers, for where the copy ends. */
+	const uint64_t *chain;
+	size_t chain_length;
+	size_t most_frames;
+	/* Optional: looks at generated code. False if it cannot be read. */
+	bool (*look_ahead)(void *context, uint64_t address, struct outlook *outlook);
+};
+
+struct walked_frames {
+	struct walked_frame *at;
+	size_t len, cap;
+};
+
+/* Replaces `frames`, innermost first. */
+enum walk_end walk_stack(const struct walk *walk, struct walked_frames *frames);

@@ -1,0 +1,111 @@
+#include "recorder/embedder.h"
+
+#include "dso/names/namer.h"
+#include "recorder/jit/jit.h"
+
+bool embedder_note(struct embedder *embedder, const struct object *object, uint64_t site)
+{
+	uint32_t segment = writer_segment(embedder->writer);
+
+	if (embedder->segment != segment) {
+		map_free(&embedder->seen);
+		map_free(&embedder->written);
+		embedder->segment = segment;
+	}
+	return map_get(&embedder->seen, object->record.id, site) ||
+	       (map_put(&embedder->seen, object->record.id, site, 1) &&
+		vec_push(&embedder->pending, (struct embedded_site){ object, site }));
+}
+
+static bool embed_kernel(struct embedder *embedder, const struct kallsyms *table,
+			 const struct embedded_site *site, struct error *err)
+{
+	const struct object_record *object = &site->object->record;
+	const struct elsewhere *elsewhere = embedder->kernel->objects->elsewhere;
+	uint64_t address = object->base + site->offset;
+	struct place place = PLACE_UNKNOWN;
+	struct symbol symbol = { .object = object->id, .places = &place, .depth = 1 };
+
+	place.function = elsewhere ? elsewhere->kernel_name(elsewhere->context, site->object,
+							    address, &symbol.range) :
+				     kallsyms_find(table, address, &symbol.range);
+	if (!place.function || symbol.range.start < object->base ||
+	    map_get(&embedder->written, object->id, symbol.range.start))
+		return true;
+	if (!map_put(&embedder->written, object->id, symbol.range.start, 1))
+		return fail_memory(err);
+	symbol.range.start -= object->base;
+	symbol.range.end -= object->base;
+	return writer_symbol(embedder->writer, &symbol, err);
+}
+
+static struct namer *find_namer(struct embedder *embedder, const struct object *object)
+{
+	static const struct listener nobody;
+	struct namer_files files = { object->file.fd, -1, object->record.path };
+	struct namer *namer = map_get_pointer(&embedder->namers, object->record.id, 0);
+	struct error ignored;
+
+	if (namer || object->file.fd < 0)
+		return namer;
+	namer = namer_open(&files, NAME_FUNCTIONS, &nobody, &ignored);
+	if (!namer || map_put_pointer(&embedder->namers, object->record.id, 0, namer))
+		return namer;
+	namer_close(namer);
+	return NULL;
+}
+
+static bool embed_image(struct embedder *embedder, const struct embedded_site *site,
+			struct error *err)
+{
+	struct namer *namer = find_namer(embedder, site->object);
+	struct symbol symbol = { { site->offset, site->offset + 1 }, site->object->record.id };
+	struct places places = { 0 };
+	uint64_t address;
+	bool done;
+
+	if (!namer || !loads_address(site->object->record.loads, site->offset, &address))
+		return true;
+	done = namer_lookup(namer, address, &places, err);
+	symbol.places = places.at;
+	symbol.depth = places.len;
+	done = done && (!places.len || writer_symbol(embedder->writer, &symbol, err));
+	vec_free(&places);
+	return done;
+}
+
+static int compare_sites(const void *left, const void *right)
+{
+	const struct embedded_site *a = left, *b = right;
+
+	return COMPARE(a->object->record.id, b->object->record.id) ?: COMPARE(a->offset, b->offset);
+}
+
+bool embedder_flush(struct embedder *embedder, bool wait, struct error *err)
+{
+	const struct kallsyms *table = kernel_symbols(embedder->kernel, wait);
+	struct jit *jit = embedder->kernel->objects->jit;
+
+	if (jit && !jit_flush(jit, wait, err))
+		return false;
+	if (!table)
+		return true;
+	vec_sort(&embedder->pending, compare_sites);
+	vec_each (site, &embedder->pending)
+		if (!(site->object->record.kind == OBJECT_VDSO ?
+			      embed_image(embedder, site, err) :
+			      embed_kernel(embedder, table, site, err)))
+			return false;
+	embedder->pending.len = 0;
+	return true;
+}
+
+void embedder_free(struct embedder *embedder)
+{
+	map_each (entry, &embedder->namers)
+		namer_close(entry->value.pointer);
+	map_free(&embedder->namers);
+	map_free(&embedder->seen);
+	map_free(&embedder->written);
+	vec_free(&embedder->pending);
+}

@@ -1,0 +1,172 @@
+#include "recorder/jit/home.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include "base/io.h"
+
+#define START_TIME_FIELD 22
+
+/* The last number on a line of a file in /proc, other than its first. */
+static bool read_field(struct path path, const char *label, int base, unsigned long *value)
+{
+	AUTO(buffer_free) struct buffer text = { 0 };
+	const char *line = read_file(path.text, &text) ? strstr(buffer_text(&text), label) : NULL;
+	const char *tab = line ? memrchr(line, '\t', 1 + strcspn(line + 1, "\n")) : NULL;
+
+	if (tab)
+		*value = strtoul(tab, NULL, base);
+	return tab;
+}
+
+static bool read_status(uint32_t pid, const char *label, unsigned long *value)
+{
+	return read_field(path_printf("/proc/%u/status", pid), label, 10, value);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* If its /tmp is a symbolic link, that must not lead out of its root. */
+static int open_tmp(uint32_t pid)
+{
+	AUTO_CLOSE int root = open(path_printf("/proc/%u/root", pid).text, O_PATH | O_CLOEXEC);
+	struct open_how how = { O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+	int tmp = (int)syscall(SYS_openat2, root, "tmp", &how, sizeof(how));
+
+	return tmp >= 0 ? tmp : openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
+}
+
+void home_find(struct home *home, uint32_t pid)
+{
+	AUTO_CLOSE int tmp = open_tmp(pid);
+	unsigned long owner, inner_pid = pid;
+	struct stat ours, theirs;
+
+	*home = (struct home){ pid, .owner = (uid_t)-1, .tmp = -1 };
+	read_status(pid, "\nNSpid:", &inner_pid);
+	if (!read_status(pid, "\nUid:", &owner))
+		return;
+	home->owner = owner;
+	if (tmp < 0 || fstat(tmp, &theirs) != 0)
+		return;
+	home->inner_pid = inner_pid;
+	if (stat("/tmp", &ours) != 0 || !is_same_file(&ours, &theirs))
+		home->tmp = take_fd(&tmp);
+}
+
+void home_inherit(struct home *home, const struct home *parent)
+{
+	home->owner = parent->owner;
+	if (parent->inner_pid != parent->pid)
+		return;
+	home->tmp = parent->tmp < 0 ? -1 : fcntl(parent->tmp, F_DUPFD_CLOEXEC, 0);
+	if (parent->tmp < 0 || home->tmp >= 0)
+		home->inner_pid = home->pid;
+}
+
+void home_close(struct home *home)
+{
+	close_fd(&home->tmp);
+}
+
+/* A service may have changed its user since it was first seen. */
+static bool is_owner(const struct home *home, uid_t user)
+{
+	unsigned long now;
+
+	return user == home->owner || (read_status(home->pid, "\nUid:", &now) && user == now);
+}
+
+/* With `inode` 0, any will do. */
+static int open_own(const struct home *home, int folder, struct path path, uint64_t inode,
+		    const char **why)
+{
+	AUTO_CLOSE int handle =
+		openat(folder, path.text, O_PATH | O_CLOEXEC | (inode ? 0 : O_NOFOLLOW));
+	struct stat status;
+	int fd = -1;
+
+	if (handle < 0 || fstat(handle, &status) != 0 || (inode && status.st_ino != inode))
+		return -1;
+	if (!S_ISREG(status.st_mode))
+		*why = "is not a regular file";
+	else if (!is_owner(home, status.st_uid))
+		*why = "belongs to another user than the process";
+	else if ((fd = open_regular(path_of_fd(handle).text)) < 0)
+		*why = "cannot be opened";
+	return fd;
+}
+
+int home_open_map(const struct home *home, const char **why)
+{
+	if (!home->inner_pid)
+		return -1;
+	return open_own(home, home->tmp,
+			path_printf("%sperf-%u.map", home->tmp < 0 ? "/tmp/" : "", home->inner_pid),
+			0, why);
+}
+
+bool mapping_is_jitdump(const struct mapping *mapping)
+{
+	return mapping->inode && fnmatch("jit-[0-9]*.dump*", path_base(mapping->name), 0) == 0;
+}
+
+int home_open_dump(const struct home *home, const struct mapping *mapping, const char **why)
+{
+	int fd = open_own(home, AT_FDCWD, path_printf("/proc/%u/root%s", home->pid, mapping->name),
+			  mapping->inode, why);
+
+	if (fd < 0)
+		fd = open_own(home, AT_FDCWD, path_printf("%s", mapping->name), mapping->inode,
+			      why);
+	if (fd < 0)
+		fd = open_own(home, AT_FDCWD,
+			      path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, home->pid,
+					  mapping->range.start, mapping->range.end),
+			      mapping->inode, why);
+	return fd;
+}
+
+uint64_t home_start_time(const struct home *home)
+{
+	AUTO(buffer_free) struct buffer text = { 0 };
+	uint64_t since_boot, now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t asleep = clock_ns(CLOCK_BOOTTIME) - now;
+	const char *at;
+
+	if (!read_file(path_printf("/proc/%u/stat", home->pid).text, &text))
+		return 0;
+	/* The second field is the name, which may hold anything. */
+	at = strrchr(buffer_text(&text), ')');
+	for (unsigned field = 2; at && field < START_TIME_FIELD; field++)
+		at = strchr(at + 1, ' ');
+	if (!at)
+		return 0;
+	since_boot = strtoull(at, NULL, 10) * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+	return since_boot > asleep ? since_boot - asleep : 1;
+}
+
+bool home_overwrites(const struct home *home, int fd)
+{
+	DIR *folder = opendir(path_printf("/proc/%u/fd", home->pid).text);
+	unsigned long flags = O_RDONLY;
+	struct stat wanted, status;
+
+	if (!folder)
+		return false;
+	for (struct dirent *entry; fstat(fd, &wanted) == 0 && (entry = readdir(folder));)
+		if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 &&
+		    is_same_file(&status, &wanted) &&
+		    read_field(path_printf("/proc/%u/fdinfo/%s", home->pid, entry->d_name),
+			       "\nflags:", 8, &flags))
+			break;
+	closedir(folder);
+	return (flags & O_ACCMODE) != O_RDONLY && !(flags & O_APPEND);
+}

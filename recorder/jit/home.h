@@ -1,0 +1,29 @@
+/*
+ * Where a process keeps the files that describe its code, as it sees things itself. Whoever owns
+ * the process chooses what lies at those paths, so only its own regular files are ever opened.
+ */
+#pragma once
+
+#include "recorder/mapping.h"
+
+struct home {
+	uint32_t pid;
+	uint32_t inner_pid; /* in its own namespace; 0 if it was gone before it could be asked */
+	uid_t owner;
+	int tmp; /* its /tmp, or -1 if that is ours */
+};
+
+void home_find(struct home *home, uint32_t pid);
+/* For a child that has gone, and can only be taken to have lived where its parent does. */
+void home_inherit(struct home *home, const struct home *parent);
+void home_close(struct home *home);
+
+/* These give -1 if there is no such file. If there is one that must not be read, `why` is set. */
+int home_open_map(const struct home *home, const char **why);
+int home_open_dump(const struct home *home, const struct mapping *mapping, const char **why);
+
+bool mapping_is_jitdump(const struct mapping *mapping);
+/* When it was forked, at the earliest, on CLOCK_MONOTONIC. 0 if it has gone. */
+uint64_t home_start_time(const struct home *home);
+/* Whether the process has that file open, and not for appending. */
+bool home_overwrites(const struct home *home, int fd);

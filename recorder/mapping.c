@@ -1,0 +1,221 @@
+#include "recorder/mapping.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include "base/io.h"
+#include "dso/elf_file.h"
+
+/* Parses a line of /proc/PID/maps. The name points into it. */
+static bool parse_line(char *line, struct mapping *mapping)
+{
+	uint64_t major;
+	char *at;
+
+	mapping->range.start = strtoull(line, &at, 16);
+	if (*at != '-')
+		return false;
+	mapping->range.end = strtoull(at + 1, &at, 16);
+	if (strlen(at) < sizeof(" rwxp"))
+		return false;
+	mapping->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
+			      (at[3] == 'x' ? PROT_EXEC : 0);
+	mapping->offset = strtoull(at + 5, &at, 16);
+	major = strtoull(at, &at, 16);
+	if (*at != ':')
+		return false;
+	mapping->device = makedev(major, strtoull(at + 1, &at, 16));
+	mapping->inode = strtoull(at, &at, 10);
+	at += strspn(at, " ");
+	mapping->name = *at ? at : "//anon";
+	return true;
+}
+
+static bool each_line(const char *path, struct mapping model, unsigned protection,
+		      bool (*visit)(void *context, const struct mapping *mapping), void *context)
+{
+	AUTO(buffer_free) struct buffer maps = { 0 };
+
+	if (!read_file(path, &maps))
+		return true;
+	for (char *rest = (char *)maps.at; rest;)
+		if (parse_line(strsep(&rest, "\n"), &model) &&
+		    (model.protection & protection) == protection && !visit(context, &model))
+			return false;
+	return true;
+}
+
+bool mappings_each(uint32_t pid, bool (*visit)(void *context, const struct mapping *mapping),
+		   void *context)
+{
+	struct mapping model = { clock_ns(CLOCK_MONOTONIC), pid, pid };
+
+	return each_line(path_printf("/proc/%u/maps", pid).text, model, PROT_EXEC, visit, context);
+}
+
+bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
+			       bool (*visit)(void *context, const struct mapping *mapping),
+			       void *context)
+{
+	struct mapping model = { clock_ns(CLOCK_MONOTONIC), pid, tid };
+
+	return each_line(path_printf("/proc/%u/maps", tid).text, model, PROT_NONE, visit, context);
+}
+
+static bool take_device(void *context, const struct mapping *mapping)
+{
+	struct mapping *probe = context;
+
+	if (mapping->range.start == probe->range.start)
+		probe->device = mapping->device;
+	return true;
+}
+
+/* On btrfs and overlays, stat gives another device than a mapping does. So ask a mapping. */
+static uint64_t device_when_mapped(int fd)
+{
+	void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
+	struct mapping probe = { .range.start = (uintptr_t)page };
+
+	if (page == MAP_FAILED)
+		return 0;
+	each_line("/proc/self/maps", probe, PROT_READ, take_device, &probe);
+	munmap(page, 1);
+	return probe.device;
+}
+
+bool mapping_is_anonymous(const struct mapping *mapping)
+{
+	const char *name = mapping->name;
+
+	return name[0] != '/' || starts_with(name, "//") || starts_with(name, "/dev/zero") ||
+	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV");
+}
+
+bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stamp)
+{
+	int64_t now = (int64_t)clock_ns(CLOCK_REALTIME);
+	int64_t mapped = now - (int64_t)(clock_ns(CLOCK_MONOTONIC) - mapping->time);
+	/* Removal moves the ctime too, so for a file with no links only the mtime can speak. */
+	int64_t changed = stamp->links ? stamp->ctime_ns : stamp->mtime_ns;
+
+	/* A time in the future is from a file server's clock, and says nothing. */
+	return changed > mapped && changed <= now;
+}
+
+static struct cookie build_id_of(int fd)
+{
+	AUTO(elf_file_close) struct elf_file file = { 0 };
+	struct error ignored;
+
+	elf_file_open(&file, fd, &ignored);
+	return file.build_id;
+}
+
+static bool is_mapped_file(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	struct cookie build_id;
+
+	if (mapping->inode && (stamp->inode != mapping->inode ||
+			       (mapping->generation && stamp->generation &&
+				(uint32_t)mapping->generation != stamp->generation)))
+		return false;
+	if (mapping->inode && stamp->device != mapping->device &&
+	    device_when_mapped(fd) != mapping->device && !mapping->build_id.len)
+		return false;
+	if (!mapping->build_id.len)
+		return mapping->inode && !mapping_is_outdated(mapping, stamp);
+	build_id = build_id_of(fd);
+	return cookie_equal(&build_id, &mapping->build_id);
+}
+
+static bool try_path(const struct mapping *mapping, struct path path, struct mapped_file *file)
+{
+	struct stat status;
+
+	/* Looking first spares opening every file that a process has open. */
+	if (stat(path.text, &status) != 0 || (mapping->inode && status.st_ino != mapping->inode))
+		return false;
+	file->fd = open_regular(path.text);
+	if (file->fd >= 0 && stamp_take(file->fd, &file->stamp) &&
+	    is_mapped_file(mapping, file->fd, &file->stamp))
+		return true;
+	close_fd(&file->fd);
+	return false;
+}
+
+static bool try_descriptors(const struct mapping *mapping, struct mapped_file *file)
+{
+	struct path folder_path = path_printf("/proc/%u/fd", mapping->tid);
+	DIR *folder = opendir(folder_path.text);
+	bool found = false;
+
+	if (!folder)
+		return false;
+	for (struct dirent *entry; !found && (entry = readdir(folder));)
+		found = try_path(mapping, path_printf("%s/%s", folder_path.text, entry->d_name),
+				 file);
+	closedir(folder);
+	return found;
+}
+
+static bool try_root(const struct mapping *mapping, struct mapped_file *file)
+{
+	file->root = open(path_printf("/proc/%u/root", mapping->tid).text, O_PATH | O_CLOEXEC);
+	if (file->root >= 0 &&
+	    try_path(mapping, path_printf("%s%s", path_of_fd(file->root).text, mapping->name),
+		     file)) {
+		file->root_of = mapping->tid;
+		return true;
+	}
+	close_fd(&file->root);
+	return false;
+}
+
+bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file)
+{
+	*file = (struct mapped_file){ .fd = -1, .root = -1 };
+	return try_path(mapping, path_printf("%s", mapping->name), file) ||
+	       try_root(mapping, file) ||
+	       try_path(mapping,
+			path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapping->tid,
+				    mapping->range.start, mapping->range.end),
+			file) ||
+	       try_path(mapping, path_printf("/proc/%u/exe", mapping->tid), file) ||
+	       try_descriptors(mapping, file);
+}
+
+void mapping_pin(struct mapping *mapping)
+{
+	struct mapped_file file;
+
+	if (!mapping_open_file(mapping, &file))
+		return;
+	mapping->generation = file.stamp.generation;
+	mapping->build_id = build_id_of(file.fd);
+	close_fd(&file.fd);
+	close_fd(&file.root);
+}
+
+int mapping_copy_vdso(const struct mapping *mapping)
+{
+	size_t size = mapping->range.end - mapping->range.start;
+	uint64_t own = getauxval(AT_SYSINFO_EHDR);
+	/* Programs of our own word size have our vdso, which spares a race with their exit. */
+	bool is_like_ours = own && (own > UINT32_MAX) == (mapping->range.start > UINT32_MAX);
+	struct path path = is_like_ours ? path_printf("/proc/self/mem") :
+					  path_printf("/proc/%u/mem", mapping->tid);
+	AUTO_CLOSE int memory = open(path.text, O_RDONLY | O_CLOEXEC);
+	AUTO_CLOSE int copy = memfd_create("vdso", MFD_CLOEXEC);
+	AUTO_FREE void *image = malloc(size);
+
+	if (!image || !read_at(memory, image, size, is_like_ours ? own : mapping->range.start) ||
+	    !write_all(copy, image, size))
+		return -1;
+	return take_fd(&copy);
+}

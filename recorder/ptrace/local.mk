@@ -1,0 +1,10 @@
+librecorder_a_SOURCES += \
+	recorder/ptrace/message.h \
+	recorder/ptrace/outbox.c recorder/ptrace/outbox.h \
+	recorder/ptrace/registers.c recorder/ptrace/registers.h \
+	recorder/ptrace/repair.c recorder/ptrace/repair.h \
+	recorder/ptrace/sampler.c recorder/ptrace/sampler.h \
+	recorder/ptrace/source.c recorder/ptrace/source.h \
+	recorder/ptrace/space.c recorder/ptrace/space.h \
+	recorder/ptrace/tracee.c recorder/ptrace/tracee.h \
+	recorder/ptrace/tracer.c recorder/ptrace/tracer.h

@@ -1,0 +1,170 @@
+#include "recorder/ptrace/tracee.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+
+#include "base/io.h"
+
+/* Of /proc/PID/stat, as proc(5) numbers them. */
+enum {
+	FIELD_STATE = 3,
+	FIELD_USER_TIME = 14,
+	FIELD_SYSTEM_TIME = 15,
+	FIELD_IGNORED = 33,
+	FIELD_CAUGHT = 34,
+	FIELD_CPU = 39,
+};
+
+static void open_files(struct tracee *tracee)
+{
+	struct path folder = path_printf("/proc/%d/task/%d", tracee->pid, tracee->tid);
+
+	tracee->times_fd =
+		open(path_printf("%s/schedstat", folder.text).text, O_RDONLY | O_CLOEXEC);
+	tracee->status_fd = open(path_printf("%s/stat", folder.text).text, O_RDONLY | O_CLOEXEC);
+}
+
+static long number_after(const struct buffer *status, const char *label, long otherwise)
+{
+	const char *line = strstr(buffer_text(status), label);
+
+	return line ? strtol(line + strlen(label), NULL, 10) : otherwise;
+}
+
+struct tracee *tracee_new(pid_t tid, pid_t *parent)
+{
+	AUTO(buffer_free) struct buffer status = { 0 };
+	struct tracee *tracee = malloc(sizeof(*tracee));
+
+	if (!tracee)
+		return NULL;
+	read_file(path_printf("/proc/%d/status", tid).text, &status);
+	*tracee = (struct tracee){ (pid_t)number_after(&status, "\nTgid:", tid), tid };
+	*parent = tracee->pid == tid ? (pid_t)number_after(&status, "\nPPid:", tid) : tracee->pid;
+	open_files(tracee);
+	return tracee;
+}
+
+void tracee_free(struct tracee *tracee)
+{
+	space_release(tracee->space);
+	close_fd(&tracee->times_fd);
+	close_fd(&tracee->status_fd);
+	buffer_free(&tracee->running.stack);
+	for (size_t i = 0; i < HAUNTS; i++)
+		buffer_free(&tracee->haunts[i].stack);
+	free(tracee);
+}
+
+void tracee_become_leader(struct tracee *tracee)
+{
+	close_fd(&tracee->times_fd);
+	close_fd(&tracee->status_fd);
+	tracee->tid = tracee->pid;
+	open_files(tracee);
+}
+
+void tracee_read_times(struct tracee *tracee)
+{
+	char text[80] = "", *at = text;
+	struct thread_times times = { 0 };
+
+	if (pread(tracee->times_fd, text, sizeof(text) - 1, 0) > 0) {
+		times.cpu_ns = strtoull(at, &at, 10);
+		times.delay_ns = strtoull(at, &at, 10);
+		times.turns = strtoull(at, &at, 10);
+	}
+	if (times.turns) {
+		tracee->times = times;
+	} else if (!tracee->times.turns) { /* a kernel without CONFIG_SCHED_INFO */
+		tracee_read_status(tracee);
+		tracee->times.cpu_ns = tracee->status.cpu_ns;
+	}
+}
+
+void tracee_read_status(struct tracee *tracee)
+{
+	struct thread_status *status = &tracee->status;
+	uint64_t fields[FIELD_CPU + 1];
+	char text[1024], *name, *at;
+	ssize_t len = pread(tracee->status_fd, text, sizeof(text) - 1, 0);
+
+	text[MAX(len, 0)] = '\0';
+	name = strchr(text, '(');
+	at = strrchr(text, ')');
+	if (!name || !at || strlen(at) < sizeof(") R"))
+		return;
+	snprintf(status->comm, sizeof(status->comm), "%.*s", (int)(at - name - 1), name + 1);
+	status->state = at[2];
+	at += strlen(") R");
+	for (size_t i = FIELD_STATE + 1; i <= FIELD_CPU; i++)
+		fields[i] = strtoull(at, &at, 10);
+	status->cpu_ns = (fields[FIELD_USER_TIME] + fields[FIELD_SYSTEM_TIME]) *
+			 (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+	status->ignored_signals = fields[FIELD_IGNORED];
+	status->caught_signals = fields[FIELD_CAUGHT];
+	status->cpu = fields[FIELD_CPU];
+}
+
+/* How far a counter has grown since *count, which is brought up to date. -1 if it is not given. */
+static long growth_of(const struct tracee *tracee, const char *label, long *count)
+{
+	AUTO(buffer_free) struct buffer status = { 0 };
+	long before = *count;
+
+	read_file(path_printf("/proc/%d/status", tracee->tid).text, &status);
+	*count = number_after(&status, label, before - 1);
+	return *count - before;
+}
+
+bool tracee_was_preempted(struct tracee *tracee)
+{
+	return growth_of(tracee, "\nnonvoluntary_ctxt_switches:", &tracee->preemptions) != 0;
+}
+
+bool tracee_has_only_stopped(struct tracee *tracee)
+{
+	return growth_of(tracee, "\nvoluntary_ctxt_switches:", &tracee->sleeps_and_stops) == 1;
+}
+
+bool tracee_read_place(const struct tracee *tracee, uint64_t *sp, uint64_t *pc)
+{
+	AUTO(buffer_free) struct buffer line = { 0 };
+	char *at;
+
+	if (!read_file(path_printf("/proc/%d/task/%d/syscall", tracee->pid, tracee->tid).text,
+		       &line))
+		return false;
+	/* They are the last two of its numbers. */
+	*sp = *pc = 0;
+	for (at = strchr(buffer_text(&line), ' '); at; at = strchr(at + 1, ' ')) {
+		*sp = *pc;
+		*pc = strtoull(at, NULL, 16);
+	}
+	return *sp;
+}
+
+bool tracee_ignores(struct tracee *tracee, int signal)
+{
+	uint64_t bit = UINT64_C(1) << (signal - 1);
+
+	tracee_read_status(tracee);
+	if (tracee->status.caught_signals & bit)
+		return false;
+	return (tracee->status.ignored_signals & bit) || signal == SIGCHLD || signal == SIGCONT ||
+	       signal == SIGURG || signal == SIGWINCH;
+}
+
+bool tracee_lost_privilege(const struct tracee *tracee)
+{
+	struct path program = path_printf("/proc/%d/exe", tracee->tid);
+	struct stat file;
+
+	if (!geteuid() || stat(program.text, &file) != 0)
+		return false;
+	return ((file.st_mode & S_ISUID) && file.st_uid != geteuid()) ||
+	       ((file.st_mode & S_ISGID) && file.st_gid != getegid()) ||
+	       getxattr(program.text, "security.capability", NULL, 0) > 0;
+}

@@ -1,0 +1,391 @@
+#include "recorder/recorder.h"
+
+#include "base/units.h"
+#include "recorder/describe.h"
+#include "recorder/marks/collector.h"
+#include "recorder/probes/choose.h"
+
+/* A target may end at any moment, and its CPU times go with it. */
+#define TIME_TARGET_NS (200 * NS_PER_MS)
+
+struct recorder {
+	const struct record_options *options;
+	struct supervisor *supervisor;
+	const struct listener *listener;
+	struct store store;
+	struct files files;
+	struct pipeline *pipeline;
+	struct source *source;
+	struct mark_session session;
+	struct collector *collector; /* NULL if no marker was asked for */
+	struct probe_plan probes;
+	struct probe_hits hits;
+	uint64_t answered_rules; /* those that turned out to mean probes */
+	uint64_t runs;
+	bool is_finished;
+	struct tally tally; /* once it is */
+};
+
+/* A run that is being recorded. */
+struct run {
+	struct child *child; /* NULL if there is no command */
+	bool is_of_child;    /* and not of a target */
+	uint64_t start;
+	bool has_times; /* of a target, which must be read while it is there */
+	struct cpu_times first_times, last_times;
+	uint64_t timed_at;
+};
+
+static struct probe_setting probe_setting(const struct recorder *recorder)
+{
+	return (struct probe_setting){ &recorder->options->sampling.events,
+				       &recorder->options->sampling.target,
+				       recorder->options->argv[0], &recorder->store,
+				       recorder->listener };
+}
+
+static bool prepare_probes(struct recorder *recorder, struct error *err)
+{
+	struct probe_setting setting = probe_setting(recorder);
+
+	recorder->probes.first_event = sampling_event_count(&recorder->options->sampling);
+	recorder->hits = (struct probe_hits){ &recorder->probes, recorder->pipeline };
+	return probes_choose(&recorder->probes, &setting, &recorder->answered_rules, err);
+}
+
+static bool prepare_markers(struct recorder *recorder, struct error *err)
+{
+	const struct events *events = &recorder->options->sampling.events;
+	struct mark_session *session = &recorder->session;
+	bool has_probe_trigger = false;
+
+	if (events->rule_count == (size_t)__builtin_popcountll(recorder->answered_rules))
+		return true;
+	if (!mark_session_open(session, events, &recorder->options->marks, err))
+		return false;
+	vec_each (event, &recorder->probes.events)
+		has_probe_trigger |= (*event)->actions & (MARK_STARTS | MARK_STOPS);
+	if (has_probe_trigger)
+		session->memory->flags = session->flags &= ~MARK_HAS_TRIGGERS;
+	recorder->collector = collector_new(
+		&(struct collection){ session->memory, session->block_count, session->flags, events,
+				      recorder->probes.first_event + recorder->probes.events.len,
+				      has_probe_trigger },
+		recorder->pipeline, recorder->listener);
+	return recorder->collector || fail_memory(err);
+}
+
+static bool describe(struct recorder *recorder, struct error *err)
+{
+	const struct target *target = &recorder->options->sampling.target;
+	AUTO(strings_free) struct strings words = { 0 };
+	AUTO(arena_free) struct arena arena = { 0 };
+
+	if (target_is_command(target))
+		return describe_recording(recorder->pipeline, recorder->options->argv, err);
+	return target_words(target, &arena, &words) ?
+		       describe_recording(recorder->pipeline, (char *const *)words.at, err) :
+		       fail_memory(err);
+}
+
+static bool prepare(struct recorder *recorder, struct error *err)
+{
+	const struct record_options *options = recorder->options;
+	int fd;
+
+	if (!store_locate(&recorder->store, err) ||
+	    !target_check(&options->sampling.target, recorder->listener, err) ||
+	    (fd = files_open(&recorder->files, err)) < 0)
+		return false;
+	if (files_can_switch(&options->files))
+		supervisor_keep_request(recorder->supervisor);
+	recorder->pipeline =
+		pipeline_new(fd, &recorder->store, !options->no_store, recorder->listener);
+	if (!recorder->pipeline)
+		return fail_memory(err);
+	pipeline_limit(recorder->pipeline, options->files.max_size);
+	if (!prepare_probes(recorder, err))
+		return false;
+	recorder->source = source_new(&options->sampling, &recorder->hits, recorder->pipeline,
+				      recorder->listener, err);
+	return recorder->source && prepare_markers(recorder, err) && describe(recorder, err);
+}
+
+struct recorder *recorder_new(const struct record_options *options, struct supervisor *supervisor,
+			      const struct listener *listener, struct error *err)
+{
+	struct recorder *recorder = malloc(sizeof(*recorder));
+
+	if (!recorder) {
+		error_set(err, "out of memory");
+		return NULL;
+	}
+	*recorder = (struct recorder){
+		options,
+		supervisor,
+		listener,
+		.files = { &options->files, options->output, listener, { DRAFT_INIT } },
+		.session.fd = -1,
+		.probes.tracefs = TRACEFS_INIT
+	};
+	if (prepare(recorder, err))
+		return recorder;
+	recorder_free(recorder);
+	return NULL;
+}
+
+void recorder_free(struct recorder *recorder)
+{
+	if (!recorder)
+		return;
+	if (recorder->source)
+		recorder->source->ops->free(recorder->source);
+	hits_free(&recorder->hits);
+	probe_plan_free(&recorder->probes);
+	collector_free(recorder->collector);
+	mark_session_close(&recorder->session);
+	pipeline_free(recorder->pipeline);
+	files_close(&recorder->files);
+	free(recorder);
+}
+
+static uint64_t timeval_ns(struct timeval time)
+{
+	return time.tv_sec * NS_PER_SECOND + time.tv_usec * UINT64_C(1000);
+}
+
+/* Marks come first: their stacks and triggers must be known when the source reaches their time. */
+static bool drain(struct recorder *recorder, struct error *err)
+{
+	uint64_t until = clock_ns(CLOCK_MONOTONIC);
+
+	return (!recorder->collector || collector_drain(recorder->collector, err)) &&
+	       recorder->source->ops->drain(recorder->source, until, err);
+}
+
+static int patience_ms(const struct recorder *recorder, const struct run *run)
+{
+	uint64_t duration = recorder->options->duration_ns,
+		 spent = clock_ns(CLOCK_MONOTONIC) - run->start;
+	uint64_t ms = pipeline_patience_ms(recorder->pipeline);
+
+	if (duration)
+		ms = MIN(ms, (duration - MIN(duration, spent)) / NS_PER_MS + 1);
+	return recorder->collector ? MIN((int)ms, collector_patience_ms(recorder->collector)) :
+				     (int)ms;
+}
+
+static bool is_over(const struct recorder *recorder, const struct run *run)
+{
+	uint64_t duration = recorder->options->duration_ns;
+
+	return (run->child ? child_poll(run->child) : supervisor_poll(recorder->supervisor)) ||
+	       recorder->source->is_deserted || pipeline_is_full(recorder->pipeline) ||
+	       (duration && clock_ns(CLOCK_MONOTONIC) - run->start >= duration);
+}
+
+static void time_target(const struct recorder *recorder, struct run *run, uint64_t least_gap_ns)
+{
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	struct cpu_times times;
+
+	if (!run->has_times || now - run->timed_at < least_gap_ns)
+		return;
+	run->timed_at = now;
+	if (target_cpu_times(&recorder->options->sampling.target, &times))
+		run->last_times = times;
+}
+
+/* The CPU times are left out unless they are of just what the file holds. */
+static struct run_record run_result(const struct recorder *recorder, const struct run *run)
+{
+	struct run_record result = { recorder->runs - 1 };
+	bool is_command_over = run->is_of_child && !run->child->pid;
+
+	if (is_command_over)
+		result.status = run->child->status;
+	if (!files_are_whole(&recorder->files) || pipeline_is_full(recorder->pipeline))
+		return result;
+	result.user_ns = is_command_over ? timeval_ns(run->child->usage.ru_utime) :
+					   run->last_times.user_ns - run->first_times.user_ns;
+	result.system_ns = is_command_over ? timeval_ns(run->child->usage.ru_stime) :
+					     run->last_times.system_ns - run->first_times.system_ns;
+	return result;
+}
+
+static bool follow(struct recorder *recorder, struct run *run, struct error *err)
+{
+	const struct target *target = &recorder->options->sampling.target;
+	struct source *source = recorder->source;
+	struct record record = { RECORD_RUN_START, run->start, .run = { recorder->runs++ } };
+
+	if (run->is_of_child)
+		record.run.pid = run->child->pid;
+	else if ((run->has_times = target_cpu_times(target, &run->first_times)))
+		run->last_times = run->first_times;
+	/* The first files are the likeliest to be gone soon, so they come before our own. */
+	if (!pipeline_record(recorder->pipeline, &record, err) || !drain(recorder, err) ||
+	    !files_publish(&recorder->files, recorder->pipeline, err))
+		return false;
+	while (!is_over(recorder, run)) {
+		/* All that preceded a request must be in the file that it ends. */
+		bool is_asked = supervisor_take_request(recorder->supervisor);
+
+		if (!drain(recorder, err) ||
+		    !files_tend(&recorder->files, recorder->pipeline, is_asked, err) ||
+		    !source->ops->wait(source, recorder->supervisor->signal_fd,
+				       source->is_deserted ? 0 : patience_ms(recorder, run), err))
+			return false;
+		time_target(recorder, run, TIME_TARGET_NS);
+	}
+	time_target(recorder, run, 0);
+	record = (struct record){ RECORD_RUN_END, clock_ns(CLOCK_MONOTONIC) };
+	if ((recorder->collector && !collector_conclude(recorder->collector, err)) ||
+	    !source->ops->conclude(source, recorder->runs - 1, err))
+		return false;
+	record.run = run_result(recorder, run);
+	return pipeline_record(recorder->pipeline, &record, err);
+}
+
+static bool name_output(const struct recorder *recorder, struct error *err)
+{
+	const char *output = recorder->options->output;
+
+	return fail_within(err, "%s", streq(output, "-") ? "standard output" : output);
+}
+
+static bool close_trace(struct recorder *recorder, struct error *err)
+{
+	if (recorder->is_finished || !recorder->runs)
+		return true;
+	recorder->is_finished = true;
+	return files_finish(&recorder->files, recorder->pipeline, &recorder->tally, err);
+}
+
+static bool close_full_trace(struct recorder *recorder, bool goes_on, struct error *err)
+{
+	struct path text = path_printf(
+		"the recording stopped at its limit of %s, and what followed is missing",
+		say_size(recorder->options->files.max_size).text);
+
+	tell_warning(recorder->listener, "%s%s", text.text, goes_on ? "; the command goes on" : "");
+	mark_session_close(&recorder->session);
+	return pipeline_caveat(recorder->pipeline, "", text.text, err) &&
+	       close_trace(recorder, err);
+}
+
+static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
+{
+	bool is_on = !events_have_action(&recorder->options->sampling.events, MARK_STARTS);
+
+	return pipeline_switch(recorder->pipeline, 0, is_on, err) &&
+	       recorder->source->ops->attach(recorder->source, pid, err) &&
+	       (!recorder->collector ||
+		collector_start_run(recorder->collector, recorder->runs, err));
+}
+
+static bool run_once(struct recorder *recorder, struct child *child, enum run_kind kind,
+		     int *status, struct error *err)
+{
+	struct run run = { child, child && target_is_command(&recorder->options->sampling.target) };
+
+	if (kind == RUN_RECORDED && !attach(recorder, child ? child->pid : 0, err))
+		return false;
+	supervisor_hurry();
+	run.start = clock_ns(CLOCK_MONOTONIC);
+	if (child && !child_release(child)) {
+		*status = child->status;
+		return fail_errno(err, "cannot run %s", recorder->options->argv[0]);
+	}
+	if (kind == RUN_WARM_UP)
+		return true;
+	if (!child)
+		tell_progress(recorder->listener, "recording; Ctrl-C ends it");
+	if (follow(recorder, &run, err) &&
+	    (!recorder_is_full(recorder) || close_full_trace(recorder, child && child->pid, err)))
+		return true;
+	/* A program that waits for room must not wait for us any longer. */
+	mark_session_close(&recorder->session);
+	if (child && child->pid)
+		tell_warning(recorder->listener, "recording has failed (%s); the command goes on",
+			     err->text);
+	return name_output(recorder, err);
+}
+
+static bool run_alone(struct recorder *recorder, int *status, struct error *err)
+{
+	bool done = run_once(recorder, NULL, RUN_RECORDED, status, err);
+
+	tell_progress_done(recorder->listener);
+	recorder->source->ops->detach(recorder->source);
+	*status = done ? 0 : STATUS_RECORDER_FAILED;
+	return done;
+}
+
+bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, struct error *err)
+{
+	const struct record_options *options = recorder->options;
+	struct launch launch = { options->argv, environ, options->child_output, -1 };
+	bool done, is_dismissed;
+	struct child child;
+
+	if (!options->argv[0])
+		return run_alone(recorder, status, err);
+	if (recorder->collector && kind == RUN_RECORDED) {
+		launch.environment = recorder->session.environment.at;
+		launch.inherited_fd = recorder->session.fd;
+	}
+	*status = STATUS_RECORDER_FAILED;
+	done = child_fork(&child, recorder->supervisor, &launch, err) &&
+	       run_once(recorder, &child, kind, status, err);
+	recorder->source->ops->detach(recorder->source);
+	/* Its time is up, or the target that it was to keep us waiting for is gone. */
+	is_dismissed = done && kind == RUN_RECORDED && child.pid && !recorder_is_full(recorder);
+	if (is_dismissed)
+		kill(child.pid, SIGTERM);
+	child_wait(&child);
+	if (done)
+		*status = is_dismissed && child.status == STATUS_SIGNALED + SIGTERM ? 0 :
+										      child.status;
+	return done;
+}
+
+bool recorder_is_full(const struct recorder *recorder)
+{
+	return pipeline_is_full(recorder->pipeline);
+}
+
+static void review_markers(struct recorder *recorder)
+{
+	const struct mark_catalog *catalog = collector_catalog(recorder->collector);
+	struct probe_setting setting = probe_setting(recorder);
+
+	for (size_t i = 0; i < setting.events->rule_count; i++) {
+		const char *glob = setting.events->rules[i].glob;
+		struct path near;
+
+		if ((catalog->matched_rules | recorder->answered_rules) >> i & 1)
+			continue;
+		near = probes_suggest(&recorder->probes, &setting, glob);
+		if (near.text[0])
+			tell_warning(recorder->listener,
+				     "no marker that matches %s was hit; did you mean %s?", glob,
+				     near.text);
+		else
+			tell_warning(
+				recorder->listener,
+				"no marker that matches %s was hit; 'tr list FILE' shows those that a program has",
+				glob);
+	}
+	catalog_review(catalog);
+}
+
+bool recorder_finish(struct recorder *recorder, struct tally *tally, struct error *err)
+{
+	if (!close_trace(recorder, err))
+		return name_output(recorder, err);
+	if (recorder->runs && recorder->session.memory)
+		review_markers(recorder);
+	*tally = recorder->tally;
+	return true;
+}

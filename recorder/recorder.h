@@ -1,0 +1,43 @@
+/* Records runs of one command into one trace. */
+#pragma once
+
+#include "recorder/child.h"
+#include "recorder/files.h"
+#include "recorder/marks/session.h"
+#include "recorder/source.h"
+
+/* As env(1) has it: we failed, not the command. */
+#define STATUS_RECORDER_FAILED 125
+
+struct record_options {
+	char *const *argv; /* with a target it is not recorded, and may be empty */
+	const char *output;
+	struct file_options files;
+	uint64_t duration_ns;
+	struct sampling sampling;
+	struct mark_options marks;
+	bool no_store;
+	enum child_output child_output;
+};
+
+struct recorder;
+
+/* Borrows its arguments. */
+struct recorder *recorder_new(const struct record_options *options, struct supervisor *supervisor,
+			      const struct listener *listener, struct error *err);
+void recorder_free(struct recorder *recorder);
+
+enum run_kind {
+	RUN_RECORDED,
+	RUN_WARM_UP,
+};
+
+/*
+ * Runs the command to its end, even if recording fails meanwhile. `status` is the command's; after
+ * a failure it is 125, or 126 or 127 if the command could not be run.
+ */
+bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, struct error *err);
+/* Whether the trace has reached its limit, so that further runs would be in vain. */
+bool recorder_is_full(const struct recorder *recorder);
+/* Closes the trace. If no run was recorded, there is none, and an earlier file stays as it was. */
+bool recorder_finish(struct recorder *recorder, struct tally *tally, struct error *err);

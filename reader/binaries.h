@@ -1,0 +1,17 @@
+/* Finds the files behind a profile's binaries, and gives each binary the name that reports use. */
+#pragma once
+
+#include "reader/profile.h"
+
+enum binary_scope {
+	BINARIES_SAMPLED,
+	BINARIES_ALL, /* also those that were only mapped, though not their debug files */
+};
+
+bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err);
+/* Warns of each sampled binary that was not found, or only by its path. */
+void profile_warn_of_binaries(const struct profile *profile);
+
+/* Whether it is, or once was, a file. */
+bool binary_is_file(const struct binary *binary);
+bool binary_is_missing(const struct binary *binary);

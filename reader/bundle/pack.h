@@ -1,0 +1,21 @@
+/* Gathers traces and all that they need, and writes them as one .tar.zst. */
+#pragma once
+
+#include "reader/bundle/manifest.h"
+#include "reader/profile.h"
+
+/* A zeroed one is empty. */
+struct packer {
+	struct manifest manifest;
+	VEC(int) fds; /* by member */
+	uint64_t bytes;
+};
+
+/* Takes a named profile's trace, and the files that were found for its sampled binaries. */
+bool packer_add_profile(struct packer *packer, struct profile *profile, struct error *err);
+/* Adds a file, or only `key` if it has the file already. `fd` stays the caller's. */
+bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char *origin,
+		const char *key, struct error *err);
+bool packer_write(const struct packer *packer, int fd, const struct listener *listener,
+		  struct error *err);
+void packer_free(struct packer *packer);

@@ -1,0 +1,33 @@
+/* libarchive, which is loaded when a bundle is met: it and its own libraries are slow to start. */
+#pragma once
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include "base/library.h"
+
+/* clang-format off */
+#define TAR_FUNCTIONS(each)                                                                        \
+	each(archive_error_string) each(archive_errno) each(archive_free)                          \
+	each(archive_entry_new) each(archive_entry_free) each(archive_entry_pathname)              \
+	each(archive_entry_filetype) each(archive_entry_mtime) each(archive_entry_mtime_nsec)      \
+	each(archive_entry_size) each(archive_entry_set_pathname) each(archive_entry_set_mode)     \
+	each(archive_entry_set_size) each(archive_entry_set_mtime)                                 \
+	each(archive_read_new) each(archive_read_support_filter_zstd)                              \
+	each(archive_read_support_format_tar) each(archive_read_open_fd)                           \
+	each(archive_read_next_header) each(archive_read_data)                                     \
+	each(archive_write_new) each(archive_write_add_filter_zstd)                                \
+	each(archive_write_set_format_pax) each(archive_write_set_bytes_in_last_block)             \
+	each(archive_write_open_fd) each(archive_write_header) each(archive_write_data)            \
+	each(archive_write_close)
+/* clang-format on */
+
+struct tar {
+	TAR_FUNCTIONS(LIBRARY_MEMBER)
+	struct archive *archive;
+};
+
+bool tar_load(struct tar *tar, struct error *err);
+void tar_free(struct tar *tar);
+/* Sets the error to what libarchive last said, and is false. */
+bool tar_fail(const struct tar *tar, struct error *err);

@@ -1,0 +1,13 @@
+/* `tr check`: verifies a trace or a bundle, and writes what survives of a damaged one. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+/*
+ * Writes its findings to `out`. False only if the file cannot be judged or repaired. `repaired` may
+ * be NULL.
+ */
+bool check_file(const char *path, const char *repaired, FILE *out, const struct listener *listener,
+		bool *is_sound, struct error *err);

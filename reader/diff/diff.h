@@ -1,0 +1,49 @@
+/* `tr diff`: whether a program got slower, where, and how sure that is. */
+#pragma once
+
+#include "reader/diff/stats.h"
+#include "reader/profile.h"
+#include "reader/screen.h"
+
+enum diff_format {
+	DIFF_TEXT,
+	DIFF_JSON,
+	DIFF_CSV,
+	DIFF_MARKDOWN,
+	DIFF_HTML,
+};
+
+enum diff_unit {
+	BY_SYMBOL,
+	BY_DSO,
+	BY_COMM,
+	BY_SRCLINE,
+};
+
+enum diff_per {
+	PER_RUN,
+	PER_SECOND,
+	PER_SHARE,
+	PER_HIT,
+};
+
+struct diff_options {
+	struct strings traces[SIDES];
+	const char *names[SIDES]; /* what messages call them, if not by their paths */
+	const char *event;	  /* NULL for the first that all have */
+	enum diff_format format;
+	enum diff_unit unit;
+	enum diff_per per;
+	const char *per_marker; /* for PER_HIT */
+	bool by_total;
+	/* Percentages. */
+	double threshold, drift;
+	double percent_limit; /* of the total: smaller rows that have not changed are not for people
+			       */
+	double fail_over;     /* negative if there is no gate */
+	double fail_share;    /* of the old total, that a row must add to fail the gate */
+};
+
+bool diff_write(const struct diff_options *options, const struct read_options *reading,
+		const struct listener *listener, const struct screen *screen, bool *fails_gate,
+		struct error *err);

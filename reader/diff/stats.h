@@ -1,0 +1,78 @@
+/*
+ * Judges changes in cost from a table of numbers. It knows nothing of traces, so that it can be
+ * held against simulations. docs/diff.md explains the method.
+ */
+#pragma once
+
+#include "base/util.h"
+
+enum side {
+	OLD,
+	NEW,
+	SIDES,
+};
+
+enum verdict {
+	VERDICT_UNSURE,
+	VERDICT_SAME,
+	/* From here on, the change is significant. */
+	VERDICT_SLOWER,
+	VERDICT_FASTER,
+	VERDICT_NEW,
+	VERDICT_GONE,
+};
+
+struct experiment {
+	size_t runs[SIDES];
+	bool is_interleaved;
+	/* These two are fractions: 0.05 is 5%. */
+	double drift; /* what runs that were not interleaved may differ by for no reason */
+	double threshold;
+	bool has_stretches; /* costs are lengths of time that were measured, or some of them are */
+};
+
+/* The weights behind a row, over all runs of a side. */
+struct moments {
+	double count, sum, squares;
+};
+
+/* They err in different ways. */
+enum weight_kind {
+	WEIGHT_SAMPLED,
+	WEIGHT_BLOCKED,
+	WEIGHT_READY,
+	WEIGHT_KINDS,
+};
+
+struct measure {
+	double *costs[SIDES]; /* one for each run */
+	uint64_t samples[SIDES];
+
+	/* The results. Changes are fractions, and infinite if the old cost is zero. */
+	double mean[SIDES];
+	double change, low, high;
+	enum verdict verdict;
+	unsigned runs_to_settle; /* a side, interleaved; 0 if it is settled, or out of reach */
+
+	/* An input, which is needed for stretches and wherever samples differ in weight. */
+	struct moments weights[SIDES][WEIGHT_KINDS];
+};
+
+/*
+ * Judges the total and `count` rows, which lie `stride` bytes apart, as one family of tests. False
+ * when out of memory.
+ */
+bool stats_judge(const struct experiment *experiment, struct measure *total, struct measure *rows,
+		 size_t count, size_t stride);
+
+const char *verdict_name(enum verdict verdict);
+
+static inline bool verdict_is_significant(enum verdict verdict)
+{
+	return verdict >= VERDICT_SLOWER;
+}
+
+static inline bool verdict_is_worse(enum verdict verdict)
+{
+	return verdict == VERDICT_SLOWER || verdict == VERDICT_NEW;
+}

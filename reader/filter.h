@@ -1,0 +1,44 @@
+/* Chooses samples by who took them and when. An empty list lets everything through. */
+#pragma once
+
+#include "base/range.h"
+#include "format/chunk.h"
+#include "format/sample.h"
+
+struct number_list {
+	struct range *at;
+	size_t len, cap;
+};
+
+struct time_bound {
+	bool is_set;
+	bool has_unit;
+	uint64_t ns;
+};
+
+struct filter {
+	struct number_list pids, tids, cpus;
+	struct strings comms, hosts; /* globs */
+	struct time_bound from, to;
+};
+
+/* Appends a list such as "1,4-7". */
+bool number_list_parse(struct number_list *list, const char *text, struct error *err);
+/* "FROM,TO", either of which may be empty. */
+bool filter_parse_time(struct filter *filter, const char *text, struct error *err);
+void filter_free(struct filter *filter);
+
+bool filter_is_set(const struct filter *filter);
+bool filter_takes_host(const struct filter *filter, const char *host);
+bool filter_takes_thread(const struct filter *filter, const struct thread_record *thread);
+/* `start` is the trace's. */
+bool filter_takes_time(const struct filter *filter, uint64_t time, uint64_t start);
+/* The times that it takes. */
+struct range filter_times(const struct filter *filter, uint64_t start);
+/* How much of the span is within its times; all time if it has none. */
+uint64_t filter_duration(const struct filter *filter, struct time_span span);
+bool filter_takes_cpu(const struct filter *filter, uint32_t cpu);
+/* The part of a stretch that is within its times, which may be empty. */
+struct range filter_clip(const struct filter *filter, struct range stretch, uint64_t start);
+/* Whether the text is one of the patterns, or matches one as a glob. */
+bool globs_match(const struct strings *patterns, const char *text);

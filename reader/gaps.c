@@ -1,0 +1,242 @@
+#include "reader/gaps.h"
+
+#include "base/units.h"
+#include "reader/damage.h"
+#include "reader/runs.h"
+#include "reader/wall.h"
+
+/* Less CPU time than this without samples is the ordinary error of sampling. */
+#define UNSEEN_PERCENT 10
+#define UNSEEN_PERIODS 100
+
+/* After this many, the origins that are not whole are only counted. */
+#define MOST_ORIGINS_TOLD 5
+
+/* The CPU time that an event with these flags can see. It is 0 where the recorder did not know. */
+static uint64_t cpu_ns(const struct trace *trace, uint64_t flags)
+{
+	uint64_t sum = 0;
+
+	vec_each (run, &trace->runs)
+		sum += (flags & EVENT_NO_USER ? 0 : run->user_ns) +
+		       (flags & ~run->lacks_flags & EVENT_NO_KERNEL ? 0 : run->system_ns);
+	return sum;
+}
+
+uint64_t trace_hidden_ns(const struct trace *trace, const struct trace_event *event)
+{
+	uint64_t sum = 0;
+
+	vec_each (run, &trace->runs)
+		if (event->state <= STATE_RUNNING &&
+		    (event->record.flags & ~run->lacks_flags & EVENT_KERNEL_DENIED))
+			sum += run->system_ns;
+	return sum;
+}
+
+static void tell_hidden(const struct trace *trace, const struct trace_event *event,
+			const struct listener *to)
+{
+	uint64_t hidden = trace_hidden_ns(trace, event), all = cpu_ns(trace, 0);
+
+	if (!(event->record.flags & EVENT_KERNEL_DENIED))
+		return;
+	if (all)
+		tell_warning(
+			to,
+			"%s of CPU time (%.1f%%) was in the kernel, which is hidden; to see it, "
+			"record as root",
+			say_duration((double)hidden).text, percent_of(hidden, all));
+	else
+		tell_warning(to, "time in the kernel is hidden; to see it, record as root");
+}
+
+static void tell_unseen(const struct trace *trace, const struct trace_event *event,
+			const struct listener *to)
+{
+	const struct event_record *record = &event->record;
+	uint64_t spent = cpu_ns(trace, record->flags);
+	uint64_t period = record->period ?: NS_PER_SECOND / (record->frequency ?: 1000);
+	uint64_t unseen = spent - MIN(spent, event->cost.weight + event->lost * period);
+
+	if (record->unit != UNIT_NS || (record->flags & (EVENT_TRIGGERED | EVENT_PARTIAL)) ||
+	    trace->is_partly_read || trace->damaged || trace->repaired ||
+	    trace->has_broken_origin || unseen < UNSEEN_PERIODS * period ||
+	    percent_of(unseen, spent) < UNSEEN_PERCENT)
+		return;
+	tell_warning(to, "%s of CPU time (%.1f%%) has no samples; %s cause that",
+		     say_duration((double)unseen).text, percent_of(unseen, spent),
+		     streq(trace->source, "ptrace") ?
+			     "very short threads, and threads that are seldom found running," :
+			     "very short threads, set-uid programs and a busy hypervisor");
+}
+
+static void tell_cut(const struct trace_event *event, const struct listener *to)
+{
+	static const char *const reasons[STACK_END_COUNT] = {
+		[STACK_CUT_DUMP] = "going beyond the copy of the stack",
+		[STACK_CUT_NO_RULE] = "in code that cannot be unwound",
+		[STACK_CUT_INVALID] = "at a caller that is not valid",
+		[STACK_CUT_DEPTH] = "at the limit on frames",
+		[STACK_CUT_OTHER] = "for other reasons",
+	};
+	AUTO(buffer_free) struct buffer why = { 0 };
+	uint64_t cut = trace_event_cut(event);
+
+	for (size_t end = STACK_FIRST_CUT; end < STACK_END_COUNT; end++)
+		if (event->ends[end])
+			buffer_printf(&why, "%s%s %s", why.len ? ", " : "",
+				      say_count(event->ends[end]).text, reasons[end]);
+	if (cut)
+		tell_warning(to, "%s stack%s%s%s (%.1f%%) cut: %s", say_count(cut).text,
+			     plural(cut), event_has_stretches(event) ? " of " : "",
+			     event_has_stretches(event) ? event->record.name : "",
+			     percent_of(cut, event->cost.samples), buffer_text(&why));
+}
+
+static void tell_event_gaps(const struct trace *trace, const struct trace_event *event,
+			    const struct listener *to)
+{
+	if (event->record.flags & EVENT_TRIGGERED)
+		tell_warning(to, "%s was switched on and off by markers", event->record.name);
+	if ((event->record.flags & EVENT_PARTIAL) && !event_is_marker(event))
+		tell_warning(to, "%s was recorded in only some of the traces", event->record.name);
+	if (event->lost && event_is_marker(event))
+		tell_warning(
+			to, "%s hit%s of %s %s", say_count(event->lost).text, plural(event->lost),
+			event->record.name,
+			trace->probe_stream.source &&
+					event->record.stream == trace->probe_stream.id ?
+				"or of probes like it lost: the recorder fell behind, or an argument could not be read" :
+				"lost; try --mark-wait, or a larger --mark-buffer");
+	else if (event->lost && event_has_stretches(event))
+		tell_warning(to,
+			     "%s stretch%s of %s lost, as the recorder fell behind; how long "
+			     "they were is not known",
+			     say_count(event->lost).text, event->lost == 1 ? "" : "es",
+			     event->record.name);
+	else if (event->lost)
+		tell_warning(to,
+			     "%s sample%s of %s (%.1f%%) lost, as the recorder or the kernel fell "
+			     "behind; try a lower -F",
+			     say_count(event->lost).text, plural(event->lost), event->record.name,
+			     percent_of(event->lost, event->lost + event->cost.samples));
+	if (event->throttles)
+		tell_warning(to,
+			     "the kernel paused %s %s time%s for firing too often; try a lower -F",
+			     event->record.name, say_count(event->throttles).text,
+			     plural(event->throttles));
+	tell_cut(event, to);
+	if (event_has_stretches(event))
+		return;
+	tell_hidden(trace, event, to);
+	tell_unseen(trace, event, to);
+}
+
+static void tell_unresolved(const struct profile *profile, const struct listener *to)
+{
+	AUTO(buffer_free) struct buffer names = { 0 };
+
+	vec_each (each, &profile->trace.binaries) {
+		const struct dso *dso = (*each)->dso;
+
+		if (dso && dso->binary == *each && dso->is_unresolved)
+			buffer_printf(&names, "%s%s", names.len ? ", " : "", dso->name);
+	}
+	if (names.len)
+		tell_warning(to, "unresolved, and shown as addresses: %s", buffer_text(&names));
+}
+
+static void tell_origins(const struct trace *trace, const struct listener *to)
+{
+	size_t broken = 0;
+
+	vec_each (origin, &trace->origins) {
+		if ((!origin->damaged && !origin->unfinished) || ++broken > MOST_ORIGINS_TOLD)
+			continue;
+		if (origin->unfinished)
+			tell_warning(to, "%s (from %s) was unfinished, and its end is missing",
+				     origin->file, origin->host.name);
+		if (origin->damaged)
+			tell_warning(
+				to,
+				"%s (from %s) was damaged in %s place%s, and what was there is "
+				"missing",
+				origin->file, origin->host.name, say_count(origin->damaged).text,
+				plural(origin->damaged));
+	}
+	if (broken > MOST_ORIGINS_TOLD)
+		tell_warning(to, "%zu more of the traces were not whole; 'tr info' lists them",
+			     broken - MOST_ORIGINS_TOLD);
+	if (trace_missing_ns(trace))
+		tell_warning(to, "%s between the pieces of a recording is in none of the traces",
+			     say_duration((double)trace_missing_ns(trace)).text);
+}
+
+static bool concerns(const struct caveat_record *caveat, const struct trace *trace,
+		     const struct trace_event *event)
+{
+	if (!event || !*caveat->event || streq(caveat->event, event->record.name))
+		return true;
+	vec_each (part, &trace->events)
+		if (event_includes(event, part) && streq(caveat->event, part->record.name))
+			return true;
+	return false;
+}
+
+bool caveat_is_due(const struct caveat_record *caveat, const struct trace *trace,
+		   const struct trace_event *event)
+{
+	for (const struct caveat_record *other = trace->caveats.at; other < caveat; other++)
+		if (other->text == caveat->text && concerns(other, trace, event))
+			return false;
+	return concerns(caveat, trace, event);
+}
+
+void trace_tell_waiting_gaps(const struct trace *trace, const struct listener *to)
+{
+	vec_each (caveat, &trace->caveats)
+		if (name_needs_off_cpu(caveat->event) && caveat_is_due(caveat, trace, &trace->wall))
+			tell_warning(to, "%s", caveat->text);
+	vec_each (event, &trace->events)
+		if (event_has_stretches(event))
+			tell_event_gaps(trace, event, to);
+}
+
+void profile_tell_gaps(const struct profile *profile, const struct trace_event *event,
+		       const struct listener *to)
+{
+	const struct trace *trace = &profile->trace;
+	AUTO(buffer_free) struct buffer damage = { 0 };
+	struct error ignored;
+
+	if (!trace->decoded.finished)
+		tell_warning(
+			to, "the trace is unfinished: it was cut short, or is still being written");
+	if (trace->damaged) {
+		damage_describe(trace, &damage);
+		tell_warning(to, "the trace is %s", buffer_text(&damage));
+	}
+	tell_origins(trace, to);
+	if (trace->is_partly_read)
+		tell_warning(to,
+			     "only the part of the trace around that time was read, and counted");
+	if (trace->lost_changes)
+		tell_warning(to,
+			     "%s record%s of mappings and tasks lost, so some frames are unknown",
+			     say_count(trace->lost_changes).text, plural(trace->lost_changes));
+	if (trace->overwritten)
+		tell_warning(
+			to,
+			"the program overwrote its markers' memory, and hits are missing in %s place%s",
+			say_count(trace->overwritten).text, plural(trace->overwritten));
+	vec_each (caveat, &trace->caveats)
+		if (caveat_is_due(caveat, trace, event))
+			tell_warning(to, "%s", caveat->text);
+	vec_each (each, &trace->events)
+		if (each->record.name && (!event || event_includes(event, each) ||
+					  (event_is_marker(each) && !each->cost.samples &&
+					   event == trace_find_event(trace, NULL, &ignored))))
+			tell_event_gaps(trace, each, to);
+	tell_unresolved(profile, to);
+}

@@ -1,0 +1,17 @@
+/* What a trace does not show, in sentences: nothing that was missed is left for the user to guess.
+ */
+#pragma once
+
+#include "reader/profile.h"
+
+/* Each gap is one warning to `to`. With `event` NULL, those of all events; the first event
+ * also gets those of markers that have no stacks, and so no report of their own. */
+void profile_tell_gaps(const struct profile *profile, const struct trace_event *event,
+		       const struct listener *to);
+/* The CPU time that was spent in the kernel where the recorder was not allowed to look. */
+uint64_t trace_hidden_ns(const struct trace *trace, const struct trace_event *event);
+/* Only those of the time off the CPU, for a summary of it that follows another event's report. */
+void trace_tell_waiting_gaps(const struct trace *trace, const struct listener *to);
+/* Whether one of the trace's concerns the event (any, if NULL), and is the first with its text. */
+bool caveat_is_due(const struct caveat_record *caveat, const struct trace *trace,
+		   const struct trace_event *event);

@@ -1,0 +1,125 @@
+#include "reader/marks/summary.h"
+
+struct open_spans {
+	uint64_t *at; /* their beginnings, the innermost last */
+	size_t len, cap;
+};
+
+void summaries_free(struct mark_summaries *summaries)
+{
+	map_each (entry, &summaries->open) {
+		vec_free((struct open_spans *)entry->value.pointer);
+		free(entry->value.pointer);
+	}
+	map_free(&summaries->open);
+	vec_each (summary, &summaries->by_event) {
+		vec_free(&summary->runs);
+		map_free(&summary->run_places);
+		map_free(&summary->spans.counts);
+	}
+	vec_free(&summaries->by_event);
+}
+
+static struct open_spans *open_spans_of(struct mark_summaries *summaries, const struct mark *mark,
+					uint32_t name)
+{
+	uint64_t who = mark->thread->pid << 32 ^ mark->thread->tid,
+		 what = mark->thread->run << 32 | name;
+	struct open_spans *open = map_get_pointer(&summaries->open, who, what);
+
+	if (open)
+		return open;
+	open = calloc(1, sizeof(*open));
+	if (open && map_put_pointer(&summaries->open, who, what, open))
+		return open;
+	free(open);
+	return NULL;
+}
+
+static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
+{
+	size_t place = map_get(&summary->run_places, run, 0);
+
+	if (place)
+		return &summary->runs.at[place - 1];
+	if (!vec_push(&summary->runs, (struct run_summary){ 0 }) ||
+	    !map_put(&summary->run_places, run, 0, summary->runs.len))
+		return NULL;
+	return vec_last(&summary->runs);
+}
+
+static bool end_span(struct marker_summary *summary, struct run_summary *run,
+		     struct open_spans *open, const struct mark *mark)
+{
+	uint64_t duration;
+
+	if (!open->len) {
+		summary->stray_ends++;
+		return true;
+	}
+	duration = mark->time - MIN(*vec_last(open), mark->time);
+	open->len--;
+	run->spans++;
+	run->span_ns += duration;
+	run->span_squares += (double)duration * (double)duration;
+	return histogram_add(&summary->spans, duration);
+}
+
+static void add_reading(struct marker_summary *summary, uint64_t time, int64_t value)
+{
+	summary->least = summary->readings ? MIN(summary->least, value) : value;
+	summary->most = summary->readings++ ? MAX(summary->most, value) : value;
+	summary->sum += (double)value;
+	if (time >= summary->last_time) {
+		summary->last_time = time;
+		summary->last = value;
+	}
+}
+
+bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
+		   const struct mark *mark)
+{
+	const struct trace_event *event = &trace->events.at[mark->event];
+	enum marker_kind kind = event->marker.kind;
+	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
+	struct marker_summary *summary;
+	struct run_summary *run;
+	struct open_spans *open;
+
+	if (!vec_extend(&summaries->by_event, name + 1))
+		return false;
+	summary = &summaries->by_event.at[name];
+	run = run_of(summary, mark->thread->run);
+	if (!run)
+		return false;
+	summary->hits += kind != MARKER_END;
+	run->hits += kind != MARKER_END;
+	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64)
+		add_reading(summary, mark->time, (int64_t)mark->values[0].integer);
+	if (kind != MARKER_BEGIN && kind != MARKER_END)
+		return true;
+	open = open_spans_of(summaries, mark, name);
+	summary->begins += kind == MARKER_BEGIN;
+	return open && (kind == MARKER_BEGIN ? vec_push(open, mark->time) :
+					       end_span(summary, run, open, mark));
+}
+
+bool summaries_settle(struct mark_summaries *summaries, const struct trace *trace)
+{
+	if (!vec_extend(&summaries->by_event, trace->events.len))
+		return false;
+	vec_each (event, &trace->events)
+		if (event_is_marker(event) && event->namesake == event->record.id &&
+		    (event->marker.kind != MARKER_END || event->span == event->namesake))
+			summaries->by_event.at[event->namesake].event = event;
+	return true;
+}
+
+const struct marker_summary *summaries_find(const struct mark_summaries *summaries,
+					    const char *name)
+{
+	vec_each (summary, &summaries->by_event)
+		if (summary->event && streq(summary->event->record.name, name))
+			return summary;
+	return NULL;
+}

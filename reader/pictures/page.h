@@ -1,0 +1,23 @@
+/*
+ * The frame of an HTML page. All that comes from a trace goes into one JSON object, which
+ * web/data.js describes; the markup and the script are the same on every page.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json.h"
+
+struct web_page {
+	struct json json; /* the object is open */
+	FILE *out;
+};
+
+/* Both are false when out of memory. Errors in writing are left in `out`. */
+bool page_begin(struct web_page *page, FILE *out, const char *kind);
+bool page_end(struct web_page *page);
+
+/* Long lists of numbers are strings, at five bits a character. */
+void packed_uint(struct buffer *packed, uint64_t value);
+void packed_sint(struct buffer *packed, int64_t value);
+/* Writes the list and empties it. False if it ran out of memory. */
+bool json_packed(struct json *json, const char *key, struct buffer *packed);

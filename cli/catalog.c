@@ -1,0 +1,78 @@
+#include "cli/catalog.h"
+
+#include "base/nearest.h"
+#include "cli/help/help.h"
+#include "cli/terminal.h"
+#include "format/chunk.h"
+
+static const struct command version_command;
+
+static const struct command *const commands[] = {
+	&record_command, &report_command,  &annotate_command, &script_command, &info_command,
+	&diff_command,	 &top_command,	   &export_command,   &import_command, &archive_command,
+	&merge_command,	 &extract_command, &check_command,    &list_command,   &cache_command,
+	&help_command,	 &version_command,
+};
+
+/* Commands of perf whose work has another name here. */
+static const struct {
+	const char *theirs, *ours;
+} from_perf[] = {
+	{ "buildid-cache", "cache buildid" }, { "buildid-list", "info" }, { "evlist", "info" },
+	{ "probe", "cache uprobe" },	      { "data", "export" },
+};
+
+static int run_version(int argc, char **argv)
+{
+	AUTO(arguments_free) struct arguments arguments;
+
+	if (!arguments_parse(&arguments, &version_command, argc, argv, NULL))
+		return arguments.status;
+	printf("%s (trace format %d)\n", PACKAGE_STRING, FORMAT_VERSION);
+	return 0;
+}
+
+static const struct command version_command = {
+	"version",
+	" ",
+	"Print the version",
+	"Also that of the trace format which it writes.",
+	.failure_status = STATUS_FAILED,
+	.run = run_version,
+};
+
+const struct command *command_at(size_t index)
+{
+	return index < ARRAY_SIZE(commands) ? commands[index] : NULL;
+}
+
+const struct command *command_find(const char *name)
+{
+	for_each_command (command)
+		if (streq(name, command->name))
+			return command;
+	return NULL;
+}
+
+static const char *guess_command(const char *name)
+{
+	struct nearest nearest = { name, .takes_starts = true };
+
+	for (size_t i = 0; i < ARRAY_SIZE(from_perf); i++)
+		if (streq(name, from_perf[i].theirs))
+			return from_perf[i].ours;
+	for_each_command (command)
+		nearest_offer(&nearest, command->name);
+	return nearest.best;
+}
+
+const struct command *command_find_or_say(const char *name)
+{
+	if (command_find(name))
+		return command_find(name);
+	if (guess_command(name))
+		say("there is no command '%s'; did you mean '%s'?", name, guess_command(name));
+	else
+		say("there is no command '%s' (see '" PROGRAM " help')", name);
+	return NULL;
+}

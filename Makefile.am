@@ -1,0 +1,46 @@
+AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir) -I$(top_srcdir)/marker/include \
+	$(DEPS_CFLAGS)
+# The objects of the layers go into trtool and into libtr alike, hence -fPIC.
+AM_CFLAGS = -std=gnu11 -pthread -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -Wformat=2 \
+	-Wmissing-prototypes -Wstrict-prototypes -Wvla -Wno-missing-field-initializers $(WERROR)
+AM_LDFLAGS = -Wl,--as-needed
+ARFLAGS = cr
+AR_FLAGS = cr
+ACLOCAL_AMFLAGS = -I m4
+
+# Each library comes before those that it uses.
+LAYERS = librecorder.a libreader.a libdso.a libformat.a libbase.a
+noinst_LIBRARIES = $(LAYERS)
+LDADD = $(LAYERS) $(DEPS_LIBS) $(IBERTY_LIBS) -lm
+
+EXTRA_DIST = LICENSE README.md docs scripts
+CLEANFILES =
+
+include base/local.mk
+include format/local.mk
+include dso/local.mk
+include marker/local.mk
+include recorder/local.mk
+include recorder/import/local.mk
+include recorder/jit/local.mk
+include recorder/ptrace/local.mk
+include reader/local.mk
+include reader/annotate/local.mk
+include reader/export/local.mk
+include reader/merge/local.mk
+include reader/pictures/local.mk
+include reader/top/local.mk
+include cli/local.mk
+include cli/help/local.mk
+include cli/listing/local.mk
+include completion/local.mk
+include man/local.mk
+include libtr/local.mk
+include spec/local.mk
+include tests/local.mk
+include tests/fuzz/local.mk
+include bench/local.mk
+include debian/local.mk
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -1,0 +1,56 @@
+"""Measures tr beside its peers, and prints the tables of docs/benchmarks.md."""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import diff_rates
+import fallback
+import markers
+import pictures
+import probe_cache
+import reading
+import recording
+import versus_perf
+from common import Bench
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    "perf": versus_perf.compare,
+    "import": versus_perf.read_perf_data,
+    "exit": versus_perf.exit_delay,
+    "start": recording.start_up,
+    "cpu": recording.own_time,
+    "slowdown": recording.slowdown,
+    "losses": recording.losses,
+    "read": reading.compare,
+    "long": reading.long_traces,
+    "fallback": fallback.measure,
+    "diff": diff_rates.measure,
+    "markers": markers.compare,
+    "page": pictures.measure,
+    "probes": probe_cache.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trtool", type=Path, required=True)
+    parser.add_argument("--rounds", type=int, default=3, help="of each timed measurement")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        if name not in PARTS:
+            parser.error(f"there is no part called {name}")
+    trtool = arguments.trtool.resolve()
+    for name in arguments.parts or PARTS:
+        with tempfile.TemporaryDirectory(prefix="tr-bench-") as directory:
+            # Both tools keep their caches under HOME, and neither may use the network.
+            os.environ.update(HOME=directory, TR_CACHE_DIR="", DEBUGINFOD_URLS="")
+            os.chdir(directory)
+            PARTS[name](Bench(trtool, arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()

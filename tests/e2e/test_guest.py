@@ -1,0 +1,75 @@
+"""Kprobes and modules, in Debian's own kernel under qemu. The traces are read outside it."""
+
+import json
+import re
+
+import pytest
+from qemu import GUEST, booted
+
+SCRIPT = """
+mkdir /lower /other /merged
+insmod /overlay.ko; mount -t overlay o -o lowerdir=/lower:/other /merged
+record function -e kprobe:read_zero,kretprobe:read_zero /guest read
+record module -e kprobe:overlay:ovl_lookup/stack/ /guest look
+record unknown -e kprobe:no_such_function /guest read
+record marker -e guest:element /guest mark
+record switched --start-on kprobe:read_zero -e syscalls:sys_enter_read /guest read
+trtool cache kprobe add 'mine:zeros=read_zero size=$arg3:u64' >/out/add.said 2>&1
+record saved -e mine:zeros /guest read
+mount -t tracefs t /sys/kernel/tracing
+cat /sys/kernel/tracing/kprobe_events /sys/kernel/tracing/uprobe_events >/out/left
+"""
+
+
+@pytest.fixture(scope="module")
+def guest():
+    def files(ws):
+        return {"guest": ws.compile("guest.c", "guest"), "overlay.ko": GUEST / "overlay.ko"}
+
+    yield from booted(SCRIPT, files)
+
+
+def hits(ws, trace):
+    assert (ws / trace).exists(), (ws / f"{trace}.said").read_text()
+    lines = ws.tr("script", trace, "--format", "jsonl", "--search", "root").stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def test_a_kernel_function_is_timed(guest):
+    events = [(hit["event"], hit["args"]) for hit in hits(guest, "function")]
+    assert events == [("kprobe:read_zero", []), ("kretprobe:read_zero", [123])] * 7
+    (marker,) = guest.json("report", "function")["markers"]
+    assert (marker["name"], marker["spans"]["count"]) == ("kprobe:read_zero", 7)
+
+
+def test_a_module_is_probed_and_named_in_stacks(guest):
+    (hit,) = hits(guest, "module")
+    assert hit["event"] == "kprobe:ovl_lookup"
+    assert hit["stack"][0] == "ovl_lookup" and hit["stack"][-1] == "_start"
+    assert "do_faccessat" in hit["stack"] and "look_up" in hit["stack"]
+    assert guest.rows("module", "--search", "root")["ovl_lookup"]["dso"] == "[overlay]"
+
+
+def test_an_unknown_function_is_refused(guest):
+    said = (guest / "unknown.said").read_text()
+    assert said == "tr: kprobe:no_such_function: the kernel has no such function\n"
+    assert not (guest / "unknown").exists()
+
+
+def test_an_indexed_argument_across_a_fork(guest):
+    assert re.search(r"Arguments: -8@\(%\w+,%\w+,8\)", guest.run("readelf", "-n", "guest").stdout)
+    first, second = hits(guest, "marker")
+    assert (first["args"], second["args"]) == ([11], [-22]) and first["pid"] != second["pid"]
+
+
+def test_a_kprobe_starts_the_recording(guest):
+    events = [hit["event"] for hit in hits(guest, "switched")]
+    assert events == ["kprobe:read_zero"] + ["syscalls:sys_enter_read", "kprobe:read_zero"] * 6
+
+
+def test_a_saved_kprobe_has_its_arguments(guest):
+    assert [hit["fields"] for hit in hits(guest, "saved")] == [{"size": 123}] * 7
+
+
+def test_no_probe_is_left(guest):
+    assert (guest / "left").read_text() == ""

@@ -1,0 +1,67 @@
+EXTRA_DIST += tests/e2e tests/programs
+
+check_PROGRAMS = tests/unit/make_vectors
+if HAVE_CHECK
+check_PROGRAMS += tests/unit/run
+endif
+
+include tests/tools/local.mk
+
+FORGE_FILES = \
+	tests/unit/dump.c tests/unit/dump.h \
+	tests/unit/examples.c tests/unit/examples.h \
+	tests/unit/forge.c tests/unit/forge.h
+tests_unit_make_vectors_SOURCES = \
+	$(FORGE_FILES) tests/unit/edges.c tests/unit/edges.h tests/unit/make_vectors.c
+
+# tests/unit/harness.h says how to add a test.
+tests_unit_run_SOURCES = \
+	$(FORGE_FILES) \
+	tests/unit/harness.c tests/unit/harness.h \
+	tests/unit/random.h \
+	tests/unit/tally.c tests/unit/tally.h \
+	tests/unit/test_containers.c \
+	tests/unit/test_damage.c \
+	tests/unit/test_demangle.c \
+	tests/unit/test_files.c \
+	tests/unit/test_jit.c \
+	tests/unit/test_limits.c \
+	tests/unit/test_marks.c \
+	tests/unit/test_operands.c \
+	tests/unit/test_perf_records.c \
+	tests/unit/test_properties.c \
+	tests/unit/test_round_trip.c \
+	tests/unit/test_statistics.c \
+	tests/unit/test_text.c \
+	tests/unit/test_units.c \
+	tests/unit/test_unwind.c \
+	tests/unit/test_vectors.c
+tests_unit_run_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS) -DTOP_SRCDIR='"$(abs_top_srcdir)"'
+tests_unit_run_LDADD = $(LDADD) $(CHECK_LIBS)
+
+# To run a part: make check-unit CK_RUN_SUITE=units, make check-e2e PYTEST_FLAGS='-k layers'.
+.PHONY: check-unit check-e2e
+check-local:
+	@$(MAKE) $(AM_MAKEFLAGS) check-unit
+	@$(MAKE) $(AM_MAKEFLAGS) check-fuzz
+	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
+
+check-unit: $(check_PROGRAMS)
+if HAVE_CHECK
+	tests/unit/run
+else
+	@echo "The unit tests need Check (Debian: check). Install it and configure again." >&2; exit 1
+endif
+
+check-e2e: all $(check_PROGRAMS)
+	@$(PYTHON) -c 'import pytest' 2>/dev/null || { \
+		echo "The end-to-end tests need pytest for $(PYTHON) (Debian: python3-pytest)." >&2; \
+		exit 1; }
+	TR_BUILD='$(abs_top_builddir)' PYTHONDONTWRITEBYTECODE=1 \
+		$(PYTHON) -m pytest -p no:cacheprovider -rfEs $(PYTEST_FLAGS) \
+		--rootdir='$(abs_top_srcdir)' '$(abs_top_srcdir)/tests/e2e'
+
+EXTRA_DIST += tests/installed.sh
+installcheck-local:
+	CC='$(CC)' CFLAGS='$(CFLAGS) $(LDFLAGS)' DESTDIR='$(DESTDIR)' \
+		$(SHELL) '$(srcdir)/tests/installed.sh' '$(bindir)' '$(libdir)' '$(datadir)' '$(docdir)'

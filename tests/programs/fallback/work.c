@@ -1,0 +1,147 @@
+/* work SCENE: spends its time in ways that are hard to sample by stopping it. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../spin.h"
+
+#define IDLERS 300
+
+static double wall_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+KEEP static void compute(double ms)
+{
+	SPIN(ms);
+}
+
+KEEP static void in_kernel(double ms)
+{
+	static char block[1 << 20];
+	int zero = open("/dev/zero", O_RDONLY);
+
+	for (double end = thread_ms() + ms; thread_ms() < end;)
+		if (read(zero, block, sizeof(block)) != sizeof(block))
+			exit(1);
+}
+
+KEEP static void descend(int depth)
+{
+	volatile char frame[4096];
+
+	frame[0] = 0;
+	if (depth)
+		descend(depth - 1);
+	else
+		compute(150);
+	frame[1] = frame[0];
+}
+
+KEEP static void nap(int ms)
+{
+	usleep(ms * 1000);
+}
+
+KEEP static void await(int ms)
+{
+	struct epoll_event event;
+	int poller = epoll_create1(0);
+
+	if (epoll_wait(poller, &event, 1, ms) != 0)
+		exit(1);
+	close(poller);
+}
+
+/* Prints how long it really was in each of the two. A tracer stops it at each signal. */
+static void sleepy(int signals)
+{
+	double napped = 0, awaited = 0;
+
+	for (int i = 0; i < 25; i++) {
+		double start;
+
+		for (int j = 0; j < signals; j++)
+			(void)raise(SIGURG);
+		compute(5);
+		start = wall_ms();
+		nap(15);
+		napped += wall_ms() - start;
+		start = wall_ms();
+		await(5);
+		awaited += wall_ms() - start;
+	}
+	printf("%f %f\n", napped, awaited);
+}
+
+static void *idle(void *unused)
+{
+	pause();
+	return unused;
+}
+
+static void *outlive(void *unused)
+{
+	nap(150);
+	compute(200);
+	exit(unused != NULL);
+}
+
+static void crowd(void)
+{
+	pthread_t thread;
+
+	for (int i = 0; i < IDLERS; i++)
+		pthread_create(&thread, NULL, idle, NULL);
+	pthread_create(&thread, NULL, outlive, NULL);
+	pthread_exit(NULL);
+}
+
+/* Each has the same path, inode and address, so /proc/PID/maps looks the same for both. */
+static void play_copy(const char *path, const char *name)
+{
+	static char image[1 << 20];
+	int from = open(path, O_RDONLY), to = open("copy.so", O_WRONLY | O_CREAT | O_TRUNC, 0700);
+	ssize_t size = read(from, image, sizeof(image));
+	void *library;
+
+	if (size < 0 || write(to, image, size) != size)
+		exit(1);
+	library = dlopen("./copy.so", RTLD_NOW);
+	((void (*)(double))dlsym(library, name))(150);
+	dlclose(library);
+}
+
+int main(int argc, char **argv)
+{
+	const char *scene = argc > 1 ? argv[1] : "";
+
+	if (strcmp(scene, "kernel") == 0) {
+		in_kernel(300);
+		compute(300);
+	} else if (strcmp(scene, "deep") == 0) {
+		descend(250);
+	} else if (strcmp(scene, "sleepy") == 0) {
+		sleepy(argc > 2 ? atoi(argv[2]) : 0);
+	} else if (strcmp(scene, "long") == 0) {
+		nap(2300);
+	} else if (strcmp(scene, "crowd") == 0) {
+		crowd();
+	} else if (strcmp(scene, "rewrite") == 0) {
+		play_copy("alpha.so", "alpha");
+		play_copy("omega.so", "omega");
+	}
+	return 0;
+}

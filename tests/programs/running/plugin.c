@@ -1,0 +1,6 @@
+#include "spin.h"
+
+void plugin_work(long ms)
+{
+	SPIN(ms);
+}

@@ -1,0 +1,18 @@
+/* A function whose CFI, given as DIRECTIVES, would take libdw gigabytes to run. */
+#include "../spin.h"
+
+#ifndef DIRECTIVES
+#define DIRECTIVES ""
+#endif
+
+KEEP static void greedy(void)
+{
+	__asm__ volatile(DIRECTIVES);
+	SPIN(30);
+}
+
+int main(void)
+{
+	greedy();
+	return 0;
+}

@@ -1,0 +1,73 @@
+/*
+ * unwind_dumps PROGRAM < DUMPS: unwinds what tests/programs/stacks/self_sampled.h wrote in a static
+ * aarch64 program, on any machine. Each line is "whole" or "cut", then the frames' addresses from
+ * the outermost; a return address is moved back into its call.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "dso/elf_file.h"
+#include "dso/unwind/walk.h"
+
+struct program {
+	struct elf_file file;
+	struct unwind_table *table;
+};
+
+static bool find_code(void *context, uint64_t address, struct code_range *code)
+{
+	struct program *program = context;
+
+	*code = (struct code_range){ { address, address + 4 }, 0, program->table, program };
+	return loads_offset(program->file.loads, address, &code->offset);
+}
+
+static bool read_dump(struct machine *machine)
+{
+	static uint8_t stack[MIB];
+	uint64_t size;
+
+	*machine = (struct machine){ &arch_aarch64, .registers.known = arch_aarch64.perf_mask };
+	if (fread(machine->registers.value, sizeof(machine->registers.value), 1, stdin) != 1 ||
+	    fread(&size, sizeof(size), 1, stdin) != 1 || size > sizeof(stack))
+		return false;
+	machine->stack_address = machine->registers.value[arch_aarch64.sp];
+	machine->stack = stack;
+	machine->stack_size = size;
+	return fread(stack, 1, size, stdin) == size;
+}
+
+static void print_frame(const struct program *program, const struct walked_frame *frame)
+{
+	uint64_t address = frame->offset;
+
+	if (frame->owner)
+		loads_address(program->file.loads, frame->offset, &address);
+	printf(" %" PRIx64, address - !frame->exact);
+}
+
+int main(int argc, char **argv)
+{
+	AUTO_CLOSE int fd = argc == 2 ? open(argv[1], O_RDONLY | O_CLOEXEC) : -1;
+	struct program program = { 0 };
+	struct walk walk = { .find_code = find_code, &program, .most_frames = 4096 };
+	struct walked_frames frames = { 0 };
+	struct error err;
+
+	if (fd < 0 || !elf_file_open(&program.file, fd, &err) ||
+	    !(program.table = unwind_table_open(fd, &arch_aarch64))) {
+		fputs("usage: unwind_dumps AARCH64_PROGRAM < DUMPS\n", stderr);
+		return 2;
+	}
+	while (read_dump(&walk.machine)) {
+		fputs(walk_stack(&walk, &frames) == WALK_ROOT ? "whole" : "cut", stdout);
+		for (size_t i = frames.len; i--;)
+			print_frame(&program, &frames.at[i]);
+		putchar('\n');
+	}
+	vec_free(&frames);
+	unwind_table_close(program.table);
+	elf_file_close(&program.file);
+	return !feof(stdin);
+}

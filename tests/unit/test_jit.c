@@ -1,0 +1,124 @@
+/* The formats of JIT code, its history, and what its instructions show of a frame. */
+#include "base/buffer.h"
+#include "dso/arch/arch.h"
+#include "recorder/jit/history.h"
+#include "recorder/jit/parse.h"
+#include "tests/unit/harness.h"
+#include "tests/unit/random.h"
+
+static struct cursor text(const char *string)
+{
+	return cursor_over(string, strlen(string));
+}
+
+static bool holds(struct cursor bytes, const char *string)
+{
+	return bytes.left == strlen(string) && !memcmp(bytes.at, string, bytes.left);
+}
+
+TEST(lines_of_a_map)
+{
+	struct cursor in =
+		text("0x10 0x8 int A.f(int) \r\nzz 1 a\n10 0 empty\n"
+		     "ffffffffffffffff 2 wraps\n10000000000000010 2 long\n10 8\n20 8 torn");
+	struct jit_record record;
+
+	ck_assert_int_eq(perf_map_parse(&in, &record), PARSE_DONE);
+	ck_assert(record.range.start == 16 && record.range.end == 24);
+	ck_assert(holds(record.name, "int A.f(int)"));
+	while (perf_map_parse(&in, &record) == PARSE_DONE)
+		ck_assert_int_eq(record.kind, JIT_OTHER);
+	ck_assert(holds(in, "20 8 torn"));
+}
+
+TEST(names_of_scripts)
+{
+	struct jit_name name = jit_name_parse("JS:*get size /my files/a.js:12:3");
+
+	ck_assert(holds(name.function, "get size") && holds(name.file, "/my files/a.js"));
+	ck_assert_uint_eq(name.line, 12);
+	ck_assert(holds(jit_name_parse("LazyCompile:~ node:fs:1:1").file, "node:fs"));
+	ck_assert(!jit_name_parse("RegExp:a b:1:2").is_script);
+}
+
+/* Small numbers make records that get past the first checks. */
+TEST_LOOP(any_bytes_parse, 4)
+{
+	uint64_t state = _i;
+
+	for (unsigned round = 0; round < 5000; round++) {
+		size_t size = 1 + random_below(&state, 200);
+		AUTO_FREE uint8_t *bytes = calloc(1, size);
+		struct cursor in = cursor_over(bytes, size), lines = in;
+		struct jit_record record;
+		struct dump_header header;
+		struct jit_line line;
+
+		for (size_t i = 0; i < size; i += _i % 2 ? 4 : 1)
+			bytes[i] = _i % 2 ? random_below(&state, i ? 120 : 4) :
+					    (uint8_t) "0xf1 \n:"[random_below(&state, 8)];
+		dump_parse_header(&in, &header);
+		dump_find_line(lines, random_wide(&state), round % 2 ? "a" : "", &line);
+		while ((_i % 2 ? dump_parse : perf_map_parse)(&in, &record) == PARSE_DONE)
+			if (record.kind == JIT_LOAD &&
+			    (record.range.end <= record.range.start ||
+			     record.name.at + record.name.left > bytes + size))
+				ck_abort_msg("round %u", round);
+	}
+}
+
+static const char *name_at(const struct history *history, uint64_t address, uint64_t time)
+{
+	bool is_contested;
+	const struct jit_code *code =
+		history_find(history, address, (struct period){ time, time }, &is_contested);
+
+	return code ? code->name : is_contested ? "?" : "";
+}
+
+TEST(an_address_has_one_name_or_none)
+{
+	struct history history = { 0 };
+
+	ck_assert(history_add(&history, &(struct jit_code){ { 0, 16 }, { 1, 1 } }, text("a")));
+	ck_assert(history_add(&history, &(struct jit_code){ { 8, 24 }, { 10, 20 } }, text("b")));
+	ck_assert(history_move(&history, 8, (struct range){ 32, 48 }, (struct period){ 30, 30 }));
+	ck_assert_str_eq(name_at(&history, 8, 5), "a");
+	ck_assert_str_eq(name_at(&history, 8, 15), "?");
+	ck_assert_str_eq(name_at(&history, 8, 25), "b");
+	ck_assert_str_eq(name_at(&history, 0, 25), "");
+	ck_assert_str_eq(name_at(&history, 8, 35), "");
+	history_forget(&history, 20);
+	ck_assert_str_eq(name_at(&history, 8, 15), "?");
+	ck_assert_str_eq(name_at(&history, 32, 35), "b");
+	history_clear(&history, 0);
+}
+
+static const struct {
+	const char *code;
+	enum outlook_kind kind;
+	unsigned size;
+} outlooks[] = {
+	{ "\x55\x48\x89\xe5", OUTLOOK_BARE },	    /* push %rbp; mov %rsp, %rbp */
+	{ "\x48\x89\xe5", OUTLOOK_PUSHED },	    /* the second of those */
+	{ "\x58\x55\x48\x89\xe5", OUTLOOK_LOST },   /* pop %rax before them */
+	{ "\x48\x89\xec\x5d\xc3", OUTLOOK_FRAMED }, /* mov %rbp, %rsp; pop %rbp; ret */
+	{ "\xff\xd0\x48\x83\xc4\x20\x5d\xc3", OUTLOOK_SIZED,
+	  32 },						 /* call; add $32, %rsp; pop; ret */
+	{ "\x74\x02\xff\xe0\x5b\xc3", OUTLOOK_BARE, 8 }, /* je 1f; jmp *%rax; 1: pop %rbx; ret */
+	{ "\xff\xd0\x55\x48\x89\xe5", OUTLOOK_FRAMED },	 /* a call, then the next function */
+	{ "\x55\xff\xd0\x5d\xc3", OUTLOOK_BARE },	 /* push %rbp; call; pop %rbp; ret */
+	{ "\xeb\xfe", OUTLOOK_UNSEEN },			 /* jmp . */
+};
+
+TEST_LOOP(the_way_out_shows_the_frame, ARRAY_SIZE(outlooks))
+{
+	uint8_t code[2 * CODE_AFTER] = { 0 };
+	struct code_window window = { code, strlen(outlooks[_i].code) };
+	struct outlook outlook;
+
+	memcpy(code, outlooks[_i].code, window.size);
+	outlook = arch_x86_64.outlook(&window);
+	ck_assert_int_eq(outlook.kind, outlooks[_i].kind);
+	ck_assert_uint_eq(outlook.size, outlooks[_i].size);
+}

@@ -1,0 +1,148 @@
+/* What the end-to-end tests meet only by chance: odd expressions, and code with no CFI. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include <dwarf.h>
+
+#include "dso/arch/x86.h"
+#include "dso/elf_file.h"
+#include "dso/unwind/table.h"
+#include "tests/unit/harness.h"
+
+static const uint64_t stack[] = { 11, 22 };
+
+static struct machine small_machine(void)
+{
+	struct machine machine = { &arch_x86_64, .stack_address = 0x1000, (const uint8_t *)stack,
+				   sizeof(stack) };
+
+	machine_set(&machine, arch_x86_64.sp, 0x1000);
+	return machine;
+}
+
+static const struct {
+	Dwarf_Op ops[2];
+	enum outcome outcome;
+} expressions[] = {
+	{ { { DW_OP_breg7, 8 }, { DW_OP_deref } }, OUTCOME_DONE },
+	{ { { DW_OP_breg7, 9 }, { DW_OP_deref } }, OUTCOME_OFF_STACK },
+	{ { { DW_OP_breg7, -8 }, { DW_OP_deref } }, OUTCOME_OFF_STACK },
+	{ { { DW_OP_breg3 }, { DW_OP_nop } }, OUTCOME_INVALID },
+	{ { { DW_OP_lit1 }, { DW_OP_plus } }, OUTCOME_INVALID },
+	{ { { DW_OP_nop }, { DW_OP_skip, -4, .offset = 1 } }, OUTCOME_INVALID },
+};
+
+TEST_LOOP(expressions_stay_in_bounds, ARRAY_SIZE(expressions))
+{
+	struct machine machine = small_machine();
+	struct expression expression = { expressions[_i].ops, 2 };
+	uint64_t value = 0;
+
+	ck_assert_int_eq(expression_evaluate(expression, &machine, 0, &value),
+			 expressions[_i].outcome);
+	ck_assert(expressions[_i].outcome != OUTCOME_DONE || value == 22);
+}
+
+TEST(a_rule_that_fails_changes_nothing)
+{
+	struct machine machine = small_machine();
+	union rule_draft draft;
+
+	rule_from_frame_size(&draft.rule, machine.arch, 16);
+	ck_assert_int_eq(rule_apply(&draft.rule, &machine), OUTCOME_OFF_STACK);
+	ck_assert_uint_eq(machine.registers.value[machine.arch->sp], 0x1000);
+	rule_from_frame_size(&draft.rule, machine.arch, 8);
+	ck_assert_int_eq(rule_apply(&draft.rule, &machine), OUTCOME_DONE);
+	ck_assert_uint_eq(machine.registers.value[machine.arch->pc], 22);
+}
+
+#define SETUP "\x55\x48\x89\xe5"
+#define CODE(text) text, sizeof(text) - 1
+
+static const struct {
+	const char *code;
+	size_t size;
+	bool has_record;
+} functions[] = {
+	{ CODE(SETUP "\x53"), true },
+	{ CODE("\x55\x53"), false },
+	{ CODE(SETUP "\x5d\x99"), false },
+	/* The next function, after an epilogue; and after a tail call and padding. */
+	{ CODE(SETUP "\x5d\xc3\x53"), false },
+	{ CODE(SETUP "\x5d\xe9\x00\x01\x00\x00\x66\x0f\x1f\x44\x00\x00\x53"), false },
+	/* The same function, after an early return that a branch skips. */
+	{ CODE(SETUP "\x74\x02\x5d\xc3\x53"), true },
+	/* An operand that only looks like such a branch. */
+	{ CODE(SETUP "\x66\xb8\x74\x02\x5d\xc3\x53"), false },
+};
+
+static const struct {
+	const char *code;
+	size_t size;
+} instructions[] = {
+	{ CODE("\x48\xb8\1\2\3\4\5\6\7\x08") },	    /* movabs */
+	{ CODE("\x66\xc7\x44\x24\x08\1\2") },	    /* movw $n, 8(%rsp) */
+	{ CODE("\xf7\xc1\1\2\3\4") },		    /* test $n, %ecx */
+	{ CODE("\xf7\xf9") },			    /* idiv %ecx */
+	{ CODE("\x66\x0f\x3a\x0f\xc1\x08") },	    /* palignr */
+	{ CODE("\xc5\xf8\x77") },		    /* vzeroupper */
+	{ CODE("\x62\xe1\xfe\x48\x6f\x46\x01") },   /* vmovdqu64 */
+	{ CODE("\x66\x2e\x0f\x1f\x84\0\0\0\0\0") }, /* nopw */
+};
+
+TEST_LOOP(instructions_are_split, ARRAY_SIZE(instructions))
+{
+	uint8_t code[CODE_AFTER] = { 0 };
+
+	memcpy(code, instructions[_i].code, instructions[_i].size);
+	ck_assert_uint_eq(x86_split(code, 8).length, instructions[_i].size);
+}
+
+TEST_LOOP(a_neighbours_frame_pointer_is_not_taken, ARRAY_SIZE(functions))
+{
+	uint8_t code[64] = { 0 };
+	struct code_window window = { code, 32, functions[_i].size, 0x1000 };
+
+	memcpy(code, functions[_i].code, functions[_i].size);
+	ck_assert_int_eq(arch_x86_64.survey(&window).from_record != 0, functions[_i].has_record);
+}
+
+/* Backwards, so that a row is met before the epilogue whose state it undoes. */
+TEST(each_address_of_libc_has_the_rule_of_its_own_row)
+{
+	const struct arch *arch = arch_of_host(sizeof(long));
+	AUTO(arena_free) struct arena arena = { 0 };
+	struct unwind_table *table;
+	struct elf_file file;
+	struct error err;
+	GElf_Shdr text;
+	Dwarf_CFI *cfi;
+	Dl_info libc;
+	size_t compared = 0;
+	int fd;
+
+	ck_assert(dladdr(stdin, &libc));
+	fd = open(libc.dli_fname, O_RDONLY);
+	ck_assert(elf_file_open(&file, fd, &err) && elf_file_section(&file, ".text", &text));
+	table = unwind_table_open(fd, arch);
+	cfi = dwarf_getcfi_elf(file.elf);
+	for (uint64_t at = MIN(text.sh_size, 100000); at--;) {
+		const struct rule *rule = unwind_table_rule(table, text.sh_offset + at, true);
+		union rule_draft own = { .room = "" };
+		AUTO_FREE Dwarf_Frame *row = NULL;
+
+		if (dwarf_cfi_addrframe(cfi, text.sh_addr + at, &row) != 0 ||
+		    !rule_from_cfi(&own.rule, arch, row, &arena) || own.rule.kind != RULE_CALLER)
+			continue;
+		compared++;
+		if (!arch->trace_frame && (rule->cfa.base != own.rule.cfa.base ||
+					   rule->cfa.offset != own.rule.cfa.offset))
+			ck_abort_msg("another rule at %#zx", (size_t)(text.sh_addr + at));
+	}
+	ck_assert_uint_gt(compared, 10000);
+	dwarf_cfi_end(cfi);
+	unwind_table_close(table);
+	elf_file_close(&file);
+	close(fd);
+}

@@ -1,6 +1,5 @@
 #include "base/buffer.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 
 #define LONGEST_UINT 10
@@ -12,15 +11,11 @@ uint8_t *buffer_room(struct buffer *out, size_t size)
 	return out->failed ? NULL : out->at + out->len;
 }
 
-void buffer_printf(struct buffer *out, const char *format, ...)
+void buffer_vprintf(struct buffer *out, const char *format, va_list args)
 {
-	va_list args;
 	char *text;
-	int len;
+	int len = vasprintf(&text, format, args);
 
-	va_start(args, format);
-	len = vasprintf(&text, format, args);
-	va_end(args);
 	if (len < 0) {
 		out->failed = true;
 		return;
@@ -28,6 +23,15 @@ void buffer_printf(struct buffer *out, const char *format, ...)
 	buffer_bytes(out, text, (size_t)len + 1);
 	out->len -= !out->failed;
 	free(text);
+}
+
+void buffer_printf(struct buffer *out, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	buffer_vprintf(out, format, args);
+	va_end(args);
 }
 
 const char *buffer_text(const struct buffer *buffer)

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdarg.h>
+
 #include "base/vec.h"
 
 struct buffer {
@@ -27,6 +29,7 @@ static inline void buffer_bytes(struct buffer *out, const void *data, size_t siz
 
 /* Appends text, and keeps a NUL behind it that `len` does not count. */
 void buffer_printf(struct buffer *out, const char *format, ...) PRINTF(2, 3);
+void buffer_vprintf(struct buffer *out, const char *format, va_list args) PRINTF(2, 0);
 /* What buffer_printf has written. */
 const char *buffer_text(const struct buffer *buffer);
 /* In decimal, with zeros in front up to that many digits. It is much quicker than printf. */

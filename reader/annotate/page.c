@@ -20,15 +20,11 @@ void page_add(struct page *page, struct page_row model)
 
 void page_printf(struct page *page, enum color color, const char *format, ...)
 {
-	AUTO_FREE char *text = NULL;
 	va_list args;
 
 	va_start(args, format);
-	if (vasprintf(&text, format, args) < 0)
-		text = NULL;
+	buffer_vprintf(&page->draft, format, args);
 	va_end(args);
-	page->failed |= !text;
-	buffer_printf(&page->draft, "%s", text ?: "");
 	page_add(page, (struct page_row){ .color = color });
 }
 

@@ -65,3 +65,9 @@ static inline uint64_t clock_ns(clockid_t clock)
 	clock_gettime(clock, &now);
 	return timespec_ns(now);
 }
+
+/* The clock of traces, and of the kernel's timestamps. */
+static inline uint64_t monotonic_ns(void)
+{
+	return clock_ns(CLOCK_MONOTONIC);
+}

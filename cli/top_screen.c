@@ -141,14 +141,14 @@ static bool take_key(struct live *live, int key)
 
 static int ms_until(uint64_t due)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 
 	return now >= due ? 0 : (int)MIN((due - now) / NS_PER_MS + 1, STEP_MS);
 }
 
 static bool follow(struct live *live, const struct top_display *display)
 {
-	uint64_t due = clock_ns(CLOCK_MONOTONIC) + MIN(display->delay_ns, FIRST_DELAY_NS);
+	uint64_t due = monotonic_ns() + MIN(display->delay_ns, FIRST_DELAY_NS);
 	struct board *board = &live->session->board;
 	bool done = board_snapshot(board, &live->snapshot) && draw(live);
 
@@ -161,7 +161,7 @@ static bool follow(struct live *live, const struct top_display *display)
 			done = take_key(live, key) && draw(live);
 		if (!done || ms_until(due))
 			continue;
-		due = clock_ns(CLOCK_MONOTONIC) + display->delay_ns;
+		due = monotonic_ns() + display->delay_ns;
 		if (live->is_paused)
 			continue;
 		done = board_snapshot(board, &live->snapshot) && draw(live);
@@ -201,7 +201,7 @@ bool top_print_table(struct top_session *session, const struct top_display *disp
 bool top_show_plain(struct top_session *session, const struct top_display *display,
 		    bool *wants_more, struct error *err)
 {
-	uint64_t due = clock_ns(CLOCK_MONOTONIC) + MAX(display->delay_ns, FIRST_DELAY_NS);
+	uint64_t due = monotonic_ns() + MAX(display->delay_ns, FIRST_DELAY_NS);
 
 	for (uint64_t shown = 0; *wants_more && !session_should_end(session);) {
 		poll(NULL, 0, ms_until(due));
@@ -209,7 +209,7 @@ bool top_show_plain(struct top_session *session, const struct top_display *displ
 			continue;
 		if (!top_print_table(session, display, err))
 			return false;
-		due = clock_ns(CLOCK_MONOTONIC) + display->delay_ns;
+		due = monotonic_ns() + display->delay_ns;
 		*wants_more = ++shown != display->iterations && !ferror(stdout);
 	}
 	/* As with `| head`: the reader has all that it wanted. */

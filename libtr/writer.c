@@ -46,7 +46,7 @@ static bool describe(struct tr_writer *writer, const struct tr_writer_options *o
 					     MAX(sysconf(_SC_NPROCESSORS_ONLN), 0) };
 	}
 	if (!options->epoch_ns)
-		clock = (struct clock_record){ "monotonic", clock_ns(CLOCK_MONOTONIC),
+		clock = (struct clock_record){ "monotonic", monotonic_ns(),
 					       (int64_t)clock_ns(CLOCK_REALTIME) };
 	return put_record(writer, (struct record){ RECORD_HOST, .host = host }) &&
 	       put_record(writer, (struct record){ RECORD_COMMAND, .command = command }) &&

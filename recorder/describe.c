@@ -29,8 +29,8 @@ bool describe_recording(struct pipeline *pipeline, char *const *argv, struct err
 					 model.text, sysconf(_SC_NPROCESSORS_ONLN) } },
 		{ RECORD_COMMAND,
 		  .command = { { (const char **)argv }, directory.text, PACKAGE_STRING } },
-		{ RECORD_CLOCK, .clock = { "monotonic", clock_ns(CLOCK_MONOTONIC),
-					   (int64_t)clock_ns(CLOCK_REALTIME) } },
+		{ RECORD_CLOCK,
+		  .clock = { "monotonic", monotonic_ns(), (int64_t)clock_ns(CLOCK_REALTIME) } },
 	};
 
 	uname(&system);

@@ -45,7 +45,7 @@ int files_open(struct files *files, struct error *err)
 	const struct file_options *options = files->options;
 	struct stat status;
 
-	files->started_at = clock_ns(CLOCK_MONOTONIC);
+	files->started_at = monotonic_ns();
 	if (files_can_switch(options) &&
 	    (streq(files->path, "-") ||
 	     (stat(files->path, &status) == 0 && !S_ISREG(status.st_mode)))) {
@@ -125,7 +125,7 @@ static void write_snapshot(struct files *files, struct pipeline *pipeline, uint6
 bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, struct error *err)
 {
 	const struct file_options *options = files->options;
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 	bool is_due, is_large = false;
 
 	files->is_switch_wanted |= is_asked | pipeline_take_switch_request(pipeline);

@@ -30,7 +30,7 @@ static bool idle_drain(struct source *source, uint64_t until, struct error *err)
 static bool idle_conclude(struct source *source, uint64_t run, struct error *err)
 {
 	(void)run;
-	return idle_drain(source, clock_ns(CLOCK_MONOTONIC), err);
+	return idle_drain(source, monotonic_ns(), err);
 }
 
 static void idle_detach(struct source *source)

@@ -67,7 +67,7 @@ static bool check_modules(struct kernel *kernel)
 {
 	AUTO(module_list_free) struct module_list now = { 0 };
 
-	kernel->modules_checked_at = clock_ns(CLOCK_MONOTONIC);
+	kernel->modules_checked_at = monotonic_ns();
 	if (!read_modules(&now))
 		return false;
 	vec_each (module, &kernel->modules) {

@@ -53,7 +53,7 @@ static bool each_line(const char *path, struct mapping model, unsigned protectio
 bool mappings_each(uint32_t pid, bool (*visit)(void *context, const struct mapping *mapping),
 		   void *context)
 {
-	struct mapping model = { clock_ns(CLOCK_MONOTONIC), pid, pid };
+	struct mapping model = { monotonic_ns(), pid, pid };
 
 	return each_line(path_printf("/proc/%u/maps", pid).text, model, PROT_EXEC, visit, context);
 }
@@ -62,7 +62,7 @@ bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
 			       bool (*visit)(void *context, const struct mapping *mapping),
 			       void *context)
 {
-	struct mapping model = { clock_ns(CLOCK_MONOTONIC), pid, tid };
+	struct mapping model = { monotonic_ns(), pid, tid };
 
 	return each_line(path_printf("/proc/%u/maps", tid).text, model, PROT_NONE, visit, context);
 }
@@ -100,7 +100,7 @@ bool mapping_is_anonymous(const struct mapping *mapping)
 bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stamp)
 {
 	int64_t now = (int64_t)clock_ns(CLOCK_REALTIME);
-	int64_t mapped = now - (int64_t)(clock_ns(CLOCK_MONOTONIC) - mapping->time);
+	int64_t mapped = now - (int64_t)(monotonic_ns() - mapping->time);
 	/* Removal moves the ctime too, so for a file with no links only the mtime can speak. */
 	int64_t changed = stamp->links ? stamp->ctime_ns : stamp->mtime_ns;
 

@@ -108,7 +108,7 @@ struct thread *pipeline_find_thread(struct pipeline *pipeline, uint32_t pid, uin
 		if (!mappings_each(tid, map_again, &(struct rescan){ pipeline, pid, err }))
 			return NULL;
 		thread->process->needs_rescan = false;
-		thread->process->rescanned_at = clock_ns(CLOCK_MONOTONIC);
+		thread->process->rescanned_at = monotonic_ns();
 	}
 	return thread;
 }

@@ -157,7 +157,7 @@ static uint64_t timeval_ns(struct timeval time)
 /* Marks come first: their stacks and triggers must be known when the source reaches their time. */
 static bool drain(struct recorder *recorder, struct error *err)
 {
-	uint64_t until = clock_ns(CLOCK_MONOTONIC);
+	uint64_t until = monotonic_ns();
 
 	return (!recorder->collector || collector_drain(recorder->collector, err)) &&
 	       recorder->source->ops->drain(recorder->source, until, err);
@@ -165,8 +165,7 @@ static bool drain(struct recorder *recorder, struct error *err)
 
 static int patience_ms(const struct recorder *recorder, const struct run *run)
 {
-	uint64_t duration = recorder->options->duration_ns,
-		 spent = clock_ns(CLOCK_MONOTONIC) - run->start;
+	uint64_t duration = recorder->options->duration_ns, spent = monotonic_ns() - run->start;
 	uint64_t ms = pipeline_patience_ms(recorder->pipeline);
 
 	if (duration)
@@ -181,12 +180,12 @@ static bool is_over(const struct recorder *recorder, const struct run *run)
 
 	return (run->child ? child_poll(run->child) : supervisor_poll(recorder->supervisor)) ||
 	       recorder->source->is_deserted || pipeline_is_full(recorder->pipeline) ||
-	       (duration && clock_ns(CLOCK_MONOTONIC) - run->start >= duration);
+	       (duration && monotonic_ns() - run->start >= duration);
 }
 
 static void time_target(const struct recorder *recorder, struct run *run, uint64_t least_gap_ns)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 	struct cpu_times times;
 
 	if (!run->has_times || now - run->timed_at < least_gap_ns)
@@ -239,7 +238,7 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 		time_target(recorder, run, TIME_TARGET_NS);
 	}
 	time_target(recorder, run, 0);
-	record = (struct record){ RECORD_RUN_END, clock_ns(CLOCK_MONOTONIC) };
+	record = (struct record){ RECORD_RUN_END, monotonic_ns() };
 	if ((recorder->collector && !collector_conclude(recorder->collector, err)) ||
 	    !source->ops->conclude(source, recorder->runs - 1, err))
 		return false;
@@ -292,7 +291,7 @@ static bool run_once(struct recorder *recorder, struct child *child, enum run_ki
 	if (kind == RUN_RECORDED && !attach(recorder, child ? child->pid : 0, err))
 		return false;
 	supervisor_hurry();
-	run.start = clock_ns(CLOCK_MONOTONIC);
+	run.start = monotonic_ns();
 	if (child && !child_release(child)) {
 		*status = child->status;
 		return fail_errno(err, "cannot run %s", recorder->options->argv[0]);

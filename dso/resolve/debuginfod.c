@@ -31,7 +31,7 @@ static _Thread_local struct transfer transfer;
 
 static int on_progress(debuginfod_client *client, long done, long total)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 
 	(void)client;
 	/* Until a server answers, `done` is not bytes, but counts the client's own rounds. */
@@ -93,7 +93,7 @@ bool fetcher_get(struct fetcher *fetcher, enum fetch_kind kind, const struct coo
 		return fail(err, "not asked, after an earlier failure");
 	if (!library_load("libdebuginfod.so.1", names, &library, err))
 		return give_up(fetcher, err);
-	transfer = (struct transfer){ fetcher->listener, label, 0, clock_ns(CLOCK_MONOTONIC) };
+	transfer = (struct transfer){ fetcher->listener, label, 0, monotonic_ns() };
 	tell_progress(fetcher->listener, "asking debuginfod for %s", label);
 	fd = find(&library, kind, build_id, &found);
 	tell_progress_done(fetcher->listener);

@@ -215,8 +215,7 @@ bool board_publish(struct board *board, const struct top_news *news)
 
 static uint64_t known_until(const struct board *board)
 {
-	return board->has_ended ? board->time :
-				  MAX(board->time, clock_ns(CLOCK_MONOTONIC) - LAG_NS);
+	return board->has_ended ? board->time : MAX(board->time, monotonic_ns() - LAG_NS);
 }
 
 bool board_has_begun(struct board *board)

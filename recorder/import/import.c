@@ -109,7 +109,7 @@ static void start_pass(struct importer *importer)
 
 static void show_progress(struct importer *importer, const char *verb)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC), done = 0;
+	uint64_t now = monotonic_ns(), done = 0;
 
 	if (now - importer->told_at < PROGRESS_NS)
 		return;
@@ -294,7 +294,7 @@ bool import_perf_data(const struct import_job *job, uint64_t *size, struct error
 	AUTO(importer_free) struct importer importer = { job };
 	struct record start = { RECORD_RUN_START };
 
-	importer.told_at = clock_ns(CLOCK_MONOTONIC);
+	importer.told_at = monotonic_ns();
 	if (!open_files(&importer, err))
 		return false;
 	importer.pipeline = pipeline_new(job->to, &importer.store, false, job->listener);

@@ -137,7 +137,7 @@ int home_open_dump(const struct home *home, const struct mapping *mapping, const
 uint64_t home_start_time(const struct home *home)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
-	uint64_t since_boot, now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t since_boot, now = monotonic_ns();
 	uint64_t asleep = clock_ns(CLOCK_BOOTTIME) - now;
 	const char *at;
 

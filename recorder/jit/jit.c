@@ -328,7 +328,7 @@ static bool finish_program(struct jit *jit, struct jit_program *program, struct 
 
 static void expire_sightings(struct jit *jit)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 	size_t old = 0;
 
 	while (old < jit->sightings.len && jit->sightings.at[old].time + SIGHTING_NS < now)

@@ -21,7 +21,7 @@ struct reading {
 /* Files are dated by a clock that lags by up to a tick. This is the latest that a date can mean. */
 static uint64_t monotonic_of(int64_t file_time)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC), age;
+	uint64_t now = monotonic_ns(), age;
 	int64_t real = (int64_t)clock_ns(CLOCK_REALTIME);
 	struct timespec tick = { 0 };
 
@@ -100,7 +100,7 @@ static struct period date_record(const struct reading *reading, const struct jit
 			return (struct period){ 0, ticks->readings.at[0].ns };
 		time = tick_clock_ns(reading->ticks, time);
 	}
-	if (!time || time < reading->log->life.first || time > clock_ns(CLOCK_MONOTONIC))
+	if (!time || time < reading->log->life.first || time > monotonic_ns())
 		return reading->written;
 	return (struct period){ time, time };
 }
@@ -112,7 +112,7 @@ static bool add_code(const struct reading *reading, const struct jit_record *rec
 	struct code_log *log = reading->log;
 	size_t size = code.range.end - code.range.start;
 	bool copies = log->kind == LOG_SNAPSHOT && size <= LARGEST_COPY &&
-		      clock_ns(CLOCK_MONOTONIC) < code.born.last + SNAPSHOT_GRACE_NS;
+		      monotonic_ns() < code.born.last + SNAPSHOT_GRACE_NS;
 	AUTO_FREE void *copy = copies ? malloc(size) : NULL;
 
 	if (copy && read_at(log->memory, copy, size, code.range.start))
@@ -236,7 +236,7 @@ static bool read_changes(struct code_log *log, struct tick_clock *ticks, const s
 
 bool code_log_read(struct code_log *log, struct tick_clock *ticks)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 	struct stat status;
 
 	if (log->fd >= 0 && fstat(log->fd, &status) == 0 &&

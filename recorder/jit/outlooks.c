@@ -59,7 +59,7 @@ bool outlooks_find(struct outlooks *outlooks, struct runtime *runtime, const str
 		    !look(runtime, arch, address, &known->outlook))
 			return false;
 		known->hash = hash;
-		known->checked_at = clock_ns(CLOCK_MONOTONIC);
+		known->checked_at = monotonic_ns();
 	}
 	*outlook = known->outlook;
 	if (number)

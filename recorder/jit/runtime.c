@@ -17,7 +17,7 @@ struct runtime *runtime_new(struct home *home, uint64_t started_at, struct tick_
 		return NULL;
 	}
 	if (!started_at)
-		log.life.first = home_start_time(home) ?: clock_ns(CLOCK_MONOTONIC);
+		log.life.first = home_start_time(home) ?: monotonic_ns();
 	*runtime = (struct runtime){ *home, log, log, ticks, .memory = -1, .users = 1 };
 	runtime->dump.kind = LOG_DUMP;
 	return runtime;
@@ -57,7 +57,7 @@ static bool is_unlinked(int fd)
 static bool read_map(struct runtime *runtime)
 {
 	struct code_log *map = &runtime->map;
-	uint64_t looked_at = clock_ns(CLOCK_MONOTONIC);
+	uint64_t looked_at = monotonic_ns();
 	int fd = -1;
 
 	map->memory = memory_of(runtime);
@@ -75,7 +75,7 @@ bool runtime_read(struct runtime *runtime, uint64_t time)
 {
 	if (time < runtime->read_at)
 		return true;
-	runtime->read_at = clock_ns(CLOCK_MONOTONIC);
+	runtime->read_at = monotonic_ns();
 	if (runtime->dump.fd >= 0 && !code_log_read(&runtime->dump, runtime->ticks))
 		return false;
 	return runtime_log(runtime) == &runtime->dump || read_map(runtime);

@@ -72,7 +72,7 @@ static void recheck(struct uses *uses, struct use *use, uint64_t time)
 
 	if (use->checked_at > time || visits->is_replaced)
 		return;
-	use->checked_at = clock_ns(CLOCK_MONOTONIC);
+	use->checked_at = monotonic_ns();
 	print = runtime_print(uses->runtime, visits->address);
 	visits->is_replaced = prints_differ(&visits->print, &print);
 	/* Once the process has gone, what was seen of its neighbours is all that there is. */
@@ -175,7 +175,7 @@ static bool begin_use(struct uses *uses, struct visits visits, struct use **use,
 		return true;
 	if (!vec_reserve(&uses->former, uses->former.len + 1) || !(*use = malloc(sizeof(**use))))
 		return fail_memory(err);
-	**use = (struct use){ visits, generation, .checked_at = clock_ns(CLOCK_MONOTONIC) };
+	**use = (struct use){ visits, generation, .checked_at = monotonic_ns() };
 	(*use)->visits.print = runtime_print(uses->runtime, visits.address);
 	if (!map_put_pointer(&uses->latest, visits.address, 0, *use)) {
 		free(*use);
@@ -219,7 +219,7 @@ static bool review(struct uses *uses, struct use *use, bool is_final, uint64_t *
 	if (use->verdict != VERDICT_OPEN)
 		return true;
 	if (use->visits.same_at && (is_final || !uses->is_announced_first))
-		recheck(uses, use, is_final ? UINT64_MAX : clock_ns(CLOCK_MONOTONIC) - RECHECK_NS);
+		recheck(uses, use, is_final ? UINT64_MAX : monotonic_ns() - RECHECK_NS);
 	if (log->known_until < use->visits.when.last)
 		*needed = MIN(*needed, use->visits.when.first);
 	return settle(uses, use, is_final, err);
@@ -233,7 +233,7 @@ bool uses_settle(struct uses *uses, bool is_final, struct error *err)
 
 	if (!uses->latest.len)
 		return true;
-	if (!runtime_read(uses->runtime, clock_ns(CLOCK_MONOTONIC)))
+	if (!runtime_read(uses->runtime, monotonic_ns()))
 		return fail_memory(err);
 	map_each (entry, &uses->latest)
 		if (!review(uses, entry->value.pointer, is_final || is_full, &needed, err))

@@ -48,7 +48,7 @@ struct collector *collector_new(const struct collection *collection, struct pipe
 	collector->catalog = (struct mark_catalog){ pipeline, listener, collection->memory,
 						    collection->events, collection->first_event };
 	collector->pid_namespace = stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
-	collector->started = collection->flags & MARK_IS_FLIGHT ? 1 : clock_ns(CLOCK_MONOTONIC);
+	collector->started = collection->flags & MARK_IS_FLIGHT ? 1 : monotonic_ns();
 	collector->progress = calloc(collection->block_count + 1, sizeof(*collector->progress));
 	if (collector->progress && tick_clock_read(&collector->clock))
 		return collector;
@@ -301,15 +301,14 @@ static bool drain(struct collector *collector, bool takes_all, struct error *err
 	/* Stacks and triggers must be known before the samples of their time are judged. */
 	bool is_urgent = events_have_action(collector->from.events,
 					    MARK_TAKES_STACK | MARK_STARTS | MARK_STOPS);
-	bool does_chores =
-		takes_all || clock_ns(CLOCK_MONOTONIC) - collector->chores_at > CHORES_NS;
+	bool does_chores = takes_all || monotonic_ns() - collector->chores_at > CHORES_NS;
 	size_t count;
 
 	if (!find_ready(collector, takes_all,
 			(does_chores || collector->is_busy) && !is_flight(collector)) ||
 	    (collector->ready.len && !tick_clock_read(&collector->clock)))
 		return fail_memory(err);
-	collector->now = is_flight(collector) ? UINT64_MAX : clock_ns(CLOCK_MONOTONIC);
+	collector->now = is_flight(collector) ? UINT64_MAX : monotonic_ns();
 	count = takes_all || is_urgent ? collector->ready.len :
 					 MIN(collector->ready.len, BLOCKS_AT_ONCE);
 	collector->is_behind = count < collector->ready.len;

@@ -33,8 +33,7 @@ bool tick_clock_read(struct tick_clock *clock)
 	uint64_t narrowest = UINT64_MAX;
 
 	for (unsigned i = 0; i < ATTEMPTS; i++) {
-		uint64_t before = ticks_now(), ns = clock_ns(CLOCK_MONOTONIC),
-			 width = ticks_now() - before;
+		uint64_t before = ticks_now(), ns = monotonic_ns(), width = ticks_now() - before;
 
 		if (width < narrowest)
 			best = (struct tick_reading){ { before + width / 2 }, ns };

@@ -123,7 +123,7 @@ static bool drain_ring(struct change_reader *reader, struct ring *ring, struct e
 	}
 	if (full_at == UINT64_MAX)
 		return true;
-	unknown.until = clock_ns(CLOCK_MONOTONIC);
+	unknown.until = monotonic_ns();
 	return pipeline_change(reader->pipeline, &unknown, err);
 }
 

@@ -76,7 +76,7 @@ static bool start_target(struct perf_source *perf, struct error *err)
 			return false;
 	if (!counters_connect(&perf->counters, false, err))
 		return false;
-	now = clock_ns(CLOCK_MONOTONIC);
+	now = monotonic_ns();
 	vec_each (task, &threads)
 		if (sampling->off_cpu && task->is_chosen && !is_bystander(perf, task->pid) &&
 		    !waits_adopt(&perf->waits, *task, now, err))
@@ -276,7 +276,7 @@ static bool mind_room(struct perf_source *perf, const struct upcoming *taken, st
 
 	if (ring_written(ring) > brim) {
 		cpu->full_at = cpu->full_at ?: brim;
-		cpu->full_until = clock_ns(CLOCK_MONOTONIC);
+		cpu->full_until = monotonic_ns();
 	}
 	if (!cpu->full_at || ring->tail <= cpu->full_at)
 		return true;
@@ -342,7 +342,7 @@ static bool tell_count(struct perf_source *perf, const struct tap *tap, struct r
 static bool perf_conclude(struct source *source, uint64_t run, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 
 	counters_disable(&perf->counters);
 	/* A thread whose counter was among the first to stop must not seem to wait for the rest. */
@@ -350,7 +350,7 @@ static bool perf_conclude(struct source *source, uint64_t run, struct error *err
 	    (!perf_drain(source, now, err) || !waits_settle(&perf->waits, now, err)))
 		return false;
 	waits_clear(&perf->waits);
-	now = clock_ns(CLOCK_MONOTONIC);
+	now = monotonic_ns();
 	if (!perf_drain(source, now, err) || !count_losses(perf, now, err))
 		return false;
 	/* Where threads may have had two counters, there is no true total. */

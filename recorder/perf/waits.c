@@ -203,7 +203,7 @@ static bool peek(struct waits *waits, struct waiter *waiter, uint64_t time, stru
 	if (result != PEEKED)
 		return true;
 	waiter->has_stack = true;
-	waiter->peeked_at = clock_ns(CLOCK_MONOTONIC);
+	waiter->peeked_at = monotonic_ns();
 	waiter->blind_ns = time - (waits->peeked_at ?: time);
 	return pipeline_unwind(waits->pipeline, &capture, &waiter->stack, err);
 }

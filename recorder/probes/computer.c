@@ -290,8 +290,8 @@ static bool pop(struct computer *computer)
 		return false;
 	while ((size = __atomic_load_n((const uint32_t *)head, __ATOMIC_ACQUIRE)) &
 	       BPF_RINGBUF_BUSY_BIT) {
-		give_up = give_up ?: clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
-		if (clock_ns(CLOCK_MONOTONIC) > give_up)
+		give_up = give_up ?: monotonic_ns() + PATIENCE_NS;
+		if (monotonic_ns() > give_up)
 			return false;
 		usleep(50); /* a yield would not let it run, as we have the higher priority */
 	}

@@ -15,7 +15,7 @@ void outbox_put(struct outbox *outbox, struct message message, const void *tail,
 		message.kind = MESSAGE_LOSS;
 		size = 0;
 	}
-	message.time = clock_ns(CLOCK_MONOTONIC);
+	message.time = monotonic_ns();
 	message.tail_size = size;
 	buffer_bytes(&outbox->queue, &message, sizeof(message));
 	buffer_bytes(&outbox->queue, tail, size);
@@ -41,7 +41,7 @@ static void send_queue(struct outbox *outbox, int flags)
 
 void outbox_tend(struct outbox *outbox)
 {
-	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+	uint64_t now = monotonic_ns();
 
 	if (!outbox->is_urgent && !outbox->is_jammed && outbox->queue.len < BATCH_BYTES &&
 	    now - outbox->flushed_at < BATCH_NS)

@@ -26,7 +26,7 @@ void sampler_enrol(struct sampler *sampler, struct tracee *tracee)
 	tracee->cpu_charged =
 		(tracee->has_program ? 0 : (int64_t)tracee->times.cpu_ns) - (int64_t)phase;
 	tracee->delay_charged = tracee->times.delay_ns;
-	tracee->active_at = tracee->looked_at = clock_ns(CLOCK_MONOTONIC);
+	tracee->active_at = tracee->looked_at = monotonic_ns();
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
 }
 
@@ -223,7 +223,7 @@ static bool recognize_sleep(struct sampler *sampler, struct tracee *tracee)
 	while (!is_at(sampler, tracee, haunt, sp, pc))
 		if (++haunt == tracee->haunts + HAUNTS)
 			return false;
-	now = clock_ns(CLOCK_MONOTONIC);
+	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
 		tracee->was_asleep = false;
@@ -245,7 +245,7 @@ bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now)
 	if (has_run || !tracee->was_asleep) {
 		read_status(sampler, tracee);
 		tracee->was_asleep = tracee->status.state != 'R';
-		tracee->active_at = clock_ns(CLOCK_MONOTONIC);
+		tracee->active_at = monotonic_ns();
 	}
 	if (!tracee->was_asleep) {
 		if (!tracee->blocked)
@@ -338,7 +338,7 @@ void sampler_settle(struct sampler *sampler, struct tracee *tracee)
 	const struct snapshot *last = last_running(tracee);
 
 	tracee_read_times(tracee);
-	end_stretch(sampler, tracee, clock_ns(CLOCK_MONOTONIC));
+	end_stretch(sampler, tracee, monotonic_ns());
 	if (last) {
 		charge_cpu(sampler, tracee, last);
 		charge_delay(sampler, tracee, last, 0);

@@ -254,7 +254,7 @@ static bool ptrace_conclude(struct source *source, uint64_t run, struct error *e
 	shutdown(self->socket, SHUT_WR);
 	if (!receive(self, UINT64_MAX, 0, err))
 		return false;
-	self->time = clock_ns(CLOCK_MONOTONIC);
+	self->time = monotonic_ns();
 	for (size_t i = 0; i < self->sampling->events.len; i++) {
 		struct record count = { RECORD_COUNT, self->time,
 					.count = { run, i, self->cpu_ns } };

@@ -156,8 +156,7 @@ static void scan_all(struct space *space, pid_t tid, struct outbox *outbox)
 	find_unloadable(space);
 	/* Where there was one change there are likely to be more. */
 	cost = version == space->version ? clock_ns(CLOCK_THREAD_CPUTIME_ID) - start : 0;
-	space->trusted_until =
-		clock_ns(CLOCK_MONOTONIC) + MIN(cost * TRUST_PER_COST, LONGEST_TRUST_NS);
+	space->trusted_until = monotonic_ns() + MIN(cost * TRUST_PER_COST, LONGEST_TRUST_NS);
 }
 
 void space_glance(struct space *space, pid_t tid, struct outbox *outbox)
@@ -225,7 +224,7 @@ static bool check_thread(struct space *space, pid_t tid, const struct machine *m
 bool space_cover(struct space *space, pid_t tid, const struct machine *machine,
 		 struct outbox *outbox)
 {
-	if (clock_ns(CLOCK_MONOTONIC) > space->trusted_until ||
+	if (monotonic_ns() > space->trusted_until ||
 	    count_fixed_pages(space, tid) != space->fixed_pages ||
 	    !check_thread(space, tid, machine))
 		scan_all(space, tid, outbox);

@@ -160,7 +160,7 @@ static bool take_stop(struct tracer *tracer, pid_t tid, int event, int signal)
 		tracee = take_exec(tracer, tracee);
 	if (!tracee)
 		return false;
-	stop.time = clock_ns(CLOCK_MONOTONIC);
+	stop.time = monotonic_ns();
 	stop.cause = cause_of(tracee, event, signal);
 	/* Any stop takes the place of the one that was asked for. */
 	stop.was_asked_for = tracee->is_interrupted;
@@ -258,7 +258,7 @@ static bool wait_until(struct tracer *tracer, uint64_t time)
 		{ tracer->is_parting ? -1 : outbox->fd,
 		  POLLIN | (outbox->is_jammed ? POLLOUT : 0) },
 	};
-	uint64_t now = clock_ns(CLOCK_MONOTONIC), left = time - MIN(time, now);
+	uint64_t now = monotonic_ns(), left = time - MIN(time, now);
 	struct signalfd_siginfo info;
 
 	ppoll(polled, ARRAY_SIZE(polled), &(struct timespec){ 0, (long)left }, NULL);
@@ -270,13 +270,13 @@ static bool wait_until(struct tracer *tracer, uint64_t time)
 static bool follow(struct tracer *tracer)
 {
 	for (int count = 0; wait_until(tracer, count == STOPS_PER_ROUND ? 0 : tracer->next_tick);) {
-		uint64_t now = clock_ns(CLOCK_MONOTONIC), spin_until = 0;
+		uint64_t now = monotonic_ns(), spin_until = 0;
 
 		if (now >= tracer->next_tick && tick(tracer, now))
-			spin_until = clock_ns(CLOCK_MONOTONIC) + SPIN_NS;
+			spin_until = monotonic_ns() + SPIN_NS;
 		do
 			count = take_reports(tracer);
-		while (!count && clock_ns(CLOCK_MONOTONIC) < spin_until);
+		while (!count && monotonic_ns() < spin_until);
 		if (count < 0 || tracer->sampler.outbox.queue.failed)
 			return false;
 		outbox_tend(&tracer->sampler.outbox);
@@ -287,7 +287,7 @@ static bool follow(struct tracer *tracer)
 /* Our exit lets go of all threads without waking them, but none may be left with a broken call. */
 static void part(struct tracer *tracer)
 {
-	uint64_t deadline = clock_ns(CLOCK_MONOTONIC) + PARTING_NS;
+	uint64_t deadline = monotonic_ns() + PARTING_NS;
 
 	tracer->is_parting = true;
 	for (;;) {
@@ -303,9 +303,9 @@ static void part(struct tracer *tracer)
 			}
 			is_pending |= tracee->is_interrupted;
 		}
-		if (!is_transferring && (!is_pending || clock_ns(CLOCK_MONOTONIC) > deadline))
+		if (!is_transferring && (!is_pending || monotonic_ns() > deadline))
 			break;
-		wait_until(tracer, clock_ns(CLOCK_MONOTONIC) + LONGEST_TICK_NS);
+		wait_until(tracer, monotonic_ns() + LONGEST_TICK_NS);
 	}
 	map_each (entry, &tracer->tracees)
 		sampler_settle(&tracer->sampler, entry->value.pointer);

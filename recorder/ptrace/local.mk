@@ -1,6 +1,7 @@
 librecorder_a_SOURCES += \
 	recorder/ptrace/message.h \
 	recorder/ptrace/outbox.c recorder/ptrace/outbox.h \
+	recorder/ptrace/proc.c recorder/ptrace/proc.h \
 	recorder/ptrace/registers.c recorder/ptrace/registers.h \
 	recorder/ptrace/repair.c recorder/ptrace/repair.h \
 	recorder/ptrace/sampler.c recorder/ptrace/sampler.h \

@@ -8,6 +8,7 @@
 #include <sys/xattr.h>
 
 #include "base/io.h"
+#include "recorder/ptrace/proc.h"
 
 /* The kernel's own results, which only a tracer sees. */
 #define ERESTARTSYS 512
@@ -81,22 +82,6 @@ static const struct known_call *const plain_write = &known_calls[0], *const plai
 static long number_of(const struct known_call *known, unsigned word)
 {
 	return word == 4 ? known->narrow : known->wide;
-}
-
-size_t peek(pid_t tid, uint64_t address, void *to, size_t size)
-{
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	struct iovec local = { to, size }, remote = { (void *)(uintptr_t)address, size };
-	ssize_t got = process_vm_readv(tid, &local, 1, &remote, 1, 0);
-
-	return MAX(got, 0);
-}
-
-static bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2])
-{
-	pair[0] = pair[1] = 0;
-	return peek(tid, address, &pair[0], word) == word &&
-	       peek(tid, address + word, &pair[1], word) == word;
 }
 
 /* On i386, libc makes all calls on sockets through one, with their arguments in memory. */

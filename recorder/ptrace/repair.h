@@ -41,5 +41,3 @@ struct repair {
 void repair_call(struct repair *repair, pid_t tid, const struct stop *stop, bool is_last);
 /* Whether the stop woke the thread in a call, or kept it from going to sleep in one. */
 bool stop_broke_sleep(const struct stop *stop);
-/* Reads another process's memory, and returns how much of it there was. */
-size_t peek(pid_t tid, uint64_t address, void *to, size_t size);

@@ -1,6 +1,7 @@
 #include "recorder/ptrace/sampler.h"
 
 #include "base/io.h"
+#include "recorder/ptrace/proc.h"
 
 /* A thread that used less than this has only been woken, and is where it slept. */
 #define WAKING_NS 100000

@@ -1,10 +1,10 @@
 #include "recorder/ptrace/space.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 
 #include "base/io.h"
+#include "recorder/ptrace/proc.h"
 
 /* For a stack in the heap, as coroutines have, whose end is not known. */
 #define LOOSE_STACK (64 * KIB)
@@ -41,12 +41,9 @@ void space_release(struct space *space)
 static uint64_t count_fixed_pages(struct space *space, pid_t tid)
 {
 	uint64_t fields[6] = { 0 }; /* the first is the size, and the last that of data */
-	char text[160] = "", *at = text;
+	char text[160], *at = text;
 
-	if (space->sizes_fd < 0)
-		space->sizes_fd = open(path_printf("/proc/%d/task/%d/statm", space->pid, tid).text,
-				       O_RDONLY | O_CLOEXEC);
-	if (pread(space->sizes_fd, text, sizeof(text) - 1, 0) > 0)
+	if (proc_reread(&space->sizes_fd, space->pid, tid, "statm", text, sizeof(text)))
 		for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 			fields[i] = strtoull(at, &at, 10);
 	if (!fields[0]) /* the thread that it was opened through has ended */

@@ -1,11 +1,11 @@
 #include "recorder/ptrace/tracee.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/xattr.h>
 
 #include "base/io.h"
+#include "recorder/ptrace/proc.h"
 
 /* Of /proc/PID/stat, as proc(5) numbers them. */
 enum {
@@ -17,33 +17,25 @@ enum {
 	FIELD_CPU = 39,
 };
 
-static void open_files(struct tracee *tracee)
+static long status_number(const struct buffer *status, const char *label, long otherwise)
 {
-	struct path folder = path_printf("/proc/%d/task/%d", tracee->pid, tracee->tid);
+	const char *field = proc_status_field(status, label);
 
-	tracee->times_fd =
-		open(path_printf("%s/schedstat", folder.text).text, O_RDONLY | O_CLOEXEC);
-	tracee->status_fd = open(path_printf("%s/stat", folder.text).text, O_RDONLY | O_CLOEXEC);
-}
-
-static long number_after(const struct buffer *status, const char *label, long otherwise)
-{
-	const char *line = strstr(buffer_text(status), label);
-
-	return line ? strtol(line + strlen(label), NULL, 10) : otherwise;
+	return *field ? strtol(field, NULL, 10) : otherwise;
 }
 
 struct tracee *tracee_new(pid_t tid, pid_t *parent)
 {
-	AUTO(buffer_free) struct buffer status = { 0 };
+	AUTO(buffer_free) struct buffer status = proc_status(tid);
 	struct tracee *tracee = malloc(sizeof(*tracee));
 
 	if (!tracee)
 		return NULL;
-	read_file(path_printf("/proc/%d/status", tid).text, &status);
-	*tracee = (struct tracee){ (pid_t)number_after(&status, "\nTgid:", tid), tid };
-	*parent = tracee->pid == tid ? (pid_t)number_after(&status, "\nPPid:", tid) : tracee->pid;
-	open_files(tracee);
+	*tracee = (struct tracee){ .pid = (pid_t)status_number(&status, "Tgid", tid),
+				   .tid = tid,
+				   .times_fd = -1,
+				   .status_fd = -1 };
+	*parent = tracee->pid == tid ? (pid_t)status_number(&status, "PPid", tid) : tracee->pid;
 	return tracee;
 }
 
@@ -63,15 +55,15 @@ void tracee_become_leader(struct tracee *tracee)
 	close_fd(&tracee->times_fd);
 	close_fd(&tracee->status_fd);
 	tracee->tid = tracee->pid;
-	open_files(tracee);
 }
 
 void tracee_read_times(struct tracee *tracee)
 {
-	char text[80] = "", *at = text;
+	char text[80], *at = text;
 	struct thread_times times = { 0 };
 
-	if (pread(tracee->times_fd, text, sizeof(text) - 1, 0) > 0) {
+	if (proc_reread(&tracee->times_fd, tracee->pid, tracee->tid, "schedstat", text,
+			sizeof(text))) {
 		times.cpu_ns = strtoull(at, &at, 10);
 		times.delay_ns = strtoull(at, &at, 10);
 		times.turns = strtoull(at, &at, 10);
@@ -89,9 +81,8 @@ void tracee_read_status(struct tracee *tracee)
 	struct thread_status *status = &tracee->status;
 	uint64_t fields[FIELD_CPU + 1];
 	char text[1024], *name, *at;
-	ssize_t len = pread(tracee->status_fd, text, sizeof(text) - 1, 0);
 
-	text[MAX(len, 0)] = '\0';
+	proc_reread(&tracee->status_fd, tracee->pid, tracee->tid, "stat", text, sizeof(text));
 	name = strchr(text, '(');
 	at = strrchr(text, ')');
 	if (!name || !at || strlen(at) < sizeof(") R"))
@@ -111,22 +102,21 @@ void tracee_read_status(struct tracee *tracee)
 /* How far a counter has grown since *count, which is brought up to date. -1 if it is not given. */
 static long growth_of(const struct tracee *tracee, const char *label, long *count)
 {
-	AUTO(buffer_free) struct buffer status = { 0 };
+	AUTO(buffer_free) struct buffer status = proc_status(tracee->tid);
 	long before = *count;
 
-	read_file(path_printf("/proc/%d/status", tracee->tid).text, &status);
-	*count = number_after(&status, label, before - 1);
+	*count = status_number(&status, label, before - 1);
 	return *count - before;
 }
 
 bool tracee_was_preempted(struct tracee *tracee)
 {
-	return growth_of(tracee, "\nnonvoluntary_ctxt_switches:", &tracee->preemptions) != 0;
+	return growth_of(tracee, "nonvoluntary_ctxt_switches", &tracee->preemptions) != 0;
 }
 
 bool tracee_has_only_stopped(struct tracee *tracee)
 {
-	return growth_of(tracee, "\nvoluntary_ctxt_switches:", &tracee->sleeps_and_stops) == 1;
+	return growth_of(tracee, "voluntary_ctxt_switches", &tracee->sleeps_and_stops) == 1;
 }
 
 bool tracee_read_place(const struct tracee *tracee, uint64_t *sp, uint64_t *pc)

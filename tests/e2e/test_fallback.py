@@ -111,10 +111,13 @@ def test_very_short_children_add_up(locked):
     assert "true" in {stack[0] for stack, _ in locked.stacks()}
 
 
-def test_a_thread_among_many_whose_leader_has_ended(locked):
+@pytest.mark.parametrize("threads, processes", [(300, 0), (0, 300)])
+def test_more_tasks_than_descriptors_and_a_leader_that_has_ended(locked, threads, processes):
     build(locked, "fallback/work.c", "work")
-    record(locked, "./work", "crowd")
+    crowd = command(locked, "./work", "crowd", threads, processes)
+    locked.run("prlimit", "--nofile=128:128", *crowd)
     assert locked.rows()["compute"]["total_samples"] == pytest.approx(200, abs=25)
+    assert {stack[0] for stack, _ in locked.stacks()} == {"work"}
 
 
 def test_a_stack_of_a_megabyte_is_whole(locked):
@@ -271,6 +274,14 @@ def test_a_long_sleep_comes_in_slices(locked):
     record(locked, "--off-cpu", "./work", "long")
     assert locked.rows("--event", "off-cpu")["nap"]["total_samples"] >= 3
     assert weight_under(locked, "off-cpu", "nap") == pytest.approx(2.3e6, rel=0.05)
+
+
+def test_the_closing_line_tells_waits_from_samples(locked):
+    build(locked, "fallback/work.c", "work")
+    said = record(locked, "--off-cpu", "./work", "crowd", 20, 0).stderr
+    counts = {event["name"]: event["samples"] for event in locked.json("info")["events"]}
+    assert f" {counts['cpu-clock']} samples" in said
+    assert f" {counts['off-cpu'] + counts['cpu-wait']} waits" in said
 
 
 def test_repeats_and_diffs(locked):

@@ -13,8 +13,6 @@
 
 #include "../spin.h"
 
-#define IDLERS 300
-
 static double wall_ms(void)
 {
 	struct timespec now;
@@ -99,12 +97,22 @@ static void *outlive(void *unused)
 	exit(unused != NULL);
 }
 
-static void crowd(void)
+static void crowd(int threads, int processes)
 {
+	pthread_attr_t small;
 	pthread_t thread;
+	int alive[2];
 
-	for (int i = 0; i < IDLERS; i++)
-		pthread_create(&thread, NULL, idle, NULL);
+	if (pipe(alive) != 0)
+		exit(1);
+	for (int i = 0; i < processes; i++)
+		if (!fork())
+			_exit(close(alive[1]) || read(alive[0], &i, 1));
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, 1 << 16);
+	for (int i = 0; i < threads; i++)
+		if (pthread_create(&thread, &small, idle, NULL) != 0)
+			exit(1);
 	pthread_create(&thread, NULL, outlive, NULL);
 	pthread_exit(NULL);
 }
@@ -138,7 +146,7 @@ int main(int argc, char **argv)
 	} else if (strcmp(scene, "long") == 0) {
 		nap(2300);
 	} else if (strcmp(scene, "crowd") == 0) {
-		crowd();
+		crowd(atoi(argv[2]), atoi(argv[3]));
 	} else if (strcmp(scene, "rewrite") == 0) {
 		play_copy("alpha.so", "alpha");
 		play_copy("omega.so", "omega");

@@ -33,6 +33,8 @@ bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, stru
 /* Any change but a mapping. */
 bool pipeline_change(struct pipeline *pipeline, const struct change *change, struct error *err);
 bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err);
+/* The same for time off the CPU, from a source that has its stack and its length at once. */
+bool pipeline_wait(struct pipeline *pipeline, const struct capture *capture, struct error *err);
 
 /* Takes a thread that was running before the recording, and its mappings, from /proc. */
 bool pipeline_adopt(struct pipeline *pipeline, uint32_t pid, uint32_t tid, struct error *err);

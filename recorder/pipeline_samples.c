@@ -91,12 +91,23 @@ bool pipeline_catch_up(struct pipeline *pipeline, uint64_t time, struct error *e
 	return pipeline_apply_changes(pipeline, time, err);
 }
 
-bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
+static bool tally_and_write(struct pipeline *pipeline, const struct capture *capture,
+			    uint64_t *count, struct error *err)
 {
 	if (!pipeline_catch_up(pipeline, capture->time, err))
 		return false;
-	pipeline->tally.samples += !pipeline->is_off && !pipeline->is_full;
+	*count += !pipeline->is_off && !pipeline->is_full;
 	return pipeline->is_off || write_sample(pipeline, capture, err);
+}
+
+bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
+{
+	return tally_and_write(pipeline, capture, &pipeline->tally.samples, err);
+}
+
+bool pipeline_wait(struct pipeline *pipeline, const struct capture *capture, struct error *err)
+{
+	return tally_and_write(pipeline, capture, &pipeline->tally.stretches, err);
 }
 
 uint64_t pipeline_overruns(const struct pipeline *pipeline)

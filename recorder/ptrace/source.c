@@ -159,7 +159,9 @@ static bool take_samples(struct ptrace_source *self, struct message *message, co
 		if (message->kind == MESSAGE_LOSS && !pipeline_record(self->pipeline, &loss, err))
 			return false;
 		for (uint64_t i = 0; message->kind == MESSAGE_SAMPLES && i < message->count; i++)
-			if (!pipeline_sample(self->pipeline, capture, err))
+			if (!(message->measure == MEASURE_CPU ?
+				      pipeline_sample(self->pipeline, capture, err) :
+				      pipeline_wait(self->pipeline, capture, err)))
 				return false;
 	}
 	return true;

@@ -3,9 +3,9 @@
 
 #include <limits.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 
 struct path {
 	char text[PATH_MAX];
@@ -52,22 +52,3 @@ bool read_number(const char *path, long *number);
 bool copy_file(int from, int to, uint64_t size);
 /* Copies what is left of `from`, which may be a pipe. */
 bool copy_stream(int from, int to);
-
-static inline int64_t timespec_ns(struct timespec time)
-{
-	return (int64_t)((uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec);
-}
-
-static inline uint64_t clock_ns(clockid_t clock)
-{
-	struct timespec now;
-
-	clock_gettime(clock, &now);
-	return timespec_ns(now);
-}
-
-/* The clock of traces, and of the kernel's timestamps. */
-static inline uint64_t monotonic_ns(void)
-{
-	return clock_ns(CLOCK_MONOTONIC);
-}

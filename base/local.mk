@@ -2,6 +2,7 @@ libbase_a_SOURCES = \
 	base/arena.c base/arena.h \
 	base/buffer.c base/buffer.h \
 	base/caller.c base/caller.h \
+	base/clock.c base/clock.h \
 	base/cursor.h \
 	base/draft.c base/draft.h \
 	base/error.c base/error.h \
@@ -17,6 +18,7 @@ libbase_a_SOURCES = \
 	base/place.h \
 	base/range.h \
 	base/text.c base/text.h \
+	base/time_namespace.h \
 	base/units.c base/units.h \
 	base/util.h \
 	base/vec.c base/vec.h

@@ -74,7 +74,9 @@ struct mark_block {
 	uint32_t sequence;
 	uint32_t pid, tid, pid_namespace;
 	char comm[16];
-	uint32_t unused[6];
+	uint32_t has_clock_offset;
+	uint32_t clock_offset[2]; /* of the thread's time namespace; low half first */
+	uint32_t unused[3];
 };
 
 /* In a block, records are multiples of 4 bytes, and follow one another. */

@@ -45,8 +45,9 @@ static bool describe(struct tr_writer *writer, const struct tr_writer_options *o
 		host = (struct host_record){ system.nodename, system.release, system.machine, "",
 					     MAX(sysconf(_SC_NPROCESSORS_ONLN), 0) };
 	}
+	/* The caller's times are those of its own time namespace, not the kernel's. */
 	if (!options->epoch_ns)
-		clock = (struct clock_record){ "monotonic", monotonic_ns(),
+		clock = (struct clock_record){ "monotonic", clock_ns(CLOCK_MONOTONIC),
 					       (int64_t)clock_ns(CLOCK_REALTIME) };
 	return put_record(writer, (struct record){ RECORD_HOST, .host = host }) &&
 	       put_record(writer, (struct record){ RECORD_COMMAND, .command = command }) &&

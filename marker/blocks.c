@@ -116,6 +116,9 @@ static bool acquire(struct level *level)
 	block->pid = getpid();
 	block->tid = syscall(SYS_gettid);
 	block->pid_namespace = tr__session.pid_namespace;
+	block->has_clock_offset = tr__session.has_clock_offset;
+	block->clock_offset[0] = (uint32_t)tr__session.clock_offset;
+	block->clock_offset[1] = (uint64_t)tr__session.clock_offset >> 32;
 	prctl(PR_GET_NAME, block->comm);
 	/* Release: a recorder that sees this number also sees that the thread's last block is full.
 	 */

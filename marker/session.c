@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/time_namespace.h"
 #include "marker/blocks.h"
 #include "marker/output.h"
 
@@ -115,18 +116,21 @@ static struct mark_memory *make_flight(const char *size)
 		MARK_IS_FLIGHT);
 }
 
-static void note_pid_namespace(void)
+static void note_namespaces(void)
 {
 	struct stat status;
 
 	tr__session.pid_namespace = stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+	if (!(tr__session.flags & MARK_USES_TSC))
+		tr__session.has_clock_offset |=
+			time_namespace_offset(0, getppid(), &tr__session.clock_offset);
 }
 
 static void after_fork(void)
 {
 	int saved = errno;
 
-	note_pid_namespace();
+	note_namespaces();
 	tr__blocks_after_fork();
 	if (tr__session.mode == SESSION_FILE)
 		tr__output_after_fork();
@@ -157,7 +161,7 @@ static void start(void)
 
 	if (mode && tr__blocks_start() && !pthread_atfork(NULL, NULL, after_fork)) {
 		tr__session = (struct session){ mode, memory, memory->block_count, memory->flags };
-		note_pid_namespace();
+		note_namespaces();
 	}
 	errno = saved;
 }

@@ -18,6 +18,8 @@ struct session {
 	struct mark_memory *memory;
 	uint32_t block_count, flags;
 	uint32_t pid_namespace;
+	bool has_clock_offset;
+	int64_t clock_offset; /* of its time namespace */
 };
 
 extern struct session tr__session;

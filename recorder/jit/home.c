@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "base/io.h"
+#include "base/time_namespace.h"
 
 #define START_TIME_FIELD 22
 
@@ -138,7 +139,8 @@ uint64_t home_start_time(const struct home *home)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
 	uint64_t since_boot, now = monotonic_ns();
-	uint64_t asleep = clock_ns(CLOCK_BOOTTIME) - now;
+	/* /proc goes by our CLOCK_BOOTTIME, which a time namespace may have set either way. */
+	uint64_t lead = clock_ns(CLOCK_BOOTTIME) - now;
 	const char *at;
 
 	if (!read_file(path_printf("/proc/%u/stat", home->pid).text, &text))
@@ -150,7 +152,17 @@ uint64_t home_start_time(const struct home *home)
 	if (!at)
 		return 0;
 	since_boot = strtoull(at, NULL, 10) * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
-	return since_boot > asleep ? since_boot - asleep : 1;
+	return MAX((int64_t)(since_boot - lead), 1);
+}
+
+int64_t home_clock_offset(const struct home *home)
+{
+	int64_t offset = monotonic_offset_ns();
+	unsigned long parent = 0;
+
+	read_status(home->pid, "\nPPid:", &parent);
+	time_namespace_offset((pid_t)home->pid, (pid_t)parent, &offset);
+	return offset;
 }
 
 bool home_overwrites(const struct home *home, int fd)

@@ -23,7 +23,9 @@ int home_open_map(const struct home *home, const char **why);
 int home_open_dump(const struct home *home, const struct mapping *mapping, const char **why);
 
 bool mapping_is_jitdump(const struct mapping *mapping);
-/* When it was forked, at the earliest, on CLOCK_MONOTONIC. 0 if it has gone. */
+/* When it was forked, at the earliest, on the trace's clock. 0 if it has gone. */
 uint64_t home_start_time(const struct home *home);
+/* By how much its CLOCK_MONOTONIC is ahead of the trace's clock. If it has gone, ours. */
+int64_t home_clock_offset(const struct home *home);
 /* Whether the process has that file open, and not for appending. */
 bool home_overwrites(const struct home *home, int fd);

@@ -20,6 +20,7 @@ struct sighting {
 	uint64_t time;
 	struct home home;
 	int dump;
+	int64_t clock_offset;
 	const char *trouble;
 };
 
@@ -110,8 +111,10 @@ bool jit_sight(struct jit *jit, const struct mapping *mapping)
 	if (is_dump && ticks_are_trusted() && !tick_clock_read(&jit->ticks))
 		return false;
 	home_find(&sighting.home, mapping->pid);
-	if (is_dump)
+	if (is_dump) {
+		sighting.clock_offset = home_clock_offset(&sighting.home);
 		sighting.dump = home_open_dump(&sighting.home, mapping, &sighting.trouble);
+	}
 	if (vec_push(&jit->sightings, sighting))
 		return true;
 	sighting_close(&sighting);
@@ -142,10 +145,12 @@ static bool adopt_sighting(struct jit *jit, struct process *process, struct sigh
 	if (!process->jit && !add_program(jit, process, &sighting->home))
 		return false;
 	runtime = process->jit->uses.runtime;
-	if (sighting->dump >= 0)
+	if (sighting->dump >= 0) {
 		code_log_adopt(&runtime->dump, take_fd(&sighting->dump), &runtime->home);
-	else if (sighting->trouble)
+		runtime->dump.clock_offset = sighting->clock_offset;
+	} else if (sighting->trouble) {
 		runtime->dump.trouble = sighting->trouble;
+	}
 	return true;
 }
 

@@ -99,6 +99,8 @@ static struct period date_record(const struct reading *reading, const struct jit
 		if (time < ticks->readings.at[0].range.start)
 			return (struct period){ 0, ticks->readings.at[0].ns };
 		time = tick_clock_ns(reading->ticks, time);
+	} else if (time) {
+		time -= reading->log->clock_offset;
 	}
 	if (!time || time < reading->log->life.first || time > monotonic_ns())
 		return reading->written;

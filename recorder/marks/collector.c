@@ -29,6 +29,7 @@ struct collector {
 	uint32_t pid_namespace;
 	uint64_t run;
 	uint64_t started, now, chores_at; /* no hit is from before the first, or after the second */
+	uint64_t clock_offset;		  /* of the block that is being taken */
 	bool is_busy, is_behind;
 	struct block_progress *progress;
 	VEC(struct ready_block) ready;
@@ -94,12 +95,20 @@ static inline uint64_t time_of(struct collector *collector, uint64_t stamp)
 {
 	if (collector->from.flags & MARK_USES_TSC)
 		return tick_clock_ns(&collector->clock, stamp);
-	return MIN(MAX(stamp, collector->started), collector->now);
+	return MIN(MAX(stamp - collector->clock_offset, collector->started), collector->now);
 }
 
 static uint64_t joined(const uint32_t halves[2])
 {
 	return (uint64_t)halves[1] << 32 | halves[0];
+}
+
+/* A program that cannot tell is most likely in our own time namespace. */
+static uint64_t clock_offset_of(const struct collector *collector, const struct mark_block *header)
+{
+	if (header->has_clock_offset)
+		return joined(header->clock_offset);
+	return is_flight(collector) ? 0 : monotonic_offset_ns();
 }
 
 static bool take_stack(struct collector *collector, struct capture capture, struct cursor body,
@@ -207,6 +216,7 @@ static void release_block(struct collector *collector, uint32_t index)
 	if (is_flight(collector))
 		return;
 	collector->progress[index] = (struct block_progress){ 0 };
+	memory->blocks[index].has_clock_offset = false;
 	/* Orders our copying before the writes of whoever claims it, with acquire. */
 	__atomic_store_n(&memory->blocks[index].state, MARK_BLOCK_FREE, __ATOMIC_RELEASE);
 	__atomic_fetch_add(&memory->released, 1, __ATOMIC_RELEASE);
@@ -233,6 +243,7 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 		memcpy(collector->copy,
 		       collector->from.memory->data[block->index] + progress->taken, in.left);
 	progress->taken = header->used;
+	collector->clock_offset = clock_offset_of(collector, header);
 	if (!(collector->from.is_switched_by_probes ?
 		      hold_records(collector, block, &thread, &in, err) :
 		      take_records(collector, block, &in, batch, err)) ||

@@ -7,9 +7,11 @@
  *	say=NAME		only announces it
  *	move			moves the code, and announces that in the jitdump
  *	run=MS			runs it
+ *	shift=OFFSET		makes a time namespace for its children
  *	fork			the child goes on, and the parent waits and exits
  *	sh=COMMAND		runs a command, with $MAP set
  */
+#define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +21,7 @@
 #include <unistd.h>
 
 #include "spin.h"
+#include "time_namespace.h"
 
 #define SIZE 128
 
@@ -148,6 +151,8 @@ static void obey(const char *verb, const char *value)
 		move();
 	else if (!strcmp(verb, "run"))
 		runners[runs++ % 3](atoi(value));
+	else if (!strcmp(verb, "shift"))
+		shift_children(value);
 	else if (!strcmp(verb, "fork"))
 		fork_and_wait();
 	/* NOLINTNEXTLINE(cert-env33-c) */

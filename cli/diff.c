@@ -125,8 +125,7 @@ static bool take_commands(struct settings *settings, const struct strings *words
 	diff->names[OLD] = "the old command's trace";
 	diff->names[NEW] = "the new command's trace";
 	recording->repeat = recording->repeat ?: DEFAULT_REPEAT;
-	recording->options.sampling.frequency =
-		recording->options.sampling.frequency ?: DUEL_FREQUENCY;
+	recording->default_frequency = DUEL_FREQUENCY;
 	if (diff->event && name_needs_off_cpu(diff->event))
 		recording->options.sampling.off_cpu = true;
 	else if (diff->event &&

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/reading.h"
+#include "cli/terminal.h"
 
 #define AT(member) offsetof(struct recording, member)
 
@@ -157,7 +158,6 @@ bool recording_settle(struct recording *recording, struct error *err)
 		recording->options.files.rotates = true;
 	if (!check_target(recording, err) || !check_files(recording, err))
 		return false;
-	sampling->frequency = sampling->frequency ?: DEFAULT_FREQUENCY;
 	recording->repeat = recording->repeat ?: 1;
 	for (size_t i = 0; i < sampling->events.request_count; i++)
 		has_events |= !(sampling->events.requests[i].actions &
@@ -165,7 +165,13 @@ bool recording_settle(struct recording *recording, struct error *err)
 	/* Wall time is the sum of both. */
 	if (sampling->off_cpu)
 		has_events = has_clock(&sampling->events);
-	return has_events || events_parse(&sampling->events, "cpu-clock", err);
+	if (!has_events && !events_parse(&sampling->events, "cpu-clock", err))
+		return false;
+	if (!sampling->frequency)
+		sampling_set_default_rate(sampling,
+					  recording->default_frequency ?: DEFAULT_FREQUENCY,
+					  &terminal_listener);
+	return true;
 }
 
 bool recording_is_set(const struct recording *recording)

@@ -9,6 +9,7 @@
 struct recording {
 	struct record_options options;
 	uint64_t repeat, warmup;
+	uint64_t default_frequency; /* of a command that has its own */
 };
 
 #define RECORDING_INIT                                                                             \

@@ -23,6 +23,10 @@ static inline uint32_t sampling_event_count(const struct sampling *sampling)
 	return sampling->events.len + (sampling->off_cpu ? 2 : 0);
 }
 
+/* For when the user chose none: that frequency in Hz, or the highest that the kernel allows. */
+void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
+			       const struct listener *listener);
+
 struct source {
 	const struct source_ops *ops;
 	bool is_deserted; /* all the tasks of a target have ended */

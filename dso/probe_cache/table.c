@@ -12,6 +12,7 @@
 
 #define SYSTEM_CACHE "/var/cache/tr"
 #define MAGIC "tr-probe-cache"
+#define UTF8_BOM "\xef\xbb\xbf"
 #define FORMAT_VERSION 1
 #define SEAL_SIZE (sizeof("end\t01234567\n") - 1)
 
@@ -60,6 +61,18 @@ static bool take_seal(struct buffer *bytes)
 	return true;
 }
 
+/* Undoes what an editor may have done: a byte order mark, and a CR at the end of each line. */
+static void normalize_text(struct buffer *bytes)
+{
+	const char *from = (char *)bytes->at, *end = from + bytes->len;
+
+	from += starts_with(from, UTF8_BOM) ? strlen(UTF8_BOM) : 0;
+	for (bytes->len = 0; from < end; from++)
+		if (*from != '\r' || (from + 1 < end && from[1] != '\n'))
+			bytes->at[bytes->len++] = *from;
+	bytes->at[bytes->len] = '\0';
+}
+
 static enum table_state take_heading(struct table *table, const char *name)
 {
 	struct path start = path_printf(MAGIC "\t%s\t", name);
@@ -70,7 +83,7 @@ static enum table_state take_heading(struct table *table, const char *name)
 	if (!starts_with(text, start.text))
 		return TABLE_DAMAGED;
 	version = strtoul(text + strlen(start.text), &end, 10);
-	if (*end != '\n' || !version)
+	if ((*end && *end != '\n') || !version)
 		return TABLE_DAMAGED;
 	table->next = end + 1 - text;
 	return version > FORMAT_VERSION ? TABLE_NEWER : TABLE_SOUND;
@@ -95,6 +108,8 @@ bool table_read(struct table *table, const struct store *store, const char *name
 		return fail_errno(err, "cannot read %s", table->path.text);
 	table->bytes.len = status.st_size;
 	table->bytes.at[table->bytes.len] = '\0';
+	if (!is_sealed)
+		normalize_text(&table->bytes);
 	table->state = take_heading(table, name);
 	if (table->state == TABLE_SOUND && is_sealed && !take_seal(&table->bytes))
 		table->state = TABLE_DAMAGED;

@@ -35,6 +35,9 @@ static void explain_denial(int error, const struct event *event, struct error *e
 			strerror(error));
 	else if (error == ENOSYS)
 		error_set(err, "this kernel has no perf_event_open; it needs CONFIG_PERF_EVENTS");
+	else if (error != EACCES && error != EPERM)
+		error_set(err, "this kernel or sandbox has no perf events (perf_event_open: %s)",
+			  strerror(error));
 	else
 		error_set(
 			err,
@@ -56,10 +59,11 @@ bool perf_is_allowed(struct error *err)
 
 	/*
 	 * A thread that cannot exist: permission is checked before it is looked for, and no event
-	 * is made, which for the first on a machine takes many milliseconds.
+	 * is made, which for the first on a machine takes many milliseconds. Sandboxes and
+	 * emulators each have an error of their own, such as gVisor's ENODEV.
 	 */
 	if (syscall(SYS_perf_event_open, &attr, INT_MAX, -1, -1, PERF_FLAG_FD_CLOEXEC) >= 0 ||
-	    !is_denial(errno))
+	    errno == ESRCH || errno == EMFILE)
 		return true;
 	explain_denial(errno, NULL, err);
 	return false;

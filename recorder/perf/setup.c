@@ -1,17 +1,19 @@
 #include "recorder/perf/setup.h"
 
+#include <inttypes.h>
+
 bool setup_check(const struct sampling *sampling, struct error *err)
 {
 	/* The kernel's timer would stretch a shorter period without saying so. */
 	const uint64_t shortest_ns = 10000;
-	long most = 0;
+	uint64_t most = taps_most_frequency();
 
 	if (sampling->call_graph != CALL_GRAPH_NONE && !arch_of_host(sizeof(long)))
 		return fail(err, "tr cannot unwind on this architecture; use --call-graph none");
-	if (!sampling->period &&
-	    read_number("/proc/sys/kernel/perf_event_max_sample_rate", &most) &&
-	    sampling->frequency > (uint64_t)most)
-		return fail(err, "the frequency is over kernel.perf_event_max_sample_rate, %ld Hz",
+	if (sampling->events.len && !sampling->period && sampling->frequency > most)
+		return fail(err,
+			    "the frequency is over kernel.perf_event_max_sample_rate, %" PRIu64
+			    " Hz",
 			    most);
 	vec_each (event, &sampling->events)
 		if (event->kind->counts_time &&

@@ -89,7 +89,7 @@ static bool perf_attach(struct source *source, pid_t pid, struct error *err)
 	struct perf_source *perf = perf_of(source);
 	struct taps *taps = &perf->counters.taps;
 
-	if (!setup_check(taps->sampling, err))
+	if (!perf->is_described && !setup_check(taps->sampling, err))
 		return false;
 	if (!counters_open(&perf->counters, pid, err))
 		return false;

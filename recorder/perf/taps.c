@@ -23,6 +23,15 @@
 #define PROBES_RING (16 * MIB)
 #define BURST_DUMP 32768
 
+uint64_t taps_most_frequency(void)
+{
+	long most;
+
+	return read_number("/proc/sys/kernel/perf_event_max_sample_rate", &most) && most > 0 ?
+		       (uint64_t)most :
+		       UINT64_MAX;
+}
+
 static uint64_t total_rate(const struct sampling *sampling)
 {
 	uint64_t rate = 0;
@@ -177,7 +186,8 @@ static struct tap samples_tap(const struct taps *taps, const struct event *event
 		attr.sample_period = NS_PER_SECOND / sampling->frequency;
 	} else if (!sampling->period) {
 		attr.freq = 1;
-		attr.sample_freq = sampling->frequency;
+		/* The kernel lowers its limit by itself, which may be between two runs. */
+		attr.sample_freq = MIN(sampling->frequency, taps_most_frequency());
 		attr.sample_type |= PERF_SAMPLE_PERIOD;
 	}
 	ask_for_stacks(&attr, sampling->call_graph, plan_dump(taps));

@@ -46,3 +46,5 @@ bool taps_plan(struct taps *taps, size_t cpus);
 /* For an event that only holds a ring. It wakes us when the ring has that many bytes. */
 struct perf_event_attr ring_holder_attr(uint32_t watermark);
 uint32_t taps_watermark(const struct taps *taps);
+/* In Hz, as kernel.perf_event_max_sample_rate is now. */
+uint64_t taps_most_frequency(void);

@@ -18,6 +18,14 @@ trtool cache kprobe add 'mine:zeros=read_zero size=$arg3:u64' >/out/add.said 2>&
 record saved -e mine:zeros /guest read
 mount -t tracefs t /sys/kernel/tracing
 cat /sys/kernel/tracing/kprobe_events /sys/kernel/tracing/uprobe_events >/out/left
+
+echo 500 >/proc/sys/kernel/perf_event_max_sample_rate
+record slowed /guest spin
+record slowed_faults -e page-faults /guest spin
+record insisted -F 999 /guest spin
+record unsampled -e guest:element /guest mark
+trtool top /guest spin >/dev/null 2>/out/top.said; echo $? >/out/top
+trtool diff --run /guest /guest --repeat 2 >/dev/null 2>/out/diff.said; echo $? >/out/diff
 """
 
 
@@ -73,3 +81,15 @@ def test_a_saved_kprobe_has_its_arguments(guest):
 
 def test_no_probe_is_left(guest):
     assert (guest / "left").read_text() == ""
+
+
+def test_the_default_rate_yields_to_the_kernels_limit(guest):
+    for name, default in [("slowed", 999), ("slowed_faults", 999), ("top", 999), ("diff", 3999)]:
+        said = (guest / f"{name}.said").read_text()
+        assert said.count(f"sampling at 500 Hz and not {default:,}") == 1, said
+    for name in ["slowed", "slowed_faults"]:
+        (event,) = guest.json("info", name)["events"]
+        assert event["frequency"] == 500 and event["samples"]
+    assert (guest / "top").read_text() == (guest / "diff").read_text() == "0\n"
+    assert "max_sample_rate, 500 Hz" in (guest / "insisted.said").read_text()
+    assert "Hz" not in (guest / "unsampled.said").read_text() and len(hits(guest, "unsampled")) == 2

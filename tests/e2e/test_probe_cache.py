@@ -297,6 +297,25 @@ def test_damaged_probes_are_kept_and_not_used(box):
     assert path.read_text() == "tr-probe-cache\tsaved\t2\n"
 
 
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+def test_saved_probes_survive_an_editor(box, mark, newline):
+    add = ["cache", "uprobe", "add", "-x", build(box, "app")]
+    path = box.folder / "saved"
+    box.tr(*add, "a:one=pay", "a:two=main")
+    before, listed = path.read_bytes().splitlines(), box.tr("cache", "uprobe", "list").stdout
+    box.tr(*add, "a:three=pay")
+    after = path.read_bytes()
+    for end in [newline, b""]:
+        path.write_bytes(mark + newline.join(before) + end)
+        result = box.tr("cache", "uprobe", "list")
+        assert (result.stdout, result.stderr) == (listed, "")
+        box.tr(*add, "a:three=pay")
+        assert path.read_bytes() == after
+    path.write_bytes(mark + before[0])
+    assert "damaged" not in box.tr(*add, "a:one=pay").stderr
+
+
 def test_the_example_of_the_specification_opens(box):
     spec = (Path(__file__).resolve().parents[2] / "spec/probe-cache.md").read_text()
     box.folder.mkdir(parents=True)

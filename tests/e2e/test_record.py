@@ -190,6 +190,17 @@ def test_refusal_gives_cause_and_remedy_if_perf_is_insisted_on(ws):
     assert not (ws / "ran").exists() and not (ws / "tr.dat").exists()
 
 
+@pytest.mark.parametrize("error", ["ENODEV", "ENOENT", "EOPNOTSUPP", "EINVAL"])
+def test_a_sandbox_without_perf_events_gets_ptrace(ws, error):
+    if os.uname().machine != "x86_64":
+        pytest.skip("tr samples with ptrace only on x86-64")
+    del ws.env["TR_SAMPLER"]
+    build(ws, "refuse.c", "refuse", f"-DERROR={error}")
+    ws.compile("shares.c", "shares")
+    assert "ptrace" in ws.run("./refuse", ws.trtool, "record", "./shares", 50).stderr
+    assert "main" in ws.rows()
+
+
 def test_input_and_output_pass_through(ws):
     result = ws.record("-q", "sh", "-c", "cat; echo err >&2; exit 7", input="in\n", status=7)
     assert (result.stdout, result.stderr) == ("in\n", "err\n")

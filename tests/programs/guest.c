@@ -1,4 +1,4 @@
-/* Does a little of what the tests in qemu probe: guest read|look|mark */
+/* Does a little of what the tests in qemu probe: guest read|look|spin|mark */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,6 +37,10 @@ int main(int argc, char **argv)
 		return read_zeros();
 	if (argc == 2 && strcmp(argv[1], "look") == 0)
 		return look_up();
+	if (argc == 2 && strcmp(argv[1], "spin") == 0) {
+		SPIN(100);
+		return 0;
+	}
 	mark(values, 0);
 	if (fork() == 0)
 		mark(values, 1);

@@ -52,12 +52,25 @@ bool draft_prepare(struct draft *draft)
 	return draft->is_named && draft_is_written(draft);
 }
 
-bool draft_publish_at(struct draft *draft, int directory, const char *path)
+static int rename_unless_taken(int from, const char *old, int to, const char *new)
+{
+	int result = renameat2(from, old, to, new, RENAME_NOREPLACE);
+
+	if (result == 0 || errno == EEXIST)
+		return result;
+	/* NFS does not know the flag, and FAT has no links. */
+	if (linkat(from, old, to, new, 0) == 0)
+		return unlinkat(from, old, 0);
+	return errno == EEXIST ? -1 : renameat(from, old, to, new);
+}
+
+bool draft_publish_at(struct draft *draft, int directory, const char *path, bool replaces)
 {
 	AS_CALLER_IF(draft->is_callers);
 
 	if (!draft_prepare(draft) ||
-	    renameat(draft->holder, draft->temporary.text, directory, path) != 0)
+	    (replaces ? renameat : rename_unless_taken)(draft->holder, draft->temporary.text,
+							directory, path) != 0)
 		return false;
 	draft->is_pending = false;
 	return true;
@@ -65,7 +78,8 @@ bool draft_publish_at(struct draft *draft, int directory, const char *path)
 
 bool draft_publish(struct draft *draft, const char *path)
 {
-	return draft_publish_at(draft, AT_FDCWD, path);
+	return (access(path, F_OK) != 0 || file_sync(draft->fd)) &&
+	       draft_publish_at(draft, AT_FDCWD, path, true);
 }
 
 void draft_close(struct draft *draft)

@@ -29,9 +29,13 @@ bool draft_open_in(struct draft *draft, int holder);
 bool draft_is_written(const struct draft *draft);
 /* Does the part of publishing that a full disk can refuse. */
 bool draft_prepare(struct draft *draft);
-/* Names it, within the same file system, in place of any file of that name. It stays open. */
+/*
+ * Names it, within the same file system. If a file has that name, the draft is synced first, so
+ * that a power cut leaves one of the two. It stays open.
+ */
 bool draft_publish(struct draft *draft, const char *path);
-bool draft_publish_at(struct draft *draft, int directory, const char *path);
+/* The same without a sync. Unless it `replaces`, a name that is taken gives EEXIST. */
+bool draft_publish_at(struct draft *draft, int directory, const char *path, bool replaces);
 /* Closes it, and removes it unless it was published. */
 void draft_close(struct draft *draft);
 /* Whether a directory entry is a draft, perhaps of a process that was killed. */

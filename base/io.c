@@ -60,6 +60,30 @@ struct path path_of_fd(int fd)
 	return path_printf("/proc/self/fd/%d", fd);
 }
 
+struct path path_real(int fd)
+{
+	struct path path = { "" };
+
+	if (readlink(path_of_fd(fd).text, path.text, sizeof(path.text) - 1) < 0 ||
+	    !file_is_at(fd, AT_FDCWD, path.text))
+		path.text[0] = '\0';
+	return path;
+}
+
+bool file_is_at(int fd, int directory, const char *path)
+{
+	struct stat open, named;
+
+	return fstat(fd, &open) == 0 && fstatat(directory, path, &named, 0) == 0 &&
+	       open.st_dev == named.st_dev && open.st_ino == named.st_ino;
+}
+
+bool file_sync(int fd)
+{
+	return TEMP_FAILURE_RETRY(fsync(fd)) == 0 || errno == EINVAL || errno == ENOSYS ||
+	       errno == EOPNOTSUPP;
+}
+
 /* These pass for regular, but reading one can block, take what is another's, or never end. */
 static bool is_kernel_interface(int fd)
 {

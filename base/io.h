@@ -19,6 +19,12 @@ struct path path_directory(const char *path);
 bool path_is_same_file(const char *a, const char *b);
 /* A name for the very file that `fd` has open. */
 struct path path_of_fd(int fd);
+/* Where the open file is now, with no link in the path; empty if that cannot be told. */
+struct path path_real(int fd);
+/* Whether the path, from that directory or AT_FDCWD, leads to the open file. */
+bool file_is_at(int fd, int directory, const char *path);
+/* Waits until the file is on its disk. It is no failure if the file system cannot do that. */
+bool file_sync(int fd);
 
 /*
  * Opens a file for reading only if it is a regular one (else EINVAL), so that a FIFO or a device at

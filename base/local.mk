@@ -3,6 +3,7 @@ libbase_a_SOURCES = \
 	base/buffer.c base/buffer.h \
 	base/caller.c base/caller.h \
 	base/clock.c base/clock.h \
+	base/claim.c base/claim.h \
 	base/cursor.h \
 	base/draft.c base/draft.h \
 	base/error.c base/error.h \

@@ -5,9 +5,11 @@
 #include <stdio.h>
 
 #include "base/caller.h"
+#include "base/claim.h"
 #include "base/holder.h"
 
 #define STREAM_FLAGS (O_WRONLY | O_CLOEXEC | O_NOCTTY)
+#define MOST_TRIES 100
 
 /* Whatever is opened is what was looked at, however the name is swapped meanwhile. */
 static bool open_stream(struct output *output, int holder, const char *name, int handle,
@@ -86,21 +88,98 @@ bool output_open(struct output *output, const char *path, struct error *err)
 	       fail(err, "this output is not for a terminal; pipe it, or name a file with -o");
 }
 
+void output_sync_earlier(const struct output *output)
+{
+	AS_CALLER_IF(output->draft.is_callers);
+	AUTO_CLOSE int earlier = -1;
+
+	/* A fault of that file must not cost the new one too. */
+	if (output->draft.is_pending &&
+	    claim_name(output->draft.holder, output->name.text, false, &earlier) && earlier >= 0) {
+		claim_release(earlier);
+		(void)file_sync(earlier);
+	}
+}
+
+static bool has_earlier(const struct output *output)
+{
+	struct stat status;
+
+	return fstatat(output->draft.holder, output->name.text, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool fail_busy(const struct output *output, const char *suffix, struct error *err)
+{
+	error_set(err, "another process is still writing %s%s", output->path.text, suffix);
+	errno = EBUSY;
+	return false;
+}
+
+static bool move_earlier(const struct output *output, struct error *err)
+{
+	struct path old = path_printf("%s.old", output->name.text);
+	int holder = output->draft.holder;
+	AUTO_CLOSE int claim = -1;
+
+	if (!claim_name(holder, old.text, false, &claim) && errno == EBUSY)
+		return fail_busy(output, ".old", err);
+	return renameat(holder, output->name.text, holder, old.text) == 0 || errno == ENOENT ||
+	       fail_errno(err, "cannot move %s to %s.old", output->path.text, output->path.text);
+}
+
+/* EEXIST if another process took the name meanwhile. */
+static bool take_name(struct output *output, enum output_policy policy, struct error *err)
+{
+	bool is_taken = has_earlier(output), keeps_old = policy != OUTPUT_REPLACE;
+	struct draft *draft = &output->draft;
+	AUTO_CLOSE int claim = -1;
+
+	if (is_taken && policy == OUTPUT_KEEP_OLD)
+		output_sync_earlier(output);
+	/* The earlier files stay as they are until nothing more is needed of the disk. */
+	if ((is_taken && policy != OUTPUT_GROWING && !file_sync(draft->fd)) ||
+	    !draft_prepare(draft))
+		return fail_errno(err, "cannot write %s", output->path.text);
+	if (is_taken && !claim_name(draft->holder, output->name.text, keeps_old, &claim)) {
+		if (errno == EBUSY)
+			return fail_busy(output, "", err);
+		is_taken = false;
+	}
+	if (is_taken && keeps_old && !move_earlier(output, err))
+		return false;
+	output->has_displaced |= is_taken;
+	return draft_publish_at(draft, draft->holder, output->name.text, is_taken && !keeps_old) ||
+	       fail_errno(err, "cannot write %s", output->path.text);
+}
+
 bool output_publish(struct output *output, enum output_policy policy, struct error *err)
 {
 	AS_CALLER_IF(output->draft.is_callers);
-	const char *path = output->path.text, *name = output->name.text;
-	struct draft *draft = &output->draft;
 
-	if (!draft->is_pending)
-		return true;
-	/* The earlier files stay as they are until nothing more is needed of the disk. */
-	if (!draft_prepare(draft))
-		return fail_errno(err, "cannot write %s", path);
-	if (policy == OUTPUT_KEEP_OLD &&
-	    renameat(draft->holder, name, draft->holder, path_printf("%s.old", name).text) != 0 &&
-	    errno != ENOENT)
-		return fail_errno(err, "cannot move %s to %s.old", path, path);
-	return draft_publish_at(draft, draft->holder, name) ||
-	       fail_errno(err, "cannot write %s", path);
+	for (int tries = 1; output->draft.is_pending && !take_name(output, policy, err); tries++)
+		if (errno != EEXIST || tries == MOST_TRIES)
+			return false;
+	return true;
+}
+
+bool output_publish_aside(struct output *output, struct error *err)
+{
+	struct draft *draft = &output->draft;
+	struct path suffix = path_printf(".pid%d", getpid()), name;
+
+	/* Processes in containers have the same ids. */
+	for (unsigned number = 2;; number++) {
+		name = path_printf("%s%s", output->name.text, suffix.text);
+		if (draft_publish_at(draft, draft->holder, name.text, false))
+			break;
+		if (errno != EEXIST)
+			return fail_errno(err, "cannot write %s%s", output->path.text, suffix.text);
+		suffix = path_printf(".pid%d.%u", getpid(), number);
+	}
+	output->name = name;
+	output->path = path_printf("%s%s", output->path.text, suffix.text);
+	/* The path was that of a link. */
+	if (!file_is_at(draft->fd, AT_FDCWD, output->path.text))
+		output->path = path_printf("%s/%s", path_real(draft->holder).text, name.text);
+	return true;
 }

@@ -11,11 +11,15 @@ struct output {
 	struct draft draft; /* to write to, and to close in the end */
 	struct path path;   /* as it was given */
 	struct path name;   /* in the draft's directory, where any links have led */
+	bool has_displaced; /* an earlier file had the name */
 };
 
 enum output_policy {
 	OUTPUT_REPLACE,
 	OUTPUT_KEEP_OLD, /* an earlier file becomes NAME.old */
+	/* The same for one that is yet to be written, and cannot wait for a disk: it syncs nothing.
+	 */
+	OUTPUT_GROWING,
 };
 
 /*
@@ -23,5 +27,12 @@ enum output_policy {
  * user has planted is refused.
  */
 bool output_open(struct output *output, const char *path, struct error *err);
-/* Does nothing the second time. */
+/*
+ * Does nothing the second time. If there is an earlier file, whatever stays is synced first. A
+ * trace that is being written is never displaced: that fails, with EBUSY.
+ */
 bool output_publish(struct output *output, enum output_policy policy, struct error *err);
+/* Syncs the file that is to become NAME.old. */
+void output_sync_earlier(const struct output *output);
+/* Publishes it as NAME.pidPID, or a name like it that is free, and changes its path to that. */
+bool output_publish_aside(struct output *output, struct error *err);

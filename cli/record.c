@@ -102,7 +102,7 @@ static int record(struct recorder *recorder, const struct supervisor *supervisor
 	if (!recorder_finish(recorder, &tally, &err))
 		return say_failure(&err, STATUS_RECORDER_FAILED);
 	if (!settings->quiet && tally.bytes)
-		say_summary(recording->options.output, &tally);
+		say_summary(tally.path ?: recording->options.output, &tally);
 	return status;
 }
 

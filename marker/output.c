@@ -192,7 +192,14 @@ static bool open_as(const char *path, int flags, struct stat *status)
 	return true;
 }
 
-/* Whoever writes under the name that was asked for holds a lock. EBUSY if that is someone else. */
+static bool is_being_written(const char *path)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+	return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+/* Whoever writes a trace holds a lock on it, as tr does. EBUSY if that is someone else. */
 static bool open_first(bool keeps_old)
 {
 	char old[sizeof(out.path) + sizeof(".old")];
@@ -213,6 +220,13 @@ static bool open_first(bool keeps_old)
 	if (out.is_stream || !named.st_size)
 		return true;
 	memcpy(stpcpy(old, out.path), ".old", sizeof(".old"));
+	if (is_being_written(old)) {
+		close_fd(&out.fd);
+		errno = EBUSY;
+		return false;
+	}
+	/* It is about to be the only earlier trace. */
+	(void)fsync(out.fd);
 	is_moved = rename(out.path, old) == 0;
 	close_fd(&out.fd);
 	return is_moved && open_first(false);
@@ -232,8 +246,10 @@ static bool open_another(void)
 		append_number(path, getpid());
 		if (number > 1)
 			append_number(path, number);
-		if (open_as(path, O_EXCL, &status))
+		if (open_as(path, O_EXCL, &status)) {
+			(void)flock(out.fd, LOCK_EX | LOCK_NB);
 			return true;
+		}
 	}
 	return false;
 }

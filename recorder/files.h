@@ -1,6 +1,8 @@
 /* Where a recording goes: one file, a row of files, or memory until it is called for. */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/output.h"
 #include "recorder/flight.h"
 
@@ -19,11 +21,21 @@ static inline bool files_can_switch(const struct file_options *options)
 	return options->rotates || options->flight_ns;
 }
 
+/* Removes a file once the one that takes its place is on the disk, which recording cannot await. */
+struct removal {
+	char *path; /* NULL if none is under way */
+	int successor;
+	pthread_t thread;
+};
+
 struct files {
 	const struct file_options *options;
 	const char *path;
 	const struct listener *listener;
 	struct output output;
+	bool has_handle;
+	int handle; /* of its name, which this follows if the file is moved */
+	struct removal removal;
 	struct flight flight;
 	VEC(char *) dated; /* those that we have made and not removed, oldest first */
 	uint64_t last_date_ms;

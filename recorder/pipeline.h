@@ -16,6 +16,8 @@ struct tally {
 	uint64_t lost_changes, throttles;
 	uint64_t bytes;
 	uint64_t files; /* that are left of a rotation; else 0 */
+	const char
+		*path; /* where a single file ended up, or NULL; it lasts as long as the recorder */
 };
 
 /* Borrows its arguments. With `copies` false, nothing is written in the store. */

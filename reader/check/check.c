@@ -153,14 +153,6 @@ static int open_subject(const char *path, struct error *err)
 	return -1;
 }
 
-static bool is_at(int fd, const char *path)
-{
-	struct stat open, named;
-
-	return fstat(fd, &open) == 0 && stat(path, &named) == 0 && open.st_dev == named.st_dev &&
-	       open.st_ino == named.st_ino;
-}
-
 bool check_file(const char *path, const char *repaired, FILE *out, const struct listener *listener,
 		bool *is_sound, struct error *err)
 {
@@ -172,7 +164,7 @@ bool check_file(const char *path, const char *repaired, FILE *out, const struct 
 
 	if (fd < 0)
 		return false;
-	if (repaired && is_at(fd, repaired))
+	if (repaired && file_is_at(fd, AT_FDCWD, repaired))
 		return fail(err, "%s is the original, which a repair never touches", repaired);
 	if (repaired && !output_open(&checker.output, repaired, err))
 		return false;

@@ -5,12 +5,25 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/io.h"
 #include "base/time_namespace.h"
 
 #define START_TIME_FIELD 22
+#define EXIT_CODE_FIELD 52
+
+/* The kernel's struct pidfd_info, which is newer than some of the headers that we build with. */
+struct exit_info {
+	uint64_t mask, cgroup;
+	uint32_t ids[11];
+	int32_t exit_code;
+};
+
+#define GET_EXIT_INFO _IOWR(0xff, 11, struct exit_info)
+#define INFO_EXIT 8
 
 /* The last number on a line of a file in /proc, other than its first. */
 static bool read_field(struct path path, const char *label, int base, unsigned long *value)
@@ -135,24 +148,48 @@ int home_open_dump(const struct home *home, const struct mapping *mapping, const
 	return fd;
 }
 
-uint64_t home_start_time(const struct home *home)
+static bool read_stat(uint32_t pid, unsigned number, uint64_t *value)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
-	uint64_t since_boot, now = monotonic_ns();
-	/* /proc goes by our CLOCK_BOOTTIME, which a time namespace may have set either way. */
-	uint64_t lead = clock_ns(CLOCK_BOOTTIME) - now;
 	const char *at;
 
-	if (!read_file(path_printf("/proc/%u/stat", home->pid).text, &text))
-		return 0;
+	if (!read_file(path_printf("/proc/%u/stat", pid).text, &text))
+		return false;
 	/* The second field is the name, which may hold anything. */
 	at = strrchr(buffer_text(&text), ')');
-	for (unsigned field = 2; at && field < START_TIME_FIELD; field++)
+	for (unsigned field = 2; at && field < number; field++)
 		at = strchr(at + 1, ' ');
-	if (!at)
+	if (at)
+		*value = strtoull(at, NULL, 10);
+	return at;
+}
+
+uint64_t home_start_time(const struct home *home)
+{
+	uint64_t ticks, now = monotonic_ns();
+	/* /proc goes by our CLOCK_BOOTTIME, which a time namespace may have set either way. */
+	uint64_t lead = clock_ns(CLOCK_BOOTTIME) - now;
+
+	if (!read_stat(home->pid, START_TIME_FIELD, &ticks))
 		return 0;
-	since_boot = strtoull(at, NULL, 10) * (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
-	return MAX((int64_t)(since_boot - lead), 1);
+	return MAX((int64_t)(ticks * (NS_PER_SECOND / sysconf(_SC_CLK_TCK)) - lead), 1);
+}
+
+int home_watch(const struct home *home)
+{
+	return (int)syscall(SYS_pidfd_open, home->pid, 0);
+}
+
+/* /proc has the status until the process is reaped, and from Linux 6.15 a pidfd has it after. */
+bool home_was_killed(const struct home *home, int watch)
+{
+	struct exit_info info = { .mask = INFO_EXIT };
+	uint64_t status = 0;
+
+	read_stat(home->pid, EXIT_CODE_FIELD, &status);
+	if (ioctl(watch, GET_EXIT_INFO, &info) == 0 && (info.mask & INFO_EXIT))
+		status = info.exit_code;
+	return WIFSIGNALED(status);
 }
 
 int64_t home_clock_offset(const struct home *home)
@@ -165,14 +202,15 @@ int64_t home_clock_offset(const struct home *home)
 	return offset;
 }
 
-bool home_overwrites(const struct home *home, int fd)
+/* How the process has that file open; O_RDONLY if it has not. */
+static unsigned long open_flags(const struct home *home, int fd)
 {
 	DIR *folder = opendir(path_printf("/proc/%u/fd", home->pid).text);
 	unsigned long flags = O_RDONLY;
 	struct stat wanted, status;
 
 	if (!folder)
-		return false;
+		return flags;
 	for (struct dirent *entry; fstat(fd, &wanted) == 0 && (entry = readdir(folder));)
 		if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 &&
 		    is_same_file(&status, &wanted) &&
@@ -180,5 +218,17 @@ bool home_overwrites(const struct home *home, int fd)
 			       "\nflags:", 8, &flags))
 			break;
 	closedir(folder);
+	return flags;
+}
+
+bool home_writes(const struct home *home, int fd)
+{
+	return (open_flags(home, fd) & O_ACCMODE) != O_RDONLY;
+}
+
+bool home_overwrites(const struct home *home, int fd)
+{
+	unsigned long flags = open_flags(home, fd);
+
 	return (flags & O_ACCMODE) != O_RDONLY && !(flags & O_APPEND);
 }

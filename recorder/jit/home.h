@@ -27,5 +27,10 @@ bool mapping_is_jitdump(const struct mapping *mapping);
 uint64_t home_start_time(const struct home *home);
 /* By how much its CLOCK_MONOTONIC is ahead of the trace's clock. If it has gone, ours. */
 int64_t home_clock_offset(const struct home *home);
-/* Whether the process has that file open, and not for appending. */
+/* A descriptor by which to learn later how the process ended, or -1. */
+int home_watch(const struct home *home);
+/* Whether it is known to have died of a signal. */
+bool home_was_killed(const struct home *home, int watch);
+/* Whether the process has that file open for writing; and for that, but not for appending. */
+bool home_writes(const struct home *home, int fd);
 bool home_overwrites(const struct home *home, int fd);

@@ -11,6 +11,8 @@
 #define TAIL_SIZE 256
 #define LONGEST_NAME 1024
 #define LARGEST_COPY MIB
+/* Buffers, quotas and disks fill up at a multiple of this. */
+#define SMALLEST_BLOCK 512
 
 struct reading {
 	struct code_log *log;
@@ -210,19 +212,24 @@ static bool read_up_to(const struct reading *reading, uint64_t size)
 	return true;
 }
 
+/* When what is not yet known of the file was written. */
+static struct period written_by(const struct code_log *log, uint64_t last)
+{
+	return (struct period){ log->known_until, MAX(last, log->known_until + 1) };
+}
+
 static bool read_changes(struct code_log *log, struct tick_clock *ticks, const struct stat *status)
 {
-	struct reading reading = {
-		log, ticks, { log->known_until, monotonic_of(timespec_ns(status->st_mtim)) }
-	};
+	uint64_t changed = monotonic_of(timespec_ns(status->st_mtim));
+	struct reading reading = { .log = log,
+				   .ticks = ticks,
+				   .written = written_by(log, changed) };
 
 	/* It is the work of the next program with this pid. */
-	if (reading.written.last > log->life.last &&
-	    reading.written.last - log->life.last > 50 * NS_PER_MS) {
+	if (changed > log->life.last && changed - log->life.last > 50 * NS_PER_MS) {
 		log->is_broken = true;
 		return true;
 	}
-	reading.written.last = MAX(reading.written.last, reading.written.first + 1);
 	log->mtime_ns = timespec_ns(status->st_mtim);
 	if (log->kind == LOG_SNAPSHOT)
 		history_clear(&log->history, 0);
@@ -250,5 +257,35 @@ bool code_log_read(struct code_log *log, struct tick_clock *ticks)
 	if (log->fd < 0 || (!log->is_broken && log->offset == (uint64_t)status.st_size &&
 			    (log->offset || log->kind != LOG_DUMP)))
 		log->known_until = MAX(log->known_until, now);
+	return true;
+}
+
+bool code_log_has_open_line(const struct code_log *log)
+{
+	return log->fd >= 0 && !log->is_broken && log->offset < log->size;
+}
+
+bool code_log_take_open_line(struct code_log *log, struct tick_clock *ticks)
+{
+	struct reading reading = { .log = log,
+				   .ticks = ticks,
+				   .written = written_by(log, monotonic_of(log->mtime_ns)) };
+	size_t len = log->size - log->offset;
+	AUTO_FREE char *line = NULL;
+
+	/* There the file may have been cut off, and the name be only the start of one. */
+	if (log->size % SMALLEST_BLOCK == 0 || len > READ_SIZE)
+		return true;
+	line = malloc(len + 1);
+	if (!line || !read_at(log->fd, line, len, log->offset))
+		return line;
+	/* Where lines end in CR alone, all of them are here. */
+	for (char *at = line; (at = memchr(at, '\r', line + len - at));)
+		*at = '\n';
+	line[len] = '\n';
+	if (!take_records(&reading, cursor_over(line, len + 1)))
+		return false;
+	log->offset = log->size;
+	log->known_until = monotonic_ns();
 	return true;
 }

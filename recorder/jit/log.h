@@ -39,4 +39,8 @@ struct code_log {
 void code_log_adopt(struct code_log *log, int fd, const struct home *home);
 /* Reads what has been added. It needs no file. False when out of memory. */
 bool code_log_read(struct code_log *log, struct tick_clock *ticks);
+/* Whether a perf map has been read up to a last line that has no newline. */
+bool code_log_has_open_line(const struct code_log *log);
+/* Takes that line as it is, for a map whose writer has finished. False when out of memory. */
+bool code_log_take_open_line(struct code_log *log, struct tick_clock *ticks);
 void code_log_close(struct code_log *log);

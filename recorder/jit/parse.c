@@ -9,6 +9,7 @@
 #define LARGEST_RECORD (16 * MIB)
 /* In a jitdump's lines, for the same file as before. */
 #define SAME_FILE "\xff"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
 	DUMP_LOAD = 0,
@@ -70,6 +71,7 @@ enum jit_parse perf_map_parse(struct cursor *in, struct jit_record *record)
 	*record = (struct jit_record){ JIT_OTHER };
 	while (line.left && isspace(line.at[line.left - 1]))
 		line.left--;
+	skip_text(&line, BYTE_ORDER_MARK);
 	skip_blanks(&line);
 	if (!line.left)
 		return PARSE_DONE;
@@ -242,6 +244,29 @@ static const uint8_t *find_script(struct cursor text)
 								 memrchr(text.at, ' ', text.left);
 }
 
+/*
+ * V8's marks are ~ for bytecode, ^ for Sparkplug, + for Maglev and * for Turbofan. The last two
+ * have an o before them in code that is entered within a loop, and a ' after in code that is
+ * specialized for one closure.
+ */
+static void skip_tier(struct cursor *name)
+{
+	if (skip_text(name, "+") || skip_text(name, "*") || skip_text(name, "o+") ||
+	    skip_text(name, "o*"))
+		skip_text(name, "'");
+	else if (!skip_text(name, "~"))
+		skip_text(name, "^");
+}
+
+/* V8 names WebAssembly as in "JS:fib-3-liftoff". */
+static struct cursor drop_wasm_tier(const char *name)
+{
+	bool has_tier = starts_with(name, "JS:") &&
+			(ends_with(name, "-liftoff") || ends_with(name, "-turbofan"));
+
+	return cursor_over(name, strrchr(name, has_tier ? '-' : '\0') - name);
+}
+
 /* V8 writes "JS:*fib /src/a.js:3:13", with a mark for the tier that compiled it. */
 struct jit_name jit_name_parse(const char *name)
 {
@@ -255,9 +280,8 @@ struct jit_name jit_name_parse(const char *name)
 	while (tag < ARRAY_SIZE(tags) && !skip_text(&rest, tags[tag]))
 		tag++;
 	if (tag == ARRAY_SIZE(tags) || !drop_number(&rest, &column) || !drop_number(&rest, &line))
-		return (struct jit_name){ whole, cursor_over("", 0) };
-	if (rest.left && strchr("~^+*", *rest.at))
-		cursor_take(&rest, 1);
+		return (struct jit_name){ drop_wasm_tier(name), cursor_over("", 0) };
+	skip_tier(&rest);
 	space = find_script(rest);
 	if (!space)
 		return (struct jit_name){ whole, cursor_over("", 0) };

@@ -18,7 +18,8 @@ struct runtime *runtime_new(struct home *home, uint64_t started_at, struct tick_
 	}
 	if (!started_at)
 		log.life.first = home_start_time(home) ?: monotonic_ns();
-	*runtime = (struct runtime){ *home, log, log, ticks, .memory = -1, .users = 1 };
+	*runtime =
+		(struct runtime){ *home, log, log, ticks, .memory = -1, .watch = -1, .users = 1 };
 	runtime->dump.kind = LOG_DUMP;
 	return runtime;
 }
@@ -32,6 +33,7 @@ void runtime_release(struct runtime *runtime)
 		code_log_close(&runtime->map);
 		code_log_close(&runtime->dump);
 		close_fd(&runtime->memory);
+		close_fd(&runtime->watch);
 		free(runtime);
 		runtime = parent;
 	}
@@ -65,10 +67,28 @@ static bool read_map(struct runtime *runtime)
 		fd = home_open_map(&runtime->home, &map->trouble);
 	if (fd >= 0)
 		code_log_adopt(map, fd, &runtime->home);
-	if (map->fd >= 0)
-		return code_log_read(map, runtime->ticks);
-	map->known_until = looked_at;
+	if (map->fd < 0) {
+		map->known_until = looked_at;
+		return true;
+	}
+	if (!code_log_read(map, runtime->ticks))
+		return false;
+	if (!runtime->tried_watch && code_log_has_open_line(map)) {
+		runtime->tried_watch = true;
+		if (home_writes(&runtime->home, map->fd))
+			runtime->watch = home_watch(&runtime->home);
+	}
 	return true;
+}
+
+/* A last line with no newline is whole, unless its writer is still at it or was stopped short. */
+static bool finish_map(struct runtime *runtime)
+{
+	struct code_log *map = &runtime->map;
+
+	return !code_log_has_open_line(map) || home_writes(&runtime->home, map->fd) ||
+	       (runtime->watch >= 0 && home_was_killed(&runtime->home, runtime->watch)) ||
+	       code_log_take_open_line(map, runtime->ticks);
 }
 
 bool runtime_read(struct runtime *runtime, uint64_t time)
@@ -87,10 +107,11 @@ bool runtime_end(struct runtime *runtime, uint64_t time)
 
 	runtime->map.life.last = runtime->dump.life.last = time;
 	runtime->tried_memory = true;
-	done = runtime_read(runtime, UINT64_MAX);
+	done = runtime_read(runtime, UINT64_MAX) && finish_map(runtime);
 	runtime->read_at = UINT64_MAX;
 	home_close(&runtime->home);
 	close_fd(&runtime->memory);
+	close_fd(&runtime->watch);
 	close_fd(&runtime->map.fd);
 	return done;
 }

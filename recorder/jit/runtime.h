@@ -27,6 +27,8 @@ struct runtime {
 	struct tick_clock *ticks;
 	int memory;
 	bool tried_memory;
+	int watch; /* from when it was seen to be writing a line of its map; else -1 */
+	bool tried_watch;
 	uint64_t read_at;
 	struct runtime *parent; /* whose code it has had since `forked_at` */
 	uint64_t forked_at;

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -125,7 +126,7 @@ def test_the_map_of_an_earlier_program_with_the_pid(ws, tiny, start, name):
         ("mkfifo $MAP", "is not a regular file"),
         ("cp secret x && chown nobody x && mv x $MAP", "belongs to another user"),
         ("truncate -s 100G $MAP", "is malformed"),
-        ("printf '10000000 80 jit_sec' >$MAP", "had not written out the end"),
+        ("printf '%4096s' '10000000 80 jit_sec' >$MAP", "had not written out the end"),
         ("echo 10000000,80,jit_secret >$MAP", "not 'START SIZE NAME'"),
     ],
 )
@@ -136,6 +137,57 @@ def test_bad_maps(ws, tiny, command, why):
     record(ws, tiny, f"sh={command}", "load=x", "run=60")
     assert_names(ws, ADDRESS)
     assert why in warnings(ws)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "20 8 other\r\n10000000 80 jit_a\r\n",
+        "\ufeff10000000 80 jit_a\n",
+        "20 8 other\n10000000 80 jit_a",
+        "\ufeff10000000 80 jit_a\r20 8 other\r",
+    ],
+)
+@pytest.mark.parametrize("writer", ["itself", "another"])
+def test_the_forms_of_a_text_file(ws, tiny, text, writer):
+    (ws / "text").write_bytes(text.encode())
+    write = ["map", f"put={text}"] if writer == "itself" else ["sh=cp text $MAP"]
+    record(ws, tiny, "load=x", *write, "run=60")
+    assert_names(ws, "jit_a", at_least=1)
+    assert "JIT code" not in warnings(ws)
+
+
+HALF_A_LINE = ["load=x", "map", "put=10000000 80 jit_sec"]
+
+
+def test_a_line_that_is_finished_later(ws, tiny):
+    record(ws, tiny, *HALF_A_LINE, "run=200", "put=ond\n")
+    assert_names(ws, "jit_second", at_least=1)
+
+
+def test_a_line_that_is_still_being_written(ws, tiny):
+    command = [tiny, *HALF_A_LINE, "sh=echo", "run=60000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **ws.options()) as program:
+        try:
+            program.stdout.readline()
+            ws.record("--no-store", "-p", program.pid, "--duration", "0.2")
+        finally:
+            program.kill()
+    remove_files(ws)
+    assert_names(ws, ADDRESS)
+    assert "had not written out the end" in warnings(ws)
+
+
+def test_a_line_whose_writer_was_killed(ws, tiny):
+    if [int(number) for number in re.findall(r"\d+", platform.release())[:2]] < [6, 15]:
+        pytest.skip("before Linux 6.15 only its parent learns how a process ended")
+    # The recorder, which is the parent of tiny, has looked at the line once it watches tiny.
+    recorder = "/proc/$(cut -d' ' -f4 /proc/$PPID/stat)"
+    seen = f'ls -l {recorder}/fd | grep -q $MAP && grep -qs "^Pid:.$PPID$" {recorder}/fdinfo/*'
+    kill = f"sh=until {seen}; do sleep 0.05; done; kill -9 $PPID"
+    ws.record("--no-store", tiny, *HALF_A_LINE, "run=100", kill, status=137)
+    remove_files(ws)
+    assert_names(ws, ADDRESS)
 
 
 @pytest.mark.parametrize("start", ["map", "dump", "tsc"])

@@ -1,5 +1,5 @@
 /* The formats of JIT code, its history, and what its instructions show of a frame. */
-#include "base/buffer.h"
+#include "base/io.h"
 #include "dso/arch/arch.h"
 #include "recorder/jit/history.h"
 #include "recorder/jit/parse.h"
@@ -39,6 +39,26 @@ TEST(names_of_scripts)
 	ck_assert_uint_eq(name.line, 12);
 	ck_assert(holds(jit_name_parse("LazyCompile:~ node:fs:1:1").file, "node:fs"));
 	ck_assert(!jit_name_parse("RegExp:a b:1:2").is_script);
+}
+
+static const char *const tiers[] = { "", "~", "^", "+", "*", "+'", "*'", "o+", "o*", "o*'" };
+
+TEST_LOOP(a_tier_is_no_part_of_a_name, ARRAY_SIZE(tiers))
+{
+	struct path named = path_printf("JS:%sopen /a.js:1:2", tiers[_i]);
+	struct path anonymous = path_printf("JS:%s /a.js:1:2", tiers[_i]);
+
+	ck_assert(holds(jit_name_parse(named.text).function, "open"));
+	ck_assert(holds(jit_name_parse(anonymous.text).function, ""));
+}
+
+TEST(what_only_looks_like_a_tier_stays)
+{
+	ck_assert(holds(jit_name_parse("JS:~'a' /a.js:1:2").function, "'a'"));
+	ck_assert(holds(jit_name_parse("JS:**x /a.js:1:2").function, "*x"));
+	ck_assert(holds(jit_name_parse("JS:fib-3-liftoff").function, "JS:fib-3"));
+	ck_assert(holds(jit_name_parse("JS:fib-3-turbofan").function, "JS:fib-3"));
+	ck_assert(holds(jit_name_parse("rocket-liftoff").function, "rocket-liftoff"));
 }
 
 /* Small numbers make records that get past the first checks. */

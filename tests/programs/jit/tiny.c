@@ -5,6 +5,7 @@
  *	hold			keeps what it writes in a buffer until it exits
  *	load=NAME		makes new code, and announces it if there is a file
  *	say=NAME		only announces it
+ *	put=TEXT		adds just that to the map
  *	move			moves the code, and announces that in the jitdump
  *	run=MS			runs it
  *	shift=OFFSET		makes a time namespace for its children
@@ -147,6 +148,8 @@ static void obey(const char *verb, const char *value)
 		load(value);
 	else if (!strcmp(verb, "say"))
 		announce(value);
+	else if (!strcmp(verb, "put"))
+		fputs(value, map);
 	else if (!strcmp(verb, "move"))
 		move();
 	else if (!strcmp(verb, "run"))

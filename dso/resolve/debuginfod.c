@@ -53,14 +53,42 @@ bool fetcher_is_configured(void)
 	return urls && urls[strspn(urls, " ")];
 }
 
+/* As debuginfod-client-config(7) has it. */
+static struct path cache_directory(void)
+{
+	const char *chosen = getenv("DEBUGINFOD_CACHE_PATH"), *base = getenv("XDG_CACHE_HOME");
+	const char *home = getenv("HOME") ?: "";
+	struct path old = path_printf("%s/.debuginfod_client_cache", home);
+
+	if (chosen)
+		return path_printf("%s", chosen);
+	if (access(old.text, F_OK) == 0)
+		return old;
+	return base ? path_printf("%s/debuginfod_client", base) :
+		      path_printf("%s/.cache/debuginfod_client", home);
+}
+
+/*
+ * The library of elfutils 0.188 takes a request that we gave up for one that no server can answer,
+ * and notes that in an empty file. None of its users would then ask again for ten minutes.
+ */
+static void forget_miss(enum fetch_kind kind, const struct cookie *build_id)
+{
+	struct path path =
+		path_printf("%s/%s/%s", cache_directory().text, cookie_hex(build_id).text,
+			    kind == FETCH_DEBUG_FILE ? "debuginfo" : "executable");
+	struct stat status;
+
+	if (lstat(path.text, &status) == 0 && S_ISREG(status.st_mode) && !status.st_size)
+		unlink(path.text);
+}
+
 /* Returns a descriptor, or a negative errno. */
 static int find(const struct client_library *library, enum fetch_kind kind,
 		const struct cookie *build_id, char **path)
 {
 	/* The library's cache must not get root's entries if sudo left it in the caller's home. */
-	AS_CALLER_IF(caller_has_hand_in(getenv("DEBUGINFOD_CACHE_PATH")	 ?:
-						getenv("XDG_CACHE_HOME") ?:
-									   getenv("HOME")));
+	AS_CALLER_IF(caller_has_hand_in(cache_directory().text));
 	debuginfod_client *client = library->debuginfod_begin();
 	int result;
 
@@ -71,7 +99,10 @@ static int find(const struct client_library *library, enum fetch_kind kind,
 					     library->debuginfod_find_executable)(
 		client, build_id->bytes, build_id->len, path);
 	library->debuginfod_end(client);
-	return transfer.stalled ? -ETIME : result;
+	if (result >= 0 || !transfer.stalled)
+		return result;
+	forget_miss(kind, build_id);
+	return -ETIME;
 }
 
 static bool give_up(struct fetcher *fetcher, const struct error *err)

@@ -275,6 +275,13 @@ def test_debuginfod_is_not_asked_while_recording_and_is_waited_for_once(ws, sile
     frames, warnings = read(ws, env=env)
     assert frames & NAMES == {"alpha", "gamma"}
     assert warnings.count("debuginfod: no answer in time") == 1
-    silent.accept()[0].close()
+    with silent.accept()[0] as connection:
+        request = connection.recv(4096).split()[1].decode()
     with pytest.raises(BlockingIOError):
         silent.accept()
+
+    # A server that was too slow has not said that it lacks the file.
+    assert not list(ws.path.glob("downloads/*/debuginfo"))
+    read(ws, env={**env, "DEBUGINFOD_TIMEOUT": "1", "DEBUGINFOD_RETRY_LIMIT": "0"})
+    with silent.accept()[0] as connection:
+        assert connection.recv(4096).split()[1].decode() == request

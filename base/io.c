@@ -143,18 +143,41 @@ int open_regular(const char *path)
 	return open_regular_in(-1, path);
 }
 
+static off_t look_ahead(int fd, uint64_t offset, int whence)
+{
+	off_t position = lseek(fd, 0, SEEK_CUR), found = lseek(fd, (off_t)offset, whence);
+	int saved = errno;
+
+	lseek(fd, position, SEEK_SET);
+	errno = saved;
+	return found;
+}
+
+uint64_t file_hole_at(int fd, uint64_t offset)
+{
+	struct stat status;
+	off_t data;
+
+	if (fstat(fd, &status) != 0 || offset >= (uint64_t)status.st_size)
+		return 0;
+	data = look_ahead(fd, offset, SEEK_DATA);
+	if (data < 0 && errno == ENXIO)
+		data = status.st_size;
+	return data > (off_t)offset ? data - offset : 0;
+}
+
+bool file_has_hole(int fd)
+{
+	off_t hole = look_ahead(fd, 0, SEEK_HOLE);
+
+	return hole >= 0 && file_hole_at(fd, hole);
+}
+
 bool file_is_hollow(int fd, const struct stat *status)
 {
-	off_t position, hole;
-
-	if (status->st_size < (off_t)HOLLOW_SIZE ||
-	    status->st_blocks * S_BLKSIZE >= status->st_size / HOLLOW_RATIO)
-		return false;
 	/* Some file systems compress, and some count no blocks. */
-	position = lseek(fd, 0, SEEK_CUR);
-	hole = lseek(fd, 0, SEEK_HOLE);
-	lseek(fd, position, SEEK_SET);
-	return hole >= 0 && hole < status->st_size;
+	return status->st_size >= (off_t)HOLLOW_SIZE &&
+	       status->st_blocks * S_BLKSIZE < status->st_size / HOLLOW_RATIO && file_has_hole(fd);
 }
 
 int open_scratch(void)
@@ -288,6 +311,15 @@ bool read_number(const char *path, long *number)
 	return end != buffer_text(&file);
 }
 
+struct path boot_id(void)
+{
+	AUTO(buffer_free) struct buffer file = { 0 };
+
+	return read_file("/proc/sys/kernel/random/boot_id", &file) ?
+		       path_printf("%.36s", buffer_text(&file)) :
+		       (struct path){ "" };
+}
+
 static bool copy_by_reading(int from, int to, uint64_t done, uint64_t size)
 {
 	char block[BLOCK];
@@ -323,13 +355,39 @@ bool copy_file(int from, int to, uint64_t size)
 	return true;
 }
 
+uint64_t file_skip_hole(int fd)
+{
+	off_t position = lseek(fd, 0, SEEK_CUR);
+	uint64_t hole = position < 0 ? 0 : file_hole_at(fd, position);
+
+	return hole && lseek(fd, (off_t)hole, SEEK_CUR) >= 0 ? hole : 0;
+}
+
+static bool can_leave_holes(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+	       !(fcntl(fd, F_GETFL) & O_APPEND) && lseek(fd, 0, SEEK_CUR) >= status.st_size;
+}
+
+static bool append_hole(int fd, uint64_t size)
+{
+	off_t end = lseek(fd, (off_t)size, SEEK_CUR);
+
+	return end >= 0 && ftruncate(fd, end) == 0;
+}
+
 bool copy_stream(int from, int to)
 {
+	bool leaves_holes = can_leave_holes(to);
 	char block[BLOCK];
 	ssize_t got;
 
 	while ((got = read_full(from, block, sizeof(block))) > 0)
-		if (!write_all(to, block, got))
+		if (leaves_holes && got == BLOCK && is_all_zero(block, BLOCK) ?
+			    !append_hole(to, BLOCK + file_skip_hole(from)) :
+			    !write_all(to, block, got))
 			return false;
 	return got == 0;
 }

@@ -36,6 +36,11 @@ int open_regular(const char *path);
 int open_regular_in(int root, const char *path);
 /* Whether it is huge and nearly all holes: such a file costs nothing to make, and hours to read. */
 bool file_is_hollow(int fd, const struct stat *status);
+/* How many of the bytes from `offset` on are a hole. The file's position is left as it was. */
+uint64_t file_hole_at(int fd, uint64_t offset);
+/* Moves the position past the hole that it is in, if any, and says how far. */
+uint64_t file_skip_hole(int fd);
+bool file_has_hole(int fd);
 /* A file with no name in TMPDIR. */
 int open_scratch(void);
 /* For a helper process: those who wait for the end of a pipe must not have to wait for it. */
@@ -54,7 +59,9 @@ bool read_at(int fd, void *data, size_t size, uint64_t offset);
 bool read_file(const char *path, struct buffer *out);
 /* For files like those in /proc/sys. */
 bool read_number(const char *path, long *number);
+/* What the kernel calls this boot; empty if it does not say. */
+struct path boot_id(void);
 /* Leaves the position of `from` alone, as others share it. A file that shrank is copied short. */
 bool copy_file(int from, int to, uint64_t size);
-/* Copies what is left of `from`, which may be a pipe. */
+/* Copies what is left of `from`, which may be a pipe. Holes stay holes in a regular file. */
 bool copy_stream(int from, int to);

@@ -63,6 +63,13 @@ static inline bool ends_with(const char *text, const char *suffix)
 	return len >= tail && streq(text + len - tail, suffix);
 }
 
+static inline bool is_all_zero(const void *data, size_t size)
+{
+	const char *bytes = data;
+
+	return !size || (!*bytes && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
 static inline const char *plural(uint64_t count)
 {
 	return count == 1 ? "" : "s";

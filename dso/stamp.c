@@ -41,9 +41,13 @@ bool stamp_holds(int fd, const struct stamp *stamp)
 	return timespec_ns(now.st_ctim) == stamp->ctime_ns || (stamp->links && !now.st_nlink);
 }
 
+uint64_t stamp_tick_ns(const struct stamp *stamp)
+{
+	return stamp->ctime_ns % (int64_t)NS_PER_SECOND ? FINE_TICK_NS : COARSE_TICK_NS;
+}
+
 bool stamp_is_settled(const struct stamp *stamp)
 {
-	uint64_t tick = stamp->ctime_ns % (int64_t)NS_PER_SECOND ? FINE_TICK_NS : COARSE_TICK_NS;
-
-	return stamp->links && stamp->ctime_ns < (int64_t)(clock_ns(CLOCK_REALTIME) - tick);
+	return stamp->links &&
+	       stamp->ctime_ns < (int64_t)(clock_ns(CLOCK_REALTIME) - stamp_tick_ns(stamp));
 }

@@ -15,5 +15,7 @@ struct stamp {
 bool stamp_take(int fd, struct stamp *stamp);
 /* Whether the open file, which had that stamp, has not been written since. */
 bool stamp_holds(int fd, const struct stamp *stamp);
+/* Changes that are closer together than this may leave the file's times the same. */
+uint64_t stamp_tick_ns(const struct stamp *stamp);
 /* Whether the file is so old that any change from now on must show in its ctime. */
 bool stamp_is_settled(const struct stamp *stamp);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <zstd.h>
 
+#include "base/io.h"
+
 #define READ_SIZE (128 * KIB)
 
 static size_t available(const struct chunk_source *source)
@@ -96,13 +98,33 @@ static bool is_skipped(const struct excerpt *excerpt, const struct chunk_header 
 		(has_events && excerpt_lacks(excerpt, header->segment)));
 }
 
+/* Passes over all that has been read, and over a hole that follows: that may be of any size. */
+static void consume_all(struct chunk_source *source)
+{
+	uint64_t end;
+
+	consume(source, available(source));
+	if (!source->excerpt) {
+		source->offset += file_skip_hole(source->fd);
+		return;
+	}
+	end = MAX(source->excerpt->bytes.end ?: UINT64_MAX, source->offset);
+	source->offset += MIN(file_hole_at(source->fd, source->offset), end - source->offset);
+}
+
 /* Moves on to the next valid chunk header, or to the end of the input. */
 static bool resynchronize(struct chunk_source *source, struct error *err)
 {
 	struct chunk_header header;
 
 	do {
-		consume(source, 1);
+		const uint8_t *sync =
+			memchr(next_byte(source) + 1, *CHUNK_SYNC, available(source) - 1);
+
+		if (sync)
+			consume(source, sync - next_byte(source));
+		else
+			consume_all(source);
 		if (!fill(source, CHUNK_HEADER_SIZE, err))
 			return false;
 		if (available(source) < CHUNK_HEADER_SIZE) {
@@ -195,7 +217,7 @@ enum chunk_outcome chunk_source_next(struct chunk_source *source, struct chunk *
 bool chunk_source_drain(struct chunk_source *source, struct error *err)
 {
 	do {
-		consume(source, available(source));
+		consume_all(source);
 		if (!fill(source, 1, err))
 			return false;
 	} while (available(source));

@@ -5,6 +5,7 @@
 #include "reader/bundle/embed.h"
 #include "reader/bundle/sources.h"
 #include "reader/naming.h"
+#include "reader/rewrite.h"
 
 struct archiver {
 	const struct archive_options *options;
@@ -64,6 +65,23 @@ static bool copy_trace(const struct archiver *archiver, const struct trace *trac
 	       fail_errno(err, "cannot write %s", archiver->options->output);
 }
 
+/* A hole costs nothing where it is, and its whole size in a bundle or a pipe. */
+static bool drop_holes(struct trace *trace, struct error *err)
+{
+	AUTO_CLOSE int copy = -1;
+
+	if (!trace->damaged || !file_has_hole(trace->input.fd))
+		return true;
+	copy = open_scratch();
+	if (copy < 0)
+		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+	if (!trace_rewrite(trace, copy, &(struct rewrite_hooks){ 0 }, err))
+		return false;
+	close_fd(&trace->input.fd);
+	trace->input.fd = take_fd(&copy);
+	return true;
+}
+
 /* The paths become one trace. */
 static bool add_trace(struct archiver *archiver, const struct strings *paths, struct error *err)
 {
@@ -80,6 +98,8 @@ static bool add_trace(struct archiver *archiver, const struct strings *paths, st
 							 ends_with(options->output, ".tar.zst") :
 						 !options->symbols_only;
 	tell_incomplete(archiver, trace);
+	if (!options->symbols_only && !drop_holes(&profile.trace, err))
+		return false;
 	if (options->is_merge && !summary->is_bundle)
 		return copy_trace(archiver, trace, err);
 	if (!profile_name(&profile, NAMING_LINES, err))
@@ -112,9 +132,11 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 		   const struct listener *listener, struct archive_summary *summary,
 		   struct error *err)
 {
-	AUTO(archiver_free) struct archiver archiver = { options, reading, listener, summary };
+	struct read_options sharing = *reading;
+	AUTO(archiver_free) struct archiver archiver = { options, &sharing, listener, summary };
 	struct stat status;
 
+	sharing.resolve.will_share = true;
 	*summary = (struct archive_summary){ 0 };
 	if (!output_open(&archiver.output, options->output, err))
 		return false;

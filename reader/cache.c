@@ -6,8 +6,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "dso/hash.h"
 #include "dso/store/intake.h"
+#include "dso/store/seal.h"
 #include "dso/store/upkeep.h"
 
 #define FEWEST_DIGITS 8
@@ -179,13 +179,12 @@ bool cache_verify(const struct cache *cache, size_t *damaged, struct error *err)
 	vec_each (file, &files) {
 		struct path path = store_file(&cache->store, &file->content);
 		AUTO_CLOSE int fd = open_regular(path.text);
-		struct cookie content;
 
 		if (fd < 0 && errno == ENOENT) /* pruned by another process */
 			continue;
-		if (fd < 0 || !hash_content(fd, &content))
+		if (fd < 0)
 			return fail_errno(err, "cannot read %s", path.text);
-		if (cookie_equal(&content, &file->content))
+		if (store_is_sound(&cache->store, &file->content, fd, true))
 			continue;
 		++*damaged;
 		write_line(cache, "damaged, so removing  ", file);

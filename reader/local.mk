@@ -34,6 +34,7 @@ libreader_a_SOURCES = \
 	reader/bundle/pack.c reader/bundle/pack.h \
 	reader/bundle/sources.c reader/bundle/sources.h \
 	reader/bundle/tar.c reader/bundle/tar.h \
+	reader/bundle/tar_stream.c reader/bundle/tar_stream.h \
 	reader/bundle/unpack.c reader/bundle/unpack.h \
 	reader/bundle/vdso.c reader/bundle/vdso.h \
 	reader/check/check.c reader/check/check.h \

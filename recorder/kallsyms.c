@@ -5,8 +5,9 @@
 #include <sys/mman.h>
 
 #include "base/draft.h"
+#include "dso/hash.h"
 
-#define MAGIC "trksyms1"
+#define MAGIC "trksyms2"
 #define PAGE 4096
 /* The padding before a function, where a return address less one lands if it is the entry. */
 #define PADDING_PREFIX "__pfx_"
@@ -14,6 +15,7 @@
 /* The file: this header, the symbols by address, then their names. It never leaves the machine. */
 struct table_header {
 	char magic[8];
+	uint8_t checksum[8]; /* of all that follows it */
 	uint64_t count;
 };
 
@@ -86,6 +88,13 @@ static uint64_t end_of(const struct line *line, const struct line *next)
 	return streq(line->module, next->module) ? next->address : MIN(next->address, page_end);
 }
 
+static struct cookie checksum_of(const void *table, size_t size)
+{
+	size_t start = offsetof(struct table_header, count);
+
+	return hash_bytes((const char *)table + start, size - start);
+}
+
 static void build_from(struct buffer *out, const struct line *lines, size_t count)
 {
 	AUTO(buffer_free) struct buffer names = { 0 };
@@ -109,8 +118,11 @@ static void build_from(struct buffer *out, const struct line *lines, size_t coun
 	}
 	buffer_bytes(out, names.at, names.len);
 	out->failed |= names.failed;
-	if (!out->failed)
-		memcpy(out->at, &header, sizeof(header));
+	if (out->failed)
+		return;
+	memcpy(out->at, &header, sizeof(header));
+	memcpy(header.checksum, checksum_of(out->at, out->len).bytes, sizeof(header.checksum));
+	memcpy(out->at, &header, sizeof(header));
 }
 
 /* With an `anchor` it takes the image alone, and gives the address of that symbol. */
@@ -171,8 +183,8 @@ uint64_t kallsyms_read_image(struct kallsyms *table, const char *path, const cha
 static bool load_kept(struct kallsyms *table, const char *path)
 {
 	AUTO_CLOSE int fd = open_regular(path);
+	struct table_header *mapped;
 	struct stat status;
-	void *mapped;
 
 	if (fd < 0 || fstat(fd, &status) != 0 || status.st_uid != geteuid())
 		return false;
@@ -181,7 +193,10 @@ static bool load_kept(struct kallsyms *table, const char *path)
 		return false;
 	table->mapped = mapped;
 	table->mapped_size = status.st_size;
-	return adopt(table, mapped, status.st_size);
+	return table->mapped_size > sizeof(*mapped) &&
+	       memcmp(mapped->checksum, checksum_of(mapped, status.st_size).bytes,
+		      sizeof(mapped->checksum)) == 0 &&
+	       adopt(table, mapped, status.st_size);
 }
 
 /* The new table replaces all others, which are of boots that are over. */
@@ -204,16 +219,14 @@ static void keep(const struct store *store, const char *path, const struct buffe
 void kallsyms_load(struct kallsyms *table, const struct store *store, bool may_write,
 		   const struct cookie *modules)
 {
-	AUTO(buffer_free) struct buffer boot = { 0 };
 	/* The kernel may hide its addresses from the user who called sudo. */
 	struct store own = store_for_secrets(store);
-	struct path path = { "" };
+	struct path boot = boot_id(), path = { "" };
 
 	*table = (struct kallsyms){ 0 };
-	if (read_file("/proc/sys/kernel/random/boot_id", &boot))
-		path = store_path(
-			&own, "kernel",
-			path_printf("%.36s-%s", buffer_text(&boot), cookie_hex(modules).text).text);
+	if (boot.text[0])
+		path = store_path(&own, "kernel",
+				  path_printf("%s-%s", boot.text, cookie_hex(modules).text).text);
 	if (load_kept(table, path.text))
 		return;
 	kallsyms_read_running(table);

@@ -49,7 +49,8 @@ static void add_stored(struct candidates *out, const struct store *store,
 		       const struct cookie *content, bool as_debug)
 {
 	add(out, store_file(store, content).text,
-	    (struct candidate){ NULL, -1, *content, as_debug, .is_long_shot = true });
+	    (struct candidate){ NULL, -1, *content, as_debug, .is_long_shot = true,
+				.store = store });
 }
 
 static void add_by_content(struct candidates *out, const struct places_to_look *places,

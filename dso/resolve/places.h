@@ -20,7 +20,8 @@ struct candidate {
 	struct cookie content;	/* what the store or the bundle says that it holds */
 	bool is_filed_as_debug; /* they say that it is this binary's debug file */
 	bool is_at_recorded_path;
-	bool is_long_shot; /* not worth a mention if it is not there */
+	bool is_long_shot;	   /* not worth a mention if it is not there */
+	const struct store *store; /* that holds it, or NULL */
 };
 
 /* Running out of memory is sticky. */

@@ -4,6 +4,7 @@
 
 #include "dso/resolve/debuginfod.h"
 #include "dso/resolve/places.h"
+#include "dso/store/seal.h"
 
 struct resolver {
 	const struct resolve_options *options;
@@ -79,16 +80,13 @@ static bool examine(const struct resolver *resolver, const struct candidate *can
 	};
 	if (file->fd < 0 || !stamp_take(file->fd, &file->stamp))
 		return fail(reason, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
-	if (verify && candidate->content.len) {
-		if (!examined_hash(file, reason))
-			return false;
-		if (!cookie_equal(&candidate->content, &file->cookies.content)) {
-			tell_warning(
-				resolver->listener,
-				"%s is damaged, and is not used; see 'tr cache buildid verify'",
-				candidate->path);
-			return fail(reason, "it is damaged");
-		}
+	if (candidate->store && !store_is_sound(candidate->store, &candidate->content, file->fd,
+						verify || resolver->options->will_share)) {
+		tell_warning(resolver->listener,
+			     "%s is damaged, and is not used; the next recording of its original "
+			     "replaces it",
+			     candidate->path);
+		return fail(reason, "it is damaged");
 	}
 	return elf_file_open(&file->elf, file->fd, reason);
 }
@@ -105,20 +103,19 @@ static enum richness richness_of(const struct elf_file *file)
 static void take(struct quest *quest, const struct candidate *candidate, struct examined *file,
 		 struct found_file *slot)
 {
-	const struct store *store = &quest->resolver->places.store;
-	bool is_stored = candidate->content.len && candidate->fd < 0;
+	const struct store *store = candidate->store;
 	struct path origin;
 
 	close_fd(&slot->fd);
 	slot->fd = take_fd(&file->fd);
 	slot->path = arena_string(&quest->out->arena, candidate->path);
-	slot->origin = is_stored && store_origin(store, &candidate->content, &origin) ?
+	slot->origin = store && store_origin(store, &candidate->content, &origin) ?
 			       arena_string(&quest->out->arena, origin.text) :
 			       slot->path;
 	quest->out_of_memory |= !slot->path || !slot->origin;
 	quest->richness = MAX(quest->richness, richness_of(&file->elf));
-	if (is_stored)
-		store_touch(store, &candidate->content);
+	if (store)
+		store_touch(store, &candidate->content, slot->fd);
 }
 
 static void take_binary(struct quest *quest, const struct candidate *candidate,
@@ -156,22 +153,15 @@ static void offer_debug(struct quest *quest, const struct candidate *candidate,
 	take(quest, candidate, file, &quest->out->debug);
 }
 
-/* A file that is named by its content must at least be whole. */
 static bool passes_checks(const struct quest *quest, struct examined *file, struct error *reason)
 {
-	const struct identity *known = &quest->wanted->identity;
+	const struct cookie *content = &quest->wanted->identity.cookies.content;
 
-	if (quest->resolver->options->verify && known->cookies.content.len) {
-		if (!examined_hash(file, reason))
-			return false;
-		if (!cookie_equal(&known->cookies.content, &file->cookies.content))
-			return fail(reason,
-				    "its bytes differ, and --verify asks for the very file");
-	}
-	if (cookie_equal(&known->cookies.content, &file->cookies.content) &&
-	    file->stamp.size != known->size)
-		return fail(reason, "it is damaged");
-	return true;
+	if (!quest->resolver->options->verify || !content->len)
+		return true;
+	return examined_hash(file, reason) &&
+	       (cookie_equal(content, &file->cookies.content) ||
+		fail(reason, "its bytes differ, and --verify asks for the very file"));
 }
 
 static bool consider(struct quest *quest, const struct candidate *candidate, struct error *reason)
@@ -373,8 +363,8 @@ static int open_if_fitting(const struct resolver *resolver, const struct candida
 	if (!examine(resolver, candidate, &file, &ignored) ||
 	    !companion_matches(companion, file.fd))
 		return -1;
-	if (candidate->content.len && candidate->fd < 0)
-		store_touch(&resolver->places.store, &candidate->content);
+	if (candidate->store)
+		store_touch(candidate->store, &candidate->content, file.fd);
 	return take_fd(&file.fd);
 }
 

@@ -13,6 +13,7 @@ struct resolve_options {
 	const char *sysroot;
 	bool trust_path; /* when nothing fits, use what is at the recorded path */
 	bool verify;	 /* hash every file again, and insist on the content cookie */
+	bool will_share; /* what is found goes to others, so no seal stands in for hashing it */
 };
 
 struct resolver;

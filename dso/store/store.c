@@ -10,6 +10,7 @@
 #include "base/holder.h"
 #include "base/units.h"
 #include "dso/hash.h"
+#include "dso/store/seal.h"
 
 /* sudo may leave HOME alone, and our folders in it would lock its owner out of the store. */
 static const char *own_home(void)
@@ -105,7 +106,7 @@ bool store_prepare(const struct store *store, const char *folder, struct error *
 }
 
 /* Short texts are kept as symbolic links, which appear whole or not at all. */
-static bool read_note(const struct path *path, struct path *text)
+static bool read_link(const struct path *path, struct path *text)
 {
 	ssize_t len = readlink(path->text, text->text, sizeof(text->text) - 1);
 
@@ -113,16 +114,28 @@ static bool read_note(const struct path *path, struct path *text)
 	return len > 0;
 }
 
-static void write_note(const struct store *store, const char *folder, const struct cookie *name,
-		       const char *text)
+bool store_read_note(const struct store *store, const char *folder, const struct cookie *name,
+		     struct path *text)
 {
 	struct path path = store_path(store, folder, cookie_hex(name).text);
+	struct stat status;
+
+	return lstat(path.text, &status) == 0 && status.st_uid == owner_of(store) &&
+	       read_link(&path, text);
+}
+
+void store_write_note(const struct store *store, const char *folder, const struct cookie *name,
+		      const char *text)
+{
+	AS_CALLER_IF(store->is_callers);
+	struct path path = store_path(store, folder, cookie_hex(name).text), old;
 	struct error ignored;
 
-	if (!store_prepare(store, folder, &ignored))
+	if ((!text && !read_link(&path, &old)) || !store_prepare(store, folder, &ignored))
 		return;
 	unlink(path.text);
-	(void)!symlink(text, path.text);
+	if (text)
+		(void)!symlink(text, path.text);
 }
 
 static struct cookie seen_name(struct stamp stamp)
@@ -136,14 +149,11 @@ bool store_recall(const struct store *store, const struct stamp *stamp, struct c
 	struct cookie *fields[] = { &cookies->content, &cookies->code, &cookies->names,
 				    &cookies->build_id };
 	struct cookie name = seen_name(*stamp);
-	struct path path = store_path(store, "seen", cookie_hex(&name).text), note;
+	struct path note;
 	char *rest = note.text;
-	struct stat status;
 
 	*cookies = (struct cookies){ 0 };
-	/* A note stands in for reading the file, so another user's is not believed. */
-	if (lstat(path.text, &status) != 0 || status.st_uid != owner_of(store) ||
-	    !read_note(&path, &note))
+	if (!store_read_note(store, "seen", &name, &note))
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
 		const char *hex = strsep(&rest, ",");
@@ -159,34 +169,37 @@ static void remember(const struct store *store, const struct stamp *stamp,
 {
 	struct cookie name = seen_name(*stamp);
 
-	write_note(store, "seen", &name,
-		   path_printf("%s,%s,%s,%s", cookie_hex(&cookies->content).text,
-			       cookie_hex(&cookies->code).text, cookie_hex(&cookies->names).text,
-			       cookie_hex(&cookies->build_id).text)
-			   .text);
+	store_write_note(store, "seen", &name,
+			 path_printf("%s,%s,%s,%s", cookie_hex(&cookies->content).text,
+				     cookie_hex(&cookies->code).text,
+				     cookie_hex(&cookies->names).text,
+				     cookie_hex(&cookies->build_id).text)
+				 .text);
 }
 
-static bool is_present(const struct store *store, const struct cookie *content, uint64_t size)
+/* Whether there is a sound copy, which then counts as used. */
+static bool renew(const struct store *store, const struct cookie *content)
 {
-	struct stat status;
+	AUTO_CLOSE int fd = open_regular(store_file(store, content).text);
 
-	return stat(store_file(store, content).text, &status) == 0 &&
-	       (uint64_t)status.st_size == size;
+	if (fd < 0 || !store_is_sound(store, content, fd, false))
+		return false;
+	store_touch(store, content, fd);
+	return true;
 }
 
 /* Hashes the copy, not the original: whatever happens to that, the name fits the bytes. */
-static enum keep_outcome publish(const struct store *store, struct draft *draft, uint64_t size,
+static enum keep_outcome publish(const struct store *store, struct draft *draft,
 				 struct cookies *cookies)
 {
-	bool was_present;
-
 	if (!hash_file(draft->fd, cookies))
 		return KEEP_FAILED;
-	/* It replaces an earlier copy all the same, which mends one that is damaged. */
-	was_present = is_present(store, &cookies->content, size);
+	if (renew(store, &cookies->content))
+		return KEEP_PRESENT;
 	if (!draft_publish(draft, store_file(store, &cookies->content).text))
 		return KEEP_FAILED;
-	return was_present ? KEEP_PRESENT : KEEP_ADDED;
+	store_seal_new(store, &cookies->content, draft->fd);
+	return KEEP_ADDED;
 }
 
 static enum keep_outcome add(const struct store *store, int fd, const struct stamp *stamp,
@@ -204,8 +217,7 @@ static enum keep_outcome add(const struct store *store, int fd, const struct sta
 	if (!store_prepare(store, "files", err))
 		return KEEP_FAILED;
 	if (draft_open(&draft, folder.text) && copy_file(fd, draft.fd, stamp->size))
-		outcome = stamp_holds(fd, stamp) ? publish(store, &draft, stamp->size, cookies) :
-						   KEEP_CHANGED;
+		outcome = stamp_holds(fd, stamp) ? publish(store, &draft, cookies) : KEEP_CHANGED;
 	if (outcome == KEEP_FAILED)
 		error_set_errno(err, "cannot write in %s", folder.text);
 	return outcome;
@@ -219,18 +231,15 @@ enum keep_outcome store_keep(const struct store *store, int fd, const struct sta
 	enum keep_outcome outcome;
 	struct key key;
 
-	if (store_recall(store, stamp, cookies) &&
-	    is_present(store, &cookies->content, stamp->size)) {
-		store_touch(store, &cookies->content);
+	if (store_recall(store, stamp, cookies) && renew(store, &cookies->content))
 		return KEEP_PRESENT;
-	}
 	outcome = add(store, fd, stamp, cookies, err);
 	if (outcome > KEEP_ADDED)
 		return outcome;
 	key = key_of(KEY_BUILD_ID, &cookies->build_id);
 	if (!store_link(store, &key, &cookies->content, err))
 		return KEEP_FAILED;
-	write_note(store, "origins", &cookies->content, origin);
+	store_write_note(store, "origins", &cookies->content, origin);
 	if (settled)
 		remember(store, stamp, cookies);
 	return outcome;
@@ -280,16 +289,9 @@ bool store_find(const struct store *store, const struct key *key, struct cookie_
 	return kept;
 }
 
-void store_touch(const struct store *store, const struct cookie *content)
-{
-	AS_CALLER_IF(store->is_callers);
-
-	(void)utimensat(AT_FDCWD, store_file(store, content).text, NULL, 0);
-}
-
 bool store_origin(const struct store *store, const struct cookie *content, struct path *origin)
 {
 	struct path path = store_path(store, "origins", cookie_hex(content).text);
 
-	return read_note(&path, origin);
+	return read_link(&path, origin);
 }

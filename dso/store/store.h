@@ -31,11 +31,18 @@ struct path store_file(const struct store *store, const struct cookie *content);
 /* Creates one of its folders, if need be. */
 bool store_prepare(const struct store *store, const char *folder, struct error *err);
 
+/* A note is a short text in one of its folders. Another user's is not believed. */
+bool store_read_note(const struct store *store, const char *folder, const struct cookie *name,
+		     struct path *text);
+/* With no `text`, it removes the note. A failure only costs the note. */
+void store_write_note(const struct store *store, const char *folder, const struct cookie *name,
+		      const char *text);
+
 /* The cookies of a file that was hashed before and has the same stamp still. */
 bool store_recall(const struct store *store, const struct stamp *stamp, struct cookies *cookies);
 
 enum keep_outcome {
-	KEEP_PRESENT, /* it was there already */
+	KEEP_PRESENT, /* it was there already, and sound */
 	KEEP_ADDED,
 	KEEP_CHANGED, /* the file no longer has its stamp */
 	KEEP_FAILED,
@@ -56,7 +63,5 @@ struct cookie_list {
 bool store_find(const struct store *store, const struct key *key, struct cookie_list *found);
 /* Whether this very file is known to be filed under the key. It is not read. */
 bool store_has_filed(const struct store *store, const struct key *key, int fd);
-/* Marks a file as used just now. */
-void store_touch(const struct store *store, const struct cookie *content);
 /* Where a file came from. This outlasts the file, so it also tells that one was removed. */
 bool store_origin(const struct store *store, const struct cookie *content, struct path *origin);

@@ -150,6 +150,7 @@ bool store_prune(const struct store *store, uint64_t limit, bool thorough, struc
 	sweep(store, "files", is_dead_draft);
 	if (pruned->files || thorough) {
 		sweep(store, "keys", sweep_key);
+		sweep(store, "seals", names_no_file);
 		sweep(store, "origins", is_old_note);
 		sweep(store, "seen", is_old_note);
 	}

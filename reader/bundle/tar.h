@@ -13,8 +13,7 @@
 	each(archive_entry_filetype) each(archive_entry_mtime) each(archive_entry_mtime_nsec)      \
 	each(archive_entry_size) each(archive_entry_set_pathname) each(archive_entry_set_mode)     \
 	each(archive_entry_set_size) each(archive_entry_set_mtime)                                 \
-	each(archive_read_new) each(archive_read_support_filter_zstd)                              \
-	each(archive_read_support_format_tar) each(archive_read_open_fd)                           \
+	each(archive_read_new) each(archive_read_support_format_tar) each(archive_read_open)       \
 	each(archive_read_next_header) each(archive_read_data)                                     \
 	each(archive_write_new) each(archive_write_add_filter_zstd)                                \
 	each(archive_write_set_format_pax) each(archive_write_set_bytes_in_last_block)             \

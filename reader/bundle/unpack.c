@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "dso/hash.h"
 #include "reader/bundle/tar.h"
+#include "reader/bundle/tar_stream.h"
 
 #define BLOCK (64 * KIB)
 /* What a bundle may unpack to: so much, and so many times its size. */
@@ -20,6 +21,7 @@ struct unpacker {
 	const char *name;
 	const struct listener *listener;
 	struct tar tar;
+	struct tar_stream *stream;
 	struct archive_entry *entry;
 	struct map by_name; /* a name's hash and a serial number, to a member */
 	uint64_t allowance; /* of bytes */
@@ -36,7 +38,7 @@ enum extraction {
 bool bundle_is_head(const uint8_t *head, size_t size)
 {
 	return size >= BUNDLE_HEAD_SIZE &&
-	       (memcmp(head, "\x28\xb5\x2f\xfd", 4) == 0 ||
+	       (memcmp(head, ZSTD_HEAD, strlen(ZSTD_HEAD)) == 0 ||
 		memcmp(head, "PaxHeader/", strlen("PaxHeader/")) == 0 ||
 		memcmp(head, MANIFEST_NAME, sizeof(MANIFEST_NAME)) == 0);
 }
@@ -216,6 +218,20 @@ static struct member *claim_member(struct unpacker *unpacker)
 	return map_get_pointer(&unpacker->by_name, hash, serial);
 }
 
+/* The last checksum comes after the archive's own end. */
+static bool ends_well(struct unpacker *unpacker)
+{
+	const void *bytes;
+	ssize_t got;
+
+	if (!unpacker->stream->zstd)
+		return true;
+	while ((got = tar_stream_next(unpacker->stream, &bytes)) > 0 &&
+	       (uint64_t)got <= unpacker->allowance)
+		unpacker->allowance -= got;
+	return got == 0;
+}
+
 static bool read_members(struct unpacker *unpacker, struct error *err)
 {
 	struct bundle *bundle = unpacker->bundle;
@@ -237,7 +253,9 @@ static bool read_members(struct unpacker *unpacker, struct error *err)
 		if (member)
 			result = take_member(unpacker, member, err);
 	}
-	bundle->is_broken |= result == ARCHIVE_DAMAGED;
+	if (result == ARCHIVE_DAMAGED ||
+	    (bundle->salvages && !bundle->is_broken && !ends_well(unpacker)))
+		bundle->is_broken = true;
 	if (unpacker->missing && result != EXTRACTION_FAILED)
 		tell_warning(unpacker->listener,
 			     "%s is cut short or damaged: it lacks %zu of the files that it lists",
@@ -248,7 +266,24 @@ static bool read_members(struct unpacker *unpacker, struct error *err)
 static void unpacker_free(struct unpacker *unpacker)
 {
 	tar_free(&unpacker->tar);
+	tar_stream_free(unpacker->stream);
 	map_free(&unpacker->by_name);
+}
+
+static ssize_t read_stream(struct archive *archive, void *stream, const void **bytes)
+{
+	(void)archive;
+	return tar_stream_next(stream, bytes);
+}
+
+/* A hole would buy any allowance for nothing. */
+static uint64_t size_without_holes(int fd)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) != 0)
+		return 0;
+	return file_has_hole(fd) ? status.st_blocks * S_BLKSIZE : status.st_size;
 }
 
 bool bundle_unpack(struct bundle *bundle, int fd, const char *name, const struct listener *listener,
@@ -256,18 +291,17 @@ bool bundle_unpack(struct bundle *bundle, int fd, const char *name, const struct
 {
 	AUTO(unpacker_free) struct unpacker unpacker = { bundle, name, listener };
 	struct tar *tar = &unpacker.tar;
-	uint64_t size = MAX(lseek(fd, 0, SEEK_END), 0);
 
-	unpacker.allowance = FREE_EXPANSION + MOST_EXPANSION * size;
+	unpacker.allowance = FREE_EXPANSION + MOST_EXPANSION * size_without_holes(fd);
 	if (!tar_load(tar, err))
 		return false;
 	tar->archive = tar->archive_read_new();
-	if (!tar->archive)
+	unpacker.stream = tar_stream_new(fd);
+	if (!tar->archive || !unpacker.stream)
 		return fail_memory(err);
-	tar->archive_read_support_filter_zstd(tar->archive);
 	tar->archive_read_support_format_tar(tar->archive);
-	lseek(fd, 0, SEEK_SET);
-	bundle->is_broken = tar->archive_read_open_fd(tar->archive, fd, BLOCK) != ARCHIVE_OK;
+	bundle->is_broken = tar->archive_read_open(tar->archive, unpacker.stream, NULL, read_stream,
+						   NULL) != ARCHIVE_OK;
 	if (bundle->is_broken)
 		return fail(err, "not a trace or a bundle, or one that is damaged at its start");
 	return read_manifest(&unpacker, err) && read_members(&unpacker, err);

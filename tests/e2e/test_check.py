@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from binaries import assert_named, build, sealed
 from conftest import SANITIZED, need
+from perf_data import Recording
 
 FROZEN = Path(__file__).resolve().parent / "frozen"
 VECTORS = Path(__file__).resolve().parents[2] / "spec/vectors"
@@ -196,3 +197,66 @@ def test_each_limit_of_a_bundle_is_refused_under_a_cap(ws, make, limit):
     (ws / "big.tar").write_bytes(make() + bytes(1024))
     for command in "check", "report":
         assert limit in ws.tr(command, "big.tar", status=2, preexec_fn=capped).stderr
+
+
+# Holes
+
+
+def with_hole(ws, data, at):
+    """Nothing can read so large a one within the limit on CPU time."""
+    with open(ws / "holed", "wb") as file:
+        file.write(data[:at])
+        file.seek(1 << 40, io.SEEK_CUR)
+        file.write(data[at:])
+        try:
+            file.truncate()
+        except OSError:
+            pytest.skip("this file system has no room for a hole")
+
+
+def read_by_all(ws):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+    for command in "report", "report --time 0,1s", "script", "info", "diff holed", "check":
+        assert ws.tr(*command.split(), "holed", status=None, preexec_fn=limit).returncode >= 0
+    for command in "archive", "merge", "import", "export --format pprof", "check --repair":
+        argv = [*command.split(), "holed", "-o", "-"]
+        assert ws.tr(*argv, status=None, text=False, preexec_fn=limit).returncode >= 0
+
+
+@pytest.mark.parametrize("place", ["after", "between", "within", "header"])
+def test_a_hole_in_a_trace_is_passed_over(ws, whole, place):
+    last_chunk = whole.rindex(b"\xf7trC")
+    at = {"between": last_chunk, "within": len(whole) // 2}.get(place, len(whole))
+    with_hole(ws, flipped(whole, 1) if place == "header" else whole, at)
+    read_by_all(ws)
+    assert "damaged" in ws.tr("check", "holed", status=1).stdout
+    if place in ("after", "between"):
+        assert ws.json("info", "holed")["size"] == len(whole) + (1 << 40)
+        ws.tr("archive", "holed", "-o", "packed")
+        assert folded(ws, "holed") == folded(ws, "packed") == folded(ws, "whole.dat")
+        assert not ws.json("info", "packed")["complete"]
+
+
+def test_a_hole_in_or_after_a_bundle(ws):
+    data = (FROZEN / "bundle.tar.zst").read_bytes()
+    with_hole(ws, data, len(data))
+    read_by_all(ws)
+    result = ws.tr("report", "--format", "folded", "holed")
+    assert result.stdout == (FROZEN / "report.folded").read_text() and "lacks" not in result.stderr
+    assert "its files are whole" in ws.tr("check", "holed", status=1).stdout
+    # After a frame's header, zeros are valid blocks.
+    with_hole(ws, data[:4] + b"\0\x58", 6)
+    read_by_all(ws)
+
+
+def test_a_hole_in_or_after_perf_data(ws):
+    recording = Recording()
+    for time in range(100):
+        recording.sample(0x1000, time)
+    data = recording.write(ws / "perf.data").read_bytes()
+    with_hole(ws, data, len(data) // 2)
+    read_by_all(ws)
+    with_hole(ws, data, len(data))
+    assert ws.json("info", "holed")["samples"] == 100

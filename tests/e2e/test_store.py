@@ -1,6 +1,7 @@
 """The store: what it keeps, how it fails, and `tr cache buildid`."""
 
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -14,6 +15,7 @@ from binaries import (
     assert_named,
     assert_unnamed,
     build,
+    build_here,
     build_id,
     described,
     need_mounts,
@@ -24,7 +26,7 @@ from binaries import (
     stored_names,
     stored_path,
 )
-from conftest import need_root
+from conftest import need, need_root
 
 FROZEN = Path(__file__).resolve().parent / "frozen"
 
@@ -254,6 +256,86 @@ def test_verify_finds_a_damaged_copy(ws):
     assert not copy.exists()
     ws.record("./app")
     assert copy.read_bytes() == app.read_bytes()
+
+
+def spoil(path, old=b"alpha", new=b"gamma"):
+    """In place, and with the size and the mtime that it had."""
+    before = path.stat()
+    replace_bytes(path, old, new)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def outwait_the_clock(path):
+    while time.time() < path.stat().st_ctime + (0.03 if path.stat().st_ctime_ns % 10**9 else 2.1):
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("name", ["app", "app.debug", "app.dwo"])
+def test_a_damaged_copy_is_not_believed_or_packed_and_a_recording_replaces_it(ws, name):
+    build_here(ws, "app", "-g", "-gsplit-dwarf", "-DNAME=alpha", "-DSALT=1", "-rdynamic")
+    split_debug(ws, "app")
+    ws.record("./app")
+    copy = stored_path(ws, name)
+    outwait_the_clock(copy)
+    spoil(copy, b"GCC: (" if name == "app" else b"alpha", b"gcc: (" if name == "app" else b"gamma")
+    frames, warnings = read(ws)
+    assert "alpha" in frames and "gamma" not in frames and f"{copy} is damaged" in warnings
+    ws.tr("archive")
+    packed = ws.run("tar", "-xOf", "tr.tar.zst", text=False).stdout
+    assert (ws / name).read_bytes() in packed and copy.read_bytes() not in packed
+    ws.record("./app")
+    assert copy.read_bytes() == (ws / name).read_bytes()
+    assert_named(ws, inlined=True)
+
+
+def test_a_damaged_copy_with_no_original_leaves_addresses(ws):
+    app = build(ws, "app")
+    ws.record("./app")
+    app.unlink()
+    replace_bytes(stored_path(ws, "app"), b"alpha", b"gamma")
+    assert "it is damaged" in assert_unnamed(ws)
+    ws.tr("archive", status=1)
+
+
+def test_a_copy_is_hashed_again_only_if_its_seal_does_not_hold(ws):
+    def is_hashed(*argv):
+        trace = ["strace", "-fo", "log", "-e", "read,pread64", "-P", copy]
+        ws.run(*trace, ws.trtool, *argv, env={"ASAN_OPTIONS": "detect_leaks=0"})
+        return sum(map(int, re.findall(r"= (\d+)$", (ws / "log").read_text(), re.M))) > 4 << 20
+
+    def reseal(field, value):
+        fields = os.readlink(seal).split(",")
+        fields[field] = value
+        seal.unlink()
+        seal.symlink_to(",".join(fields))
+        outwait_the_clock(copy)
+
+    need("strace")
+    pad(build(ws, "app"), 4)
+    ws.record("./app")
+    copy = stored_path(ws, "app")
+    seal = ws.store / "seals" / copy.name
+    assert not is_hashed("report") and not is_hashed("report")
+    assert not is_hashed("cache", "buildid", "add", "app")
+    assert is_hashed("archive", "--symbols-only")
+    for field, value in (0, str(int(time.time()) - 25 * 3600)), (1, "lastboot"):
+        reseal(field, value)
+        assert is_hashed("report") and not is_hashed("report")
+    cache(ws, "prune", "--max-size", "0")
+    assert not seal.is_symlink()
+
+
+def test_a_damaged_table_of_the_kernels_symbols_is_made_anew(ws):
+    need_root()
+    busy = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=300000"]
+    ws.record(*busy)
+    tables = list(ws.store.glob("kernel/*"))
+    if not tables:
+        pytest.skip("the kernel hides its symbols")
+    replace_bytes(tables[0], b"_read\0", b"_reed\0")
+    ws.record(*busy)
+    assert not any(name.endswith("_reed") for name in read(ws)[0])
+    assert b"_reed\0" not in tables[0].read_bytes()
 
 
 def test_verify_insists_on_the_very_file(ws):

@@ -171,6 +171,8 @@ static bool add_frames(struct stack_builder *builder, const struct capture *capt
 	/* The user's frames must not seem to have called the middle of the kernel's. */
 	if (capture->kernel_chain_is_cut)
 		*end = STACK_CUT_DEPTH;
+	else if (capture->user_chain_is_lost)
+		*end = STACK_CUT_OTHER;
 	else if (capture->has_stack && !has_program(capture, process))
 		*end = STACK_WHOLE;
 	else if (capture->user.arch ? !add_user_frames(builder, capture, process, end, err) :

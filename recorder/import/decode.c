@@ -8,10 +8,16 @@
 #define FORMAT_LOST (1U << 4)
 #define BRANCH_HW_INDEX (1U << 17)
 #define BRANCH_COUNTERS (1U << 19)
+#define CONTEXT_USER_DEFERRED ((uint64_t)-640)
 
 #define BRANCH_WORDS 3
 #define KERNEL_BUILD_ID_MAX 20
 #define DEFAULT_MAX_STACK 127
+/* No CPU of Intel's records more. */
+#define DEFAULT_MOST_BRANCHES 32
+/* What perf's BPF program keeps of a blocked thread's stack, and where the times of sums start. */
+#define OFF_CPU_MAX_STACK 32
+#define OFF_CPU_SUMS_TIME (UINT64_MAX << 32)
 /* The registers that perf asks for, which tell the machine where the file does not. */
 #define X86_64_REGISTERS 0xff0fff
 #define I386_REGISTERS 0xffff
@@ -21,6 +27,7 @@
 #define BEFORE_ID (BEFORE_TIME | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR)
 #define AFTER_ID (PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 #define AFTER_TIME (PERF_SAMPLE_ID | AFTER_ID)
+#define AFTER_TID (PERF_SAMPLE_TIME | AFTER_TIME)
 
 /* The word of a sample that follows these fields, or that of another record which they follow. */
 static bool find_word(struct perf_record record, uint64_t before, uint64_t after, uint64_t *word)
@@ -68,6 +75,11 @@ bool decode_date(const struct perf_header *header, struct perf_record record,
 					   attr->sample_type & AFTER_TIME, &out->time);
 }
 
+bool decode_is_sum(const struct dated_record *dated)
+{
+	return dated->record.type == PERF_RECORD_SAMPLE && dated->time >= OFF_CPU_SUMS_TIME;
+}
+
 static const struct arch *find_arch(const struct perf_header *header,
 				    const struct perf_event_attr *attr, bool is_narrow)
 {
@@ -92,6 +104,14 @@ bool decode_can_unwind(const struct perf_header *header, const struct perf_event
 	return (event->attr.sample_type & PERF_SAMPLE_STACK_USER) &&
 	       (event->attr.sample_type & PERF_SAMPLE_REGS_USER) &&
 	       find_arch(header, &event->attr, false);
+}
+
+bool decode_has_branch_stacks(const struct perf_event *event)
+{
+	uint64_t type = event->attr.branch_sample_type;
+
+	return (event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK) &&
+	       (type & PERF_SAMPLE_BRANCH_CALL_STACK) && !(type & PERF_SAMPLE_BRANCH_KERNEL);
 }
 
 uint64_t decode_period(const struct perf_event_attr *attr)
@@ -151,7 +171,9 @@ static void take_chains(struct fields *in, const struct perf_event_attr *attr,
 
 	for (; list.in.left; at++) {
 		*at = fields_u64(&list);
-		if (*at >= (uint64_t)PERF_CONTEXT_MAX) {
+		if (*at == CONTEXT_USER_DEFERRED) {
+			sample->cookie = fields_u64(&list);
+		} else if (*at >= (uint64_t)PERF_CONTEXT_MAX) {
 			chain = *at == (uint64_t)PERF_CONTEXT_KERNEL ? &capture->kernel_chain :
 				*at == (uint64_t)PERF_CONTEXT_USER   ? &capture->user_chain :
 								       &other;
@@ -167,12 +189,62 @@ static void take_chains(struct fields *in, const struct perf_event_attr *attr,
 					    &capture->kernel_chain_is_cut) = true;
 }
 
-static void skip_branches(struct fields *in, uint64_t type)
+/* Each branch is a call that has not returned, and the first is the innermost. */
+static void follow_calls(struct fields branches, const struct perf_header *header,
+			 struct decoded_sample *sample)
+{
+	struct capture *capture = &sample->capture;
+	uint64_t *chain = sample->other_chain;
+	size_t len = 1;
+
+	/* Without a user chain, nothing says where a system call was made, or that one was. */
+	if (capture->in_kernel && !capture->user_chain.len)
+		return;
+	chain[0] = capture->in_kernel ? capture->user_chain.at[0] : capture->ip;
+	while (branches.in.left) {
+		/* A chain is of return addresses, each of which stands for the byte before it. */
+		chain[len++] = fields_u64(&branches) + 1;
+		fields_words(&branches, BRANCH_WORDS - 1);
+	}
+	capture->user_chain = (struct addresses){ .at = chain, .len = len };
+	capture->user_chain_is_cut = len > (header->most_branches ?: DEFAULT_MOST_BRANCHES);
+	capture->has_stack = true;
+	sample->cookie = 0;
+}
+
+static struct fields take_branches(struct fields *in, uint64_t type)
 {
 	uint64_t count = fields_u64(in);
+	struct fields branches;
 
 	fields_u64_if(in, type & BRANCH_HW_INDEX);
-	fields_words(in, MIN(count, UINT32_MAX) * (BRANCH_WORDS + !!(type & BRANCH_COUNTERS)));
+	branches = fields_words(in, MIN(count, UINT32_MAX) * BRANCH_WORDS);
+	fields_words(in, type & BRANCH_COUNTERS ? count : 0);
+	return branches;
+}
+
+/*
+ * The head of a sample of time off the CPU is of whatever ran before the thread woke. So
+ * where there is raw data, that has the thread, the time and the stack.
+ */
+static bool take_wait(struct fields raw, const struct perf_event_attr *attr,
+		      struct decoded_sample *sample)
+{
+	struct capture *capture = &sample->capture;
+
+	if (attr->sample_type & PERF_SAMPLE_RAW) {
+		*capture = (struct capture){ .time = capture->time,
+					     .event = capture->event,
+					     .cpu = capture->cpu };
+		capture->pid = fields_u32(&raw);
+		capture->tid = fields_u32(&raw);
+		capture->weight = fields_u64(&raw);
+		take_chains(&raw, &(struct perf_event_attr){ 0 }, sample);
+		capture->ip = capture->user_chain.len ? capture->user_chain.at[0] : 0;
+	}
+	capture->has_stack = true;
+	capture->user_chain_is_cut = capture->user_chain.len >= OFF_CPU_MAX_STACK;
+	return !raw.in.overran;
 }
 
 /* False if there are registers, and they are of no use to the unwinder. */
@@ -235,13 +307,14 @@ bool decode_sample(const struct perf_header *header, const struct dated_record *
 	const struct perf_event_attr *attr = &dated->event->attr;
 	unsigned mode = dated->record.misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	struct capture *capture = &sample->capture;
-	struct fields in = dated->record.body;
+	struct fields in = dated->record.body, raw = { 0 }, branches = { 0 };
 	uint64_t type = attr->sample_type;
 
 	*capture = (struct capture){ dated->time, .event = dated->event->id,
 				     .in_kernel = mode == PERF_RECORD_MISC_KERNEL,
 				     .in_guest = mode > PERF_RECORD_MISC_USER };
 	sample->counts = (struct fields){ 0 };
+	sample->cookie = 0;
 	take_head(&in, attr, capture);
 	if (type & PERF_SAMPLE_READ)
 		take_counts(&in, attr->read_format, sample);
@@ -249,13 +322,17 @@ bool decode_sample(const struct perf_header *header, const struct dated_record *
 		take_chains(&in, attr, sample);
 	capture->has_stack = (type & PERF_SAMPLE_CALLCHAIN) && !attr->exclude_callchain_user;
 	if (type & PERF_SAMPLE_RAW)
-		fields_take(&in, fields_u32(&in));
+		raw = fields_take(&in, fields_u32(&in));
+	if (perf_event_is_off_cpu(dated->event))
+		return !in.in.overran && take_wait(raw, attr, sample);
 	if (type & PERF_SAMPLE_BRANCH_STACK)
-		skip_branches(&in, attr->branch_sample_type);
+		branches = take_branches(&in, attr->branch_sample_type);
 	if ((type & PERF_SAMPLE_STACK_USER) && (type & PERF_SAMPLE_REGS_USER)) {
 		capture->has_stack |= take_registers(&in, header, attr, &capture->user);
 		take_stack(&in, &capture->user);
 	}
+	if (!capture->user.arch && decode_has_branch_stacks(dated->event))
+		follow_calls(branches, header, sample);
 	return !in.in.overran;
 }
 
@@ -320,4 +397,22 @@ bool decode_change(const struct dated_record *dated, struct change *change)
 		change->parent_tid = fields_u32(&in);
 	}
 	return !in.in.overran;
+}
+
+bool decode_chain(const struct dated_record *dated, struct decoded_chain *chain)
+{
+	const struct perf_event_attr *attr = &dated->event->attr;
+	struct fields in = dated->record.body;
+	size_t trailer =
+		(1 + __builtin_popcountll(attr->sample_type & AFTER_TID)) * sizeof(uint64_t);
+
+	if (dated->record.type != PERF_CALLCHAIN_DEFERRED || !attr->sample_id_all ||
+	    !(attr->sample_type & PERF_SAMPLE_TID))
+		return false;
+	chain->cookie = fields_u64(&in);
+	chain->addresses = fields_words(&in, fields_u64(&in));
+	fields_take(&in, in.in.left - trailer);
+	fields_u32(&in); /* the process */
+	chain->tid = fields_u32(&in);
+	return chain->cookie && !in.in.overran;
 }

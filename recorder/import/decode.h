@@ -19,14 +19,29 @@ struct dated_record {
 bool decode_date(const struct perf_header *header, struct perf_record record,
 		 struct dated_record *out);
 
+/* Whether it is one of the samples of recorder/import/sums.h. */
+bool decode_is_sum(const struct dated_record *dated);
+
+#define MOST_RECORD_WORDS (UINT16_MAX / sizeof(uint64_t))
+
 struct decoded_sample {
 	struct capture capture;
 	struct fields counts; /* of PERF_SAMPLE_READ, from the first value on */
-	uint64_t chain[UINT16_MAX / sizeof(uint64_t)]; /* which the capture points into */
+	uint64_t cookie;      /* of a user chain that is deferred, or 0 */
+	/* The capture points into these. The second is for a user chain from another source. */
+	uint64_t chain[MOST_RECORD_WORDS], other_chain[MOST_RECORD_WORDS];
+};
+
+struct decoded_chain {
+	uint64_t cookie;
+	uint32_t tid;
+	struct fields addresses;
 };
 
 /* Whether the stack dumps of the event can be unwound. */
 bool decode_can_unwind(const struct perf_header *header, const struct perf_event *event);
+/* Whether its user stacks are the CPU's records of calls, as with --call-graph lbr. */
+bool decode_has_branch_stacks(const struct perf_event *event);
 /* The weight of a sample that does not state one; 0 if it varies. */
 uint64_t decode_period(const struct perf_event_attr *attr);
 /* Takes the next of a sample's counts. False after the last. */
@@ -39,3 +54,5 @@ bool decode_sample(const struct perf_header *header, const struct dated_record *
 /* The protection lacks PROT_EXEC for a mapping of data. */
 bool decode_mapping(const struct dated_record *dated, struct mapping *mapping);
 bool decode_change(const struct dated_record *dated, struct change *change);
+/* Also false for a record of another type than a deferred chain. */
+bool decode_chain(const struct dated_record *dated, struct decoded_chain *chain);

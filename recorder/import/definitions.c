@@ -4,6 +4,7 @@
 #include "recorder/event.h"
 #include "recorder/import/decode.h"
 
+#define CALL_GRAPH_LBR 3
 #define MODIFIERS "ukhIGHpPSDWebR"
 
 bool perf_event_is_dummy(const struct perf_event *event)
@@ -51,8 +52,8 @@ static struct path event_name(const struct perf_header *header, const struct per
 	if (event->name)
 		return path_printf("%.*s", (int)MIN(find_modifiers(event) - event->name, 200),
 				   event->name);
-	if (kind)
-		return path_printf("%s", kind->name);
+	if (kind || perf_event_is_off_cpu(event))
+		return path_printf("%s", kind ? kind->name : PERF_OFF_CPU_EVENT);
 	if (event->attr.type == PERF_TYPE_TRACEPOINT)
 		return path_printf("tracepoint:%llu", event->attr.config);
 	return path_printf("type%u/0x%llx", event->attr.type, event->attr.config);
@@ -87,16 +88,20 @@ static const char *stack_caveat(const struct perf_event_attr *attr, enum call_gr
 	if (call_graph == CALL_GRAPH_FP)
 		return "perf took these stacks along frame pointers, unchecked: where code keeps "
 		       "none, callers are missing";
+	if (call_graph == CALL_GRAPH_LBR)
+		return "perf took these stacks from the CPU's branch records, which hold only the "
+		       "latest calls: outer callers may be missing";
 	if (call_graph == CALL_GRAPH_DWARF)
 		return NULL;
 	if (attr->sample_type & PERF_SAMPLE_STACK_USER)
 		return "the stack dumps are of a kind of machine that tr cannot unwind, so user "
 		       "code has no callers";
-	if (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK)
-		return "stacks from branch records (--call-graph lbr) are not read, so user code "
-		       "has no callers";
 	return NULL;
 }
+
+#define SUMS_CAVEAT                                                                                \
+	"perf summed time off the CPU by stack, so a sample may stand for many waits, "            \
+	"and has the time at which its thread or the recording ended"
 
 static bool define_event(const struct perf_header *header, const struct perf_event *event,
 			 const char *name, struct pipeline *pipeline, struct error *err)
@@ -113,15 +118,23 @@ static bool define_event(const struct perf_header *header, const struct perf_eve
 	};
 	const char *caveat;
 
-	if (decode_can_unwind(header, event)) {
+	if (perf_event_is_off_cpu(event)) {
+		record.unit = UNIT_NS;
+		record.period = record.frequency = 0;
+		record.flags = EVENT_WAITING;
+		record.call_graph = CALL_GRAPH_FP;
+	} else if (decode_can_unwind(header, event)) {
 		record.call_graph = CALL_GRAPH_DWARF;
 		record.stack_bytes = attr->sample_stack_user;
+	} else if (decode_has_branch_stacks(event)) {
+		record.call_graph = CALL_GRAPH_LBR;
 	} else if ((attr->sample_type & PERF_SAMPLE_CALLCHAIN) && !attr->exclude_callchain_user) {
 		record.call_graph = CALL_GRAPH_FP;
 	}
 	caveat = stack_caveat(attr, record.call_graph);
 	return pipeline_record(pipeline, &(struct record){ RECORD_EVENT, .event = record }, err) &&
-	       (!caveat || pipeline_caveat(pipeline, name, caveat, err));
+	       (!caveat || pipeline_caveat(pipeline, name, caveat, err)) &&
+	       (!event->has_sums || pipeline_caveat(pipeline, name, SUMS_CAVEAT, err));
 }
 
 /* Those that have samples come first, as the first is the one that a report shows. */

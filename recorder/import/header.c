@@ -22,8 +22,16 @@ enum feature {
 	FEATURE_COMMAND = 11,
 	FEATURE_EVENTS = 12,
 	FEATURE_DIRECTORY = 24,
+	FEATURE_CPU_CAPABILITIES = 28,
 	FEATURE_CLOCK = 29,
 };
+
+bool perf_event_is_off_cpu(const struct perf_event *event)
+{
+	return event->attr.type == PERF_TYPE_SOFTWARE &&
+	       event->attr.config == PERF_COUNT_SW_BPF_OUTPUT &&
+	       (event->has_sums || (event->name && starts_with(event->name, PERF_OFF_CPU_EVENT)));
+}
 
 /* The two byte orders fill each byte of a bit field from opposite ends. */
 static void mirror_bits(uint8_t *bytes, size_t size)
@@ -44,9 +52,7 @@ static void swap_attr(struct perf_event_attr *attr)
 	attr->sample_period = bswap_64(attr->sample_period);
 	attr->sample_type = bswap_64(attr->sample_type);
 	attr->read_format = bswap_64(attr->read_format);
-	mirror_bits((uint8_t *)attr + offsetof(struct perf_event_attr, read_format) +
-			    sizeof(attr->read_format),
-		    sizeof(uint64_t));
+	mirror_bits((uint8_t *)attr + PERF_ATTR_FLAGS_AT, sizeof(uint64_t));
 	attr->branch_sample_type = bswap_64(attr->branch_sample_type);
 	attr->sample_regs_user = bswap_64(attr->sample_regs_user);
 	attr->sample_stack_user = bswap_32(attr->sample_stack_user);
@@ -170,6 +176,16 @@ static void add_clock(struct perf_header *header, struct fields in)
 		header->clock = clock;
 }
 
+static void add_capabilities(struct perf_header *header, struct fields in)
+{
+	for (uint32_t count = fields_u32(&in); count && in.in.left; count--) {
+		const char *name = fields_string(&in), *value = fields_string(&in);
+
+		if (streq(name, "branches"))
+			header->most_branches = strtoull(value, NULL, 10);
+	}
+}
+
 static bool add_feature(struct perf_header *header, uint64_t feature, struct fields in)
 {
 	switch (feature) {
@@ -196,6 +212,9 @@ static bool add_feature(struct perf_header *header, uint64_t feature, struct fie
 		return add_command(header, in);
 	case FEATURE_EVENTS:
 		return add_event_names(header, in);
+	case FEATURE_CPU_CAPABILITIES:
+		add_capabilities(header, in);
+		return true;
 	case FEATURE_CLOCK:
 		add_clock(header, in);
 		return true;
@@ -239,6 +258,19 @@ static bool update_event(struct perf_header *header, struct fields in)
 	return kind != UPDATE_NAME || !event || !*name || keep_text(header, &event->name, name);
 }
 
+/* simpleperf tells here of the descriptors that it opened after it had written its header. */
+static bool add_event_ids(struct perf_header *header, struct fields in)
+{
+	for (uint64_t count = fields_u64(&in); count && in.in.left; count--) {
+		uint64_t index = fields_u64(&in), id = fields_u64(&in);
+
+		if (!in.in.overran && index < header->events.len &&
+		    !map_put_pointer(&header->by_id, id, 0, header->events.at[index]))
+			return false;
+	}
+	return true;
+}
+
 bool perf_header_add(struct perf_header *header, struct perf_record record)
 {
 	uint64_t feature;
@@ -252,6 +284,8 @@ bool perf_header_add(struct perf_header *header, struct perf_record record)
 		return add_build_id(header, record);
 	case PERF_OWN_EVENT_UPDATE:
 		return update_event(header, record.body);
+	case SIMPLEPERF_EVENT_IDS:
+		return add_event_ids(header, record.body);
 	case PERF_OWN_FEATURE:
 		feature = fields_u64(&record.body);
 		return add_feature(header, feature, record.body);

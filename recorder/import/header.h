@@ -9,11 +9,16 @@
 #include "format/record.h"
 #include "recorder/import/stream.h"
 
+#define PERF_OFF_CPU_EVENT "offcpu-time"
+/* Where the bit fields of a perf_event_attr are. */
+#define PERF_ATTR_FLAGS_AT (offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t))
+
 struct perf_event {
 	struct perf_event_attr attr; /* in our byte order, as far as it is used */
 	const char *name;	     /* as perf spelled it, or NULL */
 	uint64_t samples;
-	uint32_t id; /* in the trace */
+	bool has_sums; /* some of them are those of recorder/import/sums.h */
+	uint32_t id;   /* in the trace */
 };
 
 struct listed_file {
@@ -30,12 +35,16 @@ struct perf_header {
 	struct map by_id;
 	struct map files; /* by the pointer of the path in `strings` */
 	struct cookie kernel_build_id;
+	uint64_t most_branches; /* that the CPU records; 0 if not known */
 	struct host_record host;
 	struct strings argv;
 	const char *version;
 	struct clock_record clock; /* its name is NULL if there is none */
 	struct pool strings;
 };
+
+/* Whether it is the event of 'perf record --off-cpu'. */
+bool perf_event_is_off_cpu(const struct perf_event *event);
 
 /* The header needs freeing whatever the result. */
 bool perf_header_read(struct perf_header *header, int fd, struct error *err);

@@ -153,6 +153,8 @@ static bool place_in_time(struct data_file *file, struct dated_record *dated)
 static bool survey_record(struct importer *importer, struct data_file *file,
 			  struct perf_record record, struct error *err)
 {
+	struct relay *relay = importer->relay;
+	size_t batch = importer->files.len == 1 ? file->horizons.len : 0;
 	struct dated_record dated;
 
 	importer->has_aux_data |= record.type == PERF_OWN_AUX_DATA;
@@ -160,8 +162,11 @@ static bool survey_record(struct importer *importer, struct data_file *file,
 		return perf_header_add(&importer->header, record) || fail_memory(err);
 	if (!decode_date(&importer->header, record, &dated))
 		return true;
-	if (!relay_foresee(importer->relay, &dated))
+	if (!relay_foresee(relay, &dated) ||
+	    !deferred_foresee(&relay->deferred, &importer->header, &dated, batch, &relay->sample))
 		return fail_memory(err);
+	if (decode_is_sum(&dated))
+		return true;
 	if (!place_in_time(file, &dated))
 		return queue_add(&importer->queue, &dated) || fail_memory(err);
 	*vec_last(&file->horizons) = MIN(*vec_last(&file->horizons), dated.time);
@@ -184,6 +189,7 @@ static bool survey(struct importer *importer, struct error *err)
 		for (uint64_t *at = vec_last(&file->horizons); at > file->horizons.at; at--)
 			at[-1] = MIN(at[-1], at[0]);
 	}
+	deferred_end_survey(&importer->relay->deferred);
 	importer->relay->start = importer->span.first ?: 1;
 	importer->relay->watches_cpus = true;
 	vec_each (event, &importer->header.events)
@@ -224,8 +230,10 @@ static bool hold_record(struct importer *importer, struct data_file *file,
 		importer->relay->malformed++;
 		return true;
 	}
-	return !place_in_time(file, &dated) || queue_add(&importer->queue, &dated) ||
-	       fail_memory(err);
+	if (!deferred_keep(&importer->relay->deferred, &dated))
+		return fail_memory(err);
+	return decode_is_sum(&dated) || !place_in_time(file, &dated) ||
+	       queue_add(&importer->queue, &dated) || fail_memory(err);
 }
 
 /* No record that is yet to be read from the file is earlier. */
@@ -276,7 +284,8 @@ static bool finish(struct importer *importer, struct error *err)
 	struct pipeline *pipeline = importer->pipeline;
 	struct path flaw = describe_end(importer);
 
-	if (!relay_write_caveats(importer->relay, err) ||
+	if (!relay_finish(importer->relay, end.time, err) ||
+	    !relay_write_caveats(importer->relay, err) ||
 	    (importer->has_aux_data &&
 	     !pipeline_caveat(pipeline, "",
 			      "the hardware trace in perf.data is not decoded; 'perf inject "

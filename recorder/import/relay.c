@@ -63,6 +63,8 @@ void relay_free(struct relay *relay)
 		return;
 	binaries_free(&relay->binaries);
 	imported_kernel_free(&relay->kernel);
+	deferred_free(&relay->deferred);
+	sums_free(&relay->sums);
 	map_free(&relay->counts);
 	free(relay);
 }
@@ -76,6 +78,7 @@ bool relay_wants(uint32_t type)
 	case PERF_RECORD_MMAP2:
 	case PERF_RECORD_LOST_SAMPLES:
 	case PERF_KSYMBOL:
+	case PERF_CALLCHAIN_DEFERRED:
 		return true;
 	default:
 		return false;
@@ -93,20 +96,30 @@ static bool is_lost_total(const struct dated_record *dated)
 	       !(dated->record.misc & MISC_LOST_SAMPLES_BPF);
 }
 
+static bool skip_malformed(struct relay *relay)
+{
+	relay->malformed++;
+	return true;
+}
+
+static bool hold_sum(struct relay *relay, const struct dated_record *dated)
+{
+	dated->event->has_sums = true;
+	if (!decode_sample(relay->header, dated, &relay->sample))
+		return skip_malformed(relay);
+	return sums_add(&relay->sums, relay->sample.capture.tid, dated);
+}
+
 bool relay_foresee(struct relay *relay, const struct dated_record *dated)
 {
 	struct mapping mapping;
 
 	dated->event->samples += dated->record.type == PERF_RECORD_SAMPLE;
 	relay->has_lost_totals |= is_lost_total(dated);
+	if (decode_is_sum(dated))
+		return hold_sum(relay, dated);
 	return dated->record.type != PERF_RECORD_MMAP2 || !decode_mapping(dated, &mapping) ||
 	       binaries_foresee(&relay->binaries, &mapping);
-}
-
-static bool skip_malformed(struct relay *relay)
-{
-	relay->malformed++;
-	return true;
 }
 
 /* Where a group's leader reads the counters, each that has moved has a sample of that weight. */
@@ -135,9 +148,24 @@ static bool put_sample(struct relay *relay, const struct dated_record *dated, st
 {
 	if (!decode_sample(relay->header, dated, &relay->sample))
 		return skip_malformed(relay);
+	if (relay->sample.cookie)
+		deferred_join(&relay->deferred, &dated->event->attr, &relay->sample);
 	if (relay->sample.counts.in.left)
 		return put_counts(relay, &dated->event->attr, err);
 	return pipeline_sample(relay->pipeline, &relay->sample.capture, err);
+}
+
+static bool put_sums(struct relay *relay, uint32_t tid, uint64_t time, struct error *err)
+{
+	for (;;) {
+		AUTO_FREE struct queued *sum = sums_take(&relay->sums, tid);
+
+		if (!sum)
+			return true;
+		sum->dated.time = time;
+		if (!put_sample(relay, &sum->dated, err))
+			return false;
+	}
 }
 
 static bool put_mapping(struct relay *relay, const struct dated_record *dated, struct error *err)
@@ -164,6 +192,8 @@ static bool put_change(struct relay *relay, const struct dated_record *dated, st
 
 	if (!decode_change(dated, &change))
 		return skip_malformed(relay);
+	if (change.kind == CHANGE_EXIT && !put_sums(relay, change.tid, change.time, err))
+		return false;
 	if (change.kind == CHANGE_EXIT && relay->watches_cpus)
 		change.until = change.time + AFTERLIFE_NS;
 	return pipeline_change(relay->pipeline, &change, err);
@@ -227,9 +257,19 @@ bool relay_put(struct relay *relay, struct dated_record dated, struct error *err
 		return put_change(relay, &dated, err);
 	case PERF_KSYMBOL:
 		return put_function(relay, dated.record.body, err);
+	case PERF_CALLCHAIN_DEFERRED:
+		return deferred_pass(&relay->deferred, &dated) || fail_memory(err);
 	default:
 		return put_loss(relay, &dated, err);
 	}
+}
+
+bool relay_finish(struct relay *relay, uint64_t time, struct error *err)
+{
+	map_each (entry, &relay->sums.by_thread)
+		if (!put_sums(relay, entry->a, time, err))
+			return false;
+	return true;
 }
 
 bool relay_write_caveats(const struct relay *relay, struct error *err)
@@ -241,9 +281,15 @@ bool relay_write_caveats(const struct relay *relay, struct error *err)
 	struct path malformed =
 		path_printf("left out of perf.data: %s malformed record%s",
 			    say_count(relay->malformed).text, plural(relay->malformed));
+	struct path missing = path_printf(
+		"perf.data lacks the deferred user stack of %s sample%s: it was lost, or the thread "
+		"was still in the kernel when the recording ended",
+		say_count(relay->deferred.missing).text, plural(relay->deferred.missing));
 
 	return (!relay->overflows || pipeline_caveat(relay->pipeline, "", overflows.text, err)) &&
 	       (!relay->malformed || pipeline_caveat(relay->pipeline, "", malformed.text, err)) &&
+	       (!relay->deferred.missing ||
+		pipeline_caveat(relay->pipeline, "", missing.text, err)) &&
 	       binaries_write_caveats(&relay->binaries, relay->pipeline, err) &&
 	       imported_kernel_write_caveats(&relay->kernel, relay->pipeline, err);
 }

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "recorder/import/binaries.h"
-#include "recorder/import/decode.h"
+#include "recorder/import/deferred.h"
 #include "recorder/import/kernel.h"
+#include "recorder/import/sums.h"
 
 struct relay {
 	struct perf_header *header;
@@ -11,6 +12,8 @@ struct relay {
 	struct elsewhere elsewhere;
 	struct imported_binaries binaries;
 	struct imported_kernel kernel;
+	struct deferred_chains deferred;
+	struct sums sums;
 
 	uint64_t start;	      /* the time of what is there from the beginning */
 	bool has_lost_totals; /* which tell again of all that was lost, event by event */
@@ -30,4 +33,6 @@ bool relay_wants(uint32_t type);
 /* For each record that it wants, in any order, before any is put. False when out of memory. */
 bool relay_foresee(struct relay *relay, const struct dated_record *dated);
 bool relay_put(struct relay *relay, struct dated_record dated, struct error *err);
+/* Puts what was held for threads that had not ended by then. */
+bool relay_finish(struct relay *relay, uint64_t time, struct error *err);
 bool relay_write_caveats(const struct relay *relay, struct error *err);

@@ -90,11 +90,22 @@ static bool unpack_block(struct perf_stream *stream, struct error *err)
 }
 
 /* Two types are followed by data that their size does not count. */
+static uint64_t appendix_size(struct perf_record record)
+{
+	uint64_t size;
+
+	if (record.type == PERF_OWN_AUX_DATA)
+		return fields_u64(&record.body);
+	if (record.type != PERF_OWN_TRACING_DATA)
+		return 0;
+	size = fields_u32(&record.body);
+	/* simpleperf has the data inside the record, where perf has at most a word of padding. */
+	return record.body.in.left > sizeof(uint32_t) && record.body.in.left >= size ? 0 : size;
+}
+
 static void skip_appendix(struct perf_stream *stream, struct perf_record record)
 {
-	uint64_t size = record.type == PERF_OWN_TRACING_DATA ? fields_u32(&record.body) :
-			record.type == PERF_OWN_AUX_DATA     ? fields_u64(&record.body) :
-							       0;
+	uint64_t size = appendix_size(record);
 	size_t at_hand = MIN(size, window_left(&stream->plain));
 
 	stream->plain.used += at_hand;

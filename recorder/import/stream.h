@@ -6,9 +6,10 @@
 #include "base/range.h"
 #include "recorder/import/fields.h"
 
-/* perf's own types, and those of the kernel that older headers lack. */
+/* The own types of perf and of simpleperf, and those of the kernel that older headers lack. */
 enum {
 	PERF_KSYMBOL = 17,
+	PERF_CALLCHAIN_DEFERRED = 22,
 	PERF_OWN_ATTR = 64,
 	PERF_OWN_EVENT_TYPE = 65,
 	PERF_OWN_TRACING_DATA = 66,
@@ -18,6 +19,7 @@ enum {
 	PERF_OWN_FEATURE = 80,
 	PERF_OWN_COMPRESSED = 81,
 	PERF_OWN_COMPRESSED2 = 83,
+	SIMPLEPERF_EVENT_IDS = 32774,
 };
 
 #define PERF_HEADER_SIZE 8

@@ -244,6 +244,144 @@ def test_records_take_effect_in_the_order_of_time(ws, library):
     assert dict((s[-1], n) for s, n in ws.stacks("made") if s[0] == "late")["inner"] == 300
 
 
+def with_library(ws, library, *arguments):
+    """A recording that has it mapped, an address in inner, and one that outer's call returns to."""
+    made = Recording(platform.machine(), *arguments)
+    made.comm("app")
+    made.map(ws / "lib.so", BASE)
+    return made, BASE + library["inner"], BASE + library["outer"] + 1
+
+
+def stacks_in_order(ws, made):
+    return [event["stack"] for event in ws.events(made.write(ws / "made"))]
+
+
+def warnings_of(ws, *argv):
+    return ws.tr("report", "--format", "folded", *argv).stderr
+
+
+IN_KERNEL = 0xFFFFFFFF81000000
+
+
+def defer(made, cookie, time, ip=IN_KERNEL, **more):
+    kernel = [perf_data.CONTEXT_KERNEL, ip] if ip == IN_KERNEL else []
+    chain = made.counted(*kernel, perf_data.CONTEXT_DEFERRED, cookie)
+    made.sample(ip, time, chain, perf_data.KERNEL if kernel else perf_data.USER, **more)
+
+
+def deliver(made, cookie, time, *chain, **more):
+    made.add(perf_data.DEFERRED_CHAIN, made.pack("Q", cookie) + made.counted(*chain), time, **more)
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_deferred_chains_join_their_samples(ws, library, order):
+    made, inner, outer = with_library(ws, library, order, perf_data.CALLCHAIN)
+    made.bits.append(perf_data.DEFER_BIT)
+    # Thread 2 is in the kernel all along. Its chain comes many batches after its samples.
+    defer(made, 7, 10, tid=2)
+    defer(made, 7, 11, tid=2)
+    for cookie in range(1, 301):
+        defer(made, cookie, 100 * cookie, inner)
+        deliver(made, cookie, 100 * cookie + 1, inner, *[outer] * (cookie % 3))
+    deliver(made, 7, 50000, outer, outer, tid=2)
+    # A thread that moved to another CPU may have its chain earlier in the file.
+    deliver(made, 999, 60001, inner, outer)
+    for time in range(200):
+        made.add(3, made.pack("II", 1, 3) + perf_data.padded("other"), 55000 + time, tid=3)
+    defer(made, 999, 60000)
+    defer(made, 999, 60002)
+    kernel = hex(IN_KERNEL)
+    assert stacks_in_order(ws, made) == [
+        *[[kernel, "outer", "outer"]] * 2,
+        *[["inner"] + ["outer"] * (cookie % 3) for cookie in range(1, 301)],
+        *[[kernel, "inner", "outer"]] * 2,
+    ]
+    assert "cut" not in warnings_of(ws, "made")
+
+
+def test_a_deferred_chain_that_is_missing_or_of_the_next_program(ws, library):
+    made, inner, outer = with_library(ws, library, "<", perf_data.CALLCHAIN)
+    made.bits.append(perf_data.DEFER_BIT)
+    defer(made, 1, 10, inner)
+    defer(made, 2, 20)
+    defer(made, 3, 30)
+    made.comm("next", 31, perf_data.COMM_EXEC)
+    deliver(made, 3, 32, outer)
+    kernel = hex(IN_KERNEL)
+    assert stacks_in_order(ws, made) == [["inner", "[cut]"], [kernel, "[cut]"], [kernel, "[cut]"]]
+    warnings = warnings_of(ws, "made")
+    assert "lacks the deferred user stack of 2 samples" in warnings
+    assert "cannot be unwound" not in warnings
+
+
+@pytest.mark.parametrize("writer", ["perf", "simpleperf"])
+def test_tracing_data_is_skipped_once(ws, library, writer):
+    made, inner, _ = with_library(ws, library)
+    size, data = made.pack("I", 128), b"\xff" * 128
+    if writer == "perf":
+        made.data += made.record(66, 0, size + bytes(4)) + data
+    else:
+        made.data += made.record(66, 0, size + data)
+    for time in range(1, 21):
+        made.sample(inner, time)
+    assert stacks_in_order(ws, made) == [["inner"]] * 20
+    assert ws.json("info", "made")["complete"]
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_the_sums_of_time_off_the_cpu(ws, library, is_raw, has_ended):
+    fields = perf_data.PERIOD | (perf_data.RAW if is_raw else perf_data.CALLCHAIN)
+    made, inner, outer = with_library(ws, library, "<", fields)
+    made.config = perf_data.BPF_OUTPUT
+
+    def wait(time, ns, *chain):
+        rest = made.pack("Q", ns) + made.counted(perf_data.CONTEXT_USER, *chain)
+        if not is_raw:
+            return made.sample(chain[0], time, rest)
+        raw = made.pack("II", perf_data.PID, perf_data.PID) + rest + bytes(12)
+        made.sample(IN_KERNEL, time, made.pack("QI", 1, len(raw)) + raw, perf_data.KERNEL, tid=0)
+
+    made.comm("app", 1000)
+    wait(5000, 700, outer)
+    if has_ended:
+        made.exit(8000)
+    made.add(5, made.pack("QQQ", 0, 0, 0), 9000, tid=2)
+    wait(2**64 - 2**32, 3000, inner, outer)
+    wait(2**64 - 2**32 + 1, 200, inner, *[outer] * 31)
+    events = ws.events(made.write(ws / "made"))
+    end = 8000 if has_ended else 9000
+    assert [(e["event"], e["comm"], e["time_ns"], e["weight"], e["stack"]) for e in events] == [
+        ("offcpu-time", "app", 5000, 700, ["outer"]),
+        ("offcpu-time", "app", end, 3000, ["inner", "outer"]),
+        ("offcpu-time", "app", end, 200, ["inner", *["outer"] * 31, "[cut]"]),
+    ]
+    assert ws.json("info", "made")["duration_ns"] == 8000
+    assert "blocked time" in ws.tr("report", "made").stdout
+
+
+def test_stacks_of_branch_records(ws, library):
+    """The kernel adds a chain along frame pointers too, which is what they are there to replace."""
+    fields = perf_data.CALLCHAIN | perf_data.BRANCH_STACK
+    made, inner, outer = with_library(ws, library, "<", fields)
+    made.branch_type = 1 | 1 << 11 | 1 << 17  # user, call stack, and the index in the hardware
+    made.features[28] = made.pack("I", 1) + made.string("branches") + made.string("3")
+    # A call may be the first instruction of its function.
+    call = made.pack("3Q", outer - 1, inner, 0)
+    user = [perf_data.CONTEXT_USER, inner, inner + 1]
+    made.sample(inner, 10, made.counted(*user) + made.pack("QQ", 2, 0) + 2 * call)
+    made.sample(inner, 20, made.counted(*user) + made.pack("QQ", 3, 0) + 3 * call)
+    chain = made.counted(perf_data.CONTEXT_KERNEL, IN_KERNEL, *user)
+    made.sample(IN_KERNEL, 30, chain + made.pack("QQ", 1, 0) + call, perf_data.KERNEL)
+    assert stacks_in_order(ws, made) == [
+        ["inner", "outer", "outer"],
+        ["inner", "outer", "outer", "outer", "[cut]"],
+        [hex(IN_KERNEL), "inner", "outer"],
+    ]
+    warnings = warnings_of(ws, "made")
+    assert "branch records" in warnings and "frame pointers" not in warnings
+
+
 def test_nothing_is_taken_from_this_machine(ws, library):
     """Process 1 is running here too, and the path leads to a file."""
     made = Recording("s390x")

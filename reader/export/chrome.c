@@ -18,10 +18,16 @@ struct open_span {
 	char *args; /* as JSON */
 };
 
+struct open_frame {
+	const struct function *function;
+	uint64_t weight_before; /* that its track had */
+};
+
 struct track {
 	VEC(struct open_span) spans;
-	VEC(const struct function *) frames; /* that are open, outermost first */
+	VEC(struct open_frame) frames; /* outermost first */
 	uint64_t sampled_until;
+	uint64_t weight, whole_weight; /* of its samples so far, and of all */
 };
 
 struct chrome {
@@ -79,13 +85,6 @@ static void begin_event(struct chrome *chrome, struct slot slot, const char *pha
 	json_number(json, "ts", (double)(time - MIN(time, start)) / 1000);
 }
 
-static void put_event(struct chrome *chrome, struct slot slot, const char *phase, const char *name,
-		      uint64_t time)
-{
-	begin_event(chrome, slot, phase, name, time);
-	json_end_object(&chrome->json);
-}
-
 static struct track *find_track(struct chrome *chrome, const struct thread_record *thread,
 				size_t *lane)
 {
@@ -94,12 +93,57 @@ static struct track *find_track(struct chrome *chrome, const struct thread_recor
 		       NULL;
 }
 
+static bool counts_time(const struct chrome *chrome)
+{
+	return chrome->job->event->record.unit == UNIT_NS;
+}
+
+/* A slice's width is time, so for any other event it has to say how much it holds. */
 static void close_frames(struct chrome *chrome, size_t lane, size_t depth)
 {
 	struct track *track = &chrome->tracks.at[lane];
+	struct json *json = &chrome->json;
 
-	for (; track->frames.len > depth; track->frames.len--)
-		put_event(chrome, (struct slot){ lane, true }, "E", NULL, track->sampled_until);
+	for (; track->frames.len > depth; track->frames.len--) {
+		begin_event(chrome, (struct slot){ lane, true }, "E", NULL, track->sampled_until);
+		if (!counts_time(chrome)) {
+			json_object(json, "args");
+			json_uint(json, "count",
+				  track->weight - vec_last(&track->frames)->weight_before);
+			json_end_object(json);
+		}
+		json_end_object(json);
+	}
+}
+
+static bool weigh_tracks(struct chrome *chrome)
+{
+	const struct profile *profile = chrome->job->profile;
+
+	vec_each (bucket, &profile->buckets) {
+		struct track *track;
+		size_t lane;
+
+		if (!bucket_is_of(profile, bucket, chrome->job->event))
+			continue;
+		track = find_track(chrome, &profile->contexts.at[bucket->context].thread, &lane);
+		if (!track)
+			return false;
+		track->whole_weight += bucket->cost.weight;
+	}
+	return true;
+}
+
+/* Of an event that is not time, this is how long that many take at the thread's average rate. */
+static uint64_t length_of(const struct chrome *chrome, const struct track *track, uint64_t weight)
+{
+	const struct time_span *span = &chrome->trace->span;
+
+	if (counts_time(chrome) || !track->whole_weight)
+		return weight;
+	return (uint64_t)MIN((double)(span->last - span->first) * (double)weight /
+				     (double)track->whole_weight,
+			     0x1p62);
 }
 
 /* A sample stands for the time before it, and joins the last one unless a sample's time is missing.
@@ -110,8 +154,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	struct chrome *chrome = context;
 	const struct profile *profile = chrome->job->profile;
 	const struct label_list *stack = &chrome->stack;
-	uint64_t length = chrome->job->event->record.unit == UNIT_NS ? bucket->cost.weight : 0;
-	uint64_t start = time - MIN(time, length);
+	uint64_t length, start;
 	struct track *track;
 	size_t lane, depth = 0;
 
@@ -121,20 +164,26 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	if (!track || !profile_expand(profile, bucket, &chrome->stack) ||
 	    !vec_reserve(&track->frames, stack->len))
 		return fail_memory(err);
-	if (start <= track->sampled_until + MIN(length / 2, NS_PER_MS)) {
+	length = length_of(chrome, track, bucket->cost.weight);
+	start = MAX(time - MIN(time, length), chrome->trace->span.first);
+	if (track->sampled_until && start <= track->sampled_until + MIN(length / 2, NS_PER_MS)) {
 		start = track->sampled_until;
 		while (depth < MIN(track->frames.len, stack->len) &&
-		       track->frames.at[depth] == stack->at[stack->len - 1 - depth]->function)
+		       track->frames.at[depth].function ==
+			       stack->at[stack->len - 1 - depth]->function)
 			depth++;
 	}
 	close_frames(chrome, lane, depth);
 	for (; depth < stack->len; depth++) {
 		const struct function *function = stack->at[stack->len - 1 - depth]->function;
 
-		track->frames.at[track->frames.len++] = function;
-		put_event(chrome, (struct slot){ lane, true }, "B", function->name, start);
+		track->frames.at[track->frames.len++] =
+			(struct open_frame){ .function = function, .weight_before = track->weight };
+		begin_event(chrome, (struct slot){ lane, true }, "B", function->name, start);
+		json_end_object(&chrome->json);
 	}
-	track->sampled_until = time;
+	track->sampled_until = MAX(time, start + 1);
+	track->weight += bucket->cost.weight;
 	return true;
 }
 
@@ -290,6 +339,8 @@ bool export_chrome(const struct exporting *job, struct error *err)
 	struct replay_visitor visitor = { &chrome, .sample = take_sample, take_mark };
 	struct json *json = &chrome.json;
 
+	if (!counts_time(&chrome) && !weigh_tracks(&chrome))
+		return fail_memory(err);
 	json_object(json, NULL);
 	json_array(json, "traceEvents");
 	if (!profile_replay(job->profile, &visitor, err))

@@ -14,6 +14,7 @@ import browsing
 import pytest
 from conftest import BUILD, PROGRAMS, need, need_browser
 from marking import compile_marked
+from perf_data import PERIOD, Recording
 from serving import wait_until
 
 SPEEDSCOPE = BUILD / "consumers/node_modules/speedscope/dist/release/index.html"
@@ -140,6 +141,27 @@ def test_chrome_stacks_make_a_flame_chart(ws):
             spent[frame["name"]] += event["ts"] - frame["ts"]
     assert not open_frames
     assert spent["heavy"] / 1000 == pytest.approx(ws.rows()["heavy"]["total_samples"], rel=0.2)
+
+
+def test_an_event_that_is_not_time(ws):
+    """Slices have a width and a count, and the other formats have the counts too."""
+    made = Recording(fields=PERIOD)
+    made.config = 2  # page-faults
+    made.comm("app", 1000)
+    for address, time, count in [(1, 3000, 2), (1, 4000, 1), (2, 4500, 4), (1, 11000, 3)]:
+        made.sample(address, time, made.pack("Q", count))
+    ws.tr("import", made.write(ws / "made"))
+    events = [event for event in chrome_events(ws) if event["ph"] in "BE"]
+    slices = [
+        (begin["name"], begin["ts"], end["ts"], end["args"]["count"])
+        for begin, end in zip(events[::2], events[1::2])
+    ]
+    assert slices == [("0x1", 0, 3, 3), ("0x2", 3, 3.5, 4), ("0x1", 7, 10, 3)]
+    ws.tr("export", "--format", "speedscope")
+    (profile,) = json.loads((ws / "tr.speedscope.json").read_text())["profiles"]
+    assert (profile["unit"], profile["weights"], profile["endValue"]) == ("none", [3, 4, 3], 10)
+    ws.tr("export", "--format", "pprof")
+    assert "of 10 total" in pprof(ws, "-top") and "page-faults/count[dflt]" in pprof(ws, "-raw")
 
 
 def test_an_export_loses_nothing(ws):

@@ -9,6 +9,7 @@ libdso_a_SOURCES = \
 	dso/arch/x86.c dso/arch/x86.h \
 	dso/arch/x86_length.c \
 	dso/arch/x86_outlook.c \
+	dso/arch/x86_retpoline.c \
 	dso/arch/x86_survey.c \
 	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
 	dso/unwind/expression.c dso/unwind/expression.h \

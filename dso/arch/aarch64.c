@@ -55,6 +55,22 @@ static bool may_end_function(uint32_t instruction)
 	       (instruction & 0xffe0001f) == 0xd4200000;   /* brk */
 }
 
+static struct flow flow(const uint8_t *code)
+{
+	uint32_t instruction = instruction_at(code);
+	struct flow flow = { .length = 4,
+			     .goes_on = !may_end_function(instruction),
+			     .target = branch_distance(instruction) };
+
+	if ((instruction & 0x7c000000) == 0x14000000) { /* b, bl */
+		flow.kind = flow.goes_on ? FLOW_CALL : FLOW_JUMP;
+		flow.target = sign_extend(instruction, 26) * 4;
+	} else if (flow.target) {
+		flow.kind = FLOW_JUMP;
+	}
+	return flow;
+}
+
 /* A function starts after one that has ended, unless a conditional branch leads there. */
 static struct survey survey(const struct code_window *window)
 {
@@ -112,6 +128,7 @@ const struct arch arch_aarch64 = {
 	},
 	.call_before = call_before,
 	.is_leaving = is_leaving,
+	.flow = flow,
 	.survey = survey,
 	.trace_frame = aarch64_trace_frame,
 };

@@ -10,6 +10,8 @@
 /* How many bytes of code the decoders are given, before and after an address. */
 #define CODE_BEFORE 8
 #define CODE_AFTER 16
+/* The same for find_thunk, each way. */
+#define THUNK_REACH 32
 
 enum call_kind {
 	CALL_NONE,
@@ -63,6 +65,25 @@ struct frame_layout {
 	int32_t saved_at[MAX_REGISTERS]; /* from the frame's end */
 };
 
+/* A place within a fixed sequence of instructions that stands for a jump or a return. */
+struct thunk {
+	unsigned from_start;
+	unsigned pushed;   /* bytes, since the start */
+	bool is_frameless; /* it is sure to start with the return address on top of the stack */
+};
+
+/* Where control goes from an instruction. */
+struct flow {
+	unsigned length;
+	bool goes_on; /* to the next one */
+	enum {
+		FLOW_NO_TARGET,
+		FLOW_JUMP,
+		FLOW_CALL
+	} kind;
+	int64_t target; /* from the instruction's start */
+};
+
 /* The code that returns from a signal handler, for where it has no unwind information. */
 struct trampoline {
 	const char *code;
@@ -89,6 +110,9 @@ struct arch {
 	enum call_kind (*call_before)(const uint8_t *code, int64_t *target);
 	/* Whether the code leaves its function with the stack as the caller left it. */
 	bool (*is_leaving)(const uint8_t *code);
+	struct flow (*flow)(const uint8_t *code);
+	/* Optional. False unless the instruction at `site` is part of a thunk. */
+	bool (*find_thunk)(const uint8_t *site, unsigned word, struct thunk *out);
 	struct survey (*survey)(const struct code_window *window);
 	/* Optional. The window is no larger than OUTLOOK_BEFORE and OUTLOOK_AFTER together. */
 	struct outlook (*outlook)(const struct code_window *window);
@@ -106,6 +130,17 @@ struct arch {
 };
 
 extern const struct arch arch_x86_64, arch_i386, arch_aarch64;
+
+/* By ELF's e_machine; NULL for any other. */
+static inline const struct arch *arch_of_machine(unsigned machine)
+{
+	const struct arch *all[] = { &arch_x86_64, &arch_i386, &arch_aarch64 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(all); i++)
+		if (all[i]->machine == machine)
+			return all[i];
+	return NULL;
+}
 
 /* The arch of this machine's programs that have words of that size; NULL if there is none here. */
 static inline const struct arch *arch_of_host(unsigned word)

@@ -23,7 +23,8 @@ static enum call_kind call_before(const uint8_t *code, int64_t *target)
 		struct cursor operand = cursor_over(end - 4, 4);
 
 		*target = sign_extend(cursor_little_endian(&operand, 4), 32);
-		return CALL_DIRECT;
+		/* i386 finds its pc by calling the next instruction, which pops the address. */
+		return *target ? CALL_DIRECT : CALL_NONE;
 	}
 	for (unsigned length = 2; length < CODE_BEFORE; length++) {
 		const uint8_t *at = end - length;
@@ -50,6 +51,41 @@ static bool is_leaving(const uint8_t *code)
 	/* Through the GOT only: any other indirect jump may be a switch. */
 	return code[0] == OP_RET ||
 	       (code[0] == OP_INDIRECT && (code[1] == 0x25 || code[1] == 0xa3));
+}
+
+static struct flow flow(const uint8_t *start, unsigned word)
+{
+	static const uint8_t ends[] = {
+		0xc2, OP_RET, 0xcc, 0xe9, 0xeb, 0xf4
+	}; /* ret, int3, jmp, hlt */
+	struct x86_instruction in = x86_split(start, word);
+	const uint8_t *code = in.opcode;
+	bool is_short = (code[0] & 0xf0) == 0x70 || (code[0] & 0xfc) == 0xe0 || code[0] == 0xeb;
+	struct flow flow = { .length = in.length };
+
+	flow.goes_on = !memchr(ends, code[0], sizeof(ends)) &&
+		       !(code[0] == OP_INDIRECT && modrm_operation(code[1]) == MODRM_JUMP) &&
+		       !(code[0] == 0x0f && code[1] == 0x0b); /* ud2 */
+	if (is_short || code[0] == OP_CALL || code[0] == 0xe9 ||
+	    (code[0] == 0x0f && (code[1] & 0xf0) == 0x80)) {
+		size_t size = is_short ? 1 : 4;
+		struct cursor operand = cursor_over(code + (code[0] == 0x0f ? 2 : 1), size);
+
+		flow.kind = code[0] == OP_CALL ? FLOW_CALL : FLOW_JUMP;
+		flow.target =
+			in.length + sign_extend(cursor_little_endian(&operand, size), 8 * size);
+	}
+	return flow;
+}
+
+static struct flow flow_64(const uint8_t *code)
+{
+	return flow(code, 8);
+}
+
+static struct flow flow_32(const uint8_t *code)
+{
+	return flow(code, 4);
 }
 
 static struct survey survey_64(const struct code_window *window)
@@ -82,6 +118,8 @@ const struct arch arch_x86_64 = {
 	},
 	.call_before = call_before,
 	.is_leaving = is_leaving,
+	.flow = flow_64,
+	.find_thunk = x86_find_thunk,
 	.survey = survey_64,
 	.outlook = x86_64_outlook,
 	.frame_depth = x86_64_frame_depth,
@@ -106,5 +144,7 @@ const struct arch arch_i386 = {
 	},
 	.call_before = call_before,
 	.is_leaving = is_leaving,
+	.flow = flow_32,
+	.find_thunk = x86_find_thunk,
 	.survey = survey_32,
 };

@@ -134,6 +134,16 @@ static struct survey conclude(const struct reading *state)
 	return state->survey;
 }
 
+/* The jump and the return in gcc's inline retpoline for a call end no function. */
+static bool is_inline_retpoline(const struct code_window *window, size_t at, unsigned word)
+{
+	struct thunk thunk;
+
+	return window->code[at] == 0xeb && at >= THUNK_REACH &&
+	       at + 2 + THUNK_REACH <= window->size &&
+	       x86_find_thunk(window->code + at + 2, word, &thunk) && thunk.from_start == 2;
+}
+
 struct survey x86_survey(const struct code_window *window, unsigned word)
 {
 	struct reading state = { .survey.from_entry = window->site };
@@ -150,6 +160,10 @@ struct survey x86_survey(const struct code_window *window, unsigned word)
 			state = (struct reading){ { distance, .is_bare = true } };
 		if (!distance)
 			return conclude(&state);
+		if (is_inline_retpoline(window, at, word)) {
+			instruction.length += window->code[at + 1];
+			kind = KIND_OTHER;
+		}
 		if (kind != KIND_FILLER || marks[at])
 			take(&state, instruction, kind, distance);
 		state.is_padded = kind == KIND_FILLER;

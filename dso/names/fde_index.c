@@ -8,29 +8,14 @@ static void add_section(struct fde_index *index, struct workspace *work,
 			const struct frame_section *section)
 {
 	struct range code = elf_code_range(work->binary.elf ? &work->binary : &work->debug);
-	uint8_t encoding = DW_EH_PE_omit;
-	Dwarf_Off cie = (Dwarf_Off)-1;
-	Dwarf_CFI_Entry entry;
-	int status;
+	struct fde_walk walk = { 0 };
 
-	for (Dwarf_Off offset = 0, next;
-	     (status = frames_entry(section, offset, &next, &entry)) == 0; offset = next) {
-		uint64_t start, size;
-		struct cursor in;
-
-		if (dwarf_cfi_cie_p(&entry))
-			continue;
-		if (entry.fde.CIE_pointer != cie)
-			encoding = frames_encoding(section, cie = entry.fde.CIE_pointer);
-		in = cursor_from(section->bytes, entry.fde.start - section->bytes.at);
-		if (frames_pointer(section, &in, encoding, &start) &&
-		    frames_pointer(section, &in, encoding & ENCODING_FORMAT, &size) && size &&
-		    range_holds(code, start) &&
-		    !workspace_push(work, &index->ranges, (struct range){ start, start + size }))
+	while (frames_next_fde(section, &walk))
+		if (range_holds(code, walk.code.start) &&
+		    !workspace_push(work, &index->ranges, walk.code))
 			return;
-	}
 	/* Found through its segment, .eh_frame has no known end, and other data may follow it. */
-	if (status < 0 && elf_nextscn(section->file->elf, NULL))
+	if (walk.status < 0 && elf_nextscn(section->file->elf, NULL))
 		workspace_warn(work, TROUBLE_FRAMES,
 			       "%s is damaged, so some unnamed code is not grouped by function",
 			       section->is_eh ? ".eh_frame" : ".debug_frame");

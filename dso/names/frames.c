@@ -60,6 +60,30 @@ uint8_t frames_encoding(const struct frame_section *section, Dwarf_Off offset)
 	return DW_EH_PE_absptr;
 }
 
+bool frames_next_fde(const struct frame_section *section, struct fde_walk *walk)
+{
+	Dwarf_CFI_Entry entry;
+
+	while (!(walk->status =
+			 frames_entry(section, walk->offset = walk->next, &walk->next, &entry))) {
+		uint64_t start, size;
+		struct cursor in;
+
+		if (dwarf_cfi_cie_p(&entry))
+			continue;
+		if (entry.fde.CIE_pointer + 1 != walk->cie_plus_1)
+			walk->encoding = frames_encoding(section, entry.fde.CIE_pointer);
+		walk->cie_plus_1 = entry.fde.CIE_pointer + 1;
+		in = cursor_from(section->bytes, entry.fde.start - section->bytes.at);
+		if (frames_pointer(section, &in, walk->encoding, &start) &&
+		    frames_pointer(section, &in, walk->encoding & ENCODING_FORMAT, &size) && size) {
+			walk->code = (struct range){ start, start + size };
+			return true;
+		}
+	}
+	return false;
+}
+
 uint64_t frames_eh_address(const struct elf_file *file)
 {
 	struct frame_section header = { file };

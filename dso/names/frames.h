@@ -4,6 +4,7 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
+#include "base/range.h"
 #include "dso/elf_file.h"
 
 #define ENCODING_FORMAT 0x0f
@@ -26,3 +27,15 @@ uint8_t frames_encoding(const struct frame_section *section, Dwarf_Off offset);
 /* False if the encoding is one that no linker leaves in an FDE. */
 bool frames_pointer(const struct frame_section *section, struct cursor *in, uint8_t encoding,
 		    uint64_t *out);
+
+/* A zeroed one is at the start of a section. */
+struct fde_walk {
+	Dwarf_Off offset, next; /* of this FDE, and of the entry behind it */
+	struct range code;
+	int status; /* of frames_entry() */
+	Dwarf_Off cie_plus_1;
+	uint8_t encoding;
+};
+
+/* Steps to the next FDE that covers some code. False at the end, or at damage. */
+bool frames_next_fde(const struct frame_section *section, struct fde_walk *walk);

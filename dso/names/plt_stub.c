@@ -22,12 +22,13 @@ static struct plt_stub decode_x86_at(bool is_64, struct cursor code, uint64_t ba
 	if (skip(&in, is_64 ? "\x41\xbb" : "\xb9"))
 		cursor_u32(&in);
 	skip(&in, "\xf2"); /* bnd */
-	if (skip(&in, "\xff\x25")) {
+	/* lld's retpoline stubs load the slot: into %r11, or into %eax once that is pushed. */
+	if (skip(&in, "\xff\x25") || skip(&in, is_64 ? "\x4c\x8b\x1d" : "\x50\xa1")) {
 		stub.kind = STUB_SLOT;
 		stub.value = cursor_u32(&in);
 		if (is_64)
 			stub.value = base + (code.left - in.left) + sign_extend(stub.value, 32);
-	} else if (!is_64 && skip(&in, "\xff\xa3")) {
+	} else if (!is_64 && (skip(&in, "\xff\xa3") || skip(&in, "\x50\x8b\x83"))) {
 		stub.kind = STUB_GOT_SLOT;
 		stub.value = cursor_u32(&in);
 	} else if (has_endbr && skip(&in, "\x68")) {

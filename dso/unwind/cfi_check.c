@@ -73,17 +73,22 @@ static bool pass_operands(const struct frame_section *section, struct cursor *in
 	return true;
 }
 
+static const char *operands_of(uint8_t opcode)
+{
+	uint8_t primary = opcode & PRIMARY_OPCODE;
+
+	return primary == DW_CFA_offset ? "N" : primary ? "" : operands[opcode];
+}
+
 static bool program_is_modest(const struct frame_section *section, struct cursor in,
 			      uint8_t encoding)
 {
 	for (int remembered = 0; in.left;) {
-		uint8_t opcode = cursor_u8(&in), primary = opcode & PRIMARY_OPCODE;
-		const char *kinds = primary == DW_CFA_offset ? "N" :
-				    primary		     ? "" :
-							       operands[opcode];
+		uint8_t opcode = cursor_u8(&in);
 
 		remembered += (opcode == DW_CFA_remember_state) - (opcode == DW_CFA_restore_state);
-		if (remembered > MOST_REMEMBERED || !pass_operands(section, &in, kinds, encoding))
+		if (remembered > MOST_REMEMBERED ||
+		    !pass_operands(section, &in, operands_of(opcode), encoding))
 			return false;
 	}
 	return true;
@@ -137,37 +142,148 @@ static uint64_t search_entry(const struct cfi_check *check, size_t index, size_t
 	return check->search_base + sign_extend(cursor_little_endian(&in, 4), 32);
 }
 
-static bool found_is_modest(const struct cfi_check *check, uint64_t address)
+static bool search(const struct cfi_check *check, uint64_t address, Dwarf_Off *offset)
 {
 	size_t count = check->search_table.left / SEARCH_ENTRY_SIZE;
-	Dwarf_CFI_Entry entry;
-	Dwarf_Off next;
 
 	for (size_t low = 0, high = count; low < high;) {
 		size_t middle = (low + high) / 2;
 
-		if (address < search_entry(check, middle, 0))
+		if (address < search_entry(check, middle, 0)) {
 			high = middle;
-		else if (middle + 1 < count && address >= search_entry(check, middle + 1, 0))
+		} else if (middle + 1 < count && address >= search_entry(check, middle + 1, 0)) {
 			low = middle + 1;
-		else
-			return frames_entry(&check->section,
-					    search_entry(check, middle, 1) - check->section.address,
-					    &next, &entry) == 0 &&
-			       !dwarf_cfi_cie_p(&entry) &&
-			       fde_is_modest(&check->section, &entry.fde);
+		} else {
+			*offset = search_entry(check, middle, 1) - check->section.address;
+			return true;
+		}
 	}
 	return false;
 }
 
+static bool search_own_list(struct cfi_check *check, uint64_t address, Dwarf_Off *offset)
+{
+	const struct listed_fde *found;
+
+	if (!check->has_list) {
+		for (struct fde_walk walk = { 0 }; frames_next_fde(&check->section, &walk);)
+			if (!vec_push(&check->list, (struct listed_fde){ walk.code, walk.offset }))
+				break;
+		vec_sort(&check->list, range_compare);
+	}
+	check->has_list = true;
+	found = ranges_find(&check->list, address);
+	*offset = found ? found->offset : 0;
+	return found;
+}
+
+static bool find_fde(struct cfi_check *check, uint64_t address, Dwarf_CFI_Entry *entry)
+{
+	Dwarf_Off offset, next;
+
+	return (check->search_table.left ? search(check, address, &offset) :
+					   search_own_list(check, address, &offset)) &&
+	       frames_entry(&check->section, offset, &next, entry) == 0 && !dwarf_cfi_cie_p(entry);
+}
+
 bool cfi_is_modest(struct cfi_check *check, uint64_t address)
 {
+	Dwarf_CFI_Entry entry;
+
 	if (check->search_table.left)
-		return found_is_modest(check, address);
+		return find_fde(check, address, &entry) &&
+		       fde_is_modest(&check->section, &entry.fde);
 	if (!check->has_verdict)
 		check->verdict = all_are_modest(&check->section);
 	check->has_verdict = true;
 	return check->verdict;
+}
+
+/* Follows only the offset of the CFA through a program. */
+struct replay {
+	uint64_t location;
+	uint64_t offsets[MOST_REMEMBERED + 1]; /* those that are remembered, then the current */
+	size_t depth;
+	bool has_skipped;
+};
+
+/* `in` is a copy, at the operands. False for what compilers do not write. */
+static bool replay_one(struct replay *replay, uint8_t opcode, struct cursor in,
+		       const struct stray_test *test)
+{
+	uint64_t *offset = &replay->offsets[replay->depth], value;
+
+	switch (opcode & PRIMARY_OPCODE ?: opcode) {
+	case DW_CFA_advance_loc:
+		replay->location += opcode & ~PRIMARY_OPCODE;
+		return true;
+	case DW_CFA_advance_loc1:
+	case DW_CFA_advance_loc2:
+	case DW_CFA_advance_loc4:
+		replay->location += cursor_little_endian(&in, *operands[opcode] - '0');
+		return true;
+	case DW_CFA_def_cfa:
+		cursor_uint(&in);
+		*offset = cursor_uint(&in);
+		return true;
+	case DW_CFA_def_cfa_offset:
+		value = cursor_uint(&in);
+		if (value == test->offset && test->is_stray(test->context, replay->location))
+			replay->has_skipped = true;
+		else
+			*offset = value;
+		return true;
+	case DW_CFA_remember_state:
+		if (replay->depth == MOST_REMEMBERED)
+			return false;
+		replay->offsets[++replay->depth] = *offset;
+		return true;
+	case DW_CFA_restore_state:
+		return replay->depth--;
+	default:
+		return opcode != DW_CFA_set_loc && opcode != DW_CFA_def_cfa_sf &&
+		       opcode != DW_CFA_def_cfa_offset_sf;
+	}
+}
+
+bool cfi_offset_without_strays(struct cfi_check *check, uint64_t address,
+			       const struct stray_test *test, uint64_t *offset)
+{
+	const struct frame_section *section = &check->section;
+	Dwarf_CFI_Entry fde, cie;
+	struct cursor programs[2];
+	struct replay replay;
+	uint8_t encoding;
+	Dwarf_Off next;
+
+	if (!find_fde(check, address, &fde) ||
+	    frames_entry(section, fde.fde.CIE_pointer, &next, &cie) != 0 ||
+	    !dwarf_cfi_cie_p(&cie) || cie.cie.code_alignment_factor != 1)
+		return false;
+	replay = (struct replay){ 0 };
+	encoding = frames_encoding(section, fde.fde.CIE_pointer);
+	programs[0] = between(cie.cie.initial_instructions, cie.cie.initial_instructions_end);
+	programs[1] = between(fde.fde.start, fde.fde.end);
+	if (!frames_pointer(section, &programs[1], encoding, &replay.location) ||
+	    !pass_operands(section, &programs[1], cie.cie.augmentation[0] == 'z' ? "AB" : "A",
+			   encoding))
+		return false;
+	for (struct cursor *in = programs; in < programs + ARRAY_SIZE(programs); in++) {
+		while (in->left && replay.location <= address) {
+			uint8_t opcode = cursor_u8(in);
+
+			if (!replay_one(&replay, opcode, *in, test) ||
+			    !pass_operands(section, in, operands_of(opcode), encoding))
+				return false;
+		}
+	}
+	*offset = replay.offsets[replay.depth];
+	return replay.has_skipped;
+}
+
+void cfi_check_free(struct cfi_check *check)
+{
+	vec_free(&check->list);
 }
 
 /* Takes the table only in the one form that linkers write. */

@@ -1,11 +1,17 @@
 /*
  * libdw makes room for every register up to the highest that a CFI program names, and copies them
  * all for each state that it remembers. A few damaged bytes so cost gigabytes. This reads the
- * program first.
+ * program first. It also reads past the one wrong directive that gcc is known to write.
  */
 #pragma once
 
+#include "base/vec.h"
 #include "dso/names/frames.h"
+
+struct listed_fde {
+	struct range range;
+	Dwarf_Off offset;
+};
 
 /* It borrows from the file. */
 struct cfi_check {
@@ -14,10 +20,24 @@ struct cfi_check {
 	struct cursor search_table;
 	uint64_t search_base;
 	bool has_verdict, verdict;
+	VEC(struct listed_fde) list; /* made on demand, in place of a search table */
+	bool has_list;
 };
 
 struct cfi_check cfi_check_eh_frame(const struct elf_file *file);
 struct cfi_check cfi_check_debug_frame(const struct elf_file *file);
+void cfi_check_free(struct cfi_check *check);
 
 /* Whether libdw may be asked for the row of that address. */
 bool cfi_is_modest(struct cfi_check *check, uint64_t address);
+
+/* Picks out the directives that set the CFA's offset to `offset` by mistake. */
+struct stray_test {
+	uint64_t offset;
+	bool (*is_stray)(const void *context, uint64_t location);
+	const void *context;
+};
+
+/* The CFA's offset at `address` without those. False if none comes before it in its function. */
+bool cfi_offset_without_strays(struct cfi_check *check, uint64_t address,
+			       const struct stray_test *test, uint64_t *offset);

@@ -33,6 +33,7 @@ struct rule {
 	uint8_t kind;
 	/* Whether a call ends where the rule was asked for, as it must at a return address. */
 	bool follows_call;
+	bool was_injected; /* the next frame was interrupted, though this is no signal frame */
 	uint8_t count;
 	struct survey survey; /* for RULE_NONE */
 	bool is_generated;    /* for RULE_NONE: it is a JIT's output, though it lies in a file */

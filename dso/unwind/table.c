@@ -72,6 +72,8 @@ void unwind_table_close(struct unwind_table *table)
 	if (!table)
 		return;
 	dwarf_cfi_end(table->eh_frame.rows);
+	cfi_check_free(&table->eh_frame.check);
+	cfi_check_free(&table->debug_frame.check);
 	dwarf_end(table->dwarf);
 	repacked_close(&table->repacked);
 	if (table->go)
@@ -91,6 +93,23 @@ static struct code read_code(const struct unwind_table *table, uint64_t offset)
 
 	(void)read_at(table->fd, &code, sizeof(code), offset - CODE_BEFORE);
 	return code;
+}
+
+static bool find_thunk(const struct unwind_table *table, uint64_t address, struct thunk *out)
+{
+	uint8_t code[2 * THUNK_REACH] = { 0 };
+	uint64_t offset;
+
+	return table->arch->find_thunk && loads_offset(table->file.loads, address, &offset) &&
+	       pread(table->fd, code, sizeof(code), (off_t)(offset - THUNK_REACH)) > THUNK_REACH &&
+	       table->arch->find_thunk(code + THUNK_REACH, table->arch->word, out);
+}
+
+static bool has_pushed_in_thunk(const void *table, uint64_t address)
+{
+	struct thunk thunk;
+
+	return find_thunk(table, address, &thunk) && thunk.pushed;
 }
 
 static struct survey survey_code(const struct unwind_table *table, uint64_t offset,
@@ -185,6 +204,26 @@ static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint
 		rule_from_layout(rule, arch, &layout);
 }
 
+/*
+ * In each retpoline gcc says that the frame has two words, as is true of a thunk that stands alone.
+ * After an inline one, that holds for the rest of the function. True if the rule was affected.
+ */
+static bool undo_retpolines(const struct unwind_table *table, struct cfi *cfi, uint64_t address,
+			    struct rule *rule)
+{
+	struct stray_test test = { .offset = UINT64_C(2) * table->arch->word,
+				   .is_stray = has_pushed_in_thunk,
+				   .context = table };
+	uint64_t offset;
+
+	if (!table->arch->find_thunk || rule->cfa.kind != IS_REGISTER ||
+	    rule->cfa.offset != (int32_t)test.offset || rule->cfa.base == table->arch->fp ||
+	    !cfi_offset_without_strays(&cfi->check, address, &test, &offset))
+		return false;
+	rule->cfa.offset = (int32_t)offset;
+	return true;
+}
+
 static bool compile_cfi(struct unwind_table *table, struct cfi *cfi, uint64_t address, bool exact,
 			struct rule *rule)
 {
@@ -194,6 +233,7 @@ static bool compile_cfi(struct unwind_table *table, struct cfi *cfi, uint64_t ad
 		return true;
 	if (!rule_from_cfi(rule, table->arch, row, &table->arena))
 		return false;
+	undo_retpolines(table, cfi, address, rule);
 	if (exact && rule->kind == RULE_CALLER && table->arch->trace_frame)
 		correct_row(table, row, address, rule);
 	return true;
@@ -210,6 +250,9 @@ static bool compile_go(const struct unwind_table *table, uint64_t address, struc
 		rule->kind = RULE_ROOT;
 	else if (!frame.writes_sp)
 		rule_from_frame_size(rule, table->arch, frame.sp_delta);
+	/* A signal handler makes it seem that the interrupted instruction called these. */
+	rule->was_injected = !table->arch->link && (streq(frame.name, "runtime.asyncPreempt") ||
+						    streq(frame.name, "runtime.sigpanic"));
 	return true;
 }
 
@@ -222,10 +265,33 @@ static bool compile_tables(struct unwind_table *table, uint64_t address, bool ex
 		 compile_cfi(table, debug_frame(table), address, exact, rule)));
 }
 
+/* The frame is as it was where the thunk began, but for what the thunk has pushed. */
+static bool compile_thunk(struct unwind_table *table, uint64_t offset, uint64_t address,
+			  struct thunk thunk, struct rule *rule)
+{
+	const struct arch *arch = table->arch;
+
+	address -= thunk.from_start;
+	if (!thunk.is_frameless && !compile_tables(table, address, true, rule))
+		return false;
+	if (thunk.is_frameless) {
+		rule_from_frame_size(rule, arch, thunk.pushed);
+	} else if (rule->kind == RULE_NONE) {
+		struct survey survey = survey_code(table, offset - thunk.from_start, address);
+
+		if (survey.is_bare && !survey.from_entry)
+			rule_from_frame_size(rule, arch, thunk.pushed);
+	} else if (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp) {
+		rule->cfa.offset += (int32_t)thunk.pushed;
+	}
+	return true;
+}
+
 static bool compile(struct unwind_table *table, uint64_t offset, bool exact, struct rule *rule)
 {
 	const struct arch *arch = table->arch;
 	struct code code = read_code(table, offset);
+	struct thunk thunk;
 	uint64_t address;
 	int64_t target;
 
@@ -235,6 +301,8 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 	}
 	if (!loads_address(table->file.loads, offset - !exact, &address))
 		return true;
+	if (exact && find_thunk(table, address, &thunk))
+		return compile_thunk(table, offset, address, thunk, rule);
 	if (!compile_tables(table, address, exact, rule))
 		return false;
 	if (rule->kind == RULE_NONE && exact && arch->is_leaving(code.after))
@@ -259,6 +327,13 @@ static const struct rule *keep(struct unwind_table *table, const struct rule *ru
 	return kept && map_put_pointer(&table->kept, hash, size, kept) ? kept : NULL;
 }
 
+/* gcc starts a row within each thunk. A thunk with just one row ends where that does. */
+static bool ends_in_thunk(const struct unwind_table *table, const struct rule *rule, uint64_t end)
+{
+	return has_pushed_in_thunk(table, end) || (rule->cfa.offset == (int32_t)table->arch->word &&
+						   has_pushed_in_thunk(table, end - 1));
+}
+
 /*
  * A program is interrupted at ever new addresses, but in few rows. NULL unless a plain row of
  * .eh_frame is all that there is to know.
@@ -279,7 +354,9 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	    !loads_address(table->file.loads, offset, &address) ||
 	    !find_row(&table->eh_frame, address, &row) ||
 	    !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
-	    draft.rule.kind != RULE_CALLER || dwarf_frame_info(row, NULL, &end, NULL) < 0)
+	    draft.rule.kind != RULE_CALLER || dwarf_frame_info(row, NULL, &end, NULL) < 0 ||
+	    undo_retpolines(table, &table->eh_frame, address, &draft.rule) ||
+	    ends_in_thunk(table, &draft.rule, end))
 		return NULL;
 	/* libdw gives too early a start for a row that restores an earlier state. */
 	known.offsets = (struct range){ offset, offset + (end - address) };

@@ -42,8 +42,8 @@ enum fit {
 };
 
 static const struct rule no_rule = { RULE_NONE, .follows_call = true };
-static const struct rule generated_rule = { RULE_NONE, true, .survey.from_record = 1,
-					    .is_generated = true };
+static const struct rule generated_rule = { RULE_NONE, .follows_call = true,
+					    .survey.from_record = 1, .is_generated = true };
 
 /* Moves the site to an address. It keeps its range of code, as most callers are in the same one. */
 static bool find_site(struct walker *walker, uint64_t address, bool exact, struct site *site)
@@ -84,6 +84,16 @@ static void note_guess(struct walker *walker)
 static bool is_return_site(const struct site *site)
 {
 	return site->rule->follows_call || site->rule->kind == RULE_SIGNAL;
+}
+
+/*
+ * A word that follows no call is a pointer to code, and the byte before it belongs to a bystander.
+ * Only runtimes make up return addresses: for the root of a stack, and in generated code.
+ */
+static bool may_be_caller(const struct site *site)
+{
+	return site->exact || is_return_site(site) || site->rule->kind == RULE_ROOT ||
+	       site->rule->is_generated;
 }
 
 static bool add_frame(struct walker *walker)
@@ -345,7 +355,9 @@ static bool step(struct walker *walker, enum walk_end *end)
 	/* A stack grows one way, but a handler may have its own, and a leaf may use none. */
 	if (rule->kind != RULE_SIGNAL && registers[arch->sp] < sp + !walker->site.exact)
 		return false;
-	return find_site(walker, registers[arch->pc], rule->kind == RULE_SIGNAL, &walker->site);
+	return find_site(walker, registers[arch->pc],
+			 rule->kind == RULE_SIGNAL || rule->was_injected, &walker->site) &&
+	       may_be_caller(&walker->site);
 }
 
 /* How many records of the kernel's chain the walk has passed; false if it has left the chain. */

@@ -459,6 +459,13 @@ def test_x86_plt(linker, bits, kind):
 
 
 @x86_only
+@pytest.mark.parametrize("flags", ["-m64", "-m64 -Wl,-z,now", "-m32"])
+def test_retpoline_plt(flags):
+    command = f"gcc {flags} -shared -fPIC -fuse-ld=lld -Wl,-z,retpolineplt"
+    assert_stubs_are_named(command, 12, CALLEES[:3])
+
+
+@x86_only
 @pytest.mark.parametrize("linker", ["-Wl,-z,ibtplt", "-fuse-ld=lld -Wl,-z,force-ibt"])
 @pytest.mark.parametrize("bits", ["-m64", "-m32"])
 def test_both_halves_of_a_plt_with_branch_tracking(linker, bits):

@@ -188,6 +188,78 @@ def name_by_symbols(ws, program, stacks):
     return [([f if isinstance(f, str) else name(f) for f in frames], 1) for frames in stacks]
 
 
+def unwind_dumps(ws, program, *command, env=None):
+    """The stacks of a program that dumps its own registers and stack."""
+    with open(ws / "dumps", "w+b") as dumps:
+        ws.run(*command, stdout=dumps, env=env)
+        dumps.seek(0)
+        lines = ws.run(BUILD / "tests/tools/unwind_dumps", program, stdin=dumps).stdout
+    stacks = [
+        ["[cut]"] * (end == "cut") + [int(word, 16) for word in words]
+        for end, *words in map(str.split, lines.splitlines())
+    ]
+    return name_by_symbols(ws, program, stacks)
+
+
+def step_through(ws, command):
+    """The stack at each instruction of stepped.c, without thunks, stubs and libraries."""
+    compiler, *flags = command.split()
+    need(compiler, "ld.lld")
+    source = PROGRAMS / "stacks/stepped.c"
+    ws.run(compiler, "-O2", "-no-pie", "-fcf-protection=none", *flags, source, "-o", "stepped")
+    stacks = [frames for frames, _ in unwind_dumps(ws, "stepped", "./stepped")]
+    lines = [" ".join(f for f in frames if not re.match(r"[_?[]", f)) for frames in stacks]
+    assert len(lines) > 50
+    if compiler == "clang" and "-m32" in flags:  # It makes no tail call there.
+        return [line.replace("jumper target", "target") for line in lines]
+    return lines
+
+
+STEPPED = {"main", "main outer", *(f"main outer {f}" for f in ["target", "jumper", "library"])}
+GCC_THUNKS = "gcc -mindirect-branch=thunk -mfunction-return=thunk"
+GCC_INLINE = "gcc -mindirect-branch=thunk-inline -mfunction-return=thunk-inline"
+LLD_PLT = "clang -mretpoline -fuse-ld=lld -Wl,-z,retpolineplt"
+
+
+@x86_only
+@pytest.mark.parametrize("bits", ["-m64 -fno-pic", "-m32 -fno-pic", "-m32 -fPIC"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        GCC_THUNKS,
+        GCC_INLINE,
+        f"{GCC_INLINE} -Os -Wl,--no-eh-frame-hdr",
+        f"{GCC_INLINE} -fno-omit-frame-pointer",
+        f"{GCC_INLINE} -g {NO_CFI}",
+        "clang -Os -mretpoline",
+        LLD_PLT,
+        f"{LLD_PLT},-z,now",
+    ],
+)
+def test_each_instruction_of_a_retpoline_has_its_true_callers(ws, command, bits):
+    lines = step_through(ws, f"{command} {bits}")
+    assert set(lines) == STEPPED
+    # Before, between and after its two calls, and not where a thunk's caller was skipped.
+    assert [line for line, _ in itertools.groupby(lines)].count("main") == 3
+
+
+@x86_only
+@pytest.mark.parametrize("bits", ["-m64", "-m32"])
+@pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+@pytest.mark.parametrize("command", [GCC_THUNKS, GCC_INLINE, LLD_PLT])
+def test_a_retpoline_without_cfi_invents_and_skips_no_caller(ws, command, frames, bits):
+    for line in step_through(ws, f"{command} {frames} {bits} -fPIC {NO_CFI}"):
+        assert not line or any(f" {path}".endswith(f" {line}") for path in STEPPED), line
+
+
+@x86_only
+def test_a_pointer_to_a_function_is_not_taken_for_a_return_address(ws):
+    assert set(step_through(ws, "gcc -Os -fno-toplevel-reorder -DPUSHED_TARGET")) - STEPPED == {
+        "pusher",
+        "main outer pusher",
+    }
+
+
 @x86_only
 @pytest.mark.parametrize("compiler", ["gcc", "gcc -O0", "clang", "gcc -m32"])
 def test_frame_pointers_stand_in_for_cfi(ws, compiler):
@@ -252,15 +324,7 @@ def test_aarch64_dumps_from_an_emulator(ws, flags):
     build(ws, f"clang --target=aarch64-linux-gnu -static -fuse-ld=lld -DSELF_SAMPLED {flags}")
     # With a block for each instruction, a signal can arrive anywhere in a prologue.
     env = {"QEMU_SINGLESTEP": "1", "QEMU_ONE_INSN_PER_TB": "1", "QEMU_CPU": "max,pauth-impdef=on"}
-    with open(ws / "dumps", "w+b") as dumps:
-        ws.run("qemu-aarch64", "shapes", 80, *USUAL, stdout=dumps, env=env)
-        dumps.seek(0)
-        lines = ws.run(BUILD / "tests/tools/unwind_dumps", "shapes", stdin=dumps).stdout
-    stacks = [
-        ["[cut]"] * (end == "cut") + [int(word, 16) for word in words]
-        for end, *words in map(str.split, lines.splitlines())
-    ]
-    stacks = name_by_symbols(ws, "shapes", stacks)
+    stacks = unwind_dumps(ws, "shapes", "qemu-aarch64", "shapes", 80, *USUAL, env=env)
     if flags == NO_CFI:
         whole, cut = check(stacks)
         assert sum(whole.values()) > sum(cut.values())

@@ -1,7 +1,7 @@
 /*
- * unwind_dumps PROGRAM < DUMPS: unwinds what tests/programs/stacks/self_sampled.h wrote in a static
- * aarch64 program, on any machine. Each line is "whole" or "cut", then the frames' addresses from
- * the outermost; a return address is moved back into its call.
+ * unwind_dumps PROGRAM < DUMPS: unwinds what self_sampled.h or stepped.c of tests/programs/stacks
+ * wrote in a program with fixed addresses, on any machine. Each line is "whole" or "cut", then the
+ * frames' addresses from the outermost; a return address is moved back into its call.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -23,16 +23,17 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 	return loads_offset(program->file.loads, address, &code->offset);
 }
 
-static bool read_dump(struct machine *machine)
+static bool read_dump(const struct arch *arch, struct machine *machine)
 {
 	static uint8_t stack[MIB];
 	uint64_t size;
 
-	*machine = (struct machine){ &arch_aarch64, .registers.known = arch_aarch64.perf_mask };
-	if (fread(machine->registers.value, sizeof(machine->registers.value), 1, stdin) != 1 ||
+	*machine =
+		(struct machine){ arch, .registers.known = (UINT64_C(1) << arch->registers) - 1 };
+	if (fread(machine->registers.value, arch->registers * sizeof(uint64_t), 1, stdin) != 1 ||
 	    fread(&size, sizeof(size), 1, stdin) != 1 || size > sizeof(stack))
 		return false;
-	machine->stack_address = machine->registers.value[arch_aarch64.sp];
+	machine->stack_address = machine->registers.value[arch->sp];
 	machine->stack = stack;
 	machine->stack_size = size;
 	return fread(stack, 1, size, stdin) == size;
@@ -53,14 +54,16 @@ int main(int argc, char **argv)
 	struct program program = { 0 };
 	struct walk walk = { .find_code = find_code, &program, .most_frames = 4096 };
 	struct walked_frames frames = { 0 };
+	const struct arch *arch;
 	struct error err;
 
 	if (fd < 0 || !elf_file_open(&program.file, fd, &err) ||
-	    !(program.table = unwind_table_open(fd, &arch_aarch64))) {
-		fputs("usage: unwind_dumps AARCH64_PROGRAM < DUMPS\n", stderr);
+	    !(arch = arch_of_machine(program.file.header.e_machine)) ||
+	    !(program.table = unwind_table_open(fd, arch))) {
+		fputs("usage: unwind_dumps PROGRAM < DUMPS\n", stderr);
 		return 2;
 	}
-	while (read_dump(&walk.machine)) {
+	while (read_dump(arch, &walk.machine)) {
 		fputs(walk_stack(&walk, &frames) == WALK_ROOT ? "whole" : "cut", stdout);
 		for (size_t i = frames.len; i--;)
 			print_frame(&program, &frames.at[i]);

@@ -1,0 +1,72 @@
+/*
+ * A retpoline jumps by calling ahead, overwriting the return address and returning. So the word on
+ * top of its stack is no caller, and the CFI that compilers write for it is absent or wrong.
+ */
+#include "dso/arch/x86.h"
+
+#define ANY '?'
+#define CALL "\xe8????"
+#define JUMP "\xe9????"
+/* Where speculation is caught: pause; lfence; jmp back. */
+#define TRAP "\xf3\x90\x0f\xae\xe8\xeb\xf9"
+#define GCC_HEAD "\xe8\x07???" TRAP
+#define STORE_64 "?\x89?\x24" /* mov %reg, (%rsp) */
+#define STORE_32 "\x89?\x24"
+#define RET "\xc3"
+#define LOAD_R11 "\x4c\x8b\x1d????"
+
+struct form {
+	unsigned word;
+	const char *code;
+	/* For each byte that starts an instruction, how many words the sequence has pushed. */
+	const char *pushed;
+	bool is_frameless;
+};
+
+/* The first that fits counts. */
+static const struct form forms[] = {
+	/* gcc's thunk-inline for a call: the function jumps over the thunk, then calls it. */
+	{ 8, "\xeb\x11" GCC_HEAD STORE_64 RET CALL, "  1           2   2" },
+	{ 4, "\xeb\x10" GCC_HEAD STORE_32 RET CALL, "  1           2  2" },
+	/* gcc's for a jump and for a return, inline or not. */
+	{ 8, GCC_HEAD STORE_64 RET, "0           1   1" },
+	{ 4, GCC_HEAD STORE_32 RET, "0           1  1" },
+	{ 8, GCC_HEAD "\x48\x8d\x64\x24\x08" RET, "0           1    0", true },
+	{ 4, GCC_HEAD "\x8d\x64\x24\x04" RET, "0           1   0", true },
+	/* clang's, which pads the trap. That of lld's PLT is the same. */
+	{ 8, CALL TRAP "????" STORE_64 RET, "0               1   1", true },
+	{ 4, CALL TRAP "????" STORE_32 RET, "0               1  1", true },
+	/* Go's, whose trap has no lfence. */
+	{ 8, CALL "\xf3\x90\xeb\xfc" STORE_64 RET, "0        1   1", true },
+	/* lld's PLT: the stubs, and the thunk where binding is lazy. */
+	{ 8, LOAD_R11 CALL JUMP "\x68", "0      0", true },
+	{ 8, LOAD_R11 JUMP "\xcc", "0      0", true },
+	{ 8, "\xcc" STORE_64 RET, " 1   1", true },
+	{ 4, "\x50\x8b\x83????" CALL JUMP "\x68", "01     1", true },
+	{ 4, "\x50\xa1????" CALL JUMP "\x68", "01    1", true },
+	{ 4, "\x89\x0c\x24\x8b\x4c\x24\x04\x89\x44\x24\x04\x89\xc8\x59" RET, "2  2   2   2 21",
+	  true },
+};
+
+static bool fits(const char *pattern, const uint8_t *code)
+{
+	for (; *pattern; pattern++, code++)
+		if (*pattern != ANY && (uint8_t)*pattern != *code)
+			return false;
+	return true;
+}
+
+bool x86_find_thunk(const uint8_t *site, unsigned word, struct thunk *out)
+{
+	for (const struct form *form = forms; form < forms + ARRAY_SIZE(forms); form++) {
+		for (unsigned at = 0; form->word == word && form->pushed[at]; at++) {
+			if (form->pushed[at] == ' ' || !fits(form->code, site - at))
+				continue;
+			*out = (struct thunk){ .from_start = at,
+					       .pushed = (form->pushed[at] - '0') * word,
+					       .is_frameless = form->is_frameless };
+			return true;
+		}
+	}
+	return false;
+}

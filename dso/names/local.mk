@@ -10,6 +10,7 @@ libdso_a_SOURCES += \
 	dso/names/functions.c dso/names/functions.h \
 	dso/names/go_module.c dso/names/go_module.h \
 	dso/names/go_table.c dso/names/go_table.h \
+	dso/names/labels.c dso/names/labels.h \
 	dso/names/line_header.c dso/names/line_header.h \
 	dso/names/line_table.c dso/names/line_table.h \
 	dso/names/namer.c dso/names/namer.h \

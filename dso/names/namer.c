@@ -132,7 +132,7 @@ static void describe(struct namer *namer, uint64_t address, struct places *out)
 	symbol = symbols_covering(namer->symbols, address);
 	if (!symbol)
 		symbol = symbols_label(namer->symbols, fdes_of(namer), address);
-	if (symbol)
+	if (symbol && *symbol->name)
 		symbols_describe(namer->symbols, symbol, &out->at[0]);
 	if ((!symbol || namer->detail == NAME_INLINES) && have_dwarf(namer))
 		debug_info_describe(namer->dwarf, address, namer->detail, out);
@@ -141,6 +141,8 @@ static void describe(struct namer *namer, uint64_t address, struct places *out)
 	fde = fde_index_before(fdes_of(namer), address);
 	if (range_holds(fde, address))
 		out->at[0].entry = fde.start;
+	else if (symbol)
+		out->at[0].entry = symbol->range.start;
 	else if (out->len == 1 && !out->at[0].line)
 		out->len = 0;
 	else /* It has a line but no known bounds, so it is a group of its own. */

@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "dso/names/bytes.h"
 #include "dso/names/demangle.h"
+#include "dso/names/labels.h"
 
 /* How many symbols may lie within another before it is overlooked. It bounds a search. */
 #define MOST_NESTED 1024
@@ -32,14 +33,14 @@ static bool is_code(const struct symtab *table, const GElf_Sym *entry, const cha
 {
 	GElf_Shdr section;
 
-	if (entry->st_shndx == SHN_UNDEF || !entry->st_value || !entry->st_name)
+	if (entry->st_shndx == SHN_UNDEF || !entry->st_value)
 		return false;
 	switch (GELF_ST_TYPE(entry->st_info)) {
 	case STT_FUNC:
 	case STT_GNU_IFUNC:
-		return entry->st_shndx != SHN_ABS;
+		return *name && entry->st_shndx != SHN_ABS;
 	case STT_NOTYPE:
-		/* Arm's $x and $d only tell code from data. */
+		/* Arm's $x and $d only tell code from data. yasm's labels may have no names. */
 		return name[0] != '$' && !starts_with(name, ".L") &&
 		       gelf_getshdr(elf_getscn(table->file->elf, entry->st_shndx), &section) &&
 		       (section.sh_flags & SHF_EXECINSTR) &&
@@ -53,7 +54,7 @@ static bool is_code(const struct symtab *table, const GElf_Sym *entry, const cha
 static bool add_table(struct symbols *symbols, struct symtab table)
 {
 	struct workspace *work = symbols->work;
-	bool has_locals = false;
+	bool has_locals = false, is_localized = false;
 	uint32_t unit = 0;
 	const char *name;
 	GElf_Sym entry;
@@ -69,6 +70,8 @@ static bool add_table(struct symbols *symbols, struct symtab table)
 				      workspace_push(work, &symbols->units, path_base(name));
 
 			unit = counts ? symbols->units.len : 0;
+			/* GNU ld puts the globals that it has made local behind such a one. */
+			is_localized = !*name;
 		} else if (is_code(&table, &entry, name)) {
 			has_locals |= is_private;
 			symbols->all.at[symbols->all.len++] = (struct symbol){
@@ -78,6 +81,8 @@ static bool add_table(struct symbols *symbols, struct symtab table)
 				.is_local = is_local,
 				.is_resolver = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
 				.is_obsolete = symtab_is_obsolete(&table, i),
+				.is_label = is_private && !is_localized && !entry.st_size &&
+					    GELF_ST_TYPE(entry.st_info) == STT_NOTYPE,
 			};
 		}
 	}
@@ -96,6 +101,25 @@ static void add_tables(struct symbols *symbols)
 	add_table(symbols, symtab_dynamic(work, work->binary.elf ? &work->binary : &work->debug));
 }
 
+/* A label says nothing where a function starts. */
+static void drop_needless_labels(struct symbols *symbols)
+{
+	struct symbol *all = symbols->all.at;
+	size_t kept = 0;
+
+	for (size_t i = 0, end; i < symbols->all.len;) {
+		bool has_function = false;
+
+		for (end = i; end < symbols->all.len && all[end].range.start == all[i].range.start;
+		     end++)
+			has_function |= !all[end].is_label;
+		for (; i < end; i++)
+			if (!has_function || !all[i].is_label)
+				all[kept++] = all[i];
+	}
+	symbols->all.len = kept;
+}
+
 static bool build_index(struct symbols *symbols)
 {
 	uint64_t reach = 0;
@@ -103,6 +127,7 @@ static bool build_index(struct symbols *symbols)
 	symbols->reach = malloc((symbols->all.len + 1) * sizeof(*symbols->reach));
 	if (!symbols->reach || !ranges_sort(&symbols->all))
 		return false;
+	drop_needless_labels(symbols);
 	for (size_t i = 0; i < symbols->all.len; i++)
 		symbols->reach[i] = reach = MAX(reach, symbols->all.at[i].range.end);
 	return true;
@@ -192,15 +217,40 @@ const struct symbol *symbols_covering(const struct symbols *symbols, uint64_t ad
 	return NULL;
 }
 
-static bool share_a_section(const struct workspace *work, uint64_t first, uint64_t second)
+static struct range section_around(const struct workspace *work, uint64_t address)
 {
 	GElf_Shdr header;
 
-	return elf_section_at(work->debug.elf ? &work->debug : &work->binary, first, &header) &&
-	       second - header.sh_addr < header.sh_size;
+	if (!elf_section_at(work->debug.elf ? &work->debug : &work->binary, address, &header))
+		return (struct range){ 0 };
+	return (struct range){ header.sh_addr, header.sh_addr + header.sh_size };
 }
 
-const struct symbol *symbols_label(const struct symbols *symbols, const struct fde_index *fdes,
+/* What has a size, or lies within something that has, ends with that. */
+static bool is_open_ended(const struct symbols *symbols, size_t index)
+{
+	return symbols->reach[index] <= symbols->all.at[index].range.start;
+}
+
+static struct label_run run_around(const struct symbols *symbols, size_t index)
+{
+	struct symbol *all = symbols->all.at;
+	struct range section = section_around(symbols->work, all[index].range.start);
+	size_t first = index, end = index + 1;
+
+	while (first && all[first].is_label && is_open_ended(symbols, first - 1) &&
+	       range_holds(section, all[first - 1].range.start))
+		first--;
+	while (end < symbols->all.len && all[end].is_label &&
+	       range_holds(section, all[end].range.start))
+		end++;
+	return (struct label_run){ .at = &all[first],
+				   .len = end - first,
+				   .end = end < symbols->all.len ? all[end].range.start :
+								   section.end };
+}
+
+const struct symbol *symbols_label(struct symbols *symbols, const struct fde_index *fdes,
 				   uint64_t address)
 {
 	size_t rank = ranges_rank(&symbols->all, address);
@@ -208,15 +258,18 @@ const struct symbol *symbols_label(const struct symbols *symbols, const struct f
 	struct range fde = fde_index_before(fdes, address);
 	bool is_sure;
 
-	/* What has a size, or lies within something that has, ends with that. */
-	if (!label || symbols->reach[rank - 1] > label->range.start)
+	if (!label || !is_open_ended(symbols, rank - 1))
 		return NULL;
 	if (range_holds(fde, address))
 		is_sure = label->range.start >= fde.start;
 	else
 		is_sure = symbols->has_locals && fde.end <= label->range.start &&
-			  share_a_section(symbols->work, label->range.start, address);
-	return is_sure ? best_alias(symbols, label, 0, false) : NULL;
+			  range_holds(section_around(symbols->work, label->range.start), address);
+	if (!is_sure)
+		return NULL;
+	if (label->is_label && !label->function)
+		labels_resolve(symbols->work, fdes, run_around(symbols, rank - 1));
+	return best_alias(symbols, label->function ?: label, 0, false);
 }
 
 const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t address)

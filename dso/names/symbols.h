@@ -12,6 +12,8 @@ struct symbol {
 	bool is_local;	  /* perhaps only made so by the linker */
 	bool is_resolver; /* STT_GNU_IFUNC: the code that chooses a function, under its name */
 	bool is_obsolete;
+	bool is_label; /* private, of no type and no size: it may lie within a function */
+	const struct symbol *function; /* where a label's begins; NULL until that is asked */
 };
 
 /* NULL only when out of memory. */
@@ -20,8 +22,8 @@ void symbols_free(struct symbols *symbols);
 
 /* The innermost symbol whose size covers `address`, or NULL. */
 const struct symbol *symbols_covering(const struct symbols *symbols, uint64_t address);
-/* For an address that none covers: the label before it, if that surely reaches so far. */
-const struct symbol *symbols_label(const struct symbols *symbols, const struct fde_index *fdes,
+/* For an address that none covers: the function before it, if that surely reaches so far. */
+const struct symbol *symbols_label(struct symbols *symbols, const struct fde_index *fdes,
 				   uint64_t address);
 /* A symbol that starts at `address`, and a resolver if there is one; or NULL. */
 const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t address);

@@ -372,6 +372,71 @@ def test_a_label_reaches_only_as_far_as_is_sure(strip, expected):
     assert functions(name(app, range(start + 6, start + 40, 8))) == expected
 
 
+# Each function has 32 bytes. `_first` ends in a call, and nothing leads to `orphan`.
+ASSEMBLY = """
+_first:
+LOCAL(top): jmp LOCAL(head)
+LOCAL(body): inc %eax
+LOCAL(head): cmp %eax, %ecx
+    jne LOCAL(body)
+    call worker
+    ALIGN
+worker: inc %eax
+LOCAL(again): dec %ecx
+    jnz LOCAL(again)
+    ret
+    ALIGN
+orphan: dec %ecx
+    jnz orphan
+LOCAL(done): ret
+    ALIGN
+last: jz LOCAL(rare)
+    ret
+LOCAL(rare): jmp worker
+    ALIGN
+"""
+
+
+@x86_only
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+@pytest.mark.parametrize(
+    "assembler, label",
+    [
+        ("as", r"\1"),
+        ("nasm -felf64", r".\1"),
+        ("nasm -felf64", r"\1"),
+        ("yasm -felf64", r".\1"),
+        ("yasm -felf64 -gdwarf2", r".\1"),
+    ],
+)
+def test_local_labels_do_not_split_a_function(assembler, label, linker):
+    text = re.sub(r"LOCAL\((\w+)\)", label, ASSEMBLY)
+    if assembler == "as":
+        text = ".globl _first, last\n" + text.replace("ALIGN", ".balign 32")
+    else:
+        text = "global _first, last\n" + text.replace("ALIGN", "align 32").replace("%", "")
+    Path("code.s").write_text(text)
+    app = build(f"gcc -shared -nostdlib -fuse-ld={linker}", build(assembler, "code.s", out="c.o"))
+    start = sections(app)[".text"][0]
+    expected = [function for function in ["_first", "worker", "orphan", "last"] for _ in range(32)]
+    found = name(app, range(start, start + 128))
+    if assembler == "yasm -felf64":  # It gives local symbols no names.
+        expected[32:96] = [""] * 64
+        assert [place["entry"] - start for [place] in found[32:96]] == [32] * 32 + [64] * 32
+    assert functions(found) == expected
+
+
+def test_labels_within_an_fde_or_on_aarch64():
+    Path("code.s").write_text(
+        ".globl table, plain\ntable: .cfi_startproc\nbr x0\ncase: ret\n.cfi_endproc\n"
+        "plain: bl helper\ncbz x0, done\nret\ndone: ret\nhelper: nop\nloop: b loop\n"
+    )
+    app = build("clang --target=aarch64-linux-gnu -shared -nostdlib -fuse-ld=lld", "code.s")
+    start = sections(app)[".text"][0]
+    found = functions(name(app, range(start, start + 32, 4)))
+    assert found == ["table"] * 2 + ["plain"] * 4 + ["helper"] * 2
+
+
 def remove_section_headers(path):
     image = bytearray(Path(path).read_bytes())
     struct.pack_into("Q", image, 0x28, 0)

@@ -5,7 +5,10 @@
 
 /* No string is NULL; one that is not known is empty. */
 struct place {
-	/* As the linker knows it, so perhaps mangled. Empty for a function that has no name. */
+	/*
+	 * As the linker knows it, so perhaps mangled. Empty for a function that has no name. Tabs
+	 * part the names of functions that were folded into one.
+	 */
 	const char *function;
 	/* For a function that is private to a source file, that file: it tells namesakes apart. */
 	const char *unit;

@@ -114,6 +114,28 @@ static const struct function *add_function(struct profile *profile, struct funct
 	return function;
 }
 
+static bool list_folded(struct finder *finder, const char *rest, struct strings *out)
+{
+	AUTO(strings_free) struct strings names = { 0 };
+	AUTO(buffer_free) struct buffer text = { 0 };
+
+	if (!strstr(rest, NAME_SEPARATOR))
+		return true;
+	while (rest) {
+		struct spelling spelling;
+		const char *linker_name =
+			pool_string(finder->strings, name_take_folded(&rest, &text));
+
+		if (!linker_name || text.failed || !spell_name(finder, linker_name, &spelling) ||
+		    ((!names.len || spelling.name != *vec_last(&names)) &&
+		     !vec_push(&names, spelling.name)))
+			return false;
+	}
+	out->at = arena_copy(&finder->strings->arena, names.at, names.len * sizeof(*names.at));
+	out->len = names.len;
+	return out->at;
+}
+
 /* DWARF gives an inlined static function no parameters: they count only if they tell two apart. */
 static bool assign(struct finder *finder, struct label *label, const struct family *family,
 		   struct spelling spelling)
@@ -121,14 +143,19 @@ static bool assign(struct finder *finder, struct label *label, const struct fami
 	const char *signature = family->is_overloaded ? spelling.signature :
 				family->signature     ?:
 							spelling.signature;
+	struct function model = { .name = spelling.name,
+				  .unit = label->place.unit,
+				  .signature = signature,
+				  .detail = "",
+				  .dso = dso_of(finder, label),
+				  .is_unnamed = !*label->place.function };
 
 	label->function = map_get_pointer(&finder->functions, key(family), key(signature));
 	if (label->function)
 		return true;
-	label->function =
-		add_function(finder->profile,
-			     (struct function){ 0, spelling.name, label->place.unit, signature, "",
-						dso_of(finder, label), !*label->place.function });
+	if (!list_folded(finder, label->place.function, &model.folded))
+		return false;
+	label->function = add_function(finder->profile, model);
 	return label->function &&
 	       map_put_pointer(&finder->functions, key(family), key(signature), label->function);
 }

@@ -22,7 +22,8 @@ struct function {
 	const char *signature; /* with its parameters, or "" */
 	const char *detail;    /* what tells it from a namesake in its dso, or "" */
 	const struct dso *dso;
-	bool is_unnamed; /* `name` is made from an address */
+	bool is_unnamed;       /* `name` is made from an address */
+	struct strings folded; /* if several functions share this code, their pooled names */
 };
 
 /* A frame as people see it: an address has one for its function and one for each inlined there. */

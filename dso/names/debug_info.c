@@ -4,6 +4,9 @@
 
 #include "dso/names/functions.h"
 
+/* Each unit that had a copy of an inline function claims it. So many with one name end a search. */
+#define MOST_COPIES 8
+
 struct debug_info {
 	struct units units;
 	struct scopes scopes;
@@ -17,7 +20,9 @@ struct debug_info *debug_info_open(struct workspace *work, struct symbols *symbo
 	if (!info)
 		return NULL;
 	info->scopes.units = &info->units;
-	info->functions = (struct functions){ &info->scopes, symbols };
+	info->functions = (struct functions){ .scopes = &info->scopes,
+					      .symbols = symbols,
+					      .siblings.work = work };
 	if (units_open(&info->units, work))
 		return info;
 	debug_info_close(info);
@@ -99,7 +104,7 @@ void debug_info_describe(struct debug_info *info, uint64_t address, enum name_de
 		const struct function *function = functions_of(&info->functions, unit, scope);
 		struct place *place = &places->at[0];
 
-		if (!*place->function)
+		if (!*place->function || function->beats_symbol)
 			place->function = function->name;
 		/* DWARF knows better than a symbol what is private, and to which file. */
 		if (*place->function && function->unit)
@@ -110,4 +115,42 @@ void debug_info_describe(struct debug_info *info, uint64_t address, enum name_de
 	if (unit && unit->lines)
 		line_table_describe(info->units.work, unit->lines, info->units.code, address,
 				    vec_last(places));
+}
+
+static void add_functions_at(struct debug_info *info, struct unit *unit, uint64_t start,
+			     struct strings *out)
+{
+	struct scope_spans found = scopes_starting_at(&info->scopes, unit, start);
+
+	vec_each (span, &found) {
+		const char *name = functions_of(&info->functions, unit, span->scope)->name;
+
+		if (*name)
+			workspace_push(info->units.work, out, name);
+	}
+}
+
+void debug_info_functions_at(struct debug_info *info, uint64_t start, struct strings *out)
+{
+	struct unit *unit;
+
+	for (size_t i = 0, copies = 0;
+	     copies < MOST_COPIES && (unit = units_find_nth(&info->units, start, i)); i++) {
+		size_t before = out->len;
+
+		add_functions_at(info, unit, start, out);
+		copies += out->len == before ||
+			  (before && streq(out->at[before], out->at[before - 1]));
+	}
+}
+
+bool debug_info_lost_its_code(struct debug_info *info, const struct symbol *symbol,
+			      uint64_t address)
+{
+	struct unit *unit = units_find(&info->units, address);
+	uint64_t start = symbol->range.start;
+
+	return find_function(info, unit, address) &&
+	       functions_is_defined(&info->functions, unit, symbol->name) &&
+	       !find_function(info, units_find(&info->units, start), start);
 }

@@ -1,16 +1,27 @@
 /* From the names that linkers know to those that people do. */
 #pragma once
 
-#include "base/util.h"
+#include "base/buffer.h"
 
 /*
  * For display and grouping: C++ and both Rust schemes demangled, without parameters, return type or
  * Rust's hash. Symbol versions and the suffixes of a compiler's clones (.cold, .isra.0 and so on)
- * are dropped, and "@plt" is kept. The caller frees the result; NULL when out of memory.
+ * are dropped, and "@plt" is kept. Of many folded functions it lists the first and counts the rest.
+ * The caller frees the result; NULL when out of memory.
  */
 char *name_plain(const char *linker_name);
-/* The same with C++ parameters, which tell overloads apart. */
+/* The same with what tells namesakes apart, such as C++ parameters, and with all folded functions.
+ */
 char *name_signature(const char *linker_name);
+
+/* Stands between the names of functions that were folded into one. */
+#define NAME_SEPARATOR "\t"
+/* Copies the first of those names to `out`, and moves `*rest` on: to NULL after the last. */
+const char *name_take_folded(const char **rest, struct buffer *out);
+
+/* With a number behind it, this ends the name of an overload whose parameters are not known. */
+#define NAME_OVERLOAD "@#"
+#define NAME_RUST_CLOSURE "{{closure}}"
 
 /* The length of a name without its version and its clone suffixes. */
 size_t name_stem_length(const char *linker_name);

@@ -5,22 +5,29 @@
 #pragma once
 
 #include "dso/names/scopes.h"
+#include "dso/names/siblings.h"
 #include "dso/names/symbols.h"
 
 struct function {
-	const char *name; /* "" if it cannot be read */
-	const char *unit; /* as in a place; NULL if DWARF does not say whether it is private */
+	const char *name;  /* "" if it cannot be read */
+	const char *unit;  /* as in a place; NULL if DWARF does not say whether it is private */
+	bool beats_symbol; /* its symbol's name is also that of other functions */
 };
 
-/* Zeroed but for the first two, it is ready. */
 struct functions {
 	struct scopes *scopes;
 	struct symbols *symbols;
+	struct siblings siblings;
 	struct map by_origin;
+	struct map defined; /* by unit and hash, the linker's names of its functions; by unit and 0,
+			       1 */
 	struct map members; /* for a DIE, those of its children in which functions are declared */
 };
 
 /* The function of which `scope` is the code or an inlined call. Never NULL. */
 const struct function *functions_of(struct functions *functions, struct unit *unit,
 				    struct scope *scope);
+/* Whether the unit has the source of the function that the linker knows so, with or without code.
+ */
+bool functions_is_defined(struct functions *functions, struct unit *unit, const char *linker_name);
 void functions_free(struct functions *functions);

@@ -6,6 +6,7 @@ libdso_a_SOURCES += \
 	dso/names/dwarf_file.c dso/names/dwarf_file.h \
 	dso/names/extents.h \
 	dso/names/fde_index.c dso/names/fde_index.h \
+	dso/names/folding.c dso/names/folding.h \
 	dso/names/frames.c dso/names/frames.h \
 	dso/names/functions.c dso/names/functions.h \
 	dso/names/go_module.c dso/names/go_module.h \
@@ -20,6 +21,7 @@ libdso_a_SOURCES += \
 	dso/names/relocations.c dso/names/relocations.h \
 	dso/names/repack.c dso/names/repack.h \
 	dso/names/scopes.c dso/names/scopes.h \
+	dso/names/siblings.c dso/names/siblings.h \
 	dso/names/sources.h \
 	dso/names/split.c dso/names/split.h \
 	dso/names/split_forms.c dso/names/split_forms.h \

@@ -3,6 +3,7 @@
 #include "dso/names/debug_info.h"
 #include "dso/names/demangle.h"
 #include "dso/names/extents.h"
+#include "dso/names/folding.h"
 #include "dso/names/go_table.h"
 #include "dso/names/line_header.h"
 #include "dso/names/plt.h"
@@ -18,6 +19,7 @@ struct namer {
 	/* The rest is read when an address first needs it. */
 	struct symbols *symbols;
 	struct plt *plt;
+	struct folding *folding;
 	struct fde_index fdes;
 	struct debug_info *dwarf;
 	bool has_read_fdes, has_read_dwarf;
@@ -73,6 +75,7 @@ void namer_close(struct namer *namer)
 		return;
 	debug_info_close(namer->dwarf);
 	fde_index_free(&namer->fdes);
+	folding_close(namer->folding);
 	plt_close(namer->plt);
 	symbols_free(namer->symbols);
 	go_table_close(namer->go);
@@ -89,7 +92,9 @@ static bool have_symbols(struct namer *namer)
 		namer->symbols = symbols_read(&namer->work);
 	if (!namer->plt)
 		namer->plt = plt_open(&namer->work);
-	return namer->symbols && namer->plt;
+	if (namer->symbols && !namer->folding)
+		namer->folding = folding_open(&namer->work, namer->symbols);
+	return namer->folding && namer->plt;
 }
 
 static const struct fde_index *fdes_of(struct namer *namer)
@@ -121,6 +126,24 @@ static void describe_go(struct namer *namer, uint64_t address, struct places *ou
 				workspace_printf(work, "%s" NAME_VERBATIM, place->function) ?: "";
 }
 
+/* DWARF describes one of the functions that share the code, which may well not be the one that ran.
+ */
+static bool describe_fold(struct namer *namer, const struct symbol *symbol, uint64_t address,
+			  struct places *out)
+{
+	bool asks_dwarf = folding_needs_dwarf(namer->folding, symbol) && have_dwarf(namer);
+	struct fold fold = folding_find(namer->folding, symbol, asks_dwarf ? namer->dwarf : NULL);
+
+	if (!fold.name)
+		return false;
+	if (fold.is_one_template && namer->detail == NAME_INLINES && have_dwarf(namer))
+		debug_info_describe(namer->dwarf, address, namer->detail, out);
+	out->len = 1;
+	out->at[0].function = fold.name;
+	out->at[0].unit = "";
+	return true;
+}
+
 static void describe(struct namer *namer, uint64_t address, struct places *out)
 {
 	const struct symbol *symbol;
@@ -130,6 +153,8 @@ static void describe(struct namer *namer, uint64_t address, struct places *out)
 	    plt_describe(namer->plt, namer->symbols, address, &out->at[0]))
 		return;
 	symbol = symbols_covering(namer->symbols, address);
+	if (symbol && describe_fold(namer, symbol, address, out))
+		return;
 	if (!symbol)
 		symbol = symbols_label(namer->symbols, fdes_of(namer), address);
 	if (symbol && *symbol->name)

@@ -147,6 +147,19 @@ struct scope *scopes_call(struct scopes *scopes, struct unit *unit, struct scope
 	return child_at(outer, address);
 }
 
+struct scope_spans scopes_starting_at(struct scopes *scopes, struct unit *unit, uint64_t address)
+{
+	const struct scope_spans *all;
+	size_t first;
+
+	if (!scopes_function(scopes, unit, address))
+		return (struct scope_spans){ 0 };
+	all = &unit->root->children;
+	first = ranges_rank(all, address - 1);
+	return (struct scope_spans){ .at = all->at + first,
+				     .len = ranges_rank(all, address) - first };
+}
+
 uint64_t scopes_copy_of(struct scopes *scopes, struct unit *unit, const Dwarf_Die *origin,
 			bool is_nested)
 {

@@ -12,13 +12,15 @@ struct scope_span {
 	struct scope *scope;
 };
 
+struct scope_spans {
+	struct scope_span *at;
+	size_t len;
+};
+
 /* A unit, a function or an inlined call. */
 struct scope {
 	Dwarf_Die die;
-	struct {
-		struct scope_span *at;
-		size_t len;
-	} children;
+	struct scope_spans children;
 	enum {
 		UNLISTED,
 		LISTED_QUICKLY,
@@ -44,6 +46,9 @@ void scopes_free(struct scopes *scopes);
 struct scope *scopes_function(struct scopes *scopes, struct unit *unit, uint64_t address);
 struct scope *scopes_call(struct scopes *scopes, struct unit *unit, struct scope *outer,
 			  uint64_t address);
+
+/* The unit's functions that start at `address`: several if a linker has folded them. */
+struct scope_spans scopes_starting_at(struct scopes *scopes, struct unit *unit, uint64_t address);
 
 /*
  * An address in the unit's out-of-line copy of a function, given by its abstract DIE, or 0.

@@ -79,7 +79,9 @@ static bool add_table(struct symbols *symbols, struct symtab table)
 				.name = name,
 				.unit = is_private ? unit : 0,
 				.is_local = is_local,
+				.is_weak = GELF_ST_BIND(entry.st_info) == STB_WEAK,
 				.is_resolver = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
+				.has_version = table.versions.left,
 				.is_obsolete = symtab_is_obsolete(&table, i),
 				.is_label = is_private && !is_localized && !entry.st_size &&
 					    GELF_ST_TYPE(entry.st_info) == STT_NOTYPE,
@@ -120,6 +122,20 @@ static void drop_needless_labels(struct symbols *symbols)
 	symbols->all.len = kept;
 }
 
+/* Most linkers spell versions only in .dynsym, so the same symbol in .symtab has to learn of its.
+ */
+static void mark_obsolete_twins(struct symbols *symbols)
+{
+	vec_each (symbol, &symbols->all) {
+		struct symbol_span others = symbol->is_obsolete ? symbols_beside(symbols, symbol) :
+								  (struct symbol_span){ 0 };
+
+		vec_each (other, &others)
+			if (!other->has_version && streq(other->name, symbol->name))
+				symbols->all.at[other - symbols->all.at].is_obsolete = true;
+	}
+}
+
 static bool build_index(struct symbols *symbols)
 {
 	uint64_t reach = 0;
@@ -128,6 +144,7 @@ static bool build_index(struct symbols *symbols)
 	if (!symbols->reach || !ranges_sort(&symbols->all))
 		return false;
 	drop_needless_labels(symbols);
+	mark_obsolete_twins(symbols);
 	for (size_t i = 0; i < symbols->all.len; i++)
 		symbols->reach[i] = reach = MAX(reach, symbols->all.at[i].range.end);
 	return true;
@@ -281,11 +298,20 @@ const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t
 	return best_alias(symbols, &symbols->all.at[rank - 1], 0, true);
 }
 
-bool symbols_is_alone(const struct symbols *symbols, const struct symbol *symbol)
+struct symbol_span symbols_all(const struct symbols *symbols)
 {
-	uint64_t start = symbol->range.start;
+	return (struct symbol_span){ .at = symbols->all.at, .len = symbols->all.len };
+}
 
-	return ranges_rank(&symbols->all, start) - ranges_rank(&symbols->all, start - 1) == 1;
+struct symbol_span symbols_beside(const struct symbols *symbols, const struct symbol *symbol)
+{
+	const struct symbol *first = symbol, *last = symbol;
+
+	while (first > symbols->all.at && first[-1].range.start == symbol->range.start)
+		first--;
+	while (last < vec_last(&symbols->all) && last[1].range.start == symbol->range.start)
+		last++;
+	return (struct symbol_span){ .at = first, .len = last - first + 1 };
 }
 
 /* The length of a name without the suffix of a cold part: ".cold", or ".cold.1". */
@@ -344,21 +370,24 @@ static const struct symbol *find_original(struct symbols *symbols, const struct 
 	return found && strncmp(found->name, clone->name, len) == 0 ? found : NULL;
 }
 
-/* C++ marks a static function with an L before its name, and spells out an unnamed namespace. */
+/*
+ * C++ marks a static function with an L before its name, and spells out an unnamed namespace. clang
+ * calls a private lambda $_0.
+ */
 static bool is_mangled_as_private(const char *name)
 {
 	const char *at = name + strlen("_Z");
 
 	if (name[1] != 'Z')
 		return false;
-	at += strspn(at, "ZN");
+	at += strspn(at, "ZNK");
 	while (*at >= '1' && *at <= '9') {
 		char *end;
 		size_t len = strtoul(at, &end, 10);
 
 		at = end + strnlen(end, len);
 	}
-	return *at == 'L' || strstr(name, "_GLOBAL__N");
+	return *at == 'L' || strstr(name, "_GLOBAL__N") || strstr(name, "$_");
 }
 
 /*

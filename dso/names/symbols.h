@@ -11,6 +11,8 @@ struct symbol {
 	uint32_t unit;	  /* for a private symbol, its source file's rank in the table; else 0 */
 	bool is_local;	  /* perhaps only made so by the linker */
 	bool is_resolver; /* STT_GNU_IFUNC: the code that chooses a function, under its name */
+	bool is_weak;
+	bool has_version; /* in its table, rather than in its name */
 	bool is_obsolete;
 	bool is_label; /* private, of no type and no size: it may lie within a function */
 	const struct symbol *function; /* where a label's begins; NULL until that is asked */
@@ -27,8 +29,16 @@ const struct symbol *symbols_label(struct symbols *symbols, const struct fde_ind
 				   uint64_t address);
 /* A symbol that starts at `address`, and a resolver if there is one; or NULL. */
 const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t address);
-/* Whether nothing else starts where `symbol` does. */
-bool symbols_is_alone(const struct symbols *symbols, const struct symbol *symbol);
+
+struct symbol_span {
+	const struct symbol *at;
+	size_t len;
+};
+
+/* In the order of their addresses. */
+struct symbol_span symbols_all(const struct symbols *symbols);
+/* All that start where `symbol` does, itself included. */
+struct symbol_span symbols_beside(const struct symbols *symbols, const struct symbol *symbol);
 
 /* Appends the ranges of `symbol` and of its hot or cold parts. False when out of memory. */
 bool symbols_parts(const struct symbols *symbols, const struct symbol *symbol, struct ranges *out);

@@ -218,7 +218,7 @@ static struct unit *open_unit(struct units *units, Dwarf_Off offset)
 	return unit;
 }
 
-struct unit *units_find(struct units *units, uint64_t address)
+struct unit *units_find_nth(struct units *units, uint64_t address, size_t n)
 {
 	/* Units that had a copy of an inline function all claim it. The linker kept the first. */
 	const struct unit_span *span = ranges_find_first(&units->spans, address);
@@ -227,10 +227,17 @@ struct unit *units_find(struct units *units, uint64_t address)
 		scan_units(units);
 		span = ranges_find_first(&units->spans, address);
 	}
-	if (!span)
+	if (!span || n > (size_t)(vec_last(&units->spans) - span) ||
+	    !range_holds(span[n].range, address))
 		return NULL;
+	span += n;
 	return map_get_pointer(&units->by_offset, span->offset, 0) ?:
 								     open_unit(units, span->offset);
+}
+
+struct unit *units_find(struct units *units, uint64_t address)
+{
+	return units_find_nth(units, address, 0);
 }
 
 const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *die,

@@ -35,6 +35,8 @@ void units_close(struct units *units);
 
 /* NULL if no unit holds `address`. */
 struct unit *units_find(struct units *units, uint64_t address);
+/* Counts through all the units that claim it, and then gives NULL. */
+struct unit *units_find_nth(struct units *units, uint64_t address, size_t n);
 
 /*
  * The path of the file that an attribute of `die` numbers, or "". The DIE was reached from `unit`,

@@ -35,21 +35,32 @@ static bool is_tail(const char *name, const char *word)
 	return ends_with(name, word) && (len == tail || strchr(":./", name[len - tail - 1]));
 }
 
-static enum fit fit_of(const struct function *function, const char *word, struct buffer *scratch)
+static enum fit fit_of_name(const char *name, const char *word, struct buffer *scratch)
 {
-	scratch->len = 0;
-	function_title(scratch, function);
-	if (streq(word, function->name) || streq(word, function->signature) ||
-	    streq(word, buffer_text(scratch)))
+	if (streq(word, name))
 		return FIT_EXACT;
-	if (fnmatch(word, function->name, 0) == 0)
+	if (fnmatch(word, name, 0) == 0)
 		return FIT_GLOB;
 	scratch->len = 0;
-	drop_template_arguments(scratch, function->name);
-	return is_tail(function->name, word) || is_tail(function->signature, word) ||
-			       is_tail(buffer_text(scratch), word) ?
-		       FIT_SHORTENED :
-		       FIT_NONE;
+	drop_template_arguments(scratch, name);
+	return is_tail(name, word) || is_tail(buffer_text(scratch), word) ? FIT_SHORTENED :
+									    FIT_NONE;
+}
+
+static enum fit fit_of(const struct function *function, const char *word, struct buffer *scratch)
+{
+	enum fit best = fit_of_name(function->name, word, scratch);
+
+	vec_each (name, &function->folded) {
+		enum fit fit = fit_of_name(*name, word, scratch);
+
+		best = MAX(best, fit);
+	}
+	scratch->len = 0;
+	function_title(scratch, function);
+	if (streq(word, function->signature) || streq(word, buffer_text(scratch)))
+		return FIT_EXACT;
+	return !best && is_tail(function->signature, word) ? FIT_SHORTENED : best;
 }
 
 static bool fail_to_find(const struct rows *rows, const struct profile *profile, const char *word,

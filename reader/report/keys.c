@@ -173,6 +173,14 @@ static bool takes_dso(const struct selection *selection, const struct dso *dso)
 				globs_match(&selection->dsos, dso->binary->record.path)));
 }
 
+static bool takes_function(const struct selection *selection, const struct function *function)
+{
+	vec_each (name, &function->folded)
+		if (globs_match(&selection->symbols, *name))
+			return true;
+	return !selection->symbols.len || globs_match(&selection->symbols, function->name);
+}
+
 bool *selection_mark(const struct selection *selection, const struct profile *profile)
 {
 	bool *marks = calloc(profile->functions.len, sizeof(*marks));
@@ -180,9 +188,8 @@ bool *selection_mark(const struct selection *selection, const struct profile *pr
 	for (size_t i = 0; marks && i < profile->functions.len; i++) {
 		const struct function *function = profile->functions.at[i];
 
-		marks[i] = takes_dso(selection, function->dso) &&
-			   (!selection->symbols.len ||
-			    globs_match(&selection->symbols, function->name));
+		marks[i] =
+			takes_dso(selection, function->dso) && takes_function(selection, function);
 	}
 	return marks;
 }

@@ -28,7 +28,8 @@ struct top_row {
 	enum top_group group;
 	const char *name;
 	const char *home; /* a function's binary, or a thread's ids */
-	const char *unit; /* the source file that a function is private to, or "" */
+	const char
+		*unit; /* the file that a function is private to, an overload's parameters, or "" */
 	struct share shares[PERIOD_COUNT];
 };
 

@@ -15,6 +15,7 @@ struct module {
 
 struct known_function {
 	struct top_entry entry;
+	const char *unit, *signature; /* pooled; the signature is the name if it is not known */
 	struct known_function *namesake;
 };
 
@@ -108,16 +109,19 @@ bool lexicon_prepare(struct lexicon *lexicon, struct error *err)
 	return true;
 }
 
-static const char *spell(struct lexicon *lexicon, const char *linker_name)
+static const char *spell(struct lexicon *lexicon, const char *linker_name, bool is_signature)
 {
 	const char *key = pool_string(&lexicon->strings, linker_name);
-	const char *name = map_get_pointer(&lexicon->spellings, (uintptr_t)key, 0);
-	AUTO_FREE char *plain = name || !key ? NULL : name_plain(linker_name);
+	const char *name = map_get_pointer(&lexicon->spellings, (uintptr_t)key, is_signature);
+	AUTO_FREE char *text = NULL;
 
-	if (!plain)
+	if (name || !key)
 		return name;
-	name = pool_string(&lexicon->strings, plain);
-	return name && map_put_pointer(&lexicon->spellings, (uintptr_t)key, 0, name) ? name : NULL;
+	text = is_signature ? name_signature(linker_name) : name_plain(linker_name);
+	name = text ? pool_string(&lexicon->strings, text) : NULL;
+	return name && map_put_pointer(&lexicon->spellings, (uintptr_t)key, is_signature, name) ?
+		       name :
+		       NULL;
 }
 
 /* Addresses outside of files are without number, and say nothing: they make one row. */
@@ -125,7 +129,7 @@ static const char *name_place(struct lexicon *lexicon, const struct site *site,
 			      const struct place *place)
 {
 	if (*place->function)
-		return spell(lexicon, place->function);
+		return spell(lexicon, place->function, false);
 	if (!binary_is_file(site->binary))
 		return pool_string(&lexicon->strings, "[unknown]");
 	return pool_string(&lexicon->strings,
@@ -134,23 +138,52 @@ static const char *name_place(struct lexicon *lexicon, const struct site *site,
 				   .text);
 }
 
+/* The table shows the unit of a namesake. For an overload its parameters take that place. */
+static void show_parameters(struct known_function *function)
+{
+	struct top_row *row = &function->entry.row;
+
+	row->unit = function->signature +
+		    (starts_with(function->signature, row->name) ? strlen(row->name) : 0);
+}
+
 static bool push_function(struct lexicon *lexicon, struct top_entry *dso, const struct site *site,
 			  const struct place *place)
 {
 	const char *name = name_place(lexicon, site, place);
+	const char *signature = *place->function ? spell(lexicon, place->function, true) : name;
 	const char *unit = pool_string(&lexicon->strings, place->unit);
 	struct known_function *first =
 		map_get_pointer(&lexicon->functions, (uintptr_t)dso, (uintptr_t)name);
-	struct known_function *function;
+	struct known_function *function, *overload = NULL;
 
-	for (function = first; function; function = function->namesake)
-		if (function->entry.row.unit == unit)
-			return vec_push(&lexicon->scratch, &function->entry);
-	function = arena_alloc(&lexicon->strings.arena, sizeof(*function));
-	if (!name || !unit || !function)
+	if (!name || !signature || !unit)
 		return false;
-	*function =
-		(struct known_function){ { { GROUP_FUNCTION, name, dso->row.name, unit } }, first };
+	for (function = first; function; function = function->namesake) {
+		if (function->unit != unit)
+			continue;
+		if (function->signature == name)
+			function->signature = signature;
+		if (signature == function->signature || signature == name)
+			return vec_push(&lexicon->scratch, &function->entry);
+		overload = function;
+	}
+	function = arena_alloc(&lexicon->strings.arena, sizeof(*function));
+	if (!function)
+		return false;
+	*function = (struct known_function){
+		.entry.row = { .group = GROUP_FUNCTION,
+			       .name = name,
+			       .home = dso->row.name,
+			       .unit = unit },
+		.unit = unit,
+		.signature = signature,
+		.namesake = first,
+	};
+	if (overload) {
+		show_parameters(overload);
+		show_parameters(function);
+	}
 	return map_put_pointer(&lexicon->functions, (uintptr_t)dso, (uintptr_t)name, function) &&
 	       vec_push(&lexicon->scratch, &function->entry);
 }

@@ -104,7 +104,9 @@ void table_put_rows(FILE *out, const struct top_snapshot *snapshot, const struct
 		fprintf(out, "%6.2f%%  %6.2f%%  ", percent_of(share.self, whole),
 			percent_of(share.total, whole));
 		put_names(out, row->home, width, row->name);
-		if (*row->unit && has_namesake(snapshot, row)) {
+		if (*row->unit == '(') {
+			text_put(out, row->unit);
+		} else if (*row->unit && has_namesake(snapshot, row)) {
 			fputs(" (", out);
 			text_put(out, row->unit);
 			fputc(')', out);

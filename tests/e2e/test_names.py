@@ -480,6 +480,111 @@ def test_mini_debug_info():
     assert set(functions(name("damaged", code(app), warning="MiniDebugInfo"))) == {""}
 
 
+# Folded functions
+
+FOLDING = ["clang -fuse-ld=lld", "clang -fuse-ld=mold", "gcc -fno-ipa-icf -fuse-ld=gold"]
+ICF = "-O2 -ffunction-sections -Wl,--icf=all"
+
+
+def all_chains(app, *options):
+    return chains(name(app, code(app, r"[^_]|_Z"), *options))
+
+
+@pytest.mark.parametrize("debug", ["", "-g"])
+@pytest.mark.parametrize("command", FOLDING)
+def test_folded_code_has_the_names_of_all_its_functions(command, debug):
+    app = build(f"{command} {ICF} {debug}", SOURCES / "folded.cc")
+    expected = {("idle | used",), ("Made::Made",), ("take",)}
+    # gold drops the symbols of the private functions that it folds.
+    if debug or "gold" not in command:
+        expected.add(("idle_private | used_private",))
+    if "lld" in command:
+        expected.add(("sum<char> | sum<long>",))
+    assert expected <= all_chains(app, "-f")
+    assert expected - {("Made::Made",), ("take",)} <= all_chains(app)
+    # DWARF has the lines and the inlined calls of only one.
+    assert not any("idle_inlined" in chain for chain in all_chains(app))
+    assert not any(place["line"] for [place] in name(app, code(app, "used$")))
+    assert all(bool(place["line"]) == bool(debug) for [place] in name(app, code(app, "_ZL?3sum")))
+
+
+@pytest.mark.parametrize("flags", ["", "-g", "-g -flto", "-g -fPIC -shared -ffunction-sections"])
+def test_functions_that_gcc_folds(flags):
+    found = all_chains(build(f"gcc -O2 {flags}", SOURCES / "merged.c"), "-f")
+    assert ("idle_private | used_private",) in found
+    assert not any("wrapper" in function and "|" in function for [function] in found)
+    if flags:  # Without DWARF, `used` cannot be told from `wrapper`: both jump to `idle`.
+        assert ("idle | used",) in found
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+def test_versions_and_weak_aliases_are_no_folding(linker):
+    Path("versions.c").write_text(
+        "int impl(int n) { return 3 * n; }\n"
+        'asm(".symver impl, call@@V2"); asm(".symver impl, old@V1");\n'
+        "int strong(int n) { return 5 * n; }\n"
+        'int weaker(int) __attribute__((weak, alias("strong")));\n'
+    )
+    Path("map").write_text("V1 { old; }; V2 { global: call; strong; weaker; local: *; } V1;")
+    app = build(f"gcc -O2 -shared -fPIC -fuse-ld={linker} -Wl,--version-script=map", "versions.c")
+    assert set(functions(name(app, code(app, "impl$|strong$")))) == {"call", "strong"}
+
+
+def test_every_view_names_hundreds_of_folded_functions(ws):
+    need("ld.lld")
+    names = [f"job{n:03}" for n in range(300)]
+    body = "for (long i = 0; i < 50000000; i++) sink += i;"
+    (ws / "many.c").write_text(
+        "volatile long sink;\n"
+        + "".join(f"__attribute__((noinline)) void {job}(void) {{ {body} }}\n" for job in names)
+        + "int main(void) { job250(); return 0; }\n"
+    )
+    ws.compile("many.c", "many", *ICF.split(), "-fuse-ld=lld", compiler="clang")
+    ws.record("-e", "cpu-clock:u", "./many")
+    title = " | ".join(names[:18]) + " | 282 more"
+    assert list(ws.rows("-S", "job250")) == [title]
+    assert any(stack[-2:] == ["main", title] for stack, _ in ws.stacks())
+    for view in ["report", "script", "annotate job250"]:
+        assert title in ws.tr(*view.split()).stdout
+    ws.tr("archive", "--symbols-only", "-o", "names.dat")
+    (ws / "many").unlink()
+    shutil.rmtree(ws.store)
+    assert list(ws.rows("-S", "job250", "names.dat")) == [title]
+
+
+# Lambdas and other namesakes
+
+
+def owners(app, source):
+    """For each line that is marked `own`, what tr calls the functions that have code on it."""
+    lines = [n for n, text in enumerate(source.read_text().splitlines(), 1) if "// own" in text]
+    found = {line: set() for line in lines}
+    for places in name(app, code(app, r"main|_Z(N7closure|[^N]|N[^0-9]|N12_G)")):
+        for place in places:
+            if Path(place["file"]) == source and place["line"] in found:
+                found[place["line"]].add((place["signature"], place["unit"]))
+    return list(found.values())
+
+
+@pytest.mark.parametrize(
+    "command, file",
+    [
+        ("g++ -O0", "lambdas.cc"),
+        ("g++ -O2", "lambdas.cc"),
+        ("g++ -O2 -flto", "lambdas.cc"),
+        ("clang++ -O2", "lambdas.cc"),
+        ("rustc -O", "closure.rs"),
+    ],
+)
+def test_no_two_functions_share_a_name_and_moving_lines_changes_none(command, file):
+    source = Path(shutil.copy(SOURCES / file, Path.cwd()))
+    found = owners(build(f"{command} -g", source), source)
+    assert all(found)
+    assert len(set().union(*found)) == sum(map(len, found))
+    source.write_text("\n\n" + source.read_text().replace("// own\n", "// own\n\n"))
+    assert owners(build(f"{command} -g", source), source) == found
+
+
 # PLTs
 
 CALLEES = ["alpha", "beta", "gamma", "delta"]

@@ -76,10 +76,12 @@ static void print_places(struct json *json, struct namer *namer, uint64_t addres
 		die(err.text);
 	vec_each (place, &places) {
 		AUTO_FREE char *plain = name_plain(place->function);
+		AUTO_FREE char *signature = name_signature(place->function);
 
 		json_object(json, NULL);
 		json_string(json, "function", place->function);
 		json_string(json, "plain", plain);
+		json_string(json, "signature", signature);
 		json_string(json, "unit", place->unit);
 		json_string(json, "file", place->file);
 		json_uint(json, "line", place->line);

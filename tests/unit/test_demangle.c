@@ -32,6 +32,12 @@ static const struct {
 	  "(anonymous namespace)::step()" },
 	{ "_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()",
 	  "main::{lambda(int)#1}::operator()(int) const" },
+	{ "_ZZ4mainEN1M1fEv", "main::M::f", "main::M::f()" },
+	{ "_ZZ4mainEN1M1fE_0v", "main::M::f#2", "main::M::f()#2" },
+	{ "_ZZ4mainEN1M1fE__10_v", "main::M::f#12", "main::M::f()#12" },
+	{ "_ZZ4mainEN6MODE_01fEv", "main::MODE_0::f", "main::MODE_0::f()" },
+	{ "add" NAME_OVERLOAD "2", "add", "add#2" },
+	{ "_Z3addi\t_Z3addl\tsum.cold", "add | sum", "add(int) | add(long) | sum" },
 	{ "_Znwm@plt", "operator new@plt", "operator new(unsigned long)@plt" },
 	{ "_ZdlPv@@GLIBCXX_3.4", "operator delete", "operator delete(void*)" },
 
@@ -39,6 +45,8 @@ static const struct {
 	{ "_ZN4core3fmt5write17h0123456789abcdefE.llvm.42", "core::fmt::write" },
 	{ "_ZN4core3ptr23drop_in_place$LT$u8$GT$17h0123456789abcdefE",
 	  "core::ptr::drop_in_place<u8>" },
+	{ "_ZN4main28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE", "main::{{closure}}",
+	  "main::{{closure}}#01234567" },
 	{ "_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar" },
 
 	{ "net/http.(*conn).serve.func1", "net/http.(*conn).serve.func1" },

@@ -104,7 +104,7 @@ struct tr_frame {
 	uint32_t flags;
 	uint32_t line;	      /* or 0 */
 	const char *function; /* demangled, without parameters, as reports show it */
-	const char *symbol;   /* as the linker knows it */
+	const char *symbol;   /* as the linker knows it; tabs part those of folded functions */
 	const char *file;
 	const char *binary;   /* the path that was recorded */
 	const char *build_id; /* in hexadecimal */

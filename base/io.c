@@ -78,6 +78,17 @@ bool file_is_at(int fd, int directory, const char *path)
 	       open.st_dev == named.st_dev && open.st_ino == named.st_ino;
 }
 
+bool file_is_under(int fd, const char *path)
+{
+	struct path real = path_real(fd), top;
+	const char *rest;
+
+	if (!realpath(path, top.text) || !starts_with(real.text, top.text))
+		return false;
+	rest = real.text + strlen(top.text);
+	return !*rest || *rest == '/' || streq(top.text, "/");
+}
+
 bool file_sync(int fd)
 {
 	return TEMP_FAILURE_RETRY(fsync(fd)) == 0 || errno == EINVAL || errno == ENOSYS ||

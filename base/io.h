@@ -23,6 +23,8 @@ struct path path_of_fd(int fd);
 struct path path_real(int fd);
 /* Whether the path, from that directory or AT_FDCWD, leads to the open file. */
 bool file_is_at(int fd, int directory, const char *path);
+/* Whether the open file is that one or lies in that tree, wherever links have led to it from. */
+bool file_is_under(int fd, const char *path);
 /* Waits until the file is on its disk. It is no failure if the file system cannot do that. */
 bool file_sync(int fd);
 

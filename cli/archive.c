@@ -1,4 +1,7 @@
 #include "reader/archive.h"
+
+#include <fcntl.h>
+
 #include "base/units.h"
 #include "cli/reading.h"
 
@@ -14,7 +17,9 @@ static const struct option options[] = {
 	  "the bundle; - is standard output" },
 	{ 'i', "input", "FILE", add_string, AT(archive.traces), "a trace; - is standard input" },
 	{ 0, "sources", NULL, set_flag, AT(archive.with_sources),
-	  "add the source files of sampled code" },
+	  "add the source files of sampled code, and list them" },
+	{ 0, "source-dir", "DIR", add_string, AT(archive.source_directories),
+	  "look for source files under DIR too" },
 	{ 0, "symbols-only", NULL, set_flag, AT(archive.symbols_only),
 	  "write a plain trace with names, and no code" },
 	{ 0, "allow-missing", NULL, set_flag, AT(archive.allow_missing),
@@ -26,6 +31,7 @@ static void settings_free(struct settings *settings)
 {
 	reading_free(&settings->reading);
 	vec_free(&settings->archive.traces);
+	vec_free(&settings->archive.source_directories);
 }
 
 static struct path default_output(const struct archive_options *archive)
@@ -45,6 +51,10 @@ static int conclude(const struct archive_options *archive, const struct archive_
 	if (summary->missing && !archive->allow_missing) {
 		say("nothing was written, as %zu sampled binar%s missing; --allow-missing goes on without",
 		    summary->missing, summary->missing == 1 ? "y is" : "ies are");
+		return STATUS_GATE;
+	}
+	if (summary->has_only_withheld_sources && !archive->allow_missing) {
+		say("nothing was written, as every source that was found is withheld; --allow-missing goes on without");
 		return STATUS_GATE;
 	}
 	if (summary->size && archive->symbols_only)
@@ -85,6 +95,10 @@ static int run(int argc, char **argv)
 			"--trust-path would put doubtful names where no warning follows them");
 	output = default_output(archive);
 	archive->output = archive->output ?: output.text;
+	archive->listing = streq(archive->output, "-") ||
+					   file_is_at(STDOUT_FILENO, AT_FDCWD, archive->output) ?
+				   stderr :
+				   stdout;
 	raise_file_limit();
 
 	if (!archive_write(archive, &settings.reading.options, &terminal_listener, &summary, &err))

@@ -2,6 +2,7 @@ libdso_a_SOURCES = \
 	dso/debug_files.c dso/debug_files.h \
 	dso/elf_file.c dso/elf_file.h \
 	dso/hash.c dso/hash.h \
+	dso/provenance.c dso/provenance.h \
 	dso/stamp.c dso/stamp.h \
 	dso/arch/aarch64.c \
 	dso/arch/aarch64_frame.c dso/arch/aarch64_frame.h \
@@ -24,6 +25,7 @@ libdso_a_SOURCES = \
 	dso/store/store.c dso/store/store.h \
 	dso/store/upkeep.c dso/store/upkeep.h \
 	dso/resolve/debuginfod.c dso/resolve/debuginfod.h \
+	dso/resolve/maker.c \
 	dso/resolve/places.c dso/resolve/places.h \
 	dso/resolve/resolver.c dso/resolve/resolver.h \
 	dso/resolve/search.c dso/resolve/search.h \

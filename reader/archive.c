@@ -1,6 +1,7 @@
 #include "reader/archive.h"
 
 #include "base/output.h"
+#include "base/text.h"
 #include "reader/binaries.h"
 #include "reader/bundle/embed.h"
 #include "reader/bundle/sources.h"
@@ -54,7 +55,10 @@ static void tell_incomplete(const struct archiver *archiver, const struct trace 
 
 static bool is_refused(const struct archiver *archiver)
 {
-	return archiver->summary->missing && !archiver->options->allow_missing;
+	const struct archive_summary *summary = archiver->summary;
+
+	return (summary->missing || summary->has_only_withheld_sources) &&
+	       !archiver->options->allow_missing;
 }
 
 static bool copy_trace(const struct archiver *archiver, const struct trace *trace,
@@ -79,6 +83,26 @@ static bool drop_holes(struct trace *trace, struct error *err)
 		return false;
 	close_fd(&trace->input.fd);
 	trace->input.fd = take_fd(&copy);
+	return true;
+}
+
+static bool is_all_local(const struct profile *profile)
+{
+	vec_each (binary, &profile->trace.binaries)
+		if ((*binary)->sites.len && (*binary)->dso->binary == *binary &&
+		    !binary_is_missing(*binary) &&
+		    dso_maker(profile, (*binary)->dso) == MAKER_UNKNOWN)
+			return false;
+	return trace_is_local(profile->trace.input.fd);
+}
+
+static bool write_symbols_only(const struct archiver *archiver, const struct profile *profile,
+			       struct error *err)
+{
+	if (!profile_write_embedded(profile, archiver->output.draft.fd, err))
+		return false;
+	if (is_all_local(profile))
+		trace_mark_as_local(archiver->output.draft.fd);
 	return true;
 }
 
@@ -108,9 +132,10 @@ static bool add_trace(struct archiver *archiver, const struct strings *paths, st
 	if (is_refused(archiver))
 		return true;
 	if (options->symbols_only)
-		return profile_write_embedded(&profile, archiver->output.draft.fd, err);
+		return write_symbols_only(archiver, &profile, err);
 	return packer_add_profile(&archiver->packer, &profile, err) &&
-	       (!options->with_sources || packer_add_sources(&archiver->packer, &profile, err));
+	       (!options->with_sources ||
+		packer_add_sources(&archiver->packer, &profile, &options->source_directories, err));
 }
 
 static bool add_traces(struct archiver *archiver, struct error *err)
@@ -142,6 +167,8 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 		return false;
 	if (!add_traces(&archiver, err))
 		return false;
+	summary->has_only_withheld_sources =
+		archiver.packer.withheld && !archiver.packer.sources.len;
 	if (is_refused(&archiver))
 		return true;
 	if (summary->is_bundle &&
@@ -153,5 +180,11 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 	}
 	if (fstat(archiver.output.draft.fd, &status) == 0 && S_ISREG(status.st_mode))
 		summary->size = status.st_size;
-	return output_publish(&archiver.output, OUTPUT_REPLACE, err);
+	if (!output_publish(&archiver.output, OUTPUT_REPLACE, err))
+		return false;
+	vec_each (source, &archiver.packer.sources) {
+		text_put(options->listing, *source);
+		fputc('\n', options->listing);
+	}
+	return true;
 }

@@ -23,6 +23,7 @@ static bool resolve(struct profile *profile, struct binary *binary, const char *
 
 	if (profile->trace.hosts.len < 2)
 		wanted.machine = profile->trace.host.machine;
+	wanted.trace_is_local = trace_is_local(profile->trace.input.fd);
 	binary->is_resolved = true;
 	if (record->flags & OBJECT_EMBEDDED)
 		binary->resolution.match = MATCH_EMBEDDED;
@@ -150,6 +151,40 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 		    !resolve_as_copy(profile, *binary, err))
 			return false;
 	return name_dsos(profile) || fail_memory(err);
+}
+
+/* Names in the trace itself came from a JIT, or from a file whose owner the trace does not tell. */
+static uid_t maker_of_symbols(const struct profile *profile, const struct binary *binary)
+{
+	const struct identity *identity = &binary->record.identity;
+	struct stat status;
+
+	if (!trace_is_local(profile->trace.input.fd))
+		return MAKER_UNKNOWN;
+	if (!binary_is_file(binary))
+		return geteuid();
+	if (stat(binary->record.path, &status) != 0 ||
+	    timespec_ns(status.st_mtim) != identity->mtime_ns)
+		return MAKER_UNKNOWN;
+	return status.st_uid;
+}
+
+uid_t dso_maker(const struct profile *profile, const struct dso *dso)
+{
+	uid_t maker = geteuid();
+
+	/* That several are one file is only the trace's word. */
+	vec_each (each, &profile->trace.binaries) {
+		const struct binary *binary = *each;
+
+		if (binary->dso != dso)
+			continue;
+		if (binary->resolution.resolver)
+			maker = maker_of_both(maker, resolution_maker(&binary->resolution));
+		if (!binary->resolution.resolver || binary->symbols.len)
+			maker = maker_of_both(maker, maker_of_symbols(profile, binary));
+	}
+	return maker;
 }
 
 static void warn_missing(const struct listener *listener, const struct binary *binary)

@@ -12,6 +12,9 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 /* Warns of each sampled binary that was not found, or only by its path. */
 void profile_warn_of_binaries(const struct profile *profile);
 
+/* Who chose the paths of its sources, as dso/provenance.h has it. */
+uid_t dso_maker(const struct profile *profile, const struct dso *dso);
+
 /* Whether it is, or once was, a file. */
 bool binary_is_file(const struct binary *binary);
 bool binary_is_missing(const struct binary *binary);

@@ -6,6 +6,7 @@
 
 #include "base/claim.h"
 #include "base/units.h"
+#include "dso/provenance.h"
 
 /* However often a marker is hit, it should not bury us in files. */
 #define ASKED_SWITCH_GAP_NS NS_PER_SECOND
@@ -169,6 +170,7 @@ static bool complete(const struct output *output, struct error *err)
 	if (!draft_is_written(&output->draft) ||
 	    (output->has_displaced && !file_sync(output->draft.fd)))
 		return fail_errno(err, "cannot write the trace");
+	trace_mark_as_local(output->draft.fd);
 	claim_release(output->draft.fd);
 	return true;
 }

@@ -45,7 +45,8 @@ static struct path root_path(const struct mapped_file *file)
 static bool store_job(struct keeper *keeper, struct job *job)
 {
 	struct path root = root_path(&job->file);
-	struct intake intake = { job->file.fd, job->file.stamp, job->path, root.text };
+	struct intake intake = { job->file.fd, job->file.stamp, job->path, root.text,
+				 .has_run = true };
 	struct store store = store_for_file(keeper->store, job->file.fd);
 	struct pruned pruned;
 	struct error err;

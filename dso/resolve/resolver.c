@@ -68,6 +68,11 @@ void resolver_free(struct resolver *resolver)
 	free(resolver);
 }
 
+const struct store *resolver_store(const struct resolver *resolver)
+{
+	return &resolver->places.store;
+}
+
 static bool examine(const struct resolver *resolver, const struct candidate *candidate,
 		    struct examined *file, struct error *reason)
 {
@@ -108,6 +113,8 @@ static void take(struct quest *quest, const struct candidate *candidate, struct 
 
 	close_fd(&slot->fd);
 	slot->fd = take_fd(&file->fd);
+	slot->store = store;
+	slot->content = candidate->content;
 	slot->path = arena_string(&quest->out->arena, candidate->path);
 	slot->origin = store && store_origin(store, &candidate->content, &origin) ?
 			       arena_string(&quest->out->arena, origin.text) :
@@ -126,7 +133,6 @@ static void take_binary(struct quest *quest, const struct candidate *candidate,
 
 	take(quest, candidate, file, &out->binary);
 	out->match = match;
-	out->filed_as = candidate->content;
 	if (!out->loads.len || match == MATCH_PATH) {
 		loads.at = arena_copy(&out->arena, loads.at, loads.len * sizeof(*loads.at));
 		quest->out_of_memory |= loads.len && !loads.at;
@@ -164,6 +170,28 @@ static bool passes_checks(const struct quest *quest, struct examined *file, stru
 		fail(reason, "its bytes differ, and --verify asks for the very file"));
 }
 
+static bool is_in_named_place(const struct resolve_options *options, int fd)
+{
+	vec_each (directory, &options->search)
+		if (file_is_under(fd, *directory))
+			return true;
+	return options->sysroot && file_is_under(fd, options->sysroot);
+}
+
+/* Somebody else's trace could name any binary of ours, and get it back in a bundle. */
+static bool may_be_shared(const struct quest *quest, const struct candidate *candidate,
+			  const struct examined *file, struct error *reason)
+{
+	const struct resolve_options *options = quest->resolver->options;
+	const struct cookies *known = &quest->wanted->identity.cookies;
+
+	return !options->will_share || !candidate->is_at_recorded_path || known->build_id.len ||
+	       cookie_equal(&known->content, &file->cookies.content) ||
+	       quest->wanted->trace_is_local || is_in_named_place(options, file->fd) ||
+	       fail(reason, "no checksum proves it, so it is passed on only from a directory that "
+			    "you name ('--sysroot /' names them all)");
+}
+
 static bool consider(struct quest *quest, const struct candidate *candidate, struct error *reason)
 {
 	AUTO(examined_close) struct examined file = { .fd = -1 };
@@ -188,7 +216,7 @@ static bool consider(struct quest *quest, const struct candidate *candidate, str
 		return true;
 	judgment = wanted_judge(wanted, &file, reason);
 	quest->met_impostor |= judgment.impostor;
-	if (judgment.match == MATCH_NONE)
+	if (judgment.match == MATCH_NONE || !may_be_shared(quest, candidate, &file, reason))
 		return false;
 	if (quest->binary.elf || !elf_file_has_code(&file.elf))
 		offer_debug(quest, candidate, &file);
@@ -221,7 +249,7 @@ static void try_candidates(struct quest *quest)
 static void follow_binary(struct quest *quest)
 {
 	const struct places_to_look *places = &quest->resolver->places;
-	struct cookies found = { quest->binary.build_id, quest->out->filed_as };
+	struct cookies found = { quest->binary.build_id, quest->out->binary.content };
 	const char *link;
 	uint32_t crc;
 
@@ -315,7 +343,11 @@ bool resolver_find(struct resolver *resolver, const struct wanted *wanted, bool 
 {
 	AUTO(quest_free) struct quest quest = { resolver, wanted, out, with_debug };
 
-	*out = (struct resolution){ resolver, *wanted, .binary.fd = -1, .debug.fd = -1,
+	*out = (struct resolution){ resolver,
+				    *wanted,
+				    .binary.fd = -1,
+				    .debug.fd = -1,
+				    .may_be_foreign = resolver->places.bundle != NULL,
 				    .loads = wanted->loads };
 	candidates_for_binary(&quest.candidates, &resolver->places, wanted);
 	try_candidates(&quest);
@@ -354,22 +386,28 @@ const char *resolution_path(const struct resolution *resolution)
 	return resolution->binary.fd >= 0 ? resolution->binary.path : resolution->debug.path;
 }
 
-static int open_if_fitting(const struct resolver *resolver, const struct candidate *candidate,
+static int open_if_fitting(const struct resolution *resolution, const struct candidate *candidate,
 			   const struct companion *companion)
 {
+	const struct resolver *resolver = resolution->resolver;
 	AUTO(examined_close) struct examined file = { .fd = -1 };
 	struct error ignored;
 
 	if (!examine(resolver, candidate, &file, &ignored) ||
 	    !companion_matches(companion, file.fd))
 		return -1;
+	/* A package has no id, so only its path ties the whole of it to the binary. */
+	if (resolver->options->will_share && companion->kind == COMPANION_DWP &&
+	    !candidate->content.len && !maker_may_name(resolution_maker(resolution), file.fd) &&
+	    !is_in_named_place(resolver->options, file.fd))
+		return -1;
 	if (candidate->store)
 		store_touch(candidate->store, &candidate->content, file.fd);
 	return take_fd(&file.fd);
 }
 
-int resolution_open_companion(const struct resolution *resolution,
-			      const struct companion *companion, unsigned index, struct path *path)
+int resolution_open_companion(struct resolution *resolution, const struct companion *companion,
+			      unsigned index, struct path *path)
 {
 	AUTO(candidates_free) struct candidates candidates = { 0 };
 	struct resolver *resolver = resolution->resolver;
@@ -378,9 +416,9 @@ int resolution_open_companion(const struct resolution *resolution,
 	struct error ignored;
 
 	candidates_for_companion(&candidates, &resolver->places, &resolution->wanted,
-				 &resolution->filed_as, debug_path, companion);
+				 &resolution->binary.content, debug_path, companion);
 	vec_each (candidate, &candidates.list) {
-		AUTO_CLOSE int fd = open_if_fitting(resolver, candidate, companion);
+		AUTO_CLOSE int fd = open_if_fitting(resolution, candidate, companion);
 
 		if (fd >= 0 && !index--) {
 			*path = path_printf("%s", candidate->path);
@@ -391,7 +429,8 @@ int resolution_open_companion(const struct resolution *resolution,
 	    !fetcher_get(&resolver->fetcher, FETCH_DEBUG_FILE, &companion->id,
 			 path_base(companion->name), path, &ignored))
 		return -1;
-	return open_if_fitting(resolver, &(struct candidate){ path->text, -1 }, companion);
+	resolution->may_be_foreign = true;
+	return open_if_fitting(resolution, &(struct candidate){ path->text, -1 }, companion);
 }
 
 static int open_for_namer(void *context, const struct companion *companion, unsigned attempt)

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "dso/names/namer.h"
 #include "dso/resolve/wanted.h"
 #include "dso/store/shelf.h"
@@ -13,7 +15,8 @@ struct resolve_options {
 	const char *sysroot;
 	bool trust_path; /* when nothing fits, use what is at the recorded path */
 	bool verify;	 /* hash every file again, and insist on the content cookie */
-	bool will_share; /* what is found goes to others, so no seal stands in for hashing it */
+	/* What is found goes to others: no seal stands in for hashing, and no path for a proof. */
+	bool will_share;
 };
 
 struct resolver;
@@ -22,11 +25,14 @@ struct resolver;
 struct resolver *resolver_new(const struct resolve_options *options, const struct shelf *bundle,
 			      const struct listener *listener, struct error *err);
 void resolver_free(struct resolver *resolver);
+const struct store *resolver_store(const struct resolver *resolver);
 
 struct found_file {
 	int fd; /* -1 if none was found */
 	const char *path;
-	const char *origin; /* where it was before it came into the store, or else `path` */
+	const char *origin;	   /* where it was before it came into the store, or else `path` */
+	const struct store *store; /* that holds it, or NULL */
+	struct cookie content;	   /* if it is from the store or the bundle */
 };
 
 struct resolution {
@@ -35,7 +41,7 @@ struct resolution {
 	enum match match;
 	struct found_file binary, debug; /* a debug-only file may be all that there is */
 	bool has_dwarf;
-	struct cookie filed_as; /* the binary's content, if it is from the store or the bundle */
+	atomic_bool may_be_foreign; /* a bundle or a server may have given some part of it */
 	struct loads loads;
 	struct buffer trail; /* where it looked and what was wrong, an indented line each */
 	struct arena arena;
@@ -48,8 +54,10 @@ void resolution_free(struct resolution *resolution);
 
 /* The path of the binary, or else of the debug file; NULL if there is neither. */
 const char *resolution_path(const struct resolution *resolution);
+/* Who chose the paths in its debug information, as dso/provenance.h has it. */
+uid_t resolution_maker(const struct resolution *resolution);
 /* Opens the file, of those that fit, with that index, or gives -1. Any thread may call it. */
-int resolution_open_companion(const struct resolution *resolution,
-			      const struct companion *companion, unsigned index, struct path *path);
+int resolution_open_companion(struct resolution *resolution, const struct companion *companion,
+			      unsigned index, struct path *path);
 /* The files, for a namer that must not outlive them. */
 struct namer_files resolution_namer_files(struct resolution *resolution);

@@ -11,6 +11,7 @@ struct wanted {
 	bool unproven; /* only the build-id can be believed */
 	bool was_stored;
 	const char *machine; /* that ran it, as uname names it; may be NULL */
+	bool trace_is_local; /* we recorded it, so its paths are not another's word */
 };
 
 enum match {

@@ -53,18 +53,31 @@ static bool is_within_reach(const struct taking *taking, int fd, const char *pat
 	       reached.st_ino == found.st_ino;
 }
 
+static enum keep_outcome keep(const struct store *store, const struct intake *file,
+			      struct cookies *cookies, struct error *err)
+{
+	enum keep_outcome outcome =
+		store_keep(store, file->fd, &file->stamp, file->path, cookies, err);
+
+	if (outcome <= KEEP_ADDED && file->has_run)
+		store_set_maker(store, &cookies->content, maker_of_file(file->fd));
+	else if (outcome == KEEP_ADDED)
+		store_set_maker(store, &cookies->content, MAKER_UNKNOWN);
+	return outcome;
+}
+
 static bool keep_under(struct taking *taking, int fd, const char *path, struct key key)
 {
 	struct store store = store_for_file(taking->store, fd);
 	enum keep_outcome outcome = KEEP_CHANGED;
 	struct cookies cookies;
-	struct stamp stamp;
+	struct intake file = { .fd = fd, .has_run = taking->intake->has_run };
 	struct error err;
 
 	/* The package manager keeps this machine's own debug files, and can fetch them again. */
 	if (starts_with(path, SYSTEM_DEBUG_DIRECTORY "/"))
 		return true;
-	path = without_root(taking, path);
+	file.path = path = without_root(taking, path);
 	if (!is_within_reach(taking, fd, path)) {
 		tell_warning(
 			taking->listener,
@@ -72,8 +85,8 @@ static bool keep_under(struct taking *taking, int fd, const char *path, struct k
 			path, taking->intake->path);
 		return false;
 	}
-	if (stamp_take(fd, &stamp))
-		outcome = store_keep(&store, fd, &stamp, path, &cookies, &err);
+	if (stamp_take(fd, &file.stamp))
+		outcome = keep(&store, &file, &cookies, &err);
 	if (outcome == KEEP_CHANGED)
 		error_set(&err, "it changed while it was being copied");
 	taking->added |= outcome == KEEP_ADDED;
@@ -153,8 +166,7 @@ enum keep_outcome store_take_in(const struct store *store, const struct intake *
 {
 	AUTO_CLOSE int root = intake->root[0] ? open(intake->root, O_PATH | O_CLOEXEC) : -1;
 	struct taking taking = { store, intake, cookies, listener, intake->path, root };
-	enum keep_outcome outcome =
-		store_keep(store, intake->fd, &intake->stamp, intake->path, cookies, err);
+	enum keep_outcome outcome = keep(store, intake, cookies, err);
 
 	if (outcome > KEEP_ADDED || (intake->root[0] && root < 0))
 		return outcome;

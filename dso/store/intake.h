@@ -9,6 +9,7 @@ struct intake {
 	struct stamp stamp;
 	const char *path; /* as its process saw it */
 	const char *root; /* what to put before that process's paths; "" if they are ours */
+	bool has_run;	  /* and was not merely handed to us */
 };
 
 /*

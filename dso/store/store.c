@@ -295,3 +295,21 @@ bool store_origin(const struct store *store, const struct cookie *content, struc
 
 	return read_link(&path, origin);
 }
+
+uid_t store_maker(const struct store *store, const struct cookie *content)
+{
+	struct path path = store_path(store, "makers", cookie_hex(content).text), note;
+	struct stat status;
+
+	if (read_link(&path, &note))
+		return strtoul(note.text, NULL, 10);
+	/* Most are of whoever owns the store, and have no note. */
+	return stat(store_path(store, "files", "").text, &status) == 0 ? status.st_uid :
+									 MAKER_UNKNOWN;
+}
+
+void store_set_maker(const struct store *store, const struct cookie *content, uid_t maker)
+{
+	store_write_note(store, "makers", content,
+			 maker_is_trusted(maker) ? NULL : path_printf("%u", maker).text);
+}

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "dso/provenance.h"
 #include "dso/stamp.h"
 #include "dso/store/key.h"
 
@@ -63,5 +64,8 @@ struct cookie_list {
 bool store_find(const struct store *store, const struct key *key, struct cookie_list *found);
 /* Whether this very file is known to be filed under the key. It is not read. */
 bool store_has_filed(const struct store *store, const struct key *key, int fd);
+/* Who owned a file when it ran here. */
+uid_t store_maker(const struct store *store, const struct cookie *content);
+void store_set_maker(const struct store *store, const struct cookie *content, uid_t maker);
 /* Where a file came from. This outlasts the file, so it also tells that one was removed. */
 bool store_origin(const struct store *store, const struct cookie *content, struct path *origin);

@@ -78,13 +78,16 @@ bool store_list(const struct store *store, struct stored_files *files, struct er
 bool store_remove(const struct store *store, const struct cookie *content, struct error *err)
 {
 	AS_CALLER_IF(store->is_callers);
+	static const char *const notes[] = { "origins", "makers" };
 	struct path path = store_file(store, content);
 
 	if (unlink(path.text) != 0 && errno != ENOENT)
 		return fail_errno(err, "cannot remove %s", path.text);
-	/* Its origin now dates the removal. */
-	(void)utimensat(AT_FDCWD, store_path(store, "origins", cookie_hex(content).text).text, NULL,
-			AT_SYMLINK_NOFOLLOW);
+	/* Its notes now date the removal. */
+	for (size_t i = 0; i < ARRAY_SIZE(notes); i++)
+		(void)utimensat(AT_FDCWD,
+				store_path(store, notes[i], cookie_hex(content).text).text, NULL,
+				AT_SYMLINK_NOFOLLOW);
 	return true;
 }
 
@@ -151,6 +154,7 @@ bool store_prune(const struct store *store, uint64_t limit, bool thorough, struc
 	if (pruned->files || thorough) {
 		sweep(store, "keys", sweep_key);
 		sweep(store, "seals", names_no_file);
+		sweep(store, "makers", is_old_note);
 		sweep(store, "origins", is_old_note);
 		sweep(store, "seen", is_old_note);
 	}

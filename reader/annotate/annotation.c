@@ -223,8 +223,7 @@ static bool find_file(struct annotator *annotator, const struct dso *dso, const 
 	    !map_put_pointer(&annotator->files, (uintptr_t)dso, (uintptr_t)line->path, file))
 		return false;
 	file->source = (struct source){ line->path, code_source_md5(code, line->path) };
-	return source_file_load(file, profile, &dso->binary->record.identity,
-				&annotator->options->source_directories);
+	return source_file_load(file, profile, dso, &annotator->options->source_directories);
 }
 
 static bool note_lack_of_lines(struct annotation *annotation)

@@ -31,9 +31,10 @@ static void write_place(struct json *json, const char *path, uint32_t line)
 static void write_files(struct json *json, const struct annotation *annotation)
 {
 	static const char *const states[][2] = {
-		[SOURCE_MISSING] = { "missing" },      [SOURCE_CHANGED] = { "changed", "md5" },
-		[SOURCE_NEWER] = { "newer", "mtime" }, [SOURCE_UNCHECKED] = { "unchecked" },
-		[SOURCE_OLDER] = { "older", "mtime" }, [SOURCE_SAME] = { "same", "md5" },
+		[SOURCE_MISSING] = { "missing" },	 [SOURCE_WITHHELD] = { "withheld" },
+		[SOURCE_CHANGED] = { "changed", "md5" }, [SOURCE_NEWER] = { "newer", "mtime" },
+		[SOURCE_UNCHECKED] = { "unchecked" },	 [SOURCE_OLDER] = { "older", "mtime" },
+		[SOURCE_SAME] = { "same", "md5" },
 	};
 	const struct source_file *last = NULL;
 

@@ -110,6 +110,9 @@ static void put_verdict(const struct layout *layout, const struct source_file *f
 		[SOURCE_MISSING] =
 			"It was not found. Name a checkout with --source-dir DIR, or use a "
 			"bundle from `tr archive --sources`.",
+		[SOURCE_WITHHELD] =
+			"It is not shown: the binary came from outside, and no checksum proves that "
+			"this file is its source. If it is, name its directory with --source-dir DIR.",
 		[SOURCE_CHANGED] =
 			"CHANGED since the build, by the compiler's MD5: the text behind ! is not "
 			"what was compiled.",

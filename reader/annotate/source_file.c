@@ -2,18 +2,22 @@
 
 #include "base/io.h"
 #include "dso/hash.h"
+#include "reader/binaries.h"
 
 #define LARGEST_SOURCE (256 * MIB)
 
 struct search {
 	struct source_file *file;
 	const struct identity *binary;
-	int fd; /* of the best so far */
+	uid_t maker;
+	const struct strings *directories;
+	const char *sysroot; /* or NULL */
+	int fd;		     /* of the best so far */
 	struct path label;
 };
 
 /* Files of /proc and tracefs pass for regular, and some wait for ever. They claim to be empty. */
-int source_open(const char *path)
+static int source_open(const char *path)
 {
 	AUTO_CLOSE int fd = open_regular(path);
 	struct stat status;
@@ -24,7 +28,8 @@ int source_open(const char *path)
 	return take_fd(&fd);
 }
 
-enum source_state source_judge(int fd, const struct source *source, const struct identity *binary)
+static enum source_state source_judge(int fd, const struct source *source,
+				      const struct identity *binary)
 {
 	struct cookie md5;
 	struct stat status;
@@ -36,13 +41,27 @@ enum source_state source_judge(int fd, const struct source *source, const struct
 	return timespec_ns(status.st_mtim) <= binary->mtime_ns ? SOURCE_OLDER : SOURCE_NEWER;
 }
 
+/* By where the file really is, since its path may have ".." in it, or lead through a link. */
+static bool may_be_read(const struct search *search, int fd)
+{
+	vec_each (directory, search->directories)
+		if (file_is_under(fd, *directory))
+			return true;
+	return maker_may_name(search->maker, fd) ||
+	       (search->sysroot && file_is_under(fd, search->sysroot));
+}
+
 /* Takes the descriptor over. */
-static void offer(struct search *search, int offered, const char *label)
+static void offer(struct search *search, int offered, const char *label, bool is_local)
 {
 	AUTO_CLOSE int fd = offered;
 	enum source_state state =
 		fd < 0 ? SOURCE_MISSING : source_judge(fd, &search->file->source, search->binary);
 
+	if (fd >= 0 && is_local && state != SOURCE_SAME && !may_be_read(search, fd)) {
+		state = SOURCE_WITHHELD;
+		close_fd(&fd);
+	}
 	if (state <= search->file->state)
 		return;
 	close_fd(&search->fd);
@@ -53,14 +72,14 @@ static void offer(struct search *search, int offered, const char *label)
 
 static void offer_path(struct search *search, struct path path)
 {
-	offer(search, source_open(path.text), path.text);
+	offer(search, source_open(path.text), path.text, true);
 }
 
 static void offer_bundle(struct search *search, const struct bundle *bundle)
 {
 	vec_each (source, &bundle->sources)
 		if (streq(source->path, search->file->source.path))
-			offer(search, bundle_open_source(bundle, source), source->label);
+			offer(search, bundle_open_source(bundle, source), source->label, false);
 }
 
 /* Of the path's tails only the longest that exists: a shorter one is likely to be a namesake. */
@@ -74,7 +93,7 @@ static void offer_directory(struct search *search, const char *directory)
 		path = path_printf("%s/%s", directory, tail);
 		fd = source_open(path.text);
 		if (fd >= 0) {
-			offer(search, fd, path.text);
+			offer(search, fd, path.text, true);
 			return;
 		}
 	}
@@ -116,12 +135,16 @@ static bool read_text(struct source_file *file, int fd)
 	return split_lines(file);
 }
 
-bool source_file_load(struct source_file *file, struct profile *profile,
-		      const struct identity *binary, const struct strings *directories)
+bool source_file_open(struct source_file *file, struct profile *profile, const struct dso *dso,
+		      const struct strings *directories, int *fd)
 {
 	const char *path = file->source.path, *sysroot = profile->options->resolve.sysroot;
-	struct search search = { file, binary, -1 };
-	bool done;
+	struct search search = { .file = file,
+				 .binary = &dso->binary->record.identity,
+				 .maker = dso_maker(profile, dso),
+				 .directories = directories,
+				 .sysroot = sysroot,
+				 .fd = -1 };
 
 	offer_bundle(&search, &profile->trace.input.bundle);
 	vec_each (bundle, &profile->trace.input.emptied)
@@ -133,11 +156,24 @@ bool source_file_load(struct source_file *file, struct profile *profile,
 		offer_path(&search, path_printf("%s%s", sysroot, path));
 	if (path[0] == '/')
 		offer_path(&search, path_printf("%s", path));
-	done = search.fd < 0 || read_text(file, search.fd);
-	close_fd(&search.fd);
-	if (done && file->state != SOURCE_MISSING)
-		return (file->read_from = pool_string(&profile->trace.strings, search.label.text));
-	return done;
+	*fd = search.fd;
+	if (search.fd < 0)
+		return true;
+	file->read_from = pool_string(&profile->trace.strings, search.label.text);
+	return file->read_from;
+}
+
+bool source_file_load(struct source_file *file, struct profile *profile, const struct dso *dso,
+		      const struct strings *directories)
+{
+	AUTO_CLOSE int fd = -1;
+
+	if (!source_file_open(file, profile, dso, directories, &fd) ||
+	    (fd >= 0 && !read_text(file, fd)))
+		return false;
+	if (file->state == SOURCE_MISSING)
+		file->read_from = NULL;
+	return true;
 }
 
 void source_file_free(struct source_file *file)

@@ -7,6 +7,7 @@
 /* From the least trusted to the most. */
 enum source_state {
 	SOURCE_MISSING,
+	SOURCE_WITHHELD,  /* it is there, but only a binary from outside says that it is source */
 	SOURCE_CHANGED,	  /* it fails the compiler's MD5 */
 	SOURCE_NEWER,	  /* than the binary */
 	SOURCE_UNCHECKED, /* there is neither an MD5 nor an mtime to hold it against */
@@ -17,21 +18,21 @@ enum source_state {
 struct source_file {
 	struct source source;
 	enum source_state state;
-	const char *read_from; /* NULL if it is missing */
+	const char *read_from; /* NULL if it is missing or withheld */
 	struct buffer text;
 	struct strings lines;
 };
 
-/* Opens only what could be source, and cannot block a reader; else -1. */
-int source_open(const char *path);
-enum source_state source_judge(int fd, const struct source *source, const struct identity *binary);
-
 /*
- * Reads the most trusted copy of file->source: of those in the profile's bundles, under
- * `directories`, under the sysroot and at its own path, the first. False when out of memory.
+ * Opens the most trusted copy of file->source, and sets `state` and `read_from`: of those in the
+ * profile's bundles, under `directories`, under the sysroot and at its own path, the first. Without
+ * one, `fd` is -1. False when out of memory.
  */
-bool source_file_load(struct source_file *file, struct profile *profile,
-		      const struct identity *binary, const struct strings *directories);
+bool source_file_open(struct source_file *file, struct profile *profile, const struct dso *dso,
+		      const struct strings *directories, int *fd);
+/* The same, and reads it. */
+bool source_file_load(struct source_file *file, struct profile *profile, const struct dso *dso,
+		      const struct strings *directories);
 void source_file_free(struct source_file *file);
 
 /* Counted from 1. NULL if the file has no such line. */

@@ -17,6 +17,7 @@ void packer_free(struct packer *packer)
 	vec_each (fd, &packer->fds)
 		close(*fd);
 	vec_free(&packer->fds);
+	vec_free(&packer->sources);
 	manifest_free(&packer->manifest);
 }
 
@@ -80,7 +81,7 @@ bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char
 
 struct gathering {
 	struct packer *packer;
-	const struct binary *binary;
+	struct binary *binary;
 	struct cookies owner;
 	struct error *err;
 };
@@ -89,7 +90,7 @@ struct gathering {
 static bool add_companion(void *context, const struct companion *companion)
 {
 	const struct gathering *gathering = context;
-	const struct binary *binary = gathering->binary;
+	struct binary *binary = gathering->binary;
 	struct key key = companion_key(companion, &gathering->owner);
 	struct path package = path_printf("%s.dwp", binary->record.path), path;
 
@@ -108,7 +109,7 @@ static bool add_companion(void *context, const struct companion *companion)
 	return true;
 }
 
-static bool add_binary(struct packer *packer, const struct binary *binary, struct error *err)
+static bool add_binary(struct packer *packer, struct binary *binary, struct error *err)
 {
 	const struct resolution *resolution = &binary->resolution;
 	const struct object_record *record = &binary->record;
@@ -179,7 +180,7 @@ bool packer_add_profile(struct packer *packer, struct profile *profile, struct e
 			"", err))
 		return false;
 	vec_each (each, &profile->trace.binaries) {
-		const struct binary *binary = *each;
+		struct binary *binary = *each;
 
 		if (binary->sites.len && resolution_path(&binary->resolution) &&
 		    !add_binary(packer, binary, err))

@@ -7,7 +7,9 @@
 /* A zeroed one is empty. */
 struct packer {
 	struct manifest manifest;
-	VEC(int) fds; /* by member */
+	VEC(int) fds;		/* by member */
+	struct strings sources; /* where each was read from */
+	size_t withheld;	/* sources */
 	uint64_t bytes;
 };
 

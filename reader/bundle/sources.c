@@ -7,14 +7,20 @@
 #define KEY_CHANGED "changed"
 #define KEY_NEWER "newer"
 
+/* Files that were left out, for one reason. */
+struct omissions {
+	const char *first;
+	size_t count;
+};
+
 struct collector {
 	struct packer *packer;
-	const struct profile *profile;
-	const struct binary *binary;
+	struct profile *profile;
+	const struct strings *directories;
+	struct binary *binary;
 	struct pool paths;
 	struct map seen;
-	const char *first_missing;
-	size_t missing;
+	struct omissions missing, withheld;
 };
 
 static void collector_free(struct collector *collector)
@@ -24,12 +30,13 @@ static void collector_free(struct collector *collector)
 }
 
 /* What is doubtful about the file, as a key of the manifest. */
-static const char *judge(const struct collector *collector, const struct source *source, int fd)
+static const char *judge(const struct collector *collector, const struct source_file *file)
 {
+	const struct source *source = &file->source;
 	const struct object_record *binary = &collector->binary->record;
 	const struct listener *listener = collector->profile->trace.listener;
 
-	switch (source_judge(fd, source, &binary->identity)) {
+	switch (file->state) {
 	case SOURCE_CHANGED:
 		tell_warning(listener, "%s fails its checksum: it has changed since %s was built",
 			     source->path, binary->path);
@@ -43,33 +50,39 @@ static const char *judge(const struct collector *collector, const struct source 
 	}
 }
 
-/* A relative path is relative to a build directory that is not known, and surely not to ours. */
-static int open_source(const char *sysroot, const char *path)
+static bool pack(struct collector *collector, const struct source_file *file, int fd,
+		 struct error *err)
 {
-	int fd = -1;
+	struct packer *packer = collector->packer;
+	size_t members = packer->manifest.members.len;
+	const char *place;
 
-	if (path[0] != '/')
-		return -1;
-	if (sysroot)
-		fd = source_open(path_printf("%s%s", sysroot, path).text);
-	return fd >= 0 ? fd : source_open(path);
+	if (!packer_add(packer, MEMBER_SOURCE, fd, file->source.path, judge(collector, file), err))
+		return false;
+	if (packer->manifest.members.len == members)
+		return true;
+	place = arena_string(&packer->manifest.arena, file->read_from);
+	return (place && vec_push(&packer->sources, place)) || fail_memory(err);
 }
 
 static bool add_source(struct collector *collector, const struct source *source, struct error *err)
 {
 	const char *path = pool_string(&collector->paths, source->path);
+	struct source_file file = { .source = *source };
+	struct omissions *omissions;
 	AUTO_CLOSE int fd = -1;
 
 	if (path && map_get(&collector->seen, (uintptr_t)path, 0))
 		return true;
-	if (!path || !map_put(&collector->seen, (uintptr_t)path, 0, 1))
+	if (!path || !map_put(&collector->seen, (uintptr_t)path, 0, 1) ||
+	    !source_file_open(&file, collector->profile, collector->binary->dso,
+			      collector->directories, &fd))
 		return fail_memory(err);
-	fd = open_source(collector->profile->options->resolve.sysroot, path);
 	if (fd >= 0)
-		return packer_add(collector->packer, MEMBER_SOURCE, fd, path,
-				  judge(collector, source, fd), err);
-	if (!collector->missing++)
-		collector->first_missing = path;
+		return pack(collector, &file, fd, err);
+	omissions = file.state == SOURCE_WITHHELD ? &collector->withheld : &collector->missing;
+	if (!omissions->count++)
+		omissions->first = path;
 	return true;
 }
 
@@ -89,29 +102,46 @@ static bool collect(struct collector *collector, struct namer *namer, struct err
 	return done;
 }
 
-static bool add_sources_of(struct packer *packer, const struct profile *profile,
-			   struct binary *binary, struct error *err)
+static void tell_omissions(const struct collector *collector, struct omissions omissions,
+			   const char *fate, const char *advice)
+{
+	if (omissions.count)
+		tell_warning(collector->profile->trace.listener,
+			     "%s: %s source file%s %s, such as %s%s",
+			     collector->binary->record.path, say_count(omissions.count).text,
+			     plural(omissions.count), fate, omissions.first, advice);
+}
+
+static bool add_sources_of(struct collector *collector, struct error *err)
 {
 	static const struct listener nobody; /* the naming has said all that this would */
-	AUTO(collector_free) struct collector collector = { packer, profile, binary };
-	struct namer_files files = resolution_namer_files(&binary->resolution);
+	struct namer_files files = resolution_namer_files(&collector->binary->resolution);
 	struct namer *namer = namer_open(&files, NAME_INLINES, &nobody, err);
-	bool done = namer && collect(&collector, namer, err);
+	bool done = namer && collect(collector, namer, err);
 
 	if (namer)
 		namer_close(namer);
-	if (collector.missing)
-		tell_warning(profile->trace.listener, "%s: %s source file%s not found, such as %s",
-			     binary->record.path, say_count(collector.missing).text,
-			     plural(collector.missing), collector.first_missing);
+	collector->packer->withheld += collector->withheld.count;
+	tell_omissions(collector, collector->missing, "not found", "");
+	tell_omissions(collector, collector->withheld, "withheld",
+		       "\n  The binary came from outside, and no checksum proves them. If they are "
+		       "its sources, name their directory with --source-dir DIR.");
 	return done;
 }
 
-bool packer_add_sources(struct packer *packer, struct profile *profile, struct error *err)
+bool packer_add_sources(struct packer *packer, struct profile *profile,
+			const struct strings *directories, struct error *err)
 {
-	vec_each (binary, &profile->trace.binaries)
+	vec_each (binary, &profile->trace.binaries) {
+		AUTO(collector_free)
+		struct collector collector = { .packer = packer,
+					       .profile = profile,
+					       .directories = directories,
+					       .binary = *binary };
+
 		if ((*binary)->sites.len && resolution_path(&(*binary)->resolution) &&
-		    !add_sources_of(packer, profile, *binary, err))
+		    !add_sources_of(&collector, err))
 			return false;
+	}
 	return true;
 }

@@ -3,5 +3,6 @@
 
 #include "reader/bundle/pack.h"
 
-/* Warns of each that may not be what was compiled, and of those that were not found. */
-bool packer_add_sources(struct packer *packer, struct profile *profile, struct error *err);
+/* Warns of each that may not be what was compiled, and of those that were left out. */
+bool packer_add_sources(struct packer *packer, struct profile *profile,
+			const struct strings *directories, struct error *err);

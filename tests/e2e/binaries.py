@@ -131,6 +131,13 @@ def need_mounts(ws):
         pytest.skip("this needs the privilege to make a mount namespace")
 
 
+def need_attributes(ws):
+    try:
+        os.setxattr(ws / "home", "user.test", b"")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+
+
 def sealed(text):
     """Completes a manifest."""
     return text + b"seal\t%016x\n" % pytest.importorskip("xxhash").xxh3_64_intdigest(text)

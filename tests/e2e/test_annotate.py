@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from binaries import need_attributes
 from conftest import PROGRAMS, Workspace, need
 
 BRIEF = '#include "spin.h"\n%s\nKEEP void hot(void) { SPIN(60); /* original */ }\n'
@@ -262,6 +263,7 @@ def test_stripped_code_has_instructions(ws):
 
 
 def test_a_separate_debug_file(ws):
+    need_attributes(ws)
     split = ("objcopy", "--only-keep-debug", "app", "app.debug")
     strip = ("objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", "app")
     record_brief(ws, "-g", then=(split, strip))
@@ -274,6 +276,7 @@ def test_a_separate_debug_file(ws):
 
 
 def test_a_symbols_only_trace_has_lines(recorded, ws):
+    need_attributes(ws)
     recorded.tr("archive", "--symbols-only", "-o", ws / "names.dat")
     work = annotate(ws, "work", "names.dat")
     assert line(work, "heavy") == line(annotate(recorded, "work"), "heavy")

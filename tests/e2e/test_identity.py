@@ -406,8 +406,8 @@ def test_a_path_alone_is_used_with_a_warning_that_every_copy_keeps(ws):
     ws.record("--no-store", "./app")
     weaken(ws, "path")
     assert described(ws, "app")["matched_by"] == "path"
-    ws.tr("archive")
-    ws.tr("archive", "--symbols-only")
+    ws.tr("archive", "--sysroot", "/")
+    ws.tr("archive", "--symbols-only", "--sysroot", "/")
     for trace in "tr.dat", "tr.tar.zst", "tr.symbols.dat":
         frames, warnings = read(ws, trace)
         assert {"alpha", "inlined"} <= frames

@@ -1,0 +1,66 @@
+/* Tells the files that ran on this machine from those that only a trace says did. */
+#include "dso/debug_files.h"
+#include "dso/resolve/resolver.h"
+
+/* A trace that was copied or merged has no mark, and perf's never had one. */
+static bool has_run_here(const struct resolution *resolution, const struct store *store)
+{
+	const struct wanted *wanted = &resolution->wanted;
+	const struct cookies *cookies = &wanted->identity.cookies;
+	const char *home = getenv("HOME");
+	struct path origin;
+
+	if (wanted->trace_is_local)
+		return true;
+	if (cookies->content.len && store_origin(store, &cookies->content, &origin) &&
+	    streq(origin.text, wanted->path))
+		return store_maker(store, &cookies->content) != MAKER_UNKNOWN;
+	return home && cookies->build_id.len &&
+	       access(path_printf("%s/.debug%s/%s/elf", home, wanted->path,
+				  cookie_hex(&cookies->build_id).text)
+			      .text,
+		      F_OK) == 0;
+}
+
+static uid_t maker_of_binary(const struct resolution *resolution)
+{
+	const struct found_file *binary = &resolution->binary;
+
+	if (binary->store)
+		return store_maker(binary->store, &binary->content);
+	if (streq(path_real(binary->fd).text, resolution->wanted.path) &&
+	    has_run_here(resolution, resolver_store(resolution->resolver)))
+		return maker_of_file(binary->fd);
+	return MAKER_UNKNOWN;
+}
+
+/* Anybody can make a debug file with the build-id of our libc, so its place must speak for it. */
+static uid_t maker_of_debug_file(const struct resolution *resolution)
+{
+	const struct found_file *debug = &resolution->debug;
+	struct path directory, beside;
+
+	if (debug->store)
+		return store_maker(debug->store, &debug->content);
+	if (file_is_under(debug->fd, SYSTEM_DEBUG_DIRECTORY))
+		return maker_of_file(debug->fd);
+	if (resolution->binary.fd < 0 && !resolution->wanted.trace_is_local)
+		return MAKER_UNKNOWN;
+	directory = path_directory(debug->path);
+	beside = path_directory(resolution->binary.origin ?: resolution->wanted.path);
+	if (path_is_same_file(directory.text, beside.text) ||
+	    path_is_same_file(directory.text, path_printf("%s/.debug", beside.text).text))
+		return maker_of_file(debug->fd);
+	return MAKER_UNKNOWN;
+}
+
+uid_t resolution_maker(const struct resolution *resolution)
+{
+	if (resolution->may_be_foreign || !resolution_path(resolution))
+		return MAKER_UNKNOWN;
+	if (resolution->debug.fd < 0)
+		return maker_of_binary(resolution);
+	if (resolution->binary.fd < 0)
+		return maker_of_debug_file(resolution);
+	return maker_of_both(maker_of_binary(resolution), maker_of_debug_file(resolution));
+}

@@ -9,8 +9,10 @@ enum message_kind {
 	MESSAGE_MAPPING, /* followed by its name */
 	MESSAGE_SAMPLES, /* followed by their stack */
 	MESSAGE_LOSS,
-	MESSAGE_SET_ID, /* followed by the name of a program that ran without its privileges */
-	MESSAGE_END,	/* nothing is missing */
+	/* Each is followed by the name of a program whose file confers privileges. */
+	MESSAGE_RELEASED, /* it has them, and is not traced */
+	MESSAGE_DEPRIVED, /* it runs without them */
+	MESSAGE_END,	  /* nothing is missing */
 };
 
 enum measure {

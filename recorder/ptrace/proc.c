@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/ptrace.h>
 #include <sys/uio.h>
 
 #include "base/io.h"
@@ -20,6 +21,18 @@ bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2])
 	pair[0] = pair[1] = 0;
 	return peek(tid, address, &pair[0], word) == word &&
 	       peek(tid, address + word, &pair[1], word) == word;
+}
+
+bool poke(pid_t tid, uint64_t address, const void *from, size_t size)
+{
+	for (size_t at = 0; at < size; at += sizeof(long)) {
+		long value;
+
+		memcpy(&value, (const char *)from + at, sizeof(value));
+		if (ptrace(PTRACE_POKETEXT, tid, address + at, value) != 0)
+			return false;
+	}
+	return true;
 }
 
 bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, size_t size)

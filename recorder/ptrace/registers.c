@@ -2,6 +2,8 @@
 
 #include <sys/ptrace.h>
 
+#include "recorder/ptrace/proc.h"
+
 #ifdef __x86_64__
 
 #define NARROW_CODE_SEGMENT 0x23
@@ -72,6 +74,26 @@ void registers_repeat(pid_t tid, struct thread_registers registers, const struct
 	registers_leave(tid, registers, call->number);
 }
 
+void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value)
+{
+	*argument(&registers, 0) = value;
+	ptrace(PTRACE_SETREGS, tid, 0, &registers.raw);
+}
+
+bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t path,
+		       uint64_t arguments, uint64_t environment)
+{
+	/* execve(); _exit(126); where each number is loaded by a push and a pop. */
+	static const char wide[16] = "\x6a\x3b\x58\x0f\x05\x6a\x7e\x5f\x6a\x3c\x58\x0f\x05";
+	static const char narrow[16] = "\x6a\x0b\x58\xcd\x80\x6a\x7e\x5b\x6a\x01\x58\xcd\x80";
+
+	*argument(&registers, 0) = path;
+	*argument(&registers, 1) = arguments;
+	*argument(&registers, 2) = environment;
+	return poke(tid, registers.raw.rip, registers.word == 4 ? narrow : wide, sizeof(wide)) &&
+	       ptrace(PTRACE_SETREGS, tid, 0, &registers.raw) == 0;
+}
+
 bool registers_are_supported(void)
 {
 	return true;
@@ -118,6 +140,18 @@ void registers_leave(pid_t tid, struct thread_registers registers, int64_t resul
 void registers_repeat(pid_t tid, struct thread_registers registers, const struct call *call)
 {
 	(void)tid, (void)registers, (void)call;
+}
+
+void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value)
+{
+	(void)tid, (void)registers, (void)value;
+}
+
+bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t path,
+		       uint64_t arguments, uint64_t environment)
+{
+	(void)tid, (void)registers, (void)path, (void)arguments, (void)environment;
+	return false;
 }
 
 #endif

@@ -32,3 +32,8 @@ void registers_return(pid_t tid, struct thread_registers registers, int64_t resu
 void registers_leave(pid_t tid, struct thread_registers registers, int64_t result);
 /* Goes back to the instruction that made the call, to make this one. */
 void registers_repeat(pid_t tid, struct thread_registers registers, const struct call *call);
+/* For a thread that is entering a call. */
+void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value);
+/* Overwrites the start of a program that has yet to run, so that it calls execve with these. */
+bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t path,
+		       uint64_t arguments, uint64_t environment);

@@ -1,13 +1,8 @@
 #include "recorder/ptrace/repair.h"
 
 #include <errno.h>
-#include <linux/net.h>
-#include <sys/socket.h>
-#include <sys/sysmacros.h>
-#include <sys/uio.h>
-#include <sys/xattr.h>
+#include <sys/ptrace.h>
 
-#include "base/io.h"
 #include "recorder/ptrace/proc.h"
 
 /* The kernel's own results, which only a tracer sees. */
@@ -15,113 +10,18 @@
 #define ERESTARTNOHAND 514
 #define ERESTART_RESTARTBLOCK 516
 
-#define SOCKET_CALL 102
-#define MEMORY_DEVICES 1 /* the major number of /dev/zero and /dev/urandom */
+/* Each costs two stops, so a thread is let be once it has made this many other calls in a row. */
+#define CALLS_FOLLOWED 1000
+#define CALLS_FOLLOWED_AFTER_SIGNAL 100
 
-enum timeout_form {
-	TIMEOUT_UNSEEN,
-	TIMEOUT_MS,
-	TIMEOUT_TIMESPEC, /* of two words */
-	TIMEOUT_TIMESPEC64,
-};
-
-enum transfer {
-	TRANSFER_NONE,
-	TRANSFER_READ,
-	TRANSFER_RECEIVE,
-	TRANSFER_RANDOM,
-	TRANSFER_WRITE,
-	TRANSFER_SEND,
-	TRANSFER_WRITE_VECTOR,
-	TRANSFER_SEND_MESSAGE,
-};
-
-/* A call that has done nothing if it fails with EINTR, and so may be made again. */
-struct known_call {
-	short wide, narrow; /* its numbers on x86-64 and i386 */
-	enum transfer transfer;
-	enum timeout_form form;
-	unsigned timeout_at;
-	int timed_out; /* the result */
-};
-
-static const struct known_call known_calls[] = {
-	{ 1, 4, TRANSFER_WRITE },
-	{ 44, 369, TRANSFER_SEND },
-	{ 0, 3, TRANSFER_READ },
-	{ 45, 371, TRANSFER_RECEIVE },
-	{ 318, 355, TRANSFER_RANDOM },
-	{ 20, 146, TRANSFER_WRITE_VECTOR },
-	{ 46, 370, TRANSFER_SEND_MESSAGE },
-	{ 232, 256, .form = TIMEOUT_MS, 3 },		     /* epoll_wait */
-	{ 281, 319, .form = TIMEOUT_MS, 3 },		     /* epoll_pwait */
-	{ 441, 441, .form = TIMEOUT_TIMESPEC64, 3 },	     /* epoll_pwait2 */
-	{ 128, 177, .form = TIMEOUT_TIMESPEC, 2, -EAGAIN },  /* rt_sigtimedwait */
-	{ -1, 421, .form = TIMEOUT_TIMESPEC64, 2, -EAGAIN }, /* rt_sigtimedwait_time64 */
-	{ 220, -1, .form = TIMEOUT_TIMESPEC, 3, -EAGAIN },   /* semtimedop */
-	{ -1, 420, .form = TIMEOUT_TIMESPEC64, 3, -EAGAIN }, /* semtimedop_time64 */
-	{ 208, 247, .form = TIMEOUT_TIMESPEC, 4 },	     /* io_getevents */
-	{ 426, 426 },					     /* io_uring_enter */
-	{ 65, 117 },					     /* semop, ipc */
-	/* These fail only on a socket that has a timeout. */
-	{ 19, 145 },  /* readv */
-	{ 40, 187 },  /* sendfile */
-	{ -1, 239 },  /* sendfile64 */
-	{ 42, 362 },  /* connect */
-	{ 43, -1 },   /* accept */
-	{ 47, 372 },  /* recvmsg */
-	{ 275, 313 }, /* splice */
-	{ 288, 364 }, /* accept4 */
-	{ 299, 337 }, /* recvmmsg */
-	{ 307, 345 }, /* sendmmsg */
-};
-
-static const struct known_call *const plain_write = &known_calls[0], *const plain_send =
-									     &known_calls[1];
-
-static long number_of(const struct known_call *known, unsigned word)
+static bool is_restart(int64_t result)
 {
-	return word == 4 ? known->narrow : known->wide;
-}
-
-/* On i386, libc makes all calls on sockets through one, with their arguments in memory. */
-static void unpack_socket_call(pid_t tid, struct call *call)
-{
-	static const struct {
-		short number, arguments;
-	} direct[] = { [SYS_CONNECT] = { 362, 3 }, [SYS_ACCEPT] = { 364, 3 },
-		       [SYS_SEND] = { 369, 4 },	   [SYS_RECV] = { 371, 4 },
-		       [SYS_SENDTO] = { 369, 6 },  [SYS_RECVFROM] = { 371, 6 },
-		       [SYS_SENDMSG] = { 370, 3 }, [SYS_RECVMSG] = { 372, 3 },
-		       [SYS_ACCEPT4] = { 364, 4 }, [SYS_RECVMMSG] = { 337, 5 },
-		       [SYS_SENDMMSG] = { 345, 4 } };
-	uint32_t args[ARRAY_SIZE(call->args)] = { 0 };
-	uint64_t which = call->args[0];
-
-	if (which >= ARRAY_SIZE(direct) ||
-	    !peek(tid, call->args[1], args, direct[which].arguments * sizeof(*args)))
-		return;
-	call->number = direct[which].number;
-	for (size_t i = 0; i < ARRAY_SIZE(args); i++)
-		call->args[i] = args[i];
-}
-
-static const struct known_call *find_call(pid_t tid, const struct thread_registers *registers,
-					  struct call *call)
-{
-	if (!registers_call(registers, call))
-		return NULL;
-	if (registers->word == 4 && call->number == SOCKET_CALL)
-		unpack_socket_call(tid, call);
-	for (size_t i = 0; i < ARRAY_SIZE(known_calls); i++)
-		if (number_of(&known_calls[i], registers->word) == call->number)
-			return &known_calls[i];
-	return NULL;
+	return result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK;
 }
 
 static bool is_interruption(int64_t result)
 {
-	return result == -EINTR || (result <= -ERESTARTSYS && result >= -ERESTART_RESTARTBLOCK);
+	return result == -EINTR || is_restart(result);
 }
 
 bool stop_broke_sleep(const struct stop *stop)
@@ -131,164 +31,295 @@ bool stop_broke_sleep(const struct stop *stop)
 	return registers_call(&stop->registers, &call) && is_interruption(call.result);
 }
 
-/* 0 if there is none. */
-static uint64_t deadline_of(pid_t tid, const struct stop *stop, const struct known_call *known,
-			    const struct call *call)
+bool repair_follows_calls(const struct repair *repair)
 {
-	uint64_t timeout = call->args[known->timeout_at], time[2];
-	unsigned word = known->form == TIMEOUT_TIMESPEC ? stop->registers.word : 8;
+	return repair->kind || repair->is_in_call || repair->calls_to_follow;
+}
 
-	if (known->form == TIMEOUT_MS)
-		return (int32_t)timeout < 0 ? 0 :
-					      stop->asleep_since + (uint32_t)timeout * NS_PER_MS;
-	if (!known->form || !peek_pair(tid, timeout, word, time) || time[0] > INT32_MAX)
-		return 0;
-	return stop->asleep_since + time[0] * NS_PER_SECOND + (uint32_t)time[1];
+bool repair_knows_place(const struct repair *repair)
+{
+	return repair->kind || repair->is_in_call;
+}
+
+bool repair_needs_tracer(const struct repair *repair)
+{
+	return repair->kind == REPAIR_TRANSFER || repair->kind == REPAIR_VOID ||
+	       repair->holds_signals;
+}
+
+static void end_repair(struct repair *repair)
+{
+	repair->kind = REPAIR_NONE;
+	repair->deadline = repair->signals_to_hold = 0;
+	repair->had_failed = repair->starts_over = false;
+}
+
+static void follow_fragile(struct repair *repair, const struct thread_call *call)
+{
+	repair->fragile_number = call->call.number;
+	repair->calls_to_follow = CALLS_FOLLOWED;
+}
+
+/*
+ * A signal may wake this thread and be taken by a sibling that we have just resumed. Then only the
+ * stop at the end of the call tells of it. Where there was one signal, more are likely.
+ */
+static void follow_signalled(struct repair *repair)
+{
+	if (!repair->calls_to_follow)
+		repair->fragile_number = -1;
+	repair->calls_to_follow = MAX(repair->calls_to_follow, CALLS_FOLLOWED_AFTER_SIGNAL);
+}
+
+static bool is_drivers(const struct thread_call *call)
+{
+	return call->kind == SYSCALL_IOCTL || call->descriptor.kind == DESCRIPTOR_DRIVER;
+}
+
+static void hold_signals(struct repair *repair, pid_t tid)
+{
+	uint64_t mask = 0;
+
+	if (ptrace(PTRACE_GETSIGMASK, tid, sizeof(mask), &mask) != 0)
+		return;
+	repair->own_mask = mask;
+	mask |= repair->signals_to_hold;
+	repair->holds_signals = ptrace(PTRACE_SETSIGMASK, tid, sizeof(mask), &mask) == 0;
+}
+
+static void release_signals(struct repair *repair, pid_t tid)
+{
+	ptrace(PTRACE_SETSIGMASK, tid, sizeof(repair->own_mask), &repair->own_mask);
+	repair->holds_signals = false;
+}
+
+static bool has_signal(pid_t tid)
+{
+	AUTO(buffer_free) struct buffer status = proc_status(tid);
+
+	return (strtoull(proc_status_field(&status, "SigPnd"), NULL, 16) |
+		strtoull(proc_status_field(&status, "ShdPnd"), NULL, 16)) &
+	       ~strtoull(proc_status_field(&status, "SigBlk"), NULL, 16);
+}
+
+/*
+ * For a call that is on its way out, unasked. The signal that woke it may have gone to another
+ * thread since; but a driver, a file system or a filter may also give EINTR of its own accord.
+ */
+static bool was_signalled(const struct thread_call *call, int64_t result)
+{
+	enum descriptor_kind kind = call->descriptor.kind;
+
+	if (result == -EINTR && (call->kind == SYSCALL_WAIT || kind == DESCRIPTOR_STREAM ||
+				 kind == DESCRIPTOR_DATAGRAMS))
+		return true;
+	return is_restart(result) || has_signal(call->tid);
+}
+
+static void set_deadline(struct repair *repair, const struct thread_call *call, uint64_t start)
+{
+	repair->timeout = call_timeout(call);
+	repair->deadline = repair->timeout.is_set ? start + repair->timeout.ns : 0;
+}
+
+static bool is_overdue(const struct repair *repair, const struct stop *stop)
+{
+	return repair->deadline && stop->time >= repair->deadline;
 }
 
 /* A restart begins the timeout anew, so the tracer keeps the old one and ends the call itself. */
-static void restart_wait(struct repair *repair, pid_t tid, const struct stop *stop,
-			 const struct known_call *known, const struct call *call)
+static void restart(struct repair *repair, const struct stop *stop, const struct thread_call *call)
 {
-	if (!repair->kind)
-		*repair = (struct repair){ REPAIR_WAIT, deadline_of(tid, stop, known, call) };
-	if (repair->deadline && stop->time >= repair->deadline) {
-		registers_leave(tid, stop->registers, known->timed_out);
-		*repair = (struct repair){ 0 };
-	} else {
+	bool has_failed = call->call.result == -EINTR;
+
+	if (!repair->kind) {
+		repair->kind = REPAIR_RESTART;
+		set_deadline(repair, call, stop->asleep_since);
+	}
+	if (is_drivers(call) || (has_failed && !call->descriptor.has_settings))
+		follow_fragile(repair, call);
+	repair->starts_over |= is_drivers(call) || (has_failed && call->kind == SYSCALL_OTHER) ||
+			       (has_failed && !call->descriptor.has_settings);
+	repair->had_failed |= has_failed;
+	if (is_overdue(repair, stop)) {
+		registers_leave(stop->tid, stop->registers, repair->timeout.result);
+		end_repair(repair);
+	} else if (has_failed) {
 		/* If a handler is to run after all, the kernel turns this back into EINTR. */
-		registers_return(tid, stop->registers, -ERESTARTNOHAND);
+		registers_return(stop->tid, stop->registers, -ERESTARTNOHAND);
 	}
 }
 
-static bool is_stream_socket(const char *path)
+static void take_interruption(struct repair *repair, const struct stop *stop,
+			      struct thread_call *call, bool is_ours)
 {
-	char protocol[32] = "";
-
-	getxattr(path, "system.sockprotoname", protocol, sizeof(protocol) - 1);
-	return starts_with(protocol, "TCP") || streq(protocol, "UNIX-STREAM");
-}
-
-/* Whether the call, left alone, goes on until all is transferred or it would have to fail. */
-static bool is_exhaustive(pid_t tid, enum transfer transfer, const struct call *call)
-{
-	struct path path = path_printf("/proc/%d/fd/%d", tid, (int)call->args[0]);
-	struct stat file;
-
-	if (transfer == TRANSFER_RANDOM)
-		return true;
-	if (transfer == TRANSFER_RECEIVE)
-		return (call->args[3] & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
-		       is_stream_socket(path.text);
-	if (stat(path.text, &file) != 0)
-		return false;
-	if (transfer == TRANSFER_READ)
-		return S_ISCHR(file.st_mode) && major(file.st_rdev) == MEMORY_DEVICES;
-	return !S_ISREG(file.st_mode);
-}
-
-/* Sets the call's buffer to what is left of the first one of a vector that is not yet done. */
-static bool seek_vector(pid_t tid, unsigned word, const uint64_t vector[2], uint64_t done,
-			struct call *call)
-{
-	uint64_t part[2];
-
-	for (uint64_t i = 0; i < vector[1] && peek_pair(tid, vector[0] + 2 * i * word, word, part);
-	     i++) {
-		if (done < part[1]) {
-			call->args[1] = part[0] + done;
-			call->args[2] = part[1] - done;
-			return true;
-		}
-		done -= part[1];
-	}
-	return false;
-}
-
-/* Turns the original call into one for its next piece. False if there is none. */
-static bool next_piece(const struct repair *repair, pid_t tid, struct call *call)
-{
-	const struct known_call *known = find_call(tid, &repair->original, call);
-	uint64_t vector[2] = { call->args[1], call->args[2] };
-	unsigned word = repair->original.word;
-	uint64_t *buffer;
-
-	if (!known)
-		return false;
-	if (known->transfer == TRANSFER_WRITE_VECTOR) {
-		call->number = number_of(plain_write, word);
-		return seek_vector(tid, word, vector, repair->done, call);
-	}
-	if (known->transfer == TRANSFER_SEND_MESSAGE) {
-		*call = (struct call){ number_of(plain_send, word),
-				       { call->args[0], [3] = call->args[2] } };
-		return peek_pair(tid, vector[0] + (uint64_t)2 * word, word, vector) &&
-		       seek_vector(tid, word, vector, repair->done, call);
-	}
-	buffer = &call->args[known->transfer != TRANSFER_RANDOM];
-	if (repair->done >= buffer[1])
-		return false;
-	buffer[0] += repair->done;
-	buffer[1] -= repair->done;
-	return true;
-}
-
-static void continue_transfer(struct repair *repair, pid_t tid, const struct stop *stop,
-			      bool is_last)
-{
-	bool goes_on = !is_last && (stop->cause == STOP_OURS || stop->cause == STOP_CALL);
-	struct call call;
-
-	if (stop->cause == STOP_CALL && registers_call(&stop->registers, &call)) {
-		repair->done += MAX(call.result, 0);
-		goes_on &= call.result > 0 || is_interruption(call.result);
-	}
-	if (goes_on && next_piece(repair, tid, &call)) {
-		registers_repeat(tid, repair->original, &call);
+	if (call->kind == SYSCALL_CLOSE) {
+		follow_fragile(repair, call);
 		return;
 	}
-	registers_leave(tid, repair->original, (int64_t)repair->done);
-	*repair = (struct repair){ 0 };
+	if (call_bears_stop(call))
+		return;
+	if (call->kind != SYSCALL_READ)
+		call_inspect(call);
+	if (is_ours || was_signalled(call, call->call.result))
+		restart(repair, stop, call);
+	else
+		end_repair(repair);
 }
 
-static void begin_transfer(struct repair *repair, pid_t tid, const struct stop *stop,
-			   enum transfer transfer, const struct call *call)
+static void begin_transfer(struct repair *repair, const struct stop *stop,
+			   const struct thread_call *call)
 {
-	struct repair begun = { REPAIR_TRANSFER, .original = stop->registers, call->result };
+	struct call piece;
+	enum transfer_state state = transfer_begin(&repair->transfer, call, &piece);
+	const struct thread_call *whole = &repair->transfer.whole;
+
+	if (state == TRANSFER_UNCERTAIN || is_drivers(whole))
+		follow_fragile(repair, call);
+	if (state != TRANSFER_CUT)
+		return;
+	/* A descriptor's timeout may count from the last progress, which is not known. */
+	set_deadline(repair, whole, whole->descriptor.timeout_ns ? stop->time : stop->asleep_since);
+	if (is_overdue(repair, stop)) {
+		end_repair(repair);
+		return;
+	}
+	repair->kind = REPAIR_TRANSFER;
+	repair->original = stop->registers;
+	registers_repeat(stop->tid, stop->registers, &piece);
+}
+
+/* Whether the whole call would have gone on after a piece that ended so. */
+static bool take_piece(struct repair *repair, const struct stop *stop, int64_t result, bool is_ours)
+{
+	struct transfer *transfer = &repair->transfer;
+	uint64_t done = transfer->done;
+	bool is_whole = transfer_count(transfer, result);
+
+	if (transfer->done > done && transfer->whole.descriptor.timeout_ns)
+		repair->deadline = stop->time + repair->timeout.ns;
+	repair->starts_over |= result == -EINTR && !transfer->whole.descriptor.has_settings;
+	if (is_whole)
+		return true;
+	if (result <= 0 && !is_interruption(result) &&
+	    (result || transfer->whole.kind != SYSCALL_IO_URING))
+		return false;
+	return !is_overdue(repair, stop) && (is_ours || was_signalled(&transfer->whole, result));
+}
+
+static void continue_transfer(struct repair *repair, const struct stop *stop, int64_t result,
+			      bool is_ours, bool is_last)
+{
+	bool goes_on = stop->cause == STOP_CALL ? take_piece(repair, stop, result, is_ours) :
+						  stop->cause == STOP_OURS;
 	struct call piece;
 
-	if (!next_piece(&begun, tid, &piece) || !is_exhaustive(tid, transfer, call))
+	if (goes_on && !is_last && transfer_next(&repair->transfer, &piece)) {
+		registers_repeat(stop->tid, repair->original, &piece);
 		return;
-	*repair = begun;
-	registers_repeat(tid, stop->registers, &piece);
+	}
+	registers_leave(stop->tid, repair->original, (int64_t)repair->transfer.done);
+	end_repair(repair);
 }
 
-void repair_call(struct repair *repair, pid_t tid, const struct stop *stop, bool is_last)
+static void take_entry(struct repair *repair, const struct stop *stop,
+		       const struct thread_call *call)
 {
-	struct call call = { 0 };
-	const struct known_call *known = find_call(tid, &stop->registers, &call);
-	bool was_asked_for = stop->was_asked_for || repair->was_asked_on_entry;
-	bool is_ours = stop->cause == STOP_OURS || (stop->cause == STOP_CALL && was_asked_for);
-
-	bool is_signal = stop->cause == STOP_SIGNAL || stop->cause == STOP_GROUP;
-	bool is_failed = known && (call.result == -EINTR ||
-				   (repair->kind == REPAIR_WAIT && call.result == -ERESTARTNOHAND));
-
-	if (stop->cause == STOP_EVENT) {
-		*repair = (struct repair){ 0 };
-	} else if (stop->cause == STOP_CALL && call.result == -ENOSYS) {
-		repair->was_asked_on_entry = stop->was_asked_for;
-	} else if (repair->kind == REPAIR_TRANSFER) {
-		continue_transfer(repair, tid, stop, is_last);
-	} else if (is_failed && (is_ours || (stop->cause == STOP_CALL && repair->kind))) {
-		restart_wait(repair, tid, stop, known, &call);
-	} else if (stop->cause != STOP_OURS || call.result > 0) {
-		*repair = (struct repair){ 0 };
-		/* A real signal does end these calls, and the stops that follow must leave that so.
-		 */
-		if (is_signal && known && (is_failed || call.result > 0))
-			registers_leave(tid, stop->registers, is_failed ? -EINTR : call.result);
-		else if (is_ours && known && known->transfer && call.result > 0 && !is_last)
-			begin_transfer(repair, tid, stop, known->transfer, &call);
+	repair->was_asked_on_entry = stop->was_asked_for;
+	if (!repair->calls_to_follow)
+		return;
+	if (call->call.number != repair->fragile_number) {
+		repair->calls_to_follow--;
+		return;
 	}
+	repair->calls_to_follow = CALLS_FOLLOWED;
+	/* The request to stop cannot be withdrawn. Let it hit a call on no descriptor instead. */
+	if (stop->was_asked_for && !repair->kind) {
+		repair->kind = REPAIR_VOID;
+		repair->original = stop->registers;
+		registers_set_first_argument(stop->tid, stop->registers, UINT32_MAX);
+	}
+}
+
+static void repeat_void_call(struct repair *repair, pid_t tid)
+{
+	struct call call;
+
+	registers_call(&repair->original, &call);
+	registers_repeat(tid, repair->original, &call);
+	end_repair(repair);
+}
+
+/* A real signal does end a call, and the stops that follow must leave that so. */
+static void take_signal(struct repair *repair, const struct stop *stop,
+			const struct thread_call *call)
+{
+	int64_t result = call->call.result;
+
+	if (repair->had_failed && result == -ERESTARTNOHAND)
+		result = -EINTR;
+	if (call->call.number >= 0 &&
+	    (result == -EINTR || (call->kind >= SYSCALL_FIRST_TRANSFER && result >= 0)))
+		registers_leave(stop->tid, stop->registers, result);
+	end_repair(repair);
+}
+
+static void take_return(struct repair *repair, const struct stop *stop,
+			const struct thread_call *call, bool may_transfer)
+{
+	/* It is the restart that finds the connection under way. */
+	if (repair->kind && call->kind == SYSCALL_CONNECT && call->call.result == -EALREADY)
+		registers_leave(stop->tid, stop->registers, -EINPROGRESS);
+	end_repair(repair);
+	if (may_transfer && call->kind >= SYSCALL_FIRST_TRANSFER && call->call.result >= 0)
+		begin_transfer(repair, stop, call);
+}
+
+static void take_stop(struct repair *repair, const struct stop *stop, struct thread_call *call,
+		      bool is_last)
+{
+	bool is_ours =
+		stop->cause == STOP_OURS || stop->was_asked_for || repair->was_asked_on_entry;
+	bool has_call = call->call.number >= 0;
+
+	repair->was_asked_on_entry = false;
+	if (stop->cause == STOP_EVENT)
+		end_repair(repair);
+	else if (repair->kind == REPAIR_VOID)
+		repeat_void_call(repair, stop->tid);
+	else if (repair->kind == REPAIR_TRANSFER)
+		continue_transfer(repair, stop, call->call.result, is_ours, is_last);
+	else if (stop->cause == STOP_SIGNAL || stop->cause == STOP_GROUP)
+		take_signal(repair, stop, call);
+	else if (has_call && is_interruption(call->call.result))
+		take_interruption(repair, stop, call, is_ours);
+	else if (has_call || stop->cause == STOP_CALL)
+		take_return(repair, stop, call, is_ours && !is_last);
+}
+
+void repair_call(struct repair *repair, const struct stop *stop, bool is_last)
+{
+	struct call raw = { .number = -1 };
+	struct thread_call call;
+
+	registers_call(&stop->registers, &raw);
+	call = call_identify(stop->pid, stop->tid, stop->registers.word, raw);
+	repair->is_in_call =
+		stop->cause == STOP_CALL && !repair->is_in_call && raw.result == -ENOSYS;
+	if (repair->is_in_call) {
+		take_entry(repair, stop, &call);
+		if (repair->signals_to_hold && !is_last)
+			hold_signals(repair, stop->tid);
+		return;
+	}
+	/* The signals that were held come next, and must not seem to have ended the call. */
+	if (repair->holds_signals && !is_restart(raw.result))
+		registers_leave(stop->tid, stop->registers, raw.result);
+	take_stop(repair, stop, &call, is_last);
+	if (repair->holds_signals)
+		release_signals(repair, stop->tid);
+	if (repair->had_failed && stop->ignored_signal && stop->has_siblings)
+		follow_signalled(repair);
+	if (repair->starts_over && stop->ignored_signal)
+		repair->signals_to_hold |= UINT64_C(1) << (stop->ignored_signal - 1);
 }

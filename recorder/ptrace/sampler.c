@@ -6,8 +6,9 @@
 /* A thread that used less than this has only been woken, and is where it slept. */
 #define WAKING_NS 100000
 #define SLICE_NS NS_PER_SECOND
-/* A thread that is only ever caught on its way to sleep must be using its time there. */
-#define MOST_PERIODS_OWED 16
+/* How far chance may let the samples fall behind the accounts. The rest was not seen. */
+#define MOST_PERIODS_OWED 8
+#define MOST_PERIODS_UNCLAIMED 32
 /* After the copy of a deep stack a thread is left alone, for this long for each byte. */
 #define REST_NS_PER_BYTE 8
 /* Blocking that fell between looks is believed up to this; more is the tracer's own doing. */
@@ -18,16 +19,12 @@ static uint64_t off_clock(const struct tracee *tracee, uint64_t now)
 	return now - tracee->times.cpu_ns - tracee->times.delay_ns;
 }
 
-void sampler_enrol(struct sampler *sampler, struct tracee *tracee)
+void sampler_enrol(struct tracee *tracee)
 {
-	/* A random phase gives a thread that lives for less than a period its fair chance. */
-	double phase = erand48(sampler->seed) * (double)sampler->settings.period_ns;
-
 	tracee_read_times(tracee);
-	tracee->cpu_charged =
-		(tracee->has_program ? 0 : (int64_t)tracee->times.cpu_ns) - (int64_t)phase;
+	tracee->cpu_charged = tracee->has_program ? 0 : (int64_t)tracee->times.cpu_ns;
 	tracee->delay_charged = tracee->times.delay_ns;
-	tracee->active_at = tracee->looked_at = monotonic_ns();
+	tracee->active_at = tracee->looked_at = tracee->unseen_since = monotonic_ns();
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
 }
 
@@ -51,17 +48,23 @@ static void send_stretch(struct sampler *sampler, const struct snapshot *snapsho
 		send_samples(sampler, snapshot, measure, slices, ns / slices);
 }
 
-static void take_snapshot(struct sampler *sampler, struct tracee *tracee, const struct stop *stop,
+static struct machine last_registers(const struct tracee *tracee)
+{
+	struct machine user = { 0 };
+
+	registers_to_machine(&tracee->registers, &user);
+	return user;
+}
+
+static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct machine user,
 			  struct snapshot *snapshot)
 {
 	struct capture *capture = &snapshot->capture;
-	struct machine user = { 0 };
 	size_t size = sampler->settings.stack_bytes;
 
 	*capture = (struct capture){
 		.cpu = tracee->status.cpu, tracee->pid, tracee->tid, .has_stack = size
 	};
-	registers_to_machine(&stop->registers, &user);
 	user.stack_address = user.registers.value[user.arch->sp];
 	snapshot->sp = user.stack_address;
 	snapshot->pc = user.registers.value[user.arch->pc];
@@ -77,8 +80,8 @@ static void take_snapshot(struct sampler *sampler, struct tracee *tracee, const 
 	}
 	user.stack = snapshot->stack.at;
 	user.stack_size = snapshot->stack.len;
-	tracee->rests_until = stop->time + user.stack_size * REST_NS_PER_BYTE;
-	if (space_cover(tracee->space, tracee->tid, &user, &sampler->outbox)) {
+	tracee->rests_until = monotonic_ns() + user.stack_size * REST_NS_PER_BYTE;
+	if (snapshot->pc && space_cover(tracee->space, tracee->tid, &user, &sampler->outbox)) {
 		capture->ip = snapshot->pc;
 		if (capture->has_stack)
 			capture->user = user;
@@ -87,19 +90,38 @@ static void take_snapshot(struct sampler *sampler, struct tracee *tracee, const 
 	snapshot->is_taken = true;
 }
 
-static uint64_t periods_owed(const struct sampler *sampler, const struct tracee *tracee)
+static uint64_t cpu_owed(const struct sampler *sampler, const struct tracee *tracee)
 {
 	int64_t owed = (int64_t)tracee->times.cpu_ns - tracee->cpu_charged;
 
-	return sampler->settings.on_cpu ? MAX(owed, 0) / sampler->settings.period_ns : 0;
+	return sampler->settings.on_cpu ? MAX(owed, 0) : 0;
 }
 
-static void charge_cpu(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to)
+/*
+ * Looks find a short task by chance, in proportion to its length. So one that is found stands for a
+ * whole period, and takes the time for that from those that were missed. The half period more makes
+ * its later samples round to the nearest.
+ */
+static void claim_time(struct sampler *sampler, struct tracee *tracee)
 {
-	uint64_t count = periods_owed(sampler, tracee);
+	uint64_t wanted = sampler->settings.period_ns * 3 / 2;
+	uint64_t claimed =
+		MIN(wanted - MIN(wanted, cpu_owed(sampler, tracee)), sampler->unclaimed_ns);
 
-	tracee->cpu_charged += (int64_t)(count * sampler->settings.period_ns);
-	send_samples(sampler, to, MEASURE_CPU, count, sampler->settings.period_ns);
+	sampler->unclaimed_ns -= claimed;
+	tracee->cpu_charged -= (int64_t)claimed;
+	tracee->was_sampled = true;
+}
+
+static void charge_cpu(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to,
+		       uint64_t now)
+{
+	uint64_t period = sampler->settings.period_ns, owed = cpu_owed(sampler, tracee) / period;
+	uint64_t count = MIN(owed, howmany(now - MIN(now, tracee->unseen_since), period));
+
+	tracee->cpu_charged += (int64_t)((owed - MIN(owed - count, MOST_PERIODS_OWED)) * period);
+	tracee->unseen_since = now;
+	send_samples(sampler, to, MEASURE_CPU, count, period);
 }
 
 static void charge_delay(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to,
@@ -208,25 +230,73 @@ static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct s
 	       haunt->version == tracee->space->version;
 }
 
-/*
- * /proc gives too few of a sleeper's registers to unwind from, but enough to tell that it is where
- * it has been before. So a thread is stopped only the first time that it blocks in some place.
- */
-static bool recognize_sleep(struct sampler *sampler, struct tracee *tracee)
+static struct snapshot *add_haunt(struct sampler *sampler, struct tracee *tracee,
+				  struct machine user)
 {
-	uint64_t turns = tracee->times.turns, sp, pc, now;
-	struct snapshot *haunt = tracee->haunts;
+	struct snapshot *haunt = &tracee->haunts[tracee->haunts_taken++ % HAUNTS];
 
-	if (!tracee->haunts_taken)
+	take_snapshot(sampler, tracee, user, haunt);
+	return haunt;
+}
+
+static struct snapshot *find_haunt(struct sampler *sampler, struct tracee *tracee,
+				   const struct sleep_place *place)
+{
+	for (size_t i = 0; i < HAUNTS; i++)
+		if (is_at(sampler, tracee, &tracee->haunts[i], place->sp, place->pc))
+			return &tracee->haunts[i];
+	return NULL;
+}
+
+/* The unwinder can nearly always work out the other registers that it needs. */
+static struct machine sleeping_registers(const struct tracee *tracee,
+					 const struct sleep_place *place)
+{
+	struct machine user = last_registers(tracee);
+
+	if (!repair_knows_place(&tracee->repair))
+		user.registers = (struct registers){ 0 };
+	machine_set(&user, user.arch->sp, place->sp);
+	machine_set(&user, user.arch->pc, place->pc);
+	return user;
+}
+
+static bool may_stop_sleeper(const struct tracee *tracee, const struct sleep_place *place)
+{
+	struct thread_call call =
+		call_identify(tracee->pid, tracee->tid, tracee->registers.word, place->call);
+
+	return place->sp && !tracee->is_held && !repair_knows_place(&tracee->repair) &&
+	       call_bears_stop(&call);
+}
+
+/*
+ * /proc gives only two of a sleeper's registers. So the first time that a thread blocks in some
+ * place it is stopped for the others, if its call bears that. False if it is to be.
+ */
+static bool locate_sleep(struct sampler *sampler, struct tracee *tracee)
+{
+	uint64_t turns = tracee->times.turns, now = monotonic_ns();
+	struct sleep_place place;
+	struct snapshot *haunt;
+	bool is_new;
+
+	if (!tracee_read_place(tracee, &place)) {
+		tracee->was_asleep = false;
+		return true;
+	}
+	haunt = find_haunt(sampler, tracee, &place);
+	is_new = !haunt;
+	if (is_new && may_stop_sleeper(tracee, &place))
 		return false;
-	if (!tracee_read_place(tracee, &sp, &pc))
-		return seems_unmoved(tracee);
-	while (!is_at(sampler, tracee, haunt, sp, pc))
-		if (++haunt == tracee->haunts + HAUNTS)
-			return false;
+	if (is_new) {
+		end_stretch(sampler, tracee, midway(tracee, now));
+		haunt = add_haunt(sampler, tracee, sleeping_registers(tracee, &place));
+	}
 	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
+		haunt->is_taken = !is_new;
 		tracee->was_asleep = false;
 		return true;
 	}
@@ -234,6 +304,50 @@ static bool recognize_sleep(struct sampler *sampler, struct tracee *tracee)
 		end_stretch(sampler, tracee, midway(tracee, now));
 	begin_stretch(sampler, tracee, haunt, now);
 	return true;
+}
+
+static bool look_at_sleeper(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	if ((!tracee->blocked || !tracee->times.turns ||
+	     tracee->times.turns != tracee->slept_in_turn) &&
+	    !locate_sleep(sampler, tracee))
+		return true;
+	if (!tracee->blocked || !tracee->was_asleep)
+		return false;
+	tracee->seen_at = now;
+	/* It may have been woken and be waiting for a CPU, which is not in its times yet. */
+	if (now >= tracee->looked_at + SLICE_NS / 10) {
+		read_status(sampler, tracee);
+		if (tracee->status.state != 'R')
+			extend_stretch(sampler, tracee, now);
+	}
+	return false;
+}
+
+static void take_running(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	if (!tracee->was_sampled)
+		claim_time(sampler, tracee);
+	take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
+	charge_cpu(sampler, tracee, &tracee->running, now);
+	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
+}
+
+static bool look_at_runner(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	if (!tracee->blocked)
+		tracee->looked_at = now;
+	/* One that has had no CPU since its last stop has nothing new to show. */
+	if (now < tracee->rests_until ||
+	    (tracee->times.turns && tracee->times.turns == tracee->stopped_with.turns))
+		return false;
+	if (!repair_knows_place(&tracee->repair))
+		return true;
+	/* Its times lag, so the stop at the end of the call has the last word. */
+	tracee->is_due = true;
+	if (cpu_owed(sampler, tracee) / sampler->settings.period_ns > 0)
+		take_running(sampler, tracee, now);
+	return false;
 }
 
 bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now)
@@ -248,45 +362,30 @@ bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now)
 		tracee->was_asleep = tracee->status.state != 'R';
 		tracee->active_at = monotonic_ns();
 	}
-	if (!tracee->was_asleep) {
-		if (!tracee->blocked)
-			tracee->looked_at = now;
-		/* One that has had no CPU since its last stop has nothing new to show. */
-		return now >= tracee->rests_until &&
-		       (!before.turns || tracee->times.turns != tracee->stopped_with.turns);
-	}
-	if (!sampler->settings.off_cpu)
+	if (!tracee->was_asleep)
+		return look_at_runner(sampler, tracee, now);
+	tracee->unseen_since = now;
+	if (tracee->status.state == 't' && !tracee->is_held) { /* we are about to hear of it */
+		tracee->was_asleep = false;
 		return false;
-	if ((!tracee->blocked || !tracee->times.turns ||
-	     tracee->times.turns != tracee->slept_in_turn) &&
-	    !recognize_sleep(sampler, tracee))
-		return !tracee->is_held;
-	if (!tracee->blocked || !tracee->was_asleep)
-		return false;
-	tracee->seen_at = now;
-	/* It may have been woken and be waiting for a CPU, which is not in its times yet. */
-	if (now >= tracee->looked_at + SLICE_NS / 10) {
-		read_status(sampler, tracee);
-		if (tracee->status.state != 'R')
-			extend_stretch(sampler, tracee, now);
 	}
-	return false;
+	return sampler->settings.off_cpu && look_at_sleeper(sampler, tracee, now);
 }
 
-static void take_running(struct sampler *sampler, struct tracee *tracee, const struct stop *stop)
-{
-	take_snapshot(sampler, tracee, stop, &tracee->running);
-	charge_cpu(sampler, tracee, &tracee->running);
-	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
-}
-
-/* Ready to run is not running: a call in which a thread waited for a CPU has used none. */
-static bool was_just_woken(struct tracee *tracee, const struct stop *stop, uint64_t turns_before)
+/*
+ * Ready to run is not running. A thread waits for a CPU where it was woken or where it woke
+ * another, and those places have not used its time.
+ */
+static bool was_on_cpu(struct tracee *tracee, const struct stop *stop, uint64_t turns_before)
 {
 	struct call call;
 
-	return tracee->times.turns != turns_before && stop->cause != STOP_EVENT &&
-	       registers_call(&stop->registers, &call) && !tracee_was_preempted(tracee);
+	if (tracee->times.turns == turns_before)
+		return true;
+	if (!tracee->displacement || !registers_call(&stop->registers, &call))
+		return tracee->displacement;
+	return tracee->displacement == DISPLACED_BY_TIMER && !stop_broke_sleep(stop) &&
+	       tracee_was_preempted(tracee);
 }
 
 /*
@@ -305,7 +404,7 @@ static void write_off_hold(struct tracee *tracee, uint64_t now)
 void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *stop)
 {
 	struct thread_times before = tracee->times;
-	bool has_slept, is_blocked;
+	bool has_slept, is_blocked, is_due = tracee->is_due;
 
 	tracee_read_times(tracee);
 	if (sampler->settings.off_cpu)
@@ -321,37 +420,43 @@ void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *s
 	tracee->stopped_with = tracee->times;
 	tracee->was_asleep = false;
 	tracee->active_at = stop->time;
-	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked) {
-		struct snapshot *haunt = &tracee->haunts[tracee->haunts_taken++ % HAUNTS];
-
-		take_snapshot(sampler, tracee, stop, haunt);
-		begin_stretch(sampler, tracee, haunt, stop->time);
-	}
-	if (!stop->was_asked_for || has_slept)
-		return;
-	if ((!is_blocked && !was_just_woken(tracee, stop, before.turns)) ||
-	    periods_owed(sampler, tracee) > MOST_PERIODS_OWED)
-		take_running(sampler, tracee, stop);
+	tracee->is_due = false;
+	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked)
+		begin_stretch(sampler, tracee, add_haunt(sampler, tracee, last_registers(tracee)),
+			      stop->time);
+	if (!has_slept &&
+	    (is_due || (stop->was_asked_for && was_on_cpu(tracee, stop, before.turns))))
+		take_running(sampler, tracee, stop->time);
 }
 
 void sampler_settle(struct sampler *sampler, struct tracee *tracee)
 {
 	const struct snapshot *last = last_running(tracee);
+	uint64_t now = monotonic_ns();
 
 	tracee_read_times(tracee);
-	end_stretch(sampler, tracee, monotonic_ns());
-	if (last) {
-		charge_cpu(sampler, tracee, last);
+	end_stretch(sampler, tracee, now);
+	if (last)
 		charge_delay(sampler, tracee, last, 0);
-	}
-	tracee->running.is_taken = false;
+	if (!tracee->is_exiting)
+		sampler->unclaimed_ns = MIN(sampler->unclaimed_ns + cpu_owed(sampler, tracee),
+					    MOST_PERIODS_UNCLAIMED * sampler->settings.period_ns);
+	else if (last)
+		charge_cpu(sampler, tracee, last, now);
+	tracee->cpu_charged = (int64_t)tracee->times.cpu_ns;
+	tracee->delay_charged = tracee->times.delay_ns;
+	tracee->unseen_since = now;
+	tracee->running.is_taken = tracee->was_sampled = tracee->is_due = false;
 	for (size_t i = 0; i < HAUNTS; i++)
 		tracee->haunts[i].is_taken = false;
 }
 
-void sampler_take_last(struct sampler *sampler, struct tracee *tracee, const struct stop *stop)
+void sampler_take_last(struct sampler *sampler, struct tracee *tracee)
 {
 	read_status(sampler, tracee);
 	sampler_settle(sampler, tracee);
-	take_running(sampler, tracee, stop);
+	tracee->is_exiting = true;
+	/* What takes a period to tear down has taken longer to build. */
+	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns)
+		take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
 }

@@ -20,7 +20,7 @@ struct ptrace_source {
 	struct error reason;
 	struct tracer_settings settings;
 	size_t first_waiting_event;
-	bool is_described, has_told_set_id;
+	bool is_described, has_told_released, has_told_deprived;
 
 	pid_t tracer;
 	int socket;
@@ -167,6 +167,20 @@ static bool take_samples(struct ptrace_source *self, struct message *message, co
 	return true;
 }
 
+/* Both to the user and to the trace's readers. */
+static bool tell_once(struct ptrace_source *self, bool *has_told, const char *program,
+		      const char *what, struct error *err)
+{
+	struct error caveat;
+
+	if (*has_told)
+		return true;
+	*has_told = true;
+	error_set(&caveat, "%s %s", program, what);
+	tell_warning(self->listener, "%s", caveat.text);
+	return pipeline_caveat(self->pipeline, "", caveat.text, err);
+}
+
 static bool take_message(struct ptrace_source *self, struct message *message, const uint8_t *tail,
 			 struct error *err)
 {
@@ -181,14 +195,16 @@ static bool take_message(struct ptrace_source *self, struct message *message, co
 	case MESSAGE_SAMPLES:
 	case MESSAGE_LOSS:
 		return take_samples(self, message, tail, err);
-	case MESSAGE_SET_ID:
-		if (!self->has_told_set_id)
-			tell_warning(
-				self->listener,
-				"%s runs without its set-uid privileges, as any traced program does; record as root to give it them",
-				(const char *)tail);
-		self->has_told_set_id = true;
-		return true;
+	case MESSAGE_RELEASED:
+		return tell_once(
+			self, &self->has_told_released, (const char *)tail,
+			"and its children have no samples, as tracing would take its set-uid privileges; record as root",
+			err);
+	case MESSAGE_DEPRIVED:
+		return tell_once(
+			self, &self->has_told_deprived, (const char *)tail,
+			"ran without its set-uid privileges, as any traced program does; record as root",
+			err);
 	case MESSAGE_END:
 		self->has_ended = true;
 		return true;

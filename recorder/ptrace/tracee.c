@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <sys/xattr.h>
 
 #include "base/io.h"
 #include "recorder/ptrace/proc.h"
@@ -99,6 +98,18 @@ void tracee_read_status(struct tracee *tracee)
 	status->cpu = fields[FIELD_CPU];
 }
 
+double tracee_read_last_run(const struct tracee *tracee)
+{
+	AUTO_CLOSE int fd = -1;
+	const char *line;
+	char text[256];
+
+	proc_reread(&fd, tracee->pid, tracee->tid, "sched", text, sizeof(text));
+	line = strstr(text, "\nse.exec_start");
+	line = line ? strchr(line, ':') : NULL;
+	return line ? strtod(line + 1, NULL) : 0;
+}
+
 /* How far a counter has grown since *count, which is brought up to date. -1 if it is not given. */
 static long growth_of(const struct tracee *tracee, const char *label, long *count)
 {
@@ -119,21 +130,21 @@ bool tracee_has_only_stopped(struct tracee *tracee)
 	return growth_of(tracee, "voluntary_ctxt_switches", &tracee->sleeps_and_stops) == 1;
 }
 
-bool tracee_read_place(const struct tracee *tracee, uint64_t *sp, uint64_t *pc)
+bool tracee_read_place(const struct tracee *tracee, struct sleep_place *place)
 {
 	AUTO(buffer_free) struct buffer line = { 0 };
 	char *at;
 
+	*place = (struct sleep_place){ 0 };
 	if (!read_file(path_printf("/proc/%d/task/%d/syscall", tracee->pid, tracee->tid).text,
 		       &line))
-		return false;
-	/* They are the last two of its numbers. */
-	*sp = *pc = 0;
-	for (at = strchr(buffer_text(&line), ' '); at; at = strchr(at + 1, ' ')) {
-		*sp = *pc;
-		*pc = strtoull(at, NULL, 16);
-	}
-	return *sp;
+		return true;
+	place->call.number = strtol(buffer_text(&line), &at, 10);
+	for (size_t i = 0; place->call.number >= 0 && i < ARRAY_SIZE(place->call.args); i++)
+		place->call.args[i] = strtoull(at, &at, 16);
+	place->sp = strtoull(at, &at, 16);
+	place->pc = strtoull(at, &at, 16);
+	return place->sp;
 }
 
 bool tracee_ignores(struct tracee *tracee, int signal)
@@ -145,16 +156,4 @@ bool tracee_ignores(struct tracee *tracee, int signal)
 		return false;
 	return (tracee->status.ignored_signals & bit) || signal == SIGCHLD || signal == SIGCONT ||
 	       signal == SIGURG || signal == SIGWINCH;
-}
-
-bool tracee_lost_privilege(const struct tracee *tracee)
-{
-	struct path program = path_printf("/proc/%d/exe", tracee->tid);
-	struct stat file;
-
-	if (!geteuid() || stat(program.text, &file) != 0)
-		return false;
-	return ((file.st_mode & S_ISUID) && file.st_uid != geteuid()) ||
-	       ((file.st_mode & S_ISGID) && file.st_gid != getegid()) ||
-	       getxattr(program.text, "security.capability", NULL, 0) > 0;
 }

@@ -20,6 +20,20 @@ struct thread_status {
 	uint64_t ignored_signals, caught_signals;
 };
 
+/* All is 0 if the thread may not be looked into. */
+struct sleep_place {
+	struct call call; /* its number is negative outside one */
+	uint64_t sp, pc;
+};
+
+/* Whether a thread waits for its CPU only because the tracer has taken that. */
+enum displacement {
+	DISPLACED_NOT,
+	DISPLACED_BY_TIMER,
+	/* The tracer had to wait, and may have got its turn because the thread woke another. */
+	DISPLACED_LATE,
+};
+
 /* A stack that is kept, as time may yet be charged to it. */
 struct snapshot {
 	bool is_taken;
@@ -37,11 +51,14 @@ struct tracee {
 	struct thread_times times;
 	long preemptions, sleeps_and_stops;
 
-	bool is_interrupted; /* it was asked to stop, and has not yet */
-	bool is_held;	     /* by job control */
+	bool is_interrupted;		/* it was asked to stop, and has not yet */
+	enum displacement displacement; /* when it was asked */
+	bool is_held;			/* by job control */
 	bool is_exiting;
 	bool has_program; /* false for tr's own child, until it execs */
 	struct repair repair;
+	struct thread_registers registers; /* at its last stop */
+	uint64_t resumed_at;
 
 	/* The sampler's. */
 	char announced_comm[COMM_SIZE];
@@ -50,6 +67,9 @@ struct tracee {
 	uint64_t rests_until;
 	struct thread_times stopped_with;
 	int64_t cpu_charged;
+	uint64_t unseen_since; /* its last sample, or the last time that it was found not to run */
+	bool was_sampled;      /* in this program */
+	bool is_due;	       /* it was found running in a call, and left alone */
 	uint64_t delay_charged;
 	uint64_t
 		off_charged; /* the time less that on a CPU or waiting for one, as far as charged */
@@ -73,13 +93,13 @@ void tracee_become_leader(struct tracee *tracee);
 /* Both leave what they cannot read as it was. */
 void tracee_read_times(struct tracee *tracee);
 void tracee_read_status(struct tracee *tracee);
+/* When it last ran, in milliseconds of its CPU's clock; or 0 if the kernel does not say. */
+double tracee_read_last_run(const struct tracee *tracee);
 /* Whether it has had its CPU taken from it since this was last asked. */
 bool tracee_was_preempted(struct tracee *tracee);
 /* Of a stopped thread: whether it has not slept since this was asked at its last stop. */
 bool tracee_has_only_stopped(struct tracee *tracee);
 /* Of a thread that sleeps, without waking it. False if it does not. */
-bool tracee_read_place(const struct tracee *tracee, uint64_t *sp, uint64_t *pc);
+bool tracee_read_place(const struct tracee *tracee, struct sleep_place *place);
 /* Whether the signal would be discarded if the thread were not traced. */
 bool tracee_ignores(struct tracee *tracee, int signal);
-/* Whether its program should have been given another user or group, or capabilities. */
-bool tracee_lost_privilege(const struct tracee *tracee);

@@ -104,11 +104,30 @@ def test_threads_forks_and_an_exec_from_a_thread(locked):
     assert counts == pytest.approx(dict.fromkeys([*expected, ("shares", "sixty")], 100), abs=25)
 
 
-def test_very_short_children_add_up(locked):
+@pytest.mark.parametrize("tasks", ["threads", "processes"])
+def test_the_time_of_short_tasks_is_not_charged_to_their_end(locked, tasks):
+    build(locked, "fallback/work.c", "work")
+    record(locked, "./work", tasks)
+    stacks = locked.stacks()
+    seen = sum(count for stack, count in stacks if "brief" in stack)
+    ended = sum(count for stack, count in stacks if stack[-1] in ("_exit", "_Exit", "start_thread"))
+    assert seen > 3 * ended
+    sampled, spent = sampled_and_spent(locked)
+    assert sampled <= spent
+
+
+def test_very_short_children_are_seen_and_get_no_more_than_they_spent(locked):
     record(locked, "sh", "-c", "for i in $(seq 400); do /bin/true; done")
     sampled, spent = sampled_and_spent(locked)
-    assert sampled == pytest.approx(spent, rel=0.2)
+    assert sampled <= spent
     assert "true" in {stack[0] for stack, _ in locked.stacks()}
+
+
+def test_a_task_that_waits_for_the_cpu_is_not_sampled_where_it_woke_another(locked):
+    build(locked, "fallback/work.c", "work")
+    one = {min(os.sched_getaffinity(0))}
+    record(locked, "./work", "turns", preexec_fn=lambda: os.sched_setaffinity(0, one))
+    assert locked.rows()["brief"]["total_pct"] > 85
 
 
 @pytest.mark.parametrize("threads, processes", [(300, 0), (0, 300)])
@@ -175,7 +194,16 @@ def test_markers_with_stacks_and_triggers(locked):
 )
 def test_system_calls_are_not_disturbed(locked, options, flags):
     build(locked, "fallback/calls.c", "calls", *flags)
-    record(locked, *options, "./calls")
+    result = record(locked, *options, "./calls", status=None)
+    if result.returncode == 77:
+        pytest.skip("all is well but for io_uring, which is turned off here")
+    assert result.returncode == 0, result.stderr
+
+
+def test_timeouts_run_out_where_sockets_cannot_be_looked_into(locked):
+    build(locked, "record/refuse.c", "refuse", "-DALSO=SYS_pidfd_getfd")
+    build(locked, "fallback/calls.c", "calls")
+    record(locked, "./calls", "timeouts")
 
 
 def test_a_fatal_signal_and_a_missing_program_give_their_statuses(locked):
@@ -315,13 +343,24 @@ def test_the_sampler_can_be_chosen(locked):
     assert "perf or ptrace" in said
 
 
-def test_a_set_uid_program_is_warned_of(locked):
+@pytest.mark.parametrize("flags", [[], ["-m32"]])
+@pytest.mark.parametrize("start", ["./work ids last", "./script"])
+def test_a_set_uid_program_keeps_its_privileges(locked, flags, start):
     need_root()
-    program = build(locked, "shares.c", "shares")
+    program = build(locked, "fallback/work.c", "work", *flags)
+    (locked / "script").write_text("#!./work ids\n")
+    (locked / "script").chmod(0o755)
     locked.become_nobody()
-    os.chown(program, 0, 0)
-    program.chmod(0o4755)
-    assert "shares runs without its set-uid privileges" in record(locked, "./shares", 1).stderr
+    os.chown(program, 4321, 8765)
+    program.chmod(0o6755)
+    locked.env["WORD"] = "kept"
+    if os.statvfs(locked.path).f_flag & os.ST_NOSUID:
+        pytest.skip("the folder for tests is mounted nosuid")
+    # The filter that refuses perf events would rule out privileges too.
+    result = locked.tr("record", *start.split(), env={"TR_SAMPLER": "ptrace"}, status=5)
+    assert result.stdout == f"4321 8765 {start.split()[-1]} kept\n"
+    assert "have no samples" in result.stderr and "set-uid" in json.dumps(locked.json("info"))
+    assert "set-uid" not in record(locked, *start.split(), status=5).stderr
 
 
 # The guest's clocks run on while qemu waits for a core, so the work is long beside such a wait.
@@ -329,13 +368,26 @@ GUEST_SCRIPT = """
 mkdir /etc; echo 'user:x:1000:1000::/tmp:/bin/sh' >/etc/passwd
 try() { su user -c "trtool record --no-store -o /out/$1 sh -c '/shares 2000; :'" 2>/out/$1.said; }
 echo 1 >/proc/sys/kernel/yama/ptrace_scope; try yama
+export TR_SAMPLER=ptrace
+for how in "" --off-cpu; do
+    timeout 120 trtool record --no-store -o /dev/null $how /calls allocate /dev/ttyS0
+    echo $? >>/out/statuses
+done 2>/out/calls.said
+unset TR_SAMPLER
 echo 3 >/proc/sys/kernel/yama/ptrace_scope; try forbidden
 """
 
 
 @pytest.fixture(scope="module")
 def guest():
-    yield from booted(GUEST_SCRIPT, lambda ws: {"shares": build(ws, "shares.c", "shares")})
+    programs = {"shares": "shares.c", "calls": "fallback/calls.c"}
+    yield from booted(
+        GUEST_SCRIPT, lambda ws: {name: build(ws, path, name) for name, path in programs.items()}
+    )
+
+
+def test_calls_that_start_over_come_to_an_end_on_debians_kernel(guest):
+    assert (guest / "statuses").read_text() == "0\n0\n", (guest / "calls.said").read_text()
 
 
 def test_a_user_of_debians_kernel_under_yama(guest):

@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -117,6 +119,48 @@ static void crowd(int threads, int processes)
 	pthread_exit(NULL);
 }
 
+/* Shorter than a period of sampling. */
+KEEP static void *brief(void *unused)
+{
+	for (double end = thread_ms() + 0.5; thread_ms() < end;)
+		for (int i = 0; i < 20000; i++)
+			__asm__ volatile("" : "+r"(i));
+	return unused;
+}
+
+static void short_tasks(bool are_threads)
+{
+	for (int i = 0; i < 600; i++) {
+		pthread_t thread;
+
+		if (are_threads && pthread_create(&thread, NULL, brief, NULL) == 0)
+			pthread_join(thread, NULL);
+		else if (fork())
+			wait(NULL);
+		else
+			_exit(brief(NULL) != NULL);
+	}
+}
+
+/* Two processes wake each other, so on one CPU either is mostly ready to return from write(). */
+static void take_turns(void)
+{
+	int ends[2], end;
+	char ball = 0;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
+		exit(1);
+	end = ends[!fork()];
+	for (int i = 0; i < 400; i++) {
+		if ((i || end == ends[1]) && read(end, &ball, 1) != 1)
+			exit(1);
+		brief(NULL);
+		if (write(end, &ball, 1) != 1)
+			exit(1);
+	}
+	wait(NULL);
+}
+
 /* Each has the same path, inode and address, so /proc/PID/maps looks the same for both. */
 static void play_copy(const char *path, const char *name)
 {
@@ -147,6 +191,13 @@ int main(int argc, char **argv)
 		nap(2300);
 	} else if (strcmp(scene, "crowd") == 0) {
 		crowd(atoi(argv[2]), atoi(argv[3]));
+	} else if (strcmp(scene, "threads") == 0 || strcmp(scene, "processes") == 0) {
+		short_tasks(*scene == 't');
+	} else if (strcmp(scene, "turns") == 0) {
+		take_turns();
+	} else if (strcmp(scene, "ids") == 0) {
+		printf("%d %d %s %s\n", geteuid(), getegid(), argv[argc - 1], getenv("WORD"));
+		return 5;
 	} else if (strcmp(scene, "rewrite") == 0) {
 		play_copy("alpha.so", "alpha");
 		play_copy("omega.so", "omega");

@@ -3,16 +3,21 @@
 #include "dso/names/bytes.h"
 #include "dso/names/relocations.h"
 
-/* Fields of runtime.moduledata, in words. Go 1.20 put two more before the types. */
+/* Fields of runtime.moduledata, in words. */
 enum {
 	MODULE_TABLE = 0,
 	MODULE_NAMES = 1,
+	MODULE_FIRST_FUNCTION = 20,
 	MODULE_TEXT = 22,
-	MODULE_TYPES = 35,
-	MODULE_TYPES_END = 36,
-	MODULE_FUNCTION_DATA = 38,
-	MODULE_WORDS = 41,
+	MODULE_WORDS = 44,
 };
+
+/* Where its `gofunc` is since Go 1.27, 1.20 and 1.18. The table's own layout does not show which.
+ */
+static const uint8_t function_data_words[GO_MODULE_LAYOUTS] = { 43, 40, 38 };
+
+/* Of .go.buildinfo. Since Go 1.18 the version follows it, as a length and text. */
+#define BUILD_INFO_HEADER 32
 
 static bool read_header(const struct elf_file *file, struct cursor table, struct go_module *out)
 {
@@ -105,15 +110,20 @@ static bool find_module(const struct elf_file *file, uint64_t table, uint64_t na
 	return find_relocated(file, table, names, words);
 }
 
-/* The module may change where the table does not. A length in place of an address shows that. */
-static uint64_t function_data(const struct elf_file *file, const uint64_t *words)
+unsigned go_release(const struct elf_file *file)
 {
-	GElf_Shdr header;
+	struct cursor in = cursor_from(elf_file_bytes(file, ".go.buildinfo"), BUILD_INFO_HEADER);
+	struct cursor version = cursor_blob(&in);
+	/* A build from Go's own tree is "devel go1.28-0123abc". */
+	const uint8_t *at = version.left ? memmem(version.at, version.left, "go1.", 4) : NULL;
+	unsigned release = 0;
 
-	if (!elf_section_at(file, words[MODULE_TYPES], &header) ||
-	    words[MODULE_TYPES_END] - header.sh_addr > header.sh_size)
+	if (!at)
 		return 0;
-	return words[MODULE_FUNCTION_DATA];
+	in = cursor_from(version, at + 4 - version.at);
+	for (uint8_t digit; release < 1000 && (digit = cursor_u8(&in) - '0') < 10;)
+		release = 10 * release + digit;
+	return release;
 }
 
 bool go_module_find(const struct elf_file *file, struct go_module *out)
@@ -128,9 +138,12 @@ bool go_module_find(const struct elf_file *file, struct go_module *out)
 		return cursor_item(&out->functions, 0, out->word);
 	if (find_module(file, table, table + (elf_bytes_at(file, table).left - out->names.left),
 			words)) {
-		out->text = words[MODULE_TEXT];
-		out->function_data =
-			function_data(file, words + (out->layout == GO_LAYOUT_1_20 ? 2 : 0));
+		/* The runtime checks the same. Otherwise these words have moved. */
+		if (words[MODULE_FIRST_FUNCTION] ==
+		    words[MODULE_TEXT] + cursor_item(&out->functions, 0, sizeof(uint32_t)))
+			out->text = words[MODULE_TEXT];
+		for (size_t i = 0; i < GO_MODULE_LAYOUTS; i++)
+			out->function_data_guesses[i] = words[function_data_words[i]];
 	}
 	return out->text;
 }

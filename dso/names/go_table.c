@@ -11,6 +11,8 @@
 #define FUNCDATA_INLINE_TREE 3
 
 #define DEEPEST_INLINING 256
+/* How many inline trees are read to see where they are. */
+#define TREES_TO_TRY 32
 
 struct go_table {
 	const struct elf_file *file;
@@ -193,6 +195,51 @@ static const char *read_call(const struct go_module *module, const struct functi
 
 	*site = function->entry + cursor_u32(&in);
 	return in.overran ? "" : name;
+}
+
+/* From a wrong base a tree is noise, and seldom has the start of a name and a site in its function.
+ */
+static bool trees_make_sense(const struct go_table *table)
+{
+	const struct go_module *module = &table->module;
+	struct cursor list = module->functions;
+	unsigned tried = 0, sound = 0;
+
+	for (uint64_t i = 0; i < module->function_count && tried < TREES_TO_TRY; i++) {
+		uint64_t offset = cursor_item(&list, 2 * i + 1, address_size(module)), site;
+		struct function function;
+		const char *name;
+
+		if (!read_function(module, cursor_from(list, offset), &function) ||
+		    !function.inline_table)
+			continue;
+		name = read_call(module, &function, elf_bytes_at(table->file, function.inline_tree),
+				 0, &site);
+		tried++;
+		sound += *name && name != name_at(module, 0) &&
+			 value_at(module, &function, function.sp_table, site) >= 0;
+	}
+	return 4 * sound >= 3 * tried;
+}
+
+bool go_table_find_inlines(struct go_table *table)
+{
+	struct go_module *module = &table->module;
+
+	for (size_t i = 0; i < GO_MODULE_LAYOUTS; i++) {
+		module->function_data = module->function_data_guesses[i];
+		if (trees_make_sense(table))
+			return true;
+	}
+	module->function_data = 0;
+	return false;
+}
+
+bool go_table_is_known(const struct go_table *table)
+{
+	unsigned release = go_release(table->file);
+
+	return table->module.layout == GO_LAYOUT_1_16 || (release && release <= GO_NEWEST_RELEASE);
 }
 
 /* Appends the inlined calls at `*address`, outward, and moves it to the outermost call site. */

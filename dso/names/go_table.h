@@ -24,6 +24,11 @@ bool go_table_is_expected(const struct elf_file *file);
 /* False if `address` is not in Go code. This one does not touch the file: any thread may ask. */
 bool go_table_frame(const struct go_table *table, uint64_t address, struct go_frame *out);
 
+/* Whether it is from a release of Go that this was checked against. */
+bool go_table_is_known(const struct go_table *table);
+/* False if the inlined calls cannot be found. Only after success may `with_inlines` be set. */
+bool go_table_find_inlines(struct go_table *table);
+
 /* Replaces `out` as namer_lookup() does. False only when out of memory. */
 bool go_table_places(const struct go_table *table, uint64_t address, bool with_inlines,
 		     struct places *out);

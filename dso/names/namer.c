@@ -4,6 +4,7 @@
 #include "dso/names/demangle.h"
 #include "dso/names/extents.h"
 #include "dso/names/folding.h"
+#include "dso/names/go_module.h"
 #include "dso/names/go_table.h"
 #include "dso/names/line_header.h"
 #include "dso/names/plt.h"
@@ -16,6 +17,7 @@ struct namer {
 	struct workspace work;
 	enum name_detail detail;
 	struct go_table *go;
+	bool has_go_inlines; /* else they are left to DWARF */
 	/* The rest is read when an address first needs it. */
 	struct symbols *symbols;
 	struct plt *plt;
@@ -41,12 +43,41 @@ static void open_file(struct workspace *work, struct elf_file *file, int fd, con
 	}
 }
 
+/* A release may change what its tables mean, while DWARF keeps its meaning. */
+static void choose_go_inlines(struct namer *namer, const struct elf_file *file)
+{
+	struct workspace *work = &namer->work;
+	bool has_dwarf = elf_file_has_dwarf(&work->binary) || elf_file_has_dwarf(&work->debug);
+	bool is_known = go_table_is_known(namer->go);
+	unsigned release = go_release(file);
+	const char *outcome;
+
+	namer->has_go_inlines = (is_known || !has_dwarf) && go_table_find_inlines(namer->go);
+	outcome =
+		namer->has_go_inlines ?
+			"there is no DWARF, so inlined functions and lines are read as for a known one" :
+		has_dwarf ? "inlined functions and lines come from DWARF" :
+			    "there is no DWARF, so inlined functions and lines are missing";
+	if (!is_known && release)
+		workspace_warn(work, TROUBLE_GO,
+			       "Go 1.%u is an unknown version (tr knows up to 1.%u); %s", release,
+			       GO_NEWEST_RELEASE, outcome);
+	else if (!is_known)
+		workspace_warn(work, TROUBLE_GO, "it is from an unknown version of Go; %s",
+			       outcome);
+	else if (!namer->has_go_inlines)
+		workspace_warn(work, TROUBLE_GO, "its Go runtime is of an unknown layout; %s",
+			       outcome);
+}
+
 static void open_go_table(struct namer *namer)
 {
 	struct workspace *work = &namer->work;
 	const struct elf_file *file = work->binary.elf ? &work->binary : &work->debug;
 
 	namer->go = go_table_open(file);
+	if (namer->go && namer->detail == NAME_INLINES)
+		choose_go_inlines(namer, file);
 	if (!namer->go && go_table_is_expected(file))
 		workspace_warn(
 			work, TROUBLE_GO,
@@ -118,8 +149,10 @@ static void describe_go(struct namer *namer, uint64_t address, struct places *ou
 {
 	struct workspace *work = &namer->work;
 
-	workspace_check(work,
-			go_table_places(namer->go, address, namer->detail == NAME_INLINES, out));
+	workspace_check(work, go_table_places(namer->go, address, namer->has_go_inlines, out));
+	if (out->len && namer->detail == NAME_INLINES && !namer->has_go_inlines &&
+	    have_symbols(namer) && have_dwarf(namer))
+		debug_info_describe(namer->dwarf, address, namer->detail, out);
 	vec_each (place, out)
 		if (place->function[name_stem_length(place->function)])
 			place->function =

@@ -12,7 +12,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import need
+from conftest import BUILD, need
 
 SOURCES = Path(__file__).resolve().parents[1] / "programs" / "names"
 C_FILES = [SOURCES / "first.c", SOURCES / "second.c"]
@@ -665,25 +665,30 @@ def test_plt_of_a_static_program():
 # Go
 
 
-@pytest.fixture(scope="module")
-def go_environment(tmp_path_factory):
-    return {**os.environ, "GOCACHE": str(tmp_path_factory.mktemp("go")), "GOFLAGS": ""}
+def build_go(go, *flags):
+    if go != "go" and not Path(go).exists():
+        pytest.skip("this build has no recent Go; scripts/recent-go fetches one")
+    env = {**os.environ, "GOCACHE": str(BUILD / "tests/go-cache"), "GOFLAGS": ""}
+    env.pop("GOROOT", None)
+    need(go)
+    command = [go, "build", "-o", "app", *flags, SOURCES / "program.go"]
+    subprocess.run(command, env=env, check=True, timeout=600)
+    run("strip app -o stripped")
+    return code("app", r"main\.cold|runtime\.mallocgc$")
+
+
+RECENT_GO = str(BUILD / "recent-go/bin/go")
+LLD_PIE = ["-buildmode=pie", "-ldflags=-linkmode=external -extldflags=-fuse-ld=lld"]
 
 
 @pytest.mark.parametrize(
-    "flags",
-    [
-        [],
-        ["-buildmode=pie"],
-        ["-buildmode=pie", "-ldflags=-linkmode=external -extldflags=-fuse-ld=lld"],
-    ],
-    ids=["plain", "pie", "lld"],
+    "go, flags",
+    [("go", []), ("go", ["-buildmode=pie"]), ("go", LLD_PIE), (RECENT_GO, [])],
+    ids=["plain", "pie", "lld", "recent"],
 )
-def test_stripped_go(flags, go_environment):
+def test_stripped_go(go, flags):
     need("ld.lld")
-    run("go build -o app", *flags, SOURCES / "program.go", env=go_environment)
-    run("strip app -o stripped")
-    addresses = code("app", r"main\.cold|runtime\.mallocgc$")
+    addresses = build_go(go, *flags)
     found = name("stripped", addresses)
     assert set(functions(found)) == {"main.cold", "runtime.mallocgc"}
     assert ("main.cold", "main.middle", "main.inner") in chains(found)
@@ -698,6 +703,42 @@ def test_stripped_go(flags, go_environment):
     assert not any(frame["is_top"] or frame["writes_sp"] for frame in frames(r"main\.cold"))
     assert all(frame["is_top"] for frame in frames(r"runtime\.goexit(\.abi0)?$"))
     assert all(frame["writes_sp"] for frame in frames(r"runtime\.systemstack(\.abi0)?$"))
+
+
+def edit(path, change):
+    Path(path).write_bytes(change(Path(path).read_bytes()))
+
+
+def test_an_unknown_version_of_go_is_read_from_dwarf():
+    addresses = build_go("go")
+    expected = name("app", addresses)
+    for path in ["app", "stripped"]:
+        edit(path, lambda image: re.sub(rb"go1\.\d\d", b"go1.99", image))
+    found = name("app", addresses, warning="Go 1.99 is an unknown version")
+    assert_lines_agree(found, "app", addresses)
+    assert ("main.cold", "main.middle", "main.inner") in chains(found)
+    assert "come from DWARF" in drive("app", [])[1][0]
+    assert name("stripped", addresses, warning="there is no DWARF") == expected
+
+
+def test_go_whose_module_has_changed_is_read_from_dwarf():
+    addresses = build_go("go")
+    start = sections("app")[".gopclntab"][0]
+
+    def move_words(image):
+        """Puts seven more before those of the types."""
+        table = struct.pack("Q", start)
+        at = image.index(table, sections("app").get(".go.module", sections("app")[".noptrdata"])[1])
+        cut, end = at + 35 * 8, at + 45 * 8
+        return image[:cut] + bytes(56) + image[cut:end] + image[end + 56 :]
+
+    edit("app", move_words)
+    found = name("app", addresses, warning="come from DWARF")
+    assert_lines_agree(found, "app", addresses)
+    assert ("main.cold", "main.middle", "main.inner") in chains(found)
+    run("strip app -o stripped")
+    found = name("stripped", addresses, warning="are missing")
+    assert chains(found) == {("main.cold",), ("runtime.mallocgc",)}
 
 
 # Damage

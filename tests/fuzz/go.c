@@ -1,6 +1,6 @@
 /*
  * Go's tables, alone and through the namer. The parts are .text, the table, the module, its inline
- * trees, and a symbol table with its strings.
+ * trees, the version, and a symbol table with its strings.
  */
 #include "dso/names/go_module.h"
 #include "dso/names/go_table.h"
@@ -15,8 +15,10 @@ enum {
 };
 
 static const struct forged_section sections[] = {
-	{ ".text", SHT_PROGBITS },   { ".gopclntab", SHT_PROGBITS }, { ".noptrdata", SHT_PROGBITS },
-	{ ".rodata", SHT_PROGBITS }, { ".symtab", SHT_SYMTAB, 6 },   { ".strtab", SHT_STRTAB },
+	{ ".text", SHT_PROGBITS },	   { ".gopclntab", SHT_PROGBITS },
+	{ ".noptrdata", SHT_PROGBITS },	   { ".rodata", SHT_PROGBITS },
+	{ ".go.buildinfo", SHT_PROGBITS }, { ".symtab", SHT_SYMTAB, 7 },
+	{ ".strtab", SHT_STRTAB },
 };
 
 static void run(struct cursor in)
@@ -94,7 +96,9 @@ static void sow(struct seeds *seeds)
 	static const uint32_t layouts[] = { GO_LAYOUT_1_16, GO_LAYOUT_1_18, GO_LAYOUT_1_20 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(layouts); i++) {
-		uint64_t module[41] = { FORGED_AT(TABLE), [22] = FORGED_AT(TEXT) };
+		uint64_t module[44] = {
+			FORGED_AT(TABLE), [20] = FORGED_AT(TEXT), [22] = FORGED_AT(TEXT)
+		};
 		struct buffer seed = { 0 };
 
 		put_literal(&seed, "\0the code does not matter, only its size" PART);
@@ -106,6 +110,7 @@ static void sow(struct seeds *seeds)
 		put_literal(&seed, PART);
 		buffer_bytes(&seed, (uint32_t[]){ 0, 10, 2, 10, 2 }, 20);
 		put_literal(&seed, PART);
+		put_literal(&seed, "a header of thirty-two bytes ...\x08go1.27.3" PART);
 		put_symbol_parts(&seed, "main.main", 32);
 		seed_take(seeds, &seed);
 	}

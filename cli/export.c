@@ -75,18 +75,6 @@ static bool write_to(struct output *output, struct profile *profile,
 	return done && output_publish(output, OUTPUT_REPLACE, err);
 }
 
-static bool is_an_input(const struct settings *settings)
-{
-	struct stat output, input;
-
-	vec_each (path, &settings->reading.inputs)
-		if (stat(settings->output, &output) == 0 && stat(*path, &input) == 0 &&
-		    S_ISREG(input.st_mode) && input.st_ino == output.st_ino &&
-		    input.st_dev == output.st_dev)
-			return true;
-	return false;
-}
-
 static bool write_export(struct profile *profile, const void *context, const struct screen *screen,
 			 struct error *err)
 {
@@ -95,8 +83,10 @@ static bool write_export(struct profile *profile, const void *context, const str
 	bool done;
 
 	(void)screen;
-	if (is_an_input(settings))
-		return fail(err, "%s is the trace itself; name another output", settings->output);
+	vec_each (path, &settings->reading.inputs)
+		if (input_is_output(*path, settings->output))
+			return fail(err, "%s is the trace itself; name another output",
+				    settings->output);
 	done = output_open(&output, settings->output, err) &&
 	       write_to(&output, profile, settings, err);
 	if (done && output.path.text[0])

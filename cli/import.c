@@ -46,7 +46,7 @@ static bool keep_trace(const struct settings *settings, struct error *err)
 	const char *path = settings->reading.inputs.at[0];
 	uint64_t samples = 0;
 
-	if (path_is_same_file(path, settings->output))
+	if (input_is_output(path, settings->output))
 		return fail(err, "the output would replace %s", path);
 	if (!output_open(&output, settings->output, err) ||
 	    !profile_load(&profile, path, &settings->reading.options, &terminal_listener, err))

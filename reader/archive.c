@@ -143,7 +143,7 @@ static bool add_traces(struct archiver *archiver, struct error *err)
 	const struct archive_options *options = archiver->options;
 
 	vec_each (path, &options->traces)
-		if (path_is_same_file(*path, options->output))
+		if (input_is_output(*path, options->output))
 			return fail(err, "the output would replace %s", *path);
 	if (options->is_merge || options->symbols_only)
 		return add_trace(archiver, &options->traces, err);

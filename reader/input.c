@@ -64,15 +64,25 @@ static bool take_pipe(struct input *input, bool may_be_live, const struct resolv
 }
 
 /* A path that exists is taken as it is, colons and all. */
-static int open_path(const char *path, const char **member)
+static int open_path(const char *path, int flags, const char **member)
 {
 	const char *colon = strrchr(path, ':');
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	int fd = streq(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, flags);
 
 	if (fd >= 0 || errno != ENOENT || !colon)
 		return fd;
 	*member = colon + 1;
-	return open(path_printf("%.*s", (int)(colon - path), path).text, O_RDONLY | O_CLOEXEC);
+	return open(path_printf("%.*s", (int)(colon - path), path).text, flags);
+}
+
+bool input_is_output(const char *path, const char *output)
+{
+	const char *member;
+	AUTO_CLOSE int fd = open_path(path, O_PATH | O_CLOEXEC, &member);
+	struct stat status;
+
+	return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+	       file_is_at(fd, AT_FDCWD, output);
 }
 
 static bool choose_trace(struct input *input, const char *member, struct error *err)
@@ -105,8 +115,7 @@ static bool open_file(struct input *input, const char *path, bool may_be_live,
 	struct stat status;
 	ssize_t got;
 
-	input->fd = streq(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) :
-				       open_path(path, &member);
+	input->fd = open_path(path, O_RDONLY | O_CLOEXEC | O_NOCTTY, &member);
 	if (input->fd < 0 || fstat(input->fd, &status) != 0)
 		return fail(err, "%s", strerror(errno));
 	if (S_ISDIR(status.st_mode) && holds_recording(input->fd, resolve))

@@ -27,6 +27,8 @@ bool input_open(struct input *input, const char *path, bool may_be_live,
 		const struct resolve_options *resolve, const struct listener *listener,
 		struct error *err);
 void input_close(struct input *input);
+/* Whether writing `output` would replace the file that input_open() reads for `path`. */
+bool input_is_output(const char *path, const char *output);
 
 /*
  * Writes the input, which is perf.data, as a trace, and sets `converted_size`. That takes the

@@ -158,6 +158,16 @@ def test_a_killed_recorders_trace_is_an_earlier_trace_like_any_other(ws):
     assert ws.json("info", "tr.dat.old")["command"] == WAITER
 
 
+@pytest.mark.parametrize("command", ["archive", "merge", "export --format pprof"])
+def test_no_input_is_replaced_however_it_is_named(ws, inputs, command):
+    ws.tr("archive", "earlier", "other", "-o", "both")
+    before = (ws / "both").read_bytes()
+    ws.tr(*command.split(), "both:other", "-o", "both", status=2)
+    with open(ws / "both") as file:
+        ws.tr(*command.split(), "-", "-o", "both", stdin=file, status=2)
+    assert (ws / "both").read_bytes() == before
+
+
 # Syncing
 
 

@@ -7,7 +7,6 @@
 #define DEFAULT_DRIFT 15
 #define DEFAULT_FAIL_SHARE 1
 #define DEFAULT_PERCENT_LIMIT 1
-#define DEFAULT_REPEAT 5
 /* Both sides pay the same for more samples, and intervals are half as wide as at 999 Hz. */
 #define DUEL_FREQUENCY 3999
 
@@ -124,7 +123,7 @@ static bool take_commands(struct settings *settings, const struct strings *words
 	settings->duel.commands[NEW] = words->at[NEW];
 	diff->names[OLD] = "the old command's trace";
 	diff->names[NEW] = "the new command's trace";
-	recording->repeat = recording->repeat ?: DEFAULT_REPEAT;
+	recording->repeat = recording->repeat ?: DIFF_RUNS;
 	recording->default_frequency = DUEL_FREQUENCY;
 	if (diff->event && name_needs_off_cpu(diff->event))
 		recording->options.sampling.off_cpu = true;

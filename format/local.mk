@@ -4,6 +4,7 @@ libformat_a_SOURCES = \
 	format/chunk_sink.c format/chunk_sink.h \
 	format/chunk_source.c format/chunk_source.h \
 	format/columns.c format/columns.h \
+	format/cpu_time.h \
 	format/decoder.c format/decoder.h \
 	format/index.c format/index.h \
 	format/mark_batch.h \

@@ -93,6 +93,8 @@ static const struct layout layouts[] = {
 		UINT(run, system_ns) } },
 	[RECORD_COUNT] = { "count", {
 		ID(count, run, MAX_RUN), ID(count, event, MAX_EVENT_ID), UINT(count, count) } },
+	[RECORD_USAGE] = { "usage", {
+		ID(usage, run, MAX_RUN), UINT(usage, cpu_ns), UINT(usage, stolen_ns) } },
 };
 /* clang-format on */
 

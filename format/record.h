@@ -40,6 +40,7 @@ enum record_type {
 	RECORD_RUN_START = 37,
 	RECORD_RUN_END = 38,
 	RECORD_COUNT = 39,
+	RECORD_USAGE = 40,
 };
 
 struct host_record {
@@ -221,6 +222,11 @@ struct count_record {
 	uint64_t run, event, count;
 };
 
+/* The CPU time of all the recorded tasks in a run, and what the host took from them besides. */
+struct usage_record {
+	uint64_t run, cpu_ns, stolen_ns;
+};
+
 struct record {
 	enum record_type type;
 	uint64_t time; /* only from RECORD_FIRST_TIMED on */
@@ -240,6 +246,7 @@ struct record {
 		struct loss_record loss;
 		struct run_record run;
 		struct count_record count;
+		struct usage_record usage;
 	};
 	uint64_t from; /* the origin of a mapping, or of a task's record */
 };

@@ -5,70 +5,81 @@
 #include "reader/runs.h"
 #include "reader/wall.h"
 
-/* Less CPU time than this without samples is the ordinary error of sampling. */
-#define UNSEEN_PERCENT 10
-#define UNSEEN_PERIODS 100
-
 /* After this many, the origins that are not whole are only counted. */
 #define MOST_ORIGINS_TOLD 5
 
-/* The CPU time that an event with these flags can see. It is 0 where the recorder did not know. */
-static uint64_t cpu_ns(const struct trace *trace, uint64_t flags)
+const struct trace_event *event_clock(const struct trace *trace, const struct trace_event *event)
 {
-	uint64_t sum = 0;
-
-	vec_each (run, &trace->runs)
-		sum += (flags & EVENT_NO_USER ? 0 : run->user_ns) +
-		       (flags & ~run->lacks_flags & EVENT_NO_KERNEL ? 0 : run->system_ns);
-	return sum;
+	if (event_is_wall(event))
+		event = trace_state_event(trace, STATE_RUNNING);
+	return event && event_covers_cpu_time(&event->record) ? event : NULL;
 }
 
-uint64_t trace_hidden_ns(const struct trace *trace, const struct trace_event *event)
-{
-	uint64_t sum = 0;
+/* How an event's samples compare with the CPU time of the runs, where the recorder knew that. */
+struct coverage {
+	struct cpu_time cpu;
+	uint64_t hidden_ns; /* in the kernel, where the recorder was not allowed to look */
+	uint64_t unseen_ns; /* neither hidden, nor sampled, nor counted as lost */
+	uint64_t excess_ns; /* as much of the stolen time as the samples show */
+};
 
-	vec_each (run, &trace->runs)
+static struct coverage coverage_of(const struct trace *trace, const struct trace_event *event)
+{
+	const struct trace_event *clock = event_clock(trace, event);
+	struct coverage coverage = { 0 };
+	uint64_t flags = event->record.flags, sampled;
+
+	vec_each (run, &trace->runs) {
+		cpu_time_add(&coverage.cpu, run->cpu);
 		if (event->state <= STATE_RUNNING &&
-		    (event->record.flags & ~run->lacks_flags & EVENT_KERNEL_DENIED))
-			sum += run->system_ns;
-	return sum;
+		    (run_event_flags(run, event) & EVENT_KERNEL_DENIED))
+			coverage.hidden_ns += run->cpu.system_ns;
+	}
+	if (!clock || trace->is_partly_read)
+		return coverage;
+	/* Of a merged trace's runs, only some may hide the kernel. */
+	if (flags & EVENT_KERNEL_DENIED)
+		coverage.cpu.system_ns = coverage.hidden_ns;
+	sampled = clock->cost.weight + clock->lost * clock_period(&clock->record);
+	coverage.unseen_ns = cpu_time_unseen(&coverage.cpu, flags, sampled);
+	coverage.excess_ns =
+		MIN(coverage.cpu.stolen_ns, sampled - MIN(sampled, coverage.cpu.total_ns));
+	return coverage;
 }
 
-static void tell_hidden(const struct trace *trace, const struct trace_event *event,
-			const struct listener *to)
+static void tell_coverage(const struct trace *trace, const struct trace_event *event,
+			  const struct listener *to)
 {
-	uint64_t hidden = trace_hidden_ns(trace, event), all = cpu_ns(trace, 0);
+	struct coverage coverage = coverage_of(trace, event);
+	uint64_t total = coverage.cpu.total_ns, period = clock_period(&event->record);
+	bool is_denied = event->record.flags & EVENT_KERNEL_DENIED;
+	bool is_damaged = trace->damaged || trace->repaired || trace->has_broken_origin;
 
-	if (!(event->record.flags & EVENT_KERNEL_DENIED))
-		return;
-	if (all)
+	if (is_denied && coverage.cpu.user_ns + coverage.hidden_ns)
 		tell_warning(
 			to,
 			"%s of CPU time (%.1f%%) was in the kernel, which is hidden; to see it, "
 			"record as root",
-			say_duration((double)hidden).text, percent_of(hidden, all));
-	else
+			say_duration((double)coverage.hidden_ns).text,
+			percent_of(coverage.hidden_ns, total));
+	else if (is_denied)
 		tell_warning(to, "time in the kernel is hidden; to see it, record as root");
-}
-
-static void tell_unseen(const struct trace *trace, const struct trace_event *event,
-			const struct listener *to)
-{
-	const struct event_record *record = &event->record;
-	uint64_t spent = cpu_ns(trace, record->flags);
-	uint64_t period = record->period ?: NS_PER_SECOND / (record->frequency ?: 1000);
-	uint64_t unseen = spent - MIN(spent, event->cost.weight + event->lost * period);
-
-	if (record->unit != UNIT_NS || (record->flags & (EVENT_TRIGGERED | EVENT_PARTIAL)) ||
-	    trace->is_partly_read || trace->damaged || trace->repaired ||
-	    trace->has_broken_origin || unseen < UNSEEN_PERIODS * period ||
-	    percent_of(unseen, spent) < UNSEEN_PERCENT)
-		return;
-	tell_warning(to, "%s of CPU time (%.1f%%) has no samples; %s cause that",
-		     say_duration((double)unseen).text, percent_of(unseen, spent),
-		     streq(trace->source, "ptrace") ?
-			     "very short threads, and threads that are seldom found running," :
-			     "very short threads, set-uid programs and a busy hypervisor");
+	if (cpu_time_is_gap(coverage.unseen_ns, total, period) && !is_damaged)
+		tell_warning(
+			to, "%s of CPU time (%.1f%%) has no samples, and is unseen; %s cause that",
+			say_duration((double)coverage.unseen_ns).text,
+			percent_of(coverage.unseen_ns, total),
+			streq(trace->source, "ptrace") ?
+				"very short threads, and threads that are seldom found running," :
+				"very short threads, the ends of processes, set-uid programs "
+				"and a busy hypervisor");
+	if (cpu_time_is_gap(coverage.excess_ns, total, period))
+		tell_warning(
+			to,
+			"the host stole %s from this virtual machine, and %s of that was sampled "
+			"as if the program had run",
+			say_duration((double)coverage.cpu.stolen_ns).text,
+			say_duration((double)coverage.excess_ns).text);
 }
 
 static void tell_cut(const struct trace_event *event, const struct listener *to)
@@ -127,10 +138,8 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 			     event->record.name, say_count(event->throttles).text,
 			     plural(event->throttles));
 	tell_cut(event, to);
-	if (event_has_stretches(event))
-		return;
-	tell_hidden(trace, event, to);
-	tell_unseen(trace, event, to);
+	if (!event_has_stretches(event))
+		tell_coverage(trace, event, to);
 }
 
 static void tell_unresolved(const struct profile *profile, const struct listener *to)
@@ -239,4 +248,25 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 					   event == trace_find_event(trace, NULL, &ignored))))
 			tell_event_gaps(trace, each, to);
 	tell_unresolved(profile, to);
+}
+
+static void write_json_warning(void *json, const char *text)
+{
+	json_string(json, NULL, text);
+}
+
+void profile_write_gaps(const struct profile *profile, const struct trace_event *event,
+			struct json *json)
+{
+	struct coverage coverage = coverage_of(&profile->trace, event);
+
+	json_uint(json, "lost", event->lost);
+	json_uint(json, "cut_stacks", trace_event_cut(event));
+	json_uint(json, "hidden_kernel_ns", coverage.hidden_ns);
+	json_uint(json, "unseen_ns", coverage.unseen_ns);
+	json_uint(json, "stolen_ns", coverage.cpu.stolen_ns);
+	json_array(json, "gaps");
+	profile_tell_gaps(profile, event,
+			  &(struct listener){ .warning = write_json_warning, .context = json });
+	json_end_array(json);
 }

@@ -8,8 +8,11 @@
  * also gets those of markers that have no stacks, and so no report of their own. */
 void profile_tell_gaps(const struct profile *profile, const struct trace_event *event,
 		       const struct listener *to);
-/* The CPU time that was spent in the kernel where the recorder was not allowed to look. */
-uint64_t trace_hidden_ns(const struct trace *trace, const struct trace_event *event);
+/* The same for one event, as members of an object that is open: the figures, and the sentences. */
+void profile_write_gaps(const struct profile *profile, const struct trace_event *event,
+			struct json *json);
+/* The clock that should cover the CPU time and is the event or a part of it, or NULL. */
+const struct trace_event *event_clock(const struct trace *trace, const struct trace_event *event);
 /* Only those of the time off the CPU, for a summary of it that follows another event's report. */
 void trace_tell_waiting_gaps(const struct trace *trace, const struct listener *to);
 /* Whether one of the trace's concerns the event (any, if NULL), and is the first with its text. */

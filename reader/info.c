@@ -67,7 +67,7 @@ static void write_json_binary(struct json *json, const struct binary *binary)
 	json_end_object(json);
 }
 
-static void write_json_event(struct json *json, const struct trace *trace,
+static void write_json_event(struct json *json, const struct profile *profile,
 			     const struct trace_event *event)
 {
 	json_object(json, NULL);
@@ -77,11 +77,9 @@ static void write_json_event(struct json *json, const struct trace *trace,
 	json_string(json, "call_graph", call_graph_name(&event->record));
 	json_uint(json, "stack_bytes", event->record.stack_bytes);
 	json_bool(json, "kernel", !(event->record.flags & EVENT_NO_KERNEL));
-	json_uint(json, "hidden_kernel_ns", trace_hidden_ns(trace, event));
 	json_uint(json, "samples", event->cost.samples);
 	json_uint(json, "weight", event->cost.weight);
-	json_uint(json, "lost", event->lost);
-	json_uint(json, "cut_stacks", trace_event_cut(event));
+	profile_write_gaps(profile, event, json);
 	json_end_object(json);
 }
 
@@ -106,8 +104,10 @@ static void write_json_runs(struct json *json, const struct trace *trace)
 		if (run->end) {
 			json_uint(json, "end_ns", run->end);
 			json_uint(json, "status", run->status);
-			json_uint(json, "user_ns", run->user_ns);
-			json_uint(json, "system_ns", run->system_ns);
+			json_uint(json, "user_ns", run->cpu.user_ns);
+			json_uint(json, "system_ns", run->cpu.system_ns);
+			json_uint(json, "cpu_ns", run->cpu.total_ns);
+			json_uint(json, "stolen_ns", run->cpu.stolen_ns);
 		}
 		json_end_object(json);
 	}
@@ -148,8 +148,9 @@ static void write_json_caveats(struct json *json, const struct trace *trace)
 	json_end_array(json);
 }
 
-static void write_json(const struct trace *trace, FILE *out)
+static void write_json(const struct profile *profile, FILE *out)
 {
+	const struct trace *trace = &profile->trace;
 	struct totals totals = totals_of(trace);
 	struct json json = { out, 2 };
 
@@ -176,7 +177,7 @@ static void write_json(const struct trace *trace, FILE *out)
 	json_array(&json, "events");
 	vec_each (event, &trace->events)
 		if (event->record.name && !event_is_marker(event))
-			write_json_event(&json, trace, event);
+			write_json_event(&json, profile, event);
 	json_end_array(&json);
 	write_json_runs(&json, trace);
 	write_json_origins(&json, trace);
@@ -283,11 +284,14 @@ static void write_text_run(const struct screen *screen, const struct trace *trac
 	AUTO(buffer_free) struct buffer text = { 0 };
 
 	buffer_printf(&text, "%s", say_duration((double)run->ns).text);
-	if (run->user_ns || run->system_ns)
+	if (run->cpu.user_ns || run->cpu.system_ns)
 		buffer_printf(&text, " (%s user, %s system)",
-			      say_duration((double)run->user_ns).text,
-			      say_duration((double)run->system_ns).text);
-	if (run->user_ns || run->system_ns || run->status)
+			      say_duration((double)run->cpu.user_ns).text,
+			      say_duration((double)run->cpu.system_ns).text);
+	if (run->cpu.stolen_ns)
+		buffer_printf(&text, ", %s stolen by the host",
+			      say_duration((double)run->cpu.stolen_ns).text);
+	if (run->cpu.user_ns || run->cpu.system_ns || run->status)
 		buffer_printf(&text, ", status %" PRIu64, run->status);
 	if (trace->hosts.len > 1)
 		buffer_printf(&text, ", on %s", trace_host_of(trace, run - trace->runs.at));
@@ -359,7 +363,7 @@ bool info_write(struct profile *profile, bool as_json, const struct screen *scre
 		return false;
 	profile_warn_of_binaries(profile);
 	if (as_json)
-		write_json(&profile->trace, screen->out);
+		write_json(profile, screen->out);
 	else
 		write_text(profile, screen);
 	return true;

@@ -39,6 +39,7 @@ libreader_a_SOURCES = \
 	reader/bundle/vdso.c reader/bundle/vdso.h \
 	reader/check/check.c reader/check/check.h \
 	reader/check/verify.c reader/check/verify.h \
+	reader/diff/advice.c \
 	reader/diff/comparison.c reader/diff/comparison.h \
 	reader/diff/diff.c reader/diff/diff.h \
 	reader/diff/html.c \
@@ -51,6 +52,7 @@ libreader_a_SOURCES = \
 	reader/diff/stats.c reader/diff/stats.h \
 	reader/diff/student.c reader/diff/student.h \
 	reader/diff/text.c \
+	reader/diff/unseen.c \
 	reader/diff/warnings.c \
 	reader/marks/histogram.c reader/marks/histogram.h \
 	reader/marks/listing.c reader/marks/listing.h \

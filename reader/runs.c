@@ -14,6 +14,7 @@ bool trace_keep_run(struct trace *trace, const struct record *record)
 	run = &trace->runs.at[record->run.run];
 	if (record->type == RECORD_RUN_START) {
 		run->start = MIN(run->start ?: record->time, record->time);
+		run->is_of_command = record->run.pid;
 		run->last_start = MAX(run->last_start, record->time);
 		return true;
 	}
@@ -21,8 +22,17 @@ bool trace_keep_run(struct trace *trace, const struct record *record)
 		run->end = record->time;
 		run->status = record->run.status;
 	}
-	run->user_ns += record->run.user_ns;
-	run->system_ns += record->run.system_ns;
+	run->cpu.user_ns += record->run.user_ns;
+	run->cpu.system_ns += record->run.system_ns;
+	return true;
+}
+
+bool trace_keep_usage(struct trace *trace, const struct usage_record *usage)
+{
+	if (!vec_extend(&trace->runs, usage->run + 1))
+		return false;
+	trace->runs.at[usage->run].cpu.total_ns += usage->cpu_ns;
+	trace->runs.at[usage->run].cpu.stolen_ns += usage->stolen_ns;
 	return true;
 }
 
@@ -67,6 +77,7 @@ struct time_span run_piece(const struct trace_run *run, const struct origin_reco
 void trace_settle_runs(struct trace *trace)
 {
 	vec_each (run, &trace->runs) {
+		run->cpu.total_ns = run->cpu.total_ns ?: run->cpu.user_ns + run->cpu.system_ns;
 		/* What ended was an earlier piece. */
 		if (run->last_start > run->start && run->last_start >= run->end)
 			run->end = 0;

@@ -3,8 +3,9 @@
 
 #include "reader/trace.h"
 
-/* These two take in a record, and are false when out of memory. */
+/* These take in a record, and are false when out of memory. */
 bool trace_keep_run(struct trace *trace, const struct record *record);
+bool trace_keep_usage(struct trace *trace, const struct usage_record *usage);
 bool trace_keep_origin(struct trace *trace, struct record record);
 /* Works out what only the whole trace shows. */
 void trace_settle_runs(struct trace *trace);
@@ -22,6 +23,12 @@ void trace_list_hosts(const struct trace *trace, struct buffer *out);
 uint64_t trace_missing_ns(const struct trace *trace);
 /* Of a run, the times that the trace covers. A run may have several such pieces. */
 struct time_span run_piece(const struct trace_run *run, const struct origin_record *origin);
+
+/* The flags of an event, without those that come from the other runs of a merged trace. */
+static inline uint64_t run_event_flags(const struct trace_run *run, const struct trace_event *event)
+{
+	return event->record.flags & ~run->lacks_flags;
+}
 
 static inline bool origin_has_run(const struct origin_record *origin, uint64_t run)
 {

@@ -200,6 +200,8 @@ static bool keep_record(struct trace *trace, const struct record *record)
 	case RECORD_RUN_START:
 	case RECORD_RUN_END:
 		return trace_keep_run(trace, record);
+	case RECORD_USAGE:
+		return trace_keep_usage(trace, &record->usage);
 	case RECORD_ORIGIN:
 		return trace_keep_origin(trace, *record);
 	default:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dso/resolve/resolver.h"
+#include "format/cpu_time.h"
 #include "format/decoder.h"
 #include "reader/input.h"
 
@@ -79,7 +80,9 @@ bool event_is_called(const struct trace_event *event, const char *name);
 
 struct trace_run {
 	uint64_t start, end; /* 0 if that was not recorded */
-	uint64_t status, user_ns, system_ns;
+	uint64_t status;
+	struct cpu_time cpu;
+	bool is_of_command;  /* which the recorder started */
 	uint64_t last_start; /* of its pieces */
 	uint64_t ns;	     /* that the trace has of it */
 	/* Only in a merged trace. */

@@ -73,6 +73,7 @@ RECORDS = {
     37: ("run-start", "run:20 pid:64"),
     38: ("run-end", "run:20 status:64 user_ns:64 system_ns:64"),
     39: ("count", "run:20 event:16 count:64"),
+    40: ("usage", "run:20 cpu_ns:64 stolen_ns:64"),
 }
 
 

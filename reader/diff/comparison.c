@@ -82,6 +82,8 @@ static bool pair_comms(struct comparison *comparison)
 			const char *comm =
 				pool_string(&comparison->pairing.strings, context->thread.comm);
 
+			if (streq(context->thread.comm, UNSEEN_NAME))
+				continue;
 			if (!comm || !map_put_pointer(&comms, (uintptr_t)comm, trace->side, comm))
 				return false;
 		}
@@ -115,6 +117,9 @@ void measure_charge(struct measure *measure, const struct sides *sides,
 	weights->squares += bucket->cost.squares;
 	measure->costs[trace->side][run] +=
 		(double)bucket->cost.weight * sides->runs[trace->side].at[run].scale;
+	if (trace->erratic.at[bucket - trace->profile.buckets.at])
+		measure->erratic[trace->side] += sided_mean_cost(sides, trace, bucket);
+	measure->is_unseen |= trace->unseen_node && bucket->node == trace->unseen_node;
 }
 
 static void charge(struct diff_row *row, const struct comparison *comparison,
@@ -182,11 +187,14 @@ struct experiment comparison_experiment(const struct comparison *comparison)
 {
 	const struct sides *sides = &comparison->sides;
 
-	return (struct experiment){ { sides->runs[OLD].len, sides->runs[NEW].len },
-				    sides->is_interleaved,
-				    comparison->options->drift / 100,
-				    comparison->options->threshold / 100,
-				    event_has_stretches(sides->at->event) };
+	return (struct experiment){
+		.runs = { sides->runs[OLD].len, sides->runs[NEW].len },
+		.is_interleaved = sides->is_interleaved,
+		.drift = comparison->options->drift / 100,
+		.threshold = comparison->options->threshold / 100,
+		.has_stretches = event_has_stretches(sides->at->event),
+		.doubts = { sides_doubts(sides, OLD), sides_doubts(sides, NEW) },
+	};
 }
 
 bool comparison_fill(struct comparison *comparison)

@@ -31,6 +31,8 @@ struct comparison {
 	struct map by_key;
 	const char *old_comm, *new_comm; /* a command that was renamed */
 	bool fails_gate;
+	const char *advice_lead, *advice; /* words, and the command that they lead to; or NULL */
+	const struct notices *notices;	  /* all that was told so far */
 };
 
 /* Sums and judges the rows. False when out of memory. */
@@ -51,6 +53,8 @@ struct diff_row *comparison_row(struct comparison *comparison, const struct side
 				const struct bucket *bucket, const struct label *label);
 /* Finds each regression's path. False when out of memory. */
 bool comparison_find_paths(struct comparison *comparison);
+/* Sets `advice`, once the rows are in order. False when out of memory. */
+bool comparison_advise(struct comparison *comparison);
 
 static inline double row_growth(const struct diff_row *row)
 {
@@ -65,11 +69,11 @@ static inline bool row_has_absorbed(const struct diff_row *row)
 /* Notes on what the verdicts rest on; unless `in_full`, only those that call for caution. */
 void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
 			    bool in_full);
+void comparison_tell_advice(const struct comparison *comparison, const struct listener *to);
 /* The finding on the total, as one line. */
 void comparison_write_sentence(const struct comparison *comparison, const struct screen *screen);
 void comparison_write_for_people(const struct comparison *comparison, const struct screen *screen);
 void comparison_write_json(const struct comparison *comparison, struct json *json, const char *key);
 void comparison_write_csv(const struct comparison *comparison, FILE *out);
-/* `notices` has all that was told so far. False when out of memory. */
-bool comparison_write_html(const struct comparison *comparison, const struct notices *notices,
-			   FILE *out);
+/* False when out of memory. */
+bool comparison_write_html(const struct comparison *comparison, FILE *out);

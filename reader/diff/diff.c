@@ -33,27 +33,25 @@ static int compare_markers(const void *left, const void *right)
 	return strcmp(a->name, b->name) ?: COMPARE(a->marker_measure, b->marker_measure);
 }
 
-static bool write_result(const struct comparison *comparison, struct notices *notices,
+static bool write_result(const struct comparison *comparison, const struct listener *listener,
 			 const struct screen *screen)
 {
-	struct listener listener = notices_listener(notices);
+	enum diff_format format = comparison->options->format;
 
-	switch (comparison->options->format) {
-	case DIFF_JSON:
-		comparison_tell_method(comparison, &listener, false);
-		comparison_write_json(comparison, &(struct json){ screen->out, 2 }, NULL);
-		return true;
-	case DIFF_CSV:
-		comparison_tell_method(comparison, &listener, false);
-		comparison_write_csv(comparison, screen->out);
-		return true;
-	case DIFF_HTML:
-		comparison_tell_method(comparison, notices->next, false);
-		return comparison_write_html(comparison, notices, screen->out);
-	default:
+	if (format == DIFF_TEXT || format == DIFF_MARKDOWN) {
 		comparison_write_for_people(comparison, screen);
 		return true;
 	}
+	comparison_tell_method(comparison, listener, false);
+	if (format == DIFF_HTML)
+		return comparison_write_html(comparison, screen->out);
+	if (format == DIFF_JSON) {
+		comparison_write_json(comparison, &(struct json){ screen->out, 2 }, NULL);
+		return true;
+	}
+	comparison_tell_advice(comparison, listener);
+	comparison_write_csv(comparison, screen->out);
+	return true;
 }
 
 bool diff_write(const struct diff_options *options, const struct read_options *reading,
@@ -62,7 +60,8 @@ bool diff_write(const struct diff_options *options, const struct read_options *r
 {
 	AUTO(notices_free) struct notices notices = NOTICES_INIT(listener);
 	struct listener keeper = notices_listener(&notices);
-	AUTO(comparison_free) struct comparison comparison = { options };
+	AUTO(comparison_free)
+	struct comparison comparison = { .options = options, .notices = &notices };
 
 	if (!sides_load(&comparison.sides, options, reading, &keeper, err))
 		return false;
@@ -71,5 +70,7 @@ bool diff_write(const struct diff_options *options, const struct read_options *r
 	vec_sort(&comparison.rows, compare_rows);
 	vec_sort(&comparison.markers, compare_markers);
 	*fails_gate = comparison.fails_gate;
-	return write_result(&comparison, &notices, screen) || fail_memory(err);
+	return (comparison_advise(&comparison) && !notices.failed &&
+		write_result(&comparison, listener, screen)) ||
+	       fail_memory(err);
 }

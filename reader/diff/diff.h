@@ -5,6 +5,9 @@
 #include "reader/profile.h"
 #include "reader/screen.h"
 
+/* How many runs a side `--run` makes, unless it is told. */
+#define DIFF_RUNS 5U
+
 enum diff_format {
 	DIFF_TEXT,
 	DIFF_JSON,
@@ -43,6 +46,13 @@ struct diff_options {
 	double fail_over;     /* negative if there is no gate */
 	double fail_share;    /* of the old total, that a row must add to fail the gate */
 };
+
+static inline const char *diff_per_name(const struct diff_options *options)
+{
+	static const char *const names[] = { "run", "second", "share" };
+
+	return options->per == PER_HIT ? options->per_marker : names[options->per];
+}
 
 bool diff_write(const struct diff_options *options, const struct read_options *reading,
 		const struct listener *listener, const struct screen *screen, bool *fails_gate,

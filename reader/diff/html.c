@@ -185,12 +185,8 @@ static void write_commands(const struct sides *sides, struct json *json)
 {
 	json_array(json, "commands");
 	for (enum side side = OLD; side < SIDES; side++) {
-		const struct sided_trace *trace = sides->at;
-
-		while (trace->side != side)
-			trace++;
 		json_array(json, NULL);
-		vec_each (word, &trace->profile.trace.command.argv)
+		vec_each (word, &sides_first_trace(sides, side)->command.argv)
 			json_string(json, NULL, *word);
 		json_end_array(json);
 	}
@@ -210,6 +206,7 @@ static bool write_data(const struct comparison *comparison, struct json *json)
 	json_uint(json, "mostCallers", MOST_CALLERS);
 	comparison_write_json(comparison, json, "comparison");
 	comparison_tell_method(comparison, &listener, true);
+	comparison_tell_advice(comparison, &listener);
 	json_object(json, "method");
 	if (!notices_write(&method, json))
 		return false;
@@ -218,14 +215,13 @@ static bool write_data(const struct comparison *comparison, struct json *json)
 	       write_graph(comparison, true, json);
 }
 
-bool comparison_write_html(const struct comparison *comparison, const struct notices *notices,
-			   FILE *out)
+bool comparison_write_html(const struct comparison *comparison, FILE *out)
 {
 	struct web_page page;
 	bool done;
 
 	if (!page_begin(&page, out, "diff"))
 		return false;
-	done = notices_write(notices, &page.json) && write_data(comparison, &page.json);
+	done = notices_write(comparison->notices, &page.json) && write_data(comparison, &page.json);
 	return page_end(&page) && done;
 }

@@ -64,7 +64,6 @@ static void write_json_row(struct json *json, const struct comparison *compariso
 
 void comparison_write_json(const struct comparison *comparison, struct json *json, const char *key)
 {
-	static const char *const pers[] = { "run", "second", "share" };
 	const struct diff_options *options = comparison->options;
 	const struct sides *sides = &comparison->sides;
 	const struct event_record *event = &sides->at->event->record;
@@ -75,8 +74,7 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 		    options->per == PER_SHARE ? "percent" :
 		    event->unit == UNIT_NS    ? "ns" :
 						"count");
-	json_string(json, "per",
-		    options->per == PER_HIT ? options->per_marker : pers[options->per]);
+	json_string(json, "per", diff_per_name(options));
 	json_uint(json, "old_runs", sides->runs[OLD].len);
 	json_uint(json, "new_runs", sides->runs[NEW].len);
 	json_bool(json, "interleaved", sides->is_interleaved);
@@ -86,6 +84,11 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 		    options->fail_over < 0 ? NULL :
 		    comparison->fails_gate ? "failed" :
 					     "passed");
+	json_string(json, "settle_with", comparison->advice);
+	json_array(json, "warnings");
+	vec_each (text, &comparison->notices->warnings)
+		json_string(json, NULL, *text);
+	json_end_array(json);
 	json_object(json, "total");
 	write_json_measure(json, &comparison->total);
 	json_end_object(json);

@@ -92,6 +92,7 @@ bool comparison_add_markers(struct comparison *comparison, struct experiment exp
 		struct diff_row nothing = { 0 };
 
 		own.has_stretches = false;
+		own.doubts[OLD] = own.doubts[NEW] = (struct doubts){ 0 };
 		/* How often something happens in a run does not drift with the machine's speed. */
 		if (what == MEASURE_HITS && comparison->options->per != PER_SECOND)
 			own.drift = 0;

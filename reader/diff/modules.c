@@ -79,6 +79,8 @@ static bool add_trace(struct modules *modules, const struct sided_trace *trace)
 	vec_each (label, &trace->profile.labels) {
 		struct module *module = module_of(modules, label->function->dso);
 
+		if (!module)
+			continue;
 		module->has_lines[trace->side] |= label->place.line;
 		if (!label->is_inlined)
 			(label->function->is_unnamed ? module->unnamed :

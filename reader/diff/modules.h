@@ -24,7 +24,7 @@ struct modules {
 /* False when out of memory. */
 bool modules_pair(struct modules *modules, const struct sides *sides, struct pool *strings);
 void modules_free(struct modules *modules);
-/* NULL for the dso of `[cut]`. */
+/* NULL for the dso of `[cut]` and `[unseen]`. */
 struct module *module_of(const struct modules *modules, const struct dso *dso);
 /* Whether one side has names for it and the other mostly not, so that it can be compared only
  * whole. */

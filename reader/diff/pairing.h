@@ -7,7 +7,7 @@
 struct unit {
 	const char *name, *file, *signature; /* pooled */
 	const char *detail;
-	struct module *module; /* NULL for `[cut]` */
+	struct module *module; /* NULL for `[cut]` and `[unseen]` */
 	unsigned sides;
 	uint32_t same_as; /* its own index, unless it was merged */
 	/* On this side it has callees that the other side inlined, with no DWARF to say so. */

@@ -10,10 +10,20 @@ void sides_free(struct sides *sides)
 		profile_free(&trace->profile);
 		vec_free(&trace->runs);
 		vec_free(&trace->units);
+		vec_free(&trace->erratic);
 	}
 	free(sides->at);
 	vec_free(&sides->runs[OLD]);
 	vec_free(&sides->runs[NEW]);
+}
+
+const struct trace *sides_first_trace(const struct sides *sides, enum side side)
+{
+	const struct sided_trace *sided = sides->at;
+
+	while (sided->side != side)
+		sided++;
+	return &sided->profile.trace;
 }
 
 uint32_t sided_run_of(const struct sided_trace *trace, const struct bucket *bucket)
@@ -314,6 +324,8 @@ bool sides_load(struct sides *sides, const struct diff_options *options,
 		if (!choose_runs(sides, trace))
 			return fail_memory(err);
 	}
+	if (!sides_add_unseen(sides))
+		return fail_memory(err);
 	if (options->per == PER_SHARE)
 		scale_to_shares(sides);
 	if (options->per == PER_HIT && !scale_to_hits(sides, err))

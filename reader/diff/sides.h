@@ -6,11 +6,16 @@
 #include "reader/diff/diff.h"
 
 #define RUN_LEFT_OUT UINT32_MAX
+/* The function, and the command, of CPU time that has no samples. */
+#define UNSEEN_NAME "[unseen]"
 
 struct sided_run {
 	int64_t start; /* on the wall clock */
 	double scale;  /* turns a weight into the cost that is compared */
 	const char *host;
+	/* Weights. What was missed would have been sampled, and includes what was lost. */
+	uint64_t sampled, missed, lost, stolen;
+	double kept_share; /* of the samples' weight; the rest was stolen */
 };
 
 struct sided_trace {
@@ -21,6 +26,8 @@ struct sided_trace {
 	struct indices runs;  /* for each run of the trace, its place among its side's */
 	/* From the pairing, by the index of each of the profile's functions. */
 	struct indices units;
+	uint32_t unseen_node; /* NO_NODE unless the CPU time of all runs is known */
+	VEC(bool) erratic;    /* for each bucket, whether it depends much on the machine's state */
 };
 
 struct sides {
@@ -36,6 +43,10 @@ bool sides_load(struct sides *sides, const struct diff_options *options,
 		const struct read_options *reading, const struct listener *listener,
 		struct error *err);
 void sides_free(struct sides *sides);
+/* A step of loading, which gives CPU time with no samples a stack. False when out of memory. */
+bool sides_add_unseen(struct sides *sides);
+struct doubts sides_doubts(const struct sides *sides, enum side side);
+const struct trace *sides_first_trace(const struct sides *sides, enum side side);
 /* Of what makes a comparison of them unfair. */
 void sides_warn(const struct sides *sides, const struct listener *listener);
 

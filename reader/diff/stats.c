@@ -13,6 +13,17 @@
 /* What the scheduler adds to a row's waits in a run by chance, even where all of them agree. */
 #define JITTER_NS 5e5
 
+/*
+ * A single run may be an odd one, by much more than the means of several drift. These multiples of
+ * the drift are what real programs differ from themselves by, beside neighbours that thrash the
+ * caches: a row by a factor and then by a part of the total, and the total by a larger factor.
+ */
+#define LONE_ROW_DRIFTS 2.5
+#define LONE_SHARE_DRIFTS 0.8
+#define LONE_TOTAL_DRIFTS 4
+/* The part of the total that erratic costs may add on top. */
+#define LONE_ERRATIC_DRIFTS 4
+
 /* Changes are logarithms of ratios in this file, so that their errors add and are symmetric. */
 struct estimate {
 	double change;
@@ -27,6 +38,7 @@ struct judge {
 	const struct experiment *experiment;
 	const struct measure *total;
 	double drift, threshold;
+	bool has_lone_run;
 	double *scratch[SIDES];
 };
 
@@ -254,10 +266,9 @@ static bool stands_out(const struct judge *judge, const struct measure *row,
 	return relative.change * own->change > 0 && is_significant(&relative, 0, alpha);
 }
 
-static bool is_within_threshold(const struct judge *judge, double change, double margin)
+static bool is_within_threshold(const struct judge *judge, double low, double high)
 {
-	return expm1(change + margin) <= judge->threshold &&
-	       expm1(change - margin) >= -judge->threshold;
+	return expm1(high) <= judge->threshold && expm1(low) >= -judge->threshold;
 }
 
 /* How many interleaved runs would give a verdict, if the estimate stayed what it is. */
@@ -273,10 +284,10 @@ static unsigned runs_to_settle(const struct judge *judge, struct estimate now, d
 		double shrink = sqrt(have / count);
 		struct estimate then = { now.change, now.run_error * shrink, 2.0 * count - 2,
 					 now.sampling_error * shrink, now.test_error * shrink };
+		double margin = margin_95(&then, 0);
 
 		if (is_significant(&then, 0, alpha) ||
-		    (is_within_threshold(judge, then.change, 0) &&
-		     is_within_threshold(judge, then.change, margin_95(&then, 0))))
+		    is_within_threshold(judge, then.change - margin, then.change + margin))
 			return count;
 	}
 	return 0;
@@ -289,13 +300,74 @@ static enum verdict direction_of(const struct measure *row)
 	return row->change > 0 ? VERDICT_SLOWER : VERDICT_FASTER;
 }
 
+static double doubt_of(const struct judge *judge, const struct measure *row, enum side side)
+{
+	const struct doubts *doubts = &judge->experiment->doubts[side];
+
+	return row == judge->total ? doubts->total :
+	       row->is_unseen	   ? doubts->unseen :
+				     doubts->sampled;
+}
+
+/* What that doubt may have added to the change, toward the other side. */
+static double bias_of(const struct judge *judge, const struct measure *row,
+		      const struct estimate *estimate, enum side side)
+{
+	double base = row->mean[side] > 0 ? row->mean[side] :
+					    row->mean[!side] * exp(-fabs(estimate->change));
+
+	return log1p(doubt_of(judge, row, side) / base);
+}
+
+/* The most that a cost of `low` may come to in another run of the same program. */
+static double lone_limit(const struct judge *judge, const struct measure *row, enum side lower,
+			 double low)
+{
+	const double *total = judge->total->mean, *own = row->mean;
+	double part = LONE_SHARE_DRIFTS * judge->experiment->drift * total[lower], pace = 1;
+
+	/* A marker stands alone, as a total does. */
+	if (row == judge->total || total[OLD] + total[NEW] <= 0)
+		return low * exp(LONE_TOTAL_DRIFTS * judge->drift);
+	/* If the rest is slower too, and that may be chance, the machine may have been. */
+	if (!verdict_is_significant(judge->total->verdict) && part > 0)
+		pace = MAX((total[!lower] - own[!lower] + part) /
+				   (total[lower] - own[lower] + part),
+			   1);
+	return low * pace * exp(LONE_ROW_DRIFTS * judge->drift) + part;
+}
+
+/* It must be so without the erratic costs, or by more than those can explain. */
+static bool is_beyond_odd_run(const struct judge *judge, const struct measure *row, enum side lower)
+{
+	double low = row->mean[lower] + doubt_of(judge, row, lower), high = row->mean[!lower];
+	double erratic = MIN(MAX(row->erratic[!lower] - row->erratic[lower], 0),
+			     LONE_ERRATIC_DRIFTS * judge->drift * judge->total->mean[lower]);
+
+	return high - row->erratic[!lower] >
+		       lone_limit(judge, row, lower, low - row->erratic[lower]) ||
+	       high - erratic > lone_limit(judge, row, lower, low);
+}
+
+static bool has_changed(const struct judge *judge, const struct measure *row,
+			struct estimate estimate, double alpha, bool uses_rest)
+{
+	enum side lower = estimate.change > 0 ? OLD : NEW;
+
+	estimate.change -= copysign(bias_of(judge, row, &estimate, lower), estimate.change);
+	if (judge->has_lone_run && !is_beyond_odd_run(judge, row, lower))
+		return false;
+	return is_significant(&estimate, judge->drift, alpha) ||
+	       (uses_rest && stands_out(judge, row, &estimate, alpha));
+}
+
 static void judge_row(const struct judge *judge, struct measure *row, double alpha)
 {
 	/* Between runs that were not interleaved, each function drifts in its own way. */
 	bool uses_rest = row != judge->total && judge->experiment->is_interleaved &&
 			 !judge->experiment->has_stretches;
 	struct estimate estimate;
-	double margin;
+	double margin, low, high;
 
 	row->verdict = VERDICT_UNSURE;
 	row->runs_to_settle = 0;
@@ -304,19 +376,26 @@ static void judge_row(const struct judge *judge, struct measure *row, double alp
 		return;
 	estimate = judge->experiment->has_stretches ? estimate_timed_change(judge, row) :
 						      estimate_change(judge, row);
-	margin = margin_95(&estimate, judge->drift);
+	margin = margin_95(&estimate, judge->drift * (judge->has_lone_run ? LONE_ROW_DRIFTS : 1));
+	low = estimate.change - margin - bias_of(judge, row, &estimate, OLD);
+	high = estimate.change + margin + bias_of(judge, row, &estimate, NEW);
 	row->change = row->mean[OLD] > 0 ? row->mean[NEW] / row->mean[OLD] - 1 : INFINITY;
-	row->low = row->samples[NEW] ? expm1(estimate.change - margin) : -1;
-	row->high = row->samples[OLD] ? expm1(estimate.change + margin) : INFINITY;
+	row->low = row->samples[NEW] ? expm1(low) : -1;
+	row->high = row->samples[OLD] ? expm1(high) : INFINITY;
 	alpha /= 1 + uses_rest;
-	if (is_within_threshold(judge, estimate.change, margin))
+	if (is_within_threshold(judge, low, high))
 		row->verdict = VERDICT_SAME;
-	else if (fabs(estimate.change) > margin &&
-		 (is_significant(&estimate, judge->drift, alpha) ||
-		  (uses_rest && stands_out(judge, row, &estimate, alpha))))
+	else if ((low > 0 || high < 0) && has_changed(judge, row, estimate, alpha, uses_rest))
 		row->verdict = direction_of(row);
 	else
 		row->runs_to_settle = runs_to_settle(judge, estimate, alpha);
+}
+
+static void judge_total(const struct judge *judge, struct measure *total)
+{
+	judge_row(judge, total, TOTAL_ALPHA);
+	if (verdict_is_significant(total->verdict))
+		total->verdict = verdict_is_worse(total->verdict) ? VERDICT_SLOWER : VERDICT_FASTER;
 }
 
 static double take_means(const struct experiment *experiment, struct measure *row)
@@ -335,19 +414,22 @@ bool stats_judge(const struct experiment *experiment, struct measure *total, str
 		 size_t count, size_t stride)
 {
 	double *scratch = calloc(experiment->runs[OLD] + experiment->runs[NEW], sizeof(*scratch));
-	struct judge judge = { experiment, total,
-			       experiment->is_interleaved ? 0 : log1p(experiment->drift),
-			       experiment->threshold };
-	double all = 0;
+	struct judge judge = {
+		.experiment = experiment,
+		.total = total,
+		.drift = experiment->is_interleaved ? 0 : log1p(experiment->drift),
+		.threshold = experiment->threshold,
+	};
+	double all = 0, growth, explained = 0;
 
 	if (!scratch)
 		return false;
+	judge.has_lone_run =
+		judge.drift > 0 && MIN(experiment->runs[OLD], experiment->runs[NEW]) == 1;
 	judge.scratch[OLD] = scratch;
 	judge.scratch[NEW] = scratch + experiment->runs[OLD];
 	take_means(experiment, total);
-	judge_row(&judge, total, TOTAL_ALPHA);
-	if (verdict_is_significant(total->verdict))
-		total->verdict = verdict_is_worse(total->verdict) ? VERDICT_SLOWER : VERDICT_FASTER;
+	judge_total(&judge, total);
 	for (size_t i = 0; i < count; i++)
 		all += take_means(experiment, row_at(rows, i, stride));
 	/* Bonferroni's rule with weights: a thousand tiny functions cannot drown a large one. */
@@ -355,6 +437,15 @@ bool stats_judge(const struct experiment *experiment, struct measure *total, str
 		struct measure *row = row_at(rows, i, stride);
 
 		judge_row(&judge, row, ROWS_ALPHA * (row->mean[OLD] + row->mean[NEW]) / all);
+		if (verdict_is_significant(row->verdict))
+			explained += row->mean[NEW] - row->mean[OLD];
+	}
+	/* If rows that are sure make most of the total's change, that was no odd run. */
+	growth = total->mean[NEW] - total->mean[OLD];
+	if (judge.has_lone_run && total->verdict == VERDICT_UNSURE &&
+	    explained * growth > growth * growth / 2) {
+		judge.has_lone_run = false;
+		judge_total(&judge, total);
 	}
 	free(scratch);
 	return true;

@@ -22,6 +22,13 @@ enum verdict {
 	VERDICT_GONE,
 };
 
+/* By how much a side's mean cost may be too low beside the other's, for all that its runs show. */
+struct doubts {
+	double total;
+	double sampled; /* of a row: any may have all the time that the other side saw better */
+	double unseen;	/* of the row for the time that has no samples */
+};
+
 struct experiment {
 	size_t runs[SIDES];
 	bool is_interleaved;
@@ -29,6 +36,7 @@ struct experiment {
 	double drift; /* what runs that were not interleaved may differ by for no reason */
 	double threshold;
 	bool has_stretches; /* costs are lengths of time that were measured, or some of them are */
+	struct doubts doubts[SIDES];
 };
 
 /* The weights behind a row, over all runs of a side. */
@@ -56,6 +64,9 @@ struct measure {
 
 	/* An input, which is needed for stretches and wherever samples differ in weight. */
 	struct moments weights[SIDES][WEIGHT_KINDS];
+	/* And the part of the mean that the machine's state can multiply, as with page faults. */
+	double erratic[SIDES];
+	bool is_unseen;
 };
 
 /*

@@ -125,31 +125,52 @@ void comparison_tell_method(const struct comparison *comparison, const struct li
 {
 	const struct sides *sides = &comparison->sides;
 	size_t old = sides->runs[OLD].len, new = sides->runs[NEW].len;
-	unsigned runs = comparison->total.measure.runs_to_settle;
 
 	if (!in_full && !comparison->rows.len && !comparison->markers.len)
 		tell_note(to, "Neither side has a sample, so there is nothing to compare.");
 	if (old == 1 && new == 1)
-		tell_note(to, "With one run a side, variation between runs was not measured.");
+		tell_note(to, "With one run a side, variation between runs was not measured, "
+			      "so only a large change gets a verdict.");
 	else if (old == 1 || new == 1)
-		tell_note(to,
-			  "The %s side has one run, so it is taken to vary as the other's %zu do.",
-			  old == 1 ? "old" : "new", MAX(old, new));
+		tell_note(
+			to,
+			"The %s side has one run, which may be an odd one, so only a large change "
+			"gets a verdict.",
+			old == 1 ? "old" : "new");
 	else if (in_full)
 		tell_note(to, "%zu old and %zu new runs%s.", old, new,
 			  sides->is_interleaved ? ", interleaved" : "");
 	if (!sides->is_interleaved)
-		tell_note(to,
-			  "The runs were not interleaved, so %g%% is allowed for drift (--drift); "
-			  "'tr diff --run' needs none.",
-			  comparison->options->drift);
-	if (runs && in_full)
-		tell_note(to, "About %u interleaved runs a side would settle the total.", runs);
+		tell_note(
+			to,
+			"The runs were not interleaved, so %g%% is allowed for drift (--drift)%s; "
+			"'tr diff --run' needs none.",
+			comparison->options->drift,
+			MIN(old, new) == 1 ? ", and more for a single run" : "");
 	if (comparison->options->fail_over >= 0 && (in_full || comparison->fails_gate))
 		tell_note(to, "The gate at %g%% %s.", comparison->options->fail_over,
 			  comparison->total.fails_gate ? "fails, by the total" :
 			  comparison->fails_gate       ? "fails, by the rows that are marked" :
 							 "passes");
+}
+
+void comparison_tell_advice(const struct comparison *comparison, const struct listener *to)
+{
+	if (comparison->advice)
+		tell_note(to, "%s: %s", comparison->advice_lead, comparison->advice);
+}
+
+/* An indented block is no markup, whatever it holds. */
+static void write_block(const struct page *page, const char *title, const char *const *lines,
+			size_t count)
+{
+	if (count)
+		fprintf(page->out, "\n%s:\n\n", title);
+	for (size_t i = 0; i < count; i++) {
+		fputs("    ", page->out);
+		text_put(page->out, lines[i]);
+		fputc('\n', page->out);
+	}
 }
 
 static void write_note(void *context, const char *text)
@@ -329,4 +350,12 @@ void comparison_write_for_people(const struct comparison *comparison, const stru
 		tell_note(&notes,
 			  "A number after 'unsure' is about how many interleaved runs a side "
 			  "would settle it.");
+	if (!page.is_markdown) {
+		comparison_tell_advice(comparison, &notes);
+		return;
+	}
+	/* Whoever reads a pull request did not see standard error. */
+	write_block(&page, "Warnings", comparison->notices->warnings.at,
+		    comparison->notices->warnings.len);
+	write_block(&page, comparison->advice_lead, &comparison->advice, !!comparison->advice);
 }

@@ -1,10 +1,8 @@
 /* What is missing from the traces of a comparison, and what differs in how they were recorded. */
 #include <inttypes.h>
 
-#include "base/units.h"
 #include "reader/diff/sides.h"
 #include "reader/gaps.h"
-#include "reader/runs.h"
 
 static bool is_empty(const struct profile *profile)
 {
@@ -14,36 +12,19 @@ static bool is_empty(const struct profile *profile)
 	return !profile->buckets.len;
 }
 
+static void warn_by_name(void *context, const char *text)
+{
+	const struct trace *trace = context;
+
+	tell_warning(trace->listener, "%s: %s", trace->input.name, text);
+}
+
 static void warn_of_trace(const struct sided_trace *sided)
 {
 	const struct trace *trace = &sided->profile.trace;
-	const struct trace_event *event = sided->event;
 
-	vec_each (marker, &trace->events)
-		if (event_is_marker(marker) && marker->lost)
-			tell_warning(trace->listener, "%s lost %s hit%s of %s", trace->input.name,
-				     say_count(marker->lost).text, plural(marker->lost),
-				     marker->record.name);
-	if (event->lost && event_has_stretches(event))
-		tell_warning(trace->listener,
-			     "%s lost %s samples or stretches, so its costs are too low",
-			     trace->input.name, say_count(event->lost).text);
-	else if (event->lost && !event_is_marker(event))
-		tell_warning(trace->listener,
-			     "%s lost %s sample%s (%.1f%%), so its costs are too low",
-			     trace->input.name, say_count(event->lost).text, plural(event->lost),
-			     percent_of(event->lost, event->lost + event->cost.samples));
-	if (event->throttles || trace->overwritten || !trace_is_complete(trace))
-		tell_warning(trace->listener, "%s %s, so its costs may be too low",
-			     trace->input.name,
-			     event->throttles ? "was throttled by the kernel" :
-						"is unfinished or damaged");
-	if (trace_missing_ns(trace))
-		tell_warning(trace->listener, "%s lacks %s between the pieces of a recording",
-			     trace->input.name, say_duration((double)trace_missing_ns(trace)).text);
-	vec_each (caveat, &trace->caveats)
-		if (caveat_is_due(caveat, trace, event))
-			tell_warning(trace->listener, "%s: %s", trace->input.name, caveat->text);
+	profile_tell_gaps(&sided->profile, sided->event,
+			  &(struct listener){ .warning = warn_by_name, .context = (void *)trace });
 	vec_each (origin, &trace->origins) {
 		if (!streq(origin->host.cpu_model, trace->host.cpu_model)) {
 			tell_warning(

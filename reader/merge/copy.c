@@ -85,6 +85,9 @@ static bool take_record(void *context, const struct record *given, struct error 
 	case RECORD_RUN_END:
 		record.run.run = map_run(part, record.run.run);
 		break;
+	case RECORD_USAGE:
+		record.usage.run = map_run(part, record.usage.run);
+		break;
 	case RECORD_COUNT:
 		record.count.run = map_run(part, record.count.run);
 		if (!map_event(part, &record.count.event))

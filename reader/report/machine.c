@@ -53,9 +53,7 @@ void view_write_json_event(const struct view *view, struct json *json)
 	json_uint(json, "weight", view->whole.weight);
 	json_string(json, "unit", view->event->record.unit == UNIT_NS ? "ns" : "count");
 	json_bool(json, "complete", trace_is_complete(trace));
-	json_uint(json, "lost", view->event->lost);
-	json_uint(json, "cut_stacks", trace_event_cut(view->event));
-	json_uint(json, "hidden_kernel_ns", trace_hidden_ns(trace, view->event));
+	profile_write_gaps(view->profile, view->event, json);
 	json_array(json, "caveats");
 	vec_each (caveat, &trace->caveats)
 		if (caveat_is_due(caveat, trace, view->event))

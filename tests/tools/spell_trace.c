@@ -4,6 +4,7 @@
  *   host NAME TIME REALTIME            event ID PERIOD FLAGS NAME
  *   build BUILD-ID [kernel]            caveat EVENT TEXT
  *   start RUN TIME                     end RUN TIME USER SYSTEM
+ *   usage RUN TIME CPU STOLEN          lost TIME COUNT
  *   sample EVENT RUN PID TIME WEIGHT OUTER;...;INNER
  *   flush                              stop (which leaves it unfinished)
  */
@@ -73,6 +74,16 @@ static bool spell_record(struct writer *writer, const char *verb, char *rest, st
 	} else if (streq(verb, "caveat")) {
 		record = (struct record){ RECORD_CAVEAT, .caveat = { word(&rest) } };
 		record.caveat.text = rest;
+	} else if (streq(verb, "usage")) {
+		record.type = RECORD_USAGE;
+		record.usage.run = number(&rest);
+		record.time = number(&rest);
+		record.usage.cpu_ns = number(&rest);
+		record.usage.stolen_ns = number(&rest);
+	} else if (streq(verb, "lost")) {
+		record.type = RECORD_LOSS;
+		record.time = number(&rest);
+		record.loss.count = number(&rest);
 	} else if (streq(verb, "start") || streq(verb, "end")) {
 		record.type = streq(verb, "start") ? RECORD_RUN_START : RECORD_RUN_END;
 		record.run.run = number(&rest);

@@ -97,7 +97,7 @@ static struct record timed_record(struct source *source)
 {
 	struct record record = { RECORD_FIRST_TIMED, source->time };
 
-	record.type += below(source, RECORD_COUNT + 1 - RECORD_FIRST_TIMED);
+	record.type += below(source, RECORD_USAGE + 1 - RECORD_FIRST_TIMED);
 	if (record.type == RECORD_MMAP3)
 		record.mmap3 =
 			(struct mmap3_record){ N, N, N, N, N, N, OBJECT, S, SIGNED, COOKIES };
@@ -107,6 +107,8 @@ static struct record timed_record(struct source *source)
 		record.loss = (struct loss_record){ N, below(source, MAX_EVENT_ID + 1), N };
 	else if (record.type == RECORD_COUNT)
 		record.count = (struct count_record){ RUN, below(source, MAX_EVENT_ID + 1), N };
+	else if (record.type == RECORD_USAGE)
+		record.usage = (struct usage_record){ RUN, N, N };
 	else
 		record.run = (struct run_record){ RUN, N, N, N, N };
 	record.from = RUN;

@@ -201,6 +201,26 @@ void recording_progress(const struct recording *recording, uint64_t round)
 		    recording->repeat);
 }
 
+static void put_gap(const struct tally *tally, uint64_t ns, const char *what)
+{
+	if (cpu_time_is_gap(ns, tally->cpu.total_ns, tally->clock.period))
+		fprintf(stderr, ", %s (%.0f%%) %s", say_duration((double)ns).text,
+			100 * (double)ns / (double)tally->cpu.total_ns, what);
+}
+
+static void put_time_gaps(const struct tally *tally)
+{
+	const struct clock_tally *clock = &tally->clock;
+
+	if (!clock->period || !tally->cpu.total_ns)
+		return;
+	put_gap(tally, cpu_time_unseen(&tally->cpu, clock->flags, clock->sampled_ns),
+		"of CPU time unseen");
+	if (clock->flags & EVENT_KERNEL_DENIED)
+		put_gap(tally, tally->cpu.system_ns, "hidden in the kernel");
+	put_gap(tally, tally->cpu.stolen_ns, "stolen by the host");
+}
+
 void say_summary(const char *output, const struct tally *tally)
 {
 	bool is_piped = streq(output, "-");
@@ -222,6 +242,7 @@ void say_summary(const char *output, const struct tally *tally)
 			plural(tally->lost_changes));
 	if (tally->throttles)
 		fputs(", throttled by the kernel", stderr);
+	put_time_gaps(tally);
 	if (tally->files) {
 		fprintf(stderr, "; %s written, %s file%s kept; next: tr report %s",
 			say_size(tally->bytes).text, say_count(tally->files).text,

@@ -23,6 +23,7 @@ librecorder_a_SOURCES = \
 	recorder/stack.c recorder/stack.h \
 	recorder/target.c recorder/target.h \
 	recorder/tasks.c recorder/tasks.h \
+	recorder/usage.c recorder/usage.h \
 	recorder/perf/changes.c recorder/perf/changes.h \
 	recorder/perf/counters.c recorder/perf/counters.h \
 	recorder/perf/parse.c recorder/perf/parse.h \

@@ -77,10 +77,25 @@ bool pipeline_check_limit(struct pipeline *pipeline, struct error *err)
 	       pipeline_nears(pipeline, pipeline->size_limit, &pipeline->is_full, err);
 }
 
+static void tally_clock(struct clock_tally *clock, const struct record *record)
+{
+	if (record->type == RECORD_EVENT && !clock->period && event_covers_cpu_time(&record->event))
+		*clock = (struct clock_tally){ .event = record->event.id,
+					       .flags = record->event.flags,
+					       .period = clock_period(&record->event) };
+	else if (record->type == RECORD_LOSS && record->loss.kind == LOSS_SAMPLES &&
+		 record->loss.event == clock->event)
+		clock->sampled_ns += record->loss.count * clock->period;
+	else if (record->type == RECORD_COUNT && clock->period &&
+		 record->count.event == clock->event)
+		clock->counted_ns += record->count.count;
+}
+
 bool pipeline_record(struct pipeline *pipeline, const struct record *record, struct error *err)
 {
 	struct tally *tally = &pipeline->tally;
 
+	tally_clock(&tally->clock, record);
 	if (record->type == RECORD_LOSS) {
 		uint64_t *counts[] = { [LOSS_SAMPLES] = &tally->lost,
 				       [LOSS_TASK_RECORDS] = &tally->lost_changes,

@@ -5,10 +5,18 @@
  */
 #pragma once
 
+#include "format/cpu_time.h"
 #include "recorder/cues.h"
 #include "recorder/stack.h"
 
 struct pipeline;
+
+/* Of the first event whose samples should add up to the CPU time. */
+struct clock_tally {
+	uint64_t event, flags, period; /* the period is 0 if there is none */
+	uint64_t sampled_ns;	       /* with what was counted as lost */
+	uint64_t counted_ns;
+};
 
 struct tally {
 	uint64_t samples, stretches, marks, lost, cut;
@@ -16,8 +24,10 @@ struct tally {
 	uint64_t lost_changes, throttles;
 	uint64_t bytes;
 	uint64_t files; /* that are left of a rotation; else 0 */
-	const char
-		*path; /* where a single file ended up, or NULL; it lasts as long as the recorder */
+	/* Where a single file ended up, or NULL. It lasts as long as the recorder. */
+	const char *path;
+	struct clock_tally clock;
+	struct cpu_time cpu; /* of all runs, as far as it is known */
 };
 
 /* Borrows its arguments. With `copies` false, nothing is written in the store. */

@@ -14,6 +14,8 @@ static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 	sample.event = capture->event;
 	sample.cpu = capture->cpu;
 	sample.thread = &who;
+	if (capture->event == pipeline->tally.clock.event)
+		pipeline->tally.clock.sampled_ns += capture->weight;
 	pipeline->tally.cut += sample.end >= STACK_FIRST_CUT;
 	return writer_sample(pipeline->writer, &sample, err) && pipeline_check_limit(pipeline, err);
 }

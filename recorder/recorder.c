@@ -4,6 +4,7 @@
 #include "recorder/describe.h"
 #include "recorder/marks/collector.h"
 #include "recorder/probes/choose.h"
+#include "recorder/usage.h"
 
 /* A target may end at any moment, and its CPU times go with it. */
 #define TIME_TARGET_NS (200 * NS_PER_MS)
@@ -22,6 +23,7 @@ struct recorder {
 	struct probe_hits hits;
 	uint64_t answered_rules; /* those that turned out to mean probes */
 	uint64_t runs;
+	struct cpu_time cpu; /* of all of them */
 	bool is_finished;
 	struct tally tally; /* once it is */
 };
@@ -34,6 +36,7 @@ struct run {
 	bool has_times; /* of a target, which must be read while it is there */
 	struct cpu_times first_times, last_times;
 	uint64_t timed_at;
+	struct system_times system_at_start;
 };
 
 static struct probe_setting probe_setting(const struct recorder *recorder)
@@ -195,21 +198,52 @@ static void time_target(const struct recorder *recorder, struct run *run, uint64
 		run->last_times = times;
 }
 
-/* The CPU times are left out unless they are of just what the file holds. */
-static struct run_record run_result(const struct recorder *recorder, const struct run *run)
+static bool is_command_over(const struct run *run)
 {
-	struct run_record result = { recorder->runs - 1 };
-	bool is_command_over = run->is_of_child && !run->child->pid;
+	return run->is_of_child && !run->child->pid;
+}
 
-	if (is_command_over)
-		result.status = run->child->status;
-	if (!files_are_whole(&recorder->files) || pipeline_is_full(recorder->pipeline))
-		return result;
-	result.user_ns = is_command_over ? timeval_ns(run->child->usage.ru_utime) :
-					   run->last_times.user_ns - run->first_times.user_ns;
-	result.system_ns = is_command_over ? timeval_ns(run->child->usage.ru_stime) :
-					     run->last_times.system_ns - run->first_times.system_ns;
-	return result;
+/* On a whole CPU, the clock also counts while there is nothing to do. */
+static struct cpu_time cpu_time_of(const struct run *run, uint64_t counted_ns)
+{
+	struct cpu_time time = { .user_ns = run->last_times.user_ns - run->first_times.user_ns,
+				 .system_ns =
+					 run->last_times.system_ns - run->first_times.system_ns };
+
+	if (is_command_over(run))
+		time = (struct cpu_time){ .user_ns = timeval_ns(run->child->usage.ru_utime),
+					  .system_ns = timeval_ns(run->child->usage.ru_stime) };
+	if (run->is_of_child || run->has_times)
+		usage_settle(&time, is_command_over(run), counted_ns, run->system_at_start);
+	return time;
+}
+
+static bool end_run(struct recorder *recorder, const struct run *run, struct error *err)
+{
+	struct pipeline *pipeline = recorder->pipeline;
+	uint64_t number = recorder->runs - 1, counted = pipeline_tally(pipeline).clock.counted_ns;
+	struct record end = { .type = RECORD_RUN_END, .time = monotonic_ns() }, usage = end;
+	struct cpu_time cpu = { 0 };
+
+	if ((recorder->collector && !collector_conclude(recorder->collector, err)) ||
+	    !recorder->source->ops->conclude(recorder->source, number, err))
+		return false;
+	if (!pipeline_is_full(pipeline))
+		cpu = cpu_time_of(run, pipeline_tally(pipeline).clock.counted_ns - counted);
+	cpu_time_add(&recorder->cpu, cpu);
+	/* A file has the CPU times only if they are of just what it holds. */
+	if (!files_are_whole(&recorder->files))
+		cpu = (struct cpu_time){ 0 };
+	usage.type = RECORD_USAGE;
+	usage.usage = (struct usage_record){ .run = number,
+					     .cpu_ns = cpu.total_ns,
+					     .stolen_ns = cpu.stolen_ns };
+	end.run = (struct run_record){ .run = number,
+				       .status = is_command_over(run) ? run->child->status : 0,
+				       .user_ns = cpu.user_ns,
+				       .system_ns = cpu.system_ns };
+	return (!cpu.total_ns || pipeline_record(pipeline, &usage, err)) &&
+	       pipeline_record(pipeline, &end, err);
 }
 
 static bool follow(struct recorder *recorder, struct run *run, struct error *err)
@@ -238,12 +272,7 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 		time_target(recorder, run, TIME_TARGET_NS);
 	}
 	time_target(recorder, run, 0);
-	record = (struct record){ RECORD_RUN_END, monotonic_ns() };
-	if ((recorder->collector && !collector_conclude(recorder->collector, err)) ||
-	    !source->ops->conclude(source, recorder->runs - 1, err))
-		return false;
-	record.run = run_result(recorder, run);
-	return pipeline_record(recorder->pipeline, &record, err);
+	return end_run(recorder, run, err);
 }
 
 static bool name_output(const struct recorder *recorder, struct error *err)
@@ -291,6 +320,7 @@ static bool run_once(struct recorder *recorder, struct child *child, enum run_ki
 	if (kind == RUN_RECORDED && !attach(recorder, child ? child->pid : 0, err))
 		return false;
 	supervisor_hurry();
+	run.system_at_start = system_times_now();
 	run.start = monotonic_ns();
 	if (child && !child_release(child)) {
 		*status = child->status;
@@ -386,5 +416,6 @@ bool recorder_finish(struct recorder *recorder, struct tally *tally, struct erro
 	if (recorder->runs && recorder->session.memory)
 		review_markers(recorder);
 	*tally = recorder->tally;
+	tally->cpu = recorder->cpu;
 	return true;
 }

@@ -209,6 +209,10 @@ bool comparison_fill(struct comparison *comparison)
 	vec_each (trace, sides)
 		if (!add_trace(comparison, trace))
 			return false;
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &sides->runs[side])
+			comparison->total.measure.costs[side][run - sides->runs[side].at] -=
+				(double)run->excess * run->scale;
 	if (!stats_judge(&experiment, &comparison->total.measure,
 			 (struct measure *)comparison->rows.at, comparison->rows.len,
 			 sizeof(struct diff_row)))

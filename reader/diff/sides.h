@@ -15,7 +15,8 @@ struct sided_run {
 	const char *host;
 	/* Weights. What was missed would have been sampled, and includes what was lost. */
 	uint64_t sampled, missed, lost, stolen;
-	double kept_share; /* of the samples' weight; the rest was stolen */
+	uint64_t excess; /* sampled, but stolen: it leaves the total, and no row is known to have it
+			  */
 };
 
 struct sided_trace {

@@ -95,19 +95,9 @@ static bool complete_run(struct sided_trace *sided, size_t index, struct sided_r
 	uint64_t error = hidden ? cpu_time_error(&run->cpu, flags) : 0;
 
 	counted->missed = MAX(counted->lost, unseen - MIN(unseen, hidden + error));
-	counted->kept_share = cost < sampled ? (double)cost / (double)sampled : 1;
+	counted->excess = sampled - MIN(sampled, cost);
 	return add_unseen_bucket(sided, index, unseen - hidden, false) &&
 	       add_unseen_bucket(sided, index, hidden, true);
-}
-
-static struct sided_run *sampled_run_of(struct sides *sides, const struct sided_trace *sided,
-					const struct bucket *bucket)
-{
-	const struct context *context = &sided->profile.contexts.at[bucket->context];
-
-	if (sided_run_of(sided, bucket) == RUN_LEFT_OUT || context->state > STATE_RUNNING)
-		return NULL;
-	return run_at(sides, sided, context->thread.run);
 }
 
 static bool complete_trace(struct sides *sides, struct sided_trace *sided)
@@ -117,13 +107,6 @@ static bool complete_trace(struct sides *sides, struct sided_trace *sided)
 	for (size_t i = 0; i < sided->runs.len; i++)
 		if (run_at(sides, sided, i) && !complete_run(sided, i, run_at(sides, sided, i)))
 			return false;
-	vec_each (bucket, &sided->profile.buckets) {
-		const struct sided_run *run = sampled_run_of(sides, sided, bucket);
-
-		if (run && run->kept_share < 1)
-			bucket->cost.weight =
-				(uint64_t)((double)bucket->cost.weight * run->kept_share);
-	}
 	return true;
 }
 
@@ -143,10 +126,11 @@ static void sum_runs(struct sides *sides, const struct sided_trace *sided)
 		counted->stolen = clock_of(sided) ? run->cpu.stolen_ns : 0;
 	}
 	vec_each (bucket, &sided->profile.buckets) {
-		struct sided_run *run = sampled_run_of(sides, sided, bucket);
+		uint32_t run = sided_run_of(sided, bucket);
 
-		if (run)
-			run->sampled += bucket->cost.weight;
+		if (run != RUN_LEFT_OUT &&
+		    sided->profile.contexts.at[bucket->context].state <= STATE_RUNNING)
+			sides->runs[sided->side].at[run].sampled += bucket->cost.weight;
 	}
 }
 

@@ -16,7 +16,9 @@ def record(ws, trace, *flags, name="app", options=()):
 
 
 def diff(ws, *argv, key="symbol", **more):
+    """Without the warnings, which have the names of the files."""
     result = ws.json("diff", *argv, **more)
+    del result["warnings"]
     return result, {row[key]: row for row in reversed(result["rows"])}
 
 
@@ -188,7 +190,7 @@ def test_clones_pair_across_a_renamed_file_and_library(ws, old, new):
     record_units(ws, "old.dat", "libold.so", {"v1.c": unit("a", 100, old) + idle})
     record_units(ws, "new.dat", "libnew.so", {"v2.c": unit("a", 100, new) + idle})
     result, _ = diff(ws, "old.dat", "new.dat")
-    (row,) = [row for row in result["rows"] if row["symbol"].endswith("work")]
+    (row,) = [row for row in result["rows"] if re.fullmatch("(app::)?work", row["symbol"])]
     assert min(row["old"], row["new"]) > 80e6 and changed(result) == []
 
 
@@ -237,7 +239,7 @@ def test_what_cannot_be_compared(ws):
 
     whole = (ws / "clock.dat").read_bytes()
     (ws / "cut.dat").write_bytes(whole[:-10])
-    assert "cut.dat is unfinished" in ws.tr("diff", "clock.dat", "cut.dat").stderr
+    assert "cut.dat: the trace is unfinished" in ws.tr("diff", "clock.dat", "cut.dat").stderr
     (ws / "app").unlink()
     result = ws.tr("diff", "clock.dat", "clock.dat", env={"HOME": "/nonexistent"})
     assert "app: the file that ran was not found" in result.stderr
@@ -258,7 +260,8 @@ def test_another_cpu_model_is_warned_of(ws):
 def test_lost_samples_are_warned_of(ws):
     ws.compile("shares.c", "shares")
     ws.record("-F", 4000, "sh", "-c", "kill -STOP $PPID; ./shares 400; kill -CONT $PPID")
-    assert re.search(r"tr.dat lost [\d,]+ samples", ws.tr("diff", "tr.dat", "tr.dat").stderr)
+    said = ws.tr("diff", "tr.dat", "tr.dat").stderr
+    assert re.search(r"tr.dat: [\d,]+ samples of cpu-clock \(.*\) lost", said)
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,8 @@ static const struct scenario identical[] = {
 	{ { 5, 5 }, false, 0.08, 0.03, .drift = 0.06 },
 	{ { 5, 1 }, false, 0.05, 0.03, .drift = 0.03 },
 	{ { 1, 1 }, false, 0.03, 0.02, .new_rate = 4 },
+	{ { 1, 1 }, false, 0.10, 0.15 },
+	{ { 8, 1 }, false, 0.03, 0.05, .drift = 0.15 },
 };
 
 TEST_LOOP(identical_programs_seldom_raise_an_alarm, ARRAY_SIZE(identical))
@@ -206,6 +208,7 @@ static const struct scenario findable[] = {
 	{ { 10, 10 }, true, 0.08, 0.03, .first_by = 0.2 },
 	{ { 5, 5 }, true, 0.08, 0.03, .first_by = -0.6 },
 	{ { 5, 5 }, false, 0.01, 0.01, .first_by = 0.3 },
+	{ { 1, 1 }, false, 0.10, 0.10, .first_by = 2 },
 };
 
 TEST_LOOP(a_real_change_is_found_and_blamed_on_no_other, ARRAY_SIZE(findable))

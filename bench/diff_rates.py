@@ -39,14 +39,16 @@ def share(outcomes: list[bool]) -> str:
     return f"{sum(outcomes)} of {len(outcomes)}"
 
 
+def is_alarm(result: Any) -> bool:
+    return any(row["verdict"] in SIGNIFICANT for row in [result["total"], *result["rows"]])
+
+
 def false_alarms(bench: Bench, runs: int, gap: int, *flags: object) -> str:
     results = (
         compare(bench, runs, first, "same", (first + gap) % ROUNDS, *flags)
         for first in range(0, ROUNDS, runs)
     )
-    return share(
-        [any(r["verdict"] in SIGNIFICANT for r in [x["total"], *x["rows"]]) for x in results]
-    )
+    return share([*map(is_alarm, results)])
 
 
 def found(bench: Bench, runs: int, variant: str) -> str:

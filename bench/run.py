@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import diff_rates
+import diff_single
 import fallback
 import markers
 import pictures
@@ -28,6 +29,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "long": reading.long_traces,
     "fallback": fallback.measure,
     "diff": diff_rates.measure,
+    "single": diff_single.measure,
     "markers": markers.compare,
     "page": pictures.measure,
     "probes": probe_cache.measure,

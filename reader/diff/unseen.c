@@ -126,11 +126,12 @@ static void sum_runs(struct sides *sides, const struct sided_trace *sided)
 		counted->stolen = clock_of(sided) ? run->cpu.stolen_ns : 0;
 	}
 	vec_each (bucket, &sided->profile.buckets) {
-		uint32_t run = sided_run_of(sided, bucket);
+		const struct context *context = &sided->profile.contexts.at[bucket->context];
+		struct sided_run *run = run_at(sides, sided, context->thread.run);
 
-		if (run != RUN_LEFT_OUT &&
-		    sided->profile.contexts.at[bucket->context].state <= STATE_RUNNING)
-			sides->runs[sided->side].at[run].sampled += bucket->cost.weight;
+		if (run && sided_run_of(sided, bucket) != RUN_LEFT_OUT &&
+		    context->state <= STATE_RUNNING)
+			run->sampled += bucket->cost.weight;
 	}
 }
 
@@ -148,7 +149,8 @@ static bool is_paging(const struct profile *profile, const struct site *site)
 static bool mark_erratic(struct sided_trace *sided)
 {
 	const struct profile *profile = &sided->profile;
-	AUTO_FREE bool *pages = calloc(profile->nodes.len + 1, sizeof(*pages));
+	AUTO(arena_free) struct arena arena = { 0 };
+	bool *pages = arena_alloc(&arena, (profile->nodes.len + 1) * sizeof(*pages));
 
 	if (!pages || !vec_extend(&sided->erratic, profile->buckets.len))
 		return false;

@@ -329,15 +329,22 @@ static const char *choose_name(struct functions *functions, struct unit *unit, D
 static const char *choose_unit(struct functions *functions, struct unit *unit, struct facts *facts)
 {
 	uint64_t language = language_of(unit, &facts->declaration);
+	struct units *units = functions->scopes->units;
 	const char *file;
+	size_t number;
 
 	/* The names of Rust and Go are whole paths, which no two functions share. */
 	if (facts->is_external || language == DW_LANG_Rust || language == DW_LANG_Go)
 		return "";
 	if (!facts->definition.addr || !facts->name)
 		return NULL;
-	file = units_file(functions->scopes->units, unit, &facts->definition, DW_AT_decl_file);
-	return *file ? path_base(file) : NULL;
+	file = path_base(units_file(units, unit, &facts->definition, DW_AT_decl_file));
+	number = symbols_count_units(functions->symbols, file) > 1 ?
+			 units_number(units, &facts->definition, file) :
+			 0;
+	if (number > 1)
+		return workspace_printf(units->work, "%s#%zu", file, number);
+	return *file ? file : NULL;
 }
 
 static const struct function *describe(struct functions *functions, struct unit *unit,

@@ -38,7 +38,7 @@ struct namer *namer_open(const struct namer_files *files, enum name_detail detai
  * call site. Strings live until namer_close(). False only when out of memory.
  *
  * The unit of a private function is the base name of the file that defines it where DWARF is read,
- * and of the file that was compiled where only symbols are.
+ * and of the file that was compiled where only symbols are. The second util.c is util.c#2.
  */
 bool namer_lookup(struct namer *namer, uint64_t address, struct places *out, struct error *err);
 

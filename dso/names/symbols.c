@@ -15,6 +15,7 @@ struct symbols {
 	VEC(struct symbol) all;
 	uint64_t *reach; /* for each symbol, the greatest end of it and those before it */
 	struct strings units;
+	struct map unit_counts; /* by the hash of a file's base name */
 	struct mini_debug mini;
 	bool has_locals;    /* so no function lacks a symbol, and each label reaches to the next */
 	struct map by_name; /* (hash, unit) to a symbol, made when a clone is first met */
@@ -50,6 +51,24 @@ static bool is_code(const struct symtab *table, const GElf_Sym *entry, const cha
 	}
 }
 
+/* Files of one name in several folders are numbered in the order in which they were linked. */
+static bool add_unit(struct symbols *symbols, const char *name)
+{
+	struct workspace *work = symbols->work;
+	uintptr_t number = symbols_count_units(symbols, name) + 1;
+	const char *unit =
+		number > 1 ? workspace_printf(work, "%s#%zu", name, (size_t)number) : name;
+
+	return unit && workspace_push(work, &symbols->units, unit) &&
+	       workspace_check(work, map_put(&symbols->unit_counts, XXH3_64bits(name, strlen(name)),
+					     0, number));
+}
+
+size_t symbols_count_units(const struct symbols *symbols, const char *base_name)
+{
+	return map_get(&symbols->unit_counts, XXH3_64bits(base_name, strlen(base_name)), 0);
+}
+
 /* Returns whether the table has code that is private to a source file. */
 static bool add_table(struct symbols *symbols, struct symtab table)
 {
@@ -66,8 +85,7 @@ static bool add_table(struct symbols *symbols, struct symtab table)
 		bool is_private = is_local && GELF_ST_VISIBILITY(entry.st_other) == STV_DEFAULT;
 
 		if (GELF_ST_TYPE(entry.st_info) == STT_FILE) {
-			bool counts = names_a_source(name) &&
-				      workspace_push(work, &symbols->units, path_base(name));
+			bool counts = names_a_source(name) && add_unit(symbols, path_base(name));
 
 			unit = counts ? symbols->units.len : 0;
 			/* GNU ld puts the globals that it has made local behind such a one. */
@@ -170,6 +188,7 @@ void symbols_free(struct symbols *symbols)
 		return;
 	vec_free(&symbols->all);
 	vec_free(&symbols->units);
+	map_free(&symbols->unit_counts);
 	free(symbols->reach);
 	map_free(&symbols->by_name);
 	mini_debug_close(&symbols->mini);

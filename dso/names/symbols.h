@@ -43,6 +43,9 @@ struct symbol_span symbols_beside(const struct symbols *symbols, const struct sy
 /* Appends the ranges of `symbol` and of its hot or cold parts. False when out of memory. */
 bool symbols_parts(const struct symbols *symbols, const struct symbol *symbol, struct ranges *out);
 
+/* How many of the source files that were compiled have that base name. */
+size_t symbols_count_units(const struct symbols *symbols, const char *base_name);
+
 /* Sets the function and the unit of `place`. */
 void symbols_describe(struct symbols *symbols, const struct symbol *symbol, struct place *place);
 

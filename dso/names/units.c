@@ -1,7 +1,9 @@
 #include "dso/names/units.h"
 
 #include <dwarf.h>
+#include <xxhash.h>
 
+#include "base/io.h"
 #include "dso/names/bytes.h"
 
 #define NONE UINT64_MAX
@@ -146,6 +148,7 @@ void units_close(struct units *units)
 	map_each (entry, &units->line_tables)
 		line_table_free(entry->value.pointer);
 	map_free(&units->by_offset);
+	map_free(&units->numbers);
 	map_free(&units->line_tables);
 	vec_free(&units->spans);
 	packages_close(&units->packages);
@@ -252,4 +255,29 @@ const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *
 	if (!table)
 		return "";
 	return line_header_path(units->work, &table->header, die_number(die, attribute, NONE));
+}
+
+static void number_units(struct units *units)
+{
+	AUTO(map_free) struct map counts = { 0 };
+	Dwarf_Die die;
+
+	for (Dwarf_CU *cu = NULL; dwarf_file_next_unit(&units->main, &cu, &die);) {
+		const char *name = path_base(die_string(NULL, &die, DW_AT_name) ?: "");
+		uint64_t hash = XXH3_64bits(name, strlen(name));
+		uintptr_t number = map_get(&counts, hash, 0) + 1;
+
+		if (!workspace_check(units->work,
+				     map_put(&counts, hash, 0, number) &&
+					     map_put(&units->numbers, (uintptr_t)cu, hash, number)))
+			return;
+	}
+}
+
+size_t units_number(struct units *units, Dwarf_Die *die, const char *base_name)
+{
+	if (!units->numbers.len)
+		number_units(units);
+	return map_get(&units->numbers, (uintptr_t)die->cu,
+		       XXH3_64bits(base_name, strlen(base_name)));
 }

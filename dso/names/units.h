@@ -26,6 +26,7 @@ struct units {
 	VEC(struct unit_span) spans;
 	bool has_scanned;
 	struct map by_offset;
+	struct map numbers;	/* by Dwarf_CU and the hash of its base name */
 	struct map line_tables; /* by Dwarf_CU */
 };
 
@@ -44,3 +45,6 @@ struct unit *units_find_nth(struct units *units, uint64_t address, size_t n);
  */
 const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *die,
 		       unsigned attribute);
+
+/* Of the units compiled from a file of that base name, which one holds `die`, from 1; else 0. */
+size_t units_number(struct units *units, Dwarf_Die *die, const char *base_name);

@@ -585,6 +585,24 @@ def test_no_two_functions_share_a_name_and_moving_lines_changes_none(command, fi
     assert owners(build(f"{command} -g", source), source) == found
 
 
+@pytest.mark.parametrize("command", ["g++", "g++ -g", "clang++ -g"])
+def test_private_namesakes_in_files_of_one_name(command):
+    for n, folder in enumerate(["a", "b"]):
+        Path(folder).mkdir()
+        Path(folder, "util.cc").write_text(
+            "extern volatile int sink;\nnamespace {\n"
+            f"void inlined() {{ sink += {n + 1}; }}\n"
+            "__attribute__((noinline)) void kept() { inlined(); }\n"
+            f"}}\nvoid {folder}() {{ kept(); }}\n"
+        )
+    app = build(f"{command} -O2 -shared -fPIC", "a/util.cc", "b/util.cc")
+    assert pairs(name(app, code(app, ".*kept"))) == {
+        (f"(anonymous namespace)::{function}", unit)
+        for function in (["kept", "inlined"] if "-g" in command else ["kept"])
+        for unit in ["util.cc", "util.cc#2"]
+    }
+
+
 # PLTs
 
 CALLEES = ["alpha", "beta", "gamma", "delta"]

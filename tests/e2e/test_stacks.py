@@ -254,10 +254,8 @@ def test_a_retpoline_without_cfi_invents_and_skips_no_caller(ws, command, frames
 
 @x86_only
 def test_a_pointer_to_a_function_is_not_taken_for_a_return_address(ws):
-    assert set(step_through(ws, "gcc -Os -fno-toplevel-reorder -DPUSHED_TARGET")) - STEPPED == {
-        "pusher",
-        "main outer pusher",
-    }
+    lines = {line for line in step_through(ws, "gcc -static -DPUSHED_TARGET") if "push" in line}
+    assert lines == {"main outer pusher", "pusher", "main outer pushed"}
 
 
 @x86_only

@@ -46,12 +46,6 @@ static void dump(int number, siginfo_t *info, void *context)
 		_exit(1);
 }
 
-/* It never runs, but its last byte is the one before `target`. */
-KEEP void bystander(void)
-{
-	sink = 1;
-}
-
 KEEP long target(long value)
 {
 	return value + sink;
@@ -71,12 +65,15 @@ KEEP long library(void)
 }
 
 #ifdef PUSHED_TARGET
-/* It jumps by returning, and its CFI knows nothing of that. */
-void pusher(long (*to)(long));
-__asm__(".text\n.type pusher, @function\npusher: .cfi_startproc\npush %rdi\nret\n"
-	".cfi_endproc\n.size pusher, . - pusher");
+/* It jumps by returning, which its CFI does not show. The byte before `pushed` never runs. */
+#define FUNCTION(name, code)                                                                       \
+	".type " name ", @function\n" name ": .cfi_startproc\n" code "\n.cfi_endproc\n.size " name \
+	", . - " name "\n"
+void pusher(void);
+__asm__(".text\n" FUNCTION("pusher", "push $pushed\nret") FUNCTION("bystander", "ret")
+		FUNCTION("pushed", "ret"));
 #else
-#define pusher(to)
+#define pusher()
 #endif
 
 /* It has a frame of some size, two ways out, and calls after a retpoline. */
@@ -89,7 +86,7 @@ KEEP long outer(long value)
 		return 0;
 	room[1] = jumper(value);
 	room[2] = pointer(room[1]);
-	pusher(target);
+	pusher();
 	return library() + value;
 }
 

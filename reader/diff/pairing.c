@@ -52,11 +52,12 @@ static bool describe_unit(struct pairing *pairing, const struct function *functi
 	}
 	if (!function->name)
 		return false;
-	*unit = (struct unit){ pool_string(strings, function->name),
-			       pool_string(strings, function->unit),
-			       pool_string(strings, function->signature),
-			       function->detail,
-			       module,
+	*unit = (struct unit){ .name = pool_string(strings, function->name),
+			       .file = pool_string(strings, function->unit),
+			       .signature = pool_string(strings, function->signature),
+			       .detail = function->detail,
+			       .folded = function->folded,
+			       .module = module,
 			       .same_as = pairing->units.len };
 	return unit->name && unit->file && unit->signature;
 }
@@ -87,10 +88,18 @@ static bool is_single(const struct pairing *pairing, const struct unit *unit)
 	return unit->sides != BOTH_SIDES && unit == &pairing->units.at[unit->same_as];
 }
 
+/* util.c#2 is the second of that name to be linked, which another build may number otherwise. */
+static bool have_one_name(const char *a, const char *b)
+{
+	size_t len = strcspn(a, "#");
+
+	return len == strcspn(b, "#") && strncmp(a, b, len) == 0;
+}
+
 /* Private functions of two files are one only if the first file is gone and the second is new. */
 static bool may_be_one(const struct map *files, const struct unit *old, const struct unit *new)
 {
-	return old->file == new->file || !*old->file || !*new->file ||
+	return have_one_name(old->file, new->file) || !*old->file || !*new->file ||
 	       (!map_get(files, (uintptr_t)old->file, NEW) &&
 		!map_get(files, (uintptr_t) new->file, OLD));
 }
@@ -133,6 +142,82 @@ static bool pair_leftovers(struct pairing *pairing, const struct map *files,
 	return true;
 }
 
+static struct unit *root_of(struct pairing *pairing, struct unit *unit)
+{
+	while (unit != &pairing->units.at[unit->same_as]) {
+		unit->same_as = pairing->units.at[unit->same_as].same_as;
+		unit = &pairing->units.at[unit->same_as];
+	}
+	return unit;
+}
+
+/* The one that names the most functions lends its name. */
+static void unite(struct pairing *pairing, struct unit *a, struct unit *b)
+{
+	a = root_of(pairing, a);
+	b = root_of(pairing, b);
+	if (a->folded.len < b->folded.len)
+		a->same_as = b->same_as;
+	else
+		b->same_as = a->same_as;
+	a->sides = b->sides = a->sides | b->sides;
+}
+
+static struct strings names_of(struct unit *unit)
+{
+	return unit->folded.len ? unit->folded : (struct strings){ .at = &unit->name, .len = 1 };
+}
+
+static bool is_group(const struct unit *unit)
+{
+	return unit->folded.len || (starts_with(unit->signature, unit->name) &&
+				    unit->signature[strlen(unit->name)] == '#');
+}
+
+static uintptr_t key_of_name(struct pairing *pairing, const struct unit *unit, const char *name)
+{
+	struct unit bare = { .name = pool_string(&pairing->strings, name), .module = unit->module };
+
+	return bare.name ? key_of_unit(pairing, &bare, ANY_FILE) : 0;
+}
+
+/*
+ * Two builds may fold other functions together, or number namesakes otherwise, as rustc does its
+ * closures by a hash. What is left over of those can only be compared as a whole.
+ */
+static bool pair_groups(struct pairing *pairing)
+{
+	AUTO(map_free) struct map groups = { 0 }, sides = { 0 };
+
+	vec_each (unit, &pairing->units) {
+		struct strings names = is_group(unit) ? names_of(unit) : (struct strings){ 0 };
+
+		if (!is_single(pairing, unit))
+			continue;
+		if (!map_put(&sides, (uintptr_t)unit, 0, unit->sides))
+			return false;
+		vec_each (name, &names) {
+			uintptr_t key = key_of_name(pairing, unit, *name);
+
+			if (!key || !map_put_pointer(&groups, key, unit->sides, unit))
+				return false;
+		}
+	}
+	vec_each (unit, &pairing->units) {
+		uintptr_t side = groups.len ? map_get(&sides, (uintptr_t)unit, 0) : 0;
+		struct strings names = side ? names_of(unit) : (struct strings){ 0 };
+
+		vec_each (name, &names) {
+			struct unit *other = map_get_pointer(
+				&groups, key_of_name(pairing, unit, *name), side ^ BOTH_SIDES);
+
+			if (other)
+				unite(pairing, unit, other);
+		}
+	}
+	return true;
+}
+
 static bool pair_functions(struct pairing *pairing, struct sides *sides)
 {
 	AUTO(map_free) struct map by_key = { 0 }, files = { 0 };
@@ -148,9 +233,11 @@ static bool pair_functions(struct pairing *pairing, struct sides *sides)
 	for (enum closeness closeness = ANY_SIGNATURE; closeness <= ANY_MODULE; closeness++)
 		if (!pair_leftovers(pairing, &files, closeness))
 			return false;
+	if (!pair_groups(pairing))
+		return false;
 	vec_each (trace, sides)
 		vec_each (index, &trace->units)
-			*index = pairing->units.at[*index].same_as;
+			*index = root_of(pairing, &pairing->units.at[*index])->same_as;
 	return true;
 }
 

@@ -7,6 +7,7 @@
 struct unit {
 	const char *name, *file, *signature; /* pooled */
 	const char *detail;
+	struct strings folded; /* as in a function */
 	struct module *module; /* NULL for `[cut]` and `[unseen]` */
 	unsigned sides;
 	uint32_t same_as; /* its own index, unless it was merged */

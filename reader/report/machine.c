@@ -38,6 +38,12 @@ static void write_json_keys(struct json *json, const struct view *view, const st
 	}
 	if (has_key(view, SORT_SYMBOL) && *label->function->detail)
 		json_string(json, "detail", label->function->detail);
+	if (has_key(view, SORT_SYMBOL) && label->function->folded.len) {
+		json_array(json, "folded");
+		vec_each (name, &label->function->folded)
+			json_string(json, NULL, *name);
+		json_end_array(json);
+	}
 	if (has_key(view, SORT_SRCLINE) && label->place.line) {
 		json_string(json, "file", label->place.file);
 		json_uint(json, "line", label->place.line);

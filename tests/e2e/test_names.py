@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from conftest import BUILD, need
+from spelling import Spelled
 
 SOURCES = Path(__file__).resolve().parents[1] / "programs" / "names"
 C_FILES = [SOURCES / "first.c", SOURCES / "second.c"]
@@ -542,7 +543,9 @@ def test_every_view_names_hundreds_of_folded_functions(ws):
     ws.compile("many.c", "many", *ICF.split(), "-fuse-ld=lld", compiler="clang")
     ws.record("-e", "cpu-clock:u", "./many")
     title = " | ".join(names[:18]) + " | 282 more"
-    assert list(ws.rows("-S", "job250")) == [title]
+    assert [(key, row["folded"]) for key, row in ws.rows("-S", "job250").items()] == [
+        (title, names)
+    ]
     assert any(stack[-2:] == ["main", title] for stack, _ in ws.stacks())
     for view in ["report", "script", "annotate job250"]:
         assert title in ws.tr(*view.split()).stdout
@@ -550,6 +553,31 @@ def test_every_view_names_hundreds_of_folded_functions(ws):
     (ws / "many").unlink()
     shutil.rmtree(ws.store)
     assert list(ws.rows("-S", "job250", "names.dat")) == [title]
+
+
+CLOSURE = "_ZN4main28_$u7b$$u7b$closure$u7d$$u7d$17h{}23456789abcdefE"
+
+
+@pytest.mark.parametrize(
+    "old, new, symbol",
+    [
+        (["a", "b"], ["a\tb"], "a | b"),
+        (["a\tb", "c\td"], ["b\tc\td", "a"], "b | c | d"),
+        (
+            [CLOSURE.format(n) for n in [10, 11]],
+            [CLOSURE.format(n) for n in [20, 21]],
+            "main::{{closure}}",
+        ),
+    ],
+)
+def test_diff_compares_as_a_whole_what_builds_group_otherwise(ws, old, new, symbol):
+    for file, build_id, names in [("old.dat", "aa", old), ("new.dat", "bb", new)]:
+        trace = Spelled(build=build_id).start()
+        for function in names:
+            trace.work(function, 400 // len(names))
+        trace.end(user=400).save(ws, file)
+    rows = [row for row in ws.json("diff", "old.dat", "new.dat")["rows"] if row["symbol"] != "main"]
+    assert [(row["symbol"], row["old"], row["new"]) for row in rows] == [(symbol, 400e6, 400e6)]
 
 
 # Lambdas and other namesakes

@@ -46,6 +46,17 @@ static bool was_replaced(const struct imported_binaries *binaries, const struct 
 						  last->generation != mapping->generation));
 }
 
+/* Another machine's files are copies here, whose dates say nothing. */
+static bool was_written_since(const struct imported_binaries *binaries, const char *path)
+{
+	struct utsname system;
+	struct stat status;
+
+	return !binaries->has_sysroot && uname(&system) == 0 &&
+	       streq(system.nodename, binaries->header->host.name) && stat(path, &status) == 0 &&
+	       timespec_ns(status.st_mtim) > binaries->header->mtime_ns;
+}
+
 static void describe_file(struct imported_binaries *binaries, const struct mapping *mapping,
 			  struct object_record *record)
 {
@@ -56,7 +67,9 @@ static void describe_file(struct imported_binaries *binaries, const struct mappi
 	if (build_id->len)
 		return;
 	if (was_replaced(binaries, mapping) ||
-	    (listed ? !listed->build_id.len : ends_with(mapping->name, DELETED)))
+	    (listed ? !listed->build_id.len :
+		      ends_with(mapping->name, DELETED) ||
+			      was_written_since(binaries, mapping->name)))
 		record->flags = OBJECT_UNPROVEN;
 	else if (listed)
 		*build_id = listed->build_id;

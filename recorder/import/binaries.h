@@ -1,6 +1,6 @@
 /*
  * The files of an imported recording. Their identity is what perf.data says and no more; the disk
- * is asked only for unwind tables, and for the names in the vdso.
+ * is asked only for unwind tables, for the names in the vdso, and whether a file is too new.
  */
 #pragma once
 
@@ -22,6 +22,7 @@ struct imported_binaries {
 	struct map versions; /* the one that each path and device had last */
 	struct mention hoped, missing;
 	const struct object *hoped_vdso;
+	bool has_sysroot;
 	bool is_out_of_memory;
 };
 

@@ -397,6 +397,7 @@ bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 		return fail_errno(err, "cannot read");
 	if (magic != MAGIC && magic != bswap_64(MAGIC))
 		return fail(err, "it is not a perf.data file");
+	header->mtime_ns = timespec_ns(status.st_mtim);
 	header->is_swapped = in.is_swapped = magic != MAGIC;
 	size = fields_u64(&in);
 	if (size != PIPE_HEADER_SIZE)

@@ -30,6 +30,7 @@ struct perf_header {
 	bool is_unclosed;  /* perf never came back to fill in the size of the data */
 	bool is_cut_short; /* the file lacks something that it points to */
 	bool is_directory; /* the samples may be in other files */
+	int64_t mtime_ns;  /* of the file: nothing was recorded later */
 	struct range data;
 	VEC(struct perf_event *) events;
 	struct map by_id;

@@ -45,6 +45,7 @@ struct relay *relay_new(struct perf_header *header, struct pipeline *pipeline,
 	}
 	relay->header = relay->binaries.header = relay->kernel.header = header;
 	relay->binaries.objects = relay->kernel.objects = objects;
+	relay->binaries.has_sysroot = options->sysroot;
 	relay->pipeline = pipeline;
 	relay->elsewhere = (struct elsewhere){ relay, identify, open_file, find_kernel_object,
 					       find_kernel_name };

@@ -392,6 +392,18 @@ def test_nothing_is_taken_from_this_machine(ws, library):
     assert "not a binary for s390x" in result.stderr
 
 
+def test_a_file_with_no_build_id_that_was_rebuilt_gives_no_names(ws, library):
+    made, inner, _ = with_library(ws, library)
+    made.features[3] = made.string(platform.node())
+    made.sample(inner, 10)
+    assert stacks_in_order(ws, made) == [["inner"]]
+    earlier = (ws / "lib.so").stat().st_mtime - 1
+    os.utime(ws / "made", (earlier, earlier))
+    assert ws.events("made")[0]["stack"][0].startswith("lib.so+0x")
+    assert "the file that ran was not found" in warnings_of(ws, "made")
+    assert list(ws.rows("made", "--sysroot", "/")) == ["inner"]
+
+
 def test_a_listed_build_id_is_not_that_of_an_earlier_file_or_a_guest(ws, library):
     made = Recording(platform.machine())
     made.list_build_id(ws / "lib.so", "0123456789abcdef")

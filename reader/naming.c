@@ -38,14 +38,38 @@ static bool add_labels(struct job *job, const struct profile *profile, uint32_t 
 	return true;
 }
 
+/* The first release left a part of node 26's marks for tiers in its traces, as in "JS:o+fib". */
+static const char *without_tier(struct job *job, const struct place *place)
+{
+	const char *name = place->function + strlen("JS:");
+
+	if (*name == '\'')
+		name++;
+	else if (starts_with(name, "o+") || starts_with(name, "o*"))
+		name += 2;
+	else
+		return place->function;
+	return *name ? arena_printf(&job->strings.arena, "JS:%s", name) :
+		       arena_printf(&job->strings.arena, "JS:(anonymous %s)", place->unit);
+}
+
 static bool name_from_trace(struct job *job, const struct profile *profile)
 {
 	vec_each (index, &job->binary->sites) {
 		const struct symbol *symbol =
 			ranges_find(&job->binary->symbols, profile->sites.at[*index].offset);
+		const struct place *places = symbol ? symbol->places : NULL;
+		size_t depth = symbol ? symbol->depth : 0;
+		struct place script;
 
-		if (!add_labels(job, profile, *index, symbol ? symbol->places : NULL,
-				symbol ? symbol->depth : 0))
+		if (depth == 1 && *places->unit && starts_with(places->function, "JS:")) {
+			script = *places;
+			script.function = without_tier(job, places);
+			if (!script.function)
+				return fail_memory(&job->err);
+			places = &script;
+		}
+		if (!add_labels(job, profile, *index, places, depth))
 			return false;
 	}
 	return true;

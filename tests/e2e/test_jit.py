@@ -234,6 +234,17 @@ def test_node(ws, flag):
         assert "work.js:8" in ws.tr("report", "--sort", "srcline").stdout
 
 
+@pytest.mark.parametrize(
+    "name, row", [("+'fib", "JS:fib"), ("o*fib", "JS:fib"), ("*'", "JS:(anonymous a.js:3)")]
+)
+@pytest.mark.parametrize("is_released", [False, True])
+def test_the_tiers_of_node_26(ws, tiny, name, row, is_released):
+    """What follows a ~ gets into the trace, as these marks did in the first release."""
+    name = "~" + name.lstrip("+*") if is_released else name
+    record(ws, tiny, "map", f"load=JS:{name} /a.js:3:1", "run=30")
+    assert [symbol for symbol in ws.rows() if symbol.startswith("JS:")] == [row]
+
+
 def test_node_without_names_is_told_the_flag(ws):
     need("node")
     record(ws, "node", PROGRAMS / "jit/work.js", 100)

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/io.h"
 #include "dso/arch/arch.h"
+#include "dso/names/bytes.h"
 #include "dso/names/demangle.h"
 
 /* A landing pad and a jump. */
@@ -28,6 +29,7 @@ struct folding {
 	struct workspace *work;
 	struct symbols *symbols;
 	enum linker linker;
+	bool holds_glibc; /* linked statically */
 	struct map stubs; /* by their target */
 	struct map folds; /* by symbol */
 };
@@ -56,6 +58,16 @@ static enum linker linker_of(const struct elf_file *file)
 	if (mentions(comment, "LLD") || mentions(comment, "mold") || mentions(comment, "rustc"))
 		return LINKER_FOLDING;
 	return comment.left ? LINKER_PLAIN : LINKER_UNKNOWN;
+}
+
+/* glibc's start-up code brings the note. */
+static bool holds_glibc(const struct elf_file *file)
+{
+	GElf_Shdr section;
+	GElf_Phdr segment;
+
+	return elf_file_section(file, ".note.ABI-tag", &section) &&
+	       !elf_segment(file, PT_INTERP, &segment);
 }
 
 /* 0 unless all that the symbol does is jump. */
@@ -107,6 +119,7 @@ struct folding *folding_open(struct workspace *work, struct symbols *symbols)
 	folding->work = work;
 	folding->symbols = symbols;
 	folding->linker = linker_of(&work->binary) ?: linker_of(&work->debug);
+	folding->holds_glibc = holds_glibc(work->binary.elf ? &work->binary : &work->debug);
 	find_stubs(folding);
 	return folding;
 }
@@ -172,7 +185,7 @@ static bool is_alias(const struct folding *folding, const struct map *stems,
 	if (symbol->is_weak || (symbol->is_local && map_get(stems, 0, VERSIONED_SYMBOL)))
 		return true;
 	/* A C library uses reserved names, and weak ones that linking may make local. */
-	if (folding->linker < LINKER_FOLDING &&
+	if ((folding->linker < LINKER_FOLDING || folding->holds_glibc) &&
 	    (name[0] == '_' || (symbol->is_local && map_get(stems, 0, RESERVED_SYMBOL))))
 		return true;
 	/* __libc_malloc beside malloc, and lseek64 beside lseek. */

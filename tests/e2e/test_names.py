@@ -531,6 +531,25 @@ def test_versions_and_weak_aliases_are_no_folding(linker):
     assert set(functions(name(app, code(app, "impl$|strong$")))) == {"call", "strong"}
 
 
+@pytest.mark.parametrize("linker", ["lld", "mold"])
+def test_the_aliases_of_a_static_libc_are_no_folding(linker):
+    app = build(f"gcc -static -fuse-ld={linker}")
+    starts = [each[0] for _, each in symbols(app, "__libc_(malloc|start_main)$|__mem|_IO_")]
+    found = functions(name(app, starts))
+    assert "malloc" in found and not any("|" in function for function in found)
+
+
+def test_top_keeps_overloads_apart(ws):
+    (ws / "two.cc").write_text(
+        "volatile long sink;\n#define WORK for (long i = 0; i < 50000000; i++) sink += i\n"
+        "void work(int) { WORK; }\nvoid work(long) { WORK; }\nint main() { work(1); work(1L); }\n"
+    )
+    ws.compile("two.cc", "two", "-O0", compiler="g++")
+    ws.record("true")  # It skips the test where nothing can be recorded.
+    table = ws.tr("top", "./two").stdout
+    assert "work(int)" in table and "work(long)" in table
+
+
 def test_every_view_names_hundreds_of_folded_functions(ws):
     need("ld.lld")
     names = [f"job{n:03}" for n in range(300)]

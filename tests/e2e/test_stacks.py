@@ -347,6 +347,17 @@ def test_stripped_go_is_unwound_from_its_own_tables(ws):
     assert seen == set(itertools.product(["main.main", "main.worker"], [1, 2, 3]))
 
 
+@x86_only
+def test_go_that_faults_in_its_first_instruction_is_the_caller_of_its_panic(ws):
+    need("go")
+    env = {"GOCACHE": str(BUILD / "tests/go-cache"), "CGO_ENABLED": "0", "GOFLAGS": ""}
+    ws.run("go", "build", "-o", "app", PROGRAMS / "stacks/fault.go", env=env)
+    ws.record("-e", "cpu-clock:u", "./app")
+    stacks = [frames for frames, _ in ws.stacks() if frames[-1] == "main.rescue"]
+    callers = {tuple(frames[: frames.index("runtime.sigpanic")][-2:]) for frames in stacks}
+    assert callers == {("main.main", "main.load")}
+
+
 PYTHON_WORK = """
 import json, re, time
 def walk(depth):

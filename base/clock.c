@@ -1,10 +1,21 @@
 #include "base/clock.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include "base/time_namespace.h"
 
 static int64_t offset;
+
+void clock_enter_namespace(void)
+{
+	AUTO_CLOSE int fd = -1;
+
+	if (time_namespace_inode(0, "ns/time") == time_namespace_inode(0, "ns/time_for_children"))
+		return;
+	fd = open("/proc/self/ns/time_for_children", O_RDONLY | O_CLOEXEC);
+	setns(fd, 0);
+}
 
 static void find_offset(void)
 {

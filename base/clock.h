@@ -18,6 +18,11 @@ static inline uint64_t clock_ns(clockid_t clock)
 	return timespec_ns(now);
 }
 
+/*
+ * Older kernels, such as 6.1, leave a program outside a time namespace that was made for it without
+ * a fork, and there it cannot start threads. This enters it, if called before the clock is read.
+ */
+void clock_enter_namespace(void);
 /* By how much our time namespace puts our CLOCK_MONOTONIC ahead of the kernel's. */
 int64_t monotonic_offset_ns(void);
 

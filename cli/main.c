@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "base/clock.h"
 #include "cli/catalog.h"
 #include "cli/help/help.h"
 #include "cli/terminal.h"
@@ -38,6 +39,7 @@ int main(int argc, char **argv)
 
 	hold_standard_descriptors();
 	survive_size_limit();
+	clock_enter_namespace();
 	setvbuf(stderr, NULL, _IOLBF, 0);
 	if (argc < 2) {
 		overview_help(stderr);

@@ -1,6 +1,7 @@
 """A time namespace shifts the clocks of its processes, and not the kernel's timestamps."""
 
 import platform
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import PROGRAMS, need, need_root
 from marking import compile_marked
+from qemu import booted
 from test_jit import assert_names, remove_files
 
 DAY = 86400
@@ -72,6 +74,17 @@ def test_top(ws, sign):
     ws.compile("shares.c", "shares")
     result = ws.run(*shifted(sign), ws.trtool, "top", "--", "./shares", 100)
     assert "sixty" in result.stdout
+
+
+def test_a_namespace_that_exec_does_not_enter():
+    """In Linux 6.1 only a child does, and until then its parent cannot start threads."""
+    script = f"/unshare --time --monotonic {DAY} trtool record --no-store -o /out/tr.dat /shares 50"
+
+    def files(ws):
+        return {"unshare": shutil.which("unshare"), "shares": ws.compile("shares.c", "shares")}
+
+    for guest in booted(script, files):
+        assert guest.json("info")["complete"] and "sixty" in guest.rows()
 
 
 @pytest.mark.parametrize("clock", ["default", "monotonic"])

@@ -18,11 +18,15 @@ enum {
 struct system_times system_times_now(void)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
-	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK), ns[FIELDS];
-	char *at = read_file("/proc/stat", &text) ? strchr(buffer_text(&text), ' ') : NULL;
+	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK), ns[FIELDS] = { 0 };
+	const char *at = read_file("/proc/stat", &text) ? strchr(buffer_text(&text), ' ') : NULL;
 
-	for (size_t i = 0; i < FIELDS; i++)
-		ns[i] = at ? strtoull(at, &at, 10) * tick : 0;
+	for (size_t i = 0; at && i < FIELDS; i++) {
+		char *end;
+
+		ns[i] = strtoull(at, &end, 10) * tick;
+		at = end;
+	}
 	return (struct system_times){
 		.busy_ns = ns[USER] + ns[NICE] + ns[SYSTEM] + ns[IRQ] + ns[SOFT_IRQ],
 		.stolen_ns = ns[STEAL],

@@ -29,6 +29,18 @@ def record(ws, *command, trace="tr.dat"):
     remove_files(ws, trace)
 
 
+def attach(ws, command, *wrapper):
+    """Records for a while, from when the command has printed a line."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **ws.options()) as program:
+        try:
+            program.stdout.readline()
+            options = ["--no-store", "-p", program.pid, "--duration", "0.4"]
+            ws.run(*wrapper, ws.trtool, "record", *options) if wrapper else ws.record(*options)
+        finally:
+            program.kill()
+    remove_files(ws)
+
+
 def warnings(ws):
     return ws.tr("report", "--format", "folded").stderr
 
@@ -167,13 +179,7 @@ def test_a_line_that_is_finished_later(ws, tiny):
 
 def test_a_line_that_is_still_being_written(ws, tiny):
     command = [tiny, *HALF_A_LINE, "sh=echo", "run=60000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, **ws.options()) as program:
-        try:
-            program.stdout.readline()
-            ws.record("--no-store", "-p", program.pid, "--duration", "0.2")
-        finally:
-            program.kill()
-    remove_files(ws)
+    attach(ws, command)
     assert_names(ws, ADDRESS)
     assert "had not written out the end" in warnings(ws)
 
@@ -193,13 +199,7 @@ def test_a_line_whose_writer_was_killed(ws, tiny):
 @pytest.mark.parametrize("start", ["map", "dump", "tsc"])
 def test_attaching_finds_what_was_announced_before(ws, tiny, start):
     command = [tiny, start, "load=jit_old", "load=jit_a", "sh=sleep 0.1; echo", "run=60000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, **ws.options()) as program:
-        try:
-            program.stdout.readline()
-            ws.record("--no-store", "-p", program.pid, "--duration", "0.4")
-        finally:
-            program.kill()
-    remove_files(ws)
+    attach(ws, command)
     assert_names(ws, "jit_a")
 
 

@@ -2,7 +2,6 @@
 
 import platform
 import shutil
-import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 from conftest import PROGRAMS, need, need_root
 from marking import compile_marked
 from qemu import booted
-from test_jit import assert_names, remove_files
+from test_jit import assert_names, attach
 
 DAY = 86400
 
@@ -84,7 +83,7 @@ def test_a_namespace_that_exec_does_not_enter():
         return {"unshare": shutil.which("unshare"), "shares": ws.compile("shares.c", "shares")}
 
     for guest in booted(script, files):
-        assert guest.json("info")["complete"] and "sixty" in guest.rows()
+        assert guest.json("info")["complete"] and "sixty" in guest.rows("--search", "root")
 
 
 @pytest.mark.parametrize("clock", ["default", "monotonic"])
@@ -129,13 +128,6 @@ def test_an_attached_process_is_younger_than_a_stale_map(ws, tiny, monotonic, bo
     """Only /proc tells when it started."""
     ws.run("sh", "-c", "echo 10000000 80 jit_stale >stale; sleep 0.1")
     command = [tiny, "load=x", "sh=mv stale $MAP; echo", "run=60000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, **ws.options()) as program:
-        try:
-            program.stdout.readline()
-            record = ["record", "--no-store", "-p", program.pid, "--duration", "0.2"]
-            ws.run(*shifted(monotonic, boottime), ws.trtool, *record)
-        finally:
-            program.kill()
-    remove_files(ws)
+    attach(ws, command, *shifted(monotonic, boottime))
     assert_names(ws, "0x", at_least=1)
     assert "older than the process" in ws.tr("report", "--format", "folded").stderr

@@ -27,12 +27,13 @@ struct raw_mark {
 	uint32_t id;
 	uint64_t time;
 	struct cursor body;
+	bool follows_gap; /* the thread left out hits before it */
 };
 
 /* False at the end of the block, which has `overran` if it was malformed. */
 static inline bool raw_mark_next(struct cursor *block, uint32_t *time_high, struct raw_mark *mark)
 {
-	while (block->left) {
+	for (unsigned times = 0; block->left; times++) {
 		struct mark_head head;
 
 		cursor_copy(block, &head, sizeof(head));
@@ -44,6 +45,7 @@ static inline bool raw_mark_next(struct cursor *block, uint32_t *time_high, stru
 			continue;
 		}
 		mark->id = head.id;
+		mark->follows_gap = times > 1;
 		mark->time = (uint64_t)*time_high << 32 | head.time_low;
 		return true;
 	}

@@ -86,7 +86,10 @@ struct mark_head {
 	uint32_t time_low;
 };
 
-/* The first record of each block, and again when it changes: the high half of the time follows. */
+/*
+ * The first record of each block, and again when it changes: the high half of the time follows.
+ * Two in a row say that the thread has left out hits.
+ */
 #define MARK_ID_TIME 0xffff
 /* After a hit that takes a stack: this, then the top of the stack. */
 #define MARK_ID_STACK 0xfffe

@@ -150,11 +150,11 @@ static void retire(struct level *level)
 
 bool tr__make_room(struct level *level, size_t size, uint64_t now)
 {
-	int saved = errno, cancel;
+	int saved = errno, cancel, times = level->has_gap ? 2 : 1;
 
 	/* With no recorder to collect them, hits are written out at least when the high half moves.
 	 */
-	if ((size_t)(level->end - level->at) < size + TIME_RECORD_SIZE ||
+	if ((size_t)(level->end - level->at) < size + times * TIME_RECORD_SIZE ||
 	    tr__session.mode == SESSION_FILE || level->block == &nowhere) {
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 		retire(level);
@@ -162,11 +162,14 @@ bool tr__make_room(struct level *level, size_t size, uint64_t now)
 		pthread_setcancelstate(cancel, &cancel);
 	}
 	errno = saved;
+	level->has_gap = !level->block;
 	if (!level->block)
 		return false;
 	level->time_high = now >> 32;
-	level->at = put_head(level->at, MARK_ID_TIME, TIME_RECORD_SIZE, now);
-	level->at = mempcpy(level->at, &level->time_high, sizeof(level->time_high));
+	while (times--) {
+		level->at = put_head(level->at, MARK_ID_TIME, TIME_RECORD_SIZE, now);
+		level->at = mempcpy(level->at, &level->time_high, sizeof(level->time_high));
+	}
 	return true;
 }
 

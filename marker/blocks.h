@@ -14,6 +14,7 @@ struct level {
 	struct mark_block *block;
 	uint32_t time_high;
 	bool was_refused;
+	bool has_gap;	     /* hits were left out since its last one */
 	uint32_t refused_at; /* the memory's `released` then */
 };
 
@@ -49,6 +50,17 @@ static inline void level_leave(void)
 	 */
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	tr__thread.depth--;
+}
+
+/* For a hit that is left out without asking for room. The next one will ask, and tell of it. */
+static inline void note_gap(void)
+{
+	unsigned depth = tr__thread.depth;
+
+	if (depth < LEVELS) {
+		tr__thread.levels[depth].has_gap = true;
+		tr__thread.levels[depth].time_high = UINT32_MAX;
+	}
 }
 
 static inline void count_lost(uint32_t id)

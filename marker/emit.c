@@ -170,8 +170,13 @@ static inline bool begin_hit(const struct layout *layout, struct tr_hit *hit)
 
 	if (!layout->is_plain) {
 		open->error = errno;
-		if (!tr__passes_triggers(layout))
+		if (!tr__passes_triggers(layout)) {
+			char kind = session_definition(layout->id)->text[0];
+
+			if (kind == 'b' || kind == 'e')
+				note_gap();
 			return false;
+		}
 	}
 	open->layout = layout;
 	open->level = level_enter(layout->id, layout->size, &now);

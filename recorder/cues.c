@@ -1,5 +1,7 @@
 #include "recorder/cues.h"
 
+#include "recorder/marks/nesting.h"
+
 static bool add(struct cues *cues, struct cue cue)
 {
 	cues->is_unsorted |= cues->list.len && vec_last(&cues->list)->time > cue.time;
@@ -67,6 +69,22 @@ bool cues_take(struct cues *cues, uint64_t time, struct cue *cue)
 	return true;
 }
 
+bool cues_follow_span(struct cues *cues, const struct held_mark *mark, bool *is_kept)
+{
+	uintptr_t packed = map_get(&cues->open_spans, mark->thread.tid, mark->span);
+	struct open_name name = { .depth = packed >> 1, .has_doubts = packed & 1 };
+
+	if (*is_kept)
+		*is_kept = open_name_admit(&name, mark->is_end);
+	else
+		open_name_break(&name);
+	packed = (uintptr_t)name.depth << 1 | name.has_doubts;
+	if (packed)
+		return map_put(&cues->open_spans, mark->thread.tid, mark->span, packed);
+	map_remove(&cues->open_spans, mark->thread.tid, mark->span);
+	return true;
+}
+
 void cues_free(struct cues *cues)
 {
 	for (size_t i = cues->taken; i < cues->list.len; i++) {
@@ -74,4 +92,5 @@ void cues_free(struct cues *cues)
 		free(cues->list.at[i].mark);
 	}
 	vec_free(&cues->list);
+	map_free(&cues->open_spans);
 }

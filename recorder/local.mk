@@ -37,6 +37,8 @@ librecorder_a_SOURCES = \
 	recorder/marks/catalog.c recorder/marks/catalog.h \
 	recorder/marks/collector.c recorder/marks/collector.h \
 	recorder/marks/extract.c recorder/marks/extract.h \
+	recorder/marks/nesting.c recorder/marks/nesting.h \
+	recorder/marks/outer_ids.c recorder/marks/outer_ids.h \
 	recorder/marks/session.c recorder/marks/session.h \
 	recorder/marks/ticks.c recorder/marks/ticks.h \
 	recorder/probes/choose.c recorder/probes/choose.h \

@@ -70,7 +70,11 @@ static bool write_mark(struct pipeline *pipeline, uint64_t time, const struct he
 
 static bool follow_cue(struct pipeline *pipeline, const struct cue *cue, struct error *err)
 {
-	if (cue->needs_on && pipeline->is_off)
+	bool is_kept = !cue->needs_on || !pipeline->is_off;
+
+	if (cue->mark && cue->mark->span && !cues_follow_span(&pipeline->cues, cue->mark, &is_kept))
+		return fail_memory(err);
+	if (!is_kept)
 		return true;
 	if (cue->capture)
 		return write_sample(pipeline, cue->capture, err);

@@ -45,6 +45,14 @@ static uint32_t match_rules(struct mark_catalog *catalog, const char *name)
 	return actions;
 }
 
+static bool number_span(struct mark_catalog *catalog, struct known_marker *marker, const char *name)
+{
+	uintptr_t key = (uintptr_t)pool_string(&catalog->names, name);
+
+	marker->span = map_get(&catalog->spans, key, 0) ?: catalog->spans.len + 1;
+	return key && map_put(&catalog->spans, key, 0, marker->span);
+}
+
 static bool state_marker(struct mark_catalog *catalog, struct known_marker *marker,
 			 const struct definition_copy *copy, struct error *err)
 {
@@ -58,6 +66,10 @@ static bool state_marker(struct mark_catalog *catalog, struct known_marker *mark
 			buffer_printf(&counters, "%s%s", i ? "," : "",
 				      counter_name(rule->counters[i]));
 	}
+	marker->kind = marker_kind_of(copy->text[0]);
+	if ((marker->kind == MARKER_BEGIN || marker->kind == MARKER_END) &&
+	    !number_span(catalog, marker, copy->name))
+		return fail_memory(err);
 	marker->event = catalog->next_event++;
 	marker->is_usable = true;
 	event.event = (struct event_record){
@@ -67,9 +79,9 @@ static bool state_marker(struct mark_catalog *catalog, struct known_marker *mark
 		event.event.call_graph = CALL_GRAPH_DWARF;
 		event.event.stack_bytes = MARK_STACK_BYTES;
 	}
-	details.marker = (struct marker_record){ marker->event, marker_kind_of(copy->text[0]),
-						 copy->format,	marker->types,
-						 copy->names,	buffer_text(&counters) };
+	details.marker =
+		(struct marker_record){ marker->event, marker->kind, copy->format,
+					marker->types, copy->names,  buffer_text(&counters) };
 	return pipeline_record(catalog->pipeline, &event, err) &&
 	       pipeline_record(catalog->pipeline, &details, err);
 }
@@ -113,23 +125,37 @@ bool catalog_update(struct mark_catalog *catalog, struct error *err)
 	return true;
 }
 
+uint32_t catalog_lost(const struct mark_catalog *catalog, const struct known_marker *marker)
+{
+	const struct mark_definition *definition =
+		(const void *)(catalog->memory->definitions + marker->at);
+
+	return __atomic_load_n(&definition->lost, __ATOMIC_RELAXED);
+}
+
 bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct error *err)
 {
 	vec_each (marker, &catalog->markers) {
-		const struct mark_definition *definition;
 		struct record record = { RECORD_LOSS, time,
 					 .loss = { LOSS_SAMPLES, marker->event } };
 
 		if (!marker->is_usable)
 			continue;
-		definition = (const void *)(catalog->memory->definitions + marker->at);
-		record.loss.count =
-			__atomic_load_n(&definition->lost, __ATOMIC_RELAXED) - marker->lost_told;
+		record.loss.count = catalog_lost(catalog, marker) - marker->lost_told;
 		marker->lost_told += record.loss.count;
+		record.loss.count += marker->refused;
+		marker->refused = 0;
 		if (record.loss.count && !pipeline_record(catalog->pipeline, &record, err))
 			return false;
 	}
 	return true;
+}
+
+void catalog_free(struct mark_catalog *catalog)
+{
+	vec_free(&catalog->markers);
+	pool_free(&catalog->names);
+	map_free(&catalog->spans);
 }
 
 void catalog_review(const struct mark_catalog *catalog)

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
+#include "recorder/marks/nesting.h"
+#include "recorder/marks/outer_ids.h"
 #include "recorder/marks/ticks.h"
 
 /* Programs never wake us, which would cost them a system call. So we look often, and cheaply. */
@@ -14,6 +16,7 @@
 
 struct block_progress {
 	uint32_t taken, time_high;
+	struct task task; /* by our ids; 0 if those are not known */
 };
 
 struct ready_block {
@@ -26,13 +29,19 @@ struct collector {
 	struct pipeline *pipeline;
 	struct mark_catalog catalog;
 	struct tick_clock clock;
+	struct nesting nesting;
+	struct outer_ids outer_ids;
 	uint32_t pid_namespace;
+	bool has_told_of_ids;
 	uint64_t run;
 	uint64_t started, now, chores_at; /* no hit is from before the first, or after the second */
-	uint64_t clock_offset;		  /* of the block that is being taken */
 	bool is_busy, is_behind;
 	struct block_progress *progress;
 	VEC(struct ready_block) ready;
+
+	/* Of the block that is being taken. */
+	uint64_t clock_offset;
+	struct thread_spans *spans;
 	uint8_t copy[MARK_BLOCK_SIZE];
 };
 
@@ -61,7 +70,9 @@ void collector_free(struct collector *collector)
 {
 	if (!collector)
 		return;
-	vec_free(&collector->catalog.markers);
+	catalog_free(&collector->catalog);
+	nesting_free(&collector->nesting);
+	outer_ids_free(&collector->outer_ids);
 	vec_free(&collector->clock.readings);
 	vec_free(&collector->ready);
 	free(collector->progress);
@@ -119,7 +130,7 @@ static bool take_stack(struct collector *collector, struct capture capture, stru
 
 	cursor_copy(&body, &stack, sizeof(stack));
 	user->arch = arch_of_host(stack.word_size);
-	if (!user->arch)
+	if (!user->arch || !capture.tid)
 		return true;
 	/* Inside the call to the library, where the marker's own line and unwind rule hold. */
 	machine_set(user, user->arch->pc, capture.ip = joined(stack.pc) - 1);
@@ -130,15 +141,48 @@ static bool take_stack(struct collector *collector, struct capture capture, stru
 	return pipeline_defer(collector->pipeline, &capture, needs_on, err);
 }
 
+/*
+ * Leaves out the end of a span, with its stack, unless it has to be acted on. It counts as lost,
+ * unless it may be that its beginning was switched off.
+ */
+static bool refuse(struct collector *collector, uint32_t id, struct cursor *in)
+{
+	struct known_marker *marker = &collector->catalog.markers.at[id];
+	struct cursor rest = *in;
+	struct raw_mark next;
+
+	if (marker->actions & ~MARK_TAKES_STACK)
+		return false;
+	marker->refused += !(collector->from.flags & MARK_HAS_TRIGGERS);
+	if (raw_mark_next(&rest, &(uint32_t){ 0 }, &next) && next.id == MARK_ID_STACK)
+		*in = rest;
+	return true;
+}
+
+static inline bool is_mispaired(struct collector *collector, const struct known_marker *marker,
+				const struct raw_mark *mark)
+{
+	if (__builtin_expect(mark->follows_gap, false))
+		nesting_break(collector->spans, &collector->catalog,
+			      collector->from.flags & MARK_HAS_TRIGGERS);
+	return __builtin_expect(!nesting_admit(collector->spans, marker), false);
+}
+
+static struct capture capture_in(const struct collector *collector, const struct ready_block *block)
+{
+	struct task task = collector->progress[block->index].task;
+
+	return (struct capture){ .weight = 1, .pid = task.pid, .tid = task.tid, .has_stack = true };
+}
+
 /* As take_records(), but each waits for the probes of its time. */
 static bool hold_records(struct collector *collector, const struct ready_block *block,
 			 const struct thread_record *thread, struct cursor *in, struct error *err)
 {
 	const struct known_marker *markers = collector->catalog.markers.at, *marker = NULL;
-	struct capture capture = {
-		.weight = 1, .pid = thread->pid, thread->tid, .has_stack = true
-	};
+	struct capture capture = capture_in(collector, block);
 	unsigned trigger = 0;
+	struct held_mark held;
 	struct raw_mark mark;
 
 	while (raw_mark_next(in, &collector->progress[block->index].time_high, &mark)) {
@@ -153,15 +197,20 @@ static bool hold_records(struct collector *collector, const struct ready_block *
 			cursor_spoil(in);
 			break;
 		}
+		if (is_mispaired(collector, marker, &mark) && refuse(collector, mark.id, in))
+			continue;
 		if (marker->actions & MARK_SWITCHES_FILE)
 			pipeline_request_switch(collector->pipeline);
 		trigger = marker->actions & (MARK_STARTS | MARK_STOPS);
 		capture.time = MAX(time_of(collector, mark.time), capture.time);
 		capture.event = marker->event;
-		if (!pipeline_hold(
-			    collector->pipeline, capture.time,
-			    &(struct held_mark){ *thread, marker->event, marker->types, mark.body },
-			    !trigger, err) ||
+		held = (struct held_mark){ .thread = *thread,
+					   .event = marker->event,
+					   .types = marker->types,
+					   .body = mark.body,
+					   .span = trigger ? 0 : marker->span,
+					   .is_end = marker->kind == MARKER_END };
+		if (!pipeline_hold(collector->pipeline, capture.time, &held, !trigger, err) ||
 		    (trigger && !pipeline_switch(collector->pipeline, capture.time,
 						 trigger & MARK_STARTS, err)))
 			return false;
@@ -183,9 +232,7 @@ static bool take_records(struct collector *collector, const struct ready_block *
 {
 	uint32_t *time_high = &collector->progress[block->index].time_high;
 	const struct known_marker *markers = collector->catalog.markers.at, *marker = NULL;
-	struct capture capture = {
-		.weight = 1, .pid = block->header.pid, block->header.tid, .has_stack = true
-	};
+	struct capture capture = capture_in(collector, block);
 	size_t known = collector->catalog.markers.len;
 	struct raw_mark mark;
 
@@ -199,6 +246,9 @@ static bool take_records(struct collector *collector, const struct ready_block *
 			continue;
 		}
 		marker = mark.id < known ? &markers[mark.id] : NULL;
+		if (marker && marker->is_usable && is_mispaired(collector, marker, &mark) &&
+		    refuse(collector, mark.id, in))
+			continue;
 		if (!marker || !marker->is_usable ||
 		    !batch_put(batch, marker->event, marker->types, time_of(collector, mark.time),
 			       mark.body))
@@ -222,6 +272,30 @@ static void release_block(struct collector *collector, uint32_t index)
 	__atomic_fetch_add(&memory->released, 1, __ATOMIC_RELEASE);
 }
 
+/* In another pid namespace a thread has ids that are those of some other thread here. */
+static bool identify(struct collector *collector, const struct ready_block *block,
+		     struct error *err)
+{
+	const struct mark_block *header = &block->header;
+	struct task *task = &collector->progress[block->index].task;
+
+	if (collector->progress[block->index].taken)
+		return true;
+	*task = (struct task){ .pid = header->pid, .tid = header->tid };
+	if (is_flight(collector) || !header->pid_namespace || !collector->pid_namespace ||
+	    header->pid_namespace == collector->pid_namespace)
+		return true;
+	if (!outer_ids_find(&collector->outer_ids, header, task))
+		return fail_memory(err);
+	if (task->tid || collector->has_told_of_ids)
+		return true;
+	collector->has_told_of_ids = true;
+	return pipeline_caveat(collector->pipeline, "",
+			       "threads in another pid namespace ended before they could be "
+			       "identified, so their hits have that namespace's ids and no stacks",
+			       err);
+}
+
 static bool take_block(struct collector *collector, const struct ready_block *block,
 		       struct error *err)
 {
@@ -231,13 +305,19 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 	struct cursor in =
 		cursor_over(collector->copy, is_sane ? header->used - progress->taken : 0);
 	char comm[sizeof(header->comm) + 1] = "";
-	struct thread_record thread = { 0, header->pid, header->tid, comm, collector->run };
+	struct thread_record thread = { .pid = progress->task.pid ?: header->pid,
+					.tid = progress->task.tid ?: header->tid,
+					.comm = comm,
+					.run = collector->run };
 	struct mark_batch *batch = pipeline_begin_marks(collector->pipeline, in.left, err);
 	struct record loss = { RECORD_LOSS, collector->now,
 			       .loss = { LOSS_MARKER_MEMORY, .count = 1 } };
 
 	if (!batch)
 		return false;
+	collector->spans = nesting_borrow(&collector->nesting, &collector->catalog, header);
+	if (!collector->spans)
+		return fail_memory(err);
 	memcpy(comm, header->comm, sizeof(header->comm));
 	if (is_sane)
 		memcpy(collector->copy,
@@ -249,6 +329,7 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 		      take_records(collector, block, &in, batch, err)) ||
 	    !pipeline_end_marks(collector->pipeline, &thread, err))
 		return false;
+	nesting_return(&collector->nesting, header);
 	if (header->state == MARK_BLOCK_FULL)
 		release_block(collector, block->index);
 	loss.time = is_flight(collector) ? 0 : loss.time;
@@ -328,8 +409,10 @@ static bool drain(struct collector *collector, bool takes_all, struct error *err
 	pipeline_set_behind(collector->pipeline, collector->is_behind);
 	if (!catalog_update(&collector->catalog, err))
 		return false;
+	outer_ids_start_round(&collector->outer_ids);
 	for (size_t i = 0; i < count; i++)
-		if (!take_block(collector, &collector->ready.at[i], err))
+		if (!identify(collector, &collector->ready.at[i], err) ||
+		    !take_block(collector, &collector->ready.at[i], err))
 			return false;
 	if (!does_chores)
 		return true;

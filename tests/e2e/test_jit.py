@@ -190,7 +190,7 @@ def test_a_line_whose_writer_was_killed(ws, tiny):
     # The recorder, which is the parent of tiny, has looked at the line once it watches tiny.
     recorder = "/proc/$(cut -d' ' -f4 /proc/$PPID/stat)"
     seen = f'ls -l {recorder}/fd | grep -q $MAP && grep -qs "^Pid:.$PPID$" {recorder}/fdinfo/*'
-    kill = f"sh=until {seen}; do sleep 0.05; done; kill -9 $PPID"
+    kill = f"sh=for i in $(seq 1000); do {seen} && break; sleep 0.05; done; kill -9 $PPID"
     ws.record("--no-store", tiny, *HALF_A_LINE, "run=100", kill, status=137)
     remove_files(ws)
     assert_names(ws, ADDRESS)

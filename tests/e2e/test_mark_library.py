@@ -1,6 +1,7 @@
 """libtr-mark in programs that start threads, fork, crash and misbehave."""
 
 import contextlib
+import json
 import os
 import re
 import select
@@ -11,8 +12,10 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from conftest import Workspace, need
+from conftest import Workspace, need, need_root
 from marking import INCLUDE, compile_marked
+from serving import wait_until
+from test_probes import need_syscall_events
 
 SMALLEST = ("--mark-buffer", "128K")
 
@@ -233,6 +236,67 @@ def test_a_full_buffer_drops_and_counts(ws, lives):
     marks, lost = tally(ws)
     assert lost and marks + lost == 100000
     assert by_thread(ws) == [list(range(marks))]
+
+
+def marks_so_far(ws):
+    result = ws.tr("info", "--format", "json", status=None)
+    return 0 if result.returncode else json.loads(result.stdout)["marks"]
+
+
+def spans(ws):
+    """By name: the spans that have both ends, and their total time."""
+    markers = [marker for marker in ws.json("report")["markers"] if marker.get("spans")]
+    return {m["name"]: (m["spans"]["count"], m["spans"]["total_ns"]) for m in markers}
+
+
+def third_step(ws):
+    times = [hit["time_ns"] for hit in ws.events() if hit["event"] == "t:step"]
+    return times[2] - times[1]
+
+
+def test_a_span_does_not_end_with_the_end_of_one_that_was_lost(ws):
+    gaps = compile_marked(ws, "marks/gaps.c", "gaps")
+    with cued(ws, ws.trtool, "record", "-e", "t:*", *SMALLEST, gaps, "flood") as recorder:
+        recorder.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, recorder.pid, os.WSTOPPED)
+        recorder.stdin.write(b"\n")
+        assert read_line(recorder) == b"ready\n"
+        recorder.send_signal(signal.SIGCONT)
+        wait_until(lambda: marks_so_far(ws) > 16000)
+        recorder.stdin.write(b"\n")
+    assert spans(ws)["t:step"] == (1, third_step(ws))
+    assert spans(ws)["t:whole"][0] == 1
+    assert sum(tally(ws)) == 100010
+
+
+@pytest.mark.parametrize("probes", [[], ["--stop-on", "syscalls:sys_enter_sync"]])
+def test_a_span_does_not_end_with_the_end_of_one_that_was_switched_off(ws, probes):
+    """With a probe among the triggers, it is the recorder that leaves hits out."""
+    if probes:
+        need_root()
+        need_syscall_events()
+    gaps = compile_marked(ws, "marks/gaps.c", "gaps")
+    triggers = ["--start-on", "t:whole", "--start-on", "t:start", "--stop-on", "t:stop"]
+    record(ws, *triggers, *probes, gaps)
+    assert spans(ws)["t:step"] == (1, third_step(ws))
+    assert spans(ws)["t:whole"][0] == 1
+    assert tally(ws)[1] == 0
+
+
+def test_a_thread_in_a_pid_namespace_has_our_ids_and_its_stack(ws):
+    need_root()
+    gaps = compile_marked(ws, "marks/gaps.c", "gaps")
+    inside = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if ws.run(*inside, "true", status=None).returncode:
+        pytest.skip("namespaces cannot be made here")
+    with cued(ws, ws.trtool, "record", "-e", "t:step/stack/", "--", *inside, gaps, "flood") as tr:
+        wait_until(lambda: marks_so_far(ws))
+        pid = ws.events()[0]["pid"]
+        assert os.readlink(f"/proc/{pid}/exe") == str(gaps)
+        tr.stdin.write(b"\n\n")
+        tr.wait()
+    hits = [(hit["pid"], hit["tid"], hit["stack"][0]) for hit in ws.events()]
+    assert hits == [(pid, pid, "main")] * 6
 
 
 def test_waiting_loses_none(ws, lives):

@@ -35,6 +35,13 @@ const char *debug_link(const struct elf_file *binary, uint32_t *crc)
 	return dwelf_elf_gnu_debuglink(binary->elf, crc);
 }
 
+bool debug_link_matches(const struct elf_file *binary, int fd)
+{
+	uint32_t wanted, crc;
+
+	return debug_link(binary, &wanted) && hash_crc(fd, &crc) && crc == wanted;
+}
+
 bool same_layout(struct loads a, struct loads b)
 {
 	if (!a.len || !b.len)
@@ -47,13 +54,11 @@ bool same_layout(struct loads a, struct loads b)
 
 bool debug_file_fits(const struct elf_file *binary, int fd, const struct elf_file *debug)
 {
-	uint32_t wanted, crc;
-
 	/* dwz and recompression change a debug file after it was linked, and keep its build-id. */
 	if (binary->build_id.len && debug->build_id.len)
 		return cookie_equal(&binary->build_id, &debug->build_id) &&
 		       same_layout(binary->loads, debug->loads);
-	return debug_link(binary, &wanted) && hash_crc(fd, &crc) && crc == wanted;
+	return debug_link_matches(binary, fd);
 }
 
 static bool may_be_rewritten(const struct elf_file *debug)

@@ -19,6 +19,8 @@ void path_list_free(struct path_list *list);
 
 /* The name in .gnu_debuglink, or NULL. */
 const char *debug_link(const struct elf_file *binary, uint32_t *crc);
+/* Whether the binary has such a link, and the open file has its checksum. */
+bool debug_link_matches(const struct elf_file *binary, int fd);
 /* Whether a file that was found by that name is the binary's debug file. */
 bool debug_file_fits(const struct elf_file *binary, int fd, const struct elf_file *debug);
 /* Whether it has the name and the build-id that the binary asks for, yet is of another build. */

@@ -169,6 +169,8 @@ enum object_flag {
 	OBJECT_EMBEDDED = 2,
 	/* The recorder left a copy in the store. */
 	OBJECT_STORED = 4,
+	/* Its embedded names came from a file that may be of another build. */
+	OBJECT_UNPROVEN_NAMES = 8,
 };
 
 struct object_record {

@@ -14,6 +14,12 @@ bool binary_is_missing(const struct binary *binary)
 	return binary_is_file(binary) && binary->resolution.match == MATCH_NONE;
 }
 
+bool binary_has_unproven_names(const struct binary *binary)
+{
+	return binary->resolution.has_unproven_names ||
+	       (binary->record.flags & OBJECT_UNPROVEN_NAMES);
+}
+
 static bool resolve(struct profile *profile, struct binary *binary, const char *path,
 		    struct error *err)
 {
@@ -108,8 +114,7 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 	binary->dso = dso = arena_alloc(&profile->trace.strings.arena, sizeof(*dso));
 	if (!dso)
 		return false;
-	*dso = (struct dso){ NULL, path_base(binary->record.path), binary,
-			     binary_is_missing(binary) };
+	*dso = (struct dso){ .base_name = path_base(binary->record.path), .binary = binary };
 	return vec_push(dsos, dso);
 }
 
@@ -232,6 +237,19 @@ static void warn_by_path(const struct listener *listener, const struct binary *b
 			resolution_path(&binary->resolution) ?: binary->record.path);
 }
 
+static void warn_unproven(const struct listener *listener, const struct binary *binary)
+{
+	const struct resolution *resolution = &binary->resolution;
+	const char *file = resolution_debug_path(resolution) ?: resolution_path(resolution);
+
+	tell_warning(
+		listener,
+		"%s: its names are unproven, and may be those of another build\n"
+		"  %s has no DWARF, so its build-id does not cover them, and no checksum ties it to the file that ran.\n"
+		"  Build with -g, or link the debug file with objcopy --add-gnu-debuglink.",
+		binary->record.path, file ?: "The file that they came from");
+}
+
 void profile_warn_of_binaries(const struct profile *profile)
 {
 	const struct listener *listener = profile->trace.listener;
@@ -247,6 +265,8 @@ void profile_warn_of_binaries(const struct profile *profile)
 		/* Names that were embedded are no surer than the file that they came from. */
 		else if (binary->resolution.match == MATCH_PATH || has_only_path(binary))
 			warn_by_path(listener, binary);
+		else if (binary_has_unproven_names(binary))
+			warn_unproven(listener, binary);
 		else if (binary->record.kind == OBJECT_KERNEL && !binary->record.base)
 			tell_warning(
 				listener,

@@ -9,7 +9,7 @@ enum binary_scope {
 };
 
 bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err);
-/* Warns of each sampled binary that was not found, or only by its path. */
+/* Warns of each sampled binary that was not found, or whose names are not sure. */
 void profile_warn_of_binaries(const struct profile *profile);
 
 /* Who chose the paths of its sources, as dso/provenance.h has it. */
@@ -18,3 +18,5 @@ uid_t dso_maker(const struct profile *profile, const struct dso *dso);
 /* Whether it is, or once was, a file. */
 bool binary_is_file(const struct binary *binary);
 bool binary_is_missing(const struct binary *binary);
+/* Whether its names may be those of another build with the same code and build-id. */
+bool binary_has_unproven_names(const struct binary *binary);

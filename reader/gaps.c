@@ -1,6 +1,7 @@
 #include "reader/gaps.h"
 
 #include "base/units.h"
+#include "reader/binaries.h"
 #include "reader/damage.h"
 #include "reader/runs.h"
 #include "reader/wall.h"
@@ -142,18 +143,19 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 		tell_coverage(trace, event, to);
 }
 
-static void tell_unresolved(const struct profile *profile, const struct listener *to)
+static void tell_binaries(const struct profile *profile, bool (*has_gap)(const struct binary *),
+			  const char *gap, const struct listener *to)
 {
 	AUTO(buffer_free) struct buffer names = { 0 };
 
 	vec_each (each, &profile->trace.binaries) {
 		const struct dso *dso = (*each)->dso;
 
-		if (dso && dso->binary == *each && dso->is_unresolved)
+		if (dso && dso->binary == *each && has_gap(*each))
 			buffer_printf(&names, "%s%s", names.len ? ", " : "", dso->name);
 	}
 	if (names.len)
-		tell_warning(to, "unresolved, and shown as addresses: %s", buffer_text(&names));
+		tell_warning(to, "%s: %s", gap, buffer_text(&names));
 }
 
 static void tell_origins(const struct trace *trace, const struct listener *to)
@@ -247,7 +249,9 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 					  (event_is_marker(each) && !each->cost.samples &&
 					   event == trace_find_event(trace, NULL, &ignored))))
 			tell_event_gaps(trace, each, to);
-	tell_unresolved(profile, to);
+	tell_binaries(profile, binary_is_missing, "unresolved, and shown as addresses", to);
+	tell_binaries(profile, binary_has_unproven_names,
+		      "unproven names, which may be those of another build", to);
 }
 
 static void write_json_warning(void *json, const char *text)

@@ -36,14 +36,6 @@ static const char *call_graph_name(const struct event_record *event)
 	return event->call_graph < ARRAY_SIZE(names) ? names[event->call_graph] : "unknown";
 }
 
-static const char *debug_path(const struct binary *binary)
-{
-	const struct resolution *resolution = &binary->resolution;
-
-	return resolution_path(resolution) && resolution->debug.fd >= 0 ? resolution->debug.path :
-									  NULL;
-}
-
 static void write_json_binary(struct json *json, const struct binary *binary)
 {
 	const struct identity *identity = &binary->record.identity;
@@ -63,7 +55,8 @@ static void write_json_binary(struct json *json, const struct binary *binary)
 	json_bool(json, "unproven", binary->record.flags & OBJECT_UNPROVEN);
 	json_string(json, "matched_by", match_name(binary->resolution.match));
 	json_string(json, "resolved_path", resolution_path(&binary->resolution));
-	json_string(json, "debug_path", debug_path(binary));
+	json_string(json, "debug_path", resolution_debug_path(&binary->resolution));
+	json_bool(json, "unproven_names", binary_has_unproven_names(binary));
 	json_end_object(json);
 }
 
@@ -225,7 +218,8 @@ static void write_text_binary(const struct screen *screen, const struct binary *
 		    path_printf("%s%s%s", match_name(resolution->match), found ? ", at " : "",
 				found ?: "")
 			    .text);
-	write_field(screen, "  debug", debug_path(binary));
+	write_field(screen, "  debug", resolution_debug_path(resolution));
+	write_field(screen, "  names", binary_has_unproven_names(binary) ? "unproven" : NULL);
 }
 
 static struct path say_rate(const struct trace_event *event)

@@ -12,7 +12,6 @@ struct dso {
 	const char *name; /* the base name, with a tag if another version has it too */
 	const char *base_name;
 	const struct binary *binary;
-	bool is_unresolved;
 };
 
 struct function {

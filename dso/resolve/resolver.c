@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "dso/hash.h"
 #include "dso/resolve/debuginfod.h"
 #include "dso/resolve/places.h"
 #include "dso/store/seal.h"
@@ -16,6 +17,7 @@ struct resolver {
 /* How much a file can say of an address. */
 enum richness {
 	HAS_DYNAMIC_SYMBOLS,
+	HAS_UNPROVEN_SYMBOLS,
 	HAS_SYMBOLS,
 	HAS_DWARF,
 };
@@ -29,7 +31,8 @@ struct quest {
 	struct candidates candidates;
 	size_t tried;
 	struct elf_file binary; /* once it is found */
-	enum richness richness;
+	bool is_twin;		/* it has the code that ran, but is known to be another file */
+	enum richness richness, binary_richness;
 	bool met_impostor;
 	bool debug_is_unconfirmed; /* nothing but the build-id speaks for it */
 	bool out_of_memory;
@@ -105,6 +108,32 @@ static enum richness richness_of(const struct elf_file *file)
 	return elf_file_section(file, ".symtab", &header) ? HAS_SYMBOLS : HAS_DYNAMIC_SYMBOLS;
 }
 
+static bool is_linked_to(const struct quest *quest, int debug)
+{
+	return quest->binary.elf && !quest->is_twin && debug_link_matches(&quest->binary, debug);
+}
+
+/*
+ * Linkers hash the DWARF into a build-id, but not the symbol table. So without DWARF, two builds
+ * that differ only in their names have one build-id.
+ */
+static enum richness proven_richness(const struct quest *quest, const struct examined *file)
+{
+	const struct cookies *known = &quest->wanted->identity.cookies;
+	enum richness richness = richness_of(&file->elf);
+	struct cookie names;
+
+	if (richness != HAS_SYMBOLS || cookie_equal(&known->content, &file->cookies.content))
+		return richness;
+	/* For all that the trace knows, it is the very file. */
+	if (!quest->binary.elf && !known->content.len && elf_file_has_code(&file->elf))
+		return richness;
+	names = hash_names(&file->elf);
+	return cookie_equal(&known->names, &names) || is_linked_to(quest, file->fd) ?
+		       richness :
+		       HAS_UNPROVEN_SYMBOLS;
+}
+
 static void take(struct quest *quest, const struct candidate *candidate, struct examined *file,
 		 struct found_file *slot)
 {
@@ -120,7 +149,6 @@ static void take(struct quest *quest, const struct candidate *candidate, struct 
 			       arena_string(&quest->out->arena, origin.text) :
 			       slot->path;
 	quest->out_of_memory |= !slot->path || !slot->origin;
-	quest->richness = MAX(quest->richness, richness_of(&file->elf));
 	if (store)
 		store_touch(store, &candidate->content, slot->fd);
 }
@@ -131,6 +159,11 @@ static void take_binary(struct quest *quest, const struct candidate *candidate,
 	struct resolution *out = quest->out;
 	struct loads loads = file->elf.loads;
 
+	quest->binary_richness =
+		match == MATCH_PATH ? richness_of(&file->elf) : proven_richness(quest, file);
+	quest->richness = MAX(quest->richness, quest->binary_richness);
+	quest->is_twin = cookie_contradicts(&quest->wanted->identity.cookies.content,
+					    &file->cookies.content);
 	take(quest, candidate, file, &out->binary);
 	out->match = match;
 	if (!out->loads.len || match == MATCH_PATH) {
@@ -145,7 +178,9 @@ static void take_binary(struct quest *quest, const struct candidate *candidate,
 static void offer_debug(struct quest *quest, const struct candidate *candidate,
 			struct examined *file)
 {
-	if (richness_of(&file->elf) <= quest->richness)
+	enum richness richness = proven_richness(quest, file);
+
+	if (richness <= quest->richness)
 		return;
 	if (quest->binary.elf && !elf_file_has_code(&file->elf) && !file->cookies.names.len &&
 	    debug_file_is_stale(&quest->binary, candidate->path, file->fd, &file->elf)) {
@@ -156,6 +191,7 @@ static void offer_debug(struct quest *quest, const struct candidate *candidate,
 	}
 	quest->debug_is_unconfirmed = !candidate->is_filed_as_debug && !file->cookies.code.len &&
 				      !file->cookies.names.len;
+	quest->richness = richness;
 	take(quest, candidate, file, &quest->out->debug);
 }
 
@@ -296,7 +332,7 @@ static void review_debug_file(struct quest *quest)
 		return;
 	buffer_printf(&out->trail, "  %s: %s\n", out->debug.path, reason);
 	close_fd(&out->debug.fd);
-	quest->richness = quest->binary.elf ? richness_of(&quest->binary) : HAS_DYNAMIC_SYMBOLS;
+	quest->richness = quest->binary_richness;
 }
 
 static void trust_path(struct quest *quest)
@@ -357,6 +393,9 @@ bool resolver_find(struct resolver *resolver, const struct wanted *wanted, bool 
 	if (wants_debug(&quest))
 		try_debuginfod(&quest, FETCH_DEBUG_FILE);
 	review_debug_file(&quest);
+	/* The binary may have been found after its debug file. */
+	out->has_unproven_names = quest.richness == HAS_UNPROVEN_SYMBOLS &&
+				  !(out->debug.fd >= 0 && is_linked_to(&quest, out->debug.fd));
 	if (!quest.binary.elf && out->debug.fd >= 0)
 		out->match = wanted->identity.cookies.build_id.len ? MATCH_BUILD_ID : MATCH_CONTENT;
 	if (out->match == MATCH_NONE && resolver->options->trust_path)
@@ -384,6 +423,12 @@ const char *resolution_path(const struct resolution *resolution)
 	if (resolution->match == MATCH_NONE || resolution->match == MATCH_EMBEDDED)
 		return NULL;
 	return resolution->binary.fd >= 0 ? resolution->binary.path : resolution->debug.path;
+}
+
+const char *resolution_debug_path(const struct resolution *resolution)
+{
+	return resolution_path(resolution) && resolution->debug.fd >= 0 ? resolution->debug.path :
+									  NULL;
 }
 
 static int open_if_fitting(const struct resolution *resolution, const struct candidate *candidate,

@@ -41,6 +41,7 @@ struct resolution {
 	enum match match;
 	struct found_file binary, debug; /* a debug-only file may be all that there is */
 	bool has_dwarf;
+	bool has_unproven_names;    /* they may be those of another build with the same code */
 	atomic_bool may_be_foreign; /* a bundle or a server may have given some part of it */
 	struct loads loads;
 	struct buffer trail; /* where it looked and what was wrong, an indented line each */
@@ -54,6 +55,8 @@ void resolution_free(struct resolution *resolution);
 
 /* The path of the binary, or else of the debug file; NULL if there is neither. */
 const char *resolution_path(const struct resolution *resolution);
+/* NULL unless there is a separate debug file. */
+const char *resolution_debug_path(const struct resolution *resolution);
 /* Who chose the paths in its debug information, as dso/provenance.h has it. */
 uid_t resolution_maker(const struct resolution *resolution);
 /* Opens the file, of those that fit, with that index, or gives -1. Any thread may call it. */

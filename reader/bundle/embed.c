@@ -82,6 +82,8 @@ static void amend_object(void *context, const struct binary *binary, struct obje
 	/* One that is in no stack needs no file either. */
 	if (binary_is_file(binary) && (!binary->sites.len || !binary_is_missing(binary)))
 		record->flags |= OBJECT_EMBEDDED;
+	if (binary_has_unproven_names(binary))
+		record->flags |= OBJECT_UNPROVEN_NAMES;
 	if (binary->resolution.loads.len)
 		record->loads = binary->resolution.loads;
 }

@@ -10,6 +10,7 @@ import urllib.request
 
 import pytest
 from binaries import (
+    FIXED_ID,
     NAMES,
     NO_ID,
     SOURCES,
@@ -137,6 +138,61 @@ def test_the_debug_file_of_a_later_build_is_not_used(ws):
         split_debug(ws, "other", "out/app.debug")
         ws.record("out/app")
         assert not read(ws)[0] & NAMES
+
+
+def twins(ws, link):
+    """Two builds that differ only in a name, and so share a build-id."""
+    for path, name in ("app", "alpha"), ("other/app", "gamma"):
+        shutil.copy(build(ws, path, name, FIXED_ID, salt=1), ws / f"{path}.whole")
+        split_debug(ws, path, f"{name}/symbols", link)
+    (ws / "app.whole").unlink()
+
+
+def is_unproven(ws, *argv):
+    result = ws.tr("report", *argv)
+    said = [
+        "app: its names are unproven" in result.stderr,
+        "unproven" in result.stdout,
+        "unproven" in ws.tr("report", "--format", "json", *argv).stdout,
+        "unproven" in ws.tr("info", *argv).stdout,
+        described(ws, "app", *argv)["unproven_names"],
+    ]
+    assert len(set(said)) == 1, said
+    return said[0]
+
+
+@pytest.mark.parametrize("place", ["gamma", "other/app.whole"])
+def test_names_that_nothing_proves_are_called_unproven_in_every_copy(ws, place):
+    twins(ws, link=False)
+    ws.record("--no-store", "./app")
+    assert not is_unproven(ws)
+    assert is_unproven(ws, "--search", place)
+    ws.tr("archive", "--search", place)
+    ws.tr("archive", "--search", place, "--symbols-only")
+    ws.tr("merge", "tr.symbols.dat", "-o", "merged")
+    (ws / "app").unlink()
+    for argv in ["--search", place], ["tr.tar.zst"], ["tr.symbols.dat"], ["merged"]:
+        assert "gamma" in read(ws, *argv)[0] and is_unproven(ws, *argv)
+
+
+def test_a_debuglink_proves_names_and_that_file_is_preferred(ws):
+    twins(ws, link=True)
+    ws.record("--no-store", "./app")
+    search = ["--search", "other/app.whole", "--search", "alpha"]
+    assert_named(ws, *search)
+    ws.tr("archive", *search)
+    assert not is_unproven(ws, *search) and not is_unproven(ws, "tr.tar.zst")
+    # The link of a later build proves nothing of this one.
+    move(ws, "other/app", "app")
+    assert is_unproven(ws, "--search", "gamma")
+
+
+def test_the_names_cookie_proves_names(ws):
+    build(ws, "app")
+    ws.record("--no-store", "./app")
+    split_debug(ws, "app", link=False)
+    assert_named(ws)
+    assert not is_unproven(ws)
 
 
 @pytest.mark.parametrize("section", ["mini.xz", "mini"])

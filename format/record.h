@@ -76,6 +76,7 @@ enum call_graph {
 	CALL_GRAPH_NONE = 0,
 	CALL_GRAPH_FP = 1,
 	CALL_GRAPH_DWARF = 2,
+	CALL_GRAPH_LBR = 3, /* only in imports */
 };
 
 enum event_flag {

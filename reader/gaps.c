@@ -100,10 +100,9 @@ static void tell_cut(const struct trace_event *event, const struct listener *to)
 			buffer_printf(&why, "%s%s %s", why.len ? ", " : "",
 				      say_count(event->ends[end]).text, reasons[end]);
 	if (cut)
-		tell_warning(to, "%s stack%s%s%s (%.1f%%) cut: %s", say_count(cut).text,
-			     plural(cut), event_has_stretches(event) ? " of " : "",
-			     event_has_stretches(event) ? event->record.name : "",
-			     percent_of(cut, event->cost.samples), buffer_text(&why));
+		tell_warning(to, "%s stack%s of %s (%.1f%%) cut: %s", say_count(cut).text,
+			     plural(cut), event->record.name, percent_of(cut, event->cost.samples),
+			     buffer_text(&why));
 }
 
 static void tell_event_gaps(const struct trace *trace, const struct trace_event *event,

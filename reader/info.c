@@ -31,7 +31,7 @@ static struct totals totals_of(const struct trace *trace)
 
 static const char *call_graph_name(const struct event_record *event)
 {
-	static const char *const names[] = { "none", "fp", "dwarf" };
+	static const char *const names[] = { "none", "fp", "dwarf", "lbr" };
 
 	return event->call_graph < ARRAY_SIZE(names) ? names[event->call_graph] : "unknown";
 }

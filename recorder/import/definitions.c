@@ -4,7 +4,6 @@
 #include "recorder/event.h"
 #include "recorder/import/decode.h"
 
-#define CALL_GRAPH_LBR 3
 #define MODIFIERS "ukhIGHpPSDWebR"
 
 bool perf_event_is_dummy(const struct perf_event *event)

@@ -378,7 +378,9 @@ def test_stacks_of_branch_records(ws, library):
         ["inner", "outer", "outer", "outer", "[cut]"],
         [hex(IN_KERNEL), "inner", "outer"],
     ]
+    assert ws.json("info", "made")["events"][0]["call_graph"] == "lbr"
     warnings = warnings_of(ws, "made")
+    assert "1 stack of cpu-clock (33.3%) cut" in warnings
     assert "branch records" in warnings and "frame pointers" not in warnings
 
 

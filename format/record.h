@@ -88,6 +88,7 @@ enum event_flag {
 	EVENT_WAITING = 32,	 /* a sample is a stretch off the CPU, which ended at its time */
 	EVENT_MIXED = 64,	 /* it was merged from several rates; its period is the shortest */
 	EVENT_PARTIAL = 128,	 /* it was merged, and some of the traces did not have it */
+	EVENT_CALLS = 256, /* the last field of each hit numbers the call that it begins or ends */
 };
 
 struct event_record {

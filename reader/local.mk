@@ -58,5 +58,6 @@ libreader_a_SOURCES = \
 	reader/marks/listing.c reader/marks/listing.h \
 	reader/marks/print_check.c reader/marks/print_check.h \
 	reader/marks/render.c reader/marks/render.h \
+	reader/marks/spans.c reader/marks/spans.h \
 	reader/marks/summary.c reader/marks/summary.h \
 	reader/marks/tracepoint.c reader/marks/tracepoint.h

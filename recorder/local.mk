@@ -41,6 +41,7 @@ librecorder_a_SOURCES = \
 	recorder/marks/outer_ids.c recorder/marks/outer_ids.h \
 	recorder/marks/session.c recorder/marks/session.h \
 	recorder/marks/ticks.c recorder/marks/ticks.h \
+	recorder/probes/calls.c recorder/probes/calls.h \
 	recorder/probes/choose.c recorder/probes/choose.h \
 	recorder/probes/choose_function.c recorder/probes/choose_name.c \
 	recorder/probes/chooser.c recorder/probes/chooser.h \

@@ -6,15 +6,16 @@
 #include "reader/export/lanes.h"
 #include "reader/gaps.h"
 #include "reader/marks/render.h"
+#include "reader/marks/spans.h"
 #include "reader/replay.h"
 #include "reader/runs.h"
 
 /* No pid reaches this, so its multiples keep hosts, and the tracks of stacks, apart. */
 #define ID_STEP (UINT64_C(1) << 22)
 
-struct open_span {
+struct slice {
 	uint32_t name; /* an event */
-	uint64_t start;
+	uint64_t start, call;
 	char *args; /* as JSON */
 };
 
@@ -24,8 +25,8 @@ struct open_frame {
 };
 
 struct track {
-	VEC(struct open_span) spans;
 	VEC(struct open_frame) frames; /* outermost first */
+	VEC(struct slice) spans;
 	uint64_t sampled_until;
 	uint64_t weight, whole_weight; /* of its samples so far, and of all */
 };
@@ -216,26 +217,32 @@ static char *render_args(struct chrome *chrome, const struct mark *mark, struct 
 	return NULL;
 }
 
-/* Slices of one track must nest, so a span that crosses another goes on a track of its own. */
+/*
+ * Slices of one track must nest, so a span that crosses another goes on a track of its own. `args`
+ * is NULL if it has no end. A call may then have been left at once, and is only an instant.
+ */
 static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t time,
 		     const char *args)
 {
 	struct track *track = &chrome->tracks.at[lane];
-	struct open_span span = track->spans.at[index];
+	struct slice span = track->spans.at[index];
 	const char *name = chrome->trace->events.at[span.name].record.name;
-	bool crosses = index + 1 < track->spans.len;
+	bool is_instant = !args && span.call;
+	bool crosses = !is_instant && index + 1 < track->spans.len;
 	struct json *json = &chrome->json;
 	struct slot slot = { lane };
 
-	begin_event(chrome, slot, crosses ? "b" : "X", name, span.start);
+	begin_event(chrome, slot, is_instant ? "i" : crosses ? "b" : "X", name, span.start);
 	json_string(json, "cat", "span");
-	if (crosses)
+	if (is_instant)
+		json_string(json, "s", "t");
+	else if (crosses)
 		json_uint(json, "id", ++chrome->crossings);
 	else
 		json_number(json, "dur", (double)(time - span.start) / 1000);
 	json_object(json, "args");
 	json_raw(json, "begin", span.args);
-	json_raw(json, "end", args);
+	json_raw(json, "end", args ?: "\"missing\"");
 	json_end_object(json);
 	json_end_object(json);
 	if (crosses) {
@@ -247,6 +254,30 @@ static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t 
 	free(span.args);
 	memmove(track->spans.at + index, track->spans.at + index + 1,
 		(--track->spans.len - index) * sizeof(span));
+}
+
+/* False if it has no beginning. */
+static bool take_end(struct chrome *chrome, size_t lane, const struct mark *mark, const char *args)
+{
+	const struct trace_event *event = &chrome->trace->events.at[mark->event];
+	const struct track *track = &chrome->tracks.at[lane];
+	uint64_t call = mark_call(chrome->trace, mark);
+
+	if (!call && (event->record.flags & EVENT_CALLS))
+		return false;
+	for (size_t i = track->spans.len; i--;) {
+		const struct slice *span = &track->spans.at[i];
+
+		if (span->name == event->span && span->call == call) {
+			end_span(chrome, lane, i, mark->time, args);
+			return true;
+		}
+		if (call_is_left(mark, call, span->call))
+			end_span(chrome, lane, i, mark->time, NULL);
+		else if (span->call && span->call < call)
+			break;
+	}
+	return false;
 }
 
 static void put_counter(struct chrome *chrome, size_t lane, const char *name,
@@ -278,18 +309,16 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	if (!(args = render_args(chrome, mark, err)))
 		return false;
 	if (kind == MARKER_BEGIN) {
-		if (!vec_push(&track->spans,
-			      (struct open_span){ event->namesake, mark->time, args }))
+		if (!vec_push(&track->spans, (struct slice){ .name = event->namesake,
+							     .start = mark->time,
+							     .call = mark_call(chrome->trace, mark),
+							     .args = args }))
 			return fail_memory(err);
 		args = NULL;
 		return true;
 	}
-	for (size_t i = track->spans.len; kind == MARKER_END && i--;) {
-		if (track->spans.at[i].name == event->span) {
-			end_span(chrome, lane, i, mark->time, args);
-			return true;
-		}
-	}
+	if (kind == MARKER_END && take_end(chrome, lane, mark, args))
+		return true;
 	begin_event(chrome, (struct slot){ lane }, "i", event->record.name, mark->time);
 	json_string(&chrome->json, "cat", "marker");
 	json_string(&chrome->json, "s", "t");
@@ -315,8 +344,7 @@ static void end_lane(struct chrome *chrome, size_t lane)
 
 	close_frames(chrome, lane, 0);
 	while (track->spans.len)
-		end_span(chrome, lane, track->spans.len - 1, chrome->trace->span.last,
-			 "\"missing\"");
+		end_span(chrome, lane, track->spans.len - 1, chrome->trace->span.last, NULL);
 	if (thread->pid == thread->tid)
 		put_name(chrome, (struct slot){ lane }, "process_name", name.text);
 	put_name(chrome, (struct slot){ lane }, "thread_name", name.text);

@@ -1,39 +1,14 @@
 #include "reader/marks/summary.h"
 
-struct open_spans {
-	uint64_t *at; /* their beginnings, the innermost last */
-	size_t len, cap;
-};
-
 void summaries_free(struct mark_summaries *summaries)
 {
-	map_each (entry, &summaries->open) {
-		vec_free((struct open_spans *)entry->value.pointer);
-		free(entry->value.pointer);
-	}
-	map_free(&summaries->open);
+	open_spans_free(&summaries->open);
 	vec_each (summary, &summaries->by_event) {
 		vec_free(&summary->runs);
 		map_free(&summary->run_places);
 		map_free(&summary->spans.counts);
 	}
 	vec_free(&summaries->by_event);
-}
-
-static struct open_spans *open_spans_of(struct mark_summaries *summaries, const struct mark *mark,
-					uint32_t name)
-{
-	uint64_t who = mark->thread->pid << 32 ^ mark->thread->tid,
-		 what = mark->thread->run << 32 | name;
-	struct open_spans *open = map_get_pointer(&summaries->open, who, what);
-
-	if (open)
-		return open;
-	open = calloc(1, sizeof(*open));
-	if (open && map_put_pointer(&summaries->open, who, what, open))
-		return open;
-	free(open);
-	return NULL;
 }
 
 static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
@@ -49,16 +24,19 @@ static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
 }
 
 static bool end_span(struct marker_summary *summary, struct run_summary *run,
-		     struct open_spans *open, const struct mark *mark)
+		     struct span_stack *open, const struct mark *mark, uint64_t call)
 {
+	enum span_ending ending;
+	struct open_span span;
 	uint64_t duration;
 
-	if (!open->len) {
+	while ((ending = span_stack_end(open, mark, call, &span)) == SPAN_LEFT)
+		continue;
+	if (ending == SPAN_STRAY) {
 		summary->stray_ends++;
 		return true;
 	}
-	duration = mark->time - MIN(*vec_last(open), mark->time);
-	open->len--;
+	duration = mark->time - MIN(span.start, mark->time);
 	run->spans++;
 	run->span_ns += duration;
 	run->span_squares += (double)duration * (double)duration;
@@ -84,7 +62,8 @@ bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
 	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
 	struct marker_summary *summary;
 	struct run_summary *run;
-	struct open_spans *open;
+	struct span_stack *open;
+	uint64_t call;
 
 	if (!vec_extend(&summaries->by_event, name + 1))
 		return false;
@@ -98,10 +77,13 @@ bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
 		add_reading(summary, mark->time, (int64_t)mark->values[0].integer);
 	if (kind != MARKER_BEGIN && kind != MARKER_END)
 		return true;
-	open = open_spans_of(summaries, mark, name);
+	open = open_spans_of(&summaries->open, mark, name);
+	call = mark_call(trace, mark);
 	summary->begins += kind == MARKER_BEGIN;
-	return open && (kind == MARKER_BEGIN ? vec_push(open, mark->time) :
-					       end_span(summary, run, open, mark));
+	return open &&
+	       (kind == MARKER_BEGIN ?
+			vec_push(open, (struct open_span){ .start = mark->time, .call = call }) :
+			end_span(summary, run, open, mark, call));
 }
 
 bool summaries_settle(struct mark_summaries *summaries, const struct trace *trace)

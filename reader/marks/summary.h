@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reader/marks/histogram.h"
-#include "reader/trace.h"
+#include "reader/marks/spans.h"
 
 struct run_summary {
 	uint64_t hits;
@@ -27,7 +27,7 @@ struct marker_summary {
 
 struct mark_summaries {
 	VEC(struct marker_summary) by_event; /* only a name's first event has one */
-	struct map open;		     /* by thread and name, to the spans that have begun */
+	struct open_spans open;
 };
 
 /* Each thread's hits must come in order. False when out of memory. */

@@ -63,11 +63,7 @@ void tracks_free(struct tracks *tracks)
 	vec_each (renderer, &tracks->renderers)
 		renderer_free(renderer);
 	vec_free(&tracks->renderers);
-	map_each (entry, &tracks->open) {
-		vec_free((struct spans *)entry->value.pointer);
-		free(entry->value.pointer);
-	}
-	map_free(&tracks->open);
+	open_spans_free(&tracks->open);
 	buffer_free(&tracks->text);
 }
 
@@ -135,29 +131,46 @@ static void keep_longest(struct marker_track *track, size_t count)
 	track->shortest = vec_last(&track->spans)->length;
 }
 
-static bool end_span(const struct tracks *tracks, struct marker_track *track, struct span *span,
-		     uint64_t time)
+static bool end_span(struct tracks *tracks, uint32_t name, const struct open_span *open,
+		     uint64_t time, bool is_open)
 {
-	span->length = time - MIN(span->begin.time, time);
+	struct marker_track *track = &tracks->all.at[name];
+	struct span span = { .begin = *(const struct hits *)open->data, .is_open = is_open };
+
+	/* A call without a return may have been left at once. */
+	span.length = is_open && open->call ? 0 : time - MIN(open->start, time);
 	track->span_count++;
 	if (track->spans.len >= 2 * tracks->budget)
 		keep_longest(track, tracks->budget);
-	return span->length < track->shortest || vec_push(&track->spans, *span);
+	return span.length < track->shortest || vec_push(&track->spans, span);
 }
 
-static struct spans *open_spans_of(struct tracks *tracks, const struct mark *mark, uint32_t name)
+static bool take_end(struct tracks *tracks, struct span_stack *open, const struct mark *mark,
+		     uint64_t time)
 {
-	uint64_t who = mark->thread->pid << 32 ^ mark->thread->tid;
-	uint64_t what = mark->thread->run << 32 | name;
-	struct spans *open = map_get_pointer(&tracks->open, who, what);
+	uint64_t call = mark_call(&tracks->profile->trace, mark);
+	enum span_ending ending = SPAN_LEFT;
+	struct open_span span;
+	bool done = true;
 
-	if (open)
-		return open;
-	open = calloc(1, sizeof(*open));
-	if (open && map_put_pointer(&tracks->open, who, what, open))
-		return open;
-	free(open);
-	return NULL;
+	while (done && ending == SPAN_LEFT &&
+	       (ending = span_stack_end(open, mark, call, &span)) != SPAN_STRAY) {
+		done = end_span(tracks, open->name, &span, time, ending == SPAN_LEFT);
+		free(span.data);
+	}
+	return done;
+}
+
+static bool begin_span(struct span_stack *open, const struct hits *hit, uint64_t call)
+{
+	struct hits *copy = vec_reserve(open, open->len + 1) ? malloc(sizeof(*copy)) : NULL;
+
+	if (!copy)
+		return false;
+	*copy = *hit;
+	open->at[open->len++] =
+		(struct open_span){ .start = hit->time, .call = call, .data = copy };
+	return true;
 }
 
 bool tracks_add(struct tracks *tracks, const struct mark *mark, uint64_t time, uint32_t thread,
@@ -168,34 +181,32 @@ bool tracks_add(struct tracks *tracks, const struct mark *mark, uint64_t time, u
 	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
 	struct marker_track *track = &tracks->all.at[name];
 	struct hits hit = { time, 1, thread };
-	struct spans *open = NULL;
+	struct span_stack *open = NULL;
 	bool has_joined;
 
 	if ((kind == MARKER_BEGIN || kind == MARKER_END) &&
-	    !(open = open_spans_of(tracks, mark, name)))
+	    !(open = open_spans_of(&tracks->open, mark, name)))
 		return fail_memory(err);
 	if (kind == MARKER_END)
-		return !open->len || end_span(tracks, track, &open->at[--open->len], time) ||
-		       fail_memory(err);
+		return take_end(tracks, open, mark, time) || fail_memory(err);
 	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64)
 		hit.least = hit.most = hit.last = (int64_t)mark->values[0].integer;
 	has_joined = joins_last(track, &hit);
 	if (kind != MARKER_COUNTER && (open || !has_joined) && !render(tracks, mark, &hit, err))
 		return false;
 	return ((has_joined || vec_push(&track->hits, hit)) &&
-		(!open || vec_push(open, (struct span){ hit }))) ||
+		(!open || begin_span(open, &hit, mark_call(&tracks->profile->trace, mark)))) ||
 	       fail_memory(err);
 }
 
 static bool end_open_spans(struct tracks *tracks)
 {
-	map_each (entry, &tracks->open) {
-		vec_each (span, (struct spans *)entry->value.pointer) {
-			span->is_open = true;
-			if (!end_span(tracks, &tracks->all.at[(uint32_t)entry->b], span,
-				      tracks->duration))
+	map_each (entry, &tracks->open.stacks) {
+		const struct span_stack *open = entry->value.pointer;
+
+		vec_each (span, open)
+			if (!end_span(tracks, open->name, span, tracks->duration, true))
 				return false;
-		}
 	}
 	return true;
 }

@@ -10,7 +10,7 @@ struct tracks {
 	size_t budget;		      /* of hits, and of spans, for each track */
 	VEC(struct marker_track) all; /* by event, as the summaries are */
 	VEC(struct renderer) renderers;
-	struct map open; /* by thread and track, to the spans that have begun */
+	struct open_spans open;
 	struct buffer text;
 };
 

@@ -100,7 +100,7 @@ static void write_span(const struct view *view, const struct marker_summary *sum
 	if (summary_unpaired(summary))
 		fprintf(out, "# %s more lack a beginning or an end.\n",
 			say_count(summary_unpaired(summary)).text);
-	if (summary->event->lost)
+	if (summary->event->lost && !(summary->event->record.flags & EVENT_CALLS))
 		fputs("# Where hits were lost, one span's beginning may have met another's end.\n",
 		      out);
 }

@@ -62,6 +62,9 @@ static bool take_task(struct change_reader *reader, const struct perf_event_head
 		return fail(err, "the kernel gave a malformed task record");
 	if (change.kind == CHANGE_EXIT && target_is_wide(&reader->counters->taps.sampling->target))
 		change.until = change.time + AFTERLIFE_NS;
+	if (change.kind == CHANGE_EXIT && reader->calls &&
+	    !call_table_end_thread(reader->calls, change.tid, change.until ?: change.time))
+		return fail_memory(err);
 	counters_follow(reader->counters, &change);
 	return (!reader->waits || waits_follow(reader->waits, &change, err)) &&
 	       pipeline_change(reader->pipeline, &change, err);

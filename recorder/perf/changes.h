@@ -18,6 +18,7 @@ struct change_reader {
 	struct waits *waits;		 /* NULL unless time off the CPU is recorded */
 	VEC(struct half_mapping) halves; /* by CPU */
 	uint64_t announced_lost;	 /* for the caller to take */
+	struct call_table *calls;	 /* NULL unless probes make spans */
 	void *scratch;			 /* RING_MAX_RECORD bytes */
 };
 

@@ -43,8 +43,12 @@ static enum opening open_ring(struct taps *taps, unsigned cpu, bool of_changes, 
 		explain_refusal(errno, NULL, err);
 		return OPEN_FAILED;
 	}
-	if (ring_map(ring, *fd, of_changes ? CHANGES_RING : taps->ring_size))
+	if (ring_map(ring, *fd, of_changes ? taps->changes_size : taps->ring_size))
 		return OPENED;
+	if ((errno == EPERM || errno == ENOMEM) && taps->changes_size > SMALLEST_CHANGES_RING) {
+		taps->changes_size = SMALLEST_CHANGES_RING;
+		return OPEN_AGAIN;
+	}
 	if ((errno == EPERM || errno == ENOMEM) && taps->ring_size > SMALLEST_RING) {
 		taps->ring_size /= 2;
 		return OPEN_AGAIN;

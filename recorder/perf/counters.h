@@ -16,6 +16,8 @@ struct cpu_rings {
 	int changes_fd, samples_fd;
 	/* Where the ring of samples was found full, or 0, and when it had room again. */
 	uint64_t full_at, full_until;
+	/* Where its head was, and when, as it last had no room for a hit of the largest size. */
+	uint64_t stalled_at, stalled_until;
 };
 
 struct counter {

@@ -235,6 +235,15 @@ static bool take_record(struct perf_source *perf, const struct upcoming *next, s
 			 err);
 }
 
+/* Of the ring's next record, which starts with `head`. */
+static uint64_t time_of(struct perf_source *perf, const struct ring *ring,
+			const struct sample_head *head)
+{
+	return head->header.type == PERF_RECORD_SAMPLE ?
+		       head->time :
+		       parse_tail(ring_record(ring, perf->scratch)).time;
+}
+
 /* False if the ring has no record up to that time. */
 static bool look_ahead(struct perf_source *perf, struct upcoming *next, uint64_t until)
 {
@@ -244,9 +253,7 @@ static bool look_ahead(struct perf_source *perf, struct upcoming *next, uint64_t
 	if (!ring_peek(ring, &head, sizeof(head)))
 		return false;
 	next->header = head.header;
-	next->time = head.header.type == PERF_RECORD_SAMPLE ?
-			     head.time :
-			     parse_tail(ring_record(ring, perf->scratch)).time;
+	next->time = time_of(perf, ring, &head);
 	return next->time <= until;
 }
 
@@ -284,6 +291,32 @@ static bool mind_room(struct perf_source *perf, const struct upcoming *taken, st
 	return waits_lose_sight(&perf->waits, taken->time, cpu->full_until, err);
 }
 
+/*
+ * Spans must not be paired across hits that were lost after the record that was just consumed. The
+ * kernel announces that along with the next record, and until then only a ring that was full shows
+ * it.
+ */
+static void mind_gap(struct perf_source *perf, const struct upcoming *taken)
+{
+	struct cpu_rings *cpu = taken->cpu;
+	struct ring *ring = &cpu->samples, beyond;
+	struct sample_head next;
+
+	if (ring_refresh(ring) + taken->header.size + 2 * (size_t)RING_MAX_RECORD > ring->size) {
+		cpu->stalled_at = ring->head;
+		cpu->stalled_until = monotonic_ns();
+	}
+	if (!ring_peek(ring, &next, sizeof(next))) {
+		if (ring->tail == cpu->stalled_at)
+			hits_lose_sight(perf->hits, cpu->stalled_until);
+	} else if (next.header.type == PERF_RECORD_LOST) {
+		beyond = *ring;
+		beyond.tail += next.header.size;
+		if (ring_peek(&beyond, &next, sizeof(next)))
+			hits_lose_sight(perf->hits, time_of(perf, &beyond, &next));
+	}
+}
+
 static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *err)
 {
 	struct upcoming *heap = perf->upcoming.at;
@@ -302,6 +335,8 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 		ring_consume(&heap->cpu->samples);
 		if (perf->changes.waits && !mind_room(perf, heap, err))
 			return false;
+		if (perf->hits->plan->has_spans)
+			mind_gap(perf, heap);
 		if (!look_ahead(perf, heap, until))
 			*heap = heap[--len];
 		sift_down(heap, len, 0);
@@ -320,7 +355,7 @@ static bool perf_drain(struct source *source, uint64_t until, struct error *err)
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
 	    until - perf->losses_counted_at >= COUNT_LOSSES_NS && !count_losses(perf, until, err))
 		return false;
-	return hits_flush(perf->hits, err) &&
+	return hits_flush(perf->hits, until, err) &&
 	       (!perf->changes.waits || waits_tend(&perf->waits, until, err)) &&
 	       pipeline_advance(perf->pipeline, until, err);
 }
@@ -351,7 +386,8 @@ static bool perf_conclude(struct source *source, uint64_t run, struct error *err
 		return false;
 	waits_clear(&perf->waits);
 	now = monotonic_ns();
-	if (!perf_drain(source, now, err) || !count_losses(perf, now, err))
+	if (!perf_drain(source, now, err) || !count_losses(perf, now, err) ||
+	    !hits_count_misses(perf->hits, now, err))
 		return false;
 	/* Where threads may have had two counters, there is no true total. */
 	vec_each (tap, &perf->counters.taps)
@@ -400,6 +436,7 @@ struct source *perf_source_new(const struct sampling *sampling, struct probe_hit
 				      sampling->call_graph != CALL_GRAPH_NONE };
 	perf->changes = (struct change_reader){ &perf->counters, pipeline,
 						sampling->off_cpu ? &perf->waits : NULL,
+						.calls = hits->plan->has_spans ? &hits->open : NULL,
 						.scratch = perf->scratch };
 	return &perf->source;
 }

@@ -8,6 +8,7 @@
 #define FORMAT_LOST (1U << 4)
 
 #define LARGEST_RING (32 * MIB)
+#define LARGEST_CHANGES_RING MIB
 #define ALL_RINGS (512 * MIB)
 /* A ring should hold this much time, to ride out our being late; and must hold that much. */
 #define WANTED_MS 60
@@ -65,7 +66,7 @@ static uint64_t ring_allowance(size_t cpus)
 		return ALL_RINGS / cpus;
 	read_number("/proc/sys/kernel/perf_event_mlock_kb", &free_kib);
 	each = free_kib * KIB + limit.rlim_cur / cpus;
-	return each - MIN(each, CHANGES_RING + 2 * (size_t)getpagesize());
+	return each - MIN(each, SMALLEST_CHANGES_RING + 2 * (size_t)getpagesize());
 }
 
 static size_t plan_ring(const struct taps *taps, size_t cpus)
@@ -82,6 +83,17 @@ static size_t plan_ring(const struct taps *taps, size_t cpus)
 	if (sampling->off_cpu)
 		wanted = LARGEST_RING;
 	while (size < wanted && 2 * size <= allowed)
+		size *= 2;
+	return size;
+}
+
+/* Thousands of threads may end at once, or libraries be loaded. It gets what the samples leave. */
+static size_t plan_changes_ring(const struct taps *taps, size_t cpus)
+{
+	uint64_t allowed = ring_allowance(cpus) + SMALLEST_CHANGES_RING;
+	size_t size = SMALLEST_CHANGES_RING;
+
+	while (size < LARGEST_CHANGES_RING && taps->ring_size + 2 * size <= allowed)
 		size *= 2;
 	return size;
 }
@@ -229,6 +241,7 @@ bool taps_plan(struct taps *taps, size_t cpus)
 	const struct sampling *sampling = taps->sampling;
 
 	taps->ring_size = taps->ring_size ?: plan_ring(taps, cpus);
+	taps->changes_size = taps->changes_size ?: plan_changes_ring(taps, cpus);
 	taps->len = 0;
 	if (!vec_push(taps, changes_tap(taps, TAP_TASKS)) ||
 	    (!taps->lacks_build_id && !vec_push(taps, changes_tap(taps, TAP_BUILD_IDS))))

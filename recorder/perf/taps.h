@@ -5,7 +5,7 @@
 
 #include "recorder/source.h"
 
-#define CHANGES_RING (128 * KIB)
+#define SMALLEST_CHANGES_RING (128 * KIB)
 #define SMALLEST_RING (64 * KIB)
 
 enum tap_role {
@@ -37,7 +37,7 @@ struct taps {
 	size_t len, cap;
 
 	/* What is learned of the kernel, and holds for later runs. */
-	size_t ring_size;
+	size_t ring_size, changes_size;
 	bool is_kernel_denied, lacks_inherited_read, lacks_lost_count, lacks_build_id;
 };
 

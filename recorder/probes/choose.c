@@ -17,25 +17,39 @@ static bool choose_request(struct chooser *chooser, const struct request *reques
 	return true;
 }
 
-/* A function that has a probe at each end makes spans. */
-static void pair_returns(struct probe_plan *plan)
+/* Which end of a span the site could be, and the name of that span. */
+static enum marker_kind end_of(struct chooser *chooser, const struct chosen_site *chosen,
+			       uintptr_t *span)
 {
-	const char *no_format = pool_string(&plan->strings, "");
+	enum probe_kind kind = chosen->site.kind;
 
-	vec_each (each, &plan->events) {
-		const char *name = (*each)->name, *entry_name;
-
-		if (!starts_with(name, "uretprobe:") && !starts_with(name, "kretprobe:"))
-			continue;
-		entry_name = pool_string(&plan->strings,
-					 path_printf("%c%s", *name, name + strlen("uret")).text);
-		(*each)->entry = map_get_pointer(&plan->events_by_name, (uintptr_t)entry_name,
-						 (uintptr_t)no_format);
-		if ((*each)->entry) {
-			(*each)->entry->marker.kind = MARKER_BEGIN;
-			(*each)->marker.kind = MARKER_END;
-		}
+	if (kind == PROBE_URETPROBE || kind == PROBE_KRETPROBE) {
+		*span = (uintptr_t)probe_entry_name(&chooser->strings, chosen->event);
+		return MARKER_END;
 	}
+	*span = kind == PROBE_SDT || *chosen->site.arguments ? 0 : (uintptr_t)chosen->event;
+	return MARKER_BEGIN;
+}
+
+/* A function that has a probe at each end makes spans. False when out of memory. */
+static bool find_spans(struct chooser *chooser)
+{
+	AUTO(map_free) struct map ends = { 0 };
+	uintptr_t span;
+
+	vec_each (chosen, &chooser->chosen) {
+		enum marker_kind end = end_of(chooser, chosen, &span);
+
+		if (span && !map_put(&ends, span, end, 1))
+			return false;
+	}
+	vec_each (chosen, &chooser->chosen) {
+		enum marker_kind end = end_of(chooser, chosen, &span);
+
+		if (map_get(&ends, span, MARKER_BEGIN) && map_get(&ends, span, MARKER_END))
+			chosen->kind = end;
+	}
+	return true;
 }
 
 bool probes_choose(struct probe_plan *plan, const struct probe_setting *setting, uint64_t *answered,
@@ -46,6 +60,8 @@ bool probes_choose(struct probe_plan *plan, const struct probe_setting *setting,
 	for (size_t i = 0; i < setting->events->request_count; i++)
 		if (!choose_request(&chooser, &setting->events->requests[i], answered, err))
 			return false;
+	if (!find_spans(&chooser))
+		return fail_memory(err);
 	vec_each (chosen, &chooser.chosen)
 		if (!points_add(plan, chosen, setting->listener, err))
 			return fail_within(err, "%s", chosen->event);
@@ -58,6 +74,6 @@ bool probes_choose(struct probe_plan *plan, const struct probe_setting *setting,
 		if (!probe_plan_add_tracepoint(plan, name, entry->value.number >> 1, err))
 			return fail_within(err, "%s", name);
 	}
-	pair_returns(plan);
+	probe_plan_link_returns(plan);
 	return true;
 }

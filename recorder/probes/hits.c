@@ -5,9 +5,12 @@
 #define MOST_STATED_AT_ONCE 16
 /* As a marker's string. A tracepoint's payload is kept whole. */
 #define STRING_MAX 1024
+/* The kernel's trampoline, which takes the place of a return address, starts a page. */
+#define TRAMPOLINE_ALIGNMENT 4096
 
 void hits_free(struct probe_hits *hits)
 {
+	call_table_clear(&hits->open);
 	vec_free(&hits->waiting);
 	buffer_free(&hits->bodies);
 }
@@ -21,6 +24,7 @@ static bool state_one(struct probe_hits *hits, struct probe_event *event, struct
 	if (event->is_stated)
 		return true;
 	event->is_stated = true;
+	record.event.flags |= probe_event_is_span(event) ? EVENT_CALLS : 0;
 	record.event.call_graph =
 		event->actions & MARK_TAKES_STACK ? CALL_GRAPH_DWARF : CALL_GRAPH_NONE;
 	return pipeline_record(hits->pipeline, &record, err) &&
@@ -60,7 +64,34 @@ bool hits_lose(struct probe_hits *hits, struct probe_event *event, uint64_t time
 	return !count || (state(hits, event, err) && pipeline_record(hits->pipeline, &loss, err));
 }
 
-bool hits_flush(struct probe_hits *hits, struct error *err)
+void hits_lose_sight(struct probe_hits *hits, uint64_t until)
+{
+	hits->blind_until = MAX(hits->blind_until, until);
+}
+
+bool hits_count_misses(struct probe_hits *hits, uint64_t time, struct error *err)
+{
+	struct kprobe_misses misses = { 0 };
+	size_t next = 0;
+	bool done = true;
+
+	vec_each (point, &hits->plan->points) {
+		if (!point->in_kernel || !done)
+			continue;
+		if (!next && !tracefs_read_misses(&hits->plan->tracefs, &misses))
+			done = fail_memory(err);
+		if (done && next < misses.len && misses.at[next].event == point->kernel_event) {
+			done = hits_lose(hits, point->event->entry ?: point->event, time,
+					 misses.at[next].count - point->missed, err);
+			point->missed = misses.at[next].count;
+		}
+		next++;
+	}
+	vec_free(&misses);
+	return done;
+}
+
+static bool write_batch(struct probe_hits *hits, struct error *err)
 {
 	struct cursor bodies = cursor_over(hits->bodies.at, hits->bodies.len);
 	struct mark_batch *batch;
@@ -76,6 +107,20 @@ bool hits_flush(struct probe_hits *hits, struct error *err)
 			  cursor_take(&bodies, hit->size));
 	hits->waiting.len = hits->bodies.len = 0;
 	return pipeline_end_marks(hits->pipeline, &hits->thread, err);
+}
+
+bool hits_flush(struct probe_hits *hits, uint64_t time, struct error *err)
+{
+	for (size_t i = 0; hits->has_too_deep && i < hits->plan->events.len; i++) {
+		struct probe_event *event = hits->plan->events.at[i];
+
+		if (!hits_lose(hits, event, time, event->too_deep, err))
+			return false;
+		event->too_deep = 0;
+	}
+	hits->has_too_deep = false;
+	call_table_advance(&hits->open, time);
+	return write_batch(hits, err);
 }
 
 /* Bodies are laid out as in marker memory. */
@@ -148,12 +193,59 @@ static bool join_batch(struct probe_hits *hits, const struct thread_record *thre
 	    streq(hits->comm, thread->comm) &&
 	    hits->bodies.len + hits->waiting.len * sizeof(struct mark_head) < MARK_BLOCK_SIZE)
 		return true;
-	if (!hits_flush(hits, err))
+	if (!write_batch(hits, err))
 		return false;
 	snprintf(hits->comm, sizeof(hits->comm), "%s", thread->comm);
 	hits->thread = *thread;
 	hits->thread.comm = hits->comm;
 	return true;
+}
+
+static uint64_t number_return(const struct probe_hits *hits, const struct probe_point *point,
+			      struct open_calls *calls, struct cursor *fetched)
+{
+	uint64_t sp = cursor_native_u64(fetched);
+	const struct probe_event *entry = point->event->entry;
+	struct probed_call call = point->in_kernel ?
+					  calls_leave_kernel(calls, entry, sp) :
+					  calls_leave_user(calls, entry, sp, point->pops_arguments);
+
+	/* Across a loss, this may be the return of a later call from the same place. */
+	return call.time >= hits->blind_until ? call.number : 0;
+}
+
+static enum call_entry enter(const struct probe_point *point, struct open_calls *calls,
+			     struct cursor raw, struct cursor *fetched, struct probed_call *call)
+{
+	cursor_take(&raw, COMMON_FIELDS_SIZE);
+	call->function = cursor_little_endian(&raw, sizeof(long));
+	call->frame = cursor_native_u64(fetched) + point->pushed_by_call;
+	if (point->in_kernel)
+		return calls_enter_kernel(calls, call);
+	call->is_tail_call = cursor_native_u32(fetched) % TRAMPOLINE_ALIGNMENT == 0;
+	return calls_enter_user(calls, call);
+}
+
+/* Calls are followed also while the recording is off. False when out of memory. */
+static bool follow_call(struct probe_hits *hits, const struct probe_point *point,
+			const struct capture *capture, struct cursor raw, struct cursor *fetched,
+			struct probed_call *call, bool *is_too_deep)
+{
+	struct open_calls *calls = call_table_find(&hits->open, capture->tid);
+	enum call_entry result;
+
+	if (!calls)
+		return false;
+	if (point->event->marker.kind == MARKER_END) {
+		call->number = number_return(hits, point, calls, fetched);
+		return true;
+	}
+	*call = (struct probed_call){ .number = ++hits->calls,
+				      .time = capture->time,
+				      .entry = point->event };
+	result = enter(point, calls, raw, fetched, call);
+	*is_too_deep = result == CALL_TOO_DEEP;
+	return result != CALL_NO_MEMORY;
 }
 
 /* `point` is NULL for a tracepoint. */
@@ -167,6 +259,8 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 	bool is_lost = point && point->is_computed &&
 		       !computer_take(hits->plan->computer, capture->time, capture->tid,
 				      point - hits->plan->points.at, &computed);
+	bool is_too_deep = false;
+	struct probed_call call = { 0 };
 	size_t before;
 
 	capture->has_stack &= !is_lost;
@@ -175,8 +269,13 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 	if (!state(hits, event, err) ||
 	    !pipeline_admit(hits->pipeline, capture, trigger, &thread, err))
 		return false;
+	if (point && probe_event_is_span(event) &&
+	    !follow_call(hits, point, capture, raw, &fetched, &call, &is_too_deep))
+		return fail_memory(err);
 	if (!thread.comm)
 		return true;
+	event->too_deep += is_too_deep;
+	hits->has_too_deep |= is_too_deep;
 	if (event->actions & MARK_SWITCHES_FILE)
 		pipeline_request_switch(hits->pipeline);
 	if (is_lost)
@@ -188,6 +287,8 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 		put_fields(&hits->bodies, point, raw, fetched, &computed);
 	else
 		put_bytes(&hits->bodies, raw, 0);
+	if (probe_event_is_span(event))
+		buffer_bytes(&hits->bodies, &call.number, sizeof(call.number));
 	return (!hits->bodies.failed &&
 		vec_push(&hits->waiting, (struct waiting_hit){ event, capture->time,
 							       hits->bodies.len - before })) ||

@@ -4,8 +4,8 @@
 
 #include "recorder/probes/computer.h"
 
-/* Every payload starts with the type, flags and pid. A probe's then has one or two addresses. */
-#define COMMON_FIELDS_SIZE 8
+/* Events are found by name and format, and the entry of a span by its name and this. */
+#define ENTRY_KEY 1
 
 void probe_plan_free(struct probe_plan *plan)
 {
@@ -24,6 +24,7 @@ struct probe_event *probe_plan_event(struct probe_plan *plan, const char *name,
 				     struct marker_record marker, uint32_t actions)
 {
 	struct probe_event *event;
+	uintptr_t key;
 
 	name = pool_string(&plan->strings, name);
 	marker.format = pool_string(&plan->strings, marker.format);
@@ -31,7 +32,8 @@ struct probe_event *probe_plan_event(struct probe_plan *plan, const char *name,
 	marker.names = pool_string(&plan->strings, marker.names ?: "");
 	if (!name || !marker.format || !marker.types || !marker.names)
 		return NULL;
-	event = map_get_pointer(&plan->events_by_name, (uintptr_t)name, (uintptr_t)marker.format);
+	key = marker.kind == MARKER_BEGIN ? ENTRY_KEY : (uintptr_t)marker.format;
+	event = map_get_pointer(&plan->events_by_name, (uintptr_t)name, key);
 	if (event) {
 		event->actions |= actions;
 		return event;
@@ -40,10 +42,26 @@ struct probe_event *probe_plan_event(struct probe_plan *plan, const char *name,
 	event = arena_copy(&plan->strings.arena, &(struct probe_event){ name, marker, actions },
 			   sizeof(*event));
 	if (!event || !vec_push(&plan->events, event) ||
-	    !map_put_pointer(&plan->events_by_name, (uintptr_t)name, (uintptr_t)marker.format,
-			     event))
+	    !map_put_pointer(&plan->events_by_name, (uintptr_t)name, key, event))
 		return NULL;
 	return event;
+}
+
+const char *probe_entry_name(struct pool *strings, const char *name)
+{
+	if (!starts_with(name, "uretprobe:") && !starts_with(name, "kretprobe:"))
+		return NULL;
+	return pool_string(strings, path_printf("%c%s", *name, name + strlen("uret")).text);
+}
+
+void probe_plan_link_returns(struct probe_plan *plan)
+{
+	vec_each (each, &plan->events)
+		if ((*each)->marker.kind == MARKER_END)
+			(*each)->entry = map_get_pointer(
+				&plan->events_by_name,
+				(uintptr_t)probe_entry_name(&plan->strings, (*each)->name),
+				ENTRY_KEY);
 }
 
 void point_draft_free(struct point_draft *draft)
@@ -115,6 +133,8 @@ bool probe_plan_add_point(struct probe_plan *plan, struct point_draft *draft, st
 		event.program = take_fd(&draft->program);
 		plan->kernel_events.at[plan->kernel_events.len++] = event;
 	}
+	draft->point.kernel_event = number;
+	plan->has_spans |= probe_event_is_span(draft->point.event);
 	return vec_push(&plan->points, draft->point) || fail_memory(err);
 }
 

@@ -9,13 +9,22 @@
 #include "format/record.h"
 #include "recorder/probes/tracefs.h"
 
+/* Every payload starts with the type, flags and pid. A probe's then has one or two addresses. */
+#define COMMON_FIELDS_SIZE 8
+
 struct probe_event {
 	const char *name;
 	struct marker_record marker;
 	uint32_t actions;
 	bool is_stated;
 	struct probe_event *entry; /* of a function whose return this is */
+	uint64_t too_deep; /* entries that will have no return, and that are yet to be told of */
 };
+
+static inline bool probe_event_is_span(const struct probe_event *event)
+{
+	return event->marker.kind == MARKER_BEGIN || event->marker.kind == MARKER_END;
+}
 
 enum field_origin {
 	FIELD_UNREADABLE,
@@ -37,6 +46,13 @@ struct probe_point {
 	struct probe_event *event;
 	unsigned trigger; /* MARK_STARTS, MARK_STOPS or 0 */
 	bool is_computed;
+	bool in_kernel;
+	/* For either end of a span, whose sample has the stack pointer before its fields. */
+	uint8_t pushed_by_call;
+	bool pops_arguments;
+	/* Of a kprobe: its kernel event, and how many of its misses the trace has been told of. */
+	size_t kernel_event;
+	uint64_t missed;
 	size_t field_count;
 	struct probe_field fields[MARK_MAX_ARGUMENTS];
 };
@@ -60,6 +76,7 @@ struct probe_plan {
 	struct map events_by_name;
 	VEC(struct probe_point) points;
 	VEC(struct kernel_event) kernel_events;
+	bool has_spans;
 	struct computer *computer; /* NULL until an argument needs it */
 };
 
@@ -68,6 +85,11 @@ void probe_plan_free(struct probe_plan *plan);
 /* The event of that name and those types, which is made if it is new. NULL when out of memory. */
 struct probe_event *probe_plan_event(struct probe_plan *plan, const char *name,
 				     struct marker_record marker, uint32_t actions);
+
+/* The pooled name of the entry that goes with a return; NULL if `name` is not that of a return. */
+const char *probe_entry_name(struct pool *strings, const char *name);
+/* Sets each `entry`, once all points are there. */
+void probe_plan_link_returns(struct probe_plan *plan);
 
 /* A point that is ready to be defined. */
 struct point_draft {

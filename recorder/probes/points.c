@@ -6,6 +6,15 @@
 #include "format/mark_batch.h"
 #include "recorder/probes/computer.h"
 
+/* Where a function finds its return address, and how much of the stack that takes. */
+#ifdef __aarch64__
+#define RETURN_ADDRESS "%x30"
+#define PUSHED_BY_CALL 0
+#else
+#define RETURN_ADDRESS "+0(%sp)"
+#define PUSHED_BY_CALL sizeof(long)
+#endif
+
 struct builder {
 	struct probe_plan *plan;
 	const struct chosen_site *chosen;
@@ -13,7 +22,7 @@ struct builder {
 	const struct error *no_program; /* why BPF cannot be used, if that is known */
 	struct point_draft draft;
 	struct buffer format, names;
-	char types[MARK_MAX_ARGUMENTS + 1];
+	char types[MARK_MAX_FIELDS + 1];
 	struct operand operands[SDT_MAX_ARGUMENTS];
 	struct computation computations[SDT_MAX_ARGUMENTS];
 };
@@ -214,6 +223,21 @@ static struct path place_of(const struct chosen_site *chosen)
 				 place;
 }
 
+/* What tells one call from another. The low half of the return address will do. */
+static void fetch_frame(struct builder *builder)
+{
+	const struct elf_file *file = builder->chosen->file;
+	struct point_draft *draft = &builder->draft;
+	bool is_i386 = file && file->header.e_machine == EM_386;
+
+	draft->point.pushed_by_call = is_i386 ? sizeof(uint32_t) : PUSHED_BY_CALL;
+	draft->point.pops_arguments = is_i386;
+	buffer_printf(&draft->fetches, " sp=%%sp:u64");
+	if (!draft->is_return && !draft->point.in_kernel)
+		buffer_printf(&draft->fetches, " caller=%s:u32", RETURN_ADDRESS);
+	buffer_printf(&draft->signature, " frame");
+}
+
 static bool add_point(struct builder *builder, struct error *err)
 {
 	const struct chosen_site *chosen = builder->chosen;
@@ -225,13 +249,19 @@ static bool add_point(struct builder *builder, struct error *err)
 				       place_of(chosen),
 				       .program = -1 };
 	draft->point.trigger = chosen->actions & (MARK_STARTS | MARK_STOPS);
+	draft->point.in_kernel = kind >= PROBE_KPROBE;
+	if (chosen->kind != MARKER_PLAIN)
+		fetch_frame(builder);
 	if (!(kind == PROBE_SDT ? add_sdt_arguments : add_saved_arguments)(builder, err))
 		return false;
+	if (chosen->kind != MARKER_PLAIN)
+		builder->types[draft->point.field_count] = TYPE_UINT64;
 	draft->point.event =
 		probe_plan_event(builder->plan, chosen->event,
-				 (struct marker_record){ .format = buffer_text(&builder->format),
-							 builder->types,
-							 buffer_text(&builder->names) },
+				 (struct marker_record){ .kind = chosen->kind,
+							 .format = buffer_text(&builder->format),
+							 .types = builder->types,
+							 .names = buffer_text(&builder->names) },
 				 chosen->actions);
 	if (!draft->point.event || builder->format.failed || builder->names.failed)
 		return fail_memory(err);

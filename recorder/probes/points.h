@@ -12,6 +12,7 @@ struct chosen_site {
 	/* The very file that had the site. Probes follow the inode, whatever its path becomes. */
 	int fd;
 	const struct elf_file *file;
+	enum marker_kind kind;
 };
 
 /* An argument that cannot be read is a warning. */

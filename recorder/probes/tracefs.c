@@ -18,6 +18,9 @@
 #define SWEEP_PAUSE_US 50000
 #define MOST_SWEEPS 12000
 
+/* With the most calls at a time that the kernel grants. By default it is ready for about ten. */
+#define KRETPROBE "r4096"
+
 static const char *const probe_files[] = { "uprobe_events", "kprobe_events" };
 
 static int open_mounted(const char *path)
@@ -177,15 +180,19 @@ void tracefs_close(struct tracefs *tracefs)
 	close_fd(&tracefs->fd);
 }
 
+/* kprobe_profile leaves the group out, so the name has it too. */
 struct path tracefs_own_event(const struct tracefs *tracefs, unsigned number)
 {
-	return path_printf("%s/e%u", tracefs->group, number);
+	return path_printf("%s/%s_%u", tracefs->group, tracefs->group, number);
 }
 
 bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_return, unsigned number,
 		    const char *site, struct error *err)
 {
-	struct path line = path_printf("%c:%s %s\n", is_return ? 'r' : 'p',
+	struct path line = path_printf("%s:%s %s\n",
+				       !is_return	     ? "p" :
+				       file == KPROBE_EVENTS ? KRETPROBE :
+							       "r",
 				       tracefs_own_event(tracefs, number).text, site);
 
 	if (faccessat(tracefs->fd, probe_files[file], W_OK, AT_EACCESS) != 0)
@@ -206,6 +213,29 @@ bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_retur
 	if (errno == ENOENT && file == KPROBE_EVENTS)
 		return fail(err, "the kernel has no such function");
 	return fail_errno(err, "the kernel refuses the probe");
+}
+
+/* A line is "NAME HITS MISSES". */
+bool tracefs_read_misses(const struct tracefs *tracefs, struct kprobe_misses *out)
+{
+	AUTO(buffer_free) struct buffer lines = { 0 };
+	struct path ours = path_printf("%s_", tracefs->group);
+
+	read_file(tracefs_path(tracefs, "kprobe_profile").text, &lines);
+	for (char *rest = lines.len ? (char *)lines.at : NULL; rest;) {
+		char *at = strsep(&rest, "\n");
+		struct kprobe_miss miss;
+
+		at += strspn(at, " ");
+		if (!starts_with(at, ours.text))
+			continue;
+		miss.event = strtoul(at + strlen(ours.text), &at, 10);
+		(void)strtoull(at, &at, 10);
+		miss.count = strtoull(at, NULL, 10);
+		if (!vec_push(out, miss))
+			return false;
+	}
+	return !lines.failed;
 }
 
 /* The events of "ftrace" cannot be opened through perf_event_open. */

@@ -38,3 +38,15 @@ bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_retur
 		    const char *site, struct error *err);
 /* The folder of such an event, below "events". */
 struct path tracefs_own_event(const struct tracefs *tracefs, unsigned number);
+
+struct kprobe_misses {
+	struct kprobe_miss {
+		unsigned event; /* its number in our group */
+		uint64_t count; /* of hits that the kernel had to pass over, in any process */
+	} * at;
+	size_t len, cap;
+};
+
+/* Appends one for each of our kprobes, in the order of their definition. False when out of memory.
+ */
+bool tracefs_read_misses(const struct tracefs *tracefs, struct kprobe_misses *out);

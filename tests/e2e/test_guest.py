@@ -10,6 +10,9 @@ SCRIPT = """
 mkdir /lower /other /merged
 insmod /overlay.ko; mount -t overlay o -o lowerdir=/lower:/other /merged
 record function -e kprobe:read_zero,kretprobe:read_zero /guest read
+record crowd -e kprobe:pipe_read,kretprobe:pipe_read /guest crowd 200
+echo 9000 >/proc/sys/kernel/threads-max
+record throng -e kprobe:pipe_read,kretprobe:pipe_read /guest crowd 4100
 record module -e kprobe:overlay:ovl_lookup/stack/ /guest look
 record unknown -e kprobe:no_such_function /guest read
 record marker -e guest:element /guest mark
@@ -32,7 +35,10 @@ trtool diff --run /guest /guest --repeat 2 >/dev/null 2>/out/diff.said; echo $? 
 @pytest.fixture(scope="module")
 def guest():
     def files(ws):
-        return {"guest": ws.compile("guest.c", "guest"), "overlay.ko": GUEST / "overlay.ko"}
+        return {
+            "guest": ws.compile("guest.c", "guest", "-pthread"),
+            "overlay.ko": GUEST / "overlay.ko",
+        }
 
     yield from booted(SCRIPT, files)
 
@@ -48,6 +54,13 @@ def test_a_kernel_function_is_timed(guest):
     assert events == [("kprobe:read_zero", []), ("kretprobe:read_zero", [123])] * 7
     (marker,) = guest.json("report", "function")["markers"]
     assert (marker["name"], marker["spans"]["count"]) == ("kprobe:read_zero", 7)
+
+
+def test_returns_of_many_calls_at_once(guest):
+    (marker,) = guest.json("report", "crowd")["markers"]
+    assert (marker["hits"], marker["spans"]["count"], marker["lost"]) == (200, 200, 0)
+    (marker,) = guest.json("report", "throng")["markers"]
+    assert (marker["hits"], marker["spans"]["count"], marker["lost"]) == (4100, 4096, 4)
 
 
 def test_a_module_is_probed_and_named_in_stacks(guest):

@@ -1,6 +1,9 @@
-/* Does a little of what the tests in qemu probe: guest read|look|spin|mark */
+/* Does a little of what the tests in qemu probe: guest read|look|spin|mark|crowd THREADS */
+#define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/sdt.h>
 #include <sys/wait.h>
@@ -29,6 +32,50 @@ KEEP static void mark(const long *values, long index)
 	STAP_PROBE1(guest, element, values[index]);
 }
 
+static int gate[2];
+static _Atomic int tids[5000];
+
+static void *wait_at_gate(void *tid)
+{
+	*(_Atomic int *)tid = gettid();
+	return read(gate[0], &(char){ 0 }, 1) ? tid : NULL;
+}
+
+static int is_waiting(int tid)
+{
+	char path[64], where[64] = "";
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/wchan", tid);
+	fd = open(path, O_RDONLY);
+	if (read(fd, where, sizeof(where) - 1) < 0)
+		exit(1);
+	close(fd);
+	return strstr(where, "pipe_read") != NULL;
+}
+
+/* They are all in pipe_read at once. */
+static int crowd(int count)
+{
+	pthread_t threads[count];
+	pthread_attr_t small;
+
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, 32768);
+	if (pipe(gate))
+		return 1;
+	for (int i = 0; i < count; i++)
+		if (pthread_create(&threads[i], &small, wait_at_gate, &tids[i]))
+			return 1;
+	for (int i = 0; i < count; i++)
+		while (!tids[i] || !is_waiting(tids[i]))
+			usleep(1000);
+	close(gate[1]);
+	for (int i = 0; i < count; i++)
+		pthread_join(threads[i], NULL);
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	static const long values[] = { 11, -22 };
@@ -41,6 +88,8 @@ int main(int argc, char **argv)
 		SPIN(100);
 		return 0;
 	}
+	if (argc == 3 && strcmp(argv[1], "crowd") == 0)
+		return crowd(atoi(argv[2]));
 	mark(values, 0);
 	if (fork() == 0)
 		mark(values, 1);

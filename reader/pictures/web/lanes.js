@@ -226,7 +226,7 @@ function spanLane(name, spans, data) {
             if (!found)
                 return null;
             const [start, thread, text, length, isOpen] = found;
-            const lasted = sayDuration(length) + (isOpen ? ', and never ended' : '');
+            const lasted = isOpen && !length ? 'its return was not seen' : sayDuration(length) + (isOpen ? ', and never ended' : '');
             const lines = [name, text, lasted, threadName(data, thread)];
             return {lines, range: [start, start + length]};
         },

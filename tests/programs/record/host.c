@@ -59,7 +59,7 @@ static void move_to_cpu(int rank)
 static void flood(void)
 {
 	move_to_cpu(0);
-	for (int i = 0; i < 3000; i++)
+	for (int i = 0; i < 10000; i++)
 		munmap(mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
 	move_to_cpu(1);
 	call_alpha(0);

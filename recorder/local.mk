@@ -26,6 +26,7 @@ librecorder_a_SOURCES = \
 	recorder/usage.c recorder/usage.h \
 	recorder/perf/changes.c recorder/perf/changes.h \
 	recorder/perf/counters.c recorder/perf/counters.h \
+	recorder/perf/file_id.c recorder/perf/file_id.h \
 	recorder/perf/parse.c recorder/perf/parse.h \
 	recorder/perf/peek.c recorder/perf/peek.h \
 	recorder/perf/refusal.c recorder/perf/refusal.h \

@@ -3,13 +3,16 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
 #include "base/io.h"
 #include "dso/elf_file.h"
+#include "recorder/perf/file_id.h"
 
 /* Parses a line of /proc/PID/maps. The name points into it. */
 static bool parse_line(char *line, struct mapping *mapping)
@@ -67,26 +70,36 @@ bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
 	return each_line(path_printf("/proc/%u/maps", tid).text, model, PROT_NONE, visit, context);
 }
 
-static bool take_device(void *context, const struct mapping *mapping)
+static bool take_probe(void *context, const struct mapping *mapping)
 {
 	struct mapping *probe = context;
 
-	if (mapping->range.start == probe->range.start)
-		probe->device = mapping->device;
-	return true;
+	if (mapping->range.start != probe->range.start)
+		return true;
+	probe->device = mapping->device;
+	probe->inode = mapping->inode;
+	return false;
 }
 
-/* On btrfs and overlays, stat gives another device than a mapping does. So ask a mapping. */
-static uint64_t device_when_mapped(int fd)
+/*
+ * On btrfs and overlays, stat gives another device or inode than a mapping does, and which ones
+ * depends on the kernel. So map the file, and ask whoever told of the other mapping.
+ */
+static bool maps_alike(const struct mapping *mapping, int fd)
 {
-	void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
-	struct mapping probe = { .range.start = (uintptr_t)page };
+	struct mapping probe;
 
-	if (page == MAP_FAILED)
-		return 0;
-	each_line("/proc/self/maps", probe, PROT_READ, take_device, &probe);
-	munmap(page, 1);
-	return probe.device;
+	if (!mapping->is_from_perf || !perf_identify_file(fd, &probe)) {
+		void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
+
+		if (page == MAP_FAILED)
+			return false;
+		probe = (struct mapping){ .range.start = (uintptr_t)page };
+		each_line("/proc/self/maps", probe, PROT_READ, take_probe, &probe);
+		munmap(page, 1);
+	}
+	return probe.device == mapping->device && probe.inode == mapping->inode &&
+	       (!probe.generation || probe.generation == mapping->generation);
 }
 
 bool mapping_is_anonymous(const struct mapping *mapping)
@@ -117,21 +130,80 @@ static struct cookie build_id_of(int fd)
 	return file.build_id;
 }
 
+static bool has_build_id(int fd, const struct cookie *wanted)
+{
+	struct cookie build_id = build_id_of(fd);
+
+	return cookie_equal(&build_id, wanted);
+}
+
+/* A copy is born with the mtime of its original. */
+static bool is_unwritten_copy(int fd, const struct stamp *stamp)
+{
+	struct statx status;
+
+	return statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 &&
+	       (status.stx_mask & STATX_BTIME) &&
+	       stamp->mtime_ns <
+		       timespec_ns((struct timespec){ .tv_sec = status.stx_btime.tv_sec,
+						      .tv_nsec = status.stx_btime.tv_nsec });
+}
+
+static bool has_mapped_bytes(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	AUTO_CLOSE int memory =
+		open(path_printf("/proc/%u/mem", mapping->tid).text, O_RDONLY | O_CLOEXEC);
+	uint64_t size =
+		MIN(mapping->range.end - mapping->range.start, stamp->size - mapping->offset);
+	uint8_t ours[16 * KIB], theirs[sizeof(ours)];
+
+	if (mapping->offset >= stamp->size)
+		return false;
+	for (uint64_t done = 0, part; done < size; done += part) {
+		part = MIN(size - done, sizeof(ours));
+		if (!read_at(fd, ours, part, mapping->offset + done) ||
+		    !read_at(memory, theirs, part, mapping->range.start + done) ||
+		    memcmp(ours, theirs, part) != 0)
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A file that an overlay copies up while it is mapped can no longer be opened, and only its copy
+ * can. That keeps the inode number, to which xino adds high bits, but it may have been written.
+ */
+static bool is_later_copy(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	if ((uint32_t)stamp->inode != (uint32_t)mapping->inode)
+		return false;
+	if (mapping->build_id.len)
+		return has_build_id(fd, &mapping->build_id);
+	return is_unwritten_copy(fd, stamp) && has_mapped_bytes(mapping, fd, stamp);
+}
+
+static bool is_on_overlay(const char *path)
+{
+	struct statfs system;
+
+	return statfs(path, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
 static bool is_mapped_file(const struct mapping *mapping, int fd, const struct stamp *stamp)
 {
-	struct cookie build_id;
+	bool has_inode = stamp->inode == mapping->inode;
 
-	if (mapping->inode && (stamp->inode != mapping->inode ||
-			       (mapping->generation && stamp->generation &&
-				(uint32_t)mapping->generation != stamp->generation)))
+	if (!mapping->inode)
+		return mapping->build_id.len && has_build_id(fd, &mapping->build_id);
+	if (mapping->generation && stamp->generation &&
+	    (uint32_t)mapping->generation != stamp->generation)
 		return false;
-	if (mapping->inode && stamp->device != mapping->device &&
-	    device_when_mapped(fd) != mapping->device && !mapping->build_id.len)
-		return false;
-	if (!mapping->build_id.len)
-		return mapping->inode && !mapping_is_outdated(mapping, stamp);
-	build_id = build_id_of(fd);
-	return cookie_equal(&build_id, &mapping->build_id);
+	if (has_inode && mapping->build_id.len)
+		return has_build_id(fd, &mapping->build_id);
+	if ((!has_inode || stamp->device != mapping->device) && !maps_alike(mapping, fd))
+		return is_on_overlay(path_of_fd(fd).text) && is_later_copy(mapping, fd, stamp);
+	return mapping->build_id.len ? has_build_id(fd, &mapping->build_id) :
+				       !mapping_is_outdated(mapping, stamp);
 }
 
 static bool try_path(const struct mapping *mapping, struct path path, struct mapped_file *file)
@@ -139,7 +211,8 @@ static bool try_path(const struct mapping *mapping, struct path path, struct map
 	struct stat status;
 
 	/* Looking first spares opening every file that a process has open. */
-	if (stat(path.text, &status) != 0 || (mapping->inode && status.st_ino != mapping->inode))
+	if (stat(path.text, &status) != 0 ||
+	    (mapping->inode && status.st_ino != mapping->inode && !is_on_overlay(path.text)))
 		return false;
 	file->fd = open_regular(path.text);
 	if (file->fd >= 0 && stamp_take(file->fd, &file->stamp) &&
@@ -147,6 +220,15 @@ static bool try_path(const struct mapping *mapping, struct path path, struct map
 		return true;
 	close_fd(&file->fd);
 	return false;
+}
+
+bool mapping_is_at(const struct mapping *mapping, struct path path)
+{
+	struct mapped_file file = { .fd = -1 };
+	bool is_there = try_path(mapping, path, &file);
+
+	close_fd(&file.fd);
+	return is_there;
 }
 
 static bool try_descriptors(const struct mapping *mapping, struct mapped_file *file)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/identity.h"
+#include "base/io.h"
 #include "base/range.h"
 #include "dso/stamp.h"
 
@@ -15,6 +16,7 @@ struct mapping {
 	uint64_t device, inode; /* both 0 if only the build-id came */
 	uint64_t generation;	/* 0 if it is not known */
 	struct cookie build_id; /* as the kernel read it, if it did */
+	bool is_from_perf;	/* and not from /proc */
 };
 
 struct mapped_file {
@@ -29,6 +31,8 @@ struct mapped_file {
 bool mapping_is_anonymous(const struct mapping *mapping);
 /* False unless the file that it opens is shown to be the one that was mapped. */
 bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file);
+/* Whether that path leads to it. */
+bool mapping_is_at(const struct mapping *mapping, struct path path);
 /* Whether a file with the mapping's inode may have been written since it was mapped. */
 bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stamp);
 /* Adds what /proc does not tell, while the file is sure to be mapped: its generation and build-id.

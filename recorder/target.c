@@ -280,10 +280,9 @@ static bool add_file(void *context, const struct mapping *mapping)
 		path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapping->pid,
 			    mapping->range.start, mapping->range.end),
 	};
-	struct stat status;
 
 	for (size_t i = 0; mapping->inode && i < ARRAY_SIZE(paths); i++)
-		if (stat(paths[i].text, &status) == 0 && status.st_ino == mapping->inode)
+		if (mapping_is_at(mapping, paths[i]))
 			return add_word(paths[i].text, list->arena, list->paths);
 	return true;
 }

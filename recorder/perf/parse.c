@@ -117,7 +117,7 @@ static void parse_file(struct cursor in, bool has_build_id, struct mapping *mapp
 
 bool parse_mapping(struct cursor body, bool has_build_id, struct mapping *mapping)
 {
-	*mapping = (struct mapping){ .time = parse_tail(body).time };
+	*mapping = (struct mapping){ .time = parse_tail(body).time, .is_from_perf = true };
 	mapping->pid = cursor_native_u32(&body);
 	mapping->tid = cursor_native_u32(&body);
 	mapping->range.start = cursor_native_u64(&body);

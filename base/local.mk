@@ -16,6 +16,7 @@ libbase_a_SOURCES = \
 	base/nearest.c base/nearest.h \
 	base/output.c base/output.h \
 	base/parallel.c base/parallel.h \
+	base/parking.c base/parking.h \
 	base/place.h \
 	base/range.h \
 	base/text.c base/text.h \

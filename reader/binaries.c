@@ -87,18 +87,39 @@ static struct path tagged_name(const struct dso *dso, enum tag tag)
 	return path_printf("%s", dso->base_name);
 }
 
+/* The dsos of one base name. */
 struct dso_list {
 	struct dso **at;
 	size_t len, cap;
 };
 
+static void namesakes_free(struct map *namesakes)
+{
+	map_each (entry, namesakes) {
+		vec_free((struct dso_list *)entry->value.pointer);
+	}
+	map_free(namesakes);
+}
+
 static bool is_unique(const struct dso_list *dsos, const struct dso *dso, enum tag tag)
 {
 	vec_each (other, dsos)
-		if (*other != dso && streq((*other)->base_name, dso->base_name) &&
+		if (*other != dso &&
 		    streq(tagged_name(*other, tag).text, tagged_name(dso, tag).text))
 			return false;
 	return true;
+}
+
+static struct dso_list *namesakes_of(struct map *namesakes, struct pool *pool,
+				     const char *base_name)
+{
+	uintptr_t key = (uintptr_t)pool_string(pool, base_name);
+	struct dso_list *dsos = map_get_pointer(namesakes, key, 0);
+
+	if (dsos || !key)
+		return dsos;
+	dsos = arena_alloc(&pool->arena, sizeof(*dsos));
+	return dsos && map_put_pointer(namesakes, key, 0, dsos) ? dsos : NULL;
 }
 
 static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binary *binary)
@@ -118,23 +139,38 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 	return vec_push(dsos, dso);
 }
 
-static bool name_dsos(struct profile *profile)
+static bool name_namesakes(struct profile *profile, const struct dso_list *dsos)
 {
-	struct dso_list dsos = { 0 };
-	bool done = true;
-
-	vec_each (binary, &profile->trace.binaries)
-		done = done && (!(*binary)->sites.len || add_dso(profile, &dsos, *binary));
-	vec_each (dso, &dsos) {
+	vec_each (dso, dsos) {
 		enum tag tag = TAG_NONE;
 
-		while (tag < TAG_NUMBER && !is_unique(&dsos, *dso, tag))
+		while (tag < TAG_NUMBER && !is_unique(dsos, *dso, tag))
 			tag++;
 		(*dso)->name = pool_string(&profile->trace.strings, tagged_name(*dso, tag).text);
-		done = done && (*dso)->name;
+		if (!(*dso)->name)
+			return false;
 	}
-	vec_free(&dsos);
-	return done;
+	return true;
+}
+
+static bool name_dsos(struct profile *profile)
+{
+	AUTO(pool_free) struct pool pool = { 0 };
+	AUTO(namesakes_free) struct map namesakes = { 0 };
+
+	vec_each (binary, &profile->trace.binaries) {
+		struct dso_list *dsos;
+
+		if (!(*binary)->sites.len)
+			continue;
+		dsos = namesakes_of(&namesakes, &pool, path_base((*binary)->record.path));
+		if (!dsos || !add_dso(profile, dsos, *binary))
+			return false;
+	}
+	map_each (entry, &namesakes)
+		if (!name_namesakes(profile, entry->value.pointer))
+			return false;
+	return true;
 }
 
 bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err)

@@ -4,12 +4,16 @@
 #include <fcntl.h>
 #include <pthread.h>
 
+#include "base/parking.h"
 #include "dso/hash.h"
 #include "dso/store/intake.h"
 #include "dso/store/upkeep.h"
 
 /* After this long a wait, the user is told what it is for. */
 #define QUIET_WAIT_NS (300 * NS_PER_MS)
+
+/* Others add to the store too. */
+#define RELIST_NS (5 * NS_PER_SECOND)
 
 struct job {
 	struct job *next;
@@ -20,11 +24,16 @@ struct job {
 	bool is_hashed, is_stored;
 };
 
+struct store_size {
+	uint64_t bytes, listed_at;
+};
+
 struct keeper {
 	const struct store *store;
 	const struct listener *listener;
 	bool copies;
-	bool has_warned; /* the worker's own */
+	bool has_warned;	    /* the worker's own */
+	struct store_size sizes[2]; /* so are these: our store's, and under sudo the caller's */
 	bool is_running;
 	pthread_t thread;
 
@@ -38,8 +47,24 @@ struct keeper {
 static struct path root_path(const struct mapped_file *file)
 {
 	if (file->root >= 0)
-		return path_of_fd(file->root);
+		return parked_path(file->root);
 	return file->root_of ? path_printf("/proc/%u/root", file->root_of) : (struct path){ "" };
+}
+
+/* Pruning lists the whole store, so between two looks its size is reckoned from what we add. */
+static void make_room(struct keeper *keeper, const struct store *store, uint64_t added)
+{
+	struct store_size *size = &keeper->sizes[store->is_callers];
+	struct pruned pruned;
+	struct error ignored;
+
+	size->bytes += added;
+	if (size->listed_at && size->bytes <= store->limit &&
+	    monotonic_ns() - size->listed_at < RELIST_NS)
+		return;
+	if (store_prune(store, store->limit, false, &pruned, &ignored))
+		*size = (struct store_size){ .bytes = pruned.bytes_left,
+					     .listed_at = monotonic_ns() };
 }
 
 static bool store_job(struct keeper *keeper, struct job *job)
@@ -48,13 +73,12 @@ static bool store_job(struct keeper *keeper, struct job *job)
 	struct intake intake = { job->file.fd, job->file.stamp, job->path, root.text,
 				 .has_run = true };
 	struct store store = store_for_file(keeper->store, job->file.fd);
-	struct pruned pruned;
 	struct error err;
 	enum keep_outcome outcome =
 		store_take_in(&store, &intake, &job->cookies, keeper->listener, &err);
 
 	if (outcome == KEEP_ADDED)
-		store_prune(&store, store.limit, false, &pruned, &err);
+		make_room(keeper, &store, job->file.stamp.size);
 	if (outcome <= KEEP_ADDED && store.is_callers != keeper->store->is_callers)
 		tell_warning(keeper->listener,
 			     "you may not read %s, so its copy is in root's store; for its names, "
@@ -71,15 +95,17 @@ static bool store_job(struct keeper *keeper, struct job *job)
 static void do_job(struct keeper *keeper, struct job *job)
 {
 	struct mapped_file *file = &job->file;
+	int ticket = file->fd;
 
+	file->fd = parked_open(ticket);
+	parked_close(&ticket);
 	if (file->is_copy)
 		stamp_take(file->fd, &file->stamp);
 	job->is_stored = keeper->copies && store_job(keeper, job);
 	job->is_hashed =
 		job->is_stored || store_recall(keeper->store, &file->stamp, &job->cookies) ||
 		(hash_file(file->fd, &job->cookies) && stamp_holds(file->fd, &file->stamp));
-	close_fd(&job->file.fd);
-	close_fd(&job->file.root);
+	mapped_file_close(&job->file);
 }
 
 static void *work(void *argument)
@@ -127,8 +153,7 @@ void keeper_free(struct keeper *keeper)
 		pthread_join(keeper->thread, NULL);
 	for (struct job *job; (job = keeper->first); free(job)) {
 		keeper->first = job->next;
-		close_fd(&job->file.fd);
-		close_fd(&job->file.root);
+		mapped_file_close(&job->file);
 	}
 	free(keeper);
 }
@@ -145,8 +170,8 @@ bool keeper_submit(struct keeper *keeper, struct object *object, struct error *e
 	if (!job)
 		return fail_memory(err);
 	*job = (struct job){ NULL, object, object->record.path, *file };
-	job->file.fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
-	job->file.root = file->root < 0 ? -1 : fcntl(file->root, F_DUPFD_CLOEXEC, 0);
+	job->file.fd = parked_copy(file->fd);
+	job->file.root = file->root < 0 ? -1 : parked_copy(file->root);
 	pthread_mutex_lock(&keeper->lock);
 	*(keeper->first ? &keeper->last->next : &keeper->first) = job;
 	keeper->last = job;

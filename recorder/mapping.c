@@ -11,6 +11,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/io.h"
+#include "base/parking.h"
 #include "dso/elf_file.h"
 #include "recorder/perf/file_id.h"
 
@@ -272,6 +273,12 @@ bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file)
 	       try_descriptors(mapping, file);
 }
 
+void mapped_file_close(struct mapped_file *file)
+{
+	parked_close(&file->fd);
+	parked_close(&file->root);
+}
+
 void mapping_pin(struct mapping *mapping)
 {
 	struct mapped_file file;
@@ -280,8 +287,7 @@ void mapping_pin(struct mapping *mapping)
 		return;
 	mapping->generation = file.stamp.generation;
 	mapping->build_id = build_id_of(file.fd);
-	close_fd(&file.fd);
-	close_fd(&file.root);
+	mapped_file_close(&file);
 }
 
 int mapping_copy_vdso(const struct mapping *mapping)

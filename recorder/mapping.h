@@ -27,6 +27,8 @@ struct mapped_file {
 	bool is_copy;	  /* `fd` is of a private copy, and `stamp` of the original */
 };
 
+void mapped_file_close(struct mapped_file *file);
+
 /* Whether its name is that of no file. */
 bool mapping_is_anonymous(const struct mapping *mapping);
 /* False unless the file that it opens is shown to be the one that was mapped. */

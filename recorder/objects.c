@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "base/io.h"
+#include "base/parking.h"
 #include "dso/elf_file.h"
 #include "recorder/jit/home.h"
 #include "recorder/jit/jit.h"
@@ -26,8 +27,7 @@ static void close_file(struct objects *objects, struct object *object)
 	object->table = NULL;
 	object->tried_table = false;
 	objects->open_files -= object->file.fd >= 0;
-	close_fd(&object->file.fd);
-	close_fd(&object->file.root);
+	mapped_file_close(&object->file);
 }
 
 void objects_free(struct objects *objects)
@@ -44,15 +44,18 @@ void objects_free(struct objects *objects)
 
 static void adopt_file(struct objects *objects, struct object *object, struct mapped_file *file)
 {
-	if (objects->open_files >= MOST_OPEN_FILES)
+	if (objects->open_files >= MAX(MOST_OPEN_FILES, 2 * objects->busy_files)) {
 		vec_each (other, &objects->all)
 			if (!(*other)->users && (*other)->record.kind == OBJECT_FILE)
 				close_file(objects, *other);
+		objects->busy_files = objects->open_files;
+	}
 	close_file(objects, object);
 	if (object->record.kind == OBJECT_FILE && !starts_with(object->record.path, "/memfd:"))
 		mounts_let_go(&objects->mounts, file);
 	object->file = *file;
-	file->fd = file->root = -1;
+	object->file.fd = park(take_fd(&file->fd));
+	object->file.root = park(take_fd(&file->root));
 	objects->open_files++;
 }
 
@@ -130,12 +133,6 @@ static struct object *add_file(struct objects *objects, struct object_record rec
 	return object;
 }
 
-static void mapped_file_close(struct mapped_file *file)
-{
-	close_fd(&file->fd);
-	close_fd(&file->root);
-}
-
 static struct object *find_vdso(struct objects *objects, const struct mapping *mapping,
 				struct error *err)
 {
@@ -163,7 +160,7 @@ static bool same_version(const struct stamp *a, const struct stamp *b)
 static bool is_still_open(const struct object *object, const struct mapping *mapping)
 {
 	return object && object->file.fd >= 0 && !object->file.is_copy &&
-	       stamp_holds(object->file.fd, &object->file.stamp) &&
+	       stamp_holds(parked_borrow(object->file.fd), &object->file.stamp) &&
 	       !mapping_is_outdated(mapping, &object->file.stamp) &&
 	       !cookie_contradicts(&mapping->build_id, &object->record.identity.cookies.build_id);
 }

@@ -7,7 +7,7 @@
 
 struct object {
 	struct object_record record;
-	struct mapped_file file; /* closed if it is unproven, or has been idle for long */
+	struct mapped_file file; /* parked; closed if it is unproven, or has long been idle */
 	struct unwind_table *table;
 	bool tried_table;
 	bool is_hit;  /* it has been in a stack */
@@ -35,7 +35,7 @@ struct objects {
 	VEC(struct object *) all; /* by id minus 1 */
 	struct map by_inode, by_name;
 	struct arena arena;
-	size_t open_files;
+	size_t open_files, busy_files; /* those that were left when idle ones were last closed */
 	uint64_t root_device;
 	struct mounts mounts;
 	struct jit *jit; /* NULL until generated code is mapped */

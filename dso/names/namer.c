@@ -1,5 +1,8 @@
 #include "dso/names/namer.h"
 
+#include <errno.h>
+
+#include "base/parking.h"
 #include "dso/names/debug_info.h"
 #include "dso/names/demangle.h"
 #include "dso/names/extents.h"
@@ -27,13 +30,17 @@ struct namer {
 	bool has_read_fdes, has_read_dwarf;
 };
 
-static void open_file(struct workspace *work, struct elf_file *file, int fd, const char *role)
+/* Puts a descriptor of its own in the place of the ticket. */
+static void open_file(struct workspace *work, struct elf_file *file, int *fd, const char *role)
 {
 	struct error err;
 
-	if (fd < 0)
+	if (*fd < 0)
 		return;
-	if (!elf_file_open(file, fd, &err)) {
+	*fd = parked_open(*fd);
+	if (*fd < 0) {
+		workspace_warn(work, TROUBLE_FILE, "cannot open %s: %s", role, strerror(errno));
+	} else if (!elf_file_open(file, *fd, &err)) {
 		workspace_warn(work, TROUBLE_FILE, "cannot read %s: %s", role, err.text);
 	} else if (file->header.e_type == ET_REL) {
 		/* Each of its sections counts from 0, so an address could mean any of them. */
@@ -94,8 +101,8 @@ struct namer *namer_open(const struct namer_files *files, enum name_detail detai
 		return NULL;
 	}
 	*namer = (struct namer){ { .files = *files, .listener = listener }, detail };
-	open_file(&namer->work, &namer->work.binary, files->binary, "the file");
-	open_file(&namer->work, &namer->work.debug, files->debug, "its debug file");
+	open_file(&namer->work, &namer->work.binary, &namer->work.files.binary, "the file");
+	open_file(&namer->work, &namer->work.debug, &namer->work.files.debug, "its debug file");
 	open_go_table(namer);
 	return namer;
 }
@@ -112,6 +119,8 @@ void namer_close(struct namer *namer)
 	go_table_close(namer->go);
 	elf_file_close(&namer->work.binary);
 	elf_file_close(&namer->work.debug);
+	close_fd(&namer->work.files.binary);
+	close_fd(&namer->work.files.debug);
 	map_free(&namer->work.md5_by_path);
 	arena_free(&namer->work.arena);
 	free(namer);

@@ -28,7 +28,7 @@ enum name_detail {
 	NAME_INLINES,	/* also inlined frames, with files and lines */
 };
 
-/* Borrows the descriptors, the label and the listener. Fails only for lack of memory. */
+/* The files may be parked. Borrows the label and the listener. Fails only for lack of memory. */
 struct namer *namer_open(const struct namer_files *files, enum name_detail detail,
 			 const struct listener *listener, struct error *err);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/parking.h"
 #include "dso/store/intake.h"
 
 void candidates_free(struct candidates *candidates)
@@ -13,7 +14,7 @@ void candidates_free(struct candidates *candidates)
 int candidate_open(const struct candidate *candidate)
 {
 	if (candidate->fd >= 0)
-		return fcntl(candidate->fd, F_DUPFD_CLOEXEC, 0);
+		return parked_open(candidate->fd);
 	return open_regular(candidate->path);
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/parking.h"
 #include "dso/hash.h"
 #include "dso/resolve/debuginfod.h"
 #include "dso/resolve/places.h"
@@ -402,6 +403,8 @@ bool resolver_find(struct resolver *resolver, const struct wanted *wanted, bool 
 		trust_path(&quest);
 	if (out->match == MATCH_NONE)
 		explain_store(&quest);
+	out->binary.fd = park(out->binary.fd);
+	out->debug.fd = park(out->debug.fd);
 	out->has_dwarf = quest.richness == HAS_DWARF;
 	if (quest.out_of_memory || quest.candidates.paths.failed || out->trail.failed)
 		return fail_memory(err);
@@ -412,8 +415,8 @@ void resolution_free(struct resolution *resolution)
 {
 	if (!resolution->resolver)
 		return;
-	close_fd(&resolution->binary.fd);
-	close_fd(&resolution->debug.fd);
+	parked_close(&resolution->binary.fd);
+	parked_close(&resolution->debug.fd);
 	buffer_free(&resolution->trail);
 	arena_free(&resolution->arena);
 }

@@ -28,7 +28,7 @@ void resolver_free(struct resolver *resolver);
 const struct store *resolver_store(const struct resolver *resolver);
 
 struct found_file {
-	int fd; /* -1 if none was found */
+	int fd; /* a ticket of base/parking.h; -1 if none was found */
 	const char *path;
 	const char *origin;	   /* where it was before it came into the store, or else `path` */
 	const struct store *store; /* that holds it, or NULL */

@@ -5,7 +5,7 @@
 #include "base/vec.h"
 
 struct shelved {
-	int fd;
+	int fd;		   /* a ticket of base/parking.h */
 	const char *label; /* for people to read; never opened */
 	struct cookie content;
 	struct strings keys;

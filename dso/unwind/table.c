@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "base/io.h"
+#include "base/parking.h"
 #include "base/range.h"
 #include "dso/names/go_table.h"
 #include "dso/names/repack.h"
@@ -26,7 +27,7 @@ struct cfi {
 
 struct unwind_table {
 	const struct arch *arch;
-	int fd;
+	int ticket;
 	struct elf_file file;
 	struct go_table *go;
 	struct cfi eh_frame;
@@ -47,20 +48,26 @@ struct code {
 	uint8_t before[CODE_BEFORE], after[CODE_AFTER];
 };
 
-struct unwind_table *unwind_table_open(int fd, const struct arch *arch)
+/* It also readies the descriptor that libelf has, so it must precede the reading of any section. */
+static int fd_of(const struct unwind_table *table)
+{
+	return parked_borrow(table->ticket);
+}
+
+struct unwind_table *unwind_table_open(int ticket, const struct arch *arch)
 {
 	struct unwind_table *table = calloc(1, sizeof(*table));
 	struct error ignored;
 
 	if (!table)
 		return NULL;
-	if (!elf_file_open(&table->file, fd, &ignored) ||
+	if (!elf_file_open(&table->file, parked_borrow(ticket), &ignored) ||
 	    table->file.header.e_machine != arch->machine) {
 		unwind_table_close(table);
 		return NULL;
 	}
 	table->arch = arch;
-	table->fd = fd;
+	table->ticket = ticket;
 	table->go = go_table_is_expected(&table->file) ? go_table_open(&table->file) : NULL;
 	table->eh_frame.rows = dwarf_getcfi_elf(table->file.elf);
 	table->eh_frame.check = cfi_check_eh_frame(&table->file);
@@ -91,7 +98,7 @@ static struct code read_code(const struct unwind_table *table, uint64_t offset)
 {
 	struct code code = { 0 };
 
-	(void)read_at(table->fd, &code, sizeof(code), offset - CODE_BEFORE);
+	(void)read_at(fd_of(table), &code, sizeof(code), offset - CODE_BEFORE);
 	return code;
 }
 
@@ -101,7 +108,8 @@ static bool find_thunk(const struct unwind_table *table, uint64_t address, struc
 	uint64_t offset;
 
 	return table->arch->find_thunk && loads_offset(table->file.loads, address, &offset) &&
-	       pread(table->fd, code, sizeof(code), (off_t)(offset - THUNK_REACH)) > THUNK_REACH &&
+	       pread(fd_of(table), code, sizeof(code), (off_t)(offset - THUNK_REACH)) >
+		       THUNK_REACH &&
 	       table->arch->find_thunk(code + THUNK_REACH, table->arch->word, out);
 }
 
@@ -119,7 +127,7 @@ static struct survey survey_code(const struct unwind_table *table, uint64_t offs
 	size_t before = MIN(offset, SURVEY_BEFORE);
 
 	/* The file may end sooner. */
-	if (pread(table->fd, code, before + SURVEY_AFTER, (off_t)(offset - before)) <
+	if (pread(fd_of(table), code, before + SURVEY_AFTER, (off_t)(offset - before)) <
 	    (ssize_t)before)
 		return (struct survey){ 0 };
 	return table->arch->survey(
@@ -157,7 +165,7 @@ static void describe_builtin(const struct unwind_table *table, uint64_t offset, 
 	if (!exact)
 		rule->outlook.kind = OUTLOOK_FRAMED;
 	else if (table->arch->outlook &&
-		 read_at(table->fd, code, window.size, offset - window.site))
+		 read_at(fd_of(table), code, window.size, offset - window.site))
 		rule->outlook = table->arch->outlook(&window);
 }
 
@@ -167,7 +175,7 @@ static struct cfi *debug_frame(struct unwind_table *table)
 	static const char *const sections[] = { ".debug_frame" };
 
 	if (!table->tried_debug_frame &&
-	    repack_sections(&table->file, table->fd, sections, 1, &table->repacked)) {
+	    repack_sections(&table->file, fd_of(table), sections, 1, &table->repacked)) {
 		table->dwarf = dwarf_begin_elf(table->repacked.file.elf, DWARF_C_READ, NULL);
 		table->debug_frame.rows = dwarf_getcfi(table->dwarf);
 		table->debug_frame.check = cfi_check_debug_frame(&table->repacked.file);
@@ -199,7 +207,7 @@ static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint
 	window.site = MIN(address - start, LONGEST_PROLOGUE);
 	window.address = address - window.site;
 	if (loads_offset(table->file.loads, window.address, &offset) &&
-	    pread(table->fd, code, window.size, (off_t)offset) > 0 &&
+	    pread(fd_of(table), code, window.size, (off_t)offset) > 0 &&
 	    arch->trace_frame(&window, is_unbuilt, &layout))
 		rule_from_layout(rule, arch, &layout);
 }
@@ -429,7 +437,7 @@ static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exac
 		return false;
 	window.site = address - window.address;
 	return window.site < window.size &&
-	       pread(table->fd, code, window.size, (off_t)(offset - window.site)) >=
+	       pread(fd_of(table), code, window.size, (off_t)(offset - window.site)) >=
 		       (ssize_t)window.site &&
 	       table->arch->frame_depth(&window, depth);
 }

@@ -8,8 +8,9 @@
 
 struct unwind_table;
 
-/* Borrows `fd`. NULL if it is not an ELF file for `arch`, or when out of memory. */
-struct unwind_table *unwind_table_open(int fd, const struct arch *arch);
+/* Borrows a descriptor, or the ticket of a parked file. NULL if it is not an ELF file for `arch`,
+ * or when out of memory. */
+struct unwind_table *unwind_table_open(int ticket, const struct arch *arch);
 void unwind_table_close(struct unwind_table *table);
 
 /*

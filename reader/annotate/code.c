@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/io.h"
+#include "base/parking.h"
 #include "dso/names/demangle.h"
 #include "dso/names/extents.h"
 #include "reader/bundle/vdso.h"
@@ -49,7 +50,7 @@ static bool open_files(struct code *code, struct error *err)
 	}
 	if (files.binary < 0 && files.debug < 0)
 		return true;
-	code->fd = files.binary;
+	code->fd = parked_open(files.binary);
 	if (code->fd >= 0)
 		elf_file_open(&code->elf, code->fd, &ignored);
 	return (code->namer = namer_open(&files, NAME_INLINES, &nobody, err));
@@ -63,7 +64,7 @@ struct code *code_open(struct profile *profile, const struct binary *binary, str
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*code = (struct code){ profile, binary };
+	*code = (struct code){ .profile = profile, .binary = binary, .fd = -1 };
 	if (open_files(code, err))
 		return code;
 	code_close(code);
@@ -73,6 +74,7 @@ struct code *code_open(struct profile *profile, const struct binary *binary, str
 void code_close(struct code *code)
 {
 	namer_close(code->namer);
+	close_fd(&code->fd);
 	if (code->elf.elf)
 		elf_file_close(&code->elf);
 	resolution_free(&code->vdso);

@@ -1,8 +1,9 @@
 #include "reader/bundle/pack.h"
 
 #include <ctype.h>
-#include <fcntl.h>
+#include <xxhash.h>
 
+#include "base/parking.h"
 #include "dso/hash.h"
 #include "dso/store/intake.h"
 #include "reader/binaries.h"
@@ -15,9 +16,10 @@
 void packer_free(struct packer *packer)
 {
 	vec_each (fd, &packer->fds)
-		close(*fd);
+		parked_close(fd);
 	vec_free(&packer->fds);
 	vec_free(&packer->sources);
+	map_free(&packer->by_content);
 	manifest_free(&packer->manifest);
 }
 
@@ -36,13 +38,28 @@ static const char *member_name(struct packer *packer, const struct member *membe
 	return base && !*base ? arena_printf(&packer->manifest.arena, "%s_", name) : name;
 }
 
+/* A binary is the same member wherever it came from. */
+static XXH128_hash_t member_key(const struct member *member)
+{
+	const char *origin = member->kind == MEMBER_FILE ? "" : member->origin;
+
+	return XXH3_128bits_withSeed(member->content.bytes, member->content.len,
+				     XXH3_64bits_withSeed(origin, strlen(origin), member->kind));
+}
+
 static struct member *find_member(const struct packer *packer, const struct member *like)
 {
-	vec_each (member, &packer->manifest.members)
-		if (member->kind == like->kind && cookie_equal(&member->content, &like->content) &&
-		    (like->kind == MEMBER_FILE || streq(member->origin, like->origin)))
-			return member;
-	return NULL;
+	XXH128_hash_t key = member_key(like);
+	size_t number = map_get(&packer->by_content, key.high64, key.low64);
+
+	return number ? &packer->manifest.members.at[number - 1] : NULL;
+}
+
+static bool index_last_member(struct packer *packer)
+{
+	XXH128_hash_t key = member_key(vec_last(&packer->manifest.members));
+
+	return map_put(&packer->by_content, key.high64, key.low64, packer->manifest.members.len);
 }
 
 static bool add_key(struct packer *packer, struct member *member, const char *key)
@@ -58,7 +75,7 @@ bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char
 		const char *key, struct error *err)
 {
 	struct member member = { kind, .origin = arena_string(&packer->manifest.arena, origin) };
-	AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	AUTO_CLOSE int copy = parked_open(fd);
 	struct member *known;
 	struct stat status;
 
@@ -74,9 +91,11 @@ bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char
 	if (!member.name || !vec_reserve(&packer->fds, packer->fds.len + 1) ||
 	    !vec_push(&packer->manifest.members, member))
 		return fail_memory(err);
-	packer->fds.at[packer->fds.len++] = take_fd(&copy);
+	packer->fds.at[packer->fds.len++] = park(take_fd(&copy));
 	packer->bytes += member.size;
-	return add_key(packer, vec_last(&packer->manifest.members), key) || fail_memory(err);
+	return (index_last_member(packer) &&
+		add_key(packer, vec_last(&packer->manifest.members), key)) ||
+	       fail_memory(err);
 }
 
 struct gathering {
@@ -109,16 +128,25 @@ static bool add_companion(void *context, const struct companion *companion)
 	return true;
 }
 
+static bool hash_parked(int ticket, struct cookie *content)
+{
+	AUTO_CLOSE int fd = parked_open(ticket);
+
+	return fd >= 0 && hash_content(fd, content);
+}
+
 static bool add_binary(struct packer *packer, struct binary *binary, struct error *err)
 {
 	const struct resolution *resolution = &binary->resolution;
 	const struct object_record *record = &binary->record;
 	struct gathering gathering = { packer, binary, record->identity.cookies, err };
+	AUTO_CLOSE int richest = parked_open(resolution->debug.fd >= 0 ? resolution->debug.fd :
+									 resolution->binary.fd);
 	AUTO(elf_file_close) struct elf_file debug = { 0 };
 
 	/* If the trace has no hash, the file's own keeps its debug files from another's. */
 	if (!gathering.owner.content.len && resolution->binary.fd >= 0 &&
-	    !hash_content(resolution->binary.fd, &gathering.owner.content))
+	    !hash_parked(resolution->binary.fd, &gathering.owner.content))
 		return fail_errno(err, "cannot read %s", resolution->binary.path);
 	if (resolution->binary.fd >= 0 &&
 	    !packer_add(packer, MEMBER_FILE, resolution->binary.fd, record->path,
@@ -129,10 +157,7 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 			path_printf("%s.debug", record->path).text,
 			key_of(KEY_DEBUG, key_owner(&gathering.owner)).text, err))
 		return false;
-	if (!resolution->has_dwarf ||
-	    !elf_file_open(&debug,
-			   resolution->debug.fd >= 0 ? resolution->debug.fd : resolution->binary.fd,
-			   err))
+	if (!resolution->has_dwarf || !elf_file_open(&debug, richest, err))
 		return true;
 	error_set(err, "out of memory");
 	return companions_each(&debug, add_companion, &gathering);
@@ -214,14 +239,15 @@ static bool write_data(const struct tar *tar, const void *data, size_t size, str
 	       tar_fail(tar, err);
 }
 
-static bool write_member(const struct tar *tar, const struct member *member, int fd,
+static bool write_member(const struct tar *tar, const struct member *member, int ticket,
 			 struct error *err)
 {
+	AUTO_CLOSE int fd = parked_open(ticket);
 	char block[BLOCK];
 	struct cookie content;
 	struct stat status;
 
-	if (fstat(fd, &status) != 0)
+	if (fd < 0 || fstat(fd, &status) != 0)
 		return fail_errno(err, "cannot read %s", member->origin);
 	if (!write_header(tar, member->name, member->size, status.st_mtim, err))
 		return false;

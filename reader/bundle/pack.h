@@ -7,9 +7,10 @@
 /* A zeroed one is empty. */
 struct packer {
 	struct manifest manifest;
-	VEC(int) fds;		/* by member */
 	struct strings sources; /* where each was read from */
 	size_t withheld;	/* sources */
+	VEC(int) fds;		/* by member; they may be parked */
+	struct map by_content;	/* to the index of a member, plus 1 */
 	uint64_t bytes;
 };
 

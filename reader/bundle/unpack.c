@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/map.h"
+#include "base/parking.h"
 #include "dso/hash.h"
 #include "reader/bundle/tar.h"
 #include "reader/bundle/tar_stream.h"
@@ -124,8 +125,12 @@ static const char *label_of(const struct unpacker *unpacker, const struct member
 static bool shelve(struct unpacker *unpacker, struct member *member, int *fd)
 {
 	struct bundle *bundle = unpacker->bundle;
-	struct shelved file = { *fd, label_of(unpacker, member), member->content, member->keys };
+	struct shelved file = { .label = label_of(unpacker, member),
+				.content = member->content,
+				.keys = member->keys };
 
+	if (member->kind != MEMBER_TRACE)
+		file.fd = *fd = park(*fd);
 	if (member->kind == MEMBER_TRACE ?
 		    !vec_push(&bundle->traces, (struct bundled_trace){ member->origin, *fd }) :
 		    !file.label || !vec_push(&bundle->files, file))
@@ -161,7 +166,7 @@ static bool pile_up(struct unpacker *unpacker, const struct member *member, int 
 static enum extraction take_member(struct unpacker *unpacker, struct member *member,
 				   struct error *err)
 {
-	AUTO_CLOSE int fd = open_scratch();
+	AUTO(parked_close) int fd = open_scratch();
 	enum extraction result = extract(unpacker, member, fd, err);
 	bool salvages = unpacker->bundle->salvages;
 
@@ -328,7 +333,7 @@ void bundle_free(struct bundle *bundle)
 	vec_each (trace, &bundle->traces)
 		close(trace->fd);
 	vec_each (file, &bundle->files)
-		close(file->fd);
+		parked_close(&file->fd);
 	if (bundle->sources.len)
 		close(bundle->pile);
 	vec_free(&bundle->sources);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/parking.h"
 #include "dso/names/demangle.h"
 #include "reader/binaries.h"
 
@@ -10,7 +11,7 @@ struct module {
 	struct top_entry *dso;
 	struct namer *namer;
 	size_t sorted_symbols;
-	bool is_settled;
+	bool is_settled, has_file;
 };
 
 struct known_function {
@@ -64,16 +65,26 @@ static struct top_entry *find_dso(struct lexicon *lexicon, const struct binary *
 
 static bool settle(struct lexicon *lexicon, struct module *module, struct error *err)
 {
-	const struct profile *profile = lexicon->profile;
-	struct binary *binary = module->binary;
-	struct namer_files files = resolution_namer_files(&binary->resolution);
+	module->dso = find_dso(lexicon, module->binary);
+	module->is_settled =
+		!binary_is_missing(module->binary) || is_final(&module->binary->record);
+	module->has_file = resolution_path(&module->binary->resolution);
+	return module->dso || fail_memory(err);
+}
 
-	module->dso = find_dso(lexicon, binary);
-	if (!module->dso)
-		return fail_memory(err);
-	module->is_settled = !binary_is_missing(binary) || is_final(&binary->record);
-	if (!resolution_path(&binary->resolution))
-		return true;
+/* A namer takes descriptors, so of those whose files had to be parked only the latest is kept. */
+static bool open_namer(struct lexicon *lexicon, struct module *module, struct error *err)
+{
+	const struct profile *profile = lexicon->profile;
+	struct namer_files files = resolution_namer_files(&module->binary->resolution);
+
+	if (is_parked(files.binary) || is_parked(files.debug)) {
+		if (lexicon->unparked) {
+			namer_close(lexicon->unparked->namer);
+			lexicon->unparked->namer = NULL;
+		}
+		lexicon->unparked = module;
+	}
 	module->namer =
 		namer_open(&files, profile->options->no_inline ? NAME_FUNCTIONS : NAME_INLINES,
 			   profile->trace.listener, err);
@@ -188,7 +199,7 @@ static bool push_function(struct lexicon *lexicon, struct top_entry *dso, const 
 	       vec_push(&lexicon->scratch, &function->entry);
 }
 
-static bool name_site(struct lexicon *lexicon, const struct module *module, uint64_t offset,
+static bool name_site(struct lexicon *lexicon, struct module *module, uint64_t offset,
 		      struct error *err)
 {
 	const struct site site = { module->binary, offset };
@@ -197,8 +208,9 @@ static bool name_site(struct lexicon *lexicon, const struct module *module, uint
 	size_t depth = symbol ? symbol->depth : 0;
 	uint64_t address;
 
-	if (module->namer && loads_address(site.binary->resolution.loads, offset, &address)) {
-		if (!namer_lookup(module->namer, address, &lexicon->places, err))
+	if (module->has_file && loads_address(site.binary->resolution.loads, offset, &address)) {
+		if ((!module->namer && !open_namer(lexicon, module, err)) ||
+		    !namer_lookup(module->namer, address, &lexicon->places, err))
 			return false;
 		places = lexicon->places.at;
 		depth = lexicon->places.len;
@@ -230,7 +242,7 @@ bool lexicon_look_up(struct lexicon *lexicon, const struct frame *frame, struct 
 {
 	const struct meaning *known =
 		map_get_pointer(&lexicon->sites, frame->object, frame_site(frame));
-	const struct module *module;
+	struct module *module;
 
 	if (known) {
 		*out = *known;
@@ -241,7 +253,7 @@ bool lexicon_look_up(struct lexicon *lexicon, const struct frame *frame, struct 
 		return false;
 	*out = (struct meaning){ module->dso, lexicon->scratch.at, lexicon->scratch.len };
 	/* What a file says is slow to find and stays true. The trace may yet bring more symbols. */
-	return !module->namer || remember(lexicon, frame, *out) || fail_memory(err);
+	return !module->has_file || remember(lexicon, frame, *out) || fail_memory(err);
 }
 
 void lexicon_free(struct lexicon *lexicon)

@@ -17,6 +17,7 @@ struct lexicon {
 	struct pool strings;
 	struct places places;
 	struct top_entries scratch;
+	struct module *unparked; /* the one with parked files whose namer is open */
 	bool needs_resolving;
 	size_t unsettled; /* binaries whose names are missing, but may be on their way */
 };

@@ -6,6 +6,7 @@
 #define LARGEST_CHANGE (2 * (size_t)(PATH_MAX + 128))
 /* When a whole CPU is watched, a thread is still sampled for a while after its exit is reported. */
 #define AFTERLIFE_NS (200 * NS_PER_MS)
+#define LOOKAHEAD_NS (5 * NS_PER_MS)
 
 static bool release_half(struct change_reader *reader, struct half_mapping *half, struct error *err)
 {
@@ -104,7 +105,8 @@ static bool take_change(struct change_reader *reader, const struct perf_event_he
  * to mappings that are gone. So a ring that is found full counts as a loss, from the last record
  * that surely left room until it has been emptied.
  */
-static bool drain_ring(struct change_reader *reader, struct ring *ring, struct error *err)
+static bool drain_ring(struct change_reader *reader, struct ring *ring, uint64_t start,
+		       struct error *err)
 {
 	struct change unknown = { .kind = CHANGE_UNKNOWN };
 	uint64_t full_at = UINT64_MAX;
@@ -119,6 +121,9 @@ static bool drain_ring(struct change_reader *reader, struct ring *ring, struct e
 			break;
 		body = ring_record(ring, reader->scratch);
 		cursor_take(&body, sizeof(header));
+		/* A program that never stops mapping must not keep us from its samples. */
+		if (full_at == UINT64_MAX && parse_tail(body).time > start + LOOKAHEAD_NS)
+			break;
 		if (!take_change(reader, &header, body, err))
 			return false;
 		if (ring->tail <= full_at)
@@ -132,10 +137,12 @@ static bool drain_ring(struct change_reader *reader, struct ring *ring, struct e
 
 bool changes_drain(struct change_reader *reader, struct error *err)
 {
+	uint64_t now = monotonic_ns();
+
 	if (!vec_extend(&reader->halves, reader->counters->cpus.len))
 		return fail_memory(err);
 	vec_each (cpu, &reader->counters->cpus)
-		if (!drain_ring(reader, &cpu->changes, err))
+		if (!drain_ring(reader, &cpu->changes, now, err))
 			return false;
 	return true;
 }

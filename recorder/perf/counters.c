@@ -10,6 +10,8 @@
 
 /* A process that never stops making threads would have us look for ever. */
 #define MOST_PASSES 8
+/* Without any, threads could not be listed, nor files opened to unwind and name their code. */
+#define SPARE_DESCRIPTORS 24
 /* For a struct task, which then means whatever runs. */
 #define EVERY_TASK UINT32_MAX
 
@@ -171,6 +173,10 @@ static bool open_counter(struct counters *counters, struct counter counter,
 	    (attr.enable_on_exec &&
 	     ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_of(counters, &counter)) != 0))
 		return false;
+	if (fd + SPARE_DESCRIPTORS >= sysconf(_SC_OPEN_MAX)) {
+		errno = EMFILE;
+		return false;
+	}
 	counter.fd = fd;
 	if (!map_put(&counters->by_id, id, 0, counters->all.len + 1) ||
 	    !vec_push(&counters->all, counter))

@@ -1,0 +1,96 @@
+"""More libraries, or threads, than there may be descriptors."""
+
+import os
+import re
+import resource
+import shutil
+import subprocess
+
+import pytest
+from serving import wait_until
+
+LIBRARIES = 400
+CHAIN = ["main"] + [f"link_{number:05}" for number in range(LIBRARIES)] + ["at_the_end"]
+
+
+def limit(count):
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))}
+
+
+FEW = limit(100)
+
+
+@pytest.fixture
+def many(ws):
+    ws.compile("many_libraries.c", "many")
+    flags = ["-DLIBRARY", "-shared", "-fPIC", "-Wl,--build-id=none", "-Wl,-Bsymbolic"]
+    model = ws.compile("many_libraries.c", "model.so", *flags).read_bytes()
+    (ws / "lib").mkdir()
+    for number in range(LIBRARIES):
+        (ws / f"lib/{number}.so").write_bytes(model.replace(b"link_00000", b"link_%05d" % number))
+    return ws
+
+
+def check_stacks(ws, *argv):
+    stacks = [stack for stack, _ in ws.stacks(*argv, **FEW) if "at_the_end" in stack]
+    assert stacks
+    for stack in stacks:
+        assert stack[1] == "_start" and stack[stack.index("main") :][: len(CHAIN)] == CHAIN
+
+
+@pytest.mark.parametrize("sampler", ["perf", "ptrace"])
+def test_one_stack_through_all_of_them(many, sampler):
+    many.env["TR_SAMPLER"] = sampler
+    many.become_nobody()
+    assert "lib/" not in many.record("./many", LIBRARIES, **FEW).stderr
+    shutil.rmtree(many / "lib")
+    check_stacks(many)
+
+
+def test_libraries_that_are_deleted_before_their_first_sample(many):
+    many.become_nobody()
+    argv = [many.trtool, "record", "./many", str(LIBRARIES), "wait"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(argv, **many.options(**pipes, **FEW)) as recorder:
+        assert recorder.stdout.readline() == b"loaded\n"
+        mappings = ["script", "--show-mmap-events"]
+        wait_until(lambda: f"lib/{LIBRARIES - 1}.so" in many.tr(*mappings, status=None).stdout)
+        shutil.rmtree(many / "lib")
+    assert recorder.returncode == 0
+    check_stacks(many)
+
+
+def test_every_reader_copes(many):
+    many.record("./many", LIBRARIES)
+    assert "link_00399" in many.tr("annotate", "link_00399", **FEW).stdout
+    assert "not found" not in many.tr("diff", "tr.dat", "tr.dat", **FEW).stderr
+    many.tr("archive", "-o", "all.tar.zst", **FEW)
+    many.tr("archive", "-o", "names.dat", "--symbols-only", **FEW)
+    shutil.rmtree(many / "lib")
+    shutil.rmtree(many.store)
+    many.tr("check", "all.tar.zst", **FEW)
+    check_stacks(many, "all.tar.zst")
+    check_stacks(many, "names.dat")
+
+
+def test_attaching_either_is_right_or_says_that_descriptors_are_short(ws):
+    ws.compile("many_threads.c", "threads", "-pthread")
+    with subprocess.Popen(["./threads"], **ws.options(stdout=subprocess.PIPE)) as target:
+        try:
+            target.stdout.readline()
+
+            def attach(count, duration):
+                argv = ["-p", target.pid, "--duration", duration]
+                result = ws.tr("record", *argv, status=None, **limit(count))
+                assert result.returncode == 0 or re.search("too few.*ulimit -Hn", result.stderr)
+                return result.returncode == 0
+
+            refused, enough = 32, 100 + 21 * 3 * os.cpu_count()
+            while enough - refused > 1:
+                middle = (refused + enough) // 2
+                refused, enough = (refused, middle) if attach(middle, "1ms") else (middle, enough)
+            assert attach(enough, "300ms")
+        finally:
+            target.kill()
+    stacks = [stack for stack, _ in ws.stacks()]
+    assert stacks and all(stack[1] == "_start" and "busy" in stack for stack in stacks)

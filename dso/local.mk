@@ -30,7 +30,9 @@ libdso_a_SOURCES = \
 	dso/resolve/resolver.c dso/resolve/resolver.h \
 	dso/resolve/search.c dso/resolve/search.h \
 	dso/resolve/wanted.c dso/resolve/wanted.h \
+	dso/probes/btf.c \
 	dso/probes/operand.c dso/probes/operand.h \
+	dso/probes/return_type.c dso/probes/return_type.h \
 	dso/probes/scan.c dso/probes/scan.h \
 	dso/probes/site.c dso/probes/site.h
 

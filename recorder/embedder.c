@@ -17,8 +17,8 @@ bool embedder_note(struct embedder *embedder, const struct object *object, uint6
 		vec_push(&embedder->pending, (struct embedded_site){ object, site }));
 }
 
-static bool embed_kernel(struct embedder *embedder, const struct kallsyms *table,
-			 const struct embedded_site *site, struct error *err)
+static bool embed_kernel(struct embedder *embedder, const struct embedded_site *site,
+			 struct error *err)
 {
 	const struct object_record *object = &site->object->record;
 	const struct elsewhere *elsewhere = embedder->kernel->objects->elsewhere;
@@ -28,7 +28,8 @@ static bool embed_kernel(struct embedder *embedder, const struct kallsyms *table
 
 	place.function = elsewhere ? elsewhere->kernel_name(elsewhere->context, site->object,
 							    address, &symbol.range) :
-				     kallsyms_find(table, address, &symbol.range);
+				     kallsyms_find(kernel_symbols(embedder->kernel, site->object),
+						   address, &symbol.range);
 	if (!place.function || symbol.range.start < object->base ||
 	    map_get(&embedder->written, object->id, symbol.range.start))
 		return true;
@@ -83,18 +84,17 @@ static int compare_sites(const void *left, const void *right)
 
 bool embedder_flush(struct embedder *embedder, bool wait, struct error *err)
 {
-	const struct kallsyms *table = kernel_symbols(embedder->kernel, wait);
+	bool has_names = kernel_names_are_ready(embedder->kernel, wait);
 	struct jit *jit = embedder->kernel->objects->jit;
 
 	if (jit && !jit_flush(jit, wait, err))
 		return false;
-	if (!table)
+	if (!has_names)
 		return true;
 	vec_sort(&embedder->pending, compare_sites);
 	vec_each (site, &embedder->pending)
-		if (!(site->object->record.kind == OBJECT_VDSO ?
-			      embed_image(embedder, site, err) :
-			      embed_kernel(embedder, table, site, err)))
+		if (!(site->object->record.kind == OBJECT_VDSO ? embed_image(embedder, site, err) :
+								 embed_kernel(embedder, site, err)))
 			return false;
 	embedder->pending.len = 0;
 	return true;

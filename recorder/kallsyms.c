@@ -125,8 +125,9 @@ static void build_from(struct buffer *out, const struct line *lines, size_t coun
 	memcpy(out->at, &header, sizeof(header));
 }
 
-/* With an `anchor` it takes the image alone, and gives the address of that symbol. */
-static uint64_t build(struct buffer *out, const char *path, const char *anchor)
+/* Takes all, or the lines of one `module`, which is "" for the image. Gives the address of
+ * `anchor`. */
+static uint64_t build(struct buffer *out, const char *path, const char *module, const char *anchor)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
 	VEC(struct line) lines = { 0 };
@@ -135,7 +136,8 @@ static uint64_t build(struct buffer *out, const char *path, const char *anchor)
 
 	out->failed = !read_file(path, &text);
 	for (char *rest = (char *)text.at; rest && !out->failed;) {
-		if (!parse_line(strsep(&rest, "\n"), &line) || (anchor && *line.module))
+		if (!parse_line(strsep(&rest, "\n"), &line) ||
+		    (module && !streq(line.module, module)))
 			continue;
 		out->failed = !vec_push(&lines, line);
 		if (anchor && streq(line.name, anchor))
@@ -169,13 +171,19 @@ static bool adopt_built(struct kallsyms *table)
 
 void kallsyms_read_running(struct kallsyms *table)
 {
-	build(&table->built, KALLSYMS, NULL);
+	build(&table->built, KALLSYMS, NULL, NULL);
+	adopt_built(table);
+}
+
+void kallsyms_read_module(struct kallsyms *table, const char *name)
+{
+	build(&table->built, KALLSYMS, path_printf("[%s]", name).text, NULL);
 	adopt_built(table);
 }
 
 uint64_t kallsyms_read_image(struct kallsyms *table, const char *path, const char *symbol)
 {
-	uint64_t address = build(&table->built, path, symbol);
+	uint64_t address = build(&table->built, path, "", symbol);
 
 	return adopt_built(table) ? address : 0;
 }

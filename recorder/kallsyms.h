@@ -26,6 +26,8 @@ void kallsyms_load(struct kallsyms *table, const struct store *store, bool may_w
 		   const struct cookie *modules);
 /* The same, past the store. */
 void kallsyms_read_running(struct kallsyms *table);
+/* Those of one module. */
+void kallsyms_read_module(struct kallsyms *table, const char *name);
 /* From a file like KALLSYMS, without the modules. Gives the address of `symbol`, or else 0. */
 uint64_t kallsyms_read_image(struct kallsyms *table, const char *path, const char *symbol);
 /* NULL if no function is there. */

@@ -3,6 +3,9 @@
 #include "dso/hash.h"
 #include "dso/probe_cache/saved.h"
 
+/* No module lies this near the start of the kernel's code. */
+#define SURELY_IMAGE (16 * MIB)
+
 static struct object *add_object(struct kernel *kernel, struct object_record record,
 				 struct cookie build_id, struct error *err)
 {
@@ -28,6 +31,7 @@ static bool read_modules(struct module_list *list)
 
 		if (!address || !(module.range.start = strtoull(address, NULL, 16)))
 			continue;
+		module.is_live = strstr(line, " Live ");
 		module.range.end = module.range.start + strtoull(line, NULL, 10);
 		if (!vec_push(list, module))
 			return false;
@@ -62,7 +66,60 @@ static bool take_modules(struct kernel *kernel)
 	return !summary.failed;
 }
 
+static bool is_same_module(const struct module *a, const struct module *b)
+{
+	return a && a->range.start == b->range.start && streq(a->name, b->name);
+}
+
 /* A module that is still there now was there for every sample so far. */
+static void check_module(struct kernel *kernel, struct module *module,
+			 const struct module_list *now)
+{
+	if (module->is_gone || is_same_module(ranges_find(now, module->range.start), module))
+		return;
+	module->is_gone = true;
+	module->object = NULL;
+	kernel->module_left_at = kernel->modules_checked_at;
+}
+
+/* The one that is there, or else one that was; NULL if none is known. `*late` is set to match. */
+static struct module *find_module(struct kernel *kernel, uint64_t address, uint64_t time,
+				  struct late_module **late)
+{
+	struct module *best = ranges_find(&kernel->modules, address);
+
+	*late = NULL;
+	/* The size that /proc gives may reach into the next module. */
+	vec_each (each, &kernel->late) {
+		struct module *module = &(*each)->module;
+
+		if (!range_holds(module->range, address) || time < (*each)->since ||
+		    (best && !best->is_gone && best->range.start > module->range.start))
+			continue;
+		best = module;
+		*late = *each;
+	}
+	return best;
+}
+
+static bool add_if_new(struct kernel *kernel, const struct module *module)
+{
+	struct late_module *late;
+	const struct module *known = find_module(kernel, module->range.start, UINT64_MAX, &late);
+
+	if (!module->is_live || (is_same_module(known, module) && !known->is_gone))
+		return true;
+	late = calloc(1, sizeof(*late) + strlen(module->name) + 1);
+	if (!late || !vec_push(&kernel->late, late)) {
+		free(late);
+		return false;
+	}
+	late->module = *module;
+	late->module.name = memcpy(late->name, module->name, strlen(module->name));
+	late->since = kernel->module_left_at;
+	return true;
+}
+
 static bool check_modules(struct kernel *kernel)
 {
 	AUTO(module_list_free) struct module_list now = { 0 };
@@ -70,15 +127,13 @@ static bool check_modules(struct kernel *kernel)
 	kernel->modules_checked_at = monotonic_ns();
 	if (!read_modules(&now))
 		return false;
-	vec_each (module, &kernel->modules) {
-		const struct module *same = ranges_find(&now, module->range.start);
-
-		if (module->is_gone ||
-		    (same && !range_compare(same, module) && streq(same->name, module->name)))
-			continue;
-		module->is_gone = true;
-		module->object = NULL;
-	}
+	vec_each (module, &kernel->modules)
+		check_module(kernel, module, &now);
+	vec_each (late, &kernel->late)
+		check_module(kernel, &(*late)->module, &now);
+	vec_each (module, &now)
+		if (!add_if_new(kernel, module))
+			return false;
 	return true;
 }
 
@@ -86,9 +141,30 @@ static void *load_symbols(void *argument)
 {
 	struct kernel *kernel = argument;
 
-	kallsyms_load(&kernel->symbols, kernel->store, kernel->may_write, &kernel->module_hash);
-	kernel->is_loaded = true;
+	kallsyms_load(&kernel->names.symbols, kernel->store, kernel->may_write,
+		      &kernel->module_hash);
+	kernel->names.is_loaded = true;
 	return NULL;
+}
+
+/* Its names count only if it is still the same one after they were read. */
+static void *load_module_symbols(void *argument)
+{
+	struct late_module *late = argument;
+	const struct object_record *record = &late->record;
+
+	kallsyms_read_module(&late->names.symbols, late->name);
+	if (!kernel_has_module(late->name, record->base, &record->identity.cookies.build_id))
+		kallsyms_free(&late->names.symbols);
+	late->names.is_loaded = true;
+	return NULL;
+}
+
+static void start_loading(struct kernel_names *names, void *(*load)(void *), void *argument)
+{
+	names->is_loading = !pthread_create(&names->loader, NULL, load, argument);
+	if (!names->is_loading)
+		load(argument);
 }
 
 static bool start(struct kernel *kernel, struct error *err)
@@ -102,9 +178,7 @@ static bool start(struct kernel *kernel, struct error *err)
 	kernel->object = add_object(kernel, record, kernel_build_id(""), err);
 	if (!kernel->object || !record.base)
 		return kernel->object;
-	kernel->is_loading = !pthread_create(&kernel->loader, NULL, load_symbols, kernel);
-	if (!kernel->is_loading)
-		load_symbols(kernel);
+	start_loading(&kernel->names, load_symbols, kernel);
 	return true;
 }
 
@@ -128,38 +202,64 @@ struct object *kernel_object(struct kernel *kernel, uint64_t address, uint64_t t
 			     struct error *err)
 {
 	const struct elsewhere *elsewhere = kernel->objects->elsewhere;
+	struct late_module *late;
 	struct module *module;
 
 	if (elsewhere)
 		return elsewhere->kernel_object(elsewhere->context, address, err);
 	if (!kernel->object && !start(kernel, err))
 		return NULL;
-	module = ranges_find(&kernel->modules, address);
-	if (!module)
+	if (address - kernel->object->record.base < SURELY_IMAGE ||
+	    (!kernel->object->record.base && !kernel->modules.len))
 		return kernel->object;
 	if (time > kernel->modules_checked_at && !check_modules(kernel)) {
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	if (!module->object)
-		module->object = add_module(kernel, module, err);
+	module = find_module(kernel, address, time, &late);
+	if (!module || module->object)
+		return module ? module->object : kernel->object;
+	module->object = add_module(kernel, module, err);
+	if (module->object && late && !module->is_gone) {
+		late->record = module->object->record;
+		start_loading(&late->names, load_module_symbols, late);
+	}
 	return module->object;
 }
 
-const struct kallsyms *kernel_symbols(struct kernel *kernel, bool wait)
+static bool are_ready(struct kernel_names *names, bool wait)
 {
-	if (kernel->is_loading) {
-		if (!wait && !kernel->is_loaded)
-			return NULL;
-		pthread_join(kernel->loader, NULL);
-		kernel->is_loading = false;
+	if (names->is_loading && (wait || names->is_loaded)) {
+		pthread_join(names->loader, NULL);
+		names->is_loading = false;
 	}
-	return &kernel->symbols;
+	return !names->is_loading;
+}
+
+bool kernel_names_are_ready(struct kernel *kernel, bool wait)
+{
+	vec_each (late, &kernel->late)
+		if (!are_ready(&(*late)->names, wait))
+			return false;
+	return are_ready(&kernel->names, wait);
+}
+
+const struct kallsyms *kernel_symbols(const struct kernel *kernel, const struct object *object)
+{
+	vec_each (late, &kernel->late)
+		if ((*late)->record.id == object->record.id)
+			return &(*late)->names.symbols;
+	return &kernel->names.symbols;
 }
 
 void kernel_free(struct kernel *kernel)
 {
-	kernel_symbols(kernel, true);
-	kallsyms_free(&kernel->symbols);
+	kernel_names_are_ready(kernel, true);
+	vec_each (late, &kernel->late) {
+		kallsyms_free(&(*late)->names.symbols);
+		free(*late);
+	}
+	vec_free(&kernel->late);
+	kallsyms_free(&kernel->names.symbols);
 	module_list_free(&kernel->modules);
 }

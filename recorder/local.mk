@@ -24,6 +24,7 @@ librecorder_a_SOURCES = \
 	recorder/target.c recorder/target.h \
 	recorder/tasks.c recorder/tasks.h \
 	recorder/usage.c recorder/usage.h \
+	recorder/perf/anchors.c recorder/perf/anchors.h \
 	recorder/perf/changes.c recorder/perf/changes.h \
 	recorder/perf/counters.c recorder/perf/counters.h \
 	recorder/perf/file_id.c recorder/perf/file_id.h \

@@ -30,6 +30,13 @@ bool field_number(const struct tep_format_field *field, const struct print_input
 	return true;
 }
 
+bool field_is_negative(const struct tep_format_field *field, const struct print_input *input,
+		       uint64_t *number)
+{
+	return (field->flags & TEP_FIELD_IS_SIGNED) && field_number(field, input, number) &&
+	       (int64_t)*number < 0;
+}
+
 /* The library finds an argument's field only when it first needs it. */
 static const struct tep_format_field *find_field(const struct tep_event *event, const char *name)
 {
@@ -117,6 +124,27 @@ static bool is_array(const struct tep_print_arg *arg)
 	return arg->type == TEP_PRINT_FIELD || arg->type == TEP_PRINT_DYNAMIC_ARRAY;
 }
 
+/* It follows is_safe(), for its depth. */
+static bool has_negative_field(const struct check *check, const struct tep_print_arg *arg)
+{
+	uint64_t number;
+
+	if (arg->type == TEP_PRINT_TYPE)
+		return has_negative_field(check, arg->typecast.item);
+	if (arg->type == TEP_PRINT_OP)
+		return has_negative_field(check, arg->op.left) ||
+		       has_negative_field(check, arg->op.right);
+	return arg->type == TEP_PRINT_FIELD &&
+	       field_is_negative(find_field(check->event, arg->field.name), check->input, &number);
+}
+
+/* The library takes all numbers to be unsigned. */
+static bool needs_signs(const struct check *check, const struct tep_print_arg_op *op)
+{
+	return strchr("<>/%", *op->op) && !streq(op->op, "<<") &&
+	       (has_negative_field(check, op->left) || has_negative_field(check, op->right));
+}
+
 static bool operands_fit(const struct check *check, const struct tep_print_arg_op *op)
 {
 	if (*op->op == '/' || *op->op == '%')
@@ -147,7 +175,9 @@ static bool is_safe(const struct check *check, const struct tep_print_arg *arg, 
 	case TEP_PRINT_FLAGS:
 		return is_safe(check, arg->flags.field, depth);
 	case TEP_PRINT_SYMBOL:
-		return is_safe(check, arg->symbol.field, depth);
+		/* It takes each negative number of a table for -1. */
+		return is_safe(check, arg->symbol.field, depth) &&
+		       !has_negative_field(check, arg->symbol.field);
 	case TEP_PRINT_TYPE:
 		return arg->typecast.type && is_safe(check, arg->typecast.item, depth);
 	case TEP_PRINT_HEX:
@@ -166,7 +196,8 @@ static bool is_safe(const struct check *check, const struct tep_print_arg *arg, 
 		       is_within(check, arg->int_array.el_size, 1, 8);
 	case TEP_PRINT_OP:
 		return arg->op.op && is_safe(check, arg->op.left, depth) &&
-		       is_safe(check, arg->op.right, depth) && operands_fit(check, &arg->op);
+		       is_safe(check, arg->op.right, depth) && operands_fit(check, &arg->op) &&
+		       !needs_signs(check, &arg->op);
 	default:
 		return false;
 	}

@@ -20,3 +20,5 @@ bool print_is_safe(const struct tep_event *event, const struct print_input *inpu
 /* False unless the field is an integer that lies within the payload. A sign is extended. */
 bool field_number(const struct tep_format_field *field, const struct print_input *input,
 		  uint64_t *number);
+bool field_is_negative(const struct tep_format_field *field, const struct print_input *input,
+		       uint64_t *number);

@@ -15,6 +15,7 @@
 #define PRINT_HEADING "print fmt:"
 /* Of CPU time. The kernel's longest formats take a few milliseconds. */
 #define TRIAL_US 250000
+#define MOST_WIDENED 64
 
 /* clang-format off */
 #define FUNCTIONS(each)                                                                            \
@@ -32,7 +33,9 @@ struct tracepoint {
 	bool has_text;		 /* else only its fields could be parsed */
 	bool is_big_endian;
 	struct trace_seq text;
-	uint8_t padded[PRINT_REACH]; /* the payload, and zeros for the library to read on into */
+	/* The payload, zeros for the library to read on into, fields that were widened, and a NUL.
+	 */
+	uint8_t padded[PRINT_REACH + MOST_WIDENED * sizeof(uint64_t) + 1];
 };
 
 static bool fields_are_sane(const struct tep_format_field *field)
@@ -97,12 +100,53 @@ static bool parse_with_care(struct tracepoint *tracepoint, const char *format, s
 	return true;
 }
 
+/* Whether the text up to the closing parenthesis has an operator that is in no inner one. */
+static bool has_operator(const char *at)
+{
+	for (unsigned depth = 0; *at && (depth || *at != ')'); at++) {
+		depth += (*at == '(') - (*at == ')');
+		if (starts_with(at, "->"))
+			at++;
+		else if (!depth && strchr("+-<>&|^?=/%*", *at) && !starts_with(at, "*)"))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * The library reads `a % (b << c)` as `(a % b) << c`, but keeps together what has a cast. This one
+ * changes no value.
+ */
+static void guard_parentheses(const char *format, struct buffer *out)
+{
+	const char *at = strstr(format, PRINT_HEADING) ?: strchr(format, '\0');
+	bool is_quoted = false;
+	char last = ' ';
+
+	buffer_bytes(out, format, at - format);
+	for (; *at; at++) {
+		if (*at == '(' && !is_quoted && strchr("+-<>&|^=/%*", last) && has_operator(at + 1))
+			buffer_printf(out, "(long)");
+		is_quoted ^= *at == '"';
+		if (*at == '\\' && at[1])
+			buffer_bytes(out, at++, 1);
+		buffer_bytes(out, at, 1);
+		if (*at != ' ')
+			last = *at;
+	}
+	buffer_bytes(out, "", 1);
+}
+
 static bool take_format(struct tracepoint *tracepoint, const char *format, struct error *err)
 {
 	AUTO(buffer_free) struct buffer fields = { 0 };
+	AUTO(buffer_free) struct buffer guarded = { 0 };
 	const char *print = strstr(format, PRINT_HEADING);
 
-	if (!parse_with_care(tracepoint, format, err))
+	guard_parentheses(format, &guarded);
+	if (guarded.failed)
+		return fail_memory(err);
+	if (!parse_with_care(tracepoint, buffer_text(&guarded), err))
 		return false;
 	tracepoint->has_text = tracepoint->event;
 	if (tracepoint->has_text || !print)
@@ -208,12 +252,46 @@ static void put_fields(const struct tracepoint *tracepoint, const struct print_i
 	}
 }
 
+/*
+ * The library extends no sign, so for as long as it prints, a negative field is one of 64 bits that
+ * lies behind all else.
+ */
+static void print_payload(struct tracepoint *tracepoint, const struct print_input *input)
+{
+	struct tep_record record = { .size = (int)input->payload.left, .data = tracepoint->padded };
+	struct {
+		struct tep_format_field *field;
+		int offset, size;
+	} moved[MOST_WIDENED];
+	size_t count = 0;
+	uint64_t number;
+
+	for (struct tep_format_field *field = tracepoint->event->format.fields;
+	     field && count < MOST_WIDENED; field = field->next) {
+		if (!field_is_negative(field, input, &number))
+			continue;
+		moved[count].field = field;
+		moved[count].offset = field->offset;
+		moved[count].size = field->size;
+		field->offset = (int)(PRINT_REACH + count++ * sizeof(number));
+		field->size = sizeof(number);
+		number = input->is_big_endian ? htobe64(number) : htole64(number);
+		memcpy(tracepoint->padded + field->offset, &number, sizeof(number));
+		record.size = field->offset + field->size;
+	}
+	tracepoint->library.tep_print_event(tracepoint->tep, &tracepoint->text, &record, "%s",
+					    TEP_PRINT_INFO);
+	while (count--) {
+		moved[count].field->offset = moved[count].offset;
+		moved[count].field->size = moved[count].size;
+	}
+}
+
 void tracepoint_text(struct tracepoint *tracepoint, const struct mark *mark, struct buffer *out)
 {
 	uint8_t *padded = tracepoint->padded;
 	struct cursor payload = payload_of(mark);
 	struct print_input input = { payload, tracepoint->is_big_endian };
-	struct tep_record record = { .size = (int)payload.left, .data = padded };
 	struct trace_seq *text = &tracepoint->text;
 
 	if (!tracepoint->event || !payload.left) {
@@ -226,7 +304,7 @@ void tracepoint_text(struct tracepoint *tracepoint, const struct mark *mark, str
 	}
 	memcpy(padded, payload.at, payload.left);
 	tracepoint->library.trace_seq_reset(text);
-	tracepoint->library.tep_print_event(tracepoint->tep, text, &record, "%s", TEP_PRINT_INFO);
+	print_payload(tracepoint, &input);
 	memset(padded, 0, payload.left);
 	buffer_printf(out, "%.*s",
 		      (int)(text->len - (text->len && text->buffer[text->len - 1] == '\n')),

@@ -193,6 +193,12 @@ static bool is_named_alone(const struct target *target, struct task task)
 	return target->tids.len;
 }
 
+static void anchor(struct counters *counters, uint32_t pid)
+{
+	if (counters->taps.lacks_inherited_read && !target_is_wide(target_of(counters)))
+		anchors_add(&counters->anchors, counters->taps.probes, pid);
+}
+
 static enum opening watch(struct counters *counters, struct task task, uint32_t rank,
 			  struct error *err)
 {
@@ -216,6 +222,7 @@ static enum opening watch(struct counters *counters, struct task task, uint32_t 
 	}
 	if (task.tid == EVERY_TASK || counters->all.len == first)
 		return OPENED;
+	anchor(counters, task.pid);
 	counters->has_ranks |= rank;
 	if (vec_push(&counters->tasks, task) &&
 	    (!rank || map_put(&counters->ranks, task.tid, 0, rank)) &&
@@ -357,6 +364,7 @@ void counters_close(struct counters *counters)
 	}
 	vec_each (fd, &counters->program_holders)
 		close(*fd);
+	anchors_free(&counters->anchors);
 	close_fd(&counters->cgroup_fd);
 	vec_free(&counters->program_holders);
 	vec_free(&counters->lifelines);
@@ -411,6 +419,10 @@ void counters_follow(struct counters *counters, const struct change *change)
 {
 	uint32_t rank = map_get(&counters->ranks, change->parent_tid, 0);
 
+	if (change->kind == CHANGE_FORK && change->tid == change->pid)
+		anchor(counters, change->pid);
+	else if (change->kind == CHANGE_EXIT && change->tid == change->pid)
+		anchors_remove(&counters->anchors, counters->taps.probes, change->pid);
 	if (change->kind == CHANGE_FORK && rank)
 		map_put(&counters->ranks, change->tid, 0, rank);
 	else if (change->kind == CHANGE_EXIT && counters->ranks.len)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/map.h"
+#include "recorder/perf/anchors.h"
 #include "recorder/perf/ring.h"
 #include "recorder/perf/taps.h"
 
@@ -42,6 +43,7 @@ struct counters {
 	bool has_ranks;
 	VEC(int) lifelines; /* a counter of each chosen thread, until it and its heirs are gone */
 	VEC(int) program_holders;
+	struct anchors anchors;
 	int cgroup_fd;
 };
 
@@ -71,7 +73,7 @@ static inline const struct counter *counters_find(const struct counters *counter
 
 /* Whether the thread has other events, of a higher rank, that tell the same. */
 bool counters_is_echo(struct counters *counters, const struct counter *counter, uint32_t tid);
-/* Keeps the ranks in step with a fork or an exit. */
+/* Keeps the ranks and the anchors in step with a fork or an exit. */
 void counters_follow(struct counters *counters, const struct change *change);
 /* Gives what it has counted, and how many records it has lost if the kernel tells. */
 bool counter_read(const struct counter *counter, uint64_t *count, uint64_t *lost);

@@ -1,5 +1,6 @@
 /* Requests for uprobes and kprobes, which name functions. */
 #include "base/nearest.h"
+#include "dso/probes/return_type.h"
 #include "recorder/probes/chooser.h"
 #include "recorder/probes/command_files.h"
 
@@ -47,6 +48,30 @@ static bool returns_once(const struct open_file *file, const struct probe_site *
 	return site->address != file->elf.header.e_entry;
 }
 
+static bool choose_returns(struct chooser *chooser, const struct request *request,
+			   const struct open_file *file, struct error *err)
+{
+	AUTO(return_types_close) struct return_types types;
+
+	return_types_open(&types, &file->elf, file->fd);
+	vec_each (entry, &chooser->found) {
+		struct path arguments = return_arguments(return_types_find(&types, entry->address));
+		struct probe_site site = *entry;
+
+		site.kind = PROBE_URETPROBE;
+		site.provider = "uretprobe";
+		site.arguments = arguments.text;
+		if (returns_once(file, entry)) {
+			if (!chooser_add(chooser, request, site, err))
+				return false;
+		} else if (chooser->found.len == 1) {
+			return fail(err, "a probe on the return of %s would crash the program",
+				    site.name);
+		}
+	}
+	return true;
+}
+
 bool choose_functions(struct chooser *chooser, const struct request *request, struct error *err)
 {
 	const char *glob = strchr(request->text, ':') + 1;
@@ -60,22 +85,11 @@ bool choose_functions(struct chooser *chooser, const struct request *request, st
 		return fail_memory(err);
 	if (!chooser->found.len)
 		return refuse_function(chooser, file, glob, err);
-	vec_each (site, &chooser->found) {
-		if (request->kind == REQUEST_URETPROBE && !returns_once(file, site)) {
-			if (chooser->found.len > 1)
-				continue;
-			return fail(err, "a probe on the return of %s would crash the program",
-				    site->name);
-		}
-		if (request->kind == REQUEST_URETPROBE)
-			*site = (struct probe_site){ PROBE_URETPROBE,	  "uretprobe",
-						     site->name,	  site->path,
-						     site->build_id,	  site->address,
-						     site->offset,	  0,
-						     "retval=$retval:s64" };
+	if (request->kind == REQUEST_URETPROBE)
+		return choose_returns(chooser, request, file, err);
+	vec_each (site, &chooser->found)
 		if (!chooser_add(chooser, request, *site, err))
 			return false;
-	}
 	return true;
 }
 
@@ -83,13 +97,17 @@ bool choose_kernel_function(struct chooser *chooser, const struct request *reque
 			    struct error *err)
 {
 	const char *colon = strchr(request->text, ':');
+	const char *function = colon ? colon + 1 : request->text;
+	struct path module =
+		path_printf("%.*s", colon ? (int)(colon - request->text) : 0, request->text);
 	bool is_return = request->kind == REQUEST_KRETPROBE;
+	struct path arguments =
+		is_return ? return_arguments(kernel_return_type(module.text, function)) :
+			    (struct path){ "" };
 
-	return chooser_add(
-		chooser, request,
-		(struct probe_site){ is_return ? PROBE_KRETPROBE : PROBE_KPROBE,
-				     is_return ? "kretprobe" : "kprobe",
-				     colon ? colon + 1 : request->text, request->text,
-				     .arguments = is_return ? "retval=$retval:s64" : "" },
-		err);
+	return chooser_add(chooser, request,
+			   (struct probe_site){ is_return ? PROBE_KRETPROBE : PROBE_KPROBE,
+						is_return ? "kretprobe" : "kprobe", function,
+						request->text, .arguments = arguments.text },
+			   err);
 }

@@ -160,8 +160,11 @@ static void put_number(struct buffer *body, const struct probe_field *field, uin
 	buffer_bytes(body, &value, sizeof(value));
 }
 
-/* Probes exist only on the little-endian machines that operands can be parsed for. */
-static void put_fields(struct buffer *body, const struct probe_point *point, struct cursor raw,
+/*
+ * False if a number could not be read. Probes exist only on the little-endian machines that
+ * operands can be parsed for.
+ */
+static bool put_fields(struct buffer *body, const struct probe_point *point, struct cursor raw,
 		       struct cursor fetched, const struct computed *computed)
 {
 	for (size_t i = 0; i < point->field_count; i++) {
@@ -172,6 +175,8 @@ static void put_fields(struct buffer *body, const struct probe_point *point, str
 								   field->constant;
 		struct cursor text = raw;
 
+		if (field->is_checked && !(cursor_native_u32(&fetched) & 0xffff))
+			return false;
 		if (field->type != TYPE_STRING) {
 			put_number(body, field, value);
 		} else if (field->origin == FIELD_COMPUTED) {
@@ -184,6 +189,7 @@ static void put_fields(struct buffer *body, const struct probe_point *point, str
 			put_string(body, cursor_take(&text, value >> 16 & 0xffff), STRING_MAX);
 		}
 	}
+	return true;
 }
 
 static bool join_batch(struct probe_hits *hits, const struct thread_record *thread,
@@ -283,10 +289,12 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 	if (!join_batch(hits, &thread, err))
 		return false;
 	before = hits->bodies.len;
-	if (point)
-		put_fields(&hits->bodies, point, raw, fetched, &computed);
-	else
+	if (!point) {
 		put_bytes(&hits->bodies, raw, 0);
+	} else if (!put_fields(&hits->bodies, point, raw, fetched, &computed)) {
+		hits->bodies.len = before;
+		return hits_lose(hits, event, capture->time, 1, err);
+	}
 	if (probe_event_is_span(event))
 		buffer_bytes(&hits->bodies, &call.number, sizeof(call.number));
 	return (!hits->bodies.failed &&

@@ -81,6 +81,18 @@ void point_draft_fetch(struct point_draft *draft, const char *operand, const cha
 	buffer_printf(&draft->signature, " %zu:%s", draft->point.field_count, type);
 }
 
+/* tracefs gives 0 for a number that it cannot read, but tells of a string that it cannot. */
+void point_draft_check(struct point_draft *draft, const char *operand)
+{
+	const char *pointer = strchr(operand, '(');
+
+	if (!pointer || streq(pointer, "(%sp)"))
+		return;
+	draft->point.fields[draft->point.field_count].is_checked = true;
+	buffer_printf(&draft->fetches, " c%zu=%s:string", draft->point.field_count, operand);
+	buffer_printf(&draft->signature, " checked");
+}
+
 static bool read_id(const struct probe_plan *plan, const char *folder, uint64_t *id,
 		    struct error *err)
 {
@@ -108,6 +120,7 @@ bool probe_plan_add_point(struct probe_plan *plan, struct point_draft *draft, st
 {
 	struct kernel_event event = { .takes_stack = draft->point.event->actions & MARK_TAKES_STACK,
 				      .first = draft->point.event,
+				      .is_uprobe = draft->file == UPROBE_EVENTS,
 				      .fields_at = COMMON_FIELDS_SIZE +
 						   sizeof(long) * (1 + draft->is_return) };
 	size_t number;

@@ -38,6 +38,7 @@ struct probe_field {
 	enum field_origin origin;
 	char type;	      /* in the trace */
 	uint8_t fetched_size; /* of a string, that of its descriptor */
+	bool is_checked;      /* the descriptor of a string at its address follows it */
 	uint8_t shift, bits;  /* the part of what was fetched that is the value */
 	uint64_t constant;
 };
@@ -63,6 +64,7 @@ struct kernel_event {
 	struct probe_event *first; /* which losses are put down to */
 	/* Ours start with the number of their point. A tracepoint's payload is kept as it is. */
 	bool is_tracepoint;
+	bool is_uprobe;
 	size_t fields_at;
 	const char *signature; /* pooled */
 	int program;	       /* to be attached, or -1 */
@@ -104,6 +106,8 @@ struct point_draft {
 void point_draft_free(struct point_draft *draft);
 /* Adds a field that tracefs fetches, as it spells them: "+8(%sp)" and "u32", say. */
 void point_draft_fetch(struct point_draft *draft, const char *operand, const char *type);
+/* Follows the fetch of a number, and finds out whether its memory, if any, can be read. */
+void point_draft_check(struct point_draft *draft, const char *operand);
 bool probe_plan_add_point(struct probe_plan *plan, struct point_draft *draft, struct error *err);
 /* `name` is "SYSTEM:NAME". */
 bool probe_plan_add_tracepoint(struct probe_plan *plan, const char *name, uint32_t actions,

@@ -60,7 +60,10 @@ static bool add_saved_argument(struct builder *builder, char *text, struct error
 		return fail(err, "its argument '%s' is malformed, or one too many", name);
 	*type++ = '\0';
 	next_field(builder)->bits = bits;
-	point_draft_fetch(&builder->draft, text, type);
+	/* Whatever their types, returns can then share an event of the kernel's. */
+	point_draft_fetch(&builder->draft, text, bits && streq(text, "$retval") ? "u64" : type);
+	if (bits)
+		point_draft_check(&builder->draft, text);
 	if (!bits)
 		add_field(builder, name, TYPE_STRING, "%s");
 	else
@@ -111,17 +114,18 @@ static bool read_memory(struct builder *builder, const struct operand *operand, 
 	int64_t from_pc = *operand->symbol ? (int64_t)(symbol - site->address) : 0;
 	/* tracefs counts from where the start of the file would be mapped. */
 	int64_t in_file = (int64_t)(site->offset + from_pc + operand->displacement);
+	struct path place;
 
 	/* tracefs takes every pointer in memory to be as wide as its own. */
 	if (*operand->index.name || !*operand->base.name == !*operand->symbol ||
 	    (*operand->symbol && in_file < 0) || (is_string && operand->size != sizeof(long)))
 		return compute(builder, (struct computation){ operand, from_pc, is_string }, why);
-	fetch_value(builder,
-		    (*operand->symbol ? path_printf("@+%" PRId64, in_file) :
-					path_printf("%+" PRId64 "(%%%s)", operand->displacement,
-						    operand->base.name))
-			    .text,
-		    operand->size, is_string);
+	place = *operand->symbol ? path_printf("@+%" PRId64, in_file) :
+				   path_printf("%+" PRId64 "(%%%s)", operand->displacement,
+					       operand->base.name);
+	fetch_value(builder, place.text, operand->size, is_string);
+	if (!is_string)
+		point_draft_check(&builder->draft, place.text);
 	return true;
 }
 

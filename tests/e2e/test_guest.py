@@ -1,5 +1,6 @@
 """Kprobes and modules, in Debian's own kernel under qemu. The traces are read outside it."""
 
+import errno
 import json
 import re
 
@@ -8,7 +9,10 @@ from qemu import GUEST, booted
 
 SCRIPT = """
 mkdir /lower /other /merged
-insmod /overlay.ko; mount -t overlay o -o lowerdir=/lower:/other /merged
+record late -e kprobe:read_zero/stack/,kprobe:override_creds/stack/ sh -c '/guest read; sleep 0.3
+    insmod /overlay.ko; mount -t overlay o -o lowerdir=/lower:/other /merged; test -e /merged/x'
+record status -e kretprobe:filename_lookup /guest look
+record outlived -e guest:element /guest outlive
 record function -e kprobe:read_zero,kretprobe:read_zero /guest read
 record crowd -e kprobe:pipe_read,kretprobe:pipe_read /guest crowd 200
 echo 9000 >/proc/sys/kernel/threads-max
@@ -69,6 +73,19 @@ def test_a_module_is_probed_and_named_in_stacks(guest):
     assert hit["stack"][0] == "ovl_lookup" and hit["stack"][-1] == "_start"
     assert "do_faccessat" in hit["stack"] and "look_up" in hit["stack"]
     assert guest.rows("module", "--search", "root")["ovl_lookup"]["dso"] == "[overlay]"
+
+
+def test_a_module_that_is_loaded_later_is_named(guest):
+    rows = guest.rows("late", "-e", "kprobe:override_creds", "--children", "--search", "root")
+    assert rows["ovl_lookup"]["dso"] == "[overlay]"
+
+
+def test_an_int_that_the_kernel_returns_has_its_sign(guest):
+    assert {hit["args"][0] for hit in hits(guest, "status")} == {-errno.ENOENT}
+
+
+def test_probes_outlive_the_exit_of_a_child(guest):
+    assert [hit["args"] for hit in hits(guest, "outlived")] == [[1]] * 8 + [[2]] * 8
 
 
 def test_an_unknown_function_is_refused(guest):

@@ -298,6 +298,32 @@ def test_functions_have_counts_and_latencies(shapes):
     assert "uprobe:shapes::depth" in shapes.tr("report").stdout
 
 
+def test_retval_has_the_type_of_the_function(ws):
+    ws.run("gcc", "-O2", "-g", PROGRAMS / "probes/results.c", "-o", "results")
+    found = recorded(ws, "uretprobe:results:gives_*", "./results")
+    assert {name.split("_")[1]: args for name, (args,) in found.items()} == {
+        "int": [-1],
+        "unsigned": [2**32 - 1],
+        "char": [-3],
+        "enum": [-2],
+        "size": [2**64 - 1],
+        "double": [],
+    }
+
+
+def test_a_number_in_unreadable_memory_is_a_loss_and_not_a_zero(ws):
+    (ws / "peek.c").write_text(
+        "#include <sys/sdt.h>\n"
+        "__attribute__((noipa)) void peek(long *at) { STAP_PROBE1(my, value, at[1]); }\n"
+        "int main(void) { peek((long[]){ 1, 0 }); peek(0); peek((long[]){ 1, 7 }); }\n"
+    )
+    ws.compile("peek.c", "peek")
+    ws.tr("cache", "uprobe", "add", "-x", "peek", "my:saved=peek value=+8(%di):s64")
+    for event in ["my:value", "my:saved"]:
+        assert "2 marks, 1 lost" in ws.record("-e", event, "./peek").stderr
+        assert hits(ws) == {event: [[0], [7]]}
+
+
 def test_an_overload_is_chosen_by_signature_or_symbol(shapes):
     for name in ["shapes::area(long, long)", "_ZN6shapes4areaEll"]:
         found = recorded(shapes, f"uretprobe:./shapes:{name}", "./shapes")

@@ -1,7 +1,8 @@
-/* Does a little of what the tests in qemu probe: guest read|look|spin|mark|crowd THREADS */
+/* Does a little of what the tests in qemu probe: guest read|look|spin|mark|outlive|crowd THREADS */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,6 +77,28 @@ static int crowd(int count)
 	return 0;
 }
 
+/* Relatives that take turns on one CPU are those whose events the kernel swaps. */
+static int outlive_children(int generations)
+{
+	static const long values[] = { 0, 1, 2 };
+	cpu_set_t first = { 0 };
+
+	CPU_SET(0, &first);
+	sched_setaffinity(0, sizeof(first), &first);
+	for (int round = 0; round < 8; round++) {
+		if (fork() == 0) {
+			if (generations > 1 && !round)
+				outlive_children(generations - 1);
+			for (int turn = 0; turn < round; turn++)
+				sched_yield();
+			_exit(0);
+		}
+		wait(NULL);
+		mark(values, generations);
+	}
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
 	static const long values[] = { 11, -22 };
@@ -90,6 +113,8 @@ int main(int argc, char **argv)
 	}
 	if (argc == 3 && strcmp(argv[1], "crowd") == 0)
 		return crowd(atoi(argv[2]));
+	if (argc == 2 && strcmp(argv[1], "outlive") == 0)
+		return outlive_children(2);
 	mark(values, 0);
 	if (fork() == 0)
 		mark(values, 1);

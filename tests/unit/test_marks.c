@@ -228,14 +228,21 @@ TEST_LOOP(a_format_that_does_not_fit_its_types_stays_text, ARRAY_SIZE(misfits))
 	"\tfield:char who[2];\toffset:2;\tsize:2;\tsigned:1;\n"                                    \
 	"\tfield:int none;\toffset:4;\tsize:4;\tsigned:1;\n"                                       \
 	"\tfield:int two;\toffset:8;\tsize:4;\tsigned:1;\n"                                        \
-	"\tfield:int huge;\toffset:12;\tsize:4;\tsigned:1;\n\nprint fmt: "
-#define AS_FIELDS "who=a none=0 two=2 huge=2147483647"
+	"\tfield:int huge;\toffset:12;\tsize:4;\tsigned:1;\n"                                      \
+	"\tfield:int minus;\toffset:16;\tsize:4;\tsigned:1;\n\nprint fmt: "
+#define AS_FIELDS "who=a none=0 two=2 huge=2147483647 minus=-5"
 
 static const struct {
 	const char *print, *text;
 } tracepoints[] = {
 	{ "\"%s %d%%\", REC->who, 100 / REC->two", "a 50%" },
 	{ "\"%d\", REC->huge % (4 * 4)", "15" },
+	{ "\"%d\", REC->huge % (1 << 4)", "15" },
+	{ "\"-(1+2) %d\", 3 * (REC->two + 1) - (REC->two - 1)", "-(1+2) 8" },
+	{ "\"%ld %d %x\", (long)REC->minus, REC->minus, REC->minus", "-5 -5 fffffffb" },
+	{ "\"%s\", __print_symbolic(REC->minus, { -5, \"EIO\" })", AS_FIELDS },
+	{ "\"%s\", REC->two < 0 ? \"bad\" : \"good\"", "good" },
+	{ "\"%s\", REC->minus < 0 ? \"bad\" : \"good\"", AS_FIELDS },
 	{ "\"%*d\", REC->two, REC->none", " 0" },
 	{ "\"%s\", __print_hex(REC->who, REC->two)", "61 00" },
 	{ "\"%s\", REC->none ? \"\" : __print_flags(REC->two, \"|\", { 2, \"B\" })", "B" },
@@ -251,7 +258,7 @@ static const struct {
 
 TEST_LOOP(a_tracepoint_whose_text_cannot_be_made_shows_its_fields, ARRAY_SIZE(tracepoints))
 {
-	static const char payload[] = "\1\0a\0\0\0\0\0\2\0\0\0\xff\xff\xff\x7f";
+	static const char payload[] = "\1\0a\0\0\0\0\0\2\0\0\0\xff\xff\xff\x7f\xfb\xff\xff\xff";
 	union mark_value value = { .text = { BYTES(payload) } };
 	AUTO(buffer_free) struct buffer text = { 0 };
 	struct error err;

@@ -118,7 +118,7 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 			event->record.name,
 			trace->probe_stream.source &&
 					event->record.stream == trace->probe_stream.id ?
-				"or of probes like it lost: the recorder fell behind, or an argument could not be read" :
+				"or of probes like it lost: the recorder fell behind, an argument could not be read, or the kernel had no room for another return probe" :
 				"lost; try --mark-wait, or a larger --mark-buffer");
 	else if (event->lost && event_has_stretches(event))
 		tell_warning(to,
@@ -251,6 +251,7 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 	tell_binaries(profile, binary_is_missing, "unresolved, and shown as addresses", to);
 	tell_binaries(profile, binary_has_unproven_names,
 		      "unproven names, which may be those of another build", to);
+	summaries_tell_unpaired(&profile->markers, to);
 }
 
 static void write_json_warning(void *json, const char *text)

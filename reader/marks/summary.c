@@ -1,5 +1,7 @@
 #include "reader/marks/summary.h"
 
+#include "base/units.h"
+
 void summaries_free(struct mark_summaries *summaries)
 {
 	open_spans_free(&summaries->open);
@@ -95,6 +97,28 @@ bool summaries_settle(struct mark_summaries *summaries, const struct trace *trac
 		    (event->marker.kind != MARKER_END || event->span == event->namesake))
 			summaries->by_event.at[event->namesake].event = event;
 	return true;
+}
+
+void summaries_tell_unpaired(const struct mark_summaries *summaries, const struct listener *to)
+{
+	const struct trace_event *most = NULL;
+	uint64_t all = 0, highest = 0;
+
+	vec_each (summary, &summaries->by_event) {
+		uint64_t left = summary->begins - summary->spans.count;
+
+		if (!summary->event || !(summary->event->record.flags & EVENT_CALLS))
+			continue;
+		all += left;
+		most = left > highest ? summary->event : most;
+		highest = MAX(highest, left);
+	}
+	if (most)
+		tell_warning(
+			to,
+			"no return was seen for %s probed call%s (%s of %s), whose time is in no span",
+			say_count(all).text, plural(all), say_count(highest).text,
+			most->record.name);
 }
 
 const struct marker_summary *summaries_find(const struct mark_summaries *summaries,

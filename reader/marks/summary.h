@@ -36,6 +36,8 @@ bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
 /* Gives every name a summary, also one that had no hit. */
 bool summaries_settle(struct mark_summaries *summaries, const struct trace *trace);
 void summaries_free(struct mark_summaries *summaries);
+/* Warns of probed calls that made no span. */
+void summaries_tell_unpaired(const struct mark_summaries *summaries, const struct listener *to);
 /* NULL if there is no such marker. */
 const struct marker_summary *summaries_find(const struct mark_summaries *summaries,
 					    const char *name);

@@ -5,6 +5,7 @@
 #define MOST_STATED_AT_ONCE 16
 /* As a marker's string. A tracepoint's payload is kept whole. */
 #define STRING_MAX 1024
+#define NULL_REACH (64 * KIB)
 /* The kernel's trampoline, which takes the place of a return address, starts a page. */
 #define TRAMPOLINE_ALIGNMENT 4096
 
@@ -160,6 +161,12 @@ static void put_number(struct buffer *body, const struct probe_field *field, uin
 	buffer_bytes(body, &value, sizeof(value));
 }
 
+/* Nothing is mapped there. The kernel's error pointers lie just below null. */
+static bool is_near_null(uint64_t address)
+{
+	return address + NULL_REACH < 2 * NULL_REACH;
+}
+
 /*
  * False if a number could not be read. Probes exist only on the little-endian machines that
  * operands can be parsed for.
@@ -175,7 +182,8 @@ static bool put_fields(struct buffer *body, const struct probe_point *point, str
 								   field->constant;
 		struct cursor text = raw;
 
-		if (field->is_checked && !(cursor_native_u32(&fetched) & 0xffff))
+		if (field->is_checked &&
+		    is_near_null(cursor_native_u64(&fetched) + field->constant) && !value)
 			return false;
 		if (field->type != TYPE_STRING) {
 			put_number(body, field, value);

@@ -81,15 +81,18 @@ void point_draft_fetch(struct point_draft *draft, const char *operand, const cha
 	buffer_printf(&draft->signature, " %zu:%s", draft->point.field_count, type);
 }
 
-/* tracefs gives 0 for a number that it cannot read, but tells of a string that it cannot. */
+/* tracefs gives 0 for a number that it cannot read, so the pointer is fetched too. */
 void point_draft_check(struct point_draft *draft, const char *operand)
 {
+	struct probe_field *field = &draft->point.fields[draft->point.field_count];
 	const char *pointer = strchr(operand, '(');
 
-	if (!pointer || streq(pointer, "(%sp)"))
+	if (!pointer || streq(pointer, "(%sp)") || !ends_with(pointer, ")"))
 		return;
-	draft->point.fields[draft->point.field_count].is_checked = true;
-	buffer_printf(&draft->fetches, " c%zu=%s:string", draft->point.field_count, operand);
+	field->is_checked = true;
+	field->constant = strtoll(operand, NULL, 0);
+	buffer_printf(&draft->fetches, " p%zu=%.*s:u64", draft->point.field_count,
+		      (int)strlen(pointer) - 2, pointer + 1);
 	buffer_printf(&draft->signature, " checked");
 }
 

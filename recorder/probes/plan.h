@@ -38,9 +38,9 @@ struct probe_field {
 	enum field_origin origin;
 	char type;	      /* in the trace */
 	uint8_t fetched_size; /* of a string, that of its descriptor */
-	bool is_checked;      /* the descriptor of a string at its address follows it */
+	bool is_checked;      /* the pointer that it was read through follows it */
 	uint8_t shift, bits;  /* the part of what was fetched that is the value */
-	uint64_t constant;
+	uint64_t constant;    /* or its distance from that pointer */
 };
 
 struct probe_point {
@@ -106,7 +106,7 @@ struct point_draft {
 void point_draft_free(struct point_draft *draft);
 /* Adds a field that tracefs fetches, as it spells them: "+8(%sp)" and "u32", say. */
 void point_draft_fetch(struct point_draft *draft, const char *operand, const char *type);
-/* Follows the fetch of a number, and finds out whether its memory, if any, can be read. */
+/* Follows the fetch of a number, and lets a null pointer to it be told from a 0. */
 void point_draft_check(struct point_draft *draft, const char *operand);
 bool probe_plan_add_point(struct probe_plan *plan, struct point_draft *draft, struct error *err);
 /* `name` is "SYSTEM:NAME". */

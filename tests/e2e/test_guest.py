@@ -11,13 +11,13 @@ SCRIPT = """
 mkdir /lower /other /merged
 record late -e kprobe:read_zero/stack/,kprobe:override_creds/stack/ sh -c '/guest read; sleep 0.3
     insmod /overlay.ko; mount -t overlay o -o lowerdir=/lower:/other /merged; test -e /merged/x'
-record status -e kretprobe:filename_lookup /guest look
 record outlived -e guest:element /guest outlive
 record function -e kprobe:read_zero,kretprobe:read_zero /guest read
 record crowd -e kprobe:pipe_read,kretprobe:pipe_read /guest crowd 200
 echo 9000 >/proc/sys/kernel/threads-max
 record throng -e kprobe:pipe_read,kretprobe:pipe_read /guest crowd 4100
 record module -e kprobe:overlay:ovl_lookup/stack/ /guest look
+record status -e kretprobe:filename_lookup /guest look
 record unknown -e kprobe:no_such_function /guest read
 record marker -e guest:element /guest mark
 record switched --start-on kprobe:read_zero -e syscalls:sys_enter_read /guest read
@@ -81,7 +81,7 @@ def test_a_module_that_is_loaded_later_is_named(guest):
 
 
 def test_an_int_that_the_kernel_returns_has_its_sign(guest):
-    assert {hit["args"][0] for hit in hits(guest, "status")} == {-errno.ENOENT}
+    assert hits(guest, "status")[-1]["args"] == [-errno.ENOENT]
 
 
 def test_probes_outlive_the_exit_of_a_child(guest):

@@ -311,7 +311,7 @@ def test_retval_has_the_type_of_the_function(ws):
     }
 
 
-def test_a_number_in_unreadable_memory_is_a_loss_and_not_a_zero(ws):
+def test_a_number_behind_a_null_pointer_is_a_loss_and_not_a_zero(ws):
     (ws / "peek.c").write_text(
         "#include <sys/sdt.h>\n"
         "__attribute__((noipa)) void peek(long *at) { STAP_PROBE1(my, value, at[1]); }\n"

@@ -55,6 +55,8 @@ def test_entries_without_returns(ws, machine, mode, calls, returned):
     entries, returns = record(ws, mode)
     assert (len(entries), len(returns)) == (calls, returned)
     check_views(ws, entries, [(entries[end["args"][0]], end) for end in returns])
+    told = f"no return was seen for {calls - returned} probed calls"
+    assert told in ws.tr("report").stdout and told in ws.tr("diff", "tr.dat", "tr.dat").stderr
     lost = sum(row["lost"] for row in ws.json("report")["markers"])
     assert lost == (calls - returned if mode == "deep" else 0)
 

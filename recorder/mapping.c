@@ -13,6 +13,7 @@
 #include "base/io.h"
 #include "base/parking.h"
 #include "dso/elf_file.h"
+#include "recorder/jit/home.h"
 #include "recorder/perf/file_id.h"
 
 /* Parses a line of /proc/PID/maps. The name points into it. */
@@ -111,10 +112,15 @@ bool mapping_is_anonymous(const struct mapping *mapping)
 	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV");
 }
 
+static int64_t realtime_of(uint64_t time)
+{
+	return (int64_t)(clock_ns(CLOCK_REALTIME) - (monotonic_ns() - time));
+}
+
 bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stamp)
 {
 	int64_t now = (int64_t)clock_ns(CLOCK_REALTIME);
-	int64_t mapped = now - (int64_t)(monotonic_ns() - mapping->time);
+	int64_t mapped = realtime_of(mapping->time);
 	/* Removal moves the ctime too, so for a file with no links only the mtime can speak. */
 	int64_t changed = stamp->links ? stamp->ctime_ns : stamp->mtime_ns;
 
@@ -138,19 +144,26 @@ static bool has_build_id(int fd, const struct cookie *wanted)
 	return cookie_equal(&build_id, wanted);
 }
 
-/* A copy is born with the mtime of its original. */
-static bool is_unwritten_copy(int fd, const struct stamp *stamp)
+/* 0 if the file system does not tell. */
+static int64_t birth_ns(int fd)
 {
 	struct statx status;
 
-	return statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 &&
-	       (status.stx_mask & STATX_BTIME) &&
-	       stamp->mtime_ns <
-		       timespec_ns((struct timespec){ .tv_sec = status.stx_btime.tv_sec,
-						      .tv_nsec = status.stx_btime.tv_nsec });
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) != 0 ||
+	    !(status.stx_mask & STATX_BTIME))
+		return 0;
+	return timespec_ns((struct timespec){ .tv_sec = status.stx_btime.tv_sec,
+					      .tv_nsec = status.stx_btime.tv_nsec });
 }
 
-static bool has_mapped_bytes(const struct mapping *mapping, int fd, const struct stamp *stamp)
+enum likeness {
+	BYTES_EQUAL,
+	BYTES_DIFFER,
+	BYTES_UNREADABLE,
+};
+
+static enum likeness compare_with_memory(const struct mapping *mapping, int fd,
+					 const struct stamp *stamp)
 {
 	AUTO_CLOSE int memory =
 		open(path_printf("/proc/%u/mem", mapping->tid).text, O_RDONLY | O_CLOEXEC);
@@ -159,15 +172,16 @@ static bool has_mapped_bytes(const struct mapping *mapping, int fd, const struct
 	uint8_t ours[16 * KIB], theirs[sizeof(ours)];
 
 	if (mapping->offset >= stamp->size)
-		return false;
+		return BYTES_DIFFER;
 	for (uint64_t done = 0, part; done < size; done += part) {
 		part = MIN(size - done, sizeof(ours));
 		if (!read_at(fd, ours, part, mapping->offset + done) ||
-		    !read_at(memory, theirs, part, mapping->range.start + done) ||
-		    memcmp(ours, theirs, part) != 0)
-			return false;
+		    !read_at(memory, theirs, part, mapping->range.start + done))
+			return BYTES_UNREADABLE;
+		if (memcmp(ours, theirs, part) != 0)
+			return BYTES_DIFFER;
 	}
-	return true;
+	return BYTES_EQUAL;
 }
 
 /*
@@ -180,7 +194,9 @@ static bool is_later_copy(const struct mapping *mapping, int fd, const struct st
 		return false;
 	if (mapping->build_id.len)
 		return has_build_id(fd, &mapping->build_id);
-	return is_unwritten_copy(fd, stamp) && has_mapped_bytes(mapping, fd, stamp);
+	/* A copy is born with the mtime of its original. */
+	return stamp->mtime_ns < birth_ns(fd) &&
+	       compare_with_memory(mapping, fd, stamp) == BYTES_EQUAL;
 }
 
 static bool is_on_overlay(const char *path)
@@ -188,6 +204,14 @@ static bool is_on_overlay(const char *path)
 	struct statfs system;
 
 	return statfs(path, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+/* From Linux 6.8 on, /proc has the same numbers for such a copy as for the file that is mapped. */
+static bool is_rewritten_copy(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	return !mapping->is_from_perf && is_on_overlay(path_of_fd(fd).text) &&
+	       birth_ns(fd) > realtime_of(home_start_time(&(struct home){ .pid = mapping->pid })) &&
+	       compare_with_memory(mapping, fd, stamp) == BYTES_DIFFER;
 }
 
 static bool is_mapped_file(const struct mapping *mapping, int fd, const struct stamp *stamp)
@@ -204,7 +228,8 @@ static bool is_mapped_file(const struct mapping *mapping, int fd, const struct s
 	if ((!has_inode || stamp->device != mapping->device) && !maps_alike(mapping, fd))
 		return is_on_overlay(path_of_fd(fd).text) && is_later_copy(mapping, fd, stamp);
 	return mapping->build_id.len ? has_build_id(fd, &mapping->build_id) :
-				       !mapping_is_outdated(mapping, stamp);
+				       !mapping_is_outdated(mapping, stamp) &&
+					       !is_rewritten_copy(mapping, fd, stamp);
 }
 
 static bool try_path(const struct mapping *mapping, struct path path, struct mapped_file *file)

@@ -1,6 +1,7 @@
 """Programs on overlays, whose mappings in Linux 6.1 have other inode numbers than their files."""
 
 import itertools
+import re
 
 import pytest
 from qemu import GUEST, booted
@@ -87,6 +88,9 @@ def test_a_running_program_has_its_markers_found(guest):
 @pytest.mark.parametrize("view", ["copied", "xino"])
 def test_a_copy_that_was_made_under_a_program_serves_only_if_it_is_the_same(guest, view):
     check_named(guest, f"{view}-chmod")
-    for change in ["renamed", "rebuilt"]:
+    release = guest.json("info", f"{view}-chmod")["host"]["kernel"]
+    # A later kernel does not tell that there was a copy, so only other code can give it away.
+    tells = [int(number) for number in re.findall(r"\d+", release)[:2]] < [6, 8]
+    for change in ["renamed", "rebuilt"] if tells else ["rebuilt"]:
         found = stacks(guest, f"{view}-{change}")
         assert found and not any("play" in stack for stack in found)

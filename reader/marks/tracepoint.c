@@ -16,6 +16,7 @@
 /* Of CPU time. The kernel's longest formats take a few milliseconds. */
 #define TRIAL_US 250000
 #define MOST_WIDENED 64
+#define LONGEST_OPERAND 256
 
 /* clang-format off */
 #define FUNCTIONS(each)                                                                            \
@@ -103,7 +104,10 @@ static bool parse_with_care(struct tracepoint *tracepoint, const char *format, s
 /* Whether the text up to the closing parenthesis has an operator that is in no inner one. */
 static bool has_operator(const char *at)
 {
-	for (unsigned depth = 0; *at && (depth || *at != ')'); at++) {
+	const char *start = at;
+
+	for (unsigned depth = 0; *at && at - start < LONGEST_OPERAND && (depth || *at != ')');
+	     at++) {
 		depth += (*at == '(') - (*at == ')');
 		if (starts_with(at, "->"))
 			at++;

@@ -21,7 +21,7 @@ libdso_a_SOURCES = \
 	dso/store/intake.c dso/store/intake.h \
 	dso/store/key.h \
 	dso/store/seal.c dso/store/seal.h \
-	dso/store/shelf.h \
+	dso/store/shelf.c dso/store/shelf.h \
 	dso/store/store.c dso/store/store.h \
 	dso/store/upkeep.c dso/store/upkeep.h \
 	dso/resolve/debuginfod.c dso/resolve/debuginfod.h \

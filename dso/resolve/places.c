@@ -57,10 +57,10 @@ static void add_stored(struct candidates *out, const struct store *store,
 static void add_by_content(struct candidates *out, const struct places_to_look *places,
 			   const struct cookie *content)
 {
-	if (places->bundle)
-		vec_each (file, places->bundle)
-			if (cookie_equal(&file->content, content))
-				add_shelved(out, file, false);
+	const struct shelved *file;
+
+	for (size_t i = 0; (file = shelf_by_content(&places->bundle_index, content, i)); i++)
+		add_shelved(out, file, false);
 	if (content->len)
 		add_stored(out, &places->store, content, false);
 	if (content->len && places->store.is_callers)
@@ -81,12 +81,10 @@ static void add_filed(struct candidates *out, const struct store *store, const s
 static void add_by_key(struct candidates *out, const struct places_to_look *places, struct key key)
 {
 	bool as_debug = starts_with(key.text, KEY_DEBUG);
+	const struct shelved *file;
 
-	if (places->bundle)
-		vec_each (file, places->bundle)
-			vec_each (name, &file->keys)
-				if (key.text[0] && streq(*name, key.text))
-					add_shelved(out, file, as_debug);
+	for (size_t i = 0; (file = shelf_by_key(&places->bundle_index, key.text, i)); i++)
+		add_shelved(out, file, as_debug);
 	add_filed(out, &places->store, &key, as_debug);
 	if (places->store.is_callers)
 		add_filed(out, &places->secrets, &key, as_debug);

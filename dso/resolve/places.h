@@ -8,6 +8,7 @@
 
 struct places_to_look {
 	const struct shelf *bundle; /* or NULL */
+	struct map bundle_index;
 	struct store store;
 	struct store secrets; /* root's own, if that one is the caller's */
 	struct search_index search;

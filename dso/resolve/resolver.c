@@ -55,6 +55,8 @@ struct resolver *resolver_new(const struct resolve_options *options, const struc
 	resolver->places.sysroot = options->sysroot;
 	ready = store_locate(&resolver->places.store, err);
 	resolver->places.secrets = store_for_secrets(&resolver->places.store);
+	if (ready && bundle && !shelf_index(bundle, &resolver->places.bundle_index))
+		ready = fail_memory(err);
 	if (ready && options->sysroot && access(options->sysroot, X_OK) != 0)
 		ready = fail_errno(err, "cannot use the sysroot %s", options->sysroot);
 	vec_each (directory, &options->search)
@@ -67,8 +69,10 @@ struct resolver *resolver_new(const struct resolve_options *options, const struc
 
 void resolver_free(struct resolver *resolver)
 {
-	if (resolver)
-		search_index_free(&resolver->places.search);
+	if (!resolver)
+		return;
+	search_index_free(&resolver->places.search);
+	map_free(&resolver->places.bundle_index);
 	free(resolver);
 }
 

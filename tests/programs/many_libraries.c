@@ -32,7 +32,7 @@ KEEP static void at_the_end(const struct link *next)
 int main(int argc, char **argv)
 {
 	int count = atoi(argv[1]);
-	struct link *chain = calloc(count + 1, sizeof(*chain));
+	struct link chain[count + 1];
 	char path[32];
 
 	for (int i = 0; i < count; i++) {

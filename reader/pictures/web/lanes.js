@@ -226,7 +226,8 @@ function spanLane(name, spans, data) {
             if (!found)
                 return null;
             const [start, thread, text, length, isOpen] = found;
-            const lasted = isOpen && !length ? 'its return was not seen' : sayDuration(length) + (isOpen ? ', and never ended' : '');
+            const known = sayDuration(length) + (isOpen ? ', and never ended' : '');
+            const lasted = isOpen && !length ? 'its return was not seen' : known;
             const lines = [name, text, lasted, threadName(data, thread)];
             return {lines, range: [start, start + length]};
         },

@@ -61,16 +61,22 @@ static bool take_seal(struct buffer *bytes)
 	return true;
 }
 
-/* Undoes what an editor may have done: a byte order mark, and a CR at the end of each line. */
+/* Undoes what an editor may have done: a byte order mark, and a CR or spaces at a line's end. */
 static void normalize_text(struct buffer *bytes)
 {
 	const char *from = (char *)bytes->at, *end = from + bytes->len;
+	size_t kept = 0; /* the length without what would trail a line */
 
 	from += starts_with(from, UTF8_BOM) ? strlen(UTF8_BOM) : 0;
-	for (bytes->len = 0; from < end; from++)
-		if (*from != '\r' || (from + 1 < end && from[1] != '\n'))
-			bytes->at[bytes->len++] = *from;
-	bytes->at[bytes->len] = '\0';
+	for (bytes->len = 0; from < end; from++) {
+		if (*from == '\n')
+			bytes->len = kept;
+		bytes->at[bytes->len++] = *from;
+		if (*from != '\r' && *from != ' ')
+			kept = bytes->len;
+	}
+	bytes->len = kept;
+	bytes->at[kept] = '\0';
 }
 
 static enum table_state take_heading(struct table *table, const char *name)

@@ -298,7 +298,7 @@ def test_damaged_probes_are_kept_and_not_used(box):
 
 
 @pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
-@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"  \n \n"])
 def test_saved_probes_survive_an_editor(box, mark, newline):
     add = ["cache", "uprobe", "add", "-x", build(box, "app")]
     path = box.folder / "saved"

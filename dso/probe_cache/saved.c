@@ -63,7 +63,9 @@ bool saved_read(struct saved_probes *saved, const struct store *store,
 
 		if (!copy)
 			return fail_memory(err);
-		damaged += len && !is_sound;
+		if (!len)
+			continue;
+		damaged += !is_sound;
 		if (!parse_probe(&probe, copy)) {
 			buffer_bytes(&saved->others, line, len);
 			buffer_printf(&saved->others, "\n");

@@ -48,15 +48,25 @@ static struct coverage coverage_of(const struct trace *trace, const struct trace
 	return coverage;
 }
 
+static const char *unseen_causes(const struct trace *trace, bool includes_kernel)
+{
+	if (streq(trace->source, "ptrace"))
+		return "very short threads, and threads that are seldom found running,";
+	if (includes_kernel)
+		return "the hidden kernel and very short threads";
+	return "very short threads, the ends of processes, set-uid programs and a busy hypervisor";
+}
+
 static void tell_coverage(const struct trace *trace, const struct trace_event *event,
 			  const struct listener *to)
 {
 	struct coverage coverage = coverage_of(trace, event);
 	uint64_t total = coverage.cpu.total_ns, period = clock_period(&event->record);
 	bool is_denied = event->record.flags & EVENT_KERNEL_DENIED;
+	bool knows_kernel_part = coverage.cpu.user_ns + coverage.hidden_ns;
 	bool is_damaged = trace->damaged || trace->repaired || trace->has_broken_origin;
 
-	if (is_denied && coverage.cpu.user_ns + coverage.hidden_ns)
+	if (is_denied && knows_kernel_part)
 		tell_warning(
 			to,
 			"%s of CPU time (%.1f%%) was in the kernel, which is hidden; to see it, "
@@ -66,14 +76,11 @@ static void tell_coverage(const struct trace *trace, const struct trace_event *e
 	else if (is_denied)
 		tell_warning(to, "time in the kernel is hidden; to see it, record as root");
 	if (cpu_time_is_gap(coverage.unseen_ns, total, period) && !is_damaged)
-		tell_warning(
-			to, "%s of CPU time (%.1f%%) has no samples, and is unseen; %s cause that",
-			say_duration((double)coverage.unseen_ns).text,
-			percent_of(coverage.unseen_ns, total),
-			streq(trace->source, "ptrace") ?
-				"very short threads, and threads that are seldom found running," :
-				"very short threads, the ends of processes, set-uid programs "
-				"and a busy hypervisor");
+		tell_warning(to,
+			     "%s of CPU time (%.1f%%) has no samples, and is unseen; %s cause that",
+			     say_duration((double)coverage.unseen_ns).text,
+			     percent_of(coverage.unseen_ns, total),
+			     unseen_causes(trace, is_denied && !knows_kernel_part));
 	if (cpu_time_is_gap(coverage.excess_ns, total, period))
 		tell_warning(
 			to,

@@ -175,8 +175,9 @@ static bool complete(const struct output *output, struct error *err)
 	return true;
 }
 
-static bool rotate(struct files *files, struct pipeline *pipeline, uint64_t now, struct error *err)
+bool files_rotate(struct files *files, struct pipeline *pipeline, struct error *err)
 {
+	uint64_t now = monotonic_ns();
 	struct output next;
 	struct stat status;
 	bool done;
@@ -216,7 +217,8 @@ static void write_snapshot(struct files *files, struct pipeline *pipeline, uint6
 	draft_close(&output.draft);
 }
 
-bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, struct error *err)
+bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, bool *must_rotate,
+		struct error *err)
 {
 	const struct file_options *options = files->options;
 	uint64_t now = monotonic_ns();
@@ -235,12 +237,11 @@ bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, s
 		if (is_due)
 			write_snapshot(files, pipeline, now);
 	}
-	if (!options->rotates)
-		return true;
 	if (options->switch_size && !pipeline_nears(pipeline, options->switch_size, &is_large, err))
 		return false;
 	is_due |= is_large || (options->switch_ns && now - files->started_at >= options->switch_ns);
-	return !is_due || rotate(files, pipeline, now, err);
+	*must_rotate = options->rotates && is_due;
+	return true;
 }
 
 bool files_are_whole(const struct files *files)

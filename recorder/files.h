@@ -49,8 +49,13 @@ int files_open(struct files *files, struct error *err);
 void files_close(struct files *files);
 /* Once there is a recording, it may take the place of an earlier one. */
 bool files_publish(struct files *files, struct pipeline *pipeline, struct error *err);
-/* Follows each round. `is_asked` is a request for a new file, as a marker can also make. */
-bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, struct error *err);
+/*
+ * Follows each round. `is_asked` is a request for a new file, as a marker can also make. If it sets
+ * `must_rotate`, the caller writes its last records, and then calls files_rotate().
+ */
+bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, bool *must_rotate,
+		struct error *err);
+bool files_rotate(struct files *files, struct pipeline *pipeline, struct error *err);
 /* Whether the file that is being written goes back to the start of the recording. */
 bool files_are_whole(const struct files *files);
 bool files_finish(struct files *files, struct pipeline *pipeline, struct tally *tally,

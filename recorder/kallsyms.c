@@ -98,8 +98,9 @@ static struct cookie checksum_of(const void *table, size_t size)
 static void build_from(struct buffer *out, const struct line *lines, size_t count)
 {
 	AUTO(buffer_free) struct buffer names = { 0 };
-	struct table_header header = { MAGIC };
+	struct table_header header = { 0 };
 
+	memcpy(header.magic, MAGIC, sizeof(header.magic));
 	buffer_bytes(out, &header, sizeof(header));
 	for (size_t i = 0, next = 0; i < count; i = next) {
 		const char *name = lines[i].name;

@@ -36,7 +36,7 @@ struct run {
 	bool has_times; /* of a target, which must be read while it is there */
 	struct cpu_times first_times, last_times;
 	uint64_t timed_at;
-	struct system_times system_at_start;
+	struct usage_reading at_start, at_file_start;
 };
 
 static struct probe_setting probe_setting(const struct recorder *recorder)
@@ -158,10 +158,8 @@ static uint64_t timeval_ns(struct timeval time)
 }
 
 /* Marks come first: their stacks and triggers must be known when the source reaches their time. */
-static bool drain(struct recorder *recorder, struct error *err)
+static bool drain(struct recorder *recorder, uint64_t until, struct error *err)
 {
-	uint64_t until = monotonic_ns();
-
 	return (!recorder->collector || collector_drain(recorder->collector, err)) &&
 	       recorder->source->ops->drain(recorder->source, until, err);
 }
@@ -203,47 +201,85 @@ static bool is_command_over(const struct run *run)
 	return run->is_of_child && !run->child->pid;
 }
 
+static struct usage_reading read_usage(const struct recorder *recorder)
+{
+	return usage_read(pipeline_tally(recorder->pipeline).clock.counted_ns);
+}
+
 /* On a whole CPU, the clock also counts while there is nothing to do. */
-static struct cpu_time cpu_time_of(const struct run *run, uint64_t counted_ns)
+static bool knows_cpu_time(const struct recorder *recorder, const struct run *run)
+{
+	return (run->is_of_child || run->has_times) && !pipeline_is_full(recorder->pipeline);
+}
+
+static struct cpu_time cpu_time_of_run(const struct recorder *recorder, const struct run *run)
 {
 	struct cpu_time time = { .user_ns = run->last_times.user_ns - run->first_times.user_ns,
 				 .system_ns =
 					 run->last_times.system_ns - run->first_times.system_ns };
 
+	if (!knows_cpu_time(recorder, run))
+		return (struct cpu_time){ 0 };
 	if (is_command_over(run))
 		time = (struct cpu_time){ .user_ns = timeval_ns(run->child->usage.ru_utime),
 					  .system_ns = timeval_ns(run->child->usage.ru_stime) };
-	if (run->is_of_child || run->has_times)
-		usage_settle(&time, is_command_over(run), counted_ns, run->system_at_start);
+	usage_settle(&time, is_command_over(run), run->at_start, read_usage(recorder));
 	return time;
 }
 
-static bool end_run(struct recorder *recorder, const struct run *run, struct error *err)
+/* Of the part of a run that one file of a rotation holds. Only the clock knows that. */
+static struct cpu_time take_cpu_time_of_file(const struct recorder *recorder, struct run *run)
 {
-	struct pipeline *pipeline = recorder->pipeline;
-	uint64_t number = recorder->runs - 1, counted = pipeline_tally(pipeline).clock.counted_ns;
-	struct record end = { .type = RECORD_RUN_END, .time = monotonic_ns() }, usage = end;
-	struct cpu_time cpu = { 0 };
+	struct usage_reading now = read_usage(recorder);
+	struct cpu_time time = { 0 };
+
+	if (knows_cpu_time(recorder, run) && recorder->options->files.rotates &&
+	    recorder->source->ops->count)
+		usage_settle(&time, false, run->at_file_start, now);
+	run->at_file_start = now;
+	return time;
+}
+
+static bool write_usage(struct recorder *recorder, uint64_t time, struct cpu_time cpu,
+			struct error *err)
+{
+	struct record record = { .type = RECORD_USAGE,
+				 .time = time,
+				 .usage = { .run = recorder->runs - 1,
+					    .cpu_ns = cpu.total_ns,
+					    .stolen_ns = cpu.stolen_ns } };
+
+	return !cpu.total_ns || pipeline_record(recorder->pipeline, &record, err);
+}
+
+/* `time` is that up to which the source has been drained. */
+static bool rotate(struct recorder *recorder, struct run *run, uint64_t time, struct error *err)
+{
+	struct source *source = recorder->source;
+
+	return (!source->ops->count || source->ops->count(source, recorder->runs - 1, time, err)) &&
+	       write_usage(recorder, time, take_cpu_time_of_file(recorder, run), err) &&
+	       files_rotate(&recorder->files, recorder->pipeline, err);
+}
+
+static bool end_run(struct recorder *recorder, struct run *run, struct error *err)
+{
+	struct record end = { .type = RECORD_RUN_END, .time = monotonic_ns() };
+	struct cpu_time cpu;
 
 	if ((recorder->collector && !collector_conclude(recorder->collector, err)) ||
-	    !recorder->source->ops->conclude(recorder->source, number, err))
+	    !recorder->source->ops->conclude(recorder->source, recorder->runs - 1, err))
 		return false;
-	if (!pipeline_is_full(pipeline))
-		cpu = cpu_time_of(run, pipeline_tally(pipeline).clock.counted_ns - counted);
+	cpu = cpu_time_of_run(recorder, run);
 	cpu_time_add(&recorder->cpu, cpu);
-	/* A file has the CPU times only if they are of just what it holds. */
 	if (!files_are_whole(&recorder->files))
-		cpu = (struct cpu_time){ 0 };
-	usage.type = RECORD_USAGE;
-	usage.usage = (struct usage_record){ .run = number,
-					     .cpu_ns = cpu.total_ns,
-					     .stolen_ns = cpu.stolen_ns };
-	end.run = (struct run_record){ .run = number,
+		cpu = take_cpu_time_of_file(recorder, run);
+	end.run = (struct run_record){ .run = recorder->runs - 1,
 				       .status = is_command_over(run) ? run->child->status : 0,
 				       .user_ns = cpu.user_ns,
 				       .system_ns = cpu.system_ns };
-	return (!cpu.total_ns || pipeline_record(pipeline, &usage, err)) &&
-	       pipeline_record(pipeline, &end, err);
+	return write_usage(recorder, end.time, cpu, err) &&
+	       pipeline_record(recorder->pipeline, &end, err);
 }
 
 static bool follow(struct recorder *recorder, struct run *run, struct error *err)
@@ -257,15 +293,19 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 	else if ((run->has_times = target_cpu_times(target, &run->first_times)))
 		run->last_times = run->first_times;
 	/* The first files are the likeliest to be gone soon, so they come before our own. */
-	if (!pipeline_record(recorder->pipeline, &record, err) || !drain(recorder, err) ||
+	if (!pipeline_record(recorder->pipeline, &record, err) ||
+	    !drain(recorder, monotonic_ns(), err) ||
 	    !files_publish(&recorder->files, recorder->pipeline, err))
 		return false;
 	while (!is_over(recorder, run)) {
 		/* All that preceded a request must be in the file that it ends. */
-		bool is_asked = supervisor_take_request(recorder->supervisor);
+		bool is_asked = supervisor_take_request(recorder->supervisor), must_rotate;
+		uint64_t now = monotonic_ns();
 
-		if (!drain(recorder, err) ||
-		    !files_tend(&recorder->files, recorder->pipeline, is_asked, err) ||
+		if (!drain(recorder, now, err) ||
+		    !files_tend(&recorder->files, recorder->pipeline, is_asked, &must_rotate,
+				err) ||
+		    (must_rotate && !rotate(recorder, run, now, err)) ||
 		    !source->ops->wait(source, recorder->supervisor->signal_fd,
 				       source->is_deserted ? 0 : patience_ms(recorder, run), err))
 			return false;
@@ -320,7 +360,7 @@ static bool run_once(struct recorder *recorder, struct child *child, enum run_ki
 	if (kind == RUN_RECORDED && !attach(recorder, child ? child->pid : 0, err))
 		return false;
 	supervisor_hurry();
-	run.system_at_start = system_times_now();
+	run.at_start = run.at_file_start = read_usage(recorder);
 	run.start = monotonic_ns();
 	if (child && !child_release(child)) {
 		*status = child->status;

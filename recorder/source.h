@@ -44,6 +44,8 @@ struct source_ops {
 	/* Stops watching. It may attach again. */
 	void (*detach)(struct source *source);
 	void (*free)(struct source *source);
+	/* Optional: records what each event has counted since that was last done in this run. */
+	bool (*count)(struct source *source, uint64_t run, uint64_t time, struct error *err);
 };
 
 /* The best source that this machine allows. It borrows its arguments. */

@@ -15,7 +15,7 @@ enum {
 	FIELDS
 };
 
-struct system_times system_times_now(void)
+struct usage_reading usage_read(uint64_t counted_ns)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
 	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK), ns[FIELDS] = { 0 };
@@ -27,7 +27,8 @@ struct system_times system_times_now(void)
 		ns[i] = strtoull(at, &end, 10) * tick;
 		at = end;
 	}
-	return (struct system_times){
+	return (struct usage_reading){
+		.counted_ns = counted_ns,
 		.busy_ns = ns[USER] + ns[NICE] + ns[SYSTEM] + ns[IRQ] + ns[SOFT_IRQ],
 		.stolen_ns = ns[STEAL],
 	};
@@ -42,13 +43,13 @@ static uint64_t beyond(uint64_t value, uint64_t base)
  * The kernel counts stolen time by CPU, and not by task. Most leave it out of a task's own time, so
  * that it shows as the clock's excess; otherwise the run has its share of the machine's.
  */
-void usage_settle(struct cpu_time *time, bool is_exact, uint64_t counted_ns,
-		  struct system_times at_start)
+void usage_settle(struct cpu_time *time, bool is_exact, struct usage_reading from,
+		  struct usage_reading to)
 {
-	struct system_times now = system_times_now();
-	uint64_t stolen = beyond(now.stolen_ns, at_start.stolen_ns);
+	uint64_t counted_ns = to.counted_ns - from.counted_ns;
+	uint64_t stolen = beyond(to.stolen_ns, from.stolen_ns);
 	uint64_t spent = time->user_ns + time->system_ns, own = MAX(spent, counted_ns);
-	uint64_t busy = MAX(beyond(now.busy_ns, at_start.busy_ns), own + 1);
+	uint64_t busy = MAX(beyond(to.busy_ns, from.busy_ns), own + 1);
 	uint64_t share = (uint64_t)((double)stolen * (double)own / (double)busy);
 
 	time->stolen_ns = is_exact ? MAX(MIN(beyond(counted_ns, spent), stolen), share) : share;

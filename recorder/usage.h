@@ -3,17 +3,19 @@
 
 #include "format/cpu_time.h"
 
-/* Since boot, on all CPUs. Both are 0 if /proc/stat does not say. */
-struct system_times {
-	uint64_t busy_ns, stolen_ns;
+/* The accounts at one moment. */
+struct usage_reading {
+	/* By the clock that is sampled, if any: it knows every task, and runs on while the host
+	 * steals. */
+	uint64_t counted_ns;
+	uint64_t busy_ns, stolen_ns; /* on all CPUs; 0 if /proc/stat does not say */
 };
 
-struct system_times system_times_now(void);
+struct usage_reading usage_read(uint64_t counted_ns);
 
 /*
- * Fills in the total and the stolen time of a run that ends now. `counted_ns` is by the clock that
- * was sampled, or 0: that knows every task, and runs on while the host has the CPU. `is_exact` says
- * that the user and system time are from a wait, and not from ticks.
+ * Fills in the total and the stolen time between two readings. `is_exact` says that the user and
+ * system time are from a wait, and not from ticks or unknown.
  */
-void usage_settle(struct cpu_time *time, bool is_exact, uint64_t counted_ns,
-		  struct system_times at_start);
+void usage_settle(struct cpu_time *time, bool is_exact, struct usage_reading from,
+		  struct usage_reading to);

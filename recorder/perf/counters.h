@@ -30,7 +30,8 @@ struct counter {
 	 * events as well, so its own have a rank, higher than that of all its forebears'.
 	 */
 	uint32_t rank;
-	uint64_t lost; /* as many as the trace has been told of */
+	uint64_t count; /* as far as it is in the trace */
+	uint64_t lost;	/* as many as the trace has been told of */
 };
 
 struct counters {

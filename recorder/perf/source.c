@@ -366,12 +366,27 @@ static bool tell_count(struct perf_source *perf, const struct tap *tap, struct r
 	vec_each (counter, &perf->counters.all) {
 		uint64_t count, lost;
 
-		if (&perf->counters.taps.at[counter->tap] != tap)
+		if (&perf->counters.taps.at[counter->tap] != tap ||
+		    !counter_read(counter, &count, &lost))
 			continue;
-		counter_read(counter, &count, &lost);
-		record.count.count += count;
+		record.count.count += count - counter->count;
+		counter->count = count;
 	}
 	return pipeline_record(perf->pipeline, &record, err);
+}
+
+static bool perf_count(struct source *source, uint64_t run, uint64_t time, struct error *err)
+{
+	struct perf_source *perf = perf_of(source);
+
+	/* Where threads may have had two counters, there is no true total. */
+	vec_each (tap, &perf->counters.taps)
+		if (tap->role == TAP_SAMPLES && !perf->counters.has_ranks &&
+		    !tell_count(perf, tap,
+				(struct record){ RECORD_COUNT, time, .count = { run, tap->event } },
+				err))
+			return false;
+	return true;
 }
 
 static bool perf_conclude(struct source *source, uint64_t run, struct error *err)
@@ -386,17 +401,8 @@ static bool perf_conclude(struct source *source, uint64_t run, struct error *err
 		return false;
 	waits_clear(&perf->waits);
 	now = monotonic_ns();
-	if (!perf_drain(source, now, err) || !count_losses(perf, now, err) ||
-	    !hits_count_misses(perf->hits, now, err))
-		return false;
-	/* Where threads may have had two counters, there is no true total. */
-	vec_each (tap, &perf->counters.taps)
-		if (tap->role == TAP_SAMPLES && !perf->counters.has_ranks &&
-		    !tell_count(perf, tap,
-				(struct record){ RECORD_COUNT, now, .count = { run, tap->event } },
-				err))
-			return false;
-	return true;
+	return perf_drain(source, now, err) && count_losses(perf, now, err) &&
+	       hits_count_misses(perf->hits, now, err) && perf_count(source, run, now, err);
 }
 
 static void perf_detach(struct source *source)
@@ -420,8 +426,13 @@ static void perf_free(struct source *source)
 struct source *perf_source_new(const struct sampling *sampling, struct probe_hits *hits,
 			       struct pipeline *pipeline, const struct listener *listener)
 {
-	static const struct source_ops ops = { perf_attach,   perf_wait,   perf_drain,
-					       perf_conclude, perf_detach, perf_free };
+	static const struct source_ops ops = { .attach = perf_attach,
+					       .wait = perf_wait,
+					       .drain = perf_drain,
+					       .conclude = perf_conclude,
+					       .detach = perf_detach,
+					       .free = perf_free,
+					       .count = perf_count };
 	struct perf_source *perf = calloc(1, sizeof(*perf));
 
 	if (!perf)

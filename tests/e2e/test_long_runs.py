@@ -145,8 +145,20 @@ def test_memory_and_descriptors_stay_flat_over_many_processes(ws):
         return kib, len(list(Path(f"/proc/{recorder.pid}/fd").iterdir()))
 
     sanitizer = {"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"}
-    with started(ws, ws.trtool, "record", "sh", env=sanitizer, **PIPES) as recorder:
+    # The kernel's symbols take megabytes, from whenever its first sample comes.
+    with started(
+        ws, ws.trtool, "record", "-e", "cpu-clock:u", "sh", env=sanitizer, **PIPES
+    ) as recorder:
         before, after = size(recorder, 500), size(recorder, 2000)
         recorder.stdin.close()
         assert recorder.wait() == 0
     assert after[0] < before[0] + 6 * 1024 and after[1] < before[1] + 10
+
+
+def test_each_rotated_file_knows_the_cpu_time_that_it_did_not_see(ws):
+    ws.compile("short_tasks.c", "tasks")
+    ws.record("-F", 9, "--switch-output", "100ms", "./tasks", 150, 2000)
+    files = sorted(ws.path.glob("tr.dat.2*"))
+    unseen = [ws.json("report", file)["unseen_ns"] for file in files]
+    assert sum(ns > 0 for ns in unseen) > 1
+    assert 0.5 * 300e6 < ws.json("report", *files)["unseen_ns"] <= sum(unseen)

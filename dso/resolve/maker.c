@@ -1,4 +1,5 @@
 /* Tells the files that ran on this machine from those that only a trace says did. */
+#include "base/parking.h"
 #include "dso/debug_files.h"
 #include "dso/resolve/resolver.h"
 
@@ -25,12 +26,13 @@ static bool has_run_here(const struct resolution *resolution, const struct store
 static uid_t maker_of_binary(const struct resolution *resolution)
 {
 	const struct found_file *binary = &resolution->binary;
+	AUTO_CLOSE int fd = parked_open(binary->fd);
 
 	if (binary->store)
 		return store_maker(binary->store, &binary->content);
-	if (streq(path_real(binary->fd).text, resolution->wanted.path) &&
+	if (streq(path_real(fd).text, resolution->wanted.path) &&
 	    has_run_here(resolution, resolver_store(resolution->resolver)))
-		return maker_of_file(binary->fd);
+		return maker_of_file(fd);
 	return MAKER_UNKNOWN;
 }
 
@@ -38,19 +40,20 @@ static uid_t maker_of_binary(const struct resolution *resolution)
 static uid_t maker_of_debug_file(const struct resolution *resolution)
 {
 	const struct found_file *debug = &resolution->debug;
+	AUTO_CLOSE int fd = parked_open(debug->fd);
 	struct path directory, beside;
 
 	if (debug->store)
 		return store_maker(debug->store, &debug->content);
-	if (file_is_under(debug->fd, SYSTEM_DEBUG_DIRECTORY))
-		return maker_of_file(debug->fd);
+	if (file_is_under(fd, SYSTEM_DEBUG_DIRECTORY))
+		return maker_of_file(fd);
 	if (resolution->binary.fd < 0 && !resolution->wanted.trace_is_local)
 		return MAKER_UNKNOWN;
 	directory = path_directory(debug->path);
 	beside = path_directory(resolution->binary.origin ?: resolution->wanted.path);
 	if (path_is_same_file(directory.text, beside.text) ||
 	    path_is_same_file(directory.text, path_printf("%s/.debug", beside.text).text))
-		return maker_of_file(debug->fd);
+		return maker_of_file(fd);
 	return MAKER_UNKNOWN;
 }
 

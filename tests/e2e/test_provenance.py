@@ -1,6 +1,7 @@
 """A binary or a trace from outside leads to no local file that is not proven, or named."""
 
 import os
+import resource
 import shutil
 
 import pytest
@@ -167,6 +168,16 @@ def test_what_was_recorded_here_needs_no_option(ws, diary, how, flags):
     if how == "pruned":
         ws.tr("cache", "buildid", "prune", "--max-size", "0")
     assert exposed(ws, "kept.dat") == (True, True)
+
+
+def test_a_binary_is_ours_however_few_descriptors_there_are(ws, diary):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
+
+    need_attributes(ws)
+    split_debug(ws, make(ws, diary))
+    ws.record("--no-store", "made/app")
+    assert SECRET in ws.tr("annotate", "--no-asm", "main", preexec_fn=limit).stdout
 
 
 def test_what_perf_recorded_here_needs_no_option(ws, diary):

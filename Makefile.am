@@ -13,7 +13,8 @@ LAYERS = librecorder.a libreader.a libdso.a libformat.a libbase.a
 noinst_LIBRARIES = $(LAYERS)
 LDADD = $(LAYERS) $(DEPS_LIBS) $(IBERTY_LIBS) -lm
 
-EXTRA_DIST = LICENSE README.md docs scripts
+EXTRA_DIST = LICENSE NEWS README.md docs scripts
+doc_DATA = NEWS
 CLEANFILES =
 
 include base/local.mk

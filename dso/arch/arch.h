@@ -106,7 +106,10 @@ struct arch {
 	const uint8_t *perf_order;
 
 	struct trampoline trampoline;
-	/* What ends the CODE_BEFORE bytes. A direct call's target is relative to their end. */
+	/*
+	 * What ends the CODE_BEFORE bytes, which CODE_AFTER more must follow. A direct call's
+	 * target is relative to their end.
+	 */
 	enum call_kind (*call_before)(const uint8_t *code, int64_t *target);
 	/* Whether the code leaves its function with the stack as the caller left it. */
 	bool (*is_leaving)(const uint8_t *code);

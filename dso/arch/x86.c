@@ -7,6 +7,7 @@
 #define OP_CALL 0xe8
 #define OP_RET 0xc3
 #define OP_INDIRECT 0xff
+#define OP_POP 0x58 /* plus the register */
 #define MODRM_CALL 2
 #define MODRM_JUMP 4
 
@@ -23,8 +24,8 @@ static enum call_kind call_before(const uint8_t *code, int64_t *target)
 		struct cursor operand = cursor_over(end - 4, 4);
 
 		*target = sign_extend(cursor_little_endian(&operand, 4), 32);
-		/* i386 finds its pc by calling the next instruction, which pops the address. */
-		return *target ? CALL_DIRECT : CALL_NONE;
+		/* i386 finds its pc by calling a pop. Anything else there starts a function. */
+		return !*target && (*end & 0xf8) == OP_POP ? CALL_NONE : CALL_DIRECT;
 	}
 	for (unsigned length = 2; length < CODE_BEFORE; length++) {
 		const uint8_t *at = end - length;

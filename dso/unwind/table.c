@@ -319,7 +319,7 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 		describe_builtin(table, offset, exact, rule);
 	else if (rule->kind == RULE_NONE)
 		rule->survey = survey_code(table, offset, address + !exact);
-	rule->follows_call = arch->call_before(code.before, &target) != CALL_NONE;
+	rule->follows_call = arch->call_before((const uint8_t *)&code, &target) != CALL_NONE;
 	return true;
 }
 
@@ -397,7 +397,7 @@ bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *
 	int64_t distance = 0;
 	uint64_t address;
 
-	return table->arch->call_before(code.before, &distance) == CALL_DIRECT &&
+	return table->arch->call_before((const uint8_t *)&code, &distance) == CALL_DIRECT &&
 	       loads_address(table->file.loads, offset, &address) &&
 	       loads_offset(table->file.loads, address + distance, target);
 }

@@ -253,6 +253,24 @@ def test_a_retpoline_without_cfi_invents_and_skips_no_caller(ws, command, frames
 
 
 @x86_only
+@pytest.mark.parametrize("bits", ["-m64", "-m32"])
+def test_a_call_of_the_very_next_function_has_a_caller(ws, bits):
+    (ws / "next.c").write_text(
+        "#include <stdlib.h>\n#include <time.h>\n_Noreturn void serve(void);\n"
+        "void start(void) { serve(); }\n"
+        "void serve(void) {\n"
+        "  while (clock() < CLOCKS_PER_SEC / 20) for (volatile int i = 0; i < 1000000; i++);\n"
+        "  exit(0);\n}\n"
+        "int main(void) { start(); }\n"
+    )
+    ws.compile("next.c", "next", "-O0", bits)
+    assert re.search(r"e8 00 00 00 00\s+call.*<serve>", ws.run("objdump", "-d", "next").stdout)
+    ws.record("-e", "cpu-clock:u", "./next")
+    found = {tuple(frames[-3:]) for frames, _ in ws.stacks() if frames[-1] == "serve"}
+    assert found == {("main", "start", "serve")}
+
+
+@x86_only
 def test_a_pointer_to_a_function_is_not_taken_for_a_return_address(ws):
     lines = {line for line in step_through(ws, "gcc -static -DPUSHED_TARGET") if "push" in line}
     assert lines == {"main outer pusher", "pusher", "main outer pushed"}

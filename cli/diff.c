@@ -3,9 +3,7 @@
 #include "cli/reading.h"
 #include "reader/wall.h"
 
-#define DEFAULT_THRESHOLD 5
 #define DEFAULT_DRIFT 15
-#define DEFAULT_FAIL_SHARE 1
 #define DEFAULT_PERCENT_LIMIT 1
 /* Both sides pay the same for more samples, and intervals are half as wide as at 999 Hz. */
 #define DUEL_FREQUENCY 3999
@@ -147,7 +145,7 @@ static int run(int argc, char **argv)
 			  .drift = DEFAULT_DRIFT,
 			  .percent_limit = DEFAULT_PERCENT_LIMIT,
 			  .fail_over = -1,
-			  .fail_share = DEFAULT_FAIL_SHARE },
+			  .fail_share = DIFF_FAIL_SHARE },
 		.recording = RECORDING_INIT,
 		.duel = DUEL_INIT,
 	};
@@ -166,7 +164,7 @@ static int run(int argc, char **argv)
 		return command_misused(&diff_command,
 				       "a page is not for a terminal; add >diff.html");
 	if (diff->threshold < 0)
-		diff->threshold = DEFAULT_THRESHOLD;
+		diff->threshold = DIFF_THRESHOLD;
 	/* What fails the gate must not be called the same. */
 	if (diff->fail_over >= 0)
 		diff->threshold = MIN(diff->threshold, diff->fail_over);

@@ -89,6 +89,7 @@ static void put_options(FILE *out, const struct comparison *comparison)
 {
 	static const char *const units[] = { "symbol", "dso", "comm", "srcline" };
 	const struct diff_options *options = comparison->options;
+	const struct read_options *reading = comparison->sides.at->profile.options;
 	const struct event_record *event = &comparison->sides.at->event->record;
 
 	if (!streq(event->name, "cpu-clock"))
@@ -99,8 +100,17 @@ static void put_options(FILE *out, const struct comparison *comparison)
 		put_option(out, "--sort", units[options->unit]);
 	if (options->by_total)
 		fputs(" --children", out);
+	if (reading->no_inline)
+		fputs(" --no-inline", out);
+	/* The other filters name things that a new run does not have. */
+	vec_each (glob, &reading->filter.comms)
+		put_option(out, "--comms", *glob);
+	if (options->threshold != DIFF_THRESHOLD)
+		fprintf(out, " --threshold %g", options->threshold);
 	if (options->fail_over >= 0)
 		fprintf(out, " --fail-over %g", options->fail_over);
+	if (options->fail_share != DIFF_FAIL_SHARE)
+		fprintf(out, " --fail-share %g", options->fail_share);
 }
 
 bool comparison_advise(struct comparison *comparison)

@@ -7,6 +7,9 @@
 
 /* How many runs a side `--run` makes, unless it is told. */
 #define DIFF_RUNS 5U
+/* The defaults of those options, in percent. */
+#define DIFF_THRESHOLD 5
+#define DIFF_FAIL_SHARE 1
 
 enum diff_format {
 	DIFF_TEXT,

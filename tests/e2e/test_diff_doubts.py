@@ -202,3 +202,10 @@ def test_the_advice_does_not_compare_a_rebuilt_program_with_itself(ws):
         ws.compile("shares.c", "app", *flags)
         ws.record("./app", 20)
     assert ws.json("diff")["settle_with"].startswith("tr diff --run 'OLD COMMAND' './app 20' ")
+
+
+def test_the_advice_asks_the_same_question(ws):
+    options = "--no-inline --comms 'a*' --comms b --threshold 1 --fail-over 20 --fail-share 3"
+    spell(ws, "old", STEADY)
+    spell(ws, "new", STEADY)
+    assert ws.json("diff", "old", "new", *shlex.split(options))["settle_with"].endswith(options)

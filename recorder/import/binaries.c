@@ -46,15 +46,22 @@ static bool was_replaced(const struct imported_binaries *binaries, const struct 
 						  last->generation != mapping->generation));
 }
 
-/* Another machine's files are copies here, whose dates say nothing. */
-static bool was_written_since(const struct imported_binaries *binaries, const char *path)
+static bool has_changed_since(const struct imported_binaries *binaries,
+			      const struct mapping *mapping)
 {
+	int64_t ended = binaries->header->mtime_ns;
 	struct utsname system;
 	struct stat status;
 
-	return !binaries->has_sysroot && uname(&system) == 0 &&
-	       streq(system.nodename, binaries->header->host.name) && stat(path, &status) == 0 &&
-	       timespec_ns(status.st_mtim) > binaries->header->mtime_ns;
+	/* Another machine's files are copies here, whose dates say nothing. */
+	if (binaries->has_sysroot || uname(&system) != 0 ||
+	    !streq(system.nodename, binaries->header->host.name) ||
+	    stat(mapping->name, &status) != 0)
+		return false;
+	/* A file that is moved into place, as a package's are, keeps the date of its making. */
+	return timespec_ns(status.st_mtim) > ended ||
+	       (timespec_ns(status.st_ctim) > ended && mapping->inode &&
+		mapping->inode != status.st_ino);
 }
 
 static void describe_file(struct imported_binaries *binaries, const struct mapping *mapping,
@@ -68,8 +75,7 @@ static void describe_file(struct imported_binaries *binaries, const struct mappi
 		return;
 	if (was_replaced(binaries, mapping) ||
 	    (listed ? !listed->build_id.len :
-		      ends_with(mapping->name, DELETED) ||
-			      was_written_since(binaries, mapping->name)))
+		      ends_with(mapping->name, DELETED) || has_changed_since(binaries, mapping)))
 		record->flags = OBJECT_UNPROVEN;
 	else if (listed)
 		*build_id = listed->build_id;

@@ -406,6 +406,19 @@ def test_a_file_with_no_build_id_that_was_rebuilt_gives_no_names(ws, library):
     assert list(ws.rows("made", "--sysroot", "/")) == ["inner"]
 
 
+@pytest.mark.parametrize("is_the_same", [False, True])
+def test_an_older_file_that_was_moved_into_place_gives_no_names(ws, library, is_the_same):
+    """As a package's files are. A change of mode or links makes the same file look no different."""
+    status = (ws / "lib.so").stat()
+    made = Recording(platform.machine())
+    made.features[3] = made.string(platform.node())
+    made.map(ws / "lib.so", BASE, inode=status.st_ino + (not is_the_same))
+    made.sample(BASE + library["inner"], 10)
+    os.utime(made.write(ws / "made"), (status.st_mtime - 1,) * 2)
+    os.utime(ws / "lib.so", (status.st_mtime - 2,) * 2)
+    assert (list(ws.rows("made")) == ["inner"]) == is_the_same
+
+
 def test_a_listed_build_id_is_not_that_of_an_earlier_file_or_a_guest(ws, library):
     made = Recording(platform.machine())
     made.list_build_id(ws / "lib.so", "0123456789abcdef")

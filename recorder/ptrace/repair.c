@@ -136,7 +136,7 @@ static void restart(struct repair *repair, const struct stop *stop, const struct
 		repair->kind = REPAIR_RESTART;
 		set_deadline(repair, call, stop->asleep_since);
 	}
-	if (is_drivers(call) || (has_failed && !call->descriptor.has_settings))
+	if (is_drivers(call))
 		follow_fragile(repair, call);
 	repair->starts_over |= is_drivers(call) || (has_failed && call->kind == SYSCALL_OTHER) ||
 			       (has_failed && !call->descriptor.has_settings);
@@ -267,11 +267,18 @@ static void take_signal(struct repair *repair, const struct stop *stop,
 static void take_return(struct repair *repair, const struct stop *stop,
 			const struct thread_call *call, bool may_transfer)
 {
+	int64_t result = call->call.result;
+
 	/* It is the restart that finds the connection under way. */
-	if (repair->kind && call->kind == SYSCALL_CONNECT && call->call.result == -EALREADY)
-		registers_leave(stop->tid, stop->registers, -EINPROGRESS);
+	if (repair->kind && call->kind == SYSCALL_CONNECT && result == -EALREADY) {
+		result = -EINPROGRESS;
+		registers_leave(stop->tid, stop->registers, result);
+	}
+	/* A timeout that began anew has done harm only if it has run out, which few ever do. */
+	if (repair->starts_over && result == repair->timeout.result)
+		follow_fragile(repair, call);
 	end_repair(repair);
-	if (may_transfer && call->kind >= SYSCALL_FIRST_TRANSFER && call->call.result >= 0)
+	if (may_transfer && call->kind >= SYSCALL_FIRST_TRANSFER && result >= 0)
 		begin_transfer(repair, stop, call);
 }
 

@@ -206,6 +206,12 @@ def test_timeouts_run_out_where_sockets_cannot_be_looked_into(locked):
     record(locked, "./calls", "timeouts")
 
 
+def test_calls_on_such_a_socket_are_not_followed_unless_they_time_out(locked):
+    build(locked, "record/refuse.c", "refuse", "-DALSO=SYS_pidfd_getfd")
+    build(locked, "fallback/work.c", "work")
+    assert int(record(locked, "./work", "reads").stdout) < 5000
+
+
 def test_a_fatal_signal_and_a_missing_program_give_their_statuses(locked):
     record(locked, "sh", "-c", "kill -TRAP $$", status=128 + signal.SIGTRAP)
     record(locked, "./missing", status=127)

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -161,6 +162,33 @@ static void take_turns(void)
 	wait(NULL);
 }
 
+/* After one read that is disturbed and gets its data, prints how often 5,000 more stop it. */
+static void read_in_time(void)
+{
+	struct timeval timeout = { .tv_sec = 600 };
+	struct rusage before, after;
+	char ball = 0;
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0 ||
+	    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) != 0)
+		exit(1);
+	if (!fork()) {
+		nap(50);
+		kill(getppid(), SIGWINCH);
+		nap(50);
+		_exit(write(ends[1], &ball, 1) != 1);
+	}
+	if (read(ends[0], &ball, 1) != 1)
+		exit(1);
+	getrusage(RUSAGE_SELF, &before);
+	for (int i = 0; i < 5000; i++)
+		if (write(ends[1], &ball, 1) != 1 || read(ends[0], &ball, 1) != 1)
+			exit(1);
+	getrusage(RUSAGE_SELF, &after);
+	printf("%ld\n", after.ru_nvcsw - before.ru_nvcsw);
+}
+
 /* Each has the same path, inode and address, so /proc/PID/maps looks the same for both. */
 static void play_copy(const char *path, const char *name)
 {
@@ -195,6 +223,8 @@ int main(int argc, char **argv)
 		short_tasks(*scene == 't');
 	} else if (strcmp(scene, "turns") == 0) {
 		take_turns();
+	} else if (strcmp(scene, "reads") == 0) {
+		read_in_time();
 	} else if (strcmp(scene, "ids") == 0) {
 		printf("%d %d %s %s\n", geteuid(), getegid(), argv[argc - 1], getenv("WORD"));
 		return 5;

@@ -77,18 +77,43 @@ static int crowd(int count)
 	return 0;
 }
 
+static int count_perf_events(pid_t pid)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < 256; fd++) {
+		char path[64], target[64] = "";
+
+		snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
+		count += readlink(path, target, sizeof(target) - 1) > 0 &&
+			 strstr(target, "perf_event");
+	}
+	return count;
+}
+
+/* A process is safe only from when the recorder has learned of it, and opened an event for it. */
+static void await_recorder(pid_t recorder, int events_before)
+{
+	for (int left = 1000; left && count_perf_events(recorder) <= events_before; left--)
+		usleep(10000);
+}
+
 /* Relatives that take turns on one CPU are those whose events the kernel swaps. */
 static int outlive_children(int generations)
 {
 	static const long values[] = { 0, 1, 2 };
+	pid_t recorder = getppid();
+	int events = generations > 1 ? count_perf_events(recorder) : 0;
 	cpu_set_t first = { 0 };
 
 	CPU_SET(0, &first);
 	sched_setaffinity(0, sizeof(first), &first);
 	for (int round = 0; round < 8; round++) {
 		if (fork() == 0) {
-			if (generations > 1 && !round)
+			if (generations > 1 && !round) {
+				await_recorder(recorder, events);
 				outlive_children(generations - 1);
+			}
 			for (int turn = 0; turn < round; turn++)
 				sched_yield();
 			_exit(0);

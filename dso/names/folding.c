@@ -70,18 +70,39 @@ static bool holds_glibc(const struct elf_file *file)
 	       !elf_segment(file, PT_INTERP, &segment);
 }
 
+/* Tiny functions come in crowds, so one read serves many. */
+struct window {
+	struct range offsets;
+	uint8_t bytes[4 * KIB];
+};
+
+static const uint8_t *window_view(struct window *window, int fd, struct range wanted)
+{
+	if (wanted.start < window->offsets.start || wanted.end > window->offsets.end) {
+		ssize_t size = pread(fd, window->bytes, sizeof(window->bytes), (off_t)wanted.start);
+
+		window->offsets = (struct range){ wanted.start, wanted.start + MAX(size, 0) };
+	}
+	return wanted.end <= window->offsets.end ?
+		       window->bytes + (wanted.start - window->offsets.start) :
+		       NULL;
+}
+
 /* 0 unless all that the symbol does is jump. */
 static uint64_t stub_target(const struct workspace *work, const struct arch *arch,
-			    struct range range)
+			    struct window *window, struct range range)
 {
 	uint8_t code[LONGEST_STUB + CODE_AFTER] = { 0 };
 	uint64_t size = range.end - range.start, offset, at = 0;
+	const uint8_t *bytes;
 	struct flow flow;
 
 	if (!size || size > LONGEST_STUB ||
-	    !loads_offset(work->binary.loads, range.start, &offset) ||
-	    !read_at(work->files.binary, code, size, offset))
+	    !loads_offset(work->binary.loads, range.start, &offset) || offset > INT64_MAX ||
+	    !(bytes = window_view(window, work->files.binary,
+				  (struct range){ offset, offset + size })))
 		return 0;
+	memcpy(code, bytes, size);
 	flow = arch->flow(code);
 	if (flow.goes_on && flow.length == 4)
 		flow = arch->flow(code + (at = flow.length));
@@ -95,11 +116,12 @@ static void find_stubs(struct folding *folding)
 	struct workspace *work = folding->work;
 	const struct arch *arch = arch_of_machine(work->binary.header.e_machine);
 	struct symbol_span all = symbols_all(folding->symbols);
+	struct window window = { 0 };
 
 	if (!arch || !(elf_file_has_dwarf(&work->binary) || elf_file_has_dwarf(&work->debug)))
 		return;
 	vec_each (symbol, &all) {
-		uint64_t target = stub_target(work, arch, symbol->range);
+		uint64_t target = stub_target(work, arch, &window, symbol->range);
 		struct stub *stub = target ? workspace_new(work, struct stub) : NULL;
 
 		if (!stub)

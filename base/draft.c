@@ -54,11 +54,10 @@ bool draft_prepare(struct draft *draft)
 
 static int rename_unless_taken(int from, const char *old, int to, const char *new)
 {
-	int result = renameat2(from, old, to, new, RENAME_NOREPLACE);
-
-	if (result == 0 || errno == EEXIST)
-		return result;
-	/* NFS does not know the flag, and FAT has no links. */
+	if (renameat2(from, old, to, new, RENAME_NOREPLACE) == 0)
+		return 0;
+	/* NFS does not know the flag, gVisor takes a name that is gone for taken, and FAT has no
+	 * links. */
 	if (linkat(from, old, to, new, 0) == 0)
 		return unlinkat(from, old, 0);
 	return errno == EEXIST ? -1 : renameat(from, old, to, new);

@@ -1,5 +1,6 @@
 #include "recorder/ptrace/proc.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/ptrace.h>
@@ -12,7 +13,12 @@ size_t peek(pid_t tid, uint64_t address, void *to, size_t size)
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 	struct iovec local = { to, size }, remote = { (void *)(uintptr_t)address, size };
 	ssize_t got = process_vm_readv(tid, &local, 1, &remote, 1, 0);
+	AUTO_CLOSE int memory = -1;
 
+	/* Sandboxes that allow ptrace may still lack that call. */
+	if (got < 0 && (errno == ENOSYS || errno == EPERM) &&
+	    (memory = open(path_printf("/proc/%d/mem", tid).text, O_RDONLY | O_CLOEXEC)) >= 0)
+		got = pread(memory, to, size, (off_t)address);
 	return MAX(got, 0);
 }
 

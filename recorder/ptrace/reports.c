@@ -19,8 +19,21 @@ void reports_expect(struct reports *reports, pid_t tid)
 
 static bool peek_at(idtype_t type, pid_t tid, siginfo_t *info)
 {
+	int status;
+
 	info->si_pid = 0;
-	return waitid(type, tid, info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 && info->si_pid;
+	if (waitid(type, tid, info, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 || !info->si_pid)
+		return false;
+	/* gVisor's waitid() calls a stop a death by a signal that does not exist. */
+	if (info->si_code != CLD_KILLED || info->si_status < NSIG)
+		return true;
+	if (waitpid(info->si_pid, &status, WNOHANG | __WALL) <= 0)
+		return false;
+	if (WIFSTOPPED(status)) {
+		info->si_code = CLD_TRAPPED;
+		info->si_status = status >> 8;
+	}
+	return true;
 }
 
 bool reports_peek(struct reports *reports, size_t threads, siginfo_t *info)

@@ -11,7 +11,7 @@ import subprocess
 import termios
 
 import pytest
-from conftest import PROGRAMS, need_root, paranoid
+from conftest import PROGRAMS, SANITIZED, need, need_root, paranoid
 
 
 @pytest.mark.parametrize("who", ["self", "nobody"])
@@ -199,6 +199,19 @@ def test_a_sandbox_without_perf_events_gets_ptrace(ws, error):
     ws.compile("shares.c", "shares")
     assert "ptrace" in ws.run("./refuse", ws.trtool, "record", "./shares", 50).stderr
     assert "main" in ws.rows()
+
+
+def test_gvisor(ws):
+    need_root()
+    need("runsc")
+    sandbox = ["runsc", f"--root={ws / 'state'}", "--network=none", "--ignore-cgroups", "do"]
+    if SANITIZED or ws.run(*sandbox, "true", status=None).returncode:
+        pytest.skip("gVisor does not run this build here")
+    del ws.env["TR_SAMPLER"]
+    ws.compile("shares.c", "shares")
+    script = '"$0" record true && "$0" record ./shares 300 && "$0" report --format folded'
+    folded = ws.run(*sandbox, "sh", "-c", script, ws.trtool).stdout
+    assert re.search(r"^shares;_start;.*main;.*sixty", folded, re.M)
 
 
 def test_input_and_output_pass_through(ws):

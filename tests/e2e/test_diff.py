@@ -28,19 +28,19 @@ def changed(result, key="symbol"):
 
 def test_edit_rebuild_record_and_diff(ws):
     record(ws, "tr.dat")
-    record(ws, "tr.dat", "-DRENDER=200", "-DREORDERED")
+    record(ws, "tr.dat", "-DRENDER=400", "-DREORDERED")
     (ws / "app").unlink()
     result, rows = diff(ws)
     assert changed(result) == [("render", "slower")]
     assert result["rows"][0]["dso"] == "app"
     assert rows["render"]["old"] == pytest.approx(100e6, rel=0.15)
-    assert rows["render"]["ci_low_pct"] < 100 < rows["render"]["ci_high_pct"]
+    assert rows["render"]["ci_low_pct"] < 300 < rows["render"]["ci_high_pct"]
     assert rows["render"]["path"][-2:] == ["main", "render"]
     assert result["total"]["verdict"] == "slower"
     assert rows["parse"]["verdict"] == "unsure"
 
     text = ws.tr("diff").stdout
-    assert re.match(r"The new one is slower: CPU time a run went from 2\d\d ms to 3\d\d ms", text)
+    assert re.match(r"The new one is slower: CPU time a run went from 2\d\d ms to 5\d\d ms", text)
     assert "variation between runs was not measured" in text
     assert "15% is allowed for drift" in text
     assert "mostly by main > render" in text
@@ -129,9 +129,9 @@ def test_separate_files_and_bundles(ws):
 
 def test_functions_that_come_and_go(ws):
     record(ws, "plain.dat")
-    record(ws, "first.dat", "-DEXTRA=first")
-    record(ws, "second.dat", "-DEXTRA=second")
-    result, rows = diff(ws, "plain.dat", "first.dat", "--fail-over", 80, status=1)
+    record(ws, "first.dat", "-DEXTRA=first", "-DEXTRA_MS=300")
+    record(ws, "second.dat", "-DEXTRA=second", "-DEXTRA_MS=300")
+    result, rows = diff(ws, "plain.dat", "first.dat", "--fail-over", 200, status=1)
     assert changed(result) == [("first", "new")]
     assert (rows["first"]["old"], rows["first"]["change_pct"]) == (0, None)
     renamed, _ = diff(ws, "first.dat", "second.dat", "--fail-over", 5)
@@ -168,8 +168,8 @@ def record_units(ws, trace, library, units, *flags):
 
 
 def test_namesakes_stay_apart_across_library_versions(ws):
-    record_units(ws, "old.dat", "libw.so.1.2", {"a.c": unit("a", 100), "b.c": unit("b", 200)})
-    record_units(ws, "new.dat", "libw.so.1.3", {"b.c": unit("b", 100), "a.c": unit("a", 200)})
+    record_units(ws, "old.dat", "libw.so.1.2", {"a.c": unit("a", 100), "b.c": unit("b", 400)})
+    record_units(ws, "new.dat", "libw.so.1.3", {"b.c": unit("b", 100), "a.c": unit("a", 400)})
     result, _ = diff(ws, "old.dat", "new.dat")
     assert sorted(changed(result)) == [("work", "faster"), ("work", "slower")]
     verdicts = {row["detail"]: (row["verdict"], row["dso"]) for row in result["rows"][:2]}

@@ -9,6 +9,9 @@
 #ifndef RENDER
 #define RENDER 100
 #endif
+#ifndef EXTRA_MS
+#define EXTRA_MS 100
+#endif
 #ifndef SHARED_BY_RENDER
 #define SHARED_BY_RENDER 0
 #endif
@@ -41,7 +44,7 @@ KEEP static void render(void)
 #ifdef EXTRA
 KEEP static void EXTRA(void)
 {
-	SPIN(100);
+	SPIN(EXTRA_MS);
 }
 #endif
 

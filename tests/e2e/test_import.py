@@ -165,7 +165,9 @@ def test_the_kernel_is_named_only_if_it_is_that_kernel(ws):
 
 
 def test_killed_cut_and_damaged_recordings(ws):
-    perf_record(ws, "-g")
+    # perf writes one CPU's records after another's, so with two the mappings may come last.
+    one_cpu = {min(os.sched_getaffinity(0))}
+    perf_record(ws, "-g", preexec_fn=lambda: os.sched_setaffinity(0, one_cpu))
     whole = (ws / "perf.data").read_bytes()
     start, size = struct.unpack_from("QQ", whole, 40)
     samples = ws.json("info", "perf.data")["samples"]

@@ -9,7 +9,7 @@ AR_FLAGS = cr
 ACLOCAL_AMFLAGS = -I m4
 
 # Each library comes before those that it uses.
-LAYERS = librecorder.a libreader.a libdso.a libformat.a libbase.a
+LAYERS = libapp.a librecorder.a libreader.a libprobe.a libdso.a libformat.a libbase.a
 noinst_LIBRARIES = $(LAYERS)
 LDADD = $(LAYERS) $(DEPS_LIBS) $(IBERTY_LIBS) -lm
 
@@ -20,20 +20,12 @@ CLEANFILES =
 include base/local.mk
 include format/local.mk
 include dso/local.mk
+include probe/local.mk
 include marker/local.mk
 include recorder/local.mk
-include recorder/import/local.mk
-include recorder/jit/local.mk
-include recorder/ptrace/local.mk
 include reader/local.mk
-include reader/annotate/local.mk
-include reader/export/local.mk
-include reader/merge/local.mk
-include reader/pictures/local.mk
-include reader/top/local.mk
+include app/local.mk
 include cli/local.mk
-include cli/help/local.mk
-include cli/listing/local.mk
 include completion/local.mk
 include man/local.mk
 include libtr/local.mk

@@ -2,8 +2,8 @@ libbase_a_SOURCES = \
 	base/arena.c base/arena.h \
 	base/buffer.c base/buffer.h \
 	base/caller.c base/caller.h \
-	base/clock.c base/clock.h \
 	base/claim.c base/claim.h \
+	base/clock.c base/clock.h \
 	base/cursor.h \
 	base/draft.c base/draft.h \
 	base/error.c base/error.h \
@@ -19,6 +19,7 @@ libbase_a_SOURCES = \
 	base/parking.c base/parking.h \
 	base/place.h \
 	base/range.h \
+	base/range_sort.c base/range_sort.h \
 	base/text.c base/text.h \
 	base/time_namespace.h \
 	base/units.c base/units.h \

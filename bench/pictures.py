@@ -35,7 +35,7 @@ def measure_trace(bench: Bench, browser: Any, trace: str) -> list[str]:
 
 
 def measure(bench: Bench) -> None:
-    sys.path.append(str(INPUTS.parents[1] / "tests/e2e"))
+    sys.path.append(str(INPUTS.parents[1] / "tests/support"))
     command = ["g++", "-O2", "-c", INPUTS / "compile.cc"]
     runs = int(SAMPLES / 9999 / timed(*command).seconds) + 1
     output(bench.trtool, "record", "-o", "deep.dat", "-F", 9999, "--repeat", runs, "--", *command)

@@ -1,8 +1,8 @@
 #include "cli/catalog.h"
 
 #include "base/nearest.h"
+#include "cli/common/terminal.h"
 #include "cli/help/help.h"
-#include "cli/terminal.h"
 #include "format/chunk.h"
 
 static const struct command version_command;

@@ -1,7 +1,7 @@
 /* All the commands. docs/development.md says how to add one. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/common/options.h"
 
 /* In the order of help; NULL past the last. */
 const struct command *command_at(size_t index);

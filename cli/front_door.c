@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
-#include "cli/commands.h"
+#include "cli/command_names.h"
 
 /* How `make install` and we know a copy of this program. Linkers put notes first in a file. */
 #define MARK "trtool front door"

@@ -1,38 +1,46 @@
 bin_PROGRAMS = trtool
 trtool_SOURCES = \
-	cli/annotate.c cli/annotate.h \
-	cli/archive.c \
-	cli/browser/browser.c cli/browser/browser.h \
-	cli/browser/draw.c cli/browser/keys.c cli/browser/pages.c cli/browser/state.h \
-	cli/cache.c \
 	cli/catalog.c cli/catalog.h \
-	cli/commands.h \
-	cli/check.c \
-	cli/diff.c \
-	cli/duel.c cli/duel.h \
-	cli/export.c \
-	cli/extract.c \
-	cli/import.c \
-	cli/info.c \
-	cli/list.c \
+	cli/command_names.h \
 	cli/main.c \
-	cli/merge.c \
-	cli/options.c cli/options.h \
-	cli/reading.c cli/reading.h \
-	cli/record.c \
-	cli/recording.c cli/recording.h \
-	cli/report.c \
-	cli/script.c \
-	cli/terminal.c cli/terminal.h \
-	cli/top.c \
-	cli/top_screen.c cli/top_screen.h \
-	cli/top_session.c cli/top_session.h \
-	cli/tui.c cli/tui.h
+	cli/commands/annotate.c cli/commands/annotate.h \
+	cli/commands/archive.c \
+	cli/commands/cache.c \
+	cli/commands/cache_probes.c cli/commands/cache_probes.h \
+	cli/commands/check.c \
+	cli/commands/diff.c \
+	cli/commands/export.c \
+	cli/commands/extract.c \
+	cli/commands/import.c \
+	cli/commands/info.c \
+	cli/commands/list.c \
+	cli/commands/list_events.c cli/commands/list_events.h \
+	cli/commands/list_sites.c cli/commands/list_sites.h \
+	cli/commands/merge.c \
+	cli/commands/record.c \
+	cli/commands/report.c \
+	cli/commands/script.c \
+	cli/commands/top.c \
+	cli/common/options.c cli/common/options.h \
+	cli/common/reading.c cli/common/reading.h \
+	cli/common/recording.c cli/common/recording.h \
+	cli/common/terminal.c cli/common/terminal.h \
+	cli/help/complete.c \
+	cli/help/guide.c cli/help/guide.h \
+	cli/help/help.c cli/help/help.h \
+	cli/help/manual.c \
+	cli/tui/top.c cli/tui/top.h \
+	cli/tui/tui.c cli/tui/tui.h \
+	cli/tui/browser/browser.c cli/tui/browser/browser.h \
+	cli/tui/browser/draw.c \
+	cli/tui/browser/keys.c \
+	cli/tui/browser/pages.c \
+	cli/tui/browser/state.h
 
 if TR_NAME
 # Not among bin_PROGRAMS, whose rule would install it over a tr that is someone else's.
 noinst_PROGRAMS = tr
-tr_SOURCES = cli/commands.h cli/front_door.c
+tr_SOURCES = cli/command_names.h cli/front_door.c
 tr_LDADD =
 
 FRONT_DOOR = $(DESTDIR)$(bindir)/tr$(EXEEXT)

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "cli/catalog.h"
+#include "cli/common/terminal.h"
 #include "cli/help/help.h"
-#include "cli/terminal.h"
 
 /*
  * If a standard descriptor is closed, a trace could be opened in its place and get our messages.

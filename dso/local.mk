@@ -1,40 +1,61 @@
 libdso_a_SOURCES = \
-	dso/debug_files.c dso/debug_files.h \
-	dso/elf_file.c dso/elf_file.h \
-	dso/hash.c dso/hash.h \
-	dso/provenance.c dso/provenance.h \
-	dso/stamp.c dso/stamp.h \
 	dso/arch/aarch64.c \
 	dso/arch/aarch64_frame.c dso/arch/aarch64_frame.h \
 	dso/arch/arch.h \
 	dso/arch/x86.c dso/arch/x86.h \
 	dso/arch/x86_length.c \
-	dso/arch/x86_outlook.c \
+	dso/arch/x86_prologue.c \
 	dso/arch/x86_retpoline.c \
 	dso/arch/x86_survey.c \
-	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
-	dso/unwind/expression.c dso/unwind/expression.h \
-	dso/unwind/machine.h \
-	dso/unwind/rule.c dso/unwind/rule.h \
-	dso/unwind/table.c dso/unwind/table.h \
-	dso/unwind/walk.c dso/unwind/walk.h \
-	dso/store/intake.c dso/store/intake.h \
-	dso/store/key.h \
-	dso/store/seal.c dso/store/seal.h \
-	dso/store/shelf.c dso/store/shelf.h \
-	dso/store/store.c dso/store/store.h \
-	dso/store/upkeep.c dso/store/upkeep.h \
+	dso/dwarf/companions.c dso/dwarf/companions.h \
+	dso/dwarf/debug_files.c dso/dwarf/debug_files.h \
+	dso/dwarf/dwarf_file.c dso/dwarf/dwarf_file.h \
+	dso/dwarf/line_header.c dso/dwarf/line_header.h \
+	dso/dwarf/line_table.c dso/dwarf/line_table.h \
+	dso/dwarf/scopes.c dso/dwarf/scopes.h \
+	dso/dwarf/siblings.c dso/dwarf/siblings.h \
+	dso/dwarf/split.c dso/dwarf/split.h \
+	dso/dwarf/split_forms.c dso/dwarf/split_forms.h \
+	dso/dwarf/units.c dso/dwarf/units.h \
+	dso/elf/bytes.c dso/elf/bytes.h \
+	dso/elf/cfi.c dso/elf/cfi.h \
+	dso/elf/fde_index.c dso/elf/fde_index.h \
+	dso/elf/file.c dso/elf/file.h \
+	dso/elf/go_module.c dso/elf/go_module.h \
+	dso/elf/go_table.c dso/elf/go_table.h \
+	dso/elf/hash.c dso/elf/hash.h \
+	dso/elf/relocations.c dso/elf/relocations.h \
+	dso/elf/repack.c dso/elf/repack.h \
+	dso/elf/stamp.c dso/elf/stamp.h \
+	dso/elf/symtab.c dso/elf/symtab.h \
 	dso/resolve/debuginfod.c dso/resolve/debuginfod.h \
 	dso/resolve/maker.c \
 	dso/resolve/places.c dso/resolve/places.h \
 	dso/resolve/resolver.c dso/resolve/resolver.h \
 	dso/resolve/search.c dso/resolve/search.h \
 	dso/resolve/wanted.c dso/resolve/wanted.h \
-	dso/probes/btf.c \
-	dso/probes/operand.c dso/probes/operand.h \
-	dso/probes/return_type.c dso/probes/return_type.h \
-	dso/probes/scan.c dso/probes/scan.h \
-	dso/probes/site.c dso/probes/site.h
-
-include dso/names/local.mk
-include dso/probe_cache/local.mk
+	dso/store/intake.c dso/store/intake.h \
+	dso/store/key.h \
+	dso/store/provenance.c dso/store/provenance.h \
+	dso/store/seal.c dso/store/seal.h \
+	dso/store/shelf.c dso/store/shelf.h \
+	dso/store/store.c dso/store/store.h \
+	dso/store/upkeep.c dso/store/upkeep.h \
+	dso/symbolize/debug_info.c dso/symbolize/debug_info.h \
+	dso/symbolize/demangle.c dso/symbolize/demangle.h \
+	dso/symbolize/extents.h \
+	dso/symbolize/folding.c dso/symbolize/folding.h \
+	dso/symbolize/functions.c dso/symbolize/functions.h \
+	dso/symbolize/labels.c dso/symbolize/labels.h \
+	dso/symbolize/plt.c dso/symbolize/plt.h \
+	dso/symbolize/plt_stub.c dso/symbolize/plt_stub.h \
+	dso/symbolize/sources.h \
+	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \
+	dso/symbolize/symbols.c dso/symbolize/symbols.h \
+	dso/symbolize/workspace.c dso/symbolize/workspace.h \
+	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
+	dso/unwind/expression.c dso/unwind/expression.h \
+	dso/unwind/machine.h \
+	dso/unwind/rule.c dso/unwind/rule.h \
+	dso/unwind/table.c dso/unwind/table.h \
+	dso/unwind/walk.c dso/unwind/walk.h

@@ -2,8 +2,8 @@
 #include <errno.h>
 
 #include "base/io.h"
-#include "dso/hash.h"
-#include "dso/stamp.h"
+#include "dso/elf/hash.h"
+#include "dso/elf/stamp.h"
 #include "libtr/writer.h"
 
 static uintptr_t key(const void *pointer)

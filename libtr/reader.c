@@ -1,7 +1,7 @@
 #include "libtr/reader.h"
 
-#include "reader/gaps.h"
-#include "reader/naming.h"
+#include "reader/profile/gaps.h"
+#include "reader/profile/naming.h"
 
 static void pass_warning(void *context, const char *text)
 {

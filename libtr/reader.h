@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "libtr/boundary.h"
-#include "reader/profile.h"
+#include "reader/profile/profile.h"
 
 struct tr_reader {
 	struct profile profile;

@@ -1,8 +1,8 @@
 /* Turns what a replay gives into the events of the public interface. */
 #include "libtr/reader.h"
-#include "reader/marks/render.h"
-#include "reader/replay.h"
-#include "reader/runs.h"
+#include "reader/trace/marks/render.h"
+#include "reader/profile/replay.h"
+#include "reader/trace/runs.h"
 
 struct walk {
 	struct tr_event event; /* first, so that it leads to the rest */

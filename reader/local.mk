@@ -1,63 +1,119 @@
 libreader_a_SOURCES = \
-	reader/archive.c reader/archive.h \
-	reader/binaries.c reader/binaries.h \
-	reader/cache.c reader/cache.h \
-	reader/damage.c reader/damage.h \
-	reader/filter.c reader/filter.h \
-	reader/functions.c reader/functions.h \
-	reader/gaps.c reader/gaps.h \
-	reader/info.c reader/info.h \
-	reader/input.c reader/input.h \
-	reader/interner.c reader/interner.h \
-	reader/naming.c reader/naming.h \
-	reader/profile.c reader/profile.h \
-	reader/replay.c reader/replay.h \
-	reader/rewrite.c reader/rewrite.h \
-	reader/runs.c reader/runs.h \
-	reader/screen.c reader/screen.h \
-	reader/script.c reader/script.h \
-	reader/shards.c reader/shards.h \
-	reader/trace.c reader/trace.h \
-	reader/wall.c reader/wall.h \
-	reader/report/keys.c reader/report/keys.h \
-	reader/report/machine.c \
-	reader/report/markers.c \
-	reader/report/neighbours.c reader/report/neighbours.h \
-	reader/report/report.c reader/report/report.h \
-	reader/report/rows.c reader/report/rows.h \
-	reader/report/text.c \
-	reader/report/tree.c reader/report/tree.h \
-	reader/report/view.h \
-	reader/report/waits.c \
-	reader/bundle/embed.c reader/bundle/embed.h \
-	reader/bundle/manifest.c reader/bundle/manifest.h \
-	reader/bundle/pack.c reader/bundle/pack.h \
-	reader/bundle/sources.c reader/bundle/sources.h \
-	reader/bundle/tar.c reader/bundle/tar.h \
-	reader/bundle/tar_stream.c reader/bundle/tar_stream.h \
-	reader/bundle/unpack.c reader/bundle/unpack.h \
-	reader/bundle/vdso.c reader/bundle/vdso.h \
-	reader/check/check.c reader/check/check.h \
-	reader/check/verify.c reader/check/verify.h \
-	reader/diff/advice.c \
-	reader/diff/comparison.c reader/diff/comparison.h \
-	reader/diff/diff.c reader/diff/diff.h \
-	reader/diff/html.c \
-	reader/diff/machine.c \
-	reader/diff/markers.c \
-	reader/diff/modules.c reader/diff/modules.h \
-	reader/diff/pairing.c reader/diff/pairing.h \
-	reader/diff/paths.c \
-	reader/diff/sides.c reader/diff/sides.h \
-	reader/diff/stats.c reader/diff/stats.h \
-	reader/diff/student.c reader/diff/student.h \
-	reader/diff/text.c \
-	reader/diff/unseen.c \
-	reader/diff/warnings.c \
-	reader/marks/histogram.c reader/marks/histogram.h \
-	reader/marks/listing.c reader/marks/listing.h \
-	reader/marks/print_check.c reader/marks/print_check.h \
-	reader/marks/render.c reader/marks/render.h \
-	reader/marks/spans.c reader/marks/spans.h \
-	reader/marks/summary.c reader/marks/summary.h \
-	reader/marks/tracepoint.c reader/marks/tracepoint.h
+	reader/profile/binaries.c reader/profile/binaries.h \
+	reader/profile/functions.c reader/profile/functions.h \
+	reader/profile/gaps.c reader/profile/gaps.h \
+	reader/profile/histogram.c reader/profile/histogram.h \
+	reader/profile/interner.c reader/profile/interner.h \
+	reader/profile/naming.c reader/profile/naming.h \
+	reader/profile/profile.c reader/profile/profile.h \
+	reader/profile/replay.c reader/profile/replay.h \
+	reader/profile/shards.c reader/profile/shards.h \
+	reader/profile/spans.c reader/profile/spans.h \
+	reader/profile/summary.c reader/profile/summary.h \
+	reader/profile/vdso.c reader/profile/vdso.h \
+	reader/profile/wall.c reader/profile/wall.h \
+	reader/trace/damage.c reader/trace/damage.h \
+	reader/trace/filter.c reader/trace/filter.h \
+	reader/trace/input.c reader/trace/input.h \
+	reader/trace/rewrite.c reader/trace/rewrite.h \
+	reader/trace/runs.c reader/trace/runs.h \
+	reader/trace/trace.c reader/trace/trace.h \
+	reader/trace/bundle/manifest.c reader/trace/bundle/manifest.h \
+	reader/trace/bundle/tar.c reader/trace/bundle/tar.h \
+	reader/trace/bundle/tar_stream.c reader/trace/bundle/tar_stream.h \
+	reader/trace/bundle/unpack.c reader/trace/bundle/unpack.h \
+	reader/trace/marks/print_check.c reader/trace/marks/print_check.h \
+	reader/trace/marks/render.c reader/trace/marks/render.h \
+	reader/trace/marks/tracepoint.c reader/trace/marks/tracepoint.h \
+	reader/trace/merge/copy.c reader/trace/merge/copy.h \
+	reader/trace/merge/definitions.c \
+	reader/trace/merge/marks.c reader/trace/merge/marks.h \
+	reader/trace/merge/merge.c reader/trace/merge/merge.h \
+	reader/trace/merge/origins.c \
+	reader/trace/merge/plan.c reader/trace/merge/plan.h \
+	reader/views/screen.c reader/views/screen.h \
+	reader/views/annotate/annotate.c reader/views/annotate/annotate.h \
+	reader/views/annotate/annotation.c reader/views/annotate/annotation.h \
+	reader/views/annotate/choice.c reader/views/annotate/choice.h \
+	reader/views/annotate/code.c reader/views/annotate/code.h \
+	reader/views/annotate/json.c reader/views/annotate/json.h \
+	reader/views/annotate/layout.c reader/views/annotate/layout.h \
+	reader/views/annotate/objdump.c reader/views/annotate/objdump.h \
+	reader/views/annotate/page.c reader/views/annotate/page.h \
+	reader/views/annotate/source_file.c reader/views/annotate/source_file.h \
+	reader/views/archive/archive.c reader/views/archive/archive.h \
+	reader/views/archive/embed.c reader/views/archive/embed.h \
+	reader/views/archive/pack.c reader/views/archive/pack.h \
+	reader/views/archive/sources.c reader/views/archive/sources.h \
+	reader/views/check/check.c reader/views/check/check.h \
+	reader/views/check/verify.c reader/views/check/verify.h \
+	reader/views/diff/advice.c \
+	reader/views/diff/comparison.c reader/views/diff/comparison.h \
+	reader/views/diff/diff.c reader/views/diff/diff.h \
+	reader/views/diff/html.c \
+	reader/views/diff/machine.c \
+	reader/views/diff/markers.c \
+	reader/views/diff/modules.c reader/views/diff/modules.h \
+	reader/views/diff/pairing.c reader/views/diff/pairing.h \
+	reader/views/diff/paths.c \
+	reader/views/diff/sides.c reader/views/diff/sides.h \
+	reader/views/diff/stats.c reader/views/diff/stats.h \
+	reader/views/diff/student.c reader/views/diff/student.h \
+	reader/views/diff/text.c \
+	reader/views/diff/unseen.c \
+	reader/views/diff/warnings.c \
+	reader/views/export/chrome.c \
+	reader/views/export/export.c reader/views/export/export.h \
+	reader/views/export/lanes.c reader/views/export/lanes.h \
+	reader/views/export/pprof.c \
+	reader/views/export/speedscope.c \
+	reader/views/info/cache.c reader/views/info/cache.h \
+	reader/views/info/info.c reader/views/info/info.h \
+	reader/views/info/markers.c reader/views/info/markers.h \
+	reader/views/report/keys.c reader/views/report/keys.h \
+	reader/views/report/machine.c \
+	reader/views/report/markers.c \
+	reader/views/report/neighbours.c reader/views/report/neighbours.h \
+	reader/views/report/report.c reader/views/report/report.h \
+	reader/views/report/rows.c reader/views/report/rows.h \
+	reader/views/report/text.c \
+	reader/views/report/tree.c reader/views/report/tree.h \
+	reader/views/report/view.h \
+	reader/views/report/waits.c \
+	reader/views/script/script.c reader/views/script/script.h \
+	reader/views/top/board.c reader/views/top/board.h \
+	reader/views/top/feed.c reader/views/top/feed.h \
+	reader/views/top/lexicon.c reader/views/top/lexicon.h \
+	reader/views/top/table.c reader/views/top/table.h \
+	reader/views/web/assets.h \
+	reader/views/web/calls.c reader/views/web/calls.h \
+	reader/views/web/cells.c reader/views/web/cells.h \
+	reader/views/web/html.c \
+	reader/views/web/notices.c reader/views/web/notices.h \
+	reader/views/web/page.c reader/views/web/page.h \
+	reader/views/web/stacks.c reader/views/web/stacks.h \
+	reader/views/web/svg.c \
+	reader/views/web/tracks.c reader/views/web/tracks.h
+
+nodist_libreader_a_SOURCES = reader/views/web/assets.c
+
+# They become one script, in this order.
+PAGE_JS = \
+	reader/views/web/assets/data.js \
+	reader/views/web/assets/common.js \
+	reader/views/web/assets/flame.js \
+	reader/views/web/assets/table.js \
+	reader/views/web/assets/samples.js \
+	reader/views/web/assets/lanes.js \
+	reader/views/web/assets/timeline.js \
+	reader/views/web/assets/profile.js \
+	reader/views/web/assets/diff.js \
+	reader/views/web/assets/main.js
+PAGE_FILES = reader/views/web/assets/page.html reader/views/web/assets/page.css $(PAGE_JS)
+EXTRA_DIST += reader/views/web/embed reader/views/web/assets
+MOSTLYCLEANFILES = reader/views/web/assets.c
+
+reader/views/web/assets.c: reader/views/web/embed $(PAGE_FILES)
+	$(AM_V_GEN)$(MKDIR_P) reader/views/web && \
+		(cd '$(top_srcdir)' && $(SHELL) reader/views/web/embed $(PAGE_FILES)) >$@.new && \
+		mv $@.new $@

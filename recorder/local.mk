@@ -1,55 +1,83 @@
 librecorder_a_SOURCES = \
-	recorder/child.c recorder/child.h \
-	recorder/cues.c recorder/cues.h \
 	recorder/describe.c recorder/describe.h \
-	recorder/embedder.c recorder/embedder.h \
-	recorder/event.c recorder/event.h \
-	recorder/files.c recorder/files.h \
-	recorder/flight.c recorder/flight.h \
-	recorder/idle_source.c \
-	recorder/kallsyms.c recorder/kallsyms.h \
-	recorder/keeper.c recorder/keeper.h \
-	recorder/kernel.c recorder/kernel.h \
-	recorder/mapping.c recorder/mapping.h \
-	recorder/mounts.c recorder/mounts.h \
-	recorder/objects.c recorder/objects.h \
-	recorder/pipeline.c recorder/pipeline.h \
-	recorder/pipeline_changes.c \
-	recorder/pipeline_samples.c \
-	recorder/pipeline_state.h \
 	recorder/recorder.c recorder/recorder.h \
-	recorder/request.c recorder/request.h \
-	recorder/source.c recorder/source.h \
-	recorder/stack.c recorder/stack.h \
-	recorder/target.c recorder/target.h \
-	recorder/tasks.c recorder/tasks.h \
+	recorder/source.c \
 	recorder/usage.c recorder/usage.h \
-	recorder/perf/anchors.c recorder/perf/anchors.h \
-	recorder/perf/changes.c recorder/perf/changes.h \
-	recorder/perf/counters.c recorder/perf/counters.h \
-	recorder/perf/file_id.c recorder/perf/file_id.h \
-	recorder/perf/parse.c recorder/perf/parse.h \
-	recorder/perf/peek.c recorder/perf/peek.h \
-	recorder/perf/refusal.c recorder/perf/refusal.h \
-	recorder/perf/ring.c recorder/perf/ring.h \
-	recorder/perf/setup.c recorder/perf/setup.h \
-	recorder/perf/source.c \
-	recorder/perf/taps.c recorder/perf/taps.h \
-	recorder/perf/waits.c recorder/perf/waits.h \
-	recorder/marks/catalog.c recorder/marks/catalog.h \
-	recorder/marks/collector.c recorder/marks/collector.h \
-	recorder/marks/extract.c recorder/marks/extract.h \
-	recorder/marks/nesting.c recorder/marks/nesting.h \
-	recorder/marks/outer_ids.c recorder/marks/outer_ids.h \
-	recorder/marks/session.c recorder/marks/session.h \
-	recorder/marks/ticks.c recorder/marks/ticks.h \
-	recorder/probes/calls.c recorder/probes/calls.h \
-	recorder/probes/choose.c recorder/probes/choose.h \
-	recorder/probes/choose_function.c recorder/probes/choose_name.c \
-	recorder/probes/chooser.c recorder/probes/chooser.h \
-	recorder/probes/command_files.c recorder/probes/command_files.h \
-	recorder/probes/computer.c recorder/probes/computer.h \
-	recorder/probes/hits.c recorder/probes/hits.h \
-	recorder/probes/plan.c recorder/probes/plan.h \
-	recorder/probes/points.c recorder/probes/points.h \
-	recorder/probes/tracefs.c recorder/probes/tracefs.h
+	recorder/core/child.c recorder/core/child.h \
+	recorder/core/deferred.c recorder/core/deferred.h \
+	recorder/core/embedder.c recorder/core/embedder.h \
+	recorder/core/event.c recorder/core/event.h \
+	recorder/core/kallsyms.c recorder/core/kallsyms.h \
+	recorder/core/kernel.c recorder/core/kernel.h \
+	recorder/core/mapping.c recorder/core/mapping.h \
+	recorder/core/mounts.c recorder/core/mounts.h \
+	recorder/core/objects.c recorder/core/objects.h \
+	recorder/core/pipeline.c recorder/core/pipeline.h \
+	recorder/core/pipeline_changes.c \
+	recorder/core/pipeline_samples.c \
+	recorder/core/pipeline_state.h \
+	recorder/core/source.h \
+	recorder/core/stack.c recorder/core/stack.h \
+	recorder/core/store_worker.c recorder/core/store_worker.h \
+	recorder/core/target.c recorder/core/target.h \
+	recorder/core/tasks.c recorder/core/tasks.h \
+	recorder/output/files.c recorder/output/files.h \
+	recorder/output/flight.c recorder/output/flight.h \
+	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
+	recorder/runtimes/jit/home.c recorder/runtimes/jit/home.h \
+	recorder/runtimes/jit/jit.c recorder/runtimes/jit/jit.h \
+	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \
+	recorder/runtimes/jit/parse.c recorder/runtimes/jit/parse.h \
+	recorder/runtimes/jit/prologues.c recorder/runtimes/jit/prologues.h \
+	recorder/runtimes/jit/runtime.c recorder/runtimes/jit/runtime.h \
+	recorder/runtimes/jit/use.c recorder/runtimes/jit/use.h \
+	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
+	recorder/sources/idle.c \
+	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
+	recorder/sources/import/decode.c recorder/sources/import/decode.h \
+	recorder/sources/import/deferred.c recorder/sources/import/deferred.h \
+	recorder/sources/import/definitions.c recorder/sources/import/definitions.h \
+	recorder/sources/import/fields.h \
+	recorder/sources/import/header.c recorder/sources/import/header.h \
+	recorder/sources/import/import.c recorder/sources/import/import.h \
+	recorder/sources/import/kernel.c recorder/sources/import/kernel.h \
+	recorder/sources/import/queue.c recorder/sources/import/queue.h \
+	recorder/sources/import/relay.c recorder/sources/import/relay.h \
+	recorder/sources/import/stream.c recorder/sources/import/stream.h \
+	recorder/sources/import/sums.c recorder/sources/import/sums.h \
+	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
+	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
+	recorder/sources/marks/extract.c recorder/sources/marks/extract.h \
+	recorder/sources/marks/nesting.c recorder/sources/marks/nesting.h \
+	recorder/sources/marks/outer_ids.c recorder/sources/marks/outer_ids.h \
+	recorder/sources/marks/session.c recorder/sources/marks/session.h \
+	recorder/sources/marks/ticks.c recorder/sources/marks/ticks.h \
+	recorder/sources/perf/anchors.c recorder/sources/perf/anchors.h \
+	recorder/sources/perf/attr.c recorder/sources/perf/attr.h \
+	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
+	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
+	recorder/sources/perf/file_id.c recorder/sources/perf/file_id.h \
+	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
+	recorder/sources/perf/peek.c recorder/sources/perf/peek.h \
+	recorder/sources/perf/probe_calls.c recorder/sources/perf/probe_calls.h \
+	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \
+	recorder/sources/perf/refusal.c recorder/sources/perf/refusal.h \
+	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
+	recorder/sources/perf/setup.c recorder/sources/perf/setup.h \
+	recorder/sources/perf/source.c \
+	recorder/sources/perf/waits.c recorder/sources/perf/waits.h \
+	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
+	recorder/sources/ptrace/descriptor.c recorder/sources/ptrace/descriptor.h \
+	recorder/sources/ptrace/message.h \
+	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
+	recorder/sources/ptrace/privilege.c recorder/sources/ptrace/privilege.h \
+	recorder/sources/ptrace/proc.c recorder/sources/ptrace/proc.h \
+	recorder/sources/ptrace/registers.c recorder/sources/ptrace/registers.h \
+	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
+	recorder/sources/ptrace/reports.c recorder/sources/ptrace/reports.h \
+	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
+	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
+	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
+	recorder/sources/ptrace/tracee.c recorder/sources/ptrace/tracee.h \
+	recorder/sources/ptrace/tracer.c recorder/sources/ptrace/tracer.h \
+	recorder/sources/ptrace/transfer.c recorder/sources/ptrace/transfer.h

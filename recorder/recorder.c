@@ -1,9 +1,9 @@
 #include "recorder/recorder.h"
 
 #include "base/units.h"
+#include "probe/plan/choose.h"
 #include "recorder/describe.h"
-#include "recorder/marks/collector.h"
-#include "recorder/probes/choose.h"
+#include "recorder/sources/marks/collector.h"
 #include "recorder/usage.h"
 
 /* A target may end at any moment, and its CPU times go with it. */

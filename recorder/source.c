@@ -1,9 +1,9 @@
-#include "recorder/source.h"
+#include "recorder/core/source.h"
 
 #include "base/units.h"
-#include "recorder/perf/refusal.h"
-#include "recorder/perf/taps.h"
-#include "recorder/ptrace/source.h"
+#include "recorder/sources/perf/attr.h"
+#include "recorder/sources/perf/refusal.h"
+#include "recorder/sources/ptrace/source.h"
 
 /* A marker's stack needs the kernel too, to learn what is mapped. */
 static bool needs_kernel(const struct sampling *sampling, const struct probe_hits *hits)

@@ -5,7 +5,7 @@
 build_packages() {
 	echo build-essential autoconf automake libtool pkg-config libdw-dev libelf-dev libzstd-dev \
 		libxxhash-dev libarchive-dev libiberty-dev zlib1g-dev liblzma-dev libdebuginfod-dev \
-		libdeflate-dev libmd-dev libtraceevent-dev libncurses-dev
+		libbpf-dev libdeflate-dev libmd-dev libtraceevent-dev libncurses-dev
 }
 
 # The libgcc for an architecture that goes with the distribution's own gcc, or else the newest.

@@ -1,4 +1,5 @@
-EXTRA_DIST += tests/e2e tests/programs
+EXTRA_DIST += pyproject.toml tests/conftest.py tests/frozen tests/golden tests/live \
+	tests/programs tests/replay tests/support tests/unit/test_layers.py
 
 check_PROGRAMS = tests/unit/make_vectors
 if HAVE_CHECK
@@ -39,12 +40,14 @@ tests_unit_run_SOURCES = \
 tests_unit_run_CPPFLAGS = $(AM_CPPFLAGS) $(CHECK_CFLAGS) -DTOP_SRCDIR='"$(abs_top_srcdir)"'
 tests_unit_run_LDADD = $(LDADD) $(CHECK_LIBS)
 
-# To run a part: make check-unit CK_RUN_SUITE=units, make check-e2e PYTEST_FLAGS='-k layers'.
-.PHONY: check-unit check-e2e
+# To run a part: make check-unit CK_RUN_SUITE=units, make check-golden PYTEST_FLAGS='-k diff'.
+.PHONY: check-programs check-unit check-golden check-replay check-live check-written
+check-programs: all $(check_PROGRAMS) $(check_LTLIBRARIES)
+
+# The live tests have the machine to themselves.
 check-local:
-	@$(MAKE) $(AM_MAKEFLAGS) check-unit
-	@$(MAKE) $(AM_MAKEFLAGS) check-fuzz
-	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
+	@$(MAKE) $(AM_MAKEFLAGS) check-unit check-fuzz check-written
+	@$(MAKE) $(AM_MAKEFLAGS) check-live
 
 check-unit: $(check_PROGRAMS)
 if HAVE_CHECK
@@ -53,13 +56,14 @@ else
 	@echo "The unit tests need Check (Debian: check). Install it and configure again." >&2; exit 1
 endif
 
-check-e2e: all $(check_PROGRAMS)
-	@$(PYTHON) -c 'import pytest' 2>/dev/null || { \
-		echo "The end-to-end tests need pytest for $(PYTHON) (Debian: python3-pytest)." >&2; \
-		exit 1; }
-	TR_BUILD='$(abs_top_builddir)' PYTHONDONTWRITEBYTECODE=1 \
-		$(PYTHON) -m pytest -p no:cacheprovider -rfEs $(PYTEST_FLAGS) \
-		--rootdir='$(abs_top_srcdir)' '$(abs_top_srcdir)/tests/e2e'
+PYTEST = TR_BUILD='$(abs_top_builddir)' && export TR_BUILD && cd '$(abs_top_srcdir)' && \
+	PYTHONDONTWRITEBYTECODE=1 $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+check-golden check-replay check-live: check-programs
+	$(PYTEST) tests/$(@:check-%=%)
+
+check-written: check-programs
+	$(PYTEST) --numprocesses=auto tests/unit tests/golden tests/replay
 
 EXTRA_DIST += tests/installed.sh
 installcheck-local:

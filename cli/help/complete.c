@@ -3,8 +3,8 @@
 #include "base/io.h"
 #include "cli/catalog.h"
 #include "cli/help/help.h"
-#include "reader/wall.h"
-#include "recorder/event.h"
+#include "reader/profile/wall.h"
+#include "recorder/core/event.h"
 
 struct completion {
 	const struct command *command;

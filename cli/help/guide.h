@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/common/options.h"
 
 #define MOST_EXAMPLES 6
 

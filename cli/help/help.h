@@ -1,7 +1,7 @@
 /* Help, manual pages and completion. All are made from the tables that drive the parser. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/common/options.h"
 
 extern const struct command help_command;
 

@@ -1,6 +1,6 @@
 /* Tells the files that ran on this machine from those that only a trace says did. */
 #include "base/parking.h"
-#include "dso/debug_files.h"
+#include "dso/dwarf/debug_files.h"
 #include "dso/resolve/resolver.h"
 
 /* A trace that was copied or merged has no mark, and perf's never had one. */

@@ -1,7 +1,7 @@
 /* The places where a file may be, as lists of candidates in the order in which to try them. */
 #pragma once
 
-#include "dso/debug_files.h"
+#include "dso/dwarf/debug_files.h"
 #include "dso/resolve/search.h"
 #include "dso/resolve/wanted.h"
 #include "dso/store/shelf.h"

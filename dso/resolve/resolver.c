@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "base/parking.h"
-#include "dso/hash.h"
+#include "dso/elf/hash.h"
 #include "dso/resolve/debuginfod.h"
 #include "dso/resolve/places.h"
 #include "dso/store/seal.h"
@@ -485,20 +485,20 @@ int resolution_open_companion(struct resolution *resolution, const struct compan
 	return open_if_fitting(resolution, &(struct candidate){ path->text, -1 }, companion);
 }
 
-static int open_for_namer(void *context, const struct companion *companion, unsigned attempt)
+static int open_for_symbolizer(void *context, const struct companion *companion, unsigned attempt)
 {
 	struct path path;
 
 	return resolution_open_companion(context, companion, attempt, &path);
 }
 
-struct namer_files resolution_namer_files(struct resolution *resolution)
+struct symbolizer_files resolution_symbolizer_files(struct resolution *resolution)
 {
-	return (struct namer_files){
+	return (struct symbolizer_files){
 		.binary = resolution->binary.fd,
 		.debug = resolution->debug.fd,
 		.label = resolution->wanted.path,
-		.open_companion = open_for_namer,
+		.open_companion = open_for_symbolizer,
 		.context = resolution,
 	};
 }

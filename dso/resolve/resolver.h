@@ -6,9 +6,9 @@
 
 #include <stdatomic.h>
 
-#include "dso/names/namer.h"
 #include "dso/resolve/wanted.h"
 #include "dso/store/shelf.h"
+#include "dso/symbolize/symbolizer.h"
 
 struct resolve_options {
 	struct strings search;
@@ -57,10 +57,10 @@ void resolution_free(struct resolution *resolution);
 const char *resolution_path(const struct resolution *resolution);
 /* NULL unless there is a separate debug file. */
 const char *resolution_debug_path(const struct resolution *resolution);
-/* Who chose the paths in its debug information, as dso/provenance.h has it. */
+/* Who chose the paths in its debug information, as dso/store/provenance.h has it. */
 uid_t resolution_maker(const struct resolution *resolution);
 /* Opens the file, of those that fit, with that index, or gives -1. Any thread may call it. */
 int resolution_open_companion(struct resolution *resolution, const struct companion *companion,
 			      unsigned index, struct path *path);
-/* The files, for a namer that must not outlive them. */
-struct namer_files resolution_namer_files(struct resolution *resolution);
+/* The files, for a symbolizer that must not outlive them. */
+struct symbolizer_files resolution_symbolizer_files(struct resolution *resolution);

@@ -3,7 +3,7 @@
 #include <dirent.h>
 
 #include "base/io.h"
-#include "dso/elf_file.h"
+#include "dso/elf/file.h"
 
 static bool add_file(struct search_index *index, const char *path)
 {

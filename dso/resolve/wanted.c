@@ -1,8 +1,8 @@
 #include "dso/resolve/wanted.h"
 
 #include "base/units.h"
-#include "dso/debug_files.h"
-#include "dso/hash.h"
+#include "dso/dwarf/debug_files.h"
+#include "dso/elf/hash.h"
 
 /* Reproducible builds give every file an mtime of 0 or 1. */
 #define CLAMPED_MTIME_NS ((int64_t)NS_PER_SECOND)

@@ -1,7 +1,7 @@
 /* What a trace knows of a binary, and the judgment of whether a file is that binary. */
 #pragma once
 
-#include "dso/elf_file.h"
+#include "dso/elf/file.h"
 #include "dso/store/store.h"
 
 struct wanted {

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/caller.h"
-#include "dso/debug_files.h"
+#include "dso/dwarf/debug_files.h"
 
 struct taking {
 	const struct store *store;

@@ -1,7 +1,7 @@
 /* Takes a binary into the store together with the debug files that belong to it. */
 #pragma once
 
-#include "dso/names/companions.h"
+#include "dso/dwarf/companions.h"
 #include "dso/store/store.h"
 
 struct intake {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/caller.h"
-#include "dso/hash.h"
+#include "dso/elf/hash.h"
 
 #define SEAL_LIFE_S (24 * 3600)
 

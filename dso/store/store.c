@@ -9,7 +9,7 @@
 #include "base/draft.h"
 #include "base/holder.h"
 #include "base/units.h"
-#include "dso/hash.h"
+#include "dso/elf/hash.h"
 #include "dso/store/seal.h"
 
 /* sudo may leave HOME alone, and our folders in it would lock its owner out of the store. */

@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "base/io.h"
-#include "dso/provenance.h"
-#include "dso/stamp.h"
+#include "dso/elf/stamp.h"
 #include "dso/store/key.h"
+#include "dso/store/provenance.h"
 
 #define STORE_DEFAULT_LIMIT (UINT64_C(5) << 30)
 

@@ -1,6 +1,6 @@
 #include "dso/unwind/cfi_check.h"
 
-#include "dso/names/bytes.h"
+#include "dso/elf/bytes.h"
 
 /* Far above what any of our machines has, and what any compiler nests. */
 #define HIGHEST_REGISTER 1023

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/vec.h"
-#include "dso/names/frames.h"
+#include "dso/elf/cfi.h"
 
 struct listed_fde {
 	struct range range;

@@ -5,8 +5,8 @@
 #include "base/io.h"
 #include "base/parking.h"
 #include "base/range.h"
-#include "dso/names/go_table.h"
-#include "dso/names/repack.h"
+#include "dso/elf/go_table.h"
+#include "dso/elf/repack.h"
 #include "dso/unwind/cfi_check.h"
 
 #define ENTRY_STUB_SIZE 128

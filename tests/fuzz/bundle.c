@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
-#include "dso/hash.h"
-#include "reader/check/check.h"
-#include "reader/input.h"
+#include "dso/elf/hash.h"
+#include "reader/views/check/check.h"
+#include "reader/trace/input.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
 

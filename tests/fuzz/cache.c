@@ -4,10 +4,10 @@
  */
 #include <fcntl.h>
 
-#include "dso/hash.h"
-#include "dso/probe_cache/index.h"
-#include "dso/probe_cache/lookup.h"
-#include "dso/probe_cache/saved.h"
+#include "dso/elf/hash.h"
+#include "probe/cache/index.h"
+#include "probe/cache/lookup.h"
+#include "probe/cache/saved.h"
 #include "tests/fuzz/elf_forge.h"
 
 #define PROGRAM_PATH "\1"

@@ -5,13 +5,13 @@
  */
 #include <zstd.h>
 
-#include "reader/archive.h"
-#include "reader/check/check.h"
-#include "reader/diff/diff.h"
-#include "reader/export/export.h"
-#include "reader/info.h"
-#include "reader/report/report.h"
-#include "reader/script.h"
+#include "reader/views/archive/archive.h"
+#include "reader/views/check/check.h"
+#include "reader/views/diff/diff.h"
+#include "reader/views/export/export.h"
+#include "reader/views/info/info.h"
+#include "reader/views/report/report.h"
+#include "reader/views/script/script.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/dump.h"
 #include "tests/unit/examples.h"

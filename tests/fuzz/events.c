@@ -1,8 +1,8 @@
 /* What is typed on the command line: events, probes, filters, keys and amounts. */
 #include "base/units.h"
-#include "dso/probes/site.h"
-#include "reader/report/keys.h"
-#include "recorder/event.h"
+#include "probe/site.h"
+#include "reader/views/report/keys.h"
+#include "recorder/core/event.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_events(const struct events *events)

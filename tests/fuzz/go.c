@@ -1,10 +1,10 @@
 /*
- * Go's tables, alone and through the namer. The parts are .text, the table, the module, its inline
- * trees, the version, and a symbol table with its strings.
+ * Go's tables, alone and through the symbolizer. The parts are .text, the table, the module, its
+ * inline trees, the version, and a symbol table with its strings.
  */
-#include "dso/names/go_module.h"
-#include "dso/names/go_table.h"
-#include "dso/names/namer.h"
+#include "dso/elf/go_module.h"
+#include "dso/elf/go_table.h"
+#include "dso/symbolize/symbolizer.h"
 #include "tests/fuzz/elf_forge.h"
 
 enum {
@@ -25,20 +25,20 @@ static void run(struct cursor in)
 {
 	AUTO_CLOSE int fd = elf_forge(cursor_u8(&in) % 2 ? EM_386 : EM_X86_64, sections,
 				      ARRAY_SIZE(sections), &in);
-	struct namer_files files = { fd, -1, "program" };
+	struct symbolizer_files files = { fd, -1, "program" };
 	struct places places = { 0 };
 	struct go_table *table;
 	struct elf_file file;
 	struct go_frame frame;
 	struct error err;
-	struct namer *namer = namer_open(&files, NAME_INLINES, &fuzz_listener, &err);
+	struct symbolizer *symbolizer = symbolizer_open(&files, NAME_INLINES, &fuzz_listener, &err);
 
-	INSIST(namer && elf_file_open(&file, fd, &err));
+	INSIST(symbolizer && elf_file_open(&file, fd, &err));
 	table = go_table_open(&file);
 	for (uint64_t address = FORGED_AT(TEXT) - 1; address < FORGED_AT(TEXT) + 48; address += 6) {
 		if (table && go_table_frame(table, address, &frame))
 			fuzz_touch_string(frame.name);
-		INSIST(namer_lookup(namer, address, &places, &err));
+		INSIST(symbolizer_lookup(symbolizer, address, &places, &err));
 		vec_each (place, &places) {
 			fuzz_touch_string(place->function);
 			fuzz_touch_string(place->file);
@@ -47,7 +47,7 @@ static void run(struct cursor in)
 	vec_free(&places);
 	go_table_close(table);
 	elf_file_close(&file);
-	namer_close(namer);
+	symbolizer_close(symbolizer);
 }
 
 /* The list of functions and the one function, with tables at the offsets that put_table() has. */

@@ -2,7 +2,7 @@
  * Perf maps and jitdump, as the recorder follows them. The first byte is the kind of file. Each
  * part is then appended to it, and the history is asked about the code that the part describes.
  */
-#include "recorder/jit/log.h"
+#include "recorder/runtimes/jit/log.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
 

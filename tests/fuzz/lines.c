@@ -1,5 +1,5 @@
 /* DWARF line tables. The parts are .debug_line, without its length, and the two string sections. */
-#include "dso/names/line_table.h"
+#include "dso/dwarf/line_table.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MOST_LOOKUPS 64

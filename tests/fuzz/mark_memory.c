@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "format/decoder.h"
-#include "recorder/marks/collector.h"
+#include "recorder/sources/marks/collector.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
 

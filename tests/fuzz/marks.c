@@ -2,7 +2,7 @@
  * A marker's format and the payload of its hits. The parts are the types, the format, the names,
  * the counters and the three columns of a marks chunk.
  */
-#include "reader/marks/render.h"
+#include "reader/trace/marks/render.h"
 #include "tests/fuzz/fuzz.h"
 
 #define EVENT 1

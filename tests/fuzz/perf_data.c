@@ -6,10 +6,10 @@
 #include <linux/perf_event.h>
 #include <zstd.h>
 
-#include "reader/info.h"
-#include "reader/script.h"
-#include "recorder/import/import.h"
-#include "recorder/import/stream.h"
+#include "reader/views/info/info.h"
+#include "reader/views/script/script.h"
+#include "recorder/sources/import/import.h"
+#include "recorder/sources/import/stream.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
 

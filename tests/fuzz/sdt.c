@@ -1,6 +1,6 @@
 /* SDT notes, their operands, and the symbols that those name. A byte chooses the machine. */
-#include "dso/probes/operand.h"
-#include "dso/probes/scan.h"
+#include "probe/operand.h"
+#include "probe/scan.h"
 #include "tests/fuzz/elf_forge.h"
 
 static const unsigned machines[] = { EM_X86_64, EM_386, EM_AARCH64 };

@@ -1,5 +1,5 @@
 /* A kernel tracepoint's format, as a trace carries it, and then payloads, a part each. */
-#include "reader/marks/tracepoint.h"
+#include "reader/trace/marks/tracepoint.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MOST_HITS 4

@@ -1,5 +1,5 @@
 /*
- * Puts dso/names on the command line, for tests/e2e/test_names.py.
+ * Puts dso/symbolize on the command line, for tests/live/test_names.py.
  *
  *	name_addresses [-f | -s | -g | -c] [-d DEBUG] [-w CANDIDATE]... BINARY < ADDRESSES
  *
@@ -12,9 +12,9 @@
 
 #include "base/io.h"
 #include "base/json.h"
-#include "dso/names/demangle.h"
-#include "dso/names/go_table.h"
-#include "dso/names/sources.h"
+#include "dso/elf/go_table.h"
+#include "dso/symbolize/demangle.h"
+#include "dso/symbolize/sources.h"
 
 static void die(const char *what)
 {
@@ -67,12 +67,12 @@ static bool print_companion(void *context, const struct companion *companion)
 	return true;
 }
 
-static void print_places(struct json *json, struct namer *namer, uint64_t address)
+static void print_places(struct json *json, struct symbolizer *symbolizer, uint64_t address)
 {
 	struct places places = { 0 };
 	struct error err;
 
-	if (!namer_lookup(namer, address, &places, &err))
+	if (!symbolizer_lookup(symbolizer, address, &places, &err))
 		die(err.text);
 	vec_each (place, &places) {
 		AUTO_FREE char *plain = name_plain(place->function);
@@ -91,12 +91,12 @@ static void print_places(struct json *json, struct namer *namer, uint64_t addres
 	vec_free(&places);
 }
 
-static void print_sources(struct json *json, struct namer *namer, uint64_t address)
+static void print_sources(struct json *json, struct symbolizer *symbolizer, uint64_t address)
 {
 	struct sources sources = { 0 };
 	struct error err;
 
-	if (!namer_sources(namer, address, &sources, &err))
+	if (!symbolizer_sources(symbolizer, address, &sources, &err))
 		die(err.text);
 	vec_each (source, &sources) {
 		json_object(json, NULL);
@@ -121,15 +121,16 @@ static void print_go_frame(struct json *json, const struct go_table *table, uint
 	json_end_object(json);
 }
 
-static void print_addresses(int mode, const struct namer_files *files, const struct go_table *go)
+static void print_addresses(int mode, const struct symbolizer_files *files,
+			    const struct go_table *go)
 {
 	struct listener listener = { .warning = warn, .context = stderr };
 	struct error err;
-	struct namer *namer =
-		namer_open(files, mode == 'f' ? NAME_FUNCTIONS : NAME_INLINES, &listener, &err);
+	struct symbolizer *symbolizer = symbolizer_open(
+		files, mode == 'f' ? NAME_FUNCTIONS : NAME_INLINES, &listener, &err);
 	char line[32];
 
-	if (!namer)
+	if (!symbolizer)
 		die(err.text);
 	while (fgets(line, sizeof(line), stdin)) {
 		uint64_t address = strtoull(line, NULL, 16);
@@ -137,20 +138,20 @@ static void print_addresses(int mode, const struct namer_files *files, const str
 
 		json_array(&json, NULL);
 		if (mode == 's')
-			print_sources(&json, namer, address);
+			print_sources(&json, symbolizer, address);
 		else if (mode == 'g')
 			print_go_frame(&json, go, address);
 		else
-			print_places(&json, namer, address);
+			print_places(&json, symbolizer, address);
 		json_end_array(&json);
 	}
-	namer_close(namer);
+	symbolizer_close(symbolizer);
 }
 
 int main(int argc, char **argv)
 {
 	AUTO(strings_free) struct strings candidates = { 0 };
-	struct namer_files files = { -1, -1, "binary", open_candidate, &candidates };
+	struct symbolizer_files files = { -1, -1, "binary", open_candidate, &candidates };
 	AUTO(elf_file_close) struct elf_file file = { 0 };
 	struct go_table *go;
 	struct error err;

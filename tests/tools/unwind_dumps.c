@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "dso/elf_file.h"
+#include "dso/elf/file.h"
 #include "dso/unwind/walk.h"
 
 struct program {

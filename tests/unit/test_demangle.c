@@ -1,6 +1,6 @@
 /* Linker names as they are shown. */
 #include "base/buffer.h"
-#include "dso/names/demangle.h"
+#include "dso/symbolize/demangle.h"
 #include "tests/unit/harness.h"
 
 static const struct {

@@ -1,8 +1,8 @@
 /* The formats of JIT code, its history, and what its instructions show of a frame. */
 #include "base/io.h"
 #include "dso/arch/arch.h"
-#include "recorder/jit/history.h"
-#include "recorder/jit/parse.h"
+#include "recorder/runtimes/jit/history.h"
+#include "recorder/runtimes/jit/parse.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/random.h"
 

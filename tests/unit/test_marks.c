@@ -1,9 +1,9 @@
 /* Marks come back as they were written, and neither their chunks nor their formats are trusted. */
 #include "base/io.h"
-#include "reader/marks/histogram.h"
-#include "reader/marks/render.h"
-#include "reader/marks/tracepoint.h"
-#include "reader/profile.h"
+#include "reader/profile/histogram.h"
+#include "reader/trace/marks/render.h"
+#include "reader/trace/marks/tracepoint.h"
+#include "reader/profile/profile.h"
 #include "tests/unit/examples.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/random.h"

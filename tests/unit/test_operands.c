@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/buffer.h"
-#include "dso/probes/operand.h"
+#include "probe/operand.h"
 #include "tests/unit/harness.h"
 
 static const struct {

@@ -1,5 +1,5 @@
 /* What the kernel's records can hold, but no test machine can be made to give. */
-#include "recorder/perf/parse.h"
+#include "recorder/sources/perf/parse.h"
 #include "tests/unit/harness.h"
 
 #define KERNEL_TEXT UINT64_C(0xffffffff81234567)

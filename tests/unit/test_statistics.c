@@ -1,8 +1,8 @@
 /* The statistics of `tr diff`, held against tables and against seeded simulations. */
 #include <math.h>
 
-#include "reader/diff/stats.h"
-#include "reader/diff/student.h"
+#include "reader/views/diff/stats.h"
+#include "reader/views/diff/student.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/random.h"
 

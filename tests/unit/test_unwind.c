@@ -6,7 +6,7 @@
 #include <dwarf.h>
 
 #include "dso/arch/x86.h"
-#include "dso/elf_file.h"
+#include "dso/elf/file.h"
 #include "dso/unwind/table.h"
 #include "tests/unit/harness.h"
 

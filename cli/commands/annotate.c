@@ -1,0 +1,112 @@
+#include "cli/commands/annotate.h"
+
+#include "base/io.h"
+#include "cli/common/reading.h"
+#include "reader/views/annotate/annotate.h"
+
+#define SENTENCE_WIDTH 100
+
+struct settings {
+	struct reading reading;
+	struct annotate_options annotate;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+const struct option annotator_options[] = {
+	{ 0, "source-dir", "DIR", add_string,
+	  offsetof(struct annotator_options, source_directories),
+	  "look for source files under DIR too" },
+	{ 'M', "disassembler-style", "att|intel", set_choice,
+	  offsetof(struct annotator_options, objdump.syntax), "the syntax of x86 instructions" },
+	{ 0, "objdump", "PROGRAM", set_string, offsetof(struct annotator_options, objdump.program),
+	  "the GNU objdump to disassemble with" },
+	{ 0 },
+};
+
+static const struct option options[] = {
+	{ 'e', "event", "NAME", set_string, AT(annotate.event), "this event, and not the first" },
+	{ 0, "format", "text|json", set_choice, AT(annotate.format), "text is the default" },
+	{ 0, "no-source", NULL, set_flag, AT(annotate.layout.no_source), "only instructions" },
+	{ 0, "no-asm", NULL, set_flag, AT(annotate.layout.no_asm), "only source lines" },
+	{ 0, "full", NULL, set_flag, AT(annotate.layout.is_full),
+	  "all of a long function, not only its hot parts" },
+	{ 0, "percent-limit", "PCT", set_percent, AT(annotate.percent_limit),
+	  "leave out functions with a smaller total" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+	selection_free(&settings->annotate.selection);
+	vec_free(&settings->annotate.annotator.source_directories);
+}
+
+/* That there is such a file says little: a program is often called as its hottest function is. */
+static bool names_a_trace(const char *word)
+{
+	AUTO_CLOSE int fd = open_regular(word);
+	uint8_t head[BUNDLE_HEAD_SIZE];
+	struct error ignored;
+	unsigned version;
+
+	if (streq(word, "-") || starts_with(word, "/") || starts_with(word, "./") ||
+	    ends_with(word, ".dat") || ends_with(word, ".data") || strstr(word, ".tar.zst"))
+		return true;
+	return fd >= 0 && read_at(fd, head, sizeof(head), 0) &&
+	       (bundle_is_head(head, sizeof(head)) || memcmp(head, "PERFILE2", 8) == 0 ||
+		file_header_get(cursor_over(head, sizeof(head)), &version, &ignored));
+}
+
+/* The function is the first word that is no trace. With -i, which names the trace, any word is. */
+static void take_function(struct settings *settings, struct strings *words)
+{
+	for (size_t i = 0; i < words->len; i++) {
+		if (names_a_trace(words->at[i]) &&
+		    (!settings->reading.inputs.len || words->len > 1))
+			continue;
+		settings->annotate.function = words->at[i];
+		memmove(&words->at[i], &words->at[i + 1], (--words->len - i) * sizeof(*words->at));
+		return;
+	}
+}
+
+static bool write_annotations(struct profile *profile, const void *settings,
+			      const struct screen *screen, struct error *err)
+{
+	return annotate_write(profile, settings, screen, err);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { .annotate.layout.width = SENTENCE_WIDTH };
+	AUTO(arguments_free) struct arguments arguments;
+	struct annotate_options *annotate = &settings.annotate;
+
+	if (!arguments_parse(&arguments, &annotate_command, argc, argv, &settings))
+		return arguments.status;
+	if (annotate->layout.no_source && annotate->layout.no_asm)
+		return command_misused(&annotate_command,
+				       "--no-source and --no-asm leave nothing to show");
+	take_function(&settings, &arguments.words);
+	return reading_run(&settings.reading, &arguments, annotate->format == ANNOTATE_TEXT,
+			   write_annotations, annotate);
+}
+
+const struct command annotate_command = {
+	"annotate",
+	"[OPTION]... [FUNCTION] [FILE]...",
+	"Show a function's lines and instructions, with their shares",
+	"FUNCTION is a name as `tr report` shows it, or its last part, or a glob; without\n"
+	"one it is the hottest. FILE is " DEFAULT_TRACE " unless named. Instructions need objdump.",
+	{ { options },
+	  { annotator_options, AT(annotate.annotator) },
+	  { input_options },
+	  { selection_options, AT(annotate.selection) },
+	  { filter_options },
+	  { resolve_options },
+	  { display_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

@@ -1,0 +1,63 @@
+#include "cli/common/reading.h"
+#include "reader/views/check/check.h"
+
+struct settings {
+	struct reading reading;
+	bool repairs;
+	const char *output;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static const struct option options[] = {
+	{ 0, "repair", NULL, set_flag, AT(repairs), "write what survives to the file of -o" },
+	{ 'o', "output", "FILE", set_string, AT(output),
+	  "the repaired copy; - is standard output" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(arguments_free) struct arguments arguments;
+	struct error err;
+	int status = 0;
+
+	if (!arguments_parse(&arguments, &check_command, argc, argv, &settings))
+		return arguments.status;
+	if (!reading_take_inputs(&settings.reading, &arguments, &err))
+		return say_failure(&err, STATUS_FAILED);
+	if (settings.repairs != !!settings.output)
+		return command_misused(&check_command, "--repair and -o go together");
+	if (settings.repairs && settings.reading.inputs.len > 1)
+		return command_misused(&check_command, "--repair takes one file");
+	raise_file_limit();
+	vec_each (path, &settings.reading.inputs) {
+		FILE *out = settings.repairs && streq(settings.output, "-") ? stderr : stdout;
+		bool is_sound;
+
+		if (!check_file(*path, settings.output, out, &terminal_listener, &is_sound, &err))
+			status = say_failure(&err, STATUS_FAILED);
+		else if (settings.repairs)
+			say("wrote %s", out == stdout ? settings.output : "the repaired copy");
+		else if (!is_sound)
+			status = status ?: STATUS_GATE;
+		fflush(out);
+	}
+	return status;
+}
+
+const struct command check_command = {
+	"check",
+	"[OPTION]... [FILE]...",
+	"Verify traces and bundles, or repair one",
+	"FILE is " DEFAULT_TRACE " unless named. A repair never touches the original.",
+	{ { options }, { input_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

@@ -1,0 +1,198 @@
+#include "app/ab_run.h"
+#include "cli/common/reading.h"
+#include "reader/profile/wall.h"
+#include "reader/views/diff/diff.h"
+
+#define DEFAULT_DRIFT 15
+#define DEFAULT_PERCENT_LIMIT 1
+/* Both sides pay the same for more samples, and intervals are half as wide as at 999 Hz. */
+#define DUEL_FREQUENCY 3999
+
+struct settings {
+	struct reading reading;
+	struct diff_options diff;
+	struct recording recording;
+	struct duel duel;
+	bool is_duel;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static bool set_per(void *target, struct argument argument, struct error *err)
+{
+	struct diff_options *diff = target;
+
+	diff->per = PER_HIT;
+	diff->per_marker = argument.text;
+	return strchr(argument.text, ':') || set_choice(&diff->per, argument, err);
+}
+
+static const struct option options[] = {
+	{ 0, "old", "FILE...", add_string, AT(diff.traces[OLD]), "traces of the old program" },
+	{ 0, "new", "FILE...", add_string, AT(diff.traces[NEW]), "traces of the new program" },
+	{ 0, "children", NULL, set_flag, AT(diff.by_total),
+	  "compare functions with all that they call" },
+	{ 's', "sort", "symbol|dso|comm|srcline", set_choice, AT(diff.unit), "what a row is" },
+	{ 0, "per", "run|second|share|PROVIDER:NAME", set_per, AT(diff),
+	  "what cost is compared; run is the default" },
+	{ 'e', "event", "NAME", set_string, AT(diff.event), "the event to compare" },
+	{ 0, "format", "text|json|csv|markdown|html", set_choice, AT(diff.format),
+	  "text is the default" },
+	{ 0, "threshold", "PCT", set_percent, AT(diff.threshold),
+	  "what still counts as the same; 5%" },
+	{ 0, "drift", "PCT", set_percent, AT(diff.drift),
+	  "allowed between runs not interleaved; 15%" },
+	{ 0, "percent-limit", "PCT", set_percent, AT(diff.percent_limit),
+	  "leave out smaller, unchanged rows; 1%" },
+	{ 0, "fail-over", "PCT", set_percent, AT(diff.fail_over),
+	  "exit with 1 if slower by more than this" },
+	{ 0, "fail-share", "PCT", set_percent, AT(diff.fail_share),
+	  "of the total that a row must add to fail; 1%" },
+	{ 0, "run", NULL, set_flag, AT(is_duel),
+	  "record two shell commands in turn: 5 runs, 3999 Hz" },
+	{ 0, "keep", "DIR", set_string, AT(duel.directory),
+	  "keep their traces as DIR/old.dat and new.dat" },
+	{ 0, "ignore-failure", NULL, set_flag, AT(duel.ignore_failure),
+	  "compare them even if they fail" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+	recording_free(&settings->recording);
+	duel_free(&settings->duel);
+	vec_free(&settings->diff.traces[OLD]);
+	vec_free(&settings->diff.traces[NEW]);
+}
+
+/* A word belongs to whichever of --old and --new came last before it. */
+static bool sort_words(struct diff_options *diff, const struct strings *words, char **argv,
+		       struct error *err)
+{
+	struct strings *side = NULL;
+
+	for (size_t next = 0; next < words->len; argv++) {
+		if (*argv != words->at[next]) {
+			if (starts_with(*argv, "--old") || starts_with(*argv, "--new"))
+				side = &diff->traces[starts_with(*argv, "--new")];
+		} else if (!side) {
+			return fail(err, "%s follows neither --old nor --new", *argv);
+		} else if (!vec_push(side, words->at[next++])) {
+			return fail_memory(err);
+		}
+	}
+	return (diff->traces[OLD].len && diff->traces[NEW].len) ||
+	       fail(err, "--old and --new go together");
+}
+
+static bool take_pair(struct diff_options *diff, const char *old, const char *new,
+		      struct error *err)
+{
+	return (vec_push(&diff->traces[OLD], old) && vec_push(&diff->traces[NEW], new)) ||
+	       fail_memory(err);
+}
+
+static bool take_traces(struct settings *settings, const struct strings *words, char **argv,
+			struct error *err)
+{
+	struct diff_options *diff = &settings->diff;
+
+	if (recording_is_set(&settings->recording) || settings->duel.directory ||
+	    settings->duel.ignore_failure)
+		return fail(err, "the options for recording need --run");
+	if (diff->traces[OLD].len || diff->traces[NEW].len)
+		return sort_words(diff, words, argv, err);
+	if (!words->len)
+		return take_pair(diff, DEFAULT_TRACE ".old", DEFAULT_TRACE, err);
+	if (words->len != SIDES)
+		return fail(err, "name two traces, or use --old and --new for more");
+	return take_pair(diff, words->at[OLD], words->at[NEW], err);
+}
+
+static bool take_commands(struct settings *settings, const struct strings *words, struct error *err)
+{
+	struct recording *recording = &settings->recording;
+	struct diff_options *diff = &settings->diff;
+
+	if (words->len != SIDES || diff->traces[OLD].len || diff->traces[NEW].len)
+		return fail(err, "--run takes two commands, each in quotes");
+	settings->duel.commands[OLD] = words->at[OLD];
+	settings->duel.commands[NEW] = words->at[NEW];
+	diff->names[OLD] = "the old command's trace";
+	diff->names[NEW] = "the new command's trace";
+	recording->repeat = recording->repeat ?: DIFF_RUNS;
+	recording->default_frequency = DUEL_FREQUENCY;
+	if (diff->event && name_needs_off_cpu(diff->event))
+		recording->options.sampling.off_cpu = true;
+	else if (diff->event &&
+		 !events_parse(&recording->options.sampling.events, diff->event, err))
+		return false;
+	else
+		diff->event = NULL;
+	return recording_settle(recording, err) &&
+	       (diff->per != PER_HIT ||
+		events_add_marker(&recording->options.sampling.events, diff->per_marker, 0, err)) &&
+	       take_pair(diff, settings->duel.traces[OLD].text, settings->duel.traces[NEW].text,
+			 err);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free)
+	struct settings settings = {
+		.diff = { .threshold = -1,
+			  .drift = DEFAULT_DRIFT,
+			  .percent_limit = DEFAULT_PERCENT_LIMIT,
+			  .fail_over = -1,
+			  .fail_share = DIFF_FAIL_SHARE },
+		.recording = RECORDING_INIT,
+		.duel = DUEL_INIT,
+	};
+	struct diff_options *diff = &settings.diff;
+	AUTO(arguments_free) struct arguments arguments;
+	bool done, fails_gate = false;
+	struct screen screen;
+	struct error err;
+
+	if (!arguments_parse(&arguments, &diff_command, argc, argv, &settings))
+		return arguments.status;
+	if (!(settings.is_duel ? take_commands(&settings, &arguments.words, &err) :
+				 take_traces(&settings, &arguments.words, argv, &err)))
+		return command_misused(&diff_command, "%s", err.text);
+	if (diff->format == DIFF_HTML && isatty(STDOUT_FILENO))
+		return command_misused(&diff_command,
+				       "a page is not for a terminal; add >diff.html");
+	if (diff->threshold < 0)
+		diff->threshold = DIFF_THRESHOLD;
+	/* What fails the gate must not be called the same. */
+	if (diff->fail_over >= 0)
+		diff->threshold = MIN(diff->threshold, diff->fail_over);
+	if (settings.is_duel && !duel_record(&settings.duel, &settings.recording, &err))
+		return say_failure(&err, STATUS_FAILED);
+	raise_file_limit();
+	screen = display_open(&settings.reading.display, diff->format == DIFF_TEXT);
+	done = diff_write(diff, &settings.reading.options, &terminal_listener, &screen, &fails_gate,
+			  &err);
+	display_close(&screen);
+	if (!done)
+		return say_failure(&err, STATUS_FAILED);
+	return fails_gate ? STATUS_GATE : 0;
+}
+
+const struct command diff_command = {
+	"diff",
+	"[OPTION]... [OLD NEW]\n"
+	"[OPTION]... --old FILE... --new FILE...\n"
+	"[OPTION]... --run 'OLD COMMAND' 'NEW COMMAND'",
+	"Say whether a program got slower, where, and how sure that is",
+	"With no files it compares " DEFAULT_TRACE ".old with " DEFAULT_TRACE ". --run gives the\n"
+	"surest answer, because both commands then meet the same noise.",
+	{ { options },
+	  { recording_options, AT(recording) },
+	  { filter_options },
+	  { resolve_options },
+	  { display_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

@@ -1,0 +1,37 @@
+#include "cli/common/reading.h"
+#include "cli/common/recording.h"
+#include "recorder/sources/marks/extract.h"
+
+static const struct option options[] = {
+	{ 'o', "output", "FILE", set_string, 0, "the trace; - is standard output" },
+	{ 0 },
+};
+
+static int run(int argc, char **argv)
+{
+	AUTO(arguments_free) struct arguments arguments;
+	const char *output = DEFAULT_TRACE;
+	struct tally tally;
+	struct error err;
+
+	if (!arguments_parse(&arguments, &extract_command, argc, argv, &output))
+		return arguments.status;
+	if (arguments.words.len != 1)
+		return command_misused(&extract_command, "name one core dump");
+	if (!extract_marks(arguments.words.at[0], output, &terminal_listener, &tally, &err))
+		return say_failure(&err, STATUS_FAILED);
+	say_summary(output, &tally);
+	return 0;
+}
+
+const struct command extract_command = {
+	"extract",
+	"[-o FILE] CORE",
+	"Get the last hits of markers out of a core dump",
+	"The program must have run with TR_MARK_FLIGHT=SIZE. The trace is " DEFAULT_TRACE
+	" unless\n"
+	"named, and an earlier one is kept as FILE.old.",
+	{ { options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

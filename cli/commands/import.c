@@ -1,0 +1,103 @@
+/* `tr import`, and the one place where the reader is joined to the importer. */
+#include "base/output.h"
+#include "base/units.h"
+#include "cli/common/reading.h"
+#include "reader/profile/gaps.h"
+#include "recorder/sources/import/import.h"
+
+struct settings {
+	struct reading reading;
+	const char *output;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static const struct option options[] = {
+	{ 'i', "input", "FILE", add_string, AT(reading.inputs),
+	  "perf's recording; - is standard input" },
+	{ 'o', "output", "FILE", set_string, AT(output), "the trace; - is standard output" },
+	{ 0 },
+};
+
+bool input_convert(struct input *input, int to, const struct resolve_options *resolve,
+		   const struct listener *listener, struct error *err)
+{
+	struct import_job job = { input->name, input->fd, to, resolve, listener };
+
+	return import_perf_data(&job, &input->converted_size, err);
+}
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+}
+
+static void output_close(struct output *output)
+{
+	draft_close(&output->draft);
+}
+
+/* Reading the trace back gives the very warnings that a report will. */
+static bool keep_trace(const struct settings *settings, struct error *err)
+{
+	AUTO(output_close) struct output output = { DRAFT_INIT };
+	AUTO(profile_free) struct profile profile = { 0 };
+	const struct trace *trace = &profile.trace;
+	const char *path = settings->reading.inputs.at[0];
+	uint64_t samples = 0;
+
+	if (input_is_output(path, settings->output))
+		return fail(err, "the output would replace %s", path);
+	if (!output_open(&output, settings->output, err) ||
+	    !profile_load(&profile, path, &settings->reading.options, &terminal_listener, err))
+		return false;
+	if (!trace->input.converted_size)
+		return fail(err, "%s is not perf.data; every command reads it as it is",
+			    trace->input.name);
+	profile_tell_gaps(&profile, NULL, &terminal_listener);
+	lseek(trace->input.fd, 0, SEEK_SET);
+	if (!copy_stream(trace->input.fd, output.draft.fd))
+		return fail_errno(err, "cannot write %s", settings->output);
+	if (!output_publish(&output, OUTPUT_KEEP_OLD, err))
+		return false;
+	vec_each (event, &trace->events)
+		samples += event->cost.samples;
+	say("wrote %s (%s, from %s): %s sample%s",
+	    streq(settings->output, "-") ? "the trace" : settings->output,
+	    say_size(lseek(trace->input.fd, 0, SEEK_END)).text,
+	    say_size(trace->input.converted_size).text, say_count(samples).text, plural(samples));
+	return true;
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { .output = DEFAULT_TRACE };
+	AUTO(arguments_free) struct arguments arguments;
+	struct strings *inputs = &settings.reading.inputs;
+	struct error err;
+
+	if (!arguments_parse(&arguments, &import_command, argc, argv, &settings))
+		return arguments.status;
+	if (inputs->len + arguments.words.len > 1)
+		return command_misused(&import_command,
+				       "name one recording; 'tr merge' makes one trace of several");
+	if (!inputs->len &&
+	    !vec_push(inputs, arguments.words.len ? arguments.words.at[0] : PERF_RECORDING))
+		return command_misused(&import_command, "out of memory");
+	raise_file_limit();
+	return keep_trace(&settings, &err) ? 0 : say_failure(&err, STATUS_FAILED);
+}
+
+const struct command import_command = {
+	"import",
+	"[OPTION]... [FILE]",
+	"Convert perf.data into a trace",
+	"Every reading command opens perf.data as it is; this keeps the result, which is\n"
+	"smaller and quicker to read. FILE is " PERF_RECORDING " and the trace is " DEFAULT_TRACE
+	" unless\n"
+	"named, and an earlier trace is kept as NAME.old. Stack dumps are unwound now, so\n"
+	"the binaries must be at hand.",
+	{ { options }, { resolve_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

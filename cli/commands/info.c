@@ -1,0 +1,45 @@
+#include "cli/common/reading.h"
+#include "reader/views/info/info.h"
+
+struct settings {
+	struct reading reading;
+	unsigned as_json;
+};
+
+static const struct option options[] = {
+	{ 0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	  "text is the default" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+}
+
+static bool write_info(struct profile *profile, const void *settings, const struct screen *screen,
+		       struct error *err)
+{
+	return info_write(profile, ((const struct settings *)settings)->as_json, screen, err);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(arguments_free) struct arguments arguments;
+
+	if (!arguments_parse(&arguments, &info_command, argc, argv, &settings))
+		return arguments.status;
+	return reading_run(&settings.reading, &arguments, !settings.as_json, write_info, &settings);
+}
+
+const struct command info_command = {
+	"info",
+	"[OPTION]... [FILE]...",
+	"Describe a trace and its binaries",
+	"For each binary it says which key matched, and where the file was found.\n"
+	"FILE is " DEFAULT_TRACE " unless named, and several are added up.",
+	{ { options }, { input_options }, { resolve_options }, { display_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

@@ -1,0 +1,62 @@
+#include "base/units.h"
+#include "cli/common/reading.h"
+#include "reader/views/archive/archive.h"
+
+struct settings {
+	struct reading reading;
+	const char *output;
+};
+
+static const struct option options[] = {
+	{ 'o', "output", "FILE", set_string, offsetof(struct settings, output),
+	  "the merged trace; - is standard output" },
+	{ 0, "search", "DIR", add_string, offsetof(struct settings, reading.options.resolve.search),
+	  "look for binaries under DIR too" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { 0 };
+	struct archive_options archive = { .is_merge = true, .allow_missing = true };
+	AUTO(arguments_free) struct arguments arguments;
+	struct archive_summary summary;
+	struct error err;
+
+	if (!arguments_parse(&arguments, &merge_command, argc, argv, &settings))
+		return arguments.status;
+	if (!arguments.words.len && !settings.reading.inputs.len)
+		return command_misused(&merge_command, "name the traces to merge");
+	if (!settings.output)
+		return command_misused(&merge_command, "name the merged trace with -o");
+	if (!reading_take_inputs(&settings.reading, &arguments, &err))
+		return say_failure(&err, STATUS_FAILED);
+	archive.traces = settings.reading.inputs;
+	archive.output = settings.output;
+	raise_file_limit();
+	if (!archive_write(&archive, &settings.reading.options, &terminal_listener, &summary, &err))
+		return say_failure(&err, STATUS_FAILED);
+	if (summary.size)
+		say("wrote %s (%s): %zu trace%s from %zu host%s%s",
+		    streq(archive.output, "-") ? "to standard output" : archive.output,
+		    say_size(summary.size).text, summary.origins, plural(summary.origins),
+		    summary.hosts, plural(summary.hosts),
+		    summary.is_bundle ? ", in a bundle with their binaries" : "");
+	return 0;
+}
+
+const struct command merge_command = {
+	"merge",
+	"-o FILE TRACE...",
+	"Make one trace of several",
+	"They may be from many machines, or the pieces of one recording. The result is a\n"
+	"bundle if any of them is, or if FILE ends in .tar.zst.",
+	{ { options }, { input_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

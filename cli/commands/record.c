@@ -1,0 +1,158 @@
+#include "base/units.h"
+#include "cli/common/reading.h"
+#include "cli/common/recording.h"
+
+struct settings {
+	struct recording recording;
+	bool quiet;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static bool add_events(void *target, struct argument argument, struct error *err)
+{
+	return events_parse(target, argument.text, err);
+}
+
+/* As perf has it, 10m is a time and 10M a size. A bare number could be either. */
+static bool set_rotation(void *target, struct argument argument, struct error *err)
+{
+	const char *text = argument.text;
+	struct file_options *files = target;
+	uint64_t amount;
+
+	files->rotates = true;
+	if (streq(text, "signal"))
+		return true;
+	if (text[strspn(text, "0123456789.")] && !strpbrk(text, "KMGTB") &&
+	    parse_duration(text, &amount) && amount)
+		files->switch_ns = amount;
+	else if (text[strspn(text, "0123456789.")] && parse_size(text, &amount) && amount)
+		files->switch_size = amount;
+	else
+		return fail(
+			err,
+			"'%s' is not a time such as 30s or 5m, a size such as 100M, or 'signal'",
+			text);
+	return true;
+}
+
+static bool add_switching_marker(void *target, struct argument argument, struct error *err)
+{
+	return events_add_marker(target, argument.text, MARK_SWITCHES_FILE, err);
+}
+
+static const struct option file_options[] = {
+	{ 0, "max-size", "SIZE", set_size, AT(recording.options.files.max_size),
+	  "stop recording when the trace is this large" },
+	{ 0, "switch-output", "WHEN", set_rotation, AT(recording.options.files),
+	  "a new file after a time, at a size, or on 'signal'" },
+	{ 0, "rotate", "WHEN", set_rotation, AT(recording.options.files) },
+	{ 0, "flight-recorder", "TIME", set_duration, AT(recording.options.files.flight_ns),
+	  "keep only this much, and write it when asked" },
+	{ 0, "switch-output-event", "MARKER", add_switching_marker,
+	  AT(recording.options.sampling.events), "this marker asks for a file, as SIGUSR2 does" },
+	{ 0, "switch-max-files", "N", set_positive, AT(recording.options.files.max_files),
+	  "keep only the newest N files" },
+	{ 0 },
+};
+
+static const struct option options[] = {
+	{ 'o', "output", "FILE", set_string, AT(recording.options.output),
+	  "the trace; - is standard output" },
+	{ 'e', "event", "EVENTS", add_events, AT(recording.options.sampling.events),
+	  "cpu-clock unless named; a marker is PROVIDER:NAME" },
+	{ 'c', "count", "N", set_positive, AT(recording.options.sampling.period),
+	  "sample every Nth event, not by frequency" },
+	{ 'q', "quiet", NULL, set_flag, AT(quiet), "print only warnings and errors" },
+	{ 'g', NULL, NULL, set_nothing },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	recording_free(&settings->recording);
+}
+
+/* The status is that of the last run that did not succeed. */
+static int record(struct recorder *recorder, const struct supervisor *supervisor,
+		  const struct settings *settings)
+{
+	const struct recording *recording = &settings->recording;
+	struct tally tally;
+	struct error err;
+	int status = 0;
+
+	for (uint64_t round = 0; round < recording->warmup + recording->repeat &&
+				 !supervisor->interruption && !recorder_is_full(recorder);
+	     round++) {
+		int this;
+
+		if (!settings->quiet)
+			recording_progress(recording, round);
+		if (!recorder_run(recorder, round < recording->warmup ? RUN_WARM_UP : RUN_RECORDED,
+				  &this, &err)) {
+			say("%s", err.text);
+			if (this != STATUS_RECORDER_FAILED)
+				recorder_finish(recorder, &tally, &err);
+			return this;
+		}
+		status = this ?: status;
+	}
+	if (!recorder_finish(recorder, &tally, &err))
+		return say_failure(&err, STATUS_RECORDER_FAILED);
+	if (!settings->quiet && tally.bytes)
+		say_summary(tally.path ?: recording->options.output, &tally);
+	return status;
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { RECORDING_INIT };
+	struct record_options *wanted = &settings.recording.options;
+	AUTO(arguments_free) struct arguments arguments;
+	struct listener listener = terminal_listener;
+	struct supervisor supervisor;
+	struct recorder *recorder;
+	struct error err;
+	int status;
+
+	if (!arguments_parse(&arguments, &record_command, argc, argv, &settings))
+		return arguments.status;
+	if (!arguments.words.len && target_is_command(&wanted->sampling.target))
+		return command_misused(&record_command,
+				       "name a command to record, or a process with -p");
+	if (arguments.words.len && !target_is_command(&wanted->sampling.target) &&
+	    !arguments.words.at[0][strspn(arguments.words.at[0], "0123456789")])
+		return command_misused(
+			&record_command,
+			"'%s' is no command; put a list of numbers in quotes, or join them with commas",
+			arguments.words.at[0]);
+	if (!recording_settle(&settings.recording, &err))
+		return command_misused(&record_command, "%s", err.text);
+	wanted->argv = (char *const *)arguments.words.at;
+	wanted->output = wanted->output ?: DEFAULT_TRACE;
+	wanted->child_output = streq(wanted->output, "-") ? OUTPUT_TO_STDERR : OUTPUT_SHARED;
+	if (settings.quiet)
+		listener = (struct listener){ terminal_listener.warning };
+	if (!supervisor_start(&supervisor, &err) ||
+	    !(recorder = recorder_new(wanted, &supervisor, &listener, &err)))
+		return say_failure(&err, STATUS_RECORDER_FAILED);
+	status = record(recorder, &supervisor, &settings);
+	recorder_free(recorder);
+	return status;
+}
+
+const struct command record_command = {
+	"record",
+	"[OPTION]... [--] COMMAND...\n"
+	"[OPTION]... -p PID|-t TID|-a|-C CPU|--cgroup PATH [-- COMMAND...]",
+	"Sample a command, a running process or the whole system",
+	"The trace is " DEFAULT_TRACE " unless named, and an earlier one is kept as FILE.old.\n"
+	"What is already running is recorded until Ctrl-C, or while the command runs.\n"
+	"The exit status is the command's, or 125 if recording failed.",
+	{ { options }, { recording_options }, { target_options }, { file_options } },
+	.ends_at_command = true,
+	.failure_status = STATUS_RECORDER_FAILED,
+	.run = run,
+};

@@ -1,0 +1,95 @@
+#include "cli/commands/annotate.h"
+#include "cli/common/reading.h"
+#include "cli/tui/browser/browser.h"
+#include "reader/views/report/report.h"
+
+/* Without a limit, the tree of any real program is too large to read. */
+#define TREE_PERCENT_LIMIT 0.5
+
+struct settings {
+	struct reading reading;
+	struct report_options report;
+	bool is_tui;
+	struct annotator_options annotator;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static bool add_keys(void *target, struct argument argument, struct error *err)
+{
+	return sort_keys_parse(target, argument.text, err);
+}
+
+static const struct option options[] = {
+	{ 0, "children", NULL, set_flag, AT(report.by_total),
+	  "order by total, and list callers too" },
+	{ 0, "no-children", NULL, clear_flag, AT(report.by_total) },
+	{ 'g', "call-graph", "[caller|callee]", set_choice, AT(report.tree),
+	  "a tree: down from callers, or up from callees" },
+	{ 's', "sort", "KEYS", add_keys, AT(report.keys),
+	  "symbol, dso, srcline, comm, pid, tid, cpu, host, state" },
+	{ 'e', "event", "NAME", set_string, AT(report.event),
+	  "only this event; wall adds time off the CPU" },
+	{ 0, "format", "text|json|csv|folded", set_choice, AT(report.format),
+	  "text is the default" },
+	{ 0, "percent-limit", "PCT", set_percent, AT(report.percent_limit),
+	  "leave out smaller rows and branches" },
+	{ 0, "tui", NULL, set_flag, AT(is_tui), "browse and annotate, with the next three too" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+	selection_free(&settings->report.selection);
+	vec_free(&settings->annotator.source_directories);
+}
+
+static bool write_report(struct profile *profile, const void *settings, const struct screen *screen,
+			 struct error *err)
+{
+	return report_write(profile, settings, screen, err);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { .report.percent_limit = -1 };
+	AUTO(arguments_free) struct arguments arguments;
+	struct report_options *report = &settings.report;
+
+	if (!arguments_parse(&arguments, &report_command, argc, argv, &settings))
+		return arguments.status;
+	if (settings.is_tui && (report->format != REPORT_TEXT || report->keys.len))
+		return command_misused(
+			&report_command,
+			"--tui browses functions, and takes neither --format nor --sort");
+	if (settings.is_tui)
+		return browser_run(&settings.reading, &arguments, report, &settings.annotator);
+	if (report->tree && (report->format == REPORT_JSON || report->format == REPORT_CSV))
+		return command_misused(&report_command,
+				       "trees are text; for stacks, use --format folded");
+	if (!report->keys.len)
+		report->keys = (struct sort_keys){ { SORT_DSO, SORT_SYMBOL }, 2 };
+	if (report->percent_limit < 0)
+		report->percent_limit =
+			report->tree && report->format == REPORT_TEXT ? TREE_PERCENT_LIMIT : 0;
+	return reading_run(&settings.reading, &arguments, report->format == REPORT_TEXT,
+			   write_report, report);
+}
+
+const struct command report_command = {
+	"report",
+	"[OPTION]... [FILE]...",
+	"Show where the samples fell",
+	"Self is the share of samples in a function itself, and total adds all that it\n"
+	"called. FILE is " DEFAULT_TRACE " unless named, and several are added up.",
+	{ { options },
+	  { annotator_options, AT(annotator) },
+	  { input_options },
+	  { selection_options, AT(report.selection) },
+	  { filter_options },
+	  { resolve_options },
+	  { display_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

@@ -1,0 +1,65 @@
+#include "cli/common/reading.h"
+#include "reader/views/script/script.h"
+
+struct settings {
+	struct reading reading;
+	struct script_options script;
+	unsigned format;
+};
+
+#define AT(member) offsetof(struct settings, member)
+
+static const struct option options[] = {
+	{ 0, "format", "text|jsonl", set_choice, AT(format), "text is the default" },
+	{ 'e', "event", "NAME", set_string, AT(script.event),
+	  "only this event; a glob for markers" },
+	{ 'G', "hide-call-graph", NULL, set_flag, AT(script.hide_stacks),
+	  "only the innermost frame" },
+	{ 0, "lines", NULL, set_flag, AT(script.with_frames), "give each frame's file and line" },
+	{ 0, "show-mmap-events", NULL, set_flag, AT(script.show_mappings), "also mappings" },
+	{ 0, "show-task-events", NULL, set_flag, AT(script.show_tasks),
+	  "also forks, execs, names and exits" },
+	{ 0, "show-lost-events", NULL, set_flag, AT(script.show_losses),
+	  "also losses, where they happened" },
+	{ 0 },
+};
+
+static void settings_free(struct settings *settings)
+{
+	reading_free(&settings->reading);
+	selection_free(&settings->script.selection);
+}
+
+static bool write_script(struct profile *profile, const void *settings, const struct screen *screen,
+			 struct error *err)
+{
+	return script_write(profile, settings, screen, err);
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(arguments_free) struct arguments arguments;
+
+	if (!arguments_parse(&arguments, &script_command, argc, argv, &settings))
+		return arguments.status;
+	settings.script.as_jsonl = settings.format;
+	settings.reading.options.is_live = true;
+	return reading_run(&settings.reading, &arguments, !settings.script.as_jsonl, write_script,
+			   &settings.script);
+}
+
+const struct command script_command = {
+	"script",
+	"[OPTION]... [FILE]...",
+	"Print every event, in time order",
+	"Stacks come innermost frame first. FILE is " DEFAULT_TRACE " unless named.",
+	{ { options },
+	  { input_options },
+	  { selection_options, AT(script.selection) },
+	  { filter_options },
+	  { resolve_options },
+	  { display_options } },
+	.failure_status = STATUS_FAILED,
+	.run = run,
+};

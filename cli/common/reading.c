@@ -1,0 +1,121 @@
+#include "cli/common/reading.h"
+
+#include <sys/resource.h>
+
+#define AT(member) offsetof(struct reading, member)
+
+static bool add_numbers(void *target, struct argument argument, struct error *err)
+{
+	return number_list_parse(target, argument.text, err);
+}
+
+static bool set_time(void *target, struct argument argument, struct error *err)
+{
+	return filter_parse_time(target, argument.text, err);
+}
+
+const struct option input_options[] = {
+	{ 'i', "input", "FILE", add_string, AT(inputs),
+	  "a trace, a bundle or perf.data; - is stdin" },
+	{ 0 },
+};
+
+const struct option filter_options[] = {
+	{ 0, "pid", "LIST", add_numbers, AT(options.filter.pids), "only these processes" },
+	{ 0, "tid", "LIST", add_numbers, AT(options.filter.tids), "only these threads" },
+	{ 'C', "cpu", "LIST", add_numbers, AT(options.filter.cpus),
+	  "only these CPUs, as in 0,2-3" },
+	{ 'c', "comms", "GLOBS", add_strings, AT(options.filter.comms),
+	  "only threads of these names" },
+	{ 0, "comm", "GLOBS", add_strings, AT(options.filter.comms) },
+	{ 0, "host", "GLOBS", add_strings, AT(options.filter.hosts), "only these hosts" },
+	{ 0, "time", "FROM,TO", set_time, AT(options.filter),
+	  "only this time, as in 1.5s,2s or 200ms," },
+	{ 0, "no-inline", NULL, set_flag, AT(options.no_inline), "count inlined code to its host" },
+	{ 0, "inline", NULL, clear_flag, AT(options.no_inline) },
+	{ 0 },
+};
+
+const struct option resolve_options[] = {
+	{ 0, "search", "DIR", add_string, AT(options.resolve.search),
+	  "look for binaries and debug files under DIR too" },
+	{ 0, "sysroot", "DIR", set_string, AT(options.resolve.sysroot),
+	  "look for recorded paths under DIR too" },
+	{ 0, "symfs", "DIR", set_string, AT(options.resolve.sysroot) },
+	{ 0, "verify", NULL, set_flag, AT(options.resolve.verify),
+	  "hash every file again before using it" },
+	{ 0, "trust-path", NULL, set_flag, AT(options.resolve.trust_path),
+	  "use a changed binary; names may be wrong" },
+	{ 0 },
+};
+
+const struct option display_options[] = {
+	{ 0, "color", "auto|always|never", set_choice, AT(display.color),
+	  "auto means on a terminal" },
+	{ 0, "no-pager", NULL, set_flag, AT(display.no_pager), "do not page on a terminal" },
+	{ 0, "stdio", NULL, set_nothing },
+	{ 0 },
+};
+
+const struct option selection_options[] = {
+	{ 'd', "dsos", "GLOBS", add_strings, offsetof(struct selection, dsos),
+	  "only code in these binaries" },
+	{ 0, "dso", "GLOBS", add_strings, offsetof(struct selection, dsos) },
+	{ 'S', "symbols", "GLOBS", add_strings, offsetof(struct selection, symbols),
+	  "only these functions" },
+	{ 0, "symbol", "GLOBS", add_strings, offsetof(struct selection, symbols) },
+	{ 0 },
+};
+
+bool reading_take_inputs(struct reading *reading, const struct arguments *arguments,
+			 struct error *err)
+{
+	vec_each (word, &arguments->words)
+		if (!vec_push(&reading->inputs, *word))
+			return fail_memory(err);
+	if (!reading->inputs.len && access(DEFAULT_TRACE, F_OK) != 0 &&
+	    access(PERF_RECORDING, F_OK) == 0)
+		return fail(err, "there is no " DEFAULT_TRACE
+				 "; to read perf's recording, name it: " PERF_RECORDING);
+	return reading->inputs.len || vec_push(&reading->inputs, DEFAULT_TRACE) || fail_memory(err);
+}
+
+void reading_free(struct reading *reading)
+{
+	vec_free(&reading->inputs);
+	filter_free(&reading->options.filter);
+	vec_free(&reading->options.resolve.search);
+}
+
+void selection_free(struct selection *selection)
+{
+	vec_free(&selection->dsos);
+	vec_free(&selection->symbols);
+}
+
+void raise_file_limit(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+}
+
+int reading_run(struct reading *reading, const struct arguments *arguments, bool is_for_people,
+		profile_writer *write, const void *settings)
+{
+	AUTO(profile_free) struct profile profile = { 0 };
+	struct screen screen;
+	struct error err;
+	bool done;
+
+	raise_file_limit();
+	if (!reading_take_inputs(reading, arguments, &err) ||
+	    !profile_load_all(&profile, &reading->inputs, &reading->options, &terminal_listener,
+			      &err))
+		return say_failure(&err, STATUS_FAILED);
+	screen = display_open(&reading->display, is_for_people);
+	done = write(&profile, settings, &screen, &err);
+	display_close(&screen);
+	return done ? 0 : say_failure(&err, STATUS_FAILED);
+}

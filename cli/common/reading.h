@@ -1,0 +1,35 @@
+/* What the commands that read a trace have in common. */
+#pragma once
+
+#include "cli/common/options.h"
+#include "cli/common/terminal.h"
+#include "reader/views/report/keys.h"
+
+#define DEFAULT_TRACE "tr.dat"
+#define PERF_RECORDING "perf.data"
+
+struct reading {
+	struct strings inputs;
+	struct read_options options;
+	struct display_options display;
+};
+
+/* For a struct reading. */
+extern const struct option input_options[], filter_options[], resolve_options[], display_options[];
+/* For a struct selection. */
+extern const struct option selection_options[];
+
+/* Adds the words to those of -i; with neither, the default trace. */
+bool reading_take_inputs(struct reading *reading, const struct arguments *arguments,
+			 struct error *err);
+void reading_free(struct reading *reading);
+void selection_free(struct selection *selection);
+/* Lets the process hold as many binaries open as it may. */
+void raise_file_limit(void);
+
+typedef bool profile_writer(struct profile *profile, const void *settings,
+			    const struct screen *screen, struct error *err);
+
+/* Loads the traces that the arguments name, has their sum written, and gives the exit status. */
+int reading_run(struct reading *reading, const struct arguments *arguments, bool is_for_people,
+		profile_writer *write, const void *settings);

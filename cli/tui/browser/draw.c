@@ -1,0 +1,141 @@
+/* Puts the top sheet on the screen, between a heading and a line of keys. */
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/tui/browser/state.h"
+#include "cli/tui/tui.h"
+
+#define FRAME_ROWS 3
+
+/* No text reaches curses but through here, where its control characters are spelled out. */
+static bool put(size_t row, enum tui_style style, const char *text, size_t indent)
+{
+	AUTO_FREE char *escaped = NULL;
+	size_t size;
+	FILE *out = open_memstream(&escaped, &size);
+	const char *at;
+
+	if (!out)
+		return false;
+	text_put(out, text);
+	if (fclose(out) != 0)
+		return false;
+	for (at = escaped; *at && indent; indent--)
+		while ((*++at & 0xc0) == 0x80)
+			;
+	tui_put_line(row, style, at);
+	return true;
+}
+
+size_t browser_page_height(const struct browser *browser)
+{
+	size_t frame = FRAME_ROWS + !!vec_last(&browser->sheets)->titles;
+
+	return tui_height() > frame ? tui_height() - frame : 1;
+}
+
+static void say_summary(const struct browser *browser, struct buffer *out)
+{
+	size_t warnings = browser->gap_count + browser->warnings.texts.len;
+
+	if (event_has_stretches(browser->event))
+		buffer_printf(out, "%s", say_duration((double)browser->whole.weight).text);
+	else
+		buffer_printf(out, "%s sample%s", say_count(browser->whole.samples).text,
+			      plural(browser->whole.samples));
+	buffer_printf(out, " of %s%s", browser->event->record.name,
+		      filter_is_set(&browser->profile.options->filter) ? ", filtered" : "");
+	if (warnings)
+		buffer_printf(out, ", %zu warning%s (w)", warnings, plural(warnings));
+	buffer_printf(out, ":");
+	vec_each (word, &browser->profile.trace.command.argv)
+		buffer_printf(out, " %s", *word);
+}
+
+static void say_subject(const struct browser *browser, const struct sheet *sheet,
+			struct buffer *out)
+{
+	static const char *const subjects[] = {
+		[SHEET_FUNCTIONS] = "Functions by ",
+		[SHEET_CALLS] = "Callers and callees of ",
+		[SHEET_ANNOTATION] = "Annotation of ",
+		[SHEET_WARNINGS] = "Warnings",
+		[SHEET_HELP] = "Keys",
+	};
+
+	buffer_printf(out, "%s", subjects[sheet->kind]);
+	if (sheet->function)
+		function_title(out, sheet->function);
+	if (sheet->kind == SHEET_FUNCTIONS)
+		buffer_printf(out, "%s", browser->by_total ? "total" : "self");
+	if (sheet->kind == SHEET_FUNCTIONS && *browser->filter.text)
+		buffer_printf(out, ", with '%s'", browser->filter.text);
+}
+
+static void say_keys(const struct browser *browser, const struct sheet *sheet, struct buffer *out)
+{
+	static const char *const keys[] = {
+		[SHEET_FUNCTIONS] = "Enter calls  a annotate  / filter  s order  e event",
+		[SHEET_CALLS] = "Left back  Enter follow  a annotate  / search",
+		[SHEET_ANNOTATION] = "Left back  Tab next hot  Enter follow  v view  / search",
+		[SHEET_WARNINGS] = "Left back",
+		[SHEET_HELP] = "Left back",
+	};
+
+	if (browser->is_typing)
+		buffer_printf(out, "/%s_",
+			      (sheet->kind == SHEET_FUNCTIONS ? &browser->filter : &browser->sought)
+				      ->text);
+	else if (!browser->message)
+		buffer_printf(out, "? help  q quit  %s", keys[sheet->kind]);
+	if (browser->message)
+		buffer_printf(out, "%s%s", out->len ? "   " : "", browser->message);
+}
+
+/* A step scrolls by a row, and a jump puts the cursor in the middle. */
+static void bring_into_view(struct sheet *sheet, size_t height)
+{
+	size_t count = sheet->page.rows.len;
+
+	if (sheet->cursor + 1 == sheet->first)
+		sheet->first--;
+	else if (sheet->cursor == sheet->first + height)
+		sheet->first++;
+	else if (sheet->cursor < sheet->first || sheet->cursor > sheet->first + height)
+		sheet->first = sheet->cursor - MIN(sheet->cursor, height / 2);
+	sheet->first = MIN(sheet->first, count - MIN(count, height));
+}
+
+static enum tui_style style_of(enum color color)
+{
+	if (color == COLOR_DIM)
+		return TUI_DIM;
+	return color == COLOR_PLAIN || color == COLOR_GREEN ? TUI_PLAIN : TUI_BOLD;
+}
+
+bool browser_draw(struct browser *browser)
+{
+	AUTO(buffer_free) struct buffer summary = { 0 }, subject = { 0 }, keys = { 0 };
+	struct sheet *sheet = vec_last(&browser->sheets);
+	size_t height = browser_page_height(browser), row = 0;
+	bool done;
+
+	say_summary(browser, &summary);
+	say_subject(browser, sheet, &subject);
+	say_keys(browser, sheet, &keys);
+	bring_into_view(sheet, height);
+	tui_clear();
+	done = put(row++, TUI_PLAIN, buffer_text(&summary), 0);
+	done &= put(row++, TUI_REVERSE, buffer_text(&subject), 0);
+	if (sheet->titles)
+		done &= put(row++, TUI_BOLD, sheet->titles, sheet->indent);
+	for (size_t i = sheet->first; i < sheet->page.rows.len && i < sheet->first + height; i++)
+		done &= put(row++,
+			    i == sheet->cursor ? TUI_REVERSE :
+						 style_of(sheet->page.rows.at[i].color),
+			    sheet->page.rows.at[i].text, sheet->indent);
+	if (row < tui_height())
+		done &= put(tui_height() - 1, TUI_REVERSE, buffer_text(&keys), 0);
+	tui_show(browser->needs_mending);
+	browser->needs_mending = false;
+	return done && !summary.failed && !subject.failed && !keys.failed;
+}

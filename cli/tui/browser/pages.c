@@ -1,0 +1,235 @@
+/* What each kind of sheet says. */
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/tui/browser/state.h"
+#include "cli/tui/tui.h"
+#include "reader/profile/gaps.h"
+#include "reader/views/report/neighbours.h"
+#include "reader/views/report/view.h"
+
+#define WIDEST_OBJECT 28
+
+static const char *const help[] = {
+	"Up Down j k        move; also PgUp PgDn Space, and Home End g G",
+	"Enter Right        callers and callees of the function under the cursor;",
+	"                   in an annotation, annotate what is called or inlined there",
+	"Left Esc Backspace go back",
+	"a                  annotate: source lines and instructions",
+	"c                  callers and callees, also of the function that is annotated",
+	"Tab Shift-Tab      in an annotation, the next colder or hotter row",
+	"v                  in an annotation: source and instructions, or one of them",
+	"f                  in an annotation: all of it, or only its hot parts",
+	"/                  filter the functions; elsewhere, search",
+	"n N                the next or the previous match",
+	"s                  order the functions by self or by total",
+	"e                  the next event",
+	"w                  warnings: what the trace lacks, and which files were not found",
+	"< >                scroll sideways",
+	"Ctrl-L             draw the screen anew",
+	"? h                this help",
+	"q                  quit",
+};
+
+static void count_gap(void *context, const char *text)
+{
+	(void)text;
+	++*(size_t *)context;
+}
+
+bool browser_set_event(struct browser *browser, const struct trace_event *event)
+{
+	browser->event = event;
+	browser->whole = profile_cost(&browser->profile, event);
+	browser->gap_count = browser->rows.len = 0;
+	profile_tell_gaps(&browser->profile, event,
+			  &(struct listener){ count_gap, NULL, &browser->gap_count });
+	vec_each (sheet, &browser->sheets)
+		sheet->is_fresh = sheet->keeps_place = false;
+	if (!rows_gather(&browser->rows, &browser->grouping, event, browser->selected))
+		return false;
+	rows_sort(&browser->rows, browser->by_total);
+	return true;
+}
+
+static struct words say_cost(const struct browser *browser, struct cost cost)
+{
+	return event_has_stretches(browser->event) ? say_duration((double)cost.weight) :
+						     say_count(cost.samples);
+}
+
+static const char *cost_title(const struct browser *browser)
+{
+	return event_has_stretches(browser->event) ? "Time" : "Samples";
+}
+
+static size_t object_width(const struct rows *rows)
+{
+	size_t width = strlen("Object");
+
+	vec_each (row, rows)
+		width = MAX(width, text_width(row->label->function->dso->name));
+	return MIN(width, WIDEST_OBJECT);
+}
+
+/* Ends a row with the function's object and name. */
+static void add_function(struct page *page, const struct function *function, size_t width,
+			 enum color color)
+{
+	size_t used = text_width(function->dso->name);
+
+	buffer_printf(&page->draft, "%s%*s  ", function->dso->name, (int)(width - MIN(width, used)),
+		      "");
+	function_title(&page->draft, function);
+	page_add(page, (struct page_row){ .color = color, .function = function });
+}
+
+static bool is_listed(const struct browser *browser, const struct row *row, struct cost cost)
+{
+	const struct function *function = row->label->function;
+
+	return percent_of(cost.weight, browser->whole.weight) >= browser->options->percent_limit &&
+	       (strcasestr(function->name, browser->filter.text) ||
+		strcasestr(function->dso->name, browser->filter.text));
+}
+
+static void make_functions(const struct browser *browser, struct sheet *sheet)
+{
+	size_t width = object_width(&browser->rows);
+	struct page *page = &sheet->page;
+
+	sheet->titles = arena_printf(&page->arena, "   Self    Total  %9s  %-*s  Function",
+				     cost_title(browser), (int)width, "Object");
+	vec_each (row, &browser->rows) {
+		struct cost cost = browser->by_total ? row->total : row->self;
+
+		if (!is_listed(browser, row, cost))
+			continue;
+		buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
+			      percent_of(row->self.weight, browser->whole.weight),
+			      percent_of(row->total.weight, browser->whole.weight),
+			      say_cost(browser, cost).text);
+		add_function(page, row->label->function, width,
+			     heat_color(percent_of(cost.weight, browser->whole.weight)));
+	}
+	if (!page->rows.len)
+		page_printf(page, COLOR_PLAIN, "%s",
+			    browser->rows.len ? "No function matches." :
+						"No stacks of this event are left to show.");
+}
+
+static void put_call_shares(const struct browser *browser, struct page *page, struct cost cost,
+			    struct cost total)
+{
+	buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
+		      percent_of(cost.weight, total.weight),
+		      percent_of(cost.weight, browser->whole.weight), say_cost(browser, cost).text);
+}
+
+static void add_calls(const struct browser *browser, struct page *page, const struct rows *rows,
+		      struct cost total, size_t width)
+{
+	vec_each (row, rows) {
+		put_call_shares(browser, page, row->total, total);
+		add_function(page, row->label->function, width, COLOR_PLAIN);
+	}
+	if (!rows->len)
+		page_printf(page, COLOR_DIM, "   none");
+}
+
+/* Gives the row to start at. */
+static size_t make_calls(const struct browser *browser, struct sheet *sheet)
+{
+	AUTO(neighbours_free) struct neighbours near = { 0 };
+	size_t width = object_width(&browser->rows), own;
+	struct page *page = &sheet->page;
+
+	page->failed =
+		!neighbours_gather(&near, &browser->profile, browser->event, sheet->function);
+	sheet->titles = arena_printf(&page->arena, "  Share   Of all  %9s  %-*s  Function",
+				     cost_title(browser), (int)width, "Object");
+	page_printf(page, COLOR_BOLD, "Callers");
+	add_calls(browser, page, &near.callers, near.total, width);
+	page_printf(page, COLOR_BOLD, "Self");
+	own = page->rows.len;
+	put_call_shares(browser, page, near.self, near.total);
+	add_function(page, sheet->function, width, COLOR_PLAIN);
+	page_printf(page, COLOR_BOLD, "Callees");
+	add_calls(browser, page, &near.callees, near.total, width);
+	return own;
+}
+
+/* Gives the hottest row. */
+static size_t make_annotation(struct browser *browser, struct sheet *sheet)
+{
+	AUTO(annotation_free) struct annotation annotation;
+	struct page *page = &sheet->page;
+	size_t hottest = 0;
+	struct error err;
+
+	browser->layout.width = tui_width();
+	if (annotation_make(&annotation, &browser->annotator, sheet->function, browser->event,
+			    &err))
+		annotation_lay_out(&annotation, browser->whole, &browser->layout, page);
+	else
+		page_wrap(page, COLOR_YELLOW, "", err.text, tui_width());
+	for (size_t i = 0; i < page->rows.len; i++)
+		if (page->rows.at[i].weight > page->rows.at[hottest].weight)
+			hottest = i;
+	return hottest;
+}
+
+/* Only a line that is indented continues a message: any other break came from a name. */
+static void add_warning(void *context, const char *text)
+{
+	struct page *page = context;
+	char *line = arena_string(&page->arena, text);
+
+	page->failed |= !line;
+	for (const char *prefix = ""; line; prefix = "  ") {
+		char *end = strstr(line, "\n  ");
+
+		if (end)
+			*end = '\0';
+		page_wrap(page, COLOR_PLAIN, prefix, line, tui_width());
+		line = end ? end + strlen("\n  ") : NULL;
+	}
+	page_add(page, (struct page_row){ 0 });
+}
+
+static void make_warnings(const struct browser *browser, struct page *page)
+{
+	profile_tell_gaps(&browser->profile, browser->event,
+			  &(struct listener){ add_warning, NULL, page });
+	vec_each (text, &browser->warnings.texts)
+		add_warning(page, *text);
+	if (!page->rows.len)
+		page_printf(page, COLOR_PLAIN, "There are no warnings.");
+}
+
+bool browser_refresh(struct browser *browser)
+{
+	struct sheet *sheet = vec_last(&browser->sheets);
+	size_t start = 0;
+
+	if (sheet->is_fresh)
+		return true;
+	page_free(&sheet->page);
+	if (sheet->kind == SHEET_FUNCTIONS)
+		make_functions(browser, sheet);
+	else if (sheet->kind == SHEET_CALLS)
+		start = make_calls(browser, sheet);
+	else if (sheet->kind == SHEET_ANNOTATION)
+		start = make_annotation(browser, sheet);
+	else if (sheet->kind == SHEET_WARNINGS)
+		make_warnings(browser, &sheet->page);
+	for (size_t i = 0; sheet->kind == SHEET_HELP && i < ARRAY_SIZE(help); i++)
+		page_printf(&sheet->page, COLOR_PLAIN, "%s", help[i]);
+	if (sheet->page.failed)
+		return false;
+	if (!sheet->keeps_place)
+		sheet->first = 0;
+	sheet->cursor = sheet->keeps_place ? MIN(sheet->cursor, sheet->page.rows.len - 1) : start;
+	sheet->is_fresh = true;
+	sheet->keeps_place = false;
+	return true;
+}

@@ -1,0 +1,72 @@
+/* What the parts of the browser share. It is a pile of sheets, of which the top one is shown. */
+#pragma once
+
+#include <pthread.h>
+
+#include "reader/views/annotate/layout.h"
+#include "reader/views/report/report.h"
+#include "reader/views/report/rows.h"
+
+enum sheet_kind {
+	SHEET_FUNCTIONS,
+	SHEET_CALLS,
+	SHEET_ANNOTATION,
+	SHEET_WARNINGS,
+	SHEET_HELP,
+};
+
+struct sheet {
+	enum sheet_kind kind;
+	const struct function *function; /* that it is about, or NULL */
+	struct page page;
+	bool is_fresh;	    /* the page is of the present settings */
+	bool keeps_place;   /* when it is made anew, the cursor stays where it is */
+	const char *titles; /* of the columns, to stay in view; or NULL */
+	size_t cursor, first, indent;
+};
+
+struct search {
+	char text[256];
+};
+
+/* Any thread may add to them. */
+struct warnings {
+	pthread_mutex_t lock;
+	struct strings texts;
+	struct arena arena;
+	bool is_quiet; /* the terminal is curses' */
+};
+
+struct browser {
+	struct profile profile;
+	const struct report_options *options;
+	struct warnings warnings;
+	struct annotator annotator;
+	struct grouping grouping;
+	bool *selected;
+
+	const struct trace_event *event;
+	struct cost whole;
+	struct rows rows; /* of the event, in the present order */
+	size_t gap_count; /* of the event */
+	bool by_total;
+	struct layout_options layout;
+
+	VEC(struct sheet) sheets;
+	struct search filter; /* of the functions */
+	struct search sought; /* in any other sheet */
+	bool is_typing;
+	size_t search_start;
+	const char *message; /* until the next key */
+	bool needs_mending, is_done;
+};
+
+/* The rows that are left for a sheet's page. */
+size_t browser_page_height(const struct browser *browser);
+
+/* All of these are false only when out of memory. */
+bool browser_set_event(struct browser *browser, const struct trace_event *event);
+/* Makes the top sheet's page, unless it is fresh. */
+bool browser_refresh(struct browser *browser);
+bool browser_draw(struct browser *browser);
+bool browser_take_key(struct browser *browser, int key);

@@ -1,0 +1,219 @@
+#include "cli/tui/top.h"
+
+#include <errno.h>
+#include <poll.h>
+
+#include "cli/tui/tui.h"
+
+#define STEP_MS 50
+/* The first samples are there by then. */
+#define FIRST_DELAY_NS (600 * NS_PER_MS)
+#define OUTPUT_LINES 3
+#define KEYS "q quit  p pause  r reset  s self/total  w window/all  f/d/t group  o output"
+
+struct live {
+	struct top_session *session;
+	struct top_view *view;
+	struct top_snapshot snapshot;
+	size_t first, page; /* of the rows that are shown */
+	bool is_paused, shows_output, needs_mending;
+};
+
+/* Lines that are written in memory first, and then drawn. */
+struct block {
+	FILE *out;
+	char *text;
+	size_t size;
+};
+
+static bool block_open(struct block *block)
+{
+	block->out = open_memstream(&block->text, &block->size);
+	return block->out;
+}
+
+static size_t block_lines(struct block *block)
+{
+	size_t lines = 0;
+
+	if (fflush(block->out) == 0)
+		for (size_t i = 0; i < block->size; i++)
+			lines += block->text[i] == '\n';
+	return lines;
+}
+
+static void block_free(struct block *block)
+{
+	if (block->out)
+		fclose(block->out);
+	free(block->text);
+}
+
+/* Draws that many of its lines, and gives the row below them. */
+static size_t block_draw(struct block *block, size_t row, size_t lines, enum tui_style first,
+			 enum tui_style others)
+{
+	const char *line;
+
+	lines = MIN(lines, block_lines(block));
+	line = block->text;
+	for (size_t i = 0; i < lines; i++, line = strchr(line, '\n') + 1)
+		tui_put_line(row + i, i ? others : first, line);
+	return row + lines;
+}
+
+static bool draw(struct live *live)
+{
+	AUTO(block_free) struct block head = { 0 }, table = { 0 }, output = { 0 };
+	size_t height = tui_height(), count = table_arrange(&live->snapshot, live->view);
+	size_t row, bottom = height - 1;
+
+	if (!block_open(&head) || !block_open(&table) || !block_open(&output))
+		return false;
+	tui_clear();
+	table_put_summary(head.out, &live->snapshot, live->view);
+	table_put_notes(head.out, &live->snapshot);
+	row = block_draw(&head, 0, MAX(height / 4, 1), TUI_BOLD, TUI_PLAIN);
+	session_put_tail(live->session, output.out,
+			 MAX(live->shows_output ? height * 2 / 3 : OUTPUT_LINES, 1));
+	if (block_lines(&output) && row + block_lines(&output) + 4 <= bottom) {
+		bottom -= block_lines(&output) + 1;
+		tui_put_line(bottom, TUI_DIM, "-- output --");
+		block_draw(&output, bottom + 1, SIZE_MAX, TUI_PLAIN, TUI_PLAIN);
+	}
+	live->page = bottom - MIN(bottom, row + 1);
+	live->first = MIN(live->first, count - MIN(count, live->page));
+	table_put_rows(table.out, &live->snapshot, live->view, live->first,
+		       MIN(count, live->first + live->page));
+	block_draw(&table, row, SIZE_MAX, TUI_REVERSE, TUI_PLAIN);
+	if (height > 2)
+		tui_put_line(height - 1, TUI_REVERSE,
+			     live->is_paused ? "PAUSED, and still sampling; p goes on" : KEYS);
+	tui_show(live->needs_mending);
+	live->needs_mending = false;
+	return true;
+}
+
+static void scroll_by_key(struct live *live, int key)
+{
+	if (key == TUI_UP || key == TUI_PAGE_UP)
+		live->first -= MIN(live->first, key == TUI_UP ? 1 : live->page);
+	else if (key == TUI_DOWN || key == TUI_PAGE_DOWN)
+		live->first += key == TUI_DOWN ? 1 : live->page;
+	else if (key == TUI_HOME || key == TUI_END)
+		live->first = key == TUI_HOME ? 0 : live->snapshot.rows.len;
+}
+
+/* False when out of memory. */
+static bool take_key(struct live *live, int key)
+{
+	struct top_view *view = live->view, before = *view;
+
+	scroll_by_key(live, key);
+	switch (key) {
+	case 'p':
+	case ' ':
+		live->is_paused = !live->is_paused;
+		return live->is_paused || board_snapshot(&live->session->board, &live->snapshot);
+	case 'r':
+	case 'z':
+		board_reset(&live->session->board);
+		return board_snapshot(&live->session->board, &live->snapshot);
+	case 's':
+		view->order = view->order == ORDER_SELF ? ORDER_TOTAL : ORDER_SELF;
+		break;
+	case 'w':
+		view->period = view->period == PERIOD_ALL ? PERIOD_WINDOW : PERIOD_ALL;
+		break;
+	case 'f':
+	case 'd':
+	case 't':
+		view->group = key == 'f' ? GROUP_FUNCTION : key == 'd' ? GROUP_DSO : GROUP_THREAD;
+		break;
+	default:
+		live->shows_output ^= key == 'o';
+		live->needs_mending = key == TUI_CONTROL('L');
+	}
+	if (view->group != before.group || view->order != before.order)
+		live->first = 0;
+	return true;
+}
+
+static int ms_until(uint64_t due)
+{
+	uint64_t now = monotonic_ns();
+
+	return now >= due ? 0 : (int)MIN((due - now) / NS_PER_MS + 1, STEP_MS);
+}
+
+static bool follow(struct live *live, const struct top_display *display)
+{
+	uint64_t due = monotonic_ns() + MIN(display->delay_ns, FIRST_DELAY_NS);
+	struct board *board = &live->session->board;
+	bool done = board_snapshot(board, &live->snapshot) && draw(live);
+
+	for (uint64_t shown = 0; done && !session_should_end(live->session);) {
+		int key = tui_wait_for_key(ms_until(due));
+
+		if (key == 'q' || key == 'Q' || key == TUI_HUNG_UP)
+			break;
+		if (key != TUI_NO_KEY)
+			done = take_key(live, key) && draw(live);
+		if (!done || ms_until(due))
+			continue;
+		due = monotonic_ns() + display->delay_ns;
+		if (live->is_paused)
+			continue;
+		done = board_snapshot(board, &live->snapshot) && draw(live);
+		if (++shown == display->iterations)
+			break;
+	}
+	return done;
+}
+
+bool top_show_screen(struct top_session *session, struct top_display *display, struct error *err)
+{
+	struct live live = { session, &display->view };
+	bool done = tui_open(err) && (follow(&live, display) || fail_memory(err));
+
+	tui_close();
+	snapshot_free(&live.snapshot);
+	return done;
+}
+
+bool top_print_table(struct top_session *session, const struct top_display *display,
+		     struct error *err)
+{
+	AUTO(snapshot_free) struct top_snapshot snapshot = { 0 };
+	size_t count;
+
+	if (!board_snapshot(&session->board, &snapshot))
+		return fail_memory(err);
+	count = table_arrange(&snapshot, &display->view);
+	table_put_summary(stdout, &snapshot, &display->view);
+	table_put_notes(stdout, &snapshot);
+	table_put_rows(stdout, &snapshot, &display->view, 0, MIN(count, display->entries));
+	putchar('\n');
+	fflush(stdout);
+	return true;
+}
+
+bool top_show_plain(struct top_session *session, const struct top_display *display,
+		    bool *wants_more, struct error *err)
+{
+	uint64_t due = monotonic_ns() + MAX(display->delay_ns, FIRST_DELAY_NS);
+
+	for (uint64_t shown = 0; *wants_more && !session_should_end(session);) {
+		poll(NULL, 0, ms_until(due));
+		if (ms_until(due))
+			continue;
+		if (!top_print_table(session, display, err))
+			return false;
+		due = monotonic_ns() + display->delay_ns;
+		*wants_more = ++shown != display->iterations && !ferror(stdout);
+	}
+	/* As with `| head`: the reader has all that it wanted. */
+	if (ferror(stdout) && errno == EPIPE)
+		clearerr(stdout);
+	return true;
+}

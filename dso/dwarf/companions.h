@@ -1,0 +1,32 @@
+/* The further files that a binary's DWARF refers to: dwz's shared file, and split DWARF. */
+#pragma once
+
+#include "dso/elf/file.h"
+
+enum companion_kind {
+	COMPANION_ALT, /* dwz */
+	COMPANION_DWO,
+	COMPANION_DWP,
+};
+
+struct companion {
+	enum companion_kind kind;
+	const char *name;      /* as the debug file spells it; "" for a DWP */
+	const char *directory; /* DW_AT_comp_dir for a DWO, else "" */
+	/* The alt file's build-id, or the dwo id as 8 little-endian bytes. Absent for a DWP. */
+	struct cookie id;
+};
+
+/*
+ * Visits the alt file and each .dwo that `debug` refers to, then one DWP if there was any .dwo. The
+ * companion lasts only for the call. False if `visit` was, which ends the walk, or out of memory.
+ */
+bool companions_each(const struct elf_file *debug,
+		     bool (*visit)(void *context, const struct companion *companion),
+		     void *context);
+
+/* A package has no id of its own, so any matches here; each unit is checked when it is read. */
+bool companion_matches(const struct companion *wanted, int fd);
+
+/* False if `debug` has no alt file. The name lives as long as `debug`. */
+bool companion_alt(const struct elf_file *debug, struct companion *out);

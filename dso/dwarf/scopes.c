@@ -1,0 +1,176 @@
+#include "dso/dwarf/scopes.h"
+
+#include <dwarf.h>
+
+/* Bounds for damaged files, far above what compilers write. */
+#define DEEPEST_NESTING 256
+#define LONGEST_ORIGIN_CHAIN 16
+
+enum search {
+	CALLS,		 /* the inlined calls directly in a function */
+	OUTER_FUNCTIONS, /* where functions nearly always are: outside types and other functions */
+	ALL_FUNCTIONS,
+};
+
+struct walk {
+	struct scopes *scopes;
+	struct unit *unit;
+	enum search search;
+	const char *reached; /* the last DIE seen, so that damage cannot lead back to one */
+};
+
+Dwarf_Die die_origin(Dwarf_Die die)
+{
+	for (unsigned i = 0; i < LONGEST_ORIGIN_CHAIN; i++)
+		if (!die_follow(&die, DW_AT_abstract_origin, &die))
+			break;
+	return die;
+}
+
+static bool should_enter(enum search search, int tag)
+{
+	switch (tag) {
+	case DW_TAG_namespace:
+	case DW_TAG_module:
+		return search != CALLS;
+	case DW_TAG_lexical_block:
+	case DW_TAG_try_block:
+	case DW_TAG_catch_block:
+		return search != OUTER_FUNCTIONS;
+	case DW_TAG_subprogram:
+	case DW_TAG_class_type:
+	case DW_TAG_structure_type:
+	case DW_TAG_union_type:
+	case DW_TAG_enumeration_type:
+		return search == ALL_FUNCTIONS;
+	default:
+		return false;
+	}
+}
+
+static bool note_copy(struct walk *walk, Dwarf_Die *die, uint64_t address)
+{
+	struct map *copies = &walk->scopes->code_by_origin;
+	uintptr_t origin = (uintptr_t)die_origin(*die).addr;
+
+	return origin == (uintptr_t)die->addr || map_get(copies, (uintptr_t)walk->unit, origin) ||
+	       map_put(copies, (uintptr_t)walk->unit, origin, address);
+}
+
+/* These two are false when out of memory. */
+static bool add_scope(struct walk *walk, Dwarf_Die *die)
+{
+	struct scopes *scopes = walk->scopes;
+	struct scope *scope;
+
+	if (!die_ranges(walk->unit->tables, die, scopes->units->code, &scopes->ranges))
+		return false;
+	if (!scopes->ranges.len)
+		return true;
+	scope = workspace_new(scopes->units->work, struct scope);
+	if (!scope)
+		return false;
+	scope->die = *die;
+	vec_each (range, &scopes->ranges)
+		if (!vec_push(&scopes->found, (struct scope_span){ *range, scope }))
+			return false;
+	return walk->search == CALLS || note_copy(walk, die, scopes->ranges.at[0].start);
+}
+
+static bool walk_children(struct walk *walk, Dwarf_Die *parent, unsigned depth)
+{
+	int wanted = walk->search == CALLS ? DW_TAG_inlined_subroutine : DW_TAG_subprogram;
+	Dwarf_Die die;
+
+	die_each_child (&die, parent) {
+		int tag = dwarf_tag(&die);
+
+		if (tag == DW_TAG_invalid || (const char *)die.addr <= walk->reached) {
+			workspace_warn(
+				walk->scopes->units->work, TROUBLE_DWARF,
+				"its DWARF is damaged, so some inlined functions are missing");
+			break;
+		}
+		walk->reached = die.addr;
+		if (tag == wanted && !add_scope(walk, &die))
+			return false;
+		if (should_enter(walk->search, tag) && depth < DEEPEST_NESTING &&
+		    !walk_children(walk, &die, depth + 1))
+			return false;
+	}
+	return true;
+}
+
+static void list_children(struct scopes *scopes, struct unit *unit, struct scope *scope,
+			  enum search search)
+{
+	struct walk walk = { scopes, unit, search, scope->die.addr };
+	struct workspace *work = scopes->units->work;
+
+	scope->state = search == OUTER_FUNCTIONS ? LISTED_QUICKLY : LISTED;
+	scopes->found.len = 0;
+	if (!workspace_check(work,
+			     walk_children(&walk, &scope->die, 0) && ranges_sort(&scopes->found)))
+		return;
+	scope->children.at =
+		workspace_check(work, arena_copy(&work->arena, scopes->found.at,
+						 scopes->found.len * sizeof(*scopes->found.at)));
+	scope->children.len = scope->children.at ? scopes->found.len : 0;
+}
+
+static struct scope *child_at(const struct scope *scope, uint64_t address)
+{
+	const struct scope_span *span = ranges_find_first(&scope->children, address);
+
+	return span ? span->scope : NULL;
+}
+
+struct scope *scopes_function(struct scopes *scopes, struct unit *unit, uint64_t address)
+{
+	if (!unit->root) {
+		unit->root = workspace_new(scopes->units->work, struct scope);
+		if (!unit->root)
+			return NULL;
+		unit->root->die = unit->die;
+		list_children(scopes, unit, unit->root, OUTER_FUNCTIONS);
+	}
+	if (unit->root->state != LISTED && !child_at(unit->root, address))
+		list_children(scopes, unit, unit->root, ALL_FUNCTIONS);
+	return child_at(unit->root, address);
+}
+
+struct scope *scopes_call(struct scopes *scopes, struct unit *unit, struct scope *outer,
+			  uint64_t address)
+{
+	if (outer->state != LISTED)
+		list_children(scopes, unit, outer, CALLS);
+	return child_at(outer, address);
+}
+
+struct scope_spans scopes_starting_at(struct scopes *scopes, struct unit *unit, uint64_t address)
+{
+	const struct scope_spans *all;
+	size_t first;
+
+	if (!scopes_function(scopes, unit, address))
+		return (struct scope_spans){ 0 };
+	all = &unit->root->children;
+	first = ranges_rank(all, address - 1);
+	return (struct scope_spans){ .at = all->at + first,
+				     .len = ranges_rank(all, address) - first };
+}
+
+uint64_t scopes_copy_of(struct scopes *scopes, struct unit *unit, const Dwarf_Die *origin,
+			bool is_nested)
+{
+	if (is_nested && unit->root->state != LISTED)
+		list_children(scopes, unit, unit->root, ALL_FUNCTIONS);
+	return map_get(&scopes->code_by_origin, (uintptr_t)unit, (uintptr_t)origin->addr);
+}
+
+void scopes_free(struct scopes *scopes)
+{
+	map_free(&scopes->code_by_origin);
+	vec_free(&scopes->found);
+	vec_free(&scopes->ranges);
+}

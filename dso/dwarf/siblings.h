@@ -1,0 +1,22 @@
+/*
+ * Numbers the declarations of one scope that DWARF gives the same name or none: lambdas, local
+ * classes and overloads. They count in the order of the source, so moving lines changes no number.
+ */
+#pragma once
+
+#include "dso/dwarf/units.h"
+
+/* Zeroed but for `work`, it is ready. */
+struct siblings {
+	struct workspace *work;
+	struct map numbered; /* the scopes that have been read */
+	struct map numbers;  /* by DIE */
+};
+
+/* From 1; 0 if `die` has a name that nothing else in `scope` has. Blocks are no scopes here. */
+unsigned siblings_number(struct siblings *siblings, const struct unit *unit, Dwarf_Die *scope,
+			 Dwarf_Die *die);
+void siblings_free(struct siblings *siblings);
+
+/* What to call a type that has no name: "lambda" or "unnamed type". */
+const char *unnamed_kind(const struct unit *unit, Dwarf_Die *type);

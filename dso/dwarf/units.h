@@ -1,0 +1,50 @@
+/* A binary's DWARF with its companions, and the compilation unit that holds an address. */
+#pragma once
+
+#include "dso/dwarf/line_table.h"
+#include "dso/dwarf/split.h"
+
+struct unit {
+	Dwarf_Die die;			   /* in the split unit, where there is one */
+	const struct split_tables *tables; /* or NULL */
+	struct line_table *lines;	   /* or NULL */
+	struct split *split;
+	bool is_foreign;    /* the split unit has proved to be of another build */
+	struct scope *root; /* left to scopes.h */
+};
+
+struct unit_span {
+	struct range range;
+	Dwarf_Off offset; /* of the unit in .debug_info */
+};
+
+struct units {
+	struct workspace *work;
+	struct range code;
+	struct dwarf_file main, alt;
+	struct packages packages;
+	VEC(struct unit_span) spans;
+	bool has_scanned;
+	struct map by_offset;
+	struct map numbers;	/* by Dwarf_CU and the hash of its base name */
+	struct map line_tables; /* by Dwarf_CU */
+};
+
+/* False if the binary has no DWARF that can be read. `units` needs closing either way. */
+bool units_open(struct units *units, struct workspace *work);
+void units_close(struct units *units);
+
+/* NULL if no unit holds `address`. */
+struct unit *units_find(struct units *units, uint64_t address);
+/* Counts through all the units that claim it, and then gives NULL. */
+struct unit *units_find_nth(struct units *units, uint64_t address, size_t n);
+
+/*
+ * The path of the file that an attribute of `die` numbers, or "". The DIE was reached from `unit`,
+ * but with LTO or dwz it may lie in another, which has its own numbers.
+ */
+const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *die,
+		       unsigned attribute);
+
+/* Of the units compiled from a file of that base name, which one holds `die`, from 1; else 0. */
+size_t units_number(struct units *units, Dwarf_Die *die, const char *base_name);

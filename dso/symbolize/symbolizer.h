@@ -1,0 +1,46 @@
+/*
+ * Turns the addresses of one binary into names, from whatever it has: symbol tables, PLT stubs,
+ * Go's tables, DWARF and, failing those, the bounds that its unwind tables give. Each is read only
+ * once an address needs it. A form that cannot be read earns one warning and costs only itself.
+ *
+ * One symbolizer serves one thread. Several may share descriptors, which are only read with pread.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/place.h"
+#include "dso/dwarf/companions.h"
+
+struct symbolizer_files {
+	int binary; /* the file that ran, or a twin of it; -1 if only a debug file was found */
+	int debug;  /* a separate debug file or an unstripped twin, or -1 */
+	const char *label; /* to begin warnings with */
+	/*
+	 * Opens the companion's next candidate (attempt = 0, 1, ...), or gives -1 when there are no
+	 * more. The symbolizer checks each candidate's id itself, and closes it. May be NULL.
+	 */
+	int (*open_companion)(void *context, const struct companion *wanted, unsigned attempt);
+	void *context;
+};
+
+enum name_detail {
+	NAME_FUNCTIONS, /* no DWARF unless there is no symbol */
+	NAME_INLINES,	/* also inlined frames, with files and lines */
+};
+
+/* The files may be parked. Borrows the label and the listener. Fails only for lack of memory. */
+struct symbolizer *symbolizer_open(const struct symbolizer_files *files, enum name_detail detail,
+				   const struct listener *listener, struct error *err);
+
+/*
+ * Replaces `out` with the places of `address`, an ELF virtual address inside an instruction: none
+ * if nothing is known. Each has the line that is executing in it, which for all but the last is a
+ * call site. Strings live until symbolizer_close(). False only when out of memory.
+ *
+ * The unit of a private function is the base name of the file that defines it where DWARF is read,
+ * and of the file that was compiled where only symbols are. The second util.c is util.c#2.
+ */
+bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct places *out,
+		       struct error *err);
+
+void symbolizer_close(struct symbolizer *symbolizer);

@@ -1,0 +1,444 @@
+#include "dso/symbolize/symbols.h"
+
+#include <xxhash.h>
+
+#include "base/io.h"
+#include "dso/elf/bytes.h"
+#include "dso/symbolize/demangle.h"
+#include "dso/symbolize/labels.h"
+
+/* How many symbols may lie within another before it is overlooked. It bounds a search. */
+#define MOST_NESTED 1024
+
+struct symbols {
+	struct workspace *work;
+	VEC(struct symbol) all;
+	uint64_t *reach; /* for each symbol, the greatest end of it and those before it */
+	struct strings units;
+	struct map unit_counts; /* by the hash of a file's base name */
+	struct mini_debug mini;
+	bool has_locals;    /* so no function lacks a symbol, and each label reaches to the next */
+	struct map by_name; /* (hash, unit) to a symbol, made when a clone is first met */
+	bool has_names;
+};
+
+/* Linkers, LTO and rustc also write file symbols, whose names change from build to build. */
+static bool names_a_source(const char *name)
+{
+	return strchr(name, '.') && !ends_with(name, ".o") && !strstr(name, "-cgu.") &&
+	       /* gold and mold put what they have made local behind the last file, this one. */
+	       !streq(name, "crtstuff.c");
+}
+
+static bool is_code(const struct symtab *table, const GElf_Sym *entry, const char *name)
+{
+	GElf_Shdr section;
+
+	if (entry->st_shndx == SHN_UNDEF || !entry->st_value)
+		return false;
+	switch (GELF_ST_TYPE(entry->st_info)) {
+	case STT_FUNC:
+	case STT_GNU_IFUNC:
+		return *name && entry->st_shndx != SHN_ABS;
+	case STT_NOTYPE:
+		/* Arm's $x and $d only tell code from data. yasm's labels may have no names. */
+		return name[0] != '$' && !starts_with(name, ".L") &&
+		       gelf_getshdr(elf_getscn(table->file->elf, entry->st_shndx), &section) &&
+		       (section.sh_flags & SHF_EXECINSTR) &&
+		       entry->st_value - section.sh_addr < section.sh_size;
+	default:
+		return false;
+	}
+}
+
+/* Files of one name in several folders are numbered in the order in which they were linked. */
+static bool add_unit(struct symbols *symbols, const char *name)
+{
+	struct workspace *work = symbols->work;
+	uintptr_t number = symbols_count_units(symbols, name) + 1;
+	const char *unit =
+		number > 1 ? workspace_printf(work, "%s#%zu", name, (size_t)number) : name;
+
+	return unit && workspace_push(work, &symbols->units, unit) &&
+	       workspace_check(work, map_put(&symbols->unit_counts, XXH3_64bits(name, strlen(name)),
+					     0, number));
+}
+
+size_t symbols_count_units(const struct symbols *symbols, const char *base_name)
+{
+	return map_get(&symbols->unit_counts, XXH3_64bits(base_name, strlen(base_name)), 0);
+}
+
+/* Returns whether the table has code that is private to a source file. */
+static bool add_table(struct symbols *symbols, struct symtab table)
+{
+	struct workspace *work = symbols->work;
+	bool has_locals = false, is_localized = false;
+	uint32_t unit = 0;
+	const char *name;
+	GElf_Sym entry;
+
+	if (!workspace_check(work, vec_reserve(&symbols->all, symbols->all.len + table.count)))
+		return false;
+	for (size_t i = 1; (name = symtab_entry(&table, i, &entry)); i++) {
+		bool is_local = GELF_ST_BIND(entry.st_info) == STB_LOCAL;
+		bool is_private = is_local && GELF_ST_VISIBILITY(entry.st_other) == STV_DEFAULT;
+
+		if (GELF_ST_TYPE(entry.st_info) == STT_FILE) {
+			bool counts = names_a_source(name) && add_unit(symbols, path_base(name));
+
+			unit = counts ? symbols->units.len : 0;
+			/* GNU ld puts the globals that it has made local behind such a one. */
+			is_localized = !*name;
+		} else if (is_code(&table, &entry, name)) {
+			has_locals |= is_private;
+			symbols->all.at[symbols->all.len++] = (struct symbol){
+				.range = { entry.st_value, entry.st_value + entry.st_size },
+				.name = name,
+				.unit = is_private ? unit : 0,
+				.is_local = is_local,
+				.is_weak = GELF_ST_BIND(entry.st_info) == STB_WEAK,
+				.is_resolver = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
+				.has_version = table.versions.left,
+				.is_obsolete = symtab_is_obsolete(&table, i),
+				.is_label = is_private && !is_localized && !entry.st_size &&
+					    GELF_ST_TYPE(entry.st_info) == STT_NOTYPE,
+			};
+		}
+	}
+	return has_locals;
+}
+
+static void add_tables(struct symbols *symbols)
+{
+	struct workspace *work = symbols->work;
+
+	/* A table with locals is whole. One without has been stripped, and others may add to it. */
+	symbols->has_locals = add_table(symbols, symtab_static(work, &work->debug)) ||
+			      add_table(symbols, symtab_static(work, &work->binary));
+	if (!symbols->has_locals)
+		add_table(symbols, symtab_mini(work, &work->binary, &symbols->mini));
+	add_table(symbols, symtab_dynamic(work, work->binary.elf ? &work->binary : &work->debug));
+}
+
+/* A label says nothing where a function starts. */
+static void drop_needless_labels(struct symbols *symbols)
+{
+	struct symbol *all = symbols->all.at;
+	size_t kept = 0;
+
+	for (size_t i = 0, end; i < symbols->all.len;) {
+		bool has_function = false;
+
+		for (end = i; end < symbols->all.len && all[end].range.start == all[i].range.start;
+		     end++)
+			has_function |= !all[end].is_label;
+		for (; i < end; i++)
+			if (!has_function || !all[i].is_label)
+				all[kept++] = all[i];
+	}
+	symbols->all.len = kept;
+}
+
+/* Most linkers spell versions only in .dynsym, so the same symbol in .symtab has to learn of its.
+ */
+static void mark_obsolete_twins(struct symbols *symbols)
+{
+	vec_each (symbol, &symbols->all) {
+		struct symbol_span others = symbol->is_obsolete ? symbols_beside(symbols, symbol) :
+								  (struct symbol_span){ 0 };
+
+		vec_each (other, &others)
+			if (!other->has_version && streq(other->name, symbol->name))
+				symbols->all.at[other - symbols->all.at].is_obsolete = true;
+	}
+}
+
+static bool build_index(struct symbols *symbols)
+{
+	uint64_t reach = 0;
+
+	symbols->reach = malloc((symbols->all.len + 1) * sizeof(*symbols->reach));
+	if (!symbols->reach || !ranges_sort(&symbols->all))
+		return false;
+	drop_needless_labels(symbols);
+	mark_obsolete_twins(symbols);
+	for (size_t i = 0; i < symbols->all.len; i++)
+		symbols->reach[i] = reach = MAX(reach, symbols->all.at[i].range.end);
+	return true;
+}
+
+struct symbols *symbols_read(struct workspace *work)
+{
+	struct symbols *symbols = workspace_new(work, struct symbols);
+
+	if (!symbols)
+		return NULL;
+	symbols->work = work;
+	add_tables(symbols);
+	if (workspace_check(work, build_index(symbols)))
+		return symbols;
+	symbols_free(symbols);
+	return NULL;
+}
+
+void symbols_free(struct symbols *symbols)
+{
+	if (!symbols)
+		return;
+	vec_free(&symbols->all);
+	vec_free(&symbols->units);
+	map_free(&symbols->unit_counts);
+	free(symbols->reach);
+	map_free(&symbols->by_name);
+	mini_debug_close(&symbols->mini);
+}
+
+/* .symtab spells an obsolete version name@V, and the current one name@@V. */
+static bool is_obsolete(const struct symbol *symbol)
+{
+	const char *version = strchr(symbol->name, '@');
+
+	return symbol->is_obsolete || (version && version[1] != '@');
+}
+
+static bool is_clone(const char *name)
+{
+	return name_stem_length(name) < strcspn(name, "@");
+}
+
+static size_t obscurity(const char *name)
+{
+	return starts_with(name, "__GI_") ? SIZE_MAX : strspn(name, "_");
+}
+
+/* Negative if `a` is more likely the name that a programmer wrote. The order is total. */
+static int compare_aliases(const struct symbol *a, const struct symbol *b)
+{
+	int order = COMPARE(is_clone(a->name), is_clone(b->name));
+
+	order = order ?: COMPARE(obscurity(a->name), obscurity(b->name));
+	order = order ?: COMPARE(is_obsolete(a), is_obsolete(b));
+	order = order ?: COMPARE(a->is_local, b->is_local);
+	order = order ?: COMPARE(strcspn(a->name, "@"), strcspn(b->name, "@"));
+	return order ?: strcmp(a->name, b->name);
+}
+
+/* The best of `last` and the symbols before it that start with it, and end at `end` or later. */
+static const struct symbol *best_alias(const struct symbols *symbols, const struct symbol *last,
+				       uint64_t end, bool want_resolver)
+{
+	const struct symbol *best = last;
+
+	for (size_t i = last - symbols->all.at; i--;) {
+		const struct symbol *other = &symbols->all.at[i];
+
+		if (other->range.start != last->range.start)
+			break;
+		if (other->range.end >= end &&
+		    (other->is_resolver == best->is_resolver ? compare_aliases(other, best) < 0 :
+							       other->is_resolver == want_resolver))
+			best = other;
+	}
+	return best;
+}
+
+const struct symbol *symbols_covering(const struct symbols *symbols, uint64_t address)
+{
+	size_t rank = ranges_rank(&symbols->all, address);
+
+	for (size_t i = rank; i-- && symbols->reach[i] > address && rank - i <= MOST_NESTED;)
+		if (address < symbols->all.at[i].range.end)
+			return best_alias(symbols, &symbols->all.at[i], address + 1, false);
+	return NULL;
+}
+
+static struct range section_around(const struct workspace *work, uint64_t address)
+{
+	GElf_Shdr header;
+
+	if (!elf_section_at(work->debug.elf ? &work->debug : &work->binary, address, &header))
+		return (struct range){ 0 };
+	return (struct range){ header.sh_addr, header.sh_addr + header.sh_size };
+}
+
+/* What has a size, or lies within something that has, ends with that. */
+static bool is_open_ended(const struct symbols *symbols, size_t index)
+{
+	return symbols->reach[index] <= symbols->all.at[index].range.start;
+}
+
+static struct label_run run_around(const struct symbols *symbols, size_t index)
+{
+	struct symbol *all = symbols->all.at;
+	struct range section = section_around(symbols->work, all[index].range.start);
+	size_t first = index, end = index + 1;
+
+	while (first && all[first].is_label && is_open_ended(symbols, first - 1) &&
+	       range_holds(section, all[first - 1].range.start))
+		first--;
+	while (end < symbols->all.len && all[end].is_label &&
+	       range_holds(section, all[end].range.start))
+		end++;
+	return (struct label_run){ .at = &all[first],
+				   .len = end - first,
+				   .end = end < symbols->all.len ? all[end].range.start :
+								   section.end };
+}
+
+const struct symbol *symbols_label(struct symbols *symbols, const struct fde_index *fdes,
+				   uint64_t address)
+{
+	size_t rank = ranges_rank(&symbols->all, address);
+	const struct symbol *label = rank ? &symbols->all.at[rank - 1] : NULL;
+	struct range fde = fde_index_before(fdes, address);
+	bool is_sure;
+
+	if (!label || !is_open_ended(symbols, rank - 1))
+		return NULL;
+	if (range_holds(fde, address))
+		is_sure = label->range.start >= fde.start;
+	else
+		is_sure = symbols->has_locals && fde.end <= label->range.start &&
+			  range_holds(section_around(symbols->work, label->range.start), address);
+	if (!is_sure)
+		return NULL;
+	if (label->is_label && !label->function)
+		labels_resolve(symbols->work, fdes, run_around(symbols, rank - 1));
+	return best_alias(symbols, label->function ?: label, 0, false);
+}
+
+const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t address)
+{
+	size_t rank = ranges_rank(&symbols->all, address);
+
+	if (!rank || symbols->all.at[rank - 1].range.start != address)
+		return NULL;
+	return best_alias(symbols, &symbols->all.at[rank - 1], 0, true);
+}
+
+struct symbol_span symbols_all(const struct symbols *symbols)
+{
+	return (struct symbol_span){ .at = symbols->all.at, .len = symbols->all.len };
+}
+
+struct symbol_span symbols_beside(const struct symbols *symbols, const struct symbol *symbol)
+{
+	const struct symbol *first = symbol, *last = symbol;
+
+	while (first > symbols->all.at && first[-1].range.start == symbol->range.start)
+		first--;
+	while (last < vec_last(&symbols->all) && last[1].range.start == symbol->range.start)
+		last++;
+	return (struct symbol_span){ .at = first, .len = last - first + 1 };
+}
+
+/* The length of a name without the suffix of a cold part: ".cold", or ".cold.1". */
+static size_t whole_name_length(const char *name)
+{
+	const char *cold = strstr(name + name_stem_length(name), ".cold");
+
+	return cold ? (size_t)(cold - name) : strlen(name);
+}
+
+bool symbols_parts(const struct symbols *symbols, const struct symbol *symbol, struct ranges *out)
+{
+	size_t len = whole_name_length(symbol->name);
+
+	vec_each (other, &symbols->all)
+		if (strncmp(other->name, symbol->name, len) == 0 &&
+		    whole_name_length(other->name) == len && !vec_push(out, other->range))
+			return false;
+	return true;
+}
+
+bool name_is_inner_alias(const char *inner, const char *outer)
+{
+	size_t inner_len = name_stem_length(inner), len = name_stem_length(outer);
+
+	return inner[0] == '_' && inner_len > len && inner[inner_len - len - 1] == '_' &&
+	       memcmp(inner + inner_len - len, outer, len) == 0;
+}
+
+static void index_names(struct symbols *symbols)
+{
+	symbols->has_names = true;
+	vec_each (symbol, &symbols->all) {
+		if (name_is_mangled(symbol->name) || is_clone(symbol->name))
+			continue;
+		if (!workspace_check(
+			    symbols->work,
+			    map_put_pointer(&symbols->by_name,
+					    XXH3_64bits(symbol->name, strcspn(symbol->name, "@")),
+					    symbol->unit, symbol)))
+			return;
+	}
+}
+
+/* The function of which `clone` is a part or a variant, if that has a symbol too. */
+static const struct symbol *find_original(struct symbols *symbols, const struct symbol *clone)
+{
+	size_t len = name_stem_length(clone->name);
+	uint64_t hash = XXH3_64bits(clone->name, len);
+	const struct symbol *found;
+
+	if (!symbols->has_names)
+		index_names(symbols);
+	found = map_get_pointer(&symbols->by_name, hash, clone->unit) ?:
+			map_get_pointer(&symbols->by_name, hash, 0);
+	return found && strncmp(found->name, clone->name, len) == 0 ? found : NULL;
+}
+
+/*
+ * C++ marks a static function with an L before its name, and spells out an unnamed namespace. clang
+ * calls a private lambda $_0.
+ */
+static bool is_mangled_as_private(const char *name)
+{
+	const char *at = name + strlen("_Z");
+
+	if (name[1] != 'Z')
+		return false;
+	at += strspn(at, "ZNK");
+	while (*at >= '1' && *at <= '9') {
+		char *end;
+		size_t len = strtoul(at, &end, 10);
+
+		at = end + strnlen(end, len);
+	}
+	return *at == 'L' || strstr(name, "_GLOBAL__N") || strstr(name, "$_");
+}
+
+/*
+ * A clone is local even where its function is not, and bears whichever of the function's names the
+ * compiler used. It should be counted with the function.
+ */
+static const struct symbol *representative(struct symbols *symbols, const struct symbol *clone)
+{
+	const struct symbol *original = find_original(symbols, clone), *best;
+
+	if (!original)
+		return clone;
+	best = symbols_covering(symbols, original->range.start);
+	return best && name_is_inner_alias(original->name, best->name) ? best : original;
+}
+
+void symbols_describe(struct symbols *symbols, const struct symbol *symbol, struct place *place)
+{
+	const char *name = symbol->name;
+	uint32_t unit = symbol->unit;
+
+	if (name_is_mangled(name)) {
+		unit = is_mangled_as_private(name) ? unit : 0;
+	} else if (is_clone(name)) {
+		const struct symbol *whole = representative(symbols, symbol);
+
+		unit = whole->unit;
+		name = name_is_inner_alias(name, whole->name) ? whole->name : name;
+	}
+	/* Only one of a binary's tables spells versions, and a name must not depend on which. */
+	if (strchr(name, '@'))
+		name = workspace_printf(symbols->work, "%.*s", (int)strcspn(name, "@"), name) ?: "";
+	place->function = name;
+	place->unit = unit ? symbols->units.at[unit - 1] : "";
+}

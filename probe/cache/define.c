@@ -1,0 +1,311 @@
+#include "probe/cache/define.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+
+#include "dso/arch/x86.h"
+#include "probe/cache/fetch.h"
+#include "probe/scan.h"
+
+#if defined(__aarch64__)
+#define KERNEL_MACHINE EM_AARCH64
+#elif defined(__x86_64__)
+#define KERNEL_MACHINE EM_X86_64
+#else
+#define KERNEL_MACHINE EM_NONE
+#endif
+
+struct spec {
+	const char *group, *name; /* NULL if left out */
+	const char *function, *arguments;
+	uint64_t offset;
+	bool is_return;
+};
+
+/* A C++ name may have spaces between its brackets. */
+static char *end_of_place(char *text)
+{
+	for (size_t depth = 0; *text && (depth || !isblank((unsigned char)*text)); text++) {
+		depth += *text == '(' || (*text == '<' && strchr(text, '>'));
+		depth -= depth && (*text == ')' || *text == '>');
+	}
+	return text;
+}
+
+static bool parse_name(struct spec *spec, char *text, struct error *err)
+{
+	char *colon = strchr(text, ':');
+
+	if (colon) {
+		*colon = '\0';
+		spec->group = text;
+	}
+	spec->name = colon ? colon + 1 : text;
+	return (is_identifier(spec->name) && is_identifier(text)) ||
+	       fail(err, "a group and a name are letters, digits and _, with no digit first");
+}
+
+static bool parse_offset(struct spec *spec, char *function, struct error *err)
+{
+	char *plus = strrchr(function, '+'), *end;
+
+	if (!plus || !isdigit((unsigned char)plus[1]))
+		return true;
+	*plus++ = '\0';
+	spec->offset = strtoull(plus, &end, starts_with(plus, "0x") ? 16 : 10);
+	if (*end || spec->offset > INT32_MAX)
+		return fail(err, "'%s' is not an offset in a function", plus);
+	return !spec->is_return || !spec->offset || fail(err, "%%return takes no offset");
+}
+
+static bool parse_spec(struct spec *spec, const char *given, struct arena *arena, struct error *err)
+{
+	char *text = arena_string(arena, given + strspn(given, " \t")), *end, *equals, *member;
+
+	if (!text)
+		return fail_memory(err);
+	end = end_of_place(text);
+	*spec = (struct spec){ .arguments = *end ? end + 1 : end };
+	*end = '\0';
+	equals = strchr(text, '=');
+	member = strstr(text, "::operator");
+	if (equals && (!member || equals < member)) {
+		*equals = '\0';
+		if (!parse_name(spec, text, err))
+			return false;
+		text = equals + 1;
+	}
+	spec->is_return = ends_with(text, "%return");
+	if (spec->is_return)
+		*strrchr(text, '%') = '\0';
+	spec->function = text;
+	if (!*text || strchr("%$+-@\\", *text))
+		return fail(err,
+			    "it names no function; quote a probe and its arguments as one word");
+	return parse_offset(spec, text, err);
+}
+
+/* Makes an identifier of it: "shop::pay" gives "shop_pay". */
+static const char *tidy(char *text)
+{
+	char *to = text;
+	bool was_odd = false;
+
+	for (const char *from = text; from && *from; from++) {
+		bool is_odd = !isalnum((unsigned char)*from) && *from != '_';
+
+		if (!is_odd || !was_odd)
+			*to++ = (char)(is_odd ? '_' : *from);
+		was_odd = is_odd;
+	}
+	if (to)
+		*to = '\0';
+	return text;
+}
+
+/* Completes a probe that has its kind, file and default group. */
+static bool add_probe(struct saved_probes *out, struct saved_probe probe, const struct spec *spec,
+		      const char *function, unsigned machine, struct error *err)
+{
+	AUTO(buffer_free) struct buffer arguments = { 0 };
+	struct probe_site *site = &probe.site;
+	struct arena *arena = &out->arena;
+
+	if (!fetches_normalize(spec->arguments, site->kind, machine, spec->offset, &arguments, err))
+		return false;
+	site->provider = spec->group ?: site->provider;
+	site->name = spec->name ?:
+				  tidy(arena_printf(arena, "%s%s", function,
+						    spec->is_return ? "__return" : ""));
+	site->arguments = arena_string(arena, buffer_text(&arguments));
+	probe.place = spec->offset ? arena_printf(arena, "%s+%" PRIu64, function, spec->offset) :
+				     arena_string(arena, function);
+	if (!site->provider || !site->name || !site->arguments || !site->path || !probe.place)
+		return fail_memory(err);
+	/* The sites of one event must agree in what they record. */
+	vec_each (other, out)
+		if (streq(other->site.provider, site->provider) &&
+		    streq(other->site.name, site->name) &&
+		    (other->site.kind != site->kind ||
+		     !streq(other->site.arguments, site->arguments) ||
+		     (other->site.offset == site->offset && streq(other->place, probe.place))))
+			return fail(err, "%s:%s is defined twice", site->provider, site->name);
+	return vec_push(out, probe) || fail_memory(err);
+}
+
+struct target {
+	int fd;
+	struct elf_file file;
+	struct saved_probe common;
+};
+
+static uint64_t function_size(const struct elf_file *file, uint64_t address)
+{
+	GElf_Shdr header;
+	Elf_Data *table = elf_getdata(elf_file_section(file, ".symtab", &header) ?:
+					      elf_file_section(file, ".dynsym", &header),
+				      NULL);
+	uint64_t size = 0;
+	GElf_Sym symbol;
+
+	for (int i = 0; table && gelf_getsym(table, i, &symbol); i++)
+		if (symbol.st_value == address && GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
+			size = MAX(size, symbol.st_size);
+	return size;
+}
+
+/* The kernel writes its breakpoint wherever it is told, and would break an instruction. */
+static bool check_offset(const struct target *target, const struct probe_site *entry,
+			 uint64_t offset, struct error *err)
+{
+	unsigned machine = target->file.header.e_machine;
+	uint64_t size = function_size(&target->file, entry->address), at = 0, before = 0;
+
+	if (offset >= size)
+		return fail(err, "%s has only %" PRIu64 " bytes", entry->name, size);
+	while (at < offset) {
+		uint8_t code[CODE_AFTER] = { 0 };
+
+		before = at;
+		if (machine != EM_X86_64 && machine != EM_386)
+			at += machine == EM_AARCH64 ? 4 : 2;
+		else if (pread(target->fd, code, sizeof(code), (off_t)(entry->offset + at)) > 0)
+			at += x86_split(code, machine == EM_386 ? 4 : 8).length;
+		else
+			return fail(err, "the code of %s cannot be read", entry->name);
+	}
+	return at == offset || fail(err,
+				    "that is inside an instruction; the nearest start at +%" PRIu64
+				    " and +%" PRIu64,
+				    before, at);
+}
+
+static bool define_uprobe(const struct target *target, const char *text, struct saved_probes *out,
+			  struct error *err)
+{
+	AUTO(probe_sites_free) struct probe_sites entries = { 0 };
+	struct saved_probe probe = target->common;
+	struct spec spec;
+
+	if (!parse_spec(&spec, text, &out->arena, err))
+		return false;
+	if (!scan_functions(&target->file, probe.site.path, spec.function, &entries))
+		return fail_memory(err);
+	if (!entries.len)
+		return fail(err, "%s has no such function%s", probe.site.path,
+			    elf_file_bytes(&target->file, ".symtab").left ?
+				    "" :
+				    "; it is stripped, so use a copy that is not");
+	probe.site.kind = spec.is_return ? PROBE_URETPROBE : PROBE_UPROBE;
+	vec_each (entry, &entries) {
+		probe.site.address = entry->address + spec.offset;
+		probe.site.offset = entry->offset + spec.offset;
+		if ((spec.offset && !check_offset(target, entry, spec.offset, err)) ||
+		    !add_probe(out, probe, &spec, entry->name, target->file.header.e_machine, err))
+			return false;
+	}
+	return true;
+}
+
+static bool open_target(struct target *target, const char *path, struct arena *arena,
+			struct error *err)
+{
+	struct probe_site *site = &target->common.site;
+	struct stat status;
+	struct path real;
+	const char *base = path_base(path);
+
+	target->fd = realpath(path, real.text) ? open_regular(real.text) : -1;
+	if (target->fd < 0 || fstat(target->fd, &status) != 0)
+		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
+	if (!elf_file_open(&target->file, target->fd, err))
+		return false;
+	if (!elf_file_has_code(&target->file))
+		return fail(err, "it has no code; name the program, not its debug file");
+	target->common.size = status.st_size;
+	target->common.mtime_ns = timespec_ns(status.st_mtim);
+	site->build_id = target->file.build_id;
+	site->provider = tidy(arena_printf(arena, "probe_%.*s", (int)strcspn(base, "."), base));
+	site->path = arena_string(arena, real.text);
+	return site->path || fail_memory(err);
+}
+
+static void target_close(struct target *target)
+{
+	elf_file_close(&target->file);
+	close_fd(&target->fd);
+}
+
+bool uprobes_define(const char *path, const struct strings *specs, struct saved_probes *out,
+		    struct error *err)
+{
+	AUTO(target_close) struct target target = { .fd = -1 };
+
+	if (!open_target(&target, path, &out->arena, err))
+		return fail_within(err, "%s", path);
+	vec_each (text, specs)
+		if (!define_uprobe(&target, *text, out, err))
+			return fail_within(err, "%s", *text);
+	return true;
+}
+
+/* /proc/kallsyms shows its names to all: "ADDRESS t NAME", then "\t[MODULE]" if it is in one. */
+static bool kernel_has(const char *symbols, const char *module, const char *function)
+{
+	struct path ending = *module ? path_printf(" %s\t[%s]\n", function, module) :
+				       path_printf(" %s", function);
+
+	for (const char *at = symbols; ending.text[0] && (at = strstr(at + 1, ending.text));)
+		if (strchr("tTwW", at[-1]) &&
+		    (*module || isspace((unsigned char)at[strlen(ending.text)])))
+			return true;
+	return false;
+}
+
+static bool define_kprobe(const char *module, const char *symbols, const char *text,
+			  struct saved_probes *out, struct error *err)
+{
+	struct saved_probe probe = { { .provider = "probe", .build_id = kernel_build_id(module) } };
+	struct spec spec;
+
+	if (!parse_spec(&spec, text, &out->arena, err))
+		return false;
+	if (strpbrk(spec.function, "*?[:%+ \t\n/"))
+		return fail(err, "'%s' is not the name of one kernel function", spec.function);
+	if (*symbols && !kernel_has(symbols, module, spec.function))
+		return fail(err, "%s has no such function", *module ? module : "the kernel");
+	if (spec.offset && !probe.site.build_id.len)
+		return fail(err, "an offset holds for one build only, and no build-id can be read");
+	probe.site.kind = spec.is_return ? PROBE_KRETPROBE : PROBE_KPROBE;
+	probe.site.offset = spec.offset;
+	probe.site.path =
+		arena_printf(&out->arena, "%s%s%s%s", module, *module ? ":" : "", spec.function,
+			     spec.offset ? path_printf("+%" PRIu64, spec.offset).text : "");
+	return add_probe(out, probe, &spec, spec.function, KERNEL_MACHINE, err);
+}
+
+bool kprobes_define(const char *module, const struct strings *specs, struct saved_probes *out,
+		    const struct listener *listener, struct error *err)
+{
+	AUTO(buffer_free) struct buffer symbols = { 0 };
+	struct path name = path_printf("%s", module ?: "");
+	bool can_check;
+
+	/* modprobe takes either, and the kernel knows only the second. */
+	for (char *dash = name.text; (dash = strchr(dash, '-'));)
+		*dash = '_';
+	if (module && !is_identifier(path_printf("_%s", name.text).text))
+		return fail(err, "'%s' is not the name of a module", module);
+	can_check =
+		read_file("/proc/kallsyms", &symbols) &&
+		(!module || strstr(buffer_text(&symbols), path_printf("\t[%s]\n", name.text).text));
+	vec_each (text, specs)
+		if (!define_kprobe(name.text, can_check ? buffer_text(&symbols) : "", *text, out,
+				   err))
+			return fail_within(err, "%s", *text);
+	if (!can_check)
+		tell_note(listener, "%s, so the functions' names are not checked",
+			  module ? "the module is not loaded" : "/proc/kallsyms cannot be read");
+	return true;
+}

@@ -1,0 +1,169 @@
+#include "probe/cache/saved.h"
+
+#include "dso/elf/file.h"
+
+#define SAVED "saved"
+#define CHECKSUM_FIELD (sizeof(struct checksum)) /* a tab and the digits */
+
+static const char *const kind_names[] = {
+	[PROBE_SDT] = "sdt",	   [PROBE_UPROBE] = "uprobe",	    [PROBE_URETPROBE] = "uretprobe",
+	[PROBE_KPROBE] = "kprobe", [PROBE_KRETPROBE] = "kretprobe",
+};
+
+const char *probe_kind_name(enum probe_kind kind)
+{
+	return kind_names[kind];
+}
+
+/* A probe at a wrong offset would break the program that it is put in. */
+static bool is_intact(const char *line, size_t len)
+{
+	size_t body = len - CHECKSUM_FIELD;
+
+	return len > CHECKSUM_FIELD && line[body] == '\t' &&
+	       streq(line + body + 1, checksum_of(line, body).text);
+}
+
+/* False for a type of line that we do not know. */
+static bool parse_probe(struct saved_probe *probe, char *line)
+{
+	struct probe_site *site = &probe->site;
+	const char *type = take_field(&line);
+
+	for (site->kind = PROBE_UPROBE; !streq(type, kind_names[site->kind]); site->kind++)
+		if (site->kind == PROBE_KRETPROBE)
+			return false;
+	site->provider = take_field(&line);
+	site->name = take_field(&line);
+	site->path = take_field(&line);
+	if (!cookie_parse(take_field(&line), &site->build_id))
+		site->build_id.len = 0;
+	probe->size = take_number(&line);
+	probe->mtime_ns = take_number(&line);
+	site->address = take_number(&line);
+	site->offset = take_number(&line);
+	probe->place = take_field(&line);
+	site->arguments = take_field(&line);
+	return true;
+}
+
+bool saved_read(struct saved_probes *saved, const struct store *store,
+		const struct listener *listener, struct error *err)
+{
+	size_t damaged = 0, len;
+
+	if (!table_read(&saved->table, store, SAVED, false, err))
+		return false;
+	if (saved->table.state == TABLE_NEWER)
+		return fail(err, "%s needs a later release of tr", saved->table.path.text);
+	for (const char *line; (line = table_line(&saved->table, &len));) {
+		struct saved_probe probe = { .line = cursor_over(line, len) };
+		bool is_sound = is_intact(line, len);
+		char *copy = arena_text(&saved->arena, line, is_sound ? len - CHECKSUM_FIELD : 0);
+
+		if (!copy)
+			return fail_memory(err);
+		if (!len)
+			continue;
+		damaged += !is_sound;
+		if (!parse_probe(&probe, copy)) {
+			buffer_bytes(&saved->others, line, len);
+			buffer_printf(&saved->others, "\n");
+		} else if (!vec_push(saved, probe)) {
+			return fail_memory(err);
+		}
+	}
+	if (damaged)
+		tell_warning(listener,
+			     "%s has %zu damaged line%s, kept but not used; add the probes "
+			     "again, and delete such lines with an editor",
+			     saved->table.path.text, damaged, plural(damaged));
+	return !saved->others.failed || fail_memory(err);
+}
+
+static void put_probe(struct buffer *out, const struct saved_probe *probe)
+{
+	const struct probe_site *site = &probe->site;
+	size_t start = out->len;
+
+	buffer_printf(out, "%s", kind_names[site->kind]);
+	put_field(out, site->provider);
+	put_field(out, site->name);
+	put_field(out, site->path);
+	put_field(out, cookie_hex(&site->build_id).text);
+	put_number(out, probe->size);
+	put_number(out, probe->mtime_ns);
+	put_number(out, site->address);
+	put_number(out, site->offset);
+	put_field(out, probe->place);
+	put_field(out, site->arguments);
+	if (!out->failed)
+		put_field(out, checksum_of(out->at + start, out->len - start).text);
+}
+
+bool saved_write(const struct saved_probes *saved, const struct store *store, struct error *err)
+{
+	AUTO(buffer_free) struct buffer out = { 0 };
+
+	table_begin(&out, SAVED);
+	vec_each (probe, saved) {
+		if (probe->line.left)
+			buffer_bytes(&out, probe->line.at, probe->line.left);
+		else
+			put_probe(&out, probe);
+		buffer_printf(&out, "\n");
+	}
+	buffer_bytes(&out, saved->others.at, saved->others.len);
+	return table_write(&out, store, SAVED, false, err);
+}
+
+void saved_free(struct saved_probes *saved)
+{
+	vec_free(saved);
+	buffer_free(&saved->others);
+	table_free(&saved->table);
+	arena_free(&saved->arena);
+}
+
+struct cookie kernel_build_id(const char *module)
+{
+	struct path path = *module ?
+				   path_printf("/sys/module/%s/notes/.note.gnu.build-id", module) :
+				   path_printf("/sys/kernel/notes");
+	AUTO(buffer_free) struct buffer notes = { 0 };
+
+	read_file(path.text, &notes);
+	return notes_build_id(cursor_over(notes.at, notes.len));
+}
+
+/* A function's entry is found by name in any kernel; an offset into it holds for one build. */
+static bool fits_kernel(const struct probe_site *site)
+{
+	const char *colon = strchr(site->path, ':');
+	struct cookie id;
+
+	if (!site->offset)
+		return true;
+	id = kernel_build_id(
+		path_printf("%.*s", colon ? (int)(colon - site->path) : 0, site->path).text);
+	return id.len && cookie_equal(&id, &site->build_id);
+}
+
+bool saved_fits(const struct saved_probe *probe, const char *path)
+{
+	AUTO_CLOSE int fd = -1;
+	AUTO(elf_file_close) struct elf_file file = { 0 };
+	struct error ignored;
+	struct stat status;
+	struct path real;
+
+	if (probe_is_kernel(probe->site.kind))
+		return fits_kernel(&probe->site);
+	if (!probe->site.build_id.len)
+		return realpath(path, real.text) && streq(real.text, probe->site.path) &&
+		       stat(path, &status) == 0 && (uint64_t)status.st_size == probe->size &&
+		       (uint64_t)timespec_ns(status.st_mtim) == probe->mtime_ns;
+	fd = open_regular(path);
+	return fd >= 0 && elf_file_open(&file, fd, &ignored) &&
+	       cookie_equal(&file.build_id, &probe->site.build_id) && elf_file_has_code(&file);
+}

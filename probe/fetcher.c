@@ -1,0 +1,323 @@
+#include "probe/fetcher.h"
+
+#include <elf.h>
+#include <linux/bpf.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/io.h"
+
+/* The queue is a ring, which programs that may sleep could use long before other kinds. */
+#define QUEUE_SIZE (32 * MIB)
+/* For another CPU to finish the entry that is ahead of the one that we want. */
+#define PATIENCE_NS (100 * NS_PER_MS)
+#define FIRST_PID_NAMESPACE 0xeffffffc
+/* Values that no sample has asked for after this long belong to one that was lost. */
+#define STALE_NS NS_PER_SECOND
+#define MOST_INSTRUCTIONS 1024
+
+/* The entry, but for its strings, is made at the top of the program's stack. */
+#define HEAD_SIZE ((int)offsetof(struct computed, strings))
+#define AT(member) ((int)offsetof(struct computed, member) - HEAD_SIZE)
+#define SLOT(argument) (AT(values) + (argument) * (int)sizeof(uint64_t))
+#define SCRATCH (AT(time) - (int)sizeof(uint64_t))
+#define ENTRY BPF_REG_7
+#define CONTEXT BPF_REG_6
+#define FRAME BPF_REG_10
+
+struct computer {
+	int queue;
+	unsigned long *consumed;
+	const unsigned long *produced; /* a page, and after it the ring, twice over */
+	struct stat pid_namespace;
+	VEC(struct computed) waiting; /* oldest first */
+};
+
+struct program {
+	struct bpf_insn code[MOST_INSTRUCTIONS];
+	size_t len;
+	bool may_sleep;
+};
+
+static int bpf(enum bpf_cmd command, union bpf_attr *attr)
+{
+	return (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
+}
+
+static size_t produced_size(void)
+{
+	return getpagesize() + 2 * QUEUE_SIZE;
+}
+
+static void *map_queue(const struct computer *computer, size_t size, int protection, off_t offset)
+{
+	void *at = mmap(NULL, size, protection, MAP_SHARED, computer->queue, offset);
+
+	return at == MAP_FAILED ? NULL : at;
+}
+
+struct computer *computer_new(struct error *err)
+{
+	struct computer *computer = calloc(1, sizeof(*computer));
+	int page = getpagesize();
+	union bpf_attr attr;
+
+	memset(&attr, 0, sizeof(attr));
+	attr.map_type = BPF_MAP_TYPE_RINGBUF;
+	attr.max_entries = QUEUE_SIZE;
+	if (computer && (computer->queue = bpf(BPF_MAP_CREATE, &attr)) >= 0 &&
+	    (computer->consumed = map_queue(computer, page, PROT_READ | PROT_WRITE, 0)) &&
+	    (computer->produced = map_queue(computer, produced_size(), PROT_READ, page)) &&
+	    stat("/proc/self/ns/pid", &computer->pid_namespace) == 0)
+		return computer;
+	error_set_errno(err, "it needs BPF, of Linux 5.8 or later");
+	computer_free(computer);
+	return NULL;
+}
+
+void computer_free(struct computer *computer)
+{
+	if (!computer)
+		return;
+	if (computer->consumed)
+		munmap(computer->consumed, getpagesize());
+	if (computer->produced)
+		munmap((void *)computer->produced, produced_size());
+	close_fd(&computer->queue);
+	vec_free(&computer->waiting);
+	free(computer);
+}
+
+static void emit(struct program *program, uint8_t code, uint8_t to, uint8_t from, int offset,
+		 int32_t immediate)
+{
+	program->code[program->len++] =
+		(struct bpf_insn){ code, to, from, (int16_t)offset, immediate };
+}
+
+static void with_number(struct program *program, uint8_t operation, uint8_t to, int32_t number)
+{
+	emit(program, BPF_ALU64 | BPF_K | operation, to, 0, 0, number);
+}
+
+static void with_register(struct program *program, uint8_t operation, uint8_t to, uint8_t from)
+{
+	emit(program, BPF_ALU64 | BPF_X | operation, to, from, 0, 0);
+}
+
+static void load_wide(struct program *program, uint8_t to, uint8_t meaning, uint64_t value)
+{
+	/* NOLINTNEXTLINE(misc-redundant-expression): two of the parts are 0 */
+	emit(program, BPF_LD | BPF_DW | BPF_IMM, to, meaning, 0, (int32_t)value);
+	emit(program, 0, 0, 0, 0, (int32_t)(value >> 32));
+}
+
+static void point_at(struct program *program, uint8_t to, int offset)
+{
+	with_register(program, BPF_MOV, to, FRAME);
+	with_number(program, BPF_ADD, to, offset);
+}
+
+static void call(struct program *program, enum bpf_func_id helper)
+{
+	emit(program, BPF_JMP | BPF_CALL, 0, 0, 0, helper);
+}
+
+static void store_result(struct program *program, int offset)
+{
+	emit(program, BPF_STX | BPF_MEM | BPF_DW, FRAME, BPF_REG_0, offset, 0);
+}
+
+/* Adds a saved register, times `scale`, to the address in r3. */
+static void add_saved(struct program *program, struct cpu_register saved, unsigned scale)
+{
+	emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_1, CONTEXT, saved.saved_at, 0);
+	with_number(program, BPF_LSH, BPF_REG_1, 64 - saved.bits);
+	with_number(program, BPF_RSH, BPF_REG_1, 64 - saved.bits);
+	with_number(program, BPF_MUL, BPF_REG_1, (int32_t)scale);
+	with_register(program, BPF_ADD, BPF_REG_3, BPF_REG_1);
+}
+
+/* Reads from the address in r3. Only a program that may sleep can wait for a page to come in. */
+static void read_user(struct program *program, int to, unsigned size)
+{
+	point_at(program, BPF_REG_1, to);
+	with_number(program, BPF_MOV, BPF_REG_2, (int32_t)size);
+	call(program, program->may_sleep ? BPF_FUNC_copy_from_user : BPF_FUNC_probe_read_user);
+}
+
+/* The helper for strings never waits, so the pages at both ends are brought in before. */
+static void touch_string(struct program *program, int slot)
+{
+	for (int end = 0; end < COMPUTED_STRING_SIZE; end += COMPUTED_STRING_SIZE - 1) {
+		emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, FRAME, slot, 0);
+		with_number(program, BPF_ADD, BPF_REG_3, end);
+		read_user(program, SCRATCH, 1);
+	}
+}
+
+static void copy_string(struct program *program, int argument)
+{
+	emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, FRAME, SLOT(argument), 0);
+	with_register(program, BPF_MOV, BPF_REG_1, ENTRY);
+	with_number(program, BPF_ADD, BPF_REG_1, HEAD_SIZE + argument * COMPUTED_STRING_SIZE);
+	with_number(program, BPF_MOV, BPF_REG_2, COMPUTED_STRING_SIZE);
+	call(program, BPF_FUNC_probe_read_user_str);
+	store_result(program, SLOT(argument));
+}
+
+static void emit_argument(struct program *program, unsigned machine,
+			  const struct computation *argument, int slot)
+{
+	const struct operand *operand = argument->operand;
+
+	load_wide(program, BPF_REG_3, 0, (uint64_t)operand->displacement + argument->from_pc);
+	if (*operand->symbol)
+		add_saved(program, (struct cpu_register){ "", operand_pc_saved_at(machine), 0, 64 },
+			  1);
+	if (*operand->base.name)
+		add_saved(program, operand->base, 1);
+	if (*operand->index.name)
+		add_saved(program, operand->index, operand->scale);
+	if (machine == EM_386) /* a move of 32 bits wraps the sum as the CPU did */
+		emit(program, BPF_ALU | BPF_MOV | BPF_X, BPF_REG_3, BPF_REG_3, 0, 0);
+	read_user(program, slot, operand->size);
+	emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_1, FRAME, AT(failure), 0);
+	with_register(program, BPF_OR, BPF_REG_0, BPF_REG_1);
+	store_result(program, AT(failure));
+	if (argument->is_string)
+		touch_string(program, slot);
+}
+
+static void emit_head(struct program *program, const struct computer *computer, size_t point)
+{
+	with_register(program, BPF_MOV, CONTEXT, BPF_REG_1);
+	for (int offset = SCRATCH; offset < 0; offset += (int)sizeof(uint64_t))
+		emit(program, BPF_ST | BPF_MEM | BPF_DW, FRAME, 0, offset,
+		     offset == AT(point) ? (int32_t)point : 0);
+	call(program, BPF_FUNC_ktime_get_ns);
+	store_result(program, AT(time));
+	/* Samples have the ids of our namespace. Only the first has a helper for nested ones. */
+	if (computer->pid_namespace.st_ino == FIRST_PID_NAMESPACE) {
+		call(program, BPF_FUNC_get_current_pid_tgid);
+		store_result(program, AT(tid));
+		return;
+	}
+	load_wide(program, BPF_REG_1, 0, computer->pid_namespace.st_dev);
+	load_wide(program, BPF_REG_2, 0, computer->pid_namespace.st_ino);
+	point_at(program, BPF_REG_3, AT(tid));
+	with_number(program, BPF_MOV, BPF_REG_4, sizeof(struct bpf_pidns_info));
+	call(program, BPF_FUNC_get_ns_current_pid_tgid);
+}
+
+/* Nothing sleeps while the entry is reserved, which holds up the reader. */
+static void emit_tail(struct program *program, const struct computer *computer,
+		      const struct computation *arguments)
+{
+	int strings = SDT_MAX_ARGUMENTS;
+	size_t when_full;
+
+	while (strings && !arguments[strings - 1].is_string)
+		strings--;
+	load_wide(program, BPF_REG_1, BPF_PSEUDO_MAP_FD, computer->queue);
+	with_number(program, BPF_MOV, BPF_REG_2, HEAD_SIZE + strings * COMPUTED_STRING_SIZE);
+	with_number(program, BPF_MOV, BPF_REG_3, 0);
+	call(program, BPF_FUNC_ringbuf_reserve);
+	when_full = program->len;
+	emit(program, BPF_JMP | BPF_JEQ | BPF_K, BPF_REG_0, 0, 0, 0);
+	with_register(program, BPF_MOV, ENTRY, BPF_REG_0);
+	for (int i = 0; i < strings; i++)
+		if (arguments[i].is_string)
+			copy_string(program, i);
+	for (int offset = 0; offset < HEAD_SIZE; offset += (int)sizeof(uint64_t)) {
+		emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_1, FRAME, AT(time) + offset, 0);
+		emit(program, BPF_STX | BPF_MEM | BPF_DW, ENTRY, BPF_REG_1, offset, 0);
+	}
+	with_register(program, BPF_MOV, BPF_REG_1, ENTRY);
+	with_number(program, BPF_MOV, BPF_REG_2, BPF_RB_NO_WAKEUP);
+	call(program, BPF_FUNC_ringbuf_submit);
+	program->code[when_full].off = (int16_t)(program->len - when_full - 1);
+	with_number(program, BPF_MOV, BPF_REG_0, 1); /* go on and take the sample */
+	emit(program, BPF_JMP | BPF_EXIT, 0, 0, 0, 0);
+}
+
+static int load(const struct program *program)
+{
+	union bpf_attr attr;
+
+	memset(&attr, 0, sizeof(attr));
+	attr.prog_type = BPF_PROG_TYPE_KPROBE;
+	attr.prog_flags = program->may_sleep ? BPF_F_SLEEPABLE : 0;
+	attr.insns = (uintptr_t)program->code;
+	attr.insn_cnt = program->len;
+	/* The helpers that read memory ask for a licence that the GPL admits. */
+	attr.license = (uintptr_t) "Dual MIT/GPL";
+	return bpf(BPF_PROG_LOAD, &attr);
+}
+
+int computer_load(const struct computer *computer, size_t point, unsigned machine,
+		  const struct computation arguments[SDT_MAX_ARGUMENTS], struct error *err)
+{
+	int fd = -1;
+
+	/* Before Linux 6.0 a probe's program may not sleep. */
+	for (int attempt = 0; fd < 0 && attempt < 2; attempt++) {
+		struct program program = { .may_sleep = !attempt };
+
+		emit_head(&program, computer, point);
+		for (int i = 0; i < SDT_MAX_ARGUMENTS; i++)
+			if (arguments[i].operand)
+				emit_argument(&program, machine, &arguments[i], SLOT(i));
+		emit_tail(&program, computer, arguments);
+		fd = load(&program);
+	}
+	if (fd < 0)
+		error_set_errno(err, "the kernel refuses the BPF program that would read it");
+	return fd;
+}
+
+/* Each acquire pairs with the kernel's release of that word, and our release with its acquire. */
+static bool pop(struct computer *computer)
+{
+	unsigned long at = *computer->consumed;
+	const char *head = (const char *)computer->produced + getpagesize() + at % QUEUE_SIZE;
+	struct computed entry = { 0 };
+	uint64_t give_up = 0;
+	uint32_t size;
+
+	if (at == __atomic_load_n(computer->produced, __ATOMIC_ACQUIRE))
+		return false;
+	while ((size = __atomic_load_n((const uint32_t *)head, __ATOMIC_ACQUIRE)) &
+	       BPF_RINGBUF_BUSY_BIT) {
+		give_up = give_up ?: monotonic_ns() + PATIENCE_NS;
+		if (monotonic_ns() > give_up)
+			return false;
+		usleep(50); /* a yield would not let it run, as we have the higher priority */
+	}
+	memcpy(&entry, head + BPF_RINGBUF_HDR_SZ, MIN(size, sizeof(entry)));
+	__atomic_store_n(computer->consumed, at + BPF_RINGBUF_HDR_SZ + size, __ATOMIC_RELEASE);
+	return vec_push(&computer->waiting, entry);
+}
+
+bool computer_take(struct computer *computer, uint64_t time, uint32_t tid, size_t point,
+		   struct computed *out)
+{
+	bool is_found = false;
+	size_t kept = 0;
+
+	/* The sample's entry was queued before any that is stamped later than the sample. */
+	while ((!computer->waiting.len || vec_last(&computer->waiting)->time <= time) &&
+	       pop(computer))
+		continue;
+	vec_each (entry, &computer->waiting) {
+		if (entry->tid == tid && entry->time <= time) {
+			is_found = entry->point == point && !entry->failure;
+			*out = *entry;
+		} else if (entry->time + STALE_NS > time) {
+			computer->waiting.at[kept++] = *entry;
+		}
+	}
+	computer->waiting.len = kept;
+	return is_found;
+}

@@ -1,0 +1,22 @@
+/* Finds the files behind a profile's binaries, and gives each binary the name that reports use. */
+#pragma once
+
+#include "reader/profile/profile.h"
+
+enum binary_scope {
+	BINARIES_SAMPLED,
+	BINARIES_ALL, /* also those that were only mapped, though not their debug files */
+};
+
+bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err);
+/* Warns of each sampled binary that was not found, or whose names are not sure. */
+void profile_warn_of_binaries(const struct profile *profile);
+
+/* Who chose the paths of its sources, as dso/store/provenance.h has it. */
+uid_t dso_maker(const struct profile *profile, const struct dso *dso);
+
+/* Whether it is, or once was, a file. */
+bool binary_is_file(const struct binary *binary);
+bool binary_is_missing(const struct binary *binary);
+/* Whether its names may be those of another build with the same code and build-id. */
+bool binary_has_unproven_names(const struct binary *binary);

@@ -1,0 +1,232 @@
+#include "reader/profile/functions.h"
+
+#include <inttypes.h>
+
+#include "dso/symbolize/demangle.h"
+
+/* A linker's name, taken apart. */
+struct spelling {
+	const char *name, *signature;
+};
+
+/* The functions of one name, in one dso and unit. */
+struct family {
+	const char *signature; /* the first that was seen */
+	bool is_overloaded;
+};
+
+struct membership {
+	struct family *family;
+	struct spelling spelling;
+};
+
+struct finder {
+	struct profile *profile;
+	struct pool *strings;
+	struct arena scratch;
+	struct map spellings; /* by the linker's name */
+	struct map namesakes; /* by name and dso, to the first such function */
+	struct map names;     /* by name and dso, to a number */
+	struct map families;  /* by that number and unit */
+	struct map functions; /* by family and signature */
+};
+
+static void finder_free(struct finder *finder)
+{
+	arena_free(&finder->scratch);
+	map_free(&finder->spellings);
+	map_free(&finder->namesakes);
+	map_free(&finder->names);
+	map_free(&finder->families);
+	map_free(&finder->functions);
+}
+
+static uint64_t key(const void *pointer)
+{
+	return (uintptr_t)pointer;
+}
+
+static bool spell_name(struct finder *finder, const char *linker_name, struct spelling *out)
+{
+	struct spelling *kept = map_get_pointer(&finder->spellings, key(linker_name), 0);
+	AUTO_FREE char *name = kept ? NULL : name_plain(linker_name);
+	AUTO_FREE char *signature = kept ? NULL : name_signature(linker_name);
+
+	if (kept) {
+		*out = *kept;
+		return true;
+	}
+	if (!name || !signature)
+		return false;
+	out->name = pool_string(finder->strings, name);
+	out->signature = pool_string(finder->strings, streq(name, signature) ? "" : signature);
+	kept = arena_copy(&finder->scratch, out, sizeof(*out));
+	return out->name && out->signature && kept &&
+	       map_put_pointer(&finder->spellings, key(linker_name), 0, kept);
+}
+
+static bool spell(struct finder *finder, const struct label *label, struct spelling *out)
+{
+	const struct site *site = &finder->profile->sites.at[label->site];
+	const struct binary *binary = site->binary;
+	uint64_t address = label->place.entry ?: site_address(site);
+	char name[NAME_MAX + 32];
+
+	if (*label->place.function)
+		return spell_name(finder, label->place.function, out);
+	if (binary->record.kind != OBJECT_ANONYMOUS && binary->record.kind != OBJECT_KERNEL)
+		snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, binary->dso->base_name, address);
+	else
+		snprintf(name, sizeof(name), "0x%" PRIx64, address);
+	*out = (struct spelling){ pool_string(finder->strings, name), label->place.function };
+	return out->name;
+}
+
+static const struct dso *dso_of(const struct finder *finder, const struct label *label)
+{
+	return finder->profile->sites.at[label->site].binary->dso;
+}
+
+static struct family *find_family(struct finder *finder, const struct label *label,
+				  const char *name)
+{
+	uint64_t dso = key(dso_of(finder, label));
+	uintptr_t number = map_get(&finder->names, key(name), dso) ?: finder->names.len + 1;
+	struct family *family = map_get_pointer(&finder->families, number, key(label->place.unit));
+
+	if (family)
+		return family;
+	family = arena_alloc(&finder->scratch, sizeof(*family));
+	if (!family || !map_put(&finder->names, key(name), dso, number) ||
+	    !map_put_pointer(&finder->families, number, key(label->place.unit), family))
+		return NULL;
+	return family;
+}
+
+static const struct function *add_function(struct profile *profile, struct function model)
+{
+	struct function *function =
+		arena_copy(&profile->trace.strings.arena, &model, sizeof(model));
+
+	if (!function || !vec_push(&profile->functions, function))
+		return NULL;
+	function->index = profile->functions.len - 1;
+	return function;
+}
+
+static bool list_folded(struct finder *finder, const char *rest, struct strings *out)
+{
+	AUTO(strings_free) struct strings names = { 0 };
+	AUTO(buffer_free) struct buffer text = { 0 };
+
+	if (!strstr(rest, NAME_SEPARATOR))
+		return true;
+	while (rest) {
+		struct spelling spelling;
+		const char *linker_name =
+			pool_string(finder->strings, name_take_folded(&rest, &text));
+
+		if (!linker_name || text.failed || !spell_name(finder, linker_name, &spelling) ||
+		    ((!names.len || spelling.name != *vec_last(&names)) &&
+		     !vec_push(&names, spelling.name)))
+			return false;
+	}
+	out->at = arena_copy(&finder->strings->arena, names.at, names.len * sizeof(*names.at));
+	out->len = names.len;
+	return out->at;
+}
+
+/* DWARF gives an inlined static function no parameters: they count only if they tell two apart. */
+static bool assign(struct finder *finder, struct label *label, const struct family *family,
+		   struct spelling spelling)
+{
+	const char *signature = family->is_overloaded ? spelling.signature :
+				family->signature     ?:
+							spelling.signature;
+	struct function model = { .name = spelling.name,
+				  .unit = label->place.unit,
+				  .signature = signature,
+				  .detail = "",
+				  .dso = dso_of(finder, label),
+				  .is_unnamed = !*label->place.function };
+
+	label->function = map_get_pointer(&finder->functions, key(family), key(signature));
+	if (label->function)
+		return true;
+	if (!list_folded(finder, label->place.function, &model.folded))
+		return false;
+	label->function = add_function(finder->profile, model);
+	return label->function &&
+	       map_put_pointer(&finder->functions, key(family), key(signature), label->function);
+}
+
+static void tell_apart(struct function *function, const struct function *namesake)
+{
+	size_t len = strlen(function->name);
+
+	if (function->unit != namesake->unit)
+		function->detail = function->unit;
+	else if (strncmp(function->signature, function->name, len) == 0)
+		function->detail = function->signature + len;
+	else
+		function->detail = function->signature;
+}
+
+static bool find_namesakes(struct finder *finder)
+{
+	vec_each (each, &finder->profile->functions) {
+		struct function *function = *each;
+		struct function *first = map_get_pointer(&finder->namesakes, key(function->name),
+							 key(function->dso));
+
+		if (first) {
+			tell_apart(function, first);
+			tell_apart(first, function);
+		} else if (!map_put_pointer(&finder->namesakes, key(function->name),
+					    key(function->dso), function)) {
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool add_cut(struct profile *profile)
+{
+	static const struct dso nowhere = { "", "" };
+	const char *name = pool_string(&profile->trace.strings, "[cut]");
+
+	profile->cut.place = PLACE_UNKNOWN;
+	profile->cut.function =
+		add_function(profile, (struct function){ 0, name, "", "", "", &nowhere });
+	return name && profile->cut.function;
+}
+
+bool profile_find_functions(struct profile *profile)
+{
+	AUTO(finder_free) struct finder finder = { profile, &profile->trace.strings };
+	struct membership *members =
+		arena_alloc(&finder.scratch, (profile->labels.len + 1) * sizeof(*members));
+
+	if (!members || !add_cut(profile))
+		return false;
+	for (size_t i = 0; i < profile->labels.len; i++) {
+		struct spelling *spelling = &members[i].spelling;
+		struct family *family;
+
+		if (!spell(&finder, &profile->labels.at[i], spelling))
+			return false;
+		members[i].family = family =
+			find_family(&finder, &profile->labels.at[i], spelling->name);
+		if (!family)
+			return false;
+		if (!*spelling->signature)
+			continue;
+		family->signature = family->signature ?: spelling->signature;
+		family->is_overloaded |= family->signature != spelling->signature;
+	}
+	for (size_t i = 0; i < profile->labels.len; i++)
+		if (!assign(&finder, &profile->labels.at[i], members[i].family,
+			    members[i].spelling))
+			return false;
+	return find_namesakes(&finder);
+}

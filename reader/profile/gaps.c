@@ -1,0 +1,283 @@
+#include "reader/profile/gaps.h"
+
+#include "base/units.h"
+#include "reader/profile/binaries.h"
+#include "reader/profile/wall.h"
+#include "reader/trace/damage.h"
+#include "reader/trace/runs.h"
+
+/* After this many, the origins that are not whole are only counted. */
+#define MOST_ORIGINS_TOLD 5
+
+const struct trace_event *event_clock(const struct trace *trace, const struct trace_event *event)
+{
+	if (event_is_wall(event))
+		event = trace_state_event(trace, STATE_RUNNING);
+	return event && event_covers_cpu_time(&event->record) ? event : NULL;
+}
+
+/* How an event's samples compare with the CPU time of the runs, where the recorder knew that. */
+struct coverage {
+	struct cpu_time cpu;
+	uint64_t hidden_ns; /* in the kernel, where the recorder was not allowed to look */
+	uint64_t unseen_ns; /* neither hidden, nor sampled, nor counted as lost */
+	uint64_t excess_ns; /* as much of the stolen time as the samples show */
+};
+
+static struct coverage coverage_of(const struct trace *trace, const struct trace_event *event)
+{
+	const struct trace_event *clock = event_clock(trace, event);
+	struct coverage coverage = { 0 };
+	uint64_t flags = event->record.flags, sampled;
+
+	vec_each (run, &trace->runs) {
+		cpu_time_add(&coverage.cpu, run->cpu);
+		if (event->state <= STATE_RUNNING &&
+		    (run_event_flags(run, event) & EVENT_KERNEL_DENIED))
+			coverage.hidden_ns += run->cpu.system_ns;
+	}
+	if (!clock || trace->is_partly_read)
+		return coverage;
+	/* Of a merged trace's runs, only some may hide the kernel. */
+	if (flags & EVENT_KERNEL_DENIED)
+		coverage.cpu.system_ns = coverage.hidden_ns;
+	sampled = clock->cost.weight + clock->lost * clock_period(&clock->record);
+	coverage.unseen_ns = cpu_time_unseen(&coverage.cpu, flags, sampled);
+	coverage.excess_ns =
+		MIN(coverage.cpu.stolen_ns, sampled - MIN(sampled, coverage.cpu.total_ns));
+	return coverage;
+}
+
+static const char *unseen_causes(const struct trace *trace, bool includes_kernel)
+{
+	if (streq(trace->source, "ptrace"))
+		return "very short threads, and threads that are seldom found running,";
+	if (includes_kernel)
+		return "the hidden kernel and very short threads";
+	return "very short threads, the ends of processes, set-uid programs and a busy hypervisor";
+}
+
+static void tell_coverage(const struct trace *trace, const struct trace_event *event,
+			  const struct listener *to)
+{
+	struct coverage coverage = coverage_of(trace, event);
+	uint64_t total = coverage.cpu.total_ns, period = clock_period(&event->record);
+	bool is_denied = event->record.flags & EVENT_KERNEL_DENIED;
+	bool knows_kernel_part = coverage.cpu.user_ns + coverage.hidden_ns;
+	bool is_damaged = trace->damaged || trace->repaired || trace->has_broken_origin;
+
+	if (is_denied && knows_kernel_part)
+		tell_warning(
+			to,
+			"%s of CPU time (%.1f%%) was in the kernel, which is hidden; to see it, "
+			"record as root",
+			say_duration((double)coverage.hidden_ns).text,
+			percent_of(coverage.hidden_ns, total));
+	else if (is_denied)
+		tell_warning(to, "time in the kernel is hidden; to see it, record as root");
+	if (cpu_time_is_gap(coverage.unseen_ns, total, period) && !is_damaged)
+		tell_warning(to,
+			     "%s of CPU time (%.1f%%) has no samples, and is unseen; %s cause that",
+			     say_duration((double)coverage.unseen_ns).text,
+			     percent_of(coverage.unseen_ns, total),
+			     unseen_causes(trace, is_denied && !knows_kernel_part));
+	if (cpu_time_is_gap(coverage.excess_ns, total, period))
+		tell_warning(
+			to,
+			"the host stole %s from this virtual machine, and %s of that was sampled "
+			"as if the program had run",
+			say_duration((double)coverage.cpu.stolen_ns).text,
+			say_duration((double)coverage.excess_ns).text);
+}
+
+static void tell_cut(const struct trace_event *event, const struct listener *to)
+{
+	static const char *const reasons[STACK_END_COUNT] = {
+		[STACK_CUT_DUMP] = "going beyond the copy of the stack",
+		[STACK_CUT_NO_RULE] = "in code that cannot be unwound",
+		[STACK_CUT_INVALID] = "at a caller that is not valid",
+		[STACK_CUT_DEPTH] = "at the limit on frames",
+		[STACK_CUT_OTHER] = "for other reasons",
+	};
+	AUTO(buffer_free) struct buffer why = { 0 };
+	uint64_t cut = trace_event_cut(event);
+
+	for (size_t end = STACK_FIRST_CUT; end < STACK_END_COUNT; end++)
+		if (event->ends[end])
+			buffer_printf(&why, "%s%s %s", why.len ? ", " : "",
+				      say_count(event->ends[end]).text, reasons[end]);
+	if (cut)
+		tell_warning(to, "%s stack%s of %s (%.1f%%) cut: %s", say_count(cut).text,
+			     plural(cut), event->record.name, percent_of(cut, event->cost.samples),
+			     buffer_text(&why));
+}
+
+static void tell_event_gaps(const struct trace *trace, const struct trace_event *event,
+			    const struct listener *to)
+{
+	if (event->record.flags & EVENT_TRIGGERED)
+		tell_warning(to, "%s was switched on and off by markers", event->record.name);
+	if ((event->record.flags & EVENT_PARTIAL) && !event_is_marker(event))
+		tell_warning(to, "%s was recorded in only some of the traces", event->record.name);
+	if (event->lost && event_is_marker(event))
+		tell_warning(
+			to, "%s hit%s of %s %s", say_count(event->lost).text, plural(event->lost),
+			event->record.name,
+			trace->probe_stream.source &&
+					event->record.stream == trace->probe_stream.id ?
+				"or of probes like it lost: the recorder fell behind, an argument could not be read, or the kernel had no room for another return probe" :
+				"lost; try --mark-wait, or a larger --mark-buffer");
+	else if (event->lost && event_has_stretches(event))
+		tell_warning(to,
+			     "%s stretch%s of %s lost, as the recorder fell behind; how long "
+			     "they were is not known",
+			     say_count(event->lost).text, event->lost == 1 ? "" : "es",
+			     event->record.name);
+	else if (event->lost)
+		tell_warning(to,
+			     "%s sample%s of %s (%.1f%%) lost, as the recorder or the kernel fell "
+			     "behind; try a lower -F",
+			     say_count(event->lost).text, plural(event->lost), event->record.name,
+			     percent_of(event->lost, event->lost + event->cost.samples));
+	if (event->throttles)
+		tell_warning(to,
+			     "the kernel paused %s %s time%s for firing too often; try a lower -F",
+			     event->record.name, say_count(event->throttles).text,
+			     plural(event->throttles));
+	tell_cut(event, to);
+	if (!event_has_stretches(event))
+		tell_coverage(trace, event, to);
+}
+
+static void tell_binaries(const struct profile *profile, bool (*has_gap)(const struct binary *),
+			  const char *gap, const struct listener *to)
+{
+	AUTO(buffer_free) struct buffer names = { 0 };
+
+	vec_each (each, &profile->trace.binaries) {
+		const struct dso *dso = (*each)->dso;
+
+		if (dso && dso->binary == *each && has_gap(*each))
+			buffer_printf(&names, "%s%s", names.len ? ", " : "", dso->name);
+	}
+	if (names.len)
+		tell_warning(to, "%s: %s", gap, buffer_text(&names));
+}
+
+static void tell_origins(const struct trace *trace, const struct listener *to)
+{
+	size_t broken = 0;
+
+	vec_each (origin, &trace->origins) {
+		if ((!origin->damaged && !origin->unfinished) || ++broken > MOST_ORIGINS_TOLD)
+			continue;
+		if (origin->unfinished)
+			tell_warning(to, "%s (from %s) was unfinished, and its end is missing",
+				     origin->file, origin->host.name);
+		if (origin->damaged)
+			tell_warning(
+				to,
+				"%s (from %s) was damaged in %s place%s, and what was there is "
+				"missing",
+				origin->file, origin->host.name, say_count(origin->damaged).text,
+				plural(origin->damaged));
+	}
+	if (broken > MOST_ORIGINS_TOLD)
+		tell_warning(to, "%zu more of the traces were not whole; 'tr info' lists them",
+			     broken - MOST_ORIGINS_TOLD);
+	if (trace_missing_ns(trace))
+		tell_warning(to, "%s between the pieces of a recording is in none of the traces",
+			     say_duration((double)trace_missing_ns(trace)).text);
+}
+
+static bool concerns(const struct caveat_record *caveat, const struct trace *trace,
+		     const struct trace_event *event)
+{
+	if (!event || !*caveat->event || streq(caveat->event, event->record.name))
+		return true;
+	vec_each (part, &trace->events)
+		if (event_includes(event, part) && streq(caveat->event, part->record.name))
+			return true;
+	return false;
+}
+
+bool caveat_is_due(const struct caveat_record *caveat, const struct trace *trace,
+		   const struct trace_event *event)
+{
+	for (const struct caveat_record *other = trace->caveats.at; other < caveat; other++)
+		if (other->text == caveat->text && concerns(other, trace, event))
+			return false;
+	return concerns(caveat, trace, event);
+}
+
+void trace_tell_waiting_gaps(const struct trace *trace, const struct listener *to)
+{
+	vec_each (caveat, &trace->caveats)
+		if (name_needs_off_cpu(caveat->event) && caveat_is_due(caveat, trace, &trace->wall))
+			tell_warning(to, "%s", caveat->text);
+	vec_each (event, &trace->events)
+		if (event_has_stretches(event))
+			tell_event_gaps(trace, event, to);
+}
+
+void profile_tell_gaps(const struct profile *profile, const struct trace_event *event,
+		       const struct listener *to)
+{
+	const struct trace *trace = &profile->trace;
+	AUTO(buffer_free) struct buffer damage = { 0 };
+	struct error ignored;
+
+	if (!trace->decoded.finished)
+		tell_warning(
+			to, "the trace is unfinished: it was cut short, or is still being written");
+	if (trace->damaged) {
+		damage_describe(trace, &damage);
+		tell_warning(to, "the trace is %s", buffer_text(&damage));
+	}
+	tell_origins(trace, to);
+	if (trace->is_partly_read)
+		tell_warning(to,
+			     "only the part of the trace around that time was read, and counted");
+	if (trace->lost_changes)
+		tell_warning(to,
+			     "%s record%s of mappings and tasks lost, so some frames are unknown",
+			     say_count(trace->lost_changes).text, plural(trace->lost_changes));
+	if (trace->overwritten)
+		tell_warning(
+			to,
+			"the program overwrote its markers' memory, and hits are missing in %s place%s",
+			say_count(trace->overwritten).text, plural(trace->overwritten));
+	vec_each (caveat, &trace->caveats)
+		if (caveat_is_due(caveat, trace, event))
+			tell_warning(to, "%s", caveat->text);
+	vec_each (each, &trace->events)
+		if (each->record.name && (!event || event_includes(event, each) ||
+					  (event_is_marker(each) && !each->cost.samples &&
+					   event == trace_find_event(trace, NULL, &ignored))))
+			tell_event_gaps(trace, each, to);
+	tell_binaries(profile, binary_is_missing, "unresolved, and shown as addresses", to);
+	tell_binaries(profile, binary_has_unproven_names,
+		      "unproven names, which may be those of another build", to);
+	summaries_tell_unpaired(&profile->markers, to);
+}
+
+static void write_json_warning(void *json, const char *text)
+{
+	json_string(json, NULL, text);
+}
+
+void profile_write_gaps(const struct profile *profile, const struct trace_event *event,
+			struct json *json)
+{
+	struct coverage coverage = coverage_of(&profile->trace, event);
+
+	json_uint(json, "lost", event->lost);
+	json_uint(json, "cut_stacks", trace_event_cut(event));
+	json_uint(json, "hidden_kernel_ns", coverage.hidden_ns);
+	json_uint(json, "unseen_ns", coverage.unseen_ns);
+	json_uint(json, "stolen_ns", coverage.cpu.stolen_ns);
+	json_array(json, "gaps");
+	profile_tell_gaps(profile, event,
+			  &(struct listener){ .warning = write_json_warning, .context = json });
+	json_end_array(json);
+}

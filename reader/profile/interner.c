@@ -1,0 +1,224 @@
+#include "reader/profile/interner.h"
+
+#include "reader/trace/runs.h"
+
+/* A thread of the current segment. */
+struct track {
+	struct thread_record thread;
+	uint32_t number;     /* the same for equal threads of all segments; 0 until it is known */
+	struct indices path; /* the nodes of its last stack, as far as they were looked up */
+};
+
+/*
+ * Most nodes have one child or one bucket, which was made right after them. Looking there first
+ * spares the hash tables, which for a large program are far beyond any cache.
+ */
+struct shortcut {
+	uint32_t child, child_site;
+	uint32_t bucket; /* plus 1 */
+};
+
+/* By the number that a frame has in its segment. It is checked, and so needs no clearing. */
+struct known_site {
+	uint64_t offset;
+	uint32_t object, site; /* the site plus 1 */
+};
+
+struct interner {
+	struct map sites, nodes, threads, contexts, buckets; /* each to an index plus 1 */
+	VEC(struct shortcut) shortcuts;			     /* by node */
+	VEC(struct known_site) known_sites;
+	VEC(struct track) tracks;
+};
+
+struct interner *interner_new(struct profile *profile)
+{
+	struct interner *interner = calloc(1, sizeof(*interner));
+
+	if (interner && vec_extend(&profile->nodes, NO_NODE + 1) &&
+	    vec_extend(&interner->shortcuts, NO_NODE + 1))
+		return interner;
+	free(interner);
+	return NULL;
+}
+
+void interner_free(struct interner *interner)
+{
+	if (!interner)
+		return;
+	map_free(&interner->sites);
+	map_free(&interner->nodes);
+	map_free(&interner->threads);
+	map_free(&interner->contexts);
+	map_free(&interner->buckets);
+	vec_free(&interner->shortcuts);
+	vec_free(&interner->known_sites);
+	vec_each (track, &interner->tracks)
+		vec_free(&track->path);
+	vec_free(&interner->tracks);
+	free(interner);
+}
+
+static bool intern_site(struct profile *profile, uint32_t object, uint64_t offset, uint32_t *index)
+{
+	struct map *sites = &profile->interner->sites;
+	struct site site = { .offset = offset };
+	uint32_t known = map_get(sites, object, offset);
+
+	*index = known ? known - 1 : profile->sites.len;
+	return known || ((site.binary = trace_binary(&profile->trace, object)) &&
+			 vec_push(&profile->sites, site) && vec_push(&site.binary->sites, *index) &&
+			 map_put(sites, object, offset, *index + 1));
+}
+
+static bool intern_frame(struct profile *profile, const struct frame *frame, uint32_t number,
+			 uint32_t *index)
+{
+	struct known_site *known;
+
+	if (!vec_extend(&profile->interner->known_sites, (size_t)number + 1))
+		return false;
+	known = &profile->interner->known_sites.at[number];
+	*index = known->site - 1;
+	if (known->site && known->offset == frame_site(frame) && known->object == frame->object)
+		return true;
+	if (!intern_site(profile, frame->object, frame_site(frame), index))
+		return false;
+	*known = (struct known_site){ frame_site(frame), frame->object, *index + 1 };
+	return true;
+}
+
+/* Moves `node` to its child for that site. */
+static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t *node)
+{
+	struct interner *interner = profile->interner;
+	struct shortcut *shortcut = &interner->shortcuts.at[*node];
+	struct stack_node child = { *node, site };
+
+	*node = !shortcut->child	     ? NO_NODE :
+		shortcut->child_site == site ? shortcut->child :
+					       map_get(&interner->nodes, child.parent, site);
+	if (*node != NO_NODE)
+		return true;
+	*node = profile->nodes.len;
+	if (!shortcut->child)
+		*shortcut = (struct shortcut){ *node, site, shortcut->bucket };
+	else if (!map_put(&interner->nodes, child.parent, site, *node))
+		return false;
+	return vec_push(&profile->nodes, child) &&
+	       vec_push(&interner->shortcuts, (struct shortcut){ 0 });
+}
+
+static bool intern_thread(struct profile *profile, struct track *track,
+			  const struct thread_record *thread)
+{
+	struct map *threads = &profile->interner->threads;
+	uint64_t who = thread->pid << 32 | (uint32_t)thread->tid;
+	const char *what;
+
+	if (track->number && track->thread.pid == thread->pid && track->thread.tid == thread->tid &&
+	    track->thread.run == thread->run && streq(track->thread.comm, thread->comm))
+		return true;
+	track->thread = *thread;
+	track->thread.comm = pool_string(&profile->trace.strings, thread->comm);
+	what = pool_string(&profile->trace.strings,
+			   path_printf("%u %s", (unsigned)thread->run, thread->comm).text);
+	track->number = map_get(threads, who, (uintptr_t)what) ?: threads->len + 1;
+	return track->thread.comm && what && map_put(threads, who, (uintptr_t)what, track->number);
+}
+
+static bool intern_context(struct profile *profile, const struct track *track, uint32_t event_id,
+			   uint32_t cpu, bool is_cut, uint32_t *index)
+{
+	const struct trace_event *event = &profile->trace.events.at[event_id];
+	uint64_t rest = (uint64_t)cpu << 32 | event->namesake << 1 | is_cut;
+	struct map *contexts = &profile->interner->contexts;
+	uint32_t known = map_get(contexts, track->number, rest);
+
+	*index = known ? known - 1 : profile->contexts.len;
+	return known || (vec_push(&profile->contexts,
+				  (struct context){
+					  track->thread, event->namesake, cpu, is_cut, event->state,
+					  trace_host_of(&profile->trace, track->thread.run) }) &&
+			 map_put(contexts, track->number, rest, *index + 1));
+}
+
+bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket)
+{
+	struct track *track;
+	uint32_t node;
+
+	if (!vec_extend(&profile->interner->tracks, sample->thread->id + 1))
+		return false;
+	track = &profile->interner->tracks.at[sample->thread->id];
+	track->path.len = MIN(track->path.len, sample->shared);
+	if (!bucket->cost.samples)
+		return true;
+	if (!vec_reserve(&track->path, sample->depth))
+		return false;
+	node = track->path.len ? *vec_last(&track->path) : NO_NODE;
+	for (size_t level = track->path.len; level < sample->depth; level++) {
+		uint32_t site;
+
+		if (!intern_frame(profile, &sample->frames[level], sample->numbers[level], &site) ||
+		    !intern_node(profile, site, &node))
+			return false;
+		track->path.at[track->path.len++] = node;
+	}
+	bucket->node = node;
+	return intern_thread(profile, track, sample->thread) &&
+	       intern_context(profile, track, sample->event, sample->cpu,
+			      sample->end >= STACK_FIRST_CUT, &bucket->context);
+}
+
+bool intern_cost(struct profile *profile, const struct bucket *bucket)
+{
+	struct interner *interner = profile->interner;
+	uint32_t *first = &interner->shortcuts.at[bucket->node].bucket, known = *first;
+
+	if (known && profile->buckets.at[known - 1].context != bucket->context)
+		known = map_get(&interner->buckets, bucket->node, bucket->context);
+	if (known) {
+		cost_add(&profile->buckets.at[known - 1].cost, bucket->cost);
+		return true;
+	}
+	if (!vec_push(&profile->buckets, *bucket))
+		return false;
+	if (*first)
+		return map_put(&interner->buckets, bucket->node, bucket->context,
+			       profile->buckets.len);
+	*first = profile->buckets.len;
+	return true;
+}
+
+bool intern_profile(struct profile *profile, const struct profile *part)
+{
+	AUTO(indices_free) struct indices sites = { 0 };
+	AUTO(indices_free) struct indices nodes = { 0 };
+	AUTO(indices_free) struct indices contexts = { 0 };
+	bool done = vec_extend(&sites, part->sites.len) && vec_extend(&nodes, part->nodes.len) &&
+		    vec_extend(&contexts, part->contexts.len);
+
+	for (size_t i = 0; done && i < sites.len; i++)
+		done = intern_site(profile, part->sites.at[i].binary->record.id,
+				   part->sites.at[i].offset, &sites.at[i]);
+	for (size_t i = NO_NODE + 1; done && sites.len && i < nodes.len; i++) {
+		nodes.at[i] = nodes.at[part->nodes.at[i].parent];
+		done = intern_node(profile, sites.at[part->nodes.at[i].site], &nodes.at[i]);
+	}
+	for (size_t i = 0; done && i < contexts.len; i++) {
+		const struct context *context = &part->contexts.at[i];
+		struct track track = { 0 };
+
+		done = intern_thread(profile, &track, &context->thread) &&
+		       intern_context(profile, &track, context->event, context->cpu,
+				      context->is_cut, &contexts.at[i]);
+	}
+	if (!contexts.len || !nodes.len)
+		return done;
+	vec_each (bucket, &part->buckets)
+		done = done && intern_cost(profile, &(struct bucket){ nodes.at[bucket->node],
+								      contexts.at[bucket->context],
+								      bucket->cost });
+	return done;
+}

@@ -1,0 +1,18 @@
+/* Gives each distinct site, node, context and bucket of a profile its index, as they are met. */
+#pragma once
+
+#include "reader/profile/profile.h"
+
+/* NULL when out of memory, as the rest are false. The profile must be empty. */
+struct interner *interner_new(struct profile *profile);
+void interner_free(struct interner *interner);
+
+/*
+ * Finds the node and the context of a sample, for a bucket that has its cost. One with no cost is
+ * left as it is, but must be given all the same, since stacks build on each other.
+ */
+bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket);
+/* Adds it to the profile's own bucket for that node and context. */
+bool intern_cost(struct profile *profile, const struct bucket *bucket);
+/* As if the samples of `part`, which is of the same trace, came next. */
+bool intern_profile(struct profile *profile, const struct profile *part);

@@ -1,0 +1,183 @@
+#include "reader/profile/profile.h"
+
+#include "reader/profile/interner.h"
+#include "reader/profile/shards.h"
+#include "reader/profile/wall.h"
+#include "reader/trace/merge/merge.h"
+#include "reader/trace/runs.h"
+
+bool profile_takes_thread(const struct profile *profile, const struct thread_record *thread)
+{
+	const struct filter *filter = &profile->options->filter;
+
+	return filter_takes_thread(filter, thread) &&
+	       filter_takes_host(filter, trace_host_of(&profile->trace, thread->run));
+}
+
+/* What the filter leaves of a sample. */
+static struct cost filtered_cost(const struct profile *profile, const struct sample *sample)
+{
+	const struct filter *filter = &profile->options->filter;
+	uint64_t start = profile->trace.span.first;
+	struct range stretch = { sample->time - MIN(sample->weight, sample->time), sample->time };
+
+	if (!filter_is_set(filter))
+		return cost_of_sample(sample->weight);
+	if (!filter_takes_cpu(filter, sample->cpu) ||
+	    !profile_takes_thread(profile, sample->thread))
+		return (struct cost){ 0 };
+	if (!event_has_stretches(&profile->trace.events.at[sample->event]))
+		return filter_takes_time(filter, sample->time, start) ?
+			       cost_of_sample(sample->weight) :
+			       (struct cost){ 0 };
+	stretch = filter_clip(filter, stretch, start);
+	return stretch.end > stretch.start ? cost_of_sample(stretch.end - stretch.start) :
+					     (struct cost){ 0 };
+}
+
+bool profile_place_sample(struct profile *profile, const struct sample *sample,
+			  struct bucket *bucket, struct error *err)
+{
+	*bucket = (struct bucket){ NO_NODE, .cost = filtered_cost(profile, sample) };
+	return intern_sample(profile, sample, bucket) || fail_memory(err);
+}
+
+static bool add_sample(void *context, const struct sample *sample, struct error *err)
+{
+	struct bucket bucket;
+
+	return profile_place_sample(context, sample, &bucket, err) &&
+	       (!bucket.cost.samples || intern_cost(context, &bucket) || fail_memory(err));
+}
+
+/* A mark does not know its CPU. */
+bool profile_takes_mark(const struct profile *profile, const struct mark *mark)
+{
+	const struct filter *filter = &profile->options->filter;
+
+	return !filter_is_set(filter) ||
+	       (!filter->cpus.len && profile_takes_thread(profile, mark->thread) &&
+		filter_takes_time(filter, mark->time, profile->trace.span.first));
+}
+
+static bool add_mark(void *context, const struct mark *mark, struct error *err)
+{
+	struct profile *profile = context;
+
+	return !profile_takes_mark(profile, mark) ||
+	       summaries_add(&profile->markers, &profile->trace, mark) || fail_memory(err);
+}
+
+static bool check_hosts(const struct profile *profile, struct error *err)
+{
+	const struct filter *filter = &profile->options->filter;
+	const struct trace *trace = &profile->trace;
+	AUTO(buffer_free) struct buffer names = { 0 };
+
+	vec_each (host, &trace->hosts)
+		if (filter_takes_host(filter, *host))
+			return true;
+	if (filter_takes_host(filter, trace->host.name))
+		return true;
+	trace_list_hosts(trace, &names);
+	return fail(err, "%s has no host '%s', only %s", trace->input.name, filter->hosts.at[0],
+		    buffer_text(&names));
+}
+
+bool profile_read(struct profile *profile, struct error *err)
+{
+	struct visitor visitor = { profile, .sample = add_sample, .mark = add_mark };
+
+	profile->interner = interner_new(profile);
+	return profile->interner ? trace_load(&profile->trace, &visitor, err) : fail_memory(err);
+}
+
+bool profile_load(struct profile *profile, const char *path, const struct read_options *options,
+		  const struct listener *listener, struct error *err)
+{
+	return profile_load_all(profile, &(struct strings){ &path, 1 }, options, listener, err);
+}
+
+bool profile_load_all(struct profile *profile, const struct strings *paths,
+		      const struct read_options *options, const struct listener *listener,
+		      struct error *err)
+{
+
+	*profile = (struct profile){ .options = options };
+	trace_init(&profile->trace, listener);
+	if (!input_open_all(&profile->trace.input, paths, options->is_live, &options->resolve,
+			    listener, err))
+		return false;
+	if (profile->trace.input.is_live)
+		return (profile->interner = interner_new(profile)) || fail_memory(err);
+	if (!profile_load_in_shards(profile) && !profile_read(profile, err))
+		return false;
+	trace_sum_wall(&profile->trace);
+	return check_hosts(profile, err) &&
+	       (summaries_settle(&profile->markers, &profile->trace) || fail_memory(err));
+}
+
+void profile_free(struct profile *profile)
+{
+	trace_free(&profile->trace);
+	resolver_free(profile->resolver);
+	interner_free(profile->interner);
+	summaries_free(&profile->markers);
+	vec_free(&profile->sites);
+	vec_free(&profile->nodes);
+	vec_free(&profile->contexts);
+	vec_free(&profile->buckets);
+	vec_free(&profile->labels);
+	vec_free(&profile->functions);
+}
+
+bool profile_expand(const struct profile *profile, const struct bucket *bucket,
+		    struct label_list *stack)
+{
+	stack->len = 0;
+	for (uint32_t node = bucket->node; node != NO_NODE; node = profile->nodes.at[node].parent) {
+		const struct site *site = &profile->sites.at[profile->nodes.at[node].site];
+
+		if (!vec_reserve(stack, stack->len + site->label_count))
+			return false;
+		for (uint32_t i = site->label_count; i--;)
+			stack->at[stack->len++] = &profile->labels.at[site->first_label + i];
+	}
+	/* A sample with no frames at all is as good as cut. */
+	return (stack->len && !profile->contexts.at[bucket->context].is_cut) ||
+	       vec_push(stack, &profile->cut);
+}
+
+struct cost profile_cost(const struct profile *profile, const struct trace_event *event)
+{
+	struct cost cost = { 0 };
+
+	vec_each (bucket, &profile->buckets)
+		if (bucket_is_of(profile, bucket, event))
+			cost_add(&cost, bucket->cost);
+	return cost;
+}
+
+uint64_t event_count(const struct trace_event *event, struct cost cost)
+{
+	uint64_t unit;
+
+	if (event_has_stretches(event))
+		unit = 1000;
+	else if ((event->record.flags & EVENT_MIXED) && cost.samples)
+		unit = event->record.period ?: event->cost.weight / event->cost.samples ?: 1;
+	else
+		return cost.samples;
+	return MAX((cost.weight + unit / 2) / unit, !!cost.samples);
+}
+
+uint64_t site_address(const struct site *site)
+{
+	const struct binary *binary = site->binary;
+	struct loads loads =
+		binary->resolution.loads.len ? binary->resolution.loads : binary->record.loads;
+	uint64_t address = binary->record.base + site->offset;
+
+	loads_address(loads, site->offset, &address);
+	return address;
+}

@@ -1,0 +1,138 @@
+/*
+ * A trace's samples, summed by distinct stack. Stacks share their outer frames in a tree, and each
+ * distinct address is one site, so memory follows the variety of a trace and not its length.
+ */
+#pragma once
+
+#include "reader/profile/summary.h"
+#include "reader/trace/filter.h"
+
+/* One or more binaries that are the same file. */
+struct dso {
+	const char *name; /* the base name, with a tag if another version has it too */
+	const char *base_name;
+	const struct binary *binary;
+};
+
+struct function {
+	uint32_t index;
+	const char *name;      /* pooled, so equal names are one pointer */
+	const char *unit;      /* the source file that it is private to, or "" */
+	const char *signature; /* with its parameters, or "" */
+	const char *detail;    /* what tells it from a namesake in its dso, or "" */
+	const struct dso *dso;
+	bool is_unnamed;       /* `name` is made from an address */
+	struct strings folded; /* if several functions share this code, their pooled names */
+};
+
+/* A frame as people see it: an address has one for its function and one for each inlined there. */
+struct label {
+	const struct function *function;
+	struct place place;
+	uint32_t site;
+	bool is_inlined;
+};
+
+struct site {
+	struct binary *binary;
+	uint64_t offset;
+	uint32_t first_label, label_count; /* outermost first */
+};
+
+#define NO_NODE 0
+
+struct stack_node {
+	uint32_t parent, site;
+};
+
+/* All that a sample has apart from its stack, time and weight. */
+struct context {
+	struct thread_record thread;
+	uint32_t event, cpu;
+	bool is_cut;
+	enum thread_state state;
+	const char *host; /* pooled */
+};
+
+struct bucket {
+	uint32_t node, context;
+	struct cost cost;
+};
+
+struct read_options {
+	struct resolve_options resolve;
+	struct filter filter;
+	bool no_inline;
+	bool is_live; /* a pipe is not loaded, but left to profile_replay() */
+};
+
+struct profile {
+	struct trace trace;
+	const struct read_options *options;
+	VEC(struct site) sites;
+	VEC(struct stack_node) nodes; /* each after its parent */
+	VEC(struct context) contexts;
+	VEC(struct bucket) buckets;
+	struct interner *interner;
+	struct mark_summaries markers;
+
+	/* From profile_name() on. */
+	struct resolver *resolver;
+	VEC(struct label) labels;
+	VEC(struct function *) functions;
+	struct label cut; /* stands for the frames that a cut stack lacks */
+};
+
+/* The profile needs freeing whatever the result. It borrows `options`. */
+bool profile_load(struct profile *profile, const char *path, const struct read_options *options,
+		  const struct listener *listener, struct error *err);
+/* The same for several traces, which are added up. */
+bool profile_load_all(struct profile *profile, const struct strings *paths,
+		      const struct read_options *options, const struct listener *listener,
+		      struct error *err);
+/* The step of those two that takes in an input which is open. */
+bool profile_read(struct profile *profile, struct error *err);
+void profile_free(struct profile *profile);
+
+/*
+ * Finds a sample's node and context, which are new only during profile_load(). Every sample of the
+ * trace must be given, in order. `bucket` gets no cost if the filter refuses it.
+ */
+bool profile_place_sample(struct profile *profile, const struct sample *sample,
+			  struct bucket *bucket, struct error *err);
+
+bool profile_takes_thread(const struct profile *profile, const struct thread_record *thread);
+bool profile_takes_mark(const struct profile *profile, const struct mark *mark);
+
+struct label_list {
+	const struct label **at;
+	size_t len, cap;
+};
+
+static inline void label_list_free(struct label_list *list)
+{
+	vec_free(list);
+}
+
+/* Replaces `stack` with the bucket's, innermost first. False when out of memory. */
+bool profile_expand(const struct profile *profile, const struct bucket *bucket,
+		    struct label_list *stack);
+/* The cost of an event's samples that passed the filter. */
+struct cost profile_cost(const struct profile *profile, const struct trace_event *event);
+
+static inline bool bucket_is_of(const struct profile *profile, const struct bucket *bucket,
+				const struct trace_event *event)
+{
+	const struct context *context = &profile->contexts.at[bucket->context];
+
+	return event_is_wall(event) ? context->state : context->event == event->record.id;
+}
+
+/*
+ * A cost as one whole number, for folded stacks and their like: samples, or microseconds if the
+ * event has stretches. Samples that were taken at several rates count as at the highest.
+ */
+uint64_t event_count(const struct trace_event *event, struct cost cost);
+
+/* The address in the binary's own terms, as objdump and addr2line take it, where that is known. */
+uint64_t site_address(const struct site *site);

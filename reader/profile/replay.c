@@ -1,0 +1,273 @@
+#include "reader/profile/replay.h"
+
+/* In the order in which those of one instant are given. */
+enum held_kind {
+	HELD_RECORD,
+	HELD_SAMPLE,
+	HELD_MARK,
+};
+
+struct held_record {
+	struct record record;
+	struct arena arena;
+};
+
+/* The text of its strings follows its values, which do not point to it until it is given. */
+struct held_mark {
+	struct thread_record thread;
+	uint32_t event, size;
+	union mark_value values[];
+};
+
+struct held {
+	uint64_t time, order;
+	enum held_kind kind;
+	union {
+		struct bucket bucket;
+		struct held_record *record;
+		size_t mark_at;
+	};
+};
+
+struct replay {
+	struct profile *profile;
+	const struct replay_visitor *visitor;
+	size_t chunks;		/* that have been read */
+	VEC(uint64_t) earliest; /* for each chunk, the first time in it or in any after it */
+	VEC(struct held) held;
+	struct buffer marks, spare_marks; /* used again and again, as fresh pages are slow */
+	bool is_sorted;
+	uint64_t order;
+	size_t named_sites;
+	const char *comm; /* of the last mark, pooled */
+};
+
+static void drop(struct held *held)
+{
+	if (held->kind != HELD_RECORD)
+		return;
+	arena_free(&held->record->arena);
+	free(held->record);
+	held->kind = HELD_SAMPLE;
+}
+
+static void replay_free(struct replay *replay)
+{
+	vec_each (held, &replay->held)
+		drop(held);
+	vec_free(&replay->held);
+	vec_free(&replay->earliest);
+	buffer_free(&replay->marks);
+	buffer_free(&replay->spare_marks);
+}
+
+static int compare_held(const void *left, const void *right)
+{
+	const struct held *a = left, *b = right;
+
+	return COMPARE(a->time, b->time)	 ?:
+		       COMPARE(a->kind, b->kind) ?:
+						   COMPARE(a->order, b->order);
+}
+
+static bool hold(struct replay *replay, struct held held, struct error *err)
+{
+	held.order = replay->order++;
+	replay->is_sorted = !replay->held.len ||
+			    (replay->is_sorted && compare_held(vec_last(&replay->held), &held) < 0);
+	if (vec_push(&replay->held, held))
+		return true;
+	drop(&held);
+	return fail_memory(err);
+}
+
+static struct held_mark *mark_of(const struct replay *replay, const struct held *held)
+{
+	return (struct held_mark *)(replay->marks.at + held->mark_at);
+}
+
+static bool give_mark(const struct replay *replay, const struct held *held, struct error *err)
+{
+	struct held_mark *kept = mark_of(replay, held);
+	struct mark mark = { held->time, kept->event, &kept->thread,
+			     replay->profile->trace.events.at[kept->event].marker.types,
+			     kept->values };
+	const char *text = (const char *)&kept->values[strlen(mark.types)];
+
+	for (size_t i = 0; mark.types[i]; i++) {
+		if (mark.types[i] == TYPE_STRING) {
+			kept->values[i].text.at = text;
+			text += kept->values[i].text.len;
+		}
+	}
+	return replay->visitor->mark(replay->visitor->context, &mark, err);
+}
+
+static bool give(const struct replay *replay, const struct held *held, struct error *err)
+{
+	const struct replay_visitor *visitor = replay->visitor;
+
+	if (held->kind == HELD_RECORD)
+		return visitor->record(visitor->context, &held->record->record, err);
+	if (held->kind == HELD_SAMPLE)
+		return visitor->sample(visitor->context, held->time, &held->bucket, err);
+	return give_mark(replay, held, err);
+}
+
+/* Moves the marks that are still held together. */
+static bool pack_marks(struct replay *replay)
+{
+	struct buffer packed = replay->spare_marks;
+
+	packed.len = 0;
+	vec_each (held, &replay->held) {
+		size_t at = packed.len;
+
+		if (held->kind != HELD_MARK)
+			continue;
+		buffer_bytes(&packed, mark_of(replay, held), mark_of(replay, held)->size);
+		held->mark_at = at;
+	}
+	replay->spare_marks = replay->marks;
+	replay->marks = packed;
+	return !packed.failed;
+}
+
+/* Gives all that is earlier than `until`. */
+static bool release(struct replay *replay, uint64_t until, struct error *err)
+{
+	const struct replay_visitor *visitor = replay->visitor;
+	size_t count = 0;
+
+	if (visitor->name && replay->named_sites != replay->profile->sites.len &&
+	    !visitor->name(visitor->context, err))
+		return false;
+	replay->named_sites = replay->profile->sites.len;
+	if (!replay->is_sorted)
+		vec_sort(&replay->held, compare_held);
+	replay->is_sorted = true;
+	for (; count < replay->held.len &&
+	       (replay->held.at[count].time < until || until == UINT64_MAX);
+	     count++) {
+		if (!give(replay, &replay->held.at[count], err))
+			return false;
+		drop(&replay->held.at[count]);
+	}
+	vec_drop_front(&replay->held, count);
+	if (!replay->held.len)
+		replay->marks.len = 0;
+	return !count || !replay->marks.len || pack_marks(replay) || fail_memory(err);
+}
+
+static bool is_live(const struct replay *replay)
+{
+	return replay->profile->trace.input.is_live;
+}
+
+/* A file that is still being written has grown since it was loaded, and the rest has no names. */
+static bool is_loaded_part(const struct replay *replay)
+{
+	return is_live(replay) || replay->chunks <= replay->earliest.len;
+}
+
+static bool take_chunk(void *context, const struct chunk_header *header, struct error *err)
+{
+	struct replay *replay = context;
+	const struct replay_visitor *visitor = replay->visitor;
+
+	if (is_live(replay))
+		return header->type != CHUNK_CHECKPOINT ||
+		       (release(replay, header->span.last, err) &&
+			visitor->pause(visitor->context, err));
+	replay->chunks++;
+	return !is_loaded_part(replay) || !header->span.first ||
+	       release(replay, replay->earliest.at[replay->chunks - 1], err);
+}
+
+static bool take_sample(void *context, const struct sample *sample, struct error *err)
+{
+	struct replay *replay = context;
+	struct held held = { sample->time, .kind = HELD_SAMPLE };
+
+	if (!is_loaded_part(replay))
+		return true;
+	if (!profile_place_sample(replay->profile, sample, &held.bucket, err))
+		return false;
+	/* A stretch that the filter has clipped ends earlier. */
+	held.time = filter_clip(&replay->profile->options->filter, (struct range){ 0, held.time },
+				replay->profile->trace.span.first)
+			    .end;
+	return !held.bucket.cost.samples || hold(replay, held, err);
+}
+
+static bool copy_mark(struct replay *replay, const struct mark *mark)
+{
+	size_t count = strlen(mark->types),
+	       size = sizeof(struct held_mark) + count * sizeof(*mark->values);
+	struct held_mark *copy;
+	char *text;
+
+	for (size_t i = 0; i < count; i++)
+		size += mark->types[i] == TYPE_STRING ? mark->values[i].text.len : 0;
+	size = roundup(size, _Alignof(struct held_mark));
+	copy = (struct held_mark *)buffer_room(&replay->marks, size);
+	if (!copy)
+		return false;
+	*copy = (struct held_mark){ *mark->thread, mark->event, size };
+	copy->thread.comm = replay->comm;
+	text = mempcpy(copy->values, mark->values, count * sizeof(*mark->values));
+	for (size_t i = 0; i < count; i++)
+		if (mark->types[i] == TYPE_STRING && mark->values[i].text.len)
+			text = mempcpy(text, mark->values[i].text.at, mark->values[i].text.len);
+	replay->marks.len += size;
+	return true;
+}
+
+static bool take_mark(void *context, const struct mark *mark, struct error *err)
+{
+	struct replay *replay = context;
+	struct held held = { mark->time, .kind = HELD_MARK, .mark_at = replay->marks.len };
+
+	if (!is_loaded_part(replay) || !replay->visitor->mark ||
+	    !profile_takes_mark(replay->profile, mark))
+		return true;
+	if (!replay->comm || !streq(replay->comm, mark->thread->comm))
+		replay->comm = pool_string(&replay->profile->trace.strings, mark->thread->comm);
+	return replay->comm && copy_mark(replay, mark) ? hold(replay, held, err) : fail_memory(err);
+}
+
+static bool take_record(void *context, const struct record *record, struct error *err)
+{
+	struct replay *replay = context;
+	struct held held = { record->time, .kind = HELD_RECORD };
+
+	if (!is_loaded_part(replay) || !record_is_timed(record) || !replay->visitor->record)
+		return true;
+	held.record = malloc(sizeof(*held.record));
+	if (!held.record)
+		return fail_memory(err);
+	*held.record = (struct held_record){ *record };
+	if (record_keep(&held.record->record, &held.record->arena))
+		return hold(replay, held, err);
+	drop(&held);
+	return fail_memory(err);
+}
+
+bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,
+		    struct error *err)
+{
+	AUTO(replay_free) struct replay replay = { profile, visitor, .named_sites = SIZE_MAX };
+	struct visitor taker = { &replay, take_chunk, take_record, take_sample, .mark = take_mark };
+	struct trace *trace = &profile->trace;
+	uint64_t earliest = UINT64_MAX;
+	struct decoded decoded;
+
+	if (!vec_extend(&replay.earliest, trace->chunk_starts.len))
+		return fail_memory(err);
+	for (size_t i = replay.earliest.len; i--;)
+		replay.earliest.at[i] = earliest =
+			MIN(earliest, trace->chunk_starts.at[i] ?: UINT64_MAX);
+	return (is_live(&replay) ? trace_load(trace, &taker, err) :
+				   trace_decode(trace, &taker, &decoded, err)) &&
+	       release(&replay, UINT64_MAX, err);
+}

@@ -1,0 +1,26 @@
+/*
+ * Gives a trace's samples, marks and dated records in time order. A file that was loaded is read a
+ * second time, and only chunks that overlap in time are held back to be sorted. A pipe is read
+ * once, as it comes, and what it has given is released at each of its checkpoints.
+ */
+#pragma once
+
+#include "reader/profile/profile.h"
+
+struct replay_visitor {
+	void *context;
+	/* Before samples are given that have addresses with no names yet. May be NULL. */
+	bool (*name)(void *context, struct error *err);
+	/* The bucket is that of this sample alone. A mark's stack comes just before the mark. */
+	bool (*sample)(void *context, uint64_t time, const struct bucket *bucket,
+		       struct error *err);
+	/* May be NULL. */
+	bool (*mark)(void *context, const struct mark *mark, struct error *err);
+	/* When all that is known of a pipe has been given. */
+	bool (*pause)(void *context, struct error *err);
+	/* May be NULL. */
+	bool (*record)(void *context, const struct record *record, struct error *err);
+};
+
+bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,
+		    struct error *err);

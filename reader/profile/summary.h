@@ -1,0 +1,56 @@
+/* Sums the hits of markers by name: counts, the durations of spans, and the range of counters. */
+#pragma once
+
+#include "reader/profile/histogram.h"
+#include "reader/profile/spans.h"
+
+struct run_summary {
+	uint64_t hits;
+	uint64_t spans, span_ns;
+	double span_squares;
+};
+
+struct marker_summary {
+	const struct trace_event *event; /* set only once the trace is loaded */
+	uint64_t hits;			 /* a span counts once, at its beginning */
+	/* Only the runs that have hits, since a run's number may be large. */
+	VEC(struct run_summary) runs;
+	struct map run_places; /* by number, to the index plus 1 */
+
+	struct histogram spans;
+	uint64_t begins, stray_ends;
+
+	uint64_t readings, last_time; /* of a counter */
+	int64_t least, most, last;
+	double sum;
+};
+
+struct mark_summaries {
+	VEC(struct marker_summary) by_event; /* only a name's first event has one */
+	struct open_spans open;
+};
+
+/* Each thread's hits must come in order. False when out of memory. */
+bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
+		   const struct mark *mark);
+/* Gives every name a summary, also one that had no hit. */
+bool summaries_settle(struct mark_summaries *summaries, const struct trace *trace);
+void summaries_free(struct mark_summaries *summaries);
+/* Warns of probed calls that made no span. */
+void summaries_tell_unpaired(const struct mark_summaries *summaries, const struct listener *to);
+/* NULL if there is no such marker. */
+const struct marker_summary *summaries_find(const struct mark_summaries *summaries,
+					    const char *name);
+
+/* Beginnings with no end, and ends with no beginning. */
+static inline uint64_t summary_unpaired(const struct marker_summary *summary)
+{
+	return summary->begins - summary->spans.count + summary->stray_ends;
+}
+
+static inline struct run_summary summary_of_run(const struct marker_summary *summary, size_t run)
+{
+	size_t place = summary ? map_get(&summary->run_places, run, 0) : 0;
+
+	return place ? summary->runs.at[place - 1] : (struct run_summary){ 0 };
+}

@@ -1,0 +1,140 @@
+#include "reader/trace/filter.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+
+#include "base/io.h"
+#include "base/units.h"
+
+static bool take_number(char **at, uint64_t *number)
+{
+	if (!isdigit((unsigned char)**at))
+		return false;
+	*number = strtoull(*at, at, 10);
+	return *number <= UINT32_MAX;
+}
+
+bool number_list_parse(struct number_list *list, const char *text, struct error *err)
+{
+	for (char *at = (char *)text;; at++) {
+		uint64_t first, last;
+
+		if (!take_number(&at, &first))
+			break;
+		last = first;
+		if (*at == '-' && (at++, !take_number(&at, &last) || last < first))
+			break;
+		if (!vec_push(list, (struct range){ first, last + 1 }))
+			return fail_memory(err);
+		if (!*at)
+			return true;
+		if (*at != ',')
+			break;
+	}
+	return fail(err, "'%s' is not a list of numbers such as 1,4-7", text);
+}
+
+static bool parse_bound(const char *text, struct time_bound *bound)
+{
+	*bound = (struct time_bound){ *text, text[strspn(text, "0123456789.")] };
+	return !bound->is_set || parse_duration(text, &bound->ns);
+}
+
+bool filter_parse_time(struct filter *filter, const char *text, struct error *err)
+{
+	const char *comma = strchr(text, ',');
+
+	if (!comma ||
+	    !parse_bound(path_printf("%.*s", (int)(comma - text), text).text, &filter->from) ||
+	    !parse_bound(comma + 1, &filter->to))
+		return fail(err, "'%s' is not a range such as 1.5s,2s or 200ms,", text);
+	if (filter->to.is_set && filter->to.ns < filter->from.ns)
+		return fail(err, "the range '%s' ends before it starts", text);
+	return true;
+}
+
+void filter_free(struct filter *filter)
+{
+	vec_free(&filter->pids);
+	vec_free(&filter->tids);
+	vec_free(&filter->cpus);
+	vec_free(&filter->comms);
+	vec_free(&filter->hosts);
+}
+
+bool filter_is_set(const struct filter *filter)
+{
+	return filter->pids.len || filter->tids.len || filter->cpus.len || filter->comms.len ||
+	       filter->hosts.len || filter->from.is_set || filter->to.is_set;
+}
+
+static bool list_takes(const struct number_list *list, uint64_t number)
+{
+	vec_each (range, list)
+		if (range_holds(*range, number))
+			return true;
+	return !list->len;
+}
+
+bool globs_match(const struct strings *patterns, const char *text)
+{
+	vec_each (pattern, patterns)
+		if (streq(*pattern, text) || fnmatch(*pattern, text, 0) == 0)
+			return true;
+	return false;
+}
+
+bool filter_takes_host(const struct filter *filter, const char *host)
+{
+	return !filter->hosts.len || globs_match(&filter->hosts, host);
+}
+
+bool filter_takes_thread(const struct filter *filter, const struct thread_record *thread)
+{
+	return list_takes(&filter->pids, thread->pid) && list_takes(&filter->tids, thread->tid) &&
+	       (!filter->comms.len || globs_match(&filter->comms, thread->comm));
+}
+
+/* A bare number that is about as large as the trace's times is one that `script` printed. */
+static uint64_t bound_time(struct time_bound bound, uint64_t start)
+{
+	return !bound.has_unit && bound.ns >= start - start / 8 ? bound.ns : start + bound.ns;
+}
+
+bool filter_takes_time(const struct filter *filter, uint64_t time, uint64_t start)
+{
+	return (!filter->from.is_set || time >= bound_time(filter->from, start)) &&
+	       (!filter->to.is_set || time < bound_time(filter->to, start));
+}
+
+struct range filter_times(const struct filter *filter, uint64_t start)
+{
+	return (struct range){ filter->from.is_set ? bound_time(filter->from, start) : 0,
+			       filter->to.is_set ? bound_time(filter->to, start) : UINT64_MAX };
+}
+
+uint64_t filter_duration(const struct filter *filter, struct time_span span)
+{
+	uint64_t from = filter->from.is_set ?
+				MAX(bound_time(filter->from, span.first), span.first) :
+				span.first;
+	uint64_t to =
+		filter->to.is_set ? MIN(bound_time(filter->to, span.first), span.last) : span.last;
+
+	return filter->from.is_set || filter->to.is_set ? to - MIN(from, to) : UINT64_MAX;
+}
+
+bool filter_takes_cpu(const struct filter *filter, uint32_t cpu)
+{
+	return list_takes(&filter->cpus, cpu);
+}
+
+struct range filter_clip(const struct filter *filter, struct range stretch, uint64_t start)
+{
+	if (filter->to.is_set)
+		stretch.end = MIN(stretch.end, bound_time(filter->to, start));
+	if (filter->from.is_set)
+		stretch.start = MAX(stretch.start, bound_time(filter->from, start));
+	stretch.start = MIN(stretch.start, stretch.end);
+	return stretch;
+}

@@ -1,0 +1,107 @@
+#include "reader/trace/merge/merge.h"
+
+#include <fcntl.h>
+
+#include "base/io.h"
+#include "reader/trace/merge/copy.h"
+
+static struct part *add_part(struct plan *plan, struct error *err)
+{
+	struct part *part = arena_alloc(&plan->strings.arena, sizeof(*part));
+
+	if (!part || !vec_push(&plan->parts, part)) {
+		error_set(err, "out of memory");
+		return NULL;
+	}
+	trace_init(&part->trace, plan->listener);
+	return part;
+}
+
+static bool add_member(struct plan *plan, const char *bundle, const struct bundled_trace *member,
+		       struct error *err)
+{
+	const char *name = arena_printf(&plan->strings.arena, "%s:%s", bundle, member->name);
+	struct part *part = name ? add_part(plan, err) : NULL;
+
+	if (!part)
+		return fail_memory(err);
+	part->trace.input =
+		(struct input){ name, member->name, fcntl(member->fd, F_DUPFD_CLOEXEC, 0) };
+	return part->trace.input.fd >= 0 || fail_errno(err, "cannot read %s", name);
+}
+
+static bool add_path(struct plan *plan, const char *path, bool may_be_live,
+		     const struct resolve_options *resolve, struct error *err)
+{
+	struct part *part = add_part(plan, err);
+	struct input *input = part ? &part->trace.input : NULL;
+	const char *bundle;
+
+	if (!part || !input_open(input, path, may_be_live, resolve, plan->listener, err))
+		return false;
+	if (!input->has_more_traces)
+		return true;
+	bundle = input->name;
+	tell_note(plan->listener, "adding up the %zu traces in %s; for one, name it as in %s:%s",
+		  input->bundle.traces.len, bundle, bundle, input->trace_name);
+	for (size_t i = 1; i < input->bundle.traces.len; i++)
+		if (!add_member(plan, bundle, &input->bundle.traces.at[i], err))
+			return false;
+	input->name =
+		arena_printf(&plan->strings.arena, "%s:%s", bundle, input->trace_name) ?: bundle;
+	return true;
+}
+
+/* The files of all the bundles come to stand on one shelf. */
+static bool adopt_bundle(struct input *whole, struct input *part)
+{
+	struct shelf *files = &whole->bundle.files;
+
+	if (!part->is_bundle)
+		return true;
+	if (!vec_reserve(files, files->len + part->bundle.files.len) ||
+	    !vec_reserve(&whole->emptied, whole->emptied.len + 1))
+		return false;
+	vec_each (file, &part->bundle.files)
+		files->at[files->len++] = *file;
+	part->bundle.files.len = 0;
+	whole->emptied.at[whole->emptied.len++] = part->bundle;
+	part->bundle = (struct bundle){ 0 };
+	whole->is_bundle = true;
+	return true;
+}
+
+static bool check_pipes(const struct strings *paths, struct error *err)
+{
+	size_t count = 0;
+
+	vec_each (path, paths)
+		count += streq(*path, "-");
+	return count < 2 || fail(err, "standard input is named more than once");
+}
+
+bool input_open_all(struct input *input, const struct strings *paths, bool may_be_live,
+		    const struct resolve_options *resolve, const struct listener *listener,
+		    struct error *err)
+{
+	AUTO(plan_free) struct plan plan = { listener };
+
+	*input = (struct input){ "the merged trace", "merged.dat", -1 };
+	if (!check_pipes(paths, err))
+		return false;
+	vec_each (path, paths)
+		if (!add_path(&plan, *path, may_be_live && paths->len == 1, resolve, err))
+			return false;
+	if (plan.parts.len == 1) {
+		*input = plan.parts.at[0]->trace.input;
+		plan.parts.at[0]->trace.input = (struct input){ 0 };
+		return true;
+	}
+	vec_each (part, &plan.parts)
+		if (!adopt_bundle(input, &(*part)->trace.input))
+			return fail_memory(err);
+	input->fd = open_scratch();
+	if (input->fd < 0)
+		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+	return plan_make(&plan, err) && plan_write(&plan, input->fd, err);
+}

@@ -1,0 +1,156 @@
+/* All that a trace says apart from its samples: where it was made, of what, and what it lacks. */
+#pragma once
+
+#include "dso/resolve/resolver.h"
+#include "format/cpu_time.h"
+#include "format/decoder.h"
+#include "reader/trace/input.h"
+
+struct cost {
+	uint64_t samples, weight;
+	double squares; /* of the weights, which say how sure a sum of unequal ones is */
+};
+
+static inline struct cost cost_of_sample(uint64_t weight)
+{
+	return (struct cost){ 1, weight, (double)weight * (double)weight };
+}
+
+static inline void cost_add(struct cost *sum, struct cost part)
+{
+	sum->samples += part.samples;
+	sum->weight += part.weight;
+	sum->squares += part.squares;
+}
+
+static inline double percent_of(uint64_t part, uint64_t whole)
+{
+	return whole ? 100.0 * (double)part / (double)whole : 0;
+}
+
+/* What a thread was doing in the time that an event measures. */
+enum thread_state {
+	STATE_NONE, /* the event is no part of wall time */
+	STATE_RUNNING,
+	STATE_BLOCKED,
+	STATE_READY, /* waiting for a CPU */
+	STATE_COUNT,
+};
+
+#define WALL_ID (MAX_EVENT_ID + 1)
+
+struct trace_event {
+	struct event_record record; /* its name is NULL if the id is not in use */
+	struct cost cost;
+	uint64_t ends[STACK_END_COUNT]; /* samples, by how their stacks end */
+	uint64_t lost, throttles;
+	enum thread_state state;
+
+	struct marker_record marker; /* its format is NULL if the event is no marker */
+	uint64_t marks;
+	/* Markers of one name are many events. The first has the samples and losses of all. */
+	uint32_t namesake;
+	uint32_t span; /* the event whose spans it ends: a function's entry, or else its namesake */
+};
+
+static inline bool event_is_marker(const struct trace_event *event)
+{
+	return event->marker.format;
+}
+
+static inline bool event_is_wall(const struct trace_event *event)
+{
+	return event->record.id == WALL_ID;
+}
+
+/* Whether weights are lengths of time that were measured, so that samples count for nothing. */
+static inline bool event_has_stretches(const struct trace_event *event)
+{
+	return event->record.flags & EVENT_WAITING;
+}
+
+/* Whether the samples of `part` are among those of `event`. */
+static inline bool event_includes(const struct trace_event *event, const struct trace_event *part)
+{
+	return event == part || (event_is_wall(event) && part->state);
+}
+
+/* By its name, or by a glob. */
+bool event_is_called(const struct trace_event *event, const char *name);
+
+struct trace_run {
+	uint64_t start, end; /* 0 if that was not recorded */
+	uint64_t status;
+	struct cpu_time cpu;
+	bool is_of_command;  /* which the recorder started */
+	uint64_t last_start; /* of its pieces */
+	uint64_t ns;	     /* that the trace has of it */
+	/* Only in a merged trace. */
+	const char *host;
+	uint64_t lacks_flags; /* those of an event that do not hold for this run */
+};
+
+struct binary {
+	struct object_record record;
+	VEC(struct symbol) symbols; /* those in the trace itself */
+	struct indices sites;	    /* of the profile; empty if it is in no stack */
+	struct resolution resolution;
+	bool is_resolved, is_warned_of;
+	const struct dso *dso;
+};
+
+struct trace {
+	struct input input;
+	const struct listener *listener;
+	struct excerpt excerpt; /* all of it, unless this has segments */
+	bool is_partly_read;	/* so counts of samples, marks and losses are of a part */
+	struct decoded decoded;
+	struct pool strings;
+
+	struct host_record host;
+	struct command_record command;
+	struct clock_record clock;
+	const char *source;
+	struct stream_record probe_stream;
+	VEC(struct trace_event) events;
+	struct trace_event wall; /* the sum of those that have a state */
+	VEC(struct trace_run) runs;
+	VEC(struct origin_record) origins; /* empty unless it was merged */
+	struct strings hosts;		   /* of the origins, each once */
+	bool has_broken_origin;
+	VEC(struct caveat_record) caveats;
+	VEC(struct binary *) binaries;
+	struct map binary_by_id, symbol_starts, marker_by_name;
+
+	struct time_span span;
+	VEC(uint64_t) chunk_starts; /* the first time in each chunk, or 0 */
+	uint64_t lost_changes, overwritten, damaged;
+	VEC(struct time_span) lost_spans; /* to damage */
+	bool has_open_loss;		  /* the end of the last is not known */
+	uint64_t repaired; /* places that were missing in the trace that it is a copy of */
+};
+
+/* For one whose input is opened by other means than trace_open(). */
+void trace_init(struct trace *trace, const struct listener *listener);
+/* The trace needs freeing whatever the result. */
+bool trace_open(struct trace *trace, const char *path, bool may_be_live,
+		const struct listener *listener, struct error *err);
+void trace_free(struct trace *trace);
+
+/* Reads it from the start. An error begins with its name. */
+bool trace_decode(const struct trace *trace, const struct visitor *visitor, struct decoded *decoded,
+		  struct error *err);
+/* Takes in all but the samples and marks, and then gives everything on to `next`. */
+bool trace_load(struct trace *trace, const struct visitor *next, struct error *err);
+
+/* One that was never defined is made up, as code that is unknown. NULL when out of memory. */
+struct binary *trace_binary(struct trace *trace, uint64_t id);
+/* With no name, the first that is sampled, or else the first marker. "wall" is one too. */
+const struct trace_event *trace_find_event(const struct trace *trace, const char *name,
+					   struct error *err);
+uint64_t trace_event_cut(const struct trace_event *event);
+/* The time for which the command ran, in all its runs. */
+uint64_t trace_duration(const struct trace *trace);
+bool trace_is_complete(const struct trace *trace);
+/* The wall-clock time of a time on the trace's clock. */
+int64_t trace_realtime(const struct trace *trace, uint64_t time);

@@ -1,0 +1,278 @@
+#include "reader/views/annotate/annotation.h"
+
+#include "reader/profile/binaries.h"
+#include "reader/profile/wall.h"
+#include "reader/views/annotate/code.h"
+
+struct gatherer {
+	struct annotation *annotation;
+	const struct profile *profile;
+	struct label_list stack;
+	struct map callees; /* by instruction and function, to a weight */
+	size_t number;	    /* of the bucket, from 1 */
+};
+
+void annotator_free(struct annotator *annotator)
+{
+	map_each (entry, &annotator->codes)
+		code_close(entry->value.pointer);
+	map_each (entry, &annotator->files)
+		source_file_free(entry->value.pointer);
+	map_free(&annotator->codes);
+	map_free(&annotator->files);
+}
+
+void annotation_free(struct annotation *annotation)
+{
+	vec_free(&annotation->lines);
+	vec_free(&annotation->instructions);
+	vec_free(&annotation->notes);
+	arena_free(&annotation->arena);
+}
+
+static struct code *find_code(struct annotator *annotator, const struct dso *dso, struct error *err)
+{
+	struct code *code = map_get_pointer(&annotator->codes, (uintptr_t)dso, 0);
+
+	if (code)
+		return code;
+	code = code_open(annotator->profile, dso->binary, err);
+	if (!code || map_put_pointer(&annotator->codes, (uintptr_t)dso, 0, code))
+		return code;
+	code_close(code);
+	error_set(err, "out of memory");
+	return NULL;
+}
+
+static int compare_lines(const void *left, const void *right)
+{
+	const struct annotated_line *a = left, *b = right;
+
+	return (a->path == b->path ? 0 : strcmp(a->path, b->path)) ?: COMPARE(a->number, b->number);
+}
+
+struct annotated_line *annotation_line(const struct annotation *annotation, const char *path,
+				       uint32_t number)
+{
+	struct annotated_line key = { number ? path : "", *path ? number : 0 };
+
+	return annotation->lines.len ? bsearch(&key, annotation->lines.at, annotation->lines.len,
+					       sizeof(key), compare_lines) :
+				       NULL;
+}
+
+#define SORT_UNIQUE(v, compare)                                                                    \
+	do {                                                                                       \
+		size_t kept_ = 0;                                                                  \
+		vec_sort(v, compare);                                                              \
+		vec_each (item_, v)                                                                \
+			if (!kept_ || compare(item_, &(v)->at[kept_ - 1]))                         \
+				(v)->at[kept_++] = *item_;                                         \
+		(v)->len = kept_;                                                                  \
+	} while (0)
+
+/* An address that was hit, with what the profile alone knows of it. */
+static struct instruction bare_address(const struct profile *profile, const struct label *label)
+{
+	const struct site *site = &profile->sites.at[label->site];
+	const struct label *host = &profile->labels.at[site->first_label];
+	const struct label *inner = host + site->label_count - 1;
+	const struct symbol *symbol = ranges_find(&site->binary->symbols, site->offset);
+	uint64_t address = site_address(site);
+	struct instruction instruction = {
+		.range = { address, address + 1 },
+		.path = label->place.file,
+		.line = label->place.line,
+		.symbol = host->place.function,
+		.is_copy = host->function != label->function,
+		.inlined = inner->function != label->function ? inner->function->name : NULL,
+	};
+
+	/* A symbol of one byte, or one with a line, stands for less than its function. */
+	instruction.has_offset =
+		symbol && symbol->range.end - symbol->range.start > 1 && !inner->place.line;
+	if (instruction.has_offset)
+		instruction.offset = site->offset - symbol->range.start;
+	return instruction;
+}
+
+/* Whatever the file gave, each address that was hit has a line and an instruction to count to. */
+static bool add_sites(struct annotation *annotation, const struct profile *profile)
+{
+	__typeof__(annotation->instructions) decoded = annotation->instructions;
+
+	vec_each (label, &profile->labels) {
+		struct instruction bare;
+
+		if (label->function != annotation->function)
+			continue;
+		bare = bare_address(profile, label);
+		decoded.at = annotation->instructions.at;
+		if (!annotation_add_line(annotation, &label->place) ||
+		    (!ranges_find(&decoded, bare.range.start) &&
+		     !vec_push(&annotation->instructions, bare)))
+			return false;
+	}
+	SORT_UNIQUE(&annotation->instructions, range_compare);
+	SORT_UNIQUE(&annotation->lines, compare_lines);
+	return true;
+}
+
+static bool count_once(struct shares *shares, enum share share, struct cost cost, size_t bucket)
+{
+	if (shares->last_bucket == bucket)
+		return false;
+	shares->last_bucket = bucket;
+	cost_add(&shares->of[share], cost);
+	cost_add(&shares->total, cost);
+	return true;
+}
+
+/* add_sites() has seen to it that there is one. */
+static struct instruction *instruction_at(const struct annotation *annotation, uint64_t address)
+{
+	return &annotation->instructions.at[ranges_rank(&annotation->instructions, address) - 1];
+}
+
+static bool count_frame(struct gatherer *gatherer, size_t depth, enum share share, struct cost cost)
+{
+	struct annotation *annotation = gatherer->annotation;
+	const struct label *label = gatherer->stack.at[depth];
+	struct instruction *instruction =
+		instruction_at(annotation, site_address(&gatherer->profile->sites.at[label->site]));
+	const struct function *callee;
+	uint64_t weight;
+
+	count_once(&annotation->shares, share, cost, gatherer->number);
+	count_once(&annotation_line(annotation, label->place.file, label->place.line)->shares,
+		   share, cost, gatherer->number);
+	if (!count_once(&instruction->shares, share, cost, gatherer->number) || !depth)
+		return true;
+	/* What was called is the outermost function of the next frame, past any that are inlined.
+	 */
+	while (share == SHARE_CALLS && depth > 1 && gatherer->stack.at[depth - 1]->is_inlined)
+		depth--;
+	callee = gatherer->stack.at[depth - 1]->function;
+	weight = map_get(&gatherer->callees, (uintptr_t)instruction, callee->index) +
+		 MAX(cost.weight, 1);
+	if (weight > instruction->callee_weight) {
+		instruction->callee = callee;
+		instruction->callee_weight = weight;
+	}
+	return map_put(&gatherer->callees, (uintptr_t)instruction, callee->index, weight);
+}
+
+static bool count_bucket(struct gatherer *gatherer, const struct bucket *bucket)
+{
+	const struct label_list *stack = &gatherer->stack;
+	size_t self = bucket_self_depth(gatherer->profile, bucket, stack);
+	enum share share = SHARE_SELF;
+
+	/* The frames inside the one that a wait counts to come last, and so only add to totals. */
+	for (size_t i = 0; i < stack->len; i++) {
+		size_t depth = (self + i) % stack->len;
+
+		if (stack->at[depth]->function == gatherer->annotation->function &&
+		    !count_frame(gatherer, depth, share, bucket->cost))
+			return false;
+		share = share != SHARE_CALLS && stack->at[depth]->is_inlined ? SHARE_INLINED :
+									       SHARE_CALLS;
+	}
+	return true;
+}
+
+static bool count_samples(struct annotation *annotation, const struct profile *profile)
+{
+	struct gatherer gatherer = { annotation, profile };
+	bool done = true;
+
+	vec_each (bucket, &profile->buckets) {
+		gatherer.number++;
+		if (done && bucket_is_of(profile, bucket, annotation->event))
+			done = profile_expand(profile, bucket, &gatherer.stack) &&
+			       count_bucket(&gatherer, bucket);
+	}
+	label_list_free(&gatherer.stack);
+	map_free(&gatherer.callees);
+	return done;
+}
+
+/* An address that was not decoded is of interest only if this event hit it. */
+static void drop_idle_addresses(struct annotation *annotation)
+{
+	size_t kept = 0;
+
+	vec_each (instruction, &annotation->instructions)
+		if (instruction->text || instruction->shares.total.samples)
+			annotation->instructions.at[kept++] = *instruction;
+	annotation->instructions.len = kept;
+}
+
+static bool find_file(struct annotator *annotator, const struct dso *dso, const struct code *code,
+		      struct annotated_line *line)
+{
+	struct profile *profile = annotator->profile;
+	struct source_file *file =
+		map_get_pointer(&annotator->files, (uintptr_t)dso, (uintptr_t)line->path);
+
+	line->file = file;
+	if (file)
+		return true;
+	line->file = file = arena_alloc(&profile->trace.strings.arena, sizeof(*file));
+	if (!file ||
+	    !map_put_pointer(&annotator->files, (uintptr_t)dso, (uintptr_t)line->path, file))
+		return false;
+	file->source = (struct source){ line->path, code_source_md5(code, line->path) };
+	return source_file_load(file, profile, dso, &annotator->options->source_directories);
+}
+
+static bool note_lack_of_lines(struct annotation *annotation)
+{
+	const struct binary *binary = annotation->function->dso->binary;
+
+	if ((annotation->lines.len && vec_last(&annotation->lines)->number) ||
+	    !binary_is_file(binary) || binary_is_missing(binary))
+		return true;
+	return vec_push(
+		&annotation->notes,
+		"No source lines: this code has no debug information. Build it with -g, "
+		"install its debug package, or name its debug file's directory with --search DIR.");
+}
+
+/* Unless the file has given a reason for them. */
+static bool note_bare_addresses(struct annotation *annotation)
+{
+	vec_each (instruction, &annotation->instructions)
+		if (!instruction->text && !annotation->notes.len)
+			return vec_push(&annotation->notes,
+					"Some addresses stand in for instructions: the file "
+					"does not have them within this function's bounds.");
+	return true;
+}
+
+bool annotation_make(struct annotation *annotation, struct annotator *annotator,
+		     const struct function *function, const struct trace_event *event,
+		     struct error *err)
+{
+	struct code *code;
+
+	*annotation = (struct annotation){ function, event };
+	if (!function->dso->binary)
+		return fail(err, "%s stands for the frames that a cut stack lacks, and has no code",
+			    function->name);
+	code = find_code(annotator, function->dso, err);
+	if (!code || !code_describe(code, &annotator->options->objdump, annotation, err))
+		return false;
+	if (!add_sites(annotation, annotator->profile) ||
+	    !count_samples(annotation, annotator->profile))
+		return fail_memory(err);
+	drop_idle_addresses(annotation);
+	if (!note_bare_addresses(annotation) || !note_lack_of_lines(annotation))
+		return fail_memory(err);
+	if (annotation->lines.len && !vec_last(&annotation->lines)->number)
+		annotation->lines.len = 0;
+	vec_each (line, &annotation->lines)
+		if (line->number && !find_file(annotator, function->dso, code, line))
+			return fail_memory(err);
+	return true;
+}

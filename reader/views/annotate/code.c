@@ -1,0 +1,345 @@
+#include "reader/views/annotate/code.h"
+
+#include <inttypes.h>
+
+#include "base/io.h"
+#include "base/parking.h"
+#include "dso/symbolize/demangle.h"
+#include "dso/symbolize/extents.h"
+#include "reader/profile/vdso.h"
+
+/* A damaged symbol may claim any size. */
+#define LARGEST_FUNCTION (16 * MIB)
+
+struct code {
+	struct profile *profile;
+	const struct binary *binary;
+	struct resolution vdso;
+	struct symbolizer *symbolizer; /* NULL if there is no file */
+	int fd;
+	struct elf_file elf; /* closed if no file has the code */
+	struct map md5s;     /* by pooled path */
+	struct map names;    /* by the symbolizer's spelling, to the plain name, pooled */
+	struct arena arena;
+};
+
+/* The work on one function. */
+struct reader {
+	struct code *code;
+	struct annotation *annotation;
+	const struct label *model; /* any of the function's */
+	struct ranges ranges;
+	struct places places;
+	struct error trouble; /* why some code was not decoded */
+	struct error *err;
+};
+
+static bool open_files(struct code *code, struct error *err)
+{
+	static const struct listener nobody; /* the naming has said all that this would */
+	struct resolution *resolution = (struct resolution *)&code->binary->resolution;
+	struct symbolizer_files files = { -1, -1, "" };
+	struct error ignored;
+
+	if (code->binary->record.kind == OBJECT_VDSO) {
+		if (!profile_find_vdso(code->profile, code->binary, &code->vdso, err))
+			return false;
+		files.binary = code->vdso.binary.fd;
+	} else if (resolution_path(resolution)) {
+		files = resolution_symbolizer_files(resolution);
+	}
+	if (files.binary < 0 && files.debug < 0)
+		return true;
+	code->fd = parked_open(files.binary);
+	if (code->fd >= 0)
+		elf_file_open(&code->elf, code->fd, &ignored);
+	return (code->symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err));
+}
+
+struct code *code_open(struct profile *profile, const struct binary *binary, struct error *err)
+{
+	struct code *code = malloc(sizeof(*code));
+
+	if (!code) {
+		error_set(err, "out of memory");
+		return NULL;
+	}
+	*code = (struct code){ .profile = profile, .binary = binary, .fd = -1 };
+	if (open_files(code, err))
+		return code;
+	code_close(code);
+	return NULL;
+}
+
+void code_close(struct code *code)
+{
+	symbolizer_close(code->symbolizer);
+	close_fd(&code->fd);
+	if (code->elf.elf)
+		elf_file_close(&code->elf);
+	resolution_free(&code->vdso);
+	map_free(&code->md5s);
+	map_free(&code->names);
+	arena_free(&code->arena);
+	free(code);
+}
+
+struct cookie code_source_md5(const struct code *code, const char *path)
+{
+	const struct cookie *md5 = map_get_pointer(&code->md5s, (uintptr_t)path, 0);
+
+	return md5 ? *md5 : (struct cookie){ 0 };
+}
+
+/* As the profile spells it, with or without parameters. NULL when out of memory. */
+static const char *spell(struct code *code, const char *linker_name, bool with_parameters)
+{
+	const char *kept = map_get_pointer(&code->names, (uintptr_t)linker_name, with_parameters);
+	AUTO_FREE char *name = NULL;
+
+	if (kept)
+		return kept;
+	name = with_parameters ? name_signature(linker_name) : name_plain(linker_name);
+	kept = name ? pool_string(&code->profile->trace.strings, name) : NULL;
+	return kept && map_put_pointer(&code->names, (uintptr_t)linker_name, with_parameters,
+				       kept) ?
+		       kept :
+		       NULL;
+}
+
+/* By the rules of reader/profile/functions.c. */
+static bool is_of_function(struct reader *reader, const struct place *place)
+{
+	const struct function *function = reader->annotation->function;
+	const char *signature;
+
+	if (function->is_unnamed || !*place->function)
+		return function->is_unnamed && !*place->function &&
+		       place->entry == reader->model->place.entry;
+	if (spell(reader->code, place->function, false) != function->name ||
+	    !streq(place->unit, function->unit))
+		return false;
+	signature = spell(reader->code, place->function, true);
+	return !*function->signature || signature == function->signature ||
+	       (signature == function->name && *function->detail != '(');
+}
+
+static bool note_md5(struct reader *reader, uint64_t address, const char *path)
+{
+	struct code *code = reader->code;
+	struct sources sources = { 0 };
+	struct cookie *md5;
+	bool done;
+
+	if (map_get(&code->md5s, (uintptr_t)path, 0))
+		return true;
+	md5 = arena_alloc(&code->arena, sizeof(*md5));
+	done = md5 && symbolizer_sources(code->symbolizer, address, &sources, reader->err);
+	vec_each (source, &sources)
+		if (streq(source->path, path))
+			*md5 = source->md5;
+	vec_free(&sources);
+	return done && map_put_pointer(&code->md5s, (uintptr_t)path, 0, md5);
+}
+
+/*
+ * Looks the address up, and adds its line if it is of the function. `depth` is then that of the
+ * function's innermost place plus 1, and else 0. False when out of memory.
+ */
+static bool visit(struct reader *reader, uint64_t address, size_t *depth)
+{
+	struct code *code = reader->code;
+	struct places *places = &reader->places;
+	struct place *place;
+
+	if (!symbolizer_lookup(code->symbolizer, address, places, reader->err))
+		return false;
+	if (code->profile->options->no_inline)
+		places->len = MIN(places->len, 1);
+	for (*depth = places->len; *depth && !is_of_function(reader, &places->at[*depth - 1]);)
+		--*depth;
+	if (!*depth)
+		return true;
+	place = &places->at[*depth - 1];
+	return place_keep(place, &code->profile->trace.strings) &&
+	       note_md5(reader, address, place->file) &&
+	       annotation_add_line(reader->annotation, place);
+}
+
+static bool name_target(struct reader *reader, uint64_t address, struct instruction *instruction)
+{
+	struct code *code = reader->code;
+	const struct place *place;
+
+	vec_each (range, &reader->ranges)
+		if (range_holds(*range, address) && range_holds(*range, instruction->range.start) &&
+		    address != range->start)
+			return true;
+	if (!symbolizer_lookup(code->symbolizer, address, &reader->places, reader->err))
+		return false;
+	place = reader->places.len ? reader->places.at : NULL;
+	if (!place || !*place->function)
+		return true;
+	instruction->target = spell(code, place->function, false);
+	if (instruction->target &&
+	    strstr(place->function + name_stem_length(place->function), ".cold"))
+		instruction->target =
+			arena_printf(&reader->annotation->arena, "%s.cold", instruction->target);
+	return instruction->target;
+}
+
+static bool add_instruction(struct reader *reader, const struct decoded_instruction *decoded)
+{
+	struct instruction instruction = { decoded->range };
+	const struct places *places = &reader->places;
+	size_t depth;
+
+	if (!visit(reader, decoded->range.start, &depth))
+		return false;
+	if (!depth)
+		return true;
+	instruction.text = arena_string(&reader->annotation->arena, decoded->text);
+	instruction.path = places->at[depth - 1].file;
+	instruction.line = places->at[depth - 1].line;
+	instruction.symbol = places->at[0].function;
+	instruction.is_copy = depth > 1 && !is_of_function(reader, &places->at[0]);
+	if (depth < places->len)
+		instruction.inlined = spell(reader->code, vec_last(places)->function, false);
+	return instruction.text &&
+	       (!decoded->target || name_target(reader, decoded->target, &instruction)) &&
+	       vec_push(&reader->annotation->instructions, instruction);
+}
+
+static bool decode(const struct code *code, const struct objdump_options *options,
+		   struct range range, struct disassembly *out, struct error *why)
+{
+	size_t size = range.end - range.start;
+	AUTO(buffer_free) struct buffer buffer = { 0 };
+	uint8_t *bytes = buffer_room(&buffer, size);
+	uint64_t offset;
+
+	if (!code->elf.elf)
+		return fail(why,
+			    "only the debug file of %s was found, and that has no code; "
+			    "name the binary's directory with --search DIR",
+			    code->binary->dso->base_name);
+	if (!bytes || !loads_offset(code->elf.loads, range.start, &offset) ||
+	    !read_at(code->fd, bytes, size, offset))
+		return fail(why, "the code at 0x%" PRIx64 " cannot be read from the file",
+			    range.start);
+	return objdump_run(options, &code->elf.header, cursor_over(bytes, size), range.start, out,
+			   why);
+}
+
+static bool read_range(struct reader *reader, const struct objdump_options *options,
+		       struct range range)
+{
+	AUTO(disassembly_free) struct disassembly disassembly = { 0 };
+	size_t depth;
+
+	if (!*reader->trouble.text &&
+	    decode(reader->code, options, range, &disassembly, &reader->trouble)) {
+		*reader->trouble.text = '\0';
+		vec_each (decoded, &disassembly.instructions)
+			if (!add_instruction(reader, decoded))
+				return false;
+		return true;
+	}
+	/* Lines need no disassembler. */
+	for (uint64_t address = range.start; address < range.end; address++)
+		if (!visit(reader, address, &depth))
+			return false;
+	return true;
+}
+
+static bool find_ranges(struct reader *reader)
+{
+	const struct profile *profile = reader->code->profile;
+
+	vec_each (label, &profile->labels) {
+		uint64_t address = site_address(&profile->sites.at[label->site]);
+		bool is_known = false;
+		size_t depth;
+
+		if (label->function != reader->annotation->function)
+			continue;
+		reader->model = label;
+		vec_each (range, &reader->ranges)
+			is_known |= range_holds(*range, address);
+		if (!is_known && (!visit(reader, address, &depth) ||
+				  !symbolizer_extents(reader->code->symbolizer, address,
+						      &reader->ranges, reader->err)))
+			return false;
+	}
+	vec_sort(&reader->ranges, range_compare);
+	return true;
+}
+
+static bool read_ranges(struct reader *reader, const struct objdump_options *options)
+{
+	uint64_t reached = 0;
+
+	vec_each (range, &reader->ranges) {
+		if (range->start < reached || range->end <= range->start ||
+		    range->end - range->start > LARGEST_FUNCTION)
+			continue;
+		if (!read_range(reader, options, *range))
+			return false;
+		reached = range->end;
+	}
+	reader->annotation->has_all_lines = reached;
+	if (!reached)
+		error_set(&reader->trouble,
+			  "neither a symbol nor an unwind table says where this function starts");
+	return true;
+}
+
+static const char *why_no_file(const struct binary *binary)
+{
+	switch (binary->record.kind) {
+	case OBJECT_KERNEL:
+	case OBJECT_MODULE:
+		return "a trace keeps the kernel's names, and not its code or its lines";
+	case OBJECT_ANONYMOUS:
+		return "this code was made at run time, and a trace does not keep such code";
+	case OBJECT_VDSO:
+		return "the vdso that ran is not in the store or a bundle, and is not this machine's";
+	default:
+		return binary->resolution.match == MATCH_EMBEDDED ?
+			       "this trace has names in place of binaries (archive --symbols-only); "
+			       "annotate the original, or a bundle" :
+			       "the file that ran was not found; name its directory with --search DIR";
+	}
+}
+
+bool code_describe(struct code *code, const struct objdump_options *options,
+		   struct annotation *annotation, struct error *err)
+{
+	struct reader reader = { code, annotation, .err = err };
+	const char *note;
+	bool done = true;
+
+	if (code->symbolizer)
+		done = find_ranges(&reader) && read_ranges(&reader, options);
+	else
+		error_set(&reader.trouble, "%s", why_no_file(code->binary));
+	vec_free(&reader.ranges);
+	vec_free(&reader.places);
+	if (done && *reader.trouble.text) {
+		note = arena_printf(&annotation->arena, "Addresses stand in for instructions: %s.",
+				    reader.trouble.text);
+		done = note && vec_push(&annotation->notes, note);
+	}
+	return done || fail_memory(err);
+}
+
+bool annotation_add_line(struct annotation *annotation, const struct place *place)
+{
+	struct annotated_line line = { "" };
+
+	if (place->line && *place->file)
+		line = (struct annotated_line){ place->file, place->line };
+	return (annotation->lines.len && vec_last(&annotation->lines)->path == line.path &&
+		vec_last(&annotation->lines)->number == line.number) ||
+	       vec_push(&annotation->lines, line);
+}

@@ -1,0 +1,181 @@
+#include "reader/views/check/check.h"
+
+#include <fcntl.h>
+
+#include "base/output.h"
+#include "base/text.h"
+#include "reader/trace/rewrite.h"
+#include "reader/views/archive/pack.h"
+#include "reader/views/check/verify.h"
+
+struct checker {
+	const char *path;
+	FILE *out;
+	const struct listener *listener;
+	struct output output; /* its descriptor is -1 unless there is to be a repair */
+	struct bundle bundle;
+	struct packer packer;
+	bool is_sound;
+};
+
+static void checker_free(struct checker *checker)
+{
+	draft_close(&checker->output.draft);
+	bundle_free(&checker->bundle);
+	packer_free(&checker->packer);
+}
+
+static bool repairs(const struct checker *checker)
+{
+	return checker->output.draft.fd >= 0;
+}
+
+static void put_fault(struct checker *checker, const char *fault)
+{
+	checker->is_sound = false;
+	text_put(checker->out, checker->path);
+	fputs(": ", checker->out);
+	text_put(checker->out, fault);
+	fputc('\n', checker->out);
+}
+
+/* With `repaired` not -1, writes there what survives. */
+static bool check_trace(struct checker *checker, int fd, const char *name, int repaired,
+			struct error *err)
+{
+	AUTO(trace_free) struct trace trace;
+	int mended = trace_mend_header(fd);
+
+	trace_init(&trace, checker->listener);
+	trace.input =
+		(struct input){ name, name, mended >= 0 ? mended : fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+	if (mended >= 0) {
+		tell_warning(checker->listener, "%s: the file's header is damaged", name);
+		trace.damaged++;
+	}
+	if (!trace_verify(&trace, err))
+		return false;
+	trace_put_verdict(&trace, checker->out);
+	checker->is_sound &= trace_is_sound(&trace);
+	if (repaired < 0)
+		return true;
+	if (!trace_is_sound(&trace))
+		return trace_rewrite(&trace, repaired, &(struct rewrite_hooks){ 0 }, err);
+	return (lseek(fd, 0, SEEK_SET) == 0 && copy_stream(fd, repaired)) ||
+	       fail_errno(err, "cannot write the copy");
+}
+
+static bool repack(struct checker *checker, const struct member *member, int fd, struct error *err)
+{
+	vec_each (key, &member->keys)
+		if (!packer_add(&checker->packer, member->kind, fd, member->origin, *key, err))
+			return false;
+	return member->keys.len ||
+	       packer_add(&checker->packer, member->kind, fd, member->origin, "", err);
+}
+
+static bool check_member(struct checker *checker, const struct member *member, struct error *err)
+{
+	struct path name = path_printf("%s:%s", checker->path, member->origin);
+	AUTO_CLOSE int repaired = -1;
+	struct error cause;
+
+	if (member->state != MEMBER_WHOLE)
+		put_fault(checker,
+			  path_printf("%s is %s", member->origin,
+				      member->state == MEMBER_ABSENT ? "missing" : "damaged")
+				  .text);
+	if (member->fd < 0)
+		return true;
+	if (member->kind != MEMBER_TRACE)
+		return !repairs(checker) || repack(checker, member, member->fd, err);
+	if (repairs(checker) && (repaired = open_scratch()) < 0)
+		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+	if (check_trace(checker, member->fd, name.text, repaired, &cause))
+		return !repairs(checker) || repack(checker, member, repaired, err);
+	*err = cause;
+	return member->state != MEMBER_WHOLE;
+}
+
+static bool check_bundle(struct checker *checker, int fd, struct error *err)
+{
+	static const struct listener nobody;
+	struct bundle *bundle = &checker->bundle;
+	size_t traces = 0;
+
+	bundle->salvages = true;
+	if (!bundle_unpack(bundle, fd, checker->path, &nobody, err)) {
+		if (!bundle->is_broken || repairs(checker))
+			return fail_within(err, "%s", checker->path);
+		put_fault(checker, err->text);
+		return true;
+	}
+	if (bundle->manifest.is_damaged)
+		put_fault(checker, "its list of files is damaged");
+	vec_each (member, &bundle->manifest.members)
+		if (!check_member(checker, member, err))
+			return false;
+	if (bundle->is_broken && checker->is_sound)
+		put_fault(
+			checker,
+			"its files are whole, but the archive around them is damaged or cut short");
+	if (checker->is_sound) {
+		text_put(checker->out, checker->path);
+		fprintf(checker->out, ": sound; its %zu file%s match their hashes\n",
+			bundle->manifest.members.len, plural(bundle->manifest.members.len));
+	}
+	vec_each (member, &checker->packer.manifest.members)
+		traces += member->kind == MEMBER_TRACE;
+	if (repairs(checker) && !traces)
+		return fail(err, "%s: nothing is left of its traces", checker->path);
+	return !repairs(checker) ||
+	       packer_write(&checker->packer, checker->output.draft.fd, checker->listener, err);
+}
+
+/* A pipe is copied, since a repair reads it twice. */
+static int open_subject(const char *path, struct error *err)
+{
+	AUTO_CLOSE int fd = streq(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) :
+					       open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	AUTO_CLOSE int copy = -1;
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) != 0)
+		error_set_errno(err, "%s", path);
+	else if (S_ISREG(status.st_mode))
+		return take_fd(&fd);
+	else if (!S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))
+		error_set(err, "%s: it is not a file or a pipe", path);
+	else if ((copy = open_scratch()) < 0 || !copy_stream(fd, copy))
+		error_set_errno(err, "%s: cannot copy it to a temporary file", path);
+	else
+		return take_fd(&copy);
+	return -1;
+}
+
+bool check_file(const char *path, const char *repaired, FILE *out, const struct listener *listener,
+		bool *is_sound, struct error *err)
+{
+	AUTO(checker_free)
+	struct checker checker = { path, out, listener, { DRAFT_INIT }, .is_sound = true };
+	AUTO_CLOSE int fd = open_subject(path, err);
+	uint8_t head[BUNDLE_HEAD_SIZE];
+	ssize_t got;
+
+	if (fd < 0)
+		return false;
+	if (repaired && file_is_at(fd, AT_FDCWD, repaired))
+		return fail(err, "%s is the original, which a repair never touches", repaired);
+	if (repaired && !output_open(&checker.output, repaired, err))
+		return false;
+	got = pread(fd, head, sizeof(head), 0);
+	if (got >= 0 && got < FILE_HEADER_SIZE && !repaired &&
+	    memcmp(head, FILE_MAGIC, MIN(got, FILE_MAGIC_SIZE)) == 0)
+		put_fault(&checker, "it is cut short inside its header, and holds nothing");
+	else if (got > 0 && bundle_is_head(head, got) ?
+			 !check_bundle(&checker, fd, err) :
+			 !check_trace(&checker, fd, path, checker.output.draft.fd, err))
+		return false;
+	*is_sound = checker.is_sound;
+	return output_publish(&checker.output, OUTPUT_REPLACE, err);
+}

@@ -1,0 +1,228 @@
+#include "reader/views/diff/comparison.h"
+
+#include "reader/profile/wall.h"
+
+bool comparison_give_costs(struct comparison *comparison, struct diff_row *row)
+{
+	for (enum side side = OLD; side < SIDES; side++)
+		if (!(row->measure.costs[side] =
+			      arena_alloc(&comparison->pairing.strings.arena,
+					  comparison->sides.runs[side].len * sizeof(double))))
+			return false;
+	return true;
+}
+
+/* Describes the row, and gives the second half of its key. The first is its name or its unit. */
+static uint64_t describe_row(struct comparison *comparison, const struct sided_trace *trace,
+			     const struct bucket *bucket, const struct label *label,
+			     struct diff_row *row, uint64_t *first)
+{
+	const struct unit *unit = &comparison->pairing.units.at[unit_of(trace, label)];
+	struct pool *strings = &comparison->pairing.strings;
+	enum diff_unit by = comparison->options->unit;
+
+	*row = (struct diff_row){ .name = unit->name, .unit = unit, .module = unit->module };
+	*first = (uintptr_t)unit;
+	if (by == BY_DSO && unit->module) {
+		*row = (struct diff_row){ .name = unit->module->name, .module = unit->module };
+		*first = (uintptr_t)unit->module;
+	} else if (by == BY_COMM) {
+		const char *comm = pool_string(
+			strings, trace->profile.contexts.at[bucket->context].thread.comm);
+
+		*row = (struct diff_row){ .name = comm == comparison->old_comm ?
+							  comparison->new_comm :
+							  comm };
+		*first = (uintptr_t)row->name;
+	} else if (by == BY_SRCLINE && unit->module && unit->module->has_lines[OLD] &&
+		   unit->module->has_lines[NEW]) {
+		return label->place.line;
+	}
+	return 0;
+}
+
+struct diff_row *comparison_row(struct comparison *comparison, const struct sided_trace *trace,
+				const struct bucket *bucket, const struct label *label)
+{
+	struct diff_row row;
+	uint64_t key, line = describe_row(comparison, trace, bucket, label, &row, &key);
+	size_t known = map_get(&comparison->by_key, key, line);
+
+	if (known)
+		return &comparison->rows.at[known - 1];
+	if (line)
+		row.name = arena_printf(&comparison->pairing.strings.arena, "%s:%u",
+					path_base(label->place.file), (unsigned)line);
+	if (!row.name || !comparison_give_costs(comparison, &row) ||
+	    !vec_push(&comparison->rows, row) ||
+	    !map_put(&comparison->by_key, key, line, comparison->rows.len))
+		return NULL;
+	return vec_last(&comparison->rows);
+}
+
+bool comparison_expand(struct comparison *comparison, const struct sided_trace *trace,
+		       const struct bucket *bucket, struct label_list *stack)
+{
+	if (!pairing_expand(&comparison->pairing, trace, bucket, stack))
+		return false;
+	if (!comparison->options->by_total)
+		vec_drop_front(stack, bucket_self_depth(&trace->profile, bucket, stack));
+	return true;
+}
+
+/* If each side has one command that the other lacks, it was renamed. */
+static bool pair_comms(struct comparison *comparison)
+{
+	AUTO(map_free) struct map comms = { 0 };
+	struct map_entry *left[SIDES] = { NULL };
+	size_t counts[SIDES] = { 0 };
+
+	vec_each (trace, &comparison->sides) {
+		vec_each (context, &trace->profile.contexts) {
+			const char *comm =
+				pool_string(&comparison->pairing.strings, context->thread.comm);
+
+			if (streq(context->thread.comm, UNSEEN_NAME))
+				continue;
+			if (!comm || !map_put_pointer(&comms, (uintptr_t)comm, trace->side, comm))
+				return false;
+		}
+	}
+	map_each (entry, &comms) {
+		if (!map_get(&comms, entry->a, !entry->b)) {
+			left[entry->b] = entry;
+			counts[entry->b]++;
+		}
+	}
+	if (counts[OLD] == 1 && counts[NEW] == 1) {
+		comparison->old_comm = left[OLD]->value.pointer;
+		comparison->new_comm = left[NEW]->value.pointer;
+	}
+	return true;
+}
+
+void measure_charge(struct measure *measure, const struct sides *sides,
+		    const struct sided_trace *trace, const struct bucket *bucket)
+{
+	static const enum weight_kind kinds[STATE_COUNT] = {
+		[STATE_BLOCKED] = WEIGHT_BLOCKED, [STATE_READY] = WEIGHT_READY
+	};
+	enum weight_kind kind = kinds[trace->profile.contexts.at[bucket->context].state];
+	struct moments *weights = &measure->weights[trace->side][kind];
+	uint32_t run = sided_run_of(trace, bucket);
+
+	measure->samples[trace->side] += bucket->cost.samples;
+	weights->count += (double)bucket->cost.samples;
+	weights->sum += (double)bucket->cost.weight;
+	weights->squares += bucket->cost.squares;
+	measure->costs[trace->side][run] +=
+		(double)bucket->cost.weight * sides->runs[trace->side].at[run].scale;
+	if (trace->erratic.at[bucket - trace->profile.buckets.at])
+		measure->erratic[trace->side] += sided_mean_cost(sides, trace, bucket);
+	measure->is_unseen |= trace->unseen_node && bucket->node == trace->unseen_node;
+}
+
+static void charge(struct diff_row *row, const struct comparison *comparison,
+		   const struct sided_trace *trace, const struct bucket *bucket)
+{
+	/* A recursion meets a row many times, and the sample is still one. */
+	if (row->last_bucket == (uintptr_t)bucket)
+		return;
+	row->last_bucket = (uintptr_t)bucket;
+	measure_charge(&row->measure, &comparison->sides, trace, bucket);
+}
+
+static bool add_trace(struct comparison *comparison, const struct sided_trace *trace)
+{
+	AUTO(label_list_free) struct label_list stack = { 0 };
+
+	vec_each (bucket, &trace->profile.buckets) {
+		if (sided_run_of(trace, bucket) == RUN_LEFT_OUT)
+			continue;
+		if (!comparison_expand(comparison, trace, bucket, &stack))
+			return false;
+		charge(&comparison->total, comparison, trace, bucket);
+		for (size_t i = 0; i < (comparison->options->by_total ? stack.len : 1); i++) {
+			struct diff_row *row =
+				comparison_row(comparison, trace, bucket, stack.at[i]);
+
+			if (!row)
+				return false;
+			charge(row, comparison, trace, bucket);
+		}
+	}
+	return true;
+}
+
+static bool exceeds_gate(const struct comparison *comparison, const struct diff_row *row)
+{
+	return comparison->options->fail_over >= 0 && verdict_is_worse(row->measure.verdict) &&
+	       100 * row->measure.change > comparison->options->fail_over;
+}
+
+/* Work that has only moved must not fail a program: not a faster one, nor one with a new name. */
+static void apply_gate(struct comparison *comparison)
+{
+	struct diff_row *total = &comparison->total;
+	double matters = comparison->options->fail_share / 100 * total->measure.mean[OLD], gone = 0;
+
+	comparison->fails_gate = total->fails_gate = exceeds_gate(comparison, total);
+	vec_each (row, &comparison->rows)
+		gone += row->measure.verdict == VERDICT_GONE ? row->measure.mean[OLD] : 0;
+	vec_each (row, &comparison->rows) {
+		row->fails_gate =
+			exceeds_gate(comparison, row) && row_growth(row) >= matters &&
+			total->measure.verdict != VERDICT_FASTER &&
+			(row->measure.verdict != VERDICT_NEW || row_growth(row) >= 2 * gone);
+		comparison->fails_gate |= row->fails_gate;
+	}
+	vec_each (row, &comparison->markers) {
+		row->fails_gate =
+			row->marker_measure == MEASURE_SPAN_MEAN && exceeds_gate(comparison, row);
+		comparison->fails_gate |= row->fails_gate;
+	}
+}
+
+struct experiment comparison_experiment(const struct comparison *comparison)
+{
+	const struct sides *sides = &comparison->sides;
+
+	return (struct experiment){
+		.runs = { sides->runs[OLD].len, sides->runs[NEW].len },
+		.is_interleaved = sides->is_interleaved,
+		.drift = comparison->options->drift / 100,
+		.threshold = comparison->options->threshold / 100,
+		.has_stretches = event_has_stretches(sides->at->event),
+		.doubts = { sides_doubts(sides, OLD), sides_doubts(sides, NEW) },
+	};
+}
+
+bool comparison_fill(struct comparison *comparison)
+{
+	const struct diff_options *options = comparison->options;
+	struct sides *sides = &comparison->sides;
+	struct experiment experiment = comparison_experiment(comparison);
+
+	if (!pairing_make(&comparison->pairing, sides) || !pair_comms(comparison) ||
+	    !comparison_give_costs(comparison, &comparison->total))
+		return false;
+	vec_each (trace, sides)
+		if (!add_trace(comparison, trace))
+			return false;
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &sides->runs[side])
+			comparison->total.measure.costs[side][run - sides->runs[side].at] -=
+				(double)run->excess * run->scale;
+	if (!stats_judge(&experiment, &comparison->total.measure,
+			 (struct measure *)comparison->rows.at, comparison->rows.len,
+			 sizeof(struct diff_row)))
+		return false;
+	/* Shares add up to the whole, whatever the runs were like. */
+	if (options->per == PER_SHARE)
+		comparison->total.measure =
+			(struct measure){ .mean = { 100, 100 }, .verdict = VERDICT_SAME };
+	if (!comparison_add_markers(comparison, experiment))
+		return false;
+	apply_gate(comparison);
+	return true;
+}

@@ -1,0 +1,227 @@
+/* A comparison as a page: the table, and flame graphs in which each frame is judged as a row is. */
+#include "reader/profile/wall.h"
+#include "reader/views/diff/comparison.h"
+#include "reader/views/web/calls.h"
+#include "reader/views/web/page.h"
+
+/* Of both sides together. A smaller frame is under a pixel wide, and too small to be judged. */
+#define LEAST_SHARE 2e-4
+/* Callers fan out so fast that a whole inverted tree would have a node for most frames sampled. */
+#define MOST_CALLERS 32
+
+struct graph_frame {
+	struct measure measure;
+	uint32_t parent, unit;
+};
+
+struct graph {
+	const struct comparison *comparison;
+	bool is_inverted;
+	struct calls calls;
+	VEC(struct tally {
+		double cost;
+		uint32_t frame; /* 0 if the node has none, or is the root */
+	}) tallies;
+	VEC(struct graph_frame) frames;
+	struct label_list stack;
+	struct arena arena;
+};
+
+static void graph_free(struct graph *graph)
+{
+	calls_free(&graph->calls);
+	vec_free(&graph->tallies);
+	vec_free(&graph->frames);
+	vec_free(&graph->stack);
+	arena_free(&graph->arena);
+}
+
+/* Leaves the frames in the order of the graph's rows. */
+static bool expand(struct graph *graph, const struct sided_trace *trace,
+		   const struct bucket *bucket)
+{
+	struct label_list *stack = &graph->stack;
+
+	if (!pairing_expand(&graph->comparison->pairing, trace, bucket, stack))
+		return false;
+	if (graph->is_inverted) {
+		vec_drop_front(stack, bucket_self_depth(&trace->profile, bucket, stack));
+		stack->len = MIN(stack->len, MOST_CALLERS + 1);
+		return true;
+	}
+	for (size_t i = 0; i < stack->len / 2; i++) {
+		const struct label *inner = stack->at[i];
+
+		stack->at[i] = stack->at[stack->len - 1 - i];
+		stack->at[stack->len - 1 - i] = inner;
+	}
+	return true;
+}
+
+static bool tally(struct graph *graph, const struct sided_trace *trace, const struct bucket *bucket)
+{
+	double cost = sided_mean_cost(&graph->comparison->sides, trace, bucket);
+	uint32_t node = CALLS_ROOT;
+
+	graph->tallies.at[node].cost += cost;
+	vec_each (label, &graph->stack) {
+		if (!calls_step(&graph->calls, &node, unit_of(trace, *label)) ||
+		    !vec_extend(&graph->tallies, node + 1))
+			return false;
+		graph->tallies.at[node].cost += cost;
+	}
+	return true;
+}
+
+static bool charge(struct graph *graph, const struct sided_trace *trace,
+		   const struct bucket *bucket)
+{
+	const struct sides *sides = &graph->comparison->sides;
+	uint32_t node = CALLS_ROOT;
+
+	measure_charge(&graph->frames.at->measure, sides, trace, bucket);
+	vec_each (label, &graph->stack) {
+		if (!calls_step(&graph->calls, &node, unit_of(trace, *label)))
+			return false;
+		if (!graph->tallies.at[node].frame)
+			break;
+		measure_charge(&graph->frames.at[graph->tallies.at[node].frame].measure, sides,
+			       trace, bucket);
+	}
+	return true;
+}
+
+static bool each_stack(struct graph *graph, __typeof__(tally) *visit)
+{
+	vec_each (trace, &graph->comparison->sides)
+		vec_each (bucket, &trace->profile.buckets)
+			if (sided_run_of(trace, bucket) != RUN_LEFT_OUT &&
+			    (!expand(graph, trace, bucket) || !visit(graph, trace, bucket)))
+				return false;
+	return true;
+}
+
+static bool choose_frames(struct graph *graph)
+{
+	struct tally *tallies = graph->tallies.at;
+
+	for (size_t i = CALLS_ROOT; i < graph->calls.nodes.len; i++) {
+		const struct call *call = &graph->calls.nodes.at[i];
+		struct graph_frame frame = { .parent = tallies[call->parent].frame, call->frame };
+
+		if (tallies[i].cost < LEAST_SHARE * tallies[CALLS_ROOT].cost)
+			continue;
+		for (enum side side = OLD; side < SIDES; side++)
+			if (!(frame.measure.costs[side] = arena_alloc(
+				      &graph->arena,
+				      graph->comparison->sides.runs[side].len * sizeof(double))))
+				return false;
+		tallies[i].frame = graph->frames.len;
+		if (!vec_push(&graph->frames, frame))
+			return false;
+	}
+	return true;
+}
+
+static bool write_graph(const struct comparison *comparison, bool is_inverted, struct json *json)
+{
+	AUTO(graph_free) struct graph graph = { comparison, is_inverted };
+	struct experiment experiment = comparison_experiment(comparison);
+
+	if (!calls_init(&graph.calls) || !vec_extend(&graph.tallies, CALLS_ROOT + 1) ||
+	    !each_stack(&graph, tally) || !choose_frames(&graph) || !each_stack(&graph, charge) ||
+	    !stats_judge(&experiment, &graph.frames.at->measure,
+			 (struct measure *)(graph.frames.at + 1), graph.frames.len - 1,
+			 sizeof(struct graph_frame)))
+		return false;
+	graph.frames.at->measure = comparison->total.measure;
+	json_array(json, is_inverted ? "callers" : "callees");
+	vec_each (frame, &graph.frames) {
+		json_array(json, NULL);
+		json_uint(json, NULL, frame->parent);
+		json_uint(json, NULL, frame->unit);
+		json_number(json, NULL, frame->measure.mean[OLD]);
+		json_number(json, NULL, frame->measure.mean[NEW]);
+		json_number(json, NULL, 100 * frame->measure.low);
+		json_number(json, NULL, 100 * frame->measure.high);
+		json_string(json, NULL, verdict_name(frame->measure.verdict));
+		json_end_array(json);
+	}
+	json_end_array(json);
+	return true;
+}
+
+static void write_frames(const struct comparison *comparison, struct json *json)
+{
+	json_array(json, "frames");
+	vec_each (unit, &comparison->pairing.units) {
+		json_array(json, NULL);
+		json_string(json, NULL, unit->name);
+		json_uint(json, NULL, FRAME_OTHER);
+		json_string(json, NULL, unit->module ? unit->module->name : "");
+		json_string(json, NULL, unit->detail);
+		json_end_array(json);
+	}
+	json_end_array(json);
+}
+
+static bool write_sentence(const struct comparison *comparison, struct json *json)
+{
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *line = open_memstream(&text, &size);
+
+	if (!line)
+		return false;
+	comparison_write_sentence(comparison, &(struct screen){ .out = line });
+	if (fclose(line) != 0)
+		return false;
+	text[strcspn(text, "\n")] = '\0';
+	json_string(json, "sentence", text);
+	return true;
+}
+
+static void write_commands(const struct sides *sides, struct json *json)
+{
+	json_array(json, "commands");
+	for (enum side side = OLD; side < SIDES; side++) {
+		json_array(json, NULL);
+		vec_each (word, &sides_first_trace(sides, side)->command.argv)
+			json_string(json, NULL, *word);
+		json_end_array(json);
+	}
+	json_end_array(json);
+}
+
+static bool write_data(const struct comparison *comparison, struct json *json)
+{
+	AUTO(notices_free) struct notices method = NOTICES_INIT(NULL);
+	struct listener listener = notices_listener(&method);
+
+	write_commands(&comparison->sides, json);
+	write_frames(comparison, json);
+	json_bool(json, "byTotal", comparison->options->by_total);
+	json_number(json, "percentLimit", comparison->options->percent_limit);
+	json_number(json, "leastPercent", 100 * LEAST_SHARE);
+	json_uint(json, "mostCallers", MOST_CALLERS);
+	comparison_write_json(comparison, json, "comparison");
+	comparison_tell_method(comparison, &listener, true);
+	comparison_tell_advice(comparison, &listener);
+	json_object(json, "method");
+	if (!notices_write(&method, json))
+		return false;
+	json_end_object(json);
+	return write_sentence(comparison, json) && write_graph(comparison, false, json) &&
+	       write_graph(comparison, true, json);
+}
+
+bool comparison_write_html(const struct comparison *comparison, FILE *out)
+{
+	struct web_page page;
+	bool done;
+
+	if (!page_begin(&page, out, "diff"))
+		return false;
+	done = notices_write(comparison->notices, &page.json) && write_data(comparison, &page.json);
+	return page_end(&page) && done;
+}

@@ -1,0 +1,335 @@
+#include "reader/views/diff/sides.h"
+
+#include "base/units.h"
+#include "reader/profile/naming.h"
+#include "reader/trace/runs.h"
+
+void sides_free(struct sides *sides)
+{
+	vec_each (trace, sides) {
+		profile_free(&trace->profile);
+		vec_free(&trace->runs);
+		vec_free(&trace->units);
+		vec_free(&trace->erratic);
+	}
+	free(sides->at);
+	vec_free(&sides->runs[OLD]);
+	vec_free(&sides->runs[NEW]);
+}
+
+const struct trace *sides_first_trace(const struct sides *sides, enum side side)
+{
+	const struct sided_trace *sided = sides->at;
+
+	while (sided->side != side)
+		sided++;
+	return &sided->profile.trace;
+}
+
+uint32_t sided_run_of(const struct sided_trace *trace, const struct bucket *bucket)
+{
+	uint64_t run = trace->profile.contexts.at[bucket->context].thread.run;
+
+	if (trace->ignores_samples || !bucket_is_of(&trace->profile, bucket, trace->event) ||
+	    run >= trace->runs.len)
+		return RUN_LEFT_OUT;
+	return trace->runs.at[run];
+}
+
+double sided_mean_cost(const struct sides *sides, const struct sided_trace *trace,
+		       const struct bucket *bucket)
+{
+	return (double)bucket->cost.weight *
+	       sides->runs[trace->side].at[sided_run_of(trace, bucket)].scale /
+	       (double)sides->runs[trace->side].len;
+}
+
+static bool all_have_event(struct sides *sides, const char *name, struct error *err)
+{
+	vec_each (trace, sides) {
+		trace->event = trace_find_event(&trace->profile.trace, name, err);
+		if (!trace->event)
+			return false;
+		/* The runs that lack it would pass for runs that cost nothing. */
+		if (trace->event->record.flags & EVENT_PARTIAL)
+			return fail(err, "only some of the traces in %s have %s",
+				    trace->profile.trace.input.name, trace->event->record.name);
+	}
+	return true;
+}
+
+static bool have_only_markers(struct sides *sides, struct error *err)
+{
+	if (!all_have_event(sides, NULL, err))
+		return false;
+	vec_each (trace, sides)
+		if (!event_is_marker(trace->event) || trace->event->cost.samples)
+			return false;
+	return true;
+}
+
+static bool choose_event(struct sides *sides, struct error *err)
+{
+	const struct trace *first = &sides->at->profile.trace;
+	const struct trace_event *event = trace_find_event(first, sides->options->event, err);
+
+	if (!event)
+		return false;
+	if (!sides->options->event && have_only_markers(sides, err))
+		return true;
+	vec_each (other, &first->events)
+		if (!sides->options->event && other->record.name &&
+		    (!event_is_marker(other) || other->cost.samples) &&
+		    all_have_event(sides, other->record.name, err))
+			return true;
+	return all_have_event(sides, event->record.name, err) ||
+	       fail_within(err, "different events cannot be compared");
+}
+
+/* Stacks that only one side took would look like a cost that the other does not have. */
+static void check_stacks(struct sides *sides, const struct listener *listener)
+{
+	const struct sided_trace *with = NULL, *without = NULL;
+
+	vec_each (trace, sides)
+		if (event_is_marker(trace->event))
+			*(trace->event->record.call_graph ? &with : &without) = trace;
+	if (!with || !without)
+		return;
+	vec_each (trace, sides)
+		trace->ignores_samples = true;
+	tell_warning(listener, "%s has no stacks for %s, so functions are not compared",
+		     without->profile.trace.input.name, with->event->record.name);
+}
+
+/* The part of a run that a filter by time leaves. */
+static uint64_t filtered_ns(const struct profile *profile, uint64_t start, uint64_t end)
+{
+	const struct filter *filter = &profile->options->filter;
+	uint64_t first = profile->trace.span.first;
+
+	if (end <= start)
+		return 0;
+	if (!filter->from.is_set && !filter->to.is_set)
+		return end - start;
+	return filter_duration(filter, (struct time_span){ first, end }) -
+	       filter_duration(filter, (struct time_span){ first, start });
+}
+
+static uint64_t filtered_run_ns(const struct profile *profile, const struct trace_run *run)
+{
+	const struct trace *trace = &profile->trace;
+	uint64_t ns = 0;
+
+	if (!trace->origins.len)
+		return filtered_ns(profile, run->start ?: trace->span.first,
+				   run->end ?: trace->span.last);
+	vec_each (origin, &trace->origins) {
+		struct time_span piece = run_piece(run, origin);
+
+		if (origin_has_run(origin, run - trace->runs.at))
+			ns += filtered_ns(profile, piece.first, piece.last);
+	}
+	return ns;
+}
+
+static bool add_run(struct sides *sides, struct sided_trace *sided, const struct trace_run *run)
+{
+	const struct trace *trace = &sided->profile.trace;
+	uint64_t ns = filtered_run_ns(&sided->profile, run);
+	struct sided_run counted = { trace_realtime(trace, run->start ?: trace->span.first), 1,
+				     run->host ?: trace->host.name };
+
+	if (sides->options->per == PER_SECOND)
+		counted.scale = ns ? NS_PER_SECOND / (double)ns : 0;
+	return vec_push(&sided->runs, sides->runs[sided->side].len) &&
+	       vec_push(&sides->runs[sided->side], counted);
+}
+
+/* A run on a host that the filter refuses would pass for one that was free. */
+static bool is_asked_for(const struct sided_trace *sided, const struct trace_run *run)
+{
+	const struct profile *profile = &sided->profile;
+
+	return !run->host || filter_takes_host(&profile->options->filter, run->host);
+}
+
+/* A run that was broken off costs less than the others for no merit of its own. */
+static bool choose_runs(struct sides *sides, struct sided_trace *sided)
+{
+	const struct trace *trace = &sided->profile.trace;
+	size_t asked = 0, whole = 0;
+
+	vec_each (run, &trace->runs) {
+		asked += is_asked_for(sided, run);
+		whole += is_asked_for(sided, run) && run_is_whole(run);
+	}
+	if (!whole && sides->options->per == PER_RUN)
+		tell_warning(trace->listener,
+			     "%s has no run that went to its end; --per second may suit it better",
+			     trace->input.name);
+	else if (whole < asked && sides->options->per == PER_RUN)
+		tell_warning(trace->listener,
+			     "%s: leaving out %zu run%s that did not go to the end",
+			     trace->input.name, asked - whole, plural(asked - whole));
+	vec_each (run, &trace->runs) {
+		bool counts = is_asked_for(sided, run) &&
+			      (run_is_whole(run) || !whole || sides->options->per != PER_RUN);
+
+		if (!(counts ? add_run(sides, sided, run) : vec_push(&sided->runs, RUN_LEFT_OUT)))
+			return false;
+	}
+	return asked || add_run(sides, sided, trace->runs.at ?: &(struct trace_run){ 0 });
+}
+
+static void scale_to_shares(struct sides *sides)
+{
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &sides->runs[side])
+			run->scale = 0;
+	vec_each (trace, sides)
+		vec_each (bucket, &trace->profile.buckets)
+			if (sided_run_of(trace, bucket) != RUN_LEFT_OUT)
+				sides->runs[trace->side].at[sided_run_of(trace, bucket)].scale +=
+					(double)bucket->cost.weight;
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &sides->runs[side])
+			run->scale = run->scale > 0 ? 100 / run->scale : 0;
+}
+
+static bool scale_to_hits(struct sides *sides, struct error *err)
+{
+	const char *name = sides->options->per_marker;
+
+	vec_each (trace, sides) {
+		const struct marker_summary *summary =
+			summaries_find(&trace->profile.markers, name);
+
+		for (size_t i = 0; i < trace->runs.len; i++) {
+			if (trace->runs.at[i] == RUN_LEFT_OUT)
+				continue;
+			if (!summary_of_run(summary, i).hits)
+				return fail(
+					err,
+					"%s has a run with no hit of %s; record with -e cpu-clock -e %s",
+					trace->profile.trace.input.name, name, name);
+			sides->runs[trace->side].at[trace->runs.at[i]].scale =
+				1 / (double)summary_of_run(summary, i).hits;
+		}
+	}
+	return true;
+}
+
+struct turn {
+	int64_t start;
+	enum side side;
+};
+
+static int compare_turns(const void *left, const void *right)
+{
+	const struct turn *a = left, *b = right;
+
+	return COMPARE(a->start, b->start) ?: COMPARE(a->side, b->side);
+}
+
+/* The sides must have taken turns, on one machine, at least as often as either has runs. */
+static bool find_interleaving(struct sides *sides)
+{
+	size_t fewer = MIN(sides->runs[OLD].len, sides->runs[NEW].len), switches = 0;
+	VEC(struct turn) turns = { 0 };
+	bool done = true;
+
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &sides->runs[side])
+			done &= vec_push(&turns, (struct turn){ run->start, side });
+	vec_sort(&turns, compare_turns);
+	for (size_t i = 1; i < turns.len; i++)
+		switches += turns.at[i].side != turns.at[i - 1].side;
+	vec_free(&turns);
+	sides->is_interleaved = fewer > 1 && switches >= fewer;
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &sides->runs[side])
+			sides->is_interleaved &= streq(run->host, sides->runs[OLD].at->host);
+	return done;
+}
+
+/* Whether the last trace is of one recording with any from `first` on. */
+static bool has_kin(const struct sides *sides, size_t first)
+{
+	for (size_t i = first; i + 1 < sides->len; i++)
+		if (traces_are_kin(&sides->at[i].profile.trace, &vec_last(sides)->profile.trace))
+			return true;
+	return false;
+}
+
+static bool load_trace(struct sides *sides, enum side side, const struct strings *paths,
+		       const struct read_options *reading, const struct listener *listener,
+		       struct error *err)
+{
+	static const char *const sums[SIDES] = { "the old side", "the new side" };
+	struct sided_trace *trace = &sides->at[sides->len++];
+	struct input *input = &trace->profile.trace.input;
+
+	trace->side = side;
+	if (!profile_load_all(&trace->profile, paths, reading, listener, err))
+		return false;
+	input->name = sides->options->names[side] ?: paths->len > 1 ? sums[side] : input->name;
+	return true;
+}
+
+/* Files that are pieces of one run must not pass for so many runs, so such a side is merged. */
+static bool load_side(struct sides *sides, enum side side, const struct read_options *reading,
+		      const struct listener *listener, struct error *err)
+{
+	const struct strings *paths = &sides->options->traces[side];
+	size_t first = sides->len;
+	bool is_merged = reading->filter.hosts.len;
+
+	for (size_t i = 0; i < paths->len && !is_merged; i++) {
+		if (!load_trace(sides, side, &(struct strings){ &paths->at[i], 1 }, reading,
+				listener, err))
+			return false;
+		is_merged = has_kin(sides, first);
+	}
+	if (!is_merged)
+		return true;
+	while (sides->len > first)
+		profile_free(&sides->at[--sides->len].profile);
+	return load_trace(sides, side, paths, reading, listener, err);
+}
+
+static bool load_traces(struct sides *sides, const struct read_options *reading,
+			const struct listener *listener, struct error *err)
+{
+	const struct diff_options *options = sides->options;
+
+	sides->at = calloc(options->traces[OLD].len + options->traces[NEW].len, sizeof(*sides->at));
+	return (sides->at || fail_memory(err)) && load_side(sides, OLD, reading, listener, err) &&
+	       load_side(sides, NEW, reading, listener, err);
+}
+
+bool sides_load(struct sides *sides, const struct diff_options *options,
+		const struct read_options *reading, const struct listener *listener,
+		struct error *err)
+{
+	*sides = (struct sides){ options };
+	if (!load_traces(sides, reading, listener, err) || !choose_event(sides, err))
+		return false;
+	check_stacks(sides, listener);
+	vec_each (trace, sides) {
+		if (!profile_name(&trace->profile,
+				  options->unit == BY_SRCLINE ? NAMING_LINES : NAMING_FUNCTIONS,
+				  err))
+			return false;
+		if (!choose_runs(sides, trace))
+			return fail_memory(err);
+	}
+	if (!sides_add_unseen(sides))
+		return fail_memory(err);
+	if (options->per == PER_SHARE)
+		scale_to_shares(sides);
+	if (options->per == PER_HIT && !scale_to_hits(sides, err))
+		return false;
+	sides_warn(sides, listener);
+	return find_interleaving(sides) || fail_memory(err);
+}

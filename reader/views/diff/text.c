@@ -1,0 +1,361 @@
+/* A comparison for people: on a terminal, or as Markdown for a pull request. */
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "reader/profile/wall.h"
+#include "reader/views/diff/comparison.h"
+
+/* How much of a call path is shown, from its inner end. */
+#define PATH_FRAMES 6
+/* A pull request's comment has a limit, and so has its reader. */
+#define MARKDOWN_ROWS 40
+
+struct page {
+	const struct comparison *comparison;
+	const struct screen *screen;
+	FILE *out;
+	bool is_markdown;
+	bool has_hints; /* a row was shown with the runs that would settle it */
+};
+
+static struct words say_cost(const struct comparison *comparison, const struct diff_row *row,
+			     enum side side)
+{
+	enum marker_measure what = row->marker_measure;
+	double cost = row->measure.mean[side];
+	struct words words;
+
+	if (comparison->options->per == PER_SHARE && !what)
+		snprintf(words.text, sizeof(words.text), "%.2f%%", cost);
+	else if (what ? what != MEASURE_HITS : comparison->sides.at->event->record.unit == UNIT_NS)
+		return say_duration(cost);
+	else if (cost < 100)
+		snprintf(words.text, sizeof(words.text), "%.1f", cost);
+	else
+		return say_count((uint64_t)round(MIN(cost, 0x1p63)));
+	return words;
+}
+
+static struct words say_change(double change)
+{
+	struct words words = { "-" };
+
+	if (isfinite(change) && change >= 99)
+		snprintf(words.text, sizeof(words.text), "%.3gx", change + 1);
+	else if (fabs(change) < 0.0005)
+		snprintf(words.text, sizeof(words.text), "0.0%%");
+	else if (isfinite(change))
+		snprintf(words.text, sizeof(words.text), "%+.*f%%", fabs(change) < 9.9995,
+			 100 * change);
+	return words;
+}
+
+static struct path say_interval(const struct measure *measure)
+{
+	if (isfinite(measure->high))
+		return path_printf("%s to %s", say_change(measure->low).text,
+				   say_change(measure->high).text);
+	return path_printf("%s or more", say_change(measure->low).text);
+}
+
+static enum color color_of(enum verdict verdict)
+{
+	if (verdict_is_significant(verdict))
+		return verdict_is_worse(verdict) ? COLOR_RED : COLOR_GREEN;
+	return COLOR_PLAIN;
+}
+
+static struct path say_finding(const struct comparison *comparison)
+{
+	const struct measure *total = &comparison->total.measure;
+	bool is_time = comparison->sides.at->event->record.unit == UNIT_NS;
+	bool is_worse = total->verdict == VERDICT_SLOWER;
+
+	if (total->verdict == VERDICT_SAME)
+		return path_printf("The total is the same, to within %g%%",
+				   comparison->options->threshold);
+	if (total->verdict == VERDICT_UNSURE)
+		return path_printf("It is unsure whether the total changed");
+	if (!is_time || comparison->options->per == PER_SECOND)
+		return path_printf("The total is %s", is_worse ? "higher" : "lower");
+	return path_printf("The new one is %s", is_worse ? "slower" : "faster");
+}
+
+static void write_sentence(const struct page *page)
+{
+	const struct comparison *comparison = page->comparison;
+	const struct measure *total = &comparison->total.measure;
+	const struct event_record *event = &comparison->sides.at->event->record;
+	const char *bold = page->is_markdown ? "**" : "";
+
+	if (comparison->options->per == PER_SHARE) {
+		fputs("These are shares of each side's total, so the totals are not compared.\n",
+		      page->out);
+		return;
+	}
+	if (isnan(total->change)) {
+		fprintf(page->out, "Neither side has a sample, so %s.\n",
+			comparison->markers.len ? "only markers are compared" :
+						  "there is nothing to compare");
+		return;
+	}
+	screen_printf(page->screen, color_of(total->verdict) ?: COLOR_BOLD, "%s%s%s", bold,
+		      say_finding(comparison).text, bold);
+	fputs(": ", page->out);
+	text_put(page->out, event->unit == UNIT_NS ? event_time_name(comparison->sides.at->event) :
+						     event->name);
+	fputs(comparison->options->per == PER_HIT ? " for each " : " a ", page->out);
+	text_put(page->out, comparison->options->per == PER_HIT ? comparison->options->per_marker :
+			    comparison->options->per == PER_RUN ? "run" :
+								  "second");
+	fprintf(page->out, " went from %s to %s, %s (95%% interval: %s).\n",
+		say_cost(comparison, &comparison->total, OLD).text,
+		say_cost(comparison, &comparison->total, NEW).text, say_change(total->change).text,
+		say_interval(total).text);
+}
+
+void comparison_write_sentence(const struct comparison *comparison, const struct screen *screen)
+{
+	write_sentence(&(struct page){ comparison, screen, screen->out });
+}
+
+void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
+			    bool in_full)
+{
+	const struct sides *sides = &comparison->sides;
+	size_t old = sides->runs[OLD].len, new = sides->runs[NEW].len;
+
+	if (!in_full && !comparison->rows.len && !comparison->markers.len)
+		tell_note(to, "Neither side has a sample, so there is nothing to compare.");
+	if (old == 1 && new == 1)
+		tell_note(to, "With one run a side, variation between runs was not measured, "
+			      "so only a large change gets a verdict.");
+	else if (old == 1 || new == 1)
+		tell_note(
+			to,
+			"The %s side has one run, which may be an odd one, so only a large change "
+			"gets a verdict.",
+			old == 1 ? "old" : "new");
+	else if (in_full)
+		tell_note(to, "%zu old and %zu new runs%s.", old, new,
+			  sides->is_interleaved ? ", interleaved" : "");
+	if (!sides->is_interleaved)
+		tell_note(
+			to,
+			"The runs were not interleaved, so %g%% is allowed for drift (--drift)%s; "
+			"'tr diff --run' needs none.",
+			comparison->options->drift,
+			MIN(old, new) == 1 ? ", and more for a single run" : "");
+	if (comparison->options->fail_over >= 0 && (in_full || comparison->fails_gate))
+		tell_note(to, "The gate at %g%% %s.", comparison->options->fail_over,
+			  comparison->total.fails_gate ? "fails, by the total" :
+			  comparison->fails_gate       ? "fails, by the rows that are marked" :
+							 "passes");
+}
+
+void comparison_tell_advice(const struct comparison *comparison, const struct listener *to)
+{
+	if (comparison->advice)
+		tell_note(to, "%s: %s", comparison->advice_lead, comparison->advice);
+}
+
+/* An indented block is no markup, whatever it holds. */
+static void write_block(const struct page *page, const char *title, const char *const *lines,
+			size_t count)
+{
+	if (count)
+		fprintf(page->out, "\n%s:\n\n", title);
+	for (size_t i = 0; i < count; i++) {
+		fputs("    ", page->out);
+		text_put(page->out, lines[i]);
+		fputc('\n', page->out);
+	}
+}
+
+static void write_note(void *context, const char *text)
+{
+	const struct page *page = context;
+
+	screen_printf(page->screen, COLOR_DIM, "%s %s", page->is_markdown ? "-" : "#", text);
+	fputc('\n', page->out);
+}
+
+static void write_name(const struct page *page, const char *name)
+{
+	if (!page->is_markdown) {
+		text_put(page->out, name);
+		return;
+	}
+	/* Inside a code span nothing is markup, but a bar still ends the cell. */
+	fputc('`', page->out);
+	for (const char *at = name; *at;) {
+		int len = (int)MIN(strcspn(at, "|"), PATH_MAX - 1);
+
+		text_put_without(page->out, path_printf("%.*s", len, at).text, "`");
+		at += len;
+		if (*at == '|')
+			fputs("\\|", page->out);
+		at += *at == '|';
+	}
+	fputc('`', page->out);
+}
+
+static void write_subject(const struct page *page, const struct diff_row *row)
+{
+	static const char *const measures[] = { "", "hits", "all spans", "mean span" };
+	const char *more[] = {
+		measures[row->marker_measure],
+		row->unit && row->name != row->unit->name ? row->unit->name : "",
+		row->unit ? row->unit->detail : "",
+		row->unit && row->module ? row->module->name : "",
+	};
+
+	write_name(page, row->name);
+	screen_color(page->screen, COLOR_DIM);
+	for (size_t i = 0; i < ARRAY_SIZE(more); i++) {
+		if (*more[i]) {
+			fputs("  ", page->out);
+			write_name(page, more[i]);
+		}
+	}
+	if (row_has_absorbed(row))
+		fputs("  (with callees that one build inlined)", page->out);
+	screen_color(page->screen, COLOR_PLAIN);
+}
+
+static void write_path(const struct page *page, const struct strings *path)
+{
+	size_t first = path->len > PATH_FRAMES ? path->len - PATH_FRAMES : 0;
+
+	/* What calls main is the same for everyone. */
+	for (size_t i = first; i + 1 < path->len; i++)
+		first = streq(path->at[i], "main") ? i : first;
+	fputs(first && !streq(path->at[first], "main") ? "mostly by ... > " : "mostly by ",
+	      page->out);
+	for (size_t i = first; i < path->len; i++) {
+		fputs(i > first ? " > " : "", page->out);
+		write_name(page, path->at[i]);
+	}
+}
+
+static struct words say_verdict(const struct diff_row *row)
+{
+	const char *name = verdict_name(row->measure.verdict);
+	struct words words;
+
+	if (row->measure.runs_to_settle)
+		snprintf(words.text, sizeof(words.text), "%s (%u)", name,
+			 row->measure.runs_to_settle);
+	else
+		snprintf(words.text, sizeof(words.text), "%s%s", name,
+			 row->fails_gate ? ", FAILS" : "");
+	return words;
+}
+
+static void write_cells(const struct page *page, enum color color, const char *const cells[5])
+{
+	if (page->is_markdown)
+		fprintf(page->out, "| %s | %s | %s | %s | %s | ", cells[0], cells[1], cells[2],
+			cells[3], cells[4]);
+	else
+		screen_printf(page->screen, color, "%9s  %9s  %8s  %-19s  %-13s  ", cells[0],
+			      cells[1], cells[2], cells[3], cells[4]);
+}
+
+static void write_row(const struct page *page, const struct diff_row *row)
+{
+	const struct measure *measure = &row->measure;
+	struct words old = say_cost(page->comparison, row, OLD);
+	struct words new = say_cost(page->comparison, row, NEW);
+	struct words change = say_change(measure->change), verdict = say_verdict(row);
+	struct path interval = say_interval(measure);
+
+	write_cells(
+		page, color_of(measure->verdict),
+		(const char *[]){ old.text, new.text, change.text, interval.text, verdict.text });
+	write_subject(page, row);
+	if (row->path.len > 1) {
+		fputs(page->is_markdown ? "<br>" : "\n", page->out);
+		if (!page->is_markdown)
+			write_cells(page, COLOR_PLAIN, (const char *[]){ "", "", "", "", "" });
+		write_path(page, &row->path);
+	}
+	fputs(page->is_markdown ? " |\n" : "\n", page->out);
+}
+
+static bool is_worth_a_line(const struct comparison *comparison, const struct diff_row *row)
+{
+	const double *own = row->measure.mean, *total = comparison->total.measure.mean;
+
+	return verdict_is_significant(row->measure.verdict) ||
+	       100 * MAX(own[OLD], own[NEW]) >=
+		       comparison->options->percent_limit * MAX(total[OLD], total[NEW]);
+}
+
+static void write_titles(const struct page *page, const char *subject, const char *remark)
+{
+	fputc('\n', page->out);
+	write_cells(page, COLOR_BOLD,
+		    (const char *[]){ "Old", "New", "Change", "95% interval", "Verdict" });
+	screen_printf(page->screen, COLOR_BOLD, "%s%s", subject, remark);
+	fputs(page->is_markdown ? " |\n|--:|--:|--:|---|---|---|\n" : "\n", page->out);
+}
+
+static void write_table(struct page *page, const struct listener *notes)
+{
+	static const char *const subjects[] = { "Function", "Object", "Command", "Line" };
+	const struct comparison *comparison = page->comparison;
+	size_t shown = 0;
+
+	write_titles(page, subjects[comparison->options->unit],
+		     comparison->options->by_total ? ", with all that it calls" : "");
+	vec_each (row, &comparison->rows) {
+		if (!is_worth_a_line(comparison, row) ||
+		    (page->is_markdown && shown == MARKDOWN_ROWS))
+			continue;
+		write_row(page, row);
+		page->has_hints |= row->measure.runs_to_settle;
+		shown++;
+	}
+	if (page->is_markdown)
+		fputc('\n', page->out);
+	if (shown < comparison->rows.len)
+		tell_note(notes, "%s smaller row%s left out (--percent-limit).",
+			  say_count(comparison->rows.len - shown).text,
+			  comparison->rows.len - shown == 1 ? " is" : "s are");
+}
+
+void comparison_write_for_people(const struct comparison *comparison, const struct screen *screen)
+{
+	struct page page = { comparison, screen, screen->out,
+			     comparison->options->format == DIFF_MARKDOWN };
+	struct listener notes = { .context = &page, .note = write_note };
+
+	write_sentence(&page);
+	if (page.is_markdown)
+		fputc('\n', page.out);
+	comparison_tell_method(comparison, &notes, true);
+	if (comparison->rows.len)
+		write_table(&page, &notes);
+	if (comparison->markers.len)
+		write_titles(&page, "Marker", "");
+	vec_each (row, &comparison->markers) {
+		write_row(&page, row);
+		page.has_hints |= row->measure.runs_to_settle;
+	}
+	if (page.is_markdown && comparison->markers.len)
+		fputc('\n', page.out);
+	if (page.has_hints)
+		tell_note(&notes,
+			  "A number after 'unsure' is about how many interleaved runs a side "
+			  "would settle it.");
+	if (!page.is_markdown) {
+		comparison_tell_advice(comparison, &notes);
+		return;
+	}
+	/* Whoever reads a pull request did not see standard error. */
+	write_block(&page, "Warnings", comparison->notices->warnings.at,
+		    comparison->notices->warnings.len);
+	write_block(&page, comparison->advice_lead, &comparison->advice, !!comparison->advice);
+}

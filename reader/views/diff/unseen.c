@@ -1,0 +1,211 @@
+/* Makes the samples of each run add up to its CPU time, and finds the costs that are erratic. */
+#include "reader/profile/gaps.h"
+#include "reader/trace/runs.h"
+#include "reader/views/diff/sides.h"
+
+static const struct trace_event *clock_of(const struct sided_trace *sided)
+{
+	return event_clock(&sided->profile.trace, sided->event);
+}
+
+static struct sided_run *run_at(struct sides *sides, const struct sided_trace *sided, size_t index)
+{
+	uint32_t place = index < sided->runs.len ? sided->runs.at[index] : RUN_LEFT_OUT;
+
+	return place == RUN_LEFT_OUT ? NULL : &sides->runs[sided->side].at[place];
+}
+
+/* It is of whole runs, and one side's samples must not be held against the other's CPU time. */
+static bool knows_cpu_time(struct sides *sides)
+{
+	vec_each (sided, sides) {
+		const struct trace *trace = &sided->profile.trace;
+		struct filter within_runs = sided->profile.options->filter;
+
+		within_runs.hosts.len = 0;
+		if (!clock_of(sided) || !trace->runs.len || filter_is_set(&within_runs))
+			return false;
+		vec_each (run, &trace->runs)
+			if (run_at(sides, sided, run - trace->runs.at) && !run->cpu.total_ns)
+				return false;
+	}
+	return true;
+}
+
+/* A stack of one frame, which every view then treats as any other. */
+static bool add_unseen_node(struct sided_trace *sided)
+{
+	struct profile *profile = &sided->profile;
+	struct function *function =
+		arena_copy(&profile->trace.strings.arena, profile->cut.function, sizeof(*function));
+	struct label label = { .function = function,
+			       .place = PLACE_UNKNOWN,
+			       .site = profile->sites.len };
+	struct site site = { .first_label = profile->labels.len, .label_count = 1 };
+
+	if (!function || !vec_extend(&profile->nodes, NO_NODE + 1))
+		return false;
+	function->index = profile->functions.len;
+	function->name = UNSEEN_NAME;
+	sided->unseen_node = profile->nodes.len;
+	return vec_push(&profile->functions, function) && vec_push(&profile->labels, label) &&
+	       vec_push(&profile->sites, site) &&
+	       vec_push(&profile->nodes, (struct stack_node){ .site = label.site });
+}
+
+/* It errs as the samples that it lacks would, and less than half of one is only rounding. */
+static bool add_unseen_bucket(struct sided_trace *sided, size_t run, uint64_t ns, bool is_erratic)
+{
+	struct profile *profile = &sided->profile;
+	const struct trace_event *clock = clock_of(sided);
+	uint64_t period = clock_period(&clock->record);
+	struct context context = { .thread = { .comm = UNSEEN_NAME, .run = run },
+				   .event = clock->record.id,
+				   .state = clock->state };
+	struct bucket bucket = { .node = sided->unseen_node,
+				 .context = profile->contexts.len,
+				 .cost = { .samples = (ns + period / 2) / period,
+					   .weight = ns,
+					   .squares = (double)ns * (double)period } };
+
+	return !bucket.cost.samples ||
+	       (vec_push(&profile->contexts, context) && vec_push(&profile->buckets, bucket) &&
+		vec_push(&sided->erratic, is_erratic));
+}
+
+/*
+ * What a run cost. Samples beyond its CPU time are of time that the host stole, or else of tasks
+ * whose time the recorder did not learn.
+ */
+static uint64_t true_cost(const struct cpu_time *cpu, uint64_t flags, uint64_t sampled)
+{
+	uint64_t wanted = flags & EVENT_KERNEL_DENIED ? 0 : flags;
+	uint64_t spent = cpu_time_visible(cpu, wanted), error = cpu_time_error(cpu, wanted);
+	uint64_t most = MAX(spent + error, sampled - MIN(sampled, cpu->stolen_ns));
+
+	return MIN(MAX(sampled, spent - MIN(spent, error)), most);
+}
+
+static bool complete_run(struct sided_trace *sided, size_t index, struct sided_run *counted)
+{
+	const struct trace_run *run = &sided->profile.trace.runs.at[index];
+	uint64_t flags = run_event_flags(run, clock_of(sided)), sampled = counted->sampled;
+	uint64_t cost = true_cost(&run->cpu, flags, sampled), unseen = cost - MIN(cost, sampled);
+	uint64_t hidden = flags & EVENT_KERNEL_DENIED ? MIN(unseen, run->cpu.system_ns) : 0;
+	uint64_t error = hidden ? cpu_time_error(&run->cpu, flags) : 0;
+
+	counted->missed = MAX(counted->lost, unseen - MIN(unseen, hidden + error));
+	counted->excess = sampled - MIN(sampled, cost);
+	return add_unseen_bucket(sided, index, unseen - hidden, false) &&
+	       add_unseen_bucket(sided, index, hidden, true);
+}
+
+static bool complete_trace(struct sides *sides, struct sided_trace *sided)
+{
+	if (!add_unseen_node(sided))
+		return false;
+	for (size_t i = 0; i < sided->runs.len; i++)
+		if (run_at(sides, sided, i) && !complete_run(sided, i, run_at(sides, sided, i)))
+			return false;
+	return true;
+}
+
+/* Losses are counted for a whole trace, so each run gets an equal part. */
+static void sum_runs(struct sides *sides, const struct sided_trace *sided)
+{
+	const struct trace *trace = &sided->profile.trace;
+	const struct trace_event *event = clock_of(sided) ?: sided->event;
+	uint64_t worth = event->cost.weight / MAX(event->cost.samples, 1);
+
+	vec_each (run, &trace->runs) {
+		struct sided_run *counted = run_at(sides, sided, run - trace->runs.at);
+
+		if (!counted)
+			continue;
+		counted->missed = counted->lost = event->lost * worth / trace->runs.len;
+		counted->stolen = clock_of(sided) ? run->cpu.stolen_ns : 0;
+	}
+	vec_each (bucket, &sided->profile.buckets) {
+		const struct context *context = &sided->profile.contexts.at[bucket->context];
+		struct sided_run *run = run_at(sides, sided, context->thread.run);
+
+		if (run && sided_run_of(sided, bucket) != RUN_LEFT_OUT &&
+		    context->state <= STATE_RUNNING)
+			run->sampled += bucket->cost.weight;
+	}
+}
+
+/* A fresh page costs next to nothing or very much, as the kernel or the host has one ready. */
+static bool is_paging(const struct profile *profile, const struct site *site)
+{
+	const char *name;
+
+	if (site->binary->record.kind != OBJECT_KERNEL || !site->label_count)
+		return false;
+	name = profile->labels.at[site->first_label].function->name;
+	return streq(name, "handle_mm_fault") || streq(name, "get_page_from_freelist");
+}
+
+static bool mark_erratic(struct sided_trace *sided)
+{
+	const struct profile *profile = &sided->profile;
+	AUTO(arena_free) struct arena arena = { 0 };
+	bool *pages = arena_alloc(&arena, (profile->nodes.len + 1) * sizeof(*pages));
+
+	if (!pages || !vec_extend(&sided->erratic, profile->buckets.len))
+		return false;
+	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
+		pages[i] = pages[profile->nodes.at[i].parent] ||
+			   is_paging(profile, &profile->sites.at[profile->nodes.at[i].site]);
+	vec_each (bucket, &profile->buckets)
+		sided->erratic.at[bucket - profile->buckets.at] =
+			pages[bucket->node] ||
+			profile->contexts.at[bucket->context].state == STATE_READY;
+	return true;
+}
+
+bool sides_add_unseen(struct sides *sides)
+{
+	bool is_known = knows_cpu_time(sides);
+
+	vec_each (sided, sides) {
+		sum_runs(sides, sided);
+		if (!mark_erratic(sided) || (is_known && !complete_trace(sides, sided)))
+			return false;
+	}
+	return true;
+}
+
+/* The means of a side's runs, in the unit that is compared. */
+struct side_means {
+	double sampled, missed, lost, stolen;
+};
+
+static struct side_means means_of(const struct sides *sides, enum side side)
+{
+	struct side_means means = { 0 };
+
+	vec_each (run, &sides->runs[side]) {
+		double scale = run->scale / (double)sides->runs[side].len;
+
+		means.sampled += scale * (double)run->sampled;
+		means.missed += scale * (double)run->missed;
+		means.lost += scale * (double)run->lost;
+		means.stolen += scale * (double)run->stolen;
+	}
+	return means;
+}
+
+struct doubts sides_doubts(const struct sides *sides, enum side side)
+{
+	struct side_means own = means_of(sides, side), other = means_of(sides, !side);
+	/* Interleaved runs meet the same theft, and their spread shows what they do not share. */
+	double stolen = sides->is_interleaved ? 0 : other.stolen;
+	double missed = MAX(own.missed - other.missed, 0);
+
+	return (struct doubts){
+		.total = stolen + (sides->at->unseen_node ? 0 : missed),
+		.sampled = stolen + missed,
+		.unseen = stolen + MAX(own.sampled - other.sampled, other.lost),
+	};
+}

@@ -1,0 +1,386 @@
+/*
+ * Chrome's trace events, as Perfetto reads them. Each thread has a track of its spans and markers,
+ * and beside it one on which its sampled stacks make a flame chart.
+ */
+#include "reader/profile/gaps.h"
+#include "reader/profile/replay.h"
+#include "reader/profile/spans.h"
+#include "reader/trace/marks/render.h"
+#include "reader/trace/runs.h"
+#include "reader/views/export/export.h"
+#include "reader/views/export/lanes.h"
+
+/* No pid reaches this, so its multiples keep hosts, and the tracks of stacks, apart. */
+#define ID_STEP (UINT64_C(1) << 22)
+
+struct slice {
+	uint32_t name; /* an event */
+	uint64_t start, call;
+	char *args; /* as JSON */
+};
+
+struct open_frame {
+	const struct function *function;
+	uint64_t weight_before; /* that its track had */
+};
+
+struct track {
+	VEC(struct open_frame) frames; /* outermost first */
+	VEC(struct slice) spans;
+	uint64_t sampled_until;
+	uint64_t weight, whole_weight; /* of its samples so far, and of all */
+};
+
+struct chrome {
+	const struct exporting *job;
+	const struct trace *trace;
+	struct json json;
+	struct lanes lanes;
+	VEC(struct track) tracks;
+	VEC(struct renderer) renderers; /* by event */
+	struct label_list stack;
+	struct buffer text;
+	uint64_t crossings;
+};
+
+static void chrome_free(struct chrome *chrome)
+{
+	vec_each (track, &chrome->tracks) {
+		vec_each (span, &track->spans)
+			free(span->args);
+		vec_free(&track->spans);
+		vec_free(&track->frames);
+	}
+	vec_each (renderer, &chrome->renderers)
+		renderer_free(renderer);
+	lanes_free(&chrome->lanes);
+	vec_free(&chrome->tracks);
+	vec_free(&chrome->renderers);
+	vec_free(&chrome->stack);
+	buffer_free(&chrome->text);
+}
+
+struct slot {
+	size_t lane;
+	bool is_of_stacks;
+};
+
+/* Begins an event, for the caller to end. */
+static void begin_event(struct chrome *chrome, struct slot slot, const char *phase,
+			const char *name, uint64_t time)
+{
+	const struct thread_record *thread = &chrome->lanes.threads.at[slot.lane];
+	const struct strings *hosts = &chrome->trace->hosts;
+	uint64_t start = chrome->trace->span.first, base = 0;
+	struct json *json = &chrome->json;
+
+	for (size_t i = 1; i < hosts->len; i++)
+		if (streq(hosts->at[i], trace_host_of(chrome->trace, thread->run)))
+			base = 2 * i * ID_STEP;
+	json_object(json, NULL);
+	json_string(json, "ph", phase);
+	if (name)
+		json_string(json, "name", name);
+	json_uint(json, "pid", base + thread->pid);
+	json_uint(json, "tid", base + thread->tid + (slot.is_of_stacks ? ID_STEP : 0));
+	json_number(json, "ts", (double)(time - MIN(time, start)) / 1000);
+}
+
+static struct track *find_track(struct chrome *chrome, const struct thread_record *thread,
+				size_t *lane)
+{
+	return lanes_find(&chrome->lanes, thread, lane) && vec_extend(&chrome->tracks, *lane + 1) ?
+		       &chrome->tracks.at[*lane] :
+		       NULL;
+}
+
+static bool counts_time(const struct chrome *chrome)
+{
+	return chrome->job->event->record.unit == UNIT_NS;
+}
+
+/* A slice's width is time, so for any other event it has to say how much it holds. */
+static void close_frames(struct chrome *chrome, size_t lane, size_t depth)
+{
+	struct track *track = &chrome->tracks.at[lane];
+	struct json *json = &chrome->json;
+
+	for (; track->frames.len > depth; track->frames.len--) {
+		begin_event(chrome, (struct slot){ lane, true }, "E", NULL, track->sampled_until);
+		if (!counts_time(chrome)) {
+			json_object(json, "args");
+			json_uint(json, "count",
+				  track->weight - vec_last(&track->frames)->weight_before);
+			json_end_object(json);
+		}
+		json_end_object(json);
+	}
+}
+
+static bool weigh_tracks(struct chrome *chrome)
+{
+	const struct profile *profile = chrome->job->profile;
+
+	vec_each (bucket, &profile->buckets) {
+		struct track *track;
+		size_t lane;
+
+		if (!bucket_is_of(profile, bucket, chrome->job->event))
+			continue;
+		track = find_track(chrome, &profile->contexts.at[bucket->context].thread, &lane);
+		if (!track)
+			return false;
+		track->whole_weight += bucket->cost.weight;
+	}
+	return true;
+}
+
+/* Of an event that is not time, this is how long that many take at the thread's average rate. */
+static uint64_t length_of(const struct chrome *chrome, const struct track *track, uint64_t weight)
+{
+	const struct time_span *span = &chrome->trace->span;
+
+	if (counts_time(chrome) || !track->whole_weight)
+		return weight;
+	return (uint64_t)MIN((double)(span->last - span->first) * (double)weight /
+				     (double)track->whole_weight,
+			     0x1p62);
+}
+
+/* A sample stands for the time before it, and joins the last one unless a sample's time is missing.
+ */
+static bool take_sample(void *context, uint64_t time, const struct bucket *bucket,
+			struct error *err)
+{
+	struct chrome *chrome = context;
+	const struct profile *profile = chrome->job->profile;
+	const struct label_list *stack = &chrome->stack;
+	uint64_t length, start;
+	struct track *track;
+	size_t lane, depth = 0;
+
+	if (!bucket_is_of(profile, bucket, chrome->job->event))
+		return true;
+	track = find_track(chrome, &profile->contexts.at[bucket->context].thread, &lane);
+	if (!track || !profile_expand(profile, bucket, &chrome->stack) ||
+	    !vec_reserve(&track->frames, stack->len))
+		return fail_memory(err);
+	length = length_of(chrome, track, bucket->cost.weight);
+	start = MAX(time - MIN(time, length), chrome->trace->span.first);
+	if (track->sampled_until && start <= track->sampled_until + MIN(length / 2, NS_PER_MS)) {
+		start = track->sampled_until;
+		while (depth < MIN(track->frames.len, stack->len) &&
+		       track->frames.at[depth].function ==
+			       stack->at[stack->len - 1 - depth]->function)
+			depth++;
+	}
+	close_frames(chrome, lane, depth);
+	for (; depth < stack->len; depth++) {
+		const struct function *function = stack->at[stack->len - 1 - depth]->function;
+
+		track->frames.at[track->frames.len++] =
+			(struct open_frame){ .function = function, .weight_before = track->weight };
+		begin_event(chrome, (struct slot){ lane, true }, "B", function->name, start);
+		json_end_object(&chrome->json);
+	}
+	track->sampled_until = MAX(time, start + 1);
+	track->weight += bucket->cost.weight;
+	return true;
+}
+
+/* The values and the text of a hit, as a JSON object that is the caller's to free. */
+static char *render_args(struct chrome *chrome, const struct mark *mark, struct error *err)
+{
+	struct trace *trace = &chrome->job->profile->trace;
+	struct renderer *renderer = &chrome->renderers.at[mark->event];
+	struct json json = { 0 };
+	char *args = NULL;
+	size_t size;
+
+	if (!renderer->pieces &&
+	    !renderer_prepare(renderer, &trace->events.at[mark->event].marker, &trace->probe_stream,
+			      &trace->strings.arena, err))
+		return NULL;
+	json.out = open_memstream(&args, &size);
+	if (json.out) {
+		json_object(&json, NULL);
+		renderer_json(renderer, mark, &json, &chrome->text);
+		chrome->text.len = 0;
+		renderer_text(renderer, mark, &chrome->text);
+		json_string(&json, "text", buffer_text(&chrome->text));
+		json_end_object(&json);
+	}
+	if (json.out && fclose(json.out) == 0)
+		return args;
+	free(args);
+	error_set(err, "out of memory");
+	return NULL;
+}
+
+/*
+ * Slices of one track must nest, so a span that crosses another goes on a track of its own. `args`
+ * is NULL if it has no end. A call may then have been left at once, and is only an instant.
+ */
+static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t time,
+		     const char *args)
+{
+	struct track *track = &chrome->tracks.at[lane];
+	struct slice span = track->spans.at[index];
+	const char *name = chrome->trace->events.at[span.name].record.name;
+	bool is_instant = !args && span.call;
+	bool crosses = !is_instant && index + 1 < track->spans.len;
+	struct json *json = &chrome->json;
+	struct slot slot = { lane };
+
+	begin_event(chrome, slot, is_instant ? "i" : crosses ? "b" : "X", name, span.start);
+	json_string(json, "cat", "span");
+	if (is_instant)
+		json_string(json, "s", "t");
+	else if (crosses)
+		json_uint(json, "id", ++chrome->crossings);
+	else
+		json_number(json, "dur", (double)(time - span.start) / 1000);
+	json_object(json, "args");
+	json_raw(json, "begin", span.args);
+	json_raw(json, "end", args ?: "\"missing\"");
+	json_end_object(json);
+	json_end_object(json);
+	if (crosses) {
+		begin_event(chrome, slot, "e", name, time);
+		json_string(json, "cat", "span");
+		json_uint(json, "id", chrome->crossings);
+		json_end_object(json);
+	}
+	free(span.args);
+	memmove(track->spans.at + index, track->spans.at + index + 1,
+		(--track->spans.len - index) * sizeof(span));
+}
+
+/* False if it has no beginning. */
+static bool take_end(struct chrome *chrome, size_t lane, const struct mark *mark, const char *args)
+{
+	const struct trace_event *event = &chrome->trace->events.at[mark->event];
+	const struct track *track = &chrome->tracks.at[lane];
+	uint64_t call = mark_call(chrome->trace, mark);
+
+	if (!call && (event->record.flags & EVENT_CALLS))
+		return false;
+	for (size_t i = track->spans.len; i--;) {
+		const struct slice *span = &track->spans.at[i];
+
+		if (span->name == event->span && span->call == call) {
+			end_span(chrome, lane, i, mark->time, args);
+			return true;
+		}
+		if (call_is_left(mark, call, span->call))
+			end_span(chrome, lane, i, mark->time, NULL);
+		else if (span->call && span->call < call)
+			break;
+	}
+	return false;
+}
+
+static void put_counter(struct chrome *chrome, size_t lane, const char *name,
+			const struct mark *mark)
+{
+	begin_event(chrome, (struct slot){ lane }, "C", name, mark->time);
+	json_object(&chrome->json, "args");
+	json_sint(&chrome->json, "value", (int64_t)mark->values[0].integer);
+	json_end_object(&chrome->json);
+	json_end_object(&chrome->json);
+}
+
+static bool take_mark(void *context, const struct mark *mark, struct error *err)
+{
+	struct chrome *chrome = context;
+	const struct trace_event *event = &chrome->trace->events.at[mark->event];
+	enum marker_kind kind = event->marker.kind;
+	AUTO_FREE char *args = NULL;
+	struct track *track;
+	size_t lane;
+
+	track = find_track(chrome, mark->thread, &lane);
+	if (!track || !vec_extend(&chrome->renderers, mark->event + 1))
+		return fail_memory(err);
+	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64) {
+		put_counter(chrome, lane, event->record.name, mark);
+		return true;
+	}
+	if (!(args = render_args(chrome, mark, err)))
+		return false;
+	if (kind == MARKER_BEGIN) {
+		if (!vec_push(&track->spans, (struct slice){ .name = event->namesake,
+							     .start = mark->time,
+							     .call = mark_call(chrome->trace, mark),
+							     .args = args }))
+			return fail_memory(err);
+		args = NULL;
+		return true;
+	}
+	if (kind == MARKER_END && take_end(chrome, lane, mark, args))
+		return true;
+	begin_event(chrome, (struct slot){ lane }, "i", event->record.name, mark->time);
+	json_string(&chrome->json, "cat", "marker");
+	json_string(&chrome->json, "s", "t");
+	json_raw(&chrome->json, "args", args);
+	json_end_object(&chrome->json);
+	return true;
+}
+
+static void put_name(struct chrome *chrome, struct slot slot, const char *kind, const char *name)
+{
+	begin_event(chrome, slot, "M", kind, 0);
+	json_object(&chrome->json, "args");
+	json_string(&chrome->json, "name", name);
+	json_end_object(&chrome->json);
+	json_end_object(&chrome->json);
+}
+
+static void end_lane(struct chrome *chrome, size_t lane)
+{
+	const struct thread_record *thread = &chrome->lanes.threads.at[lane];
+	struct path name = lane_name(&chrome->lanes, lane);
+	struct track *track = &chrome->tracks.at[lane];
+
+	close_frames(chrome, lane, 0);
+	while (track->spans.len)
+		end_span(chrome, lane, track->spans.len - 1, chrome->trace->span.last, NULL);
+	if (thread->pid == thread->tid)
+		put_name(chrome, (struct slot){ lane }, "process_name", name.text);
+	put_name(chrome, (struct slot){ lane }, "thread_name", name.text);
+	if (track->sampled_until)
+		put_name(chrome, (struct slot){ lane, true }, "thread_name",
+			 path_printf("%s %u: %s", name.text, (unsigned)thread->tid,
+				     chrome->job->event->record.name)
+				 .text);
+}
+
+static void put_warning(void *context, const char *text)
+{
+	json_string(context, NULL, text);
+}
+
+bool export_chrome(const struct exporting *job, struct error *err)
+{
+	const struct trace *trace = &job->profile->trace;
+	AUTO(chrome_free) struct chrome chrome = { job, trace, { job->out, 2 }, { trace } };
+	struct replay_visitor visitor = { &chrome, .sample = take_sample, take_mark };
+	struct json *json = &chrome.json;
+
+	if (!counts_time(&chrome) && !weigh_tracks(&chrome))
+		return fail_memory(err);
+	json_object(json, NULL);
+	json_array(json, "traceEvents");
+	if (!profile_replay(job->profile, &visitor, err))
+		return false;
+	for (size_t lane = 0; lane < chrome.tracks.len; lane++)
+		end_lane(&chrome, lane);
+	json_end_array(json);
+	json_string(json, "displayTimeUnit", "ns");
+	json_array(json, "warnings");
+	profile_tell_gaps(job->profile, job->event,
+			  &(struct listener){ put_warning, .context = json });
+	json_end_array(json);
+	json_end_object(json);
+	return true;
+}

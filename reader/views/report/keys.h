@@ -1,0 +1,70 @@
+/* The keys that samples are grouped by, and what a stack's frames come to under them. */
+#pragma once
+
+#include "reader/profile/profile.h"
+
+enum sort_key {
+	SORT_SYMBOL,
+	SORT_DSO,
+	SORT_SRCLINE,
+	SORT_HOST,
+	SORT_STATE,
+	SORT_COMM,
+	SORT_PID,
+	SORT_TID,
+	SORT_CPU,
+	SORT_KEY_COUNT,
+};
+
+struct sort_keys {
+	enum sort_key at[SORT_KEY_COUNT];
+	size_t len;
+};
+
+/* Appends a list such as "comm,symbol". */
+bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err);
+bool sort_keys_have(const struct sort_keys *keys, enum sort_key key);
+/* Puts the host before the first key whose numbers mean something on one host only. */
+void sort_keys_part_hosts(struct sort_keys *keys);
+const char *sort_key_name(enum sort_key key);
+
+/* Numbers the labels and the contexts so that those which the keys do not tell apart are equal. */
+struct grouping {
+	const struct profile *profile;
+	struct indices of_label, of_context;
+	uint32_t of_cut;
+	size_t label_groups;
+};
+
+/* False when out of memory. */
+bool grouping_make(struct grouping *grouping, const struct profile *profile,
+		   const struct sort_keys *keys);
+void grouping_free(struct grouping *grouping);
+
+static inline uint32_t grouping_of_label(const struct grouping *grouping, const struct label *label)
+{
+	const struct profile *profile = grouping->profile;
+
+	return label == &profile->cut ? grouping->of_cut :
+					grouping->of_label.at[label - profile->labels.at];
+}
+
+/* Appends a key's value, as text. Only one of `label` and `context` is looked at. */
+void sort_key_text(struct buffer *out, enum sort_key key, const struct label *label,
+		   const struct context *context);
+
+/* Appends a function's name, and what tells it from its namesakes. */
+void function_title(struct buffer *out, const struct function *function);
+
+/* The frames that the user asked to see. An empty list lets everything through. */
+struct selection {
+	struct strings dsos, symbols; /* globs */
+};
+
+/* A flag for each function of the profile, to be freed; NULL when out of memory. */
+bool *selection_mark(const struct selection *selection, const struct profile *profile);
+
+static inline bool selection_is_set(const struct selection *selection)
+{
+	return selection->dsos.len || selection->symbols.len;
+}

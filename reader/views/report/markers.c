@@ -1,0 +1,235 @@
+/* The part of a report that is about markers: counts and rates, spans, and counters. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "reader/views/report/view.h"
+
+#define BAR_WIDTH 40
+
+struct summary_list {
+	const struct marker_summary **at;
+	size_t len, cap;
+};
+
+static void summary_list_free(struct summary_list *list)
+{
+	vec_free(list);
+}
+
+static int compare_hits(const void *left, const void *right)
+{
+	const struct marker_summary *a = *(const struct marker_summary *const *)left;
+	const struct marker_summary *b = *(const struct marker_summary *const *)right;
+
+	return COMPARE(b->hits, a->hits) ?: strcmp(a->event->record.name, b->event->record.name);
+}
+
+static bool list_markers(const struct view *view, struct summary_list *list)
+{
+	const char *wanted = view->options->event;
+
+	vec_each (summary, &view->profile->markers.by_event)
+		if (summary->event && (!wanted || event_is_called(summary->event, wanted)) &&
+		    !vec_push(list, summary))
+			return false;
+	vec_sort(list, compare_hits);
+	return true;
+}
+
+/* Of the time that the filter leaves. */
+static double rate_of(const struct view *view, const struct marker_summary *summary)
+{
+	const struct trace *trace = &view->profile->trace;
+	uint64_t ns = MIN(trace_duration(trace),
+			  filter_duration(&view->profile->options->filter, trace->span));
+
+	return ns ? (double)summary->hits * NS_PER_SECOND / (double)ns : 0;
+}
+
+static void write_title(const struct view *view, const char *title)
+{
+	fputc('\n', view->screen->out);
+	screen_printf(view->screen, COLOR_BOLD, "%s", title);
+	fputc('\n', view->screen->out);
+}
+
+static void write_name(const struct view *view, const struct marker_summary *summary)
+{
+	text_put(view->screen->out, summary->event->record.name);
+	if (summary->event->lost)
+		fprintf(view->screen->out, "  (%s lost)", say_count(summary->event->lost).text);
+	fputc('\n', view->screen->out);
+}
+
+static void write_histogram(FILE *out, const struct histogram *spans)
+{
+	unsigned first = bit_length(spans->least), last = bit_length(spans->most);
+	uint64_t tallest = 1;
+
+	for (unsigned bits = first; bits <= last; bits++)
+		tallest = MAX(tallest, histogram_octave(spans, bits));
+	for (unsigned bits = first; bits <= last; bits++) {
+		uint64_t count = histogram_octave(spans, bits);
+		unsigned width = (unsigned)ceil(BAR_WIDTH * (double)count / (double)tallest);
+		double from = bits ? (double)(UINT64_C(1) << (bits - 1)) : 0;
+
+		fprintf(out, "%12s  from %9s%s", say_count(count).text, say_duration(from).text,
+			count ? "  " : "");
+		while (width--)
+			fputc('#', out);
+		fputc('\n', out);
+	}
+}
+
+static void write_span(const struct view *view, const struct marker_summary *summary)
+{
+	const struct histogram *spans = &summary->spans;
+	FILE *out = view->screen->out;
+
+	write_title(view, "       Spans      Total     Median        p99        Max  Marker");
+	fprintf(out, "%12s  %9s  %9s  %9s  %9s  ", say_count(spans->count).text,
+		say_duration((double)spans->sum).text,
+		say_duration((double)histogram_quantile(spans, 0.5)).text,
+		say_duration((double)histogram_quantile(spans, 0.99)).text,
+		say_duration((double)spans->most).text);
+	write_name(view, summary);
+	if (spans->count)
+		write_histogram(out, spans);
+	if (summary_unpaired(summary))
+		fprintf(out, "# %s more lack a beginning or an end.\n",
+			say_count(summary_unpaired(summary)).text);
+	if (summary->event->lost && !(summary->event->record.flags & EVENT_CALLS))
+		fputs("# Where hits were lost, one span's beginning may have met another's end.\n",
+		      out);
+}
+
+bool view_write_markers(const struct view *view)
+{
+	AUTO(summary_list_free) struct summary_list list = { 0 };
+	FILE *out = view->screen->out;
+	bool has_counters = false;
+
+	if (!list_markers(view, &list))
+		return false;
+	if (list.len)
+		write_title(view, "        Hits      A second  Marker");
+	vec_each (each, &list) {
+		double rate = rate_of(view, *each);
+
+		fprintf(out, "%12s  ", say_count((*each)->hits).text);
+		if (rate < 100)
+			fprintf(out, "%12.2f  ", rate);
+		else
+			fprintf(out, "%12s  ", say_count((uint64_t)MIN(rate, 0x1p63)).text);
+		write_name(view, *each);
+	}
+	vec_each (each, &list)
+		if ((*each)->begins || (*each)->stray_ends)
+			write_span(view, *each);
+	vec_each (each, &list) {
+		const struct marker_summary *summary = *each;
+
+		if (!summary->readings)
+			continue;
+		if (!has_counters)
+			write_title(
+				view,
+				"       Least          Mean          Most          Last  Counter");
+		has_counters = true;
+		fprintf(out, "%12" PRId64 "  %12.6g  %12" PRId64 "  %12" PRId64 "  ",
+			summary->least, summary->sum / (double)summary->readings, summary->most,
+			summary->last);
+		write_name(view, summary);
+	}
+	return true;
+}
+
+static void write_json_spans(struct json *json, const struct marker_summary *summary)
+{
+	const struct histogram *spans = &summary->spans;
+
+	json_object(json, "spans");
+	json_uint(json, "count", spans->count);
+	json_uint(json, "total_ns", spans->sum);
+	json_uint(json, "median_ns", histogram_quantile(spans, 0.5));
+	json_uint(json, "p99_ns", histogram_quantile(spans, 0.99));
+	json_uint(json, "max_ns", spans->most);
+	json_uint(json, "unpaired", summary_unpaired(summary));
+	json_array(json, "histogram");
+	for (unsigned bits = bit_length(spans->least);
+	     spans->count && bits <= bit_length(spans->most); bits++) {
+		json_object(json, NULL);
+		json_uint(json, "from_ns", bits ? UINT64_C(1) << (bits - 1) : 0);
+		json_uint(json, "count", histogram_octave(spans, bits));
+		json_end_object(json);
+	}
+	json_end_array(json);
+	json_end_object(json);
+}
+
+bool view_write_json_markers(const struct view *view, struct json *json)
+{
+	AUTO(summary_list_free) struct summary_list list = { 0 };
+
+	if (!list_markers(view, &list))
+		return false;
+	json_array(json, "markers");
+	vec_each (each, &list) {
+		const struct marker_summary *summary = *each;
+
+		json_object(json, NULL);
+		json_string(json, "name", summary->event->record.name);
+		json_uint(json, "hits", summary->hits);
+		json_uint(json, "lost", summary->event->lost);
+		json_number(json, "per_second", rate_of(view, summary));
+		if (summary->begins || summary->stray_ends)
+			write_json_spans(json, summary);
+		if (summary->readings) {
+			json_object(json, "counter");
+			json_sint(json, "min", summary->least);
+			json_number(json, "mean", summary->sum / (double)summary->readings);
+			json_sint(json, "max", summary->most);
+			json_sint(json, "last", summary->last);
+			json_end_object(json);
+		}
+		json_end_object(json);
+	}
+	json_end_array(json);
+	return true;
+}
+
+static void write_csv_counter(const struct marker_summary *summary, FILE *out)
+{
+	if (summary->readings)
+		fprintf(out, ",%" PRId64 ",%.4f,%" PRId64 ",%" PRId64 "\n", summary->least,
+			summary->sum / (double)summary->readings, summary->most, summary->last);
+	else
+		fputs(",,,,\n", out);
+}
+
+bool view_write_csv_markers(const struct view *view)
+{
+	AUTO(summary_list_free) struct summary_list list = { 0 };
+	FILE *out = view->screen->out;
+
+	if (!list_markers(view, &list))
+		return false;
+	fputs("marker,hits,lost,per_second,spans,total_ns,median_ns,p99_ns,max_ns,"
+	      "unpaired,counter_min,counter_mean,counter_max,counter_last\n",
+	      out);
+	vec_each (each, &list) {
+		const struct histogram *spans = &(*each)->spans;
+
+		text_put_csv(out, (*each)->event->record.name);
+		fprintf(out,
+			",%" PRIu64 ",%" PRIu64 ",%.4f,%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64
+			",%" PRIu64 ",%" PRIu64,
+			(*each)->hits, (*each)->event->lost, rate_of(view, *each), spans->count,
+			spans->sum, histogram_quantile(spans, 0.5), histogram_quantile(spans, 0.99),
+			spans->most, summary_unpaired(*each));
+		write_csv_counter(*each, out);
+	}
+	return true;
+}

@@ -1,0 +1,154 @@
+#include "reader/profile/gaps.h"
+#include "reader/profile/naming.h"
+#include "reader/profile/wall.h"
+#include "reader/views/report/view.h"
+
+static bool write_rows(const struct view *view)
+{
+	AUTO(rows_free) struct rows rows = { 0 };
+
+	if (!rows_gather(&rows, view->grouping, view->event, view->selected))
+		return false;
+	rows_sort(&rows, view->options->by_total);
+	if (view->options->format == REPORT_TEXT)
+		return view_write_table(view, &rows);
+	return view->options->format == REPORT_JSON ? view_write_json(view, &rows) :
+						      view_write_csv(view, &rows);
+}
+
+static bool write_text(const struct view *view)
+{
+	if (!view_write_header(view))
+		return false;
+	if (!view->whole.samples)
+		return true;
+	if (view->options->tree)
+		return view_write_tree(view);
+	/* The table alone would not say in which calls, nor in which state. */
+	if (event_has_stretches(view->event) && view->event->state != STATE_READY &&
+	    sort_keys_have(&view->options->keys, SORT_SYMBOL) && !view_write_waits(view))
+		return false;
+	return write_rows(view);
+}
+
+static bool write_event(struct view *view, const struct trace_event *event)
+{
+	const struct report_options *options = view->options;
+
+	view->event = event;
+	view->whole = profile_cost(view->profile, event);
+	if (options->format == REPORT_TEXT)
+		return write_text(view);
+	profile_tell_gaps(view->profile, event, view->profile->trace.listener);
+	if (options->format == REPORT_CSV && event_is_marker(event) && !event->cost.samples)
+		return view_write_csv_markers(view);
+	if (options->format == REPORT_FOLDED && event_is_marker(event) && !event->cost.samples)
+		tell_warning(view->profile->trace.listener,
+			     "%s has no stacks; record it with -e '%s/stack/'", event->record.name,
+			     event->record.name);
+	return options->format == REPORT_FOLDED ? view_write_folded(view) : write_rows(view);
+}
+
+static enum naming naming_for(const struct report_options *options)
+{
+	if (sort_keys_have(&options->keys, SORT_SRCLINE))
+		return NAMING_LINES;
+	if (sort_keys_have(&options->keys, SORT_SYMBOL) || options->selection.symbols.len ||
+	    options->format == REPORT_FOLDED)
+		return NAMING_FUNCTIONS;
+	return NAMING_QUICK;
+}
+
+/* CSV has one table, which is of markers only if there are no samples to show. */
+static void tell_markers_left_out(const struct trace *trace, const struct trace_event *shown)
+{
+	if (event_is_marker(shown) && !shown->cost.samples)
+		return;
+	vec_each (event, &trace->events) {
+		if (event_is_marker(event) && !trace->events.at[event->namesake].cost.samples) {
+			tell_warning(trace->listener,
+				     "markers are left out; --event %s gives the first",
+				     event->record.name);
+			return;
+		}
+	}
+}
+
+/* Time off the CPU gets a few lines, and not a table for each of its events. */
+static bool write_waiting(const struct view *view)
+{
+	struct listener lines = screen_as_listener(view->screen);
+
+	if (!view_write_waits(view))
+		return false;
+	trace_tell_waiting_gaps(&view->profile->trace, &lines);
+	screen_printf(view->screen, COLOR_DIM,
+		      "# For all of it: --event wall, off-cpu or cpu-wait\n");
+	return true;
+}
+
+static bool write_other_events(struct view *view, const struct trace_event *first)
+{
+	const struct trace *trace = &view->profile->trace;
+	enum report_format format = view->options->format;
+
+	vec_each (event, &trace->events) {
+		if (event == first || !event->record.name ||
+		    (event_is_marker(event) && !event->cost.samples) ||
+		    (event_has_stretches(event) && format == REPORT_TEXT))
+			continue;
+		if (format != REPORT_TEXT) {
+			tell_warning(trace->listener, "this is %s only; --event %s gives the next",
+				     first->record.name, event->record.name);
+			break;
+		}
+		fputc('\n', view->screen->out);
+		if (!write_event(view, event))
+			return false;
+	}
+	if (format == REPORT_CSV)
+		tell_markers_left_out(trace, first);
+	return true;
+}
+
+static struct sort_keys folded_keys(const struct sort_keys *asked)
+{
+	struct sort_keys keys = { { SORT_COMM }, 1 };
+
+	for (enum sort_key key = SORT_HOST; key <= SORT_STATE; key++)
+		if (sort_keys_have(asked, key))
+			keys.at[keys.len++] = key;
+	return keys;
+}
+
+bool report_write(struct profile *profile, const struct report_options *asked,
+		  const struct screen *screen, struct error *err)
+{
+	const struct trace *trace = &profile->trace;
+	struct report_options options = *asked;
+	AUTO(grouping_free) struct grouping grouping = { 0 };
+	AUTO_FREE bool *selected = NULL;
+	struct view view = { profile, &options, screen, &grouping };
+	const struct trace_event *first;
+
+	/* Only wall time has more than one state. */
+	if (!options.event && sort_keys_have(&options.keys, SORT_STATE))
+		options.event = WALL_EVENT;
+	first = trace_find_event(trace, options.event, err);
+	if (!first || !profile_name(profile, naming_for(&options), err))
+		return false;
+	if (options.format == REPORT_FOLDED)
+		options.keys = folded_keys(&options.keys);
+	else if (trace->hosts.len > 1)
+		sort_keys_part_hosts(&options.keys);
+	view.selected = selected = selection_mark(&options.selection, profile);
+	if (!selected || !grouping_make(&grouping, profile, &options.keys) ||
+	    !write_event(&view, first) || (!options.event && !write_other_events(&view, first)))
+		return fail_memory(err);
+	if (options.format != REPORT_TEXT)
+		return true;
+	if (!options.event && event_has_stretches(&trace->wall) && !event_has_stretches(first) &&
+	    !write_waiting(&view))
+		return fail_memory(err);
+	return view_write_markers(&view) || fail_memory(err);
+}

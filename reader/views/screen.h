@@ -1,0 +1,29 @@
+/* Where text for people goes, and the few things that all such text has in common. */
+#pragma once
+
+#include <stdio.h>
+
+#include "reader/trace/trace.h"
+
+struct screen {
+	FILE *out;
+	bool has_color;
+};
+
+enum color {
+	COLOR_PLAIN,
+	COLOR_BOLD,
+	COLOR_DIM,
+	COLOR_RED,
+	COLOR_GREEN,
+	COLOR_YELLOW,
+};
+
+void screen_color(const struct screen *screen, enum color color);
+/* For text of our own. What comes from a trace goes through base/text.h. */
+void screen_printf(const struct screen *screen, enum color color, const char *format, ...)
+	PRINTF(3, 4);
+/* As a shell would take it. */
+void screen_command(const struct screen *screen, const struct trace *trace);
+/* Turns warnings into lines of a header. */
+struct listener screen_as_listener(const struct screen *screen);

@@ -1,0 +1,270 @@
+/* `tr export --format html`: gathers what the page shows, and writes it as web/data.js says. */
+#include "base/units.h"
+#include "reader/profile/gaps.h"
+#include "reader/profile/replay.h"
+#include "reader/profile/wall.h"
+#include "reader/views/export/export.h"
+#include "reader/views/web/cells.h"
+#include "reader/views/web/notices.h"
+#include "reader/views/web/page.h"
+#include "reader/views/web/stacks.h"
+#include "reader/views/web/tracks.h"
+
+struct picture {
+	const struct exporting *job;
+	const struct trace *trace;
+	struct page_stacks stacks;
+	struct cells cells;
+	struct tracks tracks;
+	struct buffer packed;
+};
+
+static void picture_free(struct picture *picture)
+{
+	stacks_free(&picture->stacks);
+	cells_free(&picture->cells);
+	tracks_free(&picture->tracks);
+	buffer_free(&picture->packed);
+}
+
+/* As --time counts it. */
+static uint64_t since_start(const struct trace *trace, uint64_t time)
+{
+	time = MIN(time, trace->span.last);
+	return time - MIN(trace->span.first, time);
+}
+
+static bool are_named_already(void *context, struct error *err)
+{
+	(void)context, (void)err;
+	return true;
+}
+
+static bool take_sample(void *context, uint64_t time, const struct bucket *bucket,
+			struct error *err)
+{
+	struct picture *picture = context;
+	size_t number = map_get(&picture->stacks.by_bucket, bucket->node, bucket->context);
+	struct range times = { since_start(picture->trace, time),
+			       since_start(picture->trace, time) };
+
+	if (!number)
+		return true;
+	if (event_has_stretches(
+		    &picture->trace->events.at[picture->stacks.all.at[number - 1].event]))
+		times.start -= MIN(bucket->cost.weight, times.start);
+	return cells_add(&picture->cells, number - 1, times, bucket->cost) || fail_memory(err);
+}
+
+static bool take_mark(void *context, const struct mark *mark, struct error *err)
+{
+	struct picture *picture = context;
+	uint32_t thread;
+
+	return (stacks_thread(&picture->stacks, mark->thread, &thread) || fail_memory(err)) &&
+	       tracks_add(&picture->tracks, mark, since_start(picture->trace, mark->time), thread,
+			  err);
+}
+
+static bool gather(struct picture *picture, struct error *err)
+{
+	const struct exporting *job = picture->job;
+	struct replay_visitor visitor = { picture, are_named_already, take_sample, take_mark };
+	uint64_t duration = since_start(picture->trace, UINT64_MAX);
+
+	cells_init(&picture->cells, duration);
+	if (!stacks_gather(&picture->stacks, job->profile,
+			   job->is_event_chosen ? job->event : NULL) ||
+	    !tracks_init(&picture->tracks, job->profile, duration))
+		return fail_memory(err);
+	return profile_replay(job->profile, &visitor, err);
+}
+
+static void write_heading(const struct picture *picture, struct json *json)
+{
+	const struct trace *trace = picture->trace;
+
+	json_array(json, "command");
+	vec_each (word, &trace->command.argv)
+		json_string(json, NULL, *word);
+	json_end_array(json);
+	json_string(json, "host",
+		    trace->hosts.len > 1 ? path_printf("%zu hosts", trace->hosts.len).text :
+		    trace->host.name	 ?:
+					   "");
+	json_string(json, "cpu", trace->host.cpu_model ?: "");
+	json_string(json, "date",
+		    trace->clock.realtime_ns ?
+			    path_printf("%.16s UTC",
+					say_date(trace_realtime(trace, trace->span.first)).text)
+				    .text :
+			    "");
+	json_uint(json, "duration", picture->cells.duration);
+	json_uint(json, "slice", picture->cells.slice);
+}
+
+static bool write_event(const struct picture *picture, const struct trace_event *event,
+			struct json *json)
+{
+	AUTO(notices_free) struct notices gaps = NOTICES_INIT(NULL);
+	struct listener listener = notices_listener(&gaps);
+	bool is_time = event->record.unit == UNIT_NS, done;
+
+	json_object(json, NULL);
+	json_string(json, "name", event->record.name);
+	json_string(json, "what", is_time ? event_time_name(event) : event->record.name);
+	json_bool(json, "isTime", is_time);
+	json_bool(json, "hasStretches", event_has_stretches(event));
+	json_array(json, "parts");
+	vec_each (part, &picture->trace->events) {
+		if (!part->record.name || !event_includes(event, part))
+			continue;
+		json_array(json, NULL);
+		json_uint(json, NULL, part->record.id);
+		json_uint(json, NULL, part->state);
+		json_end_array(json);
+	}
+	json_end_array(json);
+	profile_tell_gaps(picture->job->profile, event, &listener);
+	done = notices_write(&gaps, json);
+	json_end_object(json);
+	return done;
+}
+
+static bool write_events(const struct picture *picture, struct json *json)
+{
+	const struct trace_event *first = picture->job->event;
+	const struct trace *trace = picture->trace;
+	struct error ignored;
+	bool done;
+
+	json_array(json, "events");
+	done = write_event(picture, first, json);
+	if (!picture->job->is_event_chosen) {
+		vec_each (event, &trace->events)
+			if (event != first && event->record.name &&
+			    event->namesake == event->record.id &&
+			    (!event_is_marker(event) || event->cost.samples))
+				done &= write_event(picture, event, json);
+		if (trace_find_event(trace, WALL_EVENT, &ignored))
+			done &= write_event(picture, &trace->wall, json);
+	}
+	json_end_array(json);
+	return done;
+}
+
+static void write_frame(struct json *json, const char *name, const struct function *function)
+{
+	json_array(json, NULL);
+	json_string(json, NULL, name);
+	json_uint(json, NULL, function ? frame_kind_of(function->dso) : FRAME_OTHER);
+	json_string(json, NULL, function ? function->dso->name : "");
+	json_string(json, NULL, function ? function->detail : "");
+	json_end_array(json);
+}
+
+static void write_names(const struct picture *picture, struct json *json)
+{
+	const struct page_stacks *stacks = &picture->stacks;
+
+	json_uint(json, "functionCount", stacks->profile->functions.len);
+	json_array(json, "frames");
+	vec_each (function, &stacks->profile->functions)
+		write_frame(json, (*function)->name, *function);
+	write_frame(json, RARE_NAME, NULL);
+	vec_each (comm, &stacks->comms)
+		write_frame(json, *comm, NULL);
+	json_end_array(json);
+	json_array(json, "threads");
+	vec_each (thread, &stacks->threads) {
+		json_array(json, NULL);
+		json_string(json, NULL, thread->record.comm);
+		json_uint(json, NULL, thread->record.pid);
+		json_uint(json, NULL, thread->record.tid);
+		json_string(json, NULL, picture->trace->hosts.len > 1 ? thread->host : "");
+		json_end_array(json);
+	}
+	json_end_array(json);
+}
+
+static bool write_stacks(struct picture *picture, struct json *json)
+{
+	const struct calls *calls = &picture->stacks.calls;
+	struct buffer *packed = &picture->packed;
+	uint32_t node = 0;
+
+	for (size_t i = CALLS_ROOT; i < calls->nodes.len; i++) {
+		packed_uint(packed, i - calls->nodes.at[i].parent);
+		packed_uint(packed, calls->nodes.at[i].frame);
+	}
+	if (!json_packed(json, "calls", packed))
+		return false;
+	vec_each (stack, &picture->stacks.all) {
+		packed_sint(packed, (int64_t)stack->node - node);
+		node = stack->node;
+		packed_sint(packed, (int64_t)stack->self - calls->nodes.at[node].frame);
+		packed_uint(packed, stack->thread);
+		packed_uint(packed, stack->event);
+	}
+	return json_packed(json, "stacks", packed);
+}
+
+static bool write_cells(struct picture *picture, struct json *json)
+{
+	struct buffer *packed = &picture->packed;
+	struct cell before = { 0 };
+
+	vec_each (cell, &picture->cells.all) {
+		packed_sint(packed, (int64_t)cell->stack - before.stack);
+		packed_sint(packed, (int64_t)cell->last - before.last);
+		packed_uint(packed, cell->last - cell->first);
+		packed_uint(packed, cell->samples);
+		packed_sint(packed, (int64_t)(cell->weight - before.weight));
+		before = *cell;
+	}
+	return json_packed(json, "cells", packed);
+}
+
+static void tell_thinned(const struct picture *picture, const struct listener *to)
+{
+	if (picture->stacks.rare_share)
+		tell_note(to,
+			  "to keep the page small, call paths with less than %.2g%% of the trace "
+			  "are shortened to " RARE_NAME "; self costs are exact, but the totals "
+			  "of the functions on those paths are too low",
+			  100 * picture->stacks.rare_share);
+	if (picture->cells.are_widened)
+		tell_note(to, "to keep the page small, it knows the times of samples only to %s",
+			  say_duration((double)picture->cells.slice).text);
+}
+
+static bool write_data(struct picture *picture, struct json *json)
+{
+	AUTO(notices_free) struct notices notices = NOTICES_INIT(picture->trace->listener);
+	struct listener listener = notices_listener(&notices);
+
+	write_heading(picture, json);
+	write_names(picture, json);
+	tell_thinned(picture, &listener);
+	/* Whoever made the page knows these already. */
+	notices.next = NULL;
+	picture_tell_doubts(picture->job->profile, &listener);
+	notices.next = picture->trace->listener;
+	return write_events(picture, json) && write_stacks(picture, json) &&
+	       write_cells(picture, json) && tracks_write(&picture->tracks, json, &listener) &&
+	       notices_write(&notices, json);
+}
+
+bool export_html(const struct exporting *job, struct error *err)
+{
+	AUTO(picture_free) struct picture picture = { job, &job->profile->trace };
+	struct web_page page;
+	bool done;
+
+	if (!gather(&picture, err))
+		return false;
+	if (!page_begin(&page, job->out, "profile"))
+		return fail_memory(err);
+	done = write_data(&picture, &page.json);
+	return (page_end(&page) && done) || fail_memory(err);
+}

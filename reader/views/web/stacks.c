@@ -1,0 +1,184 @@
+#include "reader/views/web/stacks.h"
+
+#include "reader/profile/wall.h"
+#include "reader/trace/runs.h"
+#include "reader/views/web/cells.h"
+
+#define MOST_NODES 2000000
+#define FIRST_RARE_SHARE 1e-6
+
+void stacks_free(struct page_stacks *stacks)
+{
+	calls_free(&stacks->calls);
+	vec_free(&stacks->all);
+	vec_free(&stacks->threads);
+	vec_free(&stacks->comms);
+	map_free(&stacks->by_thread);
+	map_free(&stacks->by_comm);
+	map_free(&stacks->by_bucket);
+}
+
+/* `thread->comm` is from the trace's pool. */
+bool stacks_thread(struct page_stacks *stacks, const struct thread_record *thread, uint32_t *index)
+{
+	uint64_t who = thread->run << 32 | (uint32_t)thread->tid;
+	uint32_t known = map_get(&stacks->by_thread, who, (uintptr_t)thread->comm);
+	const char *host = trace_host_of(&stacks->profile->trace, thread->run);
+
+	*index = known ? known - 1 : stacks->threads.len;
+	return known || (vec_push(&stacks->threads, (struct page_thread){ *thread, host }) &&
+			 map_put(&stacks->by_thread, who, (uintptr_t)thread->comm, *index + 1));
+}
+
+static bool step_to_comm(struct page_stacks *stacks, const char *comm, uint32_t *node)
+{
+	uint32_t number = map_get(&stacks->by_comm, (uintptr_t)comm, 0);
+
+	if (!number && (!vec_push(&stacks->comms, comm) ||
+			!map_put(&stacks->by_comm, (uintptr_t)comm, 0, number = stacks->comms.len)))
+		return false;
+	return calls_step(&stacks->calls, node, stacks->profile->functions.len + number);
+}
+
+/* Adds to an equal stack if there is one. `number` is its index plus 1. */
+static bool merge(struct page_stacks *stacks, struct map *equal, struct page_stack stack,
+		  uint32_t *number)
+{
+	uint64_t what = (uint64_t)stack.node << 32 | stack.self;
+	uint64_t whose = (uint64_t)stack.thread << 32 | stack.event;
+
+	*number = map_get(equal, what, whose);
+	if (!*number)
+		return vec_push(&stacks->all, stack) &&
+		       map_put(equal, what, whose, *number = stacks->all.len);
+	stacks->all.at[*number - 1].samples += stack.samples;
+	stacks->all.at[*number - 1].share += stack.share;
+	return true;
+}
+
+static bool add_bucket(struct page_stacks *stacks, struct map *equal, const struct bucket *bucket,
+		       const struct label_list *labels)
+{
+	const struct profile *profile = stacks->profile;
+	const struct context *context = &profile->contexts.at[bucket->context];
+	uint64_t whole = profile->trace.events.at[context->event].cost.weight;
+	struct page_stack stack = {
+		.node = CALLS_ROOT,
+		.event = context->event,
+		.self = labels->at[bucket_self_depth(profile, bucket, labels)]->function->index,
+		.samples = bucket->cost.samples,
+		.share = percent_of(bucket->cost.weight, whole) / 100,
+	};
+	uint32_t number;
+
+	if (!stacks_thread(stacks, &context->thread, &stack.thread) ||
+	    !step_to_comm(stacks, context->thread.comm, &stack.node))
+		return false;
+	for (size_t i = labels->len; i--;)
+		if (!calls_step(&stacks->calls, &stack.node, labels->at[i]->function->index))
+			return false;
+	return merge(stacks, equal, stack, &number) &&
+	       map_put(&stacks->by_bucket, bucket->node, bucket->context, number);
+}
+
+/* It also leaves room for a timeline, however coarse. */
+static bool is_small_enough(const struct page_stacks *stacks)
+{
+	uint64_t cells = 0;
+
+	vec_each (stack, &stacks->all)
+		cells += MIN(stack->samples, FEWEST_SLICES);
+	return stacks->calls.nodes.len <= MOST_NODES && cells <= MOST_CELLS;
+}
+
+struct fate {
+	double share;
+	uint32_t node; /* in the new tree: its own, or that of its nearest caller that is kept */
+	bool is_rare;
+};
+
+static bool keep_common_paths(struct page_stacks *stacks, const struct page_stacks *old,
+			      struct fate *fates)
+{
+	const struct call *nodes = old->calls.nodes.at;
+	uint32_t rare = stacks->profile->functions.len;
+
+	vec_each (stack, &old->all)
+		fates[stack->node].share += stack->share;
+	for (size_t i = old->calls.nodes.len; --i;)
+		fates[nodes[i].parent].share += fates[i].share;
+	for (size_t i = CALLS_ROOT + 1; i < old->calls.nodes.len; i++) {
+		const struct fate *parent = &fates[nodes[i].parent];
+
+		fates[i].node = parent->node;
+		fates[i].is_rare = nodes[i].parent != CALLS_ROOT &&
+				   (parent->is_rare || nodes[i].frame == rare ||
+				    fates[i].share < stacks->rare_share);
+		if (!fates[i].is_rare &&
+		    !calls_step(&stacks->calls, &fates[i].node, nodes[i].frame))
+			return false;
+	}
+	return true;
+}
+
+/* A rare path keeps its two ends, so that self costs stay exact. */
+static bool thin(struct page_stacks *stacks)
+{
+	AUTO(stacks_free) struct page_stacks old = { .calls = stacks->calls };
+	AUTO(arena_free) struct arena arena = { 0 };
+	struct fate *fates = arena_alloc(&arena, old.calls.nodes.len * sizeof(*fates));
+	AUTO(indices_free) struct indices numbers = { 0 };
+	AUTO(map_free) struct map equal = { 0 };
+
+	old.all = stacks->all;
+	stacks->all = (__typeof__(stacks->all)){ 0 };
+	stacks->calls = (struct calls){ 0 };
+	if (!fates || !calls_init(&stacks->calls) || !vec_extend(&numbers, old.all.len) ||
+	    !keep_common_paths(stacks, &old, fates))
+		return false;
+	for (size_t i = 0; i < numbers.len; i++) {
+		struct page_stack stack = old.all.at[i];
+		const struct fate *fate = &fates[stack.node];
+
+		stack.node = fate->node;
+		if (fate->is_rare &&
+		    (!calls_step(&stacks->calls, &stack.node, stacks->profile->functions.len) ||
+		     !calls_step(&stacks->calls, &stack.node, stack.self)))
+			return false;
+		if (!merge(stacks, &equal, stack, &numbers.at[i]))
+			return false;
+	}
+	map_each (entry, &stacks->by_bucket)
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each is of an old stack. */
+		entry->value.number = numbers.at[entry->value.number - 1];
+	return true;
+}
+
+static bool add_buckets(struct page_stacks *stacks, const struct trace_event *event)
+{
+	AUTO(label_list_free) struct label_list labels = { 0 };
+	AUTO(map_free) struct map equal = { 0 };
+	const struct profile *profile = stacks->profile;
+
+	vec_each (bucket, &profile->buckets)
+		if ((!event || bucket_is_of(profile, bucket, event)) &&
+		    (!profile_expand(profile, bucket, &labels) ||
+		     !add_bucket(stacks, &equal, bucket, &labels)))
+			return false;
+	return true;
+}
+
+bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
+		   const struct trace_event *event)
+{
+	*stacks = (struct page_stacks){ profile };
+	if (!calls_init(&stacks->calls) || !add_buckets(stacks, event))
+		return false;
+	/* Beyond a hundredth, it is the number of threads that makes the page large. */
+	while (!is_small_enough(stacks) && stacks->rare_share < 0.01) {
+		stacks->rare_share = stacks->rare_share ? 2 * stacks->rare_share : FIRST_RARE_SHARE;
+		if (!thin(stacks))
+			return false;
+	}
+	return true;
+}

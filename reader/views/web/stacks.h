@@ -1,0 +1,38 @@
+/* A profile's stacks as a page has them: by function, and no more than a browser opens quickly. */
+#pragma once
+
+#include "reader/views/web/calls.h"
+
+/* What stands for the frames that were thinned out. */
+#define RARE_NAME "[rare calls]"
+
+struct page_stack {
+	uint32_t node, thread, event;
+	uint32_t self; /* the frame whose self cost it is */
+	uint64_t samples;
+	double share; /* of its event */
+};
+
+struct page_thread {
+	struct thread_record record;
+	const char *host;
+};
+
+/* The frames are the profile's functions, then RARE_NAME, then the names of threads. */
+struct page_stacks {
+	const struct profile *profile;
+	struct calls calls;
+	VEC(struct page_stack) all;
+	VEC(struct page_thread) threads;
+	struct strings comms;
+	struct map by_thread, by_comm;
+	struct map by_bucket; /* from a node and a context of the profile to an index plus 1 */
+	double rare_share;    /* paths with less of their event were thinned out; 0 if none was */
+};
+
+/* Of all events if `event` is NULL. False when out of memory. */
+bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
+		   const struct trace_event *event);
+/* The number of a thread, which is added if it is new. False when out of memory. */
+bool stacks_thread(struct page_stacks *stacks, const struct thread_record *thread, uint32_t *index);
+void stacks_free(struct page_stacks *stacks);

@@ -1,0 +1,259 @@
+/* `tr export --format svg`: a flame graph with no script, for documents and issue trackers. */
+#include "base/text.h"
+#include "base/units.h"
+#include "reader/profile/gaps.h"
+#include "reader/profile/wall.h"
+#include "reader/views/export/export.h"
+#include "reader/views/report/tree.h"
+#include "reader/views/web/calls.h"
+#include "reader/views/web/notices.h"
+
+/* In pixels. */
+#define WIDTH 1200
+#define MARGIN 10
+#define ROW 17
+#define HEADING 56
+#define CHARACTER 6.7
+#define NARROWEST 0.25
+
+#define LINE_CHARACTERS ((size_t)((WIDTH - 2 * MARGIN) / CHARACTER))
+#define MOST_TITLE_CHARACTERS 400
+
+struct box {
+	const struct tree_node *node;
+	uint32_t depth;
+	double left, width;
+};
+
+struct drawing {
+	const struct exporting *job;
+	FILE *out;
+	struct tree tree;
+	VEC(struct box) boxes;
+	uint32_t depth;
+	size_t left_out;
+	struct notices notices;
+	FILE *scratch; /* holds `text` */
+	char *text;
+	size_t text_size;
+};
+
+static void drawing_free(struct drawing *drawing)
+{
+	tree_free(&drawing->tree);
+	vec_free(&drawing->boxes);
+	notices_free(&drawing->notices);
+	if (drawing->scratch)
+		fclose(drawing->scratch);
+	free(drawing->text);
+}
+
+/* As text_put() would print it, so valid UTF-8 with no controls. It lasts until the next call. */
+static const char *printable(struct drawing *drawing, const char *text)
+{
+	rewind(drawing->scratch);
+	text_put(drawing->scratch, text);
+	fputc('\0', drawing->scratch);
+	drawing->notices.failed |= fflush(drawing->scratch) != 0 || ferror(drawing->scratch);
+	return drawing->notices.failed ? "" : drawing->text;
+}
+
+/* Writes up to `count` characters of printable text as XML, and returns the rest. */
+static const char *put_characters(FILE *out, const char *at, size_t count)
+{
+	for (; *at && count; count--) {
+		size_t len = 1;
+
+		while ((at[len] & 0xc0) == 0x80)
+			len++;
+		if (strchr("<>&", *at))
+			fprintf(out, "&#%d;", *at);
+		/* These two are UTF-8, but XML has no way to hold them. */
+		else if (starts_with(at, "\xef\xbf\xbe") || starts_with(at, "\xef\xbf\xbf"))
+			fprintf(out, "\\xef\\xbf\\x%02x", (uint8_t)at[2]);
+		else
+			fwrite(at, 1, len, out);
+		at += len;
+	}
+	return at;
+}
+
+static void put_text(struct drawing *drawing, const char *text, size_t room)
+{
+	bool fits = text_width(text) <= room;
+
+	put_characters(drawing->out, printable(drawing, text), fits ? room : room - 1);
+	fputs(fits ? "" : "…", drawing->out);
+}
+
+static bool lay_out(struct drawing *drawing)
+{
+	const struct tree_node *nodes = drawing->tree.at;
+	double scale = (WIDTH - 2 * MARGIN) / (double)(nodes[TREE_ROOT].total.weight ?: 1);
+
+	if (!vec_push(&drawing->boxes, (struct box){ nodes, 0, MARGIN, WIDTH - 2 * MARGIN }))
+		return false;
+	for (size_t i = 0; i < drawing->boxes.len; i++) {
+		struct box box = drawing->boxes.at[i];
+
+		drawing->depth = box.depth++;
+		for (uint32_t child = box.node->first_child; child;
+		     child = nodes[child].next_sibling) {
+			box.node = &nodes[child];
+			box.width = (double)box.node->total.weight * scale;
+			if (box.width < NARROWEST)
+				drawing->left_out++;
+			else if (!vec_push(&drawing->boxes, box))
+				return false;
+			box.left += box.width;
+		}
+	}
+	return true;
+}
+
+static struct path say_cost(const struct trace_event *event, struct cost cost)
+{
+	struct words weight = event->record.unit == UNIT_NS ? say_duration((double)cost.weight) :
+							      say_count(cost.weight);
+
+	if (event_has_stretches(event))
+		return path_printf("%s", weight.text);
+	return path_printf("%s, %s sample%s", weight.text, say_count(cost.samples).text,
+			   plural(cost.samples));
+}
+
+/* The hue tells the kind of code, and varies a little by name so that neighbours differ. */
+static void put_fill(FILE *out, enum frame_kind kind, const char *name)
+{
+	static const unsigned hues[] = {
+		[FRAME_PROGRAM] = 12, [FRAME_LIBRARY] = 40, [FRAME_KERNEL] = 195, [FRAME_JIT] = 110
+	};
+	uint32_t hash = 0;
+
+	for (; *name; name++)
+		hash = hash * 31 + (uint8_t)*name;
+	fprintf(out, "hsl(%u,%u%%,%u%%)", hues[kind] + hash % 16, kind == FRAME_OTHER ? 0 : 80,
+		68 + hash / 16 % 10);
+}
+
+static void put_box(struct drawing *drawing, const struct box *box)
+{
+	const struct tree_node *node = box->node;
+	const struct function *function = node->label ? node->label->function : NULL;
+	const char *name = function   ? function->name :
+			   box->depth ? node->context->thread.comm :
+					"all";
+	unsigned top = HEADING + (drawing->depth - box->depth) * ROW;
+	size_t room = (size_t)(MAX(box->width - 6, 0) / CHARACTER);
+	FILE *out = drawing->out;
+
+	fputs("<g><title>", out);
+	put_text(drawing, name, MOST_TITLE_CHARACTERS);
+	if (function && function->dso->binary) {
+		fputs(" in ", out);
+		put_text(drawing, function->dso->name, MOST_TITLE_CHARACTERS);
+	}
+	fprintf(out, " (%.2f%%, %s)</title>",
+		percent_of(node->total.weight, drawing->tree.at[TREE_ROOT].total.weight),
+		say_cost(drawing->job->event, node->total).text);
+	fprintf(out, "<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"",
+		box->left, top, box->width - (box->width > 2) * 0.5, ROW - 1);
+	put_fill(out, function ? frame_kind_of(function->dso) : FRAME_OTHER, name);
+	fputs("\"/>", out);
+	if (room >= 3) {
+		fprintf(out, "<text x=\"%.2f\" y=\"%u\">", box->left + 3, top + ROW - 5);
+		put_text(drawing, name, room);
+		fputs("</text>", out);
+	}
+	fputs("</g>\n", out);
+}
+
+static void put_heading(struct drawing *drawing)
+{
+	const struct trace_event *event = drawing->job->event;
+	AUTO(buffer_free) struct buffer line = { 0 };
+
+	vec_each (word, &drawing->job->profile->trace.command.argv)
+		buffer_printf(&line, "%s%s", line.len ? " " : "", *word);
+	fprintf(drawing->out, "<text x=\"%d\" y=\"24\" font-size=\"16\" font-weight=\"bold\">",
+		MARGIN);
+	put_text(drawing, line.len ? buffer_text(&line) : "Flame graph", LINE_CHARACTERS * 11 / 16);
+	line.len = 0;
+	buffer_printf(&line, "%s: %s", event->record.name,
+		      say_cost(event, drawing->tree.at[TREE_ROOT].total).text);
+	fprintf(drawing->out, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#555\">", MARGIN);
+	put_text(drawing, buffer_text(&line), LINE_CHARACTERS);
+	fputs("</text>\n", drawing->out);
+	drawing->notices.failed |= line.failed;
+}
+
+static size_t count_lines(const struct strings *sentences)
+{
+	size_t count = 0;
+
+	vec_each (sentence, sentences)
+		count += howmany(text_width(*sentence), LINE_CHARACTERS);
+	return count;
+}
+
+static void put_lines(struct drawing *drawing, const struct strings *sentences, const char *color,
+		      size_t *row)
+{
+	vec_each (sentence, sentences) {
+		for (const char *rest = printable(drawing, *sentence); *rest;) {
+			fprintf(drawing->out, "<text x=\"%d\" y=\"%zu\" fill=\"%s\">", MARGIN,
+				HEADING + ++*row * ROW, color);
+			rest = put_characters(drawing->out, rest, LINE_CHARACTERS);
+			fputs("</text>\n", drawing->out);
+		}
+	}
+}
+
+static void put_drawing(struct drawing *drawing)
+{
+	const struct notices *notices = &drawing->notices;
+	size_t row = drawing->depth + 1;
+	size_t height =
+		HEADING + MARGIN +
+		(row + count_lines(&notices->warnings) + count_lines(&notices->notes)) * ROW;
+
+	fprintf(drawing->out,
+		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%zu\" "
+		"viewBox=\"0 0 %d %zu\" font-family=\"monospace\" font-size=\"11\">\n"
+		"<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
+		WIDTH, height, WIDTH, height);
+	put_heading(drawing);
+	vec_each (box, &drawing->boxes)
+		put_box(drawing, box);
+	put_lines(drawing, &notices->warnings, "#8a4b00", &row);
+	put_lines(drawing, &notices->notes, "#555", &row);
+	fputs("</svg>\n", drawing->out);
+}
+
+bool export_svg(const struct exporting *job, struct error *err)
+{
+	AUTO(drawing_free)
+	struct drawing drawing = { job, job->out, .notices = NOTICES_INIT(NULL) };
+	AUTO(grouping_free) struct grouping grouping = { 0 };
+	AUTO_FREE bool *all = selection_mark(&(struct selection){ 0 }, job->profile);
+	struct sort_keys keys = { { SORT_COMM, SORT_SYMBOL }, 2 };
+	struct listener listener = notices_listener(&drawing.notices);
+
+	drawing.scratch = open_memstream(&drawing.text, &drawing.text_size);
+	if (!all || !drawing.scratch || !grouping_make(&grouping, job->profile, &keys) ||
+	    !tree_grow(&drawing.tree, &grouping, job->event,
+		       &(struct tree_shape){ .selected = all }) ||
+	    !lay_out(&drawing))
+		return fail_memory(err);
+	if (event_is_marker(job->event) && !job->event->cost.samples)
+		return fail(err, "%s has no stacks to draw; record it with -e '%s/stack/'",
+			    job->event->record.name, job->event->record.name);
+	profile_tell_gaps(job->profile, job->event, &listener);
+	picture_tell_doubts(job->profile, &listener);
+	if (drawing.left_out)
+		tell_note(&listener, "frames of less than %.2f%% are too narrow to draw",
+			  100 * NARROWEST / (WIDTH - 2 * MARGIN));
+	put_drawing(&drawing);
+	return !drawing.notices.failed || fail_memory(err);
+}

@@ -1,0 +1,334 @@
+#include "recorder/core/mapping.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+
+#include "base/io.h"
+#include "base/parking.h"
+#include "dso/elf/file.h"
+#include "recorder/runtimes/jit/home.h"
+#include "recorder/sources/perf/file_id.h"
+
+/* Parses a line of /proc/PID/maps. The name points into it. */
+static bool parse_line(char *line, struct mapping *mapping)
+{
+	uint64_t major;
+	char *at;
+
+	mapping->range.start = strtoull(line, &at, 16);
+	if (*at != '-')
+		return false;
+	mapping->range.end = strtoull(at + 1, &at, 16);
+	if (strlen(at) < sizeof(" rwxp"))
+		return false;
+	mapping->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
+			      (at[3] == 'x' ? PROT_EXEC : 0);
+	mapping->offset = strtoull(at + 5, &at, 16);
+	major = strtoull(at, &at, 16);
+	if (*at != ':')
+		return false;
+	mapping->device = makedev(major, strtoull(at + 1, &at, 16));
+	mapping->inode = strtoull(at, &at, 10);
+	at += strspn(at, " ");
+	mapping->name = *at ? at : "//anon";
+	return true;
+}
+
+static bool each_line(const char *path, struct mapping model, unsigned protection,
+		      bool (*visit)(void *context, const struct mapping *mapping), void *context)
+{
+	AUTO(buffer_free) struct buffer maps = { 0 };
+
+	if (!read_file(path, &maps))
+		return true;
+	for (char *rest = (char *)maps.at; rest;)
+		if (parse_line(strsep(&rest, "\n"), &model) &&
+		    (model.protection & protection) == protection && !visit(context, &model))
+			return false;
+	return true;
+}
+
+bool mappings_each(uint32_t pid, bool (*visit)(void *context, const struct mapping *mapping),
+		   void *context)
+{
+	struct mapping model = { monotonic_ns(), pid, pid };
+
+	return each_line(path_printf("/proc/%u/maps", pid).text, model, PROT_EXEC, visit, context);
+}
+
+bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
+			       bool (*visit)(void *context, const struct mapping *mapping),
+			       void *context)
+{
+	struct mapping model = { monotonic_ns(), pid, tid };
+
+	return each_line(path_printf("/proc/%u/maps", tid).text, model, PROT_NONE, visit, context);
+}
+
+static bool take_probe(void *context, const struct mapping *mapping)
+{
+	struct mapping *probe = context;
+
+	if (mapping->range.start != probe->range.start)
+		return true;
+	probe->device = mapping->device;
+	probe->inode = mapping->inode;
+	return false;
+}
+
+/*
+ * On btrfs and overlays, stat gives another device or inode than a mapping does, and which ones
+ * depends on the kernel. So map the file, and ask whoever told of the other mapping.
+ */
+static bool maps_alike(const struct mapping *mapping, int fd)
+{
+	struct mapping probe;
+
+	if (!mapping->is_from_perf || !perf_identify_file(fd, &probe)) {
+		void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
+
+		if (page == MAP_FAILED)
+			return false;
+		probe = (struct mapping){ .range.start = (uintptr_t)page };
+		each_line("/proc/self/maps", probe, PROT_READ, take_probe, &probe);
+		munmap(page, 1);
+	}
+	return probe.device == mapping->device && probe.inode == mapping->inode &&
+	       (!probe.generation || probe.generation == mapping->generation);
+}
+
+bool mapping_is_anonymous(const struct mapping *mapping)
+{
+	const char *name = mapping->name;
+
+	return name[0] != '/' || starts_with(name, "//") || starts_with(name, "/dev/zero") ||
+	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV");
+}
+
+static int64_t realtime_of(uint64_t time)
+{
+	return (int64_t)(clock_ns(CLOCK_REALTIME) - (monotonic_ns() - time));
+}
+
+bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stamp)
+{
+	int64_t now = (int64_t)clock_ns(CLOCK_REALTIME);
+	int64_t mapped = realtime_of(mapping->time);
+	/* Removal moves the ctime too, so for a file with no links only the mtime can speak. */
+	int64_t changed = stamp->links ? stamp->ctime_ns : stamp->mtime_ns;
+
+	/* A time in the future is from a file server's clock, and says nothing. */
+	return changed > mapped && changed <= now;
+}
+
+static struct cookie build_id_of(int fd)
+{
+	AUTO(elf_file_close) struct elf_file file = { 0 };
+	struct error ignored;
+
+	elf_file_open(&file, fd, &ignored);
+	return file.build_id;
+}
+
+static bool has_build_id(int fd, const struct cookie *wanted)
+{
+	struct cookie build_id = build_id_of(fd);
+
+	return cookie_equal(&build_id, wanted);
+}
+
+/* 0 if the file system does not tell. */
+static int64_t birth_ns(int fd)
+{
+	struct statx status;
+
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) != 0 ||
+	    !(status.stx_mask & STATX_BTIME))
+		return 0;
+	return timespec_ns((struct timespec){ .tv_sec = status.stx_btime.tv_sec,
+					      .tv_nsec = status.stx_btime.tv_nsec });
+}
+
+enum likeness {
+	BYTES_EQUAL,
+	BYTES_DIFFER,
+	BYTES_UNREADABLE,
+};
+
+static enum likeness compare_with_memory(const struct mapping *mapping, int fd,
+					 const struct stamp *stamp)
+{
+	AUTO_CLOSE int memory =
+		open(path_printf("/proc/%u/mem", mapping->tid).text, O_RDONLY | O_CLOEXEC);
+	uint64_t size =
+		MIN(mapping->range.end - mapping->range.start, stamp->size - mapping->offset);
+	uint8_t ours[16 * KIB], theirs[sizeof(ours)];
+
+	if (mapping->offset >= stamp->size)
+		return BYTES_DIFFER;
+	for (uint64_t done = 0, part; done < size; done += part) {
+		part = MIN(size - done, sizeof(ours));
+		if (!read_at(fd, ours, part, mapping->offset + done) ||
+		    !read_at(memory, theirs, part, mapping->range.start + done))
+			return BYTES_UNREADABLE;
+		if (memcmp(ours, theirs, part) != 0)
+			return BYTES_DIFFER;
+	}
+	return BYTES_EQUAL;
+}
+
+/*
+ * A file that an overlay copies up while it is mapped can no longer be opened, and only its copy
+ * can. That keeps the inode number, to which xino adds high bits, but it may have been written.
+ */
+static bool is_later_copy(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	if ((uint32_t)stamp->inode != (uint32_t)mapping->inode)
+		return false;
+	if (mapping->build_id.len)
+		return has_build_id(fd, &mapping->build_id);
+	/* A copy is born with the mtime of its original. */
+	return stamp->mtime_ns < birth_ns(fd) &&
+	       compare_with_memory(mapping, fd, stamp) == BYTES_EQUAL;
+}
+
+static bool is_on_overlay(const char *path)
+{
+	struct statfs system;
+
+	return statfs(path, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+/* From Linux 6.8 on, /proc has the same numbers for such a copy as for the file that is mapped. */
+static bool is_rewritten_copy(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	return !mapping->is_from_perf && is_on_overlay(path_of_fd(fd).text) &&
+	       birth_ns(fd) > realtime_of(home_start_time(&(struct home){ .pid = mapping->pid })) &&
+	       compare_with_memory(mapping, fd, stamp) == BYTES_DIFFER;
+}
+
+static bool is_mapped_file(const struct mapping *mapping, int fd, const struct stamp *stamp)
+{
+	bool has_inode = stamp->inode == mapping->inode;
+
+	if (!mapping->inode)
+		return mapping->build_id.len && has_build_id(fd, &mapping->build_id);
+	if (mapping->generation && stamp->generation &&
+	    (uint32_t)mapping->generation != stamp->generation)
+		return false;
+	if (has_inode && mapping->build_id.len)
+		return has_build_id(fd, &mapping->build_id);
+	if ((!has_inode || stamp->device != mapping->device) && !maps_alike(mapping, fd))
+		return is_on_overlay(path_of_fd(fd).text) && is_later_copy(mapping, fd, stamp);
+	return mapping->build_id.len ? has_build_id(fd, &mapping->build_id) :
+				       !mapping_is_outdated(mapping, stamp) &&
+					       !is_rewritten_copy(mapping, fd, stamp);
+}
+
+static bool try_path(const struct mapping *mapping, struct path path, struct mapped_file *file)
+{
+	struct stat status;
+
+	/* Looking first spares opening every file that a process has open. */
+	if (stat(path.text, &status) != 0 ||
+	    (mapping->inode && status.st_ino != mapping->inode && !is_on_overlay(path.text)))
+		return false;
+	file->fd = open_regular(path.text);
+	if (file->fd >= 0 && stamp_take(file->fd, &file->stamp) &&
+	    is_mapped_file(mapping, file->fd, &file->stamp))
+		return true;
+	close_fd(&file->fd);
+	return false;
+}
+
+bool mapping_is_at(const struct mapping *mapping, struct path path)
+{
+	struct mapped_file file = { .fd = -1 };
+	bool is_there = try_path(mapping, path, &file);
+
+	close_fd(&file.fd);
+	return is_there;
+}
+
+static bool try_descriptors(const struct mapping *mapping, struct mapped_file *file)
+{
+	struct path folder_path = path_printf("/proc/%u/fd", mapping->tid);
+	DIR *folder = opendir(folder_path.text);
+	bool found = false;
+
+	if (!folder)
+		return false;
+	for (struct dirent *entry; !found && (entry = readdir(folder));)
+		found = try_path(mapping, path_printf("%s/%s", folder_path.text, entry->d_name),
+				 file);
+	closedir(folder);
+	return found;
+}
+
+static bool try_root(const struct mapping *mapping, struct mapped_file *file)
+{
+	file->root = open(path_printf("/proc/%u/root", mapping->tid).text, O_PATH | O_CLOEXEC);
+	if (file->root >= 0 &&
+	    try_path(mapping, path_printf("%s%s", path_of_fd(file->root).text, mapping->name),
+		     file)) {
+		file->root_of = mapping->tid;
+		return true;
+	}
+	close_fd(&file->root);
+	return false;
+}
+
+bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file)
+{
+	*file = (struct mapped_file){ .fd = -1, .root = -1 };
+	return try_path(mapping, path_printf("%s", mapping->name), file) ||
+	       try_root(mapping, file) ||
+	       try_path(mapping,
+			path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapping->tid,
+				    mapping->range.start, mapping->range.end),
+			file) ||
+	       try_path(mapping, path_printf("/proc/%u/exe", mapping->tid), file) ||
+	       try_descriptors(mapping, file);
+}
+
+void mapped_file_close(struct mapped_file *file)
+{
+	parked_close(&file->fd);
+	parked_close(&file->root);
+}
+
+void mapping_pin(struct mapping *mapping)
+{
+	struct mapped_file file;
+
+	if (!mapping_open_file(mapping, &file))
+		return;
+	mapping->generation = file.stamp.generation;
+	mapping->build_id = build_id_of(file.fd);
+	mapped_file_close(&file);
+}
+
+int mapping_copy_vdso(const struct mapping *mapping)
+{
+	size_t size = mapping->range.end - mapping->range.start;
+	uint64_t own = getauxval(AT_SYSINFO_EHDR);
+	/* Programs of our own word size have our vdso, which spares a race with their exit. */
+	bool is_like_ours = own && (own > UINT32_MAX) == (mapping->range.start > UINT32_MAX);
+	struct path path = is_like_ours ? path_printf("/proc/self/mem") :
+					  path_printf("/proc/%u/mem", mapping->tid);
+	AUTO_CLOSE int memory = open(path.text, O_RDONLY | O_CLOEXEC);
+	AUTO_CLOSE int copy = memfd_create("vdso", MFD_CLOEXEC);
+	AUTO_FREE void *image = malloc(size);
+
+	if (!image || !read_at(memory, image, size, is_like_ours ? own : mapping->range.start) ||
+	    !write_all(copy, image, size))
+		return -1;
+	return take_fd(&copy);
+}

@@ -1,0 +1,336 @@
+#include "recorder/core/target.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/vfs.h>
+
+#include "recorder/core/mapping.h"
+
+/* In /proc/PID/stat, counted from the state. */
+#define USER_TIME_FIELD 11
+
+void target_free(struct target *target)
+{
+	vec_free(&target->pids);
+	vec_free(&target->tids);
+	vec_free(&target->cpus);
+}
+
+static bool has_id(const struct indices *ids, uint32_t id)
+{
+	vec_each (each, ids)
+		if (*each == id)
+			return true;
+	return false;
+}
+
+/* 0 if there is no such thread. */
+static uint32_t process_of(uint32_t tid)
+{
+	AUTO(buffer_free) struct buffer status = { 0 };
+	const char *line = read_file(path_printf("/proc/%u/status", tid).text, &status) ?
+				   strstr(buffer_text(&status), "\nTgid:") :
+				   NULL;
+
+	return line ? strtoul(line + strlen("\nTgid:"), NULL, 10) : 0;
+}
+
+/* From the state on; the name before it may hold anything. */
+static const char *stat_fields(struct path path, struct buffer *text)
+{
+	const char *end = read_file(path.text, text) ? strrchr(buffer_text(text), ')') : NULL;
+
+	return end && end[1] ? end + 2 : "";
+}
+
+char task_state(struct task task)
+{
+	AUTO(buffer_free) struct buffer text = { 0 };
+	char state = *stat_fields(path_printf("/proc/%u/task/%u/stat", task.pid, task.tid), &text);
+
+	if (state == 'Z' || state == 'X')
+		state = 0;
+	return state;
+}
+
+struct cookie task_build_id(uint32_t tid, uint64_t address)
+{
+	AUTO_CLOSE int fd = open(path_printf("/proc/%u/maps", tid).text, O_RDONLY | O_CLOEXEC);
+	uint8_t id[64];
+	/* The kernel's struct procmap_query. */
+	struct {
+		uint64_t size, flags, address, start, end, protection, page_size, offset, inode;
+		uint32_t major, minor, name_size, id_size;
+		uint64_t name_at, id_at;
+	} query = { sizeof(query), .address = address, .id_size = sizeof(id),
+		    .id_at = (uintptr_t)id };
+
+	return ioctl(fd, _IOWR('f', 17, query), &query) == 0 ? cookie_from(id, query.id_size) :
+							       (struct cookie){ 0 };
+}
+
+static bool list_numbered(const char *folder_path, struct indices *out)
+{
+	DIR *folder = opendir(folder_path);
+	bool done = true;
+
+	if (!folder)
+		return true;
+	for (struct dirent *entry; done && (entry = readdir(folder));) {
+		uint32_t id = strtoul(entry->d_name, NULL, 10);
+
+		done = !id || vec_push(out, id);
+	}
+	closedir(folder);
+	return done;
+}
+
+static bool read_ids(struct path path, struct indices *out)
+{
+	AUTO(buffer_free) struct buffer text = { 0 };
+
+	if (!read_file(path.text, &text))
+		return true;
+	for (char *at = (char *)buffer_text(&text), *end;; at = end) {
+		uint32_t id = strtoul(at, &end, 10);
+
+		if (end == at)
+			return true;
+		if (id && !vec_push(out, id))
+			return false;
+	}
+}
+
+static bool list_cgroup(const char *path, struct indices *out)
+{
+	DIR *folder = opendir(path);
+	bool done = read_ids(path_printf("%s/cgroup.procs", path), out);
+
+	if (!folder)
+		return done;
+	for (struct dirent *entry; done && (entry = readdir(folder));)
+		if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") &&
+		    !streq(entry->d_name, ".."))
+			done = list_cgroup(path_printf("%s/%s", path, entry->d_name).text, out);
+	closedir(folder);
+	return done;
+}
+
+static bool is_cgroup(const char *path)
+{
+	struct statfs system;
+
+	return statfs(path, &system) == 0 &&
+	       (system.f_type == CGROUP2_SUPER_MAGIC || system.f_type == CGROUP_SUPER_MAGIC);
+}
+
+struct path target_cgroup_path(const struct target *target)
+{
+	static const char *const roots[] = { "", "/sys/fs/cgroup/perf_event/",
+					     "/sys/fs/cgroup/unified/", "/sys/fs/cgroup/" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(roots); i++) {
+		struct path path = path_printf("%s%s", roots[i], target->cgroup);
+
+		if (is_cgroup(path.text))
+			return path;
+	}
+	return (struct path){ "" };
+}
+
+static bool list_processes(const struct target *target, struct indices *out)
+{
+	if (target->cgroup)
+		return list_cgroup(target_cgroup_path(target).text, out);
+	if (target_is_wide(target))
+		return list_numbered("/proc", out);
+	vec_each (pid, &target->pids)
+		if (!has_id(out, *pid) && !vec_push(out, *pid))
+			return false;
+	vec_each (tid, &target->tids) {
+		uint32_t pid = process_of(*tid);
+
+		if (pid && !has_id(out, pid) && !vec_push(out, pid))
+			return false;
+	}
+	return true;
+}
+
+bool target_threads(const struct target *target, struct task_list *out)
+{
+	AUTO(indices_free) struct indices pids = { 0 };
+	AUTO(indices_free) struct indices tids = { 0 };
+
+	out->len = 0;
+	if (!list_processes(target, &pids))
+		return false;
+	vec_each (pid, &pids) {
+		bool is_whole = target_is_wide(target) || has_id(&target->pids, *pid);
+
+		tids.len = 0;
+		if (!list_numbered(path_printf("/proc/%u/task", *pid).text, &tids))
+			return false;
+		vec_each (tid, &tids) {
+			struct task task = { *pid, *tid, is_whole || has_id(&target->tids, *tid) };
+
+			/* Only the first thread of a process stays listed after its end. */
+			if ((*tid != *pid || task_state(task)) && !vec_push(out, task))
+				return false;
+		}
+	}
+	return true;
+}
+
+static void tell_children(const struct target *target, uint32_t pid,
+			  const struct listener *listener)
+{
+	AUTO(indices_free) struct indices children = { 0 };
+	AUTO(indices_free) struct indices tids = { 0 };
+	AUTO(buffer_free) struct buffer others = { 0 };
+
+	list_numbered(path_printf("/proc/%u/task", pid).text, &tids);
+	vec_each (tid, &tids)
+		read_ids(path_printf("/proc/%u/task/%u/children", pid, *tid), &children);
+	vec_each (child, &children)
+		if (!has_id(&target->pids, *child) && *child != (uint32_t)getpid())
+			buffer_printf(&others, ",%u", *child);
+	if (others.len)
+		tell_note(listener,
+			  "the children that %u has already are not recorded; for those, add -p %s",
+			  pid, buffer_text(&others) + 1);
+}
+
+bool target_check(const struct target *target, const struct listener *listener, struct error *err)
+{
+	if (target->cgroup && !target_cgroup_path(target).text[0])
+		return fail(err, "there is no cgroup %s, here or under /sys/fs/cgroup",
+			    target->cgroup);
+	vec_each (tid, &target->tids)
+		if (!process_of(*tid))
+			return fail(err, "there is no thread %u", *tid);
+	vec_each (pid, &target->pids) {
+		uint32_t process = process_of(*pid);
+
+		if (!process)
+			return fail(err, "there is no process %u", *pid);
+		if (process != *pid)
+			return fail(err, "%u is a thread of the process %u; use -t %u or -p %u",
+				    *pid, process, *pid, process);
+		tell_children(target, *pid, listener);
+	}
+	return true;
+}
+
+static bool add_word(const char *word, struct arena *arena, struct strings *out)
+{
+	const char *kept = arena_string(arena, word);
+
+	return kept && vec_push(out, kept);
+}
+
+static bool add_ids(const char *option, const struct indices *ids, struct arena *arena,
+		    struct strings *out)
+{
+	AUTO(buffer_free) struct buffer list = { 0 };
+
+	vec_each (id, ids)
+		buffer_printf(&list, "%s%u", list.len ? "," : "", *id);
+	return !ids->len || (vec_push(out, option) && add_word(buffer_text(&list), arena, out));
+}
+
+/* Its arguments would often be secrets, which the user has not typed and may not know of. */
+static bool add_name(uint32_t tid, struct arena *arena, struct strings *out)
+{
+	AUTO(buffer_free) struct buffer comm = { 0 };
+
+	read_file(path_printf("/proc/%u/comm", tid).text, &comm);
+	return !comm.len ||
+	       add_word(path_printf("%.*s", (int)comm.len - 1, buffer_text(&comm)).text, arena,
+			out);
+}
+
+bool target_words(const struct target *target, struct arena *arena, struct strings *out)
+{
+	const struct indices *named = target->pids.len ? &target->pids : &target->tids;
+
+	return (!named->len || add_name(*named->at, arena, out)) &&
+	       add_ids("-p", &target->pids, arena, out) &&
+	       add_ids("-t", &target->tids, arena, out) &&
+	       (!target->is_system || vec_push(out, "-a")) &&
+	       add_ids("-C", &target->cpus, arena, out) &&
+	       (!target->cgroup || (vec_push(out, "--cgroup") && vec_push(out, target->cgroup))) &&
+	       vec_push(out, NULL);
+}
+
+struct file_list {
+	struct arena *arena;
+	struct strings *paths;
+};
+
+static bool add_file(void *context, const struct mapping *mapping)
+{
+	const struct file_list *list = context;
+	const struct path paths[] = {
+		path_printf("%s", mapping->name),
+		path_printf("/proc/%u/root%s", mapping->pid, mapping->name),
+		path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapping->pid,
+			    mapping->range.start, mapping->range.end),
+	};
+
+	for (size_t i = 0; mapping->inode && i < ARRAY_SIZE(paths); i++)
+		if (mapping_is_at(mapping, paths[i]))
+			return add_word(paths[i].text, list->arena, list->paths);
+	return true;
+}
+
+bool target_files(const struct target *target, struct arena *arena, struct strings *out)
+{
+	AUTO(task_list_free) struct task_list threads = { 0 };
+	uint32_t pid = 0;
+
+	if (!target_is_wide(target) && !target_threads(target, &threads))
+		return false;
+	/* The first thread of a process may have ended, and then shows no mappings. */
+	vec_each (task, &threads) {
+		if (task->pid != pid &&
+		    !mappings_each(task->tid, add_file, &(struct file_list){ arena, out }))
+			return false;
+		pid = task->pid;
+	}
+	return true;
+}
+
+/* Children that it has waited for are left out, as some may be older than the recording. */
+static bool add_times(struct path path, struct cpu_times *times)
+{
+	AUTO(buffer_free) struct buffer text = { 0 };
+	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
+	char *at = (char *)stat_fields(path, &text);
+
+	for (unsigned i = 0; at && i < USER_TIME_FIELD; i++)
+		at = *at ? strchr(at + 1, ' ') : NULL;
+	if (!at)
+		return false;
+	times->user_ns += strtoull(at, &at, 10) * tick;
+	times->system_ns += strtoull(at, &at, 10) * tick;
+	return true;
+}
+
+bool target_cpu_times(const struct target *target, struct cpu_times *times)
+{
+	*times = (struct cpu_times){ 0 };
+	if (target_is_wide(target) || target->cpus.len)
+		return false;
+	vec_each (pid, &target->pids)
+		if (!add_times(path_printf("/proc/%u/stat", *pid), times))
+			return false;
+	vec_each (tid, &target->tids)
+		if (!has_id(&target->pids, process_of(*tid)) &&
+		    !add_times(path_printf("/proc/%u/task/%u/stat", *tid, *tid), times))
+			return false;
+	return true;
+}

@@ -1,0 +1,217 @@
+#include "recorder/core/tasks.h"
+
+#include <stdio.h>
+
+#include "base/io.h"
+#include "recorder/runtimes/jit/jit.h"
+
+static void clear_regions(struct tasks *tasks, struct process *process)
+{
+	vec_each (region, &process->regions)
+		objects_release(tasks->objects, region->object);
+	vec_free(&process->regions);
+}
+
+static void free_thread(struct tasks *tasks, struct thread *thread)
+{
+	struct process *process = thread->process;
+
+	free(thread);
+	if (--process->threads)
+		return;
+	if (map_get_pointer(&tasks->processes, process->pid, 0) == process)
+		map_remove(&tasks->processes, process->pid, 0);
+	jit_leave(process, UINT64_MAX);
+	clear_regions(tasks, process);
+	free(process);
+}
+
+static void remove_thread(struct tasks *tasks, uint32_t tid)
+{
+	struct thread *thread = map_get_pointer(&tasks->threads, tid, 0);
+
+	if (!thread)
+		return;
+	map_remove(&tasks->threads, tid, 0);
+	free_thread(tasks, thread);
+}
+
+void tasks_clear(struct tasks *tasks)
+{
+	map_each (entry, &tasks->threads)
+		free_thread(tasks, entry->value.pointer);
+	map_free(&tasks->threads);
+	map_free(&tasks->processes);
+}
+
+static struct process *find_process(struct tasks *tasks, uint32_t pid)
+{
+	struct process *process = map_get_pointer(&tasks->processes, pid, 0);
+
+	if (process)
+		return process;
+	process = calloc(1, sizeof(*process));
+	if (!process || !map_put_pointer(&tasks->processes, pid, 0, process)) {
+		free(process);
+		return NULL;
+	}
+	*process = (struct process){ pid, .needs_rescan = !tasks->objects->elsewhere };
+	return process;
+}
+
+static struct thread *add_thread(struct tasks *tasks, uint32_t pid, uint32_t tid, const char *comm)
+{
+	struct thread *thread;
+	struct process *process;
+
+	remove_thread(tasks, tid);
+	thread = calloc(1, sizeof(*thread));
+	process = thread ? find_process(tasks, pid) : NULL;
+	if (!process) {
+		free(thread);
+		return NULL;
+	}
+	*thread = (struct thread){ process, tid };
+	snprintf(thread->comm, sizeof(thread->comm), "%.*s", (int)strcspn(comm, "\n"), comm);
+	process->threads++;
+	if (map_put_pointer(&tasks->threads, tid, 0, thread))
+		return thread;
+	free_thread(tasks, thread);
+	return NULL;
+}
+
+struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid)
+{
+	struct thread *thread = map_get_pointer(&tasks->threads, tid, 0);
+	AUTO(buffer_free) struct buffer comm = { 0 };
+
+	if (thread && thread->process->pid == pid)
+		return thread;
+	if (!tid)
+		return add_thread(tasks, pid, tid, "swapper");
+	if (tasks->objects->elsewhere)
+		return add_thread(tasks, pid, tid, "[unknown]");
+	return add_thread(tasks, pid, tid,
+			  read_file(path_printf("/proc/%u/task/%u/comm", pid, tid).text, &comm) ?
+				  buffer_text(&comm) :
+				  "[unknown]");
+}
+
+/* The kernel reports no unmapping: a new mapping simply takes the place of what it overlaps. */
+static bool insert_region(struct tasks *tasks, struct process *process, struct region region)
+{
+	size_t first = ranges_rank(&process->regions, region.range.start), count = 0;
+	size_t end = ranges_rank(&process->regions, region.range.end - 1);
+	struct region parts[3], *at;
+
+	if (!vec_reserve(&process->regions, process->regions.len + 2))
+		return false;
+	at = process->regions.at;
+	if (first && at[first - 1].range.end > region.range.start)
+		first--;
+	if (first < end && at[first].range.start < region.range.start) {
+		parts[count] = at[first];
+		parts[count++].range.end = region.range.start;
+	}
+	parts[count++] = region;
+	if (first < end && at[end - 1].range.end > region.range.end) {
+		parts[count] = at[end - 1];
+		parts[count].offset += region.range.end - parts[count].range.start;
+		parts[count++].range.start = region.range.end;
+	}
+	for (size_t i = 0; i < count; i++)
+		parts[i].object->users++;
+	for (size_t i = first; i < end; i++)
+		objects_release(tasks->objects, at[i].object);
+	memmove(at + first + count, at + end, (process->regions.len - end) * sizeof(*at));
+	memcpy(at + first, parts, count * sizeof(*at));
+	process->regions.len += count - (end - first);
+	return true;
+}
+
+static bool apply_map(struct tasks *tasks, const struct change *change)
+{
+	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
+	bool done = thread && insert_region(tasks, thread->process, change->region);
+
+	if (done && tasks->objects->jit && object_is_generated(change->region.object))
+		done = jit_map(tasks->objects->jit, thread->process, change->time);
+	objects_release(tasks->objects, change->region.object);
+	return done;
+}
+
+static bool apply_fork(struct tasks *tasks, const struct change *change)
+{
+	struct thread *parent = tasks_thread(tasks, change->parent_pid, change->parent_tid), *child;
+	bool is_process = change->pid != change->parent_pid;
+
+	if (!parent || change->tid == change->parent_tid)
+		return parent;
+	/* What is known under this pid is of an earlier process whose end was not seen. */
+	if (is_process)
+		map_remove(&tasks->processes, change->pid, 0);
+	child = add_thread(tasks, change->pid, change->tid, parent->comm);
+	if (!child || !is_process)
+		return child;
+	child->process->needs_rescan =
+		parent->process->needs_rescan || change->time <= parent->process->rescanned_at;
+	vec_each (region, &parent->process->regions) {
+		if (!vec_push(&child->process->regions, *region))
+			return false;
+		region->object->users++;
+	}
+	child->process->started_at = change->time;
+	return jit_fork(tasks->objects->jit, child->process, parent->process, change->time);
+}
+
+static bool apply_comm(struct tasks *tasks, const struct change *change)
+{
+	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
+
+	if (!thread)
+		return false;
+	memcpy(thread->comm, change->comm, sizeof(thread->comm));
+	if (change->kind == CHANGE_EXEC) {
+		jit_leave(thread->process, change->time);
+		clear_regions(tasks, thread->process);
+		thread->process->started_at = change->time;
+		thread->process->is_between_programs = true;
+		thread->process->needs_rescan = false;
+	}
+	return true;
+}
+
+static void apply_exit(struct tasks *tasks, const struct change *change)
+{
+	struct thread *thread = map_get_pointer(&tasks->threads, change->tid, 0);
+
+	if (thread && thread->process->threads == 1)
+		jit_leave(thread->process, change->time);
+	remove_thread(tasks, change->tid);
+}
+
+bool tasks_apply(struct tasks *tasks, const struct change *change)
+{
+	if (change->time <= tasks->blind_until && change->kind != CHANGE_UNKNOWN) {
+		if (change->kind == CHANGE_MAP)
+			objects_release(tasks->objects, change->region.object);
+		return true;
+	}
+	switch (change->kind) {
+	case CHANGE_MAP:
+		return apply_map(tasks, change);
+	case CHANGE_FORK:
+		return apply_fork(tasks, change);
+	case CHANGE_COMM:
+	case CHANGE_EXEC:
+		return apply_comm(tasks, change);
+	case CHANGE_EXIT:
+		apply_exit(tasks, change);
+		break;
+	case CHANGE_UNKNOWN:
+		tasks_clear(tasks);
+		tasks->blind_until = MAX(tasks->blind_until, change->until);
+		break;
+	}
+	return true;
+}

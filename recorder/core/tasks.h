@@ -1,0 +1,62 @@
+/* The threads and address spaces of a recording, as they are at the time that it has reached. */
+#pragma once
+
+#include "recorder/core/objects.h"
+
+#define COMM_SIZE 16
+
+struct region {
+	struct range range;
+	uint64_t offset;
+	struct object *object;
+};
+
+struct process {
+	uint32_t pid;
+	size_t threads;
+	VEC(struct region) regions; /* sorted, and disjoint */
+	/* It is inside execve, so its user registers may still be those of the old program. */
+	bool is_between_programs;
+	bool needs_rescan;	 /* some of its mappings were never reported */
+	uint64_t rescanned_at;	 /* until then, what the rescan found is not in `regions` */
+	uint64_t started_at;	 /* its fork or its last exec; 0 if that was not seen */
+	struct jit_program *jit; /* NULL unless it has generated code */
+};
+
+struct thread {
+	struct process *process;
+	uint32_t tid;
+	char comm[COMM_SIZE];
+};
+
+struct tasks {
+	struct objects *objects;
+	struct map threads, processes;
+	/* Changes up to this time are only some of those that happened, and could mislead. */
+	uint64_t blind_until;
+};
+
+enum change_kind {
+	CHANGE_MAP,
+	CHANGE_FORK,
+	CHANGE_COMM,
+	CHANGE_EXEC,
+	CHANGE_EXIT,
+	CHANGE_UNKNOWN, /* changes were lost, so no address space can be believed */
+};
+
+struct change {
+	uint64_t time;
+	enum change_kind kind;
+	uint32_t pid, tid;
+	uint32_t parent_pid, parent_tid;
+	char comm[COMM_SIZE];
+	struct region region; /* it holds one use of its object, which tasks_apply() takes over */
+	uint64_t until;	      /* when the loss ended, for CHANGE_UNKNOWN */
+};
+
+/* These two fail only when out of memory. A thread that was never announced is made up. */
+bool tasks_apply(struct tasks *tasks, const struct change *change);
+struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid);
+/* Leaves it empty, and ready for use. */
+void tasks_clear(struct tasks *tasks);

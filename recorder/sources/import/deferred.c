@@ -1,0 +1,145 @@
+#include "recorder/sources/import/deferred.h"
+
+/* The kernel collects a chain in one page. */
+#define MOST_FRAMES 510
+/* Of the flags of perf_event_attr, and newer than some of the headers that we build with. */
+#define DEFER_CALLCHAIN_BIT 38
+
+struct deferred_chain {
+	uint64_t time;
+	size_t len;
+	uint64_t addresses[];
+};
+
+static bool defers(const struct perf_event_attr *attr)
+{
+	uint8_t byte = ((const uint8_t *)attr)[PERF_ATTR_FLAGS_AT + DEFER_CALLCHAIN_BIT / CHAR_BIT];
+	unsigned bit = DEFER_CALLCHAIN_BIT % CHAR_BIT;
+
+	return byte >> (BYTE_ORDER == BIG_ENDIAN ? CHAR_BIT - 1 - bit : bit) & 1;
+}
+
+bool deferred_keep(struct deferred_chains *deferred, const struct dated_record *dated)
+{
+	struct decoded_chain decoded;
+	struct deferred_chain *chain;
+
+	if (!decode_chain(dated, &decoded) ||
+	    map_get(&deferred->chains, decoded.cookie, decoded.tid))
+		return true;
+	chain = malloc(sizeof(*chain) + decoded.addresses.in.left);
+	if (!chain || !map_put_pointer(&deferred->chains, decoded.cookie, decoded.tid, chain)) {
+		free(chain);
+		return false;
+	}
+	*chain = (struct deferred_chain){ .time = dated->time };
+	while (decoded.addresses.in.left)
+		chain->addresses[chain->len++] = fields_u64(&decoded.addresses);
+	return true;
+}
+
+static bool foresee_chain(struct deferred_chains *deferred, const struct dated_record *dated,
+			  size_t batch)
+{
+	struct decoded_chain chain;
+	bool is_near;
+
+	if (!decode_chain(dated, &chain))
+		return true;
+	is_near = batch && map_get(&deferred->batches, chain.cookie, chain.tid) == batch;
+	map_remove(&deferred->batches, chain.cookie, chain.tid);
+	return is_near || deferred_keep(deferred, dated);
+}
+
+static bool foresee_exec(struct deferred_chains *deferred, const struct dated_record *dated)
+{
+	struct change change;
+
+	return !decode_change(dated, &change) || change.kind != CHANGE_EXEC ||
+	       vec_push(&deferred->execs,
+			(struct exec_time){ .range.start = change.time, .tid = change.tid });
+}
+
+bool deferred_foresee(struct deferred_chains *deferred, const struct perf_header *header,
+		      const struct dated_record *dated, size_t batch,
+		      struct decoded_sample *scratch)
+{
+	switch (dated->record.type) {
+	case PERF_CALLCHAIN_DEFERRED:
+		return foresee_chain(deferred, dated, batch);
+	case PERF_RECORD_COMM:
+		return foresee_exec(deferred, dated);
+	case PERF_RECORD_SAMPLE:
+		return !batch || !defers(&dated->event->attr) ||
+		       !decode_sample(header, dated, scratch) || !scratch->cookie ||
+		       map_get(&deferred->batches, scratch->cookie, scratch->capture.tid) ||
+		       map_put(&deferred->batches, scratch->cookie, scratch->capture.tid, batch);
+	default:
+		return true;
+	}
+}
+
+void deferred_end_survey(struct deferred_chains *deferred)
+{
+	map_free(&deferred->batches);
+	vec_sort(&deferred->execs, range_compare);
+}
+
+/* A sample may still come between a chain and the return to user space, so each outlasts that. */
+bool deferred_pass(struct deferred_chains *deferred, const struct dated_record *dated)
+{
+	struct decoded_chain chain;
+	uint64_t last;
+
+	if (!decode_chain(dated, &chain))
+		return true;
+	last = map_get(&deferred->latest, chain.tid, 0);
+	if (last != chain.cookie) {
+		free(map_get_pointer(&deferred->chains, last, chain.tid));
+		map_remove(&deferred->chains, last, chain.tid);
+	}
+	return map_put(&deferred->latest, chain.tid, 0, chain.cookie);
+}
+
+/* From execve a thread returns to the first instruction of a program that did not call it. */
+static bool is_of_next_program(const struct deferred_chains *deferred,
+			       const struct deferred_chain *chain, const struct capture *capture)
+{
+	if (chain->len != 1)
+		return false;
+	for (size_t i = ranges_rank(&deferred->execs, capture->time);
+	     i < deferred->execs.len && deferred->execs.at[i].range.start <= chain->time; i++)
+		if (deferred->execs.at[i].tid == capture->tid)
+			return true;
+	return false;
+}
+
+void deferred_join(struct deferred_chains *deferred, const struct perf_event_attr *attr,
+		   struct decoded_sample *sample)
+{
+	struct capture *capture = &sample->capture;
+	const struct deferred_chain *chain =
+		map_get_pointer(&deferred->chains, sample->cookie, capture->tid);
+	uint64_t *copy = sample->other_chain;
+
+	if (!chain || !chain->len || is_of_next_program(deferred, chain, capture)) {
+		deferred->missing += !chain;
+		capture->user_chain_is_lost = true;
+		return;
+	}
+	memcpy(copy, chain->addresses, chain->len * sizeof(*copy));
+	if (!capture->in_kernel && (attr->sample_type & PERF_SAMPLE_IP))
+		copy[0] = capture->ip;
+	capture->user_chain = (struct addresses){ .at = copy, .len = chain->len };
+	capture->user_chain_is_cut = chain->len >= MOST_FRAMES;
+}
+
+void deferred_free(struct deferred_chains *deferred)
+{
+	map_each (entry, &deferred->chains)
+		free(entry->value.pointer);
+	map_free(&deferred->chains);
+	map_free(&deferred->batches);
+	map_free(&deferred->latest);
+	vec_free(&deferred->execs);
+}

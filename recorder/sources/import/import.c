@@ -1,0 +1,321 @@
+/*
+ * perf writes each CPU's buffer in turn, so its records are out of order, by an amount that the
+ * file does not vouch for. A first pass notes the earliest time in each batch of records. The
+ * second then knows what can no longer be overtaken, and holds only the rest.
+ */
+#include "recorder/sources/import/import.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/units.h"
+#include "recorder/sources/import/definitions.h"
+#include "recorder/sources/import/queue.h"
+#include "recorder/sources/import/relay.h"
+
+#define BATCH_RECORDS 64
+/* Fewer records between two flushes would make chunks that compress badly. */
+#define FLUSH_RECORDS 32768
+#define PROGRESS_NS (200 * NS_PER_MS)
+
+/* 'perf record --threads' leaves a file for each of its threads, beside the one with the header. */
+struct data_file {
+	int fd;
+	struct range data;
+	struct perf_stream stream;
+	VEC(uint64_t) horizons; /* the earliest time in each batch, then also in all later ones */
+	uint64_t count;		/* of the records that this pass has placed in time */
+	uint64_t time;		/* of the last of them */
+	bool has_ended;
+};
+
+struct importer {
+	const struct import_job *job;
+	VEC(struct data_file) files;
+	struct perf_header header;
+	struct store store; /* none: an import leaves nothing behind */
+	struct pipeline *pipeline;
+	struct relay *relay;
+	struct queue queue;
+	struct time_span span;
+	uint64_t size, unflushed, told_at;
+	bool has_aux_data;
+};
+
+typedef bool record_visitor(struct importer *importer, struct data_file *file,
+			    struct perf_record record, struct error *err);
+
+static void importer_free(struct importer *importer)
+{
+	tell_progress_done(importer->job->listener);
+	queue_free(&importer->queue);
+	pipeline_free(importer->pipeline);
+	relay_free(importer->relay);
+	perf_header_free(&importer->header);
+	vec_each (file, &importer->files) {
+		perf_stream_free(&file->stream);
+		vec_free(&file->horizons);
+		close_fd(&file->fd);
+	}
+	vec_free(&importer->files);
+}
+
+/* With errno set on failure. */
+static bool add_file(struct importer *importer, const char *name)
+{
+	AUTO_CLOSE int fd =
+		*name ? open_regular(
+				path_printf("%s/%s", path_of_fd(importer->job->from).text, name)
+					.text) :
+			fcntl(importer->job->from, F_DUPFD_CLOEXEC, 0);
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) != 0 ||
+	    !vec_push(&importer->files, (struct data_file){ fd, { 0, status.st_size } }))
+		return false;
+	take_fd(&fd);
+	importer->size += status.st_size;
+	return true;
+}
+
+static bool open_files(struct importer *importer, struct error *err)
+{
+	struct stat status;
+	bool is_directory = fstat(importer->job->from, &status) == 0 && S_ISDIR(status.st_mode);
+
+	if (!add_file(importer, is_directory ? "data" : ""))
+		return fail_errno(err, "cannot read");
+	while (is_directory &&
+	       add_file(importer, path_printf("data.%zu", importer->files.len - 1).text))
+		continue;
+	if (is_directory && errno != ENOENT)
+		return fail_errno(err, "cannot read data.%zu", importer->files.len - 1);
+	if (!perf_header_read(&importer->header, importer->files.at[0].fd, err))
+		return false;
+	importer->files.at[0].data = importer->header.data;
+	return true;
+}
+
+static void start_pass(struct importer *importer)
+{
+	vec_each (file, &importer->files) {
+		perf_stream_free(&file->stream);
+		file->stream =
+			(struct perf_stream){ file->fd, importer->header.is_swapped, file->data };
+		file->count = file->time = 0;
+		file->has_ended = false;
+	}
+}
+
+static void show_progress(struct importer *importer, const char *verb)
+{
+	uint64_t now = monotonic_ns(), done = 0;
+
+	if (now - importer->told_at < PROGRESS_NS)
+		return;
+	importer->told_at = now;
+	vec_each (file, &importer->files)
+		done += file->stream.offset;
+	tell_progress(importer->job->listener, "%s %s: %s of %s", verb, importer->job->name,
+		      say_size(done).text, say_size(importer->size).text);
+}
+
+static bool read_batch(struct importer *importer, struct data_file *file, record_visitor *visit,
+		       struct error *err)
+{
+	for (uint64_t end = file->count + BATCH_RECORDS; file->count < end;) {
+		struct perf_record record;
+		enum perf_next next = perf_stream_next(&file->stream, &record, err);
+
+		if (next != PERF_NEXT_RECORD) {
+			file->has_ended = true;
+			return next == PERF_NEXT_END;
+		}
+		if (!visit(importer, file, record, err))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A record with no time stays behind the one before it. False for one that perf made up, with the
+ * time 0, to say how things stood at the start: that may be anywhere in the file.
+ */
+static bool place_in_time(struct data_file *file, struct dated_record *dated)
+{
+	if (dated->has_time && !dated->time && dated->record.type != PERF_RECORD_SAMPLE)
+		return false;
+	dated->time = file->time = dated->time ?: file->time;
+	file->count++;
+	return true;
+}
+
+static bool survey_record(struct importer *importer, struct data_file *file,
+			  struct perf_record record, struct error *err)
+{
+	struct relay *relay = importer->relay;
+	size_t batch = importer->files.len == 1 ? file->horizons.len : 0;
+	struct dated_record dated;
+
+	importer->has_aux_data |= record.type == PERF_OWN_AUX_DATA;
+	if (!relay_wants(record.type))
+		return perf_header_add(&importer->header, record) || fail_memory(err);
+	if (!decode_date(&importer->header, record, &dated))
+		return true;
+	if (!relay_foresee(relay, &dated) ||
+	    !deferred_foresee(&relay->deferred, &importer->header, &dated, batch, &relay->sample))
+		return fail_memory(err);
+	if (decode_is_sum(&dated))
+		return true;
+	if (!place_in_time(file, &dated))
+		return queue_add(&importer->queue, &dated) || fail_memory(err);
+	*vec_last(&file->horizons) = MIN(*vec_last(&file->horizons), dated.time);
+	if (dated.time)
+		time_span_join(&importer->span, (struct time_span){ dated.time, dated.time });
+	return true;
+}
+
+static bool survey(struct importer *importer, struct error *err)
+{
+	start_pass(importer);
+	vec_each (file, &importer->files) {
+		while (!file->has_ended) {
+			if (!vec_push(&file->horizons, UINT64_MAX))
+				return fail_memory(err);
+			if (!read_batch(importer, file, survey_record, err))
+				return false;
+			show_progress(importer, "scanning");
+		}
+		for (uint64_t *at = vec_last(&file->horizons); at > file->horizons.at; at--)
+			at[-1] = MIN(at[-1], at[0]);
+	}
+	deferred_end_survey(&importer->relay->deferred);
+	importer->relay->start = importer->span.first ?: 1;
+	importer->relay->watches_cpus = true;
+	vec_each (event, &importer->header.events)
+		importer->relay->watches_cpus &= !(*event)->attr.enable_on_exec;
+	if (!importer->header.events.len)
+		return fail(err, "it ends before it describes any event");
+	return !importer->header.is_directory || importer->files.len > 1 || importer->span.first ||
+	       fail(err, "its samples are in the files beside it; name their directory");
+}
+
+static bool release(struct importer *importer, uint64_t horizon, struct error *err)
+{
+	const struct writer *writer = pipeline_objects(importer->pipeline)->writer;
+
+	for (;;) {
+		AUTO_FREE struct queued *next = queue_take(&importer->queue, horizon);
+
+		if (!next)
+			return true;
+		if (!relay_put(importer->relay, next->dated, err))
+			return false;
+		if (++importer->unflushed < FLUSH_RECORDS && !writer_is_full(writer))
+			continue;
+		importer->unflushed = 0;
+		if (!pipeline_advance(importer->pipeline, next->dated.time, err))
+			return false;
+	}
+}
+
+static bool hold_record(struct importer *importer, struct data_file *file,
+			struct perf_record record, struct error *err)
+{
+	struct dated_record dated;
+
+	if (!relay_wants(record.type))
+		return true;
+	if (!decode_date(&importer->header, record, &dated)) {
+		importer->relay->malformed++;
+		return true;
+	}
+	if (!deferred_keep(&importer->relay->deferred, &dated))
+		return fail_memory(err);
+	return decode_is_sum(&dated) || !place_in_time(file, &dated) ||
+	       queue_add(&importer->queue, &dated) || fail_memory(err);
+}
+
+/* No record that is yet to be read from the file is earlier. */
+static uint64_t horizon_of(const struct data_file *file)
+{
+	return file->horizons.at[MIN(file->count / BATCH_RECORDS, file->horizons.len - 1)];
+}
+
+static bool replay(struct importer *importer, struct error *err)
+{
+	start_pass(importer);
+	for (;;) {
+		struct data_file *next = NULL;
+
+		vec_each (file, &importer->files)
+			if (!file->has_ended && (!next || horizon_of(file) < horizon_of(next)))
+				next = file;
+		if (!next)
+			return release(importer, UINT64_MAX, err);
+		if (!release(importer, horizon_of(next), err) ||
+		    !read_batch(importer, next, hold_record, err))
+			return false;
+		show_progress(importer, "converting");
+	}
+}
+
+/* Empty if the recording is all there. */
+static struct path describe_end(const struct importer *importer)
+{
+	if (importer->header.is_unclosed)
+		return path_printf(
+			"perf did not close this recording (it was killed, or still runs), "
+			"so its end and its list of build-ids are missing");
+	if (importer->header.is_cut_short)
+		return path_printf(
+			"perf.data is cut short, and was read as far as it goes; its list "
+			"of build-ids may be missing");
+	vec_each (file, &importer->files)
+		if (file->stream.flaw)
+			return path_printf("perf.data was read only up to byte %s, as %s",
+					   say_count(file->stream.offset).text, file->stream.flaw);
+	return (struct path){ "" };
+}
+
+static bool finish(struct importer *importer, struct error *err)
+{
+	struct record end = { RECORD_RUN_END, MAX(importer->span.last, importer->relay->start) };
+	struct pipeline *pipeline = importer->pipeline;
+	struct path flaw = describe_end(importer);
+
+	if (!relay_finish(importer->relay, end.time, err) ||
+	    !relay_write_caveats(importer->relay, err) ||
+	    (importer->has_aux_data &&
+	     !pipeline_caveat(pipeline, "",
+			      "the hardware trace in perf.data is not decoded; 'perf inject "
+			      "--itrace' turns it into samples",
+			      err)))
+		return false;
+	if (flaw.text[0])
+		return pipeline_caveat(pipeline, "", flaw.text, err) &&
+		       pipeline_settle(pipeline, err);
+	return pipeline_record(pipeline, &end, err) && pipeline_finish(pipeline, err);
+}
+
+bool import_perf_data(const struct import_job *job, uint64_t *size, struct error *err)
+{
+	AUTO(importer_free) struct importer importer = { job };
+	struct record start = { RECORD_RUN_START };
+
+	importer.told_at = monotonic_ns();
+	if (!open_files(&importer, err))
+		return false;
+	importer.pipeline = pipeline_new(job->to, &importer.store, false, job->listener);
+	if (!importer.pipeline)
+		return fail_memory(err);
+	importer.relay =
+		relay_new(&importer.header, importer.pipeline, job->resolve, job->listener, err);
+	if (!importer.relay || !survey(&importer, err))
+		return false;
+	start.time = importer.relay->start;
+	*size = importer.size;
+	return definitions_write(&importer.header, importer.pipeline, err) &&
+	       pipeline_record(importer.pipeline, &start, err) && replay(&importer, err) &&
+	       finish(&importer, err);
+}

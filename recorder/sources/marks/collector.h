@@ -1,0 +1,33 @@
+/*
+ * Takes hits out of marker memory and gives them to a pipeline. Programs can write anything there,
+ * at any time: each word is read once, into our own memory, and checked before it is used.
+ */
+#pragma once
+
+#include "recorder/sources/marks/catalog.h"
+
+struct collector;
+
+struct collection {
+	struct mark_memory *memory;
+	size_t block_count;
+	uint32_t flags;
+	const struct events *events;
+	uint32_t first_event; /* the id that the first marker gets */
+	/* A program cannot see that in time, so it writes every hit, and they are judged here. */
+	bool is_switched_by_probes;
+};
+
+/* A flight recorder's memory is only read. NULL when out of memory. */
+struct collector *collector_new(const struct collection *collection, struct pipeline *pipeline,
+				const struct listener *listener);
+void collector_free(struct collector *collector);
+
+bool collector_start_run(struct collector *collector, uint64_t run, struct error *err);
+/* Takes what is there, or a few milliseconds' worth of it. */
+bool collector_drain(struct collector *collector, struct error *err);
+/* How long it may be left before the next drain; 0 if it is behind. */
+int collector_patience_ms(const struct collector *collector);
+/* Takes all that is there, and tells of all losses. */
+bool collector_conclude(struct collector *collector, struct error *err);
+const struct mark_catalog *collector_catalog(const struct collector *collector);

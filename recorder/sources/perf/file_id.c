@@ -1,0 +1,37 @@
+#include "recorder/sources/perf/file_id.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "recorder/sources/perf/attr.h"
+#include "recorder/sources/perf/parse.h"
+#include "recorder/sources/perf/ring.h"
+
+bool perf_identify_file(int fd, struct mapping *seen)
+{
+	struct perf_event_attr attr = ring_holder_attr(0);
+	AUTO(ring_unmap) struct ring ring = { 0 };
+	AUTO_CLOSE int event = -1;
+	struct cursor body;
+	void *page;
+
+	attr.disabled = 0;
+	attr.mmap_data = attr.mmap2 = attr.sample_id_all = 1;
+	attr.sample_type = COMMON_SAMPLE_TYPE;
+	event = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	if (event < 0 || !ring_map(&ring, event, 2 * (size_t)getpagesize()))
+		return false;
+	page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
+	if (page == MAP_FAILED)
+		return false;
+	munmap(page, 1);
+	/* The ring's own mapping may come first. Nothing wraps, as nothing has been consumed yet.
+	 */
+	for (ring_refresh(&ring); ring.tail < ring.head; ring_consume(&ring)) {
+		body = ring_record(&ring, NULL);
+		cursor_take(&body, sizeof(struct perf_event_header));
+		if (parse_mapping(body, false, seen) && seen->range.start == (uintptr_t)page)
+			return true;
+	}
+	return false;
+}

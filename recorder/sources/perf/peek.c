@@ -1,0 +1,84 @@
+#include "recorder/sources/perf/peek.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "base/io.h"
+
+#define PIECE (4 * KIB)
+#define PIECES 32
+
+/* Enough for the largest dump. */
+#define TOUCHED_PIECES 16
+#define MOST_HOLES_KNOWN 4096
+
+/*
+ * In pieces, since the kernel gives each wholly or not at all, and the stack ends somewhere. Of
+ * each it takes at most `each` bytes.
+ */
+static ssize_t copy_stack(uint32_t tid, uint64_t sp, struct iovec local, size_t each)
+{
+	struct iovec remote[PIECES];
+
+	for (size_t i = 0; i < PIECES; i++) {
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address. */
+		remote[i] = (struct iovec){ (void *)(uintptr_t)sp, MIN(PIECE - sp % PIECE, each) };
+		sp += PIECE - sp % PIECE;
+	}
+	return process_vm_readv((pid_t)tid, &local, 1, remote, PIECES, 0);
+}
+
+/* The file has the number of the call and perhaps its arguments, and ends in these two. */
+static bool parse_pointers(char *line, uint64_t *sp, uint64_t *pc)
+{
+	char *last = strrchr(line, ' '), *before;
+
+	if (!last)
+		return false;
+	*last = '\0';
+	before = strrchr(line, ' ');
+	*pc = strtoull(last + 1, NULL, 16);
+	*sp = before ? strtoull(before, NULL, 16) : 0;
+	return *sp && *pc;
+}
+
+enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
+{
+	AUTO_CLOSE int fd =
+		open(path_printf("/proc/%u/task/%u/syscall", capture->pid, capture->tid).text,
+		     O_RDONLY | O_CLOEXEC);
+	struct machine *user = &capture->user;
+	uint8_t *room = buffer_room(copy, PIECES * PIECE);
+	char line[256] = "";
+	ssize_t size;
+	uint64_t sp;
+
+	if (fd < 0 || read(fd, line, sizeof(line) - 1) < 0)
+		return errno == EPERM || errno == EACCES ? PEEK_DENIED : PEEK_MISSED;
+	if (!room || !parse_pointers(line, &sp, &capture->ip))
+		return PEEK_MISSED;
+	*user = (struct machine){ arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 : 4),
+				  .stack_address = sp, .stack = room };
+	size = copy_stack(capture->tid, sp, (struct iovec){ room, PIECES * PIECE }, PIECE);
+	if (size < 0 || !user->arch)
+		return size < 0 && errno == EPERM ? PEEK_DENIED : PEEK_MISSED;
+	user->stack_size = size;
+	machine_set(user, user->arch->sp, sp);
+	machine_set(user, user->arch->pc, capture->ip);
+	capture->has_stack = true;
+	return PEEKED;
+}
+
+void peek_fill_holes(const struct capture *capture, struct map *known)
+{
+	uint64_t end = capture->user.stack_address + capture->user.stack_size;
+	uint8_t ignored[TOUCHED_PIECES];
+
+	if (end % PIECE || map_get(known, capture->tid, end))
+		return;
+	if (known->len == MOST_HOLES_KNOWN)
+		map_free(known);
+	map_put(known, capture->tid, end, 1);
+	copy_stack(capture->tid, end, (struct iovec){ ignored, sizeof(ignored) }, 1);
+}

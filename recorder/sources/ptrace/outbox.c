@@ -1,0 +1,59 @@
+#include "recorder/sources/ptrace/outbox.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+
+#define BATCH_BYTES (128 * KIB)
+#define BATCH_NS (20 * NS_PER_MS)
+#define MOST_QUEUED (32 * MIB)
+
+void outbox_put(struct outbox *outbox, struct message message, const void *tail, size_t size)
+{
+	if (message.kind == MESSAGE_SAMPLES && outbox->queue.len - outbox->sent > MOST_QUEUED) {
+		message.kind = MESSAGE_LOSS;
+		size = 0;
+	}
+	message.time = monotonic_ns();
+	message.tail_size = size;
+	buffer_bytes(&outbox->queue, &message, sizeof(message));
+	buffer_bytes(&outbox->queue, tail, size);
+	/* The file may not be there for long. */
+	outbox->is_urgent |= message.kind == MESSAGE_MAPPING;
+}
+
+static void send_queue(struct outbox *outbox, int flags)
+{
+	struct buffer *queue = &outbox->queue;
+	ssize_t size = 0;
+
+	while (!queue->failed && outbox->sent < queue->len &&
+	       (size = send(outbox->fd, queue->at + outbox->sent, queue->len - outbox->sent,
+			    flags | MSG_NOSIGNAL)) > 0)
+		outbox->sent += size;
+	outbox->is_jammed = size < 0 && errno == EAGAIN;
+	if (outbox->sent > queue->len / 2) {
+		vec_drop_front(queue, outbox->sent);
+		outbox->sent = 0;
+	}
+}
+
+void outbox_tend(struct outbox *outbox)
+{
+	uint64_t now = monotonic_ns();
+
+	if (!outbox->is_urgent && !outbox->is_jammed && outbox->queue.len < BATCH_BYTES &&
+	    now - outbox->flushed_at < BATCH_NS)
+		return;
+	if (!outbox->queue.len)
+		outbox_put(outbox, (struct message){ MESSAGE_TIME }, NULL, 0);
+	outbox->flushed_at = now;
+	outbox->is_urgent = false;
+	send_queue(outbox, MSG_DONTWAIT);
+}
+
+void outbox_finish(struct outbox *outbox)
+{
+	send_queue(outbox, 0);
+}

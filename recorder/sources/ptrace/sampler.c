@@ -1,0 +1,462 @@
+#include "recorder/sources/ptrace/sampler.h"
+
+#include "base/io.h"
+#include "recorder/sources/ptrace/proc.h"
+
+/* A thread that used less than this has only been woken, and is where it slept. */
+#define WAKING_NS 100000
+#define SLICE_NS NS_PER_SECOND
+/* How far chance may let the samples fall behind the accounts. The rest was not seen. */
+#define MOST_PERIODS_OWED 8
+#define MOST_PERIODS_UNCLAIMED 32
+/* After the copy of a deep stack a thread is left alone, for this long for each byte. */
+#define REST_NS_PER_BYTE 8
+/* Blocking that fell between looks is believed up to this; more is the tracer's own doing. */
+#define UNSEEN_PERIODS 3
+
+static uint64_t off_clock(const struct tracee *tracee, uint64_t now)
+{
+	return now - tracee->times.cpu_ns - tracee->times.delay_ns;
+}
+
+void sampler_enrol(struct tracee *tracee)
+{
+	tracee_read_times(tracee);
+	tracee->cpu_charged = tracee->has_program ? 0 : (int64_t)tracee->times.cpu_ns;
+	tracee->delay_charged = tracee->times.delay_ns;
+	tracee->active_at = tracee->looked_at = tracee->unseen_since = monotonic_ns();
+	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
+}
+
+static void send_samples(struct sampler *sampler, const struct snapshot *snapshot,
+			 enum measure measure, uint64_t count, uint64_t weight)
+{
+	struct message message = { MESSAGE_SAMPLES, measure, .count = count,
+				   .capture = snapshot->capture };
+
+	message.capture.weight = weight;
+	if (count && weight)
+		outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
+}
+
+static void send_stretch(struct sampler *sampler, const struct snapshot *snapshot,
+			 enum measure measure, uint64_t ns)
+{
+	uint64_t slices = howmany(ns, SLICE_NS + SLICE_NS / 10);
+
+	if (slices)
+		send_samples(sampler, snapshot, measure, slices, ns / slices);
+}
+
+static struct machine last_registers(const struct tracee *tracee)
+{
+	struct machine user = { 0 };
+
+	registers_to_machine(&tracee->registers, &user);
+	return user;
+}
+
+static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct machine user,
+			  struct snapshot *snapshot)
+{
+	struct capture *capture = &snapshot->capture;
+	size_t size = sampler->settings.stack_bytes;
+
+	*capture = (struct capture){
+		.cpu = tracee->status.cpu, tracee->pid, tracee->tid, .has_stack = size
+	};
+	user.stack_address = user.registers.value[user.arch->sp];
+	snapshot->sp = user.stack_address;
+	snapshot->pc = user.registers.value[user.arch->pc];
+	snapshot->stack.len = 0;
+	if (size) {
+		size_t there = space_stack_size(tracee->space, tracee->tid, user.stack_address,
+						&sampler->outbox);
+
+		size = MIN(size, there);
+		if (buffer_room(&snapshot->stack, size))
+			snapshot->stack.len =
+				peek(tracee->tid, user.stack_address, snapshot->stack.at, size);
+	}
+	user.stack = snapshot->stack.at;
+	user.stack_size = snapshot->stack.len;
+	tracee->rests_until = monotonic_ns() + user.stack_size * REST_NS_PER_BYTE;
+	if (snapshot->pc && space_cover(tracee->space, tracee->tid, &user, &sampler->outbox)) {
+		capture->ip = snapshot->pc;
+		if (capture->has_stack)
+			capture->user = user;
+	}
+	snapshot->version = tracee->space->version;
+	snapshot->is_taken = true;
+}
+
+static uint64_t cpu_owed(const struct sampler *sampler, const struct tracee *tracee)
+{
+	int64_t owed = (int64_t)tracee->times.cpu_ns - tracee->cpu_charged;
+
+	return sampler->settings.on_cpu ? MAX(owed, 0) : 0;
+}
+
+/*
+ * Looks find a short task by chance, in proportion to its length. So one that is found stands for a
+ * whole period, and takes the time for that from those that were missed. The half period more makes
+ * its later samples round to the nearest.
+ */
+static void claim_time(struct sampler *sampler, struct tracee *tracee)
+{
+	uint64_t wanted = sampler->settings.period_ns * 3 / 2;
+	uint64_t claimed =
+		MIN(wanted - MIN(wanted, cpu_owed(sampler, tracee)), sampler->unclaimed_ns);
+
+	sampler->unclaimed_ns -= claimed;
+	tracee->cpu_charged -= (int64_t)claimed;
+	tracee->was_sampled = true;
+}
+
+static void charge_cpu(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to,
+		       uint64_t now)
+{
+	uint64_t period = sampler->settings.period_ns, owed = cpu_owed(sampler, tracee) / period;
+	uint64_t count = MIN(owed, howmany(now - MIN(now, tracee->unseen_since), period));
+
+	tracee->cpu_charged += (int64_t)((owed - MIN(owed - count, MOST_PERIODS_OWED)) * period);
+	tracee->unseen_since = now;
+	send_samples(sampler, to, MEASURE_CPU, count, period);
+}
+
+static void charge_delay(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to,
+			 uint64_t least)
+{
+	uint64_t owed = tracee->times.delay_ns - tracee->delay_charged;
+
+	if (!sampler->settings.off_cpu || owed < least)
+		return;
+	tracee->delay_charged += owed;
+	send_stretch(sampler, to, MEASURE_CPU_WAIT, owed);
+}
+
+/* Only while the thread is asleep or stopped are its times exact. */
+static void extend_stretch(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	int64_t owed = (int64_t)(off_clock(tracee, now) - tracee->off_charged);
+	uint64_t most = now - tracee->looked_at + UNSEEN_PERIODS * sampler->settings.period_ns;
+
+	tracee->looked_at = now;
+	if (owed <= 0)
+		return;
+	tracee->off_charged += owed;
+	tracee->stretch_ns += MIN((uint64_t)owed, most);
+	if (tracee->stretch_ns < SLICE_NS)
+		return;
+	send_stretch(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->stretch_ns);
+	tracee->stretch_ns = 0;
+}
+
+static void end_stretch(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	/* Of the waits for a CPU since it slept, only the first was in the call that blocked. */
+	uint64_t waits = MAX(tracee->times.turns - tracee->slept_in_turn, 1);
+	uint64_t delay = (tracee->times.delay_ns - tracee->delay_charged) / waits;
+
+	if (!tracee->blocked)
+		return;
+	extend_stretch(sampler, tracee, now);
+	send_stretch(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->stretch_ns);
+	send_stretch(sampler, tracee->blocked, MEASURE_CPU_WAIT, delay);
+	tracee->delay_charged += delay;
+	tracee->stretch_ns = 0;
+	tracee->blocked = NULL;
+}
+
+/* NULL if there is none, or if its addresses may have come to mean other code. */
+static const struct snapshot *last_running(const struct tracee *tracee)
+{
+	const struct snapshot *last = &tracee->running;
+
+	return last->is_taken && last->version == tracee->space->version ? last : NULL;
+}
+
+static void begin_stretch(struct sampler *sampler, struct tracee *tracee, struct snapshot *haunt,
+			  uint64_t now)
+{
+	if (!tracee->blocked)
+		charge_delay(sampler, tracee, last_running(tracee) ?: haunt,
+			     sampler->settings.period_ns);
+	tracee->blocked = haunt;
+	tracee->slept_in_turn = tracee->times.turns;
+	extend_stretch(sampler, tracee, now);
+}
+
+static void read_status(struct sampler *sampler, struct tracee *tracee)
+{
+	struct change change = { .kind = CHANGE_COMM, tracee->pid, tracee->tid };
+
+	tracee_read_status(tracee);
+	if (streq(tracee->status.comm, tracee->announced_comm))
+		return;
+	memcpy(tracee->announced_comm, tracee->status.comm, COMM_SIZE);
+	memcpy(change.comm, tracee->status.comm, COMM_SIZE);
+	outbox_put(&sampler->outbox, (struct message){ MESSAGE_CHANGE, .change = change }, NULL, 0);
+}
+
+/* After a stop it takes a thread one turn to go back to sleep. */
+static bool seems_unmoved(const struct tracee *tracee)
+{
+	return tracee->blocked && tracee->times.turns <= tracee->stopped_with.turns + 1 &&
+	       tracee->times.cpu_ns - tracee->stopped_with.cpu_ns < WAKING_NS;
+}
+
+/* The best guess at when a thread went from one sleep to the next. */
+static uint64_t midway(const struct tracee *tracee, uint64_t now)
+{
+	return (MAX(tracee->seen_at, tracee->looked_at) + now) / 2;
+}
+
+static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct snapshot *haunt,
+		  uint64_t sp, uint64_t pc)
+{
+	const struct machine *user = &haunt->capture.user;
+	size_t size = haunt->stack.len;
+	uint8_t *copy;
+
+	if (!haunt->is_taken || haunt->sp != sp || haunt->pc != pc)
+		return false;
+	if (!user->arch)
+		return haunt->version == tracee->space->version;
+	copy = buffer_room(&sampler->scratch, size);
+	return copy && peek(tracee->tid, sp, copy, size) == size &&
+	       space_has_same_calls(tracee->space, user, copy) &&
+	       space_cover(tracee->space, tracee->tid, user, &sampler->outbox) &&
+	       haunt->version == tracee->space->version;
+}
+
+static struct snapshot *add_haunt(struct sampler *sampler, struct tracee *tracee,
+				  struct machine user)
+{
+	struct snapshot *haunt = &tracee->haunts[tracee->haunts_taken++ % HAUNTS];
+
+	take_snapshot(sampler, tracee, user, haunt);
+	return haunt;
+}
+
+static struct snapshot *find_haunt(struct sampler *sampler, struct tracee *tracee,
+				   const struct sleep_place *place)
+{
+	for (size_t i = 0; i < HAUNTS; i++)
+		if (is_at(sampler, tracee, &tracee->haunts[i], place->sp, place->pc))
+			return &tracee->haunts[i];
+	return NULL;
+}
+
+/* The unwinder can nearly always work out the other registers that it needs. */
+static struct machine sleeping_registers(const struct tracee *tracee,
+					 const struct sleep_place *place)
+{
+	struct machine user = last_registers(tracee);
+
+	if (!repair_knows_place(&tracee->repair))
+		user.registers = (struct registers){ 0 };
+	machine_set(&user, user.arch->sp, place->sp);
+	machine_set(&user, user.arch->pc, place->pc);
+	return user;
+}
+
+static bool may_stop_sleeper(const struct tracee *tracee, const struct sleep_place *place)
+{
+	struct thread_call call =
+		call_identify(tracee->pid, tracee->tid, tracee->registers.word, place->call);
+
+	return place->sp && !tracee->is_held && !repair_knows_place(&tracee->repair) &&
+	       call_bears_stop(&call);
+}
+
+/*
+ * /proc gives only two of a sleeper's registers. So the first time that a thread blocks in some
+ * place it is stopped for the others, if its call bears that. False if it is to be.
+ */
+static bool locate_sleep(struct sampler *sampler, struct tracee *tracee)
+{
+	uint64_t turns = tracee->times.turns, now = monotonic_ns();
+	struct sleep_place place;
+	struct snapshot *haunt;
+	bool is_new;
+
+	if (!tracee_read_place(tracee, &place)) {
+		tracee->was_asleep = false;
+		return true;
+	}
+	haunt = find_haunt(sampler, tracee, &place);
+	is_new = !haunt;
+	if (is_new && may_stop_sleeper(tracee, &place))
+		return false;
+	if (is_new) {
+		end_stretch(sampler, tracee, midway(tracee, now));
+		haunt = add_haunt(sampler, tracee, sleeping_registers(tracee, &place));
+	}
+	now = monotonic_ns();
+	tracee_read_times(tracee);
+	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
+		haunt->is_taken = !is_new;
+		tracee->was_asleep = false;
+		return true;
+	}
+	if (haunt != tracee->blocked || !seems_unmoved(tracee))
+		end_stretch(sampler, tracee, midway(tracee, now));
+	begin_stretch(sampler, tracee, haunt, now);
+	return true;
+}
+
+static bool look_at_sleeper(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	if ((!tracee->blocked || !tracee->times.turns ||
+	     tracee->times.turns != tracee->slept_in_turn) &&
+	    !locate_sleep(sampler, tracee))
+		return true;
+	if (!tracee->blocked || !tracee->was_asleep)
+		return false;
+	tracee->seen_at = now;
+	/* It may have been woken and be waiting for a CPU, which is not in its times yet. */
+	if (now >= tracee->looked_at + SLICE_NS / 10) {
+		read_status(sampler, tracee);
+		if (tracee->status.state != 'R')
+			extend_stretch(sampler, tracee, now);
+	}
+	return false;
+}
+
+static void take_running(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	if (!tracee->was_sampled)
+		claim_time(sampler, tracee);
+	take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
+	charge_cpu(sampler, tracee, &tracee->running, now);
+	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
+}
+
+static bool look_at_runner(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	if (!tracee->blocked)
+		tracee->looked_at = now;
+	/* One that has had no CPU since its last stop has nothing new to show. */
+	if (now < tracee->rests_until ||
+	    (tracee->times.turns && tracee->times.turns == tracee->stopped_with.turns))
+		return false;
+	if (!repair_knows_place(&tracee->repair))
+		return true;
+	/* Its times lag, so the stop at the end of the call has the last word. */
+	tracee->is_due = true;
+	if (cpu_owed(sampler, tracee) / sampler->settings.period_ns > 0)
+		take_running(sampler, tracee, now);
+	return false;
+}
+
+bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	struct thread_times before = tracee->times;
+	bool has_run;
+
+	tracee_read_times(tracee);
+	has_run = !before.turns || tracee->times.turns != before.turns;
+	if (has_run || !tracee->was_asleep) {
+		read_status(sampler, tracee);
+		tracee->was_asleep = tracee->status.state != 'R';
+		tracee->active_at = monotonic_ns();
+	}
+	if (!tracee->was_asleep)
+		return look_at_runner(sampler, tracee, now);
+	tracee->unseen_since = now;
+	if (tracee->status.state == 't' && !tracee->is_held) { /* we are about to hear of it */
+		tracee->was_asleep = false;
+		return false;
+	}
+	return sampler->settings.off_cpu && look_at_sleeper(sampler, tracee, now);
+}
+
+/*
+ * Ready to run is not running. A thread waits for a CPU where it was woken or where it woke
+ * another, and those places have not used its time.
+ */
+static bool was_on_cpu(struct tracee *tracee, const struct stop *stop, uint64_t turns_before)
+{
+	struct call call;
+
+	if (tracee->times.turns == turns_before)
+		return true;
+	if (!tracee->displacement || !registers_call(&stop->registers, &call))
+		return tracee->displacement;
+	return tracee->displacement == DISPLACED_BY_TIMER && !stop_broke_sleep(stop) &&
+	       tracee_was_preempted(tracee);
+}
+
+/*
+ * A thread that has not slept since its last stop was off its CPU only because the tracer held it,
+ * or a host took the CPU away. That time must not be added to its next sleep.
+ */
+static void write_off_hold(struct tracee *tracee, uint64_t now)
+{
+	uint64_t off = off_clock(tracee, now);
+
+	if (tracee_has_only_stopped(tracee) && !tracee->blocked)
+		tracee->off_charged += off - tracee->off_at_stop;
+	tracee->off_at_stop = off;
+}
+
+void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *stop)
+{
+	struct thread_times before = tracee->times;
+	bool has_slept, is_blocked, is_due = tracee->is_due;
+
+	tracee_read_times(tracee);
+	if (sampler->settings.off_cpu)
+		write_off_hold(tracee, stop->time);
+	has_slept = tracee->was_asleep && tracee->times.cpu_ns - before.cpu_ns < WAKING_NS;
+	is_blocked = has_slept || stop_broke_sleep(stop) || stop->cause == STOP_GROUP;
+	stop->asleep_since = has_slept && tracee->times.turns == before.turns + 1 ?
+				     tracee->active_at :
+				     stop->time;
+	/* A call that is being repaired stops once more, on its way back to the same sleep. */
+	if (!tracee->repair.kind || stop->was_asked_for || !seems_unmoved(tracee))
+		end_stretch(sampler, tracee, is_blocked ? midway(tracee, stop->time) : stop->time);
+	tracee->stopped_with = tracee->times;
+	tracee->was_asleep = false;
+	tracee->active_at = stop->time;
+	tracee->is_due = false;
+	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked)
+		begin_stretch(sampler, tracee, add_haunt(sampler, tracee, last_registers(tracee)),
+			      stop->time);
+	if (!has_slept &&
+	    (is_due || (stop->was_asked_for && was_on_cpu(tracee, stop, before.turns))))
+		take_running(sampler, tracee, stop->time);
+}
+
+void sampler_settle(struct sampler *sampler, struct tracee *tracee)
+{
+	const struct snapshot *last = last_running(tracee);
+	uint64_t now = monotonic_ns();
+
+	tracee_read_times(tracee);
+	end_stretch(sampler, tracee, now);
+	if (last)
+		charge_delay(sampler, tracee, last, 0);
+	if (!tracee->is_exiting)
+		sampler->unclaimed_ns = MIN(sampler->unclaimed_ns + cpu_owed(sampler, tracee),
+					    MOST_PERIODS_UNCLAIMED * sampler->settings.period_ns);
+	else if (last)
+		charge_cpu(sampler, tracee, last, now);
+	tracee->cpu_charged = (int64_t)tracee->times.cpu_ns;
+	tracee->delay_charged = tracee->times.delay_ns;
+	tracee->unseen_since = now;
+	tracee->running.is_taken = tracee->was_sampled = tracee->is_due = false;
+	for (size_t i = 0; i < HAUNTS; i++)
+		tracee->haunts[i].is_taken = false;
+}
+
+void sampler_take_last(struct sampler *sampler, struct tracee *tracee)
+{
+	read_status(sampler, tracee);
+	sampler_settle(sampler, tracee);
+	tracee->is_exiting = true;
+	/* What takes a period to tear down has taken longer to build. */
+	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns)
+		take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
+}

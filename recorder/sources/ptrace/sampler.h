@@ -1,0 +1,32 @@
+/*
+ * Decides when to stop a thread, and charges its time to the stacks that the stops show. How much
+ * there is to charge comes from the scheduler's accounts, so totals hold however late the tracer
+ * is. But a stack stands only for the time around it: what ran unseen gets no samples.
+ */
+#pragma once
+
+#include "recorder/sources/ptrace/tracee.h"
+
+struct sampler_settings {
+	uint64_t period_ns;
+	size_t stack_bytes; /* at most; 0 for no stacks */
+	bool on_cpu, off_cpu;
+};
+
+struct sampler {
+	struct sampler_settings settings;
+	struct outbox outbox;
+	struct buffer scratch;
+	uint64_t unclaimed_ns; /* CPU time that tasks had left over when they ended */
+};
+
+/* Starts a thread's accounts. Time that it has used counts unless it has no program yet. */
+void sampler_enrol(struct tracee *tracee);
+/* Looks at a thread that is not stopped, and tells whether it should be. */
+bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now);
+/* For every stop, before the next. It completes `stop`. */
+void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *stop);
+/* For the end of a thread or of its program. Closes the accounts, and forgets all stacks. */
+void sampler_settle(struct sampler *sampler, struct tracee *tracee);
+/* For the stop at the start of exit. What the kernel does from here on belongs to this stack. */
+void sampler_take_last(struct sampler *sampler, struct tracee *tracee);

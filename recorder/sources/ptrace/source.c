@@ -1,0 +1,357 @@
+#include "recorder/sources/ptrace/source.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "recorder/sources/ptrace/tracer.h"
+
+#define SHORTEST_PERIOD_NS 100000
+#define READ_SIZE (256 * KIB)
+#define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
+
+struct ptrace_source {
+	struct source source;
+	const struct sampling *sampling;
+	struct pipeline *pipeline;
+	const struct listener *listener;
+	struct error reason;
+	struct tracer_settings settings;
+	size_t first_waiting_event;
+	bool is_described, has_told_released, has_told_deprived;
+
+	pid_t tracer;
+	int socket;
+	bool has_ended;
+	struct buffer inbox;
+	bool is_holding; /* a message that came early */
+	uint64_t time;	 /* of the last message */
+	uint64_t cpu_ns; /* in this run */
+};
+
+static struct ptrace_source *ptrace_of(struct source *source)
+{
+	return (struct ptrace_source *)source;
+}
+
+static bool describe_event(struct ptrace_source *self, struct event_record event, struct error *err)
+{
+	const struct sampling *sampling = self->sampling;
+
+	event.unit = UNIT_NS;
+	event.call_graph = sampling->call_graph;
+	event.stack_bytes = self->settings.sampler.stack_bytes;
+	if (events_have_action(&sampling->events, MARK_STARTS | MARK_STOPS))
+		event.flags |= EVENT_TRIGGERED;
+	return pipeline_record(self->pipeline, &(struct record){ RECORD_EVENT, .event = event },
+			       err);
+}
+
+static bool describe(struct ptrace_source *self, struct error *err)
+{
+	const struct sampling *sampling = self->sampling;
+	struct record stream = { RECORD_STREAM, .stream = { 0, "ptrace", BYTE_ORDER == BIG_ENDIAN,
+							    sizeof(void *), sizeof(long) } };
+	struct event_record waiting = { self->first_waiting_event, .name = OFF_CPU_EVENT,
+					.flags = EVENT_WAITING };
+
+	self->is_described = true;
+	tell_warning(self->listener, "sampling with ptrace, which cannot see into the kernel: %s",
+		     self->reason.text);
+	if (!pipeline_record(self->pipeline, &stream, err))
+		return false;
+	for (size_t i = 0; i < sampling->events.len; i++) {
+		struct event_record event = { i, .name = sampling->events.at[i].name,
+					      .period = self->settings.sampler.period_ns,
+					      .frequency =
+						      sampling->period ? 0 : sampling->frequency };
+
+		if (!describe_event(self, event, err))
+			return false;
+	}
+	if (sampling->off_cpu) {
+		if (!describe_event(self, waiting, err))
+			return false;
+		waiting.id++;
+		waiting.name = CPU_WAIT_EVENT;
+		if (!describe_event(self, waiting, err))
+			return false;
+	}
+	return pipeline_caveat(
+		self->pipeline, "",
+		"sampled with ptrace, so time in the kernel is counted in the code that entered it",
+		err);
+}
+
+static bool explain_failure(const struct ptrace_source *self, int error, struct error *err)
+{
+	long scope = 0;
+
+	if (read_number(YAMA_SCOPE, &scope) && scope > 1)
+		return fail(
+			err,
+			"%s. Nor can tr sample with ptrace, which kernel.yama.ptrace_scope=%ld forbids",
+			self->reason.text, scope);
+	return fail(
+		err,
+		"%s. Nor can tr sample with ptrace, which is refused too (%s): a seccomp "
+		"filter or a debugger may be in the way, and a container may need '--cap-add SYS_PTRACE'",
+		self->reason.text, strerror(error));
+}
+
+static bool ptrace_attach(struct source *source, pid_t pid, struct error *err)
+{
+	struct ptrace_source *self = ptrace_of(source);
+	int ends[2], error = EPERM; /* a filter may kill for the call */
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+		return fail_errno(err, "cannot start the tracer");
+	self->tracer = fork();
+	if (self->tracer == 0)
+		tracer_run(&self->settings, pid, ends[1]);
+	if (self->tracer < 0)
+		error_set_errno(err, "cannot start the tracer");
+	close(ends[1]);
+	self->socket = ends[0];
+	if (self->tracer < 0)
+		return false;
+	if (read_full(self->socket, &error, sizeof(error)) != sizeof(error) || error)
+		return explain_failure(self, error, err);
+	self->has_ended = self->is_holding = false;
+	self->inbox.len = self->cpu_ns = 0;
+	return self->is_described || describe(self, err);
+}
+
+static bool ptrace_wait(struct source *source, int fd, int timeout_ms, struct error *err)
+{
+	struct ptrace_source *self = ptrace_of(source);
+	struct pollfd polled[] = { { fd, POLLIN }, { self->socket, POLLIN } };
+
+	return self->is_holding || poll(polled, ARRAY_SIZE(polled), timeout_ms) >= 0 ||
+	       errno == EINTR || fail_errno(err, "cannot wait for samples");
+}
+
+/* The events that a measure goes to. cpu-clock and task-clock are the same here. */
+static struct range events_of(const struct ptrace_source *self, enum measure measure)
+{
+	size_t waiting = self->first_waiting_event + (measure == MEASURE_CPU_WAIT);
+
+	return measure == MEASURE_CPU ? (struct range){ 0, self->sampling->events.len } :
+					(struct range){ waiting, waiting + 1 };
+}
+
+static bool take_samples(struct ptrace_source *self, struct message *message, const uint8_t *stack,
+			 struct error *err)
+{
+	struct range events = events_of(self, message->measure);
+	struct capture *capture = &message->capture;
+
+	capture->time = message->time;
+	capture->user.stack = stack;
+	if (message->measure == MEASURE_CPU)
+		self->cpu_ns += message->count * capture->weight;
+	for (capture->event = events.start; capture->event < events.end; capture->event++) {
+		struct record loss = { RECORD_LOSS, message->time,
+				       .loss = { LOSS_SAMPLES, capture->event, message->count } };
+
+		if (message->kind == MESSAGE_LOSS && !pipeline_record(self->pipeline, &loss, err))
+			return false;
+		for (uint64_t i = 0; message->kind == MESSAGE_SAMPLES && i < message->count; i++)
+			if (!(message->measure == MEASURE_CPU ?
+				      pipeline_sample(self->pipeline, capture, err) :
+				      pipeline_wait(self->pipeline, capture, err)))
+				return false;
+	}
+	return true;
+}
+
+/* Both to the user and to the trace's readers. */
+static bool tell_once(struct ptrace_source *self, bool *has_told, const char *program,
+		      const char *what, struct error *err)
+{
+	struct error caveat;
+
+	if (*has_told)
+		return true;
+	*has_told = true;
+	error_set(&caveat, "%s %s", program, what);
+	tell_warning(self->listener, "%s", caveat.text);
+	return pipeline_caveat(self->pipeline, "", caveat.text, err);
+}
+
+static bool take_message(struct ptrace_source *self, struct message *message, const uint8_t *tail,
+			 struct error *err)
+{
+	switch (message->kind) {
+	case MESSAGE_CHANGE:
+		message->change.time = message->time;
+		return pipeline_change(self->pipeline, &message->change, err);
+	case MESSAGE_MAPPING:
+		message->mapping.time = message->time;
+		message->mapping.name = (const char *)tail;
+		return pipeline_map(self->pipeline, &message->mapping, err);
+	case MESSAGE_SAMPLES:
+	case MESSAGE_LOSS:
+		return take_samples(self, message, tail, err);
+	case MESSAGE_RELEASED:
+		return tell_once(
+			self, &self->has_told_released, (const char *)tail,
+			"and its children have no samples, as tracing would take its set-uid privileges; record as root",
+			err);
+	case MESSAGE_DEPRIVED:
+		return tell_once(
+			self, &self->has_told_deprived, (const char *)tail,
+			"ran without its set-uid privileges, as any traced program does; record as root",
+			err);
+	case MESSAGE_END:
+		self->has_ended = true;
+		return true;
+	default:
+		return true;
+	}
+}
+
+static bool take_inbox(struct ptrace_source *self, uint64_t until, struct error *err)
+{
+	struct cursor in = cursor_over(self->inbox.at, self->inbox.len);
+	size_t taken = 0;
+
+	for (;; taken = self->inbox.len - in.left) {
+		struct message message;
+		struct cursor tail;
+
+		cursor_copy(&in, &message, sizeof(message));
+		tail = cursor_take(&in, message.tail_size);
+		self->is_holding = !in.overran && message.time > until;
+		if (in.overran || self->is_holding)
+			break;
+		self->time = message.time;
+		if (!take_message(self, &message, tail.at, err))
+			return false;
+	}
+	vec_drop_front(&self->inbox, taken);
+	return true;
+}
+
+/* Takes messages up to a time, or until there are no more to be had with these flags. */
+static bool receive(struct ptrace_source *self, uint64_t until, int flags, struct error *err)
+{
+	while (take_inbox(self, until, err)) {
+		uint8_t *room = buffer_room(&self->inbox, READ_SIZE);
+		ssize_t size;
+
+		if (!room)
+			return fail_memory(err);
+		if (self->is_holding)
+			return true;
+		size = TEMP_FAILURE_RETRY(recv(self->socket, room, READ_SIZE, flags));
+		if (size < 0)
+			return errno == EAGAIN || fail_errno(err, "cannot hear the tracer");
+		if (!size)
+			return self->has_ended ||
+			       fail(err, "the tracer was killed, or ran out of memory");
+		self->inbox.len += size;
+	}
+	return false;
+}
+
+static bool ptrace_drain(struct source *source, uint64_t until, struct error *err)
+{
+	struct ptrace_source *self = ptrace_of(source);
+
+	return receive(self, until, MSG_DONTWAIT, err) &&
+	       pipeline_advance(self->pipeline, self->time, err);
+}
+
+static bool ptrace_conclude(struct source *source, uint64_t run, struct error *err)
+{
+	struct ptrace_source *self = ptrace_of(source);
+
+	shutdown(self->socket, SHUT_WR);
+	if (!receive(self, UINT64_MAX, 0, err))
+		return false;
+	self->time = monotonic_ns();
+	for (size_t i = 0; i < self->sampling->events.len; i++) {
+		struct record count = { RECORD_COUNT, self->time,
+					.count = { run, i, self->cpu_ns } };
+
+		if (!pipeline_record(self->pipeline, &count, err))
+			return false;
+	}
+	return pipeline_advance(self->pipeline, self->time, err);
+}
+
+static void ptrace_detach(struct source *source)
+{
+	struct ptrace_source *self = ptrace_of(source);
+
+	close_fd(&self->socket);
+	if (self->tracer > 0)
+		TEMP_FAILURE_RETRY(waitpid(self->tracer, NULL, 0));
+	self->tracer = 0;
+}
+
+static void ptrace_free(struct source *source)
+{
+	ptrace_detach(source);
+	buffer_free(&ptrace_of(source)->inbox);
+	free(source);
+}
+
+static uint64_t period_of(const struct sampling *sampling)
+{
+	return sampling->period ?: NS_PER_SECOND / sampling->frequency;
+}
+
+static bool check_sampling(const struct sampling *sampling, const struct probe_hits *hits,
+			   const char *reason, struct error *err)
+{
+	if (!registers_are_supported())
+		return fail(err, "%s (only on x86-64 can tr sample with ptrace instead)", reason);
+	if (!target_is_command(&sampling->target))
+		return fail(err,
+			    "without perf events tr can only record a command that it starts: %s",
+			    reason);
+	if (hits->plan->events.len)
+		return fail(err, "%s needs perf events: %s", hits->plan->events.at[0]->name,
+			    reason);
+	vec_each (event, &sampling->events)
+		if (!event->kind->counts_time || event->no_kernel || event->no_user)
+			return fail(
+				err,
+				"%s needs perf events, and only plain cpu-clock does without: %s",
+				event->name, reason);
+	if (period_of(sampling) < SHORTEST_PERIOD_NS)
+		return fail(err, "more than %d samples a second need perf events: %s",
+			    (int)(NS_PER_SECOND / SHORTEST_PERIOD_NS), reason);
+	return true;
+}
+
+struct source *ptrace_source_new(const struct sampling *sampling, const struct probe_hits *hits,
+				 struct pipeline *pipeline, const struct listener *listener,
+				 const char *reason, struct error *err)
+{
+	static const struct source_ops ops = { ptrace_attach,	ptrace_wait,   ptrace_drain,
+					       ptrace_conclude, ptrace_detach, ptrace_free };
+	struct ptrace_source *self;
+
+	if (!check_sampling(sampling, hits, reason, err))
+		return NULL;
+	self = malloc(sizeof(*self));
+	if (!self) {
+		error_set(err, "out of memory");
+		return NULL;
+	}
+	*self = (struct ptrace_source){ { &ops }, sampling, pipeline, listener, .socket = -1 };
+	error_set(&self->reason, "%s", reason);
+	self->first_waiting_event = sampling->events.len;
+	self->settings = (struct tracer_settings){
+		{ period_of(sampling),
+		  sampling->call_graph ? sampling->stack_bytes ?: DEEPEST_STACK : 0,
+		  sampling->events.len, sampling->off_cpu },
+		events_have_action(&sampling->events, MARK_TAKES_STACK),
+	};
+	return &self->source;
+}

@@ -1,0 +1,12 @@
+/* The source for where perf_event_open is refused: it stops the command's threads with ptrace. */
+#pragma once
+
+#include "recorder/core/source.h"
+
+/*
+ * `reason` says why perf events are not used, and what to do about it. NULL if this source cannot
+ * give what is asked for.
+ */
+struct source *ptrace_source_new(const struct sampling *sampling, const struct probe_hits *hits,
+				 struct pipeline *pipeline, const struct listener *listener,
+				 const char *reason, struct error *err);

@@ -1,0 +1,57 @@
+/*
+ * What is mapped in a traced process. Nothing tells of a change, and /proc/PID/maps is too slow to
+ * read for each sample. So each sample checks just the files that its stack points into, while the
+ * thread is stopped and none of them can go away.
+ */
+#pragma once
+
+#include "recorder/sources/ptrace/outbox.h"
+
+#define DEEPEST_STACK (8 * MIB)
+
+struct code_area {
+	struct range range;
+	uint64_t offset, device, inode;
+	char *name;
+	int64_t ctime_ns; /* of what was at that path; 0 if nothing was */
+	bool is_lasting;  /* it cannot be unloaded, or has no file to be checked */
+	uint64_t checked_in;
+};
+
+struct data_area {
+	struct range range;
+	bool is_stack;
+};
+
+struct code_areas {
+	struct code_area *at;
+	size_t len, cap;
+};
+
+struct space {
+	pid_t pid;
+	size_t users;
+	struct code_areas code;
+	struct range unloadable; /* around all code that is not lasting */
+	VEC(struct data_area) data;
+	int sizes_fd;
+	uint64_t fixed_pages; /* all but data: this changes with most libraries */
+	uint64_t trusted_until;
+	uint64_t checks;
+	uint64_t version; /* counts the mappings that were announced */
+};
+
+/* With one user. NULL when out of memory. */
+struct space *space_new(pid_t pid);
+void space_release(struct space *space);
+
+/* Announces new mappings, if the size of the process suggests any. */
+void space_glance(struct space *space, pid_t tid, struct outbox *outbox);
+/* How much stack there is above an address. */
+size_t space_stack_size(struct space *space, pid_t tid, uint64_t sp, struct outbox *outbox);
+/* Makes sure that all code that a thread points to is announced. False if that is denied. */
+bool space_cover(struct space *space, pid_t tid, const struct machine *machine,
+		 struct outbox *outbox);
+/* Whether another copy of the stack has the same addresses of code in the same places. */
+bool space_has_same_calls(const struct space *space, const struct machine *machine,
+			  const uint8_t *copy);

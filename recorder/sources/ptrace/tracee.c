@@ -1,0 +1,159 @@
+#include "recorder/sources/ptrace/tracee.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/io.h"
+#include "recorder/sources/ptrace/proc.h"
+
+/* Of /proc/PID/stat, as proc(5) numbers them. */
+enum {
+	FIELD_STATE = 3,
+	FIELD_USER_TIME = 14,
+	FIELD_SYSTEM_TIME = 15,
+	FIELD_IGNORED = 33,
+	FIELD_CAUGHT = 34,
+	FIELD_CPU = 39,
+};
+
+static long status_number(const struct buffer *status, const char *label, long otherwise)
+{
+	const char *field = proc_status_field(status, label);
+
+	return *field ? strtol(field, NULL, 10) : otherwise;
+}
+
+struct tracee *tracee_new(pid_t tid, pid_t *parent)
+{
+	AUTO(buffer_free) struct buffer status = proc_status(tid);
+	struct tracee *tracee = malloc(sizeof(*tracee));
+
+	if (!tracee)
+		return NULL;
+	*tracee = (struct tracee){ .pid = (pid_t)status_number(&status, "Tgid", tid),
+				   .tid = tid,
+				   .times_fd = -1,
+				   .status_fd = -1 };
+	*parent = tracee->pid == tid ? (pid_t)status_number(&status, "PPid", tid) : tracee->pid;
+	return tracee;
+}
+
+void tracee_free(struct tracee *tracee)
+{
+	space_release(tracee->space);
+	close_fd(&tracee->times_fd);
+	close_fd(&tracee->status_fd);
+	buffer_free(&tracee->running.stack);
+	for (size_t i = 0; i < HAUNTS; i++)
+		buffer_free(&tracee->haunts[i].stack);
+	free(tracee);
+}
+
+void tracee_become_leader(struct tracee *tracee)
+{
+	close_fd(&tracee->times_fd);
+	close_fd(&tracee->status_fd);
+	tracee->tid = tracee->pid;
+}
+
+void tracee_read_times(struct tracee *tracee)
+{
+	char text[80], *at = text;
+	struct thread_times times = { 0 };
+
+	if (proc_reread(&tracee->times_fd, tracee->pid, tracee->tid, "schedstat", text,
+			sizeof(text))) {
+		times.cpu_ns = strtoull(at, &at, 10);
+		times.delay_ns = strtoull(at, &at, 10);
+		times.turns = strtoull(at, &at, 10);
+	}
+	if (times.turns) {
+		tracee->times = times;
+	} else if (!tracee->times.turns) { /* a kernel without CONFIG_SCHED_INFO */
+		tracee_read_status(tracee);
+		tracee->times.cpu_ns = tracee->status.cpu_ns;
+	}
+}
+
+void tracee_read_status(struct tracee *tracee)
+{
+	struct thread_status *status = &tracee->status;
+	uint64_t fields[FIELD_CPU + 1];
+	char text[1024], *name, *at;
+
+	proc_reread(&tracee->status_fd, tracee->pid, tracee->tid, "stat", text, sizeof(text));
+	name = strchr(text, '(');
+	at = strrchr(text, ')');
+	if (!name || !at || strlen(at) < sizeof(") R"))
+		return;
+	snprintf(status->comm, sizeof(status->comm), "%.*s", (int)(at - name - 1), name + 1);
+	status->state = at[2];
+	at += strlen(") R");
+	for (size_t i = FIELD_STATE + 1; i <= FIELD_CPU; i++)
+		fields[i] = strtoull(at, &at, 10);
+	status->cpu_ns = (fields[FIELD_USER_TIME] + fields[FIELD_SYSTEM_TIME]) *
+			 (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
+	status->ignored_signals = fields[FIELD_IGNORED];
+	status->caught_signals = fields[FIELD_CAUGHT];
+	status->cpu = fields[FIELD_CPU];
+}
+
+double tracee_read_last_run(const struct tracee *tracee)
+{
+	AUTO_CLOSE int fd = -1;
+	const char *line;
+	char text[256];
+
+	proc_reread(&fd, tracee->pid, tracee->tid, "sched", text, sizeof(text));
+	line = strstr(text, "\nse.exec_start");
+	line = line ? strchr(line, ':') : NULL;
+	return line ? strtod(line + 1, NULL) : 0;
+}
+
+/* How far a counter has grown since *count, which is brought up to date. -1 if it is not given. */
+static long growth_of(const struct tracee *tracee, const char *label, long *count)
+{
+	AUTO(buffer_free) struct buffer status = proc_status(tracee->tid);
+	long before = *count;
+
+	*count = status_number(&status, label, before - 1);
+	return *count - before;
+}
+
+bool tracee_was_preempted(struct tracee *tracee)
+{
+	return growth_of(tracee, "nonvoluntary_ctxt_switches", &tracee->preemptions) != 0;
+}
+
+bool tracee_has_only_stopped(struct tracee *tracee)
+{
+	return growth_of(tracee, "voluntary_ctxt_switches", &tracee->sleeps_and_stops) == 1;
+}
+
+bool tracee_read_place(const struct tracee *tracee, struct sleep_place *place)
+{
+	AUTO(buffer_free) struct buffer line = { 0 };
+	char *at;
+
+	*place = (struct sleep_place){ 0 };
+	if (!read_file(path_printf("/proc/%d/task/%d/syscall", tracee->pid, tracee->tid).text,
+		       &line))
+		return true;
+	place->call.number = strtol(buffer_text(&line), &at, 10);
+	for (size_t i = 0; place->call.number >= 0 && i < ARRAY_SIZE(place->call.args); i++)
+		place->call.args[i] = strtoull(at, &at, 16);
+	place->sp = strtoull(at, &at, 16);
+	place->pc = strtoull(at, &at, 16);
+	return place->sp;
+}
+
+bool tracee_ignores(struct tracee *tracee, int signal)
+{
+	uint64_t bit = UINT64_C(1) << (signal - 1);
+
+	tracee_read_status(tracee);
+	if (tracee->status.caught_signals & bit)
+		return false;
+	return (tracee->status.ignored_signals & bit) || signal == SIGCHLD || signal == SIGCONT ||
+	       signal == SIGURG || signal == SIGWINCH;
+}

@@ -1,0 +1,216 @@
+"""Exports, as their real consumers read them; and names that must stay text in every format."""
+
+import base64
+import csv
+import gzip
+import io
+import json
+import os
+import re
+from collections import Counter
+from xml.etree import ElementTree
+
+import browsing
+import pytest
+from workspace import BUILD, PROGRAMS, need, need_browser
+from marking import compile_marked
+from perf_data import PERIOD, Recording
+from serving import wait_until
+
+SPEEDSCOPE = BUILD / "consumers/node_modules/speedscope/dist/release/index.html"
+
+
+def record_work(ws, *options):
+    ws.compile(PROGRAMS / "export/work.c", "work", "-g", "-I.")
+    ws.record(*options, "./work")
+
+
+def pprof(ws, *argv):
+    need("go")
+    result = ws.run("go", "tool", "pprof", *argv, "tr.pb.gz")
+    return result.stdout
+
+
+def pprof_stacks(ws):
+    """As ws.stacks() gives them."""
+    stacks = Counter()
+    for block in pprof(ws, "-traces", "-sample_index=samples").split("-----------+")[1:-1]:
+        lines = block.splitlines()[1:]
+        (comm,) = [line.split(":  ")[1] for line in lines if line.strip().startswith("comm:")]
+        frames = [line for line in lines if line[10] != ":"]
+        names = [line[13:].removesuffix(" (inline)") for line in frames]
+        stacks[(comm, *reversed(names))] += int(frames[0][:10])
+    return stacks
+
+
+def test_pprof_has_the_stacks_of_the_report(ws):
+    record_work(ws)
+    assert "wrote tr.pb.gz" in ws.tr("export", "--format", "pprof").stderr
+    assert pprof_stacks(ws) == {tuple(stack): count for stack, count in ws.stacks()}
+    assert re.search(r"folded_in \S*work\.c:6 \(inline\)", pprof(ws, "-top", "-lines"))
+    raw = pprof(ws, "-raw")
+    (binary,) = [each for each in ws.json("info")["binaries"] if each["path"].endswith("/work")]
+    assert f"{binary['path']} {binary['build_id']} [FN][FL][LN][IN]" in raw
+    assert "samples/count cpu/nanoseconds[dflt]" in raw
+    assert f"pid:[{ws.events()[0]['pid']}" in raw
+
+
+def test_pprof_takes_no_names_from_a_rebuilt_binary(ws):
+    record_work(ws, "--no-store")
+    ws.compile(PROGRAMS / "export/work.c", "work", "-g", "-I.", "-Dheavy=impostor")
+    assert "unresolved" in ws.tr("export", "-o", "tr.pb.gz").stderr
+    assert "work+0x" in pprof(ws, "-top") and "impostor" not in pprof(ws, "-top")
+    assert "unresolved" in pprof(ws, "-comments")
+
+
+def test_pprof_has_waiting_time(ws):
+    ws.compile(PROGRAMS / "running/sleeper.c", "sleeper", "-I.")
+    ws.record("--off-cpu", "./sleeper", 2, 80, 0, 20)
+    ws.tr("export", "-o", "tr.pb.gz")
+    for event in ["off-cpu", "wall"]:
+        top = pprof(ws, "-top", "-cum", f"-sample_index={event}")
+        share = float(re.search(r"([\d.]+)%  nap\n", top)[1])
+        expected = ws.rows("--children", "--event", event)["nap"]["total_pct"]
+        assert share == pytest.approx(expected, abs=0.06)
+
+
+def speedscope_totals(ws, name):
+    """Each function's total share, from the table that speedscope itself draws."""
+    if not SPEEDSCOPE.exists():
+        pytest.skip("this build has no speedscope; scripts/test fetches it")
+    need_browser()
+    data = base64.b64encode((ws / name).read_bytes()).decode()
+    (ws / "load.js").write_text(f"speedscope.loadFileFromBase64('{name}', '{data}')")
+    with browsing.chromium("--enable-unsafe-swiftshader") as browser:
+        browser.open(SPEEDSCOPE, f"#localProfilePath={ws / 'load.js'}&view=sandwich")
+        wait_until(lambda: browser.texts("td"))
+        # Only the rows in view exist, and at first they are in order of self time.
+        browser.find("th").click()
+        cells = wait_until(lambda: browser.texts("td"), lambda cells: "main" in cells[:15])
+    shares = (float(re.search(r"\([<>]?([\d.]+)%\)", cell)[1]) for cell in cells[::3])
+    return dict(zip(cells[2::3], shares))
+
+
+def test_speedscope_shows_the_shares_of_the_report(ws):
+    record_work(ws)
+    ws.tr("export", "-o", "out.speedscope.json")
+    totals, rows = speedscope_totals(ws, "out.speedscope.json"), ws.rows("--children")
+    for name in ["heavy", "folded_in", "light"]:
+        assert totals[name] == pytest.approx(rows[name]["total_pct"], abs=0.51)
+
+
+def test_speedscope_has_each_thread_and_their_sum(ws):
+    ws.compile(PROGRAMS / "export/work.c", "work", "-I.")
+    ws.record("sh", "-c", "./work & ./work; wait")
+    whole, *threads = json.loads(ws.tr("export", "--format=speedscope", "-o-").stdout)["profiles"]
+    assert sum(thread["name"].startswith("work ") for thread in threads) == 2
+    weights = sum(event["weight"] for event in ws.events())
+    assert sum(whole["weights"]) == sum(thread["endValue"] for thread in threads) == weights
+
+
+def chrome_events(ws):
+    return json.loads(ws.tr("export", "--format", "chrome", "-o", "-").stdout)["traceEvents"]
+
+
+def test_chrome_spans_markers_and_counters(ws):
+    compile_marked(ws, "export/spans.c", "spans")
+    ws.record("-e", "job:*", "./spans")
+    events = {(event["ph"], event["name"]): event for event in chrome_events(ws)}
+    times = {(event["event"], event["kind"]): event["time_ns"] for event in ws.events()}
+    inner, begin, end = events["X", "job:inner"], events["b", "job:outer"], events["e", "job:outer"]
+    assert round(inner["dur"] * 1000) == times["job:inner", "end"] - times["job:inner", "begin"]
+    assert begin["id"] == end["id"] and begin["args"]["begin"]["text"] == "id 7"
+    assert begin["ts"] <= inner["ts"] <= events["X", "job:crossing"]["ts"] <= end["ts"]
+    assert events["X", "job:endless"]["args"]["end"] == "missing"
+    assert events["i", "job:note"]["args"]["fields"] == {"who": '"ann"\\xff'}
+    assert events["C", "job:depth"]["args"] == {"value": -3}
+    assert events["M", "process_name"]["args"] == {"name": "spans"}
+
+
+def test_chrome_stacks_make_a_flame_chart(ws):
+    record_work(ws)
+    open_frames, spent, last = [], Counter(), 0
+    for event in chrome_events(ws):
+        if event["ph"] in "BE":
+            assert event["ts"] >= last
+            last = event["ts"]
+        if event["ph"] == "B":
+            open_frames.append(event)
+        elif event["ph"] == "E":
+            frame = open_frames.pop()
+            spent[frame["name"]] += event["ts"] - frame["ts"]
+    assert not open_frames
+    assert spent["heavy"] / 1000 == pytest.approx(ws.rows()["heavy"]["total_samples"], rel=0.2)
+
+
+def test_an_event_that_is_not_time(ws):
+    """Slices have a width and a count, and the other formats have the counts too."""
+    made = Recording(fields=PERIOD)
+    made.config = 2  # page-faults
+    made.comm("app", 1000)
+    for address, time, count in [(1, 3000, 2), (1, 4000, 1), (2, 4500, 4), (1, 11000, 3)]:
+        made.sample(address, time, made.pack("Q", count))
+    ws.tr("import", made.write(ws / "made"))
+    events = [event for event in chrome_events(ws) if event["ph"] in "BE"]
+    slices = [
+        (begin["name"], begin["ts"], end["ts"], end["args"]["count"])
+        for begin, end in zip(events[::2], events[1::2])
+    ]
+    assert slices == [("0x1", 0, 3, 3), ("0x2", 3, 3.5, 4), ("0x1", 7, 10, 3)]
+    ws.tr("export", "--format", "speedscope")
+    (profile,) = json.loads((ws / "tr.speedscope.json").read_text())["profiles"]
+    assert (profile["unit"], profile["weights"], profile["endValue"]) == ("none", [3, 4, 3], 10)
+    ws.tr("export", "--format", "pprof")
+    assert "of 10 total" in pprof(ws, "-top") and "page-faults/count[dflt]" in pprof(ws, "-raw")
+
+
+def test_an_export_loses_nothing(ws):
+    record_work(ws)
+    trace = (ws / "tr.dat").read_bytes()
+    assert "the trace itself" in ws.tr("export", "--format=svg", "-o", "./tr.dat", status=2).stderr
+    assert "names no format" in ws.tr("export", "-o", "out.png", status=2).stderr
+    assert not (ws / "out.png").exists()
+    assert (ws / "tr.dat").read_bytes() == trace
+    (ws / "out.json").write_text("earlier")
+    assert "no event 'x'" in ws.tr("export", "-e", "x", "-o", "out.json", status=2).stderr
+    assert (ws / "out.json").read_text() == "earlier"
+    assert "No space" in ws.tr("export", "--format=chrome", "-o", "/dev/full", status=2).stderr
+
+
+HOSTILE = b'=1+1;</script><b>&]]>,"`|\x1b[2J\n\xff\xc2\x9b\xe2\x80\xae\xef\xbf\xbf x'
+
+
+def test_names_stay_text_everywhere(ws):
+    ws.compile(PROGRAMS / "export/work.c", "work", "-I.", "-Dheavy=" + "h" * len(HOSTILE))
+    program = os.fsdecode(b"./@a;\x1b[H\n\xff<i>")
+    (ws / program).write_bytes((ws / "work").read_bytes().replace(b"h" * len(HOSTILE), HOSTILE))
+    (ws / program).chmod(0o755)
+    ws.record(program)
+
+    def output(*argv):
+        result = ws.tr(*argv, text=False)
+        data = gzip.decompress(result.stdout) if "pprof" in argv else result.stdout
+        assert b"\x1b[2J" not in data + result.stderr and b"1+1" in data
+        if "pprof" in argv:
+            return None
+        text = data.decode()
+        assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e\uffff]", text)
+        return text
+
+    for command in ["report -g", "report", "script", "diff tr.dat tr.dat --children", "annotate"]:
+        output(*command.split())
+    for line in output("report", "--format", "folded").splitlines():
+        assert re.fullmatch(r".* \d+", line) and ";</script>" not in line
+    for command in ["report", "diff tr.dat tr.dat"]:
+        json.loads(output(*command.split(), "--format", "json"))
+        rows = list(csv.reader(io.StringIO(output(*command.split(), "--format", "csv"))))
+        assert len({len(row) for row in rows}) == 1
+        assert not any(cell.startswith(("=", "@")) for row in rows for cell in row)
+    for line in output("script", "--format", "jsonl").splitlines():
+        json.loads(line)
+    for kind in ["chrome", "speedscope"]:
+        json.loads(output("export", "--format", kind, "-o", "-"))
+    output("export", "--format", "pprof", "-o", "-")
+    assert "</script><b>" not in output("export", "--format", "html", "-o", "-")
+    picture = ElementTree.fromstring(output("export", "--format", "svg", "-o", "-"))
+    assert not [node for node in picture.iter() if node.tag.endswith(("}b", "}i"))]

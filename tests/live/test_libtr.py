@@ -1,0 +1,131 @@
+"""libtr, from programs that are built against it."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+from workspace import BUILD, PROGRAMS, SANITIZED, need
+from marking import TOP, compile_marked
+
+LIBS = BUILD / ".libs"
+HEADER = TOP / "libtr/include/tr/trace.h"
+FUNCTIONS = set(re.findall(r"\b(tr_\w+)\(", HEADER.read_text()))
+FLAGS = ["-g", "-Wall", "-Werror", f"-I{HEADER.parent.parent}"]
+FLAGS += ["-fsanitize=address,undefined"] if SANITIZED else []
+KINDS = [None, "mark", "begin", "end", "counter"]
+
+
+@pytest.fixture(scope="module")
+def dump(tmp_path_factory):
+    need("g++")
+    program = tmp_path_factory.mktemp("libtr") / "dump"
+    link = [f"-L{LIBS}", f"-Wl,-rpath,{LIBS}", "-ltr"]
+    subprocess.run(["g++", *FLAGS, PROGRAMS / "libtr/dump.cc", "-o", program, *link], check=True)
+    return program
+
+
+def read(ws, dump, *argv, **more):
+    result = ws.run(dump, *argv, **more)
+    *events, summary = map(json.loads, result.stdout.splitlines())
+    return events, summary, result.stderr
+
+
+def record(ws, *options):
+    compile_marked(ws, "libtr/marked.c", "app", "-g")
+    ws.record(*options, "-e", "cpu-clock", "-e", "app:*", "-e", "app:all/stack/", "./app")
+
+
+def as_dumped(event):
+    frames = [
+        [frame["symbol"], int(frame["address"], 16), frame.get("line", 0), frame["inlined"]]
+        for frame in event.get("frames", [])
+        if frame["symbol"] != "[cut]"
+    ]
+    head = [event[key] for key in ["time_ns", "tid", "comm", "event"]]
+    rest = [event.get("weight", 1), event.get("text", ""), event.get("args", [])]
+    return [*head, KINDS.index(event.get("kind")), *rest, frames]
+
+
+def test_a_walk_gives_what_script_prints(ws, dump):
+    record(ws)
+    events, summary, _ = read(ws, dump, "tr.dat")
+    for event in events:
+        event[-1] = [[*frame[:3], bool(frame[3] & 1)] for frame in event[-1]]
+    assert events == [as_dumped(event) for event in ws.events("--lines")]
+    assert {event[4] for event in events} == set(range(len(KINDS)))
+    assert any(frame[0] == "inner" and frame[3] for event in events for frame in event[-1])
+    (hit,) = [event for event in events if event[3] == "app:all"]
+    assert hit[7] == [-3, 2**64 - 1, -1, 1.5, "one", "", None]
+    assert "outer" in [frame[0] for frame in hit[-1]]
+    info = ws.json("info")
+    assert summary[:3] == [sum(not event[4] for event in events), info["marks"], info["lost"]]
+
+
+def test_binaries_are_found_or_missed_aloud(ws, dump):
+    record(ws, "--no-store")
+    whole = read(ws, dump, "tr.dat")[0]
+    ws.tr("archive", "-o", "all.tar.zst")
+    (ws / "moved").mkdir()
+    shutil.move(ws / "app", ws / "moved")
+    events, _, warnings = read(ws, dump, "tr.dat")
+    ours = [frame for event in events for frame in event[-1] if frame[0].startswith("app+0x")]
+    assert ours and all(frame[3] == 2 for frame in ours)
+    assert re.search(r"heard: .*/app\b", warnings)
+    assert read(ws, dump, "tr.dat", "moved")[0] == whole
+    assert read(ws, dump, "all.tar.zst")[0] == whole
+
+
+def test_damage_is_a_warning_and_nonsense_a_failure(ws, dump):
+    events, summary, warnings = read(ws, dump, TOP / "spec/vectors/damaged-samples.dat")
+    assert events and not summary[4] and "heard: the trace is damaged" in warnings
+    assert ws.run(dump, HEADER, status=1).stderr.startswith(f"failed: {HEADER}: ")
+
+
+def test_the_static_library_keeps_its_contract_and_writes_what_trtool_reads(ws):
+    need("gcc")
+    private = re.search(r"Libs.private: (.*)", (BUILD / "libtr/tr.pc").read_text())[1].split()
+    source = PROGRAMS / "libtr/contract.c"
+    ws.run("gcc", *FLAGS, "-no-pie", source, "-o", "contract", LIBS / "libtr.a", *private)
+    result = ws.run("./contract")
+    assert result.stdout + result.stderr == ""
+    assert sorted(ws.stacks("written.dat")) == [
+        (["app", "[cut]", "write_trace", "draw"], 1),
+        (["app", "write_trace", "draw"], 119999),
+    ]
+    info = ws.json("info", "written.dat")
+    assert (info["complete"], info["lost"], info["cut_stacks"]) == (True, 3, 1)
+    assert ws.json("diff", "written.dat", "written.dat")["total"]["change_pct"] == 0
+
+
+def test_names_of_written_traces_stay_apart_in_a_sum(ws):
+    link = [f"-L{LIBS}", f"-Wl,-rpath,{LIBS}", "-ltr"]
+    need("gcc")
+    ws.run("gcc", *FLAGS, TOP / "libtr/examples/unfold.c", "-o", "unfold", *link)
+    for name, lines in {"a.dat": "main;read 2\n", "b.dat": "start;write 3\nmain;read 4\n"}.items():
+        with open(ws / name, "wb") as trace:
+            ws.run("./unfold", input=lines, stdout=trace)
+    result = ws.tr("report", "--format", "folded", "a.dat", "b.dat")
+    assert sorted(result.stdout.splitlines()) == ["folded;main;read 6", "folded;start;write 3"]
+    assert result.stderr == ""
+
+
+def test_only_the_api_is_exported_and_all_of_it_is_documented(ws):
+    need("nm")
+
+    def defined(*argv):
+        return set(re.findall(r" [B-Z] (\S+)", ws.run("nm", "--defined-only", *argv).stdout))
+
+    assert defined("-g", LIBS / "libtr.a") == FUNCTIONS
+    assert defined("-D", LIBS / "libtr.so") == {f"{name}@@TR_1" for name in FUNCTIONS}
+    assert set(re.findall(r"\\fB(tr_\w+)", (TOP / "man/libtr.3").read_text())) == FUNCTIONS
+    needed = set(ws.run("nm", "-uj", LIBS / "libtr.a").stdout.split())
+    assert "calloc" in needed and not needed & {"exit", "stdout", "stderr", "puts", "printf"}
+
+
+@pytest.mark.parametrize("compiler, language", [("gcc", "c99"), ("g++", "c++11")])
+def test_the_header_is_standard(ws, compiler, language):
+    need(compiler)
+    strict = ["-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+    ws.run(compiler, f"-std={language}", *strict, "-x", language[:-2], HEADER)

@@ -1,0 +1,320 @@
+"""The HTML pages, driven in Chromium and held against the reports, and the SVG picture."""
+
+import os
+import random
+import re
+from xml.etree import ElementTree
+
+import browsing
+import pytest
+from workspace import BUILD, need_browser
+from marking import compile_marked
+from spelling import CPU, MS, READY, Spelled
+
+# WebDriver's codes for keys.
+ENTER, SHIFT, ESCAPE, SELECT_ALL = "\ue007", "\ue008", "\ue00c", "\ue009a\ue000"
+HOME, LEFT, RIGHT, DOWN = "\ue011", "\ue012", "\ue014", "\ue015"
+
+# Each name, and how it is shown.
+HOSTILE = {
+    b"</script><script>document.title='run'</script>": None,
+    b"<!--<script>": None,
+    b"<img/src=x/onerror=alert(1)>&amp": None,
+    b"]]></title>{{script}}": None,
+    b'\x1b[31m\x07"\\': '\\x1b[31m\\x07"\\',
+    b"caf\xc3\xa9\xff\xc0\xbc": "café\\xff\\xc0\\xbc",
+}
+SHOWN = {shown or name.decode() for name, shown in HOSTILE.items()}
+
+
+@pytest.fixture(scope="module")
+def session():
+    need_browser()
+    with browsing.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(session):
+    session.errors()
+    yield session
+    assert session.errors() == []
+
+
+def export(ws, browser, *argv):
+    ws.tr("export", *argv)
+    return browser.open(ws / "tr.html")
+
+
+def compare(ws, browser, *argv, **more):
+    (ws / "diff.html").write_text(ws.tr("diff", "--format", "html", *argv, **more).stdout)
+    return browser.open(ws / "diff.html")
+
+
+def shares(page):
+    return {row["Function"]: (row["Self %"], row["Total %"]) for row in page.table()}
+
+
+def assert_as_reported(page, ws, *argv, within=0.006):
+    while page.find("#table > button").is_displayed():
+        page.find("#table > button").click()
+    rows = ws.json("report", "--children", *argv)["rows"]
+    shown = {(row["Function"], row["Object"]): row for row in page.table()}
+    assert rows and len(shown) == len(rows)
+    for row in rows:
+        seen = shown[" ".join(filter(None, [row["symbol"], row.get("detail")])), row["dso"]]
+        assert float(seen["Self %"][:-1]) == pytest.approx(row["self_pct"], abs=within)
+        assert float(seen["Total %"][:-1]) == pytest.approx(row["total_pct"], abs=within)
+        assert int(seen["Self samples"].replace(",", "")) == row["self_samples"]
+
+
+def choose(page, menu, text):
+    page.driver.find_element("xpath", f"//*[@id='{menu}']/*[starts-with(., '{text}')]").click()
+
+
+def type_range(page, start, end):
+    for field, value in (("#from", start), ("#to", end)):
+        page.find(field).send_keys(SELECT_ALL, str(value), ENTER)
+
+
+def status(page):
+    return page.text("#flame-status")
+
+
+def fill_at(page, row, part):
+    """The colour in a row of the flame graph, at a fraction of its width, above any text."""
+    return page.script(
+        """const canvas = document.getElementById('flame-canvas');
+        return [...canvas.getContext('2d').getImageData(
+            canvas.width * arguments[1], 18 * arguments[0] + 2, 1, 1).data]""",
+        row,
+        part,
+    )
+
+
+def three_phases(ws):
+    trace = Spelled().start().work("load;read", 100).work("draw;draw;fill", 300)
+    return trace.work("draw;read", 100).end().save(ws, "tr.dat")
+
+
+def test_a_real_recording_agrees_with_the_report(ws, browser):
+    compile_marked(ws, "pictures/shop.c", "shop")
+    ws.record("-e", "cpu-clock", "-e", "shop:*", "./shop")
+    page = export(ws, browser)
+    assert page.text("#title") == "./shop"
+    assert page.text("#sum").endswith(f" {ws.json('report')['samples']} samples")
+    assert_as_reported(page, ws)
+    choose(page, "thread", "packer")
+    assert_as_reported(page, ws, "--comm", "packer")
+    choose(page, "thread", "all")
+
+    page.find("#timeline").send_keys(DOWN, "n")
+    assert "shop:stock · 7" in page.text("#timeline-status")
+    page.press("n")
+    assert "shop:stock · 4,200" in page.text("#timeline-status")
+    page.press(DOWN, HOME, "n")
+    assert "shop:phase · reading </script>" in page.text("#timeline-status")
+    page.press("n", ENTER)
+    assert "shop:phase · drawing" in page.text("#timeline-status")
+    totals = {name: float(total[:-1]) for name, (_, total) in shares(page).items()}
+    assert totals["render"] > 50 and totals.get("parse", 0) < 3
+
+
+def test_the_flame_graph_by_keyboard(ws, browser):
+    page = export(ws, browser, three_phases(ws))
+    page.press("f")
+    page.press(DOWN, DOWN, DOWN)
+    assert status(page).startswith("draw · 80.00%, 400 ms, 400 samples")
+    page.press(RIGHT)
+    assert status(page).startswith("load · 20.00%")
+    assert fill_at(page, 5, 0.1)[3] == 255
+    page.press(ENTER, LEFT, DOWN)
+    assert status(page).startswith("read · 20.00%")
+    assert fill_at(page, 5, 0.1)[3] == 0 and fill_at(page, 4, 0.99)[3] == 255
+    page.press(ESCAPE, "i", DOWN, RIGHT)
+    assert status(page).startswith("read · 40.00%")
+    page.press(DOWN, DOWN)
+    assert status(page).startswith("main · 20.00%")
+
+    page.press("/")
+    page.press("dr.w")
+    assert page.text("#matched") == "80.00% matched"
+    assert shares(page) == {"draw": ("0.00%", "80.00%")}
+    page.press(ENTER)
+    assert status(page).startswith("draw")
+    page.press("(")
+    assert page.text("#matched") == "0.00% matched"
+
+
+def test_the_mouse_zooms_and_selects(ws, browser):
+    from selenium.webdriver import ActionChains
+
+    page = export(ws, browser, three_phases(ws))
+    flame, timeline = page.find("#flame-canvas"), page.find("#timeline")
+    row = 3.5 * 18 - flame.size["height"] / 2
+    mouse = ActionChains(page.driver, duration=0)
+    mouse.move_to_element_with_offset(flame, flame.size["width"] * 0.45, row).perform()
+    assert page.text("#tip").startswith("load20.00%")
+    mouse.click().perform()
+    assert status(page).startswith("load")
+    mouse.move_to_element(timeline).click_and_hold().move_by_offset(100, 0).release().perform()
+    assert set(shares(page)) == {"main", "draw", "fill"}
+
+
+def test_a_range_filters_and_the_table_sorts(ws, browser):
+    page = export(ws, browser, three_phases(ws))
+    assert list(shares(page)) == ["fill", "read", "main", "draw", "load"]
+    name = page.find("#table th:nth-child(6) button")
+    name.send_keys(ENTER)
+    assert list(shares(page)) == ["draw", "fill", "load", "main", "read"]
+    name.send_keys(ENTER)
+    assert list(shares(page))[0] == "read"
+    type_range(page, 0.0505, 0.2505)
+    assert shares(page)["fill"] == ("75.00%", "75.00%")
+    assert_as_reported(page, ws, "--time", "50.5ms,250.5ms")
+    page.find("#timeline").send_keys(ESCAPE, SHIFT, *[RIGHT] * 10)
+    assert set(shares(page)) == {"main", "load", "read"}
+
+
+def test_each_event_and_its_warnings(ws, browser):
+    trace = Spelled(waits=True).say("caveat off-cpu some waits were unseen").start()
+    trace.work("sum", 100).stretch("fetch", 250).stretch("sum", 50, READY).work("sum", 100)
+    trace.say("flush", "stop").save(ws, "tr.dat")
+    page = export(ws, browser)
+    assert page.texts("#event option") == ["cpu-clock", "off-cpu", "cpu-wait", "wall"]
+    assert "unfinished" in page.text("#notices") and "unseen" not in page.text("#notices")
+    for event in ("off-cpu", "cpu-wait", "wall"):
+        choose(page, "event", event)
+        assert_as_reported(page, ws, "--event", event)
+    assert page.text("#sum") == "500 ms of wall time"
+    assert "some waits were unseen" in page.text("#notices")
+    type_range(page, 0.0505, 0.2005)
+    assert_as_reported(page, ws, "--event", "wall", "--time", "50.5ms,200.5ms")
+
+    page = export(ws, browser, "-e", "wall", "--comm", "app")
+    assert page.texts("#event option") == ["wall"]
+    assert "passed a filter" in page.text("#notices")
+
+
+def test_themes_and_the_policy(ws, browser):
+    page = export(ws, browser, three_phases(ws))
+    light = fill_at(page, 3, 0.5)
+    page.find("#theme").send_keys(ENTER)
+    assert sum(fill_at(page, 3, 0.5)) < sum(light) - 100
+    assert "default-src 'none'" in page.find("meta[http-equiv]").get_attribute("content")
+    # Not even a picture from the page's own folder, nor a script that was slipped in.
+    ws.tr("export", "-o", "tr.svg")
+    loaded = page.driver.execute_async_script(
+        """const script = document.createElement('script'), image = new Image();
+        script.textContent = 'document.title = "run"';
+        document.body.append(script);
+        image.onload = image.onerror = event => arguments[0](event.type);
+        image.src = 'tr.svg';"""
+    )
+    assert loaded == "error" and page.driver.title != "run"
+    assert ["Content Security Policy" in error for error in page.errors()] == [True, True]
+
+
+def hostile_trace(ws, name, more=()):
+    trace = Spelled(host="<b>").say("caveat cpu-clock </script><!--").start()
+    for function in [*HOSTILE, *more]:
+        trace.work(os.fsdecode(function), 10)
+    with open(ws / name, "wb") as out:
+        text = os.fsencode("\n".join(trace.end().lines))
+        ws.run(BUILD / "tests/tools/spell_trace", input=text, stdout=out, text=False)
+    return name
+
+
+def test_names_stay_text_on_pages(ws, browser):
+    page = export(ws, browser, hostile_trace(ws, "a.dat", ["a\u202eb".encode()]))
+    assert set(shares(page)) == SHOWN | {"main", "a\\xe2\\x80\\xaeb"}
+    assert page.text("#notices") == "</script><!--"
+    assert page.text("#facts").startswith("<b>")
+    assert len(page.texts("script")) == 2 and page.texts("img") == []
+    page = compare(ws, browser, hostile_trace(ws, "a.dat"), "a.dat")
+    assert set(page.texts("#table td button")) == SHOWN
+    assert len(page.texts("script")) == 2 and page.texts("img") == []
+
+
+def svg_titles(ws, *argv):
+    root = ElementTree.fromstring(ws.tr("export", "--format", "svg", "-o", "-", *argv).stdout)
+    assert {node.tag.split("}")[1] for node in root.iter()} == {"svg", "g", "title", "rect", "text"}
+    widths = {group[0].text: float(group[1].get("width")) for group in root.findall("{*}g")}
+    return widths, [node.text for node in root.findall("{*}text")]
+
+
+def test_svg(ws):
+    widths, lines = svg_titles(ws, three_phases(ws))
+    assert lines[1] == "cpu-clock: 500 ms, 500 samples"
+    fill = next(title for title in widths if title.startswith("fill"))
+    assert fill.endswith("(60.00%, 300 ms, 300 samples)")
+    assert widths[fill] == pytest.approx(0.6 * max(widths.values()), abs=1)
+
+    widths, lines = svg_titles(ws, hostile_trace(ws, "a.dat", ["a\uffff".encode()]))
+    assert {title.split(" ")[0] for title in widths} == SHOWN | {
+        *("all", "app", "main", "a\\xef\\xbf\\xbf")
+    }
+    assert "</script><!--" in lines
+
+
+def test_markers_alone_and_by_the_hundred_thousand(ws, browser):
+    compile_marked(ws, "pictures/shop.c", "shop")
+    ws.run("./shop", 200_000, env={"TR_MARK_OUTPUT": "tr.dat"})
+    page = export(ws, browser)
+    assert (ws / "tr.html").stat().st_size < 2 << 20
+    assert "of the 200,000 spans of shop:item, the timeline has the" in page.text("#notices")
+    assert "merges the 200,000 hits of shop:order" in page.text("#notices")
+    assert page.text("#sum") == "No samples"
+    assert "has no stacks" in ws.tr("export", "-o", "a.svg", status=2).stderr
+
+
+def test_too_many_paths_are_thinned_and_self_costs_stay(ws, browser):
+    dice, trace = random.Random(1), Spelled().start()
+    names = [f"f{number}" for number in range(30)]
+    for ms in range(1, 170_001):
+        stack = ";".join(dice.choices(names, k=15))
+        trace.say(f"sample {CPU} 0 7 {trace.time(ms)} {MS} main;{stack}")
+    trace.end().save(ws, "tr.dat")
+    assert "[rare calls]" in ws.tr("export").stderr
+    page = browser.open(ws / "tr.html")
+    assert "self costs are exact" in page.text("#notices")
+    assert {row["Function"]: row["Self samples"] for row in page.table()} == {
+        name: f"{row['self_samples']:,}" for name, row in ws.rows("--children").items()
+    }
+
+
+def two_versions(ws):
+    """Only one of the two callers of `shared` spends more in it."""
+    for name, (grown, shrunk, noisy) in {"old": (400, 900, 500), "new": (1600, 200, 510)}.items():
+        trace = Spelled().start().work("render;shared", grown).work("parse;shared", noisy)
+        trace.work("pack", shrunk).end().save(ws, f"{name}.dat")
+    return "old.dat", "new.dat"
+
+
+def test_only_significant_changes_are_coloured(ws, browser):
+    page = compare(ws, browser, *two_versions(ws), "--drift", 5, "--fail-over", 5, status=1)
+    text = ws.tr("diff", "old.dat", "new.dat", "--drift", 5).stdout
+    assert page.text("#finding") == text.splitlines()[0]
+    assert "The gate at 5% fails" in page.text("#facts")
+    assert [row["Verdict"] for row in page.table()] == ["▲ slower, FAILS", "▼ faster"]
+    for row in page.table():
+        cells = [row[title] for title in ("Old", "New", "Change", "95% interval")]
+        assert re.search(" +".join(map(re.escape, cells)), text)
+
+    # Widest first: render, pack, parse.
+    red, _, blue, _ = fill_at(page, 3, 0.3)
+    assert red > blue + 80
+    red, _, blue, _ = fill_at(page, 2, 0.6)
+    assert blue > red + 80
+    assert len(set(fill_at(page, 3, 0.9)[:3])) == 1
+    page.find("#flame").send_keys(DOWN, DOWN, DOWN)
+    assert status(page).startswith("shared · slower: 400 ms → 1.60 s · +300.0% (95% interval: +")
+    page.press("i", DOWN)
+    assert status(page).startswith("shared · slower: 900 ms → 2.11 s")
+
+
+def test_a_comparison_shows_its_warnings(ws, browser):
+    Spelled().say("caveat cpu-clock half was unseen").start().work("a", 9).end().save(ws, "a.dat")
+    page = compare(ws, browser, "a.dat", "a.dat")
+    assert "a.dat: half was unseen" in page.text("#notices")
+    assert len(set(fill_at(page, 2, 0.5)[:3])) == 1

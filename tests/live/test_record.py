@@ -1,0 +1,356 @@
+"""Recording: shares, privileges, events, and what passes through to the command."""
+
+import fcntl
+import os
+import re
+import resource
+import shlex
+import shutil
+import signal
+import subprocess
+import termios
+
+import pytest
+from workspace import PROGRAMS, SANITIZED, need, need_root, paranoid
+
+
+@pytest.mark.parametrize("who", ["self", "nobody"])
+def test_shares_are_right(ws, who):
+    ws.compile("shares.c", "shares")
+    if who == "nobody":
+        ws.become_nobody()
+    ws.record("./shares", 1500)
+    rows = ws.rows()
+    shares = {"sixty": 60, "thirty": 30, "ten": 10}
+    # The program's clock also runs while the kernel reads it, which is no function's self time.
+    own = sum(rows[name]["self_pct"] for name in shares)
+    assert own > 91
+    for name, share in shares.items():
+        assert rows[name]["total_pct"] == pytest.approx(share, abs=3)
+        assert 100 * rows[name]["self_pct"] / own == pytest.approx(share, abs=3)
+
+
+def build(ws, source, output, *flags):
+    ws.run("gcc", "-O2", "-pthread", PROGRAMS / "record" / source, "-o", output, *flags)
+
+
+def test_threads_forks_and_execs_are_followed(ws):
+    build(ws, "family.c", "family")
+    ws.compile("shares.c", "shares")
+    ws.record("sh", "-c", "./family ./shares 170; true")
+    who = {}
+    for event in ws.events():
+        who.setdefault(event["stack"][0], []).append((event["comm"], event["pid"], event["tid"]))
+    names = ["in_main", "in_thread", "in_child", "sixty"]
+    assert all(len(set(who[name])) == 1 and len(who[name]) > 50 for name in names)
+    main, thread, child, replaced = (who[name][0] for name in names)
+    assert main == ("family", main[1], main[1]) and replaced == ("shares", main[1], main[1])
+    assert thread[:2] == ("worker", main[1]) and thread[2] != main[1]
+    assert child == ("family", child[1], child[1]) and child[1] != main[1]
+
+
+@pytest.mark.parametrize(
+    "flags, period", [([], 10**9 // 999), (["-F", 4000], 250000), (["-c", 2000000], 2000000)]
+)
+def test_frequency_and_period(ws, flags, period):
+    ws.compile("shares.c", "shares")
+    ws.record(*flags, "./shares", 300)
+    report = ws.json("report")
+    assert report["weight"] == report["samples"] * period
+    assert (report["samples"] + report["lost"]) * period == pytest.approx(300e6, rel=0.3)
+
+
+def test_page_faults_are_counted_exactly(ws):
+    build(ws, "kernel_work.c", "work")
+    ws.record("-e", "faults", "-c", 1, "--call-graph", "none", "./work")
+    assert ws.rows()["touch"]["self_samples"] == pytest.approx(2000, abs=2)
+
+
+def test_several_events_stay_apart(ws):
+    build(ws, "kernel_work.c", "work")
+    ws.record("-e", "page-faults,task-clock", "-e", "cpu-clock:u", "./work")
+    names = ["page-faults", "task-clock", "cpu-clock:u"]
+    counts = [ws.json("report", "--event", name)["samples"] for name in names]
+    assert counts[0] and sum(counts) == ws.json("info")["samples"]
+    assert [len(ws.events("-e", name)) for name in names] == counts
+    assert re.findall(r"samples? of (\S+) at", ws.tr("report").stdout) == names
+    assert "--event task-clock" in ws.tr("report", "--format", "csv").stderr
+    assert ", ".join(names) in ws.tr("report", "-e", "cycles", status=2).stderr
+
+
+def test_hardware_event_works_or_says_why_not(ws):
+    ws.compile("shares.c", "shares")
+    ws.record("true")
+    result = ws.tr("record", "-e", "cycles", "./shares", status=None)
+    if result.returncode == 0:
+        assert ws.json("report")["event"] == "cycles"
+    else:
+        assert result.returncode == 125 and result.stderr.count("\n") == 1
+        assert "no hardware counter" in result.stderr and "cpu-clock" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "argv, message",
+    [
+        (["-e", "cyles"], "did you mean cycles"),
+        (["-e", "cs,context-switches"], "named twice"),
+        (["-F", "0"], "above zero"),
+        (["-F", "99999999"], "max_sample_rate"),
+        (["-F", "99", "-c", "99"], "not both"),
+        (["-c", "100"], "10000 or more"),
+        (["-e", "faults", "-c", 2**63], "too large"),
+        (["--call-graph", "lbr"], "none|fp|dwarf"),
+        (["--call-graph", "dwarf,1M"], "65536"),
+        (["--repat", "2"], "did you mean --repeat"),
+        (["-o", "missing/x"], "missing/x"),
+        (["-o", "home"], "Is a directory"),
+    ],
+)
+def test_mistakes_run_nothing(ws, argv, message):
+    result = ws.tr("record", *argv, "touch", "ran", status=125)
+    assert message in result.stderr and result.stderr.count("\n") == 1
+    assert not (ws / "ran").exists() and not (ws / "tr.dat").exists()
+
+
+def test_earlier_trace_is_kept_and_survives_a_failure(ws):
+    ws.record("true")
+    first = (ws / "tr.dat").read_bytes()
+    ws.record("./absent", status=127)
+    assert (ws / "tr.dat").read_bytes() == first and not (ws / "tr.dat.old").exists()
+    ws.record("true")
+    assert (ws / "tr.dat.old").read_bytes() == first != (ws / "tr.dat").read_bytes()
+
+
+def test_closing_line_gives_a_command_that_works(ws):
+    ws.compile("shares.c", "shares")
+    line = ws.record("-o", "my trace", "./shares", 50).stderr
+    match = re.fullmatch(r"tr: (\d+) samples, 0 lost.*; .*B in my trace; next: tr (.*)\n", line)
+    assert f"{match[1]} samples" in ws.tr(*shlex.split(match[2])).stdout
+    assert ws.record("-q", "true").stderr == ""
+
+
+def test_pipe_carries_the_trace_and_not_the_commands_output(ws):
+    ws.compile("shares.c", "shares")
+    result = ws.record("-o", "-", "sh", "-c", "echo hello; ./shares 50", text=False)
+    assert result.stderr.startswith(b"hello\n") and not (ws / "tr.dat").exists()
+    assert b"sixty" in ws.tr("report", "-", input=result.stdout, text=False).stdout
+
+
+def test_repeat_and_warmup(ws):
+    ws.compile("shares.c", "shares")
+    script = "echo $$ >> pids; exec ./shares 30"
+    # At this rate, samples are there before the recorder has heard that the exec succeeded.
+    ws.record("-F", 10000, "--repeat", 3, "--warmup", 2, "sh", "-c", script)
+    pids = [int(word) for word in (ws / "pids").read_text().split()]
+    assert len(pids) == 5
+    assert {(event["run"], event["pid"]) for event in ws.events()} == set(enumerate(pids[2:]))
+    assert "in 3 runs" in ws.tr("report").stdout
+
+
+def test_kernel_frames_are_named_and_travel_in_the_trace(ws):
+    need_root()
+    if not int(open("/proc/kallsyms").readlines(1 << 16)[-1].split()[0], 16):
+        pytest.skip("the kernel hides its addresses")
+    build(ws, "kernel_work.c", "work")
+    ws.record("./work")
+    shutil.rmtree(ws.store)
+    through = [frames for frames, _ in ws.stacks() if "vfs_read" in frames and "main" in frames]
+    assert through and all(frames[1] == "_start" for frames in through)
+    assert all(frames.index("read_zeros") < frames.index("vfs_read") for frames in through)
+    assert ws.rows()["vfs_read"]["dso"] == "[kernel]" and ws.rows()["vfs_read"]["total_pct"] > 60
+    assert ws.json("report")["hidden_kernel_ns"] == 0
+
+
+def test_hidden_kernel_time_is_told(ws):
+    if paranoid() < 2:
+        pytest.skip("perf_event_paranoid hides nothing")
+    build(ws, "kernel_work.c", "work")
+    ws.become_nobody()
+    ws.record("./work")
+    report = ws.json("report")
+    assert report["hidden_kernel_ns"] > 100e6
+    assert "[kernel]" not in {row["dso"] for row in report["rows"]}
+    assert "in the kernel, which is hidden" in ws.tr("report").stdout
+    assert "only in the kernel" in ws.record("-e", "cs", "true").stderr
+    assert "perf_event_paranoid" in ws.tr("record", "-e", "cpu-clock:k", "true", status=125).stderr
+
+
+def test_ordinary_user_needs_no_locked_memory(ws):
+    ws.compile("shares.c", "shares")
+    # The kernel's free allowance is a user's, and other tests may be spending nobody's.
+    ws.become_nobody(uid=64321)
+    ws.record("./shares", 100, preexec_fn=limit(resource.RLIMIT_MEMLOCK, 0))
+    assert ws.rows()["main"]["total_pct"] > 90
+
+
+def test_refusal_gives_cause_and_remedy_if_perf_is_insisted_on(ws):
+    build(ws, "refuse.c", "refuse")
+    result = ws.run("./refuse", ws.trtool, "record", "touch", "ran", status=125)
+    assert "seccomp" in result.stderr and "--cap-add PERFMON" in result.stderr
+    assert not (ws / "ran").exists() and not (ws / "tr.dat").exists()
+
+
+@pytest.mark.parametrize("error", ["ENODEV", "ENOENT", "EOPNOTSUPP", "EINVAL"])
+def test_a_sandbox_without_perf_events_gets_ptrace(ws, error):
+    if os.uname().machine != "x86_64":
+        pytest.skip("tr samples with ptrace only on x86-64")
+    del ws.env["TR_SAMPLER"]
+    build(ws, "refuse.c", "refuse", f"-DERROR={error}")
+    ws.compile("shares.c", "shares")
+    assert "ptrace" in ws.run("./refuse", ws.trtool, "record", "./shares", 50).stderr
+    assert "main" in ws.rows()
+
+
+def test_gvisor(ws):
+    need_root()
+    need("runsc")
+    sandbox = ["runsc", f"--root={ws / 'state'}", "--network=none", "--ignore-cgroups", "do"]
+    if SANITIZED or ws.run(*sandbox, "true", status=None).returncode:
+        pytest.skip("gVisor does not run this build here")
+    del ws.env["TR_SAMPLER"]
+    ws.compile("shares.c", "shares")
+    script = '"$0" record true && "$0" record ./shares 300 && "$0" report --format folded'
+    folded = ws.run(*sandbox, "sh", "-c", script, ws.trtool).stdout
+    assert re.search(r"^shares;_start;.*main;.*sixty", folded, re.M)
+
+
+def test_input_and_output_pass_through(ws):
+    result = ws.record("-q", "sh", "-c", "cat; echo err >&2; exit 7", input="in\n", status=7)
+    assert (result.stdout, result.stderr) == ("in\n", "err\n")
+
+
+def test_command_inherits_nothing_of_ours(ws):
+    def prepare():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (99, 999))
+
+    for command in [
+        ["grep", "-Eh", "^Sig(Blk|Ign)|open files", "/proc/self/status", "/proc/self/limits"],
+        ["ls", "/proc/self/fd"],
+        ["nice"],
+        ["env"],
+    ]:
+        recorded = ws.record("--repeat", 2, *command, preexec_fn=prepare).stdout
+        assert recorded == 2 * ws.run(*command, preexec_fn=prepare).stdout
+
+
+@pytest.mark.parametrize(
+    "argv, status",
+    [(["./absent"], 127), (["./home"], 126), (["sh", "-c", "kill -KILL $$"], 137), (["false"], 1)],
+)
+def test_exit_status(ws, argv, status):
+    ws.record(*argv, status=status)
+    assert (ws / "tr.dat").exists() == (status not in [126, 127])
+
+
+WAITER = ["sh", "-c", "echo ready; exec sleep 100"]
+
+
+def start(ws, *argv, **more):
+    ws.record("true")
+    return subprocess.Popen([ws.trtool, "record", *argv], **ws.options(**more))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
+def test_signal_to_the_recorder_reaches_the_command(ws, number):
+    def prepare():
+        signal.signal(number, signal.SIG_DFL)
+
+    with start(ws, *WAITER, stdout=subprocess.PIPE, preexec_fn=prepare) as recorder:
+        recorder.stdout.readline()
+        recorder.send_signal(number)
+        assert recorder.wait(60) == 128 + number
+    assert ws.json("info")["complete"]
+
+
+def test_hangup_under_nohup_does_not_end_the_runs(ws):
+    script = "echo run; kill -HUP $PPID"
+    result = ws.record(
+        *["--repeat", 3, "sh", "-c", script],
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
+    )
+    assert result.stdout == 3 * "run\n"
+
+
+def test_ctrl_c_ends_all_runs_with_a_whole_file(ws):
+    def take_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.setsid()
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    master, slave = os.openpty()
+    how = {"stdin": slave, "stdout": subprocess.PIPE, "preexec_fn": take_terminal}
+    with start(ws, "--repeat", "3", *WAITER, **how) as recorder:
+        recorder.stdout.readline()
+        os.write(master, b"\x03")
+        assert recorder.wait(60) == 130 and recorder.stdout.read() == b""
+    os.close(master)
+    os.close(slave)
+    assert ws.json("info")["complete"]
+
+
+def limit(kind, value):
+    return lambda: resource.setrlimit(kind, (value, value))
+
+
+def test_failed_write_is_told_and_the_command_goes_on(ws):
+    result = ws.record("-o", "/dev/full", "sh", "-c", "sleep 0.5; echo done", status=125)
+    assert result.stdout == "done\n" and "/dev/full" in result.stderr
+    assert "No space left" in result.stderr
+
+
+def test_trace_that_outgrows_its_limit_is_readable_and_unfinished(ws):
+    ws.compile("shares.c", "shares")
+    ws.record("--no-store", "./shares", 900)
+    most = limit(resource.RLIMIT_FSIZE, (ws / "tr.dat").stat().st_size)
+    result = ws.record("--no-store", "./shares", 2000, preexec_fn=most, status=125)
+    assert "File too large" in result.stderr
+    assert "unfinished" in ws.tr("report").stdout and "sixty" in ws.rows()
+
+
+def test_closed_pipe_is_an_error_and_not_a_signal(ws):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert "Broken pipe" in ws.record("-o", "-", "true", stdout=writer, status=125).stderr
+    os.close(writer)
+
+
+def record_plugins(ws, mode, *flags):
+    """Checks that the plugins shared an address, and that neither was given the other's name."""
+    build(ws, "host.c", "host", "-ldl")
+    for name in ["alpha", "omega"]:
+        build(ws, "plugin.c", f"{name}.so", "-shared", "-fPIC", f"-DNAME={name}")
+    result = ws.record(*flags, "./host", mode)
+    assert len(set(result.stdout.split())) == 1
+    for frames, _ in ws.stacks():
+        for name in {"alpha", "omega"}.intersection(frames):
+            assert frames[frames.index(name) - 1] == f"call_{name}", frames
+    return result.stderr
+
+
+def test_range_reused_by_dlopen(ws):
+    record_plugins(ws, "turns")
+    rows = ws.rows()
+    for name in ["alpha", "omega"]:
+        assert rows[name]["dso"] == f"{name}.so" and rows[name]["self_pct"] > 25
+
+
+def test_lost_samples_are_counted(ws):
+    closing = record_plugins(ws, "stall", "-F", 2000)
+    info = ws.json("info")
+    assert info["lost"] > 100 and f"{info['lost']:,} lost" in closing
+    assert info["samples"] + info["lost"] == pytest.approx(2 * 720, rel=0.3)
+    assert f"{info['lost']:,} samples of cpu-clock" in ws.tr("report").stdout
+    losses = [event for event in ws.events("--show-lost-events") if "fields" in event]
+    assert sum(event["fields"]["count"] for event in losses) == info["lost"]
+
+
+def test_lost_mappings_give_unknown_frames_and_then_recover(ws):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("this needs two CPUs")
+    assert "task records lost" in record_plugins(ws, "flood", "--call-graph", "dwarf,4096")
+    assert "of mappings and tasks lost" in ws.tr("report").stdout
+    rows = ws.rows()
+    assert rows["alpha"]["self_samples"] < 40 and rows["afterward"]["self_samples"] > 0
+    assert "[unknown]" in {row["dso"] for row in rows.values()}

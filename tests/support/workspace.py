@@ -1,0 +1,127 @@
+"""What the tests of the programs share: a private directory, compilers, and the tool itself."""
+
+import json
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("TR_BUILD", "build")).resolve()
+TOP = Path(__file__).resolve().parents[2]
+PROGRAMS = TOP / "tests/programs"
+FROZEN = TOP / "tests/frozen"
+SANITIZED = "ASAN_OPTIONS" in os.environ
+
+
+def need(*tools):
+    for tool in tools:
+        if not shutil.which(tool):
+            pytest.skip(f"{tool} is not installed")
+
+
+def need_browser():
+    need("chromium", "chromedriver")
+    pytest.importorskip("selenium")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        pytest.skip("this needs root")
+
+
+def paranoid():
+    return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+
+
+def last_words(result):
+    if result.returncode < 0:
+        return f"killed by {signal.Signals(-result.returncode).name}\n{result.stderr}"
+    return result.stderr
+
+
+class Workspace:
+    """A directory that is the working directory and HOME of everything that a test runs."""
+
+    def __init__(self, path):
+        self.path = path
+        self.trtool = BUILD / "trtool"
+        self.user = {}
+        self.env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TR_", "DEBUGINFOD_", "SUDO_", "DOAS_", "PKEXEC_"))
+        }
+        # Where perf events are refused, a test of them is to be skipped and not run on ptrace.
+        self.env.update(HOME=str(path / "home"), LC_ALL="C", TR_SAMPLER="perf")
+        (path / "home").mkdir()
+        self.store = path / "home/.debug/tr"
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def become_nobody(self, uid=None):
+        """From now on, everything runs without privilege."""
+        if paranoid() > 2 and self.env.get("TR_SAMPLER") == "perf":
+            pytest.skip("perf_event_paranoid forbids ordinary users to profile")
+        if os.geteuid() != 0:
+            return
+        nobody = pwd.getpwnam("nobody")
+        uid = uid or nobody.pw_uid
+        self.trtool = Path(shutil.copy(self.trtool, self.path))
+        for path in [self.path, *self.path.rglob("*")]:
+            os.lchown(path, uid, nobody.pw_gid)
+        self.user = {"user": uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def options(self, env=None, **more):
+        return {"cwd": self.path, "env": {**self.env, **(env or {})}, **self.user, **more}
+
+    def run(self, *argv, status=0, **more):
+        """Runs a program to its end and checks its status, unless that is None."""
+        more = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **more}
+        result = subprocess.run([str(word) for word in argv], timeout=300, **self.options(**more))
+        assert status is None or result.returncode == status, last_words(result)
+        return result
+
+    def compile(self, source, output, *flags, compiler="gcc"):
+        """`source` is a file of tests/programs, or one in the workspace."""
+        need(compiler)
+        if not (self / source).exists():
+            shutil.copy(PROGRAMS / source, self.path)
+        for header in PROGRAMS.glob("*.h"):
+            if not (self / header.name).exists():
+                shutil.copy(header, self.path)
+        self.run(compiler, "-O2", source, "-o", output, *flags)
+        return self / output
+
+    def tr(self, *argv, **more):
+        return self.run(self.trtool, *argv, **more)
+
+    def record(self, *argv, **more):
+        result = self.tr("record", *argv, **{**more, "status": None})
+        if result.returncode == 125 and "perf_event" in str(result.stderr):
+            if os.geteuid() != 0 or "seccomp" in result.stderr:
+                pytest.skip(result.stderr.strip())
+        assert result.returncode == more.get("status", 0), last_words(result)
+        return result
+
+    def json(self, command, *argv, **more):
+        return json.loads(self.tr(command, "--format", "json", *argv, **more).stdout)
+
+    def rows(self, *argv, **more):
+        """The report's rows by symbol; of namesakes, the heaviest."""
+        return {row["symbol"]: row for row in reversed(self.json("report", *argv, **more)["rows"])}
+
+    def events(self, *argv, **more):
+        """What script prints, in its order."""
+        lines = self.tr("script", "--format", "jsonl", *argv, **more).stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def stacks(self, *argv, **more):
+        """The folded report, as pairs of a list (comm, then frames inward) and a count."""
+        lines = self.tr("report", "--format", "folded", *argv, **more).stdout.splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines)
+        return [(stack.split(";"), int(count)) for stack, count in pairs]

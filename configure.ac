@@ -51,7 +51,7 @@ dnl The manual pages of the commands are written by the trtool that was just bui
 AM_CONDITIONAL([CAN_RUN], [test "$cross_compiling" != yes])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
-AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
+AS_IF([test "$enable_werror" = yes], [WERROR='-Werror -include $(top_srcdir)/base/designated.h'])
 AC_SUBST([WERROR])
 
 AC_CONFIG_FILES([Makefile libtr/tr.pc marker/tr-mark.pc])

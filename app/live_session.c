@@ -113,7 +113,7 @@ static void capture_warning(void *session, const char *text)
 static void *drain(void *argument)
 {
 	struct top_session *session = argument;
-	struct pollfd in = { session->output, POLLIN };
+	struct pollfd in = { .fd = session->output, .events = POLLIN };
 	char block[64 * KIB];
 
 	for (bool is_last = false; !is_last;) {
@@ -184,16 +184,17 @@ bool session_start(struct top_session *session, const struct top_plan *plan, str
 	pid_t pid;
 
 	*session = (struct top_session){ .options = plan->read,
-					 terminal_listener,
+					 .listener = terminal_listener,
 					 .trace = -1,
 					 .output = -1,
-					 plan->captures,
+					 .is_capturing = plan->captures,
 					 .lock = PTHREAD_MUTEX_INITIALIZER };
 	board_init(&session->board, plan->window_ns);
 	session->has_command = plan->record->argv[0];
 	session->feed.board = &session->board;
 	if (plan->captures)
-		session->listener = (struct listener){ capture_warning, NULL, session };
+		session->listener =
+			(struct listener){ .warning = capture_warning, .context = session };
 	if (!open_pipe(&session->trace, &trace) ||
 	    (plan->captures && !open_pipe(&session->output, &output)) || (pid = fork()) < 0)
 		return fail_errno(err, "cannot start the recorder");

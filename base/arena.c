@@ -24,7 +24,7 @@ static bool add_block(struct arena *arena, size_t need)
 		return false;
 	block->older = arena->blocks;
 	block->size = size;
-	*arena = (struct arena){ block, (char *)block->data, size };
+	*arena = (struct arena){ .blocks = block, .next = (char *)block->data, .left = size };
 	return true;
 }
 

@@ -14,7 +14,7 @@ struct cursor {
 
 static inline struct cursor cursor_over(const void *data, size_t size)
 {
-	return (struct cursor){ data, size, false };
+	return (struct cursor){ .at = data, .left = size, .overran = false };
 }
 
 static inline void cursor_spoil(struct cursor *in)
@@ -26,7 +26,7 @@ static inline void cursor_spoil(struct cursor *in)
 /* Steps over `size` bytes and returns a cursor on them. */
 static inline struct cursor cursor_take(struct cursor *in, uint64_t size)
 {
-	struct cursor part = { in->at, size, in->overran };
+	struct cursor part = { .at = in->at, .left = size, .overran = in->overran };
 
 	if (size > in->left) {
 		cursor_spoil(in);

@@ -19,8 +19,9 @@ bool draft_open(struct draft *draft, const char *directory)
 
 bool draft_open_in(struct draft *draft, int holder)
 {
-	*draft = (struct draft){ openat(holder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600),
-				 .has_holder = true, .holder = holder };
+	*draft = (struct draft){ .fd = openat(holder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600),
+				 .has_holder = true,
+				 .holder = holder };
 	draft->temporary = path_printf(PREFIX "%d.%" PRIx64, gettid(), clock_ns(CLOCK_REALTIME));
 	/* A file with no name can be given one only through /proc. */
 	if (draft->fd < 0 || access(path_of_fd(draft->fd).text, F_OK) != 0) {

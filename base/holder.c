@@ -34,7 +34,7 @@ bool is_in_proc(int fd)
 /* Puts the text of a link in front of `rest`. */
 static bool follow(int link, const char *rest, struct path *left)
 {
-	struct path target = { "" };
+	struct path target = { .text = "" };
 
 	if (readlinkat(link, "", target.text, sizeof(target.text) - 1) <= 0)
 		return false;

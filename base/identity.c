@@ -25,7 +25,7 @@ bool cookie_contradicts(const struct cookie *a, const struct cookie *b)
 
 struct cookie_text cookie_hex(const struct cookie *cookie)
 {
-	struct cookie_text hex = { "" };
+	struct cookie_text hex = { .text = "" };
 
 	for (size_t i = 0; i < cookie->len; i++) {
 		hex.text[2 * i] = digits[cookie->bytes[i] >> 4];

@@ -62,7 +62,7 @@ struct path path_of_fd(int fd)
 
 struct path path_real(int fd)
 {
-	struct path path = { "" };
+	struct path path = { .text = "" };
 
 	if (readlink(path_of_fd(fd).text, path.text, sizeof(path.text) - 1) < 0 ||
 	    !file_is_at(fd, AT_FDCWD, path.text))
@@ -113,7 +113,7 @@ static bool is_kernel_interface(int fd)
 
 static int open_within(int root, const char *path, int flags)
 {
-	struct open_how how = { flags, .resolve = RESOLVE_IN_ROOT };
+	struct open_how how = { .flags = flags, .resolve = RESOLVE_IN_ROOT };
 	int fd = -1;
 
 	if (root < 0)
@@ -328,7 +328,7 @@ struct path boot_id(void)
 
 	return read_file("/proc/sys/kernel/random/boot_id", &file) ?
 		       path_printf("%.36s", buffer_text(&file)) :
-		       (struct path){ "" };
+		       (struct path){ .text = "" };
 }
 
 static bool copy_by_reading(int from, int to, uint64_t done, uint64_t size)

@@ -5,6 +5,7 @@ libbase_a_SOURCES = \
 	base/claim.c base/claim.h \
 	base/clock.c base/clock.h \
 	base/cursor.h \
+	base/designated.h \
 	base/draft.c base/draft.h \
 	base/error.c base/error.h \
 	base/holder.c base/holder.h \

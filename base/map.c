@@ -24,7 +24,7 @@ bool map_put(struct map *map, uint64_t a, uint64_t b, uintptr_t number)
 		return false;
 	entry = map_probe(map, a, b);
 	map->len += !entry->value.number;
-	*entry = (struct map_entry){ a, b, { number } };
+	*entry = (struct map_entry){ .a = a, .b = b, .value = { .number = number } };
 	return true;
 }
 

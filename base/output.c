@@ -75,7 +75,7 @@ static bool open_named(struct output *output, const char *path, struct error *er
 
 bool output_open(struct output *output, const char *path, struct error *err)
 {
-	*output = (struct output){ DRAFT_INIT };
+	*output = (struct output){ .draft = DRAFT_INIT };
 	if (!*path)
 		return fail(err, "the name of the output file is empty");
 	if (!streq(path, "-")) {

@@ -11,41 +11,54 @@ struct unit {
 };
 
 static const struct unit counts[] = {
-	{ "", 1 }, { "k", 1e3 }, { "M", 1e6 }, { "G", 1e9 }, { "Hz", 1 }, { "kHz", 1e3 }, { 0 },
+	{ .name = "", .scale = 1 },
+	{ .name = "k", .scale = 1e3 },
+	{ .name = "M", .scale = 1e6 },
+	{ .name = "G", .scale = 1e9 },
+	{ .name = "Hz", .scale = 1 },
+	{ .name = "kHz", .scale = 1e3 },
+	{ 0 },
 };
-static const struct unit percents[] = { { "", 1 }, { "%", 1 }, { 0 } };
+static const struct unit percents[] = { { .name = "", .scale = 1 },
+					{ .name = "%", .scale = 1 },
+					{ 0 } };
 static const struct unit durations[] = {
-	{ "", 1e9 },	     { "ns", 1 },	   { "us", 1e3 },	{ "ms", 1e6 },
-	{ "s", 1e9 },	     { "m", 60e9 },	   { "min", 60e9 },	{ "h", 3600e9 },
-	{ "d", 86400e9 },    { "\xc2\xb5s", 1e3 }, { "usec", 1e3 },	{ "msec", 1e6 },
-	{ "sec", 1e9 },	     { "second", 1e9 },	   { "seconds", 1e9 },	{ "minute", 60e9 },
-	{ "minutes", 60e9 }, { "hour", 3600e9 },   { "hours", 3600e9 }, { 0 },
+	{ .name = "", .scale = 1e9 },	      { .name = "ns", .scale = 1 },
+	{ .name = "us", .scale = 1e3 },	      { .name = "ms", .scale = 1e6 },
+	{ .name = "s", .scale = 1e9 },	      { .name = "m", .scale = 60e9 },
+	{ .name = "min", .scale = 60e9 },     { .name = "h", .scale = 3600e9 },
+	{ .name = "d", .scale = 86400e9 },    { .name = "\xc2\xb5s", .scale = 1e3 },
+	{ .name = "usec", .scale = 1e3 },     { .name = "msec", .scale = 1e6 },
+	{ .name = "sec", .scale = 1e9 },      { .name = "second", .scale = 1e9 },
+	{ .name = "seconds", .scale = 1e9 },  { .name = "minute", .scale = 60e9 },
+	{ .name = "minutes", .scale = 60e9 }, { .name = "hour", .scale = 3600e9 },
+	{ .name = "hours", .scale = 3600e9 }, { 0 },
 };
 static const struct unit sizes[] = {
-	{ "", 1 },
-	{ "B", 1 },
-	{ "K", 0x1p10 },
-	{ "KiB", 0x1p10 },
-	{ "kB", 1e3 },
-	{ "M", 0x1p20 },
-	{ "MiB", 0x1p20 },
-	{ "MB", 1e6 },
-	{ "G", 0x1p30 },
-	{ "GiB", 0x1p30 },
-	{ "GB", 1e9 },
-	{ "T", 0x1p40 },
-	{ "TiB", 0x1p40 },
-	{ "TB", 1e12 },
-	{ "Ki", 0x1p10 },
-	{ "Mi", 0x1p20 },
-	{ "Gi", 0x1p30 },
-	{ "Ti", 0x1p40 },
+	{ .name = "", .scale = 1 },
+	{ .name = "B", .scale = 1 },
+	{ .name = "K", .scale = 0x1p10 },
+	{ .name = "KiB", .scale = 0x1p10 },
+	{ .name = "kB", .scale = 1e3 },
+	{ .name = "M", .scale = 0x1p20 },
+	{ .name = "MiB", .scale = 0x1p20 },
+	{ .name = "MB", .scale = 1e6 },
+	{ .name = "G", .scale = 0x1p30 },
+	{ .name = "GiB", .scale = 0x1p30 },
+	{ .name = "GB", .scale = 1e9 },
+	{ .name = "T", .scale = 0x1p40 },
+	{ .name = "TiB", .scale = 0x1p40 },
+	{ .name = "TB", .scale = 1e12 },
+	{ .name = "Ki", .scale = 0x1p10 },
+	{ .name = "Mi", .scale = 0x1p20 },
+	{ .name = "Gi", .scale = 0x1p30 },
+	{ .name = "Ti", .scale = 0x1p40 },
 	{ 0 },
 };
 
 struct words say_count(uint64_t count)
 {
-	struct words words = { "" };
+	struct words words = { .text = "" };
 	char digits[24], *to = words.text;
 	int len = snprintf(digits, sizeof(digits), "%" PRIu64, count);
 
@@ -90,7 +103,7 @@ struct words say_date(int64_t realtime_ns)
 {
 	int64_t second = NS_PER_SECOND, fraction = (realtime_ns % second + second) % second;
 	time_t seconds = realtime_ns / second - (realtime_ns % second < 0);
-	struct words words = { "" };
+	struct words words = { .text = "" };
 	struct tm date;
 	size_t len = 0;
 

@@ -18,8 +18,11 @@ static const struct command *const commands[] = {
 static const struct {
 	const char *theirs, *ours;
 } from_perf[] = {
-	{ "buildid-cache", "cache buildid" }, { "buildid-list", "info" }, { "evlist", "info" },
-	{ "probe", "cache uprobe" },	      { "data", "export" },
+	{ .theirs = "buildid-cache", .ours = "cache buildid" },
+	{ .theirs = "buildid-list", .ours = "info" },
+	{ .theirs = "evlist", .ours = "info" },
+	{ .theirs = "probe", .ours = "cache uprobe" },
+	{ .theirs = "data", .ours = "export" },
 };
 
 static int run_version(int argc, char **argv)
@@ -33,10 +36,10 @@ static int run_version(int argc, char **argv)
 }
 
 static const struct command version_command = {
-	"version",
-	" ",
-	"Print the version",
-	"Also that of the trace format which it writes.",
+	.name = "version",
+	.usage = " ",
+	.summary = "Print the version",
+	.details = "Also that of the trace format which it writes.",
 	.failure_status = STATUS_FAILED,
 	.run = run_version,
 };
@@ -56,7 +59,7 @@ const struct command *command_find(const char *name)
 
 static const char *guess_command(const char *name)
 {
-	struct nearest nearest = { name, .takes_starts = true };
+	struct nearest nearest = { .typed = name, .takes_starts = true };
 
 	for (size_t i = 0; i < ARRAY_SIZE(from_perf); i++)
 		if (streq(name, from_perf[i].theirs))

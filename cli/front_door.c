@@ -19,7 +19,7 @@
 __attribute__((section(".note.tr"), used, aligned(4))) static const struct {
 	uint32_t name_size, size, type;
 	char name[roundup(sizeof(MARK), 4)];
-} note = { sizeof(MARK), 0, 0, MARK };
+} note = { .name_size = sizeof(MARK), .name = MARK };
 
 static bool is_front_door(const char *path)
 {

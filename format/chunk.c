@@ -7,14 +7,16 @@
 static const struct {
 	const char *magic, *what;
 } foreign_files[] = {
-	{ "PERFILE2", "a perf.data file; tr import converts it" },
-	{ "2ELIFREP", "a perf.data file; tr import converts it" },
-	{ "\x17\x08\x44tracing", "a trace-cmd file; read it with trace-cmd report" },
-	{ "\177ELF", "an ELF binary; to profile a program, use tr record" },
-	{ "\x1f\x8b", "compressed with gzip; unpack it first" },
-	{ "\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first" },
-	{ "\3757zXZ", "compressed with xz; unpack it first" },
-	{ "\x89TRD", "a trace whose first bytes were altered, perhaps by a transfer as text" },
+	{ .magic = "PERFILE2", .what = "a perf.data file; tr import converts it" },
+	{ .magic = "2ELIFREP", .what = "a perf.data file; tr import converts it" },
+	{ .magic = "\x17\x08\x44tracing",
+	  .what = "a trace-cmd file; read it with trace-cmd report" },
+	{ .magic = "\177ELF", .what = "an ELF binary; to profile a program, use tr record" },
+	{ .magic = "\x1f\x8b", .what = "compressed with gzip; unpack it first" },
+	{ .magic = "\x28\xb5\x2f\xfd", .what = "compressed with zstd; unpack it first" },
+	{ .magic = "\3757zXZ", .what = "compressed with xz; unpack it first" },
+	{ .magic = "\x89TRD",
+	  .what = "a trace whose first bytes were altered, perhaps by a transfer as text" },
 };
 
 uint32_t chunk_checksum(const void *data, size_t size)

@@ -16,7 +16,7 @@ void chunk_sink_init(struct chunk_sink *sink, int fd, int level)
 static bool compress(struct chunk_sink *sink, const struct buffer *parts, size_t count, size_t size)
 {
 	size_t bound = ZSTD_compressBound(size) + count * BLOCK_OVERHEAD;
-	ZSTD_outBuffer out = { buffer_room(&sink->stored, bound), bound, 0 };
+	ZSTD_outBuffer out = { .dst = buffer_room(&sink->stored, bound), .size = bound, .pos = 0 };
 
 	if (!sink->zstd)
 		sink->zstd = ZSTD_createCCtx();
@@ -26,7 +26,7 @@ static bool compress(struct chunk_sink *sink, const struct buffer *parts, size_t
 	ZSTD_CCtx_setParameter(sink->zstd, ZSTD_c_compressionLevel, sink->level);
 	ZSTD_CCtx_setPledgedSrcSize(sink->zstd, size);
 	for (size_t i = 0; i < count; i++) {
-		ZSTD_inBuffer in = { parts[i].at, parts[i].len, 0 };
+		ZSTD_inBuffer in = { .src = parts[i].at, .size = parts[i].len, .pos = 0 };
 		ZSTD_EndDirective then = in.size >= OWN_BLOCK_SIZE ? ZSTD_e_flush : ZSTD_e_continue;
 
 		if (i + 1 == count)

@@ -82,7 +82,7 @@ bool chunk_source_open(struct chunk_source *source, struct cursor head, int fd, 
 bool chunk_source_open_excerpt(struct chunk_source *source, int fd, const struct excerpt *excerpt,
 			       struct error *err)
 {
-	*source = (struct chunk_source){ fd, excerpt };
+	*source = (struct chunk_source){ .fd = fd, .excerpt = excerpt };
 	if (!read_header(source, err))
 		return false;
 	skip(source, excerpt->bytes.start - MIN(excerpt->bytes.start, FILE_HEADER_SIZE));

@@ -211,7 +211,7 @@ static bool report(struct decoder *decoder, const struct chunk *chunk, struct ti
 		   bool hides_times, struct error *err)
 {
 	struct error cause = *err;
-	struct damage damage = { cause.text, span, hides_times };
+	struct damage damage = { .cause = cause.text, .span = span, .hides_times = hides_times };
 
 	if (chunk->has_header)
 		error_prefix(&cause, "chunk %" PRIu32 " at byte %" PRIu64, chunk->header.sequence,
@@ -341,7 +341,8 @@ static struct decoder *open_decoder(struct cursor head, int fd, const struct exc
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*decoder = (struct decoder){ visitor, result,
+	*decoder = (struct decoder){ .visitor = visitor,
+				     .result = result,
 				     .lost_count =
 					     excerpt && excerpt->bytes.start > FILE_HEADER_SIZE };
 	if (excerpt ? !chunk_source_open_excerpt(&decoder->source, fd, excerpt, err) :

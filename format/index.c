@@ -29,7 +29,7 @@ static bool decode(struct cursor in, uint64_t end, struct segments *segments)
 
 	for (size_t count = cursor_count(&in); count; count--) {
 		struct cursor entry = cursor_blob(&in);
-		struct segment_entry segment = { cursor_uint(&entry) };
+		struct segment_entry segment = { .offset = cursor_uint(&entry) };
 
 		segment.span.first = cursor_uint(&entry);
 		segment.span.last = cursor_uint(&entry);

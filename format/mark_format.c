@@ -71,7 +71,11 @@ static void take_flags(const char **at, char *flags)
 
 bool format_next(struct format_scan *scan, size_t *text_length, struct conversion *conversion)
 {
-	*conversion = (struct conversion){ .width = -1, -1, NO_ARGUMENT, NO_ARGUMENT, NO_ARGUMENT };
+	*conversion = (struct conversion){ .width = -1,
+					   .precision = -1,
+					   .argument = NO_ARGUMENT,
+					   .width_argument = NO_ARGUMENT,
+					   .precision_argument = NO_ARGUMENT };
 	*text_length = strcspn(scan->at, "%");
 	scan->at += *text_length;
 	if (!*scan->at)

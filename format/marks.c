@@ -12,8 +12,8 @@ enum part {
 struct mark_batch *marks_begin(struct mark_encoder *encoder, size_t block_size)
 {
 	encoder->batch = (struct mark_batch){
-		buffer_room(&encoder->parts[TIMES], BATCH_TIMES_ROOM(block_size)),
-		buffer_room(&encoder->parts[VALUES], BATCH_VALUES_ROOM(block_size)),
+		.times = buffer_room(&encoder->parts[TIMES], BATCH_TIMES_ROOM(block_size)),
+		.values = buffer_room(&encoder->parts[VALUES], BATCH_VALUES_ROOM(block_size)),
 	};
 	return encoder->batch.times && encoder->batch.values ? &encoder->batch : NULL;
 }
@@ -33,7 +33,8 @@ void marks_end(struct mark_encoder *encoder, const struct thread_record *thread)
 	buffer_string(heads, thread->comm);
 	encoder->parts[TIMES].len = batch->times - encoder->parts[TIMES].at;
 	encoder->parts[VALUES].len = batch->values - encoder->parts[VALUES].at;
-	time_span_join(&encoder->span, (struct time_span){ batch->first, batch->last });
+	time_span_join(&encoder->span,
+		       (struct time_span){ .first = batch->first, .last = batch->last });
 }
 
 void marks_seal(struct mark_encoder *encoder)
@@ -134,8 +135,11 @@ bool marks_decode(struct mark_decoder *decoder, struct mark *mark, struct error 
 	event = cursor_uint(&decoder->values);
 	if (event >= decoder->types->len || !decoder->types->at[event])
 		return fail(err, "a mark's marker is not defined");
-	*mark = (struct mark){ decoder->time, event, &decoder->thread, decoder->types->at[event],
-			       decoder->fields };
+	*mark = (struct mark){ .time = decoder->time,
+			       .event = event,
+			       .thread = &decoder->thread,
+			       .types = decoder->types->at[event],
+			       .values = decoder->fields };
 	for (size_t i = 0; mark->types[i]; i++)
 		decode_value(&decoder->values, mark->types[i],
 			     &decoder->previous[batch_slot(event, i)], &decoder->fields[i]);

@@ -35,35 +35,35 @@ struct layout {
 
 /* A released layout may gain fields at its end, and change in no other way. */
 static const struct layout layouts[] = {
-	[RECORD_HOST] = { "host", {
+	[RECORD_HOST] = { .name = "host", .fields = {
 		STRING(host, name), STRING(host, kernel), STRING(host, machine),
 		STRING(host, cpu_model), UINT(host, cpus) } },
-	[RECORD_COMMAND] = { "command", {
+	[RECORD_COMMAND] = { .name = "command", .fields = {
 		FIELD(FIELD_STRINGS, command, argv, 0), STRING(command, directory),
 		STRING(command, producer) } },
-	[RECORD_CLOCK] = { "clock", {
+	[RECORD_CLOCK] = { .name = "clock", .fields = {
 		STRING(clock, name), UINT(clock, time), SINT(clock, realtime_ns) } },
-	[RECORD_STREAM] = { "stream", {
+	[RECORD_STREAM] = { .name = "stream", .fields = {
 		ID(stream, id, MAX_EVENT_ID), STRING(stream, source), UINT(stream, big_endian),
 		UINT(stream, pointer_size), UINT(stream, long_size) } },
-	[RECORD_EVENT] = { "event", {
+	[RECORD_EVENT] = { .name = "event", .fields = {
 		ID(event, id, MAX_EVENT_ID), ID(event, stream, MAX_EVENT_ID), STRING(event, name),
 		UINT(event, unit), UINT(event, period), UINT(event, frequency), UINT(event, flags),
 		UINT(event, call_graph), UINT(event, stack_bytes) } },
-	[RECORD_OBJECT] = { "object", {
+	[RECORD_OBJECT] = { .name = "object", .fields = {
 		ID(object, id, MAX_OBJECT_ID), UINT(object, kind), UINT(object, flags),
 		STRING(object, path), UINT(object.identity, size), SINT(object.identity, mtime_ns),
 		FIELD(FIELD_COOKIES, object.identity, cookies, 0), UINT(object, base),
 		FIELD(FIELD_LOADS, object, loads, 0) } },
-	[RECORD_THREAD] = { "thread", {
+	[RECORD_THREAD] = { .name = "thread", .fields = {
 		ID(thread, id, MAX_THREAD_ID), UINT(thread, pid), UINT(thread, tid),
 		STRING(thread, comm), ID(thread, run, MAX_RUN) } },
-	[RECORD_MARKER] = { "marker", {
+	[RECORD_MARKER] = { .name = "marker", .fields = {
 		ID(marker, event, MAX_EVENT_ID), UINT(marker, kind), STRING(marker, format),
 		STRING(marker, types), STRING(marker, names), STRING(marker, counters) } },
-	[RECORD_CAVEAT] = { "caveat", {
+	[RECORD_CAVEAT] = { .name = "caveat", .fields = {
 		STRING(caveat, event), STRING(caveat, text) } },
-	[RECORD_ORIGIN] = { "origin", {
+	[RECORD_ORIGIN] = { .name = "origin", .fields = {
 		ID(origin, id, MAX_RUN), STRING(origin, file), ID(origin, first_run, MAX_RUN),
 		ID(origin, runs, MAX_RUN + 1), UINT(origin, first), UINT(origin, last),
 		UINT(origin, damaged), UINT(origin, unfinished), UINT(origin, flags),
@@ -72,28 +72,28 @@ static const struct layout layouts[] = {
 		FIELD(FIELD_STRINGS, origin.command, argv, 0), STRING(origin.command, directory),
 		STRING(origin.command, producer), UINT(origin.clock, time),
 		SINT(origin.clock, realtime_ns) } },
-	[RECORD_MMAP3] = { "mmap3", {
+	[RECORD_MMAP3] = { .name = "mmap3", .fields = {
 		UINT(mmap3, pid), UINT(mmap3, tid), UINT(mmap3, start), UINT(mmap3, length),
 		UINT(mmap3, offset), UINT(mmap3, protection), ID(mmap3, object, MAX_OBJECT_ID),
 		STRING(mmap3, filename), SINT(mmap3, mtime_ns),
 		FIELD(FIELD_COOKIES, mmap3, cookies, 0), FROM } },
-	[RECORD_FORK] = { "fork", {
+	[RECORD_FORK] = { .name = "fork", .fields = {
 		UINT(task, pid), UINT(task, tid), UINT(task, parent_pid), UINT(task, parent_tid),
 		FROM } },
-	[RECORD_COMM] = { "comm", {
+	[RECORD_COMM] = { .name = "comm", .fields = {
 		UINT(task, pid), UINT(task, tid), STRING(task, comm), UINT(task, exec), FROM } },
-	[RECORD_EXIT] = { "exit", {
+	[RECORD_EXIT] = { .name = "exit", .fields = {
 		UINT(task, pid), UINT(task, tid), FROM } },
-	[RECORD_LOSS] = { "loss", {
+	[RECORD_LOSS] = { .name = "loss", .fields = {
 		UINT(loss, kind), ID(loss, event, MAX_EVENT_ID), UINT(loss, count) } },
-	[RECORD_RUN_START] = { "run-start", {
+	[RECORD_RUN_START] = { .name = "run-start", .fields = {
 		ID(run, run, MAX_RUN), UINT(run, pid) } },
-	[RECORD_RUN_END] = { "run-end", {
+	[RECORD_RUN_END] = { .name = "run-end", .fields = {
 		ID(run, run, MAX_RUN), UINT(run, status), UINT(run, user_ns),
 		UINT(run, system_ns) } },
-	[RECORD_COUNT] = { "count", {
+	[RECORD_COUNT] = { .name = "count", .fields = {
 		ID(count, run, MAX_RUN), ID(count, event, MAX_EVENT_ID), UINT(count, count) } },
-	[RECORD_USAGE] = { "usage", {
+	[RECORD_USAGE] = { .name = "usage", .fields = {
 		ID(usage, run, MAX_RUN), UINT(usage, cpu_ns), UINT(usage, stolen_ns) } },
 };
 /* clang-format on */
@@ -103,10 +103,10 @@ static const struct {
 	const char *name;
 	size_t offset;
 } cookie_kinds[] = {
-	{ "build_id", offsetof(struct cookies, build_id) },
-	{ "content", offsetof(struct cookies, content) },
-	{ "code", offsetof(struct cookies, code) },
-	{ "names", offsetof(struct cookies, names) },
+	{ .name = "build_id", .offset = offsetof(struct cookies, build_id) },
+	{ .name = "content", .offset = offsetof(struct cookies, content) },
+	{ .name = "code", .offset = offsetof(struct cookies, code) },
+	{ .name = "names", .offset = offsetof(struct cookies, names) },
 };
 
 static void *member(const void *structure, size_t offset)
@@ -245,7 +245,7 @@ static bool decode_loads(struct cursor *in, struct arena *arena, struct loads *o
 		loads[i].address = cursor_uint(in);
 		loads[i].size = cursor_uint(in);
 	}
-	*out = (struct loads){ loads, count };
+	*out = (struct loads){ .at = loads, .len = count };
 	return loads;
 }
 

@@ -287,7 +287,7 @@ static bool flush_metadata(struct writer *writer, struct error *err)
 bool writer_copy_marks(struct writer *writer, struct time_span span, struct cursor payload,
 		       struct error *err)
 {
-	struct buffer part = { (uint8_t *)payload.at, payload.left };
+	struct buffer part = { .at = (uint8_t *)payload.at, .len = payload.left };
 
 	return open_segment(writer, err) && flush_metadata(writer, err) &&
 	       chunk_sink_put(&writer->sink, CHUNK_MARKS, span, &part, 1, err);
@@ -309,8 +309,8 @@ static bool flush_marks(struct writer *writer, struct error *err)
 
 bool writer_checkpoint(struct writer *writer, uint64_t time, struct error *err)
 {
-	return chunk_sink_put(&writer->sink, CHUNK_CHECKPOINT, (struct time_span){ time, time },
-			      NULL, 0, err);
+	return chunk_sink_put(&writer->sink, CHUNK_CHECKPOINT,
+			      (struct time_span){ .first = time, .last = time }, NULL, 0, err);
 }
 
 static bool segment_is_long(const struct writer *writer)

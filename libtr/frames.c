@@ -13,7 +13,7 @@ static uintptr_t key(const void *pointer)
 
 static uint32_t add_object(struct tr_writer *writer, struct object_record object)
 {
-	struct record record = { RECORD_OBJECT, .object = object };
+	struct record record = { .type = RECORD_OBJECT, .object = object };
 
 	record.object.id = writer->objects.len + 1;
 	if (!record_keep(&record, &writer->strings.arena) ||
@@ -54,7 +54,9 @@ static uint32_t find_function(struct tr_writer *writer, const char *module, stru
 
 	if (!module || !*module || !place.function || !*place.function)
 		return fail(err, "a function needs a name and a module");
-	frame = (struct frame){ writer->frames.len, find_module(writer, module), true };
+	frame = (struct frame){ .offset = writer->frames.len,
+				.object = find_module(writer, module),
+				.exact = true };
 	if (!frame.object)
 		return 0;
 	if (!place_keep(&place, &writer->strings))
@@ -66,7 +68,7 @@ static uint32_t find_function(struct tr_writer *writer, const char *module, stru
 		return fail_memory(&writer->failure);
 	line = number << 32 | place.line;
 	return map_get(&writer->frame_by_line, key(place.file), line) ?:
-		       add_frame(writer, (struct written_frame){ frame, place },
+		       add_frame(writer, (struct written_frame){ .frame = frame, .place = place },
 				 &writer->frame_by_line, key(place.file), line);
 }
 
@@ -74,7 +76,9 @@ uint32_t tr_writer_function(struct tr_writer *writer, const char *module, const 
 			    const char *file, uint32_t line, struct tr_error *error)
 {
 	/* As a unit, the file keeps namesakes apart: every script has its own __init__. */
-	struct place place = { function, file ?: "", file ?: "", line };
+	struct place place = {
+		.function = function, .unit = file ?: "", .file = file ?: "", .line = line
+	};
 	struct error err;
 	uint32_t id = writer_is_sound(writer) ? find_function(writer, module, place, &err) : 0;
 
@@ -140,8 +144,8 @@ static uint32_t find_address(struct tr_writer *writer, uint32_t binary, uint64_t
 			    "was loaded",
 			    (unsigned long long)address);
 	return map_get(&writer->frame_by_offset, binary, frame.offset) ?:
-		       add_frame(writer, (struct written_frame){ frame }, &writer->frame_by_offset,
-				 binary, frame.offset);
+		       add_frame(writer, (struct written_frame){ .frame = frame },
+				 &writer->frame_by_offset, binary, frame.offset);
 }
 
 uint32_t tr_writer_address(struct tr_writer *writer, uint32_t binary, uint64_t address,

@@ -86,7 +86,7 @@ static bool load(struct tr_reader *reader, const char *path,
 	struct profile *profile = &reader->profile;
 
 	pthread_mutex_init(&reader->warning_lock, NULL);
-	reader->listener = (struct listener){ pass_warning, .context = reader };
+	reader->listener = (struct listener){ .warning = pass_warning, .context = reader };
 	if (!path)
 		return fail(err, "the path of the trace is NULL");
 	if (!take_sized(&reader->options, sizeof(reader->options),

@@ -1,7 +1,7 @@
 /* Turns what a replay gives into the events of the public interface. */
 #include "libtr/reader.h"
-#include "reader/trace/marks/render.h"
 #include "reader/profile/replay.h"
+#include "reader/trace/marks/render.h"
 #include "reader/trace/runs.h"
 
 struct walk {
@@ -118,13 +118,13 @@ static struct tr_value number_of(char type, union mark_value value, unsigned nar
 	unsigned bits = narrow_bits ?: type == TYPE_INT32 || type == TYPE_UINT32 ? 32 : 64;
 
 	if (type == TYPE_DOUBLE || type == TYPE_WIDE)
-		return (struct tr_value){ TR_VALUE_REAL, .as.real = type == TYPE_WIDE ?
-									    (double)value.wide :
-									    value.real };
+		return (struct tr_value){ .type = TR_VALUE_REAL,
+					  .as.real = type == TYPE_WIDE ? (double)value.wide :
+									 value.real };
 	if (type == TYPE_INT32 || type == TYPE_INT64)
-		return (struct tr_value){ TR_VALUE_SIGNED,
+		return (struct tr_value){ .type = TR_VALUE_SIGNED,
 					  .as.i = sign_extend(value.integer, bits) };
-	return (struct tr_value){ TR_VALUE_UNSIGNED,
+	return (struct tr_value){ .type = TR_VALUE_UNSIGNED,
 				  .as.u = value.integer & UINT64_MAX >> (64 - bits) };
 }
 
@@ -145,7 +145,7 @@ static bool add_values(struct walk *walk, const struct renderer *renderer, const
 				number_of(mark->types[i], value, renderer->narrow_bits[i]);
 			continue;
 		}
-		walk->values[i] = (struct tr_value){ TR_VALUE_STRING,
+		walk->values[i] = (struct tr_value){ .type = TR_VALUE_STRING,
 						     .as.string = value.text.is_null ? NULL : to };
 		to = mempcpy(to, value.text.at, value.text.len);
 		*to++ = '\0';
@@ -202,7 +202,9 @@ int tr_reader_walk(struct tr_reader *reader,
 		   struct tr_error *error)
 {
 	AUTO(walk_free) struct walk walk = { .reader = reader, .visit = visit, .context = context };
-	struct replay_visitor visitor = { &walk, name_nothing, take_sample, take_mark };
+	struct replay_visitor visitor = {
+		.context = &walk, .name = name_nothing, .sample = take_sample, .mark = take_mark
+	};
 	struct error err;
 	bool done;
 

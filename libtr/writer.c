@@ -31,28 +31,36 @@ static bool put_record(struct tr_writer *writer, struct record record)
 
 static bool describe(struct tr_writer *writer, const struct tr_writer_options *options)
 {
-	struct host_record host = { options->host, "", "", "" };
+	struct host_record host = {
+		.name = options->host, .kernel = "", .machine = "", .cpu_model = ""
+	};
 	/* With no time, traces of one epoch are not taken for the pieces of one recording. */
-	struct clock_record clock = { "producer", 0, options->epoch_ns };
+	struct clock_record clock = { .name = "producer", .realtime_ns = options->epoch_ns };
 	struct command_record command = { .directory = "",
 					  .producer = options->producer ?: SOURCE };
-	struct stream_record stream = { 0, SOURCE, __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__,
-					sizeof(void *), sizeof(long) };
+	struct stream_record stream = { .source = SOURCE,
+					.big_endian = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__,
+					.pointer_size = sizeof(void *),
+					.long_size = sizeof(long) };
 	struct utsname system = { 0 };
 
 	if (!options->host) {
 		uname(&system);
-		host = (struct host_record){ system.nodename, system.release, system.machine, "",
-					     MAX(sysconf(_SC_NPROCESSORS_ONLN), 0) };
+		host = (struct host_record){ .name = system.nodename,
+					     .kernel = system.release,
+					     .machine = system.machine,
+					     .cpu_model = "",
+					     .cpus = MAX(sysconf(_SC_NPROCESSORS_ONLN), 0) };
 	}
 	/* The caller's times are those of its own time namespace, not the kernel's. */
 	if (!options->epoch_ns)
-		clock = (struct clock_record){ "monotonic", clock_ns(CLOCK_MONOTONIC),
-					       (int64_t)clock_ns(CLOCK_REALTIME) };
-	return put_record(writer, (struct record){ RECORD_HOST, .host = host }) &&
-	       put_record(writer, (struct record){ RECORD_COMMAND, .command = command }) &&
-	       put_record(writer, (struct record){ RECORD_CLOCK, .clock = clock }) &&
-	       put_record(writer, (struct record){ RECORD_STREAM, .stream = stream });
+		clock = (struct clock_record){ .name = "monotonic",
+					       .time = clock_ns(CLOCK_MONOTONIC),
+					       .realtime_ns = (int64_t)clock_ns(CLOCK_REALTIME) };
+	return put_record(writer, (struct record){ .type = RECORD_HOST, .host = host }) &&
+	       put_record(writer, (struct record){ .type = RECORD_COMMAND, .command = command }) &&
+	       put_record(writer, (struct record){ .type = RECORD_CLOCK, .clock = clock }) &&
+	       put_record(writer, (struct record){ .type = RECORD_STREAM, .stream = stream });
 }
 
 static bool start(struct tr_writer *writer, int fd, const struct tr_writer_options *theirs)
@@ -75,7 +83,7 @@ struct tr_writer *tr_writer_open(int fd, const struct tr_writer_options *options
 	struct tr_writer *writer = calloc(1, sizeof(*writer));
 
 	if (!writer) {
-		give_error(error, &(struct error){ "out of memory" });
+		give_error(error, &(struct error){ .text = "out of memory" });
 		return NULL;
 	}
 	if (start(writer, fd, options))
@@ -100,10 +108,12 @@ int tr_writer_close(struct tr_writer *writer, struct tr_error *error)
 static bool add_type(struct tr_writer *writer, const char *name, uint32_t unit, uint64_t period,
 		     struct error *err)
 {
-	struct written_type type = { NULL, period };
-	struct event_record event = { writer->types.len, .name = name,
+	struct written_type type = { .period = period };
+	struct event_record event = { .id = writer->types.len,
+				      .name = name,
 				      .unit = unit == TR_UNIT_NS ? UNIT_NS : UNIT_COUNT,
-				      .period = period, .call_graph = CALL_GRAPH_FP };
+				      .period = period,
+				      .call_graph = CALL_GRAPH_FP };
 
 	if (!name || !*name)
 		return fail(err, "a type of sample needs a name");
@@ -117,7 +127,7 @@ static bool add_type(struct tr_writer *writer, const char *name, uint32_t unit, 
 			return fail(err, "there is a type called %s already", name);
 	if (!type.name || !vec_push(&writer->types, type))
 		return fail_memory(&writer->failure);
-	return put_record(writer, (struct record){ RECORD_EVENT, .event = event });
+	return put_record(writer, (struct record){ .type = RECORD_EVENT, .event = event });
 }
 
 uint32_t tr_writer_type(struct tr_writer *writer, const char *name, uint32_t unit, uint64_t period,
@@ -160,7 +170,10 @@ static bool check_sample(const struct tr_writer *writer, const struct tr_sample 
 static bool state_name(struct tr_writer *writer, struct written_frame *known)
 {
 	uint64_t offset = known->frame.offset;
-	struct symbol symbol = { { offset, offset + 1 }, known->frame.object, &known->place, 1 };
+	struct symbol symbol = { .range = { .start = offset, .end = offset + 1 },
+				 .object = known->frame.object,
+				 .places = &known->place,
+				 .depth = 1 };
 
 	if (!known->place.function || known->stated_in == writer_segment(writer->out))
 		return true;
@@ -176,7 +189,9 @@ static bool flush(struct tr_writer *writer)
 
 static bool put_sample(struct tr_writer *writer, const struct tr_sample *given)
 {
-	struct thread_record thread = { .pid = given->pid, given->tid, given->comm ?: "" };
+	struct thread_record thread = { .pid = given->pid,
+					.tid = given->tid,
+					.comm = given->comm ?: "" };
 	struct sample sample = {
 		.time = given->time_ns,
 		.weight = given->weight ?: writer->types.at[given->type - 1].period,
@@ -219,7 +234,11 @@ int tr_writer_sample(struct tr_writer *writer, const struct tr_sample *sample,
 int tr_writer_lost(struct tr_writer *writer, uint32_t type, uint64_t time_ns, uint64_t count,
 		   struct tr_error *error)
 {
-	struct record record = { RECORD_LOSS, time_ns, .loss = { LOSS_SAMPLES, type - 1, count } };
+	struct record record = {
+		.type = RECORD_LOSS,
+		.time = time_ns,
+		.loss = { .kind = LOSS_SAMPLES, .event = type - 1, .count = count }
+	};
 	struct error err;
 	bool done = writer_is_sound(writer) && check_moment(writer, type, time_ns, &err) &&
 		    put_record(writer, record) && (!writer_is_full(writer->out) || flush(writer));

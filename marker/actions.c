@@ -51,7 +51,9 @@ static bool read_kept(uint32_t config, uint64_t *value)
 
 static int open_counter(struct mark_counter what)
 {
-	struct perf_event_attr attr = { what.type, sizeof(attr), what.config, .exclude_hv = 1 };
+	struct perf_event_attr attr = {
+		.type = what.type, .size = sizeof(attr), .config = what.config, .exclude_hv = 1
+	};
 	long fd = syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
 
 	attr.exclude_kernel = 1;
@@ -71,7 +73,8 @@ static uint64_t read_counter(struct mark_counter what)
 		struct open_counter *counter = &tr__thread.counters[i];
 
 		if (!counter->fd_plus_1)
-			*counter = (struct open_counter){ what, open_counter(what) + 1 };
+			*counter = (struct open_counter){ .what = what,
+							  .fd_plus_1 = open_counter(what) + 1 };
 		if (counter->what.type == what.type && counter->what.config == what.config)
 			return syscall(SYS_read, counter->fd_plus_1 - 1, &value, sizeof(value)) ==
 					       sizeof(value) ?
@@ -97,12 +100,14 @@ static size_t copy_stack(void *to, const char *from)
 	ssize_t copied;
 
 	for (size_t done = 0; done < MARK_STACK_BYTES; done += parts[count++].iov_len)
-		parts[count] = (struct iovec){ (void *)(from + done),
-					       MIN(SMALLEST_PAGE -
-							   (uintptr_t)(from + done) % SMALLEST_PAGE,
-						   MARK_STACK_BYTES - done) };
+		parts[count] = (struct iovec){
+			.iov_base = (void *)(from + done),
+			.iov_len = MIN(SMALLEST_PAGE - (uintptr_t)(from + done) % SMALLEST_PAGE,
+				       MARK_STACK_BYTES - done)
+		};
 	copied = process_vm_readv((pid_t)syscall(SYS_gettid),
-				  &(struct iovec){ to, MARK_STACK_BYTES }, 1, parts, count, 0);
+				  &(struct iovec){ .iov_base = to, .iov_len = MARK_STACK_BYTES }, 1,
+				  parts, count, 0);
 	return copied < 0 ? 0 : copied & ~3;
 }
 
@@ -114,7 +119,7 @@ static void split(uint32_t halves[2], const void *address)
 
 unsigned char *tr__put_stack(unsigned char *at, uint32_t time_low, struct caller caller)
 {
-	struct mark_stack stack = { sizeof(void *) };
+	struct mark_stack stack = { .word_size = sizeof(void *) };
 	size_t size = sizeof(struct mark_head) + sizeof(stack);
 
 	if (!caller.pc)

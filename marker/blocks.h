@@ -38,7 +38,7 @@ bool tr__make_room(struct level *level, size_t size, uint64_t now) __attribute__
 
 static inline unsigned char *put_head(unsigned char *at, uint32_t id, size_t size, uint64_t time)
 {
-	struct mark_head head = { id, size / 4, time };
+	struct mark_head head = { .id = id, .words = size / 4, .time_low = time };
 
 	memcpy(at, &head, sizeof(head));
 	return at + sizeof(head);

@@ -70,7 +70,7 @@ static unsigned char *put_wide_string(unsigned char *at, const wchar_t *text, si
 
 static unsigned char *put_long_double(unsigned char *at, long double value)
 {
-	struct mark_wide wide = { signbit(value) ? MARK_WIDE_NEGATIVE : 0 };
+	struct mark_wide wide = { .flags = signbit(value) ? MARK_WIDE_NEGATIVE : 0 };
 	int exponent;
 
 	if (isfinite(value)) {

@@ -88,7 +88,7 @@ static bool add_conversion(struct layout *layout, const struct conversion *conve
 
 static bool parse_format(struct layout *layout, const char *format)
 {
-	struct format_scan scan = { format };
+	struct format_scan scan = { .at = format };
 	struct conversion conversion;
 	size_t skipped;
 
@@ -185,7 +185,7 @@ static bool define(const struct mark_definition *head, const char *text, uint16_
 static bool lay_out(const struct tr_marker *marker, struct layout *layout)
 {
 	const char *name = name_of(marker), *text = name - 1;
-	struct mark_definition head = { after(after(after(name))) - text };
+	struct mark_definition head = { .text_size = after(after(after(name))) - text };
 	bool is_usable;
 
 	if (!tr__session_start() || !apply_rules(layout, name))

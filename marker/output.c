@@ -47,7 +47,8 @@ void tr__complain(const char *what, const char *detail)
 	struct iovec pieces[ARRAY_SIZE(parts)];
 
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
-		pieces[i] = (struct iovec){ (void *)parts[i], strlen(parts[i]) };
+		pieces[i] =
+			(struct iovec){ .iov_base = (void *)parts[i], .iov_len = strlen(parts[i]) };
 	(void)!writev(STDERR_FILENO, pieces, ARRAY_SIZE(pieces));
 }
 
@@ -143,7 +144,7 @@ static void write_chunk(enum chunk_type type, struct time_span span, const uint8
 
 static void write_timed(enum record_type type, uint64_t time, const uint8_t *body_end)
 {
-	write_chunk(CHUNK_TIMELINE, (struct time_span){ time, time }, out.records,
+	write_chunk(CHUNK_TIMELINE, (struct time_span){ .first = time, .last = time }, out.records,
 		    put_record(out.records, type, body_end));
 }
 
@@ -356,7 +357,7 @@ static void write_block(const struct mark_block *block)
 	struct raw_mark mark;
 	uint32_t high = 0;
 
-	*batch = (struct mark_batch){ times, values };
+	*batch = (struct mark_batch){ .times = times, .values = values };
 	while (raw_mark_next(&in, &high, &mark)) {
 		const struct mark_definition *definition =
 			mark.id < MARK_MAX_DEFINITIONS ? session_definition(mark.id) : NULL;
@@ -373,7 +374,7 @@ static void write_block(const struct mark_block *block)
 			  batch->values - values);
 	front = mempcpy(front, out.body, head - out.body);
 	memmove(batch->times, values, batch->values - values);
-	write_chunk(CHUNK_MARKS, (struct time_span){ batch->first, batch->last },
+	write_chunk(CHUNK_MARKS, (struct time_span){ .first = batch->first, .last = batch->last },
 		    memcpy(times - (front - out.records), out.records, front - out.records),
 		    batch->times + (batch->values - values));
 }

@@ -160,7 +160,10 @@ static void start(void)
 	enum session_mode mode = connect_session(&memory);
 
 	if (mode && tr__blocks_start() && !pthread_atfork(NULL, NULL, after_fork)) {
-		tr__session = (struct session){ mode, memory, memory->block_count, memory->flags };
+		tr__session = (struct session){ .mode = mode,
+						.memory = memory,
+						.block_count = memory->block_count,
+						.flags = memory->flags };
 		note_namespaces();
 	}
 	errno = saved;

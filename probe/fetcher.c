@@ -92,8 +92,11 @@ void computer_free(struct computer *computer)
 static void emit(struct program *program, uint8_t code, uint8_t to, uint8_t from, int offset,
 		 int32_t immediate)
 {
-	program->code[program->len++] =
-		(struct bpf_insn){ code, to, from, (int16_t)offset, immediate };
+	program->code[program->len++] = (struct bpf_insn){ .code = code,
+							   .dst_reg = to,
+							   .src_reg = from,
+							   .off = (int16_t)offset,
+							   .imm = immediate };
 }
 
 static void with_number(struct program *program, uint8_t operation, uint8_t to, int32_t number)
@@ -174,7 +177,10 @@ static void emit_argument(struct program *program, unsigned machine,
 
 	load_wide(program, BPF_REG_3, 0, (uint64_t)operand->displacement + argument->from_pc);
 	if (*operand->symbol)
-		add_saved(program, (struct cpu_register){ "", operand_pc_saved_at(machine), 0, 64 },
+		add_saved(program,
+			  (struct cpu_register){ .name = "",
+						 .saved_at = operand_pc_saved_at(machine),
+						 .bits = 64 },
 			  1);
 	if (*operand->base.name)
 		add_saved(program, operand->base, 1);

@@ -31,8 +31,10 @@ static bool find_x86_register(const char *word, struct cpu_register *found)
 		for (unsigned part = 0; part < ARRAY_SIZE(*x86_registers) && names[part]; part++) {
 			if (!streq(word, names[part]))
 				continue;
-			*found = (struct cpu_register){ "", 8 * i, part == 4 ? 8 : 0,
-							64 >> MIN(part, 3) };
+			*found = (struct cpu_register){ .name = "",
+							.saved_at = 8 * i,
+							.shift = part == 4 ? 8 : 0,
+							.bits = 64 >> MIN(part, 3) };
 			snprintf(found->name, sizeof(found->name), "%s",
 				 names[isdigit(names[0][1]) ? 0 : 2]);
 			return true;
@@ -47,12 +49,14 @@ static bool find_aarch64_register(const char *word, struct cpu_register *found)
 	unsigned long number = strtoul(word + 1, &end, 10);
 
 	if (streq(word, "sp")) {
-		*found = (struct cpu_register){ "sp", 8 * 31, 0, 64 };
+		*found = (struct cpu_register){ .name = "sp", .saved_at = 8 * 31, .bits = 64 };
 		return true;
 	}
 	if ((*word != 'x' && *word != 'w') || end == word + 1 || *end || number > 30)
 		return false;
-	*found = (struct cpu_register){ "", 8 * number, 0, *word == 'x' ? 64 : 32 };
+	*found = (struct cpu_register){ .name = "",
+					.saved_at = 8 * number,
+					.bits = *word == 'x' ? 64 : 32 };
 	snprintf(found->name, sizeof(found->name), "x%u", (unsigned)number);
 	return true;
 }
@@ -198,15 +202,16 @@ bool operand_next(const char **list, unsigned machine, struct operand *operand)
 {
 	const char *start = *list + strspn(*list, " "), *end = start;
 	size_t prefix = size_length(start);
-	struct parser parser = { operand, machine, start + prefix };
+	struct parser parser = { .operand = operand, .machine = machine, .at = start + prefix };
 
 	/* An operand may have spaces in it, unless the note is so old that it gives no sizes. */
 	while (*end && (*end != ' ' || (prefix && !size_length(end + 1))))
 		end++;
 	*list = parser.end = end;
-	*operand = (struct operand){
-		.size = machine == EM_386 ? 4 : 8, .scale = 1, .text = start, (int)(end - start)
-	};
+	*operand = (struct operand){ .size = machine == EM_386 ? 4 : 8,
+				     .scale = 1,
+				     .text = start,
+				     .text_len = (int)(end - start) };
 	if (prefix) {
 		operand->is_signed = *start == '-';
 		operand->size = strtoul(start + operand->is_signed, NULL, 10);

@@ -69,7 +69,7 @@ bool request_parse_probe(struct request *request, char *text, struct error *err)
 	enum request_kind kind = kind_of(text);
 	const char *colon;
 
-	*request = (struct request){ kind, .rule = -1 };
+	*request = (struct request){ .kind = kind, .rule = -1 };
 	text += starts_with(text, prefixes[kind]) ? strlen(prefixes[kind]) : 0;
 	if (ends_with(text, STACK_ACTION)) {
 		request->actions = MARK_TAKES_STACK;

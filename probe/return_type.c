@@ -7,7 +7,7 @@
 struct path return_arguments(struct return_type type)
 {
 	if (type.is_elsewhere)
-		return (struct path){ "" };
+		return (struct path){ .text = "" };
 	return path_printf("retval=$retval:%c%u", type.is_unsigned ? 'u' : 's',
 			   8 * (type.size ?: 8));
 }

@@ -52,7 +52,7 @@ static bool parse_note(const struct elf_file *file, struct cursor in, uint64_t b
 bool scan_sdt(const struct elf_file *file, const char *path, const struct probe_query *query,
 	      struct probe_sites *out)
 {
-	struct probe_site site = { PROBE_SDT, .path = path, .build_id = file->build_id };
+	struct probe_site site = { .kind = PROBE_SDT, .path = path, .build_id = file->build_id };
 	GElf_Shdr header;
 	Elf_Data *notes = elf_getdata(elf_file_section(file, ".note.stapsdt", &header), NULL);
 	uint64_t base =
@@ -81,7 +81,7 @@ struct symbol_walk {
 
 static struct symbol_walk walk_symbols(const struct elf_file *file)
 {
-	struct symbol_walk walk = { file };
+	struct symbol_walk walk = { .file = file };
 
 	walk.table = elf_getdata(elf_file_section(file, ".symtab", &walk.header) ?:
 					 elf_file_section(file, ".dynsym", &walk.header),
@@ -124,7 +124,10 @@ static bool add_function(const char *glob, const char *name, struct probe_site s
 bool scan_functions(const struct elf_file *file, const char *path, const char *glob,
 		    struct probe_sites *out)
 {
-	struct probe_site site = { PROBE_UPROBE, "uprobe", .path = path, file->build_id,
+	struct probe_site site = { .kind = PROBE_UPROBE,
+				   .provider = "uprobe",
+				   .path = path,
+				   .build_id = file->build_id,
 				   .arguments = "" };
 	struct symbol_walk walk = walk_symbols(file);
 	AUTO(map_free) struct map seen = { 0 };

@@ -26,7 +26,7 @@ bool probe_query_parse(struct probe_query *query, const char *text, struct arena
 	char *name = arena_string(arena, text), *mark;
 	struct path real;
 
-	*query = (struct probe_query){ "*", name };
+	*query = (struct probe_query){ .provider = "*", .name = name };
 	if (!name)
 		return fail_memory(err);
 	if ((mark = strrchr(name, '#'))) {

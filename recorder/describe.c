@@ -6,7 +6,7 @@
 static struct path cpu_model(void)
 {
 	FILE *file = fopen("/proc/cpuinfo", "re");
-	struct path model = { "" };
+	struct path model = { .text = "" };
 	char line[256];
 
 	while (file && !model.text[0] && fgets(line, sizeof(line), file) && line[0] != '\n') {
@@ -25,12 +25,20 @@ bool describe_recording(struct pipeline *pipeline, char *const *argv, struct err
 	struct path model = cpu_model(), directory;
 	struct utsname system = { 0 };
 	struct record records[] = {
-		{ RECORD_HOST, .host = { system.nodename, system.release, system.machine,
-					 model.text, sysconf(_SC_NPROCESSORS_ONLN) } },
-		{ RECORD_COMMAND,
-		  .command = { { (const char **)argv }, directory.text, PACKAGE_STRING } },
-		{ RECORD_CLOCK,
-		  .clock = { "monotonic", monotonic_ns(), (int64_t)clock_ns(CLOCK_REALTIME) } },
+		{ .type = RECORD_HOST,
+		  .host = { .name = system.nodename,
+			    .kernel = system.release,
+			    .machine = system.machine,
+			    .cpu_model = model.text,
+			    .cpus = sysconf(_SC_NPROCESSORS_ONLN) } },
+		{ .type = RECORD_COMMAND,
+		  .command = { .argv = { .at = (const char **)argv },
+			       .directory = directory.text,
+			       .producer = PACKAGE_STRING } },
+		{ .type = RECORD_CLOCK,
+		  .clock = { .name = "monotonic",
+			     .time = monotonic_ns(),
+			     .realtime_ns = (int64_t)clock_ns(CLOCK_REALTIME) } },
 	};
 
 	uname(&system);

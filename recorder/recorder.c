@@ -41,10 +41,11 @@ struct run {
 
 static struct probe_setting probe_setting(const struct recorder *recorder)
 {
-	return (struct probe_setting){ &recorder->options->sampling.events,
-				       &recorder->options->sampling.target,
-				       recorder->options->argv[0], &recorder->store,
-				       recorder->listener };
+	return (struct probe_setting){ .events = &recorder->options->sampling.events,
+				       .target = &recorder->options->sampling.target,
+				       .command = recorder->options->argv[0],
+				       .store = &recorder->store,
+				       .listener = recorder->listener };
 }
 
 static bool prepare_probes(struct recorder *recorder, struct error *err)
@@ -52,7 +53,8 @@ static bool prepare_probes(struct recorder *recorder, struct error *err)
 	struct probe_setting setting = probe_setting(recorder);
 
 	recorder->probes.first_event = sampling_event_count(&recorder->options->sampling);
-	recorder->hits = (struct probe_hits){ &recorder->probes, recorder->pipeline };
+	recorder->hits =
+		(struct probe_hits){ .plan = &recorder->probes, .pipeline = recorder->pipeline };
 	return probes_choose(&recorder->probes, &setting, &recorder->answered_rules, err);
 }
 
@@ -70,11 +72,15 @@ static bool prepare_markers(struct recorder *recorder, struct error *err)
 		has_probe_trigger |= (*event)->actions & (MARK_STARTS | MARK_STOPS);
 	if (has_probe_trigger)
 		session->memory->flags = session->flags &= ~MARK_HAS_TRIGGERS;
-	recorder->collector = collector_new(
-		&(struct collection){ session->memory, session->block_count, session->flags, events,
-				      recorder->probes.first_event + recorder->probes.events.len,
-				      has_probe_trigger },
-		recorder->pipeline, recorder->listener);
+	recorder->collector =
+		collector_new(&(struct collection){ .memory = session->memory,
+						    .block_count = session->block_count,
+						    .flags = session->flags,
+						    .events = events,
+						    .first_event = recorder->probes.first_event +
+								   recorder->probes.events.len,
+						    .is_switched_by_probes = has_probe_trigger },
+			      recorder->pipeline, recorder->listener);
 	return recorder->collector || fail_memory(err);
 }
 
@@ -123,14 +129,15 @@ struct recorder *recorder_new(const struct record_options *options, struct super
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*recorder = (struct recorder){
-		options,
-		supervisor,
-		listener,
-		.files = { &options->files, options->output, listener, { DRAFT_INIT } },
-		.session.fd = -1,
-		.probes.tracefs = TRACEFS_INIT
-	};
+	*recorder = (struct recorder){ .options = options,
+				       .supervisor = supervisor,
+				       .listener = listener,
+				       .files = { .options = &options->files,
+						  .path = options->output,
+						  .listener = listener,
+						  .output = { .draft = DRAFT_INIT } },
+				       .session.fd = -1,
+				       .probes.tracefs = TRACEFS_INIT };
 	if (prepare(recorder, err))
 		return recorder;
 	recorder_free(recorder);
@@ -286,7 +293,9 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 {
 	const struct target *target = &recorder->options->sampling.target;
 	struct source *source = recorder->source;
-	struct record record = { RECORD_RUN_START, run->start, .run = { recorder->runs++ } };
+	struct record record = { .type = RECORD_RUN_START,
+				 .time = run->start,
+				 .run = { .run = recorder->runs++ } };
 
 	if (run->is_of_child)
 		record.run.pid = run->child->pid;
@@ -355,7 +364,9 @@ static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
 static bool run_once(struct recorder *recorder, struct child *child, enum run_kind kind,
 		     int *status, struct error *err)
 {
-	struct run run = { child, child && target_is_command(&recorder->options->sampling.target) };
+	struct run run = { .child = child,
+			   .is_of_child = child &&
+					  target_is_command(&recorder->options->sampling.target) };
 
 	if (kind == RUN_RECORDED && !attach(recorder, child ? child->pid : 0, err))
 		return false;
@@ -394,7 +405,10 @@ static bool run_alone(struct recorder *recorder, int *status, struct error *err)
 bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, struct error *err)
 {
 	const struct record_options *options = recorder->options;
-	struct launch launch = { options->argv, environ, options->child_output, -1 };
+	struct launch launch = { .argv = options->argv,
+				 .environment = environ,
+				 .output = options->child_output,
+				 .inherited_fd = -1 };
 	bool done, is_dismissed;
 	struct child child;
 

@@ -14,25 +14,28 @@ struct settings {
 #define AT(member) offsetof(struct settings, member)
 
 const struct option annotator_options[] = {
-	{ 0, "source-dir", "DIR", add_string,
-	  offsetof(struct annotator_options, source_directories),
-	  "look for source files under DIR too" },
-	{ 'M', "disassembler-style", "att|intel", set_choice,
-	  offsetof(struct annotator_options, objdump.syntax), "the syntax of x86 instructions" },
-	{ 0, "objdump", "PROGRAM", set_string, offsetof(struct annotator_options, objdump.program),
-	  "the GNU objdump to disassemble with" },
+	OPTION(0, "source-dir", "DIR", add_string,
+	       offsetof(struct annotator_options, source_directories),
+	       "look for source files under DIR too"),
+	OPTION('M', "disassembler-style", "att|intel", set_choice,
+	       offsetof(struct annotator_options, objdump.syntax),
+	       "the syntax of x86 instructions"),
+	OPTION(0, "objdump", "PROGRAM", set_string,
+	       offsetof(struct annotator_options, objdump.program),
+	       "the GNU objdump to disassemble with"),
 	{ 0 },
 };
 
 static const struct option options[] = {
-	{ 'e', "event", "NAME", set_string, AT(annotate.event), "this event, and not the first" },
-	{ 0, "format", "text|json", set_choice, AT(annotate.format), "text is the default" },
-	{ 0, "no-source", NULL, set_flag, AT(annotate.layout.no_source), "only instructions" },
-	{ 0, "no-asm", NULL, set_flag, AT(annotate.layout.no_asm), "only source lines" },
-	{ 0, "full", NULL, set_flag, AT(annotate.layout.is_full),
-	  "all of a long function, not only its hot parts" },
-	{ 0, "percent-limit", "PCT", set_percent, AT(annotate.percent_limit),
-	  "leave out functions with a smaller total" },
+	OPTION('e', "event", "NAME", set_string, AT(annotate.event),
+	       "this event, and not the first"),
+	OPTION(0, "format", "text|json", set_choice, AT(annotate.format), "text is the default"),
+	OPTION(0, "no-source", NULL, set_flag, AT(annotate.layout.no_source), "only instructions"),
+	OPTION(0, "no-asm", NULL, set_flag, AT(annotate.layout.no_asm), "only source lines"),
+	OPTION(0, "full", NULL, set_flag, AT(annotate.layout.is_full),
+	       "all of a long function, not only its hot parts"),
+	OPTION(0, "percent-limit", "PCT", set_percent, AT(annotate.percent_limit),
+	       "leave out functions with a smaller total"),
 	{ 0 },
 };
 
@@ -95,18 +98,20 @@ static int run(int argc, char **argv)
 }
 
 const struct command annotate_command = {
-	"annotate",
-	"[OPTION]... [FUNCTION] [FILE]...",
-	"Show a function's lines and instructions, with their shares",
-	"FUNCTION is a name as `tr report` shows it, or its last part, or a glob; without\n"
-	"one it is the hottest. FILE is " DEFAULT_TRACE " unless named. Instructions need objdump.",
-	{ { options },
-	  { annotator_options, AT(annotate.annotator) },
-	  { input_options },
-	  { selection_options, AT(annotate.selection) },
-	  { filter_options },
-	  { resolve_options },
-	  { display_options } },
+	.name = "annotate",
+	.usage = "[OPTION]... [FUNCTION] [FILE]...",
+	.summary = "Show a function's lines and instructions, with their shares",
+	.details =
+		"FUNCTION is a name as `tr report` shows it, or its last part, or a glob; without\n"
+		"one it is the hottest. FILE is " DEFAULT_TRACE
+		" unless named. Instructions need objdump.",
+	.groups = { { .options = options },
+		    { .options = annotator_options, .offset = AT(annotate.annotator) },
+		    { .options = input_options },
+		    { .options = selection_options, .offset = AT(annotate.selection) },
+		    { .options = filter_options },
+		    { .options = resolve_options },
+		    { .options = display_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -13,17 +13,18 @@ struct settings {
 #define AT(member) offsetof(struct settings, member)
 
 static const struct option options[] = {
-	{ 'o', "output", "FILE", set_string, AT(archive.output),
-	  "the bundle; - is standard output" },
-	{ 'i', "input", "FILE", add_string, AT(archive.traces), "a trace; - is standard input" },
-	{ 0, "sources", NULL, set_flag, AT(archive.with_sources),
-	  "add the source files of sampled code, and list them" },
-	{ 0, "source-dir", "DIR", add_string, AT(archive.source_directories),
-	  "look for source files under DIR too" },
-	{ 0, "symbols-only", NULL, set_flag, AT(archive.symbols_only),
-	  "write a plain trace with names, and no code" },
-	{ 0, "allow-missing", NULL, set_flag, AT(archive.allow_missing),
-	  "go on without binaries that are gone" },
+	OPTION('o', "output", "FILE", set_string, AT(archive.output),
+	       "the bundle; - is standard output"),
+	OPTION('i', "input", "FILE", add_string, AT(archive.traces),
+	       "a trace; - is standard input"),
+	OPTION(0, "sources", NULL, set_flag, AT(archive.with_sources),
+	       "add the source files of sampled code, and list them"),
+	OPTION(0, "source-dir", "DIR", add_string, AT(archive.source_directories),
+	       "look for source files under DIR too"),
+	OPTION(0, "symbols-only", NULL, set_flag, AT(archive.symbols_only),
+	       "write a plain trace with names, and no code"),
+	OPTION(0, "allow-missing", NULL, set_flag, AT(archive.allow_missing),
+	       "go on without binaries that are gone"),
 	{ 0 },
 };
 
@@ -107,13 +108,14 @@ static int run(int argc, char **argv)
 }
 
 const struct command archive_command = {
-	"archive",
-	"[OPTION]... [FILE]...",
-	"Bundle traces with their binaries and debug files",
-	"Every reading command opens the bundle, on any machine. With no options, " DEFAULT_TRACE
-	"\n"
-	"becomes tr.tar.zst. The exit status is 1 if a sampled binary is missing.",
-	{ { options }, { resolve_options } },
+	.name = "archive",
+	.usage = "[OPTION]... [FILE]...",
+	.summary = "Bundle traces with their binaries and debug files",
+	.details =
+		"Every reading command opens the bundle, on any machine. With no options, " DEFAULT_TRACE
+		"\n"
+		"becomes tr.tar.zst. The exit status is 1 if a sampled binary is missing.",
+	.groups = { { .options = options }, { .options = resolve_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,6 +1,6 @@
+#include "reader/views/info/cache.h"
 #include "cli/commands/cache_probes.h"
 #include "cli/common/reading.h"
-#include "reader/views/info/cache.h"
 
 struct settings {
 	uint64_t max_size;
@@ -9,16 +9,16 @@ struct settings {
 };
 
 static const struct option options[] = {
-	{ 0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
-	  "text is the default" },
-	{ 0, "max-size", "SIZE", set_size, offsetof(struct settings, max_size),
-	  "for prune: what to keep; 0 empties the store" },
-	{ 'x', "exec", "PATH", set_string, offsetof(struct settings, probes.path),
-	  "for uprobe add: the program or library" },
-	{ 'm', "module", "MODULE", set_string, offsetof(struct settings, probes.module),
-	  "for kprobe add: the module" },
-	{ 'b', "build-id", "BUILDID", set_string, offsetof(struct settings, probes.build_id),
-	  "list only what is of this build; its start will do" },
+	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	       "text is the default"),
+	OPTION(0, "max-size", "SIZE", set_size, offsetof(struct settings, max_size),
+	       "for prune: what to keep; 0 empties the store"),
+	OPTION('x', "exec", "PATH", set_string, offsetof(struct settings, probes.path),
+	       "for uprobe add: the program or library"),
+	OPTION('m', "module", "MODULE", set_string, offsetof(struct settings, probes.module),
+	       "for kprobe add: the module"),
+	OPTION('b', "build-id", "BUILDID", set_string, offsetof(struct settings, probes.build_id),
+	       "list only what is of this build; its start will do"),
 	{ 0 },
 };
 
@@ -78,8 +78,9 @@ static int run(int argc, char **argv)
 		return command_misused(&cache_command, "say buildid, sdt, uprobe, kprobe or query");
 	settings.probes.as_json = settings.as_json;
 	if (!streq(arguments.words.at[0], "buildid"))
-		return probe_cache_run(&(struct probe_cache){ cache.store, cache.listener },
-				       &settings.probes, &arguments.words);
+		return probe_cache_run(
+			&(struct probe_cache){ .store = cache.store, .listener = cache.listener },
+			&settings.probes, &arguments.words);
 	if (settings.probes.path || settings.probes.module || settings.probes.build_id)
 		return command_misused(&cache_command, "-x, -m and -b do not go with 'buildid'");
 	if (arguments.words.len < 2)
@@ -89,25 +90,26 @@ static int run(int argc, char **argv)
 }
 
 const struct command cache_command = {
-	"cache",
-	"buildid list [--format text|json]\n"
-	"buildid add FILE...\n"
-	"buildid del BUILD-ID|HASH|PATH...\n"
-	"buildid prune [--max-size SIZE]\n"
-	"buildid verify\n"
-	"sdt add|update FILE...\n"
-	"sdt list [-b BUILDID] [FILE]...\n"
-	"uprobe add -x PATH SPEC...\n"
-	"kprobe add [-m MODULE] SPEC...\n"
-	"uprobe|kprobe list [-b BUILDID]\n"
-	"sdt|uprobe|kprobe del QUERY|FILE...\n"
-	"query QUERY...",
-	"Look after the store of binaries, and the cache of markers and probes",
-	"'tr record' keeps a copy of each sampled binary in ~/.debug/tr (TR_CACHE_DIR), up to\n"
-	"5 GiB (TR_CACHE_SIZE). 'verify' removes damaged copies, and then exits with 1.\n"
-	"SPEC is '[[GROUP:]NAME=]FUNCTION[+OFFSET|%return] [ARG=OPERAND[:TYPE]]...', as one word.\n"
-	"QUERY is [GROUP:]EVENT[@PATH][#BUILDID], with globs. 'query' exits with 1 if none matches.",
-	{ { options } },
+	.name = "cache",
+	.usage = "buildid list [--format text|json]\n"
+		 "buildid add FILE...\n"
+		 "buildid del BUILD-ID|HASH|PATH...\n"
+		 "buildid prune [--max-size SIZE]\n"
+		 "buildid verify\n"
+		 "sdt add|update FILE...\n"
+		 "sdt list [-b BUILDID] [FILE]...\n"
+		 "uprobe add -x PATH SPEC...\n"
+		 "kprobe add [-m MODULE] SPEC...\n"
+		 "uprobe|kprobe list [-b BUILDID]\n"
+		 "sdt|uprobe|kprobe del QUERY|FILE...\n"
+		 "query QUERY...",
+	.summary = "Look after the store of binaries, and the cache of markers and probes",
+	.details =
+		"'tr record' keeps a copy of each sampled binary in ~/.debug/tr (TR_CACHE_DIR), up to\n"
+		"5 GiB (TR_CACHE_SIZE). 'verify' removes damaged copies, and then exits with 1.\n"
+		"SPEC is '[[GROUP:]NAME=]FUNCTION[+OFFSET|%return] [ARG=OPERAND[:TYPE]]...', as one word.\n"
+		"QUERY is [GROUP:]EVENT[@PATH][#BUILDID], with globs. 'query' exits with 1 if none matches.",
+	.groups = { { .options = options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -53,7 +53,7 @@ static bool query_of_options(const struct job *job, struct probe_query *query, s
 {
 	const char *id = job->options->build_id;
 
-	*query = (struct probe_query){ "*", "*" };
+	*query = (struct probe_query){ .provider = "*", .name = "*" };
 	return !id || cookie_parse(id, &query->build_id) ||
 	       fail(err, "'%s' is not a build-id: that is an even number of hex digits", id);
 }
@@ -100,9 +100,10 @@ static bool add_probes(struct job *job, struct error *err)
 
 static bool list_probes(struct job *job, struct error *err)
 {
-	struct saved_filter filter = { streq(job->subject, "uprobe"),
-				       streq(job->subject, "kprobe") };
-	struct json json = { stdout, 2 }, *to = job->options->as_json ? &json : NULL;
+	struct saved_filter filter = { .uprobes = streq(job->subject, "uprobe"),
+				       .kprobes = streq(job->subject, "kprobe") };
+	struct json json = { .out = stdout, .line_depth = 2 },
+		    *to = job->options->as_json ? &json : NULL;
 
 	if (!query_of_options(job, &filter.query, err))
 		return false;
@@ -128,7 +129,7 @@ static bool delete_each(struct job *job, struct error *err)
 	bool of_kernel = streq(job->subject, "kprobe");
 
 	vec_each (word, &job->words) {
-		struct probe_query query = { "*", "*" };
+		struct probe_query query = { .provider = "*", .name = "*" };
 		size_t before = job->sites.len;
 
 		if (!(!of_kernel && names_a_file(*word) ? file_query : parse_query)(job, *word,
@@ -150,7 +151,7 @@ static bool tell_unknown(struct job *job, const char *word, struct error *err)
 {
 	AUTO(strings_free) struct strings names = { 0 };
 	struct path typed = path_printf("%.*s", (int)strcspn(word, "@#"), word);
-	struct nearest nearest = { typed.text };
+	struct nearest nearest = { .typed = typed.text };
 
 	if (!probe_cache_names(&job->cache->store, &job->arena, &names))
 		return fail_memory(err);
@@ -187,17 +188,25 @@ static const struct action {
 		*needs; /* at least one of these; "" if it may have none; NULL if it takes none */
 	char option;	/* the one that it takes */
 } actions[] = {
-	{ "sdt", "add", add_markers, "file" },
-	{ "sdt", "update", update_markers, "" },
-	{ "sdt", "del", delete_each, "marker or file" },
-	{ "sdt", "list", list_markers, "", 'b' },
-	{ "uprobe", "add", add_probes, "function", 'x' },
-	{ "uprobe", "del", delete_each, "probe or file" },
-	{ "uprobe", "list", list_probes, NULL, 'b' },
-	{ "kprobe", "add", add_probes, "function", 'm' },
-	{ "kprobe", "del", delete_each, "probe" },
-	{ "kprobe", "list", list_probes, NULL, 'b' },
-	{ "query", NULL, query_each, "event" },
+	{ .subject = "sdt", .verb = "add", .run = add_markers, .needs = "file" },
+	{ .subject = "sdt", .verb = "update", .run = update_markers, .needs = "" },
+	{ .subject = "sdt", .verb = "del", .run = delete_each, .needs = "marker or file" },
+	{ .subject = "sdt", .verb = "list", .run = list_markers, .needs = "", .option = 'b' },
+	{ .subject = "uprobe",
+	  .verb = "add",
+	  .run = add_probes,
+	  .needs = "function",
+	  .option = 'x' },
+	{ .subject = "uprobe", .verb = "del", .run = delete_each, .needs = "probe or file" },
+	{ .subject = "uprobe", .verb = "list", .run = list_probes, .option = 'b' },
+	{ .subject = "kprobe",
+	  .verb = "add",
+	  .run = add_probes,
+	  .needs = "function",
+	  .option = 'm' },
+	{ .subject = "kprobe", .verb = "del", .run = delete_each, .needs = "probe" },
+	{ .subject = "kprobe", .verb = "list", .run = list_probes, .option = 'b' },
+	{ .subject = "query", .run = query_each, .needs = "event" },
 };
 
 static int run_action(const struct action *action, struct job *job)
@@ -221,7 +230,8 @@ static int run_action(const struct action *action, struct job *job)
 int probe_cache_run(const struct probe_cache *cache, const struct probe_options *options,
 		    const struct strings *words)
 {
-	AUTO(job_free) struct job job = { cache, options, words->at[0] };
+	AUTO(job_free)
+	struct job job = { .cache = cache, .options = options, .subject = words->at[0] };
 	bool is_subject = false;
 
 	for (const struct action *action = actions; action < actions + ARRAY_SIZE(actions);
@@ -233,7 +243,7 @@ int probe_cache_run(const struct probe_cache *cache, const struct probe_options 
 		is_subject = true;
 		if (action->verb && (words->len < 2 || !streq(action->verb, words->at[1])))
 			continue;
-		job.words = (struct strings){ words->at + used, words->len - used };
+		job.words = (struct strings){ .at = words->at + used, .len = words->len - used };
 		return run_action(action, &job);
 	}
 	if (!is_subject)

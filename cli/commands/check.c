@@ -1,5 +1,5 @@
-#include "cli/common/reading.h"
 #include "reader/views/check/check.h"
+#include "cli/common/reading.h"
 
 struct settings {
 	struct reading reading;
@@ -10,9 +10,9 @@ struct settings {
 #define AT(member) offsetof(struct settings, member)
 
 static const struct option options[] = {
-	{ 0, "repair", NULL, set_flag, AT(repairs), "write what survives to the file of -o" },
-	{ 'o', "output", "FILE", set_string, AT(output),
-	  "the repaired copy; - is standard output" },
+	OPTION(0, "repair", NULL, set_flag, AT(repairs), "write what survives to the file of -o"),
+	OPTION('o', "output", "FILE", set_string, AT(output),
+	       "the repaired copy; - is standard output"),
 	{ 0 },
 };
 
@@ -53,11 +53,11 @@ static int run(int argc, char **argv)
 }
 
 const struct command check_command = {
-	"check",
-	"[OPTION]... [FILE]...",
-	"Verify traces and bundles, or repair one",
-	"FILE is " DEFAULT_TRACE " unless named. A repair never touches the original.",
-	{ { options }, { input_options } },
+	.name = "check",
+	.usage = "[OPTION]... [FILE]...",
+	.summary = "Verify traces and bundles, or repair one",
+	.details = "FILE is " DEFAULT_TRACE " unless named. A repair never touches the original.",
+	.groups = { { .options = options }, { .options = input_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

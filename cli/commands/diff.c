@@ -1,7 +1,7 @@
+#include "reader/views/diff/diff.h"
 #include "app/ab_run.h"
 #include "cli/common/reading.h"
 #include "reader/profile/wall.h"
-#include "reader/views/diff/diff.h"
 
 #define DEFAULT_DRIFT 15
 #define DEFAULT_PERCENT_LIMIT 1
@@ -28,32 +28,32 @@ static bool set_per(void *target, struct argument argument, struct error *err)
 }
 
 static const struct option options[] = {
-	{ 0, "old", "FILE...", add_string, AT(diff.traces[OLD]), "traces of the old program" },
-	{ 0, "new", "FILE...", add_string, AT(diff.traces[NEW]), "traces of the new program" },
-	{ 0, "children", NULL, set_flag, AT(diff.by_total),
-	  "compare functions with all that they call" },
-	{ 's', "sort", "symbol|dso|comm|srcline", set_choice, AT(diff.unit), "what a row is" },
-	{ 0, "per", "run|second|share|PROVIDER:NAME", set_per, AT(diff),
-	  "what cost is compared; run is the default" },
-	{ 'e', "event", "NAME", set_string, AT(diff.event), "the event to compare" },
-	{ 0, "format", "text|json|csv|markdown|html", set_choice, AT(diff.format),
-	  "text is the default" },
-	{ 0, "threshold", "PCT", set_percent, AT(diff.threshold),
-	  "what still counts as the same; 5%" },
-	{ 0, "drift", "PCT", set_percent, AT(diff.drift),
-	  "allowed between runs not interleaved; 15%" },
-	{ 0, "percent-limit", "PCT", set_percent, AT(diff.percent_limit),
-	  "leave out smaller, unchanged rows; 1%" },
-	{ 0, "fail-over", "PCT", set_percent, AT(diff.fail_over),
-	  "exit with 1 if slower by more than this" },
-	{ 0, "fail-share", "PCT", set_percent, AT(diff.fail_share),
-	  "of the total that a row must add to fail; 1%" },
-	{ 0, "run", NULL, set_flag, AT(is_duel),
-	  "record two shell commands in turn: 5 runs, 3999 Hz" },
-	{ 0, "keep", "DIR", set_string, AT(duel.directory),
-	  "keep their traces as DIR/old.dat and new.dat" },
-	{ 0, "ignore-failure", NULL, set_flag, AT(duel.ignore_failure),
-	  "compare them even if they fail" },
+	OPTION(0, "old", "FILE...", add_string, AT(diff.traces[OLD]), "traces of the old program"),
+	OPTION(0, "new", "FILE...", add_string, AT(diff.traces[NEW]), "traces of the new program"),
+	OPTION(0, "children", NULL, set_flag, AT(diff.by_total),
+	       "compare functions with all that they call"),
+	OPTION('s', "sort", "symbol|dso|comm|srcline", set_choice, AT(diff.unit), "what a row is"),
+	OPTION(0, "per", "run|second|share|PROVIDER:NAME", set_per, AT(diff),
+	       "what cost is compared; run is the default"),
+	OPTION('e', "event", "NAME", set_string, AT(diff.event), "the event to compare"),
+	OPTION(0, "format", "text|json|csv|markdown|html", set_choice, AT(diff.format),
+	       "text is the default"),
+	OPTION(0, "threshold", "PCT", set_percent, AT(diff.threshold),
+	       "what still counts as the same; 5%"),
+	OPTION(0, "drift", "PCT", set_percent, AT(diff.drift),
+	       "allowed between runs not interleaved; 15%"),
+	OPTION(0, "percent-limit", "PCT", set_percent, AT(diff.percent_limit),
+	       "leave out smaller, unchanged rows; 1%"),
+	OPTION(0, "fail-over", "PCT", set_percent, AT(diff.fail_over),
+	       "exit with 1 if slower by more than this"),
+	OPTION(0, "fail-share", "PCT", set_percent, AT(diff.fail_share),
+	       "of the total that a row must add to fail; 1%"),
+	OPTION(0, "run", NULL, set_flag, AT(is_duel),
+	       "record two shell commands in turn: 5 runs, 3999 Hz"),
+	OPTION(0, "keep", "DIR", set_string, AT(duel.directory),
+	       "keep their traces as DIR/old.dat and new.dat"),
+	OPTION(0, "ignore-failure", NULL, set_flag, AT(duel.ignore_failure),
+	       "compare them even if they fail"),
 	{ 0 },
 };
 
@@ -181,18 +181,19 @@ static int run(int argc, char **argv)
 }
 
 const struct command diff_command = {
-	"diff",
-	"[OPTION]... [OLD NEW]\n"
-	"[OPTION]... --old FILE... --new FILE...\n"
-	"[OPTION]... --run 'OLD COMMAND' 'NEW COMMAND'",
-	"Say whether a program got slower, where, and how sure that is",
-	"With no files it compares " DEFAULT_TRACE ".old with " DEFAULT_TRACE ". --run gives the\n"
-	"surest answer, because both commands then meet the same noise.",
-	{ { options },
-	  { recording_options, AT(recording) },
-	  { filter_options },
-	  { resolve_options },
-	  { display_options } },
+	.name = "diff",
+	.usage = "[OPTION]... [OLD NEW]\n"
+		 "[OPTION]... --old FILE... --new FILE...\n"
+		 "[OPTION]... --run 'OLD COMMAND' 'NEW COMMAND'",
+	.summary = "Say whether a program got slower, where, and how sure that is",
+	.details = "With no files it compares " DEFAULT_TRACE ".old with " DEFAULT_TRACE
+		   ". --run gives the\n"
+		   "surest answer, because both commands then meet the same noise.",
+	.groups = { { .options = options },
+		    { .options = recording_options, .offset = AT(recording) },
+		    { .options = filter_options },
+		    { .options = resolve_options },
+		    { .options = display_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -16,10 +16,11 @@ struct settings {
 #define AT(member) offsetof(struct settings, member)
 
 static const struct option options[] = {
-	{ 0, "format", "html|svg|pprof|chrome|speedscope", set_choice, AT(export.format),
-	  "by the name of the output, or else html" },
-	{ 'o', "output", "FILE", set_string, AT(output), "where it goes; - is standard output" },
-	{ 'e', "event", "NAME", set_string, AT(export.event), "only this event" },
+	OPTION(0, "format", "html|svg|pprof|chrome|speedscope", set_choice, AT(export.format),
+	       "by the name of the output, or else html"),
+	OPTION('o', "output", "FILE", set_string, AT(output),
+	       "where it goes; - is standard output"),
+	OPTION('e', "event", "NAME", set_string, AT(export.event), "only this event"),
 	{ 0 },
 };
 
@@ -28,10 +29,13 @@ static const struct {
 	const char *ending;
 	enum export_format format;
 } endings[] = {
-	{ ".html", EXPORT_HTML },   { ".htm", EXPORT_HTML },
-	{ ".svg", EXPORT_SVG },	    { ".pb.gz", EXPORT_PPROF },
-	{ ".pprof", EXPORT_PPROF }, { ".speedscope.json", EXPORT_SPEEDSCOPE },
-	{ ".json", EXPORT_CHROME },
+	{ .ending = ".html", .format = EXPORT_HTML },
+	{ .ending = ".htm", .format = EXPORT_HTML },
+	{ .ending = ".svg", .format = EXPORT_SVG },
+	{ .ending = ".pb.gz", .format = EXPORT_PPROF },
+	{ .ending = ".pprof", .format = EXPORT_PPROF },
+	{ .ending = ".speedscope.json", .format = EXPORT_SPEEDSCOPE },
+	{ .ending = ".json", .format = EXPORT_CHROME },
 };
 
 /* FORMAT_UNSET if the name promises something that we do not write, as a.png does. */
@@ -79,7 +83,7 @@ static bool write_export(struct profile *profile, const void *context, const str
 			 struct error *err)
 {
 	const struct settings *settings = context;
-	struct output output = { DRAFT_INIT };
+	struct output output = { .draft = DRAFT_INIT };
 	bool done;
 
 	(void)screen;
@@ -115,13 +119,17 @@ static int run(int argc, char **argv)
 }
 
 const struct command export_command = {
-	"export",
-	"[OPTION]... [FILE]...",
-	"Write a flame graph, or a profile for another tool",
-	"html is one page that needs no network, and svg a plain picture. pprof is for\n"
-	"'go tool pprof' and fleet stores, chrome for Perfetto, and speedscope for itself.\n"
-	"The output is tr.html, tr.svg, tr.pb.gz, tr.json or tr.speedscope.json unless named.",
-	{ { options }, { input_options }, { filter_options }, { resolve_options } },
+	.name = "export",
+	.usage = "[OPTION]... [FILE]...",
+	.summary = "Write a flame graph, or a profile for another tool",
+	.details =
+		"html is one page that needs no network, and svg a plain picture. pprof is for\n"
+		"'go tool pprof' and fleet stores, chrome for Perfetto, and speedscope for itself.\n"
+		"The output is tr.html, tr.svg, tr.pb.gz, tr.json or tr.speedscope.json unless named.",
+	.groups = { { .options = options },
+		    { .options = input_options },
+		    { .options = filter_options },
+		    { .options = resolve_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,9 +1,9 @@
+#include "recorder/sources/marks/extract.h"
 #include "cli/common/reading.h"
 #include "cli/common/recording.h"
-#include "recorder/sources/marks/extract.h"
 
 static const struct option options[] = {
-	{ 'o', "output", "FILE", set_string, 0, "the trace; - is standard output" },
+	OPTION('o', "output", "FILE", set_string, 0, "the trace; - is standard output"),
 	{ 0 },
 };
 
@@ -25,13 +25,13 @@ static int run(int argc, char **argv)
 }
 
 const struct command extract_command = {
-	"extract",
-	"[-o FILE] CORE",
-	"Get the last hits of markers out of a core dump",
-	"The program must have run with TR_MARK_FLIGHT=SIZE. The trace is " DEFAULT_TRACE
-	" unless\n"
-	"named, and an earlier one is kept as FILE.old.",
-	{ { options } },
+	.name = "extract",
+	.usage = "[-o FILE] CORE",
+	.summary = "Get the last hits of markers out of a core dump",
+	.details = "The program must have run with TR_MARK_FLIGHT=SIZE. The trace is " DEFAULT_TRACE
+		   " unless\n"
+		   "named, and an earlier one is kept as FILE.old.",
+	.groups = { { .options = options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

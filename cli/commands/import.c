@@ -1,9 +1,9 @@
 /* `tr import`, and the one place where the reader is joined to the importer. */
+#include "recorder/sources/import/import.h"
 #include "base/output.h"
 #include "base/units.h"
 #include "cli/common/reading.h"
 #include "reader/profile/gaps.h"
-#include "recorder/sources/import/import.h"
 
 struct settings {
 	struct reading reading;
@@ -13,16 +13,20 @@ struct settings {
 #define AT(member) offsetof(struct settings, member)
 
 static const struct option options[] = {
-	{ 'i', "input", "FILE", add_string, AT(reading.inputs),
-	  "perf's recording; - is standard input" },
-	{ 'o', "output", "FILE", set_string, AT(output), "the trace; - is standard output" },
+	OPTION('i', "input", "FILE", add_string, AT(reading.inputs),
+	       "perf's recording; - is standard input"),
+	OPTION('o', "output", "FILE", set_string, AT(output), "the trace; - is standard output"),
 	{ 0 },
 };
 
 bool input_convert(struct input *input, int to, const struct resolve_options *resolve,
 		   const struct listener *listener, struct error *err)
 {
-	struct import_job job = { input->name, input->fd, to, resolve, listener };
+	struct import_job job = { .name = input->name,
+				  .from = input->fd,
+				  .to = to,
+				  .resolve = resolve,
+				  .listener = listener };
 
 	return import_perf_data(&job, &input->converted_size, err);
 }
@@ -40,7 +44,7 @@ static void output_close(struct output *output)
 /* Reading the trace back gives the very warnings that a report will. */
 static bool keep_trace(const struct settings *settings, struct error *err)
 {
-	AUTO(output_close) struct output output = { DRAFT_INIT };
+	AUTO(output_close) struct output output = { .draft = DRAFT_INIT };
 	AUTO(profile_free) struct profile profile = { 0 };
 	const struct trace *trace = &profile.trace;
 	const char *path = settings->reading.inputs.at[0];
@@ -89,15 +93,16 @@ static int run(int argc, char **argv)
 }
 
 const struct command import_command = {
-	"import",
-	"[OPTION]... [FILE]",
-	"Convert perf.data into a trace",
-	"Every reading command opens perf.data as it is; this keeps the result, which is\n"
-	"smaller and quicker to read. FILE is " PERF_RECORDING " and the trace is " DEFAULT_TRACE
-	" unless\n"
-	"named, and an earlier trace is kept as NAME.old. Stack dumps are unwound now, so\n"
-	"the binaries must be at hand.",
-	{ { options }, { resolve_options } },
+	.name = "import",
+	.usage = "[OPTION]... [FILE]",
+	.summary = "Convert perf.data into a trace",
+	.details =
+		"Every reading command opens perf.data as it is; this keeps the result, which is\n"
+		"smaller and quicker to read. FILE is " PERF_RECORDING
+		" and the trace is " DEFAULT_TRACE " unless\n"
+		"named, and an earlier trace is kept as NAME.old. Stack dumps are unwound now, so\n"
+		"the binaries must be at hand.",
+	.groups = { { .options = options }, { .options = resolve_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

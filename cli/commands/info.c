@@ -1,5 +1,5 @@
-#include "cli/common/reading.h"
 #include "reader/views/info/info.h"
+#include "cli/common/reading.h"
 
 struct settings {
 	struct reading reading;
@@ -7,8 +7,8 @@ struct settings {
 };
 
 static const struct option options[] = {
-	{ 0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
-	  "text is the default" },
+	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	       "text is the default"),
 	{ 0 },
 };
 
@@ -34,12 +34,15 @@ static int run(int argc, char **argv)
 }
 
 const struct command info_command = {
-	"info",
-	"[OPTION]... [FILE]...",
-	"Describe a trace and its binaries",
-	"For each binary it says which key matched, and where the file was found.\n"
-	"FILE is " DEFAULT_TRACE " unless named, and several are added up.",
-	{ { options }, { input_options }, { resolve_options }, { display_options } },
+	.name = "info",
+	.usage = "[OPTION]... [FILE]...",
+	.summary = "Describe a trace and its binaries",
+	.details = "For each binary it says which key matched, and where the file was found.\n"
+		   "FILE is " DEFAULT_TRACE " unless named, and several are added up.",
+	.groups = { { .options = options },
+		    { .options = input_options },
+		    { .options = resolve_options },
+		    { .options = display_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

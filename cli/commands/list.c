@@ -14,10 +14,10 @@ struct settings {
 };
 
 static const struct option options[] = {
-	{ 0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
-	  "text is the default" },
-	{ 0, "scan", NULL, set_flag, offsetof(struct settings, scan),
-	  "look for SDT markers in files that are new or changed" },
+	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	       "text is the default"),
+	OPTION(0, "scan", NULL, set_flag, offsetof(struct settings, scan),
+	       "look for SDT markers in files that are new or changed"),
 	{ 0 },
 };
 
@@ -66,8 +66,10 @@ static bool list_sdt(const struct probe_cache *cache, const struct settings *set
 static bool list_events(const struct probe_cache *cache, enum event_class chosen, const char *glob,
 			bool as_json, struct error *err)
 {
-	static const struct saved_filter all = { true, true, { "*", "*" } };
-	struct json json = { stdout, 2 }, *to = as_json ? &json : NULL;
+	static const struct saved_filter all = { .uprobes = true,
+						 .kprobes = true,
+						 .query = { .provider = "*", .name = "*" } };
+	struct json json = { .out = stdout, .line_depth = 2 }, *to = as_json ? &json : NULL;
 
 	if (to) {
 		json_object(to, NULL);
@@ -111,7 +113,7 @@ static bool add_other_notes(const char *path, struct probe_sites *out, struct er
 static bool list_files(const struct strings *paths, bool as_json, struct error *err)
 {
 	AUTO(probe_sites_free) struct probe_sites notes = { 0 };
-	struct json json = { stdout, 2 };
+	struct json json = { .out = stdout, .line_depth = 2 };
 	size_t count;
 
 	vec_each (path, paths)
@@ -166,14 +168,15 @@ static int run(int argc, char **argv)
 }
 
 const struct command list_command = {
-	"list",
-	"[OPTION]...\n"
-	"[OPTION]... software|hardware|tracepoint|sdt [GLOB]\n"
-	"[OPTION]... FILE...",
-	"List the events that can be recorded, or the markers of a file",
-	"Alone, it lists the kernel's events that work here, and the saved probes. 'sdt' scans\n"
-	"PATH and the library directories (or TR_SDT_PATH) on first use, and caches the result.",
-	{ { options } },
+	.name = "list",
+	.usage = "[OPTION]...\n"
+		 "[OPTION]... software|hardware|tracepoint|sdt [GLOB]\n"
+		 "[OPTION]... FILE...",
+	.summary = "List the events that can be recorded, or the markers of a file",
+	.details =
+		"Alone, it lists the kernel's events that work here, and the saved probes. 'sdt' scans\n"
+		"PATH and the library directories (or TR_SDT_PATH) on first use, and caches the result.",
+	.groups = { { .options = options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -58,7 +58,7 @@ static bool is_meant(const struct event_kind *kind, enum event_class class, cons
 static void show_counters(enum event_class class, const char *glob, struct json *json)
 {
 	const struct event_kind *kind;
-	struct path needs_root = { "" };
+	struct path needs_root = { .text = "" };
 	size_t shown = 0;
 	struct error why;
 	int refusal = 0;

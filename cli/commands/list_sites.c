@@ -96,7 +96,7 @@ void sites_json(struct json *json, const char *key, struct probe_sites *sites)
 
 void sites_show(struct probe_sites *sites, bool as_json)
 {
-	struct json json = { stdout, 2 };
+	struct json json = { .out = stdout, .line_depth = 2 };
 
 	if (!as_json) {
 		sites_print(sites, false);

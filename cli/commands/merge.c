@@ -8,10 +8,11 @@ struct settings {
 };
 
 static const struct option options[] = {
-	{ 'o', "output", "FILE", set_string, offsetof(struct settings, output),
-	  "the merged trace; - is standard output" },
-	{ 0, "search", "DIR", add_string, offsetof(struct settings, reading.options.resolve.search),
-	  "look for binaries under DIR too" },
+	OPTION('o', "output", "FILE", set_string, offsetof(struct settings, output),
+	       "the merged trace; - is standard output"),
+	OPTION(0, "search", "DIR", add_string,
+	       offsetof(struct settings, reading.options.resolve.search),
+	       "look for binaries under DIR too"),
 	{ 0 },
 };
 
@@ -51,12 +52,13 @@ static int run(int argc, char **argv)
 }
 
 const struct command merge_command = {
-	"merge",
-	"-o FILE TRACE...",
-	"Make one trace of several",
-	"They may be from many machines, or the pieces of one recording. The result is a\n"
-	"bundle if any of them is, or if FILE ends in .tar.zst.",
-	{ { options }, { input_options } },
+	.name = "merge",
+	.usage = "-o FILE TRACE...",
+	.summary = "Make one trace of several",
+	.details =
+		"They may be from many machines, or the pieces of one recording. The result is a\n"
+		"bundle if any of them is, or if FILE ends in .tar.zst.",
+	.groups = { { .options = options }, { .options = input_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

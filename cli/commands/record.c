@@ -43,29 +43,30 @@ static bool add_switching_marker(void *target, struct argument argument, struct 
 }
 
 static const struct option file_options[] = {
-	{ 0, "max-size", "SIZE", set_size, AT(recording.options.files.max_size),
-	  "stop recording when the trace is this large" },
-	{ 0, "switch-output", "WHEN", set_rotation, AT(recording.options.files),
-	  "a new file after a time, at a size, or on 'signal'" },
-	{ 0, "rotate", "WHEN", set_rotation, AT(recording.options.files) },
-	{ 0, "flight-recorder", "TIME", set_duration, AT(recording.options.files.flight_ns),
-	  "keep only this much, and write it when asked" },
-	{ 0, "switch-output-event", "MARKER", add_switching_marker,
-	  AT(recording.options.sampling.events), "this marker asks for a file, as SIGUSR2 does" },
-	{ 0, "switch-max-files", "N", set_positive, AT(recording.options.files.max_files),
-	  "keep only the newest N files" },
+	OPTION(0, "max-size", "SIZE", set_size, AT(recording.options.files.max_size),
+	       "stop recording when the trace is this large"),
+	OPTION(0, "switch-output", "WHEN", set_rotation, AT(recording.options.files),
+	       "a new file after a time, at a size, or on 'signal'"),
+	OPTION_ALIAS(0, "rotate", "WHEN", set_rotation, AT(recording.options.files)),
+	OPTION(0, "flight-recorder", "TIME", set_duration, AT(recording.options.files.flight_ns),
+	       "keep only this much, and write it when asked"),
+	OPTION(0, "switch-output-event", "MARKER", add_switching_marker,
+	       AT(recording.options.sampling.events),
+	       "this marker asks for a file, as SIGUSR2 does"),
+	OPTION(0, "switch-max-files", "N", set_positive, AT(recording.options.files.max_files),
+	       "keep only the newest N files"),
 	{ 0 },
 };
 
 static const struct option options[] = {
-	{ 'o', "output", "FILE", set_string, AT(recording.options.output),
-	  "the trace; - is standard output" },
-	{ 'e', "event", "EVENTS", add_events, AT(recording.options.sampling.events),
-	  "cpu-clock unless named; a marker is PROVIDER:NAME" },
-	{ 'c', "count", "N", set_positive, AT(recording.options.sampling.period),
-	  "sample every Nth event, not by frequency" },
-	{ 'q', "quiet", NULL, set_flag, AT(quiet), "print only warnings and errors" },
-	{ 'g', NULL, NULL, set_nothing },
+	OPTION('o', "output", "FILE", set_string, AT(recording.options.output),
+	       "the trace; - is standard output"),
+	OPTION('e', "event", "EVENTS", add_events, AT(recording.options.sampling.events),
+	       "cpu-clock unless named; a marker is PROVIDER:NAME"),
+	OPTION('c', "count", "N", set_positive, AT(recording.options.sampling.period),
+	       "sample every Nth event, not by frequency"),
+	OPTION('q', "quiet", NULL, set_flag, AT(quiet), "print only warnings and errors"),
+	OPTION_ALIAS('g', NULL, NULL, set_nothing, 0),
 	{ 0 },
 };
 
@@ -108,7 +109,7 @@ static int record(struct recorder *recorder, const struct supervisor *supervisor
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { RECORDING_INIT };
+	AUTO(settings_free) struct settings settings = { .recording = RECORDING_INIT };
 	struct record_options *wanted = &settings.recording.options;
 	AUTO(arguments_free) struct arguments arguments;
 	struct listener listener = terminal_listener;
@@ -134,7 +135,7 @@ static int run(int argc, char **argv)
 	wanted->output = wanted->output ?: DEFAULT_TRACE;
 	wanted->child_output = streq(wanted->output, "-") ? OUTPUT_TO_STDERR : OUTPUT_SHARED;
 	if (settings.quiet)
-		listener = (struct listener){ terminal_listener.warning };
+		listener = (struct listener){ .warning = terminal_listener.warning };
 	if (!supervisor_start(&supervisor, &err) ||
 	    !(recorder = recorder_new(wanted, &supervisor, &listener, &err)))
 		return say_failure(&err, STATUS_RECORDER_FAILED);
@@ -144,14 +145,18 @@ static int run(int argc, char **argv)
 }
 
 const struct command record_command = {
-	"record",
-	"[OPTION]... [--] COMMAND...\n"
-	"[OPTION]... -p PID|-t TID|-a|-C CPU|--cgroup PATH [-- COMMAND...]",
-	"Sample a command, a running process or the whole system",
-	"The trace is " DEFAULT_TRACE " unless named, and an earlier one is kept as FILE.old.\n"
-	"What is already running is recorded until Ctrl-C, or while the command runs.\n"
-	"The exit status is the command's, or 125 if recording failed.",
-	{ { options }, { recording_options }, { target_options }, { file_options } },
+	.name = "record",
+	.usage = "[OPTION]... [--] COMMAND...\n"
+		 "[OPTION]... -p PID|-t TID|-a|-C CPU|--cgroup PATH [-- COMMAND...]",
+	.summary = "Sample a command, a running process or the whole system",
+	.details = "The trace is " DEFAULT_TRACE
+		   " unless named, and an earlier one is kept as FILE.old.\n"
+		   "What is already running is recorded until Ctrl-C, or while the command runs.\n"
+		   "The exit status is the command's, or 125 if recording failed.",
+	.groups = { { .options = options },
+		    { .options = recording_options },
+		    { .options = target_options },
+		    { .options = file_options } },
 	.ends_at_command = true,
 	.failure_status = STATUS_RECORDER_FAILED,
 	.run = run,

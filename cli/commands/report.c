@@ -1,7 +1,7 @@
+#include "reader/views/report/report.h"
 #include "cli/commands/annotate.h"
 #include "cli/common/reading.h"
 #include "cli/tui/browser/browser.h"
-#include "reader/views/report/report.h"
 
 /* Without a limit, the tree of any real program is too large to read. */
 #define TREE_PERCENT_LIMIT 0.5
@@ -21,20 +21,21 @@ static bool add_keys(void *target, struct argument argument, struct error *err)
 }
 
 static const struct option options[] = {
-	{ 0, "children", NULL, set_flag, AT(report.by_total),
-	  "order by total, and list callers too" },
-	{ 0, "no-children", NULL, clear_flag, AT(report.by_total) },
-	{ 'g', "call-graph", "[caller|callee]", set_choice, AT(report.tree),
-	  "a tree: down from callers, or up from callees" },
-	{ 's', "sort", "KEYS", add_keys, AT(report.keys),
-	  "symbol, dso, srcline, comm, pid, tid, cpu, host, state" },
-	{ 'e', "event", "NAME", set_string, AT(report.event),
-	  "only this event; wall adds time off the CPU" },
-	{ 0, "format", "text|json|csv|folded", set_choice, AT(report.format),
-	  "text is the default" },
-	{ 0, "percent-limit", "PCT", set_percent, AT(report.percent_limit),
-	  "leave out smaller rows and branches" },
-	{ 0, "tui", NULL, set_flag, AT(is_tui), "browse and annotate, with the next three too" },
+	OPTION(0, "children", NULL, set_flag, AT(report.by_total),
+	       "order by total, and list callers too"),
+	OPTION_ALIAS(0, "no-children", NULL, clear_flag, AT(report.by_total)),
+	OPTION('g', "call-graph", "[caller|callee]", set_choice, AT(report.tree),
+	       "a tree: down from callers, or up from callees"),
+	OPTION('s', "sort", "KEYS", add_keys, AT(report.keys),
+	       "symbol, dso, srcline, comm, pid, tid, cpu, host, state"),
+	OPTION('e', "event", "NAME", set_string, AT(report.event),
+	       "only this event; wall adds time off the CPU"),
+	OPTION(0, "format", "text|json|csv|folded", set_choice, AT(report.format),
+	       "text is the default"),
+	OPTION(0, "percent-limit", "PCT", set_percent, AT(report.percent_limit),
+	       "leave out smaller rows and branches"),
+	OPTION(0, "tui", NULL, set_flag, AT(is_tui),
+	       "browse and annotate, with the next three too"),
 	{ 0 },
 };
 
@@ -69,7 +70,7 @@ static int run(int argc, char **argv)
 		return command_misused(&report_command,
 				       "trees are text; for stacks, use --format folded");
 	if (!report->keys.len)
-		report->keys = (struct sort_keys){ { SORT_DSO, SORT_SYMBOL }, 2 };
+		report->keys = (struct sort_keys){ .at = { SORT_DSO, SORT_SYMBOL }, .len = 2 };
 	if (report->percent_limit < 0)
 		report->percent_limit =
 			report->tree && report->format == REPORT_TEXT ? TREE_PERCENT_LIMIT : 0;
@@ -78,18 +79,18 @@ static int run(int argc, char **argv)
 }
 
 const struct command report_command = {
-	"report",
-	"[OPTION]... [FILE]...",
-	"Show where the samples fell",
-	"Self is the share of samples in a function itself, and total adds all that it\n"
-	"called. FILE is " DEFAULT_TRACE " unless named, and several are added up.",
-	{ { options },
-	  { annotator_options, AT(annotator) },
-	  { input_options },
-	  { selection_options, AT(report.selection) },
-	  { filter_options },
-	  { resolve_options },
-	  { display_options } },
+	.name = "report",
+	.usage = "[OPTION]... [FILE]...",
+	.summary = "Show where the samples fell",
+	.details = "Self is the share of samples in a function itself, and total adds all that it\n"
+		   "called. FILE is " DEFAULT_TRACE " unless named, and several are added up.",
+	.groups = { { .options = options },
+		    { .options = annotator_options, .offset = AT(annotator) },
+		    { .options = input_options },
+		    { .options = selection_options, .offset = AT(report.selection) },
+		    { .options = filter_options },
+		    { .options = resolve_options },
+		    { .options = display_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

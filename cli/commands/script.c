@@ -1,5 +1,5 @@
-#include "cli/common/reading.h"
 #include "reader/views/script/script.h"
+#include "cli/common/reading.h"
 
 struct settings {
 	struct reading reading;
@@ -10,17 +10,18 @@ struct settings {
 #define AT(member) offsetof(struct settings, member)
 
 static const struct option options[] = {
-	{ 0, "format", "text|jsonl", set_choice, AT(format), "text is the default" },
-	{ 'e', "event", "NAME", set_string, AT(script.event),
-	  "only this event; a glob for markers" },
-	{ 'G', "hide-call-graph", NULL, set_flag, AT(script.hide_stacks),
-	  "only the innermost frame" },
-	{ 0, "lines", NULL, set_flag, AT(script.with_frames), "give each frame's file and line" },
-	{ 0, "show-mmap-events", NULL, set_flag, AT(script.show_mappings), "also mappings" },
-	{ 0, "show-task-events", NULL, set_flag, AT(script.show_tasks),
-	  "also forks, execs, names and exits" },
-	{ 0, "show-lost-events", NULL, set_flag, AT(script.show_losses),
-	  "also losses, where they happened" },
+	OPTION(0, "format", "text|jsonl", set_choice, AT(format), "text is the default"),
+	OPTION('e', "event", "NAME", set_string, AT(script.event),
+	       "only this event; a glob for markers"),
+	OPTION('G', "hide-call-graph", NULL, set_flag, AT(script.hide_stacks),
+	       "only the innermost frame"),
+	OPTION(0, "lines", NULL, set_flag, AT(script.with_frames),
+	       "give each frame's file and line"),
+	OPTION(0, "show-mmap-events", NULL, set_flag, AT(script.show_mappings), "also mappings"),
+	OPTION(0, "show-task-events", NULL, set_flag, AT(script.show_tasks),
+	       "also forks, execs, names and exits"),
+	OPTION(0, "show-lost-events", NULL, set_flag, AT(script.show_losses),
+	       "also losses, where they happened"),
 	{ 0 },
 };
 
@@ -50,16 +51,16 @@ static int run(int argc, char **argv)
 }
 
 const struct command script_command = {
-	"script",
-	"[OPTION]... [FILE]...",
-	"Print every event, in time order",
-	"Stacks come innermost frame first. FILE is " DEFAULT_TRACE " unless named.",
-	{ { options },
-	  { input_options },
-	  { selection_options, AT(script.selection) },
-	  { filter_options },
-	  { resolve_options },
-	  { display_options } },
+	.name = "script",
+	.usage = "[OPTION]... [FILE]...",
+	.summary = "Print every event, in time order",
+	.details = "Stacks come innermost frame first. FILE is " DEFAULT_TRACE " unless named.",
+	.groups = { { .options = options },
+		    { .options = input_options },
+		    { .options = selection_options, .offset = AT(script.selection) },
+		    { .options = filter_options },
+		    { .options = resolve_options },
+		    { .options = display_options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

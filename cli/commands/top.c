@@ -38,30 +38,32 @@ static bool set_interval(void *target, struct argument argument, struct error *e
 }
 
 static const struct option options[] = {
-	{ 'd', "delay", "TIME", set_interval, AT(display.delay_ns),
-	  "between updates; 1s by default" },
-	{ 'n', "iterations", "N", set_positive, AT(display.iterations), "end after N updates" },
-	{ 0, "window", "TIME", set_interval, AT(window_ns),
-	  "how far back the shares reach; 5s by default" },
-	{ 0, "since-start", NULL, set_flag, AT(since_start), "shares of the whole run" },
-	{ 's', "sort", "symbol|dso|thread", set_choice, AT(display.view.group), "what a row is" },
-	{ 0, "children", NULL, set_flag, AT(by_total), "order by total share, not by self" },
-	{ 0, "stdio", NULL, set_flag, AT(is_plain), "print plain tables, also on a terminal" },
-	{ 'E', "entries", "N", set_positive, AT(display.entries),
-	  "the rows of a plain table; 20 by default" },
-	{ 0, "no-inline", NULL, set_flag, AT(reading.options.no_inline),
-	  "count inlined code to its host" },
-	{ 'e', "event", "EVENT", set_event, AT(recording.options.sampling.events),
-	  "cpu-clock unless named" },
-	{ 'F', "freq", "HZ", set_positive, AT(recording.options.sampling.frequency),
-	  "samples a second; 999 by default" },
-	{ 'c', "count", "N", set_positive, AT(recording.options.sampling.period),
-	  "sample every Nth event, not by frequency" },
-	{ 0, "call-graph", "none|fp|dwarf", set_choice, AT(recording.options.sampling.call_graph),
-	  "how to take stacks; dwarf is the default" },
-	{ 0, "no-store", NULL, set_flag, AT(recording.options.no_store),
-	  "keep no copies of the binaries" },
-	{ 'g', NULL, NULL, set_nothing },
+	OPTION('d', "delay", "TIME", set_interval, AT(display.delay_ns),
+	       "between updates; 1s by default"),
+	OPTION('n', "iterations", "N", set_positive, AT(display.iterations), "end after N updates"),
+	OPTION(0, "window", "TIME", set_interval, AT(window_ns),
+	       "how far back the shares reach; 5s by default"),
+	OPTION(0, "since-start", NULL, set_flag, AT(since_start), "shares of the whole run"),
+	OPTION('s', "sort", "symbol|dso|thread", set_choice, AT(display.view.group),
+	       "what a row is"),
+	OPTION(0, "children", NULL, set_flag, AT(by_total), "order by total share, not by self"),
+	OPTION(0, "stdio", NULL, set_flag, AT(is_plain), "print plain tables, also on a terminal"),
+	OPTION('E', "entries", "N", set_positive, AT(display.entries),
+	       "the rows of a plain table; 20 by default"),
+	OPTION(0, "no-inline", NULL, set_flag, AT(reading.options.no_inline),
+	       "count inlined code to its host"),
+	OPTION('e', "event", "EVENT", set_event, AT(recording.options.sampling.events),
+	       "cpu-clock unless named"),
+	OPTION('F', "freq", "HZ", set_positive, AT(recording.options.sampling.frequency),
+	       "samples a second; 999 by default"),
+	OPTION('c', "count", "N", set_positive, AT(recording.options.sampling.period),
+	       "sample every Nth event, not by frequency"),
+	OPTION(0, "call-graph", "none|fp|dwarf", set_choice,
+	       AT(recording.options.sampling.call_graph),
+	       "how to take stacks; dwarf is the default"),
+	OPTION(0, "no-store", NULL, set_flag, AT(recording.options.no_store),
+	       "keep no copies of the binaries"),
+	OPTION_ALIAS('g', NULL, NULL, set_nothing, 0),
 	{ 0 },
 };
 
@@ -85,8 +87,10 @@ static bool has_screen(const struct settings *settings)
 
 static int watch(struct settings *settings)
 {
-	struct top_plan plan = { &settings->recording.options, &settings->reading.options,
-				 settings->window_ns, has_screen(settings) };
+	struct top_plan plan = { .record = &settings->recording.options,
+				 .read = &settings->reading.options,
+				 .window_ns = settings->window_ns,
+				 .captures = has_screen(settings) };
 	AUTO(session_free) struct top_session session;
 	struct top_display *display = &settings->display;
 	bool wants_more = true, done, has_recorded;
@@ -112,7 +116,7 @@ static int run(int argc, char **argv)
 {
 	AUTO(settings_free)
 	struct settings settings = {
-		RECORDING_INIT,
+		.recording = RECORDING_INIT,
 		.reading.options.is_live = true,
 		.display = { .delay_ns = NS_PER_SECOND, .entries = DEFAULT_ENTRIES },
 		.window_ns = DEFAULT_WINDOW_NS,
@@ -133,13 +137,17 @@ static int run(int argc, char **argv)
 }
 
 const struct command top_command = {
-	"top",
-	"[OPTION]... [--] COMMAND...\n[OPTION]... -p PID|-t TID|-a|-C CPU|--cgroup PATH [-- COMMAND...]",
-	"Show live where a command or a running process spends its time",
-	"Keys: q quits, p pauses, r resets, s orders by self or total, w switches between the\n"
-	"window and the whole run, f, d and t group by function, binary or thread, and o shows\n"
-	"more of the command's output. Quitting ends a command that top started. No trace is kept.",
-	{ { options }, { target_options }, { resolve_options, AT(reading) } },
+	.name = "top",
+	.usage =
+		"[OPTION]... [--] COMMAND...\n[OPTION]... -p PID|-t TID|-a|-C CPU|--cgroup PATH [-- COMMAND...]",
+	.summary = "Show live where a command or a running process spends its time",
+	.details =
+		"Keys: q quits, p pauses, r resets, s orders by self or total, w switches between the\n"
+		"window and the whole run, f, d and t group by function, binary or thread, and o shows\n"
+		"more of the command's output. Quitting ends a command that top started. No trace is kept.",
+	.groups = { { .options = options },
+		    { .options = target_options },
+		    { .options = resolve_options, .offset = AT(reading) } },
 	.ends_at_command = true,
 	.failure_status = STATUS_FAILED,
 	.run = run,

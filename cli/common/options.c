@@ -99,7 +99,7 @@ int find_choice(const char *choices, const char *word)
 
 static bool refuse_choice(const char *choices, const char *word, struct error *err)
 {
-	struct nearest nearest = { word, .takes_starts = true };
+	struct nearest nearest = { .typed = word, .takes_starts = true };
 	AUTO(arena_free) struct arena arena = { 0 };
 
 	for_each_part (choice, len, choices, "[|]")
@@ -142,7 +142,9 @@ static bool apply(struct parser *parser, const struct option_group *group,
 		  const struct option *option, const char *spelling, const char *attached,
 		  struct error *err)
 {
-	struct argument argument = { option, attached, &parser->arguments->arena };
+	struct argument argument = { .option = option,
+				     .text = attached,
+				     .arena = &parser->arguments->arena };
 
 	if (attached && !option->value)
 		return fail(err, "%s takes no value", spelling);
@@ -161,7 +163,7 @@ static bool parse_long(struct parser *parser, const char *word, struct error *er
 {
 	const char *equals = strchr(word, '=');
 	struct path spelling = path_printf("%.*s", (int)strcspn(word, "="), word);
-	struct nearest nearest = { spelling.text + 2, .takes_starts = true };
+	struct nearest nearest = { .typed = spelling.text + 2, .takes_starts = true };
 
 	for_each_option (group, option, parser->command) {
 		if (!option->name)
@@ -211,7 +213,9 @@ static bool parse_word(struct parser *parser, const char *word, struct error *er
 bool arguments_parse(struct arguments *arguments, const struct command *command, int argc,
 		     char **argv, void *settings)
 {
-	struct parser parser = { command, arguments, settings, argv + 1 };
+	struct parser parser = {
+		.command = command, .arguments = arguments, .settings = settings, .next = argv + 1
+	};
 	struct strings *words = &arguments->words;
 	bool in_options = true;
 	struct error err;

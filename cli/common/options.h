@@ -34,6 +34,12 @@ struct option {
 	const char *help; /* NULL for another spelling, which help leaves out */
 };
 
+#define OPTION(l, n, v, s, o, h)                                                                   \
+	{                                                                                          \
+		.letter = (l), .name = (n), .value = (v), .set = (s), .offset = (o), .help = (h)   \
+	}
+#define OPTION_ALIAS(l, n, v, s, o) OPTION(l, n, v, s, o, NULL)
+
 /* Options that several commands have, and where their part of the settings starts. */
 struct option_group {
 	const struct option *options; /* ends in one with no setter */

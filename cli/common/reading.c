@@ -15,55 +15,56 @@ static bool set_time(void *target, struct argument argument, struct error *err)
 }
 
 const struct option input_options[] = {
-	{ 'i', "input", "FILE", add_string, AT(inputs),
-	  "a trace, a bundle or perf.data; - is stdin" },
+	OPTION('i', "input", "FILE", add_string, AT(inputs),
+	       "a trace, a bundle or perf.data; - is stdin"),
 	{ 0 },
 };
 
 const struct option filter_options[] = {
-	{ 0, "pid", "LIST", add_numbers, AT(options.filter.pids), "only these processes" },
-	{ 0, "tid", "LIST", add_numbers, AT(options.filter.tids), "only these threads" },
-	{ 'C', "cpu", "LIST", add_numbers, AT(options.filter.cpus),
-	  "only these CPUs, as in 0,2-3" },
-	{ 'c', "comms", "GLOBS", add_strings, AT(options.filter.comms),
-	  "only threads of these names" },
-	{ 0, "comm", "GLOBS", add_strings, AT(options.filter.comms) },
-	{ 0, "host", "GLOBS", add_strings, AT(options.filter.hosts), "only these hosts" },
-	{ 0, "time", "FROM,TO", set_time, AT(options.filter),
-	  "only this time, as in 1.5s,2s or 200ms," },
-	{ 0, "no-inline", NULL, set_flag, AT(options.no_inline), "count inlined code to its host" },
-	{ 0, "inline", NULL, clear_flag, AT(options.no_inline) },
+	OPTION(0, "pid", "LIST", add_numbers, AT(options.filter.pids), "only these processes"),
+	OPTION(0, "tid", "LIST", add_numbers, AT(options.filter.tids), "only these threads"),
+	OPTION('C', "cpu", "LIST", add_numbers, AT(options.filter.cpus),
+	       "only these CPUs, as in 0,2-3"),
+	OPTION('c', "comms", "GLOBS", add_strings, AT(options.filter.comms),
+	       "only threads of these names"),
+	OPTION_ALIAS(0, "comm", "GLOBS", add_strings, AT(options.filter.comms)),
+	OPTION(0, "host", "GLOBS", add_strings, AT(options.filter.hosts), "only these hosts"),
+	OPTION(0, "time", "FROM,TO", set_time, AT(options.filter),
+	       "only this time, as in 1.5s,2s or 200ms,"),
+	OPTION(0, "no-inline", NULL, set_flag, AT(options.no_inline),
+	       "count inlined code to its host"),
+	OPTION_ALIAS(0, "inline", NULL, clear_flag, AT(options.no_inline)),
 	{ 0 },
 };
 
 const struct option resolve_options[] = {
-	{ 0, "search", "DIR", add_string, AT(options.resolve.search),
-	  "look for binaries and debug files under DIR too" },
-	{ 0, "sysroot", "DIR", set_string, AT(options.resolve.sysroot),
-	  "look for recorded paths under DIR too" },
-	{ 0, "symfs", "DIR", set_string, AT(options.resolve.sysroot) },
-	{ 0, "verify", NULL, set_flag, AT(options.resolve.verify),
-	  "hash every file again before using it" },
-	{ 0, "trust-path", NULL, set_flag, AT(options.resolve.trust_path),
-	  "use a changed binary; names may be wrong" },
+	OPTION(0, "search", "DIR", add_string, AT(options.resolve.search),
+	       "look for binaries and debug files under DIR too"),
+	OPTION(0, "sysroot", "DIR", set_string, AT(options.resolve.sysroot),
+	       "look for recorded paths under DIR too"),
+	OPTION_ALIAS(0, "symfs", "DIR", set_string, AT(options.resolve.sysroot)),
+	OPTION(0, "verify", NULL, set_flag, AT(options.resolve.verify),
+	       "hash every file again before using it"),
+	OPTION(0, "trust-path", NULL, set_flag, AT(options.resolve.trust_path),
+	       "use a changed binary; names may be wrong"),
 	{ 0 },
 };
 
 const struct option display_options[] = {
-	{ 0, "color", "auto|always|never", set_choice, AT(display.color),
-	  "auto means on a terminal" },
-	{ 0, "no-pager", NULL, set_flag, AT(display.no_pager), "do not page on a terminal" },
-	{ 0, "stdio", NULL, set_nothing },
+	OPTION(0, "color", "auto|always|never", set_choice, AT(display.color),
+	       "auto means on a terminal"),
+	OPTION(0, "no-pager", NULL, set_flag, AT(display.no_pager), "do not page on a terminal"),
+	OPTION_ALIAS(0, "stdio", NULL, set_nothing, 0),
 	{ 0 },
 };
 
 const struct option selection_options[] = {
-	{ 'd', "dsos", "GLOBS", add_strings, offsetof(struct selection, dsos),
-	  "only code in these binaries" },
-	{ 0, "dso", "GLOBS", add_strings, offsetof(struct selection, dsos) },
-	{ 'S', "symbols", "GLOBS", add_strings, offsetof(struct selection, symbols),
-	  "only these functions" },
-	{ 0, "symbol", "GLOBS", add_strings, offsetof(struct selection, symbols) },
+	OPTION('d', "dsos", "GLOBS", add_strings, offsetof(struct selection, dsos),
+	       "only code in these binaries"),
+	OPTION_ALIAS(0, "dso", "GLOBS", add_strings, offsetof(struct selection, dsos)),
+	OPTION('S', "symbols", "GLOBS", add_strings, offsetof(struct selection, symbols),
+	       "only these functions"),
+	OPTION_ALIAS(0, "symbol", "GLOBS", add_strings, offsetof(struct selection, symbols)),
 	{ 0 },
 };
 
@@ -98,7 +99,8 @@ void raise_file_limit(void)
 	struct rlimit files;
 
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ .rlim_cur = files.rlim_max,
+							   .rlim_max = files.rlim_max });
 }
 
 int reading_run(struct reading *reading, const struct arguments *arguments, bool is_for_people,

@@ -107,7 +107,9 @@ static void hear_progress(void *context, const char *text)
 	funlockfile(stderr);
 }
 
-const struct listener terminal_listener = { hear_warning, hear_progress, .note = hear_note };
+const struct listener terminal_listener = { .warning = hear_warning,
+					    .progress = hear_progress,
+					    .note = hear_note };
 
 static const char *pager_command(void)
 {
@@ -155,7 +157,8 @@ struct screen display_open(const struct display_options *options, bool is_for_pe
 	static FILE *pager;
 	const char *term = getenv("TERM") ?: "dumb", *no_color = getenv("NO_COLOR") ?: "";
 	bool is_terminal = is_for_people && isatty(STDOUT_FILENO);
-	struct screen screen = { stdout, is_for_people && options->color == COLOR_ALWAYS };
+	struct screen screen = { .out = stdout,
+				 .has_color = is_for_people && options->color == COLOR_ALWAYS };
 
 	if (is_terminal && options->color == COLOR_AUTO)
 		screen.has_color = !*no_color && !streq(term, "dumb");

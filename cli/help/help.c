@@ -63,7 +63,7 @@ void command_help(const struct command *command, FILE *out)
 }
 
 static const struct option options[] = {
-	{ 0, "format", "text|man", set_choice, 0, "text is the default; man is a manual page" },
+	OPTION(0, "format", "text|man", set_choice, 0, "text is the default; man is a manual page"),
 	{ 0 },
 };
 
@@ -87,11 +87,11 @@ static int run(int argc, char **argv)
 }
 
 const struct command help_command = {
-	"help",
-	"[OPTION]... [COMMAND]",
-	"Explain a command",
-	"With no command, it lists them all.",
-	{ { options } },
+	.name = "help",
+	.usage = "[OPTION]... [COMMAND]",
+	.summary = "Explain a command",
+	.details = "With no command, it lists them all.",
+	.groups = { { .options = options } },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -12,33 +12,42 @@ struct entry {
 };
 
 static const struct entry variables[] = {
-	{ "TR_CACHE_DIR", "Where the store of binaries and the cache of probes are." },
-	{ "TR_CACHE_SIZE", "The most that the store may hold, such as 500M; 5 GiB by default." },
-	{ "TR_SYSTEM_CACHE_DIR", "Where the cache of probes that all users share is." },
-	{ "TR_SDT_PATH", "The directories in which SDT markers are looked for." },
-	{ "TR_SAMPLER", "perf or ptrace, to insist on one way of taking samples." },
-	{ "TR_MARK_CLOCK",
-	  "If it is monotonic, markers do not take times from the CPU's counter." },
-	{ "TR_PAGER, PAGER", "The pager; less by default, and none if it is empty." },
-	{ "NO_COLOR", "Unless it is empty, only --color always gives colour." },
-	{ "DEBUGINFOD_URLS", "Servers to ask for binaries and debug files that are not here." },
-	{ "TMPDIR", "Where pipes and bundles are unpacked." },
+	{ .term = "TR_CACHE_DIR",
+	  .meaning = "Where the store of binaries and the cache of probes are." },
+	{ .term = "TR_CACHE_SIZE",
+	  .meaning = "The most that the store may hold, such as 500M; 5 GiB by default." },
+	{ .term = "TR_SYSTEM_CACHE_DIR",
+	  .meaning = "Where the cache of probes that all users share is." },
+	{ .term = "TR_SDT_PATH",
+	  .meaning = "The directories in which SDT markers are looked for." },
+	{ .term = "TR_SAMPLER",
+	  .meaning = "perf or ptrace, to insist on one way of taking samples." },
+	{ .term = "TR_MARK_CLOCK",
+	  .meaning = "If it is monotonic, markers do not take times from the CPU's counter." },
+	{ .term = "TR_PAGER, PAGER",
+	  .meaning = "The pager; less by default, and none if it is empty." },
+	{ .term = "NO_COLOR", .meaning = "Unless it is empty, only --color always gives colour." },
+	{ .term = "DEBUGINFOD_URLS",
+	  .meaning = "Servers to ask for binaries and debug files that are not here." },
+	{ .term = "TMPDIR", .meaning = "Where pipes and bundles are unpacked." },
 	{ 0 },
 };
 
 static const struct entry files[] = {
-	{ "tr.dat", "The trace, where none is named." },
-	{ "tr.dat.old", "The one before it." },
-	{ "~/.debug/tr", "Copies of the binaries that were sampled, and the cache of probes." },
+	{ .term = "tr.dat", .meaning = "The trace, where none is named." },
+	{ .term = "tr.dat.old", .meaning = "The one before it." },
+	{ .term = "~/.debug/tr",
+	  .meaning = "Copies of the binaries that were sampled, and the cache of probes." },
 	{ 0 },
 };
 
 static const struct entry values[] = {
-	{ "SIZE", "As in 512, 10M, 10MiB or 1.5G. K, M, G and T are powers of 1024; kB, MB, GB "
-		  "and TB are powers of 1000." },
-	{ "TIME", "As in 500ms, 1.5s, 5m or 1h30m. A bare number is seconds." },
-	{ "PCT", "5 and 5% are the same." },
-	{ "N, HZ", "As in 999, 10k or 1M." },
+	{ .term = "SIZE",
+	  .meaning = "As in 512, 10M, 10MiB or 1.5G. K, M, G and T are powers of 1024; kB, MB, GB "
+		     "and TB are powers of 1000." },
+	{ .term = "TIME", .meaning = "As in 500ms, 1.5s, 5m or 1h30m. A bare number is seconds." },
+	{ .term = "PCT", .meaning = "5 and 5% are the same." },
+	{ .term = "N, HZ", .meaning = "As in 999, 10k or 1M." },
 	{ 0 },
 };
 
@@ -146,7 +155,9 @@ void command_manual(const struct command *command, FILE *out)
 	for_each_option (group, option, command)
 		if (option->help)
 			put_option(out, option);
-	put_option(out, &(struct option){ 'h', "help", .help = "print the options and examples" });
+	put_option(out, &(struct option){ .letter = 'h',
+					  .name = "help",
+					  .help = "print the options and examples" });
 	fputs(".SH EXIT STATUS\n", out);
 	put_prose(out, guide->statuses ?: USUAL_STATUSES);
 	put_examples(out, command, guide->examples);

@@ -173,7 +173,7 @@ static bool follow(struct live *live, const struct top_display *display)
 
 bool top_show_screen(struct top_session *session, struct top_display *display, struct error *err)
 {
-	struct live live = { session, &display->view };
+	struct live live = { .session = session, .view = &display->view };
 	bool done = tui_open(err) && (follow(&live, display) || fail_memory(err));
 
 	tui_close();

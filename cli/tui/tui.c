@@ -68,7 +68,7 @@ bool tui_check(struct error *err)
 /* endwin() is not safe here, and a terminal that is stalled must not keep us alive. */
 static void die(int number)
 {
-	struct pollfd out = { STDOUT_FILENO, POLLOUT };
+	struct pollfd out = { .fd = STDOUT_FILENO, .events = POLLOUT };
 
 	tcsetattr(STDOUT_FILENO, TCSANOW, &tty.modes);
 	if (poll(&out, 1, 0) > 0)
@@ -181,7 +181,7 @@ static int translate(int key)
 
 int tui_wait_for_key(int timeout_ms)
 {
-	struct pollfd in = { fileno(tty.keys), POLLIN };
+	struct pollfd in = { .fd = fileno(tty.keys), .events = POLLIN };
 	int key = curses.wgetch(tty.window);
 
 	if (key != ERR)

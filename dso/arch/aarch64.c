@@ -89,7 +89,7 @@ static struct survey survey(const struct code_window *window)
 		uint16_t left = window->site - at - 4;
 
 		if (may_end_function(instruction) && !is_label[at / 4 + 1])
-			found = (struct survey){ left, .is_bare = true };
+			found = (struct survey){ .from_entry = left, .is_bare = true };
 		else if (instruction == 0xd503201f && found.from_entry == left + 4) /* nop */
 			found.from_entry = left;
 		else if ((instruction & 0xffc003ff) == 0x910003fd) /* add x29, sp, #n */

@@ -96,7 +96,7 @@ static bool trace_prologue(const struct code_window *window, struct frame_layout
 {
 	int32_t sp = 0;
 
-	*layout = (struct frame_layout){ SP };
+	*layout = (struct frame_layout){ .base = SP };
 	for (size_t at = start_of_run(window); at < window->site; at += 4) {
 		uint32_t code = instruction_at(window, at);
 		struct effect effect = effect_of(code);
@@ -121,7 +121,7 @@ static bool trace_epilogue(const struct code_window *window, struct frame_layout
 {
 	bool has_popped = false;
 
-	*layout = (struct frame_layout){ SP };
+	*layout = (struct frame_layout){ .base = SP };
 	for (size_t at = start_of_run(window); at < window->size; at += 4) {
 		uint32_t code = instruction_at(window, at);
 		struct effect effect = effect_of(code);

@@ -75,7 +75,7 @@ static unsigned immediate_length(char form, unsigned operand_size, unsigned word
 
 struct x86_instruction x86_split(const uint8_t *code, unsigned word)
 {
-	struct x86_instruction out = { code };
+	struct x86_instruction out = { .opcode = code };
 	unsigned operand_size = 4;
 	const uint8_t *at;
 	char form;

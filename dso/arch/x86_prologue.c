@@ -39,7 +39,7 @@ static int32_t signed_at(const uint8_t *code, size_t size)
 static bool conclude(struct search *search, enum outlook_kind kind, int32_t size)
 {
 	if (size >= 0 && size <= UINT16_MAX)
-		search->found = (struct outlook){ kind, .size = size };
+		search->found = (struct outlook){ .kind = kind, .size = size };
 	return false;
 }
 
@@ -145,7 +145,9 @@ static bool follow_flow(struct search *search, struct path_state *path, struct x
 
 struct outlook x86_64_outlook(const struct code_window *window)
 {
-	struct search search = { window, { { window->site } }, 1 };
+	struct search search = { .window = window,
+				 .paths = { { .at = window->site } },
+				 .count = 1 };
 	size_t budget = MOST_INSTRUCTIONS;
 
 	while (search.count && !search.found.kind) {
@@ -167,7 +169,7 @@ struct outlook x86_64_outlook(const struct code_window *window)
 /* Every way through the function must agree on each instruction that it reaches with a frame. */
 bool x86_64_frame_depth(const struct code_window *window, uint32_t *depth)
 {
-	struct search search = { window, .count = 1 };
+	struct search search = { .window = window, .count = 1 };
 	int32_t popped[ARRAY_SIZE(search.seen)];
 
 	while (search.count) {

@@ -130,7 +130,7 @@ static struct survey conclude(const struct reading *state)
 {
 	if (state->survey.from_record && state->has_popped && state->last != KIND_RETURN &&
 	    state->last != KIND_JUMP)
-		return (struct survey){ state->survey.from_entry, .is_bare = true };
+		return (struct survey){ .from_entry = state->survey.from_entry, .is_bare = true };
 	return state->survey;
 }
 
@@ -157,7 +157,8 @@ struct survey x86_survey(const struct code_window *window, unsigned word)
 
 		if ((kind != KIND_FILLER || marks[at]) &&
 		    is_entry(&state, window->address + at, marks[at]))
-			state = (struct reading){ { distance, .is_bare = true } };
+			state = (struct reading){ .survey = { .from_entry = distance,
+							      .is_bare = true } };
 		if (!distance)
 			return conclude(&state);
 		if (is_inline_retpoline(window, at, word)) {

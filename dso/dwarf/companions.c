@@ -13,7 +13,9 @@ static bool read_sup(const struct elf_file *file, bool is_shared, struct compani
 	cursor_take(&in, sizeof(uint16_t));
 	if (cursor_u8(&in) != is_shared)
 		return false;
-	*out = (struct companion){ COMPANION_ALT, cursor_c_string(&in), "" };
+	*out = (struct companion){ .kind = COMPANION_ALT,
+				   .name = cursor_c_string(&in),
+				   .directory = "" };
 	id = cursor_blob(&in);
 	if (id.left)
 		out->id = cookie_from(id.at, id.left);
@@ -27,7 +29,10 @@ bool companion_alt(const struct elf_file *debug, struct companion *out)
 
 	if (!link.left)
 		return read_sup(debug, false, out);
-	*out = (struct companion){ COMPANION_ALT, name, "", cookie_from(link.at, link.left) };
+	*out = (struct companion){ .kind = COMPANION_ALT,
+				   .name = name,
+				   .directory = "",
+				   .id = cookie_from(link.at, link.left) };
 	return true;
 }
 
@@ -91,7 +96,8 @@ static bool each_split_file(const struct elf_file *debug,
 			return false;
 		any = true;
 	}
-	return !any || visit(context, &(struct companion){ COMPANION_DWP, "", "" });
+	return !any || visit(context, &(struct companion){
+					      .kind = COMPANION_DWP, .name = "", .directory = "" });
 }
 
 bool companions_each(const struct elf_file *debug,

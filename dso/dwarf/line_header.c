@@ -105,7 +105,9 @@ static bool read_old_list(struct parser *parser, bool of_files, struct line_file
 bool line_header_read(struct workspace *work, const struct line_sections *sections, uint64_t offset,
 		      const char *build_directory, struct line_header *out)
 {
-	struct parser parser = { work, sections, cursor_from(sections->line, offset) };
+	struct parser parser = { .work = work,
+				 .sections = sections,
+				 .in = cursor_from(sections->line, offset) };
 	struct cursor table = cursor_contribution(&parser.in, &parser.offset_size);
 	struct cursor *in = &parser.in;
 	unsigned version = cursor_u16(&table);

@@ -102,7 +102,9 @@ static bool run_special(struct machine *machine, uint8_t opcode)
 
 static void run(struct workspace *work, struct line_table *table, struct range code)
 {
-	struct machine machine = { table, code, table->header.program, FIRST_ROW };
+	struct machine machine = {
+		.table = table, .code = code, .in = table->header.program, .row = FIRST_ROW
+	};
 	bool has_memory = true;
 
 	table->has_run = true;

@@ -104,7 +104,9 @@ static bool walk_children(struct walk *walk, Dwarf_Die *parent, unsigned depth)
 static void list_children(struct scopes *scopes, struct unit *unit, struct scope *scope,
 			  enum search search)
 {
-	struct walk walk = { scopes, unit, search, scope->die.addr };
+	struct walk walk = {
+		.scopes = scopes, .unit = unit, .search = search, .reached = scope->die.addr
+	};
 	struct workspace *work = scopes->units->work;
 
 	scope->state = search == OUTER_FUNCTIONS ? LISTED_QUICKLY : LISTED;

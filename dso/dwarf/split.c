@@ -47,9 +47,11 @@ bool split_wanted(Dwarf_Die *skeleton, struct companion *out)
 				   die_string(NULL, skeleton, DW_AT_GNU_dwo_name);
 
 	if (name)
-		*out = (struct companion){ COMPANION_DWO, name,
-					   die_string(NULL, skeleton, DW_AT_comp_dir) ?: "",
-					   unit_id(skeleton) };
+		*out = (struct companion){ .kind = COMPANION_DWO,
+					   .name = name,
+					   .directory =
+						   die_string(NULL, skeleton, DW_AT_comp_dir) ?: "",
+					   .id = unit_id(skeleton) };
 	return name;
 }
 
@@ -110,7 +112,9 @@ static bool narrow_to_unit(struct cursor sections[SECTIONS], const struct cookie
 
 static bool open_next_package(struct workspace *work, struct packages *packages)
 {
-	static const struct companion wanted = { COMPANION_DWP, "", "" };
+	static const struct companion wanted = { .kind = COMPANION_DWP,
+						 .name = "",
+						 .directory = "" };
 
 	while (!packages->are_exhausted) {
 		AUTO_CLOSE int fd = workspace_next_candidate(work, &wanted, &packages->attempt);

@@ -149,7 +149,7 @@ static void collect_split(struct collector *collector, Dwarf_Die *die)
 bool die_ranges(const struct split_tables *tables, Dwarf_Die *die, struct range code,
 		struct ranges *out)
 {
-	struct collector collector = { tables, code, out };
+	struct collector collector = { .tables = tables, .code = code, .out = out };
 	Dwarf_Addr base, start, end;
 
 	out->len = 0;

@@ -161,9 +161,9 @@ static void read_line_header(struct units *units, Dwarf_Die *unit_die, uint64_t 
 {
 	bool is_main = dwarf_cu_getdwarf(unit_die->cu) == units->main.dwarf;
 	const struct dwarf_file *file = is_main ? &units->main : &units->alt;
-	struct line_sections sections = { dwarf_file_bytes(file, ".debug_line"),
-					  dwarf_file_bytes(file, ".debug_str"),
-					  dwarf_file_bytes(file, ".debug_line_str") };
+	struct line_sections sections = { .line = dwarf_file_bytes(file, ".debug_line"),
+					  .str = dwarf_file_bytes(file, ".debug_str"),
+					  .line_str = dwarf_file_bytes(file, ".debug_line_str") };
 
 	if (line_header_read(units->work, &sections, offset,
 			     die_string(NULL, unit_die, DW_AT_comp_dir) ?: "", out))

@@ -61,7 +61,7 @@ struct cursor elf_bytes_at(const struct elf_file *file, uint64_t address)
 
 struct range elf_code_range(const struct elf_file *file)
 {
-	struct range code = { UINT64_MAX, 0 };
+	struct range code = { .start = UINT64_MAX, .end = 0 };
 
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
 		GElf_Shdr header;
@@ -72,5 +72,5 @@ struct range elf_code_range(const struct elf_file *file)
 			code.end = MAX(code.end, header.sh_addr + header.sh_size);
 		}
 	}
-	return code.end ? code : (struct range){ 1, UINT64_MAX };
+	return code.end ? code : (struct range){ .start = 1, .end = UINT64_MAX };
 }

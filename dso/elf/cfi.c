@@ -77,7 +77,7 @@ bool frames_next_fde(const struct frame_section *section, struct fde_walk *walk)
 		in = cursor_from(section->bytes, entry.fde.start - section->bytes.at);
 		if (frames_pointer(section, &in, walk->encoding, &start) &&
 		    frames_pointer(section, &in, walk->encoding & ENCODING_FORMAT, &size) && size) {
-			walk->code = (struct range){ start, start + size };
+			walk->code = (struct range){ .start = start, .end = start + size };
 			return true;
 		}
 	}
@@ -86,7 +86,7 @@ bool frames_next_fde(const struct frame_section *section, struct fde_walk *walk)
 
 uint64_t frames_eh_address(const struct elf_file *file)
 {
-	struct frame_section header = { file };
+	struct frame_section header = { .file = file };
 	GElf_Shdr section;
 	GElf_Phdr segment;
 	struct cursor in;

@@ -28,7 +28,9 @@ static bool add_eh_frame(struct fde_index *index, struct workspace *work,
 
 	if (address)
 		add_section(index, work,
-			    &(struct frame_section){ file, elf_bytes_at(file, address), address,
+			    &(struct frame_section){ .file = file,
+						     .bytes = elf_bytes_at(file, address),
+						     .address = address,
 						     .is_eh = true });
 	return address;
 }
@@ -45,7 +47,8 @@ static void add_debug_frame(struct fde_index *index, struct workspace *work,
 	if (inflated.damage.text[0])
 		workspace_warn(work, TROUBLE_FRAMES, "%s", inflated.damage.text);
 	add_section(index, work,
-		    &(struct frame_section){ file, elf_file_bytes(&inflated.file, names[0]) });
+		    &(struct frame_section){ .file = file,
+					     .bytes = elf_file_bytes(&inflated.file, names[0]) });
 }
 
 void fde_index_read(struct fde_index *index, struct workspace *work)

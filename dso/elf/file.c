@@ -51,8 +51,9 @@ static bool read_segments(struct elf_file *file, struct error *err)
 			file->build_id = segment_build_id(file->elf, &segment);
 		}
 		if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X))
-			loads[file->loads.len++] =
-				(struct load){ segment.p_offset, segment.p_vaddr, segment.p_memsz };
+			loads[file->loads.len++] = (struct load){ .offset = segment.p_offset,
+								  .address = segment.p_vaddr,
+								  .size = segment.p_memsz };
 	}
 	return true;
 }

@@ -39,7 +39,7 @@ bool go_table_is_expected(const struct elf_file *file)
 
 struct go_table *go_table_open(const struct elf_file *file)
 {
-	struct go_table table = { file }, *kept;
+	struct go_table table = { .file = file }, *kept;
 
 	if (!go_table_is_expected(file) || !go_module_find(file, &table.module))
 		return NULL;

@@ -173,7 +173,7 @@ bool hash_md5(int fd, struct cookie *md5)
 	MD5Init(&state);
 	if (!feed_whole(fd, consume_md5, &state))
 		return false;
-	*md5 = (struct cookie){ MD5_DIGEST_LENGTH };
+	*md5 = (struct cookie){ .len = MD5_DIGEST_LENGTH };
 	MD5Final(md5->bytes, &state);
 	return true;
 }

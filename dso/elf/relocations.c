@@ -6,10 +6,21 @@ static const struct {
 	uint16_t machine;
 	uint32_t jump_slot, glob_dat, irelative, relative;
 } types[] = {
-	{ EM_X86_64, R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, R_X86_64_RELATIVE },
-	{ EM_386, R_386_JMP_SLOT, R_386_GLOB_DAT, R_386_IRELATIVE, R_386_RELATIVE },
-	{ EM_AARCH64, R_AARCH64_JUMP_SLOT, R_AARCH64_GLOB_DAT, R_AARCH64_IRELATIVE,
-	  R_AARCH64_RELATIVE },
+	{ .machine = EM_X86_64,
+	  .jump_slot = R_X86_64_JUMP_SLOT,
+	  .glob_dat = R_X86_64_GLOB_DAT,
+	  .irelative = R_X86_64_IRELATIVE,
+	  .relative = R_X86_64_RELATIVE },
+	{ .machine = EM_386,
+	  .jump_slot = R_386_JMP_SLOT,
+	  .glob_dat = R_386_GLOB_DAT,
+	  .irelative = R_386_IRELATIVE,
+	  .relative = R_386_RELATIVE },
+	{ .machine = EM_AARCH64,
+	  .jump_slot = R_AARCH64_JUMP_SLOT,
+	  .glob_dat = R_AARCH64_GLOB_DAT,
+	  .irelative = R_AARCH64_IRELATIVE,
+	  .relative = R_AARCH64_RELATIVE },
 };
 
 static bool read_entry(Elf_Scn *section, size_t index, GElf_Rela *out)
@@ -24,7 +35,7 @@ static bool read_entry(Elf_Scn *section, size_t index, GElf_Rela *out)
 	if (header.sh_type != SHT_REL ||
 	    !gelf_getrel(elf_getdata(section, NULL), (int)index, &plain))
 		return false;
-	*out = (GElf_Rela){ plain.r_offset, plain.r_info, 0 };
+	*out = (GElf_Rela){ .r_offset = plain.r_offset, .r_info = plain.r_info, .r_addend = 0 };
 	return true;
 }
 
@@ -35,8 +46,10 @@ bool relocation_read(const struct elf_file *file, Elf_Scn *section, size_t index
 
 	if (!read_entry(section, index, &entry))
 		return false;
-	*out = (struct relocation){ RELOCATION_OTHER, entry.r_offset, GELF_R_SYM(entry.r_info),
-				    entry.r_addend };
+	*out = (struct relocation){ .kind = RELOCATION_OTHER,
+				    .slot = entry.r_offset,
+				    .symbol = GELF_R_SYM(entry.r_info),
+				    .addend = entry.r_addend };
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
 		uint32_t type = GELF_R_TYPE(entry.r_info);
 

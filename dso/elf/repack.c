@@ -267,7 +267,9 @@ static size_t names_offset(const struct plan *plan)
 
 static void put_headers(const struct plan *plan, uint8_t *image)
 {
-	struct pen pen = { image, elf_word_size(plan->from), elf_is_little_endian(plan->from) };
+	struct pen pen = { .at = image,
+			   .word = elf_word_size(plan->from),
+			   .little_endian = elf_is_little_endian(plan->from) };
 	GElf_Shdr names = { .sh_type = SHT_STRTAB, .sh_offset = names_offset(plan), .sh_size = 1 };
 
 	put_file_header(&pen, &plan->from->header, plan->count + 2);
@@ -335,7 +337,8 @@ static bool build(struct plan *plan)
 bool repack_sections(const struct elf_file *from, int fd, const char *const names[], size_t count,
 		     struct repacked *out)
 {
-	AUTO(plan_free) struct plan plan = { from, fd, names, count, .out = out };
+	AUTO(plan_free)
+	struct plan plan = { .from = from, .fd = fd, .names = names, .count = count, .out = out };
 
 	*out = (struct repacked){ 0 };
 	for (size_t i = 0; i < count; i++)
@@ -347,7 +350,8 @@ bool repack_sections(const struct elf_file *from, int fd, const char *const name
 bool repack_bytes(const struct elf_file *like, const char *const names[],
 		  const struct cursor contents[], size_t count, struct repacked *out)
 {
-	AUTO(plan_free) struct plan plan = { like, -1, names, count, .out = out };
+	AUTO(plan_free)
+	struct plan plan = { .from = like, .fd = -1, .names = names, .count = count, .out = out };
 
 	*out = (struct repacked){ 0 };
 	for (size_t i = 0; i < count; i++) {

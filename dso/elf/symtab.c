@@ -24,9 +24,11 @@ static struct symtab assemble(struct workspace *work, const struct elf_file *fil
 		workspace_warn(work, TROUBLE_SYMBOLS, "a symbol table is damaged, and is not used");
 		return (struct symtab){ 0 };
 	}
-	return (struct symtab){ file, entries,
-				entries->d_size / gelf_fsize(file->elf, ELF_T_SYM, 1, EV_CURRENT),
-				strings };
+	return (struct symtab){ .file = file,
+				.entries = entries,
+				.count = entries->d_size /
+					 gelf_fsize(file->elf, ELF_T_SYM, 1, EV_CURRENT),
+				.strings = strings };
 }
 
 static struct symtab from_section(struct workspace *work, const struct elf_file *file,

@@ -124,7 +124,9 @@ bool fetcher_get(struct fetcher *fetcher, enum fetch_kind kind, const struct coo
 		return fail(err, "not asked, after an earlier failure");
 	if (!library_load("libdebuginfod.so.1", names, &library, err))
 		return give_up(fetcher, err);
-	transfer = (struct transfer){ fetcher->listener, label, 0, monotonic_ns() };
+	transfer = (struct transfer){ .listener = fetcher->listener,
+				      .label = label,
+				      .moved_at = monotonic_ns() };
 	tell_progress(fetcher->listener, "asking debuginfod for %s", label);
 	fd = find(&library, kind, build_id, &found);
 	tell_progress_done(fetcher->listener);

@@ -43,14 +43,19 @@ void candidates_add_path(struct candidates *out, const char *path)
 
 static void add_shelved(struct candidates *out, const struct shelved *file, bool as_debug)
 {
-	add(out, file->label, (struct candidate){ NULL, file->fd, file->content, as_debug });
+	add(out, file->label,
+	    (struct candidate){
+		    .fd = file->fd, .content = file->content, .is_filed_as_debug = as_debug });
 }
 
 static void add_stored(struct candidates *out, const struct store *store,
 		       const struct cookie *content, bool as_debug)
 {
 	add(out, store_file(store, content).text,
-	    (struct candidate){ NULL, -1, *content, as_debug, .is_long_shot = true,
+	    (struct candidate){ .fd = -1,
+				.content = *content,
+				.is_filed_as_debug = as_debug,
+				.is_long_shot = true,
 				.store = store });
 }
 
@@ -106,7 +111,7 @@ struct path perf_cache_path(const struct cookie *build_id, const char *name)
 	const char *home = getenv("HOME");
 
 	if (!home || build_id->len < 2)
-		return (struct path){ "" };
+		return (struct path){ .text = "" };
 	return path_printf("%s/.debug/.build-id/%.2s/%s/%s", home, hex.text, hex.text + 2, name);
 }
 

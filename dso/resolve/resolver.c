@@ -290,7 +290,8 @@ static void try_candidates(struct quest *quest)
 static void follow_binary(struct quest *quest)
 {
 	const struct places_to_look *places = &quest->resolver->places;
-	struct cookies found = { quest->binary.build_id, quest->out->binary.content };
+	struct cookies found = { .build_id = quest->binary.build_id,
+				 .content = quest->out->binary.content };
 	const char *link;
 	uint32_t crc;
 
@@ -382,10 +383,13 @@ static void quest_free(struct quest *quest)
 bool resolver_find(struct resolver *resolver, const struct wanted *wanted, bool with_debug,
 		   struct resolution *out, struct error *err)
 {
-	AUTO(quest_free) struct quest quest = { resolver, wanted, out, with_debug };
+	AUTO(quest_free)
+	struct quest quest = {
+		.resolver = resolver, .wanted = wanted, .out = out, .with_debug = with_debug
+	};
 
-	*out = (struct resolution){ resolver,
-				    *wanted,
+	*out = (struct resolution){ .resolver = resolver,
+				    .wanted = *wanted,
 				    .binary.fd = -1,
 				    .debug.fd = -1,
 				    .may_be_foreign = resolver->places.bundle != NULL,
@@ -482,7 +486,8 @@ int resolution_open_companion(struct resolution *resolution, const struct compan
 			 path_base(companion->name), path, &ignored))
 		return -1;
 	resolution->may_be_foreign = true;
-	return open_if_fitting(resolution, &(struct candidate){ path->text, -1 }, companion);
+	return open_if_fitting(resolution, &(struct candidate){ .path = path->text, .fd = -1 },
+			       companion);
 }
 
 static int open_for_symbolizer(void *context, const struct companion *companion, unsigned attempt)

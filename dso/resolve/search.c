@@ -15,8 +15,9 @@ static bool add_file(struct search_index *index, const char *path)
 
 	if (fd < 0 || fstat(fd, &status) != 0 || !elf_file_open(&elf, fd, &ignored))
 		return true;
-	file = (struct indexed_file){ arena_string(&index->arena, path), status.st_size,
-				      elf.build_id };
+	file = (struct indexed_file){ .path = arena_string(&index->arena, path),
+				      .size = status.st_size,
+				      .build_id = elf.build_id };
 	return file.path && vec_push(&index->files, file);
 }
 

@@ -26,7 +26,8 @@ struct key wanted_key(const struct wanted *wanted)
 	if (build_id->len)
 		return key_of(KEY_BUILD_ID, build_id);
 	/* Under its path too, it would be offered to a trace that knows no more than the path. */
-	return wanted->identity.cookies.content.len ? (struct key){ "" } : key_of(KEY_PATH, &path);
+	return wanted->identity.cookies.content.len ? (struct key){ .text = "" } :
+						      key_of(KEY_PATH, &path);
 }
 
 void examined_close(struct examined *file)
@@ -89,10 +90,10 @@ static struct judgment judge_by_build_id(const struct wanted *wanted, struct exa
 	else if (is_cut_short(wanted, file))
 		error_set(reason, "it is cut short");
 	else if (!is_same_program(wanted, file, reason))
-		return (struct judgment){ MATCH_NONE, .impostor = true };
+		return (struct judgment){ .match = MATCH_NONE, .impostor = true };
 	else
-		return (struct judgment){ MATCH_BUILD_ID };
-	return (struct judgment){ MATCH_NONE };
+		return (struct judgment){ .match = MATCH_BUILD_ID };
+	return (struct judgment){ .match = MATCH_NONE };
 }
 
 static enum match judge_by_bytes(const struct identity *known, struct examined *file,
@@ -132,10 +133,13 @@ static bool could_run(const char *machine, unsigned elf_machine)
 		const char *prefix;
 		unsigned own, compatible;
 	} kinds[] = {
-		{ "x86_64", EM_X86_64, EM_386 },   { "i686", EM_386, EM_X86_64 },
-		{ "aarch64", EM_AARCH64, EM_ARM }, { "arm", EM_ARM, EM_AARCH64 },
-		{ "ppc", EM_PPC64, EM_PPC },	   { "s390", EM_S390, EM_S390 },
-		{ "riscv", EM_RISCV, EM_RISCV },
+		{ .prefix = "x86_64", .own = EM_X86_64, .compatible = EM_386 },
+		{ .prefix = "i686", .own = EM_386, .compatible = EM_X86_64 },
+		{ .prefix = "aarch64", .own = EM_AARCH64, .compatible = EM_ARM },
+		{ .prefix = "arm", .own = EM_ARM, .compatible = EM_AARCH64 },
+		{ .prefix = "ppc", .own = EM_PPC64, .compatible = EM_PPC },
+		{ .prefix = "s390", .own = EM_S390, .compatible = EM_S390 },
+		{ .prefix = "riscv", .own = EM_RISCV, .compatible = EM_RISCV },
 	};
 
 	for (size_t i = 0; machine && i < ARRAY_SIZE(kinds); i++)
@@ -151,15 +155,16 @@ struct judgment wanted_judge(const struct wanted *wanted, struct examined *file,
 		return judge_by_build_id(wanted, file, reason);
 	if (wanted->unproven) {
 		error_set(reason, "nothing shows that it is the file that ran");
-		return (struct judgment){ MATCH_NONE };
+		return (struct judgment){ .match = MATCH_NONE };
 	}
 	if (wanted->identity.size)
-		return (struct judgment){ judge_by_bytes(&wanted->identity, file, reason) };
+		return (struct judgment){ .match =
+						  judge_by_bytes(&wanted->identity, file, reason) };
 	if (!could_run(wanted->machine, file->elf.header.e_machine)) {
 		error_set(reason, "it is not a binary for %s", wanted->machine);
-		return (struct judgment){ MATCH_NONE };
+		return (struct judgment){ .match = MATCH_NONE };
 	}
-	return (struct judgment){ MATCH_PATH };
+	return (struct judgment){ .match = MATCH_PATH };
 }
 
 void wanted_describe(const struct wanted *wanted, struct buffer *out)

@@ -165,7 +165,12 @@ enum keep_outcome store_take_in(const struct store *store, const struct intake *
 				struct error *err)
 {
 	AUTO_CLOSE int root = intake->root[0] ? open(intake->root, O_PATH | O_CLOEXEC) : -1;
-	struct taking taking = { store, intake, cookies, listener, intake->path, root };
+	struct taking taking = { .store = store,
+				 .intake = intake,
+				 .cookies = cookies,
+				 .listener = listener,
+				 .debug_path = intake->path,
+				 .root = root };
 	enum keep_outcome outcome = keep(store, intake, cookies, err);
 
 	if (outcome > KEEP_ADDED || (intake->root[0] && root < 0))

@@ -22,7 +22,7 @@ struct key {
 /* Empty, and so leading nowhere, if the cookie is absent. */
 static inline struct key key_of(const char *kind, const struct cookie *cookie)
 {
-	struct key key = { "" };
+	struct key key = { .text = "" };
 
 	if (cookie->len)
 		snprintf(key.text, sizeof(key.text), "%.31s%s", kind, cookie_hex(cookie).text);

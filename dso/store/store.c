@@ -28,7 +28,7 @@ static const char *own_home(void)
 
 static struct path root_in(const char *home)
 {
-	return home && *home ? path_printf("%s/.debug/tr", home) : (struct path){ "" };
+	return home && *home ? path_printf("%s/.debug/tr", home) : (struct path){ .text = "" };
 }
 
 bool store_locate(struct store *store, struct error *err)
@@ -53,7 +53,9 @@ bool store_locate(struct store *store, struct error *err)
 
 struct store store_for_secrets(const struct store *store)
 {
-	return store->is_callers ? (struct store){ root_in(own_home()), store->limit } : *store;
+	return store->is_callers ?
+		       (struct store){ .root = root_in(own_home()), .limit = store->limit } :
+		       *store;
 }
 
 struct store store_for_file(const struct store *store, int fd)

@@ -21,9 +21,15 @@ static const struct {
 	const char *text;
 	bool needs_number;
 } clone_suffixes[] = {
-	{ ".cold", false }, { ".localalias", false }, { ".constprop", true },
-	{ ".isra", true },  { ".part", true },	      { ".lto_priv", true },
-	{ ".llvm", true },  { ".__uniq", true },      { ".specialized", true },
+	{ .text = ".cold", .needs_number = false },
+	{ .text = ".localalias", .needs_number = false },
+	{ .text = ".constprop", .needs_number = true },
+	{ .text = ".isra", .needs_number = true },
+	{ .text = ".part", .needs_number = true },
+	{ .text = ".lto_priv", .needs_number = true },
+	{ .text = ".llvm", .needs_number = true },
+	{ .text = ".__uniq", .needs_number = true },
+	{ .text = ".specialized", .needs_number = true },
 };
 
 static size_t without_number(const char *name, size_t len)

@@ -81,7 +81,8 @@ static const uint8_t *window_view(struct window *window, int fd, struct range wa
 	if (wanted.start < window->offsets.start || wanted.end > window->offsets.end) {
 		ssize_t size = pread(fd, window->bytes, sizeof(window->bytes), (off_t)wanted.start);
 
-		window->offsets = (struct range){ wanted.start, wanted.start + MAX(size, 0) };
+		window->offsets =
+			(struct range){ .start = wanted.start, .end = wanted.start + MAX(size, 0) };
 	}
 	return wanted.end <= window->offsets.end ?
 		       window->bytes + (wanted.start - window->offsets.start) :
@@ -100,7 +101,7 @@ static uint64_t stub_target(const struct workspace *work, const struct arch *arc
 	if (!size || size > LONGEST_STUB ||
 	    !loads_offset(work->binary.loads, range.start, &offset) || offset > INT64_MAX ||
 	    !(bytes = window_view(window, work->files.binary,
-				  (struct range){ offset, offset + size })))
+				  (struct range){ .start = offset, .end = offset + size })))
 		return 0;
 	memcpy(code, bytes, size);
 	flow = arch->flow(code);

@@ -85,7 +85,9 @@ static const struct members *members_of(struct functions *functions, Dwarf_Die *
 						   members)))
 		return NULL;
 	die_each_child (&die, parent) {
-		struct member member = { { (uintptr_t)die.addr, UINT64_MAX }, die };
+		struct member member = {
+			.range = { .start = (uintptr_t)die.addr, .end = UINT64_MAX }, .die = die
+		};
 
 		if (members->len && vec_last(members)->range.end == UINT64_MAX)
 			vec_last(members)->range.end = member.range.start;

@@ -75,8 +75,9 @@ static struct plt_stub decode_a64(struct cursor code, uint64_t base, uint64_t of
 		return (struct plt_stub){ 0 };
 	page = ((base + 4 * at) >> 12) + sign_extend((adrp >> 5) << 2 | ((adrp >> 29) & 3), 21);
 	at -= at && a64_instruction(code, at - 1) == A64_BTI_C;
-	return (struct plt_stub){ STUB_SLOT, (page << 12) + 8 * (uint64_t)((ldr >> 10) & 0xfff),
-				  base + 4 * at };
+	return (struct plt_stub){ .kind = STUB_SLOT,
+				  .value = (page << 12) + 8 * (uint64_t)((ldr >> 10) & 0xfff),
+				  .start = base + 4 * at };
 }
 
 struct plt_stub plt_stub_decode(unsigned machine, struct cursor code, uint64_t base,

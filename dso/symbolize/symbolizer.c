@@ -101,7 +101,8 @@ struct symbolizer *symbolizer_open(const struct symbolizer_files *files, enum na
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*symbolizer = (struct symbolizer){ { .files = *files, .listener = listener }, detail };
+	*symbolizer = (struct symbolizer){ .work = { .files = *files, .listener = listener },
+					   .detail = detail };
 	open_file(&symbolizer->work, &symbolizer->work.binary, &symbolizer->work.files.binary,
 		  "the file");
 	open_file(&symbolizer->work, &symbolizer->work.debug, &symbolizer->work.files.debug,
@@ -239,7 +240,7 @@ bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct p
 static bool add_source(const struct symbolizer *symbolizer, const char *path, struct sources *out)
 {
 	const void *md5 = map_get_pointer(&symbolizer->work.md5_by_path, (uintptr_t)path, 0);
-	struct source source = { path };
+	struct source source = { .path = path };
 
 	vec_each (known, out)
 		if (streq(known->path, path))
@@ -277,7 +278,7 @@ static bool is_within(struct symbolizer *symbolizer, uint64_t address, const str
 static struct range scan_extent(struct symbolizer *symbolizer, uint64_t address,
 				struct places *scratch)
 {
-	struct range range = { address, address }, fde;
+	struct range range = { .start = address, .end = address }, fde;
 	struct place function;
 	struct error ignored;
 

@@ -93,7 +93,8 @@ static bool add_table(struct symbols *symbols, struct symtab table)
 		} else if (is_code(&table, &entry, name)) {
 			has_locals |= is_private;
 			symbols->all.at[symbols->all.len++] = (struct symbol){
-				.range = { entry.st_value, entry.st_value + entry.st_size },
+				.range = { .start = entry.st_value,
+					   .end = entry.st_value + entry.st_size },
 				.name = name,
 				.unit = is_private ? unit : 0,
 				.is_local = is_local,
@@ -259,7 +260,7 @@ static struct range section_around(const struct workspace *work, uint64_t addres
 
 	if (!elf_section_at(work->debug.elf ? &work->debug : &work->binary, address, &header))
 		return (struct range){ 0 };
-	return (struct range){ header.sh_addr, header.sh_addr + header.sh_size };
+	return (struct range){ .start = header.sh_addr, .end = header.sh_addr + header.sh_size };
 }
 
 /* What has a size, or lies within something that has, ends with that. */

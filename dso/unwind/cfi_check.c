@@ -302,8 +302,10 @@ static void take_search_table(struct cfi_check *check, struct cursor header, uin
 
 struct cfi_check cfi_check_eh_frame(const struct elf_file *file)
 {
-	struct cfi_check check = { { file, elf_file_bytes(file, ".eh_frame"),
-				     frames_eh_address(file), .is_eh = true } };
+	struct cfi_check check = { .section = { .file = file,
+						.bytes = elf_file_bytes(file, ".eh_frame"),
+						.address = frames_eh_address(file),
+						.is_eh = true } };
 	GElf_Shdr section;
 	GElf_Phdr segment;
 
@@ -320,5 +322,6 @@ struct cfi_check cfi_check_eh_frame(const struct elf_file *file)
 
 struct cfi_check cfi_check_debug_frame(const struct elf_file *file)
 {
-	return (struct cfi_check){ { file, elf_file_bytes(file, ".debug_frame") } };
+	return (struct cfi_check){ .section = { .file = file,
+						.bytes = elf_file_bytes(file, ".debug_frame") } };
 }

@@ -23,7 +23,9 @@ static bool compile_cfa(struct location *cfa, struct expression expression, stru
 	if (expression.count > 1 || op->atom != DW_OP_bregx || op->number >= MAX_REGISTERS ||
 	    !fits_offset(op->number2))
 		return keep_expression(cfa, IS_EXPRESSION, expression, arena);
-	*cfa = (struct location){ IS_REGISTER, .base = op->number, .offset = (int32_t)op->number2 };
+	*cfa = (struct location){ .kind = IS_REGISTER,
+				  .base = op->number,
+				  .offset = (int32_t)op->number2 };
 	return true;
 }
 
@@ -61,7 +63,8 @@ static void add_saved(struct rule *rule, unsigned target, int32_t offset)
 
 static void add_return_in_register(struct rule *rule, const struct arch *arch, unsigned number)
 {
-	*add_location(rule, arch->pc) = (struct location){ IS_REGISTER, arch->pc, number };
+	*add_location(rule, arch->pc) =
+		(struct location){ .kind = IS_REGISTER, .target = arch->pc, .base = number };
 }
 
 /* The return address comes first, so that a stack that ends is found out at once. */
@@ -76,7 +79,7 @@ static bool compile_return(struct rule *rule, const struct arch *arch, Dwarf_Fra
 		rule->kind = RULE_NONE;
 	else if (count)
 		return compile_saved(add_location(rule, arch->pc),
-				     (struct expression){ ops, count }, arena);
+				     (struct expression){ .ops = ops, .count = count }, arena);
 	else if (ops) /* libdw's way to say "undefined" */
 		rule->kind = RULE_ROOT;
 	else
@@ -94,11 +97,11 @@ bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
 	Dwarf_Op room[3], *ops;
 	size_t count;
 
-	*rule = (struct rule){ RULE_NONE };
+	*rule = (struct rule){ .kind = RULE_NONE };
 	if (dwarf_frame_cfa(row, &ops, &count) != 0 || !count)
 		return true;
 	rule->kind = is_signal ? RULE_SIGNAL : RULE_CALLER;
-	if (!compile_cfa(&rule->cfa, (struct expression){ ops, count }, arena) ||
+	if (!compile_cfa(&rule->cfa, (struct expression){ .ops = ops, .count = count }, arena) ||
 	    !compile_return(rule, arch, row, column, arena))
 		return false;
 	for (unsigned number = 0; number < arch->registers; number++) {
@@ -109,8 +112,8 @@ bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
 		if (number == arch->sp && count == 2 && ops[0].atom == DW_OP_call_frame_cfa &&
 		    ops[1].atom == DW_OP_stack_value)
 			continue;
-		if (!compile_saved(add_location(rule, number), (struct expression){ ops, count },
-				   arena))
+		if (!compile_saved(add_location(rule, number),
+				   (struct expression){ .ops = ops, .count = count }, arena))
 			return false;
 	}
 	return true;
@@ -120,7 +123,7 @@ static void start_rule(struct rule *rule, enum rule_kind kind, unsigned base, ui
 {
 	*rule = (struct rule){
 		.kind = kind,
-		.cfa = { IS_REGISTER, .base = base, .offset = (int32_t)offset },
+		.cfa = { .kind = IS_REGISTER, .base = base, .offset = (int32_t)offset },
 	};
 }
 

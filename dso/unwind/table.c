@@ -130,8 +130,10 @@ static struct survey survey_code(const struct unwind_table *table, uint64_t offs
 	if (pread(fd_of(table), code, before + SURVEY_AFTER, (off_t)(offset - before)) <
 	    (ssize_t)before)
 		return (struct survey){ 0 };
-	return table->arch->survey(
-		&(struct code_window){ code, before + SURVEY_AFTER, before, address - before });
+	return table->arch->survey(&(struct code_window){ .code = code,
+							  .size = before + SURVEY_AFTER,
+							  .site = before,
+							  .address = address - before });
 }
 
 /* V8's builtins come from its own compiler, and are the part of it that has no CFI. */
@@ -158,7 +160,9 @@ static void describe_builtin(const struct unwind_table *table, uint64_t offset, 
 			     struct rule *rule)
 {
 	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
-	struct code_window window = { code, OUTLOOK_BEFORE + OUTLOOK_AFTER, OUTLOOK_BEFORE };
+	struct code_window window = { .code = code,
+				      .size = OUTLOOK_BEFORE + OUTLOOK_AFTER,
+				      .site = OUTLOOK_BEFORE };
 
 	rule->is_generated = true;
 	rule->survey.from_record = 1;
@@ -198,7 +202,7 @@ static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint
 	bool is_unbuilt =
 		rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp && !rule->cfa.offset;
 	uint8_t code[2 * LONGEST_PROLOGUE + CODE_AFTER] = { 0 };
-	struct code_window window = { code, 2 * LONGEST_PROLOGUE };
+	struct code_window window = { .code = code, .size = 2 * LONGEST_PROLOGUE };
 	struct frame_layout layout;
 	Dwarf_Addr start = address;
 	uint64_t offset;
@@ -367,7 +371,7 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	    ends_in_thunk(table, &draft.rule, end))
 		return NULL;
 	/* libdw gives too early a start for a row that restores an earlier state. */
-	known.offsets = (struct range){ offset, offset + (end - address) };
+	known.offsets = (struct range){ .start = offset, .end = offset + (end - address) };
 	known.rule = keep(table, &draft.rule);
 	copy = known.rule ? arena_copy(&table->arena, &known, sizeof(known)) : NULL;
 	if (copy)
@@ -410,7 +414,7 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 	*setup = 0;
 	for (Dwarf_Addr start = address + 1; start && address + 1 - start < OUTLOOK_AFTER;) {
 		AUTO_FREE Dwarf_Frame *row = NULL;
-		union rule_draft draft = { { RULE_NONE } };
+		union rule_draft draft = { .rule = { .kind = RULE_NONE } };
 		const struct location *cfa = &draft.rule.cfa;
 
 		if (!find_row(&table->eh_frame, start - 1, &row) ||
@@ -429,7 +433,7 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exact, uint32_t *depth)
 {
 	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
-	struct code_window window = { code, OUTLOOK_BEFORE + OUTLOOK_AFTER };
+	struct code_window window = { .code = code, .size = OUTLOOK_BEFORE + OUTLOOK_AFTER };
 	uint64_t address;
 
 	if (!table->arch->frame_depth || !loads_address(table->file.loads, offset, &address) ||

@@ -41,9 +41,10 @@ enum fit {
 	FIT_SURE,     /* a call of this very function */
 };
 
-static const struct rule no_rule = { RULE_NONE, .follows_call = true };
-static const struct rule generated_rule = { RULE_NONE, .follows_call = true,
-					    .survey.from_record = 1, .is_generated = true };
+static const struct rule no_rule = { .kind = RULE_NONE, .follows_call = true };
+static const struct rule generated_rule = {
+	.kind = RULE_NONE, .follows_call = true, .survey.from_record = 1, .is_generated = true
+};
 
 /* Moves the site to an address. It keeps its range of code, as most callers are in the same one. */
 static bool find_site(struct walker *walker, uint64_t address, bool exact, struct site *site)
@@ -252,7 +253,7 @@ static bool guess_generated(struct walker *walker, struct rule *rule)
 		outlook.kind = OUTLOOK_UNSEEN;
 	if (outlook.kind == OUTLOOK_UNSEEN && site->exact && !arch->link &&
 	    top_is_return_address(walker))
-		outlook = (struct outlook){ OUTLOOK_BARE };
+		outlook = (struct outlook){ .kind = OUTLOOK_BARE };
 	if (outlook.kind == OUTLOOK_LOST)
 		return false;
 	if (!site->exact && outlook.kind != OUTLOOK_SIZED)
@@ -414,7 +415,9 @@ static enum walk_end walk_outward(struct walker *walker)
 
 enum walk_end walk_stack(const struct walk *walk, struct walked_frames *frames)
 {
-	struct walker walker = { walk, walk->machine.arch, walk->machine, .frames = frames };
+	struct walker walker = {
+		.walk = walk, .arch = walk->machine.arch, .machine = walk->machine, .frames = frames
+	};
 	uint64_t pc = walk->machine.registers.value[walker.arch->pc];
 	enum walk_end end;
 

@@ -266,7 +266,8 @@ static bool kernel_has(const char *symbols, const char *module, const char *func
 static bool define_kprobe(const char *module, const char *symbols, const char *text,
 			  struct saved_probes *out, struct error *err)
 {
-	struct saved_probe probe = { { .provider = "probe", .build_id = kernel_build_id(module) } };
+	struct saved_probe probe = { .site = { .provider = "probe",
+					       .build_id = kernel_build_id(module) } };
 	struct spec spec;
 
 	if (!parse_spec(&spec, text, &out->arena, err))

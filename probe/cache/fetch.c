@@ -74,7 +74,7 @@ static struct path register_name(unsigned machine, char *name)
 	for (size_t i = 0; i < ARRAY_SIZE(x86); i++)
 		if (streq(name + (*name == 'r' || *name == 'e'), x86[i]))
 			return path_printf("%s", x86[i]);
-	return (struct path){ "" };
+	return (struct path){ .text = "" };
 }
 
 /* The kernel knows $argN only in kprobes, so for a uprobe we apply the calling convention. */
@@ -199,7 +199,9 @@ static bool put_fetch(const struct context *context, char *text, struct error *e
 bool fetches_normalize(const char *text, enum probe_kind kind, unsigned machine, bool is_inside,
 		       struct buffer *out, struct error *err)
 {
-	struct context context = { kind, machine, is_inside, out };
+	struct context context = {
+		.kind = kind, .machine = machine, .is_inside = is_inside, .out = out
+	};
 	size_t count = 0;
 
 	for (int len; *(text += strspn(text, " \t")); text += len) {

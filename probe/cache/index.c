@@ -48,7 +48,7 @@ static bool load_site(struct indexed_file *file, struct probe_site site, char *l
 static bool load(struct sdt_index *index)
 {
 	struct indexed_file *file = NULL;
-	struct probe_site site = { PROBE_SDT };
+	struct probe_site site = { .kind = PROBE_SDT };
 	size_t len;
 
 	for (char *line; (line = table_line(&index->table, &len));) {
@@ -94,7 +94,7 @@ bool sdt_index_open(struct sdt_index *index, const struct store *store, bool is_
 {
 	AUTO(table_free) struct table providers = { 0 };
 
-	*index = (struct sdt_index){ store, listener, .lock = -1 };
+	*index = (struct sdt_index){ .store = store, .listener = listener, .lock = -1 };
 	if (is_own)
 		index->lock = table_lock(store, &index->why_unlocked);
 	if (!table_read(&index->table, store, MARKERS, true, err) ||
@@ -179,7 +179,7 @@ static void refresh_file(void *context, size_t number)
 
 bool sdt_index_refresh(struct sdt_index *index, struct error *err)
 {
-	struct refresh refresh = { index };
+	struct refresh refresh = { .index = index };
 
 	parallel_for(index->files.len, refresh_file, &refresh);
 	if (refresh.read >= PROGRESS_STEP)

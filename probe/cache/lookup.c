@@ -115,7 +115,11 @@ bool probe_cache_lookup(const struct store *store, const struct probe_query *que
 			const struct strings *command_files, struct probe_sites *out,
 			const struct listener *listener, struct error *err)
 {
-	struct lookup lookup = { query, command_files, listener, out, out->len };
+	struct lookup lookup = { .query = query,
+				 .command_files = command_files,
+				 .listener = listener,
+				 .out = out,
+				 .first = out->len };
 	struct store shared = system_store(store);
 
 	if (!consult(&lookup, store, true, err) || !consult(&lookup, &shared, false, err))

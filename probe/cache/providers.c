@@ -174,7 +174,7 @@ static bool follow(struct search *search, const struct lead *leads, size_t count
 	if (!scan_sdt(&file, leads->path, search->query, &notes))
 		return false;
 	vec_each (site, &notes) {
-		struct lead key = { site->provider, site->name };
+		struct lead key = { .provider = site->provider, .name = site->name };
 
 		if (bsearch(&key, leads, count, sizeof(key), compare_leads) &&
 		    !probe_sites_add(&search->sites, *site))
@@ -238,7 +238,7 @@ static void write_recent(struct search *search)
 bool providers_look_up(const struct store *store, bool is_own, const struct probe_query *query,
 		       struct probe_sites *out, bool *needs_index, struct error *err)
 {
-	AUTO(search_free) struct search search = { store, query };
+	AUTO(search_free) struct search search = { .store = store, .query = query };
 	struct stat status;
 
 	if (stat(store_path(store, PROBE_FOLDER, PROVIDERS).text, &status) != 0) {

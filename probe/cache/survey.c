@@ -103,7 +103,7 @@ static bool add_libraries(struct survey *survey)
 
 bool survey_system(struct sdt_index *index, struct error *err)
 {
-	struct survey survey = { index };
+	struct survey survey = { .index = index };
 	bool kept;
 
 	vec_each (file, &index->files)

@@ -18,7 +18,8 @@
 
 struct store system_store(const struct store *own)
 {
-	struct store store = { path_printf("%s", getenv("TR_SYSTEM_CACHE_DIR") ?: SYSTEM_CACHE) };
+	struct store store = { .root = path_printf("%s",
+						   getenv("TR_SYSTEM_CACHE_DIR") ?: SYSTEM_CACHE) };
 
 	if (streq(store.root.text, own->root.text))
 		store.root.text[0] = '\0';
@@ -43,7 +44,7 @@ int table_lock(const struct store *store, struct error *err)
 struct checksum checksum_of(const void *data, size_t size)
 {
 	struct cookie hash = hash_bytes(data, size);
-	struct checksum sum = { "" };
+	struct checksum sum = { .text = "" };
 
 	memcpy(sum.text, cookie_hex(&hash).text, sizeof(sum.text) - 1);
 	return sum;
@@ -102,7 +103,7 @@ bool table_read(struct table *table, const struct store *store, const char *name
 	AUTO_CLOSE int fd = -1;
 	struct stat status;
 
-	*table = (struct table){ store_path(store, PROBE_FOLDER, name) };
+	*table = (struct table){ .path = store_path(store, PROBE_FOLDER, name) };
 	fd = open_regular(table->path.text);
 	if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
 		return true;

@@ -55,7 +55,7 @@ static bool find_spans(struct chooser *chooser)
 bool probes_choose(struct probe_plan *plan, const struct probe_setting *setting, uint64_t *answered,
 		   struct error *err)
 {
-	AUTO(chooser_free) struct chooser chooser = { plan, setting };
+	AUTO(chooser_free) struct chooser chooser = { .plan = plan, .setting = setting };
 
 	for (size_t i = 0; i < setting->events->request_count; i++)
 		if (!choose_request(&chooser, &setting->events->requests[i], answered, err))

@@ -22,7 +22,7 @@ static struct path locate_file(const struct chooser *chooser, const char *name)
 static bool refuse_function(struct chooser *chooser, const struct open_file *file, const char *glob,
 			    struct error *err)
 {
-	struct nearest nearest = { glob };
+	struct nearest nearest = { .typed = glob };
 
 	scan_functions(&file->elf, file->path, "*", &chooser->found);
 	vec_each (site, &chooser->found)
@@ -103,11 +103,13 @@ bool choose_kernel_function(struct chooser *chooser, const struct request *reque
 	bool is_return = request->kind == REQUEST_KRETPROBE;
 	struct path arguments =
 		is_return ? return_arguments(kernel_return_type(module.text, function)) :
-			    (struct path){ "" };
+			    (struct path){ .text = "" };
 
 	return chooser_add(chooser, request,
-			   (struct probe_site){ is_return ? PROBE_KRETPROBE : PROBE_KPROBE,
-						is_return ? "kretprobe" : "kprobe", function,
-						request->text, .arguments = arguments.text },
+			   (struct probe_site){ .kind = is_return ? PROBE_KRETPROBE : PROBE_KPROBE,
+						.provider = is_return ? "kretprobe" : "kprobe",
+						.name = function,
+						.path = request->text,
+						.arguments = arguments.text },
 			   err);
 }

@@ -135,7 +135,8 @@ static bool refuse_name(struct chooser *chooser, const struct probe_query *query
 static bool check_provider(struct chooser *chooser, const struct probe_query *query,
 			   struct error *err)
 {
-	if (!scan_command(chooser, &(struct probe_query){ query->provider, "*" }, err))
+	if (!scan_command(chooser,
+			  &(struct probe_query){ .provider = query->provider, .name = "*" }, err))
 		return false;
 	if (drop_own_markers(chooser))
 		return true;
@@ -191,9 +192,9 @@ bool choose_by_name(struct chooser *chooser, const struct request *request, bool
 struct path probes_suggest(struct probe_plan *plan, const struct probe_setting *setting,
 			   const char *name)
 {
-	AUTO(chooser_free) struct chooser chooser = { plan, setting };
+	AUTO(chooser_free) struct chooser chooser = { .plan = plan, .setting = setting };
 	AUTO(strings_free) struct strings names = { 0 };
-	struct nearest nearest = { name };
+	struct nearest nearest = { .typed = name };
 	struct error ignored;
 
 	scan_command(&chooser, NULL, &ignored);

@@ -103,9 +103,11 @@ bool triggers_agree(const char *name, uint32_t actions, struct error *err)
 bool chooser_add(struct chooser *chooser, const struct request *request, struct probe_site site,
 		 struct error *err)
 {
-	struct chosen_site chosen = {
-		site, NULL, request->actions, request->strings, request->floats, -1
-	};
+	struct chosen_site chosen = { .site = site,
+				      .actions = request->actions,
+				      .strings = request->strings,
+				      .floats = request->floats,
+				      .fd = -1 };
 	struct open_file *file;
 
 	if (site.kind < PROBE_KPROBE) {

@@ -25,7 +25,7 @@ struct path command_locate(const char *name)
 			return path;
 		at = at[len] ? at + len + 1 : NULL;
 	}
-	return (struct path){ "" };
+	return (struct path){ .text = "" };
 }
 
 /* Replaces the path of a script by that of its interpreter, looking through env(1). */
@@ -50,7 +50,7 @@ static struct path dynamic_linker(const char *program)
 {
 	AUTO_CLOSE int fd = open_regular(program);
 	AUTO(elf_file_close) struct elf_file file = { 0 };
-	struct path path = { "" };
+	struct path path = { .text = "" };
 	struct error ignored;
 	GElf_Phdr segment;
 

@@ -39,8 +39,10 @@ struct probe_event *probe_plan_event(struct probe_plan *plan, const char *name,
 		return event;
 	}
 	marker.event = plan->first_event + plan->events.len;
-	event = arena_copy(&plan->strings.arena, &(struct probe_event){ name, marker, actions },
-			   sizeof(*event));
+	event = arena_copy(
+		&plan->strings.arena,
+		&(struct probe_event){ .name = name, .marker = marker, .actions = actions },
+		sizeof(*event));
 	if (!event || !vec_push(&plan->events, event) ||
 	    !map_put_pointer(&plan->events_by_name, (uintptr_t)name, key, event))
 		return NULL;
@@ -171,8 +173,10 @@ bool probe_plan_add_tracepoint(struct probe_plan *plan, const char *name, uint32
 			    .text,
 		    &format))
 		return fail_errno(err, "cannot read its format");
-	event.first = probe_plan_event(
-		plan, name,
-		(struct marker_record){ 0, MARKER_TRACEPOINT, buffer_text(&format), "s" }, actions);
+	event.first = probe_plan_event(plan, name,
+				       (struct marker_record){ .kind = MARKER_TRACEPOINT,
+							       .format = buffer_text(&format),
+							       .types = "s" },
+				       actions);
 	return (event.first && vec_push(&plan->kernel_events, event)) || fail_memory(err);
 }

@@ -119,7 +119,11 @@ static bool read_memory(struct builder *builder, const struct operand *operand, 
 	/* tracefs takes every pointer in memory to be as wide as its own. */
 	if (*operand->index.name || !*operand->base.name == !*operand->symbol ||
 	    (*operand->symbol && in_file < 0) || (is_string && operand->size != sizeof(long)))
-		return compute(builder, (struct computation){ operand, from_pc, is_string }, why);
+		return compute(builder,
+			       (struct computation){ .operand = operand,
+						     .from_pc = from_pc,
+						     .is_string = is_string },
+			       why);
 	place = *operand->symbol ? path_printf("@+%" PRId64, in_file) :
 				   path_printf("%+" PRId64 "(%%%s)", operand->displacement,
 					       operand->base.name);
@@ -184,7 +188,7 @@ static void add_sdt_argument(struct builder *builder, struct operand *operand)
 		tell_warning(builder->listener, "%s in %s: %s (%.*s) is left out: %s",
 			     chosen->event, chosen->site.path, name.text, operand->text_len,
 			     operand->text, why.text);
-		*next_field(builder) = (struct probe_field){ FIELD_UNREADABLE };
+		*next_field(builder) = (struct probe_field){ .origin = FIELD_UNREADABLE };
 		add_field(builder, name.text, TYPE_STRING, "?%.0s");
 	} else if (is_string) {
 		add_field(builder, name.text, TYPE_STRING, "%s");
@@ -249,8 +253,9 @@ static bool add_point(struct builder *builder, struct error *err)
 	struct point_draft *draft = &builder->draft;
 
 	*draft = (struct point_draft){ .file = kind >= PROBE_KPROBE ? KPROBE_EVENTS : UPROBE_EVENTS,
-				       kind == PROBE_URETPROBE || kind == PROBE_KRETPROBE,
-				       place_of(chosen),
+				       .is_return =
+					       kind == PROBE_URETPROBE || kind == PROBE_KRETPROBE,
+				       .place = place_of(chosen),
 				       .program = -1 };
 	draft->point.trigger = chosen->actions & (MARK_STARTS | MARK_STOPS);
 	draft->point.in_kernel = kind >= PROBE_KPROBE;
@@ -275,7 +280,10 @@ static bool add_point(struct builder *builder, struct error *err)
 bool points_add(struct probe_plan *plan, const struct chosen_site *chosen,
 		const struct listener *listener, struct error *err)
 {
-	AUTO(builder_free) struct builder first = { plan, chosen, listener, .draft.program = -1 };
+	AUTO(builder_free)
+	struct builder first = {
+		.plan = plan, .chosen = chosen, .listener = listener, .draft.program = -1
+	};
 	AUTO(builder_free) struct builder second = first;
 	struct error why;
 

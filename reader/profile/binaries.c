@@ -24,8 +24,11 @@ static bool resolve(struct profile *profile, struct binary *binary, const char *
 		    struct error *err)
 {
 	const struct object_record *record = &binary->record;
-	struct wanted wanted = { path, record->identity, record->loads,
-				 record->flags & OBJECT_UNPROVEN, record->flags & OBJECT_STORED };
+	struct wanted wanted = { .path = path,
+				 .identity = record->identity,
+				 .loads = record->loads,
+				 .unproven = record->flags & OBJECT_UNPROVEN,
+				 .was_stored = record->flags & OBJECT_STORED };
 
 	if (profile->trace.hosts.len < 2)
 		wanted.machine = profile->trace.host.machine;

@@ -78,7 +78,8 @@ static bool spell(struct finder *finder, const struct label *label, struct spell
 		snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, binary->dso->base_name, address);
 	else
 		snprintf(name, sizeof(name), "0x%" PRIx64, address);
-	*out = (struct spelling){ pool_string(finder->strings, name), label->place.function };
+	*out = (struct spelling){ .name = pool_string(finder->strings, name),
+				  .signature = label->place.function };
 	return out->name;
 }
 
@@ -192,18 +193,21 @@ static bool find_namesakes(struct finder *finder)
 
 static bool add_cut(struct profile *profile)
 {
-	static const struct dso nowhere = { "", "" };
+	static const struct dso nowhere = { .name = "", .base_name = "" };
 	const char *name = pool_string(&profile->trace.strings, "[cut]");
 
 	profile->cut.place = PLACE_UNKNOWN;
-	profile->cut.function =
-		add_function(profile, (struct function){ 0, name, "", "", "", &nowhere });
+	profile->cut.function = add_function(
+		profile,
+		(struct function){
+			.name = name, .unit = "", .signature = "", .detail = "", .dso = &nowhere });
 	return name && profile->cut.function;
 }
 
 bool profile_find_functions(struct profile *profile)
 {
-	AUTO(finder_free) struct finder finder = { profile, &profile->trace.strings };
+	AUTO(finder_free)
+	struct finder finder = { .profile = profile, .strings = &profile->trace.strings };
 	struct membership *members =
 		arena_alloc(&finder.scratch, (profile->labels.len + 1) * sizeof(*members));
 

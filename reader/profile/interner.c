@@ -84,7 +84,9 @@ static bool intern_frame(struct profile *profile, const struct frame *frame, uin
 		return true;
 	if (!intern_site(profile, frame->object, frame_site(frame), index))
 		return false;
-	*known = (struct known_site){ frame_site(frame), frame->object, *index + 1 };
+	*known = (struct known_site){ .offset = frame_site(frame),
+				      .object = frame->object,
+				      .site = *index + 1 };
 	return true;
 }
 
@@ -93,7 +95,7 @@ static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t 
 {
 	struct interner *interner = profile->interner;
 	struct shortcut *shortcut = &interner->shortcuts.at[*node];
-	struct stack_node child = { *node, site };
+	struct stack_node child = { .parent = *node, .site = site };
 
 	*node = !shortcut->child	     ? NO_NODE :
 		shortcut->child_site == site ? shortcut->child :
@@ -102,7 +104,9 @@ static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t 
 		return true;
 	*node = profile->nodes.len;
 	if (!shortcut->child)
-		*shortcut = (struct shortcut){ *node, site, shortcut->bucket };
+		*shortcut = (struct shortcut){ .child = *node,
+					       .child_site = site,
+					       .bucket = shortcut->bucket };
 	else if (!map_put(&interner->nodes, child.parent, site, *node))
 		return false;
 	return vec_push(&profile->nodes, child) &&
@@ -217,8 +221,9 @@ bool intern_profile(struct profile *profile, const struct profile *part)
 	if (!contexts.len || !nodes.len)
 		return done;
 	vec_each (bucket, &part->buckets)
-		done = done && intern_cost(profile, &(struct bucket){ nodes.at[bucket->node],
-								      contexts.at[bucket->context],
-								      bucket->cost });
+		done = done && intern_cost(profile, &(struct bucket){
+							    .node = nodes.at[bucket->node],
+							    .context = contexts.at[bucket->context],
+							    .cost = bucket->cost });
 	return done;
 }

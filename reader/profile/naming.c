@@ -23,14 +23,14 @@ struct jobs {
 static bool add_labels(struct job *job, const struct profile *profile, uint32_t site,
 		       const struct place *places, size_t depth)
 {
-	static const struct place unknown = { "", "", "" };
+	static const struct place unknown = { .function = "", .unit = "", .file = "" };
 
 	if (!depth) {
 		places = &unknown;
 		depth = 1;
 	}
 	for (size_t i = 0; i < (profile->options->no_inline ? 1 : depth); i++) {
-		struct label label = { NULL, places[i], site, i > 0 };
+		struct label label = { .place = places[i], .site = site, .is_inlined = i > 0 };
 
 		if (!place_keep(&label.place, &job->strings) || !vec_push(&job->labels, label))
 			return fail_memory(&job->err);
@@ -163,7 +163,7 @@ static void jobs_free(struct jobs *jobs)
 
 bool profile_name(struct profile *profile, enum naming naming, struct error *err)
 {
-	AUTO(jobs_free) struct jobs jobs = { profile, NAME_INLINES };
+	AUTO(jobs_free) struct jobs jobs = { .profile = profile, .detail = NAME_INLINES };
 
 	if (naming == NAMING_QUICK || (naming == NAMING_FUNCTIONS && profile->options->no_inline))
 		jobs.detail = NAME_FUNCTIONS;

@@ -19,7 +19,8 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 {
 	const struct filter *filter = &profile->options->filter;
 	uint64_t start = profile->trace.span.first;
-	struct range stretch = { sample->time - MIN(sample->weight, sample->time), sample->time };
+	struct range stretch = { .start = sample->time - MIN(sample->weight, sample->time),
+				 .end = sample->time };
 
 	if (!filter_is_set(filter))
 		return cost_of_sample(sample->weight);
@@ -38,7 +39,7 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 bool profile_place_sample(struct profile *profile, const struct sample *sample,
 			  struct bucket *bucket, struct error *err)
 {
-	*bucket = (struct bucket){ NO_NODE, .cost = filtered_cost(profile, sample) };
+	*bucket = (struct bucket){ .node = NO_NODE, .cost = filtered_cost(profile, sample) };
 	return intern_sample(profile, sample, bucket) || fail_memory(err);
 }
 
@@ -86,7 +87,7 @@ static bool check_hosts(const struct profile *profile, struct error *err)
 
 bool profile_read(struct profile *profile, struct error *err)
 {
-	struct visitor visitor = { profile, .sample = add_sample, .mark = add_mark };
+	struct visitor visitor = { .context = profile, .sample = add_sample, .mark = add_mark };
 
 	profile->interner = interner_new(profile);
 	return profile->interner ? trace_load(&profile->trace, &visitor, err) : fail_memory(err);
@@ -95,7 +96,8 @@ bool profile_read(struct profile *profile, struct error *err)
 bool profile_load(struct profile *profile, const char *path, const struct read_options *options,
 		  const struct listener *listener, struct error *err)
 {
-	return profile_load_all(profile, &(struct strings){ &path, 1 }, options, listener, err);
+	return profile_load_all(profile, &(struct strings){ .at = &path, .len = 1 }, options,
+				listener, err);
 }
 
 bool profile_load_all(struct profile *profile, const struct strings *paths,

@@ -89,9 +89,11 @@ static struct held_mark *mark_of(const struct replay *replay, const struct held 
 static bool give_mark(const struct replay *replay, const struct held *held, struct error *err)
 {
 	struct held_mark *kept = mark_of(replay, held);
-	struct mark mark = { held->time, kept->event, &kept->thread,
-			     replay->profile->trace.events.at[kept->event].marker.types,
-			     kept->values };
+	struct mark mark = { .time = held->time,
+			     .event = kept->event,
+			     .thread = &kept->thread,
+			     .types = replay->profile->trace.events.at[kept->event].marker.types,
+			     .values = kept->values };
 	const char *text = (const char *)&kept->values[strlen(mark.types)];
 
 	for (size_t i = 0; mark.types[i]; i++) {
@@ -187,16 +189,17 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 static bool take_sample(void *context, const struct sample *sample, struct error *err)
 {
 	struct replay *replay = context;
-	struct held held = { sample->time, .kind = HELD_SAMPLE };
+	struct held held = { .time = sample->time, .kind = HELD_SAMPLE };
 
 	if (!is_loaded_part(replay))
 		return true;
 	if (!profile_place_sample(replay->profile, sample, &held.bucket, err))
 		return false;
 	/* A stretch that the filter has clipped ends earlier. */
-	held.time = filter_clip(&replay->profile->options->filter, (struct range){ 0, held.time },
-				replay->profile->trace.span.first)
-			    .end;
+	held.time =
+		filter_clip(&replay->profile->options->filter, (struct range){ .end = held.time },
+			    replay->profile->trace.span.first)
+			.end;
 	return !held.bucket.cost.samples || hold(replay, held, err);
 }
 
@@ -213,7 +216,7 @@ static bool copy_mark(struct replay *replay, const struct mark *mark)
 	copy = (struct held_mark *)buffer_room(&replay->marks, size);
 	if (!copy)
 		return false;
-	*copy = (struct held_mark){ *mark->thread, mark->event, size };
+	*copy = (struct held_mark){ .thread = *mark->thread, .event = mark->event, .size = size };
 	copy->thread.comm = replay->comm;
 	text = mempcpy(copy->values, mark->values, count * sizeof(*mark->values));
 	for (size_t i = 0; i < count; i++)
@@ -226,7 +229,7 @@ static bool copy_mark(struct replay *replay, const struct mark *mark)
 static bool take_mark(void *context, const struct mark *mark, struct error *err)
 {
 	struct replay *replay = context;
-	struct held held = { mark->time, .kind = HELD_MARK, .mark_at = replay->marks.len };
+	struct held held = { .time = mark->time, .kind = HELD_MARK, .mark_at = replay->marks.len };
 
 	if (!is_loaded_part(replay) || !replay->visitor->mark ||
 	    !profile_takes_mark(replay->profile, mark))
@@ -239,14 +242,14 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 static bool take_record(void *context, const struct record *record, struct error *err)
 {
 	struct replay *replay = context;
-	struct held held = { record->time, .kind = HELD_RECORD };
+	struct held held = { .time = record->time, .kind = HELD_RECORD };
 
 	if (!is_loaded_part(replay) || !record_is_timed(record) || !replay->visitor->record)
 		return true;
 	held.record = malloc(sizeof(*held.record));
 	if (!held.record)
 		return fail_memory(err);
-	*held.record = (struct held_record){ *record };
+	*held.record = (struct held_record){ .record = *record };
 	if (record_keep(&held.record->record, &held.record->arena))
 		return hold(replay, held, err);
 	drop(&held);
@@ -256,8 +259,13 @@ static bool take_record(void *context, const struct record *record, struct error
 bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,
 		    struct error *err)
 {
-	AUTO(replay_free) struct replay replay = { profile, visitor, .named_sites = SIZE_MAX };
-	struct visitor taker = { &replay, take_chunk, take_record, take_sample, .mark = take_mark };
+	AUTO(replay_free)
+	struct replay replay = { .profile = profile, .visitor = visitor, .named_sites = SIZE_MAX };
+	struct visitor taker = { .context = &replay,
+				 .chunk = take_chunk,
+				 .record = take_record,
+				 .sample = take_sample,
+				 .mark = take_mark };
 	struct trace *trace = &profile->trace;
 	uint64_t earliest = UINT64_MAX;
 	struct decoded decoded;

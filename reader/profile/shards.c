@@ -44,15 +44,15 @@ static bool find_stretches(void *context, const struct record *record, struct er
 /* Every segment restates the events, so the last knows them all. */
 static bool has_stretches(const struct sharding *sharding)
 {
-	struct excerpt last = { { vec_last(&sharding->segments)->offset },
-				~(1U << CHUNK_METADATA) };
+	struct excerpt last = { .bytes = { .start = vec_last(&sharding->segments)->offset },
+				.skipped_types = ~(1U << CHUNK_METADATA) };
 	bool found = false;
 	struct decoded decoded;
 	struct error ignored;
 
 	return !decode_excerpt(sharding->model->trace.input.fd, &last,
-			       &(struct visitor){ &found, .record = find_stretches }, &decoded,
-			       &ignored) ||
+			       &(struct visitor){ .context = &found, .record = find_stretches },
+			       &decoded, &ignored) ||
 	       found;
 }
 
@@ -96,13 +96,16 @@ static bool add_shard(struct sharding *sharding, struct range bytes, uint32_t sk
 		return false;
 	trace = &vec_last(&sharding->shards)->profile.trace;
 	trace_init(trace, &nobody);
-	trace->input = (struct input){ "", "",
-				       fcntl(sharding->model->trace.input.fd, F_DUPFD_CLOEXEC, 0) };
+	trace->input =
+		(struct input){ .name = "",
+				.trace_name = "",
+				.fd = fcntl(sharding->model->trace.input.fd, F_DUPFD_CLOEXEC, 0) };
 	trace->span.first = sharding->span.first;
-	trace->excerpt =
-		(struct excerpt){ bytes, skipped_types,
-				  arena_copy(&trace->strings.arena, sharding->unwanted.at, count),
-				  count };
+	trace->excerpt = (struct excerpt){ .bytes = bytes,
+					   .skipped_types = skipped_types,
+					   .unwanted = arena_copy(&trace->strings.arena,
+								  sharding->unwanted.at, count),
+					   .segments = count };
 	return trace->input.fd >= 0 && trace->excerpt.unwanted;
 }
 
@@ -110,7 +113,7 @@ static bool divide(struct sharding *sharding, size_t wanted)
 {
 	const uint32_t all_but_samples = ~(1U << CHUNK_METADATA | 1U << CHUNK_SAMPLES);
 	uint64_t total = 0, so_far = 0;
-	struct range bytes = { FILE_HEADER_SIZE };
+	struct range bytes = { .start = FILE_HEADER_SIZE };
 	size_t count;
 
 	for (size_t i = 0; i < sharding->segments.len; i++)
@@ -127,10 +130,11 @@ static bool divide(struct sharding *sharding, size_t wanted)
 		bytes.end = sharding->segments.at[i].offset;
 		if (!add_shard(sharding, bytes, all_but_samples))
 			return false;
-		bytes = (struct range){ bytes.end };
+		bytes = (struct range){ .start = bytes.end };
 	}
 	return add_shard(sharding, bytes, all_but_samples) &&
-	       add_shard(sharding, (struct range){ FILE_HEADER_SIZE }, 1U << CHUNK_SAMPLES);
+	       add_shard(sharding, (struct range){ .start = FILE_HEADER_SIZE },
+			 1U << CHUNK_SAMPLES);
 }
 
 static void load_shard(void *context, size_t index)
@@ -171,7 +175,7 @@ static void adopt(struct profile *profile, struct profile *whole, bool is_partia
 
 bool profile_load_in_shards(struct profile *profile)
 {
-	AUTO(sharding_free) struct sharding sharding = { profile };
+	AUTO(sharding_free) struct sharding sharding = { .model = profile };
 	int fd = profile->trace.input.fd;
 	struct profile *whole;
 	size_t wanted;

@@ -28,7 +28,9 @@ static int copy_own_vdso(const struct identity *known)
 bool profile_find_vdso(struct profile *profile, const struct binary *binary, struct resolution *out,
 		       struct error *err)
 {
-	struct wanted wanted = { "/[vdso]", binary->record.identity, binary->record.loads };
+	struct wanted wanted = { .path = "/[vdso]",
+				 .identity = binary->record.identity,
+				 .loads = binary->record.loads };
 
 	if (!resolver_find(profile->resolver, &wanted, false, out, err))
 		return false;

@@ -41,8 +41,10 @@ void trace_sum_wall(struct trace *trace)
 {
 	struct trace_event *wall = &trace->wall;
 
-	*wall = (struct trace_event){ .record = { WALL_ID, .name = WALL_EVENT, UNIT_NS },
-				      .namesake = WALL_ID };
+	*wall = (struct trace_event){
+		.record = { .id = WALL_ID, .name = WALL_EVENT, .unit = UNIT_NS },
+		.namesake = WALL_ID
+	};
 	vec_each (event, &trace->events) {
 		if (!event->state)
 			continue;

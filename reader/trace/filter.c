@@ -36,7 +36,8 @@ bool number_list_parse(struct number_list *list, const char *text, struct error 
 
 static bool parse_bound(const char *text, struct time_bound *bound)
 {
-	*bound = (struct time_bound){ *text, text[strspn(text, "0123456789.")] };
+	*bound = (struct time_bound){ .is_set = *text,
+				      .has_unit = text[strspn(text, "0123456789.")] };
 	return !bound->is_set || parse_duration(text, &bound->ns);
 }
 
@@ -109,8 +110,9 @@ bool filter_takes_time(const struct filter *filter, uint64_t time, uint64_t star
 
 struct range filter_times(const struct filter *filter, uint64_t start)
 {
-	return (struct range){ filter->from.is_set ? bound_time(filter->from, start) : 0,
-			       filter->to.is_set ? bound_time(filter->to, start) : UINT64_MAX };
+	return (struct range){ .start = filter->from.is_set ? bound_time(filter->from, start) : 0,
+			       .end = filter->to.is_set ? bound_time(filter->to, start) :
+							  UINT64_MAX };
 }
 
 uint64_t filter_duration(const struct filter *filter, struct time_span span)

@@ -140,8 +140,11 @@ bool input_open(struct input *input, const char *path, bool may_be_live,
 		const struct resolve_options *resolve, const struct listener *listener,
 		struct error *err)
 {
-	*input = streq(path, "-") ? (struct input){ "standard input", "tr.dat", -1 } :
-				    (struct input){ path, path_base(path), -1 };
+	*input = streq(path, "-") ?
+			 (struct input){ .name = "standard input",
+					 .trace_name = "tr.dat",
+					 .fd = -1 } :
+			 (struct input){ .name = path, .trace_name = path_base(path), .fd = -1 };
 	return open_file(input, path, may_be_live, resolve, listener, err) ||
 	       fail_within(err, "%s", input->name);
 }

@@ -93,7 +93,7 @@ static bool take_marks(void *context, struct time_span span, struct cursor paylo
 static bool define_objects(struct rewriter *rewriter, struct error *err)
 {
 	vec_each (binary, &rewriter->trace->binaries) {
-		struct record record = { RECORD_OBJECT, .object = (*binary)->record };
+		struct record record = { .type = RECORD_OBJECT, .object = (*binary)->record };
 
 		if (rewriter->hooks->object)
 			rewriter->hooks->object(rewriter->hooks->context, *binary, &record.object);
@@ -105,16 +105,17 @@ static bool define_objects(struct rewriter *rewriter, struct error *err)
 
 static bool put_caveat(struct rewriter *rewriter, struct caveat_record caveat, struct error *err)
 {
-	return writer_record(rewriter->writer, &(struct record){ RECORD_CAVEAT, .caveat = caveat },
-			     err);
+	return writer_record(rewriter->writer,
+			     &(struct record){ .type = RECORD_CAVEAT, .caveat = caveat }, err);
 }
 
 static bool state_gaps(struct rewriter *rewriter, struct error *err)
 {
 	const struct trace *trace = rewriter->trace;
-	struct record loss = { RECORD_LOSS, trace->span.last,
-			       .loss = { LOSS_DAMAGE, 0,
-					 trace->damaged + !trace->decoded.finished } };
+	struct record loss = { .type = RECORD_LOSS,
+			       .time = trace->span.last,
+			       .loss = { .kind = LOSS_DAMAGE,
+					 .count = trace->damaged + !trace->decoded.finished } };
 	AUTO(buffer_free) struct buffer text = { 0 };
 
 	vec_each (caveat, &trace->caveats)
@@ -128,7 +129,8 @@ static bool state_gaps(struct rewriter *rewriter, struct error *err)
 		damage_describe(trace, &text);
 		buffer_printf(&text, "%s", trace->decoded.finished ? "" : ", as is its end");
 	}
-	return put_caveat(rewriter, (struct caveat_record){ "", buffer_text(&text) }, err) &&
+	return put_caveat(rewriter,
+			  (struct caveat_record){ .event = "", .text = buffer_text(&text) }, err) &&
 	       writer_record(rewriter->writer, &loss, err);
 }
 
@@ -136,12 +138,14 @@ bool trace_rewrite(const struct trace *trace, int fd, const struct rewrite_hooks
 		   struct error *err)
 {
 	AUTO(rewriter_free)
-	struct rewriter rewriter = { trace, hooks, writer_new(fd, COMPRESS_HARD) };
-	struct visitor visitor = { &rewriter,
-				   take_chunk,
-				   take_record,
-				   take_sample,
-				   hooks->symbols ? NULL : take_symbol,
+	struct rewriter rewriter = { .trace = trace,
+				     .hooks = hooks,
+				     .writer = writer_new(fd, COMPRESS_HARD) };
+	struct visitor visitor = { .context = &rewriter,
+				   .chunk = take_chunk,
+				   .record = take_record,
+				   .sample = take_sample,
+				   .symbol = hooks->symbols ? NULL : take_symbol,
 				   .marks_chunk = take_marks };
 	struct decoded decoded;
 

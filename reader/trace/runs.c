@@ -71,7 +71,8 @@ struct time_span run_piece(const struct trace_run *run, const struct origin_reco
 {
 	uint64_t first = MAX(run->start, origin->first);
 
-	return (struct time_span){ first, MAX(MIN(run->end ?: UINT64_MAX, origin->last), first) };
+	return (struct time_span){ .first = first,
+				   .last = MAX(MIN(run->end ?: UINT64_MAX, origin->last), first) };
 }
 
 void trace_settle_runs(struct trace *trace)
@@ -134,8 +135,9 @@ struct origin_record trace_as_origin(const struct trace *trace)
 	origin.host.name = *origin.host.name ? origin.host.name : "[unknown]";
 	vec_each (run, &trace->runs)
 		if (run->start || run->end)
-			time_span_join(&span, (struct time_span){ run->start ?: trace->span.first,
-								  run->end ?: trace->span.last });
+			time_span_join(&span,
+				       (struct time_span){ .first = run->start ?: trace->span.first,
+							   .last = run->end ?: trace->span.last });
 	origin.first = span.first ?: trace->span.first;
 	origin.last = span.last ?: trace->span.last;
 	vec_each (event, &trace->events)

@@ -14,7 +14,11 @@ struct loading {
 
 void trace_init(struct trace *trace, const struct listener *listener)
 {
-	*trace = (struct trace){ .listener = listener, .host = { "", "", "", "" }, .source = "" };
+	*trace = (struct trace){
+		.listener = listener,
+		.host = { .name = "", .kernel = "", .machine = "", .cpu_model = "" },
+		.source = ""
+	};
 }
 
 bool trace_open(struct trace *trace, const char *path, bool may_be_live,
@@ -56,7 +60,8 @@ struct binary *trace_binary(struct trace *trace, uint64_t id)
 	if (!binary || !vec_push(&trace->binaries, binary) ||
 	    !map_put_pointer(&trace->binary_by_id, id, 0, binary))
 		return NULL;
-	binary->record = (struct object_record){ id, OBJECT_ANONYMOUS, .path = "[unknown]" };
+	binary->record =
+		(struct object_record){ .id = id, .kind = OBJECT_ANONYMOUS, .path = "[unknown]" };
 	return binary;
 }
 
@@ -65,7 +70,7 @@ static bool is_restated(const struct binary *binary, const struct record *record
 {
 	AUTO(buffer_free) struct buffer old = { 0 }, new = { 0 };
 
-	record_encode(&old, &(struct record){ RECORD_OBJECT, .object = binary->record });
+	record_encode(&old, &(struct record){ .type = RECORD_OBJECT, .object = binary->record });
 	record_encode(&new, record);
 	return !old.failed && !new.failed &&old.len == new.len && !memcmp(old.at, new.at, old.len);
 }
@@ -157,8 +162,8 @@ static bool keep_definition(struct trace *trace, struct record record)
 
 static bool keep_caveat(struct trace *trace, const struct caveat_record *caveat)
 {
-	struct caveat_record kept = { pool_string(&trace->strings, caveat->event),
-				      pool_string(&trace->strings, caveat->text) };
+	struct caveat_record kept = { .event = pool_string(&trace->strings, caveat->event),
+				      .text = pool_string(&trace->strings, caveat->text) };
 
 	vec_each (known, &trace->caveats)
 		if (known->event == kept.event && known->text == kept.text)
@@ -303,9 +308,14 @@ bool trace_decode(const struct trace *trace, const struct visitor *visitor, stru
 
 bool trace_load(struct trace *trace, const struct visitor *next, struct error *err)
 {
-	struct loading loading = { trace, next };
-	struct visitor visitor = { &loading,	take_chunk,  take_record, take_sample,
-				   take_symbol, take_damage, take_mark };
+	struct loading loading = { .trace = trace, .next = next };
+	struct visitor visitor = { .context = &loading,
+				   .chunk = take_chunk,
+				   .record = take_record,
+				   .sample = take_sample,
+				   .symbol = take_symbol,
+				   .damage = take_damage,
+				   .mark = take_mark };
 
 	if (!trace_decode(trace, &visitor, &trace->decoded, err))
 		return false;

@@ -13,7 +13,9 @@ struct cost {
 
 static inline struct cost cost_of_sample(uint64_t weight)
 {
-	return (struct cost){ 1, weight, (double)weight * (double)weight };
+	return (struct cost){ .samples = 1,
+			      .weight = weight,
+			      .squares = (double)weight * (double)weight };
 }
 
 static inline void cost_add(struct cost *sum, struct cost part)

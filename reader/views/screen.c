@@ -47,5 +47,5 @@ static void put_header_line(void *context, const char *text)
 
 struct listener screen_as_listener(const struct screen *screen)
 {
-	return (struct listener){ put_header_line, NULL, (void *)screen };
+	return (struct listener){ .warning = put_header_line, .context = (void *)screen };
 }

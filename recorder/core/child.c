@@ -46,7 +46,8 @@ bool supervisor_start(struct supervisor *supervisor, struct error *err)
 	/* If this were ignored, the kernel would reap the command, and its status be lost. */
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &supervisor->on_child);
 	getrlimit(RLIMIT_NOFILE, &supervisor->files);
-	files = (struct rlimit){ supervisor->files.rlim_max, supervisor->files.rlim_max };
+	files = (struct rlimit){ .rlim_cur = supervisor->files.rlim_max,
+				 .rlim_max = supervisor->files.rlim_max };
 	setrlimit(RLIMIT_NOFILE, &files);
 	return true;
 }
@@ -60,7 +61,11 @@ void supervisor_hurry(void)
 		int32_t nice;
 		uint32_t priority;
 		uint64_t slice_ns, deadline, period;
-	} attr = { sizeof(attr), SCHED_OTHER, .flags = 1, .nice = -20, .slice_ns = 100000 };
+	} attr = { .size = sizeof(attr),
+		   .policy = SCHED_OTHER,
+		   .flags = 1,
+		   .nice = -20,
+		   .slice_ns = 100000 };
 
 	if (sched_getscheduler(0) != SCHED_OTHER || getpriority(PRIO_PROCESS, 0) != 0 ||
 	    syscall(SYS_sched_setattr, 0, &attr, 0) == 0)
@@ -103,7 +108,7 @@ bool child_fork(struct child *child, struct supervisor *supervisor, const struct
 	char ready;
 	pid_t pid;
 
-	*child = (struct child){ supervisor, .gate = -1 };
+	*child = (struct child){ .supervisor = supervisor, .gate = -1 };
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) != 0)
 		return fail_errno(err, "cannot start the command");
 	pid = fork();
@@ -211,5 +216,6 @@ void child_wait(struct child *child)
 {
 	close_fd(&child->gate);
 	while (!child_poll(child))
-		poll(&(struct pollfd){ child->supervisor->signal_fd, POLLIN }, 1, -1);
+		poll(&(struct pollfd){ .fd = child->supervisor->signal_fd, .events = POLLIN }, 1,
+		     -1);
 }

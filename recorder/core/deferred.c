@@ -10,7 +10,7 @@ static bool add(struct cues *cues, struct cue cue)
 
 bool cues_add_switch(struct cues *cues, uint64_t time, bool is_on)
 {
-	return add(cues, (struct cue){ time, .is_on = is_on });
+	return add(cues, (struct cue){ .time = time, .is_on = is_on });
 }
 
 bool cues_add_capture(struct cues *cues, const struct capture *capture, bool needs_on)
@@ -22,7 +22,7 @@ bool cues_add_capture(struct cues *cues, const struct capture *capture, bool nee
 	*copy = *capture;
 	if (capture->user.stack_size)
 		copy->user.stack = memcpy(copy + 1, capture->user.stack, capture->user.stack_size);
-	if (add(cues, (struct cue){ capture->time, copy, .needs_on = needs_on }))
+	if (add(cues, (struct cue){ .time = capture->time, .capture = copy, .needs_on = needs_on }))
 		return true;
 	free(copy);
 	return false;
@@ -43,7 +43,7 @@ bool cues_add_mark(struct cues *cues, uint64_t time, const struct held_mark *mar
 	if (mark->body.left)
 		copy->body.at =
 			memcpy(behind + comm_size + types_size, mark->body.at, mark->body.left);
-	if (add(cues, (struct cue){ time, .mark = copy, .needs_on = needs_on }))
+	if (add(cues, (struct cue){ .time = time, .mark = copy, .needs_on = needs_on }))
 		return true;
 	free(copy);
 	return false;

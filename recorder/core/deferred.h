@@ -27,7 +27,8 @@ struct cues {
 	VEC(struct cue) list;
 	size_t taken;
 	bool is_unsorted;
-	struct map open_spans; /* by thread and name, as recorder/sources/marks/nesting.h follows them */
+	struct map open_spans; /* by thread and name, as recorder/sources/marks/nesting.h follows
+				  them */
 };
 
 /* These three are false when out of memory. */

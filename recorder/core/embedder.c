@@ -43,7 +43,9 @@ static bool embed_kernel(struct embedder *embedder, const struct embedded_site *
 static struct symbolizer *find_symbolizer(struct embedder *embedder, const struct object *object)
 {
 	static const struct listener nobody;
-	struct symbolizer_files files = { object->file.fd, -1, object->record.path };
+	struct symbolizer_files files = { .binary = object->file.fd,
+					  .debug = -1,
+					  .label = object->record.path };
 	struct symbolizer *symbolizer =
 		map_get_pointer(&embedder->symbolizers, object->record.id, 0);
 	struct error ignored;
@@ -62,7 +64,8 @@ static bool embed_image(struct embedder *embedder, const struct embedded_site *s
 			struct error *err)
 {
 	struct symbolizer *symbolizer = find_symbolizer(embedder, site->object);
-	struct symbol symbol = { { site->offset, site->offset + 1 }, site->object->record.id };
+	struct symbol symbol = { .range = { .start = site->offset, .end = site->offset + 1 },
+				 .object = site->object->record.id };
 	struct places places = { 0 };
 	uint64_t address;
 	bool done;

@@ -15,38 +15,50 @@
 #define PERF_MODIFIERS "ukhIGHpPSDWeb"
 
 static const struct event_kind kinds[] = {
-	{ "cpu-clock", NULL, SOFTWARE(CPU_CLOCK), .counts_time = true },
-	{ "task-clock", NULL, SOFTWARE(TASK_CLOCK), .counts_time = true },
-	{ "page-faults", "faults", SOFTWARE(PAGE_FAULTS) },
-	{ "minor-faults", NULL, SOFTWARE(PAGE_FAULTS_MIN) },
-	{ "major-faults", NULL, SOFTWARE(PAGE_FAULTS_MAJ) },
-	{ "alignment-faults", NULL, SOFTWARE(ALIGNMENT_FAULTS) },
-	{ "emulation-faults", NULL, SOFTWARE(EMULATION_FAULTS) },
-	{ "context-switches", "cs", SOFTWARE(CONTEXT_SWITCHES), .is_kernel_only = true },
-	{ "cpu-migrations", "migrations", SOFTWARE(CPU_MIGRATIONS), .is_kernel_only = true },
-	{ "cycles", "cpu-cycles", HARDWARE(CPU_CYCLES) },
-	{ "instructions", NULL, HARDWARE(INSTRUCTIONS) },
-	{ "cache-references", NULL, HARDWARE(CACHE_REFERENCES) },
-	{ "cache-misses", NULL, HARDWARE(CACHE_MISSES) },
-	{ "branches", "branch-instructions", HARDWARE(BRANCH_INSTRUCTIONS) },
-	{ "branch-misses", NULL, HARDWARE(BRANCH_MISSES) },
-	{ "bus-cycles", NULL, HARDWARE(BUS_CYCLES) },
-	{ "ref-cycles", NULL, HARDWARE(REF_CPU_CYCLES) },
-	{ "stalled-cycles-frontend", "idle-cycles-frontend", HARDWARE(STALLED_CYCLES_FRONTEND) },
-	{ "stalled-cycles-backend", "idle-cycles-backend", HARDWARE(STALLED_CYCLES_BACKEND) },
-	{ "L1-dcache-loads", NULL, CACHE(L1D, ACCESS) },
-	{ "L1-dcache-load-misses", NULL, CACHE(L1D, MISS) },
-	{ "L1-icache-load-misses", NULL, CACHE(L1I, MISS) },
-	{ "LLC-loads", NULL, CACHE(LL, ACCESS) },
-	{ "LLC-load-misses", NULL, CACHE(LL, MISS) },
-	{ "dTLB-loads", NULL, CACHE(DTLB, ACCESS) },
-	{ "dTLB-load-misses", NULL, CACHE(DTLB, MISS) },
-	{ "iTLB-load-misses", NULL, CACHE(ITLB, MISS) },
+	{ .name = "cpu-clock", .type = SOFTWARE(CPU_CLOCK), .counts_time = true },
+	{ .name = "task-clock", .type = SOFTWARE(TASK_CLOCK), .counts_time = true },
+	{ .name = "page-faults", .alias = "faults", .type = SOFTWARE(PAGE_FAULTS) },
+	{ .name = "minor-faults", .type = SOFTWARE(PAGE_FAULTS_MIN) },
+	{ .name = "major-faults", .type = SOFTWARE(PAGE_FAULTS_MAJ) },
+	{ .name = "alignment-faults", .type = SOFTWARE(ALIGNMENT_FAULTS) },
+	{ .name = "emulation-faults", .type = SOFTWARE(EMULATION_FAULTS) },
+	{ .name = "context-switches",
+	  .alias = "cs",
+	  .type = SOFTWARE(CONTEXT_SWITCHES),
+	  .is_kernel_only = true },
+	{ .name = "cpu-migrations",
+	  .alias = "migrations",
+	  .type = SOFTWARE(CPU_MIGRATIONS),
+	  .is_kernel_only = true },
+	{ .name = "cycles", .alias = "cpu-cycles", .type = HARDWARE(CPU_CYCLES) },
+	{ .name = "instructions", .type = HARDWARE(INSTRUCTIONS) },
+	{ .name = "cache-references", .type = HARDWARE(CACHE_REFERENCES) },
+	{ .name = "cache-misses", .type = HARDWARE(CACHE_MISSES) },
+	{ .name = "branches",
+	  .alias = "branch-instructions",
+	  .type = HARDWARE(BRANCH_INSTRUCTIONS) },
+	{ .name = "branch-misses", .type = HARDWARE(BRANCH_MISSES) },
+	{ .name = "bus-cycles", .type = HARDWARE(BUS_CYCLES) },
+	{ .name = "ref-cycles", .type = HARDWARE(REF_CPU_CYCLES) },
+	{ .name = "stalled-cycles-frontend",
+	  .alias = "idle-cycles-frontend",
+	  .type = HARDWARE(STALLED_CYCLES_FRONTEND) },
+	{ .name = "stalled-cycles-backend",
+	  .alias = "idle-cycles-backend",
+	  .type = HARDWARE(STALLED_CYCLES_BACKEND) },
+	{ .name = "L1-dcache-loads", .type = CACHE(L1D, ACCESS) },
+	{ .name = "L1-dcache-load-misses", .type = CACHE(L1D, MISS) },
+	{ .name = "L1-icache-load-misses", .type = CACHE(L1I, MISS) },
+	{ .name = "LLC-loads", .type = CACHE(LL, ACCESS) },
+	{ .name = "LLC-load-misses", .type = CACHE(LL, MISS) },
+	{ .name = "dTLB-loads", .type = CACHE(DTLB, ACCESS) },
+	{ .name = "dTLB-load-misses", .type = CACHE(DTLB, MISS) },
+	{ .name = "iTLB-load-misses", .type = CACHE(ITLB, MISS) },
 };
 
 static const struct event_kind *find_kind(const char *name, struct error *err)
 {
-	struct nearest nearest = { name };
+	struct nearest nearest = { .typed = name };
 
 	for (const struct event_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++) {
 		if (streq(name, kind->name) || (kind->alias && streq(name, kind->alias)))
@@ -112,7 +124,8 @@ static bool add_counter(struct mark_rule *rule, const char *name, struct error *
 			return fail(err, "the counter %s is named twice", kind->name);
 	if (rule->counter_count == MARK_MAX_COUNTERS)
 		return fail(err, "a marker can read at most %d counters", MARK_MAX_COUNTERS);
-	rule->counters[rule->counter_count++] = (struct mark_counter){ kind->type, kind->config };
+	rule->counters[rule->counter_count++] =
+		(struct mark_counter){ .type = kind->type, .config = kind->config };
 	return true;
 }
 
@@ -156,7 +169,8 @@ bool events_add_marker(struct events *events, const char *glob, uint32_t actions
 	} else {
 		if (!parse_marker(events, text.text, actions, err))
 			return false;
-		*request = (struct request){ REQUEST_NAMED, .actions = rule->actions,
+		*request = (struct request){ .kind = REQUEST_NAMED,
+					     .actions = rule->actions,
 					     .rule = (int)(rule - events->rules) };
 		memcpy(request->text, rule->glob, sizeof(rule->glob));
 	}

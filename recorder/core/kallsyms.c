@@ -230,7 +230,7 @@ void kallsyms_load(struct kallsyms *table, const struct store *store, bool may_w
 {
 	/* The kernel may hide its addresses from the user who called sudo. */
 	struct store own = store_for_secrets(store);
-	struct path boot = boot_id(), path = { "" };
+	struct path boot = boot_id(), path = { .text = "" };
 
 	*table = (struct kallsyms){ 0 };
 	if (boot.text[0])

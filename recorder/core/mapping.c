@@ -58,7 +58,7 @@ static bool each_line(const char *path, struct mapping model, unsigned protectio
 bool mappings_each(uint32_t pid, bool (*visit)(void *context, const struct mapping *mapping),
 		   void *context)
 {
-	struct mapping model = { monotonic_ns(), pid, pid };
+	struct mapping model = { .time = monotonic_ns(), .pid = pid, .tid = pid };
 
 	return each_line(path_printf("/proc/%u/maps", pid).text, model, PROT_EXEC, visit, context);
 }
@@ -67,7 +67,7 @@ bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
 			       bool (*visit)(void *context, const struct mapping *mapping),
 			       void *context)
 {
-	struct mapping model = { monotonic_ns(), pid, tid };
+	struct mapping model = { .time = monotonic_ns(), .pid = pid, .tid = tid };
 
 	return each_line(path_printf("/proc/%u/maps", tid).text, model, PROT_NONE, visit, context);
 }

@@ -71,21 +71,22 @@ void objects_release(struct objects *objects, struct object *object)
 bool objects_restate(struct objects *objects, const struct object *object, struct error *err)
 {
 	return writer_record(objects->writer,
-			     &(struct record){ RECORD_OBJECT, .object = object->record }, err);
+			     &(struct record){ .type = RECORD_OBJECT, .object = object->record },
+			     err);
 }
 
 struct object *objects_add(struct objects *objects, const struct object_record *record,
 			   struct error *err)
 {
 	struct object *object = arena_alloc(&objects->arena, sizeof(*object));
-	struct record kept = { RECORD_OBJECT, .object = *record };
+	struct record kept = { .type = RECORD_OBJECT, .object = *record };
 
 	kept.object.id = objects->all.len + 1;
 	if (!object || !record_keep(&kept, &objects->arena) || !vec_push(&objects->all, object)) {
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*object = (struct object){ kept.object, { .fd = -1, .root = -1 } };
+	*object = (struct object){ .record = kept.object, .file = { .fd = -1, .root = -1 } };
 	return objects_restate(objects, object, err) ? object : NULL;
 }
 
@@ -136,7 +137,9 @@ static struct object *add_file(struct objects *objects, struct object_record rec
 static struct object *find_vdso(struct objects *objects, const struct mapping *mapping,
 				struct error *err)
 {
-	struct object_record record = { .kind = OBJECT_VDSO, OBJECT_EMBEDDED, "[vdso]" };
+	struct object_record record = { .kind = OBJECT_VDSO,
+					.flags = OBJECT_EMBEDDED,
+					.path = "[vdso]" };
 	bool is_narrow = mapping->range.start <= UINT32_MAX;
 	struct object *known = map_get_pointer(&objects->by_name, OBJECT_VDSO, is_narrow);
 	AUTO(mapped_file_close) struct mapped_file file = { .fd = -1, .root = -1 };

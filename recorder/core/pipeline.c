@@ -22,9 +22,11 @@ struct pipeline *pipeline_new(int fd, const struct store *store, bool copies,
 	pipeline->tasks.objects = pipeline->kernel.objects = &pipeline->objects;
 	pipeline->kernel.store = store;
 	pipeline->kernel.may_write = copies;
-	pipeline->embedder = (struct embedder){ pipeline->writer, &pipeline->kernel };
-	pipeline->stacks =
-		(struct stack_builder){ &pipeline->kernel, pipeline->keeper, &pipeline->embedder };
+	pipeline->embedder =
+		(struct embedder){ .writer = pipeline->writer, .kernel = &pipeline->kernel };
+	pipeline->stacks = (struct stack_builder){ .kernel = &pipeline->kernel,
+						   .keeper = pipeline->keeper,
+						   .embedder = &pipeline->embedder };
 	if (pipeline->writer && pipeline->keeper)
 		return pipeline;
 	pipeline_free(pipeline);
@@ -122,7 +124,9 @@ bool pipeline_caveat(struct pipeline *pipeline, const char *event, const char *t
 		     struct error *err)
 {
 	return writer_record(pipeline->writer,
-			     &(struct record){ RECORD_CAVEAT, .caveat = { event, text } }, err);
+			     &(struct record){ .type = RECORD_CAVEAT,
+					       .caveat = { .event = event, .text = text } },
+			     err);
 }
 
 void pipeline_set_behind(struct pipeline *pipeline, bool is_behind)
@@ -177,7 +181,10 @@ bool pipeline_take_switch_request(struct pipeline *pipeline)
 
 bool pipeline_cut(struct pipeline *pipeline, int next_fd, enum cut_kind kind, struct error *err)
 {
-	struct record end = { RECORD_RUN_END, pipeline->time, .run = pipeline->run }, start = end;
+	struct record end = { .type = RECORD_RUN_END,
+			      .time = pipeline->time,
+			      .run = pipeline->run },
+		      start = end;
 
 	start.type = RECORD_RUN_START;
 	return (kind != CUT_BETWEEN_RUNS || writer_record(pipeline->writer, &end, err)) &&

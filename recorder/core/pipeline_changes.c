@@ -33,9 +33,14 @@ bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, stru
 {
 	size_t known = pipeline->objects.all.len;
 	struct object *object = objects_identify(&pipeline->objects, mapping, err);
-	struct change change = { mapping->time, CHANGE_MAP, mapping->pid, mapping->tid,
-				 .region = { mapping->range, mapping->offset, object } };
-	struct record record = { RECORD_MMAP3, mapping->time };
+	struct change change = {
+		.time = mapping->time,
+		.kind = CHANGE_MAP,
+		.pid = mapping->pid,
+		.tid = mapping->tid,
+		.region = { .range = mapping->range, .offset = mapping->offset, .object = object }
+	};
+	struct record record = { .type = RECORD_MMAP3, .time = mapping->time };
 
 	if (!object)
 		return false;
@@ -64,10 +69,14 @@ bool pipeline_change(struct pipeline *pipeline, const struct change *change, str
 		[CHANGE_EXEC] = RECORD_COMM,
 		[CHANGE_EXIT] = RECORD_EXIT,
 	};
-	struct record record = { types[change->kind], change->time,
-				 .task = { change->pid, change->tid, change->parent_pid,
-					   change->parent_tid, change->comm,
-					   change->kind == CHANGE_EXEC } };
+	struct record record = { .type = types[change->kind],
+				 .time = change->time,
+				 .task = { .pid = change->pid,
+					   .tid = change->tid,
+					   .parent_pid = change->parent_pid,
+					   .parent_tid = change->parent_tid,
+					   .comm = change->comm,
+					   .exec = change->kind == CHANGE_EXEC } };
 	struct change queued = *change;
 
 	if (change->kind == CHANGE_EXIT)
@@ -105,7 +114,9 @@ struct thread *pipeline_find_thread(struct pipeline *pipeline, uint32_t pid, uin
 	if (!thread) {
 		error_set(err, "out of memory");
 	} else if (thread->process->needs_rescan) {
-		if (!mappings_each(tid, map_again, &(struct rescan){ pipeline, pid, err }))
+		if (!mappings_each(
+			    tid, map_again,
+			    &(struct rescan){ .pipeline = pipeline, .pid = pid, .err = err }))
 			return NULL;
 		thread->process->needs_rescan = false;
 		thread->process->rescanned_at = monotonic_ns();

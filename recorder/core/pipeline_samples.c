@@ -5,9 +5,10 @@
 static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 		       const struct thread *thread, struct sample sample, struct error *err)
 {
-	struct thread_record who = {
-		.pid = capture->pid, capture->tid, thread->comm, pipeline->run.run
-	};
+	struct thread_record who = { .pid = capture->pid,
+				     .tid = capture->tid,
+				     .comm = thread->comm,
+				     .run = pipeline->run.run };
 
 	sample.time = capture->time;
 	sample.weight = capture->weight;
@@ -59,7 +60,9 @@ static bool write_mark(struct pipeline *pipeline, uint64_t time, const struct he
 {
 	struct mark_batch *batch =
 		pipeline_begin_marks(pipeline, sizeof(struct mark_head) + mark->body.left, err);
-	struct record loss = { RECORD_LOSS, time, .loss = { LOSS_MARKER_MEMORY, .count = 1 } };
+	struct record loss = { .type = RECORD_LOSS,
+			       .time = time,
+			       .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } };
 	bool is_sound = batch && batch_put(batch, mark->event, mark->types, time, mark->body);
 
 	if (!batch || !pipeline_end_marks(pipeline, &mark->thread, err))
@@ -150,7 +153,9 @@ bool pipeline_reach(struct pipeline *pipeline, uint64_t time, uint64_t *recorded
 bool pipeline_stretch(struct pipeline *pipeline, const struct capture *who,
 		      const struct kept_stack *stack, struct error *err)
 {
-	struct sample sample = { .end = stack->end, .frames = stack->frames.at, stack->frames.len };
+	struct sample sample = { .end = stack->end,
+				 .frames = stack->frames.at,
+				 .depth = stack->frames.len };
 	const struct thread *thread = tasks_thread(&pipeline->tasks, who->pid, who->tid);
 
 	if (!thread)
@@ -167,7 +172,7 @@ bool pipeline_admit(struct pipeline *pipeline, const struct capture *capture, un
 	const struct thread *task;
 
 	*thread = (struct thread_record){ .pid = capture->pid,
-					  capture->tid,
+					  .tid = capture->tid,
 					  .run = pipeline->run.run };
 	if (!pipeline_catch_up(pipeline, capture->time, err))
 		return false;

@@ -19,7 +19,9 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 
 	if (!region)
 		return false;
-	*code = (struct code_range){ region->range, region->offset, NULL, region->object };
+	*code = (struct code_range){ .range = region->range,
+				     .offset = region->offset,
+				     .owner = region->object };
 	code->is_generated = region->object->record.kind == OBJECT_ANONYMOUS;
 	if (code->is_generated)
 		code->offset = region->range.start;
@@ -38,7 +40,9 @@ static bool look_ahead(void *context, uint64_t address, struct outlook *outlook)
 static bool add_frame(struct stack_builder *builder, struct object *object, uint64_t offset,
 		      bool exact, struct error *err)
 {
-	struct frame frame = { offset, object ? object->record.id : NO_OBJECT, exact };
+	struct frame frame = { .offset = offset,
+			       .object = object ? object->record.id : NO_OBJECT,
+			       .exact = exact };
 
 	if (!vec_push(&builder->frames, frame))
 		return fail_memory(err);
@@ -58,7 +62,9 @@ static bool add_user_frame(struct stack_builder *builder, struct process *proces
 			   const struct walked_frame *walked, uint64_t time, struct error *err)
 {
 	struct object *object = walked->owner;
-	struct frame frame = { walked->offset, NO_OBJECT, walked->exact };
+	struct frame frame = { .offset = walked->offset,
+			       .object = NO_OBJECT,
+			       .exact = walked->exact };
 
 	if (!object || !builder->kernel->objects->jit || !object_is_generated(object))
 		return add_frame(builder, object, walked->offset, walked->exact, err);
@@ -85,14 +91,16 @@ static bool add_kernel_frames(struct stack_builder *builder, struct addresses ch
 static bool add_user_address(struct stack_builder *builder, struct process *process,
 			     uint64_t address, bool exact, uint64_t time, struct error *err)
 {
-	struct address_space space = { process };
+	struct address_space space = { .process = process };
 	struct code_range code = { 0 };
 
 	find_code(&space, address - !exact, &code);
-	return add_user_frame(builder, process,
-			      &(struct walked_frame){
-				      code.owner, address - code.range.start + code.offset, exact },
-			      time, err);
+	return add_user_frame(
+		builder, process,
+		&(struct walked_frame){ .owner = code.owner,
+					.offset = address - code.range.start + code.offset,
+					.exact = exact },
+		time, err);
 }
 
 static bool add_user_frames(struct stack_builder *builder, const struct capture *capture,
@@ -103,9 +111,14 @@ static bool add_user_frames(struct stack_builder *builder, const struct capture 
 		[WALK_NO_RULE] = STACK_CUT_NO_RULE, [WALK_INVALID] = STACK_CUT_INVALID,
 		[WALK_TOO_DEEP] = STACK_CUT_DEPTH,
 	};
-	struct address_space space = { process, capture->user.arch, capture->time,
-				       builder->kernel->objects };
-	struct walk walk = { capture->user, find_code, &space, .most_frames = MOST_USER_FRAMES,
+	struct address_space space = { .process = process,
+				       .arch = capture->user.arch,
+				       .time = capture->time,
+				       .objects = builder->kernel->objects };
+	struct walk walk = { .machine = capture->user,
+			     .find_code = find_code,
+			     .context = &space,
+			     .most_frames = MOST_USER_FRAMES,
 			     .look_ahead = look_ahead };
 	enum walk_end walk_end;
 
@@ -163,7 +176,7 @@ static bool has_program(const struct capture *capture, struct process *process)
 static bool add_frames(struct stack_builder *builder, const struct capture *capture,
 		       struct process *process, enum stack_end *end, struct error *err)
 {
-	struct addresses ip = { &capture->ip, 1 };
+	struct addresses ip = { .at = &capture->ip, .len = 1 };
 
 	*end = capture->has_stack ? STACK_CUT_NO_RULE : STACK_NOT_TAKEN;
 	if (capture->in_guest)

@@ -48,7 +48,8 @@ static struct path root_path(const struct mapped_file *file)
 {
 	if (file->root >= 0)
 		return parked_path(file->root);
-	return file->root_of ? path_printf("/proc/%u/root", file->root_of) : (struct path){ "" };
+	return file->root_of ? path_printf("/proc/%u/root", file->root_of) :
+			       (struct path){ .text = "" };
 }
 
 /* Pruning lists the whole store, so between two looks its size is reckoned from what we add. */
@@ -70,7 +71,10 @@ static void make_room(struct keeper *keeper, const struct store *store, uint64_t
 static bool store_job(struct keeper *keeper, struct job *job)
 {
 	struct path root = root_path(&job->file);
-	struct intake intake = { job->file.fd, job->file.stamp, job->path, root.text,
+	struct intake intake = { .fd = job->file.fd,
+				 .stamp = job->file.stamp,
+				 .path = job->path,
+				 .root = root.text,
 				 .has_run = true };
 	struct store store = store_for_file(keeper->store, job->file.fd);
 	struct error err;
@@ -135,9 +139,11 @@ struct keeper *keeper_new(const struct store *store, bool copies, const struct l
 	struct keeper *keeper = malloc(sizeof(*keeper));
 
 	if (keeper)
-		*keeper =
-			(struct keeper){ store, listener, copies, .lock = PTHREAD_MUTEX_INITIALIZER,
-					 .changed = PTHREAD_COND_INITIALIZER };
+		*keeper = (struct keeper){ .store = store,
+					   .listener = listener,
+					   .copies = copies,
+					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .changed = PTHREAD_COND_INITIALIZER };
 	return keeper;
 }
 
@@ -169,7 +175,7 @@ bool keeper_submit(struct keeper *keeper, struct object *object, struct error *e
 	job = malloc(sizeof(*job));
 	if (!job)
 		return fail_memory(err);
-	*job = (struct job){ NULL, object, object->record.path, *file };
+	*job = (struct job){ .object = object, .path = object->record.path, .file = *file };
 	job->file.fd = parked_copy(file->fd);
 	job->file.root = file->root < 0 ? -1 : parked_copy(file->root);
 	pthread_mutex_lock(&keeper->lock);
@@ -184,7 +190,8 @@ bool keeper_submit(struct keeper *keeper, struct object *object, struct error *e
 static void wait_for_all(struct keeper *keeper)
 {
 	uint64_t ns = clock_ns(CLOCK_REALTIME) + QUIET_WAIT_NS;
-	struct timespec until = { (time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND) };
+	struct timespec until = { .tv_sec = (time_t)(ns / NS_PER_SECOND),
+				  .tv_nsec = (long)(ns % NS_PER_SECOND) };
 
 	pthread_mutex_lock(&keeper->lock);
 	while (keeper->waiting && !pthread_cond_timedwait(&keeper->changed, &keeper->lock, &until))

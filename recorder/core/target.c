@@ -66,7 +66,9 @@ struct cookie task_build_id(uint32_t tid, uint64_t address)
 		uint64_t size, flags, address, start, end, protection, page_size, offset, inode;
 		uint32_t major, minor, name_size, id_size;
 		uint64_t name_at, id_at;
-	} query = { sizeof(query), .address = address, .id_size = sizeof(id),
+	} query = { .size = sizeof(query),
+		    .address = address,
+		    .id_size = sizeof(id),
 		    .id_at = (uintptr_t)id };
 
 	return ioctl(fd, _IOWR('f', 17, query), &query) == 0 ? cookie_from(id, query.id_size) :
@@ -139,7 +141,7 @@ struct path target_cgroup_path(const struct target *target)
 		if (is_cgroup(path.text))
 			return path;
 	}
-	return (struct path){ "" };
+	return (struct path){ .text = "" };
 }
 
 static bool list_processes(const struct target *target, struct indices *out)
@@ -175,7 +177,9 @@ bool target_threads(const struct target *target, struct task_list *out)
 		if (!list_numbered(path_printf("/proc/%u/task", *pid).text, &tids))
 			return false;
 		vec_each (tid, &tids) {
-			struct task task = { *pid, *tid, is_whole || has_id(&target->tids, *tid) };
+			struct task task = { .pid = *pid,
+					     .tid = *tid,
+					     .is_chosen = is_whole || has_id(&target->tids, *tid) };
 
 			/* Only the first thread of a process stays listed after its end. */
 			if ((*tid != *pid || task_state(task)) && !vec_push(out, task))
@@ -297,7 +301,8 @@ bool target_files(const struct target *target, struct arena *arena, struct strin
 	/* The first thread of a process may have ended, and then shows no mappings. */
 	vec_each (task, &threads) {
 		if (task->pid != pid &&
-		    !mappings_each(task->tid, add_file, &(struct file_list){ arena, out }))
+		    !mappings_each(task->tid, add_file,
+				   &(struct file_list){ .arena = arena, .paths = out }))
 			return false;
 		pid = task->pid;
 	}

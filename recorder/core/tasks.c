@@ -55,7 +55,7 @@ static struct process *find_process(struct tasks *tasks, uint32_t pid)
 		free(process);
 		return NULL;
 	}
-	*process = (struct process){ pid, .needs_rescan = !tasks->objects->elsewhere };
+	*process = (struct process){ .pid = pid, .needs_rescan = !tasks->objects->elsewhere };
 	return process;
 }
 
@@ -71,7 +71,7 @@ static struct thread *add_thread(struct tasks *tasks, uint32_t pid, uint32_t tid
 		free(thread);
 		return NULL;
 	}
-	*thread = (struct thread){ process, tid };
+	*thread = (struct thread){ .process = process, .tid = tid };
 	snprintf(thread->comm, sizeof(thread->comm), "%.*s", (int)strcspn(comm, "\n"), comm);
 	process->threads++;
 	if (map_put_pointer(&tasks->threads, tid, 0, thread))

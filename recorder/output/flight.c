@@ -11,7 +11,9 @@
 
 int flight_add_piece(struct flight *flight, uint64_t now, struct tally tally, struct error *err)
 {
-	struct flight_piece piece = { memfd_create("tr-flight", MFD_CLOEXEC), now, tally };
+	struct flight_piece piece = { .fd = memfd_create("tr-flight", MFD_CLOEXEC),
+				      .start = now,
+				      .before = tally };
 
 	if (piece.fd >= 0 && vec_push(&flight->pieces, piece))
 		return piece.fd;
@@ -44,7 +46,8 @@ static bool put_record(struct chunk_sink *sink, struct record record, struct err
 	AUTO(buffer_free) struct buffer payload = { 0 };
 
 	record_encode(&payload, &record);
-	return chunk_sink_put(sink, CHUNK_TIMELINE, (struct time_span){ record.time, record.time },
+	return chunk_sink_put(sink, CHUNK_TIMELINE,
+			      (struct time_span){ .first = record.time, .last = record.time },
 			      &payload, 1, err);
 }
 
@@ -59,13 +62,16 @@ static bool copy_piece(struct chunk_sink *sink, int fd, uint64_t start, struct e
 	if (!chunk_source_open(&source, cursor_over(NULL, 0), fd, err))
 		return false;
 	while ((outcome = chunk_source_next(&source, &chunk, err)) == CHUNK_READ) {
-		struct buffer payload = { (uint8_t *)chunk.payload.at, chunk.payload.left };
+		struct buffer payload = { .at = (uint8_t *)chunk.payload.at,
+					  .len = chunk.payload.left };
 
 		if (chunk.header.type == CHUNK_INDEX)
 			continue;
 		sink->starts_segment = chunk.header.flags & CHUNK_STARTS_SEGMENT;
 		if (!chunk_sink_put(sink, chunk.header.type, chunk.header.span, &payload, 1, err) ||
-		    (start && !put_record(sink, (struct record){ RECORD_RUN_START, start }, err)))
+		    (start &&
+		     !put_record(sink, (struct record){ .type = RECORD_RUN_START, .time = start },
+				 err)))
 			return false;
 		start = 0;
 	}
@@ -83,7 +89,8 @@ bool flight_write(const struct flight *flight, int fd, uint64_t now, struct tall
 		if (!copy_piece(&sink, first[i].fd, !i && flight->has_forgotten ? first->start : 0,
 				err))
 			return false;
-	if ((now && !put_record(&sink, (struct record){ RECORD_RUN_END, now }, err)) ||
+	if ((now &&
+	     !put_record(&sink, (struct record){ .type = RECORD_RUN_END, .time = now }, err)) ||
 	    !chunk_sink_finish(&sink, err))
 		return false;
 	tally->samples -= first->before.samples;

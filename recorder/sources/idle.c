@@ -18,8 +18,8 @@ static bool idle_attach(struct source *source, pid_t pid, struct error *err)
 static bool idle_wait(struct source *source, int fd, int timeout_ms, struct error *err)
 {
 	(void)source;
-	return poll(&(struct pollfd){ fd, POLLIN }, 1, timeout_ms) >= 0 || errno == EINTR ||
-	       fail_errno(err, "cannot wait for the command");
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) >= 0 ||
+	       errno == EINTR || fail_errno(err, "cannot wait for the command");
 }
 
 static bool idle_drain(struct source *source, uint64_t until, struct error *err)
@@ -45,12 +45,16 @@ static void idle_free(struct source *source)
 
 struct source *idle_source_new(struct pipeline *pipeline)
 {
-	static const struct source_ops ops = { idle_attach,   idle_wait,   idle_drain,
-					       idle_conclude, idle_detach, idle_free };
+	static const struct source_ops ops = { .attach = idle_attach,
+					       .wait = idle_wait,
+					       .drain = idle_drain,
+					       .conclude = idle_conclude,
+					       .detach = idle_detach,
+					       .free = idle_free };
 	struct idle_source *idle = malloc(sizeof(*idle));
 
 	if (!idle)
 		return NULL;
-	*idle = (struct idle_source){ { &ops }, pipeline };
+	*idle = (struct idle_source){ .source = { .ops = &ops }, .pipeline = pipeline };
 	return &idle->source;
 }

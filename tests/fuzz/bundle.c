@@ -6,8 +6,8 @@
 #include <xxhash.h>
 
 #include "dso/elf/hash.h"
-#include "reader/views/check/check.h"
 #include "reader/trace/input.h"
+#include "reader/views/check/check.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
 

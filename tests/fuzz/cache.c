@@ -16,7 +16,7 @@
 
 static struct path make_program(void)
 {
-	static const struct forged_section notes = { ".note.stapsdt", SHT_NOTE };
+	static const struct forged_section notes = { .name = ".note.stapsdt", .type = SHT_NOTE };
 	static const char note[] = "\x08\0\0\0\x24\0\0\0\3\0\0\0stapsdt\0\0\x10\0\0\0\0\0\0"
 				   "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0shop\0order\0";
 	struct path path = path_printf("%s/program", fuzz_folder());
@@ -32,7 +32,7 @@ static struct version version_at(const char *path)
 {
 	struct stat status;
 
-	return stat(path, &status) == 0 ? version_of(&status) : (struct version){ "" };
+	return stat(path, &status) == 0 ? version_of(&status) : (struct version){ .text = "" };
 }
 
 static void write_table(const struct store *store, const char *name, struct cursor in)

@@ -130,7 +130,7 @@ static bool run_script(struct job *job)
 
 static bool run_export(struct job *job)
 {
-	struct export_options options = { choose(job, EXPORT_SPEEDSCOPE + 1) };
+	struct export_options options = { .format = choose(job, EXPORT_SPEEDSCOPE + 1) };
 
 	return load(job) && export_write(&job->profile, &options, fuzz_out, &job->err);
 }
@@ -149,7 +149,9 @@ static bool run_merge(struct job *job)
 	AUTO_CLOSE int other = open_other(job);
 	struct path other_path = path_of_fd(other), output = path_printf("%s/out", fuzz_folder());
 	const char *paths[] = { job->path, other_path.text };
-	struct archive_options options = { { paths, 2 }, output.text, .allow_missing = true };
+	struct archive_options options = { .traces = { .at = paths, .len = 2 },
+					   .output = output.text,
+					   .allow_missing = true };
 	struct archive_summary summary;
 
 	options.is_merge = true;
@@ -164,7 +166,9 @@ static bool run_diff(struct job *job)
 	AUTO_CLOSE int other = open_other(job);
 	struct path other_path = path_of_fd(other);
 	const char *old = other_path.text;
-	struct diff_options options = { { { &old, 1 }, { &job->path, 1 } }, .fail_over = 5 };
+	struct diff_options options = { .traces = { { .at = &old, .len = 1 },
+						    { .at = &job->path, .len = 1 } },
+					.fail_over = 5 };
 	bool fails_gate;
 
 	options.format = choose(job, DIFF_MARKDOWN + 1);
@@ -198,7 +202,9 @@ static void run(struct cursor in)
 	unsigned options = cursor_u8(&in);
 	AUTO_CLOSE int fd = open_trace(in);
 	struct path path = path_of_fd(fd);
-	struct job job = { fd, path.text, options, .screen.out = fuzz_out };
+	struct job job = {
+		.fd = fd, .path = path.text, .options = options, .screen.out = fuzz_out
+	};
 
 	INSIST(commands[command](&job) || *job.err.text);
 	profile_free(&job.profile);

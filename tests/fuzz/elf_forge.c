@@ -23,8 +23,11 @@ static uint64_t flags_of(const char *name)
 
 static void add_headers(Elf *elf, unsigned machine, size_t count)
 {
-	GElf_Phdr segment = { PT_LOAD, PF_R | PF_X, .p_filesz = FORGED_AT(count),
-			      .p_memsz = FORGED_AT(count), FORGED_SIZE };
+	GElf_Phdr segment = { .p_type = PT_LOAD,
+			      .p_flags = PF_R | PF_X,
+			      .p_filesz = FORGED_AT(count),
+			      .p_memsz = FORGED_AT(count),
+			      .p_align = FORGED_SIZE };
 	GElf_Ehdr header;
 
 	INSIST(gelf_newehdr(elf, machine == EM_386 ? ELFCLASS32 : ELFCLASS64) &&
@@ -50,13 +53,13 @@ int elf_forge(unsigned machine, const struct forged_section *sections, size_t co
 	put_literal(&names, "\0");
 	for (size_t i = 0; i < count; i++) {
 		struct cursor part = fuzz_part(in);
-		GElf_Shdr header = { part.left ? names.len : 0,
-				     sections[i].type,
-				     flags_of(sections[i].name),
-				     FORGED_AT(i),
-				     FORGED_AT(i),
-				     MIN(part.left, FORGED_SIZE),
-				     sections[i].link,
+		GElf_Shdr header = { .sh_name = part.left ? names.len : 0,
+				     .sh_type = sections[i].type,
+				     .sh_flags = flags_of(sections[i].name),
+				     .sh_addr = FORGED_AT(i),
+				     .sh_offset = FORGED_AT(i),
+				     .sh_size = MIN(part.left, FORGED_SIZE),
+				     .sh_link = sections[i].link,
 				     .sh_addralign = 4 };
 
 		if (header.sh_type == SHT_SYMTAB) {
@@ -69,7 +72,7 @@ int elf_forge(unsigned machine, const struct forged_section *sections, size_t co
 	add_section(elf,
 		    (GElf_Shdr){ .sh_type = SHT_STRTAB,
 				 .sh_offset = FORGED_AT(count),
-				 names.len,
+				 .sh_size = names.len,
 				 .sh_addralign = 1 },
 		    names.at);
 	elf_flagelf(elf, ELF_C_SET, ELF_F_LAYOUT | ELF_F_PERMISSIVE);
@@ -80,9 +83,12 @@ int elf_forge(unsigned machine, const struct forged_section *sections, size_t co
 
 void put_symbol_parts(struct buffer *seed, const char *name, uint64_t size)
 {
-	Elf64_Sym symbols[] = {
-		{ 0 }, { 1, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), 0, 1, FORGED_AT(0), size }
-	};
+	Elf64_Sym symbols[] = { { 0 },
+				{ .st_name = 1,
+				  .st_info = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
+				  .st_shndx = 1,
+				  .st_value = FORGED_AT(0),
+				  .st_size = size } };
 
 	buffer_bytes(seed, symbols, sizeof(symbols));
 	put_literal(seed, PART "\0");

@@ -30,7 +30,11 @@ static void parse_others(const char *text)
 {
 	AUTO(filter_free) struct filter filter = { 0 };
 	AUTO(arena_free) struct arena arena = { 0 };
-	struct probe_site site = { PROBE_SDT, "shop", "order", "/opt/shop", .arguments = "" };
+	struct probe_site site = { .kind = PROBE_SDT,
+				   .provider = "shop",
+				   .name = "order",
+				   .path = "/opt/shop",
+				   .arguments = "" };
 	struct sort_keys keys = { 0 };
 	struct probe_query query;
 	struct error err;
@@ -57,7 +61,7 @@ static void run(struct cursor in)
 	events = (struct events){ 0 };
 	for (unsigned i = 0; in.left && is_parsed; i++) {
 		AUTO_FREE char *text = fuzz_string(fuzz_part(&in));
-		struct error err = { "" };
+		struct error err = { .text = "" };
 
 		is_parsed = i % 2 ? events_add_marker(&events, text, MARK_STARTS, &err) :
 				    events_parse(&events, text, &err);

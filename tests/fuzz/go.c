@@ -15,17 +15,20 @@ enum {
 };
 
 static const struct forged_section sections[] = {
-	{ ".text", SHT_PROGBITS },	   { ".gopclntab", SHT_PROGBITS },
-	{ ".noptrdata", SHT_PROGBITS },	   { ".rodata", SHT_PROGBITS },
-	{ ".go.buildinfo", SHT_PROGBITS }, { ".symtab", SHT_SYMTAB, 7 },
-	{ ".strtab", SHT_STRTAB },
+	{ .name = ".text", .type = SHT_PROGBITS },
+	{ .name = ".gopclntab", .type = SHT_PROGBITS },
+	{ .name = ".noptrdata", .type = SHT_PROGBITS },
+	{ .name = ".rodata", .type = SHT_PROGBITS },
+	{ .name = ".go.buildinfo", .type = SHT_PROGBITS },
+	{ .name = ".symtab", .type = SHT_SYMTAB, .link = 7 },
+	{ .name = ".strtab", .type = SHT_STRTAB },
 };
 
 static void run(struct cursor in)
 {
 	AUTO_CLOSE int fd = elf_forge(cursor_u8(&in) % 2 ? EM_386 : EM_X86_64, sections,
 				      ARRAY_SIZE(sections), &in);
-	struct symbolizer_files files = { fd, -1, "program" };
+	struct symbolizer_files files = { .binary = fd, .debug = -1, .label = "program" };
 	struct places places = { 0 };
 	struct go_table *table;
 	struct elf_file file;

@@ -43,16 +43,18 @@ static void ask_about(const struct code_log *log, struct cursor in)
 		last = record.range.end - 1;
 		look_at(history_latest(&log->history, last), last);
 		look_at(history_find(&log->history, record.range.start,
-				     (struct period){ record.time, record.time }, &is_contested),
+				     (struct period){ .first = record.time, .last = record.time },
+				     &is_contested),
 			record.range.start);
 	}
 }
 
 static void run(struct cursor in)
 {
-	struct code_log log = {
-		cursor_u8(&in) % (LOG_DUMP + 1), forge_open(NULL, 0), -1, { 0, UINT64_MAX }
-	};
+	struct code_log log = { .kind = cursor_u8(&in) % (LOG_DUMP + 1),
+				.fd = forge_open(NULL, 0),
+				.memory = -1,
+				.life = { .last = UINT64_MAX } };
 	struct tick_clock ticks = { 0 };
 
 	INSIST(tick_clock_read(&ticks));

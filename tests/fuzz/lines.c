@@ -8,7 +8,8 @@ static void describe(struct workspace *work, struct line_table *table, uint64_t 
 {
 	struct place place = PLACE_UNKNOWN;
 
-	line_table_describe(work, table, (struct range){ 1, UINT64_MAX }, address, &place);
+	line_table_describe(work, table, (struct range){ .start = 1, .end = UINT64_MAX }, address,
+			    &place);
 	fuzz_touch_string(place.file);
 }
 
@@ -26,9 +27,9 @@ static void run(struct cursor in)
 	buffer_little_endian(&whole, program.left, 4);
 	buffer_bytes(&whole, program.at, program.left);
 	line = fuzz_copy(cursor_over(whole.at, whole.len));
-	sections = (struct line_sections){ cursor_over(line, whole.len),
-					   cursor_over(str, strings.left),
-					   cursor_over(line_str, in.left) };
+	sections = (struct line_sections){ .line = cursor_over(line, whole.len),
+					   .str = cursor_over(str, strings.left),
+					   .line_str = cursor_over(line_str, in.left) };
 	if (line_header_read(&work, &sections, 0, "/build", &table.header)) {
 		describe(&work, &table, 0x1004);
 		for (size_t i = 0; i < MIN(table.rows.len, MOST_LOOKUPS); i++)

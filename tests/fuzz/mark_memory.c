@@ -120,9 +120,11 @@ static void run(struct cursor in)
 	struct mark_memory *memory = mmap(NULL, mark_memory_size(BLOCKS), PROT_READ | PROT_WRITE,
 					  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	unsigned flags = cursor_u8(&in);
-	struct collection from = {
-		memory, BLOCKS, flags % BY_PROBES, rules(), 0, flags & BY_PROBES
-	};
+	struct collection from = { .memory = memory,
+				   .block_count = BLOCKS,
+				   .flags = flags % BY_PROBES,
+				   .events = rules(),
+				   .is_switched_by_probes = flags & BY_PROBES };
 	AUTO_CLOSE int fd = forge_open(NULL, 0);
 	struct pipeline *pipeline = pipeline_new(fd, &no_store, false, &fuzz_listener);
 	struct collector *collector = collector_new(&from, pipeline, &fuzz_listener);
@@ -144,7 +146,7 @@ static void run(struct cursor in)
 static void put_definition(struct buffer *seed, uint8_t id, const char *types, const char *text,
 			   size_t size)
 {
-	struct mark_definition head = { size, .counter_rule = !id, .lost = id };
+	struct mark_definition head = { .text_size = size, .counter_rule = !id, .lost = id };
 
 	snprintf(head.types, sizeof(head.types), "%s", types);
 	buffer_bytes(seed, (uint8_t[]){ STEP_DEFINE, id }, 2);
@@ -156,7 +158,7 @@ static void put_definition(struct buffer *seed, uint8_t id, const char *types, c
 
 static void put_hit(struct buffer *seed, uint16_t id, const uint32_t *body, size_t words)
 {
-	struct mark_head head = { id, 2 + words, seed->len };
+	struct mark_head head = { .id = id, .words = 2 + words, .time_low = seed->len };
 
 	buffer_bytes(seed, &head, sizeof(head));
 	buffer_bytes(seed, body, 4 * words);

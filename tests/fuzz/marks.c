@@ -12,7 +12,7 @@
 static void render(const struct renderer *renderer, const struct mark *mark)
 {
 	AUTO(buffer_free) struct buffer text = { 0 };
-	struct json json = { fuzz_out };
+	struct json json = { .out = fuzz_out };
 
 	renderer_text(renderer, mark, &text);
 	renderer_counters(renderer, mark, &text);
@@ -28,7 +28,7 @@ static void decode(const struct renderer *renderer, const char *types, struct cu
 {
 	AUTO(buffer_free) struct buffer payload = { 0 };
 	struct cursor heads = fuzz_part(&in), times = fuzz_part(&in);
-	struct strings by_event = { (const char *[]){ NULL, types }, EVENT + 1 };
+	struct strings by_event = { .at = (const char *[]){ NULL, types }, .len = EVENT + 1 };
 	AUTO_FREE void *copy = NULL;
 	struct mark_decoder decoder;
 	struct error err;
@@ -56,7 +56,12 @@ static void run(struct cursor in)
 	AUTO_FREE char *format = fuzz_string(fuzz_part(&in));
 	AUTO_FREE char *names = fuzz_string(fuzz_part(&in));
 	AUTO_FREE char *counters = fuzz_string(fuzz_part(&in));
-	struct marker_record marker = { EVENT, MARKER_PLAIN, format, types, names, counters };
+	struct marker_record marker = { .event = EVENT,
+					.kind = MARKER_PLAIN,
+					.format = format,
+					.types = types,
+					.names = names,
+					.counters = counters };
 	struct renderer renderer;
 	struct error err;
 
@@ -76,7 +81,7 @@ static void sow_one(struct seeds *seeds, const char *types, const char *format, 
 
 	INSIST(batch && batch_put(batch, EVENT, types, 1000, body) &&
 	       batch_put(batch, EVENT, types, 2000, body));
-	marks_end(&encoder, &(struct thread_record){ 0, 7, 8, "shop" });
+	marks_end(&encoder, &(struct thread_record){ .pid = 7, .tid = 8, .comm = "shop" });
 	buffer_printf(&seed, "%s" PART "%s" PART "id, total" PART "cycles", types, format);
 	for (size_t i = 1; i < ARRAY_SIZE(encoder.parts); i++) {
 		put_literal(&seed, PART);

@@ -34,7 +34,9 @@ enum layout {
 
 static void put_record(struct buffer *out, uint32_t type, uint16_t misc, struct cursor body)
 {
-	struct perf_event_header header = { type, misc, sizeof(header) + body.left };
+	struct perf_event_header header = { .type = type,
+					    .misc = misc,
+					    .size = sizeof(header) + body.left };
 
 	buffer_bytes(out, &header, sizeof(header));
 	buffer_bytes(out, body.at, body.left);
@@ -160,7 +162,11 @@ static void run(struct cursor in)
 {
 	AUTO_CLOSE int from = open_recording(in), to = open_scratch();
 	struct read_options reading = { 0 };
-	struct import_job job = { "input", from, to, &reading.resolve, &fuzz_listener };
+	struct import_job job = { .name = "input",
+				  .from = from,
+				  .to = to,
+				  .resolve = &reading.resolve,
+				  .listener = &fuzz_listener };
 	struct error err = { 0 };
 	uint64_t size;
 

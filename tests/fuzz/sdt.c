@@ -5,8 +5,11 @@
 
 static const unsigned machines[] = { EM_X86_64, EM_386, EM_AARCH64 };
 static const struct forged_section sections[] = {
-	{ ".note.stapsdt", SHT_NOTE },	   { ".symtab", SHT_SYMTAB, 3 }, { ".strtab", SHT_STRTAB },
-	{ ".stapsdt.base", SHT_PROGBITS }, { ".rodata", SHT_PROGBITS },
+	{ .name = ".note.stapsdt", .type = SHT_NOTE },
+	{ .name = ".symtab", .type = SHT_SYMTAB, .link = 3 },
+	{ .name = ".strtab", .type = SHT_STRTAB },
+	{ .name = ".stapsdt.base", .type = SHT_PROGBITS },
+	{ .name = ".rodata", .type = SHT_PROGBITS },
 };
 
 static void check_operands(const struct elf_file *file, const char *arguments)

@@ -25,9 +25,9 @@ static void run(struct cursor in)
 		AUTO(buffer_free) struct buffer text = { 0 };
 		struct cursor payload = fuzz_part(&in);
 		AUTO_FREE char *copy = fuzz_copy(payload);
-		union mark_value value = { .text = { copy, payload.left } };
-		struct mark mark = { .types = "s", &value };
-		struct json json = { fuzz_out };
+		union mark_value value = { .text = { .at = copy, .len = payload.left } };
+		struct mark mark = { .types = "s", .values = &value };
+		struct json json = { .out = fuzz_out };
 
 		tracepoint_text(tracepoint, &mark, &text);
 		json_object(&json, NULL);

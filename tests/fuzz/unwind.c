@@ -17,10 +17,11 @@ enum section {
 	EH_FRAME,
 	DEBUG_FRAME
 };
-static const struct forged_section sections[] = { { ".text", SHT_PROGBITS },
-						  { ".eh_frame_hdr", SHT_PROGBITS },
-						  { ".eh_frame", SHT_PROGBITS },
-						  { ".debug_frame", SHT_PROGBITS } };
+static const struct forged_section sections[] = { { .name = ".text", .type = SHT_PROGBITS },
+						  { .name = ".eh_frame_hdr", .type = SHT_PROGBITS },
+						  { .name = ".eh_frame", .type = SHT_PROGBITS },
+						  { .name = ".debug_frame",
+						    .type = SHT_PROGBITS } };
 
 struct program {
 	const struct arch *arch;
@@ -33,11 +34,10 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 {
 	struct program *program = context;
 
-	*code = (struct code_range){ { 0, FORGED_AT(1) },
-				     0,
-				     program->is_generated ? NULL : program->table,
-				     program,
-				     program->is_generated };
+	*code = (struct code_range){ .range = { .end = FORGED_AT(1) },
+				     .table = program->is_generated ? NULL : program->table,
+				     .owner = program,
+				     .is_generated = program->is_generated };
 	return range_holds(code->range, address);
 }
 
@@ -45,8 +45,9 @@ static bool look_ahead(void *context, uint64_t address, struct outlook *outlook)
 {
 	struct program *program = context;
 	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER];
-	struct code_window window = { code, sizeof(code) - CODE_AFTER,
-				      MIN(address, OUTLOOK_BEFORE) };
+	struct code_window window = { .code = code,
+				      .size = sizeof(code) - CODE_AFTER,
+				      .site = MIN(address, OUTLOOK_BEFORE) };
 
 	window.address = address - window.site;
 	if (!program->arch->outlook || !read_at(program->fd, code, sizeof(code), window.address))
@@ -59,13 +60,16 @@ static void walk_from(struct program *program, struct cursor *places, struct cur
 {
 	const struct arch *arch = program->arch;
 	uint64_t chain[] = { FORGED_AT(0) + cursor_u8(places), FORGED_AT(0) + cursor_u8(places) };
-	struct walk walk = { { arch, .stack_address = STACK_AT, stack.at, stack.left },
-			     find_code,
-			     program,
-			     chain,
-			     chain[0] % (ARRAY_SIZE(chain) + 1),
-			     MOST_FRAMES,
-			     look_ahead };
+	struct walk walk = { .machine = { .arch = arch,
+					  .stack_address = STACK_AT,
+					  .stack = stack.at,
+					  .stack_size = stack.left },
+			     .find_code = find_code,
+			     .context = program,
+			     .chain = chain,
+			     .chain_length = chain[0] % (ARRAY_SIZE(chain) + 1),
+			     .most_frames = MOST_FRAMES,
+			     .look_ahead = look_ahead };
 	struct walked_frames frames = { 0 };
 
 	for (unsigned i = 0; i < arch->registers; i++)
@@ -83,7 +87,7 @@ static void walk_from(struct program *program, struct cursor *places, struct cur
 static void run(struct cursor in)
 {
 	unsigned kind = cursor_u8(&in);
-	struct program program = { arches[kind % 4 % ARRAY_SIZE(arches)],
+	struct program program = { .arch = arches[kind % 4 % ARRAY_SIZE(arches)],
 				   .is_generated = kind & 4 };
 	AUTO_CLOSE int fd = elf_forge(program.arch->machine, sections, ARRAY_SIZE(sections), &in);
 	struct cursor places = fuzz_part(&in);

@@ -55,13 +55,26 @@ static void make_stacks(void)
 static bool define(struct writer *writer, struct error *err)
 {
 	const struct record records[] = {
-		{ RECORD_HOST, .host = { "generated", "", "", "", THREADS } },
-		{ RECORD_STREAM, .stream = { 0, "perf" } },
-		{ RECORD_EVENT,
-		  .event = { 0, 0, "cpu-clock", UNIT_NS, PERIOD, 4000, 0, CALL_GRAPH_DWARF } },
-		{ RECORD_OBJECT,
-		  .object = { 1, OBJECT_FILE, OBJECT_EMBEDDED, "/generated", { 1 } } },
-		{ RECORD_RUN_START, START },
+		{ .type = RECORD_HOST,
+		  .host = { .name = "generated",
+			    .kernel = "",
+			    .machine = "",
+			    .cpu_model = "",
+			    .cpus = THREADS } },
+		{ .type = RECORD_STREAM, .stream = { .source = "perf" } },
+		{ .type = RECORD_EVENT,
+		  .event = { .name = "cpu-clock",
+			     .unit = UNIT_NS,
+			     .period = PERIOD,
+			     .frequency = 4000,
+			     .call_graph = CALL_GRAPH_DWARF } },
+		{ .type = RECORD_OBJECT,
+		  .object = { .id = 1,
+			      .kind = OBJECT_FILE,
+			      .flags = OBJECT_EMBEDDED,
+			      .path = "/generated",
+			      .identity = { .size = 1 } } },
+		{ .type = RECORD_RUN_START, .time = START },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
@@ -74,10 +87,12 @@ static bool name_functions(struct writer *writer, struct error *err)
 {
 	for (uint64_t i = 0; i < FUNCTIONS; i++) {
 		struct path name = path_printf("function%u", (unsigned)i);
-		struct symbol symbol = { { i * FUNCTION_SIZE, (i + 1) * FUNCTION_SIZE },
-					 1,
-					 &(struct place){ name.text, "", "" },
-					 1 };
+		struct symbol symbol = {
+			.range = { .start = i * FUNCTION_SIZE, .end = (i + 1) * FUNCTION_SIZE },
+			.object = 1,
+			.places = &(struct place){ .function = name.text, .unit = "", .file = "" },
+			.depth = 1
+		};
 
 		if (!writer_symbol(writer, &symbol, err))
 			return false;
@@ -90,19 +105,20 @@ static bool put_sample(struct writer *writer, uint64_t number, struct error *err
 {
 	static uint32_t places[THREADS];
 	uint32_t lane = number % THREADS, *place = &places[lane];
-	struct thread_record thread = { .pid = 100, 100 + lane, "worker" };
+	struct thread_record thread = { .pid = 100, .tid = 100 + lane, .comm = "worker" };
 	struct frame frames[MOST_DEPTH];
-	struct sample sample = { START + number * PERIOD / THREADS + below(2000),
-				 PERIOD,
-				 0,
-				 lane,
-				 STACK_WHOLE,
-				 &thread,
-				 frames };
+	struct sample sample = { .time = START + number * PERIOD / THREADS + below(2000),
+				 .weight = PERIOD,
+				 .cpu = lane,
+				 .end = STACK_WHOLE,
+				 .thread = &thread,
+				 .frames = frames };
 
 	*place = below(16) ? (*place + below(4)) % stack_count : below(stack_count);
 	for (sample.depth = 0; sample.depth < stacks[*place].depth; sample.depth++)
-		frames[sample.depth] = (struct frame){ stacks[*place].offsets[sample.depth], 1 };
+		frames[sample.depth] =
+			(struct frame){ .offset = stacks[*place].offsets[sample.depth],
+					.object = 1 };
 	frames[sample.depth - 1].exact = true;
 	return writer_sample(writer, &sample, err);
 }
@@ -124,7 +140,8 @@ static bool generate(struct writer *writer, uint64_t count, struct error *err)
 			return false;
 	}
 	return writer_record(writer,
-			     &(struct record){ RECORD_RUN_END, START + count * PERIOD / THREADS },
+			     &(struct record){ .type = RECORD_RUN_END,
+					       .time = START + count * PERIOD / THREADS },
 			     err) &&
 	       writer_finish(writer, err);
 }
@@ -132,7 +149,7 @@ static bool generate(struct writer *writer, uint64_t count, struct error *err)
 int main(int argc, char **argv)
 {
 	struct writer *writer = writer_new(STDOUT_FILENO, COMPRESS_QUICK);
-	struct error err = { "usage: generate_trace SAMPLES STACKS" };
+	struct error err = { .text = "usage: generate_trace SAMPLES STACKS" };
 	bool done;
 
 	stack_count = argc == 3 ? MIN(strtoul(argv[2], NULL, 10), MOST_STACKS) : 0;

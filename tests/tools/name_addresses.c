@@ -48,7 +48,7 @@ static bool print_companion(void *context, const struct companion *companion)
 {
 	static const char *const kinds[] = { "alt", "dwo", "dwp" };
 	const struct strings *candidates = context;
-	struct json json = { stdout };
+	struct json json = { .out = stdout };
 
 	json_object(&json, NULL);
 	json_string(&json, "kind", kinds[companion->kind]);
@@ -134,7 +134,7 @@ static void print_addresses(int mode, const struct symbolizer_files *files,
 		die(err.text);
 	while (fgets(line, sizeof(line), stdin)) {
 		uint64_t address = strtoull(line, NULL, 16);
-		struct json json = { stdout };
+		struct json json = { .out = stdout };
 
 		json_array(&json, NULL);
 		if (mode == 's')
@@ -151,7 +151,11 @@ static void print_addresses(int mode, const struct symbolizer_files *files,
 int main(int argc, char **argv)
 {
 	AUTO(strings_free) struct strings candidates = { 0 };
-	struct symbolizer_files files = { -1, -1, "binary", open_candidate, &candidates };
+	struct symbolizer_files files = { .binary = -1,
+					  .debug = -1,
+					  .label = "binary",
+					  .open_companion = open_candidate,
+					  .context = &candidates };
 	AUTO(elf_file_close) struct elf_file file = { 0 };
 	struct go_table *go;
 	struct error err;

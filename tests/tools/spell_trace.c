@@ -37,12 +37,18 @@ static bool spell_sample(struct writer *writer, char *rest, struct error *err)
 	sample.time = number(&rest);
 	sample.weight = number(&rest);
 	while (rest && sample.depth < MOST_FRAMES) {
-		struct place place = { strsep(&rest, ";"), "", "" };
+		struct place place = { .function = strsep(&rest, ";"), .unit = "", .file = "" };
 		uint64_t offset = XXH32(place.function, strlen(place.function), 0);
 
-		frames[sample.depth++] = (struct frame){ offset, APP, true };
-		if (!writer_symbol(writer,
-				   &(struct symbol){ { offset, offset + 1 }, APP, &place, 1 }, err))
+		frames[sample.depth++] =
+			(struct frame){ .offset = offset, .object = APP, .exact = true };
+		if (!writer_symbol(
+			    writer,
+			    &(struct symbol){ .range = { .start = offset, .end = offset + 1 },
+					      .object = APP,
+					      .places = &place,
+					      .depth = 1 },
+			    err))
 			return false;
 	}
 	return writer_sample(writer, &sample, err);
@@ -53,26 +59,35 @@ static bool spell_record(struct writer *writer, const char *verb, char *rest, st
 	struct record record = { 0 };
 
 	if (streq(verb, "host")) {
-		record = (struct record){ RECORD_HOST, .host = { word(&rest), "6.1", .cpus = 1 } };
+		record = (struct record){
+			.type = RECORD_HOST,
+			.host = { .name = word(&rest), .kernel = "6.1", .cpus = 1 }
+		};
 		if (!writer_record(writer, &record, err))
 			return false;
-		record = (struct record){ RECORD_CLOCK, .clock = { "monotonic", number(&rest) } };
+		record = (struct record){ .type = RECORD_CLOCK,
+					  .clock = { .name = "monotonic", .time = number(&rest) } };
 		record.clock.realtime_ns = (int64_t)number(&rest);
 	} else if (streq(verb, "event")) {
-		record = (struct record){ RECORD_EVENT,
-					  .event = { number(&rest), .unit = UNIT_NS,
+		record = (struct record){ .type = RECORD_EVENT,
+					  .event = { .id = number(&rest),
+						     .unit = UNIT_NS,
 						     .call_graph = CALL_GRAPH_DWARF } };
 		record.event.period = number(&rest);
 		record.event.flags = number(&rest);
 		record.event.name = rest;
 	} else if (streq(verb, "build")) {
-		record = (struct record){ RECORD_OBJECT,
-					  .object = { APP, OBJECT_FILE, OBJECT_EMBEDDED, "/app" } };
+		record = (struct record){ .type = RECORD_OBJECT,
+					  .object = { .id = APP,
+						      .kind = OBJECT_FILE,
+						      .flags = OBJECT_EMBEDDED,
+						      .path = "/app" } };
 		cookie_parse(word(&rest), &record.object.identity.cookies.build_id);
 		if (rest)
 			record.object.kind = OBJECT_KERNEL;
 	} else if (streq(verb, "caveat")) {
-		record = (struct record){ RECORD_CAVEAT, .caveat = { word(&rest) } };
+		record = (struct record){ .type = RECORD_CAVEAT,
+					  .caveat = { .event = word(&rest) } };
 		record.caveat.text = rest;
 	} else if (streq(verb, "usage")) {
 		record.type = RECORD_USAGE;
@@ -117,7 +132,7 @@ static bool spell(struct writer *writer, struct error *err)
 int main(void)
 {
 	struct writer *writer = writer_new(STDOUT_FILENO, COMPRESS_NONE);
-	struct error err = { "out of memory" };
+	struct error err = { .text = "out of memory" };
 	bool done = writer && spell(writer, &err);
 
 	writer_free(writer);

@@ -19,7 +19,9 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 {
 	struct program *program = context;
 
-	*code = (struct code_range){ { address, address + 4 }, 0, program->table, program };
+	*code = (struct code_range){ .range = { .start = address, .end = address + 4 },
+				     .table = program->table,
+				     .owner = program };
 	return loads_offset(program->file.loads, address, &code->offset);
 }
 
@@ -28,8 +30,8 @@ static bool read_dump(const struct arch *arch, struct machine *machine)
 	static uint8_t stack[MIB];
 	uint64_t size;
 
-	*machine =
-		(struct machine){ arch, .registers.known = (UINT64_C(1) << arch->registers) - 1 };
+	*machine = (struct machine){ .arch = arch,
+				     .registers.known = (UINT64_C(1) << arch->registers) - 1 };
 	if (fread(machine->registers.value, arch->registers * sizeof(uint64_t), 1, stdin) != 1 ||
 	    fread(&size, sizeof(size), 1, stdin) != 1 || size > sizeof(stack))
 		return false;
@@ -52,7 +54,7 @@ int main(int argc, char **argv)
 {
 	AUTO_CLOSE int fd = argc == 2 ? open(argv[1], O_RDONLY | O_CLOEXEC) : -1;
 	struct program program = { 0 };
-	struct walk walk = { .find_code = find_code, &program, .most_frames = 4096 };
+	struct walk walk = { .find_code = find_code, .context = &program, .most_frames = 4096 };
 	struct walked_frames frames = { 0 };
 	const struct arch *arch;
 	struct error err;

@@ -15,7 +15,7 @@ struct copier {
 
 static void weaken(struct object_record *object, const char *mode)
 {
-	struct cookies cookies = { object->identity.cookies.build_id };
+	struct cookies cookies = { .build_id = object->identity.cookies.build_id };
 
 	object->flags = streq(mode, "unproven") ? OBJECT_UNPROVEN : 0;
 	object->identity.cookies = streq(mode, "path") ? (struct cookies){ 0 } : cookies;
@@ -48,9 +48,13 @@ static bool copy_symbol(void *context, const struct symbol *symbol, struct error
 
 int main(int argc, char **argv)
 {
-	struct copier copier = { writer_new(STDOUT_FILENO, COMPRESS_QUICK), argv[argc - 1] };
-	struct visitor visitor = { &copier, NULL, copy_record, copy_sample, copy_symbol };
-	struct error err = { "usage: weaken_trace path|unhashed|unproven" };
+	struct copier copier = { .writer = writer_new(STDOUT_FILENO, COMPRESS_QUICK),
+				 .mode = argv[argc - 1] };
+	struct visitor visitor = { .context = &copier,
+				   .record = copy_record,
+				   .sample = copy_sample,
+				   .symbol = copy_symbol };
+	struct error err = { .text = "usage: weaken_trace path|unhashed|unproven" };
 	struct decoded decoded;
 	bool done = argc == 2 && copier.writer &&
 		    decode_trace(STDIN_FILENO, &visitor, &decoded, &err) &&

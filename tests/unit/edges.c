@@ -38,44 +38,44 @@ static const struct edge {
 	const char *payload;
 	size_t size;
 } edges[] = {
-	{ "over-stream", CHUNK_METADATA, BYTES("\4\3" OVER_16) },
-	{ "over-event", CHUNK_METADATA, BYTES("\5\3" OVER_16) },
-	{ "over-object", CHUNK_METADATA, BYTES("\6\4" OVER_24) },
-	{ "over-thread", CHUNK_METADATA, BYTES("\7\3" OVER_20) },
-	{ "over-origin", CHUNK_METADATA, BYTES("\x0a\3" OVER_20) },
-	{ "over-runs", CHUNK_METADATA, BYTES("\x0a\6" "\0\0\0" "\x81\x80\x40") },
-	{ "over-fields", CHUNK_METADATA, BYTES("\x08\x1a" "\2\0\0" "\x16" TWENTY "LL") },
-	{ "over-run", CHUNK_TIMELINE, BYTES(EXIT "\x25\4" "\1" OVER_20) },
-	{ "over-uint", CHUNK_TIMELINE,
-	  BYTES(EXIT "\x23\x0a" "\x80\x80\x80\x80\x80\x80\x80\x80\x80\2") },
-	{ "over-cpu", CHUNK_SAMPLES,
-	  BYTES("\1\x0e" "\1\1\5\1\1\1\1\1\1" NO_FRAMES "\0\0" OVER_32 "\0\0\2\0\0\0") },
-	{ "over-frame", CHUNK_SAMPLES,
-	  BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1" "\0\1\4\1\1" "\0\0\0\0\0\2\0\0\1"
+	{ .name = "over-stream", .type = CHUNK_METADATA, .payload = BYTES("\4\3" OVER_16) },
+	{ .name = "over-event", .type = CHUNK_METADATA, .payload = BYTES("\5\3" OVER_16) },
+	{ .name = "over-object", .type = CHUNK_METADATA, .payload = BYTES("\6\4" OVER_24) },
+	{ .name = "over-thread", .type = CHUNK_METADATA, .payload = BYTES("\7\3" OVER_20) },
+	{ .name = "over-origin", .type = CHUNK_METADATA, .payload = BYTES("\x0a\3" OVER_20) },
+	{ .name = "over-runs", .type = CHUNK_METADATA, .payload = BYTES("\x0a\6" "\0\0\0" "\x81\x80\x40") },
+	{ .name = "over-fields", .type = CHUNK_METADATA, .payload = BYTES("\x08\x1a" "\2\0\0" "\x16" TWENTY "LL") },
+	{ .name = "over-run", .type = CHUNK_TIMELINE, .payload = BYTES(EXIT "\x25\4" "\1" OVER_20) },
+	{ .name = "over-uint", .type = CHUNK_TIMELINE,
+	  .payload = BYTES(EXIT "\x23\x0a" "\x80\x80\x80\x80\x80\x80\x80\x80\x80\2") },
+	{ .name = "over-cpu", .type = CHUNK_SAMPLES,
+	  .payload = BYTES("\1\x0e" "\1\1\5\1\1\1\1\1\1" NO_FRAMES "\0\0" OVER_32 "\0\0\2\0\0\0") },
+	{ .name = "over-frame", .type = CHUNK_SAMPLES,
+	  .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1" "\0\1\4\1\1" "\0\0\0\0\0\2\0\0\1"
 		"\0" "\x80\x80\x80\x10" "\0\0") },
-	{ "over-line", CHUNK_SYMBOLS, BYTES("\0\1" "\x0d" "\1\0\1\1" "\0\0\0" OVER_32 "\0") },
+	{ .name = "over-line", .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1" "\x0d" "\1\0\1\1" "\0\0\0" OVER_32 "\0") },
 
-	{ "malformed-field", CHUNK_METADATA, BYTES("\1\3" "\5" "ab") },
-	{ "malformed-object", CHUNK_METADATA, BYTES("\6\6" "\0\0\0" "\2/b") },
-	{ "malformed-thread", CHUNK_METADATA, BYTES("\7\3" "\2\7\x08") },
-	{ "malformed-period", CHUNK_METADATA, BYTES("\5\6" "\0\0\1" "e" "\0\2") },
-	{ "malformed-types", CHUNK_METADATA, BYTES("\x08\7" "\1\0" "\2%d" "\1l") },
-	{ "malformed-letter", CHUNK_METADATA, BYTES("\x08\5" "\2\0\0" "\1x") },
-	{ "malformed-place", CHUNK_METADATA, BYTES(EXIT) },
-	{ "malformed-record", CHUNK_TIMELINE, BYTES(EXIT "\x23\x09" "\1") },
-	{ "malformed-time", CHUNK_TIMELINE, BYTES(EXIT "\x23\0") },
-	{ "malformed-id", CHUNK_SAMPLES, BYTES(SAMPLE("\0", "\1")) },
-	{ "malformed-pops", CHUNK_SAMPLES,
-	  BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\1\0") },
-	{ "malformed-column", CHUNK_SAMPLES,
-	  BYTES("\2\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
-	{ "malformed-count", CHUNK_SAMPLES,
-	  BYTES("\x7f\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
-	{ "malformed-string", CHUNK_SYMBOLS, BYTES("\0\1" "\x09" "\1\0\1\1" "\1\0\0\0\0") },
-	{ "malformed-range", CHUNK_SYMBOLS, BYTES("\0\1" "\x09" "\1\1\2\1" "\0\0\0\0\0") },
-	{ "malformed-batch", CHUNK_MARKS, BYTES("\6\0\0" "\0\1\7\7\0\0") },
+	{ .name = "malformed-field", .type = CHUNK_METADATA, .payload = BYTES("\1\3" "\5" "ab") },
+	{ .name = "malformed-object", .type = CHUNK_METADATA, .payload = BYTES("\6\6" "\0\0\0" "\2/b") },
+	{ .name = "malformed-thread", .type = CHUNK_METADATA, .payload = BYTES("\7\3" "\2\7\x08") },
+	{ .name = "malformed-period", .type = CHUNK_METADATA, .payload = BYTES("\5\6" "\0\0\1" "e" "\0\2") },
+	{ .name = "malformed-types", .type = CHUNK_METADATA, .payload = BYTES("\x08\7" "\1\0" "\2%d" "\1l") },
+	{ .name = "malformed-letter", .type = CHUNK_METADATA, .payload = BYTES("\x08\5" "\2\0\0" "\1x") },
+	{ .name = "malformed-place", .type = CHUNK_METADATA, .payload = BYTES(EXIT) },
+	{ .name = "malformed-record", .type = CHUNK_TIMELINE, .payload = BYTES(EXIT "\x23\x09" "\1") },
+	{ .name = "malformed-time", .type = CHUNK_TIMELINE, .payload = BYTES(EXIT "\x23\0") },
+	{ .name = "malformed-id", .type = CHUNK_SAMPLES, .payload = BYTES(SAMPLE("\0", "\1")) },
+	{ .name = "malformed-pops", .type = CHUNK_SAMPLES,
+	  .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\1\0") },
+	{ .name = "malformed-column", .type = CHUNK_SAMPLES,
+	  .payload = BYTES("\2\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
+	{ .name = "malformed-count", .type = CHUNK_SAMPLES,
+	  .payload = BYTES("\x7f\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
+	{ .name = "malformed-string", .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1" "\x09" "\1\0\1\1" "\1\0\0\0\0") },
+	{ .name = "malformed-range", .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1" "\x09" "\1\1\2\1" "\0\0\0\0\0") },
+	{ .name = "malformed-batch", .type = CHUNK_MARKS, .payload = BYTES("\6\0\0" "\0\1\7\7\0\0") },
 
-	{ "checkpoint-flagged", CHUNK_CHECKPOINT, BYTES("") },
+	{ .name = "checkpoint-flagged", .type = CHUNK_CHECKPOINT, .payload = BYTES("") },
 };
 
 /* All that is just within a limit, and what a writer should not write but a reader must read. */
@@ -114,9 +114,11 @@ static void put_timed(struct builder *to, enum chunk_type type, struct time_span
 {
 	uint8_t flags = CHUNK_MUST_UNDERSTAND | (to->sequence ? 0 : CHUNK_STARTS_SEGMENT);
 
-	forge_chunk(&to->trace,
-		    (struct chunk_header){ type, flags, .sequence = to->sequence++, .span = span },
-		    payload, size);
+	forge_chunk(
+		&to->trace,
+		(struct chunk_header){
+			.type = type, .flags = flags, .sequence = to->sequence++, .span = span },
+		payload, size);
 	time_span_join(&to->span, span);
 }
 
@@ -125,7 +127,7 @@ static void put(struct builder *to, enum chunk_type type, const void *payload, s
 {
 	uint64_t time = type != CHUNK_METADATA && type != CHUNK_SYMBOLS;
 
-	put_timed(to, type, (struct time_span){ time, time }, payload, size);
+	put_timed(to, type, (struct time_span){ .first = time, .last = time }, payload, size);
 }
 
 static struct builder begin(void)
@@ -141,14 +143,14 @@ static struct builder begin(void)
 static struct buffer finish(struct builder *builder)
 {
 	AUTO(buffer_free) struct buffer index = { 0 };
-	struct time_span span = { builder->latest + 1, builder->latest + 1 };
-	struct chunk_header header = { CHUNK_INDEX };
-	struct segment_entry segment = { FILE_HEADER_SIZE };
+	struct time_span span = { .first = builder->latest + 1, .last = builder->latest + 1 };
+	struct chunk_header header = { .type = CHUNK_INDEX };
+	struct segment_entry segment = { .offset = FILE_HEADER_SIZE };
 
 	put_timed(builder, CHUNK_SAMPLES, span, BYTES(SAMPLE("\0", "\0")));
 	segment.span = builder->span;
 	header.sequence = builder->sequence;
-	header.span = index_encode(&index, &(struct segments){ &segment, 1 });
+	header.span = index_encode(&index, &(struct segments){ .at = &segment, .len = 1 });
 	forge_chunk(&builder->trace, header, index.at, index.len);
 	return builder->trace;
 }
@@ -247,11 +249,14 @@ static void save_limits(vector_saver *save)
 {
 	const size_t stored = 40, most = 4 * KIB + 256 * stored;
 	struct builder builder = begin();
-	struct chunk_header huge = { CHUNK_TIMELINE, CHUNK_MUST_UNDERSTAND, .sequence = 1 };
+	struct chunk_header huge = { .type = CHUNK_TIMELINE,
+				     .flags = CHUNK_MUST_UNDERSTAND,
+				     .sequence = 1 };
 
 	put(&builder, CHUNK_METADATA, BYTES(limit_records));
 	builder.latest = INT64_MAX;
-	put_timed(&builder, CHUNK_SAMPLES, (struct time_span){ INT64_MAX, INT64_MAX },
+	put_timed(&builder, CHUNK_SAMPLES,
+		  (struct time_span){ .first = INT64_MAX, .last = INT64_MAX },
 		  BYTES(limit_samples));
 	put(&builder, CHUNK_SYMBOLS, BYTES(limit_symbols));
 	put(&builder, CHUNK_MARKS, BYTES(limit_marks));
@@ -301,10 +306,14 @@ static void save_disorder(vector_saver *save)
 static void state_marker(struct buffer *records, uint64_t stream, const char *name,
 			 struct marker_record marker)
 {
-	record_encode(records, &(struct record){ RECORD_EVENT,
-						 .event = { marker.event, stream, name, UNIT_COUNT,
-							    1, .flags = EVENT_MARKER } });
-	record_encode(records, &(struct record){ RECORD_MARKER, .marker = marker });
+	record_encode(records, &(struct record){ .type = RECORD_EVENT,
+						 .event = { .id = marker.event,
+							    .stream = stream,
+							    .name = name,
+							    .unit = UNIT_COUNT,
+							    .period = 1,
+							    .flags = EVENT_MARKER } });
+	record_encode(records, &(struct record){ .type = RECORD_MARKER, .marker = marker });
 }
 
 /* A trace with these records, and one batch of marks that are a nanosecond apart. */
@@ -322,8 +331,8 @@ static struct buffer with_marks(const struct buffer *records, const struct buffe
 	repeat(&marks, 1, count);
 	buffer_bytes(&marks, values->at, values->len);
 	put(&builder, CHUNK_METADATA, records->at, records->len);
-	put_timed(&builder, CHUNK_MARKS, (struct time_span){ 0x11, 0x10 + count }, marks.at,
-		  marks.len);
+	put_timed(&builder, CHUNK_MARKS, (struct time_span){ .first = 0x11, .last = 0x10 + count },
+		  marks.at, marks.len);
 	return finish(&builder);
 }
 
@@ -362,11 +371,17 @@ static struct buffer tracepoint(bool big_endian, size_t word)
 	put_number(&payload, big_endian, -2, word);
 	buffer_bytes(&payload, "sda", sizeof("sda"));
 
-	record_encode(&records,
-		      &(struct record){ RECORD_STREAM,
-					.stream = { 1, PROBE_SOURCE, big_endian, word, word } });
+	record_encode(&records, &(struct record){ .type = RECORD_STREAM,
+						  .stream = { .id = 1,
+							      .source = PROBE_SOURCE,
+							      .big_endian = big_endian,
+							      .pointer_size = word,
+							      .long_size = word } });
 	state_marker(&records, 1, "disk:read",
-		     (struct marker_record){ 2, MARKER_TRACEPOINT, buffer_text(&format), "s" });
+		     (struct marker_record){ .event = 2,
+					     .kind = MARKER_TRACEPOINT,
+					     .format = buffer_text(&format),
+					     .types = "s" });
 	buffer_uint(&values, 2);
 	buffer_uint(&values, 4 * payload.len);
 	buffer_bytes(&values, payload.at, payload.len);
@@ -381,23 +396,29 @@ static struct buffer formats(void)
 		const char *format, *types, *values;
 		size_t size;
 	} hits[] = {
-		{ "%hhd %hu %x", "iIi", BYTES("\x90\3" "\x82\x80\x08" "\1") },
-		{ "%2$s:%1$*3$d", "isi", BYTES("\x0e" "\4" "a" "\6") },
-		{ "%s %.2s %s [%.3s]", "ssss", BYTES("\x09" "ab" "\x09" "ab" "\2" "\2") },
-		{ "%d: %m, %#m", "iiL", BYTES("\2" "\4" "\x0a") },
-		{ "%c%c%lc %p", "iiII", BYTES("\xc2\1" "\0" "\xd2\3" "\x20") },
-		{ "%d %n %d", "iii", BYTES("\2\4\6") },
-		{ "%d %s", "ii", BYTES("\2\4") },
-		{ "%d %1$d", "i", BYTES("\2") },
+		{ .format = "%hhd %hu %x", .types = "iIi", .values = BYTES("\x90\3" "\x82\x80\x08" "\1") },
+		{ .format = "%2$s:%1$*3$d", .types = "isi", .values = BYTES("\x0e" "\4" "a" "\6") },
+		{ .format = "%s %.2s %s [%.3s]", .types = "ssss", .values = BYTES("\x09" "ab" "\x09" "ab" "\2" "\2") },
+		{ .format = "%d: %m, %#m", .types = "iiL", .values = BYTES("\2" "\4" "\x0a") },
+		{ .format = "%c%c%lc %p", .types = "iiII", .values = BYTES("\xc2\1" "\0" "\xd2\3" "\x20") },
+		{ .format = "%d %n %d", .types = "iii", .values = BYTES("\2\4\6") },
+		{ .format = "%d %s", .types = "ii", .values = BYTES("\2\4") },
+		{ .format = "%d %1$d", .types = "i", .values = BYTES("\2") },
 	};
 	/* clang-format on */
 	AUTO(buffer_free) struct buffer records = { 0 }, values = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(hits); i++) {
-		state_marker(&records, 0, "a:text",
-			     (struct marker_record){
-				     2 + i, MARKER_PLAIN, hits[i].format, hits[i].types, "",
-				     strchr(hits[i].types, TYPE_UINT64) ? "page-faults" : "" });
+		state_marker(
+			&records, 0, "a:text",
+			(struct marker_record){ .event = 2 + i,
+						.kind = MARKER_PLAIN,
+						.format = hits[i].format,
+						.types = hits[i].types,
+						.names = "",
+						.counters = strchr(hits[i].types, TYPE_UINT64) ?
+								    "page-faults" :
+								    "" });
 		buffer_uint(&values, 2 + i);
 		buffer_bytes(&values, hits[i].values, hits[i].size);
 	}

@@ -13,14 +13,15 @@ static const struct thread_record app_thread = { .pid = 7, .tid = 7, .comm = "ap
 
 static struct record app_object(void)
 {
-	return (struct record){ RECORD_OBJECT,
+	return (struct record){ .type = RECORD_OBJECT,
 				.object = {
 					.id = APP,
 					.path = "/bin/app",
-					.identity = { 16384,
-						      1700000000123456789,
-						      { cookie_from(BYTES("\xde\xad\xbe\xef")) } },
-					.loads = { &app_load, 1 },
+					.identity = { .size = 16384,
+						      .mtime_ns = 1700000000123456789,
+						      .cookies = { .build_id = cookie_from(BYTES(
+									   "\xde\xad\xbe\xef")) } },
+					.loads = { .at = &app_load, .len = 1 },
 				} };
 }
 
@@ -31,29 +32,54 @@ static void define_clock_event(struct forge *forge, uint64_t period)
 				      .period = period,
 				      .call_graph = CALL_GRAPH_DWARF };
 
-	forge_record(forge, (struct record){ RECORD_STREAM, .stream = { 0, "perf", 0, 8, 8 } });
-	forge_record(forge, (struct record){ RECORD_EVENT, .event = event });
+	forge_record(forge,
+		     (struct record){
+			     .type = RECORD_STREAM,
+			     .stream = { .source = "perf", .pointer_size = 8, .long_size = 8 } });
+	forge_record(forge, (struct record){ .type = RECORD_EVENT, .event = event });
 }
 
 static void define_everything(struct forge *forge)
 {
 	const char *argv[] = { "./app", "", "caf\xc3\xa9 \"\xff\"" };
 	const struct record records[] = {
-		{ RECORD_HOST, .host = { "example", "6.1.0", "x86_64", "Example CPU", 4 } },
-		{ RECORD_COMMAND, .command = { { argv, ARRAY_SIZE(argv) }, "/home/user", "tr" } },
-		{ RECORD_CLOCK, .clock = { "monotonic", 1000, 1700000100000000000 } },
-		{ RECORD_STREAM, .stream = { 1, "perf", 1, 4, 4 } },
-		{ RECORD_EVENT, .event = { .id = 2,
-					   .stream = 1,
-					   .name = "page-faults",
-					   .frequency = 999,
-					   .flags = EVENT_NO_KERNEL | EVENT_KERNEL_DENIED,
-					   .call_graph = CALL_GRAPH_DWARF,
-					   .stack_bytes = 8192 } },
+		{ .type = RECORD_HOST,
+		  .host = { .name = "example",
+			    .kernel = "6.1.0",
+			    .machine = "x86_64",
+			    .cpu_model = "Example CPU",
+			    .cpus = 4 } },
+		{ .type = RECORD_COMMAND,
+		  .command = { .argv = { .at = argv, .len = ARRAY_SIZE(argv) },
+			       .directory = "/home/user",
+			       .producer = "tr" } },
+		{ .type = RECORD_CLOCK,
+		  .clock = { .name = "monotonic",
+			     .time = 1000,
+			     .realtime_ns = 1700000100000000000 } },
+		{ .type = RECORD_STREAM,
+		  .stream = { .id = 1,
+			      .source = "perf",
+			      .big_endian = 1,
+			      .pointer_size = 4,
+			      .long_size = 4 } },
+		{ .type = RECORD_EVENT,
+		  .event = { .id = 2,
+			     .stream = 1,
+			     .name = "page-faults",
+			     .frequency = 999,
+			     .flags = EVENT_NO_KERNEL | EVENT_KERNEL_DENIED,
+			     .call_graph = CALL_GRAPH_DWARF,
+			     .stack_bytes = 8192 } },
 		app_object(),
-		{ RECORD_OBJECT, .object = { KERNEL, OBJECT_KERNEL, OBJECT_EMBEDDED, "[kernel]",
-					     .base = KERNEL_BASE } },
-		{ RECORD_OBJECT, .object = { JIT, OBJECT_ANONYMOUS, .path = "//anon" } },
+		{ .type = RECORD_OBJECT,
+		  .object = { .id = KERNEL,
+			      .kind = OBJECT_KERNEL,
+			      .flags = OBJECT_EMBEDDED,
+			      .path = "[kernel]",
+			      .base = KERNEL_BASE } },
+		{ .type = RECORD_OBJECT,
+		  .object = { .id = JIT, .kind = OBJECT_ANONYMOUS, .path = "//anon" } },
 	};
 
 	define_clock_event(forge, 1000);
@@ -65,17 +91,35 @@ static void tell_timeline(struct forge *forge)
 {
 	const struct identity app = app_object().object.identity;
 	const struct record records[] = {
-		{ RECORD_RUN_START, 1000, .run = { .run = 1, .pid = 7 } },
-		{ RECORD_COMM, 1100, .task = { 7, 7, .comm = "app", .exec = 1 } },
-		{ RECORD_MMAP3, 1200,
-		  .mmap3 = { 7, 7, 0x401000, 0x2000, 0x1000, 5, APP, "/bin/app", app.mtime_ns,
-			     app.cookies } },
-		{ RECORD_FORK, 1300, .task = { 7, 8, 7, 7 } },
-		{ RECORD_LOSS, 4000, .loss = { LOSS_SAMPLES, 2, 3 } },
-		{ RECORD_EXIT, 9000, .task = { 7, 8 } },
-		{ RECORD_COUNT, 9100, .count = { 1, 2, 57 } },
-		{ RECORD_RUN_END, 9100,
-		  .run = { 1, .status = 130, .user_ns = 7000, .system_ns = 900 } },
+		{ .type = RECORD_RUN_START, .time = 1000, .run = { .run = 1, .pid = 7 } },
+		{ .type = RECORD_COMM,
+		  .time = 1100,
+		  .task = { .pid = 7, .tid = 7, .comm = "app", .exec = 1 } },
+		{ .type = RECORD_MMAP3,
+		  .time = 1200,
+		  .mmap3 = { .pid = 7,
+			     .tid = 7,
+			     .start = 0x401000,
+			     .length = 0x2000,
+			     .offset = 0x1000,
+			     .protection = 5,
+			     .object = APP,
+			     .filename = "/bin/app",
+			     .mtime_ns = app.mtime_ns,
+			     .cookies = app.cookies } },
+		{ .type = RECORD_FORK,
+		  .time = 1300,
+		  .task = { .pid = 7, .tid = 8, .parent_pid = 7, .parent_tid = 7 } },
+		{ .type = RECORD_LOSS,
+		  .time = 4000,
+		  .loss = { .kind = LOSS_SAMPLES, .event = 2, .count = 3 } },
+		{ .type = RECORD_EXIT, .time = 9000, .task = { .pid = 7, .tid = 8 } },
+		{ .type = RECORD_COUNT,
+		  .time = 9100,
+		  .count = { .run = 1, .event = 2, .count = 57 } },
+		{ .type = RECORD_RUN_END,
+		  .time = 9100,
+		  .run = { .run = 1, .status = 130, .user_ns = 7000, .system_ns = 900 } },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
@@ -86,25 +130,91 @@ static void take_samples(struct forge *forge)
 {
 	const struct thread_record first = { .pid = 7, .tid = 7, .comm = "app", .run = 1 };
 	const struct thread_record second = { .pid = 7, .tid = 8, .comm = "worker", .run = 1 };
-	const struct frame call[] = { { 0x1020, APP }, { 0x1234, APP }, { 0x1500, APP, true } };
-	const struct frame other[] = { { 0x1020, APP }, { 0x1234, APP }, { 0x14f0, APP, true } };
-	const struct frame fault[] = { { 0x1020, APP },
-				       { 0x1234, APP },
-				       { 0x14f0, APP, true },
-				       { 0x2040, KERNEL },
-				       { 0x3011, KERNEL, true } };
-	const struct frame stray[] = { { 0x7f0000001000, JIT }, { KERNEL_BASE, NO_OBJECT, true } };
+	const struct frame call[] = { { .offset = 0x1020, .object = APP },
+				      { .offset = 0x1234, .object = APP },
+				      { .offset = 0x1500, .object = APP, .exact = true } };
+	const struct frame other[] = { { .offset = 0x1020, .object = APP },
+				       { .offset = 0x1234, .object = APP },
+				       { .offset = 0x14f0, .object = APP, .exact = true } };
+	const struct frame fault[] = { { .offset = 0x1020, .object = APP },
+				       { .offset = 0x1234, .object = APP },
+				       { .offset = 0x14f0, .object = APP, .exact = true },
+				       { .offset = 0x2040, .object = KERNEL },
+				       { .offset = 0x3011, .object = KERNEL, .exact = true } };
+	const struct frame stray[] = {
+		{ .offset = 0x7f0000001000, .object = JIT },
+		{ .offset = KERNEL_BASE, .object = NO_OBJECT, .exact = true }
+	};
 	const struct sample samples[] = {
-		{ 2000, 1000, 0, 0, STACK_WHOLE, &first, call, 3 },
-		{ 3001, 1000, 0, 0, STACK_WHOLE, &first, other, 3 },
-		{ 2900, 1000, 0, 3, STACK_WHOLE, &second, call, 3 },
-		{ 3990, 990, 0, 1, STACK_WHOLE, &first, fault, 5 },
-		{ 4100, 17, 2, 3, STACK_CUT_NO_RULE, &second, stray, 2 },
-		{ 4200, 40, 2, 3, STACK_NOT_TAKEN, &second, &call[2], 1 },
-		{ 5000, 1000, 0, 1, STACK_WHOLE, &first, call, 2 },
-		{ 6000, 1000, 0, 1, STACK_WHOLE, &first, call, 3 },
-		{ 7000, 1000, 0, 1, STACK_WHOLE, &first, call, 3 },
-		{ 8000, 1000, 0, 1, STACK_CUT_DUMP, &first, NULL, 0 },
+		{ .time = 2000,
+		  .weight = 1000,
+		  .end = STACK_WHOLE,
+		  .thread = &first,
+		  .frames = call,
+		  .depth = 3 },
+		{ .time = 3001,
+		  .weight = 1000,
+		  .end = STACK_WHOLE,
+		  .thread = &first,
+		  .frames = other,
+		  .depth = 3 },
+		{ .time = 2900,
+		  .weight = 1000,
+		  .cpu = 3,
+		  .end = STACK_WHOLE,
+		  .thread = &second,
+		  .frames = call,
+		  .depth = 3 },
+		{ .time = 3990,
+		  .weight = 990,
+		  .cpu = 1,
+		  .end = STACK_WHOLE,
+		  .thread = &first,
+		  .frames = fault,
+		  .depth = 5 },
+		{ .time = 4100,
+		  .weight = 17,
+		  .event = 2,
+		  .cpu = 3,
+		  .end = STACK_CUT_NO_RULE,
+		  .thread = &second,
+		  .frames = stray,
+		  .depth = 2 },
+		{ .time = 4200,
+		  .weight = 40,
+		  .event = 2,
+		  .cpu = 3,
+		  .end = STACK_NOT_TAKEN,
+		  .thread = &second,
+		  .frames = &call[2],
+		  .depth = 1 },
+		{ .time = 5000,
+		  .weight = 1000,
+		  .cpu = 1,
+		  .end = STACK_WHOLE,
+		  .thread = &first,
+		  .frames = call,
+		  .depth = 2 },
+		{ .time = 6000,
+		  .weight = 1000,
+		  .cpu = 1,
+		  .end = STACK_WHOLE,
+		  .thread = &first,
+		  .frames = call,
+		  .depth = 3 },
+		{ .time = 7000,
+		  .weight = 1000,
+		  .cpu = 1,
+		  .end = STACK_WHOLE,
+		  .thread = &first,
+		  .frames = call,
+		  .depth = 3 },
+		{ .time = 8000,
+		  .weight = 1000,
+		  .cpu = 1,
+		  .end = STACK_CUT_DUMP,
+		  .thread = &first,
+		  .depth = 0 },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++)
@@ -113,13 +223,27 @@ static void take_samples(struct forge *forge)
 
 static void name_frames(struct forge *forge)
 {
-	const struct place inlined[] = { { "handle_fault", "fault.c", "mm/fault.c", 120 },
-					 { "find_page", "", "mm/page.h", 33 } };
-	const struct place nameless = { "", "", "", .entry = 0x2000 };
+	const struct place inlined[] = {
+		{ .function = "handle_fault",
+		  .unit = "fault.c",
+		  .file = "mm/fault.c",
+		  .line = 120 },
+		{ .function = "find_page", .unit = "", .file = "mm/page.h", .line = 33 }
+	};
+	const struct place nameless = { .function = "", .unit = "", .file = "", .entry = 0x2000 };
 
-	forge_symbol(forge, (struct symbol){ { 0x3000, 0x3010 }, KERNEL, inlined, 1 });
-	forge_symbol(forge, (struct symbol){ { 0x3010, 0x3020 }, KERNEL, inlined, 2 });
-	forge_symbol(forge, (struct symbol){ { 0x2000, 0x2040 }, KERNEL, &nameless, 1 });
+	forge_symbol(forge, (struct symbol){ .range = { .start = 0x3000, .end = 0x3010 },
+					     .object = KERNEL,
+					     .places = inlined,
+					     .depth = 1 });
+	forge_symbol(forge, (struct symbol){ .range = { .start = 0x3010, .end = 0x3020 },
+					     .object = KERNEL,
+					     .places = inlined,
+					     .depth = 2 });
+	forge_symbol(forge, (struct symbol){ .range = { .start = 0x2000, .end = 0x2040 },
+					     .object = KERNEL,
+					     .places = &nameless,
+					     .depth = 1 });
 }
 
 struct buffer example_full(enum compression compression)
@@ -143,45 +267,75 @@ struct buffer example_full(enum compression compression)
 struct buffer example_merged(void)
 {
 	const struct thread_record thread = { .pid = 7, .tid = 7, .comm = "app", .run = 1 };
-	const struct frame frame = { 0x1020, APP };
+	const struct frame frame = { .offset = 0x1020, .object = APP };
 	const char *argv[] = { "./app" };
 	const struct record records[] = {
-		{ RECORD_ORIGIN, .origin = { 0,
-					     "a.dat",
-					     0,
-					     1,
-					     1000,
-					     2000,
-					     .host = { "a", "6.1.0", "x86_64", "Example CPU", 4 },
-					     { { argv, 1 }, "/srv", "tr" },
-					     { NULL, 1000, 1700000100000000000 } } },
-		{ RECORD_ORIGIN,
-		  .origin = { 1, "b.dat", 1, 2, 1500, 9000, 3, 1, ORIGIN_FLAGS, { "b" } } },
-		{ RECORD_EVENT, .event = { .name = OFF_CPU_EVENT,
-					   UNIT_NS,
-					   .flags = EVENT_WAITING | EVENT_PARTIAL } },
-		{ RECORD_CAVEAT, .caveat = { OFF_CPU_EVENT, "short waits have no stacks" } },
+		{ .type = RECORD_ORIGIN,
+		  .origin = { .file = "a.dat",
+			      .runs = 1,
+			      .first = 1000,
+			      .last = 2000,
+			      .host = { .name = "a",
+					.kernel = "6.1.0",
+					.machine = "x86_64",
+					.cpu_model = "Example CPU",
+					.cpus = 4 },
+			      .command = { .argv = { .at = argv, .len = 1 },
+					   .directory = "/srv",
+					   .producer = "tr" },
+			      .clock = { .time = 1000, .realtime_ns = 1700000100000000000 } } },
+		{ .type = RECORD_ORIGIN,
+		  .origin = { .id = 1,
+			      .file = "b.dat",
+			      .first_run = 1,
+			      .runs = 2,
+			      .first = 1500,
+			      .last = 9000,
+			      .damaged = 3,
+			      .unfinished = 1,
+			      .flags = ORIGIN_FLAGS,
+			      .host = { .name = "b" } } },
+		{ .type = RECORD_EVENT,
+		  .event = { .name = OFF_CPU_EVENT,
+			     .unit = UNIT_NS,
+			     .flags = EVENT_WAITING | EVENT_PARTIAL } },
+		{ .type = RECORD_CAVEAT,
+		  .caveat = { .event = OFF_CPU_EVENT, .text = "short waits have no stacks" } },
 		app_object(),
-		{ RECORD_EXIT, 9000, .task = { 7, 7 }, .from = 1 },
+		{ .type = RECORD_EXIT, .time = 9000, .task = { .pid = 7, .tid = 7 }, .from = 1 },
 	};
 	struct forge forge = forge_start(COMPRESS_NONE);
 
 	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
 		forge_record(&forge, records[i]);
-	forge_sample(&forge, (struct sample){ 8000, 6000, .thread = &thread, &frame, 1 });
+	forge_sample(&forge, (struct sample){ .time = 8000,
+					      .weight = 6000,
+					      .thread = &thread,
+					      .frames = &frame,
+					      .depth = 1 });
 	return forge_finish(&forge);
 }
 
 static void fill_segment(struct forge *forge, uint64_t start, const struct thread_record *thread)
 {
-	const struct place place = { "main", "", "app.c", 3 };
-	struct frame frames[] = { { 0x1020, APP }, { 0x1100, APP, true } };
-	struct sample sample = { start, NS_PER_SECOND, .thread = thread, .frames = frames,
+	const struct place place = { .function = "main", .unit = "", .file = "app.c", .line = 3 };
+	struct frame frames[] = { { .offset = 0x1020, .object = APP },
+				  { .offset = 0x1100, .object = APP, .exact = true } };
+	struct sample sample = { .time = start,
+				 .weight = NS_PER_SECOND,
+				 .thread = thread,
+				 .frames = frames,
 				 .depth = 2 };
 
-	forge_record(forge, (struct record){ RECORD_COMM, start,
-					     .task = { 7, thread->tid, .comm = thread->comm } });
-	forge_symbol(forge, (struct symbol){ { 0x1000, 0x1200 }, APP, &place, 1 });
+	forge_record(
+		forge,
+		(struct record){ .type = RECORD_COMM,
+				 .time = start,
+				 .task = { .pid = 7, .tid = thread->tid, .comm = thread->comm } });
+	forge_symbol(forge, (struct symbol){ .range = { .start = 0x1000, .end = 0x1200 },
+					     .object = APP,
+					     .places = &place,
+					     .depth = 1 });
 	for (size_t i = 0; i < 4; i++) {
 		frames[1].offset = 0x1100 + 8 * (i % 3);
 		sample.time = start + 4 * i * NS_PER_SECOND;
@@ -209,28 +363,47 @@ struct buffer example_small(void)
 	struct forge forge = forge_start(COMPRESS_NONE);
 
 	define_clock_event(&forge, 1000);
-	forge_record(&forge, (struct record){ RECORD_OBJECT, .object = { APP, .path = "/a" } });
+	forge_record(&forge, (struct record){ .type = RECORD_OBJECT,
+					      .object = { .id = APP, .path = "/a" } });
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++) {
-		const struct frame frames[] = { { 0x1020, APP }, { leaves[i], APP, true } };
+		const struct frame frames[] = {
+			{ .offset = 0x1020, .object = APP },
+			{ .offset = leaves[i], .object = APP, .exact = true }
+		};
 
-		forge_sample(&forge, (struct sample){ times[i], 1000, .thread = &app_thread,
-						      .frames = frames, .depth = 2 });
+		forge_sample(&forge, (struct sample){ .time = times[i],
+						      .weight = 1000,
+						      .thread = &app_thread,
+						      .frames = frames,
+						      .depth = 2 });
 	}
 	return forge_finish(&forge);
 }
 
 static void state_markers(struct forge *forge)
 {
-	forge_record(forge, (struct record){ RECORD_STREAM, .stream = { 0, MARKER_SOURCE } });
+	forge_record(forge, (struct record){ .type = RECORD_STREAM,
+					     .stream = { .source = MARKER_SOURCE } });
 	forge_marker(forge, "shop:order",
-		     (struct marker_record){ 0, MARKER_PLAIN, "%d %u %lld %llu %g %Lg %s",
-					     "iIlLdqs", "id,,big" });
+		     (struct marker_record){ .kind = MARKER_PLAIN,
+					     .format = "%d %u %lld %llu %g %Lg %s",
+					     .types = "iIlLdqs",
+					     .names = "id,,big" });
 	forge_marker(forge, "shop:pay",
-		     (struct marker_record){ 1, MARKER_BEGIN, "%m", "iL", "", "page-faults" });
-	forge_marker(forge, "shop:pay", (struct marker_record){ 2, MARKER_END });
+		     (struct marker_record){ .event = 1,
+					     .kind = MARKER_BEGIN,
+					     .format = "%m",
+					     .types = "iL",
+					     .names = "",
+					     .counters = "page-faults" });
+	forge_marker(forge, "shop:pay", (struct marker_record){ .event = 2, .kind = MARKER_END });
 	/* Its field has the same slot as the first of event 0. */
 	forge_marker(forge, "shop:stock",
-		     (struct marker_record){ 256, MARKER_COUNTER, "%lld", "l", "value" });
+		     (struct marker_record){ .event = 256,
+					     .kind = MARKER_COUNTER,
+					     .format = "%lld",
+					     .types = "l",
+					     .names = "value" });
 }
 
 struct buffer example_marks(void)
@@ -243,45 +416,56 @@ struct buffer example_marks(void)
 		uint32_t head;
 		char text[4];
 	} orders[] = {
-		{ { -5, UINT32_MAX },
-		  { (uint64_t)INT64_MIN, UINT64_MAX },
-		  2.5,
-		  { MARK_WIDE_NEGATIVE, -1, { 0xc0000000 } },
-		  3,
-		  "ann" },
-		{ { 6, 0 },
-		  { INT64_MAX, 1 },
-		  -0.0,
-		  { MARK_WIDE_INFINITE },
-		  4 | MARK_STRING_CUT,
-		  { 'l', 'o', 'n', 'g' } },
+		{ .small = { -5, UINT32_MAX },
+		  .large = { (uint64_t)INT64_MIN, UINT64_MAX },
+		  .real = 2.5,
+		  .wide = { .flags = MARK_WIDE_NEGATIVE,
+			    .exponent = -1,
+			    .fraction = { 0xc0000000 } },
+		  .head = 3,
+		  .text = "ann" },
+		{ .small = { 6, 0 },
+		  .large = { INT64_MAX, 1 },
+		  .real = -0.0,
+		  .wide = { .flags = MARK_WIDE_INFINITE },
+		  .head = 4 | MARK_STRING_CUT,
+		  .text = { 'l', 'o', 'n', 'g' } },
 	};
 	static const struct __attribute__((packed)) {
 		int32_t error;
 		uint64_t faults;
-	} begin = { 2, 90 };
+	} begin = { .error = 2, .faults = 90 };
 	static const int64_t stock = -40;
 	const struct forged_hit first[] = {
-		{ 1000, 0, "iIlLdqs", &orders[0], sizeof(*orders) },
-		{ 1000, 256, "l", &stock, sizeof(stock) },
-		{ 1300, 0, "iIlLdqs", &orders[1], sizeof(*orders) },
+		{ .time = 1000, .types = "iIlLdqs", .body = &orders[0], .size = sizeof(*orders) },
+		{ .time = 1000, .event = 256, .types = "l", .body = &stock, .size = sizeof(stock) },
+		{ .time = 1300, .types = "iIlLdqs", .body = &orders[1], .size = sizeof(*orders) },
 	};
-	const struct forged_hit second[] = { { 900, 1, "iL", &begin, sizeof(begin) },
-					     { 1200, 2, "" } };
+	const struct forged_hit second[] = {
+		{ .time = 900, .event = 1, .types = "iL", .body = &begin, .size = sizeof(begin) },
+		{ .time = 1200, .event = 2, .types = "" }
+	};
 	struct forge forge = forge_start(COMPRESS_NONE);
 	struct error err;
 
 	state_markers(&forge);
 	forge_batch(&forge, app_thread, first, ARRAY_SIZE(first));
-	forge_batch(&forge, (struct thread_record){ 0, 7, 8, "worker", 1 }, second,
-		    ARRAY_SIZE(second));
+	forge_batch(&forge,
+		    (struct thread_record){ .pid = 7, .tid = 8, .comm = "worker", .run = 1 },
+		    second, ARRAY_SIZE(second));
 	forge_sample(&forge,
-		     (struct sample){ 1300, 1, .thread = &app_thread,
+		     (struct sample){ .time = 1300,
+				      .weight = 1,
+				      .thread = &app_thread,
 				      .frames = &(struct frame){ .offset = 0x500, .exact = true },
 				      .depth = 1 });
-	forge_record(&forge, (struct record){ RECORD_LOSS, 1400, .loss = { LOSS_SAMPLES, 2, 3 } });
 	forge_record(&forge,
-		     (struct record){ RECORD_LOSS, 1400, .loss = { LOSS_MARKER_MEMORY, 0, 1 } });
+		     (struct record){ .type = RECORD_LOSS,
+				      .time = 1400,
+				      .loss = { .kind = LOSS_SAMPLES, .event = 2, .count = 3 } });
+	forge_record(&forge, (struct record){ .type = RECORD_LOSS,
+					      .time = 1400,
+					      .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } });
 	forge_flush(&forge);
 	if (!writer_checkpoint(forge.writer, 1400, &err))
 		abort();
@@ -293,13 +477,17 @@ struct buffer example_marks_small(void)
 	static const struct {
 		uint32_t number, head;
 		char text[4];
-	} bodies[] = { { 7, 1, "a" }, { 6, MARK_STRING_NULL } };
-	const struct forged_hit hits[] = { { 5000, 0, "is", &bodies[0], 12 },
-					   { 5003, 0, "is", &bodies[1], 8 } };
+	} bodies[] = { { .number = 7, .head = 1, .text = "a" },
+		       { .number = 6, .head = MARK_STRING_NULL } };
+	const struct forged_hit hits[] = {
+		{ .time = 5000, .types = "is", .body = &bodies[0], .size = 12 },
+		{ .time = 5003, .types = "is", .body = &bodies[1], .size = 8 }
+	};
 	struct forge forge = forge_start(COMPRESS_NONE);
 
-	forge_record(&forge, (struct record){ RECORD_STREAM, .stream = { 0, MARKER_SOURCE } });
-	forge_marker(&forge, "a:b", (struct marker_record){ .format = "%d %s", "is" });
+	forge_record(&forge, (struct record){ .type = RECORD_STREAM,
+					      .stream = { .source = MARKER_SOURCE } });
+	forge_marker(&forge, "a:b", (struct marker_record){ .format = "%d %s", .types = "is" });
 	forge_batch(&forge, app_thread, hits, ARRAY_SIZE(hits));
 	return forge_finish(&forge);
 }

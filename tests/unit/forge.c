@@ -53,10 +53,13 @@ void forge_symbol(struct forge *forge, struct symbol symbol)
 
 void forge_marker(struct forge *forge, const char *name, struct marker_record marker)
 {
-	forge_record(forge,
-		     (struct record){ RECORD_EVENT, .event = { marker.event, 0, name, UNIT_COUNT, 1,
-							       .flags = EVENT_MARKER } });
-	forge_record(forge, (struct record){ RECORD_MARKER, .marker = marker });
+	forge_record(forge, (struct record){ .type = RECORD_EVENT,
+					     .event = { .id = marker.event,
+							.name = name,
+							.unit = UNIT_COUNT,
+							.period = 1,
+							.flags = EVENT_MARKER } });
+	forge_record(forge, (struct record){ .type = RECORD_MARKER, .marker = marker });
 }
 
 void forge_batch(struct forge *forge, struct thread_record thread, const struct forged_hit *hits,

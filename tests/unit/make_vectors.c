@@ -54,14 +54,20 @@ static struct buffer long_list(void)
 	struct forge forge = forge_start(COMPRESS_QUICK);
 	struct frame frame = { .exact = true };
 
-	forge_record(&forge, (struct record){ RECORD_STREAM, .stream = { 0, "perf", 0, 8, 8 } });
 	forge_record(&forge,
-		     (struct record){ RECORD_EVENT, .event = { .name = "e", .period = 1 } });
+		     (struct record){
+			     .type = RECORD_STREAM,
+			     .stream = { .source = "perf", .pointer_size = 8, .long_size = 8 } });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT,
+					      .event = { .name = "e", .period = 1 } });
 	for (size_t i = 0; i < CALLEES_MAX + 4; i++) {
 		const uint64_t again[] = { 1, 0, 3 };
 
 		frame.offset = i <= CALLEES_MAX ? i : again[i - CALLEES_MAX - 1];
-		forge_sample(&forge, (struct sample){ 1 + i, 1, .thread = &thread, .frames = &frame,
+		forge_sample(&forge, (struct sample){ .time = 1 + i,
+						      .weight = 1,
+						      .thread = &thread,
+						      .frames = &frame,
 						      .depth = 1 });
 	}
 	return forge_finish(&forge);
@@ -94,16 +100,22 @@ static struct buffer extensions(void)
 	file_header_put(&trace);
 	forge_versions(&trace, FUTURE_VERSION, 1);
 	forge_chunk(&trace,
-		    (struct chunk_header){ CHUNK_METADATA,
-					   CHUNK_MUST_UNDERSTAND | CHUNK_STARTS_SEGMENT },
+		    (struct chunk_header){ .type = CHUNK_METADATA,
+					   .flags = CHUNK_MUST_UNDERSTAND | CHUNK_STARTS_SEGMENT },
 		    BYTES(metadata));
-	forge_chunk(&trace, (struct chunk_header){ FUTURE_CHUNK, .sequence = 1 }, BYTES("?"));
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_SYMBOLS, 0, FUTURE_CODEC, 2 }, BYTES("?"));
-	forge_chunk(
-		&trace,
-		(struct chunk_header){ CHUNK_SAMPLES, CHUNK_MUST_UNDERSTAND | 0x80, .sequence = 3 },
-		BYTES(samples));
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_SYMBOLS, .sequence = 4 }, BYTES(symbols));
+	forge_chunk(&trace, (struct chunk_header){ .type = FUTURE_CHUNK, .sequence = 1 },
+		    BYTES("?"));
+	forge_chunk(&trace,
+		    (struct chunk_header){
+			    .type = CHUNK_SYMBOLS, .codec = FUTURE_CODEC, .sequence = 2 },
+		    BYTES("?"));
+	forge_chunk(&trace,
+		    (struct chunk_header){ .type = CHUNK_SAMPLES,
+					   .flags = CHUNK_MUST_UNDERSTAND | 0x80,
+					   .sequence = 3 },
+		    BYTES(samples));
+	forge_chunk(&trace, (struct chunk_header){ .type = CHUNK_SYMBOLS, .sequence = 4 },
+		    BYTES(symbols));
 	forge_index(&trace, 5);
 	return trace;
 }

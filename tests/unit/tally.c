@@ -71,8 +71,13 @@ struct tally tally_trace(const void *bytes, size_t size)
 {
 	AUTO_CLOSE int fd = forge_open(bytes, size);
 	struct tally tally = { 0 };
-	const struct visitor visitor = { &tally,       count_chunk,  count_record, count_sample,
-					 count_symbol, count_damage, count_mark };
+	const struct visitor visitor = { .context = &tally,
+					 .chunk = count_chunk,
+					 .record = count_record,
+					 .sample = count_sample,
+					 .symbol = count_symbol,
+					 .damage = count_damage,
+					 .mark = count_mark };
 
 	tally.read = decode_trace(fd, &visitor, &tally.result, &tally.err);
 	return tally;

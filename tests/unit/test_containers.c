@@ -80,8 +80,10 @@ TEST(a_range_is_found_only_where_it_lies)
 {
 	struct item {
 		struct range range;
-	} items[] = { { { 30, 40 } }, { { 10, 20 } }, { { 20, 25 } } };
-	VEC(struct item) vector = { items, ARRAY_SIZE(items) };
+	} items[] = { { .range = { .start = 30, .end = 40 } },
+		      { .range = { .start = 10, .end = 20 } },
+		      { .range = { .start = 20, .end = 25 } } };
+	VEC(struct item) vector = { .at = items, .len = ARRAY_SIZE(items) };
 
 	vec_sort(&vector, range_compare);
 	for (uint64_t address = 0; address < 50; address++) {

@@ -175,16 +175,16 @@ static const struct {
 	size_t size;
 	const char *message;
 } foreign[] = {
-	{ BYTES(""), "empty" },
-	{ BYTES("PERFILE2h\0\0\0\0\0\0\0"), "perf.data" },
-	{ BYTES("\x17\x08\x44tracing6\0"), "trace-cmd" },
-	{ BYTES("\177ELF\2\1\1"), "ELF" },
-	{ BYTES("\x1f\x8b\x08"), "gzip" },
-	{ BYTES("\x28\xb5\x2f\xfd"), "zstd" },
-	{ BYTES("\3757zXZ\0"), "xz" },
-	{ BYTES("\x89TRD\n\x1a\n\1\0"), "transfer as text" },
-	{ BYTES("main;work 12\n"), "it is text" },
-	{ BYTES("\0\0\0\0"), "binary data" },
+	{ .bytes = BYTES(""), .message = "empty" },
+	{ .bytes = BYTES("PERFILE2h\0\0\0\0\0\0\0"), .message = "perf.data" },
+	{ .bytes = BYTES("\x17\x08\x44tracing6\0"), .message = "trace-cmd" },
+	{ .bytes = BYTES("\177ELF\2\1\1"), .message = "ELF" },
+	{ .bytes = BYTES("\x1f\x8b\x08"), .message = "gzip" },
+	{ .bytes = BYTES("\x28\xb5\x2f\xfd"), .message = "zstd" },
+	{ .bytes = BYTES("\3757zXZ\0"), .message = "xz" },
+	{ .bytes = BYTES("\x89TRD\n\x1a\n\1\0"), .message = "transfer as text" },
+	{ .bytes = BYTES("main;work 12\n"), .message = "it is text" },
+	{ .bytes = BYTES("\0\0\0\0"), .message = "binary data" },
 };
 
 TEST_LOOP(a_foreign_file_is_named, ARRAY_SIZE(foreign))

@@ -65,7 +65,7 @@ TEST(an_absent_cookie_neither_matches_nor_contradicts)
 TEST(loads_tie_offsets_to_addresses)
 {
 	const struct load load = { .offset = 0x640, .address = 0x201640, .size = 0x100 };
-	const struct loads loads = { &load, 1 };
+	const struct loads loads = { .at = &load, .len = 1 };
 	uint64_t found;
 
 	ck_assert(loads_address(loads, 0x73f, &found) && found == 0x20173f);

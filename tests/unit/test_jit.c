@@ -90,8 +90,8 @@ TEST_LOOP(any_bytes_parse, 4)
 static const char *name_at(const struct history *history, uint64_t address, uint64_t time)
 {
 	bool is_contested;
-	const struct jit_code *code =
-		history_find(history, address, (struct period){ time, time }, &is_contested);
+	const struct jit_code *code = history_find(
+		history, address, (struct period){ .first = time, .last = time }, &is_contested);
 
 	return code ? code->name : is_contested ? "?" : "";
 }
@@ -119,22 +119,28 @@ static const struct {
 	enum outlook_kind kind;
 	unsigned size;
 } outlooks[] = {
-	{ "\x55\x48\x89\xe5", OUTLOOK_BARE },	    /* push %rbp; mov %rsp, %rbp */
-	{ "\x48\x89\xe5", OUTLOOK_PUSHED },	    /* the second of those */
-	{ "\x58\x55\x48\x89\xe5", OUTLOOK_LOST },   /* pop %rax before them */
-	{ "\x48\x89\xec\x5d\xc3", OUTLOOK_FRAMED }, /* mov %rbp, %rsp; pop %rbp; ret */
-	{ "\xff\xd0\x48\x83\xc4\x20\x5d\xc3", OUTLOOK_SIZED,
-	  32 },						 /* call; add $32, %rsp; pop; ret */
-	{ "\x74\x02\xff\xe0\x5b\xc3", OUTLOOK_BARE, 8 }, /* je 1f; jmp *%rax; 1: pop %rbx; ret */
-	{ "\xff\xd0\x55\x48\x89\xe5", OUTLOOK_FRAMED },	 /* a call, then the next function */
-	{ "\x55\xff\xd0\x5d\xc3", OUTLOOK_BARE },	 /* push %rbp; call; pop %rbp; ret */
-	{ "\xeb\xfe", OUTLOOK_UNSEEN },			 /* jmp . */
+	{ .code = "\x55\x48\x89\xe5", .kind = OUTLOOK_BARE },	  /* push %rbp; mov %rsp, %rbp */
+	{ .code = "\x48\x89\xe5", .kind = OUTLOOK_PUSHED },	  /* the second of those */
+	{ .code = "\x58\x55\x48\x89\xe5", .kind = OUTLOOK_LOST }, /* pop %rax before them */
+	{ .code = "\x48\x89\xec\x5d\xc3",
+	  .kind = OUTLOOK_FRAMED }, /* mov %rbp, %rsp; pop %rbp; ret */
+	{ .code = "\xff\xd0\x48\x83\xc4\x20\x5d\xc3",
+	  .kind = OUTLOOK_SIZED,
+	  .size = 32 }, /* call; add $32, %rsp; pop; ret */
+	{ .code = "\x74\x02\xff\xe0\x5b\xc3",
+	  .kind = OUTLOOK_BARE,
+	  .size = 8 }, /* je 1f; jmp *%rax; 1: pop %rbx; ret */
+	{ .code = "\xff\xd0\x55\x48\x89\xe5",
+	  .kind = OUTLOOK_FRAMED }, /* a call, then the next function */
+	{ .code = "\x55\xff\xd0\x5d\xc3",
+	  .kind = OUTLOOK_BARE },			/* push %rbp; call; pop %rbp; ret */
+	{ .code = "\xeb\xfe", .kind = OUTLOOK_UNSEEN }, /* jmp . */
 };
 
 TEST_LOOP(the_way_out_shows_the_frame, ARRAY_SIZE(outlooks))
 {
 	uint8_t code[2 * CODE_AFTER] = { 0 };
-	struct code_window window = { code, strlen(outlooks[_i].code) };
+	struct code_window window = { .code = code, .size = strlen(outlooks[_i].code) };
 	struct outlook outlook;
 
 	memcpy(code, outlooks[_i].code, window.size);

@@ -11,15 +11,21 @@ static const struct {
 	struct record record;
 	const char *message;
 } bad_records[] = {
-	{ { RECORD_EVENT, .event = { MAX_EVENT_ID + 1 } }, "over the limit" },
-	{ { RECORD_EVENT, .event = { .period = 5 } }, "defined again" },
-	{ { RECORD_OBJECT, .object = { MAX_OBJECT_ID + 1 } }, "over the limit" },
-	{ { RECORD_OBJECT, .object = { NO_OBJECT } }, "cannot be defined" },
-	{ { RECORD_THREAD }, "by their samples" },
-	{ { RECORD_MMAP3, .mmap3 = { .object = 1 } }, "before it is defined" },
-	{ { RECORD_RUN_START, .run = { MAX_RUN + 1 } }, "over the limit" },
-	{ { 0 }, "not known" },
-	{ { 200 }, "not known" },
+	{ .record = { .type = RECORD_EVENT, .event = { .id = MAX_EVENT_ID + 1 } },
+	  .message = "over the limit" },
+	{ .record = { .type = RECORD_EVENT, .event = { .period = 5 } },
+	  .message = "defined again" },
+	{ .record = { .type = RECORD_OBJECT, .object = { .id = MAX_OBJECT_ID + 1 } },
+	  .message = "over the limit" },
+	{ .record = { .type = RECORD_OBJECT, .object = { .id = NO_OBJECT } },
+	  .message = "cannot be defined" },
+	{ .record = { .type = RECORD_THREAD }, .message = "by their samples" },
+	{ .record = { .type = RECORD_MMAP3, .mmap3 = { .object = 1 } },
+	  .message = "before it is defined" },
+	{ .record = { .type = RECORD_RUN_START, .run = { .run = MAX_RUN + 1 } },
+	  .message = "over the limit" },
+	{ .record = { 0 }, .message = "not known" },
+	{ .record = { .type = 200 }, .message = "not known" },
 };
 
 static void assert_sound(struct forge *forge, size_t records, size_t samples)
@@ -37,7 +43,7 @@ TEST_LOOP(the_writer_refuses_a_bad_record_and_goes_on, ARRAY_SIZE(bad_records))
 	struct forge forge = forge_start(COMPRESS_NONE);
 	struct error err;
 
-	forge_record(&forge, (struct record){ RECORD_EVENT });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT });
 	ck_assert(!writer_record(forge.writer, &bad_records[_i].record, &err));
 	ck_assert_contains(err.text, bad_records[_i].message);
 	assert_sound(&forge, 1, 0);
@@ -52,7 +58,7 @@ TEST(the_writer_refuses_what_is_not_defined)
 
 	ck_assert(!writer_sample(forge.writer, &sample, &err));
 	ck_assert_contains(err.text, "an event is used before");
-	forge_record(&forge, (struct record){ RECORD_EVENT });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT });
 	ck_assert(!writer_sample(forge.writer, &sample, &err));
 	ck_assert_contains(err.text, "an object is used before");
 	ck_assert(!writer_symbol(forge.writer, &(struct symbol){ 0 }, &err));
@@ -67,7 +73,7 @@ TEST(the_deepest_stack_is_kept_and_a_deeper_one_refused)
 	struct forge forge = forge_start(COMPRESS_QUICK);
 	struct error err;
 
-	forge_record(&forge, (struct record){ RECORD_EVENT });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT });
 	forge_sample(&forge, sample);
 	sample.depth++;
 	ck_assert(!writer_sample(forge.writer, &sample, &err));
@@ -94,30 +100,30 @@ static const struct {
 	size_t size;
 	const char *message;
 } bad_payloads[] = {
-	{ CHUNK_METADATA, BYTES("\5\3\x80\x80\4"), "id is over the limit" },
-	{ CHUNK_METADATA, BYTES("\5\5\0\0\0\0\7"), "defined again" },
-	{ CHUNK_METADATA, BYTES("\7\1\5"), "not numbered in order" },
-	{ CHUNK_METADATA, BYTES("\1\2\5a"), "a field is cut short" },
-	{ CHUNK_METADATA, BYTES("\1\5a"), "a record is cut short" },
-	{ CHUNK_METADATA, BYTES("\x23\1\1"), "wrong type of chunk" },
-	{ CHUNK_TIMELINE, BYTES("\1\0"), "wrong type of chunk" },
-	{ CHUNK_SYMBOLS, BYTES("\1\5a"), "strings is cut short" },
-	{ CHUNK_SYMBOLS, BYTES("\0\1\4\1\0\1\0"), "malformed" },
-	{ CHUNK_SYMBOLS, BYTES("\0\1\x09\1\0\1\1\1\0\0\0\0"), "malformed" },
-	{ CHUNK_SAMPLES, BYTES("\1\1\1\0"), "do not fit" },
-	{ CHUNK_SAMPLES, BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\7\0\0\0\0\0\0\0\0"),
-	  "not defined" },
-	{ CHUNK_SAMPLES, BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\7\0\0\0\0\0\0\0"),
-	  "not defined" },
-	{ CHUNK_SAMPLES, BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\7\0"),
-	  "pops more" },
-	{ CHUNK_SAMPLES, BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\0\1"),
-	  "column 10 is cut short" },
-	{ CHUNK_SAMPLES, BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\3\0\0\0\0\0" "\0\0\0\0\0\0\0\0\x81\x80\2"),
-	  "limit of 32768 frames" },
-	{ CHUNK_SAMPLES, BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\1\4\1\1"
+	{ .type = CHUNK_METADATA, .payload = BYTES("\5\3\x80\x80\4"), .message = "id is over the limit" },
+	{ .type = CHUNK_METADATA, .payload = BYTES("\5\5\0\0\0\0\7"), .message = "defined again" },
+	{ .type = CHUNK_METADATA, .payload = BYTES("\7\1\5"), .message = "not numbered in order" },
+	{ .type = CHUNK_METADATA, .payload = BYTES("\1\2\5a"), .message = "a field is cut short" },
+	{ .type = CHUNK_METADATA, .payload = BYTES("\1\5a"), .message = "a record is cut short" },
+	{ .type = CHUNK_METADATA, .payload = BYTES("\x23\1\1"), .message = "wrong type of chunk" },
+	{ .type = CHUNK_TIMELINE, .payload = BYTES("\1\0"), .message = "wrong type of chunk" },
+	{ .type = CHUNK_SYMBOLS, .payload = BYTES("\1\5a"), .message = "strings is cut short" },
+	{ .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1\4\1\0\1\0"), .message = "malformed" },
+	{ .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1\x09\1\0\1\1\1\0\0\0\0"), .message = "malformed" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\1\1\0"), .message = "do not fit" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\7\0\0\0\0\0\0\0\0"),
+	  .message = "not defined" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\7\0\0\0\0\0\0\0"),
+	  .message = "not defined" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\7\0"),
+	  .message = "pops more" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\0\1"),
+	  .message = "column 10 is cut short" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\3\0\0\0\0\0" "\0\0\0\0\0\0\0\0\x81\x80\2"),
+	  .message = "limit of 32768 frames" },
+	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\1\4\1\1"
 			       "\0\0\0\0\0\0\0\0\1\0\x80\x80\x80\x10\0\0"),
-	  "object is over the limit" },
+	  .message = "object is over the limit" },
 };
 /* clang-format on */
 
@@ -127,7 +133,7 @@ TEST_LOOP(the_decoder_says_what_is_wrong_with_a_payload, ARRAY_SIZE(bad_payloads
 	struct tally tally;
 
 	trace.len = forge_offset(&trace, 1);
-	forge_chunk(&trace, (struct chunk_header){ bad_payloads[_i].type, .sequence = 1 },
+	forge_chunk(&trace, (struct chunk_header){ .type = bad_payloads[_i].type, .sequence = 1 },
 		    bad_payloads[_i].payload, bad_payloads[_i].size);
 	tally = tally_trace(trace.at, trace.len);
 	ck_assert(tally.read && !tally.samples && !tally.symbols);
@@ -157,7 +163,7 @@ static struct buffer trace_with_command(size_t length, enum compression compress
 	char *text = arena_alloc(&arena, length + 1);
 
 	ck_assert_ptr_nonnull(text);
-	forge_record(&forge, (struct record){ RECORD_COMMAND,
+	forge_record(&forge, (struct record){ .type = RECORD_COMMAND,
 					      .command.directory = memset(text, 'a', length) });
 	return forge_finish(&forge);
 }
@@ -194,6 +200,7 @@ TEST(a_string_is_cut_by_the_writer_and_refused_by_the_reader)
 	buffer_uint(&payload, RECORD_HOST);
 	buffer_nest(&payload, &body);
 	trace.len = FILE_HEADER_SIZE;
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_METADATA }, payload.at, payload.len);
+	forge_chunk(&trace, (struct chunk_header){ .type = CHUNK_METADATA }, payload.at,
+		    payload.len);
 	ck_assert_contains(tally_trace(trace.at, trace.len).first_damage.text, "limit of 1 MiB");
 }

@@ -1,9 +1,9 @@
 /* Marks come back as they were written, and neither their chunks nor their formats are trusted. */
 #include "base/io.h"
 #include "reader/profile/histogram.h"
+#include "reader/profile/profile.h"
 #include "reader/trace/marks/render.h"
 #include "reader/trace/marks/tracepoint.h"
-#include "reader/profile/profile.h"
 #include "tests/unit/examples.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/random.h"
@@ -59,30 +59,34 @@ TEST_LOOP(random_marks_come_back, 8)
 	uint64_t state = 1 + _i, time = 1;
 
 	for (size_t event = 0; event < EVENTS; event++)
-		forge_marker(&forge, "a:b", (struct marker_record){ event, .types = "iILds" });
+		forge_marker(&forge, "a:b",
+			     (struct marker_record){ .event = event, .types = "iILds" });
 	for (size_t i = 0; i < ARRAY_SIZE(trip.hits); i++) {
 		struct body *body = &trip.bodies[i];
 
-		*body = (struct body){ (int32_t)random_wide(&state),
-				       random_wide(&state),
-				       random_wide(&state),
-				       random_next(&state),
-				       i % 12,
-				       "abcdefghijk" };
+		*body = (struct body){ .small = (int32_t)random_wide(&state),
+				       .unsigned_small = random_wide(&state),
+				       .large = random_wide(&state),
+				       .bits = random_next(&state),
+				       .head = i % 12,
+				       .text = "abcdefghijk" };
 		time += random_wide(&state) >> 24;
-		trip.hits[i] =
-			(struct forged_hit){ time, random_below(&state, EVENTS), "iILds", body,
-					     offsetof(struct body, text) + roundup(i % 12, 4) };
+		trip.hits[i] = (struct forged_hit){ .time = time,
+						    .event = random_below(&state, EVENTS),
+						    .types = "iILds",
+						    .body = body,
+						    .size = offsetof(struct body, text) +
+							    roundup(i % 12, 4) };
 	}
 	for (size_t i = 0; i < BATCHES; i++) {
-		forge_batch(&forge, (struct thread_record){ .tid = i, "app" }, &trip.hits[i * HITS],
-			    HITS);
+		forge_batch(&forge, (struct thread_record){ .tid = i, .comm = "app" },
+			    &trip.hits[i * HITS], HITS);
 		if (i % 2)
 			forge_flush(&forge);
 	}
 	trace = forge_finish(&forge);
 	trip.seen = 0;
-	decode_all(&trace, (struct visitor){ &trip, .mark = check_mark });
+	decode_all(&trace, (struct visitor){ .context = &trip, .mark = check_mark });
 	ck_assert_uint_eq(trip.seen, ARRAY_SIZE(trip.hits));
 }
 
@@ -95,15 +99,15 @@ static const struct {
 	size_t size, kept;
 	const char *message;
 } bad_chunks[] = {
-	{ BYTES(""), 0, "do not fit" },
-	{ BYTES("\6\1\4" HEAD("\1") "\0" "\0\2\0"), 0, "do not fit" },
-	{ BYTES("\5\1\3" "\1\1\7\7\0" "\0" "\0\2\0"), 0, "head of a batch" },
-	{ BYTES("\6\1\3" HEAD("\0") "\0" "\0\2\0"), 0, "head of a batch" },
-	{ BYTES("\x08\1\3" "\1\1\7\7\x80\x80\x40\0" "\0" "\0\2\0"), 0, "head of a batch" },
-	{ BYTES("\6\1\3" HEAD("\1") "\0" "\1\2\0"), 0, "not defined" },
-	{ BYTES("\6\1\3" HEAD("\1") "\0" "\0\2\4"), 0, "cut short" },
-	{ BYTES("\6\1\6" HEAD("\2") "\0" "\0\2\0\0\2\0"), 1, "cut short" },
-	{ BYTES("\6\2\3" HEAD("\x7f") "\0\0" "\0\2\0"), 1, "cut short" },
+	{ .payload = BYTES(""), .message = "do not fit" },
+	{ .payload = BYTES("\6\1\4" HEAD("\1") "\0" "\0\2\0"), .message = "do not fit" },
+	{ .payload = BYTES("\5\1\3" "\1\1\7\7\0" "\0" "\0\2\0"), .message = "head of a batch" },
+	{ .payload = BYTES("\6\1\3" HEAD("\0") "\0" "\0\2\0"), .message = "head of a batch" },
+	{ .payload = BYTES("\x08\1\3" "\1\1\7\7\x80\x80\x40\0" "\0" "\0\2\0"), .message = "head of a batch" },
+	{ .payload = BYTES("\6\1\3" HEAD("\1") "\0" "\1\2\0"), .message = "not defined" },
+	{ .payload = BYTES("\6\1\3" HEAD("\1") "\0" "\0\2\4"), .message = "cut short" },
+	{ .payload = BYTES("\6\1\6" HEAD("\2") "\0" "\0\2\0\0\2\0"), .kept = 1, .message = "cut short" },
+	{ .payload = BYTES("\6\2\3" HEAD("\x7f") "\0\0" "\0\2\0"), .kept = 1, .message = "cut short" },
 };
 /* clang-format on */
 
@@ -121,9 +125,10 @@ TEST_LOOP(a_malformed_chunk_of_marks_costs_no_other, ARRAY_SIZE(bad_chunks))
 	AUTO(buffer_free) struct buffer trace = only_metadata();
 	struct tally tally;
 
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_MARKS, .sequence = 1 },
+	forge_chunk(&trace, (struct chunk_header){ .type = CHUNK_MARKS, .sequence = 1 },
 		    bad_chunks[_i].payload, bad_chunks[_i].size);
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_MARKS, .sequence = 2 }, BYTES(GOOD_MARKS));
+	forge_chunk(&trace, (struct chunk_header){ .type = CHUNK_MARKS, .sequence = 2 },
+		    BYTES(GOOD_MARKS));
 	tally = tally_trace(trace.at, trace.len);
 	ck_assert(tally.read);
 	ck_assert_uint_eq(tally.damages, 1);
@@ -140,9 +145,10 @@ TEST_LOOP(a_marker_keeps_to_valid_types, 3)
 
 	buffer_bytes(&record, (uint8_t[]){ RECORD_MARKER, 4 + strlen(types[_i]), _i, 0, 0 }, 5);
 	buffer_string(&record, types[_i]);
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_METADATA, .sequence = 1 }, record.at,
-		    record.len);
-	forge_chunk(&trace, (struct chunk_header){ CHUNK_MARKS, .sequence = 2 }, BYTES(GOOD_MARKS));
+	forge_chunk(&trace, (struct chunk_header){ .type = CHUNK_METADATA, .sequence = 1 },
+		    record.at, record.len);
+	forge_chunk(&trace, (struct chunk_header){ .type = CHUNK_MARKS, .sequence = 2 },
+		    BYTES(GOOD_MARKS));
 	tally = tally_trace(trace.at, trace.len);
 	ck_assert_uint_eq(tally.damages, 1);
 	ck_assert_contains(tally.first_damage.text, "types are not valid");
@@ -172,19 +178,22 @@ TEST(no_flipped_bit_under_a_right_checksum_ends_the_reading)
 static const struct {
 	const char *format, *counters, *text, *json;
 } misfits[] = {
-	{ "%d %s", "", "7 a", "[7,\"a\"]" },
-	{ "%s %d", "", "%s %d", "[]" },
-	{ "%d %d", "", "7 %d", "[7]" },
-	{ "%f", "", "%f", "[]" },
-	{ "%d %s %s", "", "7 a %s", "[7,\"a\"]" },
-	{ "%d%n", "", "7%n", "[7]" },
-	{ "%d %*d", "", "7 %*d", "[7]" },
-	{ "%16$d", "", "%16$d", "[]" },
-	{ "%99$d", "", "%99$d", "[]" },
-	{ "%2$s %1$d", "", "a 7", "[7,\"a\"]" },
-	{ "%d %", "", "7 %", "[7]" },
-	{ "%d %s %m", "", "7 a Success", "[7,\"a\"]" },
-	{ "", "x,y,z", "", "[],\"counters\":{\"x\":null,\"y\":null}" },
+	{ .format = "%d %s", .counters = "", .text = "7 a", .json = "[7,\"a\"]" },
+	{ .format = "%s %d", .counters = "", .text = "%s %d", .json = "[]" },
+	{ .format = "%d %d", .counters = "", .text = "7 %d", .json = "[7]" },
+	{ .format = "%f", .counters = "", .text = "%f", .json = "[]" },
+	{ .format = "%d %s %s", .counters = "", .text = "7 a %s", .json = "[7,\"a\"]" },
+	{ .format = "%d%n", .counters = "", .text = "7%n", .json = "[7]" },
+	{ .format = "%d %*d", .counters = "", .text = "7 %*d", .json = "[7]" },
+	{ .format = "%16$d", .counters = "", .text = "%16$d", .json = "[]" },
+	{ .format = "%99$d", .counters = "", .text = "%99$d", .json = "[]" },
+	{ .format = "%2$s %1$d", .counters = "", .text = "a 7", .json = "[7,\"a\"]" },
+	{ .format = "%d %", .counters = "", .text = "7 %", .json = "[7]" },
+	{ .format = "%d %s %m", .counters = "", .text = "7 a Success", .json = "[7,\"a\"]" },
+	{ .format = "",
+	  .counters = "x,y,z",
+	  .text = "",
+	  .json = "[],\"counters\":{\"x\":null,\"y\":null}" },
 };
 
 static void remove_spaces(char *text)
@@ -199,15 +208,16 @@ static void remove_spaces(char *text)
 
 TEST_LOOP(a_format_that_does_not_fit_its_types_stays_text, ARRAY_SIZE(misfits))
 {
-	const struct marker_record marker = {
-		.format = misfits[_i].format, "is", "", misfits[_i].counters
-	};
-	const union mark_value values[] = { { 7 }, { .text = { "a", 1 } } };
-	const struct mark mark = { .types = marker.types, values };
+	const struct marker_record marker = { .format = misfits[_i].format,
+					      .types = "is",
+					      .names = "",
+					      .counters = misfits[_i].counters };
+	const union mark_value values[] = { { .integer = 7 }, { .text = { .at = "a", .len = 1 } } };
+	const struct mark mark = { .types = marker.types, .values = values };
 	AUTO(arena_free) struct arena arena = { 0 };
 	AUTO(buffer_free) struct buffer text = { 0 };
 	char written[128];
-	struct json json = { fmemopen(written, sizeof(written), "w") };
+	struct json json = { .out = fmemopen(written, sizeof(written), "w") };
 	struct renderer renderer;
 
 	ck_assert(json.out &&
@@ -235,31 +245,33 @@ TEST_LOOP(a_format_that_does_not_fit_its_types_stays_text, ARRAY_SIZE(misfits))
 static const struct {
 	const char *print, *text;
 } tracepoints[] = {
-	{ "\"%s %d%%\", REC->who, 100 / REC->two", "a 50%" },
-	{ "\"%d\", REC->huge % (4 * 4)", "15" },
-	{ "\"%d\", REC->huge % (1 << 4)", "15" },
-	{ "\"-(1+2) %d\", 3 * (REC->two + 1) - (REC->two - 1)", "-(1+2) 8" },
-	{ "\"%ld %d %x\", (long)REC->minus, REC->minus, REC->minus", "-5 -5 fffffffb" },
-	{ "\"%s\", __print_symbolic(REC->minus, { -5, \"EIO\" })", AS_FIELDS },
-	{ "\"%s\", REC->two < 0 ? \"bad\" : \"good\"", "good" },
-	{ "\"%s\", REC->minus < 0 ? \"bad\" : \"good\"", AS_FIELDS },
-	{ "\"%*d\", REC->two, REC->none", " 0" },
-	{ "\"%s\", __print_hex(REC->who, REC->two)", "61 00" },
-	{ "\"%s\", REC->none ? \"\" : __print_flags(REC->two, \"|\", { 2, \"B\" })", "B" },
-	{ "\"%d\", 100 / REC->none", AS_FIELDS },
-	{ "\"%d\", 100 % (REC->two * 0)", AS_FIELDS },
-	{ "\"%d\", REC->who[REC->huge]", AS_FIELDS },
-	{ "\"%*d\", REC->huge, REC->two", AS_FIELDS },
-	{ "\"%s\", __print_hex(REC->who, REC->huge)", AS_FIELDS },
-	{ "\"%s\", __print_array(REC->who, REC->huge, 1)", AS_FIELDS },
-	{ "\"%s\", __print_symbolic(REC->two, { 1 / 0, \"A\" })", AS_FIELDS },
-	{ "\"%u\", known_only_to_the_kernel(REC->two)", AS_FIELDS },
+	{ .print = "\"%s %d%%\", REC->who, 100 / REC->two", .text = "a 50%" },
+	{ .print = "\"%d\", REC->huge % (4 * 4)", .text = "15" },
+	{ .print = "\"%d\", REC->huge % (1 << 4)", .text = "15" },
+	{ .print = "\"-(1+2) %d\", 3 * (REC->two + 1) - (REC->two - 1)", .text = "-(1+2) 8" },
+	{ .print = "\"%ld %d %x\", (long)REC->minus, REC->minus, REC->minus",
+	  .text = "-5 -5 fffffffb" },
+	{ .print = "\"%s\", __print_symbolic(REC->minus, { -5, \"EIO\" })", .text = AS_FIELDS },
+	{ .print = "\"%s\", REC->two < 0 ? \"bad\" : \"good\"", .text = "good" },
+	{ .print = "\"%s\", REC->minus < 0 ? \"bad\" : \"good\"", .text = AS_FIELDS },
+	{ .print = "\"%*d\", REC->two, REC->none", .text = " 0" },
+	{ .print = "\"%s\", __print_hex(REC->who, REC->two)", .text = "61 00" },
+	{ .print = "\"%s\", REC->none ? \"\" : __print_flags(REC->two, \"|\", { 2, \"B\" })",
+	  .text = "B" },
+	{ .print = "\"%d\", 100 / REC->none", .text = AS_FIELDS },
+	{ .print = "\"%d\", 100 % (REC->two * 0)", .text = AS_FIELDS },
+	{ .print = "\"%d\", REC->who[REC->huge]", .text = AS_FIELDS },
+	{ .print = "\"%*d\", REC->huge, REC->two", .text = AS_FIELDS },
+	{ .print = "\"%s\", __print_hex(REC->who, REC->huge)", .text = AS_FIELDS },
+	{ .print = "\"%s\", __print_array(REC->who, REC->huge, 1)", .text = AS_FIELDS },
+	{ .print = "\"%s\", __print_symbolic(REC->two, { 1 / 0, \"A\" })", .text = AS_FIELDS },
+	{ .print = "\"%u\", known_only_to_the_kernel(REC->two)", .text = AS_FIELDS },
 };
 
 TEST_LOOP(a_tracepoint_whose_text_cannot_be_made_shows_its_fields, ARRAY_SIZE(tracepoints))
 {
 	static const char payload[] = "\1\0a\0\0\0\0\0\2\0\0\0\xff\xff\xff\x7f\xfb\xff\xff\xff";
-	union mark_value value = { .text = { BYTES(payload) } };
+	union mark_value value = { .text = { .at = BYTES(payload) } };
 	AUTO(buffer_free) struct buffer text = { 0 };
 	struct error err;
 	struct tracepoint *tracepoint =
@@ -267,7 +279,7 @@ TEST_LOOP(a_tracepoint_whose_text_cannot_be_made_shows_its_fields, ARRAY_SIZE(tr
 			       &(struct stream_record){ 0 }, &err);
 
 	ck_assert_msg(tracepoint, "%s", err.text);
-	tracepoint_text(tracepoint, &(struct mark){ .types = "s", &value }, &text);
+	tracepoint_text(tracepoint, &(struct mark){ .types = "s", .values = &value }, &text);
 	tracepoint_free(tracepoint);
 	ck_assert_str_eq(buffer_text(&text), tracepoints[_i].text);
 }
@@ -281,9 +293,13 @@ TEST(a_loss_of_an_unknown_kind_is_not_taken_for_lost_samples)
 	struct path path;
 	struct error err;
 
-	forge_record(&forge, (struct record){ RECORD_EVENT });
-	forge_record(&forge, (struct record){ RECORD_LOSS, 1, .loss = { LOSS_SAMPLES, 0, 2 } });
-	forge_record(&forge, (struct record){ RECORD_LOSS, 1, .loss = { 99, 0, 5 } });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT });
+	forge_record(&forge, (struct record){ .type = RECORD_LOSS,
+					      .time = 1,
+					      .loss = { .kind = LOSS_SAMPLES, .count = 2 } });
+	forge_record(&forge, (struct record){ .type = RECORD_LOSS,
+					      .time = 1,
+					      .loss = { .kind = 99, .count = 5 } });
 	bytes = forge_finish(&forge);
 	fd = forge_open(bytes.at, bytes.len);
 	path = path_of_fd(fd);
@@ -314,7 +330,7 @@ TEST_LOOP(quantiles_are_close_at_any_size, 54)
 /* A table that is indexed by the run would take 32 MiB for each such marker. */
 TEST(a_late_run_and_a_long_span_cost_no_more_memory_than_any_other)
 {
-	const struct thread_record thread = { .comm = "app", MAX_RUN };
+	const struct thread_record thread = { .comm = "app", .run = MAX_RUN };
 	struct forge forge = forge_start(COMPRESS_NONE);
 	AUTO(profile_free) struct profile profile = { 0 };
 	AUTO(buffer_free) struct buffer bytes = { 0 };
@@ -323,9 +339,12 @@ TEST(a_late_run_and_a_long_span_cost_no_more_memory_than_any_other)
 	AUTO_CLOSE int fd = -1;
 	struct error err;
 
-	forge_marker(&forge, "a:b", (struct marker_record){ 0, MARKER_BEGIN });
-	forge_marker(&forge, "a:b", (struct marker_record){ 1, MARKER_END });
-	forge_batch(&forge, thread, (struct forged_hit[]){ { 1, 0, "" }, { INT64_MAX, 1, "" } }, 2);
+	forge_marker(&forge, "a:b", (struct marker_record){ .kind = MARKER_BEGIN });
+	forge_marker(&forge, "a:b", (struct marker_record){ .event = 1, .kind = MARKER_END });
+	forge_batch(&forge, thread,
+		    (struct forged_hit[]){ { .time = 1, .types = "" },
+					   { .time = INT64_MAX, .event = 1, .types = "" } },
+		    2);
 	bytes = forge_finish(&forge);
 	fd = forge_open(bytes.at, bytes.len);
 	ck_assert_msg(profile_load(&profile, path_of_fd(fd).text, &options, &(struct listener){ 0 },

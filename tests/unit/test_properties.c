@@ -57,8 +57,8 @@ static const char *text(struct source *source)
 
 static struct strings texts(struct source *source)
 {
-	struct strings list = { arena_alloc(&source->arena, MOST_ITEMS * sizeof(*list.at)),
-				below(source, MOST_ITEMS) };
+	struct strings list = { .at = arena_alloc(&source->arena, MOST_ITEMS * sizeof(*list.at)),
+				.len = below(source, MOST_ITEMS) };
 
 	vec_each (item, &list)
 		*item = text(source);
@@ -67,7 +67,7 @@ static struct strings texts(struct source *source)
 
 static struct cookie cookie(struct source *source)
 {
-	struct cookie made = { below(source, 2) ? 0 : below(source, COOKIE_MAX + 1) };
+	struct cookie made = { .len = below(source, 2) ? 0 : below(source, COOKIE_MAX + 1) };
 
 	for (size_t i = 0; i < made.len; i++)
 		made.bytes[i] = below(source, 256);
@@ -79,8 +79,10 @@ static struct loads loads(struct source *source)
 	struct load *at = arena_alloc(&source->arena, MOST_ITEMS * sizeof(*at));
 
 	for (size_t i = 0; i < MOST_ITEMS; i++)
-		at[i] = (struct load){ wide(source), wide(source), wide(source) };
-	return (struct loads){ at, below(source, MOST_ITEMS) };
+		at[i] = (struct load){ .offset = wide(source),
+				       .address = wide(source),
+				       .size = wide(source) };
+	return (struct loads){ .at = at, .len = below(source, MOST_ITEMS) };
 }
 
 #define N wide(source)
@@ -95,22 +97,38 @@ static struct loads loads(struct source *source)
 
 static struct record timed_record(struct source *source)
 {
-	struct record record = { RECORD_FIRST_TIMED, source->time };
+	struct record record = { .type = RECORD_FIRST_TIMED, .time = source->time };
 
 	record.type += below(source, RECORD_USAGE + 1 - RECORD_FIRST_TIMED);
 	if (record.type == RECORD_MMAP3)
-		record.mmap3 =
-			(struct mmap3_record){ N, N, N, N, N, N, OBJECT, S, SIGNED, COOKIES };
+		record.mmap3 = (struct mmap3_record){ .pid = N,
+						      .tid = N,
+						      .start = N,
+						      .length = N,
+						      .offset = N,
+						      .protection = N,
+						      .object = OBJECT,
+						      .filename = S,
+						      .mtime_ns = SIGNED,
+						      .cookies = COOKIES };
 	else if (record.type <= RECORD_EXIT)
-		record.task = (struct task_record){ N, N, N, N, S, N };
+		record.task = (struct task_record){
+			.pid = N, .tid = N, .parent_pid = N, .parent_tid = N, .comm = S, .exec = N
+		};
 	else if (record.type == RECORD_LOSS)
-		record.loss = (struct loss_record){ N, below(source, MAX_EVENT_ID + 1), N };
+		record.loss = (struct loss_record){ .kind = N,
+						    .event = below(source, MAX_EVENT_ID + 1),
+						    .count = N };
 	else if (record.type == RECORD_COUNT)
-		record.count = (struct count_record){ RUN, below(source, MAX_EVENT_ID + 1), N };
+		record.count = (struct count_record){ .run = RUN,
+						      .event = below(source, MAX_EVENT_ID + 1),
+						      .count = N };
 	else if (record.type == RECORD_USAGE)
-		record.usage = (struct usage_record){ RUN, N, N };
+		record.usage = (struct usage_record){ .run = RUN, .cpu_ns = N, .stolen_ns = N };
 	else
-		record.run = (struct run_record){ RUN, N, N, N, N };
+		record.run = (struct run_record){
+			.run = RUN, .pid = N, .status = N, .user_ns = N, .system_ns = N
+		};
 	record.from = RUN;
 	return record;
 }
@@ -119,7 +137,7 @@ static void spell_record(struct buffer *out, const struct record *record)
 {
 	AUTO_FREE char *fields = NULL;
 	size_t size;
-	struct json json = { open_memstream(&fields, &size) };
+	struct json json = { .out = open_memstream(&fields, &size) };
 
 	json_object(&json, NULL);
 	record_json(&json, record);
@@ -189,42 +207,75 @@ static void define_markers(struct source *source, struct forge *forge)
 			types[i] = ALL_TYPES[below(source, strlen(ALL_TYPES))];
 		source->types[id] = types;
 		define(source, forge,
-		       (struct record){ RECORD_EVENT, .event = { id, id, S, N, N, N, N, N, N } });
+		       (struct record){ .type = RECORD_EVENT,
+					.event = { .id = id,
+						   .stream = id,
+						   .name = S,
+						   .unit = N,
+						   .period = N,
+						   .frequency = N,
+						   .flags = N,
+						   .call_graph = N,
+						   .stack_bytes = N } });
 		define(source, forge,
-		       (struct record){ RECORD_MARKER, .marker = { id, N, S, types, S, S } });
+		       (struct record){ .type = RECORD_MARKER,
+					.marker = { .event = id,
+						    .kind = N,
+						    .format = S,
+						    .types = types,
+						    .names = S,
+						    .counters = S } });
 	}
 }
 
 static void define_all(struct source *source, struct forge *forge)
 {
 	const struct record records[] = {
-		{ RECORD_HOST, .host = { S, S, S, S, N } },
-		{ RECORD_COMMAND, .command = { texts(source), S, S } },
-		{ RECORD_CLOCK, .clock = { S, N, SIGNED } },
-		{ RECORD_STREAM, .stream = { MAX_EVENT_ID, S, N, N, N } },
-		{ RECORD_CAVEAT, .caveat = { S, S } },
-		{ RECORD_ORIGIN, .origin = { RUN,
-					     S,
-					     RUN,
-					     RUN,
-					     N,
-					     N,
-					     N,
-					     N,
-					     N,
-					     { S, S, S, S, N },
-					     { texts(source), S, S },
-					     { "", N, SIGNED } } },
+		{ .type = RECORD_HOST,
+		  .host = { .name = S, .kernel = S, .machine = S, .cpu_model = S, .cpus = N } },
+		{ .type = RECORD_COMMAND,
+		  .command = { .argv = texts(source), .directory = S, .producer = S } },
+		{ .type = RECORD_CLOCK, .clock = { .name = S, .time = N, .realtime_ns = SIGNED } },
+		{ .type = RECORD_STREAM,
+		  .stream = { .id = MAX_EVENT_ID,
+			      .source = S,
+			      .big_endian = N,
+			      .pointer_size = N,
+			      .long_size = N } },
+		{ .type = RECORD_CAVEAT, .caveat = { .event = S, .text = S } },
+		{ .type = RECORD_ORIGIN,
+		  .origin = { .id = RUN,
+			      .file = S,
+			      .first_run = RUN,
+			      .runs = RUN,
+			      .first = N,
+			      .last = N,
+			      .damaged = N,
+			      .unfinished = N,
+			      .flags = N,
+			      .host = { .name = S,
+					.kernel = S,
+					.machine = S,
+					.cpu_model = S,
+					.cpus = N },
+			      .command = { .argv = texts(source), .directory = S, .producer = S },
+			      .clock = { .name = "", .time = N, .realtime_ns = SIGNED } } },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
 		define(source, forge, records[i]);
 	for (uint64_t id = 1; id <= OBJECTS; id++)
 		define(source, forge,
-		       (struct record){
-			       RECORD_OBJECT,
-			       .object = {
-				       id, N, N, S, { N, SIGNED, COOKIES }, N, loads(source) } });
+		       (struct record){ .type = RECORD_OBJECT,
+					.object = { .id = id,
+						    .kind = N,
+						    .flags = N,
+						    .path = S,
+						    .identity = { .size = N,
+								  .mtime_ns = SIGNED,
+								  .cookies = COOKIES },
+						    .base = N,
+						    .loads = loads(source) } });
 	define_markers(source, forge);
 }
 
@@ -232,26 +283,34 @@ static void give_symbol(struct source *source, struct forge *forge)
 {
 	struct place places[MOST_ITEMS];
 	uint64_t a = N, b = N;
-	struct symbol symbol = { { MIN(a, b), MAX(a, b) }, 1 + below(source, OBJECTS), places };
+	struct symbol symbol = { .range = { .start = MIN(a, b), .end = MAX(a, b) },
+				 .object = 1 + below(source, OBJECTS),
+				 .places = places };
 
 	symbol.depth = 1 + below(source, MOST_ITEMS);
 	for (size_t i = 0; i < symbol.depth; i++)
-		places[i] = (struct place){ S, S, S, N };
+		places[i] = (struct place){ .function = S, .unit = S, .file = S, .line = N };
 	forge_symbol(forge, symbol);
 	spell_symbol(&source->lines[SYMBOLS], &symbol);
 }
 
 static void give_sample(struct source *source, struct forge *forge)
 {
-	struct thread_record thread = { 0, below(source, 2), below(source, 2), S,
-					below(source, 2) };
+	struct thread_record thread = {
+		.pid = below(source, 2), .tid = below(source, 2), .comm = S, .run = below(source, 2)
+	};
 	struct frame frames[MOST_ITEMS];
-	struct sample sample = { source->time, N, below(source, MARKERS), .thread = &thread,
-				 frames };
+	struct sample sample = { .time = source->time,
+				 .weight = N,
+				 .event = below(source, MARKERS),
+				 .thread = &thread,
+				 .frames = frames };
 
 	sample.depth = below(source, MOST_ITEMS);
 	for (size_t i = 0; i < sample.depth; i++)
-		frames[i] = (struct frame){ below(source, 4), OBJECT, below(source, 2) };
+		frames[i] = (struct frame){ .offset = below(source, 4),
+					    .object = OBJECT,
+					    .exact = below(source, 2) };
 	forge_sample(forge, sample);
 	spell_sample(&source->lines[SAMPLES], &sample);
 }
@@ -260,9 +319,9 @@ static void give_sample(struct source *source, struct forge *forge)
 static long double put_wide(struct source *source, struct buffer *body)
 {
 	uint64_t fraction = (random_next(&source->state) | UINT64_C(1) << 63) >> 11 << 11;
-	struct mark_wide made = { below(source, MARK_WIDE_NAN),
-				  (int32_t)below(source, 2000) - 1000,
-				  { fraction >> 32, fraction } };
+	struct mark_wide made = { .flags = below(source, MARK_WIDE_NAN),
+				  .exponent = (int32_t)below(source, 2000) - 1000,
+				  .fraction = { fraction >> 32, fraction } };
 	long double value = made.flags & MARK_WIDE_INFINITE ?
 				    INFINITY :
 				    ldexpl((long double)fraction, made.exponent - 64);
@@ -283,9 +342,10 @@ static union mark_value put_field(struct source *source, char type, struct buffe
 		const char *string = S;
 
 		word = (word & (MARK_STRING_CUT | MARK_STRING_NULL)) | strlen(string);
-		value = (union mark_value){ .text = { string, strlen(string),
-						      word & MARK_STRING_CUT,
-						      word & MARK_STRING_NULL } };
+		value = (union mark_value){ .text = { .at = string,
+						      .len = strlen(string),
+						      .is_cut = word & MARK_STRING_CUT,
+						      .is_null = word & MARK_STRING_NULL } };
 		buffer_bytes(body, &word, sizeof(word));
 		buffer_bytes(body, string, value.text.len);
 		buffer_bytes(body, "pad", -value.text.len % 4);
@@ -300,7 +360,7 @@ static union mark_value put_field(struct source *source, char type, struct buffe
 
 static void give_marks(struct source *source, struct forge *forge)
 {
-	struct thread_record thread = { 0, N, N, S, RUN };
+	struct thread_record thread = { .pid = N, .tid = N, .comm = S, .run = RUN };
 	size_t count = 1 + below(source, MOST_ITEMS);
 	struct forged_hit hits[MOST_ITEMS];
 
@@ -316,10 +376,12 @@ static void give_marks(struct source *source, struct forge *forge)
 
 			spell_value(&source->lines[MARKS], *type, &value);
 		}
-		hits[i] =
-			(struct forged_hit){ source->time, event, types,
-					     arena_text(&source->arena, (char *)body.at, body.len),
-					     body.len };
+		hits[i] = (struct forged_hit){ .time = source->time,
+					       .event = event,
+					       .types = types,
+					       .body = arena_text(&source->arena, (char *)body.at,
+								  body.len),
+					       .size = body.len };
 	}
 	forge_batch(forge, thread, hits, count);
 }
@@ -425,9 +487,14 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 
 static void check_file(struct source *source, int fd)
 {
-	struct reading reading = { source };
-	const struct visitor visitor = { &reading,    take_chunk,  take_record, take_sample,
-					 take_symbol, take_damage, take_mark };
+	struct reading reading = { .source = source };
+	const struct visitor visitor = { .context = &reading,
+					 .chunk = take_chunk,
+					 .record = take_record,
+					 .sample = take_sample,
+					 .symbol = take_symbol,
+					 .damage = take_damage,
+					 .mark = take_mark };
 	struct decoded result;
 	struct error err;
 
@@ -451,7 +518,7 @@ TEST_LOOP(all_comes_back_and_each_file_of_a_rotation_stands_alone, 9)
 							       give_marks };
 	const enum compression compressions[] = { COMPRESS_NONE, COMPRESS_QUICK, COMPRESS_HARD };
 	struct forge forge = forge_start(compressions[_i % 3]);
-	struct source source = { _i, 1 };
+	struct source source = { .state = _i, .time = 1 };
 	struct error err;
 
 	define_all(&source, &forge);

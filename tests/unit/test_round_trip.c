@@ -63,10 +63,12 @@ static struct buffer write_samples(uint64_t seed, enum compression compression)
 
 	for (uint64_t id = 0; id < EVENTS; id++)
 		forge_record(&forge,
-			     (struct record){ RECORD_EVENT, .event = { id, .unit = id % 2,
-								       .period = id * 1000 } });
+			     (struct record){
+				     .type = RECORD_EVENT,
+				     .event = { .id = id, .unit = id % 2, .period = id * 1000 } });
 	for (uint64_t id = 1; id <= OBJECTS; id++)
-		forge_record(&forge, (struct record){ RECORD_OBJECT, .object = { id } });
+		forge_record(&forge,
+			     (struct record){ .type = RECORD_OBJECT, .object = { .id = id } });
 	for (size_t i = 0; i < SAMPLES; i++) {
 		forge_sample(&forge, next_sample(&generator));
 		if (!random_below(&seed, 100))
@@ -120,7 +122,10 @@ TEST_LOOP(random_samples_come_back, 12)
 	AUTO(buffer_free) struct buffer trace = write_samples(_i, compressions[_i % 3]);
 	AUTO_CLOSE int fd = forge_open(trace.at, trace.len);
 	struct generator generator = { .state = _i };
-	const struct visitor visitor = { &generator, note_chunk, note_object, check_sample };
+	const struct visitor visitor = { .context = &generator,
+					 .chunk = note_chunk,
+					 .record = note_object,
+					 .sample = check_sample };
 	struct decoded result;
 	struct error err;
 
@@ -170,13 +175,13 @@ TEST(a_segment_also_ends_by_its_number_of_samples)
 	size_t written = 0;
 	struct tally tally;
 
-	forge_record(&forge, (struct record){ RECORD_EVENT });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT });
 	for (; writer_segment(forge.writer) == 1 && written < 1000000; written++) {
-		forge_sample(&forge, (struct sample){ 1, .thread = &thread });
+		forge_sample(&forge, (struct sample){ .time = 1, .thread = &thread });
 		if (writer_is_full(forge.writer))
 			forge_flush(&forge);
 	}
-	forge_sample(&forge, (struct sample){ 1, .thread = &thread });
+	forge_sample(&forge, (struct sample){ .time = 1, .thread = &thread });
 	trace = forge_finish(&forge);
 	tally = tally_trace(trace.at, trace.len);
 	ck_assert_uint_eq(tally.result.segments, 2);

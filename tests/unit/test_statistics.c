@@ -91,9 +91,10 @@ static void simulate_run(const struct scenario *scenario, uint64_t *state, struc
 static const struct trial *simulate(const struct scenario *scenario, uint64_t *state)
 {
 	static struct trial trial;
-	struct experiment experiment = {
-		{ scenario->runs[OLD], scenario->runs[NEW] }, scenario->is_interleaved, 0.15, 0.05
-	};
+	struct experiment experiment = { .runs = { scenario->runs[OLD], scenario->runs[NEW] },
+					 .is_interleaved = scenario->is_interleaved,
+					 .drift = 0.15,
+					 .threshold = 0.05 };
 
 	memset(&trial, 0, sizeof(trial));
 	for (enum side side = OLD; side < SIDES; side++) {
@@ -127,16 +128,20 @@ TEST(student_agrees_with_the_tables)
 }
 
 static const struct scenario identical[] = {
-	{ { 5, 5 }, true, 0.08, 0.03 },
-	{ { 5, 5 }, true, 0.02, 0.10 },
-	{ { 2, 2 }, true, 0.10, 0.05 },
-	{ { 10, 3 }, true, 0.10, 0.05 },
-	{ { 5, 5 }, true, 0.08, 0.03, .new_rate = 0.1 },
-	{ { 5, 5 }, false, 0.08, 0.03, .drift = 0.06 },
-	{ { 5, 1 }, false, 0.05, 0.03, .drift = 0.03 },
-	{ { 1, 1 }, false, 0.03, 0.02, .new_rate = 4 },
-	{ { 1, 1 }, false, 0.10, 0.15 },
-	{ { 8, 1 }, false, 0.03, 0.05, .drift = 0.15 },
+	{ .runs = { 5, 5 }, .is_interleaved = true, .common_noise = 0.08, .own_noise = 0.03 },
+	{ .runs = { 5, 5 }, .is_interleaved = true, .common_noise = 0.02, .own_noise = 0.10 },
+	{ .runs = { 2, 2 }, .is_interleaved = true, .common_noise = 0.10, .own_noise = 0.05 },
+	{ .runs = { 10, 3 }, .is_interleaved = true, .common_noise = 0.10, .own_noise = 0.05 },
+	{ .runs = { 5, 5 },
+	  .is_interleaved = true,
+	  .common_noise = 0.08,
+	  .own_noise = 0.03,
+	  .new_rate = 0.1 },
+	{ .runs = { 5, 5 }, .common_noise = 0.08, .own_noise = 0.03, .drift = 0.06 },
+	{ .runs = { 5, 1 }, .common_noise = 0.05, .own_noise = 0.03, .drift = 0.03 },
+	{ .runs = { 1, 1 }, .common_noise = 0.03, .own_noise = 0.02, .new_rate = 4 },
+	{ .runs = { 1, 1 }, .common_noise = 0.10, .own_noise = 0.15 },
+	{ .runs = { 8, 1 }, .common_noise = 0.03, .own_noise = 0.05, .drift = 0.15 },
 };
 
 TEST_LOOP(identical_programs_seldom_raise_an_alarm, ARRAY_SIZE(identical))
@@ -156,9 +161,22 @@ TEST_LOOP(identical_programs_seldom_raise_an_alarm, ARRAY_SIZE(identical))
 }
 
 static const struct scenario changed[] = {
-	{ { 5, 5 }, true, 0.02, 0.10, .first_by = 0.2 },
-	{ { 10, 10 }, true, 0.05, 0.10, .all_by = 1 },
-	{ { 5, 5 }, true, 0.02, 0.10, .new_rate = 0.25, .all_by = -0.3 },
+	{ .runs = { 5, 5 },
+	  .is_interleaved = true,
+	  .common_noise = 0.02,
+	  .own_noise = 0.10,
+	  .first_by = 0.2 },
+	{ .runs = { 10, 10 },
+	  .is_interleaved = true,
+	  .common_noise = 0.05,
+	  .own_noise = 0.10,
+	  .all_by = 1 },
+	{ .runs = { 5, 5 },
+	  .is_interleaved = true,
+	  .common_noise = 0.02,
+	  .own_noise = 0.10,
+	  .new_rate = 0.25,
+	  .all_by = -0.3 },
 };
 
 /* Also not much more often than stated, or they would be needlessly wide. */
@@ -204,11 +222,23 @@ static unsigned count_found(const struct scenario *scenario, unsigned *others)
 }
 
 static const struct scenario findable[] = {
-	{ { 5, 5 }, true, 0.03, 0.01, .first_by = 0.2 },
-	{ { 10, 10 }, true, 0.08, 0.03, .first_by = 0.2 },
-	{ { 5, 5 }, true, 0.08, 0.03, .first_by = -0.6 },
-	{ { 5, 5 }, false, 0.01, 0.01, .first_by = 0.3 },
-	{ { 1, 1 }, false, 0.10, 0.10, .first_by = 2 },
+	{ .runs = { 5, 5 },
+	  .is_interleaved = true,
+	  .common_noise = 0.03,
+	  .own_noise = 0.01,
+	  .first_by = 0.2 },
+	{ .runs = { 10, 10 },
+	  .is_interleaved = true,
+	  .common_noise = 0.08,
+	  .own_noise = 0.03,
+	  .first_by = 0.2 },
+	{ .runs = { 5, 5 },
+	  .is_interleaved = true,
+	  .common_noise = 0.08,
+	  .own_noise = 0.03,
+	  .first_by = -0.6 },
+	{ .runs = { 5, 5 }, .common_noise = 0.01, .own_noise = 0.01, .first_by = 0.3 },
+	{ .runs = { 1, 1 }, .common_noise = 0.10, .own_noise = 0.10, .first_by = 2 },
 };
 
 TEST_LOOP(a_real_change_is_found_and_blamed_on_no_other, ARRAY_SIZE(findable))
@@ -222,8 +252,11 @@ TEST_LOOP(a_real_change_is_found_and_blamed_on_no_other, ARRAY_SIZE(findable))
 TEST(twice_as_slow_is_a_hundred_percent)
 {
 	uint64_t state = 300;
-	const struct trial *trial =
-		simulate(&(struct scenario){ { 5, 5 }, true, 0.01, .all_by = 1 }, &state);
+	const struct trial *trial = simulate(&(struct scenario){ .runs = { 5, 5 },
+								 .is_interleaved = true,
+								 .common_noise = 0.01,
+								 .all_by = 1 },
+					     &state);
 
 	ck_assert_int_eq(trial->total.verdict, VERDICT_SLOWER);
 	ck_assert_double_eq_tol(trial->total.change, 1, 0.05);
@@ -233,11 +266,16 @@ TEST(twice_as_slow_is_a_hundred_percent)
 TEST(same_needs_evidence_and_the_hint_leads_to_it)
 {
 	uint64_t state = 400;
-	const struct trial *trial = simulate(&(struct scenario){ { 10, 10 }, true, 0.005 }, &state);
+	const struct trial *trial = simulate(&(struct scenario){ .runs = { 10, 10 },
+								 .is_interleaved = true,
+								 .common_noise = 0.005 },
+					     &state);
 
 	ck_assert_int_eq(trial->total.verdict, VERDICT_SAME);
 	ck_assert_int_eq(trial->rows[FUNCTIONS - 1].verdict, VERDICT_UNSURE);
-	trial = simulate(&(struct scenario){ { 3, 3 }, true, 0.1 }, &state);
+	trial = simulate(
+		&(struct scenario){ .runs = { 3, 3 }, .is_interleaved = true, .common_noise = 0.1 },
+		&state);
 	ck_assert_int_eq(trial->total.verdict, VERDICT_UNSURE);
 	ck_assert_uint_gt(trial->total.runs_to_settle, 3);
 }
@@ -262,8 +300,10 @@ static void simulate_waits(uint64_t *state, struct trial *trial, enum side side,
 
 				measures[k]->costs[side][run] += ns;
 				measures[k]->samples[side]++;
-				*weights = (struct moments){ weights->count + 1, weights->sum + ns,
-							     weights->squares + ns * ns };
+				*weights =
+					(struct moments){ .count = weights->count + 1,
+							  .sum = weights->sum + ns,
+							  .squares = weights->squares + ns * ns };
 			}
 		}
 	}
@@ -272,7 +312,10 @@ static void simulate_waits(uint64_t *state, struct trial *trial, enum side side,
 /* In how many trials any of the first `rows` is found to have changed. */
 static size_t count_wait_findings(size_t runs, double first_by, size_t rows)
 {
-	struct experiment experiment = { { runs, runs }, true, 0, 0.05, true };
+	struct experiment experiment = { .runs = { runs, runs },
+					 .is_interleaved = true,
+					 .threshold = 0.05,
+					 .has_stretches = true };
 	static struct trial trial;
 	uint64_t state = 7;
 	size_t found = 0;

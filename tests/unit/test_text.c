@@ -21,23 +21,29 @@ static const struct {
 	void (*put)(FILE *out, const char *text);
 	const char *text, *printed;
 } escapes[] = {
-	{ text_put, "caf\xc3\xa9 \xe2\x82\xac \xf0\x9f\x90\xa7", "café € 🐧" },
-	{ text_put, "\033[2J\n\x7f", "\\x1b[2J\\x0a\\x7f" },
-	{ text_put, "\xc2\x9b", "\\xc2\\x9b" },			  /* a C1 control */
-	{ text_put, "\xc0\xaf", "\\xc0\\xaf" },			  /* overlong */
-	{ text_put, "\xed\xa0\x80", "\\xed\\xa0\\x80" },	  /* a surrogate */
-	{ text_put, "\xf4\x90\x80\x80", "\\xf4\\x90\\x80\\x80" }, /* past the last */
-	{ text_put, "a\xe2\x82", "a\\xe2\\x82" },
-	{ put_without_semicolons, ";a;;\tb;", "\\x3ba\\x3b\\x3b\\x09b\\x3b" },
-	{ put_in_six_columns, "\xc3\xa9\n", "é\\x0a " },
-	{ put_in_six_columns, "too long", "too long" },
-	{ text_put_csv, "plain", "plain" },
-	{ text_put_csv, "f(a, \"b\")", "\"f(a, \"\"b\"\")\"" },
-	{ text_put_csv, "=1+2", "'=1+2" },
-	{ text_put_json, "\"\\\n\xff", "\"\\\"\\\\\\u000a\\\\xff\"" },
-	{ text_put_shell, "./a.out", "./a.out" },
-	{ text_put_shell, "", "''" },
-	{ text_put_shell, "it's $HOME", "'it'\\''s $HOME'" },
+	{ .put = text_put,
+	  .text = "caf\xc3\xa9 \xe2\x82\xac \xf0\x9f\x90\xa7",
+	  .printed = "café € 🐧" },
+	{ .put = text_put, .text = "\033[2J\n\x7f", .printed = "\\x1b[2J\\x0a\\x7f" },
+	{ .put = text_put, .text = "\xc2\x9b", .printed = "\\xc2\\x9b" }, /* a C1 control */
+	{ .put = text_put, .text = "\xc0\xaf", .printed = "\\xc0\\xaf" }, /* overlong */
+	{ .put = text_put, .text = "\xed\xa0\x80", .printed = "\\xed\\xa0\\x80" }, /* a surrogate */
+	{ .put = text_put,
+	  .text = "\xf4\x90\x80\x80",
+	  .printed = "\\xf4\\x90\\x80\\x80" }, /* past the last */
+	{ .put = text_put, .text = "a\xe2\x82", .printed = "a\\xe2\\x82" },
+	{ .put = put_without_semicolons,
+	  .text = ";a;;\tb;",
+	  .printed = "\\x3ba\\x3b\\x3b\\x09b\\x3b" },
+	{ .put = put_in_six_columns, .text = "\xc3\xa9\n", .printed = "é\\x0a " },
+	{ .put = put_in_six_columns, .text = "too long", .printed = "too long" },
+	{ .put = text_put_csv, .text = "plain", .printed = "plain" },
+	{ .put = text_put_csv, .text = "f(a, \"b\")", .printed = "\"f(a, \"\"b\"\")\"" },
+	{ .put = text_put_csv, .text = "=1+2", .printed = "'=1+2" },
+	{ .put = text_put_json, .text = "\"\\\n\xff", .printed = "\"\\\"\\\\\\u000a\\\\xff\"" },
+	{ .put = text_put_shell, .text = "./a.out", .printed = "./a.out" },
+	{ .put = text_put_shell, .text = "", .printed = "''" },
+	{ .put = text_put_shell, .text = "it's $HOME", .printed = "'it'\\''s $HOME'" },
 };
 
 TEST_LOOP(text_is_escaped, ARRAY_SIZE(escapes))

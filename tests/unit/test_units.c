@@ -34,22 +34,22 @@ static const struct {
 	const char *text;
 	uint64_t value;
 } good[] = {
-	{ parse_count, "0", 0 },
-	{ parse_count, "1.5k", 1500 },
-	{ parse_count, "1M", 1000000 },
-	{ parse_size, "512", 512 },
-	{ parse_size, "10M", 10 * MIB },
-	{ parse_size, "10 MiB", 10 * MIB },
-	{ parse_size, "10MB", 10000000 },
-	{ parse_size, "1.5g", 1536 * MIB },
-	{ parse_duration, ".1", 100 * NS_PER_MS },
-	{ parse_duration, "500ms", 500 * NS_PER_MS },
-	{ parse_count, "4kHz", 4000 },
-	{ parse_size, "10Mi", 10 * MIB },
-	{ parse_duration, "1h30m", 5400 * NS_PER_SECOND },
-	{ parse_duration, "10 seconds", 10 * NS_PER_SECOND },
-	{ parse_duration, "2m", 120 * NS_PER_SECOND },
-	{ parse_duration, "1234567.123456789", 1234567123456789 },
+	{ .parse = parse_count, .text = "0", .value = 0 },
+	{ .parse = parse_count, .text = "1.5k", .value = 1500 },
+	{ .parse = parse_count, .text = "1M", .value = 1000000 },
+	{ .parse = parse_size, .text = "512", .value = 512 },
+	{ .parse = parse_size, .text = "10M", .value = 10 * MIB },
+	{ .parse = parse_size, .text = "10 MiB", .value = 10 * MIB },
+	{ .parse = parse_size, .text = "10MB", .value = 10000000 },
+	{ .parse = parse_size, .text = "1.5g", .value = 1536 * MIB },
+	{ .parse = parse_duration, .text = ".1", .value = 100 * NS_PER_MS },
+	{ .parse = parse_duration, .text = "500ms", .value = 500 * NS_PER_MS },
+	{ .parse = parse_count, .text = "4kHz", .value = 4000 },
+	{ .parse = parse_size, .text = "10Mi", .value = 10 * MIB },
+	{ .parse = parse_duration, .text = "1h30m", .value = 5400 * NS_PER_SECOND },
+	{ .parse = parse_duration, .text = "10 seconds", .value = 10 * NS_PER_SECOND },
+	{ .parse = parse_duration, .text = "2m", .value = 120 * NS_PER_SECOND },
+	{ .parse = parse_duration, .text = "1234567.123456789", .value = 1234567123456789 },
 };
 
 TEST_LOOP(numbers_with_units_are_parsed, ARRAY_SIZE(good))

@@ -14,8 +14,10 @@ static const uint64_t stack[] = { 11, 22 };
 
 static struct machine small_machine(void)
 {
-	struct machine machine = { &arch_x86_64, .stack_address = 0x1000, (const uint8_t *)stack,
-				   sizeof(stack) };
+	struct machine machine = { .arch = &arch_x86_64,
+				   .stack_address = 0x1000,
+				   .stack = (const uint8_t *)stack,
+				   .stack_size = sizeof(stack) };
 
 	machine_set(&machine, arch_x86_64.sp, 0x1000);
 	return machine;
@@ -25,18 +27,22 @@ static const struct {
 	Dwarf_Op ops[2];
 	enum outcome outcome;
 } expressions[] = {
-	{ { { DW_OP_breg7, 8 }, { DW_OP_deref } }, OUTCOME_DONE },
-	{ { { DW_OP_breg7, 9 }, { DW_OP_deref } }, OUTCOME_OFF_STACK },
-	{ { { DW_OP_breg7, -8 }, { DW_OP_deref } }, OUTCOME_OFF_STACK },
-	{ { { DW_OP_breg3 }, { DW_OP_nop } }, OUTCOME_INVALID },
-	{ { { DW_OP_lit1 }, { DW_OP_plus } }, OUTCOME_INVALID },
-	{ { { DW_OP_nop }, { DW_OP_skip, -4, .offset = 1 } }, OUTCOME_INVALID },
+	{ .ops = { { .atom = DW_OP_breg7, .number = 8 }, { .atom = DW_OP_deref } },
+	  .outcome = OUTCOME_DONE },
+	{ .ops = { { .atom = DW_OP_breg7, .number = 9 }, { .atom = DW_OP_deref } },
+	  .outcome = OUTCOME_OFF_STACK },
+	{ .ops = { { .atom = DW_OP_breg7, .number = -8 }, { .atom = DW_OP_deref } },
+	  .outcome = OUTCOME_OFF_STACK },
+	{ .ops = { { .atom = DW_OP_breg3 }, { .atom = DW_OP_nop } }, .outcome = OUTCOME_INVALID },
+	{ .ops = { { .atom = DW_OP_lit1 }, { .atom = DW_OP_plus } }, .outcome = OUTCOME_INVALID },
+	{ .ops = { { .atom = DW_OP_nop }, { .atom = DW_OP_skip, .number = -4, .offset = 1 } },
+	  .outcome = OUTCOME_INVALID },
 };
 
 TEST_LOOP(expressions_stay_in_bounds, ARRAY_SIZE(expressions))
 {
 	struct machine machine = small_machine();
-	struct expression expression = { expressions[_i].ops, 2 };
+	struct expression expression = { .ops = expressions[_i].ops, .count = 2 };
 	uint64_t value = 0;
 
 	ck_assert_int_eq(expression_evaluate(expression, &machine, 0, &value),
@@ -65,30 +71,31 @@ static const struct {
 	size_t size;
 	bool has_record;
 } functions[] = {
-	{ CODE(SETUP "\x53"), true },
-	{ CODE("\x55\x53"), false },
-	{ CODE(SETUP "\x5d\x99"), false },
+	{ .code = CODE(SETUP "\x53"), .has_record = true },
+	{ .code = CODE("\x55\x53"), .has_record = false },
+	{ .code = CODE(SETUP "\x5d\x99"), .has_record = false },
 	/* The next function, after an epilogue; and after a tail call and padding. */
-	{ CODE(SETUP "\x5d\xc3\x53"), false },
-	{ CODE(SETUP "\x5d\xe9\x00\x01\x00\x00\x66\x0f\x1f\x44\x00\x00\x53"), false },
+	{ .code = CODE(SETUP "\x5d\xc3\x53"), .has_record = false },
+	{ .code = CODE(SETUP "\x5d\xe9\x00\x01\x00\x00\x66\x0f\x1f\x44\x00\x00\x53"),
+	  .has_record = false },
 	/* The same function, after an early return that a branch skips. */
-	{ CODE(SETUP "\x74\x02\x5d\xc3\x53"), true },
+	{ .code = CODE(SETUP "\x74\x02\x5d\xc3\x53"), .has_record = true },
 	/* An operand that only looks like such a branch. */
-	{ CODE(SETUP "\x66\xb8\x74\x02\x5d\xc3\x53"), false },
+	{ .code = CODE(SETUP "\x66\xb8\x74\x02\x5d\xc3\x53"), .has_record = false },
 };
 
 static const struct {
 	const char *code;
 	size_t size;
 } instructions[] = {
-	{ CODE("\x48\xb8\1\2\3\4\5\6\7\x08") },	    /* movabs */
-	{ CODE("\x66\xc7\x44\x24\x08\1\2") },	    /* movw $n, 8(%rsp) */
-	{ CODE("\xf7\xc1\1\2\3\4") },		    /* test $n, %ecx */
-	{ CODE("\xf7\xf9") },			    /* idiv %ecx */
-	{ CODE("\x66\x0f\x3a\x0f\xc1\x08") },	    /* palignr */
-	{ CODE("\xc5\xf8\x77") },		    /* vzeroupper */
-	{ CODE("\x62\xe1\xfe\x48\x6f\x46\x01") },   /* vmovdqu64 */
-	{ CODE("\x66\x2e\x0f\x1f\x84\0\0\0\0\0") }, /* nopw */
+	{ .code = CODE("\x48\xb8\1\2\3\4\5\6\7\x08") },	    /* movabs */
+	{ .code = CODE("\x66\xc7\x44\x24\x08\1\2") },	    /* movw $n, 8(%rsp) */
+	{ .code = CODE("\xf7\xc1\1\2\3\4") },		    /* test $n, %ecx */
+	{ .code = CODE("\xf7\xf9") },			    /* idiv %ecx */
+	{ .code = CODE("\x66\x0f\x3a\x0f\xc1\x08") },	    /* palignr */
+	{ .code = CODE("\xc5\xf8\x77") },		    /* vzeroupper */
+	{ .code = CODE("\x62\xe1\xfe\x48\x6f\x46\x01") },   /* vmovdqu64 */
+	{ .code = CODE("\x66\x2e\x0f\x1f\x84\0\0\0\0\0") }, /* nopw */
 };
 
 TEST_LOOP(instructions_are_split, ARRAY_SIZE(instructions))
@@ -102,7 +109,9 @@ TEST_LOOP(instructions_are_split, ARRAY_SIZE(instructions))
 TEST_LOOP(a_neighbours_frame_pointer_is_not_taken, ARRAY_SIZE(functions))
 {
 	uint8_t code[64] = { 0 };
-	struct code_window window = { code, 32, functions[_i].size, 0x1000 };
+	struct code_window window = {
+		.code = code, .size = 32, .site = functions[_i].size, .address = 0x1000
+	};
 
 	memcpy(code, functions[_i].code, functions[_i].size);
 	ck_assert_int_eq(arch_x86_64.survey(&window).from_record != 0, functions[_i].has_record);

@@ -57,7 +57,7 @@ static bool prepare(struct browser *browser, struct error *err)
 	browser->selected = selection_mark(&browser->options->selection, profile);
 	return (browser->selected &&
 		grouping_make(&browser->grouping, profile,
-			      &(struct sort_keys){ { SORT_SYMBOL }, 1 }) &&
+			      &(struct sort_keys){ .at = { SORT_SYMBOL }, .len = 1 }) &&
 		vec_push(&browser->sheets, (struct sheet){ SHEET_FUNCTIONS }) &&
 		browser_set_event(browser, event)) ||
 	       fail_memory(err);
@@ -88,12 +88,14 @@ static bool check_terminal(struct error *err)
 int browser_run(struct reading *reading, const struct arguments *arguments,
 		const struct report_options *options, const struct annotator_options *annotator)
 {
-	struct listener listener = { hear_warning, hear_progress, .note = hear_note };
+	struct listener listener = { .warning = hear_warning,
+				     .progress = hear_progress,
+				     .note = hear_note };
 	AUTO(browser_free)
 	struct browser browser = {
 		.options = options,
 		.warnings.lock = PTHREAD_MUTEX_INITIALIZER,
-		.annotator = { &browser.profile, annotator },
+		.annotator = { .profile = &browser.profile, .options = annotator },
 		.by_total = options->by_total,
 		.layout.is_full = true,
 	};

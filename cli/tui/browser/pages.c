@@ -41,8 +41,9 @@ bool browser_set_event(struct browser *browser, const struct trace_event *event)
 	browser->event = event;
 	browser->whole = profile_cost(&browser->profile, event);
 	browser->gap_count = browser->rows.len = 0;
-	profile_tell_gaps(&browser->profile, event,
-			  &(struct listener){ count_gap, NULL, &browser->gap_count });
+	profile_tell_gaps(
+		&browser->profile, event,
+		&(struct listener){ .warning = count_gap, .context = &browser->gap_count });
 	vec_each (sheet, &browser->sheets)
 		sheet->is_fresh = sheet->keeps_place = false;
 	if (!rows_gather(&browser->rows, &browser->grouping, event, browser->selected))
@@ -199,7 +200,7 @@ static void add_warning(void *context, const char *text)
 static void make_warnings(const struct browser *browser, struct page *page)
 {
 	profile_tell_gaps(&browser->profile, browser->event,
-			  &(struct listener){ add_warning, NULL, page });
+			  &(struct listener){ .warning = add_warning, .context = page });
 	vec_each (text, &browser->warnings.texts)
 		add_warning(page, *text);
 	if (!page->rows.len)

@@ -94,8 +94,8 @@ static enum extraction extract(struct unpacker *unpacker, const struct member *m
 			       struct error *err)
 {
 	struct tar *tar = &unpacker->tar;
-	struct timespec mtime = { tar->archive_entry_mtime(unpacker->entry),
-				  tar->archive_entry_mtime_nsec(unpacker->entry) };
+	struct timespec mtime = { .tv_sec = tar->archive_entry_mtime(unpacker->entry),
+				  .tv_nsec = tar->archive_entry_mtime_nsec(unpacker->entry) };
 	struct cookie content;
 	char block[BLOCK];
 	bool written = fd >= 0;
@@ -143,7 +143,7 @@ static bool shelve(struct unpacker *unpacker, struct member *member, int *fd)
 static bool pile_up(struct unpacker *unpacker, const struct member *member, int *fd)
 {
 	struct bundle *bundle = unpacker->bundle;
-	struct bundled_source source = { member->origin, .size = member->size };
+	struct bundled_source source = { .path = member->origin, .size = member->size };
 	struct stat status;
 
 	source.label = label_of(unpacker, member);
@@ -294,7 +294,8 @@ static uint64_t size_without_holes(int fd)
 bool bundle_unpack(struct bundle *bundle, int fd, const char *name, const struct listener *listener,
 		   struct error *err)
 {
-	AUTO(unpacker_free) struct unpacker unpacker = { bundle, name, listener };
+	AUTO(unpacker_free)
+	struct unpacker unpacker = { .bundle = bundle, .name = name, .listener = listener };
 	struct tar *tar = &unpacker.tar;
 
 	unpacker.allowance = FREE_EXPANSION + MOST_EXPANSION * size_without_holes(fd);

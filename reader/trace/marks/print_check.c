@@ -233,7 +233,7 @@ static bool fields_are_present(const struct tep_format_field *field, size_t size
 
 bool print_is_safe(const struct tep_event *event, const struct print_input *input)
 {
-	const struct check check = { event, input };
+	const struct check check = { .event = event, .input = input };
 	const struct tep_print_arg *arg;
 	const char *at = event->print_fmt.format;
 

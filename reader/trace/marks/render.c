@@ -57,14 +57,14 @@ static unsigned narrow_bits(const struct conversion *conversion)
 static bool parse_pieces(struct renderer *renderer, const struct marker_record *marker,
 			 struct arena *arena)
 {
-	struct format_scan scan = { marker->format };
+	struct format_scan scan = { .at = marker->format };
 	struct format_piece *pieces;
 	size_t most = 1;
 
 	for (const char *at = marker->format; (at = strchr(at, '%')); at++)
 		most++;
 	pieces = arena_alloc(arena, most * sizeof(*pieces));
-	*renderer = (struct renderer){ pieces, .marker = *marker };
+	*renderer = (struct renderer){ .pieces = pieces, .marker = *marker };
 	for (bool more = pieces; more; renderer->piece_count++) {
 		struct format_piece *piece = &pieces[renderer->piece_count];
 		struct conversion *conversion = &piece->conversion;
@@ -73,7 +73,8 @@ static bool parse_pieces(struct renderer *renderer, const struct marker_record *
 		piece->text = scan.at;
 		if (!format_next(&scan, &piece->len, conversion) ||
 		    !fits_types(conversion, marker->types))
-			*piece = (struct format_piece){ piece->text, strlen(piece->text) };
+			*piece = (struct format_piece){ .text = piece->text,
+							.len = strlen(piece->text) };
 		more = conversion->letter;
 		last = MAX(conversion->argument,
 			   MAX(conversion->width_argument, conversion->precision_argument));
@@ -88,7 +89,12 @@ static bool parse_pieces(struct renderer *renderer, const struct marker_record *
 bool renderer_prepare(struct renderer *renderer, const struct marker_record *marker,
 		      const struct stream_record *probes, struct arena *arena, struct error *err)
 {
-	struct marker_record stand_in = { marker->event, marker->kind, "(its fields)", "", "", "" };
+	struct marker_record stand_in = { .event = marker->event,
+					  .kind = marker->kind,
+					  .format = "(its fields)",
+					  .types = "",
+					  .names = "",
+					  .counters = "" };
 
 	if (!parse_pieces(renderer, marker->kind == MARKER_TRACEPOINT ? &stand_in : marker, arena))
 		return fail_memory(err);
@@ -213,9 +219,11 @@ static void put_error(struct buffer *out, const struct renderer *renderer, const
 static void put_conversion(struct buffer *out, const struct renderer *renderer,
 			   const struct mark *mark, const struct conversion *conversion)
 {
-	struct spec spec = { conversion,
-			     amount(mark, conversion->width_argument, MAX(conversion->width, 0)),
-			     amount(mark, conversion->precision_argument, conversion->precision) };
+	struct spec spec = {
+		.conversion = conversion,
+		.width = amount(mark, conversion->width_argument, MAX(conversion->width, 0)),
+		.precision = amount(mark, conversion->precision_argument, conversion->precision)
+	};
 	size_t start = out->len;
 
 	if (conversion->letter == '%') {

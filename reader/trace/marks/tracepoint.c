@@ -295,7 +295,8 @@ void tracepoint_text(struct tracepoint *tracepoint, const struct mark *mark, str
 {
 	uint8_t *padded = tracepoint->padded;
 	struct cursor payload = payload_of(mark);
-	struct print_input input = { payload, tracepoint->is_big_endian };
+	struct print_input input = { .payload = payload,
+				     .is_big_endian = tracepoint->is_big_endian };
 	struct trace_seq *text = &tracepoint->text;
 
 	if (!tracepoint->event || !payload.left) {
@@ -321,7 +322,9 @@ static void write_field(const struct tracepoint *tracepoint, const struct tep_fo
 {
 	uint64_t number;
 
-	if (!field_number(field, &(struct print_input){ payload, tracepoint->is_big_endian },
+	if (!field_number(field,
+			  &(struct print_input){ .payload = payload,
+						 .is_big_endian = tracepoint->is_big_endian },
 			  &number)) {
 		scratch->len = 0;
 		put_bytes(tracepoint, field, payload, scratch);

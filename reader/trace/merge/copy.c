@@ -171,8 +171,11 @@ static bool take_mark(void *context, const struct mark *given, struct error *err
 	encoder = writer_marks(feed->copier->writer, err);
 	return encoder &&
 	       (mark_copier_put(&feed->copier->marks, encoder,
-				&(struct mark){ part_time(feed->part, given->time), event, &thread,
-						given->types, given->values }) ||
+				&(struct mark){ .time = part_time(feed->part, given->time),
+						.event = event,
+						.thread = &thread,
+						.types = given->types,
+						.values = given->values }) ||
 		fail_memory(err));
 }
 
@@ -180,18 +183,20 @@ static bool define_origins(const struct plan *plan, struct writer *writer, struc
 {
 	const struct trace *first = &plan->first->trace;
 	const struct record records[] = {
-		{ RECORD_HOST, .host = first->host },
-		{ RECORD_COMMAND, .command = first->command },
-		{ RECORD_CLOCK,
-		  .clock = { first->clock.name, part_time(plan->first, first->clock.time),
-			     first->clock.realtime_ns } },
+		{ .type = RECORD_HOST, .host = first->host },
+		{ .type = RECORD_COMMAND, .command = first->command },
+		{ .type = RECORD_CLOCK,
+		  .clock = { .name = first->clock.name,
+			     .time = part_time(plan->first, first->clock.time),
+			     .realtime_ns = first->clock.realtime_ns } },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
 		if (!writer_record(writer, &records[i], err))
 			return false;
 	vec_each (origin, &plan->origins)
-		if (!writer_record(writer, &(struct record){ RECORD_ORIGIN, .origin = *origin },
+		if (!writer_record(writer,
+				   &(struct record){ .type = RECORD_ORIGIN, .origin = *origin },
 				   err))
 			return false;
 	return true;
@@ -203,22 +208,25 @@ static bool define_rest(const struct plan *plan, struct writer *writer, struct e
 
 	vec_each (stream, &plan->streams)
 		done = done &&
-		       writer_record(writer, &(struct record){ RECORD_STREAM, .stream = *stream },
+		       writer_record(writer,
+				     &(struct record){ .type = RECORD_STREAM, .stream = *stream },
 				     err);
 	vec_each (event, &plan->events) {
-		struct record own = { RECORD_EVENT, .event = event->record };
-		struct record marker = { RECORD_MARKER, .marker = event->marker };
+		struct record own = { .type = RECORD_EVENT, .event = event->record };
+		struct record marker = { .type = RECORD_MARKER, .marker = event->marker };
 
 		done = done && writer_record(writer, &own, err) &&
 		       (!event->marker.format || writer_record(writer, &marker, err));
 	}
 	vec_each (caveat, &plan->caveats)
 		done = done &&
-		       writer_record(writer, &(struct record){ RECORD_CAVEAT, .caveat = *caveat },
+		       writer_record(writer,
+				     &(struct record){ .type = RECORD_CAVEAT, .caveat = *caveat },
 				     err);
 	vec_each (object, &plan->objects)
 		done = done &&
-		       writer_record(writer, &(struct record){ RECORD_OBJECT, .object = *object },
+		       writer_record(writer,
+				     &(struct record){ .type = RECORD_OBJECT, .object = *object },
 				     err);
 	return done;
 }
@@ -228,9 +236,13 @@ static void prepare_feed(struct feed *feed, struct copier *copier, struct part *
 {
 	uint64_t *starts = part->trace.chunk_starts.at, earliest = 0;
 
-	*feed = (struct feed){ copier,
-			       part,
-			       { feed, take_chunk, take_record, take_sample, .mark = take_mark } };
+	*feed = (struct feed){ .copier = copier,
+			       .part = part,
+			       .visitor = { .context = feed,
+					    .chunk = take_chunk,
+					    .record = take_record,
+					    .sample = take_sample,
+					    .mark = take_mark } };
 	for (size_t i = part->trace.chunk_starts.len; i--;) {
 		uint64_t start = part_time(part, starts[i]);
 
@@ -284,7 +296,8 @@ static bool advance(struct feed *feed, struct error *err)
 
 bool plan_write(struct plan *plan, int fd, struct error *err)
 {
-	AUTO(copier_free) struct copier copier = { plan, writer_new(fd, COMPRESS_QUICK) };
+	AUTO(copier_free)
+	struct copier copier = { .plan = plan, .writer = writer_new(fd, COMPRESS_QUICK) };
 
 	if (!copier.writer || !vec_extend(&copier.feeds, plan->parts.len))
 		return fail_memory(err);

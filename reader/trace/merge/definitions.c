@@ -98,7 +98,7 @@ static bool add_event(struct plan *plan, struct part *part, const struct trace_e
 	struct planned_event *planned;
 
 	if (!known) {
-		struct planned_event fresh = { event->record, event->marker };
+		struct planned_event fresh = { .record = event->record, .marker = event->marker };
 
 		fresh.record.id = fresh.marker.event = plan->events.len;
 		fresh.record.stream = stream_of(plan, part, event->record.stream);

@@ -78,7 +78,9 @@ bool mark_copier_put(struct mark_copier *copier, struct mark_encoder *encoder,
 		mark_copier_close(copier);
 		if (!marks_begin(encoder, MAX(size, BATCH_SIZE)))
 			return false;
-		*copier = (struct mark_copier){ encoder, *mark->thread, MAX(size, BATCH_SIZE) };
+		*copier = (struct mark_copier){ .encoder = encoder,
+						.thread = *mark->thread,
+						.room = MAX(size, BATCH_SIZE) };
 		batch->first = batch->last = mark->time;
 	}
 	copier->room -= size;

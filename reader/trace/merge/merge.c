@@ -25,8 +25,9 @@ static bool add_member(struct plan *plan, const char *bundle, const struct bundl
 
 	if (!part)
 		return fail_memory(err);
-	part->trace.input =
-		(struct input){ name, member->name, fcntl(member->fd, F_DUPFD_CLOEXEC, 0) };
+	part->trace.input = (struct input){ .name = name,
+					    .trace_name = member->name,
+					    .fd = fcntl(member->fd, F_DUPFD_CLOEXEC, 0) };
 	return part->trace.input.fd >= 0 || fail_errno(err, "cannot read %s", name);
 }
 
@@ -84,9 +85,9 @@ bool input_open_all(struct input *input, const struct strings *paths, bool may_b
 		    const struct resolve_options *resolve, const struct listener *listener,
 		    struct error *err)
 {
-	AUTO(plan_free) struct plan plan = { listener };
+	AUTO(plan_free) struct plan plan = { .listener = listener };
 
-	*input = (struct input){ "the merged trace", "merged.dat", -1 };
+	*input = (struct input){ .name = "the merged trace", .trace_name = "merged.dat", .fd = -1 };
 	if (!check_pipes(paths, err))
 		return false;
 	vec_each (path, paths)

@@ -64,8 +64,9 @@ static bool see_mark(void *context, const struct mark *mark, struct error *err)
 /* An object's identity is whole only at the end of its trace, so each is read twice. */
 static bool survey(struct part *part, struct error *err)
 {
-	struct visitor visitor = { part, .record = see_record, .sample = see_sample,
-				   .mark = see_mark };
+	struct visitor visitor = {
+		.context = part, .record = see_record, .sample = see_sample, .mark = see_mark
+	};
 	struct trace *trace = &part->trace;
 	struct origin_record own;
 

@@ -14,8 +14,8 @@ static bool choose(struct rows *rows, const struct view *view,
 	AUTO(grouping_free) struct grouping grouping = { 0 };
 	AUTO_FREE bool *selected = selection_mark(&options->selection, profile);
 
-	if (!selected ||
-	    !grouping_make(&grouping, profile, &(struct sort_keys){ { SORT_SYMBOL }, 1 }))
+	if (!selected || !grouping_make(&grouping, profile,
+					&(struct sort_keys){ .at = { SORT_SYMBOL }, .len = 1 }))
 		return fail_memory(err);
 	selected[profile->cut.function->index] = false;
 	if (!rows_gather(rows, &grouping, view->event, selected))
@@ -52,9 +52,10 @@ static bool write_function(struct annotator *annotator, const struct view *view,
 bool annotate_write(struct profile *profile, const struct annotate_options *options,
 		    const struct screen *screen, struct error *err)
 {
-	AUTO(annotator_free) struct annotator annotator = { profile, &options->annotator };
-	struct view view = { profile, .screen = screen };
-	struct json writer = { screen->out, 4 },
+	AUTO(annotator_free)
+	struct annotator annotator = { .profile = profile, .options = &options->annotator };
+	struct view view = { .profile = profile, .screen = screen };
+	struct json writer = { .out = screen->out, .line_depth = 4 },
 		    *json = options->format == ANNOTATE_JSON ? &writer : NULL;
 	AUTO(rows_free) struct rows rows = { 0 };
 	size_t hidden = 0;

@@ -54,7 +54,7 @@ static int compare_lines(const void *left, const void *right)
 struct annotated_line *annotation_line(const struct annotation *annotation, const char *path,
 				       uint32_t number)
 {
-	struct annotated_line key = { number ? path : "", *path ? number : 0 };
+	struct annotated_line key = { .path = number ? path : "", .number = *path ? number : 0 };
 
 	return annotation->lines.len ? bsearch(&key, annotation->lines.at, annotation->lines.len,
 					       sizeof(key), compare_lines) :
@@ -80,7 +80,7 @@ static struct instruction bare_address(const struct profile *profile, const stru
 	const struct symbol *symbol = ranges_find(&site->binary->symbols, site->offset);
 	uint64_t address = site_address(site);
 	struct instruction instruction = {
-		.range = { address, address + 1 },
+		.range = { .start = address, .end = address + 1 },
 		.path = label->place.file,
 		.line = label->place.line,
 		.symbol = host->place.function,
@@ -183,7 +183,7 @@ static bool count_bucket(struct gatherer *gatherer, const struct bucket *bucket)
 
 static bool count_samples(struct annotation *annotation, const struct profile *profile)
 {
-	struct gatherer gatherer = { annotation, profile };
+	struct gatherer gatherer = { .annotation = annotation, .profile = profile };
 	bool done = true;
 
 	vec_each (bucket, &profile->buckets) {
@@ -222,7 +222,8 @@ static bool find_file(struct annotator *annotator, const struct dso *dso, const 
 	if (!file ||
 	    !map_put_pointer(&annotator->files, (uintptr_t)dso, (uintptr_t)line->path, file))
 		return false;
-	file->source = (struct source){ line->path, code_source_md5(code, line->path) };
+	file->source =
+		(struct source){ .path = line->path, .md5 = code_source_md5(code, line->path) };
 	return source_file_load(file, profile, dso, &annotator->options->source_directories);
 }
 
@@ -256,7 +257,7 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 {
 	struct code *code;
 
-	*annotation = (struct annotation){ function, event };
+	*annotation = (struct annotation){ .function = function, .event = event };
 	if (!function->dso->binary)
 		return fail(err, "%s stands for the frames that a cut stack lacks, and has no code",
 			    function->name);

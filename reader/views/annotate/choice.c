@@ -66,7 +66,7 @@ static enum fit fit_of(const struct function *function, const char *word, struct
 static bool fail_to_find(const struct rows *rows, const struct profile *profile, const char *word,
 			 struct error *err)
 {
-	struct nearest nearest = { word };
+	struct nearest nearest = { .typed = word };
 
 	vec_each (row, rows)
 		nearest_offer(&nearest, row->label->function->name);

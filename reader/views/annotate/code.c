@@ -38,7 +38,7 @@ static bool open_files(struct code *code, struct error *err)
 {
 	static const struct listener nobody; /* the naming has said all that this would */
 	struct resolution *resolution = (struct resolution *)&code->binary->resolution;
-	struct symbolizer_files files = { -1, -1, "" };
+	struct symbolizer_files files = { .binary = -1, .debug = -1, .label = "" };
 	struct error ignored;
 
 	if (code->binary->record.kind == OBJECT_VDSO) {
@@ -190,7 +190,7 @@ static bool name_target(struct reader *reader, uint64_t address, struct instruct
 
 static bool add_instruction(struct reader *reader, const struct decoded_instruction *decoded)
 {
-	struct instruction instruction = { decoded->range };
+	struct instruction instruction = { .range = decoded->range };
 	const struct places *places = &reader->places;
 	size_t depth;
 
@@ -315,7 +315,7 @@ static const char *why_no_file(const struct binary *binary)
 bool code_describe(struct code *code, const struct objdump_options *options,
 		   struct annotation *annotation, struct error *err)
 {
-	struct reader reader = { code, annotation, .err = err };
+	struct reader reader = { .code = code, .annotation = annotation, .err = err };
 	const char *note;
 	bool done = true;
 
@@ -335,10 +335,10 @@ bool code_describe(struct code *code, const struct objdump_options *options,
 
 bool annotation_add_line(struct annotation *annotation, const struct place *place)
 {
-	struct annotated_line line = { "" };
+	struct annotated_line line = { .path = "" };
 
 	if (place->line && *place->file)
-		line = (struct annotated_line){ place->file, place->line };
+		line = (struct annotated_line){ .path = place->file, .number = place->line };
 	return (annotation->lines.len && vec_last(&annotation->lines)->path == line.path &&
 		vec_last(&annotation->lines)->number == line.number) ||
 	       vec_push(&annotation->lines, line);

@@ -322,7 +322,11 @@ static void put_instructions(const struct layout *layout)
 void annotation_lay_out(const struct annotation *annotation, struct cost whole,
 			const struct layout_options *options, struct page *page)
 {
-	struct layout layout = { annotation, options, page, { true }, (int)strlen("Address") };
+	struct layout layout = { .annotation = annotation,
+				 .options = options,
+				 .page = page,
+				 .has_column = { true },
+				 .address_width = (int)strlen("Address") };
 
 	vec_each (instruction, &annotation->instructions) {
 		for (enum share share = 0; share < SHARE_COUNT; share++)

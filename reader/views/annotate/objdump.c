@@ -18,13 +18,26 @@ struct machine {
 };
 
 static const struct machine machines[] = {
-	{ EM_X86_64, ELFCLASS64, "i386:x86-64", "x86_64-linux-gnu-objdump",
-	  "binutils-x86-64-linux-gnu" },
-	{ EM_X86_64, ELFCLASS32, "i386:x64-32", "x86_64-linux-gnu-objdump",
-	  "binutils-x86-64-linux-gnu" },
-	{ EM_386, ELFCLASS32, "i386", "x86_64-linux-gnu-objdump", "binutils-x86-64-linux-gnu" },
-	{ EM_AARCH64, ELFCLASS64, "aarch64", "aarch64-linux-gnu-objdump",
-	  "binutils-aarch64-linux-gnu" },
+	{ .number = EM_X86_64,
+	  .class = ELFCLASS64,
+	  .name = "i386:x86-64",
+	  .cross_program = "x86_64-linux-gnu-objdump",
+	  .package = "binutils-x86-64-linux-gnu" },
+	{ .number = EM_X86_64,
+	  .class = ELFCLASS32,
+	  .name = "i386:x64-32",
+	  .cross_program = "x86_64-linux-gnu-objdump",
+	  .package = "binutils-x86-64-linux-gnu" },
+	{ .number = EM_386,
+	  .class = ELFCLASS32,
+	  .name = "i386",
+	  .cross_program = "x86_64-linux-gnu-objdump",
+	  .package = "binutils-x86-64-linux-gnu" },
+	{ .number = EM_AARCH64,
+	  .class = ELFCLASS64,
+	  .name = "aarch64",
+	  .cross_program = "aarch64-linux-gnu-objdump",
+	  .package = "binutils-aarch64-linux-gnu" },
 };
 
 struct job {
@@ -139,7 +152,8 @@ static const char *tidy(struct arena *arena, char *text)
 static bool parse(const struct job *job, char *text, struct disassembly *out)
 {
 	for (char *line, *rest; (line = strsep(&text, "\n"));) {
-		struct decoded_instruction next = { { strtoull(line, &rest, 16), job->range.end } };
+		struct decoded_instruction next = { .range = { .start = strtoull(line, &rest, 16),
+							       .end = job->range.end } };
 		struct range *last =
 			out->instructions.len ? &vec_last(&out->instructions)->range : NULL;
 
@@ -163,7 +177,9 @@ bool objdump_run(const struct objdump_options *options, const GElf_Ehdr *header,
 		 uint64_t address, struct disassembly *out, struct error *err)
 {
 	AUTO_CLOSE int fd = memfd_create("code", MFD_CLOEXEC);
-	struct job job = { NULL, options->syntax, { address, address + code.left }, fd };
+	struct job job = { .syntax = options->syntax,
+			   .range = { .start = address, .end = address + code.left },
+			   .code = fd };
 	AUTO(buffer_free) struct buffer text = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(machines); i++)

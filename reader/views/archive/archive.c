@@ -148,7 +148,7 @@ static bool add_traces(struct archiver *archiver, struct error *err)
 	if (options->is_merge || options->symbols_only)
 		return add_trace(archiver, &options->traces, err);
 	vec_each (path, &options->traces)
-		if (!add_trace(archiver, &(struct strings){ path, 1 }, err))
+		if (!add_trace(archiver, &(struct strings){ .at = path, .len = 1 }, err))
 			return false;
 	return true;
 }
@@ -158,7 +158,10 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 		   struct error *err)
 {
 	struct read_options sharing = *reading;
-	AUTO(archiver_free) struct archiver archiver = { options, &sharing, listener, summary };
+	AUTO(archiver_free)
+	struct archiver archiver = {
+		.options = options, .reading = &sharing, .listener = listener, .summary = summary
+	};
 	struct stat status;
 
 	sharing.resolve.will_share = true;

@@ -23,7 +23,8 @@ static bool write_symbol(struct embedder *embedder, struct writer *writer, const
 			 struct error *err)
 {
 	const struct label *labels = &embedder->profile->labels.at[site->first_label];
-	struct symbol symbol = { { site->offset, site->offset + 1 }, site->binary->record.id };
+	struct symbol symbol = { .range = { .start = site->offset, .end = site->offset + 1 },
+				 .object = site->binary->record.id };
 
 	if ((!*labels->place.function && !labels->place.entry && !labels->place.line) ||
 	    site->offset == UINT64_MAX)
@@ -90,8 +91,11 @@ static void amend_object(void *context, const struct binary *binary, struct obje
 
 bool profile_write_embedded(const struct profile *profile, int fd, struct error *err)
 {
-	AUTO(embedder_free) struct embedder embedder = { profile };
-	struct rewrite_hooks hooks = { &embedder, amend_object, note_sites, write_pending };
+	AUTO(embedder_free) struct embedder embedder = { .profile = profile };
+	struct rewrite_hooks hooks = { .context = &embedder,
+				       .object = amend_object,
+				       .sample = note_sites,
+				       .symbols = write_pending };
 
 	if (!vec_extend(&embedder.stated_in, profile->sites.len))
 		return fail_memory(err);

@@ -74,7 +74,8 @@ static bool add_key(struct packer *packer, struct member *member, const char *ke
 bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char *origin,
 		const char *key, struct error *err)
 {
-	struct member member = { kind, .origin = arena_string(&packer->manifest.arena, origin) };
+	struct member member = { .kind = kind,
+				 .origin = arena_string(&packer->manifest.arena, origin) };
 	AUTO_CLOSE int copy = parked_open(fd);
 	struct member *known;
 	struct stat status;
@@ -140,7 +141,9 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 {
 	const struct resolution *resolution = &binary->resolution;
 	const struct object_record *record = &binary->record;
-	struct gathering gathering = { packer, binary, record->identity.cookies, err };
+	struct gathering gathering = {
+		.packer = packer, .binary = binary, .owner = record->identity.cookies, .err = err
+	};
 	AUTO_CLOSE int richest = parked_open(resolution->debug.fd >= 0 ? resolution->debug.fd :
 									 resolution->binary.fd);
 	AUTO(elf_file_close) struct elf_file debug = { 0 };
@@ -302,8 +305,8 @@ bool packer_write(const struct packer *packer, int fd, const struct listener *li
 	    tar.archive_write_set_bytes_in_last_block(tar.archive, 1) != ARCHIVE_OK ||
 	    tar.archive_write_open_fd(tar.archive, fd) != ARCHIVE_OK)
 		return tar_fail(&tar, err);
-	return write_header(&tar, MANIFEST_NAME, manifest.len, (struct timespec){ time(NULL) },
-			    err) &&
+	return write_header(&tar, MANIFEST_NAME, manifest.len,
+			    (struct timespec){ .tv_sec = time(NULL) }, err) &&
 	       write_data(&tar, manifest.at, manifest.len, err) &&
 	       write_members(packer, &tar, listener, err) &&
 	       (tar.archive_write_close(tar.archive) == ARCHIVE_OK || tar_fail(&tar, err));

@@ -47,8 +47,9 @@ static bool check_trace(struct checker *checker, int fd, const char *name, int r
 	int mended = trace_mend_header(fd);
 
 	trace_init(&trace, checker->listener);
-	trace.input =
-		(struct input){ name, name, mended >= 0 ? mended : fcntl(fd, F_DUPFD_CLOEXEC, 0) };
+	trace.input = (struct input){ .name = name,
+				      .trace_name = name,
+				      .fd = mended >= 0 ? mended : fcntl(fd, F_DUPFD_CLOEXEC, 0) };
 	if (mended >= 0) {
 		tell_warning(checker->listener, "%s: the file's header is damaged", name);
 		trace.damaged++;
@@ -157,7 +158,11 @@ bool check_file(const char *path, const char *repaired, FILE *out, const struct 
 		bool *is_sound, struct error *err)
 {
 	AUTO(checker_free)
-	struct checker checker = { path, out, listener, { DRAFT_INIT }, .is_sound = true };
+	struct checker checker = { .path = path,
+				   .out = out,
+				   .listener = listener,
+				   .output = { .draft = DRAFT_INIT },
+				   .is_sound = true };
 	AUTO_CLOSE int fd = open_subject(path, err);
 	uint8_t head[BUNDLE_HEAD_SIZE];
 	ssize_t got;

@@ -17,7 +17,7 @@ struct verifier {
 
 static bool find_fault(struct verifier *verifier, const char *cause, struct error *err)
 {
-	return damage_take(verifier->trace, &(struct damage){ cause }) || fail_memory(err);
+	return damage_take(verifier->trace, &(struct damage){ .cause = cause }) || fail_memory(err);
 }
 
 /* A reader that wants only some times goes by the chunks' spans, and by the index. */
@@ -39,7 +39,7 @@ static bool check_time(struct verifier *verifier, uint64_t time, struct error *e
 static bool take_chunk(void *context, const struct chunk_header *header, struct error *err)
 {
 	struct verifier *verifier = context;
-	struct segment_entry opened = { verifier->trace->decoded.chunk_offset };
+	struct segment_entry opened = { .offset = verifier->trace->decoded.chunk_offset };
 
 	verifier->chunk = *header;
 	verifier->has_stray_time = false;
@@ -83,8 +83,11 @@ static bool check_index(struct verifier *verifier, struct error *err)
 
 bool trace_verify(struct trace *trace, struct error *err)
 {
-	struct verifier verifier = { trace };
-	struct visitor visitor = { &verifier, take_chunk, take_record, take_sample,
+	struct verifier verifier = { .trace = trace };
+	struct visitor visitor = { .context = &verifier,
+				   .chunk = take_chunk,
+				   .record = take_record,
+				   .sample = take_sample,
 				   .mark = take_mark };
 	bool done = trace_load(trace, &visitor, err) &&
 		    (!trace_is_sound(trace) || check_index(&verifier, err));

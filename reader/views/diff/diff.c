@@ -46,7 +46,8 @@ static bool write_result(const struct comparison *comparison, const struct liste
 	if (format == DIFF_HTML)
 		return comparison_write_html(comparison, screen->out);
 	if (format == DIFF_JSON) {
-		comparison_write_json(comparison, &(struct json){ screen->out, 2 }, NULL);
+		comparison_write_json(comparison,
+				      &(struct json){ .out = screen->out, .line_depth = 2 }, NULL);
 		return true;
 	}
 	comparison_tell_advice(comparison, listener);

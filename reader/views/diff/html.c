@@ -107,7 +107,8 @@ static bool choose_frames(struct graph *graph)
 
 	for (size_t i = CALLS_ROOT; i < graph->calls.nodes.len; i++) {
 		const struct call *call = &graph->calls.nodes.at[i];
-		struct graph_frame frame = { .parent = tallies[call->parent].frame, call->frame };
+		struct graph_frame frame = { .parent = tallies[call->parent].frame,
+					     .unit = call->frame };
 
 		if (tallies[i].cost < LEAST_SHARE * tallies[CALLS_ROOT].cost)
 			continue;
@@ -125,7 +126,8 @@ static bool choose_frames(struct graph *graph)
 
 static bool write_graph(const struct comparison *comparison, bool is_inverted, struct json *json)
 {
-	AUTO(graph_free) struct graph graph = { comparison, is_inverted };
+	AUTO(graph_free)
+	struct graph graph = { .comparison = comparison, .is_inverted = is_inverted };
 	struct experiment experiment = comparison_experiment(comparison);
 
 	if (!calls_init(&graph.calls) || !vec_extend(&graph.tallies, CALLS_ROOT + 1) ||

@@ -85,7 +85,7 @@ static bool trace_back(const struct forest *forest, uint32_t root, struct string
 
 bool comparison_find_paths(struct comparison *comparison)
 {
-	AUTO(forest_free) struct forest forest = { comparison };
+	AUTO(forest_free) struct forest forest = { .comparison = comparison };
 	size_t roots = comparison->rows.len + 1;
 	bool any = false;
 

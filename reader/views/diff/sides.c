@@ -112,8 +112,8 @@ static uint64_t filtered_ns(const struct profile *profile, uint64_t start, uint6
 		return 0;
 	if (!filter->from.is_set && !filter->to.is_set)
 		return end - start;
-	return filter_duration(filter, (struct time_span){ first, end }) -
-	       filter_duration(filter, (struct time_span){ first, start });
+	return filter_duration(filter, (struct time_span){ .first = first, .last = end }) -
+	       filter_duration(filter, (struct time_span){ .first = first, .last = start });
 }
 
 static uint64_t filtered_run_ns(const struct profile *profile, const struct trace_run *run)
@@ -137,8 +137,10 @@ static bool add_run(struct sides *sides, struct sided_trace *sided, const struct
 {
 	const struct trace *trace = &sided->profile.trace;
 	uint64_t ns = filtered_run_ns(&sided->profile, run);
-	struct sided_run counted = { trace_realtime(trace, run->start ?: trace->span.first), 1,
-				     run->host ?: trace->host.name };
+	struct sided_run counted = { .start =
+					     trace_realtime(trace, run->start ?: trace->span.first),
+				     .scale = 1,
+				     .host = run->host ?: trace->host.name };
 
 	if (sides->options->per == PER_SECOND)
 		counted.scale = ns ? NS_PER_SECOND / (double)ns : 0;
@@ -286,8 +288,8 @@ static bool load_side(struct sides *sides, enum side side, const struct read_opt
 	bool is_merged = reading->filter.hosts.len;
 
 	for (size_t i = 0; i < paths->len && !is_merged; i++) {
-		if (!load_trace(sides, side, &(struct strings){ &paths->at[i], 1 }, reading,
-				listener, err))
+		if (!load_trace(sides, side, &(struct strings){ .at = &paths->at[i], .len = 1 },
+				reading, listener, err))
 			return false;
 		is_merged = has_kin(sides, first);
 	}
@@ -312,7 +314,7 @@ bool sides_load(struct sides *sides, const struct diff_options *options,
 		const struct read_options *reading, const struct listener *listener,
 		struct error *err)
 {
-	*sides = (struct sides){ options };
+	*sides = (struct sides){ .options = options };
 	if (!load_traces(sides, reading, listener, err) || !choose_event(sides, err))
 		return false;
 	check_stacks(sides, listener);

@@ -241,7 +241,7 @@ static bool stands_out(const struct judge *judge, const struct measure *row,
 		       const struct estimate *own, double alpha)
 {
 	const size_t *runs = judge->experiment->runs;
-	struct measure rest = { { judge->scratch[OLD], judge->scratch[NEW] } };
+	struct measure rest = { .costs = { judge->scratch[OLD], judge->scratch[NEW] } };
 	struct estimate of_rest, relative;
 
 	for (enum side side = OLD; side < SIDES; side++) {
@@ -260,7 +260,7 @@ static bool stands_out(const struct judge *judge, const struct measure *row,
 		for (size_t i = 0; i < runs[side]; i++)
 			rest.costs[side][i] = row->costs[side][i] / rest.costs[side][i];
 	/* What the row gains by the luck of sampling, the rest loses. */
-	relative = (struct estimate){ own->change - of_rest.change,
+	relative = (struct estimate){ .change = own->change - of_rest.change,
 				      .test_error = own->test_error + of_rest.sampling_error };
 	estimate_run_error(&relative, rest.costs, runs);
 	return relative.change * own->change > 0 && is_significant(&relative, 0, alpha);
@@ -282,8 +282,11 @@ static unsigned runs_to_settle(const struct judge *judge, struct estimate now, d
 		now.run_error = hypot(ASSUMED_VARIATION * M_SQRT2, now.sampling_error);
 	for (; count <= MOST_RUNS_HINTED; count += 1 + count / 4) {
 		double shrink = sqrt(have / count);
-		struct estimate then = { now.change, now.run_error * shrink, 2.0 * count - 2,
-					 now.sampling_error * shrink, now.test_error * shrink };
+		struct estimate then = { .change = now.change,
+					 .run_error = now.run_error * shrink,
+					 .freedom = 2.0 * count - 2,
+					 .sampling_error = now.sampling_error * shrink,
+					 .test_error = now.test_error * shrink };
 		double margin = margin_95(&then, 0);
 
 		if (is_significant(&then, 0, alpha) ||

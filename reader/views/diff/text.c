@@ -39,7 +39,7 @@ static struct words say_cost(const struct comparison *comparison, const struct d
 
 static struct words say_change(double change)
 {
-	struct words words = { "-" };
+	struct words words = { .text = "-" };
 
 	if (isfinite(change) && change >= 99)
 		snprintf(words.text, sizeof(words.text), "%.3gx", change + 1);
@@ -117,7 +117,8 @@ static void write_sentence(const struct page *page)
 
 void comparison_write_sentence(const struct comparison *comparison, const struct screen *screen)
 {
-	write_sentence(&(struct page){ comparison, screen, screen->out });
+	write_sentence(
+		&(struct page){ .comparison = comparison, .screen = screen, .out = screen->out });
 }
 
 void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
@@ -328,8 +329,10 @@ static void write_table(struct page *page, const struct listener *notes)
 
 void comparison_write_for_people(const struct comparison *comparison, const struct screen *screen)
 {
-	struct page page = { comparison, screen, screen->out,
-			     comparison->options->format == DIFF_MARKDOWN };
+	struct page page = { .comparison = comparison,
+			     .screen = screen,
+			     .out = screen->out,
+			     .is_markdown = comparison->options->format == DIFF_MARKDOWN };
 	struct listener notes = { .context = &page, .note = write_note };
 
 	write_sentence(&page);

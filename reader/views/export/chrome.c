@@ -106,7 +106,8 @@ static void close_frames(struct chrome *chrome, size_t lane, size_t depth)
 	struct json *json = &chrome->json;
 
 	for (; track->frames.len > depth; track->frames.len--) {
-		begin_event(chrome, (struct slot){ lane, true }, "E", NULL, track->sampled_until);
+		begin_event(chrome, (struct slot){ .lane = lane, .is_of_stacks = true }, "E", NULL,
+			    track->sampled_until);
 		if (!counts_time(chrome)) {
 			json_object(json, "args");
 			json_uint(json, "count",
@@ -180,7 +181,8 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 
 		track->frames.at[track->frames.len++] =
 			(struct open_frame){ .function = function, .weight_before = track->weight };
-		begin_event(chrome, (struct slot){ lane, true }, "B", function->name, start);
+		begin_event(chrome, (struct slot){ .lane = lane, .is_of_stacks = true }, "B",
+			    function->name, start);
 		json_end_object(&chrome->json);
 	}
 	track->sampled_until = MAX(time, start + 1);
@@ -230,7 +232,7 @@ static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t 
 	bool is_instant = !args && span.call;
 	bool crosses = !is_instant && index + 1 < track->spans.len;
 	struct json *json = &chrome->json;
-	struct slot slot = { lane };
+	struct slot slot = { .lane = lane };
 
 	begin_event(chrome, slot, is_instant ? "i" : crosses ? "b" : "X", name, span.start);
 	json_string(json, "cat", "span");
@@ -283,7 +285,7 @@ static bool take_end(struct chrome *chrome, size_t lane, const struct mark *mark
 static void put_counter(struct chrome *chrome, size_t lane, const char *name,
 			const struct mark *mark)
 {
-	begin_event(chrome, (struct slot){ lane }, "C", name, mark->time);
+	begin_event(chrome, (struct slot){ .lane = lane }, "C", name, mark->time);
 	json_object(&chrome->json, "args");
 	json_sint(&chrome->json, "value", (int64_t)mark->values[0].integer);
 	json_end_object(&chrome->json);
@@ -319,7 +321,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	}
 	if (kind == MARKER_END && take_end(chrome, lane, mark, args))
 		return true;
-	begin_event(chrome, (struct slot){ lane }, "i", event->record.name, mark->time);
+	begin_event(chrome, (struct slot){ .lane = lane }, "i", event->record.name, mark->time);
 	json_string(&chrome->json, "cat", "marker");
 	json_string(&chrome->json, "s", "t");
 	json_raw(&chrome->json, "args", args);
@@ -346,10 +348,10 @@ static void end_lane(struct chrome *chrome, size_t lane)
 	while (track->spans.len)
 		end_span(chrome, lane, track->spans.len - 1, chrome->trace->span.last, NULL);
 	if (thread->pid == thread->tid)
-		put_name(chrome, (struct slot){ lane }, "process_name", name.text);
-	put_name(chrome, (struct slot){ lane }, "thread_name", name.text);
+		put_name(chrome, (struct slot){ .lane = lane }, "process_name", name.text);
+	put_name(chrome, (struct slot){ .lane = lane }, "thread_name", name.text);
 	if (track->sampled_until)
-		put_name(chrome, (struct slot){ lane, true }, "thread_name",
+		put_name(chrome, (struct slot){ .lane = lane, .is_of_stacks = true }, "thread_name",
 			 path_printf("%s %u: %s", name.text, (unsigned)thread->tid,
 				     chrome->job->event->record.name)
 				 .text);
@@ -363,8 +365,14 @@ static void put_warning(void *context, const char *text)
 bool export_chrome(const struct exporting *job, struct error *err)
 {
 	const struct trace *trace = &job->profile->trace;
-	AUTO(chrome_free) struct chrome chrome = { job, trace, { job->out, 2 }, { trace } };
-	struct replay_visitor visitor = { &chrome, .sample = take_sample, take_mark };
+	AUTO(chrome_free)
+	struct chrome chrome = { .job = job,
+				 .trace = trace,
+				 .json = { .out = job->out, .line_depth = 2 },
+				 .lanes = { .trace = trace } };
+	struct replay_visitor visitor = { .context = &chrome,
+					  .sample = take_sample,
+					  .mark = take_mark };
 	struct json *json = &chrome.json;
 
 	if (!counts_time(&chrome) && !weigh_tracks(&chrome))
@@ -379,7 +387,7 @@ bool export_chrome(const struct exporting *job, struct error *err)
 	json_string(json, "displayTimeUnit", "ns");
 	json_array(json, "warnings");
 	profile_tell_gaps(job->profile, job->event,
-			  &(struct listener){ put_warning, .context = json });
+			  &(struct listener){ .warning = put_warning, .context = json });
 	json_end_array(json);
 	json_end_object(json);
 	return true;

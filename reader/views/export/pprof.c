@@ -123,7 +123,7 @@ static void put_head(struct pprof *pprof)
 		put_number(&pprof->out, PROFILE_TIME, trace_realtime(trace, trace->span.first));
 	put_number(&pprof->out, PROFILE_DURATION, trace_duration(trace));
 	profile_tell_gaps(pprof->job->profile, first,
-			  &(struct listener){ put_comment, .context = pprof });
+			  &(struct listener){ .warning = put_comment, .context = pprof });
 }
 
 static uint64_t function_id(struct pprof *pprof, const struct label *label)
@@ -163,7 +163,7 @@ static void put_lines(struct pprof *pprof, const struct label *labels, size_t co
 static void put_binary(struct pprof *pprof, const struct binary *binary, uint64_t id)
 {
 	const struct profile *profile = pprof->job->profile;
-	struct range range = { UINT64_MAX };
+	struct range range = { .start = UINT64_MAX };
 	uint64_t offset = 0;
 
 	vec_each (index, &binary->sites) {
@@ -172,7 +172,8 @@ static void put_binary(struct pprof *pprof, const struct binary *binary, uint64_
 
 		if (address < range.start)
 			offset = site->offset;
-		range = (struct range){ MIN(range.start, address), MAX(range.end, address + 1) };
+		range = (struct range){ .start = MIN(range.start, address),
+					.end = MAX(range.end, address + 1) };
 		put_number(&pprof->message, LOCATION_ID, *index + 1);
 		put_number(&pprof->message, LOCATION_MAPPING, id);
 		put_number(&pprof->message, LOCATION_ADDRESS, address);
@@ -259,7 +260,7 @@ static bool write_gzip(const struct buffer *data, FILE *out)
 
 bool export_pprof(const struct exporting *job, struct error *err)
 {
-	AUTO(pprof_free) struct pprof pprof = { job };
+	AUTO(pprof_free) struct pprof pprof = { .job = job };
 	const struct profile *profile = job->profile;
 	uint64_t cut_id = profile->sites.len + 1, mappings = 0;
 

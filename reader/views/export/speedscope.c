@@ -108,11 +108,15 @@ static void write_frames(struct json *json, const struct profile *profile)
 bool export_speedscope(const struct exporting *job, struct error *err)
 {
 	struct profile *profile = job->profile;
-	AUTO(speedscope_free) struct speedscope scope = { job, { job->out }, { &profile->trace } };
-	struct bucket_list all = { profile->buckets.at, profile->buckets.len };
+	AUTO(speedscope_free)
+	struct speedscope scope = { .job = job,
+				    .json = { .out = job->out },
+				    .lanes = { .trace = &profile->trace } };
+	struct bucket_list all = { .at = profile->buckets.at, .len = profile->buckets.len };
 	struct json *json = &scope.json;
 
-	if (!profile_replay(profile, &(struct replay_visitor){ &scope, .sample = take_sample },
+	if (!profile_replay(profile,
+			    &(struct replay_visitor){ .context = &scope, .sample = take_sample },
 			    err))
 		return false;
 	json_object(json, NULL);

@@ -46,7 +46,7 @@ static void write_line(const struct cache *cache, const char *verb, const struct
 
 static void write_json(const struct cache *cache, const struct stored_files *files, uint64_t size)
 {
-	struct json json = { cache->out, 2 };
+	struct json json = { .out = cache->out, .line_depth = 2 };
 
 	json_object(&json, NULL);
 	json_string(&json, "directory", cache->store.root.text);
@@ -98,7 +98,7 @@ bool cache_add(const struct cache *cache, const char *path, struct error *err)
 	AUTO_CLOSE int fd = open_regular(path);
 	AUTO(elf_file_close) struct elf_file file = { 0 };
 	struct path real;
-	struct intake intake = { fd, .path = real.text, .root = "" };
+	struct intake intake = { .fd = fd, .path = real.text, .root = "" };
 	struct cache chosen = *cache;
 	enum keep_outcome outcome;
 	struct cookies cookies;
@@ -116,7 +116,7 @@ bool cache_add(const struct cache *cache, const char *path, struct error *err)
 	if (outcome == KEEP_FAILED)
 		return fail_within(err, "cannot keep a copy of %s", path);
 	write_line(&chosen, outcome == KEEP_ADDED ? "added    " : "present  ",
-		   &(struct stored_file){ cookies.content, intake.stamp.size });
+		   &(struct stored_file){ .content = cookies.content, .size = intake.stamp.size });
 	return store_prune(&chosen.store, chosen.store.limit, false, &pruned, err);
 }
 

@@ -114,7 +114,7 @@ static void write_json_origins(struct json *json, const struct trace *trace)
 		json_object(json, NULL);
 		json_string(json, "file", origin->file);
 		json_object(json, "host");
-		record_json(json, &(struct record){ RECORD_HOST, .host = origin->host });
+		record_json(json, &(struct record){ .type = RECORD_HOST, .host = origin->host });
 		json_end_object(json);
 		json_array(json, "command");
 		vec_each (word, &origin->command.argv)
@@ -145,7 +145,7 @@ static void write_json(const struct profile *profile, FILE *out)
 {
 	const struct trace *trace = &profile->trace;
 	struct totals totals = totals_of(trace);
-	struct json json = { out, 2 };
+	struct json json = { .out = out, .line_depth = 2 };
 
 	json_object(&json, NULL);
 	json_uint(&json, "format_version", trace->decoded.version);
@@ -156,7 +156,7 @@ static void write_json(const struct profile *profile, FILE *out)
 		json_string(&json, NULL, *word);
 	json_end_array(&json);
 	json_object(&json, "host");
-	record_json(&json, &(struct record){ RECORD_HOST, .host = trace->host });
+	record_json(&json, &(struct record){ .type = RECORD_HOST, .host = trace->host });
 	json_end_object(&json);
 	json_optional(&json, "source", trace->source);
 	json_sint(&json, "started_realtime_ns", trace_realtime(trace, trace->span.first));

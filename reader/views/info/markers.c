@@ -30,7 +30,7 @@ static bool scan(struct listing *listing, const char *path, struct cursor in)
 {
 	for (const uint8_t *found;
 	     in.left && (found = memmem(in.at, in.left, MAGIC, strlen(MAGIC)));) {
-		struct listed marker = { path };
+		struct listed marker = { .path = path };
 		struct cursor text;
 		char letter;
 

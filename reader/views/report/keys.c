@@ -115,7 +115,7 @@ bool grouping_make(struct grouping *grouping, const struct profile *profile,
 {
 	AUTO(map_free) struct map labels = { 0 }, contexts = { 0 };
 
-	*grouping = (struct grouping){ profile };
+	*grouping = (struct grouping){ .profile = profile };
 	if (!vec_extend(&grouping->of_label, profile->labels.len) ||
 	    !vec_extend(&grouping->of_context, profile->contexts.len) ||
 	    !group_label(&labels, keys, &profile->cut, &grouping->of_cut))

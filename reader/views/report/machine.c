@@ -70,7 +70,7 @@ void view_write_json_event(const struct view *view, struct json *json)
 bool view_write_json(const struct view *view, const struct rows *rows)
 {
 	AUTO(buffer_free) struct buffer cell = { 0 };
-	struct json json = { view->screen->out, 2 };
+	struct json json = { .out = view->screen->out, .line_depth = 2 };
 
 	json_object(&json, NULL);
 	view_write_json_event(view, &json);

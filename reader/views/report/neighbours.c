@@ -53,7 +53,7 @@ static bool count_bucket(struct gatherer *gatherer, const struct bucket *bucket,
 bool neighbours_gather(struct neighbours *neighbours, const struct profile *profile,
 		       const struct trace_event *event, const struct function *function)
 {
-	struct gatherer gatherer = { neighbours, profile };
+	struct gatherer gatherer = { .neighbours = neighbours, .profile = profile };
 	bool done = true;
 
 	vec_each (bucket, &profile->buckets)

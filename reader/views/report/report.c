@@ -113,7 +113,7 @@ static bool write_other_events(struct view *view, const struct trace_event *firs
 
 static struct sort_keys folded_keys(const struct sort_keys *asked)
 {
-	struct sort_keys keys = { { SORT_COMM }, 1 };
+	struct sort_keys keys = { .at = { SORT_COMM }, .len = 1 };
 
 	for (enum sort_key key = SORT_HOST; key <= SORT_STATE; key++)
 		if (sort_keys_have(asked, key))
@@ -128,7 +128,9 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	struct report_options options = *asked;
 	AUTO(grouping_free) struct grouping grouping = { 0 };
 	AUTO_FREE bool *selected = NULL;
-	struct view view = { profile, &options, screen, &grouping };
+	struct view view = {
+		.profile = profile, .options = &options, .screen = screen, .grouping = &grouping
+	};
 	const struct trace_event *first;
 
 	/* Only wall time has more than one state. */

@@ -23,7 +23,8 @@ static struct row *find_row(struct gatherer *gatherer, const struct label *label
 	struct rows *rows = gatherer->rows;
 
 	if (!recent->row || recent->context_group != who)
-		*recent = (struct recent){ who, map_get(&gatherer->by_groups, group, who) };
+		*recent = (struct recent){ .context_group = who,
+					   .row = map_get(&gatherer->by_groups, group, who) };
 	if (!recent->row) {
 		if (!vec_push(rows,
 			      (struct row){ label, &grouping->profile->contexts.at[context] }) ||
@@ -45,7 +46,7 @@ bool rows_gather(struct rows *rows, const struct grouping *grouping,
 {
 	const struct profile *profile = grouping->profile;
 	AUTO(label_list_free) struct label_list stack = { 0 };
-	AUTO(gatherer_free) struct gatherer gatherer = { rows, grouping };
+	AUTO(gatherer_free) struct gatherer gatherer = { .rows = rows, .grouping = grouping };
 
 	gatherer.recent =
 		arena_alloc(&gatherer.arena, grouping->label_groups * sizeof(*gatherer.recent));

@@ -277,7 +277,9 @@ static bool write_node(const struct view *view, const struct tree *tree, uint32_
 
 bool view_write_tree(const struct view *view)
 {
-	struct tree_shape shape = { view->options->tree == TREE_CALLEE, view->selected, true };
+	struct tree_shape shape = { .is_inverted = view->options->tree == TREE_CALLEE,
+				    .selected = view->selected,
+				    .starts_at_selected = true };
 	AUTO(buffer_free) struct buffer stems = { 0 }, cell = { 0 };
 	AUTO(tree_free) struct tree tree = { 0 };
 	AUTO(arena_free) struct arena arena = { 0 };

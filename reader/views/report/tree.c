@@ -105,7 +105,8 @@ static void grower_free(struct grower *grower)
 bool tree_grow(struct tree *tree, const struct grouping *grouping, const struct trace_event *event,
 	       const struct tree_shape *shape)
 {
-	AUTO(grower_free) struct grower grower = { tree, grouping, shape };
+	AUTO(grower_free)
+	struct grower grower = { .tree = tree, .grouping = grouping, .shape = shape };
 	AUTO(label_list_free) struct label_list stack = { 0 };
 	const struct profile *profile = grouping->profile;
 

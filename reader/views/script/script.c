@@ -75,7 +75,7 @@ static void write_json_stack(struct scribe *scribe, struct json *json)
 static void write_json_sample(struct scribe *scribe, uint64_t time, const struct bucket *bucket)
 {
 	const struct context *context = &scribe->profile->contexts.at[bucket->context];
-	struct json json = { scribe->out };
+	struct json json = { .out = scribe->out };
 
 	begin_json(scribe, &json, time, &context->thread,
 		   scribe->profile->trace.events.at[context->event].record.name);
@@ -232,7 +232,7 @@ static bool find_mark_stack(struct scribe *scribe, const struct mark *mark)
 static void write_json_mark(struct scribe *scribe, const struct renderer *renderer,
 			    const struct mark *mark)
 {
-	struct json json = { scribe->out };
+	struct json json = { .out = scribe->out };
 
 	begin_json(scribe, &json, mark->time, mark->thread,
 		   scribe->profile->trace.events.at[mark->event].record.name);
@@ -305,10 +305,11 @@ static bool find_thread(struct scribe *scribe, const struct record *record,
 	*thread = (struct thread_record){ 0 };
 	*is_shown = record->type == RECORD_LOSS && scribe->options->show_losses;
 	if (record->type == RECORD_MMAP3) {
-		*thread = (struct thread_record){ .pid = record->mmap3.pid, record->mmap3.tid };
+		*thread = (struct thread_record){ .pid = record->mmap3.pid,
+						  .tid = record->mmap3.tid };
 		*is_shown = scribe->options->show_mappings;
 	} else if (record->type >= RECORD_FORK && record->type <= RECORD_EXIT) {
-		*thread = (struct thread_record){ .pid = task->pid, task->tid };
+		*thread = (struct thread_record){ .pid = task->pid, .tid = task->tid };
 		*is_shown = scribe->options->show_tasks;
 	}
 	if (record->type == RECORD_COMM)
@@ -324,7 +325,7 @@ static bool write_record(void *context, const struct record *record, struct erro
 {
 	struct scribe *scribe = context;
 	const struct filter *filter = &scribe->profile->options->filter;
-	struct json json = { scribe->out };
+	struct json json = { .out = scribe->out };
 	struct thread_record thread;
 	bool is_shown;
 
@@ -381,9 +382,13 @@ static bool show_all_so_far(void *context, struct error *err)
 bool script_write(struct profile *profile, const struct script_options *options,
 		  const struct screen *screen, struct error *err)
 {
-	AUTO(scribe_free) struct scribe scribe = { profile, options, screen->out };
-	struct replay_visitor visitor = { &scribe, name_addresses, write_sample, write_mark,
-					  show_all_so_far };
+	AUTO(scribe_free)
+	struct scribe scribe = { .profile = profile, .options = options, .out = screen->out };
+	struct replay_visitor visitor = { .context = &scribe,
+					  .name = name_addresses,
+					  .sample = write_sample,
+					  .mark = write_mark,
+					  .pause = show_all_so_far };
 	const struct trace_event *event = NULL;
 
 	if (options->show_mappings || options->show_tasks || options->show_losses)

@@ -31,8 +31,12 @@ struct thread_entry {
 
 void board_init(struct board *board, uint64_t window_ns)
 {
-	*board = (struct board){ window_ns, .lock = PTHREAD_MUTEX_INITIALIZER,
-				 .other_threads.row = { GROUP_THREAD, "[other threads]", "", "" } };
+	*board = (struct board){ .window_ns = window_ns,
+				 .lock = PTHREAD_MUTEX_INITIALIZER,
+				 .other_threads.row = { .group = GROUP_THREAD,
+							.name = "[other threads]",
+							.home = "",
+							.unit = "" } };
 }
 
 void board_free(struct board *board)
@@ -65,9 +69,12 @@ struct top_entry *board_thread(struct board *board, const struct thread_record *
 		free(known);
 		return NULL;
 	}
-	*known = (struct thread_entry){ { { GROUP_THREAD, known->comm, known->ids, "" } },
-					who,
-					what };
+	*known = (struct thread_entry){ .entry = { .row = { .group = GROUP_THREAD,
+							    .name = known->comm,
+							    .home = known->ids,
+							    .unit = "" } },
+					.who = who,
+					.what = what };
 	snprintf(known->ids, sizeof(known->ids), "%" PRIu64 "/%" PRIu64, thread->pid, thread->tid);
 	memcpy(known->comm, thread->comm, size);
 	return &known->entry;
@@ -137,7 +144,9 @@ static void list(struct board *board, struct top_entry *entry)
 
 static bool add_batch(struct board *board, uint64_t time)
 {
-	struct top_batch batch = { board->pending_since ?: time, time, board->pending };
+	struct top_batch batch = { .start = board->pending_since ?: time,
+				   .end = time,
+				   .sums = board->pending };
 
 	if (!vec_reserve(&board->entries, board->entries.len + board->touched.len + 1) ||
 	    !vec_reserve(&board->batches, board->batches.len + 1) ||
@@ -148,7 +157,8 @@ static bool add_batch(struct board *board, uint64_t time)
 
 		/* A part with no weight would not keep its entry from being folded away. */
 		if (entry->pending.total)
-			batch.parts[batch.count++] = (struct top_part){ entry, entry->pending };
+			batch.parts[batch.count++] =
+				(struct top_part){ .entry = entry, .share = entry->pending };
 		entry->pending = (struct share){ 0 };
 		entry->is_pending = false;
 		list(board, entry);

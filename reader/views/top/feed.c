@@ -52,7 +52,8 @@ static bool publish(struct feed *feed, bool has_ended, struct error *err)
 	feed->lost = event->lost;
 	/* That a live trace is unfinished is no gap. */
 	trace->decoded.finished |= !has_ended;
-	profile_tell_gaps(&feed->profile, event, &(struct listener){ add_note, NULL, &notes });
+	profile_tell_gaps(&feed->profile, event,
+			  &(struct listener){ .warning = add_note, .context = &notes });
 	trace->decoded.finished = was_finished;
 	return (!notes.failed && board_publish(feed->board, &news)) || fail_memory(err);
 }
@@ -90,8 +91,10 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 static bool take_sample(void *context, const struct sample *sample, struct error *err)
 {
 	struct feed *feed = context;
-	struct held_sample held = { sample->time, sample->weight, NULL, sample->depth,
-				    sample->end >= STACK_FIRST_CUT };
+	struct held_sample held = { .time = sample->time,
+				    .weight = sample->weight,
+				    .depth = sample->depth,
+				    .is_cut = sample->end >= STACK_FIRST_CUT };
 
 	if (sample->event)
 		return true;
@@ -114,10 +117,14 @@ static bool skip_mark(void *context, const struct mark *mark, struct error *err)
 bool feed_run(struct feed *feed, const char *path, const struct read_options *options,
 	      const struct listener *listener, struct error *err)
 {
-	struct visitor visitor = { feed, take_chunk, .sample = take_sample, .mark = skip_mark };
+	struct visitor visitor = {
+		.context = feed, .chunk = take_chunk, .sample = take_sample, .mark = skip_mark
+	};
 
 	feed->lexicon.profile = &feed->profile;
-	feed->cut.row = (struct top_row){ GROUP_FUNCTION, "[cut]", "", "" };
+	feed->cut.row = (struct top_row){
+		.group = GROUP_FUNCTION, .name = "[cut]", .home = "", .unit = ""
+	};
 	if (!profile_load(&feed->profile, path, options, listener, err) ||
 	    !trace_load(&feed->profile.trace, &visitor, err) || !release(feed, true, err))
 		return false;

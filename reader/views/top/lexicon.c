@@ -58,8 +58,11 @@ static struct top_entry *find_dso(struct lexicon *lexicon, const struct binary *
 
 	if (dso || !name)
 		return dso;
-	dso = arena_copy(&lexicon->strings.arena,
-			 &(struct top_entry){ { GROUP_DSO, name, "", "" } }, sizeof(*dso));
+	dso = arena_copy(
+		&lexicon->strings.arena,
+		&(struct top_entry){
+			.row = { .group = GROUP_DSO, .name = name, .home = "", .unit = "" } },
+		sizeof(*dso));
 	return dso && map_put_pointer(&lexicon->dsos, (uintptr_t)name, 0, dso) ? dso : NULL;
 }
 
@@ -203,7 +206,7 @@ static bool push_function(struct lexicon *lexicon, struct top_entry *dso, const 
 static bool name_site(struct lexicon *lexicon, struct module *module, uint64_t offset,
 		      struct error *err)
 {
-	const struct site site = { module->binary, offset };
+	const struct site site = { .binary = module->binary, .offset = offset };
 	const struct symbol *symbol = ranges_find(&site.binary->symbols, offset);
 	const struct place *places = symbol ? symbol->places : NULL;
 	size_t depth = symbol ? symbol->depth : 0;
@@ -252,7 +255,9 @@ bool lexicon_look_up(struct lexicon *lexicon, const struct frame *frame, struct 
 	module = map_get_pointer(&lexicon->modules, frame->object, 0);
 	if (!name_site(lexicon, module, frame_site(frame), err))
 		return false;
-	*out = (struct meaning){ module->dso, lexicon->scratch.at, lexicon->scratch.len };
+	*out = (struct meaning){ .dso = module->dso,
+				 .functions = lexicon->scratch.at,
+				 .depth = lexicon->scratch.len };
 	/* What a file says is slow to find and stays true. The trace may yet bring more symbols. */
 	return !module->has_file || remember(lexicon, frame, *out) || fail_memory(err);
 }

@@ -8,7 +8,7 @@ bool calls_init(struct calls *calls)
 
 bool calls_step(struct calls *calls, uint32_t *node, uint32_t frame)
 {
-	struct call call = { *node, frame };
+	struct call call = { .parent = *node, .frame = frame };
 
 	*node = map_get(&calls->children, call.parent, frame);
 	if (*node)

@@ -12,7 +12,7 @@ static unsigned next_factor(uint64_t slice)
 
 void cells_init(struct cells *cells, uint64_t duration)
 {
-	*cells = (struct cells){ duration, 1 };
+	*cells = (struct cells){ .duration = duration, .slice = 1 };
 	while (duration / cells->slice > MOST_SLICES)
 		cells->slice *= next_factor(cells->slice);
 }
@@ -57,8 +57,11 @@ bool cells_add(struct cells *cells, uint32_t stack, struct range times, struct c
 	while (cells->all.len >= MOST_CELLS && cells->duration / cells->slice > FEWEST_SLICES)
 		if (!widen(cells))
 			return false;
-	return merge(cells, (struct cell){ stack, times.start / cells->slice,
-					   times.end / cells->slice, cost.samples, cost.weight });
+	return merge(cells, (struct cell){ .stack = stack,
+					   .first = times.start / cells->slice,
+					   .last = times.end / cells->slice,
+					   .samples = cost.samples,
+					   .weight = cost.weight });
 }
 
 void cells_free(struct cells *cells)

@@ -45,8 +45,8 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 {
 	struct picture *picture = context;
 	size_t number = map_get(&picture->stacks.by_bucket, bucket->node, bucket->context);
-	struct range times = { since_start(picture->trace, time),
-			       since_start(picture->trace, time) };
+	struct range times = { .start = since_start(picture->trace, time),
+			       .end = since_start(picture->trace, time) };
 
 	if (!number)
 		return true;
@@ -69,7 +69,10 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 static bool gather(struct picture *picture, struct error *err)
 {
 	const struct exporting *job = picture->job;
-	struct replay_visitor visitor = { picture, are_named_already, take_sample, take_mark };
+	struct replay_visitor visitor = { .context = picture,
+					  .name = are_named_already,
+					  .sample = take_sample,
+					  .mark = take_mark };
 	uint64_t duration = since_start(picture->trace, UINT64_MAX);
 
 	cells_init(&picture->cells, duration);
@@ -257,7 +260,7 @@ static bool write_data(struct picture *picture, struct json *json)
 
 bool export_html(const struct exporting *job, struct error *err)
 {
-	AUTO(picture_free) struct picture picture = { job, &job->profile->trace };
+	AUTO(picture_free) struct picture picture = { .job = job, .trace = &job->profile->trace };
 	struct web_page page;
 	bool done;
 

@@ -36,7 +36,10 @@ static void pass_progress(void *context, const char *text)
 
 struct listener notices_listener(struct notices *notices)
 {
-	return (struct listener){ keep_warning, pass_progress, notices, keep_note };
+	return (struct listener){ .warning = keep_warning,
+				  .progress = pass_progress,
+				  .context = notices,
+				  .note = keep_note };
 }
 
 static void write_list(struct json *json, const char *key, const struct strings *list)

@@ -55,7 +55,7 @@ bool page_begin(struct web_page *page, FILE *out, const char *kind)
 
 	if (!data)
 		return false;
-	*page = (struct web_page){ { data, 1 }, out };
+	*page = (struct web_page){ .json = { .out = data, .line_depth = 1 }, .out = out };
 	put_template(out, page_html);
 	json_object(&page->json, NULL);
 	json_string(&page->json, "kind", kind);

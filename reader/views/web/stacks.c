@@ -171,7 +171,7 @@ static bool add_buckets(struct page_stacks *stacks, const struct trace_event *ev
 bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
 		   const struct trace_event *event)
 {
-	*stacks = (struct page_stacks){ profile };
+	*stacks = (struct page_stacks){ .profile = profile };
 	if (!calls_init(&stacks->calls) || !add_buckets(stacks, event))
 		return false;
 	/* Beyond a hundredth, it is the number of threads that makes the page large. */

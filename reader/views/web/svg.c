@@ -234,10 +234,10 @@ static void put_drawing(struct drawing *drawing)
 bool export_svg(const struct exporting *job, struct error *err)
 {
 	AUTO(drawing_free)
-	struct drawing drawing = { job, job->out, .notices = NOTICES_INIT(NULL) };
+	struct drawing drawing = { .job = job, .out = job->out, .notices = NOTICES_INIT(NULL) };
 	AUTO(grouping_free) struct grouping grouping = { 0 };
 	AUTO_FREE bool *all = selection_mark(&(struct selection){ 0 }, job->profile);
-	struct sort_keys keys = { { SORT_COMM, SORT_SYMBOL }, 2 };
+	struct sort_keys keys = { .at = { SORT_COMM, SORT_SYMBOL }, .len = 2 };
 	struct listener listener = notices_listener(&drawing.notices);
 
 	drawing.scratch = open_memstream(&drawing.text, &drawing.text_size);

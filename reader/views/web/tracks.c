@@ -41,9 +41,10 @@ bool tracks_init(struct tracks *tracks, struct profile *profile, uint64_t durati
 
 	vec_each (summary, &markers->by_event)
 		count += summary->hits > 0;
-	*tracks =
-		(struct tracks){ profile, duration,
-				 MAX(MIN(ALL_BUDGETS / (count ?: 1), MOST_BUDGET), LEAST_BUDGET) };
+	*tracks = (struct tracks){ .profile = profile,
+				   .duration = duration,
+				   .budget = MAX(MIN(ALL_BUDGETS / (count ?: 1), MOST_BUDGET),
+						 LEAST_BUDGET) };
 	if (!vec_extend(&tracks->all, markers->by_event.len) ||
 	    !vec_extend(&tracks->renderers, profile->trace.events.len))
 		return false;
@@ -180,7 +181,7 @@ bool tracks_add(struct tracks *tracks, const struct mark *mark, uint64_t time, u
 	enum marker_kind kind = event->marker.kind;
 	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
 	struct marker_track *track = &tracks->all.at[name];
-	struct hits hit = { time, 1, thread };
+	struct hits hit = { .time = time, .count = 1, .thread = thread };
 	struct span_stack *open = NULL;
 	bool has_joined;
 

@@ -113,8 +113,8 @@ bool history_add(struct history *history, const struct jit_code *model, struct c
 
 bool history_move(struct history *history, uint64_t from, struct range to, struct period when)
 {
-	struct jit_code *old = find_live(history, (struct range){ from, from + 1 });
-	struct jit_code model = { to, when };
+	struct jit_code *old = find_live(history, (struct range){ .start = from, .end = from + 1 });
+	struct jit_code model = { .range = to, .born = when };
 	const char *name = "";
 
 	/* Code that was never announced still takes the place of what was there. */
@@ -130,7 +130,7 @@ bool history_move(struct history *history, uint64_t from, struct range to, struc
 
 const struct jit_code *history_latest(const struct history *history, uint64_t address)
 {
-	return find_live(history, (struct range){ address, address + 1 });
+	return find_live(history, (struct range){ .start = address, .end = address + 1 });
 }
 
 const struct jit_code *history_find(const struct history *history, uint64_t address,

@@ -51,7 +51,8 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 static int open_tmp(uint32_t pid)
 {
 	AUTO_CLOSE int root = open(path_printf("/proc/%u/root", pid).text, O_PATH | O_CLOEXEC);
-	struct open_how how = { O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT };
+	struct open_how how = { .flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+				.resolve = RESOLVE_IN_ROOT };
 	int tmp = (int)syscall(SYS_openat2, root, "tmp", &how, sizeof(how));
 
 	return tmp >= 0 ? tmp : openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
@@ -63,7 +64,7 @@ void home_find(struct home *home, uint32_t pid)
 	unsigned long owner, inner_pid = pid;
 	struct stat ours, theirs;
 
-	*home = (struct home){ pid, .owner = (uid_t)-1, .tmp = -1 };
+	*home = (struct home){ .pid = pid, .owner = (uid_t)-1, .tmp = -1 };
 	read_status(pid, "\nNSpid:", &inner_pid);
 	if (!read_status(pid, "\nUid:", &owner))
 		return;

@@ -103,7 +103,7 @@ static bool is_sighted(const struct jit *jit, uint32_t pid)
 
 bool jit_sight(struct jit *jit, const struct mapping *mapping)
 {
-	struct sighting sighting = { mapping->time, .dump = -1 };
+	struct sighting sighting = { .time = mapping->time, .dump = -1 };
 	bool is_dump = mapping_is_jitdump(mapping);
 
 	if (!is_dump && is_sighted(jit, mapping->pid))
@@ -133,7 +133,9 @@ static bool add_program(struct jit *jit, struct process *process, struct home *h
 		free(program);
 		return false;
 	}
-	*program = (struct jit_program){ { &jit->generations, runtime }, .pid = process->pid };
+	*program = (struct jit_program){ .uses = { .generations = &jit->generations,
+						   .runtime = runtime },
+					 .pid = process->pid };
 	process->jit = program;
 	return true;
 }
@@ -264,7 +266,7 @@ bool jit_look_ahead(const struct process *process, const struct arch *arch, uint
 	if (outlooks_find(&program->outlooks, program->uses.runtime, arch, address, time, outlook))
 		return true;
 	/* Unless it is told to, HotSpot keeps no frame pointers. */
-	*outlook = (struct outlook){ OUTLOOK_LOST };
+	*outlook = (struct outlook){ .kind = OUTLOOK_LOST };
 	return program->engine == ENGINE_JVM;
 }
 
@@ -278,7 +280,9 @@ static bool add_caveat(struct jit *jit, const char *text, struct error *err)
 		return fail_memory(err);
 	return jit->caveats.by_hash.len == before ||
 	       writer_record(jit->generations.objects->writer,
-			     &(struct record){ RECORD_CAVEAT, .caveat = { "", text } }, err);
+			     &(struct record){ .type = RECORD_CAVEAT,
+					       .caveat = { .event = "", .text = text } },
+			     err);
 }
 
 static struct path explain(const struct jit_program *program)
@@ -313,7 +317,7 @@ static struct path explain(const struct jit_program *program)
 	if (!program->uses.named)
 		return path_printf("JIT code has no names; to get them, %s",
 				   remedies[program->engine]);
-	return (struct path){ "" };
+	return (struct path){ .text = "" };
 }
 
 static bool finish_program(struct jit *jit, struct jit_program *program, struct error *err)

@@ -55,8 +55,10 @@ static void start_over(struct code_log *log)
 static bool may_be_inherited(const struct code_log *log, const struct home *home,
 			     const struct statx *status)
 {
-	struct timespec born = { status->stx_btime.tv_sec, status->stx_btime.tv_nsec };
-	struct timespec written = { status->stx_mtime.tv_sec, status->stx_mtime.tv_nsec };
+	struct timespec born = { .tv_sec = status->stx_btime.tv_sec,
+				 .tv_nsec = status->stx_btime.tv_nsec };
+	struct timespec written = { .tv_sec = status->stx_mtime.tv_sec,
+				    .tv_nsec = status->stx_mtime.tv_nsec };
 
 	return monotonic_of(timespec_ns(written)) < log->life.first ||
 	       (log->kind == LOG_MAP && (status->stx_mask & STATX_BTIME) &&
@@ -76,8 +78,8 @@ void code_log_adopt(struct code_log *log, int fd, const struct home *home)
 	    !status.stx_size || !may_be_inherited(log, home, &status))
 		return;
 	log->offset = log->size = status.stx_size;
-	log->mtime_ns =
-		timespec_ns((struct timespec){ status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec });
+	log->mtime_ns = timespec_ns((struct timespec){ .tv_sec = status.stx_mtime.tv_sec,
+						       .tv_nsec = status.stx_mtime.tv_nsec });
 	log->tail_hash = hash_tail(log);
 	log->trouble = "is older than the process, so what it held was left by another";
 }
@@ -99,14 +101,14 @@ static struct period date_record(const struct reading *reading, const struct jit
 		if (!ticks->readings.len || time > vec_last(&ticks->readings)->range.start)
 			return reading->written;
 		if (time < ticks->readings.at[0].range.start)
-			return (struct period){ 0, ticks->readings.at[0].ns };
+			return (struct period){ .last = ticks->readings.at[0].ns };
 		time = tick_clock_ns(reading->ticks, time);
 	} else if (time) {
 		time -= reading->log->clock_offset;
 	}
 	if (!time || time < reading->log->life.first || time > monotonic_ns())
 		return reading->written;
-	return (struct period){ time, time };
+	return (struct period){ .first = time, .last = time };
 }
 
 /* Nothing will say when a snapshot's code is replaced, so a copy is kept to compare it with. */
@@ -134,7 +136,7 @@ static bool take_record(const struct reading *reading, const struct jit_record *
 			struct cursor in, uint64_t end)
 {
 	struct code_log *log = reading->log;
-	struct jit_code code = { record->range };
+	struct jit_code code = { .range = record->range };
 
 	/* A forked child may go on writing to its parent's file. */
 	if (record->kind == JIT_OTHER || (record->pid && record->pid != log->header.pid))
@@ -157,7 +159,7 @@ static bool take_record(const struct reading *reading, const struct jit_record *
 
 static enum jit_parse parse_next(struct code_log *log, struct cursor *in, struct jit_record *record)
 {
-	*record = (struct jit_record){ JIT_OTHER };
+	*record = (struct jit_record){ .kind = JIT_OTHER };
 	if (log->kind != LOG_DUMP)
 		return perf_map_parse(in, record);
 	return log->offset ? dump_parse(in, record) : dump_parse_header(in, &log->header);
@@ -215,7 +217,8 @@ static bool read_up_to(const struct reading *reading, uint64_t size)
 /* When what is not yet known of the file was written. */
 static struct period written_by(const struct code_log *log, uint64_t last)
 {
-	return (struct period){ log->known_until, MAX(last, log->known_until + 1) };
+	return (struct period){ .first = log->known_until,
+				.last = MAX(last, log->known_until + 1) };
 }
 
 static bool read_changes(struct code_log *log, struct tick_clock *ticks, const struct stat *status)

@@ -19,7 +19,7 @@ enum {
 
 static bool set_range(struct jit_record *record, uint64_t start, uint64_t size)
 {
-	record->range = (struct range){ start, start + size };
+	record->range = (struct range){ .start = start, .end = start + size };
 	return record->range.end > start;
 }
 
@@ -68,7 +68,7 @@ enum jit_parse perf_map_parse(struct cursor *in, struct jit_record *record)
 		return in->left < LONGEST_LINE ? PARSE_SHORT : PARSE_BROKEN;
 	line = cursor_take(in, end - in->at);
 	cursor_take(in, 1);
-	*record = (struct jit_record){ JIT_OTHER };
+	*record = (struct jit_record){ .kind = JIT_OTHER };
 	while (line.left && isspace(line.at[line.left - 1]))
 		line.left--;
 	skip_text(&line, BYTE_ORDER_MARK);
@@ -151,7 +151,7 @@ enum jit_parse dump_parse(struct cursor *in, struct jit_record *record)
 	struct cursor rest = *in, body;
 	uint32_t type = cursor_native_u32(&rest), size = cursor_native_u32(&rest);
 
-	*record = (struct jit_record){ JIT_OTHER, cursor_native_u64(&rest) };
+	*record = (struct jit_record){ .kind = JIT_OTHER, .time = cursor_native_u64(&rest) };
 	if (rest.overran)
 		return PARSE_SHORT;
 	if (size < DUMP_PREFIX_SIZE || size > LARGEST_RECORD)
@@ -280,12 +280,15 @@ struct jit_name jit_name_parse(const char *name)
 	while (tag < ARRAY_SIZE(tags) && !skip_text(&rest, tags[tag]))
 		tag++;
 	if (tag == ARRAY_SIZE(tags) || !drop_number(&rest, &column) || !drop_number(&rest, &line))
-		return (struct jit_name){ drop_wasm_tier(name), cursor_over("", 0) };
+		return (struct jit_name){ .function = drop_wasm_tier(name),
+					  .file = cursor_over("", 0) };
 	skip_tier(&rest);
 	space = find_script(rest);
 	if (!space)
-		return (struct jit_name){ whole, cursor_over("", 0) };
+		return (struct jit_name){ .function = whole, .file = cursor_over("", 0) };
 	whole = cursor_take(&rest, space - rest.at);
 	cursor_take(&rest, 1);
-	return (struct jit_name){ whole, rest, line, true };
+	return (struct jit_name){
+		.function = whole, .file = rest, .line = line, .is_script = true
+	};
 }

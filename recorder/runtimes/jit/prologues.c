@@ -38,7 +38,8 @@ static bool look(struct runtime *runtime, const struct arch *arch, uint64_t addr
 	}
 	if (at <= address || start > address)
 		return false;
-	*outlook = arch->outlook(&(struct code_window){ code, at - start, OUTLOOK_BEFORE, start });
+	*outlook = arch->outlook(&(struct code_window){
+		.code = code, .size = at - start, .site = OUTLOOK_BEFORE, .address = start });
 	outlook->follows_call =
 		arch->call_before(code + OUTLOOK_BEFORE - CODE_BEFORE, &target) != CALL_NONE;
 	return true;

@@ -10,7 +10,10 @@
 struct runtime *runtime_new(struct home *home, uint64_t started_at, struct tick_clock *ticks)
 {
 	struct runtime *runtime = calloc(1, sizeof(*runtime));
-	struct code_log log = { LOG_MAP, -1, -1, { started_at, UINT64_MAX } };
+	struct code_log log = { .kind = LOG_MAP,
+				.fd = -1,
+				.memory = -1,
+				.life = { .first = started_at, .last = UINT64_MAX } };
 
 	if (!runtime) {
 		home_close(home);
@@ -18,8 +21,13 @@ struct runtime *runtime_new(struct home *home, uint64_t started_at, struct tick_
 	}
 	if (!started_at)
 		log.life.first = home_start_time(home) ?: monotonic_ns();
-	*runtime =
-		(struct runtime){ *home, log, log, ticks, .memory = -1, .watch = -1, .users = 1 };
+	*runtime = (struct runtime){ .home = *home,
+				     .map = log,
+				     .dump = log,
+				     .ticks = ticks,
+				     .memory = -1,
+				     .watch = -1,
+				     .users = 1 };
 	runtime->dump.kind = LOG_DUMP;
 	return runtime;
 }
@@ -129,8 +137,10 @@ bool runtime_peek(struct runtime *runtime, uint64_t address, void *bytes, size_t
 struct code_print runtime_print(struct runtime *runtime, uint64_t address)
 {
 	uint64_t page = address - address % SMALLEST_PAGE;
-	struct code_print print = { { address - MIN(address - page, PRINT_SIZE / 2),
-				      MIN(address + PRINT_SIZE / 2, page + SMALLEST_PAGE) } };
+	struct code_print print = {
+		.range = { .start = address - MIN(address - page, PRINT_SIZE / 2),
+			   .end = MIN(address + PRINT_SIZE / 2, page + SMALLEST_PAGE) }
+	};
 
 	if (print.range.end <= print.range.start ||
 	    !runtime_peek(runtime, print.range.start, print.bytes,
@@ -181,8 +191,8 @@ static bool is_as_dumped(const struct code_log *log, const struct jit_code *code
 			 const struct visits *visits)
 {
 	const struct code_print *print = &visits->print;
-	struct range both = { MAX(print->range.start, code->range.start),
-			      MIN(print->range.end, code->range.end) };
+	struct range both = { .start = MAX(print->range.start, code->range.start),
+			      .end = MIN(print->range.end, code->range.end) };
 	uint8_t bytes[PRINT_SIZE];
 
 	return code->dumped_at && visits->same_at && both.start < both.end &&
@@ -201,7 +211,7 @@ static enum verdict judge_by_parent(struct runtime *runtime, const struct visits
 	if (!visits->same_at || prints_differ(&visits->print, &theirs) ||
 	    !runtime_read(runtime->parent, runtime->forked_at))
 		return VERDICT_OPEN;
-	then.when = (struct period){ runtime->forked_at, runtime->forked_at };
+	then.when = (struct period){ .first = runtime->forked_at, .last = runtime->forked_at };
 	return runtime_judge(runtime->parent, &then, is_final, code) == VERDICT_FOUND ?
 		       VERDICT_FOUND :
 		       VERDICT_OPEN;
@@ -246,9 +256,10 @@ enum verdict runtime_judge(struct runtime *runtime, const struct visits *visits,
 	if (is_inherited(runtime, visits->address))
 		return VERDICT_OPEN;
 	/* It may be announced after it has run, or only at exit. The next such is what was hit. */
-	*code = history_find(&log->history, visits->address,
-			     (struct period){ visits->when.first, log->known_until },
-			     &is_contested);
+	*code = history_find(
+		&log->history, visits->address,
+		(struct period){ .first = visits->when.first, .last = log->known_until },
+		&is_contested);
 	if (*code && (*code)->born.first > visits->same_at + SNAPSHOT_GRACE_NS)
 		return VERDICT_OPEN;
 	return *code ? VERDICT_FOUND : is_contested ? VERDICT_UNKNOWN : VERDICT_OPEN;

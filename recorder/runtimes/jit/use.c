@@ -49,10 +49,11 @@ bool use_write(struct use *use, struct writer *writer, struct error *err)
 {
 	struct cursor words = cursor_over(use->words.at, use->words.len);
 	struct place place = { .line = use->line };
-	struct symbol symbol = { { use->visits.address, use->visits.address + 1 },
-				 use->generation->record.id,
-				 &place,
-				 1 };
+	struct symbol symbol = { .range = { .start = use->visits.address,
+					    .end = use->visits.address + 1 },
+				 .object = use->generation->record.id,
+				 .places = &place,
+				 .depth = 1 };
 
 	if (!use->words.len || use->written_in == writer_segment(writer))
 		return true;

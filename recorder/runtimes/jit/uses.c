@@ -22,8 +22,8 @@ static bool take_generation(struct generations *all, uint64_t address, struct ob
 			    struct error *err)
 {
 	static const struct object_record record = { .kind = OBJECT_ANONYMOUS,
-						     OBJECT_EMBEDDED,
-						     "[jit]" };
+						     .flags = OBJECT_EMBEDDED,
+						     .path = "[jit]" };
 	size_t next;
 
 	if (all->taken.len >= MOST_ADDRESSES) {
@@ -175,7 +175,9 @@ static bool begin_use(struct uses *uses, struct visits visits, struct use **use,
 		return true;
 	if (!vec_reserve(&uses->former, uses->former.len + 1) || !(*use = malloc(sizeof(**use))))
 		return fail_memory(err);
-	**use = (struct use){ visits, generation, .checked_at = monotonic_ns() };
+	**use = (struct use){ .visits = visits,
+			      .generation = generation,
+			      .checked_at = monotonic_ns() };
 	(*use)->visits.print = runtime_print(uses->runtime, visits.address);
 	if (!map_put_pointer(&uses->latest, visits.address, 0, *use)) {
 		free(*use);
@@ -193,7 +195,9 @@ bool uses_hit(struct uses *uses, uint64_t address, uint64_t time, struct object 
 	      struct error *err)
 {
 	struct use *use = map_get_pointer(&uses->latest, address, 0);
-	struct visits visits = { address, { time, time }, .same_at = time };
+	struct visits visits = { .address = address,
+				 .when = { .first = time, .last = time },
+				 .same_at = time };
 
 	uses->last_hit = MAX(uses->last_hit, time);
 	if (!runtime_read(uses->runtime, time) || (!use && !ask_neighbour(uses, &visits)))

@@ -31,7 +31,9 @@ bool binaries_foresee(struct imported_binaries *binaries, const struct mapping *
 	last = last ?: arena_alloc(&binaries->header->strings.arena, sizeof(*last));
 	if (!last)
 		return false;
-	*last = (struct last_file){ mapping->time, mapping->inode, mapping->generation };
+	*last = (struct last_file){ .time = mapping->time,
+				    .inode = mapping->inode,
+				    .generation = mapping->generation };
 	return map_put_pointer(&binaries->versions, path, mapping->device, last);
 }
 
@@ -96,7 +98,7 @@ static bool adopt_vdso(struct object *object, int fd, struct arena *arena)
 	loads = arena_copy(arena, elf.loads.at, elf.loads.len * sizeof(*loads));
 	if (!loads)
 		return false;
-	object->record.loads = (struct loads){ loads, elf.loads.len };
+	object->record.loads = (struct loads){ .at = loads, .len = elf.loads.len };
 	object->record.flags = OBJECT_EMBEDDED;
 	object->file.fd = take_fd(&image);
 	return true;
@@ -109,7 +111,8 @@ static int copy_own_vdso(const struct mapping *like)
 	if (!start || size > LARGEST_VDSO ||
 	    (start > UINT32_MAX) != (like->range.start > UINT32_MAX))
 		return -1;
-	return mapping_copy_vdso(&(struct mapping){ .range = { start, start + size } });
+	return mapping_copy_vdso(
+		&(struct mapping){ .range = { .start = start, .end = start + size } });
 }
 
 static bool has_our_release(const struct host_record *host)
@@ -202,7 +205,8 @@ static bool resolve(struct imported_binaries *binaries, struct object *object, b
 {
 	AUTO(resolution_free) struct resolution found = { 0 };
 	const struct object_record *record = &object->record;
-	struct wanted wanted = { record->path, record->identity,
+	struct wanted wanted = { .path = record->path,
+				 .identity = record->identity,
 				 .unproven = record->flags & OBJECT_UNPROVEN,
 				 .machine = binaries->header->host.machine };
 	struct error ignored;

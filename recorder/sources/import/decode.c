@@ -64,8 +64,9 @@ bool decode_date(const struct perf_header *header, struct perf_record record,
 {
 	const struct perf_event_attr *attr;
 
-	*out = (struct dated_record){ record,
-				      header->events.len ? find_event(header, record) : NULL };
+	*out = (struct dated_record){ .record = record,
+				      .event = header->events.len ? find_event(header, record) :
+								    NULL };
 	if (!out->event)
 		return false;
 	attr = &out->event->attr;
@@ -177,7 +178,7 @@ static void take_chains(struct fields *in, const struct perf_event_attr *attr,
 			chain = *at == (uint64_t)PERF_CONTEXT_KERNEL ? &capture->kernel_chain :
 				*at == (uint64_t)PERF_CONTEXT_USER   ? &capture->user_chain :
 								       &other;
-			*chain = (struct addresses){ at + 1 };
+			*chain = (struct addresses){ .at = at + 1 };
 		} else if (!chain->len++ && chain == own && (attr->sample_type & PERF_SAMPLE_IP)) {
 			/* A precise event knows its instruction better than the interrupt does. */
 			*at = capture->ip;
@@ -310,7 +311,8 @@ bool decode_sample(const struct perf_header *header, const struct dated_record *
 	struct fields in = dated->record.body, raw = { 0 }, branches = { 0 };
 	uint64_t type = attr->sample_type;
 
-	*capture = (struct capture){ dated->time, .event = dated->event->id,
+	*capture = (struct capture){ .time = dated->time,
+				     .event = dated->event->id,
 				     .in_kernel = mode == PERF_RECORD_MISC_KERNEL,
 				     .in_guest = mode > PERF_RECORD_MISC_USER };
 	sample->counts = (struct fields){ 0 };
@@ -360,7 +362,7 @@ bool decode_mapping(const struct dated_record *dated, struct mapping *mapping)
 	unsigned misc = dated->record.misc;
 	uint64_t length;
 
-	*mapping = (struct mapping){ dated->time, .protection = PROT_READ };
+	*mapping = (struct mapping){ .time = dated->time, .protection = PROT_READ };
 	mapping->pid = fields_u32(&in);
 	mapping->tid = fields_u32(&in);
 	mapping->range.start = fields_u64(&in);
@@ -384,7 +386,7 @@ bool decode_change(const struct dated_record *dated, struct change *change)
 	const struct perf_record *record = &dated->record;
 	struct fields in = record->body;
 
-	*change = (struct change){ dated->time, .pid = fields_u32(&in) };
+	*change = (struct change){ .time = dated->time, .pid = fields_u32(&in) };
 	if (record->type == PERF_RECORD_COMM) {
 		change->kind =
 			record->misc & PERF_RECORD_MISC_COMM_EXEC ? CHANGE_EXEC : CHANGE_COMM;

@@ -131,7 +131,8 @@ static bool define_event(const struct perf_header *header, const struct perf_eve
 		record.call_graph = CALL_GRAPH_FP;
 	}
 	caveat = stack_caveat(attr, record.call_graph);
-	return pipeline_record(pipeline, &(struct record){ RECORD_EVENT, .event = record }, err) &&
+	return pipeline_record(pipeline, &(struct record){ .type = RECORD_EVENT, .event = record },
+			       err) &&
 	       (!caveat || pipeline_caveat(pipeline, name, caveat, err)) &&
 	       (!event->has_sums || pipeline_caveat(pipeline, name, SUMS_CAVEAT, err));
 }
@@ -169,10 +170,15 @@ bool definitions_write(struct perf_header *header, struct pipeline *pipeline, st
 	unsigned word = !*machine || strstr(machine, "64") || streq(machine, "s390x") ? 8 : 4;
 	bool is_big_endian = header->is_swapped != (BYTE_ORDER == BIG_ENDIAN);
 	struct record records[] = {
-		{ RECORD_HOST, .host = header->host },
-		{ RECORD_COMMAND, .command = { header->argv, "", producer.text } },
-		{ RECORD_STREAM, .stream = { 0, "perf.data", is_big_endian, word, word } },
-		{ RECORD_CLOCK, .clock = header->clock },
+		{ .type = RECORD_HOST, .host = header->host },
+		{ .type = RECORD_COMMAND,
+		  .command = { .argv = header->argv, .directory = "", .producer = producer.text } },
+		{ .type = RECORD_STREAM,
+		  .stream = { .source = "perf.data",
+			      .big_endian = is_big_endian,
+			      .pointer_size = word,
+			      .long_size = word } },
+		{ .type = RECORD_CLOCK, .clock = header->clock },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(records) - !header->clock.name; i++)

@@ -34,7 +34,8 @@ static inline uint16_t fields_u16(struct fields *fields)
 
 static inline struct fields fields_take(struct fields *fields, uint64_t size)
 {
-	return (struct fields){ cursor_take(&fields->in, size), fields->is_swapped };
+	return (struct fields){ .in = cursor_take(&fields->in, size),
+				.is_swapped = fields->is_swapped };
 }
 
 /* A list of that many 64-bit words. */

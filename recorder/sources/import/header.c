@@ -118,7 +118,8 @@ static bool add_build_id(struct perf_header *header, struct perf_record record)
 			file->build_id.len = 0;
 		return true;
 	}
-	file = arena_copy(&header->strings.arena, &(struct listed_file){ build_id }, sizeof(*file));
+	file = arena_copy(&header->strings.arena, &(struct listed_file){ .build_id = build_id },
+			  sizeof(*file));
 	return file && map_put_pointer(&header->files, (uintptr_t)path, 0, file);
 }
 
@@ -304,7 +305,7 @@ static struct range take_section(struct fields *in)
 {
 	uint64_t offset = fields_u64(in), size = fields_u64(in);
 
-	return (struct range){ offset, offset + MIN(size, UINT64_MAX - offset) };
+	return (struct range){ .start = offset, .end = offset + MIN(size, UINT64_MAX - offset) };
 }
 
 /* The result is overrun if the section cannot be had. */
@@ -317,7 +318,7 @@ static struct fields load(const struct perf_file *file, struct range section, st
 
 	if (!room || !read_at(file->fd, room, size, section.start))
 		return (struct fields){ .in.overran = true };
-	return (struct fields){ cursor_over(room, size), file->is_swapped };
+	return (struct fields){ .in = cursor_over(room, size), .is_swapped = file->is_swapped };
 }
 
 static bool read_events(struct perf_header *header, const struct perf_file *file,
@@ -353,7 +354,8 @@ static bool read_features(struct perf_header *header, const struct perf_file *fi
 	if (!(bits >> FEATURE_HOST & 1) && (bits >> (32 + FEATURE_HOST) & 1))
 		bits = bits << 32 | bits >> 32;
 	for (; bits; bits &= bits - 1, at += SECTION_SIZE) {
-		struct fields place = load(file, (struct range){ at, at + SECTION_SIZE }, &entry);
+		struct fields place =
+			load(file, (struct range){ .start = at, .end = at + SECTION_SIZE }, &entry);
 		struct fields feature = load(file, take_section(&place), &body);
 
 		if (place.in.overran || feature.in.overran)
@@ -388,11 +390,13 @@ bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 {
 	uint8_t bytes[FILE_HEADER_SIZE];
 	ssize_t got = pread(fd, bytes, sizeof(bytes), 0);
-	struct fields in = { cursor_over(bytes, MAX(got, 0)) };
+	struct fields in = { .in = cursor_over(bytes, MAX(got, 0)) };
 	uint64_t magic = fields_u64(&in), size;
 	struct stat status;
 
-	*header = (struct perf_header){ .host = { "", "", "", "" }, .version = "" };
+	*header = (struct perf_header){
+		.host = { .name = "", .kernel = "", .machine = "", .cpu_model = "" }, .version = ""
+	};
 	if (got < 0 || fstat(fd, &status) != 0)
 		return fail_errno(err, "cannot read");
 	if (magic != MAGIC && magic != bswap_64(MAGIC))
@@ -401,9 +405,12 @@ bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 	header->is_swapped = in.is_swapped = magic != MAGIC;
 	size = fields_u64(&in);
 	if (size != PIPE_HEADER_SIZE)
-		return read_file_mode(
-			header, &(struct perf_file){ fd, status.st_size, in.is_swapped }, in, err);
-	header->data = (struct range){ size, MAX((uint64_t)status.st_size, size) };
+		return read_file_mode(header,
+				      &(struct perf_file){ .fd = fd,
+							   .size = status.st_size,
+							   .is_swapped = in.is_swapped },
+				      in, err);
+	header->data = (struct range){ .start = size, .end = MAX((uint64_t)status.st_size, size) };
 	return true;
 }
 

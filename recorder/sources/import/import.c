@@ -100,8 +100,9 @@ static void start_pass(struct importer *importer)
 {
 	vec_each (file, &importer->files) {
 		perf_stream_free(&file->stream);
-		file->stream =
-			(struct perf_stream){ file->fd, importer->header.is_swapped, file->data };
+		file->stream = (struct perf_stream){ .fd = file->fd,
+						     .is_swapped = importer->header.is_swapped,
+						     .unread = file->data };
 		file->count = file->time = 0;
 		file->has_ended = false;
 	}
@@ -171,7 +172,8 @@ static bool survey_record(struct importer *importer, struct data_file *file,
 		return queue_add(&importer->queue, &dated) || fail_memory(err);
 	*vec_last(&file->horizons) = MIN(*vec_last(&file->horizons), dated.time);
 	if (dated.time)
-		time_span_join(&importer->span, (struct time_span){ dated.time, dated.time });
+		time_span_join(&importer->span,
+			       (struct time_span){ .first = dated.time, .last = dated.time });
 	return true;
 }
 
@@ -275,12 +277,13 @@ static struct path describe_end(const struct importer *importer)
 		if (file->stream.flaw)
 			return path_printf("perf.data was read only up to byte %s, as %s",
 					   say_count(file->stream.offset).text, file->stream.flaw);
-	return (struct path){ "" };
+	return (struct path){ .text = "" };
 }
 
 static bool finish(struct importer *importer, struct error *err)
 {
-	struct record end = { RECORD_RUN_END, MAX(importer->span.last, importer->relay->start) };
+	struct record end = { .type = RECORD_RUN_END,
+			      .time = MAX(importer->span.last, importer->relay->start) };
 	struct pipeline *pipeline = importer->pipeline;
 	struct path flaw = describe_end(importer);
 
@@ -300,8 +303,8 @@ static bool finish(struct importer *importer, struct error *err)
 
 bool import_perf_data(const struct import_job *job, uint64_t *size, struct error *err)
 {
-	AUTO(importer_free) struct importer importer = { job };
-	struct record start = { RECORD_RUN_START };
+	AUTO(importer_free) struct importer importer = { .job = job };
+	struct record start = { .type = RECORD_RUN_START };
 
 	importer.told_at = monotonic_ns();
 	if (!open_files(&importer, err))

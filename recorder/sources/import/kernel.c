@@ -55,10 +55,10 @@ static bool map_image(struct imported_kernel *kernel, const struct mapping *mapp
 	if (mapping->build_id.len)
 		kernel->header->kernel_build_id = mapping->build_id;
 	kernel->image = (struct kernel_part){
-		{ mapping->offset, mapping->range.end },
-		PART_IMAGE,
-		pool_string(&kernel->header->strings, symbol),
-		kernel->header->kernel_build_id,
+		.range = { .start = mapping->offset, .end = mapping->range.end },
+		.kind = PART_IMAGE,
+		.name = pool_string(&kernel->header->strings, symbol),
+		.build_id = kernel->header->kernel_build_id,
 	};
 	return kernel->image.name;
 }
@@ -67,7 +67,10 @@ bool imported_kernel_map(struct imported_kernel *kernel, const struct mapping *m
 {
 	const struct listed_file *listed = perf_header_file(kernel->header, mapping->name);
 	struct path name = module_name(mapping->name);
-	struct kernel_part module = { mapping->range, PART_MODULE, name.text, mapping->build_id };
+	struct kernel_part module = { .range = mapping->range,
+				      .kind = PART_MODULE,
+				      .name = name.text,
+				      .build_id = mapping->build_id };
 
 	if (starts_with(mapping->name, IMAGE_PREFIX))
 		return map_image(kernel, mapping);
@@ -83,7 +86,9 @@ bool imported_kernel_function(struct imported_kernel *kernel, struct range range
 	if (range.start >= range.end)
 		return true;
 	remove_parts(kernel, range);
-	return !name || insert_part(kernel, (struct kernel_part){ range, PART_FUNCTION, name });
+	return !name ||
+	       insert_part(kernel, (struct kernel_part){
+					   .range = range, .kind = PART_FUNCTION, .name = name });
 }
 
 static bool try_symbols(struct imported_kernel *kernel, const char *path)
@@ -179,7 +184,7 @@ const char *imported_kernel_name(const struct imported_kernel *kernel, const str
 		return kallsyms_find(&kernel->module_symbols, address, range);
 	name = kallsyms_find(&kernel->image_symbols, address + shift, range);
 	if (name)
-		*range = (struct range){ range->start - shift, range->end - shift };
+		*range = (struct range){ .start = range->start - shift, .end = range->end - shift };
 	return name;
 }
 

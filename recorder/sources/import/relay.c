@@ -47,8 +47,11 @@ struct relay *relay_new(struct perf_header *header, struct pipeline *pipeline,
 	relay->binaries.objects = relay->kernel.objects = objects;
 	relay->binaries.has_sysroot = options->sysroot;
 	relay->pipeline = pipeline;
-	relay->elsewhere = (struct elsewhere){ relay, identify, open_file, find_kernel_object,
-					       find_kernel_name };
+	relay->elsewhere = (struct elsewhere){ .context = relay,
+					       .identify = identify,
+					       .open_file = open_file,
+					       .kernel_object = find_kernel_object,
+					       .kernel_name = find_kernel_name };
 	relay->binaries.resolver = resolver_new(options, NULL, listener, err);
 	if (!relay->binaries.resolver) {
 		relay_free(relay);
@@ -202,7 +205,7 @@ static bool put_change(struct relay *relay, const struct dated_record *dated, st
 
 static bool put_function(struct relay *relay, struct fields in, struct error *err)
 {
-	struct range range = { fields_u64(&in) };
+	struct range range = { .start = fields_u64(&in) };
 	const char *name;
 	unsigned flags;
 
@@ -220,8 +223,9 @@ static bool put_function(struct relay *relay, struct fields in, struct error *er
 /* A ring's loss goes by whichever event wrote next. A dummy has the id of the first real one. */
 static bool put_loss(struct relay *relay, const struct dated_record *dated, struct error *err)
 {
-	struct record record = { RECORD_LOSS, dated->time,
-				 .loss = { LOSS_SAMPLES, dated->event->id } };
+	struct record record = { .type = RECORD_LOSS,
+				 .time = dated->time,
+				 .loss = { .kind = LOSS_SAMPLES, .event = dated->event->id } };
 	struct fields in = dated->record.body;
 
 	if (dated->record.type == PERF_RECORD_THROTTLE) {

@@ -72,8 +72,8 @@ static bool read_block(struct perf_stream *stream, struct error *err)
 /* The payloads of all compressed records are one stream, and a record may span several. */
 static bool unpack_block(struct perf_stream *stream, struct error *err)
 {
-	ZSTD_inBuffer in = { stream->packed.at, stream->packed.left };
-	ZSTD_outBuffer out = { window_room(&stream->unpacked), BLOCK_SIZE };
+	ZSTD_inBuffer in = { .src = stream->packed.at, .size = stream->packed.left };
+	ZSTD_outBuffer out = { .dst = window_room(&stream->unpacked), .size = BLOCK_SIZE };
 
 	stream->zstd = stream->zstd ?: ZSTD_createDCtx();
 	if (!out.dst || !stream->zstd)

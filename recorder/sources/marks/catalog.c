@@ -57,7 +57,7 @@ static bool state_marker(struct mark_catalog *catalog, struct known_marker *mark
 			 const struct definition_copy *copy, struct error *err)
 {
 	AUTO(buffer_free) struct buffer counters = { 0 };
-	struct record event = { RECORD_EVENT }, details = { RECORD_MARKER };
+	struct record event = { .type = RECORD_EVENT }, details = { .type = RECORD_MARKER };
 
 	if (copy->counter_rule - 1 < catalog->events->rule_count) {
 		const struct mark_rule *rule = &catalog->events->rules[copy->counter_rule - 1];
@@ -72,16 +72,22 @@ static bool state_marker(struct mark_catalog *catalog, struct known_marker *mark
 		return fail_memory(err);
 	marker->event = catalog->next_event++;
 	marker->is_usable = true;
-	event.event = (struct event_record){
-		marker->event, MARKER_STREAM, copy->name, UNIT_COUNT, 1, .flags = EVENT_MARKER
-	};
+	event.event = (struct event_record){ .id = marker->event,
+					     .stream = MARKER_STREAM,
+					     .name = copy->name,
+					     .unit = UNIT_COUNT,
+					     .period = 1,
+					     .flags = EVENT_MARKER };
 	if (marker->actions & MARK_TAKES_STACK) {
 		event.event.call_graph = CALL_GRAPH_DWARF;
 		event.event.stack_bytes = MARK_STACK_BYTES;
 	}
-	details.marker =
-		(struct marker_record){ marker->event, marker->kind, copy->format,
-					marker->types, copy->names,  buffer_text(&counters) };
+	details.marker = (struct marker_record){ .event = marker->event,
+						 .kind = marker->kind,
+						 .format = copy->format,
+						 .types = marker->types,
+						 .names = copy->names,
+						 .counters = buffer_text(&counters) };
 	return pipeline_record(catalog->pipeline, &event, err) &&
 	       pipeline_record(catalog->pipeline, &details, err);
 }
@@ -136,8 +142,9 @@ uint32_t catalog_lost(const struct mark_catalog *catalog, const struct known_mar
 bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct error *err)
 {
 	vec_each (marker, &catalog->markers) {
-		struct record record = { RECORD_LOSS, time,
-					 .loss = { LOSS_SAMPLES, marker->event } };
+		struct record record = { .type = RECORD_LOSS,
+					 .time = time,
+					 .loss = { .kind = LOSS_SAMPLES, .event = marker->event } };
 
 		if (!marker->is_usable)
 			continue;

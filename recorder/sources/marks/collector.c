@@ -55,8 +55,11 @@ struct collector *collector_new(const struct collection *collection, struct pipe
 		return NULL;
 	collector->from = *collection;
 	collector->pipeline = pipeline;
-	collector->catalog = (struct mark_catalog){ pipeline, listener, collection->memory,
-						    collection->events, collection->first_event };
+	collector->catalog = (struct mark_catalog){ .pipeline = pipeline,
+						    .listener = listener,
+						    .memory = collection->memory,
+						    .events = collection->events,
+						    .next_event = collection->first_event };
 	collector->pid_namespace = stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
 	collector->started = collection->flags & MARK_IS_FLIGHT ? 1 : monotonic_ns();
 	collector->progress = calloc(collection->block_count + 1, sizeof(*collector->progress));
@@ -91,8 +94,10 @@ static bool is_flight(const struct collector *collector)
 
 bool collector_start_run(struct collector *collector, uint64_t run, struct error *err)
 {
-	struct record stream = { RECORD_STREAM, .stream = { MARKER_STREAM, MARKER_SOURCE,
-							    BYTE_ORDER == BIG_ENDIAN } };
+	struct record stream = { .type = RECORD_STREAM,
+				 .stream = { .id = MARKER_STREAM,
+					     .source = MARKER_SOURCE,
+					     .big_endian = BYTE_ORDER == BIG_ENDIAN } };
 	bool is_stopped = events_have_action(collector->from.events, MARK_STARTS) &&
 			  !collector->from.is_switched_by_probes;
 
@@ -310,8 +315,9 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 					.comm = comm,
 					.run = collector->run };
 	struct mark_batch *batch = pipeline_begin_marks(collector->pipeline, in.left, err);
-	struct record loss = { RECORD_LOSS, collector->now,
-			       .loss = { LOSS_MARKER_MEMORY, .count = 1 } };
+	struct record loss = { .type = RECORD_LOSS,
+			       .time = collector->now,
+			       .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } };
 
 	if (!batch)
 		return false;
@@ -430,8 +436,9 @@ bool collector_drain(struct collector *collector, struct error *err)
 static bool tell_spoilt_blocks(struct collector *collector, struct error *err)
 {
 	const struct mark_block *blocks = collector->from.memory->blocks;
-	struct record loss = { RECORD_LOSS, is_flight(collector) ? 0 : collector->now,
-			       .loss = { LOSS_MARKER_MEMORY } };
+	struct record loss = { .type = RECORD_LOSS,
+			       .time = is_flight(collector) ? 0 : collector->now,
+			       .loss = { .kind = LOSS_MARKER_MEMORY } };
 
 	for (size_t i = 0; i < collector->from.block_count; i++)
 		loss.loss.count +=

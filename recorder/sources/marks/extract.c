@@ -34,8 +34,11 @@ static bool collect(struct extraction *extraction, struct mark_memory *memory, s
 		    struct error *err)
 {
 	static const struct events no_rules;
-	struct collection collection = { memory, block_count, MARK_IS_FLIGHT, &no_rules,
-					 extraction->next_event };
+	struct collection collection = { .memory = memory,
+					 .block_count = block_count,
+					 .flags = MARK_IS_FLIGHT,
+					 .events = &no_rules,
+					 .first_event = extraction->next_event };
 	struct collector *collector =
 		collector_new(&collection, extraction->pipeline, extraction->listener);
 	bool done = collector ? collector_start_run(collector, 0, err) &&
@@ -118,8 +121,13 @@ bool extract_marks(const char *core, const char *output, const struct listener *
 {
 	static const struct store no_store;
 	AUTO(extraction_free)
-	struct extraction extraction = { listener, -1, .output.draft = DRAFT_INIT };
-	struct record command = { RECORD_COMMAND, .command = { { &core, 1 }, "", PACKAGE_STRING } };
+	struct extraction extraction = { .listener = listener,
+					 .fd = -1,
+					 .output.draft = DRAFT_INIT };
+	struct record command = { .type = RECORD_COMMAND,
+				  .command = { .argv = { .at = &core, .len = 1 },
+					       .directory = "",
+					       .producer = PACKAGE_STRING } };
 
 	if (!open_core(&extraction, core, err))
 		return fail_within(err, "%s", core);

@@ -52,7 +52,7 @@ bool mark_session_open(struct mark_session *session, const struct events *events
 	uint64_t blocks = (options->buffer_bytes ?: MARK_DEFAULT_BYTES) / MARK_BLOCK_SIZE;
 	struct mark_memory *memory;
 
-	*session = (struct mark_session){ -1, .block_count = blocks };
+	*session = (struct mark_session){ .fd = -1, .block_count = blocks };
 	if (blocks < FEWEST_BLOCKS || blocks > MARK_MAX_BLOCKS)
 		return fail(err, "the buffer for markers must be from 128 KiB to 1 GiB");
 	if (!create(session, mark_memory_size(blocks)))

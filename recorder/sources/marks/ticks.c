@@ -36,7 +36,8 @@ bool tick_clock_read(struct tick_clock *clock)
 		uint64_t before = ticks_now(), ns = monotonic_ns(), width = ticks_now() - before;
 
 		if (width < narrowest)
-			best = (struct tick_reading){ { before + width / 2 }, ns };
+			best = (struct tick_reading){ .range = { .start = before + width / 2 },
+						      .ns = ns };
 		narrowest = MIN(narrowest, width);
 	}
 	/* After a suspend the counter may start again. */

@@ -166,7 +166,7 @@ static struct tap changes_tap(const struct taps *taps, enum tap_role role)
 	attr.build_id = role == TAP_BUILD_IDS;
 	if (pins_events(taps))
 		attr.sample_type |= PERF_SAMPLE_READ;
-	return (struct tap){ role, attr };
+	return (struct tap){ .role = role, .attr = attr };
 }
 
 static void ask_for_stacks(struct perf_event_attr *attr, enum call_graph mode, size_t stack_bytes)
@@ -203,7 +203,9 @@ static struct tap samples_tap(const struct taps *taps, const struct event *event
 		attr.sample_type |= PERF_SAMPLE_PERIOD;
 	}
 	ask_for_stacks(&attr, sampling->call_graph, plan_dump(taps));
-	return (struct tap){ TAP_SAMPLES, attr, event - sampling->events.at };
+	return (struct tap){ .role = TAP_SAMPLES,
+			     .attr = attr,
+			     .event = event - sampling->events.at };
 }
 
 /* With the period in it, a tracepoint that counts more than one is still one sample. */
@@ -216,7 +218,7 @@ static struct tap probe_tap(const struct taps *taps, const struct kernel_event *
 	if (probe->takes_stack)
 		ask_for_stacks(&attr, taps->sampling->call_graph ?: CALL_GRAPH_DWARF,
 			       MIN(wanted_dump(taps->sampling) ?: BURST_DUMP, BURST_DUMP));
-	return (struct tap){ TAP_PROBE, attr, .probe = probe };
+	return (struct tap){ .role = TAP_PROBE, .attr = attr, .probe = probe };
 }
 
 /* A switch happens in the kernel, so without that there are only its records, and no samples. */
@@ -233,7 +235,7 @@ static struct tap switches_tap(const struct taps *taps)
 		ask_for_stacks(&attr, sampling->call_graph,
 			       sampling->stack_bytes ? plan_dump(taps) :
 						       MIN(plan_dump(taps), BURST_DUMP));
-	return (struct tap){ TAP_SWITCHES, attr, sampling->events.len };
+	return (struct tap){ .role = TAP_SWITCHES, .attr = attr, .event = sampling->events.len };
 }
 
 bool taps_plan(struct taps *taps, size_t cpus)

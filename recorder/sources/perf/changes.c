@@ -50,7 +50,10 @@ static bool take_mapping(struct change_reader *reader, struct half_mapping *half
 	}
 	if (!release_half(reader, half, err))
 		return false;
-	*half = (struct half_mapping){ true, role, mapping, path_printf("%s", mapping.name) };
+	*half = (struct half_mapping){ .is_held = true,
+				       .role = role,
+				       .mapping = mapping,
+				       .name = path_printf("%s", mapping.name) };
 	return true;
 }
 

@@ -212,8 +212,10 @@ static enum opening watch(struct counters *counters, struct task task, uint32_t 
 		if (!tap_is_of_changes(tap) && is_named_alone(target_of(counters), task))
 			attr.inherit = 0;
 		vec_each (cpu, &counters->cpus) {
-			struct counter counter = { -1, tap - counters->taps.at,
-						   cpu - counters->cpus.at, rank };
+			struct counter counter = { .fd = -1,
+						   .tap = tap - counters->taps.at,
+						   .cpu = cpu - counters->cpus.at,
+						   .rank = rank };
 
 			if (ring_of(counters, &counter) >= 0 &&
 			    !open_counter(counters, counter, attr, (pid_t)task.tid))
@@ -265,7 +267,8 @@ static enum opening watch_all(struct counters *counters, pid_t pid, struct error
 	const struct target *target = target_of(counters);
 
 	if (target_is_command(target))
-		return watch(counters, (struct task){ pid, pid, true }, 0, err);
+		return watch(counters, (struct task){ .pid = pid, .tid = pid, .is_chosen = true },
+			     0, err);
 	if (!target_is_wide(target))
 		return watch_threads(counters, err);
 	if (target->cgroup && (counters->cgroup_fd = open(target_cgroup_path(target).text,
@@ -273,7 +276,9 @@ static enum opening watch_all(struct counters *counters, pid_t pid, struct error
 		error_set_errno(err, "cannot open the cgroup %s", target->cgroup);
 		return OPEN_FAILED;
 	}
-	return watch(counters, (struct task){ EVERY_TASK, EVERY_TASK, true }, 0, err);
+	return watch(counters,
+		     (struct task){ .pid = EVERY_TASK, .tid = EVERY_TASK, .is_chosen = true }, 0,
+		     err);
 }
 
 static bool is_online(const struct counters *counters, unsigned number)
@@ -316,7 +321,9 @@ static bool list_cpus(struct counters *counters, struct error *err)
 static bool attach_programs(struct counters *counters, pid_t pid, struct error *err)
 {
 	vec_each (probe, &counters->taps.probes->kernel_events) {
-		struct perf_event_attr attr = { PERF_TYPE_TRACEPOINT, sizeof(attr), probe->id,
+		struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+						.size = sizeof(attr),
+						.config = probe->id,
 						.disabled = 1 };
 		AUTO_CLOSE int fd = -1;
 
@@ -398,7 +405,7 @@ void counters_disable(const struct counters *counters)
 bool counters_are_deserted(struct counters *counters)
 {
 	for (; counters->lifelines.len; counters->lifelines.len--) {
-		struct pollfd lifeline = { *vec_last(&counters->lifelines) };
+		struct pollfd lifeline = { .fd = *vec_last(&counters->lifelines) };
 
 		if (poll(&lifeline, 1, 0) <= 0 || !(lifeline.revents & POLLHUP))
 			return false;

@@ -36,7 +36,7 @@ static void parse_chains(struct cursor *in, struct capture *capture)
 		chain = at[i] == (uint64_t)PERF_CONTEXT_KERNEL ? &capture->kernel_chain :
 			at[i] == (uint64_t)PERF_CONTEXT_USER   ? &capture->user_chain :
 								 &other;
-		*chain = (struct addresses){ at + i + 1 };
+		*chain = (struct addresses){ .at = at + i + 1 };
 	}
 }
 

@@ -23,7 +23,8 @@ static ssize_t copy_stack(uint32_t tid, uint64_t sp, struct iovec local, size_t 
 
 	for (size_t i = 0; i < PIECES; i++) {
 		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address. */
-		remote[i] = (struct iovec){ (void *)(uintptr_t)sp, MIN(PIECE - sp % PIECE, each) };
+		remote[i] = (struct iovec){ .iov_base = (void *)(uintptr_t)sp,
+					    .iov_len = MIN(PIECE - sp % PIECE, each) };
 		sp += PIECE - sp % PIECE;
 	}
 	return process_vm_readv((pid_t)tid, &local, 1, remote, PIECES, 0);
@@ -58,9 +59,11 @@ enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
 		return errno == EPERM || errno == EACCES ? PEEK_DENIED : PEEK_MISSED;
 	if (!room || !parse_pointers(line, &sp, &capture->ip))
 		return PEEK_MISSED;
-	*user = (struct machine){ arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 : 4),
-				  .stack_address = sp, .stack = room };
-	size = copy_stack(capture->tid, sp, (struct iovec){ room, PIECES * PIECE }, PIECE);
+	*user = (struct machine){ .arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 : 4),
+				  .stack_address = sp,
+				  .stack = room };
+	size = copy_stack(capture->tid, sp,
+			  (struct iovec){ .iov_base = room, .iov_len = PIECES * PIECE }, PIECE);
 	if (size < 0 || !user->arch)
 		return size < 0 && errno == EPERM ? PEEK_DENIED : PEEK_MISSED;
 	user->stack_size = size;
@@ -80,5 +83,6 @@ void peek_fill_holes(const struct capture *capture, struct map *known)
 	if (known->len == MOST_HOLES_KNOWN)
 		map_free(known);
 	map_put(known, capture->tid, end, 1);
-	copy_stack(capture->tid, end, (struct iovec){ ignored, sizeof(ignored) }, 1);
+	copy_stack(capture->tid, end,
+		   (struct iovec){ .iov_base = ignored, .iov_len = sizeof(ignored) }, 1);
 }

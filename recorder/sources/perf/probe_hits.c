@@ -18,9 +18,13 @@ void hits_free(struct probe_hits *hits)
 
 static bool state_one(struct probe_hits *hits, struct probe_event *event, struct error *err)
 {
-	struct record record = { RECORD_EVENT,
-				 .event = { event->marker.event, PROBE_STREAM, event->name,
-					    UNIT_COUNT, 1, .flags = EVENT_MARKER } };
+	struct record record = { .type = RECORD_EVENT,
+				 .event = { .id = event->marker.event,
+					    .stream = PROBE_STREAM,
+					    .name = event->name,
+					    .unit = UNIT_COUNT,
+					    .period = 1,
+					    .flags = EVENT_MARKER } };
 
 	if (event->is_stated)
 		return true;
@@ -30,7 +34,8 @@ static bool state_one(struct probe_hits *hits, struct probe_event *event, struct
 		event->actions & MARK_TAKES_STACK ? CALL_GRAPH_DWARF : CALL_GRAPH_NONE;
 	return pipeline_record(hits->pipeline, &record, err) &&
 	       pipeline_record(hits->pipeline,
-			       &(struct record){ RECORD_MARKER, .marker = event->marker }, err);
+			       &(struct record){ .type = RECORD_MARKER, .marker = event->marker },
+			       err);
 }
 
 /* A reader pairs a return with an entry that it knows already. */
@@ -42,9 +47,12 @@ static bool state(struct probe_hits *hits, struct probe_event *event, struct err
 
 bool hits_start(struct probe_hits *hits, struct error *err)
 {
-	struct record stream = { RECORD_STREAM,
-				 .stream = { PROBE_STREAM, PROBE_SOURCE, BYTE_ORDER == BIG_ENDIAN,
-					     sizeof(void *), sizeof(long) } };
+	struct record stream = { .type = RECORD_STREAM,
+				 .stream = { .id = PROBE_STREAM,
+					     .source = PROBE_SOURCE,
+					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
+					     .pointer_size = sizeof(void *),
+					     .long_size = sizeof(long) } };
 
 	if (!hits->plan->events.len)
 		return true;
@@ -59,8 +67,11 @@ bool hits_start(struct probe_hits *hits, struct error *err)
 bool hits_lose(struct probe_hits *hits, struct probe_event *event, uint64_t time, uint64_t count,
 	       struct error *err)
 {
-	struct record loss = { RECORD_LOSS, time,
-			       .loss = { LOSS_SAMPLES, event->marker.event, count } };
+	struct record loss = {
+		.type = RECORD_LOSS,
+		.time = time,
+		.loss = { .kind = LOSS_SAMPLES, .event = event->marker.event, .count = count }
+	};
 
 	return !count || (state(hits, event, err) && pipeline_record(hits->pipeline, &loss, err));
 }

@@ -53,9 +53,12 @@ static bool is_denial(int error)
 
 bool perf_is_allowed(struct error *err)
 {
-	struct perf_event_attr attr = { PERF_TYPE_SOFTWARE,  sizeof(attr),
-					PERF_COUNT_SW_DUMMY, .disabled = 1,
-					.exclude_kernel = 1, .exclude_hv = 1 };
+	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
+					.size = sizeof(attr),
+					.config = PERF_COUNT_SW_DUMMY,
+					.disabled = 1,
+					.exclude_kernel = 1,
+					.exclude_hv = 1 };
 
 	/*
 	 * A thread that cannot exist: permission is checked before it is looked for, and no event

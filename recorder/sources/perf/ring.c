@@ -9,7 +9,7 @@ bool ring_map(struct ring *ring, int fd, size_t size)
 
 	if (mapped == MAP_FAILED)
 		return false;
-	*ring = (struct ring){ (void *)mapped, mapped + page, size };
+	*ring = (struct ring){ .control = (void *)mapped, .data = mapped + page, .size = size };
 	return true;
 }
 

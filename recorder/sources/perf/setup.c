@@ -28,12 +28,13 @@ static struct record event_record(const struct sampling *sampling, const struct 
 {
 	bool is_triggered = events_have_action(&sampling->events, MARK_STARTS | MARK_STOPS);
 
-	return (struct record){ RECORD_EVENT, .event = {
-						      .id = tap->event,
-						      .flags = is_triggered ? EVENT_TRIGGERED : 0,
-						      .call_graph = sampling->call_graph,
-						      .stack_bytes = tap->attr.sample_stack_user,
-					      } };
+	return (struct record){ .type = RECORD_EVENT,
+				.event = {
+					.id = tap->event,
+					.flags = is_triggered ? EVENT_TRIGGERED : 0,
+					.call_graph = sampling->call_graph,
+					.stack_bytes = tap->attr.sample_stack_user,
+				} };
 }
 
 static bool describe_sampled(const struct sampling *sampling, const struct tap *tap,
@@ -85,8 +86,11 @@ static bool describe_waits(const struct taps *taps, const struct tap *tap,
 bool setup_describe(const struct taps *taps, struct pipeline *pipeline,
 		    const struct listener *listener, struct error *err)
 {
-	struct record stream = { RECORD_STREAM, .stream = { 0, "perf", BYTE_ORDER == BIG_ENDIAN,
-							    sizeof(void *), sizeof(long) } };
+	struct record stream = { .type = RECORD_STREAM,
+				 .stream = { .source = "perf",
+					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
+					     .pointer_size = sizeof(void *),
+					     .long_size = sizeof(long) } };
 
 	if (!pipeline_record(pipeline, &stream, err))
 		return false;

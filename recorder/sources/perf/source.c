@@ -115,7 +115,7 @@ static bool perf_wait(struct source *source, int fd, int timeout_ms, struct erro
 
 	if (perf->changes.waits && perf->waits.takes_stacks && perf->counters.taps.is_kernel_denied)
 		timeout_ms = MIN(timeout_ms, PEEK_MS);
-	perf->polled.at[0] = (struct pollfd){ fd, POLLIN };
+	perf->polled.at[0] = (struct pollfd){ .fd = fd, .events = POLLIN };
 	return poll(perf->polled.at, perf->polled.len, timeout_ms) >= 0 || errno == EINTR ||
 	       fail_errno(err, "cannot wait for samples");
 }
@@ -124,7 +124,8 @@ static bool tell_loss(struct perf_source *perf, uint64_t time, struct loss_recor
 		      struct error *err)
 {
 	return !loss.count ||
-	       pipeline_record(perf->pipeline, &(struct record){ RECORD_LOSS, time, .loss = loss },
+	       pipeline_record(perf->pipeline,
+			       &(struct record){ .type = RECORD_LOSS, .time = time, .loss = loss },
 			       err);
 }
 
@@ -150,9 +151,9 @@ static bool count_losses(struct perf_source *perf, uint64_t time, struct error *
 {
 	perf->losses_counted_at = time;
 	vec_each (tap, &perf->counters.taps) {
-		struct loss_record loss = { tap->role == TAP_TASKS ? LOSS_TASK_RECORDS :
-								     LOSS_SAMPLES,
-					    tap->event };
+		struct loss_record loss = { .kind = tap->role == TAP_TASKS ? LOSS_TASK_RECORDS :
+									     LOSS_SAMPLES,
+					    .event = tap->event };
 
 		if (tap->role == TAP_BUILD_IDS)
 			continue;
@@ -200,7 +201,9 @@ static bool take_sample(struct perf_source *perf, const struct upcoming *next, s
 static bool take_switch(struct perf_source *perf, const struct upcoming *next,
 			struct record_tail tail, struct error *err)
 {
-	struct capture who = { tail.time, .cpu = next->cpu->cpu, tail.pid, tail.tid };
+	struct capture who = {
+		.time = tail.time, .cpu = next->cpu->cpu, .pid = tail.pid, .tid = tail.tid
+	};
 
 	if (is_bystander(perf, tail.pid))
 		return true;
@@ -231,7 +234,9 @@ static bool take_record(struct perf_source *perf, const struct upcoming *next, s
 	    next->header.type == PERF_RECORD_SWITCH_CPU_WIDE)
 		return take_switch(perf, next, tail, err);
 	return next->header.type != PERF_RECORD_THROTTLE || tap->probe ||
-	       tell_loss(perf, tail.time, (struct loss_record){ LOSS_THROTTLED, tap->event, 1 },
+	       tell_loss(perf, tail.time,
+			 (struct loss_record){
+				 .kind = LOSS_THROTTLED, .event = tap->event, .count = 1 },
 			 err);
 }
 
@@ -383,7 +388,9 @@ static bool perf_count(struct source *source, uint64_t run, uint64_t time, struc
 	vec_each (tap, &perf->counters.taps)
 		if (tap->role == TAP_SAMPLES && !perf->counters.has_ranks &&
 		    !tell_count(perf, tap,
-				(struct record){ RECORD_COUNT, time, .count = { run, tap->event } },
+				(struct record){ .type = RECORD_COUNT,
+						 .time = time,
+						 .count = { .run = run, .event = tap->event } },
 				err))
 			return false;
 	return true;
@@ -442,11 +449,14 @@ struct source *perf_source_new(const struct sampling *sampling, struct probe_hit
 	perf->listener = listener;
 	perf->hits = hits;
 	perf->own_pid = getpid();
-	perf->counters = (struct counters){ { sampling, hits->plan }, .cgroup_fd = -1 };
-	perf->waits = (struct waits){ pipeline, sampling->events.len,
-				      sampling->call_graph != CALL_GRAPH_NONE };
-	perf->changes = (struct change_reader){ &perf->counters, pipeline,
-						sampling->off_cpu ? &perf->waits : NULL,
+	perf->counters = (struct counters){ .taps = { .sampling = sampling, .probes = hits->plan },
+					    .cgroup_fd = -1 };
+	perf->waits = (struct waits){ .pipeline = pipeline,
+				      .first_event = sampling->events.len,
+				      .takes_stacks = sampling->call_graph != CALL_GRAPH_NONE };
+	perf->changes = (struct change_reader){ .counters = &perf->counters,
+						.pipeline = pipeline,
+						.waits = sampling->off_cpu ? &perf->waits : NULL,
 						.calls = hits->plan->has_spans ? &hits->open : NULL,
 						.scratch = perf->scratch };
 	return &perf->source;

@@ -80,8 +80,12 @@ static bool write_stretch(struct waits *waits, const struct waiter *waiter, enum
 			  struct error *err)
 {
 	static const struct kept_stack none = { .end = STACK_NOT_TAKEN };
-	struct capture who = { time,	    length,	 waits->first_event + (state == READY),
-			       waiter->cpu, waiter->pid, waiter->tid };
+	struct capture who = { .time = time,
+			       .weight = length,
+			       .event = waits->first_event + (state == READY),
+			       .cpu = waiter->cpu,
+			       .pid = waiter->pid,
+			       .tid = waiter->tid };
 
 	return !length || pipeline_stretch(waits->pipeline, &who, stack ?: &none, err);
 }
@@ -189,7 +193,7 @@ bool waits_follow(struct waits *waits, const struct change *change, struct error
 
 static bool peek(struct waits *waits, struct waiter *waiter, uint64_t time, struct error *err)
 {
-	struct capture capture = { time, .pid = waiter->pid, waiter->tid };
+	struct capture capture = { .time = time, .pid = waiter->pid, .tid = waiter->tid };
 	enum peek_result result = peek_blocked(&capture, &waits->copy);
 
 	waiter->was_peeked_at = true;
@@ -227,7 +231,10 @@ static void check_queue(struct waiter *waiter, uint64_t time, uint64_t recorded)
 		queue->owed += (int64_t)(total - queue->total);
 	else
 		queue->owed = 0;
-	*queue = (struct queue_time){ time, recorded, total, queue->owed,
+	*queue = (struct queue_time){ .checked_at = time,
+				      .checked_at_recorded = recorded,
+				      .total = total,
+				      .owed = queue->owed,
 				      .share = 2 * MAX(queue->owed, 0) / queue->wake_ups };
 }
 
@@ -281,7 +288,9 @@ bool waits_adopt(struct waits *waits, struct task task, uint64_t time, struct er
 
 	/* A worker of the kernel's is 'I' when it has nothing to do. */
 	return !state || state == 'R' || state == 'I' ||
-	       waits_leave(waits, &(struct capture){ time, .pid = task.pid, task.tid }, false, err);
+	       waits_leave(waits,
+			   &(struct capture){ .time = time, .pid = task.pid, .tid = task.tid },
+			   false, err);
 }
 
 /* A thread may have blocked unseen, and for long, so it will not do to wait for its next switch. */
@@ -292,7 +301,8 @@ static bool regain_sight(struct waits *waits, uint64_t time, struct error *err)
 		const struct waiter *waiter = entry->value.pointer;
 
 		if (waiter->seen_at < waits->blind_until &&
-		    !waits_adopt(waits, (struct task){ waiter->pid, waiter->tid }, time, err))
+		    !waits_adopt(waits, (struct task){ .pid = waiter->pid, .tid = waiter->tid },
+				 time, err))
 			return false;
 	}
 	return true;

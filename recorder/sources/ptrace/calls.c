@@ -34,64 +34,113 @@ struct known_call {
 };
 
 static const struct known_call known_calls[] = {
-	{ 202, 240, SYSCALL_HARMLESS },	   /* futex */
-	{ ABSENT, 422, SYSCALL_HARMLESS }, /* futex_time64 */
-	{ 219, 0, SYSCALL_HARMLESS },	   /* restart_syscall */
-	{ 35, 162, SYSCALL_HARMLESS },	   /* nanosleep */
-	{ 230, 267, SYSCALL_HARMLESS },	   /* clock_nanosleep */
-	{ ABSENT, 407, SYSCALL_HARMLESS }, /* clock_nanosleep_time64 */
-	{ 7, 168, SYSCALL_HARMLESS },	   /* poll */
-	{ 271, 309, SYSCALL_HARMLESS },	   /* ppoll */
-	{ 23, 142, SYSCALL_HARMLESS },	   /* select */
-	{ 270, 308, SYSCALL_HARMLESS },	   /* pselect6 */
-	{ ABSENT, 414, SYSCALL_HARMLESS }, /* ppoll_time64 */
-	{ ABSENT, 413, SYSCALL_HARMLESS }, /* pselect6_time64 */
-	{ 61, 114, SYSCALL_HARMLESS },	   /* wait4 */
-	{ 247, 284, SYSCALL_HARMLESS },	   /* waitid */
-	{ 34, 29, SYSCALL_HARMLESS },	   /* pause */
-	{ 130, 179, SYSCALL_HARMLESS },	   /* rt_sigsuspend */
+	{ .wide = 202, .narrow = 240, .kind = SYSCALL_HARMLESS },    /* futex */
+	{ .wide = ABSENT, .narrow = 422, .kind = SYSCALL_HARMLESS }, /* futex_time64 */
+	{ .wide = 219, .kind = SYSCALL_HARMLESS },		     /* restart_syscall */
+	{ .wide = 35, .narrow = 162, .kind = SYSCALL_HARMLESS },     /* nanosleep */
+	{ .wide = 230, .narrow = 267, .kind = SYSCALL_HARMLESS },    /* clock_nanosleep */
+	{ .wide = ABSENT, .narrow = 407, .kind = SYSCALL_HARMLESS }, /* clock_nanosleep_time64 */
+	{ .wide = 7, .narrow = 168, .kind = SYSCALL_HARMLESS },	     /* poll */
+	{ .wide = 271, .narrow = 309, .kind = SYSCALL_HARMLESS },    /* ppoll */
+	{ .wide = 23, .narrow = 142, .kind = SYSCALL_HARMLESS },     /* select */
+	{ .wide = 270, .narrow = 308, .kind = SYSCALL_HARMLESS },    /* pselect6 */
+	{ .wide = ABSENT, .narrow = 414, .kind = SYSCALL_HARMLESS }, /* ppoll_time64 */
+	{ .wide = ABSENT, .narrow = 413, .kind = SYSCALL_HARMLESS }, /* pselect6_time64 */
+	{ .wide = 61, .narrow = 114, .kind = SYSCALL_HARMLESS },     /* wait4 */
+	{ .wide = 247, .narrow = 284, .kind = SYSCALL_HARMLESS },    /* waitid */
+	{ .wide = 34, .narrow = 29, .kind = SYSCALL_HARMLESS },	     /* pause */
+	{ .wide = 130, .narrow = 179, .kind = SYSCALL_HARMLESS },    /* rt_sigsuspend */
 
-	{ 232, 256, SYSCALL_WAIT, TIMEOUT_MS, 3 },		       /* epoll_wait */
-	{ 281, 319, SYSCALL_WAIT, TIMEOUT_MS, 3 },		       /* epoll_pwait */
-	{ 441, 441, SYSCALL_WAIT, TIMEOUT_TIMESPEC64, 3 },	       /* epoll_pwait2 */
-	{ 128, 177, SYSCALL_WAIT, TIMEOUT_TIMESPEC, 2, -EAGAIN },      /* rt_sigtimedwait */
-	{ ABSENT, 421, SYSCALL_WAIT, TIMEOUT_TIMESPEC64, 2, -EAGAIN }, /* rt_sigtimedwait_time64 */
-	{ 65, ABSENT, SYSCALL_WAIT },				       /* semop */
-	{ 220, NARROW_SEMTIMEDOP, SYSCALL_WAIT, TIMEOUT_TIMESPEC, 3, -EAGAIN },
-	{ ABSENT, 420, SYSCALL_WAIT, TIMEOUT_TIMESPEC64, 3, -EAGAIN }, /* semtimedop_time64 */
+	{ .wide = 232,
+	  .narrow = 256,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_MS,
+	  .timeout_at = 3 }, /* epoll_wait */
+	{ .wide = 281,
+	  .narrow = 319,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_MS,
+	  .timeout_at = 3 }, /* epoll_pwait */
+	{ .wide = 441,
+	  .narrow = 441,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_TIMESPEC64,
+	  .timeout_at = 3 }, /* epoll_pwait2 */
+	{ .wide = 128,
+	  .narrow = 177,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_TIMESPEC,
+	  .timeout_at = 2,
+	  .timed_out = -EAGAIN }, /* rt_sigtimedwait */
+	{ .wide = ABSENT,
+	  .narrow = 421,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_TIMESPEC64,
+	  .timeout_at = 2,
+	  .timed_out = -EAGAIN },				/* rt_sigtimedwait_time64 */
+	{ .wide = 65, .narrow = ABSENT, .kind = SYSCALL_WAIT }, /* semop */
+	{ .wide = 220,
+	  .narrow = NARROW_SEMTIMEDOP,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_TIMESPEC,
+	  .timeout_at = 3,
+	  .timed_out = -EAGAIN },
+	{ .wide = ABSENT,
+	  .narrow = 420,
+	  .kind = SYSCALL_WAIT,
+	  .form = TIMEOUT_TIMESPEC64,
+	  .timeout_at = 3,
+	  .timed_out = -EAGAIN }, /* semtimedop_time64 */
 
-	{ 3, 6, SYSCALL_CLOSE },
-	{ 16, 54, SYSCALL_IOCTL },
-	{ 43, ABSENT, SYSCALL_ACCEPT },
-	{ 288, 364, SYSCALL_ACCEPT }, /* accept4 */
-	{ 42, 362, SYSCALL_CONNECT },
+	{ .wide = 3, .narrow = 6, .kind = SYSCALL_CLOSE },
+	{ .wide = 16, .narrow = 54, .kind = SYSCALL_IOCTL },
+	{ .wide = 43, .narrow = ABSENT, .kind = SYSCALL_ACCEPT },
+	{ .wide = 288, .narrow = 364, .kind = SYSCALL_ACCEPT }, /* accept4 */
+	{ .wide = 42, .narrow = 362, .kind = SYSCALL_CONNECT },
 
-	{ 0, 3, SYSCALL_READ },
-	{ 17, 180, SYSCALL_READ }, /* pread64 */
-	{ 19, 145, SYSCALL_READ_VECTOR },
-	{ 295, 333, SYSCALL_READ_VECTOR }, /* preadv */
-	{ 327, 378, SYSCALL_READ_VECTOR }, /* preadv2 */
-	{ 45, 371, SYSCALL_RECEIVE },
-	{ 47, 372, SYSCALL_RECEIVE_MESSAGE },
-	{ 299, 337, SYSCALL_RECEIVE_MESSAGES },
-	{ ABSENT, 417, SYSCALL_RECEIVE_MESSAGES }, /* recvmmsg_time64 */
-	{ 1, 4, SYSCALL_WRITE },
-	{ 18, 181, SYSCALL_WRITE }, /* pwrite64 */
-	{ 20, 146, SYSCALL_WRITE_VECTOR },
-	{ 296, 334, SYSCALL_WRITE_VECTOR }, /* pwritev */
-	{ 328, 379, SYSCALL_WRITE_VECTOR }, /* pwritev2 */
-	{ 44, 369, SYSCALL_SEND },
-	{ 46, 370, SYSCALL_SEND_MESSAGE },
-	{ 307, 345, SYSCALL_SEND_MESSAGES },
-	{ 40, 187, SYSCALL_SENDFILE },
-	{ ABSENT, 239, SYSCALL_SENDFILE }, /* sendfile64 */
-	{ 275, 313, SYSCALL_SPLICE },
-	{ 326, 377, SYSCALL_COPY },
-	{ 318, 355, SYSCALL_RANDOM },
-	{ 208, 247, SYSCALL_AIO_EVENTS, TIMEOUT_TIMESPEC, 4 },
-	{ 333, 385, SYSCALL_AIO_EVENTS, TIMEOUT_TIMESPEC, 4 },	    /* io_pgetevents */
-	{ ABSENT, 416, SYSCALL_AIO_EVENTS, TIMEOUT_TIMESPEC64, 4 }, /* io_pgetevents_time64 */
-	{ 426, 426, SYSCALL_IO_URING, TIMEOUT_RING, 4, -ETIME },
+	{ .narrow = 3, .kind = SYSCALL_READ },
+	{ .wide = 17, .narrow = 180, .kind = SYSCALL_READ }, /* pread64 */
+	{ .wide = 19, .narrow = 145, .kind = SYSCALL_READ_VECTOR },
+	{ .wide = 295, .narrow = 333, .kind = SYSCALL_READ_VECTOR }, /* preadv */
+	{ .wide = 327, .narrow = 378, .kind = SYSCALL_READ_VECTOR }, /* preadv2 */
+	{ .wide = 45, .narrow = 371, .kind = SYSCALL_RECEIVE },
+	{ .wide = 47, .narrow = 372, .kind = SYSCALL_RECEIVE_MESSAGE },
+	{ .wide = 299, .narrow = 337, .kind = SYSCALL_RECEIVE_MESSAGES },
+	{ .wide = ABSENT, .narrow = 417, .kind = SYSCALL_RECEIVE_MESSAGES }, /* recvmmsg_time64 */
+	{ .wide = 1, .narrow = 4, .kind = SYSCALL_WRITE },
+	{ .wide = 18, .narrow = 181, .kind = SYSCALL_WRITE }, /* pwrite64 */
+	{ .wide = 20, .narrow = 146, .kind = SYSCALL_WRITE_VECTOR },
+	{ .wide = 296, .narrow = 334, .kind = SYSCALL_WRITE_VECTOR }, /* pwritev */
+	{ .wide = 328, .narrow = 379, .kind = SYSCALL_WRITE_VECTOR }, /* pwritev2 */
+	{ .wide = 44, .narrow = 369, .kind = SYSCALL_SEND },
+	{ .wide = 46, .narrow = 370, .kind = SYSCALL_SEND_MESSAGE },
+	{ .wide = 307, .narrow = 345, .kind = SYSCALL_SEND_MESSAGES },
+	{ .wide = 40, .narrow = 187, .kind = SYSCALL_SENDFILE },
+	{ .wide = ABSENT, .narrow = 239, .kind = SYSCALL_SENDFILE }, /* sendfile64 */
+	{ .wide = 275, .narrow = 313, .kind = SYSCALL_SPLICE },
+	{ .wide = 326, .narrow = 377, .kind = SYSCALL_COPY },
+	{ .wide = 318, .narrow = 355, .kind = SYSCALL_RANDOM },
+	{ .wide = 208,
+	  .narrow = 247,
+	  .kind = SYSCALL_AIO_EVENTS,
+	  .form = TIMEOUT_TIMESPEC,
+	  .timeout_at = 4 },
+	{ .wide = 333,
+	  .narrow = 385,
+	  .kind = SYSCALL_AIO_EVENTS,
+	  .form = TIMEOUT_TIMESPEC,
+	  .timeout_at = 4 }, /* io_pgetevents */
+	{ .wide = ABSENT,
+	  .narrow = 416,
+	  .kind = SYSCALL_AIO_EVENTS,
+	  .form = TIMEOUT_TIMESPEC64,
+	  .timeout_at = 4 }, /* io_pgetevents_time64 */
+	{ .wide = 426,
+	  .narrow = 426,
+	  .kind = SYSCALL_IO_URING,
+	  .form = TIMEOUT_RING,
+	  .timeout_at = 4,
+	  .timed_out = -ETIME },
 };
 
 static long number_of(const struct known_call *known, unsigned word)
@@ -113,12 +162,17 @@ static void unpack_socket_call(pid_t tid, struct call *call)
 {
 	static const struct {
 		short number, arguments;
-	} direct[] = { [SYS_CONNECT] = { 362, 3 }, [SYS_ACCEPT] = { 364, 3 },
-		       [SYS_SEND] = { 369, 4 },	   [SYS_RECV] = { 371, 4 },
-		       [SYS_SENDTO] = { 369, 6 },  [SYS_RECVFROM] = { 371, 6 },
-		       [SYS_SENDMSG] = { 370, 3 }, [SYS_RECVMSG] = { 372, 3 },
-		       [SYS_ACCEPT4] = { 364, 4 }, [SYS_RECVMMSG] = { 337, 5 },
-		       [SYS_SENDMMSG] = { 345, 4 } };
+	} direct[] = { [SYS_CONNECT] = { .number = 362, .arguments = 3 },
+		       [SYS_ACCEPT] = { .number = 364, .arguments = 3 },
+		       [SYS_SEND] = { .number = 369, .arguments = 4 },
+		       [SYS_RECV] = { .number = 371, .arguments = 4 },
+		       [SYS_SENDTO] = { .number = 369, .arguments = 6 },
+		       [SYS_RECVFROM] = { .number = 371, .arguments = 6 },
+		       [SYS_SENDMSG] = { .number = 370, .arguments = 3 },
+		       [SYS_RECVMSG] = { .number = 372, .arguments = 3 },
+		       [SYS_ACCEPT4] = { .number = 364, .arguments = 4 },
+		       [SYS_RECVMMSG] = { .number = 337, .arguments = 5 },
+		       [SYS_SENDMMSG] = { .number = 345, .arguments = 4 } };
 	uint32_t args[ARRAY_SIZE(call->args)] = { 0 };
 	uint64_t which = call->args[0];
 

@@ -47,7 +47,7 @@ void outbox_tend(struct outbox *outbox)
 	    now - outbox->flushed_at < BATCH_NS)
 		return;
 	if (!outbox->queue.len)
-		outbox_put(outbox, (struct message){ MESSAGE_TIME }, NULL, 0);
+		outbox_put(outbox, (struct message){ .kind = MESSAGE_TIME }, NULL, 0);
 	outbox->flushed_at = now;
 	outbox->is_urgent = false;
 	send_queue(outbox, MSG_DONTWAIT);

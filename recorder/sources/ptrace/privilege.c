@@ -41,7 +41,7 @@ bool privilege_was_withheld(pid_t tid)
 static uint64_t find_path(pid_t tid, unsigned word, uint64_t environment)
 {
 	uint64_t at = environment, entry[2];
-	struct path path = { "" };
+	struct path path = { .text = "" };
 
 	while (peek_pair(tid, at, word, entry) && entry[0])
 		at += word;

@@ -11,7 +11,8 @@
 size_t peek(pid_t tid, uint64_t address, void *to, size_t size)
 {
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	struct iovec local = { to, size }, remote = { (void *)(uintptr_t)address, size };
+	struct iovec local = { .iov_base = to, .iov_len = size },
+		     remote = { .iov_base = (void *)(uintptr_t)address, .iov_len = size };
 	ssize_t got = process_vm_readv(tid, &local, 1, &remote, 1, 0);
 	AUTO_CLOSE int memory = -1;
 

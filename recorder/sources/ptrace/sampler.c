@@ -31,7 +31,9 @@ void sampler_enrol(struct tracee *tracee)
 static void send_samples(struct sampler *sampler, const struct snapshot *snapshot,
 			 enum measure measure, uint64_t count, uint64_t weight)
 {
-	struct message message = { MESSAGE_SAMPLES, measure, .count = count,
+	struct message message = { .kind = MESSAGE_SAMPLES,
+				   .measure = measure,
+				   .count = count,
 				   .capture = snapshot->capture };
 
 	message.capture.weight = weight;
@@ -63,7 +65,7 @@ static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct
 	size_t size = sampler->settings.stack_bytes;
 
 	*capture = (struct capture){
-		.cpu = tracee->status.cpu, tracee->pid, tracee->tid, .has_stack = size
+		.cpu = tracee->status.cpu, .pid = tracee->pid, .tid = tracee->tid, .has_stack = size
 	};
 	user.stack_address = user.registers.value[user.arch->sp];
 	snapshot->sp = user.stack_address;
@@ -189,14 +191,15 @@ static void begin_stretch(struct sampler *sampler, struct tracee *tracee, struct
 
 static void read_status(struct sampler *sampler, struct tracee *tracee)
 {
-	struct change change = { .kind = CHANGE_COMM, tracee->pid, tracee->tid };
+	struct change change = { .kind = CHANGE_COMM, .pid = tracee->pid, .tid = tracee->tid };
 
 	tracee_read_status(tracee);
 	if (streq(tracee->status.comm, tracee->announced_comm))
 		return;
 	memcpy(tracee->announced_comm, tracee->status.comm, COMM_SIZE);
 	memcpy(change.comm, tracee->status.comm, COMM_SIZE);
-	outbox_put(&sampler->outbox, (struct message){ MESSAGE_CHANGE, .change = change }, NULL, 0);
+	outbox_put(&sampler->outbox, (struct message){ .kind = MESSAGE_CHANGE, .change = change },
+		   NULL, 0);
 }
 
 /* After a stop it takes a thread one turn to go back to sleep. */

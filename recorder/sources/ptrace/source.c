@@ -45,16 +45,20 @@ static bool describe_event(struct ptrace_source *self, struct event_record event
 	event.stack_bytes = self->settings.sampler.stack_bytes;
 	if (events_have_action(&sampling->events, MARK_STARTS | MARK_STOPS))
 		event.flags |= EVENT_TRIGGERED;
-	return pipeline_record(self->pipeline, &(struct record){ RECORD_EVENT, .event = event },
-			       err);
+	return pipeline_record(self->pipeline,
+			       &(struct record){ .type = RECORD_EVENT, .event = event }, err);
 }
 
 static bool describe(struct ptrace_source *self, struct error *err)
 {
 	const struct sampling *sampling = self->sampling;
-	struct record stream = { RECORD_STREAM, .stream = { 0, "ptrace", BYTE_ORDER == BIG_ENDIAN,
-							    sizeof(void *), sizeof(long) } };
-	struct event_record waiting = { self->first_waiting_event, .name = OFF_CPU_EVENT,
+	struct record stream = { .type = RECORD_STREAM,
+				 .stream = { .source = "ptrace",
+					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
+					     .pointer_size = sizeof(void *),
+					     .long_size = sizeof(long) } };
+	struct event_record waiting = { .id = self->first_waiting_event,
+					.name = OFF_CPU_EVENT,
 					.flags = EVENT_WAITING };
 
 	self->is_described = true;
@@ -63,7 +67,8 @@ static bool describe(struct ptrace_source *self, struct error *err)
 	if (!pipeline_record(self->pipeline, &stream, err))
 		return false;
 	for (size_t i = 0; i < sampling->events.len; i++) {
-		struct event_record event = { i, .name = sampling->events.at[i].name,
+		struct event_record event = { .id = i,
+					      .name = sampling->events.at[i].name,
 					      .period = self->settings.sampler.period_ns,
 					      .frequency =
 						      sampling->period ? 0 : sampling->frequency };
@@ -127,7 +132,8 @@ static bool ptrace_attach(struct source *source, pid_t pid, struct error *err)
 static bool ptrace_wait(struct source *source, int fd, int timeout_ms, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
-	struct pollfd polled[] = { { fd, POLLIN }, { self->socket, POLLIN } };
+	struct pollfd polled[] = { { .fd = fd, .events = POLLIN },
+				   { .fd = self->socket, .events = POLLIN } };
 
 	return self->is_holding || poll(polled, ARRAY_SIZE(polled), timeout_ms) >= 0 ||
 	       errno == EINTR || fail_errno(err, "cannot wait for samples");
@@ -138,8 +144,8 @@ static struct range events_of(const struct ptrace_source *self, enum measure mea
 {
 	size_t waiting = self->first_waiting_event + (measure == MEASURE_CPU_WAIT);
 
-	return measure == MEASURE_CPU ? (struct range){ 0, self->sampling->events.len } :
-					(struct range){ waiting, waiting + 1 };
+	return measure == MEASURE_CPU ? (struct range){ .end = self->sampling->events.len } :
+					(struct range){ .start = waiting, .end = waiting + 1 };
 }
 
 static bool take_samples(struct ptrace_source *self, struct message *message, const uint8_t *stack,
@@ -153,8 +159,11 @@ static bool take_samples(struct ptrace_source *self, struct message *message, co
 	if (message->measure == MEASURE_CPU)
 		self->cpu_ns += message->count * capture->weight;
 	for (capture->event = events.start; capture->event < events.end; capture->event++) {
-		struct record loss = { RECORD_LOSS, message->time,
-				       .loss = { LOSS_SAMPLES, capture->event, message->count } };
+		struct record loss = { .type = RECORD_LOSS,
+				       .time = message->time,
+				       .loss = { .kind = LOSS_SAMPLES,
+						 .event = capture->event,
+						 .count = message->count } };
 
 		if (message->kind == MESSAGE_LOSS && !pipeline_record(self->pipeline, &loss, err))
 			return false;
@@ -274,8 +283,10 @@ static bool ptrace_conclude(struct source *source, uint64_t run, struct error *e
 		return false;
 	self->time = monotonic_ns();
 	for (size_t i = 0; i < self->sampling->events.len; i++) {
-		struct record count = { RECORD_COUNT, self->time,
-					.count = { run, i, self->cpu_ns } };
+		struct record count = { .type = RECORD_COUNT,
+					.time = self->time,
+					.count = {
+						.run = run, .event = i, .count = self->cpu_ns } };
 
 		if (!pipeline_record(self->pipeline, &count, err))
 			return false;
@@ -333,8 +344,12 @@ struct source *ptrace_source_new(const struct sampling *sampling, const struct p
 				 struct pipeline *pipeline, const struct listener *listener,
 				 const char *reason, struct error *err)
 {
-	static const struct source_ops ops = { ptrace_attach,	ptrace_wait,   ptrace_drain,
-					       ptrace_conclude, ptrace_detach, ptrace_free };
+	static const struct source_ops ops = { .attach = ptrace_attach,
+					       .wait = ptrace_wait,
+					       .drain = ptrace_drain,
+					       .conclude = ptrace_conclude,
+					       .detach = ptrace_detach,
+					       .free = ptrace_free };
 	struct ptrace_source *self;
 
 	if (!check_sampling(sampling, hits, reason, err))
@@ -344,14 +359,21 @@ struct source *ptrace_source_new(const struct sampling *sampling, const struct p
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*self = (struct ptrace_source){ { &ops }, sampling, pipeline, listener, .socket = -1 };
+	*self = (struct ptrace_source){ .source = { .ops = &ops },
+					.sampling = sampling,
+					.pipeline = pipeline,
+					.listener = listener,
+					.socket = -1 };
 	error_set(&self->reason, "%s", reason);
 	self->first_waiting_event = sampling->events.len;
 	self->settings = (struct tracer_settings){
-		{ period_of(sampling),
-		  sampling->call_graph ? sampling->stack_bytes ?: DEEPEST_STACK : 0,
-		  sampling->events.len, sampling->off_cpu },
-		events_have_action(&sampling->events, MARK_TAKES_STACK),
+		.sampler = { .period_ns = period_of(sampling),
+			     .stack_bytes = sampling->call_graph ?
+						    sampling->stack_bytes ?: DEEPEST_STACK :
+						    0,
+			     .on_cpu = sampling->events.len,
+			     .off_cpu = sampling->off_cpu },
+		.follows_calls = events_have_action(&sampling->events, MARK_TAKES_STACK),
 	};
 	return &self->source;
 }

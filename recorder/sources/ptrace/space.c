@@ -17,7 +17,7 @@ struct space *space_new(pid_t pid)
 	struct space *space = malloc(sizeof(*space));
 
 	if (space)
-		*space = (struct space){ pid, 1, .sizes_fd = -1 };
+		*space = (struct space){ .pid = pid, .users = 1, .sizes_fd = -1 };
 	return space;
 }
 
@@ -79,13 +79,15 @@ static bool is_same_area(const struct code_area *a, const struct code_area *b)
 static bool add_code(struct scan *scan, struct mapping mapping)
 {
 	bool has_file = mapping.inode && mapping.name[0] == '/';
-	struct code_area area = { mapping.range,
-				  mapping.offset,
-				  mapping.device,
-				  mapping.inode,
-				  strdup(mapping.name),
-				  has_file ? ctime_at((pid_t)mapping.tid, mapping.name) : 0,
-				  !has_file || streq(mapping.name, scan->program.text) };
+	struct code_area area = { .range = mapping.range,
+				  .offset = mapping.offset,
+				  .device = mapping.device,
+				  .inode = mapping.inode,
+				  .name = strdup(mapping.name),
+				  .ctime_ns =
+					  has_file ? ctime_at((pid_t)mapping.tid, mapping.name) : 0,
+				  .is_lasting =
+					  !has_file || streq(mapping.name, scan->program.text) };
 
 	if (!area.name || !vec_push(&scan->space->code, area)) {
 		free(area.name);
@@ -95,8 +97,8 @@ static bool add_code(struct scan *scan, struct mapping mapping)
 		return true;
 	if (has_file)
 		mapping_pin(&mapping);
-	outbox_put(scan->outbox, (struct message){ MESSAGE_MAPPING, .mapping = mapping }, area.name,
-		   strlen(area.name) + 1);
+	outbox_put(scan->outbox, (struct message){ .kind = MESSAGE_MAPPING, .mapping = mapping },
+		   area.name, strlen(area.name) + 1);
 	scan->space->version++;
 	return true;
 }
@@ -104,8 +106,9 @@ static bool add_code(struct scan *scan, struct mapping mapping)
 static bool add_area(void *context, const struct mapping *mapping)
 {
 	struct scan *scan = context;
-	struct data_area data = { mapping->range, streq(mapping->name, "[stack]") ||
-							  mapping->range.start == scan->guard_end };
+	struct data_area data = { .range = mapping->range,
+				  .is_stack = streq(mapping->name, "[stack]") ||
+					      mapping->range.start == scan->guard_end };
 
 	if (!mapping->protection)
 		scan->guard_end = mapping->range.end;
@@ -132,15 +135,15 @@ static void find_unloadable(struct space *space)
 	space->unloadable = (struct range){ 0 };
 	vec_each (area, &space->code)
 		if (!area->is_lasting)
-			space->unloadable =
-				(struct range){ space->unloadable.start ?: area->range.start,
-						area->range.end };
+			space->unloadable = (struct range){ .start = space->unloadable.start ?:
+									     area->range.start,
+							    .end = area->range.end };
 }
 
 static void scan_all(struct space *space, pid_t tid, struct outbox *outbox)
 {
 	uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), cost, version = space->version;
-	struct scan scan = { space, outbox, space->code };
+	struct scan scan = { .space = space, .outbox = outbox, .old = space->code };
 
 	if (readlink(path_printf("/proc/%d/exe", tid).text, scan.program.text, PATH_MAX - 1) < 0)
 		scan.program.text[0] = '\0';

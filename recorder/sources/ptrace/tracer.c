@@ -55,11 +55,15 @@ static struct tracee *find_tracee(const struct tracer *tracer, pid_t tid)
 static void announce(struct tracer *tracer, const struct tracee *tracee, enum change_kind kind,
 		     pid_t parent)
 {
-	struct change change = { 0, kind, tracee->pid, tracee->tid, parent, parent };
+	struct change change = { .kind = kind,
+				 .pid = tracee->pid,
+				 .tid = tracee->tid,
+				 .parent_pid = parent,
+				 .parent_tid = parent };
 
 	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
-	outbox_put(&tracer->sampler.outbox, (struct message){ MESSAGE_CHANGE, .change = change },
-		   NULL, 0);
+	outbox_put(&tracer->sampler.outbox,
+		   (struct message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
 }
 
 /* A thread is met at its own first stop, which may come before its parent's. */
@@ -360,15 +364,15 @@ static bool wait_until(struct tracer *tracer, uint64_t time)
 {
 	const struct outbox *outbox = &tracer->sampler.outbox;
 	struct pollfd polled[] = {
-		{ tracer->signal_fd, POLLIN },
-		{ tracer->is_parting ? -1 : outbox->fd,
-		  POLLIN | (outbox->is_jammed ? POLLOUT : 0) },
+		{ .fd = tracer->signal_fd, .events = POLLIN },
+		{ .fd = tracer->is_parting ? -1 : outbox->fd,
+		  .events = POLLIN | (outbox->is_jammed ? POLLOUT : 0) },
 	};
 	uint64_t now = monotonic_ns(), until = MIN(time, reports_due(&tracer->reports));
 	uint64_t left = MIN(until - MIN(until, now), LONGEST_TICK_NS);
 	struct signalfd_siginfo info;
 
-	ppoll(polled, ARRAY_SIZE(polled), &(struct timespec){ 0, (long)left }, NULL);
+	ppoll(polled, ARRAY_SIZE(polled), &(struct timespec){ .tv_nsec = (long)left }, NULL);
 	if (polled[0].revents && read(tracer->signal_fd, &info, sizeof(info)) < 0)
 		return errno == EAGAIN;
 	if (polled[0].revents)
@@ -451,7 +455,8 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, pid_t pid, int
 	is_whole = follow(&tracer);
 	part(&tracer);
 	if (is_whole)
-		outbox_put(&tracer.sampler.outbox, (struct message){ MESSAGE_END }, NULL, 0);
+		outbox_put(&tracer.sampler.outbox, (struct message){ .kind = MESSAGE_END }, NULL,
+			   0);
 	outbox_finish(&tracer.sampler.outbox);
 	_exit(!is_whole);
 }

@@ -77,7 +77,7 @@ bool duel_record(struct duel *duel, const struct recording *recording, struct er
 	       take_turns(duel, recording, fighters, &supervisor, err);
 	for (enum side side = OLD; side < SIDES; side++) {
 		struct error later;
-		struct tally tally = { 0 };
+		struct tally tally = {};
 
 		if (fighters[side].recorder &&
 		    !recorder_finish(fighters[side].recorder, &tally, done ? err : &later))

@@ -247,7 +247,7 @@ void session_put_tail(struct top_session *session, FILE *out, size_t lines)
 
 static bool has_exited(pid_t pid)
 {
-	siginfo_t info = { 0 };
+	siginfo_t info = {};
 
 	return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
 }

@@ -85,7 +85,7 @@ void arena_free(struct arena *arena)
 		arena->blocks = block->older;
 		free(block);
 	}
-	*arena = (struct arena){ 0 };
+	*arena = (struct arena){};
 }
 
 const char *pool_text(struct pool *pool, const char *text, size_t len)

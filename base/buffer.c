@@ -44,7 +44,7 @@ const char *buffer_text(const struct buffer *buffer)
 void buffer_free(struct buffer *buffer)
 {
 	free(buffer->at);
-	*buffer = (struct buffer){ 0 };
+	*buffer = (struct buffer){};
 }
 
 void buffer_little_endian(struct buffer *out, uint64_t value, size_t size)

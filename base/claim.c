@@ -18,7 +18,7 @@ void claim_release(int fd)
 /* For another user's file, which we may replace and yet not open. */
 static bool is_listed_as_locked(const struct stat *status)
 {
-	AUTO(buffer_free) struct buffer locks = { 0 };
+	AUTO(buffer_free) struct buffer locks = {};
 	/* Not the device, which btrfs and overlayfs give differently there. */
 	struct path inode = path_printf(":%ju 0 EOF", (uintmax_t)status->st_ino);
 

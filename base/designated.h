@@ -1,6 +1,7 @@
 /*
  * With --enable-werror this precedes every source, and gcc refuses a struct literal that does not
- * name its fields. In such a literal a new field would shift the values in silence.
+ * name its fields. In such a literal a new field would shift the values in silence. All zeros are
+ * written {}.
  */
 #pragma once
 

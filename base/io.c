@@ -102,7 +102,7 @@ static bool is_kernel_interface(int fd)
 					  TRACEFS_MAGIC,      SECURITYFS_MAGIC,	   SELINUX_MAGIC,
 					  CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, BPF_FS_MAGIC,
 					  EFIVARFS_MAGIC,     NSFS_MAGIC };
-	struct statfs system = { 0 };
+	struct statfs system = {};
 
 	fstatfs(fd, &system);
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
@@ -312,7 +312,7 @@ bool read_file(const char *path, struct buffer *out)
 
 bool read_number(const char *path, long *number)
 {
-	AUTO(buffer_free) struct buffer file = { 0 };
+	AUTO(buffer_free) struct buffer file = {};
 	char *end;
 
 	if (!read_file(path, &file))
@@ -324,7 +324,7 @@ bool read_number(const char *path, long *number)
 
 struct path boot_id(void)
 {
-	AUTO(buffer_free) struct buffer file = { 0 };
+	AUTO(buffer_free) struct buffer file = {};
 
 	return read_file("/proc/sys/kernel/random/boot_id", &file) ?
 		       path_printf("%.36s", buffer_text(&file)) :

@@ -51,7 +51,7 @@ void map_remove(struct map *map, uint64_t a, uint64_t b)
 void map_free(struct map *map)
 {
 	free(map->entries);
-	*map = (struct map){ 0 };
+	*map = (struct map){};
 }
 
 struct map_entry *map_next(const struct map *map, struct map_entry *from)

@@ -6,7 +6,7 @@
 /* The letters to add, drop, replace or swap with a neighbour, worked out a row at a time. */
 static size_t edit_distance(const char *a, const char *b)
 {
-	size_t rows[3][LONGEST + 1] = { 0 }, len = strlen(b), i;
+	size_t rows[3][LONGEST + 1] = {}, len = strlen(b), i;
 
 	if (len > LONGEST)
 		return SIZE_MAX;

@@ -62,7 +62,7 @@ static bool take_empty_table(void)
  */
 static void adopt_priority(pid_t thread)
 {
-	uint64_t attributes[8] = { 0 }; /* room for the kernel's struct sched_attr */
+	uint64_t attributes[8] = {}; /* room for the kernel's struct sched_attr */
 
 	if (syscall(SYS_sched_getattr, thread, attributes, sizeof(attributes), 0) == 0)
 		syscall(SYS_sched_setattr, 0, attributes, 0);

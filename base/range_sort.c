@@ -11,7 +11,7 @@ static uint64_t start_of(const char *items, size_t index, size_t size)
 /* One pass of a radix sort. */
 static void distribute(const char *from, char *to, size_t count, size_t size, unsigned shift)
 {
-	size_t next[DIGITS + 1] = { 0 };
+	size_t next[DIGITS + 1] = {};
 
 	for (size_t i = 0; i < count; i++)
 		next[(start_of(from, i, size) >> shift) % DIGITS + 1]++;

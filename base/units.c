@@ -17,11 +17,11 @@ static const struct unit counts[] = {
 	{ .name = "G", .scale = 1e9 },
 	{ .name = "Hz", .scale = 1 },
 	{ .name = "kHz", .scale = 1e3 },
-	{ 0 },
+	{},
 };
 static const struct unit percents[] = { { .name = "", .scale = 1 },
 					{ .name = "%", .scale = 1 },
-					{ 0 } };
+					{} };
 static const struct unit durations[] = {
 	{ .name = "", .scale = 1e9 },	      { .name = "ns", .scale = 1 },
 	{ .name = "us", .scale = 1e3 },	      { .name = "ms", .scale = 1e6 },
@@ -32,7 +32,7 @@ static const struct unit durations[] = {
 	{ .name = "sec", .scale = 1e9 },      { .name = "second", .scale = 1e9 },
 	{ .name = "seconds", .scale = 1e9 },  { .name = "minute", .scale = 60e9 },
 	{ .name = "minutes", .scale = 60e9 }, { .name = "hour", .scale = 3600e9 },
-	{ .name = "hours", .scale = 3600e9 }, { 0 },
+	{ .name = "hours", .scale = 3600e9 }, {},
 };
 static const struct unit sizes[] = {
 	{ .name = "", .scale = 1 },
@@ -53,7 +53,7 @@ static const struct unit sizes[] = {
 	{ .name = "Mi", .scale = 0x1p20 },
 	{ .name = "Gi", .scale = 0x1p30 },
 	{ .name = "Ti", .scale = 0x1p40 },
-	{ 0 },
+	{},
 };
 
 struct words say_count(uint64_t count)

@@ -111,7 +111,7 @@ static bool lengthen(struct callees *model, struct callee_list *list)
 	struct far_callees *far, grown;
 
 	if (list->len == CALLEES_NEAR) {
-		if (model->far.len == MOST_FAR || !vec_push(&model->far, (struct far_callees){ 0 }))
+		if (model->far.len == MOST_FAR || !vec_push(&model->far, (struct far_callees){}))
 			return false;
 		list->far = model->far.len;
 	}

@@ -101,7 +101,7 @@ bool chunk_sink_put(struct chunk_sink *sink, enum chunk_type type, struct time_s
 
 bool chunk_sink_finish(struct chunk_sink *sink, struct error *err)
 {
-	AUTO(buffer_free) struct buffer index = { 0 };
+	AUTO(buffer_free) struct buffer index = {};
 	struct time_span whole = index_encode(&index, &sink->segments);
 
 	return chunk_sink_put(sink, CHUNK_INDEX, whole, &index, 1, err);

@@ -167,7 +167,7 @@ void columns_clear(struct column_encoder *encoder)
 	for (size_t i = 0; i < ARRAY_SIZE(encoder->parts); i++)
 		encoder->parts[i].len = 0;
 	encoder->count = 0;
-	encoder->span = (struct time_span){ 0 };
+	encoder->span = (struct time_span){};
 }
 
 void columns_free(struct column_encoder *encoder)

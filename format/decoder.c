@@ -292,7 +292,7 @@ static bool take_chunk(struct decoder *decoder, const struct chunk *chunk, bool 
 	if (chunk->header.sequence < decoder->sequence) {
 		decoder->intact = false;
 		error_set(err, "it is repeated or out of order");
-		return report(decoder, chunk, (struct time_span){ 0 }, false, err);
+		return report(decoder, chunk, (struct time_span){}, false, err);
 	}
 	if (whole)
 		return take_header(decoder, chunk, err) && take_payload(decoder, chunk, err);
@@ -314,15 +314,14 @@ static bool take_rest(struct decoder *decoder, struct error *err)
 	if (!decoder->result->finished || decoder->source.offset == rest.offset)
 		return true;
 	error_set(err, "the file goes on after the end of the trace");
-	return report(decoder, &rest, (struct time_span){ 0 }, false, err);
+	return report(decoder, &rest, (struct time_span){}, false, err);
 }
 
 /* The same goes for a trace that follows an unfinished one. */
 static bool take_other_trace(struct decoder *decoder, const struct chunk *chunk, struct error *err)
 {
 	error_set(err, "another trace starts here, and is not read");
-	return report(decoder, chunk, (struct time_span){ 0 }, false, err) &&
-	       take_rest(decoder, err);
+	return report(decoder, chunk, (struct time_span){}, false, err) && take_rest(decoder, err);
 }
 
 bool decode_trace(int fd, const struct visitor *visitor, struct decoded *result, struct error *err)
@@ -336,7 +335,7 @@ static struct decoder *open_decoder(struct cursor head, int fd, const struct exc
 {
 	struct decoder *decoder = malloc(sizeof(*decoder));
 
-	*result = (struct decoded){ 0 };
+	*result = (struct decoded){};
 	if (!decoder) {
 		error_set(err, "out of memory");
 		return NULL;

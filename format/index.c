@@ -6,8 +6,8 @@
 
 struct time_span index_encode(struct buffer *out, const struct segments *segments)
 {
-	AUTO(buffer_free) struct buffer entry = { 0 };
-	struct time_span whole = { 0 };
+	AUTO(buffer_free) struct buffer entry = {};
+	struct time_span whole = {};
 
 	buffer_uint(out, segments->len);
 	vec_each (segment, segments) {
@@ -43,8 +43,8 @@ static bool decode(struct cursor in, uint64_t end, struct segments *segments)
 
 bool index_read(int fd, struct segments *segments)
 {
-	AUTO(buffer_free) struct buffer chunk = { 0 };
-	uint8_t tail[BACK_SIZE] = { 0 };
+	AUTO(buffer_free) struct buffer chunk = {};
+	uint8_t tail[BACK_SIZE] = {};
 	struct cursor in = cursor_over(tail, sizeof(tail));
 	struct chunk_header header;
 	struct stat status;

@@ -47,7 +47,7 @@ void marks_clear(struct mark_encoder *encoder)
 {
 	for (enum part part = SIZES; part <= VALUES; part++)
 		encoder->parts[part].len = 0;
-	encoder->span = (struct time_span){ 0 };
+	encoder->span = (struct time_span){};
 }
 
 void marks_free(struct mark_encoder *encoder)

@@ -26,12 +26,14 @@ struct layout {
 };
 
 /* clang-format off */
-#define FIELD(kind, group, name, limit) { #name, offsetof(struct record, group.name), kind, limit }
+#define FIELD(k, group, n, l) \
+	{ .name = #n, .offset = offsetof(struct record, group.n), .kind = (k), .limit = (l) }
 #define UINT(group, name)	FIELD(FIELD_UINT, group, name, 0)
 #define ID(group, name, limit)	FIELD(FIELD_UINT, group, name, limit)
 #define SINT(group, name)	FIELD(FIELD_SINT, group, name, 0)
 #define STRING(group, name)	FIELD(FIELD_STRING, group, name, 0)
-#define FROM			{ "origin", offsetof(struct record, from), FIELD_UINT, MAX_RUN }
+#define FROM \
+	{ .name = "origin", .offset = offsetof(struct record, from), .limit = MAX_RUN }
 
 /* A released layout may gain fields at its end, and change in no other way. */
 static const struct layout layouts[] = {
@@ -188,7 +190,7 @@ bool record_check(const struct record *record, struct error *err)
 
 void record_encode(struct buffer *out, const struct record *record)
 {
-	AUTO(buffer_free) struct buffer body = { 0 };
+	AUTO(buffer_free) struct buffer body = {};
 
 	if (record_is_timed(record))
 		buffer_uint(&body, record->time);
@@ -301,7 +303,7 @@ bool record_decode(struct cursor *in, struct arena *arena, struct record *record
 
 bool record_keep(struct record *record, struct arena *arena)
 {
-	AUTO(buffer_free) struct buffer encoded = { 0 };
+	AUTO(buffer_free) struct buffer encoded = {};
 	struct cursor in;
 	struct error err;
 

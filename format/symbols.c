@@ -25,7 +25,7 @@ static void put_string(struct symbol_encoder *encoder, struct buffer *out, const
 
 bool symbols_encode(struct symbol_encoder *encoder, const struct symbol *symbol)
 {
-	AUTO(buffer_free) struct buffer body = { 0 };
+	AUTO(buffer_free) struct buffer body = {};
 
 	buffer_uint(&body, symbol->object);
 	buffer_sint(&body, (int64_t)(symbol->range.start - encoder->previous_start));
@@ -56,7 +56,7 @@ void symbols_clear(struct symbol_encoder *encoder)
 		buffer_free(&encoder->parts[i]);
 	pool_free(&encoder->strings);
 	map_free(&encoder->numbers);
-	*encoder = (struct symbol_encoder){ 0 };
+	*encoder = (struct symbol_encoder){};
 }
 
 bool symbols_open(struct symbol_decoder *decoder, struct cursor payload, struct arena *arena,

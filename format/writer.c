@@ -252,7 +252,7 @@ static bool flush_symbols(struct writer *writer, struct error *err)
 	if (!symbols->count)
 		return true;
 	symbols_seal(symbols);
-	if (!chunk_sink_put(&writer->sink, CHUNK_SYMBOLS, (struct time_span){ 0 }, symbols->parts,
+	if (!chunk_sink_put(&writer->sink, CHUNK_SYMBOLS, (struct time_span){}, symbols->parts,
 			    ARRAY_SIZE(symbols->parts), err))
 		return false;
 	symbols_clear(symbols);
@@ -280,8 +280,7 @@ struct mark_encoder *writer_marks(struct writer *writer, struct error *err)
 
 static bool flush_metadata(struct writer *writer, struct error *err)
 {
-	return flush_records(writer, CHUNK_METADATA, (struct time_span){ 0 }, &writer->metadata,
-			     err);
+	return flush_records(writer, CHUNK_METADATA, (struct time_span){}, &writer->metadata, err);
 }
 
 bool writer_copy_marks(struct writer *writer, struct time_span span, struct cursor payload,
@@ -329,7 +328,7 @@ bool writer_flush(struct writer *writer, struct error *err)
 	    !flush_records(writer, CHUNK_TIMELINE, writer->timeline_span, &writer->timeline, err) ||
 	    !flush_symbols(writer, err) || !flush_samples(writer, err) || !flush_marks(writer, err))
 		return false;
-	writer->timeline_span = (struct time_span){ 0 };
+	writer->timeline_span = (struct time_span){};
 	if (segment_is_long(writer)) {
 		writer->segment_open = false;
 		writer->segment++;

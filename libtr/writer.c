@@ -42,7 +42,7 @@ static bool describe(struct tr_writer *writer, const struct tr_writer_options *o
 					.big_endian = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__,
 					.pointer_size = sizeof(void *),
 					.long_size = sizeof(long) };
-	struct utsname system = { 0 };
+	struct utsname system = {};
 
 	if (!options->host) {
 		uname(&system);

@@ -11,10 +11,11 @@ struct caller {
 /* For use in a function that the program calls. The unwinder knows only these machines. */
 #if defined(__x86_64__) || defined(__i386__) || defined(__aarch64__)
 #define THIS_CALLER                                                                                \
-	((struct caller){ __builtin_return_address(0), __builtin_dwarf_cfa(),                      \
-			  *(void **)__builtin_frame_address(0) })
+	((struct caller){ .pc = __builtin_return_address(0),                                       \
+			  .sp = __builtin_dwarf_cfa(),                                             \
+			  .fp = *(void **)__builtin_frame_address(0) })
 #else
-#define THIS_CALLER ((struct caller){ NULL })
+#define THIS_CALLER ((struct caller){ .pc = NULL })
 #endif
 
 /* Fires the marker's trigger if it is one, and tells whether the hit is to be recorded. */

@@ -236,7 +236,7 @@ void tr__blocks_after_fork(void)
 		if (i < tr__thread.depth && tr__thread.levels[i].block)
 			disown(&tr__thread.levels[i]);
 		else
-			tr__thread.levels[i] = (struct level){ 0 };
+			tr__thread.levels[i] = (struct level){};
 	}
 	if (tr__session.mode == SESSION_RECORDER)
 		return;

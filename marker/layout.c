@@ -215,7 +215,7 @@ const struct layout *tr__make_layout(struct tr_marker *marker, struct layout *sp
 	int saved = errno;
 	bool is_on, is_first;
 
-	*spare = (struct layout){ 0 };
+	*spare = (struct layout){};
 	is_on = lay_out(marker, spare);
 	errno = saved;
 	is_first = __atomic_compare_exchange_n(&marker->state, &(uint32_t){ TR__UNKNOWN },
@@ -239,7 +239,7 @@ int tr__prepare(struct tr_marker *marker)
 /* Another tracer may be counting in the low bits at the same time. */
 int tr__decide(volatile uint16_t *semaphore, const struct tr_marker *marker) /* NOLINT */
 {
-	struct layout unused = { 0 };
+	struct layout unused = {};
 
 	if (tr__session_start() && apply_rules(&unused, name_of(marker)))
 		__atomic_fetch_or(semaphore, TR__WANTED, __ATOMIC_RELAXED);
@@ -254,7 +254,7 @@ static bool is_word(const char *text)
 struct tr_marker *tr_marker_new(const char *provider, const char *name, const char *format,
 				const char *names)
 {
-	struct layout layout = { 0 };
+	struct layout layout = {};
 	struct tr_marker *marker;
 	size_t size;
 	char *text;

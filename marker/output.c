@@ -86,7 +86,7 @@ static void write_out(const uint8_t *data, size_t size)
 			sigemptyset(&raised);
 			sigaddset(&raised, errno == EPIPE ? SIGPIPE : SIGXFSZ);
 			give_up();
-			sigtimedwait(&raised, NULL, &(struct timespec){ 0 });
+			sigtimedwait(&raised, NULL, &(struct timespec){});
 		}
 	}
 }
@@ -167,7 +167,7 @@ static void write_preamble(void)
 	body = put_text(PUT_UINTS(out.body, 0), MARKER_SOURCE, MARK_MAX_TEXT);
 	body = PUT_UINTS(body, BYTE_ORDER == BIG_ENDIAN, sizeof(void *), sizeof(long));
 	to = put_record(to, RECORD_STREAM, body);
-	write_chunk(CHUNK_METADATA, (struct time_span){ 0 }, out.records, to);
+	write_chunk(CHUNK_METADATA, (struct time_span){}, out.records, to);
 	write_timed(RECORD_RUN_START, out.started, PUT_UINTS(out.body, out.started, 0, getpid()));
 }
 
@@ -322,7 +322,7 @@ static void state_marker(uint32_t id, const struct mark_definition *definition)
 			MARK_MAX_TEXT);
 	body = put_text(put_text(body, definition->types, MARK_MAX_FIELDS),
 			format + strlen(format) + 1, MARK_MAX_TEXT);
-	write_chunk(CHUNK_METADATA, (struct time_span){ 0 }, out.records,
+	write_chunk(CHUNK_METADATA, (struct time_span){}, out.records,
 		    put_record(to, RECORD_MARKER, body));
 	out.is_stated[id] = true;
 }
@@ -432,7 +432,7 @@ void tr__output_after_fork(void)
 	out.is_child = true;
 	out.started = session_now();
 	out.sequence = 0;
-	out.span = (struct time_span){ 0 };
+	out.span = (struct time_span){};
 	for (uint32_t id = 0; id < session_definition_count(); id++) {
 		out.is_stated[id] = false;
 		out.lost_told[id] = session_definition(id) ? session_definition(id)->lost : 0;

@@ -59,7 +59,7 @@ static struct cursor part_of(const struct buffer *file, uint64_t offset, uint64_
 
 static bool btf_append(struct btf *btf, const char *name)
 {
-	AUTO(buffer_free) struct buffer file = { 0 };
+	AUTO(buffer_free) struct buffer file = {};
 	struct cursor types, strings;
 	struct btf_header header;
 
@@ -108,13 +108,13 @@ static struct return_type follow(const struct btf *btf, uint32_t id)
 			id = 0;
 		}
 	}
-	return (struct return_type){ 0 };
+	return (struct return_type){};
 }
 
 struct return_type kernel_return_type(const char *module, const char *function)
 {
-	AUTO(btf_free) struct btf btf = { 0 };
-	struct return_type found = { 0 };
+	AUTO(btf_free) struct btf btf = {};
+	struct return_type found = {};
 	bool is_first = true;
 
 	if (!btf_append(&btf, "vmlinux") || (*module && !btf_append(&btf, module)))
@@ -129,7 +129,7 @@ struct return_type kernel_return_type(const char *module, const char *function)
 		/* Static functions may share a name. */
 		each = follow(&btf, type->head.type);
 		if (!is_first && (each.size != found.size || each.is_unsigned != found.is_unsigned))
-			return (struct return_type){ 0 };
+			return (struct return_type){};
 		found = each;
 		is_first = false;
 	}

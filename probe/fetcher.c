@@ -288,7 +288,7 @@ static bool pop(struct computer *computer)
 {
 	unsigned long at = *computer->consumed;
 	const char *head = (const char *)computer->produced + getpagesize() + at % QUEUE_SIZE;
-	struct computed entry = { 0 };
+	struct computed entry = {};
 	uint64_t give_up = 0;
 	uint32_t size;
 

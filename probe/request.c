@@ -46,7 +46,7 @@ static bool parse_type(struct request *request, const char *term, struct error *
 /* The types may stand after the name or at the very end. */
 static bool parse_sdt(struct request *request, char *text, struct error *err)
 {
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	char *open = strstr(text, "(arg") ?: text + strcspn(text, "(@"), *close = strchr(open, ')');
 	struct probe_query query;
 

@@ -22,9 +22,9 @@ static void open_dwarf(struct return_types *types, const struct elf_file *file, 
 
 void return_types_open(struct return_types *types, const struct elf_file *file, int fd)
 {
-	AUTO(path_list_free) struct path_list paths = { 0 };
+	AUTO(path_list_free) struct path_list paths = {};
 	AUTO_CLOSE int debug_fd = -1;
-	AUTO(elf_file_close) struct elf_file debug = { 0 };
+	AUTO(elf_file_close) struct elf_file debug = {};
 	struct error ignored;
 
 	*types = (struct return_types){ .word = gelf_getclass(file->elf) == ELFCLASS32 ? 4 : 8 };
@@ -54,13 +54,13 @@ static struct return_type type_of(Dwarf_Die *function, unsigned word)
 
 	if (!dwarf_formref_die(dwarf_attr_integrate(function, DW_AT_type, &attribute), &type) ||
 	    dwarf_peel_type(&type, &type) != 0)
-		return (struct return_type){ 0 };
+		return (struct return_type){};
 	if (dwarf_tag(&type) == DW_TAG_enumeration_type) {
 		if (die_follow(&type, DW_AT_type, &beneath) &&
 		    dwarf_peel_type(&beneath, &beneath) == 0)
 			type = beneath;
 	} else if (dwarf_tag(&type) != DW_TAG_base_type) {
-		return (struct return_type){ 0 };
+		return (struct return_type){};
 	}
 	size = die_number(&type, DW_AT_byte_size, 0);
 	encoding = die_number(&type, DW_AT_encoding, DW_ATE_signed);
@@ -90,12 +90,12 @@ struct return_type return_types_find(struct return_types *types, uint64_t addres
 
 	while (!(offset = map_get(&types->by_address, address, 0))) {
 		if (!dwarf_file_next_unit(&types->dwarf, &unit, &die))
-			return (struct return_type){ 0 };
+			return (struct return_type){};
 		if (!map_get(&types->read_units, (uintptr_t)unit, 0) &&
 		    dwarf_haspc(&die, address) > 0 &&
 		    map_put(&types->read_units, (uintptr_t)unit, 0, 1))
 			dwarf_getfuncs(&die, note_function, types, 0);
 	}
 	return dwarf_offdie(types->dwarf.dwarf, offset, &die) ? type_of(&die, types->word) :
-								(struct return_type){ 0 };
+								(struct return_type){};
 }

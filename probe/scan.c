@@ -130,7 +130,7 @@ bool scan_functions(const struct elf_file *file, const char *path, const char *g
 				   .build_id = file->build_id,
 				   .arguments = "" };
 	struct symbol_walk walk = walk_symbols(file);
-	AUTO(map_free) struct map seen = { 0 };
+	AUTO(map_free) struct map seen = {};
 	GElf_Sym symbol;
 
 	for (const char *name; (name = next_symbol(&walk, &symbol));) {

@@ -50,7 +50,7 @@ struct path tracefs_path(const struct tracefs *tracefs, const char *name)
 
 static struct path own_prefix(void)
 {
-	struct stat status = { 0 };
+	struct stat status = {};
 
 	stat("/proc/self/ns/pid", &status);
 	return path_printf(GROUP_PREFIX "%llu_", (unsigned long long)status.st_ino);
@@ -106,7 +106,7 @@ static bool remove_probes(const struct tracefs *tracefs, bool sweeps)
 	bool is_busy = false;
 
 	for (enum probe_file file = UPROBE_EVENTS; file <= KPROBE_EVENTS; file++) {
-		AUTO(buffer_free) struct buffer lines = { 0 };
+		AUTO(buffer_free) struct buffer lines = {};
 
 		if (!read_file(tracefs_path(tracefs, probe_files[file]).text, &lines))
 			continue;
@@ -218,7 +218,7 @@ bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_retur
 /* A line is "NAME HITS MISSES". */
 bool tracefs_read_misses(const struct tracefs *tracefs, struct kprobe_misses *out)
 {
-	AUTO(buffer_free) struct buffer lines = { 0 };
+	AUTO(buffer_free) struct buffer lines = {};
 	struct path ours = path_printf("%s_", tracefs->group);
 
 	read_file(tracefs_path(tracefs, "kprobe_profile").text, &lines);
@@ -243,7 +243,7 @@ bool tracefs_find(const struct tracefs *tracefs, const char *system, const char 
 		  struct arena *arena, struct strings *out)
 {
 	struct path events = tracefs_path(tracefs, "events/");
-	glob_t found = { 0 };
+	glob_t found = {};
 	bool kept = true;
 
 	glob(path_printf("%s%s/%s/id", events.text, system, name).text, 0, NULL, &found);

@@ -23,7 +23,7 @@ static struct path cpu_model(void)
 bool describe_recording(struct pipeline *pipeline, char *const *argv, struct error *err)
 {
 	struct path model = cpu_model(), directory;
-	struct utsname system = { 0 };
+	struct utsname system = {};
 	struct record records[] = {
 		{ .type = RECORD_HOST,
 		  .host = { .name = system.nodename,

@@ -87,8 +87,8 @@ static bool prepare_markers(struct recorder *recorder, struct error *err)
 static bool describe(struct recorder *recorder, struct error *err)
 {
 	const struct target *target = &recorder->options->sampling.target;
-	AUTO(strings_free) struct strings words = { 0 };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(strings_free) struct strings words = {};
+	AUTO(arena_free) struct arena arena = {};
 
 	if (target_is_command(target))
 		return describe_recording(recorder->pipeline, recorder->options->argv, err);
@@ -226,7 +226,7 @@ static struct cpu_time cpu_time_of_run(const struct recorder *recorder, const st
 					 run->last_times.system_ns - run->first_times.system_ns };
 
 	if (!knows_cpu_time(recorder, run))
-		return (struct cpu_time){ 0 };
+		return (struct cpu_time){};
 	if (is_command_over(run))
 		time = (struct cpu_time){ .user_ns = timeval_ns(run->child->usage.ru_utime),
 					  .system_ns = timeval_ns(run->child->usage.ru_stime) };
@@ -238,7 +238,7 @@ static struct cpu_time cpu_time_of_run(const struct recorder *recorder, const st
 static struct cpu_time take_cpu_time_of_file(const struct recorder *recorder, struct run *run)
 {
 	struct usage_reading now = read_usage(recorder);
-	struct cpu_time time = { 0 };
+	struct cpu_time time = {};
 
 	if (knows_cpu_time(recorder, run) && recorder->options->files.rotates &&
 	    recorder->source->ops->count)

@@ -17,8 +17,8 @@ enum {
 
 struct usage_reading usage_read(uint64_t counted_ns)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
-	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK), ns[FIELDS] = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
+	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK), ns[FIELDS] = {};
 	const char *at = read_file("/proc/stat", &text) ? strchr(buffer_text(&text), ' ') : NULL;
 
 	for (size_t i = 0; at && i < FIELDS; i++) {

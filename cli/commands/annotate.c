@@ -23,7 +23,7 @@ const struct option annotator_options[] = {
 	OPTION(0, "objdump", "PROGRAM", set_string,
 	       offsetof(struct annotator_options, objdump.program),
 	       "the GNU objdump to disassemble with"),
-	{ 0 },
+	{},
 };
 
 static const struct option options[] = {
@@ -36,7 +36,7 @@ static const struct option options[] = {
 	       "all of a long function, not only its hot parts"),
 	OPTION(0, "percent-limit", "PCT", set_percent, AT(annotate.percent_limit),
 	       "leave out functions with a smaller total"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)

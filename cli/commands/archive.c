@@ -25,7 +25,7 @@ static const struct option options[] = {
 	       "write a plain trace with names, and no code"),
 	OPTION(0, "allow-missing", NULL, set_flag, AT(archive.allow_missing),
 	       "go on without binaries that are gone"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)
@@ -72,7 +72,7 @@ static int conclude(const struct archive_options *archive, const struct archive_
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(settings_free) struct settings settings = {};
 	struct archive_options *archive = &settings.archive;
 	AUTO(arguments_free) struct arguments arguments;
 	struct archive_summary summary;

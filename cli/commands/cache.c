@@ -19,7 +19,7 @@ static const struct option options[] = {
 	       "for kprobe add: the module"),
 	OPTION('b', "build-id", "BUILDID", set_string, offsetof(struct settings, probes.build_id),
 	       "list only what is of this build; its start will do"),
-	{ 0 },
+	{},
 };
 
 typedef bool file_action(const struct cache *cache, const char *name, struct error *err);
@@ -65,8 +65,8 @@ static int run_action(const struct cache *cache, const struct settings *settings
 static int run(int argc, char **argv)
 {
 	struct cache cache = { .out = stdout, .listener = &terminal_listener };
-	AUTO(arguments_free) struct arguments arguments = { 0 };
-	struct settings settings = { 0 };
+	AUTO(arguments_free) struct arguments arguments = {};
+	struct settings settings = {};
 	struct error err;
 
 	if (!store_locate(&cache.store, &err))

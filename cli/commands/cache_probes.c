@@ -84,7 +84,7 @@ static bool list_markers(struct job *job, struct error *err)
 
 static bool add_probes(struct job *job, struct error *err)
 {
-	AUTO(saved_free) struct saved_probes added = { 0 };
+	AUTO(saved_free) struct saved_probes added = {};
 	const struct probe_options *options = job->options;
 
 	if (!(options->path ? uprobes_define(options->path, &job->words, &added, err) :
@@ -149,7 +149,7 @@ static bool delete_each(struct job *job, struct error *err)
 
 static bool tell_unknown(struct job *job, const char *word, struct error *err)
 {
-	AUTO(strings_free) struct strings names = { 0 };
+	AUTO(strings_free) struct strings names = {};
 	struct path typed = path_printf("%.*s", (int)strcspn(word, "@#"), word);
 	struct nearest nearest = { .typed = typed.text };
 
@@ -168,7 +168,7 @@ static bool tell_unknown(struct job *job, const char *word, struct error *err)
 static bool query_each(struct job *job, struct error *err)
 {
 	vec_each (word, &job->words) {
-		const struct strings no_files = { 0 };
+		const struct strings no_files = {};
 		size_t before = job->sites.len;
 		struct probe_query query;
 

@@ -13,7 +13,7 @@ static const struct option options[] = {
 	OPTION(0, "repair", NULL, set_flag, AT(repairs), "write what survives to the file of -o"),
 	OPTION('o', "output", "FILE", set_string, AT(output),
 	       "the repaired copy; - is standard output"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)
@@ -23,7 +23,7 @@ static void settings_free(struct settings *settings)
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(settings_free) struct settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 	struct error err;
 	int status = 0;

@@ -54,7 +54,7 @@ static const struct option options[] = {
 	       "keep their traces as DIR/old.dat and new.dat"),
 	OPTION(0, "ignore-failure", NULL, set_flag, AT(duel.ignore_failure),
 	       "compare them even if they fail"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)

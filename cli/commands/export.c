@@ -21,7 +21,7 @@ static const struct option options[] = {
 	OPTION('o', "output", "FILE", set_string, AT(output),
 	       "where it goes; - is standard output"),
 	OPTION('e', "event", "NAME", set_string, AT(export.event), "only this event"),
-	{ 0 },
+	{},
 };
 
 /* Each format's first is its default. An ending comes before any that it ends in. */

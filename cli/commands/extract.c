@@ -4,7 +4,7 @@
 
 static const struct option options[] = {
 	OPTION('o', "output", "FILE", set_string, 0, "the trace; - is standard output"),
-	{ 0 },
+	{},
 };
 
 static int run(int argc, char **argv)

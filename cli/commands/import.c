@@ -16,7 +16,7 @@ static const struct option options[] = {
 	OPTION('i', "input", "FILE", add_string, AT(reading.inputs),
 	       "perf's recording; - is standard input"),
 	OPTION('o', "output", "FILE", set_string, AT(output), "the trace; - is standard output"),
-	{ 0 },
+	{},
 };
 
 bool input_convert(struct input *input, int to, const struct resolve_options *resolve,
@@ -45,7 +45,7 @@ static void output_close(struct output *output)
 static bool keep_trace(const struct settings *settings, struct error *err)
 {
 	AUTO(output_close) struct output output = { .draft = DRAFT_INIT };
-	AUTO(profile_free) struct profile profile = { 0 };
+	AUTO(profile_free) struct profile profile = {};
 	const struct trace *trace = &profile.trace;
 	const char *path = settings->reading.inputs.at[0];
 	uint64_t samples = 0;

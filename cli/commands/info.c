@@ -9,7 +9,7 @@ struct settings {
 static const struct option options[] = {
 	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
 	       "text is the default"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)
@@ -25,7 +25,7 @@ static bool write_info(struct profile *profile, const void *settings, const stru
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(settings_free) struct settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 
 	if (!arguments_parse(&arguments, &info_command, argc, argv, &settings))

@@ -18,14 +18,14 @@ static const struct option options[] = {
 	       "text is the default"),
 	OPTION(0, "scan", NULL, set_flag, offsetof(struct settings, scan),
 	       "look for SDT markers in files that are new or changed"),
-	{ 0 },
+	{},
 };
 
 /* A bare glob is for the provider as well as for the name. */
 static bool gather_sdt(const struct probe_cache *cache, enum scan_policy policy, const char *glob,
 		       struct probe_sites *sites, struct error *err)
 {
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	struct probe_query query, wide;
 	size_t kept = 0;
 
@@ -47,7 +47,7 @@ static bool gather_sdt(const struct probe_cache *cache, enum scan_policy policy,
 static bool list_sdt(const struct probe_cache *cache, const struct settings *settings,
 		     const char *glob, struct error *err)
 {
-	AUTO(probe_sites_free) struct probe_sites sites = { 0 };
+	AUTO(probe_sites_free) struct probe_sites sites = {};
 
 	if (!gather_sdt(cache, settings->scan ? SCAN_NOW : SCAN_FIRST_USE, glob, &sites, err))
 		return false;
@@ -94,7 +94,7 @@ static bool list_events(const struct probe_cache *cache, enum event_class chosen
 static bool add_other_notes(const char *path, struct probe_sites *out, struct error *err)
 {
 	AUTO_CLOSE int fd = open_regular(path);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	size_t kept = out->len;
 
 	if (fd < 0)
@@ -112,7 +112,7 @@ static bool add_other_notes(const char *path, struct probe_sites *out, struct er
 
 static bool list_files(const struct strings *paths, bool as_json, struct error *err)
 {
-	AUTO(probe_sites_free) struct probe_sites notes = { 0 };
+	AUTO(probe_sites_free) struct probe_sites notes = {};
 	struct json json = { .out = stdout, .line_depth = 2 };
 	size_t count;
 
@@ -140,7 +140,7 @@ static int run(int argc, char **argv)
 	struct probe_cache cache = { .listener = &terminal_listener };
 	AUTO(arguments_free) struct arguments arguments;
 	const struct strings *words = &arguments.words;
-	struct settings settings = { 0 };
+	struct settings settings = {};
 	enum event_class class = 0;
 	const char *kind, *glob;
 	struct error err;

@@ -148,7 +148,7 @@ static void sift(struct saved_probes *saved, const struct saved_filter *filter, 
 bool saved_show(const struct probe_cache *cache, const struct saved_filter *filter,
 		struct json *json, struct error *err)
 {
-	AUTO(saved_free) struct saved_probes own = { 0 }, shared = { 0 };
+	AUTO(saved_free) struct saved_probes own = {}, shared = {};
 	size_t width = 0;
 
 	if (!probes_gather(cache, &own, &shared, err))

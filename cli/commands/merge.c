@@ -13,7 +13,7 @@ static const struct option options[] = {
 	OPTION(0, "search", "DIR", add_string,
 	       offsetof(struct settings, reading.options.resolve.search),
 	       "look for binaries under DIR too"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)
@@ -23,7 +23,7 @@ static void settings_free(struct settings *settings)
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(settings_free) struct settings settings = {};
 	struct archive_options archive = { .is_merge = true, .allow_missing = true };
 	AUTO(arguments_free) struct arguments arguments;
 	struct archive_summary summary;

@@ -55,7 +55,7 @@ static const struct option file_options[] = {
 	       "this marker asks for a file, as SIGUSR2 does"),
 	OPTION(0, "switch-max-files", "N", set_positive, AT(recording.options.files.max_files),
 	       "keep only the newest N files"),
-	{ 0 },
+	{},
 };
 
 static const struct option options[] = {
@@ -67,7 +67,7 @@ static const struct option options[] = {
 	       "sample every Nth event, not by frequency"),
 	OPTION('q', "quiet", NULL, set_flag, AT(quiet), "print only warnings and errors"),
 	OPTION_ALIAS('g', NULL, NULL, set_nothing, 0),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)

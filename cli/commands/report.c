@@ -36,7 +36,7 @@ static const struct option options[] = {
 	       "leave out smaller rows and branches"),
 	OPTION(0, "tui", NULL, set_flag, AT(is_tui),
 	       "browse and annotate, with the next three too"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)

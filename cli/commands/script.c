@@ -22,7 +22,7 @@ static const struct option options[] = {
 	       "also forks, execs, names and exits"),
 	OPTION(0, "show-lost-events", NULL, set_flag, AT(script.show_losses),
 	       "also losses, where they happened"),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)
@@ -39,7 +39,7 @@ static bool write_script(struct profile *profile, const void *settings, const st
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { 0 };
+	AUTO(settings_free) struct settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 
 	if (!arguments_parse(&arguments, &script_command, argc, argv, &settings))

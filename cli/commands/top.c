@@ -64,7 +64,7 @@ static const struct option options[] = {
 	OPTION(0, "no-store", NULL, set_flag, AT(recording.options.no_store),
 	       "keep no copies of the binaries"),
 	OPTION_ALIAS('g', NULL, NULL, set_nothing, 0),
-	{ 0 },
+	{},
 };
 
 static void settings_free(struct settings *settings)

@@ -100,7 +100,7 @@ int find_choice(const char *choices, const char *word)
 static bool refuse_choice(const char *choices, const char *word, struct error *err)
 {
 	struct nearest nearest = { .typed = word, .takes_starts = true };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 
 	for_each_part (choice, len, choices, "[|]")
 		nearest_offer(&nearest, arena_text(&arena, choice, len) ?: "");
@@ -220,7 +220,7 @@ bool arguments_parse(struct arguments *arguments, const struct command *command,
 	bool in_options = true;
 	struct error err;
 
-	*arguments = (struct arguments){ 0 };
+	*arguments = (struct arguments){};
 	if (!vec_extend(words, argc + 1)) {
 		arguments->status = command_misused(command, "out of memory");
 		return false;

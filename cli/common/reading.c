@@ -17,7 +17,7 @@ static bool set_time(void *target, struct argument argument, struct error *err)
 const struct option input_options[] = {
 	OPTION('i', "input", "FILE", add_string, AT(inputs),
 	       "a trace, a bundle or perf.data; - is stdin"),
-	{ 0 },
+	{},
 };
 
 const struct option filter_options[] = {
@@ -34,7 +34,7 @@ const struct option filter_options[] = {
 	OPTION(0, "no-inline", NULL, set_flag, AT(options.no_inline),
 	       "count inlined code to its host"),
 	OPTION_ALIAS(0, "inline", NULL, clear_flag, AT(options.no_inline)),
-	{ 0 },
+	{},
 };
 
 const struct option resolve_options[] = {
@@ -47,7 +47,7 @@ const struct option resolve_options[] = {
 	       "hash every file again before using it"),
 	OPTION(0, "trust-path", NULL, set_flag, AT(options.resolve.trust_path),
 	       "use a changed binary; names may be wrong"),
-	{ 0 },
+	{},
 };
 
 const struct option display_options[] = {
@@ -55,7 +55,7 @@ const struct option display_options[] = {
 	       "auto means on a terminal"),
 	OPTION(0, "no-pager", NULL, set_flag, AT(display.no_pager), "do not page on a terminal"),
 	OPTION_ALIAS(0, "stdio", NULL, set_nothing, 0),
-	{ 0 },
+	{},
 };
 
 const struct option selection_options[] = {
@@ -65,7 +65,7 @@ const struct option selection_options[] = {
 	OPTION('S', "symbols", "GLOBS", add_strings, offsetof(struct selection, symbols),
 	       "only these functions"),
 	OPTION_ALIAS(0, "symbol", "GLOBS", add_strings, offsetof(struct selection, symbols)),
-	{ 0 },
+	{},
 };
 
 bool reading_take_inputs(struct reading *reading, const struct arguments *arguments,
@@ -106,7 +106,7 @@ void raise_file_limit(void)
 int reading_run(struct reading *reading, const struct arguments *arguments, bool is_for_people,
 		profile_writer *write, const void *settings)
 {
-	AUTO(profile_free) struct profile profile = { 0 };
+	AUTO(profile_free) struct profile profile = {};
 	struct screen screen;
 	struct error err;
 	bool done;

@@ -41,8 +41,8 @@ static bool add_stop(void *target, struct argument argument, struct error *err)
 /* Blanks may stand for commas, as pidof and pgrep print them. */
 static bool add_ids(void *target, struct argument argument, struct error *err)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
-	struct number_list list = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
+	struct number_list list = {};
 	struct indices *ids = target;
 	bool done;
 
@@ -78,7 +78,7 @@ const struct option target_options[] = {
 	       "all that runs in this cgroup or below it"),
 	OPTION(0, "duration", "TIME", set_duration, AT(options.duration_ns),
 	       "stop after this long, and end the command"),
-	{ 0 },
+	{},
 };
 
 const struct option recording_options[] = {
@@ -100,7 +100,7 @@ const struct option recording_options[] = {
 	       "memory for markers; at most 128M by default"),
 	OPTION(0, "mark-wait", NULL, set_flag, AT(options.marks.waits),
 	       "when that is full, wait and do not drop"),
-	{ 0 },
+	{},
 };
 
 static bool has_clock(const struct events *events)

@@ -23,7 +23,7 @@ static void clear_progress(void)
 /* Only a line that is indented continues a message: any other break came from a name. */
 static void write_message(FILE *out, const char *prefix, const char *text)
 {
-	AUTO(buffer_free) struct buffer copy = { 0 };
+	AUTO(buffer_free) struct buffer copy = {};
 
 	buffer_bytes(&copy, text, strlen(text) + 1);
 	fputs(prefix, out);
@@ -85,7 +85,7 @@ static void hear_note(void *context, const char *text)
 /* A line that wrapped could not be taken back. */
 static int progress_width(void)
 {
-	struct winsize size = { 0 };
+	struct winsize size = {};
 
 	ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
 	return MAX((size.ws_col ?: USUAL_COLUMNS) - (int)sizeof("tr: "), 0);

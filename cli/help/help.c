@@ -64,7 +64,7 @@ void command_help(const struct command *command, FILE *out)
 
 static const struct option options[] = {
 	OPTION(0, "format", "text|man", set_choice, 0, "text is the default; man is a manual page"),
-	{ 0 },
+	{},
 };
 
 static int run(int argc, char **argv)

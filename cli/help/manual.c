@@ -30,7 +30,7 @@ static const struct entry variables[] = {
 	{ .term = "DEBUGINFOD_URLS",
 	  .meaning = "Servers to ask for binaries and debug files that are not here." },
 	{ .term = "TMPDIR", .meaning = "Where pipes and bundles are unpacked." },
-	{ 0 },
+	{},
 };
 
 static const struct entry files[] = {
@@ -38,7 +38,7 @@ static const struct entry files[] = {
 	{ .term = "tr.dat.old", .meaning = "The one before it." },
 	{ .term = "~/.debug/tr",
 	  .meaning = "Copies of the binaries that were sampled, and the cache of probes." },
-	{ 0 },
+	{},
 };
 
 static const struct entry values[] = {
@@ -48,7 +48,7 @@ static const struct entry values[] = {
 	{ .term = "TIME", .meaning = "As in 500ms, 1.5s, 5m or 1h30m. A bare number is seconds." },
 	{ .term = "PCT", .meaning = "5 and 5% are the same." },
 	{ .term = "N, HZ", .meaning = "As in 999, 10k or 1M." },
-	{ 0 },
+	{},
 };
 
 /* What people may copy into a shell must stay ASCII, which roff would make typographic. */

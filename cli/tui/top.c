@@ -64,7 +64,7 @@ static size_t block_draw(struct block *block, size_t row, size_t lines, enum tui
 
 static bool draw(struct live *live)
 {
-	AUTO(block_free) struct block head = { 0 }, table = { 0 }, output = { 0 };
+	AUTO(block_free) struct block head = {}, table = {}, output = {};
 	size_t height = tui_height(), count = table_arrange(&live->snapshot, live->view);
 	size_t row, bottom = height - 1;
 
@@ -184,7 +184,7 @@ bool top_show_screen(struct top_session *session, struct top_display *display, s
 bool top_print_table(struct top_session *session, const struct top_display *display,
 		     struct error *err)
 {
-	AUTO(snapshot_free) struct top_snapshot snapshot = { 0 };
+	AUTO(snapshot_free) struct top_snapshot snapshot = {};
 	size_t count;
 
 	if (!board_snapshot(&session->board, &snapshot))

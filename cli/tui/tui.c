@@ -140,7 +140,7 @@ void tui_put_line(size_t row, enum tui_style style, const char *text)
 		wchar_t wide;
 		int width;
 
-		len = mbrtowc(&wide, text, left, &(mbstate_t){ 0 });
+		len = mbrtowc(&wide, text, left, &(mbstate_t){});
 		width = len <= left ? wcwidth(wide) : -1;
 		len = len <= left ? len : 1;
 		if (abs(width) > room || !room)

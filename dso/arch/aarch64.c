@@ -74,7 +74,7 @@ static struct flow flow(const uint8_t *code)
 /* A function starts after one that has ended, unless a conditional branch leads there. */
 static struct survey survey(const struct code_window *window)
 {
-	bool is_label[SURVEY_BEFORE / 4 + 1] = { 0 };
+	bool is_label[SURVEY_BEFORE / 4 + 1] = {};
 	struct survey found = { .from_entry = window->site };
 	int64_t target;
 

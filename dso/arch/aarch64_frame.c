@@ -72,7 +72,7 @@ static struct effect effect_of(uint32_t code)
 	if ((code & 0xbf80001f) == 0x9100001f || (code & 0xff80001f) == 0x9200001f || /* and */
 	    (code & 0xbfe0001f) == 0x8b20001f) /* add or sub of a register */
 		return (struct effect){ .loses_sp = true };
-	return (code >> 5 & 31) == SP ? transfer_effect(code) : (struct effect){ 0 };
+	return (code >> 5 & 31) == SP ? transfer_effect(code) : (struct effect){};
 }
 
 static void note_slots(struct frame_layout *layout, struct effect effect, int32_t sp)

@@ -147,7 +147,7 @@ static bool is_inline_retpoline(const struct code_window *window, size_t at, uns
 struct survey x86_survey(const struct code_window *window, unsigned word)
 {
 	struct reading state = { .survey.from_entry = window->site };
-	uint8_t marks[SURVEY_BEFORE + 1] = { 0 };
+	uint8_t marks[SURVEY_BEFORE + 1] = {};
 
 	mark_branches(window, word, marks);
 	for (size_t at = 0; at <= window->site;) {
@@ -170,5 +170,5 @@ struct survey x86_survey(const struct code_window *window, unsigned word)
 		state.is_padded = kind == KIND_FILLER;
 		at += instruction.length;
 	}
-	return (struct survey){ 0 }; /* the decoding never fell into step */
+	return (struct survey){}; /* the decoding never fell into step */
 }

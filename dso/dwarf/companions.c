@@ -62,7 +62,7 @@ static bool abbreviations_name_dwo(struct cursor in)
 static bool find_whether_split(const struct elf_file *debug, bool *is_split)
 {
 	static const char *const names[] = { ".debug_abbrev" };
-	AUTO(repacked_close) struct repacked abbreviations = { 0 };
+	AUTO(repacked_close) struct repacked abbreviations = {};
 	GElf_Shdr header;
 
 	*is_split = false;
@@ -81,7 +81,7 @@ static bool each_split_file(const struct elf_file *debug,
 {
 	static const char *const names[] = { ".debug_info", ".debug_abbrev", ".debug_str",
 					     ".debug_line_str", ".debug_str_offsets" };
-	AUTO(dwarf_file_close) struct dwarf_file file = { 0 };
+	AUTO(dwarf_file_close) struct dwarf_file file = {};
 	bool any = false;
 	Dwarf_Die die;
 
@@ -122,7 +122,7 @@ static bool is_alt(const struct elf_file *file, const struct cookie *id)
 static bool is_dwo(const struct elf_file *file, int fd, const struct cookie *id)
 {
 	static const char *const names[] = { ".debug_info.dwo", ".debug_abbrev.dwo" };
-	AUTO(dwarf_file_close) struct dwarf_file dwo = { 0 };
+	AUTO(dwarf_file_close) struct dwarf_file dwo = {};
 	Dwarf_Die die;
 
 	return dwarf_file_open(&dwo, file, fd, names, ARRAY_SIZE(names)) &&
@@ -131,7 +131,7 @@ static bool is_dwo(const struct elf_file *file, int fd, const struct cookie *id)
 
 bool companion_matches(const struct companion *wanted, int fd)
 {
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
 	GElf_Shdr header;
 

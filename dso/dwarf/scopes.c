@@ -72,7 +72,8 @@ static bool add_scope(struct walk *walk, Dwarf_Die *die)
 		return false;
 	scope->die = *die;
 	vec_each (range, &scopes->ranges)
-		if (!vec_push(&scopes->found, (struct scope_span){ *range, scope }))
+		if (!vec_push(&scopes->found,
+			      (struct scope_span){ .range = *range, .scope = scope }))
 			return false;
 	return walk->search == CALLS || note_copy(walk, die, scopes->ranges.at[0].start);
 }
@@ -155,7 +156,7 @@ struct scope_spans scopes_starting_at(struct scopes *scopes, struct unit *unit, 
 	size_t first;
 
 	if (!scopes_function(scopes, unit, address))
-		return (struct scope_spans){ 0 };
+		return (struct scope_spans){};
 	all = &unit->root->children;
 	first = ranges_rank(all, address - 1);
 	return (struct scope_spans){ .at = all->at + first,

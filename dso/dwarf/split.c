@@ -118,7 +118,7 @@ static bool open_next_package(struct workspace *work, struct packages *packages)
 
 	while (!packages->are_exhausted) {
 		AUTO_CLOSE int fd = workspace_next_candidate(work, &wanted, &packages->attempt);
-		AUTO(elf_file_close) struct elf_file file = { 0 };
+		AUTO(elf_file_close) struct elf_file file = {};
 		struct repacked package;
 		struct error ignored;
 
@@ -155,7 +155,7 @@ static bool open_from_dwo(struct workspace *work, const struct companion *wanted
 {
 	for (unsigned attempt = 0;;) {
 		AUTO_CLOSE int fd = workspace_next_candidate(work, wanted, &attempt);
-		AUTO(elf_file_close) struct elf_file file = { 0 };
+		AUTO(elf_file_close) struct elf_file file = {};
 		struct error ignored;
 
 		if (fd < 0)
@@ -221,7 +221,7 @@ struct split *split_open(struct workspace *work, struct packages *packages,
 			 const struct dwarf_file *main, Dwarf_Die *skeleton)
 {
 	struct cursor sections[SECTIONS];
-	struct split split = { 0 }, *kept;
+	struct split split = {}, *kept;
 	struct companion wanted;
 
 	if (!split_wanted(skeleton, &wanted))

@@ -60,7 +60,7 @@ const char *die_string(const struct split_tables *tables, Dwarf_Die *die, unsign
 static void collect(struct collector *collector, uint64_t start, uint64_t end)
 {
 	if (start < end && range_holds(collector->code, start) &&
-	    !vec_push(collector->out, (struct range){ start, end }))
+	    !vec_push(collector->out, (struct range){ .start = start, .end = end }))
 		collector->out_of_memory = true;
 }
 

@@ -44,7 +44,7 @@ static void attach_alt(struct units *units, const struct companion *wanted)
 {
 	for (unsigned attempt = 0;;) {
 		AUTO_CLOSE int fd = workspace_next_candidate(units->work, wanted, &attempt);
-		AUTO(elf_file_close) struct elf_file file = { 0 };
+		AUTO(elf_file_close) struct elf_file file = {};
 		struct error ignored;
 
 		if (fd < 0)
@@ -84,8 +84,10 @@ static void read_aranges(struct units *units)
 			uint64_t end = start + cursor_little_endian(&in, size);
 
 			if (start < end && range_holds(units->code, start) &&
-			    !workspace_push(units->work, &units->spans,
-					    (struct unit_span){ { start, end }, offset }))
+			    !workspace_push(
+				    units->work, &units->spans,
+				    (struct unit_span){ .range = { .start = start, .end = end },
+							.offset = offset }))
 				return;
 		}
 	}
@@ -94,7 +96,7 @@ static void read_aranges(struct units *units)
 
 static void scan_units(struct units *units)
 {
-	struct ranges ranges = { 0 };
+	struct ranges ranges = {};
 	bool has_memory = true;
 	Dwarf_Die die;
 
@@ -105,7 +107,9 @@ static void scan_units(struct units *units)
 
 		has_memory = die_ranges(NULL, &die, units->code, &ranges);
 		vec_each (range, &ranges)
-			has_memory &= vec_push(&units->spans, (struct unit_span){ *range, offset });
+			has_memory &=
+				vec_push(&units->spans,
+					 (struct unit_span){ .range = *range, .offset = offset });
 	}
 	workspace_check(units->work, has_memory && ranges_sort(&units->spans));
 	vec_free(&ranges);
@@ -169,7 +173,7 @@ static void read_line_header(struct units *units, Dwarf_Die *unit_die, uint64_t 
 			     die_string(NULL, unit_die, DW_AT_comp_dir) ?: "", out))
 		return;
 	line_header_free(out);
-	*out = (struct line_header){ 0 };
+	*out = (struct line_header){};
 	workspace_warn(units->work, TROUBLE_LINES,
 		       "the line table at offset %#llx cannot be read, so some lines are missing",
 		       (unsigned long long)offset);
@@ -259,7 +263,7 @@ const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *
 
 static void number_units(struct units *units)
 {
-	AUTO(map_free) struct map counts = { 0 };
+	AUTO(map_free) struct map counts = {};
 	Dwarf_Die die;
 
 	for (Dwarf_CU *cu = NULL; dwarf_file_next_unit(&units->main, &cu, &die);) {

@@ -8,7 +8,7 @@ static void add_section(struct fde_index *index, struct workspace *work,
 			const struct frame_section *section)
 {
 	struct range code = elf_code_range(work->binary.elf ? &work->binary : &work->debug);
-	struct fde_walk walk = { 0 };
+	struct fde_walk walk = {};
 
 	while (frames_next_fde(section, &walk))
 		if (range_holds(code, walk.code.start) &&
@@ -39,7 +39,7 @@ static void add_debug_frame(struct fde_index *index, struct workspace *work,
 			    const struct elf_file *file, int fd)
 {
 	static const char *const names[] = { ".debug_frame" };
-	AUTO(repacked_close) struct repacked inflated = { 0 };
+	AUTO(repacked_close) struct repacked inflated = {};
 
 	if (!elf_is_little_endian(file) ||
 	    !workspace_check(work, repack_sections(file, fd, names, ARRAY_SIZE(names), &inflated)))
@@ -69,5 +69,5 @@ struct range fde_index_before(const struct fde_index *index, uint64_t address)
 {
 	size_t rank = ranges_rank(&index->ranges, address);
 
-	return rank ? index->ranges.at[rank - 1] : (struct range){ 0 };
+	return rank ? index->ranges.at[rank - 1] : (struct range){};
 }

@@ -16,7 +16,7 @@ static struct cookie segment_build_id(Elf *elf, const GElf_Phdr *segment)
 /* A debug-only file keeps its note sections, but its segments may point anywhere. */
 static struct cookie section_build_id(Elf *elf)
 {
-	struct cookie id = { 0 };
+	struct cookie id = {};
 
 	for (Elf_Scn *section = NULL; !id.len && (section = elf_nextscn(elf, section));) {
 		GElf_Shdr header;
@@ -123,10 +123,10 @@ static bool must_be_read_whole(const struct elf_file *file)
 
 bool elf_file_open(struct elf_file *file, int fd, struct error *err)
 {
-	struct stat status = { 0 };
+	struct stat status = {};
 	Elf *whole;
 
-	*file = (struct elf_file){ 0 };
+	*file = (struct elf_file){};
 	if (fstat(fd, &status) == 0 && file_is_hollow(fd, &status))
 		return fail(err, "it is huge, and nearly all holes");
 	if (!adopt(file, elf_begin(fd, ELF_C_READ, NULL), status.st_size, err))
@@ -141,7 +141,7 @@ bool elf_file_open(struct elf_file *file, int fd, struct error *err)
 
 bool elf_file_open_core(struct elf_file *file, int fd, struct error *err)
 {
-	struct stat status = { 0 };
+	struct stat status = {};
 
 	fstat(fd, &status);
 	return adopt(file, elf_begin(fd, ELF_C_READ, NULL), status.st_size, err);
@@ -156,7 +156,7 @@ void elf_file_close(struct elf_file *file)
 {
 	elf_end(file->elf);
 	arena_free(&file->arena);
-	*file = (struct elf_file){ 0 };
+	*file = (struct elf_file){};
 }
 
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header)
@@ -216,5 +216,5 @@ struct cookie notes_build_id(struct cursor notes)
 			return cookie_from(body.at, body.left);
 		cursor_take(&notes, -size % 4);
 	}
-	return (struct cookie){ 0 };
+	return (struct cookie){};
 }

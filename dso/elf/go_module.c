@@ -74,7 +74,7 @@ static bool find_relocated(const struct elf_file *file, uint64_t table, uint64_t
 	size_t word = elf_word_size(file);
 	GElf_Shdr header;
 	Elf_Scn *section = elf_file_section(file, ".rela.dyn", &header);
-	struct relocation found, previous = { 0 };
+	struct relocation found, previous = {};
 	uint64_t module = 0;
 
 	for (size_t i = 0; relocation_read(file, section, i, &found); i++, previous = found) {
@@ -129,7 +129,7 @@ unsigned go_release(const struct elf_file *file)
 bool go_module_find(const struct elf_file *file, struct go_module *out)
 {
 	uint64_t table = elf_is_little_endian(file) ? find_table(file, out) : 0;
-	uint64_t words[MODULE_WORDS] = { 0 };
+	uint64_t words[MODULE_WORDS] = {};
 
 	if (!table)
 		return false;

@@ -93,7 +93,7 @@ bool hash_code(int fd, const struct elf_file *file, struct cookie *code)
 	const uint64_t flags = SHF_ALLOC | SHF_EXECINSTR;
 	bool any = false;
 
-	*code = (struct cookie){ 0 };
+	*code = (struct cookie){};
 	if (!state)
 		return false;
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
@@ -141,10 +141,10 @@ struct cookie hash_names(const struct elf_file *file)
 
 bool hash_file(int fd, struct cookies *cookies)
 {
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
 
-	*cookies = (struct cookies){ 0 };
+	*cookies = (struct cookies){};
 	if (!hash_content(fd, &cookies->content))
 		return false;
 	if (!elf_file_open(&file, fd, &ignored))

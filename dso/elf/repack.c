@@ -245,13 +245,13 @@ static void put_section_header(struct pen *pen, const GElf_Shdr *header)
 /* Where the pieces of one name have landed. If there is none, or one is damaged, it is SHT_NULL. */
 static GElf_Shdr describe(const struct plan *plan, size_t name, const uint8_t *image)
 {
-	GElf_Shdr header = { 0 };
+	GElf_Shdr header = {};
 
 	vec_each (piece, &plan->pieces) {
 		if (piece->name != name)
 			continue;
 		if (piece->outcome != FILLED)
-			return (GElf_Shdr){ 0 };
+			return (GElf_Shdr){};
 		header.sh_type = SHT_PROGBITS;
 		header.sh_offset = header.sh_offset ?: (size_t)(piece->to - image);
 		header.sh_size += piece->size;
@@ -273,7 +273,7 @@ static void put_headers(const struct plan *plan, uint8_t *image)
 	GElf_Shdr names = { .sh_type = SHT_STRTAB, .sh_offset = names_offset(plan), .sh_size = 1 };
 
 	put_file_header(&pen, &plan->from->header, plan->count + 2);
-	put_section_header(&pen, &(GElf_Shdr){ 0 });
+	put_section_header(&pen, &(GElf_Shdr){});
 	for (size_t i = 0; i < plan->count; i++) {
 		GElf_Shdr header = describe(plan, i, image);
 		size_t size = strlen(plan->names[i]) + 1;
@@ -340,7 +340,7 @@ bool repack_sections(const struct elf_file *from, int fd, const char *const name
 	AUTO(plan_free)
 	struct plan plan = { .from = from, .fd = fd, .names = names, .count = count, .out = out };
 
-	*out = (struct repacked){ 0 };
+	*out = (struct repacked){};
 	for (size_t i = 0; i < count; i++)
 		if (!plan_name(&plan, i))
 			return false;
@@ -353,7 +353,7 @@ bool repack_bytes(const struct elf_file *like, const char *const names[],
 	AUTO(plan_free)
 	struct plan plan = { .from = like, .fd = -1, .names = names, .count = count, .out = out };
 
-	*out = (struct repacked){ 0 };
+	*out = (struct repacked){};
 	for (size_t i = 0; i < count; i++) {
 		struct piece piece = { .name = i, .memory = contents[i], .size = contents[i].left };
 

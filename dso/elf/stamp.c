@@ -12,7 +12,7 @@
 bool stamp_take(int fd, struct stamp *stamp)
 {
 	/* The request is declared with a long, and file systems store an int. */
-	uint32_t generation[2] = { 0 };
+	uint32_t generation[2] = {};
 	struct stat status;
 
 	if (fstat(fd, &status) != 0)

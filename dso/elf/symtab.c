@@ -22,7 +22,7 @@ static struct symtab assemble(struct workspace *work, const struct elf_file *fil
 	if (!entries || entries->d_type != ELF_T_SYM || !strings.left ||
 	    strings.at[strings.left - 1]) {
 		workspace_warn(work, TROUBLE_SYMBOLS, "a symbol table is damaged, and is not used");
-		return (struct symtab){ 0 };
+		return (struct symtab){};
 	}
 	return (struct symtab){ .file = file,
 				.entries = entries,
@@ -38,7 +38,7 @@ static struct symtab from_section(struct workspace *work, const struct elf_file 
 	Elf_Scn *section = section_of_type(file, type, &header);
 
 	if (!section)
-		return (struct symtab){ 0 };
+		return (struct symtab){};
 	return assemble(work, file, elf_getdata(section, NULL),
 			elf_section_bytes(elf_getscn(file->elf, header.sh_link)));
 }
@@ -103,7 +103,7 @@ static Elf_Data *entries_at(const struct elf_file *file, uint64_t address, uint6
 static struct symtab from_segment(struct workspace *work, const struct elf_file *file)
 {
 	struct cursor dynamic, hash, strings;
-	struct symtab table = { 0 };
+	struct symtab table = {};
 	GElf_Phdr segment;
 	uint64_t count;
 
@@ -157,12 +157,12 @@ struct symtab symtab_mini(struct workspace *work, const struct elf_file *file,
 			  struct mini_debug *holder)
 {
 	struct cursor packed = elf_file_bytes(file, ".gnu_debugdata");
-	struct buffer image = { 0 };
+	struct buffer image = {};
 	struct error ignored;
 	lzma_ret status;
 
 	if (!packed.left)
-		return (struct symtab){ 0 };
+		return (struct symtab){};
 	status = unpack_xz(packed, &image);
 	holder->image = image.at;
 	workspace_check(work, status != LZMA_MEM_ERROR);
@@ -171,7 +171,7 @@ struct symtab symtab_mini(struct workspace *work, const struct elf_file *file,
 		return symtab_static(work, &holder->file);
 	workspace_warn(work, TROUBLE_MINI_DEBUG,
 		       "its MiniDebugInfo (.gnu_debugdata) is damaged, and is not used");
-	return (struct symtab){ 0 };
+	return (struct symtab){};
 }
 
 void mini_debug_close(struct mini_debug *mini)

@@ -75,7 +75,7 @@ static void add_by_content(struct candidates *out, const struct places_to_look *
 static void add_filed(struct candidates *out, const struct store *store, const struct key *key,
 		      bool as_debug)
 {
-	struct cookie_list stored = { 0 };
+	struct cookie_list stored = {};
 
 	out->paths.failed |= !store_find(store, key, &stored);
 	vec_each (content, &stored)

@@ -177,7 +177,7 @@ static void take_binary(struct quest *quest, const struct candidate *candidate,
 		out->loads = loads;
 	}
 	quest->binary = file->elf;
-	file->elf = (struct elf_file){ 0 };
+	file->elf = (struct elf_file){};
 }
 
 static void offer_debug(struct quest *quest, const struct candidate *candidate,
@@ -465,7 +465,7 @@ static int open_if_fitting(const struct resolution *resolution, const struct can
 int resolution_open_companion(struct resolution *resolution, const struct companion *companion,
 			      unsigned index, struct path *path)
 {
-	AUTO(candidates_free) struct candidates candidates = { 0 };
+	AUTO(candidates_free) struct candidates candidates = {};
 	struct resolver *resolver = resolution->resolver;
 	const char *debug_path =
 		resolution->debug.fd >= 0 ? resolution->debug.origin : resolution->binary.origin;

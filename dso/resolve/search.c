@@ -8,7 +8,7 @@
 static bool add_file(struct search_index *index, const char *path)
 {
 	AUTO_CLOSE int fd = open_regular(path);
-	AUTO(elf_file_close) struct elf_file elf = { 0 };
+	AUTO(elf_file_close) struct elf_file elf = {};
 	struct indexed_file file;
 	struct error ignored;
 	struct stat status;
@@ -56,7 +56,7 @@ static bool add_directory(struct search_index *index, const char *path, struct s
 
 bool search_index_add(struct search_index *index, const char *path, struct error *err)
 {
-	AUTO(strings_free) struct strings pending = { 0 };
+	AUTO(strings_free) struct strings pending = {};
 	struct stat status;
 
 	if (stat(path, &status) != 0 || access(path, R_OK) != 0)

@@ -98,7 +98,7 @@ static bool keep_under(struct taking *taking, int fd, const char *path, struct k
 
 static bool take_companion(void *context, const struct companion *companion)
 {
-	AUTO(path_list_free) struct path_list list = { 0 };
+	AUTO(path_list_free) struct path_list list = {};
 	struct taking *taking = context;
 
 	companion_paths(&list, taking->intake->root, taking->intake->path, taking->debug_path,
@@ -116,7 +116,7 @@ static bool take_companion(void *context, const struct companion *companion)
 static bool take_debug_file(struct taking *taking, const struct elf_file *binary, const char *path)
 {
 	AUTO_CLOSE int fd = open_named(taking, path);
-	AUTO(elf_file_close) struct elf_file debug = { 0 };
+	AUTO(elf_file_close) struct elf_file debug = {};
 	struct key key = key_of(KEY_DEBUG, key_owner(taking->cookies));
 	struct error ignored;
 
@@ -136,8 +136,8 @@ static bool take_debug_file(struct taking *taking, const struct elf_file *binary
 static void take_debug_files(struct taking *taking)
 {
 	const struct intake *intake = taking->intake;
-	AUTO(elf_file_close) struct elf_file binary = { 0 };
-	AUTO(path_list_free) struct path_list list = { 0 };
+	AUTO(elf_file_close) struct elf_file binary = {};
+	AUTO(path_list_free) struct path_list list = {};
 	struct error ignored;
 	const char *link;
 	uint32_t crc;

@@ -38,7 +38,7 @@ static struct cookie mark_of(int fd)
 	struct stamp stamp;
 
 	if (!stamp_take(fd, &stamp))
-		return (struct cookie){ 0 };
+		return (struct cookie){};
 	stamp.device = stamp.links = 0;
 	stamp.ctime_ns = 0;
 	return hash_bytes(&stamp, sizeof(stamp));

@@ -154,7 +154,7 @@ bool store_recall(const struct store *store, const struct stamp *stamp, struct c
 	struct path note;
 	char *rest = note.text;
 
-	*cookies = (struct cookies){ 0 };
+	*cookies = (struct cookies){};
 	if (!store_read_note(store, "seen", &name, &note))
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {

@@ -91,7 +91,7 @@ static bool demangle(const char *name, int options, struct buffer *out)
  */
 static unsigned long local_number(const char *name)
 {
-	AUTO(buffer_free) struct buffer whole = { 0 }, shorter = { 0 }, without = { 0 };
+	AUTO(buffer_free) struct buffer whole = {}, shorter = {}, without = {};
 
 	for (const char *at = name; starts_with(name, "_ZZ") && (at = strstr(at + 1, "E_"));) {
 		bool is_long = at[2] == '_';
@@ -153,7 +153,7 @@ const char *name_take_folded(const char **rest, struct buffer *out)
 
 static void spell_folded(struct buffer *out, const char *rest, int options)
 {
-	AUTO(buffer_free) struct buffer name = { 0 }, one = { 0 }, last = { 0 };
+	AUTO(buffer_free) struct buffer name = {}, one = {}, last = {};
 	size_t shown = 0, hidden = 0;
 
 	while (rest) {
@@ -176,7 +176,7 @@ static void spell_folded(struct buffer *out, const char *rest, int options)
 
 static char *spell(const char *linker_name, int options)
 {
-	AUTO(buffer_free) struct buffer out = { 0 };
+	AUTO(buffer_free) struct buffer out = {};
 
 	if (strstr(linker_name, NAME_SEPARATOR))
 		spell_folded(&out, linker_name, options);

@@ -93,7 +93,7 @@ static const uint8_t *window_view(struct window *window, int fd, struct range wa
 static uint64_t stub_target(const struct workspace *work, const struct arch *arch,
 			    struct window *window, struct range range)
 {
-	uint8_t code[LONGEST_STUB + CODE_AFTER] = { 0 };
+	uint8_t code[LONGEST_STUB + CODE_AFTER] = {};
 	uint64_t size = range.end - range.start, offset, at = 0;
 	const uint8_t *bytes;
 	struct flow flow;
@@ -117,7 +117,7 @@ static void find_stubs(struct folding *folding)
 	struct workspace *work = folding->work;
 	const struct arch *arch = arch_of_machine(work->binary.header.e_machine);
 	struct symbol_span all = symbols_all(folding->symbols);
-	struct window window = { 0 };
+	struct window window = {};
 
 	if (!arch || !(elf_file_has_dwarf(&work->binary) || elf_file_has_dwarf(&work->debug)))
 		return;
@@ -223,7 +223,7 @@ static bool is_alias(const struct folding *folding, const struct map *stems,
 static void add_symbols(struct folding *folding, struct members *members, const struct symbol *best)
 {
 	struct symbol_span aliases = symbols_beside(folding->symbols, best);
-	AUTO(map_free) struct map stems = { 0 };
+	AUTO(map_free) struct map stems = {};
 	const struct symbol *exported = NULL;
 
 	vec_each (symbol, &aliases) {
@@ -279,8 +279,8 @@ static void drop_repeats(struct members *members)
 static void add_dropped(struct folding *folding, struct members *members, const struct symbol *best,
 			struct debug_info *dwarf)
 {
-	AUTO(strings_free) struct strings names = { 0 };
-	struct members described = { 0 };
+	AUTO(strings_free) struct strings names = {};
+	struct members described = {};
 
 	debug_info_functions_at(dwarf, best->range.start, &names);
 	vec_each (name, &names)
@@ -304,7 +304,7 @@ static bool share_a_template(const char *a, const char *b)
 
 static struct fold join(struct workspace *work, const struct members *members)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	struct fold fold = { .is_one_template = true };
 
 	vec_each (member, members) {
@@ -320,8 +320,8 @@ static struct fold describe(struct folding *folding, const struct symbol *symbol
 			    struct debug_info *dwarf)
 {
 	const struct stub *stub = map_get_pointer(&folding->stubs, symbol->range.start, 0);
-	struct members members = { 0 };
-	struct fold fold = { 0 };
+	struct members members = {};
+	struct fold fold = {};
 
 	add_symbols(folding, &members, symbol);
 	drop_repeats(&members);
@@ -343,13 +343,13 @@ struct fold folding_find(struct folding *folding, const struct symbol *symbol,
 	struct fold *fold;
 
 	if (!dwarf && symbols_beside(folding->symbols, symbol).len == 1)
-		return (struct fold){ 0 };
+		return (struct fold){};
 	fold = map_get_pointer(&folding->folds, (uintptr_t)symbol, 0);
 	if (fold)
 		return *fold;
 	fold = workspace_new(folding->work, struct fold);
 	if (!fold || !workspace_check(folding->work,
 				      map_put_pointer(&folding->folds, (uintptr_t)symbol, 0, fold)))
-		return (struct fold){ 0 };
+		return (struct fold){};
 	return *fold = describe(folding, symbol, dwarf);
 }

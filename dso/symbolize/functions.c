@@ -43,7 +43,7 @@ static struct workspace *work_of(const struct functions *functions)
 
 static struct facts gather(const struct unit *unit, Dwarf_Die die)
 {
-	struct facts facts = { 0 };
+	struct facts facts = {};
 
 	for (unsigned i = 0; i < LONGEST_CHAIN; i++) {
 		facts.declaration = die;
@@ -162,7 +162,7 @@ static Dwarf_Die spell_within(struct qualifier *qualifier, Dwarf_Die *die, unsig
 	size_t len = 1, first = 1;
 
 	if (depth >= LONGEST_CHAIN || !dwarf_diecu(die, &parent, NULL, NULL))
-		return (Dwarf_Die){ 0 };
+		return (Dwarf_Die){};
 	path[0] = parent;
 	for (size_t level = len; level < ARRAY_SIZE(path); level++) {
 		const struct members *members = members_of(qualifier->functions, &parent);
@@ -273,7 +273,7 @@ static const char *rust_closure_name(struct functions *functions, struct unit *u
 {
 	struct qualifier qualifier = { .functions = functions, .unit = unit };
 	AUTO_FREE char *plain = name_plain(facts->linkage_name);
-	AUTO(buffer_free) struct buffer out = { 0 };
+	AUTO(buffer_free) struct buffer out = {};
 	const char *rest = plain ?: "", *number, *at;
 	bool is_matched;
 

@@ -29,7 +29,7 @@ static struct marks *marks_at(const struct tracer *tracer, uint64_t address)
 static struct flow flow_at(const struct tracer *tracer, uint64_t address)
 {
 	struct cursor in = cursor_from(tracer->code, address - tracer->start);
-	uint8_t code[CODE_AFTER] = { 0 };
+	uint8_t code[CODE_AFTER] = {};
 
 	memcpy(code, in.at, MIN(in.left, sizeof(code)));
 	return tracer->arch->flow(code);

@@ -41,8 +41,9 @@ struct plt *plt_open(struct workspace *work)
 		    is_plt(elf_section_name(plt->file, &header)))
 			workspace_push(
 				work, &plt->tables,
-				(struct table){ { header.sh_addr, header.sh_addr + header.sh_size },
-						section });
+				(struct table){ .range = { .start = header.sh_addr,
+							   .end = header.sh_addr + header.sh_size },
+						.section = section });
 	}
 	plt->dynamic = symtab_dynamic(work, plt->file);
 	return plt;

@@ -35,7 +35,7 @@ static struct plt_stub decode_x86_at(bool is_64, struct cursor code, uint64_t ba
 		stub.kind = STUB_LAZY;
 		stub.value = cursor_u32(&in);
 	}
-	return in.overran ? (struct plt_stub){ 0 } : stub;
+	return in.overran ? (struct plt_stub){} : stub;
 }
 
 /* Stubs take 8 or 16 bytes, and the second half of a long one never reads as a short one. */
@@ -69,10 +69,10 @@ static struct plt_stub decode_a64(struct cursor code, uint64_t base, uint64_t of
 	at += a64_instruction(code, at) == A64_BTI_C;
 	while (!a64_is_adrp_x16(adrp = a64_instruction(code, at)))
 		if (at == first || a64_instruction(code, --at) == A64_BR_X17)
-			return (struct plt_stub){ 0 };
+			return (struct plt_stub){};
 	ldr = a64_instruction(code, at + 1);
 	if ((ldr & 0xffc003ff) != 0xf9400211)
-		return (struct plt_stub){ 0 };
+		return (struct plt_stub){};
 	page = ((base + 4 * at) >> 12) + sign_extend((adrp >> 5) << 2 | ((adrp >> 29) & 3), 21);
 	at -= at && a64_instruction(code, at - 1) == A64_BTI_C;
 	return (struct plt_stub){ .kind = STUB_SLOT,
@@ -90,6 +90,6 @@ struct plt_stub plt_stub_decode(unsigned machine, struct cursor code, uint64_t b
 	case EM_AARCH64:
 		return decode_a64(code, base, address - base);
 	default:
-		return (struct plt_stub){ 0 };
+		return (struct plt_stub){};
 	}
 }

@@ -253,7 +253,7 @@ static bool add_source(const struct symbolizer *symbolizer, const char *path, st
 bool symbolizer_sources(struct symbolizer *symbolizer, uint64_t address, struct sources *out,
 			struct error *err)
 {
-	struct places places = { 0 };
+	struct places places = {};
 	bool has_memory = symbolizer_lookup(symbolizer, address, &places, err);
 
 	out->len = 0;
@@ -291,7 +291,7 @@ static struct range scan_extent(struct symbolizer *symbolizer, uint64_t address,
 	}
 	while (range.start && is_within(symbolizer, range.start - 1, &function, scratch))
 		if (address - --range.start > LONGEST_SCAN)
-			return (struct range){ 0 };
+			return (struct range){};
 	while (range.end - address < LONGEST_SCAN &&
 	       is_within(symbolizer, range.end, &function, scratch))
 		range.end++;
@@ -301,7 +301,7 @@ static struct range scan_extent(struct symbolizer *symbolizer, uint64_t address,
 bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct ranges *out,
 			struct error *err)
 {
-	struct places scratch = { 0 };
+	struct places scratch = {};
 	const struct symbol *symbol;
 	struct range range;
 

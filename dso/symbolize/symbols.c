@@ -147,7 +147,7 @@ static void mark_obsolete_twins(struct symbols *symbols)
 {
 	vec_each (symbol, &symbols->all) {
 		struct symbol_span others = symbol->is_obsolete ? symbols_beside(symbols, symbol) :
-								  (struct symbol_span){ 0 };
+								  (struct symbol_span){};
 
 		vec_each (other, &others)
 			if (!other->has_version && streq(other->name, symbol->name))
@@ -259,7 +259,7 @@ static struct range section_around(const struct workspace *work, uint64_t addres
 	GElf_Shdr header;
 
 	if (!elf_section_at(work->debug.elf ? &work->debug : &work->binary, address, &header))
-		return (struct range){ 0 };
+		return (struct range){};
 	return (struct range){ .start = header.sh_addr, .end = header.sh_addr + header.sh_size };
 }
 

@@ -166,8 +166,9 @@ static bool search_own_list(struct cfi_check *check, uint64_t address, Dwarf_Off
 	const struct listed_fde *found;
 
 	if (!check->has_list) {
-		for (struct fde_walk walk = { 0 }; frames_next_fde(&check->section, &walk);)
-			if (!vec_push(&check->list, (struct listed_fde){ walk.code, walk.offset }))
+		for (struct fde_walk walk = {}; frames_next_fde(&check->section, &walk);)
+			if (!vec_push(&check->list, (struct listed_fde){ .range = walk.code,
+									 .offset = walk.offset }))
 				break;
 		vec_sort(&check->list, range_compare);
 	}
@@ -260,7 +261,7 @@ bool cfi_offset_without_strays(struct cfi_check *check, uint64_t address,
 	    frames_entry(section, fde.fde.CIE_pointer, &next, &cie) != 0 ||
 	    !dwarf_cfi_cie_p(&cie) || cie.cie.code_alignment_factor != 1)
 		return false;
-	replay = (struct replay){ 0 };
+	replay = (struct replay){};
 	encoding = frames_encoding(section, fde.fde.CIE_pointer);
 	programs[0] = between(cie.cie.initial_instructions, cie.cie.initial_instructions_end);
 	programs[1] = between(fde.fde.start, fde.fde.end);

@@ -96,7 +96,7 @@ void unwind_table_close(struct unwind_table *table)
 
 static struct code read_code(const struct unwind_table *table, uint64_t offset)
 {
-	struct code code = { 0 };
+	struct code code = {};
 
 	(void)read_at(fd_of(table), &code, sizeof(code), offset - CODE_BEFORE);
 	return code;
@@ -104,7 +104,7 @@ static struct code read_code(const struct unwind_table *table, uint64_t offset)
 
 static bool find_thunk(const struct unwind_table *table, uint64_t address, struct thunk *out)
 {
-	uint8_t code[2 * THUNK_REACH] = { 0 };
+	uint8_t code[2 * THUNK_REACH] = {};
 	uint64_t offset;
 
 	return table->arch->find_thunk && loads_offset(table->file.loads, address, &offset) &&
@@ -123,13 +123,13 @@ static bool has_pushed_in_thunk(const void *table, uint64_t address)
 static struct survey survey_code(const struct unwind_table *table, uint64_t offset,
 				 uint64_t address)
 {
-	uint8_t code[SURVEY_BEFORE + SURVEY_AFTER + CODE_AFTER] = { 0 };
+	uint8_t code[SURVEY_BEFORE + SURVEY_AFTER + CODE_AFTER] = {};
 	size_t before = MIN(offset, SURVEY_BEFORE);
 
 	/* The file may end sooner. */
 	if (pread(fd_of(table), code, before + SURVEY_AFTER, (off_t)(offset - before)) <
 	    (ssize_t)before)
-		return (struct survey){ 0 };
+		return (struct survey){};
 	return table->arch->survey(&(struct code_window){ .code = code,
 							  .size = before + SURVEY_AFTER,
 							  .site = before,
@@ -159,7 +159,7 @@ static bool has_v8(struct unwind_table *table)
 static void describe_builtin(const struct unwind_table *table, uint64_t offset, bool exact,
 			     struct rule *rule)
 {
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
+	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = {};
 	struct code_window window = { .code = code,
 				      .size = OUTLOOK_BEFORE + OUTLOOK_AFTER,
 				      .site = OUTLOOK_BEFORE };
@@ -201,7 +201,7 @@ static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint
 	const struct arch *arch = table->arch;
 	bool is_unbuilt =
 		rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp && !rule->cfa.offset;
-	uint8_t code[2 * LONGEST_PROLOGUE + CODE_AFTER] = { 0 };
+	uint8_t code[2 * LONGEST_PROLOGUE + CODE_AFTER] = {};
 	struct code_window window = { .code = code, .size = 2 * LONGEST_PROLOGUE };
 	struct frame_layout layout;
 	Dwarf_Addr start = address;
@@ -432,7 +432,7 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 
 static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exact, uint32_t *depth)
 {
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
+	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = {};
 	struct code_window window = { .code = code, .size = OUTLOOK_BEFORE + OUTLOOK_AFTER };
 	uint64_t address;
 

@@ -103,8 +103,9 @@ static bool add_frame(struct walker *walker)
 	/* A handler returns to the very start of the trampoline, which never called it. */
 	bool exact = site->exact || site->rule->kind == RULE_SIGNAL;
 
-	if (vec_push(walker->frames,
-		     (struct walked_frame){ site->code.owner, site->offset, exact }))
+	if (vec_push(walker->frames, (struct walked_frame){ .owner = site->code.owner,
+							    .offset = site->offset,
+							    .exact = exact }))
 		return true;
 	walker->out_of_memory = true;
 	return false;

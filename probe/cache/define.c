@@ -108,7 +108,7 @@ static const char *tidy(char *text)
 static bool add_probe(struct saved_probes *out, struct saved_probe probe, const struct spec *spec,
 		      const char *function, unsigned machine, struct error *err)
 {
-	AUTO(buffer_free) struct buffer arguments = { 0 };
+	AUTO(buffer_free) struct buffer arguments = {};
 	struct probe_site *site = &probe.site;
 	struct arena *arena = &out->arena;
 
@@ -165,7 +165,7 @@ static bool check_offset(const struct target *target, const struct probe_site *e
 	if (offset >= size)
 		return fail(err, "%s has only %" PRIu64 " bytes", entry->name, size);
 	while (at < offset) {
-		uint8_t code[CODE_AFTER] = { 0 };
+		uint8_t code[CODE_AFTER] = {};
 
 		before = at;
 		if (machine != EM_X86_64 && machine != EM_386)
@@ -184,7 +184,7 @@ static bool check_offset(const struct target *target, const struct probe_site *e
 static bool define_uprobe(const struct target *target, const char *text, struct saved_probes *out,
 			  struct error *err)
 {
-	AUTO(probe_sites_free) struct probe_sites entries = { 0 };
+	AUTO(probe_sites_free) struct probe_sites entries = {};
 	struct saved_probe probe = target->common;
 	struct spec spec;
 
@@ -289,7 +289,7 @@ static bool define_kprobe(const char *module, const char *symbols, const char *t
 bool kprobes_define(const char *module, const struct strings *specs, struct saved_probes *out,
 		    const struct listener *listener, struct error *err)
 {
-	AUTO(buffer_free) struct buffer symbols = { 0 };
+	AUTO(buffer_free) struct buffer symbols = {};
 	struct path name = path_printf("%s", module ?: "");
 	bool can_check;
 

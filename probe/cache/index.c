@@ -25,7 +25,7 @@ struct indexed_file *sdt_index_want(struct sdt_index *index, const char *path)
 
 	if (!number) {
 		number = index->files.len + 1;
-		if (!kept || !vec_push(&index->files, (struct indexed_file){ kept }) ||
+		if (!kept || !vec_push(&index->files, (struct indexed_file){ .path = kept }) ||
 		    !map_put(&index->by_path, (uintptr_t)kept, 0, number))
 			return NULL;
 	}
@@ -92,7 +92,7 @@ static bool salvage(struct sdt_index *index, struct table *table)
 bool sdt_index_open(struct sdt_index *index, const struct store *store, bool is_own,
 		    const struct listener *listener, struct error *err)
 {
-	AUTO(table_free) struct table providers = { 0 };
+	AUTO(table_free) struct table providers = {};
 
 	*index = (struct sdt_index){ .store = store, .listener = listener, .lock = -1 };
 	if (is_own)
@@ -133,7 +133,7 @@ struct refresh {
 static bool read_markers(struct indexed_file *file)
 {
 	AUTO_CLOSE int fd = open_regular(file->path);
-	AUTO(elf_file_close) struct elf_file elf = { 0 };
+	AUTO(elf_file_close) struct elf_file elf = {};
 	struct error ignored;
 	struct stat status;
 	struct stamp stamp;
@@ -164,7 +164,7 @@ static void refresh_file(void *context, size_t number)
 	if (!file->is_gone && streq(file->version.text, version_of(&status).text))
 		return;
 	probe_sites_free(&file->sites);
-	file->sites = (struct probe_sites){ 0 };
+	file->sites = (struct probe_sites){};
 	file->version.text[0] = '\0';
 	if (file->is_gone) {
 		refresh->dropped++;
@@ -209,7 +209,7 @@ static void put_file(struct buffer *out, const struct indexed_file *file)
 
 bool sdt_index_save(struct sdt_index *index, struct error *err)
 {
-	AUTO(buffer_free) struct buffer markers = { 0 }, providers = { 0 };
+	AUTO(buffer_free) struct buffer markers = {}, providers = {};
 
 	if (!index->is_changed)
 		return true;

@@ -66,7 +66,7 @@ static bool place_probe(struct lookup *lookup, const struct saved_probe *probe,
 static bool find_saved(struct lookup *lookup, const struct store *store, struct probe_sites *found,
 		       struct error *err)
 {
-	AUTO(saved_free) struct saved_probes saved = { 0 };
+	AUTO(saved_free) struct saved_probes saved = {};
 	struct probe_query anywhere = *lookup->query;
 
 	anywhere.path = NULL;
@@ -101,7 +101,7 @@ static bool merge(const struct lookup *lookup, const struct probe_sites *found)
 static bool consult(struct lookup *lookup, const struct store *store, bool is_own,
 		    struct error *err)
 {
-	AUTO(probe_sites_free) struct probe_sites found = { 0 };
+	AUTO(probe_sites_free) struct probe_sites found = {};
 
 	/* One that is closed to us is as good as none. */
 	if (access(store_path(store, PROBE_FOLDER, "").text, X_OK) != 0)
@@ -131,8 +131,8 @@ bool probe_cache_lookup(const struct store *store, const struct probe_query *que
 
 static bool add_names(const struct store *store, struct arena *arena, struct strings *names)
 {
-	AUTO(saved_free) struct saved_probes saved = { 0 };
-	const struct listener deaf = { 0 };
+	AUTO(saved_free) struct saved_probes saved = {};
+	const struct listener deaf = {};
 	struct error ignored; /* the look-up that came before has told of it */
 
 	saved_read(&saved, store, &deaf, &ignored);

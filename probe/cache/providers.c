@@ -16,7 +16,7 @@ static int compare_names(const void *left, const void *right)
 
 void providers_put(struct buffer *out, const char *version, const struct probe_sites *sites)
 {
-	VEC(const void *) sorted = { 0 };
+	VEC(const void *) sorted = {};
 	const struct probe_site *last = NULL;
 
 	vec_each (site, sites)
@@ -161,8 +161,8 @@ static int compare_leads(const void *left, const void *right)
 static bool follow(struct search *search, const struct lead *leads, size_t count)
 {
 	AUTO_CLOSE int fd = open_regular(leads->path);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
-	AUTO(probe_sites_free) struct probe_sites notes = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
+	AUTO(probe_sites_free) struct probe_sites notes = {};
 	struct error ignored;
 	struct stat status;
 
@@ -210,7 +210,7 @@ static void put_lead(struct buffer *out, const struct lead *lead)
 static void write_recent(struct search *search)
 {
 	const struct leads *parts[] = { &search->found, &search->used }, *found = parts[0];
-	AUTO(buffer_free) struct buffer out = { 0 };
+	AUTO(buffer_free) struct buffer out = {};
 	const struct lead *last = NULL;
 	struct error ignored;
 	size_t markers = 0;
@@ -264,7 +264,7 @@ bool providers_look_up(const struct store *store, bool is_own, const struct prob
 
 bool providers_names(const struct store *store, struct arena *arena, struct strings *names)
 {
-	AUTO(table_free) struct table map = { 0 };
+	AUTO(table_free) struct table map = {};
 	struct error ignored;
 	size_t len;
 

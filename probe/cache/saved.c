@@ -103,7 +103,7 @@ static void put_probe(struct buffer *out, const struct saved_probe *probe)
 
 bool saved_write(const struct saved_probes *saved, const struct store *store, struct error *err)
 {
-	AUTO(buffer_free) struct buffer out = { 0 };
+	AUTO(buffer_free) struct buffer out = {};
 
 	table_begin(&out, SAVED);
 	vec_each (probe, saved) {
@@ -130,7 +130,7 @@ struct cookie kernel_build_id(const char *module)
 	struct path path = *module ?
 				   path_printf("/sys/module/%s/notes/.note.gnu.build-id", module) :
 				   path_printf("/sys/kernel/notes");
-	AUTO(buffer_free) struct buffer notes = { 0 };
+	AUTO(buffer_free) struct buffer notes = {};
 
 	read_file(path.text, &notes);
 	return notes_build_id(cursor_over(notes.at, notes.len));
@@ -152,7 +152,7 @@ static bool fits_kernel(const struct probe_site *site)
 bool saved_fits(const struct saved_probe *probe, const char *path)
 {
 	AUTO_CLOSE int fd = -1;
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
 	struct stat status;
 	struct path real;

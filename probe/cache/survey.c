@@ -74,11 +74,11 @@ static bool add_line(struct survey *survey, const char *file, char *line, unsign
 
 static bool add_configured(struct survey *survey, const char *pattern, unsigned depth)
 {
-	glob_t found = { 0 };
+	glob_t found = {};
 	bool kept = depth > MAX_INCLUDE_DEPTH || glob(pattern, 0, NULL, &found) != GLOB_NOSPACE;
 
 	for (size_t i = 0; kept && i < found.gl_pathc; i++) {
-		AUTO(buffer_free) struct buffer text = { 0 };
+		AUTO(buffer_free) struct buffer text = {};
 
 		if (!read_file(found.gl_pathv[i], &text))
 			kept = !text.failed;

@@ -51,7 +51,7 @@ bool markers_gather(const struct probe_cache *cache, enum scan_policy policy,
 static bool check_elf(const char *path, struct error *err)
 {
 	AUTO_CLOSE int fd = open_regular(path);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 
 	if (fd < 0)
 		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
@@ -186,7 +186,7 @@ bool probes_save(const struct probe_cache *cache, const struct saved_probes *add
 		 struct error *err)
 {
 	AUTO_CLOSE int lock = table_lock(&cache->store, err);
-	AUTO(saved_free) struct saved_probes saved = { 0 };
+	AUTO(saved_free) struct saved_probes saved = {};
 	size_t kept = 0;
 
 	if (lock < 0 || !saved_read(&saved, &cache->store, cache->listener, err))
@@ -213,7 +213,7 @@ bool probes_delete(const struct probe_cache *cache, bool of_kernel, const struct
 		   struct probe_sites *out, struct error *err)
 {
 	AUTO_CLOSE int lock = table_lock(&cache->store, err);
-	AUTO(saved_free) struct saved_probes saved = { 0 };
+	AUTO(saved_free) struct saved_probes saved = {};
 	size_t kept = 0;
 
 	if (lock < 0 || !saved_read(&saved, &cache->store, cache->listener, err))

@@ -34,7 +34,7 @@ static enum marker_kind end_of(struct chooser *chooser, const struct chosen_site
 /* A function that has a probe at each end makes spans. False when out of memory. */
 static bool find_spans(struct chooser *chooser)
 {
-	AUTO(map_free) struct map ends = { 0 };
+	AUTO(map_free) struct map ends = {};
 	uintptr_t span;
 
 	vec_each (chosen, &chooser->chosen) {

@@ -40,7 +40,7 @@ static bool scan_command(struct chooser *chooser, const struct probe_query *quer
 static bool consult_cache(struct chooser *chooser, const struct probe_query *query,
 			  struct error *err)
 {
-	AUTO(probe_sites_free) struct probe_sites cached = { 0 };
+	AUTO(probe_sites_free) struct probe_sites cached = {};
 	const char *scanned = NULL;
 
 	if (!probe_cache_lookup(chooser->setting->store, query, &chooser->command_files, &cached,
@@ -159,7 +159,7 @@ static bool choose_beside_own(struct chooser *chooser, const struct request *req
 bool choose_by_name(struct chooser *chooser, const struct request *request, bool *is_answered,
 		    struct error *err)
 {
-	AUTO(strings_free) struct strings tracepoints = { 0 };
+	AUTO(strings_free) struct strings tracepoints = {};
 	bool is_named = request->kind == REQUEST_NAMED, looks_further;
 	/* A program that is already running has no memory to write its markers into. */
 	bool may_be_own = is_named && target_is_command(chooser->setting->target);
@@ -193,7 +193,7 @@ struct path probes_suggest(struct probe_plan *plan, const struct probe_setting *
 			   const char *name)
 {
 	AUTO(chooser_free) struct chooser chooser = { .plan = plan, .setting = setting };
-	AUTO(strings_free) struct strings names = { 0 };
+	AUTO(strings_free) struct strings names = {};
 	struct nearest nearest = { .typed = name };
 	struct error ignored;
 

@@ -37,7 +37,7 @@ bool chooser_know_command(struct chooser *chooser, struct error *err)
 /* Probes follow the inode, so under two names it would be hit twice. */
 static struct open_file *find_open_file(const struct chooser *chooser, const char *path)
 {
-	struct stat status = { 0 };
+	struct stat status = {};
 
 	vec_each (known, &chooser->files)
 		if (streq((*known)->path, path))
@@ -58,7 +58,7 @@ struct open_file *chooser_open(struct chooser *chooser, const char *path, struct
 
 	if (file)
 		return file;
-	file = arena_copy(&chooser->strings.arena, &(struct open_file){ 0 }, sizeof(*file));
+	file = arena_copy(&chooser->strings.arena, &(struct open_file){}, sizeof(*file));
 	if (!file || !(file->path = pool_string(&chooser->strings, path)) ||
 	    !vec_reserve(&chooser->files, chooser->files.len + 1)) {
 		error_set(err, "out of memory");

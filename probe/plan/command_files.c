@@ -49,7 +49,7 @@ static bool follow_script(struct path *path)
 static struct path dynamic_linker(const char *program)
 {
 	AUTO_CLOSE int fd = open_regular(program);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct path path = { .text = "" };
 	struct error ignored;
 	GElf_Phdr segment;
@@ -109,7 +109,7 @@ static bool add_path(const char *path, struct arena *arena, struct strings *out)
 
 bool command_files(const char *name, struct arena *arena, struct strings *out)
 {
-	AUTO(buffer_free) struct buffer answer = { 0 };
+	AUTO(buffer_free) struct buffer answer = {};
 	struct path program = command_locate(name), linker;
 	size_t first = out->len;
 

@@ -162,7 +162,7 @@ bool probe_plan_add_tracepoint(struct probe_plan *plan, const char *name, uint32
 	struct kernel_event event = { .takes_stack = actions & MARK_TAKES_STACK,
 				      .is_tracepoint = true,
 				      .program = -1 };
-	AUTO(buffer_free) struct buffer format = { 0 };
+	AUTO(buffer_free) struct buffer format = {};
 	struct path folder = path_printf("%s", name);
 
 	folder.text[strcspn(folder.text, ":")] = '/';

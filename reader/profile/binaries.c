@@ -158,8 +158,8 @@ static bool name_namesakes(struct profile *profile, const struct dso_list *dsos)
 
 static bool name_dsos(struct profile *profile)
 {
-	AUTO(pool_free) struct pool pool = { 0 };
-	AUTO(namesakes_free) struct map namesakes = { 0 };
+	AUTO(pool_free) struct pool pool = {};
+	AUTO(namesakes_free) struct map namesakes = {};
 
 	vec_each (binary, &profile->trace.binaries) {
 		struct dso_list *dsos;
@@ -234,7 +234,7 @@ uid_t dso_maker(const struct profile *profile, const struct dso *dso)
 static void warn_missing(const struct listener *listener, const struct binary *binary)
 {
 	const struct resolution *resolution = &binary->resolution;
-	AUTO(buffer_free) struct buffer wanted = { 0 };
+	AUTO(buffer_free) struct buffer wanted = {};
 	bool is_hopeless =
 		resolution->wanted.unproven && !binary->record.identity.cookies.build_id.len;
 

@@ -117,8 +117,8 @@ static const struct function *add_function(struct profile *profile, struct funct
 
 static bool list_folded(struct finder *finder, const char *rest, struct strings *out)
 {
-	AUTO(strings_free) struct strings names = { 0 };
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(strings_free) struct strings names = {};
+	AUTO(buffer_free) struct buffer text = {};
 
 	if (!strstr(rest, NAME_SEPARATOR))
 		return true;

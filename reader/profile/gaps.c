@@ -27,7 +27,7 @@ struct coverage {
 static struct coverage coverage_of(const struct trace *trace, const struct trace_event *event)
 {
 	const struct trace_event *clock = event_clock(trace, event);
-	struct coverage coverage = { 0 };
+	struct coverage coverage = {};
 	uint64_t flags = event->record.flags, sampled;
 
 	vec_each (run, &trace->runs) {
@@ -99,7 +99,7 @@ static void tell_cut(const struct trace_event *event, const struct listener *to)
 		[STACK_CUT_DEPTH] = "at the limit on frames",
 		[STACK_CUT_OTHER] = "for other reasons",
 	};
-	AUTO(buffer_free) struct buffer why = { 0 };
+	AUTO(buffer_free) struct buffer why = {};
 	uint64_t cut = trace_event_cut(event);
 
 	for (size_t end = STACK_FIRST_CUT; end < STACK_END_COUNT; end++)
@@ -152,7 +152,7 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 static void tell_binaries(const struct profile *profile, bool (*has_gap)(const struct binary *),
 			  const char *gap, const struct listener *to)
 {
-	AUTO(buffer_free) struct buffer names = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
 
 	vec_each (each, &profile->trace.binaries) {
 		const struct dso *dso = (*each)->dso;
@@ -224,7 +224,7 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 		       const struct listener *to)
 {
 	const struct trace *trace = &profile->trace;
-	AUTO(buffer_free) struct buffer damage = { 0 };
+	AUTO(buffer_free) struct buffer damage = {};
 	struct error ignored;
 
 	if (!trace->decoded.finished)

@@ -110,7 +110,7 @@ static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t 
 	else if (!map_put(&interner->nodes, child.parent, site, *node))
 		return false;
 	return vec_push(&profile->nodes, child) &&
-	       vec_push(&interner->shortcuts, (struct shortcut){ 0 });
+	       vec_push(&interner->shortcuts, (struct shortcut){});
 }
 
 static bool intern_thread(struct profile *profile, struct track *track,
@@ -141,9 +141,13 @@ static bool intern_context(struct profile *profile, const struct track *track, u
 
 	*index = known ? known - 1 : profile->contexts.len;
 	return known || (vec_push(&profile->contexts,
-				  (struct context){
-					  track->thread, event->namesake, cpu, is_cut, event->state,
-					  trace_host_of(&profile->trace, track->thread.run) }) &&
+				  (struct context){ .thread = track->thread,
+						    .event = event->namesake,
+						    .cpu = cpu,
+						    .is_cut = is_cut,
+						    .state = event->state,
+						    .host = trace_host_of(&profile->trace,
+									  track->thread.run) }) &&
 			 map_put(contexts, track->number, rest, *index + 1));
 }
 
@@ -197,9 +201,9 @@ bool intern_cost(struct profile *profile, const struct bucket *bucket)
 
 bool intern_profile(struct profile *profile, const struct profile *part)
 {
-	AUTO(indices_free) struct indices sites = { 0 };
-	AUTO(indices_free) struct indices nodes = { 0 };
-	AUTO(indices_free) struct indices contexts = { 0 };
+	AUTO(indices_free) struct indices sites = {};
+	AUTO(indices_free) struct indices nodes = {};
+	AUTO(indices_free) struct indices contexts = {};
 	bool done = vec_extend(&sites, part->sites.len) && vec_extend(&nodes, part->nodes.len) &&
 		    vec_extend(&contexts, part->contexts.len);
 
@@ -212,7 +216,7 @@ bool intern_profile(struct profile *profile, const struct profile *part)
 	}
 	for (size_t i = 0; done && i < contexts.len; i++) {
 		const struct context *context = &part->contexts.at[i];
-		struct track track = { 0 };
+		struct track track = {};
 
 		done = intern_thread(profile, &track, &context->thread) &&
 		       intern_context(profile, &track, context->event, context->cpu,

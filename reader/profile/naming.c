@@ -78,7 +78,7 @@ static bool name_from_trace(struct job *job, const struct profile *profile)
 static bool name_from_files(struct job *job, const struct profile *profile,
 			    struct symbolizer *symbolizer)
 {
-	struct places places = { 0 };
+	struct places places = {};
 	bool done = true;
 
 	vec_each (index, &job->binary->sites) {
@@ -174,7 +174,7 @@ bool profile_name(struct profile *profile, enum naming naming, struct error *err
 	vec_each (site, &profile->sites)
 		site->label_count = 0;
 	vec_each (binary, &profile->trace.binaries)
-		if ((*binary)->sites.len && !vec_push(&jobs, (struct job){ *binary }))
+		if ((*binary)->sites.len && !vec_push(&jobs, (struct job){ .binary = *binary }))
 			return fail_memory(err);
 	vec_sort(&jobs, compare_effort);
 	parallel_for(jobs.len, run_job, &jobs);

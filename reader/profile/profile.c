@@ -26,14 +26,14 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 		return cost_of_sample(sample->weight);
 	if (!filter_takes_cpu(filter, sample->cpu) ||
 	    !profile_takes_thread(profile, sample->thread))
-		return (struct cost){ 0 };
+		return (struct cost){};
 	if (!event_has_stretches(&profile->trace.events.at[sample->event]))
 		return filter_takes_time(filter, sample->time, start) ?
 			       cost_of_sample(sample->weight) :
-			       (struct cost){ 0 };
+			       (struct cost){};
 	stretch = filter_clip(filter, stretch, start);
 	return stretch.end > stretch.start ? cost_of_sample(stretch.end - stretch.start) :
-					     (struct cost){ 0 };
+					     (struct cost){};
 }
 
 bool profile_place_sample(struct profile *profile, const struct sample *sample,
@@ -73,7 +73,7 @@ static bool check_hosts(const struct profile *profile, struct error *err)
 {
 	const struct filter *filter = &profile->options->filter;
 	const struct trace *trace = &profile->trace;
-	AUTO(buffer_free) struct buffer names = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
 
 	vec_each (host, &trace->hosts)
 		if (filter_takes_host(filter, *host))
@@ -152,7 +152,7 @@ bool profile_expand(const struct profile *profile, const struct bucket *bucket,
 
 struct cost profile_cost(const struct profile *profile, const struct trace_event *event)
 {
-	struct cost cost = { 0 };
+	struct cost cost = {};
 
 	vec_each (bucket, &profile->buckets)
 		if (bucket_is_of(profile, bucket, event))

@@ -92,7 +92,8 @@ static bool add_shard(struct sharding *sharding, struct range bytes, uint32_t sk
 	size_t count = sharding->unwanted.len;
 	struct trace *trace;
 
-	if (!vec_push(&sharding->shards, (struct shard){ { .options = sharding->model->options } }))
+	if (!vec_push(&sharding->shards,
+		      (struct shard){ .profile = { .options = sharding->model->options } }))
 		return false;
 	trace = &vec_last(&sharding->shards)->profile.trace;
 	trace_init(trace, &nobody);

@@ -19,7 +19,7 @@ static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
 
 	if (place)
 		return &summary->runs.at[place - 1];
-	if (!vec_push(&summary->runs, (struct run_summary){ 0 }) ||
+	if (!vec_push(&summary->runs, (struct run_summary){}) ||
 	    !map_put(&summary->run_places, run, 0, summary->runs.len))
 		return NULL;
 	return vec_last(&summary->runs);

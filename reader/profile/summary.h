@@ -52,5 +52,5 @@ static inline struct run_summary summary_of_run(const struct marker_summary *sum
 {
 	size_t place = summary ? map_get(&summary->run_places, run, 0) : 0;
 
-	return place ? summary->runs.at[place - 1] : (struct run_summary){ 0 };
+	return place ? summary->runs.at[place - 1] : (struct run_summary){};
 }

@@ -24,7 +24,7 @@ bool number_list_parse(struct number_list *list, const char *text, struct error 
 		last = first;
 		if (*at == '-' && (at++, !take_number(&at, &last) || last < first))
 			break;
-		if (!vec_push(list, (struct range){ first, last + 1 }))
+		if (!vec_push(list, (struct range){ .start = first, .end = last + 1 }))
 			return fail_memory(err);
 		if (!*at)
 			return true;

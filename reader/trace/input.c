@@ -87,7 +87,7 @@ bool input_is_output(const char *path, const char *output)
 
 static bool choose_trace(struct input *input, const char *member, struct error *err)
 {
-	AUTO(buffer_free) struct buffer names = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
 	const struct bundled_trace *chosen = NULL;
 
 	vec_each (trace, &input->bundle.traces) {

@@ -116,7 +116,7 @@ static bool state_gaps(struct rewriter *rewriter, struct error *err)
 			       .time = trace->span.last,
 			       .loss = { .kind = LOSS_DAMAGE,
 					 .count = trace->damaged + !trace->decoded.finished } };
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 
 	vec_each (caveat, &trace->caveats)
 		if (!put_caveat(rewriter, *caveat, err))

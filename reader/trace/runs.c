@@ -130,7 +130,7 @@ struct origin_record trace_as_origin(const struct trace *trace)
 		.command = trace->command,
 		.clock = trace->clock,
 	};
-	struct time_span span = { 0 };
+	struct time_span span = {};
 
 	origin.host.name = *origin.host.name ? origin.host.name : "[unknown]";
 	vec_each (run, &trace->runs)

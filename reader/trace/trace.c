@@ -68,7 +68,7 @@ struct binary *trace_binary(struct trace *trace, uint64_t id)
 /* Each segment restates its objects, which must not make a live trace's memory grow. */
 static bool is_restated(const struct binary *binary, const struct record *record)
 {
-	AUTO(buffer_free) struct buffer old = { 0 }, new = { 0 };
+	AUTO(buffer_free) struct buffer old = {}, new = {};
 
 	record_encode(&old, &(struct record){ .type = RECORD_OBJECT, .object = binary->record });
 	record_encode(&new, record);
@@ -333,7 +333,7 @@ bool event_is_called(const struct trace_event *event, const char *name)
 const struct trace_event *trace_find_event(const struct trace *trace, const char *name,
 					   struct error *err)
 {
-	AUTO(buffer_free) struct buffer names = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
 
 	if (name && name_needs_off_cpu(name) && !trace_check_off_cpu(trace, name, err))
 		return NULL;

@@ -20,7 +20,7 @@ static bool setxid_action(bool makes_ignored)
 {
 	/* The kernel's struct sigaction, which starts with the handler. */
 	const uintptr_t ignored[4] = { (uintptr_t)SIG_IGN };
-	uintptr_t before[4] = { 0 };
+	uintptr_t before[4] = {};
 
 	syscall(SYS_rt_sigaction, SIGNAL_SETXID, makes_ignored ? ignored : NULL, before, NSIG / 8);
 	return *before == *ignored;

@@ -14,7 +14,8 @@ bool embedder_note(struct embedder *embedder, const struct object *object, uint6
 	}
 	return map_get(&embedder->seen, object->record.id, site) ||
 	       (map_put(&embedder->seen, object->record.id, site, 1) &&
-		vec_push(&embedder->pending, (struct embedded_site){ object, site }));
+		vec_push(&embedder->pending,
+			 (struct embedded_site){ .object = object, .offset = site }));
 }
 
 static bool embed_kernel(struct embedder *embedder, const struct embedded_site *site,
@@ -66,7 +67,7 @@ static bool embed_image(struct embedder *embedder, const struct embedded_site *s
 	struct symbolizer *symbolizer = find_symbolizer(embedder, site->object);
 	struct symbol symbol = { .range = { .start = site->offset, .end = site->offset + 1 },
 				 .object = site->object->record.id };
-	struct places places = { 0 };
+	struct places places = {};
 	uint64_t address;
 	bool done;
 

@@ -6,54 +6,52 @@
 #include "base/io.h"
 #include "base/nearest.h"
 
-#define SOFTWARE(name) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##name
-#define HARDWARE(name) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##name
+#define SOFTWARE(name) .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_##name
+#define HARDWARE(name) .type = PERF_TYPE_HARDWARE, .config = PERF_COUNT_HW_##name
 #define CACHE(cache, result)                                                                       \
-	PERF_TYPE_HW_CACHE,                                                                        \
-		(PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_RESULT_##result << 16)
+	.type = PERF_TYPE_HW_CACHE,                                                                \
+	.config = (PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_RESULT_##result << 16)
 
 #define PERF_MODIFIERS "ukhIGHpPSDWeb"
 
 static const struct event_kind kinds[] = {
-	{ .name = "cpu-clock", .type = SOFTWARE(CPU_CLOCK), .counts_time = true },
-	{ .name = "task-clock", .type = SOFTWARE(TASK_CLOCK), .counts_time = true },
-	{ .name = "page-faults", .alias = "faults", .type = SOFTWARE(PAGE_FAULTS) },
-	{ .name = "minor-faults", .type = SOFTWARE(PAGE_FAULTS_MIN) },
-	{ .name = "major-faults", .type = SOFTWARE(PAGE_FAULTS_MAJ) },
-	{ .name = "alignment-faults", .type = SOFTWARE(ALIGNMENT_FAULTS) },
-	{ .name = "emulation-faults", .type = SOFTWARE(EMULATION_FAULTS) },
+	{ .name = "cpu-clock", SOFTWARE(CPU_CLOCK), .counts_time = true },
+	{ .name = "task-clock", SOFTWARE(TASK_CLOCK), .counts_time = true },
+	{ .name = "page-faults", .alias = "faults", SOFTWARE(PAGE_FAULTS) },
+	{ .name = "minor-faults", SOFTWARE(PAGE_FAULTS_MIN) },
+	{ .name = "major-faults", SOFTWARE(PAGE_FAULTS_MAJ) },
+	{ .name = "alignment-faults", SOFTWARE(ALIGNMENT_FAULTS) },
+	{ .name = "emulation-faults", SOFTWARE(EMULATION_FAULTS) },
 	{ .name = "context-switches",
 	  .alias = "cs",
-	  .type = SOFTWARE(CONTEXT_SWITCHES),
+	  SOFTWARE(CONTEXT_SWITCHES),
 	  .is_kernel_only = true },
 	{ .name = "cpu-migrations",
 	  .alias = "migrations",
-	  .type = SOFTWARE(CPU_MIGRATIONS),
+	  SOFTWARE(CPU_MIGRATIONS),
 	  .is_kernel_only = true },
-	{ .name = "cycles", .alias = "cpu-cycles", .type = HARDWARE(CPU_CYCLES) },
-	{ .name = "instructions", .type = HARDWARE(INSTRUCTIONS) },
-	{ .name = "cache-references", .type = HARDWARE(CACHE_REFERENCES) },
-	{ .name = "cache-misses", .type = HARDWARE(CACHE_MISSES) },
-	{ .name = "branches",
-	  .alias = "branch-instructions",
-	  .type = HARDWARE(BRANCH_INSTRUCTIONS) },
-	{ .name = "branch-misses", .type = HARDWARE(BRANCH_MISSES) },
-	{ .name = "bus-cycles", .type = HARDWARE(BUS_CYCLES) },
-	{ .name = "ref-cycles", .type = HARDWARE(REF_CPU_CYCLES) },
+	{ .name = "cycles", .alias = "cpu-cycles", HARDWARE(CPU_CYCLES) },
+	{ .name = "instructions", HARDWARE(INSTRUCTIONS) },
+	{ .name = "cache-references", HARDWARE(CACHE_REFERENCES) },
+	{ .name = "cache-misses", HARDWARE(CACHE_MISSES) },
+	{ .name = "branches", .alias = "branch-instructions", HARDWARE(BRANCH_INSTRUCTIONS) },
+	{ .name = "branch-misses", HARDWARE(BRANCH_MISSES) },
+	{ .name = "bus-cycles", HARDWARE(BUS_CYCLES) },
+	{ .name = "ref-cycles", HARDWARE(REF_CPU_CYCLES) },
 	{ .name = "stalled-cycles-frontend",
 	  .alias = "idle-cycles-frontend",
-	  .type = HARDWARE(STALLED_CYCLES_FRONTEND) },
+	  HARDWARE(STALLED_CYCLES_FRONTEND) },
 	{ .name = "stalled-cycles-backend",
 	  .alias = "idle-cycles-backend",
-	  .type = HARDWARE(STALLED_CYCLES_BACKEND) },
-	{ .name = "L1-dcache-loads", .type = CACHE(L1D, ACCESS) },
-	{ .name = "L1-dcache-load-misses", .type = CACHE(L1D, MISS) },
-	{ .name = "L1-icache-load-misses", .type = CACHE(L1I, MISS) },
-	{ .name = "LLC-loads", .type = CACHE(LL, ACCESS) },
-	{ .name = "LLC-load-misses", .type = CACHE(LL, MISS) },
-	{ .name = "dTLB-loads", .type = CACHE(DTLB, ACCESS) },
-	{ .name = "dTLB-load-misses", .type = CACHE(DTLB, MISS) },
-	{ .name = "iTLB-load-misses", .type = CACHE(ITLB, MISS) },
+	  HARDWARE(STALLED_CYCLES_BACKEND) },
+	{ .name = "L1-dcache-loads", CACHE(L1D, ACCESS) },
+	{ .name = "L1-dcache-load-misses", CACHE(L1D, MISS) },
+	{ .name = "L1-icache-load-misses", CACHE(L1I, MISS) },
+	{ .name = "LLC-loads", CACHE(LL, ACCESS) },
+	{ .name = "LLC-load-misses", CACHE(LL, MISS) },
+	{ .name = "dTLB-loads", CACHE(DTLB, ACCESS) },
+	{ .name = "dTLB-load-misses", CACHE(DTLB, MISS) },
+	{ .name = "iTLB-load-misses", CACHE(ITLB, MISS) },
 };
 
 static const struct event_kind *find_kind(const char *name, struct error *err)
@@ -77,7 +75,7 @@ static bool parse_event(struct event *event, char *text, struct error *err)
 {
 	char *modifiers = strrchr(text, ':');
 
-	*event = (struct event){ 0 };
+	*event = (struct event){};
 	if (modifiers && modifiers[1] && !modifiers[1 + strspn(modifiers + 1, "uk")]) {
 		*modifiers++ = '\0';
 		event->no_kernel = !strchr(modifiers, 'k');
@@ -229,7 +227,7 @@ static char *take_item(char **rest)
 
 bool events_parse(struct events *events, const char *list, struct error *err)
 {
-	AUTO(buffer_free) struct buffer copy = { 0 };
+	AUTO(buffer_free) struct buffer copy = {};
 
 	buffer_bytes(&copy, list, strlen(list) + 1);
 	if (copy.failed)

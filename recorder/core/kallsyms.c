@@ -47,7 +47,7 @@ static bool parse_line(char *text, struct line *line)
 uint64_t kallsyms_text_start(void)
 {
 	FILE *file = fopen(KALLSYMS, "re");
-	struct line line = { 0 };
+	struct line line = {};
 	char text[1024];
 
 	if (!file)
@@ -97,8 +97,8 @@ static struct cookie checksum_of(const void *table, size_t size)
 
 static void build_from(struct buffer *out, const struct line *lines, size_t count)
 {
-	AUTO(buffer_free) struct buffer names = { 0 };
-	struct table_header header = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
+	struct table_header header = {};
 
 	memcpy(header.magic, MAGIC, sizeof(header.magic));
 	buffer_bytes(out, &header, sizeof(header));
@@ -130,8 +130,8 @@ static void build_from(struct buffer *out, const struct line *lines, size_t coun
  * `anchor`. */
 static uint64_t build(struct buffer *out, const char *path, const char *module, const char *anchor)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
-	VEC(struct line) lines = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
+	VEC(struct line) lines = {};
 	uint64_t address = 0;
 	struct line line;
 
@@ -232,7 +232,7 @@ void kallsyms_load(struct kallsyms *table, const struct store *store, bool may_w
 	struct store own = store_for_secrets(store);
 	struct path boot = boot_id(), path = { .text = "" };
 
-	*table = (struct kallsyms){ 0 };
+	*table = (struct kallsyms){};
 	if (boot.text[0])
 		path = store_path(&own, "kernel",
 				  path_printf("%s-%s", boot.text, cookie_hex(modules).text).text);
@@ -259,5 +259,5 @@ void kallsyms_free(struct kallsyms *table)
 	if (table->mapped)
 		munmap(table->mapped, table->mapped_size);
 	buffer_free(&table->built);
-	*table = (struct kallsyms){ 0 };
+	*table = (struct kallsyms){};
 }

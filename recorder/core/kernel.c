@@ -42,7 +42,7 @@ static bool read_modules(struct module_list *list)
 
 bool kernel_has_module(const char *name, uint64_t start, const struct cookie *build_id)
 {
-	AUTO(module_list_free) struct module_list list = { 0 };
+	AUTO(module_list_free) struct module_list list = {};
 	const struct module *module = read_modules(&list) ? ranges_find(&list, start) : NULL;
 	struct cookie loaded;
 
@@ -54,7 +54,7 @@ bool kernel_has_module(const char *name, uint64_t start, const struct cookie *bu
 
 static bool take_modules(struct kernel *kernel)
 {
-	AUTO(buffer_free) struct buffer summary = { 0 };
+	AUTO(buffer_free) struct buffer summary = {};
 
 	if (!read_modules(&kernel->modules))
 		return false;
@@ -122,7 +122,7 @@ static bool add_if_new(struct kernel *kernel, const struct module *module)
 
 static bool check_modules(struct kernel *kernel)
 {
-	AUTO(module_list_free) struct module_list now = { 0 };
+	AUTO(module_list_free) struct module_list now = {};
 
 	kernel->modules_checked_at = monotonic_ns();
 	if (!read_modules(&now))

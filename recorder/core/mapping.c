@@ -44,7 +44,7 @@ static bool parse_line(char *line, struct mapping *mapping)
 static bool each_line(const char *path, struct mapping model, unsigned protection,
 		      bool (*visit)(void *context, const struct mapping *mapping), void *context)
 {
-	AUTO(buffer_free) struct buffer maps = { 0 };
+	AUTO(buffer_free) struct buffer maps = {};
 
 	if (!read_file(path, &maps))
 		return true;
@@ -130,7 +130,7 @@ bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stam
 
 static struct cookie build_id_of(int fd)
 {
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
 
 	elf_file_open(&file, fd, &ignored);

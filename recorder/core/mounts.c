@@ -12,7 +12,7 @@
 
 void mounts_read(struct mounts *mounts)
 {
-	AUTO(buffer_free) struct buffer table = { 0 };
+	AUTO(buffer_free) struct buffer table = {};
 
 	if (!read_file("/proc/self/mountinfo", &table))
 		return;

@@ -14,7 +14,7 @@
 
 void objects_init(struct objects *objects, struct writer *writer)
 {
-	struct stat root = { 0 };
+	struct stat root = {};
 
 	stat("/", &root);
 	*objects = (struct objects){ .writer = writer, .root_device = root.st_dev };
@@ -114,7 +114,7 @@ static struct object *find_by_name(struct objects *objects, const struct object_
 static struct object *add_file(struct objects *objects, struct object_record record,
 			       struct mapped_file *file, struct error *err)
 {
-	AUTO(elf_file_close) struct elf_file elf = { 0 };
+	AUTO(elf_file_close) struct elf_file elf = {};
 	struct object *object;
 	struct error ignored;
 

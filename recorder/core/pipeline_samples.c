@@ -37,7 +37,7 @@ static struct thread *unwind(struct pipeline *pipeline, const struct capture *ca
 static bool write_sample(struct pipeline *pipeline, const struct capture *capture,
 			 struct error *err)
 {
-	struct sample sample = { 0 };
+	struct sample sample = {};
 	const struct thread *thread;
 
 	if (pipeline->is_full)
@@ -127,7 +127,7 @@ uint64_t pipeline_overruns(const struct pipeline *pipeline)
 bool pipeline_unwind(struct pipeline *pipeline, const struct capture *capture,
 		     struct kept_stack *stack, struct error *err)
 {
-	struct sample sample = { 0 };
+	struct sample sample = {};
 
 	if (!pipeline_catch_up(pipeline, capture->time, err) ||
 	    !unwind(pipeline, capture, &sample, err))

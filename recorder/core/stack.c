@@ -92,7 +92,7 @@ static bool add_user_address(struct stack_builder *builder, struct process *proc
 			     uint64_t address, bool exact, uint64_t time, struct error *err)
 {
 	struct address_space space = { .process = process };
-	struct code_range code = { 0 };
+	struct code_range code = {};
 
 	find_code(&space, address - !exact, &code);
 	return add_user_frame(

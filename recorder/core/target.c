@@ -31,7 +31,7 @@ static bool has_id(const struct indices *ids, uint32_t id)
 /* 0 if there is no such thread. */
 static uint32_t process_of(uint32_t tid)
 {
-	AUTO(buffer_free) struct buffer status = { 0 };
+	AUTO(buffer_free) struct buffer status = {};
 	const char *line = read_file(path_printf("/proc/%u/status", tid).text, &status) ?
 				   strstr(buffer_text(&status), "\nTgid:") :
 				   NULL;
@@ -49,7 +49,7 @@ static const char *stat_fields(struct path path, struct buffer *text)
 
 char task_state(struct task task)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	char state = *stat_fields(path_printf("/proc/%u/task/%u/stat", task.pid, task.tid), &text);
 
 	if (state == 'Z' || state == 'X')
@@ -72,7 +72,7 @@ struct cookie task_build_id(uint32_t tid, uint64_t address)
 		    .id_at = (uintptr_t)id };
 
 	return ioctl(fd, _IOWR('f', 17, query), &query) == 0 ? cookie_from(id, query.id_size) :
-							       (struct cookie){ 0 };
+							       (struct cookie){};
 }
 
 static bool list_numbered(const char *folder_path, struct indices *out)
@@ -93,7 +93,7 @@ static bool list_numbered(const char *folder_path, struct indices *out)
 
 static bool read_ids(struct path path, struct indices *out)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 
 	if (!read_file(path.text, &text))
 		return true;
@@ -164,8 +164,8 @@ static bool list_processes(const struct target *target, struct indices *out)
 
 bool target_threads(const struct target *target, struct task_list *out)
 {
-	AUTO(indices_free) struct indices pids = { 0 };
-	AUTO(indices_free) struct indices tids = { 0 };
+	AUTO(indices_free) struct indices pids = {};
+	AUTO(indices_free) struct indices tids = {};
 
 	out->len = 0;
 	if (!list_processes(target, &pids))
@@ -192,9 +192,9 @@ bool target_threads(const struct target *target, struct task_list *out)
 static void tell_children(const struct target *target, uint32_t pid,
 			  const struct listener *listener)
 {
-	AUTO(indices_free) struct indices children = { 0 };
-	AUTO(indices_free) struct indices tids = { 0 };
-	AUTO(buffer_free) struct buffer others = { 0 };
+	AUTO(indices_free) struct indices children = {};
+	AUTO(indices_free) struct indices tids = {};
+	AUTO(buffer_free) struct buffer others = {};
 
 	list_numbered(path_printf("/proc/%u/task", pid).text, &tids);
 	vec_each (tid, &tids)
@@ -239,7 +239,7 @@ static bool add_word(const char *word, struct arena *arena, struct strings *out)
 static bool add_ids(const char *option, const struct indices *ids, struct arena *arena,
 		    struct strings *out)
 {
-	AUTO(buffer_free) struct buffer list = { 0 };
+	AUTO(buffer_free) struct buffer list = {};
 
 	vec_each (id, ids)
 		buffer_printf(&list, "%s%u", list.len ? "," : "", *id);
@@ -249,7 +249,7 @@ static bool add_ids(const char *option, const struct indices *ids, struct arena 
 /* Its arguments would often be secrets, which the user has not typed and may not know of. */
 static bool add_name(uint32_t tid, struct arena *arena, struct strings *out)
 {
-	AUTO(buffer_free) struct buffer comm = { 0 };
+	AUTO(buffer_free) struct buffer comm = {};
 
 	read_file(path_printf("/proc/%u/comm", tid).text, &comm);
 	return !comm.len ||
@@ -293,7 +293,7 @@ static bool add_file(void *context, const struct mapping *mapping)
 
 bool target_files(const struct target *target, struct arena *arena, struct strings *out)
 {
-	AUTO(task_list_free) struct task_list threads = { 0 };
+	AUTO(task_list_free) struct task_list threads = {};
 	uint32_t pid = 0;
 
 	if (!target_is_wide(target) && !target_threads(target, &threads))
@@ -312,7 +312,7 @@ bool target_files(const struct target *target, struct arena *arena, struct strin
 /* Children that it has waited for are left out, as some may be older than the recording. */
 static bool add_times(struct path path, struct cpu_times *times)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
 	char *at = (char *)stat_fields(path, &text);
 
@@ -327,7 +327,7 @@ static bool add_times(struct path path, struct cpu_times *times)
 
 bool target_cpu_times(const struct target *target, struct cpu_times *times)
 {
-	*times = (struct cpu_times){ 0 };
+	*times = (struct cpu_times){};
 	if (target_is_wide(target) || target->cpus.len)
 		return false;
 	vec_each (pid, &target->pids)

@@ -83,7 +83,7 @@ static struct thread *add_thread(struct tasks *tasks, uint32_t pid, uint32_t tid
 struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid)
 {
 	struct thread *thread = map_get_pointer(&tasks->threads, tid, 0);
-	AUTO(buffer_free) struct buffer comm = { 0 };
+	AUTO(buffer_free) struct buffer comm = {};
 
 	if (thread && thread->process->pid == pid)
 		return thread;

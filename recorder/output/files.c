@@ -126,9 +126,9 @@ int files_open(struct files *files, struct error *err)
 	/* Once the command runs, a wait for the disk would cost samples. */
 	output_sync_earlier(&files->output);
 	files->flight.length_ns = options->flight_ns;
-	return options->flight_ns ? flight_add_piece(&files->flight, files->started_at,
-						     (struct tally){ 0 }, err) :
-				    files->output.draft.fd;
+	return options->flight_ns ?
+		       flight_add_piece(&files->flight, files->started_at, (struct tally){}, err) :
+		       files->output.draft.fd;
 }
 
 void files_close(struct files *files)

@@ -43,7 +43,7 @@ bool flight_tend(struct flight *flight, struct pipeline *pipeline, uint64_t now,
 
 static bool put_record(struct chunk_sink *sink, struct record record, struct error *err)
 {
-	AUTO(buffer_free) struct buffer payload = { 0 };
+	AUTO(buffer_free) struct buffer payload = {};
 
 	record_encode(&payload, &record);
 	return chunk_sink_put(sink, CHUNK_TIMELINE,

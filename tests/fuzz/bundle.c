@@ -25,9 +25,9 @@ static void check_same(const struct member *a, const struct member *b)
 
 static void check_manifest(struct cursor in)
 {
-	AUTO(manifest_free) struct manifest first = { 0 };
-	AUTO(manifest_free) struct manifest second = { 0 };
-	AUTO(buffer_free) struct buffer printed = { 0 };
+	AUTO(manifest_free) struct manifest first = {};
+	AUTO(manifest_free) struct manifest second = {};
+	AUTO(buffer_free) struct buffer printed = {};
 	AUTO_FREE char *text = fuzz_string(in);
 	struct error err;
 
@@ -61,7 +61,7 @@ static void put_member(struct buffer *tar, const char *name, struct cursor bytes
 /* The first seal counts, so an input can still bring a wrong one. */
 static void put_manifest(struct buffer *tar, struct cursor manifest)
 {
-	AUTO(buffer_free) struct buffer sealed = { 0 };
+	AUTO(buffer_free) struct buffer sealed = {};
 
 	buffer_bytes(&sealed, manifest.at, manifest.left);
 	buffer_printf(&sealed, "seal\t%016" PRIx64 "\n", XXH3_64bits(manifest.at, manifest.left));
@@ -70,7 +70,7 @@ static void put_manifest(struct buffer *tar, struct cursor manifest)
 
 static void unpack(struct cursor manifest, struct cursor in)
 {
-	AUTO(buffer_free) struct buffer tar = { 0 };
+	AUTO(buffer_free) struct buffer tar = {};
 	AUTO(input_close) struct input input = { .fd = -1 };
 	AUTO_CLOSE int fd = -1;
 	struct error err;
@@ -86,7 +86,7 @@ static void unpack(struct cursor manifest, struct cursor in)
 	fd = forge_open(tar.at, tar.len);
 	if (input_open(&input, path_of_fd(fd).text, false, NULL, &fuzz_listener, &err))
 		INSIST(input.is_bundle && input.fd >= 0 && input.trace_name);
-	check_file(path_of_fd(fd).text, NULL, fuzz_out, &fuzz_listener, &(bool){ 0 }, &err);
+	check_file(path_of_fd(fd).text, NULL, fuzz_out, &fuzz_listener, &(bool){}, &err);
 }
 
 static void run(struct cursor in)
@@ -102,7 +102,7 @@ static void sow(struct seeds *seeds)
 {
 	struct cookie hash = hash_bytes("abc", 3);
 	struct cookie_text hex = cookie_hex(&hash);
-	struct buffer seed = { 0 };
+	struct buffer seed = {};
 
 	buffer_printf(&seed, "tr-bundle 1\ntrace\t%s\t3\ttraces/a\t\ta%%09b.dat\n", hex.text);
 	buffer_printf(&seed, "file\t%s\t3\tfiles/b\tbuild-id/01ab,code/02\t/bin/b\tmore\n",

@@ -41,7 +41,7 @@ static void write_table(const struct store *store, const char *name, struct curs
 	struct version own = version_at(program.text),
 		       map = version_at(store_path(store, PROBE_FOLDER, "providers").text);
 	const char *stand_ins[] = { program.text, own.text, map.text };
-	AUTO(buffer_free) struct buffer out = { 0 };
+	AUTO(buffer_free) struct buffer out = {};
 	bool is_sealed = !streq(name, "saved");
 	struct error err;
 
@@ -69,10 +69,10 @@ static void write_table(const struct store *store, const char *name, struct curs
 
 static void look_up(const struct store *store, struct cursor in)
 {
-	AUTO(probe_sites_free) struct probe_sites sites = { 0 };
+	AUTO(probe_sites_free) struct probe_sites sites = {};
 	AUTO(sdt_index_close) struct sdt_index index = SDT_INDEX_INIT;
-	AUTO(strings_free) struct strings names = { 0 };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(strings_free) struct strings names = {};
+	AUTO(arena_free) struct arena arena = {};
 	AUTO_FREE char *text = fuzz_string(in);
 	struct probe_query query;
 	struct error err;

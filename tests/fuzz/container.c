@@ -29,7 +29,7 @@ enum twist {
 
 static void put_chunk(struct buffer *trace, struct cursor in, struct chunk_header *header)
 {
-	AUTO(buffer_free) struct buffer packed = { 0 };
+	AUTO(buffer_free) struct buffer packed = {};
 	enum twist twist = cursor_u8(&in);
 
 	header->type = cursor_u8(&in);
@@ -57,8 +57,8 @@ static void put_chunk(struct buffer *trace, struct cursor in, struct chunk_heade
 
 static int open_trace(struct cursor in)
 {
-	AUTO(buffer_free) struct buffer trace = { 0 };
-	struct chunk_header header = { 0 };
+	AUTO(buffer_free) struct buffer trace = {};
+	struct chunk_header header = {};
 
 	file_header_put(&trace);
 	while (in.left)
@@ -213,7 +213,7 @@ static void run(struct cursor in)
 static void sow_trace(struct seeds *seeds, struct buffer trace)
 {
 	for (size_t command = 0; command < ARRAY_SIZE(commands); command++) {
-		struct buffer seed = { 0 };
+		struct buffer seed = {};
 
 		buffer_bytes(&seed, (uint8_t[]){ command, seeds->len / ARRAY_SIZE(commands) }, 2);
 		for (size_t at = FILE_HEADER_SIZE; at < trace.len;) {

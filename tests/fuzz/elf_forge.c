@@ -45,7 +45,7 @@ static void add_headers(Elf *elf, unsigned machine, size_t count)
 int elf_forge(unsigned machine, const struct forged_section *sections, size_t count,
 	      struct cursor *in)
 {
-	AUTO(buffer_free) struct buffer names = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
 	int fd = forge_open(NULL, 0);
 	Elf *elf = elf_begin(fd, ELF_C_WRITE, NULL);
 
@@ -83,7 +83,7 @@ int elf_forge(unsigned machine, const struct forged_section *sections, size_t co
 
 void put_symbol_parts(struct buffer *seed, const char *name, uint64_t size)
 {
-	Elf64_Sym symbols[] = { { 0 },
+	Elf64_Sym symbols[] = { {},
 				{ .st_name = 1,
 				  .st_info = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
 				  .st_shndx = 1,

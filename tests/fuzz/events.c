@@ -28,14 +28,14 @@ static void check_events(const struct events *events)
 
 static void parse_others(const char *text)
 {
-	AUTO(filter_free) struct filter filter = { 0 };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(filter_free) struct filter filter = {};
+	AUTO(arena_free) struct arena arena = {};
 	struct probe_site site = { .kind = PROBE_SDT,
 				   .provider = "shop",
 				   .name = "order",
 				   .path = "/opt/shop",
 				   .arguments = "" };
-	struct sort_keys keys = { 0 };
+	struct sort_keys keys = {};
 	struct probe_query query;
 	struct error err;
 	uint64_t number;
@@ -58,7 +58,7 @@ static void run(struct cursor in)
 	static struct events events;
 	bool is_parsed = true;
 
-	events = (struct events){ 0 };
+	events = (struct events){};
 	for (unsigned i = 0; in.left && is_parsed; i++) {
 		AUTO_FREE char *text = fuzz_string(fuzz_part(&in));
 		struct error err = { .text = "" };

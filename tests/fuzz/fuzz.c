@@ -109,12 +109,12 @@ void *fuzz_copy(struct cursor in)
 void seed_take(struct seeds *seeds, struct buffer *seed)
 {
 	INSIST(!seed->failed && vec_push(seeds, *seed));
-	*seed = (struct buffer){ 0 };
+	*seed = (struct buffer){};
 }
 
 void seed_bytes(struct seeds *seeds, const void *data, size_t size)
 {
-	struct buffer seed = { 0 };
+	struct buffer seed = {};
 
 	buffer_bytes(&seed, data, size);
 	seed_take(seeds, &seed);

@@ -29,7 +29,7 @@ static void run(struct cursor in)
 	AUTO_CLOSE int fd = elf_forge(cursor_u8(&in) % 2 ? EM_386 : EM_X86_64, sections,
 				      ARRAY_SIZE(sections), &in);
 	struct symbolizer_files files = { .binary = fd, .debug = -1, .label = "program" };
-	struct places places = { 0 };
+	struct places places = {};
 	struct go_table *table;
 	struct elf_file file;
 	struct go_frame frame;
@@ -102,7 +102,7 @@ static void sow(struct seeds *seeds)
 		uint64_t module[44] = {
 			FORGED_AT(TABLE), [20] = FORGED_AT(TEXT), [22] = FORGED_AT(TEXT)
 		};
-		struct buffer seed = { 0 };
+		struct buffer seed = {};
 
 		put_literal(&seed, "\0the code does not matter, only its size" PART);
 		module[1] = FORGED_AT(TABLE) + put_table(&seed, layouts[i]);

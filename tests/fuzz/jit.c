@@ -55,7 +55,7 @@ static void run(struct cursor in)
 				.fd = forge_open(NULL, 0),
 				.memory = -1,
 				.life = { .last = UINT64_MAX } };
-	struct tick_clock ticks = { 0 };
+	struct tick_clock ticks = {};
 
 	INSIST(tick_clock_read(&ticks));
 	for (unsigned i = 1; in.left && i <= 8; i++) {
@@ -84,7 +84,7 @@ static void put_record(struct buffer *seed, uint32_t type, const uint64_t *words
 
 static void sow(struct seeds *seeds)
 {
-	struct buffer seed = { 0 };
+	struct buffer seed = {};
 
 	seed_literal(seeds,
 		     "\0"

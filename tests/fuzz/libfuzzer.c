@@ -15,7 +15,7 @@ static const struct fuzz_target *chosen;
 
 static void write_seeds(const char *corpus)
 {
-	AUTO(seeds_free) struct seeds seeds = { 0 };
+	AUTO(seeds_free) struct seeds seeds = {};
 
 	chosen->sow(&seeds);
 	for (size_t i = 0; i < seeds.len; i++) {

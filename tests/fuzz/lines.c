@@ -15,13 +15,13 @@ static void describe(struct workspace *work, struct line_table *table, uint64_t 
 
 static void run(struct cursor in)
 {
-	AUTO(buffer_free) struct buffer whole = { 0 };
+	AUTO(buffer_free) struct buffer whole = {};
 	struct cursor program = fuzz_part(&in), strings = fuzz_part(&in);
 	AUTO_FREE void *str = fuzz_copy(strings);
 	AUTO_FREE void *line_str = fuzz_copy(in);
 	AUTO_FREE void *line = NULL;
 	struct workspace work = { .files.label = "program", .listener = &fuzz_listener };
-	struct line_table table = { 0 };
+	struct line_table table = {};
 	struct line_sections sections;
 
 	buffer_little_endian(&whole, program.left, 4);
@@ -46,7 +46,7 @@ static void run(struct cursor in)
 static void sow_one(struct seeds *seeds, unsigned version, const char *lists, size_t size)
 {
 	static const char parameters[] = "\x01\x01\x01\xfb\x0e\x0d\0\1\1\1\1\0\0\0\1\0\0\1";
-	struct buffer seed = { 0 };
+	struct buffer seed = {};
 
 	buffer_little_endian(&seed, version, 2);
 	buffer_bytes(&seed, "\x08", version >= 5 ? 2 : 0);

@@ -169,7 +169,7 @@ static void sow(struct seeds *seeds)
 	static const uint8_t flags[] = { 0, MARK_USES_TSC, MARK_IS_FLIGHT, BY_PROBES };
 
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
-		struct buffer seed = { 0 };
+		struct buffer seed = {};
 
 		buffer_bytes(&seed, &flags[i], 1);
 		put_definition(&seed, 0, "isL", BYTES("ma:off\0%d %s\0id,name\0"));

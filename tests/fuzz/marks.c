@@ -11,7 +11,7 @@
 
 static void render(const struct renderer *renderer, const struct mark *mark)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	struct json json = { .out = fuzz_out };
 
 	renderer_text(renderer, mark, &text);
@@ -26,7 +26,7 @@ static void render(const struct renderer *renderer, const struct mark *mark)
 static void decode(const struct renderer *renderer, const char *types, struct cursor in,
 		   struct arena *arena)
 {
-	AUTO(buffer_free) struct buffer payload = { 0 };
+	AUTO(buffer_free) struct buffer payload = {};
 	struct cursor heads = fuzz_part(&in), times = fuzz_part(&in);
 	struct strings by_event = { .at = (const char *[]){ NULL, types }, .len = EVENT + 1 };
 	AUTO_FREE void *copy = NULL;
@@ -51,7 +51,7 @@ static void decode(const struct renderer *renderer, const char *types, struct cu
 
 static void run(struct cursor in)
 {
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	AUTO_FREE char *types = fuzz_string(fuzz_part(&in));
 	AUTO_FREE char *format = fuzz_string(fuzz_part(&in));
 	AUTO_FREE char *names = fuzz_string(fuzz_part(&in));
@@ -75,9 +75,9 @@ static void run(struct cursor in)
 
 static void sow_one(struct seeds *seeds, const char *types, const char *format, struct cursor body)
 {
-	struct mark_encoder encoder = { 0 };
+	struct mark_encoder encoder = {};
 	struct mark_batch *batch = marks_begin(&encoder, MARK_BLOCK_SIZE);
-	struct buffer seed = { 0 };
+	struct buffer seed = {};
 
 	INSIST(batch && batch_put(batch, EVENT, types, 1000, body) &&
 	       batch_put(batch, EVENT, types, 2000, body));

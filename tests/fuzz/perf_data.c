@@ -45,7 +45,7 @@ static void put_record(struct buffer *out, uint32_t type, uint16_t misc, struct 
 /* In small pieces, so that records span them, and in both forms by turns. */
 static void put_compressed(struct buffer *out, const struct buffer *records)
 {
-	AUTO(buffer_free) struct buffer packed = { 0 }, body = { 0 };
+	AUTO(buffer_free) struct buffer packed = {}, body = {};
 	size_t room = ZSTD_compressBound(records->len);
 	struct cursor in;
 
@@ -112,7 +112,7 @@ static void put_file(struct buffer *out, const struct pieces *pieces)
 
 static void assemble(struct buffer *out, enum layout layout, struct cursor in)
 {
-	struct pieces pieces = { 0 };
+	struct pieces pieces = {};
 
 	if (layout == LAYOUT_RAW) {
 		buffer_bytes(out, in.at, in.left);
@@ -135,7 +135,7 @@ static void assemble(struct buffer *out, enum layout layout, struct cursor in)
 
 static void check_trace(int fd, const struct read_options *reading)
 {
-	AUTO(profile_free) struct profile profile = { 0 };
+	AUTO(profile_free) struct profile profile = {};
 	struct script_options script = { .with_frames = true, .show_mappings = true };
 	struct screen screen = { .out = fuzz_out };
 	struct path path = path_of_fd(fd);
@@ -150,7 +150,7 @@ static void check_trace(int fd, const struct read_options *reading)
 
 static int open_recording(struct cursor in)
 {
-	AUTO(buffer_free) struct buffer file = { 0 };
+	AUTO(buffer_free) struct buffer file = {};
 	enum layout layout = cursor_u8(&in) % LAYOUT_COUNT;
 
 	assemble(&file, layout, in);
@@ -161,13 +161,13 @@ static int open_recording(struct cursor in)
 static void run(struct cursor in)
 {
 	AUTO_CLOSE int from = open_recording(in), to = open_scratch();
-	struct read_options reading = { 0 };
+	struct read_options reading = {};
 	struct import_job job = { .name = "input",
 				  .from = from,
 				  .to = to,
 				  .resolve = &reading.resolve,
 				  .listener = &fuzz_listener };
-	struct error err = { 0 };
+	struct error err = {};
 	uint64_t size;
 
 	INSIST(to >= 0);
@@ -314,13 +314,13 @@ static void sow_fields(struct seeds *seeds, uint64_t fields)
 		.sample_id_all = true,
 		.sample_regs_user = 0x1c0,
 	};
-	AUTO(buffer_free) struct buffer seed = { 0 };
+	AUTO(buffer_free) struct buffer seed = {};
 
 	buffer_bytes(&seed, "", 1);
 	sow_header(&seed, attr);
 	sow_records(&seed, fields);
 	for (enum layout layout = 0; layout < LAYOUT_RAW; layout++) {
-		struct buffer raw = { 0 };
+		struct buffer raw = {};
 
 		seed.at[0] = layout;
 		seed_bytes(seeds, seed.at, seed.len);

@@ -36,7 +36,7 @@ static void try_input(const struct fuzz_target *target, const struct buffer *inp
 /* Puts `bytes` in place of `size` bytes at `at`, or of as many as there are. */
 static void replace(struct buffer *input, size_t at, size_t size, struct cursor bytes)
 {
-	struct buffer out = { 0 };
+	struct buffer out = {};
 	size_t end = MIN(at + size, input->len);
 
 	buffer_bytes(&out, input->at, at);
@@ -53,7 +53,7 @@ static void mutate(struct buffer *input, const struct seeds *seeds, uint64_t *ra
 	const struct buffer *donor = &seeds->at[random_below(random, seeds->len)];
 	size_t at = random_below(random, input->len), from = random_below(random, donor->len);
 	size_t size = 1 + random_below(random, LONGEST_SPLICE);
-	AUTO(buffer_free) struct buffer number = { 0 };
+	AUTO(buffer_free) struct buffer number = {};
 
 	switch (random_below(random, 6)) {
 	case 0:
@@ -81,7 +81,7 @@ static void mutate(struct buffer *input, const struct seeds *seeds, uint64_t *ra
 
 static void add_file(struct seeds *seeds, const char *path)
 {
-	struct buffer input = { 0 };
+	struct buffer input = {};
 
 	if (!read_file(path, &input)) {
 		perror(path);
@@ -103,7 +103,7 @@ static void add_findings(struct seeds *seeds, const char *target)
 static void run_seeded(const struct fuzz_target *target)
 {
 	AUTO_CLOSE int last = open(LAST_INPUT, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-	AUTO(seeds_free) struct seeds seeds = { 0 };
+	AUTO(seeds_free) struct seeds seeds = {};
 	uint64_t random = 0;
 
 	target->sow(&seeds);
@@ -112,7 +112,7 @@ static void run_seeded(const struct fuzz_target *target)
 	fflush(stdout);
 	for (size_t i = 0; i < seeds.len + target->rounds; i++) {
 		const struct buffer *seed = &seeds.at[i % seeds.len];
-		AUTO(buffer_free) struct buffer input = { 0 };
+		AUTO(buffer_free) struct buffer input = {};
 
 		buffer_bytes(&input, seed->at, seed->len);
 		for (size_t k = i < seeds.len ? 0 : 1 + random_below(&random, 4); k; k--)
@@ -127,7 +127,7 @@ static void run_seeded(const struct fuzz_target *target)
 int main(int argc, char **argv)
 {
 	const struct fuzz_target *chosen = argc > 1 ? fuzz_find(argv[1]) : NULL;
-	AUTO(seeds_free) struct seeds files = { 0 };
+	AUTO(seeds_free) struct seeds files = {};
 
 	if (argc > 1 && !chosen) {
 		fputs("usage: replay [TARGET [FILE]...]\ntargets:", stderr);

@@ -38,7 +38,7 @@ static void run(struct cursor in)
 {
 	unsigned machine = machines[cursor_u8(&in) % ARRAY_SIZE(machines)];
 	AUTO_CLOSE int fd = elf_forge(machine, sections, ARRAY_SIZE(sections), &in);
-	AUTO(probe_sites_free) struct probe_sites sites = { 0 };
+	AUTO(probe_sites_free) struct probe_sites sites = {};
 	AUTO_FREE char *operands = fuzz_string(in);
 	struct elf_file file;
 	struct error err;
@@ -57,8 +57,8 @@ static void run(struct cursor in)
 
 static void sow_one(struct seeds *seeds, uint8_t machine, const char *operands)
 {
-	AUTO(buffer_free) struct buffer body = { 0 };
-	struct buffer seed = { 0 };
+	AUTO(buffer_free) struct buffer body = {};
+	struct buffer seed = {};
 
 	for (size_t i = 0; i < 3; i++)
 		buffer_little_endian(&body, FORGED_AT(i == 1 ? 3 : 0),

@@ -22,7 +22,7 @@ static void run(struct cursor in)
 
 	INSIST(tracepoint);
 	for (unsigned i = 0; i < MOST_HITS && in.left; i++) {
-		AUTO(buffer_free) struct buffer text = { 0 };
+		AUTO(buffer_free) struct buffer text = {};
 		struct cursor payload = fuzz_part(&in);
 		AUTO_FREE char *copy = fuzz_copy(payload);
 		union mark_value value = { .text = { .at = copy, .len = payload.left } };

@@ -70,7 +70,7 @@ static void walk_from(struct program *program, struct cursor *places, struct cur
 			     .chain_length = chain[0] % (ARRAY_SIZE(chain) + 1),
 			     .most_frames = MOST_FRAMES,
 			     .look_ahead = look_ahead };
-	struct walked_frames frames = { 0 };
+	struct walked_frames frames = {};
 
 	for (unsigned i = 0; i < arch->registers; i++)
 		machine_set(&walk.machine, i, STACK_AT + i * arch->word);
@@ -111,7 +111,7 @@ static void put_entry(struct buffer *seed, struct buffer *entry)
 /* One CIE, with the CFA a word above the stack pointer, and one FDE. */
 static void put_frames(struct buffer *seed, const struct arch *arch, bool is_eh, struct cursor rows)
 {
-	AUTO(buffer_free) struct buffer entry = { 0 };
+	AUTO(buffer_free) struct buffer entry = {};
 	uint8_t link = arch->link ?: arch->pc;
 	size_t start = seed->len;
 
@@ -155,7 +155,7 @@ static void put_search_table(struct buffer *seed)
 static void sow_one(struct seeds *seeds, uint8_t kind, enum section section, struct cursor rows)
 {
 	const struct arch *arch = arches[kind % 4];
-	struct buffer seed = { 0 };
+	struct buffer seed = {};
 	uint64_t after_call;
 	struct cursor code = code_for(arch, &after_call);
 

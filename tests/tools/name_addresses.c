@@ -69,7 +69,7 @@ static bool print_companion(void *context, const struct companion *companion)
 
 static void print_places(struct json *json, struct symbolizer *symbolizer, uint64_t address)
 {
-	struct places places = { 0 };
+	struct places places = {};
 	struct error err;
 
 	if (!symbolizer_lookup(symbolizer, address, &places, &err))
@@ -93,7 +93,7 @@ static void print_places(struct json *json, struct symbolizer *symbolizer, uint6
 
 static void print_sources(struct json *json, struct symbolizer *symbolizer, uint64_t address)
 {
-	struct sources sources = { 0 };
+	struct sources sources = {};
 	struct error err;
 
 	if (!symbolizer_sources(symbolizer, address, &sources, &err))
@@ -150,13 +150,13 @@ static void print_addresses(int mode, const struct symbolizer_files *files,
 
 int main(int argc, char **argv)
 {
-	AUTO(strings_free) struct strings candidates = { 0 };
+	AUTO(strings_free) struct strings candidates = {};
 	struct symbolizer_files files = { .binary = -1,
 					  .debug = -1,
 					  .label = "binary",
 					  .open_companion = open_candidate,
 					  .context = &candidates };
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct go_table *go;
 	struct error err;
 	int mode = 0;

@@ -56,7 +56,7 @@ static bool spell_sample(struct writer *writer, char *rest, struct error *err)
 
 static bool spell_record(struct writer *writer, const char *verb, char *rest, struct error *err)
 {
-	struct record record = { 0 };
+	struct record record = {};
 
 	if (streq(verb, "host")) {
 		record = (struct record){

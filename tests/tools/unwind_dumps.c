@@ -53,9 +53,9 @@ static void print_frame(const struct program *program, const struct walked_frame
 int main(int argc, char **argv)
 {
 	AUTO_CLOSE int fd = argc == 2 ? open(argv[1], O_RDONLY | O_CLOEXEC) : -1;
-	struct program program = { 0 };
+	struct program program = {};
 	struct walk walk = { .find_code = find_code, .context = &program, .most_frames = 4096 };
-	struct walked_frames frames = { 0 };
+	struct walked_frames frames = {};
 	const struct arch *arch;
 	struct error err;
 

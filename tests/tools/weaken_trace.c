@@ -18,7 +18,7 @@ static void weaken(struct object_record *object, const char *mode)
 	struct cookies cookies = { .build_id = object->identity.cookies.build_id };
 
 	object->flags = streq(mode, "unproven") ? OBJECT_UNPROVEN : 0;
-	object->identity.cookies = streq(mode, "path") ? (struct cookies){ 0 } : cookies;
+	object->identity.cookies = streq(mode, "path") ? (struct cookies){} : cookies;
 	if (streq(mode, "unhashed"))
 		return;
 	object->identity.size = object->identity.mtime_ns = 0;

@@ -68,7 +68,7 @@ static bool dump_sample(void *context, const struct sample *sample, struct error
 
 static void dump_bytes(struct json *json, struct cursor bytes)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 
 	while (bytes.left) {
 		uint8_t byte = cursor_u8(&bytes);

@@ -38,44 +38,44 @@ static const struct edge {
 	const char *payload;
 	size_t size;
 } edges[] = {
-	{ .name = "over-stream", .type = CHUNK_METADATA, .payload = BYTES("\4\3" OVER_16) },
-	{ .name = "over-event", .type = CHUNK_METADATA, .payload = BYTES("\5\3" OVER_16) },
-	{ .name = "over-object", .type = CHUNK_METADATA, .payload = BYTES("\6\4" OVER_24) },
-	{ .name = "over-thread", .type = CHUNK_METADATA, .payload = BYTES("\7\3" OVER_20) },
-	{ .name = "over-origin", .type = CHUNK_METADATA, .payload = BYTES("\x0a\3" OVER_20) },
-	{ .name = "over-runs", .type = CHUNK_METADATA, .payload = BYTES("\x0a\6" "\0\0\0" "\x81\x80\x40") },
-	{ .name = "over-fields", .type = CHUNK_METADATA, .payload = BYTES("\x08\x1a" "\2\0\0" "\x16" TWENTY "LL") },
-	{ .name = "over-run", .type = CHUNK_TIMELINE, .payload = BYTES(EXIT "\x25\4" "\1" OVER_20) },
+	{ .name = "over-stream", .type = CHUNK_METADATA, .payload = SIZED("\4\3" OVER_16) },
+	{ .name = "over-event", .type = CHUNK_METADATA, .payload = SIZED("\5\3" OVER_16) },
+	{ .name = "over-object", .type = CHUNK_METADATA, .payload = SIZED("\6\4" OVER_24) },
+	{ .name = "over-thread", .type = CHUNK_METADATA, .payload = SIZED("\7\3" OVER_20) },
+	{ .name = "over-origin", .type = CHUNK_METADATA, .payload = SIZED("\x0a\3" OVER_20) },
+	{ .name = "over-runs", .type = CHUNK_METADATA, .payload = SIZED("\x0a\6" "\0\0\0" "\x81\x80\x40") },
+	{ .name = "over-fields", .type = CHUNK_METADATA, .payload = SIZED("\x08\x1a" "\2\0\0" "\x16" TWENTY "LL") },
+	{ .name = "over-run", .type = CHUNK_TIMELINE, .payload = SIZED(EXIT "\x25\4" "\1" OVER_20) },
 	{ .name = "over-uint", .type = CHUNK_TIMELINE,
-	  .payload = BYTES(EXIT "\x23\x0a" "\x80\x80\x80\x80\x80\x80\x80\x80\x80\2") },
+	  .payload = SIZED(EXIT "\x23\x0a" "\x80\x80\x80\x80\x80\x80\x80\x80\x80\2") },
 	{ .name = "over-cpu", .type = CHUNK_SAMPLES,
-	  .payload = BYTES("\1\x0e" "\1\1\5\1\1\1\1\1\1" NO_FRAMES "\0\0" OVER_32 "\0\0\2\0\0\0") },
+	  .payload = SIZED("\1\x0e" "\1\1\5\1\1\1\1\1\1" NO_FRAMES "\0\0" OVER_32 "\0\0\2\0\0\0") },
 	{ .name = "over-frame", .type = CHUNK_SAMPLES,
-	  .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1" "\0\1\4\1\1" "\0\0\0\0\0\2\0\0\1"
+	  .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1" "\0\1\4\1\1" "\0\0\0\0\0\2\0\0\1"
 		"\0" "\x80\x80\x80\x10" "\0\0") },
-	{ .name = "over-line", .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1" "\x0d" "\1\0\1\1" "\0\0\0" OVER_32 "\0") },
+	{ .name = "over-line", .type = CHUNK_SYMBOLS, .payload = SIZED("\0\1" "\x0d" "\1\0\1\1" "\0\0\0" OVER_32 "\0") },
 
-	{ .name = "malformed-field", .type = CHUNK_METADATA, .payload = BYTES("\1\3" "\5" "ab") },
-	{ .name = "malformed-object", .type = CHUNK_METADATA, .payload = BYTES("\6\6" "\0\0\0" "\2/b") },
-	{ .name = "malformed-thread", .type = CHUNK_METADATA, .payload = BYTES("\7\3" "\2\7\x08") },
-	{ .name = "malformed-period", .type = CHUNK_METADATA, .payload = BYTES("\5\6" "\0\0\1" "e" "\0\2") },
-	{ .name = "malformed-types", .type = CHUNK_METADATA, .payload = BYTES("\x08\7" "\1\0" "\2%d" "\1l") },
-	{ .name = "malformed-letter", .type = CHUNK_METADATA, .payload = BYTES("\x08\5" "\2\0\0" "\1x") },
-	{ .name = "malformed-place", .type = CHUNK_METADATA, .payload = BYTES(EXIT) },
-	{ .name = "malformed-record", .type = CHUNK_TIMELINE, .payload = BYTES(EXIT "\x23\x09" "\1") },
-	{ .name = "malformed-time", .type = CHUNK_TIMELINE, .payload = BYTES(EXIT "\x23\0") },
-	{ .name = "malformed-id", .type = CHUNK_SAMPLES, .payload = BYTES(SAMPLE("\0", "\1")) },
+	{ .name = "malformed-field", .type = CHUNK_METADATA, .payload = SIZED("\1\3" "\5" "ab") },
+	{ .name = "malformed-object", .type = CHUNK_METADATA, .payload = SIZED("\6\6" "\0\0\0" "\2/b") },
+	{ .name = "malformed-thread", .type = CHUNK_METADATA, .payload = SIZED("\7\3" "\2\7\x08") },
+	{ .name = "malformed-period", .type = CHUNK_METADATA, .payload = SIZED("\5\6" "\0\0\1" "e" "\0\2") },
+	{ .name = "malformed-types", .type = CHUNK_METADATA, .payload = SIZED("\x08\7" "\1\0" "\2%d" "\1l") },
+	{ .name = "malformed-letter", .type = CHUNK_METADATA, .payload = SIZED("\x08\5" "\2\0\0" "\1x") },
+	{ .name = "malformed-place", .type = CHUNK_METADATA, .payload = SIZED(EXIT) },
+	{ .name = "malformed-record", .type = CHUNK_TIMELINE, .payload = SIZED(EXIT "\x23\x09" "\1") },
+	{ .name = "malformed-time", .type = CHUNK_TIMELINE, .payload = SIZED(EXIT "\x23\0") },
+	{ .name = "malformed-id", .type = CHUNK_SAMPLES, .payload = SIZED(SAMPLE("\0", "\1")) },
 	{ .name = "malformed-pops", .type = CHUNK_SAMPLES,
-	  .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\1\0") },
+	  .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\1\0") },
 	{ .name = "malformed-column", .type = CHUNK_SAMPLES,
-	  .payload = BYTES("\2\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
+	  .payload = SIZED("\2\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
 	{ .name = "malformed-count", .type = CHUNK_SAMPLES,
-	  .payload = BYTES("\x7f\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
-	{ .name = "malformed-string", .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1" "\x09" "\1\0\1\1" "\1\0\0\0\0") },
-	{ .name = "malformed-range", .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1" "\x09" "\1\1\2\1" "\0\0\0\0\0") },
-	{ .name = "malformed-batch", .type = CHUNK_MARKS, .payload = BYTES("\6\0\0" "\0\1\7\7\0\0") },
+	  .payload = SIZED("\x7f\x0e" "\1\1\1\1\1\1\1\1\1" NO_FRAMES "\0\0\0\0\0\2\0\0\0") },
+	{ .name = "malformed-string", .type = CHUNK_SYMBOLS, .payload = SIZED("\0\1" "\x09" "\1\0\1\1" "\1\0\0\0\0") },
+	{ .name = "malformed-range", .type = CHUNK_SYMBOLS, .payload = SIZED("\0\1" "\x09" "\1\1\2\1" "\0\0\0\0\0") },
+	{ .name = "malformed-batch", .type = CHUNK_MARKS, .payload = SIZED("\6\0\0" "\0\1\7\7\0\0") },
 
-	{ .name = "checkpoint-flagged", .type = CHUNK_CHECKPOINT, .payload = BYTES("") },
+	{ .name = "checkpoint-flagged", .type = CHUNK_CHECKPOINT, .payload = SIZED("") },
 };
 
 /* All that is just within a limit, and what a writer should not write but a reader must read. */
@@ -132,7 +132,7 @@ static void put(struct builder *to, enum chunk_type type, const void *payload, s
 
 static struct builder begin(void)
 {
-	struct builder builder = { 0 };
+	struct builder builder = {};
 
 	file_header_put(&builder.trace);
 	put(&builder, CHUNK_METADATA, BYTES(opening));
@@ -142,7 +142,7 @@ static struct builder begin(void)
 /* The sample shows whether the segment is still intact. */
 static struct buffer finish(struct builder *builder)
 {
-	AUTO(buffer_free) struct buffer index = { 0 };
+	AUTO(buffer_free) struct buffer index = {};
 	struct time_span span = { .first = builder->latest + 1, .last = builder->latest + 1 };
 	struct chunk_header header = { .type = CHUNK_INDEX };
 	struct segment_entry segment = { .offset = FILE_HEADER_SIZE };
@@ -191,7 +191,7 @@ static void squeeze(struct buffer *out, const struct buffer *in, size_t stored_s
 static struct buffer squeezed(enum chunk_type type, struct buffer payload, size_t stored_size,
 			      size_t excess)
 {
-	AUTO(buffer_free) struct buffer stored = { 0 };
+	AUTO(buffer_free) struct buffer stored = {};
 	struct builder builder = begin();
 	size_t offset = builder.trace.len;
 	struct chunk_header header;
@@ -209,7 +209,7 @@ static struct buffer squeezed(enum chunk_type type, struct buffer payload, size_
 /* An exit, with so many more bytes in its body that the payload has this size. */
 static struct buffer long_record(size_t size)
 {
-	struct buffer payload = { 0 };
+	struct buffer payload = {};
 
 	buffer_bytes(&payload, BYTES("\x23"));
 	buffer_uint(&payload, size - 3);
@@ -221,7 +221,7 @@ static struct buffer long_record(size_t size)
 /* A string that no symbol uses keeps the JSON small. */
 static struct buffer long_string(size_t size)
 {
-	struct buffer payload = { 0 };
+	struct buffer payload = {};
 
 	buffer_uint(&payload, 1);
 	buffer_uint(&payload, size);
@@ -233,7 +233,7 @@ static struct buffer long_string(size_t size)
 /* A function that calls itself. The first two frames and the leaf are new to their lists. */
 static struct buffer deep_stack(size_t depth)
 {
-	struct buffer payload = { 0 };
+	struct buffer payload = {};
 
 	buffer_bytes(&payload, BYTES("\1\x0e\1\1\1\1\1\1\1\1\3"));
 	buffer_uint(&payload, depth - 1);
@@ -320,7 +320,7 @@ static void state_marker(struct buffer *records, uint64_t stream, const char *na
 static struct buffer with_marks(const struct buffer *records, const struct buffer *values,
 				size_t count)
 {
-	AUTO(buffer_free) struct buffer marks = { 0 };
+	AUTO(buffer_free) struct buffer marks = {};
 	struct builder builder = begin();
 
 	buffer_uint(&marks, 9);
@@ -345,8 +345,8 @@ static void put_number(struct buffer *out, bool big_endian, uint64_t value, size
 /* The same hit, as each kind of kernel lays it out. */
 static struct buffer tracepoint(bool big_endian, size_t word)
 {
-	AUTO(buffer_free) struct buffer format = { 0 }, payload = { 0 };
-	AUTO(buffer_free) struct buffer records = { 0 }, values = { 0 };
+	AUTO(buffer_free) struct buffer format = {}, payload = {};
+	AUTO(buffer_free) struct buffer records = {}, values = {};
 
 	buffer_printf(&format,
 		      "name: read\nID: 300\nformat:\n"
@@ -396,17 +396,17 @@ static struct buffer formats(void)
 		const char *format, *types, *values;
 		size_t size;
 	} hits[] = {
-		{ .format = "%hhd %hu %x", .types = "iIi", .values = BYTES("\x90\3" "\x82\x80\x08" "\1") },
-		{ .format = "%2$s:%1$*3$d", .types = "isi", .values = BYTES("\x0e" "\4" "a" "\6") },
-		{ .format = "%s %.2s %s [%.3s]", .types = "ssss", .values = BYTES("\x09" "ab" "\x09" "ab" "\2" "\2") },
-		{ .format = "%d: %m, %#m", .types = "iiL", .values = BYTES("\2" "\4" "\x0a") },
-		{ .format = "%c%c%lc %p", .types = "iiII", .values = BYTES("\xc2\1" "\0" "\xd2\3" "\x20") },
-		{ .format = "%d %n %d", .types = "iii", .values = BYTES("\2\4\6") },
-		{ .format = "%d %s", .types = "ii", .values = BYTES("\2\4") },
-		{ .format = "%d %1$d", .types = "i", .values = BYTES("\2") },
+		{ .format = "%hhd %hu %x", .types = "iIi", .values = SIZED("\x90\3" "\x82\x80\x08" "\1") },
+		{ .format = "%2$s:%1$*3$d", .types = "isi", .values = SIZED("\x0e" "\4" "a" "\6") },
+		{ .format = "%s %.2s %s [%.3s]", .types = "ssss", .values = SIZED("\x09" "ab" "\x09" "ab" "\2" "\2") },
+		{ .format = "%d: %m, %#m", .types = "iiL", .values = SIZED("\2" "\4" "\x0a") },
+		{ .format = "%c%c%lc %p", .types = "iiII", .values = SIZED("\xc2\1" "\0" "\xd2\3" "\x20") },
+		{ .format = "%d %n %d", .types = "iii", .values = SIZED("\2\4\6") },
+		{ .format = "%d %s", .types = "ii", .values = SIZED("\2\4") },
+		{ .format = "%d %1$d", .types = "i", .values = SIZED("\2") },
 	};
 	/* clang-format on */
-	AUTO(buffer_free) struct buffer records = { 0 }, values = { 0 };
+	AUTO(buffer_free) struct buffer records = {}, values = {};
 
 	for (size_t i = 0; i < ARRAY_SIZE(hits); i++) {
 		state_marker(

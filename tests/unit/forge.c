@@ -86,7 +86,7 @@ void forge_flush(struct forge *forge)
 
 struct buffer forge_finish(struct forge *forge)
 {
-	struct buffer trace = { 0 };
+	struct buffer trace = {};
 	struct error err;
 
 	insist(writer_finish(forge->writer, &err), err.text);
@@ -134,7 +134,7 @@ size_t forge_offset(const struct buffer *trace, size_t nth)
 
 void forge_rewrite(struct buffer *trace, size_t offset, struct chunk_header header)
 {
-	AUTO(buffer_free) struct buffer encoded = { 0 };
+	AUTO(buffer_free) struct buffer encoded = {};
 	size_t start = offset + CHUNK_HEADER_SIZE;
 
 	header.payload_checksum =

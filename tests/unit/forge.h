@@ -9,6 +9,8 @@
 
 /* A string literal as a pointer and a size. */
 #define BYTES(literal) literal, sizeof(literal) - 1
+/* The same for a field, in a struct that has its `size` too. */
+#define SIZED(literal) (literal), .size = sizeof(literal) - 1
 
 struct forge {
 	int fd;

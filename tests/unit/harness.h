@@ -24,14 +24,16 @@
 void harness_add(const TTest *test, int rounds);
 
 /* A test that runs `rounds` times, with `_i` counting from 0: for tables and seeds. */
-#define TEST_LOOP(name, rounds)                                                                    \
-	static void name(int _i);                                                                  \
-	__attribute__((constructor)) static void add_##name(void)                                  \
+#define TEST_LOOP(function, rounds)                                                                \
+	static void function(int _i);                                                              \
+	__attribute__((constructor)) static void add_##function(void)                              \
 	{                                                                                          \
-		static const TTest test = { #name, name, __FILE__, __LINE__ };                     \
+		static const TTest test = {                                                        \
+			.name = #function, .fn = function, .file = __FILE__, .line = __LINE__      \
+		};                                                                                 \
 		harness_add(&test, rounds);                                                        \
 	}                                                                                          \
-	static void name(int _i __attribute__((unused)))
+	static void function(int _i __attribute__((unused)))
 
 #define TEST(name) TEST_LOOP(name, 1)
 

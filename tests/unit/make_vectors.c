@@ -95,7 +95,7 @@ static struct buffer extensions(void)
 		"\x01\x01" "f" "\x01"
 		"\x0b" "\x01\x20\x08" "\x01" "\x01\0\0\0\0" "\0\0";	/* more fields */
 	/* clang-format on */
-	struct buffer trace = { 0 };
+	struct buffer trace = {};
 
 	file_header_put(&trace);
 	forge_versions(&trace, FUTURE_VERSION, 1);

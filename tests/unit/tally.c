@@ -70,7 +70,7 @@ static bool count_damage(void *context, const struct damage *damage, struct erro
 struct tally tally_trace(const void *bytes, size_t size)
 {
 	AUTO_CLOSE int fd = forge_open(bytes, size);
-	struct tally tally = { 0 };
+	struct tally tally = {};
 	const struct visitor visitor = { .context = &tally,
 					 .chunk = count_chunk,
 					 .record = count_record,

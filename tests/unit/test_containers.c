@@ -11,8 +11,8 @@
 
 TEST_LOOP(a_map_agrees_with_an_array, 4)
 {
-	AUTO(map_free) struct map map = { 0 };
-	uintptr_t model[KEYS] = { 0 };
+	AUTO(map_free) struct map map = {};
+	uintptr_t model[KEYS] = {};
 	size_t present = 0, visited = 0;
 	uint64_t state = _i;
 
@@ -36,7 +36,7 @@ TEST_LOOP(a_map_agrees_with_an_array, 4)
 
 TEST(a_vector_keeps_its_items_as_it_changes)
 {
-	AUTO(indices_free) struct indices vector = { 0 };
+	AUTO(indices_free) struct indices vector = {};
 	uint32_t sum = 0;
 
 	for (uint32_t i = 1; i <= 100; i++)
@@ -53,7 +53,7 @@ TEST(a_vector_keeps_its_items_as_it_changes)
 TEST(an_arena_gives_zeroed_and_aligned_memory)
 {
 	static const char zeros[100000];
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	const char *first = arena_printf(&arena, "%s %d", "kept", 1);
 
 	for (size_t size = 0; size < sizeof(zeros); size = size * 2 + 1) {
@@ -68,7 +68,7 @@ TEST(an_arena_gives_zeroed_and_aligned_memory)
 
 TEST(a_pool_keeps_one_copy)
 {
-	AUTO(pool_free) struct pool pool = { 0 };
+	AUTO(pool_free) struct pool pool = {};
 	const char *main_name = pool_string(&pool, "main");
 
 	ck_assert_ptr_eq(pool_text(&pool, "main.c", 4), main_name);
@@ -99,7 +99,7 @@ TEST(a_range_is_found_only_where_it_lies)
 TEST(varints_come_back_at_every_length)
 {
 	for (unsigned bit = 0; bit < 64; bit++) {
-		AUTO(buffer_free) struct buffer out = { 0 };
+		AUTO(buffer_free) struct buffer out = {};
 		uint64_t value = UINT64_C(1) << bit;
 		struct cursor in;
 
@@ -143,7 +143,7 @@ TEST(a_cursor_stays_inside_its_bytes)
 
 TEST(a_buffer_that_failed_stays_failed)
 {
-	AUTO(buffer_free) struct buffer out = { 0 };
+	AUTO(buffer_free) struct buffer out = {};
 
 	buffer_printf(&out, "%d", 1);
 	buffer_printf(&out, "%s", "2");
@@ -160,7 +160,7 @@ static void count_call(void *context, size_t index)
 
 TEST(each_parallel_job_runs_once)
 {
-	unsigned calls[KEYS + 1] = { 0 };
+	unsigned calls[KEYS + 1] = {};
 
 	parallel_for(0, count_call, calls);
 	parallel_for(KEYS, count_call, calls);

@@ -112,7 +112,7 @@ TEST(a_missing_byte_spares_the_next_segment)
 TEST(a_repeated_chunk_is_not_counted_twice)
 {
 	AUTO(buffer_free) struct buffer trace = example_two_segments(COMPRESS_NONE);
-	AUTO(buffer_free) struct buffer copy = { 0 };
+	AUTO(buffer_free) struct buffer copy = {};
 	struct tally tally;
 
 	buffer_bytes(&copy, trace.at, forge_offset(&trace, 5));
@@ -130,7 +130,7 @@ TEST(a_trace_that_follows_an_unfinished_one_is_not_decoded)
 	AUTO(buffer_free) struct buffer first = example_small();
 
 	for (size_t size = forge_offset(&first, 1); size <= first.len; size++) {
-		AUTO(buffer_free) struct buffer both = { 0 };
+		AUTO(buffer_free) struct buffer both = {};
 		struct tally alone = tally_trace(first.at, size), tally;
 
 		buffer_bytes(&both, first.at, size);
@@ -151,7 +151,7 @@ TEST_LOOP(a_malformed_payload_is_damage_and_no_more, ARRAY_SIZE(compressions))
 	size_t noticed = 0;
 
 	for (size_t round = 0; round < 10000; round++) {
-		AUTO(buffer_free) struct buffer copy = { 0 };
+		AUTO(buffer_free) struct buffer copy = {};
 		size_t offset = forge_offset(&trace, random_below(&state, 5));
 		struct chunk_header header = forge_header(&trace, offset);
 		struct tally tally;
@@ -175,16 +175,16 @@ static const struct {
 	size_t size;
 	const char *message;
 } foreign[] = {
-	{ .bytes = BYTES(""), .message = "empty" },
-	{ .bytes = BYTES("PERFILE2h\0\0\0\0\0\0\0"), .message = "perf.data" },
-	{ .bytes = BYTES("\x17\x08\x44tracing6\0"), .message = "trace-cmd" },
-	{ .bytes = BYTES("\177ELF\2\1\1"), .message = "ELF" },
-	{ .bytes = BYTES("\x1f\x8b\x08"), .message = "gzip" },
-	{ .bytes = BYTES("\x28\xb5\x2f\xfd"), .message = "zstd" },
-	{ .bytes = BYTES("\3757zXZ\0"), .message = "xz" },
-	{ .bytes = BYTES("\x89TRD\n\x1a\n\1\0"), .message = "transfer as text" },
-	{ .bytes = BYTES("main;work 12\n"), .message = "it is text" },
-	{ .bytes = BYTES("\0\0\0\0"), .message = "binary data" },
+	{ .bytes = SIZED(""), .message = "empty" },
+	{ .bytes = SIZED("PERFILE2h\0\0\0\0\0\0\0"), .message = "perf.data" },
+	{ .bytes = SIZED("\x17\x08\x44tracing6\0"), .message = "trace-cmd" },
+	{ .bytes = SIZED("\177ELF\2\1\1"), .message = "ELF" },
+	{ .bytes = SIZED("\x1f\x8b\x08"), .message = "gzip" },
+	{ .bytes = SIZED("\x28\xb5\x2f\xfd"), .message = "zstd" },
+	{ .bytes = SIZED("\3757zXZ\0"), .message = "xz" },
+	{ .bytes = SIZED("\x89TRD\n\x1a\n\1\0"), .message = "transfer as text" },
+	{ .bytes = SIZED("main;work 12\n"), .message = "it is text" },
+	{ .bytes = SIZED("\0\0\0\0"), .message = "binary data" },
 };
 
 TEST_LOOP(a_foreign_file_is_named, ARRAY_SIZE(foreign))
@@ -201,6 +201,6 @@ TEST(a_directory_is_refused)
 	struct decoded result;
 	struct error err;
 
-	ck_assert(!decode_trace(fd, &(struct visitor){ 0 }, &result, &err));
+	ck_assert(!decode_trace(fd, &(struct visitor){}, &result, &err));
 	ck_assert_contains(err.text, "directory");
 }

@@ -88,7 +88,7 @@ TEST_LOOP(names_are_shown_plainly, ARRAY_SIZE(examples))
 
 TEST(a_name_beyond_libibertys_own_limit_is_demangled)
 {
-	AUTO(buffer_free) struct buffer name = { 0 };
+	AUTO(buffer_free) struct buffer name = {};
 	AUTO_FREE char *plain = NULL;
 
 	buffer_printf(&name, "_Z1fI");
@@ -101,7 +101,7 @@ TEST(a_name_beyond_libibertys_own_limit_is_demangled)
 
 TEST_LOOP(a_name_nested_without_end_is_left_alone, 2)
 {
-	AUTO(buffer_free) struct buffer name = { 0 };
+	AUTO(buffer_free) struct buffer name = {};
 	AUTO_FREE char *signature = NULL;
 
 	buffer_printf(&name, "_Z1f");

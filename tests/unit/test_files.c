@@ -53,7 +53,7 @@ TEST(a_draft_is_published_whole_or_leaves_nothing)
 
 TEST(an_absent_cookie_neither_matches_nor_contradicts)
 {
-	struct cookie absent = { 0 }, shorter = cookie_from("\xde\xad", 2), parsed;
+	struct cookie absent = {}, shorter = cookie_from("\xde\xad", 2), parsed;
 
 	ck_assert(!cookie_parse("", &parsed) && !cookie_parse("abc", &parsed));
 	ck_assert(!cookie_parse("0x", &parsed) && cookie_parse("DEad01", &parsed));

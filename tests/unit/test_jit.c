@@ -98,11 +98,18 @@ static const char *name_at(const struct history *history, uint64_t address, uint
 
 TEST(an_address_has_one_name_or_none)
 {
-	struct history history = { 0 };
+	struct history history = {};
 
-	ck_assert(history_add(&history, &(struct jit_code){ { 0, 16 }, { 1, 1 } }, text("a")));
-	ck_assert(history_add(&history, &(struct jit_code){ { 8, 24 }, { 10, 20 } }, text("b")));
-	ck_assert(history_move(&history, 8, (struct range){ 32, 48 }, (struct period){ 30, 30 }));
+	ck_assert(history_add(&history,
+			      &(struct jit_code){ .range = { .start = 0, .end = 16 },
+						  .born = { .first = 1, .last = 1 } },
+			      text("a")));
+	ck_assert(history_add(&history,
+			      &(struct jit_code){ .range = { .start = 8, .end = 24 },
+						  .born = { .first = 10, .last = 20 } },
+			      text("b")));
+	ck_assert(history_move(&history, 8, (struct range){ .start = 32, .end = 48 },
+			       (struct period){ .first = 30, .last = 30 }));
 	ck_assert_str_eq(name_at(&history, 8, 5), "a");
 	ck_assert_str_eq(name_at(&history, 8, 15), "?");
 	ck_assert_str_eq(name_at(&history, 8, 25), "b");
@@ -139,7 +146,7 @@ static const struct {
 
 TEST_LOOP(the_way_out_shows_the_frame, ARRAY_SIZE(outlooks))
 {
-	uint8_t code[2 * CODE_AFTER] = { 0 };
+	uint8_t code[2 * CODE_AFTER] = {};
 	struct code_window window = { .code = code, .size = strlen(outlooks[_i].code) };
 	struct outlook outlook;
 

@@ -24,7 +24,7 @@ static const struct {
 	  .message = "before it is defined" },
 	{ .record = { .type = RECORD_RUN_START, .run = { .run = MAX_RUN + 1 } },
 	  .message = "over the limit" },
-	{ .record = { 0 }, .message = "not known" },
+	{ .record = {}, .message = "not known" },
 	{ .record = { .type = 200 }, .message = "not known" },
 };
 
@@ -61,7 +61,7 @@ TEST(the_writer_refuses_what_is_not_defined)
 	forge_record(&forge, (struct record){ .type = RECORD_EVENT });
 	ck_assert(!writer_sample(forge.writer, &sample, &err));
 	ck_assert_contains(err.text, "an object is used before");
-	ck_assert(!writer_symbol(forge.writer, &(struct symbol){ 0 }, &err));
+	ck_assert(!writer_symbol(forge.writer, &(struct symbol){}, &err));
 	ck_assert_contains(err.text, "no place");
 	assert_sound(&forge, 1, 0);
 }
@@ -100,28 +100,28 @@ static const struct {
 	size_t size;
 	const char *message;
 } bad_payloads[] = {
-	{ .type = CHUNK_METADATA, .payload = BYTES("\5\3\x80\x80\4"), .message = "id is over the limit" },
-	{ .type = CHUNK_METADATA, .payload = BYTES("\5\5\0\0\0\0\7"), .message = "defined again" },
-	{ .type = CHUNK_METADATA, .payload = BYTES("\7\1\5"), .message = "not numbered in order" },
-	{ .type = CHUNK_METADATA, .payload = BYTES("\1\2\5a"), .message = "a field is cut short" },
-	{ .type = CHUNK_METADATA, .payload = BYTES("\1\5a"), .message = "a record is cut short" },
-	{ .type = CHUNK_METADATA, .payload = BYTES("\x23\1\1"), .message = "wrong type of chunk" },
-	{ .type = CHUNK_TIMELINE, .payload = BYTES("\1\0"), .message = "wrong type of chunk" },
-	{ .type = CHUNK_SYMBOLS, .payload = BYTES("\1\5a"), .message = "strings is cut short" },
-	{ .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1\4\1\0\1\0"), .message = "malformed" },
-	{ .type = CHUNK_SYMBOLS, .payload = BYTES("\0\1\x09\1\0\1\1\1\0\0\0\0"), .message = "malformed" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\1\1\0"), .message = "do not fit" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\7\0\0\0\0\0\0\0\0"),
+	{ .type = CHUNK_METADATA, .payload = SIZED("\5\3\x80\x80\4"), .message = "id is over the limit" },
+	{ .type = CHUNK_METADATA, .payload = SIZED("\5\5\0\0\0\0\7"), .message = "defined again" },
+	{ .type = CHUNK_METADATA, .payload = SIZED("\7\1\5"), .message = "not numbered in order" },
+	{ .type = CHUNK_METADATA, .payload = SIZED("\1\2\5a"), .message = "a field is cut short" },
+	{ .type = CHUNK_METADATA, .payload = SIZED("\1\5a"), .message = "a record is cut short" },
+	{ .type = CHUNK_METADATA, .payload = SIZED("\x23\1\1"), .message = "wrong type of chunk" },
+	{ .type = CHUNK_TIMELINE, .payload = SIZED("\1\0"), .message = "wrong type of chunk" },
+	{ .type = CHUNK_SYMBOLS, .payload = SIZED("\1\5a"), .message = "strings is cut short" },
+	{ .type = CHUNK_SYMBOLS, .payload = SIZED("\0\1\4\1\0\1\0"), .message = "malformed" },
+	{ .type = CHUNK_SYMBOLS, .payload = SIZED("\0\1\x09\1\0\1\1\1\0\0\0\0"), .message = "malformed" },
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\1\1\0"), .message = "do not fit" },
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\7\0\0\0\0\0\0\0\0"),
 	  .message = "not defined" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\7\0\0\0\0\0\0\0"),
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\7\0\0\0\0\0\0\0"),
 	  .message = "not defined" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\7\0"),
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\7\0"),
 	  .message = "pops more" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\0\1"),
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0" "\0\0\0\0\0\0\0\0\1"),
 	  .message = "column 10 is cut short" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\3\0\0\0\0\0" "\0\0\0\0\0\0\0\0\x81\x80\2"),
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\3\0\0\0\0\0" "\0\0\0\0\0\0\0\0\x81\x80\2"),
 	  .message = "limit of 32768 frames" },
-	{ .type = CHUNK_SAMPLES, .payload = BYTES("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\1\4\1\1"
+	{ .type = CHUNK_SAMPLES, .payload = SIZED("\1\x0e" "\1\1\1\1\1\1\1\1\1\0\1\4\1\1"
 			       "\0\0\0\0\0\0\0\0\1\0\x80\x80\x80\x10\0\0"),
 	  .message = "object is over the limit" },
 };
@@ -159,7 +159,7 @@ TEST_LOOP(a_stated_size_is_not_taken_on_trust, 2)
 static struct buffer trace_with_command(size_t length, enum compression compression)
 {
 	struct forge forge = forge_start(compression);
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	char *text = arena_alloc(&arena, length + 1);
 
 	ck_assert_ptr_nonnull(text);
@@ -191,8 +191,8 @@ TEST(a_payload_that_would_expand_too_far_is_refused_unexpanded)
 TEST(a_string_is_cut_by_the_writer_and_refused_by_the_reader)
 {
 	AUTO(buffer_free) struct buffer trace = trace_with_command(2 * MAX_STRING, COMPRESS_NONE);
-	AUTO(buffer_free) struct buffer body = { 0 };
-	AUTO(buffer_free) struct buffer payload = { 0 };
+	AUTO(buffer_free) struct buffer body = {};
+	AUTO(buffer_free) struct buffer payload = {};
 
 	ck_assert_uint_lt(trace.len, MAX_STRING + KIB);
 	ck_assert_str_eq(tally_trace(trace.at, trace.len).first_damage.text, "");

@@ -55,7 +55,7 @@ TEST_LOOP(random_marks_come_back, 8)
 {
 	static struct trip trip;
 	struct forge forge = forge_start(_i % 2 ? COMPRESS_QUICK : COMPRESS_NONE);
-	AUTO(buffer_free) struct buffer trace = { 0 };
+	AUTO(buffer_free) struct buffer trace = {};
 	uint64_t state = 1 + _i, time = 1;
 
 	for (size_t event = 0; event < EVENTS; event++)
@@ -99,15 +99,15 @@ static const struct {
 	size_t size, kept;
 	const char *message;
 } bad_chunks[] = {
-	{ .payload = BYTES(""), .message = "do not fit" },
-	{ .payload = BYTES("\6\1\4" HEAD("\1") "\0" "\0\2\0"), .message = "do not fit" },
-	{ .payload = BYTES("\5\1\3" "\1\1\7\7\0" "\0" "\0\2\0"), .message = "head of a batch" },
-	{ .payload = BYTES("\6\1\3" HEAD("\0") "\0" "\0\2\0"), .message = "head of a batch" },
-	{ .payload = BYTES("\x08\1\3" "\1\1\7\7\x80\x80\x40\0" "\0" "\0\2\0"), .message = "head of a batch" },
-	{ .payload = BYTES("\6\1\3" HEAD("\1") "\0" "\1\2\0"), .message = "not defined" },
-	{ .payload = BYTES("\6\1\3" HEAD("\1") "\0" "\0\2\4"), .message = "cut short" },
-	{ .payload = BYTES("\6\1\6" HEAD("\2") "\0" "\0\2\0\0\2\0"), .kept = 1, .message = "cut short" },
-	{ .payload = BYTES("\6\2\3" HEAD("\x7f") "\0\0" "\0\2\0"), .kept = 1, .message = "cut short" },
+	{ .payload = SIZED(""), .message = "do not fit" },
+	{ .payload = SIZED("\6\1\4" HEAD("\1") "\0" "\0\2\0"), .message = "do not fit" },
+	{ .payload = SIZED("\5\1\3" "\1\1\7\7\0" "\0" "\0\2\0"), .message = "head of a batch" },
+	{ .payload = SIZED("\6\1\3" HEAD("\0") "\0" "\0\2\0"), .message = "head of a batch" },
+	{ .payload = SIZED("\x08\1\3" "\1\1\7\7\x80\x80\x40\0" "\0" "\0\2\0"), .message = "head of a batch" },
+	{ .payload = SIZED("\6\1\3" HEAD("\1") "\0" "\1\2\0"), .message = "not defined" },
+	{ .payload = SIZED("\6\1\3" HEAD("\1") "\0" "\0\2\4"), .message = "cut short" },
+	{ .payload = SIZED("\6\1\6" HEAD("\2") "\0" "\0\2\0\0\2\0"), .kept = 1, .message = "cut short" },
+	{ .payload = SIZED("\6\2\3" HEAD("\x7f") "\0\0" "\0\2\0"), .kept = 1, .message = "cut short" },
 };
 /* clang-format on */
 
@@ -140,7 +140,7 @@ TEST_LOOP(a_marker_keeps_to_valid_types, 3)
 {
 	const char *types[] = { "ii", "x", "iiiiiiiiiiiiiiiiiiiiii" };
 	AUTO(buffer_free) struct buffer trace = only_metadata();
-	AUTO(buffer_free) struct buffer record = { 0 };
+	AUTO(buffer_free) struct buffer record = {};
 	struct tally tally;
 
 	buffer_bytes(&record, (uint8_t[]){ RECORD_MARKER, 4 + strlen(types[_i]), _i, 0, 0 }, 5);
@@ -214,14 +214,14 @@ TEST_LOOP(a_format_that_does_not_fit_its_types_stays_text, ARRAY_SIZE(misfits))
 					      .counters = misfits[_i].counters };
 	const union mark_value values[] = { { .integer = 7 }, { .text = { .at = "a", .len = 1 } } };
 	const struct mark mark = { .types = marker.types, .values = values };
-	AUTO(arena_free) struct arena arena = { 0 };
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(arena_free) struct arena arena = {};
+	AUTO(buffer_free) struct buffer text = {};
 	char written[128];
 	struct json json = { .out = fmemopen(written, sizeof(written), "w") };
 	struct renderer renderer;
 
-	ck_assert(json.out &&
-		  renderer_prepare(&renderer, &marker, NULL, &arena, &(struct error){ "" }));
+	ck_assert(json.out && renderer_prepare(&renderer, &marker, NULL, &arena,
+					       &(struct error){ .text = "" }));
 	renderer_text(&renderer, &mark, &text);
 	ck_assert_str_eq(buffer_text(&text), misfits[_i].text);
 	json_object(&json, NULL);
@@ -271,12 +271,12 @@ static const struct {
 TEST_LOOP(a_tracepoint_whose_text_cannot_be_made_shows_its_fields, ARRAY_SIZE(tracepoints))
 {
 	static const char payload[] = "\1\0a\0\0\0\0\0\2\0\0\0\xff\xff\xff\x7f\xfb\xff\xff\xff";
-	union mark_value value = { .text = { .at = BYTES(payload) } };
-	AUTO(buffer_free) struct buffer text = { 0 };
+	union mark_value value = { .text = { .at = payload, .len = sizeof(payload) - 1 } };
+	AUTO(buffer_free) struct buffer text = {};
 	struct error err;
 	struct tracepoint *tracepoint =
 		tracepoint_new(path_printf(FIELDS "%s\n", tracepoints[_i].print).text,
-			       &(struct stream_record){ 0 }, &err);
+			       &(struct stream_record){}, &err);
 
 	ck_assert_msg(tracepoint, "%s", err.text);
 	tracepoint_text(tracepoint, &(struct mark){ .types = "s", .values = &value }, &text);
@@ -287,8 +287,8 @@ TEST_LOOP(a_tracepoint_whose_text_cannot_be_made_shows_its_fields, ARRAY_SIZE(tr
 TEST(a_loss_of_an_unknown_kind_is_not_taken_for_lost_samples)
 {
 	struct forge forge = forge_start(COMPRESS_NONE);
-	AUTO(buffer_free) struct buffer bytes = { 0 };
-	AUTO(trace_free) struct trace trace = { 0 };
+	AUTO(buffer_free) struct buffer bytes = {};
+	AUTO(trace_free) struct trace trace = {};
 	AUTO_CLOSE int fd = -1;
 	struct path path;
 	struct error err;
@@ -304,13 +304,13 @@ TEST(a_loss_of_an_unknown_kind_is_not_taken_for_lost_samples)
 	fd = forge_open(bytes.at, bytes.len);
 	path = path_of_fd(fd);
 	ck_assert(trace_open(&trace, path.text, false, NULL, &err));
-	ck_assert(trace_load(&trace, &(struct visitor){ 0 }, &err));
+	ck_assert(trace_load(&trace, &(struct visitor){}, &err));
 	ck_assert_uint_eq(trace.events.at[0].lost, 2);
 }
 
 TEST_LOOP(quantiles_are_close_at_any_size, 54)
 {
-	struct histogram histogram = { 0 };
+	struct histogram histogram = {};
 	uint64_t unit = UINT64_C(1) << _i, in_octaves = 0;
 
 	for (uint64_t i = 1; i <= 1000; i++)
@@ -332,10 +332,10 @@ TEST(a_late_run_and_a_long_span_cost_no_more_memory_than_any_other)
 {
 	const struct thread_record thread = { .comm = "app", .run = MAX_RUN };
 	struct forge forge = forge_start(COMPRESS_NONE);
-	AUTO(profile_free) struct profile profile = { 0 };
-	AUTO(buffer_free) struct buffer bytes = { 0 };
+	AUTO(profile_free) struct profile profile = {};
+	AUTO(buffer_free) struct buffer bytes = {};
 	const struct marker_summary *summary;
-	struct read_options options = { 0 };
+	struct read_options options = {};
 	AUTO_CLOSE int fd = -1;
 	struct error err;
 
@@ -347,9 +347,9 @@ TEST(a_late_run_and_a_long_span_cost_no_more_memory_than_any_other)
 		    2);
 	bytes = forge_finish(&forge);
 	fd = forge_open(bytes.at, bytes.len);
-	ck_assert_msg(profile_load(&profile, path_of_fd(fd).text, &options, &(struct listener){ 0 },
-				   &err),
-		      "%s", err.text);
+	ck_assert_msg(
+		profile_load(&profile, path_of_fd(fd).text, &options, &(struct listener){}, &err),
+		"%s", err.text);
 	summary = summaries_find(&profile.markers, "a:b");
 	ck_assert_uint_eq(summary_of_run(summary, MAX_RUN).span_ns, INT64_MAX - 1);
 	ck_assert_uint_eq(summary_of_run(summary, 0).hits, 0);

@@ -107,7 +107,7 @@ static void describe(struct buffer *out, const struct operand *operand)
 
 TEST_LOOP(operands_are_taken_apart, ARRAY_SIZE(cases))
 {
-	AUTO(buffer_free) struct buffer found = { 0 };
+	AUTO(buffer_free) struct buffer found = {};
 	struct operand operand;
 
 	for (const char *list = cases[_i].list; operand_next(&list, cases[_i].machine, &operand);) {

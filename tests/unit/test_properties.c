@@ -92,7 +92,8 @@ static struct loads loads(struct source *source)
 #define OBJECT below(source, OBJECTS + 1)
 #define COOKIES                                                                                    \
 	{                                                                                          \
-		cookie(source), cookie(source), cookie(source), cookie(source)                     \
+		.build_id = cookie(source), .content = cookie(source), .code = cookie(source),     \
+		.names = cookie(source)                                                            \
 	}
 
 static struct record timed_record(struct source *source)
@@ -365,7 +366,7 @@ static void give_marks(struct source *source, struct forge *forge)
 	struct forged_hit hits[MOST_ITEMS];
 
 	for (size_t i = 0; i < count; i++) {
-		AUTO(buffer_free) struct buffer body = { 0 };
+		AUTO(buffer_free) struct buffer body = {};
 		uint32_t event = below(source, MARKERS);
 		const char *types = source->types[event];
 
@@ -433,7 +434,7 @@ static bool check_stated(const struct reading *reading, uint64_t object, struct 
 
 static bool take_record(void *context, const struct record *record, struct error *err)
 {
-	AUTO(buffer_free) struct buffer object = { 0 };
+	AUTO(buffer_free) struct buffer object = {};
 	struct reading *reading = context;
 
 	if (record->type == RECORD_OBJECT) {

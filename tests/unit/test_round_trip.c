@@ -171,7 +171,7 @@ TEST(a_segment_also_ends_by_its_number_of_samples)
 {
 	const struct thread_record thread = { .comm = "app" };
 	struct forge forge = forge_start(COMPRESS_QUICK);
-	AUTO(buffer_free) struct buffer trace = { 0 };
+	AUTO(buffer_free) struct buffer trace = {};
 	size_t written = 0;
 	struct tally tally;
 

@@ -64,7 +64,7 @@ TEST(a_rule_that_fails_changes_nothing)
 }
 
 #define SETUP "\x55\x48\x89\xe5"
-#define CODE(text) text, sizeof(text) - 1
+#define CODE(text) (text), .size = sizeof(text) - 1
 
 static const struct {
 	const char *code;
@@ -100,7 +100,7 @@ static const struct {
 
 TEST_LOOP(instructions_are_split, ARRAY_SIZE(instructions))
 {
-	uint8_t code[CODE_AFTER] = { 0 };
+	uint8_t code[CODE_AFTER] = {};
 
 	memcpy(code, instructions[_i].code, instructions[_i].size);
 	ck_assert_uint_eq(x86_split(code, 8).length, instructions[_i].size);
@@ -108,7 +108,7 @@ TEST_LOOP(instructions_are_split, ARRAY_SIZE(instructions))
 
 TEST_LOOP(a_neighbours_frame_pointer_is_not_taken, ARRAY_SIZE(functions))
 {
-	uint8_t code[64] = { 0 };
+	uint8_t code[64] = {};
 	struct code_window window = {
 		.code = code, .size = 32, .site = functions[_i].size, .address = 0x1000
 	};
@@ -121,7 +121,7 @@ TEST_LOOP(a_neighbours_frame_pointer_is_not_taken, ARRAY_SIZE(functions))
 TEST(each_address_of_libc_has_the_rule_of_its_own_row)
 {
 	const struct arch *arch = arch_of_host(sizeof(long));
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	struct unwind_table *table;
 	struct elf_file file;
 	struct error err;

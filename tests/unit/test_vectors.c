@@ -10,7 +10,7 @@
 static void check_vector(const char *dat)
 {
 	struct path json = path_printf("%.*s.json", (int)(strlen(dat) - strlen(".dat")), dat);
-	AUTO(buffer_free) struct buffer expected = { 0 };
+	AUTO(buffer_free) struct buffer expected = {};
 	AUTO_CLOSE int fd = open(dat, O_RDONLY | O_CLOEXEC);
 	AUTO_FREE char *found = NULL;
 	size_t size;
@@ -34,7 +34,7 @@ TEST(each_vector_decodes_to_its_json)
 
 static void check_written(const char *name, struct buffer written)
 {
-	AUTO(buffer_free) struct buffer vector = { 0 };
+	AUTO(buffer_free) struct buffer vector = {};
 
 	ck_assert(read_file(path_printf(TOP_SRCDIR "/spec/vectors/%s.dat", name).text, &vector));
 	ck_assert_uint_eq(written.len, vector.len);

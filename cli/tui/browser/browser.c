@@ -58,7 +58,7 @@ static bool prepare(struct browser *browser, struct error *err)
 	return (browser->selected &&
 		grouping_make(&browser->grouping, profile,
 			      &(struct sort_keys){ .at = { SORT_SYMBOL }, .len = 1 }) &&
-		vec_push(&browser->sheets, (struct sheet){ SHEET_FUNCTIONS }) &&
+		vec_push(&browser->sheets, (struct sheet){ .kind = SHEET_FUNCTIONS }) &&
 		browser_set_event(browser, event)) ||
 	       fail_memory(err);
 }

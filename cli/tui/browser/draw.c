@@ -114,7 +114,7 @@ static enum tui_style style_of(enum color color)
 
 bool browser_draw(struct browser *browser)
 {
-	AUTO(buffer_free) struct buffer summary = { 0 }, subject = { 0 }, keys = { 0 };
+	AUTO(buffer_free) struct buffer summary = {}, subject = {}, keys = {};
 	struct sheet *sheet = vec_last(&browser->sheets);
 	size_t height = browser_page_height(browser), row = 0;
 	bool done;

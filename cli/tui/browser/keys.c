@@ -14,7 +14,7 @@ static bool open_sheet(struct browser *browser, enum sheet_kind kind,
 		return true;
 	}
 	return (top->kind == kind && top->function == function) ||
-	       vec_push(&browser->sheets, (struct sheet){ kind, function });
+	       vec_push(&browser->sheets, (struct sheet){ .kind = kind, .function = function });
 }
 
 static void go_back(struct browser *browser)

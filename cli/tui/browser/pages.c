@@ -140,7 +140,7 @@ static void add_calls(const struct browser *browser, struct page *page, const st
 /* Gives the row to start at. */
 static size_t make_calls(const struct browser *browser, struct sheet *sheet)
 {
-	AUTO(neighbours_free) struct neighbours near = { 0 };
+	AUTO(neighbours_free) struct neighbours near = {};
 	size_t width = object_width(&browser->rows), own;
 	struct page *page = &sheet->page;
 
@@ -194,7 +194,7 @@ static void add_warning(void *context, const char *text)
 		page_wrap(page, COLOR_PLAIN, prefix, line, tui_width());
 		line = end ? end + strlen("\n  ") : NULL;
 	}
-	page_add(page, (struct page_row){ 0 });
+	page_add(page, (struct page_row){});
 }
 
 static void make_warnings(const struct browser *browser, struct page *page)

@@ -132,7 +132,8 @@ static bool shelve(struct unpacker *unpacker, struct member *member, int *fd)
 	if (member->kind != MEMBER_TRACE)
 		file.fd = *fd = park(*fd);
 	if (member->kind == MEMBER_TRACE ?
-		    !vec_push(&bundle->traces, (struct bundled_trace){ member->origin, *fd }) :
+		    !vec_push(&bundle->traces,
+			      (struct bundled_trace){ .name = member->origin, .fd = *fd }) :
 		    !file.label || !vec_push(&bundle->files, file))
 		return false;
 	member->fd = take_fd(fd);

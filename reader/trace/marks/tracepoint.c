@@ -143,8 +143,8 @@ static void guard_parentheses(const char *format, struct buffer *out)
 
 static bool take_format(struct tracepoint *tracepoint, const char *format, struct error *err)
 {
-	AUTO(buffer_free) struct buffer fields = { 0 };
-	AUTO(buffer_free) struct buffer guarded = { 0 };
+	AUTO(buffer_free) struct buffer fields = {};
+	AUTO(buffer_free) struct buffer guarded = {};
 	const char *print = strstr(format, PRINT_HEADING);
 
 	guard_parentheses(format, &guarded);

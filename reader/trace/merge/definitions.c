@@ -86,9 +86,10 @@ static bool add_caveat(struct plan *plan, const char *event, const char *text)
 {
 	uintptr_t key = text ? make_key(plan, "%s\n%s", event, text) : 0;
 
-	return key && (map_get(&plan->by_key, key, RECORD_CAVEAT) ||
-		       (vec_push(&plan->caveats, (struct caveat_record){ event, text }) &&
-			map_put(&plan->by_key, key, RECORD_CAVEAT, 1)));
+	return key &&
+	       (map_get(&plan->by_key, key, RECORD_CAVEAT) ||
+		(vec_push(&plan->caveats, (struct caveat_record){ .event = event, .text = text }) &&
+		 map_put(&plan->by_key, key, RECORD_CAVEAT, 1)));
 }
 
 static bool add_event(struct plan *plan, struct part *part, const struct trace_event *event)

@@ -67,7 +67,7 @@ static bool adopt_bundle(struct input *whole, struct input *part)
 		files->at[files->len++] = *file;
 	part->bundle.files.len = 0;
 	whole->emptied.at[whole->emptied.len++] = part->bundle;
-	part->bundle = (struct bundle){ 0 };
+	part->bundle = (struct bundle){};
 	whole->is_bundle = true;
 	return true;
 }
@@ -95,7 +95,7 @@ bool input_open_all(struct input *input, const struct strings *paths, bool may_b
 			return false;
 	if (plan.parts.len == 1) {
 		*input = plan.parts.at[0]->trace.input;
-		plan.parts.at[0]->trace.input = (struct input){ 0 };
+		plan.parts.at[0]->trace.input = (struct input){};
 		return true;
 	}
 	vec_each (part, &plan.parts)

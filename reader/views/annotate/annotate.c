@@ -11,7 +11,7 @@ static bool choose(struct rows *rows, const struct view *view,
 {
 	const struct profile *profile = view->profile;
 	bool is_named = options->function || options->selection.symbols.len;
-	AUTO(grouping_free) struct grouping grouping = { 0 };
+	AUTO(grouping_free) struct grouping grouping = {};
 	AUTO_FREE bool *selected = selection_mark(&options->selection, profile);
 
 	if (!selected || !grouping_make(&grouping, profile,
@@ -35,7 +35,7 @@ static bool write_function(struct annotator *annotator, const struct view *view,
 			   struct json *json, struct error *err)
 {
 	AUTO(annotation_free) struct annotation annotation;
-	AUTO(page_free) struct page page = { 0 };
+	AUTO(page_free) struct page page = {};
 
 	if (!annotation_make(&annotation, annotator, row->label->function, view->event, err))
 		return false;
@@ -57,7 +57,7 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 	struct view view = { .profile = profile, .screen = screen };
 	struct json writer = { .out = screen->out, .line_depth = 4 },
 		    *json = options->format == ANNOTATE_JSON ? &writer : NULL;
-	AUTO(rows_free) struct rows rows = { 0 };
+	AUTO(rows_free) struct rows rows = {};
 	size_t hidden = 0;
 
 	view.event = trace_find_event(&profile->trace, options->event, err);

@@ -82,9 +82,9 @@ static bool fail_to_find(const struct rows *rows, const struct profile *profile,
 bool rows_choose(struct rows *rows, const struct profile *profile, const char *word,
 		 struct error *err)
 {
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	uint8_t *fits = arena_alloc(&arena, profile->functions.len);
-	AUTO(buffer_free) struct buffer scratch = { 0 };
+	AUTO(buffer_free) struct buffer scratch = {};
 	enum fit best = FIT_NONE;
 	size_t kept = 0;
 

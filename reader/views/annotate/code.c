@@ -88,7 +88,7 @@ struct cookie code_source_md5(const struct code *code, const char *path)
 {
 	const struct cookie *md5 = map_get_pointer(&code->md5s, (uintptr_t)path, 0);
 
-	return md5 ? *md5 : (struct cookie){ 0 };
+	return md5 ? *md5 : (struct cookie){};
 }
 
 /* As the profile spells it, with or without parameters. NULL when out of memory. */
@@ -127,7 +127,7 @@ static bool is_of_function(struct reader *reader, const struct place *place)
 static bool note_md5(struct reader *reader, uint64_t address, const char *path)
 {
 	struct code *code = reader->code;
-	struct sources sources = { 0 };
+	struct sources sources = {};
 	struct cookie *md5;
 	bool done;
 
@@ -214,7 +214,7 @@ static bool decode(const struct code *code, const struct objdump_options *option
 		   struct range range, struct disassembly *out, struct error *why)
 {
 	size_t size = range.end - range.start;
-	AUTO(buffer_free) struct buffer buffer = { 0 };
+	AUTO(buffer_free) struct buffer buffer = {};
 	uint8_t *bytes = buffer_room(&buffer, size);
 	uint64_t offset;
 
@@ -234,7 +234,7 @@ static bool decode(const struct code *code, const struct objdump_options *option
 static bool read_range(struct reader *reader, const struct objdump_options *options,
 		       struct range range)
 {
-	AUTO(disassembly_free) struct disassembly disassembly = { 0 };
+	AUTO(disassembly_free) struct disassembly disassembly = {};
 	size_t depth;
 
 	if (!*reader->trouble.text &&

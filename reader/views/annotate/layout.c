@@ -68,7 +68,7 @@ static void put_gap(const struct layout *layout, int width)
 
 static void put_blank(const struct layout *layout)
 {
-	page_add(layout->page, (struct page_row){ 0 });
+	page_add(layout->page, (struct page_row){});
 }
 
 static void put_heading(const struct layout *layout, struct cost whole)

@@ -138,7 +138,7 @@ static uint64_t find_target(const char *text, const struct machine *machine)
 /* Some machines get tabs from objdump, and others runs of spaces. */
 static const char *tidy(struct arena *arena, char *text)
 {
-	AUTO(buffer_free) struct buffer tidied = { 0 };
+	AUTO(buffer_free) struct buffer tidied = {};
 	char *rest;
 
 	for (char *word = strtok_r(text, " \t", &rest); word; word = strtok_r(NULL, " \t", &rest)) {
@@ -180,7 +180,7 @@ bool objdump_run(const struct objdump_options *options, const GElf_Ehdr *header,
 	struct job job = { .syntax = options->syntax,
 			   .range = { .start = address, .end = address + code.left },
 			   .code = fd };
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 
 	for (size_t i = 0; i < ARRAY_SIZE(machines); i++)
 		if (machines[i].number == header->e_machine &&

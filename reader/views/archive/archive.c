@@ -25,7 +25,7 @@ static void archiver_free(struct archiver *archiver)
 
 static void review(const struct archiver *archiver, const struct trace *trace)
 {
-	AUTO(buffer_free) struct buffer bare = { 0 };
+	AUTO(buffer_free) struct buffer bare = {};
 
 	vec_each (each, &trace->binaries) {
 		const struct binary *binary = *each;
@@ -79,7 +79,7 @@ static bool drop_holes(struct trace *trace, struct error *err)
 	copy = open_scratch();
 	if (copy < 0)
 		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
-	if (!trace_rewrite(trace, copy, &(struct rewrite_hooks){ 0 }, err))
+	if (!trace_rewrite(trace, copy, &(struct rewrite_hooks){}, err))
 		return false;
 	close_fd(&trace->input.fd);
 	trace->input.fd = take_fd(&copy);
@@ -111,7 +111,7 @@ static bool add_trace(struct archiver *archiver, const struct strings *paths, st
 {
 	const struct archive_options *options = archiver->options;
 	struct archive_summary *summary = archiver->summary;
-	AUTO(profile_free) struct profile profile = { 0 };
+	AUTO(profile_free) struct profile profile = {};
 	const struct trace *trace = &profile.trace;
 
 	if (!profile_load_all(&profile, paths, archiver->reading, archiver->listener, err))
@@ -165,7 +165,7 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 	struct stat status;
 
 	sharing.resolve.will_share = true;
-	*summary = (struct archive_summary){ 0 };
+	*summary = (struct archive_summary){};
 	if (!output_open(&archiver.output, options->output, err))
 		return false;
 	if (!add_traces(&archiver, err))

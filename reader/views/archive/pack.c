@@ -146,7 +146,7 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 	};
 	AUTO_CLOSE int richest = parked_open(resolution->debug.fd >= 0 ? resolution->debug.fd :
 									 resolution->binary.fd);
-	AUTO(elf_file_close) struct elf_file debug = { 0 };
+	AUTO(elf_file_close) struct elf_file debug = {};
 
 	/* If the trace has no hash, the file's own keeps its debug files from another's. */
 	if (!gathering.owner.content.len && resolution->binary.fd >= 0 &&
@@ -171,7 +171,7 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 static bool add_vdso(struct packer *packer, struct profile *profile, const struct binary *binary,
 		     struct error *err)
 {
-	AUTO(resolution_free) struct resolution resolution = { 0 };
+	AUTO(resolution_free) struct resolution resolution = {};
 
 	if (!profile_find_vdso(profile, binary, &resolution, err))
 		return false;
@@ -289,8 +289,8 @@ static bool write_members(const struct packer *packer, const struct tar *tar,
 bool packer_write(const struct packer *packer, int fd, const struct listener *listener,
 		  struct error *err)
 {
-	AUTO(buffer_free) struct buffer manifest = { 0 };
-	AUTO(tar_free) struct tar tar = { 0 };
+	AUTO(buffer_free) struct buffer manifest = {};
+	AUTO(tar_free) struct tar tar = {};
 
 	if (!tar_load(&tar, err))
 		return false;

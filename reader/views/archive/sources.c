@@ -88,7 +88,7 @@ static bool add_source(struct collector *collector, const struct source *source,
 
 static bool collect(struct collector *collector, struct symbolizer *symbolizer, struct error *err)
 {
-	struct sources sources = { 0 };
+	struct sources sources = {};
 	bool done = true;
 
 	vec_each (index, &collector->binary->sites) {

@@ -61,7 +61,7 @@ static bool check_trace(struct checker *checker, int fd, const char *name, int r
 	if (repaired < 0)
 		return true;
 	if (!trace_is_sound(&trace))
-		return trace_rewrite(&trace, repaired, &(struct rewrite_hooks){ 0 }, err);
+		return trace_rewrite(&trace, repaired, &(struct rewrite_hooks){}, err);
 	return (lseek(fd, 0, SEEK_SET) == 0 && copy_stream(fd, repaired)) ||
 	       fail_errno(err, "cannot write the copy");
 }

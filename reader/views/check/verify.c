@@ -72,7 +72,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 
 static bool check_index(struct verifier *verifier, struct error *err)
 {
-	AUTO(segments_free) struct segments listed = { 0 };
+	AUTO(segments_free) struct segments listed = {};
 	const struct segments *found = &verifier->segments;
 
 	if (index_read(verifier->trace->input.fd, &listed) && listed.len == found->len &&
@@ -98,7 +98,7 @@ bool trace_verify(struct trace *trace, struct error *err)
 
 void trace_put_verdict(const struct trace *trace, FILE *out)
 {
-	AUTO(buffer_free) struct buffer damage = { 0 };
+	AUTO(buffer_free) struct buffer damage = {};
 	uint64_t samples = 0, marks = 0;
 
 	vec_each (event, &trace->events) {
@@ -121,7 +121,7 @@ void trace_put_verdict(const struct trace *trace, FILE *out)
 int trace_mend_header(int fd)
 {
 	uint8_t head[FILE_HEADER_SIZE + CHUNK_HEADER_SIZE];
-	AUTO(buffer_free) struct buffer right = { 0 };
+	AUTO(buffer_free) struct buffer right = {};
 	AUTO_CLOSE int copy = -1;
 	struct chunk_header first;
 

@@ -116,7 +116,7 @@ static void put_options(FILE *out, const struct comparison *comparison)
 bool comparison_advise(struct comparison *comparison)
 {
 	static const char *const placeholders[SIDES] = { "OLD COMMAND", "NEW COMMAND" };
-	AUTO(line_free) struct line old = { 0 }, new = { 0 }, advice = { 0 };
+	AUTO(line_free) struct line old = {}, new = {}, advice = {};
 	const struct sides *sides = &comparison->sides;
 	unsigned runs = runs_wanted(comparison);
 	bool is_same;

@@ -73,9 +73,9 @@ bool comparison_expand(struct comparison *comparison, const struct sided_trace *
 /* If each side has one command that the other lacks, it was renamed. */
 static bool pair_comms(struct comparison *comparison)
 {
-	AUTO(map_free) struct map comms = { 0 };
+	AUTO(map_free) struct map comms = {};
 	struct map_entry *left[SIDES] = { NULL };
-	size_t counts[SIDES] = { 0 };
+	size_t counts[SIDES] = {};
 
 	vec_each (trace, &comparison->sides) {
 		vec_each (context, &trace->profile.contexts) {
@@ -134,7 +134,7 @@ static void charge(struct diff_row *row, const struct comparison *comparison,
 
 static bool add_trace(struct comparison *comparison, const struct sided_trace *trace)
 {
-	AUTO(label_list_free) struct label_list stack = { 0 };
+	AUTO(label_list_free) struct label_list stack = {};
 
 	vec_each (bucket, &trace->profile.buckets) {
 		if (sided_run_of(trace, bucket) == RUN_LEFT_OUT)

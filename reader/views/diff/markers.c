@@ -63,7 +63,7 @@ static bool fill_row(const struct comparison *comparison, struct diff_row *row)
 static bool add_rows(struct comparison *comparison, enum marker_measure what)
 {
 	const char *wanted = comparison->options->event;
-	AUTO(map_free) struct map seen = { 0 };
+	AUTO(map_free) struct map seen = {};
 
 	vec_each (trace, &comparison->sides) {
 		vec_each (summary, &trace->profile.markers.by_event) {
@@ -89,10 +89,10 @@ bool comparison_add_markers(struct comparison *comparison, struct experiment exp
 	for (enum marker_measure what = MEASURE_HITS; what <= MEASURE_SPAN_MEAN; what++) {
 		struct experiment own = experiment;
 		size_t first = comparison->markers.len;
-		struct diff_row nothing = { 0 };
+		struct diff_row nothing = {};
 
 		own.has_stretches = false;
-		own.doubts[OLD] = own.doubts[NEW] = (struct doubts){ 0 };
+		own.doubts[OLD] = own.doubts[NEW] = (struct doubts){};
 		/* How often something happens in a run does not drift with the machine's speed. */
 		if (what == MEASURE_HITS && comparison->options->per != PER_SECOND)
 			own.drift = 0;

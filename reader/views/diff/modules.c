@@ -134,7 +134,7 @@ static bool gather_names(const struct modules *modules, const struct sides *side
 /* The share of the smaller one's names that the other has too; 2 for the very same code. */
 static double likeness(const struct map *names, const struct module *old, const struct module *new)
 {
-	size_t counts[SIDES] = { 0 }, shared = 0;
+	size_t counts[SIDES] = {}, shared = 0;
 
 	if (is_same_build(old->binary, new->binary))
 		return 2;
@@ -171,7 +171,7 @@ static void merge_alike(struct modules *modules, const struct map *names)
 static void merge_last_programs(struct modules *modules)
 {
 	struct module *left[SIDES] = { NULL };
-	size_t counts[SIDES] = { 0 };
+	size_t counts[SIDES] = {};
 
 	vec_each (module, &modules->all) {
 		for (enum side side = OLD; side < SIDES; side++) {
@@ -188,7 +188,7 @@ static void merge_last_programs(struct modules *modules)
 
 bool modules_pair(struct modules *modules, const struct sides *sides, struct pool *strings)
 {
-	AUTO(map_free) struct map names = { 0 };
+	AUTO(map_free) struct map names = {};
 
 	*modules = (struct modules){ .strings = strings };
 	vec_each (trace, sides)

@@ -110,7 +110,7 @@ static bool may_be_one(const struct map *files, const struct unit *old, const st
 static bool pair_leftovers(struct pairing *pairing, const struct map *files,
 			   enum closeness closeness)
 {
-	AUTO(map_free) struct map singles = { 0 };
+	AUTO(map_free) struct map singles = {};
 
 	vec_each (unit, &pairing->units) {
 		enum side side = unit->sides == 1 << NEW;
@@ -187,10 +187,10 @@ static uintptr_t key_of_name(struct pairing *pairing, const struct unit *unit, c
  */
 static bool pair_groups(struct pairing *pairing)
 {
-	AUTO(map_free) struct map groups = { 0 }, sides = { 0 };
+	AUTO(map_free) struct map groups = {}, sides = {};
 
 	vec_each (unit, &pairing->units) {
-		struct strings names = is_group(unit) ? names_of(unit) : (struct strings){ 0 };
+		struct strings names = is_group(unit) ? names_of(unit) : (struct strings){};
 
 		if (!is_single(pairing, unit))
 			continue;
@@ -205,7 +205,7 @@ static bool pair_groups(struct pairing *pairing)
 	}
 	vec_each (unit, &pairing->units) {
 		uintptr_t side = groups.len ? map_get(&sides, (uintptr_t)unit, 0) : 0;
-		struct strings names = side ? names_of(unit) : (struct strings){ 0 };
+		struct strings names = side ? names_of(unit) : (struct strings){};
 
 		vec_each (name, &names) {
 			struct unit *other = map_get_pointer(
@@ -220,7 +220,7 @@ static bool pair_groups(struct pairing *pairing)
 
 static bool pair_functions(struct pairing *pairing, struct sides *sides)
 {
-	AUTO(map_free) struct map by_key = { 0 }, files = { 0 };
+	AUTO(map_free) struct map by_key = {}, files = {};
 
 	vec_each (trace, sides)
 		if (!add_functions(pairing, trace, &by_key))
@@ -274,7 +274,7 @@ static bool find_absorbers(struct pairing *pairing, const struct sides *sides)
 {
 	struct balance *balances =
 		arena_alloc(&pairing->strings.arena, pairing->units.len * sizeof(*balances));
-	AUTO(label_list_free) struct label_list stack = { 0 };
+	AUTO(label_list_free) struct label_list stack = {};
 
 	if (!balances)
 		return false;
@@ -304,7 +304,7 @@ static bool find_absorbers(struct pairing *pairing, const struct sides *sides)
 
 bool pairing_make(struct pairing *pairing, struct sides *sides)
 {
-	*pairing = (struct pairing){ 0 };
+	*pairing = (struct pairing){};
 	return modules_pair(&pairing->modules, sides, &pairing->strings) &&
 	       pair_functions(pairing, sides) && find_absorbers(pairing, sides);
 }

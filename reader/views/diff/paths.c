@@ -28,7 +28,7 @@ static bool add_path(struct forest *forest, uint32_t at, const struct sided_trac
 			 child = map_get(&forest->children, at, unit);
 
 		if (!child &&
-		    (!vec_push(&forest->branches, (struct branch){ at, unit }) ||
+		    (!vec_push(&forest->branches, (struct branch){ .parent = at, .unit = unit }) ||
 		     !map_put(&forest->children, at, unit, child = forest->branches.len - 1)))
 			return false;
 		forest->branches.at[child].growth += growth;
@@ -40,7 +40,7 @@ static bool add_path(struct forest *forest, uint32_t at, const struct sided_trac
 static bool add_trace(struct forest *forest, const struct sided_trace *trace)
 {
 	struct comparison *comparison = forest->comparison;
-	AUTO(label_list_free) struct label_list stack = { 0 };
+	AUTO(label_list_free) struct label_list stack = {};
 
 	vec_each (bucket, &trace->profile.buckets) {
 		double growth;

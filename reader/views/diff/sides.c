@@ -181,7 +181,7 @@ static bool choose_runs(struct sides *sides, struct sided_trace *sided)
 		if (!(counts ? add_run(sides, sided, run) : vec_push(&sided->runs, RUN_LEFT_OUT)))
 			return false;
 	}
-	return asked || add_run(sides, sided, trace->runs.at ?: &(struct trace_run){ 0 });
+	return asked || add_run(sides, sided, trace->runs.at ?: &(struct trace_run){});
 }
 
 static void scale_to_shares(struct sides *sides)
@@ -238,12 +238,13 @@ static int compare_turns(const void *left, const void *right)
 static bool find_interleaving(struct sides *sides)
 {
 	size_t fewer = MIN(sides->runs[OLD].len, sides->runs[NEW].len), switches = 0;
-	VEC(struct turn) turns = { 0 };
+	VEC(struct turn) turns = {};
 	bool done = true;
 
 	for (enum side side = OLD; side < SIDES; side++)
 		vec_each (run, &sides->runs[side])
-			done &= vec_push(&turns, (struct turn){ run->start, side });
+			done &= vec_push(&turns,
+					 (struct turn){ .start = run->start, .side = side });
 	vec_sort(&turns, compare_turns);
 	for (size_t i = 1; i < turns.len; i++)
 		switches += turns.at[i].side != turns.at[i - 1].side;

@@ -156,7 +156,7 @@ static struct estimate estimate_timed_change(const struct judge *judge, const st
 	double gap = fabs(row->mean[NEW] - row->mean[OLD]),
 	       larger = MAX(row->mean[OLD], row->mean[NEW]);
 	double within = 0, between = 0, steepness;
-	struct estimate estimate = { 0 };
+	struct estimate estimate = {};
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		enum side from = runs[side] > 1 ? side : !side;
@@ -182,7 +182,7 @@ static struct estimate estimate_timed_change(const struct judge *judge, const st
 static struct estimate estimate_change(const struct judge *judge, const struct measure *row)
 {
 	double seen[SIDES], worth[SIDES], variance = 0, least_share = 1, expected_old, deviance;
-	struct estimate estimate = { 0 };
+	struct estimate estimate = {};
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		double all = (double)judge->total->samples[side], counted;

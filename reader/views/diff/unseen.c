@@ -149,7 +149,7 @@ static bool is_paging(const struct profile *profile, const struct site *site)
 static bool mark_erratic(struct sided_trace *sided)
 {
 	const struct profile *profile = &sided->profile;
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	bool *pages = arena_alloc(&arena, (profile->nodes.len + 1) * sizeof(*pages));
 
 	if (!pages || !vec_extend(&sided->erratic, profile->buckets.len))
@@ -183,7 +183,7 @@ struct side_means {
 
 static struct side_means means_of(const struct sides *sides, enum side side)
 {
-	struct side_means means = { 0 };
+	struct side_means means = {};
 
 	vec_each (run, &sides->runs[side]) {
 		double scale = run->scale / (double)sides->runs[side].len;

@@ -195,7 +195,7 @@ static char *render_args(struct chrome *chrome, const struct mark *mark, struct 
 {
 	struct trace *trace = &chrome->job->profile->trace;
 	struct renderer *renderer = &chrome->renderers.at[mark->event];
-	struct json json = { 0 };
+	struct json json = {};
 	char *args = NULL;
 	size_t size;
 

@@ -58,7 +58,7 @@ static void put_nested(struct buffer *to, unsigned field, struct buffer *from)
 /* The format's strings must be UTF-8, and pprof prints them as they are. */
 static void put_text(struct buffer *to, const char *text)
 {
-	struct buffer safe = { 0 };
+	struct buffer safe = {};
 	FILE *stream = open_memstream((char **)&safe.at, &safe.len);
 
 	if (stream)
@@ -131,7 +131,7 @@ static uint64_t function_id(struct pprof *pprof, const struct label *label)
 	const char *file = label->place.file ?: "", *linked = label->place.function ?: "";
 	uint64_t file_number = string_number(pprof, file);
 	uint64_t id = map_get(&pprof->functions, label->function->index, file_number);
-	AUTO(buffer_free) struct buffer message = { 0 };
+	AUTO(buffer_free) struct buffer message = {};
 
 	if (id)
 		return id;

@@ -22,7 +22,7 @@ static void describe(const struct cache *cache, const struct cookie *content,
 {
 	AS_CALLER_IF(cache->store.is_callers);
 	AUTO_CLOSE int fd = open_regular(store_file(&cache->store, content).text);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
 
 	elf_file_open(&file, fd, &ignored);
@@ -72,7 +72,7 @@ static void write_json(const struct cache *cache, const struct stored_files *fil
 
 bool cache_list(const struct cache *cache, bool as_json, struct error *err)
 {
-	AUTO(stored_files_free) struct stored_files files = { 0 };
+	AUTO(stored_files_free) struct stored_files files = {};
 	uint64_t size = 0;
 
 	if (!store_list(&cache->store, &files, err))
@@ -96,7 +96,7 @@ bool cache_list(const struct cache *cache, bool as_json, struct error *err)
 bool cache_add(const struct cache *cache, const char *path, struct error *err)
 {
 	AUTO_CLOSE int fd = open_regular(path);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 	struct path real;
 	struct intake intake = { .fd = fd, .path = real.text, .root = "" };
 	struct cache chosen = *cache;
@@ -138,7 +138,7 @@ static bool is_named(const struct description *about, const char *name)
 
 bool cache_delete(const struct cache *cache, const char *name, struct error *err)
 {
-	AUTO(stored_files_free) struct stored_files files = { 0 };
+	AUTO(stored_files_free) struct stored_files files = {};
 	bool any = false;
 
 	if (!store_list(&cache->store, &files, err))
@@ -172,7 +172,7 @@ bool cache_prune(const struct cache *cache, uint64_t limit, struct error *err)
 bool cache_verify(const struct cache *cache, size_t *damaged, struct error *err)
 {
 	AS_CALLER_IF(cache->store.is_callers);
-	AUTO(stored_files_free) struct stored_files files = { 0 };
+	AUTO(stored_files_free) struct stored_files files = {};
 
 	if (!store_list(&cache->store, &files, err))
 		return false;

@@ -201,7 +201,7 @@ static void write_text_binary(const struct screen *screen, const struct binary *
 {
 	const struct resolution *resolution = &binary->resolution;
 	const char *found = resolution_path(resolution);
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 
 	screen_color(screen,
 		     binary_is_missing(binary) && binary->sites.len ? COLOR_RED : COLOR_BOLD);
@@ -275,7 +275,7 @@ static void write_text_origins(const struct screen *screen, const struct trace *
 static void write_text_run(const struct screen *screen, const struct trace *trace,
 			   const struct trace_run *run)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 
 	buffer_printf(&text, "%s", say_duration((double)run->ns).text);
 	if (run->cpu.user_ns || run->cpu.system_ns)

@@ -65,7 +65,7 @@ static int compare_markers(const void *left, const void *right)
 static bool add_file(struct listing *listing, const char *path, struct error *err)
 {
 	AUTO_CLOSE int fd = open_regular(path);
-	AUTO(elf_file_close) struct elf_file file = { 0 };
+	AUTO(elf_file_close) struct elf_file file = {};
 
 	if (fd < 0)
 		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
@@ -114,7 +114,7 @@ static void write_line(FILE *out, const struct listed *marker, size_t width, boo
 bool markers_list(const struct strings *paths, struct json *json, FILE *out, size_t *count,
 		  struct error *err)
 {
-	AUTO(listing_free) struct listing listing = { 0 };
+	AUTO(listing_free) struct listing listing = {};
 	size_t width = 0;
 
 	vec_each (path, paths)

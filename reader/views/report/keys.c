@@ -113,7 +113,7 @@ static bool group_label(struct map *map, const struct sort_keys *keys, const str
 bool grouping_make(struct grouping *grouping, const struct profile *profile,
 		   const struct sort_keys *keys)
 {
-	AUTO(map_free) struct map labels = { 0 }, contexts = { 0 };
+	AUTO(map_free) struct map labels = {}, contexts = {};
 
 	*grouping = (struct grouping){ .profile = profile };
 	if (!vec_extend(&grouping->of_label, profile->labels.len) ||

@@ -69,7 +69,7 @@ void view_write_json_event(const struct view *view, struct json *json)
 
 bool view_write_json(const struct view *view, const struct rows *rows)
 {
-	AUTO(buffer_free) struct buffer cell = { 0 };
+	AUTO(buffer_free) struct buffer cell = {};
 	struct json json = { .out = view->screen->out, .line_depth = 2 };
 
 	json_object(&json, NULL);
@@ -97,7 +97,7 @@ bool view_write_json(const struct view *view, const struct rows *rows)
 
 bool view_write_csv(const struct view *view, const struct rows *rows)
 {
-	AUTO(buffer_free) struct buffer cell = { 0 };
+	AUTO(buffer_free) struct buffer cell = {};
 	FILE *out = view->screen->out;
 
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++)
@@ -164,8 +164,8 @@ static void write_folded_lines(const struct view *view, const struct tree *tree,
 bool view_write_folded(const struct view *view)
 {
 	struct tree_shape shape = { .selected = view->selected, .by_name = true };
-	AUTO(tree_free) struct tree tree = { 0 };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(tree_free) struct tree tree = {};
+	AUTO(arena_free) struct arena arena = {};
 	uint32_t *ends;
 	AUTO_FREE char *text = NULL;
 	size_t size;

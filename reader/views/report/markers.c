@@ -107,7 +107,7 @@ static void write_span(const struct view *view, const struct marker_summary *sum
 
 bool view_write_markers(const struct view *view)
 {
-	AUTO(summary_list_free) struct summary_list list = { 0 };
+	AUTO(summary_list_free) struct summary_list list = {};
 	FILE *out = view->screen->out;
 	bool has_counters = false;
 
@@ -171,7 +171,7 @@ static void write_json_spans(struct json *json, const struct marker_summary *sum
 
 bool view_write_json_markers(const struct view *view, struct json *json)
 {
-	AUTO(summary_list_free) struct summary_list list = { 0 };
+	AUTO(summary_list_free) struct summary_list list = {};
 
 	if (!list_markers(view, &list))
 		return false;
@@ -211,7 +211,7 @@ static void write_csv_counter(const struct marker_summary *summary, FILE *out)
 
 bool view_write_csv_markers(const struct view *view)
 {
-	AUTO(summary_list_free) struct summary_list list = { 0 };
+	AUTO(summary_list_free) struct summary_list list = {};
 	FILE *out = view->screen->out;
 
 	if (!list_markers(view, &list))

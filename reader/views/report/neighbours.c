@@ -17,7 +17,7 @@ static bool count(struct gatherer *gatherer, struct rows *side, const struct lab
 	struct row *row;
 
 	if (!known &&
-	    (!vec_push(side, (struct row){ label }) ||
+	    (!vec_push(side, (struct row){ .label = label }) ||
 	     !map_put(&gatherer->rows, (uintptr_t)side, label->function->index, side->len)))
 		return false;
 	row = &side->at[(known ?: side->len) - 1];

@@ -5,7 +5,7 @@
 
 static bool write_rows(const struct view *view)
 {
-	AUTO(rows_free) struct rows rows = { 0 };
+	AUTO(rows_free) struct rows rows = {};
 
 	if (!rows_gather(&rows, view->grouping, view->event, view->selected))
 		return false;
@@ -126,7 +126,7 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 {
 	const struct trace *trace = &profile->trace;
 	struct report_options options = *asked;
-	AUTO(grouping_free) struct grouping grouping = { 0 };
+	AUTO(grouping_free) struct grouping grouping = {};
 	AUTO_FREE bool *selected = NULL;
 	struct view view = {
 		.profile = profile, .options = &options, .screen = screen, .grouping = &grouping

@@ -26,8 +26,10 @@ static struct row *find_row(struct gatherer *gatherer, const struct label *label
 		*recent = (struct recent){ .context_group = who,
 					   .row = map_get(&gatherer->by_groups, group, who) };
 	if (!recent->row) {
-		if (!vec_push(rows,
-			      (struct row){ label, &grouping->profile->contexts.at[context] }) ||
+		if (!vec_push(
+			    rows,
+			    (struct row){ .label = label,
+					  .context = &grouping->profile->contexts.at[context] }) ||
 		    !map_put(&gatherer->by_groups, group, who, rows->len))
 			return NULL;
 		recent->row = rows->len;
@@ -45,7 +47,7 @@ bool rows_gather(struct rows *rows, const struct grouping *grouping,
 		 const struct trace_event *event, const bool *selected)
 {
 	const struct profile *profile = grouping->profile;
-	AUTO(label_list_free) struct label_list stack = { 0 };
+	AUTO(label_list_free) struct label_list stack = {};
 	AUTO(gatherer_free) struct gatherer gatherer = { .rows = rows, .grouping = grouping };
 
 	gatherer.recent =

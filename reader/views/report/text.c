@@ -27,7 +27,7 @@ static bool has_other_commands(const struct trace *trace)
 static void write_hosts_line(const struct view *view)
 {
 	const struct trace *trace = &view->profile->trace;
-	AUTO(buffer_free) struct buffer names = { 0 };
+	AUTO(buffer_free) struct buffer names = {};
 
 	if (trace->origins.len < 2)
 		return;
@@ -175,7 +175,7 @@ static void write_titles(const struct view *view, const size_t *widths)
 bool view_write_table(const struct view *view, const struct rows *rows)
 {
 	const struct sort_keys *keys = &view->options->keys;
-	AUTO(buffer_free) struct buffer cell = { 0 };
+	AUTO(buffer_free) struct buffer cell = {};
 	size_t widths[SORT_KEY_COUNT], hidden = 0;
 
 	for (size_t i = 0; i < keys->len; i++) {
@@ -280,9 +280,9 @@ bool view_write_tree(const struct view *view)
 	struct tree_shape shape = { .is_inverted = view->options->tree == TREE_CALLEE,
 				    .selected = view->selected,
 				    .starts_at_selected = true };
-	AUTO(buffer_free) struct buffer stems = { 0 }, cell = { 0 };
-	AUTO(tree_free) struct tree tree = { 0 };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(buffer_free) struct buffer stems = {}, cell = {};
+	AUTO(tree_free) struct tree tree = {};
+	AUTO(arena_free) struct arena arena = {};
 	uint32_t *lengths;
 	uint32_t node;
 

@@ -25,7 +25,7 @@ static bool step_down(struct grower *grower, size_t depth, uint64_t key, struct 
 			      !map_put(&grower->children, model.parent, key, node = tree->len - 1)))
 			return false;
 		grower->path.len = depth;
-		if (!vec_push(&grower->path, (struct step){ key, node }))
+		if (!vec_push(&grower->path, (struct step){ .key = key, .node = node }))
 			return false;
 	}
 	cost_add(&tree->at[grower->path.at[depth].node].total, cost);
@@ -80,7 +80,7 @@ static int compare_siblings(const void *left, const void *right, void *context)
 
 static bool link_children(struct grower *grower)
 {
-	AUTO(indices_free) struct indices order = { 0 };
+	AUTO(indices_free) struct indices order = {};
 	struct tree *tree = grower->tree;
 
 	for (uint32_t node = TREE_ROOT + 1; node < tree->len; node++)
@@ -107,7 +107,7 @@ bool tree_grow(struct tree *tree, const struct grouping *grouping, const struct 
 {
 	AUTO(grower_free)
 	struct grower grower = { .tree = tree, .grouping = grouping, .shape = shape };
-	AUTO(label_list_free) struct label_list stack = { 0 };
+	AUTO(label_list_free) struct label_list stack = {};
 	const struct profile *profile = grouping->profile;
 
 	if (!vec_extend(tree, TREE_ROOT + 1))

@@ -99,7 +99,7 @@ bool view_write_waits(const struct view *view)
 {
 	const struct profile *profile = view->profile;
 	bool has_places = sort_keys_have(&view->options->keys, SORT_SYMBOL);
-	AUTO(waits_free) struct waits waits = { 0 };
+	AUTO(waits_free) struct waits waits = {};
 	uint64_t whole = 0;
 
 	vec_each (bucket, &profile->buckets) {

@@ -302,7 +302,7 @@ static bool find_thread(struct scribe *scribe, const struct record *record,
 		record->from < trace->origins.len ? trace->origins.at[record->from].first_run : 0;
 	const char *comm = NULL;
 
-	*thread = (struct thread_record){ 0 };
+	*thread = (struct thread_record){};
 	*is_shown = record->type == RECORD_LOSS && scribe->options->show_losses;
 	if (record->type == RECORD_MMAP3) {
 		*thread = (struct thread_record){ .pid = record->mmap3.pid,

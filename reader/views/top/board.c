@@ -159,7 +159,7 @@ static bool add_batch(struct board *board, uint64_t time)
 		if (entry->pending.total)
 			batch.parts[batch.count++] =
 				(struct top_part){ .entry = entry, .share = entry->pending };
-		entry->pending = (struct share){ 0 };
+		entry->pending = (struct share){};
 		entry->is_pending = false;
 		list(board, entry);
 	}
@@ -167,7 +167,7 @@ static bool add_batch(struct board *board, uint64_t time)
 	apply(board, &batch, PERIOD_ALL, 1);
 	board->batches.at[board->batches.len++] = batch;
 	board->touched.len = board->pending_since = 0;
-	board->pending = (struct top_sums){ 0 };
+	board->pending = (struct top_sums){};
 	return true;
 }
 
@@ -243,8 +243,8 @@ void board_reset(struct board *board)
 	pthread_mutex_lock(&board->lock);
 	drop_batches(board, UINT64_MAX);
 	vec_each (entry, &board->entries)
-		(*entry)->row.shares[PERIOD_ALL] = (struct share){ 0 };
-	board->sums[PERIOD_ALL] = (struct top_sums){ 0 };
+		(*entry)->row.shares[PERIOD_ALL] = (struct share){};
+	board->sums[PERIOD_ALL] = (struct top_sums){};
 	board->start = known_until(board);
 	pthread_mutex_unlock(&board->lock);
 }
@@ -303,5 +303,5 @@ void snapshot_free(struct top_snapshot *snapshot)
 	vec_free(&snapshot->rows);
 	vec_free(&snapshot->notes);
 	arena_free(&snapshot->arena);
-	*snapshot = (struct top_snapshot){ 0 };
+	*snapshot = (struct top_snapshot){};
 }

@@ -40,7 +40,7 @@ static bool publish(struct feed *feed, bool has_ended, struct error *err)
 {
 	struct trace *trace = &feed->profile.trace;
 	const struct trace_event *event = trace->events.at;
-	AUTO(buffer_free) struct buffer notes = { 0 };
+	AUTO(buffer_free) struct buffer notes = {};
 	struct top_news news = { .time = feed->time, .has_ended = has_ended, .notes = &notes };
 	bool was_finished = trace->decoded.finished;
 

@@ -22,7 +22,7 @@ void calls_free(struct calls *calls)
 {
 	vec_free(&calls->nodes);
 	map_free(&calls->children);
-	*calls = (struct calls){ 0 };
+	*calls = (struct calls){};
 }
 
 enum frame_kind frame_kind_of(const struct dso *dso)

@@ -40,7 +40,7 @@ static bool widen(struct cells *cells)
 	cells->are_widened = true;
 	cells->all.len = 0;
 	map_free(&cells->by_place);
-	cells->by_place = (struct map){ 0 };
+	cells->by_place = (struct map){};
 	for (size_t i = 0; i < count; i++) {
 		struct cell cell = cells->all.at[i];
 

@@ -215,7 +215,7 @@ static bool write_stacks(struct picture *picture, struct json *json)
 static bool write_cells(struct picture *picture, struct json *json)
 {
 	struct buffer *packed = &picture->packed;
-	struct cell before = { 0 };
+	struct cell before = {};
 
 	vec_each (cell, &picture->cells.all) {
 		packed_sint(packed, (int64_t)cell->stack - before.stack);

@@ -17,7 +17,7 @@ struct notices {
 
 #define NOTICES_INIT(listener)                                                                     \
 	{                                                                                          \
-		listener, PTHREAD_MUTEX_INITIALIZER                                                \
+		.next = (listener), .lock = PTHREAD_MUTEX_INITIALIZER                              \
 	}
 
 struct listener notices_listener(struct notices *notices);

@@ -10,7 +10,7 @@ static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwx
 /* The policy lets only the script with this hash run, whatever else may get into the page. */
 static void put_script_hash(FILE *out)
 {
-	struct cookie hash = { 0 };
+	struct cookie hash = {};
 
 	cookie_parse(page_script_sha256, &hash);
 	for (unsigned bit = 0; bit < 8U * hash.len; bit += 6) {

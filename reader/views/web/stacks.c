@@ -26,7 +26,8 @@ bool stacks_thread(struct page_stacks *stacks, const struct thread_record *threa
 	const char *host = trace_host_of(&stacks->profile->trace, thread->run);
 
 	*index = known ? known - 1 : stacks->threads.len;
-	return known || (vec_push(&stacks->threads, (struct page_thread){ *thread, host }) &&
+	return known || (vec_push(&stacks->threads,
+				  (struct page_thread){ .record = *thread, .host = host }) &&
 			 map_put(&stacks->by_thread, who, (uintptr_t)thread->comm, *index + 1));
 }
 
@@ -125,14 +126,14 @@ static bool keep_common_paths(struct page_stacks *stacks, const struct page_stac
 static bool thin(struct page_stacks *stacks)
 {
 	AUTO(stacks_free) struct page_stacks old = { .calls = stacks->calls };
-	AUTO(arena_free) struct arena arena = { 0 };
+	AUTO(arena_free) struct arena arena = {};
 	struct fate *fates = arena_alloc(&arena, old.calls.nodes.len * sizeof(*fates));
-	AUTO(indices_free) struct indices numbers = { 0 };
-	AUTO(map_free) struct map equal = { 0 };
+	AUTO(indices_free) struct indices numbers = {};
+	AUTO(map_free) struct map equal = {};
 
 	old.all = stacks->all;
-	stacks->all = (__typeof__(stacks->all)){ 0 };
-	stacks->calls = (struct calls){ 0 };
+	stacks->all = (__typeof__(stacks->all)){};
+	stacks->calls = (struct calls){};
 	if (!fates || !calls_init(&stacks->calls) || !vec_extend(&numbers, old.all.len) ||
 	    !keep_common_paths(stacks, &old, fates))
 		return false;
@@ -156,8 +157,8 @@ static bool thin(struct page_stacks *stacks)
 
 static bool add_buckets(struct page_stacks *stacks, const struct trace_event *event)
 {
-	AUTO(label_list_free) struct label_list labels = { 0 };
-	AUTO(map_free) struct map equal = { 0 };
+	AUTO(label_list_free) struct label_list labels = {};
+	AUTO(map_free) struct map equal = {};
 	const struct profile *profile = stacks->profile;
 
 	vec_each (bucket, &profile->buckets)

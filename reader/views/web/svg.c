@@ -91,7 +91,10 @@ static bool lay_out(struct drawing *drawing)
 	const struct tree_node *nodes = drawing->tree.at;
 	double scale = (WIDTH - 2 * MARGIN) / (double)(nodes[TREE_ROOT].total.weight ?: 1);
 
-	if (!vec_push(&drawing->boxes, (struct box){ nodes, 0, MARGIN, WIDTH - 2 * MARGIN }))
+	if (!vec_push(&drawing->boxes, (struct box){ .node = nodes,
+						     .depth = 0,
+						     .left = MARGIN,
+						     .width = WIDTH - 2 * MARGIN }))
 		return false;
 	for (size_t i = 0; i < drawing->boxes.len; i++) {
 		struct box box = drawing->boxes.at[i];
@@ -171,7 +174,7 @@ static void put_box(struct drawing *drawing, const struct box *box)
 static void put_heading(struct drawing *drawing)
 {
 	const struct trace_event *event = drawing->job->event;
-	AUTO(buffer_free) struct buffer line = { 0 };
+	AUTO(buffer_free) struct buffer line = {};
 
 	vec_each (word, &drawing->job->profile->trace.command.argv)
 		buffer_printf(&line, "%s%s", line.len ? " " : "", *word);
@@ -235,8 +238,8 @@ bool export_svg(const struct exporting *job, struct error *err)
 {
 	AUTO(drawing_free)
 	struct drawing drawing = { .job = job, .out = job->out, .notices = NOTICES_INIT(NULL) };
-	AUTO(grouping_free) struct grouping grouping = { 0 };
-	AUTO_FREE bool *all = selection_mark(&(struct selection){ 0 }, job->profile);
+	AUTO(grouping_free) struct grouping grouping = {};
+	AUTO_FREE bool *all = selection_mark(&(struct selection){}, job->profile);
 	struct sort_keys keys = { .at = { SORT_COMM, SORT_SYMBOL }, .len = 2 };
 	struct listener listener = notices_listener(&drawing.notices);
 

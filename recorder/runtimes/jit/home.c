@@ -28,7 +28,7 @@ struct exit_info {
 /* The last number on a line of a file in /proc, other than its first. */
 static bool read_field(struct path path, const char *label, int base, unsigned long *value)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	const char *line = read_file(path.text, &text) ? strstr(buffer_text(&text), label) : NULL;
 	const char *tab = line ? memrchr(line, '\t', 1 + strcspn(line + 1, "\n")) : NULL;
 
@@ -151,7 +151,7 @@ int home_open_dump(const struct home *home, const struct mapping *mapping, const
 
 static bool read_stat(uint32_t pid, unsigned number, uint64_t *value)
 {
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	const char *at;
 
 	if (!read_file(path_printf("/proc/%u/stat", pid).text, &text))

@@ -25,7 +25,7 @@ static uint64_t monotonic_of(int64_t file_time)
 {
 	uint64_t now = monotonic_ns(), age;
 	int64_t real = (int64_t)clock_ns(CLOCK_REALTIME);
-	struct timespec tick = { 0 };
+	struct timespec tick = {};
 
 	clock_getres(CLOCK_REALTIME_COARSE, &tick);
 	age = file_time < real ? (uint64_t)real - (uint64_t)file_time : 0;
@@ -45,7 +45,7 @@ static uint64_t hash_tail(const struct code_log *log)
 static void start_over(struct code_log *log)
 {
 	log->offset = log->size = log->tail_hash = log->lines.len = 0;
-	log->header = (struct dump_header){ 0 };
+	log->header = (struct dump_header){};
 	log->is_broken = false;
 	log->trouble = NULL;
 }
@@ -190,7 +190,7 @@ static bool take_records(const struct reading *reading, struct cursor in)
 static bool read_up_to(const struct reading *reading, uint64_t size)
 {
 	struct code_log *log = reading->log;
-	AUTO(buffer_free) struct buffer block = { 0 };
+	AUTO(buffer_free) struct buffer block = {};
 	uint64_t stop = log->offset + MOST_AT_ONCE;
 
 	for (size_t want = READ_SIZE; !log->is_broken && log->offset < size;) {

@@ -24,7 +24,7 @@ void outlooks_free(struct outlooks *outlooks)
 static bool look(struct runtime *runtime, const struct arch *arch, uint64_t address,
 		 struct outlook *outlook)
 {
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = { 0 };
+	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = {};
 	uint64_t start = address - OUTLOOK_BEFORE, end = address + OUTLOOK_AFTER, at = start;
 	int64_t target;
 
@@ -49,8 +49,7 @@ bool outlooks_find(struct outlooks *outlooks, struct runtime *runtime, const str
 		   uint64_t address, uint64_t time, struct outlook *outlook)
 {
 	size_t number = map_get(&outlooks->by_address, address, 0);
-	struct known_outlook fresh = { 0 },
-			     *known = number ? &outlooks->all.at[number - 1] : &fresh;
+	struct known_outlook fresh = {}, *known = number ? &outlooks->all.at[number - 1] : &fresh;
 
 	if (!number || time > known->checked_at + TRUST_NS) {
 		struct code_print print = runtime_print(runtime, address);

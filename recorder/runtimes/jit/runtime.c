@@ -145,7 +145,7 @@ struct code_print runtime_print(struct runtime *runtime, uint64_t address)
 	if (print.range.end <= print.range.start ||
 	    !runtime_peek(runtime, print.range.start, print.bytes,
 			  print.range.end - print.range.start))
-		print.range = (struct range){ 0 };
+		print.range = (struct range){};
 	return print;
 }
 

@@ -87,7 +87,7 @@ static void describe_file(struct imported_binaries *binaries, const struct mappi
 static bool adopt_vdso(struct object *object, int fd, struct arena *arena)
 {
 	AUTO_CLOSE int image = fd;
-	AUTO(elf_file_close) struct elf_file elf = { 0 };
+	AUTO(elf_file_close) struct elf_file elf = {};
 	const struct cookie *wanted = &object->record.identity.cookies.build_id;
 	const struct load *loads;
 	struct error ignored;
@@ -203,7 +203,7 @@ static void mention(struct mention *list, const char *path)
 /* Only a search that includes debug files goes as far as debuginfod. */
 static bool resolve(struct imported_binaries *binaries, struct object *object, bool with_debug)
 {
-	AUTO(resolution_free) struct resolution found = { 0 };
+	AUTO(resolution_free) struct resolution found = {};
 	const struct object_record *record = &object->record;
 	struct wanted wanted = { .path = record->path,
 				 .identity = record->identity,

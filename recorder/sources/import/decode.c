@@ -167,7 +167,7 @@ static void take_chains(struct fields *in, const struct perf_event_attr *attr,
 	struct capture *capture = &sample->capture;
 	struct fields list = fields_words(in, fields_u64(in));
 	struct addresses *own = capture->in_kernel ? &capture->kernel_chain : &capture->user_chain;
-	struct addresses other = { 0 }, *chain = &other;
+	struct addresses other = {}, *chain = &other;
 	uint64_t *at = sample->chain;
 
 	for (; list.in.left; at++) {
@@ -240,7 +240,7 @@ static bool take_wait(struct fields raw, const struct perf_event_attr *attr,
 		capture->pid = fields_u32(&raw);
 		capture->tid = fields_u32(&raw);
 		capture->weight = fields_u64(&raw);
-		take_chains(&raw, &(struct perf_event_attr){ 0 }, sample);
+		take_chains(&raw, &(struct perf_event_attr){}, sample);
 		capture->ip = capture->user_chain.len ? capture->user_chain.at[0] : 0;
 	}
 	capture->has_stack = true;
@@ -308,14 +308,14 @@ bool decode_sample(const struct perf_header *header, const struct dated_record *
 	const struct perf_event_attr *attr = &dated->event->attr;
 	unsigned mode = dated->record.misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	struct capture *capture = &sample->capture;
-	struct fields in = dated->record.body, raw = { 0 }, branches = { 0 };
+	struct fields in = dated->record.body, raw = {}, branches = {};
 	uint64_t type = attr->sample_type;
 
 	*capture = (struct capture){ .time = dated->time,
 				     .event = dated->event->id,
 				     .in_kernel = mode == PERF_RECORD_MISC_KERNEL,
 				     .in_guest = mode > PERF_RECORD_MISC_USER };
-	sample->counts = (struct fields){ 0 };
+	sample->counts = (struct fields){};
 	sample->cookie = 0;
 	take_head(&in, attr, capture);
 	if (type & PERF_SAMPLE_READ)

@@ -140,7 +140,7 @@ static bool define_event(const struct perf_header *header, const struct perf_eve
 /* Those that have samples come first, as the first is the one that a report shows. */
 static bool define_events(struct perf_header *header, struct pipeline *pipeline, struct error *err)
 {
-	AUTO(map_free) struct map taken = { 0 };
+	AUTO(map_free) struct map taken = {};
 	uint32_t next = 0;
 
 	for (int is_empty = 0; is_empty < 2; is_empty++) {

@@ -324,7 +324,7 @@ static struct fields load(const struct perf_file *file, struct range section, st
 static bool read_events(struct perf_header *header, const struct perf_file *file,
 			struct range section, uint64_t entry_size, struct error *err)
 {
-	AUTO(buffer_free) struct buffer table = { 0 }, list = { 0 };
+	AUTO(buffer_free) struct buffer table = {}, list = {};
 	struct fields in = load(file, section, &table);
 	uint64_t listed = 0;
 
@@ -347,7 +347,7 @@ static bool read_events(struct perf_header *header, const struct perf_file *file
 static bool read_features(struct perf_header *header, const struct perf_file *file,
 			  struct fields *in, struct error *err)
 {
-	AUTO(buffer_free) struct buffer entry = { 0 }, body = { 0 };
+	AUTO(buffer_free) struct buffer entry = {}, body = {};
 	uint64_t bits = fields_u64(in), at = header->data.end;
 
 	/* The map is of longs, so a big-endian machine of 32 bits has the halves the other way. */

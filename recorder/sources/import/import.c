@@ -71,7 +71,9 @@ static bool add_file(struct importer *importer, const char *name)
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) != 0 ||
-	    !vec_push(&importer->files, (struct data_file){ fd, { 0, status.st_size } }))
+	    !vec_push(
+		    &importer->files,
+		    (struct data_file){ .fd = fd, .data = { .start = 0, .end = status.st_size } }))
 		return false;
 	take_fd(&fd);
 	importer->size += status.st_size;

@@ -56,7 +56,7 @@ static bool number_span(struct mark_catalog *catalog, struct known_marker *marke
 static bool state_marker(struct mark_catalog *catalog, struct known_marker *marker,
 			 const struct definition_copy *copy, struct error *err)
 {
-	AUTO(buffer_free) struct buffer counters = { 0 };
+	AUTO(buffer_free) struct buffer counters = {};
 	struct record event = { .type = RECORD_EVENT }, details = { .type = RECORD_MARKER };
 
 	if (copy->counter_rule - 1 < catalog->events->rule_count) {

@@ -270,7 +270,7 @@ static void release_block(struct collector *collector, uint32_t index)
 
 	if (is_flight(collector))
 		return;
-	collector->progress[index] = (struct block_progress){ 0 };
+	collector->progress[index] = (struct block_progress){};
 	memory->blocks[index].has_clock_offset = false;
 	/* Orders our copying before the writes of whoever claims it, with acquire. */
 	__atomic_store_n(&memory->blocks[index].state, MARK_BLOCK_FREE, __ATOMIC_RELEASE);

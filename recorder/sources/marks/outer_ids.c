@@ -21,7 +21,7 @@ static bool note_id(const struct search *search, struct map *map, const char *st
 
 static bool note_thread(struct search *search, const char *folder)
 {
-	AUTO(buffer_free) struct buffer status = { 0 };
+	AUTO(buffer_free) struct buffer status = {};
 	struct outer_ids *ids = search->ids;
 	uint64_t tid = strtoul(path_base(folder), NULL, 10);
 
@@ -36,7 +36,7 @@ static bool note_thread(struct search *search, const char *folder)
 static bool visit_folders(struct search *search, struct path pattern,
 			  bool (*visit)(struct search *search, const char *folder))
 {
-	glob_t found = { 0 };
+	glob_t found = {};
 	bool done = glob(pattern.text, GLOB_NOSORT, NULL, &found) != GLOB_NOSPACE;
 
 	for (size_t i = 0; done && i < found.gl_pathc; i++)
@@ -72,7 +72,7 @@ static struct task look_up(const struct outer_ids *ids, const struct mark_block 
 	struct task task = { .pid = map_get(&ids->pids, block->pid_namespace, block->pid),
 			     .tid = map_get(&ids->tids, block->pid_namespace, block->tid) };
 
-	return task.pid && task.tid ? task : (struct task){ 0 };
+	return task.pid && task.tid ? task : (struct task){};
 }
 
 void outer_ids_start_round(struct outer_ids *ids)

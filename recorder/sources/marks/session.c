@@ -33,7 +33,7 @@ static bool create(struct mark_session *session, size_t size)
 
 static bool make_environment(struct mark_session *session)
 {
-	struct stat status = { 0 };
+	struct stat status = {};
 
 	fstat(session->fd, &status);
 	snprintf(session->variable, sizeof(session->variable), MARK_SESSION_VARIABLE "=%d:%llu:%d",

@@ -18,7 +18,7 @@ static uint64_t ticks_now(void)
 
 bool ticks_are_trusted(void)
 {
-	AUTO(buffer_free) struct buffer source = { 0 };
+	AUTO(buffer_free) struct buffer source = {};
 
 	return !streq(getenv("TR_MARK_CLOCK") ?: "", "monotonic") &&
 	       read_file("/sys/devices/system/clocksource/clocksource0/current_clocksource",
@@ -29,7 +29,7 @@ bool ticks_are_trusted(void)
 /* Of a few attempts, the quickest was not interrupted. */
 bool tick_clock_read(struct tick_clock *clock)
 {
-	struct tick_reading best = { 0 };
+	struct tick_reading best = {};
 	uint64_t narrowest = UINT64_MAX;
 
 	for (unsigned i = 0; i < ATTEMPTS; i++) {

@@ -57,7 +57,7 @@ static size_t wanted_dump(const struct sampling *sampling)
 /* What the kernel lets one CPU's sample ring lock. Being wrong costs only another attempt. */
 static uint64_t ring_allowance(size_t cpus)
 {
-	struct rlimit limit = { 0 };
+	struct rlimit limit = {};
 	long free_kib = 0;
 	uint64_t each;
 

@@ -237,8 +237,8 @@ static enum opening watch(struct counters *counters, struct task task, uint32_t 
 /* A thread that is not yet watched may start others, so we look until there is none that is new. */
 static enum opening watch_threads(struct counters *counters, struct error *err)
 {
-	AUTO(task_list_free) struct task_list threads = { 0 };
-	AUTO(map_free) struct map seen = { 0 };
+	AUTO(task_list_free) struct task_list threads = {};
+	AUTO(map_free) struct map seen = {};
 	enum opening result = OPENED;
 
 	for (size_t pass = 0, known = SIZE_MAX; pass < MOST_PASSES && known != seen.len; pass++) {
@@ -292,7 +292,7 @@ static bool is_online(const struct counters *counters, unsigned number)
 /* The file lists them as in "0-3,8". */
 static bool list_cpus(struct counters *counters, struct error *err)
 {
-	AUTO(buffer_free) struct buffer list = { 0 };
+	AUTO(buffer_free) struct buffer list = {};
 
 	if (!read_file("/sys/devices/system/cpu/online", &list))
 		buffer_printf(&list, "0-%ld", sysconf(_SC_NPROCESSORS_CONF) - 1);
@@ -303,7 +303,8 @@ static bool list_cpus(struct counters *counters, struct error *err)
 		unsigned last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
 
 		for (unsigned number = first; number <= last; number++)
-			if (!vec_push(&counters->cpus, (struct cpu_rings){ number, .changes_fd = -1,
+			if (!vec_push(&counters->cpus, (struct cpu_rings){ .cpu = number,
+									   .changes_fd = -1,
 									   .samples_fd = -1 }))
 				return fail_memory(err);
 	}
@@ -438,7 +439,7 @@ void counters_follow(struct counters *counters, const struct change *change)
 
 bool counter_read(const struct counter *counter, uint64_t *count, uint64_t *lost)
 {
-	uint64_t values[2] = { 0 };
+	uint64_t values[2] = {};
 	ssize_t size = read(counter->fd, values, sizeof(values));
 
 	*count = values[0];

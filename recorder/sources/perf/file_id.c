@@ -10,7 +10,7 @@
 bool perf_identify_file(int fd, struct mapping *seen)
 {
 	struct perf_event_attr attr = ring_holder_attr(0);
-	AUTO(ring_unmap) struct ring ring = { 0 };
+	AUTO(ring_unmap) struct ring ring = {};
 	AUTO_CLOSE int event = -1;
 	struct cursor body;
 	void *page;

@@ -26,7 +26,7 @@ static void parse_chains(struct cursor *in, struct capture *capture)
 	uint64_t count = cursor_native_u64(in);
 	struct cursor list = cursor_take(in, MIN(count, UINT32_MAX) * sizeof(uint64_t));
 	const uint64_t *at = (const void *)list.at;
-	struct addresses other = { 0 }, *chain = &other;
+	struct addresses other = {}, *chain = &other;
 
 	for (size_t i = 0; i < list.left / sizeof(*at); i++) {
 		if (at[i] < (uint64_t)PERF_CONTEXT_MAX) {

@@ -64,7 +64,7 @@ static struct probed_call take_call(struct call_stack *stack, const struct probe
 		memmove(stack->at + i, stack->at + i + 1, (--stack->len - i) * sizeof(call));
 		return call;
 	}
-	return (struct probed_call){ 0 };
+	return (struct probed_call){};
 }
 
 static bool is_alias(const struct probed_call *earlier, const struct probed_call *call)

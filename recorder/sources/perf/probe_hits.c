@@ -83,7 +83,7 @@ void hits_lose_sight(struct probe_hits *hits, uint64_t until)
 
 bool hits_count_misses(struct probe_hits *hits, uint64_t time, struct error *err)
 {
-	struct kprobe_misses misses = { 0 };
+	struct kprobe_misses misses = {};
 	size_t next = 0;
 	bool done = true;
 
@@ -279,13 +279,13 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 		       struct cursor fetched, struct error *err)
 {
 	unsigned trigger = point ? point->trigger : event->actions & (MARK_STARTS | MARK_STOPS);
-	struct computed computed = { 0 };
+	struct computed computed = {};
 	struct thread_record thread;
 	bool is_lost = point && point->is_computed &&
 		       !computer_take(hits->plan->computer, capture->time, capture->tid,
 				      point - hits->plan->points.at, &computed);
 	bool is_too_deep = false;
-	struct probed_call call = { 0 };
+	struct probed_call call = {};
 	size_t before;
 
 	capture->has_stack &= !is_lost;
@@ -317,8 +317,10 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 	if (probe_event_is_span(event))
 		buffer_bytes(&hits->bodies, &call.number, sizeof(call.number));
 	return (!hits->bodies.failed &&
-		vec_push(&hits->waiting, (struct waiting_hit){ event, capture->time,
-							       hits->bodies.len - before })) ||
+		vec_push(&hits->waiting,
+			 (struct waiting_hit){ .event = event,
+					       .time = capture->time,
+					       .size = hits->bodies.len - before })) ||
 	       fail_memory(err);
 }
 

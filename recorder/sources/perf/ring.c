@@ -17,7 +17,7 @@ void ring_unmap(struct ring *ring)
 {
 	if (ring->control)
 		munmap(ring->control, getpagesize() + ring->size);
-	*ring = (struct ring){ 0 };
+	*ring = (struct ring){};
 }
 
 uint64_t ring_written(const struct ring *ring)

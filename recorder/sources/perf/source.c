@@ -62,7 +62,7 @@ static bool is_bystander(const struct perf_source *perf, uint32_t pid)
 /* Changes come first, so that none falls between what /proc shows and what the kernel reports. */
 static bool start_target(struct perf_source *perf, struct error *err)
 {
-	AUTO(task_list_free) struct task_list threads = { 0 };
+	AUTO(task_list_free) struct task_list threads = {};
 	const struct sampling *sampling = sampling_of(perf);
 	uint64_t now;
 
@@ -99,8 +99,10 @@ static bool perf_attach(struct source *source, pid_t pid, struct error *err)
 	if (!vec_extend(&perf->polled, 1) || !vec_reserve(&perf->upcoming, perf->counters.cpus.len))
 		return fail_memory(err);
 	vec_each (cpu, &perf->counters.cpus)
-		if (!vec_push(&perf->polled, (struct pollfd){ cpu->changes_fd, POLLIN }) ||
-		    !vec_push(&perf->polled, (struct pollfd){ cpu->samples_fd, POLLIN }))
+		if (!vec_push(&perf->polled,
+			      (struct pollfd){ .fd = cpu->changes_fd, .events = POLLIN }) ||
+		    !vec_push(&perf->polled,
+			      (struct pollfd){ .fd = cpu->samples_fd, .events = POLLIN }))
 			return fail_memory(err);
 	if (!perf->is_described && (!setup_describe(taps, perf->pipeline, perf->listener, err) ||
 				    !hits_start(perf->hits, err)))

@@ -215,7 +215,7 @@ static bool peek(struct waits *waits, struct waiter *waiter, uint64_t time, stru
 static void check_queue(struct waiter *waiter, uint64_t time, uint64_t recorded)
 {
 	struct queue_time *queue = &waiter->queue;
-	AUTO(buffer_free) struct buffer text = { 0 };
+	AUTO(buffer_free) struct buffer text = {};
 	const char *second;
 	uint64_t total;
 
@@ -240,7 +240,7 @@ static void check_queue(struct waiter *waiter, uint64_t time, uint64_t recorded)
 
 bool waits_settle(struct waits *waits, uint64_t time, struct error *err)
 {
-	AUTO(indices_free) struct indices idle = { 0 };
+	AUTO(indices_free) struct indices idle = {};
 
 	waits->sliced_at = time;
 	map_each (entry, &waits->threads) {
@@ -277,7 +277,7 @@ bool waits_lose_sight(struct waits *waits, uint64_t time, uint64_t until, struct
 
 		waiter->state = RUNNING;
 		waiter->has_stack = false;
-		waiter->queue = (struct queue_time){ 0 };
+		waiter->queue = (struct queue_time){};
 	}
 	return true;
 }

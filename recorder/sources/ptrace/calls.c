@@ -173,7 +173,7 @@ static void unpack_socket_call(pid_t tid, struct call *call)
 		       [SYS_ACCEPT4] = { .number = 364, .arguments = 4 },
 		       [SYS_RECVMMSG] = { .number = 337, .arguments = 5 },
 		       [SYS_SENDMMSG] = { .number = 345, .arguments = 4 } };
-	uint32_t args[ARRAY_SIZE(call->args)] = { 0 };
+	uint32_t args[ARRAY_SIZE(call->args)] = {};
 	uint64_t which = call->args[0];
 
 	if (which >= ARRAY_SIZE(direct) ||

@@ -20,7 +20,7 @@ bool privilege_was_withheld(pid_t tid)
 {
 	struct path program = path_printf("/proc/%d/exe", tid);
 	bool has_capabilities = getxattr(program.text, "security.capability", NULL, 0) > 0;
-	AUTO(buffer_free) struct buffer status = { 0 };
+	AUTO(buffer_free) struct buffer status = {};
 	struct statvfs mount;
 	struct stat file;
 
@@ -66,7 +66,7 @@ static uint64_t push_path(pid_t tid, uint64_t sp)
 bool privilege_restore(pid_t tid, const struct thread_registers *registers)
 {
 	unsigned word = registers->word;
-	struct machine machine = { 0 };
+	struct machine machine = {};
 	uint64_t sp, count = 0, environment, path;
 
 	/* No instruction has run, so the stack holds the arguments and the environment as given. */

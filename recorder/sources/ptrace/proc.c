@@ -62,7 +62,7 @@ bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, si
 
 struct buffer proc_status(pid_t tid)
 {
-	struct buffer status = { 0 };
+	struct buffer status = {};
 
 	read_file(path_printf("/proc/%d/status", tid).text, &status);
 	return status;

@@ -52,7 +52,7 @@ static void send_stretch(struct sampler *sampler, const struct snapshot *snapsho
 
 static struct machine last_registers(const struct tracee *tracee)
 {
-	struct machine user = { 0 };
+	struct machine user = {};
 
 	registers_to_machine(&tracee->registers, &user);
 	return user;
@@ -258,7 +258,7 @@ static struct machine sleeping_registers(const struct tracee *tracee,
 	struct machine user = last_registers(tracee);
 
 	if (!repair_knows_place(&tracee->repair))
-		user.registers = (struct registers){ 0 };
+		user.registers = (struct registers){};
 	machine_set(&user, user.arch->sp, place->sp);
 	machine_set(&user, user.arch->pc, place->pc);
 	return user;

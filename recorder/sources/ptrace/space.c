@@ -40,7 +40,7 @@ void space_release(struct space *space)
 
 static uint64_t count_fixed_pages(struct space *space, pid_t tid)
 {
-	uint64_t fields[6] = { 0 }; /* the first is the size, and the last that of data */
+	uint64_t fields[6] = {}; /* the first is the size, and the last that of data */
 	char text[160], *at = text;
 
 	if (proc_reread(&space->sizes_fd, space->pid, tid, "statm", text, sizeof(text)))
@@ -132,7 +132,7 @@ static void find_unloadable(struct space *space)
 		if (count == 1)
 			found->is_lasting = true;
 	}
-	space->unloadable = (struct range){ 0 };
+	space->unloadable = (struct range){};
 	vec_each (area, &space->code)
 		if (!area->is_lasting)
 			space->unloadable = (struct range){ .start = space->unloadable.start ?:
@@ -148,7 +148,7 @@ static void scan_all(struct space *space, pid_t tid, struct outbox *outbox)
 	if (readlink(path_printf("/proc/%d/exe", tid).text, scan.program.text, PATH_MAX - 1) < 0)
 		scan.program.text[0] = '\0';
 	space->fixed_pages = count_fixed_pages(space, tid);
-	space->code = (struct code_areas){ 0 };
+	space->code = (struct code_areas){};
 	space->data.len = 0;
 	if (!mappings_each_of_any_kind(space->pid, tid, add_area, &scan))
 		outbox->queue.failed = true;

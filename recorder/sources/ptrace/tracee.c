@@ -59,7 +59,7 @@ void tracee_become_leader(struct tracee *tracee)
 void tracee_read_times(struct tracee *tracee)
 {
 	char text[80], *at = text;
-	struct thread_times times = { 0 };
+	struct thread_times times = {};
 
 	if (proc_reread(&tracee->times_fd, tracee->pid, tracee->tid, "schedstat", text,
 			sizeof(text))) {
@@ -132,10 +132,10 @@ bool tracee_has_only_stopped(struct tracee *tracee)
 
 bool tracee_read_place(const struct tracee *tracee, struct sleep_place *place)
 {
-	AUTO(buffer_free) struct buffer line = { 0 };
+	AUTO(buffer_free) struct buffer line = {};
 	char *at;
 
-	*place = (struct sleep_place){ 0 };
+	*place = (struct sleep_place){};
 	if (!read_file(path_printf("/proc/%d/task/%d/syscall", tracee->pid, tracee->tid).text,
 		       &line))
 		return true;

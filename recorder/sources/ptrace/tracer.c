@@ -248,7 +248,7 @@ static int take_reports(struct tracer *tracer)
 	int count = 0;
 
 	for (; count < STOPS_PER_ROUND; count++) {
-		siginfo_t info = { 0 };
+		siginfo_t info = {};
 
 		if (!reports_peek(&tracer->reports, tracer->tracees.len, &info))
 			break;
@@ -322,7 +322,7 @@ static bool tick(struct tracer *tracer, uint64_t now)
 	const struct sampler_settings *settings = &tracer->sampler.settings;
 	uint64_t due = tracer->next_tick;
 	bool has_asked = false, is_in_the_way = false;
-	struct displaced displaced = { 0 };
+	struct displaced displaced = {};
 	unsigned cpu = sched_getcpu();
 
 	tracer->next_tick = tick_after(tracer, due, now);

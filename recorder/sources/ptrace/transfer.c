@@ -91,7 +91,7 @@ static bool has_run_out(const struct thread_call *call)
 /* The completion of a timeout request ends a wait for any number of others. */
 static bool ring_has_timed_out(const struct thread_call *call)
 {
-	AUTO(buffer_free) struct buffer info = { 0 };
+	AUTO(buffer_free) struct buffer info = {};
 
 	return call->call.args[2] > 1 &&
 	       read_file(path_printf("/proc/%d/fdinfo/%d", call->tid, (int)call->call.args[0]).text,

@@ -33,13 +33,13 @@ static bool keep_places(struct tr_reader *reader)
 static bool make_frames(struct tr_reader *reader)
 {
 	struct profile *profile = &reader->profile;
-	struct tr_frame *frame = calloc(profile->labels.len + 1, sizeof(*frame));
+	struct tr_frame *next = calloc(profile->frames.len + 1, sizeof(*next));
 
-	reader->frames = frame;
-	if (!frame)
+	reader->frames = next;
+	if (!next)
 		return false;
-	vec_each (label, &profile->labels) {
-		const struct site *site = &profile->sites.at[label->site];
+	vec_each (frame, &profile->frames) {
+		const struct site *site = &profile->sites.at[frame->site];
 		const struct object_record *binary = &site->binary->record;
 		const char *build_id =
 			pool_string(&profile->trace.strings,
@@ -47,14 +47,14 @@ static bool make_frames(struct tr_reader *reader)
 
 		if (!build_id)
 			return false;
-		*frame++ = (struct tr_frame){
+		*next++ = (struct tr_frame){
 			.address = site_address(site),
-			.flags = (label->is_inlined ? TR_FRAME_INLINED : 0) |
-				 (label->function->is_unnamed ? TR_FRAME_UNNAMED : 0),
-			.line = label->place.line,
-			.function = label->function->name,
-			.symbol = label->place.function,
-			.file = label->place.file,
+			.flags = (frame->is_inlined ? TR_FRAME_INLINED : 0) |
+				 (frame->function->is_unnamed ? TR_FRAME_UNNAMED : 0),
+			.line = frame->place.line,
+			.function = frame->function->name,
+			.symbol = frame->place.function,
+			.file = frame->place.file,
 			.binary = binary->path,
 			.build_id = build_id,
 		};

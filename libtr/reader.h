@@ -11,7 +11,7 @@ struct tr_reader {
 	struct read_options read_options;
 	struct arena arena;
 	struct tr_summary summary;
-	struct tr_frame *frames; /* one for each label of the profile */
+	struct tr_frame *frames; /* one for each inline frame of the profile */
 	bool is_walking;
 
 	struct listener listener;

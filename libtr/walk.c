@@ -6,7 +6,7 @@
 
 struct walk {
 	struct tr_event event; /* first, so that it leads to the rest */
-	struct label_list stack;
+	struct frame_list stack;
 	struct tr_value values[MARK_MAX_ARGUMENTS];
 	size_t value_count;
 	struct buffer text, strings;
@@ -228,7 +228,7 @@ const struct tr_frame *tr_event_frame(const struct tr_event *event, size_t index
 
 	if (index >= event->depth)
 		return NULL;
-	return &walk->reader->frames[walk->stack.at[index] - walk->reader->profile.labels.at];
+	return &walk->reader->frames[walk->stack.at[index] - walk->reader->profile.frames.at];
 }
 
 const struct tr_value *tr_event_value(const struct tr_event *event, size_t index)

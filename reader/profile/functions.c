@@ -65,41 +65,41 @@ static bool spell_name(struct finder *finder, const char *linker_name, struct sp
 	       map_put_pointer(&finder->spellings, key(linker_name), 0, kept);
 }
 
-static bool spell(struct finder *finder, const struct label *label, struct spelling *out)
+static bool spell(struct finder *finder, const struct inline_frame *frame, struct spelling *out)
 {
-	const struct site *site = &finder->profile->sites.at[label->site];
+	const struct site *site = &finder->profile->sites.at[frame->site];
 	const struct binary *binary = site->binary;
-	uint64_t address = label->place.entry ?: site_address(site);
+	uint64_t address = frame->place.entry ?: site_address(site);
 	char name[NAME_MAX + 32];
 
-	if (*label->place.function)
-		return spell_name(finder, label->place.function, out);
+	if (*frame->place.function)
+		return spell_name(finder, frame->place.function, out);
 	if (binary->record.kind != OBJECT_ANONYMOUS && binary->record.kind != OBJECT_KERNEL)
 		snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, binary->dso->base_name, address);
 	else
 		snprintf(name, sizeof(name), "0x%" PRIx64, address);
 	*out = (struct spelling){ .name = pool_string(finder->strings, name),
-				  .signature = label->place.function };
+				  .signature = frame->place.function };
 	return out->name;
 }
 
-static const struct dso *dso_of(const struct finder *finder, const struct label *label)
+static const struct dso *dso_of(const struct finder *finder, const struct inline_frame *frame)
 {
-	return finder->profile->sites.at[label->site].binary->dso;
+	return finder->profile->sites.at[frame->site].binary->dso;
 }
 
-static struct family *find_family(struct finder *finder, const struct label *label,
+static struct family *find_family(struct finder *finder, const struct inline_frame *frame,
 				  const char *name)
 {
-	uint64_t dso = key(dso_of(finder, label));
+	uint64_t dso = key(dso_of(finder, frame));
 	uintptr_t number = map_get(&finder->names, key(name), dso) ?: finder->names.len + 1;
-	struct family *family = map_get_pointer(&finder->families, number, key(label->place.unit));
+	struct family *family = map_get_pointer(&finder->families, number, key(frame->place.unit));
 
 	if (family)
 		return family;
 	family = arena_alloc(&finder->scratch, sizeof(*family));
 	if (!family || !map_put(&finder->names, key(name), dso, number) ||
-	    !map_put_pointer(&finder->families, number, key(label->place.unit), family))
+	    !map_put_pointer(&finder->families, number, key(frame->place.unit), family))
 		return NULL;
 	return family;
 }
@@ -138,27 +138,27 @@ static bool list_folded(struct finder *finder, const char *rest, struct strings 
 }
 
 /* DWARF gives an inlined static function no parameters: they count only if they tell two apart. */
-static bool assign(struct finder *finder, struct label *label, const struct family *family,
+static bool assign(struct finder *finder, struct inline_frame *frame, const struct family *family,
 		   struct spelling spelling)
 {
 	const char *signature = family->is_overloaded ? spelling.signature :
 				family->signature     ?:
 							spelling.signature;
 	struct function model = { .name = spelling.name,
-				  .unit = label->place.unit,
+				  .unit = frame->place.unit,
 				  .signature = signature,
 				  .detail = "",
-				  .dso = dso_of(finder, label),
-				  .is_unnamed = !*label->place.function };
+				  .dso = dso_of(finder, frame),
+				  .is_unnamed = !*frame->place.function };
 
-	label->function = map_get_pointer(&finder->functions, key(family), key(signature));
-	if (label->function)
+	frame->function = map_get_pointer(&finder->functions, key(family), key(signature));
+	if (frame->function)
 		return true;
-	if (!list_folded(finder, label->place.function, &model.folded))
+	if (!list_folded(finder, frame->place.function, &model.folded))
 		return false;
-	label->function = add_function(finder->profile, model);
-	return label->function &&
-	       map_put_pointer(&finder->functions, key(family), key(signature), label->function);
+	frame->function = add_function(finder->profile, model);
+	return frame->function &&
+	       map_put_pointer(&finder->functions, key(family), key(signature), frame->function);
 }
 
 static void tell_apart(struct function *function, const struct function *namesake)
@@ -209,18 +209,18 @@ bool profile_find_functions(struct profile *profile)
 	AUTO(finder_free)
 	struct finder finder = { .profile = profile, .strings = &profile->trace.strings };
 	struct membership *members =
-		arena_alloc(&finder.scratch, (profile->labels.len + 1) * sizeof(*members));
+		arena_alloc(&finder.scratch, (profile->frames.len + 1) * sizeof(*members));
 
 	if (!members || !add_cut(profile))
 		return false;
-	for (size_t i = 0; i < profile->labels.len; i++) {
+	for (size_t i = 0; i < profile->frames.len; i++) {
 		struct spelling *spelling = &members[i].spelling;
 		struct family *family;
 
-		if (!spell(&finder, &profile->labels.at[i], spelling))
+		if (!spell(&finder, &profile->frames.at[i], spelling))
 			return false;
 		members[i].family = family =
-			find_family(&finder, &profile->labels.at[i], spelling->name);
+			find_family(&finder, &profile->frames.at[i], spelling->name);
 		if (!family)
 			return false;
 		if (!*spelling->signature)
@@ -228,8 +228,8 @@ bool profile_find_functions(struct profile *profile)
 		family->signature = family->signature ?: spelling->signature;
 		family->is_overloaded |= family->signature != spelling->signature;
 	}
-	for (size_t i = 0; i < profile->labels.len; i++)
-		if (!assign(&finder, &profile->labels.at[i], members[i].family,
+	for (size_t i = 0; i < profile->frames.len; i++)
+		if (!assign(&finder, &profile->frames.at[i], members[i].family,
 			    members[i].spelling))
 			return false;
 	return find_namesakes(&finder);

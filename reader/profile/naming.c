@@ -8,7 +8,7 @@
 struct job {
 	struct binary *binary;
 	struct pool strings;
-	VEC(struct label) labels; /* they have no functions yet */
+	VEC(struct inline_frame) frames; /* they have no functions yet */
 	bool failed;
 	struct error err;
 };
@@ -20,7 +20,7 @@ struct jobs {
 	size_t len, cap;
 };
 
-static bool add_labels(struct job *job, const struct profile *profile, uint32_t site,
+static bool add_frames(struct job *job, const struct profile *profile, uint32_t site,
 		       const struct place *places, size_t depth)
 {
 	static const struct place unknown = { .function = "", .unit = "", .file = "" };
@@ -30,9 +30,11 @@ static bool add_labels(struct job *job, const struct profile *profile, uint32_t 
 		depth = 1;
 	}
 	for (size_t i = 0; i < (profile->options->no_inline ? 1 : depth); i++) {
-		struct label label = { .place = places[i], .site = site, .is_inlined = i > 0 };
+		struct inline_frame frame = { .place = places[i],
+					      .site = site,
+					      .is_inlined = i > 0 };
 
-		if (!place_keep(&label.place, &job->strings) || !vec_push(&job->labels, label))
+		if (!place_keep(&frame.place, &job->strings) || !vec_push(&job->frames, frame))
 			return fail_memory(&job->err);
 	}
 	return true;
@@ -69,7 +71,7 @@ static bool name_from_trace(struct job *job, const struct profile *profile)
 				return fail_memory(&job->err);
 			places = &script;
 		}
-		if (!add_labels(job, profile, *index, places, depth))
+		if (!add_frames(job, profile, *index, places, depth))
 			return false;
 	}
 	return true;
@@ -88,7 +90,7 @@ static bool name_from_files(struct job *job, const struct profile *profile,
 		if (done && loads_address(job->binary->resolution.loads,
 					  profile->sites.at[*index].offset, &address))
 			done = symbolizer_lookup(symbolizer, address, &places, &job->err);
-		done = done && add_labels(job, profile, *index, places.at, places.len);
+		done = done && add_frames(job, profile, *index, places.at, places.len);
 	}
 	vec_free(&places);
 	return done;
@@ -138,15 +140,15 @@ static int compare_effort(const void *left, const void *right)
 		       COMPARE(a->record.id, b->record.id);
 }
 
-static bool adopt_labels(struct profile *profile, const struct job *job)
+static bool adopt_frames(struct profile *profile, const struct job *job)
 {
-	vec_each (label, &job->labels) {
-		struct site *site = &profile->sites.at[label->site];
+	vec_each (frame, &job->frames) {
+		struct site *site = &profile->sites.at[frame->site];
 
-		if (!site->label_count++)
-			site->first_label = profile->labels.len;
-		if (!vec_push(&profile->labels, *label) ||
-		    !place_keep(&vec_last(&profile->labels)->place, &profile->trace.strings))
+		if (!site->frame_count++)
+			site->first_frame = profile->frames.len;
+		if (!vec_push(&profile->frames, *frame) ||
+		    !place_keep(&vec_last(&profile->frames)->place, &profile->trace.strings))
 			return false;
 	}
 	return true;
@@ -156,7 +158,7 @@ static void jobs_free(struct jobs *jobs)
 {
 	vec_each (job, jobs) {
 		pool_free(&job->strings);
-		vec_free(&job->labels);
+		vec_free(&job->frames);
 	}
 	vec_free(jobs);
 }
@@ -170,9 +172,9 @@ bool profile_name(struct profile *profile, enum naming naming, struct error *err
 	if (!profile_resolve(profile, BINARIES_SAMPLED, err))
 		return false;
 	profile_warn_of_binaries(profile);
-	profile->labels.len = profile->functions.len = 0;
+	profile->frames.len = profile->functions.len = 0;
 	vec_each (site, &profile->sites)
-		site->label_count = 0;
+		site->frame_count = 0;
 	vec_each (binary, &profile->trace.binaries)
 		if ((*binary)->sites.len && !vec_push(&jobs, (struct job){ .binary = *binary }))
 			return fail_memory(err);
@@ -181,7 +183,7 @@ bool profile_name(struct profile *profile, enum naming naming, struct error *err
 	vec_each (job, &jobs) {
 		if (job->failed)
 			return fail(err, "%s", job->err.text);
-		if (!adopt_labels(profile, job))
+		if (!adopt_frames(profile, job))
 			return fail_memory(err);
 	}
 	return profile_find_functions(profile) || fail_memory(err);

@@ -10,7 +10,8 @@ enum naming {
 };
 
 /*
- * Resolves the sampled binaries, warns of those that are missing, and fills in the labels. When a
- * profile has grown it may be called again, which makes all labels and functions anew.
+ * Resolves the sampled binaries, warns of those that are missing, and fills in the inline frames.
+ * When a profile has grown it may be called again, which makes all inline frames and functions
+ * anew.
  */
 bool profile_name(struct profile *profile, enum naming naming, struct error *err);

@@ -129,21 +129,21 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->nodes);
 	vec_free(&profile->contexts);
 	vec_free(&profile->buckets);
-	vec_free(&profile->labels);
+	vec_free(&profile->frames);
 	vec_free(&profile->functions);
 }
 
 bool profile_expand(const struct profile *profile, const struct bucket *bucket,
-		    struct label_list *stack)
+		    struct frame_list *stack)
 {
 	stack->len = 0;
 	for (uint32_t node = bucket->node; node != NO_NODE; node = profile->nodes.at[node].parent) {
 		const struct site *site = &profile->sites.at[profile->nodes.at[node].site];
 
-		if (!vec_reserve(stack, stack->len + site->label_count))
+		if (!vec_reserve(stack, stack->len + site->frame_count))
 			return false;
-		for (uint32_t i = site->label_count; i--;)
-			stack->at[stack->len++] = &profile->labels.at[site->first_label + i];
+		for (uint32_t i = site->frame_count; i--;)
+			stack->at[stack->len++] = &profile->frames.at[site->first_frame + i];
 	}
 	/* A sample with no frames at all is as good as cut. */
 	return (stack->len && !profile->contexts.at[bucket->context].is_cut) ||

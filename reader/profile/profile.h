@@ -26,7 +26,7 @@ struct function {
 };
 
 /* A frame as people see it: an address has one for its function and one for each inlined there. */
-struct label {
+struct inline_frame {
 	const struct function *function;
 	struct place place;
 	uint32_t site;
@@ -36,7 +36,7 @@ struct label {
 struct site {
 	struct binary *binary;
 	uint64_t offset;
-	uint32_t first_label, label_count; /* outermost first */
+	uint32_t first_frame, frame_count; /* outermost first */
 };
 
 #define NO_NODE 0
@@ -78,9 +78,9 @@ struct profile {
 
 	/* From profile_name() on. */
 	struct resolver *resolver;
-	VEC(struct label) labels;
+	VEC(struct inline_frame) frames;
 	VEC(struct function *) functions;
-	struct label cut; /* stands for the frames that a cut stack lacks */
+	struct inline_frame cut; /* stands for the frames that a cut stack lacks */
 };
 
 /* The profile needs freeing whatever the result. It borrows `options`. */
@@ -104,19 +104,19 @@ bool profile_place_sample(struct profile *profile, const struct sample *sample,
 bool profile_takes_thread(const struct profile *profile, const struct thread_record *thread);
 bool profile_takes_mark(const struct profile *profile, const struct mark *mark);
 
-struct label_list {
-	const struct label **at;
+struct frame_list {
+	const struct inline_frame **at;
 	size_t len, cap;
 };
 
-static inline void label_list_free(struct label_list *list)
+static inline void frame_list_free(struct frame_list *list)
 {
 	vec_free(list);
 }
 
 /* Replaces `stack` with the bucket's, innermost first. False when out of memory. */
 bool profile_expand(const struct profile *profile, const struct bucket *bucket,
-		    struct label_list *stack);
+		    struct frame_list *stack);
 /* The cost of an event's samples that passed the filter. */
 struct cost profile_cost(const struct profile *profile, const struct trace_event *event);
 

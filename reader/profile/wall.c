@@ -98,7 +98,7 @@ static bool is_system(const struct function *function)
 }
 
 size_t bucket_self_depth(const struct profile *profile, const struct bucket *bucket,
-			 const struct label_list *stack)
+			 const struct frame_list *stack)
 {
 	if (profile->contexts.at[bucket->context].state <= STATE_RUNNING)
 		return 0;

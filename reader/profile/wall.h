@@ -25,4 +25,4 @@ bool trace_check_off_cpu(const struct trace *trace, const char *name, struct err
  * call.
  */
 size_t bucket_self_depth(const struct profile *profile, const struct bucket *bucket,
-			 const struct label_list *stack);
+			 const struct frame_list *stack);

@@ -68,7 +68,7 @@ static size_t object_width(const struct rows *rows)
 	size_t width = strlen("Object");
 
 	vec_each (row, rows)
-		width = MAX(width, text_width(row->label->function->dso->name));
+		width = MAX(width, text_width(row->frame->function->dso->name));
 	return MIN(width, WIDEST_OBJECT);
 }
 
@@ -86,7 +86,7 @@ static void add_function(struct page *page, const struct function *function, siz
 
 static bool is_listed(const struct browser *browser, const struct row *row, struct cost cost)
 {
-	const struct function *function = row->label->function;
+	const struct function *function = row->frame->function;
 
 	return percent_of(cost.weight, browser->whole.weight) >= browser->options->percent_limit &&
 	       (strcasestr(function->name, browser->filter.text) ||
@@ -109,7 +109,7 @@ static void make_functions(const struct browser *browser, struct sheet *sheet)
 			      percent_of(row->self.weight, browser->whole.weight),
 			      percent_of(row->total.weight, browser->whole.weight),
 			      say_cost(browser, cost).text);
-		add_function(page, row->label->function, width,
+		add_function(page, row->frame->function, width,
 			     heat_color(percent_of(cost.weight, browser->whole.weight)));
 	}
 	if (!page->rows.len)
@@ -131,7 +131,7 @@ static void add_calls(const struct browser *browser, struct page *page, const st
 {
 	vec_each (row, rows) {
 		put_call_shares(browser, page, row->total, total);
-		add_function(page, row->label->function, width, COLOR_PLAIN);
+		add_function(page, row->frame->function, width, COLOR_PLAIN);
 	}
 	if (!rows->len)
 		page_printf(page, COLOR_DIM, "   none");

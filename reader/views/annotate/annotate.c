@@ -37,7 +37,7 @@ static bool write_function(struct annotator *annotator, const struct view *view,
 	AUTO(annotation_free) struct annotation annotation;
 	AUTO(page_free) struct page page = {};
 
-	if (!annotation_make(&annotation, annotator, row->label->function, view->event, err))
+	if (!annotation_make(&annotation, annotator, row->frame->function, view->event, err))
 		return false;
 	if (json) {
 		annotation_write_json(&annotation, view->whole, json);

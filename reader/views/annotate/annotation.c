@@ -7,7 +7,7 @@
 struct gatherer {
 	struct annotation *annotation;
 	const struct profile *profile;
-	struct label_list stack;
+	struct frame_list stack;
 	struct map callees; /* by instruction and function, to a weight */
 	size_t number;	    /* of the bucket, from 1 */
 };
@@ -72,20 +72,21 @@ struct annotated_line *annotation_line(const struct annotation *annotation, cons
 	} while (0)
 
 /* An address that was hit, with what the profile alone knows of it. */
-static struct instruction bare_address(const struct profile *profile, const struct label *label)
+static struct instruction bare_address(const struct profile *profile,
+				       const struct inline_frame *frame)
 {
-	const struct site *site = &profile->sites.at[label->site];
-	const struct label *host = &profile->labels.at[site->first_label];
-	const struct label *inner = host + site->label_count - 1;
+	const struct site *site = &profile->sites.at[frame->site];
+	const struct inline_frame *host = &profile->frames.at[site->first_frame];
+	const struct inline_frame *inner = host + site->frame_count - 1;
 	const struct symbol *symbol = ranges_find(&site->binary->symbols, site->offset);
 	uint64_t address = site_address(site);
 	struct instruction instruction = {
 		.range = { .start = address, .end = address + 1 },
-		.path = label->place.file,
-		.line = label->place.line,
+		.path = frame->place.file,
+		.line = frame->place.line,
 		.symbol = host->place.function,
-		.is_copy = host->function != label->function,
-		.inlined = inner->function != label->function ? inner->function->name : NULL,
+		.is_copy = host->function != frame->function,
+		.inlined = inner->function != frame->function ? inner->function->name : NULL,
 	};
 
 	/* A symbol of one byte, or one with a line, stands for less than its function. */
@@ -101,14 +102,14 @@ static bool add_sites(struct annotation *annotation, const struct profile *profi
 {
 	__typeof__(annotation->instructions) decoded = annotation->instructions;
 
-	vec_each (label, &profile->labels) {
+	vec_each (frame, &profile->frames) {
 		struct instruction bare;
 
-		if (label->function != annotation->function)
+		if (frame->function != annotation->function)
 			continue;
-		bare = bare_address(profile, label);
+		bare = bare_address(profile, frame);
 		decoded.at = annotation->instructions.at;
-		if (!annotation_add_line(annotation, &label->place) ||
+		if (!annotation_add_line(annotation, &frame->place) ||
 		    (!ranges_find(&decoded, bare.range.start) &&
 		     !vec_push(&annotation->instructions, bare)))
 			return false;
@@ -137,14 +138,14 @@ static struct instruction *instruction_at(const struct annotation *annotation, u
 static bool count_frame(struct gatherer *gatherer, size_t depth, enum share share, struct cost cost)
 {
 	struct annotation *annotation = gatherer->annotation;
-	const struct label *label = gatherer->stack.at[depth];
+	const struct inline_frame *frame = gatherer->stack.at[depth];
 	struct instruction *instruction =
-		instruction_at(annotation, site_address(&gatherer->profile->sites.at[label->site]));
+		instruction_at(annotation, site_address(&gatherer->profile->sites.at[frame->site]));
 	const struct function *callee;
 	uint64_t weight;
 
 	count_once(&annotation->shares, share, cost, gatherer->number);
-	count_once(&annotation_line(annotation, label->place.file, label->place.line)->shares,
+	count_once(&annotation_line(annotation, frame->place.file, frame->place.line)->shares,
 		   share, cost, gatherer->number);
 	if (!count_once(&instruction->shares, share, cost, gatherer->number) || !depth)
 		return true;
@@ -164,7 +165,7 @@ static bool count_frame(struct gatherer *gatherer, size_t depth, enum share shar
 
 static bool count_bucket(struct gatherer *gatherer, const struct bucket *bucket)
 {
-	const struct label_list *stack = &gatherer->stack;
+	const struct frame_list *stack = &gatherer->stack;
 	size_t self = bucket_self_depth(gatherer->profile, bucket, stack);
 	enum share share = SHARE_SELF;
 
@@ -192,7 +193,7 @@ static bool count_samples(struct annotation *annotation, const struct profile *p
 			done = profile_expand(profile, bucket, &gatherer.stack) &&
 			       count_bucket(&gatherer, bucket);
 	}
-	label_list_free(&gatherer.stack);
+	frame_list_free(&gatherer.stack);
 	map_free(&gatherer.callees);
 	return done;
 }

@@ -69,7 +69,7 @@ static bool fail_to_find(const struct rows *rows, const struct profile *profile,
 	struct nearest nearest = { .typed = word };
 
 	vec_each (row, rows)
-		nearest_offer(&nearest, row->label->function->name);
+		nearest_offer(&nearest, row->frame->function->name);
 	if (nearest.best)
 		return fail(err, "%s has no samples in '%s'; did you mean '%s'?",
 			    profile->trace.input.name, word, nearest.best);
@@ -90,11 +90,11 @@ bool rows_choose(struct rows *rows, const struct profile *profile, const char *w
 
 	if (!fits)
 		return fail_memory(err);
-	vec_each (label, &profile->labels)
-		if (streq(label->place.function, word))
-			fits[label->function->index] = FIT_EXACT;
+	vec_each (frame, &profile->frames)
+		if (streq(frame->place.function, word))
+			fits[frame->function->index] = FIT_EXACT;
 	vec_each (row, rows) {
-		const struct function *function = row->label->function;
+		const struct function *function = row->frame->function;
 
 		if (!fits[function->index] && function->dso->binary)
 			fits[function->index] = fit_of(function, word, &scratch);
@@ -105,7 +105,7 @@ bool rows_choose(struct rows *rows, const struct profile *profile, const char *w
 	if (!best || !*word)
 		return fail_to_find(rows, profile, word, err);
 	vec_each (row, rows)
-		if (fits[row->label->function->index] == best)
+		if (fits[row->frame->function->index] == best)
 			rows->at[kept++] = *row;
 	rows->len = kept;
 	return true;

@@ -27,7 +27,7 @@ struct code {
 struct reader {
 	struct code *code;
 	struct annotation *annotation;
-	const struct label *model; /* any of the function's */
+	const struct inline_frame *model; /* any of the function's */
 	struct ranges ranges;
 	struct places places;
 	struct error trouble; /* why some code was not decoded */
@@ -256,14 +256,14 @@ static bool find_ranges(struct reader *reader)
 {
 	const struct profile *profile = reader->code->profile;
 
-	vec_each (label, &profile->labels) {
-		uint64_t address = site_address(&profile->sites.at[label->site]);
+	vec_each (frame, &profile->frames) {
+		uint64_t address = site_address(&profile->sites.at[frame->site]);
 		bool is_known = false;
 		size_t depth;
 
-		if (label->function != reader->annotation->function)
+		if (frame->function != reader->annotation->function)
 			continue;
-		reader->model = label;
+		reader->model = frame;
 		vec_each (range, &reader->ranges)
 			is_known |= range_holds(*range, address);
 		if (!is_known && (!visit(reader, address, &depth) ||

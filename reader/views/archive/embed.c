@@ -22,16 +22,16 @@ static void embedder_free(struct embedder *embedder)
 static bool write_symbol(struct embedder *embedder, struct writer *writer, const struct site *site,
 			 struct error *err)
 {
-	const struct label *labels = &embedder->profile->labels.at[site->first_label];
+	const struct inline_frame *frames = &embedder->profile->frames.at[site->first_frame];
 	struct symbol symbol = { .range = { .start = site->offset, .end = site->offset + 1 },
 				 .object = site->binary->record.id };
 
-	if ((!*labels->place.function && !labels->place.entry && !labels->place.line) ||
+	if ((!*frames->place.function && !frames->place.entry && !frames->place.line) ||
 	    site->offset == UINT64_MAX)
 		return true;
 	embedder->places.len = 0;
-	for (size_t i = 0; i < site->label_count; i++)
-		if (!vec_push(&embedder->places, labels[i].place))
+	for (size_t i = 0; i < site->frame_count; i++)
+		if (!vec_push(&embedder->places, frames[i].place))
 			return fail_memory(err);
 	symbol.places = embedder->places.at;
 	symbol.depth = embedder->places.len;

@@ -14,10 +14,10 @@ bool comparison_give_costs(struct comparison *comparison, struct diff_row *row)
 
 /* Describes the row, and gives the second half of its key. The first is its name or its unit. */
 static uint64_t describe_row(struct comparison *comparison, const struct sided_trace *trace,
-			     const struct bucket *bucket, const struct label *label,
+			     const struct bucket *bucket, const struct inline_frame *frame,
 			     struct diff_row *row, uint64_t *first)
 {
-	const struct unit *unit = &comparison->pairing.units.at[unit_of(trace, label)];
+	const struct unit *unit = &comparison->pairing.units.at[unit_of(trace, frame)];
 	struct pool *strings = &comparison->pairing.strings;
 	enum diff_unit by = comparison->options->unit;
 
@@ -36,23 +36,23 @@ static uint64_t describe_row(struct comparison *comparison, const struct sided_t
 		*first = (uintptr_t)row->name;
 	} else if (by == BY_SRCLINE && unit->module && unit->module->has_lines[OLD] &&
 		   unit->module->has_lines[NEW]) {
-		return label->place.line;
+		return frame->place.line;
 	}
 	return 0;
 }
 
 struct diff_row *comparison_row(struct comparison *comparison, const struct sided_trace *trace,
-				const struct bucket *bucket, const struct label *label)
+				const struct bucket *bucket, const struct inline_frame *frame)
 {
 	struct diff_row row;
-	uint64_t key, line = describe_row(comparison, trace, bucket, label, &row, &key);
+	uint64_t key, line = describe_row(comparison, trace, bucket, frame, &row, &key);
 	size_t known = map_get(&comparison->by_key, key, line);
 
 	if (known)
 		return &comparison->rows.at[known - 1];
 	if (line)
 		row.name = arena_printf(&comparison->pairing.strings.arena, "%s:%u",
-					path_base(label->place.file), (unsigned)line);
+					path_base(frame->place.file), (unsigned)line);
 	if (!row.name || !comparison_give_costs(comparison, &row) ||
 	    !vec_push(&comparison->rows, row) ||
 	    !map_put(&comparison->by_key, key, line, comparison->rows.len))
@@ -61,7 +61,7 @@ struct diff_row *comparison_row(struct comparison *comparison, const struct side
 }
 
 bool comparison_expand(struct comparison *comparison, const struct sided_trace *trace,
-		       const struct bucket *bucket, struct label_list *stack)
+		       const struct bucket *bucket, struct frame_list *stack)
 {
 	if (!pairing_expand(&comparison->pairing, trace, bucket, stack))
 		return false;
@@ -134,7 +134,7 @@ static void charge(struct diff_row *row, const struct comparison *comparison,
 
 static bool add_trace(struct comparison *comparison, const struct sided_trace *trace)
 {
-	AUTO(label_list_free) struct label_list stack = {};
+	AUTO(frame_list_free) struct frame_list stack = {};
 
 	vec_each (bucket, &trace->profile.buckets) {
 		if (sided_run_of(trace, bucket) == RUN_LEFT_OUT)

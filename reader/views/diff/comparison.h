@@ -47,10 +47,10 @@ bool comparison_add_markers(struct comparison *comparison, struct experiment exp
 /* The frames that may count to rows, and their callers, innermost first. False when out of memory.
  */
 bool comparison_expand(struct comparison *comparison, const struct sided_trace *trace,
-		       const struct bucket *bucket, struct label_list *stack);
+		       const struct bucket *bucket, struct frame_list *stack);
 /* The row that a frame counts to, which is made if it is new. NULL when out of memory. */
 struct diff_row *comparison_row(struct comparison *comparison, const struct sided_trace *trace,
-				const struct bucket *bucket, const struct label *label);
+				const struct bucket *bucket, const struct inline_frame *frame);
 /* Finds each regression's path. False when out of memory. */
 bool comparison_find_paths(struct comparison *comparison);
 /* Sets `advice`, once the rows are in order. False when out of memory. */

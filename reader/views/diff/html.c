@@ -23,7 +23,7 @@ struct graph {
 		uint32_t frame; /* 0 if the node has none, or is the root */
 	}) tallies;
 	VEC(struct graph_frame) frames;
-	struct label_list stack;
+	struct frame_list stack;
 	struct arena arena;
 };
 
@@ -40,7 +40,7 @@ static void graph_free(struct graph *graph)
 static bool expand(struct graph *graph, const struct sided_trace *trace,
 		   const struct bucket *bucket)
 {
-	struct label_list *stack = &graph->stack;
+	struct frame_list *stack = &graph->stack;
 
 	if (!pairing_expand(&graph->comparison->pairing, trace, bucket, stack))
 		return false;
@@ -50,7 +50,7 @@ static bool expand(struct graph *graph, const struct sided_trace *trace,
 		return true;
 	}
 	for (size_t i = 0; i < stack->len / 2; i++) {
-		const struct label *inner = stack->at[i];
+		const struct inline_frame *inner = stack->at[i];
 
 		stack->at[i] = stack->at[stack->len - 1 - i];
 		stack->at[stack->len - 1 - i] = inner;
@@ -64,8 +64,8 @@ static bool tally(struct graph *graph, const struct sided_trace *trace, const st
 	uint32_t node = CALLS_ROOT;
 
 	graph->tallies.at[node].cost += cost;
-	vec_each (label, &graph->stack) {
-		if (!calls_step(&graph->calls, &node, unit_of(trace, *label)) ||
+	vec_each (frame, &graph->stack) {
+		if (!calls_step(&graph->calls, &node, unit_of(trace, *frame)) ||
 		    !vec_extend(&graph->tallies, node + 1))
 			return false;
 		graph->tallies.at[node].cost += cost;
@@ -80,8 +80,8 @@ static bool charge(struct graph *graph, const struct sided_trace *trace,
 	uint32_t node = CALLS_ROOT;
 
 	measure_charge(&graph->frames.at->measure, sides, trace, bucket);
-	vec_each (label, &graph->stack) {
-		if (!calls_step(&graph->calls, &node, unit_of(trace, *label)))
+	vec_each (frame, &graph->stack) {
+		if (!calls_step(&graph->calls, &node, unit_of(trace, *frame)))
 			return false;
 		if (!graph->tallies.at[node].frame)
 			break;

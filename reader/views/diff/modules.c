@@ -76,14 +76,14 @@ static bool add_trace(struct modules *modules, const struct sided_trace *trace)
 	vec_each (binary, &trace->profile.trace.binaries)
 		if ((*binary)->dso && !add_dso(modules, (*binary)->dso, trace->side))
 			return false;
-	vec_each (label, &trace->profile.labels) {
-		struct module *module = module_of(modules, label->function->dso);
+	vec_each (frame, &trace->profile.frames) {
+		struct module *module = module_of(modules, frame->function->dso);
 
 		if (!module)
 			continue;
-		module->has_lines[trace->side] |= label->place.line;
-		if (!label->is_inlined)
-			(label->function->is_unnamed ? module->unnamed :
+		module->has_lines[trace->side] |= frame->place.line;
+		if (!frame->is_inlined)
+			(frame->function->is_unnamed ? module->unnamed :
 						       module->named)[trace->side]++;
 	}
 	return true;

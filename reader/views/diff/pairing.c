@@ -244,7 +244,7 @@ static bool pair_functions(struct pairing *pairing, struct sides *sides)
 /* The frame that the one at `at` may have been inlined into by the other build; else `at` itself.
  */
 static size_t find_host(const struct pairing *pairing, const struct sided_trace *trace,
-			const struct label_list *stack, size_t at)
+			const struct frame_list *stack, size_t at)
 {
 	const struct module *module = pairing->units.at[unit_of(trace, stack->at[at])].module;
 
@@ -274,7 +274,7 @@ static bool find_absorbers(struct pairing *pairing, const struct sides *sides)
 {
 	struct balance *balances =
 		arena_alloc(&pairing->strings.arena, pairing->units.len * sizeof(*balances));
-	AUTO(label_list_free) struct label_list stack = {};
+	AUTO(frame_list_free) struct frame_list stack = {};
 
 	if (!balances)
 		return false;
@@ -310,7 +310,7 @@ bool pairing_make(struct pairing *pairing, struct sides *sides)
 }
 
 bool pairing_expand(const struct pairing *pairing, const struct sided_trace *trace,
-		    const struct bucket *bucket, struct label_list *stack)
+		    const struct bucket *bucket, struct frame_list *stack)
 {
 	size_t kept = 0;
 

@@ -25,11 +25,11 @@ struct pairing {
 bool pairing_make(struct pairing *pairing, struct sides *sides);
 void pairing_free(struct pairing *pairing);
 
-static inline uint32_t unit_of(const struct sided_trace *trace, const struct label *label)
+static inline uint32_t unit_of(const struct sided_trace *trace, const struct inline_frame *frame)
 {
-	return trace->units.at[label->function->index];
+	return trace->units.at[frame->function->index];
 }
 
 /* As profile_expand(), without the frames that their callers absorb. */
 bool pairing_expand(const struct pairing *pairing, const struct sided_trace *trace,
-		    const struct bucket *bucket, struct label_list *stack);
+		    const struct bucket *bucket, struct frame_list *stack);

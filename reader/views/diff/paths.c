@@ -21,7 +21,7 @@ static void forest_free(struct forest *forest)
 }
 
 static bool add_path(struct forest *forest, uint32_t at, const struct sided_trace *trace,
-		     const struct label_list *stack, size_t from, double growth)
+		     const struct frame_list *stack, size_t from, double growth)
 {
 	for (size_t i = from; i < stack->len; i++) {
 		uint32_t unit = unit_of(trace, stack->at[i]),
@@ -40,7 +40,7 @@ static bool add_path(struct forest *forest, uint32_t at, const struct sided_trac
 static bool add_trace(struct forest *forest, const struct sided_trace *trace)
 {
 	struct comparison *comparison = forest->comparison;
-	AUTO(label_list_free) struct label_list stack = {};
+	AUTO(frame_list_free) struct frame_list stack = {};
 
 	vec_each (bucket, &trace->profile.buckets) {
 		double growth;

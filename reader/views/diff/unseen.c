@@ -38,19 +38,19 @@ static bool add_unseen_node(struct sided_trace *sided)
 	struct profile *profile = &sided->profile;
 	struct function *function =
 		arena_copy(&profile->trace.strings.arena, profile->cut.function, sizeof(*function));
-	struct label label = { .function = function,
-			       .place = PLACE_UNKNOWN,
-			       .site = profile->sites.len };
-	struct site site = { .first_label = profile->labels.len, .label_count = 1 };
+	struct inline_frame frame = { .function = function,
+				      .place = PLACE_UNKNOWN,
+				      .site = profile->sites.len };
+	struct site site = { .first_frame = profile->frames.len, .frame_count = 1 };
 
 	if (!function || !vec_extend(&profile->nodes, NO_NODE + 1))
 		return false;
 	function->index = profile->functions.len;
 	function->name = UNSEEN_NAME;
 	sided->unseen_node = profile->nodes.len;
-	return vec_push(&profile->functions, function) && vec_push(&profile->labels, label) &&
+	return vec_push(&profile->functions, function) && vec_push(&profile->frames, frame) &&
 	       vec_push(&profile->sites, site) &&
-	       vec_push(&profile->nodes, (struct stack_node){ .site = label.site });
+	       vec_push(&profile->nodes, (struct stack_node){ .site = frame.site });
 }
 
 /* It errs as the samples that it lacks would, and less than half of one is only rounding. */
@@ -140,9 +140,9 @@ static bool is_paging(const struct profile *profile, const struct site *site)
 {
 	const char *name;
 
-	if (site->binary->record.kind != OBJECT_KERNEL || !site->label_count)
+	if (site->binary->record.kind != OBJECT_KERNEL || !site->frame_count)
 		return false;
-	name = profile->labels.at[site->first_label].function->name;
+	name = profile->frames.at[site->first_frame].function->name;
 	return streq(name, "handle_mm_fault") || streq(name, "get_page_from_freelist");
 }
 

@@ -38,7 +38,7 @@ struct chrome {
 	struct lanes lanes;
 	VEC(struct track) tracks;
 	VEC(struct renderer) renderers; /* by event */
-	struct label_list stack;
+	struct frame_list stack;
 	struct buffer text;
 	uint64_t crossings;
 };
@@ -155,7 +155,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 {
 	struct chrome *chrome = context;
 	const struct profile *profile = chrome->job->profile;
-	const struct label_list *stack = &chrome->stack;
+	const struct frame_list *stack = &chrome->stack;
 	uint64_t length, start;
 	struct track *track;
 	size_t lane, depth = 0;

@@ -126,31 +126,31 @@ static void put_head(struct pprof *pprof)
 			  &(struct listener){ .warning = put_comment, .context = pprof });
 }
 
-static uint64_t function_id(struct pprof *pprof, const struct label *label)
+static uint64_t function_id(struct pprof *pprof, const struct inline_frame *frame)
 {
-	const char *file = label->place.file ?: "", *linked = label->place.function ?: "";
+	const char *file = frame->place.file ?: "", *linked = frame->place.function ?: "";
 	uint64_t file_number = string_number(pprof, file);
-	uint64_t id = map_get(&pprof->functions, label->function->index, file_number);
+	uint64_t id = map_get(&pprof->functions, frame->function->index, file_number);
 	AUTO(buffer_free) struct buffer message = {};
 
 	if (id)
 		return id;
 	id = pprof->functions.len + 1;
 	put_number(&message, FUNCTION_ID, id);
-	put_string(pprof, &message, FUNCTION_NAME, label->function->name);
+	put_string(pprof, &message, FUNCTION_NAME, frame->function->name);
 	put_string(pprof, &message, FUNCTION_SYSTEM_NAME, linked);
 	put_number(&message, FUNCTION_FILE, file_number);
 	put_nested(&pprof->out, PROFILE_FUNCTION, &message);
-	pprof->out.failed |= !map_put(&pprof->functions, label->function->index, file_number, id);
+	pprof->out.failed |= !map_put(&pprof->functions, frame->function->index, file_number, id);
 	return id;
 }
 
-/* The labels are outermost first, and pprof's lines innermost first. */
-static void put_lines(struct pprof *pprof, const struct label *labels, size_t count)
+/* The inline frames are outermost first, and pprof's lines innermost first. */
+static void put_lines(struct pprof *pprof, const struct inline_frame *frames, size_t count)
 {
 	while (count--) {
-		put_number(&pprof->part, LINE_FUNCTION, function_id(pprof, &labels[count]));
-		put_number(&pprof->part, LINE_NUMBER, labels[count].place.line);
+		put_number(&pprof->part, LINE_FUNCTION, function_id(pprof, &frames[count]));
+		put_number(&pprof->part, LINE_NUMBER, frames[count].place.line);
 		put_nested(&pprof->message, LOCATION_LINE, &pprof->part);
 	}
 	put_nested(&pprof->out, PROFILE_LOCATION, &pprof->message);
@@ -177,7 +177,7 @@ static void put_binary(struct pprof *pprof, const struct binary *binary, uint64_
 		put_number(&pprof->message, LOCATION_ID, *index + 1);
 		put_number(&pprof->message, LOCATION_MAPPING, id);
 		put_number(&pprof->message, LOCATION_ADDRESS, address);
-		put_lines(pprof, &profile->labels.at[site->first_label], site->label_count);
+		put_lines(pprof, &profile->frames.at[site->first_frame], site->frame_count);
 	}
 	put_number(&pprof->message, MAPPING_ID, id);
 	put_number(&pprof->message, MAPPING_START, range.start & ~PAGE_MASK);

@@ -17,7 +17,7 @@ struct speedscope {
 	struct json json;
 	struct lanes lanes;
 	VEC(struct bucket_list) by_lane;
-	struct label_list stack;
+	struct frame_list stack;
 };
 
 static void speedscope_free(struct speedscope *scope)

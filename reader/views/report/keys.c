@@ -58,13 +58,13 @@ void sort_keys_part_hosts(struct sort_keys *keys)
 }
 
 /* Code with no line is known by its function. */
-static uint64_t label_value(enum sort_key key, const struct label *label, bool second_half)
+static uint64_t frame_value(enum sort_key key, const struct inline_frame *frame, bool second_half)
 {
-	if (key == SORT_SRCLINE && label->place.line)
-		return second_half ? label->place.line : (uintptr_t)label->place.file;
+	if (key == SORT_SRCLINE && frame->place.line)
+		return second_half ? frame->place.line : (uintptr_t)frame->place.file;
 	if (second_half || key > SORT_SRCLINE)
 		return 0;
-	return key == SORT_DSO ? (uintptr_t)label->function->dso : (uintptr_t)label->function;
+	return key == SORT_DSO ? (uintptr_t)frame->function->dso : (uintptr_t)frame->function;
 }
 
 static uint64_t context_value(enum sort_key key, const struct context *context)
@@ -96,15 +96,15 @@ static bool refine(struct map *map, uint32_t *group, uint64_t value)
 	return *group || map_put(map, from, value, *group = map->len + 1);
 }
 
-static bool group_label(struct map *map, const struct sort_keys *keys, const struct label *label,
-			uint32_t *group)
+static bool group_frame(struct map *map, const struct sort_keys *keys,
+			const struct inline_frame *frame, uint32_t *group)
 {
 	for (size_t i = 0; i < keys->len; i++) {
 		enum sort_key key = keys->at[i];
 
 		if (key <= SORT_SRCLINE &&
-		    (!refine(map, group, label_value(key, label, false)) ||
-		     (key == SORT_SRCLINE && !refine(map, group, label_value(key, label, true)))))
+		    (!refine(map, group, frame_value(key, frame, false)) ||
+		     (key == SORT_SRCLINE && !refine(map, group, frame_value(key, frame, true)))))
 			return false;
 	}
 	return true;
@@ -113,17 +113,17 @@ static bool group_label(struct map *map, const struct sort_keys *keys, const str
 bool grouping_make(struct grouping *grouping, const struct profile *profile,
 		   const struct sort_keys *keys)
 {
-	AUTO(map_free) struct map labels = {}, contexts = {};
+	AUTO(map_free) struct map frames = {}, contexts = {};
 
 	*grouping = (struct grouping){ .profile = profile };
-	if (!vec_extend(&grouping->of_label, profile->labels.len) ||
+	if (!vec_extend(&grouping->of_frame, profile->frames.len) ||
 	    !vec_extend(&grouping->of_context, profile->contexts.len) ||
-	    !group_label(&labels, keys, &profile->cut, &grouping->of_cut))
+	    !group_frame(&frames, keys, &profile->cut, &grouping->of_cut))
 		return false;
-	for (size_t i = 0; i < profile->labels.len; i++)
-		if (!group_label(&labels, keys, &profile->labels.at[i], &grouping->of_label.at[i]))
+	for (size_t i = 0; i < profile->frames.len; i++)
+		if (!group_frame(&frames, keys, &profile->frames.at[i], &grouping->of_frame.at[i]))
 			return false;
-	grouping->label_groups = labels.len + 1;
+	grouping->frame_groups = frames.len + 1;
 	for (size_t i = 0; i < profile->contexts.len; i++)
 		for (size_t k = 0; k < keys->len; k++)
 			if (keys->at[k] > SORT_SRCLINE &&
@@ -135,19 +135,19 @@ bool grouping_make(struct grouping *grouping, const struct profile *profile,
 
 void grouping_free(struct grouping *grouping)
 {
-	vec_free(&grouping->of_label);
+	vec_free(&grouping->of_frame);
 	vec_free(&grouping->of_context);
 }
 
-void sort_key_text(struct buffer *out, enum sort_key key, const struct label *label,
+void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,
 		   const struct context *context)
 {
-	if (key == SORT_SRCLINE && label->place.line)
-		buffer_printf(out, "%s:%" PRIu32, path_base(label->place.file), label->place.line);
+	if (key == SORT_SRCLINE && frame->place.line)
+		buffer_printf(out, "%s:%" PRIu32, path_base(frame->place.file), frame->place.line);
 	else if (key == SORT_SYMBOL || key == SORT_SRCLINE)
-		buffer_printf(out, "%s", label->function->name);
+		buffer_printf(out, "%s", frame->function->name);
 	else if (key == SORT_DSO)
-		buffer_printf(out, "%s", label->function->dso->name);
+		buffer_printf(out, "%s", frame->function->dso->name);
 	else if (key == SORT_HOST)
 		buffer_printf(out, "%s", context->host);
 	else if (key == SORT_STATE)

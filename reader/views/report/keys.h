@@ -28,12 +28,13 @@ bool sort_keys_have(const struct sort_keys *keys, enum sort_key key);
 void sort_keys_part_hosts(struct sort_keys *keys);
 const char *sort_key_name(enum sort_key key);
 
-/* Numbers the labels and the contexts so that those which the keys do not tell apart are equal. */
+/* Numbers the inline frames and the contexts so that those which the keys do not tell apart are
+ * equal. */
 struct grouping {
 	const struct profile *profile;
-	struct indices of_label, of_context;
+	struct indices of_frame, of_context;
 	uint32_t of_cut;
-	size_t label_groups;
+	size_t frame_groups;
 };
 
 /* False when out of memory. */
@@ -41,16 +42,17 @@ bool grouping_make(struct grouping *grouping, const struct profile *profile,
 		   const struct sort_keys *keys);
 void grouping_free(struct grouping *grouping);
 
-static inline uint32_t grouping_of_label(const struct grouping *grouping, const struct label *label)
+static inline uint32_t grouping_of_frame(const struct grouping *grouping,
+					 const struct inline_frame *frame)
 {
 	const struct profile *profile = grouping->profile;
 
-	return label == &profile->cut ? grouping->of_cut :
-					grouping->of_label.at[label - profile->labels.at];
+	return frame == &profile->cut ? grouping->of_cut :
+					grouping->of_frame.at[frame - profile->frames.at];
 }
 
-/* Appends a key's value, as text. Only one of `label` and `context` is looked at. */
-void sort_key_text(struct buffer *out, enum sort_key key, const struct label *label,
+/* Appends a key's value, as text. Only one of `frame` and `context` is looked at. */
+void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,
 		   const struct context *context);
 
 /* Appends a function's name, and what tells it from its namesakes. */

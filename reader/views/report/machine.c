@@ -18,14 +18,14 @@ static bool has_key(const struct view *view, enum sort_key key)
 static const char *key_text(struct buffer *cell, enum sort_key key, const struct row *row)
 {
 	cell->len = 0;
-	sort_key_text(cell, key, row->label, row->context);
+	sort_key_text(cell, key, row->frame, row->context);
 	return buffer_text(cell);
 }
 
 static void write_json_keys(struct json *json, const struct view *view, const struct row *row,
 			    struct buffer *cell)
 {
-	const struct label *label = row->label;
+	const struct inline_frame *frame = row->frame;
 
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++) {
 		if (!has_key(view, key) && key <= SORT_DSO)
@@ -36,17 +36,17 @@ static void write_json_keys(struct json *json, const struct view *view, const st
 			json_uint(json, sort_key_name(key),
 				  strtoull(key_text(cell, key, row), NULL, 10));
 	}
-	if (has_key(view, SORT_SYMBOL) && *label->function->detail)
-		json_string(json, "detail", label->function->detail);
-	if (has_key(view, SORT_SYMBOL) && label->function->folded.len) {
+	if (has_key(view, SORT_SYMBOL) && *frame->function->detail)
+		json_string(json, "detail", frame->function->detail);
+	if (has_key(view, SORT_SYMBOL) && frame->function->folded.len) {
 		json_array(json, "folded");
-		vec_each (name, &label->function->folded)
+		vec_each (name, &frame->function->folded)
 			json_string(json, NULL, *name);
 		json_end_array(json);
 	}
-	if (has_key(view, SORT_SRCLINE) && label->place.line) {
-		json_string(json, "file", label->place.file);
-		json_uint(json, "line", label->place.line);
+	if (has_key(view, SORT_SRCLINE) && frame->place.line) {
+		json_string(json, "file", frame->place.file);
+		json_uint(json, "line", frame->place.line);
 	}
 }
 
@@ -143,12 +143,12 @@ static void write_folded_lines(const struct view *view, const struct tree *tree,
 		const struct tree_node *node = &tree->at[index];
 
 		fseek(line, ends[node->parent], SEEK_SET);
-		if (node->label)
+		if (node->frame)
 			fputc(';', line);
 		else
 			write_folded_roots(view, node->context, line);
 		text_put_without(line,
-				 node->label ? node->label->function->name :
+				 node->frame ? node->frame->function->name :
 					       node->context->thread.comm,
 				 ";");
 		ends[index] = ftell(line);

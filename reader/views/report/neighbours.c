@@ -5,20 +5,20 @@
 struct gatherer {
 	struct neighbours *neighbours;
 	const struct profile *profile;
-	struct label_list stack;
+	struct frame_list stack;
 	struct map rows; /* by side and function, to an index plus 1 */
 };
 
-static bool count(struct gatherer *gatherer, struct rows *side, const struct label *label,
+static bool count(struct gatherer *gatherer, struct rows *side, const struct inline_frame *frame,
 		  const struct bucket *bucket)
 {
-	size_t known = map_get(&gatherer->rows, (uintptr_t)side, label->function->index);
+	size_t known = map_get(&gatherer->rows, (uintptr_t)side, frame->function->index);
 	size_t number = bucket - gatherer->profile->buckets.at + 1;
 	struct row *row;
 
 	if (!known &&
-	    (!vec_push(side, (struct row){ .label = label }) ||
-	     !map_put(&gatherer->rows, (uintptr_t)side, label->function->index, side->len)))
+	    (!vec_push(side, (struct row){ .frame = frame }) ||
+	     !map_put(&gatherer->rows, (uintptr_t)side, frame->function->index, side->len)))
 		return false;
 	row = &side->at[(known ?: side->len) - 1];
 	if (row->last_bucket != number)
@@ -31,7 +31,7 @@ static bool count_bucket(struct gatherer *gatherer, const struct bucket *bucket,
 			 const struct function *function)
 {
 	struct neighbours *neighbours = gatherer->neighbours;
-	const struct label_list *stack = &gatherer->stack;
+	const struct frame_list *stack = &gatherer->stack;
 	bool is_met = false;
 
 	for (size_t i = 0; i < stack->len; i++) {
@@ -60,7 +60,7 @@ bool neighbours_gather(struct neighbours *neighbours, const struct profile *prof
 		if (done && bucket_is_of(profile, bucket, event))
 			done = profile_expand(profile, bucket, &gatherer.stack) &&
 			       count_bucket(&gatherer, bucket, function);
-	label_list_free(&gatherer.stack);
+	frame_list_free(&gatherer.stack);
 	map_free(&gatherer.rows);
 	rows_sort(&neighbours->callers, true);
 	rows_sort(&neighbours->callees, true);

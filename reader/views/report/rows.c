@@ -2,7 +2,7 @@
 
 #include "reader/profile/wall.h"
 
-/* The row that a group of labels last had, which spares most lookups. */
+/* The row that a group of inline frames last had, which spares most lookups. */
 struct recent {
 	uint32_t context_group, row; /* the row plus 1 */
 };
@@ -15,10 +15,11 @@ struct gatherer {
 	struct recent *recent;
 };
 
-static struct row *find_row(struct gatherer *gatherer, const struct label *label, uint32_t context)
+static struct row *find_row(struct gatherer *gatherer, const struct inline_frame *frame,
+			    uint32_t context)
 {
 	const struct grouping *grouping = gatherer->grouping;
-	uint32_t group = grouping_of_label(grouping, label), who = grouping->of_context.at[context];
+	uint32_t group = grouping_of_frame(grouping, frame), who = grouping->of_context.at[context];
 	struct recent *recent = &gatherer->recent[group];
 	struct rows *rows = gatherer->rows;
 
@@ -28,7 +29,7 @@ static struct row *find_row(struct gatherer *gatherer, const struct label *label
 	if (!recent->row) {
 		if (!vec_push(
 			    rows,
-			    (struct row){ .label = label,
+			    (struct row){ .frame = frame,
 					  .context = &grouping->profile->contexts.at[context] }) ||
 		    !map_put(&gatherer->by_groups, group, who, rows->len))
 			return NULL;
@@ -47,11 +48,11 @@ bool rows_gather(struct rows *rows, const struct grouping *grouping,
 		 const struct trace_event *event, const bool *selected)
 {
 	const struct profile *profile = grouping->profile;
-	AUTO(label_list_free) struct label_list stack = {};
+	AUTO(frame_list_free) struct frame_list stack = {};
 	AUTO(gatherer_free) struct gatherer gatherer = { .rows = rows, .grouping = grouping };
 
 	gatherer.recent =
-		arena_alloc(&gatherer.arena, grouping->label_groups * sizeof(*gatherer.recent));
+		arena_alloc(&gatherer.arena, grouping->frame_groups * sizeof(*gatherer.recent));
 	if (!gatherer.recent)
 		return false;
 	for (size_t number = 1; number <= profile->buckets.len; number++) {
@@ -85,7 +86,7 @@ bool rows_gather(struct rows *rows, const struct grouping *grouping,
 static int compare_rows(const void *left, const void *right, void *context)
 {
 	const struct row *a = left, *b = right;
-	const struct function *f = a->label->function, *g = b->label->function;
+	const struct function *f = a->frame->function, *g = b->frame->function;
 	int total = COMPARE(b->total.weight, a->total.weight);
 
 	return (*(const bool *)context ? total : 0)			   ?:
@@ -94,7 +95,7 @@ static int compare_rows(const void *left, const void *right, void *context)
 		       strcmp(f->name, g->name)				   ?:
 		       strcmp(f->dso->name, g->dso->name)		   ?:
 		       strcmp(f->detail, g->detail)			   ?:
-		       COMPARE(a->label->place.line, b->label->place.line) ?:
+		       COMPARE(a->frame->place.line, b->frame->place.line) ?:
 		       COMPARE(a->context, b->context);
 }
 

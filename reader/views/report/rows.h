@@ -5,7 +5,7 @@
 
 struct row {
 	/* One of each that belongs to the row, and so has its values of the keys. */
-	const struct label *label;
+	const struct inline_frame *frame;
 	const struct context *context;
 	struct cost self, total; /* a sample counts once, however often a recursion meets the row */
 	size_t last_bucket;

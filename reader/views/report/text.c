@@ -127,14 +127,14 @@ static void write_percent(const struct view *view, struct cost cost)
 }
 
 /* A key's value, and for a function what tells it from its namesakes. */
-static const char *cell_text(struct buffer *cell, enum sort_key key, const struct label *label,
-			     const struct context *context)
+static const char *cell_text(struct buffer *cell, enum sort_key key,
+			     const struct inline_frame *frame, const struct context *context)
 {
 	cell->len = 0;
 	if (key == SORT_SYMBOL)
-		function_title(cell, label->function);
+		function_title(cell, frame->function);
 	else
-		sort_key_text(cell, key, label, context);
+		sort_key_text(cell, key, frame, context);
 	return buffer_text(cell);
 }
 
@@ -183,7 +183,7 @@ bool view_write_table(const struct view *view, const struct rows *rows)
 		vec_each (row, rows)
 			if (i + 1 < keys->len && is_listed(view, row) && view_shows(view, row))
 				widths[i] = MAX(widths[i],
-						text_width(cell_text(&cell, keys->at[i], row->label,
+						text_width(cell_text(&cell, keys->at[i], row->frame,
 								     row->context)));
 		widths[i] = MIN(widths[i], WIDEST_COLUMN);
 	}
@@ -199,7 +199,7 @@ bool view_write_table(const struct view *view, const struct rows *rows)
 				say_duration((double)row->self.weight).text :
 				say_count(row->self.samples).text);
 		for (size_t i = 0; i < keys->len; i++)
-			write_cell(view, i, cell_text(&cell, keys->at[i], row->label, row->context),
+			write_cell(view, i, cell_text(&cell, keys->at[i], row->frame, row->context),
 				   widths[i]);
 		fputc('\n', view->screen->out);
 	}
@@ -220,8 +220,8 @@ static bool write_node_name(const struct view *view, const struct tree_node *nod
 
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++) {
 		if (!sort_keys_have(&view->options->keys, key) ||
-		    (key <= SORT_SRCLINE) != !!node->label ||
-		    !*cell_text(cell, key, node->label, node->context))
+		    (key <= SORT_SRCLINE) != !!node->frame ||
+		    !*cell_text(cell, key, node->frame, node->context))
 			continue;
 		if (any) {
 			fputs("  ", view->screen->out);
@@ -297,7 +297,7 @@ bool view_write_tree(const struct view *view)
 	for (node = tree_next(&tree, TREE_ROOT, true); node;
 	     node = tree_next(&tree, node, is_drawn(view, &tree, node)))
 		if (is_drawn(view, &tree, node) &&
-		    (tree.at[node].label || has_context_keys(&view->options->keys)) &&
+		    (tree.at[node].frame || has_context_keys(&view->options->keys)) &&
 		    !write_node(view, &tree, node, &stems, lengths, &cell))
 			return false;
 	if (view->options->percent_limit > 0)

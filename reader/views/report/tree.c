@@ -33,7 +33,7 @@ static bool step_down(struct grower *grower, size_t depth, uint64_t key, struct 
 }
 
 static bool add_stack(struct grower *grower, const struct bucket *bucket,
-		      const struct label_list *stack)
+		      const struct frame_list *stack)
 {
 	const struct grouping *grouping = grower->grouping;
 	const struct tree_shape *shape = grower->shape;
@@ -50,10 +50,10 @@ static bool add_stack(struct grower *grower, const struct bucket *bucket,
 	if (!step_down(grower, 0, grouping->of_context.at[bucket->context], model, bucket->cost))
 		return false;
 	for (size_t i = shape->starts_at_selected ? first : 0; i <= last; i++) {
-		model.label = stack->at[shape->is_inverted ? i : last - i];
+		model.frame = stack->at[shape->is_inverted ? i : last - i];
 		if (!step_down(grower, ++depth,
-			       shape->by_name ? (uintptr_t)model.label->function->name :
-						grouping_of_label(grouping, model.label),
+			       shape->by_name ? (uintptr_t)model.frame->function->name :
+						grouping_of_frame(grouping, model.frame),
 			       model, bucket->cost))
 			return false;
 	}
@@ -63,7 +63,7 @@ static bool add_stack(struct grower *grower, const struct bucket *bucket,
 
 static const char *name_of(const struct tree_node *node)
 {
-	return node->label ? node->label->function->name : node->context->thread.comm;
+	return node->frame ? node->frame->function->name : node->context->thread.comm;
 }
 
 static int compare_siblings(const void *left, const void *right, void *context)
@@ -107,7 +107,7 @@ bool tree_grow(struct tree *tree, const struct grouping *grouping, const struct 
 {
 	AUTO(grower_free)
 	struct grower grower = { .tree = tree, .grouping = grouping, .shape = shape };
-	AUTO(label_list_free) struct label_list stack = {};
+	AUTO(frame_list_free) struct frame_list stack = {};
 	const struct profile *profile = grouping->profile;
 
 	if (!vec_extend(tree, TREE_ROOT + 1))

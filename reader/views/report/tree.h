@@ -7,8 +7,8 @@
 
 struct tree_node {
 	uint32_t parent, first_child, next_sibling; /* TREE_ROOT where there is none */
-	/* A node just under the root stands for a context, and has no label. */
-	const struct label *label;
+	/* A node just under the root stands for a context, and has no inline frame. */
+	const struct inline_frame *frame;
 	const struct context *context;
 	struct cost self, total; /* `self` is of the stacks that end here */
 };

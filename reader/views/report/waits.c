@@ -15,7 +15,7 @@ struct wait_place {
 struct waits {
 	VEC(struct wait_place) places;
 	struct map by_functions;
-	struct label_list stack;
+	struct frame_list stack;
 	struct cost by_state[STATE_COUNT];
 };
 

@@ -17,7 +17,7 @@ struct scribe {
 	FILE *out;
 
 	bool *selected;
-	struct label_list stack;
+	struct frame_list stack;
 	struct map comms; /* by thread, for the records that do not carry one */
 
 	VEC(struct renderer) renderers; /* by event */
@@ -40,20 +40,20 @@ static void begin_json(const struct scribe *scribe, struct json *json, uint64_t 
 }
 
 static void write_json_frame(struct json *json, const struct profile *profile,
-			     const struct label *label)
+			     const struct inline_frame *frame)
 {
 	json_object(json, NULL);
-	json_string(json, "symbol", label->function->name);
-	if (label != &profile->cut) {
-		const struct site *site = &profile->sites.at[label->site];
+	json_string(json, "symbol", frame->function->name);
+	if (frame != &profile->cut) {
+		const struct site *site = &profile->sites.at[frame->site];
 
-		json_string(json, "dso", label->function->dso->name);
+		json_string(json, "dso", frame->function->dso->name);
 		json_string(json, "address", path_printf("0x%" PRIx64, site_address(site)).text);
-		json_bool(json, "inlined", label->is_inlined);
+		json_bool(json, "inlined", frame->is_inlined);
 	}
-	if (label->place.line) {
-		json_string(json, "file", label->place.file);
-		json_uint(json, "line", label->place.line);
+	if (frame->place.line) {
+		json_string(json, "file", frame->place.file);
+		json_uint(json, "line", frame->place.line);
 	}
 	json_end_object(json);
 }
@@ -61,14 +61,14 @@ static void write_json_frame(struct json *json, const struct profile *profile,
 static void write_json_stack(struct scribe *scribe, struct json *json)
 {
 	json_array(json, "stack");
-	vec_each (label, &scribe->stack)
-		json_string(json, NULL, (*label)->function->name);
+	vec_each (frame, &scribe->stack)
+		json_string(json, NULL, (*frame)->function->name);
 	json_end_array(json);
 	if (!scribe->options->with_frames)
 		return;
 	json_array(json, "frames");
-	vec_each (label, &scribe->stack)
-		write_json_frame(json, scribe->profile, *label);
+	vec_each (frame, &scribe->stack)
+		write_json_frame(json, scribe->profile, *frame);
 	json_end_array(json);
 }
 
@@ -124,23 +124,23 @@ static void begin_text(struct scribe *scribe, uint64_t time, const struct thread
 }
 
 /* Laid out as perf's, which many tools read. */
-static void write_text_frame(struct scribe *scribe, const struct label *label)
+static void write_text_frame(struct scribe *scribe, const struct inline_frame *frame)
 {
 	const struct profile *profile = scribe->profile;
-	bool is_cut = label == &profile->cut;
+	bool is_cut = frame == &profile->cut;
 
 	fprintf(scribe->out, "\t%16" PRIx64 " ",
-		is_cut ? 0 : site_address(&profile->sites.at[label->site]));
-	text_put(scribe->out, label->function->name);
-	if (scribe->options->with_frames && label->place.line) {
+		is_cut ? 0 : site_address(&profile->sites.at[frame->site]));
+	text_put(scribe->out, frame->function->name);
+	if (scribe->options->with_frames && frame->place.line) {
 		fputs(" at ", scribe->out);
-		text_put(scribe->out, label->place.file);
-		fprintf(scribe->out, ":%" PRIu32, label->place.line);
+		text_put(scribe->out, frame->place.file);
+		fprintf(scribe->out, ":%" PRIu32, frame->place.line);
 	}
 	fputs(" (", scribe->out);
 	text_put(scribe->out, is_cut		? "[unknown]" :
-			      label->is_inlined ? "inlined" :
-						  label->function->dso->binary->record.path);
+			      frame->is_inlined ? "inlined" :
+						  frame->function->dso->binary->record.path);
 	fputs(")\n", scribe->out);
 }
 
@@ -155,16 +155,16 @@ static void write_text_sample(struct scribe *scribe, uint64_t time, const struct
 	fprintf(scribe->out, "%" PRIu64 " ", bucket->cost.weight);
 	text_put(scribe->out, scribe->profile->trace.events.at[context->event].record.name);
 	fputs(is_one_line ? ":" : ":\n", scribe->out);
-	vec_each (label, &scribe->stack)
-		write_text_frame(scribe, *label);
+	vec_each (frame, &scribe->stack)
+		write_text_frame(scribe, *frame);
 	if (!is_one_line)
 		fputc('\n', scribe->out);
 }
 
 static bool is_selected(const struct scribe *scribe)
 {
-	vec_each (label, &scribe->stack)
-		if (scribe->selected[(*label)->function->index])
+	vec_each (frame, &scribe->stack)
+		if (scribe->selected[(*frame)->function->index])
 			return true;
 	return false;
 }
@@ -266,8 +266,8 @@ static void write_text_mark(struct scribe *scribe, const struct renderer *render
 	fputc('\n', scribe->out);
 	if (!scribe->stack.len || scribe->options->hide_stacks)
 		return;
-	vec_each (label, &scribe->stack)
-		write_text_frame(scribe, *label);
+	vec_each (frame, &scribe->stack)
+		write_text_frame(scribe, *frame);
 	fputc('\n', scribe->out);
 }
 

@@ -58,7 +58,7 @@ static bool merge(struct page_stacks *stacks, struct map *equal, struct page_sta
 }
 
 static bool add_bucket(struct page_stacks *stacks, struct map *equal, const struct bucket *bucket,
-		       const struct label_list *labels)
+		       const struct frame_list *frames)
 {
 	const struct profile *profile = stacks->profile;
 	const struct context *context = &profile->contexts.at[bucket->context];
@@ -66,7 +66,7 @@ static bool add_bucket(struct page_stacks *stacks, struct map *equal, const stru
 	struct page_stack stack = {
 		.node = CALLS_ROOT,
 		.event = context->event,
-		.self = labels->at[bucket_self_depth(profile, bucket, labels)]->function->index,
+		.self = frames->at[bucket_self_depth(profile, bucket, frames)]->function->index,
 		.samples = bucket->cost.samples,
 		.share = percent_of(bucket->cost.weight, whole) / 100,
 	};
@@ -75,8 +75,8 @@ static bool add_bucket(struct page_stacks *stacks, struct map *equal, const stru
 	if (!stacks_thread(stacks, &context->thread, &stack.thread) ||
 	    !step_to_comm(stacks, context->thread.comm, &stack.node))
 		return false;
-	for (size_t i = labels->len; i--;)
-		if (!calls_step(&stacks->calls, &stack.node, labels->at[i]->function->index))
+	for (size_t i = frames->len; i--;)
+		if (!calls_step(&stacks->calls, &stack.node, frames->at[i]->function->index))
 			return false;
 	return merge(stacks, equal, stack, &number) &&
 	       map_put(&stacks->by_bucket, bucket->node, bucket->context, number);
@@ -157,14 +157,14 @@ static bool thin(struct page_stacks *stacks)
 
 static bool add_buckets(struct page_stacks *stacks, const struct trace_event *event)
 {
-	AUTO(label_list_free) struct label_list labels = {};
+	AUTO(frame_list_free) struct frame_list frames = {};
 	AUTO(map_free) struct map equal = {};
 	const struct profile *profile = stacks->profile;
 
 	vec_each (bucket, &profile->buckets)
 		if ((!event || bucket_is_of(profile, bucket, event)) &&
-		    (!profile_expand(profile, bucket, &labels) ||
-		     !add_bucket(stacks, &equal, bucket, &labels)))
+		    (!profile_expand(profile, bucket, &frames) ||
+		     !add_bucket(stacks, &equal, bucket, &frames)))
 			return false;
 	return true;
 }

@@ -142,7 +142,7 @@ static void put_fill(FILE *out, enum frame_kind kind, const char *name)
 static void put_box(struct drawing *drawing, const struct box *box)
 {
 	const struct tree_node *node = box->node;
-	const struct function *function = node->label ? node->label->function : NULL;
+	const struct function *function = node->frame ? node->frame->function : NULL;
 	const char *name = function   ? function->name :
 			   box->depth ? node->context->thread.comm :
 					"all";

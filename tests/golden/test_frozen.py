@@ -10,9 +10,8 @@ import shutil
 import tarfile
 
 import pytest
-from marking import TOP
+from workspace import FROZEN, TOP
 
-FROZEN = TOP / "tests/frozen"
 VECTORS = TOP / "spec/vectors"
 SUMS = FROZEN / "sums.txt"
 BUILD_ID = "385839d507561dd9470b071e66bff0f5f7b7a0ca"

@@ -7,8 +7,8 @@ tests_tools_weaken_trace_SOURCES = tests/tools/weaken_trace.c
 check_PROGRAMS += tests/tools/unwind_dumps
 tests_tools_unwind_dumps_SOURCES = tests/tools/unwind_dumps.c
 
-check_PROGRAMS += tests/tools/spell_trace
-tests_tools_spell_trace_SOURCES = tests/tools/spell_trace.c
+check_PROGRAMS += tests/tools/write_trace
+tests_tools_write_trace_SOURCES = tests/tools/write_trace.c
 
 check_PROGRAMS += tests/tools/generate_trace
 tests_tools_generate_trace_SOURCES = tests/tools/generate_trace.c tests/unit/random.h

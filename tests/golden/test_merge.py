@@ -3,13 +3,14 @@
 import shutil
 
 import pytest
-from workspace import need
 from marking import compile_marked
-from spelling import KERNEL_DENIED, MS, Spelled
+from objects import FILE, KERNEL, Embedded, compiled
+from trace_builder import KERNEL_DENIED, MS, Trace
 
 
-def simple(ws, host, function="work", ms=100, **more):
-    return Spelled(host, **more).start().work(function, ms).end().save(ws, f"{host}.dat")
+def simple(ws, host, function="work", ms=100, build="aa", kind=FILE, **more):
+    trace = Trace(Embedded(build_id=build, kind=kind), host, **more)
+    return trace.start().work(function, ms).end().save(ws, f"{host}.dat")
 
 
 def shares(ws, *argv, keys=("symbol",)):
@@ -17,41 +18,32 @@ def shares(ws, *argv, keys=("symbol",)):
     return {" ".join(str(r[key]) for key in keys): r["self_pct"] for r in rows if r["self_pct"]}
 
 
-def record_on(ws, host, *argv):
-    need("unshare", "hostname")
-    if ws.run("unshare", "-u", "true", status=None).returncode:
-        pytest.skip("this needs a namespace for the host's name")
-    script = f'hostname {host} && exec "$@"'
-    ws.run("unshare", "-u", "sh", "-c", script, "-", ws.trtool, "record", "-o", host, *argv)
-    return host
-
-
-def test_real_recordings_of_two_hosts_add_up(ws):
-    ws.compile("shares.c", "app")
-    traces = record_on(ws, "web1", "./app", "300"), record_on(ws, "web2", "-F3999", "./app", "100")
-    assert shares(ws, *traces, keys=["host"])["web1"] == pytest.approx(75, abs=8)
-    apart = [ws.rows(trace)["sixty"]["total_weight"] for trace in traces]
-    assert ws.rows(*traces)["sixty"]["total_weight"] == sum(apart)
+def test_two_hosts_with_one_binary_add_up(ws):
+    app = compiled("shares.c")
+    traces = []
+    for host, ms, period in ("web1", 300, 1), ("web2", 100, 0.25):
+        trace = Trace(app, host, period=period).start().rename("app", is_exec=True).map(app)
+        trace.work("sixty", ms).fork(8).exit().end()
+        traces.append(trace.save(ws, host))
+    assert shares(ws, *traces, keys=["host"]) == {"web1": 75, "web2": 25}
+    assert ws.rows(*traces)["sixty"]["total_weight"] == 400 * MS
     assert "2 traces from 2 hosts" in ws.tr("merge", *traces, "-o", "all.dat").stderr
     assert ws.tr("report", "all.dat").stdout == ws.tr("report", *traces).stdout
-    paths = [binary["path"] for binary in ws.json("info", "all.dat")["binaries"]]
-    assert paths.count(str(ws / "app")) == 1
+    assert [binary["path"] for binary in ws.json("info", "all.dat")["binaries"]] == [str(app.path)]
     shown = ws.events("all.dat", "--show-task-events", "--show-mmap-events", "--host", "web2")
     alone = ws.events("web2", "--show-task-events", "--show-mmap-events")
+    assert {event["event"] for event in alone} == {"comm", "mmap3", "cpu-clock", "fork", "exit"}
     assert [(e["host"], e["event"], e.get("stack")) for e in shown] == [
         (e["host"], e["event"], e.get("stack")) for e in alone
     ]
 
 
 def test_bundles_bring_their_binaries(ws):
-    source = (ws.compile("shares.c", "app").parent / "shares.c").read_text()
     for name in "alpha", "gamma":
-        (ws / "shares.c").write_text(source.replace("sixty", name))
-        ws.compile("shares.c", "app")
-        ws.record("-o", name, "./app", "60")
+        app = compiled("shares.c", f"-Dsixty={name}").copy_to(ws / "app")
+        Trace(app, name).start().work(name, 60).end().save(ws, name)
         ws.tr("archive", name, "-o", f"{name}.tar.zst")
     (ws / "app").unlink()
-    shutil.rmtree(ws.store)
     bundles = "alpha.tar.zst", "gamma.tar.zst"
     assert "in a bundle" in ws.tr("merge", *bundles, "-o", "both").stderr
     ws.tr("archive", "--symbols-only", *bundles, "-o", "names")
@@ -61,7 +53,6 @@ def test_bundles_bring_their_binaries(ws):
 
 
 def test_marks_keep_their_values_under_other_ids(ws):
-    compile_marked(ws, "mark_reading/shop.c", "shop")
     (ws / "odd.c").write_text(
         """#include <math.h>
         #include <tr/mark.h>
@@ -73,15 +64,27 @@ def test_marks_keep_their_values_under_other_ids(ws):
         }"""
     )
     compile_marked(ws, "odd.c", "odd", "-w")
-    ws.record("-o", "a", "--mark-wait", "-e", "*:*", "./odd")
-    ws.record("-o", "b", "-e", "cpu-clock", "-e", "shop:*/stack/", "./shop", "3", "1")
-    ws.record("-o", "c", "-e", "shop:*", "./shop", "2", "1")
+    ws.run("./odd", env={"TR_MARK_OUTPUT": "a"})
+    for name, wall, orders, event, stack in ("b", 0, 3, "cpu-clock", "serve"), (
+        "c",
+        50,
+        2,
+        None,
+        None,
+    ):
+        trace = Trace(host=name, wall=wall, event=event).start()
+        for order in range(orders):
+            trace.skip(1).mark("shop:order", "id %d by %s", order, "ann", stack=stack)
+            with trace.span("shop:pay"):
+                trace.work("serve", 2) if event else trace.skip(2)
+        trace.end().save(ws, name)
 
     def marks(*traces):
         keys = "event", "text", "args", "pid", "stack"
         return [[e.get(key) for key in keys] for e in ws.events(*traces) if "text" in e]
 
-    assert marks("c", "a", "b") == marks("a") + marks("b") + marks("c")
+    assert len(marks("a")) == 5001
+    assert marks("c", "a", "b") == marks("b") + marks("c") + marks("a")
     markers = {marker["name"]: marker for marker in ws.json("report", "a", "b", "c")["markers"]}
     assert markers["shop:order"]["hits"] == 6 and markers["shop:pay"]["spans"]["count"] == 5
     assert "cpu-clock was recorded in only some" in ws.tr("report", "a", "b").stdout
@@ -111,7 +114,7 @@ def test_equal_builds_become_one_and_others_stay_apart(ws):
 
 def test_kernels_of_other_builds_stay_apart(ws):
     traces = [
-        simple(ws, host, build=f"{build} kernel")
+        simple(ws, host, build=build, kind=KERNEL)
         for host, build in zip("abcd", ["aa", "aa", "aa", "bb"])
     ]
     assert shares(ws, *traces, keys=["dso"]) == {"app#aa": 75, "app#bb": 25}
@@ -126,7 +129,7 @@ def test_clocks_are_aligned_by_the_wall_clock(ws):
 
 
 def piece(ws, number, host="here", ms=100):
-    trace = Spelled(host).start(number * 1000).work("work", ms).end(user=ms)
+    trace = Trace(host=host).start(number * 1000).work("work", ms).end(user=ms)
     return trace.save(ws, f"{host}.{number}")
 
 
@@ -165,8 +168,8 @@ def test_nothing_counts_twice(ws):
 
 
 def test_gaps_stay_visible(ws):
-    Spelled("a").start().work("work", 50).say("stop").save(ws, "cut")
-    trace = Spelled("b", wall=86_400_000).start().work("work", 50).say("flush").work("more", 50)
+    Trace(host="a").start().work("work", 50).save(ws, "cut", finished=False)
+    trace = Trace(host="b", wall=86_400_000).start().work("work", 50).flush().work("more", 50)
     data = bytearray((ws / trace.end().save(ws, "hurt")).read_bytes())
     data[-150] ^= 1
     (ws / "hurt").write_bytes(data)
@@ -182,8 +185,8 @@ def test_gaps_stay_visible(ws):
 
 
 def test_kernel_time_is_hidden_only_where_it_was(ws):
-    Spelled("a", flags=KERNEL_DENIED).start().work("work", 300).end(300, 200).save(ws, "a")
-    Spelled("b").start().work("work", 500).end(100, 400).save(ws, "b")
+    Trace(host="a", flags=KERNEL_DENIED).start().work("work", 300).end(300, 200).save(ws, "a")
+    Trace(host="b").start().work("work", 500).end(100, 400).save(ws, "b")
     assert ws.json("report", "a", "b")["hidden_kernel_ns"] == 200 * MS
     assert "has no samples" not in ws.tr("report", "a", "b").stdout
 
@@ -192,7 +195,7 @@ def test_diff_takes_each_recording_for_a_run(ws):
     sides = {}
     for side, ms, wall in ("old", 100, 0), ("new", 200, 60_000):
         sides[side] = [
-            Spelled(host, wall=wall).start().work("work", ms + more).end().save(ws, side + host)
+            Trace(host=host, wall=wall).start().work("work", ms + more).end().save(ws, side + host)
             for more, host in enumerate("abc")
         ]
         ws.tr("merge", *sides[side], "-o", side)

@@ -1,15 +1,19 @@
 """Reading time off the CPU: the events off-cpu, cpu-wait and wall."""
 
 import pytest
-from spelling import MS, READY, Spelled
+from expecting import assert_expected
+from objects import KERNEL, Embedded, compiled
+from trace_builder import MS, Trace
 
 
-def day(ws, name="tr.dat", *lines):
-    """100 ms of work, 800 ms of naps in four stretches, and 100 ms of waiting for a CPU."""
-    trace = Spelled(waits=True).say(*lines).start().work("compute", 100)
+def day(ws, name="tr.dat", *caveats):
+    """100 ms of work, 800 ms of naps in four intervals, and 100 ms of waiting for a CPU."""
+    trace = Trace(waits=True).start().work("compute", 100)
+    for caveat in caveats:
+        trace.caveat(*caveat)
     for _ in range(4):
-        trace.stretch("nap", 200)
-    return trace.stretch("compute", 100, READY).end(user=100).save(ws, name)
+        trace.wait("nap", 200)
+    return trace.wait("compute", 100, "cpu-wait").end(user=100).save(ws, name)
 
 
 def shares(ws, *argv, key="symbol"):
@@ -38,7 +42,7 @@ def test_folded_counts_are_microseconds(ws):
     assert ws.stacks() == [(["app", "main", "compute"], 100)]
 
 
-def test_a_filter_by_time_clips_stretches(ws):
+def test_a_filter_by_time_clips_waits(ws):
     day(ws)
     assert ws.json("report", "-e", "off-cpu", "--time", "150ms,250ms")["weight"] == 100 * MS
     assert ws.json("report", "-e", "wall", "--time", "850ms,")["weight"] == 150 * MS
@@ -58,30 +62,26 @@ def test_script_gives_each_part_of_wall_time(ws):
 
 
 def test_a_plain_report_sums_up_the_waits(ws):
-    day(ws)
-    text = ws.tr("report").stdout
-    assert "800 ms blocked (80.0%), 100 ms waiting for a CPU (10.0%)" in text
-    assert " 80.00%     800 ms  nap\n" in text and "--event wall" in text
-    assert text.count("Self") == 1
+    assert_expected("report-waits.txt", ws.tr("report", day(ws)).stdout)
 
 
 def test_waits_are_not_held_against_cpu_time(ws):
-    Spelled(waits=True).start().work("compute", 5).stretch("nap", 1).end(user=900).save(ws, "a")
+    Trace(waits=True).start().work("compute", 5).wait("nap", 1).end(user=900).save(ws, "a")
     assert ws.tr("report", "a", "-e", "wall").stdout.count("has no samples") == 1
     assert "has no samples" not in ws.tr("report", "a", "-e", "off-cpu").stdout
 
 
 @pytest.mark.parametrize("event", ["wall", "off-cpu", "cpu-wait"])
 def test_a_trace_without_waits_says_how_to_get_them(ws, event):
-    Spelled().start().work("compute", 5).end().save(ws, "tr.dat")
+    Trace().start().work("compute", 5).end().save(ws, "tr.dat")
     for command in ["report"], ["script"], ["diff", day(ws, "old.dat"), "tr.dat"]:
         assert "record with --off-cpu" in ws.tr(*command, "-e", event, status=2).stderr
 
 
 def test_caveats_reach_every_reader(ws):
-    second = (f"caveat {event} the second gap" for event in ("off-cpu", "cpu-wait"))
-    day(ws, "a.dat", "caveat  the first gap", *second)
-    Spelled("other", waits=True).start().work("compute", 5).end().save(ws, "b.dat")
+    second = (["the second gap", event] for event in ("off-cpu", "cpu-wait"))
+    day(ws, "a.dat", ["the first gap"], *second)
+    Trace(host="other", waits=True).start().work("compute", 5).end().save(ws, "b.dat")
     ws.tr("archive", "--symbols-only", "a.dat", "-o", "names.dat")
     ws.tr("merge", "b.dat", "a.dat", "-o", "both.dat")
     for name in "a.dat", "names.dat", "both.dat":
@@ -103,11 +103,11 @@ def test_caveats_reach_every_reader(ws):
 def verdict(ws, old, new, event="off-cpu"):
     """Each side is a list of runs, and a run is a list of the lengths of its naps."""
     for name, runs in ("old.dat", old), ("new.dat", new):
-        trace = Spelled(name, waits=True)
+        trace = Trace(host=name, waits=True)
         for run, naps in enumerate(runs):
             trace.start(10_000 * run, run).work("compute", 20)
             for ms in naps:
-                trace.stretch("nap", ms)
+                trace.wait("nap", ms)
             trace.end()
         trace.save(ws, name)
     rows = ws.json("diff", "old.dat", "new.dat", "-e", event, "--drift", "0")["rows"]
@@ -126,17 +126,16 @@ def test_diff_judges_waits_by_their_lengths(ws, event):
     assert verdict(ws, [[]] * 5, [[]] * 4 + [[5000]], event) == "unsure"
 
 
-def test_real_waits_count_to_the_function_that_made_them(ws):
-    (ws / "nap.c").write_text(
-        """#include <stdlib.h>
-        #include <unistd.h>
-        #include "spin.h"
-        KEEP static void nap(int ms) { usleep(1000 * ms); }
-        int main(int argc, char **argv) { for (int i = 0; i < 4; i++) nap(atoi(argv[1])); }"""
-    )
-    ws.compile("nap.c", "app")
-    ws.record("--off-cpu", "./app", "60")
-    assert ws.rows("-e", "off-cpu")["nap"]["self_weight"] > 200 * MS
-    assert "nap > usleep" in ws.tr("report").stdout
-    diff = ws.json("diff", "-e", "off-cpu", "--repeat", "4", "--run", "./app 10", "./app 100")
-    assert {row["symbol"]: row["verdict"] for row in diff["rows"]}["nap"] == "slower"
+def test_waits_count_to_the_function_of_the_program_that_made_them(ws):
+    libc, kernel = Embedded("/lib/libc.so.6", "bb"), Embedded("[kernel]", "cc", KERNEL)
+    stack = compiled("shares.c").stack("main", "ten")
+    stack += libc.stack("usleep", "clock_nanosleep") + kernel.stack("do_nanosleep", "schedule")
+    for name, ms in ("old.dat", 10), ("tr.dat", 100):
+        trace = Trace(waits=True)
+        for run in range(4):
+            trace.start(1000 * run, run).wait(stack, ms).wait(stack, ms).end()
+        trace.save(ws, name)
+    assert shares(ws, "-e", "off-cpu") == {"ten": 100}
+    assert "ten > usleep" in ws.tr("report").stdout
+    first = ws.json("diff", "old.dat", "tr.dat", "-e", "off-cpu")["rows"][0]
+    assert (first["symbol"], first["change_pct"], first["verdict"]) == ("ten", 900, "slower")

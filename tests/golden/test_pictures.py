@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 
 import browsing
 import pytest
-from workspace import BUILD, need_browser
 from marking import compile_marked
-from spelling import CPU, MS, READY, Spelled
+from objects import compiled
+from trace_builder import Trace
+from workspace import need_browser
 
 # WebDriver's codes for keys.
 ENTER, SHIFT, ESCAPE, SELECT_ALL = "\ue007", "\ue008", "\ue00c", "\ue009a\ue000"
@@ -93,16 +94,20 @@ def fill_at(page, row, part):
 
 
 def three_phases(ws):
-    trace = Spelled().start().work("load;read", 100).work("draw;draw;fill", 300)
+    trace = Trace().start().work("load;read", 100).work("draw;draw;fill", 300)
     return trace.work("draw;read", 100).end().save(ws, "tr.dat")
 
 
-def test_a_real_recording_agrees_with_the_report(ws, browser):
-    compile_marked(ws, "pictures/shop.c", "shop")
-    ws.record("-e", "cpu-clock", "-e", "shop:*", "./shop")
+def test_threads_and_markers_agree_with_the_report(ws, browser):
+    trace = Trace(compiled("versions.c", "-g"), command=["./shop"]).start().skip(1)
+    with trace.counter("shop:stock", 7).span("shop:phase", "%s", "reading </script>"):
+        trace.work("parse", 60).skip(0.5)
+    with trace.counter("shop:stock", 4200).span("shop:phase", "%s", "drawing"):
+        trace.work("render", 90).skip(0.5)
+    trace.at(0).thread(8, "packer").work("parse;shared", 50).at(153).end().save(ws)
     page = export(ws, browser)
     assert page.text("#title") == "./shop"
-    assert page.text("#sum").endswith(f" {ws.json('report')['samples']} samples")
+    assert page.text("#sum") == "200 ms of CPU time, 200 samples"
     assert_as_reported(page, ws)
     choose(page, "thread", "packer")
     assert_as_reported(page, ws, "--comm", "packer")
@@ -116,8 +121,7 @@ def test_a_real_recording_agrees_with_the_report(ws, browser):
     assert "shop:phase · reading </script>" in page.text("#timeline-status")
     page.press("n", ENTER)
     assert "shop:phase · drawing" in page.text("#timeline-status")
-    totals = {name: float(total[:-1]) for name, (_, total) in shares(page).items()}
-    assert totals["render"] > 50 and totals.get("parse", 0) < 3
+    assert shares(page) == {"render": ("100.00%", "100.00%"), "main": ("0.00%", "100.00%")}
 
 
 def test_the_flame_graph_by_keyboard(ws, browser):
@@ -177,9 +181,9 @@ def test_a_range_filters_and_the_table_sorts(ws, browser):
 
 
 def test_each_event_and_its_warnings(ws, browser):
-    trace = Spelled(waits=True).say("caveat off-cpu some waits were unseen").start()
-    trace.work("sum", 100).stretch("fetch", 250).stretch("sum", 50, READY).work("sum", 100)
-    trace.say("flush", "stop").save(ws, "tr.dat")
+    trace = Trace(waits=True).caveat("some waits were unseen", "off-cpu").start()
+    trace.work("sum", 100).wait("fetch", 250).wait("sum", 50, "cpu-wait").work("sum", 100)
+    trace.save(ws, finished=False)
     page = export(ws, browser)
     assert page.texts("#event option") == ["cpu-clock", "off-cpu", "cpu-wait", "wall"]
     assert "unfinished" in page.text("#notices") and "unseen" not in page.text("#notices")
@@ -216,13 +220,10 @@ def test_themes_and_the_policy(ws, browser):
 
 
 def hostile_trace(ws, name, more=()):
-    trace = Spelled(host="<b>").say("caveat cpu-clock </script><!--").start()
+    trace = Trace(host="<b>").caveat("</script><!--", "cpu-clock").start()
     for function in [*HOSTILE, *more]:
         trace.work(os.fsdecode(function), 10)
-    with open(ws / name, "wb") as out:
-        text = os.fsencode("\n".join(trace.end().lines))
-        ws.run(BUILD / "tests/tools/spell_trace", input=text, stdout=out, text=False)
-    return name
+    return trace.end().save(ws, name)
 
 
 def test_names_stay_text_on_pages(ws, browser):
@@ -269,11 +270,10 @@ def test_markers_alone_and_by_the_hundred_thousand(ws, browser):
 
 
 def test_too_many_paths_are_thinned_and_self_costs_stay(ws, browser):
-    dice, trace = random.Random(1), Spelled().start()
-    names = [f"f{number}" for number in range(30)]
-    for ms in range(1, 170_001):
-        stack = ";".join(dice.choices(names, k=15))
-        trace.say(f"sample {CPU} 0 7 {trace.time(ms)} {MS} main;{stack}")
+    dice, trace = random.Random(1), Trace().start()
+    frames = [trace.program.at(f"f{number}") for number in range(30)]
+    for _ in range(22_000):
+        trace.skip(1).sample(dice.choices(frames, k=100))
     trace.end().save(ws, "tr.dat")
     assert "[rare calls]" in ws.tr("export").stderr
     page = browser.open(ws / "tr.html")
@@ -286,7 +286,7 @@ def test_too_many_paths_are_thinned_and_self_costs_stay(ws, browser):
 def two_versions(ws):
     """Only one of the two callers of `shared` spends more in it."""
     for name, (grown, shrunk, noisy) in {"old": (400, 900, 500), "new": (1600, 200, 510)}.items():
-        trace = Spelled().start().work("render;shared", grown).work("parse;shared", noisy)
+        trace = Trace().start().work("render;shared", grown).work("parse;shared", noisy)
         trace.work("pack", shrunk).end().save(ws, f"{name}.dat")
     return "old.dat", "new.dat"
 
@@ -314,7 +314,7 @@ def test_only_significant_changes_are_coloured(ws, browser):
 
 
 def test_a_comparison_shows_its_warnings(ws, browser):
-    Spelled().say("caveat cpu-clock half was unseen").start().work("a", 9).end().save(ws, "a.dat")
+    Trace().caveat("half was unseen", "cpu-clock").start().work("a", 9).end().save(ws, "a.dat")
     page = compare(ws, browser, "a.dat", "a.dat")
     assert "a.dat: half was unseen" in page.text("#notices")
     assert len(set(fill_at(page, 2, 0.5)[:3])) == 1

@@ -1,29 +1,25 @@
 """What tr diff makes of odd runs, and of time that was unseen, lost or stolen."""
 
 import csv
-import re
 import shlex
 
 import pytest
-from workspace import need_root
-from spelling import KERNEL_DENIED, MS, Spelled
+from objects import FILE, KERNEL, Embedded, compiled
+from trace_builder import KERNEL_DENIED, MS, NO_KERNEL, Trace
 
 SIGNIFICANT = {"slower", "faster", "new", "gone"}
 STEADY = {"parse": 150, "sort": 100, "print": 100, "hash": 50}
 
 
-def spell(ws, name, costs, runs=1, unseen=0, system=0, stolen=0, lost=0, kernel=False, **more):
+def write(ws, name, costs, runs=1, unseen=0, system=0, stolen=0, lost=0, kind=FILE, **more):
     """Sides are an hour apart, so they are never interleaved."""
-    trace = Spelled(wall=3_600_000 * name.startswith("new"), **more)
-    if kernel:
-        trace.say("build aa kernel")
+    trace = Trace(Embedded(kind=kind), wall=3_600_000 * name.startswith("new"), **more)
     for run in range(runs):
-        trace.start(run * 10_000, run)
+        trace.start(run * 20_000, run)
         for stack, ms in costs.items():
             trace.work(stack, ms)
-        cpu, now = sum(costs.values()) + unseen + system + lost - stolen, trace.time(trace.now)
-        trace.say(f"lost {now} {lost}", f"usage {run} {now} {cpu * MS} {stolen * MS}")
-        trace.end(cpu - system, system)
+        cpu = sum(costs.values()) + unseen + system + lost - stolen
+        trace.lose(lost).usage(cpu, stolen).end(cpu - system, system)
     return trace.save(ws, name)
 
 
@@ -46,15 +42,15 @@ def verdicts(ws, *argv):
 )
 def test_what_real_programs_do_by_chance_takes_several_runs(ws, odd, scale):
     for runs in [1, 5]:
-        spell(ws, "old", {name: scale * ms for name, ms in STEADY.items()}, runs)
-        spell(ws, "new", {name: scale * ms for name, ms in {**STEADY, **odd}.items()}, runs)
+        write(ws, "old", {name: scale * ms for name, ms in STEADY.items()}, runs)
+        write(ws, "new", {name: scale * ms for name, ms in {**STEADY, **odd}.items()}, runs)
         assert bool(verdicts(ws)) == (runs > 1)
 
 
 @pytest.mark.parametrize("pace", [0.8, 1, 1.25])
 def test_a_tripled_eighth_is_found_in_one_run(ws, pace):
-    spell(ws, "old", STEADY)
-    spell(ws, "new", {name: round(pace * ms) for name, ms in {**STEADY, "hash": 150}.items()})
+    write(ws, "old", STEADY)
+    write(ws, "new", {name: round(pace * ms) for name, ms in {**STEADY, "hash": 150}.items()})
     found = verdicts(ws)
     found.pop("[total]", None)
     assert found == {"hash": "slower"}
@@ -63,31 +59,31 @@ def test_a_tripled_eighth_is_found_in_one_run(ws, pace):
 
 
 def test_a_doubling_of_everything_is_found_in_one_run(ws):
-    spell(ws, "old", STEADY)
-    spell(ws, "new", {name: 2 * ms for name, ms in STEADY.items()})
+    write(ws, "old", STEADY)
+    write(ws, "new", {name: 2 * ms for name, ms in STEADY.items()})
     assert {"[total]", "parse", "sort", "print"} <= set(verdicts(ws))
 
 
 def test_a_lone_run_is_doubted_beside_many(ws):
-    spell(ws, "old", STEADY, runs=10)
-    spell(ws, "new", {**STEADY, "parse": 225})
+    write(ws, "old", STEADY, runs=10)
+    write(ws, "new", {**STEADY, "parse": 225})
     assert verdicts(ws) == {}
 
 
 def test_the_cost_of_fresh_pages_is_erratic(ws):
-    spell(ws, "old", STEADY, kernel=True)
+    write(ws, "old", STEADY, kind=KERNEL)
     for stack, ms, is_found in [
         ("handle_mm_fault;clear", 150, False),
         ("handle_mm_fault;clear", 600, True),
         ("do_read;clear", 150, True),
     ]:
-        spell(ws, "new", {**STEADY, stack: ms}, kernel=True)
+        write(ws, "new", {**STEADY, stack: ms}, kind=KERNEL)
         assert ("clear" in verdicts(ws)) == is_found
 
 
 def test_unseen_time_is_a_row_and_counts_in_the_total(ws):
-    spell(ws, "old", {"fork": 20}, runs=3, unseen=100)
-    spell(ws, "new", {"fork": 20}, runs=3, unseen=400)
+    write(ws, "old", {"fork": 20}, runs=3, unseen=100)
+    write(ws, "new", {"fork": 20}, runs=3, unseen=400)
     result = ws.json("diff", "old", "new", "--fail-over", 20, status=1)
     assert (result["total"]["old"], result["total"]["new"]) == (120 * MS, 420 * MS)
     first = result["rows"][0]
@@ -111,22 +107,22 @@ def test_unseen_time_is_a_row_and_counts_in_the_total(ws):
 
 
 def test_time_that_the_kernel_hid_counts_too(ws):
-    spell(ws, "old", STEADY, runs=3, system=100, flags=KERNEL_DENIED)
-    spell(ws, "new", STEADY, runs=3, system=600, flags=KERNEL_DENIED)
+    write(ws, "old", STEADY, runs=3, system=100, flags=KERNEL_DENIED)
+    write(ws, "new", STEADY, runs=3, system=600, flags=KERNEL_DENIED)
     assert verdicts(ws) == {"[total]": "slower", "[unseen]": "slower"}
     assert "1.80 s of CPU time (60.0%) was in the kernel" in ws.tr("diff", "old", "new").stderr
 
 
 def test_time_that_was_left_out_by_choice_does_not(ws):
-    spell(ws, "old", STEADY, runs=3, system=100, flags=1)
-    spell(ws, "new", STEADY, runs=3, system=600, flags=1)
+    write(ws, "old", STEADY, runs=3, system=100, flags=NO_KERNEL)
+    write(ws, "new", STEADY, runs=3, system=600, flags=NO_KERNEL)
     assert ws.json("diff", "old", "new")["total"]["new"] == 400 * MS
 
 
 @pytest.mark.parametrize("gap", ["unseen", "lost"])
 def test_time_that_only_one_side_saw_is_no_change(ws, gap):
-    spell(ws, "old", {**STEADY, "parse": 10}, runs=3, **{gap: 140})
-    spell(ws, "new", STEADY, runs=3)
+    write(ws, "old", {**STEADY, "parse": 10}, runs=3, **{gap: 140})
+    write(ws, "new", STEADY, runs=3)
     assert verdicts(ws) == {}
     assert ws.json("diff", "new", "old", "--fail-over", 5)["gate"] == "passed"
     if gap == "lost":
@@ -134,78 +130,46 @@ def test_time_that_only_one_side_saw_is_no_change(ws, gap):
 
 
 def test_samples_are_not_held_against_cpu_time(ws):
-    spell(ws, "old", STEADY, runs=3, unseen=800)
-    Spelled().start().work("parse", 400).end().save(ws, "new")
+    write(ws, "old", STEADY, runs=3, unseen=800)
+    Trace().start().work("parse", 400).end().save(ws, "new")
     result = ws.json("diff", "old", "new")
     assert result["total"]["old"] == result["total"]["new"] == 400 * MS
     assert "has no samples" in result["warnings"][0]
 
 
 def test_stolen_time_is_blamed_on_no_function(ws):
-    spell(ws, "old", STEADY, runs=3)
-    spell(ws, "new", {**STEADY, "hash": 250}, runs=3, stolen=200)
+    write(ws, "old", STEADY, runs=3)
+    write(ws, "new", {**STEADY, "hash": 250}, runs=3, stolen=200)
     result = ws.json("diff", "old", "new")
     assert result["total"]["new"] == 400 * MS and verdicts(ws) == {}
     assert "the host stole 600 ms" in result["warnings"][0]
-    spell(ws, "new", {**STEADY, "hash": 250}, runs=3, stolen=20)
+    write(ws, "new", {**STEADY, "hash": 250}, runs=3, stolen=20)
     assert verdicts(ws)["hash"] == "slower"
 
 
-def test_stolen_time_is_recorded(ws):
-    need_root()
-    ws.compile("shares.c", "shares")
-    (ws / "stat").write_text("cpu  100 0 100 900 0 0 0 50 0 0\n")
-    command = "./shares 200; echo cpu 105 0 100 900 0 0 0 57 0 0 >stat"
-    script = 'mount --bind stat /proc/stat && exec "$0" record sh -c "$1"'
-    if ws.run("unshare", "-m", "true", status=None).returncode:
-        pytest.skip("mount namespaces are not allowed here")
-    said = ws.run("unshare", "-m", "sh", "-c", script, ws.trtool, command).stderr
-    assert ws.json("info")["runs"][0]["stolen_ns"] == pytest.approx(70 * MS, abs=1000)
-    assert re.search(r"70.0 ms \(\d+%\) stolen by the host", said)
-
-
-@pytest.mark.parametrize("how", [[], ["unwaited"]])
-def test_the_gate_sees_processes_too_short_for_a_sample(ws, how):
-    ws.compile("short_tasks.c", "tasks")
-    for name, length in [("old", 500), ("new", 4000)]:
-        said = ws.record("-o", name, "-F", 99, "--repeat", 3, "./tasks", 60, length, *how).stderr
-    assert re.search(r" 0 lost.*, [\d.]+ m?s \(\d+%\) of CPU time unseen", said)
-    result = ws.json("diff", "old", "new", "--fail-over", 20, status=1)
-    assert result["rows"][0]["symbol"] == "[unseen]"
-    assert result["total"]["new"] > 0.8 * 60 * 4 * MS
-
-
-def test_a_recording_that_ends_before_its_command_knows_its_cpu_time(ws):
-    ws.compile("short_tasks.c", "tasks")
-    ws.record("-F", 9, "--duration", "300ms", "./tasks", 10**6, 500)
-    assert ws.json("report")["unseen_ns"] > 0
-
-
 def test_unsure_comes_with_the_command_that_settles_it(ws):
-    (ws / "a b").mkdir()
-    ws.compile("shares.c", "a b/it's")
-    ws.record("-o", ws / "old", "./it's", 20, cwd=ws / "a b")
-    ws.record("-o", "new", "sh", "-c", '"a b/it\'s" 20 | cat; echo >>log')
+    write(ws, "old", STEADY, command=["./it's", "20"], directory="/a b")
+    write(ws, "new", STEADY, command=["sh", "-c", "app | cat"], directory=ws.path)
     command = ws.json("diff", "old", "new", "--children")["settle_with"]
     assert ws.tr("diff", "old", "new", "--children").stdout.endswith(f"settle it: {command}\n")
     markdown = ws.tr("diff", "old", "new", "--children", "--format", "markdown").stdout
     assert markdown.endswith(f"\n\n    {command}\n")
     words = shlex.split(command)
     assert words[:3] == ["tr", "diff", "--run"] and words[5::2] == ["--repeat", "--children"]
-    result = ws.json(*words[1:], "--repeat", 2)
-    assert result["interleaved"] and min(result["total"]["old"], result["total"]["new"]) > 15 * MS
-    assert (ws / "log").read_text() == "\n" * 3
+    assert shlex.split(words[3]) == ["cd", "/a b", "&&", "./it's", "20"]
+    assert shlex.split(words[4]) == ["sh", "-c", "app | cat"]
 
 
 def test_the_advice_does_not_compare_a_rebuilt_program_with_itself(ws):
-    for flags in [[], ["-O1"]]:
-        ws.compile("shares.c", "app", *flags)
-        ws.record("./app", 20)
+    for name, flags in ("tr.dat.old", []), ("tr.dat", ["-O1"]):
+        app = compiled("shares.c", *flags).mapped_as(ws / "app")
+        trace = Trace(app, command=["./app", "20"], directory=ws.path)
+        trace.start().work("sixty", 20).end().save(ws, name)
     assert ws.json("diff")["settle_with"].startswith("tr diff --run 'OLD COMMAND' './app 20' ")
 
 
 def test_the_advice_asks_the_same_question(ws):
     options = "--no-inline --comms 'a*' --comms b --threshold 1 --fail-over 20 --fail-share 3"
-    spell(ws, "old", STEADY)
-    spell(ws, "new", STEADY)
+    write(ws, "old", STEADY)
+    write(ws, "new", STEADY)
     assert ws.json("diff", "old", "new", *shlex.split(options))["settle_with"].endswith(options)

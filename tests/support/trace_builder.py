@@ -1,0 +1,273 @@
+"""Writes traces with exact contents, through the product's writer (tests/tools/write_trace.c).
+
+    Trace().start().work("parse;read", 100).wait("fetch", 250).end().save(ws)
+
+    app = compiled("shares.c", "-g")
+    Trace(app).start().work("sixty", 60).work([app.call("main", "ten"), app.at("ten", 4)], 10)
+
+Times are in milliseconds. A trace has a present time and a present thread, and what is added
+happens then and there. A stack is a list of frames, outermost first; or a string of the functions
+of the trace's program that lie below main, with semicolons between them.
+"""
+
+import contextlib
+import os
+import struct
+
+from objects import FUNCTION_SIZE, Binary, Embedded, FILE
+from workspace import BUILD
+
+MS = 1_000_000
+EPOCH_MS = 1_700_000_000_000
+
+# The numbers of spec/container.md.
+COUNT, NS = range(2)
+NO_STACKS, FRAME_POINTERS, DWARF = range(3)
+NO_KERNEL, KERNEL_DENIED, MARKER, TRIGGERED, WAITING, CALLS = 1, 1 | 4, 8, 16, 32, 256
+PLAIN, BEGIN, END, COUNTER = range(4)
+WHOLE, NOT_TAKEN, CUT = range(3)
+EMBEDDED = 2
+STREAMS = ["perf", "tr-mark", "tracefs"]
+RECORDS = {
+    **dict(host=1, command=2, clock=3, stream=4, event=5, object=6, marker=8, caveat=9),
+    **dict(mmap3=32, fork=33, comm=34, exit=35, loss=36, run_start=37, run_end=38, usage=40),
+}
+# And those of write_trace.c.
+RECORD, BINARY, SYMBOL, SAMPLE, MARK, FLUSH, FINISH = range(7)
+
+
+def encode(*fields):
+    out = bytearray()
+    for field in fields:
+        if isinstance(field, int):
+            while field > 0x7F:
+                out.append(field & 0x7F | 0x80)
+                field >>= 7
+            out.append(field)
+        elif isinstance(field, list):
+            out += encode(len(field))
+            for item in field:
+                out += encode(*item) if isinstance(item, tuple) else encode(item)
+        else:
+            blob = os.fsencode(field)
+            out += encode(len(blob)) + blob
+    return bytes(out)
+
+
+def signed(number):
+    return number << 1 ^ number >> 63
+
+
+def type_of(value):
+    if isinstance(value, int):
+        return "i" if abs(value) < 2**31 else "l" if value < 2**63 else "L"
+    return "d" if isinstance(value, float) else "s"
+
+
+def in_marker_memory(letter, value):
+    if letter != "s":
+        return struct.pack("=" + {"l": "q", "L": "Q"}.get(letter, letter), value)
+    if value is None:
+        return struct.pack("=I", 1 << 31)
+    text = os.fsencode(value)
+    return struct.pack("=I", len(text)) + text + bytes(-len(text) % 4)
+
+
+class Trace:
+    """Its clock stands at `boot` when the wall clock stands at `wall`; times count from then.
+
+    It samples `event`, unless that is None, and with `waits` also off-cpu and cpu-wait. Keywords
+    that are not named here go to define().
+    """
+
+    def __init__(
+        self,
+        program=None,
+        host="here",
+        boot=1000,
+        wall=0,
+        command=None,
+        directory="/",
+        cpu_model="",
+        event="cpu-clock",
+        waits=False,
+        **sampling,
+    ):
+        self.program, self.boot = program or Embedded(), boot
+        self.items, self.events, self.objects, self.frames, self.stacks = [], {}, {}, {}, {}
+        self.streams, self.periods, self.event, self.run = set(), {}, event, 0
+        self.at(0).thread(7, "app", pid=7)
+        self.record("host", host, "6.1", "", cpu_model, 1)
+        self.record("clock", "monotonic", boot * MS, signed((EPOCH_MS + wall) * MS))
+        if command:
+            self.record("command", command, directory, "trace_builder")
+        if event:
+            self.define(event, **sampling)
+        for name in ["off-cpu", "cpu-wait"] if waits else []:
+            self.define(name, period=0, flags=WAITING)
+
+    def put(self, kind, body=b""):
+        self.items.append(encode(kind, body))
+        return self
+
+    def record(self, name, *fields):
+        """Any record, by the fields of its table in the specification."""
+        return self.put(RECORD, encode(RECORDS[name], encode(*fields)))
+
+    def define(self, name, period=1, unit=NS, flags=0, call_graph=DWARF, source="perf", key=None):
+        """Another event. A period of time is in milliseconds."""
+        stream = STREAMS.index(source)
+        if stream not in self.streams:
+            self.streams.add(stream)
+            self.record("stream", stream, source)
+        number = self.events[key or name] = len(self.events)
+        period = self.periods[name] = round(period * MS) if unit == NS else period
+        return self.record("event", number, stream, name, unit, period, 0, flags, call_graph)
+
+    def caveat(self, text, event=""):
+        return self.record("caveat", event, text)
+
+    # Time and threads
+
+    def at(self, ms):
+        self.now = round((self.boot + ms) * MS)
+        return self
+
+    def skip(self, ms):
+        self.now += round(ms * MS)
+        return self
+
+    def thread(self, tid, comm=None, pid=None, cpu=0):
+        """Goes on in that thread, with the name and the process of the last unless given."""
+        self.tid, self.comm, self.pid, self.cpu = tid, comm or self.comm, pid or self.pid, cpu
+        return self
+
+    def fork(self, tid, comm=None, pid=None, cpu=0):
+        """As thread(), for one that the present thread starts."""
+        self.record("fork", self.now, pid or self.pid, tid, self.pid, self.tid)
+        return self.thread(tid, pid=pid, cpu=cpu).rename(comm or self.comm, is_exec=bool(pid))
+
+    def rename(self, comm, is_exec=False):
+        self.comm = comm
+        return self.record("comm", self.now, self.pid, self.tid, comm, is_exec)
+
+    def map(self, binary, start=0x400000):
+        where = start, binary.file.stat().st_size, 0, 5, self.object_id(binary), binary.path
+        return self.record("mmap3", self.now, self.pid, self.tid, *where)
+
+    def exit(self):
+        return self.record("exit", self.now, self.pid, self.tid)
+
+    # Runs
+
+    def start(self, ms=0, run=0):
+        self.at(ms).run = run
+        return self.record("run_start", self.now, run, self.pid)
+
+    def end(self, user=0, system=0, status=0):
+        return self.record("run_end", self.now, self.run, status, user * MS, system * MS)
+
+    def usage(self, cpu, stolen=0):
+        return self.record("usage", self.now, self.run, cpu * MS, stolen * MS)
+
+    def lose(self, count, event=None):
+        """Samples, or hits of the first marker of that name."""
+        name = event or self.event
+        number = next(n for key, n in self.events.items() if name in (key, key[0]))
+        return self.record("loss", self.now, 0, number, count)
+
+    # Samples
+
+    def object_id(self, code):
+        if code is None:
+            return 0
+        if code not in self.objects:
+            number = self.objects[code] = len(self.objects) + 1
+            if isinstance(code, Binary):
+                status = code.file.stat()
+                fields = number, FILE, 0, code.path, status.st_size, signed(status.st_mtime_ns)
+                self.put(BINARY, encode(code.file, RECORDS["object"], encode(*fields)))
+            else:
+                cookies = [(1, bytes.fromhex(code.build_id))] if code.build_id else []
+                head = number, code.kind, EMBEDDED, code.path
+                self.record("object", *head, 0, 0, cookies, code.base)
+        return self.objects[code]
+
+    def encode_frame(self, frame):
+        if frame not in self.frames:
+            number = self.object_id(frame.object)
+            self.frames[frame] = encode(number << 1 | frame.exact, frame.offset)
+            if frame.places:
+                start = frame.offset - frame.offset % FUNCTION_SIZE
+                places = (field for place in frame.places for field in place)
+                self.put(SYMBOL, encode(number, start, FUNCTION_SIZE, *places))
+        return self.frames[frame]
+
+    def encode_stack(self, stack):
+        if not isinstance(stack, str):
+            return b"".join(map(self.encode_frame, stack))
+        if stack not in self.stacks:
+            functions = filter(None, ["main", *stack.split(";")])
+            self.stacks[stack] = self.encode_stack(self.program.stack(*functions))
+        return self.stacks[stack]
+
+    def whose(self):
+        return encode(self.comm, self.pid, self.tid, self.run)
+
+    def sample(self, stack, weight=None, event=None, end=WHOLE):
+        """One sample, which takes no time. `weight` is in the event's own unit."""
+        event = event or self.event
+        weight = self.periods[event] if weight is None else weight
+        head = encode(self.events[event], self.now, weight, self.cpu, end)
+        return self.put(SAMPLE, self.whose() + head + self.encode_stack(stack))
+
+    def work(self, stack, ms, end=WHOLE):
+        """A sample at the end of each period."""
+        period = self.periods[self.event]
+        before = self.whose() + encode(self.events[self.event])
+        after = encode(period, self.cpu, end) + self.encode_stack(stack)
+        for _ in range(round(ms * MS) // period):
+            self.now += period
+            self.put(SAMPLE, before + encode(self.now) + after)
+        return self
+
+    def wait(self, stack, ms, event="off-cpu"):
+        return self.skip(ms).sample(stack, round(ms * MS), event)
+
+    # Markers
+
+    def mark(self, name, text="", *args, kind=PLAIN, names="", stack=None, counters={}, call=None):
+        """A hit. `text` is its format, and `call` the call number of a probe's."""
+        extra = [*counters.values(), *([] if call is None else [call])]
+        types = ("l" if kind == COUNTER else "".join(map(type_of, args))) + "L" * len(extra)
+        key = name, kind, text, types
+        if key not in self.events:
+            flags, source = (MARKER, "tr-mark") if call is None else (MARKER | CALLS, "tracefs")
+            self.define(name, 1, COUNT, flags, DWARF if stack else NO_STACKS, source, key)
+            self.record("marker", self.events[key], kind, text, types, names, ",".join(counters))
+        fields = b"".join(map(in_marker_memory, types, [*args, *extra]))
+        self.put(MARK, self.whose() + encode(self.events[key], self.now, types) + fields)
+        return self.sample(stack, 1, key) if stack else self
+
+    def counter(self, name, value):
+        return self.mark(name, "%lld", value, kind=COUNTER)
+
+    @contextlib.contextmanager
+    def span(self, name, text="", *args):
+        yield self.mark(name, text, *args, kind=BEGIN)
+        self.mark(name, kind=END)
+
+    # Output
+
+    def flush(self):
+        """Ends the chunks. What follows states its names again, so that it can outlive them."""
+        self.frames, self.stacks = {}, {}
+        return self.put(FLUSH)
+
+    def to_bytes(self, ws, finished=True):
+        items = b"".join([*self.items, encode(FINISH if finished else FLUSH, b"")])
+        return ws.run(BUILD / "tests/tools/write_trace", input=items, text=False).stdout
+
+    def save(self, ws, name="tr.dat", finished=True):
+        (ws / name).write_bytes(self.to_bytes(ws, finished))
+        return name

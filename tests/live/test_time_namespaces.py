@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from jit import assert_names, attach
 from workspace import PROGRAMS, need, need_root
 from marking import compile_marked
 from qemu import booted
-from test_jit import assert_names, attach
 
 DAY = 86400
 

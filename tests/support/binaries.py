@@ -1,14 +1,12 @@
 """What the tests of identity, the store, debug files and bundles share."""
 
-import functools
 import os
 import re
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
+from captures import capture_object, compiled
 from workspace import BUILD, PROGRAMS, need
 
 SOURCES = PROGRAMS / "binaries"
@@ -17,16 +15,6 @@ FIXED_ID = "-Wl,--build-id=0x0123456789abcdef0123456789abcdef01234567"
 PLUGIN = ("-shared", "-fPIC")
 NAMES = {"alpha", "gamma", "delta"}  # of one length, so that they give files of one size
 
-_built = tempfile.TemporaryDirectory(prefix="tr-built-")
-
-
-@functools.lru_cache(maxsize=None)
-def _compiled(source, *flags):
-    need("gcc")
-    output = Path(tempfile.mkdtemp(dir=_built.name)) / "out"
-    subprocess.run(["gcc", "-O2", SOURCES / source, "-o", output, *flags], check=True)
-    return output
-
 
 def build(ws, output, name="alpha", *flags, salt=None, source="app.c"):
     """A new file at `output`, as a linker makes it, whose time goes to the function `name`."""
@@ -34,7 +22,8 @@ def build(ws, output, name="alpha", *flags, salt=None, source="app.c"):
     path = ws / output
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    shutil.copy(_compiled(source, f"-DNAME={name}", f"-DSALT={salt}", *flags), path)
+    flags = [*flags, *([] if "-shared" in flags else [capture_object(*flags)])]
+    shutil.copy(compiled("gcc", SOURCES / source, f"-DNAME={name}", f"-DSALT={salt}", *flags), path)
     return path
 
 
@@ -43,10 +32,24 @@ def build_here(ws, output, *flags, compiler="gcc"):
     need(compiler)
     if not (ws / "src").exists():
         shutil.copytree(SOURCES, ws / "src/binaries")
-        shutil.copy(PROGRAMS / "spin.h", ws / "src")
+        for header in "capture.h", "spin.h":
+            shutil.copy(PROGRAMS / header, ws / "src")
     ws.run(compiler, "-O2", *flags, "-c", "src/binaries/app.c", "-o", f"{output}.o")
-    ws.run(compiler, f"{output}.o", "-o", output)
+    ws.run(compiler, f"{output}.o", capture_object(), "-o", output)
     return ws / output
+
+
+def symbols(ws, path):
+    need("nm")
+    lines = (line.split() for line in ws.run("nm", "--defined-only", path).stdout.splitlines())
+    return {name: int(address, 16) for address, _, name in lines}
+
+
+def copy_library(ws):
+    """Makes lib.so, and gives the offsets of its functions `inner` and `outer`."""
+    flags = [*PLUGIN, "-Wl,--build-id=0x0123456789abcdef"]
+    shutil.copy(compiled("gcc", SOURCES / "pair.c", *flags), ws / "lib.so")
+    return symbols(ws, "lib.so")
 
 
 def split_debug(ws, binary, debug=None, link=True):

@@ -4,8 +4,8 @@ tests_tools_name_addresses_SOURCES = tests/tools/name_addresses.c
 check_PROGRAMS += tests/tools/weaken_trace
 tests_tools_weaken_trace_SOURCES = tests/tools/weaken_trace.c
 
-check_PROGRAMS += tests/tools/unwind_dumps
-tests_tools_unwind_dumps_SOURCES = tests/tools/unwind_dumps.c
+check_PROGRAMS += tests/tools/replay_captures
+tests_tools_replay_captures_SOURCES = tests/tools/replay_captures.c
 
 check_PROGRAMS += tests/tools/write_trace
 tests_tools_write_trace_SOURCES = tests/tools/write_trace.c

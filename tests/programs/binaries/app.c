@@ -1,10 +1,13 @@
 /*
  * Spends its time in one function, which -DNAME names. -DSALT changes its code but not its size.
  * It serves as a plugin too. Usage: app [MILLISECONDS]
+ * With UNTIL_TOLD in its environment it then goes on, until it can take a byte from its input.
  */
+#include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "../spin.h"
+#include "../capture.h"
 
 #ifndef NAME
 #define NAME alpha
@@ -17,7 +20,11 @@ static volatile int sink;
 
 static inline __attribute__((always_inline)) void inlined(double ms)
 {
-	SPIN(ms);
+	do {
+		WORK(ms);
+	} while (getenv("UNTIL_TOLD") && !poll(&(struct pollfd){ .events = POLLIN }, 1, 0));
+	if (getenv("UNTIL_TOLD"))
+		(void)!read(STDIN_FILENO, &(char){ 0 }, 1);
 }
 
 KEEP static void NAME(double ms)

@@ -16,7 +16,7 @@
 
 #include "../spin.h"
 
-#define SPIN_MS 400
+#define SPIN_MS 30
 
 KEEP static void run_plugin(const char *path)
 {
@@ -50,7 +50,7 @@ int main(int argc, char **argv)
 		else if (strcmp(step, "memfd") == 0)
 			run_plugin(copy_to_memory(argv[i]));
 		else if (strcmp(step, "exec") == 0)
-			return execl(copy_to_memory(argv[i]), "hidden", "400", NULL);
+			return execl(copy_to_memory(argv[i]), "hidden", "30", NULL);
 		else if (system(argv[i]) != 0) /* NOLINT(cert-env33-c) */
 			return 1;
 	}

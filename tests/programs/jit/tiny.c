@@ -8,9 +8,14 @@
  *	put=TEXT		adds just that to the map
  *	move			moves the code, and announces that in the jitdump
  *	run=MS			runs it
+ *	skip			passes over the caller that the next run would have
  *	shift=OFFSET		makes a time namespace for its children
  *	fork			the child goes on, and the parent waits and exits
  *	sh=COMMAND		runs a command, with $MAP set
+ *
+ * With -DSTEPPED a run is five instructions, each of which it samples itself, and there is also
+ *
+ *	tell=LINE		gives that to the recorder, as in tests/tools/replay_captures.c
  */
 #define _GNU_SOURCE
 #include <stdint.h>
@@ -25,6 +30,22 @@
 #include "time_namespace.h"
 
 #define SIZE 128
+
+#ifdef STEPPED
+#include "capture.h"
+#define RUN(ms)                                                                                    \
+	capture_steps = (struct capture_steps){ .start = (uintptr_t)code,                          \
+						.end = (uintptr_t)code + SIZE,                     \
+						.is_in_step = 1 };                                 \
+	STEPS_BEGIN();                                                                             \
+	((void (*)(long))code)(2);                                                                 \
+	STEPS_END()
+#else
+#define capture_tell(...) (void)0
+#define RUN(ms)                                                                                    \
+	for (double end = thread_ms() + (ms); thread_ms() < end;)                                  \
+	((void (*)(long))code)(1000000)
+#endif
 
 static uint8_t *code;
 static FILE *map, *dump;
@@ -64,6 +85,7 @@ static void start_dump(void)
 	put(counts_ticks, 8);
 	if (mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(dump), 0) == MAP_FAILED)
 		exit(1);
+	capture_tell("maps %x", getpid());
 }
 
 static void announce(const char *name)
@@ -116,8 +138,7 @@ static void move(void)
 #define RUNNER(name)                                                                               \
 	static KEEP void name(int ms)                                                              \
 	{                                                                                          \
-		for (double end = thread_ms() + ms; thread_ms() < end;)                            \
-			((void (*)(long))code)(1000000);                                           \
+		RUN(ms);                                                                           \
 	}
 RUNNER(run_0)
 RUNNER(run_1)
@@ -130,6 +151,7 @@ static void fork_and_wait(void)
 		exit(0);
 	}
 	map = dump = NULL;
+	capture_tell("fork now %x %x %x %x", getpid(), getpid(), getppid(), getppid());
 }
 
 static void obey(const char *verb, const char *value)
@@ -153,7 +175,11 @@ static void obey(const char *verb, const char *value)
 	else if (!strcmp(verb, "move"))
 		move();
 	else if (!strcmp(verb, "run"))
-		runners[runs++ % 3](atoi(value));
+		runners[runs++ % 3](value ? atoi(value) : 0);
+	else if (!strcmp(verb, "skip"))
+		runs++;
+	else if (!strcmp(verb, "tell"))
+		capture_tell("%s", value);
 	else if (!strcmp(verb, "shift"))
 		shift_children(value);
 	else if (!strcmp(verb, "fork"))
@@ -167,6 +193,7 @@ int main(int argc, char **argv)
 {
 	code = mmap((void *)0x10000000, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
 		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	capture_tell("maps %x", getpid());
 	for (int i = 1; i < argc; i++) {
 		const char *verb = strsep(&argv[i], "=");
 

@@ -1,5 +1,5 @@
 /* A function whose CFI, given as DIRECTIVES, would take libdw gigabytes to run. */
-#include "../spin.h"
+#include "../capture.h"
 
 #ifndef DIRECTIVES
 #define DIRECTIVES ""
@@ -8,7 +8,7 @@
 KEEP static void greedy(void)
 {
 	__asm__ volatile(DIRECTIVES);
-	SPIN(30);
+	WORK(30);
 }
 
 int main(void)

@@ -1,24 +1,42 @@
 /*
  * Runs through frames of every shape: shapes MILLISECONDS SCENE... The functions are tiny, so that
- * many samples fall in prologues and epilogues. test_stacks.py has the call graph.
+ * many samples fall in prologues and epilogues. tests/support/shapes.py has the call graph.
+ * With -DSTEPPED it plays each scene once and samples each of its instructions. With -DEMULATED it
+ * plays each once, for an emulator to step through.
  */
 #include <alloca.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../spin.h"
 
 static volatile long sink = 3;
 static const char *volatile text = "";
 
-/* Hooks for a build that takes its own samples. */
-#ifdef SELF_SAMPLED
-#include "self_sampled.h"
+#ifdef EMULATED
+#include "restorer.h"
 #else
-#define start_sampling()
 #define set_action(number, action) sigaction(number, action, NULL)
+#endif
+
+#if defined(STEPPED) || defined(EMULATED)
+#define ROUNDS(count) 1
+/* A reading of the fine clock starts over at each tick, and stepping may take longer than one. */
+#define CLOCK CLOCK_MONOTONIC_COARSE
+#else
+#define ROUNDS(count) (count)
+#define CLOCK CLOCK_MONOTONIC
+#endif
+
+#ifdef STEPPED
+#include "../capture.h"
+#else
+#define STEPS_BEGIN()
+#define STEPS_END()
+#define STEPS_RESUME()
 #endif
 
 KEEP static long leaf(long value)
@@ -72,7 +90,7 @@ KEEP static void realigned(void)
 
 KEEP static void library(void)
 {
-	for (int i = 0; i < 8; i++)
+	for (int i = 0; i < ROUNDS(8); i++)
 		sink = (long)strlen(text) + 3;
 }
 
@@ -80,7 +98,7 @@ KEEP static void vdso(void)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(CLOCK, &now);
 	sink = 3;
 }
 
@@ -103,19 +121,20 @@ KEEP static void callback(void)
 
 KEEP static void handler(int number)
 {
-	for (int i = 0; i < 20 * number; i++)
+	STEPS_RESUME();
+	for (int i = 0; i < ROUNDS(20 * number); i++)
 		sink = (saver(number) & 1) + 3;
 }
 
 KEEP static void signaled(void)
 {
-	raise(SIGUSR1);
+	kill(getpid(), SIGUSR1);
 	sink = 3;
 }
 
 KEEP static void elsewhere(void)
 {
-	raise(SIGUSR2);
+	kill(getpid(), SIGUSR2);
 	sink = 3;
 }
 
@@ -125,18 +144,22 @@ KEEP static long recurse(long depth)
 
 	if (depth)
 		return recurse(depth - 1) + room[0];
-	for (int i = 0; i < 2000; i++)
+	STEPS_BEGIN();
+	for (int i = 0; i < ROUNDS(2000); i++)
 		room[1] = leaf(i);
+	STEPS_END();
 	return 0;
 }
 
 KEEP static void deep(void)
 {
+	STEPS_END();
 	sink = (recurse(100) & 1) + 3;
 }
 
 KEEP static void abyss(void)
 {
+	STEPS_END();
 	sink = (recurse(1000) & 1) + 3;
 }
 
@@ -161,11 +184,17 @@ static double each_ms;
 
 KEEP static void *direct(void *name)
 {
-	for (size_t i = 0; i < sizeof(scenes) / sizeof(*scenes); i++)
-		if (strcmp(scenes[i].name, name) == 0)
-			for (double end = thread_ms() + each_ms; thread_ms() < end;)
-				for (int k = 0; k < scenes[i].times; k++)
-					scenes[i].play();
+	const struct scene *scene = scenes;
+	double end = thread_ms() + each_ms;
+
+	while (strcmp(scene->name, name) != 0)
+		scene++;
+	do {
+		STEPS_BEGIN();
+		for (int i = 0; i < ROUNDS(scene->times); i++)
+			scene->play();
+		STEPS_END();
+	} while (thread_ms() < end);
 	return NULL;
 }
 
@@ -192,6 +221,5 @@ int main(int argc, char **argv)
 	sigaltstack(&(stack_t){ .ss_sp = other_stack, .ss_size = sizeof(other_stack) }, NULL);
 	set_action(SIGUSR1, (&(struct sigaction){ .sa_handler = handler }));
 	set_action(SIGUSR2, (&(struct sigaction){ .sa_handler = handler, .sa_flags = SA_ONSTACK }));
-	start_sampling();
 	finish(argv + 2);
 }

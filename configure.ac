@@ -18,8 +18,8 @@ modules='libelf libdw >= 0.186 libzstd >= 1.4.0 libxxhash >= 0.8.0 zlib libdefla
 PKG_CHECK_MODULES([DEPS], [$modules])
 AC_SUBST([DEPS_STATIC_LIBS], [$($PKG_CONFIG --static --libs "$modules" || echo "$DEPS_LIBS")])
 dnl These are loaded when they are needed, so only their headers count here.
-AC_CHECK_HEADERS([archive.h elfutils/debuginfod.h traceevent/event-parse.h curses.h], [],
-	[AC_MSG_ERROR([libarchive, libdebuginfod, libtraceevent and ncurses are needed])])
+AC_CHECK_HEADERS([archive.h bpf/libbpf.h elfutils/debuginfod.h traceevent/event-parse.h curses.h], [],
+	[AC_MSG_ERROR([libarchive, libbpf, libdebuginfod, libtraceevent and ncurses are needed])])
 dnl libiberty has no pkg-config file, and distributions disagree on where its header goes.
 AC_CHECK_HEADERS([libiberty/demangle.h demangle.h], [break])
 AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([IBERTY_LIBS], [-liberty])],

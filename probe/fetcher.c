@@ -1,12 +1,12 @@
 #include "probe/fetcher.h"
 
 #include <elf.h>
-#include <linux/bpf.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
+#include <errno.h>
+#include <poll.h>
+#include <sys/resource.h>
 
 #include "base/io.h"
+#include "probe/libbpf.h"
 
 /* The queue is a ring, which programs that may sleep could use long before other kinds. */
 #define QUEUE_SIZE (32 * MIB)
@@ -18,78 +18,83 @@
 #define MOST_INSTRUCTIONS 1024
 
 /* The entry, but for its strings, is made at the top of the program's stack. */
-#define HEAD_SIZE ((int)offsetof(struct computed, strings))
-#define AT(member) ((int)offsetof(struct computed, member) - HEAD_SIZE)
+#define HEAD_SIZE ((int)offsetof(struct fetched_arguments, strings))
+#define AT(member) ((int)offsetof(struct fetched_arguments, member) - HEAD_SIZE)
 #define SLOT(argument) (AT(values) + (argument) * (int)sizeof(uint64_t))
 #define SCRATCH (AT(time) - (int)sizeof(uint64_t))
 #define ENTRY BPF_REG_7
 #define CONTEXT BPF_REG_6
 #define FRAME BPF_REG_10
 
-struct computer {
+struct argument_fetcher {
+	struct libbpf libbpf;
 	int queue;
-	unsigned long *consumed;
-	const unsigned long *produced; /* a page, and after it the ring, twice over */
+	struct ring_buffer *reader;
+	uint64_t wanted_time; /* of the sample in hand */
 	struct stat pid_namespace;
-	VEC(struct computed) waiting; /* oldest first */
+	VEC(struct fetched_arguments) waiting; /* oldest first */
 };
 
-struct program {
+struct fetch_program {
 	struct bpf_insn code[MOST_INSTRUCTIONS];
 	size_t len;
 	bool may_sleep;
 };
 
-static int bpf(enum bpf_cmd command, union bpf_attr *attr)
+/* An error makes libbpf stop after this entry, and leave the later ones in the ring. */
+static int keep_entry(void *context, void *data, size_t size)
 {
-	return (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
+	struct argument_fetcher *fetcher = context;
+	struct fetched_arguments entry = {};
+
+	memcpy(&entry, data, MIN(size, sizeof(entry)));
+	if (!vec_push(&fetcher->waiting, entry))
+		return -ENOMEM;
+	return entry.time > fetcher->wanted_time ? -EAGAIN : 0;
 }
 
-static size_t produced_size(void)
+static bool open_queue(struct argument_fetcher *fetcher, struct error *err)
 {
-	return getpagesize() + 2 * QUEUE_SIZE;
+	struct libbpf *libbpf = &fetcher->libbpf;
+	struct rlimit limit;
+
+	fetcher->queue = -1;
+	if (!libbpf_load(libbpf, err))
+		return false;
+	/* Before Linux 5.11 libbpf's first call lifts this limit, which the command would inherit.
+	 */
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	fetcher->queue = libbpf->bpf_map_create(BPF_MAP_TYPE_RINGBUF, NULL, 0, 0, QUEUE_SIZE, NULL);
+	setrlimit(RLIMIT_MEMLOCK, &limit);
+	if (fetcher->queue >= 0)
+		fetcher->reader =
+			libbpf->ring_buffer__new(fetcher->queue, keep_entry, fetcher, NULL);
+	return (fetcher->reader && stat("/proc/self/ns/pid", &fetcher->pid_namespace) == 0) ||
+	       fail_errno(err, "it needs BPF, of Linux 5.8 or later");
 }
 
-static void *map_queue(const struct computer *computer, size_t size, int protection, off_t offset)
+struct argument_fetcher *argument_fetcher_new(struct error *err)
 {
-	void *at = mmap(NULL, size, protection, MAP_SHARED, computer->queue, offset);
+	struct argument_fetcher *fetcher = calloc(1, sizeof(*fetcher));
 
-	return at == MAP_FAILED ? NULL : at;
-}
-
-struct computer *computer_new(struct error *err)
-{
-	struct computer *computer = calloc(1, sizeof(*computer));
-	int page = getpagesize();
-	union bpf_attr attr;
-
-	memset(&attr, 0, sizeof(attr));
-	attr.map_type = BPF_MAP_TYPE_RINGBUF;
-	attr.max_entries = QUEUE_SIZE;
-	if (computer && (computer->queue = bpf(BPF_MAP_CREATE, &attr)) >= 0 &&
-	    (computer->consumed = map_queue(computer, page, PROT_READ | PROT_WRITE, 0)) &&
-	    (computer->produced = map_queue(computer, produced_size(), PROT_READ, page)) &&
-	    stat("/proc/self/ns/pid", &computer->pid_namespace) == 0)
-		return computer;
-	error_set_errno(err, "it needs BPF, of Linux 5.8 or later");
-	computer_free(computer);
+	if (fetcher ? open_queue(fetcher, err) : fail_memory(err))
+		return fetcher;
+	argument_fetcher_free(fetcher);
 	return NULL;
 }
 
-void computer_free(struct computer *computer)
+void argument_fetcher_free(struct argument_fetcher *fetcher)
 {
-	if (!computer)
+	if (!fetcher)
 		return;
-	if (computer->consumed)
-		munmap(computer->consumed, getpagesize());
-	if (computer->produced)
-		munmap((void *)computer->produced, produced_size());
-	close_fd(&computer->queue);
-	vec_free(&computer->waiting);
-	free(computer);
+	if (fetcher->reader)
+		fetcher->libbpf.ring_buffer__free(fetcher->reader);
+	close_fd(&fetcher->queue);
+	vec_free(&fetcher->waiting);
+	free(fetcher);
 }
 
-static void emit(struct program *program, uint8_t code, uint8_t to, uint8_t from, int offset,
+static void emit(struct fetch_program *program, uint8_t code, uint8_t to, uint8_t from, int offset,
 		 int32_t immediate)
 {
 	program->code[program->len++] = (struct bpf_insn){ .code = code,
@@ -99,41 +104,43 @@ static void emit(struct program *program, uint8_t code, uint8_t to, uint8_t from
 							   .imm = immediate };
 }
 
-static void with_number(struct program *program, uint8_t operation, uint8_t to, int32_t number)
+static void with_number(struct fetch_program *program, uint8_t operation, uint8_t to,
+			int32_t number)
 {
 	emit(program, BPF_ALU64 | BPF_K | operation, to, 0, 0, number);
 }
 
-static void with_register(struct program *program, uint8_t operation, uint8_t to, uint8_t from)
+static void with_register(struct fetch_program *program, uint8_t operation, uint8_t to,
+			  uint8_t from)
 {
 	emit(program, BPF_ALU64 | BPF_X | operation, to, from, 0, 0);
 }
 
-static void load_wide(struct program *program, uint8_t to, uint8_t meaning, uint64_t value)
+static void load_wide(struct fetch_program *program, uint8_t to, uint8_t meaning, uint64_t value)
 {
 	/* NOLINTNEXTLINE(misc-redundant-expression): two of the parts are 0 */
 	emit(program, BPF_LD | BPF_DW | BPF_IMM, to, meaning, 0, (int32_t)value);
 	emit(program, 0, 0, 0, 0, (int32_t)(value >> 32));
 }
 
-static void point_at(struct program *program, uint8_t to, int offset)
+static void point_at(struct fetch_program *program, uint8_t to, int offset)
 {
 	with_register(program, BPF_MOV, to, FRAME);
 	with_number(program, BPF_ADD, to, offset);
 }
 
-static void call(struct program *program, enum bpf_func_id helper)
+static void call(struct fetch_program *program, enum bpf_func_id helper)
 {
 	emit(program, BPF_JMP | BPF_CALL, 0, 0, 0, helper);
 }
 
-static void store_result(struct program *program, int offset)
+static void store_result(struct fetch_program *program, int offset)
 {
 	emit(program, BPF_STX | BPF_MEM | BPF_DW, FRAME, BPF_REG_0, offset, 0);
 }
 
 /* Adds a saved register, times `scale`, to the address in r3. */
-static void add_saved(struct program *program, struct cpu_register saved, unsigned scale)
+static void add_saved(struct fetch_program *program, struct cpu_register saved, unsigned scale)
 {
 	emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_1, CONTEXT, saved.saved_at, 0);
 	with_number(program, BPF_LSH, BPF_REG_1, 64 - saved.bits);
@@ -143,7 +150,7 @@ static void add_saved(struct program *program, struct cpu_register saved, unsign
 }
 
 /* Reads from the address in r3. Only a program that may sleep can wait for a page to come in. */
-static void read_user(struct program *program, int to, unsigned size)
+static void read_user(struct fetch_program *program, int to, unsigned size)
 {
 	point_at(program, BPF_REG_1, to);
 	with_number(program, BPF_MOV, BPF_REG_2, (int32_t)size);
@@ -151,27 +158,27 @@ static void read_user(struct program *program, int to, unsigned size)
 }
 
 /* The helper for strings never waits, so the pages at both ends are brought in before. */
-static void touch_string(struct program *program, int slot)
+static void touch_string(struct fetch_program *program, int slot)
 {
-	for (int end = 0; end < COMPUTED_STRING_SIZE; end += COMPUTED_STRING_SIZE - 1) {
+	for (int end = 0; end < FETCHED_STRING_SIZE; end += FETCHED_STRING_SIZE - 1) {
 		emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, FRAME, slot, 0);
 		with_number(program, BPF_ADD, BPF_REG_3, end);
 		read_user(program, SCRATCH, 1);
 	}
 }
 
-static void copy_string(struct program *program, int argument)
+static void copy_string(struct fetch_program *program, int argument)
 {
 	emit(program, BPF_LDX | BPF_MEM | BPF_DW, BPF_REG_3, FRAME, SLOT(argument), 0);
 	with_register(program, BPF_MOV, BPF_REG_1, ENTRY);
-	with_number(program, BPF_ADD, BPF_REG_1, HEAD_SIZE + argument * COMPUTED_STRING_SIZE);
-	with_number(program, BPF_MOV, BPF_REG_2, COMPUTED_STRING_SIZE);
+	with_number(program, BPF_ADD, BPF_REG_1, HEAD_SIZE + argument * FETCHED_STRING_SIZE);
+	with_number(program, BPF_MOV, BPF_REG_2, FETCHED_STRING_SIZE);
 	call(program, BPF_FUNC_probe_read_user_str);
 	store_result(program, SLOT(argument));
 }
 
-static void emit_argument(struct program *program, unsigned machine,
-			  const struct computation *argument, int slot)
+static void emit_argument(struct fetch_program *program, unsigned machine,
+			  const struct argument_fetch *argument, int slot)
 {
 	const struct operand *operand = argument->operand;
 
@@ -196,7 +203,8 @@ static void emit_argument(struct program *program, unsigned machine,
 		touch_string(program, slot);
 }
 
-static void emit_head(struct program *program, const struct computer *computer, size_t point)
+static void emit_head(struct fetch_program *program, const struct argument_fetcher *fetcher,
+		      size_t point)
 {
 	with_register(program, BPF_MOV, CONTEXT, BPF_REG_1);
 	for (int offset = SCRATCH; offset < 0; offset += (int)sizeof(uint64_t))
@@ -205,29 +213,29 @@ static void emit_head(struct program *program, const struct computer *computer, 
 	call(program, BPF_FUNC_ktime_get_ns);
 	store_result(program, AT(time));
 	/* Samples have the ids of our namespace. Only the first has a helper for nested ones. */
-	if (computer->pid_namespace.st_ino == FIRST_PID_NAMESPACE) {
+	if (fetcher->pid_namespace.st_ino == FIRST_PID_NAMESPACE) {
 		call(program, BPF_FUNC_get_current_pid_tgid);
 		store_result(program, AT(tid));
 		return;
 	}
-	load_wide(program, BPF_REG_1, 0, computer->pid_namespace.st_dev);
-	load_wide(program, BPF_REG_2, 0, computer->pid_namespace.st_ino);
+	load_wide(program, BPF_REG_1, 0, fetcher->pid_namespace.st_dev);
+	load_wide(program, BPF_REG_2, 0, fetcher->pid_namespace.st_ino);
 	point_at(program, BPF_REG_3, AT(tid));
 	with_number(program, BPF_MOV, BPF_REG_4, sizeof(struct bpf_pidns_info));
 	call(program, BPF_FUNC_get_ns_current_pid_tgid);
 }
 
 /* Nothing sleeps while the entry is reserved, which holds up the reader. */
-static void emit_tail(struct program *program, const struct computer *computer,
-		      const struct computation *arguments)
+static void emit_tail(struct fetch_program *program, const struct argument_fetcher *fetcher,
+		      const struct argument_fetch *arguments)
 {
 	int strings = SDT_MAX_ARGUMENTS;
 	size_t when_full;
 
 	while (strings && !arguments[strings - 1].is_string)
 		strings--;
-	load_wide(program, BPF_REG_1, BPF_PSEUDO_MAP_FD, computer->queue);
-	with_number(program, BPF_MOV, BPF_REG_2, HEAD_SIZE + strings * COMPUTED_STRING_SIZE);
+	load_wide(program, BPF_REG_1, BPF_PSEUDO_MAP_FD, fetcher->queue);
+	with_number(program, BPF_MOV, BPF_REG_2, HEAD_SIZE + strings * FETCHED_STRING_SIZE);
 	with_number(program, BPF_MOV, BPF_REG_3, 0);
 	call(program, BPF_FUNC_ringbuf_reserve);
 	when_full = program->len;
@@ -248,82 +256,68 @@ static void emit_tail(struct program *program, const struct computer *computer,
 	emit(program, BPF_JMP | BPF_EXIT, 0, 0, 0, 0);
 }
 
-static int load(const struct program *program)
-{
-	union bpf_attr attr;
-
-	memset(&attr, 0, sizeof(attr));
-	attr.prog_type = BPF_PROG_TYPE_KPROBE;
-	attr.prog_flags = program->may_sleep ? BPF_F_SLEEPABLE : 0;
-	attr.insns = (uintptr_t)program->code;
-	attr.insn_cnt = program->len;
-	/* The helpers that read memory ask for a licence that the GPL admits. */
-	attr.license = (uintptr_t) "Dual MIT/GPL";
-	return bpf(BPF_PROG_LOAD, &attr);
-}
-
-int computer_load(const struct computer *computer, size_t point, unsigned machine,
-		  const struct computation arguments[SDT_MAX_ARGUMENTS], struct error *err)
+int argument_fetcher_load(const struct argument_fetcher *fetcher, size_t point, unsigned machine,
+			  const struct argument_fetch arguments[SDT_MAX_ARGUMENTS],
+			  struct error *err)
 {
 	int fd = -1;
 
 	/* Before Linux 6.0 a probe's program may not sleep. */
 	for (int attempt = 0; fd < 0 && attempt < 2; attempt++) {
-		struct program program = { .may_sleep = !attempt };
+		struct fetch_program program = { .may_sleep = !attempt };
+		LIBBPF_OPTS(bpf_prog_load_opts, options,
+			    .prog_flags = program.may_sleep ? BPF_F_SLEEPABLE : 0);
 
-		emit_head(&program, computer, point);
+		emit_head(&program, fetcher, point);
 		for (int i = 0; i < SDT_MAX_ARGUMENTS; i++)
 			if (arguments[i].operand)
 				emit_argument(&program, machine, &arguments[i], SLOT(i));
-		emit_tail(&program, computer, arguments);
-		fd = load(&program);
+		emit_tail(&program, fetcher, arguments);
+		/* The helpers that read memory ask for a licence that the GPL admits. */
+		fd = fetcher->libbpf.bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "Dual MIT/GPL",
+						   program.code, program.len, &options);
 	}
 	if (fd < 0)
 		error_set_errno(err, "the kernel refuses the BPF program that would read it");
-	return fd;
+	return MAX(fd, -1);
 }
 
-/* Each acquire pairs with the kernel's release of that word, and our release with its acquire. */
-static bool pop(struct computer *computer)
+/*
+ * A sample's entry was queued before any that is stamped later than the sample. libbpf also stops
+ * at an entry that another CPU is still filling in; the ring then polls as not empty.
+ */
+static void read_queue(struct argument_fetcher *fetcher, uint64_t time)
 {
-	unsigned long at = *computer->consumed;
-	const char *head = (const char *)computer->produced + getpagesize() + at % QUEUE_SIZE;
-	struct computed entry = {};
+	struct pollfd queue = { .fd = fetcher->queue, .events = POLLIN };
 	uint64_t give_up = 0;
-	uint32_t size;
 
-	if (at == __atomic_load_n(computer->produced, __ATOMIC_ACQUIRE))
-		return false;
-	while ((size = __atomic_load_n((const uint32_t *)head, __ATOMIC_ACQUIRE)) &
-	       BPF_RINGBUF_BUSY_BIT) {
+	if (fetcher->waiting.len && vec_last(&fetcher->waiting)->time > time)
+		return;
+	fetcher->wanted_time = time;
+	while (fetcher->libbpf.ring_buffer__consume(fetcher->reader) >= 0 &&
+	       poll(&queue, 1, 0) > 0) {
 		give_up = give_up ?: monotonic_ns() + PATIENCE_NS;
 		if (monotonic_ns() > give_up)
-			return false;
+			return;
 		usleep(50); /* a yield would not let it run, as we have the higher priority */
 	}
-	memcpy(&entry, head + BPF_RINGBUF_HDR_SZ, MIN(size, sizeof(entry)));
-	__atomic_store_n(computer->consumed, at + BPF_RINGBUF_HDR_SZ + size, __ATOMIC_RELEASE);
-	return vec_push(&computer->waiting, entry);
 }
 
-bool computer_take(struct computer *computer, uint64_t time, uint32_t tid, size_t point,
-		   struct computed *out)
+bool argument_fetcher_take(struct argument_fetcher *fetcher, uint64_t time, uint32_t tid,
+			   size_t point, struct fetched_arguments *out)
 {
 	bool is_found = false;
 	size_t kept = 0;
 
-	/* The sample's entry was queued before any that is stamped later than the sample. */
-	while ((!computer->waiting.len || vec_last(&computer->waiting)->time <= time) &&
-	       pop(computer))
-		continue;
-	vec_each (entry, &computer->waiting) {
+	read_queue(fetcher, time);
+	vec_each (entry, &fetcher->waiting) {
 		if (entry->tid == tid && entry->time <= time) {
 			is_found = entry->point == point && !entry->failure;
 			*out = *entry;
 		} else if (entry->time + STALE_NS > time) {
-			computer->waiting.at[kept++] = *entry;
+			fetcher->waiting.at[kept++] = *entry;
 		}
 	}
-	computer->waiting.len = kept;
+	fetcher->waiting.len = kept;
 	return is_found;
 }

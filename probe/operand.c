@@ -61,7 +61,12 @@ static bool find_aarch64_register(const char *word, struct cpu_register *found)
 	return true;
 }
 
-struct parser {
+bool cpu_register_find(unsigned machine, const char *name, struct cpu_register *found)
+{
+	return (machine == EM_AARCH64 ? find_aarch64_register : find_x86_register)(name, found);
+}
+
+struct operand_parser {
 	struct operand *operand;
 	unsigned machine;
 	const char *at, *end;
@@ -76,7 +81,7 @@ struct parser {
 	} next_number;
 };
 
-static bool take_number(struct parser *parser)
+static bool take_number(struct operand_parser *parser)
 {
 	struct operand *operand = parser->operand;
 	char *end;
@@ -96,7 +101,7 @@ static bool take_number(struct parser *parser)
 	return operand->scale;
 }
 
-static bool take_register(struct parser *parser, struct cpu_register found)
+static bool take_register(struct operand_parser *parser, struct cpu_register found)
 {
 	struct operand *operand = parser->operand;
 	bool is_index = *operand->base.name || *parser->at == '*' ||
@@ -114,7 +119,7 @@ static bool is_other_register(const char *word)
 	return (strchr("xyz", word[0]) && starts_with(word + 1, "mm")) || streq(word, "st");
 }
 
-static bool take_word(struct parser *parser)
+static bool take_word(struct operand_parser *parser)
 {
 	struct operand *operand = parser->operand;
 	bool has_percent = *parser->at == '%';
@@ -137,9 +142,7 @@ static bool take_word(struct parser *parser)
 		parser->next_number = FOR_SHIFT;
 		return true;
 	}
-	if ((has_percent || !parser->is_att) &&
-	    (parser->machine == EM_AARCH64 ? find_aarch64_register : find_x86_register)(word,
-											&found))
+	if ((has_percent || !parser->is_att) && cpu_register_find(parser->machine, word, &found))
 		return take_register(parser, found);
 	if (has_percent || *operand->symbol || parser->is_negative ||
 	    parser->machine == EM_AARCH64 ||
@@ -153,7 +156,7 @@ static bool take_word(struct parser *parser)
 }
 
 /* What is not here, such as the colon of a segment or the @ of a relocation, cannot be read. */
-static bool take_sign(struct parser *parser)
+static bool take_sign(struct operand_parser *parser)
 {
 	char sign = *parser->at++;
 
@@ -167,7 +170,7 @@ static bool take_sign(struct parser *parser)
 	return strchr("$#-+,*()[] ", sign);
 }
 
-static enum operand_kind parse_place(struct parser *parser)
+static enum operand_kind parse_place(struct operand_parser *parser)
 {
 	const struct operand *operand = parser->operand;
 
@@ -202,7 +205,9 @@ bool operand_next(const char **list, unsigned machine, struct operand *operand)
 {
 	const char *start = *list + strspn(*list, " "), *end = start;
 	size_t prefix = size_length(start);
-	struct parser parser = { .operand = operand, .machine = machine, .at = start + prefix };
+	struct operand_parser parser = { .operand = operand,
+					 .machine = machine,
+					 .at = start + prefix };
 
 	/* An operand may have spaces in it, unless the note is so old that it gives no sizes. */
 	while (*end && (*end != ' ' || (prefix && !size_length(end + 1))))

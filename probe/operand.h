@@ -14,6 +14,9 @@ struct cpu_register {
 	uint8_t shift, bits;
 };
 
+/* By any of the assembler's names for it. `machine` is ELF's: aarch64, or else x86. */
+bool cpu_register_find(unsigned machine, const char *name, struct cpu_register *found);
+
 enum operand_kind {
 	OPERAND_UNKNOWN,
 	OPERAND_CONSTANT, /* the displacement, plus the symbol's address if there is one */

@@ -3,6 +3,7 @@
 #include <dwarf.h>
 
 #include "dso/dwarf/debug_files.h"
+#include "probe/libbpf.h"
 
 struct path return_arguments(struct return_type type)
 {
@@ -23,8 +24,7 @@ static void open_dwarf(struct return_types *types, const struct elf_file *file, 
 void return_types_open(struct return_types *types, const struct elf_file *file, int fd)
 {
 	AUTO(path_list_free) struct path_list paths = {};
-	AUTO_CLOSE int debug_fd = -1;
-	AUTO(elf_file_close) struct elf_file debug = {};
+	AUTO(probed_file_close) struct probed_file debug = { .fd = -1 };
 	struct error ignored;
 
 	*types = (struct return_types){ .word = gelf_getclass(file->elf) == ELFCLASS32 ? 4 : 8 };
@@ -33,10 +33,9 @@ void return_types_open(struct return_types *types, const struct elf_file *file, 
 		return;
 	}
 	debug_path_by_build_id(&paths, "", SYSTEM_DEBUG_DIRECTORY, &file->build_id);
-	debug_fd = paths.paths.len ? open_regular(*paths.paths.at) : -1;
-	if (debug_fd >= 0 && elf_file_open(&debug, debug_fd, &ignored) &&
-	    cookie_equal(&debug.build_id, &file->build_id))
-		open_dwarf(types, &debug, debug_fd);
+	if (paths.paths.len && probed_file_open(&debug, *paths.paths.at, &ignored) &&
+	    cookie_equal(&debug.elf.build_id, &file->build_id))
+		open_dwarf(types, &debug.elf, debug.fd);
 }
 
 void return_types_close(struct return_types *types)
@@ -98,4 +97,65 @@ struct return_type return_types_find(struct return_types *types, uint64_t addres
 	}
 	return dwarf_offdie(types->dwarf.dwarf, offset, &die) ? type_of(&die, types->word) :
 								(struct return_type){};
+}
+
+static struct return_type btf_result(const struct libbpf *libbpf, const struct btf *btf,
+				     const struct btf_type *function)
+{
+	const struct btf_type *prototype = libbpf->btf__type_by_id(btf, function->type);
+	int id = prototype ? libbpf->btf__resolve_type(btf, prototype->type) : -1;
+	const struct btf_type *type = id > 0 ? libbpf->btf__type_by_id(btf, id) : NULL;
+
+	if (!type || (!btf_is_int(type) && !btf_is_enum(type)))
+		return (struct return_type){};
+	return (struct return_type){
+		.size = type->size <= sizeof(long) && powerof2(type->size) ? type->size : 0,
+		.is_unsigned = btf_is_int(type) && !(btf_int_encoding(type) & BTF_INT_SIGNED)
+	};
+}
+
+/* Static functions may share a name, and then they must agree. */
+static struct return_type btf_find_result(const struct libbpf *libbpf, const struct btf *btf,
+					  const char *function)
+{
+	struct return_type found = {}, each;
+	bool is_first = true;
+
+	for (uint32_t id = libbpf->btf__type_cnt(btf); --id;) {
+		const struct btf_type *type = libbpf->btf__type_by_id(btf, id);
+
+		if (!btf_is_func(type) ||
+		    !streq(libbpf->btf__name_by_offset(btf, type->name_off) ?: "", function))
+			continue;
+		each = btf_result(libbpf, btf, type);
+		if (!is_first && (each.size != found.size || each.is_unsigned != found.is_unsigned))
+			return (struct return_type){};
+		found = each;
+		is_first = false;
+	}
+	return found;
+}
+
+struct return_type kernel_return_type(const char *module, const char *function,
+				      const struct listener *listener)
+{
+	struct return_type found = {};
+	struct btf *kernel, *split = NULL;
+	struct libbpf libbpf;
+	struct error err;
+
+	if (!libbpf_load(&libbpf, &err)) {
+		tell_warning(listener, "the type that %s returns is not known: %s", function,
+			     err.text);
+		return found;
+	}
+	kernel = libbpf.btf__parse_raw_split("/sys/kernel/btf/vmlinux", NULL);
+	if (kernel && *module)
+		split = libbpf.btf__parse_raw_split(path_printf("/sys/kernel/btf/%s", module).text,
+						    kernel);
+	if (*module ? split : kernel)
+		found = btf_find_result(&libbpf, split ?: kernel, function);
+	libbpf.btf__free(split);
+	libbpf.btf__free(kernel);
+	return found;
 }

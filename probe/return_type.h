@@ -1,9 +1,8 @@
 /* What a function returns, which says how much of the register is its value. */
 #pragma once
 
-#include "base/io.h"
-#include "base/map.h"
 #include "dso/dwarf/dwarf_file.h"
+#include "probe/site.h"
 
 /* A zeroed one is not known. */
 struct return_type {
@@ -29,4 +28,5 @@ struct return_type return_types_find(struct return_types *types, uint64_t addres
 void return_types_close(struct return_types *types);
 
 /* From the running kernel's BTF. `module` is "" for the kernel itself. */
-struct return_type kernel_return_type(const char *module, const char *function);
+struct return_type kernel_return_type(const char *module, const char *function,
+				      const struct listener *listener);

@@ -1,7 +1,5 @@
 #include "probe/scan.h"
 
-#include <fnmatch.h>
-
 #include "base/io.h"
 #include "dso/symbolize/demangle.h"
 
@@ -102,11 +100,6 @@ static const char *next_symbol(struct symbol_walk *walk, GElf_Sym *symbol)
 	return NULL;
 }
 
-static bool is_called(const char *glob, const char *name)
-{
-	return streq(glob, name) || fnmatch(glob, name, 0) == 0;
-}
-
 static bool add_function(const char *glob, const char *name, struct probe_site site,
 			 struct map *seen, struct probe_sites *out)
 {
@@ -115,7 +108,7 @@ static bool add_function(const char *glob, const char *name, struct probe_site s
 
 	if (!plain)
 		return false;
-	if (!is_called(glob, name) && !is_called(glob, signature ?: plain))
+	if (!probe_glob_matches(glob, name) && !probe_glob_matches(glob, signature ?: plain))
 		return true;
 	site.name = plain;
 	return map_put(seen, site.offset, 0, 1) && probe_sites_add(out, site);

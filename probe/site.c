@@ -1,8 +1,19 @@
 #include "probe/site.h"
 
+#include <errno.h>
 #include <fnmatch.h>
 
-#include "base/io.h"
+const char *probe_kind_name(enum probe_kind kind)
+{
+	static const char *const names[] = { "sdt", "uprobe", "uretprobe", "kprobe", "kretprobe" };
+
+	return names[kind];
+}
+
+struct path probe_module(const char *place)
+{
+	return path_printf("%.*s", (int)((strchr(place, ':') ?: place) - place), place);
+}
 
 bool probe_sites_add(struct probe_sites *sites, struct probe_site site)
 {
@@ -51,16 +62,31 @@ bool probe_query_parse(struct probe_query *query, const char *text, struct arena
 	       fail(err, "'%s' is not [PROVIDER:]NAME[@PATH][#BUILDID]", text);
 }
 
-static bool matches(const char *glob, const char *text)
+bool probe_glob_matches(const char *glob, const char *name)
 {
-	return streq(glob, text) || fnmatch(glob, text, 0) == 0;
+	return streq(glob, name) || (strpbrk(glob, "*?[\\") && fnmatch(glob, name, 0) == 0);
 }
 
 bool probe_query_matches(const struct probe_query *query, const struct probe_site *site)
 {
-	return matches(query->provider, site->provider) && matches(query->name, site->name) &&
-	       (!query->path || matches(query->path, site->path) ||
-		matches(query->path, path_base(site->path))) &&
+	return probe_glob_matches(query->provider, site->provider) &&
+	       probe_glob_matches(query->name, site->name) &&
+	       (!query->path || probe_glob_matches(query->path, site->path) ||
+		probe_glob_matches(query->path, path_base(site->path))) &&
 	       query->build_id.len <= site->build_id.len &&
 	       memcmp(query->build_id.bytes, site->build_id.bytes, query->build_id.len) == 0;
+}
+
+bool probed_file_open(struct probed_file *file, const char *path, struct error *err)
+{
+	*file = (struct probed_file){ .fd = open_regular(path) };
+	if (file->fd < 0 || fstat(file->fd, &file->status) != 0)
+		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
+	return elf_file_open(&file->elf, file->fd, err);
+}
+
+void probed_file_close(struct probed_file *file)
+{
+	elf_file_close(&file->elf);
+	close_fd(&file->fd);
 }

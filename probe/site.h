@@ -1,10 +1,9 @@
 /* Places where the kernel can be asked to put a probe, and the patterns that choose among them. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
-#include "base/identity.h"
+#include "base/io.h"
 #include "base/vec.h"
+#include "dso/elf/file.h"
 
 enum probe_kind {
 	PROBE_SDT,
@@ -13,6 +12,20 @@ enum probe_kind {
 	PROBE_KPROBE,
 	PROBE_KRETPROBE,
 };
+
+static inline bool probe_is_kernel(enum probe_kind kind)
+{
+	return kind == PROBE_KPROBE || kind == PROBE_KRETPROBE;
+}
+
+static inline bool probe_is_return(enum probe_kind kind)
+{
+	return kind == PROBE_URETPROBE || kind == PROBE_KRETPROBE;
+}
+
+const char *probe_kind_name(enum probe_kind kind);
+/* The MODULE of "[MODULE:]FUNCTION"; empty for the kernel itself. */
+struct path probe_module(const char *place);
 
 /* No string is NULL. */
 struct probe_site {
@@ -48,3 +61,16 @@ struct probe_query {
 bool probe_query_parse(struct probe_query *query, const char *text, struct arena *arena,
 		       struct error *err);
 bool probe_query_matches(const struct probe_query *query, const struct probe_site *site);
+/* A name with a glob's characters in it, such as operator[], matches itself too. */
+bool probe_glob_matches(const char *glob, const char *name);
+
+/* An ELF file that is looked into for sites. */
+struct probed_file {
+	int fd;
+	struct stat status;
+	struct elf_file elf;
+};
+
+/* It needs closing whatever the result. The error does not name the path. */
+bool probed_file_open(struct probed_file *file, const char *path, struct error *err);
+void probed_file_close(struct probed_file *file);

@@ -21,6 +21,7 @@
 /* With the most calls at a time that the kernel grants. By default it is ready for about ten. */
 #define KRETPROBE "r4096"
 
+/* Indexed by probe_is_kernel(). */
 static const char *const probe_files[] = { "uprobe_events", "kprobe_events" };
 
 static int open_mounted(const char *path)
@@ -72,7 +73,7 @@ bool tracefs_open(struct tracefs *tracefs, struct error *err)
 }
 
 /* Never truncated, which would remove everybody's probes. */
-static bool append_line(const struct tracefs *tracefs, enum probe_file file, const char *line)
+static bool append_line(const struct tracefs *tracefs, size_t file, const char *line)
 {
 	AUTO_CLOSE int fd = openat(tracefs->fd, probe_files[file], O_WRONLY | O_APPEND | O_CLOEXEC);
 	bool done = fd >= 0 && write_all(fd, line, strlen(line));
@@ -105,7 +106,7 @@ static bool remove_probes(const struct tracefs *tracefs, bool sweeps)
 	struct path ours = path_printf("%s/", tracefs->group);
 	bool is_busy = false;
 
-	for (enum probe_file file = UPROBE_EVENTS; file <= KPROBE_EVENTS; file++) {
+	for (size_t file = 0; file < ARRAY_SIZE(probe_files); file++) {
 		AUTO(buffer_free) struct buffer lines = {};
 
 		if (!read_file(tracefs_path(tracefs, probe_files[file]).text, &lines))
@@ -186,14 +187,15 @@ struct path tracefs_own_event(const struct tracefs *tracefs, unsigned number)
 	return path_printf("%s/%s_%u", tracefs->group, tracefs->group, number);
 }
 
-bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_return, unsigned number,
+bool tracefs_define(struct tracefs *tracefs, enum probe_kind kind, unsigned number,
 		    const char *site, struct error *err)
 {
-	struct path line = path_printf("%s:%s %s\n",
-				       !is_return	     ? "p" :
-				       file == KPROBE_EVENTS ? KRETPROBE :
-							       "r",
-				       tracefs_own_event(tracefs, number).text, site);
+	size_t file = probe_is_kernel(kind);
+	const char *type = kind == PROBE_KRETPROBE ? KRETPROBE :
+			   kind == PROBE_URETPROBE ? "r" :
+						     "p";
+	struct path line =
+		path_printf("%s:%s %s\n", type, tracefs_own_event(tracefs, number).text, site);
 
 	if (faccessat(tracefs->fd, probe_files[file], W_OK, AT_EACCESS) != 0)
 		return errno == ENOENT ?
@@ -210,7 +212,7 @@ bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_retur
 		return fail(err, "its definition is too long");
 	if (append_line(tracefs, file, line.text))
 		return true;
-	if (errno == ENOENT && file == KPROBE_EVENTS)
+	if (errno == ENOENT && probe_is_kernel(kind))
 		return fail(err, "the kernel has no such function");
 	return fail_errno(err, "the kernel refuses the probe");
 }

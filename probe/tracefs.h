@@ -1,9 +1,7 @@
 /* The kernel's tracing file system: its tracepoints, and the probes that we define in it. */
 #pragma once
 
-#include "base/arena.h"
-#include "base/error.h"
-#include "base/io.h"
+#include "probe/site.h"
 
 struct tracefs {
 	int fd; /* its root; -1 until it is opened */
@@ -13,10 +11,7 @@ struct tracefs {
 	int lifeline;  /* the pipe whose end it waits for */
 };
 
-#define TRACEFS_INIT                                                                               \
-	{                                                                                          \
-		.fd = -1                                                                           \
-	}
+#define TRACEFS_INIT ((struct tracefs){ .fd = -1 })
 
 /* Finds it, or mounts it where nobody else can see. Does nothing the second time. */
 bool tracefs_open(struct tracefs *tracefs, struct error *err);
@@ -28,13 +23,8 @@ struct path tracefs_path(const struct tracefs *tracefs, const char *name);
 bool tracefs_find(const struct tracefs *tracefs, const char *system, const char *name,
 		  struct arena *arena, struct strings *out);
 
-enum probe_file {
-	UPROBE_EVENTS,
-	KPROBE_EVENTS,
-};
-
 /* Adds a site to the event of that number in our group. `site` is the line from the place on. */
-bool tracefs_define(struct tracefs *tracefs, enum probe_file file, bool is_return, unsigned number,
+bool tracefs_define(struct tracefs *tracefs, enum probe_kind kind, unsigned number,
 		    const char *site, struct error *err);
 /* The folder of such an event, below "events". */
 struct path tracefs_own_event(const struct tracefs *tracefs, unsigned number);
@@ -47,6 +37,5 @@ struct kprobe_misses {
 	size_t len, cap;
 };
 
-/* Appends one for each of our kprobes, in the order of their definition. False when out of memory.
- */
+/* Appends one for each of our kprobes, in the order of definition. False when out of memory. */
 bool tracefs_read_misses(const struct tracefs *tracefs, struct kprobe_misses *out);

@@ -1,7 +1,7 @@
 #include "recorder/recorder.h"
 
 #include "base/units.h"
-#include "probe/plan/choose.h"
+#include "probe/plan/plan.h"
 #include "recorder/describe.h"
 #include "recorder/sources/marks/collector.h"
 #include "recorder/usage.h"
@@ -39,23 +39,24 @@ struct run {
 	struct usage_reading at_start, at_file_start;
 };
 
-static struct probe_setting probe_setting(const struct recorder *recorder)
-{
-	return (struct probe_setting){ .events = &recorder->options->sampling.events,
-				       .target = &recorder->options->sampling.target,
-				       .command = recorder->options->argv[0],
-				       .store = &recorder->store,
-				       .listener = recorder->listener };
-}
-
 static bool prepare_probes(struct recorder *recorder, struct error *err)
 {
-	struct probe_setting setting = probe_setting(recorder);
+	const struct sampling *sampling = &recorder->options->sampling;
+	const struct events *events = &sampling->events;
+	struct probe_plan *plan = &recorder->probes;
 
-	recorder->probes.first_event = sampling_event_count(&recorder->options->sampling);
+	plan->cache =
+		(struct probe_cache){ .store = recorder->store, .listener = recorder->listener };
+	plan->first_event = sampling_event_count(sampling);
+	if (target_is_command(&sampling->target))
+		plan->command = recorder->options->argv[0];
+	else if (events->request_count &&
+		 !target_files(&sampling->target, &plan->strings.arena, &plan->files))
+		return fail_memory(err);
 	recorder->hits =
 		(struct probe_hits){ .plan = &recorder->probes, .pipeline = recorder->pipeline };
-	return probes_choose(&recorder->probes, &setting, &recorder->answered_rules, err);
+	return probe_plan_build(plan, events->requests, events->request_count, events->rules,
+				&recorder->answered_rules, err);
 }
 
 static bool prepare_markers(struct recorder *recorder, struct error *err)
@@ -441,15 +442,15 @@ bool recorder_is_full(const struct recorder *recorder)
 static void review_markers(struct recorder *recorder)
 {
 	const struct mark_catalog *catalog = collector_catalog(recorder->collector);
-	struct probe_setting setting = probe_setting(recorder);
+	const struct events *events = &recorder->options->sampling.events;
 
-	for (size_t i = 0; i < setting.events->rule_count; i++) {
-		const char *glob = setting.events->rules[i].glob;
+	for (size_t i = 0; i < events->rule_count; i++) {
+		const char *glob = events->rules[i].glob;
 		struct path near;
 
 		if ((catalog->matched_rules | recorder->answered_rules) >> i & 1)
 			continue;
-		near = probes_suggest(&recorder->probes, &setting, glob);
+		near = probe_plan_suggest(&recorder->probes, glob);
 		if (near.text[0])
 			tell_warning(recorder->listener,
 				     "no marker that matches %s was hit; did you mean %s?", glob,

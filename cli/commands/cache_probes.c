@@ -4,8 +4,6 @@
 #include "cli/commands/list_sites.h"
 #include "cli/common/options.h"
 #include "cli/common/terminal.h"
-#include "probe/cache/define.h"
-#include "probe/cache/lookup.h"
 
 struct job {
 	const struct probe_cache *cache;
@@ -39,13 +37,10 @@ static bool parse_query(struct job *job, const char *word, struct probe_query *q
 static bool file_query(struct job *job, const char *path, struct probe_query *query,
 		       struct error *err)
 {
-	struct path real, directory;
+	/* A bare name that is no file here is a pattern for base names. */
+	bool is_path = strchr(path, '/') || access(path, F_OK) == 0;
 
-	if (!realpath(path, real.text))
-		real = strchr(path, '/') && realpath(path_directory(path).text, directory.text) ?
-			       path_printf("%s/%s", directory.text, path_base(path)) :
-			       path_printf("%s", path);
-	query->path = arena_string(&job->arena, real.text);
+	query->path = arena_string(&job->arena, is_path ? probe_cache_path(path).text : path);
 	return query->path || fail_memory(err);
 }
 
@@ -60,12 +55,14 @@ static bool query_of_options(const struct job *job, struct probe_query *query, s
 
 static bool add_markers(struct job *job, struct error *err)
 {
-	return markers_add(job->cache, &job->words, &job->sites, err) && show_sites(job);
+	return probe_cache_read_sdt(job->cache, &job->words, false, &job->sites, err) &&
+	       show_sites(job);
 }
 
 static bool update_markers(struct job *job, struct error *err)
 {
-	return markers_update(job->cache, &job->words, &job->sites, err) && show_sites(job);
+	return probe_cache_read_sdt(job->cache, &job->words, true, &job->sites, err) &&
+	       show_sites(job);
 }
 
 static bool list_markers(struct job *job, struct error *err)
@@ -73,11 +70,12 @@ static bool list_markers(struct job *job, struct error *err)
 	struct probe_query query;
 
 	if (!query_of_options(job, &query, err) ||
-	    (!job->words.len && !markers_gather(job->cache, SCAN_NEVER, &query, &job->sites, err)))
+	    (!job->words.len &&
+	     !probe_cache_list_sdt(job->cache, SCAN_NEVER, &query, &job->sites, err)))
 		return false;
 	vec_each (path, &job->words)
 		if (!file_query(job, *path, &query, err) ||
-		    !markers_gather(job->cache, SCAN_NEVER, &query, &job->sites, err))
+		    !probe_cache_list_sdt(job->cache, SCAN_NEVER, &query, &job->sites, err))
 			return false;
 	return show_sites(job);
 }
@@ -87,10 +85,10 @@ static bool add_probes(struct job *job, struct error *err)
 	AUTO(saved_free) struct saved_probes added = {};
 	const struct probe_options *options = job->options;
 
-	if (!(options->path ? uprobes_define(options->path, &job->words, &added, err) :
-			      kprobes_define(options->module, &job->words, &added,
-					     job->cache->listener, err)) ||
-	    !probes_save(job->cache, &added, err))
+	if (!(options->path ? saved_define_uprobes(options->path, &job->words, &added, err) :
+			      saved_define_kprobes(options->module, &job->words, &added,
+						   job->cache->listener, err)) ||
+	    !probe_cache_save(job->cache, &added, err))
 		return false;
 	vec_each (probe, &added)
 		if (!probe_sites_add(&job->sites, probe->site))
@@ -136,8 +134,9 @@ static bool delete_each(struct job *job, struct error *err)
 										    &query, err))
 			return false;
 		if (!(streq(job->subject, "sdt") ?
-			      markers_delete(job->cache, &query, &job->sites, err) :
-			      probes_delete(job->cache, of_kernel, &query, &job->sites, err)))
+			      probe_cache_delete_sdt(job->cache, &query, &job->sites, err) :
+			      probe_cache_delete_saved(job->cache, of_kernel, &query, &job->sites,
+						       err)))
 			return false;
 		if (job->sites.len == before) {
 			say("your cache has no %s that matches %s", job->subject, *word);
@@ -168,13 +167,11 @@ static bool tell_unknown(struct job *job, const char *word, struct error *err)
 static bool query_each(struct job *job, struct error *err)
 {
 	vec_each (word, &job->words) {
-		const struct strings no_files = {};
 		size_t before = job->sites.len;
 		struct probe_query query;
 
 		if (!parse_query(job, *word, &query, err) ||
-		    !probe_cache_lookup(&job->cache->store, &query, &no_files, &job->sites,
-					job->cache->listener, err) ||
+		    !probe_cache_lookup(job->cache, &query, NULL, &job->sites, err) ||
 		    (job->sites.len == before && !tell_unknown(job, *word, err)))
 			return false;
 	}

@@ -1,7 +1,7 @@
 /* `tr cache sdt`, `uprobe`, `kprobe` and `query`. */
 #pragma once
 
-#include "probe/cache/upkeep.h"
+#include "probe/cache/cache.h"
 
 struct probe_options {
 	const char *path, *module, *build_id; /* each may be NULL */

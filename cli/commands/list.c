@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <fnmatch.h>
 
 #include "cli/commands/list_events.h"
@@ -32,10 +31,10 @@ static bool gather_sdt(const struct probe_cache *cache, enum scan_policy policy,
 	if (!probe_query_parse(&query, glob + (*glob == '%'), &arena, err))
 		return false;
 	if (glob[strcspn(glob, ":@")] == ':')
-		return markers_gather(cache, policy, &query, sites, err);
+		return probe_cache_list_sdt(cache, policy, &query, sites, err);
 	wide = query;
 	wide.name = "*";
-	if (!markers_gather(cache, policy, &wide, sites, err))
+	if (!probe_cache_list_sdt(cache, policy, &wide, sites, err))
 		return false;
 	vec_each (site, sites)
 		if (!fnmatch(query.name, site->provider, 0) || !fnmatch(query.name, site->name, 0))
@@ -93,18 +92,15 @@ static bool list_events(const struct probe_cache *cache, enum event_class chosen
 /* Our own markers are SDT notes too, and are shown once. */
 static bool add_other_notes(const char *path, struct probe_sites *out, struct error *err)
 {
-	AUTO_CLOSE int fd = open_regular(path);
-	AUTO(elf_file_close) struct elf_file file = {};
+	AUTO(probed_file_close) struct probed_file file;
 	size_t kept = out->len;
 
-	if (fd < 0)
-		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
-	if (!elf_file_open(&file, fd, err))
+	if (!probed_file_open(&file, path, err))
 		return false;
-	if (!scan_sdt(&file, path, NULL, out))
+	if (!scan_sdt(&file.elf, path, NULL, out))
 		return fail_memory(err);
 	for (size_t i = kept; i < out->len; i++)
-		if (!scan_has_own_marker(&file, out->at[i].provider, out->at[i].name))
+		if (!scan_has_own_marker(&file.elf, out->at[i].provider, out->at[i].name))
 			out->at[kept++] = out->at[i];
 	out->len = kept;
 	return true;

@@ -151,7 +151,7 @@ bool saved_show(const struct probe_cache *cache, const struct saved_filter *filt
 	AUTO(saved_free) struct saved_probes own = {}, shared = {};
 	size_t width = 0;
 
-	if (!probes_gather(cache, &own, &shared, err))
+	if (!probe_cache_list_saved(cache, &own, &shared, err))
 		return false;
 	sift(&own, filter, &width);
 	sift(&shared, filter, &width);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "probe/cache/upkeep.h"
+#include "probe/cache/cache.h"
 
 /* A line for each site. With `by_name`, one for each name in a file, which counts its sites. */
 void sites_print(struct probe_sites *sites, bool by_name);

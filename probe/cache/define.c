@@ -1,10 +1,9 @@
-#include "probe/cache/define.h"
-
+/* Parses the definitions of probes that are to be saved, and finds their sites. */
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 
 #include "dso/arch/x86.h"
+#include "probe/cache/cache.h"
 #include "probe/cache/fetch.h"
 #include "probe/scan.h"
 
@@ -16,7 +15,7 @@
 #define KERNEL_MACHINE EM_NONE
 #endif
 
-struct spec {
+struct probe_spec {
 	const char *group, *name; /* NULL if left out */
 	const char *function, *arguments;
 	uint64_t offset;
@@ -33,7 +32,7 @@ static char *end_of_place(char *text)
 	return text;
 }
 
-static bool parse_name(struct spec *spec, char *text, struct error *err)
+static bool parse_name(struct probe_spec *spec, char *text, struct error *err)
 {
 	char *colon = strchr(text, ':');
 
@@ -46,7 +45,7 @@ static bool parse_name(struct spec *spec, char *text, struct error *err)
 	       fail(err, "a group and a name are letters, digits and _, with no digit first");
 }
 
-static bool parse_offset(struct spec *spec, char *function, struct error *err)
+static bool parse_offset(struct probe_spec *spec, char *function, struct error *err)
 {
 	char *plus = strrchr(function, '+'), *end;
 
@@ -59,14 +58,15 @@ static bool parse_offset(struct spec *spec, char *function, struct error *err)
 	return !spec->is_return || !spec->offset || fail(err, "%%return takes no offset");
 }
 
-static bool parse_spec(struct spec *spec, const char *given, struct arena *arena, struct error *err)
+static bool parse_spec(struct probe_spec *spec, const char *given, struct arena *arena,
+		       struct error *err)
 {
 	char *text = arena_string(arena, given + strspn(given, " \t")), *end, *equals, *member;
 
 	if (!text)
 		return fail_memory(err);
 	end = end_of_place(text);
-	*spec = (struct spec){ .arguments = *end ? end + 1 : end };
+	*spec = (struct probe_spec){ .arguments = *end ? end + 1 : end };
 	*end = '\0';
 	equals = strchr(text, '=');
 	member = strstr(text, "::operator");
@@ -87,7 +87,7 @@ static bool parse_spec(struct spec *spec, const char *given, struct arena *arena
 }
 
 /* Makes an identifier of it: "shop::pay" gives "shop_pay". */
-static const char *tidy(char *text)
+static const char *make_identifier(char *text)
 {
 	char *to = text;
 	bool was_odd = false;
@@ -105,8 +105,9 @@ static const char *tidy(char *text)
 }
 
 /* Completes a probe that has its kind, file and default group. */
-static bool add_probe(struct saved_probes *out, struct saved_probe probe, const struct spec *spec,
-		      const char *function, unsigned machine, struct error *err)
+static bool add_probe(struct saved_probes *out, struct saved_probe probe,
+		      const struct probe_spec *spec, const char *function, unsigned machine,
+		      struct error *err)
 {
 	AUTO(buffer_free) struct buffer arguments = {};
 	struct probe_site *site = &probe.site;
@@ -116,8 +117,8 @@ static bool add_probe(struct saved_probes *out, struct saved_probe probe, const 
 		return false;
 	site->provider = spec->group ?: site->provider;
 	site->name = spec->name ?:
-				  tidy(arena_printf(arena, "%s%s", function,
-						    spec->is_return ? "__return" : ""));
+				  make_identifier(arena_printf(arena, "%s%s", function,
+							       spec->is_return ? "__return" : ""));
 	site->arguments = arena_string(arena, buffer_text(&arguments));
 	probe.place = spec->offset ? arena_printf(arena, "%s+%" PRIu64, function, spec->offset) :
 				     arena_string(arena, function);
@@ -133,12 +134,6 @@ static bool add_probe(struct saved_probes *out, struct saved_probe probe, const 
 			return fail(err, "%s:%s is defined twice", site->provider, site->name);
 	return vec_push(out, probe) || fail_memory(err);
 }
-
-struct target {
-	int fd;
-	struct elf_file file;
-	struct saved_probe common;
-};
 
 static uint64_t function_size(const struct elf_file *file, uint64_t address)
 {
@@ -156,11 +151,11 @@ static uint64_t function_size(const struct elf_file *file, uint64_t address)
 }
 
 /* The kernel writes its breakpoint wherever it is told, and would break an instruction. */
-static bool check_offset(const struct target *target, const struct probe_site *entry,
+static bool check_offset(const struct probed_file *file, const struct probe_site *entry,
 			 uint64_t offset, struct error *err)
 {
-	unsigned machine = target->file.header.e_machine;
-	uint64_t size = function_size(&target->file, entry->address), at = 0, before = 0;
+	unsigned machine = file->elf.header.e_machine;
+	uint64_t size = function_size(&file->elf, entry->address), at = 0, before = 0;
 
 	if (offset >= size)
 		return fail(err, "%s has only %" PRIu64 " bytes", entry->name, size);
@@ -170,7 +165,7 @@ static bool check_offset(const struct target *target, const struct probe_site *e
 		before = at;
 		if (machine != EM_X86_64 && machine != EM_386)
 			at += machine == EM_AARCH64 ? 4 : 2;
-		else if (pread(target->fd, code, sizeof(code), (off_t)(entry->offset + at)) > 0)
+		else if (pread(file->fd, code, sizeof(code), (off_t)(entry->offset + at)) > 0)
 			at += x86_split(code, machine == EM_386 ? 4 : 8).length;
 		else
 			return fail(err, "the code of %s cannot be read", entry->name);
@@ -181,71 +176,54 @@ static bool check_offset(const struct target *target, const struct probe_site *e
 				    before, at);
 }
 
-static bool define_uprobe(const struct target *target, const char *text, struct saved_probes *out,
-			  struct error *err)
+/* `probe` has what all in the file have in common. */
+static bool define_uprobe(const struct probed_file *file, struct saved_probe probe,
+			  const char *text, struct saved_probes *out, struct error *err)
 {
 	AUTO(probe_sites_free) struct probe_sites entries = {};
-	struct saved_probe probe = target->common;
-	struct spec spec;
+	struct probe_spec spec;
 
 	if (!parse_spec(&spec, text, &out->arena, err))
 		return false;
-	if (!scan_functions(&target->file, probe.site.path, spec.function, &entries))
+	if (!scan_functions(&file->elf, probe.site.path, spec.function, &entries))
 		return fail_memory(err);
 	if (!entries.len)
 		return fail(err, "%s has no such function%s", probe.site.path,
-			    elf_file_bytes(&target->file, ".symtab").left ?
+			    elf_file_bytes(&file->elf, ".symtab").left ?
 				    "" :
 				    "; it is stripped, so use a copy that is not");
 	probe.site.kind = spec.is_return ? PROBE_URETPROBE : PROBE_UPROBE;
 	vec_each (entry, &entries) {
 		probe.site.address = entry->address + spec.offset;
 		probe.site.offset = entry->offset + spec.offset;
-		if ((spec.offset && !check_offset(target, entry, spec.offset, err)) ||
-		    !add_probe(out, probe, &spec, entry->name, target->file.header.e_machine, err))
+		if ((spec.offset && !check_offset(file, entry, spec.offset, err)) ||
+		    !add_probe(out, probe, &spec, entry->name, file->elf.header.e_machine, err))
 			return false;
 	}
 	return true;
 }
 
-static bool open_target(struct target *target, const char *path, struct arena *arena,
-			struct error *err)
+bool saved_define_uprobes(const char *path, const struct strings *specs, struct saved_probes *out,
+			  struct error *err)
 {
-	struct probe_site *site = &target->common.site;
-	struct stat status;
-	struct path real;
+	AUTO(probed_file_close) struct probed_file file;
 	const char *base = path_base(path);
+	struct saved_probe probe = {};
 
-	target->fd = realpath(path, real.text) ? open_regular(real.text) : -1;
-	if (target->fd < 0 || fstat(target->fd, &status) != 0)
-		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
-	if (!elf_file_open(&target->file, target->fd, err))
-		return false;
-	if (!elf_file_has_code(&target->file))
-		return fail(err, "it has no code; name the program, not its debug file");
-	target->common.size = status.st_size;
-	target->common.mtime_ns = timespec_ns(status.st_mtim);
-	site->build_id = target->file.build_id;
-	site->provider = tidy(arena_printf(arena, "probe_%.*s", (int)strcspn(base, "."), base));
-	site->path = arena_string(arena, real.text);
-	return site->path || fail_memory(err);
-}
-
-static void target_close(struct target *target)
-{
-	elf_file_close(&target->file);
-	close_fd(&target->fd);
-}
-
-bool uprobes_define(const char *path, const struct strings *specs, struct saved_probes *out,
-		    struct error *err)
-{
-	AUTO(target_close) struct target target = { .fd = -1 };
-
-	if (!open_target(&target, path, &out->arena, err))
+	if (!probed_file_open(&file, path, err))
 		return fail_within(err, "%s", path);
+	if (!elf_file_has_code(&file.elf))
+		return fail(err, "%s: it has no code; name the program, not its debug file", path);
+	probe.size = file.status.st_size;
+	probe.mtime_ns = timespec_ns(file.status.st_mtim);
+	probe.site.build_id = file.elf.build_id;
+	probe.site.provider = make_identifier(
+		arena_printf(&out->arena, "probe_%.*s", (int)strcspn(base, "."), base));
+	probe.site.path = arena_string(&out->arena, probe_cache_path(path).text);
+	if (!probe.site.path)
+		return fail_memory(err);
 	vec_each (text, specs)
-		if (!define_uprobe(&target, *text, out, err))
+		if (!define_uprobe(&file, probe, *text, out, err))
 			return fail_within(err, "%s", *text);
 	return true;
 }
@@ -268,7 +246,7 @@ static bool define_kprobe(const char *module, const char *symbols, const char *t
 {
 	struct saved_probe probe = { .site = { .provider = "probe",
 					       .build_id = kernel_build_id(module) } };
-	struct spec spec;
+	struct probe_spec spec;
 
 	if (!parse_spec(&spec, text, &out->arena, err))
 		return false;
@@ -286,8 +264,8 @@ static bool define_kprobe(const char *module, const char *symbols, const char *t
 	return add_probe(out, probe, &spec, spec.function, KERNEL_MACHINE, err);
 }
 
-bool kprobes_define(const char *module, const struct strings *specs, struct saved_probes *out,
-		    const struct listener *listener, struct error *err)
+bool saved_define_kprobes(const char *module, const struct strings *specs, struct saved_probes *out,
+			  const struct listener *listener, struct error *err)
 {
 	AUTO(buffer_free) struct buffer symbols = {};
 	struct path name = path_printf("%s", module ?: "");

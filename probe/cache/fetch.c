@@ -4,8 +4,7 @@
 #include <elf.h>
 #include <errno.h>
 
-#include "base/io.h"
-#include "probe/cache/saved.h"
+#include "probe/operand.h"
 
 /* The kernel's limits. */
 #define MAX_FETCHES 128
@@ -17,7 +16,7 @@
 	"common_type common_flags common_preempt_count common_pid common_tgid __probe_ip "         \
 	"__probe_ret_ip __probe_func"
 
-struct context {
+struct fetch_context {
 	enum probe_kind kind;
 	unsigned machine;
 	bool is_inside;
@@ -55,35 +54,28 @@ static bool is_number(char *text, int base, uint64_t *number)
 }
 
 /* tracefs has one name for a register, whatever the width. The type chooses that. */
-static struct path register_name(unsigned machine, char *name)
+static struct path register_name(unsigned machine, const char *name)
 {
-	static const char *const x86[] = { "ax", "bx", "cx", "dx", "si",
-					   "di", "bp", "sp", "ip", "flags" };
-	uint64_t number;
-	const char *end = *name ? skip_number(name + 1, 10, &number) : NULL;
+	const char *bare = name + (machine != EM_AARCH64 && (*name == 'r' || *name == 'e'));
+	struct cpu_register found;
 
-	if (machine == EM_AARCH64 && end && !*end && strchr("xw", *name) && number <= 30)
-		return path_printf("x%u", (unsigned)number);
-	if (machine == EM_AARCH64)
-		return path_printf("%s", is_among(name, "sp pc pstate") ? name : "");
-	if (machine != EM_X86_64 && machine != EM_386)
+	if (machine != EM_X86_64 && machine != EM_386 && machine != EM_AARCH64)
 		return path_printf("%s", is_identifier(name) ? name : "");
-	if (machine == EM_X86_64 && *name == 'r' && end && number >= 8 && number <= 15 &&
-	    (!*end || is_among(end, "d w b")))
-		return path_printf("r%u", (unsigned)number);
-	for (size_t i = 0; i < ARRAY_SIZE(x86); i++)
-		if (streq(name + (*name == 'r' || *name == 'e'), x86[i]))
-			return path_printf("%s", x86[i]);
-	return (struct path){ .text = "" };
+	if (is_among(bare, machine == EM_AARCH64 ? "pc pstate" : "ip flags"))
+		return path_printf("%s", bare);
+	/* Of x86's, r8 to r15 are not in i386, and only they have an unambiguous byte. */
+	if (!cpu_register_find(machine, name, &found) ||
+	    (*found.name == 'r' ? machine == EM_386 : found.bits == 8))
+		return (struct path){ .text = "" };
+	return path_printf("%s", found.name);
 }
 
 /* The kernel knows $argN only in kprobes, so for a uprobe we apply the calling convention. */
-static bool put_parameter(const struct context *context, unsigned number, struct error *err)
+static bool put_parameter(const struct fetch_context *context, unsigned number, struct error *err)
 {
 	static const char *const x86_64[] = { "di", "si", "dx", "cx", "r8", "r9" };
 
-	if (context->is_inside || context->kind == PROBE_URETPROBE ||
-	    context->kind == PROBE_KRETPROBE)
+	if (context->is_inside || probe_is_return(context->kind))
 		return fail(err, "$argN can be read only at a function's entry");
 	if (context->kind == PROBE_KPROBE)
 		buffer_printf(context->out, "$arg%u", number);
@@ -102,7 +94,7 @@ static bool put_parameter(const struct context *context, unsigned number, struct
 	return true;
 }
 
-static bool is_plain_operand(const struct context *context, char *text)
+static bool is_plain_operand(const struct fetch_context *context, char *text)
 {
 	bool is_kernel = probe_is_kernel(context->kind);
 	uint64_t number;
@@ -122,7 +114,7 @@ static bool is_plain_operand(const struct context *context, char *text)
 	       (!*offset || is_number(offset + 1, 0, &number));
 }
 
-static bool put_innermost(const struct context *context, char *text, struct error *err)
+static bool put_innermost(const struct fetch_context *context, char *text, struct error *err)
 {
 	uint64_t number;
 
@@ -136,8 +128,7 @@ static bool put_innermost(const struct context *context, char *text, struct erro
 	if (starts_with(text, "$arg") && is_number(text + strlen("$arg"), 10, &number) && number &&
 	    number <= MAX_FETCHES)
 		return put_parameter(context, number, err);
-	if (streq(text, "$retval") && context->kind != PROBE_URETPROBE &&
-	    context->kind != PROBE_KRETPROBE)
+	if (streq(text, "$retval") && !probe_is_return(context->kind))
 		return fail(err, "$retval needs a probe on FUNCTION%%return");
 	buffer_printf(context->out, "%s", text);
 	return is_plain_operand(context, text) ||
@@ -145,7 +136,7 @@ static bool put_innermost(const struct context *context, char *text, struct erro
 }
 
 /* "+8(-16(%bp))" reads memory twice. */
-static bool put_operand(const struct context *context, char *text, struct error *err)
+static bool put_operand(const struct fetch_context *context, char *text, struct error *err)
 {
 	size_t depth = 0;
 	uint64_t offset;
@@ -164,7 +155,7 @@ static bool put_operand(const struct context *context, char *text, struct error 
 	return true;
 }
 
-static bool put_fetch(const struct context *context, char *text, struct error *err)
+static bool put_fetch(const struct fetch_context *context, char *text, struct error *err)
 {
 	const char *name = strsep(&text, "=");
 	char *operand = strsep(&text, ":");
@@ -199,7 +190,7 @@ static bool put_fetch(const struct context *context, char *text, struct error *e
 bool fetches_normalize(const char *text, enum probe_kind kind, unsigned machine, bool is_inside,
 		       struct buffer *out, struct error *err)
 {
-	struct context context = {
+	struct fetch_context context = {
 		.kind = kind, .machine = machine, .is_inside = is_inside, .out = out
 	};
 	size_t count = 0;

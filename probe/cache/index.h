@@ -4,9 +4,9 @@
 #include "probe/cache/table.h"
 #include "probe/site.h"
 
-struct indexed_file {
+struct sdt_file {
 	const char *path; /* with no symbolic links in it */
-	struct version version;
+	struct file_version version;
 	struct probe_sites sites;
 	bool is_wanted; /* by the next refresh */
 	bool is_gone;
@@ -15,13 +15,14 @@ struct indexed_file {
 struct sdt_index {
 	const struct store *store;
 	const struct listener *listener;
-	VEC(struct indexed_file) files;
+	VEC(struct sdt_file) files;
 	struct pool paths;
 	struct map by_path;
-	struct table table; /* which the sites' strings may point into */
+	struct map directories;	  /* those that were listed, by device and inode */
+	struct cache_table table; /* which the sites' strings may point into */
 	int lock;
 	struct error why_unlocked;
-	bool has_surveyed; /* the system's directories */
+	bool has_scanned; /* the system's directories */
 	bool is_changed;
 	size_t files_read;
 };
@@ -36,9 +37,11 @@ bool sdt_index_open(struct sdt_index *index, const struct store *store, bool is_
 		    const struct listener *listener, struct error *err);
 void sdt_index_close(struct sdt_index *index);
 
-struct indexed_file *sdt_index_find(struct sdt_index *index, const char *path);
+struct sdt_file *sdt_index_find(struct sdt_index *index, const char *path);
 /* Adds the file if it is new. NULL when out of memory. */
-struct indexed_file *sdt_index_want(struct sdt_index *index, const char *path);
+struct sdt_file *sdt_index_want(struct sdt_index *index, const char *path);
+/* Wants each file in PATH and the library directories, and each that the index has already. */
+bool sdt_index_want_system(struct sdt_index *index, struct error *err);
 /* Reads, in parallel, those of the wanted files that changed, and drops those that are gone. */
 bool sdt_index_refresh(struct sdt_index *index, struct error *err);
 /* Does nothing if nothing changed. */

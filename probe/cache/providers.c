@@ -1,7 +1,5 @@
 #include "probe/cache/providers.h"
 
-#include <fnmatch.h>
-
 #include "probe/scan.h"
 
 #define RECENT "recent"
@@ -28,12 +26,12 @@ void providers_put(struct buffer *out, const char *version, const struct probe_s
 
 		if (is_first) {
 			buffer_printf(out, "%sprovider", last ? "\n" : "");
-			put_field(out, site->provider);
-			put_field(out, site->path);
-			put_field(out, version);
+			table_put_field(out, site->provider);
+			table_put_field(out, site->path);
+			table_put_field(out, version);
 		}
 		if (is_first || !streq(last->name, site->name))
-			put_field(out, site->name);
+			table_put_field(out, site->name);
 		last = site;
 	}
 	if (last)
@@ -42,46 +40,35 @@ void providers_put(struct buffer *out, const char *version, const struct probe_s
 }
 
 /* A marker, and a file that has it. The strings are a table's. */
-struct lead {
+struct sdt_location {
 	const char *provider, *name, *path, *version;
 };
 
-struct leads {
-	struct lead *at;
+struct sdt_locations {
+	struct sdt_location *at;
 	size_t len, cap;
 };
 
-struct search {
+struct provider_search {
 	const struct store *store;
 	const struct probe_query *query;
-	struct table map, recent;
-	struct version map_version;
-	struct leads used, found;
-	struct probe_sites sites;
+	struct cache_table map, recent;
+	struct file_version map_version;
+	struct sdt_locations used, found;
+	struct probe_sites *out;
 	bool needs_index;
 };
 
-static void search_free(struct search *search)
+static void search_free(struct provider_search *search)
 {
 	table_free(&search->map);
 	table_free(&search->recent);
 	vec_free(&search->used);
 	vec_free(&search->found);
-	probe_sites_free(&search->sites);
-}
-
-static bool is_literal(const char *glob)
-{
-	return !strpbrk(glob, "*?[\\");
-}
-
-static bool matches(const char *glob, const char *text)
-{
-	return streq(glob, text) || (!is_literal(glob) && fnmatch(glob, text, 0) == 0);
 }
 
 /* The list holds only for the map that it was drawn from: a later one may have more files. */
-static bool read_recent(struct search *search, struct error *err)
+static bool read_recent(struct provider_search *search, struct error *err)
 {
 	const struct probe_query *query = search->query;
 	size_t len;
@@ -90,42 +77,42 @@ static bool read_recent(struct search *search, struct error *err)
 	if (!table_read(&search->recent, search->store, RECENT, true, err))
 		return false;
 	line = search->recent.state == TABLE_SOUND ? table_line(&search->recent, &len) : NULL;
-	if (!line || !streq(take_field(&line), "map") ||
-	    !streq(take_field(&line), search->map_version.text))
+	if (!line || !streq(table_take_field(&line), "map") ||
+	    !streq(table_take_field(&line), search->map_version.text))
 		return true;
 	while ((line = table_line(&search->recent, &len))) {
-		struct lead lead;
+		struct sdt_location location;
 
-		if (!streq(take_field(&line), "used"))
+		if (!streq(table_take_field(&line), "used"))
 			continue;
-		lead.provider = take_field(&line);
-		lead.name = take_field(&line);
-		lead.path = take_field(&line);
-		lead.version = take_field(&line);
-		if (!vec_push(&search->used, lead) ||
-		    (streq(query->provider, lead.provider) && streq(query->name, lead.name) &&
-		     !vec_push(&search->found, lead)))
+		location.provider = table_take_field(&line);
+		location.name = table_take_field(&line);
+		location.path = table_take_field(&line);
+		location.version = table_take_field(&line);
+		if (!vec_push(&search->used, location) ||
+		    (streq(query->provider, location.provider) &&
+		     streq(query->name, location.name) && !vec_push(&search->found, location)))
 			return fail_memory(err);
 	}
 	return true;
 }
 
-static bool add_leads(struct search *search, struct lead lead, char *names)
+static bool add_locations(struct provider_search *search, struct sdt_location location, char *names)
 {
 	const char *glob = search->query->name;
-	bool is_plain = is_literal(glob) && !strpbrk(glob, "\t\n");
 
-	if (is_plain && !strstr(names, glob))
+	/* A name that is no glob, and has no escapes in the table, can be looked for as it is. */
+	if (!strpbrk(glob, "*?[\\\t\n") && !strstr(names, glob))
 		return true;
 	while (*names) {
-		lead.name = take_field(&names);
-		if (matches(glob, lead.name) && !vec_push(&search->found, lead))
+		location.name = table_take_field(&names);
+		if (probe_glob_matches(glob, location.name) && !vec_push(&search->found, location))
 			return false;
 	}
 	return true;
 }
 
-static bool read_map(struct search *search, struct error *err)
+static bool read_map(struct provider_search *search, struct error *err)
 {
 	size_t len;
 
@@ -133,102 +120,102 @@ static bool read_map(struct search *search, struct error *err)
 		return false;
 	search->needs_index = search->map.state != TABLE_SOUND;
 	for (char *line; !search->needs_index && (line = table_line(&search->map, &len));) {
-		struct lead lead;
+		struct sdt_location location;
 
-		if (!streq(take_field(&line), "provider"))
+		if (!streq(table_take_field(&line), "provider"))
 			continue;
-		lead.provider = take_field(&line);
-		if (!matches(search->query->provider, lead.provider))
+		location.provider = table_take_field(&line);
+		if (!probe_glob_matches(search->query->provider, location.provider))
 			continue;
-		lead.path = take_field(&line);
-		lead.version = take_field(&line);
+		location.path = table_take_field(&line);
+		location.version = table_take_field(&line);
 		/* Even if it lacked the name: a new build may have it. */
-		search->needs_index = !version_holds(lead.version, lead.path);
-		if (!add_leads(search, lead, line))
+		search->needs_index = !file_version_holds(location.version, location.path);
+		if (!add_locations(search, location, line))
 			return fail_memory(err);
 	}
 	return true;
 }
 
-static int compare_leads(const void *left, const void *right)
+static int compare_locations(const void *left, const void *right)
 {
-	const struct lead *a = left, *b = right;
+	const struct sdt_location *a = left, *b = right;
 
 	return strcmp(a->provider, b->provider) ?: strcmp(a->name, b->name);
 }
 
-/* `leads` are sorted, and of one file. A note with no lead was deleted from the cache. */
-static bool follow(struct search *search, const struct lead *leads, size_t count)
+/* `locations` are sorted, and of one file. A note with no location was deleted from the cache. */
+static bool read_notes(struct provider_search *search, const struct sdt_location *locations,
+		       size_t count)
 {
-	AUTO_CLOSE int fd = open_regular(leads->path);
-	AUTO(elf_file_close) struct elf_file file = {};
+	AUTO(probed_file_close) struct probed_file file;
 	AUTO(probe_sites_free) struct probe_sites notes = {};
 	struct error ignored;
-	struct stat status;
 
-	if (fd < 0 || fstat(fd, &status) != 0 || !streq(leads->version, version_of(&status).text) ||
-	    !elf_file_open(&file, fd, &ignored)) {
+	if (!probed_file_open(&file, locations->path, &ignored) ||
+	    !streq(locations->version, file_version_of(&file.status).text)) {
 		search->needs_index = true;
 		return true;
 	}
-	if (!scan_sdt(&file, leads->path, search->query, &notes))
+	if (!scan_sdt(&file.elf, locations->path, search->query, &notes))
 		return false;
 	vec_each (site, &notes) {
-		struct lead key = { .provider = site->provider, .name = site->name };
+		struct sdt_location key = { .provider = site->provider, .name = site->name };
 
-		if (bsearch(&key, leads, count, sizeof(key), compare_leads) &&
-		    !probe_sites_add(&search->sites, *site))
+		if (bsearch(&key, locations, count, sizeof(key), compare_locations) &&
+		    !probe_sites_add(search->out, *site))
 			return false;
 	}
 	return true;
 }
 
-static bool follow_all(struct search *search)
+static bool read_all_notes(struct provider_search *search)
 {
-	const struct leads *found = &search->found;
+	const struct sdt_locations *found = &search->found;
 
 	for (size_t first = 0, end = 0; first < found->len && !search->needs_index; first = end) {
 		while (end < found->len && streq(found->at[end].path, found->at[first].path))
 			end++;
-		if (!follow(search, found->at + first, end - first))
+		if (!read_notes(search, found->at + first, end - first))
 			return false;
 	}
 	return true;
 }
 
-static void put_lead(struct buffer *out, const struct lead *lead)
+static void put_location(struct buffer *out, const struct sdt_location *location)
 {
 	buffer_printf(out, "used");
-	put_field(out, lead->provider);
-	put_field(out, lead->name);
-	put_field(out, lead->path);
-	put_field(out, lead->version);
+	table_put_field(out, location->provider);
+	table_put_field(out, location->name);
+	table_put_field(out, location->path);
+	table_put_field(out, location->version);
 	buffer_printf(out, "\n");
 }
 
 /* It takes no lock and may fail: all that can be lost is a short cut. */
-static void write_recent(struct search *search)
+static void write_recent(struct provider_search *search)
 {
-	const struct leads *parts[] = { &search->found, &search->used }, *found = parts[0];
+	const struct sdt_locations *parts[] = { &search->found, &search->used }, *found = parts[0];
 	AUTO(buffer_free) struct buffer out = {};
-	const struct lead *last = NULL;
+	const struct sdt_location *last = NULL;
 	struct error ignored;
 	size_t markers = 0;
 
-	vec_sort(&search->found, compare_leads);
-	if (!found->len || (search->used.len && !compare_leads(search->used.at, found->at) &&
-			    !compare_leads(found->at, vec_last(found))))
+	vec_sort(&search->found, compare_locations);
+	if (!found->len || (search->used.len && !compare_locations(search->used.at, found->at) &&
+			    !compare_locations(found->at, vec_last(found))))
 		return;
 	table_begin(&out, RECENT);
 	buffer_printf(&out, "map\t%s\n", search->map_version.text);
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-		vec_each (lead, parts[i]) {
-			if (i && bsearch(lead, found->at, found->len, sizeof(*lead), compare_leads))
+		vec_each (location, parts[i]) {
+			if (i && bsearch(location, found->at, found->len, sizeof(*location),
+					 compare_locations))
 				continue;
-			markers += !last || compare_leads(last, lead);
-			last = lead;
+			markers += !last || compare_locations(last, location);
+			last = location;
 			if (markers <= RECENT_MARKERS)
-				put_lead(&out, lead);
+				put_location(&out, location);
 		}
 	}
 	if (store_prepare(search->store, PROBE_FOLDER, &ignored))
@@ -238,45 +225,46 @@ static void write_recent(struct search *search)
 bool providers_look_up(const struct store *store, bool is_own, const struct probe_query *query,
 		       struct probe_sites *out, bool *needs_index, struct error *err)
 {
-	AUTO(search_free) struct search search = { .store = store, .query = query };
+	AUTO(search_free)
+	struct provider_search search = { .store = store, .query = query, .out = out };
+	size_t before = out->len;
 	struct stat status;
 
 	if (stat(store_path(store, PROBE_FOLDER, PROVIDERS).text, &status) != 0) {
 		*needs_index = access(store_path(store, PROBE_FOLDER, "markers").text, F_OK) == 0;
 		return true;
 	}
-	search.map_version = version_of(&status);
+	search.map_version = file_version_of(&status);
 	if ((is_own && !read_recent(&search, err)) ||
 	    (!search.found.len && !read_map(&search, err)))
 		return false;
-	if (!follow_all(&search))
+	if (!read_all_notes(&search))
 		return fail_memory(err);
 	*needs_index = search.needs_index;
 	if (search.needs_index)
-		return true;
-	if (is_own)
+		out->len = before;
+	else if (is_own)
 		write_recent(&search);
-	vec_each (site, &search.sites)
-		if (!probe_sites_add(out, *site))
-			return fail_memory(err);
 	return true;
 }
 
 bool providers_names(const struct store *store, struct arena *arena, struct strings *names)
 {
-	AUTO(table_free) struct table map = {};
+	AUTO(table_free) struct cache_table map = {};
 	struct error ignored;
 	size_t len;
 
 	if (!table_read(&map, store, PROVIDERS, true, &ignored) || map.state != TABLE_SOUND)
 		return !map.bytes.failed;
 	for (char *line; (line = table_line(&map, &len));) {
-		const char *type = take_field(&line), *provider = take_field(&line), *name;
+		const char *type = table_take_field(&line), *provider = table_take_field(&line),
+			   *name;
 
-		take_field(&line); /* the path */
-		take_field(&line); /* its version */
+		table_take_field(&line); /* the path */
+		table_take_field(&line); /* its version */
 		while (streq(type, "provider") && *line)
-			if (!(name = arena_printf(arena, "%s:%s", provider, take_field(&line))) ||
+			if (!(name = arena_printf(arena, "%s:%s", provider,
+						  table_take_field(&line))) ||
 			    !vec_push(names, name))
 				return false;
 	}

@@ -1,19 +1,7 @@
 #include "probe/cache/saved.h"
 
-#include "dso/elf/file.h"
-
 #define SAVED "saved"
-#define CHECKSUM_FIELD (sizeof(struct checksum)) /* a tab and the digits */
-
-static const char *const kind_names[] = {
-	[PROBE_SDT] = "sdt",	   [PROBE_UPROBE] = "uprobe",	    [PROBE_URETPROBE] = "uretprobe",
-	[PROBE_KPROBE] = "kprobe", [PROBE_KRETPROBE] = "kretprobe",
-};
-
-const char *probe_kind_name(enum probe_kind kind)
-{
-	return kind_names[kind];
-}
+#define CHECKSUM_FIELD (sizeof(struct table_checksum)) /* a tab and the digits */
 
 /* A probe at a wrong offset would break the program that it is put in. */
 static bool is_intact(const char *line, size_t len)
@@ -21,29 +9,29 @@ static bool is_intact(const char *line, size_t len)
 	size_t body = len - CHECKSUM_FIELD;
 
 	return len > CHECKSUM_FIELD && line[body] == '\t' &&
-	       streq(line + body + 1, checksum_of(line, body).text);
+	       streq(line + body + 1, table_checksum(line, body).text);
 }
 
 /* False for a type of line that we do not know. */
 static bool parse_probe(struct saved_probe *probe, char *line)
 {
 	struct probe_site *site = &probe->site;
-	const char *type = take_field(&line);
+	const char *type = table_take_field(&line);
 
-	for (site->kind = PROBE_UPROBE; !streq(type, kind_names[site->kind]); site->kind++)
+	for (site->kind = PROBE_UPROBE; !streq(type, probe_kind_name(site->kind)); site->kind++)
 		if (site->kind == PROBE_KRETPROBE)
 			return false;
-	site->provider = take_field(&line);
-	site->name = take_field(&line);
-	site->path = take_field(&line);
-	if (!cookie_parse(take_field(&line), &site->build_id))
+	site->provider = table_take_field(&line);
+	site->name = table_take_field(&line);
+	site->path = table_take_field(&line);
+	if (!cookie_parse(table_take_field(&line), &site->build_id))
 		site->build_id.len = 0;
-	probe->size = take_number(&line);
-	probe->mtime_ns = take_number(&line);
-	site->address = take_number(&line);
-	site->offset = take_number(&line);
-	probe->place = take_field(&line);
-	site->arguments = take_field(&line);
+	probe->size = table_take_number(&line);
+	probe->mtime_ns = table_take_number(&line);
+	site->address = table_take_number(&line);
+	site->offset = table_take_number(&line);
+	probe->place = table_take_field(&line);
+	site->arguments = table_take_field(&line);
 	return true;
 }
 
@@ -86,19 +74,19 @@ static void put_probe(struct buffer *out, const struct saved_probe *probe)
 	const struct probe_site *site = &probe->site;
 	size_t start = out->len;
 
-	buffer_printf(out, "%s", kind_names[site->kind]);
-	put_field(out, site->provider);
-	put_field(out, site->name);
-	put_field(out, site->path);
-	put_field(out, cookie_hex(&site->build_id).text);
-	put_number(out, probe->size);
-	put_number(out, probe->mtime_ns);
-	put_number(out, site->address);
-	put_number(out, site->offset);
-	put_field(out, probe->place);
-	put_field(out, site->arguments);
+	buffer_printf(out, "%s", probe_kind_name(site->kind));
+	table_put_field(out, site->provider);
+	table_put_field(out, site->name);
+	table_put_field(out, site->path);
+	table_put_field(out, cookie_hex(&site->build_id).text);
+	table_put_number(out, probe->size);
+	table_put_number(out, probe->mtime_ns);
+	table_put_number(out, site->address);
+	table_put_number(out, site->offset);
+	table_put_field(out, probe->place);
+	table_put_field(out, site->arguments);
 	if (!out->failed)
-		put_field(out, checksum_of(out->at + start, out->len - start).text);
+		table_put_field(out, table_checksum(out->at + start, out->len - start).text);
 }
 
 bool saved_write(const struct saved_probes *saved, const struct store *store, struct error *err)
@@ -139,20 +127,17 @@ struct cookie kernel_build_id(const char *module)
 /* A function's entry is found by name in any kernel; an offset into it holds for one build. */
 static bool fits_kernel(const struct probe_site *site)
 {
-	const char *colon = strchr(site->path, ':');
 	struct cookie id;
 
 	if (!site->offset)
 		return true;
-	id = kernel_build_id(
-		path_printf("%.*s", colon ? (int)(colon - site->path) : 0, site->path).text);
+	id = kernel_build_id(probe_module(site->path).text);
 	return id.len && cookie_equal(&id, &site->build_id);
 }
 
 bool saved_fits(const struct saved_probe *probe, const char *path)
 {
-	AUTO_CLOSE int fd = -1;
-	AUTO(elf_file_close) struct elf_file file = {};
+	AUTO(probed_file_close) struct probed_file file = { .fd = -1 };
 	struct error ignored;
 	struct stat status;
 	struct path real;
@@ -163,7 +148,7 @@ bool saved_fits(const struct saved_probe *probe, const char *path)
 		return realpath(path, real.text) && streq(real.text, probe->site.path) &&
 		       stat(path, &status) == 0 && (uint64_t)status.st_size == probe->size &&
 		       (uint64_t)timespec_ns(status.st_mtim) == probe->mtime_ns;
-	fd = open_regular(path);
-	return fd >= 0 && elf_file_open(&file, fd, &ignored) &&
-	       cookie_equal(&file.build_id, &probe->site.build_id) && elf_file_has_code(&file);
+	return probed_file_open(&file, path, &ignored) &&
+	       cookie_equal(&file.elf.build_id, &probe->site.build_id) &&
+	       elf_file_has_code(&file.elf);
 }

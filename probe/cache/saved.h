@@ -15,7 +15,7 @@ struct saved_probes {
 	struct saved_probe *at;
 	size_t len, cap;
 	struct buffer others; /* lines that are damaged or of a later release, which are kept */
-	struct table table;
+	struct cache_table table;
 	struct arena arena;
 };
 
@@ -26,12 +26,6 @@ bool saved_read(struct saved_probes *saved, const struct store *store,
 bool saved_write(const struct saved_probes *saved, const struct store *store, struct error *err);
 void saved_free(struct saved_probes *saved);
 
-static inline bool probe_is_kernel(enum probe_kind kind)
-{
-	return kind == PROBE_KPROBE || kind == PROBE_KRETPROBE;
-}
-
-const char *probe_kind_name(enum probe_kind kind);
 /* Of the running kernel if `module` is empty. Absent if it cannot be told. */
 struct cookie kernel_build_id(const char *module);
 /* Whether the file, or for a kprobe the running kernel, is the one that the probe was made for. */

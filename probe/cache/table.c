@@ -10,21 +10,10 @@
 #include "base/draft.h"
 #include "dso/elf/hash.h"
 
-#define SYSTEM_CACHE "/var/cache/tr"
 #define MAGIC "tr-probe-cache"
 #define UTF8_BOM "\xef\xbb\xbf"
 #define FORMAT_VERSION 1
 #define SEAL_SIZE (sizeof("end\t01234567\n") - 1)
-
-struct store system_store(const struct store *own)
-{
-	struct store store = { .root = path_printf("%s",
-						   getenv("TR_SYSTEM_CACHE_DIR") ?: SYSTEM_CACHE) };
-
-	if (streq(store.root.text, own->root.text))
-		store.root.text[0] = '\0';
-	return store;
-}
 
 int table_lock(const struct store *store, struct error *err)
 {
@@ -41,10 +30,10 @@ int table_lock(const struct store *store, struct error *err)
 	return -1;
 }
 
-struct checksum checksum_of(const void *data, size_t size)
+struct table_checksum table_checksum(const void *data, size_t size)
 {
 	struct cookie hash = hash_bytes(data, size);
-	struct checksum sum = { .text = "" };
+	struct table_checksum sum = { .text = "" };
 
 	memcpy(sum.text, cookie_hex(&hash).text, sizeof(sum.text) - 1);
 	return sum;
@@ -56,7 +45,7 @@ static bool take_seal(struct buffer *bytes)
 
 	if (bytes->len < SEAL_SIZE ||
 	    !streq((char *)bytes->at + len,
-		   path_printf("end\t%s\n", checksum_of(bytes->at, len).text).text))
+		   path_printf("end\t%s\n", table_checksum(bytes->at, len).text).text))
 		return false;
 	bytes->len = len;
 	return true;
@@ -80,7 +69,7 @@ static void normalize_text(struct buffer *bytes)
 	bytes->at[kept] = '\0';
 }
 
-static enum table_state take_heading(struct table *table, const char *name)
+static enum table_state take_heading(struct cache_table *table, const char *name)
 {
 	struct path start = path_printf(MAGIC "\t%s\t", name);
 	const char *text = (char *)table->bytes.at;
@@ -96,14 +85,14 @@ static enum table_state take_heading(struct table *table, const char *name)
 	return version > FORMAT_VERSION ? TABLE_NEWER : TABLE_SOUND;
 }
 
-bool table_read(struct table *table, const struct store *store, const char *name, bool is_sealed,
-		struct error *err)
+bool table_read(struct cache_table *table, const struct store *store, const char *name,
+		bool is_sealed, struct error *err)
 {
 	AS_CALLER_IF(store->is_callers);
 	AUTO_CLOSE int fd = -1;
 	struct stat status;
 
-	*table = (struct table){ .path = store_path(store, PROBE_FOLDER, name) };
+	*table = (struct cache_table){ .path = store_path(store, PROBE_FOLDER, name) };
 	fd = open_regular(table->path.text);
 	if (fd < 0 && (errno == ENOENT || errno == ENOTDIR))
 		return true;
@@ -123,7 +112,7 @@ bool table_read(struct table *table, const struct store *store, const char *name
 	return true;
 }
 
-char *table_line(struct table *table, size_t *len)
+char *table_line(struct cache_table *table, size_t *len)
 {
 	char *line, *end;
 
@@ -137,12 +126,12 @@ char *table_line(struct table *table, size_t *len)
 	return line;
 }
 
-void table_free(struct table *table)
+void table_free(struct cache_table *table)
 {
 	buffer_free(&table->bytes);
 }
 
-char *take_field(char **line)
+char *table_take_field(char **line)
 {
 	char *field = *line, *end = strchrnul(field, '\t'), *to;
 
@@ -161,9 +150,9 @@ char *take_field(char **line)
 	return field;
 }
 
-uint64_t take_number(char **line)
+uint64_t table_take_number(char **line)
 {
-	return strtoull(take_field(line), NULL, 16);
+	return strtoull(table_take_field(line), NULL, 16);
 }
 
 void table_begin(struct buffer *out, const char *name)
@@ -171,7 +160,7 @@ void table_begin(struct buffer *out, const char *name)
 	buffer_printf(out, MAGIC "\t%s\t%d\n", name, FORMAT_VERSION);
 }
 
-void put_field(struct buffer *out, const char *text)
+void table_put_field(struct buffer *out, const char *text)
 {
 	buffer_bytes(out, "\t", 1);
 	for (size_t len;; text += len + 1) {
@@ -187,7 +176,7 @@ void put_field(struct buffer *out, const char *text)
 	}
 }
 
-void put_number(struct buffer *out, uint64_t number)
+void table_put_number(struct buffer *out, uint64_t number)
 {
 	buffer_printf(out, "\t%" PRIx64, number);
 }
@@ -202,7 +191,7 @@ bool table_write(struct buffer *out, const struct store *store, const char *name
 	struct stat status;
 
 	if (is_sealed && !out->failed)
-		buffer_printf(out, "end\t%s\n", checksum_of(out->at, out->len).text);
+		buffer_printf(out, "end\t%s\n", table_checksum(out->at, out->len).text);
 	if (out->failed)
 		return fail_memory(err);
 	/* Whoever may read the folder may read its files: that is how one is made system-wide. */
@@ -222,9 +211,9 @@ void table_remove(const struct store *store, const char *name)
 }
 
 /* The device is left out, since its number may differ from one boot to the next. */
-struct version version_of(const struct stat *status)
+struct file_version file_version_of(const struct stat *status)
 {
-	struct version version;
+	struct file_version version;
 
 	snprintf(version.text, sizeof(version.text), "%" PRIx64 "-%" PRIx64 "-%" PRIx64 "-%" PRIx64,
 		 (uint64_t)status->st_ino, (uint64_t)status->st_size,
@@ -232,9 +221,9 @@ struct version version_of(const struct stat *status)
 	return version;
 }
 
-bool version_holds(const char *version, const char *path)
+bool file_version_holds(const char *version, const char *path)
 {
 	struct stat status;
 
-	return stat(path, &status) == 0 && streq(version, version_of(&status).text);
+	return stat(path, &status) == 0 && streq(version, file_version_of(&status).text);
 }

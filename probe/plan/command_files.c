@@ -6,7 +6,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include "dso/elf/file.h"
+#include "probe/site.h"
 
 /* As many as the kernel follows. */
 #define MOST_INTERPRETERS 4
@@ -48,16 +48,15 @@ static bool follow_script(struct path *path)
 
 static struct path dynamic_linker(const char *program)
 {
-	AUTO_CLOSE int fd = open_regular(program);
-	AUTO(elf_file_close) struct elf_file file = {};
+	AUTO(probed_file_close) struct probed_file file;
 	struct path path = { .text = "" };
 	struct error ignored;
 	GElf_Phdr segment;
 
-	if (fd >= 0 && elf_file_open(&file, fd, &ignored))
-		for (int i = 0; gelf_getphdr(file.elf, i, &segment); i++)
+	if (probed_file_open(&file, program, &ignored))
+		for (int i = 0; gelf_getphdr(file.elf.elf, i, &segment); i++)
 			if (segment.p_type == PT_INTERP && segment.p_filesz < sizeof(path.text))
-				read_at(fd, path.text, segment.p_filesz, segment.p_offset);
+				read_at(file.fd, path.text, segment.p_filesz, segment.p_offset);
 	return path;
 }
 

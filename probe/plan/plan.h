@@ -7,6 +7,8 @@
 
 #include "format/mark_memory.h"
 #include "format/record.h"
+#include "probe/cache/cache.h"
+#include "probe/request.h"
 #include "probe/tracefs.h"
 
 /* Every payload starts with the type, flags and pid. A probe's then has one or two addresses. */
@@ -29,8 +31,8 @@ static inline bool probe_event_is_span(const struct probe_event *event)
 enum field_origin {
 	FIELD_UNREADABLE,
 	FIELD_CONSTANT,
-	FIELD_FETCHED,	/* by tracefs, into the sample */
-	FIELD_COMPUTED, /* by our BPF program */
+	FIELD_TRACEFS, /* by tracefs, into the sample */
+	FIELD_BPF,     /* by our BPF program */
 };
 
 /* How one argument comes to be known. */
@@ -46,7 +48,7 @@ struct probe_field {
 struct probe_point {
 	struct probe_event *event;
 	unsigned trigger; /* MARK_STARTS, MARK_STOPS or 0 */
-	bool is_computed;
+	bool uses_bpf;
 	bool in_kernel;
 	/* For either end of a span, whose sample has the stack pointer before its fields. */
 	uint8_t pushed_by_call;
@@ -71,44 +73,29 @@ struct kernel_event {
 };
 
 struct probe_plan {
+	/* The caller sets these, with TRACEFS_INIT for the first. */
 	struct tracefs tracefs;
-	struct pool strings;
+	struct probe_cache cache;
 	uint32_t first_event; /* the id of the first in the trace */
+	const char *command;  /* NULL if the tasks are already running */
+	struct strings files; /* those that such tasks have mapped; a command's are found here */
+
+	struct pool strings;
 	VEC(struct probe_event *) events;
 	struct map events_by_name;
 	VEC(struct probe_point) points;
 	VEC(struct kernel_event) kernel_events;
 	bool has_spans;
-	struct computer *computer; /* NULL until an argument needs it */
+	struct argument_fetcher *fetcher; /* NULL until an argument needs it */
 };
 
+/*
+ * Finds the sites that the requests mean, and defines their probes. `answered` gets a bit for the
+ * rule of each request that became a probe or a tracepoint. One that did not may still be a marker
+ * of ours, which is known only once it is hit.
+ */
+bool probe_plan_build(struct probe_plan *plan, const struct request *requests, size_t count,
+		      const struct mark_rule *rules, uint64_t *answered, struct error *err);
+/* The name of an event that is nearly this one; empty if there is none. */
+struct path probe_plan_suggest(struct probe_plan *plan, const char *name);
 void probe_plan_free(struct probe_plan *plan);
-
-/* The event of that name and those types, which is made if it is new. NULL when out of memory. */
-struct probe_event *probe_plan_event(struct probe_plan *plan, const char *name,
-				     struct marker_record marker, uint32_t actions);
-
-/* The pooled name of the entry that goes with a return; NULL if `name` is not that of a return. */
-const char *probe_entry_name(struct pool *strings, const char *name);
-/* Sets each `entry`, once all points are there. */
-void probe_plan_link_returns(struct probe_plan *plan);
-
-/* A point that is ready to be defined. */
-struct point_draft {
-	struct probe_point point;
-	enum probe_file file;
-	bool is_return;
-	struct path place;
-	struct buffer fetches, signature;
-	int program;
-};
-
-void point_draft_free(struct point_draft *draft);
-/* Adds a field that tracefs fetches, as it spells them: "+8(%sp)" and "u32", say. */
-void point_draft_fetch(struct point_draft *draft, const char *operand, const char *type);
-/* Follows the fetch of a number, and lets a null pointer to it be told from a 0. */
-void point_draft_check(struct point_draft *draft, const char *operand);
-bool probe_plan_add_point(struct probe_plan *plan, struct point_draft *draft, struct error *err);
-/* `name` is "SYSTEM:NAME". */
-bool probe_plan_add_tracepoint(struct probe_plan *plan, const char *name, uint32_t actions,
-			       struct error *err);

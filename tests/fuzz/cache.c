@@ -5,9 +5,8 @@
 #include <fcntl.h>
 
 #include "dso/elf/hash.h"
+#include "probe/cache/cache.h"
 #include "probe/cache/index.h"
-#include "probe/cache/lookup.h"
-#include "probe/cache/saved.h"
 #include "tests/fuzz/elf_forge.h"
 
 #define PROGRAM_PATH "\1"
@@ -28,18 +27,19 @@ static struct path make_program(void)
 	return path;
 }
 
-static struct version version_at(const char *path)
+static struct file_version version_at(const char *path)
 {
 	struct stat status;
 
-	return stat(path, &status) == 0 ? version_of(&status) : (struct version){ .text = "" };
+	return stat(path, &status) == 0 ? file_version_of(&status) :
+					  (struct file_version){ .text = "" };
 }
 
 static void write_table(const struct store *store, const char *name, struct cursor in)
 {
 	struct path program = make_program();
-	struct version own = version_at(program.text),
-		       map = version_at(store_path(store, PROBE_FOLDER, "providers").text);
+	struct file_version own = version_at(program.text),
+			    map = version_at(store_path(store, PROBE_FOLDER, "providers").text);
 	const char *stand_ins[] = { program.text, own.text, map.text };
 	AUTO(buffer_free) struct buffer out = {};
 	bool is_sealed = !streq(name, "saved");
@@ -50,7 +50,7 @@ static void write_table(const struct store *store, const char *name, struct curs
 		uint8_t byte = cursor_u8(&in);
 
 		if (byte == '\n' && line && !is_sealed)
-			put_field(&out, checksum_of(out.at + line, out.len - line).text);
+			table_put_field(&out, table_checksum(out.at + line, out.len - line).text);
 		if (byte && byte <= ARRAY_SIZE(stand_ins))
 			buffer_printf(&out, "%s", stand_ins[byte - 1]);
 		else
@@ -82,7 +82,8 @@ static void look_up(const struct store *store, struct cursor in)
 		return;
 	INSIST(sdt_index_open(&index, store, false, &fuzz_listener, &err) &&
 	       sdt_index_select(&index, &query, &sites));
-	probe_cache_lookup(store, &query, NULL, &sites, &fuzz_listener, &err);
+	probe_cache_lookup(&(struct probe_cache){ .store = *store, .listener = &fuzz_listener },
+			   &query, NULL, &sites, &err);
 	vec_each (site, &sites)
 		fuzz_touch_string(site->arguments);
 }

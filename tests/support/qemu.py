@@ -31,6 +31,8 @@ poweroff -f
 def make_initrd(ws, script, files):
     root = ws / "root"
     libraries = re.findall(r"/\S+", ws.run("ldd", ws.trtool).stdout)
+    # It is loaded only when a probe needs it, so ldd does not list it.
+    libraries += [f"{Path(path).parent}/libbpf.so.1" for path in libraries if "/libelf" in path]
     files = {**files, "bin/busybox": shutil.which("busybox"), "bin/trtool": ws.trtool}
     for name, source in {**files, **{path[1:]: path for path in libraries}}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -183,14 +183,14 @@ static bool is_near_null(uint64_t address)
  * operands can be parsed for.
  */
 static bool put_fields(struct buffer *body, const struct probe_point *point, struct cursor raw,
-		       struct cursor fetched, const struct computed *computed)
+		       struct cursor fetched, const struct fetched_arguments *from_bpf)
 {
 	for (size_t i = 0; i < point->field_count; i++) {
 		const struct probe_field *field = &point->fields[i];
-		uint64_t value = field->origin == FIELD_FETCHED ?
+		uint64_t value = field->origin == FIELD_TRACEFS ?
 					 cursor_little_endian(&fetched, field->fetched_size) :
-				 field->origin == FIELD_COMPUTED ? computed->values[i] :
-								   field->constant;
+				 field->origin == FIELD_BPF ? from_bpf->values[i] :
+							      field->constant;
 		struct cursor text = raw;
 
 		if (field->is_checked &&
@@ -198,11 +198,11 @@ static bool put_fields(struct buffer *body, const struct probe_point *point, str
 			return false;
 		if (field->type != TYPE_STRING) {
 			put_number(body, field, value);
-		} else if (field->origin == FIELD_COMPUTED) {
+		} else if (field->origin == FIELD_BPF) {
 			put_string(body,
-				   cursor_over(computed->strings[i],
-					       value <= COMPUTED_STRING_SIZE ? value : 0),
-				   COMPUTED_STRING_SIZE - 2);
+				   cursor_over(from_bpf->strings[i],
+					       value <= FETCHED_STRING_SIZE ? value : 0),
+				   FETCHED_STRING_SIZE - 2);
 		} else { /* its length and its place in the payload; both 0 if there is none */
 			cursor_take(&text, value & 0xffff);
 			put_string(body, cursor_take(&text, value >> 16 & 0xffff), STRING_MAX);
@@ -279,11 +279,11 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 		       struct cursor fetched, struct error *err)
 {
 	unsigned trigger = point ? point->trigger : event->actions & (MARK_STARTS | MARK_STOPS);
-	struct computed computed = {};
+	struct fetched_arguments from_bpf = {};
 	struct thread_record thread;
-	bool is_lost = point && point->is_computed &&
-		       !computer_take(hits->plan->computer, capture->time, capture->tid,
-				      point - hits->plan->points.at, &computed);
+	bool is_lost = point && point->uses_bpf &&
+		       !argument_fetcher_take(hits->plan->fetcher, capture->time, capture->tid,
+					      point - hits->plan->points.at, &from_bpf);
 	bool is_too_deep = false;
 	struct probed_call call = {};
 	size_t before;
@@ -310,7 +310,7 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 	before = hits->bodies.len;
 	if (!point) {
 		put_bytes(&hits->bodies, raw, 0);
-	} else if (!put_fields(&hits->bodies, point, raw, fetched, &computed)) {
+	} else if (!put_fields(&hits->bodies, point, raw, fetched, &from_bpf)) {
 		hits->bodies.len = before;
 		return hits_lose(hits, event, capture->time, 1, err);
 	}

@@ -25,6 +25,7 @@ static struct event_hint hint_for(const struct event_record *event)
 		.defined = true,
 		.weight = event->period,
 		.interval = event->unit == UNIT_NS ? event->period : 0,
+		.attributes = event->attributes,
 	};
 }
 
@@ -35,7 +36,8 @@ bool predictor_contradicts(const struct predictor *predictor, const struct event
 	if (event->id >= predictor->events.len)
 		return false;
 	known = predictor->events.at[event->id];
-	return known.defined && (known.weight != hint.weight || known.interval != hint.interval);
+	return known.defined && (known.weight != hint.weight || known.interval != hint.interval ||
+				 !attributes_equal(&known.attributes, &hint.attributes));
 }
 
 bool predictor_add_event(struct predictor *predictor, const struct event_record *event)
@@ -48,20 +50,20 @@ bool predictor_add_event(struct predictor *predictor, const struct event_record 
 
 bool predictor_add_thread(struct predictor *predictor, const struct thread_record *thread)
 {
-	struct track track = { .thread = *thread };
+	struct thread_track track = { .thread = *thread };
 
 	track.thread.comm = arena_string(&predictor->names, thread->comm);
 	return track.thread.comm && vec_push(&predictor->tracks, track);
 }
 
-static uint64_t predict_time(const struct predictor *predictor, const struct track *track,
+static uint64_t predict_time(const struct predictor *predictor, const struct thread_track *track,
 			     uint32_t event)
 {
 	return track->time ? track->time + predictor->events.at[event].interval : predictor->time;
 }
 
 /* Gives the track's stack a new depth, leaving its new frames to be filled in. */
-static bool set_depth(struct track *track, size_t depth)
+static bool set_depth(struct thread_track *track, size_t depth)
 {
 	if (!vec_reserve(&track->frames, depth) || !vec_reserve(&track->numbers, depth))
 		return false;
@@ -69,7 +71,7 @@ static bool set_depth(struct track *track, size_t depth)
 	return true;
 }
 
-static uint32_t caller_at(const struct track *track, size_t level)
+static uint32_t caller_at(const struct thread_track *track, size_t level)
 {
 	return level ? track->numbers.at[level - 1] : NO_CALLER;
 }
@@ -108,7 +110,7 @@ static uint32_t encode_frame(struct buffer *columns, struct callees *model, uint
 	return callees_add(model, caller, leaf, frame);
 }
 
-static bool encode_stack(struct buffer *columns, struct callees *model, struct track *track,
+static bool encode_stack(struct buffer *columns, struct callees *model, struct thread_track *track,
 			 const struct sample *sample)
 {
 	size_t shared = 0, most = MIN(track->frames.len, sample->depth);
@@ -132,11 +134,21 @@ static bool encode_stack(struct buffer *columns, struct callees *model, struct t
 	return true;
 }
 
+static void encode_attributes(struct buffer *columns, const struct attributes *usual,
+			      struct attributes given)
+{
+	attributes_fill(&given, usual);
+	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++)
+		if (attributes_have(usual, kind))
+			buffer_sint(&columns[COLUMN_ATTRIBUTES + kind],
+				    (int64_t)(given.values[kind] - usual->values[kind]));
+}
+
 bool columns_encode(struct column_encoder *encoder, struct predictor *predictor, uint32_t track,
 		    const struct sample *sample)
 {
 	struct buffer *columns = encoder->parts + 1;
-	struct track *thread = &predictor->tracks.at[track];
+	struct thread_track *thread = &predictor->tracks.at[track];
 
 	buffer_uint(&columns[COLUMN_EVENT], sample->event);
 	buffer_uint(&columns[COLUMN_THREAD], track);
@@ -144,6 +156,8 @@ bool columns_encode(struct column_encoder *encoder, struct predictor *predictor,
 	buffer_sint(&columns[COLUMN_WEIGHT],
 		    (int64_t)(sample->weight - predictor->events.at[sample->event].weight));
 	buffer_uint(&columns[COLUMN_END], sample->end);
+	encode_attributes(columns, &predictor->events.at[sample->event].attributes,
+			  sample->attributes);
 	put_split(&columns[COLUMN_TIME_LOW],
 		  sample->time - predict_time(predictor, thread, sample->event));
 	thread->time = predictor->time = sample->time;
@@ -154,12 +168,19 @@ bool columns_encode(struct column_encoder *encoder, struct predictor *predictor,
 
 void columns_seal(struct column_encoder *encoder)
 {
-	struct buffer *head = &encoder->parts[0];
+	struct buffer *head = &encoder->parts[0], *columns = head + 1;
+	size_t count = COLUMN_ATTRIBUTES;
 
+	for (size_t i = COLUMN_ATTRIBUTES; i < COLUMN_COUNT; i++) {
+		if (is_all_zero(columns[i].at, columns[i].len))
+			columns[i].len = 0;
+		else
+			count = i + 1;
+	}
 	buffer_uint(head, encoder->count);
-	buffer_uint(head, COLUMN_COUNT);
-	for (size_t i = 1; i <= COLUMN_COUNT; i++)
-		buffer_uint(head, encoder->parts[i].len);
+	buffer_uint(head, count);
+	for (size_t i = 0; i < count; i++)
+		buffer_uint(head, columns[i].len);
 }
 
 void columns_clear(struct column_encoder *encoder)
@@ -181,7 +202,7 @@ bool columns_open(struct column_decoder *decoder, struct cursor payload, struct 
 	struct cursor sizes;
 	size_t columns;
 
-	decoder->left = cursor_count(&payload);
+	*decoder = (struct column_decoder){ .left = cursor_count(&payload) };
 	columns = cursor_count(&payload);
 	sizes = payload;
 	for (size_t i = 0; i < columns; i++)
@@ -189,15 +210,18 @@ bool columns_open(struct column_decoder *decoder, struct cursor payload, struct 
 	for (size_t i = 0; i < columns; i++) {
 		struct cursor column = cursor_take(&payload, cursor_uint(&sizes));
 
-		if (i < COLUMN_COUNT)
-			decoder->columns[i] = column;
+		if (i >= COLUMN_COUNT)
+			continue;
+		decoder->columns[i] = column;
+		if (i >= COLUMN_ATTRIBUTES && column.left)
+			decoder->varying |= 1u << (i - COLUMN_ATTRIBUTES);
 	}
-	if (payload.overran || columns < COLUMN_COUNT)
+	if (payload.overran || columns < COLUMN_ATTRIBUTES)
 		return fail(err, "the columns do not fit the payload");
 	return true;
 }
 
-static bool decode_frame(struct cursor *columns, struct callees *model, struct track *track,
+static bool decode_frame(struct cursor *columns, struct callees *model, struct thread_track *track,
 			 size_t level, struct error *err)
 {
 	bool leaf = level + 1 == track->frames.len;
@@ -225,7 +249,7 @@ static bool decode_frame(struct cursor *columns, struct callees *model, struct t
 	return true;
 }
 
-static bool decode_stack(struct cursor *columns, struct callees *model, struct track *track,
+static bool decode_stack(struct cursor *columns, struct callees *model, struct thread_track *track,
 			 struct sample *sample, struct error *err)
 {
 	uint64_t pops = cursor_uint(&columns[COLUMN_POPS]);
@@ -255,7 +279,7 @@ bool columns_decode(struct column_decoder *decoder, struct predictor *predictor,
 	uint64_t thread = cursor_uint(&columns[COLUMN_THREAD]);
 	uint64_t cpu = cursor_uint(&columns[COLUMN_CPU]);
 	uint64_t end = cursor_uint(&columns[COLUMN_END]);
-	struct track *track;
+	struct thread_track *track;
 
 	if (event >= predictor->events.len || !predictor->events.at[event].defined ||
 	    thread >= predictor->tracks.len)
@@ -271,6 +295,11 @@ bool columns_decode(struct column_decoder *decoder, struct predictor *predictor,
 		predictor->events.at[event].weight + (uint64_t)cursor_sint(&columns[COLUMN_WEIGHT]);
 	sample->time = predict_time(predictor, track, event) + get_split(&columns[COLUMN_TIME_LOW]);
 	track->time = predictor->time = sample->time;
+	sample->attributes = predictor->events.at[event].attributes;
+	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++)
+		if ((decoder->varying & sample->attributes.present) >> kind & 1)
+			sample->attributes.values[kind] +=
+				(uint64_t)cursor_sint(&columns[COLUMN_ATTRIBUTES + kind]);
 	if (!decode_stack(columns, &predictor->callees, track, sample, err))
 		return false;
 	for (size_t i = 0; i < COLUMN_COUNT; i++)

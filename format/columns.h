@@ -22,11 +22,12 @@ enum column {
 	COLUMN_OBJECT,
 	COLUMN_OFFSET_LOW,
 	COLUMN_OFFSET_HIGH,
-	COLUMN_COUNT,
+	COLUMN_ATTRIBUTES, /* one for each kind; only those before them must be there */
+	COLUMN_COUNT = COLUMN_ATTRIBUTES + ATTRIBUTE_COUNT,
 };
 
 /* A thread of the segment, with its latest sample. */
-struct track {
+struct thread_track {
 	struct thread_record thread;
 	uint64_t time;
 	VEC(struct frame) frames;
@@ -36,12 +37,13 @@ struct track {
 struct event_hint {
 	bool defined;
 	uint64_t weight, interval;
+	struct attributes attributes;
 };
 
 /* What writer and reader both know at a given point of a segment. */
 struct predictor {
 	VEC(struct event_hint) events;
-	VEC(struct track) tracks;
+	VEC(struct thread_track) tracks;
 	struct callees callees;
 	uint64_t time;
 	struct arena names;
@@ -73,6 +75,7 @@ void columns_free(struct column_encoder *encoder);
 struct column_decoder {
 	struct cursor columns[COLUMN_COUNT];
 	size_t left;
+	unsigned varying; /* a bit for each attribute whose column is not empty */
 };
 
 bool columns_open(struct column_decoder *decoder, struct cursor payload, struct error *err);

@@ -78,7 +78,9 @@ static enum verdict define(struct decoder *decoder, const struct record *record,
 		kept = predictor_add_thread(&decoder->predictor, &record->thread);
 	} else if (record->type == RECORD_EVENT) {
 		if (predictor_contradicts(&decoder->predictor, &record->event)) {
-			error_set(err, "an event is defined again with another period or unit");
+			error_set(
+				err,
+				"an event is defined again with another period, unit or attribute");
 			return MALFORMED;
 		}
 		kept = predictor_add_event(&decoder->predictor, &record->event);

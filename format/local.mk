@@ -1,4 +1,5 @@
 libformat_a_SOURCES = \
+	format/attributes.h \
 	format/callees.c format/callees.h \
 	format/chunk.c format/chunk.h \
 	format/chunk_sink.c format/chunk_sink.h \

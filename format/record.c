@@ -9,6 +9,7 @@ enum field_kind {
 	FIELD_STRINGS,
 	FIELD_COOKIES,
 	FIELD_LOADS,
+	FIELD_ATTRIBUTES, /* last in its record, and left out if empty */
 };
 
 struct field {
@@ -20,7 +21,7 @@ struct field {
 
 #define MOST_FIELDS 19
 
-struct layout {
+struct record_layout {
 	const char *name;
 	struct field fields[MOST_FIELDS + 1];
 };
@@ -36,7 +37,7 @@ struct layout {
 	{ .name = "origin", .offset = offsetof(struct record, from), .limit = MAX_RUN }
 
 /* A released layout may gain fields at its end, and change in no other way. */
-static const struct layout layouts[] = {
+static const struct record_layout layouts[] = {
 	[RECORD_HOST] = { .name = "host", .fields = {
 		STRING(host, name), STRING(host, kernel), STRING(host, machine),
 		STRING(host, cpu_model), UINT(host, cpus) } },
@@ -51,7 +52,8 @@ static const struct layout layouts[] = {
 	[RECORD_EVENT] = { .name = "event", .fields = {
 		ID(event, id, MAX_EVENT_ID), ID(event, stream, MAX_EVENT_ID), STRING(event, name),
 		UINT(event, unit), UINT(event, period), UINT(event, frequency), UINT(event, flags),
-		UINT(event, call_graph), UINT(event, stack_bytes) } },
+		UINT(event, call_graph), UINT(event, stack_bytes),
+		FIELD(FIELD_ATTRIBUTES, event, attributes, 0) } },
 	[RECORD_OBJECT] = { .name = "object", .fields = {
 		ID(object, id, MAX_OBJECT_ID), UINT(object, kind), UINT(object, flags),
 		STRING(object, path), UINT(object.identity, size), SINT(object.identity, mtime_ns),
@@ -121,6 +123,25 @@ const char *record_name(enum record_type type)
 	return layouts[type].name;
 }
 
+const char *attribute_name(enum attribute kind)
+{
+	static const char *const names[ATTRIBUTE_COUNT] = { [ATTRIBUTE_STATE] = "state" };
+
+	return names[kind];
+}
+
+static void encode_attributes(struct buffer *out, const struct attributes *attributes)
+{
+	if (attributes->present)
+		buffer_uint(out, __builtin_popcount(attributes->present));
+	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++) {
+		if (attributes_have(attributes, kind)) {
+			buffer_uint(out, kind);
+			buffer_uint(out, attributes->values[kind]);
+		}
+	}
+}
+
 static void encode_cookies(struct buffer *out, const struct cookies *cookies)
 {
 	size_t count = 0;
@@ -157,6 +178,9 @@ static void encode_field(struct buffer *out, enum field_kind kind, const void *v
 		buffer_uint(out, strings->len);
 		vec_each (string, strings)
 			string_encode(out, *string);
+		break;
+	case FIELD_ATTRIBUTES:
+		encode_attributes(out, value);
 		break;
 	case FIELD_COOKIES:
 		encode_cookies(out, value);
@@ -237,6 +261,16 @@ static void decode_cookies(struct cursor *in, struct cookies *out)
 	}
 }
 
+static void decode_attributes(struct cursor *in, struct attributes *out)
+{
+	for (size_t left = cursor_count(in); left; left--) {
+		uint64_t kind = cursor_uint(in), value = cursor_uint(in);
+
+		if (kind < ATTRIBUTE_COUNT)
+			attributes_put(out, kind, value);
+	}
+}
+
 static bool decode_loads(struct cursor *in, struct arena *arena, struct loads *out)
 {
 	size_t count = cursor_count(in);
@@ -265,6 +299,9 @@ static bool decode_field(struct cursor *in, struct arena *arena, enum field_kind
 		return decode_string(in, arena, value);
 	case FIELD_STRINGS:
 		return decode_strings(in, arena, value);
+	case FIELD_ATTRIBUTES:
+		decode_attributes(in, value);
+		break;
 	case FIELD_COOKIES:
 		decode_cookies(in, value);
 		break;
@@ -324,6 +361,17 @@ static void cookies_json(struct json *json, const char *key, const struct cookie
 	json_end_object(json);
 }
 
+void attributes_json(struct json *json, const struct attributes *attributes)
+{
+	if (!attributes->present)
+		return;
+	json_object(json, "attributes");
+	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++)
+		if (attributes_have(attributes, kind))
+			json_uint(json, attribute_name(kind), attributes->values[kind]);
+	json_end_object(json);
+}
+
 static void field_json(struct json *json, const struct field *field, const void *value)
 {
 	const struct strings *strings = value;
@@ -344,6 +392,9 @@ static void field_json(struct json *json, const struct field *field, const void 
 		vec_each (string, strings)
 			json_string(json, NULL, *string);
 		json_end_array(json);
+		break;
+	case FIELD_ATTRIBUTES:
+		attributes_json(json, value);
 		break;
 	case FIELD_COOKIES:
 		cookies_json(json, field->name, value);

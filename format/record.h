@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/identity.h"
 #include "base/json.h"
+#include "format/attributes.h"
 
 /* Ids index tables, so a reader must be able to bound them. */
 #define MAX_EVENT_ID 0xffff
@@ -85,7 +86,7 @@ enum event_flag {
 	EVENT_KERNEL_DENIED = 4, /* the kernel was left out for lack of privilege, not by choice */
 	EVENT_MARKER = 8,	 /* its hits are marks; its samples, if any, are their stacks */
 	EVENT_TRIGGERED = 16,	 /* markers switched it on and off */
-	EVENT_WAITING = 32,	 /* a sample is a stretch off the CPU, which ended at its time */
+	EVENT_WAITING = 32,	 /* a sample is an off-CPU interval, which ended at its time */
 	EVENT_MIXED = 64,	 /* it was merged from several rates; its period is the shortest */
 	EVENT_PARTIAL = 128,	 /* it was merged, and some of the traces did not have it */
 	EVENT_CALLS = 256, /* the last field of each hit numbers the call that it begins or ends */
@@ -98,11 +99,20 @@ struct event_record {
 	uint64_t period;    /* the weight of a sample, or 0 if it varies */
 	uint64_t frequency; /* samples a second that were asked for, or 0 */
 	uint64_t flags, call_graph, stack_bytes;
+	struct attributes attributes; /* those that its samples have, with their usual values */
 };
 
 /* The names of the events with EVENT_WAITING: blocked, and ready but waiting for a CPU. */
 #define OFF_CPU_EVENT "off-cpu"
 #define CPU_WAIT_EVENT "cpu-wait"
+
+/* Makes it the event of the off-CPU intervals in that state. */
+static inline void event_set_waiting(struct event_record *event, enum thread_state state)
+{
+	event->name = state == STATE_READY ? CPU_WAIT_EVENT : OFF_CPU_EVENT;
+	event->flags |= EVENT_WAITING;
+	attributes_put(&event->attributes, ATTRIBUTE_STATE, state);
+}
 
 /* The source of the stream that markers belong to. */
 #define MARKER_SOURCE "tr-mark"
@@ -207,7 +217,7 @@ enum loss_kind {
 	LOSS_SAMPLES = 0,
 	LOSS_TASK_RECORDS = 1,	/* mappings, forks, names and exits */
 	LOSS_THROTTLED = 2,	/* counts the times that the kernel paused the event */
-	LOSS_MARKER_MEMORY = 3, /* counts stretches of hits that a program overwrote */
+	LOSS_MARKER_MEMORY = 3, /* counts runs of hits that a program overwrote */
 	LOSS_DAMAGE = 4, /* counts places that were missing in the trace that this is a copy of */
 };
 
@@ -279,3 +289,5 @@ bool record_keep(struct record *record, struct arena *arena);
 const char *record_name(enum record_type type);
 /* Writes the fields, other than the time, as members of an object that is open. */
 void record_json(struct json *json, const struct record *record);
+/* Writes the member "attributes", unless there are none. */
+void attributes_json(struct json *json, const struct attributes *attributes);

@@ -32,6 +32,7 @@ struct sample {
 	uint32_t event;
 	uint32_t cpu;
 	enum stack_end end;
+	struct attributes attributes; /* a writer may leave out those that have the usual value */
 	const struct thread_record *thread;
 	const struct frame *frames; /* outermost first */
 	size_t depth;

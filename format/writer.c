@@ -129,7 +129,8 @@ static bool define_standing(struct writer *writer, struct record record, struct 
 	if (record.type == RECORD_THREAD)
 		return fail(err, "threads are defined by their samples");
 	if (record.type == RECORD_EVENT && predictor_contradicts(&writer->predictor, &record.event))
-		return fail(err, "an event is defined again with another period or unit");
+		return fail(err,
+			    "an event is defined again with another period, unit or attribute");
 	if (!record_keep(&record, &writer->arena) || !vec_push(&writer->standing, record) ||
 	    !state_standing(writer, &record))
 		return fail_memory(err);
@@ -187,6 +188,8 @@ bool writer_sample(struct writer *writer, const struct sample *sample, struct er
 		return false;
 	if (sample->event >= predictor->events.len || !predictor->events.at[sample->event].defined)
 		return fail(err, "an event is used before it is defined");
+	if (sample->attributes.present & ~predictor->events.at[sample->event].attributes.present)
+		return fail(err, "a sample has an attribute that its event lacks");
 	if (sample->depth > MAX_STACK_DEPTH)
 		return fail(err, "a stack is over the limit of %d frames", MAX_STACK_DEPTH);
 	for (size_t i = 0; i < sample->depth; i++) {

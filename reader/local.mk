@@ -18,6 +18,7 @@ libreader_a_SOURCES = \
 	reader/trace/rewrite.c reader/trace/rewrite.h \
 	reader/trace/runs.c reader/trace/runs.h \
 	reader/trace/trace.c reader/trace/trace.h \
+	reader/trace/wall.c reader/trace/wall.h \
 	reader/trace/bundle/manifest.c reader/trace/bundle/manifest.h \
 	reader/trace/bundle/tar.c reader/trace/bundle/tar.h \
 	reader/trace/bundle/tar_stream.c reader/trace/bundle/tar_stream.h \

@@ -34,6 +34,7 @@ METADATA, TIMELINE, SAMPLES, SYMBOLS, INDEX, MARKS, CHECKPOINT = range(1, 8)
 MUST_UNDERSTAND, STARTS_SEGMENT = 1, 2
 MAX_PAYLOAD, MAX_STRING, MAX_FRAMES, MAX_FIELDS, MAX_RANK = 64 << 20, 1 << 20, 32768, 21, 127
 COOKIES = {1: "build_id", 2: "content", 3: "code", 4: "names"}
+ATTRIBUTES = {0: "state"}
 
 # A field is NAME:TYPE. A number for a type is a uint of at most so many bits.
 HOST = "name:string kernel:string machine:string cpu_model:string cpus:64"
@@ -46,7 +47,7 @@ RECORDS = {
     5: (
         "event",
         "id:16 stream:16 name:string unit:64 period:64 frequency:64 flags:64 call_graph:64"
-        " stack_bytes:64",
+        " stack_bytes:64 attributes:attributes",
     ),
     6: (
         "object",
@@ -153,6 +154,10 @@ class Cursor:
         pairs = {self.uint(): self.blob() for _ in range(self.uint())}.items()
         return {COOKIES[kind]: data[:64].hex() for kind, data in pairs if kind in COOKIES and data}
 
+    def attributes(self) -> dict[str, int]:
+        pairs = {self.uint(): self.uint() for _ in range(self.uint())}.items()
+        return {ATTRIBUTES[kind]: usual for kind, usual in pairs if kind in ATTRIBUTES}
+
     def loads(self) -> list[dict[str, int]]:
         keys = ("offset", "address", "size")
         return [{key: self.uint() for key in keys} for _ in range(self.uint())]
@@ -163,7 +168,7 @@ class Cursor:
         for name, kind in (entry.split(":") for entry in table.split()):
             source = self or Cursor(b"\0")
             values[name] = source.uint(int(kind)) if kind.isdigit() else getattr(source, kind)()
-        return values
+        return {name: value for name, value in values.items() if value or name != "attributes"}
 
     def long_double(self) -> float:
         """The nearest double."""
@@ -202,7 +207,7 @@ class Segment:
 
     def __init__(self) -> None:
         self.latest = 0
-        self.events: dict[int, tuple[int, int]] = {}  # period and interval
+        self.events: dict[int, tuple[int, int, Item]] = {}  # period, interval and attributes
         self.threads: list[Thread] = []
         self.lists: dict[tuple[Frame | None, bool], list[Frame]] = defaultdict(list)
 
@@ -217,11 +222,16 @@ class Segment:
     def sample(self, columns: list[Cursor]) -> Item:
         event, number = columns[0].uint(), columns[1].uint()
         require(event in self.events and number < len(self.threads), "an id is not defined")
-        (period, interval), thread = self.events[event], self.threads[number]
+        (period, interval, usual), thread = self.events[event], self.threads[number]
         item: Item = {"item": "sample", "event": event, "thread": number}
         item["cpu"] = columns[2].uint(32)
         item["weight"] = wrap(period + columns[3].sint())
         item["end"] = min(columns[4].uint(), 6)
+        for kind, name in ATTRIBUTES.items():
+            if name in usual:
+                varies = len(columns) > 14 + kind and columns[14 + kind].data
+                difference = columns[14 + kind].sint() if varies else 0
+                item.setdefault("attributes", {})[name] = wrap(usual[name] + difference)
         predicted = thread.time + interval if thread.time else self.latest
         item["time"] = thread.time = self.latest = wrap(predicted + columns[5].split(columns[6]))
 
@@ -426,7 +436,8 @@ class Reader:
     def define(self, item: Item) -> None:
         """Keeps what later chunks are decoded by."""
         if item["item"] == "event" and self.intact:
-            predictions = (item["period"], item["period"] if item["unit"] == 1 else 0)
+            interval = item["period"] if item["unit"] == 1 else 0
+            predictions = (item["period"], interval, item.get("attributes", {}))
             known = self.segment.events.setdefault(item["id"], predictions)
             require(known == predictions, "an event changes within a segment")
         elif item["item"] == "thread" and self.intact:

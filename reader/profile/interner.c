@@ -1,6 +1,7 @@
 #include "reader/profile/interner.h"
 
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 /* A thread of the current segment. */
 struct track {
@@ -26,7 +27,8 @@ struct known_site {
 
 struct interner {
 	struct map sites, nodes, threads, contexts, buckets; /* each to an index plus 1 */
-	VEC(struct shortcut) shortcuts;			     /* by node */
+	struct map attributes;
+	VEC(struct shortcut) shortcuts; /* by node */
 	VEC(struct known_site) known_sites;
 	VEC(struct track) tracks;
 };
@@ -49,6 +51,7 @@ void interner_free(struct interner *interner)
 	map_free(&interner->sites);
 	map_free(&interner->nodes);
 	map_free(&interner->threads);
+	map_free(&interner->attributes);
 	map_free(&interner->contexts);
 	map_free(&interner->buckets);
 	vec_free(&interner->shortcuts);
@@ -131,24 +134,45 @@ static bool intern_thread(struct profile *profile, struct track *track,
 	return track->thread.comm && what && map_put(threads, who, (uintptr_t)what, track->number);
 }
 
-static bool intern_context(struct profile *profile, const struct track *track, uint32_t event_id,
-			   uint32_t cpu, bool is_cut, uint32_t *index)
+/* Replaces a thread's number with one for that thread with these attributes. */
+static bool intern_attributes(struct interner *interner, const struct attributes *attributes,
+			      uint64_t *number)
 {
-	const struct trace_event *event = &profile->trace.events.at[event_id];
-	uint64_t rest = (uint64_t)cpu << 32 | event->namesake << 1 | is_cut;
-	struct map *contexts = &profile->interner->contexts;
-	uint32_t known = map_get(contexts, track->number, rest);
+	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++) {
+		uint64_t from = *number, value = attributes->values[kind];
 
+		*number = map_get(&interner->attributes, from, value);
+		if (!*number && !map_put(&interner->attributes, from, value,
+					 *number = (interner->attributes.len + 1) << 32))
+			return false;
+	}
+	return true;
+}
+
+/* `context` lacks its thread and its host. */
+static bool intern_context(struct profile *profile, const struct track *track,
+			   struct context context, uint32_t *index)
+{
+	const struct trace_event *event = &profile->trace.events.at[context.event];
+	uint64_t who = track->number;
+	uint64_t rest = (uint64_t)context.cpu << 32 | event->namesake << 1 | context.is_cut;
+	struct map *contexts = &profile->interner->contexts;
+	uint32_t known;
+
+	if (event->record.attributes.present) {
+		context.attributes = event_attributes(event, context.attributes);
+		if (!intern_attributes(profile->interner, &context.attributes, &who))
+			return false;
+	}
+	known = map_get(contexts, who, rest);
 	*index = known ? known - 1 : profile->contexts.len;
-	return known || (vec_push(&profile->contexts,
-				  (struct context){ .thread = track->thread,
-						    .event = event->namesake,
-						    .cpu = cpu,
-						    .is_cut = is_cut,
-						    .state = event->state,
-						    .host = trace_host_of(&profile->trace,
-									  track->thread.run) }) &&
-			 map_put(contexts, track->number, rest, *index + 1));
+	if (known)
+		return true;
+	context.thread = track->thread;
+	context.event = event->namesake;
+	context.attributes = event_attributes(event, context.attributes);
+	context.host = trace_host_of(&profile->trace, track->thread.run);
+	return vec_push(&profile->contexts, context) && map_put(contexts, who, rest, *index + 1);
 }
 
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket)
@@ -175,8 +199,12 @@ bool intern_sample(struct profile *profile, const struct sample *sample, struct 
 	}
 	bucket->node = node;
 	return intern_thread(profile, track, sample->thread) &&
-	       intern_context(profile, track, sample->event, sample->cpu,
-			      sample->end >= STACK_FIRST_CUT, &bucket->context);
+	       intern_context(profile, track,
+			      (struct context){ .event = sample->event,
+						.cpu = sample->cpu,
+						.is_cut = sample->end >= STACK_FIRST_CUT,
+						.attributes = sample->attributes },
+			      &bucket->context);
 }
 
 bool intern_cost(struct profile *profile, const struct bucket *bucket)
@@ -219,8 +247,7 @@ bool intern_profile(struct profile *profile, const struct profile *part)
 		struct track track = {};
 
 		done = intern_thread(profile, &track, &context->thread) &&
-		       intern_context(profile, &track, context->event, context->cpu,
-				      context->is_cut, &contexts.at[i]);
+		       intern_context(profile, &track, *context, &contexts.at[i]);
 	}
 	if (!contexts.len || !nodes.len)
 		return done;

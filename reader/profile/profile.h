@@ -50,9 +50,14 @@ struct context {
 	struct thread_record thread;
 	uint32_t event, cpu;
 	bool is_cut;
-	enum thread_state state;
+	struct attributes attributes;
 	const char *host; /* pooled */
 };
+
+static inline enum thread_state context_state(const struct context *context)
+{
+	return context->attributes.values[ATTRIBUTE_STATE];
+}
 
 struct bucket {
 	uint32_t node, context;
@@ -125,7 +130,7 @@ static inline bool bucket_is_of(const struct profile *profile, const struct buck
 {
 	const struct context *context = &profile->contexts.at[bucket->context];
 
-	return event_is_wall(event) ? context->state : context->event == event->record.id;
+	return event_is_wall(event) ? context_state(context) : context->event == event->record.id;
 }
 
 /*

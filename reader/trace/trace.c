@@ -2,9 +2,9 @@
 
 #include <fnmatch.h>
 
-#include "reader/profile/wall.h"
 #include "reader/trace/damage.h"
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 struct loading {
 	struct trace *trace;

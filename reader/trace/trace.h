@@ -30,15 +30,6 @@ static inline double percent_of(uint64_t part, uint64_t whole)
 	return whole ? 100.0 * (double)part / (double)whole : 0;
 }
 
-/* What a thread was doing in the time that an event measures. */
-enum thread_state {
-	STATE_NONE, /* the event is no part of wall time */
-	STATE_RUNNING,
-	STATE_BLOCKED,
-	STATE_READY, /* waiting for a CPU */
-	STATE_COUNT,
-};
-
 #define WALL_ID (MAX_EVENT_ID + 1)
 
 struct trace_event {
@@ -46,7 +37,7 @@ struct trace_event {
 	struct cost cost;
 	uint64_t ends[STACK_END_COUNT]; /* samples, by how their stacks end */
 	uint64_t lost, throttles;
-	enum thread_state state;
+	enum thread_state state; /* the usual one of its samples */
 
 	struct marker_record marker; /* its format is NULL if the event is no marker */
 	uint64_t marks;

@@ -53,6 +53,7 @@ static bool dump_sample(void *context, const struct sample *sample, struct error
 	json_uint(json, "cpu", sample->cpu);
 	json_uint(json, "weight", sample->weight);
 	json_uint(json, "end", sample->end);
+	attributes_json(json, &sample->attributes);
 	json_array(json, "stack");
 	for (size_t i = 0; i < sample->depth; i++) {
 		json_array(json, NULL);

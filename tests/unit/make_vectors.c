@@ -120,6 +120,38 @@ static struct buffer extensions(void)
 	return trace;
 }
 
+static struct buffer attributes(void)
+{
+	/* clang-format off */
+	static const char metadata[] =
+		"\x05\x12" "\0\0" "\x04wait" "\x01\0\0\x20\0\0"
+			"\x02" "\0\x02" "\x63\x07"			/* state, and an unknown one */
+		"\x05\x04" "\x01\0" "\x01" "e"			/* an event with none */
+		"\x07\x08" "\0\x07\x07" "\x03" "app" "\0";		/* thread */
+	static const char varying[] =
+		"\x03\x0f" "\3\3\3\3\3\3\3\3\3\0\0\0\0\0\2"
+		"\0\1\0" "\0\0\0" "\0\0\0" "\2\2\2" "\1\1\1" "\2\2\2" "\0\0\0" "\0\0\0" "\0\0\0"
+		"\2\0";						/* ready, then blocked */
+	static const char usual[] =
+		"\x01\x0e" "\1\1\1\1\1\1\1\1\1\0\0\0\0\0"
+		"\0\0\0\2\1\2\0\0\0";
+	/* clang-format on */
+	struct chunk_header header = { .type = CHUNK_METADATA,
+				       .flags = CHUNK_MUST_UNDERSTAND | CHUNK_STARTS_SEGMENT };
+	struct buffer trace = {};
+
+	file_header_put(&trace);
+	forge_chunk(&trace, header, BYTES(metadata));
+	header = (struct chunk_header){ .type = CHUNK_SAMPLES,
+					.flags = CHUNK_MUST_UNDERSTAND,
+					.sequence = 1 };
+	forge_chunk(&trace, header, BYTES(varying));
+	header.sequence++;
+	forge_chunk(&trace, header, BYTES(usual));
+	forge_index(&trace, 3);
+	return trace;
+}
+
 static void save_damaged(void)
 {
 	AUTO(buffer_free) struct buffer other = example_two_segments(COMPRESS_NONE);
@@ -222,6 +254,7 @@ int main(int argc, char **argv)
 	save("marks-small", example_marks_small());
 	save("long-list", long_list());
 	save("two-segments", example_two_segments(COMPRESS_NONE));
+	save("attributes", attributes());
 	save("extensions", extensions());
 	save_damaged();
 	save_refused();

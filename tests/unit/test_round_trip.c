@@ -6,6 +6,7 @@
 
 #define SAMPLES 3000
 #define THREADS 5
+#define EVENT_WITH_STATE 1
 #define EVENTS 3
 #define OBJECTS 6
 #define DEEPEST 40
@@ -50,6 +51,9 @@ static struct sample next_sample(struct generator *from)
 	sample.event = random_below(state, EVENTS);
 	sample.cpu = random_wide(state);
 	sample.end = random_below(state, STACK_END_COUNT);
+	if (sample.event == EVENT_WITH_STATE)
+		attributes_put(&sample.attributes, ATTRIBUTE_STATE,
+			       random_below(state, 60) ? STATE_BLOCKED : random_wide(state));
 	sample.depth = from->depths[thread] = kept + random_below(state, DEEPEST - kept + 1);
 	for (size_t level = kept; level < sample.depth; level++)
 		from->frames[thread][level] = next_frame(state);
@@ -61,11 +65,13 @@ static struct buffer write_samples(uint64_t seed, enum compression compression)
 	struct forge forge = forge_start(compression);
 	struct generator generator = { .state = seed };
 
-	for (uint64_t id = 0; id < EVENTS; id++)
-		forge_record(&forge,
-			     (struct record){
-				     .type = RECORD_EVENT,
-				     .event = { .id = id, .unit = id % 2, .period = id * 1000 } });
+	for (uint64_t id = 0; id < EVENTS; id++) {
+		struct event_record event = { .id = id, .unit = id % 2, .period = id * 1000 };
+
+		if (id == EVENT_WITH_STATE)
+			event_set_waiting(&event, STATE_BLOCKED);
+		forge_record(&forge, (struct record){ .type = RECORD_EVENT, .event = event });
+	}
 	for (uint64_t id = 1; id <= OBJECTS; id++)
 		forge_record(&forge,
 			     (struct record){ .type = RECORD_OBJECT, .object = { .id = id } });
@@ -101,6 +107,7 @@ static bool check_sample(void *context, const struct sample *got, struct error *
 	struct sample want = next_sample(generator);
 	bool same = got->time == want.time && got->weight == want.weight &&
 		    got->event == want.event && got->cpu == want.cpu && got->end == want.end &&
+		    attributes_equal(&got->attributes, &want.attributes) &&
 		    got->thread->pid == want.thread->pid && got->thread->tid == want.thread->tid &&
 		    got->thread->run == want.thread->run &&
 		    streq(got->thread->comm, want.thread->comm) && got->depth == want.depth;

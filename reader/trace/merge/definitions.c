@@ -68,6 +68,7 @@ static void join_event(struct event_record *whole, const struct event_record *pa
 		whole->period = MIN(whole->period ?: part->period, part->period ?: whole->period);
 		whole->frequency = MAX(whole->frequency, part->frequency);
 	}
+	attributes_fill(&whole->attributes, &part->attributes);
 	whole->call_graph = MAX(whole->call_graph, part->call_graph);
 	whole->stack_bytes = MAX(whole->stack_bytes, part->stack_bytes);
 }

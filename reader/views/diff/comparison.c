@@ -107,7 +107,7 @@ void measure_charge(struct measure *measure, const struct sides *sides,
 	static const enum weight_kind kinds[STATE_COUNT] = {
 		[STATE_BLOCKED] = WEIGHT_BLOCKED, [STATE_READY] = WEIGHT_READY
 	};
-	enum weight_kind kind = kinds[trace->profile.contexts.at[bucket->context].state];
+	enum weight_kind kind = kinds[context_state(&trace->profile.contexts.at[bucket->context])];
 	struct moments *weights = &measure->weights[trace->side][kind];
 	uint32_t run = sided_run_of(trace, bucket);
 

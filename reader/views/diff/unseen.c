@@ -1,6 +1,7 @@
 /* Makes the samples of each run add up to its CPU time, and finds the costs that are erratic. */
 #include "reader/profile/gaps.h"
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 #include "reader/views/diff/sides.h"
 
 static const struct trace_event *clock_of(const struct sided_trace *sided)
@@ -61,7 +62,7 @@ static bool add_unseen_bucket(struct sided_trace *sided, size_t run, uint64_t ns
 	uint64_t period = clock_period(&clock->record);
 	struct context context = { .thread = { .comm = UNSEEN_NAME, .run = run },
 				   .event = clock->record.id,
-				   .state = clock->state };
+				   .attributes = event_attributes(clock, (struct attributes){}) };
 	struct bucket bucket = { .node = sided->unseen_node,
 				 .context = profile->contexts.len,
 				 .cost = { .samples = (ns + period / 2) / period,
@@ -130,7 +131,7 @@ static void sum_runs(struct sides *sides, const struct sided_trace *sided)
 		struct sided_run *run = run_at(sides, sided, context->thread.run);
 
 		if (run && sided_run_of(sided, bucket) != RUN_LEFT_OUT &&
-		    context->state <= STATE_RUNNING)
+		    context_state(context) <= STATE_RUNNING)
 			run->sampled += bucket->cost.weight;
 	}
 }
@@ -160,7 +161,7 @@ static bool mark_erratic(struct sided_trace *sided)
 	vec_each (bucket, &profile->buckets)
 		sided->erratic.at[bucket - profile->buckets.at] =
 			pages[bucket->node] ||
-			profile->contexts.at[bucket->context].state == STATE_READY;
+			context_state(&profile->contexts.at[bucket->context]) == STATE_READY;
 	return true;
 }
 

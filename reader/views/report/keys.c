@@ -7,12 +7,12 @@
 static const char *const names[SORT_KEY_COUNT] = {
 	[SORT_SYMBOL] = "symbol", [SORT_DSO] = "dso",	[SORT_SRCLINE] = "srcline",
 	[SORT_COMM] = "comm",	  [SORT_PID] = "pid",	[SORT_TID] = "tid",
-	[SORT_CPU] = "cpu",	  [SORT_HOST] = "host", [SORT_STATE] = "state",
+	[SORT_CPU] = "cpu",	  [SORT_HOST] = "host",
 };
 
 const char *sort_key_name(enum sort_key key)
 {
-	return names[key];
+	return names[key] ?: attribute_name(key - SORT_ATTRIBUTES);
 }
 
 bool sort_keys_have(const struct sort_keys *keys, enum sort_key key)
@@ -32,7 +32,7 @@ bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err
 		enum sort_key key = 0;
 
 		while (key < SORT_KEY_COUNT &&
-		       !streq(streq(name, "sym") ? "symbol" : name, names[key]))
+		       !streq(streq(name, "sym") ? "symbol" : name, sort_key_name(key)))
 			key++;
 		if (key == SORT_KEY_COUNT)
 			return fail(
@@ -72,8 +72,8 @@ static uint64_t context_value(enum sort_key key, const struct context *context)
 	switch (key) {
 	case SORT_HOST:
 		return (uintptr_t)context->host;
-	case SORT_STATE:
-		return context->state;
+	case SORT_ATTRIBUTES ... SORT_COMM - 1:
+		return context->attributes.values[key - SORT_ATTRIBUTES];
 	case SORT_COMM:
 		return (uintptr_t)context->thread.comm;
 	case SORT_PID:
@@ -151,7 +151,7 @@ void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_fr
 	else if (key == SORT_HOST)
 		buffer_printf(out, "%s", context->host);
 	else if (key == SORT_STATE)
-		buffer_printf(out, "%s", state_name(context->state));
+		buffer_printf(out, "%s", state_name(context_state(context)));
 	else if (key == SORT_COMM)
 		buffer_printf(out, "%s", context->thread.comm);
 	else

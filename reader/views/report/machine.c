@@ -132,7 +132,7 @@ static void write_folded_roots(const struct view *view, const struct context *co
 		fputc(';', line);
 	}
 	if (sort_keys_have(&view->options->keys, SORT_STATE))
-		fprintf(line, "%s;", state_name(context->state));
+		fprintf(line, "%s;", state_name(context_state(context)));
 }
 
 /* Keeps the line so far in memory, so that each node's name is escaped once. */

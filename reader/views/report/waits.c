@@ -103,7 +103,7 @@ bool view_write_waits(const struct view *view)
 	uint64_t whole = 0;
 
 	vec_each (bucket, &profile->buckets) {
-		enum thread_state state = profile->contexts.at[bucket->context].state;
+		enum thread_state state = context_state(&profile->contexts.at[bucket->context]);
 
 		cost_add(&waits.by_state[state], bucket->cost);
 		whole += state ? bucket->cost.weight : 0;

@@ -121,6 +121,7 @@ static bool define_event(const struct perf_header *header, const struct perf_eve
 		record.unit = UNIT_NS;
 		record.period = record.frequency = 0;
 		record.flags = EVENT_WAITING;
+		attributes_put(&record.attributes, ATTRIBUTE_STATE, STATE_BLOCKED);
 		record.call_graph = CALL_GRAPH_FP;
 	} else if (decode_can_unwind(header, event)) {
 		record.call_graph = CALL_GRAPH_DWARF;

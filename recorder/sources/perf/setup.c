@@ -70,12 +70,11 @@ static bool describe_waits(const struct taps *taps, const struct tap *tap,
 			NULL :
 			"without root, the stacks of blocked threads are sampled and have no kernel frames, and a thread that is preempted has no stack";
 
-	blocked.event.name = OFF_CPU_EVENT;
 	blocked.event.unit = UNIT_NS;
-	blocked.event.flags |= EVENT_WAITING;
+	event_set_waiting(&blocked.event, STATE_BLOCKED);
 	ready = blocked;
 	ready.event.id++;
-	ready.event.name = CPU_WAIT_EVENT;
+	event_set_waiting(&ready.event, STATE_READY);
 	if (lack)
 		tell_note(listener, "%s", lack);
 	return pipeline_record(pipeline, &blocked, err) && pipeline_record(pipeline, &ready, err) &&

@@ -57,9 +57,6 @@ static bool describe(struct ptrace_source *self, struct error *err)
 					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
 					     .pointer_size = sizeof(void *),
 					     .long_size = sizeof(long) } };
-	struct event_record waiting = { .id = self->first_waiting_event,
-					.name = OFF_CPU_EVENT,
-					.flags = EVENT_WAITING };
 
 	self->is_described = true;
 	tell_warning(self->listener, "sampling with ptrace, which cannot see into the kernel: %s",
@@ -76,12 +73,11 @@ static bool describe(struct ptrace_source *self, struct error *err)
 		if (!describe_event(self, event, err))
 			return false;
 	}
-	if (sampling->off_cpu) {
-		if (!describe_event(self, waiting, err))
-			return false;
-		waiting.id++;
-		waiting.name = CPU_WAIT_EVENT;
-		if (!describe_event(self, waiting, err))
+	for (unsigned i = 0; sampling->off_cpu && i < 2; i++) {
+		struct event_record event = { .id = self->first_waiting_event + i };
+
+		event_set_waiting(&event, STATE_BLOCKED + i);
+		if (!describe_event(self, event, err))
 			return false;
 	}
 	return pipeline_caveat(

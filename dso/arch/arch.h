@@ -38,20 +38,20 @@ struct survey {
 };
 
 /* How much code around an address of generated code is searched for the way out of its function. */
-#define OUTLOOK_BEFORE 2048
-#define OUTLOOK_AFTER 6144
+#define PROLOGUE_BEFORE 2048
+#define PROLOGUE_AFTER 6144
 
-enum outlook_kind {
-	OUTLOOK_UNSEEN, /* no way out was found, other than a jump to who knows where */
-	OUTLOOK_FRAMED, /* the frame pointer is set */
-	OUTLOOK_BARE,	/* there is no frame, and the return address is `size` bytes up the stack */
-	OUTLOOK_PUSHED, /* the frame pointer is about to be set */
-	OUTLOOK_SIZED,	/* the caller's frame pointer and the return address are `size` bytes up */
-	OUTLOOK_LOST,	/* there is no telling, and the frame pointer may skip a caller */
+enum prologue_kind {
+	PROLOGUE_UNSEEN, /* no way out was found, other than a jump to who knows where */
+	PROLOGUE_FRAMED, /* the frame pointer is set */
+	PROLOGUE_BARE, /* there is no frame, and the return address is `size` bytes up the stack */
+	PROLOGUE_PUSHED, /* the frame pointer is about to be set */
+	PROLOGUE_SIZED,	 /* the caller's frame pointer and the return address are `size` bytes up */
+	PROLOGUE_LOST,	 /* there is no telling, and the frame pointer may skip a caller */
 };
 
 /* What the code after an address shows of its function's frame. */
-struct outlook {
+struct prologue_analysis {
 	uint8_t kind;
 	bool follows_call;
 	uint16_t size;
@@ -117,8 +117,8 @@ struct arch {
 	/* Optional. False unless the instruction at `site` is part of a thunk. */
 	bool (*find_thunk)(const uint8_t *site, unsigned word, struct thunk *out);
 	struct survey (*survey)(const struct code_window *window);
-	/* Optional. The window is no larger than OUTLOOK_BEFORE and OUTLOOK_AFTER together. */
-	struct outlook (*outlook)(const struct code_window *window);
+	/* Optional. The window is no larger than PROLOGUE_BEFORE and PROLOGUE_AFTER together. */
+	struct prologue_analysis (*analyze_prologue)(const struct code_window *window);
 	/*
 	 * Optional, with a window as large, which starts where a function has just set its frame
 	 * pointer. How far below that the stack pointer is at the site; false if it may vary.

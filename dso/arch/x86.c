@@ -122,7 +122,7 @@ const struct arch arch_x86_64 = {
 	.flow = flow_64,
 	.find_thunk = x86_find_thunk,
 	.survey = survey_64,
-	.outlook = x86_64_outlook,
+	.analyze_prologue = x86_64_analyze_prologue,
 	.frame_depth = x86_64_frame_depth,
 };
 

@@ -17,5 +17,5 @@ unsigned x86_operand_length(uint8_t modrm, uint8_t sib);
 struct x86_instruction x86_split(const uint8_t *code, unsigned word);
 bool x86_find_thunk(const uint8_t *site, unsigned word, struct thunk *out);
 struct survey x86_survey(const struct code_window *window, unsigned word);
-struct outlook x86_64_outlook(const struct code_window *window);
+struct prologue_analysis x86_64_analyze_prologue(const struct code_window *window);
 bool x86_64_frame_depth(const struct code_window *window, uint32_t *depth);

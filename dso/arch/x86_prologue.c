@@ -23,8 +23,8 @@ struct search {
 	const struct code_window *window;
 	struct path_state paths[MOST_PATHS];
 	size_t count;
-	uint8_t seen[OUTLOOK_BEFORE + OUTLOOK_AFTER];
-	struct outlook found;
+	uint8_t seen[PROLOGUE_BEFORE + PROLOGUE_AFTER];
+	struct prologue_analysis found;
 	bool has_called;
 };
 
@@ -36,10 +36,10 @@ static int32_t signed_at(const uint8_t *code, size_t size)
 }
 
 /* Always false, as it ends the path. */
-static bool conclude(struct search *search, enum outlook_kind kind, int32_t size)
+static bool conclude(struct search *search, enum prologue_kind kind, int32_t size)
 {
 	if (size >= 0 && size <= UINT16_MAX)
-		search->found = (struct outlook){ .kind = kind, .size = size };
+		search->found = (struct prologue_analysis){ .kind = kind, .size = size };
 	return false;
 }
 
@@ -49,12 +49,12 @@ static bool on_set_fp(struct search *search, const struct path_state *path)
 	if (path->has_called || path->sp_is_lost)
 		return false;
 	if (path->has_popped_fp) /* a tail call */
-		return conclude(search, OUTLOOK_SIZED, path->fp_at);
+		return conclude(search, PROLOGUE_SIZED, path->fp_at);
 	if (path->at == search->window->site)
-		return conclude(search, OUTLOOK_PUSHED, 0);
+		return conclude(search, PROLOGUE_PUSHED, 0);
 	if (!path->just_pushed_fp)
-		return conclude(search, path->popped < 0 ? OUTLOOK_BARE : OUTLOOK_LOST, 0);
-	return conclude(search, path->popped == -WORD ? OUTLOOK_BARE : OUTLOOK_LOST, 0);
+		return conclude(search, path->popped < 0 ? PROLOGUE_BARE : PROLOGUE_LOST, 0);
+	return conclude(search, path->popped == -WORD ? PROLOGUE_BARE : PROLOGUE_LOST, 0);
 }
 
 static bool on_return(struct search *search, const struct path_state *path)
@@ -62,11 +62,11 @@ static bool on_return(struct search *search, const struct path_state *path)
 	if (path->sp_is_lost)
 		return false;
 	if (path->has_popped_fp && !path->popped) /* the frame was both built and taken down */
-		return path->fp_at == -WORD && conclude(search, OUTLOOK_BARE, 0);
+		return path->fp_at == -WORD && conclude(search, PROLOGUE_BARE, 0);
 	if (path->has_popped_fp)
 		return path->popped == path->fp_at + WORD &&
-		       conclude(search, OUTLOOK_SIZED, path->fp_at);
-	return !path->has_called && conclude(search, OUTLOOK_BARE, path->popped);
+		       conclude(search, PROLOGUE_SIZED, path->fp_at);
+	return !path->has_called && conclude(search, PROLOGUE_BARE, path->popped);
 }
 
 /* For an instruction whose operands are two of the first eight registers. */
@@ -75,7 +75,7 @@ static bool on_move(struct search *search, struct path_state *path, unsigned to,
 	if (to == FP && from == SP)
 		return on_set_fp(search, path);
 	if (to == SP && from == FP && !path->has_popped_fp)
-		return conclude(search, OUTLOOK_FRAMED, 0);
+		return conclude(search, PROLOGUE_FRAMED, 0);
 	path->sp_is_lost |= to == SP;
 	return true;
 }
@@ -98,7 +98,7 @@ static bool follow_stack(struct search *search, struct path_state *path, struct 
 		}
 		path->popped += WORD;
 	} else if (code[0] == 0xc9) { /* leave */
-		return conclude(search, OUTLOOK_FRAMED, 0);
+		return conclude(search, PROLOGUE_FRAMED, 0);
 	} else if ((code[0] == 0x81 || code[0] == 0x83) && is_direct && rm == SP) {
 		int32_t amount = signed_at(code + 2, code[0] == 0x81 ? 4 : 1);
 
@@ -143,7 +143,7 @@ static bool follow_flow(struct search *search, struct path_state *path, struct x
 	       !(code[0] == 0x0f && code[1] == 0x0b);
 }
 
-struct outlook x86_64_outlook(const struct code_window *window)
+struct prologue_analysis x86_64_analyze_prologue(const struct code_window *window)
 {
 	struct search search = { .window = window,
 				 .paths = { { .at = window->site } },
@@ -162,7 +162,7 @@ struct outlook x86_64_outlook(const struct code_window *window)
 		}
 	}
 	if (!search.found.kind && search.has_called)
-		search.found.kind = OUTLOOK_FRAMED;
+		search.found.kind = PROLOGUE_FRAMED;
 	return search.found;
 }
 

@@ -37,7 +37,7 @@ struct rule {
 	uint8_t count;
 	struct survey survey; /* for RULE_NONE */
 	bool is_generated;    /* for RULE_NONE: it is a JIT's output, though it lies in a file */
-	struct outlook outlook;
+	struct prologue_analysis prologue;
 	struct location cfa;
 	struct location saved[];
 };

@@ -159,18 +159,18 @@ static bool has_v8(struct unwind_table *table)
 static void describe_builtin(const struct unwind_table *table, uint64_t offset, bool exact,
 			     struct rule *rule)
 {
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = {};
+	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
 	struct code_window window = { .code = code,
-				      .size = OUTLOOK_BEFORE + OUTLOOK_AFTER,
-				      .site = OUTLOOK_BEFORE };
+				      .size = PROLOGUE_BEFORE + PROLOGUE_AFTER,
+				      .site = PROLOGUE_BEFORE };
 
 	rule->is_generated = true;
 	rule->survey.from_record = 1;
 	if (!exact)
-		rule->outlook.kind = OUTLOOK_FRAMED;
-	else if (table->arch->outlook &&
+		rule->prologue.kind = PROLOGUE_FRAMED;
+	else if (table->arch->analyze_prologue &&
 		 read_at(fd_of(table), code, window.size, offset - window.site))
-		rule->outlook = table->arch->outlook(&window);
+		rule->prologue = table->arch->analyze_prologue(&window);
 }
 
 /* Given the whole file, libdw would read and inflate all of its DWARF. */
@@ -412,7 +412,7 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 	const struct arch *arch = table->arch;
 
 	*setup = 0;
-	for (Dwarf_Addr start = address + 1; start && address + 1 - start < OUTLOOK_AFTER;) {
+	for (Dwarf_Addr start = address + 1; start && address + 1 - start < PROLOGUE_AFTER;) {
 		AUTO_FREE Dwarf_Frame *row = NULL;
 		union rule_draft draft = { .rule = { .kind = RULE_NONE } };
 		const struct location *cfa = &draft.rule.cfa;
@@ -432,8 +432,8 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 
 static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exact, uint32_t *depth)
 {
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = {};
-	struct code_window window = { .code = code, .size = OUTLOOK_BEFORE + OUTLOOK_AFTER };
+	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
+	struct code_window window = { .code = code, .size = PROLOGUE_BEFORE + PROLOGUE_AFTER };
 	uint64_t address;
 
 	if (!table->arch->frame_depth || !loads_address(table->file.loads, offset, &address) ||

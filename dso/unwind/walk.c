@@ -97,7 +97,7 @@ static bool may_be_caller(const struct site *site)
 	       site->rule->is_generated;
 }
 
-static bool add_frame(struct walker *walker)
+static bool add_frame(struct walker *walker, uint64_t sp)
 {
 	const struct site *site = &walker->site;
 	/* A handler returns to the very start of the trampoline, which never called it. */
@@ -105,6 +105,7 @@ static bool add_frame(struct walker *walker)
 
 	if (vec_push(walker->frames, (struct walked_frame){ .owner = site->code.owner,
 							    .offset = site->offset,
+							    .sp = sp,
 							    .exact = exact }))
 		return true;
 	walker->out_of_memory = true;
@@ -201,24 +202,25 @@ static bool guess_rule(struct walker *walker, union rule_draft *draft)
 	return framed > bare || (walker->arch->link && framed != FIT_NONE && framed_to == bare_to);
 }
 
-static bool look_ahead(const struct walker *walker, uint64_t address, struct outlook *outlook)
+static bool analyze_prologue(const struct walker *walker, uint64_t address,
+			     struct prologue_analysis *prologue)
 {
-	return walker->walk->look_ahead &&
-	       walker->walk->look_ahead(walker->walk->context, address, outlook);
+	return walker->walk->analyze_prologue &&
+	       walker->walk->analyze_prologue(walker->walk->context, address, prologue);
 }
 
 static bool top_is_return_address(struct walker *walker)
 {
 	const struct machine *machine = &walker->machine;
 	struct site caller = walker->site;
-	struct outlook outlook;
+	struct prologue_analysis prologue;
 	uint64_t top;
 
 	if (!machine_read(machine, machine->registers.value[walker->arch->sp], &top) ||
 	    !find_site(walker, top, false, &caller))
 		return false;
 	if (caller.code.is_generated)
-		return look_ahead(walker, top, &outlook) && outlook.follows_call;
+		return analyze_prologue(walker, top, &prologue) && prologue.follows_call;
 	return caller.rule->follows_call;
 }
 
@@ -247,29 +249,30 @@ static bool guess_generated(struct walker *walker, struct rule *rule)
 	const struct arch *arch = walker->arch;
 	const struct site *site = &walker->site;
 	const uint64_t *registers = walker->machine.registers.value;
-	struct outlook outlook = site->rule->outlook;
+	struct prologue_analysis prologue = site->rule->prologue;
 	uint64_t to, fp = registers[arch->fp];
 
-	if (site->code.is_generated && !look_ahead(walker, registers[arch->pc], &outlook))
-		outlook.kind = OUTLOOK_UNSEEN;
-	if (outlook.kind == OUTLOOK_UNSEEN && site->exact && !arch->link &&
+	if (site->code.is_generated && !analyze_prologue(walker, registers[arch->pc], &prologue))
+		prologue.kind = PROLOGUE_UNSEEN;
+	if (prologue.kind == PROLOGUE_UNSEEN && site->exact && !arch->link &&
 	    top_is_return_address(walker))
-		outlook = (struct outlook){ .kind = OUTLOOK_BARE };
-	if (outlook.kind == OUTLOOK_LOST)
+		prologue = (struct prologue_analysis){ .kind = PROLOGUE_BARE };
+	if (prologue.kind == PROLOGUE_LOST)
 		return false;
-	if (!site->exact && outlook.kind != OUTLOOK_SIZED)
-		outlook.kind = OUTLOOK_FRAMED;
-	if (outlook.kind == OUTLOOK_PUSHED &&
+	if (!site->exact && prologue.kind != PROLOGUE_SIZED)
+		prologue.kind = PROLOGUE_FRAMED;
+	if (prologue.kind == PROLOGUE_PUSHED &&
 	    !(machine_read(&walker->machine, registers[arch->sp], &to) && to == fp))
 		return false;
-	if (outlook.kind == OUTLOOK_SIZED && fp != registers[arch->sp] + outlook.size)
-		rule_from_size(walker, outlook.size, rule);
-	else if (outlook.kind == OUTLOOK_BARE || outlook.kind == OUTLOOK_PUSHED)
+	if (prologue.kind == PROLOGUE_SIZED && fp != registers[arch->sp] + prologue.size)
+		rule_from_size(walker, prologue.size, rule);
+	else if (prologue.kind == PROLOGUE_BARE || prologue.kind == PROLOGUE_PUSHED)
 		rule_from_frame_size(rule, arch,
-				     outlook.kind == OUTLOOK_BARE ? outlook.size : arch->word);
+				     prologue.kind == PROLOGUE_BARE ? prologue.size : arch->word);
 	else
 		rule_from_frame_pointer(rule, arch);
-	walker->followed_fp = rule->cfa.base == arch->fp && outlook.kind != OUTLOOK_SIZED ? fp : 0;
+	walker->followed_fp =
+		rule->cfa.base == arch->fp && prologue.kind != PROLOGUE_SIZED ? fp : 0;
 	return fit_of(walker, rule, &to) != FIT_NONE;
 }
 
@@ -391,7 +394,7 @@ static enum walk_end follow_chain(struct walker *walker, enum walk_end end)
 			return WALK_TOO_DEEP;
 		if (!find_site(walker, walk->chain[next] & walker->arch->address_mask, false,
 			       &walker->site) ||
-		    !is_return_site(&walker->site) || !add_frame(walker))
+		    !is_return_site(&walker->site) || !add_frame(walker, 0))
 			return WALK_NO_RULE;
 	}
 	return WALK_ROOT;
@@ -401,7 +404,8 @@ static enum walk_end walk_outward(struct walker *walker)
 {
 	enum walk_end end = WALK_INVALID;
 
-	while (add_frame(walker) && step(walker, &end)) {
+	while (add_frame(walker, walker->machine.registers.value[walker->arch->sp]) &&
+	       step(walker, &end)) {
 		if (walker->frames->len == walker->walk->most_frames)
 			return WALK_TOO_DEEP;
 		if (!walker->site.exact && !is_return_site(&walker->site))

@@ -21,6 +21,7 @@ struct code_range {
 struct walked_frame {
 	void *owner; /* NULL if no code is known there; then `offset` is the address */
 	uint64_t offset;
+	uint64_t sp; /* while it ran, or at its call; 0 beyond the copy of the stack */
 	bool exact;
 };
 
@@ -43,7 +44,8 @@ struct walk {
 	size_t chain_length;
 	size_t most_frames;
 	/* Optional: looks at generated code. False if it cannot be read. */
-	bool (*look_ahead)(void *context, uint64_t address, struct outlook *outlook);
+	bool (*analyze_prologue)(void *context, uint64_t address,
+				 struct prologue_analysis *prologue);
 };
 
 struct walked_frames {

@@ -30,11 +30,11 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 	return true;
 }
 
-static bool look_ahead(void *context, uint64_t address, struct outlook *outlook)
+static bool analyze_prologue(void *context, uint64_t address, struct prologue_analysis *prologue)
 {
 	const struct address_space *space = context;
 
-	return jit_look_ahead(space->process, space->arch, address, space->time, outlook);
+	return jit_analyze_prologue(space->process, space->arch, address, space->time, prologue);
 }
 
 static bool add_frame(struct stack_builder *builder, struct object *object, uint64_t offset,
@@ -119,7 +119,7 @@ static bool add_user_frames(struct stack_builder *builder, const struct capture 
 			     .find_code = find_code,
 			     .context = &space,
 			     .most_frames = MOST_USER_FRAMES,
-			     .look_ahead = look_ahead };
+			     .analyze_prologue = analyze_prologue };
 	enum walk_end walk_end;
 
 	if (capture->user_chain.len) {

@@ -41,18 +41,19 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 	return range_holds(code->range, address);
 }
 
-static bool look_ahead(void *context, uint64_t address, struct outlook *outlook)
+static bool analyze_prologue(void *context, uint64_t address, struct prologue_analysis *prologue)
 {
 	struct program *program = context;
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER];
+	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER];
 	struct code_window window = { .code = code,
 				      .size = sizeof(code) - CODE_AFTER,
-				      .site = MIN(address, OUTLOOK_BEFORE) };
+				      .site = MIN(address, PROLOGUE_BEFORE) };
 
 	window.address = address - window.site;
-	if (!program->arch->outlook || !read_at(program->fd, code, sizeof(code), window.address))
+	if (!program->arch->analyze_prologue ||
+	    !read_at(program->fd, code, sizeof(code), window.address))
 		return false;
-	*outlook = program->arch->outlook(&window);
+	*prologue = program->arch->analyze_prologue(&window);
 	return true;
 }
 
@@ -69,7 +70,7 @@ static void walk_from(struct program *program, struct cursor *places, struct cur
 			     .chain = chain,
 			     .chain_length = chain[0] % (ARRAY_SIZE(chain) + 1),
 			     .most_frames = MOST_FRAMES,
-			     .look_ahead = look_ahead };
+			     .analyze_prologue = analyze_prologue };
 	struct walked_frames frames = {};
 
 	for (unsigned i = 0; i < arch->registers; i++)

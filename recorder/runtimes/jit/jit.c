@@ -26,7 +26,7 @@ struct sighting {
 
 struct jit_program {
 	struct uses uses;
-	struct outlooks outlooks;
+	struct prologues prologues;
 	uint32_t pid;
 	enum engine engine;
 	bool is_hit, has_left;
@@ -59,7 +59,7 @@ static void sighting_close(struct sighting *sighting)
 static void program_free(struct jit_program *program)
 {
 	uses_clear(&program->uses);
-	outlooks_free(&program->outlooks);
+	prologues_free(&program->prologues);
 	close_fd(&program->uses.runtime->dump.fd);
 	runtime_release(program->uses.runtime);
 	free(program);
@@ -256,17 +256,18 @@ bool jit_restate(struct jit *jit, const struct object *object, uint64_t address,
 	return !use || use_write(use, jit->generations.objects->writer, err);
 }
 
-bool jit_look_ahead(const struct process *process, const struct arch *arch, uint64_t address,
-		    uint64_t time, struct outlook *outlook)
+bool jit_analyze_prologue(const struct process *process, const struct arch *arch, uint64_t address,
+			  uint64_t time, struct prologue_analysis *prologue)
 {
 	struct jit_program *program = process->jit;
 
-	if (!program || !arch->outlook)
+	if (!program || !arch->analyze_prologue)
 		return false;
-	if (outlooks_find(&program->outlooks, program->uses.runtime, arch, address, time, outlook))
+	if (prologues_find(&program->prologues, program->uses.runtime, arch, address, time,
+			   prologue))
 		return true;
 	/* Unless it is told to, HotSpot keeps no frame pointers. */
-	*outlook = (struct outlook){ .kind = OUTLOOK_LOST };
+	*prologue = (struct prologue_analysis){ .kind = PROLOGUE_LOST };
 	return program->engine == ENGINE_JVM;
 }
 

@@ -31,7 +31,7 @@ bool jit_hit(struct jit *jit, struct process *process, uint64_t address, uint64_
 /* Has the name of an earlier hit written in the current segment too. */
 bool jit_restate(struct jit *jit, const struct object *object, uint64_t address, struct error *err);
 /* What the code at an address shows of its frame. False if the process cannot be read. */
-bool jit_look_ahead(const struct process *process, const struct arch *arch, uint64_t address,
-		    uint64_t time, struct outlook *outlook);
+bool jit_analyze_prologue(const struct process *process, const struct arch *arch, uint64_t address,
+			  uint64_t time, struct prologue_analysis *prologue);
 /* Writes the names that have become known. */
 bool jit_flush(struct jit *jit, bool is_final, struct error *err);

@@ -4,28 +4,28 @@
 
 #include "base/io.h"
 
-#define MOST_OUTLOOKS 65536
+#define MOST_PROLOGUES 65536
 /* Code is not freed and replaced sooner than this after it has run. */
 #define TRUST_NS (50 * NS_PER_MS)
 
-struct known_outlook {
-	struct outlook outlook;
+struct known_prologue {
+	struct prologue_analysis prologue;
 	uint64_t checked_at;
 	uint64_t hash; /* of the code around it */
 };
 
-void outlooks_free(struct outlooks *outlooks)
+void prologues_free(struct prologues *prologues)
 {
-	vec_free(&outlooks->all);
-	map_free(&outlooks->by_address);
+	vec_free(&prologues->all);
+	map_free(&prologues->by_address);
 }
 
 /* The window ends where the pages beside the address's own cannot be read. */
 static bool look(struct runtime *runtime, const struct arch *arch, uint64_t address,
-		 struct outlook *outlook)
+		 struct prologue_analysis *prologue)
 {
-	uint8_t code[OUTLOOK_BEFORE + OUTLOOK_AFTER + CODE_AFTER] = {};
-	uint64_t start = address - OUTLOOK_BEFORE, end = address + OUTLOOK_AFTER, at = start;
+	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
+	uint64_t start = address - PROLOGUE_BEFORE, end = address + PROLOGUE_AFTER, at = start;
 	int64_t target;
 
 	for (uint64_t size; at < end; at += size) {
@@ -38,36 +38,36 @@ static bool look(struct runtime *runtime, const struct arch *arch, uint64_t addr
 	}
 	if (at <= address || start > address)
 		return false;
-	*outlook = arch->outlook(&(struct code_window){
-		.code = code, .size = at - start, .site = OUTLOOK_BEFORE, .address = start });
-	outlook->follows_call =
-		arch->call_before(code + OUTLOOK_BEFORE - CODE_BEFORE, &target) != CALL_NONE;
+	*prologue = arch->analyze_prologue(&(struct code_window){
+		.code = code, .size = at - start, .site = PROLOGUE_BEFORE, .address = start });
+	prologue->follows_call =
+		arch->call_before(code + PROLOGUE_BEFORE - CODE_BEFORE, &target) != CALL_NONE;
 	return true;
 }
 
-bool outlooks_find(struct outlooks *outlooks, struct runtime *runtime, const struct arch *arch,
-		   uint64_t address, uint64_t time, struct outlook *outlook)
+bool prologues_find(struct prologues *prologues, struct runtime *runtime, const struct arch *arch,
+		    uint64_t address, uint64_t time, struct prologue_analysis *prologue)
 {
-	size_t number = map_get(&outlooks->by_address, address, 0);
-	struct known_outlook fresh = {}, *known = number ? &outlooks->all.at[number - 1] : &fresh;
+	size_t number = map_get(&prologues->by_address, address, 0);
+	struct known_prologue fresh = {}, *known = number ? &prologues->all.at[number - 1] : &fresh;
 
 	if (!number || time > known->checked_at + TRUST_NS) {
 		struct code_print print = runtime_print(runtime, address);
 		uint64_t hash = XXH3_64bits(print.bytes, sizeof(print.bytes));
 
 		if ((!number || (print.range.end && hash != known->hash)) &&
-		    !look(runtime, arch, address, &known->outlook))
+		    !look(runtime, arch, address, &known->prologue))
 			return false;
 		known->hash = hash;
 		known->checked_at = monotonic_ns();
 	}
-	*outlook = known->outlook;
+	*prologue = known->prologue;
 	if (number)
 		return true;
-	if (outlooks->all.len == MOST_OUTLOOKS)
-		outlooks_free(outlooks);
+	if (prologues->all.len == MOST_PROLOGUES)
+		prologues_free(prologues);
 	/* Without memory it is only worked out again. */
-	if (vec_push(&outlooks->all, fresh))
-		map_put(&outlooks->by_address, address, 0, outlooks->all.len);
+	if (vec_push(&prologues->all, fresh))
+		map_put(&prologues->by_address, address, 0, prologues->all.len);
 	return true;
 }

@@ -3,26 +3,25 @@ librecorder_a_SOURCES = \
 	recorder/recorder.c recorder/recorder.h \
 	recorder/source.c \
 	recorder/usage.c recorder/usage.h \
-	recorder/core/child.c recorder/core/child.h \
 	recorder/core/deferred.c recorder/core/deferred.h \
 	recorder/core/embedder.c recorder/core/embedder.h \
-	recorder/core/event.c recorder/core/event.h \
-	recorder/core/kallsyms.c recorder/core/kallsyms.h \
-	recorder/core/kernel.c recorder/core/kernel.h \
 	recorder/core/mapping.c recorder/core/mapping.h \
-	recorder/core/mounts.c recorder/core/mounts.h \
 	recorder/core/objects.c recorder/core/objects.h \
 	recorder/core/pipeline.c recorder/core/pipeline.h \
 	recorder/core/pipeline_changes.c \
 	recorder/core/pipeline_samples.c \
 	recorder/core/pipeline_state.h \
-	recorder/core/source.h \
 	recorder/core/stack.c recorder/core/stack.h \
-	recorder/core/store_worker.c recorder/core/store_worker.h \
-	recorder/core/target.c recorder/core/target.h \
 	recorder/core/tasks.c recorder/core/tasks.h \
+	recorder/host/kallsyms.c recorder/host/kallsyms.h \
+	recorder/host/kernel.c recorder/host/kernel.h \
+	recorder/host/mounts.c recorder/host/mounts.h \
+	recorder/host/store_worker.c recorder/host/store_worker.h \
+	recorder/host/ticks.c recorder/host/ticks.h \
 	recorder/output/files.c recorder/output/files.h \
 	recorder/output/flight.c recorder/output/flight.h \
+	recorder/process/child.c recorder/process/child.h \
+	recorder/process/target.c recorder/process/target.h \
 	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
 	recorder/runtimes/jit/home.c recorder/runtimes/jit/home.h \
 	recorder/runtimes/jit/jit.c recorder/runtimes/jit/jit.h \
@@ -32,7 +31,9 @@ librecorder_a_SOURCES = \
 	recorder/runtimes/jit/runtime.c recorder/runtimes/jit/runtime.h \
 	recorder/runtimes/jit/use.c recorder/runtimes/jit/use.h \
 	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
+	recorder/sources/event.c recorder/sources/event.h \
 	recorder/sources/idle.c \
+	recorder/sources/source.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
 	recorder/sources/import/decode.c recorder/sources/import/decode.h \
 	recorder/sources/import/deferred.c recorder/sources/import/deferred.h \
@@ -51,7 +52,6 @@ librecorder_a_SOURCES = \
 	recorder/sources/marks/nesting.c recorder/sources/marks/nesting.h \
 	recorder/sources/marks/outer_ids.c recorder/sources/marks/outer_ids.h \
 	recorder/sources/marks/session.c recorder/sources/marks/session.h \
-	recorder/sources/marks/ticks.c recorder/sources/marks/ticks.h \
 	recorder/sources/perf/anchors.c recorder/sources/perf/anchors.h \
 	recorder/sources/perf/attr.c recorder/sources/perf/attr.h \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \

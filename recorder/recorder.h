@@ -1,10 +1,10 @@
 /* Records runs of one command into one trace. */
 #pragma once
 
-#include "recorder/core/child.h"
-#include "recorder/core/source.h"
 #include "recorder/output/files.h"
+#include "recorder/process/child.h"
 #include "recorder/sources/marks/session.h"
+#include "recorder/sources/source.h"
 
 /* As env(1) has it: we failed, not the command. */
 #define STATUS_RECORDER_FAILED 125

@@ -1,4 +1,4 @@
-#include "recorder/core/source.h"
+#include "recorder/sources/source.h"
 
 #include "base/units.h"
 #include "recorder/sources/perf/attr.h"

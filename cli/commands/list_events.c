@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/common/terminal.h"
 #include "probe/tracefs.h"
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 #include "recorder/sources/perf/refusal.h"
 
 #define NAME_COLUMN 48

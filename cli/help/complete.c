@@ -4,7 +4,7 @@
 #include "cli/catalog.h"
 #include "cli/help/help.h"
 #include "reader/profile/wall.h"
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 
 struct completion {
 	const struct command *command;

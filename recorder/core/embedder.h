@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "recorder/core/kernel.h"
+#include "recorder/host/kernel.h"
 
 struct embedded_site {
 	const struct object *object;

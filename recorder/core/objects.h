@@ -3,7 +3,7 @@
 
 #include "dso/unwind/table.h"
 #include "format/writer.h"
-#include "recorder/core/mounts.h"
+#include "recorder/host/mounts.h"
 
 struct object {
 	struct object_record record;

@@ -1,6 +1,6 @@
 /* Mappings and changes to tasks, which are written at once and take effect at their time. */
 #include "recorder/core/pipeline_state.h"
-#include "recorder/core/target.h"
+#include "recorder/process/target.h"
 
 static bool write_change(struct pipeline *pipeline, const struct record *record, struct error *err)
 {

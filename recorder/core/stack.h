@@ -3,8 +3,8 @@
 
 #include "dso/unwind/walk.h"
 #include "recorder/core/embedder.h"
-#include "recorder/core/store_worker.h"
 #include "recorder/core/tasks.h"
+#include "recorder/host/store_worker.h"
 
 struct addresses {
 	const uint64_t *at;

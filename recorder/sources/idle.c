@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <poll.h>
 
-#include "recorder/core/source.h"
+#include "recorder/sources/source.h"
 
 struct idle_source {
 	struct source source;

@@ -2,7 +2,7 @@
 #include "base/units.h"
 #include "probe/site.h"
 #include "reader/views/report/keys.h"
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_events(const struct events *events)

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "recorder/host/ticks.h"
 #include "recorder/runtimes/jit/history.h"
 #include "recorder/runtimes/jit/home.h"
 #include "recorder/runtimes/jit/parse.h"
-#include "recorder/sources/marks/ticks.h"
 
 /* For how long what was seen of code is taken to hold, where nothing announces its end. */
 #define SNAPSHOT_GRACE_NS (2 * NS_PER_SECOND)

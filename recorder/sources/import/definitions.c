@@ -1,7 +1,7 @@
 #include "recorder/sources/import/definitions.h"
 
 #include "base/io.h"
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 #include "recorder/sources/import/decode.h"
 
 #define MODIFIERS "ukhIGHpPSDWebR"

@@ -1,8 +1,8 @@
 /* The markers that programs have defined in the shared memory, each as an event of the trace. */
 #pragma once
 
-#include "recorder/core/event.h"
 #include "recorder/core/pipeline.h"
+#include "recorder/sources/event.h"
 
 #define MARKER_STREAM 1
 

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
+#include "recorder/host/ticks.h"
 #include "recorder/sources/marks/nesting.h"
 #include "recorder/sources/marks/outer_ids.h"
-#include "recorder/sources/marks/ticks.h"
 
 /* Programs never wake us, which would cost them a system call. So we look often, and cheaply. */
 #define IDLE_MS 4

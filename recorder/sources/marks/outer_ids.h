@@ -3,7 +3,7 @@
 
 #include "base/map.h"
 #include "format/mark_memory.h"
-#include "recorder/core/target.h"
+#include "recorder/process/target.h"
 
 struct outer_ids {
 	struct map pids, tids; /* by namespace and inner id; they outlast their threads */

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "recorder/sources/marks/ticks.h"
+#include "recorder/host/ticks.h"
 
 /* Out of the way of the numbers that the command's own files would get. */
 #define HIGH_DESCRIPTOR 200

@@ -1,7 +1,7 @@
 /* The memory that the recorder shares with the markers of the programs that it runs. */
 #pragma once
 
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 
 #define MARK_DEFAULT_BYTES (128 * MIB)
 

@@ -3,7 +3,7 @@
 
 #include <linux/perf_event.h>
 
-#include "recorder/core/source.h"
+#include "recorder/sources/source.h"
 
 #define SMALLEST_CHANGES_RING (128 * KIB)
 #define SMALLEST_RING (64 * KIB)

@@ -1,7 +1,7 @@
 /* Says why perf_event_open failed, and what the user can do about it. */
 #pragma once
 
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 
 /* False, with the cause and the remedy, if no event at all may be opened. */
 bool perf_is_allowed(struct error *err);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "recorder/core/pipeline.h"
-#include "recorder/core/target.h"
+#include "recorder/process/target.h"
 
 struct waits {
 	struct pipeline *pipeline;

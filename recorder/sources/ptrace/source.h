@@ -1,7 +1,7 @@
 /* The source for where perf_event_open is refused: it stops the command's threads with ptrace. */
 #pragma once
 
-#include "recorder/core/source.h"
+#include "recorder/sources/source.h"
 
 /*
  * `reason` says why perf events are not used, and what to do about it. NULL if this source cannot

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/io.h"
-#include "recorder/core/child.h"
+#include "recorder/process/child.h"
 #include "recorder/sources/ptrace/privilege.h"
 #include "recorder/sources/ptrace/reports.h"
 

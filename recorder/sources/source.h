@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "recorder/core/event.h"
-#include "recorder/core/target.h"
+#include "recorder/process/target.h"
+#include "recorder/sources/event.h"
 #include "recorder/sources/perf/probe_hits.h"
 
 struct sampling {

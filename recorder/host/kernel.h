@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "recorder/core/kallsyms.h"
 #include "recorder/core/objects.h"
+#include "recorder/host/kallsyms.h"
 
 struct module {
 	struct range range;

@@ -1,4 +1,4 @@
-#include "recorder/core/kallsyms.h"
+#include "recorder/host/kallsyms.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "recorder/core/store_worker.h"
+#include "recorder/host/store_worker.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "recorder/core/target.h"
+#include "recorder/process/target.h"
 
 #include <dirent.h>
 #include <fcntl.h>

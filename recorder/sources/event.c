@@ -1,4 +1,4 @@
-#include "recorder/core/event.h"
+#include "recorder/sources/event.h"
 
 #include <linux/perf_event.h>
 #include <stdio.h>

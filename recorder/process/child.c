@@ -1,4 +1,4 @@
-#include "recorder/core/child.h"
+#include "recorder/process/child.h"
 
 #include <errno.h>
 #include <fcntl.h>

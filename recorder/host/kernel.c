@@ -1,4 +1,4 @@
-#include "recorder/core/kernel.h"
+#include "recorder/host/kernel.h"
 
 #include "dso/elf/hash.h"
 #include "probe/cache/saved.h"

@@ -1,4 +1,4 @@
-#include "recorder/core/mounts.h"
+#include "recorder/host/mounts.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

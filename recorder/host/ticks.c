@@ -1,4 +1,4 @@
-#include "recorder/sources/marks/ticks.h"
+#include "recorder/host/ticks.h"
 
 #include "base/io.h"
 

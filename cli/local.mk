@@ -34,7 +34,7 @@ trtool_SOURCES = \
 	cli/tui/browser/browser.c cli/tui/browser/browser.h \
 	cli/tui/browser/draw.c \
 	cli/tui/browser/keys.c \
-	cli/tui/browser/pages.c \
+	cli/tui/browser/panes.c \
 	cli/tui/browser/state.h
 
 if TR_NAME

@@ -1,13 +1,17 @@
 libreader_a_SOURCES = \
+	reader/profile/aggregate.c reader/profile/aggregate.h \
 	reader/profile/binaries.c reader/profile/binaries.h \
+	reader/profile/call_tree.c reader/profile/call_tree.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
 	reader/profile/histogram.c reader/profile/histogram.h \
 	reader/profile/interner.c reader/profile/interner.h \
+	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/naming.c reader/profile/naming.h \
+	reader/profile/parallel_load.c reader/profile/parallel_load.h \
 	reader/profile/profile.c reader/profile/profile.h \
 	reader/profile/replay.c reader/profile/replay.h \
-	reader/profile/shards.c reader/profile/shards.h \
+	reader/profile/source_file.c reader/profile/source_file.h \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \
 	reader/profile/vdso.c reader/profile/vdso.h \
@@ -32,6 +36,7 @@ libreader_a_SOURCES = \
 	reader/trace/merge/merge.c reader/trace/merge/merge.h \
 	reader/trace/merge/origins.c \
 	reader/trace/merge/plan.c reader/trace/merge/plan.h \
+	reader/views/notices.c reader/views/notices.h \
 	reader/views/screen.c reader/views/screen.h \
 	reader/views/annotate/annotate.c reader/views/annotate/annotate.h \
 	reader/views/annotate/annotation.c reader/views/annotate/annotation.h \
@@ -41,7 +46,6 @@ libreader_a_SOURCES = \
 	reader/views/annotate/layout.c reader/views/annotate/layout.h \
 	reader/views/annotate/objdump.c reader/views/annotate/objdump.h \
 	reader/views/annotate/page.c reader/views/annotate/page.h \
-	reader/views/annotate/source_file.c reader/views/annotate/source_file.h \
 	reader/views/archive/archive.c reader/views/archive/archive.h \
 	reader/views/archive/embed.c reader/views/archive/embed.h \
 	reader/views/archive/pack.c reader/views/archive/pack.h \
@@ -51,13 +55,13 @@ libreader_a_SOURCES = \
 	reader/views/diff/advice.c \
 	reader/views/diff/comparison.c reader/views/diff/comparison.h \
 	reader/views/diff/diff.c reader/views/diff/diff.h \
+	reader/views/diff/dso_pairs.c reader/views/diff/dso_pairs.h \
+	reader/views/diff/formats.c \
 	reader/views/diff/html.c \
-	reader/views/diff/machine.c \
+	reader/views/diff/inputs.c reader/views/diff/inputs.h \
 	reader/views/diff/markers.c \
-	reader/views/diff/modules.c reader/views/diff/modules.h \
 	reader/views/diff/pairing.c reader/views/diff/pairing.h \
 	reader/views/diff/paths.c \
-	reader/views/diff/sides.c reader/views/diff/sides.h \
 	reader/views/diff/stats.c reader/views/diff/stats.h \
 	reader/views/diff/student.c reader/views/diff/student.h \
 	reader/views/diff/text.c \
@@ -65,20 +69,21 @@ libreader_a_SOURCES = \
 	reader/views/diff/warnings.c \
 	reader/views/export/chrome.c \
 	reader/views/export/export.c reader/views/export/export.h \
+	reader/views/export/html.c \
+	reader/views/export/html_stacks.c reader/views/export/html_stacks.h \
+	reader/views/export/html_tracks.c reader/views/export/html_tracks.h \
 	reader/views/export/lanes.c reader/views/export/lanes.h \
 	reader/views/export/pprof.c \
 	reader/views/export/speedscope.c \
+	reader/views/export/svg.c \
 	reader/views/info/cache.c reader/views/info/cache.h \
 	reader/views/info/info.c reader/views/info/info.h \
 	reader/views/info/markers.c reader/views/info/markers.h \
-	reader/views/report/keys.c reader/views/report/keys.h \
-	reader/views/report/machine.c \
+	reader/views/report/formats.c \
 	reader/views/report/markers.c \
 	reader/views/report/neighbours.c reader/views/report/neighbours.h \
 	reader/views/report/report.c reader/views/report/report.h \
-	reader/views/report/rows.c reader/views/report/rows.h \
 	reader/views/report/text.c \
-	reader/views/report/tree.c reader/views/report/tree.h \
 	reader/views/report/view.h \
 	reader/views/report/waits.c \
 	reader/views/script/script.c reader/views/script/script.h \
@@ -89,12 +94,7 @@ libreader_a_SOURCES = \
 	reader/views/web/assets.h \
 	reader/views/web/calls.c reader/views/web/calls.h \
 	reader/views/web/cells.c reader/views/web/cells.h \
-	reader/views/web/html.c \
-	reader/views/web/notices.c reader/views/web/notices.h \
-	reader/views/web/page.c reader/views/web/page.h \
-	reader/views/web/stacks.c reader/views/web/stacks.h \
-	reader/views/web/svg.c \
-	reader/views/web/tracks.c reader/views/web/tracks.h
+	reader/views/web/page.c reader/views/web/page.h
 
 nodist_libreader_a_SOURCES = reader/views/web/assets.c
 

@@ -32,7 +32,7 @@ static const struct option options[] = {
 	OPTION(0, "new", "FILE...", add_string, AT(diff.traces[NEW]), "traces of the new program"),
 	OPTION(0, "children", NULL, set_flag, AT(diff.by_total),
 	       "compare functions with all that they call"),
-	OPTION('s', "sort", "symbol|dso|comm|srcline", set_choice, AT(diff.unit), "what a row is"),
+	OPTION('s', "sort", "symbol|dso|comm|srcline", set_choice, AT(diff.sort), "what a row is"),
 	OPTION(0, "per", "run|second|share|PROVIDER:NAME", set_per, AT(diff),
 	       "what cost is compared; run is the default"),
 	OPTION('e', "event", "NAME", set_string, AT(diff.event), "the event to compare"),

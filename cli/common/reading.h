@@ -3,7 +3,7 @@
 
 #include "cli/common/options.h"
 #include "cli/common/terminal.h"
-#include "reader/views/report/keys.h"
+#include "reader/profile/keys.h"
 
 #define DEFAULT_TRACE "tr.dat"
 #define PERF_RECORDING "perf.data"

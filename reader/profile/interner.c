@@ -4,7 +4,7 @@
 #include "reader/trace/wall.h"
 
 /* A thread of the current segment. */
-struct track {
+struct thread_stack {
 	struct thread_record thread;
 	uint32_t number;     /* the same for equal threads of all segments; 0 until it is known */
 	struct indices path; /* the nodes of its last stack, as far as they were looked up */
@@ -30,7 +30,7 @@ struct interner {
 	struct map attributes;
 	VEC(struct shortcut) shortcuts; /* by node */
 	VEC(struct known_site) known_sites;
-	VEC(struct track) tracks;
+	VEC(struct thread_stack) last_stacks;
 };
 
 struct interner *interner_new(struct profile *profile)
@@ -56,9 +56,9 @@ void interner_free(struct interner *interner)
 	map_free(&interner->buckets);
 	vec_free(&interner->shortcuts);
 	vec_free(&interner->known_sites);
-	vec_each (track, &interner->tracks)
-		vec_free(&track->path);
-	vec_free(&interner->tracks);
+	vec_each (last, &interner->last_stacks)
+		vec_free(&last->path);
+	vec_free(&interner->last_stacks);
 	free(interner);
 }
 
@@ -116,22 +116,22 @@ static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t 
 	       vec_push(&interner->shortcuts, (struct shortcut){});
 }
 
-static bool intern_thread(struct profile *profile, struct track *track,
+static bool intern_thread(struct profile *profile, struct thread_stack *last,
 			  const struct thread_record *thread)
 {
 	struct map *threads = &profile->interner->threads;
 	uint64_t who = thread->pid << 32 | (uint32_t)thread->tid;
 	const char *what;
 
-	if (track->number && track->thread.pid == thread->pid && track->thread.tid == thread->tid &&
-	    track->thread.run == thread->run && streq(track->thread.comm, thread->comm))
+	if (last->number && last->thread.pid == thread->pid && last->thread.tid == thread->tid &&
+	    last->thread.run == thread->run && streq(last->thread.comm, thread->comm))
 		return true;
-	track->thread = *thread;
-	track->thread.comm = pool_string(&profile->trace.strings, thread->comm);
+	last->thread = *thread;
+	last->thread.comm = pool_string(&profile->trace.strings, thread->comm);
 	what = pool_string(&profile->trace.strings,
 			   path_printf("%u %s", (unsigned)thread->run, thread->comm).text);
-	track->number = map_get(threads, who, (uintptr_t)what) ?: threads->len + 1;
-	return track->thread.comm && what && map_put(threads, who, (uintptr_t)what, track->number);
+	last->number = map_get(threads, who, (uintptr_t)what) ?: threads->len + 1;
+	return last->thread.comm && what && map_put(threads, who, (uintptr_t)what, last->number);
 }
 
 /* Replaces a thread's number with one for that thread with these attributes. */
@@ -150,11 +150,11 @@ static bool intern_attributes(struct interner *interner, const struct attributes
 }
 
 /* `context` lacks its thread and its host. */
-static bool intern_context(struct profile *profile, const struct track *track,
+static bool intern_context(struct profile *profile, const struct thread_stack *last,
 			   struct context context, uint32_t *index)
 {
 	const struct trace_event *event = &profile->trace.events.at[context.event];
-	uint64_t who = track->number;
+	uint64_t who = last->number;
 	uint64_t rest = (uint64_t)context.cpu << 32 | event->namesake << 1 | context.is_cut;
 	struct map *contexts = &profile->interner->contexts;
 	uint32_t known;
@@ -168,38 +168,38 @@ static bool intern_context(struct profile *profile, const struct track *track,
 	*index = known ? known - 1 : profile->contexts.len;
 	if (known)
 		return true;
-	context.thread = track->thread;
+	context.thread = last->thread;
 	context.event = event->namesake;
 	context.attributes = event_attributes(event, context.attributes);
-	context.host = trace_host_of(&profile->trace, track->thread.run);
+	context.host = trace_host_of(&profile->trace, last->thread.run);
 	return vec_push(&profile->contexts, context) && map_put(contexts, who, rest, *index + 1);
 }
 
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket)
 {
-	struct track *track;
+	struct thread_stack *last;
 	uint32_t node;
 
-	if (!vec_extend(&profile->interner->tracks, sample->thread->id + 1))
+	if (!vec_extend(&profile->interner->last_stacks, sample->thread->id + 1))
 		return false;
-	track = &profile->interner->tracks.at[sample->thread->id];
-	track->path.len = MIN(track->path.len, sample->shared);
+	last = &profile->interner->last_stacks.at[sample->thread->id];
+	last->path.len = MIN(last->path.len, sample->shared);
 	if (!bucket->cost.samples)
 		return true;
-	if (!vec_reserve(&track->path, sample->depth))
+	if (!vec_reserve(&last->path, sample->depth))
 		return false;
-	node = track->path.len ? *vec_last(&track->path) : NO_NODE;
-	for (size_t level = track->path.len; level < sample->depth; level++) {
+	node = last->path.len ? *vec_last(&last->path) : NO_NODE;
+	for (size_t level = last->path.len; level < sample->depth; level++) {
 		uint32_t site;
 
 		if (!intern_frame(profile, &sample->frames[level], sample->numbers[level], &site) ||
 		    !intern_node(profile, site, &node))
 			return false;
-		track->path.at[track->path.len++] = node;
+		last->path.at[last->path.len++] = node;
 	}
 	bucket->node = node;
-	return intern_thread(profile, track, sample->thread) &&
-	       intern_context(profile, track,
+	return intern_thread(profile, last, sample->thread) &&
+	       intern_context(profile, last,
 			      (struct context){ .event = sample->event,
 						.cpu = sample->cpu,
 						.is_cut = sample->end >= STACK_FIRST_CUT,
@@ -244,10 +244,10 @@ bool intern_profile(struct profile *profile, const struct profile *part)
 	}
 	for (size_t i = 0; done && i < contexts.len; i++) {
 		const struct context *context = &part->contexts.at[i];
-		struct track track = {};
+		struct thread_stack last = {};
 
-		done = intern_thread(profile, &track, &context->thread) &&
-		       intern_context(profile, &track, *context, &contexts.at[i]);
+		done = intern_thread(profile, &last, &context->thread) &&
+		       intern_context(profile, &last, *context, &contexts.at[i]);
 	}
 	if (!contexts.len || !nodes.len)
 		return done;

@@ -1,7 +1,7 @@
 #include "reader/profile/profile.h"
 
 #include "reader/profile/interner.h"
-#include "reader/profile/shards.h"
+#include "reader/profile/parallel_load.h"
 #include "reader/profile/wall.h"
 #include "reader/trace/merge/merge.h"
 #include "reader/trace/runs.h"
@@ -112,7 +112,7 @@ bool profile_load_all(struct profile *profile, const struct strings *paths,
 		return false;
 	if (profile->trace.input.is_live)
 		return (profile->interner = interner_new(profile)) || fail_memory(err);
-	if (!profile_load_in_shards(profile) && !profile_read(profile, err))
+	if (!profile_load_in_parallel(profile) && !profile_read(profile, err))
 		return false;
 	trace_sum_wall(&profile->trace);
 	return check_hosts(profile, err) &&

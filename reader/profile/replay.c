@@ -1,40 +1,40 @@
 #include "reader/profile/replay.h"
 
 /* In the order in which those of one instant are given. */
-enum held_kind {
-	HELD_RECORD,
-	HELD_SAMPLE,
-	HELD_MARK,
+enum queued_kind {
+	QUEUED_RECORD,
+	QUEUED_SAMPLE,
+	QUEUED_MARK,
 };
 
-struct held_record {
+struct queued_record {
 	struct record record;
 	struct arena arena;
 };
 
 /* The text of its strings follows its values, which do not point to it until it is given. */
-struct held_mark {
+struct queued_mark {
 	struct thread_record thread;
 	uint32_t event, size;
 	union mark_value values[];
 };
 
-struct held {
+struct queued {
 	uint64_t time, order;
-	enum held_kind kind;
+	enum queued_kind kind;
 	union {
 		struct bucket bucket;
-		struct held_record *record;
+		struct queued_record *record;
 		size_t mark_at;
 	};
 };
 
-struct replay {
+struct replay_queue {
 	struct profile *profile;
 	const struct replay_visitor *visitor;
 	size_t chunks;		/* that have been read */
 	VEC(uint64_t) earliest; /* for each chunk, the first time in it or in any after it */
-	VEC(struct held) held;
+	VEC(struct queued) held;
 	struct buffer marks, spare_marks; /* used again and again, as fresh pages are slow */
 	bool is_sorted;
 	uint64_t order;
@@ -42,16 +42,16 @@ struct replay {
 	const char *comm; /* of the last mark, pooled */
 };
 
-static void drop(struct held *held)
+static void drop(struct queued *held)
 {
-	if (held->kind != HELD_RECORD)
+	if (held->kind != QUEUED_RECORD)
 		return;
 	arena_free(&held->record->arena);
 	free(held->record);
-	held->kind = HELD_SAMPLE;
+	held->kind = QUEUED_SAMPLE;
 }
 
-static void replay_free(struct replay *replay)
+static void replay_free(struct replay_queue *replay)
 {
 	vec_each (held, &replay->held)
 		drop(held);
@@ -63,14 +63,14 @@ static void replay_free(struct replay *replay)
 
 static int compare_held(const void *left, const void *right)
 {
-	const struct held *a = left, *b = right;
+	const struct queued *a = left, *b = right;
 
 	return COMPARE(a->time, b->time)	 ?:
 		       COMPARE(a->kind, b->kind) ?:
 						   COMPARE(a->order, b->order);
 }
 
-static bool hold(struct replay *replay, struct held held, struct error *err)
+static bool hold(struct replay_queue *replay, struct queued held, struct error *err)
 {
 	held.order = replay->order++;
 	replay->is_sorted = !replay->held.len ||
@@ -81,14 +81,15 @@ static bool hold(struct replay *replay, struct held held, struct error *err)
 	return fail_memory(err);
 }
 
-static struct held_mark *mark_of(const struct replay *replay, const struct held *held)
+static struct queued_mark *mark_of(const struct replay_queue *replay, const struct queued *held)
 {
-	return (struct held_mark *)(replay->marks.at + held->mark_at);
+	return (struct queued_mark *)(replay->marks.at + held->mark_at);
 }
 
-static bool give_mark(const struct replay *replay, const struct held *held, struct error *err)
+static bool give_mark(const struct replay_queue *replay, const struct queued *held,
+		      struct error *err)
 {
-	struct held_mark *kept = mark_of(replay, held);
+	struct queued_mark *kept = mark_of(replay, held);
 	struct mark mark = { .time = held->time,
 			     .event = kept->event,
 			     .thread = &kept->thread,
@@ -105,19 +106,19 @@ static bool give_mark(const struct replay *replay, const struct held *held, stru
 	return replay->visitor->mark(replay->visitor->context, &mark, err);
 }
 
-static bool give(const struct replay *replay, const struct held *held, struct error *err)
+static bool give(const struct replay_queue *replay, const struct queued *held, struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
 
-	if (held->kind == HELD_RECORD)
+	if (held->kind == QUEUED_RECORD)
 		return visitor->record(visitor->context, &held->record->record, err);
-	if (held->kind == HELD_SAMPLE)
+	if (held->kind == QUEUED_SAMPLE)
 		return visitor->sample(visitor->context, held->time, &held->bucket, err);
 	return give_mark(replay, held, err);
 }
 
 /* Moves the marks that are still held together. */
-static bool pack_marks(struct replay *replay)
+static bool pack_marks(struct replay_queue *replay)
 {
 	struct buffer packed = replay->spare_marks;
 
@@ -125,7 +126,7 @@ static bool pack_marks(struct replay *replay)
 	vec_each (held, &replay->held) {
 		size_t at = packed.len;
 
-		if (held->kind != HELD_MARK)
+		if (held->kind != QUEUED_MARK)
 			continue;
 		buffer_bytes(&packed, mark_of(replay, held), mark_of(replay, held)->size);
 		held->mark_at = at;
@@ -136,7 +137,7 @@ static bool pack_marks(struct replay *replay)
 }
 
 /* Gives all that is earlier than `until`. */
-static bool release(struct replay *replay, uint64_t until, struct error *err)
+static bool release(struct replay_queue *replay, uint64_t until, struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
 	size_t count = 0;
@@ -161,20 +162,20 @@ static bool release(struct replay *replay, uint64_t until, struct error *err)
 	return !count || !replay->marks.len || pack_marks(replay) || fail_memory(err);
 }
 
-static bool is_live(const struct replay *replay)
+static bool is_live(const struct replay_queue *replay)
 {
 	return replay->profile->trace.input.is_live;
 }
 
 /* A file that is still being written has grown since it was loaded, and the rest has no names. */
-static bool is_loaded_part(const struct replay *replay)
+static bool is_loaded_part(const struct replay_queue *replay)
 {
 	return is_live(replay) || replay->chunks <= replay->earliest.len;
 }
 
 static bool take_chunk(void *context, const struct chunk_header *header, struct error *err)
 {
-	struct replay *replay = context;
+	struct replay_queue *replay = context;
 	const struct replay_visitor *visitor = replay->visitor;
 
 	if (is_live(replay))
@@ -188,8 +189,8 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 
 static bool take_sample(void *context, const struct sample *sample, struct error *err)
 {
-	struct replay *replay = context;
-	struct held held = { .time = sample->time, .kind = HELD_SAMPLE };
+	struct replay_queue *replay = context;
+	struct queued held = { .time = sample->time, .kind = QUEUED_SAMPLE };
 
 	if (!is_loaded_part(replay))
 		return true;
@@ -203,20 +204,20 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 	return !held.bucket.cost.samples || hold(replay, held, err);
 }
 
-static bool copy_mark(struct replay *replay, const struct mark *mark)
+static bool copy_mark(struct replay_queue *replay, const struct mark *mark)
 {
 	size_t count = strlen(mark->types),
-	       size = sizeof(struct held_mark) + count * sizeof(*mark->values);
-	struct held_mark *copy;
+	       size = sizeof(struct queued_mark) + count * sizeof(*mark->values);
+	struct queued_mark *copy;
 	char *text;
 
 	for (size_t i = 0; i < count; i++)
 		size += mark->types[i] == TYPE_STRING ? mark->values[i].text.len : 0;
-	size = roundup(size, _Alignof(struct held_mark));
-	copy = (struct held_mark *)buffer_room(&replay->marks, size);
+	size = roundup(size, _Alignof(struct queued_mark));
+	copy = (struct queued_mark *)buffer_room(&replay->marks, size);
 	if (!copy)
 		return false;
-	*copy = (struct held_mark){ .thread = *mark->thread, .event = mark->event, .size = size };
+	*copy = (struct queued_mark){ .thread = *mark->thread, .event = mark->event, .size = size };
 	copy->thread.comm = replay->comm;
 	text = mempcpy(copy->values, mark->values, count * sizeof(*mark->values));
 	for (size_t i = 0; i < count; i++)
@@ -228,8 +229,10 @@ static bool copy_mark(struct replay *replay, const struct mark *mark)
 
 static bool take_mark(void *context, const struct mark *mark, struct error *err)
 {
-	struct replay *replay = context;
-	struct held held = { .time = mark->time, .kind = HELD_MARK, .mark_at = replay->marks.len };
+	struct replay_queue *replay = context;
+	struct queued held = { .time = mark->time,
+			       .kind = QUEUED_MARK,
+			       .mark_at = replay->marks.len };
 
 	if (!is_loaded_part(replay) || !replay->visitor->mark ||
 	    !profile_takes_mark(replay->profile, mark))
@@ -241,15 +244,15 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 
 static bool take_record(void *context, const struct record *record, struct error *err)
 {
-	struct replay *replay = context;
-	struct held held = { .time = record->time, .kind = HELD_RECORD };
+	struct replay_queue *replay = context;
+	struct queued held = { .time = record->time, .kind = QUEUED_RECORD };
 
 	if (!is_loaded_part(replay) || !record_is_timed(record) || !replay->visitor->record)
 		return true;
 	held.record = malloc(sizeof(*held.record));
 	if (!held.record)
 		return fail_memory(err);
-	*held.record = (struct held_record){ .record = *record };
+	*held.record = (struct queued_record){ .record = *record };
 	if (record_keep(&held.record->record, &held.record->arena))
 		return hold(replay, held, err);
 	drop(&held);
@@ -260,7 +263,9 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 		    struct error *err)
 {
 	AUTO(replay_free)
-	struct replay replay = { .profile = profile, .visitor = visitor, .named_sites = SIZE_MAX };
+	struct replay_queue replay = { .profile = profile,
+				       .visitor = visitor,
+				       .named_sites = SIZE_MAX };
 	struct visitor taker = { .context = &replay,
 				 .chunk = take_chunk,
 				 .record = take_record,

@@ -1,7 +1,7 @@
 /* What is typed on the command line: events, probes, filters, keys and amounts. */
 #include "base/units.h"
 #include "probe/site.h"
-#include "reader/views/report/keys.h"
+#include "reader/profile/keys.h"
 #include "recorder/sources/event.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -315,7 +315,7 @@ static size_t count_wait_findings(size_t runs, double first_by, size_t rows)
 	struct experiment experiment = { .runs = { runs, runs },
 					 .is_interleaved = true,
 					 .threshold = 0.05,
-					 .has_stretches = true };
+					 .has_intervals = true };
 	static struct trial trial;
 	uint64_t state = 7;
 	size_t found = 0;

@@ -34,9 +34,9 @@ static void hear_progress(void *context, const char *text)
 
 static void browser_free(struct browser *browser)
 {
-	vec_each (sheet, &browser->sheets)
-		page_free(&sheet->page);
-	vec_free(&browser->sheets);
+	vec_each (pane, &browser->panes)
+		page_free(&pane->page);
+	vec_free(&browser->panes);
 	rows_free(&browser->rows);
 	free(browser->selected);
 	grouping_free(&browser->grouping);
@@ -58,7 +58,7 @@ static bool prepare(struct browser *browser, struct error *err)
 	return (browser->selected &&
 		grouping_make(&browser->grouping, profile,
 			      &(struct sort_keys){ .at = { SORT_SYMBOL }, .len = 1 }) &&
-		vec_push(&browser->sheets, (struct sheet){ .kind = SHEET_FUNCTIONS }) &&
+		vec_push(&browser->panes, (struct pane){ .kind = PANE_FUNCTIONS }) &&
 		browser_set_event(browser, event)) ||
 	       fail_memory(err);
 }

@@ -1,4 +1,4 @@
-/* Puts the top sheet on the screen, between a heading and a line of keys. */
+/* Puts the top pane on the screen, between a heading and a line of keys. */
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/tui/browser/state.h"
@@ -28,7 +28,7 @@ static bool put(size_t row, enum tui_style style, const char *text, size_t inden
 
 size_t browser_page_height(const struct browser *browser)
 {
-	size_t frame = FRAME_ROWS + !!vec_last(&browser->sheets)->titles;
+	size_t frame = FRAME_ROWS + !!vec_last(&browser->panes)->titles;
 
 	return tui_height() > frame ? tui_height() - frame : 1;
 }
@@ -51,58 +51,57 @@ static void say_summary(const struct browser *browser, struct buffer *out)
 		buffer_printf(out, " %s", *word);
 }
 
-static void say_subject(const struct browser *browser, const struct sheet *sheet,
-			struct buffer *out)
+static void say_subject(const struct browser *browser, const struct pane *pane, struct buffer *out)
 {
 	static const char *const subjects[] = {
-		[SHEET_FUNCTIONS] = "Functions by ",
-		[SHEET_CALLS] = "Callers and callees of ",
-		[SHEET_ANNOTATION] = "Annotation of ",
-		[SHEET_WARNINGS] = "Warnings",
-		[SHEET_HELP] = "Keys",
+		[PANE_FUNCTIONS] = "Functions by ",
+		[PANE_CALLS] = "Callers and callees of ",
+		[PANE_ANNOTATION] = "Annotation of ",
+		[PANE_WARNINGS] = "Warnings",
+		[PANE_HELP] = "Keys",
 	};
 
-	buffer_printf(out, "%s", subjects[sheet->kind]);
-	if (sheet->function)
-		function_title(out, sheet->function);
-	if (sheet->kind == SHEET_FUNCTIONS)
+	buffer_printf(out, "%s", subjects[pane->kind]);
+	if (pane->function)
+		function_title(out, pane->function);
+	if (pane->kind == PANE_FUNCTIONS)
 		buffer_printf(out, "%s", browser->by_total ? "total" : "self");
-	if (sheet->kind == SHEET_FUNCTIONS && *browser->filter.text)
+	if (pane->kind == PANE_FUNCTIONS && *browser->filter.text)
 		buffer_printf(out, ", with '%s'", browser->filter.text);
 }
 
-static void say_keys(const struct browser *browser, const struct sheet *sheet, struct buffer *out)
+static void say_keys(const struct browser *browser, const struct pane *pane, struct buffer *out)
 {
 	static const char *const keys[] = {
-		[SHEET_FUNCTIONS] = "Enter calls  a annotate  / filter  s order  e event",
-		[SHEET_CALLS] = "Left back  Enter follow  a annotate  / search",
-		[SHEET_ANNOTATION] = "Left back  Tab next hot  Enter follow  v view  / search",
-		[SHEET_WARNINGS] = "Left back",
-		[SHEET_HELP] = "Left back",
+		[PANE_FUNCTIONS] = "Enter calls  a annotate  / filter  s order  e event",
+		[PANE_CALLS] = "Left back  Enter follow  a annotate  / search",
+		[PANE_ANNOTATION] = "Left back  Tab next hot  Enter follow  v view  / search",
+		[PANE_WARNINGS] = "Left back",
+		[PANE_HELP] = "Left back",
 	};
 
 	if (browser->is_typing)
-		buffer_printf(out, "/%s_",
-			      (sheet->kind == SHEET_FUNCTIONS ? &browser->filter : &browser->sought)
-				      ->text);
+		buffer_printf(
+			out, "/%s_",
+			(pane->kind == PANE_FUNCTIONS ? &browser->filter : &browser->sought)->text);
 	else if (!browser->message)
-		buffer_printf(out, "? help  q quit  %s", keys[sheet->kind]);
+		buffer_printf(out, "? help  q quit  %s", keys[pane->kind]);
 	if (browser->message)
 		buffer_printf(out, "%s%s", out->len ? "   " : "", browser->message);
 }
 
 /* A step scrolls by a row, and a jump puts the cursor in the middle. */
-static void bring_into_view(struct sheet *sheet, size_t height)
+static void bring_into_view(struct pane *pane, size_t height)
 {
-	size_t count = sheet->page.rows.len;
+	size_t count = pane->page.rows.len;
 
-	if (sheet->cursor + 1 == sheet->first)
-		sheet->first--;
-	else if (sheet->cursor == sheet->first + height)
-		sheet->first++;
-	else if (sheet->cursor < sheet->first || sheet->cursor > sheet->first + height)
-		sheet->first = sheet->cursor - MIN(sheet->cursor, height / 2);
-	sheet->first = MIN(sheet->first, count - MIN(count, height));
+	if (pane->cursor + 1 == pane->first)
+		pane->first--;
+	else if (pane->cursor == pane->first + height)
+		pane->first++;
+	else if (pane->cursor < pane->first || pane->cursor > pane->first + height)
+		pane->first = pane->cursor - MIN(pane->cursor, height / 2);
+	pane->first = MIN(pane->first, count - MIN(count, height));
 }
 
 static enum tui_style style_of(enum color color)
@@ -115,24 +114,23 @@ static enum tui_style style_of(enum color color)
 bool browser_draw(struct browser *browser)
 {
 	AUTO(buffer_free) struct buffer summary = {}, subject = {}, keys = {};
-	struct sheet *sheet = vec_last(&browser->sheets);
+	struct pane *pane = vec_last(&browser->panes);
 	size_t height = browser_page_height(browser), row = 0;
 	bool done;
 
 	say_summary(browser, &summary);
-	say_subject(browser, sheet, &subject);
-	say_keys(browser, sheet, &keys);
-	bring_into_view(sheet, height);
+	say_subject(browser, pane, &subject);
+	say_keys(browser, pane, &keys);
+	bring_into_view(pane, height);
 	tui_clear();
 	done = put(row++, TUI_PLAIN, buffer_text(&summary), 0);
 	done &= put(row++, TUI_REVERSE, buffer_text(&subject), 0);
-	if (sheet->titles)
-		done &= put(row++, TUI_BOLD, sheet->titles, sheet->indent);
-	for (size_t i = sheet->first; i < sheet->page.rows.len && i < sheet->first + height; i++)
+	if (pane->titles)
+		done &= put(row++, TUI_BOLD, pane->titles, pane->indent);
+	for (size_t i = pane->first; i < pane->page.rows.len && i < pane->first + height; i++)
 		done &= put(row++,
-			    i == sheet->cursor ? TUI_REVERSE :
-						 style_of(sheet->page.rows.at[i].color),
-			    sheet->page.rows.at[i].text, sheet->indent);
+			    i == pane->cursor ? TUI_REVERSE : style_of(pane->page.rows.at[i].color),
+			    pane->page.rows.at[i].text, pane->indent);
 	if (row < tui_height())
 		done &= put(tui_height() - 1, TUI_REVERSE, buffer_text(&keys), 0);
 	tui_show(browser->needs_mending);

@@ -4,54 +4,53 @@
 
 #define SIDE_STEP 16
 
-static bool open_sheet(struct browser *browser, enum sheet_kind kind,
-		       const struct function *function)
+static bool open_pane(struct browser *browser, enum pane_kind kind, const struct function *function)
 {
-	const struct sheet *top = vec_last(&browser->sheets);
+	const struct pane *top = vec_last(&browser->panes);
 
-	if (!function && (kind == SHEET_CALLS || kind == SHEET_ANNOTATION)) {
+	if (!function && (kind == PANE_CALLS || kind == PANE_ANNOTATION)) {
 		browser->message = "This row leads to no function.";
 		return true;
 	}
 	return (top->kind == kind && top->function == function) ||
-	       vec_push(&browser->sheets, (struct sheet){ .kind = kind, .function = function });
+	       vec_push(&browser->panes, (struct pane){ .kind = kind, .function = function });
 }
 
 static void go_back(struct browser *browser)
 {
-	struct sheet *sheet = vec_last(&browser->sheets);
+	struct pane *pane = vec_last(&browser->panes);
 
-	if (browser->sheets.len > 1) {
-		page_free(&sheet->page);
-		browser->sheets.len--;
+	if (browser->panes.len > 1) {
+		page_free(&pane->page);
+		browser->panes.len--;
 	} else if (*browser->filter.text) {
 		*browser->filter.text = '\0';
-		sheet->is_fresh = false;
+		pane->is_fresh = false;
 	}
 }
 
 /* False if the key is not one that moves. */
-static bool move(struct sheet *sheet, int key, size_t height)
+static bool move(struct pane *pane, int key, size_t height)
 {
-	size_t last = sheet->page.rows.len - 1;
+	size_t last = pane->page.rows.len - 1;
 
 	if (key == TUI_UP || key == 'k') {
-		sheet->cursor -= sheet->cursor > 0;
+		pane->cursor -= pane->cursor > 0;
 	} else if (key == TUI_DOWN || key == 'j') {
-		sheet->cursor += sheet->cursor < last;
+		pane->cursor += pane->cursor < last;
 	} else if (key == TUI_PAGE_UP) {
-		sheet->cursor -= MIN(sheet->cursor, height);
-		sheet->first -= MIN(sheet->first, height);
+		pane->cursor -= MIN(pane->cursor, height);
+		pane->first -= MIN(pane->first, height);
 	} else if (key == TUI_PAGE_DOWN || key == ' ') {
-		sheet->cursor = MIN(sheet->cursor + height, last);
-		sheet->first = MIN(sheet->first + height, sheet->cursor);
+		pane->cursor = MIN(pane->cursor + height, last);
+		pane->first = MIN(pane->first + height, pane->cursor);
 	} else if (key == TUI_HOME || key == 'g') {
-		sheet->cursor = 0;
+		pane->cursor = 0;
 	} else if (key == TUI_END || key == 'G') {
-		sheet->cursor = last;
+		pane->cursor = last;
 	} else if (key == '<' || key == '>') {
-		sheet->indent = key == '>' ? sheet->indent + SIDE_STEP :
-					     sheet->indent - MIN(sheet->indent, SIDE_STEP);
+		pane->indent = key == '>' ? pane->indent + SIDE_STEP :
+					    pane->indent - MIN(pane->indent, SIDE_STEP);
 	} else {
 		return false;
 	}
@@ -59,15 +58,15 @@ static bool move(struct sheet *sheet, int key, size_t height)
 }
 
 /* Negative if row `a` comes before row `b`, from hot to cold. */
-static int compare_heat(const struct page *page, size_t a, size_t b)
+static int compare_heat(const struct text_page *page, size_t a, size_t b)
 {
 	return COMPARE(page->rows.at[b].weight, page->rows.at[a].weight) ?: COMPARE(a, b);
 }
 
 /* With `step` 1 to the next colder row that has samples, and with -1 the other way; in a ring. */
-static void move_by_heat(struct sheet *sheet, int step)
+static void move_by_heat(struct pane *pane, int step)
 {
-	const struct page *page = &sheet->page;
+	const struct text_page *page = &pane->page;
 	size_t next = SIZE_MAX, first = SIZE_MAX;
 
 	for (size_t i = 0; i < page->rows.len; i++) {
@@ -75,25 +74,25 @@ static void move_by_heat(struct sheet *sheet, int step)
 			continue;
 		if (first == SIZE_MAX || step * compare_heat(page, i, first) < 0)
 			first = i;
-		if (step * compare_heat(page, i, sheet->cursor) > 0 &&
+		if (step * compare_heat(page, i, pane->cursor) > 0 &&
 		    (next == SIZE_MAX || step * compare_heat(page, i, next) < 0))
 			next = i;
 	}
 	if (first != SIZE_MAX)
-		sheet->cursor = next != SIZE_MAX ? next : first;
+		pane->cursor = next != SIZE_MAX ? next : first;
 }
 
 /* Looks at row `from` first, and goes round. */
 static void find(struct browser *browser, size_t from, bool is_backward)
 {
-	struct sheet *sheet = vec_last(&browser->sheets);
-	size_t count = sheet->page.rows.len;
+	struct pane *pane = vec_last(&browser->panes);
+	size_t count = pane->page.rows.len;
 
 	for (size_t i = 0; i < count; i++) {
 		size_t row = (from + (is_backward ? count - i : i)) % count;
 
-		if (strcasestr(sheet->page.rows.at[row].text, browser->sought.text)) {
-			sheet->cursor = row;
+		if (strcasestr(pane->page.rows.at[row].text, browser->sought.text)) {
+			pane->cursor = row;
 			return;
 		}
 	}
@@ -102,8 +101,8 @@ static void find(struct browser *browser, size_t from, bool is_backward)
 
 static void type(struct browser *browser, int key)
 {
-	struct sheet *sheet = vec_last(&browser->sheets);
-	char *text = (sheet->kind == SHEET_FUNCTIONS ? &browser->filter : &browser->sought)->text;
+	struct pane *pane = vec_last(&browser->panes);
+	char *text = (pane->kind == PANE_FUNCTIONS ? &browser->filter : &browser->sought)->text;
 	size_t len = strlen(text);
 
 	browser->is_typing =
@@ -118,8 +117,8 @@ static void type(struct browser *browser, int key)
 	else
 		return;
 	text[len] = '\0';
-	if (sheet->kind == SHEET_FUNCTIONS)
-		sheet->is_fresh = false;
+	if (pane->kind == PANE_FUNCTIONS)
+		pane->is_fresh = false;
 	else
 		find(browser, browser->search_start, false);
 }
@@ -127,7 +126,7 @@ static void type(struct browser *browser, int key)
 static void start_typing(struct browser *browser)
 {
 	browser->is_typing = true;
-	browser->search_start = vec_last(&browser->sheets)->cursor;
+	browser->search_start = vec_last(&browser->panes)->cursor;
 	type(browser, TUI_CONTROL('U'));
 }
 
@@ -162,13 +161,13 @@ static void switch_view(struct layout_options *layout)
 	layout->no_asm = had_both;
 }
 
-static void outdate(struct browser *browser, enum sheet_kind kind, bool keeps_place)
+static void outdate(struct browser *browser, enum pane_kind kind, bool keeps_place)
 {
-	vec_each (sheet, &browser->sheets) {
-		if (sheet->kind != kind)
+	vec_each (pane, &browser->panes) {
+		if (pane->kind != kind)
 			continue;
-		sheet->keeps_place = keeps_place && (sheet->is_fresh || sheet->keeps_place);
-		sheet->is_fresh = false;
+		pane->keeps_place = keeps_place && (pane->is_fresh || pane->keeps_place);
+		pane->is_fresh = false;
 	}
 }
 
@@ -177,34 +176,34 @@ static void change_setting(struct browser *browser, int key)
 	if (key == 's') {
 		browser->by_total = !browser->by_total;
 		rows_sort(&browser->rows, browser->by_total);
-		outdate(browser, SHEET_FUNCTIONS, false);
+		outdate(browser, PANE_FUNCTIONS, false);
 		return;
 	}
 	if (key == 'v')
 		switch_view(&browser->layout);
 	else
 		browser->layout.is_full = !browser->layout.is_full;
-	outdate(browser, SHEET_ANNOTATION, false);
+	outdate(browser, PANE_ANNOTATION, false);
 }
 
-static bool act(struct browser *browser, struct sheet *sheet, int key)
+static bool act(struct browser *browser, struct pane *pane, int key)
 {
-	const struct function *pointed = sheet->page.rows.at[sheet->cursor].function;
-	bool is_annotation = sheet->kind == SHEET_ANNOTATION;
+	const struct function *pointed = pane->page.rows.at[pane->cursor].function;
+	bool is_annotation = pane->kind == PANE_ANNOTATION;
 
 	switch (key) {
 	case TUI_ENTER:
 	case TUI_RIGHT:
-		return open_sheet(browser, is_annotation ? SHEET_ANNOTATION : SHEET_CALLS, pointed);
+		return open_pane(browser, is_annotation ? PANE_ANNOTATION : PANE_CALLS, pointed);
 	case 'a':
-		return open_sheet(browser, SHEET_ANNOTATION, pointed ?: sheet->function);
+		return open_pane(browser, PANE_ANNOTATION, pointed ?: pane->function);
 	case 'c':
-		return open_sheet(browser, SHEET_CALLS, is_annotation ? sheet->function : pointed);
+		return open_pane(browser, PANE_CALLS, is_annotation ? pane->function : pointed);
 	case 'w':
-		return open_sheet(browser, SHEET_WARNINGS, NULL);
+		return open_pane(browser, PANE_WARNINGS, NULL);
 	case '?':
 	case 'h':
-		return open_sheet(browser, SHEET_HELP, NULL);
+		return open_pane(browser, PANE_HELP, NULL);
 	case 'e':
 		return switch_event(browser);
 	case TUI_LEFT:
@@ -214,20 +213,20 @@ static bool act(struct browser *browser, struct sheet *sheet, int key)
 		break;
 	case '\t':
 	case TUI_BACK_TAB:
-		move_by_heat(sheet, key == '\t' ? 1 : -1);
+		move_by_heat(pane, key == '\t' ? 1 : -1);
 		break;
 	case '/':
 		start_typing(browser);
 		break;
 	case 'n':
 	case 'N':
-		find(browser, sheet->cursor + (key == 'n' ? 1 : sheet->page.rows.len - 1),
+		find(browser, pane->cursor + (key == 'n' ? 1 : pane->page.rows.len - 1),
 		     key == 'N');
 		break;
 	case 's':
 	case 'v':
 	case 'f':
-		if (key == 's' ? sheet->kind == SHEET_FUNCTIONS : is_annotation)
+		if (key == 's' ? pane->kind == PANE_FUNCTIONS : is_annotation)
 			change_setting(browser, key);
 		break;
 	default:
@@ -238,20 +237,20 @@ static bool act(struct browser *browser, struct sheet *sheet, int key)
 
 bool browser_take_key(struct browser *browser, int key)
 {
-	struct sheet *sheet = vec_last(&browser->sheets);
+	struct pane *pane = vec_last(&browser->panes);
 
 	browser->message = NULL;
 	if (key == TUI_HUNG_UP) {
 		browser->is_done = true;
 	} else if (key == TUI_RESIZED || key == TUI_CONTROL('L')) {
 		/* These have sentences, which are broken to the width. */
-		outdate(browser, SHEET_ANNOTATION, true);
-		outdate(browser, SHEET_WARNINGS, true);
+		outdate(browser, PANE_ANNOTATION, true);
+		outdate(browser, PANE_WARNINGS, true);
 		browser->needs_mending = true;
 	} else if (browser->is_typing) {
 		type(browser, key);
-	} else if (!move(sheet, key, browser_page_height(browser))) {
-		return act(browser, sheet, key);
+	} else if (!move(pane, key, browser_page_height(browser))) {
+		return act(browser, pane, key);
 	}
 	return true;
 }

@@ -6,7 +6,7 @@
 #include "reader/views/annotate/json.h"
 #include "reader/views/report/view.h"
 
-static bool choose(struct rows *rows, const struct view *view,
+static bool choose(struct rows *rows, const struct report_view *view,
 		   const struct annotate_options *options, struct error *err)
 {
 	const struct profile *profile = view->profile;
@@ -30,12 +30,12 @@ static bool choose(struct rows *rows, const struct view *view,
 	return !options->function || rows_choose(rows, profile, options->function, err);
 }
 
-static bool write_function(struct annotator *annotator, const struct view *view,
+static bool write_function(struct annotator *annotator, const struct report_view *view,
 			   const struct row *row, const struct layout_options *layout,
 			   struct json *json, struct error *err)
 {
 	AUTO(annotation_free) struct annotation annotation;
-	AUTO(page_free) struct page page = {};
+	AUTO(page_free) struct text_page page = {};
 
 	if (!annotation_make(&annotation, annotator, row->frame->function, view->event, err))
 		return false;
@@ -54,7 +54,7 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 {
 	AUTO(annotator_free)
 	struct annotator annotator = { .profile = profile, .options = &options->annotator };
-	struct view view = { .profile = profile, .screen = screen };
+	struct report_view view = { .profile = profile, .screen = screen };
 	struct json writer = { .out = screen->out, .line_depth = 4 },
 		    *json = options->format == ANNOTATE_JSON ? &writer : NULL;
 	AUTO(rows_free) struct rows rows = {};
@@ -74,7 +74,7 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 		return fail_memory(err);
 	}
 	vec_each (row, &rows) {
-		if (view_percent(&view, row->total) < options->percent_limit)
+		if (view_percent(&view, row->cost.total) < options->percent_limit)
 			hidden++;
 		else if (!ferror(screen->out) &&
 			 !write_function(&annotator, &view, row, &options->layout, json, err))

@@ -1,8 +1,8 @@
 /* `tr annotate`: the lines and instructions of some functions, with their shares. */
 #pragma once
 
+#include "reader/profile/keys.h"
 #include "reader/views/annotate/layout.h"
-#include "reader/views/report/keys.h"
 
 enum annotate_format {
 	ANNOTATE_TEXT,

@@ -30,9 +30,10 @@ void annotation_free(struct annotation *annotation)
 	arena_free(&annotation->arena);
 }
 
-static struct code *find_code(struct annotator *annotator, const struct dso *dso, struct error *err)
+static struct dso_code *find_code(struct annotator *annotator, const struct dso *dso,
+				  struct error *err)
 {
-	struct code *code = map_get_pointer(&annotator->codes, (uintptr_t)dso, 0);
+	struct dso_code *code = map_get_pointer(&annotator->codes, (uintptr_t)dso, 0);
 
 	if (code)
 		return code;
@@ -209,8 +210,8 @@ static void drop_idle_addresses(struct annotation *annotation)
 	annotation->instructions.len = kept;
 }
 
-static bool find_file(struct annotator *annotator, const struct dso *dso, const struct code *code,
-		      struct annotated_line *line)
+static bool find_file(struct annotator *annotator, const struct dso *dso,
+		      const struct dso_code *code, struct annotated_line *line)
 {
 	struct profile *profile = annotator->profile;
 	struct source_file *file =
@@ -256,7 +257,7 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 		     const struct function *function, const struct trace_event *event,
 		     struct error *err)
 {
-	struct code *code;
+	struct dso_code *code;
 
 	*annotation = (struct annotation){ .function = function, .event = event };
 	if (!function->dso->binary)

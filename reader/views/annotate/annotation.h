@@ -1,8 +1,8 @@
 /* One function's lines and instructions, each with the samples that fell on it or under it. */
 #pragma once
 
+#include "reader/profile/source_file.h"
 #include "reader/views/annotate/objdump.h"
-#include "reader/views/annotate/source_file.h"
 
 enum share {
 	SHARE_SELF,    /* as in the report */

@@ -4,7 +4,7 @@
 
 #include "base/nearest.h"
 
-enum fit {
+enum name_fit {
 	FIT_NONE,
 	FIT_SHORTENED,
 	FIT_GLOB,
@@ -35,7 +35,7 @@ static bool is_tail(const char *name, const char *word)
 	return ends_with(name, word) && (len == tail || strchr(":./", name[len - tail - 1]));
 }
 
-static enum fit fit_of_name(const char *name, const char *word, struct buffer *scratch)
+static enum name_fit fit_of_name(const char *name, const char *word, struct buffer *scratch)
 {
 	if (streq(word, name))
 		return FIT_EXACT;
@@ -47,12 +47,13 @@ static enum fit fit_of_name(const char *name, const char *word, struct buffer *s
 									    FIT_NONE;
 }
 
-static enum fit fit_of(const struct function *function, const char *word, struct buffer *scratch)
+static enum name_fit fit_of(const struct function *function, const char *word,
+			    struct buffer *scratch)
 {
-	enum fit best = fit_of_name(function->name, word, scratch);
+	enum name_fit best = fit_of_name(function->name, word, scratch);
 
 	vec_each (name, &function->folded) {
-		enum fit fit = fit_of_name(*name, word, scratch);
+		enum name_fit fit = fit_of_name(*name, word, scratch);
 
 		best = MAX(best, fit);
 	}
@@ -85,7 +86,7 @@ bool rows_choose(struct rows *rows, const struct profile *profile, const char *w
 	AUTO(arena_free) struct arena arena = {};
 	uint8_t *fits = arena_alloc(&arena, profile->functions.len);
 	AUTO(buffer_free) struct buffer scratch = {};
-	enum fit best = FIT_NONE;
+	enum name_fit best = FIT_NONE;
 	size_t kept = 0;
 
 	if (!fits)

@@ -1,7 +1,7 @@
 /* Finds the functions that a user means by a word. */
 #pragma once
 
-#include "reader/views/report/rows.h"
+#include "reader/profile/aggregate.h"
 
 /*
  * Keeps the rows that the word fits best, by the first of these that fits any: a name as reports

@@ -11,7 +11,7 @@
 /* A damaged symbol may claim any size. */
 #define LARGEST_FUNCTION (16 * MIB)
 
-struct code {
+struct dso_code {
 	struct profile *profile;
 	const struct binary *binary;
 	struct resolution vdso;
@@ -24,8 +24,8 @@ struct code {
 };
 
 /* The work on one function. */
-struct reader {
-	struct code *code;
+struct code_scan {
+	struct dso_code *code;
 	struct annotation *annotation;
 	const struct inline_frame *model; /* any of the function's */
 	struct ranges ranges;
@@ -34,7 +34,7 @@ struct reader {
 	struct error *err;
 };
 
-static bool open_files(struct code *code, struct error *err)
+static bool open_files(struct dso_code *code, struct error *err)
 {
 	static const struct listener nobody; /* the naming has said all that this would */
 	struct resolution *resolution = (struct resolution *)&code->binary->resolution;
@@ -56,22 +56,22 @@ static bool open_files(struct code *code, struct error *err)
 	return (code->symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err));
 }
 
-struct code *code_open(struct profile *profile, const struct binary *binary, struct error *err)
+struct dso_code *code_open(struct profile *profile, const struct binary *binary, struct error *err)
 {
-	struct code *code = malloc(sizeof(*code));
+	struct dso_code *code = malloc(sizeof(*code));
 
 	if (!code) {
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*code = (struct code){ .profile = profile, .binary = binary, .fd = -1 };
+	*code = (struct dso_code){ .profile = profile, .binary = binary, .fd = -1 };
 	if (open_files(code, err))
 		return code;
 	code_close(code);
 	return NULL;
 }
 
-void code_close(struct code *code)
+void code_close(struct dso_code *code)
 {
 	symbolizer_close(code->symbolizer);
 	close_fd(&code->fd);
@@ -84,7 +84,7 @@ void code_close(struct code *code)
 	free(code);
 }
 
-struct cookie code_source_md5(const struct code *code, const char *path)
+struct cookie code_source_md5(const struct dso_code *code, const char *path)
 {
 	const struct cookie *md5 = map_get_pointer(&code->md5s, (uintptr_t)path, 0);
 
@@ -92,7 +92,7 @@ struct cookie code_source_md5(const struct code *code, const char *path)
 }
 
 /* As the profile spells it, with or without parameters. NULL when out of memory. */
-static const char *spell(struct code *code, const char *linker_name, bool with_parameters)
+static const char *spell(struct dso_code *code, const char *linker_name, bool with_parameters)
 {
 	const char *kept = map_get_pointer(&code->names, (uintptr_t)linker_name, with_parameters);
 	AUTO_FREE char *name = NULL;
@@ -108,25 +108,25 @@ static const char *spell(struct code *code, const char *linker_name, bool with_p
 }
 
 /* By the rules of reader/profile/functions.c. */
-static bool is_of_function(struct reader *reader, const struct place *place)
+static bool is_of_function(struct code_scan *scan, const struct place *place)
 {
-	const struct function *function = reader->annotation->function;
+	const struct function *function = scan->annotation->function;
 	const char *signature;
 
 	if (function->is_unnamed || !*place->function)
 		return function->is_unnamed && !*place->function &&
-		       place->entry == reader->model->place.entry;
-	if (spell(reader->code, place->function, false) != function->name ||
+		       place->entry == scan->model->place.entry;
+	if (spell(scan->code, place->function, false) != function->name ||
 	    !streq(place->unit, function->unit))
 		return false;
-	signature = spell(reader->code, place->function, true);
+	signature = spell(scan->code, place->function, true);
 	return !*function->signature || signature == function->signature ||
 	       (signature == function->name && *function->detail != '(');
 }
 
-static bool note_md5(struct reader *reader, uint64_t address, const char *path)
+static bool note_md5(struct code_scan *scan, uint64_t address, const char *path)
 {
-	struct code *code = reader->code;
+	struct dso_code *code = scan->code;
 	struct sources sources = {};
 	struct cookie *md5;
 	bool done;
@@ -134,7 +134,7 @@ static bool note_md5(struct reader *reader, uint64_t address, const char *path)
 	if (map_get(&code->md5s, (uintptr_t)path, 0))
 		return true;
 	md5 = arena_alloc(&code->arena, sizeof(*md5));
-	done = md5 && symbolizer_sources(code->symbolizer, address, &sources, reader->err);
+	done = md5 && symbolizer_sources(code->symbolizer, address, &sources, scan->err);
 	vec_each (source, &sources)
 		if (streq(source->path, path))
 			*md5 = source->md5;
@@ -146,71 +146,70 @@ static bool note_md5(struct reader *reader, uint64_t address, const char *path)
  * Looks the address up, and adds its line if it is of the function. `depth` is then that of the
  * function's innermost place plus 1, and else 0. False when out of memory.
  */
-static bool visit(struct reader *reader, uint64_t address, size_t *depth)
+static bool visit(struct code_scan *scan, uint64_t address, size_t *depth)
 {
-	struct code *code = reader->code;
-	struct places *places = &reader->places;
+	struct dso_code *code = scan->code;
+	struct places *places = &scan->places;
 	struct place *place;
 
-	if (!symbolizer_lookup(code->symbolizer, address, places, reader->err))
+	if (!symbolizer_lookup(code->symbolizer, address, places, scan->err))
 		return false;
 	if (code->profile->options->no_inline)
 		places->len = MIN(places->len, 1);
-	for (*depth = places->len; *depth && !is_of_function(reader, &places->at[*depth - 1]);)
+	for (*depth = places->len; *depth && !is_of_function(scan, &places->at[*depth - 1]);)
 		--*depth;
 	if (!*depth)
 		return true;
 	place = &places->at[*depth - 1];
 	return place_keep(place, &code->profile->trace.strings) &&
-	       note_md5(reader, address, place->file) &&
-	       annotation_add_line(reader->annotation, place);
+	       note_md5(scan, address, place->file) && annotation_add_line(scan->annotation, place);
 }
 
-static bool name_target(struct reader *reader, uint64_t address, struct instruction *instruction)
+static bool name_target(struct code_scan *scan, uint64_t address, struct instruction *instruction)
 {
-	struct code *code = reader->code;
+	struct dso_code *code = scan->code;
 	const struct place *place;
 
-	vec_each (range, &reader->ranges)
+	vec_each (range, &scan->ranges)
 		if (range_holds(*range, address) && range_holds(*range, instruction->range.start) &&
 		    address != range->start)
 			return true;
-	if (!symbolizer_lookup(code->symbolizer, address, &reader->places, reader->err))
+	if (!symbolizer_lookup(code->symbolizer, address, &scan->places, scan->err))
 		return false;
-	place = reader->places.len ? reader->places.at : NULL;
+	place = scan->places.len ? scan->places.at : NULL;
 	if (!place || !*place->function)
 		return true;
 	instruction->target = spell(code, place->function, false);
 	if (instruction->target &&
 	    strstr(place->function + name_stem_length(place->function), ".cold"))
 		instruction->target =
-			arena_printf(&reader->annotation->arena, "%s.cold", instruction->target);
+			arena_printf(&scan->annotation->arena, "%s.cold", instruction->target);
 	return instruction->target;
 }
 
-static bool add_instruction(struct reader *reader, const struct decoded_instruction *decoded)
+static bool add_instruction(struct code_scan *scan, const struct decoded_instruction *decoded)
 {
 	struct instruction instruction = { .range = decoded->range };
-	const struct places *places = &reader->places;
+	const struct places *places = &scan->places;
 	size_t depth;
 
-	if (!visit(reader, decoded->range.start, &depth))
+	if (!visit(scan, decoded->range.start, &depth))
 		return false;
 	if (!depth)
 		return true;
-	instruction.text = arena_string(&reader->annotation->arena, decoded->text);
+	instruction.text = arena_string(&scan->annotation->arena, decoded->text);
 	instruction.path = places->at[depth - 1].file;
 	instruction.line = places->at[depth - 1].line;
 	instruction.symbol = places->at[0].function;
-	instruction.is_copy = depth > 1 && !is_of_function(reader, &places->at[0]);
+	instruction.is_copy = depth > 1 && !is_of_function(scan, &places->at[0]);
 	if (depth < places->len)
-		instruction.inlined = spell(reader->code, vec_last(places)->function, false);
+		instruction.inlined = spell(scan->code, vec_last(places)->function, false);
 	return instruction.text &&
-	       (!decoded->target || name_target(reader, decoded->target, &instruction)) &&
-	       vec_push(&reader->annotation->instructions, instruction);
+	       (!decoded->target || name_target(scan, decoded->target, &instruction)) &&
+	       vec_push(&scan->annotation->instructions, instruction);
 }
 
-static bool decode(const struct code *code, const struct objdump_options *options,
+static bool decode(const struct dso_code *code, const struct objdump_options *options,
 		   struct range range, struct disassembly *out, struct error *why)
 {
 	size_t size = range.end - range.start;
@@ -231,65 +230,65 @@ static bool decode(const struct code *code, const struct objdump_options *option
 			   why);
 }
 
-static bool read_range(struct reader *reader, const struct objdump_options *options,
+static bool read_range(struct code_scan *scan, const struct objdump_options *options,
 		       struct range range)
 {
 	AUTO(disassembly_free) struct disassembly disassembly = {};
 	size_t depth;
 
-	if (!*reader->trouble.text &&
-	    decode(reader->code, options, range, &disassembly, &reader->trouble)) {
-		*reader->trouble.text = '\0';
+	if (!*scan->trouble.text &&
+	    decode(scan->code, options, range, &disassembly, &scan->trouble)) {
+		*scan->trouble.text = '\0';
 		vec_each (decoded, &disassembly.instructions)
-			if (!add_instruction(reader, decoded))
+			if (!add_instruction(scan, decoded))
 				return false;
 		return true;
 	}
 	/* Lines need no disassembler. */
 	for (uint64_t address = range.start; address < range.end; address++)
-		if (!visit(reader, address, &depth))
+		if (!visit(scan, address, &depth))
 			return false;
 	return true;
 }
 
-static bool find_ranges(struct reader *reader)
+static bool find_ranges(struct code_scan *scan)
 {
-	const struct profile *profile = reader->code->profile;
+	const struct profile *profile = scan->code->profile;
 
 	vec_each (frame, &profile->frames) {
 		uint64_t address = site_address(&profile->sites.at[frame->site]);
 		bool is_known = false;
 		size_t depth;
 
-		if (frame->function != reader->annotation->function)
+		if (frame->function != scan->annotation->function)
 			continue;
-		reader->model = frame;
-		vec_each (range, &reader->ranges)
+		scan->model = frame;
+		vec_each (range, &scan->ranges)
 			is_known |= range_holds(*range, address);
-		if (!is_known && (!visit(reader, address, &depth) ||
-				  !symbolizer_extents(reader->code->symbolizer, address,
-						      &reader->ranges, reader->err)))
+		if (!is_known && (!visit(scan, address, &depth) ||
+				  !symbolizer_extents(scan->code->symbolizer, address,
+						      &scan->ranges, scan->err)))
 			return false;
 	}
-	vec_sort(&reader->ranges, range_compare);
+	vec_sort(&scan->ranges, range_compare);
 	return true;
 }
 
-static bool read_ranges(struct reader *reader, const struct objdump_options *options)
+static bool read_ranges(struct code_scan *scan, const struct objdump_options *options)
 {
 	uint64_t reached = 0;
 
-	vec_each (range, &reader->ranges) {
+	vec_each (range, &scan->ranges) {
 		if (range->start < reached || range->end <= range->start ||
 		    range->end - range->start > LARGEST_FUNCTION)
 			continue;
-		if (!read_range(reader, options, *range))
+		if (!read_range(scan, options, *range))
 			return false;
 		reached = range->end;
 	}
-	reader->annotation->has_all_lines = reached;
+	scan->annotation->has_all_lines = reached;
 	if (!reached)
-		error_set(&reader->trouble,
+		error_set(&scan->trouble,
 			  "neither a symbol nor an unwind table says where this function starts");
 	return true;
 }
@@ -312,22 +311,22 @@ static const char *why_no_file(const struct binary *binary)
 	}
 }
 
-bool code_describe(struct code *code, const struct objdump_options *options,
+bool code_describe(struct dso_code *code, const struct objdump_options *options,
 		   struct annotation *annotation, struct error *err)
 {
-	struct reader reader = { .code = code, .annotation = annotation, .err = err };
+	struct code_scan scan = { .code = code, .annotation = annotation, .err = err };
 	const char *note;
 	bool done = true;
 
 	if (code->symbolizer)
-		done = find_ranges(&reader) && read_ranges(&reader, options);
+		done = find_ranges(&scan) && read_ranges(&scan, options);
 	else
-		error_set(&reader.trouble, "%s", why_no_file(code->binary));
-	vec_free(&reader.ranges);
-	vec_free(&reader.places);
-	if (done && *reader.trouble.text) {
+		error_set(&scan.trouble, "%s", why_no_file(code->binary));
+	vec_free(&scan.ranges);
+	vec_free(&scan.places);
+	if (done && *scan.trouble.text) {
 		note = arena_printf(&annotation->arena, "Addresses stand in for instructions: %s.",
-				    reader.trouble.text);
+				    scan.trouble.text);
 		done = note && vec_push(&annotation->notes, note);
 	}
 	return done || fail_memory(err);

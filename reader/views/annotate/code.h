@@ -4,18 +4,18 @@
 #include "reader/views/annotate/annotation.h"
 
 /* NULL when out of memory. A binary that has no file gives code that knows nothing. */
-struct code *code_open(struct profile *profile, const struct binary *binary, struct error *err);
-void code_close(struct code *code);
+struct dso_code *code_open(struct profile *profile, const struct binary *binary, struct error *err);
+void code_close(struct dso_code *code);
 
 /*
  * Adds the instructions and the lines, in any order and perhaps twice, of each copy of the function
  * that was hit, and notes on what the file cannot give.
  */
-bool code_describe(struct code *code, const struct objdump_options *options,
+bool code_describe(struct dso_code *code, const struct objdump_options *options,
 		   struct annotation *annotation, struct error *err);
 
 /* The compiler's checksum of a file in which code_describe() has met a line. It may be absent. */
-struct cookie code_source_md5(const struct code *code, const char *path);
+struct cookie code_source_md5(const struct dso_code *code, const char *path);
 
 /* False when out of memory. */
 bool annotation_add_line(struct annotation *annotation, const struct place *place);

@@ -17,21 +17,22 @@
 #define INSTRUCTION_WIDTH 34
 #define TAB_WIDTH 8
 
-struct layout {
+struct annotation_layout {
 	const struct annotation *annotation;
 	const struct layout_options *options;
-	struct page *page;
+	struct text_page *page;
 	bool has_column[SHARE_COUNT];
 	int address_width;
 };
 
-static double percent(const struct layout *layout, struct cost cost)
+static double percent(const struct annotation_layout *layout, struct cost cost)
 {
 	return percent_of(cost.weight, layout->annotation->shares.total.weight);
 }
 
 /* Begins a row. With NULL, its columns are blank. */
-static struct page_row put_shares(const struct layout *layout, const struct shares *shares)
+static struct page_row put_shares(const struct annotation_layout *layout,
+				  const struct shares *shares)
 {
 	struct buffer *draft = &layout->page->draft;
 
@@ -49,7 +50,7 @@ static struct page_row put_shares(const struct layout *layout, const struct shar
 				  .weight = shares->total.weight };
 }
 
-static void put_titles(const struct layout *layout, int width, const char *first,
+static void put_titles(const struct annotation_layout *layout, int width, const char *first,
 		       const char *second)
 {
 	static const char *const titles[SHARE_COUNT] = { "Self", "Inlined", "Calls" };
@@ -60,22 +61,22 @@ static void put_titles(const struct layout *layout, int width, const char *first
 	page_printf(layout->page, COLOR_BOLD, "%*s  %s", width, first, second);
 }
 
-static void put_gap(const struct layout *layout, int width)
+static void put_gap(const struct annotation_layout *layout, int width)
 {
 	put_shares(layout, NULL);
 	page_printf(layout->page, COLOR_DIM, "%*s", width, "...");
 }
 
-static void put_blank(const struct layout *layout)
+static void put_blank(const struct annotation_layout *layout)
 {
 	page_add(layout->page, (struct page_row){});
 }
 
-static void put_heading(const struct layout *layout, struct cost whole)
+static void put_heading(const struct annotation_layout *layout, struct cost whole)
 {
 	const struct annotation *annotation = layout->annotation;
 	const struct shares *shares = &annotation->shares;
-	struct page *page = layout->page;
+	struct text_page *page = layout->page;
 
 	function_title(&page->draft, annotation->function);
 	page_printf(page, COLOR_BOLD, "  in %s", annotation->function->dso->name);
@@ -104,7 +105,7 @@ static char mark_of(const struct source_file *file)
 										'|';
 }
 
-static void put_verdict(const struct layout *layout, const struct source_file *file)
+static void put_verdict(const struct annotation_layout *layout, const struct source_file *file)
 {
 	static const char *const verdicts[] = {
 		[SOURCE_MISSING] =
@@ -151,7 +152,8 @@ static void put_source_text(struct buffer *out, const struct source_file *file, 
 	}
 }
 
-static void put_line(const struct layout *layout, const struct source_file *file, uint64_t number)
+static void put_line(const struct annotation_layout *layout, const struct source_file *file,
+		     uint64_t number)
 {
 	const struct annotated_line *line =
 		annotation_line(layout->annotation, file->source.path, number);
@@ -163,7 +165,7 @@ static void put_line(const struct layout *layout, const struct source_file *file
 }
 
 /* The lines from `first` to before `end`, which are all of one file. */
-static void put_file(const struct layout *layout, const struct annotated_line *first,
+static void put_file(const struct annotation_layout *layout, const struct annotated_line *first,
 		     const struct annotated_line *end)
 {
 	const struct source_file *file = first->file;
@@ -193,7 +195,7 @@ static void put_file(const struct layout *layout, const struct annotated_line *f
 		put_gap(layout, 5);
 }
 
-static void put_source(const struct layout *layout)
+static void put_source(const struct annotation_layout *layout)
 {
 	const struct annotated_line *first = layout->annotation->lines.at;
 	const struct annotated_line *end = first + layout->annotation->lines.len;
@@ -216,7 +218,7 @@ static void put_source(const struct layout *layout)
 }
 
 /* Says which copy or part of the function this is, unless it is simply the function. */
-static void put_part(const struct layout *layout, const struct instruction *instruction,
+static void put_part(const struct annotation_layout *layout, const struct instruction *instruction,
 		     bool is_first)
 {
 	const char *suffix = instruction->symbol + name_stem_length(instruction->symbol);
@@ -230,7 +232,7 @@ static void put_part(const struct layout *layout, const struct instruction *inst
 		    *name ? name : "a function with no name", suffix);
 }
 
-static void put_place(const struct layout *layout, const struct instruction *instruction)
+static void put_place(const struct annotation_layout *layout, const struct instruction *instruction)
 {
 	const struct annotated_line *line =
 		annotation_line(layout->annotation, instruction->path, instruction->line);
@@ -247,7 +249,8 @@ static void put_place(const struct layout *layout, const struct instruction *ins
 	page_add(layout->page, row);
 }
 
-static void put_instruction(const struct layout *layout, const struct instruction *instruction)
+static void put_instruction(const struct annotation_layout *layout,
+			    const struct instruction *instruction)
 {
 	struct page_row row = put_shares(layout, &instruction->shares);
 	struct buffer *draft = &layout->page->draft;
@@ -274,7 +277,7 @@ static void put_instruction(const struct layout *layout, const struct instructio
 	page_add(layout->page, row);
 }
 
-static bool is_shown(const struct layout *layout, size_t index)
+static bool is_shown(const struct annotation_layout *layout, size_t index)
 {
 	size_t count = layout->annotation->instructions.len;
 
@@ -287,7 +290,7 @@ static bool is_shown(const struct layout *layout, size_t index)
 	return false;
 }
 
-static void put_instructions(const struct layout *layout)
+static void put_instructions(const struct annotation_layout *layout)
 {
 	const struct annotation *annotation = layout->annotation;
 	const struct instruction *last = NULL;
@@ -320,13 +323,13 @@ static void put_instructions(const struct layout *layout)
 }
 
 void annotation_lay_out(const struct annotation *annotation, struct cost whole,
-			const struct layout_options *options, struct page *page)
+			const struct layout_options *options, struct text_page *page)
 {
-	struct layout layout = { .annotation = annotation,
-				 .options = options,
-				 .page = page,
-				 .has_column = { true },
-				 .address_width = (int)strlen("Address") };
+	struct annotation_layout layout = { .annotation = annotation,
+					    .options = options,
+					    .page = page,
+					    .has_column = { true },
+					    .address_width = (int)strlen("Address") };
 
 	vec_each (instruction, &annotation->instructions) {
 		for (enum share share = 0; share < SHARE_COUNT; share++)

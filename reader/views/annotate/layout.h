@@ -12,4 +12,4 @@ struct layout_options {
 
 /* `whole` is the cost of all the event's samples. */
 void annotation_lay_out(const struct annotation *annotation, struct cost whole,
-			const struct layout_options *options, struct page *page);
+			const struct layout_options *options, struct text_page *page);

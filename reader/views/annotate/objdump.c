@@ -10,14 +10,14 @@
 
 #define MNEMONIC_WIDTH 6
 
-struct machine {
+struct objdump_arch {
 	uint16_t number;
 	uint8_t class;
 	const char *name; /* objdump's */
 	const char *cross_program, *package;
 };
 
-static const struct machine machines[] = {
+static const struct objdump_arch arches[] = {
 	{ .number = EM_X86_64,
 	  .class = ELFCLASS64,
 	  .name = "i386:x86-64",
@@ -40,27 +40,22 @@ static const struct machine machines[] = {
 	  .package = "binutils-aarch64-linux-gnu" },
 };
 
-struct job {
-	const struct machine *machine;
+struct objdump_job {
+	const struct objdump_arch *arch;
 	enum asm_syntax syntax;
 	struct range range;
 	int code;
 };
 
 /* Gives an errno, or 0 and the child. */
-static int start(const struct job *job, const char *program, int out, int errors, pid_t *child)
+static int start(const struct objdump_job *job, const char *program, int out, int errors,
+		 pid_t *child)
 {
 	struct path vma = path_printf("--adjust-vma=0x%" PRIx64, job->range.start);
-	bool is_intel = job->syntax == SYNTAX_INTEL && job->machine->number != EM_AARCH64;
-	const char *argv[] = { program,
-			       "-Dzw",
-			       "-bbinary",
-			       "-m",
-			       job->machine->name,
-			       "--no-show-raw-insn",
-			       vma.text,
-			       "/dev/stdin",
-			       is_intel ? "-Mintel" : NULL,
+	bool is_intel = job->syntax == SYNTAX_INTEL && job->arch->number != EM_AARCH64;
+	const char *argv[] = { program,	 "-Dzw",	  "-bbinary",
+			       "-m",	 job->arch->name, "--no-show-raw-insn",
+			       vma.text, "/dev/stdin",	  is_intel ? "-Mintel" : NULL,
 			       NULL };
 	posix_spawn_file_actions_t actions;
 	int result = posix_spawn_file_actions_init(&actions);
@@ -76,7 +71,8 @@ static int start(const struct job *job, const char *program, int out, int errors
 }
 
 /* False with errno set if the program did not start, and with errno 0 if it failed. */
-static bool run(const struct job *job, const char *program, struct buffer *text, struct error *err)
+static bool run(const struct objdump_job *job, const char *program, struct buffer *text,
+		struct error *err)
 {
 	AUTO_CLOSE int out = memfd_create("listing", MFD_CLOEXEC);
 	AUTO_CLOSE int errors = memfd_create("errors", MFD_CLOEXEC);
@@ -92,14 +88,14 @@ static bool run(const struct job *job, const char *program, struct buffer *text,
 		return true;
 	(void)!pread(errors, complaint, sizeof(complaint) - 1, 0);
 	complaint[strcspn(complaint, "\n")] = '\0';
-	error_set(err, "%s cannot decode %s code (%s)", program, job->machine->name,
+	error_set(err, "%s cannot decode %s code (%s)", program, job->arch->name,
 		  *complaint ? complaint : "it gave no reason");
 	text->len = 0;
 	errno = 0;
 	return false;
 }
 
-static bool run_any(const struct job *job, const char *chosen, struct buffer *text,
+static bool run_any(const struct objdump_job *job, const char *chosen, struct buffer *text,
 		    struct error *err)
 {
 	struct error first, ignored;
@@ -110,19 +106,19 @@ static bool run_any(const struct job *job, const char *chosen, struct buffer *te
 	is_missing = errno == ENOENT;
 	if (chosen)
 		return fail(err, "%s; --objdump must name a GNU objdump", first.text);
-	if (run(job, job->machine->cross_program, text, &ignored))
+	if (run(job, job->arch->cross_program, text, &ignored))
 		return true;
 	if (is_missing)
 		return fail(err, "objdump was not found; install binutils");
-	return fail(err, "%s; install %s or binutils-multiarch", first.text, job->machine->package);
+	return fail(err, "%s; install %s or binutils-multiarch", first.text, job->arch->package);
 }
 
 /* The last operand of a jump or a call, where that is a bare address. */
-static uint64_t find_target(const char *text, const struct machine *machine)
+static uint64_t find_target(const char *text, const struct objdump_arch *arch)
 {
 	static const char *const x86[] = { "j", "call", "loop", "bnd ", "addr32 call", NULL };
 	static const char *const arm[] = { "b ", "b.", "bl ", "cbz", "cbnz", "tbz", "tbnz", NULL };
-	const char *const *branch = machine->number == EM_AARCH64 ? arm : x86;
+	const char *const *branch = arch->number == EM_AARCH64 ? arm : x86;
 	const char *operand = strstr(text, " 0x");
 	uint64_t target;
 	char *end;
@@ -149,7 +145,7 @@ static const char *tidy(struct arena *arena, char *text)
 	return tidied.failed ? NULL : arena_string(arena, buffer_text(&tidied));
 }
 
-static bool parse(const struct job *job, char *text, struct disassembly *out)
+static bool parse(const struct objdump_job *job, char *text, struct disassembly *out)
 {
 	for (char *line, *rest; (line = strsep(&text, "\n"));) {
 		struct decoded_instruction next = { .range = { .start = strtoull(line, &rest, 16),
@@ -166,7 +162,7 @@ static bool parse(const struct job *job, char *text, struct disassembly *out)
 		next.text = tidy(&out->arena, rest + strlen(":\t"));
 		if (!next.text)
 			return false;
-		next.target = find_target(next.text, job->machine);
+		next.target = find_target(next.text, job->arch);
 		if (!vec_push(&out->instructions, next))
 			return false;
 	}
@@ -177,16 +173,16 @@ bool objdump_run(const struct objdump_options *options, const GElf_Ehdr *header,
 		 uint64_t address, struct disassembly *out, struct error *err)
 {
 	AUTO_CLOSE int fd = memfd_create("code", MFD_CLOEXEC);
-	struct job job = { .syntax = options->syntax,
-			   .range = { .start = address, .end = address + code.left },
-			   .code = fd };
+	struct objdump_job job = { .syntax = options->syntax,
+				   .range = { .start = address, .end = address + code.left },
+				   .code = fd };
 	AUTO(buffer_free) struct buffer text = {};
 
-	for (size_t i = 0; i < ARRAY_SIZE(machines); i++)
-		if (machines[i].number == header->e_machine &&
-		    machines[i].class == header->e_ident[EI_CLASS])
-			job.machine = &machines[i];
-	if (!job.machine)
+	for (size_t i = 0; i < ARRAY_SIZE(arches); i++)
+		if (arches[i].number == header->e_machine &&
+		    arches[i].class == header->e_ident[EI_CLASS])
+			job.arch = &arches[i];
+	if (!job.arch)
 		return fail(err, "only x86 and aarch64 code is disassembled");
 	if (fd < 0 || !write_all(fd, code.at, code.left))
 		return fail_errno(err, "cannot hand the code to objdump");

@@ -6,7 +6,7 @@
 
 #define NARROWEST_WRAP 20
 
-void page_add(struct page *page, struct page_row model)
+void page_add(struct text_page *page, struct page_row model)
 {
 	const char *text = page->draft.len ? buffer_text(&page->draft) : "";
 	size_t len = page->draft.len;
@@ -18,7 +18,7 @@ void page_add(struct page *page, struct page_row model)
 	page->draft.len = 0;
 }
 
-void page_printf(struct page *page, enum color color, const char *format, ...)
+void page_printf(struct text_page *page, enum color color, const char *format, ...)
 {
 	va_list args;
 
@@ -28,7 +28,7 @@ void page_printf(struct page *page, enum color color, const char *format, ...)
 	page_add(page, (struct page_row){ .color = color });
 }
 
-void page_wrap(struct page *page, enum color color, const char *prefix, const char *text,
+void page_wrap(struct text_page *page, enum color color, const char *prefix, const char *text,
 	       size_t width)
 {
 	size_t room = MAX(width - MIN(width, strlen(prefix)), NARROWEST_WRAP);
@@ -45,7 +45,7 @@ void page_wrap(struct page *page, enum color color, const char *prefix, const ch
 	}
 }
 
-void page_print(const struct page *page, const struct screen *screen)
+void page_print(const struct text_page *page, const struct screen *screen)
 {
 	vec_each (row, &page->rows) {
 		if (row->color)
@@ -57,7 +57,7 @@ void page_print(const struct page *page, const struct screen *screen)
 	}
 }
 
-void page_free(struct page *page)
+void page_free(struct text_page *page)
 {
 	vec_free(&page->rows);
 	buffer_free(&page->draft);

@@ -15,7 +15,7 @@ struct page_row {
 };
 
 /* A zeroed page is empty. */
-struct page {
+struct text_page {
 	VEC(struct page_row) rows;
 	struct buffer draft; /* the text of the next row */
 	struct arena arena;
@@ -23,11 +23,11 @@ struct page {
 };
 
 /* Ends the draft as a row. Its other members are taken from `model`. */
-void page_add(struct page *page, struct page_row model);
+void page_add(struct text_page *page, struct page_row model);
 /* Appends to the draft, and ends it. */
-void page_printf(struct page *page, enum color color, const char *format, ...) PRINTF(3, 4);
+void page_printf(struct text_page *page, enum color color, const char *format, ...) PRINTF(3, 4);
 /* A sentence, broken at spaces into as many rows as it takes, each behind `prefix`. */
-void page_wrap(struct page *page, enum color color, const char *prefix, const char *text,
+void page_wrap(struct text_page *page, enum color color, const char *prefix, const char *text,
 	       size_t width);
-void page_print(const struct page *page, const struct screen *screen);
-void page_free(struct page *page);
+void page_print(const struct text_page *page, const struct screen *screen);
+void page_free(struct text_page *page);

@@ -3,7 +3,7 @@
 #include "reader/profile/binaries.h"
 #include "reader/trace/rewrite.h"
 
-struct embedder {
+struct symbol_embedder {
 	const struct profile *profile;
 	struct map sites;	  /* by object and offset, to the index plus 1 */
 	struct indices stated_in; /* by site: the last segment that named it */
@@ -11,7 +11,7 @@ struct embedder {
 	VEC(struct place) places;
 };
 
-static void embedder_free(struct embedder *embedder)
+static void embedder_free(struct symbol_embedder *embedder)
 {
 	map_free(&embedder->sites);
 	vec_free(&embedder->stated_in);
@@ -19,8 +19,8 @@ static void embedder_free(struct embedder *embedder)
 	vec_free(&embedder->places);
 }
 
-static bool write_symbol(struct embedder *embedder, struct writer *writer, const struct site *site,
-			 struct error *err)
+static bool write_symbol(struct symbol_embedder *embedder, struct writer *writer,
+			 const struct site *site, struct error *err)
 {
 	const struct inline_frame *frames = &embedder->profile->frames.at[site->first_frame];
 	struct symbol symbol = { .range = { .start = site->offset, .end = site->offset + 1 },
@@ -49,7 +49,7 @@ static int compare_sites(const void *left, const void *right, void *context)
 /* In order of address, neighbours share their names and compress well. */
 static bool write_pending(void *context, struct writer *writer, struct error *err)
 {
-	struct embedder *embedder = context;
+	struct symbol_embedder *embedder = context;
 
 	vec_sort_with(&embedder->pending, compare_sites, embedder->profile->sites.at);
 	vec_each (index, &embedder->pending)
@@ -62,7 +62,7 @@ static bool write_pending(void *context, struct writer *writer, struct error *er
 static bool note_sites(void *context, const struct sample *sample, uint32_t segment,
 		       struct error *err)
 {
-	struct embedder *embedder = context;
+	struct symbol_embedder *embedder = context;
 
 	for (size_t i = 0; i < sample->depth; i++) {
 		const struct frame *frame = &sample->frames[i];
@@ -91,7 +91,7 @@ static void amend_object(void *context, const struct binary *binary, struct obje
 
 bool profile_write_embedded(const struct profile *profile, int fd, struct error *err)
 {
-	AUTO(embedder_free) struct embedder embedder = { .profile = profile };
+	AUTO(embedder_free) struct symbol_embedder embedder = { .profile = profile };
 	struct rewrite_hooks hooks = { .context = &embedder,
 				       .object = amend_object,
 				       .sample = note_sites,

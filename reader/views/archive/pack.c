@@ -99,7 +99,7 @@ bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char
 	       fail_memory(err);
 }
 
-struct gathering {
+struct companion_packer {
 	struct packer *packer;
 	struct binary *binary;
 	struct cookies owner;
@@ -109,9 +109,9 @@ struct gathering {
 /* One that is missing has been warned of already, by the naming. */
 static bool add_companion(void *context, const struct companion *companion)
 {
-	const struct gathering *gathering = context;
-	struct binary *binary = gathering->binary;
-	struct key key = companion_key(companion, &gathering->owner);
+	const struct companion_packer *packing = context;
+	struct binary *binary = packing->binary;
+	struct key key = companion_key(companion, &packing->owner);
 	struct path package = path_printf("%s.dwp", binary->record.path), path;
 
 	/* Only dwz's file has an id that is sure. Of the others, the symbolizer picks when it
@@ -122,9 +122,9 @@ static bool add_companion(void *context, const struct companion *companion)
 
 		if (fd < 0)
 			break;
-		if (!packer_add(gathering->packer, MEMBER_FILE, fd,
+		if (!packer_add(packing->packer, MEMBER_FILE, fd,
 				*companion->name ? companion->name : package.text, key.text,
-				gathering->err))
+				packing->err))
 			return false;
 	}
 	return true;
@@ -141,7 +141,7 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 {
 	const struct resolution *resolution = &binary->resolution;
 	const struct object_record *record = &binary->record;
-	struct gathering gathering = {
+	struct companion_packer packing = {
 		.packer = packer, .binary = binary, .owner = record->identity.cookies, .err = err
 	};
 	AUTO_CLOSE int richest = parked_open(resolution->debug.fd >= 0 ? resolution->debug.fd :
@@ -149,8 +149,8 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 	AUTO(elf_file_close) struct elf_file debug = {};
 
 	/* If the trace has no hash, the file's own keeps its debug files from another's. */
-	if (!gathering.owner.content.len && resolution->binary.fd >= 0 &&
-	    !hash_parked(resolution->binary.fd, &gathering.owner.content))
+	if (!packing.owner.content.len && resolution->binary.fd >= 0 &&
+	    !hash_parked(resolution->binary.fd, &packing.owner.content))
 		return fail_errno(err, "cannot read %s", resolution->binary.path);
 	if (resolution->binary.fd >= 0 &&
 	    !packer_add(packer, MEMBER_FILE, resolution->binary.fd, record->path,
@@ -159,12 +159,12 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 	if (resolution->debug.fd >= 0 &&
 	    !packer_add(packer, MEMBER_FILE, resolution->debug.fd,
 			path_printf("%s.debug", record->path).text,
-			key_of(KEY_DEBUG, key_owner(&gathering.owner)).text, err))
+			key_of(KEY_DEBUG, key_owner(&packing.owner)).text, err))
 		return false;
 	if (!resolution->has_dwarf || !elf_file_open(&debug, richest, err))
 		return true;
 	error_set(err, "out of memory");
-	return companions_each(&debug, add_companion, &gathering);
+	return companions_each(&debug, add_companion, &packing);
 }
 
 /* Its names are in the trace. Its code is for those who want to look at the instructions. */

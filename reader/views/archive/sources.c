@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 #include "reader/profile/binaries.h"
-#include "reader/views/annotate/source_file.h"
+#include "reader/profile/source_file.h"
 
 #define KEY_CHANGED "changed"
 #define KEY_NEWER "newer"
@@ -13,7 +13,7 @@ struct omissions {
 	size_t count;
 };
 
-struct collector {
+struct source_collector {
 	struct packer *packer;
 	struct profile *profile;
 	const struct strings *directories;
@@ -23,14 +23,14 @@ struct collector {
 	struct omissions missing, withheld;
 };
 
-static void collector_free(struct collector *collector)
+static void collector_free(struct source_collector *collector)
 {
 	pool_free(&collector->paths);
 	map_free(&collector->seen);
 }
 
 /* What is doubtful about the file, as a key of the manifest. */
-static const char *judge(const struct collector *collector, const struct source_file *file)
+static const char *judge(const struct source_collector *collector, const struct source_file *file)
 {
 	const struct source *source = &file->source;
 	const struct object_record *binary = &collector->binary->record;
@@ -50,7 +50,7 @@ static const char *judge(const struct collector *collector, const struct source_
 	}
 }
 
-static bool pack(struct collector *collector, const struct source_file *file, int fd,
+static bool pack(struct source_collector *collector, const struct source_file *file, int fd,
 		 struct error *err)
 {
 	struct packer *packer = collector->packer;
@@ -65,7 +65,8 @@ static bool pack(struct collector *collector, const struct source_file *file, in
 	return (place && vec_push(&packer->sources, place)) || fail_memory(err);
 }
 
-static bool add_source(struct collector *collector, const struct source *source, struct error *err)
+static bool add_source(struct source_collector *collector, const struct source *source,
+		       struct error *err)
 {
 	const char *path = pool_string(&collector->paths, source->path);
 	struct source_file file = { .source = *source };
@@ -86,7 +87,8 @@ static bool add_source(struct collector *collector, const struct source *source,
 	return true;
 }
 
-static bool collect(struct collector *collector, struct symbolizer *symbolizer, struct error *err)
+static bool collect(struct source_collector *collector, struct symbolizer *symbolizer,
+		    struct error *err)
 {
 	struct sources sources = {};
 	bool done = true;
@@ -103,7 +105,7 @@ static bool collect(struct collector *collector, struct symbolizer *symbolizer, 
 	return done;
 }
 
-static void tell_omissions(const struct collector *collector, struct omissions omissions,
+static void tell_omissions(const struct source_collector *collector, struct omissions omissions,
 			   const char *fate, const char *advice)
 {
 	if (omissions.count)
@@ -113,7 +115,7 @@ static void tell_omissions(const struct collector *collector, struct omissions o
 			     plural(omissions.count), fate, omissions.first, advice);
 }
 
-static bool add_sources_of(struct collector *collector, struct error *err)
+static bool add_sources_of(struct source_collector *collector, struct error *err)
 {
 	static const struct listener nobody; /* the naming has said all that this would */
 	struct symbolizer_files files = resolution_symbolizer_files(&collector->binary->resolution);
@@ -135,10 +137,10 @@ bool packer_add_sources(struct packer *packer, struct profile *profile,
 {
 	vec_each (binary, &profile->trace.binaries) {
 		AUTO(collector_free)
-		struct collector collector = { .packer = packer,
-					       .profile = profile,
-					       .directories = directories,
-					       .binary = *binary };
+		struct source_collector collector = { .packer = packer,
+						      .profile = profile,
+						      .directories = directories,
+						      .binary = *binary };
 
 		if ((*binary)->sites.len && resolution_path(&(*binary)->resolution) &&
 		    !add_sources_of(&collector, err))

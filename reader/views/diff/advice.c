@@ -40,8 +40,8 @@ static unsigned runs_wanted(const struct comparison *comparison)
 		}
 	}
 	vec_each (row, &comparison->markers)
-		is_open |=
-			row->measure.verdict == VERDICT_UNSURE && !comparison->sides.is_interleaved;
+		is_open |= row->measure.verdict == VERDICT_UNSURE &&
+			   !comparison->inputs.is_interleaved;
 	return is_open ? MAX(runs, DIFF_RUNS) : 0;
 }
 
@@ -72,8 +72,8 @@ static bool spell_command(struct line *line, const struct trace *trace, const ch
 
 static bool has_rebuilt_binary(const struct comparison *comparison)
 {
-	vec_each (module, &comparison->pairing.modules.all)
-		if ((*module)->has_builds)
+	vec_each (dso, &comparison->pairing.dsos.all)
+		if ((*dso)->has_builds)
 			return true;
 	return false;
 }
@@ -87,17 +87,17 @@ static void put_option(FILE *out, const char *name, const char *value)
 /* Those that make it the same question. */
 static void put_options(FILE *out, const struct comparison *comparison)
 {
-	static const char *const units[] = { "symbol", "dso", "comm", "srcline" };
+	static const char *const pairs[] = { "symbol", "dso", "comm", "srcline" };
 	const struct diff_options *options = comparison->options;
-	const struct read_options *reading = comparison->sides.at->profile.options;
-	const struct event_record *event = &comparison->sides.at->event->record;
+	const struct read_options *reading = comparison->inputs.at->profile.options;
+	const struct event_record *event = &comparison->inputs.at->event->record;
 
 	if (!streq(event->name, "cpu-clock"))
 		put_option(out, "-e", event->name);
 	if (options->per != PER_RUN)
 		put_option(out, "--per", diff_per_name(options));
-	if (options->unit != BY_SYMBOL)
-		put_option(out, "--sort", units[options->unit]);
+	if (options->sort != BY_SYMBOL)
+		put_option(out, "--sort", pairs[options->sort]);
 	if (options->by_total)
 		fputs(" --children", out);
 	if (reading->no_inline)
@@ -117,14 +117,14 @@ bool comparison_advise(struct comparison *comparison)
 {
 	static const char *const placeholders[SIDES] = { "OLD COMMAND", "NEW COMMAND" };
 	AUTO(line_free) struct line old = {}, new = {}, advice = {};
-	const struct sides *sides = &comparison->sides;
+	const struct diff_inputs *inputs = &comparison->inputs;
 	unsigned runs = runs_wanted(comparison);
 	bool is_same;
 
 	if (!runs)
 		return true;
-	if (!spell_command(&old, sides_first_trace(sides, OLD), placeholders[OLD]) ||
-	    !spell_command(&new, sides_first_trace(sides, NEW), placeholders[NEW]) ||
+	if (!spell_command(&old, inputs_first_trace(inputs, OLD), placeholders[OLD]) ||
+	    !spell_command(&new, inputs_first_trace(inputs, NEW), placeholders[NEW]) ||
 	    !line_open(&advice))
 		return false;
 	is_same = streq(old.text, new.text);

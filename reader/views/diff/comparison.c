@@ -7,25 +7,25 @@ bool comparison_give_costs(struct comparison *comparison, struct diff_row *row)
 	for (enum side side = OLD; side < SIDES; side++)
 		if (!(row->measure.costs[side] =
 			      arena_alloc(&comparison->pairing.strings.arena,
-					  comparison->sides.runs[side].len * sizeof(double))))
+					  comparison->inputs.runs[side].len * sizeof(double))))
 			return false;
 	return true;
 }
 
-/* Describes the row, and gives the second half of its key. The first is its name or its unit. */
-static uint64_t describe_row(struct comparison *comparison, const struct sided_trace *trace,
+/* Describes the row, and gives the second half of its key. The first is its name or its pair. */
+static uint64_t describe_row(struct comparison *comparison, const struct diff_input *trace,
 			     const struct bucket *bucket, const struct inline_frame *frame,
 			     struct diff_row *row, uint64_t *first)
 {
-	const struct unit *unit = &comparison->pairing.units.at[unit_of(trace, frame)];
+	const struct function_pair *pair = &comparison->pairing.pairs.at[pair_of(trace, frame)];
 	struct pool *strings = &comparison->pairing.strings;
-	enum diff_unit by = comparison->options->unit;
+	enum diff_sort by = comparison->options->sort;
 
-	*row = (struct diff_row){ .name = unit->name, .unit = unit, .module = unit->module };
-	*first = (uintptr_t)unit;
-	if (by == BY_DSO && unit->module) {
-		*row = (struct diff_row){ .name = unit->module->name, .module = unit->module };
-		*first = (uintptr_t)unit->module;
+	*row = (struct diff_row){ .name = pair->name, .pair = pair, .dso = pair->dso };
+	*first = (uintptr_t)pair;
+	if (by == BY_DSO && pair->dso) {
+		*row = (struct diff_row){ .name = pair->dso->name, .dso = pair->dso };
+		*first = (uintptr_t)pair->dso;
 	} else if (by == BY_COMM) {
 		const char *comm = pool_string(
 			strings, trace->profile.contexts.at[bucket->context].thread.comm);
@@ -34,14 +34,14 @@ static uint64_t describe_row(struct comparison *comparison, const struct sided_t
 							  comparison->new_comm :
 							  comm };
 		*first = (uintptr_t)row->name;
-	} else if (by == BY_SRCLINE && unit->module && unit->module->has_lines[OLD] &&
-		   unit->module->has_lines[NEW]) {
+	} else if (by == BY_SRCLINE && pair->dso && pair->dso->has_lines[OLD] &&
+		   pair->dso->has_lines[NEW]) {
 		return frame->place.line;
 	}
 	return 0;
 }
 
-struct diff_row *comparison_row(struct comparison *comparison, const struct sided_trace *trace,
+struct diff_row *comparison_row(struct comparison *comparison, const struct diff_input *trace,
 				const struct bucket *bucket, const struct inline_frame *frame)
 {
 	struct diff_row row;
@@ -60,7 +60,7 @@ struct diff_row *comparison_row(struct comparison *comparison, const struct side
 	return vec_last(&comparison->rows);
 }
 
-bool comparison_expand(struct comparison *comparison, const struct sided_trace *trace,
+bool comparison_expand(struct comparison *comparison, const struct diff_input *trace,
 		       const struct bucket *bucket, struct frame_list *stack)
 {
 	if (!pairing_expand(&comparison->pairing, trace, bucket, stack))
@@ -77,7 +77,7 @@ static bool pair_comms(struct comparison *comparison)
 	struct map_entry *left[SIDES] = { NULL };
 	size_t counts[SIDES] = {};
 
-	vec_each (trace, &comparison->sides) {
+	vec_each (trace, &comparison->inputs) {
 		vec_each (context, &trace->profile.contexts) {
 			const char *comm =
 				pool_string(&comparison->pairing.strings, context->thread.comm);
@@ -101,43 +101,43 @@ static bool pair_comms(struct comparison *comparison)
 	return true;
 }
 
-void measure_charge(struct measure *measure, const struct sides *sides,
-		    const struct sided_trace *trace, const struct bucket *bucket)
+void measure_charge(struct measure *measure, const struct diff_inputs *inputs,
+		    const struct diff_input *trace, const struct bucket *bucket)
 {
 	static const enum weight_kind kinds[STATE_COUNT] = {
 		[STATE_BLOCKED] = WEIGHT_BLOCKED, [STATE_READY] = WEIGHT_READY
 	};
 	enum weight_kind kind = kinds[context_state(&trace->profile.contexts.at[bucket->context])];
 	struct moments *weights = &measure->weights[trace->side][kind];
-	uint32_t run = sided_run_of(trace, bucket);
+	uint32_t run = input_run_of(trace, bucket);
 
 	measure->samples[trace->side] += bucket->cost.samples;
 	weights->count += (double)bucket->cost.samples;
 	weights->sum += (double)bucket->cost.weight;
 	weights->squares += bucket->cost.squares;
 	measure->costs[trace->side][run] +=
-		(double)bucket->cost.weight * sides->runs[trace->side].at[run].scale;
+		(double)bucket->cost.weight * inputs->runs[trace->side].at[run].scale;
 	if (trace->erratic.at[bucket - trace->profile.buckets.at])
-		measure->erratic[trace->side] += sided_mean_cost(sides, trace, bucket);
+		measure->erratic[trace->side] += input_mean_cost(inputs, trace, bucket);
 	measure->is_unseen |= trace->unseen_node && bucket->node == trace->unseen_node;
 }
 
 static void charge(struct diff_row *row, const struct comparison *comparison,
-		   const struct sided_trace *trace, const struct bucket *bucket)
+		   const struct diff_input *trace, const struct bucket *bucket)
 {
 	/* A recursion meets a row many times, and the sample is still one. */
 	if (row->last_bucket == (uintptr_t)bucket)
 		return;
 	row->last_bucket = (uintptr_t)bucket;
-	measure_charge(&row->measure, &comparison->sides, trace, bucket);
+	measure_charge(&row->measure, &comparison->inputs, trace, bucket);
 }
 
-static bool add_trace(struct comparison *comparison, const struct sided_trace *trace)
+static bool add_trace(struct comparison *comparison, const struct diff_input *trace)
 {
 	AUTO(frame_list_free) struct frame_list stack = {};
 
 	vec_each (bucket, &trace->profile.buckets) {
-		if (sided_run_of(trace, bucket) == RUN_LEFT_OUT)
+		if (input_run_of(trace, bucket) == RUN_LEFT_OUT)
 			continue;
 		if (!comparison_expand(comparison, trace, bucket, &stack))
 			return false;
@@ -185,33 +185,33 @@ static void apply_gate(struct comparison *comparison)
 
 struct experiment comparison_experiment(const struct comparison *comparison)
 {
-	const struct sides *sides = &comparison->sides;
+	const struct diff_inputs *inputs = &comparison->inputs;
 
 	return (struct experiment){
-		.runs = { sides->runs[OLD].len, sides->runs[NEW].len },
-		.is_interleaved = sides->is_interleaved,
+		.runs = { inputs->runs[OLD].len, inputs->runs[NEW].len },
+		.is_interleaved = inputs->is_interleaved,
 		.drift = comparison->options->drift / 100,
 		.threshold = comparison->options->threshold / 100,
-		.has_stretches = event_has_stretches(sides->at->event),
-		.doubts = { sides_doubts(sides, OLD), sides_doubts(sides, NEW) },
+		.has_intervals = event_has_stretches(inputs->at->event),
+		.doubts = { inputs_doubts(inputs, OLD), inputs_doubts(inputs, NEW) },
 	};
 }
 
 bool comparison_fill(struct comparison *comparison)
 {
 	const struct diff_options *options = comparison->options;
-	struct sides *sides = &comparison->sides;
+	struct diff_inputs *inputs = &comparison->inputs;
 	struct experiment experiment = comparison_experiment(comparison);
 
-	if (!pairing_make(&comparison->pairing, sides) || !pair_comms(comparison) ||
+	if (!pairing_make(&comparison->pairing, inputs) || !pair_comms(comparison) ||
 	    !comparison_give_costs(comparison, &comparison->total))
 		return false;
-	vec_each (trace, sides)
+	vec_each (trace, inputs)
 		if (!add_trace(comparison, trace))
 			return false;
 	for (enum side side = OLD; side < SIDES; side++)
-		vec_each (run, &sides->runs[side])
-			comparison->total.measure.costs[side][run - sides->runs[side].at] -=
+		vec_each (run, &inputs->runs[side])
+			comparison->total.measure.costs[side][run - inputs->runs[side].at] -=
 				(double)run->excess * run->scale;
 	if (!stats_judge(&experiment, &comparison->total.measure,
 			 (struct measure *)comparison->rows.at, comparison->rows.len,

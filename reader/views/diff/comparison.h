@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reader/views/diff/pairing.h"
-#include "reader/views/web/notices.h"
+#include "reader/views/notices.h"
 
 enum marker_measure {
 	MEASURE_NONE, /* the row is not a marker's */
@@ -13,9 +13,9 @@ enum marker_measure {
 
 struct diff_row {
 	struct measure measure;
-	const char *name;	 /* of the function, binary, command or line */
-	const struct unit *unit; /* NULL for a binary or a command */
-	const struct module *module;
+	const char *name;		  /* of the function, binary, command or line */
+	const struct function_pair *pair; /* NULL for a binary or a command */
+	const struct dso_pair *dso;
 	struct strings path; /* for a regression: the call path that grew most, outermost first */
 	enum marker_measure marker_measure;
 	bool fails_gate;
@@ -24,7 +24,7 @@ struct diff_row {
 
 struct comparison {
 	const struct diff_options *options;
-	struct sides sides;
+	struct diff_inputs inputs;
 	struct pairing pairing;
 	struct diff_row total;
 	VEC(struct diff_row) rows, markers;
@@ -41,15 +41,15 @@ bool comparison_fill(struct comparison *comparison);
 struct experiment comparison_experiment(const struct comparison *comparison);
 bool comparison_give_costs(struct comparison *comparison, struct diff_row *row);
 /* Adds a bucket that counts to a measure that has its costs. */
-void measure_charge(struct measure *measure, const struct sides *sides,
-		    const struct sided_trace *trace, const struct bucket *bucket);
+void measure_charge(struct measure *measure, const struct diff_inputs *inputs,
+		    const struct diff_input *trace, const struct bucket *bucket);
 bool comparison_add_markers(struct comparison *comparison, struct experiment experiment);
 /* The frames that may count to rows, and their callers, innermost first. False when out of memory.
  */
-bool comparison_expand(struct comparison *comparison, const struct sided_trace *trace,
+bool comparison_expand(struct comparison *comparison, const struct diff_input *trace,
 		       const struct bucket *bucket, struct frame_list *stack);
 /* The row that a frame counts to, which is made if it is new. NULL when out of memory. */
-struct diff_row *comparison_row(struct comparison *comparison, const struct sided_trace *trace,
+struct diff_row *comparison_row(struct comparison *comparison, const struct diff_input *trace,
 				const struct bucket *bucket, const struct inline_frame *frame);
 /* Finds each regression's path. False when out of memory. */
 bool comparison_find_paths(struct comparison *comparison);
@@ -63,7 +63,7 @@ static inline double row_growth(const struct diff_row *row)
 
 static inline bool row_has_absorbed(const struct diff_row *row)
 {
-	return row->unit && (row->unit->absorbs[OLD] || row->unit->absorbs[NEW]);
+	return row->pair && (row->pair->absorbs[OLD] || row->pair->absorbs[NEW]);
 }
 
 /* Notes on what the verdicts rest on; unless `in_full`, only those that call for caution. */

@@ -10,7 +10,7 @@ static void comparison_free(struct comparison *comparison)
 	vec_free(&comparison->markers);
 	map_free(&comparison->by_key);
 	pairing_free(&comparison->pairing);
-	sides_free(&comparison->sides);
+	inputs_free(&comparison->inputs);
 }
 
 static int compare_rows(const void *left, const void *right)
@@ -23,7 +23,7 @@ static int compare_rows(const void *left, const void *right)
 		       COMPARE(fabs(row_growth(b)), fabs(row_growth(a)))   ?:
 		       COMPARE(b->measure.mean[NEW], a->measure.mean[NEW]) ?:
 		       strcmp(a->name, b->name)				   ?:
-		       COMPARE(a->unit, b->unit);
+		       COMPARE(a->pair, b->pair);
 }
 
 static int compare_markers(const void *left, const void *right)
@@ -64,7 +64,7 @@ bool diff_write(const struct diff_options *options, const struct read_options *r
 	AUTO(comparison_free)
 	struct comparison comparison = { .options = options, .notices = &notices };
 
-	if (!sides_load(&comparison.sides, options, reading, &keeper, err))
+	if (!inputs_load(&comparison.inputs, options, reading, &keeper, err))
 		return false;
 	if (!comparison_fill(&comparison) || !comparison_find_paths(&comparison))
 		return fail_memory(err);

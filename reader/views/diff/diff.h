@@ -19,7 +19,7 @@ enum diff_format {
 	DIFF_HTML,
 };
 
-enum diff_unit {
+enum diff_sort {
 	BY_SYMBOL,
 	BY_DSO,
 	BY_COMM,
@@ -38,7 +38,7 @@ struct diff_options {
 	const char *names[SIDES]; /* what messages call them, if not by their paths */
 	const char *event;	  /* NULL for the first that all have */
 	enum diff_format format;
-	enum diff_unit unit;
+	enum diff_sort sort;
 	enum diff_per per;
 	const char *per_marker; /* for PER_HIT */
 	bool by_total;

@@ -11,10 +11,10 @@
 
 struct graph_frame {
 	struct measure measure;
-	uint32_t parent, unit;
+	uint32_t parent, pair;
 };
 
-struct graph {
+struct diff_graph {
 	const struct comparison *comparison;
 	bool is_inverted;
 	struct calls calls;
@@ -27,7 +27,7 @@ struct graph {
 	struct arena arena;
 };
 
-static void graph_free(struct graph *graph)
+static void graph_free(struct diff_graph *graph)
 {
 	calls_free(&graph->calls);
 	vec_free(&graph->tallies);
@@ -37,7 +37,7 @@ static void graph_free(struct graph *graph)
 }
 
 /* Leaves the frames in the order of the graph's rows. */
-static bool expand(struct graph *graph, const struct sided_trace *trace,
+static bool expand(struct diff_graph *graph, const struct diff_input *trace,
 		   const struct bucket *bucket)
 {
 	struct frame_list *stack = &graph->stack;
@@ -58,14 +58,15 @@ static bool expand(struct graph *graph, const struct sided_trace *trace,
 	return true;
 }
 
-static bool tally(struct graph *graph, const struct sided_trace *trace, const struct bucket *bucket)
+static bool tally(struct diff_graph *graph, const struct diff_input *trace,
+		  const struct bucket *bucket)
 {
-	double cost = sided_mean_cost(&graph->comparison->sides, trace, bucket);
+	double cost = input_mean_cost(&graph->comparison->inputs, trace, bucket);
 	uint32_t node = CALLS_ROOT;
 
 	graph->tallies.at[node].cost += cost;
 	vec_each (frame, &graph->stack) {
-		if (!calls_step(&graph->calls, &node, unit_of(trace, *frame)) ||
+		if (!calls_step(&graph->calls, &node, pair_of(trace, *frame)) ||
 		    !vec_extend(&graph->tallies, node + 1))
 			return false;
 		graph->tallies.at[node].cost += cost;
@@ -73,49 +74,49 @@ static bool tally(struct graph *graph, const struct sided_trace *trace, const st
 	return true;
 }
 
-static bool charge(struct graph *graph, const struct sided_trace *trace,
+static bool charge(struct diff_graph *graph, const struct diff_input *trace,
 		   const struct bucket *bucket)
 {
-	const struct sides *sides = &graph->comparison->sides;
+	const struct diff_inputs *inputs = &graph->comparison->inputs;
 	uint32_t node = CALLS_ROOT;
 
-	measure_charge(&graph->frames.at->measure, sides, trace, bucket);
+	measure_charge(&graph->frames.at->measure, inputs, trace, bucket);
 	vec_each (frame, &graph->stack) {
-		if (!calls_step(&graph->calls, &node, unit_of(trace, *frame)))
+		if (!calls_step(&graph->calls, &node, pair_of(trace, *frame)))
 			return false;
 		if (!graph->tallies.at[node].frame)
 			break;
-		measure_charge(&graph->frames.at[graph->tallies.at[node].frame].measure, sides,
+		measure_charge(&graph->frames.at[graph->tallies.at[node].frame].measure, inputs,
 			       trace, bucket);
 	}
 	return true;
 }
 
-static bool each_stack(struct graph *graph, __typeof__(tally) *visit)
+static bool each_stack(struct diff_graph *graph, __typeof__(tally) *visit)
 {
-	vec_each (trace, &graph->comparison->sides)
+	vec_each (trace, &graph->comparison->inputs)
 		vec_each (bucket, &trace->profile.buckets)
-			if (sided_run_of(trace, bucket) != RUN_LEFT_OUT &&
+			if (input_run_of(trace, bucket) != RUN_LEFT_OUT &&
 			    (!expand(graph, trace, bucket) || !visit(graph, trace, bucket)))
 				return false;
 	return true;
 }
 
-static bool choose_frames(struct graph *graph)
+static bool choose_frames(struct diff_graph *graph)
 {
 	struct tally *tallies = graph->tallies.at;
 
 	for (size_t i = CALLS_ROOT; i < graph->calls.nodes.len; i++) {
 		const struct call *call = &graph->calls.nodes.at[i];
 		struct graph_frame frame = { .parent = tallies[call->parent].frame,
-					     .unit = call->frame };
+					     .pair = call->frame };
 
 		if (tallies[i].cost < LEAST_SHARE * tallies[CALLS_ROOT].cost)
 			continue;
 		for (enum side side = OLD; side < SIDES; side++)
 			if (!(frame.measure.costs[side] = arena_alloc(
 				      &graph->arena,
-				      graph->comparison->sides.runs[side].len * sizeof(double))))
+				      graph->comparison->inputs.runs[side].len * sizeof(double))))
 				return false;
 		tallies[i].frame = graph->frames.len;
 		if (!vec_push(&graph->frames, frame))
@@ -127,7 +128,7 @@ static bool choose_frames(struct graph *graph)
 static bool write_graph(const struct comparison *comparison, bool is_inverted, struct json *json)
 {
 	AUTO(graph_free)
-	struct graph graph = { .comparison = comparison, .is_inverted = is_inverted };
+	struct diff_graph graph = { .comparison = comparison, .is_inverted = is_inverted };
 	struct experiment experiment = comparison_experiment(comparison);
 
 	if (!calls_init(&graph.calls) || !vec_extend(&graph.tallies, CALLS_ROOT + 1) ||
@@ -141,7 +142,7 @@ static bool write_graph(const struct comparison *comparison, bool is_inverted, s
 	vec_each (frame, &graph.frames) {
 		json_array(json, NULL);
 		json_uint(json, NULL, frame->parent);
-		json_uint(json, NULL, frame->unit);
+		json_uint(json, NULL, frame->pair);
 		json_number(json, NULL, frame->measure.mean[OLD]);
 		json_number(json, NULL, frame->measure.mean[NEW]);
 		json_number(json, NULL, 100 * frame->measure.low);
@@ -156,12 +157,12 @@ static bool write_graph(const struct comparison *comparison, bool is_inverted, s
 static void write_frames(const struct comparison *comparison, struct json *json)
 {
 	json_array(json, "frames");
-	vec_each (unit, &comparison->pairing.units) {
+	vec_each (pair, &comparison->pairing.pairs) {
 		json_array(json, NULL);
-		json_string(json, NULL, unit->name);
+		json_string(json, NULL, pair->name);
 		json_uint(json, NULL, FRAME_OTHER);
-		json_string(json, NULL, unit->module ? unit->module->name : "");
-		json_string(json, NULL, unit->detail);
+		json_string(json, NULL, pair->dso ? pair->dso->name : "");
+		json_string(json, NULL, pair->detail);
 		json_end_array(json);
 	}
 	json_end_array(json);
@@ -183,12 +184,12 @@ static bool write_sentence(const struct comparison *comparison, struct json *jso
 	return true;
 }
 
-static void write_commands(const struct sides *sides, struct json *json)
+static void write_commands(const struct diff_inputs *inputs, struct json *json)
 {
 	json_array(json, "commands");
 	for (enum side side = OLD; side < SIDES; side++) {
 		json_array(json, NULL);
-		vec_each (word, &sides_first_trace(sides, side)->command.argv)
+		vec_each (word, &inputs_first_trace(inputs, side)->command.argv)
 			json_string(json, NULL, *word);
 		json_end_array(json);
 	}
@@ -200,7 +201,7 @@ static bool write_data(const struct comparison *comparison, struct json *json)
 	AUTO(notices_free) struct notices method = NOTICES_INIT(NULL);
 	struct listener listener = notices_listener(&method);
 
-	write_commands(&comparison->sides, json);
+	write_commands(&comparison->inputs, json);
 	write_frames(comparison, json);
 	json_bool(json, "byTotal", comparison->options->by_total);
 	json_number(json, "percentLimit", comparison->options->percent_limit);
@@ -222,8 +223,8 @@ bool comparison_write_html(const struct comparison *comparison, FILE *out)
 	struct web_page page;
 	bool done;
 
-	if (!page_begin(&page, out, "diff"))
+	if (!web_page_begin(&page, out, "diff"))
 		return false;
 	done = notices_write(comparison->notices, &page.json) && write_data(comparison, &page.json);
-	return page_end(&page) && done;
+	return web_page_end(&page) && done;
 }

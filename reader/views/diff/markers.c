@@ -29,12 +29,12 @@ static double value_of(enum marker_measure what, struct run_summary run, double 
 /* False if a run lacks what the measure needs. */
 static bool fill_row(const struct comparison *comparison, struct diff_row *row)
 {
-	const struct sides *sides = &comparison->sides;
+	const struct diff_inputs *inputs = &comparison->inputs;
 	bool is_known = true, any = false;
-	bool is_exact = row->marker_measure == MEASURE_HITS || sides->runs[OLD].len > 1 ||
-			sides->runs[NEW].len > 1;
+	bool is_exact = row->marker_measure == MEASURE_HITS || inputs->runs[OLD].len > 1 ||
+			inputs->runs[NEW].len > 1;
 
-	vec_each (trace, sides) {
+	vec_each (trace, inputs) {
 		const struct marker_summary *summary =
 			summaries_find(&trace->profile.markers, row->name);
 
@@ -47,7 +47,7 @@ static bool fill_row(const struct comparison *comparison, struct diff_row *row)
 			value = value_of(row->marker_measure, summary_of_run(summary, i),
 					 comparison->options->per == PER_SHARE ?
 						 1 :
-						 sides->runs[trace->side].at[run].scale);
+						 inputs->runs[trace->side].at[run].scale);
 			row->measure.costs[trace->side][run] = value;
 			if (value > 0)
 				row->measure.samples[trace->side] =
@@ -65,7 +65,7 @@ static bool add_rows(struct comparison *comparison, enum marker_measure what)
 	const char *wanted = comparison->options->event;
 	AUTO(map_free) struct map seen = {};
 
-	vec_each (trace, &comparison->sides) {
+	vec_each (trace, &comparison->inputs) {
 		vec_each (summary, &trace->profile.markers.by_event) {
 			struct diff_row row = { .marker_measure = what };
 
@@ -91,7 +91,7 @@ bool comparison_add_markers(struct comparison *comparison, struct experiment exp
 		size_t first = comparison->markers.len;
 		struct diff_row nothing = {};
 
-		own.has_stretches = false;
+		own.has_intervals = false;
 		own.doubts[OLD] = own.doubts[NEW] = (struct doubts){};
 		/* How often something happens in a run does not drift with the machine's speed. */
 		if (what == MEASURE_HITS && comparison->options->per != PER_SECOND)

@@ -1,14 +1,14 @@
-/* Decides which functions of the traces are the same one, as a person would. Each such is a unit.
+/* Decides which functions of the traces are the same one, as a person would.
  */
 #pragma once
 
-#include "reader/views/diff/modules.h"
+#include "reader/views/diff/dso_pairs.h"
 
-struct unit {
+struct function_pair {
 	const char *name, *file, *signature; /* pooled */
 	const char *detail;
 	struct strings folded; /* as in a function */
-	struct module *module; /* NULL for `[cut]` and `[unseen]` */
+	struct dso_pair *dso;  /* NULL for `[cut]` and `[unseen]` */
 	unsigned sides;
 	uint32_t same_as; /* its own index, unless it was merged */
 	/* On this side it has callees that the other side inlined, with no DWARF to say so. */
@@ -17,19 +17,19 @@ struct unit {
 
 struct pairing {
 	struct pool strings;
-	struct modules modules;
-	VEC(struct unit) units;
+	struct dso_pairs dsos;
+	VEC(struct function_pair) pairs;
 };
 
-/* Fills in each trace's `units`. False when out of memory. */
-bool pairing_make(struct pairing *pairing, struct sides *sides);
+/* Fills in each trace's `pairs`. False when out of memory. */
+bool pairing_make(struct pairing *pairing, struct diff_inputs *inputs);
 void pairing_free(struct pairing *pairing);
 
-static inline uint32_t unit_of(const struct sided_trace *trace, const struct inline_frame *frame)
+static inline uint32_t pair_of(const struct diff_input *trace, const struct inline_frame *frame)
 {
-	return trace->units.at[frame->function->index];
+	return trace->pairs.at[frame->function->index];
 }
 
 /* As profile_expand(), without the frames that their callers absorb. */
-bool pairing_expand(const struct pairing *pairing, const struct sided_trace *trace,
+bool pairing_expand(const struct pairing *pairing, const struct diff_input *trace,
 		    const struct bucket *bucket, struct frame_list *stack);

@@ -2,7 +2,7 @@
 #include "reader/views/diff/comparison.h"
 
 struct branch {
-	uint32_t parent, unit;
+	uint32_t parent, pair;
 	uint32_t best; /* the child that grew most, or 0 */
 	double growth;
 };
@@ -20,16 +20,16 @@ static void forest_free(struct forest *forest)
 	map_free(&forest->children);
 }
 
-static bool add_path(struct forest *forest, uint32_t at, const struct sided_trace *trace,
+static bool add_path(struct forest *forest, uint32_t at, const struct diff_input *trace,
 		     const struct frame_list *stack, size_t from, double growth)
 {
 	for (size_t i = from; i < stack->len; i++) {
-		uint32_t unit = unit_of(trace, stack->at[i]),
-			 child = map_get(&forest->children, at, unit);
+		uint32_t pair = pair_of(trace, stack->at[i]),
+			 child = map_get(&forest->children, at, pair);
 
 		if (!child &&
-		    (!vec_push(&forest->branches, (struct branch){ .parent = at, .unit = unit }) ||
-		     !map_put(&forest->children, at, unit, child = forest->branches.len - 1)))
+		    (!vec_push(&forest->branches, (struct branch){ .parent = at, .pair = pair }) ||
+		     !map_put(&forest->children, at, pair, child = forest->branches.len - 1)))
 			return false;
 		forest->branches.at[child].growth += growth;
 		at = child;
@@ -37,7 +37,7 @@ static bool add_path(struct forest *forest, uint32_t at, const struct sided_trac
 	return true;
 }
 
-static bool add_trace(struct forest *forest, const struct sided_trace *trace)
+static bool add_trace(struct forest *forest, const struct diff_input *trace)
 {
 	struct comparison *comparison = forest->comparison;
 	AUTO(frame_list_free) struct frame_list stack = {};
@@ -45,12 +45,12 @@ static bool add_trace(struct forest *forest, const struct sided_trace *trace)
 	vec_each (bucket, &trace->profile.buckets) {
 		double growth;
 
-		if (sided_run_of(trace, bucket) == RUN_LEFT_OUT)
+		if (input_run_of(trace, bucket) == RUN_LEFT_OUT)
 			continue;
 		if (!comparison_expand(comparison, trace, bucket, &stack))
 			return false;
 		growth = (trace->side == NEW ? 1 : -1) *
-			 sided_mean_cost(&comparison->sides, trace, bucket);
+			 input_mean_cost(&comparison->inputs, trace, bucket);
 		for (size_t i = 0; i < (comparison->options->by_total ? stack.len : 1); i++) {
 			struct diff_row *row =
 				comparison_row(comparison, trace, bucket, stack.at[i]);
@@ -79,7 +79,7 @@ static bool trace_back(const struct forest *forest, uint32_t root, struct string
 	if (!vec_extend(path, length))
 		return false;
 	for (uint32_t at = root; (at = branches[at].best);)
-		path->at[--length] = forest->comparison->pairing.units.at[branches[at].unit].name;
+		path->at[--length] = forest->comparison->pairing.pairs.at[branches[at].pair].name;
 	return true;
 }
 
@@ -97,7 +97,7 @@ bool comparison_find_paths(struct comparison *comparison)
 		return true;
 	if (!vec_extend(&forest.branches, roots))
 		return false;
-	vec_each (trace, &comparison->sides)
+	vec_each (trace, &comparison->inputs)
 		if (!add_trace(&forest, trace))
 			return false;
 	for (size_t i = roots; i < forest.branches.len; i++) {

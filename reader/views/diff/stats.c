@@ -116,10 +116,11 @@ static double effective_samples(const struct measure *row, enum side side)
 }
 
 /*
- * Stretches are measured and not sampled, so several runs show all their error. In one run, they
- * are taken to come at random, unless their lengths are too even for that, as those of sleeps are.
+ * Off-CPU intervals are measured and not sampled, so several runs show all their error. In one run,
+ * they are taken to come at random, unless their lengths are too even for that, as those of sleeps
+ * are.
  */
-static double stretch_variance(const struct experiment *experiment, const struct moments *weights)
+static double interval_variance(const struct experiment *experiment, const struct moments *weights)
 {
 	const struct moments *blocked = &weights[WEIGHT_BLOCKED];
 	double mean = blocked->count > 0 ? blocked->sum / blocked->count : 0;
@@ -135,7 +136,7 @@ static double timed_error(const struct judge *judge, const struct measure *row, 
 {
 	const struct moments *weights = row->weights[side], *sampled = &weights[WEIGHT_SAMPLED];
 	double all = judge->total->weights[side][WEIGHT_SAMPLED].sum, sum = 0;
-	double variance = stretch_variance(judge->experiment, weights) +
+	double variance = interval_variance(judge->experiment, weights) +
 			  (double)judge->experiment->runs[side] * JITTER_NS * JITTER_NS;
 
 	if (all > 0)
@@ -368,7 +369,7 @@ static void judge_row(const struct judge *judge, struct measure *row, double alp
 {
 	/* Between runs that were not interleaved, each function drifts in its own way. */
 	bool uses_rest = row != judge->total && judge->experiment->is_interleaved &&
-			 !judge->experiment->has_stretches;
+			 !judge->experiment->has_intervals;
 	struct estimate estimate;
 	double margin, low, high;
 
@@ -377,7 +378,7 @@ static void judge_row(const struct judge *judge, struct measure *row, double alp
 	row->change = row->low = row->high = NAN;
 	if (row->mean[OLD] + row->mean[NEW] <= 0)
 		return;
-	estimate = judge->experiment->has_stretches ? estimate_timed_change(judge, row) :
+	estimate = judge->experiment->has_intervals ? estimate_timed_change(judge, row) :
 						      estimate_change(judge, row);
 	margin = margin_95(&estimate, judge->drift * (judge->has_lone_run ? LONE_ROW_DRIFTS : 1));
 	low = estimate.change - margin - bias_of(judge, row, &estimate, OLD);

@@ -35,7 +35,7 @@ struct experiment {
 	/* These two are fractions: 0.05 is 5%. */
 	double drift; /* what runs that were not interleaved may differ by for no reason */
 	double threshold;
-	bool has_stretches; /* costs are lengths of time that were measured, or some of them are */
+	bool has_intervals; /* costs are lengths of time that were measured, or some of them are */
 	struct doubts doubts[SIDES];
 };
 
@@ -62,7 +62,7 @@ struct measure {
 	enum verdict verdict;
 	unsigned runs_to_settle; /* a side, interleaved; 0 if it is settled, or out of reach */
 
-	/* An input, which is needed for stretches and wherever samples differ in weight. */
+	/* An input, which is needed for off-CPU intervals and wherever samples differ in weight. */
 	struct moments weights[SIDES][WEIGHT_KINDS];
 	/* And the part of the mean that the machine's state can multiply, as with page faults. */
 	double erratic[SIDES];

@@ -11,7 +11,7 @@
 /* A pull request's comment has a limit, and so has its reader. */
 #define MARKDOWN_ROWS 40
 
-struct page {
+struct diff_printer {
 	const struct comparison *comparison;
 	const struct screen *screen;
 	FILE *out;
@@ -28,7 +28,7 @@ static struct words say_cost(const struct comparison *comparison, const struct d
 
 	if (comparison->options->per == PER_SHARE && !what)
 		snprintf(words.text, sizeof(words.text), "%.2f%%", cost);
-	else if (what ? what != MEASURE_HITS : comparison->sides.at->event->record.unit == UNIT_NS)
+	else if (what ? what != MEASURE_HITS : comparison->inputs.at->event->record.unit == UNIT_NS)
 		return say_duration(cost);
 	else if (cost < 100)
 		snprintf(words.text, sizeof(words.text), "%.1f", cost);
@@ -69,7 +69,7 @@ static enum color color_of(enum verdict verdict)
 static struct path say_finding(const struct comparison *comparison)
 {
 	const struct measure *total = &comparison->total.measure;
-	bool is_time = comparison->sides.at->event->record.unit == UNIT_NS;
+	bool is_time = comparison->inputs.at->event->record.unit == UNIT_NS;
 	bool is_worse = total->verdict == VERDICT_SLOWER;
 
 	if (total->verdict == VERDICT_SAME)
@@ -82,34 +82,36 @@ static struct path say_finding(const struct comparison *comparison)
 	return path_printf("The new one is %s", is_worse ? "slower" : "faster");
 }
 
-static void write_sentence(const struct page *page)
+static void write_sentence(const struct diff_printer *printer)
 {
-	const struct comparison *comparison = page->comparison;
+	const struct comparison *comparison = printer->comparison;
 	const struct measure *total = &comparison->total.measure;
-	const struct event_record *event = &comparison->sides.at->event->record;
-	const char *bold = page->is_markdown ? "**" : "";
+	const struct event_record *event = &comparison->inputs.at->event->record;
+	const char *bold = printer->is_markdown ? "**" : "";
 
 	if (comparison->options->per == PER_SHARE) {
 		fputs("These are shares of each side's total, so the totals are not compared.\n",
-		      page->out);
+		      printer->out);
 		return;
 	}
 	if (isnan(total->change)) {
-		fprintf(page->out, "Neither side has a sample, so %s.\n",
+		fprintf(printer->out, "Neither side has a sample, so %s.\n",
 			comparison->markers.len ? "only markers are compared" :
 						  "there is nothing to compare");
 		return;
 	}
-	screen_printf(page->screen, color_of(total->verdict) ?: COLOR_BOLD, "%s%s%s", bold,
+	screen_printf(printer->screen, color_of(total->verdict) ?: COLOR_BOLD, "%s%s%s", bold,
 		      say_finding(comparison).text, bold);
-	fputs(": ", page->out);
-	text_put(page->out, event->unit == UNIT_NS ? event_time_name(comparison->sides.at->event) :
-						     event->name);
-	fputs(comparison->options->per == PER_HIT ? " for each " : " a ", page->out);
-	text_put(page->out, comparison->options->per == PER_HIT ? comparison->options->per_marker :
-			    comparison->options->per == PER_RUN ? "run" :
-								  "second");
-	fprintf(page->out, " went from %s to %s, %s (95%% interval: %s).\n",
+	fputs(": ", printer->out);
+	text_put(printer->out, event->unit == UNIT_NS ?
+				       event_time_name(comparison->inputs.at->event) :
+				       event->name);
+	fputs(comparison->options->per == PER_HIT ? " for each " : " a ", printer->out);
+	text_put(printer->out, comparison->options->per == PER_HIT ?
+				       comparison->options->per_marker :
+			       comparison->options->per == PER_RUN ? "run" :
+								     "second");
+	fprintf(printer->out, " went from %s to %s, %s (95%% interval: %s).\n",
 		say_cost(comparison, &comparison->total, OLD).text,
 		say_cost(comparison, &comparison->total, NEW).text, say_change(total->change).text,
 		say_interval(total).text);
@@ -117,15 +119,15 @@ static void write_sentence(const struct page *page)
 
 void comparison_write_sentence(const struct comparison *comparison, const struct screen *screen)
 {
-	write_sentence(
-		&(struct page){ .comparison = comparison, .screen = screen, .out = screen->out });
+	write_sentence(&(struct diff_printer){
+		.comparison = comparison, .screen = screen, .out = screen->out });
 }
 
 void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
 			    bool in_full)
 {
-	const struct sides *sides = &comparison->sides;
-	size_t old = sides->runs[OLD].len, new = sides->runs[NEW].len;
+	const struct diff_inputs *inputs = &comparison->inputs;
+	size_t old = inputs->runs[OLD].len, new = inputs->runs[NEW].len;
 
 	if (!in_full && !comparison->rows.len && !comparison->markers.len)
 		tell_note(to, "Neither side has a sample, so there is nothing to compare.");
@@ -140,8 +142,8 @@ void comparison_tell_method(const struct comparison *comparison, const struct li
 			old == 1 ? "old" : "new");
 	else if (in_full)
 		tell_note(to, "%zu old and %zu new runs%s.", old, new,
-			  sides->is_interleaved ? ", interleaved" : "");
-	if (!sides->is_interleaved)
+			  inputs->is_interleaved ? ", interleaved" : "");
+	if (!inputs->is_interleaved)
 		tell_note(
 			to,
 			"The runs were not interleaved, so %g%% is allowed for drift (--drift)%s; "
@@ -162,70 +164,70 @@ void comparison_tell_advice(const struct comparison *comparison, const struct li
 }
 
 /* An indented block is no markup, whatever it holds. */
-static void write_block(const struct page *page, const char *title, const char *const *lines,
-			size_t count)
+static void write_block(const struct diff_printer *printer, const char *title,
+			const char *const *lines, size_t count)
 {
 	if (count)
-		fprintf(page->out, "\n%s:\n\n", title);
+		fprintf(printer->out, "\n%s:\n\n", title);
 	for (size_t i = 0; i < count; i++) {
-		fputs("    ", page->out);
-		text_put(page->out, lines[i]);
-		fputc('\n', page->out);
+		fputs("    ", printer->out);
+		text_put(printer->out, lines[i]);
+		fputc('\n', printer->out);
 	}
 }
 
 static void write_note(void *context, const char *text)
 {
-	const struct page *page = context;
+	const struct diff_printer *printer = context;
 
-	screen_printf(page->screen, COLOR_DIM, "%s %s", page->is_markdown ? "-" : "#", text);
-	fputc('\n', page->out);
+	screen_printf(printer->screen, COLOR_DIM, "%s %s", printer->is_markdown ? "-" : "#", text);
+	fputc('\n', printer->out);
 }
 
-static void write_name(const struct page *page, const char *name)
+static void write_name(const struct diff_printer *printer, const char *name)
 {
-	if (!page->is_markdown) {
-		text_put(page->out, name);
+	if (!printer->is_markdown) {
+		text_put(printer->out, name);
 		return;
 	}
 	/* Inside a code span nothing is markup, but a bar still ends the cell. */
-	fputc('`', page->out);
+	fputc('`', printer->out);
 	for (const char *at = name; *at;) {
 		int len = (int)MIN(strcspn(at, "|"), PATH_MAX - 1);
 
-		text_put_without(page->out, path_printf("%.*s", len, at).text, "`");
+		text_put_without(printer->out, path_printf("%.*s", len, at).text, "`");
 		at += len;
 		if (*at == '|')
-			fputs("\\|", page->out);
+			fputs("\\|", printer->out);
 		at += *at == '|';
 	}
-	fputc('`', page->out);
+	fputc('`', printer->out);
 }
 
-static void write_subject(const struct page *page, const struct diff_row *row)
+static void write_subject(const struct diff_printer *printer, const struct diff_row *row)
 {
 	static const char *const measures[] = { "", "hits", "all spans", "mean span" };
 	const char *more[] = {
 		measures[row->marker_measure],
-		row->unit && row->name != row->unit->name ? row->unit->name : "",
-		row->unit ? row->unit->detail : "",
-		row->unit && row->module ? row->module->name : "",
+		row->pair && row->name != row->pair->name ? row->pair->name : "",
+		row->pair ? row->pair->detail : "",
+		row->pair && row->dso ? row->dso->name : "",
 	};
 
-	write_name(page, row->name);
-	screen_color(page->screen, COLOR_DIM);
+	write_name(printer, row->name);
+	screen_color(printer->screen, COLOR_DIM);
 	for (size_t i = 0; i < ARRAY_SIZE(more); i++) {
 		if (*more[i]) {
-			fputs("  ", page->out);
-			write_name(page, more[i]);
+			fputs("  ", printer->out);
+			write_name(printer, more[i]);
 		}
 	}
 	if (row_has_absorbed(row))
-		fputs("  (with callees that one build inlined)", page->out);
-	screen_color(page->screen, COLOR_PLAIN);
+		fputs("  (with callees that one build inlined)", printer->out);
+	screen_color(printer->screen, COLOR_PLAIN);
 }
 
-static void write_path(const struct page *page, const struct strings *path)
+static void write_path(const struct diff_printer *printer, const struct strings *path)
 {
 	size_t first = path->len > PATH_FRAMES ? path->len - PATH_FRAMES : 0;
 
@@ -233,10 +235,10 @@ static void write_path(const struct page *page, const struct strings *path)
 	for (size_t i = first; i + 1 < path->len; i++)
 		first = streq(path->at[i], "main") ? i : first;
 	fputs(first && !streq(path->at[first], "main") ? "mostly by ... > " : "mostly by ",
-	      page->out);
+	      printer->out);
 	for (size_t i = first; i < path->len; i++) {
-		fputs(i > first ? " > " : "", page->out);
-		write_name(page, path->at[i]);
+		fputs(i > first ? " > " : "", printer->out);
+		write_name(printer, path->at[i]);
 	}
 }
 
@@ -254,35 +256,36 @@ static struct words say_verdict(const struct diff_row *row)
 	return words;
 }
 
-static void write_cells(const struct page *page, enum color color, const char *const cells[5])
+static void write_cells(const struct diff_printer *printer, enum color color,
+			const char *const cells[5])
 {
-	if (page->is_markdown)
-		fprintf(page->out, "| %s | %s | %s | %s | %s | ", cells[0], cells[1], cells[2],
+	if (printer->is_markdown)
+		fprintf(printer->out, "| %s | %s | %s | %s | %s | ", cells[0], cells[1], cells[2],
 			cells[3], cells[4]);
 	else
-		screen_printf(page->screen, color, "%9s  %9s  %8s  %-19s  %-13s  ", cells[0],
+		screen_printf(printer->screen, color, "%9s  %9s  %8s  %-19s  %-13s  ", cells[0],
 			      cells[1], cells[2], cells[3], cells[4]);
 }
 
-static void write_row(const struct page *page, const struct diff_row *row)
+static void write_row(const struct diff_printer *printer, const struct diff_row *row)
 {
 	const struct measure *measure = &row->measure;
-	struct words old = say_cost(page->comparison, row, OLD);
-	struct words new = say_cost(page->comparison, row, NEW);
+	struct words old = say_cost(printer->comparison, row, OLD);
+	struct words new = say_cost(printer->comparison, row, NEW);
 	struct words change = say_change(measure->change), verdict = say_verdict(row);
 	struct path interval = say_interval(measure);
 
 	write_cells(
-		page, color_of(measure->verdict),
+		printer, color_of(measure->verdict),
 		(const char *[]){ old.text, new.text, change.text, interval.text, verdict.text });
-	write_subject(page, row);
+	write_subject(printer, row);
 	if (row->path.len > 1) {
-		fputs(page->is_markdown ? "<br>" : "\n", page->out);
-		if (!page->is_markdown)
-			write_cells(page, COLOR_PLAIN, (const char *[]){ "", "", "", "", "" });
-		write_path(page, &row->path);
+		fputs(printer->is_markdown ? "<br>" : "\n", printer->out);
+		if (!printer->is_markdown)
+			write_cells(printer, COLOR_PLAIN, (const char *[]){ "", "", "", "", "" });
+		write_path(printer, &row->path);
 	}
-	fputs(page->is_markdown ? " |\n" : "\n", page->out);
+	fputs(printer->is_markdown ? " |\n" : "\n", printer->out);
 }
 
 static bool is_worth_a_line(const struct comparison *comparison, const struct diff_row *row)
@@ -294,33 +297,34 @@ static bool is_worth_a_line(const struct comparison *comparison, const struct di
 		       comparison->options->percent_limit * MAX(total[OLD], total[NEW]);
 }
 
-static void write_titles(const struct page *page, const char *subject, const char *remark)
+static void write_titles(const struct diff_printer *printer, const char *subject,
+			 const char *remark)
 {
-	fputc('\n', page->out);
-	write_cells(page, COLOR_BOLD,
+	fputc('\n', printer->out);
+	write_cells(printer, COLOR_BOLD,
 		    (const char *[]){ "Old", "New", "Change", "95% interval", "Verdict" });
-	screen_printf(page->screen, COLOR_BOLD, "%s%s", subject, remark);
-	fputs(page->is_markdown ? " |\n|--:|--:|--:|---|---|---|\n" : "\n", page->out);
+	screen_printf(printer->screen, COLOR_BOLD, "%s%s", subject, remark);
+	fputs(printer->is_markdown ? " |\n|--:|--:|--:|---|---|---|\n" : "\n", printer->out);
 }
 
-static void write_table(struct page *page, const struct listener *notes)
+static void write_table(struct diff_printer *printer, const struct listener *notes)
 {
 	static const char *const subjects[] = { "Function", "Object", "Command", "Line" };
-	const struct comparison *comparison = page->comparison;
+	const struct comparison *comparison = printer->comparison;
 	size_t shown = 0;
 
-	write_titles(page, subjects[comparison->options->unit],
+	write_titles(printer, subjects[comparison->options->sort],
 		     comparison->options->by_total ? ", with all that it calls" : "");
 	vec_each (row, &comparison->rows) {
 		if (!is_worth_a_line(comparison, row) ||
-		    (page->is_markdown && shown == MARKDOWN_ROWS))
+		    (printer->is_markdown && shown == MARKDOWN_ROWS))
 			continue;
-		write_row(page, row);
-		page->has_hints |= row->measure.runs_to_settle;
+		write_row(printer, row);
+		printer->has_hints |= row->measure.runs_to_settle;
 		shown++;
 	}
-	if (page->is_markdown)
-		fputc('\n', page->out);
+	if (printer->is_markdown)
+		fputc('\n', printer->out);
 	if (shown < comparison->rows.len)
 		tell_note(notes, "%s smaller row%s left out (--percent-limit).",
 			  say_count(comparison->rows.len - shown).text,
@@ -329,36 +333,37 @@ static void write_table(struct page *page, const struct listener *notes)
 
 void comparison_write_for_people(const struct comparison *comparison, const struct screen *screen)
 {
-	struct page page = { .comparison = comparison,
-			     .screen = screen,
-			     .out = screen->out,
-			     .is_markdown = comparison->options->format == DIFF_MARKDOWN };
-	struct listener notes = { .context = &page, .note = write_note };
+	struct diff_printer printer = { .comparison = comparison,
+					.screen = screen,
+					.out = screen->out,
+					.is_markdown =
+						comparison->options->format == DIFF_MARKDOWN };
+	struct listener notes = { .context = &printer, .note = write_note };
 
-	write_sentence(&page);
-	if (page.is_markdown)
-		fputc('\n', page.out);
+	write_sentence(&printer);
+	if (printer.is_markdown)
+		fputc('\n', printer.out);
 	comparison_tell_method(comparison, &notes, true);
 	if (comparison->rows.len)
-		write_table(&page, &notes);
+		write_table(&printer, &notes);
 	if (comparison->markers.len)
-		write_titles(&page, "Marker", "");
+		write_titles(&printer, "Marker", "");
 	vec_each (row, &comparison->markers) {
-		write_row(&page, row);
-		page.has_hints |= row->measure.runs_to_settle;
+		write_row(&printer, row);
+		printer.has_hints |= row->measure.runs_to_settle;
 	}
-	if (page.is_markdown && comparison->markers.len)
-		fputc('\n', page.out);
-	if (page.has_hints)
+	if (printer.is_markdown && comparison->markers.len)
+		fputc('\n', printer.out);
+	if (printer.has_hints)
 		tell_note(&notes,
 			  "A number after 'unsure' is about how many interleaved runs a side "
 			  "would settle it.");
-	if (!page.is_markdown) {
+	if (!printer.is_markdown) {
 		comparison_tell_advice(comparison, &notes);
 		return;
 	}
 	/* Whoever reads a pull request did not see standard error. */
-	write_block(&page, "Warnings", comparison->notices->warnings.at,
+	write_block(&printer, "Warnings", comparison->notices->warnings.at,
 		    comparison->notices->warnings.len);
-	write_block(&page, comparison->advice_lead, &comparison->advice, !!comparison->advice);
+	write_block(&printer, comparison->advice_lead, &comparison->advice, !!comparison->advice);
 }

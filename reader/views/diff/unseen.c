@@ -2,41 +2,42 @@
 #include "reader/profile/gaps.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
-#include "reader/views/diff/sides.h"
+#include "reader/views/diff/inputs.h"
 
-static const struct trace_event *clock_of(const struct sided_trace *sided)
+static const struct trace_event *clock_of(const struct diff_input *input)
 {
-	return event_clock(&sided->profile.trace, sided->event);
+	return event_clock(&input->profile.trace, input->event);
 }
 
-static struct sided_run *run_at(struct sides *sides, const struct sided_trace *sided, size_t index)
+static struct diff_run *run_at(struct diff_inputs *inputs, const struct diff_input *input,
+			       size_t index)
 {
-	uint32_t place = index < sided->runs.len ? sided->runs.at[index] : RUN_LEFT_OUT;
+	uint32_t place = index < input->runs.len ? input->runs.at[index] : RUN_LEFT_OUT;
 
-	return place == RUN_LEFT_OUT ? NULL : &sides->runs[sided->side].at[place];
+	return place == RUN_LEFT_OUT ? NULL : &inputs->runs[input->side].at[place];
 }
 
 /* It is of whole runs, and one side's samples must not be held against the other's CPU time. */
-static bool knows_cpu_time(struct sides *sides)
+static bool knows_cpu_time(struct diff_inputs *inputs)
 {
-	vec_each (sided, sides) {
-		const struct trace *trace = &sided->profile.trace;
-		struct filter within_runs = sided->profile.options->filter;
+	vec_each (input, inputs) {
+		const struct trace *trace = &input->profile.trace;
+		struct filter within_runs = input->profile.options->filter;
 
 		within_runs.hosts.len = 0;
-		if (!clock_of(sided) || !trace->runs.len || filter_is_set(&within_runs))
+		if (!clock_of(input) || !trace->runs.len || filter_is_set(&within_runs))
 			return false;
 		vec_each (run, &trace->runs)
-			if (run_at(sides, sided, run - trace->runs.at) && !run->cpu.total_ns)
+			if (run_at(inputs, input, run - trace->runs.at) && !run->cpu.total_ns)
 				return false;
 	}
 	return true;
 }
 
 /* A stack of one frame, which every view then treats as any other. */
-static bool add_unseen_node(struct sided_trace *sided)
+static bool add_unseen_node(struct diff_input *input)
 {
-	struct profile *profile = &sided->profile;
+	struct profile *profile = &input->profile;
 	struct function *function =
 		arena_copy(&profile->trace.strings.arena, profile->cut.function, sizeof(*function));
 	struct inline_frame frame = { .function = function,
@@ -48,22 +49,22 @@ static bool add_unseen_node(struct sided_trace *sided)
 		return false;
 	function->index = profile->functions.len;
 	function->name = UNSEEN_NAME;
-	sided->unseen_node = profile->nodes.len;
+	input->unseen_node = profile->nodes.len;
 	return vec_push(&profile->functions, function) && vec_push(&profile->frames, frame) &&
 	       vec_push(&profile->sites, site) &&
 	       vec_push(&profile->nodes, (struct stack_node){ .site = frame.site });
 }
 
 /* It errs as the samples that it lacks would, and less than half of one is only rounding. */
-static bool add_unseen_bucket(struct sided_trace *sided, size_t run, uint64_t ns, bool is_erratic)
+static bool add_unseen_bucket(struct diff_input *input, size_t run, uint64_t ns, bool is_erratic)
 {
-	struct profile *profile = &sided->profile;
-	const struct trace_event *clock = clock_of(sided);
+	struct profile *profile = &input->profile;
+	const struct trace_event *clock = clock_of(input);
 	uint64_t period = clock_period(&clock->record);
 	struct context context = { .thread = { .comm = UNSEEN_NAME, .run = run },
 				   .event = clock->record.id,
 				   .attributes = event_attributes(clock, (struct attributes){}) };
-	struct bucket bucket = { .node = sided->unseen_node,
+	struct bucket bucket = { .node = input->unseen_node,
 				 .context = profile->contexts.len,
 				 .cost = { .samples = (ns + period / 2) / period,
 					   .weight = ns,
@@ -71,7 +72,7 @@ static bool add_unseen_bucket(struct sided_trace *sided, size_t run, uint64_t ns
 
 	return !bucket.cost.samples ||
 	       (vec_push(&profile->contexts, context) && vec_push(&profile->buckets, bucket) &&
-		vec_push(&sided->erratic, is_erratic));
+		vec_push(&input->erratic, is_erratic));
 }
 
 /*
@@ -87,50 +88,50 @@ static uint64_t true_cost(const struct cpu_time *cpu, uint64_t flags, uint64_t s
 	return MIN(MAX(sampled, spent - MIN(spent, error)), most);
 }
 
-static bool complete_run(struct sided_trace *sided, size_t index, struct sided_run *counted)
+static bool complete_run(struct diff_input *input, size_t index, struct diff_run *counted)
 {
-	const struct trace_run *run = &sided->profile.trace.runs.at[index];
-	uint64_t flags = run_event_flags(run, clock_of(sided)), sampled = counted->sampled;
+	const struct trace_run *run = &input->profile.trace.runs.at[index];
+	uint64_t flags = run_event_flags(run, clock_of(input)), sampled = counted->sampled;
 	uint64_t cost = true_cost(&run->cpu, flags, sampled), unseen = cost - MIN(cost, sampled);
 	uint64_t hidden = flags & EVENT_KERNEL_DENIED ? MIN(unseen, run->cpu.system_ns) : 0;
 	uint64_t error = hidden ? cpu_time_error(&run->cpu, flags) : 0;
 
 	counted->missed = MAX(counted->lost, unseen - MIN(unseen, hidden + error));
 	counted->excess = sampled - MIN(sampled, cost);
-	return add_unseen_bucket(sided, index, unseen - hidden, false) &&
-	       add_unseen_bucket(sided, index, hidden, true);
+	return add_unseen_bucket(input, index, unseen - hidden, false) &&
+	       add_unseen_bucket(input, index, hidden, true);
 }
 
-static bool complete_trace(struct sides *sides, struct sided_trace *sided)
+static bool complete_trace(struct diff_inputs *inputs, struct diff_input *input)
 {
-	if (!add_unseen_node(sided))
+	if (!add_unseen_node(input))
 		return false;
-	for (size_t i = 0; i < sided->runs.len; i++)
-		if (run_at(sides, sided, i) && !complete_run(sided, i, run_at(sides, sided, i)))
+	for (size_t i = 0; i < input->runs.len; i++)
+		if (run_at(inputs, input, i) && !complete_run(input, i, run_at(inputs, input, i)))
 			return false;
 	return true;
 }
 
 /* Losses are counted for a whole trace, so each run gets an equal part. */
-static void sum_runs(struct sides *sides, const struct sided_trace *sided)
+static void sum_runs(struct diff_inputs *inputs, const struct diff_input *input)
 {
-	const struct trace *trace = &sided->profile.trace;
-	const struct trace_event *event = clock_of(sided) ?: sided->event;
+	const struct trace *trace = &input->profile.trace;
+	const struct trace_event *event = clock_of(input) ?: input->event;
 	uint64_t worth = event->cost.weight / MAX(event->cost.samples, 1);
 
 	vec_each (run, &trace->runs) {
-		struct sided_run *counted = run_at(sides, sided, run - trace->runs.at);
+		struct diff_run *counted = run_at(inputs, input, run - trace->runs.at);
 
 		if (!counted)
 			continue;
 		counted->missed = counted->lost = event->lost * worth / trace->runs.len;
-		counted->stolen = clock_of(sided) ? run->cpu.stolen_ns : 0;
+		counted->stolen = clock_of(input) ? run->cpu.stolen_ns : 0;
 	}
-	vec_each (bucket, &sided->profile.buckets) {
-		const struct context *context = &sided->profile.contexts.at[bucket->context];
-		struct sided_run *run = run_at(sides, sided, context->thread.run);
+	vec_each (bucket, &input->profile.buckets) {
+		const struct context *context = &input->profile.contexts.at[bucket->context];
+		struct diff_run *run = run_at(inputs, input, context->thread.run);
 
-		if (run && sided_run_of(sided, bucket) != RUN_LEFT_OUT &&
+		if (run && input_run_of(input, bucket) != RUN_LEFT_OUT &&
 		    context_state(context) <= STATE_RUNNING)
 			run->sampled += bucket->cost.weight;
 	}
@@ -147,31 +148,31 @@ static bool is_paging(const struct profile *profile, const struct site *site)
 	return streq(name, "handle_mm_fault") || streq(name, "get_page_from_freelist");
 }
 
-static bool mark_erratic(struct sided_trace *sided)
+static bool mark_erratic(struct diff_input *input)
 {
-	const struct profile *profile = &sided->profile;
+	const struct profile *profile = &input->profile;
 	AUTO(arena_free) struct arena arena = {};
 	bool *pages = arena_alloc(&arena, (profile->nodes.len + 1) * sizeof(*pages));
 
-	if (!pages || !vec_extend(&sided->erratic, profile->buckets.len))
+	if (!pages || !vec_extend(&input->erratic, profile->buckets.len))
 		return false;
 	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
 		pages[i] = pages[profile->nodes.at[i].parent] ||
 			   is_paging(profile, &profile->sites.at[profile->nodes.at[i].site]);
 	vec_each (bucket, &profile->buckets)
-		sided->erratic.at[bucket - profile->buckets.at] =
+		input->erratic.at[bucket - profile->buckets.at] =
 			pages[bucket->node] ||
 			context_state(&profile->contexts.at[bucket->context]) == STATE_READY;
 	return true;
 }
 
-bool sides_add_unseen(struct sides *sides)
+bool inputs_add_unseen(struct diff_inputs *inputs)
 {
-	bool is_known = knows_cpu_time(sides);
+	bool is_known = knows_cpu_time(inputs);
 
-	vec_each (sided, sides) {
-		sum_runs(sides, sided);
-		if (!mark_erratic(sided) || (is_known && !complete_trace(sides, sided)))
+	vec_each (input, inputs) {
+		sum_runs(inputs, input);
+		if (!mark_erratic(input) || (is_known && !complete_trace(inputs, input)))
 			return false;
 	}
 	return true;
@@ -182,12 +183,12 @@ struct side_means {
 	double sampled, missed, lost, stolen;
 };
 
-static struct side_means means_of(const struct sides *sides, enum side side)
+static struct side_means means_of(const struct diff_inputs *inputs, enum side side)
 {
 	struct side_means means = {};
 
-	vec_each (run, &sides->runs[side]) {
-		double scale = run->scale / (double)sides->runs[side].len;
+	vec_each (run, &inputs->runs[side]) {
+		double scale = run->scale / (double)inputs->runs[side].len;
 
 		means.sampled += scale * (double)run->sampled;
 		means.missed += scale * (double)run->missed;
@@ -197,15 +198,15 @@ static struct side_means means_of(const struct sides *sides, enum side side)
 	return means;
 }
 
-struct doubts sides_doubts(const struct sides *sides, enum side side)
+struct doubts inputs_doubts(const struct diff_inputs *inputs, enum side side)
 {
-	struct side_means own = means_of(sides, side), other = means_of(sides, !side);
+	struct side_means own = means_of(inputs, side), other = means_of(inputs, !side);
 	/* Interleaved runs meet the same theft, and their spread shows what they do not share. */
-	double stolen = sides->is_interleaved ? 0 : other.stolen;
+	double stolen = inputs->is_interleaved ? 0 : other.stolen;
 	double missed = MAX(own.missed - other.missed, 0);
 
 	return (struct doubts){
-		.total = stolen + (sides->at->unseen_node ? 0 : missed),
+		.total = stolen + (inputs->at->unseen_node ? 0 : missed),
 		.sampled = stolen + missed,
 		.unseen = stolen + MAX(own.sampled - other.sampled, other.lost),
 	};

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "reader/profile/gaps.h"
-#include "reader/views/diff/sides.h"
+#include "reader/views/diff/inputs.h"
 
 static bool is_empty(const struct profile *profile)
 {
@@ -19,11 +19,11 @@ static void warn_by_name(void *context, const char *text)
 	tell_warning(trace->listener, "%s: %s", trace->input.name, text);
 }
 
-static void warn_of_trace(const struct sided_trace *sided)
+static void warn_of_trace(const struct diff_input *input)
 {
-	const struct trace *trace = &sided->profile.trace;
+	const struct trace *trace = &input->profile.trace;
 
-	profile_tell_gaps(&sided->profile, sided->event,
+	profile_tell_gaps(&input->profile, input->event,
 			  &(struct listener){ .warning = warn_by_name, .context = (void *)trace });
 	vec_each (origin, &trace->origins) {
 		if (!streq(origin->host.cpu_model, trace->host.cpu_model)) {
@@ -33,7 +33,7 @@ static void warn_of_trace(const struct sided_trace *sided)
 			break;
 		}
 	}
-	if (filter_is_set(&sided->profile.options->filter) && is_empty(&sided->profile))
+	if (filter_is_set(&input->profile.options->filter) && is_empty(&input->profile))
 		tell_warning(trace->listener, "nothing in %s passes the filter", trace->input.name);
 	vec_each (run, &trace->runs) {
 		if (run_is_whole(run) && run->status) {
@@ -57,18 +57,18 @@ static const char *difference_of(const struct diff_options *options, const struc
 	return NULL;
 }
 
-void sides_warn(const struct sides *sides, const struct listener *listener)
+void inputs_warn(const struct diff_inputs *inputs, const struct listener *listener)
 {
-	const struct trace *first = &sides->at->profile.trace;
+	const struct trace *first = &inputs->at->profile.trace;
 	bool told_cpu = false, told_difference = false;
 
-	vec_each (sided, sides) {
-		const struct trace *trace = &sided->profile.trace;
+	vec_each (input, inputs) {
+		const struct trace *trace = &input->profile.trace;
 		bool other_cpu = !streq(trace->host.cpu_model, first->host.cpu_model);
-		const char *difference = difference_of(sides->options, &sides->at->event->record,
-						       &sided->event->record);
+		const char *difference = difference_of(inputs->options, &inputs->at->event->record,
+						       &input->event->record);
 
-		warn_of_trace(sided);
+		warn_of_trace(input);
 		if (other_cpu && !told_cpu)
 			tell_warning(listener,
 				     "the CPU models differ: %s has '%s', and %s has '%s'",

@@ -24,7 +24,7 @@ struct open_frame {
 	uint64_t weight_before; /* that its track had */
 };
 
-struct track {
+struct chrome_track {
 	VEC(struct open_frame) frames; /* outermost first */
 	VEC(struct slice) spans;
 	uint64_t sampled_until;
@@ -32,11 +32,11 @@ struct track {
 };
 
 struct chrome {
-	const struct exporting *job;
+	const struct export_job *job;
 	const struct trace *trace;
 	struct json json;
 	struct lanes lanes;
-	VEC(struct track) tracks;
+	VEC(struct chrome_track) tracks;
 	VEC(struct renderer) renderers; /* by event */
 	struct frame_list stack;
 	struct buffer text;
@@ -60,13 +60,13 @@ static void chrome_free(struct chrome *chrome)
 	buffer_free(&chrome->text);
 }
 
-struct slot {
+struct chrome_row {
 	size_t lane;
 	bool is_of_stacks;
 };
 
 /* Begins an event, for the caller to end. */
-static void begin_event(struct chrome *chrome, struct slot slot, const char *phase,
+static void begin_event(struct chrome *chrome, struct chrome_row slot, const char *phase,
 			const char *name, uint64_t time)
 {
 	const struct thread_record *thread = &chrome->lanes.threads.at[slot.lane];
@@ -86,8 +86,8 @@ static void begin_event(struct chrome *chrome, struct slot slot, const char *pha
 	json_number(json, "ts", (double)(time - MIN(time, start)) / 1000);
 }
 
-static struct track *find_track(struct chrome *chrome, const struct thread_record *thread,
-				size_t *lane)
+static struct chrome_track *find_track(struct chrome *chrome, const struct thread_record *thread,
+				       size_t *lane)
 {
 	return lanes_find(&chrome->lanes, thread, lane) && vec_extend(&chrome->tracks, *lane + 1) ?
 		       &chrome->tracks.at[*lane] :
@@ -102,12 +102,12 @@ static bool counts_time(const struct chrome *chrome)
 /* A slice's width is time, so for any other event it has to say how much it holds. */
 static void close_frames(struct chrome *chrome, size_t lane, size_t depth)
 {
-	struct track *track = &chrome->tracks.at[lane];
+	struct chrome_track *track = &chrome->tracks.at[lane];
 	struct json *json = &chrome->json;
 
 	for (; track->frames.len > depth; track->frames.len--) {
-		begin_event(chrome, (struct slot){ .lane = lane, .is_of_stacks = true }, "E", NULL,
-			    track->sampled_until);
+		begin_event(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true }, "E",
+			    NULL, track->sampled_until);
 		if (!counts_time(chrome)) {
 			json_object(json, "args");
 			json_uint(json, "count",
@@ -123,7 +123,7 @@ static bool weigh_tracks(struct chrome *chrome)
 	const struct profile *profile = chrome->job->profile;
 
 	vec_each (bucket, &profile->buckets) {
-		struct track *track;
+		struct chrome_track *track;
 		size_t lane;
 
 		if (!bucket_is_of(profile, bucket, chrome->job->event))
@@ -137,7 +137,8 @@ static bool weigh_tracks(struct chrome *chrome)
 }
 
 /* Of an event that is not time, this is how long that many take at the thread's average rate. */
-static uint64_t length_of(const struct chrome *chrome, const struct track *track, uint64_t weight)
+static uint64_t length_of(const struct chrome *chrome, const struct chrome_track *track,
+			  uint64_t weight)
 {
 	const struct time_span *span = &chrome->trace->span;
 
@@ -157,7 +158,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	const struct profile *profile = chrome->job->profile;
 	const struct frame_list *stack = &chrome->stack;
 	uint64_t length, start;
-	struct track *track;
+	struct chrome_track *track;
 	size_t lane, depth = 0;
 
 	if (!bucket_is_of(profile, bucket, chrome->job->event))
@@ -181,7 +182,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 
 		track->frames.at[track->frames.len++] =
 			(struct open_frame){ .function = function, .weight_before = track->weight };
-		begin_event(chrome, (struct slot){ .lane = lane, .is_of_stacks = true }, "B",
+		begin_event(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true }, "B",
 			    function->name, start);
 		json_end_object(&chrome->json);
 	}
@@ -226,13 +227,13 @@ static char *render_args(struct chrome *chrome, const struct mark *mark, struct 
 static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t time,
 		     const char *args)
 {
-	struct track *track = &chrome->tracks.at[lane];
+	struct chrome_track *track = &chrome->tracks.at[lane];
 	struct slice span = track->spans.at[index];
 	const char *name = chrome->trace->events.at[span.name].record.name;
 	bool is_instant = !args && span.call;
 	bool crosses = !is_instant && index + 1 < track->spans.len;
 	struct json *json = &chrome->json;
-	struct slot slot = { .lane = lane };
+	struct chrome_row slot = { .lane = lane };
 
 	begin_event(chrome, slot, is_instant ? "i" : crosses ? "b" : "X", name, span.start);
 	json_string(json, "cat", "span");
@@ -262,7 +263,7 @@ static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t 
 static bool take_end(struct chrome *chrome, size_t lane, const struct mark *mark, const char *args)
 {
 	const struct trace_event *event = &chrome->trace->events.at[mark->event];
-	const struct track *track = &chrome->tracks.at[lane];
+	const struct chrome_track *track = &chrome->tracks.at[lane];
 	uint64_t call = mark_call(chrome->trace, mark);
 
 	if (!call && (event->record.flags & EVENT_CALLS))
@@ -285,7 +286,7 @@ static bool take_end(struct chrome *chrome, size_t lane, const struct mark *mark
 static void put_counter(struct chrome *chrome, size_t lane, const char *name,
 			const struct mark *mark)
 {
-	begin_event(chrome, (struct slot){ .lane = lane }, "C", name, mark->time);
+	begin_event(chrome, (struct chrome_row){ .lane = lane }, "C", name, mark->time);
 	json_object(&chrome->json, "args");
 	json_sint(&chrome->json, "value", (int64_t)mark->values[0].integer);
 	json_end_object(&chrome->json);
@@ -298,7 +299,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	const struct trace_event *event = &chrome->trace->events.at[mark->event];
 	enum marker_kind kind = event->marker.kind;
 	AUTO_FREE char *args = NULL;
-	struct track *track;
+	struct chrome_track *track;
 	size_t lane;
 
 	track = find_track(chrome, mark->thread, &lane);
@@ -321,7 +322,8 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	}
 	if (kind == MARKER_END && take_end(chrome, lane, mark, args))
 		return true;
-	begin_event(chrome, (struct slot){ .lane = lane }, "i", event->record.name, mark->time);
+	begin_event(chrome, (struct chrome_row){ .lane = lane }, "i", event->record.name,
+		    mark->time);
 	json_string(&chrome->json, "cat", "marker");
 	json_string(&chrome->json, "s", "t");
 	json_raw(&chrome->json, "args", args);
@@ -329,7 +331,8 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	return true;
 }
 
-static void put_name(struct chrome *chrome, struct slot slot, const char *kind, const char *name)
+static void put_name(struct chrome *chrome, struct chrome_row slot, const char *kind,
+		     const char *name)
 {
 	begin_event(chrome, slot, "M", kind, 0);
 	json_object(&chrome->json, "args");
@@ -342,16 +345,17 @@ static void end_lane(struct chrome *chrome, size_t lane)
 {
 	const struct thread_record *thread = &chrome->lanes.threads.at[lane];
 	struct path name = lane_name(&chrome->lanes, lane);
-	struct track *track = &chrome->tracks.at[lane];
+	struct chrome_track *track = &chrome->tracks.at[lane];
 
 	close_frames(chrome, lane, 0);
 	while (track->spans.len)
 		end_span(chrome, lane, track->spans.len - 1, chrome->trace->span.last, NULL);
 	if (thread->pid == thread->tid)
-		put_name(chrome, (struct slot){ .lane = lane }, "process_name", name.text);
-	put_name(chrome, (struct slot){ .lane = lane }, "thread_name", name.text);
+		put_name(chrome, (struct chrome_row){ .lane = lane }, "process_name", name.text);
+	put_name(chrome, (struct chrome_row){ .lane = lane }, "thread_name", name.text);
 	if (track->sampled_until)
-		put_name(chrome, (struct slot){ .lane = lane, .is_of_stacks = true }, "thread_name",
+		put_name(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true },
+			 "thread_name",
 			 path_printf("%s %u: %s", name.text, (unsigned)thread->tid,
 				     chrome->job->event->record.name)
 				 .text);
@@ -362,7 +366,7 @@ static void put_warning(void *context, const char *text)
 	json_string(context, NULL, text);
 }
 
-bool export_chrome(const struct exporting *job, struct error *err)
+bool export_chrome(const struct export_job *job, struct error *err)
 {
 	const struct trace *trace = &job->profile->trace;
 	AUTO(chrome_free)

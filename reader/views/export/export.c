@@ -8,10 +8,10 @@ bool export_write(struct profile *profile, const struct export_options *options,
 {
 	static exporter *const exporters[] = { export_html, export_svg, export_pprof, export_chrome,
 					       export_speedscope };
-	struct exporting job = { .profile = profile,
-				 .event = trace_find_event(&profile->trace, options->event, err),
-				 .is_event_chosen = options->event,
-				 .out = out };
+	struct export_job job = { .profile = profile,
+				  .event = trace_find_event(&profile->trace, options->event, err),
+				  .is_event_chosen = options->event,
+				  .out = out };
 
 	if (!job.event ||
 	    !profile_name(profile,

@@ -22,14 +22,14 @@ bool export_write(struct profile *profile, const struct export_options *options,
 		  struct error *err);
 
 /* What each format is given. The profile has its names, and its gaps have been told. */
-struct exporting {
+struct export_job {
 	struct profile *profile;
 	const struct trace_event *event;
 	bool is_event_chosen;
 	FILE *out;
 };
 
-typedef bool exporter(const struct exporting *job, struct error *err);
+typedef bool exporter(const struct export_job *job, struct error *err);
 
 exporter export_html, export_svg;
 exporter export_pprof, export_chrome, export_speedscope;

@@ -23,7 +23,7 @@ enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_SYSTEM_NAME, FUNCTION_FILE };
 /* clang-format on */
 
 struct pprof {
-	const struct exporting *job;
+	const struct export_job *job;
 	struct buffer out, message, part;
 	struct pool strings;
 	struct map string_numbers, functions; /* each to a number plus 1 */
@@ -232,7 +232,7 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 
 static bool choose_events(struct pprof *pprof)
 {
-	const struct exporting *job = pprof->job;
+	const struct export_job *job = pprof->job;
 	const struct trace *trace = &job->profile->trace;
 
 	if (!vec_push(&pprof->events, job->event))
@@ -258,7 +258,7 @@ static bool write_gzip(const struct buffer *data, FILE *out)
 	return packed;
 }
 
-bool export_pprof(const struct exporting *job, struct error *err)
+bool export_pprof(const struct export_job *job, struct error *err)
 {
 	AUTO(pprof_free) struct pprof pprof = { .job = job };
 	const struct profile *profile = job->profile;

@@ -13,7 +13,7 @@ struct bucket_list {
 };
 
 struct speedscope {
-	const struct exporting *job;
+	const struct export_job *job;
 	struct json json;
 	struct lanes lanes;
 	VEC(struct bucket_list) by_lane;
@@ -105,7 +105,7 @@ static void write_frames(struct json *json, const struct profile *profile)
 	json_end_object(json);
 }
 
-bool export_speedscope(const struct exporting *job, struct error *err)
+bool export_speedscope(const struct export_job *job, struct error *err)
 {
 	struct profile *profile = job->profile;
 	AUTO(speedscope_free)

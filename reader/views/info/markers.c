@@ -10,27 +10,27 @@
 /* Each marker's text starts so; spec/markers.md has the rest. */
 #define MAGIC "\177trmark1"
 
-struct listed {
+struct listed_marker {
 	const char *path, *name, *format, *names; /* pooled */
 	enum marker_kind kind;
 };
 
-struct listing {
+struct marker_list {
 	struct pool strings;
-	VEC(struct listed) markers;
+	VEC(struct listed_marker) markers;
 };
 
-static void listing_free(struct listing *listing)
+static void list_free(struct marker_list *list)
 {
-	pool_free(&listing->strings);
-	vec_free(&listing->markers);
+	pool_free(&list->strings);
+	vec_free(&list->markers);
 }
 
-static bool scan(struct listing *listing, const char *path, struct cursor in)
+static bool scan(struct marker_list *list, const char *path, struct cursor in)
 {
 	for (const uint8_t *found;
 	     in.left && (found = memmem(in.at, in.left, MAGIC, strlen(MAGIC)));) {
-		struct listed marker = { .path = path };
+		struct listed_marker marker = { .path = path };
 		struct cursor text;
 		char letter;
 
@@ -38,13 +38,13 @@ static bool scan(struct listing *listing, const char *path, struct cursor in)
 		text = in;
 		letter = (char)cursor_u8(&text);
 		marker.kind = marker_kind_of(letter);
-		marker.name = pool_string(&listing->strings, cursor_c_string(&text));
-		marker.format = pool_string(&listing->strings, cursor_c_string(&text));
-		marker.names = pool_string(&listing->strings, cursor_c_string(&text));
+		marker.name = pool_string(&list->strings, cursor_c_string(&text));
+		marker.format = pool_string(&list->strings, cursor_c_string(&text));
+		marker.names = pool_string(&list->strings, cursor_c_string(&text));
 		if (!marker.name || !marker.format || !marker.names)
 			return false;
 		if (!text.overran && (marker.kind || letter == 'm') && strchr(marker.name, ':') &&
-		    !vec_push(&listing->markers, marker))
+		    !vec_push(&list->markers, marker))
 			return false;
 	}
 	return true;
@@ -52,7 +52,7 @@ static bool scan(struct listing *listing, const char *path, struct cursor in)
 
 static int compare_markers(const void *left, const void *right)
 {
-	const struct listed *a = left, *b = right;
+	const struct listed_marker *a = left, *b = right;
 
 	return strcmp(a->path, b->path)		    ?:
 		       strcmp(a->name, b->name)	    ?:
@@ -62,7 +62,7 @@ static int compare_markers(const void *left, const void *right)
 }
 
 /* Only what is loaded counts: debug information may have copies of markers that were dropped. */
-static bool add_file(struct listing *listing, const char *path, struct error *err)
+static bool add_file(struct marker_list *list, const char *path, struct error *err)
 {
 	AUTO_CLOSE int fd = open_regular(path);
 	AUTO(elf_file_close) struct elf_file file = {};
@@ -78,13 +78,13 @@ static bool add_file(struct listing *listing, const char *path, struct error *er
 		if (gelf_getshdr(section, &header) && header.sh_type == SHT_PROGBITS &&
 		    (header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
 		    (data = elf_rawdata(section, NULL)) && data->d_buf &&
-		    !scan(listing, path, cursor_over(data->d_buf, data->d_size)))
+		    !scan(list, path, cursor_over(data->d_buf, data->d_size)))
 			return fail_memory(err);
 	}
 	return true;
 }
 
-static void write_json(struct json *json, const struct listed *marker)
+static void write_json(struct json *json, const struct listed_marker *marker)
 {
 	json_object(json, NULL);
 	json_string(json, "name", marker->name);
@@ -95,7 +95,7 @@ static void write_json(struct json *json, const struct listed *marker)
 	json_end_object(json);
 }
 
-static void write_line(FILE *out, const struct listed *marker, size_t width, bool with_path)
+static void write_line(FILE *out, const struct listed_marker *marker, size_t width, bool with_path)
 {
 	text_put_padded(out, marker->name, width);
 	fprintf(out, "  %-7s  ", marker_kind_name(marker->kind));
@@ -114,20 +114,20 @@ static void write_line(FILE *out, const struct listed *marker, size_t width, boo
 bool markers_list(const struct strings *paths, struct json *json, FILE *out, size_t *count,
 		  struct error *err)
 {
-	AUTO(listing_free) struct listing listing = {};
+	AUTO(list_free) struct marker_list list = {};
 	size_t width = 0;
 
 	vec_each (path, paths)
-		if (!add_file(&listing, *path, err))
+		if (!add_file(&list, *path, err))
 			return fail_within(err, "%s", *path);
-	*count = listing.markers.len;
-	vec_sort(&listing.markers, compare_markers);
-	vec_each (marker, &listing.markers)
+	*count = list.markers.len;
+	vec_sort(&list.markers, compare_markers);
+	vec_each (marker, &list.markers)
 		width = MAX(width, text_width(marker->name));
 	if (json)
 		json_array(json, "markers");
-	vec_each (marker, &listing.markers) {
-		if (marker > listing.markers.at && !compare_markers(marker, marker - 1))
+	vec_each (marker, &list.markers) {
+		if (marker > list.markers.at && !compare_markers(marker, marker - 1))
 			continue;
 		if (json)
 			write_json(json, marker);

@@ -26,7 +26,7 @@ static int compare_hits(const void *left, const void *right)
 	return COMPARE(b->hits, a->hits) ?: strcmp(a->event->record.name, b->event->record.name);
 }
 
-static bool list_markers(const struct view *view, struct summary_list *list)
+static bool list_markers(const struct report_view *view, struct summary_list *list)
 {
 	const char *wanted = view->options->event;
 
@@ -39,7 +39,7 @@ static bool list_markers(const struct view *view, struct summary_list *list)
 }
 
 /* Of the time that the filter leaves. */
-static double rate_of(const struct view *view, const struct marker_summary *summary)
+static double rate_of(const struct report_view *view, const struct marker_summary *summary)
 {
 	const struct trace *trace = &view->profile->trace;
 	uint64_t ns = MIN(trace_duration(trace),
@@ -48,14 +48,14 @@ static double rate_of(const struct view *view, const struct marker_summary *summ
 	return ns ? (double)summary->hits * NS_PER_SECOND / (double)ns : 0;
 }
 
-static void write_title(const struct view *view, const char *title)
+static void write_title(const struct report_view *view, const char *title)
 {
 	fputc('\n', view->screen->out);
 	screen_printf(view->screen, COLOR_BOLD, "%s", title);
 	fputc('\n', view->screen->out);
 }
 
-static void write_name(const struct view *view, const struct marker_summary *summary)
+static void write_name(const struct report_view *view, const struct marker_summary *summary)
 {
 	text_put(view->screen->out, summary->event->record.name);
 	if (summary->event->lost)
@@ -83,7 +83,7 @@ static void write_histogram(FILE *out, const struct histogram *spans)
 	}
 }
 
-static void write_span(const struct view *view, const struct marker_summary *summary)
+static void write_span(const struct report_view *view, const struct marker_summary *summary)
 {
 	const struct histogram *spans = &summary->spans;
 	FILE *out = view->screen->out;
@@ -105,7 +105,7 @@ static void write_span(const struct view *view, const struct marker_summary *sum
 		      out);
 }
 
-bool view_write_markers(const struct view *view)
+bool view_write_markers(const struct report_view *view)
 {
 	AUTO(summary_list_free) struct summary_list list = {};
 	FILE *out = view->screen->out;
@@ -169,7 +169,7 @@ static void write_json_spans(struct json *json, const struct marker_summary *sum
 	json_end_object(json);
 }
 
-bool view_write_json_markers(const struct view *view, struct json *json)
+bool view_write_json_markers(const struct report_view *view, struct json *json)
 {
 	AUTO(summary_list_free) struct summary_list list = {};
 
@@ -209,7 +209,7 @@ static void write_csv_counter(const struct marker_summary *summary, FILE *out)
 		fputs(",,,,\n", out);
 }
 
-bool view_write_csv_markers(const struct view *view)
+bool view_write_csv_markers(const struct report_view *view)
 {
 	AUTO(summary_list_free) struct summary_list list = {};
 	FILE *out = view->screen->out;

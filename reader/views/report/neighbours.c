@@ -21,9 +21,7 @@ static bool count(struct gatherer *gatherer, struct rows *side, const struct inl
 	     !map_put(&gatherer->rows, (uintptr_t)side, frame->function->index, side->len)))
 		return false;
 	row = &side->at[(known ?: side->len) - 1];
-	if (row->last_bucket != number)
-		cost_add(&row->total, bucket->cost);
-	row->last_bucket = number;
+	aggregate_add(&row->cost, number, bucket->cost, false);
 	return true;
 }
 

@@ -1,7 +1,7 @@
 /* The functions that call one function, and those that it calls. Inlining counts as calling. */
 #pragma once
 
-#include "reader/views/report/rows.h"
+#include "reader/profile/aggregate.h"
 
 /* A row's total is of the samples whose stacks have that call, once or more. Heaviest first. */
 struct neighbours {

@@ -3,7 +3,7 @@
 #include "reader/profile/wall.h"
 #include "reader/views/report/view.h"
 
-static bool write_rows(const struct view *view)
+static bool write_rows(const struct report_view *view)
 {
 	AUTO(rows_free) struct rows rows = {};
 
@@ -16,7 +16,7 @@ static bool write_rows(const struct view *view)
 						      view_write_csv(view, &rows);
 }
 
-static bool write_text(const struct view *view)
+static bool write_text(const struct report_view *view)
 {
 	if (!view_write_header(view))
 		return false;
@@ -31,7 +31,7 @@ static bool write_text(const struct view *view)
 	return write_rows(view);
 }
 
-static bool write_event(struct view *view, const struct trace_event *event)
+static bool write_event(struct report_view *view, const struct trace_event *event)
 {
 	const struct report_options *options = view->options;
 
@@ -75,7 +75,7 @@ static void tell_markers_left_out(const struct trace *trace, const struct trace_
 }
 
 /* Time off the CPU gets a few lines, and not a table for each of its events. */
-static bool write_waiting(const struct view *view)
+static bool write_waiting(const struct report_view *view)
 {
 	struct listener lines = screen_as_listener(view->screen);
 
@@ -87,7 +87,7 @@ static bool write_waiting(const struct view *view)
 	return true;
 }
 
-static bool write_other_events(struct view *view, const struct trace_event *first)
+static bool write_other_events(struct report_view *view, const struct trace_event *first)
 {
 	const struct trace *trace = &view->profile->trace;
 	enum report_format format = view->options->format;
@@ -128,7 +128,7 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	struct report_options options = *asked;
 	AUTO(grouping_free) struct grouping grouping = {};
 	AUTO_FREE bool *selected = NULL;
-	struct view view = {
+	struct report_view view = {
 		.profile = profile, .options = &options, .screen = screen, .grouping = &grouping
 	};
 	const struct trace_event *first;

@@ -1,7 +1,7 @@
 /* `tr report`: where the samples fell, as a table, a tree or folded stacks. */
 #pragma once
 
-#include "reader/views/report/keys.h"
+#include "reader/profile/keys.h"
 #include "reader/views/screen.h"
 
 enum report_format {

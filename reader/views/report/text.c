@@ -1,10 +1,10 @@
 /* The report for people: its header, its table and its trees. */
 #include "base/text.h"
 #include "base/units.h"
+#include "reader/profile/call_tree.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/wall.h"
 #include "reader/trace/runs.h"
-#include "reader/views/report/tree.h"
 #include "reader/views/report/view.h"
 
 /* A longer value pushes the rest of its own line aside, and not every other line too. */
@@ -24,7 +24,7 @@ static bool has_other_commands(const struct trace *trace)
 	return false;
 }
 
-static void write_hosts_line(const struct view *view)
+static void write_hosts_line(const struct report_view *view)
 {
 	const struct trace *trace = &view->profile->trace;
 	AUTO(buffer_free) struct buffer names = {};
@@ -38,7 +38,7 @@ static void write_hosts_line(const struct view *view)
 }
 
 /* By time where the number of samples says nothing of the cost. */
-static void write_filter_line(const struct view *view)
+static void write_filter_line(const struct report_view *view)
 {
 	struct cost all = view->event->cost;
 
@@ -54,7 +54,7 @@ static void write_filter_line(const struct view *view)
 			percent_of(view->whole.samples, all.samples));
 }
 
-static void write_samples_line(const struct view *view)
+static void write_samples_line(const struct report_view *view)
 {
 	const struct event_record *event = &view->event->record;
 	const struct trace *trace = &view->profile->trace;
@@ -95,7 +95,7 @@ static void write_samples_line(const struct view *view)
 		fprintf(out, " (%s events)\n", say_count(view->event->cost.weight).text);
 }
 
-bool view_write_header(const struct view *view)
+bool view_write_header(const struct report_view *view)
 {
 	struct listener lines = screen_as_listener(view->screen);
 	FILE *out = view->screen->out;
@@ -119,7 +119,7 @@ bool view_write_header(const struct view *view)
 	return true;
 }
 
-static void write_percent(const struct view *view, struct cost cost)
+static void write_percent(const struct report_view *view, struct cost cost)
 {
 	double percent = view_percent(view, cost);
 
@@ -138,13 +138,15 @@ static const char *cell_text(struct buffer *cell, enum sort_key key,
 	return buffer_text(cell);
 }
 
-static bool is_listed(const struct view *view, const struct row *row)
+static bool is_listed(const struct report_view *view, const struct row *row)
 {
 	/* A function that was asked for by name is of interest even if it only calls. */
-	return row->self.samples || view->options->by_total || view->options->selection.symbols.len;
+	return row->cost.self.samples || view->options->by_total ||
+	       view->options->selection.symbols.len;
 }
 
-static void write_cell(const struct view *view, size_t column, const char *text, size_t width)
+static void write_cell(const struct report_view *view, size_t column, const char *text,
+		       size_t width)
 {
 	FILE *out = view->screen->out;
 	bool is_last = column + 1 == view->options->keys.len;
@@ -153,7 +155,7 @@ static void write_cell(const struct view *view, size_t column, const char *text,
 	fputs(is_last ? "" : "  ", out);
 }
 
-static void write_titles(const struct view *view, const size_t *widths)
+static void write_titles(const struct report_view *view, const size_t *widths)
 {
 	static const char *const titles[SORT_KEY_COUNT] = {
 		[SORT_SYMBOL] = "Function", [SORT_DSO] = "Object", [SORT_SRCLINE] = "Line",
@@ -172,7 +174,7 @@ static void write_titles(const struct view *view, const size_t *widths)
 	fputc('\n', view->screen->out);
 }
 
-bool view_write_table(const struct view *view, const struct rows *rows)
+bool view_write_table(const struct report_view *view, const struct rows *rows)
 {
 	const struct sort_keys *keys = &view->options->keys;
 	AUTO(buffer_free) struct buffer cell = {};
@@ -192,12 +194,12 @@ bool view_write_table(const struct view *view, const struct rows *rows)
 		hidden += is_listed(view, row) && !view_shows(view, row);
 		if (!is_listed(view, row) || !view_shows(view, row))
 			continue;
-		write_percent(view, row->self);
-		write_percent(view, row->total);
+		write_percent(view, row->cost.self);
+		write_percent(view, row->cost.total);
 		fprintf(view->screen->out, "%9s  ",
 			event_has_stretches(view->event) ?
-				say_duration((double)row->self.weight).text :
-				say_count(row->self.samples).text);
+				say_duration((double)row->cost.self.weight).text :
+				say_count(row->cost.self.samples).text);
 		for (size_t i = 0; i < keys->len; i++)
 			write_cell(view, i, cell_text(&cell, keys->at[i], row->frame, row->context),
 				   widths[i]);
@@ -213,7 +215,7 @@ bool view_write_table(const struct view *view, const struct rows *rows)
 }
 
 /* What a node is: its function or line first, whatever the order of the keys. */
-static bool write_node_name(const struct view *view, const struct tree_node *node,
+static bool write_node_name(const struct report_view *view, const struct tree_node *node,
 			    struct buffer *cell)
 {
 	bool any = false;
@@ -236,7 +238,7 @@ static bool write_node_name(const struct view *view, const struct tree_node *nod
 	return !cell->failed;
 }
 
-static bool is_drawn(const struct view *view, const struct tree *tree, uint32_t node)
+static bool is_drawn(const struct report_view *view, const struct tree *tree, uint32_t node)
 {
 	return node && view_percent(view, tree->at[node].total) >= view->options->percent_limit;
 }
@@ -253,7 +255,7 @@ static bool has_context_keys(const struct sort_keys *keys)
  * A node that has no siblings stands straight under its parent, so that only a fork indents.
  * `stems` is what precedes a node's line, and `lengths` how much of it holds under each node.
  */
-static bool write_node(const struct view *view, const struct tree *tree, uint32_t index,
+static bool write_node(const struct report_view *view, const struct tree *tree, uint32_t index,
 		       struct buffer *stems, uint32_t *lengths, struct buffer *cell)
 {
 	const struct tree_node *node = &tree->at[index], *parent = &tree->at[node->parent];
@@ -275,7 +277,7 @@ static bool write_node(const struct view *view, const struct tree *tree, uint32_
 	return write_node_name(view, node, cell) && !stems->failed;
 }
 
-bool view_write_tree(const struct view *view)
+bool view_write_tree(const struct report_view *view)
 {
 	struct tree_shape shape = { .is_inverted = view->options->tree == TREE_CALLEE,
 				    .selected = view->selected,

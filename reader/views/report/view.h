@@ -1,8 +1,8 @@
 /* One event of a profile, ready to be written in some format. */
 #pragma once
 
+#include "reader/profile/aggregate.h"
 #include "reader/views/report/report.h"
-#include "reader/views/report/rows.h"
 
 #define HOT_PERCENT 5
 #define WARM_PERCENT 0.5
@@ -14,7 +14,7 @@ static inline enum color heat_color(double percent)
 					 COLOR_PLAIN;
 }
 
-struct view {
+struct report_view {
 	const struct profile *profile;
 	const struct report_options *options;
 	const struct screen *screen;
@@ -24,28 +24,28 @@ struct view {
 	struct cost whole; /* what percentages are of */
 };
 
-static inline double view_percent(const struct view *view, struct cost cost)
+static inline double view_percent(const struct report_view *view, struct cost cost)
 {
 	return percent_of(cost.weight, view->whole.weight);
 }
 
 /* Whether a row reaches the percent limit, by the cost that it is sorted by. */
-static inline bool view_shows(const struct view *view, const struct row *row)
+static inline bool view_shows(const struct report_view *view, const struct row *row)
 {
-	return view_percent(view, view->options->by_total ? row->total : row->self) >=
+	return view_percent(view, view->options->by_total ? row->cost.total : row->cost.self) >=
 	       view->options->percent_limit;
 }
 
 /* All of these are false only when out of memory. */
-bool view_write_header(const struct view *view);
-bool view_write_table(const struct view *view, const struct rows *rows);
-bool view_write_tree(const struct view *view);
+bool view_write_header(const struct report_view *view);
+bool view_write_table(const struct report_view *view, const struct rows *rows);
+bool view_write_tree(const struct report_view *view);
 /* The members that say what the event is, and what the trace lacks of it. */
-void view_write_json_event(const struct view *view, struct json *json);
-bool view_write_json(const struct view *view, const struct rows *rows);
-bool view_write_csv(const struct view *view, const struct rows *rows);
-bool view_write_folded(const struct view *view);
-bool view_write_waits(const struct view *view);
-bool view_write_markers(const struct view *view);
-bool view_write_json_markers(const struct view *view, struct json *json);
-bool view_write_csv_markers(const struct view *view);
+void view_write_json_event(const struct report_view *view, struct json *json);
+bool view_write_json(const struct report_view *view, const struct rows *rows);
+bool view_write_csv(const struct report_view *view, const struct rows *rows);
+bool view_write_folded(const struct report_view *view);
+bool view_write_waits(const struct report_view *view);
+bool view_write_markers(const struct report_view *view);
+bool view_write_json_markers(const struct report_view *view, struct json *json);
+bool view_write_csv_markers(const struct report_view *view);

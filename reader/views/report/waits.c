@@ -12,21 +12,21 @@ struct wait_place {
 	struct cost cost;
 };
 
-struct waits {
+struct wait_summary {
 	VEC(struct wait_place) places;
 	struct map by_functions;
 	struct frame_list stack;
 	struct cost by_state[STATE_COUNT];
 };
 
-static void waits_free(struct waits *waits)
+static void waits_free(struct wait_summary *waits)
 {
 	vec_free(&waits->places);
 	map_free(&waits->by_functions);
 	vec_free(&waits->stack);
 }
 
-static bool add_blocked(struct waits *waits, const struct profile *profile,
+static bool add_blocked(struct wait_summary *waits, const struct profile *profile,
 			const struct bucket *bucket)
 {
 	struct wait_place place = { .cost = bucket->cost };
@@ -53,7 +53,8 @@ static int compare_places(const void *left, const void *right)
 							 strcmp(a->function->name, b->function->name);
 }
 
-static void write_states(const struct view *view, const struct waits *waits, uint64_t whole)
+static void write_states(const struct report_view *view, const struct wait_summary *waits,
+			 uint64_t whole)
 {
 	static const char *const names[STATE_COUNT] = { NULL, "running", "blocked",
 							"waiting for a CPU" };
@@ -71,7 +72,8 @@ static void write_states(const struct view *view, const struct waits *waits, uin
 	fputc('\n', view->screen->out);
 }
 
-static void write_places(const struct view *view, const struct waits *waits, uint64_t whole)
+static void write_places(const struct report_view *view, const struct wait_summary *waits,
+			 uint64_t whole)
 {
 	FILE *out = view->screen->out;
 
@@ -95,11 +97,11 @@ static void write_places(const struct view *view, const struct waits *waits, uin
 	}
 }
 
-bool view_write_waits(const struct view *view)
+bool view_write_waits(const struct report_view *view)
 {
 	const struct profile *profile = view->profile;
 	bool has_places = sort_keys_have(&view->options->keys, SORT_SYMBOL);
-	AUTO(waits_free) struct waits waits = {};
+	AUTO(waits_free) struct wait_summary waits = {};
 	uint64_t whole = 0;
 
 	vec_each (bucket, &profile->buckets) {

@@ -1,7 +1,7 @@
 /* `tr script`: every event of a trace, in time order. */
 #pragma once
 
-#include "reader/views/report/keys.h"
+#include "reader/profile/keys.h"
 #include "reader/views/screen.h"
 
 struct script_options {

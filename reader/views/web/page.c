@@ -49,7 +49,7 @@ static ssize_t write_data(void *out, const char *data, size_t size)
 	return (ssize_t)size;
 }
 
-bool page_begin(struct web_page *page, FILE *out, const char *kind)
+bool web_page_begin(struct web_page *page, FILE *out, const char *kind)
 {
 	FILE *data = fopencookie(out, "w", (cookie_io_functions_t){ .write = write_data });
 
@@ -62,7 +62,7 @@ bool page_begin(struct web_page *page, FILE *out, const char *kind)
 	return true;
 }
 
-bool page_end(struct web_page *page)
+bool web_page_end(struct web_page *page)
 {
 	json_end_object(&page->json);
 	if (fclose(page->json.out) != 0)

@@ -13,8 +13,8 @@ struct web_page {
 };
 
 /* Both are false when out of memory. Errors in writing are left in `out`. */
-bool page_begin(struct web_page *page, FILE *out, const char *kind);
-bool page_end(struct web_page *page);
+bool web_page_begin(struct web_page *page, FILE *out, const char *kind);
+bool web_page_end(struct web_page *page);
 
 /* Long lists of numbers are strings, at five bits a character. */
 void packed_uint(struct buffer *packed, uint64_t value);

@@ -1,4 +1,4 @@
-#include "reader/views/report/tree.h"
+#include "reader/profile/call_tree.h"
 
 struct grower {
 	struct tree *tree;

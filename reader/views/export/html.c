@@ -4,14 +4,14 @@
 #include "reader/profile/replay.h"
 #include "reader/profile/wall.h"
 #include "reader/views/export/export.h"
+#include "reader/views/export/html_stacks.h"
+#include "reader/views/export/html_tracks.h"
+#include "reader/views/notices.h"
 #include "reader/views/web/cells.h"
-#include "reader/views/web/notices.h"
 #include "reader/views/web/page.h"
-#include "reader/views/web/stacks.h"
-#include "reader/views/web/tracks.h"
 
-struct picture {
-	const struct exporting *job;
+struct html_export {
+	const struct export_job *job;
 	const struct trace *trace;
 	struct page_stacks stacks;
 	struct cells cells;
@@ -19,12 +19,12 @@ struct picture {
 	struct buffer packed;
 };
 
-static void picture_free(struct picture *picture)
+static void html_free(struct html_export *html)
 {
-	stacks_free(&picture->stacks);
-	cells_free(&picture->cells);
-	tracks_free(&picture->tracks);
-	buffer_free(&picture->packed);
+	stacks_free(&html->stacks);
+	cells_free(&html->cells);
+	tracks_free(&html->tracks);
+	buffer_free(&html->packed);
 }
 
 /* As --time counts it. */
@@ -43,49 +43,45 @@ static bool are_named_already(void *context, struct error *err)
 static bool take_sample(void *context, uint64_t time, const struct bucket *bucket,
 			struct error *err)
 {
-	struct picture *picture = context;
-	size_t number = map_get(&picture->stacks.by_bucket, bucket->node, bucket->context);
-	struct range times = { .start = since_start(picture->trace, time),
-			       .end = since_start(picture->trace, time) };
+	struct html_export *html = context;
+	size_t number = map_get(&html->stacks.by_bucket, bucket->node, bucket->context);
+	struct range times = { .start = since_start(html->trace, time),
+			       .end = since_start(html->trace, time) };
 
 	if (!number)
 		return true;
-	if (event_has_stretches(
-		    &picture->trace->events.at[picture->stacks.all.at[number - 1].event]))
+	if (event_has_stretches(&html->trace->events.at[html->stacks.all.at[number - 1].event]))
 		times.start -= MIN(bucket->cost.weight, times.start);
-	return cells_add(&picture->cells, number - 1, times, bucket->cost) || fail_memory(err);
+	return cells_add(&html->cells, number - 1, times, bucket->cost) || fail_memory(err);
 }
 
 static bool take_mark(void *context, const struct mark *mark, struct error *err)
 {
-	struct picture *picture = context;
+	struct html_export *html = context;
 	uint32_t thread;
 
-	return (stacks_thread(&picture->stacks, mark->thread, &thread) || fail_memory(err)) &&
-	       tracks_add(&picture->tracks, mark, since_start(picture->trace, mark->time), thread,
-			  err);
+	return (stacks_thread(&html->stacks, mark->thread, &thread) || fail_memory(err)) &&
+	       tracks_add(&html->tracks, mark, since_start(html->trace, mark->time), thread, err);
 }
 
-static bool gather(struct picture *picture, struct error *err)
+static bool gather(struct html_export *html, struct error *err)
 {
-	const struct exporting *job = picture->job;
-	struct replay_visitor visitor = { .context = picture,
-					  .name = are_named_already,
-					  .sample = take_sample,
-					  .mark = take_mark };
-	uint64_t duration = since_start(picture->trace, UINT64_MAX);
+	const struct export_job *job = html->job;
+	struct replay_visitor visitor = {
+		.context = html, .name = are_named_already, .sample = take_sample, .mark = take_mark
+	};
+	uint64_t duration = since_start(html->trace, UINT64_MAX);
 
-	cells_init(&picture->cells, duration);
-	if (!stacks_gather(&picture->stacks, job->profile,
-			   job->is_event_chosen ? job->event : NULL) ||
-	    !tracks_init(&picture->tracks, job->profile, duration))
+	cells_init(&html->cells, duration);
+	if (!stacks_gather(&html->stacks, job->profile, job->is_event_chosen ? job->event : NULL) ||
+	    !tracks_init(&html->tracks, job->profile, duration))
 		return fail_memory(err);
 	return profile_replay(job->profile, &visitor, err);
 }
 
-static void write_heading(const struct picture *picture, struct json *json)
+static void write_heading(const struct html_export *html, struct json *json)
 {
-	const struct trace *trace = picture->trace;
+	const struct trace *trace = html->trace;
 
 	json_array(json, "command");
 	vec_each (word, &trace->command.argv)
@@ -102,11 +98,11 @@ static void write_heading(const struct picture *picture, struct json *json)
 					say_date(trace_realtime(trace, trace->span.first)).text)
 				    .text :
 			    "");
-	json_uint(json, "duration", picture->cells.duration);
-	json_uint(json, "slice", picture->cells.slice);
+	json_uint(json, "duration", html->cells.duration);
+	json_uint(json, "slice", html->cells.slice);
 }
 
-static bool write_event(const struct picture *picture, const struct trace_event *event,
+static bool write_event(const struct html_export *html, const struct trace_event *event,
 			struct json *json)
 {
 	AUTO(notices_free) struct notices gaps = NOTICES_INIT(NULL);
@@ -119,7 +115,7 @@ static bool write_event(const struct picture *picture, const struct trace_event 
 	json_bool(json, "isTime", is_time);
 	json_bool(json, "hasStretches", event_has_stretches(event));
 	json_array(json, "parts");
-	vec_each (part, &picture->trace->events) {
+	vec_each (part, &html->trace->events) {
 		if (!part->record.name || !event_includes(event, part))
 			continue;
 		json_array(json, NULL);
@@ -128,29 +124,29 @@ static bool write_event(const struct picture *picture, const struct trace_event 
 		json_end_array(json);
 	}
 	json_end_array(json);
-	profile_tell_gaps(picture->job->profile, event, &listener);
+	profile_tell_gaps(html->job->profile, event, &listener);
 	done = notices_write(&gaps, json);
 	json_end_object(json);
 	return done;
 }
 
-static bool write_events(const struct picture *picture, struct json *json)
+static bool write_events(const struct html_export *html, struct json *json)
 {
-	const struct trace_event *first = picture->job->event;
-	const struct trace *trace = picture->trace;
+	const struct trace_event *first = html->job->event;
+	const struct trace *trace = html->trace;
 	struct error ignored;
 	bool done;
 
 	json_array(json, "events");
-	done = write_event(picture, first, json);
-	if (!picture->job->is_event_chosen) {
+	done = write_event(html, first, json);
+	if (!html->job->is_event_chosen) {
 		vec_each (event, &trace->events)
 			if (event != first && event->record.name &&
 			    event->namesake == event->record.id &&
 			    (!event_is_marker(event) || event->cost.samples))
-				done &= write_event(picture, event, json);
+				done &= write_event(html, event, json);
 		if (trace_find_event(trace, WALL_EVENT, &ignored))
-			done &= write_event(picture, &trace->wall, json);
+			done &= write_event(html, &trace->wall, json);
 	}
 	json_end_array(json);
 	return done;
@@ -166,9 +162,9 @@ static void write_frame(struct json *json, const char *name, const struct functi
 	json_end_array(json);
 }
 
-static void write_names(const struct picture *picture, struct json *json)
+static void write_names(const struct html_export *html, struct json *json)
 {
-	const struct page_stacks *stacks = &picture->stacks;
+	const struct page_stacks *stacks = &html->stacks;
 
 	json_uint(json, "functionCount", stacks->profile->functions.len);
 	json_array(json, "frames");
@@ -184,16 +180,16 @@ static void write_names(const struct picture *picture, struct json *json)
 		json_string(json, NULL, thread->record.comm);
 		json_uint(json, NULL, thread->record.pid);
 		json_uint(json, NULL, thread->record.tid);
-		json_string(json, NULL, picture->trace->hosts.len > 1 ? thread->host : "");
+		json_string(json, NULL, html->trace->hosts.len > 1 ? thread->host : "");
 		json_end_array(json);
 	}
 	json_end_array(json);
 }
 
-static bool write_stacks(struct picture *picture, struct json *json)
+static bool write_stacks(struct html_export *html, struct json *json)
 {
-	const struct calls *calls = &picture->stacks.calls;
-	struct buffer *packed = &picture->packed;
+	const struct calls *calls = &html->stacks.calls;
+	struct buffer *packed = &html->packed;
 	uint32_t node = 0;
 
 	for (size_t i = CALLS_ROOT; i < calls->nodes.len; i++) {
@@ -202,7 +198,7 @@ static bool write_stacks(struct picture *picture, struct json *json)
 	}
 	if (!json_packed(json, "calls", packed))
 		return false;
-	vec_each (stack, &picture->stacks.all) {
+	vec_each (stack, &html->stacks.all) {
 		packed_sint(packed, (int64_t)stack->node - node);
 		node = stack->node;
 		packed_sint(packed, (int64_t)stack->self - calls->nodes.at[node].frame);
@@ -212,12 +208,12 @@ static bool write_stacks(struct picture *picture, struct json *json)
 	return json_packed(json, "stacks", packed);
 }
 
-static bool write_cells(struct picture *picture, struct json *json)
+static bool write_cells(struct html_export *html, struct json *json)
 {
-	struct buffer *packed = &picture->packed;
+	struct buffer *packed = &html->packed;
 	struct cell before = {};
 
-	vec_each (cell, &picture->cells.all) {
+	vec_each (cell, &html->cells.all) {
 		packed_sint(packed, (int64_t)cell->stack - before.stack);
 		packed_sint(packed, (int64_t)cell->last - before.last);
 		packed_uint(packed, cell->last - cell->first);
@@ -228,46 +224,45 @@ static bool write_cells(struct picture *picture, struct json *json)
 	return json_packed(json, "cells", packed);
 }
 
-static void tell_thinned(const struct picture *picture, const struct listener *to)
+static void tell_thinned(const struct html_export *html, const struct listener *to)
 {
-	if (picture->stacks.rare_share)
+	if (html->stacks.rare_share)
 		tell_note(to,
 			  "to keep the page small, call paths with less than %.2g%% of the trace "
 			  "are shortened to " RARE_NAME "; self costs are exact, but the totals "
 			  "of the functions on those paths are too low",
-			  100 * picture->stacks.rare_share);
-	if (picture->cells.are_widened)
+			  100 * html->stacks.rare_share);
+	if (html->cells.are_widened)
 		tell_note(to, "to keep the page small, it knows the times of samples only to %s",
-			  say_duration((double)picture->cells.slice).text);
+			  say_duration((double)html->cells.slice).text);
 }
 
-static bool write_data(struct picture *picture, struct json *json)
+static bool write_data(struct html_export *html, struct json *json)
 {
-	AUTO(notices_free) struct notices notices = NOTICES_INIT(picture->trace->listener);
+	AUTO(notices_free) struct notices notices = NOTICES_INIT(html->trace->listener);
 	struct listener listener = notices_listener(&notices);
 
-	write_heading(picture, json);
-	write_names(picture, json);
-	tell_thinned(picture, &listener);
+	write_heading(html, json);
+	write_names(html, json);
+	tell_thinned(html, &listener);
 	/* Whoever made the page knows these already. */
 	notices.next = NULL;
-	picture_tell_doubts(picture->job->profile, &listener);
-	notices.next = picture->trace->listener;
-	return write_events(picture, json) && write_stacks(picture, json) &&
-	       write_cells(picture, json) && tracks_write(&picture->tracks, json, &listener) &&
-	       notices_write(&notices, json);
+	profile_tell_doubts(html->job->profile, &listener);
+	notices.next = html->trace->listener;
+	return write_events(html, json) && write_stacks(html, json) && write_cells(html, json) &&
+	       tracks_write(&html->tracks, json, &listener) && notices_write(&notices, json);
 }
 
-bool export_html(const struct exporting *job, struct error *err)
+bool export_html(const struct export_job *job, struct error *err)
 {
-	AUTO(picture_free) struct picture picture = { .job = job, .trace = &job->profile->trace };
+	AUTO(html_free) struct html_export html = { .job = job, .trace = &job->profile->trace };
 	struct web_page page;
 	bool done;
 
-	if (!gather(&picture, err))
+	if (!gather(&html, err))
 		return false;
-	if (!page_begin(&page, job->out, "profile"))
+	if (!web_page_begin(&page, job->out, "profile"))
 		return fail_memory(err);
-	done = write_data(&picture, &page.json);
-	return (page_end(&page) && done) || fail_memory(err);
+	done = write_data(&html, &page.json);
+	return (web_page_end(&page) && done) || fail_memory(err);
 }

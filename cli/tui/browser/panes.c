@@ -1,4 +1,4 @@
-/* What each kind of sheet says. */
+/* What each kind of pane says. */
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/tui/browser/state.h"
@@ -44,8 +44,8 @@ bool browser_set_event(struct browser *browser, const struct trace_event *event)
 	profile_tell_gaps(
 		&browser->profile, event,
 		&(struct listener){ .warning = count_gap, .context = &browser->gap_count });
-	vec_each (sheet, &browser->sheets)
-		sheet->is_fresh = sheet->keeps_place = false;
+	vec_each (pane, &browser->panes)
+		pane->is_fresh = pane->keeps_place = false;
 	if (!rows_gather(&browser->rows, &browser->grouping, event, browser->selected))
 		return false;
 	rows_sort(&browser->rows, browser->by_total);
@@ -73,7 +73,7 @@ static size_t object_width(const struct rows *rows)
 }
 
 /* Ends a row with the function's object and name. */
-static void add_function(struct page *page, const struct function *function, size_t width,
+static void add_function(struct text_page *page, const struct function *function, size_t width,
 			 enum color color)
 {
 	size_t used = text_width(function->dso->name);
@@ -93,21 +93,21 @@ static bool is_listed(const struct browser *browser, const struct row *row, stru
 		strcasestr(function->dso->name, browser->filter.text));
 }
 
-static void make_functions(const struct browser *browser, struct sheet *sheet)
+static void make_functions(const struct browser *browser, struct pane *pane)
 {
 	size_t width = object_width(&browser->rows);
-	struct page *page = &sheet->page;
+	struct text_page *page = &pane->page;
 
-	sheet->titles = arena_printf(&page->arena, "   Self    Total  %9s  %-*s  Function",
-				     cost_title(browser), (int)width, "Object");
+	pane->titles = arena_printf(&page->arena, "   Self    Total  %9s  %-*s  Function",
+				    cost_title(browser), (int)width, "Object");
 	vec_each (row, &browser->rows) {
-		struct cost cost = browser->by_total ? row->total : row->self;
+		struct cost cost = browser->by_total ? row->cost.total : row->cost.self;
 
 		if (!is_listed(browser, row, cost))
 			continue;
 		buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
-			      percent_of(row->self.weight, browser->whole.weight),
-			      percent_of(row->total.weight, browser->whole.weight),
+			      percent_of(row->cost.self.weight, browser->whole.weight),
+			      percent_of(row->cost.total.weight, browser->whole.weight),
 			      say_cost(browser, cost).text);
 		add_function(page, row->frame->function, width,
 			     heat_color(percent_of(cost.weight, browser->whole.weight)));
@@ -118,7 +118,7 @@ static void make_functions(const struct browser *browser, struct sheet *sheet)
 						"No stacks of this event are left to show.");
 }
 
-static void put_call_shares(const struct browser *browser, struct page *page, struct cost cost,
+static void put_call_shares(const struct browser *browser, struct text_page *page, struct cost cost,
 			    struct cost total)
 {
 	buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
@@ -126,11 +126,11 @@ static void put_call_shares(const struct browser *browser, struct page *page, st
 		      percent_of(cost.weight, browser->whole.weight), say_cost(browser, cost).text);
 }
 
-static void add_calls(const struct browser *browser, struct page *page, const struct rows *rows,
-		      struct cost total, size_t width)
+static void add_calls(const struct browser *browser, struct text_page *page,
+		      const struct rows *rows, struct cost total, size_t width)
 {
 	vec_each (row, rows) {
-		put_call_shares(browser, page, row->total, total);
+		put_call_shares(browser, page, row->cost.total, total);
 		add_function(page, row->frame->function, width, COLOR_PLAIN);
 	}
 	if (!rows->len)
@@ -138,38 +138,36 @@ static void add_calls(const struct browser *browser, struct page *page, const st
 }
 
 /* Gives the row to start at. */
-static size_t make_calls(const struct browser *browser, struct sheet *sheet)
+static size_t make_calls(const struct browser *browser, struct pane *pane)
 {
 	AUTO(neighbours_free) struct neighbours near = {};
 	size_t width = object_width(&browser->rows), own;
-	struct page *page = &sheet->page;
+	struct text_page *page = &pane->page;
 
-	page->failed =
-		!neighbours_gather(&near, &browser->profile, browser->event, sheet->function);
-	sheet->titles = arena_printf(&page->arena, "  Share   Of all  %9s  %-*s  Function",
-				     cost_title(browser), (int)width, "Object");
+	page->failed = !neighbours_gather(&near, &browser->profile, browser->event, pane->function);
+	pane->titles = arena_printf(&page->arena, "  Share   Of all  %9s  %-*s  Function",
+				    cost_title(browser), (int)width, "Object");
 	page_printf(page, COLOR_BOLD, "Callers");
 	add_calls(browser, page, &near.callers, near.total, width);
 	page_printf(page, COLOR_BOLD, "Self");
 	own = page->rows.len;
 	put_call_shares(browser, page, near.self, near.total);
-	add_function(page, sheet->function, width, COLOR_PLAIN);
+	add_function(page, pane->function, width, COLOR_PLAIN);
 	page_printf(page, COLOR_BOLD, "Callees");
 	add_calls(browser, page, &near.callees, near.total, width);
 	return own;
 }
 
 /* Gives the hottest row. */
-static size_t make_annotation(struct browser *browser, struct sheet *sheet)
+static size_t make_annotation(struct browser *browser, struct pane *pane)
 {
 	AUTO(annotation_free) struct annotation annotation;
-	struct page *page = &sheet->page;
+	struct text_page *page = &pane->page;
 	size_t hottest = 0;
 	struct error err;
 
 	browser->layout.width = tui_width();
-	if (annotation_make(&annotation, &browser->annotator, sheet->function, browser->event,
-			    &err))
+	if (annotation_make(&annotation, &browser->annotator, pane->function, browser->event, &err))
 		annotation_lay_out(&annotation, browser->whole, &browser->layout, page);
 	else
 		page_wrap(page, COLOR_YELLOW, "", err.text, tui_width());
@@ -182,7 +180,7 @@ static size_t make_annotation(struct browser *browser, struct sheet *sheet)
 /* Only a line that is indented continues a message: any other break came from a name. */
 static void add_warning(void *context, const char *text)
 {
-	struct page *page = context;
+	struct text_page *page = context;
 	char *line = arena_string(&page->arena, text);
 
 	page->failed |= !line;
@@ -197,7 +195,7 @@ static void add_warning(void *context, const char *text)
 	page_add(page, (struct page_row){});
 }
 
-static void make_warnings(const struct browser *browser, struct page *page)
+static void make_warnings(const struct browser *browser, struct text_page *page)
 {
 	profile_tell_gaps(&browser->profile, browser->event,
 			  &(struct listener){ .warning = add_warning, .context = page });
@@ -209,28 +207,28 @@ static void make_warnings(const struct browser *browser, struct page *page)
 
 bool browser_refresh(struct browser *browser)
 {
-	struct sheet *sheet = vec_last(&browser->sheets);
+	struct pane *pane = vec_last(&browser->panes);
 	size_t start = 0;
 
-	if (sheet->is_fresh)
+	if (pane->is_fresh)
 		return true;
-	page_free(&sheet->page);
-	if (sheet->kind == SHEET_FUNCTIONS)
-		make_functions(browser, sheet);
-	else if (sheet->kind == SHEET_CALLS)
-		start = make_calls(browser, sheet);
-	else if (sheet->kind == SHEET_ANNOTATION)
-		start = make_annotation(browser, sheet);
-	else if (sheet->kind == SHEET_WARNINGS)
-		make_warnings(browser, &sheet->page);
-	for (size_t i = 0; sheet->kind == SHEET_HELP && i < ARRAY_SIZE(help); i++)
-		page_printf(&sheet->page, COLOR_PLAIN, "%s", help[i]);
-	if (sheet->page.failed)
+	page_free(&pane->page);
+	if (pane->kind == PANE_FUNCTIONS)
+		make_functions(browser, pane);
+	else if (pane->kind == PANE_CALLS)
+		start = make_calls(browser, pane);
+	else if (pane->kind == PANE_ANNOTATION)
+		start = make_annotation(browser, pane);
+	else if (pane->kind == PANE_WARNINGS)
+		make_warnings(browser, &pane->page);
+	for (size_t i = 0; pane->kind == PANE_HELP && i < ARRAY_SIZE(help); i++)
+		page_printf(&pane->page, COLOR_PLAIN, "%s", help[i]);
+	if (pane->page.failed)
 		return false;
-	if (!sheet->keeps_place)
-		sheet->first = 0;
-	sheet->cursor = sheet->keeps_place ? MIN(sheet->cursor, sheet->page.rows.len - 1) : start;
-	sheet->is_fresh = true;
-	sheet->keeps_place = false;
+	if (!pane->keeps_place)
+		pane->first = 0;
+	pane->cursor = pane->keeps_place ? MIN(pane->cursor, pane->page.rows.len - 1) : start;
+	pane->is_fresh = true;
+	pane->keeps_place = false;
 	return true;
 }

@@ -26,4 +26,4 @@ bool notices_write(const struct notices *notices, struct json *json);
 void notices_free(struct notices *notices);
 
 /* What a picture needs besides the profile's gaps: names that may be wrong, and the filter. */
-void picture_tell_doubts(const struct profile *profile, const struct listener *to);
+void profile_tell_doubts(const struct profile *profile, const struct listener *to);

@@ -10,4 +10,4 @@
  * The profile must have its input, and nothing else yet. False if there is nothing to gain, or if
  * anything at all is amiss; it is then as it was, and reading from the start will say what.
  */
-bool profile_load_in_shards(struct profile *profile);
+bool profile_load_in_parallel(struct profile *profile);

@@ -1,12 +1,12 @@
 /* `tr export --format svg`: a flame graph with no script, for documents and issue trackers. */
 #include "base/text.h"
 #include "base/units.h"
+#include "reader/profile/call_tree.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/wall.h"
 #include "reader/views/export/export.h"
-#include "reader/views/report/tree.h"
+#include "reader/views/notices.h"
 #include "reader/views/web/calls.h"
-#include "reader/views/web/notices.h"
 
 /* In pixels. */
 #define WIDTH 1200
@@ -25,8 +25,8 @@ struct box {
 	double left, width;
 };
 
-struct drawing {
-	const struct exporting *job;
+struct flame_graph {
+	const struct export_job *job;
 	FILE *out;
 	struct tree tree;
 	VEC(struct box) boxes;
@@ -38,24 +38,24 @@ struct drawing {
 	size_t text_size;
 };
 
-static void drawing_free(struct drawing *drawing)
+static void graph_free(struct flame_graph *graph)
 {
-	tree_free(&drawing->tree);
-	vec_free(&drawing->boxes);
-	notices_free(&drawing->notices);
-	if (drawing->scratch)
-		fclose(drawing->scratch);
-	free(drawing->text);
+	tree_free(&graph->tree);
+	vec_free(&graph->boxes);
+	notices_free(&graph->notices);
+	if (graph->scratch)
+		fclose(graph->scratch);
+	free(graph->text);
 }
 
 /* As text_put() would print it, so valid UTF-8 with no controls. It lasts until the next call. */
-static const char *printable(struct drawing *drawing, const char *text)
+static const char *printable(struct flame_graph *graph, const char *text)
 {
-	rewind(drawing->scratch);
-	text_put(drawing->scratch, text);
-	fputc('\0', drawing->scratch);
-	drawing->notices.failed |= fflush(drawing->scratch) != 0 || ferror(drawing->scratch);
-	return drawing->notices.failed ? "" : drawing->text;
+	rewind(graph->scratch);
+	text_put(graph->scratch, text);
+	fputc('\0', graph->scratch);
+	graph->notices.failed |= fflush(graph->scratch) != 0 || ferror(graph->scratch);
+	return graph->notices.failed ? "" : graph->text;
 }
 
 /* Writes up to `count` characters of printable text as XML, and returns the rest. */
@@ -78,35 +78,35 @@ static const char *put_characters(FILE *out, const char *at, size_t count)
 	return at;
 }
 
-static void put_text(struct drawing *drawing, const char *text, size_t room)
+static void put_text(struct flame_graph *graph, const char *text, size_t room)
 {
 	bool fits = text_width(text) <= room;
 
-	put_characters(drawing->out, printable(drawing, text), fits ? room : room - 1);
-	fputs(fits ? "" : "…", drawing->out);
+	put_characters(graph->out, printable(graph, text), fits ? room : room - 1);
+	fputs(fits ? "" : "…", graph->out);
 }
 
-static bool lay_out(struct drawing *drawing)
+static bool lay_out(struct flame_graph *graph)
 {
-	const struct tree_node *nodes = drawing->tree.at;
+	const struct tree_node *nodes = graph->tree.at;
 	double scale = (WIDTH - 2 * MARGIN) / (double)(nodes[TREE_ROOT].total.weight ?: 1);
 
-	if (!vec_push(&drawing->boxes, (struct box){ .node = nodes,
-						     .depth = 0,
-						     .left = MARGIN,
-						     .width = WIDTH - 2 * MARGIN }))
+	if (!vec_push(&graph->boxes, (struct box){ .node = nodes,
+						   .depth = 0,
+						   .left = MARGIN,
+						   .width = WIDTH - 2 * MARGIN }))
 		return false;
-	for (size_t i = 0; i < drawing->boxes.len; i++) {
-		struct box box = drawing->boxes.at[i];
+	for (size_t i = 0; i < graph->boxes.len; i++) {
+		struct box box = graph->boxes.at[i];
 
-		drawing->depth = box.depth++;
+		graph->depth = box.depth++;
 		for (uint32_t child = box.node->first_child; child;
 		     child = nodes[child].next_sibling) {
 			box.node = &nodes[child];
 			box.width = (double)box.node->total.weight * scale;
 			if (box.width < NARROWEST)
-				drawing->left_out++;
-			else if (!vec_push(&drawing->boxes, box))
+				graph->left_out++;
+			else if (!vec_push(&graph->boxes, box))
 				return false;
 			box.left += box.width;
 		}
@@ -139,55 +139,55 @@ static void put_fill(FILE *out, enum frame_kind kind, const char *name)
 		68 + hash / 16 % 10);
 }
 
-static void put_box(struct drawing *drawing, const struct box *box)
+static void put_box(struct flame_graph *graph, const struct box *box)
 {
 	const struct tree_node *node = box->node;
 	const struct function *function = node->frame ? node->frame->function : NULL;
 	const char *name = function   ? function->name :
 			   box->depth ? node->context->thread.comm :
 					"all";
-	unsigned top = HEADING + (drawing->depth - box->depth) * ROW;
+	unsigned top = HEADING + (graph->depth - box->depth) * ROW;
 	size_t room = (size_t)(MAX(box->width - 6, 0) / CHARACTER);
-	FILE *out = drawing->out;
+	FILE *out = graph->out;
 
 	fputs("<g><title>", out);
-	put_text(drawing, name, MOST_TITLE_CHARACTERS);
+	put_text(graph, name, MOST_TITLE_CHARACTERS);
 	if (function && function->dso->binary) {
 		fputs(" in ", out);
-		put_text(drawing, function->dso->name, MOST_TITLE_CHARACTERS);
+		put_text(graph, function->dso->name, MOST_TITLE_CHARACTERS);
 	}
 	fprintf(out, " (%.2f%%, %s)</title>",
-		percent_of(node->total.weight, drawing->tree.at[TREE_ROOT].total.weight),
-		say_cost(drawing->job->event, node->total).text);
+		percent_of(node->total.weight, graph->tree.at[TREE_ROOT].total.weight),
+		say_cost(graph->job->event, node->total).text);
 	fprintf(out, "<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"",
 		box->left, top, box->width - (box->width > 2) * 0.5, ROW - 1);
 	put_fill(out, function ? frame_kind_of(function->dso) : FRAME_OTHER, name);
 	fputs("\"/>", out);
 	if (room >= 3) {
 		fprintf(out, "<text x=\"%.2f\" y=\"%u\">", box->left + 3, top + ROW - 5);
-		put_text(drawing, name, room);
+		put_text(graph, name, room);
 		fputs("</text>", out);
 	}
 	fputs("</g>\n", out);
 }
 
-static void put_heading(struct drawing *drawing)
+static void put_heading(struct flame_graph *graph)
 {
-	const struct trace_event *event = drawing->job->event;
+	const struct trace_event *event = graph->job->event;
 	AUTO(buffer_free) struct buffer line = {};
 
-	vec_each (word, &drawing->job->profile->trace.command.argv)
+	vec_each (word, &graph->job->profile->trace.command.argv)
 		buffer_printf(&line, "%s%s", line.len ? " " : "", *word);
-	fprintf(drawing->out, "<text x=\"%d\" y=\"24\" font-size=\"16\" font-weight=\"bold\">",
+	fprintf(graph->out, "<text x=\"%d\" y=\"24\" font-size=\"16\" font-weight=\"bold\">",
 		MARGIN);
-	put_text(drawing, line.len ? buffer_text(&line) : "Flame graph", LINE_CHARACTERS * 11 / 16);
+	put_text(graph, line.len ? buffer_text(&line) : "Flame graph", LINE_CHARACTERS * 11 / 16);
 	line.len = 0;
 	buffer_printf(&line, "%s: %s", event->record.name,
-		      say_cost(event, drawing->tree.at[TREE_ROOT].total).text);
-	fprintf(drawing->out, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#555\">", MARGIN);
-	put_text(drawing, buffer_text(&line), LINE_CHARACTERS);
-	fputs("</text>\n", drawing->out);
-	drawing->notices.failed |= line.failed;
+		      say_cost(event, graph->tree.at[TREE_ROOT].total).text);
+	fprintf(graph->out, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#555\">", MARGIN);
+	put_text(graph, buffer_text(&line), LINE_CHARACTERS);
+	fputs("</text>\n", graph->out);
+	graph->notices.failed |= line.failed;
 }
 
 static size_t count_lines(const struct strings *sentences)
@@ -199,64 +199,64 @@ static size_t count_lines(const struct strings *sentences)
 	return count;
 }
 
-static void put_lines(struct drawing *drawing, const struct strings *sentences, const char *color,
+static void put_lines(struct flame_graph *graph, const struct strings *sentences, const char *color,
 		      size_t *row)
 {
 	vec_each (sentence, sentences) {
-		for (const char *rest = printable(drawing, *sentence); *rest;) {
-			fprintf(drawing->out, "<text x=\"%d\" y=\"%zu\" fill=\"%s\">", MARGIN,
+		for (const char *rest = printable(graph, *sentence); *rest;) {
+			fprintf(graph->out, "<text x=\"%d\" y=\"%zu\" fill=\"%s\">", MARGIN,
 				HEADING + ++*row * ROW, color);
-			rest = put_characters(drawing->out, rest, LINE_CHARACTERS);
-			fputs("</text>\n", drawing->out);
+			rest = put_characters(graph->out, rest, LINE_CHARACTERS);
+			fputs("</text>\n", graph->out);
 		}
 	}
 }
 
-static void put_drawing(struct drawing *drawing)
+static void put_graph(struct flame_graph *graph)
 {
-	const struct notices *notices = &drawing->notices;
-	size_t row = drawing->depth + 1;
+	const struct notices *notices = &graph->notices;
+	size_t row = graph->depth + 1;
 	size_t height =
 		HEADING + MARGIN +
 		(row + count_lines(&notices->warnings) + count_lines(&notices->notes)) * ROW;
 
-	fprintf(drawing->out,
+	fprintf(graph->out,
 		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%zu\" "
 		"viewBox=\"0 0 %d %zu\" font-family=\"monospace\" font-size=\"11\">\n"
 		"<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
 		WIDTH, height, WIDTH, height);
-	put_heading(drawing);
-	vec_each (box, &drawing->boxes)
-		put_box(drawing, box);
-	put_lines(drawing, &notices->warnings, "#8a4b00", &row);
-	put_lines(drawing, &notices->notes, "#555", &row);
-	fputs("</svg>\n", drawing->out);
+	put_heading(graph);
+	vec_each (box, &graph->boxes)
+		put_box(graph, box);
+	put_lines(graph, &notices->warnings, "#8a4b00", &row);
+	put_lines(graph, &notices->notes, "#555", &row);
+	fputs("</svg>\n", graph->out);
 }
 
-bool export_svg(const struct exporting *job, struct error *err)
+bool export_svg(const struct export_job *job, struct error *err)
 {
-	AUTO(drawing_free)
-	struct drawing drawing = { .job = job, .out = job->out, .notices = NOTICES_INIT(NULL) };
+	AUTO(graph_free)
+	struct flame_graph graph = { .job = job, .out = job->out, .notices = NOTICES_INIT(NULL) };
 	AUTO(grouping_free) struct grouping grouping = {};
 	AUTO_FREE bool *all = selection_mark(&(struct selection){}, job->profile);
 	struct sort_keys keys = { .at = { SORT_COMM, SORT_SYMBOL }, .len = 2 };
-	struct listener listener = notices_listener(&drawing.notices);
+	struct listener listener = notices_listener(&graph.notices);
 
-	drawing.scratch = open_memstream(&drawing.text, &drawing.text_size);
-	if (!all || !drawing.scratch || !grouping_make(&grouping, job->profile, &keys) ||
-	    !tree_grow(&drawing.tree, &grouping, job->event,
+	graph.scratch = open_memstream(&graph.text, &graph.text_size);
+	if (!all || !graph.scratch || !grouping_make(&grouping, job->profile, &keys) ||
+	    !tree_grow(&graph.tree, &grouping, job->event,
 		       &(struct tree_shape){ .selected = all }) ||
-	    !lay_out(&drawing))
+	    !lay_out(&graph))
 		return fail_memory(err);
 	if (event_is_marker(job->event) && !job->event->cost.samples)
 		return fail(err, "%s has no stacks to draw; record it with -e '%s/stack/'",
 			    job->event->record.name, job->event->record.name);
 	profile_tell_gaps(job->profile, job->event, &listener);
-	picture_tell_doubts(job->profile, &listener);
-	if (drawing.left_out)
+	profile_tell_doubts(job->profile, &listener);
+	if (graph.left_out)
 		tell_note(&listener, "frames of less than %.2f%% are too narrow to draw",
 			  100 * NARROWEST / (WIDTH - 2 * MARGIN));
-	put_drawing(&drawing);
-	return !drawing.notices.failed || fail_memory(err);
+	put_graph(&graph);
+	return !graph.notices.failed || fail_memory(err);
 }

@@ -1,4 +1,4 @@
-#include "reader/views/web/notices.h"
+#include "reader/views/notices.h"
 
 static void keep(struct notices *notices, struct strings *list, const char *text)
 {
@@ -64,7 +64,7 @@ void notices_free(struct notices *notices)
 	vec_free(&notices->notes);
 }
 
-void picture_tell_doubts(const struct profile *profile, const struct listener *to)
+void profile_tell_doubts(const struct profile *profile, const struct listener *to)
 {
 	vec_each (each, &profile->trace.binaries) {
 		const struct dso *dso = (*each)->dso;

@@ -8,12 +8,12 @@ static const char *const measure_names[] = { NULL, "hits", "span_total", "span_m
 
 static const char *symbol_of(const struct diff_row *row)
 {
-	return row->unit ? row->unit->name : NULL;
+	return row->pair ? row->pair->name : NULL;
 }
 
 static const char *dso_of(const struct diff_row *row)
 {
-	return row->module ? row->module->name : NULL;
+	return row->dso ? row->dso->name : NULL;
 }
 
 /* The key that a row has besides those two, or NULL. */
@@ -21,7 +21,7 @@ static const char *extra_key(const struct comparison *comparison)
 {
 	static const char *const keys[] = { [BY_COMM] = "comm", [BY_SRCLINE] = "srcline" };
 
-	return keys[comparison->options->unit];
+	return keys[comparison->options->sort];
 }
 
 static void write_json_measure(struct json *json, const struct diff_row *row)
@@ -48,8 +48,8 @@ static void write_json_row(struct json *json, const struct comparison *compariso
 	json_string(json, "dso", dso_of(row));
 	if (extra_key(comparison))
 		json_string(json, extra_key(comparison), row->name);
-	if (row->unit && *row->unit->detail)
-		json_string(json, "detail", row->unit->detail);
+	if (row->pair && *row->pair->detail)
+		json_string(json, "detail", row->pair->detail);
 	if (row_has_absorbed(row))
 		json_bool(json, "with_inlined_callees", true);
 	write_json_measure(json, row);
@@ -65,8 +65,8 @@ static void write_json_row(struct json *json, const struct comparison *compariso
 void comparison_write_json(const struct comparison *comparison, struct json *json, const char *key)
 {
 	const struct diff_options *options = comparison->options;
-	const struct sides *sides = &comparison->sides;
-	const struct event_record *event = &sides->at->event->record;
+	const struct diff_inputs *inputs = &comparison->inputs;
+	const struct event_record *event = &inputs->at->event->record;
 
 	json_object(json, key);
 	json_string(json, "event", event->name);
@@ -75,10 +75,10 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 		    event->unit == UNIT_NS    ? "ns" :
 						"count");
 	json_string(json, "per", diff_per_name(options));
-	json_uint(json, "old_runs", sides->runs[OLD].len);
-	json_uint(json, "new_runs", sides->runs[NEW].len);
-	json_bool(json, "interleaved", sides->is_interleaved);
-	json_number(json, "drift_pct", sides->is_interleaved ? 0 : options->drift);
+	json_uint(json, "old_runs", inputs->runs[OLD].len);
+	json_uint(json, "new_runs", inputs->runs[NEW].len);
+	json_bool(json, "interleaved", inputs->is_interleaved);
+	json_number(json, "drift_pct", inputs->is_interleaved ? 0 : options->drift);
 	json_number(json, "threshold_pct", options->threshold);
 	json_string(json, "gate",
 		    options->fail_over < 0 ? NULL :

@@ -1,4 +1,4 @@
-#include "reader/views/report/keys.h"
+#include "reader/profile/keys.h"
 
 #include <inttypes.h>
 

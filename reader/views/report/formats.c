@@ -2,13 +2,13 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "reader/profile/call_tree.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/wall.h"
-#include "reader/views/report/tree.h"
 #include "reader/views/report/view.h"
 
 /* A function is always in one dso, so that is known whenever it is. */
-static bool has_key(const struct view *view, enum sort_key key)
+static bool has_key(const struct report_view *view, enum sort_key key)
 {
 	const struct sort_keys *keys = &view->options->keys;
 
@@ -22,8 +22,8 @@ static const char *key_text(struct buffer *cell, enum sort_key key, const struct
 	return buffer_text(cell);
 }
 
-static void write_json_keys(struct json *json, const struct view *view, const struct row *row,
-			    struct buffer *cell)
+static void write_json_keys(struct json *json, const struct report_view *view,
+			    const struct row *row, struct buffer *cell)
 {
 	const struct inline_frame *frame = row->frame;
 
@@ -50,7 +50,7 @@ static void write_json_keys(struct json *json, const struct view *view, const st
 	}
 }
 
-void view_write_json_event(const struct view *view, struct json *json)
+void view_write_json_event(const struct report_view *view, struct json *json)
 {
 	const struct trace *trace = &view->profile->trace;
 
@@ -67,7 +67,7 @@ void view_write_json_event(const struct view *view, struct json *json)
 	json_end_array(json);
 }
 
-bool view_write_json(const struct view *view, const struct rows *rows)
+bool view_write_json(const struct report_view *view, const struct rows *rows)
 {
 	AUTO(buffer_free) struct buffer cell = {};
 	struct json json = { .out = view->screen->out, .line_depth = 2 };
@@ -80,12 +80,12 @@ bool view_write_json(const struct view *view, const struct rows *rows)
 			continue;
 		json_object(&json, NULL);
 		write_json_keys(&json, view, row, &cell);
-		json_uint(&json, "self_samples", row->self.samples);
-		json_uint(&json, "total_samples", row->total.samples);
-		json_uint(&json, "self_weight", row->self.weight);
-		json_uint(&json, "total_weight", row->total.weight);
-		json_number(&json, "self_pct", view_percent(view, row->self));
-		json_number(&json, "total_pct", view_percent(view, row->total));
+		json_uint(&json, "self_samples", row->cost.self.samples);
+		json_uint(&json, "total_samples", row->cost.total.samples);
+		json_uint(&json, "self_weight", row->cost.self.weight);
+		json_uint(&json, "total_weight", row->cost.total.weight);
+		json_number(&json, "self_pct", view_percent(view, row->cost.self));
+		json_number(&json, "total_pct", view_percent(view, row->cost.total));
 		json_end_object(&json);
 	}
 	json_end_array(&json);
@@ -95,7 +95,7 @@ bool view_write_json(const struct view *view, const struct rows *rows)
 	return !cell.failed;
 }
 
-bool view_write_csv(const struct view *view, const struct rows *rows)
+bool view_write_csv(const struct report_view *view, const struct rows *rows)
 {
 	AUTO(buffer_free) struct buffer cell = {};
 	FILE *out = view->screen->out;
@@ -114,18 +114,20 @@ bool view_write_csv(const struct view *view, const struct rows *rows)
 				fputc(',', out);
 			}
 		}
-		fprintf(out, "%" PRIu64 ",%" PRIu64 ",%.4f,%.4f", row->self.samples,
-			row->total.samples, view_percent(view, row->self),
-			view_percent(view, row->total));
+		fprintf(out, "%" PRIu64 ",%" PRIu64 ",%.4f,%.4f", row->cost.self.samples,
+			row->cost.total.samples, view_percent(view, row->cost.self),
+			view_percent(view, row->cost.total));
 		if (event_has_stretches(view->event))
-			fprintf(out, ",%" PRIu64 ",%" PRIu64, row->self.weight, row->total.weight);
+			fprintf(out, ",%" PRIu64 ",%" PRIu64, row->cost.self.weight,
+				row->cost.total.weight);
 		fputc('\n', out);
 	}
 	return !cell.failed;
 }
 
 /* What was asked for with --sort stands before the command, as frames. */
-static void write_folded_roots(const struct view *view, const struct context *context, FILE *line)
+static void write_folded_roots(const struct report_view *view, const struct context *context,
+			       FILE *line)
 {
 	if (sort_keys_have(&view->options->keys, SORT_HOST)) {
 		text_put_without(line, context->host, ";");
@@ -136,7 +138,7 @@ static void write_folded_roots(const struct view *view, const struct context *co
 }
 
 /* Keeps the line so far in memory, so that each node's name is escaped once. */
-static void write_folded_lines(const struct view *view, const struct tree *tree, FILE *line,
+static void write_folded_lines(const struct report_view *view, const struct tree *tree, FILE *line,
 			       char *const *text, uint32_t *ends)
 {
 	for (uint32_t index = TREE_ROOT; (index = tree_next(tree, index, true));) {
@@ -161,7 +163,7 @@ static void write_folded_lines(const struct view *view, const struct tree *tree,
 	}
 }
 
-bool view_write_folded(const struct view *view)
+bool view_write_folded(const struct report_view *view)
 {
 	struct tree_shape shape = { .selected = view->selected, .by_name = true };
 	AUTO(tree_free) struct tree tree = {};

@@ -1,7 +1,7 @@
 /* Stacks merged into a tree, from their outermost frames or from their innermost. */
 #pragma once
 
-#include "reader/views/report/keys.h"
+#include "reader/profile/keys.h"
 
 #define TREE_ROOT 0
 

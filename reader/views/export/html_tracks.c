@@ -1,4 +1,4 @@
-#include "reader/views/web/tracks.h"
+#include "reader/views/export/html_tracks.h"
 
 #include "base/units.h"
 
@@ -9,28 +9,28 @@
 #define SEVERAL_THREADS UINT32_MAX
 
 /* One hit, or those of one slot of time. The time and the text are the first one's. */
-struct hits {
+struct track_hits {
 	uint64_t time, count;
 	uint32_t thread;
 	int64_t least, most, last; /* of a counter */
 	char text[MOST_TEXT + sizeof(CUT_STRING_SIGN)];
 };
 
-struct span {
-	struct hits begin;
+struct track_span {
+	struct track_hits begin;
 	uint64_t length;
 	bool is_open;
 };
 
-struct spans {
-	struct span *at;
+struct track_spans {
+	struct track_span *at;
 	size_t len, cap;
 };
 
 struct marker_track {
 	uint64_t slot; /* the time within which hits are merged; 0 if they are not */
-	VEC(struct hits) hits;
-	struct spans spans;
+	VEC(struct track_hits) hits;
+	struct track_spans spans;
 	uint64_t span_count, shortest; /* spans that are shorter are no longer kept */
 };
 
@@ -68,7 +68,7 @@ void tracks_free(struct tracks *tracks)
 	buffer_free(&tracks->text);
 }
 
-static bool render(struct tracks *tracks, const struct mark *mark, struct hits *hit,
+static bool render(struct tracks *tracks, const struct mark *mark, struct track_hits *hit,
 		   struct error *err)
 {
 	struct renderer *renderer = &tracks->renderers.at[mark->event];
@@ -95,9 +95,9 @@ static bool render(struct tracks *tracks, const struct mark *mark, struct hits *
 	return true;
 }
 
-static bool joins_last(struct marker_track *track, const struct hits *hit)
+static bool joins_last(struct marker_track *track, const struct track_hits *hit)
 {
-	struct hits *last = track->hits.len ? vec_last(&track->hits) : NULL;
+	struct track_hits *last = track->hits.len ? vec_last(&track->hits) : NULL;
 
 	if (!last || !track->slot || last->time / track->slot != hit->time / track->slot)
 		return false;
@@ -111,14 +111,14 @@ static bool joins_last(struct marker_track *track, const struct hits *hit)
 
 static int compare_lengths(const void *left, const void *right)
 {
-	const struct span *a = left, *b = right;
+	const struct track_span *a = left, *b = right;
 
 	return COMPARE(b->length, a->length) ?: COMPARE(a->begin.time, b->begin.time);
 }
 
 static int compare_beginnings(const void *left, const void *right)
 {
-	const struct span *a = left, *b = right;
+	const struct track_span *a = left, *b = right;
 
 	return COMPARE(a->begin.time, b->begin.time) ?: COMPARE(b->length, a->length);
 }
@@ -136,7 +136,8 @@ static bool end_span(struct tracks *tracks, uint32_t name, const struct open_spa
 		     uint64_t time, bool is_open)
 {
 	struct marker_track *track = &tracks->all.at[name];
-	struct span span = { .begin = *(const struct hits *)open->data, .is_open = is_open };
+	struct track_span span = { .begin = *(const struct track_hits *)open->data,
+				   .is_open = is_open };
 
 	/* A call without a return may have been left at once. */
 	span.length = is_open && open->call ? 0 : time - MIN(open->start, time);
@@ -162,9 +163,9 @@ static bool take_end(struct tracks *tracks, struct span_stack *open, const struc
 	return done;
 }
 
-static bool begin_span(struct span_stack *open, const struct hits *hit, uint64_t call)
+static bool begin_span(struct span_stack *open, const struct track_hits *hit, uint64_t call)
 {
-	struct hits *copy = vec_reserve(open, open->len + 1) ? malloc(sizeof(*copy)) : NULL;
+	struct track_hits *copy = vec_reserve(open, open->len + 1) ? malloc(sizeof(*copy)) : NULL;
 
 	if (!copy)
 		return false;
@@ -181,7 +182,7 @@ bool tracks_add(struct tracks *tracks, const struct mark *mark, uint64_t time, u
 	enum marker_kind kind = event->marker.kind;
 	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
 	struct marker_track *track = &tracks->all.at[name];
-	struct hits hit = { .time = time, .count = 1, .thread = thread };
+	struct track_hits hit = { .time = time, .count = 1, .thread = thread };
 	struct span_stack *open = NULL;
 	bool has_joined;
 
@@ -212,7 +213,7 @@ static bool end_open_spans(struct tracks *tracks)
 	return true;
 }
 
-static void begin_item(struct json *json, const struct hits *hits)
+static void begin_item(struct json *json, const struct track_hits *hits)
 {
 	json_array(json, NULL);
 	json_uint(json, NULL, hits->time);

@@ -1,4 +1,4 @@
-#include "reader/views/report/rows.h"
+#include "reader/profile/aggregate.h"
 
 #include "reader/profile/wall.h"
 
@@ -72,11 +72,7 @@ bool rows_gather(struct rows *rows, const struct grouping *grouping,
 			row = find_row(&gatherer, stack.at[i], bucket->context);
 			if (!row)
 				return false;
-			if (i == self)
-				cost_add(&row->self, bucket->cost);
-			if (row->last_bucket != number)
-				cost_add(&row->total, bucket->cost);
-			row->last_bucket = number;
+			aggregate_add(&row->cost, number, bucket->cost, i == self);
 		}
 	}
 	return true;
@@ -87,10 +83,10 @@ static int compare_rows(const void *left, const void *right, void *context)
 {
 	const struct row *a = left, *b = right;
 	const struct function *f = a->frame->function, *g = b->frame->function;
-	int total = COMPARE(b->total.weight, a->total.weight);
+	int total = COMPARE(b->cost.total.weight, a->cost.total.weight);
 
 	return (*(const bool *)context ? total : 0)			   ?:
-		       COMPARE(b->self.weight, a->self.weight)		   ?:
+		       COMPARE(b->cost.self.weight, a->cost.self.weight)   ?:
 		       total						   ?:
 		       strcmp(f->name, g->name)				   ?:
 		       strcmp(f->dso->name, g->dso->name)		   ?:

@@ -1,4 +1,4 @@
-#include "reader/views/web/stacks.h"
+#include "reader/views/export/html_stacks.h"
 
 #include "reader/profile/wall.h"
 #include "reader/trace/runs.h"

@@ -1,4 +1,4 @@
-#include "reader/views/annotate/source_file.h"
+#include "reader/profile/source_file.h"
 
 #include "base/io.h"
 #include "dso/elf/hash.h"
@@ -6,7 +6,7 @@
 
 #define LARGEST_SOURCE (256 * MIB)
 
-struct search {
+struct source_search {
 	struct source_file *file;
 	const struct identity *binary;
 	uid_t maker;
@@ -42,7 +42,7 @@ static enum source_state source_judge(int fd, const struct source *source,
 }
 
 /* By where the file really is, since its path may have ".." in it, or lead through a link. */
-static bool may_be_read(const struct search *search, int fd)
+static bool may_be_read(const struct source_search *search, int fd)
 {
 	vec_each (directory, search->directories)
 		if (file_is_under(fd, *directory))
@@ -52,7 +52,7 @@ static bool may_be_read(const struct search *search, int fd)
 }
 
 /* Takes the descriptor over. */
-static void offer(struct search *search, int offered, const char *label, bool is_local)
+static void offer(struct source_search *search, int offered, const char *label, bool is_local)
 {
 	AUTO_CLOSE int fd = offered;
 	enum source_state state =
@@ -70,12 +70,12 @@ static void offer(struct search *search, int offered, const char *label, bool is
 	search->file->state = state;
 }
 
-static void offer_path(struct search *search, struct path path)
+static void offer_path(struct source_search *search, struct path path)
 {
 	offer(search, source_open(path.text), path.text, true);
 }
 
-static void offer_bundle(struct search *search, const struct bundle *bundle)
+static void offer_bundle(struct source_search *search, const struct bundle *bundle)
 {
 	vec_each (source, &bundle->sources)
 		if (streq(source->path, search->file->source.path))
@@ -83,7 +83,7 @@ static void offer_bundle(struct search *search, const struct bundle *bundle)
 }
 
 /* Of the path's tails only the longest that exists: a shorter one is likely to be a namesake. */
-static void offer_directory(struct search *search, const char *directory)
+static void offer_directory(struct source_search *search, const char *directory)
 {
 	for (const char *tail = search->file->source.path; tail; tail = strchr(tail, '/')) {
 		struct path path;
@@ -139,12 +139,12 @@ bool source_file_open(struct source_file *file, struct profile *profile, const s
 		      const struct strings *directories, int *fd)
 {
 	const char *path = file->source.path, *sysroot = profile->options->resolve.sysroot;
-	struct search search = { .file = file,
-				 .binary = &dso->binary->record.identity,
-				 .maker = dso_maker(profile, dso),
-				 .directories = directories,
-				 .sysroot = sysroot,
-				 .fd = -1 };
+	struct source_search search = { .file = file,
+					.binary = &dso->binary->record.identity,
+					.maker = dso_maker(profile, dso),
+					.directories = directories,
+					.sysroot = sysroot,
+					.fd = -1 };
 
 	offer_bundle(&search, &profile->trace.input.bundle);
 	vec_each (bundle, &profile->trace.input.emptied)

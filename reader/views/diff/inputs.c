@@ -1,0 +1,340 @@
+#include "reader/views/diff/inputs.h"
+
+#include "base/units.h"
+#include "reader/profile/naming.h"
+#include "reader/trace/runs.h"
+
+void inputs_free(struct diff_inputs *inputs)
+{
+	vec_each (trace, inputs) {
+		profile_free(&trace->profile);
+		vec_free(&trace->runs);
+		vec_free(&trace->pairs);
+		vec_free(&trace->erratic);
+	}
+	free(inputs->at);
+	vec_free(&inputs->runs[OLD]);
+	vec_free(&inputs->runs[NEW]);
+}
+
+const struct trace *inputs_first_trace(const struct diff_inputs *inputs, enum side side)
+{
+	const struct diff_input *input = inputs->at;
+
+	while (input->side != side)
+		input++;
+	return &input->profile.trace;
+}
+
+uint32_t input_run_of(const struct diff_input *trace, const struct bucket *bucket)
+{
+	uint64_t run = trace->profile.contexts.at[bucket->context].thread.run;
+
+	if (trace->ignores_samples || !bucket_is_of(&trace->profile, bucket, trace->event) ||
+	    run >= trace->runs.len)
+		return RUN_LEFT_OUT;
+	return trace->runs.at[run];
+}
+
+double input_mean_cost(const struct diff_inputs *inputs, const struct diff_input *trace,
+		       const struct bucket *bucket)
+{
+	return (double)bucket->cost.weight *
+	       inputs->runs[trace->side].at[input_run_of(trace, bucket)].scale /
+	       (double)inputs->runs[trace->side].len;
+}
+
+static bool all_have_event(struct diff_inputs *inputs, const char *name, struct error *err)
+{
+	vec_each (trace, inputs) {
+		trace->event = trace_find_event(&trace->profile.trace, name, err);
+		if (!trace->event)
+			return false;
+		/* The runs that lack it would pass for runs that cost nothing. */
+		if (trace->event->record.flags & EVENT_PARTIAL)
+			return fail(err, "only some of the traces in %s have %s",
+				    trace->profile.trace.input.name, trace->event->record.name);
+	}
+	return true;
+}
+
+static bool have_only_markers(struct diff_inputs *inputs, struct error *err)
+{
+	if (!all_have_event(inputs, NULL, err))
+		return false;
+	vec_each (trace, inputs)
+		if (!event_is_marker(trace->event) || trace->event->cost.samples)
+			return false;
+	return true;
+}
+
+static bool choose_event(struct diff_inputs *inputs, struct error *err)
+{
+	const struct trace *first = &inputs->at->profile.trace;
+	const struct trace_event *event = trace_find_event(first, inputs->options->event, err);
+
+	if (!event)
+		return false;
+	if (!inputs->options->event && have_only_markers(inputs, err))
+		return true;
+	vec_each (other, &first->events)
+		if (!inputs->options->event && other->record.name &&
+		    (!event_is_marker(other) || other->cost.samples) &&
+		    all_have_event(inputs, other->record.name, err))
+			return true;
+	return all_have_event(inputs, event->record.name, err) ||
+	       fail_within(err, "different events cannot be compared");
+}
+
+/* Stacks that only one side took would look like a cost that the other does not have. */
+static void check_stacks(struct diff_inputs *inputs, const struct listener *listener)
+{
+	const struct diff_input *with = NULL, *without = NULL;
+
+	vec_each (trace, inputs)
+		if (event_is_marker(trace->event))
+			*(trace->event->record.call_graph ? &with : &without) = trace;
+	if (!with || !without)
+		return;
+	vec_each (trace, inputs)
+		trace->ignores_samples = true;
+	tell_warning(listener, "%s has no stacks for %s, so functions are not compared",
+		     without->profile.trace.input.name, with->event->record.name);
+}
+
+/* The part of a run that a filter by time leaves. */
+static uint64_t filtered_ns(const struct profile *profile, uint64_t start, uint64_t end)
+{
+	const struct filter *filter = &profile->options->filter;
+	uint64_t first = profile->trace.span.first;
+
+	if (end <= start)
+		return 0;
+	if (!filter->from.is_set && !filter->to.is_set)
+		return end - start;
+	return filter_duration(filter, (struct time_span){ .first = first, .last = end }) -
+	       filter_duration(filter, (struct time_span){ .first = first, .last = start });
+}
+
+static uint64_t filtered_run_ns(const struct profile *profile, const struct trace_run *run)
+{
+	const struct trace *trace = &profile->trace;
+	uint64_t ns = 0;
+
+	if (!trace->origins.len)
+		return filtered_ns(profile, run->start ?: trace->span.first,
+				   run->end ?: trace->span.last);
+	vec_each (origin, &trace->origins) {
+		struct time_span piece = run_piece(run, origin);
+
+		if (origin_has_run(origin, run - trace->runs.at))
+			ns += filtered_ns(profile, piece.first, piece.last);
+	}
+	return ns;
+}
+
+static bool add_run(struct diff_inputs *inputs, struct diff_input *input,
+		    const struct trace_run *run)
+{
+	const struct trace *trace = &input->profile.trace;
+	uint64_t ns = filtered_run_ns(&input->profile, run);
+	struct diff_run counted = { .start = trace_realtime(trace, run->start ?: trace->span.first),
+				    .scale = 1,
+				    .host = run->host ?: trace->host.name };
+
+	if (inputs->options->per == PER_SECOND)
+		counted.scale = ns ? NS_PER_SECOND / (double)ns : 0;
+	return vec_push(&input->runs, inputs->runs[input->side].len) &&
+	       vec_push(&inputs->runs[input->side], counted);
+}
+
+/* A run on a host that the filter refuses would pass for one that was free. */
+static bool is_asked_for(const struct diff_input *input, const struct trace_run *run)
+{
+	const struct profile *profile = &input->profile;
+
+	return !run->host || filter_takes_host(&profile->options->filter, run->host);
+}
+
+/* A run that was broken off costs less than the others for no merit of its own. */
+static bool choose_runs(struct diff_inputs *inputs, struct diff_input *input)
+{
+	const struct trace *trace = &input->profile.trace;
+	size_t asked = 0, whole = 0;
+
+	vec_each (run, &trace->runs) {
+		asked += is_asked_for(input, run);
+		whole += is_asked_for(input, run) && run_is_whole(run);
+	}
+	if (!whole && inputs->options->per == PER_RUN)
+		tell_warning(trace->listener,
+			     "%s has no run that went to its end; --per second may suit it better",
+			     trace->input.name);
+	else if (whole < asked && inputs->options->per == PER_RUN)
+		tell_warning(trace->listener,
+			     "%s: leaving out %zu run%s that did not go to the end",
+			     trace->input.name, asked - whole, plural(asked - whole));
+	vec_each (run, &trace->runs) {
+		bool counts = is_asked_for(input, run) &&
+			      (run_is_whole(run) || !whole || inputs->options->per != PER_RUN);
+
+		if (!(counts ? add_run(inputs, input, run) : vec_push(&input->runs, RUN_LEFT_OUT)))
+			return false;
+	}
+	return asked || add_run(inputs, input, trace->runs.at ?: &(struct trace_run){});
+}
+
+static void scale_to_shares(struct diff_inputs *inputs)
+{
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &inputs->runs[side])
+			run->scale = 0;
+	vec_each (trace, inputs)
+		vec_each (bucket, &trace->profile.buckets)
+			if (input_run_of(trace, bucket) != RUN_LEFT_OUT)
+				inputs->runs[trace->side].at[input_run_of(trace, bucket)].scale +=
+					(double)bucket->cost.weight;
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &inputs->runs[side])
+			run->scale = run->scale > 0 ? 100 / run->scale : 0;
+}
+
+static bool scale_to_hits(struct diff_inputs *inputs, struct error *err)
+{
+	const char *name = inputs->options->per_marker;
+
+	vec_each (trace, inputs) {
+		const struct marker_summary *summary =
+			summaries_find(&trace->profile.markers, name);
+
+		for (size_t i = 0; i < trace->runs.len; i++) {
+			if (trace->runs.at[i] == RUN_LEFT_OUT)
+				continue;
+			if (!summary_of_run(summary, i).hits)
+				return fail(
+					err,
+					"%s has a run with no hit of %s; record with -e cpu-clock -e %s",
+					trace->profile.trace.input.name, name, name);
+			inputs->runs[trace->side].at[trace->runs.at[i]].scale =
+				1 / (double)summary_of_run(summary, i).hits;
+		}
+	}
+	return true;
+}
+
+struct run_start {
+	int64_t start;
+	enum side side;
+};
+
+static int compare_turns(const void *left, const void *right)
+{
+	const struct run_start *a = left, *b = right;
+
+	return COMPARE(a->start, b->start) ?: COMPARE(a->side, b->side);
+}
+
+/* The sides must have taken turns, on one machine, at least as often as either has runs. */
+static bool find_interleaving(struct diff_inputs *inputs)
+{
+	size_t fewer = MIN(inputs->runs[OLD].len, inputs->runs[NEW].len), switches = 0;
+	VEC(struct run_start) turns = {};
+	bool done = true;
+
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &inputs->runs[side])
+			done &= vec_push(&turns,
+					 (struct run_start){ .start = run->start, .side = side });
+	vec_sort(&turns, compare_turns);
+	for (size_t i = 1; i < turns.len; i++)
+		switches += turns.at[i].side != turns.at[i - 1].side;
+	vec_free(&turns);
+	inputs->is_interleaved = fewer > 1 && switches >= fewer;
+	for (enum side side = OLD; side < SIDES; side++)
+		vec_each (run, &inputs->runs[side])
+			inputs->is_interleaved &= streq(run->host, inputs->runs[OLD].at->host);
+	return done;
+}
+
+/* Whether the last trace is of one recording with any from `first` on. */
+static bool has_kin(const struct diff_inputs *inputs, size_t first)
+{
+	for (size_t i = first; i + 1 < inputs->len; i++)
+		if (traces_are_kin(&inputs->at[i].profile.trace, &vec_last(inputs)->profile.trace))
+			return true;
+	return false;
+}
+
+static bool load_trace(struct diff_inputs *inputs, enum side side, const struct strings *paths,
+		       const struct read_options *reading, const struct listener *listener,
+		       struct error *err)
+{
+	static const char *const sums[SIDES] = { "the old side", "the new side" };
+	struct diff_input *trace = &inputs->at[inputs->len++];
+	struct input *input = &trace->profile.trace.input;
+
+	trace->side = side;
+	if (!profile_load_all(&trace->profile, paths, reading, listener, err))
+		return false;
+	input->name = inputs->options->names[side] ?: paths->len > 1 ? sums[side] : input->name;
+	return true;
+}
+
+/* Files that are pieces of one run must not pass for so many runs, so such a side is merged. */
+static bool load_side(struct diff_inputs *inputs, enum side side,
+		      const struct read_options *reading, const struct listener *listener,
+		      struct error *err)
+{
+	const struct strings *paths = &inputs->options->traces[side];
+	size_t first = inputs->len;
+	bool is_merged = reading->filter.hosts.len;
+
+	for (size_t i = 0; i < paths->len && !is_merged; i++) {
+		if (!load_trace(inputs, side, &(struct strings){ .at = &paths->at[i], .len = 1 },
+				reading, listener, err))
+			return false;
+		is_merged = has_kin(inputs, first);
+	}
+	if (!is_merged)
+		return true;
+	while (inputs->len > first)
+		profile_free(&inputs->at[--inputs->len].profile);
+	return load_trace(inputs, side, paths, reading, listener, err);
+}
+
+static bool load_traces(struct diff_inputs *inputs, const struct read_options *reading,
+			const struct listener *listener, struct error *err)
+{
+	const struct diff_options *options = inputs->options;
+
+	inputs->at =
+		calloc(options->traces[OLD].len + options->traces[NEW].len, sizeof(*inputs->at));
+	return (inputs->at || fail_memory(err)) && load_side(inputs, OLD, reading, listener, err) &&
+	       load_side(inputs, NEW, reading, listener, err);
+}
+
+bool inputs_load(struct diff_inputs *inputs, const struct diff_options *options,
+		 const struct read_options *reading, const struct listener *listener,
+		 struct error *err)
+{
+	*inputs = (struct diff_inputs){ .options = options };
+	if (!load_traces(inputs, reading, listener, err) || !choose_event(inputs, err))
+		return false;
+	check_stacks(inputs, listener);
+	vec_each (trace, inputs) {
+		if (!profile_name(&trace->profile,
+				  options->sort == BY_SRCLINE ? NAMING_LINES : NAMING_FUNCTIONS,
+				  err))
+			return false;
+		if (!choose_runs(inputs, trace))
+			return fail_memory(err);
+	}
+	if (!inputs_add_unseen(inputs))
+		return fail_memory(err);
+	if (options->per == PER_SHARE)
+		scale_to_shares(inputs);
+	if (options->per == PER_HIT && !scale_to_hits(inputs, err))
+		return false;
+	inputs_warn(inputs, listener);
+	return find_interleaving(inputs) || fail_memory(err);
+}

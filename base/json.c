@@ -82,6 +82,14 @@ void json_null(struct json *json, const char *key)
 	json_string(json, key, NULL);
 }
 
+void json_strings(struct json *json, const char *key, const struct strings *values)
+{
+	json_array(json, key);
+	vec_each (value, values)
+		json_string(json, NULL, *value);
+	json_end_array(json);
+}
+
 void json_uint(struct json *json, const char *key, uint64_t value)
 {
 	begin_value(json, key);

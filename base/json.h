@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "base/util.h"
+#include "base/vec.h"
 
 struct json {
 	FILE *out;
@@ -22,6 +22,8 @@ void json_end_array(struct json *json);
 void json_string(struct json *json, const char *key, const char *value);
 /* NULL and "" are written as null. */
 void json_optional(struct json *json, const char *key, const char *value);
+/* As an array. */
+void json_strings(struct json *json, const char *key, const struct strings *values);
 void json_uint(struct json *json, const char *key, uint64_t value);
 void json_sint(struct json *json, const char *key, int64_t value);
 /* To four decimals. What is not finite is written as null. */

@@ -14,6 +14,7 @@ libbase_a_SOURCES = \
 	base/json.c base/json.h \
 	base/library.c base/library.h \
 	base/map.c base/map.h \
+	base/memstream.h \
 	base/nearest.c base/nearest.h \
 	base/output.c base/output.h \
 	base/parallel.c base/parallel.h \

@@ -40,9 +40,8 @@ libreader_a_SOURCES = \
 	reader/views/screen.c reader/views/screen.h \
 	reader/views/annotate/annotate.c reader/views/annotate/annotate.h \
 	reader/views/annotate/annotation.c reader/views/annotate/annotation.h \
-	reader/views/annotate/choice.c reader/views/annotate/choice.h \
 	reader/views/annotate/code.c reader/views/annotate/code.h \
-	reader/views/annotate/json.c reader/views/annotate/json.h \
+	reader/views/annotate/json.c \
 	reader/views/annotate/layout.c reader/views/annotate/layout.h \
 	reader/views/annotate/objdump.c reader/views/annotate/objdump.h \
 	reader/views/annotate/page.c reader/views/annotate/page.h \
@@ -66,7 +65,6 @@ libreader_a_SOURCES = \
 	reader/views/diff/student.c reader/views/diff/student.h \
 	reader/views/diff/text.c \
 	reader/views/diff/unseen.c \
-	reader/views/diff/warnings.c \
 	reader/views/export/chrome.c \
 	reader/views/export/export.c reader/views/export/export.h \
 	reader/views/export/html.c \
@@ -81,7 +79,6 @@ libreader_a_SOURCES = \
 	reader/views/info/markers.c reader/views/info/markers.h \
 	reader/views/report/formats.c \
 	reader/views/report/markers.c \
-	reader/views/report/neighbours.c reader/views/report/neighbours.h \
 	reader/views/report/report.c reader/views/report/report.h \
 	reader/views/report/text.c \
 	reader/views/report/view.h \
@@ -92,8 +89,6 @@ libreader_a_SOURCES = \
 	reader/views/top/lexicon.c reader/views/top/lexicon.h \
 	reader/views/top/table.c reader/views/top/table.h \
 	reader/views/web/assets.h \
-	reader/views/web/calls.c reader/views/web/calls.h \
-	reader/views/web/cells.c reader/views/web/cells.h \
 	reader/views/web/page.c reader/views/web/page.h
 
 nodist_libreader_a_SOURCES = reader/views/web/assets.c

@@ -27,12 +27,22 @@ static bool set_per(void *target, struct argument argument, struct error *err)
 	return strchr(argument.text, ':') || set_choice(&diff->per, argument, err);
 }
 
+static bool set_sort(void *target, struct argument argument, struct error *err)
+{
+	struct sort_keys keys = {};
+
+	if (!set_choice(target, argument, err) || !sort_keys_parse(&keys, argument.text, err))
+		return false;
+	*(enum sort_key *)target = keys.at[0];
+	return true;
+}
+
 static const struct option options[] = {
 	OPTION(0, "old", "FILE...", add_string, AT(diff.traces[OLD]), "traces of the old program"),
 	OPTION(0, "new", "FILE...", add_string, AT(diff.traces[NEW]), "traces of the new program"),
 	OPTION(0, "children", NULL, set_flag, AT(diff.by_total),
 	       "compare functions with all that they call"),
-	OPTION('s', "sort", "symbol|dso|comm|srcline", set_choice, AT(diff.sort), "what a row is"),
+	OPTION('s', "sort", "symbol|dso|comm|srcline", set_sort, AT(diff.sort), "what a row is"),
 	OPTION(0, "per", "run|second|share|PROVIDER:NAME", set_per, AT(diff),
 	       "what cost is compared; run is the default"),
 	OPTION('e', "event", "NAME", set_string, AT(diff.event), "the event to compare"),

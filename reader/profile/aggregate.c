@@ -2,80 +2,66 @@
 
 #include "reader/profile/wall.h"
 
-/* The row that a group of inline frames last had, which spares most lookups. */
-struct recent {
+bool stack_cursor_next(struct stack_cursor *stack)
+{
+	const struct profile *profile = stack->profile;
+
+	for (size_t i = stack->bucket ? stack->bucket - profile->buckets.at + 1 : 0;
+	     i < profile->buckets.len; i++) {
+		stack->bucket = &profile->buckets.at[i];
+		if (stack->event && !bucket_is_of(profile, stack->bucket, stack->event))
+			continue;
+		stack->failed = !profile_expand(profile, stack->bucket, &stack->frames);
+		stack->self = bucket_self_depth(profile, stack->bucket, &stack->frames);
+		return !stack->failed;
+	}
+	return false;
+}
+
+/* The index plus 1 of the row for a key, which is made for that frame if it is new; or else 0. */
+static uint32_t find_row(struct rows *rows, struct map *by_key, uint64_t a, uint64_t b,
+			 const struct stack_cursor *stack, size_t depth)
+{
+	struct row row = { .frame = stack->frames.at[depth],
+			   .context = &stack->profile->contexts.at[stack->bucket->context] };
+
+	return map_get(by_key, a, b)					       ?:
+		       vec_push(rows, row) && map_put(by_key, a, b, rows->len) ? rows->len :
+										 0;
+}
+
+/* The row that a group of frames last had, which spares most lookups. */
+struct recent_row {
 	uint32_t context_group, row; /* the row plus 1 */
 };
 
-struct gatherer {
-	struct rows *rows;
-	const struct grouping *grouping;
-	struct map by_groups;
-	struct arena arena;
-	struct recent *recent;
-};
-
-static struct row *find_row(struct gatherer *gatherer, const struct inline_frame *frame,
-			    uint32_t context)
-{
-	const struct grouping *grouping = gatherer->grouping;
-	uint32_t group = grouping_of_frame(grouping, frame), who = grouping->of_context.at[context];
-	struct recent *recent = &gatherer->recent[group];
-	struct rows *rows = gatherer->rows;
-
-	if (!recent->row || recent->context_group != who)
-		*recent = (struct recent){ .context_group = who,
-					   .row = map_get(&gatherer->by_groups, group, who) };
-	if (!recent->row) {
-		if (!vec_push(
-			    rows,
-			    (struct row){ .frame = frame,
-					  .context = &grouping->profile->contexts.at[context] }) ||
-		    !map_put(&gatherer->by_groups, group, who, rows->len))
-			return NULL;
-		recent->row = rows->len;
-	}
-	return &rows->at[recent->row - 1];
-}
-
-static void gatherer_free(struct gatherer *gatherer)
-{
-	map_free(&gatherer->by_groups);
-	arena_free(&gatherer->arena);
-}
-
 bool rows_gather(struct rows *rows, const struct grouping *grouping,
-		 const struct trace_event *event, const bool *selected)
+		 const struct trace_event *event)
 {
-	const struct profile *profile = grouping->profile;
-	AUTO(frame_list_free) struct frame_list stack = {};
-	AUTO(gatherer_free) struct gatherer gatherer = { .rows = rows, .grouping = grouping };
+	AUTO(stack_cursor_free)
+	struct stack_cursor stack = { .profile = grouping->profile, .event = event };
+	AUTO(arena_free) struct arena arena = {};
+	struct recent_row *recents = arena_alloc(&arena, grouping->frame_groups * sizeof(*recents));
+	AUTO(map_free) struct map by_groups = {};
 
-	gatherer.recent =
-		arena_alloc(&gatherer.arena, grouping->frame_groups * sizeof(*gatherer.recent));
-	if (!gatherer.recent)
-		return false;
-	for (size_t number = 1; number <= profile->buckets.len; number++) {
-		const struct bucket *bucket = &profile->buckets.at[number - 1];
-		size_t self;
+	while (recents && stack_cursor_next(&stack)) {
+		uint32_t who = grouping->of_context.at[stack.bucket->context];
 
-		if (!bucket_is_of(profile, bucket, event))
-			continue;
-		if (!profile_expand(profile, bucket, &stack))
-			return false;
-		self = bucket_self_depth(profile, bucket, &stack);
-		for (size_t i = 0; i < stack.len; i++) {
-			struct row *row;
+		for (size_t i = 0; i < stack.frames.len; i++) {
+			uint32_t group = grouping_of_frame(grouping, stack.frames.at[i]);
+			struct recent_row *recent = &recents[group];
 
-			if (!selected[stack.at[i]->function->index])
+			if (!grouping->selected[stack.frames.at[i]->function->index])
 				continue;
-			row = find_row(&gatherer, stack.at[i], bucket->context);
-			if (!row)
+			if (!recent->row || recent->context_group != who)
+				recent->row = find_row(rows, &by_groups, group, who, &stack, i);
+			if (!recent->row)
 				return false;
-			aggregate_add(&row->cost, number, bucket->cost, i == self);
+			recent->context_group = who;
+			aggregate_add_frame(&rows->at[recent->row - 1].cost, &stack, i);
 		}
 	}
-	return true;
+	return recents && !stack.failed;
 }
 
 /* Ties fall the same way wherever the trace is read. */
@@ -98,4 +84,44 @@ static int compare_rows(const void *left, const void *right, void *context)
 void rows_sort(struct rows *rows, bool by_total)
 {
 	vec_sort_with(rows, compare_rows, &by_total);
+}
+
+static bool add_neighbour(struct rows *rows, struct map *by_function,
+			  const struct stack_cursor *stack, size_t depth)
+{
+	uint32_t function = stack->frames.at[depth]->function->index;
+	uint32_t row = find_row(rows, by_function, (uintptr_t)rows, function, stack, depth);
+
+	if (row)
+		aggregate_add(&rows->at[row - 1].cost, (uintptr_t)stack->bucket,
+			      stack->bucket->cost, false);
+	return row;
+}
+
+bool neighbours_gather(struct neighbours *neighbours, const struct profile *profile,
+		       const struct trace_event *event, const struct function *function)
+{
+	AUTO(stack_cursor_free) struct stack_cursor stack = { .profile = profile, .event = event };
+	AUTO(map_free) struct map rows = {};
+
+	while (stack_cursor_next(&stack)) {
+		for (size_t i = 0; i < stack.frames.len; i++) {
+			if (stack.frames.at[i]->function != function)
+				continue;
+			aggregate_add_frame(&neighbours->cost, &stack, i);
+			if ((i && !add_neighbour(&neighbours->callees, &rows, &stack, i - 1)) ||
+			    (i + 1 < stack.frames.len &&
+			     !add_neighbour(&neighbours->callers, &rows, &stack, i + 1)))
+				return false;
+		}
+	}
+	rows_sort(&neighbours->callers, true);
+	rows_sort(&neighbours->callees, true);
+	return !stack.failed;
+}
+
+void neighbours_free(struct neighbours *neighbours)
+{
+	rows_free(&neighbours->callers);
+	rows_free(&neighbours->callees);
 }

@@ -28,6 +28,31 @@ static inline bool aggregate_add(struct aggregate *aggregate, uint64_t stack, st
 	return true;
 }
 
+/* Gives the stack of each of an event's buckets in turn. All but the first two start as zero. */
+struct stack_cursor {
+	const struct profile *profile;
+	const struct trace_event *event; /* NULL for all */
+	const struct bucket *bucket;
+	struct frame_list frames; /* innermost first */
+	size_t self;		  /* the frame whose self cost it is */
+	bool failed;		  /* for lack of memory */
+};
+
+/* False at the end, and when it has failed. */
+bool stack_cursor_next(struct stack_cursor *stack);
+
+static inline void stack_cursor_free(struct stack_cursor *stack)
+{
+	vec_free(&stack->frames);
+}
+
+static inline bool aggregate_add_frame(struct aggregate *aggregate,
+				       const struct stack_cursor *stack, size_t depth)
+{
+	return aggregate_add(aggregate, (uintptr_t)stack->bucket, stack->bucket->cost,
+			     depth == stack->self);
+}
+
 /* Of the flat profile, which has one for each distinct value of the keys. */
 struct row {
 	/* One of each that belongs to the row, and so has its values of the keys. */
@@ -46,7 +71,21 @@ static inline void rows_free(struct rows *rows)
 	vec_free(rows);
 }
 
-/* `selected` has a flag for each function. False when out of memory. */
+/* Of the selected frames. False when out of memory. */
 bool rows_gather(struct rows *rows, const struct grouping *grouping,
-		 const struct trace_event *event, const bool *selected);
+		 const struct trace_event *event);
 void rows_sort(struct rows *rows, bool by_total);
+
+/*
+ * The functions that call one function, and those that it calls, heaviest first. Inlining counts as
+ * calling. A row's total is of the samples whose stacks have that call, once or more.
+ */
+struct neighbours {
+	struct rows callers, callees;
+	struct aggregate cost; /* of the function itself */
+};
+
+/* False when out of memory. */
+bool neighbours_gather(struct neighbours *neighbours, const struct profile *profile,
+		       const struct trace_event *event, const struct function *function);
+void neighbours_free(struct neighbours *neighbours);

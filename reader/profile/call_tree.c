@@ -1,130 +1,221 @@
 #include "reader/profile/call_tree.h"
 
-struct grower {
-	struct tree *tree;
-	const struct grouping *grouping;
-	const struct tree_shape *shape;
-	struct map children;
-	/* The nodes of the last stack, with their keys: the next mostly starts the same. */
-	VEC(struct step {
-		uint64_t key;
-		uint32_t node;
-	}) path;
+#include "reader/profile/aggregate.h"
+
+bool call_tree_init(struct call_tree *tree)
+{
+	*tree = (struct call_tree){};
+	return vec_extend(&tree->nodes, CALL_ROOT + 1);
+}
+
+bool call_tree_step(struct call_tree *tree, uint32_t *node, uint64_t key)
+{
+	uint32_t parent = *node, first = tree->nodes.at[parent].first_child;
+
+	*node = !first || tree->nodes.at[first].key == key ?
+			first :
+			map_get(&tree->later_children, parent, key);
+	if (*node)
+		return true;
+	*node = tree->nodes.len;
+	if (!vec_push(&tree->nodes, (struct call_node){ .key = key, .parent = parent }))
+		return false;
+	tree->nodes.at[parent].first_child = first ?: *node;
+	return !first || map_put(&tree->later_children, parent, key, *node);
+}
+
+void call_tree_free(struct call_tree *tree)
+{
+	vec_free(&tree->nodes);
+	map_free(&tree->later_children);
+	vec_free(&tree->costs);
+}
+
+/* A stack on its way into an inverted tree. */
+struct caller_cursor {
+	const struct bucket *bucket;
+	const struct inline_frame *frame; /* the next to be added, or NULL */
+	uint32_t stack_node, taken; /* where that is from, and how many frames are used up there */
+	uint32_t node;		    /* of the tree, that it has reached */
 };
 
-static bool step_down(struct grower *grower, size_t depth, uint64_t key, struct tree_node model,
-		      struct cost cost)
-{
-	struct tree *tree = grower->tree;
-	uint32_t node;
+struct tree_builder {
+	struct call_tree *tree;
+	const struct grouping *grouping;
+	const struct trace_event *event;
+	const struct call_tree_shape *shape;
+	VEC(struct caller_cursor) cursors;
+};
 
-	if (depth >= grower->path.len || grower->path.at[depth].key != key) {
-		model.parent = depth ? grower->path.at[depth - 1].node : TREE_ROOT;
-		node = map_get(&grower->children, model.parent, key);
-		if (!node && (!vec_push(tree, model) ||
-			      !map_put(&grower->children, model.parent, key, node = tree->len - 1)))
-			return false;
-		grower->path.len = depth;
-		if (!vec_push(&grower->path, (struct step){ .key = key, .node = node }))
-			return false;
-	}
-	cost_add(&tree->at[grower->path.at[depth].node].total, cost);
-	return true;
+static bool is_selected(const struct tree_builder *builder, const struct inline_frame *frame)
+{
+	return builder->grouping->selected[frame->function->index];
 }
 
-static bool add_stack(struct grower *grower, const struct bucket *bucket,
-		      const struct frame_list *stack)
+/* With no frame, to the bucket's context. */
+static bool step_to(struct tree_builder *builder, uint32_t *node, const struct bucket *bucket,
+		    const struct inline_frame *frame)
 {
-	const struct grouping *grouping = grower->grouping;
-	const struct tree_shape *shape = grower->shape;
-	struct tree_node model = { .context = &grouping->profile->contexts.at[bucket->context] };
-	size_t last = stack->len - 1, first = 0, depth = 0;
+	const struct grouping *grouping = builder->grouping;
+	struct call_tree *tree = builder->tree;
+	const struct context *context = &grouping->profile->contexts.at[bucket->context];
+	uint64_t key = !frame		       ? grouping->of_context.at[bucket->context] :
+		       builder->shape->by_name ? (uintptr_t)frame->function->name :
+						 grouping_of_frame(grouping, frame);
 
-	while (first <= last &&
-	       !shape->selected[stack->at[shape->is_inverted ? first : last - first]
-					->function->index])
-		first++;
-	if (first > last)
-		return true;
-	cost_add(&grower->tree->at[TREE_ROOT].total, bucket->cost);
-	if (!step_down(grower, 0, grouping->of_context.at[bucket->context], model, bucket->cost))
+	return call_tree_step(tree, node, key) &&
+	       (*node < tree->costs.len ||
+		vec_push(&tree->costs, (struct call_cost){ .frame = frame, .context = context }));
+}
+
+static bool add_callees(struct tree_builder *builder)
+{
+	AUTO(stack_cursor_free)
+	struct stack_cursor stack = { .profile = builder->grouping->profile,
+				      .event = builder->event };
+	struct call_tree *tree = builder->tree;
+
+	while (stack_cursor_next(&stack)) {
+		size_t depth = stack.frames.len;
+		uint32_t node = CALL_ROOT;
+
+		while (depth && !is_selected(builder, stack.frames.at[depth - 1]))
+			depth--;
+		if (!depth)
+			continue;
+		if (!step_to(builder, &node, stack.bucket, NULL))
+			return false;
+		for (size_t i = builder->shape->starts_at_selected ? depth : stack.frames.len; i--;)
+			if (!step_to(builder, &node, stack.bucket, stack.frames.at[i]))
+				return false;
+		cost_add(&tree->costs.at[node].self, stack.bucket->cost);
+	}
+	for (size_t i = tree->nodes.len; --i;) {
+		cost_add(&tree->costs.at[i].total, tree->costs.at[i].self);
+		cost_add(&tree->costs.at[tree->nodes.at[i].parent].total, tree->costs.at[i].total);
+	}
+	return !stack.failed;
+}
+
+/* Gives the frames of profile_expand() one by one. False after the last. */
+static bool next_caller(const struct profile *profile, struct caller_cursor *cursor)
+{
+	for (; cursor->stack_node != NO_NODE; cursor->taken = 0) {
+		const struct stack_node *node = &profile->nodes.at[cursor->stack_node];
+		const struct site *site = &profile->sites.at[node->site];
+
+		if (cursor->taken < site->frame_count) {
+			cursor->frame = &profile->frames.at[site->first_frame + site->frame_count -
+							    ++cursor->taken];
+			return true;
+		}
+		cursor->stack_node = node->parent;
+	}
+	cursor->frame =
+		!cursor->taken++ && bucket_is_cut(profile, cursor->bucket) ? &profile->cut : NULL;
+	return cursor->frame;
+}
+
+static bool start_callers(struct tree_builder *builder, const struct bucket *bucket)
+{
+	struct caller_cursor cursor = { .bucket = bucket, .stack_node = bucket->node };
+
+	do {
+		if (!next_caller(builder->grouping->profile, &cursor))
+			return true;
+	} while (!is_selected(builder, cursor.frame));
+	if (!step_to(builder, &cursor.node, bucket, NULL))
 		return false;
-	for (size_t i = shape->starts_at_selected ? first : 0; i <= last; i++) {
-		model.frame = stack->at[shape->is_inverted ? i : last - i];
-		if (!step_down(grower, ++depth,
-			       shape->by_name ? (uintptr_t)model.frame->function->name :
-						grouping_of_frame(grouping, model.frame),
-			       model, bucket->cost))
-			return false;
-	}
-	cost_add(&grower->tree->at[grower->path.at[depth].node].self, bucket->cost);
-	return true;
+	cost_add(&builder->tree->costs.at[CALL_ROOT].total, bucket->cost);
+	cost_add(&builder->tree->costs.at[cursor.node].total, bucket->cost);
+	return vec_push(&builder->cursors, cursor);
 }
 
-static const char *name_of(const struct tree_node *node)
+/*
+ * Stacks share few of their inner frames, so a whole inverted tree has a node for nearly every
+ * frame of every stack. It grows a level at a time, and only under the nodes that reach the limit.
+ */
+static bool add_callers(struct tree_builder *builder)
 {
-	return node->frame ? node->frame->function->name : node->context->thread.comm;
+	const struct profile *profile = builder->grouping->profile;
+	uint64_t whole = profile_cost(profile, builder->event).weight;
+	struct call_tree *tree = builder->tree;
+
+	vec_each (bucket, &profile->buckets)
+		if (bucket_is_of(profile, bucket, builder->event) &&
+		    !start_callers(builder, bucket))
+			return false;
+	for (size_t kept = 0; builder->cursors.len; builder->cursors.len = kept, kept = 0) {
+		vec_each (cursor, &builder->cursors) {
+			if (percent_of(tree->costs.at[cursor->node].total.weight, whole) <
+			    builder->shape->percent_limit)
+				continue;
+			if (!step_to(builder, &cursor->node, cursor->bucket, cursor->frame))
+				return false;
+			cost_add(&tree->costs.at[cursor->node].total, cursor->bucket->cost);
+			if (next_caller(profile, cursor))
+				builder->cursors.at[kept++] = *cursor;
+			else
+				cost_add(&tree->costs.at[cursor->node].self, cursor->bucket->cost);
+		}
+	}
+	return true;
 }
 
 static int compare_siblings(const void *left, const void *right, void *context)
 {
-	const struct grower *grower = context;
-	const struct tree_node *a = &grower->tree->at[*(const uint32_t *)left];
-	const struct tree_node *b = &grower->tree->at[*(const uint32_t *)right];
+	const struct tree_builder *builder = context;
+	const struct call_tree *tree = builder->tree;
+	uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
+	const struct call_cost *a = &tree->costs.at[i], *b = &tree->costs.at[j];
 
-	return COMPARE(a->parent, b->parent)							?:
-		       (grower->shape->by_name ? 0 : COMPARE(b->total.weight, a->total.weight)) ?:
-		       strcmp(name_of(a), name_of(b))						?:
-		       COMPARE(a, b);
+	return COMPARE(tree->nodes.at[i].parent, tree->nodes.at[j].parent)			 ?:
+		       (builder->shape->by_name ? 0 : COMPARE(b->total.weight, a->total.weight)) ?:
+		       strcmp(call_name(a), call_name(b))					 ?:
+		       COMPARE(i, j);
 }
 
-static bool link_children(struct grower *grower)
+static bool link_siblings(struct tree_builder *builder)
 {
 	AUTO(indices_free) struct indices order = {};
-	struct tree *tree = grower->tree;
+	struct call_node *nodes = builder->tree->nodes.at;
 
-	for (uint32_t node = TREE_ROOT + 1; node < tree->len; node++)
+	for (uint32_t node = CALL_ROOT + 1; node < builder->tree->nodes.len; node++) {
+		nodes[nodes[node].parent].first_child = CALL_ROOT;
 		if (!vec_push(&order, node))
 			return false;
-	vec_sort_with(&order, compare_siblings, grower);
+	}
+	vec_sort_with(&order, compare_siblings, builder);
 	for (size_t i = order.len; i--;) {
-		struct tree_node *node = &tree->at[order.at[i]];
+		struct call_node *node = &nodes[order.at[i]];
 
-		node->next_sibling = tree->at[node->parent].first_child;
-		tree->at[node->parent].first_child = order.at[i];
+		node->next_sibling = nodes[node->parent].first_child;
+		nodes[node->parent].first_child = order.at[i];
 	}
 	return true;
 }
 
-static void grower_free(struct grower *grower)
+bool call_tree_build(struct call_tree *tree, const struct grouping *grouping,
+		     const struct trace_event *event, const struct call_tree_shape *shape)
 {
-	map_free(&grower->children);
-	vec_free(&grower->path);
+	struct tree_builder builder = {
+		.tree = tree, .grouping = grouping, .event = event, .shape = shape
+	};
+	bool done = call_tree_init(tree) && vec_extend(&tree->costs, CALL_ROOT + 1) &&
+		    (shape->is_inverted ? add_callers(&builder) : add_callees(&builder));
+
+	vec_free(&builder.cursors);
+	map_free(&tree->later_children);
+	return done && link_siblings(&builder);
 }
 
-bool tree_grow(struct tree *tree, const struct grouping *grouping, const struct trace_event *event,
-	       const struct tree_shape *shape)
+uint32_t call_tree_next(const struct call_tree *tree, uint32_t node, bool descend)
 {
-	AUTO(grower_free)
-	struct grower grower = { .tree = tree, .grouping = grouping, .shape = shape };
-	AUTO(frame_list_free) struct frame_list stack = {};
-	const struct profile *profile = grouping->profile;
+	const struct call_node *nodes = tree->nodes.at;
 
-	if (!vec_extend(tree, TREE_ROOT + 1))
-		return false;
-	vec_each (bucket, &profile->buckets)
-		if (bucket_is_of(profile, bucket, event) &&
-		    (!profile_expand(profile, bucket, &stack) ||
-		     !add_stack(&grower, bucket, &stack)))
-			return false;
-	return link_children(&grower);
-}
-
-uint32_t tree_next(const struct tree *tree, uint32_t node, bool descend)
-{
-	if (descend && tree->at[node].first_child)
-		return tree->at[node].first_child;
-	while (node != TREE_ROOT && !tree->at[node].next_sibling)
-		node = tree->at[node].parent;
-	return tree->at[node].next_sibling;
+	if (descend && nodes[node].first_child)
+		return nodes[node].first_child;
+	while (node != CALL_ROOT && !nodes[node].next_sibling)
+		node = nodes[node].parent;
+	return nodes[node].next_sibling;
 }

@@ -201,8 +201,9 @@ static bool concerns(const struct caveat_record *caveat, const struct trace *tra
 	return false;
 }
 
-bool caveat_is_due(const struct caveat_record *caveat, const struct trace *trace,
-		   const struct trace_event *event)
+/* Whether it concerns the event (any, if NULL), and is the first with its text. */
+static bool caveat_is_due(const struct caveat_record *caveat, const struct trace *trace,
+			  const struct trace_event *event)
 {
 	for (const struct caveat_record *other = trace->caveats.at; other < caveat; other++)
 		if (other->text == caveat->text && concerns(other, trace, event))
@@ -266,6 +267,15 @@ static void write_json_warning(void *json, const char *text)
 	json_string(json, NULL, text);
 }
 
+void profile_write_gap_list(const struct profile *profile, const struct trace_event *event,
+			    struct json *json, const char *key)
+{
+	json_array(json, key);
+	profile_tell_gaps(profile, event,
+			  &(struct listener){ .warning = write_json_warning, .context = json });
+	json_end_array(json);
+}
+
 void profile_write_gaps(const struct profile *profile, const struct trace_event *event,
 			struct json *json)
 {
@@ -276,8 +286,37 @@ void profile_write_gaps(const struct profile *profile, const struct trace_event 
 	json_uint(json, "hidden_kernel_ns", coverage.hidden_ns);
 	json_uint(json, "unseen_ns", coverage.unseen_ns);
 	json_uint(json, "stolen_ns", coverage.cpu.stolen_ns);
-	json_array(json, "gaps");
-	profile_tell_gaps(profile, event,
-			  &(struct listener){ .warning = write_json_warning, .context = json });
+	profile_write_gap_list(profile, event, json, "gaps");
+}
+
+void profile_tell_doubts(const struct profile *profile, const struct listener *to)
+{
+	vec_each (each, &profile->trace.binaries) {
+		const struct dso *dso = (*each)->dso;
+
+		if (dso && dso->binary == *each && (*each)->resolution.match == MATCH_PATH)
+			tell_warning(to,
+				     "%s was found by its path alone, so its names may be wrong",
+				     dso->name);
+	}
+	if (filter_is_set(&profile->options->filter))
+		tell_note(to, "this is only the part of the trace that passed a filter");
+}
+
+void profile_write_event(const struct profile *profile, const struct trace_event *event,
+			 struct cost whole, struct json *json)
+{
+	const struct trace *trace = &profile->trace;
+
+	json_string(json, "event", event->record.name);
+	json_uint(json, "samples", whole.samples);
+	json_uint(json, "weight", whole.weight);
+	json_string(json, "unit", event->record.unit == UNIT_NS ? "ns" : "count");
+	json_bool(json, "complete", trace_is_complete(trace));
+	profile_write_gaps(profile, event, json);
+	json_array(json, "caveats");
+	vec_each (caveat, &trace->caveats)
+		if (caveat_is_due(caveat, trace, event))
+			json_string(json, NULL, caveat->text);
 	json_end_array(json);
 }

@@ -1,5 +1,4 @@
-/* What a trace does not show, in sentences: nothing that was missed is left for the user to guess.
- */
+/* What a trace does not show, in sentences: nothing that was missed is left to be guessed. */
 #pragma once
 
 #include "reader/profile/profile.h"
@@ -8,13 +7,18 @@
  * also gets those of markers that have no stacks, and so no report of their own. */
 void profile_tell_gaps(const struct profile *profile, const struct trace_event *event,
 		       const struct listener *to);
-/* The same for one event, as members of an object that is open: the figures, and the sentences. */
+/* The same for one event, as an array. */
+void profile_write_gap_list(const struct profile *profile, const struct trace_event *event,
+			    struct json *json, const char *key);
+/* As members of an object that is open: the figures, and that array. */
 void profile_write_gaps(const struct profile *profile, const struct trace_event *event,
 			struct json *json);
+/* Those members, with what the event is. `whole` is the cost that passed the filter. */
+void profile_write_event(const struct profile *profile, const struct trace_event *event,
+			 struct cost whole, struct json *json);
 /* The clock that should cover the CPU time and is the event or a part of it, or NULL. */
 const struct trace_event *event_clock(const struct trace *trace, const struct trace_event *event);
 /* Only those of the time off the CPU, for a summary of it that follows another event's report. */
 void trace_tell_waiting_gaps(const struct trace *trace, const struct listener *to);
-/* Whether one of the trace's concerns the event (any, if NULL), and is the first with its text. */
-bool caveat_is_due(const struct caveat_record *caveat, const struct trace *trace,
-		   const struct trace_event *event);
+/* What a picture needs besides the gaps: names that may be wrong, and the filter. */
+void profile_tell_doubts(const struct profile *profile, const struct listener *to);

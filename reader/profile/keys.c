@@ -15,6 +15,17 @@ const char *sort_key_name(enum sort_key key)
 	return names[key] ?: attribute_name(key - SORT_ATTRIBUTES);
 }
 
+const char *sort_key_title(enum sort_key key)
+{
+	static const char *const titles[SORT_KEY_COUNT] = {
+		[SORT_SYMBOL] = "Function", [SORT_DSO] = "Object", [SORT_SRCLINE] = "Line",
+		[SORT_COMM] = "Command",    [SORT_PID] = "Pid",	   [SORT_TID] = "Tid",
+		[SORT_CPU] = "CPU",	    [SORT_HOST] = "Host",  [SORT_STATE] = "State",
+	};
+
+	return titles[key];
+}
+
 bool sort_keys_have(const struct sort_keys *keys, enum sort_key key)
 {
 	for (size_t i = 0; i < keys->len; i++)
@@ -111,12 +122,13 @@ static bool group_frame(struct map *map, const struct sort_keys *keys,
 }
 
 bool grouping_make(struct grouping *grouping, const struct profile *profile,
-		   const struct sort_keys *keys)
+		   const struct sort_keys *keys, const struct selection *selection)
 {
 	AUTO(map_free) struct map frames = {}, contexts = {};
 
-	*grouping = (struct grouping){ .profile = profile };
-	if (!vec_extend(&grouping->of_frame, profile->frames.len) ||
+	*grouping = (struct grouping){ .profile = profile,
+				       .selected = selection_mark(selection, profile) };
+	if (!grouping->selected || !vec_extend(&grouping->of_frame, profile->frames.len) ||
 	    !vec_extend(&grouping->of_context, profile->contexts.len) ||
 	    !group_frame(&frames, keys, &profile->cut, &grouping->of_cut))
 		return false;
@@ -137,6 +149,7 @@ void grouping_free(struct grouping *grouping)
 {
 	vec_free(&grouping->of_frame);
 	vec_free(&grouping->of_context);
+	free(grouping->selected);
 }
 
 void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,

@@ -28,19 +28,34 @@ bool sort_keys_have(const struct sort_keys *keys, enum sort_key key);
 /* Puts the host before the first key whose numbers mean something on one host only. */
 void sort_keys_part_hosts(struct sort_keys *keys);
 const char *sort_key_name(enum sort_key key);
+/* Of its column in a table. */
+const char *sort_key_title(enum sort_key key);
 
-/* Numbers the inline frames and the contexts so that those which the keys do not tell apart are
- * equal. */
+/* The frames that the user asked to see. An empty list lets everything through. */
+struct selection {
+	struct strings dsos, symbols; /* globs */
+};
+
+/* A flag for each function of the profile, to be freed; NULL when out of memory. */
+bool *selection_mark(const struct selection *selection, const struct profile *profile);
+
+static inline bool selection_is_set(const struct selection *selection)
+{
+	return selection->dsos.len || selection->symbols.len;
+}
+
+/* Numbers frames and contexts, so that those which the keys do not tell apart are equal. */
 struct grouping {
 	const struct profile *profile;
 	struct indices of_frame, of_context;
 	uint32_t of_cut;
 	size_t frame_groups;
+	bool *selected; /* by function */
 };
 
 /* False when out of memory. */
 bool grouping_make(struct grouping *grouping, const struct profile *profile,
-		   const struct sort_keys *keys);
+		   const struct sort_keys *keys, const struct selection *selection);
 void grouping_free(struct grouping *grouping);
 
 static inline uint32_t grouping_of_frame(const struct grouping *grouping,
@@ -58,16 +73,3 @@ void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_fr
 
 /* Appends a function's name, and what tells it from its namesakes. */
 void function_title(struct buffer *out, const struct function *function);
-
-/* The frames that the user asked to see. An empty list lets everything through. */
-struct selection {
-	struct strings dsos, symbols; /* globs */
-};
-
-/* A flag for each function of the profile, to be freed; NULL when out of memory. */
-bool *selection_mark(const struct selection *selection, const struct profile *profile);
-
-static inline bool selection_is_set(const struct selection *selection)
-{
-	return selection->dsos.len || selection->symbols.len;
-}

@@ -145,9 +145,7 @@ bool profile_expand(const struct profile *profile, const struct bucket *bucket,
 		for (uint32_t i = site->frame_count; i--;)
 			stack->at[stack->len++] = &profile->frames.at[site->first_frame + i];
 	}
-	/* A sample with no frames at all is as good as cut. */
-	return (stack->len && !profile->contexts.at[bucket->context].is_cut) ||
-	       vec_push(stack, &profile->cut);
+	return !bucket_is_cut(profile, bucket) || vec_push(stack, &profile->cut);
 }
 
 struct cost profile_cost(const struct profile *profile, const struct trace_event *event)

@@ -133,6 +133,12 @@ static inline bool bucket_is_of(const struct profile *profile, const struct buck
 	return event_is_wall(event) ? context_state(context) : context->event == event->record.id;
 }
 
+/* A sample with no frames at all is as good as cut. */
+static inline bool bucket_is_cut(const struct profile *profile, const struct bucket *bucket)
+{
+	return bucket->node == NO_NODE || profile->contexts.at[bucket->context].is_cut;
+}
+
 /*
  * A cost as one whole number, for folded stacks and their like: samples, or microseconds if the
  * event has stretches. Samples that were taken at several rates count as at the highest.

@@ -42,18 +42,10 @@ struct listener notices_listener(struct notices *notices)
 				  .note = keep_note };
 }
 
-static void write_list(struct json *json, const char *key, const struct strings *list)
-{
-	json_array(json, key);
-	vec_each (text, list)
-		json_string(json, NULL, *text);
-	json_end_array(json);
-}
-
 bool notices_write(const struct notices *notices, struct json *json)
 {
-	write_list(json, "warnings", &notices->warnings);
-	write_list(json, "notes", &notices->notes);
+	json_strings(json, "warnings", &notices->warnings);
+	json_strings(json, "notes", &notices->notes);
 	return !notices->failed;
 }
 
@@ -62,18 +54,4 @@ void notices_free(struct notices *notices)
 	arena_free(&notices->arena);
 	vec_free(&notices->warnings);
 	vec_free(&notices->notes);
-}
-
-void profile_tell_doubts(const struct profile *profile, const struct listener *to)
-{
-	vec_each (each, &profile->trace.binaries) {
-		const struct dso *dso = (*each)->dso;
-
-		if (dso && dso->binary == *each && (*each)->resolution.match == MATCH_PATH)
-			tell_warning(to,
-				     "%s was found by its path alone, so its names may be wrong",
-				     dso->name);
-	}
-	if (filter_is_set(&profile->options->filter))
-		tell_note(to, "this is only the part of the trace that passed a filter");
 }

@@ -3,6 +3,10 @@
 #include <stdarg.h>
 
 #include "base/text.h"
+#include "base/units.h"
+#include "reader/profile/gaps.h"
+#include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 void screen_color(const struct screen *screen, enum color color)
 {
@@ -48,4 +52,105 @@ static void put_header_line(void *context, const char *text)
 struct listener screen_as_listener(const struct screen *screen)
 {
 	return (struct listener){ .warning = put_header_line, .context = (void *)screen };
+}
+
+static bool has_other_commands(const struct trace *trace)
+{
+	const struct strings *own = &trace->command.argv;
+
+	vec_each (origin, &trace->origins) {
+		if (origin->command.argv.len != own->len)
+			return true;
+		for (size_t i = 0; i < own->len; i++)
+			if (!streq(origin->command.argv.at[i], own->at[i]))
+				return true;
+	}
+	return false;
+}
+
+static void write_hosts_line(FILE *out, const struct trace *trace)
+{
+	AUTO(buffer_free) struct buffer names = {};
+
+	if (trace->origins.len < 2)
+		return;
+	trace_list_hosts(trace, &names);
+	fprintf(out, "# %zu traces from ", trace->origins.len);
+	text_put(out, buffer_text(&names));
+	fputc('\n', out);
+}
+
+/* By time where the number of samples says nothing of the cost. */
+static void write_filter_line(FILE *out, const struct trace_event *event, struct cost whole)
+{
+	struct cost all = event->cost;
+
+	if (event_has_stretches(event))
+		fprintf(out, "# %s of it (%.1f%%) passes the filter, and percentages are of that\n",
+			say_duration((double)whole.weight).text,
+			percent_of(whole.weight, all.weight));
+	else
+		fprintf(out,
+			"# %s of them (%.1f%%) pass the filter, and percentages are of those\n",
+			say_count(whole.samples).text, percent_of(whole.samples, all.samples));
+}
+
+static void write_samples_line(FILE *out, const struct trace *trace,
+			       const struct trace_event *event)
+{
+	const struct event_record *record = &event->record;
+
+	fprintf(out, "# %s", say_duration((double)trace_duration(trace)).text);
+	if (trace->runs.len > 1)
+		fprintf(out, " in %zu runs", trace->runs.len);
+	if (event_is_marker(event) && !event->cost.samples) {
+		fputc('\n', out);
+		return;
+	}
+	if (event_is_marker(event)) {
+		fprintf(out, ", the stacks of %s hit%s of ", say_count(event->cost.samples).text,
+			plural(event->cost.samples));
+		text_put(out, record->name);
+		fputc('\n', out);
+		return;
+	}
+	if (event_has_stretches(event)) {
+		fprintf(out, ", with %s of %s\n", say_duration((double)event->cost.weight).text,
+			event_time_name(event));
+		return;
+	}
+	fprintf(out, ", %s sample%s of ", say_count(event->cost.samples).text,
+		plural(event->cost.samples));
+	text_put(out, record->name);
+	if (record->flags & EVENT_MIXED)
+		fputs(" at several rates", out);
+	else if (record->frequency)
+		fprintf(out, " at %s Hz", say_count(record->frequency).text);
+	if (record->unit == UNIT_NS)
+		fprintf(out, " (%s of CPU time)\n", say_duration((double)event->cost.weight).text);
+	else
+		fprintf(out, " (%s events)\n", say_count(event->cost.weight).text);
+}
+
+void screen_header(const struct screen *screen, const struct profile *profile,
+		   const struct trace_event *event, struct cost whole)
+{
+	struct listener lines = screen_as_listener(screen);
+	FILE *out = screen->out;
+
+	screen_color(screen, COLOR_BOLD);
+	fputs("# ", out);
+	screen_command(screen, &profile->trace);
+	if (has_other_commands(&profile->trace))
+		fputs(" (and other commands)", out);
+	screen_color(screen, COLOR_PLAIN);
+	fputc('\n', out);
+	write_hosts_line(out, &profile->trace);
+	write_samples_line(out, &profile->trace, event);
+	if (filter_is_set(&profile->options->filter) && event->cost.samples)
+		write_filter_line(out, event, whole);
+	else if (!whole.samples && !event_is_marker(event) && !event_has_stretches(event))
+		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
+		      out);
+	profile_tell_gaps(profile, event, &lines);
 }

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "reader/trace/trace.h"
+#include "reader/profile/profile.h"
 
 struct screen {
 	FILE *out;
@@ -19,6 +19,16 @@ enum color {
 	COLOR_YELLOW,
 };
 
+#define HOT_PERCENT 5
+#define WARM_PERCENT 0.5
+
+static inline enum color heat_color(double percent)
+{
+	return percent >= HOT_PERCENT  ? COLOR_RED :
+	       percent >= WARM_PERCENT ? COLOR_GREEN :
+					 COLOR_PLAIN;
+}
+
 void screen_color(const struct screen *screen, enum color color);
 /* For text of our own. What comes from a trace goes through base/text.h. */
 void screen_printf(const struct screen *screen, enum color color, const char *format, ...)
@@ -27,3 +37,7 @@ void screen_printf(const struct screen *screen, enum color color, const char *fo
 void screen_command(const struct screen *screen, const struct trace *trace);
 /* Turns warnings into lines of a header. */
 struct listener screen_as_listener(const struct screen *screen);
+
+/* What was recorded, how much of the event, and its gaps. `whole` is what passed the filter. */
+void screen_header(const struct screen *screen, const struct profile *profile,
+		   const struct trace_event *event, struct cost whole);

@@ -7,57 +7,28 @@
 /* A resize that comes just before the wait begins is noticed only when it ends. */
 #define WAIT_MS 250
 
-/* Standard error gets it too while it can, so that it is still there afterwards. */
-static void hear_warning(void *context, const char *text)
-{
-	struct warnings *warnings = context;
-	const char *copy;
-
-	pthread_mutex_lock(&warnings->lock);
-	copy = arena_string(&warnings->arena, text);
-	if (!copy || !vec_push(&warnings->texts, copy) || !warnings->is_quiet)
-		tell_warning(&terminal_listener, "%s", text);
-	pthread_mutex_unlock(&warnings->lock);
-}
-
-static void hear_note(void *context, const char *text)
-{
-	if (!((struct warnings *)context)->is_quiet)
-		tell_note(&terminal_listener, "%s", text);
-}
-
-static void hear_progress(void *context, const char *text)
-{
-	if (!((struct warnings *)context)->is_quiet)
-		terminal_listener.progress(terminal_listener.context, text);
-}
-
 static void browser_free(struct browser *browser)
 {
 	vec_each (pane, &browser->panes)
 		page_free(&pane->page);
 	vec_free(&browser->panes);
 	rows_free(&browser->rows);
-	free(browser->selected);
 	grouping_free(&browser->grouping);
 	annotator_free(&browser->annotator);
 	profile_free(&browser->profile);
-	vec_free(&browser->warnings.texts);
-	arena_free(&browser->warnings.arena);
+	notices_free(&browser->notices);
 }
 
 static bool prepare(struct browser *browser, struct error *err)
 {
+	struct sort_keys keys = { .at = { SORT_SYMBOL }, .len = 1 };
 	struct profile *profile = &browser->profile;
 	const struct trace_event *event =
 		trace_find_event(&profile->trace, browser->options->event, err);
 
 	if (!event || !profile_name(profile, NAMING_LINES, err))
 		return false;
-	browser->selected = selection_mark(&browser->options->selection, profile);
-	return (browser->selected &&
-		grouping_make(&browser->grouping, profile,
-			      &(struct sort_keys){ .at = { SORT_SYMBOL }, .len = 1 }) &&
+	return (grouping_make(&browser->grouping, profile, &keys, &browser->options->selection) &&
 		vec_push(&browser->panes, (struct pane){ .kind = PANE_FUNCTIONS }) &&
 		browser_set_event(browser, event)) ||
 	       fail_memory(err);
@@ -88,28 +59,26 @@ static bool check_terminal(struct error *err)
 int browser_run(struct reading *reading, const struct arguments *arguments,
 		const struct report_options *options, const struct annotator_options *annotator)
 {
-	struct listener listener = { .warning = hear_warning,
-				     .progress = hear_progress,
-				     .note = hear_note };
 	AUTO(browser_free)
 	struct browser browser = {
 		.options = options,
-		.warnings.lock = PTHREAD_MUTEX_INITIALIZER,
+		.notices = NOTICES_INIT(&terminal_listener),
 		.annotator = { .profile = &browser.profile, .options = annotator },
 		.by_total = options->by_total,
 		.layout.is_full = true,
 	};
+	struct listener listener = notices_listener(&browser.notices);
 	struct error err;
 	bool done;
 
-	listener.context = &browser.warnings;
 	raise_file_limit();
 	if (!check_terminal(&err) || !reading_take_inputs(reading, arguments, &err) ||
 	    !profile_load_all(&browser.profile, &reading->inputs, &reading->options, &listener,
 			      &err) ||
 	    !prepare(&browser, &err))
 		return say_failure(&err, STATUS_FAILED);
-	browser.warnings.is_quiet = true;
+	/* From here on the terminal is curses', and warnings are only kept. */
+	browser.notices.next = NULL;
 	done = tui_open(&err) && (follow_keys(&browser) || fail_memory(&err));
 	tui_close();
 	return done ? 0 : say_failure(&err, STATUS_FAILED);

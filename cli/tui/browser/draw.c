@@ -1,5 +1,5 @@
 /* Puts the top pane on the screen, between a heading and a line of keys. */
-#include "base/text.h"
+#include "base/memstream.h"
 #include "base/units.h"
 #include "cli/tui/browser/state.h"
 #include "cli/tui/tui.h"
@@ -9,17 +9,12 @@
 /* No text reaches curses but through here, where its control characters are spelled out. */
 static bool put(size_t row, enum tui_style style, const char *text, size_t indent)
 {
-	AUTO_FREE char *escaped = NULL;
-	size_t size;
-	FILE *out = open_memstream(&escaped, &size);
-	const char *at;
+	AUTO(memstream_free) struct memstream escaped = {};
+	const char *at = memstream_printable(&escaped, text);
 
-	if (!out)
+	if (!at)
 		return false;
-	text_put(out, text);
-	if (fclose(out) != 0)
-		return false;
-	for (at = escaped; *at && indent; indent--)
+	for (; *at && indent; indent--)
 		while ((*++at & 0xc0) == 0x80)
 			;
 	tui_put_line(row, style, at);
@@ -35,7 +30,7 @@ size_t browser_page_height(const struct browser *browser)
 
 static void say_summary(const struct browser *browser, struct buffer *out)
 {
-	size_t warnings = browser->gap_count + browser->warnings.texts.len;
+	size_t warnings = browser->gap_count + browser->notices.warnings.len;
 
 	if (event_has_stretches(browser->event))
 		buffer_printf(out, "%s", say_duration((double)browser->whole.weight).text);

@@ -4,8 +4,6 @@
 #include "cli/tui/browser/state.h"
 #include "cli/tui/tui.h"
 #include "reader/profile/gaps.h"
-#include "reader/views/report/neighbours.h"
-#include "reader/views/report/view.h"
 
 #define WIDEST_OBJECT 28
 
@@ -46,7 +44,7 @@ bool browser_set_event(struct browser *browser, const struct trace_event *event)
 		&(struct listener){ .warning = count_gap, .context = &browser->gap_count });
 	vec_each (pane, &browser->panes)
 		pane->is_fresh = pane->keeps_place = false;
-	if (!rows_gather(&browser->rows, &browser->grouping, event, browser->selected))
+	if (!rows_gather(&browser->rows, &browser->grouping, event))
 		return false;
 	rows_sort(&browser->rows, browser->by_total);
 	return true;
@@ -148,13 +146,13 @@ static size_t make_calls(const struct browser *browser, struct pane *pane)
 	pane->titles = arena_printf(&page->arena, "  Share   Of all  %9s  %-*s  Function",
 				    cost_title(browser), (int)width, "Object");
 	page_printf(page, COLOR_BOLD, "Callers");
-	add_calls(browser, page, &near.callers, near.total, width);
+	add_calls(browser, page, &near.callers, near.cost.total, width);
 	page_printf(page, COLOR_BOLD, "Self");
 	own = page->rows.len;
-	put_call_shares(browser, page, near.self, near.total);
+	put_call_shares(browser, page, near.cost.self, near.cost.total);
 	add_function(page, pane->function, width, COLOR_PLAIN);
 	page_printf(page, COLOR_BOLD, "Callees");
-	add_calls(browser, page, &near.callees, near.total, width);
+	add_calls(browser, page, &near.callees, near.cost.total, width);
 	return own;
 }
 
@@ -199,7 +197,7 @@ static void make_warnings(const struct browser *browser, struct text_page *page)
 {
 	profile_tell_gaps(&browser->profile, browser->event,
 			  &(struct listener){ .warning = add_warning, .context = page });
-	vec_each (text, &browser->warnings.texts)
+	vec_each (text, &browser->notices.warnings)
 		add_warning(page, *text);
 	if (!page->rows.len)
 		page_printf(page, COLOR_PLAIN, "There are no warnings.");
@@ -223,7 +221,7 @@ bool browser_refresh(struct browser *browser)
 		make_warnings(browser, &pane->page);
 	for (size_t i = 0; pane->kind == PANE_HELP && i < ARRAY_SIZE(help); i++)
 		page_printf(&pane->page, COLOR_PLAIN, "%s", help[i]);
-	if (pane->page.failed)
+	if (pane->page.failed || browser->notices.failed)
 		return false;
 	if (!pane->keeps_place)
 		pane->first = 0;

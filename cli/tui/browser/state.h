@@ -1,10 +1,9 @@
 /* What the parts of the browser share. It is a pile of panes, of which the top one is shown. */
 #pragma once
 
-#include <pthread.h>
-
 #include "reader/profile/aggregate.h"
 #include "reader/views/annotate/layout.h"
+#include "reader/views/notices.h"
 #include "reader/views/report/report.h"
 
 enum pane_kind {
@@ -29,21 +28,12 @@ struct search_text {
 	char text[256];
 };
 
-/* Any thread may add to them. */
-struct warnings {
-	pthread_mutex_t lock;
-	struct strings texts;
-	struct arena arena;
-	bool is_quiet; /* the terminal is curses' */
-};
-
 struct browser {
 	struct profile profile;
 	const struct report_options *options;
-	struct warnings warnings;
+	struct notices notices;
 	struct annotator annotator;
 	struct grouping grouping;
-	bool *selected;
 
 	const struct trace_event *event;
 	struct cost whole;

@@ -1,52 +1,156 @@
 #include "reader/views/annotate/annotate.h"
 
+#include <fnmatch.h>
+
+#include "base/nearest.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
-#include "reader/views/annotate/choice.h"
-#include "reader/views/annotate/json.h"
-#include "reader/views/report/view.h"
 
-static bool choose(struct rows *rows, const struct report_view *view,
-		   const struct annotate_options *options, struct error *err)
+enum name_fit {
+	FIT_NONE,
+	FIT_SHORTENED,
+	FIT_GLOB,
+	FIT_EXACT,
+};
+
+/* `ns::table<int>::find` becomes `ns::table::find`. */
+static void drop_template_arguments(struct buffer *out, const char *name)
 {
-	const struct profile *profile = view->profile;
+	unsigned depth = 0;
+
+	for (; *name && (depth || !starts_with(name, "operator")); name++) {
+		if (*name == '<')
+			depth++;
+		else if (*name == '>' && depth)
+			depth--;
+		else if (!depth)
+			buffer_bytes(out, name, 1);
+	}
+	buffer_printf(out, "%s", name);
+}
+
+/* Scopes end in "::", or for Go and Java in "." or "/". */
+static bool is_tail(const char *name, const char *word)
+{
+	size_t len = strlen(name), tail = strlen(word);
+
+	return ends_with(name, word) && (len == tail || strchr(":./", name[len - tail - 1]));
+}
+
+static enum name_fit fit_of_name(const char *name, const char *word, struct buffer *scratch)
+{
+	if (streq(word, name))
+		return FIT_EXACT;
+	if (fnmatch(word, name, 0) == 0)
+		return FIT_GLOB;
+	scratch->len = 0;
+	drop_template_arguments(scratch, name);
+	return is_tail(name, word) || is_tail(buffer_text(scratch), word) ? FIT_SHORTENED :
+									    FIT_NONE;
+}
+
+static enum name_fit fit_of(const struct function *function, const char *word,
+			    struct buffer *scratch)
+{
+	enum name_fit best = fit_of_name(function->name, word, scratch);
+
+	vec_each (name, &function->folded) {
+		enum name_fit fit = fit_of_name(*name, word, scratch);
+
+		best = MAX(best, fit);
+	}
+	scratch->len = 0;
+	function_title(scratch, function);
+	if (streq(word, function->signature) || streq(word, buffer_text(scratch)))
+		return FIT_EXACT;
+	return !best && is_tail(function->signature, word) ? FIT_SHORTENED : best;
+}
+
+static bool fail_to_find(const struct rows *rows, const struct profile *profile, const char *word,
+			 struct error *err)
+{
+	struct nearest nearest = { .typed = word };
+
+	vec_each (row, rows)
+		nearest_offer(&nearest, row->frame->function->name);
+	if (nearest.best)
+		return fail(err, "%s has no samples in '%s'; did you mean '%s'?",
+			    profile->trace.input.name, word, nearest.best);
+	return fail(
+		err,
+		"%s has no samples in '%s'; `tr report --children` lists the functions that have",
+		profile->trace.input.name, word);
+}
+
+/*
+ * Keeps the rows that the word fits best, by the first of these that fits any: a name as reports
+ * or the linker spell it; a glob; a name without its scopes or its template's arguments. If none
+ * is left, the error offers the nearest name.
+ */
+static bool keep_best_fits(struct rows *rows, const struct profile *profile, const char *word,
+			   struct error *err)
+{
+	AUTO(arena_free) struct arena arena = {};
+	uint8_t *fits = arena_alloc(&arena, profile->functions.len);
+	AUTO(buffer_free) struct buffer scratch = {};
+	enum name_fit best = FIT_NONE;
+	size_t kept = 0;
+
+	if (!fits)
+		return fail_memory(err);
+	vec_each (frame, &profile->frames)
+		if (streq(frame->place.function, word))
+			fits[frame->function->index] = FIT_EXACT;
+	vec_each (row, rows) {
+		const struct function *function = row->frame->function;
+
+		if (!fits[function->index] && function->dso->binary)
+			fits[function->index] = fit_of(function, word, &scratch);
+		best = MAX(best, fits[function->index]);
+	}
+	if (scratch.failed)
+		return fail_memory(err);
+	if (!best || !*word)
+		return fail_to_find(rows, profile, word, err);
+	vec_each (row, rows)
+		if (fits[row->frame->function->index] == best)
+			rows->at[kept++] = *row;
+	rows->len = kept;
+	return true;
+}
+
+static bool choose(struct rows *rows, const struct profile *profile,
+		   const struct trace_event *event, const struct annotate_options *options,
+		   struct error *err)
+{
 	bool is_named = options->function || options->selection.symbols.len;
 	AUTO(grouping_free) struct grouping grouping = {};
-	AUTO_FREE bool *selected = selection_mark(&options->selection, profile);
+	struct sort_keys keys = { .at = { SORT_SYMBOL }, .len = 1 };
 
-	if (!selected || !grouping_make(&grouping, profile,
-					&(struct sort_keys){ .at = { SORT_SYMBOL }, .len = 1 }))
+	if (!grouping_make(&grouping, profile, &keys, &options->selection))
 		return fail_memory(err);
-	selected[profile->cut.function->index] = false;
-	if (!rows_gather(rows, &grouping, view->event, selected))
+	grouping.selected[profile->cut.function->index] = false;
+	if (!rows_gather(rows, &grouping, event))
 		return fail_memory(err);
 	if (!rows->len)
 		return fail(err, "%s has no stacks of %s%s", profile->trace.input.name,
-			    view->event->record.name,
-			    view->event->cost.samples ? " that pass the filters" : "");
+			    event->record.name,
+			    event->cost.samples ? " that pass the filters" : "");
 	rows_sort(rows, is_named);
 	if (!is_named)
 		rows->len = 1;
-	return !options->function || rows_choose(rows, profile, options->function, err);
+	return !options->function || keep_best_fits(rows, profile, options->function, err);
 }
 
-static bool write_function(struct annotator *annotator, const struct report_view *view,
-			   const struct row *row, const struct layout_options *layout,
-			   struct json *json, struct error *err)
+static bool write_text(const struct annotation *annotation, struct cost whole,
+		       const struct layout_options *layout, const struct screen *screen)
 {
-	AUTO(annotation_free) struct annotation annotation;
 	AUTO(page_free) struct text_page page = {};
 
-	if (!annotation_make(&annotation, annotator, row->frame->function, view->event, err))
-		return false;
-	if (json) {
-		annotation_write_json(&annotation, view->whole, json);
-		return true;
-	}
-	annotation_lay_out(&annotation, view->whole, layout, &page);
-	fputc('\n', view->screen->out);
-	page_print(&page, view->screen);
-	return !page.failed || fail_memory(err);
+	annotation_lay_out(annotation, whole, layout, &page);
+	fputc('\n', screen->out);
+	page_print(&page, screen);
+	return !page.failed;
 }
 
 bool annotate_write(struct profile *profile, const struct annotate_options *options,
@@ -54,31 +158,39 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 {
 	AUTO(annotator_free)
 	struct annotator annotator = { .profile = profile, .options = &options->annotator };
-	struct report_view view = { .profile = profile, .screen = screen };
+	const struct trace_event *event = trace_find_event(&profile->trace, options->event, err);
 	struct json writer = { .out = screen->out, .line_depth = 4 },
 		    *json = options->format == ANNOTATE_JSON ? &writer : NULL;
 	AUTO(rows_free) struct rows rows = {};
 	size_t hidden = 0;
+	struct cost whole;
 
-	view.event = trace_find_event(&profile->trace, options->event, err);
-	if (!view.event || !profile_name(profile, NAMING_LINES, err) ||
-	    !choose(&rows, &view, options, err))
+	if (!event || !profile_name(profile, NAMING_LINES, err) ||
+	    !choose(&rows, profile, event, options, err))
 		return false;
-	view.whole = profile_cost(profile, view.event);
+	whole = profile_cost(profile, event);
 	if (json) {
-		profile_tell_gaps(profile, view.event, profile->trace.listener);
+		profile_tell_gaps(profile, event, profile->trace.listener);
 		json_object(json, NULL);
-		view_write_json_event(&view, json);
+		profile_write_event(profile, event, whole, json);
 		json_array(json, "functions");
-	} else if (!view_write_header(&view)) {
-		return fail_memory(err);
+	} else {
+		screen_header(screen, profile, event, whole);
 	}
 	vec_each (row, &rows) {
-		if (view_percent(&view, row->cost.total) < options->percent_limit)
-			hidden++;
-		else if (!ferror(screen->out) &&
-			 !write_function(&annotator, &view, row, &options->layout, json, err))
+		AUTO(annotation_free) struct annotation annotation = {};
+		bool is_hidden =
+			percent_of(row->cost.total.weight, whole.weight) < options->percent_limit;
+
+		hidden += is_hidden;
+		if (is_hidden || ferror(screen->out))
+			continue;
+		if (!annotation_make(&annotation, &annotator, row->frame->function, event, err))
 			return false;
+		if (json)
+			annotation_write_json(&annotation, whole, json);
+		else if (!write_text(&annotation, whole, &options->layout, screen))
+			return fail_memory(err);
 	}
 	if (json) {
 		json_end_array(json);

@@ -1,7 +1,6 @@
 /* `tr annotate`: the lines and instructions of some functions, with their shares. */
 #pragma once
 
-#include "reader/profile/keys.h"
 #include "reader/views/annotate/layout.h"
 
 enum annotate_format {

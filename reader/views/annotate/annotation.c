@@ -1,16 +1,7 @@
 #include "reader/views/annotate/annotation.h"
 
 #include "reader/profile/binaries.h"
-#include "reader/profile/wall.h"
 #include "reader/views/annotate/code.h"
-
-struct gatherer {
-	struct annotation *annotation;
-	const struct profile *profile;
-	struct frame_list stack;
-	struct map callees; /* by instruction and function, to a weight */
-	size_t number;	    /* of the bucket, from 1 */
-};
 
 void annotator_free(struct annotator *annotator)
 {
@@ -120,13 +111,12 @@ static bool add_sites(struct annotation *annotation, const struct profile *profi
 	return true;
 }
 
-static bool count_once(struct shares *shares, enum share share, struct cost cost, size_t bucket)
+static bool count_once(struct shares *shares, enum share share, const struct stack_cursor *stack,
+		       size_t depth)
 {
-	if (shares->last_bucket == bucket)
+	if (!aggregate_add_frame(&shares->sum, stack, depth))
 		return false;
-	shares->last_bucket = bucket;
-	cost_add(&shares->of[share], cost);
-	cost_add(&shares->total, cost);
+	cost_add(&shares->of[share], stack->bucket->cost);
 	return true;
 }
 
@@ -136,67 +126,56 @@ static struct instruction *instruction_at(const struct annotation *annotation, u
 	return &annotation->instructions.at[ranges_rank(&annotation->instructions, address) - 1];
 }
 
-static bool count_frame(struct gatherer *gatherer, size_t depth, enum share share, struct cost cost)
+/* `callees` is by instruction and function, to a weight. */
+static bool count_frame(struct annotation *annotation, struct map *callees,
+			const struct stack_cursor *stack, size_t depth, enum share share)
 {
-	struct annotation *annotation = gatherer->annotation;
-	const struct inline_frame *frame = gatherer->stack.at[depth];
+	const struct inline_frame *frame = stack->frames.at[depth];
 	struct instruction *instruction =
-		instruction_at(annotation, site_address(&gatherer->profile->sites.at[frame->site]));
+		instruction_at(annotation, site_address(&stack->profile->sites.at[frame->site]));
 	const struct function *callee;
 	uint64_t weight;
 
-	count_once(&annotation->shares, share, cost, gatherer->number);
+	count_once(&annotation->shares, share, stack, depth);
 	count_once(&annotation_line(annotation, frame->place.file, frame->place.line)->shares,
-		   share, cost, gatherer->number);
-	if (!count_once(&instruction->shares, share, cost, gatherer->number) || !depth)
+		   share, stack, depth);
+	if (!count_once(&instruction->shares, share, stack, depth) || !depth)
 		return true;
-	/* What was called is the outermost function of the next frame, past any that are inlined.
-	 */
-	while (share == SHARE_CALLS && depth > 1 && gatherer->stack.at[depth - 1]->is_inlined)
+	/* What was called is the next frame's outermost function, past any that are inlined. */
+	while (share == SHARE_CALLS && depth > 1 && stack->frames.at[depth - 1]->is_inlined)
 		depth--;
-	callee = gatherer->stack.at[depth - 1]->function;
-	weight = map_get(&gatherer->callees, (uintptr_t)instruction, callee->index) +
-		 MAX(cost.weight, 1);
+	callee = stack->frames.at[depth - 1]->function;
+	weight = map_get(callees, (uintptr_t)instruction, callee->index) +
+		 MAX(stack->bucket->cost.weight, 1);
 	if (weight > instruction->callee_weight) {
 		instruction->callee = callee;
 		instruction->callee_weight = weight;
 	}
-	return map_put(&gatherer->callees, (uintptr_t)instruction, callee->index, weight);
-}
-
-static bool count_bucket(struct gatherer *gatherer, const struct bucket *bucket)
-{
-	const struct frame_list *stack = &gatherer->stack;
-	size_t self = bucket_self_depth(gatherer->profile, bucket, stack);
-	enum share share = SHARE_SELF;
-
-	/* The frames inside the one that a wait counts to come last, and so only add to totals. */
-	for (size_t i = 0; i < stack->len; i++) {
-		size_t depth = (self + i) % stack->len;
-
-		if (stack->at[depth]->function == gatherer->annotation->function &&
-		    !count_frame(gatherer, depth, share, bucket->cost))
-			return false;
-		share = share != SHARE_CALLS && stack->at[depth]->is_inlined ? SHARE_INLINED :
-									       SHARE_CALLS;
-	}
-	return true;
+	return map_put(callees, (uintptr_t)instruction, callee->index, weight);
 }
 
 static bool count_samples(struct annotation *annotation, const struct profile *profile)
 {
-	struct gatherer gatherer = { .annotation = annotation, .profile = profile };
-	bool done = true;
+	AUTO(stack_cursor_free)
+	struct stack_cursor stack = { .profile = profile, .event = annotation->event };
+	AUTO(map_free) struct map callees = {};
 
-	vec_each (bucket, &profile->buckets) {
-		gatherer.number++;
-		if (done && bucket_is_of(profile, bucket, annotation->event))
-			done = profile_expand(profile, bucket, &gatherer.stack) &&
-			       count_bucket(&gatherer, bucket);
+	while (stack_cursor_next(&stack)) {
+		enum share share = SHARE_SELF;
+
+		/* Frames inside the one that a wait counts to come last, so only add to totals. */
+		for (size_t i = 0; i < stack.frames.len; i++) {
+			size_t depth = (stack.self + i) % stack.frames.len;
+			const struct inline_frame *frame = stack.frames.at[depth];
+
+			if (frame->function == annotation->function &&
+			    !count_frame(annotation, &callees, &stack, depth, share))
+				return false;
+			share = share != SHARE_CALLS && frame->is_inlined ? SHARE_INLINED :
+									    SHARE_CALLS;
+		}
 	}
-	frame_list_free(&gatherer.stack);
-	map_free(&gatherer.callees);
-	return done;
+	return !stack.failed;
 }
 
 /* An address that was not decoded is of interest only if this event hit it. */
@@ -205,7 +184,7 @@ static void drop_idle_addresses(struct annotation *annotation)
 	size_t kept = 0;
 
 	vec_each (instruction, &annotation->instructions)
-		if (instruction->text || instruction->shares.total.samples)
+		if (instruction->text || instruction->shares.sum.total.samples)
 			annotation->instructions.at[kept++] = *instruction;
 	annotation->instructions.len = kept;
 }

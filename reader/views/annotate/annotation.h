@@ -1,6 +1,7 @@
 /* One function's lines and instructions, each with the samples that fell on it or under it. */
 #pragma once
 
+#include "reader/profile/aggregate.h"
 #include "reader/profile/source_file.h"
 #include "reader/views/annotate/objdump.h"
 
@@ -13,8 +14,8 @@ enum share {
 
 /* A sample counts once in each, however often a recursion comes by. */
 struct shares {
-	struct cost of[SHARE_COUNT], total;
-	size_t last_bucket;
+	struct cost of[SHARE_COUNT];
+	struct aggregate sum;
 };
 
 struct annotated_line {
@@ -72,6 +73,9 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 		     const struct function *function, const struct trace_event *event,
 		     struct error *err);
 void annotation_free(struct annotation *annotation);
+/* As an item of an array. `whole` is the cost of all the event's samples. */
+void annotation_write_json(const struct annotation *annotation, struct cost whole,
+			   struct json *json);
 
 /* NULL if the function has no code there. */
 struct annotated_line *annotation_line(const struct annotation *annotation, const char *path,

@@ -1,8 +1,8 @@
-#include "reader/views/annotate/json.h"
-
+/* An annotation for programs. */
 #include <inttypes.h>
 
 #include "base/io.h"
+#include "reader/views/annotate/annotation.h"
 
 static void write_cost(struct json *json, const char *name, struct cost cost, struct cost whole)
 {
@@ -16,7 +16,7 @@ static void write_shares(struct json *json, const struct shares *shares, struct 
 	write_cost(json, "self", shares->of[SHARE_SELF], whole);
 	write_cost(json, "inlined", shares->of[SHARE_INLINED], whole);
 	write_cost(json, "calls", shares->of[SHARE_CALLS], whole);
-	write_cost(json, "total", shares->total, whole);
+	write_cost(json, "total", shares->sum.total, whole);
 }
 
 static void write_place(struct json *json, const char *path, uint32_t line)
@@ -66,7 +66,7 @@ static void write_lines(struct json *json, const struct annotation *annotation)
 		json_string(json, "text", is_trusted ? text : NULL);
 		if (text && !is_trusted)
 			json_string(json, "doubtful_text", text);
-		write_shares(json, &line->shares, annotation->shares.total);
+		write_shares(json, &line->shares, annotation->shares.sum.total);
 		json_end_object(json);
 	}
 	json_end_array(json);
@@ -87,7 +87,7 @@ static void write_instructions(struct json *json, const struct annotation *annot
 		json_string(json, "inlined", instruction->inlined);
 		json_string(json, "target", instruction->target);
 		json_string(json, "callee", instruction->callee ? instruction->callee->name : NULL);
-		write_shares(json, &instruction->shares, annotation->shares.total);
+		write_shares(json, &instruction->shares, annotation->shares.sum.total);
 		json_end_object(json);
 	}
 	json_end_array(json);
@@ -104,10 +104,7 @@ void annotation_write_json(const struct annotation *annotation, struct cost whol
 	if (*function->detail)
 		json_string(json, "detail", function->detail);
 	write_shares(json, &annotation->shares, whole);
-	json_array(json, "notes");
-	vec_each (note, &annotation->notes)
-		json_string(json, NULL, *note);
-	json_end_array(json);
+	json_strings(json, "notes", &annotation->notes);
 	write_files(json, annotation);
 	write_lines(json, annotation);
 	write_instructions(json, annotation);

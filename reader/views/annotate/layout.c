@@ -5,7 +5,6 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "dso/symbolize/demangle.h"
-#include "reader/views/report/view.h"
 
 /* Of a function that is longer, only what lies around its samples is shown. */
 #define MOST_LINES 60
@@ -27,7 +26,7 @@ struct annotation_layout {
 
 static double percent(const struct annotation_layout *layout, struct cost cost)
 {
-	return percent_of(cost.weight, layout->annotation->shares.total.weight);
+	return percent_of(cost.weight, layout->annotation->shares.sum.total.weight);
 }
 
 /* Begins a row. With NULL, its columns are blank. */
@@ -46,8 +45,8 @@ static struct page_row put_shares(const struct annotation_layout *layout,
 	}
 	if (!shares)
 		return (struct page_row){ .color = COLOR_DIM };
-	return (struct page_row){ .color = heat_color(percent(layout, shares->total)),
-				  .weight = shares->total.weight };
+	return (struct page_row){ .color = heat_color(percent(layout, shares->sum.total)),
+				  .weight = shares->sum.total.weight };
 }
 
 static void put_titles(const struct annotation_layout *layout, int width, const char *first,
@@ -82,13 +81,14 @@ static void put_heading(const struct annotation_layout *layout, struct cost whol
 	page_printf(page, COLOR_BOLD, "  in %s", annotation->function->dso->name);
 	if (event_has_stretches(annotation->event))
 		buffer_printf(&page->draft, "# %s",
-			      say_duration((double)shares->total.weight).text);
+			      say_duration((double)shares->sum.total.weight).text);
 	else
-		buffer_printf(&page->draft, "# %s sample%s", say_count(shares->total.samples).text,
-			      plural(shares->total.samples));
+		buffer_printf(&page->draft, "# %s sample%s",
+			      say_count(shares->sum.total.samples).text,
+			      plural(shares->sum.total.samples));
 	page_printf(page, COLOR_PLAIN,
 		    ", %.2f%% of all: %.2f%% self, %.2f%% inlined, %.2f%% in calls",
-		    percent_of(shares->total.weight, whole.weight),
+		    percent_of(shares->sum.total.weight, whole.weight),
 		    percent_of(shares->of[SHARE_SELF].weight, whole.weight),
 		    percent_of(shares->of[SHARE_INLINED].weight, whole.weight),
 		    percent_of(shares->of[SHARE_CALLS].weight, whole.weight));
@@ -179,7 +179,7 @@ static void put_file(const struct annotation_layout *layout, const struct annota
 		uint64_t to =
 			MIN((uint64_t)line->number + LINE_CONTEXT, MIN(last, file->lines.len));
 
-		if (!line->shares.total.samples &&
+		if (!line->shares.sum.total.samples &&
 		    (!is_whole || !source_file_line(file, line->number)))
 			continue;
 		if (!source_file_line(file, line->number))
@@ -208,7 +208,7 @@ static void put_source(const struct annotation_layout *layout)
 		put_verdict(layout, first->file);
 		put_file(layout, first, line);
 	}
-	if (lineless && lineless->shares.total.samples) {
+	if (lineless && lineless->shares.sum.total.samples) {
 		struct page_row row = put_shares(layout, &lineless->shares);
 
 		buffer_printf(&layout->page->draft, "%5s   (code that the compiler gave no line)",
@@ -285,7 +285,7 @@ static bool is_shown(const struct annotation_layout *layout, size_t index)
 		return true;
 	for (size_t i = index - MIN(index, INSTRUCTION_CONTEXT);
 	     i < count && i <= index + INSTRUCTION_CONTEXT; i++)
-		if (layout->annotation->instructions.at[i].shares.total.samples)
+		if (layout->annotation->instructions.at[i].shares.sum.total.samples)
 			return true;
 	return false;
 }

@@ -1,28 +1,8 @@
 /* The `tr diff --run` that would settle what a comparison leaves unsure. */
 #include <math.h>
 
-#include "base/text.h"
-#include "reader/profile/wall.h"
+#include "base/memstream.h"
 #include "reader/views/diff/comparison.h"
-
-/* Text in memory, which is written with stdio. */
-struct line {
-	char *text;
-	size_t size;
-	FILE *out;
-};
-
-static void line_free(struct line *line)
-{
-	if (line->out)
-		fclose(line->out);
-	free(line->text);
-}
-
-static bool line_open(struct line *line)
-{
-	return (line->out = open_memstream(&line->text, &line->size));
-}
 
 /* 0 if there is no open question: a row raises one only if it may have moved the total. */
 static unsigned runs_wanted(const struct comparison *comparison)
@@ -46,17 +26,18 @@ static unsigned runs_wanted(const struct comparison *comparison)
 }
 
 /* For a shell. A recording of what was already running has no command. */
-static bool spell_command(struct line *line, const struct trace *trace, const char *placeholder)
+static bool spell_command(struct memstream *line, const struct trace *trace,
+			  const char *placeholder)
 {
 	const struct strings *argv = &trace->command.argv;
 	const char *directory = trace->command.directory;
 	AUTO_FREE char *here = getcwd(NULL, 0);
 
-	if (!line_open(line))
+	if (!memstream_begin(line))
 		return false;
 	if (!argv->len || !trace->runs.len || !trace->runs.at->is_of_command) {
 		fputs(placeholder, line->out);
-		return fflush(line->out) == 0;
+		return memstream_text(line);
 	}
 	if (*directory && !streq(directory, here ?: "")) {
 		fputs("cd ", line->out);
@@ -67,7 +48,7 @@ static bool spell_command(struct line *line, const struct trace *trace, const ch
 		fputs(argv->at[2], line->out);
 	else
 		screen_command(&(struct screen){ .out = line->out }, trace);
-	return fflush(line->out) == 0;
+	return memstream_text(line);
 }
 
 static bool has_rebuilt_binary(const struct comparison *comparison)
@@ -87,7 +68,6 @@ static void put_option(FILE *out, const char *name, const char *value)
 /* Those that make it the same question. */
 static void put_options(FILE *out, const struct comparison *comparison)
 {
-	static const char *const pairs[] = { "symbol", "dso", "comm", "srcline" };
 	const struct diff_options *options = comparison->options;
 	const struct read_options *reading = comparison->inputs.at->profile.options;
 	const struct event_record *event = &comparison->inputs.at->event->record;
@@ -96,8 +76,8 @@ static void put_options(FILE *out, const struct comparison *comparison)
 		put_option(out, "-e", event->name);
 	if (options->per != PER_RUN)
 		put_option(out, "--per", diff_per_name(options));
-	if (options->sort != BY_SYMBOL)
-		put_option(out, "--sort", pairs[options->sort]);
+	if (options->sort != SORT_SYMBOL)
+		put_option(out, "--sort", sort_key_name(options->sort));
 	if (options->by_total)
 		fputs(" --children", out);
 	if (reading->no_inline)
@@ -116,7 +96,7 @@ static void put_options(FILE *out, const struct comparison *comparison)
 bool comparison_advise(struct comparison *comparison)
 {
 	static const char *const placeholders[SIDES] = { "OLD COMMAND", "NEW COMMAND" };
-	AUTO(line_free) struct line old = {}, new = {}, advice = {};
+	AUTO(memstream_free) struct memstream old = {}, new = {}, advice = {};
 	const struct diff_inputs *inputs = &comparison->inputs;
 	unsigned runs = runs_wanted(comparison);
 	bool is_same;
@@ -125,7 +105,7 @@ bool comparison_advise(struct comparison *comparison)
 		return true;
 	if (!spell_command(&old, inputs_first_trace(inputs, OLD), placeholders[OLD]) ||
 	    !spell_command(&new, inputs_first_trace(inputs, NEW), placeholders[NEW]) ||
-	    !line_open(&advice))
+	    !memstream_begin(&advice))
 		return false;
 	is_same = streq(old.text, new.text);
 	comparison->advice_lead =
@@ -139,6 +119,6 @@ bool comparison_advise(struct comparison *comparison)
 	text_put_shell(advice.out, new.text);
 	fprintf(advice.out, " --repeat %u", runs);
 	put_options(advice.out, comparison);
-	return fflush(advice.out) == 0 &&
+	return memstream_text(&advice) &&
 	       (comparison->advice = pool_string(&comparison->pairing.strings, advice.text));
 }

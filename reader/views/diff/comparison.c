@@ -1,51 +1,54 @@
 #include "reader/views/diff/comparison.h"
 
-#include "reader/profile/wall.h"
+bool measure_init(struct measure *measure, const struct diff_inputs *inputs, struct arena *arena)
+{
+	for (enum side side = OLD; side < SIDES; side++)
+		measure->costs[side] = arena_alloc(arena, inputs->runs[side].len * sizeof(double));
+	return measure->costs[OLD] && measure->costs[NEW];
+}
 
 bool comparison_give_costs(struct comparison *comparison, struct diff_row *row)
 {
-	for (enum side side = OLD; side < SIDES; side++)
-		if (!(row->measure.costs[side] =
-			      arena_alloc(&comparison->pairing.strings.arena,
-					  comparison->inputs.runs[side].len * sizeof(double))))
-			return false;
-	return true;
+	return measure_init(&row->measure, &comparison->inputs, &comparison->pairing.strings.arena);
 }
 
 /* Describes the row, and gives the second half of its key. The first is its name or its pair. */
-static uint64_t describe_row(struct comparison *comparison, const struct diff_input *trace,
-			     const struct bucket *bucket, const struct inline_frame *frame,
-			     struct diff_row *row, uint64_t *first)
+static uint64_t describe_row(struct comparison *comparison, const struct input_cursor *cursor,
+			     const struct inline_frame *frame, struct diff_row *row,
+			     uint64_t *first)
 {
+	const struct diff_input *trace = cursor->trace;
 	const struct function_pair *pair = &comparison->pairing.pairs.at[pair_of(trace, frame)];
 	struct pool *strings = &comparison->pairing.strings;
-	enum diff_sort by = comparison->options->sort;
+	enum sort_key by = comparison->options->sort;
 
 	*row = (struct diff_row){ .name = pair->name, .pair = pair, .dso = pair->dso };
 	*first = (uintptr_t)pair;
-	if (by == BY_DSO && pair->dso) {
+	if (by == SORT_DSO && pair->dso) {
 		*row = (struct diff_row){ .name = pair->dso->name, .dso = pair->dso };
 		*first = (uintptr_t)pair->dso;
-	} else if (by == BY_COMM) {
+	} else if (by == SORT_COMM) {
 		const char *comm = pool_string(
-			strings, trace->profile.contexts.at[bucket->context].thread.comm);
+			strings,
+			trace->profile.contexts.at[cursor->stack.bucket->context].thread.comm);
 
 		*row = (struct diff_row){ .name = comm == comparison->old_comm ?
 							  comparison->new_comm :
 							  comm };
 		*first = (uintptr_t)row->name;
-	} else if (by == BY_SRCLINE && pair->dso && pair->dso->has_lines[OLD] &&
+	} else if (by == SORT_SRCLINE && pair->dso && pair->dso->has_lines[OLD] &&
 		   pair->dso->has_lines[NEW]) {
 		return frame->place.line;
 	}
 	return 0;
 }
 
-struct diff_row *comparison_row(struct comparison *comparison, const struct diff_input *trace,
-				const struct bucket *bucket, const struct inline_frame *frame)
+/* The row that a frame counts to, which is made if it is new. NULL when out of memory. */
+static struct diff_row *find_row(struct comparison *comparison, const struct input_cursor *cursor,
+				 const struct inline_frame *frame)
 {
 	struct diff_row row;
-	uint64_t key, line = describe_row(comparison, trace, bucket, frame, &row, &key);
+	uint64_t key, line = describe_row(comparison, cursor, frame, &row, &key);
 	size_t known = map_get(&comparison->by_key, key, line);
 
 	if (known)
@@ -58,16 +61,6 @@ struct diff_row *comparison_row(struct comparison *comparison, const struct diff
 	    !map_put(&comparison->by_key, key, line, comparison->rows.len))
 		return NULL;
 	return vec_last(&comparison->rows);
-}
-
-bool comparison_expand(struct comparison *comparison, const struct diff_input *trace,
-		       const struct bucket *bucket, struct frame_list *stack)
-{
-	if (!pairing_expand(&comparison->pairing, trace, bucket, stack))
-		return false;
-	if (!comparison->options->by_total)
-		vec_drop_front(stack, bucket_self_depth(&trace->profile, bucket, stack));
-	return true;
 }
 
 /* If each side has one command that the other lacks, it was renamed. */
@@ -101,9 +94,11 @@ static bool pair_comms(struct comparison *comparison)
 	return true;
 }
 
-void measure_charge(struct measure *measure, const struct diff_inputs *inputs,
-		    const struct diff_input *trace, const struct bucket *bucket)
+void measure_charge(struct measure *measure, const struct input_cursor *cursor)
 {
+	const struct diff_inputs *inputs = cursor->inputs;
+	const struct diff_input *trace = cursor->trace;
+	const struct bucket *bucket = cursor->stack.bucket;
 	static const enum weight_kind kinds[STATE_COUNT] = {
 		[STATE_BLOCKED] = WEIGHT_BLOCKED, [STATE_READY] = WEIGHT_READY
 	};
@@ -122,35 +117,35 @@ void measure_charge(struct measure *measure, const struct diff_inputs *inputs,
 	measure->is_unseen |= trace->unseen_node && bucket->node == trace->unseen_node;
 }
 
-static void charge(struct diff_row *row, const struct comparison *comparison,
-		   const struct diff_input *trace, const struct bucket *bucket)
+bool comparison_each_row(struct comparison *comparison, row_visitor *visit, void *context)
 {
-	/* A recursion meets a row many times, and the sample is still one. */
-	if (row->last_bucket == (uintptr_t)bucket)
-		return;
-	row->last_bucket = (uintptr_t)bucket;
-	measure_charge(&row->measure, &comparison->inputs, trace, bucket);
-}
+	AUTO(input_cursor_free) struct input_cursor cursor = { .inputs = &comparison->inputs };
+	const struct stack_cursor *stack = &cursor.stack;
+	bool by_total = comparison->options->by_total;
 
-static bool add_trace(struct comparison *comparison, const struct diff_input *trace)
-{
-	AUTO(frame_list_free) struct frame_list stack = {};
+	vec_each (row, &comparison->rows)
+		row->cost = (struct aggregate){};
+	while (pairing_next_stack(&comparison->pairing, &cursor)) {
+		size_t end = by_total ? stack->frames.len : stack->self + 1;
 
-	vec_each (bucket, &trace->profile.buckets) {
-		if (input_run_of(trace, bucket) == RUN_LEFT_OUT)
-			continue;
-		if (!comparison_expand(comparison, trace, bucket, &stack))
+		if (!visit(context, &comparison->total, &cursor, 0))
 			return false;
-		charge(&comparison->total, comparison, trace, bucket);
-		for (size_t i = 0; i < (comparison->options->by_total ? stack.len : 1); i++) {
-			struct diff_row *row =
-				comparison_row(comparison, trace, bucket, stack.at[i]);
+		for (size_t i = by_total ? 0 : stack->self; i < end; i++) {
+			struct diff_row *row = find_row(comparison, &cursor, stack->frames.at[i]);
 
-			if (!row)
+			if (!row || (aggregate_add_frame(&row->cost, stack, i) &&
+				     !visit(context, row, &cursor, i)))
 				return false;
-			charge(row, comparison, trace, bucket);
 		}
 	}
+	return !stack->failed;
+}
+
+static bool charge_row(void *context, struct diff_row *row, const struct input_cursor *cursor,
+		       size_t depth)
+{
+	(void)context, (void)depth;
+	measure_charge(&row->measure, cursor);
 	return true;
 }
 
@@ -204,11 +199,9 @@ bool comparison_fill(struct comparison *comparison)
 	struct experiment experiment = comparison_experiment(comparison);
 
 	if (!pairing_make(&comparison->pairing, inputs) || !pair_comms(comparison) ||
-	    !comparison_give_costs(comparison, &comparison->total))
+	    !comparison_give_costs(comparison, &comparison->total) ||
+	    !comparison_each_row(comparison, charge_row, NULL))
 		return false;
-	vec_each (trace, inputs)
-		if (!add_trace(comparison, trace))
-			return false;
 	for (enum side side = OLD; side < SIDES; side++)
 		vec_each (run, &inputs->runs[side])
 			comparison->total.measure.costs[side][run - inputs->runs[side].at] -=

@@ -19,7 +19,7 @@ struct diff_row {
 	struct strings path; /* for a regression: the call path that grew most, outermost first */
 	enum marker_measure marker_measure;
 	bool fails_gate;
-	uintptr_t last_bucket;
+	struct aggregate cost; /* over both sides */
 };
 
 struct comparison {
@@ -40,17 +40,15 @@ bool comparison_fill(struct comparison *comparison);
 /* These are its parts. */
 struct experiment comparison_experiment(const struct comparison *comparison);
 bool comparison_give_costs(struct comparison *comparison, struct diff_row *row);
-/* Adds a bucket that counts to a measure that has its costs. */
-void measure_charge(struct measure *measure, const struct diff_inputs *inputs,
-		    const struct diff_input *trace, const struct bucket *bucket);
+/* Gives it a cost for each run. */
+bool measure_init(struct measure *measure, const struct diff_inputs *inputs, struct arena *arena);
+void measure_charge(struct measure *measure, const struct input_cursor *cursor);
 bool comparison_add_markers(struct comparison *comparison, struct experiment experiment);
-/* The frames that may count to rows, and their callers, innermost first. False when out of memory.
- */
-bool comparison_expand(struct comparison *comparison, const struct diff_input *trace,
-		       const struct bucket *bucket, struct frame_list *stack);
-/* The row that a frame counts to, which is made if it is new. NULL when out of memory. */
-struct diff_row *comparison_row(struct comparison *comparison, const struct diff_input *trace,
-				const struct bucket *bucket, const struct inline_frame *frame);
+/* `depth` is that of the row's innermost frame in the stack. */
+typedef bool row_visitor(void *context, struct diff_row *row, const struct input_cursor *cursor,
+			 size_t depth);
+/* Visits the total and the rows that each stack counts to, once each. False when out of memory. */
+bool comparison_each_row(struct comparison *comparison, row_visitor *visit, void *context);
 /* Finds each regression's path. False when out of memory. */
 bool comparison_find_paths(struct comparison *comparison);
 /* Sets `advice`, once the rows are in order. False when out of memory. */

@@ -1,7 +1,7 @@
 /* `tr diff`: whether a program got slower, where, and how sure that is. */
 #pragma once
 
-#include "reader/profile/profile.h"
+#include "reader/profile/keys.h"
 #include "reader/views/diff/stats.h"
 #include "reader/views/screen.h"
 
@@ -19,13 +19,6 @@ enum diff_format {
 	DIFF_HTML,
 };
 
-enum diff_sort {
-	BY_SYMBOL,
-	BY_DSO,
-	BY_COMM,
-	BY_SRCLINE,
-};
-
 enum diff_per {
 	PER_RUN,
 	PER_SECOND,
@@ -38,14 +31,13 @@ struct diff_options {
 	const char *names[SIDES]; /* what messages call them, if not by their paths */
 	const char *event;	  /* NULL for the first that all have */
 	enum diff_format format;
-	enum diff_sort sort;
+	enum sort_key sort; /* a symbol, a dso, a line or a command */
 	enum diff_per per;
 	const char *per_marker; /* for PER_HIT */
 	bool by_total;
 	/* Percentages. */
 	double threshold, drift;
-	double percent_limit; /* of the total: smaller rows that have not changed are not for people
-			       */
+	double percent_limit; /* of the total: people are not shown smaller, unchanged rows */
 	double fail_over;     /* negative if there is no gate */
 	double fail_share;    /* of the old total, that a row must add to fail the gate */
 };

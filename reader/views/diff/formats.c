@@ -19,9 +19,9 @@ static const char *dso_of(const struct diff_row *row)
 /* The key that a row has besides those two, or NULL. */
 static const char *extra_key(const struct comparison *comparison)
 {
-	static const char *const keys[] = { [BY_COMM] = "comm", [BY_SRCLINE] = "srcline" };
+	enum sort_key key = comparison->options->sort;
 
-	return keys[comparison->options->sort];
+	return key > SORT_DSO ? sort_key_name(key) : NULL;
 }
 
 static void write_json_measure(struct json *json, const struct diff_row *row)
@@ -53,12 +53,8 @@ static void write_json_row(struct json *json, const struct comparison *compariso
 	if (row_has_absorbed(row))
 		json_bool(json, "with_inlined_callees", true);
 	write_json_measure(json, row);
-	if (row->path.len) {
-		json_array(json, "path");
-		vec_each (name, &row->path)
-			json_string(json, NULL, *name);
-		json_end_array(json);
-	}
+	if (row->path.len)
+		json_strings(json, "path", &row->path);
 	json_end_object(json);
 }
 
@@ -85,10 +81,7 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 		    comparison->fails_gate ? "failed" :
 					     "passed");
 	json_string(json, "settle_with", comparison->advice);
-	json_array(json, "warnings");
-	vec_each (text, &comparison->notices->warnings)
-		json_string(json, NULL, *text);
-	json_end_array(json);
+	json_strings(json, "warnings", &comparison->notices->warnings);
 	json_object(json, "total");
 	write_json_measure(json, &comparison->total);
 	json_end_object(json);

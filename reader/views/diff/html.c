@@ -1,7 +1,7 @@
 /* A comparison as a page: the table, and flame graphs in which each frame is judged as a row is. */
-#include "reader/profile/wall.h"
+#include "base/memstream.h"
+#include "reader/profile/call_tree.h"
 #include "reader/views/diff/comparison.h"
-#include "reader/views/web/calls.h"
 #include "reader/views/web/page.h"
 
 /* Of both sides together. A smaller frame is under a pixel wide, and too small to be judged. */
@@ -17,109 +17,92 @@ struct graph_frame {
 struct diff_graph {
 	const struct comparison *comparison;
 	bool is_inverted;
-	struct calls calls;
+	struct call_tree calls;
 	VEC(struct tally {
 		double cost;
 		uint32_t frame; /* 0 if the node has none, or is the root */
 	}) tallies;
 	VEC(struct graph_frame) frames;
-	struct frame_list stack;
 	struct arena arena;
 };
 
 static void graph_free(struct diff_graph *graph)
 {
-	calls_free(&graph->calls);
+	call_tree_free(&graph->calls);
 	vec_free(&graph->tallies);
 	vec_free(&graph->frames);
-	vec_free(&graph->stack);
 	arena_free(&graph->arena);
 }
 
-/* Leaves the frames in the order of the graph's rows. */
-static bool expand(struct diff_graph *graph, const struct diff_input *trace,
-		   const struct bucket *bucket)
+/* Moves `node` along the stack by its frame for that row of the graph. */
+static bool step(struct diff_graph *graph, uint32_t *node, const struct input_cursor *cursor,
+		 size_t row)
 {
-	struct frame_list *stack = &graph->stack;
+	const struct stack_cursor *stack = &cursor->stack;
+	size_t depth = graph->is_inverted ? stack->self + row : stack->frames.len - 1 - row;
 
-	if (!pairing_expand(&graph->comparison->pairing, trace, bucket, stack))
-		return false;
-	if (graph->is_inverted) {
-		vec_drop_front(stack, bucket_self_depth(&trace->profile, bucket, stack));
-		stack->len = MIN(stack->len, MOST_CALLERS + 1);
-		return true;
-	}
-	for (size_t i = 0; i < stack->len / 2; i++) {
-		const struct inline_frame *inner = stack->at[i];
-
-		stack->at[i] = stack->at[stack->len - 1 - i];
-		stack->at[stack->len - 1 - i] = inner;
-	}
-	return true;
+	return call_tree_step(&graph->calls, node, pair_of(cursor->trace, stack->frames.at[depth]));
 }
 
-static bool tally(struct diff_graph *graph, const struct diff_input *trace,
-		  const struct bucket *bucket)
+static bool tally(struct diff_graph *graph, const struct input_cursor *cursor, size_t rows)
 {
-	double cost = input_mean_cost(&graph->comparison->inputs, trace, bucket);
-	uint32_t node = CALLS_ROOT;
+	double cost = input_mean_cost(cursor->inputs, cursor->trace, cursor->stack.bucket);
+	uint32_t node = CALL_ROOT;
 
 	graph->tallies.at[node].cost += cost;
-	vec_each (frame, &graph->stack) {
-		if (!calls_step(&graph->calls, &node, pair_of(trace, *frame)) ||
-		    !vec_extend(&graph->tallies, node + 1))
+	for (size_t row = 0; row < rows; row++) {
+		if (!step(graph, &node, cursor, row) || !vec_extend(&graph->tallies, node + 1))
 			return false;
 		graph->tallies.at[node].cost += cost;
 	}
 	return true;
 }
 
-static bool charge(struct diff_graph *graph, const struct diff_input *trace,
-		   const struct bucket *bucket)
+static bool charge(struct diff_graph *graph, const struct input_cursor *cursor, size_t rows)
 {
-	const struct diff_inputs *inputs = &graph->comparison->inputs;
-	uint32_t node = CALLS_ROOT;
+	uint32_t node = CALL_ROOT;
 
-	measure_charge(&graph->frames.at->measure, inputs, trace, bucket);
-	vec_each (frame, &graph->stack) {
-		if (!calls_step(&graph->calls, &node, pair_of(trace, *frame)))
+	measure_charge(&graph->frames.at->measure, cursor);
+	for (size_t row = 0; row < rows; row++) {
+		if (!step(graph, &node, cursor, row))
 			return false;
 		if (!graph->tallies.at[node].frame)
 			break;
-		measure_charge(&graph->frames.at[graph->tallies.at[node].frame].measure, inputs,
-			       trace, bucket);
+		measure_charge(&graph->frames.at[graph->tallies.at[node].frame].measure, cursor);
 	}
 	return true;
 }
 
 static bool each_stack(struct diff_graph *graph, __typeof__(tally) *visit)
 {
-	vec_each (trace, &graph->comparison->inputs)
-		vec_each (bucket, &trace->profile.buckets)
-			if (input_run_of(trace, bucket) != RUN_LEFT_OUT &&
-			    (!expand(graph, trace, bucket) || !visit(graph, trace, bucket)))
-				return false;
-	return true;
+	AUTO(input_cursor_free)
+	struct input_cursor cursor = { .inputs = &graph->comparison->inputs };
+
+	while (pairing_next_stack(&graph->comparison->pairing, &cursor)) {
+		size_t len = cursor.stack.frames.len;
+
+		if (!visit(graph, &cursor,
+			   graph->is_inverted ? MIN(len - cursor.stack.self, MOST_CALLERS + 1) :
+						len))
+			return false;
+	}
+	return !cursor.stack.failed;
 }
 
 static bool choose_frames(struct diff_graph *graph)
 {
 	struct tally *tallies = graph->tallies.at;
 
-	for (size_t i = CALLS_ROOT; i < graph->calls.nodes.len; i++) {
-		const struct call *call = &graph->calls.nodes.at[i];
+	for (size_t i = CALL_ROOT; i < graph->calls.nodes.len; i++) {
+		const struct call_node *call = &graph->calls.nodes.at[i];
 		struct graph_frame frame = { .parent = tallies[call->parent].frame,
-					     .pair = call->frame };
+					     .pair = call->key };
 
-		if (tallies[i].cost < LEAST_SHARE * tallies[CALLS_ROOT].cost)
+		if (tallies[i].cost < LEAST_SHARE * tallies[CALL_ROOT].cost)
 			continue;
-		for (enum side side = OLD; side < SIDES; side++)
-			if (!(frame.measure.costs[side] = arena_alloc(
-				      &graph->arena,
-				      graph->comparison->inputs.runs[side].len * sizeof(double))))
-				return false;
 		tallies[i].frame = graph->frames.len;
-		if (!vec_push(&graph->frames, frame))
+		if (!measure_init(&frame.measure, &graph->comparison->inputs, &graph->arena) ||
+		    !vec_push(&graph->frames, frame))
 			return false;
 	}
 	return true;
@@ -131,7 +114,7 @@ static bool write_graph(const struct comparison *comparison, bool is_inverted, s
 	struct diff_graph graph = { .comparison = comparison, .is_inverted = is_inverted };
 	struct experiment experiment = comparison_experiment(comparison);
 
-	if (!calls_init(&graph.calls) || !vec_extend(&graph.tallies, CALLS_ROOT + 1) ||
+	if (!call_tree_init(&graph.calls) || !vec_extend(&graph.tallies, CALL_ROOT + 1) ||
 	    !each_stack(&graph, tally) || !choose_frames(&graph) || !each_stack(&graph, charge) ||
 	    !stats_judge(&experiment, &graph.frames.at->measure,
 			 (struct measure *)(graph.frames.at + 1), graph.frames.len - 1,
@@ -170,29 +153,22 @@ static void write_frames(const struct comparison *comparison, struct json *json)
 
 static bool write_sentence(const struct comparison *comparison, struct json *json)
 {
-	AUTO_FREE char *text = NULL;
-	size_t size;
-	FILE *line = open_memstream(&text, &size);
+	AUTO(memstream_free) struct memstream line = {};
 
-	if (!line)
+	if (memstream_begin(&line))
+		comparison_write_sentence(comparison, &(struct screen){ .out = line.out });
+	if (!memstream_text(&line))
 		return false;
-	comparison_write_sentence(comparison, &(struct screen){ .out = line });
-	if (fclose(line) != 0)
-		return false;
-	text[strcspn(text, "\n")] = '\0';
-	json_string(json, "sentence", text);
+	line.text[strcspn(line.text, "\n")] = '\0';
+	json_string(json, "sentence", line.text);
 	return true;
 }
 
 static void write_commands(const struct diff_inputs *inputs, struct json *json)
 {
 	json_array(json, "commands");
-	for (enum side side = OLD; side < SIDES; side++) {
-		json_array(json, NULL);
-		vec_each (word, &inputs_first_trace(inputs, side)->command.argv)
-			json_string(json, NULL, *word);
-		json_end_array(json);
-	}
+	for (enum side side = OLD; side < SIDES; side++)
+		json_strings(json, NULL, &inputs_first_trace(inputs, side)->command.argv);
 	json_end_array(json);
 }
 

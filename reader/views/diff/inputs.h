@@ -3,6 +3,7 @@
 
 #include <signal.h>
 
+#include "reader/profile/aggregate.h"
 #include "reader/views/diff/diff.h"
 
 #define RUN_LEFT_OUT UINT32_MAX
@@ -48,8 +49,6 @@ void inputs_free(struct diff_inputs *inputs);
 bool inputs_add_unseen(struct diff_inputs *inputs);
 struct doubts inputs_doubts(const struct diff_inputs *inputs, enum side side);
 const struct trace *inputs_first_trace(const struct diff_inputs *inputs, enum side side);
-/* Of what makes a comparison of them unfair. */
-void inputs_warn(const struct diff_inputs *inputs, const struct listener *listener);
 
 static inline bool run_is_whole(const struct trace_run *run)
 {
@@ -61,3 +60,18 @@ uint32_t input_run_of(const struct diff_input *trace, const struct bucket *bucke
 /* What a bucket that counts adds to the mean cost of its side. */
 double input_mean_cost(const struct diff_inputs *inputs, const struct diff_input *trace,
 		       const struct bucket *bucket);
+
+/* Gives the stack of each bucket that counts, of all the traces. Only `inputs` starts as set. */
+struct input_cursor {
+	const struct diff_inputs *inputs;
+	const struct diff_input *trace;
+	struct stack_cursor stack;
+};
+
+/* As stack_cursor_next(). */
+bool input_cursor_next(struct input_cursor *cursor);
+
+static inline void input_cursor_free(struct input_cursor *cursor)
+{
+	stack_cursor_free(&cursor->stack);
+}

@@ -1,4 +1,5 @@
 #include "reader/views/diff/pairing.h"
+#include "reader/profile/wall.h"
 
 /* How much of two functions' keys must agree. */
 enum closeness {
@@ -275,25 +276,18 @@ static bool find_absorbers(struct pairing *pairing, const struct diff_inputs *in
 {
 	struct balance *balances =
 		arena_alloc(&pairing->strings.arena, pairing->pairs.len * sizeof(*balances));
-	AUTO(frame_list_free) struct frame_list stack = {};
+	AUTO(input_cursor_free) struct input_cursor cursor = { .inputs = inputs };
 
-	if (!balances)
-		return false;
-	vec_each (trace, inputs) {
-		vec_each (bucket, &trace->profile.buckets) {
-			struct balance *balance;
-			size_t host;
+	while (balances && input_cursor_next(&cursor)) {
+		const struct diff_input *trace = cursor.trace;
+		size_t host = find_host(pairing, trace, &cursor.stack.frames, 0);
+		struct balance *balance = &balances[pair_of(trace, cursor.stack.frames.at[host])];
 
-			if (input_run_of(trace, bucket) == RUN_LEFT_OUT)
-				continue;
-			if (!profile_expand(&trace->profile, bucket, &stack))
-				return false;
-			host = find_host(pairing, trace, &stack, 0);
-			balance = &balances[pair_of(trace, stack.at[host])];
-			(host ? balance->in_lone_callees : balance->self)[trace->side] +=
-				input_mean_cost(inputs, trace, bucket);
-		}
+		(host ? balance->in_lone_callees : balance->self)[trace->side] +=
+			input_mean_cost(inputs, trace, cursor.stack.bucket);
 	}
+	if (!balances || cursor.stack.failed)
+		return false;
 	for (size_t i = 0; i < pairing->pairs.len; i++)
 		for (enum side side = OLD; side < SIDES; side++)
 			pairing->pairs.at[i].absorbs[side] =
@@ -310,20 +304,22 @@ bool pairing_make(struct pairing *pairing, struct diff_inputs *inputs)
 	       pair_functions(pairing, inputs) && find_absorbers(pairing, inputs);
 }
 
-bool pairing_expand(const struct pairing *pairing, const struct diff_input *trace,
-		    const struct bucket *bucket, struct frame_list *stack)
+bool pairing_next_stack(const struct pairing *pairing, struct input_cursor *cursor)
 {
+	struct frame_list *stack = &cursor->stack.frames;
 	size_t kept = 0;
 
-	if (!profile_expand(&trace->profile, bucket, stack))
+	if (!input_cursor_next(cursor))
 		return false;
 	for (size_t i = 0; i < stack->len; i++) {
-		size_t host = find_host(pairing, trace, stack, i);
+		size_t host = find_host(pairing, cursor->trace, stack, i);
 
-		if (pairing->pairs.at[pair_of(trace, stack->at[host])].absorbs[trace->side])
+		if (pairing->pairs.at[pair_of(cursor->trace, stack->at[host])]
+			    .absorbs[cursor->trace->side])
 			i = host;
 		stack->at[kept++] = stack->at[i];
 	}
 	stack->len = kept;
+	cursor->stack.self = bucket_self_depth(cursor->stack.profile, cursor->stack.bucket, stack);
 	return true;
 }

@@ -30,6 +30,5 @@ static inline uint32_t pair_of(const struct diff_input *trace, const struct inli
 	return trace->pairs.at[frame->function->index];
 }
 
-/* As profile_expand(), without the frames that their callers absorb. */
-bool pairing_expand(const struct pairing *pairing, const struct diff_input *trace,
-		    const struct bucket *bucket, struct frame_list *stack);
+/* As input_cursor_next(), without the frames that their callers absorb. */
+bool pairing_next_stack(const struct pairing *pairing, struct input_cursor *cursor);

@@ -309,11 +309,10 @@ static void write_titles(const struct diff_printer *printer, const char *subject
 
 static void write_table(struct diff_printer *printer, const struct listener *notes)
 {
-	static const char *const subjects[] = { "Function", "Object", "Command", "Line" };
 	const struct comparison *comparison = printer->comparison;
 	size_t shown = 0;
 
-	write_titles(printer, subjects[comparison->options->sort],
+	write_titles(printer, sort_key_title(comparison->options->sort),
 		     comparison->options->by_total ? ", with all that it calls" : "");
 	vec_each (row, &comparison->rows) {
 		if (!is_worth_a_line(comparison, row) ||

@@ -154,7 +154,7 @@ static bool mark_erratic(struct diff_input *input)
 	AUTO(arena_free) struct arena arena = {};
 	bool *pages = arena_alloc(&arena, (profile->nodes.len + 1) * sizeof(*pages));
 
-	if (!pages || !vec_extend(&input->erratic, profile->buckets.len))
+	if (!pages)
 		return false;
 	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
 		pages[i] = pages[profile->nodes.at[i].parent] ||
@@ -168,11 +168,15 @@ static bool mark_erratic(struct diff_input *input)
 
 bool inputs_add_unseen(struct diff_inputs *inputs)
 {
+	/* Several runs show by their spread what is erratic. */
+	bool has_lone_run = MIN(inputs->runs[OLD].len, inputs->runs[NEW].len) == 1;
 	bool is_known = knows_cpu_time(inputs);
 
 	vec_each (input, inputs) {
 		sum_runs(inputs, input);
-		if (!mark_erratic(input) || (is_known && !complete_trace(inputs, input)))
+		if (!vec_extend(&input->erratic, input->profile.buckets.len) ||
+		    (has_lone_run && !mark_erratic(input)) ||
+		    (is_known && !complete_trace(inputs, input)))
 			return false;
 	}
 	return true;

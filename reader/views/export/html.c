@@ -7,7 +7,6 @@
 #include "reader/views/export/html_stacks.h"
 #include "reader/views/export/html_tracks.h"
 #include "reader/views/notices.h"
-#include "reader/views/web/cells.h"
 #include "reader/views/web/page.h"
 
 struct html_export {
@@ -32,12 +31,6 @@ static uint64_t since_start(const struct trace *trace, uint64_t time)
 {
 	time = MIN(time, trace->span.last);
 	return time - MIN(trace->span.first, time);
-}
-
-static bool are_named_already(void *context, struct error *err)
-{
-	(void)context, (void)err;
-	return true;
 }
 
 static bool take_sample(void *context, uint64_t time, const struct bucket *bucket,
@@ -67,9 +60,9 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 static bool gather(struct html_export *html, struct error *err)
 {
 	const struct export_job *job = html->job;
-	struct replay_visitor visitor = {
-		.context = html, .name = are_named_already, .sample = take_sample, .mark = take_mark
-	};
+	struct replay_visitor visitor = { .context = html,
+					  .sample = take_sample,
+					  .mark = take_mark };
 	uint64_t duration = since_start(html->trace, UINT64_MAX);
 
 	cells_init(&html->cells, duration);
@@ -83,10 +76,7 @@ static void write_heading(const struct html_export *html, struct json *json)
 {
 	const struct trace *trace = html->trace;
 
-	json_array(json, "command");
-	vec_each (word, &trace->command.argv)
-		json_string(json, NULL, *word);
-	json_end_array(json);
+	json_strings(json, "command", &trace->command.argv);
 	json_string(json, "host",
 		    trace->hosts.len > 1 ? path_printf("%zu hosts", trace->hosts.len).text :
 		    trace->host.name	 ?:
@@ -188,20 +178,20 @@ static void write_names(const struct html_export *html, struct json *json)
 
 static bool write_stacks(struct html_export *html, struct json *json)
 {
-	const struct calls *calls = &html->stacks.calls;
+	const struct call_tree *calls = &html->stacks.calls;
 	struct buffer *packed = &html->packed;
 	uint32_t node = 0;
 
-	for (size_t i = CALLS_ROOT; i < calls->nodes.len; i++) {
+	for (size_t i = CALL_ROOT; i < calls->nodes.len; i++) {
 		packed_uint(packed, i - calls->nodes.at[i].parent);
-		packed_uint(packed, calls->nodes.at[i].frame);
+		packed_uint(packed, calls->nodes.at[i].key);
 	}
 	if (!json_packed(json, "calls", packed))
 		return false;
 	vec_each (stack, &html->stacks.all) {
 		packed_sint(packed, (int64_t)stack->node - node);
 		node = stack->node;
-		packed_sint(packed, (int64_t)stack->self - calls->nodes.at[node].frame);
+		packed_sint(packed, (int64_t)stack->self - calls->nodes.at[node].key);
 		packed_uint(packed, stack->thread);
 		packed_uint(packed, stack->event);
 	}

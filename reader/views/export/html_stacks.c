@@ -1,15 +1,17 @@
 #include "reader/views/export/html_stacks.h"
 
-#include "reader/profile/wall.h"
+#include "reader/profile/aggregate.h"
 #include "reader/trace/runs.h"
-#include "reader/views/web/cells.h"
 
 #define MOST_NODES 2000000
+#define MOST_CELLS 500000
+#define MOST_SLICES 500000
+#define FEWEST_SLICES 100
 #define FIRST_RARE_SHARE 1e-6
 
 void stacks_free(struct page_stacks *stacks)
 {
-	calls_free(&stacks->calls);
+	call_tree_free(&stacks->calls);
 	vec_free(&stacks->all);
 	vec_free(&stacks->threads);
 	vec_free(&stacks->comms);
@@ -38,7 +40,7 @@ static bool step_to_comm(struct page_stacks *stacks, const char *comm, uint32_t 
 	if (!number && (!vec_push(&stacks->comms, comm) ||
 			!map_put(&stacks->by_comm, (uintptr_t)comm, 0, number = stacks->comms.len)))
 		return false;
-	return calls_step(&stacks->calls, node, stacks->profile->functions.len + number);
+	return call_tree_step(&stacks->calls, node, stacks->profile->functions.len + number);
 }
 
 /* Adds to an equal stack if there is one. `number` is its index plus 1. */
@@ -57,16 +59,17 @@ static bool merge(struct page_stacks *stacks, struct map *equal, struct page_sta
 	return true;
 }
 
-static bool add_bucket(struct page_stacks *stacks, struct map *equal, const struct bucket *bucket,
-		       const struct frame_list *frames)
+static bool add_bucket(struct page_stacks *stacks, struct map *equal,
+		       const struct stack_cursor *cursor)
 {
 	const struct profile *profile = stacks->profile;
+	const struct bucket *bucket = cursor->bucket;
 	const struct context *context = &profile->contexts.at[bucket->context];
 	uint64_t whole = profile->trace.events.at[context->event].cost.weight;
 	struct page_stack stack = {
-		.node = CALLS_ROOT,
+		.node = CALL_ROOT,
 		.event = context->event,
-		.self = frames->at[bucket_self_depth(profile, bucket, frames)]->function->index,
+		.self = cursor->frames.at[cursor->self]->function->index,
 		.samples = bucket->cost.samples,
 		.share = percent_of(bucket->cost.weight, whole) / 100,
 	};
@@ -75,8 +78,9 @@ static bool add_bucket(struct page_stacks *stacks, struct map *equal, const stru
 	if (!stacks_thread(stacks, &context->thread, &stack.thread) ||
 	    !step_to_comm(stacks, context->thread.comm, &stack.node))
 		return false;
-	for (size_t i = frames->len; i--;)
-		if (!calls_step(&stacks->calls, &stack.node, frames->at[i]->function->index))
+	for (size_t i = cursor->frames.len; i--;)
+		if (!call_tree_step(&stacks->calls, &stack.node,
+				    cursor->frames.at[i]->function->index))
 			return false;
 	return merge(stacks, equal, stack, &number) &&
 	       map_put(&stacks->by_bucket, bucket->node, bucket->context, number);
@@ -101,22 +105,22 @@ struct fate {
 static bool keep_common_paths(struct page_stacks *stacks, const struct page_stacks *old,
 			      struct fate *fates)
 {
-	const struct call *nodes = old->calls.nodes.at;
+	const struct call_node *nodes = old->calls.nodes.at;
 	uint32_t rare = stacks->profile->functions.len;
 
 	vec_each (stack, &old->all)
 		fates[stack->node].share += stack->share;
 	for (size_t i = old->calls.nodes.len; --i;)
 		fates[nodes[i].parent].share += fates[i].share;
-	for (size_t i = CALLS_ROOT + 1; i < old->calls.nodes.len; i++) {
+	for (size_t i = CALL_ROOT + 1; i < old->calls.nodes.len; i++) {
 		const struct fate *parent = &fates[nodes[i].parent];
 
 		fates[i].node = parent->node;
-		fates[i].is_rare = nodes[i].parent != CALLS_ROOT &&
-				   (parent->is_rare || nodes[i].frame == rare ||
-				    fates[i].share < stacks->rare_share);
+		fates[i].is_rare =
+			nodes[i].parent != CALL_ROOT && (parent->is_rare || nodes[i].key == rare ||
+							 fates[i].share < stacks->rare_share);
 		if (!fates[i].is_rare &&
-		    !calls_step(&stacks->calls, &fates[i].node, nodes[i].frame))
+		    !call_tree_step(&stacks->calls, &fates[i].node, nodes[i].key))
 			return false;
 	}
 	return true;
@@ -133,8 +137,7 @@ static bool thin(struct page_stacks *stacks)
 
 	old.all = stacks->all;
 	stacks->all = (__typeof__(stacks->all)){};
-	stacks->calls = (struct calls){};
-	if (!fates || !calls_init(&stacks->calls) || !vec_extend(&numbers, old.all.len) ||
+	if (!call_tree_init(&stacks->calls) || !fates || !vec_extend(&numbers, old.all.len) ||
 	    !keep_common_paths(stacks, &old, fates))
 		return false;
 	for (size_t i = 0; i < numbers.len; i++) {
@@ -143,8 +146,8 @@ static bool thin(struct page_stacks *stacks)
 
 		stack.node = fate->node;
 		if (fate->is_rare &&
-		    (!calls_step(&stacks->calls, &stack.node, stacks->profile->functions.len) ||
-		     !calls_step(&stacks->calls, &stack.node, stack.self)))
+		    (!call_tree_step(&stacks->calls, &stack.node, stacks->profile->functions.len) ||
+		     !call_tree_step(&stacks->calls, &stack.node, stack.self)))
 			return false;
 		if (!merge(stacks, &equal, stack, &numbers.at[i]))
 			return false;
@@ -157,23 +160,21 @@ static bool thin(struct page_stacks *stacks)
 
 static bool add_buckets(struct page_stacks *stacks, const struct trace_event *event)
 {
-	AUTO(frame_list_free) struct frame_list frames = {};
+	AUTO(stack_cursor_free)
+	struct stack_cursor cursor = { .profile = stacks->profile, .event = event };
 	AUTO(map_free) struct map equal = {};
-	const struct profile *profile = stacks->profile;
 
-	vec_each (bucket, &profile->buckets)
-		if ((!event || bucket_is_of(profile, bucket, event)) &&
-		    (!profile_expand(profile, bucket, &frames) ||
-		     !add_bucket(stacks, &equal, bucket, &frames)))
+	while (stack_cursor_next(&cursor))
+		if (!add_bucket(stacks, &equal, &cursor))
 			return false;
-	return true;
+	return !cursor.failed;
 }
 
 bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
 		   const struct trace_event *event)
 {
 	*stacks = (struct page_stacks){ .profile = profile };
-	if (!calls_init(&stacks->calls) || !add_buckets(stacks, event))
+	if (!call_tree_init(&stacks->calls) || !add_buckets(stacks, event))
 		return false;
 	/* Beyond a hundredth, it is the number of threads that makes the page large. */
 	while (!is_small_enough(stacks) && stacks->rare_share < 0.01) {
@@ -182,4 +183,71 @@ bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
 			return false;
 	}
 	return true;
+}
+
+/* Widths go 1, 5, 10, 50: round numbers, each a multiple of the one before. */
+static unsigned next_factor(uint64_t slice)
+{
+	while (slice % 10 == 0)
+		slice /= 10;
+	return slice == 1 ? 5 : 2;
+}
+
+void cells_init(struct cells *cells, uint64_t duration)
+{
+	*cells = (struct cells){ .duration = duration, .slice = 1 };
+	while (duration / cells->slice > MOST_SLICES)
+		cells->slice *= next_factor(cells->slice);
+}
+
+static bool merge_cell(struct cells *cells, struct cell cell)
+{
+	uint64_t slices = (uint64_t)cell.first << 32 | cell.last;
+	size_t known = map_get(&cells->by_place, cell.stack, slices);
+
+	if (!known)
+		return vec_push(&cells->all, cell) &&
+		       map_put(&cells->by_place, cell.stack, slices, cells->all.len);
+	cells->all.at[known - 1].samples += cell.samples;
+	cells->all.at[known - 1].weight += cell.weight;
+	return true;
+}
+
+/* In place, as no cell moves to a later index. */
+static bool widen(struct cells *cells)
+{
+	unsigned factor = next_factor(cells->slice);
+	size_t count = cells->all.len;
+
+	cells->slice *= factor;
+	cells->are_widened = true;
+	cells->all.len = 0;
+	map_free(&cells->by_place);
+	for (size_t i = 0; i < count; i++) {
+		struct cell cell = cells->all.at[i];
+
+		cell.first /= factor;
+		cell.last /= factor;
+		if (!merge_cell(cells, cell))
+			return false;
+	}
+	return true;
+}
+
+bool cells_add(struct cells *cells, uint32_t stack, struct range times, struct cost cost)
+{
+	while (cells->all.len >= MOST_CELLS && cells->duration / cells->slice > FEWEST_SLICES)
+		if (!widen(cells))
+			return false;
+	return merge_cell(cells, (struct cell){ .stack = stack,
+						.first = times.start / cells->slice,
+						.last = times.end / cells->slice,
+						.samples = cost.samples,
+						.weight = cost.weight });
+}
+
+void cells_free(struct cells *cells)
+{
+	vec_free(&cells->all);
+	map_free(&cells->by_place);
 }

@@ -1,7 +1,6 @@
 /* A profile's stacks as a page has them: by function, and no more than a browser opens quickly. */
 #pragma once
-
-#include "reader/views/web/calls.h"
+#include "reader/profile/call_tree.h"
 
 /* What stands for the frames that were thinned out. */
 #define RARE_NAME "[rare calls]"
@@ -21,7 +20,7 @@ struct page_thread {
 /* The frames are the profile's functions, then RARE_NAME, then the names of threads. */
 struct page_stacks {
 	const struct profile *profile;
-	struct calls calls;
+	struct call_tree calls;
 	VEC(struct page_stack) all;
 	VEC(struct page_thread) threads;
 	struct strings comms;
@@ -36,3 +35,22 @@ bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
 /* The number of a thread, which is added if it is new. False when out of memory. */
 bool stacks_thread(struct page_stacks *stacks, const struct thread_record *thread, uint32_t *index);
 void stacks_free(struct page_stacks *stacks);
+
+struct cell {
+	uint32_t stack;
+	uint32_t first, last; /* slices; they differ only for off-CPU intervals */
+	uint64_t samples, weight;
+};
+
+/* Samples summed by stack and by slice of time. The slices widen if there are too many sums. */
+struct cells {
+	uint64_t duration, slice; /* in nanoseconds */
+	bool are_widened;
+	VEC(struct cell) all;
+	struct map by_place;
+};
+
+void cells_init(struct cells *cells, uint64_t duration);
+/* Times count from the trace's start, and both belong to the sample. False when out of memory. */
+bool cells_add(struct cells *cells, uint32_t stack, struct range times, struct cost cost);
+void cells_free(struct cells *cells);

@@ -1,7 +1,7 @@
 /* pprof's profile.proto, gzipped. A message's fields may come in any order, and lists in pieces. */
 #include <libdeflate.h>
 
-#include "base/text.h"
+#include "base/memstream.h"
 #include "reader/profile/gaps.h"
 #include "reader/views/export/export.h"
 
@@ -25,6 +25,7 @@ enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_SYSTEM_NAME, FUNCTION_FILE };
 struct pprof {
 	const struct export_job *job;
 	struct buffer out, message, part;
+	struct memstream printable;
 	struct pool strings;
 	struct map string_numbers, functions; /* each to a number plus 1 */
 	VEC(const struct trace_event *) events;
@@ -35,6 +36,7 @@ static void pprof_free(struct pprof *pprof)
 	buffer_free(&pprof->out);
 	buffer_free(&pprof->message);
 	buffer_free(&pprof->part);
+	memstream_free(&pprof->printable);
 	pool_free(&pprof->strings);
 	map_free(&pprof->string_numbers);
 	map_free(&pprof->functions);
@@ -56,16 +58,12 @@ static void put_nested(struct buffer *to, unsigned field, struct buffer *from)
 }
 
 /* The format's strings must be UTF-8, and pprof prints them as they are. */
-static void put_text(struct buffer *to, const char *text)
+static void put_text(struct pprof *pprof, const char *text)
 {
-	struct buffer safe = {};
-	FILE *stream = open_memstream((char **)&safe.at, &safe.len);
-
-	if (stream)
-		text_put(stream, text);
-	safe.failed = !stream || fclose(stream) != 0;
-	put_nested(to, PROFILE_STRING, &safe);
-	free(safe.at);
+	text = memstream_printable(&pprof->printable, text);
+	pprof->out.failed |= !text;
+	buffer_uint(&pprof->out, PROFILE_STRING << 3 | 2);
+	buffer_string(&pprof->out, text);
 }
 
 static uint64_t string_number(struct pprof *pprof, const char *text)
@@ -76,7 +74,7 @@ static uint64_t string_number(struct pprof *pprof, const char *text)
 	if (number)
 		return number - 1;
 	number = pprof->string_numbers.len;
-	put_text(&pprof->out, text);
+	put_text(pprof, text);
 	pprof->out.failed |= !key || !map_put(&pprof->string_numbers, key, 0, number + 1);
 	return number;
 }
@@ -213,7 +211,7 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 		return;
 	for (uint32_t node = bucket->node; node != NO_NODE; node = profile->nodes.at[node].parent)
 		buffer_uint(&pprof->part, profile->nodes.at[node].site + 1);
-	if (context->is_cut || bucket->node == NO_NODE)
+	if (bucket_is_cut(profile, bucket))
 		buffer_uint(&pprof->part, cut_id);
 	put_nested(&pprof->message, SAMPLE_LOCATIONS, &pprof->part);
 	buffer_uint(&pprof->part,

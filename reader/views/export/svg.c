@@ -1,12 +1,11 @@
 /* `tr export --format svg`: a flame graph with no script, for documents and issue trackers. */
-#include "base/text.h"
+#include "base/memstream.h"
 #include "base/units.h"
 #include "reader/profile/call_tree.h"
 #include "reader/profile/gaps.h"
-#include "reader/profile/wall.h"
 #include "reader/views/export/export.h"
 #include "reader/views/notices.h"
-#include "reader/views/web/calls.h"
+#include "reader/views/web/page.h"
 
 /* In pixels. */
 #define WIDTH 1200
@@ -20,42 +19,35 @@
 #define MOST_TITLE_CHARACTERS 400
 
 struct box {
-	const struct tree_node *node;
-	uint32_t depth;
+	uint32_t node, depth;
 	double left, width;
 };
 
 struct flame_graph {
 	const struct export_job *job;
 	FILE *out;
-	struct tree tree;
+	struct call_tree tree;
 	VEC(struct box) boxes;
 	uint32_t depth;
 	size_t left_out;
 	struct notices notices;
-	FILE *scratch; /* holds `text` */
-	char *text;
-	size_t text_size;
+	struct memstream scratch;
 };
 
 static void graph_free(struct flame_graph *graph)
 {
-	tree_free(&graph->tree);
+	call_tree_free(&graph->tree);
 	vec_free(&graph->boxes);
 	notices_free(&graph->notices);
-	if (graph->scratch)
-		fclose(graph->scratch);
-	free(graph->text);
+	memstream_free(&graph->scratch);
 }
 
 /* As text_put() would print it, so valid UTF-8 with no controls. It lasts until the next call. */
 static const char *printable(struct flame_graph *graph, const char *text)
 {
-	rewind(graph->scratch);
-	text_put(graph->scratch, text);
-	fputc('\0', graph->scratch);
-	graph->notices.failed |= fflush(graph->scratch) != 0 || ferror(graph->scratch);
-	return graph->notices.failed ? "" : graph->text;
+	text = memstream_printable(&graph->scratch, text);
+	graph->notices.failed |= !text;
+	return text ?: "";
 }
 
 /* Writes up to `count` characters of printable text as XML, and returns the rest. */
@@ -88,22 +80,19 @@ static void put_text(struct flame_graph *graph, const char *text, size_t room)
 
 static bool lay_out(struct flame_graph *graph)
 {
-	const struct tree_node *nodes = graph->tree.at;
-	double scale = (WIDTH - 2 * MARGIN) / (double)(nodes[TREE_ROOT].total.weight ?: 1);
+	const struct call_node *nodes = graph->tree.nodes.at;
+	const struct call_cost *costs = graph->tree.costs.at;
+	double scale = (WIDTH - 2 * MARGIN) / (double)(costs[CALL_ROOT].total.weight ?: 1);
 
-	if (!vec_push(&graph->boxes, (struct box){ .node = nodes,
-						   .depth = 0,
-						   .left = MARGIN,
-						   .width = WIDTH - 2 * MARGIN }))
+	if (!vec_push(&graph->boxes, (struct box){ .left = MARGIN, .width = WIDTH - 2 * MARGIN }))
 		return false;
 	for (size_t i = 0; i < graph->boxes.len; i++) {
 		struct box box = graph->boxes.at[i];
 
 		graph->depth = box.depth++;
-		for (uint32_t child = box.node->first_child; child;
-		     child = nodes[child].next_sibling) {
-			box.node = &nodes[child];
-			box.width = (double)box.node->total.weight * scale;
+		for (box.node = nodes[box.node].first_child; box.node;
+		     box.node = nodes[box.node].next_sibling) {
+			box.width = (double)costs[box.node].total.weight * scale;
 			if (box.width < NARROWEST)
 				graph->left_out++;
 			else if (!vec_push(&graph->boxes, box))
@@ -141,11 +130,9 @@ static void put_fill(FILE *out, enum frame_kind kind, const char *name)
 
 static void put_box(struct flame_graph *graph, const struct box *box)
 {
-	const struct tree_node *node = box->node;
+	const struct call_cost *node = &graph->tree.costs.at[box->node];
 	const struct function *function = node->frame ? node->frame->function : NULL;
-	const char *name = function   ? function->name :
-			   box->depth ? node->context->thread.comm :
-					"all";
+	const char *name = box->depth ? call_name(node) : "all";
 	unsigned top = HEADING + (graph->depth - box->depth) * ROW;
 	size_t room = (size_t)(MAX(box->width - 6, 0) / CHARACTER);
 	FILE *out = graph->out;
@@ -157,7 +144,7 @@ static void put_box(struct flame_graph *graph, const struct box *box)
 		put_text(graph, function->dso->name, MOST_TITLE_CHARACTERS);
 	}
 	fprintf(out, " (%.2f%%, %s)</title>",
-		percent_of(node->total.weight, graph->tree.at[TREE_ROOT].total.weight),
+		percent_of(node->total.weight, graph->tree.costs.at[CALL_ROOT].total.weight),
 		say_cost(graph->job->event, node->total).text);
 	fprintf(out, "<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" rx=\"2\" fill=\"",
 		box->left, top, box->width - (box->width > 2) * 0.5, ROW - 1);
@@ -183,7 +170,7 @@ static void put_heading(struct flame_graph *graph)
 	put_text(graph, line.len ? buffer_text(&line) : "Flame graph", LINE_CHARACTERS * 11 / 16);
 	line.len = 0;
 	buffer_printf(&line, "%s: %s", event->record.name,
-		      say_cost(event, graph->tree.at[TREE_ROOT].total).text);
+		      say_cost(event, graph->tree.costs.at[CALL_ROOT].total).text);
 	fprintf(graph->out, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#555\">", MARGIN);
 	put_text(graph, buffer_text(&line), LINE_CHARACTERS);
 	fputs("</text>\n", graph->out);
@@ -239,14 +226,11 @@ bool export_svg(const struct export_job *job, struct error *err)
 	AUTO(graph_free)
 	struct flame_graph graph = { .job = job, .out = job->out, .notices = NOTICES_INIT(NULL) };
 	AUTO(grouping_free) struct grouping grouping = {};
-	AUTO_FREE bool *all = selection_mark(&(struct selection){}, job->profile);
 	struct sort_keys keys = { .at = { SORT_COMM, SORT_SYMBOL }, .len = 2 };
 	struct listener listener = notices_listener(&graph.notices);
 
-	graph.scratch = open_memstream(&graph.text, &graph.text_size);
-	if (!all || !graph.scratch || !grouping_make(&grouping, job->profile, &keys) ||
-	    !tree_grow(&graph.tree, &grouping, job->event,
-		       &(struct tree_shape){ .selected = all }) ||
+	if (!grouping_make(&grouping, job->profile, &keys, &(struct selection){}) ||
+	    !call_tree_build(&graph.tree, &grouping, job->event, &(struct call_tree_shape){}) ||
 	    !lay_out(&graph))
 		return fail_memory(err);
 	if (event_is_marker(job->event) && !job->event->cost.samples)

@@ -116,10 +116,7 @@ static void write_json_origins(struct json *json, const struct trace *trace)
 		json_object(json, "host");
 		record_json(json, &(struct record){ .type = RECORD_HOST, .host = origin->host });
 		json_end_object(json);
-		json_array(json, "command");
-		vec_each (word, &origin->command.argv)
-			json_string(json, NULL, *word);
-		json_end_array(json);
+		json_strings(json, "command", &origin->command.argv);
 		json_sint(json, "started_realtime_ns", trace_realtime(trace, origin->first));
 		json_uint(json, "duration_ns", origin->last - origin->first);
 		json_bool(json, "complete", !origin->damaged && !origin->unfinished);
@@ -151,10 +148,7 @@ static void write_json(const struct profile *profile, FILE *out)
 	json_uint(&json, "format_version", trace->decoded.version);
 	json_bool(&json, "complete", trace_is_complete(trace));
 	json_uint(&json, "size", trace->decoded.size);
-	json_array(&json, "command");
-	vec_each (word, &trace->command.argv)
-		json_string(&json, NULL, *word);
-	json_end_array(&json);
+	json_strings(&json, "command", &trace->command.argv);
 	json_object(&json, "host");
 	record_json(&json, &(struct record){ .type = RECORD_HOST, .host = trace->host });
 	json_end_object(&json);

@@ -1,7 +1,7 @@
 /* The report for programs: JSON, CSV and folded stacks. */
 #include <inttypes.h>
 
-#include "base/text.h"
+#include "base/memstream.h"
 #include "reader/profile/call_tree.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/wall.h"
@@ -38,33 +38,12 @@ static void write_json_keys(struct json *json, const struct report_view *view,
 	}
 	if (has_key(view, SORT_SYMBOL) && *frame->function->detail)
 		json_string(json, "detail", frame->function->detail);
-	if (has_key(view, SORT_SYMBOL) && frame->function->folded.len) {
-		json_array(json, "folded");
-		vec_each (name, &frame->function->folded)
-			json_string(json, NULL, *name);
-		json_end_array(json);
-	}
+	if (has_key(view, SORT_SYMBOL) && frame->function->folded.len)
+		json_strings(json, "folded", &frame->function->folded);
 	if (has_key(view, SORT_SRCLINE) && frame->place.line) {
 		json_string(json, "file", frame->place.file);
 		json_uint(json, "line", frame->place.line);
 	}
-}
-
-void view_write_json_event(const struct report_view *view, struct json *json)
-{
-	const struct trace *trace = &view->profile->trace;
-
-	json_string(json, "event", view->event->record.name);
-	json_uint(json, "samples", view->whole.samples);
-	json_uint(json, "weight", view->whole.weight);
-	json_string(json, "unit", view->event->record.unit == UNIT_NS ? "ns" : "count");
-	json_bool(json, "complete", trace_is_complete(trace));
-	profile_write_gaps(view->profile, view->event, json);
-	json_array(json, "caveats");
-	vec_each (caveat, &trace->caveats)
-		if (caveat_is_due(caveat, trace, view->event))
-			json_string(json, NULL, caveat->text);
-	json_end_array(json);
 }
 
 bool view_write_json(const struct report_view *view, const struct rows *rows)
@@ -73,7 +52,7 @@ bool view_write_json(const struct report_view *view, const struct rows *rows)
 	struct json json = { .out = view->screen->out, .line_depth = 2 };
 
 	json_object(&json, NULL);
-	view_write_json_event(view, &json);
+	profile_write_event(view->profile, view->event, view->whole, &json);
 	json_array(&json, "rows");
 	vec_each (row, rows) {
 		if (!view_shows(view, row))
@@ -138,47 +117,33 @@ static void write_folded_roots(const struct report_view *view, const struct cont
 }
 
 /* Keeps the line so far in memory, so that each node's name is escaped once. */
-static void write_folded_lines(const struct report_view *view, const struct tree *tree, FILE *line,
-			       char *const *text, uint32_t *ends)
-{
-	for (uint32_t index = TREE_ROOT; (index = tree_next(tree, index, true));) {
-		const struct tree_node *node = &tree->at[index];
-
-		fseek(line, ends[node->parent], SEEK_SET);
-		if (node->frame)
-			fputc(';', line);
-		else
-			write_folded_roots(view, node->context, line);
-		text_put_without(line,
-				 node->frame ? node->frame->function->name :
-					       node->context->thread.comm,
-				 ";");
-		ends[index] = ftell(line);
-		if (!node->self.samples ||
-		    view_percent(view, node->self) < view->options->percent_limit ||
-		    fflush(line) != 0)
-			continue;
-		fwrite(*text, 1, ends[index], view->screen->out);
-		fprintf(view->screen->out, " %" PRIu64 "\n", event_count(view->event, node->self));
-	}
-}
-
 bool view_write_folded(const struct report_view *view)
 {
-	struct tree_shape shape = { .selected = view->selected, .by_name = true };
-	AUTO(tree_free) struct tree tree = {};
-	AUTO(arena_free) struct arena arena = {};
-	uint32_t *ends;
-	AUTO_FREE char *text = NULL;
-	size_t size;
-	FILE *line;
-	bool failed;
+	AUTO(call_tree_free) struct call_tree tree = {};
+	AUTO(memstream_free) struct memstream line = {};
+	AUTO(indices_free) struct indices ends = {};
 
-	if (!tree_grow(&tree, view->grouping, view->event, &shape) ||
-	    !(ends = arena_alloc(&arena, tree.len * sizeof(*ends))) ||
-	    !(line = open_memstream(&text, &size)))
+	if (!call_tree_build(&tree, view->grouping, view->event,
+			     &(struct call_tree_shape){ .by_name = true }) ||
+	    !vec_extend(&ends, tree.nodes.len) || !memstream_begin(&line))
 		return false;
-	write_folded_lines(view, &tree, line, &text, ends);
-	failed = ferror(line);
-	return fclose(line) == 0 && !failed;
+	for (uint32_t node = CALL_ROOT; (node = call_tree_next(&tree, node, true));) {
+		const struct call_cost *call = &tree.costs.at[node];
+
+		fseek(line.out, ends.at[tree.nodes.at[node].parent], SEEK_SET);
+		if (call->frame)
+			fputc(';', line.out);
+		else
+			write_folded_roots(view, call->context, line.out);
+		text_put_without(line.out, call_name(call), ";");
+		ends.at[node] = ftell(line.out);
+		if (!call->self.samples ||
+		    view_percent(view, call->self) < view->options->percent_limit)
+			continue;
+		if (!memstream_text(&line))
+			return false;
+		fwrite(line.text, 1, ends.at[node], view->screen->out);
+		fprintf(view->screen->out, " %" PRIu64 "\n", event_count(view->event, call->self));
+	}
+	return true;
 }

@@ -7,7 +7,7 @@ static bool write_rows(const struct report_view *view)
 {
 	AUTO(rows_free) struct rows rows = {};
 
-	if (!rows_gather(&rows, view->grouping, view->event, view->selected))
+	if (!rows_gather(&rows, view->grouping, view->event))
 		return false;
 	rows_sort(&rows, view->options->by_total);
 	if (view->options->format == REPORT_TEXT)
@@ -18,8 +18,7 @@ static bool write_rows(const struct report_view *view)
 
 static bool write_text(const struct report_view *view)
 {
-	if (!view_write_header(view))
-		return false;
+	screen_header(view->screen, view->profile, view->event, view->whole);
 	if (!view->whole.samples)
 		return true;
 	if (view->options->tree)
@@ -127,7 +126,6 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	const struct trace *trace = &profile->trace;
 	struct report_options options = *asked;
 	AUTO(grouping_free) struct grouping grouping = {};
-	AUTO_FREE bool *selected = NULL;
 	struct report_view view = {
 		.profile = profile, .options = &options, .screen = screen, .grouping = &grouping
 	};
@@ -143,8 +141,7 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 		options.keys = folded_keys(&options.keys);
 	else if (trace->hosts.len > 1)
 		sort_keys_part_hosts(&options.keys);
-	view.selected = selected = selection_mark(&options.selection, profile);
-	if (!selected || !grouping_make(&grouping, profile, &options.keys) ||
+	if (!grouping_make(&grouping, profile, &options.keys, &options.selection) ||
 	    !write_event(&view, first) || (!options.event && !write_other_events(&view, first)))
 		return fail_memory(err);
 	if (options.format != REPORT_TEXT)

@@ -1,123 +1,12 @@
-/* The report for people: its header, its table and its trees. */
+/* The report for people: its table and its trees. */
 #include "base/text.h"
 #include "base/units.h"
 #include "reader/profile/call_tree.h"
-#include "reader/profile/gaps.h"
 #include "reader/profile/wall.h"
-#include "reader/trace/runs.h"
 #include "reader/views/report/view.h"
 
 /* A longer value pushes the rest of its own line aside, and not every other line too. */
 #define WIDEST_COLUMN 40
-
-static bool has_other_commands(const struct trace *trace)
-{
-	const struct strings *own = &trace->command.argv;
-
-	vec_each (origin, &trace->origins) {
-		if (origin->command.argv.len != own->len)
-			return true;
-		for (size_t i = 0; i < own->len; i++)
-			if (!streq(origin->command.argv.at[i], own->at[i]))
-				return true;
-	}
-	return false;
-}
-
-static void write_hosts_line(const struct report_view *view)
-{
-	const struct trace *trace = &view->profile->trace;
-	AUTO(buffer_free) struct buffer names = {};
-
-	if (trace->origins.len < 2)
-		return;
-	trace_list_hosts(trace, &names);
-	fprintf(view->screen->out, "# %zu traces from ", trace->origins.len);
-	text_put(view->screen->out, buffer_text(&names));
-	fputc('\n', view->screen->out);
-}
-
-/* By time where the number of samples says nothing of the cost. */
-static void write_filter_line(const struct report_view *view)
-{
-	struct cost all = view->event->cost;
-
-	if (event_has_stretches(view->event))
-		fprintf(view->screen->out,
-			"# %s of it (%.1f%%) passes the filter, and percentages are of that\n",
-			say_duration((double)view->whole.weight).text,
-			percent_of(view->whole.weight, all.weight));
-	else
-		fprintf(view->screen->out,
-			"# %s of them (%.1f%%) pass the filter, and percentages are of those\n",
-			say_count(view->whole.samples).text,
-			percent_of(view->whole.samples, all.samples));
-}
-
-static void write_samples_line(const struct report_view *view)
-{
-	const struct event_record *event = &view->event->record;
-	const struct trace *trace = &view->profile->trace;
-	FILE *out = view->screen->out;
-
-	fprintf(out, "# %s", say_duration((double)trace_duration(trace)).text);
-	if (trace->runs.len > 1)
-		fprintf(out, " in %zu runs", trace->runs.len);
-	if (event_is_marker(view->event) && !view->event->cost.samples) {
-		fputc('\n', out);
-		return;
-	}
-	if (event_is_marker(view->event)) {
-		fprintf(out, ", the stacks of %s hit%s of ",
-			say_count(view->event->cost.samples).text,
-			plural(view->event->cost.samples));
-		text_put(out, event->name);
-		fputc('\n', out);
-		return;
-	}
-	if (event_has_stretches(view->event)) {
-		fprintf(out, ", with %s of %s\n",
-			say_duration((double)view->event->cost.weight).text,
-			event_time_name(view->event));
-		return;
-	}
-	fprintf(out, ", %s sample%s of ", say_count(view->event->cost.samples).text,
-		plural(view->event->cost.samples));
-	text_put(out, event->name);
-	if (event->flags & EVENT_MIXED)
-		fputs(" at several rates", out);
-	else if (event->frequency)
-		fprintf(out, " at %s Hz", say_count(event->frequency).text);
-	if (event->unit == UNIT_NS)
-		fprintf(out, " (%s of CPU time)\n",
-			say_duration((double)view->event->cost.weight).text);
-	else
-		fprintf(out, " (%s events)\n", say_count(view->event->cost.weight).text);
-}
-
-bool view_write_header(const struct report_view *view)
-{
-	struct listener lines = screen_as_listener(view->screen);
-	FILE *out = view->screen->out;
-
-	screen_color(view->screen, COLOR_BOLD);
-	fputs("# ", out);
-	screen_command(view->screen, &view->profile->trace);
-	if (has_other_commands(&view->profile->trace))
-		fputs(" (and other commands)", out);
-	screen_color(view->screen, COLOR_PLAIN);
-	fputc('\n', out);
-	write_hosts_line(view);
-	write_samples_line(view);
-	if (filter_is_set(&view->profile->options->filter) && view->event->cost.samples)
-		write_filter_line(view);
-	else if (!view->whole.samples && !event_is_marker(view->event) &&
-		 !event_has_stretches(view->event))
-		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
-		      out);
-	profile_tell_gaps(view->profile, view->event, &lines);
-	return true;
-}
 
 static void write_percent(const struct report_view *view, struct cost cost)
 {
@@ -157,11 +46,6 @@ static void write_cell(const struct report_view *view, size_t column, const char
 
 static void write_titles(const struct report_view *view, const size_t *widths)
 {
-	static const char *const titles[SORT_KEY_COUNT] = {
-		[SORT_SYMBOL] = "Function", [SORT_DSO] = "Object", [SORT_SRCLINE] = "Line",
-		[SORT_COMM] = "Command",    [SORT_PID] = "Pid",	   [SORT_TID] = "Tid",
-		[SORT_CPU] = "CPU",	    [SORT_HOST] = "Host",  [SORT_STATE] = "State",
-	};
 	const struct sort_keys *keys = &view->options->keys;
 
 	fputc('\n', view->screen->out);
@@ -169,7 +53,7 @@ static void write_titles(const struct report_view *view, const size_t *widths)
 	fprintf(view->screen->out, "   Self    Total  %9s  ",
 		event_has_stretches(view->event) ? "Time" : "Samples");
 	for (size_t i = 0; i < keys->len; i++)
-		write_cell(view, i, titles[keys->at[i]], widths[i]);
+		write_cell(view, i, sort_key_title(keys->at[i]), widths[i]);
 	screen_color(view->screen, COLOR_PLAIN);
 	fputc('\n', view->screen->out);
 }
@@ -215,7 +99,7 @@ bool view_write_table(const struct report_view *view, const struct rows *rows)
 }
 
 /* What a node is: its function or line first, whatever the order of the keys. */
-static bool write_node_name(const struct report_view *view, const struct tree_node *node,
+static bool write_node_name(const struct report_view *view, const struct call_cost *node,
 			    struct buffer *cell)
 {
 	bool any = false;
@@ -238,9 +122,10 @@ static bool write_node_name(const struct report_view *view, const struct tree_no
 	return !cell->failed;
 }
 
-static bool is_drawn(const struct report_view *view, const struct tree *tree, uint32_t node)
+static bool is_drawn(const struct report_view *view, const struct call_tree *tree, uint32_t node)
 {
-	return node && view_percent(view, tree->at[node].total) >= view->options->percent_limit;
+	return node &&
+	       view_percent(view, tree->costs.at[node].total) >= view->options->percent_limit;
 }
 
 static bool has_context_keys(const struct sort_keys *keys)
@@ -255,16 +140,17 @@ static bool has_context_keys(const struct sort_keys *keys)
  * A node that has no siblings stands straight under its parent, so that only a fork indents.
  * `stems` is what precedes a node's line, and `lengths` how much of it holds under each node.
  */
-static bool write_node(const struct report_view *view, const struct tree *tree, uint32_t index,
+static bool write_node(const struct report_view *view, const struct call_tree *tree, uint32_t index,
 		       struct buffer *stems, uint32_t *lengths, struct buffer *cell)
 {
-	const struct tree_node *node = &tree->at[index], *parent = &tree->at[node->parent];
+	const struct call_node *node = &tree->nodes.at[index];
+	const struct call_cost *call = &tree->costs.at[index];
 	bool has_next = is_drawn(view, tree, node->next_sibling);
-	bool is_fork = has_next || parent->first_child != index;
+	bool is_fork = has_next || tree->nodes.at[node->parent].first_child != index;
 
-	write_percent(view, node->total);
-	if (view->options->tree == TREE_CALLER && node->self.samples)
-		write_percent(view, node->self);
+	write_percent(view, call->total);
+	if (view->options->tree == TREE_CALLER && call->self.samples)
+		write_percent(view, call->self);
 	else if (view->options->tree == TREE_CALLER)
 		fputs("         ", view->screen->out);
 	stems->len = lengths[node->parent];
@@ -274,32 +160,32 @@ static bool write_node(const struct report_view *view, const struct tree *tree, 
 			   "`- ");
 	buffer_printf(stems, "%s", !is_fork ? "" : has_next ? "|  " : "   ");
 	lengths[index] = stems->len;
-	return write_node_name(view, node, cell) && !stems->failed;
+	return write_node_name(view, call, cell) && !stems->failed;
 }
 
 bool view_write_tree(const struct report_view *view)
 {
-	struct tree_shape shape = { .is_inverted = view->options->tree == TREE_CALLEE,
-				    .selected = view->selected,
-				    .starts_at_selected = true };
+	struct call_tree_shape shape = { .is_inverted = view->options->tree == TREE_CALLEE,
+					 .starts_at_selected = true,
+					 .percent_limit = view->options->percent_limit };
 	AUTO(buffer_free) struct buffer stems = {}, cell = {};
-	AUTO(tree_free) struct tree tree = {};
+	AUTO(call_tree_free) struct call_tree tree = {};
 	AUTO(arena_free) struct arena arena = {};
 	uint32_t *lengths;
 	uint32_t node;
 
-	if (!tree_grow(&tree, view->grouping, view->event, &shape) ||
-	    !(lengths = arena_alloc(&arena, tree.len * sizeof(*lengths))))
+	if (!call_tree_build(&tree, view->grouping, view->event, &shape) ||
+	    !(lengths = arena_alloc(&arena, tree.nodes.len * sizeof(*lengths))))
 		return false;
 	fputc('\n', view->screen->out);
 	screen_printf(view->screen, COLOR_BOLD, "%s",
 		      shape.is_inverted ? "  Share  Function, then its callers" :
 					  "  Total     Self  Function, then its callees");
 	fputc('\n', view->screen->out);
-	for (node = tree_next(&tree, TREE_ROOT, true); node;
-	     node = tree_next(&tree, node, is_drawn(view, &tree, node)))
+	for (node = call_tree_next(&tree, CALL_ROOT, true); node;
+	     node = call_tree_next(&tree, node, is_drawn(view, &tree, node)))
 		if (is_drawn(view, &tree, node) &&
-		    (tree.at[node].frame || has_context_keys(&view->options->keys)) &&
+		    (tree.costs.at[node].frame || has_context_keys(&view->options->keys)) &&
 		    !write_node(view, &tree, node, &stems, lengths, &cell))
 			return false;
 	if (view->options->percent_limit > 0)

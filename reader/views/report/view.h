@@ -4,22 +4,11 @@
 #include "reader/profile/aggregate.h"
 #include "reader/views/report/report.h"
 
-#define HOT_PERCENT 5
-#define WARM_PERCENT 0.5
-
-static inline enum color heat_color(double percent)
-{
-	return percent >= HOT_PERCENT  ? COLOR_RED :
-	       percent >= WARM_PERCENT ? COLOR_GREEN :
-					 COLOR_PLAIN;
-}
-
 struct report_view {
 	const struct profile *profile;
 	const struct report_options *options;
 	const struct screen *screen;
 	const struct grouping *grouping;
-	const bool *selected;
 	const struct trace_event *event;
 	struct cost whole; /* what percentages are of */
 };
@@ -37,11 +26,8 @@ static inline bool view_shows(const struct report_view *view, const struct row *
 }
 
 /* All of these are false only when out of memory. */
-bool view_write_header(const struct report_view *view);
 bool view_write_table(const struct report_view *view, const struct rows *rows);
 bool view_write_tree(const struct report_view *view);
-/* The members that say what the event is, and what the trace lacks of it. */
-void view_write_json_event(const struct report_view *view, struct json *json);
 bool view_write_json(const struct report_view *view, const struct rows *rows);
 bool view_write_csv(const struct report_view *view, const struct rows *rows);
 bool view_write_folded(const struct report_view *view);

@@ -90,3 +90,20 @@ bool json_packed(struct json *json, const char *key, struct buffer *packed)
 	packed->len = 0;
 	return !packed->failed;
 }
+
+enum frame_kind frame_kind_of(const struct dso *dso)
+{
+	if (!dso->binary)
+		return FRAME_OTHER;
+	switch (dso->binary->record.kind) {
+	case OBJECT_KERNEL:
+	case OBJECT_MODULE:
+		return FRAME_KERNEL;
+	case OBJECT_VDSO:
+		return FRAME_LIBRARY;
+	case OBJECT_ANONYMOUS:
+		return FRAME_JIT;
+	default:
+		return strstr(dso->base_name, ".so") ? FRAME_LIBRARY : FRAME_PROGRAM;
+	}
+}

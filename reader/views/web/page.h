@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/json.h"
+#include "reader/profile/profile.h"
 
 struct web_page {
 	struct json json; /* the object is open */
@@ -21,3 +21,14 @@ void packed_uint(struct buffer *packed, uint64_t value);
 void packed_sint(struct buffer *packed, int64_t value);
 /* Writes the list and empties it. False if it ran out of memory. */
 bool json_packed(struct json *json, const char *key, struct buffer *packed);
+
+/* What decides the colour of a frame. web/data.js has the same list. */
+enum frame_kind {
+	FRAME_OTHER, /* no function: a thread's name, or `[cut]` */
+	FRAME_PROGRAM,
+	FRAME_LIBRARY,
+	FRAME_KERNEL,
+	FRAME_JIT,
+};
+
+enum frame_kind frame_kind_of(const struct dso *dso);

@@ -7,11 +7,11 @@ libdso_a_SOURCES = \
 	dso/arch/x86_prologue.c \
 	dso/arch/x86_retpoline.c \
 	dso/arch/x86_survey.c \
-	dso/dwarf/companions.c dso/dwarf/companions.h \
 	dso/dwarf/debug_files.c dso/dwarf/debug_files.h \
 	dso/dwarf/dwarf_file.c dso/dwarf/dwarf_file.h \
 	dso/dwarf/line_header.c dso/dwarf/line_header.h \
 	dso/dwarf/line_table.c dso/dwarf/line_table.h \
+	dso/dwarf/links.c dso/dwarf/links.h \
 	dso/dwarf/scopes.c dso/dwarf/scopes.h \
 	dso/dwarf/siblings.c dso/dwarf/siblings.h \
 	dso/dwarf/split.c dso/dwarf/split.h \
@@ -34,28 +34,25 @@ libdso_a_SOURCES = \
 	dso/resolve/resolver.c dso/resolve/resolver.h \
 	dso/resolve/search.c dso/resolve/search.h \
 	dso/resolve/wanted.c dso/resolve/wanted.h \
-	dso/store/intake.c dso/store/intake.h \
+	dso/store/intake.c \
 	dso/store/key.h \
 	dso/store/provenance.c dso/store/provenance.h \
-	dso/store/seal.c dso/store/seal.h \
-	dso/store/shelf.c dso/store/shelf.h \
+	dso/store/seal.c \
 	dso/store/store.c dso/store/store.h \
-	dso/store/upkeep.c dso/store/upkeep.h \
+	dso/store/upkeep.c \
 	dso/symbolize/debug_info.c dso/symbolize/debug_info.h \
 	dso/symbolize/demangle.c dso/symbolize/demangle.h \
-	dso/symbolize/extents.h \
 	dso/symbolize/folding.c dso/symbolize/folding.h \
 	dso/symbolize/functions.c dso/symbolize/functions.h \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
 	dso/symbolize/plt_stub.c dso/symbolize/plt_stub.h \
-	dso/symbolize/sources.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \
 	dso/symbolize/symbols.c dso/symbolize/symbols.h \
 	dso/symbolize/workspace.c dso/symbolize/workspace.h \
 	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
 	dso/unwind/expression.c dso/unwind/expression.h \
-	dso/unwind/machine.h \
 	dso/unwind/rule.c dso/unwind/rule.h \
+	dso/unwind/state.h \
 	dso/unwind/table.c dso/unwind/table.h \
 	dso/unwind/walk.c dso/unwind/walk.h

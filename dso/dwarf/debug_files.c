@@ -63,10 +63,10 @@ bool debug_file_fits(const struct elf_file *binary, int fd, const struct elf_fil
 
 static bool may_be_rewritten(const struct elf_file *debug)
 {
-	struct companion alt;
+	struct dwarf_link alt;
 	GElf_Shdr header;
 
-	if (companion_alt(debug, &alt) || elf_file_section(debug, ".zdebug_info", &header))
+	if (dwarf_link_alt(debug, &alt) || elf_file_section(debug, ".zdebug_info", &header))
 		return true;
 	return elf_file_section(debug, ".debug_info", &header) &&
 	       (header.sh_flags & SHF_COMPRESSED);
@@ -103,13 +103,13 @@ void debug_path_by_build_id(struct path_list *list, const char *root, const char
 			      hex.text + 2);
 }
 
-void companion_paths(struct path_list *list, const char *root, const char *binary_path,
-		     const char *debug_path, const struct companion *companion)
+void dwarf_link_paths(struct path_list *list, const char *root, const char *binary_path,
+		      const char *debug_path, const struct dwarf_link *link)
 {
-	const char *name = companion->name;
+	const char *name = link->name;
 	struct path beside = path_directory(debug_path);
 
-	if (companion->kind == COMPANION_DWP) {
+	if (link->kind == DWARF_LINK_DWP) {
 		path_list_add(list, "%s%s.dwp", root, binary_path);
 		path_list_add(list, "%s%s.dwp", root, debug_path);
 		return;
@@ -117,8 +117,8 @@ void companion_paths(struct path_list *list, const char *root, const char *binar
 	if (name[0] == '/') {
 		path_list_add(list, "%s%s", root, name);
 	} else {
-		if (companion->directory[0] == '/')
-			path_list_add(list, "%s%s/%s", root, companion->directory, name);
+		if (link->directory[0] == '/')
+			path_list_add(list, "%s%s/%s", root, link->directory, name);
 		path_list_add(list, "%s%s/%s", root, beside.text, name);
 	}
 	path_list_add(list, "%s%s/%s", root, beside.text, path_base(name));

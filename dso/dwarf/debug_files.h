@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/vec.h"
-#include "dso/dwarf/companions.h"
+#include "dso/dwarf/links.h"
 #include "dso/elf/file.h"
 
 #define SYSTEM_DEBUG_DIRECTORY "/usr/lib/debug"
@@ -34,5 +34,5 @@ void debug_paths_beside(struct path_list *list, const char *root, const char *bi
 			const char *link);
 void debug_path_by_build_id(struct path_list *list, const char *root, const char *directory,
 			    const struct cookie *build_id);
-void companion_paths(struct path_list *list, const char *root, const char *binary_path,
-		     const char *debug_path, const struct companion *companion);
+void dwarf_link_paths(struct path_list *list, const char *root, const char *binary_path,
+		      const char *debug_path, const struct dwarf_link *link);

@@ -41,17 +41,18 @@ static struct cookie unit_id(Dwarf_Die *die)
 	return cookie_from(&id, sizeof(id));
 }
 
-bool split_wanted(Dwarf_Die *skeleton, struct companion *out)
+bool split_wanted(Dwarf_Die *skeleton, struct dwarf_link *out)
 {
 	const char *name = die_string(NULL, skeleton, DW_AT_dwo_name) ?:
 				   die_string(NULL, skeleton, DW_AT_GNU_dwo_name);
 
 	if (name)
-		*out = (struct companion){ .kind = COMPANION_DWO,
-					   .name = name,
-					   .directory =
-						   die_string(NULL, skeleton, DW_AT_comp_dir) ?: "",
-					   .id = unit_id(skeleton) };
+		*out = (struct dwarf_link){
+			.kind = DWARF_LINK_DWO,
+			.name = name,
+			.directory = die_string(NULL, skeleton, DW_AT_comp_dir) ?: "",
+			.id = unit_id(skeleton)
+		};
 	return name;
 }
 
@@ -112,9 +113,9 @@ static bool narrow_to_unit(struct cursor sections[SECTIONS], const struct cookie
 
 static bool open_next_package(struct workspace *work, struct packages *packages)
 {
-	static const struct companion wanted = { .kind = COMPANION_DWP,
-						 .name = "",
-						 .directory = "" };
+	static const struct dwarf_link wanted = { .kind = DWARF_LINK_DWP,
+						  .name = "",
+						  .directory = "" };
 
 	while (!packages->are_exhausted) {
 		AUTO_CLOSE int fd = workspace_next_candidate(work, &wanted, &packages->attempt);
@@ -150,7 +151,7 @@ static bool open_from_package(struct workspace *work, const struct repacked *pac
 	return false;
 }
 
-static bool open_from_dwo(struct workspace *work, const struct companion *wanted,
+static bool open_from_dwo(struct workspace *work, const struct dwarf_link *wanted,
 			  struct split *split, struct cursor sections[SECTIONS])
 {
 	for (unsigned attempt = 0;;) {
@@ -175,7 +176,7 @@ static bool open_from_dwo(struct workspace *work, const struct companion *wanted
 
 /* A package is costly to open, but once open it is the quickest place to look. */
 static bool open_anywhere(struct workspace *work, struct packages *packages,
-			  const struct companion *wanted, struct split *split,
+			  const struct dwarf_link *wanted, struct split *split,
 			  struct cursor sections[SECTIONS])
 {
 	vec_each (package, &packages->opened)
@@ -222,7 +223,7 @@ struct split *split_open(struct workspace *work, struct packages *packages,
 {
 	struct cursor sections[SECTIONS];
 	struct split split = {}, *kept;
-	struct companion wanted;
+	struct dwarf_link wanted;
 
 	if (!split_wanted(skeleton, &wanted))
 		return NULL;

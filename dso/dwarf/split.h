@@ -24,7 +24,7 @@ struct packages {
 };
 
 /* False unless `skeleton` is the DIE of a skeleton unit. The strings are its file's. */
-bool split_wanted(Dwarf_Die *skeleton, struct companion *out);
+bool split_wanted(Dwarf_Die *skeleton, struct dwarf_link *out);
 bool split_find_unit(const struct dwarf_file *file, const struct cookie *id, Dwarf_Die *out);
 
 /* NULL if `skeleton`, a unit of `main`, is none; or, with a warning, if its unit is not found. */

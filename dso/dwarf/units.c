@@ -40,7 +40,7 @@ static void open_strings_alone(struct units *units)
 							   names, contents, ARRAY_SIZE(names)));
 }
 
-static void attach_alt(struct units *units, const struct companion *wanted)
+static void attach_alt(struct units *units, const struct dwarf_link *wanted)
 {
 	for (unsigned attempt = 0;;) {
 		AUTO_CLOSE int fd = workspace_next_candidate(units->work, wanted, &attempt);
@@ -49,7 +49,7 @@ static void attach_alt(struct units *units, const struct companion *wanted)
 
 		if (fd < 0)
 			break;
-		if (!companion_matches(wanted, fd) || !elf_file_open(&file, fd, &ignored))
+		if (!dwarf_link_matches(wanted, fd) || !elf_file_open(&file, fd, &ignored))
 			continue;
 		if (open_file(units->work, &units->alt, &file, fd) && !units->alt.dwarf)
 			open_strings_alone(units);
@@ -120,7 +120,7 @@ bool units_open(struct units *units, struct workspace *work)
 	bool is_separate = elf_file_has_dwarf(&work->debug);
 	const struct elf_file *file = is_separate ? &work->debug : &work->binary;
 	Dwarf_CU *first = NULL;
-	struct companion alt;
+	struct dwarf_link alt;
 	Dwarf_Die die;
 
 	*units = (struct units){ .work = work, .code = elf_code_range(file) };
@@ -139,7 +139,7 @@ bool units_open(struct units *units, struct workspace *work)
 			"its DWARF cannot be read, so inlined functions and lines are missing");
 		return false;
 	}
-	if (companion_alt(file, &alt))
+	if (dwarf_link_alt(file, &alt))
 		attach_alt(units, &alt);
 	read_aranges(units);
 	return true;

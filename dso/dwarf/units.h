@@ -1,4 +1,4 @@
-/* A binary's DWARF with its companions, and the compilation unit that holds an address. */
+/* A binary's DWARF with its linked files, and the compilation unit that holds an address. */
 #pragma once
 
 #include "dso/dwarf/line_table.h"

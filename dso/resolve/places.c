@@ -3,7 +3,49 @@
 #include <fcntl.h>
 
 #include "base/parking.h"
-#include "dso/store/intake.h"
+#include "dso/store/store.h"
+#include <xxhash.h>
+
+/* The index goes by a hash and a number from 1. The number 0 holds how many there are. */
+static uint64_t hash_of_content(const struct cookie *content)
+{
+	return XXH3_64bits_withSeed(content->bytes, content->len, 1);
+}
+
+static uint64_t hash_of_key(const char *key)
+{
+	return XXH3_64bits(key, strlen(key));
+}
+
+static bool index_add(struct map *index, uint64_t hash, struct bundled_file *file)
+{
+	uint64_t number = map_get(index, hash, 0) + 1;
+
+	return map_put(index, hash, 0, number) && map_put_pointer(index, hash, number, file);
+}
+
+bool shelf_index(const struct bundled_files *shelf, struct map *index)
+{
+	vec_each (file, shelf) {
+		if (file->content.len && !index_add(index, hash_of_content(&file->content), file))
+			return false;
+		vec_each (key, &file->keys)
+			if (**key && !index_add(index, hash_of_key(*key), file))
+				return false;
+	}
+	return true;
+}
+
+static const struct bundled_file *shelf_by_content(const struct map *index,
+						   const struct cookie *content, size_t nth)
+{
+	return map_get_pointer(index, hash_of_content(content), nth + 1);
+}
+
+static const struct bundled_file *shelf_by_key(const struct map *index, const char *key, size_t nth)
+{
+	return map_get_pointer(index, hash_of_key(key), nth + 1);
+}
 
 void candidates_free(struct candidates *candidates)
 {
@@ -41,7 +83,7 @@ void candidates_add_path(struct candidates *out, const char *path)
 	add(out, path, plain);
 }
 
-static void add_shelved(struct candidates *out, const struct shelved *file, bool as_debug)
+static void add_shelved(struct candidates *out, const struct bundled_file *file, bool as_debug)
 {
 	add(out, file->label,
 	    (struct candidate){
@@ -62,7 +104,7 @@ static void add_stored(struct candidates *out, const struct store *store,
 static void add_by_content(struct candidates *out, const struct places_to_look *places,
 			   const struct cookie *content)
 {
-	const struct shelved *file;
+	const struct bundled_file *file;
 
 	for (size_t i = 0; (file = shelf_by_content(&places->bundle_index, content, i)); i++)
 		add_shelved(out, file, false);
@@ -86,7 +128,7 @@ static void add_filed(struct candidates *out, const struct store *store, const s
 static void add_by_key(struct candidates *out, const struct places_to_look *places, struct key key)
 {
 	bool as_debug = starts_with(key.text, KEY_DEBUG);
-	const struct shelved *file;
+	const struct bundled_file *file;
 
 	for (size_t i = 0; (file = shelf_by_key(&places->bundle_index, key.text, i)); i++)
 		add_shelved(out, file, as_debug);
@@ -131,7 +173,7 @@ static void add_system_debug(struct candidates *out, const struct places_to_look
 	adopt_paths(out, plain);
 }
 
-static bool seems_untouched(const struct wanted *wanted)
+static bool seems_untouched(const struct dso_id *wanted)
 {
 	struct stat status;
 
@@ -140,7 +182,7 @@ static bool seems_untouched(const struct wanted *wanted)
 }
 
 void candidates_for_binary(struct candidates *out, const struct places_to_look *places,
-			   const struct wanted *wanted)
+			   const struct dso_id *wanted)
 {
 	const struct candidate recorded = { .fd = -1, .is_at_recorded_path = true };
 	const struct cookies *cookies = &wanted->identity.cookies;
@@ -150,8 +192,8 @@ void candidates_for_binary(struct candidates *out, const struct places_to_look *
 	if (!build_id->len && !places->bundle && seems_untouched(wanted))
 		add(out, wanted->path, recorded);
 	add_by_content(out, places, &cookies->content);
-	add_by_key(out, places, key_of(KEY_DEBUG, key_owner(cookies)));
-	add_by_key(out, places, wanted_key(wanted));
+	add_by_key(out, places, key_of(KEY_DEBUG, key_cookie(cookies)));
+	add_by_key(out, places, dso_id_key(wanted));
 	/* With only a path to go by, the machine's own file would hide the sysroot's. */
 	if (places->sysroot)
 		add(out, path_printf("%s%s", places->sysroot, wanted->path).text, recorded);
@@ -172,7 +214,7 @@ void candidates_for_debug(struct candidates *out, const struct places_to_look *p
 }
 
 void candidates_for_link(struct candidates *out, const struct places_to_look *places,
-			 const struct wanted *wanted, const char *link)
+			 const struct dso_id *wanted, const char *link)
 {
 	const char *roots[] = { "", places->sysroot };
 
@@ -185,22 +227,20 @@ void candidates_for_link(struct candidates *out, const struct places_to_look *pl
 	add_searched(out, places, link, NULL, 0);
 }
 
-void candidates_for_companion(struct candidates *out, const struct places_to_look *places,
-			      const struct wanted *wanted, const struct cookie *filed_as,
-			      const char *debug_path, const struct companion *companion)
+void candidates_for_linked(struct candidates *out, const struct places_to_look *places,
+			   const struct dso_id *wanted, const struct cookie *filed_as,
+			   const char *debug_path, const struct dwarf_link *link)
 {
-	const struct cookie *build_id = companion->kind == COMPANION_ALT ? &companion->id : NULL;
-	struct path name = companion->kind == COMPANION_DWP ?
+	const struct cookie *build_id = link->kind == DWARF_LINK_ALT ? &link->id : NULL;
+	struct path name = link->kind == DWARF_LINK_DWP ?
 				   path_printf("%s.dwp", path_base(wanted->path)) :
-				   path_printf("%s", path_base(companion->name));
+				   path_printf("%s", path_base(link->name));
 
-	add_by_key(out, places, companion_key(companion, &wanted->identity.cookies));
-	add_by_key(out, places,
-		   companion_key(companion, &(struct cookies){ .content = *filed_as }));
-	companion_paths(&out->paths, "", wanted->path, debug_path, companion);
+	add_by_key(out, places, dwarf_link_key(link, &wanted->identity.cookies));
+	add_by_key(out, places, dwarf_link_key(link, &(struct cookies){ .content = *filed_as }));
+	dwarf_link_paths(&out->paths, "", wanted->path, debug_path, link);
 	if (places->sysroot)
-		companion_paths(&out->paths, places->sysroot, wanted->path, wanted->path,
-				companion);
+		dwarf_link_paths(&out->paths, places->sysroot, wanted->path, wanted->path, link);
 	adopt_paths(out, plain);
 	add_searched(out, places, name.text, build_id, 0);
 	if (build_id)

@@ -4,10 +4,9 @@
 #include "dso/dwarf/debug_files.h"
 #include "dso/resolve/search.h"
 #include "dso/resolve/wanted.h"
-#include "dso/store/shelf.h"
 
 struct places_to_look {
-	const struct shelf *bundle; /* or NULL */
+	const struct bundled_files *bundle; /* or NULL */
 	struct map bundle_index;
 	struct store store;
 	struct store secrets; /* root's own, if that one is the caller's */
@@ -31,21 +30,21 @@ struct candidates {
 	struct path_list paths;
 };
 
-/* Where perf keeps "elf", "debug", "vdso" or "kallsyms" for a build-id; empty if nowhere. */
-struct path perf_cache_path(const struct cookie *build_id, const char *name);
+/* To be freed with map_free(). False when out of memory. */
+bool shelf_index(const struct bundled_files *shelf, struct map *index);
 
 void candidates_free(struct candidates *candidates);
 void candidates_add_path(struct candidates *out, const char *path);
 void candidates_for_binary(struct candidates *out, const struct places_to_look *places,
-			   const struct wanted *wanted);
+			   const struct dso_id *wanted);
 /* For the debug file of a binary that has been found, and has these cookies. */
 void candidates_for_debug(struct candidates *out, const struct places_to_look *places,
 			  const struct cookies *binary);
 /* By the name in .gnu_debuglink. */
 void candidates_for_link(struct candidates *out, const struct places_to_look *places,
-			 const struct wanted *wanted, const char *link);
-void candidates_for_companion(struct candidates *out, const struct places_to_look *places,
-			      const struct wanted *wanted, const struct cookie *filed_as,
-			      const char *debug_path, const struct companion *companion);
+			 const struct dso_id *wanted, const char *link);
+void candidates_for_linked(struct candidates *out, const struct places_to_look *places,
+			   const struct dso_id *wanted, const struct cookie *filed_as,
+			   const char *debug_path, const struct dwarf_link *link);
 /* A descriptor of the caller's own, or -1 with errno set. */
 int candidate_open(const struct candidate *candidate);

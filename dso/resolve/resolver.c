@@ -6,7 +6,7 @@
 #include "dso/elf/hash.h"
 #include "dso/resolve/debuginfod.h"
 #include "dso/resolve/places.h"
-#include "dso/store/seal.h"
+#include "dso/store/store.h"
 
 struct resolver {
 	const struct resolve_options *options;
@@ -26,7 +26,7 @@ enum richness {
 /* The search for one binary. */
 struct quest {
 	struct resolver *resolver;
-	const struct wanted *wanted;
+	const struct dso_id *wanted;
 	struct resolution *out;
 	bool with_debug;
 	struct candidates candidates;
@@ -39,8 +39,9 @@ struct quest {
 	bool out_of_memory;
 };
 
-struct resolver *resolver_new(const struct resolve_options *options, const struct shelf *bundle,
-			      const struct listener *listener, struct error *err)
+struct resolver *resolver_new(const struct resolve_options *options,
+			      const struct bundled_files *bundle, const struct listener *listener,
+			      struct error *err)
 {
 	struct resolver *resolver = calloc(1, sizeof(*resolver));
 	bool ready;
@@ -93,8 +94,8 @@ static bool examine(const struct resolver *resolver, const struct candidate *can
 	};
 	if (file->fd < 0 || !stamp_take(file->fd, &file->stamp))
 		return fail(reason, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
-	if (candidate->store && !store_is_sound(candidate->store, &candidate->content, file->fd,
-						verify || resolver->options->will_share)) {
+	if (candidate->store && !store_verify(candidate->store, &candidate->content, file->fd,
+					      verify || resolver->options->will_share)) {
 		tell_warning(resolver->listener,
 			     "%s is damaged, and is not used; the next recording of its original "
 			     "replaces it",
@@ -236,7 +237,7 @@ static bool may_be_shared(const struct quest *quest, const struct candidate *can
 static bool consider(struct quest *quest, const struct candidate *candidate, struct error *reason)
 {
 	AUTO(examined_close) struct examined file = { .fd = -1 };
-	const struct wanted *wanted = quest->wanted;
+	const struct dso_id *wanted = quest->wanted;
 	struct judgment judgment;
 
 	if (!examine(quest->resolver, candidate, &file, reason))
@@ -255,7 +256,7 @@ static bool consider(struct quest *quest, const struct candidate *candidate, str
 	}
 	if (quest->binary.elf && richness_of(&file.elf) <= quest->richness)
 		return true;
-	judgment = wanted_judge(wanted, &file, reason);
+	judgment = dso_id_match(wanted, &file, reason);
 	quest->met_impostor |= judgment.impostor;
 	if (judgment.match == MATCH_NONE || !may_be_shared(quest, candidate, &file, reason))
 		return false;
@@ -380,7 +381,7 @@ static void quest_free(struct quest *quest)
 	candidates_free(&quest->candidates);
 }
 
-bool resolver_find(struct resolver *resolver, const struct wanted *wanted, bool with_debug,
+bool resolver_find(struct resolver *resolver, const struct dso_id *wanted, bool with_debug,
 		   struct resolution *out, struct error *err)
 {
 	AUTO(quest_free)
@@ -443,18 +444,17 @@ const char *resolution_debug_path(const struct resolution *resolution)
 }
 
 static int open_if_fitting(const struct resolution *resolution, const struct candidate *candidate,
-			   const struct companion *companion)
+			   const struct dwarf_link *link)
 {
 	const struct resolver *resolver = resolution->resolver;
 	AUTO(examined_close) struct examined file = { .fd = -1 };
 	struct error ignored;
 
-	if (!examine(resolver, candidate, &file, &ignored) ||
-	    !companion_matches(companion, file.fd))
+	if (!examine(resolver, candidate, &file, &ignored) || !dwarf_link_matches(link, file.fd))
 		return -1;
 	/* A package has no id, so only its path ties the whole of it to the binary. */
-	if (resolver->options->will_share && companion->kind == COMPANION_DWP &&
-	    !candidate->content.len && !maker_may_name(resolution_maker(resolution), file.fd) &&
+	if (resolver->options->will_share && link->kind == DWARF_LINK_DWP &&
+	    !candidate->content.len && !owner_may_name(resolution_owner(resolution), file.fd) &&
 	    !is_in_named_place(resolver->options, file.fd))
 		return -1;
 	if (candidate->store)
@@ -462,8 +462,8 @@ static int open_if_fitting(const struct resolution *resolution, const struct can
 	return take_fd(&file.fd);
 }
 
-int resolution_open_companion(struct resolution *resolution, const struct companion *companion,
-			      unsigned index, struct path *path)
+int resolution_open_linked(struct resolution *resolution, const struct dwarf_link *link,
+			   unsigned index, struct path *path)
 {
 	AUTO(candidates_free) struct candidates candidates = {};
 	struct resolver *resolver = resolution->resolver;
@@ -471,39 +471,39 @@ int resolution_open_companion(struct resolution *resolution, const struct compan
 		resolution->debug.fd >= 0 ? resolution->debug.origin : resolution->binary.origin;
 	struct error ignored;
 
-	candidates_for_companion(&candidates, &resolver->places, &resolution->wanted,
-				 &resolution->binary.content, debug_path, companion);
+	candidates_for_linked(&candidates, &resolver->places, &resolution->wanted,
+			      &resolution->binary.content, debug_path, link);
 	vec_each (candidate, &candidates.list) {
-		AUTO_CLOSE int fd = open_if_fitting(resolution, candidate, companion);
+		AUTO_CLOSE int fd = open_if_fitting(resolution, candidate, link);
 
 		if (fd >= 0 && !index--) {
 			*path = path_printf("%s", candidate->path);
 			return take_fd(&fd);
 		}
 	}
-	if (index || companion->kind != COMPANION_ALT || !fetcher_is_configured() ||
-	    !fetcher_get(&resolver->fetcher, FETCH_DEBUG_FILE, &companion->id,
-			 path_base(companion->name), path, &ignored))
+	if (index || link->kind != DWARF_LINK_ALT || !fetcher_is_configured() ||
+	    !fetcher_get(&resolver->fetcher, FETCH_DEBUG_FILE, &link->id, path_base(link->name),
+			 path, &ignored))
 		return -1;
 	resolution->may_be_foreign = true;
 	return open_if_fitting(resolution, &(struct candidate){ .path = path->text, .fd = -1 },
-			       companion);
+			       link);
 }
 
-static int open_for_symbolizer(void *context, const struct companion *companion, unsigned attempt)
+static int open_for_symbolizer(void *context, const struct dwarf_link *link, unsigned attempt)
 {
 	struct path path;
 
-	return resolution_open_companion(context, companion, attempt, &path);
+	return resolution_open_linked(context, link, attempt, &path);
 }
 
-struct symbolizer_files resolution_symbolizer_files(struct resolution *resolution)
+struct dso_files resolution_files(struct resolution *resolution)
 {
-	return (struct symbolizer_files){
+	return (struct dso_files){
 		.binary = resolution->binary.fd,
 		.debug = resolution->debug.fd,
 		.label = resolution->wanted.path,
-		.open_companion = open_for_symbolizer,
+		.open_linked = open_for_symbolizer,
 		.context = resolution,
 	};
 }

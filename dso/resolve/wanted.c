@@ -18,7 +18,7 @@ const char *match_name(enum match match)
 	return names[match];
 }
 
-struct key wanted_key(const struct wanted *wanted)
+struct key dso_id_key(const struct dso_id *wanted)
 {
 	const struct cookie *build_id = &wanted->identity.cookies.build_id;
 	struct cookie path = hash_bytes(wanted->path, strlen(wanted->path));
@@ -46,7 +46,7 @@ bool examined_hash(struct examined *file, struct error *reason)
 	return true;
 }
 
-static bool is_same_program(const struct wanted *wanted, struct examined *file,
+static bool is_same_program(const struct dso_id *wanted, struct examined *file,
 			    struct error *reason)
 {
 	const struct cookies *known = &wanted->identity.cookies;
@@ -70,7 +70,7 @@ static bool is_same_program(const struct wanted *wanted, struct examined *file,
 }
 
 /* The build-id is at the start of a file, and the table that leads to its names at the end. */
-static bool is_cut_short(const struct wanted *wanted, const struct examined *file)
+static bool is_cut_short(const struct dso_id *wanted, const struct examined *file)
 {
 	const GElf_Ehdr *header = &file->elf.header;
 
@@ -78,7 +78,7 @@ static bool is_cut_short(const struct wanted *wanted, const struct examined *fil
 	       header->e_shoff + (uint64_t)header->e_shnum * header->e_shentsize > file->stamp.size;
 }
 
-static struct judgment judge_by_build_id(const struct wanted *wanted, struct examined *file,
+static struct judgment judge_by_build_id(const struct dso_id *wanted, struct examined *file,
 					 struct error *reason)
 {
 	const struct cookie *build_id = &file->elf.build_id;
@@ -148,7 +148,7 @@ static bool could_run(const char *machine, unsigned elf_machine)
 	return true;
 }
 
-struct judgment wanted_judge(const struct wanted *wanted, struct examined *file,
+struct judgment dso_id_match(const struct dso_id *wanted, struct examined *file,
 			     struct error *reason)
 {
 	if (wanted->identity.cookies.build_id.len)
@@ -167,7 +167,7 @@ struct judgment wanted_judge(const struct wanted *wanted, struct examined *file,
 	return (struct judgment){ .match = MATCH_PATH };
 }
 
-void wanted_describe(const struct wanted *wanted, struct buffer *out)
+void dso_id_describe(const struct dso_id *wanted, struct buffer *out)
 {
 	const struct identity *identity = &wanted->identity;
 

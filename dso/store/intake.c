@@ -1,4 +1,4 @@
-#include "dso/store/intake.h"
+#include "dso/store/store.h"
 
 #include <fcntl.h>
 
@@ -7,28 +7,29 @@
 
 struct taking {
 	const struct store *store;
-	const struct intake *intake;
+	const struct store_input *input;
 	const struct cookies *cookies;
 	const struct listener *listener;
-	const char *debug_path; /* of the file whose companions are being taken, without the root */
-	int root;		/* the process's root directory; -1 if it is ours */
+	const char
+		*debug_path; /* of the file whose linked files are being taken, without the root */
+	int root;	     /* the process's root directory; -1 if it is ours */
 	bool added;
 };
 
-struct key companion_key(const struct companion *companion, const struct cookies *binary)
+struct key dwarf_link_key(const struct dwarf_link *link, const struct cookies *binary)
 {
-	if (companion->kind == COMPANION_ALT)
-		return key_of(KEY_BUILD_ID, &companion->id);
-	if (companion->kind == COMPANION_DWP)
-		return key_of(KEY_DWP, key_owner(binary));
+	if (link->kind == DWARF_LINK_ALT)
+		return key_of(KEY_BUILD_ID, &link->id);
+	if (link->kind == DWARF_LINK_DWP)
+		return key_of(KEY_DWP, key_cookie(binary));
 	/* clang gives two builds of a file the same id if only their code differs. */
-	return key_of(path_printf(KEY_DWO "%.16s-", cookie_hex(&companion->id).text).text,
-		      key_owner(binary));
+	return key_of(path_printf(KEY_DWO "%.16s-", cookie_hex(&link->id).text).text,
+		      key_cookie(binary));
 }
 
 static const char *without_root(const struct taking *taking, const char *path)
 {
-	return path + strlen(taking->intake->root);
+	return path + strlen(taking->input->root);
 }
 
 static int open_named(const struct taking *taking, const char *path)
@@ -42,7 +43,7 @@ static bool is_within_reach(const struct taking *taking, int fd, const char *pat
 	struct stat binary, found, reached;
 	AUTO_CLOSE int again = -1;
 
-	if (fstat(taking->intake->fd, &binary) != 0 || fstat(fd, &found) != 0)
+	if (fstat(taking->input->fd, &binary) != 0 || fstat(fd, &found) != 0)
 		return false;
 	if (binary.st_uid == 0 || binary.st_uid == geteuid() || binary.st_uid == found.st_uid)
 		return true;
@@ -53,16 +54,16 @@ static bool is_within_reach(const struct taking *taking, int fd, const char *pat
 	       reached.st_ino == found.st_ino;
 }
 
-static enum keep_outcome keep(const struct store *store, const struct intake *file,
+static enum keep_outcome keep(const struct store *store, const struct store_input *file,
 			      struct cookies *cookies, struct error *err)
 {
 	enum keep_outcome outcome =
 		store_keep(store, file->fd, &file->stamp, file->path, cookies, err);
 
 	if (outcome <= KEEP_ADDED && file->has_run)
-		store_set_maker(store, &cookies->content, maker_of_file(file->fd));
+		store_set_owner(store, &cookies->content, owner_of_file(file->fd));
 	else if (outcome == KEEP_ADDED)
-		store_set_maker(store, &cookies->content, MAKER_UNKNOWN);
+		store_set_owner(store, &cookies->content, OWNER_UNKNOWN);
 	return outcome;
 }
 
@@ -71,7 +72,7 @@ static bool keep_under(struct taking *taking, int fd, const char *path, struct k
 	struct store store = store_for_file(taking->store, fd);
 	enum keep_outcome outcome = KEEP_CHANGED;
 	struct cookies cookies;
-	struct intake file = { .fd = fd, .has_run = taking->intake->has_run };
+	struct store_input file = { .fd = fd, .has_run = taking->input->has_run };
 	struct error err;
 
 	/* The package manager keeps this machine's own debug files, and can fetch them again. */
@@ -82,7 +83,7 @@ static bool keep_under(struct taking *taking, int fd, const char *path, struct k
 		tell_warning(
 			taking->listener,
 			"keeping no copy of %s: it may be private, and the %s that asks for it is another user's",
-			path, taking->intake->path);
+			path, taking->input->path);
 		return false;
 	}
 	if (stamp_take(fd, &file.stamp))
@@ -96,19 +97,17 @@ static bool keep_under(struct taking *taking, int fd, const char *path, struct k
 	return false;
 }
 
-static bool take_companion(void *context, const struct companion *companion)
+static bool take_linked(void *context, const struct dwarf_link *link)
 {
 	AUTO(path_list_free) struct path_list list = {};
 	struct taking *taking = context;
 
-	companion_paths(&list, taking->intake->root, taking->intake->path, taking->debug_path,
-			companion);
+	dwarf_link_paths(&list, taking->input->root, taking->input->path, taking->debug_path, link);
 	vec_each (path, &list.paths) {
 		AUTO_CLOSE int fd = open_named(taking, *path);
 
-		if (fd >= 0 && companion_matches(companion, fd))
-			return keep_under(taking, fd, *path,
-					  companion_key(companion, taking->cookies));
+		if (fd >= 0 && dwarf_link_matches(link, fd))
+			return keep_under(taking, fd, *path, dwarf_link_key(link, taking->cookies));
 	}
 	return true;
 }
@@ -117,11 +116,11 @@ static bool take_debug_file(struct taking *taking, const struct elf_file *binary
 {
 	AUTO_CLOSE int fd = open_named(taking, path);
 	AUTO(elf_file_close) struct elf_file debug = {};
-	struct key key = key_of(KEY_DEBUG, key_owner(taking->cookies));
+	struct key key = key_of(KEY_DEBUG, key_cookie(taking->cookies));
 	struct error ignored;
 
 	if (fd < 0 || !elf_file_open(&debug, fd, &ignored) ||
-	    streq(without_root(taking, path), taking->intake->path))
+	    streq(without_root(taking, path), taking->input->path))
 		return false;
 	/* The checks read the whole file, which a warm store must not cost. */
 	if (!store_has_filed(taking->store, &key, fd) &&
@@ -129,51 +128,51 @@ static bool take_debug_file(struct taking *taking, const struct elf_file *binary
 		return false;
 	taking->debug_path = without_root(taking, path);
 	if (keep_under(taking, fd, path, key))
-		companions_each(&debug, take_companion, taking);
+		dwarf_links_each(&debug, take_linked, taking);
 	return true;
 }
 
 static void take_debug_files(struct taking *taking)
 {
-	const struct intake *intake = taking->intake;
+	const struct store_input *input = taking->input;
 	AUTO(elf_file_close) struct elf_file binary = {};
 	AUTO(path_list_free) struct path_list list = {};
 	struct error ignored;
 	const char *link;
 	uint32_t crc;
 
-	if (!elf_file_open(&binary, intake->fd, &ignored))
+	if (!elf_file_open(&binary, input->fd, &ignored))
 		return;
 	if (elf_file_has_dwarf(&binary)) {
-		companions_each(&binary, take_companion, taking);
+		dwarf_links_each(&binary, take_linked, taking);
 		return;
 	}
 	link = debug_link(&binary, &crc);
 	if (link)
-		debug_paths_beside(&list, intake->root, intake->path, link);
+		debug_paths_beside(&list, input->root, input->path, link);
 	/* A container's system files go when it does. */
-	if (intake->root[0])
-		debug_path_by_build_id(&list, intake->root, SYSTEM_DEBUG_DIRECTORY,
+	if (input->root[0])
+		debug_path_by_build_id(&list, input->root, SYSTEM_DEBUG_DIRECTORY,
 				       &binary.build_id);
 	vec_each (path, &list.paths)
 		if (take_debug_file(taking, &binary, *path))
 			return;
 }
 
-enum keep_outcome store_take_in(const struct store *store, const struct intake *intake,
-				struct cookies *cookies, const struct listener *listener,
-				struct error *err)
+enum keep_outcome store_add_binary(const struct store *store, const struct store_input *input,
+				   struct cookies *cookies, const struct listener *listener,
+				   struct error *err)
 {
-	AUTO_CLOSE int root = intake->root[0] ? open(intake->root, O_PATH | O_CLOEXEC) : -1;
+	AUTO_CLOSE int root = input->root[0] ? open(input->root, O_PATH | O_CLOEXEC) : -1;
 	struct taking taking = { .store = store,
-				 .intake = intake,
+				 .input = input,
 				 .cookies = cookies,
 				 .listener = listener,
-				 .debug_path = intake->path,
+				 .debug_path = input->path,
 				 .root = root };
-	enum keep_outcome outcome = keep(store, intake, cookies, err);
+	enum keep_outcome outcome = keep(store, input, cookies, err);
 
-	if (outcome > KEEP_ADDED || (intake->root[0] && root < 0))
+	if (outcome > KEEP_ADDED || (input->root[0] && root < 0))
 		return outcome;
 	take_debug_files(&taking);
 	return taking.added ? KEEP_ADDED : outcome;

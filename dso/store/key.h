@@ -30,7 +30,7 @@ static inline struct key key_of(const char *kind, const struct cookie *cookie)
 }
 
 /* What stands for a binary in the keys of the files that belong to it. */
-static inline const struct cookie *key_owner(const struct cookies *binary)
+static inline const struct cookie *key_cookie(const struct cookies *binary)
 {
 	return binary->content.len ? &binary->content : &binary->build_id;
 }

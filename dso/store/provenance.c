@@ -8,28 +8,28 @@
 
 #define ATTRIBUTE "user.tr.recorded"
 
-uid_t maker_of_file(int fd)
+uid_t owner_of_file(int fd)
 {
 	struct stat status;
 
-	return fstat(fd, &status) == 0 ? status.st_uid : MAKER_UNKNOWN;
+	return fstat(fd, &status) == 0 ? status.st_uid : OWNER_UNKNOWN;
 }
 
-bool maker_is_trusted(uid_t maker)
+bool owner_is_trusted(uid_t owner)
 {
-	return maker == 0 || maker == geteuid() || (caller_get() && maker == caller_get()->uid);
+	return owner == 0 || owner == geteuid() || (caller_get() && owner == caller_get()->uid);
 }
 
-uid_t maker_of_both(uid_t a, uid_t b)
+uid_t owner_of_both(uid_t a, uid_t b)
 {
-	if (a == b || maker_is_trusted(b))
+	if (a == b || owner_is_trusted(b))
 		return a;
-	return maker_is_trusted(a) ? b : MAKER_UNKNOWN;
+	return owner_is_trusted(a) ? b : OWNER_UNKNOWN;
 }
 
-bool maker_may_name(uid_t maker, int fd)
+bool owner_may_name(uid_t owner, int fd)
 {
-	return maker != MAKER_UNKNOWN && (maker_is_trusted(maker) || maker == maker_of_file(fd));
+	return owner != OWNER_UNKNOWN && (owner_is_trusted(owner) || owner == owner_of_file(fd));
 }
 
 /* It outlasts a rename and a remount, but neither a copy nor a write. */
@@ -57,5 +57,5 @@ bool trace_is_local(int fd)
 	ssize_t len = fgetxattr(fd, ATTRIBUTE, found.bytes, sizeof(found.bytes));
 
 	found.len = MAX(len, 0);
-	return cookie_equal(&expected, &found) && maker_is_trusted(maker_of_file(fd));
+	return cookie_equal(&expected, &found) && owner_is_trusted(owner_of_file(fd));
 }

@@ -9,16 +9,16 @@
 
 #include "base/util.h"
 
-/* A file's maker is the user who owned it when it ran here. This stands for any other file's. */
-#define MAKER_UNKNOWN ((uid_t)-1)
+/* A file's owner is the user who owned it when it ran here. This stands for any other file's. */
+#define OWNER_UNKNOWN ((uid_t)-1)
 
-uid_t maker_of_file(int fd);
+uid_t owner_of_file(int fd);
 /* Root, ourselves, or the user who called sudo. */
-bool maker_is_trusted(uid_t maker);
+bool owner_is_trusted(uid_t owner);
 /* Of what was made from two files. */
-uid_t maker_of_both(uid_t a, uid_t b);
+uid_t owner_of_both(uid_t a, uid_t b);
 /* Another user's binary speaks only for that user's files. */
-bool maker_may_name(uid_t maker, int fd);
+bool owner_may_name(uid_t owner, int fd);
 
 /* Marks a finished trace, with an extended attribute that holds for no copy of it. */
 void trace_mark_as_local(int fd);

@@ -1,4 +1,4 @@
-#include "dso/store/seal.h"
+#include "dso/store/store.h"
 
 #include <inttypes.h>
 
@@ -30,7 +30,7 @@ static int64_t sealed_at(const struct store *store, const struct cookie *content
 	return streq(note.text, seal_text(stamp, hashed_at).text) ? hashed_at : 0;
 }
 
-bool store_is_sound(const struct store *store, const struct cookie *content, int fd, bool afresh)
+bool store_verify(const struct store *store, const struct cookie *content, int fd, bool afresh)
 {
 	struct cookie found;
 	struct stamp stamp;

@@ -10,7 +10,6 @@
 #include "base/holder.h"
 #include "base/units.h"
 #include "dso/elf/hash.h"
-#include "dso/store/seal.h"
 
 /* sudo may leave HOME alone, and our folders in it would lock its owner out of the store. */
 static const char *own_home(void)
@@ -63,7 +62,7 @@ struct store store_for_file(const struct store *store, int fd)
 	return !store->is_callers || caller_may_read(fd) ? *store : store_for_secrets(store);
 }
 
-static uid_t owner_of(const struct store *store)
+static uid_t store_uid(const struct store *store)
 {
 	return store->is_callers ? caller_get()->uid : geteuid();
 }
@@ -88,7 +87,7 @@ static bool is_not_foreign(const struct store *store, const char *path, struct e
 
 	if (holder < 0 && errno == EPERM)
 		return fail(err, "%s is behind another user's symbolic link", path);
-	return stat(path, &status) != 0 || status.st_uid == owner_of(store) ||
+	return stat(path, &status) != 0 || status.st_uid == store_uid(store) ||
 	       fail(err, "%s belongs to another user", path);
 }
 
@@ -122,7 +121,7 @@ bool store_read_note(const struct store *store, const char *folder, const struct
 	struct path path = store_path(store, folder, cookie_hex(name).text);
 	struct stat status;
 
-	return lstat(path.text, &status) == 0 && status.st_uid == owner_of(store) &&
+	return lstat(path.text, &status) == 0 && status.st_uid == store_uid(store) &&
 	       read_link(&path, text);
 }
 
@@ -184,7 +183,7 @@ static bool renew(const struct store *store, const struct cookie *content)
 {
 	AUTO_CLOSE int fd = open_regular(store_file(store, content).text);
 
-	if (fd < 0 || !store_is_sound(store, content, fd, false))
+	if (fd < 0 || !store_verify(store, content, fd, false))
 		return false;
 	store_touch(store, content, fd);
 	return true;
@@ -298,7 +297,7 @@ bool store_origin(const struct store *store, const struct cookie *content, struc
 	return read_link(&path, origin);
 }
 
-uid_t store_maker(const struct store *store, const struct cookie *content)
+uid_t store_owner(const struct store *store, const struct cookie *content)
 {
 	struct path path = store_path(store, "makers", cookie_hex(content).text), note;
 	struct stat status;
@@ -307,11 +306,11 @@ uid_t store_maker(const struct store *store, const struct cookie *content)
 		return strtoul(note.text, NULL, 10);
 	/* Most are of whoever owns the store, and have no note. */
 	return stat(store_path(store, "files", "").text, &status) == 0 ? status.st_uid :
-									 MAKER_UNKNOWN;
+									 OWNER_UNKNOWN;
 }
 
-void store_set_maker(const struct store *store, const struct cookie *content, uid_t maker)
+void store_set_owner(const struct store *store, const struct cookie *content, uid_t owner)
 {
 	store_write_note(store, "makers", content,
-			 maker_is_trusted(maker) ? NULL : path_printf("%u", maker).text);
+			 owner_is_trusted(owner) ? NULL : path_printf("%u", owner).text);
 }

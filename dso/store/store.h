@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/io.h"
+#include "dso/dwarf/links.h"
 #include "dso/elf/stamp.h"
 #include "dso/store/key.h"
 #include "dso/store/provenance.h"
@@ -65,7 +66,64 @@ bool store_find(const struct store *store, const struct key *key, struct cookie_
 /* Whether this very file is known to be filed under the key. It is not read. */
 bool store_has_filed(const struct store *store, const struct key *key, int fd);
 /* Who owned a file when it ran here. */
-uid_t store_maker(const struct store *store, const struct cookie *content);
-void store_set_maker(const struct store *store, const struct cookie *content, uid_t maker);
+uid_t store_owner(const struct store *store, const struct cookie *content);
+void store_set_owner(const struct store *store, const struct cookie *content, uid_t owner);
 /* Where a file came from. This outlasts the file, so it also tells that one was removed. */
 bool store_origin(const struct store *store, const struct cookie *content, struct path *origin);
+
+/* `fd` is the open copy. With `afresh` it is hashed whatever its seal says. */
+bool store_verify(const struct store *store, const struct cookie *content, int fd, bool afresh);
+/* Marks a copy as used just now, and keeps its seal valid. */
+void store_touch(const struct store *store, const struct cookie *content, int fd);
+/* The same for a new copy, which has just been hashed. */
+void store_seal_new(const struct store *store, const struct cookie *content, int fd);
+
+struct store_input {
+	int fd;
+	struct stamp stamp;
+	const char *path; /* as its process saw it */
+	const char *root; /* what to put before that process's paths; "" if they are ours */
+	bool has_run;	  /* and was not merely handed to us */
+};
+
+/*
+ * As store_keep(). A debug file that cannot be kept is a warning. The outcome is KEEP_ADDED if any
+ * of the files was added. `store` is what store_for_file() gave for the binary.
+ */
+enum keep_outcome store_add_binary(const struct store *store, const struct store_input *input,
+				   struct cookies *cookies, const struct listener *listener,
+				   struct error *err);
+
+struct key dwarf_link_key(const struct dwarf_link *link, const struct cookies *binary);
+
+struct stored_file {
+	struct cookie content;
+	uint64_t size;
+	int64_t used_ns;
+};
+
+struct stored_files {
+	struct stored_file *at;
+	size_t len, cap;
+};
+
+static inline void stored_files_free(struct stored_files *files)
+{
+	vec_free(files);
+}
+
+/* Least recently used first. A store that does not exist is empty. */
+bool store_list(const struct store *store, struct stored_files *files, struct error *err);
+bool store_remove(const struct store *store, const struct cookie *content, struct error *err);
+
+struct pruned {
+	uint64_t files, bytes;
+	uint64_t bytes_left;
+};
+
+/*
+ * Removes the least recently used files until the rest fit in `limit`. Stale keys and notes go too
+ * if any file did, or if `thorough`.
+ */
+bool store_prune(const struct store *store, uint64_t limit, bool thorough, struct pruned *pruned,
+		 struct error *err);

@@ -1,4 +1,4 @@
-#include "dso/store/upkeep.h"
+#include "dso/store/store.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -8,10 +8,8 @@
 #include "dso/elf/go_table.h"
 #include "dso/symbolize/debug_info.h"
 #include "dso/symbolize/demangle.h"
-#include "dso/symbolize/extents.h"
 #include "dso/symbolize/folding.h"
 #include "dso/symbolize/plt.h"
-#include "dso/symbolize/sources.h"
 
 /* How far a function that has no size is followed, each way. */
 #define LONGEST_SCAN MIB
@@ -92,7 +90,7 @@ static void open_go_table(struct symbolizer *symbolizer)
 			"its Go function table is damaged or of an unknown layout, and is not used");
 }
 
-struct symbolizer *symbolizer_open(const struct symbolizer_files *files, enum name_detail detail,
+struct symbolizer *symbolizer_open(const struct dso_files *files, enum name_detail detail,
 				   const struct listener *listener, struct error *err)
 {
 	struct symbolizer *symbolizer = malloc(sizeof(*symbolizer));
@@ -237,10 +235,11 @@ bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct p
 	return fail_memory(err);
 }
 
-static bool add_source(const struct symbolizer *symbolizer, const char *path, struct sources *out)
+static bool add_source(const struct symbolizer *symbolizer, const char *path,
+		       struct dwarf_sources *out)
 {
 	const void *md5 = map_get_pointer(&symbolizer->work.md5_by_path, (uintptr_t)path, 0);
-	struct source source = { .path = path };
+	struct dwarf_source source = { .path = path };
 
 	vec_each (known, out)
 		if (streq(known->path, path))
@@ -250,7 +249,7 @@ static bool add_source(const struct symbolizer *symbolizer, const char *path, st
 	return vec_push(out, source);
 }
 
-bool symbolizer_sources(struct symbolizer *symbolizer, uint64_t address, struct sources *out,
+bool symbolizer_sources(struct symbolizer *symbolizer, uint64_t address, struct dwarf_sources *out,
 			struct error *err)
 {
 	struct places places = {};

@@ -9,17 +9,18 @@
 
 #include "base/error.h"
 #include "base/place.h"
-#include "dso/dwarf/companions.h"
+#include "base/range_sort.h"
+#include "dso/dwarf/links.h"
 
-struct symbolizer_files {
+struct dso_files {
 	int binary; /* the file that ran, or a twin of it; -1 if only a debug file was found */
 	int debug;  /* a separate debug file or an unstripped twin, or -1 */
 	const char *label; /* to begin warnings with */
 	/*
-	 * Opens the companion's next candidate (attempt = 0, 1, ...), or gives -1 when there are no
-	 * more. The symbolizer checks each candidate's id itself, and closes it. May be NULL.
+	 * Opens the linked file's next candidate (attempt = 0, 1, ...), or gives -1 when there are
+	 * no more. The symbolizer checks each candidate's id itself, and closes it. May be NULL.
 	 */
-	int (*open_companion)(void *context, const struct companion *wanted, unsigned attempt);
+	int (*open_linked)(void *context, const struct dwarf_link *wanted, unsigned attempt);
 	void *context;
 };
 
@@ -29,7 +30,7 @@ enum name_detail {
 };
 
 /* The files may be parked. Borrows the label and the listener. Fails only for lack of memory. */
-struct symbolizer *symbolizer_open(const struct symbolizer_files *files, enum name_detail detail,
+struct symbolizer *symbolizer_open(const struct dso_files *files, enum name_detail detail,
 				   const struct listener *listener, struct error *err);
 
 /*
@@ -42,5 +43,31 @@ struct symbolizer *symbolizer_open(const struct symbolizer_files *files, enum na
  */
 bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct places *out,
 		       struct error *err);
+
+/* A source file, and what the compiler recorded of its contents. */
+struct dwarf_source {
+	const char *path;  /* absolute, unless the build hid its directory */
+	struct cookie md5; /* absent unless DWARF 5 gives it, as clang's does */
+};
+
+struct dwarf_sources {
+	struct dwarf_source *at;
+	size_t len, cap;
+};
+
+/*
+ * Replaces `out` with the distinct files of the address's places. The symbolizer must have been
+ * opened with NAME_INLINES, and owns the paths. False only when out of memory.
+ */
+bool symbolizer_sources(struct symbolizer *symbolizer, uint64_t address, struct dwarf_sources *out,
+			struct error *err);
+
+/*
+ * Appends the range of the function that holds `address`, and those of its hot or cold parts; none
+ * if its bounds are not known. Each starts with an instruction. Parts are found by their names, so
+ * one may be a namesake's. False only when out of memory.
+ */
+bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct ranges *out,
+			struct error *err);
 
 void symbolizer_close(struct symbolizer *symbolizer);

@@ -18,10 +18,10 @@ void workspace_warn(struct workspace *work, enum trouble trouble, const char *fo
 	tell_warning(work->listener, "%s: %s", work->files.label, what.text);
 }
 
-int workspace_next_candidate(struct workspace *work, const struct companion *wanted,
+int workspace_next_candidate(struct workspace *work, const struct dwarf_link *wanted,
 			     unsigned *attempt)
 {
-	if (!work->files.open_companion)
+	if (!work->files.open_linked)
 		return -1;
-	return work->files.open_companion(work->files.context, wanted, (*attempt)++);
+	return work->files.open_linked(work->files.context, wanted, (*attempt)++);
 }

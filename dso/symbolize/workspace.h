@@ -24,7 +24,7 @@ enum trouble {
 };
 
 struct workspace {
-	struct symbolizer_files files;
+	struct dso_files files;
 	struct elf_file binary, debug; /* either may be closed */
 	const struct listener *listener;
 	struct arena arena;
@@ -50,5 +50,5 @@ void workspace_warn(struct workspace *work, enum trouble trouble, const char *fo
 	PRINTF(3, 4);
 
 /* A descriptor of the next candidate, counting in `*attempt`; -1 when there are no more. */
-int workspace_next_candidate(struct workspace *work, const struct companion *wanted,
+int workspace_next_candidate(struct workspace *work, const struct dwarf_link *wanted,
 			     unsigned *attempt);

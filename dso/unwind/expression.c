@@ -10,60 +10,60 @@
 
 /* Misuse is sticky, as with a cursor. */
 struct evaluation {
-	const struct machine *machine;
+	const struct unwind_state *state;
 	uint64_t values[MOST_VALUES];
 	size_t depth;
 	enum outcome outcome;
 };
 
-static void push(struct evaluation *state, uint64_t value)
+static void push(struct evaluation *eval, uint64_t value)
 {
-	if (state->depth < MOST_VALUES)
-		state->values[state->depth++] = machine_wrap(state->machine, value);
+	if (eval->depth < MOST_VALUES)
+		eval->values[eval->depth++] = unwind_state_wrap(eval->state, value);
 	else
-		state->outcome = OUTCOME_INVALID;
+		eval->outcome = OUTCOME_INVALID;
 }
 
-static uint64_t peek(struct evaluation *state, uint64_t below)
+static uint64_t peek(struct evaluation *eval, uint64_t below)
 {
-	if (below < state->depth)
-		return state->values[state->depth - 1 - below];
-	state->outcome = OUTCOME_INVALID;
+	if (below < eval->depth)
+		return eval->values[eval->depth - 1 - below];
+	eval->outcome = OUTCOME_INVALID;
 	return 0;
 }
 
-static uint64_t pop(struct evaluation *state)
+static uint64_t pop(struct evaluation *eval)
 {
-	uint64_t value = peek(state, 0);
+	uint64_t value = peek(eval, 0);
 
-	state->depth -= state->depth > 0;
+	eval->depth -= eval->depth > 0;
 	return value;
 }
 
-static void push_register(struct evaluation *state, uint64_t number, uint64_t offset)
+static void push_register(struct evaluation *eval, uint64_t number, uint64_t offset)
 {
 	uint64_t value;
 
-	if (machine_register(state->machine, number, &value))
-		push(state, value + offset);
+	if (unwind_state_register(eval->state, number, &value))
+		push(eval, value + offset);
 	else
-		state->outcome = OUTCOME_INVALID;
+		eval->outcome = OUTCOME_INVALID;
 }
 
-static void dereference(struct evaluation *state)
+static void dereference(struct evaluation *eval)
 {
 	uint64_t value;
 
-	if (machine_read(state->machine, pop(state), &value))
-		push(state, value);
-	else if (state->outcome == OUTCOME_DONE)
-		state->outcome = OUTCOME_OFF_STACK;
+	if (unwind_state_read(eval->state, pop(eval), &value))
+		push(eval, value);
+	else if (eval->outcome == OUTCOME_DONE)
+		eval->outcome = OUTCOME_OFF_STACK;
 }
 
-static uint64_t combine(struct evaluation *state, uint8_t atom)
+static uint64_t combine(struct evaluation *eval, uint8_t atom)
 {
-	unsigned bits = 8 * state->machine->arch->word;
-	uint64_t b = pop(state), a = pop(state);
+	unsigned bits = 8 * eval->state->arch->word;
+	uint64_t b = pop(eval), a = pop(eval);
 	int order = COMPARE(sign_extend(a, bits), sign_extend(b, bits));
 
 	switch (atom) {
@@ -96,68 +96,68 @@ static uint64_t combine(struct evaluation *state, uint8_t atom)
 	case DW_OP_ge:
 		return order >= 0;
 	default:
-		state->outcome = OUTCOME_INVALID;
+		eval->outcome = OUTCOME_INVALID;
 		return 0;
 	}
 }
 
-static void swap(struct evaluation *state)
+static void swap(struct evaluation *eval)
 {
-	uint64_t top = pop(state), below = pop(state);
+	uint64_t top = pop(eval), below = pop(eval);
 
-	push(state, top);
-	push(state, below);
+	push(eval, top);
+	push(eval, below);
 }
 
-static void execute(struct evaluation *state, const Dwarf_Op *op, uint64_t cfa)
+static void execute(struct evaluation *eval, const Dwarf_Op *op, uint64_t cfa)
 {
 	switch (op->atom) {
 	case DW_OP_lit0 ... DW_OP_lit31:
-		push(state, op->atom - DW_OP_lit0);
+		push(eval, op->atom - DW_OP_lit0);
 		break;
 	case DW_OP_const1u ... DW_OP_consts:
-		push(state, op->number);
+		push(eval, op->number);
 		break;
 	case DW_OP_breg0 ... DW_OP_breg31:
-		push_register(state, op->atom - DW_OP_breg0, op->number);
+		push_register(eval, op->atom - DW_OP_breg0, op->number);
 		break;
 	case DW_OP_bregx:
-		push_register(state, op->number, op->number2);
+		push_register(eval, op->number, op->number2);
 		break;
 	case DW_OP_call_frame_cfa:
-		push(state, cfa);
+		push(eval, cfa);
 		break;
 	case DW_OP_plus_uconst:
-		push(state, pop(state) + op->number);
+		push(eval, pop(eval) + op->number);
 		break;
 	case DW_OP_deref:
-		dereference(state);
+		dereference(eval);
 		break;
 	case DW_OP_dup:
-		push(state, peek(state, 0));
+		push(eval, peek(eval, 0));
 		break;
 	case DW_OP_over:
-		push(state, peek(state, 1));
+		push(eval, peek(eval, 1));
 		break;
 	case DW_OP_pick:
-		push(state, peek(state, op->number));
+		push(eval, peek(eval, op->number));
 		break;
 	case DW_OP_drop:
-		pop(state);
+		pop(eval);
 		break;
 	case DW_OP_swap:
-		swap(state);
+		swap(eval);
 		break;
 	case DW_OP_neg:
-		push(state, -pop(state));
+		push(eval, -pop(eval));
 		break;
 	case DW_OP_not:
-		push(state, ~pop(state));
+		push(eval, ~pop(eval));
 		break;
 	case DW_OP_nop:
 		break;
 	default:
-		push(state, combine(state, op->atom));
+		push(eval, combine(eval, op->atom));
 	}
 }
 
@@ -172,22 +172,22 @@ static size_t branch(struct expression expression, const Dwarf_Op *op)
 	return i;
 }
 
-enum outcome expression_evaluate(struct expression expression, const struct machine *machine,
+enum outcome expression_evaluate(struct expression expression, const struct unwind_state *state,
 				 uint64_t cfa, uint64_t *result)
 {
-	struct evaluation state = { .machine = machine };
+	struct evaluation eval = { .state = state };
 
-	for (size_t i = 0, steps = 0; i < expression.count && state.outcome == OUTCOME_DONE;) {
+	for (size_t i = 0, steps = 0; i < expression.count && eval.outcome == OUTCOME_DONE;) {
 		const Dwarf_Op *op = &expression.ops[i++];
 
 		if (++steps > MOST_STEPS)
 			return OUTCOME_INVALID;
 		if (op->atom != DW_OP_skip && op->atom != DW_OP_bra)
-			execute(&state, op, cfa);
-		else if (op->atom == DW_OP_skip || pop(&state))
+			execute(&eval, op, cfa);
+		else if (op->atom == DW_OP_skip || pop(&eval))
 			i = branch(expression, op);
 	}
-	if (state.outcome == OUTCOME_DONE)
-		*result = pop(&state);
-	return state.outcome;
+	if (eval.outcome == OUTCOME_DONE)
+		*result = pop(&eval);
+	return eval.outcome;
 }

@@ -3,7 +3,7 @@
 
 #include <elfutils/libdw.h>
 
-#include "dso/unwind/machine.h"
+#include "dso/unwind/state.h"
 
 enum outcome {
 	OUTCOME_DONE,
@@ -16,5 +16,5 @@ struct expression {
 	size_t count;
 };
 
-enum outcome expression_evaluate(struct expression expression, const struct machine *machine,
+enum outcome expression_evaluate(struct expression expression, const struct unwind_state *state,
 				 uint64_t cfa, uint64_t *result);

@@ -188,42 +188,42 @@ bool rule_has_frame_record(const struct rule *rule, const struct arch *arch)
 		rule->cfa.offset == 2 * (int32_t)arch->word);
 }
 
-static inline enum outcome locate(const struct location *location, const struct machine *machine,
+static inline enum outcome locate(const struct location *location, const struct unwind_state *state,
 				  uint64_t cfa, uint64_t *value)
 {
-	uint64_t address = machine_wrap(machine, cfa + location->offset);
+	uint64_t address = unwind_state_wrap(state, cfa + location->offset);
 
 	if (location->kind == IS_REGISTER) {
-		if (!machine_register(machine, location->base, value))
+		if (!unwind_state_register(state, location->base, value))
 			return OUTCOME_INVALID;
-		*value = machine_wrap(machine, *value + location->offset);
+		*value = unwind_state_wrap(state, *value + location->offset);
 		return OUTCOME_DONE;
 	}
 	if (location->kind != AT_CFA) {
 		enum outcome outcome =
-			expression_evaluate(*location->expression, machine, cfa, value);
+			expression_evaluate(*location->expression, state, cfa, value);
 
 		if (outcome != OUTCOME_DONE || location->kind == IS_EXPRESSION)
 			return outcome;
 		address = *value;
 	}
 	/* Compilers do not describe an epilogue's pops: a slot below the stack was restored. */
-	if (address < machine->stack_address && location->target != machine->arch->pc &&
-	    machine_register(machine, location->target, value))
+	if (address < state->stack_address && location->target != state->arch->pc &&
+	    unwind_state_register(state, location->target, value))
 		return OUTCOME_DONE;
-	return machine_read(machine, address, value) ? OUTCOME_DONE : OUTCOME_OFF_STACK;
+	return unwind_state_read(state, address, value) ? OUTCOME_DONE : OUTCOME_OFF_STACK;
 }
 
-enum outcome rule_apply(const struct rule *rule, struct machine *machine)
+enum outcome rule_apply(const struct rule *rule, struct unwind_state *state)
 {
-	const struct arch *arch = machine->arch;
+	const struct arch *arch = state->arch;
 	uint64_t cfa, values[MAX_REGISTERS], lost = 0;
-	enum outcome outcome = locate(&rule->cfa, machine, 0, &cfa);
+	enum outcome outcome = locate(&rule->cfa, state, 0, &cfa);
 
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 	for (unsigned i = 0; i < rule->count; i++) {
-		outcome = locate(&rule->saved[i], machine, cfa, &values[i]);
+		outcome = locate(&rule->saved[i], state, cfa, &values[i]);
 		if (outcome == OUTCOME_DONE)
 			continue;
 		if (rule->saved[i].target == arch->pc)
@@ -236,11 +236,11 @@ enum outcome rule_apply(const struct rule *rule, struct machine *machine)
 	 * it, as i386's thunk for the pc does. No call spares the link register.
 	 */
 	if (arch->link)
-		machine->registers.known &= ~(UINT64_C(1) << arch->link);
-	machine_set(machine, arch->sp, cfa);
+		state->registers.known &= ~(UINT64_C(1) << arch->link);
+	unwind_state_set(state, arch->sp, cfa);
 	for (unsigned i = 0; i < rule->count; i++)
-		machine_set(machine, rule->saved[i].target, values[i]);
-	machine->registers.known &= ~lost;
-	machine->registers.value[arch->pc] &= arch->address_mask;
+		unwind_state_set(state, rule->saved[i].target, values[i]);
+	state->registers.known &= ~lost;
+	state->registers.value[arch->pc] &= arch->address_mask;
 	return OUTCOME_DONE;
 }

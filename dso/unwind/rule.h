@@ -69,5 +69,5 @@ const struct location *rule_saved_frame_pointer(const struct rule *rule, const s
 /* Whether following the frame pointer leads to the caller, as far as the rule can tell. */
 bool rule_has_frame_record(const struct rule *rule, const struct arch *arch);
 
-/* Gives the machine the caller's registers. On failure it is left as it was. */
-enum outcome rule_apply(const struct rule *rule, struct machine *machine);
+/* Gives the state the caller's registers. On failure it is left as it was. */
+enum outcome rule_apply(const struct rule *rule, struct unwind_state *state);

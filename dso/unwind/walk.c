@@ -22,9 +22,9 @@ struct site {
 };
 
 struct walker {
-	const struct walk *walk;
+	const struct stack_walk *walk;
 	const struct arch *arch;
-	struct machine machine;
+	struct unwind_state state;
 	struct site site;
 	struct walked_frames *frames;
 	size_t sure; /* the frames that need no confirming; 0 while there has been no guess */
@@ -49,7 +49,7 @@ static const struct rule generated_rule = {
 /* Moves the site to an address. It keeps its range of code, as most callers are in the same one. */
 static bool find_site(struct walker *walker, uint64_t address, bool exact, struct site *site)
 {
-	const struct walk *walk = walker->walk;
+	const struct stack_walk *walk = walker->walk;
 
 	if (!range_holds(site->code.range, address - !exact) &&
 	    !walk->find_code(walk->context, address - !exact, &site->code) &&
@@ -115,18 +115,19 @@ static bool add_frame(struct walker *walker, uint64_t sp)
 /* The kernel starts a program with argc on the stack, then as many pointers, then a null one. */
 static bool is_program_start(const struct walker *walker)
 {
-	const struct machine *machine = &walker->machine;
-	uint64_t word = walker->arch->word, at = machine->registers.value[walker->arch->sp];
+	const struct unwind_state *state = &walker->state;
+	uint64_t word = walker->arch->word, at = state->registers.value[walker->arch->sp];
 	uint64_t argc, first, last;
 
 	if (!walker->site.code.table ||
 	    !unwind_table_near_entry(walker->site.code.table, walker->site.offset))
 		return false;
 	for (unsigned i = 0; i < ENTRY_STUB_WORDS; i++, at += word) {
-		if (!machine_read(machine, at, &argc) || !machine_read(machine, at + word, &first))
+		if (!unwind_state_read(state, at, &argc) ||
+		    !unwind_state_read(state, at + word, &first))
 			return false;
 		if (argc && first > at && argc < (first - at) / word &&
-		    (!machine_read(machine, at + (argc + 1) * word, &last) || !last))
+		    (!unwind_state_read(state, at + (argc + 1) * word, &last) || !last))
 			return true;
 	}
 	return false;
@@ -137,15 +138,14 @@ static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t 
 {
 	const struct site *site = &walker->site;
 	struct survey survey = site->rule->survey;
-	struct machine machine = walker->machine;
-	enum outcome outcome = rule_apply(rule, &machine);
+	struct unwind_state state = walker->state;
+	enum outcome outcome = rule_apply(rule, &state);
 	struct site caller = *site;
 	uint64_t target;
 
-	*to = outcome == OUTCOME_DONE ? machine.registers.value[walker->arch->pc] : 0;
+	*to = outcome == OUTCOME_DONE ? state.registers.value[walker->arch->pc] : 0;
 	if (outcome == OUTCOME_OFF_STACK)
-		return machine.registers.value[rule->cfa.base] - machine.stack_address <
-				       LARGEST_STACK ?
+		return state.registers.value[rule->cfa.base] - state.stack_address < LARGEST_STACK ?
 			       FIT_POSSIBLE :
 			       FIT_NONE;
 	if (!*to || !find_site(walker, *to, false, &caller) || !is_return_site(&caller))
@@ -164,12 +164,12 @@ static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t 
 static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
 {
 	const struct arch *arch = walker->arch;
-	const struct machine *machine = &walker->machine;
+	const struct unwind_state *state = &walker->state;
 	struct survey survey = walker->site.rule->survey;
-	uint64_t top, pc = machine->registers.value[arch->pc];
+	uint64_t top, pc = state->registers.value[arch->pc];
 	bool just_pushed = !arch->link && !survey.from_record &&
-			   machine_read(machine, machine->registers.value[arch->sp], &top) &&
-			   top == machine->registers.value[arch->fp];
+			   unwind_state_read(state, state->registers.value[arch->sp], &top) &&
+			   top == state->registers.value[arch->fp];
 	enum fit fit;
 
 	rule_from_frame_size(rule, arch, just_pushed ? arch->word : 0);
@@ -211,12 +211,12 @@ static bool analyze_prologue(const struct walker *walker, uint64_t address,
 
 static bool top_is_return_address(struct walker *walker)
 {
-	const struct machine *machine = &walker->machine;
+	const struct unwind_state *state = &walker->state;
 	struct site caller = walker->site;
 	struct prologue_analysis prologue;
 	uint64_t top;
 
-	if (!machine_read(machine, machine->registers.value[walker->arch->sp], &top) ||
+	if (!unwind_state_read(state, state->registers.value[walker->arch->sp], &top) ||
 	    !find_site(walker, top, false, &caller))
 		return false;
 	if (caller.code.is_generated)
@@ -231,13 +231,13 @@ static bool top_is_return_address(struct walker *walker)
 static void rule_from_size(struct walker *walker, uint32_t size, struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
-	struct machine *machine = &walker->machine;
-	uint64_t sp = machine->registers.value[arch->sp], saved;
+	struct unwind_state *state = &walker->state;
+	uint64_t sp = state->registers.value[arch->sp], saved;
 
 	if (walker->followed_fp &&
-	    machine_read(machine, walker->followed_fp - arch->word, &saved) &&
+	    unwind_state_read(state, walker->followed_fp - arch->word, &saved) &&
 	    saved - sp < LARGEST_EXTENSION)
-		machine_set(machine, arch->sp, saved);
+		unwind_state_set(state, arch->sp, saved);
 	rule_from_frame_pointer(rule, arch);
 	rule->cfa.base = arch->sp;
 	rule->cfa.offset += (int32_t)size;
@@ -248,7 +248,7 @@ static bool guess_generated(struct walker *walker, struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
 	const struct site *site = &walker->site;
-	const uint64_t *registers = walker->machine.registers.value;
+	const uint64_t *registers = walker->state.registers.value;
 	struct prologue_analysis prologue = site->rule->prologue;
 	uint64_t to, fp = registers[arch->fp];
 
@@ -262,7 +262,7 @@ static bool guess_generated(struct walker *walker, struct rule *rule)
 	if (!site->exact && prologue.kind != PROLOGUE_SIZED)
 		prologue.kind = PROLOGUE_FRAMED;
 	if (prologue.kind == PROLOGUE_PUSHED &&
-	    !(machine_read(&walker->machine, registers[arch->sp], &to) && to == fp))
+	    !(unwind_state_read(&walker->state, registers[arch->sp], &to) && to == fp))
 		return false;
 	if (prologue.kind == PROLOGUE_SIZED && fp != registers[arch->sp] + prologue.size)
 		rule_from_size(walker, prologue.size, rule);
@@ -288,9 +288,10 @@ static bool recover_sp(struct walker *walker, const struct rule *rule)
 
 	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->sp)
 		return true;
-	if (!saved || saved->kind != AT_CFA || !machine_register(&walker->machine, arch->fp, &fp))
+	if (!saved || saved->kind != AT_CFA ||
+	    !unwind_state_register(&walker->state, arch->fp, &fp))
 		return false;
-	machine_set(&walker->machine, arch->sp, fp - saved->offset - rule->cfa.offset);
+	unwind_state_set(&walker->state, arch->sp, fp - saved->offset - rule->cfa.offset);
 	return true;
 }
 
@@ -299,17 +300,17 @@ static bool recover_fp(struct walker *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
 	const struct site *site = &walker->site;
-	struct machine *machine = &walker->machine;
+	struct unwind_state *state = &walker->state;
 	uint32_t depth;
 	uint64_t ignored;
 
 	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->fp ||
-	    machine_register(machine, arch->fp, &ignored))
+	    unwind_state_register(state, arch->fp, &ignored))
 		return true;
 	if (!site->code.table ||
 	    !unwind_table_frame_depth(site->code.table, site->offset, site->exact, &depth))
 		return false;
-	machine_set(machine, arch->fp, machine->registers.value[arch->sp] + depth);
+	unwind_state_set(state, arch->fp, state->registers.value[arch->sp] + depth);
 	start_guessing(walker);
 	return fit_of(walker, rule, &ignored) != FIT_NONE;
 }
@@ -317,21 +318,21 @@ static bool recover_fp(struct walker *walker, const struct rule *rule)
 /* Another CPU wrote the copy, and a walk reads it in steps that the hardware cannot foresee. */
 static void prefetch_stack(struct walker *walker, uint64_t sp)
 {
-	const struct machine *machine = &walker->machine;
-	size_t from = MIN(sp - machine->stack_address, machine->stack_size);
-	size_t until = MIN(from + PREFETCH_AHEAD, machine->stack_size);
+	const struct unwind_state *state = &walker->state;
+	size_t from = MIN(sp - state->stack_address, state->stack_size);
+	size_t until = MIN(from + PREFETCH_AHEAD, state->stack_size);
 
 	for (from = MAX(from, walker->prefetched); from < until; from += CACHE_LINE)
-		__builtin_prefetch(machine->stack + from);
+		__builtin_prefetch(state->stack + from);
 	walker->prefetched = from;
 }
 
-/* Moves the machine to the caller. False, with the reason, if the stack ends here. */
+/* Moves the state to the caller. False, with the reason, if the stack ends here. */
 static bool step(struct walker *walker, enum walk_end *end)
 {
 	const struct arch *arch = walker->arch;
 	const struct rule *rule = walker->site.rule;
-	uint64_t *registers = walker->machine.registers.value, sp = registers[arch->sp];
+	uint64_t *registers = walker->state.registers.value, sp = registers[arch->sp];
 	union rule_draft guess;
 	enum outcome outcome;
 
@@ -353,7 +354,7 @@ static bool step(struct walker *walker, enum walk_end *end)
 		return false;
 	}
 	walker->sp_is_guessed = arch->link && rule == &guess.rule;
-	outcome = rule_apply(rule, &walker->machine);
+	outcome = rule_apply(rule, &walker->state);
 	*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_INVALID;
 	if (outcome != OUTCOME_DONE)
 		return false;
@@ -368,13 +369,13 @@ static bool step(struct walker *walker, enum walk_end *end)
 /* How many records of the kernel's chain the walk has passed; false if it has left the chain. */
 static bool place_in_chain(const struct walker *walker, size_t *passed)
 {
-	uint64_t record = walker->walk->machine.registers.value[walker->arch->fp], fp;
+	uint64_t record = walker->walk->state.registers.value[walker->arch->fp], fp;
 
-	if (!machine_register(&walker->machine, walker->arch->fp, &fp))
+	if (!unwind_state_register(&walker->state, walker->arch->fp, &fp))
 		return false;
 	for (*passed = 0; record != fp; ++*passed)
 		if (*passed == walker->walk->chain_length ||
-		    !machine_read(&walker->machine, record, &record))
+		    !unwind_state_read(&walker->state, record, &record))
 			return false;
 	return true;
 }
@@ -382,7 +383,7 @@ static bool place_in_chain(const struct walker *walker, size_t *passed)
 /* Goes on along the chain for as long as each function is known to keep a frame record. */
 static enum walk_end follow_chain(struct walker *walker, enum walk_end end)
 {
-	const struct walk *walk = walker->walk;
+	const struct stack_walk *walk = walker->walk;
 	size_t next;
 
 	if (!place_in_chain(walker, &next))
@@ -404,7 +405,7 @@ static enum walk_end walk_outward(struct walker *walker)
 {
 	enum walk_end end = WALK_INVALID;
 
-	while (add_frame(walker, walker->machine.registers.value[walker->arch->sp]) &&
+	while (add_frame(walker, walker->state.registers.value[walker->arch->sp]) &&
 	       step(walker, &end)) {
 		if (walker->frames->len == walker->walk->most_frames)
 			return WALK_TOO_DEEP;
@@ -418,12 +419,12 @@ static enum walk_end walk_outward(struct walker *walker)
 	return end;
 }
 
-enum walk_end walk_stack(const struct walk *walk, struct walked_frames *frames)
+enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *frames)
 {
 	struct walker walker = {
-		.walk = walk, .arch = walk->machine.arch, .machine = walk->machine, .frames = frames
+		.walk = walk, .arch = walk->state.arch, .state = walk->state, .frames = frames
 	};
-	uint64_t pc = walk->machine.registers.value[walker.arch->pc];
+	uint64_t pc = walk->state.registers.value[walker.arch->pc];
 	enum walk_end end;
 
 	frames->len = 0;

@@ -34,8 +34,8 @@ enum walk_end {
 	WALK_NO_MEMORY,
 };
 
-struct walk {
-	struct machine machine;
+struct stack_walk {
+	struct unwind_state state;
 	/* False if there is no code at the address. */
 	bool (*find_code)(void *context, uint64_t address, struct code_range *code);
 	void *context;
@@ -54,4 +54,4 @@ struct walked_frames {
 };
 
 /* Replaces `frames`, innermost first. */
-enum walk_end walk_stack(const struct walk *walk, struct walked_frames *frames);
+enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *frames);

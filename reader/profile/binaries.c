@@ -24,7 +24,7 @@ static bool resolve(struct profile *profile, struct binary *binary, const char *
 		    struct error *err)
 {
 	const struct object_record *record = &binary->record;
-	struct wanted wanted = { .path = path,
+	struct dso_id wanted = { .path = path,
 				 .identity = record->identity,
 				 .loads = record->loads,
 				 .unproven = record->flags & OBJECT_UNPROVEN,
@@ -198,24 +198,24 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 }
 
 /* Names in the trace itself came from a JIT, or from a file whose owner the trace does not tell. */
-static uid_t maker_of_symbols(const struct profile *profile, const struct binary *binary)
+static uid_t owner_of_symbols(const struct profile *profile, const struct binary *binary)
 {
 	const struct identity *identity = &binary->record.identity;
 	struct stat status;
 
 	if (!trace_is_local(profile->trace.input.fd))
-		return MAKER_UNKNOWN;
+		return OWNER_UNKNOWN;
 	if (!binary_is_file(binary))
 		return geteuid();
 	if (stat(binary->record.path, &status) != 0 ||
 	    timespec_ns(status.st_mtim) != identity->mtime_ns)
-		return MAKER_UNKNOWN;
+		return OWNER_UNKNOWN;
 	return status.st_uid;
 }
 
-uid_t dso_maker(const struct profile *profile, const struct dso *dso)
+uid_t dso_owner(const struct profile *profile, const struct dso *dso)
 {
-	uid_t maker = geteuid();
+	uid_t owner = geteuid();
 
 	/* That several are one file is only the trace's word. */
 	vec_each (each, &profile->trace.binaries) {
@@ -224,11 +224,11 @@ uid_t dso_maker(const struct profile *profile, const struct dso *dso)
 		if (binary->dso != dso)
 			continue;
 		if (binary->resolution.resolver)
-			maker = maker_of_both(maker, resolution_maker(&binary->resolution));
+			owner = owner_of_both(owner, resolution_owner(&binary->resolution));
 		if (!binary->resolution.resolver || binary->symbols.len)
-			maker = maker_of_both(maker, maker_of_symbols(profile, binary));
+			owner = owner_of_both(owner, owner_of_symbols(profile, binary));
 	}
-	return maker;
+	return owner;
 }
 
 static void warn_missing(const struct listener *listener, const struct binary *binary)
@@ -238,7 +238,7 @@ static void warn_missing(const struct listener *listener, const struct binary *b
 	bool is_hopeless =
 		resolution->wanted.unproven && !binary->record.identity.cookies.build_id.len;
 
-	wanted_describe(&resolution->wanted, &wanted);
+	dso_id_describe(&resolution->wanted, &wanted);
 	tell_warning(listener,
 		     "%s: the file that ran was not found, so its frames stay addresses\n"
 		     "  wanted: %s\n%s  %s",

@@ -13,7 +13,7 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 void profile_warn_of_binaries(const struct profile *profile);
 
 /* Who chose the paths of its sources, as dso/store/provenance.h has it. */
-uid_t dso_maker(const struct profile *profile, const struct dso *dso);
+uid_t dso_owner(const struct profile *profile, const struct dso *dso);
 
 /* Whether it is, or once was, a file. */
 bool binary_is_file(const struct binary *binary);

@@ -115,7 +115,7 @@ static void run_job(void *context, size_t index)
 	vec_sort(&job->binary->symbols, range_compare);
 	vec_sort_with(&job->binary->sites, compare_offsets, profile->sites.at);
 	if (resolution_path(resolution)) {
-		struct symbolizer_files files = resolution_symbolizer_files(resolution);
+		struct dso_files files = resolution_files(resolution);
 
 		symbolizer =
 			symbolizer_open(&files, jobs->detail, profile->trace.listener, &job->err);

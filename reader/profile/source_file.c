@@ -9,7 +9,7 @@
 struct source_search {
 	struct source_file *file;
 	const struct identity *binary;
-	uid_t maker;
+	uid_t owner;
 	const struct strings *directories;
 	const char *sysroot; /* or NULL */
 	int fd;		     /* of the best so far */
@@ -28,7 +28,7 @@ static int source_open(const char *path)
 	return take_fd(&fd);
 }
 
-static enum source_state source_judge(int fd, const struct source *source,
+static enum source_state source_judge(int fd, const struct dwarf_source *source,
 				      const struct identity *binary)
 {
 	struct cookie md5;
@@ -47,7 +47,7 @@ static bool may_be_read(const struct source_search *search, int fd)
 	vec_each (directory, search->directories)
 		if (file_is_under(fd, *directory))
 			return true;
-	return maker_may_name(search->maker, fd) ||
+	return owner_may_name(search->owner, fd) ||
 	       (search->sysroot && file_is_under(fd, search->sysroot));
 }
 
@@ -141,7 +141,7 @@ bool source_file_open(struct source_file *file, struct profile *profile, const s
 	const char *path = file->source.path, *sysroot = profile->options->resolve.sysroot;
 	struct source_search search = { .file = file,
 					.binary = &dso->binary->record.identity,
-					.maker = dso_maker(profile, dso),
+					.owner = dso_owner(profile, dso),
 					.directories = directories,
 					.sysroot = sysroot,
 					.fd = -1 };

@@ -1,7 +1,7 @@
 /* Finds a source file, and judges whether it is still what was compiled. */
 #pragma once
 
-#include "dso/symbolize/sources.h"
+#include "dso/symbolize/symbolizer.h"
 #include "reader/profile/profile.h"
 
 /* From the least trusted to the most. */
@@ -16,7 +16,7 @@ enum source_state {
 };
 
 struct source_file {
-	struct source source;
+	struct dwarf_source source;
 	enum source_state state;
 	const char *read_from; /* NULL if it is missing or withheld */
 	struct buffer text;

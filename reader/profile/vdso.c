@@ -28,7 +28,7 @@ static int copy_own_vdso(const struct identity *known)
 bool profile_find_vdso(struct profile *profile, const struct binary *binary, struct resolution *out,
 		       struct error *err)
 {
-	struct wanted wanted = { .path = "/[vdso]",
+	struct dso_id wanted = { .path = "/[vdso]",
 				 .identity = binary->record.identity,
 				 .loads = binary->record.loads };
 

@@ -44,9 +44,9 @@ static bool embed_kernel(struct embedder *embedder, const struct embedded_site *
 static struct symbolizer *find_symbolizer(struct embedder *embedder, const struct object *object)
 {
 	static const struct listener nobody;
-	struct symbolizer_files files = { .binary = object->file.fd,
-					  .debug = -1,
-					  .label = object->record.path };
+	struct dso_files files = { .binary = object->file.fd,
+				   .debug = -1,
+				   .label = object->record.path };
 	struct symbolizer *symbolizer =
 		map_get_pointer(&embedder->symbolizers, object->record.id, 0);
 	struct error ignored;

@@ -115,11 +115,11 @@ static bool add_user_frames(struct stack_builder *builder, const struct capture 
 				       .arch = capture->user.arch,
 				       .time = capture->time,
 				       .objects = builder->kernel->objects };
-	struct walk walk = { .machine = capture->user,
-			     .find_code = find_code,
-			     .context = &space,
-			     .most_frames = MOST_USER_FRAMES,
-			     .analyze_prologue = analyze_prologue };
+	struct stack_walk walk = { .state = capture->user,
+				   .find_code = find_code,
+				   .context = &space,
+				   .most_frames = MOST_USER_FRAMES,
+				   .analyze_prologue = analyze_prologue };
 	enum walk_end walk_end;
 
 	if (capture->user_chain.len) {
@@ -160,7 +160,7 @@ static bool add_user_chain(struct stack_builder *builder, const struct capture *
 /* Until execve returns there is no program to have frames, only the registers of the last one. */
 static bool has_program(const struct capture *capture, struct process *process)
 {
-	const struct machine *user = &capture->user;
+	const struct unwind_state *user = &capture->user;
 
 	/* A kernel thread, or the idle task. */
 	if (capture->in_kernel && !user->arch && !capture->user_chain.len)

@@ -6,8 +6,7 @@
 
 #include "base/parking.h"
 #include "dso/elf/hash.h"
-#include "dso/store/intake.h"
-#include "dso/store/upkeep.h"
+#include "dso/store/store.h"
 
 /* After this long a wait, the user is told what it is for. */
 #define QUIET_WAIT_NS (300 * NS_PER_MS)
@@ -71,15 +70,15 @@ static void make_room(struct keeper *keeper, const struct store *store, uint64_t
 static bool store_job(struct keeper *keeper, struct job *job)
 {
 	struct path root = root_path(&job->file);
-	struct intake intake = { .fd = job->file.fd,
-				 .stamp = job->file.stamp,
-				 .path = job->path,
-				 .root = root.text,
-				 .has_run = true };
+	struct store_input input = { .fd = job->file.fd,
+				     .stamp = job->file.stamp,
+				     .path = job->path,
+				     .root = root.text,
+				     .has_run = true };
 	struct store store = store_for_file(keeper->store, job->file.fd);
 	struct error err;
 	enum keep_outcome outcome =
-		store_take_in(&store, &intake, &job->cookies, keeper->listener, &err);
+		store_add_binary(&store, &input, &job->cookies, keeper->listener, &err);
 
 	if (outcome == KEEP_ADDED)
 		make_room(keeper, &store, job->file.stamp.size);

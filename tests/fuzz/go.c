@@ -28,7 +28,7 @@ static void run(struct cursor in)
 {
 	AUTO_CLOSE int fd = elf_forge(cursor_u8(&in) % 2 ? EM_386 : EM_X86_64, sections,
 				      ARRAY_SIZE(sections), &in);
-	struct symbolizer_files files = { .binary = fd, .debug = -1, .label = "program" };
+	struct dso_files files = { .binary = fd, .debug = -1, .label = "program" };
 	struct places places = {};
 	struct go_table *table;
 	struct elf_file file;

@@ -61,25 +61,25 @@ static void walk_from(struct program *program, struct cursor *places, struct cur
 {
 	const struct arch *arch = program->arch;
 	uint64_t chain[] = { FORGED_AT(0) + cursor_u8(places), FORGED_AT(0) + cursor_u8(places) };
-	struct walk walk = { .machine = { .arch = arch,
-					  .stack_address = STACK_AT,
-					  .stack = stack.at,
-					  .stack_size = stack.left },
-			     .find_code = find_code,
-			     .context = program,
-			     .chain = chain,
-			     .chain_length = chain[0] % (ARRAY_SIZE(chain) + 1),
-			     .most_frames = MOST_FRAMES,
-			     .analyze_prologue = analyze_prologue };
+	struct stack_walk walk = { .state = { .arch = arch,
+					      .stack_address = STACK_AT,
+					      .stack = stack.at,
+					      .stack_size = stack.left },
+				   .find_code = find_code,
+				   .context = program,
+				   .chain = chain,
+				   .chain_length = chain[0] % (ARRAY_SIZE(chain) + 1),
+				   .most_frames = MOST_FRAMES,
+				   .analyze_prologue = analyze_prologue };
 	struct walked_frames frames = {};
 
 	for (unsigned i = 0; i < arch->registers; i++)
-		machine_set(&walk.machine, i, STACK_AT + i * arch->word);
-	machine_set(&walk.machine, arch->pc, FORGED_AT(0) + cursor_u8(places));
-	machine_set(&walk.machine, arch->sp, STACK_AT);
-	machine_set(&walk.machine, arch->fp, STACK_AT + cursor_u8(places));
+		unwind_state_set(&walk.state, i, STACK_AT + i * arch->word);
+	unwind_state_set(&walk.state, arch->pc, FORGED_AT(0) + cursor_u8(places));
+	unwind_state_set(&walk.state, arch->sp, STACK_AT);
+	unwind_state_set(&walk.state, arch->fp, STACK_AT + cursor_u8(places));
 	if (arch->link)
-		machine_set(&walk.machine, arch->link, chain[1]);
+		unwind_state_set(&walk.state, arch->link, chain[1]);
 	INSIST(walk_stack(&walk, &frames) != WALK_NO_MEMORY && frames.len <= MOST_FRAMES);
 	vec_free(&frames);
 	unwind_table_frame_depth(program->table, chain[0], chain[1] % 2, &(uint32_t){ 0 });

@@ -4,8 +4,8 @@
  *	name_addresses [-f | -s | -g | -c] [-d DEBUG] [-w CANDIDATE]... BINARY < ADDRESSES
  *
  * Prints a line of JSON for each hexadecimal address: its places, or with -f its function alone, -s
- * its source files, -g its Go frame. -c lists the companions instead. Each CANDIDATE is offered for
- * every companion. BINARY may be "-" for none.
+ * its source files, -g its Go frame. -c lists the linked files instead. Each CANDIDATE is offered
+ *for every linked file. BINARY may be "-" for none.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@
 #include "base/json.h"
 #include "dso/elf/go_table.h"
 #include "dso/symbolize/demangle.h"
-#include "dso/symbolize/sources.h"
+#include "dso/symbolize/symbolizer.h"
 
 static void die(const char *what)
 {
@@ -36,7 +36,7 @@ static void warn(void *context, const char *text)
 	fprintf(context, "%s\n", text);
 }
 
-static int open_candidate(void *context, const struct companion *wanted, unsigned attempt)
+static int open_candidate(void *context, const struct dwarf_link *wanted, unsigned attempt)
 {
 	const struct strings *candidates = context;
 
@@ -44,22 +44,22 @@ static int open_candidate(void *context, const struct companion *wanted, unsigne
 	return attempt < candidates->len ? must_open(candidates->at[attempt]) : -1;
 }
 
-static bool print_companion(void *context, const struct companion *companion)
+static bool print_linked(void *context, const struct dwarf_link *link)
 {
 	static const char *const kinds[] = { "alt", "dwo", "dwp" };
 	const struct strings *candidates = context;
 	struct json json = { .out = stdout };
 
 	json_object(&json, NULL);
-	json_string(&json, "kind", kinds[companion->kind]);
-	json_string(&json, "name", companion->name);
-	json_string(&json, "directory", companion->directory);
-	json_string(&json, "id", cookie_hex(&companion->id).text);
+	json_string(&json, "kind", kinds[link->kind]);
+	json_string(&json, "name", link->name);
+	json_string(&json, "directory", link->directory);
+	json_string(&json, "id", cookie_hex(&link->id).text);
 	json_array(&json, "matches");
 	vec_each (path, candidates) {
 		AUTO_CLOSE int fd = must_open(*path);
 
-		if (companion_matches(companion, fd))
+		if (dwarf_link_matches(link, fd))
 			json_string(&json, NULL, *path);
 	}
 	json_end_array(&json);
@@ -93,7 +93,7 @@ static void print_places(struct json *json, struct symbolizer *symbolizer, uint6
 
 static void print_sources(struct json *json, struct symbolizer *symbolizer, uint64_t address)
 {
-	struct sources sources = {};
+	struct dwarf_sources sources = {};
 	struct error err;
 
 	if (!symbolizer_sources(symbolizer, address, &sources, &err))
@@ -121,8 +121,7 @@ static void print_go_frame(struct json *json, const struct go_table *table, uint
 	json_end_object(json);
 }
 
-static void print_addresses(int mode, const struct symbolizer_files *files,
-			    const struct go_table *go)
+static void print_addresses(int mode, const struct dso_files *files, const struct go_table *go)
 {
 	struct listener listener = { .warning = warn, .context = stderr };
 	struct error err;
@@ -151,11 +150,11 @@ static void print_addresses(int mode, const struct symbolizer_files *files,
 int main(int argc, char **argv)
 {
 	AUTO(strings_free) struct strings candidates = {};
-	struct symbolizer_files files = { .binary = -1,
-					  .debug = -1,
-					  .label = "binary",
-					  .open_companion = open_candidate,
-					  .context = &candidates };
+	struct dso_files files = { .binary = -1,
+				   .debug = -1,
+				   .label = "binary",
+				   .open_linked = open_candidate,
+				   .context = &candidates };
 	AUTO(elf_file_close) struct elf_file file = {};
 	struct go_table *go;
 	struct error err;
@@ -176,7 +175,7 @@ int main(int argc, char **argv)
 	if ((mode == 'c' || mode == 'g') && !elf_file_open(&file, files.binary, &err))
 		die(err.text);
 	if (mode == 'c')
-		return companions_each(&file, print_companion, &candidates) ? 0 : 2;
+		return dwarf_links_each(&file, print_linked, &candidates) ? 0 : 2;
 	go = go_table_open(&file);
 	print_addresses(mode, &files, go);
 	go_table_close(go);

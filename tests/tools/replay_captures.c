@@ -141,7 +141,7 @@ static bool give_mapping(void *context, const struct mapping *listed)
 	return pipeline_map(replay->pipeline, &mapping, &replay->err);
 }
 
-static void take_copy(struct replay *replay, struct machine *user)
+static void take_copy(struct replay *replay, struct unwind_state *user)
 {
 	static uint8_t stack[LARGEST_COPY];
 
@@ -149,7 +149,7 @@ static void take_copy(struct replay *replay, struct machine *user)
 	if (!user->arch)
 		errx(125, "a stack is of an unknown machine");
 	for (unsigned i = 0; i < user->arch->registers; i++)
-		machine_set(user, i, take_number(replay));
+		unwind_state_set(user, i, take_number(replay));
 	user->stack = stack;
 	user->stack_address = user->registers.value[user->arch->sp];
 	user->stack_size = take_number(replay);
@@ -159,14 +159,15 @@ static void take_copy(struct replay *replay, struct machine *user)
 }
 
 /* As the kernel does it: on trust, for as long as there is memory to read. */
-static size_t follow_frame_pointers(const struct machine *user, uint64_t *chain)
+static size_t follow_frame_pointers(const struct unwind_state *user, uint64_t *chain)
 {
 	uint64_t frame = user->registers.value[user->arch->fp];
 	size_t len = 1;
 
 	chain[0] = user->registers.value[user->arch->pc];
-	while (len < LONGEST_CHAIN && machine_read(user, frame + user->arch->word, &chain[len]) &&
-	       machine_read(user, frame, &frame))
+	while (len < LONGEST_CHAIN &&
+	       unwind_state_read(user, frame + user->arch->word, &chain[len]) &&
+	       unwind_state_read(user, frame, &frame))
 		len++;
 	return len;
 }
@@ -178,7 +179,7 @@ static bool take_sample(struct replay *replay, uint32_t event)
 				   .event = event,
 				   .has_stack = replay->call_graph != CALL_GRAPH_NONE,
 				   .user_chain.at = chain };
-	struct machine *user = &capture.user;
+	struct unwind_state *user = &capture.user;
 
 	capture.pid = take_number(replay);
 	capture.tid = take_number(replay);
@@ -194,7 +195,7 @@ static bool take_sample(struct replay *replay, uint32_t event)
 		chain[capture.user_chain.len++] = take_number(replay);
 	capture.ip = chain[0];
 	if (!capture.has_stack) {
-		capture.user = (struct machine){};
+		capture.user = (struct unwind_state){};
 		capture.user_chain.len = 0;
 	}
 	return event == BLOCKED_EVENT ? pipeline_wait(replay->pipeline, &capture, &replay->err) :

@@ -12,14 +12,14 @@
 
 static const uint64_t stack[] = { 11, 22 };
 
-static struct machine small_machine(void)
+static struct unwind_state small_machine(void)
 {
-	struct machine machine = { .arch = &arch_x86_64,
-				   .stack_address = 0x1000,
-				   .stack = (const uint8_t *)stack,
-				   .stack_size = sizeof(stack) };
+	struct unwind_state machine = { .arch = &arch_x86_64,
+					.stack_address = 0x1000,
+					.stack = (const uint8_t *)stack,
+					.stack_size = sizeof(stack) };
 
-	machine_set(&machine, arch_x86_64.sp, 0x1000);
+	unwind_state_set(&machine, arch_x86_64.sp, 0x1000);
 	return machine;
 }
 
@@ -41,7 +41,7 @@ static const struct {
 
 TEST_LOOP(expressions_stay_in_bounds, ARRAY_SIZE(expressions))
 {
-	struct machine machine = small_machine();
+	struct unwind_state machine = small_machine();
 	struct expression expression = { .ops = expressions[_i].ops, .count = 2 };
 	uint64_t value = 0;
 
@@ -52,7 +52,7 @@ TEST_LOOP(expressions_stay_in_bounds, ARRAY_SIZE(expressions))
 
 TEST(a_rule_that_fails_changes_nothing)
 {
-	struct machine machine = small_machine();
+	struct unwind_state machine = small_machine();
 	union rule_draft draft;
 
 	rule_from_frame_size(&draft.rule, machine.arch, 16);

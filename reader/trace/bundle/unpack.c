@@ -125,9 +125,9 @@ static const char *label_of(const struct unpacker *unpacker, const struct member
 static bool shelve(struct unpacker *unpacker, struct member *member, int *fd)
 {
 	struct bundle *bundle = unpacker->bundle;
-	struct shelved file = { .label = label_of(unpacker, member),
-				.content = member->content,
-				.keys = member->keys };
+	struct bundled_file file = { .label = label_of(unpacker, member),
+				     .content = member->content,
+				     .keys = member->keys };
 
 	if (member->kind != MEMBER_TRACE)
 		file.fd = *fd = park(*fd);

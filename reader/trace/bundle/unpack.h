@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "dso/store/shelf.h"
+#include "dso/resolve/resolver.h"
 #include "reader/trace/bundle/manifest.h"
 
 #define BUNDLE_HEAD_SIZE 16
@@ -28,7 +28,7 @@ struct bundle {
 	struct buffer text; /* of the manifest */
 	struct manifest manifest;
 	VEC(struct bundled_trace) traces;
-	struct shelf files;
+	struct bundled_files files;
 	VEC(struct bundled_source) sources;
 	/* Open if there are sources. It holds them all, as there may be more than descriptors. */
 	int pile;

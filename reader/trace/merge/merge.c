@@ -53,10 +53,10 @@ static bool add_path(struct plan *plan, const char *path, bool may_be_live,
 	return true;
 }
 
-/* The files of all the bundles come to stand on one shelf. */
+/* The files of all the bundles go into one list. */
 static bool adopt_bundle(struct input *whole, struct input *part)
 {
-	struct shelf *files = &whole->bundle.files;
+	struct bundled_files *files = &whole->bundle.files;
 
 	if (!part->is_bundle)
 		return true;

@@ -203,8 +203,8 @@ static bool find_file(struct annotator *annotator, const struct dso *dso,
 	if (!file ||
 	    !map_put_pointer(&annotator->files, (uintptr_t)dso, (uintptr_t)line->path, file))
 		return false;
-	file->source =
-		(struct source){ .path = line->path, .md5 = code_source_md5(code, line->path) };
+	file->source = (struct dwarf_source){ .path = line->path,
+					      .md5 = code_source_md5(code, line->path) };
 	return source_file_load(file, profile, dso, &annotator->options->source_directories);
 }
 

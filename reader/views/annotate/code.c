@@ -5,7 +5,7 @@
 #include "base/io.h"
 #include "base/parking.h"
 #include "dso/symbolize/demangle.h"
-#include "dso/symbolize/extents.h"
+#include "dso/symbolize/symbolizer.h"
 #include "reader/profile/vdso.h"
 
 /* A damaged symbol may claim any size. */
@@ -38,7 +38,7 @@ static bool open_files(struct dso_code *code, struct error *err)
 {
 	static const struct listener nobody; /* the naming has said all that this would */
 	struct resolution *resolution = (struct resolution *)&code->binary->resolution;
-	struct symbolizer_files files = { .binary = -1, .debug = -1, .label = "" };
+	struct dso_files files = { .binary = -1, .debug = -1, .label = "" };
 	struct error ignored;
 
 	if (code->binary->record.kind == OBJECT_VDSO) {
@@ -46,7 +46,7 @@ static bool open_files(struct dso_code *code, struct error *err)
 			return false;
 		files.binary = code->vdso.binary.fd;
 	} else if (resolution_path(resolution)) {
-		files = resolution_symbolizer_files(resolution);
+		files = resolution_files(resolution);
 	}
 	if (files.binary < 0 && files.debug < 0)
 		return true;
@@ -127,7 +127,7 @@ static bool is_of_function(struct code_scan *scan, const struct place *place)
 static bool note_md5(struct code_scan *scan, uint64_t address, const char *path)
 {
 	struct dso_code *code = scan->code;
-	struct sources sources = {};
+	struct dwarf_sources sources = {};
 	struct cookie *md5;
 	bool done;
 

@@ -91,7 +91,7 @@ static bool is_all_local(const struct profile *profile)
 	vec_each (binary, &profile->trace.binaries)
 		if ((*binary)->sites.len && (*binary)->dso->binary == *binary &&
 		    !binary_is_missing(*binary) &&
-		    dso_maker(profile, (*binary)->dso) == MAKER_UNKNOWN)
+		    dso_owner(profile, (*binary)->dso) == OWNER_UNKNOWN)
 			return false;
 	return trace_is_local(profile->trace.input.fd);
 }

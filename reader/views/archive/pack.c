@@ -5,7 +5,7 @@
 
 #include "base/parking.h"
 #include "dso/elf/hash.h"
-#include "dso/store/intake.h"
+#include "dso/store/store.h"
 #include "reader/profile/binaries.h"
 #include "reader/profile/vdso.h"
 #include "reader/trace/bundle/tar.h"
@@ -107,24 +107,22 @@ struct companion_packer {
 };
 
 /* One that is missing has been warned of already, by the naming. */
-static bool add_companion(void *context, const struct companion *companion)
+static bool add_linked(void *context, const struct dwarf_link *link)
 {
 	const struct companion_packer *packing = context;
 	struct binary *binary = packing->binary;
-	struct key key = companion_key(companion, &packing->owner);
+	struct key key = dwarf_link_key(link, &packing->owner);
 	struct path package = path_printf("%s.dwp", binary->record.path), path;
 
 	/* Only dwz's file has an id that is sure. Of the others, the symbolizer picks when it
 	 * reads. */
-	for (unsigned i = 0; !i || companion->kind != COMPANION_ALT; i++) {
-		AUTO_CLOSE int fd =
-			resolution_open_companion(&binary->resolution, companion, i, &path);
+	for (unsigned i = 0; !i || link->kind != DWARF_LINK_ALT; i++) {
+		AUTO_CLOSE int fd = resolution_open_linked(&binary->resolution, link, i, &path);
 
 		if (fd < 0)
 			break;
 		if (!packer_add(packing->packer, MEMBER_FILE, fd,
-				*companion->name ? companion->name : package.text, key.text,
-				packing->err))
+				*link->name ? link->name : package.text, key.text, packing->err))
 			return false;
 	}
 	return true;
@@ -154,17 +152,17 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 		return fail_errno(err, "cannot read %s", resolution->binary.path);
 	if (resolution->binary.fd >= 0 &&
 	    !packer_add(packer, MEMBER_FILE, resolution->binary.fd, record->path,
-			wanted_key(&resolution->wanted).text, err))
+			dso_id_key(&resolution->wanted).text, err))
 		return false;
 	if (resolution->debug.fd >= 0 &&
 	    !packer_add(packer, MEMBER_FILE, resolution->debug.fd,
 			path_printf("%s.debug", record->path).text,
-			key_of(KEY_DEBUG, key_owner(&packing.owner)).text, err))
+			key_of(KEY_DEBUG, key_cookie(&packing.owner)).text, err))
 		return false;
 	if (!resolution->has_dwarf || !elf_file_open(&debug, richest, err))
 		return true;
 	error_set(err, "out of memory");
-	return companions_each(&debug, add_companion, &packing);
+	return dwarf_links_each(&debug, add_linked, &packing);
 }
 
 /* Its names are in the trace. Its code is for those who want to look at the instructions. */
@@ -177,7 +175,7 @@ static bool add_vdso(struct packer *packer, struct profile *profile, const struc
 		return false;
 	return resolution.binary.fd < 0 ||
 	       packer_add(packer, MEMBER_FILE, resolution.binary.fd, "vdso",
-			  wanted_key(&resolution.wanted).text, err);
+			  dso_id_key(&resolution.wanted).text, err);
 }
 
 static bool has_trace(const struct packer *packer, const char *name)

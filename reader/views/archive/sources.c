@@ -32,7 +32,7 @@ static void collector_free(struct source_collector *collector)
 /* What is doubtful about the file, as a key of the manifest. */
 static const char *judge(const struct source_collector *collector, const struct source_file *file)
 {
-	const struct source *source = &file->source;
+	const struct dwarf_source *source = &file->source;
 	const struct object_record *binary = &collector->binary->record;
 	const struct listener *listener = collector->profile->trace.listener;
 
@@ -65,7 +65,7 @@ static bool pack(struct source_collector *collector, const struct source_file *f
 	return (place && vec_push(&packer->sources, place)) || fail_memory(err);
 }
 
-static bool add_source(struct source_collector *collector, const struct source *source,
+static bool add_source(struct source_collector *collector, const struct dwarf_source *source,
 		       struct error *err)
 {
 	const char *path = pool_string(&collector->paths, source->path);
@@ -90,7 +90,7 @@ static bool add_source(struct source_collector *collector, const struct source *
 static bool collect(struct source_collector *collector, struct symbolizer *symbolizer,
 		    struct error *err)
 {
-	struct sources sources = {};
+	struct dwarf_sources sources = {};
 	bool done = true;
 
 	vec_each (index, &collector->binary->sites) {
@@ -118,7 +118,7 @@ static void tell_omissions(const struct source_collector *collector, struct omis
 static bool add_sources_of(struct source_collector *collector, struct error *err)
 {
 	static const struct listener nobody; /* the naming has said all that this would */
-	struct symbolizer_files files = resolution_symbolizer_files(&collector->binary->resolution);
+	struct dso_files files = resolution_files(&collector->binary->resolution);
 	struct symbolizer *symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err);
 	bool done = symbolizer && collect(collector, symbolizer, err);
 

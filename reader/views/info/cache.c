@@ -6,9 +6,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "dso/store/intake.h"
-#include "dso/store/seal.h"
-#include "dso/store/upkeep.h"
+#include "dso/store/store.h"
 
 #define FEWEST_DIGITS 8
 
@@ -98,25 +96,25 @@ bool cache_add(const struct cache *cache, const char *path, struct error *err)
 	AUTO_CLOSE int fd = open_regular(path);
 	AUTO(elf_file_close) struct elf_file file = {};
 	struct path real;
-	struct intake intake = { .fd = fd, .path = real.text, .root = "" };
+	struct store_input input = { .fd = fd, .path = real.text, .root = "" };
 	struct cache chosen = *cache;
 	enum keep_outcome outcome;
 	struct cookies cookies;
 	struct pruned pruned;
 
-	if (fd < 0 || !stamp_take(fd, &intake.stamp) || !realpath(path, real.text))
+	if (fd < 0 || !stamp_take(fd, &input.stamp) || !realpath(path, real.text))
 		return fail(err, "%s: %s", path,
 			    errno == EINVAL ? "not a regular file" : strerror(errno));
 	if (!elf_file_open(&file, fd, err))
 		return fail_within(err, "%s", path);
 	chosen.store = store_for_file(&cache->store, fd);
-	outcome = store_take_in(&chosen.store, &intake, &cookies, cache->listener, err);
+	outcome = store_add_binary(&chosen.store, &input, &cookies, cache->listener, err);
 	if (outcome == KEEP_CHANGED)
 		return fail(err, "%s changed while it was being copied", path);
 	if (outcome == KEEP_FAILED)
 		return fail_within(err, "cannot keep a copy of %s", path);
 	write_line(&chosen, outcome == KEEP_ADDED ? "added    " : "present  ",
-		   &(struct stored_file){ .content = cookies.content, .size = intake.stamp.size });
+		   &(struct stored_file){ .content = cookies.content, .size = input.stamp.size });
 	return store_prune(&chosen.store, chosen.store.limit, false, &pruned, err);
 }
 
@@ -184,7 +182,7 @@ bool cache_verify(const struct cache *cache, size_t *damaged, struct error *err)
 			continue;
 		if (fd < 0)
 			return fail_errno(err, "cannot read %s", path.text);
-		if (store_is_sound(&cache->store, &file->content, fd, true))
+		if (store_verify(&cache->store, &file->content, fd, true))
 			continue;
 		++*damaged;
 		write_line(cache, "damaged, so removing  ", file);

@@ -203,7 +203,7 @@ static void write_text_binary(const struct screen *screen, const struct binary *
 	screen_color(screen, COLOR_PLAIN);
 	fputs(binary->sites.len ? "\n" : " (in no stack)\n", screen->out);
 	if (resolution->resolver)
-		wanted_describe(&resolution->wanted, &text);
+		dso_id_describe(&resolution->wanted, &text);
 	else if (binary->record.identity.cookies.build_id.len)
 		buffer_printf(&text, "build-id %s",
 			      cookie_hex(&binary->record.identity.cookies.build_id).text);

@@ -80,7 +80,7 @@ static bool settle(struct lexicon *lexicon, struct module *module, struct error 
 static bool open_symbolizer(struct lexicon *lexicon, struct module *module, struct error *err)
 {
 	const struct profile *profile = lexicon->profile;
-	struct symbolizer_files files = resolution_symbolizer_files(&module->binary->resolution);
+	struct dso_files files = resolution_files(&module->binary->resolution);
 
 	if (is_parked(files.binary) || is_parked(files.debug)) {
 		if (lexicon->unparked) {

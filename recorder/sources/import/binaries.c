@@ -4,7 +4,7 @@
 #include <sys/utsname.h>
 #include <xxhash.h>
 
-#include "dso/resolve/places.h"
+#include "dso/resolve/resolver.h"
 #include "probe/cache/saved.h"
 #include "recorder/runtimes/jit/jit.h"
 
@@ -205,7 +205,7 @@ static bool resolve(struct imported_binaries *binaries, struct object *object, b
 {
 	AUTO(resolution_free) struct resolution found = {};
 	const struct object_record *record = &object->record;
-	struct wanted wanted = { .path = record->path,
+	struct dso_id wanted = { .path = record->path,
 				 .identity = record->identity,
 				 .unproven = record->flags & OBJECT_UNPROVEN,
 				 .machine = binaries->header->host.machine };

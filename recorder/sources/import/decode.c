@@ -250,7 +250,7 @@ static bool take_wait(struct fields raw, const struct perf_event_attr *attr,
 
 /* False if there are registers, and they are of no use to the unwinder. */
 static bool take_registers(struct fields *in, const struct perf_header *header,
-			   const struct perf_event_attr *attr, struct machine *machine)
+			   const struct perf_event_attr *attr, struct unwind_state *machine)
 {
 	uint64_t abi = fields_u64(in), known;
 	const struct arch *arch = find_arch(header, attr, abi == PERF_SAMPLE_REGS_ABI_32);
@@ -262,19 +262,19 @@ static bool take_registers(struct fields *in, const struct perf_header *header,
 		uint64_t bit = mask & -mask, value = fields_u64(in);
 
 		if (arch && (arch->perf_mask & bit))
-			machine_set(
+			unwind_state_set(
 				machine,
 				arch->perf_order[__builtin_popcountll(arch->perf_mask & (bit - 1))],
-				machine_wrap(machine, value));
+				unwind_state_wrap(machine, value));
 	}
-	if (arch && machine_register(machine, arch->sp, &machine->stack_address) &&
-	    machine_register(machine, arch->pc, &known))
+	if (arch && unwind_state_register(machine, arch->sp, &machine->stack_address) &&
+	    unwind_state_register(machine, arch->pc, &known))
 		return true;
 	machine->arch = NULL;
 	return false;
 }
 
-static void take_stack(struct fields *in, struct machine *machine)
+static void take_stack(struct fields *in, struct unwind_state *machine)
 {
 	struct cursor room = cursor_take(&in->in, fields_u64(in));
 	uint64_t used = fields_u64_if(in, room.left);

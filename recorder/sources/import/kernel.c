@@ -1,6 +1,6 @@
 #include "recorder/sources/import/kernel.h"
 
-#include "dso/resolve/places.h"
+#include "dso/resolve/resolver.h"
 #include "probe/cache/saved.h"
 
 #define IMAGE_PREFIX "[kernel.kallsyms]"

@@ -130,7 +130,7 @@ static uint64_t clock_offset_of(const struct collector *collector, const struct 
 static bool take_stack(struct collector *collector, struct capture capture, struct cursor body,
 		       bool needs_on, struct error *err)
 {
-	struct machine *user = &capture.user;
+	struct unwind_state *user = &capture.user;
 	struct mark_stack stack;
 
 	cursor_copy(&body, &stack, sizeof(stack));
@@ -138,9 +138,9 @@ static bool take_stack(struct collector *collector, struct capture capture, stru
 	if (!user->arch || !capture.tid)
 		return true;
 	/* Inside the call to the library, where the marker's own line and unwind rule hold. */
-	machine_set(user, user->arch->pc, capture.ip = joined(stack.pc) - 1);
-	machine_set(user, user->arch->sp, user->stack_address = joined(stack.sp));
-	machine_set(user, user->arch->fp, joined(stack.fp));
+	unwind_state_set(user, user->arch->pc, capture.ip = joined(stack.pc) - 1);
+	unwind_state_set(user, user->arch->sp, user->stack_address = joined(stack.sp));
+	unwind_state_set(user, user->arch->fp, joined(stack.fp));
 	user->stack = body.at;
 	user->stack_size = body.left;
 	return pipeline_defer(collector->pipeline, &capture, needs_on, err);

@@ -40,7 +40,7 @@ static void parse_chains(struct cursor *in, struct capture *capture)
 	}
 }
 
-static void parse_registers(struct cursor *in, uint64_t mask, struct machine *machine)
+static void parse_registers(struct cursor *in, uint64_t mask, struct unwind_state *machine)
 {
 	uint64_t abi = cursor_native_u64(in);
 	struct cursor values;
@@ -52,12 +52,12 @@ static void parse_registers(struct cursor *in, uint64_t mask, struct machine *ma
 	if (!machine->arch)
 		return;
 	for (unsigned i = 0; i < machine->arch->registers; i++)
-		machine_set(machine, machine->arch->perf_order[i],
-			    machine_wrap(machine, cursor_native_u64(&values)));
+		unwind_state_set(machine, machine->arch->perf_order[i],
+				 unwind_state_wrap(machine, cursor_native_u64(&values)));
 	machine->stack_address = machine->registers.value[machine->arch->sp];
 }
 
-static void parse_stack(struct cursor *in, struct machine *machine)
+static void parse_stack(struct cursor *in, struct unwind_state *machine)
 {
 	struct cursor room = cursor_take(in, cursor_native_u64(in));
 	uint64_t used = room.left ? cursor_native_u64(in) : 0;

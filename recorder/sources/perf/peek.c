@@ -49,7 +49,7 @@ enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
 	AUTO_CLOSE int fd =
 		open(path_printf("/proc/%u/task/%u/syscall", capture->pid, capture->tid).text,
 		     O_RDONLY | O_CLOEXEC);
-	struct machine *user = &capture->user;
+	struct unwind_state *user = &capture->user;
 	uint8_t *room = buffer_room(copy, PIECES * PIECE);
 	char line[256] = "";
 	ssize_t size;
@@ -59,16 +59,17 @@ enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
 		return errno == EPERM || errno == EACCES ? PEEK_DENIED : PEEK_MISSED;
 	if (!room || !parse_pointers(line, &sp, &capture->ip))
 		return PEEK_MISSED;
-	*user = (struct machine){ .arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 : 4),
-				  .stack_address = sp,
-				  .stack = room };
+	*user = (struct unwind_state){ .arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 :
+											      4),
+				       .stack_address = sp,
+				       .stack = room };
 	size = copy_stack(capture->tid, sp,
 			  (struct iovec){ .iov_base = room, .iov_len = PIECES * PIECE }, PIECE);
 	if (size < 0 || !user->arch)
 		return size < 0 && errno == EPERM ? PEEK_DENIED : PEEK_MISSED;
 	user->stack_size = size;
-	machine_set(user, user->arch->sp, sp);
-	machine_set(user, user->arch->pc, capture->ip);
+	unwind_state_set(user, user->arch->sp, sp);
+	unwind_state_set(user, user->arch->pc, capture->ip);
 	capture->has_stack = true;
 	return PEEKED;
 }

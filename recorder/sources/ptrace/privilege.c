@@ -66,7 +66,7 @@ static uint64_t push_path(pid_t tid, uint64_t sp)
 bool privilege_restore(pid_t tid, const struct thread_registers *registers)
 {
 	unsigned word = registers->word;
-	struct machine machine = {};
+	struct unwind_state machine = {};
 	uint64_t sp, count = 0, environment, path;
 
 	/* No instruction has run, so the stack holds the arguments and the environment as given. */

@@ -17,7 +17,7 @@ bool registers_read(pid_t tid, struct thread_registers *registers)
 	return true;
 }
 
-void registers_to_machine(const struct thread_registers *registers, struct machine *machine)
+void registers_to_machine(const struct thread_registers *registers, struct unwind_state *machine)
 {
 	const struct user_regs_struct *raw = &registers->raw;
 	const uint64_t in_perf_order[] = { raw->rax, raw->rbx, raw->rcx, raw->rdx, raw->rsi,
@@ -27,8 +27,8 @@ void registers_to_machine(const struct thread_registers *registers, struct machi
 
 	machine->arch = arch_of_host(registers->word);
 	for (unsigned i = 0; i < MIN(machine->arch->registers, ARRAY_SIZE(in_perf_order)); i++)
-		machine_set(machine, machine->arch->perf_order[i],
-			    machine_wrap(machine, in_perf_order[i]));
+		unwind_state_set(machine, machine->arch->perf_order[i],
+				 unwind_state_wrap(machine, in_perf_order[i]));
 }
 
 static unsigned long long *argument(struct thread_registers *registers, size_t index)
@@ -116,7 +116,7 @@ bool registers_read(pid_t tid, struct thread_registers *registers)
 	return false;
 }
 
-void registers_to_machine(const struct thread_registers *registers, struct machine *machine)
+void registers_to_machine(const struct thread_registers *registers, struct unwind_state *machine)
 {
 	(void)registers, (void)machine;
 }

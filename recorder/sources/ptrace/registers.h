@@ -3,7 +3,7 @@
 
 #include <sys/user.h>
 
-#include "dso/unwind/machine.h"
+#include "dso/unwind/state.h"
 
 struct thread_registers {
 #ifdef __x86_64__
@@ -22,7 +22,7 @@ struct call {
 bool registers_are_supported(void);
 bool registers_read(pid_t tid, struct thread_registers *registers);
 /* Sets all but the stack. The arch stays NULL for a program that cannot be unwound. */
-void registers_to_machine(const struct thread_registers *registers, struct machine *machine);
+void registers_to_machine(const struct thread_registers *registers, struct unwind_state *machine);
 
 /* False outside a call, and on architectures whose kernel does not show it. */
 bool registers_call(const struct thread_registers *registers, struct call *call);

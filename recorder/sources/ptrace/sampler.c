@@ -50,15 +50,15 @@ static void send_stretch(struct sampler *sampler, const struct snapshot *snapsho
 		send_samples(sampler, snapshot, measure, slices, ns / slices);
 }
 
-static struct machine last_registers(const struct tracee *tracee)
+static struct unwind_state last_registers(const struct tracee *tracee)
 {
-	struct machine user = {};
+	struct unwind_state user = {};
 
 	registers_to_machine(&tracee->registers, &user);
 	return user;
 }
 
-static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct machine user,
+static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct unwind_state user,
 			  struct snapshot *snapshot)
 {
 	struct capture *capture = &snapshot->capture;
@@ -218,7 +218,7 @@ static uint64_t midway(const struct tracee *tracee, uint64_t now)
 static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct snapshot *haunt,
 		  uint64_t sp, uint64_t pc)
 {
-	const struct machine *user = &haunt->capture.user;
+	const struct unwind_state *user = &haunt->capture.user;
 	size_t size = haunt->stack.len;
 	uint8_t *copy;
 
@@ -234,7 +234,7 @@ static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct s
 }
 
 static struct snapshot *add_haunt(struct sampler *sampler, struct tracee *tracee,
-				  struct machine user)
+				  struct unwind_state user)
 {
 	struct snapshot *haunt = &tracee->haunts[tracee->haunts_taken++ % HAUNTS];
 
@@ -252,15 +252,15 @@ static struct snapshot *find_haunt(struct sampler *sampler, struct tracee *trace
 }
 
 /* The unwinder can nearly always work out the other registers that it needs. */
-static struct machine sleeping_registers(const struct tracee *tracee,
-					 const struct sleep_place *place)
+static struct unwind_state sleeping_registers(const struct tracee *tracee,
+					      const struct sleep_place *place)
 {
-	struct machine user = last_registers(tracee);
+	struct unwind_state user = last_registers(tracee);
 
 	if (!repair_knows_place(&tracee->repair))
 		user.registers = (struct registers){};
-	machine_set(&user, user.arch->sp, place->sp);
-	machine_set(&user, user.arch->pc, place->pc);
+	unwind_state_set(&user, user.arch->sp, place->sp);
+	unwind_state_set(&user, user.arch->pc, place->pc);
 	return user;
 }
 

@@ -205,7 +205,7 @@ static bool check_address(struct space *space, pid_t tid, uint64_t address)
 }
 
 /* Any word of the stack may be a return address. */
-static bool check_thread(struct space *space, pid_t tid, const struct machine *machine)
+static bool check_thread(struct space *space, pid_t tid, const struct unwind_state *machine)
 {
 	uint64_t pc = machine->registers.value[machine->arch->pc], word;
 
@@ -214,14 +214,14 @@ static bool check_thread(struct space *space, pid_t tid, const struct machine *m
 		return false;
 	if (!space->unloadable.end)
 		return true;
-	for (uint64_t at = machine->stack_address; machine_read(machine, at, &word);
+	for (uint64_t at = machine->stack_address; unwind_state_read(machine, at, &word);
 	     at += machine->arch->word)
 		if (range_holds(space->unloadable, word) && !check_address(space, tid, word))
 			return false;
 	return true;
 }
 
-bool space_cover(struct space *space, pid_t tid, const struct machine *machine,
+bool space_cover(struct space *space, pid_t tid, const struct unwind_state *machine,
 		 struct outbox *outbox)
 {
 	if (monotonic_ns() > space->trusted_until ||
@@ -231,15 +231,15 @@ bool space_cover(struct space *space, pid_t tid, const struct machine *machine,
 	return space->code.len;
 }
 
-bool space_has_same_calls(const struct space *space, const struct machine *machine,
+bool space_has_same_calls(const struct space *space, const struct unwind_state *machine,
 			  const uint8_t *copy)
 {
-	struct machine other = *machine;
+	struct unwind_state other = *machine;
 	uint64_t old, new;
 
 	other.stack = copy;
 	for (uint64_t at = machine->stack_address;
-	     machine_read(machine, at, &old) && machine_read(&other, at, &new);
+	     unwind_state_read(machine, at, &old) && unwind_state_read(&other, at, &new);
 	     at += machine->arch->word)
 		if (old != new &&ranges_find(&space->code, old))
 			return false;

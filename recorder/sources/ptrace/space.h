@@ -50,8 +50,8 @@ void space_glance(struct space *space, pid_t tid, struct outbox *outbox);
 /* How much stack there is above an address. */
 size_t space_stack_size(struct space *space, pid_t tid, uint64_t sp, struct outbox *outbox);
 /* Makes sure that all code that a thread points to is announced. False if that is denied. */
-bool space_cover(struct space *space, pid_t tid, const struct machine *machine,
+bool space_cover(struct space *space, pid_t tid, const struct unwind_state *machine,
 		 struct outbox *outbox);
 /* Whether another copy of the stack has the same addresses of code in the same places. */
-bool space_has_same_calls(const struct space *space, const struct machine *machine,
+bool space_has_same_calls(const struct space *space, const struct unwind_state *machine,
 			  const uint8_t *copy);

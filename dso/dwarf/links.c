@@ -1,4 +1,4 @@
-#include "dso/dwarf/companions.h"
+#include "dso/dwarf/links.h"
 
 #include <dwarf.h>
 
@@ -6,33 +6,33 @@
 #include "dso/elf/bytes.h"
 
 /* DWARF 5's form of .gnu_debugaltlink, which both the referring file and the shared one carry. */
-static bool read_sup(const struct elf_file *file, bool is_shared, struct companion *out)
+static bool read_sup(const struct elf_file *file, bool is_shared, struct dwarf_link *out)
 {
 	struct cursor in = elf_file_bytes(file, ".debug_sup"), id;
 
 	cursor_take(&in, sizeof(uint16_t));
 	if (cursor_u8(&in) != is_shared)
 		return false;
-	*out = (struct companion){ .kind = COMPANION_ALT,
-				   .name = cursor_c_string(&in),
-				   .directory = "" };
+	*out = (struct dwarf_link){ .kind = DWARF_LINK_ALT,
+				    .name = cursor_c_string(&in),
+				    .directory = "" };
 	id = cursor_blob(&in);
 	if (id.left)
 		out->id = cookie_from(id.at, id.left);
 	return id.left;
 }
 
-bool companion_alt(const struct elf_file *debug, struct companion *out)
+bool dwarf_link_alt(const struct elf_file *debug, struct dwarf_link *out)
 {
 	struct cursor link = elf_file_bytes(debug, ".gnu_debugaltlink");
 	const char *name = cursor_c_string(&link);
 
 	if (!link.left)
 		return read_sup(debug, false, out);
-	*out = (struct companion){ .kind = COMPANION_ALT,
-				   .name = name,
-				   .directory = "",
-				   .id = cookie_from(link.at, link.left) };
+	*out = (struct dwarf_link){ .kind = DWARF_LINK_ALT,
+				    .name = name,
+				    .directory = "",
+				    .id = cookie_from(link.at, link.left) };
 	return true;
 }
 
@@ -76,7 +76,7 @@ static bool find_whether_split(const struct elf_file *debug, bool *is_split)
 }
 
 static bool each_split_file(const struct elf_file *debug,
-			    bool (*visit)(void *context, const struct companion *companion),
+			    bool (*visit)(void *context, const struct dwarf_link *link),
 			    void *context)
 {
 	static const char *const names[] = { ".debug_info", ".debug_abbrev", ".debug_str",
@@ -88,7 +88,7 @@ static bool each_split_file(const struct elf_file *debug,
 	if (!dwarf_file_open(&file, debug, -1, names, ARRAY_SIZE(names)))
 		return false;
 	for (Dwarf_CU *unit = NULL; dwarf_file_next_unit(&file, &unit, &die);) {
-		struct companion dwo;
+		struct dwarf_link dwo;
 
 		if (!split_wanted(&die, &dwo))
 			continue;
@@ -96,17 +96,18 @@ static bool each_split_file(const struct elf_file *debug,
 			return false;
 		any = true;
 	}
-	return !any || visit(context, &(struct companion){
-					      .kind = COMPANION_DWP, .name = "", .directory = "" });
+	return !any ||
+	       visit(context,
+		     &(struct dwarf_link){ .kind = DWARF_LINK_DWP, .name = "", .directory = "" });
 }
 
-bool companions_each(const struct elf_file *debug,
-		     bool (*visit)(void *context, const struct companion *companion), void *context)
+bool dwarf_links_each(const struct elf_file *debug,
+		      bool (*visit)(void *context, const struct dwarf_link *link), void *context)
 {
-	struct companion alt;
+	struct dwarf_link alt;
 	bool is_split;
 
-	if (companion_alt(debug, &alt) && !visit(context, &alt))
+	if (dwarf_link_alt(debug, &alt) && !visit(context, &alt))
 		return false;
 	return find_whether_split(debug, &is_split) &&
 	       (!is_split || each_split_file(debug, visit, context));
@@ -114,7 +115,7 @@ bool companions_each(const struct elf_file *debug,
 
 static bool is_alt(const struct elf_file *file, const struct cookie *id)
 {
-	struct companion own;
+	struct dwarf_link own;
 
 	return id->len && cookie_equal(read_sup(file, true, &own) ? &own.id : &file->build_id, id);
 }
@@ -129,7 +130,7 @@ static bool is_dwo(const struct elf_file *file, int fd, const struct cookie *id)
 	       split_find_unit(&dwo, id, &die);
 }
 
-bool companion_matches(const struct companion *wanted, int fd)
+bool dwarf_link_matches(const struct dwarf_link *wanted, int fd)
 {
 	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
@@ -137,9 +138,9 @@ bool companion_matches(const struct companion *wanted, int fd)
 
 	if (!elf_file_open(&file, fd, &ignored))
 		return false;
-	if (wanted->kind == COMPANION_ALT)
+	if (wanted->kind == DWARF_LINK_ALT)
 		return is_alt(&file, &wanted->id);
 	if (elf_file_section(&file, ".debug_cu_index", &header))
-		return wanted->kind == COMPANION_DWP;
-	return wanted->kind == COMPANION_DWO && is_dwo(&file, fd, &wanted->id);
+		return wanted->kind == DWARF_LINK_DWP;
+	return wanted->kind == DWARF_LINK_DWO && is_dwo(&file, fd, &wanted->id);
 }

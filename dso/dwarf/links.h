@@ -3,14 +3,14 @@
 
 #include "dso/elf/file.h"
 
-enum companion_kind {
-	COMPANION_ALT, /* dwz */
-	COMPANION_DWO,
-	COMPANION_DWP,
+enum dwarf_link_kind {
+	DWARF_LINK_ALT, /* dwz */
+	DWARF_LINK_DWO,
+	DWARF_LINK_DWP,
 };
 
-struct companion {
-	enum companion_kind kind;
+struct dwarf_link {
+	enum dwarf_link_kind kind;
 	const char *name;      /* as the debug file spells it; "" for a DWP */
 	const char *directory; /* DW_AT_comp_dir for a DWO, else "" */
 	/* The alt file's build-id, or the dwo id as 8 little-endian bytes. Absent for a DWP. */
@@ -19,14 +19,13 @@ struct companion {
 
 /*
  * Visits the alt file and each .dwo that `debug` refers to, then one DWP if there was any .dwo. The
- * companion lasts only for the call. False if `visit` was, which ends the walk, or out of memory.
+ * link lasts only for the call. False if `visit` was, which ends the walk, or out of memory.
  */
-bool companions_each(const struct elf_file *debug,
-		     bool (*visit)(void *context, const struct companion *companion),
-		     void *context);
+bool dwarf_links_each(const struct elf_file *debug,
+		      bool (*visit)(void *context, const struct dwarf_link *link), void *context);
 
 /* A package has no id of its own, so any matches here; each unit is checked when it is read. */
-bool companion_matches(const struct companion *wanted, int fd);
+bool dwarf_link_matches(const struct dwarf_link *wanted, int fd);
 
 /* False if `debug` has no alt file. The name lives as long as `debug`. */
-bool companion_alt(const struct elf_file *debug, struct companion *out);
+bool dwarf_link_alt(const struct elf_file *debug, struct dwarf_link *out);

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import accuracy
 import diff_rates
 import diff_single
 import fallback
@@ -18,6 +19,7 @@ import versus_perf
 from common import Bench
 
 PARTS: dict[str, Callable[[Bench], None]] = {
+    "accuracy": accuracy.measure,
     "perf": versus_perf.compare,
     "import": versus_perf.read_perf_data,
     "exit": versus_perf.exit_delay,

@@ -1,7 +1,6 @@
 """The fixtures of all tiers."""
 
 import signal
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,8 +11,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    Workspace.may_record = item.path.parent == Path(__file__).parent / "live"
+
+
 @pytest.fixture
 def ws():
-    """Not under pytest's tmp_path, which other users cannot reach."""
-    with tempfile.TemporaryDirectory(prefix="tr-test-") as path:
-        yield Workspace(Path(path).resolve())
+    with Workspace.temporary() as workspace:
+        yield workspace
+
+
+@pytest.fixture(scope="module")
+def module_ws():
+    """For what the tests of a module share. They only read it."""
+    with Workspace.temporary() as workspace:
+        yield workspace

@@ -15,7 +15,7 @@ import pytest
 from workspace import Workspace, need, need_root
 from marking import INCLUDE, compile_marked
 from serving import wait_until
-from test_probes import need_syscall_events
+from probing import need_syscall_events
 
 SMALLEST = ("--mark-buffer", "128K")
 

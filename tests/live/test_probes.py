@@ -1,7 +1,6 @@
 """SDT markers, function probes and tracepoints. Only the tests' own files are ever probed."""
 
 import contextlib
-import functools
 import os
 import platform
 import re
@@ -13,47 +12,17 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from workspace import PROGRAMS, need, need_root
+from probing import in_tracefs, need_probes, need_syscall_events, probes_of, sdt_directory
+from workspace import PROGRAMS, need
 from marking import compile_marked
 
-TRACEFS = "/sys/kernel/tracing"
 LSEEK = "syscalls:sys_enter_lseek"
 STEP = "app:step@app"
 
 
-def in_tracefs(script):
-    """Runs a script in a tracefs that is mounted for it alone."""
-    script = f"mount -t tracefs none {TRACEFS}; cd {TRACEFS} && {script}"
-    return subprocess.run(["unshare", "-m", "sh", "-c", script], capture_output=True, text=True)
-
-
-@functools.cache
-def kernel_has(name):
-    return in_tracefs(f"test -w {name}").returncode == 0
-
-
-@functools.cache
-def sdt_directory():
-    """Debian has the header where -m32 does not look."""
-    found = [path for up in ["", "*/"] for path in Path("/usr/include").glob(f"{up}sys/sdt.h")]
-    return found[0].parent.parent if found else None
-
-
-def need_syscall_events():
-    if not kernel_has("events/syscalls/enable"):
-        pytest.skip("this kernel has no tracepoints for system calls")
-
-
 @pytest.fixture(autouse=True)
-def need_probes():
-    need_root()
-    need("unshare", "gcc")
-    if platform.machine() != "x86_64":
-        pytest.skip("the programs have operands of x86-64's")
-    if not sdt_directory():
-        pytest.skip("sys/sdt.h is not installed")
-    if not kernel_has("uprobe_events"):
-        pytest.skip("this kernel has no uprobes, or tracefs cannot be mounted")
+def probes_work():
+    need_probes()
 
 
 def build_app(ws, *flags):
@@ -413,11 +382,6 @@ def test_a_trace_is_read_without_privilege_or_tracefs(app):
     shutil.rmtree(app.store)
     (app / "app").unlink()
     assert app.events("bundle.tar.zst") == app.events("names.dat") == expected
-
-
-def probes_of(pid):
-    group = f"trtool_{os.stat('/proc/self/ns/pid').st_ino}_{pid}_"
-    return [line for line in in_tracefs("cat uprobe_events").stdout.splitlines() if group in line]
 
 
 @contextlib.contextmanager

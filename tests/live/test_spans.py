@@ -5,9 +5,14 @@ import re
 
 import pytest
 from workspace import PROGRAMS
-from test_probes import need_probes  # noqa: F401
+from probing import need_probes
 
 BOTH_ENDS = "uprobe:calls:probed_*,uretprobe:calls:probed_*"
+
+
+@pytest.fixture(autouse=True)
+def probes_work():
+    need_probes()
 
 
 def build(ws, *flags):

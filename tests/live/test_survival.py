@@ -13,7 +13,7 @@ from binaries import build, need_mounts
 from workspace import need, need_root
 from marking import compile_marked
 from serving import PIPES, started, wait_until
-from test_probes import kernel_has, probes_of
+from probing import kernel_has, probes_of
 
 SAMPLERS = ["perf", "ptrace"]
 MARKS = ["-e", "cpu-clock", "-e", "patient:*"]

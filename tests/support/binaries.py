@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from captures import capture_object, compiled
-from workspace import BUILD, PROGRAMS, need
+from captures import capture_object
+from workspace import BUILD, PROGRAMS, compiled, need
 
 SOURCES = PROGRAMS / "binaries"
 NO_ID = "-Wl,--build-id=none"

@@ -1,27 +1,12 @@
 """Recordings with no kernel in them: tests/tools/replay_captures.c feeds the real pipeline."""
 
-import functools
 import os
-import subprocess
-import tempfile
-from pathlib import Path
 
-from workspace import BUILD, PROGRAMS, need
+from workspace import BUILD, PROGRAMS, compiled
 
 TOOL = BUILD / "tests/tools/replay_captures"
 MS = 1_000_000
 PID = 5_000_000  # more than any process has, so that nothing is taken from /proc
-
-_built = tempfile.TemporaryDirectory(prefix="tr-built-")
-
-
-@functools.lru_cache(maxsize=None)
-def compiled(compiler, *arguments):
-    """What the compiler makes of that, made once. It is not to be changed."""
-    need(compiler)
-    output = Path(tempfile.mkdtemp(dir=_built.name)) / "out"
-    subprocess.run([compiler, "-O2", f"-I{PROGRAMS}", *arguments, "-o", output], check=True)
-    return output
 
 
 def capture_object(*flags):

@@ -1,11 +1,14 @@
 """What the tests of the programs share: a private directory, compilers, and the tool itself."""
 
+import contextlib
+import functools
 import json
 import os
 import pwd
 import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,8 @@ TOP = Path(__file__).resolve().parents[2]
 PROGRAMS = TOP / "tests/programs"
 FROZEN = TOP / "tests/frozen"
 SANITIZED = "ASAN_OPTIONS" in os.environ
+
+_built = tempfile.TemporaryDirectory(prefix="tr-built-")
 
 
 def need(*tools):
@@ -37,6 +42,15 @@ def paranoid():
     return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 
 
+@functools.cache
+def compiled(compiler, *arguments):
+    """What the compiler makes of that, made once. It is not to be changed."""
+    need(compiler)
+    output = Path(tempfile.mkdtemp(dir=_built.name)) / "out"
+    subprocess.run([compiler, "-O2", f"-I{PROGRAMS}", *arguments, "-o", output], check=True)
+    return output
+
+
 def last_words(result):
     if result.returncode < 0:
         return f"killed by {signal.Signals(-result.returncode).name}\n{result.stderr}"
@@ -45,6 +59,15 @@ def last_words(result):
 
 class Workspace:
     """A directory that is the working directory and HOME of everything that a test runs."""
+
+    may_record = False  # conftest.py sets it for the tests of tests/live
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls):
+        """Not under pytest's tmp_path, which other users cannot reach."""
+        with tempfile.TemporaryDirectory(prefix="tr-test-") as path:
+            yield cls(Path(path).resolve())
 
     def __init__(self, path):
         self.path = path
@@ -77,7 +100,11 @@ class Workspace:
         self.user = {"user": uid, "group": nobody.pw_gid, "extra_groups": []}
 
     def options(self, env=None, **more):
-        return {"cwd": self.path, "env": {**self.env, **(env or {})}, **self.user, **more}
+        env = {**self.env, **(env or {})}
+        if not self.may_record:
+            # tr knows no such sampler, so record, top and diff --run refuse to start.
+            env["TR_SAMPLER"] = "only-in-tests/live"
+        return {"cwd": self.path, "env": env, **self.user, **more}
 
     def run(self, *argv, status=0, **more):
         """Runs a program to its end and checks its status, unless that is None."""
@@ -97,10 +124,16 @@ class Workspace:
         self.run(compiler, "-O2", source, "-o", output, *flags)
         return self / output
 
+    def program(self, source, output, *flags, compiler="gcc"):
+        """A new copy of what a file of tests/programs compiles to. It is compiled only once."""
+        (self / output).unlink(missing_ok=True)
+        return Path(shutil.copy(compiled(compiler, PROGRAMS / source, *flags), self / output))
+
     def tr(self, *argv, **more):
         return self.run(self.trtool, *argv, **more)
 
     def record(self, *argv, **more):
+        assert self.may_record, "a test that records belongs in tests/live"
         result = self.tr("record", *argv, **{**more, "status": None})
         if result.returncode == 125 and "perf_event" in str(result.stderr):
             if os.geteuid() != 0 or "seccomp" in result.stderr:

@@ -1,7 +1,7 @@
 /* A hash map from a pair of integers to an integer or a pointer. A zeroed map is empty. */
 #pragma once
 
-#include "base/util.h"
+#include "base/vec.h"
 
 /* Zero means "absent", so a value must never be zero or NULL. */
 union map_value {
@@ -61,6 +61,15 @@ static inline bool map_put_pointer(struct map *map, uint64_t a, uint64_t b, cons
 {
 	return map_put(map, a, b, (uintptr_t)pointer);
 }
+
+/*
+ * For a map that indexes the vector `v`: the index plus 1 of the key's item, which is pushed if the
+ * key is new. 0 when out of memory. It evaluates the key more than once.
+ */
+#define map_intern(map, a, b, v, ...)                                                              \
+	(map_get(map, a, b)						  ?:                       \
+		 vec_push(v, __VA_ARGS__) && map_put(map, a, b, (v)->len) ? (v)->len :             \
+									    0)
 
 void map_remove(struct map *map, uint64_t a, uint64_t b);
 void map_free(struct map *map);

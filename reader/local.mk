@@ -15,7 +15,6 @@ libreader_a_SOURCES = \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \
 	reader/profile/vdso.c reader/profile/vdso.h \
-	reader/profile/wall.c reader/profile/wall.h \
 	reader/trace/damage.c reader/trace/damage.h \
 	reader/trace/filter.c reader/trace/filter.h \
 	reader/trace/input.c reader/trace/input.h \
@@ -70,7 +69,6 @@ libreader_a_SOURCES = \
 	reader/views/export/html.c \
 	reader/views/export/html_stacks.c reader/views/export/html_stacks.h \
 	reader/views/export/html_tracks.c reader/views/export/html_tracks.h \
-	reader/views/export/lanes.c reader/views/export/lanes.h \
 	reader/views/export/pprof.c \
 	reader/views/export/speedscope.c \
 	reader/views/export/svg.c \
@@ -82,7 +80,6 @@ libreader_a_SOURCES = \
 	reader/views/report/report.c reader/views/report/report.h \
 	reader/views/report/text.c \
 	reader/views/report/view.h \
-	reader/views/report/waits.c \
 	reader/views/script/script.c reader/views/script/script.h \
 	reader/views/top/board.c reader/views/top/board.h \
 	reader/views/top/feed.c reader/views/top/feed.h \

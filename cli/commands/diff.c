@@ -1,7 +1,7 @@
 #include "reader/views/diff/diff.h"
 #include "app/ab_run.h"
 #include "cli/common/reading.h"
-#include "reader/profile/wall.h"
+#include "reader/trace/wall.h"
 
 #define DEFAULT_DRIFT 15
 #define DEFAULT_PERCENT_LIMIT 1

@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "cli/catalog.h"
 #include "cli/help/help.h"
-#include "reader/profile/wall.h"
+#include "reader/trace/wall.h"
 #include "recorder/sources/event.h"
 
 struct completion {

@@ -28,6 +28,14 @@ static inline bool aggregate_add(struct aggregate *aggregate, uint64_t stack, st
 	return true;
 }
 
+/*
+ * The frame of a bucket's stack whose self cost it is: the innermost, unless it is a wait. All
+ * waits end in the same few functions, so they count to the program's own function that made the
+ * call.
+ */
+size_t bucket_self_depth(const struct profile *profile, const struct bucket *bucket,
+			 const struct frame_list *stack);
+
 /* Gives the stack of each of an event's buckets in turn. All but the first two start as zero. */
 struct stack_cursor {
 	const struct profile *profile;

@@ -2,9 +2,9 @@
 
 #include "base/units.h"
 #include "reader/profile/binaries.h"
-#include "reader/profile/wall.h"
 #include "reader/trace/damage.h"
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 /* After this many, the origins that are not whole are only counted. */
 #define MOST_ORIGINS_TOLD 5
@@ -127,7 +127,7 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 					event->record.stream == trace->probe_stream.id ?
 				"or of probes like it lost: the recorder fell behind, an argument could not be read, or the kernel had no room for another return probe" :
 				"lost; try --mark-wait, or a larger --mark-buffer");
-	else if (event->lost && event_has_stretches(event))
+	else if (event->lost && event_has_intervals(event))
 		tell_warning(to,
 			     "%s stretch%s of %s lost, as the recorder fell behind; how long "
 			     "they were is not known",
@@ -145,7 +145,7 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 			     event->record.name, say_count(event->throttles).text,
 			     plural(event->throttles));
 	tell_cut(event, to);
-	if (!event_has_stretches(event))
+	if (!event_has_intervals(event))
 		tell_coverage(trace, event, to);
 }
 
@@ -217,7 +217,7 @@ void trace_tell_waiting_gaps(const struct trace *trace, const struct listener *t
 		if (name_needs_off_cpu(caveat->event) && caveat_is_due(caveat, trace, &trace->wall))
 			tell_warning(to, "%s", caveat->text);
 	vec_each (event, &trace->events)
-		if (event_has_stretches(event))
+		if (event_has_intervals(event))
 			tell_event_gaps(trace, event, to);
 }
 
@@ -253,7 +253,7 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 			tell_warning(to, "%s", caveat->text);
 	vec_each (each, &trace->events)
 		if (each->record.name && (!event || event_includes(event, each) ||
-					  (event_is_marker(each) && !each->cost.samples &&
+					  (event_lacks_stacks(each) &&
 					   event == trace_find_event(trace, NULL, &ignored))))
 			tell_event_gaps(trace, each, to);
 	tell_binaries(profile, binary_is_missing, "unresolved, and shown as addresses", to);

@@ -1,8 +1,7 @@
 #include "reader/profile/keys.h"
 
+#include "reader/trace/wall.h"
 #include <inttypes.h>
-
-#include "reader/profile/wall.h"
 
 static const char *const names[SORT_KEY_COUNT] = {
 	[SORT_SYMBOL] = "symbol", [SORT_DSO] = "dso",	[SORT_SRCLINE] = "srcline",

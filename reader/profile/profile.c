@@ -2,9 +2,9 @@
 
 #include "reader/profile/interner.h"
 #include "reader/profile/parallel_load.h"
-#include "reader/profile/wall.h"
 #include "reader/trace/merge/merge.h"
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 bool profile_takes_thread(const struct profile *profile, const struct thread_record *thread)
 {
@@ -19,21 +19,21 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 {
 	const struct filter *filter = &profile->options->filter;
 	uint64_t start = profile->trace.span.first;
-	struct range stretch = { .start = sample->time - MIN(sample->weight, sample->time),
-				 .end = sample->time };
+	struct range interval = { .start = sample->time - MIN(sample->weight, sample->time),
+				  .end = sample->time };
 
 	if (!filter_is_set(filter))
 		return cost_of_sample(sample->weight);
 	if (!filter_takes_cpu(filter, sample->cpu) ||
 	    !profile_takes_thread(profile, sample->thread))
 		return (struct cost){};
-	if (!event_has_stretches(&profile->trace.events.at[sample->event]))
+	if (!event_has_intervals(&profile->trace.events.at[sample->event]))
 		return filter_takes_time(filter, sample->time, start) ?
 			       cost_of_sample(sample->weight) :
 			       (struct cost){};
-	stretch = filter_clip(filter, stretch, start);
-	return stretch.end > stretch.start ? cost_of_sample(stretch.end - stretch.start) :
-					     (struct cost){};
+	interval = filter_clip(filter, interval, start);
+	return interval.end > interval.start ? cost_of_sample(interval.end - interval.start) :
+					       (struct cost){};
 }
 
 bool profile_place_sample(struct profile *profile, const struct sample *sample,
@@ -162,7 +162,7 @@ uint64_t event_count(const struct trace_event *event, struct cost cost)
 {
 	uint64_t unit;
 
-	if (event_has_stretches(event))
+	if (event_has_intervals(event))
 		unit = 1000;
 	else if ((event->record.flags & EVENT_MIXED) && cost.samples)
 		unit = event->record.period ?: event->cost.weight / event->cost.samples ?: 1;

@@ -133,6 +133,11 @@ static inline bool bucket_is_of(const struct profile *profile, const struct buck
 	return event_is_wall(event) ? context_state(context) : context->event == event->record.id;
 }
 
+static inline bool event_lacks_stacks(const struct trace_event *event)
+{
+	return event_is_marker(event) && !event->cost.samples;
+}
+
 /* A sample with no frames at all is as good as cut. */
 static inline bool bucket_is_cut(const struct profile *profile, const struct bucket *bucket)
 {
@@ -141,7 +146,7 @@ static inline bool bucket_is_cut(const struct profile *profile, const struct buc
 
 /*
  * A cost as one whole number, for folded stacks and their like: samples, or microseconds if the
- * event has stretches. Samples that were taken at several rates count as at the highest.
+ * event has intervals. Samples that were taken at several rates count as at the highest.
  */
 uint64_t event_count(const struct trace_event *event, struct cost cost);
 

@@ -1,30 +1,30 @@
 #include "reader/profile/replay.h"
 
 /* In the order in which those of one instant are given. */
-enum queued_kind {
-	QUEUED_RECORD,
-	QUEUED_SAMPLE,
-	QUEUED_MARK,
+enum replay_kind {
+	ITEM_RECORD,
+	ITEM_SAMPLE,
+	ITEM_MARK,
 };
 
-struct queued_record {
+struct replay_record {
 	struct record record;
 	struct arena arena;
 };
 
 /* The text of its strings follows its values, which do not point to it until it is given. */
-struct queued_mark {
+struct replay_mark {
 	struct thread_record thread;
 	uint32_t event, size;
 	union mark_value values[];
 };
 
-struct queued {
+struct replay_item {
 	uint64_t time, order;
-	enum queued_kind kind;
+	enum replay_kind kind;
 	union {
 		struct bucket bucket;
-		struct queued_record *record;
+		struct replay_record *record;
 		size_t mark_at;
 	};
 };
@@ -34,7 +34,7 @@ struct replay_queue {
 	const struct replay_visitor *visitor;
 	size_t chunks;		/* that have been read */
 	VEC(uint64_t) earliest; /* for each chunk, the first time in it or in any after it */
-	VEC(struct queued) held;
+	VEC(struct replay_item) held;
 	struct buffer marks, spare_marks; /* used again and again, as fresh pages are slow */
 	bool is_sorted;
 	uint64_t order;
@@ -42,13 +42,13 @@ struct replay_queue {
 	const char *comm; /* of the last mark, pooled */
 };
 
-static void drop(struct queued *held)
+static void drop(struct replay_item *held)
 {
-	if (held->kind != QUEUED_RECORD)
+	if (held->kind != ITEM_RECORD)
 		return;
 	arena_free(&held->record->arena);
 	free(held->record);
-	held->kind = QUEUED_SAMPLE;
+	held->kind = ITEM_SAMPLE;
 }
 
 static void replay_free(struct replay_queue *replay)
@@ -63,14 +63,14 @@ static void replay_free(struct replay_queue *replay)
 
 static int compare_held(const void *left, const void *right)
 {
-	const struct queued *a = left, *b = right;
+	const struct replay_item *a = left, *b = right;
 
 	return COMPARE(a->time, b->time)	 ?:
 		       COMPARE(a->kind, b->kind) ?:
 						   COMPARE(a->order, b->order);
 }
 
-static bool hold(struct replay_queue *replay, struct queued held, struct error *err)
+static bool hold(struct replay_queue *replay, struct replay_item held, struct error *err)
 {
 	held.order = replay->order++;
 	replay->is_sorted = !replay->held.len ||
@@ -81,15 +81,16 @@ static bool hold(struct replay_queue *replay, struct queued held, struct error *
 	return fail_memory(err);
 }
 
-static struct queued_mark *mark_of(const struct replay_queue *replay, const struct queued *held)
+static struct replay_mark *mark_of(const struct replay_queue *replay,
+				   const struct replay_item *held)
 {
-	return (struct queued_mark *)(replay->marks.at + held->mark_at);
+	return (struct replay_mark *)(replay->marks.at + held->mark_at);
 }
 
-static bool give_mark(const struct replay_queue *replay, const struct queued *held,
+static bool give_mark(const struct replay_queue *replay, const struct replay_item *held,
 		      struct error *err)
 {
-	struct queued_mark *kept = mark_of(replay, held);
+	struct replay_mark *kept = mark_of(replay, held);
 	struct mark mark = { .time = held->time,
 			     .event = kept->event,
 			     .thread = &kept->thread,
@@ -106,13 +107,14 @@ static bool give_mark(const struct replay_queue *replay, const struct queued *he
 	return replay->visitor->mark(replay->visitor->context, &mark, err);
 }
 
-static bool give(const struct replay_queue *replay, const struct queued *held, struct error *err)
+static bool give(const struct replay_queue *replay, const struct replay_item *held,
+		 struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
 
-	if (held->kind == QUEUED_RECORD)
+	if (held->kind == ITEM_RECORD)
 		return visitor->record(visitor->context, &held->record->record, err);
-	if (held->kind == QUEUED_SAMPLE)
+	if (held->kind == ITEM_SAMPLE)
 		return visitor->sample(visitor->context, held->time, &held->bucket, err);
 	return give_mark(replay, held, err);
 }
@@ -126,7 +128,7 @@ static bool pack_marks(struct replay_queue *replay)
 	vec_each (held, &replay->held) {
 		size_t at = packed.len;
 
-		if (held->kind != QUEUED_MARK)
+		if (held->kind != ITEM_MARK)
 			continue;
 		buffer_bytes(&packed, mark_of(replay, held), mark_of(replay, held)->size);
 		held->mark_at = at;
@@ -190,13 +192,13 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 static bool take_sample(void *context, const struct sample *sample, struct error *err)
 {
 	struct replay_queue *replay = context;
-	struct queued held = { .time = sample->time, .kind = QUEUED_SAMPLE };
+	struct replay_item held = { .time = sample->time, .kind = ITEM_SAMPLE };
 
 	if (!is_loaded_part(replay))
 		return true;
 	if (!profile_place_sample(replay->profile, sample, &held.bucket, err))
 		return false;
-	/* A stretch that the filter has clipped ends earlier. */
+	/* An interval that the filter has clipped ends earlier. */
 	held.time =
 		filter_clip(&replay->profile->options->filter, (struct range){ .end = held.time },
 			    replay->profile->trace.span.first)
@@ -207,17 +209,17 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 static bool copy_mark(struct replay_queue *replay, const struct mark *mark)
 {
 	size_t count = strlen(mark->types),
-	       size = sizeof(struct queued_mark) + count * sizeof(*mark->values);
-	struct queued_mark *copy;
+	       size = sizeof(struct replay_mark) + count * sizeof(*mark->values);
+	struct replay_mark *copy;
 	char *text;
 
 	for (size_t i = 0; i < count; i++)
 		size += mark->types[i] == TYPE_STRING ? mark->values[i].text.len : 0;
-	size = roundup(size, _Alignof(struct queued_mark));
-	copy = (struct queued_mark *)buffer_room(&replay->marks, size);
+	size = roundup(size, _Alignof(struct replay_mark));
+	copy = (struct replay_mark *)buffer_room(&replay->marks, size);
 	if (!copy)
 		return false;
-	*copy = (struct queued_mark){ .thread = *mark->thread, .event = mark->event, .size = size };
+	*copy = (struct replay_mark){ .thread = *mark->thread, .event = mark->event, .size = size };
 	copy->thread.comm = replay->comm;
 	text = mempcpy(copy->values, mark->values, count * sizeof(*mark->values));
 	for (size_t i = 0; i < count; i++)
@@ -230,9 +232,9 @@ static bool copy_mark(struct replay_queue *replay, const struct mark *mark)
 static bool take_mark(void *context, const struct mark *mark, struct error *err)
 {
 	struct replay_queue *replay = context;
-	struct queued held = { .time = mark->time,
-			       .kind = QUEUED_MARK,
-			       .mark_at = replay->marks.len };
+	struct replay_item held = { .time = mark->time,
+				    .kind = ITEM_MARK,
+				    .mark_at = replay->marks.len };
 
 	if (!is_loaded_part(replay) || !replay->visitor->mark ||
 	    !profile_takes_mark(replay->profile, mark))
@@ -245,14 +247,14 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 static bool take_record(void *context, const struct record *record, struct error *err)
 {
 	struct replay_queue *replay = context;
-	struct queued held = { .time = record->time, .kind = QUEUED_RECORD };
+	struct replay_item held = { .time = record->time, .kind = ITEM_RECORD };
 
 	if (!is_loaded_part(replay) || !record_is_timed(record) || !replay->visitor->record)
 		return true;
 	held.record = malloc(sizeof(*held.record));
 	if (!held.record)
 		return fail_memory(err);
-	*held.record = (struct queued_record){ .record = *record };
+	*held.record = (struct replay_record){ .record = *record };
 	if (record_keep(&held.record->record, &held.record->arena))
 		return hold(replay, held, err);
 	drop(&held);

@@ -131,12 +131,12 @@ bool filter_takes_cpu(const struct filter *filter, uint32_t cpu)
 	return list_takes(&filter->cpus, cpu);
 }
 
-struct range filter_clip(const struct filter *filter, struct range stretch, uint64_t start)
+struct range filter_clip(const struct filter *filter, struct range interval, uint64_t start)
 {
 	if (filter->to.is_set)
-		stretch.end = MIN(stretch.end, bound_time(filter->to, start));
+		interval.end = MIN(interval.end, bound_time(filter->to, start));
 	if (filter->from.is_set)
-		stretch.start = MAX(stretch.start, bound_time(filter->from, start));
-	stretch.start = MIN(stretch.start, stretch.end);
-	return stretch;
+		interval.start = MAX(interval.start, bound_time(filter->from, start));
+	interval.start = MIN(interval.start, interval.end);
+	return interval;
 }

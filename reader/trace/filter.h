@@ -38,7 +38,7 @@ struct range filter_times(const struct filter *filter, uint64_t start);
 /* How much of the span is within its times; all time if it has none. */
 uint64_t filter_duration(const struct filter *filter, struct time_span span);
 bool filter_takes_cpu(const struct filter *filter, uint32_t cpu);
-/* The part of a stretch that is within its times, which may be empty. */
-struct range filter_clip(const struct filter *filter, struct range stretch, uint64_t start);
+/* The part of an interval that is within its times, which may be empty. */
+struct range filter_clip(const struct filter *filter, struct range interval, uint64_t start);
 /* Whether the text is one of the patterns, or matches one as a glob. */
 bool globs_match(const struct strings *patterns, const char *text);

@@ -57,7 +57,7 @@ static inline bool event_is_wall(const struct trace_event *event)
 }
 
 /* Whether weights are lengths of time that were measured, so that samples count for nothing. */
-static inline bool event_has_stretches(const struct trace_event *event)
+static inline bool event_has_intervals(const struct trace_event *event)
 {
 	return event->record.flags & EVENT_WAITING;
 }

@@ -83,7 +83,7 @@ bool name_needs_off_cpu(const char *name)
 
 bool trace_check_off_cpu(const struct trace *trace, const char *name, struct error *err)
 {
-	if (!event_has_stretches(&trace->wall))
+	if (!event_has_intervals(&trace->wall))
 		return fail(err,
 			    "%s has no time off the CPU, which '%s' needs; record with --off-cpu",
 			    trace->input.name, name);

@@ -3,7 +3,6 @@
 #include <stdarg.h>
 
 #include "base/text.h"
-#include "base/units.h"
 #include "reader/profile/gaps.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
@@ -85,7 +84,7 @@ static void write_filter_line(FILE *out, const struct trace_event *event, struct
 {
 	struct cost all = event->cost;
 
-	if (event_has_stretches(event))
+	if (event_has_intervals(event))
 		fprintf(out, "# %s of it (%.1f%%) passes the filter, and percentages are of that\n",
 			say_duration((double)whole.weight).text,
 			percent_of(whole.weight, all.weight));
@@ -103,7 +102,7 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 	fprintf(out, "# %s", say_duration((double)trace_duration(trace)).text);
 	if (trace->runs.len > 1)
 		fprintf(out, " in %zu runs", trace->runs.len);
-	if (event_is_marker(event) && !event->cost.samples) {
+	if (event_lacks_stacks(event)) {
 		fputc('\n', out);
 		return;
 	}
@@ -114,7 +113,7 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 		fputc('\n', out);
 		return;
 	}
-	if (event_has_stretches(event)) {
+	if (event_has_intervals(event)) {
 		fprintf(out, ", with %s of %s\n", say_duration((double)event->cost.weight).text,
 			event_time_name(event));
 		return;
@@ -149,7 +148,7 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 	write_samples_line(out, &profile->trace, event);
 	if (filter_is_set(&profile->options->filter) && event->cost.samples)
 		write_filter_line(out, event, whole);
-	else if (!whole.samples && !event_is_marker(event) && !event_has_stretches(event))
+	else if (!whole.samples && !event_is_marker(event) && !event_has_intervals(event))
 		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
 		      out);
 	profile_tell_gaps(profile, event, &lines);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/units.h"
 #include "reader/profile/profile.h"
 
 struct screen {
@@ -41,3 +42,15 @@ struct listener screen_as_listener(const struct screen *screen);
 /* What was recorded, how much of the event, and its gaps. `whole` is what passed the filter. */
 void screen_header(const struct screen *screen, const struct profile *profile,
 		   const struct trace_event *event, struct cost whole);
+
+/* A cost in a table, and the title of its column. */
+static inline struct words say_event_cost(const struct trace_event *event, struct cost cost)
+{
+	return event_has_intervals(event) ? say_duration((double)cost.weight) :
+					    say_count(cost.samples);
+}
+
+static inline const char *event_cost_title(const struct trace_event *event)
+{
+	return event_has_intervals(event) ? "Time" : "Samples";
+}

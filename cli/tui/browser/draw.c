@@ -32,7 +32,7 @@ static void say_summary(const struct browser *browser, struct buffer *out)
 {
 	size_t warnings = browser->gap_count + browser->notices.warnings.len;
 
-	if (event_has_stretches(browser->event))
+	if (event_has_intervals(browser->event))
 		buffer_printf(out, "%s", say_duration((double)browser->whole.weight).text);
 	else
 		buffer_printf(out, "%s sample%s", say_count(browser->whole.samples).text,

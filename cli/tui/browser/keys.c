@@ -145,7 +145,7 @@ static bool switch_event(struct browser *browser)
 
 		if (next < count ?
 			    event->record.name && event->namesake == next && event->cost.samples :
-			    event_has_stretches(event))
+			    event_has_intervals(event))
 			return browser_set_event(browser, event);
 	}
 	browser->message = "The trace has no other event with stacks.";

@@ -1,6 +1,5 @@
 /* What each kind of pane says. */
 #include "base/text.h"
-#include "base/units.h"
 #include "cli/tui/browser/state.h"
 #include "cli/tui/tui.h"
 #include "reader/profile/gaps.h"
@@ -50,17 +49,6 @@ bool browser_set_event(struct browser *browser, const struct trace_event *event)
 	return true;
 }
 
-static struct words say_cost(const struct browser *browser, struct cost cost)
-{
-	return event_has_stretches(browser->event) ? say_duration((double)cost.weight) :
-						     say_count(cost.samples);
-}
-
-static const char *cost_title(const struct browser *browser)
-{
-	return event_has_stretches(browser->event) ? "Time" : "Samples";
-}
-
 static size_t object_width(const struct rows *rows)
 {
 	size_t width = strlen("Object");
@@ -97,7 +85,7 @@ static void make_functions(const struct browser *browser, struct pane *pane)
 	struct text_page *page = &pane->page;
 
 	pane->titles = arena_printf(&page->arena, "   Self    Total  %9s  %-*s  Function",
-				    cost_title(browser), (int)width, "Object");
+				    event_cost_title(browser->event), (int)width, "Object");
 	vec_each (row, &browser->rows) {
 		struct cost cost = browser->by_total ? row->cost.total : row->cost.self;
 
@@ -106,7 +94,7 @@ static void make_functions(const struct browser *browser, struct pane *pane)
 		buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
 			      percent_of(row->cost.self.weight, browser->whole.weight),
 			      percent_of(row->cost.total.weight, browser->whole.weight),
-			      say_cost(browser, cost).text);
+			      say_event_cost(browser->event, cost).text);
 		add_function(page, row->frame->function, width,
 			     heat_color(percent_of(cost.weight, browser->whole.weight)));
 	}
@@ -121,7 +109,8 @@ static void put_call_shares(const struct browser *browser, struct text_page *pag
 {
 	buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
 		      percent_of(cost.weight, total.weight),
-		      percent_of(cost.weight, browser->whole.weight), say_cost(browser, cost).text);
+		      percent_of(cost.weight, browser->whole.weight),
+		      say_event_cost(browser->event, cost).text);
 }
 
 static void add_calls(const struct browser *browser, struct text_page *page,
@@ -144,7 +133,7 @@ static size_t make_calls(const struct browser *browser, struct pane *pane)
 
 	page->failed = !neighbours_gather(&near, &browser->profile, browser->event, pane->function);
 	pane->titles = arena_printf(&page->arena, "  Share   Of all  %9s  %-*s  Function",
-				    cost_title(browser), (int)width, "Object");
+				    event_cost_title(browser->event), (int)width, "Object");
 	page_printf(page, COLOR_BOLD, "Callers");
 	add_calls(browser, page, &near.callers, near.cost.total, width);
 	page_printf(page, COLOR_BOLD, "Self");

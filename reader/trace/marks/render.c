@@ -354,3 +354,21 @@ void renderer_counters(const struct renderer *renderer, const struct mark *mark,
 			buffer_printf(out, " %s=%" PRIu64, name, mark->values[i].integer);
 	}
 }
+
+const struct renderer *renderers_get(struct renderers *renderers, struct trace *trace,
+				     uint32_t event, struct error *err)
+{
+	bool done = (vec_extend(renderers, event + 1) || fail_memory(err)) &&
+		    (renderers->at[event].pieces ||
+		     renderer_prepare(&renderers->at[event], &trace->events.at[event].marker,
+				      &trace->probe_stream, &trace->strings.arena, err));
+
+	return done ? &renderers->at[event] : NULL;
+}
+
+void renderers_free(struct renderers *renderers)
+{
+	vec_each (renderer, renderers)
+		renderer_free(renderer);
+	vec_free(renderers);
+}

@@ -3,6 +3,7 @@
 
 #include "format/mark_format.h"
 #include "format/marks.h"
+#include "reader/trace/trace.h"
 
 /* What follows a string that was longer than a marker keeps. */
 #define CUT_STRING_SIGN "[...]"
@@ -29,5 +30,16 @@ void renderer_json(const struct renderer *renderer, const struct mark *mark, str
 /* Appends " NAME=VALUE" for each counter. */
 void renderer_counters(const struct renderer *renderer, const struct mark *mark,
 		       struct buffer *out);
+
+/* Those of a trace's markers, by event. A zeroed set is empty. */
+struct renderers {
+	struct renderer *at;
+	size_t len, cap;
+};
+
+/* Prepares it the first time. It lasts until the next call. */
+const struct renderer *renderers_get(struct renderers *renderers, struct trace *trace,
+				     uint32_t event, struct error *err);
+void renderers_free(struct renderers *renderers);
 
 const char *marker_kind_name(enum marker_kind kind);

@@ -11,7 +11,7 @@
 #define MOST_INSTRUCTIONS 150
 #define LINE_CONTEXT 3
 #define INSTRUCTION_CONTEXT 6
-/* Lines with no code that are further apart are not the same stretch of a function. */
+/* Lines with no code that are further apart are not the same part of a function. */
 #define LONGEST_COMMENT 40
 #define INSTRUCTION_WIDTH 34
 #define TAB_WIDTH 8
@@ -79,7 +79,7 @@ static void put_heading(const struct annotation_layout *layout, struct cost whol
 
 	function_title(&page->draft, annotation->function);
 	page_printf(page, COLOR_BOLD, "  in %s", annotation->function->dso->name);
-	if (event_has_stretches(annotation->event))
+	if (event_has_intervals(annotation->event))
 		buffer_printf(&page->draft, "# %s",
 			      say_duration((double)shares->sum.total.weight).text);
 	else

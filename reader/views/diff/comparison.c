@@ -187,7 +187,7 @@ struct experiment comparison_experiment(const struct comparison *comparison)
 		.is_interleaved = inputs->is_interleaved,
 		.drift = comparison->options->drift / 100,
 		.threshold = comparison->options->threshold / 100,
-		.has_intervals = event_has_stretches(inputs->at->event),
+		.has_intervals = event_has_intervals(inputs->at->event),
 		.doubts = { inputs_doubts(inputs, OLD), inputs_doubts(inputs, NEW) },
 	};
 }

@@ -18,7 +18,7 @@ struct diff_graph {
 	const struct comparison *comparison;
 	bool is_inverted;
 	struct call_tree calls;
-	VEC(struct tally {
+	VEC(struct graph_tally {
 		double cost;
 		uint32_t frame; /* 0 if the node has none, or is the root */
 	}) tallies;
@@ -91,7 +91,7 @@ static bool each_stack(struct diff_graph *graph, __typeof__(tally) *visit)
 
 static bool choose_frames(struct diff_graph *graph)
 {
-	struct tally *tallies = graph->tallies.at;
+	struct graph_tally *tallies = graph->tallies.at;
 
 	for (size_t i = CALL_ROOT; i < graph->calls.nodes.len; i++) {
 		const struct call_node *call = &graph->calls.nodes.at[i];

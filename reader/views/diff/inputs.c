@@ -83,7 +83,7 @@ static bool have_only_markers(struct diff_inputs *inputs, struct error *err)
 	if (!all_have_event(inputs, NULL, err))
 		return false;
 	vec_each (trace, inputs)
-		if (!event_is_marker(trace->event) || trace->event->cost.samples)
+		if (!event_lacks_stacks(trace->event))
 			return false;
 	return true;
 }
@@ -98,8 +98,7 @@ static bool choose_event(struct diff_inputs *inputs, struct error *err)
 	if (!inputs->options->event && have_only_markers(inputs, err))
 		return true;
 	vec_each (other, &first->events)
-		if (!inputs->options->event && other->record.name &&
-		    (!event_is_marker(other) || other->cost.samples) &&
+		if (!inputs->options->event && other->record.name && !event_lacks_stacks(other) &&
 		    all_have_event(inputs, other->record.name, err))
 			return true;
 	return all_have_event(inputs, event->record.name, err) ||

@@ -1,5 +1,4 @@
 #include "reader/views/diff/pairing.h"
-#include "reader/profile/wall.h"
 
 /* How much of two functions' keys must agree. */
 enum closeness {
@@ -65,15 +64,13 @@ static bool add_functions(struct pairing *pairing, struct diff_input *trace, str
 {
 	vec_each (function, &trace->profile.functions) {
 		struct function_pair pair, *known;
-		uintptr_t key;
+		uintptr_t key, number;
 
 		if (!describe_pair(pairing, *function, &pair) ||
-		    !(key = key_of_pair(pairing, &pair, EXACT)))
+		    !(key = key_of_pair(pairing, &pair, EXACT)) ||
+		    !(number = map_intern(by_key, key, 0, &pairing->pairs, pair)))
 			return false;
-		if (!map_get(by_key, key, 0) && (!vec_push(&pairing->pairs, pair) ||
-						 !map_put(by_key, key, 0, pairing->pairs.len)))
-			return false;
-		known = &pairing->pairs.at[map_get(by_key, key, 0) - 1];
+		known = &pairing->pairs.at[number - 1];
 		known->sides |= 1 << trace->side;
 		known->detail = *pair.detail ? pair.detail : known->detail;
 		if (!vec_push(&trace->pairs, known->same_as))

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "reader/profile/wall.h"
+#include "reader/trace/wall.h"
 #include "reader/views/diff/comparison.h"
 
 /* How much of a call path is shown, from its inner end. */

@@ -2,13 +2,13 @@
  * Chrome's trace events, as Perfetto reads them. Each thread has a track of its spans and markers,
  * and beside it one on which its sampled stacks make a flame chart.
  */
+#include "base/memstream.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/replay.h"
 #include "reader/profile/spans.h"
 #include "reader/trace/marks/render.h"
 #include "reader/trace/runs.h"
 #include "reader/views/export/export.h"
-#include "reader/views/export/lanes.h"
 
 /* No pid reaches this, so its multiples keep hosts, and the tracks of stacks, apart. */
 #define ID_STEP (UINT64_C(1) << 22)
@@ -37,9 +37,10 @@ struct chrome {
 	struct json json;
 	struct lanes lanes;
 	VEC(struct chrome_track) tracks;
-	VEC(struct renderer) renderers; /* by event */
+	struct renderers renderers;
 	struct frame_list stack;
 	struct buffer text;
+	struct memstream args;
 	uint64_t crossings;
 };
 
@@ -51,13 +52,12 @@ static void chrome_free(struct chrome *chrome)
 		vec_free(&track->spans);
 		vec_free(&track->frames);
 	}
-	vec_each (renderer, &chrome->renderers)
-		renderer_free(renderer);
 	lanes_free(&chrome->lanes);
 	vec_free(&chrome->tracks);
-	vec_free(&chrome->renderers);
+	renderers_free(&chrome->renderers);
 	vec_free(&chrome->stack);
 	buffer_free(&chrome->text);
+	memstream_free(&chrome->args);
 }
 
 struct chrome_row {
@@ -191,33 +191,21 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	return true;
 }
 
-/* The values and the text of a hit, as a JSON object that is the caller's to free. */
-static char *render_args(struct chrome *chrome, const struct mark *mark, struct error *err)
+/* The values and the text of a hit, as a JSON object that lasts until the next call. */
+static const char *render_args(struct chrome *chrome, const struct renderer *renderer,
+			       const struct mark *mark)
 {
-	struct trace *trace = &chrome->job->profile->trace;
-	struct renderer *renderer = &chrome->renderers.at[mark->event];
-	struct json json = {};
-	char *args = NULL;
-	size_t size;
+	struct json json = { .out = memstream_begin(&chrome->args) };
 
-	if (!renderer->pieces &&
-	    !renderer_prepare(renderer, &trace->events.at[mark->event].marker, &trace->probe_stream,
-			      &trace->strings.arena, err))
+	if (!json.out)
 		return NULL;
-	json.out = open_memstream(&args, &size);
-	if (json.out) {
-		json_object(&json, NULL);
-		renderer_json(renderer, mark, &json, &chrome->text);
-		chrome->text.len = 0;
-		renderer_text(renderer, mark, &chrome->text);
-		json_string(&json, "text", buffer_text(&chrome->text));
-		json_end_object(&json);
-	}
-	if (json.out && fclose(json.out) == 0)
-		return args;
-	free(args);
-	error_set(err, "out of memory");
-	return NULL;
+	json_object(&json, NULL);
+	renderer_json(renderer, mark, &json, &chrome->text);
+	chrome->text.len = 0;
+	renderer_text(renderer, mark, &chrome->text);
+	json_string(&json, "text", buffer_text(&chrome->text));
+	json_end_object(&json);
+	return memstream_text(&chrome->args);
 }
 
 /*
@@ -298,27 +286,31 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	struct chrome *chrome = context;
 	const struct trace_event *event = &chrome->trace->events.at[mark->event];
 	enum marker_kind kind = event->marker.kind;
-	AUTO_FREE char *args = NULL;
+	const struct renderer *renderer;
+	const char *args;
 	struct chrome_track *track;
 	size_t lane;
 
 	track = find_track(chrome, mark->thread, &lane);
-	if (!track || !vec_extend(&chrome->renderers, mark->event + 1))
+	if (!track)
 		return fail_memory(err);
 	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64) {
 		put_counter(chrome, lane, event->record.name, mark);
 		return true;
 	}
-	if (!(args = render_args(chrome, mark, err)))
+	if (!(renderer = renderers_get(&chrome->renderers, &chrome->job->profile->trace,
+				       mark->event, err)))
 		return false;
+	if (!(args = render_args(chrome, renderer, mark)))
+		return fail_memory(err);
 	if (kind == MARKER_BEGIN) {
-		if (!vec_push(&track->spans, (struct slice){ .name = event->namesake,
-							     .start = mark->time,
-							     .call = mark_call(chrome->trace, mark),
-							     .args = args }))
-			return fail_memory(err);
-		args = NULL;
-		return true;
+		struct slice span = { .name = event->namesake,
+				      .start = mark->time,
+				      .call = mark_call(chrome->trace, mark) };
+
+		return (vec_push(&track->spans, span) &&
+			(vec_last(&track->spans)->args = strdup(args))) ||
+		       fail_memory(err);
 	}
 	if (kind == MARKER_END && take_end(chrome, lane, mark, args))
 		return true;
@@ -361,11 +353,6 @@ static void end_lane(struct chrome *chrome, size_t lane)
 				 .text);
 }
 
-static void put_warning(void *context, const char *text)
-{
-	json_string(context, NULL, text);
-}
-
 bool export_chrome(const struct export_job *job, struct error *err)
 {
 	const struct trace *trace = &job->profile->trace;
@@ -389,10 +376,7 @@ bool export_chrome(const struct export_job *job, struct error *err)
 		end_lane(&chrome, lane);
 	json_end_array(json);
 	json_string(json, "displayTimeUnit", "ns");
-	json_array(json, "warnings");
-	profile_tell_gaps(job->profile, job->event,
-			  &(struct listener){ .warning = put_warning, .context = json });
-	json_end_array(json);
+	profile_write_gap_list(job->profile, job->event, json, "warnings");
 	json_end_object(json);
 	return true;
 }

@@ -2,6 +2,7 @@
 
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
+#include "reader/trace/runs.h"
 
 bool export_write(struct profile *profile, const struct export_options *options, FILE *out,
 		  struct error *err)
@@ -19,4 +20,28 @@ bool export_write(struct profile *profile, const struct export_options *options,
 		return false;
 	profile_tell_gaps(profile, job.event, profile->trace.listener);
 	return exporters[options->format](&job, err);
+}
+
+bool lanes_find(struct lanes *lanes, const struct thread_record *thread, size_t *lane)
+{
+	*lane = map_intern(&lanes->numbers, thread->tid, thread->run, &lanes->threads, *thread);
+	if (!(*lane)--)
+		return false;
+	lanes->threads.at[*lane] = *thread;
+	return true;
+}
+
+struct path lane_name(const struct lanes *lanes, size_t lane)
+{
+	const struct thread_record *thread = &lanes->threads.at[lane];
+
+	if (lanes->trace->hosts.len > 1)
+		return path_printf("%s:%s", trace_host_of(lanes->trace, thread->run), thread->comm);
+	return path_printf("%s", thread->comm);
+}
+
+void lanes_free(struct lanes *lanes)
+{
+	map_free(&lanes->numbers);
+	vec_free(&lanes->threads);
 }

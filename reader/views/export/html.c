@@ -2,7 +2,7 @@
 #include "base/units.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/replay.h"
-#include "reader/profile/wall.h"
+#include "reader/trace/wall.h"
 #include "reader/views/export/export.h"
 #include "reader/views/export/html_stacks.h"
 #include "reader/views/export/html_tracks.h"
@@ -43,7 +43,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 
 	if (!number)
 		return true;
-	if (event_has_stretches(&html->trace->events.at[html->stacks.all.at[number - 1].event]))
+	if (event_has_intervals(&html->trace->events.at[html->stacks.all.at[number - 1].event]))
 		times.start -= MIN(bucket->cost.weight, times.start);
 	return cells_add(&html->cells, number - 1, times, bucket->cost) || fail_memory(err);
 }
@@ -103,7 +103,7 @@ static bool write_event(const struct html_export *html, const struct trace_event
 	json_string(json, "name", event->record.name);
 	json_string(json, "what", is_time ? event_time_name(event) : event->record.name);
 	json_bool(json, "isTime", is_time);
-	json_bool(json, "hasStretches", event_has_stretches(event));
+	json_bool(json, "hasStretches", event_has_intervals(event));
 	json_array(json, "parts");
 	vec_each (part, &html->trace->events) {
 		if (!part->record.name || !event_includes(event, part))
@@ -132,8 +132,7 @@ static bool write_events(const struct html_export *html, struct json *json)
 	if (!html->job->is_event_chosen) {
 		vec_each (event, &trace->events)
 			if (event != first && event->record.name &&
-			    event->namesake == event->record.id &&
-			    (!event_is_marker(event) || event->cost.samples))
+			    event->namesake == event->record.id && !event_lacks_stacks(event))
 				done &= write_event(html, event, json);
 		if (trace_find_event(trace, WALL_EVENT, &ignored))
 			done &= write_event(html, &trace->wall, json);

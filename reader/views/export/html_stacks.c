@@ -24,23 +24,20 @@ void stacks_free(struct page_stacks *stacks)
 bool stacks_thread(struct page_stacks *stacks, const struct thread_record *thread, uint32_t *index)
 {
 	uint64_t who = thread->run << 32 | (uint32_t)thread->tid;
-	uint32_t known = map_get(&stacks->by_thread, who, (uintptr_t)thread->comm);
-	const char *host = trace_host_of(&stacks->profile->trace, thread->run);
+	struct page_thread new = { .record = *thread,
+				   .host = trace_host_of(&stacks->profile->trace, thread->run) };
 
-	*index = known ? known - 1 : stacks->threads.len;
-	return known || (vec_push(&stacks->threads,
-				  (struct page_thread){ .record = *thread, .host = host }) &&
-			 map_put(&stacks->by_thread, who, (uintptr_t)thread->comm, *index + 1));
+	*index =
+		map_intern(&stacks->by_thread, who, (uintptr_t)thread->comm, &stacks->threads, new);
+	return (*index)--;
 }
 
 static bool step_to_comm(struct page_stacks *stacks, const char *comm, uint32_t *node)
 {
-	uint32_t number = map_get(&stacks->by_comm, (uintptr_t)comm, 0);
+	uint32_t number = map_intern(&stacks->by_comm, (uintptr_t)comm, 0, &stacks->comms, comm);
 
-	if (!number && (!vec_push(&stacks->comms, comm) ||
-			!map_put(&stacks->by_comm, (uintptr_t)comm, 0, number = stacks->comms.len)))
-		return false;
-	return call_tree_step(&stacks->calls, node, stacks->profile->functions.len + number);
+	return number &&
+	       call_tree_step(&stacks->calls, node, stacks->profile->functions.len + number);
 }
 
 /* Adds to an equal stack if there is one. `number` is its index plus 1. */

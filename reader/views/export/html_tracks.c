@@ -45,8 +45,7 @@ bool tracks_init(struct tracks *tracks, struct profile *profile, uint64_t durati
 				   .duration = duration,
 				   .budget = MAX(MIN(ALL_BUDGETS / (count ?: 1), MOST_BUDGET),
 						 LEAST_BUDGET) };
-	if (!vec_extend(&tracks->all, markers->by_event.len) ||
-	    !vec_extend(&tracks->renderers, profile->trace.events.len))
+	if (!vec_extend(&tracks->all, markers->by_event.len))
 		return false;
 	for (size_t i = 0; i < tracks->all.len; i++)
 		if (markers->by_event.at[i].hits > tracks->budget)
@@ -61,9 +60,7 @@ void tracks_free(struct tracks *tracks)
 		vec_free(&track->spans);
 	}
 	vec_free(&tracks->all);
-	vec_each (renderer, &tracks->renderers)
-		renderer_free(renderer);
-	vec_free(&tracks->renderers);
+	renderers_free(&tracks->renderers);
 	open_spans_free(&tracks->open);
 	buffer_free(&tracks->text);
 }
@@ -71,14 +68,12 @@ void tracks_free(struct tracks *tracks)
 static bool render(struct tracks *tracks, const struct mark *mark, struct track_hits *hit,
 		   struct error *err)
 {
-	struct renderer *renderer = &tracks->renderers.at[mark->event];
-	struct trace *trace = &tracks->profile->trace;
+	const struct renderer *renderer =
+		renderers_get(&tracks->renderers, &tracks->profile->trace, mark->event, err);
 	const char *text;
 	size_t len;
 
-	if (!renderer->pieces &&
-	    !renderer_prepare(renderer, &trace->events.at[mark->event].marker, &trace->probe_stream,
-			      &trace->strings.arena, err))
+	if (!renderer)
 		return false;
 	tracks->text.len = 0;
 	renderer_text(renderer, mark, &tracks->text);

@@ -9,7 +9,7 @@ struct tracks {
 	uint64_t duration;
 	size_t budget;		      /* of hits, and of spans, for each track */
 	VEC(struct marker_track) all; /* by event, as the summaries are */
-	VEC(struct renderer) renderers;
+	struct renderers renderers;
 	struct open_spans open;
 	struct buffer text;
 };

@@ -240,7 +240,7 @@ static bool choose_events(struct pprof *pprof)
 	vec_each (event, &trace->events)
 		if (event != job->event && event->cost.samples && !vec_push(&pprof->events, event))
 			return false;
-	return !event_has_stretches(&trace->wall) || vec_push(&pprof->events, &trace->wall);
+	return !event_has_intervals(&trace->wall) || vec_push(&pprof->events, &trace->wall);
 }
 
 static bool write_gzip(const struct buffer *data, FILE *out)

@@ -3,7 +3,6 @@
 
 #include "reader/profile/replay.h"
 #include "reader/views/export/export.h"
-#include "reader/views/export/lanes.h"
 
 #define SCHEMA "https://www.speedscope.app/file-format-schema.json"
 

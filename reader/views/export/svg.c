@@ -108,7 +108,7 @@ static struct path say_cost(const struct trace_event *event, struct cost cost)
 	struct words weight = event->record.unit == UNIT_NS ? say_duration((double)cost.weight) :
 							      say_count(cost.weight);
 
-	if (event_has_stretches(event))
+	if (event_has_intervals(event))
 		return path_printf("%s", weight.text);
 	return path_printf("%s, %s sample%s", weight.text, say_count(cost.samples).text,
 			   plural(cost.samples));
@@ -233,7 +233,7 @@ bool export_svg(const struct export_job *job, struct error *err)
 	    !call_tree_build(&graph.tree, &grouping, job->event, &(struct call_tree_shape){}) ||
 	    !lay_out(&graph))
 		return fail_memory(err);
-	if (event_is_marker(job->event) && !job->event->cost.samples)
+	if (event_lacks_stacks(job->event))
 		return fail(err, "%s has no stacks to draw; record it with -e '%s/stack/'",
 			    job->event->record.name, job->event->record.name);
 	profile_tell_gaps(job->profile, job->event, &listener);

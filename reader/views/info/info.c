@@ -6,9 +6,9 @@
 #include "base/units.h"
 #include "reader/profile/binaries.h"
 #include "reader/profile/gaps.h"
-#include "reader/profile/wall.h"
 #include "reader/trace/marks/render.h"
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 struct totals {
 	uint64_t samples, marks, lost, cut, damaged;
@@ -220,7 +220,7 @@ static struct path say_rate(const struct trace_event *event)
 {
 	const struct event_record *record = &event->record;
 
-	if (event_has_stretches(event))
+	if (event_has_intervals(event))
 		return path_printf("(%s of %s)", say_duration((double)event->cost.weight).text,
 				   event_time_name(event));
 	if (record->flags & EVENT_MIXED)
@@ -294,7 +294,7 @@ static void write_text_event(const struct screen *screen, const struct trace_eve
 		    path_printf("%s %s, stacks by %s: %s %s, %s lost, %s cut", record->name,
 				say_rate(event).text, call_graph_name(record),
 				say_count(event->cost.samples).text,
-				event_has_stretches(event) ? "stretches" : "samples",
+				event_has_intervals(event) ? "stretches" : "samples",
 				say_count(event->lost).text, say_count(trace_event_cut(event)).text)
 			    .text);
 }

@@ -4,7 +4,7 @@
 #include "base/memstream.h"
 #include "reader/profile/call_tree.h"
 #include "reader/profile/gaps.h"
-#include "reader/profile/wall.h"
+#include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
 
 /* A function is always in one dso, so that is known whenever it is. */
@@ -68,8 +68,7 @@ bool view_write_json(const struct report_view *view, const struct rows *rows)
 		json_end_object(&json);
 	}
 	json_end_array(&json);
-	if (!view_write_json_markers(view, &json))
-		return false;
+	view_write_json_markers(view, &json);
 	json_end_object(&json);
 	return !cell.failed;
 }
@@ -83,7 +82,7 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 		if (has_key(view, key))
 			fprintf(out, "%s,", sort_key_name(key));
 	fputs("self_samples,total_samples,self_pct,total_pct", out);
-	fputs(event_has_stretches(view->event) ? ",self_ns,total_ns\n" : "\n", out);
+	fputs(event_has_intervals(view->event) ? ",self_ns,total_ns\n" : "\n", out);
 	vec_each (row, rows) {
 		if (!view_shows(view, row))
 			continue;
@@ -96,7 +95,7 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 		fprintf(out, "%" PRIu64 ",%" PRIu64 ",%.4f,%.4f", row->cost.self.samples,
 			row->cost.total.samples, view_percent(view, row->cost.self),
 			view_percent(view, row->cost.total));
-		if (event_has_stretches(view->event))
+		if (event_has_intervals(view->event))
 			fprintf(out, ",%" PRIu64 ",%" PRIu64, row->cost.self.weight,
 				row->cost.total.weight);
 		fputc('\n', out);
@@ -123,7 +122,7 @@ bool view_write_folded(const struct report_view *view)
 	AUTO(memstream_free) struct memstream line = {};
 	AUTO(indices_free) struct indices ends = {};
 
-	if (!call_tree_build(&tree, view->grouping, view->event,
+	if (!call_tree_build(&tree, &view->grouping, view->event,
 			     &(struct call_tree_shape){ .by_name = true }) ||
 	    !vec_extend(&ends, tree.nodes.len) || !memstream_begin(&line))
 		return false;

@@ -8,16 +8,6 @@
 
 #define BAR_WIDTH 40
 
-struct summary_list {
-	const struct marker_summary **at;
-	size_t len, cap;
-};
-
-static void summary_list_free(struct summary_list *list)
-{
-	vec_free(list);
-}
-
 static int compare_hits(const void *left, const void *right)
 {
 	const struct marker_summary *a = *(const struct marker_summary *const *)left;
@@ -26,15 +16,15 @@ static int compare_hits(const void *left, const void *right)
 	return COMPARE(b->hits, a->hits) ?: strcmp(a->event->record.name, b->event->record.name);
 }
 
-static bool list_markers(const struct report_view *view, struct summary_list *list)
+bool view_list_markers(struct report_view *view)
 {
 	const char *wanted = view->options->event;
 
 	vec_each (summary, &view->profile->markers.by_event)
 		if (summary->event && (!wanted || event_is_called(summary->event, wanted)) &&
-		    !vec_push(list, summary))
+		    !vec_push(&view->markers, summary))
 			return false;
-	vec_sort(list, compare_hits);
+	vec_sort(&view->markers, compare_hits);
 	return true;
 }
 
@@ -105,17 +95,14 @@ static void write_span(const struct report_view *view, const struct marker_summa
 		      out);
 }
 
-bool view_write_markers(const struct report_view *view)
+void view_write_markers(const struct report_view *view)
 {
-	AUTO(summary_list_free) struct summary_list list = {};
 	FILE *out = view->screen->out;
 	bool has_counters = false;
 
-	if (!list_markers(view, &list))
-		return false;
-	if (list.len)
+	if (view->markers.len)
 		write_title(view, "        Hits      A second  Marker");
-	vec_each (each, &list) {
+	vec_each (each, &view->markers) {
 		double rate = rate_of(view, *each);
 
 		fprintf(out, "%12s  ", say_count((*each)->hits).text);
@@ -125,10 +112,10 @@ bool view_write_markers(const struct report_view *view)
 			fprintf(out, "%12s  ", say_count((uint64_t)MIN(rate, 0x1p63)).text);
 		write_name(view, *each);
 	}
-	vec_each (each, &list)
+	vec_each (each, &view->markers)
 		if ((*each)->begins || (*each)->stray_ends)
 			write_span(view, *each);
-	vec_each (each, &list) {
+	vec_each (each, &view->markers) {
 		const struct marker_summary *summary = *each;
 
 		if (!summary->readings)
@@ -143,7 +130,6 @@ bool view_write_markers(const struct report_view *view)
 			summary->last);
 		write_name(view, summary);
 	}
-	return true;
 }
 
 static void write_json_spans(struct json *json, const struct marker_summary *summary)
@@ -169,14 +155,10 @@ static void write_json_spans(struct json *json, const struct marker_summary *sum
 	json_end_object(json);
 }
 
-bool view_write_json_markers(const struct report_view *view, struct json *json)
+void view_write_json_markers(const struct report_view *view, struct json *json)
 {
-	AUTO(summary_list_free) struct summary_list list = {};
-
-	if (!list_markers(view, &list))
-		return false;
 	json_array(json, "markers");
-	vec_each (each, &list) {
+	vec_each (each, &view->markers) {
 		const struct marker_summary *summary = *each;
 
 		json_object(json, NULL);
@@ -197,7 +179,6 @@ bool view_write_json_markers(const struct report_view *view, struct json *json)
 		json_end_object(json);
 	}
 	json_end_array(json);
-	return true;
 }
 
 static void write_csv_counter(const struct marker_summary *summary, FILE *out)
@@ -209,17 +190,14 @@ static void write_csv_counter(const struct marker_summary *summary, FILE *out)
 		fputs(",,,,\n", out);
 }
 
-bool view_write_csv_markers(const struct report_view *view)
+void view_write_csv_markers(const struct report_view *view)
 {
-	AUTO(summary_list_free) struct summary_list list = {};
 	FILE *out = view->screen->out;
 
-	if (!list_markers(view, &list))
-		return false;
 	fputs("marker,hits,lost,per_second,spans,total_ns,median_ns,p99_ns,max_ns,"
 	      "unpaired,counter_min,counter_mean,counter_max,counter_last\n",
 	      out);
-	vec_each (each, &list) {
+	vec_each (each, &view->markers) {
 		const struct histogram *spans = &(*each)->spans;
 
 		text_put_csv(out, (*each)->event->record.name);
@@ -231,5 +209,4 @@ bool view_write_csv_markers(const struct report_view *view)
 			spans->most, summary_unpaired(*each));
 		write_csv_counter(*each, out);
 	}
-	return true;
 }

@@ -1,13 +1,13 @@
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
-#include "reader/profile/wall.h"
+#include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
 
 static bool write_rows(const struct report_view *view)
 {
 	AUTO(rows_free) struct rows rows = {};
 
-	if (!rows_gather(&rows, view->grouping, view->event))
+	if (!rows_gather(&rows, &view->grouping, view->event))
 		return false;
 	rows_sort(&rows, view->options->by_total);
 	if (view->options->format == REPORT_TEXT)
@@ -24,7 +24,7 @@ static bool write_text(const struct report_view *view)
 	if (view->options->tree)
 		return view_write_tree(view);
 	/* The table alone would not say in which calls, nor in which state. */
-	if (event_has_stretches(view->event) && view->event->state != STATE_READY &&
+	if (event_has_intervals(view->event) && view->event->state != STATE_READY &&
 	    sort_keys_have(&view->options->keys, SORT_SYMBOL) && !view_write_waits(view))
 		return false;
 	return write_rows(view);
@@ -39,9 +39,11 @@ static bool write_event(struct report_view *view, const struct trace_event *even
 	if (options->format == REPORT_TEXT)
 		return write_text(view);
 	profile_tell_gaps(view->profile, event, view->profile->trace.listener);
-	if (options->format == REPORT_CSV && event_is_marker(event) && !event->cost.samples)
-		return view_write_csv_markers(view);
-	if (options->format == REPORT_FOLDED && event_is_marker(event) && !event->cost.samples)
+	if (options->format == REPORT_CSV && event_lacks_stacks(event)) {
+		view_write_csv_markers(view);
+		return true;
+	}
+	if (options->format == REPORT_FOLDED && event_lacks_stacks(event))
 		tell_warning(view->profile->trace.listener,
 			     "%s has no stacks; record it with -e '%s/stack/'", event->record.name,
 			     event->record.name);
@@ -61,7 +63,7 @@ static enum naming naming_for(const struct report_options *options)
 /* CSV has one table, which is of markers only if there are no samples to show. */
 static void tell_markers_left_out(const struct trace *trace, const struct trace_event *shown)
 {
-	if (event_is_marker(shown) && !shown->cost.samples)
+	if (event_lacks_stacks(shown))
 		return;
 	vec_each (event, &trace->events) {
 		if (event_is_marker(event) && !trace->events.at[event->namesake].cost.samples) {
@@ -92,9 +94,8 @@ static bool write_other_events(struct report_view *view, const struct trace_even
 	enum report_format format = view->options->format;
 
 	vec_each (event, &trace->events) {
-		if (event == first || !event->record.name ||
-		    (event_is_marker(event) && !event->cost.samples) ||
-		    (event_has_stretches(event) && format == REPORT_TEXT))
+		if (event == first || !event->record.name || event_lacks_stacks(event) ||
+		    (event_has_intervals(event) && format == REPORT_TEXT))
 			continue;
 		if (format != REPORT_TEXT) {
 			tell_warning(trace->listener, "this is %s only; --event %s gives the next",
@@ -120,15 +121,19 @@ static struct sort_keys folded_keys(const struct sort_keys *asked)
 	return keys;
 }
 
+static void view_free(struct report_view *view)
+{
+	grouping_free(&view->grouping);
+	vec_free(&view->markers);
+}
+
 bool report_write(struct profile *profile, const struct report_options *asked,
 		  const struct screen *screen, struct error *err)
 {
 	const struct trace *trace = &profile->trace;
 	struct report_options options = *asked;
-	AUTO(grouping_free) struct grouping grouping = {};
-	struct report_view view = {
-		.profile = profile, .options = &options, .screen = screen, .grouping = &grouping
-	};
+	AUTO(view_free)
+	struct report_view view = { .profile = profile, .options = &options, .screen = screen };
 	const struct trace_event *first;
 
 	/* Only wall time has more than one state. */
@@ -141,13 +146,15 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 		options.keys = folded_keys(&options.keys);
 	else if (trace->hosts.len > 1)
 		sort_keys_part_hosts(&options.keys);
-	if (!grouping_make(&grouping, profile, &options.keys, &options.selection) ||
-	    !write_event(&view, first) || (!options.event && !write_other_events(&view, first)))
+	if (!grouping_make(&view.grouping, profile, &options.keys, &options.selection) ||
+	    !view_list_markers(&view) || !write_event(&view, first) ||
+	    (!options.event && !write_other_events(&view, first)))
 		return fail_memory(err);
 	if (options.format != REPORT_TEXT)
 		return true;
-	if (!options.event && event_has_stretches(&trace->wall) && !event_has_stretches(first) &&
+	if (!options.event && event_has_intervals(&trace->wall) && !event_has_intervals(first) &&
 	    !write_waiting(&view))
 		return fail_memory(err);
-	return view_write_markers(&view) || fail_memory(err);
+	view_write_markers(&view);
+	return true;
 }

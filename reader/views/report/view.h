@@ -8,9 +8,10 @@ struct report_view {
 	const struct profile *profile;
 	const struct report_options *options;
 	const struct screen *screen;
-	const struct grouping *grouping;
+	struct grouping grouping;
 	const struct trace_event *event;
-	struct cost whole; /* what percentages are of */
+	struct cost whole;			    /* what percentages are of */
+	VEC(const struct marker_summary *) markers; /* that were asked for, the most hit first */
 };
 
 static inline double view_percent(const struct report_view *view, struct cost cost)
@@ -32,6 +33,8 @@ bool view_write_json(const struct report_view *view, const struct rows *rows);
 bool view_write_csv(const struct report_view *view, const struct rows *rows);
 bool view_write_folded(const struct report_view *view);
 bool view_write_waits(const struct report_view *view);
-bool view_write_markers(const struct report_view *view);
-bool view_write_json_markers(const struct report_view *view, struct json *json);
-bool view_write_csv_markers(const struct report_view *view);
+bool view_list_markers(struct report_view *view);
+
+void view_write_markers(const struct report_view *view);
+void view_write_json_markers(const struct report_view *view, struct json *json);
+void view_write_csv_markers(const struct report_view *view);

@@ -7,9 +7,9 @@
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/replay.h"
-#include "reader/profile/wall.h"
 #include "reader/trace/marks/render.h"
 #include "reader/trace/runs.h"
+#include "reader/trace/wall.h"
 
 struct script_printer {
 	struct profile *profile;
@@ -20,7 +20,7 @@ struct script_printer {
 	struct frame_list stack;
 	struct map comms; /* by thread, for the records that do not carry one */
 
-	VEC(struct renderer) renderers; /* by event */
+	struct renderers renderers;
 	struct buffer line, text;
 	/* The stacks of marks that are yet to come, all of one instant. */
 	VEC(struct bucket) mark_stacks;
@@ -277,16 +277,14 @@ static bool write_mark(void *context, const struct mark *mark, struct error *err
 {
 	struct script_printer *script = context;
 	struct trace *trace = &script->profile->trace;
-	struct renderer *renderer;
+	const struct renderer *renderer;
 
 	if (!is_wanted(script, &trace->events.at[mark->event]))
 		return true;
-	if (!vec_extend(&script->renderers, mark->event + 1) || !find_mark_stack(script, mark))
+	if (!find_mark_stack(script, mark))
 		return fail_memory(err);
-	renderer = &script->renderers.at[mark->event];
-	if (!renderer->pieces &&
-	    !renderer_prepare(renderer, &trace->events.at[mark->event].marker, &trace->probe_stream,
-			      &trace->strings.arena, err))
+	renderer = renderers_get(&script->renderers, trace, mark->event, err);
+	if (!renderer)
 		return false;
 	if (script->stack.len || !selection_is_set(&script->options->selection))
 		(script->options->as_jsonl ? write_json_mark : write_text_mark)(script, renderer,
@@ -355,9 +353,7 @@ static void script_free(struct script_printer *script)
 	free(script->selected);
 	vec_free(&script->stack);
 	map_free(&script->comms);
-	vec_each (renderer, &script->renderers)
-		renderer_free(renderer);
-	vec_free(&script->renderers);
+	renderers_free(&script->renderers);
 	vec_free(&script->mark_stacks);
 	buffer_free(&script->line);
 	buffer_free(&script->text);

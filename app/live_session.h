@@ -11,7 +11,7 @@
 
 struct top_session {
 	struct board board;
-	struct feed feed;
+	struct top_feed feed;
 	const struct read_options *options;
 	struct listener listener;
 	pid_t recorder; /* 0 once it has been reaped */

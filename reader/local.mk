@@ -83,7 +83,6 @@ libreader_a_SOURCES = \
 	reader/views/script/script.c reader/views/script/script.h \
 	reader/views/top/board.c reader/views/top/board.h \
 	reader/views/top/feed.c reader/views/top/feed.h \
-	reader/views/top/lexicon.c reader/views/top/lexicon.h \
 	reader/views/top/table.c reader/views/top/table.h \
 	reader/views/web/assets.h \
 	reader/views/web/page.c reader/views/web/page.h

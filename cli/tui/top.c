@@ -11,7 +11,7 @@
 #define OUTPUT_LINES 3
 #define KEYS "q quit  p pause  r reset  s self/total  w window/all  f/d/t group  o output"
 
-struct live {
+struct top_screen {
 	struct top_session *session;
 	struct top_view *view;
 	struct top_snapshot snapshot;
@@ -20,19 +20,19 @@ struct live {
 };
 
 /* Lines that are written in memory first, and then drawn. */
-struct block {
+struct text_block {
 	FILE *out;
 	char *text;
 	size_t size;
 };
 
-static bool block_open(struct block *block)
+static bool block_open(struct text_block *block)
 {
 	block->out = open_memstream(&block->text, &block->size);
 	return block->out;
 }
 
-static size_t block_lines(struct block *block)
+static size_t block_lines(struct text_block *block)
 {
 	size_t lines = 0;
 
@@ -42,7 +42,7 @@ static size_t block_lines(struct block *block)
 	return lines;
 }
 
-static void block_free(struct block *block)
+static void block_free(struct text_block *block)
 {
 	if (block->out)
 		fclose(block->out);
@@ -50,7 +50,7 @@ static void block_free(struct block *block)
 }
 
 /* Draws that many of its lines, and gives the row below them. */
-static size_t block_draw(struct block *block, size_t row, size_t lines, enum tui_style first,
+static size_t block_draw(struct text_block *block, size_t row, size_t lines, enum tui_style first,
 			 enum tui_style others)
 {
 	const char *line;
@@ -62,63 +62,64 @@ static size_t block_draw(struct block *block, size_t row, size_t lines, enum tui
 	return row + lines;
 }
 
-static bool draw(struct live *live)
+static bool draw(struct top_screen *screen)
 {
-	AUTO(block_free) struct block head = {}, table = {}, output = {};
-	size_t height = tui_height(), count = table_arrange(&live->snapshot, live->view);
+	AUTO(block_free) struct text_block head = {}, table = {}, output = {};
+	size_t height = tui_height(), count = table_arrange(&screen->snapshot, screen->view);
 	size_t row, bottom = height - 1;
 
 	if (!block_open(&head) || !block_open(&table) || !block_open(&output))
 		return false;
 	tui_clear();
-	table_put_summary(head.out, &live->snapshot, live->view);
-	table_put_notes(head.out, &live->snapshot);
+	table_put_summary(head.out, &screen->snapshot, screen->view);
+	table_put_notes(head.out, &screen->snapshot);
 	row = block_draw(&head, 0, MAX(height / 4, 1), TUI_BOLD, TUI_PLAIN);
-	session_put_tail(live->session, output.out,
-			 MAX(live->shows_output ? height * 2 / 3 : OUTPUT_LINES, 1));
+	session_put_tail(screen->session, output.out,
+			 MAX(screen->shows_output ? height * 2 / 3 : OUTPUT_LINES, 1));
 	if (block_lines(&output) && row + block_lines(&output) + 4 <= bottom) {
 		bottom -= block_lines(&output) + 1;
 		tui_put_line(bottom, TUI_DIM, "-- output --");
 		block_draw(&output, bottom + 1, SIZE_MAX, TUI_PLAIN, TUI_PLAIN);
 	}
-	live->page = bottom - MIN(bottom, row + 1);
-	live->first = MIN(live->first, count - MIN(count, live->page));
-	table_put_rows(table.out, &live->snapshot, live->view, live->first,
-		       MIN(count, live->first + live->page));
+	screen->page = bottom - MIN(bottom, row + 1);
+	screen->first = MIN(screen->first, count - MIN(count, screen->page));
+	table_put_rows(table.out, &screen->snapshot, screen->view, screen->first,
+		       MIN(count, screen->first + screen->page));
 	block_draw(&table, row, SIZE_MAX, TUI_REVERSE, TUI_PLAIN);
 	if (height > 2)
 		tui_put_line(height - 1, TUI_REVERSE,
-			     live->is_paused ? "PAUSED, and still sampling; p goes on" : KEYS);
-	tui_show(live->needs_mending);
-	live->needs_mending = false;
+			     screen->is_paused ? "PAUSED, and still sampling; p goes on" : KEYS);
+	tui_show(screen->needs_mending);
+	screen->needs_mending = false;
 	return true;
 }
 
-static void scroll_by_key(struct live *live, int key)
+static void scroll_by_key(struct top_screen *screen, int key)
 {
 	if (key == TUI_UP || key == TUI_PAGE_UP)
-		live->first -= MIN(live->first, key == TUI_UP ? 1 : live->page);
+		screen->first -= MIN(screen->first, key == TUI_UP ? 1 : screen->page);
 	else if (key == TUI_DOWN || key == TUI_PAGE_DOWN)
-		live->first += key == TUI_DOWN ? 1 : live->page;
+		screen->first += key == TUI_DOWN ? 1 : screen->page;
 	else if (key == TUI_HOME || key == TUI_END)
-		live->first = key == TUI_HOME ? 0 : live->snapshot.rows.len;
+		screen->first = key == TUI_HOME ? 0 : screen->snapshot.rows.len;
 }
 
 /* False when out of memory. */
-static bool take_key(struct live *live, int key)
+static bool take_key(struct top_screen *screen, int key)
 {
-	struct top_view *view = live->view, before = *view;
+	struct top_view *view = screen->view, before = *view;
 
-	scroll_by_key(live, key);
+	scroll_by_key(screen, key);
 	switch (key) {
 	case 'p':
 	case ' ':
-		live->is_paused = !live->is_paused;
-		return live->is_paused || board_snapshot(&live->session->board, &live->snapshot);
+		screen->is_paused = !screen->is_paused;
+		return screen->is_paused ||
+		       board_snapshot(&screen->session->board, &screen->snapshot);
 	case 'r':
 	case 'z':
-		board_reset(&live->session->board);
-		return board_snapshot(&live->session->board, &live->snapshot);
+		board_reset(&screen->session->board);
+		return board_snapshot(&screen->session->board, &screen->snapshot);
 	case 's':
 		view->order = view->order == ORDER_SELF ? ORDER_TOTAL : ORDER_SELF;
 		break;
@@ -131,11 +132,11 @@ static bool take_key(struct live *live, int key)
 		view->group = key == 'f' ? GROUP_FUNCTION : key == 'd' ? GROUP_DSO : GROUP_THREAD;
 		break;
 	default:
-		live->shows_output ^= key == 'o';
-		live->needs_mending = key == TUI_CONTROL('L');
+		screen->shows_output ^= key == 'o';
+		screen->needs_mending = key == TUI_CONTROL('L');
 	}
 	if (view->group != before.group || view->order != before.order)
-		live->first = 0;
+		screen->first = 0;
 	return true;
 }
 
@@ -146,25 +147,25 @@ static int ms_until(uint64_t due)
 	return now >= due ? 0 : (int)MIN((due - now) / NS_PER_MS + 1, STEP_MS);
 }
 
-static bool follow(struct live *live, const struct top_display *display)
+static bool follow(struct top_screen *screen, const struct top_display *display)
 {
 	uint64_t due = monotonic_ns() + MIN(display->delay_ns, FIRST_DELAY_NS);
-	struct board *board = &live->session->board;
-	bool done = board_snapshot(board, &live->snapshot) && draw(live);
+	struct board *board = &screen->session->board;
+	bool done = board_snapshot(board, &screen->snapshot) && draw(screen);
 
-	for (uint64_t shown = 0; done && !session_should_end(live->session);) {
+	for (uint64_t shown = 0; done && !session_should_end(screen->session);) {
 		int key = tui_wait_for_key(ms_until(due));
 
 		if (key == 'q' || key == 'Q' || key == TUI_HUNG_UP)
 			break;
 		if (key != TUI_NO_KEY)
-			done = take_key(live, key) && draw(live);
+			done = take_key(screen, key) && draw(screen);
 		if (!done || ms_until(due))
 			continue;
 		due = monotonic_ns() + display->delay_ns;
-		if (live->is_paused)
+		if (screen->is_paused)
 			continue;
-		done = board_snapshot(board, &live->snapshot) && draw(live);
+		done = board_snapshot(board, &screen->snapshot) && draw(screen);
 		if (++shown == display->iterations)
 			break;
 	}
@@ -173,11 +174,11 @@ static bool follow(struct live *live, const struct top_display *display)
 
 bool top_show_screen(struct top_session *session, struct top_display *display, struct error *err)
 {
-	struct live live = { .session = session, .view = &display->view };
-	bool done = tui_open(err) && (follow(&live, display) || fail_memory(err));
+	struct top_screen screen = { .session = session, .view = &display->view };
+	bool done = tui_open(err) && (follow(&screen, display) || fail_memory(err));
 
 	tui_close();
-	snapshot_free(&live.snapshot);
+	snapshot_free(&screen.snapshot);
 	return done;
 }
 

@@ -20,6 +20,33 @@ bool binary_has_unproven_names(const struct binary *binary)
 	       (binary->record.flags & OBJECT_UNPROVEN_NAMES);
 }
 
+/* The recorder restates an object when it has hashed and stored the file, or has failed to. */
+static bool is_final(const struct identity *identity, bool is_unproven)
+{
+	return identity->cookies.content.len || is_unproven;
+}
+
+static bool is_stated_finally(const struct binary *binary)
+{
+	return is_final(&binary->record.identity, binary->record.flags & OBJECT_UNPROVEN);
+}
+
+/* The recorder also reads the kernel's table in the background, so its first names come late. */
+bool binary_awaits_names(const struct binary *binary)
+{
+	if (binary->record.kind == OBJECT_KERNEL)
+		return binary->record.base && !binary->symbols.len;
+	return binary_is_missing(binary) && !is_stated_finally(binary);
+}
+
+static bool needs_resolving(const struct binary *binary)
+{
+	const struct dso_id *sought = &binary->resolution.wanted;
+
+	return !binary->is_resolved || (binary_is_missing(binary) && is_stated_finally(binary) &&
+					!is_final(&sought->identity, sought->unproven));
+}
+
 static bool resolve(struct profile *profile, struct binary *binary, const char *path,
 		    struct error *err)
 {
@@ -33,6 +60,7 @@ static bool resolve(struct profile *profile, struct binary *binary, const char *
 	if (profile->trace.hosts.len < 2)
 		wanted.machine = profile->trace.host.machine;
 	wanted.trace_is_local = trace_is_local(profile->trace.input.fd);
+	resolution_free(&binary->resolution);
 	binary->is_resolved = true;
 	if (record->flags & OBJECT_EMBEDDED)
 		binary->resolution.match = MATCH_EMBEDDED;
@@ -50,7 +78,6 @@ static bool resolve_as_copy(struct profile *profile, struct binary *binary, stru
 		    !cookie_equal(&(*other)->record.identity.cookies.content,
 				  &binary->record.identity.cookies.content))
 			continue;
-		resolution_free(&binary->resolution);
 		return resolve(profile, binary, (*other)->resolution.wanted.path, err);
 	}
 	return true;
@@ -129,6 +156,8 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 {
 	struct dso *dso;
 
+	if (binary->dso)
+		return binary->dso->binary != binary || vec_push(dsos, (struct dso *)binary->dso);
 	vec_each (other, dsos) {
 		if (is_same_file((*other)->binary, binary)) {
 			binary->dso = *other;
@@ -156,19 +185,23 @@ static bool name_namesakes(struct profile *profile, const struct dso_list *dsos)
 	return true;
 }
 
+/* Those that a live trace has had so far stay, though they may gain a tag. */
 static bool name_dsos(struct profile *profile)
 {
 	AUTO(pool_free) struct pool pool = {};
 	AUTO(namesakes_free) struct map namesakes = {};
 
-	vec_each (binary, &profile->trace.binaries) {
-		struct dso_list *dsos;
+	for (int is_new = 0; is_new <= 1; is_new++) {
+		vec_each (each, &profile->trace.binaries) {
+			struct binary *binary = *each;
+			struct dso_list *dsos;
 
-		if (!(*binary)->sites.len)
-			continue;
-		dsos = namesakes_of(&namesakes, &pool, path_base((*binary)->record.path));
-		if (!dsos || !add_dso(profile, dsos, *binary))
-			return false;
+			if (is_new ? binary->dso || !binary->sites.len : !binary->dso)
+				continue;
+			dsos = namesakes_of(&namesakes, &pool, path_base(binary->record.path));
+			if (!dsos || !add_dso(profile, dsos, binary))
+				return false;
+		}
 	}
 	map_each (entry, &namesakes)
 		if (!name_namesakes(profile, entry->value.pointer))
@@ -179,6 +212,7 @@ static bool name_dsos(struct profile *profile)
 bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err)
 {
 	const struct input *input = &profile->trace.input;
+	bool has_changed = false;
 
 	if (!profile->resolver)
 		profile->resolver = resolver_new(&profile->options->resolve,
@@ -186,10 +220,17 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 						 profile->trace.listener, err);
 	if (!profile->resolver)
 		return false;
-	vec_each (binary, &profile->trace.binaries)
-		if (((*binary)->sites.len || scope == BINARIES_ALL) && !(*binary)->is_resolved &&
-		    !resolve(profile, *binary, (*binary)->record.path, err))
+	vec_each (each, &profile->trace.binaries) {
+		struct binary *binary = *each;
+		bool is_due =
+			(binary->sites.len || scope == BINARIES_ALL) && needs_resolving(binary);
+
+		has_changed |= is_due || (binary->sites.len && !binary->dso);
+		if (is_due && !resolve(profile, binary, binary->record.path, err))
 			return false;
+	}
+	if (!has_changed)
+		return true;
 	vec_each (binary, &profile->trace.binaries)
 		if ((*binary)->sites.len && binary_is_missing(*binary) &&
 		    !resolve_as_copy(profile, *binary, err))
@@ -296,7 +337,7 @@ void profile_warn_of_binaries(const struct profile *profile)
 	vec_each (each, &profile->trace.binaries) {
 		struct binary *binary = *each;
 
-		if (!binary->sites.len || binary->dso->binary != binary || binary->is_warned_of)
+		if (!binary->dso || binary->dso->binary != binary || binary->is_warned_of)
 			continue;
 		binary->is_warned_of = true;
 		if (binary_is_missing(binary))

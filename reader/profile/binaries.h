@@ -8,6 +8,7 @@ enum binary_scope {
 	BINARIES_ALL, /* also those that were only mapped, though not their debug files */
 };
 
+/* May be called again when a live trace has grown. */
 bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err);
 /* Warns of each sampled binary that was not found, or whose names are not sure. */
 void profile_warn_of_binaries(const struct profile *profile);
@@ -18,5 +19,7 @@ uid_t dso_owner(const struct profile *profile, const struct dso *dso);
 /* Whether it is, or once was, a file. */
 bool binary_is_file(const struct binary *binary);
 bool binary_is_missing(const struct binary *binary);
+/* Whether a live trace may yet bring what is needed to name it. */
+bool binary_awaits_names(const struct binary *binary);
 /* Whether its names may be those of another build with the same code and build-id. */
 bool binary_has_unproven_names(const struct binary *binary);

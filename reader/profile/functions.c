@@ -5,40 +5,30 @@
 #include "dso/symbolize/demangle.h"
 
 /* A linker's name, taken apart. */
-struct spelling {
+struct function_name {
 	const char *name, *signature;
 };
 
 /* The functions of one name, in one dso and unit. */
-struct family {
-	const char *signature; /* the first that was seen */
+struct function_family {
+	const char *signature;	/* the first that was seen */
+	struct function *first; /* the one with that signature, or with none until there is one */
 	bool is_overloaded;
 };
 
-struct membership {
-	struct family *family;
-	struct spelling spelling;
+struct family_member {
+	struct function_family *family;
+	struct function_name spelling;
 };
 
-struct finder {
-	struct profile *profile;
-	struct pool *strings;
-	struct arena scratch;
-	struct map spellings; /* by the linker's name */
-	struct map namesakes; /* by name and dso, to the first such function */
-	struct map names;     /* by name and dso, to a number */
-	struct map families;  /* by that number and unit */
-	struct map functions; /* by family and signature */
-};
-
-static void finder_free(struct finder *finder)
+void function_index_free(struct function_index *index)
 {
-	arena_free(&finder->scratch);
-	map_free(&finder->spellings);
-	map_free(&finder->namesakes);
-	map_free(&finder->names);
-	map_free(&finder->families);
-	map_free(&finder->functions);
+	arena_free(&index->arena);
+	map_free(&index->spellings);
+	map_free(&index->namesakes);
+	map_free(&index->names);
+	map_free(&index->families);
+	map_free(&index->functions);
 }
 
 static uint64_t key(const void *pointer)
@@ -46,9 +36,11 @@ static uint64_t key(const void *pointer)
 	return (uintptr_t)pointer;
 }
 
-static bool spell_name(struct finder *finder, const char *linker_name, struct spelling *out)
+static bool spell_name(struct function_index *index, const char *linker_name,
+		       struct function_name *out)
 {
-	struct spelling *kept = map_get_pointer(&finder->spellings, key(linker_name), 0);
+	struct pool *strings = &index->profile->trace.strings;
+	struct function_name *kept = map_get_pointer(&index->spellings, key(linker_name), 0);
 	AUTO_FREE char *name = kept ? NULL : name_plain(linker_name);
 	AUTO_FREE char *signature = kept ? NULL : name_signature(linker_name);
 
@@ -58,53 +50,58 @@ static bool spell_name(struct finder *finder, const char *linker_name, struct sp
 	}
 	if (!name || !signature)
 		return false;
-	out->name = pool_string(finder->strings, name);
-	out->signature = pool_string(finder->strings, streq(name, signature) ? "" : signature);
-	kept = arena_copy(&finder->scratch, out, sizeof(*out));
+	out->name = pool_string(strings, name);
+	out->signature = pool_string(strings, streq(name, signature) ? "" : signature);
+	kept = arena_copy(&index->arena, out, sizeof(*out));
 	return out->name && out->signature && kept &&
-	       map_put_pointer(&finder->spellings, key(linker_name), 0, kept);
+	       map_put_pointer(&index->spellings, key(linker_name), 0, kept);
 }
 
-static bool spell(struct finder *finder, const struct inline_frame *frame, struct spelling *out)
+static bool spell(struct function_index *index, const struct inline_frame *frame,
+		  struct function_name *out)
 {
-	const struct site *site = &finder->profile->sites.at[frame->site];
+	const struct site *site = &index->profile->sites.at[frame->site];
 	const struct binary *binary = site->binary;
 	uint64_t address = frame->place.entry ?: site_address(site);
 	char name[NAME_MAX + 32];
 
 	if (*frame->place.function)
-		return spell_name(finder, frame->place.function, out);
-	if (binary->record.kind != OBJECT_ANONYMOUS && binary->record.kind != OBJECT_KERNEL)
+		return spell_name(index, frame->place.function, out);
+	if (index->merges_unknown && binary->record.kind != OBJECT_FILE)
+		strcpy(name, "[unknown]");
+	else if (binary->record.kind != OBJECT_ANONYMOUS && binary->record.kind != OBJECT_KERNEL)
 		snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, binary->dso->base_name, address);
 	else
 		snprintf(name, sizeof(name), "0x%" PRIx64, address);
-	*out = (struct spelling){ .name = pool_string(finder->strings, name),
-				  .signature = frame->place.function };
+	*out = (struct function_name){ .name = pool_string(&index->profile->trace.strings, name),
+				       .signature = frame->place.function };
 	return out->name;
 }
 
-static const struct dso *dso_of(const struct finder *finder, const struct inline_frame *frame)
+static const struct dso *dso_of(const struct function_index *index,
+				const struct inline_frame *frame)
 {
-	return finder->profile->sites.at[frame->site].binary->dso;
+	return index->profile->sites.at[frame->site].binary->dso;
 }
 
-static struct family *find_family(struct finder *finder, const struct inline_frame *frame,
-				  const char *name)
+static struct function_family *find_family(struct function_index *index,
+					   const struct inline_frame *frame, const char *name)
 {
-	uint64_t dso = key(dso_of(finder, frame));
-	uintptr_t number = map_get(&finder->names, key(name), dso) ?: finder->names.len + 1;
-	struct family *family = map_get_pointer(&finder->families, number, key(frame->place.unit));
+	uint64_t dso = key(dso_of(index, frame));
+	uintptr_t number = map_get(&index->names, key(name), dso) ?: index->names.len + 1;
+	struct function_family *family =
+		map_get_pointer(&index->families, number, key(frame->place.unit));
 
 	if (family)
 		return family;
-	family = arena_alloc(&finder->scratch, sizeof(*family));
-	if (!family || !map_put(&finder->names, key(name), dso, number) ||
-	    !map_put_pointer(&finder->families, number, key(frame->place.unit), family))
+	family = arena_alloc(&index->arena, sizeof(*family));
+	if (!family || !map_put(&index->names, key(name), dso, number) ||
+	    !map_put_pointer(&index->families, number, key(frame->place.unit), family))
 		return NULL;
 	return family;
 }
 
-static const struct function *add_function(struct profile *profile, struct function model)
+static struct function *add_function(struct profile *profile, struct function model)
 {
 	struct function *function =
 		arena_copy(&profile->trace.strings.arena, &model, sizeof(model));
@@ -115,7 +112,7 @@ static const struct function *add_function(struct profile *profile, struct funct
 	return function;
 }
 
-static bool list_folded(struct finder *finder, const char *rest, struct strings *out)
+static bool list_folded(struct function_index *index, const char *rest, struct strings *out)
 {
 	AUTO(strings_free) struct strings names = {};
 	AUTO(buffer_free) struct buffer text = {};
@@ -123,42 +120,19 @@ static bool list_folded(struct finder *finder, const char *rest, struct strings 
 	if (!strstr(rest, NAME_SEPARATOR))
 		return true;
 	while (rest) {
-		struct spelling spelling;
+		struct function_name spelling;
 		const char *linker_name =
-			pool_string(finder->strings, name_take_folded(&rest, &text));
+			pool_string(&index->profile->trace.strings, name_take_folded(&rest, &text));
 
-		if (!linker_name || text.failed || !spell_name(finder, linker_name, &spelling) ||
+		if (!linker_name || text.failed || !spell_name(index, linker_name, &spelling) ||
 		    ((!names.len || spelling.name != *vec_last(&names)) &&
 		     !vec_push(&names, spelling.name)))
 			return false;
 	}
-	out->at = arena_copy(&finder->strings->arena, names.at, names.len * sizeof(*names.at));
+	out->at = arena_copy(&index->profile->trace.strings.arena, names.at,
+			     names.len * sizeof(*names.at));
 	out->len = names.len;
 	return out->at;
-}
-
-/* DWARF gives an inlined static function no parameters: they count only if they tell two apart. */
-static bool assign(struct finder *finder, struct inline_frame *frame, const struct family *family,
-		   struct spelling spelling)
-{
-	const char *signature = family->is_overloaded ? spelling.signature :
-				family->signature     ?:
-							spelling.signature;
-	struct function model = { .name = spelling.name,
-				  .unit = frame->place.unit,
-				  .signature = signature,
-				  .detail = "",
-				  .dso = dso_of(finder, frame),
-				  .is_unnamed = !*frame->place.function };
-
-	frame->function = map_get_pointer(&finder->functions, key(family), key(signature));
-	if (frame->function)
-		return true;
-	if (!list_folded(finder, frame->place.function, &model.folded))
-		return false;
-	frame->function = add_function(finder->profile, model);
-	return frame->function &&
-	       map_put_pointer(&finder->functions, key(family), key(signature), frame->function);
 }
 
 static void tell_apart(struct function *function, const struct function *namesake)
@@ -173,21 +147,48 @@ static void tell_apart(struct function *function, const struct function *namesak
 		function->detail = function->signature;
 }
 
-static bool find_namesakes(struct finder *finder)
+static bool find_namesake(struct function_index *index, struct function *function)
 {
-	vec_each (each, &finder->profile->functions) {
-		struct function *function = *each;
-		struct function *first = map_get_pointer(&finder->namesakes, key(function->name),
-							 key(function->dso));
+	uint64_t name = key(function->name), dso = key(function->dso);
+	struct function *first = map_get_pointer(&index->namesakes, name, dso);
 
-		if (first) {
-			tell_apart(function, first);
-			tell_apart(first, function);
-		} else if (!map_put_pointer(&finder->namesakes, key(function->name),
-					    key(function->dso), function)) {
+	if (!first)
+		return map_put_pointer(&index->namesakes, name, dso, function);
+	tell_apart(function, first);
+	tell_apart(first, function);
+	return true;
+}
+
+/* DWARF gives an inlined static function no parameters: they count only if they tell two apart. */
+static bool assign(struct function_index *index, struct inline_frame *frame,
+		   struct family_member member)
+{
+	struct function_family *family = member.family;
+	const char *signature = family->signature && !family->is_overloaded ?
+					family->signature :
+					member.spelling.signature;
+	bool is_first = !family->signature || signature == family->signature;
+	struct function *function =
+		is_first ? family->first :
+			   map_get_pointer(&index->functions, key(family), key(signature));
+	struct function model = { .name = member.spelling.name,
+				  .unit = frame->place.unit,
+				  .signature = signature,
+				  .detail = "",
+				  .dso = dso_of(index, frame),
+				  .is_unnamed = !*frame->place.function };
+
+	if (!function) {
+		if (!list_folded(index, frame->place.function, &model.folded) ||
+		    !(function = add_function(index->profile, model)) ||
+		    !find_namesake(index, function))
 			return false;
-		}
+		if (is_first)
+			family->first = function;
+		else if (!map_put_pointer(&index->functions, key(family), key(signature), function))
+			return false;
 	}
+	frame->function = function;
 	return true;
 }
 
@@ -204,33 +205,35 @@ static bool add_cut(struct profile *profile)
 	return name && profile->cut.function;
 }
 
-bool profile_find_functions(struct profile *profile)
+static void note_signature(struct function_family *family, const char *signature)
 {
-	AUTO(finder_free)
-	struct finder finder = { .profile = profile, .strings = &profile->trace.strings };
-	struct membership *members =
-		arena_alloc(&finder.scratch, (profile->frames.len + 1) * sizeof(*members));
+	family->signature = family->signature ?: signature;
+	family->is_overloaded |= family->signature != signature;
+	if (family->first)
+		family->first->signature = family->signature;
+}
 
-	if (!members || !add_cut(profile))
+bool function_index_assign(struct function_index *index, struct profile *profile)
+{
+	AUTO(arena_free) struct arena scratch = {};
+	struct family_member *members =
+		arena_alloc(&scratch, (profile->frames.len + 1) * sizeof(*members));
+
+	index->profile = profile;
+	if (!members || (!profile->cut.function && !add_cut(profile)))
 		return false;
 	for (size_t i = 0; i < profile->frames.len; i++) {
-		struct spelling *spelling = &members[i].spelling;
-		struct family *family;
+		struct function_name *spelling = &members[i].spelling;
 
-		if (!spell(&finder, &profile->frames.at[i], spelling))
+		if (!spell(index, &profile->frames.at[i], spelling) ||
+		    !(members[i].family =
+			      find_family(index, &profile->frames.at[i], spelling->name)))
 			return false;
-		members[i].family = family =
-			find_family(&finder, &profile->frames.at[i], spelling->name);
-		if (!family)
-			return false;
-		if (!*spelling->signature)
-			continue;
-		family->signature = family->signature ?: spelling->signature;
-		family->is_overloaded |= family->signature != spelling->signature;
+		if (*spelling->signature)
+			note_signature(members[i].family, spelling->signature);
 	}
 	for (size_t i = 0; i < profile->frames.len; i++)
-		if (!assign(&finder, &profile->frames.at[i], members[i].family,
-			    members[i].spelling))
+		if (!assign(index, &profile->frames.at[i], members[i]))
 			return false;
-	return find_namesakes(&finder);
+	return true;
 }

@@ -6,5 +6,23 @@
 
 #include "reader/profile/profile.h"
 
-/* Gives each inline frame its function. False when out of memory. */
-bool profile_find_functions(struct profile *profile);
+/* The functions of one profile, by what identifies them. A zeroed index is empty. */
+struct function_index {
+	/* Code with neither a name nor a file is one function, not one for each address. */
+	bool merges_unknown;
+
+	struct profile *profile;
+	struct arena arena;
+	struct map spellings; /* by the linker's name */
+	struct map namesakes; /* by name and dso, to the first such function */
+	struct map names;     /* by name and dso, to a number */
+	struct map families;  /* by that number and unit */
+	struct map functions; /* by family and signature */
+};
+
+/*
+ * Gives each inline frame its function. One that an earlier call made stays, though it may gain a
+ * signature and a detail. False when out of memory.
+ */
+bool function_index_assign(struct function_index *index, struct profile *profile);
+void function_index_free(struct function_index *index);

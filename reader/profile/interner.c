@@ -30,6 +30,7 @@ struct interner {
 	struct map attributes;
 	VEC(struct shortcut) shortcuts; /* by node */
 	VEC(struct known_site) known_sites;
+	struct pool comms;
 	VEC(struct thread_stack) last_stacks;
 };
 
@@ -48,6 +49,7 @@ void interner_free(struct interner *interner)
 {
 	if (!interner)
 		return;
+	pool_free(&interner->comms);
 	map_free(&interner->sites);
 	map_free(&interner->nodes);
 	map_free(&interner->threads);
@@ -60,6 +62,17 @@ void interner_free(struct interner *interner)
 		vec_free(&last->path);
 	vec_free(&interner->last_stacks);
 	free(interner);
+}
+
+bool interner_restart(struct profile *profile)
+{
+	vec_each (site, &profile->sites)
+		site->binary->sites.len = 0;
+	profile->sites.len = profile->nodes.len = profile->frames.len = 0;
+	profile->contexts.len = profile->buckets.len = 0;
+	interner_free(profile->interner);
+	profile->interner = interner_new(profile);
+	return profile->interner;
 }
 
 static bool intern_site(struct profile *profile, uint32_t object, uint64_t offset, uint32_t *index)
@@ -127,8 +140,8 @@ static bool intern_thread(struct profile *profile, struct thread_stack *last,
 	    last->thread.run == thread->run && streq(last->thread.comm, thread->comm))
 		return true;
 	last->thread = *thread;
-	last->thread.comm = pool_string(&profile->trace.strings, thread->comm);
-	what = pool_string(&profile->trace.strings,
+	last->thread.comm = pool_string(&profile->interner->comms, thread->comm);
+	what = pool_string(&profile->interner->comms,
 			   path_printf("%u %s", (unsigned)thread->run, thread->comm).text);
 	last->number = map_get(threads, who, (uintptr_t)what) ?: threads->len + 1;
 	return last->thread.comm && what && map_put(threads, who, (uintptr_t)what, last->number);

@@ -6,6 +6,8 @@
 /* NULL when out of memory, as the rest are false. The profile must be empty. */
 struct interner *interner_new(struct profile *profile);
 void interner_free(struct interner *interner);
+/* Makes a live profile forget its sites, stacks and threads. Functions and dsos stay. */
+bool interner_restart(struct profile *profile);
 
 /*
  * Finds the node and the context of a sample, for a bucket that has its cost. One with no cost is

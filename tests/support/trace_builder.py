@@ -33,7 +33,7 @@ RECORDS = {
     **dict(mmap3=32, fork=33, comm=34, exit=35, loss=36, run_start=37, run_end=38, usage=40),
 }
 # And those of write_trace.c.
-RECORD, BINARY, SYMBOL, SAMPLE, MARK, FLUSH, FINISH = range(7)
+RECORD, BINARY, SYMBOL, SAMPLE, MARK, FLUSH, FINISH, CHECKPOINT = range(8)
 
 
 def encode(*fields):
@@ -263,6 +263,10 @@ class Trace:
         """Ends the chunks. What follows states its names again, so that it can outlive them."""
         self.frames, self.stacks = {}, {}
         return self.put(FLUSH)
+
+    def checkpoint(self):
+        """Tells a live reader that all up to now is known."""
+        return self.flush().put(CHECKPOINT, encode(self.now))
 
     def to_bytes(self, ws, finished=True):
         items = b"".join([*self.items, encode(FINISH if finished else FLUSH, b"")])

@@ -12,3 +12,6 @@ tests_tools_write_trace_SOURCES = tests/tools/write_trace.c
 
 check_PROGRAMS += tests/tools/generate_trace
 tests_tools_generate_trace_SOURCES = tests/tools/generate_trace.c tests/unit/random.h
+
+check_PROGRAMS += tests/tools/top_of_trace
+tests_tools_top_of_trace_SOURCES = tests/tools/top_of_trace.c

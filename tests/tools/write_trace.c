@@ -22,6 +22,7 @@ enum item_kind {
 	ITEM_MARK,   /* thread, event, time, types, and the fields as they lie in marker memory */
 	ITEM_FLUSH,
 	ITEM_FINISH,
+	ITEM_CHECKPOINT, /* time */
 };
 
 struct trace_output {
@@ -147,6 +148,8 @@ static bool put_item(struct trace_output *out, uint64_t kind, struct cursor *in,
 		return put_mark(out, in, err);
 	case ITEM_FLUSH:
 		return writer_flush(out->writer, err);
+	case ITEM_CHECKPOINT:
+		return writer_checkpoint(out->writer, cursor_uint(in), err);
 	case ITEM_FINISH:
 		return writer_finish(out->writer, err);
 	}

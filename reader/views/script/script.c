@@ -4,6 +4,7 @@
 #include <stdio_ext.h>
 
 #include "base/text.h"
+#include "reader/profile/binaries.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/replay.h"
@@ -17,6 +18,7 @@ struct script_printer {
 	FILE *out;
 
 	bool *selected;
+	struct symbol_cache symbols;
 	struct frame_list stack;
 	struct map comms; /* by thread, for the records that do not carry one */
 
@@ -352,6 +354,7 @@ static void script_free(struct script_printer *script)
 {
 	free(script->selected);
 	vec_free(&script->stack);
+	symbol_cache_free(&script->symbols);
 	map_free(&script->comms);
 	renderers_free(&script->renderers);
 	vec_free(&script->mark_stacks);
@@ -363,8 +366,11 @@ static bool name_addresses(void *context, struct error *err)
 {
 	struct script_printer *script = context;
 
-	if (!profile_name(script->profile,
-			  script->options->with_frames ? NAMING_LINES : NAMING_FUNCTIONS, err))
+	if (!profile_resolve(script->profile, BINARIES_SAMPLED, err))
+		return false;
+	profile_warn_of_binaries(script->profile);
+	if (!symbol_cache_name(&script->symbols, script->profile,
+			       script->options->with_frames ? NAMING_LINES : NAMING_FUNCTIONS, err))
 		return false;
 	free(script->selected);
 	script->selected = selection_mark(&script->options->selection, script->profile);

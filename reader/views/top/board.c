@@ -10,9 +10,19 @@
 /* With twice as many threads, those that are lighter than these and idle become one row. */
 #define THREADS_KEPT ((size_t)512)
 
+/* A function, a dso or a thread. */
+struct top_entry {
+	struct top_row row;
+	uint64_t key[2];
+	/* For a dso, any of its functions. Only the thread that publishes may look into it. */
+	const struct function *function;
+	const char *detail; /* the function's, when the row was named */
+	char ids[32], comm[];
+};
+
 struct top_part {
 	struct top_entry *entry;
-	struct share share;
+	struct top_share share;
 };
 
 /* What one piece of news added, and the window will lose again. */
@@ -23,98 +33,44 @@ struct top_batch {
 	size_t count;
 };
 
-struct thread_entry {
-	struct top_entry entry;
-	uint64_t who, what;
-	char ids[32], comm[];
-};
-
 void board_init(struct board *board, uint64_t window_ns)
 {
-	*board = (struct board){ .window_ns = window_ns,
-				 .lock = PTHREAD_MUTEX_INITIALIZER,
-				 .other_threads.row = { .group = GROUP_THREAD,
-							.name = "[other threads]",
-							.home = "",
-							.unit = "" } };
+	*board = (struct board){ .window_ns = window_ns, .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
 void board_free(struct board *board)
 {
-	map_each (entry, &board->threads)
-		free(entry->value.pointer);
-	map_free(&board->threads);
+	vec_each (entry, &board->entries)
+		free(*entry);
+	vec_free(&board->entries);
+	for (enum top_group group = 0; group < GROUP_COUNT; group++)
+		map_free(&board->by_key[group]);
 	vec_each (batch, &board->batches)
 		free(batch->parts);
 	vec_free(&board->batches);
-	vec_free(&board->touched);
-	vec_free(&board->entries);
+	pool_free(&board->titles);
 	buffer_free(&board->event);
 	buffer_free(&board->notes);
 }
 
-struct top_entry *board_thread(struct board *board, const struct thread_record *thread)
-{
-	size_t size = strlen(thread->comm) + 1;
-	struct cookie hash = hash_bytes(thread->comm, size);
-	uint64_t who = thread->pid << 32 | (uint32_t)thread->tid, what;
-	struct thread_entry *known;
-
-	memcpy(&what, hash.bytes, sizeof(what));
-	known = map_get_pointer(&board->threads, who, what);
-	if (known)
-		return &known->entry;
-	known = malloc(sizeof(*known) + size);
-	if (!known || !map_put_pointer(&board->threads, who, what, known)) {
-		free(known);
-		return NULL;
-	}
-	*known = (struct thread_entry){ .entry = { .row = { .group = GROUP_THREAD,
-							    .name = known->comm,
-							    .home = known->ids,
-							    .unit = "" } },
-					.who = who,
-					.what = what };
-	snprintf(known->ids, sizeof(known->ids), "%" PRIu64 "/%" PRIu64, thread->pid, thread->tid);
-	memcpy(known->comm, thread->comm, size);
-	return &known->entry;
-}
-
-void board_begin_sample(struct board *board, uint64_t time, uint64_t weight, bool is_cut)
-{
-	board->pending_since = board->pending_since ?: time;
-	board->sample_number++;
-	board->pending.samples++;
-	board->pending.weight += weight;
-	board->pending.cut += is_cut;
-}
-
-bool board_count(struct board *board, struct top_entry *entry, uint64_t weight, bool is_self)
-{
-	if (!entry->is_pending && !vec_push(&board->touched, entry))
-		return false;
-	entry->is_pending = true;
-	entry->pending.self += is_self ? weight : 0;
-	entry->pending.total += entry->last_sample != board->sample_number ? weight : 0;
-	entry->last_sample = board->sample_number;
-	return true;
-}
-
-static void share_add(struct share *sum, struct share part, int sign)
+static void share_add(struct top_share *sum, struct top_share part, int sign)
 {
 	sum->self += sign * part.self;
 	sum->total += sign * part.total;
 }
 
+static void sums_add(struct top_sums *sums, const struct top_sums *part, int sign)
+{
+	sums->samples += sign * part->samples;
+	sums->weight += sign * part->weight;
+	sums->lost += sign * part->lost;
+	sums->cut += sign * part->cut;
+}
+
 static void apply(struct board *board, const struct top_batch *batch, enum top_period period,
 		  int sign)
 {
-	struct top_sums *sums = &board->sums[period];
-
-	sums->samples += sign * batch->sums.samples;
-	sums->weight += sign * batch->sums.weight;
-	sums->lost += sign * batch->sums.lost;
-	sums->cut += sign * batch->sums.cut;
+	sums_add(&board->sums[period], &batch->sums, sign);
 	for (size_t i = 0; i < batch->count; i++)
 		share_add(&batch->parts[i].entry->row.shares[period], batch->parts[i].share, sign);
 }
@@ -135,39 +91,107 @@ static void slide_window(struct board *board, uint64_t now)
 	drop_batches(board, now - MIN(now, board->window_ns));
 }
 
-static void list(struct board *board, struct top_entry *entry)
+static struct top_entry *find_entry(struct board *board, enum top_group group, uint64_t who,
+				    uint64_t what, const char *comm)
 {
-	if (!entry->is_listed)
-		board->entries.at[board->entries.len++] = entry;
-	entry->is_listed = true;
+	struct top_entry *entry = map_get_pointer(&board->by_key[group], who, what);
+
+	if (entry)
+		return entry;
+	entry = malloc(sizeof(*entry) + strlen(comm) + 1);
+	if (!entry || !vec_push(&board->entries, entry)) {
+		free(entry);
+		return NULL;
+	}
+	*entry = (struct top_entry){
+		.row = { .group = group, .name = entry->comm, .home = entry->ids },
+		.key = { who, what }
+	};
+	strcpy(entry->comm, comm);
+	return map_put_pointer(&board->by_key[group], who, what, entry) ? entry : NULL;
 }
 
-static bool add_batch(struct board *board, uint64_t time)
+static struct top_entry *entry_of_thread(struct board *board, const struct thread_record *thread)
 {
-	struct top_batch batch = { .start = board->pending_since ?: time,
-				   .end = time,
-				   .sums = board->pending };
+	struct top_entry *entry;
+	uint64_t what;
 
-	if (!vec_reserve(&board->entries, board->entries.len + board->touched.len + 1) ||
-	    !vec_reserve(&board->batches, board->batches.len + 1) ||
-	    !(batch.parts = calloc(board->touched.len + 1, sizeof(*batch.parts))))
+	memcpy(&what, hash_bytes(thread->comm, strlen(thread->comm)).bytes, sizeof(what));
+	entry = find_entry(board, GROUP_THREAD, thread->pid << 32 | (uint32_t)thread->tid, what,
+			   thread->comm);
+	if (entry)
+		snprintf(entry->ids, sizeof(entry->ids), "%" PRIu64 "/%" PRIu64, thread->pid,
+			 thread->tid);
+	return entry;
+}
+
+static bool add_part(struct board *board, struct top_batch *batch, enum top_group group,
+		     const struct row *row)
+{
+	const struct function *function = row->frame->function;
+	uintptr_t key = group == GROUP_DSO ? (uintptr_t)function->dso : (uintptr_t)function;
+	struct top_entry *entry;
+
+	/* A part with no weight would not keep its entry from being folded away. */
+	if (!row->cost.total.weight || (group == GROUP_DSO && !function->dso->binary))
+		return true;
+	entry = group == GROUP_THREAD ? entry_of_thread(board, &row->context->thread) :
+					find_entry(board, group, key, 0, "");
+	if (!entry)
 		return false;
-	vec_each (each, &board->touched) {
-		struct top_entry *entry = *each;
+	entry->function = group == GROUP_THREAD ? NULL : function;
+	batch->parts[batch->count++] =
+		(struct top_part){ .entry = entry,
+				   .share = { .self = row->cost.self.weight,
+					      .total = row->cost.total.weight } };
+	return true;
+}
 
-		/* A part with no weight would not keep its entry from being folded away. */
-		if (entry->pending.total)
-			batch.parts[batch.count++] =
-				(struct top_part){ .entry = entry, .share = entry->pending };
-		entry->pending = (struct share){};
-		entry->is_pending = false;
-		list(board, entry);
-	}
+static bool add_batch(struct board *board, const struct top_news *news)
+{
+	struct top_sums all = { .samples = news->event->cost.samples,
+				.weight = news->event->cost.weight,
+				.lost = news->event->lost,
+				.cut = trace_event_cut(news->event) };
+	struct top_batch batch = { .start = news->since, .end = board->time, .sums = all };
+	size_t count = 1;
+	bool done = true;
+
+	for (enum top_group group = 0; group < GROUP_COUNT; group++)
+		count += news->rows[group].len;
+	if (!vec_reserve(&board->batches, board->batches.len + 1) ||
+	    !(batch.parts = calloc(count, sizeof(*batch.parts))))
+		return false;
+	for (enum top_group group = 0; group < GROUP_COUNT; group++)
+		vec_each (row, &news->rows[group])
+			done = done && add_part(board, &batch, group, row);
+	sums_add(&batch.sums, &board->published, -1);
+	board->published = all;
 	apply(board, &batch, PERIOD_WINDOW, 1);
 	apply(board, &batch, PERIOD_ALL, 1);
 	board->batches.at[board->batches.len++] = batch;
-	board->touched.len = board->pending_since = 0;
-	board->pending = (struct top_sums){};
+	return done;
+}
+
+/* A name gains a detail or a tag when a namesake turns up, however long after its last sample. */
+static bool name_entry(struct board *board, struct top_entry *entry)
+{
+	const struct function *function = entry->function;
+	AUTO(buffer_free) struct buffer text = {};
+	const char *title;
+
+	if (entry->row.group == GROUP_DSO) {
+		entry->row.name = function->dso->name;
+		return true;
+	}
+	entry->row.home = function->dso->name;
+	if (entry->detail == function->detail)
+		return true;
+	function_title(&text, function);
+	if (text.failed || !(title = pool_string(&board->titles, buffer_text(&text))))
+		return false;
+	entry->row.name = title;
+	entry->detail = function->detail;
 	return true;
 }
 
@@ -180,45 +204,46 @@ static int compare_heaviest(const void *left, const void *right)
 }
 
 /* Threads come and go without end, as code does not. */
-static void fold_threads(struct board *board)
+static bool fold_threads(struct board *board)
 {
-	struct top_entry *other = &board->other_threads;
+	struct top_entry *other = find_entry(board, GROUP_THREAD, UINT64_MAX, 0, "[other threads]");
 	size_t kept = 0, rank = 0;
 
-	list(board, other);
+	if (!other)
+		return false;
 	vec_sort(&board->entries, compare_heaviest);
 	vec_each (each, &board->entries) {
-		struct top_row *row = &(*each)->row;
-		struct thread_entry *thread = (struct thread_entry *)*each;
+		struct top_entry *entry = *each;
 
-		if (row->group != GROUP_THREAD || *each == other || ++rank <= THREADS_KEPT ||
-		    row->shares[PERIOD_WINDOW].total) {
-			board->entries.at[kept++] = *each;
+		if (entry->row.group != GROUP_THREAD || entry == other || ++rank <= THREADS_KEPT ||
+		    entry->row.shares[PERIOD_WINDOW].total) {
+			board->entries.at[kept++] = entry;
 			continue;
 		}
-		share_add(&other->row.shares[PERIOD_ALL], row->shares[PERIOD_ALL], 1);
-		map_remove(&board->threads, thread->who, thread->what);
-		free(thread);
+		share_add(&other->row.shares[PERIOD_ALL], entry->row.shares[PERIOD_ALL], 1);
+		map_remove(&board->by_key[GROUP_THREAD], entry->key[0], entry->key[1]);
+		free(entry);
 	}
 	board->entries.len = kept;
+	return true;
 }
 
 bool board_publish(struct board *board, const struct top_news *news)
 {
 	bool done;
 
-	board->pending.lost = news->lost;
 	pthread_mutex_lock(&board->lock);
 	board->start = board->start ?: news->start;
 	board->time = MAX(board->time, news->time);
 	board->has_ended = news->has_ended;
 	board->event.len = board->notes.len = 0;
-	buffer_printf(&board->event, "%s", news->event);
-	buffer_bytes(&board->notes, news->notes->at, news->notes->len);
-	done = add_batch(board, board->time) && !board->event.failed && !board->notes.failed;
+	buffer_printf(&board->event, "%s", news->event->record.name);
+	buffer_bytes(&board->notes, news->notes.at, news->notes.len);
+	done = add_batch(board, news) && !board->event.failed && !board->notes.failed;
+	vec_each (entry, &board->entries)
+		done = done && (!(*entry)->function || name_entry(board, *entry));
 	slide_window(board, board->time);
-	if (done && board->threads.len > 2 * THREADS_KEPT)
-		fold_threads(board);
+	done = done && (board->by_key[GROUP_THREAD].len <= 2 * THREADS_KEPT || fold_threads(board));
 	pthread_mutex_unlock(&board->lock);
 	return done;
 }
@@ -243,7 +268,7 @@ void board_reset(struct board *board)
 	pthread_mutex_lock(&board->lock);
 	drop_batches(board, UINT64_MAX);
 	vec_each (entry, &board->entries)
-		(*entry)->row.shares[PERIOD_ALL] = (struct share){};
+		(*entry)->row.shares[PERIOD_ALL] = (struct top_share){};
 	board->sums[PERIOD_ALL] = (struct top_sums){};
 	board->start = known_until(board);
 	pthread_mutex_unlock(&board->lock);
@@ -258,8 +283,7 @@ static bool copy_rows(const struct board *board, struct top_snapshot *out)
 			continue;
 		row.name = arena_string(&out->arena, row.name);
 		row.home = arena_string(&out->arena, row.home);
-		row.unit = arena_string(&out->arena, row.unit);
-		if (!row.name || !row.home || !row.unit || !vec_push(&out->rows, row))
+		if (!row.name || !row.home || !vec_push(&out->rows, row))
 			return false;
 	}
 	return true;

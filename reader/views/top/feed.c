@@ -2,33 +2,28 @@
 
 #include "reader/profile/binaries.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/interner.h"
 
-/* So many checkpoints may pass while names are on their way. */
+/* Samples wait for a checkpoint, by which their symbols have come, or for so many if not. */
 #define MOST_WAITS 25
-#define MOST_FRAMES_HELD 500000
+#define MOST_NODES_HELD 500000
 
-static bool count_sample(struct feed *feed, const struct held_sample *sample,
-			 const struct frame *frames, struct error *err)
+static bool gather(struct top_news *news, const struct profile *profile)
 {
-	struct board *board = feed->board;
-	bool done;
+	static const struct sort_keys keys[] = {
+		[GROUP_FUNCTION] = { .at = { SORT_SYMBOL }, .len = 1 },
+		[GROUP_DSO] = { .at = { SORT_DSO }, .len = 1 },
+		[GROUP_THREAD] = { .at = { SORT_COMM, SORT_PID, SORT_TID }, .len = 3 },
+	};
 
-	board_begin_sample(board, sample->time, sample->weight, sample->is_cut);
-	done = board_count(board, sample->thread, sample->weight, true);
-	if (sample->is_cut || !sample->depth)
-		done &= board_count(board, &feed->cut, sample->weight, !sample->depth);
-	for (size_t i = 0; i < sample->depth; i++) {
-		bool is_leaf = i + 1 == sample->depth;
-		struct meaning meaning;
+	for (enum top_group group = 0; group < GROUP_COUNT; group++) {
+		AUTO(grouping_free) struct grouping grouping = {};
 
-		if (!lexicon_look_up(&feed->lexicon, &frames[i], &meaning, err))
+		if (!grouping_make(&grouping, profile, &keys[group], &(struct selection){}) ||
+		    !rows_gather(&news->rows[group], &grouping, news->event))
 			return false;
-		done &= board_count(board, meaning.dso, sample->weight, is_leaf);
-		for (size_t j = 0; j < meaning.depth; j++)
-			done &= board_count(board, meaning.functions[j], sample->weight,
-					    is_leaf && j + 1 == meaning.depth);
 	}
-	return done || fail_memory(err);
+	return true;
 }
 
 static void add_note(void *notes, const char *text)
@@ -36,74 +31,73 @@ static void add_note(void *notes, const char *text)
 	buffer_bytes(notes, text, strlen(text) + 1);
 }
 
-static bool publish(struct feed *feed, bool has_ended, struct error *err)
+static bool publish(struct top_feed *feed, bool has_ended)
 {
 	struct trace *trace = &feed->profile.trace;
-	const struct trace_event *event = trace->events.at;
-	AUTO(buffer_free) struct buffer notes = {};
-	struct top_news news = { .time = feed->time, .has_ended = has_ended, .notes = &notes };
-	bool was_finished = trace->decoded.finished;
+	struct top_news news = { .event = trace->events.at,
+				 .start = trace->runs.at[0].start,
+				 .since = feed->since ?: feed->time,
+				 .time = feed->time,
+				 .has_ended = has_ended };
+	bool was_finished = trace->decoded.finished, done;
 
-	if (!trace->events.len || !event->record.name || !trace->runs.len)
-		return true;
-	news.start = trace->runs.at[0].start;
-	news.event = event->record.name;
-	news.lost = event->lost - feed->lost;
-	feed->lost = event->lost;
 	/* That a live trace is unfinished is no gap. */
 	trace->decoded.finished |= !has_ended;
-	profile_tell_gaps(&feed->profile, event,
-			  &(struct listener){ .warning = add_note, .context = &notes });
+	profile_tell_gaps(&feed->profile, news.event,
+			  &(struct listener){ .warning = add_note, .context = &news.notes });
 	trace->decoded.finished = was_finished;
-	return (!notes.failed && board_publish(feed->board, &news)) || fail_memory(err);
+	done = !news.notes.failed && gather(&news, &feed->profile) &&
+	       board_publish(feed->board, &news);
+	for (enum top_group group = 0; group < GROUP_COUNT; group++)
+		rows_free(&news.rows[group]);
+	buffer_free(&news.notes);
+	feed->since = 0;
+	return done && interner_restart(&feed->profile);
 }
 
-static bool release(struct feed *feed, bool has_ended, struct error *err)
+static bool awaits_names(const struct trace *trace)
 {
-	size_t at = 0;
+	vec_each (binary, &trace->binaries)
+		if ((*binary)->dso && binary_awaits_names(*binary))
+			return true;
+	return false;
+}
 
-	if (!lexicon_prepare(&feed->lexicon, err))
+static bool release(struct top_feed *feed, bool has_ended, struct error *err)
+{
+	const struct trace *trace = &feed->profile.trace;
+
+	if (!trace->events.len || !trace->events.at->record.name || !trace->runs.len)
+		return true;
+	if (!profile_resolve(&feed->profile, BINARIES_SAMPLED, err))
 		return false;
-	if (!feed->lexicon.unsettled)
+	if (!awaits_names(trace))
 		feed->waits = 0;
 	else if (!has_ended && feed->waits++ < MOST_WAITS)
 		return true;
-	vec_each (sample, &feed->samples) {
-		if (!count_sample(feed, sample, sample->depth ? &feed->frames.at[at] : NULL, err))
-			return false;
-		at += sample->depth;
-	}
-	feed->samples.len = feed->frames.len = 0;
-	return publish(feed, has_ended, err);
+	return symbol_cache_name(&feed->symbols, &feed->profile, NAMING_FUNCTIONS, err) &&
+	       (publish(feed, has_ended) || fail_memory(err));
 }
 
 static bool take_chunk(void *context, const struct chunk_header *header, struct error *err)
 {
-	struct feed *feed = context;
+	struct top_feed *feed = context;
 
 	/* Those are for reading a file twice. */
 	feed->profile.trace.chunk_starts.len = 0;
 	feed->time = MAX(feed->time, header->span.last);
-	return (header->type != CHUNK_CHECKPOINT && feed->frames.len < MOST_FRAMES_HELD) ||
+	return (header->type != CHUNK_CHECKPOINT && feed->profile.nodes.len < MOST_NODES_HELD) ||
 	       release(feed, false, err);
 }
 
 static bool take_sample(void *context, const struct sample *sample, struct error *err)
 {
-	struct feed *feed = context;
-	struct held_sample held = { .time = sample->time,
-				    .weight = sample->weight,
-				    .depth = sample->depth,
-				    .is_cut = sample->end >= STACK_FIRST_CUT };
+	struct top_feed *feed = context;
+	struct bucket bucket;
 
-	if (sample->event)
-		return true;
-	for (size_t i = 0; i < sample->depth; i++)
-		if (!lexicon_expect(&feed->lexicon, sample->frames[i].object) ||
-		    !vec_push(&feed->frames, sample->frames[i]))
-			return fail_memory(err);
-	held.thread = board_thread(feed->board, sample->thread);
-	return (held.thread && vec_push(&feed->samples, held)) || fail_memory(err);
+	feed->since = feed->since ?: sample->time;
+	return profile_place_sample(&feed->profile, sample, &bucket, err) &&
+	       (intern_cost(&feed->profile, &bucket) || fail_memory(err));
 }
 
 static bool skip_mark(void *context, const struct mark *mark, struct error *err)
@@ -114,17 +108,15 @@ static bool skip_mark(void *context, const struct mark *mark, struct error *err)
 	return true;
 }
 
-bool feed_run(struct feed *feed, const char *path, const struct read_options *options,
+bool feed_run(struct top_feed *feed, const char *path, const struct read_options *options,
 	      const struct listener *listener, struct error *err)
 {
 	struct visitor visitor = {
 		.context = feed, .chunk = take_chunk, .sample = take_sample, .mark = skip_mark
 	};
 
-	feed->lexicon.profile = &feed->profile;
-	feed->cut.row = (struct top_row){
-		.group = GROUP_FUNCTION, .name = "[cut]", .home = "", .unit = ""
-	};
+	/* Addresses outside of files are without number, and say nothing. */
+	feed->symbols.functions.merges_unknown = true;
 	if (!profile_load(&feed->profile, path, options, listener, err) ||
 	    !trace_load(&feed->profile.trace, &visitor, err) || !release(feed, true, err))
 		return false;
@@ -132,10 +124,8 @@ bool feed_run(struct feed *feed, const char *path, const struct read_options *op
 	return true;
 }
 
-void feed_free(struct feed *feed)
+void feed_free(struct top_feed *feed)
 {
-	lexicon_free(&feed->lexicon);
+	symbol_cache_free(&feed->symbols);
 	profile_free(&feed->profile);
-	vec_free(&feed->samples);
-	vec_free(&feed->frames);
 }

@@ -1,30 +1,23 @@
-/* Reads a trace from a pipe as it comes, and keeps a board up to date with its first event. */
+/*
+ * Reads a trace from a pipe as it comes, and keeps a board up to date with its first event. The
+ * profile holds only the stacks since the last checkpoint, which are named and summed as a
+ * report's.
+ */
 #pragma once
 
-#include "reader/views/top/lexicon.h"
-
-struct held_sample {
-	uint64_t time, weight;
-	struct top_entry *thread;
-	uint32_t depth;
-	bool is_cut;
-};
+#include "reader/profile/naming.h"
+#include "reader/views/top/board.h"
 
 /* A zeroed feed may be freed. The board refers to it, and must not be used after that. */
-struct feed {
+struct top_feed {
 	struct board *board;
 	struct profile profile;
-	struct lexicon lexicon;
-	struct top_entry cut;
-
-	/* Samples wait for a checkpoint, by which their symbols have come too. */
-	VEC(struct held_sample) samples;
-	VEC(struct frame) frames;
+	struct symbol_cache symbols;
+	uint64_t since, time; /* of the first sample in the profile, and up to which all is known */
 	unsigned waits;
-	uint64_t time, lost;
 };
 
 /* Returns at the end of the trace. What the trace lacks goes to the board's notes. */
-bool feed_run(struct feed *feed, const char *path, const struct read_options *options,
+bool feed_run(struct top_feed *feed, const char *path, const struct read_options *options,
 	      const struct listener *listener, struct error *err);
-void feed_free(struct feed *feed);
+void feed_free(struct top_feed *feed);

@@ -42,7 +42,7 @@ static int compare_rows(const void *left, const void *right, void *context)
 {
 	const struct top_row *a = left, *b = right;
 	const struct top_view *view = context;
-	struct share x = a->shares[view->period], y = b->shares[view->period];
+	struct top_share x = a->shares[view->period], y = b->shares[view->period];
 	int by_self = COMPARE(y.self, x.self), by_total = COMPARE(y.total, x.total);
 	int by_share = view->order == ORDER_SELF ? by_self ?: by_total : by_total ?: by_self;
 
@@ -59,14 +59,6 @@ size_t table_arrange(struct top_snapshot *snapshot, const struct top_view *view)
 	while (count < snapshot->rows.len && is_in(&snapshot->rows.at[count], view))
 		count++;
 	return count;
-}
-
-static bool has_namesake(const struct top_snapshot *snapshot, const struct top_row *row)
-{
-	vec_each (other, &snapshot->rows)
-		if (other != row && streq(other->name, row->name) && streq(other->home, row->home))
-			return true;
-	return false;
 }
 
 static void put_names(FILE *out, const char *home, size_t width, const char *name)
@@ -99,18 +91,11 @@ void table_put_rows(FILE *out, const struct top_snapshot *snapshot, const struct
 	fputc('\n', out);
 	for (size_t i = first; i < end; i++) {
 		const struct top_row *row = &snapshot->rows.at[i];
-		struct share share = row->shares[view->period];
+		struct top_share share = row->shares[view->period];
 
 		fprintf(out, "%6.2f%%  %6.2f%%  ", percent_of(share.self, whole),
 			percent_of(share.total, whole));
 		put_names(out, row->home, width, row->name);
-		if (*row->unit == '(') {
-			text_put(out, row->unit);
-		} else if (*row->unit && has_namesake(snapshot, row)) {
-			fputs(" (", out);
-			text_put(out, row->unit);
-			fputc(')', out);
-		}
 		fputc('\n', out);
 	}
 }

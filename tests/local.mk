@@ -42,7 +42,9 @@ tests_unit_run_LDADD = $(LDADD) $(CHECK_LIBS)
 
 # To run a part: make check-unit CK_RUN_SUITE=units, make check-golden PYTEST_FLAGS='-k diff'.
 .PHONY: check-programs check-unit check-golden check-replay check-live check-written
-check-programs: all $(check_PROGRAMS) $(check_LTLIBRARIES)
+# Not as prerequisites: `all` starts a make of its own, and both would compile the same objects.
+check-programs: all
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 # The live tests have the machine to themselves.
 check-local:

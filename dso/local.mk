@@ -7,21 +7,18 @@ libdso_a_SOURCES = \
 	dso/arch/x86_prologue.c \
 	dso/arch/x86_retpoline.c \
 	dso/arch/x86_survey.c \
+	dso/dwarf/cfi.c dso/dwarf/cfi.h \
 	dso/dwarf/debug_files.c dso/dwarf/debug_files.h \
 	dso/dwarf/dwarf_file.c dso/dwarf/dwarf_file.h \
-	dso/dwarf/line_header.c dso/dwarf/line_header.h \
 	dso/dwarf/line_table.c dso/dwarf/line_table.h \
 	dso/dwarf/links.c dso/dwarf/links.h \
+	dso/dwarf/module.c dso/dwarf/module.h \
 	dso/dwarf/scopes.c dso/dwarf/scopes.h \
 	dso/dwarf/siblings.c dso/dwarf/siblings.h \
 	dso/dwarf/split.c dso/dwarf/split.h \
-	dso/dwarf/split_forms.c dso/dwarf/split_forms.h \
 	dso/dwarf/units.c dso/dwarf/units.h \
-	dso/elf/bytes.c dso/elf/bytes.h \
-	dso/elf/cfi.c dso/elf/cfi.h \
-	dso/elf/fde_index.c dso/elf/fde_index.h \
+	dso/elf/bytes.h \
 	dso/elf/file.c dso/elf/file.h \
-	dso/elf/go_module.c dso/elf/go_module.h \
 	dso/elf/go_table.c dso/elf/go_table.h \
 	dso/elf/hash.c dso/elf/hash.h \
 	dso/elf/relocations.c dso/elf/relocations.h \
@@ -46,10 +43,8 @@ libdso_a_SOURCES = \
 	dso/symbolize/functions.c dso/symbolize/functions.h \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
-	dso/symbolize/plt_stub.c dso/symbolize/plt_stub.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \
 	dso/symbolize/symbols.c dso/symbolize/symbols.h \
-	dso/symbolize/workspace.c dso/symbolize/workspace.h \
 	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
 	dso/unwind/expression.c dso/unwind/expression.h \
 	dso/unwind/rule.c dso/unwind/rule.h \

@@ -7,7 +7,184 @@
 
 #define FIRST_ROW ((struct line_row){ .file = 1, .line = 1 })
 
-struct machine {
+struct line_parser {
+	struct dso_module *mod;
+	const struct line_sections *sections;
+	struct cursor in;
+	size_t offset_size;
+};
+
+/* Reads a field of a DWARF 5 entry into the member of `out` that suits its form. */
+static void read_field(struct line_parser *parser, uint64_t form, struct line_file *out)
+{
+	struct cursor *in = &parser->in;
+
+	switch (form) {
+	case DW_FORM_string:
+		out->name = cursor_c_string(in);
+		break;
+	case DW_FORM_strp:
+	case DW_FORM_line_strp:
+		out->name = cursor_string_at(form == DW_FORM_strp ? parser->sections->str :
+								    parser->sections->line_str,
+					     cursor_little_endian(in, parser->offset_size));
+		break;
+	case DW_FORM_udata:
+		out->directory = cursor_uint(in);
+		break;
+	case DW_FORM_data1:
+		out->directory = cursor_u8(in);
+		break;
+	case DW_FORM_data2:
+		out->directory = cursor_u16(in);
+		break;
+	case DW_FORM_data4:
+		out->directory = cursor_u32(in);
+		break;
+	case DW_FORM_data8:
+		out->directory = cursor_little_endian(in, 8);
+		break;
+	case DW_FORM_data16:
+		out->md5 = cursor_take(in, MD5_SIZE).at;
+		break;
+	case DW_FORM_block:
+		cursor_blob(in);
+		break;
+	default:
+		cursor_spoil(in);
+	}
+}
+
+static struct line_file read_entry(struct line_parser *parser, struct cursor format,
+				   unsigned fields)
+{
+	struct line_file entry = { .name = "" };
+
+	while (fields--) {
+		uint64_t content = cursor_uint(&format);
+		struct line_file field = { .name = "" };
+
+		read_field(parser, cursor_uint(&format), &field);
+		if (content == DW_LNCT_path)
+			entry.name = field.name;
+		else if (content == DW_LNCT_directory_index)
+			entry.directory = field.directory;
+		else if (content == DW_LNCT_MD5)
+			entry.md5 = field.md5;
+	}
+	return entry;
+}
+
+static bool read_list(struct line_parser *parser, struct line_files *out)
+{
+	unsigned fields = cursor_u8(&parser->in);
+	struct cursor format = parser->in;
+
+	for (unsigned i = 0; i < 2 * fields; i++)
+		cursor_uint(&parser->in);
+	for (size_t count = cursor_count(&parser->in); count && !parser->in.overran; count--)
+		if (!module_push(parser->mod, out, read_entry(parser, format, fields)))
+			return false;
+	return true;
+}
+
+/* Before DWARF 5 the lists count from 1, and end with an empty name. */
+static bool read_old_list(struct line_parser *parser, bool of_files, struct line_files *out)
+{
+	struct line_file entry = { .name = "" };
+
+	while (module_push(parser->mod, out, entry)) {
+		entry.name = cursor_c_string(&parser->in);
+		if (!*entry.name)
+			return true;
+		if (of_files) {
+			entry.directory = cursor_uint(&parser->in);
+			cursor_uint(&parser->in); /* time */
+			cursor_uint(&parser->in); /* size */
+		}
+	}
+	return false;
+}
+
+bool line_header_read(struct dso_module *mod, const struct line_sections *sections, uint64_t offset,
+		      const char *build_directory, struct line_header *out)
+{
+	struct line_parser parser = { .mod = mod,
+				      .sections = sections,
+				      .in = cursor_from(sections->line, offset) };
+	struct cursor table = cursor_contribution(&parser.in, &parser.offset_size);
+	struct cursor *in = &parser.in;
+	unsigned version = cursor_u16(&table);
+
+	if (version < 2 || version > 5)
+		return false;
+	if (version >= 5)
+		cursor_u16(&table); /* the sizes of an address and of a segment selector */
+	*in = cursor_take(&table, cursor_little_endian(&table, parser.offset_size));
+	out->program = table;
+	out->build_directory = build_directory;
+	out->instruction_size = cursor_u8(in);
+	if (version >= 4)
+		cursor_u8(in); /* operations in an instruction, for VLIW machines */
+	cursor_u8(in);	       /* default_is_stmt */
+	out->line_base = (int8_t)cursor_u8(in);
+	out->line_range = cursor_u8(in);
+	out->opcode_base = cursor_u8(in);
+	out->operand_counts = cursor_take(in, (uint64_t)out->opcode_base - 1);
+	if (version < 5) {
+		if (!read_old_list(&parser, false, &out->directories) ||
+		    !read_old_list(&parser, true, &out->files))
+			return false;
+		out->directories.at[0].name = build_directory;
+	} else if (!read_list(&parser, &out->directories) || !read_list(&parser, &out->files)) {
+		return false;
+	}
+	return !in->overran && out->line_range;
+}
+
+/* NULL, for lack of memory, passes through. */
+static const char *join(struct dso_module *mod, const char *directory, const char *name)
+{
+	if (!name || name[0] == '/' || !*directory)
+		return name;
+	while (starts_with(name, "./"))
+		name += strlen("./");
+	return module_printf(mod, "%s%s%s", directory, ends_with(directory, "/") ? "" : "/", name);
+}
+
+static const char *full_path(struct dso_module *mod, const struct line_header *header,
+			     const struct line_file *file)
+{
+	const char *path = file->name;
+
+	if (file->directory >= header->directories.len)
+		return path;
+	/* Directory 0 is the build's own, to which the others are relative. */
+	if (file->directory)
+		path = join(mod, header->directories.at[file->directory].name, path);
+	path = join(mod, header->directories.at[0].name, path);
+	if (!streq(header->directories.at[0].name, header->build_directory))
+		path = join(mod, header->build_directory, path);
+	return path;
+}
+
+const char *line_header_path(struct dso_module *mod, struct line_header *header, uint64_t file)
+{
+	struct line_file *entry = file < header->files.len ? &header->files.at[file] : NULL;
+
+	if (!entry || !*entry->name)
+		return "";
+	if (!entry->path) {
+		entry->path = full_path(mod, header, entry) ?: "";
+		if (entry->md5 && *entry->path)
+			module_check(mod, map_put_pointer(&mod->md5_by_path, (uintptr_t)entry->path,
+							  0, entry->md5));
+	}
+	return entry->path;
+}
+
+/* The state machine that runs a line program. */
+struct line_machine {
 	struct line_table *table;
 	struct range code;
 	struct cursor in;
@@ -16,7 +193,7 @@ struct machine {
 };
 
 /* The steps of the machine are false when out of memory. */
-static inline bool add_row(struct machine *machine)
+static inline bool add_row(struct line_machine *machine)
 {
 	struct line_table *table = machine->table;
 
@@ -27,7 +204,7 @@ static inline bool add_row(struct machine *machine)
 	return vec_push(&table->rows, machine->row);
 }
 
-static bool end_sequence(struct machine *machine)
+static bool end_sequence(struct line_machine *machine)
 {
 	struct line_table *table = machine->table;
 	struct line_sequence sequence = { .range.end = machine->row.address,
@@ -46,7 +223,7 @@ static bool end_sequence(struct machine *machine)
 	return vec_push(&table->sequences, sequence);
 }
 
-static bool run_extended(struct machine *machine)
+static bool run_extended(struct line_machine *machine)
 {
 	struct cursor operation = cursor_blob(&machine->in);
 	uint8_t opcode = cursor_u8(&operation);
@@ -56,7 +233,7 @@ static bool run_extended(struct machine *machine)
 	return opcode != DW_LNE_end_sequence || end_sequence(machine);
 }
 
-static bool run_standard(struct machine *machine, uint8_t opcode)
+static bool run_standard(struct line_machine *machine, uint8_t opcode)
 {
 	struct line_header *header = &machine->table->header;
 	struct line_row *row = &machine->row;
@@ -90,7 +267,7 @@ static bool run_standard(struct machine *machine, uint8_t opcode)
 	return true;
 }
 
-static bool run_special(struct machine *machine, uint8_t opcode)
+static bool run_special(struct line_machine *machine, uint8_t opcode)
 {
 	const struct line_header *header = &machine->table->header;
 	uint8_t step = opcode - header->opcode_base;
@@ -100,9 +277,9 @@ static bool run_special(struct machine *machine, uint8_t opcode)
 	return add_row(machine);
 }
 
-static void run(struct workspace *work, struct line_table *table, struct range code)
+static void run(struct dso_module *mod, struct line_table *table, struct range code)
 {
-	struct machine machine = {
+	struct line_machine machine = {
 		.table = table, .code = code, .in = table->header.program, .row = FIRST_ROW
 	};
 	bool has_memory = true;
@@ -114,10 +291,10 @@ static void run(struct workspace *work, struct line_table *table, struct range c
 		has_memory = opcode < table->header.opcode_base ? run_standard(&machine, opcode) :
 								  run_special(&machine, opcode);
 	}
-	workspace_check(work, has_memory && ranges_sort(&table->sequences));
+	module_check(mod, has_memory && ranges_sort(&table->sequences));
 	if (machine.in.overran)
-		workspace_warn(work, TROUBLE_LINES,
-			       "a line table is cut short, so some lines are missing");
+		module_warn(mod, WARNING_LINES,
+			    "a line table is cut short, so some lines are missing");
 }
 
 static const struct line_row *find_row(const struct line_row *rows, size_t count, uint64_t address)
@@ -132,25 +309,26 @@ static const struct line_row *find_row(const struct line_row *rows, size_t count
 	return rows;
 }
 
-void line_table_describe(struct workspace *work, struct line_table *table, struct range code,
+void line_table_describe(struct dso_module *mod, struct line_table *table, struct range code,
 			 uint64_t address, struct place *place)
 {
 	const struct line_sequence *sequence;
 	const struct line_row *row;
 
 	if (!table->has_run)
-		run(work, table, code);
+		run(mod, table, code);
 	sequence = ranges_find_first(&table->sequences, address);
 	if (!sequence)
 		return;
 	row = find_row(&table->rows.at[sequence->first], sequence->count, address);
-	place->file = line_header_path(work, &table->header, row->file);
+	place->file = line_header_path(mod, &table->header, row->file);
 	place->line = row->line;
 }
 
 void line_table_free(struct line_table *table)
 {
-	line_header_free(&table->header);
+	vec_free(&table->header.directories);
+	vec_free(&table->header.files);
 	vec_free(&table->rows);
 	vec_free(&table->sequences);
 }

@@ -5,6 +5,8 @@
 #include "dso/dwarf/split.h"
 #include "dso/elf/bytes.h"
 
+const struct dwarf_link dwarf_link_dwp = { .kind = DWARF_LINK_DWP, .name = "", .directory = "" };
+
 /* DWARF 5's form of .gnu_debugaltlink, which both the referring file and the shared one carry. */
 static bool read_sup(const struct elf_file *file, bool is_shared, struct dwarf_link *out)
 {
@@ -58,16 +60,19 @@ static bool abbreviations_name_dwo(struct cursor in)
 	return false;
 }
 
-/* Answers without .debug_info, which is many times larger than what is read here. */
+/*
+ * libdw reads abbreviations only through a unit, and so needs .debug_info. With the sections that
+ * go with it, that took 0.2 s and 87 MB for 124 MB of C++: too much for each binary that is
+ * recorded.
+ */
 static bool find_whether_split(const struct elf_file *debug, bool *is_split)
 {
 	static const char *const names[] = { ".debug_abbrev" };
 	AUTO(repacked_close) struct repacked abbreviations = {};
-	GElf_Shdr header;
 
 	*is_split = false;
-	if (!elf_file_section(debug, ".debug_addr", &header) &&
-	    !elf_file_section(debug, ".zdebug_addr", &header))
+	if (!elf_file_section(debug, ".debug_addr", NULL) &&
+	    !elf_file_section(debug, ".zdebug_addr", NULL))
 		return true;
 	if (!repack_sections(debug, -1, names, ARRAY_SIZE(names), &abbreviations))
 		return false;
@@ -90,15 +95,13 @@ static bool each_split_file(const struct elf_file *debug,
 	for (Dwarf_CU *unit = NULL; dwarf_file_next_unit(&file, &unit, &die);) {
 		struct dwarf_link dwo;
 
-		if (!split_wanted(&die, &dwo))
+		if (!split_link(&die, &dwo))
 			continue;
 		if (!visit(context, &dwo))
 			return false;
 		any = true;
 	}
-	return !any ||
-	       visit(context,
-		     &(struct dwarf_link){ .kind = DWARF_LINK_DWP, .name = "", .directory = "" });
+	return !any || visit(context, &dwarf_link_dwp);
 }
 
 bool dwarf_links_each(const struct elf_file *debug,
@@ -134,13 +137,12 @@ bool dwarf_link_matches(const struct dwarf_link *wanted, int fd)
 {
 	AUTO(elf_file_close) struct elf_file file = {};
 	struct error ignored;
-	GElf_Shdr header;
 
 	if (!elf_file_open(&file, fd, &ignored))
 		return false;
 	if (wanted->kind == DWARF_LINK_ALT)
 		return is_alt(&file, &wanted->id);
-	if (elf_file_section(&file, ".debug_cu_index", &header))
+	if (elf_file_section(&file, ".debug_cu_index", NULL))
 		return wanted->kind == DWARF_LINK_DWP;
 	return wanted->kind == DWARF_LINK_DWO && is_dwo(&file, fd, &wanted->id);
 }

@@ -17,6 +17,8 @@ struct dwarf_link {
 	struct cookie id;
 };
 
+extern const struct dwarf_link dwarf_link_dwp;
+
 /*
  * Visits the alt file and each .dwo that `debug` refers to, then one DWP if there was any .dwo. The
  * link lasts only for the call. False if `visit` was, which ends the walk, or out of memory.
@@ -29,3 +31,16 @@ bool dwarf_link_matches(const struct dwarf_link *wanted, int fd);
 
 /* False if `debug` has no alt file. The name lives as long as `debug`. */
 bool dwarf_link_alt(const struct elf_file *debug, struct dwarf_link *out);
+
+/* The open files of one binary, and the way to those that they link to. */
+struct dso_files {
+	int binary; /* the file that ran, or a twin of it; -1 if only a debug file was found */
+	int debug;  /* a separate debug file or an unstripped twin, or -1 */
+	const char *label; /* to begin warnings with */
+	/*
+	 * Opens the linked file's next candidate (attempt = 0, 1, ...), or gives -1 when there are
+	 * no more. The caller checks each candidate's id, and closes it. May be NULL.
+	 */
+	int (*open_linked)(void *context, const struct dwarf_link *wanted, unsigned attempt);
+	void *context;
+};

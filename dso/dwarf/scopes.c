@@ -6,16 +6,16 @@
 #define DEEPEST_NESTING 256
 #define LONGEST_ORIGIN_CHAIN 16
 
-enum search {
+enum scope_search {
 	CALLS,		 /* the inlined calls directly in a function */
 	OUTER_FUNCTIONS, /* where functions nearly always are: outside types and other functions */
 	ALL_FUNCTIONS,
 };
 
-struct walk {
+struct scope_walk {
 	struct scopes *scopes;
-	struct unit *unit;
-	enum search search;
+	struct dwarf_unit *unit;
+	enum scope_search search;
 	const char *reached; /* the last DIE seen, so that damage cannot lead back to one */
 };
 
@@ -27,7 +27,7 @@ Dwarf_Die die_origin(Dwarf_Die die)
 	return die;
 }
 
-static bool should_enter(enum search search, int tag)
+static bool should_enter(enum scope_search search, int tag)
 {
 	switch (tag) {
 	case DW_TAG_namespace:
@@ -48,7 +48,7 @@ static bool should_enter(enum search search, int tag)
 	}
 }
 
-static bool note_copy(struct walk *walk, Dwarf_Die *die, uint64_t address)
+static bool note_copy(struct scope_walk *walk, Dwarf_Die *die, uint64_t address)
 {
 	struct map *copies = &walk->scopes->code_by_origin;
 	uintptr_t origin = (uintptr_t)die_origin(*die).addr;
@@ -58,16 +58,16 @@ static bool note_copy(struct walk *walk, Dwarf_Die *die, uint64_t address)
 }
 
 /* These two are false when out of memory. */
-static bool add_scope(struct walk *walk, Dwarf_Die *die)
+static bool add_scope(struct scope_walk *walk, Dwarf_Die *die)
 {
 	struct scopes *scopes = walk->scopes;
-	struct scope *scope;
+	struct die_scope *scope;
 
 	if (!die_ranges(walk->unit->tables, die, scopes->units->code, &scopes->ranges))
 		return false;
 	if (!scopes->ranges.len)
 		return true;
-	scope = workspace_new(scopes->units->work, struct scope);
+	scope = module_new(scopes->units->mod, struct die_scope);
 	if (!scope)
 		return false;
 	scope->die = *die;
@@ -78,7 +78,7 @@ static bool add_scope(struct walk *walk, Dwarf_Die *die)
 	return walk->search == CALLS || note_copy(walk, die, scopes->ranges.at[0].start);
 }
 
-static bool walk_children(struct walk *walk, Dwarf_Die *parent, unsigned depth)
+static bool walk_children(struct scope_walk *walk, Dwarf_Die *parent, unsigned depth)
 {
 	int wanted = walk->search == CALLS ? DW_TAG_inlined_subroutine : DW_TAG_subprogram;
 	Dwarf_Die die;
@@ -87,9 +87,8 @@ static bool walk_children(struct walk *walk, Dwarf_Die *parent, unsigned depth)
 		int tag = dwarf_tag(&die);
 
 		if (tag == DW_TAG_invalid || (const char *)die.addr <= walk->reached) {
-			workspace_warn(
-				walk->scopes->units->work, TROUBLE_DWARF,
-				"its DWARF is damaged, so some inlined functions are missing");
+			module_warn(walk->scopes->units->mod, WARNING_DWARF,
+				    "its DWARF is damaged, so some inlined functions are missing");
 			break;
 		}
 		walk->reached = die.addr;
@@ -102,36 +101,35 @@ static bool walk_children(struct walk *walk, Dwarf_Die *parent, unsigned depth)
 	return true;
 }
 
-static void list_children(struct scopes *scopes, struct unit *unit, struct scope *scope,
-			  enum search search)
+static void list_children(struct scopes *scopes, struct dwarf_unit *unit, struct die_scope *scope,
+			  enum scope_search search)
 {
-	struct walk walk = {
+	struct scope_walk walk = {
 		.scopes = scopes, .unit = unit, .search = search, .reached = scope->die.addr
 	};
-	struct workspace *work = scopes->units->work;
+	struct dso_module *mod = scopes->units->mod;
 
 	scope->state = search == OUTER_FUNCTIONS ? LISTED_QUICKLY : LISTED;
 	scopes->found.len = 0;
-	if (!workspace_check(work,
-			     walk_children(&walk, &scope->die, 0) && ranges_sort(&scopes->found)))
+	if (!module_check(mod, walk_children(&walk, &scope->die, 0) && ranges_sort(&scopes->found)))
 		return;
 	scope->children.at =
-		workspace_check(work, arena_copy(&work->arena, scopes->found.at,
-						 scopes->found.len * sizeof(*scopes->found.at)));
+		module_check(mod, arena_copy(&mod->arena, scopes->found.at,
+					     scopes->found.len * sizeof(*scopes->found.at)));
 	scope->children.len = scope->children.at ? scopes->found.len : 0;
 }
 
-static struct scope *child_at(const struct scope *scope, uint64_t address)
+static struct die_scope *child_at(const struct die_scope *scope, uint64_t address)
 {
 	const struct scope_span *span = ranges_find_first(&scope->children, address);
 
 	return span ? span->scope : NULL;
 }
 
-struct scope *scopes_function(struct scopes *scopes, struct unit *unit, uint64_t address)
+struct die_scope *scopes_function(struct scopes *scopes, struct dwarf_unit *unit, uint64_t address)
 {
 	if (!unit->root) {
-		unit->root = workspace_new(scopes->units->work, struct scope);
+		unit->root = module_new(scopes->units->mod, struct die_scope);
 		if (!unit->root)
 			return NULL;
 		unit->root->die = unit->die;
@@ -142,15 +140,16 @@ struct scope *scopes_function(struct scopes *scopes, struct unit *unit, uint64_t
 	return child_at(unit->root, address);
 }
 
-struct scope *scopes_call(struct scopes *scopes, struct unit *unit, struct scope *outer,
-			  uint64_t address)
+struct die_scope *scopes_call(struct scopes *scopes, struct dwarf_unit *unit,
+			      struct die_scope *outer, uint64_t address)
 {
 	if (outer->state != LISTED)
 		list_children(scopes, unit, outer, CALLS);
 	return child_at(outer, address);
 }
 
-struct scope_spans scopes_starting_at(struct scopes *scopes, struct unit *unit, uint64_t address)
+struct scope_spans scopes_starting_at(struct scopes *scopes, struct dwarf_unit *unit,
+				      uint64_t address)
 {
 	const struct scope_spans *all;
 	size_t first;
@@ -163,7 +162,7 @@ struct scope_spans scopes_starting_at(struct scopes *scopes, struct unit *unit, 
 				     .len = ranges_rank(all, address) - first };
 }
 
-uint64_t scopes_copy_of(struct scopes *scopes, struct unit *unit, const Dwarf_Die *origin,
+uint64_t scopes_copy_of(struct scopes *scopes, struct dwarf_unit *unit, const Dwarf_Die *origin,
 			bool is_nested)
 {
 	if (is_nested && unit->root->state != LISTED)

@@ -12,15 +12,15 @@ struct sibling {
 	bool is_unnamed;
 };
 
-struct listing {
-	struct workspace *work;
-	const struct unit *unit;
+struct sibling_list {
+	struct dso_module *mod;
+	const struct dwarf_unit *unit;
 	bool is_function;
 	uintptr_t reached; /* the last DIE seen, so that damage cannot lead back to one */
 	VEC(struct sibling) found;
 };
 
-const char *unnamed_kind(const struct unit *unit, Dwarf_Die *type)
+const char *unnamed_kind(const struct dwarf_unit *unit, Dwarf_Die *type)
 {
 	Dwarf_Die die;
 
@@ -30,7 +30,7 @@ const char *unnamed_kind(const struct unit *unit, Dwarf_Die *type)
 	return "unnamed type";
 }
 
-static void list(struct listing *listing, Dwarf_Die *parent, unsigned depth)
+static void list(struct sibling_list *listing, Dwarf_Die *parent, unsigned depth)
 {
 	Dwarf_Die die;
 
@@ -53,12 +53,12 @@ static void list(struct listing *listing, Dwarf_Die *parent, unsigned depth)
 		/* Only within a function can two types have one name. */
 		if (name ? is_type && !listing->is_function : !is_type)
 			continue;
-		workspace_push(listing->work, &listing->found,
-			       (struct sibling){ .name = name ?: unnamed_kind(listing->unit, &die),
-						 .line = die_number(&die, DW_AT_decl_line, 0),
-						 .column = die_number(&die, DW_AT_decl_column, 0),
-						 .die = (uintptr_t)die.addr,
-						 .is_unnamed = !name });
+		module_push(listing->mod, &listing->found,
+			    (struct sibling){ .name = name ?: unnamed_kind(listing->unit, &die),
+					      .line = die_number(&die, DW_AT_decl_line, 0),
+					      .column = die_number(&die, DW_AT_decl_column, 0),
+					      .die = (uintptr_t)die.addr,
+					      .is_unnamed = !name });
 	}
 }
 
@@ -76,8 +76,7 @@ static int compare_siblings(const void *left, const void *right)
 	return compare_places(a, b) ?: COMPARE(a->die, b->die);
 }
 
-/* Namesakes at one place are instances of a template, and share a number. A macro's lambdas do not.
- */
+/* Namesakes at one place, a template's instances, share a number. A macro's lambdas do not. */
 static void number(struct siblings *siblings, const struct sibling *first,
 		   const struct sibling *last)
 {
@@ -87,15 +86,15 @@ static void number(struct siblings *siblings, const struct sibling *first,
 		return;
 	for (const struct sibling *each = first; each <= last; each++) {
 		count += each == first || each->is_unnamed || compare_places(each - 1, each);
-		workspace_check(siblings->work, map_put(&siblings->numbers, each->die, 0, count));
+		module_check(siblings->mod, map_put(&siblings->numbers, each->die, 0, count));
 	}
 }
 
-static void number_scope(struct siblings *siblings, const struct unit *unit, Dwarf_Die *scope)
+static void number_scope(struct siblings *siblings, const struct dwarf_unit *unit, Dwarf_Die *scope)
 {
-	struct listing listing = { .work = siblings->work,
-				   .unit = unit,
-				   .is_function = dwarf_tag(scope) == DW_TAG_subprogram };
+	struct sibling_list listing = { .mod = siblings->mod,
+					.unit = unit,
+					.is_function = dwarf_tag(scope) == DW_TAG_subprogram };
 	const struct sibling *first;
 
 	list(&listing, scope, 0);
@@ -110,12 +109,11 @@ static void number_scope(struct siblings *siblings, const struct unit *unit, Dwa
 	vec_free(&listing.found);
 }
 
-unsigned siblings_number(struct siblings *siblings, const struct unit *unit, Dwarf_Die *scope,
+unsigned siblings_number(struct siblings *siblings, const struct dwarf_unit *unit, Dwarf_Die *scope,
 			 Dwarf_Die *die)
 {
 	if (!map_get(&siblings->numbered, (uintptr_t)scope->addr, 0) &&
-	    workspace_check(siblings->work,
-			    map_put(&siblings->numbered, (uintptr_t)scope->addr, 0, 1)))
+	    module_check(siblings->mod, map_put(&siblings->numbered, (uintptr_t)scope->addr, 0, 1)))
 		number_scope(siblings, unit, scope);
 	return map_get(&siblings->numbers, (uintptr_t)die->addr, 0);
 }

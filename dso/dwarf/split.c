@@ -41,7 +41,7 @@ static struct cookie unit_id(Dwarf_Die *die)
 	return cookie_from(&id, sizeof(id));
 }
 
-bool split_wanted(Dwarf_Die *skeleton, struct dwarf_link *out)
+bool split_link(Dwarf_Die *skeleton, struct dwarf_link *out)
 {
 	const char *name = die_string(NULL, skeleton, DW_AT_dwo_name) ?:
 				   die_string(NULL, skeleton, DW_AT_GNU_dwo_name);
@@ -111,60 +111,48 @@ static bool narrow_to_unit(struct cursor sections[SECTIONS], const struct cookie
 	return row && !in.overran;
 }
 
-static bool open_next_package(struct workspace *work, struct packages *packages)
+static bool open_next_package(struct dso_module *mod, struct dwp_files *packages)
 {
-	static const struct dwarf_link wanted = { .kind = DWARF_LINK_DWP,
-						  .name = "",
-						  .directory = "" };
 
-	while (!packages->are_exhausted) {
-		AUTO_CLOSE int fd = workspace_next_candidate(work, &wanted, &packages->attempt);
-		AUTO(elf_file_close) struct elf_file file = {};
-		struct repacked package;
-		struct error ignored;
+	AUTO(elf_file_close) struct elf_file file = {};
+	AUTO_CLOSE int fd = packages->are_exhausted ? -1 :
+						      module_open_linked(mod, &dwarf_link_dwp,
+									 &packages->attempt, &file);
+	struct repacked package;
 
-		packages->are_exhausted = fd < 0;
-		if (fd < 0 || !elf_file_open(&file, fd, &ignored))
-			continue;
-		if (!workspace_check(work,
-				     repack_sections(&file, fd, section_names, SECTIONS, &package)))
-			return false;
-		if (workspace_push(work, &packages->opened, package))
-			return true;
-		repacked_close(&package);
+	packages->are_exhausted = fd < 0;
+	if (fd < 0 ||
+	    !module_check(mod, repack_sections(&file, fd, section_names, SECTIONS, &package)))
 		return false;
-	}
+	if (module_push(mod, &packages->opened, package))
+		return true;
+	repacked_close(&package);
 	return false;
 }
 
-static bool open_from_package(struct workspace *work, const struct repacked *package,
-			      const struct cookie *id, struct split *split,
+static bool open_from_package(struct dso_module *mod, const struct repacked *package,
+			      const struct cookie *id, struct split_unit *split,
 			      struct cursor sections[SECTIONS])
 {
 	take_sections(package, sections);
 	if (narrow_to_unit(sections, id) &&
-	    workspace_check(work, dwarf_file_open_bytes(&split->file, &package->file, section_names,
-							sections, ABBREV + 1)) &&
+	    module_check(mod, dwarf_file_open_bytes(&split->file, &package->file, section_names,
+						    sections, ABBREV + 1)) &&
 	    split_find_unit(&split->file, id, &split->die))
 		return true;
 	dwarf_file_close(&split->file);
 	return false;
 }
 
-static bool open_from_dwo(struct workspace *work, const struct dwarf_link *wanted,
-			  struct split *split, struct cursor sections[SECTIONS])
+static bool open_from_dwo(struct dso_module *mod, const struct dwarf_link *wanted,
+			  struct split_unit *split, struct cursor sections[SECTIONS])
 {
 	for (unsigned attempt = 0;;) {
-		AUTO_CLOSE int fd = workspace_next_candidate(work, wanted, &attempt);
 		AUTO(elf_file_close) struct elf_file file = {};
-		struct error ignored;
+		AUTO_CLOSE int fd = module_open_linked(mod, wanted, &attempt, &file);
 
-		if (fd < 0)
-			return false;
-		if (!elf_file_open(&file, fd, &ignored))
-			continue;
-		if (!workspace_check(work, dwarf_file_open(&split->file, &file, fd, section_names,
-							   SECTIONS)))
+		if (fd < 0 || !module_check(mod, dwarf_file_open(&split->file, &file, fd,
+								 section_names, SECTIONS)))
 			return false;
 		take_sections(&split->file.sections, sections);
 		if (!sections[CU_INDEX].left &&
@@ -175,23 +163,23 @@ static bool open_from_dwo(struct workspace *work, const struct dwarf_link *wante
 }
 
 /* A package is costly to open, but once open it is the quickest place to look. */
-static bool open_anywhere(struct workspace *work, struct packages *packages,
-			  const struct dwarf_link *wanted, struct split *split,
+static bool open_anywhere(struct dso_module *mod, struct dwp_files *packages,
+			  const struct dwarf_link *wanted, struct split_unit *split,
 			  struct cursor sections[SECTIONS])
 {
 	vec_each (package, &packages->opened)
-		if (open_from_package(work, package, &wanted->id, split, sections))
+		if (open_from_package(mod, package, &wanted->id, split, sections))
 			return true;
-	if (open_from_dwo(work, wanted, split, sections))
+	if (open_from_dwo(mod, wanted, split, sections))
 		return true;
-	while (open_next_package(work, packages))
-		if (open_from_package(work, vec_last(&packages->opened), &wanted->id, split,
+	while (open_next_package(mod, packages))
+		if (open_from_package(mod, vec_last(&packages->opened), &wanted->id, split,
 				      sections))
 			return true;
 	return false;
 }
 
-static void find_tables(struct split *split, const struct cursor sections[SECTIONS],
+static void find_tables(struct split_unit *split, const struct cursor sections[SECTIONS],
 			const struct dwarf_file *main, Dwarf_Die *skeleton)
 {
 	struct split_tables *tables = &split->tables;
@@ -218,38 +206,198 @@ static void find_tables(struct split *split, const struct cursor sections[SECTIO
 	}
 }
 
-struct split *split_open(struct workspace *work, struct packages *packages,
-			 const struct dwarf_file *main, Dwarf_Die *skeleton)
+struct split_unit *split_open(struct dso_module *mod, struct dwp_files *packages,
+			      const struct dwarf_file *main, Dwarf_Die *skeleton)
 {
 	struct cursor sections[SECTIONS];
-	struct split split = {}, *kept;
+	struct split_unit split = {}, *kept;
 	struct dwarf_link wanted;
 
-	if (!split_wanted(skeleton, &wanted))
+	if (!split_link(skeleton, &wanted))
 		return NULL;
-	if (!open_anywhere(work, packages, &wanted, &split, sections)) {
-		workspace_warn(work, TROUBLE_SPLIT,
-			       "found no %s of this build, nor a .dwp that holds it; "
-			       "inlined functions are not shown for such units",
-			       wanted.name);
+	if (!open_anywhere(mod, packages, &wanted, &split, sections)) {
+		module_warn(mod, WARNING_SPLIT,
+			    "found no %s of this build, nor a .dwp that holds it; "
+			    "inlined functions are not shown for such units",
+			    wanted.name);
 		return NULL;
 	}
 	find_tables(&split, sections, main, skeleton);
-	kept = workspace_check(work, arena_copy(&work->arena, &split, sizeof(split)));
+	kept = module_check(mod, arena_copy(&mod->arena, &split, sizeof(split)));
 	if (!kept)
 		split_close(&split);
 	return kept;
 }
 
-void split_close(struct split *split)
+void split_close(struct split_unit *split)
 {
 	if (split)
 		dwarf_file_close(&split->file);
 }
 
-void packages_close(struct packages *packages)
+void dwp_files_close(struct dwp_files *packages)
 {
 	vec_each (package, &packages->opened)
 		repacked_close(package);
 	vec_free(&packages->opened);
+}
+
+struct range_collector {
+	const struct split_tables *tables;
+	struct range code;
+	struct ranges *out;
+	bool out_of_memory;
+};
+
+/* The number that an attribute holds, as it is stored. False for a form that is no index. */
+static bool read_index(const struct split_tables *tables, const Dwarf_Attribute *attribute,
+		       uint64_t *out)
+{
+	struct cursor in = cursor_from(tables->dies, attribute->valp - tables->dies.at);
+
+	switch (attribute->form) {
+	case DW_FORM_strx1 ... DW_FORM_strx4:
+		*out = cursor_little_endian(&in, attribute->form - DW_FORM_strx1 + 1);
+		break;
+	case DW_FORM_addrx1 ... DW_FORM_addrx4:
+		*out = cursor_little_endian(&in, attribute->form - DW_FORM_addrx1 + 1);
+		break;
+	case DW_FORM_strx:
+	case DW_FORM_addrx:
+	case DW_FORM_rnglistx:
+	case DW_FORM_GNU_str_index:
+	case DW_FORM_GNU_addr_index:
+		*out = cursor_uint(&in);
+		break;
+	case DW_FORM_sec_offset:
+		*out = cursor_little_endian(&in, tables->offset_size);
+		break;
+	default:
+		return false;
+	}
+	return !in.overran;
+}
+
+const char *die_string(const struct split_tables *tables, Dwarf_Die *die, unsigned attribute)
+{
+	Dwarf_Attribute found;
+	struct cursor offsets;
+	uint64_t index, offset;
+	const char *string;
+
+	if (!dwarf_attr(die, attribute, &found))
+		return NULL;
+	if (!tables || !read_index(tables, &found, &index))
+		return dwarf_formstring(&found);
+	offsets = tables->string_offsets;
+	offset = cursor_item(&offsets, index, tables->offset_size);
+	string = cursor_string_at(tables->strings, offset);
+	return offsets.overran || !*string ? NULL : string;
+}
+
+static void collect(struct range_collector *collector, uint64_t start, uint64_t end)
+{
+	if (start < end && range_holds(collector->code, start) &&
+	    !vec_push(collector->out, (struct range){ .start = start, .end = end }))
+		collector->out_of_memory = true;
+}
+
+/* 0, which is never code, if there is no such entry. */
+static uint64_t address_at(const struct split_tables *tables, uint64_t index)
+{
+	struct cursor addresses = tables->addresses;
+
+	return cursor_item(&addresses, index, tables->address_size);
+}
+
+static void collect_old_list(struct range_collector *collector, struct cursor in)
+{
+	size_t size = collector->tables->address_size;
+	uint64_t base = collector->tables->base_address;
+
+	for (;;) {
+		uint64_t start = cursor_little_endian(&in, size);
+		uint64_t end = cursor_little_endian(&in, size);
+
+		if (in.overran || (!start && !end))
+			return;
+		if (start == (size == 8 ? UINT64_MAX : UINT32_MAX))
+			base = end;
+		else
+			collect(collector, base + start, base + end);
+	}
+}
+
+/* Nothing relocates a .dwo, so its lists have none of the entries that hold an address. */
+static void collect_list(struct range_collector *collector, struct cursor in)
+{
+	const struct split_tables *tables = collector->tables;
+	uint64_t base = tables->base_address, start;
+
+	for (;;) {
+		switch (cursor_u8(&in)) {
+		case DW_RLE_base_addressx:
+			base = address_at(tables, cursor_uint(&in));
+			break;
+		case DW_RLE_startx_endx:
+			start = address_at(tables, cursor_uint(&in));
+			collect(collector, start, address_at(tables, cursor_uint(&in)));
+			break;
+		case DW_RLE_startx_length:
+			start = address_at(tables, cursor_uint(&in));
+			collect(collector, start, start + cursor_uint(&in));
+			break;
+		case DW_RLE_offset_pair:
+			start = base + cursor_uint(&in);
+			collect(collector, start, base + cursor_uint(&in));
+			break;
+		default:
+			return;
+		}
+	}
+}
+
+static void collect_split(struct range_collector *collector, Dwarf_Die *die)
+{
+	const struct split_tables *tables = collector->tables;
+	struct cursor offsets = tables->range_list_offsets;
+	Dwarf_Attribute found;
+	uint64_t index, start, end;
+
+	if (dwarf_attr(die, DW_AT_ranges, &found) && read_index(tables, &found, &index)) {
+		if (tables->version < 5) {
+			collect_old_list(collector, cursor_from(tables->range_lists, index));
+		} else if (found.form != DW_FORM_rnglistx) {
+			collect_list(collector, cursor_from(tables->range_lists, index));
+		} else {
+			start = cursor_item(&offsets, index, tables->offset_size);
+			if (!offsets.overran)
+				collect_list(collector, cursor_from(offsets, start));
+		}
+	} else if (dwarf_attr(die, DW_AT_low_pc, &found) && read_index(tables, &found, &index)) {
+		start = address_at(tables, index);
+		if (dwarf_attr(die, DW_AT_high_pc, &found) && read_index(tables, &found, &index))
+			end = address_at(tables, index);
+		else
+			end = start + die_number(die, DW_AT_high_pc, 0);
+		collect(collector, start, end);
+	}
+}
+
+bool die_ranges(const struct split_tables *tables, Dwarf_Die *die, struct range code,
+		struct ranges *out)
+{
+	struct range_collector collector = { .tables = tables, .code = code, .out = out };
+	Dwarf_Addr base, start, end;
+
+	out->len = 0;
+	/* This reads only the abbreviation, and most DIEs end here. */
+	if (!dwarf_hasattr(die, DW_AT_low_pc) && !dwarf_hasattr(die, DW_AT_ranges))
+		return true;
+	if (tables)
+		collect_split(&collector, die);
+	else
+		for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+			collect(&collector, start, end);
+	return !collector.out_of_memory;
 }

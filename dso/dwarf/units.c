@@ -14,15 +14,15 @@ static const char *const section_names[] = {
 	".debug_rnglists", ".debug_str_offsets", ".debug_addr", ".debug_line_str", ".debug_aranges",
 };
 
-static bool open_file(struct workspace *work, struct dwarf_file *out, const struct elf_file *from,
+static bool open_file(struct dso_module *mod, struct dwarf_file *out, const struct elf_file *from,
 		      int fd)
 {
-	if (!workspace_check(
-		    work, dwarf_file_open(out, from, fd, section_names, ARRAY_SIZE(section_names))))
+	if (!module_check(mod,
+			  dwarf_file_open(out, from, fd, section_names, ARRAY_SIZE(section_names))))
 		return false;
 	if (out->sections.damage.text[0])
-		workspace_warn(work, TROUBLE_DWARF, "%s, so inlined functions or lines are missing",
-			       out->sections.damage.text);
+		module_warn(mod, WARNING_DWARF, "%s, so inlined functions or lines are missing",
+			    out->sections.damage.text);
 	return true;
 }
 
@@ -30,40 +30,42 @@ static bool open_file(struct workspace *work, struct dwarf_file *out, const stru
  * What dwz shares may be strings alone, and libdw takes a file with only those for no DWARF. A line
  * section that nothing refers to persuades it.
  */
-static void open_strings_alone(struct units *units)
+static void open_strings_alone(struct dwarf_units *units)
 {
 	static const char *const names[] = { ".debug_str", ".debug_line" };
 	AUTO(dwarf_file_close) struct dwarf_file refused = units->alt;
 	struct cursor contents[] = { dwarf_file_bytes(&refused, names[0]), cursor_over("", 1) };
 
-	workspace_check(units->work, dwarf_file_open_bytes(&units->alt, &refused.sections.file,
-							   names, contents, ARRAY_SIZE(names)));
+	module_check(units->mod, dwarf_file_open_bytes(&units->alt, &refused.sections.file, names,
+						       contents, ARRAY_SIZE(names)));
 }
 
-static void attach_alt(struct units *units, const struct dwarf_link *wanted)
+static void attach_alt(struct dwarf_units *units, const struct dwarf_link *wanted)
 {
 	for (unsigned attempt = 0;;) {
-		AUTO_CLOSE int fd = workspace_next_candidate(units->work, wanted, &attempt);
 		AUTO(elf_file_close) struct elf_file file = {};
-		struct error ignored;
+		AUTO_CLOSE int fd = module_open_linked(units->mod, wanted, &attempt, &file);
 
 		if (fd < 0)
 			break;
-		if (!dwarf_link_matches(wanted, fd) || !elf_file_open(&file, fd, &ignored))
+		if (!dwarf_link_matches(wanted, fd))
 			continue;
-		if (open_file(units->work, &units->alt, &file, fd) && !units->alt.dwarf)
+		if (open_file(units->mod, &units->alt, &file, fd) && !units->alt.dwarf)
 			open_strings_alone(units);
 		dwarf_setalt(units->main.dwarf, units->alt.dwarf);
 		return;
 	}
-	workspace_warn(
-		units->work, TROUBLE_ALT,
-		"found no dwz file %s with build-id %s; some inlined functions are not shown",
-		wanted->name, cookie_hex(&wanted->id).text);
+	module_warn(units->mod, WARNING_ALT,
+		    "found no dwz file %s with build-id %s; some inlined functions are not shown",
+		    wanted->name, cookie_hex(&wanted->id).text);
 }
 
-/* .debug_aranges spares a visit to every unit, but clang writes none, so it may be partial. */
-static void read_aranges(struct units *units)
+/*
+ * .debug_aranges spares a visit to every unit, but clang writes none, so it may be partial.
+ * dwarf_getaranges() is all or nothing: with one byte of the last unit's header damaged in
+ * libstdc++, version 0.188 found a unit for none of 1,965 addresses, and this for all.
+ */
+static void read_aranges(struct dwarf_units *units)
 {
 	struct cursor section = dwarf_file_bytes(&units->main, ".debug_aranges");
 
@@ -84,17 +86,17 @@ static void read_aranges(struct units *units)
 			uint64_t end = start + cursor_little_endian(&in, size);
 
 			if (start < end && range_holds(units->code, start) &&
-			    !workspace_push(
-				    units->work, &units->spans,
+			    !module_push(
+				    units->mod, &units->spans,
 				    (struct unit_span){ .range = { .start = start, .end = end },
 							.offset = offset }))
 				return;
 		}
 	}
-	workspace_check(units->work, ranges_sort(&units->spans));
+	module_check(units->mod, ranges_sort(&units->spans));
 }
 
-static void scan_units(struct units *units)
+static void scan_units(struct dwarf_units *units)
 {
 	struct ranges ranges = {};
 	bool has_memory = true;
@@ -111,32 +113,30 @@ static void scan_units(struct units *units)
 				vec_push(&units->spans,
 					 (struct unit_span){ .range = *range, .offset = offset });
 	}
-	workspace_check(units->work, has_memory && ranges_sort(&units->spans));
+	module_check(units->mod, has_memory && ranges_sort(&units->spans));
 	vec_free(&ranges);
 }
 
-bool units_open(struct units *units, struct workspace *work)
+bool units_open(struct dwarf_units *units, struct dso_module *mod)
 {
-	bool is_separate = elf_file_has_dwarf(&work->debug);
-	const struct elf_file *file = is_separate ? &work->debug : &work->binary;
+	bool is_separate = elf_file_has_dwarf(&mod->debug);
+	const struct elf_file *file = is_separate ? &mod->debug : &mod->binary;
 	Dwarf_CU *first = NULL;
 	struct dwarf_link alt;
 	Dwarf_Die die;
 
-	*units = (struct units){ .work = work, .code = elf_code_range(file) };
+	*units = (struct dwarf_units){ .mod = mod, .code = elf_code_range(file) };
 	if (!elf_file_has_dwarf(file))
 		return false;
 	if (!elf_is_little_endian(file)) {
-		workspace_warn(work, TROUBLE_DWARF, "big-endian DWARF cannot be read");
+		module_warn(mod, WARNING_DWARF, "big-endian DWARF cannot be read");
 		return false;
 	}
-	if (!open_file(work, &units->main, file,
-		       is_separate ? work->files.debug : work->files.binary))
+	if (!open_file(mod, &units->main, file, is_separate ? mod->files.debug : mod->files.binary))
 		return false;
 	if (!dwarf_file_next_unit(&units->main, &first, &die)) {
-		workspace_warn(
-			work, TROUBLE_DWARF,
-			"its DWARF cannot be read, so inlined functions and lines are missing");
+		module_warn(mod, WARNING_DWARF,
+			    "its DWARF cannot be read, so inlined functions and lines are missing");
 		return false;
 	}
 	if (dwarf_link_alt(file, &alt))
@@ -145,23 +145,23 @@ bool units_open(struct units *units, struct workspace *work)
 	return true;
 }
 
-void units_close(struct units *units)
+void units_close(struct dwarf_units *units)
 {
 	map_each (entry, &units->by_offset)
-		split_close(((struct unit *)entry->value.pointer)->split);
+		split_close(((struct dwarf_unit *)entry->value.pointer)->split);
 	map_each (entry, &units->line_tables)
 		line_table_free(entry->value.pointer);
 	map_free(&units->by_offset);
 	map_free(&units->numbers);
 	map_free(&units->line_tables);
 	vec_free(&units->spans);
-	packages_close(&units->packages);
+	dwp_files_close(&units->packages);
 	dwarf_file_close(&units->main);
 	dwarf_file_close(&units->alt);
 }
 
-static void read_line_header(struct units *units, Dwarf_Die *unit_die, uint64_t offset,
-			     struct line_header *out)
+static void read_line_header(struct dwarf_units *units, Dwarf_Die *unit_die, uint64_t offset,
+			     struct line_table *out)
 {
 	bool is_main = dwarf_cu_getdwarf(unit_die->cu) == units->main.dwarf;
 	const struct dwarf_file *file = is_main ? &units->main : &units->alt;
@@ -169,17 +169,17 @@ static void read_line_header(struct units *units, Dwarf_Die *unit_die, uint64_t 
 					  .str = dwarf_file_bytes(file, ".debug_str"),
 					  .line_str = dwarf_file_bytes(file, ".debug_line_str") };
 
-	if (line_header_read(units->work, &sections, offset,
-			     die_string(NULL, unit_die, DW_AT_comp_dir) ?: "", out))
+	if (line_header_read(units->mod, &sections, offset,
+			     die_string(NULL, unit_die, DW_AT_comp_dir) ?: "", &out->header))
 		return;
-	line_header_free(out);
-	*out = (struct line_header){};
-	workspace_warn(units->work, TROUBLE_LINES,
-		       "the line table at offset %#llx cannot be read, so some lines are missing",
-		       (unsigned long long)offset);
+	line_table_free(out);
+	*out = (struct line_table){};
+	module_warn(units->mod, WARNING_LINES,
+		    "the line table at offset %#llx cannot be read, so some lines are missing",
+		    (unsigned long long)offset);
 }
 
-static struct line_table *line_table_of(struct units *units, Dwarf_Die *unit_die)
+static struct line_table *line_table_of(struct dwarf_units *units, Dwarf_Die *unit_die)
 {
 	uint64_t offset = die_number(unit_die, DW_AT_stmt_list, NONE);
 	/* By unit and not by offset: dwz's partial units share a table, but not its directory. */
@@ -187,19 +187,17 @@ static struct line_table *line_table_of(struct units *units, Dwarf_Die *unit_die
 
 	if (table || offset == NONE)
 		return table;
-	table = workspace_new(units->work, struct line_table);
-	if (!table ||
-	    !workspace_check(units->work, map_put_pointer(&units->line_tables,
-							  (uintptr_t)unit_die->cu, 0, table)))
-		return NULL;
-	read_line_header(units, unit_die, offset, &table->header);
+	table = module_new_in(units->mod, &units->line_tables, (uintptr_t)unit_die->cu, 0,
+			      sizeof(*table));
+	if (table)
+		read_line_header(units, unit_die, offset, table);
 	return table;
 }
 
-static struct unit *open_unit(struct units *units, Dwarf_Off offset)
+static struct dwarf_unit *open_unit(struct dwarf_units *units, Dwarf_Off offset)
 {
-	struct workspace *work = units->work;
-	struct unit *unit;
+	struct dso_module *mod = units->mod;
+	struct dwarf_unit *unit;
 	size_t header_size;
 	Dwarf_Off next;
 	Dwarf_Die die;
@@ -208,32 +206,36 @@ static struct unit *open_unit(struct units *units, Dwarf_Off offset)
 			    NULL, NULL) != 0 ||
 	    !dwarf_offdie(units->main.dwarf, offset + header_size, &die) ||
 	    dwarf_tag(&die) == DW_TAG_invalid) {
-		workspace_warn(
-			work, TROUBLE_DWARF,
-			"the DWARF unit at offset %#llx cannot be read, so inlined functions "
-			"or lines are missing",
-			(unsigned long long)offset);
+		module_warn(mod, WARNING_DWARF,
+			    "the DWARF unit at offset %#llx cannot be read, so inlined functions "
+			    "or lines are missing",
+			    (unsigned long long)offset);
 		return NULL;
 	}
-	unit = workspace_new(work, struct unit);
-	if (!unit || !workspace_check(work, map_put_pointer(&units->by_offset, offset, 0, unit)))
+	unit = module_new_in(mod, &units->by_offset, offset, 0, sizeof(*unit));
+	if (!unit)
 		return NULL;
 	unit->lines = line_table_of(units, &die);
-	unit->split = split_open(work, &units->packages, &units->main, &die);
+	unit->split = split_open(mod, &units->packages, &units->main, &die);
 	unit->die = unit->split ? unit->split->die : die;
 	unit->tables = unit->split ? &unit->split->tables : NULL;
 	return unit;
 }
 
-struct unit *units_find_nth(struct units *units, uint64_t address, size_t n)
+bool units_hold(struct dwarf_units *units, uint64_t address)
+{
+	if (!units->has_scanned && !ranges_find_first(&units->spans, address))
+		scan_units(units);
+	return ranges_find_first(&units->spans, address);
+}
+
+struct dwarf_unit *units_find(struct dwarf_units *units, uint64_t address, size_t n)
 {
 	/* Units that had a copy of an inline function all claim it. The linker kept the first. */
 	const struct unit_span *span = ranges_find_first(&units->spans, address);
 
-	if (!span && !units->has_scanned) {
-		scan_units(units);
+	if (!span && units_hold(units, address))
 		span = ranges_find_first(&units->spans, address);
-	}
 	if (!span || n > (size_t)(vec_last(&units->spans) - span) ||
 	    !range_holds(span[n].range, address))
 		return NULL;
@@ -242,12 +244,7 @@ struct unit *units_find_nth(struct units *units, uint64_t address, size_t n)
 								     open_unit(units, span->offset);
 }
 
-struct unit *units_find(struct units *units, uint64_t address)
-{
-	return units_find_nth(units, address, 0);
-}
-
-const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *die,
+const char *units_file(struct dwarf_units *units, const struct dwarf_unit *unit, Dwarf_Die *die,
 		       unsigned attribute)
 {
 	struct line_table *table = unit->lines;
@@ -258,10 +255,10 @@ const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *
 								  NULL;
 	if (!table)
 		return "";
-	return line_header_path(units->work, &table->header, die_number(die, attribute, NONE));
+	return line_header_path(units->mod, &table->header, die_number(die, attribute, NONE));
 }
 
-static void number_units(struct units *units)
+static void number_units(struct dwarf_units *units)
 {
 	AUTO(map_free) struct map counts = {};
 	Dwarf_Die die;
@@ -271,14 +268,14 @@ static void number_units(struct units *units)
 		uint64_t hash = XXH3_64bits(name, strlen(name));
 		uintptr_t number = map_get(&counts, hash, 0) + 1;
 
-		if (!workspace_check(units->work,
-				     map_put(&counts, hash, 0, number) &&
-					     map_put(&units->numbers, (uintptr_t)cu, hash, number)))
+		if (!module_check(units->mod,
+				  map_put(&counts, hash, 0, number) &&
+					  map_put(&units->numbers, (uintptr_t)cu, hash, number)))
 			return;
 	}
 }
 
-size_t units_number(struct units *units, Dwarf_Die *die, const char *base_name)
+size_t units_number(struct dwarf_units *units, Dwarf_Die *die, const char *base_name)
 {
 	if (!units->numbers.len)
 		number_units(units);

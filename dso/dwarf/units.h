@@ -4,13 +4,13 @@
 #include "dso/dwarf/line_table.h"
 #include "dso/dwarf/split.h"
 
-struct unit {
+struct dwarf_unit {
 	Dwarf_Die die;			   /* in the split unit, where there is one */
 	const struct split_tables *tables; /* or NULL */
 	struct line_table *lines;	   /* or NULL */
-	struct split *split;
-	bool is_foreign;    /* the split unit has proved to be of another build */
-	struct scope *root; /* left to scopes.h */
+	struct split_unit *split;
+	bool is_foreign;	/* the split unit has proved to be of another build */
+	struct die_scope *root; /* left to scopes.h */
 };
 
 struct unit_span {
@@ -18,11 +18,11 @@ struct unit_span {
 	Dwarf_Off offset; /* of the unit in .debug_info */
 };
 
-struct units {
-	struct workspace *work;
+struct dwarf_units {
+	struct dso_module *mod;
 	struct range code;
 	struct dwarf_file main, alt;
-	struct packages packages;
+	struct dwp_files packages;
 	VEC(struct unit_span) spans;
 	bool has_scanned;
 	struct map by_offset;
@@ -31,20 +31,19 @@ struct units {
 };
 
 /* False if the binary has no DWARF that can be read. `units` needs closing either way. */
-bool units_open(struct units *units, struct workspace *work);
-void units_close(struct units *units);
+bool units_open(struct dwarf_units *units, struct dso_module *mod);
+void units_close(struct dwarf_units *units);
 
-/* NULL if no unit holds `address`. */
-struct unit *units_find(struct units *units, uint64_t address);
-/* Counts through all the units that claim it, and then gives NULL. */
-struct unit *units_find_nth(struct units *units, uint64_t address, size_t n);
+bool units_hold(struct dwarf_units *units, uint64_t address);
+/* Counts from 0 through all the units that claim `address`, and then gives NULL. */
+struct dwarf_unit *units_find(struct dwarf_units *units, uint64_t address, size_t n);
 
 /*
  * The path of the file that an attribute of `die` numbers, or "". The DIE was reached from `unit`,
  * but with LTO or dwz it may lie in another, which has its own numbers.
  */
-const char *units_file(struct units *units, const struct unit *unit, Dwarf_Die *die,
+const char *units_file(struct dwarf_units *units, const struct dwarf_unit *unit, Dwarf_Die *die,
 		       unsigned attribute);
 
 /* Of the units compiled from a file of that base name, which one holds `die`, from 1; else 0. */
-size_t units_number(struct units *units, Dwarf_Die *die, const char *base_name);
+size_t units_number(struct dwarf_units *units, Dwarf_Die *die, const char *base_name);

@@ -1,37 +1,10 @@
 /*
- * Small readers that the parsers of this folder share. Like them, they take a file to be
- * little-endian, as on every architecture that can be recorded.
+ * More readers for a cursor, which the parsers of ELF and DWARF share. Like those, they take a file
+ * to be little-endian, as on every architecture that can be recorded.
  */
 #pragma once
 
-#include "base/range.h"
-#include "dso/elf/file.h"
-
-static inline bool elf_is_little_endian(const struct elf_file *file)
-{
-	return file->header.e_ident[EI_DATA] == ELFDATA2LSB;
-}
-
-static inline size_t elf_word_size(const struct elf_file *file)
-{
-	return file->header.e_ident[EI_CLASS] == ELFCLASS64 ? 8 : 4;
-}
-
-/* "" if it has none. */
-const char *elf_section_name(const struct elf_file *file, const GElf_Shdr *header);
-/* Empty if the section is NULL or has no bytes. They live as long as the file. */
-struct cursor elf_section_bytes(Elf_Scn *section);
-/* The loaded section that holds `address`, with or without bytes, or NULL. */
-Elf_Scn *elf_section_at(const struct elf_file *file, uint64_t address, GElf_Shdr *header);
-/* The first segment of that type. */
-bool elf_segment(const struct elf_file *file, uint32_t type, GElf_Phdr *out);
-/*
- * The bytes from `address` to the end of its section or, in a file with no sections, its segment.
- * The latter are read anew by each call.
- */
-struct cursor elf_bytes_at(const struct elf_file *file, uint64_t address);
-/* From the first byte of code to the last. Linkers give discarded code an address outside it. */
-struct range elf_code_range(const struct elf_file *file);
+#include "base/cursor.h"
 
 static inline struct cursor cursor_from(struct cursor whole, uint64_t offset)
 {

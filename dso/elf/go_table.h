@@ -7,6 +7,14 @@
 #include "base/place.h"
 #include "dso/elf/file.h"
 
+/* Each is named for the release that brought it, and is the first word of the table. */
+#define GO_LAYOUT_1_16 0xfffffffa
+#define GO_LAYOUT_1_18 0xfffffff0
+#define GO_LAYOUT_1_20 0xfffffff1
+
+/* The last release that this was checked against. */
+#define GO_NEWEST_RELEASE 27
+
 struct go_frame {
 	uint32_t sp_delta; /* how far the stack pointer has moved since the function was entered */
 	bool is_top;	   /* nothing called it: runtime.goexit, mstart, rt0_go */
@@ -24,6 +32,8 @@ bool go_table_is_expected(const struct elf_file *file);
 /* False if `address` is not in Go code. This one does not touch the file: any thread may ask. */
 bool go_table_frame(const struct go_table *table, uint64_t address, struct go_frame *out);
 
+/* 27 for Go 1.27. 0 if the file does not say, as before Go 1.18. */
+unsigned go_release(const struct elf_file *file);
 /* Whether it is from a release of Go that this was checked against. */
 bool go_table_is_known(const struct go_table *table);
 /* False if the inlined calls cannot be found. Only after success may `with_inlines` be set. */

@@ -7,6 +7,7 @@
 #include <zlib.h>
 
 #include "base/io.h"
+#include "dso/elf/symtab.h"
 
 #define BLOCK (64 * KIB)
 
@@ -96,17 +97,14 @@ bool hash_code(int fd, const struct elf_file *file, struct cookie *code)
 	*code = (struct cookie){};
 	if (!state)
 		return false;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
-		GElf_Shdr header;
-		uint64_t place[2];
+	elf_each_section (section, file) {
+		GElf_Shdr header = section.header;
+		uint64_t place[] = { htole64(header.sh_addr), htole64(header.sh_size) };
 
-		if (!gelf_getshdr(section, &header) || (header.sh_flags & flags) != flags ||
-		    !header.sh_size)
+		if ((header.sh_flags & flags) != flags || !header.sh_size)
 			continue;
 		if (header.sh_type == SHT_NOBITS)
 			return true;
-		place[0] = htole64(header.sh_addr);
-		place[1] = htole64(header.sh_size);
 		consume_xxh3(state, place, sizeof(place));
 		if (!feed(fd, header.sh_offset, header.sh_size, consume_xxh3, state))
 			return false;
@@ -119,21 +117,17 @@ bool hash_code(int fd, const struct elf_file *file, struct cookie *code)
 
 struct cookie hash_names(const struct elf_file *file)
 {
-	GElf_Shdr header;
-	Elf_Data *table = elf_getdata(elf_file_section(file, ".symtab", &header), NULL);
+	struct symtab table = symtab_static(file);
 	bool has_locals = false;
 	uint64_t sum = 0;
-	GElf_Sym symbol;
 
-	for (int i = 0; table && gelf_getsym(table, i, &symbol); i++) {
-		const char *name;
-
-		if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF ||
-		    !(name = elf_strptr(file->elf, header.sh_link, symbol.st_name)))
+	symtab_each (symbol, &table) {
+		if (GELF_ST_TYPE(symbol.entry.st_info) != STT_FUNC)
 			continue;
 		/* A sum, because tools that rewrite a file may reorder its symbols. */
-		sum += XXH3_64bits_withSeed(name, strlen(name), symbol.st_value);
-		has_locals |= GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
+		sum += XXH3_64bits_withSeed(symbol.name, strlen(symbol.name),
+					    symbol.entry.st_value);
+		has_locals |= GELF_ST_BIND(symbol.entry.st_info) == STB_LOCAL;
 	}
 	sum = htole64(sum);
 	return cookie_from(&sum, has_locals ? sizeof(sum) : 0);

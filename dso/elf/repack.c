@@ -1,10 +1,12 @@
 #include "dso/elf/repack.h"
 
 #include <libdeflate.h>
+#include <lzma.h>
 #include <sys/mman.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "base/buffer.h"
 #include "base/io.h"
 #include "base/parallel.h"
 #include "dso/elf/bytes.h"
@@ -20,38 +22,39 @@
 #define PADDING 16
 #define WORTH_THREADS (256 * KIB)
 #define HUGE_PAGE (2 * MIB)
+#define LARGEST_MINI_DEBUG (512 * MIB)
 
-enum outcome {
+enum fill_result {
 	FILLED,
 	DAMAGED,
 	NO_MEMORY
 };
 
 /* A section of the source, on its way into the image. */
-struct piece {
+struct repack_piece {
 	size_t name;	      /* an index into the names */
 	struct cursor memory; /* its bytes, if they are not to be read from the descriptor */
 	uint64_t offset, stored_size, size;
 	uint32_t codec;
 	uint8_t *to;
-	enum outcome outcome;
+	enum fill_result result;
 };
 
-struct plan {
+struct repack_plan {
 	const struct elf_file *from;
 	int fd;
 	const char *const *names;
 	size_t count;
-	VEC(struct piece) pieces; /* in the order of the names */
+	VEC(struct repack_piece) pieces; /* in the order of the names */
 	struct repacked *out;
 };
 
-static void plan_free(struct plan *plan)
+static void plan_free(struct repack_plan *plan)
 {
 	vec_free(&plan->pieces);
 }
 
-static void note_damage(struct plan *plan, size_t name, const char *what)
+static void note_damage(struct repack_plan *plan, size_t name, const char *what)
 {
 	if (!plan->out->damage.text[0])
 		error_set(&plan->out->damage, "%s %s", plan->names[name], what);
@@ -65,7 +68,8 @@ static uint64_t take_number(struct cursor *in, size_t size, bool little_endian)
 }
 
 /* Steps over an Elf_Chdr or, in a .zdebug section, "ZLIB" and a big-endian size. */
-static bool read_compression(const struct plan *plan, struct piece *piece, bool is_zdebug)
+static bool read_compression(const struct repack_plan *plan, struct repack_piece *piece,
+			     bool is_zdebug)
 {
 	size_t word = elf_word_size(plan->from), size = is_zdebug ? 12 : 3 * word;
 	bool little_endian = elf_is_little_endian(plan->from);
@@ -91,7 +95,7 @@ static bool read_compression(const struct plan *plan, struct piece *piece, bool 
 	return piece->codec != STORED && piece->size / GREATEST_RATIO <= piece->stored_size;
 }
 
-static bool locate(const struct plan *plan, Elf_Scn *section, struct piece *piece)
+static bool locate(const struct repack_plan *plan, Elf_Scn *section, struct repack_piece *piece)
 {
 	struct stat status;
 
@@ -103,26 +107,21 @@ static bool locate(const struct plan *plan, Elf_Scn *section, struct piece *piec
 	       piece->stored_size <= status.st_size - piece->offset;
 }
 
-static bool plan_name(struct plan *plan, size_t name)
+static bool plan_name(struct repack_plan *plan, size_t name)
 {
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(plan->from->elf, section));) {
-		struct piece piece = { .name = name };
-		const char *found;
-		GElf_Shdr header;
-		bool is_zdebug;
-
-		if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS)
-			continue;
-		found = elf_section_name(plan->from, &header);
-		is_zdebug =
+	elf_each_section (section, plan->from) {
+		const char *found = elf_section_name(plan->from, &section.header);
+		bool is_zdebug =
 			starts_with(found, ".zdebug") && streq(found + 2, plan->names[name] + 1);
-		if (!is_zdebug && !streq(found, plan->names[name]))
+		struct repack_piece piece = { .name = name, .offset = section.header.sh_offset };
+
+		if (section.header.sh_type == SHT_NOBITS ||
+		    (!is_zdebug && !streq(found, plan->names[name])))
 			continue;
-		piece.offset = header.sh_offset;
-		piece.size = piece.stored_size = header.sh_size;
-		if (!locate(plan, section, &piece))
+		piece.size = piece.stored_size = section.header.sh_size;
+		if (!locate(plan, section.scn, &piece))
 			note_damage(plan, name, "is cut short");
-		else if ((is_zdebug || (header.sh_flags & SHF_COMPRESSED)) &&
+		else if ((is_zdebug || (section.header.sh_flags & SHF_COMPRESSED)) &&
 			 !read_compression(plan, &piece, is_zdebug))
 			note_damage(plan, name, "has a damaged compression header");
 		else if (piece.codec > ELFCOMPRESS_ZSTD)
@@ -133,7 +132,7 @@ static bool plan_name(struct plan *plan, size_t name)
 	return true;
 }
 
-static enum outcome inflate_zlib(const struct piece *piece, const void *stored)
+static enum fill_result inflate_zlib(const struct repack_piece *piece, const void *stored)
 {
 	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
 	enum libdeflate_result result;
@@ -146,7 +145,7 @@ static enum outcome inflate_zlib(const struct piece *piece, const void *stored)
 	return result == LIBDEFLATE_SUCCESS ? FILLED : DAMAGED;
 }
 
-static enum outcome inflate_zstd(const struct piece *piece, const void *stored)
+static enum fill_result inflate_zstd(const struct repack_piece *piece, const void *stored)
 {
 	size_t size = ZSTD_decompress(piece->to, piece->size, stored, piece->stored_size);
 
@@ -155,7 +154,7 @@ static enum outcome inflate_zstd(const struct piece *piece, const void *stored)
 	return size == piece->size ? FILLED : DAMAGED;
 }
 
-static enum outcome fill(const struct piece *piece, int fd)
+static enum fill_result fill(const struct repack_piece *piece, int fd)
 {
 	const void *stored = piece->memory.at;
 	AUTO_FREE void *copy = NULL;
@@ -180,12 +179,12 @@ static enum outcome fill(const struct piece *piece, int fd)
 /* Runs on any thread, and so must leave libelf alone. */
 static void fill_job(void *context, size_t index)
 {
-	struct plan *plan = context;
+	struct repack_plan *plan = context;
 
-	plan->pieces.at[index].outcome = fill(&plan->pieces.at[index], plan->fd);
+	plan->pieces.at[index].result = fill(&plan->pieces.at[index], plan->fd);
 }
 
-static bool fill_pieces(struct plan *plan, size_t image_size)
+static bool fill_pieces(struct repack_plan *plan, size_t image_size)
 {
 	if (image_size >= WORTH_THREADS)
 		parallel_for(plan->pieces.len, fill_job, plan);
@@ -193,64 +192,64 @@ static bool fill_pieces(struct plan *plan, size_t image_size)
 		for (size_t i = 0; i < plan->pieces.len; i++)
 			fill_job(plan, i);
 	vec_each (piece, &plan->pieces) {
-		if (piece->outcome == NO_MEMORY)
+		if (piece->result == NO_MEMORY)
 			return false;
-		if (piece->outcome == DAMAGED)
+		if (piece->result == DAMAGED)
 			note_damage(plan, piece->name, "is damaged");
 	}
 	return true;
 }
 
 /* Both classes of ELF have the same fields in the same order, so one writer serves them. */
-struct pen {
+struct header_writer {
 	uint8_t *at;
 	size_t word;
 	bool little_endian;
 };
 
-static void put(struct pen *pen, uint64_t value, size_t size)
+static void put(struct header_writer *out, uint64_t value, size_t size)
 {
 	for (size_t i = 0; i < size; i++)
-		*pen->at++ = value >> (8 * (pen->little_endian ? i : size - 1 - i));
+		*out->at++ = value >> (8 * (out->little_endian ? i : size - 1 - i));
 }
 
-static void put_file_header(struct pen *pen, const GElf_Ehdr *like, size_t sections)
+static void put_file_header(struct header_writer *out, const GElf_Ehdr *like, size_t sections)
 {
-	size_t size = pen->word == 8 ? sizeof(Elf64_Ehdr) : sizeof(Elf32_Ehdr);
+	size_t size = out->word == 8 ? sizeof(Elf64_Ehdr) : sizeof(Elf32_Ehdr);
 
-	pen->at = mempcpy(pen->at, like->e_ident, EI_NIDENT);
-	put(pen, like->e_type, 2);
-	put(pen, like->e_machine, 2);
-	put(pen, EV_CURRENT, 4);
-	pen->at += 2 * pen->word;  /* e_entry, e_phoff */
-	put(pen, size, pen->word); /* e_shoff */
-	put(pen, like->e_flags, 4);
-	put(pen, size, 2);
-	pen->at += 4; /* e_phentsize, e_phnum */
-	put(pen, pen->word == 8 ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr), 2);
-	put(pen, sections, 2);
-	put(pen, sections - 1, 2); /* e_shstrndx */
+	out->at = mempcpy(out->at, like->e_ident, EI_NIDENT);
+	put(out, like->e_type, 2);
+	put(out, like->e_machine, 2);
+	put(out, EV_CURRENT, 4);
+	out->at += 2 * out->word;  /* e_entry, e_phoff */
+	put(out, size, out->word); /* e_shoff */
+	put(out, like->e_flags, 4);
+	put(out, size, 2);
+	out->at += 4; /* e_phentsize, e_phnum */
+	put(out, out->word == 8 ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr), 2);
+	put(out, sections, 2);
+	put(out, sections - 1, 2); /* e_shstrndx */
 }
 
-static void put_section_header(struct pen *pen, const GElf_Shdr *header)
+static void put_section_header(struct header_writer *out, const GElf_Shdr *header)
 {
-	put(pen, header->sh_name, 4);
-	put(pen, header->sh_type, 4);
-	pen->at += 2 * pen->word; /* sh_flags, sh_addr */
-	put(pen, header->sh_offset, pen->word);
-	put(pen, header->sh_size, pen->word);
-	pen->at += 8 + 2 * pen->word; /* sh_link, sh_info, sh_addralign, sh_entsize */
+	put(out, header->sh_name, 4);
+	put(out, header->sh_type, 4);
+	out->at += 2 * out->word; /* sh_flags, sh_addr */
+	put(out, header->sh_offset, out->word);
+	put(out, header->sh_size, out->word);
+	out->at += 8 + 2 * out->word; /* sh_link, sh_info, sh_addralign, sh_entsize */
 }
 
 /* Where the pieces of one name have landed. If there is none, or one is damaged, it is SHT_NULL. */
-static GElf_Shdr describe(const struct plan *plan, size_t name, const uint8_t *image)
+static GElf_Shdr describe(const struct repack_plan *plan, size_t name, const uint8_t *image)
 {
 	GElf_Shdr header = {};
 
 	vec_each (piece, &plan->pieces) {
 		if (piece->name != name)
 			continue;
-		if (piece->outcome != FILLED)
+		if (piece->result != FILLED)
 			return (GElf_Shdr){};
 		header.sh_type = SHT_PROGBITS;
 		header.sh_offset = header.sh_offset ?: (size_t)(piece->to - image);
@@ -260,20 +259,20 @@ static GElf_Shdr describe(const struct plan *plan, size_t name, const uint8_t *i
 }
 
 /* The image begins with the headers, then the section names. */
-static size_t names_offset(const struct plan *plan)
+static size_t names_offset(const struct repack_plan *plan)
 {
 	return sizeof(Elf64_Ehdr) + (plan->count + 2) * sizeof(Elf64_Shdr);
 }
 
-static void put_headers(const struct plan *plan, uint8_t *image)
+static void put_headers(const struct repack_plan *plan, uint8_t *image)
 {
-	struct pen pen = { .at = image,
-			   .word = elf_word_size(plan->from),
-			   .little_endian = elf_is_little_endian(plan->from) };
+	struct header_writer out = { .at = image,
+				     .word = elf_word_size(plan->from),
+				     .little_endian = elf_is_little_endian(plan->from) };
 	GElf_Shdr names = { .sh_type = SHT_STRTAB, .sh_offset = names_offset(plan), .sh_size = 1 };
 
-	put_file_header(&pen, &plan->from->header, plan->count + 2);
-	put_section_header(&pen, &(GElf_Shdr){});
+	put_file_header(&out, &plan->from->header, plan->count + 2);
+	put_section_header(&out, &(GElf_Shdr){});
 	for (size_t i = 0; i < plan->count; i++) {
 		GElf_Shdr header = describe(plan, i, image);
 		size_t size = strlen(plan->names[i]) + 1;
@@ -282,9 +281,9 @@ static void put_headers(const struct plan *plan, uint8_t *image)
 		header.sh_name = header.sh_type == SHT_NULL ? 0 : names.sh_size;
 		memcpy(image + names.sh_offset + names.sh_size, plan->names[i], size);
 		names.sh_size += size;
-		put_section_header(&pen, &header);
+		put_section_header(&out, &header);
 	}
-	put_section_header(&pen, &names);
+	put_section_header(&out, &names);
 }
 
 /* Faulting a large image in by small pages costs about as much as inflating it. */
@@ -301,7 +300,7 @@ static void *allocate_image(size_t size)
 	return image;
 }
 
-static bool build(struct plan *plan)
+static bool build(struct repack_plan *plan)
 {
 	size_t head = names_offset(plan) + PADDING, size;
 	struct error ignored;
@@ -338,7 +337,9 @@ bool repack_sections(const struct elf_file *from, int fd, const char *const name
 		     struct repacked *out)
 {
 	AUTO(plan_free)
-	struct plan plan = { .from = from, .fd = fd, .names = names, .count = count, .out = out };
+	struct repack_plan plan = {
+		.from = from, .fd = fd, .names = names, .count = count, .out = out
+	};
 
 	*out = (struct repacked){};
 	for (size_t i = 0; i < count; i++)
@@ -351,16 +352,52 @@ bool repack_bytes(const struct elf_file *like, const char *const names[],
 		  const struct cursor contents[], size_t count, struct repacked *out)
 {
 	AUTO(plan_free)
-	struct plan plan = { .from = like, .fd = -1, .names = names, .count = count, .out = out };
+	struct repack_plan plan = {
+		.from = like, .fd = -1, .names = names, .count = count, .out = out
+	};
 
 	*out = (struct repacked){};
 	for (size_t i = 0; i < count; i++) {
-		struct piece piece = { .name = i, .memory = contents[i], .size = contents[i].left };
+		struct repack_piece piece = { .name = i,
+					      .memory = contents[i],
+					      .size = contents[i].left };
 
 		if (piece.size && !vec_push(&plan.pieces, piece))
 			return false;
 	}
 	return build(&plan);
+}
+
+static lzma_ret unpack_xz(struct cursor in, struct buffer *out)
+{
+	lzma_stream stream = { .next_in = in.at, .avail_in = in.left };
+	lzma_ret status = lzma_stream_decoder(&stream, LARGEST_MINI_DEBUG, 0);
+
+	while (status == LZMA_OK && out->len < LARGEST_MINI_DEBUG) {
+		stream.avail_out = MAX(out->len, 64 * KIB);
+		stream.next_out = buffer_room(out, stream.avail_out);
+		status = stream.next_out ? lzma_code(&stream, LZMA_FINISH) : LZMA_MEM_ERROR;
+		out->len = stream.total_out;
+	}
+	lzma_end(&stream);
+	return status;
+}
+
+bool repack_mini_debug(const struct elf_file *from, struct repacked *out)
+{
+	struct cursor packed = elf_file_bytes(from, ".gnu_debugdata");
+	struct buffer image = {};
+	lzma_ret status;
+
+	*out = (struct repacked){};
+	if (!packed.left)
+		return true;
+	status = unpack_xz(packed, &image);
+	out->image = image.at;
+	if (status != LZMA_STREAM_END ||
+	    !elf_file_open_image(&out->file, image.at, image.len, &out->damage))
+		error_set(&out->damage, "its MiniDebugInfo (.gnu_debugdata) is damaged");
+	return status != LZMA_MEM_ERROR;
 }
 
 void repacked_close(struct repacked *repacked)

@@ -1,29 +1,22 @@
 #include "dso/elf/symtab.h"
 
-#include <lzma.h>
-
-#include "base/buffer.h"
 #include "dso/elf/bytes.h"
 
 #define VERSION_HIDDEN 0x8000
-#define LARGEST_MINI_DEBUG (512 * MIB)
 
-static Elf_Scn *section_of_type(const struct elf_file *file, uint32_t type, GElf_Shdr *header)
+static struct elf_section section_of_type(const struct elf_file *file, uint32_t type)
 {
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
-		if (gelf_getshdr(section, header) && header->sh_type == type)
+	elf_each_section (section, file)
+		if (section.header.sh_type == type)
 			return section;
-	return NULL;
+	return (struct elf_section){};
 }
 
-static struct symtab assemble(struct workspace *work, const struct elf_file *file,
-			      Elf_Data *entries, struct cursor strings)
+static struct symtab assemble(const struct elf_file *file, Elf_Data *entries, struct cursor strings)
 {
 	if (!entries || entries->d_type != ELF_T_SYM || !strings.left ||
-	    strings.at[strings.left - 1]) {
-		workspace_warn(work, TROUBLE_SYMBOLS, "a symbol table is damaged, and is not used");
-		return (struct symtab){};
-	}
+	    strings.at[strings.left - 1])
+		return (struct symtab){ .is_damaged = true };
 	return (struct symtab){ .file = file,
 				.entries = entries,
 				.count = entries->d_size /
@@ -31,21 +24,19 @@ static struct symtab assemble(struct workspace *work, const struct elf_file *fil
 				.strings = strings };
 }
 
-static struct symtab from_section(struct workspace *work, const struct elf_file *file,
-				  uint32_t type)
+static struct symtab from_section(const struct elf_file *file, uint32_t type)
 {
-	GElf_Shdr header;
-	Elf_Scn *section = section_of_type(file, type, &header);
+	struct elf_section section = section_of_type(file, type);
 
-	if (!section)
+	if (!section.scn)
 		return (struct symtab){};
-	return assemble(work, file, elf_getdata(section, NULL),
-			elf_section_bytes(elf_getscn(file->elf, header.sh_link)));
+	return assemble(file, elf_getdata(section.scn, NULL),
+			elf_section_bytes(elf_getscn(file->elf, section.header.sh_link)));
 }
 
-struct symtab symtab_static(struct workspace *work, const struct elf_file *file)
+struct symtab symtab_static(const struct elf_file *file)
 {
-	return from_section(work, file, SHT_SYMTAB);
+	return from_section(file, SHT_SYMTAB);
 }
 
 /* 0 if there is no such tag. */
@@ -89,18 +80,16 @@ static uint64_t count_by_gnu_hash(struct cursor in, size_t word)
 
 static Elf_Data *entries_at(const struct elf_file *file, uint64_t address, uint64_t count)
 {
-	GElf_Phdr segment;
+	struct range offsets = elf_offsets_at(file, address);
+	size_t size = gelf_fsize(file->elf, ELF_T_SYM, count, EV_CURRENT);
 
-	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
-		if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz)
-			return elf_getdata_rawchunk(
-				file->elf, (int64_t)(address - segment.p_vaddr + segment.p_offset),
-				gelf_fsize(file->elf, ELF_T_SYM, count, EV_CURRENT), ELF_T_SYM);
-	return NULL;
+	return offsets.end ?
+		       elf_getdata_rawchunk(file->elf, (int64_t)offsets.start, size, ELF_T_SYM) :
+		       NULL;
 }
 
 /* For a file whose section headers were stripped: finds the table as the dynamic linker does. */
-static struct symtab from_segment(struct workspace *work, const struct elf_file *file)
+static struct symtab from_segment(const struct elf_file *file)
 {
 	struct cursor dynamic, hash, strings;
 	struct symtab table = {};
@@ -118,75 +107,46 @@ static struct symtab from_segment(struct workspace *work, const struct elf_file 
 	if (!count)
 		return table;
 	strings = dynamic_bytes(file, dynamic, DT_STRTAB);
-	table = assemble(work, file,
-			 entries_at(file, dynamic_value(file, dynamic, DT_SYMTAB), count),
+	table = assemble(file, entries_at(file, dynamic_value(file, dynamic, DT_SYMTAB), count),
 			 cursor_take(&strings, dynamic_value(file, dynamic, DT_STRSZ)));
 	table.versions = dynamic_bytes(file, dynamic, DT_VERSYM);
 	return table;
 }
 
-struct symtab symtab_dynamic(struct workspace *work, const struct elf_file *file)
+struct symtab symtab_dynamic(const struct elf_file *file)
 {
 	struct symtab table;
-	GElf_Shdr header;
 
 	if (!elf_nextscn(file->elf, NULL))
-		return from_segment(work, file);
-	table = from_section(work, file, SHT_DYNSYM);
+		return from_segment(file);
+	table = from_section(file, SHT_DYNSYM);
 	if (elf_is_little_endian(file))
-		table.versions = elf_section_bytes(section_of_type(file, SHT_GNU_versym, &header));
+		table.versions = elf_section_bytes(section_of_type(file, SHT_GNU_versym).scn);
 	return table;
 }
 
-static lzma_ret unpack_xz(struct cursor in, struct buffer *out)
+struct symtab symtab_fullest(const struct elf_file *file)
 {
-	lzma_stream stream = { .next_in = in.at, .avail_in = in.left };
-	lzma_ret status = lzma_stream_decoder(&stream, LARGEST_MINI_DEBUG, 0);
-
-	while (status == LZMA_OK && out->len < LARGEST_MINI_DEBUG) {
-		stream.avail_out = MAX(out->len, 64 * KIB);
-		stream.next_out = buffer_room(out, stream.avail_out);
-		status = stream.next_out ? lzma_code(&stream, LZMA_FINISH) : LZMA_MEM_ERROR;
-		out->len = stream.total_out;
-	}
-	lzma_end(&stream);
-	return status;
+	return from_section(file, section_of_type(file, SHT_SYMTAB).scn ? SHT_SYMTAB : SHT_DYNSYM);
 }
 
-struct symtab symtab_mini(struct workspace *work, const struct elf_file *file,
-			  struct mini_debug *holder)
+bool symtab_read(const struct symtab *table, struct elf_symbol *symbol)
 {
-	struct cursor packed = elf_file_bytes(file, ".gnu_debugdata");
-	struct buffer image = {};
-	struct error ignored;
-	lzma_ret status;
-
-	if (!packed.left)
-		return (struct symtab){};
-	status = unpack_xz(packed, &image);
-	holder->image = image.at;
-	workspace_check(work, status != LZMA_MEM_ERROR);
-	if (status == LZMA_STREAM_END &&
-	    elf_file_open_image(&holder->file, image.at, image.len, &ignored))
-		return symtab_static(work, &holder->file);
-	workspace_warn(work, TROUBLE_MINI_DEBUG,
-		       "its MiniDebugInfo (.gnu_debugdata) is damaged, and is not used");
-	return (struct symtab){};
+	if (symbol->index >= table->count ||
+	    !gelf_getsym(table->entries, (int)symbol->index, &symbol->entry))
+		return false;
+	symbol->name = symbol->entry.st_name < table->strings.left ?
+			       (const char *)table->strings.at + symbol->entry.st_name :
+			       "";
+	return true;
 }
 
-void mini_debug_close(struct mini_debug *mini)
+bool symtab_next(const struct symtab *table, struct elf_symbol *symbol)
 {
-	elf_file_close(&mini->file);
-	free(mini->image);
-	mini->image = NULL;
-}
-
-const char *symtab_entry(const struct symtab *table, size_t index, GElf_Sym *out)
-{
-	if (index >= table->count || !gelf_getsym(table->entries, (int)index, out))
-		return NULL;
-	return out->st_name < table->strings.left ? (const char *)table->strings.at + out->st_name :
-						    "";
+	for (symbol->index++; symtab_read(table, symbol); symbol->index++)
+		if (symbol->entry.st_shndx != SHN_UNDEF)
+			return true;
+	return false;
 }
 
 bool symtab_is_obsolete(const struct symtab *table, size_t index)

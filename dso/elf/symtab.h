@@ -1,32 +1,35 @@
-/* Finds a binary's symbol tables, wherever they are kept, and reads their entries. */
+/* Finds a file's symbol tables, and walks them. */
 #pragma once
 
-#include "dso/symbolize/workspace.h"
+#include "dso/elf/file.h"
 
-/* A zeroed one is empty. */
+/* A zeroed one is empty. It borrows from its file. */
 struct symtab {
 	const struct elf_file *file;
 	Elf_Data *entries;
 	size_t count;
 	struct cursor strings;	/* they end in a NUL */
 	struct cursor versions; /* .gnu.version, for a dynamic table */
-};
-
-/* MiniDebugInfo: an ELF file within a section, with the symbols that .dynsym lacks. */
-struct mini_debug {
-	struct elf_file file;
-	void *image;
+	bool is_damaged;	/* and so empty */
 };
 
 /* Each gives an empty table if the file has none, or is closed. */
-struct symtab symtab_static(struct workspace *work, const struct elf_file *file);
-struct symtab symtab_dynamic(struct workspace *work, const struct elf_file *file);
-/* `holder` must be zero at first, and must outlive the table. */
-struct symtab symtab_mini(struct workspace *work, const struct elf_file *file,
-			  struct mini_debug *holder);
-void mini_debug_close(struct mini_debug *mini);
+struct symtab symtab_static(const struct elf_file *file);
+struct symtab symtab_dynamic(const struct elf_file *file);
+/* The section .symtab, or in a stripped file .dynsym. */
+struct symtab symtab_fullest(const struct elf_file *file);
 
-/* Returns the entry's name, or NULL if there is no such entry. */
-const char *symtab_entry(const struct symtab *table, size_t index, GElf_Sym *out);
-/* Whether the entry is of a version that is only kept for old programs. */
+struct elf_symbol {
+	size_t index;
+	const char *name; /* "" if it has none */
+	GElf_Sym entry;
+};
+
+/* False if the table has no symbol at `symbol->index`. */
+bool symtab_read(const struct symtab *table, struct elf_symbol *symbol);
+/* Steps to the next symbol that the file defines. A zeroed one is before the first. */
+bool symtab_next(const struct symtab *table, struct elf_symbol *symbol);
+#define symtab_each(symbol, table) for (struct elf_symbol symbol = {}; symtab_next(table, &symbol);)
+
+/* Whether the symbol is of a version that is only kept for old programs. */
 bool symtab_is_obsolete(const struct symtab *table, size_t index);

@@ -107,11 +107,9 @@ static bool examine(const struct resolver *resolver, const struct candidate *can
 
 static enum richness richness_of(const struct elf_file *file)
 {
-	GElf_Shdr header;
-
 	if (elf_file_has_dwarf(file))
 		return HAS_DWARF;
-	return elf_file_section(file, ".symtab", &header) ? HAS_SYMBOLS : HAS_DYNAMIC_SYMBOLS;
+	return elf_file_section(file, ".symtab", NULL) ? HAS_SYMBOLS : HAS_DYNAMIC_SYMBOLS;
 }
 
 static bool is_linked_to(const struct quest *quest, int debug)

@@ -8,22 +8,22 @@
 #define MOST_COPIES 8
 
 struct debug_info {
-	struct units units;
+	struct dwarf_units units;
 	struct scopes scopes;
-	struct functions functions;
+	struct die_functions functions;
 };
 
-struct debug_info *debug_info_open(struct workspace *work, struct symbols *symbols)
+struct debug_info *debug_info_open(struct dso_module *mod, struct code_symbols *symbols)
 {
-	struct debug_info *info = workspace_new(work, struct debug_info);
+	struct debug_info *info = module_new(mod, struct debug_info);
 
 	if (!info)
 		return NULL;
 	info->scopes.units = &info->units;
-	info->functions = (struct functions){ .scopes = &info->scopes,
-					      .symbols = symbols,
-					      .siblings.work = work };
-	if (units_open(&info->units, work))
+	info->functions = (struct die_functions){ .scopes = &info->scopes,
+						  .symbols = symbols,
+						  .siblings.mod = mod };
+	if (units_open(&info->units, mod))
 		return info;
 	debug_info_close(info);
 	return NULL;
@@ -38,8 +38,13 @@ void debug_info_close(struct debug_info *info)
 	units_close(&info->units);
 }
 
-static void describe_call_site(struct debug_info *info, struct unit *unit, struct scope *call,
-			       struct place *caller)
+bool debug_info_holds(struct debug_info *info, uint64_t address)
+{
+	return units_hold(&info->units, address);
+}
+
+static void describe_call_site(struct debug_info *info, struct dwarf_unit *unit,
+			       struct die_scope *call, struct place *caller)
 {
 	if (!call->call_file) {
 		call->call_file = units_file(&info->units, unit, &call->die, DW_AT_call_file);
@@ -50,17 +55,17 @@ static void describe_call_site(struct debug_info *info, struct unit *unit, struc
 }
 
 /* False if the innermost place was not reached, so that the line table speaks of another. */
-static bool add_calls(struct debug_info *info, struct unit *unit, struct scope *scope,
+static bool add_calls(struct debug_info *info, struct dwarf_unit *unit, struct die_scope *scope,
 		      uint64_t address, struct places *places)
 {
 	while ((scope = scopes_call(&info->scopes, unit, scope, address))) {
-		const struct function *function = functions_of(&info->functions, unit, scope);
+		const struct die_function *function = functions_of(&info->functions, unit, scope);
 		struct place place = PLACE_UNKNOWN;
 
 		describe_call_site(info, unit, scope, vec_last(places));
 		place.function = function->name;
 		place.unit = function->unit ?: "";
-		if (!*place.function || !workspace_push(info->units.work, places, place))
+		if (!*place.function || !module_push(info->units.mod, places, place))
 			return false;
 	}
 	return true;
@@ -70,26 +75,28 @@ static bool add_calls(struct debug_info *info, struct unit *unit, struct scope *
  * The id that clang gives a .dwo does not depend on the size of any code, so the file of a build
  * with other options can pass for this one's. The size of a function gives that away.
  */
-static bool is_from_another_build(struct debug_info *info, struct unit *unit, uint64_t address)
+static bool is_from_another_build(struct debug_info *info, struct dwarf_unit *unit,
+				  uint64_t address)
 {
-	const struct symbol *symbol = symbols_covering(info->functions.symbols, address);
+	const struct code_symbol *symbol = symbols_covering(info->functions.symbols, address);
 	const struct scope_span *span =
 		symbol ? ranges_find_first(&unit->root->children, symbol->range.start) : NULL;
 
 	if (span && span->range.start == symbol->range.start &&
 	    span->range.end != symbol->range.end) {
-		workspace_warn(info->units.work, TROUBLE_SPLIT,
-			       "the split DWARF of %s is of another build, though its id matches; "
-			       "inlined functions are not shown for such units",
-			       symbol->name);
+		module_warn(info->units.mod, WARNING_SPLIT,
+			    "the split DWARF of %s is of another build, though its id matches; "
+			    "inlined functions are not shown for such units",
+			    symbol->name);
 		unit->is_foreign = true;
 	}
 	return unit->is_foreign;
 }
 
-static struct scope *find_function(struct debug_info *info, struct unit *unit, uint64_t address)
+static struct die_scope *find_function(struct debug_info *info, struct dwarf_unit *unit,
+				       uint64_t address)
 {
-	struct scope *scope = unit ? scopes_function(&info->scopes, unit, address) : NULL;
+	struct die_scope *scope = unit ? scopes_function(&info->scopes, unit, address) : NULL;
 
 	return scope && unit->split && is_from_another_build(info, unit, address) ? NULL : scope;
 }
@@ -97,11 +104,11 @@ static struct scope *find_function(struct debug_info *info, struct unit *unit, u
 void debug_info_describe(struct debug_info *info, uint64_t address, enum name_detail detail,
 			 struct places *places)
 {
-	struct unit *unit = units_find(&info->units, address);
-	struct scope *scope = find_function(info, unit, address);
+	struct dwarf_unit *unit = units_find(&info->units, address, 0);
+	struct die_scope *scope = find_function(info, unit, address);
 
 	if (scope) {
-		const struct function *function = functions_of(&info->functions, unit, scope);
+		const struct die_function *function = functions_of(&info->functions, unit, scope);
 		struct place *place = &places->at[0];
 
 		if (!*place->function || function->beats_symbol)
@@ -113,11 +120,11 @@ void debug_info_describe(struct debug_info *info, uint64_t address, enum name_de
 	if (detail == NAME_FUNCTIONS || (scope && !add_calls(info, unit, scope, address, places)))
 		return;
 	if (unit && unit->lines)
-		line_table_describe(info->units.work, unit->lines, info->units.code, address,
+		line_table_describe(info->units.mod, unit->lines, info->units.code, address,
 				    vec_last(places));
 }
 
-static void add_functions_at(struct debug_info *info, struct unit *unit, uint64_t start,
+static void add_functions_at(struct debug_info *info, struct dwarf_unit *unit, uint64_t start,
 			     struct strings *out)
 {
 	struct scope_spans found = scopes_starting_at(&info->scopes, unit, start);
@@ -126,16 +133,16 @@ static void add_functions_at(struct debug_info *info, struct unit *unit, uint64_
 		const char *name = functions_of(&info->functions, unit, span->scope)->name;
 
 		if (*name)
-			workspace_push(info->units.work, out, name);
+			module_push(info->units.mod, out, name);
 	}
 }
 
 void debug_info_functions_at(struct debug_info *info, uint64_t start, struct strings *out)
 {
-	struct unit *unit;
+	struct dwarf_unit *unit;
 
 	for (size_t i = 0, copies = 0;
-	     copies < MOST_COPIES && (unit = units_find_nth(&info->units, start, i)); i++) {
+	     copies < MOST_COPIES && (unit = units_find(&info->units, start, i)); i++) {
 		size_t before = out->len;
 
 		add_functions_at(info, unit, start, out);
@@ -144,13 +151,13 @@ void debug_info_functions_at(struct debug_info *info, uint64_t start, struct str
 	}
 }
 
-bool debug_info_lost_its_code(struct debug_info *info, const struct symbol *symbol,
+bool debug_info_lost_its_code(struct debug_info *info, const struct code_symbol *symbol,
 			      uint64_t address)
 {
-	struct unit *unit = units_find(&info->units, address);
+	struct dwarf_unit *unit = units_find(&info->units, address, 0);
 	uint64_t start = symbol->range.start;
 
 	return find_function(info, unit, address) &&
 	       functions_is_defined(&info->functions, unit, symbol->name) &&
-	       !find_function(info, units_find(&info->units, start), start);
+	       !find_function(info, units_find(&info->units, start, 0), start);
 }

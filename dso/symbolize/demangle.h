@@ -10,8 +10,7 @@
  * The caller frees the result; NULL when out of memory.
  */
 char *name_plain(const char *linker_name);
-/* The same with what tells namesakes apart, such as C++ parameters, and with all folded functions.
- */
+/* The same with what tells namesakes apart, such as C++ parameters, and all folded functions. */
 char *name_signature(const char *linker_name);
 
 /* Stands between the names of functions that were folded into one. */

@@ -18,28 +18,28 @@ enum linker {
 	LINKER_GOLD, /* it also drops the local symbols of what it folds */
 };
 
-/* A function that does nothing but jump. gcc leaves one for each exported function that it folds.
- */
-struct stub {
-	const struct symbol *symbol;
-	const struct stub *next;
+/* A function that only jumps. gcc leaves one for each exported function that it folds. */
+struct jump_stub {
+	const struct code_symbol *symbol;
+	const struct jump_stub *next;
 };
 
 struct folding {
-	struct workspace *work;
-	struct symbols *symbols;
+	struct dso_module *mod;
+	struct code_symbols *symbols;
 	enum linker linker;
 	bool holds_glibc; /* linked statically */
+	bool has_found_stubs;
 	struct map stubs; /* by their target */
 	struct map folds; /* by symbol */
 };
 
-struct member {
+struct folded_name {
 	const char *name, *plain, *signature;
 };
 
-struct members {
-	struct member *at;
+struct folded_names {
+	struct folded_name *at;
 	size_t len, cap;
 };
 
@@ -51,9 +51,8 @@ static bool mentions(struct cursor text, const char *word)
 static enum linker linker_of(const struct elf_file *file)
 {
 	struct cursor comment = elf_file_bytes(file, ".comment");
-	GElf_Shdr header;
 
-	if (elf_file_section(file, ".note.gnu.gold-version", &header))
+	if (elf_file_section(file, ".note.gnu.gold-version", NULL))
 		return LINKER_GOLD;
 	if (mentions(comment, "LLD") || mentions(comment, "mold") || mentions(comment, "rustc"))
 		return LINKER_FOLDING;
@@ -63,35 +62,34 @@ static enum linker linker_of(const struct elf_file *file)
 /* glibc's start-up code brings the note. */
 static bool holds_glibc(const struct elf_file *file)
 {
-	GElf_Shdr section;
 	GElf_Phdr segment;
 
-	return elf_file_section(file, ".note.ABI-tag", &section) &&
+	return elf_file_section(file, ".note.ABI-tag", NULL) &&
 	       !elf_segment(file, PT_INTERP, &segment);
 }
 
 /* Tiny functions come in crowds, so one read serves many. */
-struct window {
+struct read_cache {
 	struct range offsets;
 	uint8_t bytes[4 * KIB];
 };
 
-static const uint8_t *window_view(struct window *window, int fd, struct range wanted)
+static const uint8_t *read_cached(struct read_cache *cache, int fd, struct range wanted)
 {
-	if (wanted.start < window->offsets.start || wanted.end > window->offsets.end) {
-		ssize_t size = pread(fd, window->bytes, sizeof(window->bytes), (off_t)wanted.start);
+	if (wanted.start < cache->offsets.start || wanted.end > cache->offsets.end) {
+		ssize_t size = pread(fd, cache->bytes, sizeof(cache->bytes), (off_t)wanted.start);
 
-		window->offsets =
+		cache->offsets =
 			(struct range){ .start = wanted.start, .end = wanted.start + MAX(size, 0) };
 	}
-	return wanted.end <= window->offsets.end ?
-		       window->bytes + (wanted.start - window->offsets.start) :
+	return wanted.end <= cache->offsets.end ?
+		       cache->bytes + (wanted.start - cache->offsets.start) :
 		       NULL;
 }
 
 /* 0 unless all that the symbol does is jump. */
-static uint64_t stub_target(const struct workspace *work, const struct arch *arch,
-			    struct window *window, struct range range)
+static uint64_t stub_target(const struct dso_module *mod, const struct arch *arch,
+			    struct read_cache *cache, struct range range)
 {
 	uint8_t code[LONGEST_STUB + CODE_AFTER] = {};
 	uint64_t size = range.end - range.start, offset, at = 0;
@@ -99,8 +97,8 @@ static uint64_t stub_target(const struct workspace *work, const struct arch *arc
 	struct flow flow;
 
 	if (!size || size > LONGEST_STUB ||
-	    !loads_offset(work->binary.loads, range.start, &offset) || offset > INT64_MAX ||
-	    !(bytes = window_view(window, work->files.binary,
+	    !loads_offset(mod->binary.loads, range.start, &offset) || offset > INT64_MAX ||
+	    !(bytes = read_cached(cache, mod->files.binary,
 				  (struct range){ .start = offset, .end = offset + size })))
 		return 0;
 	memcpy(code, bytes, size);
@@ -114,36 +112,36 @@ static uint64_t stub_target(const struct workspace *work, const struct arch *arc
 
 static void find_stubs(struct folding *folding)
 {
-	struct workspace *work = folding->work;
-	const struct arch *arch = arch_of_machine(work->binary.header.e_machine);
+	struct dso_module *mod = folding->mod;
+	const struct arch *arch = arch_of_machine(mod->binary.header.e_machine);
 	struct symbol_span all = symbols_all(folding->symbols);
-	struct window window = {};
+	struct read_cache cache = {};
 
-	if (!arch || !(elf_file_has_dwarf(&work->binary) || elf_file_has_dwarf(&work->debug)))
+	folding->has_found_stubs = true;
+	if (!arch || !module_has_dwarf(mod))
 		return;
 	vec_each (symbol, &all) {
-		uint64_t target = stub_target(work, arch, &window, symbol->range);
-		struct stub *stub = target ? workspace_new(work, struct stub) : NULL;
+		uint64_t target = stub_target(mod, arch, &cache, symbol->range);
+		struct jump_stub *stub = target ? module_new(mod, struct jump_stub) : NULL;
 
 		if (!stub)
 			continue;
-		*stub = (struct stub){ .symbol = symbol,
-				       .next = map_get_pointer(&folding->stubs, target, 0) };
-		workspace_check(work, map_put_pointer(&folding->stubs, target, 0, stub));
+		*stub = (struct jump_stub){ .symbol = symbol,
+					    .next = map_get_pointer(&folding->stubs, target, 0) };
+		module_check(mod, map_put_pointer(&folding->stubs, target, 0, stub));
 	}
 }
 
-struct folding *folding_open(struct workspace *work, struct symbols *symbols)
+struct folding *folding_open(struct dso_module *mod, struct code_symbols *symbols)
 {
-	struct folding *folding = workspace_new(work, struct folding);
+	struct folding *folding = module_new(mod, struct folding);
 
 	if (!folding)
 		return NULL;
-	folding->work = work;
+	folding->mod = mod;
 	folding->symbols = symbols;
-	folding->linker = linker_of(&work->binary) ?: linker_of(&work->debug);
-	folding->holds_glibc = holds_glibc(work->binary.elf ? &work->binary : &work->debug);
-	find_stubs(folding);
+	folding->linker = linker_of(&mod->binary) ?: linker_of(&mod->debug);
+	folding->holds_glibc = holds_glibc(module_elf(mod));
 	return folding;
 }
 
@@ -155,35 +153,33 @@ void folding_close(struct folding *folding)
 	map_free(&folding->folds);
 }
 
-bool folding_needs_dwarf(const struct folding *folding, const struct symbol *symbol)
+bool folding_needs_dwarf(struct folding *folding, const struct code_symbol *symbol)
 {
+	if (!folding->has_found_stubs)
+		find_stubs(folding);
 	return folding->linker == LINKER_GOLD || map_get(&folding->stubs, symbol->range.start, 0);
 }
 
-static const char *keep(struct workspace *work, char *spelled)
+static const char *keep(struct dso_module *mod, char *spelled)
 {
-	const char *kept =
-		workspace_check(work, spelled) ? workspace_printf(work, "%s", spelled) : NULL;
+	const char *kept = module_check(mod, spelled) ? module_printf(mod, "%s", spelled) : NULL;
 
 	free(spelled);
 	return kept ?: "";
 }
 
-static void add_member(struct workspace *work, struct members *members, const char *name)
+static void add_member(struct dso_module *mod, struct folded_names *members, const char *name)
 {
-	workspace_push(work, members,
-		       (struct member){ .name = name,
-					.plain = keep(work, name_plain(name)),
-					.signature = keep(work, name_signature(name)) });
+	module_push(mod, members,
+		    (struct folded_name){ .name = name,
+					  .plain = keep(mod, name_plain(name)),
+					  .signature = keep(mod, name_signature(name)) });
 }
 
-static void add_symbol(struct folding *folding, struct members *members,
-		       const struct symbol *symbol)
+static void add_symbol(struct folding *folding, struct folded_names *members,
+		       const struct code_symbol *symbol)
 {
-	struct place place;
-
-	symbols_describe(folding->symbols, symbol, &place);
-	add_member(folding->work, members, place.function);
+	add_member(folding->mod, members, symbols_describe(folding->symbols, symbol).function);
 }
 
 /* What the set of the names at an address knows of each stem, and under 0 of any. */
@@ -195,7 +191,7 @@ enum {
 
 /* Whether a name is by convention a second one for a function that has another. */
 static bool is_alias(const struct folding *folding, const struct map *stems,
-		     const struct symbol *symbol)
+		     const struct code_symbol *symbol)
 {
 	const char *name = symbol->name;
 	size_t len = name_stem_length(name);
@@ -220,22 +216,23 @@ static bool is_alias(const struct folding *folding, const struct map *stems,
 	       map_get(stems, XXH3_64bits(name, len - 2), ANY_SYMBOL);
 }
 
-static void add_symbols(struct folding *folding, struct members *members, const struct symbol *best)
+static void add_symbols(struct folding *folding, struct folded_names *members,
+			const struct code_symbol *best)
 {
 	struct symbol_span aliases = symbols_beside(folding->symbols, best);
 	AUTO(map_free) struct map stems = {};
-	const struct symbol *exported = NULL;
+	const struct code_symbol *exported = NULL;
 
 	vec_each (symbol, &aliases) {
 		uint64_t stem = XXH3_64bits(symbol->name, name_stem_length(symbol->name));
 
-		workspace_check(folding->work, map_put(&stems, stem, ANY_SYMBOL, 1));
+		module_check(folding->mod, map_put(&stems, stem, ANY_SYMBOL, 1));
 		if (strchr(symbol->name, '@'))
-			workspace_check(folding->work, map_put(&stems, stem, VERSIONED_SYMBOL, 1));
+			module_check(folding->mod, map_put(&stems, stem, VERSIONED_SYMBOL, 1));
 		if (symbol->is_obsolete || strchr(symbol->name, '@'))
-			workspace_check(folding->work, map_put(&stems, 0, VERSIONED_SYMBOL, 1));
+			module_check(folding->mod, map_put(&stems, 0, VERSIONED_SYMBOL, 1));
 		if (starts_with(symbol->name, "__"))
-			workspace_check(folding->work, map_put(&stems, 0, RESERVED_SYMBOL, 1));
+			module_check(folding->mod, map_put(&stems, 0, RESERVED_SYMBOL, 1));
 	}
 	vec_each (symbol, &aliases) {
 		if (symbol->range.end != best->range.end || symbol->is_resolver ||
@@ -253,7 +250,7 @@ static void add_symbols(struct folding *folding, struct members *members, const 
 
 static int compare_members(const void *left, const void *right)
 {
-	const struct member *a = left, *b = right;
+	const struct folded_name *a = left, *b = right;
 
 	return strcmp(a->plain, b->plain)		  ?:
 		       strcmp(b->signature, a->signature) ?:
@@ -261,13 +258,13 @@ static int compare_members(const void *left, const void *right)
 }
 
 /* The variants of a constructor have one signature, and DWARF may give a name with none. */
-static void drop_repeats(struct members *members)
+static void drop_repeats(struct folded_names *members)
 {
 	size_t kept = 0;
 
 	vec_sort(members, compare_members);
 	vec_each (member, members) {
-		const struct member *last = kept ? &members->at[kept - 1] : NULL;
+		const struct folded_name *last = kept ? &members->at[kept - 1] : NULL;
 
 		if (!last || !(streq(member->signature, last->signature) ||
 			       streq(member->signature, last->plain)))
@@ -276,15 +273,15 @@ static void drop_repeats(struct members *members)
 	members->len = kept;
 }
 
-static void add_dropped(struct folding *folding, struct members *members, const struct symbol *best,
-			struct debug_info *dwarf)
+static void add_dropped(struct folding *folding, struct folded_names *members,
+			const struct code_symbol *best, struct debug_info *dwarf)
 {
 	AUTO(strings_free) struct strings names = {};
-	struct members described = {};
+	struct folded_names described = {};
 
 	debug_info_functions_at(dwarf, best->range.start, &names);
 	vec_each (name, &names)
-		add_member(folding->work, &described, *name);
+		add_member(folding->mod, &described, *name);
 	drop_repeats(&described);
 	/* DWARF spells some names otherwise than their symbols do, so the two lists do not mix. */
 	if (described.len > members->len) {
@@ -302,7 +299,7 @@ static bool share_a_template(const char *a, const char *b)
 	return a_end && b_end && streq(a_end, b_end) && strncmp(a, b, strcspn(a, "<") + 1) == 0;
 }
 
-static struct fold join(struct workspace *work, const struct members *members)
+static struct fold join(struct dso_module *mod, const struct folded_names *members)
 {
 	AUTO(buffer_free) struct buffer text = {};
 	struct fold fold = { .is_one_template = true };
@@ -311,16 +308,16 @@ static struct fold join(struct workspace *work, const struct members *members)
 		buffer_printf(&text, "%s%s", text.len ? NAME_SEPARATOR : "", member->name);
 		fold.is_one_template &= share_a_template(member->plain, members->at->plain);
 	}
-	if (workspace_check(work, !text.failed))
-		fold.name = workspace_printf(work, "%s", buffer_text(&text));
+	if (module_check(mod, !text.failed))
+		fold.name = module_printf(mod, "%s", buffer_text(&text));
 	return fold;
 }
 
-static struct fold describe(struct folding *folding, const struct symbol *symbol,
+static struct fold describe(struct folding *folding, const struct code_symbol *symbol,
 			    struct debug_info *dwarf)
 {
-	const struct stub *stub = map_get_pointer(&folding->stubs, symbol->range.start, 0);
-	struct members members = {};
+	const struct jump_stub *stub = map_get_pointer(&folding->stubs, symbol->range.start, 0);
+	struct folded_names members = {};
 	struct fold fold = {};
 
 	add_symbols(folding, &members, symbol);
@@ -332,12 +329,12 @@ static struct fold describe(struct folding *folding, const struct symbol *symbol
 			add_symbol(folding, &members, stub->symbol);
 	drop_repeats(&members);
 	if (members.len > 1)
-		fold = join(folding->work, &members);
+		fold = join(folding->mod, &members);
 	vec_free(&members);
 	return fold;
 }
 
-struct fold folding_find(struct folding *folding, const struct symbol *symbol,
+struct fold folding_find(struct folding *folding, const struct code_symbol *symbol,
 			 struct debug_info *dwarf)
 {
 	struct fold *fold;
@@ -347,9 +344,6 @@ struct fold folding_find(struct folding *folding, const struct symbol *symbol,
 	fold = map_get_pointer(&folding->folds, (uintptr_t)symbol, 0);
 	if (fold)
 		return *fold;
-	fold = workspace_new(folding->work, struct fold);
-	if (!fold || !workspace_check(folding->work,
-				      map_put_pointer(&folding->folds, (uintptr_t)symbol, 0, fold)))
-		return (struct fold){};
-	return *fold = describe(folding, symbol, dwarf);
+	fold = module_new_in(folding->mod, &folding->folds, (uintptr_t)symbol, 0, sizeof(*fold));
+	return fold ? *fold = describe(folding, symbol, dwarf) : (struct fold){};
 }

@@ -11,39 +11,39 @@
 #define DEEPEST_QUALIFIER 64
 
 /* What a function's DIE says, together with the DIEs that it completes. */
-struct facts {
+struct die_facts {
 	const char *name, *linkage_name;
 	Dwarf_Die declaration; /* the last of them: it stands within its class or namespace */
 	Dwarf_Die definition;  /* the first that names a file, if any does */
 	bool is_external;
 };
 
-struct member {
+struct die_member {
 	struct range range; /* in memory, of the DIE and its descendants */
 	Dwarf_Die die;
 };
 
-struct members {
-	struct member *at;
+struct die_members {
+	struct die_member *at;
 	size_t len, cap;
 };
 
 struct qualifier {
-	struct functions *functions;
-	const struct unit *unit;
+	struct die_functions *functions;
+	const struct dwarf_unit *unit;
 	struct buffer text;
 	bool is_nested; /* within another function, or a type with no name */
 	Dwarf_Die type; /* the innermost around it, if any is */
 };
 
-static struct workspace *work_of(const struct functions *functions)
+static struct dso_module *module_of(const struct die_functions *functions)
 {
-	return functions->scopes->units->work;
+	return functions->scopes->units->mod;
 }
 
-static struct facts gather(const struct unit *unit, Dwarf_Die die)
+static struct die_facts gather(const struct dwarf_unit *unit, Dwarf_Die die)
 {
-	struct facts facts = {};
+	struct die_facts facts = {};
 
 	for (unsigned i = 0; i < LONGEST_CHAIN; i++) {
 		facts.declaration = die;
@@ -71,28 +71,28 @@ static bool may_hold_functions(int tag)
 	       tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block;
 }
 
-static const struct members *members_of(struct functions *functions, Dwarf_Die *parent)
+static const struct die_members *members_of(struct die_functions *functions, Dwarf_Die *parent)
 {
-	struct members *members = map_get_pointer(&functions->members, (uintptr_t)parent->addr, 0);
-	struct workspace *work = work_of(functions);
+	struct die_members *members =
+		map_get_pointer(&functions->members, (uintptr_t)parent->addr, 0);
+	struct dso_module *mod = module_of(functions);
 	Dwarf_Die die;
 
 	if (members)
 		return members;
-	members = workspace_new(work, struct members);
-	if (!members ||
-	    !workspace_check(work, map_put_pointer(&functions->members, (uintptr_t)parent->addr, 0,
-						   members)))
+	members = module_new_in(mod, &functions->members, (uintptr_t)parent->addr, 0,
+				sizeof(*members));
+	if (!members)
 		return NULL;
 	die_each_child (&die, parent) {
-		struct member member = {
+		struct die_member member = {
 			.range = { .start = (uintptr_t)die.addr, .end = UINT64_MAX }, .die = die
 		};
 
 		if (members->len && vec_last(members)->range.end == UINT64_MAX)
 			vec_last(members)->range.end = member.range.start;
 		if (may_hold_functions(dwarf_tag(&die)) && dwarf_haschildren(&die) > 0 &&
-		    !workspace_push(work, members, member))
+		    !module_push(mod, members, member))
 			return NULL;
 	}
 	return members;
@@ -117,7 +117,7 @@ static void spell_name(struct qualifier *qualifier, const char *name, unsigned n
 
 static void spell_function(struct qualifier *qualifier, Dwarf_Die *die, unsigned depth)
 {
-	struct facts facts = gather(qualifier->unit, *die);
+	struct die_facts facts = gather(qualifier->unit, *die);
 	AUTO_FREE char *signature = facts.linkage_name ? name_signature(facts.linkage_name) : NULL;
 	Dwarf_Die scope;
 
@@ -165,8 +165,8 @@ static Dwarf_Die spell_within(struct qualifier *qualifier, Dwarf_Die *die, unsig
 		return (Dwarf_Die){};
 	path[0] = parent;
 	for (size_t level = len; level < ARRAY_SIZE(path); level++) {
-		const struct members *members = members_of(qualifier->functions, &parent);
-		const struct member *member =
+		const struct die_members *members = members_of(qualifier->functions, &parent);
+		const struct die_member *member =
 			members ? ranges_find(members, (uintptr_t)die->addr) : NULL;
 
 		if (!member || member->die.addr == die->addr)
@@ -186,8 +186,9 @@ static Dwarf_Die spell_within(struct qualifier *qualifier, Dwarf_Die *die, unsig
 }
 
 /* The symbol of the unit's out-of-line copy of a function, if it has one. */
-static const struct symbol *own_symbol(struct functions *functions, struct unit *unit,
-				       const Dwarf_Die *origin, bool is_nested)
+static const struct code_symbol *own_symbol(struct die_functions *functions,
+					    struct dwarf_unit *unit, const Dwarf_Die *origin,
+					    bool is_nested)
 {
 	uint64_t address = scopes_copy_of(functions->scopes, unit, origin, is_nested);
 
@@ -196,21 +197,14 @@ static const struct symbol *own_symbol(struct functions *functions, struct unit 
 	return symbols_covering(functions->symbols, address);
 }
 
-static const char *symbol_name(struct functions *functions, const struct symbol *symbol)
-{
-	struct place place;
-
-	symbols_describe(functions->symbols, symbol, &place);
-	return place.function;
-}
-
 /* Whether all the symbols at that place may be the function's. Else code was folded there. */
-static bool is_only_name(struct functions *functions, const struct symbol *symbol, const char *name)
+static bool is_only_name(struct die_functions *functions, const struct code_symbol *symbol,
+			 const char *name)
 {
 	struct symbol_span all = symbols_beside(functions->symbols, symbol);
 	AUTO_FREE char *signature = name_signature(symbol->name);
 
-	if (!workspace_check(work_of(functions), signature) || !name_is_mangled(symbol->name) ||
+	if (!module_check(module_of(functions), signature) || !name_is_mangled(symbol->name) ||
 	    !memmem(signature, strlen(signature), name, strcspn(name, "< ")))
 		return false;
 	vec_each (other, &all) {
@@ -226,17 +220,17 @@ static bool is_only_name(struct functions *functions, const struct symbol *symbo
  * gcc gives no linkage name to private C++ functions, and spells template arguments and lambdas
  * otherwise than the demangler does. So a symbol is preferred.
  */
-static const char *scoped_name(struct functions *functions, struct unit *unit, Dwarf_Die *origin,
-			       struct facts *facts)
+static const char *scoped_name(struct die_functions *functions, struct dwarf_unit *unit,
+			       Dwarf_Die *origin, struct die_facts *facts)
 {
 	struct qualifier qualifier = { .functions = functions, .unit = unit };
 	Dwarf_Die scope = spell_within(&qualifier, &facts->declaration, 0);
-	struct workspace *work = work_of(functions);
-	const struct symbol *symbol = own_symbol(functions, unit, origin, qualifier.is_nested);
+	struct dso_module *mod = module_of(functions);
+	const struct code_symbol *symbol = own_symbol(functions, unit, origin, qualifier.is_nested);
 	const char *name;
 
 	if (symbol && is_only_name(functions, symbol, facts->name)) {
-		name = symbol_name(functions, symbol);
+		name = symbols_describe(functions->symbols, symbol).function;
 	} else {
 		unsigned number =
 			facts->is_external ? 0 : number_of(&qualifier, &scope, &facts->declaration);
@@ -244,12 +238,12 @@ static const char *scoped_name(struct functions *functions, struct unit *unit, D
 		buffer_printf(&qualifier.text, "%s", facts->name);
 		if (number)
 			buffer_printf(&qualifier.text, NAME_OVERLOAD "%u", number);
-		name = workspace_printf(work, "%s", buffer_text(&qualifier.text));
+		name = module_printf(mod, "%s", buffer_text(&qualifier.text));
 	}
 	/* Only its type says where a lambda is. */
 	if (!facts->definition.addr && qualifier.type.addr)
 		facts->definition = qualifier.type;
-	workspace_check(work, !qualifier.text.failed);
+	module_check(mod, !qualifier.text.failed);
 	buffer_free(&qualifier.text);
 	return name ?: "";
 }
@@ -268,8 +262,8 @@ static const char *next_closure_number(const char *path)
 }
 
 /* Rust's older symbols call each closure {{closure}}. DWARF numbers them, as the newer ones do. */
-static const char *rust_closure_name(struct functions *functions, struct unit *unit,
-				     struct facts *facts)
+static const char *rust_closure_name(struct die_functions *functions, struct dwarf_unit *unit,
+				     struct die_facts *facts)
 {
 	struct qualifier qualifier = { .functions = functions, .unit = unit };
 	AUTO_FREE char *plain = name_plain(facts->linkage_name);
@@ -288,13 +282,13 @@ static const char *rust_closure_name(struct functions *functions, struct unit *u
 	}
 	is_matched = out.len && !at && !number;
 	buffer_printf(&out, "%s", rest);
-	workspace_check(work_of(functions), plain && !out.failed && !qualifier.text.failed);
+	module_check(module_of(functions), plain && !out.failed && !qualifier.text.failed);
 	buffer_free(&qualifier.text);
-	return is_matched ? workspace_printf(work_of(functions), "%s", buffer_text(&out)) : NULL;
+	return is_matched ? module_printf(module_of(functions), "%s", buffer_text(&out)) : NULL;
 }
 
 /* The unit that declares a function knows its language, unless dwz made that unit. */
-static uint64_t language_of(struct unit *unit, Dwarf_Die *die)
+static uint64_t language_of(struct dwarf_unit *unit, Dwarf_Die *die)
 {
 	uint64_t language = die_number(&unit->die, DW_AT_language, 0);
 	Dwarf_Die own_unit;
@@ -311,27 +305,29 @@ static bool has_scoped_names(uint64_t language)
 	       language != DW_LANG_Mips_Assembler;
 }
 
-static const char *choose_name(struct functions *functions, struct unit *unit, Dwarf_Die *origin,
-			       struct facts *facts)
+static const char *choose_name(struct die_functions *functions, struct dwarf_unit *unit,
+			       Dwarf_Die *origin, struct die_facts *facts)
 {
-	const char *name = facts->linkage_name ?: facts->name;
-	const struct symbol *symbol;
+	const char *name = facts->linkage_name ?: facts->name, *outer;
+	const struct code_symbol *symbol;
 
 	if (!name || name_is_mangled(name))
 		return name ?: "";
 	if (!facts->linkage_name && has_scoped_names(language_of(unit, &facts->declaration)))
 		return scoped_name(functions, unit, origin, facts);
 	symbol = own_symbol(functions, unit, origin, false);
-	if (symbol && name_is_inner_alias(name, symbol_name(functions, symbol)))
-		return symbol_name(functions, symbol);
+	outer = symbol ? symbols_describe(functions->symbols, symbol).function : NULL;
+	if (outer && name_is_inner_alias(name, outer))
+		return outer;
 	/* glibc renames what it calls itself, so as to bypass the PLT. */
 	return starts_with(name, "__GI_") ? name + strlen("__GI_") : name;
 }
 
-static const char *choose_unit(struct functions *functions, struct unit *unit, struct facts *facts)
+static const char *choose_unit(struct die_functions *functions, struct dwarf_unit *unit,
+			       struct die_facts *facts)
 {
 	uint64_t language = language_of(unit, &facts->declaration);
-	struct units *units = functions->scopes->units;
+	struct dwarf_units *units = functions->scopes->units;
 	const char *file;
 	size_t number;
 
@@ -345,21 +341,22 @@ static const char *choose_unit(struct functions *functions, struct unit *unit, s
 			 units_number(units, &facts->definition, file) :
 			 0;
 	if (number > 1)
-		return workspace_printf(units->work, "%s#%zu", file, number);
+		return module_printf(units->mod, "%s#%zu", file, number);
 	return *file ? file : NULL;
 }
 
-static const struct function *describe(struct functions *functions, struct unit *unit,
-				       Dwarf_Die origin)
+static const struct die_function *describe(struct die_functions *functions, struct dwarf_unit *unit,
+					   Dwarf_Die origin)
 {
-	struct function *function =
+	struct die_function *function =
 		map_get_pointer(&functions->by_origin, (uintptr_t)unit, (uintptr_t)origin.addr);
-	struct workspace *work = work_of(functions);
-	struct facts facts;
+	struct dso_module *mod = module_of(functions);
+	struct die_facts facts;
 
 	if (function)
 		return function;
-	function = workspace_new(work, struct function);
+	function = module_new_in(mod, &functions->by_origin, (uintptr_t)unit,
+				 (uintptr_t)origin.addr, sizeof(*function));
 	if (!function)
 		return NULL;
 	facts = gather(unit, origin);
@@ -368,15 +365,14 @@ static const struct function *describe(struct functions *functions, struct unit 
 	function->beats_symbol = function->name;
 	function->name = function->name ?: choose_name(functions, unit, &origin, &facts);
 	function->unit = choose_unit(functions, unit, &facts);
-	workspace_check(work, map_put_pointer(&functions->by_origin, (uintptr_t)unit,
-					      (uintptr_t)origin.addr, function));
+
 	return function;
 }
 
-const struct function *functions_of(struct functions *functions, struct unit *unit,
-				    struct scope *scope)
+const struct die_function *functions_of(struct die_functions *functions, struct dwarf_unit *unit,
+					struct die_scope *scope)
 {
-	static const struct function unknown = { .name = "" };
+	static const struct die_function unknown = { .name = "" };
 
 	if (!scope->function)
 		scope->function = describe(functions, unit, die_origin(scope->die));
@@ -384,12 +380,12 @@ const struct function *functions_of(struct functions *functions, struct unit *un
 }
 
 /* Only gcc is asked, which puts definitions at the top of their unit. */
-static bool list_definitions(struct functions *functions, struct unit *unit)
+static bool list_definitions(struct die_functions *functions, struct dwarf_unit *unit)
 {
 	Dwarf_Die die;
 
 	die_each_child (&die, &unit->die) {
-		struct facts facts;
+		struct die_facts facts;
 		const char *name;
 
 		if (dwarf_tag(&die) != DW_TAG_subprogram || dwarf_hasattr(&die, DW_AT_declaration))
@@ -403,18 +399,19 @@ static bool list_definitions(struct functions *functions, struct unit *unit)
 	return map_put(&functions->defined, (uintptr_t)unit, 0, 1);
 }
 
-bool functions_is_defined(struct functions *functions, struct unit *unit, const char *linker_name)
+bool functions_is_defined(struct die_functions *functions, struct dwarf_unit *unit,
+			  const char *linker_name)
 {
 	if (!map_get(&functions->defined, (uintptr_t)unit, 0))
-		workspace_check(work_of(functions), list_definitions(functions, unit));
+		module_check(module_of(functions), list_definitions(functions, unit));
 	return map_get(&functions->defined, (uintptr_t)unit,
 		       XXH3_64bits(linker_name, name_stem_length(linker_name)));
 }
 
-void functions_free(struct functions *functions)
+void functions_free(struct die_functions *functions)
 {
 	map_each (entry, &functions->members)
-		vec_free((struct members *)entry->value.pointer);
+		vec_free((struct die_members *)entry->value.pointer);
 	map_free(&functions->members);
 	map_free(&functions->by_origin);
 	map_free(&functions->defined);

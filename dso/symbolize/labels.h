@@ -8,10 +8,11 @@
 
 /* Symbols with no size that follow each other in one section. All but the first are labels. */
 struct label_run {
-	struct symbol *at;
+	struct code_symbol *at;
 	size_t len;
+	size_t first; /* its index among all symbols */
 	uint64_t end;
 };
 
 /* Sets `function` in each. */
-void labels_resolve(struct workspace *work, const struct fde_index *fdes, struct label_run run);
+void labels_resolve(struct dso_module *mod, struct label_run run);

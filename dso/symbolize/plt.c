@@ -2,17 +2,17 @@
 
 #include "dso/elf/bytes.h"
 #include "dso/elf/relocations.h"
-#include "dso/symbolize/plt_stub.h"
+#include "dso/elf/symtab.h"
 
-struct table {
+struct plt_section {
 	struct range range;
 	Elf_Scn *section;
 };
 
 struct plt {
-	struct workspace *work;
+	struct dso_module *mod;
 	const struct elf_file *file;
-	VEC(struct table) tables;
+	VEC(struct plt_section) tables;
 	struct symtab dynamic;
 	VEC(struct relocation) relocations;
 	struct map by_slot; /* to a rank in `relocations` */
@@ -20,32 +20,135 @@ struct plt {
 	size_t unread_sections;
 };
 
+struct plt_stub {
+	enum {
+		STUB_UNKNOWN,
+		STUB_SLOT,     /* jumps through the slot at `value` */
+		STUB_GOT_SLOT, /* the same, counted from the GOT pointer of i386 */
+		STUB_LAZY,     /* pushes `value` to tell the dynamic linker its relocation */
+	} kind;
+	uint64_t value;
+	uint64_t start;
+};
+
+static bool skip(struct cursor *in, const char *bytes)
+{
+	size_t size = strlen(bytes);
+
+	if (in->left < size || memcmp(in->at, bytes, size) != 0)
+		return false;
+	cursor_take(in, size);
+	return true;
+}
+
+static struct plt_stub decode_x86_at(bool is_64, struct cursor code, uint64_t base, uint64_t offset)
+{
+	struct plt_stub stub = { .start = base + offset };
+	struct cursor in = cursor_from(code, offset);
+	bool has_endbr = skip(&in, is_64 ? "\xf3\x0f\x1e\xfa" : "\xf3\x0f\x1e\xfb");
+
+	/* mold passes the relocation in a register: mov $N, %r11d or %ecx. */
+	if (skip(&in, is_64 ? "\x41\xbb" : "\xb9"))
+		cursor_u32(&in);
+	skip(&in, "\xf2"); /* bnd */
+	/* lld's retpoline stubs load the slot: into %r11, or into %eax once that is pushed. */
+	if (skip(&in, "\xff\x25") || skip(&in, is_64 ? "\x4c\x8b\x1d" : "\x50\xa1")) {
+		stub.kind = STUB_SLOT;
+		stub.value = cursor_u32(&in);
+		if (is_64)
+			stub.value = base + (code.left - in.left) + sign_extend(stub.value, 32);
+	} else if (!is_64 && (skip(&in, "\xff\xa3") || skip(&in, "\x50\x8b\x83"))) {
+		stub.kind = STUB_GOT_SLOT;
+		stub.value = cursor_u32(&in);
+	} else if (has_endbr && skip(&in, "\x68")) {
+		stub.kind = STUB_LAZY;
+		stub.value = cursor_u32(&in);
+	}
+	return in.overran ? (struct plt_stub){} : stub;
+}
+
+/* Stubs take 8 or 16 bytes, and the second half of a long one never reads as a short one. */
+static struct plt_stub decode_x86(bool is_64, struct cursor code, uint64_t base, uint64_t offset)
+{
+	struct plt_stub stub = decode_x86_at(is_64, code, base, offset - offset % 8);
+
+	return stub.kind ? stub : decode_x86_at(is_64, code, base, offset - offset % 16);
+}
+
+#define A64_BTI_C 0xd503245f
+#define A64_BR_X17 0xd61f0220
+#define A64_LONGEST_STUB 6
+
+static uint32_t a64_instruction(struct cursor code, uint64_t index)
+{
+	return cursor_item(&code, index, sizeof(uint32_t));
+}
+
+static bool a64_is_adrp_x16(uint32_t instruction)
+{
+	return (instruction & 0x9f00001f) == 0x90000010;
+}
+
+/* [bti c;] adrp x16, PAGE; ldr x17, [x16, OFFSET]; add x16, x16, OFFSET; [autia1716;] br x17 */
+static struct plt_stub decode_a64(struct cursor code, uint64_t base, uint64_t offset)
+{
+	uint64_t at = offset / 4, first = at - MIN(at, A64_LONGEST_STUB), page;
+	uint32_t adrp, ldr;
+
+	at += a64_instruction(code, at) == A64_BTI_C;
+	while (!a64_is_adrp_x16(adrp = a64_instruction(code, at)))
+		if (at == first || a64_instruction(code, --at) == A64_BR_X17)
+			return (struct plt_stub){};
+	ldr = a64_instruction(code, at + 1);
+	if ((ldr & 0xffc003ff) != 0xf9400211)
+		return (struct plt_stub){};
+	page = ((base + 4 * at) >> 12) + sign_extend((adrp >> 5) << 2 | ((adrp >> 29) & 3), 21);
+	at -= at && a64_instruction(code, at - 1) == A64_BTI_C;
+	return (struct plt_stub){ .kind = STUB_SLOT,
+				  .value = (page << 12) + 8 * (uint64_t)((ldr >> 10) & 0xfff),
+				  .start = base + 4 * at };
+}
+
+/* The stub that holds `address`, in the table `code` that lies at `base`. */
+static struct plt_stub plt_stub_decode(unsigned machine, struct cursor code, uint64_t base,
+				       uint64_t address)
+{
+	switch (machine) {
+	case EM_X86_64:
+	case EM_386:
+		return decode_x86(machine == EM_X86_64, code, base, address - base);
+	case EM_AARCH64:
+		return decode_a64(code, base, address - base);
+	default:
+		return (struct plt_stub){};
+	}
+}
+
 static bool is_plt(const char *name)
 {
 	return streq(name, ".plt") || starts_with(name, ".plt.") || streq(name, ".iplt");
 }
 
-struct plt *plt_open(struct workspace *work)
+struct plt *plt_open(struct dso_module *mod)
 {
-	struct plt *plt = workspace_new(work, struct plt);
+	struct plt *plt = module_new(mod, struct plt);
 
 	if (!plt)
 		return NULL;
-	plt->work = work;
-	plt->file = work->binary.elf ? &work->binary : &work->debug;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(plt->file->elf, section));) {
-		GElf_Shdr header;
+	plt->mod = mod;
+	plt->file = module_elf(mod);
+	elf_each_section (section, plt->file) {
+		GElf_Shdr header = section.header;
+		struct range range = { .start = header.sh_addr,
+				       .end = header.sh_addr + header.sh_size };
 
-		plt->unread_sections = elf_ndxscn(section);
-		if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR) &&
+		plt->unread_sections = elf_ndxscn(section.scn);
+		if ((header.sh_flags & SHF_EXECINSTR) &&
 		    is_plt(elf_section_name(plt->file, &header)))
-			workspace_push(
-				work, &plt->tables,
-				(struct table){ .range = { .start = header.sh_addr,
-							   .end = header.sh_addr + header.sh_size },
-						.section = section });
+			module_push(mod, &plt->tables,
+				    (struct plt_section){ .range = range, .section = section.scn });
 	}
-	plt->dynamic = symtab_dynamic(work, plt->file);
+	plt->dynamic = symtab_dynamic(plt->file);
 	return plt;
 }
 
@@ -76,9 +179,8 @@ static bool find_by_slot(struct plt *plt, uint64_t slot, struct relocation *out)
 
 	while (!(rank = map_get(&plt->by_slot, slot, 0)))
 		if (!plt->unread_sections ||
-		    !workspace_check(
-			    plt->work,
-			    index_section(plt, elf_getscn(plt->file->elf, plt->unread_sections--))))
+		    !module_check(plt->mod, index_section(plt, elf_getscn(plt->file->elf,
+									  plt->unread_sections--))))
 			return false;
 	*out = plt->relocations.at[rank - 1];
 	return true;
@@ -102,7 +204,6 @@ static uint64_t got_pointer(const struct elf_file *file)
 static bool find_relocation(struct plt *plt, struct plt_stub stub, struct relocation *out)
 {
 	const struct elf_file *file = plt->file;
-	GElf_Shdr header;
 
 	switch (stub.kind) {
 	case STUB_SLOT:
@@ -111,24 +212,24 @@ static bool find_relocation(struct plt *plt, struct plt_stub stub, struct reloca
 		return find_by_slot(plt, (uint32_t)(got_pointer(file) + stub.value), out);
 	case STUB_LAZY:
 		if (file->header.e_machine == EM_386)
-			return relocation_read(file, elf_file_section(file, ".rel.plt", &header),
+			return relocation_read(file, elf_file_section(file, ".rel.plt", NULL),
 					       stub.value / sizeof(Elf32_Rel), out);
-		return relocation_read(file, elf_file_section(file, ".rela.plt", &header),
-				       stub.value, out);
+		return relocation_read(file, elf_file_section(file, ".rela.plt", NULL), stub.value,
+				       out);
 	default:
 		return false;
 	}
 }
 
-static const char *target_name(const struct plt *plt, const struct symbols *symbols, uint64_t stub,
-			       const struct relocation *relocation)
+static const char *target_name(const struct plt *plt, const struct code_symbols *symbols,
+			       uint64_t stub, const struct relocation *relocation)
 {
 	uint64_t resolver = relocation->addend;
-	const struct symbol *symbol;
-	GElf_Sym entry;
+	const struct code_symbol *symbol;
+	struct elf_symbol imported = { .index = relocation->symbol };
 
 	if (relocation->kind == RELOCATION_SYMBOL)
-		return symtab_entry(&plt->dynamic, relocation->symbol, &entry);
+		return symtab_read(&plt->dynamic, &imported) ? imported.name : NULL;
 	if (relocation->kind != RELOCATION_RESOLVED)
 		return NULL;
 	if (!resolver) {
@@ -144,8 +245,8 @@ static const char *target_name(const struct plt *plt, const struct symbols *symb
 	return symbol && !strchr(symbol->name, '$') ? symbol->name : NULL;
 }
 
-static void describe_stub(struct plt *plt, const struct symbols *symbols, const struct table *table,
-			  uint64_t address, struct place *place)
+static void describe_stub(struct plt *plt, const struct code_symbols *symbols,
+			  const struct plt_section *table, uint64_t address, struct place *place)
 {
 	struct plt_stub stub =
 		plt_stub_decode(plt->file->header.e_machine, elf_section_bytes(table->section),
@@ -160,13 +261,12 @@ static void describe_stub(struct plt *plt, const struct symbols *symbols, const 
 	name = target_name(plt, symbols, stub.start, &relocation);
 	if (name && *name)
 		place->function =
-			workspace_printf(plt->work, "%.*s@plt", (int)strcspn(name, "@"), name) ?:
-												 "";
+			module_printf(plt->mod, "%.*s@plt", (int)strcspn(name, "@"), name) ?: "";
 	else
 		place->entry = stub.start;
 }
 
-bool plt_describe(struct plt *plt, const struct symbols *symbols, uint64_t address,
+bool plt_describe(struct plt *plt, const struct code_symbols *symbols, uint64_t address,
 		  struct place *place)
 {
 	vec_each (table, &plt->tables) {

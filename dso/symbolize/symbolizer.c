@@ -1,10 +1,6 @@
 #include "dso/symbolize/symbolizer.h"
 
-#include <errno.h>
-
-#include "base/parking.h"
-#include "dso/dwarf/line_header.h"
-#include "dso/elf/go_module.h"
+#include "dso/dwarf/line_table.h"
 #include "dso/elf/go_table.h"
 #include "dso/symbolize/debug_info.h"
 #include "dso/symbolize/demangle.h"
@@ -15,44 +11,24 @@
 #define LONGEST_SCAN MIB
 
 struct symbolizer {
-	struct workspace work;
+	struct dso_module mod;
 	enum name_detail detail;
 	struct go_table *go;
 	bool has_go_inlines; /* else they are left to DWARF */
 	/* The rest is read when an address first needs it. */
-	struct symbols *symbols;
+	struct code_symbols *symbols;
 	struct plt *plt;
 	struct folding *folding;
-	struct fde_index fdes;
+
 	struct debug_info *dwarf;
-	bool has_read_fdes, has_read_dwarf;
+	bool has_read_dwarf;
 };
-
-/* Puts a descriptor of its own in the place of the ticket. */
-static void open_file(struct workspace *work, struct elf_file *file, int *fd, const char *role)
-{
-	struct error err;
-
-	if (*fd < 0)
-		return;
-	*fd = parked_open(*fd);
-	if (*fd < 0) {
-		workspace_warn(work, TROUBLE_FILE, "cannot open %s: %s", role, strerror(errno));
-	} else if (!elf_file_open(file, *fd, &err)) {
-		workspace_warn(work, TROUBLE_FILE, "cannot read %s: %s", role, err.text);
-	} else if (file->header.e_type == ET_REL) {
-		/* Each of its sections counts from 0, so an address could mean any of them. */
-		workspace_warn(work, TROUBLE_FILE, "%s is not linked, so it has no addresses",
-			       role);
-		elf_file_close(file);
-	}
-}
 
 /* A release may change what its tables mean, while DWARF keeps its meaning. */
 static void choose_go_inlines(struct symbolizer *symbolizer, const struct elf_file *file)
 {
-	struct workspace *work = &symbolizer->work;
-	bool has_dwarf = elf_file_has_dwarf(&work->binary) || elf_file_has_dwarf(&work->debug);
+	struct dso_module *mod = &symbolizer->mod;
+	bool has_dwarf = module_has_dwarf(mod);
 	bool is_known = go_table_is_known(symbolizer->go);
 	unsigned release = go_release(file);
 	const char *outcome;
@@ -65,28 +41,26 @@ static void choose_go_inlines(struct symbolizer *symbolizer, const struct elf_fi
 		has_dwarf ? "inlined functions and lines come from DWARF" :
 			    "there is no DWARF, so inlined functions and lines are missing";
 	if (!is_known && release)
-		workspace_warn(work, TROUBLE_GO,
-			       "Go 1.%u is an unknown version (tr knows up to 1.%u); %s", release,
-			       GO_NEWEST_RELEASE, outcome);
+		module_warn(mod, WARNING_GO,
+			    "Go 1.%u is an unknown version (tr knows up to 1.%u); %s", release,
+			    GO_NEWEST_RELEASE, outcome);
 	else if (!is_known)
-		workspace_warn(work, TROUBLE_GO, "it is from an unknown version of Go; %s",
-			       outcome);
+		module_warn(mod, WARNING_GO, "it is from an unknown version of Go; %s", outcome);
 	else if (!symbolizer->has_go_inlines)
-		workspace_warn(work, TROUBLE_GO, "its Go runtime is of an unknown layout; %s",
-			       outcome);
+		module_warn(mod, WARNING_GO, "its Go runtime is of an unknown layout; %s", outcome);
 }
 
 static void open_go_table(struct symbolizer *symbolizer)
 {
-	struct workspace *work = &symbolizer->work;
-	const struct elf_file *file = work->binary.elf ? &work->binary : &work->debug;
+	struct dso_module *mod = &symbolizer->mod;
+	const struct elf_file *file = module_elf(mod);
 
 	symbolizer->go = go_table_open(file);
 	if (symbolizer->go && symbolizer->detail == NAME_INLINES)
 		choose_go_inlines(symbolizer, file);
 	if (!symbolizer->go && go_table_is_expected(file))
-		workspace_warn(
-			work, TROUBLE_GO,
+		module_warn(
+			mod, WARNING_GO,
 			"its Go function table is damaged or of an unknown layout, and is not used");
 }
 
@@ -99,12 +73,8 @@ struct symbolizer *symbolizer_open(const struct dso_files *files, enum name_deta
 		error_set(err, "out of memory");
 		return NULL;
 	}
-	*symbolizer = (struct symbolizer){ .work = { .files = *files, .listener = listener },
-					   .detail = detail };
-	open_file(&symbolizer->work, &symbolizer->work.binary, &symbolizer->work.files.binary,
-		  "the file");
-	open_file(&symbolizer->work, &symbolizer->work.debug, &symbolizer->work.files.debug,
-		  "its debug file");
+	*symbolizer = (struct symbolizer){ .detail = detail };
+	module_open(&symbolizer->mod, files, listener);
 	open_go_table(symbolizer);
 	return symbolizer;
 }
@@ -114,43 +84,30 @@ void symbolizer_close(struct symbolizer *symbolizer)
 	if (!symbolizer)
 		return;
 	debug_info_close(symbolizer->dwarf);
-	fde_index_free(&symbolizer->fdes);
+
 	folding_close(symbolizer->folding);
 	plt_close(symbolizer->plt);
 	symbols_free(symbolizer->symbols);
 	go_table_close(symbolizer->go);
-	elf_file_close(&symbolizer->work.binary);
-	elf_file_close(&symbolizer->work.debug);
-	close_fd(&symbolizer->work.files.binary);
-	close_fd(&symbolizer->work.files.debug);
-	map_free(&symbolizer->work.md5_by_path);
-	arena_free(&symbolizer->work.arena);
+	module_close(&symbolizer->mod);
 	free(symbolizer);
 }
 
 static bool have_symbols(struct symbolizer *symbolizer)
 {
 	if (!symbolizer->symbols)
-		symbolizer->symbols = symbols_read(&symbolizer->work);
+		symbolizer->symbols = symbols_read(&symbolizer->mod);
 	if (!symbolizer->plt)
-		symbolizer->plt = plt_open(&symbolizer->work);
+		symbolizer->plt = plt_open(&symbolizer->mod);
 	if (symbolizer->symbols && !symbolizer->folding)
-		symbolizer->folding = folding_open(&symbolizer->work, symbolizer->symbols);
+		symbolizer->folding = folding_open(&symbolizer->mod, symbolizer->symbols);
 	return symbolizer->folding && symbolizer->plt;
-}
-
-static const struct fde_index *fdes_of(struct symbolizer *symbolizer)
-{
-	if (!symbolizer->has_read_fdes)
-		fde_index_read(&symbolizer->fdes, &symbolizer->work);
-	symbolizer->has_read_fdes = true;
-	return &symbolizer->fdes;
 }
 
 static bool have_dwarf(struct symbolizer *symbolizer)
 {
 	if (!symbolizer->has_read_dwarf)
-		symbolizer->dwarf = debug_info_open(&symbolizer->work, symbolizer->symbols);
+		symbolizer->dwarf = debug_info_open(&symbolizer->mod, symbolizer->symbols);
 	symbolizer->has_read_dwarf = true;
 	return symbolizer->dwarf;
 }
@@ -158,28 +115,35 @@ static bool have_dwarf(struct symbolizer *symbolizer)
 /* Go's own table goes first even where there is DWARF, so that stripping changes no name. */
 static void describe_go(struct symbolizer *symbolizer, uint64_t address, struct places *out)
 {
-	struct workspace *work = &symbolizer->work;
+	struct dso_module *mod = &symbolizer->mod;
 
-	workspace_check(work,
-			go_table_places(symbolizer->go, address, symbolizer->has_go_inlines, out));
+	module_check(mod,
+		     go_table_places(symbolizer->go, address, symbolizer->has_go_inlines, out));
 	if (out->len && symbolizer->detail == NAME_INLINES && !symbolizer->has_go_inlines &&
 	    have_symbols(symbolizer) && have_dwarf(symbolizer))
 		debug_info_describe(symbolizer->dwarf, address, symbolizer->detail, out);
 	vec_each (place, out)
 		if (place->function[name_stem_length(place->function)])
 			place->function =
-				workspace_printf(work, "%s" NAME_VERBATIM, place->function) ?: "";
+				module_printf(mod, "%s" NAME_VERBATIM, place->function) ?: "";
 }
 
-/* DWARF describes one of the functions that share the code, which may well not be the one that ran.
- */
-static bool describe_fold(struct symbolizer *symbolizer, const struct symbol *symbol,
+/* Whether DWARF may know of functions that were folded into `symbol` and left no symbol there. */
+static bool dwarf_knows_fold(struct symbolizer *symbolizer, const struct code_symbol *symbol)
+{
+	/* Where DWARF is read anyway, it is the cheaper one to ask first. */
+	if (symbolizer->detail == NAME_INLINES &&
+	    !(have_dwarf(symbolizer) && debug_info_holds(symbolizer->dwarf, symbol->range.start)))
+		return false;
+	return folding_needs_dwarf(symbolizer->folding, symbol) && have_dwarf(symbolizer);
+}
+
+/* DWARF describes one of the functions that share the code, and maybe not the one that ran. */
+static bool describe_fold(struct symbolizer *symbolizer, const struct code_symbol *symbol,
 			  uint64_t address, struct places *out)
 {
-	bool asks_dwarf =
-		folding_needs_dwarf(symbolizer->folding, symbol) && have_dwarf(symbolizer);
-	struct fold fold =
-		folding_find(symbolizer->folding, symbol, asks_dwarf ? symbolizer->dwarf : NULL);
+	struct debug_info *dwarf = dwarf_knows_fold(symbolizer, symbol) ? symbolizer->dwarf : NULL;
+	struct fold fold = folding_find(symbolizer->folding, symbol, dwarf);
 
 	if (!fold.name)
 		return false;
@@ -193,24 +157,24 @@ static bool describe_fold(struct symbolizer *symbolizer, const struct symbol *sy
 
 static void describe(struct symbolizer *symbolizer, uint64_t address, struct places *out)
 {
-	const struct symbol *symbol;
+	const struct code_symbol *symbol;
 	struct range fde;
 
-	if (!have_symbols(symbolizer) || !workspace_push(&symbolizer->work, out, PLACE_UNKNOWN) ||
+	if (!have_symbols(symbolizer) || !module_push(&symbolizer->mod, out, PLACE_UNKNOWN) ||
 	    plt_describe(symbolizer->plt, symbolizer->symbols, address, &out->at[0]))
 		return;
 	symbol = symbols_covering(symbolizer->symbols, address);
 	if (symbol && describe_fold(symbolizer, symbol, address, out))
 		return;
 	if (!symbol)
-		symbol = symbols_label(symbolizer->symbols, fdes_of(symbolizer), address);
+		symbol = symbols_label(symbolizer->symbols, address);
 	if (symbol && *symbol->name)
-		symbols_describe(symbolizer->symbols, symbol, &out->at[0]);
+		out->at[0] = symbols_describe(symbolizer->symbols, symbol);
 	if ((!symbol || symbolizer->detail == NAME_INLINES) && have_dwarf(symbolizer))
 		debug_info_describe(symbolizer->dwarf, address, symbolizer->detail, out);
 	if (*out->at[0].function)
 		return;
-	fde = fde_index_before(fdes_of(symbolizer), address);
+	fde = fde_before(module_fdes(&symbolizer->mod), address);
 	if (range_holds(fde, address))
 		out->at[0].entry = fde.start;
 	else if (symbol)
@@ -227,9 +191,9 @@ bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct p
 	out->len = 0;
 	if (symbolizer->go)
 		describe_go(symbolizer, address, out);
-	if (!out->len && !symbolizer->work.out_of_memory)
+	if (!out->len && !symbolizer->mod.out_of_memory)
 		describe(symbolizer, address, out);
-	if (!symbolizer->work.out_of_memory)
+	if (!symbolizer->mod.out_of_memory)
 		return true;
 	out->len = 0;
 	return fail_memory(err);
@@ -238,7 +202,7 @@ bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct p
 static bool add_source(const struct symbolizer *symbolizer, const char *path,
 		       struct dwarf_sources *out)
 {
-	const void *md5 = map_get_pointer(&symbolizer->work.md5_by_path, (uintptr_t)path, 0);
+	const void *md5 = map_get_pointer(&symbolizer->mod.md5_by_path, (uintptr_t)path, 0);
 	struct dwarf_source source = { .path = path };
 
 	vec_each (known, out)
@@ -285,7 +249,7 @@ static struct range scan_extent(struct symbolizer *symbolizer, uint64_t address,
 		return range;
 	function = scratch->at[0];
 	if (!*function.function) {
-		fde = fde_index_before(fdes_of(symbolizer), address);
+		fde = fde_before(module_fdes(&symbolizer->mod), address);
 		return range_holds(fde, address) ? fde : range;
 	}
 	while (range.start && is_within(symbolizer, range.start - 1, &function, scratch))
@@ -301,7 +265,7 @@ bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct 
 			struct error *err)
 {
 	struct places scratch = {};
-	const struct symbol *symbol;
+	const struct code_symbol *symbol;
 	struct range range;
 
 	if (!have_symbols(symbolizer))
@@ -311,7 +275,7 @@ bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct 
 		return symbols_parts(symbolizer->symbols, symbol, out) || fail_memory(err);
 	range = scan_extent(symbolizer, address, &scratch);
 	vec_free(&scratch);
-	return (!symbolizer->work.out_of_memory &&
+	return (!symbolizer->mod.out_of_memory &&
 		(range.start == range.end || vec_push(out, range))) ||
 	       fail_memory(err);
 }

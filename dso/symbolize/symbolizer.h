@@ -12,18 +12,6 @@
 #include "base/range_sort.h"
 #include "dso/dwarf/links.h"
 
-struct dso_files {
-	int binary; /* the file that ran, or a twin of it; -1 if only a debug file was found */
-	int debug;  /* a separate debug file or an unstripped twin, or -1 */
-	const char *label; /* to begin warnings with */
-	/*
-	 * Opens the linked file's next candidate (attempt = 0, 1, ...), or gives -1 when there are
-	 * no more. The symbolizer checks each candidate's id itself, and closes it. May be NULL.
-	 */
-	int (*open_linked)(void *context, const struct dwarf_link *wanted, unsigned attempt);
-	void *context;
-};
-
 enum name_detail {
 	NAME_FUNCTIONS, /* no DWARF unless there is no symbol */
 	NAME_INLINES,	/* also inlined frames, with files and lines */

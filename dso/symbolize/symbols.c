@@ -3,20 +3,21 @@
 #include <xxhash.h>
 
 #include "base/io.h"
-#include "dso/elf/bytes.h"
+#include "dso/elf/repack.h"
+#include "dso/elf/symtab.h"
 #include "dso/symbolize/demangle.h"
 #include "dso/symbolize/labels.h"
 
 /* How many symbols may lie within another before it is overlooked. It bounds a search. */
 #define MOST_NESTED 1024
 
-struct symbols {
-	struct workspace *work;
-	VEC(struct symbol) all;
+struct code_symbols {
+	struct dso_module *mod;
+	VEC(struct code_symbol) all;
 	uint64_t *reach; /* for each symbol, the greatest end of it and those before it */
 	struct strings units;
 	struct map unit_counts; /* by the hash of a file's base name */
-	struct mini_debug mini;
+	struct repacked mini_debug;
 	bool has_locals;    /* so no function lacks a symbol, and each label reaches to the next */
 	struct map by_name; /* (hash, unit) to a symbol, made when a clone is first met */
 	bool has_names;
@@ -34,7 +35,7 @@ static bool is_code(const struct symtab *table, const GElf_Sym *entry, const cha
 {
 	GElf_Shdr section;
 
-	if (entry->st_shndx == SHN_UNDEF || !entry->st_value)
+	if (!entry->st_value)
 		return false;
 	switch (GELF_ST_TYPE(entry->st_info)) {
 	case STT_FUNC:
@@ -52,56 +53,59 @@ static bool is_code(const struct symtab *table, const GElf_Sym *entry, const cha
 }
 
 /* Files of one name in several folders are numbered in the order in which they were linked. */
-static bool add_unit(struct symbols *symbols, const char *name)
+static bool add_unit(struct code_symbols *symbols, const char *name)
 {
-	struct workspace *work = symbols->work;
+	struct dso_module *mod = symbols->mod;
 	uintptr_t number = symbols_count_units(symbols, name) + 1;
-	const char *unit =
-		number > 1 ? workspace_printf(work, "%s#%zu", name, (size_t)number) : name;
+	const char *unit = number > 1 ? module_printf(mod, "%s#%zu", name, (size_t)number) : name;
 
-	return unit && workspace_push(work, &symbols->units, unit) &&
-	       workspace_check(work, map_put(&symbols->unit_counts, XXH3_64bits(name, strlen(name)),
-					     0, number));
+	return unit && module_push(mod, &symbols->units, unit) &&
+	       module_check(mod, map_put(&symbols->unit_counts, XXH3_64bits(name, strlen(name)), 0,
+					 number));
 }
 
-size_t symbols_count_units(const struct symbols *symbols, const char *base_name)
+size_t symbols_count_units(const struct code_symbols *symbols, const char *base_name)
 {
 	return map_get(&symbols->unit_counts, XXH3_64bits(base_name, strlen(base_name)), 0);
 }
 
 /* Returns whether the table has code that is private to a source file. */
-static bool add_table(struct symbols *symbols, struct symtab table)
+static bool add_table(struct code_symbols *symbols, struct symtab table)
 {
-	struct workspace *work = symbols->work;
+	struct dso_module *mod = symbols->mod;
 	bool has_locals = false, is_localized = false;
 	uint32_t unit = 0;
-	const char *name;
-	GElf_Sym entry;
 
-	if (!workspace_check(work, vec_reserve(&symbols->all, symbols->all.len + table.count)))
+	if (table.is_damaged)
+		module_warn(mod, WARNING_SYMBOLS, "a symbol table is damaged, and is not used");
+	if (!module_check(mod, vec_reserve(&symbols->all, symbols->all.len + table.count)))
 		return false;
-	for (size_t i = 1; (name = symtab_entry(&table, i, &entry)); i++) {
+	symtab_each (symbol, &table) {
+		const char *name = symbol.name;
+		GElf_Sym entry = symbol.entry;
 		bool is_local = GELF_ST_BIND(entry.st_info) == STB_LOCAL;
 		bool is_private = is_local && GELF_ST_VISIBILITY(entry.st_other) == STV_DEFAULT;
 
 		if (GELF_ST_TYPE(entry.st_info) == STT_FILE) {
 			bool counts = names_a_source(name) && add_unit(symbols, path_base(name));
 
-			unit = counts ? symbols->units.len : 0;
+			unit = counts && symbols->units.len < 1U << UNIT_BITS ? symbols->units.len :
+										0;
 			/* GNU ld puts the globals that it has made local behind such a one. */
 			is_localized = !*name;
 		} else if (is_code(&table, &entry, name)) {
 			has_locals |= is_private;
-			symbols->all.at[symbols->all.len++] = (struct symbol){
+			symbols->all.at[symbols->all.len++] = (struct code_symbol){
 				.range = { .start = entry.st_value,
 					   .end = entry.st_value + entry.st_size },
 				.name = name,
 				.unit = is_private ? unit : 0,
+				.is_mangled = name_is_mangled(name),
 				.is_local = is_local,
 				.is_weak = GELF_ST_BIND(entry.st_info) == STB_WEAK,
 				.is_resolver = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
 				.has_version = table.versions.left,
-				.is_obsolete = symtab_is_obsolete(&table, i),
+				.is_obsolete = symtab_is_obsolete(&table, symbol.index),
 				.is_label = is_private && !is_localized && !entry.st_size &&
 					    GELF_ST_TYPE(entry.st_info) == STT_NOTYPE,
 			};
@@ -110,22 +114,27 @@ static bool add_table(struct symbols *symbols, struct symtab table)
 	return has_locals;
 }
 
-static void add_tables(struct symbols *symbols)
+static void add_tables(struct code_symbols *symbols)
 {
-	struct workspace *work = symbols->work;
+	struct dso_module *mod = symbols->mod;
+	struct repacked *mini = &symbols->mini_debug;
 
 	/* A table with locals is whole. One without has been stripped, and others may add to it. */
-	symbols->has_locals = add_table(symbols, symtab_static(work, &work->debug)) ||
-			      add_table(symbols, symtab_static(work, &work->binary));
-	if (!symbols->has_locals)
-		add_table(symbols, symtab_mini(work, &work->binary, &symbols->mini));
-	add_table(symbols, symtab_dynamic(work, work->binary.elf ? &work->binary : &work->debug));
+	symbols->has_locals = add_table(symbols, symtab_static(&mod->debug)) ||
+			      add_table(symbols, symtab_static(&mod->binary));
+	if (!symbols->has_locals && module_check(mod, repack_mini_debug(&mod->binary, mini))) {
+		if (mini->damage.text[0])
+			module_warn(mod, WARNING_MINI_DEBUG, "%s, and is not used",
+				    mini->damage.text);
+		add_table(symbols, symtab_static(&mini->file));
+	}
+	add_table(symbols, symtab_dynamic(module_elf(mod)));
 }
 
 /* A label says nothing where a function starts. */
-static void drop_needless_labels(struct symbols *symbols)
+static void drop_needless_labels(struct code_symbols *symbols)
 {
-	struct symbol *all = symbols->all.at;
+	struct code_symbol *all = symbols->all.at;
 	size_t kept = 0;
 
 	for (size_t i = 0, end; i < symbols->all.len;) {
@@ -141,9 +150,8 @@ static void drop_needless_labels(struct symbols *symbols)
 	symbols->all.len = kept;
 }
 
-/* Most linkers spell versions only in .dynsym, so the same symbol in .symtab has to learn of its.
- */
-static void mark_obsolete_twins(struct symbols *symbols)
+/* Most linkers spell versions only in .dynsym, so the twin in .symtab has to learn of its. */
+static void mark_obsolete_twins(struct code_symbols *symbols)
 {
 	vec_each (symbol, &symbols->all) {
 		struct symbol_span others = symbol->is_obsolete ? symbols_beside(symbols, symbol) :
@@ -155,7 +163,7 @@ static void mark_obsolete_twins(struct symbols *symbols)
 	}
 }
 
-static bool build_index(struct symbols *symbols)
+static bool build_index(struct code_symbols *symbols)
 {
 	uint64_t reach = 0;
 
@@ -169,21 +177,21 @@ static bool build_index(struct symbols *symbols)
 	return true;
 }
 
-struct symbols *symbols_read(struct workspace *work)
+struct code_symbols *symbols_read(struct dso_module *mod)
 {
-	struct symbols *symbols = workspace_new(work, struct symbols);
+	struct code_symbols *symbols = module_new(mod, struct code_symbols);
 
 	if (!symbols)
 		return NULL;
-	symbols->work = work;
+	symbols->mod = mod;
 	add_tables(symbols);
-	if (workspace_check(work, build_index(symbols)))
+	if (module_check(mod, build_index(symbols)))
 		return symbols;
 	symbols_free(symbols);
 	return NULL;
 }
 
-void symbols_free(struct symbols *symbols)
+void symbols_free(struct code_symbols *symbols)
 {
 	if (!symbols)
 		return;
@@ -192,11 +200,11 @@ void symbols_free(struct symbols *symbols)
 	map_free(&symbols->unit_counts);
 	free(symbols->reach);
 	map_free(&symbols->by_name);
-	mini_debug_close(&symbols->mini);
+	repacked_close(&symbols->mini_debug);
 }
 
 /* .symtab spells an obsolete version name@V, and the current one name@@V. */
-static bool is_obsolete(const struct symbol *symbol)
+static bool is_obsolete(const struct code_symbol *symbol)
 {
 	const char *version = strchr(symbol->name, '@');
 
@@ -214,7 +222,7 @@ static size_t obscurity(const char *name)
 }
 
 /* Negative if `a` is more likely the name that a programmer wrote. The order is total. */
-static int compare_aliases(const struct symbol *a, const struct symbol *b)
+static int compare_aliases(const struct code_symbol *a, const struct code_symbol *b)
 {
 	int order = COMPARE(is_clone(a->name), is_clone(b->name));
 
@@ -226,13 +234,14 @@ static int compare_aliases(const struct symbol *a, const struct symbol *b)
 }
 
 /* The best of `last` and the symbols before it that start with it, and end at `end` or later. */
-static const struct symbol *best_alias(const struct symbols *symbols, const struct symbol *last,
-				       uint64_t end, bool want_resolver)
+static const struct code_symbol *best_alias(const struct code_symbols *symbols,
+					    const struct code_symbol *last, uint64_t end,
+					    bool want_resolver)
 {
-	const struct symbol *best = last;
+	const struct code_symbol *best = last;
 
 	for (size_t i = last - symbols->all.at; i--;) {
-		const struct symbol *other = &symbols->all.at[i];
+		const struct code_symbol *other = &symbols->all.at[i];
 
 		if (other->range.start != last->range.start)
 			break;
@@ -244,7 +253,7 @@ static const struct symbol *best_alias(const struct symbols *symbols, const stru
 	return best;
 }
 
-const struct symbol *symbols_covering(const struct symbols *symbols, uint64_t address)
+const struct code_symbol *symbols_covering(const struct code_symbols *symbols, uint64_t address)
 {
 	size_t rank = ranges_rank(&symbols->all, address);
 
@@ -254,25 +263,24 @@ const struct symbol *symbols_covering(const struct symbols *symbols, uint64_t ad
 	return NULL;
 }
 
-static struct range section_around(const struct workspace *work, uint64_t address)
+static struct range section_around(const struct dso_module *mod, uint64_t address)
 {
-	GElf_Shdr header;
+	GElf_Shdr header =
+		elf_section_at(mod->debug.elf ? &mod->debug : &mod->binary, address).header;
 
-	if (!elf_section_at(work->debug.elf ? &work->debug : &work->binary, address, &header))
-		return (struct range){};
 	return (struct range){ .start = header.sh_addr, .end = header.sh_addr + header.sh_size };
 }
 
 /* What has a size, or lies within something that has, ends with that. */
-static bool is_open_ended(const struct symbols *symbols, size_t index)
+static bool is_open_ended(const struct code_symbols *symbols, size_t index)
 {
 	return symbols->reach[index] <= symbols->all.at[index].range.start;
 }
 
-static struct label_run run_around(const struct symbols *symbols, size_t index)
+static struct label_run run_around(const struct code_symbols *symbols, size_t index)
 {
-	struct symbol *all = symbols->all.at;
-	struct range section = section_around(symbols->work, all[index].range.start);
+	struct code_symbol *all = symbols->all.at;
+	struct range section = section_around(symbols->mod, all[index].range.start);
 	size_t first = index, end = index + 1;
 
 	while (first && all[first].is_label && is_open_ended(symbols, first - 1) &&
@@ -283,16 +291,16 @@ static struct label_run run_around(const struct symbols *symbols, size_t index)
 		end++;
 	return (struct label_run){ .at = &all[first],
 				   .len = end - first,
+				   .first = first,
 				   .end = end < symbols->all.len ? all[end].range.start :
 								   section.end };
 }
 
-const struct symbol *symbols_label(struct symbols *symbols, const struct fde_index *fdes,
-				   uint64_t address)
+const struct code_symbol *symbols_label(struct code_symbols *symbols, uint64_t address)
 {
 	size_t rank = ranges_rank(&symbols->all, address);
-	const struct symbol *label = rank ? &symbols->all.at[rank - 1] : NULL;
-	struct range fde = fde_index_before(fdes, address);
+	const struct code_symbol *label = rank ? &symbols->all.at[rank - 1] : NULL;
+	struct range fde = fde_before(module_fdes(symbols->mod), address);
 	bool is_sure;
 
 	if (!label || !is_open_ended(symbols, rank - 1))
@@ -301,15 +309,16 @@ const struct symbol *symbols_label(struct symbols *symbols, const struct fde_ind
 		is_sure = label->range.start >= fde.start;
 	else
 		is_sure = symbols->has_locals && fde.end <= label->range.start &&
-			  range_holds(section_around(symbols->work, label->range.start), address);
+			  range_holds(section_around(symbols->mod, label->range.start), address);
 	if (!is_sure)
 		return NULL;
 	if (label->is_label && !label->function)
-		labels_resolve(symbols->work, fdes, run_around(symbols, rank - 1));
-	return best_alias(symbols, label->function ?: label, 0, false);
+		labels_resolve(symbols->mod, run_around(symbols, rank - 1));
+	return best_alias(symbols, label->function ? &symbols->all.at[label->function - 1] : label,
+			  0, false);
 }
 
-const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t address)
+const struct code_symbol *symbols_starting_at(const struct code_symbols *symbols, uint64_t address)
 {
 	size_t rank = ranges_rank(&symbols->all, address);
 
@@ -318,14 +327,15 @@ const struct symbol *symbols_starting_at(const struct symbols *symbols, uint64_t
 	return best_alias(symbols, &symbols->all.at[rank - 1], 0, true);
 }
 
-struct symbol_span symbols_all(const struct symbols *symbols)
+struct symbol_span symbols_all(const struct code_symbols *symbols)
 {
 	return (struct symbol_span){ .at = symbols->all.at, .len = symbols->all.len };
 }
 
-struct symbol_span symbols_beside(const struct symbols *symbols, const struct symbol *symbol)
+struct symbol_span symbols_beside(const struct code_symbols *symbols,
+				  const struct code_symbol *symbol)
 {
-	const struct symbol *first = symbol, *last = symbol;
+	const struct code_symbol *first = symbol, *last = symbol;
 
 	while (first > symbols->all.at && first[-1].range.start == symbol->range.start)
 		first--;
@@ -342,7 +352,8 @@ static size_t whole_name_length(const char *name)
 	return cold ? (size_t)(cold - name) : strlen(name);
 }
 
-bool symbols_parts(const struct symbols *symbols, const struct symbol *symbol, struct ranges *out)
+bool symbols_parts(const struct code_symbols *symbols, const struct code_symbol *symbol,
+		   struct ranges *out)
 {
 	size_t len = whole_name_length(symbol->name);
 
@@ -361,14 +372,14 @@ bool name_is_inner_alias(const char *inner, const char *outer)
 	       memcmp(inner + inner_len - len, outer, len) == 0;
 }
 
-static void index_names(struct symbols *symbols)
+static void index_names(struct code_symbols *symbols)
 {
 	symbols->has_names = true;
 	vec_each (symbol, &symbols->all) {
-		if (name_is_mangled(symbol->name) || is_clone(symbol->name))
+		if (symbol->is_mangled || is_clone(symbol->name))
 			continue;
-		if (!workspace_check(
-			    symbols->work,
+		if (!module_check(
+			    symbols->mod,
 			    map_put_pointer(&symbols->by_name,
 					    XXH3_64bits(symbol->name, strcspn(symbol->name, "@")),
 					    symbol->unit, symbol)))
@@ -377,11 +388,12 @@ static void index_names(struct symbols *symbols)
 }
 
 /* The function of which `clone` is a part or a variant, if that has a symbol too. */
-static const struct symbol *find_original(struct symbols *symbols, const struct symbol *clone)
+static const struct code_symbol *find_original(struct code_symbols *symbols,
+					       const struct code_symbol *clone)
 {
 	size_t len = name_stem_length(clone->name);
 	uint64_t hash = XXH3_64bits(clone->name, len);
-	const struct symbol *found;
+	const struct code_symbol *found;
 
 	if (!symbols->has_names)
 		index_names(symbols);
@@ -414,9 +426,10 @@ static bool is_mangled_as_private(const char *name)
  * A clone is local even where its function is not, and bears whichever of the function's names the
  * compiler used. It should be counted with the function.
  */
-static const struct symbol *representative(struct symbols *symbols, const struct symbol *clone)
+static const struct code_symbol *representative(struct code_symbols *symbols,
+						const struct code_symbol *clone)
 {
-	const struct symbol *original = find_original(symbols, clone), *best;
+	const struct code_symbol *original = find_original(symbols, clone), *best;
 
 	if (!original)
 		return clone;
@@ -424,7 +437,7 @@ static const struct symbol *representative(struct symbols *symbols, const struct
 	return best && name_is_inner_alias(original->name, best->name) ? best : original;
 }
 
-void symbols_describe(struct symbols *symbols, const struct symbol *symbol, struct place *place)
+struct place symbols_describe(struct code_symbols *symbols, const struct code_symbol *symbol)
 {
 	const char *name = symbol->name;
 	uint32_t unit = symbol->unit;
@@ -432,14 +445,15 @@ void symbols_describe(struct symbols *symbols, const struct symbol *symbol, stru
 	if (name_is_mangled(name)) {
 		unit = is_mangled_as_private(name) ? unit : 0;
 	} else if (is_clone(name)) {
-		const struct symbol *whole = representative(symbols, symbol);
+		const struct code_symbol *whole = representative(symbols, symbol);
 
 		unit = whole->unit;
 		name = name_is_inner_alias(name, whole->name) ? whole->name : name;
 	}
 	/* Only one of a binary's tables spells versions, and a name must not depend on which. */
 	if (strchr(name, '@'))
-		name = workspace_printf(symbols->work, "%.*s", (int)strcspn(name, "@"), name) ?: "";
-	place->function = name;
-	place->unit = unit ? symbols->units.at[unit - 1] : "";
+		name = module_printf(symbols->mod, "%.*s", (int)strcspn(name, "@"), name) ?: "";
+	return (struct place){ .function = name,
+			       .unit = unit ? symbols->units.at[unit - 1] : "",
+			       .file = "" };
 }

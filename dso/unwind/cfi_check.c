@@ -163,13 +163,12 @@ static bool search(const struct cfi_check *check, uint64_t address, Dwarf_Off *o
 
 static bool search_own_list(struct cfi_check *check, uint64_t address, Dwarf_Off *offset)
 {
-	const struct listed_fde *found;
+	struct range anywhere = { .end = UINT64_MAX };
+	const struct fde *found;
+	bool ignored;
 
 	if (!check->has_list) {
-		for (struct fde_walk walk = {}; frames_next_fde(&check->section, &walk);)
-			if (!vec_push(&check->list, (struct listed_fde){ .range = walk.code,
-									 .offset = walk.offset }))
-				break;
+		frames_list(&check->section, anywhere, &check->list, &ignored);
 		vec_sort(&check->list, range_compare);
 	}
 	check->has_list = true;

@@ -5,13 +5,7 @@
  */
 #pragma once
 
-#include "base/vec.h"
-#include "dso/elf/cfi.h"
-
-struct listed_fde {
-	struct range range;
-	Dwarf_Off offset;
-};
+#include "dso/dwarf/cfi.h"
 
 /* It borrows from the file. */
 struct cfi_check {
@@ -20,7 +14,7 @@ struct cfi_check {
 	struct cursor search_table;
 	uint64_t search_base;
 	bool has_verdict, verdict;
-	VEC(struct listed_fde) list; /* made on demand, in place of a search table */
+	struct fde_list list; /* made on demand, in place of a search table */
 	bool has_list;
 };
 

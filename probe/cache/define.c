@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "dso/arch/x86.h"
+#include "dso/elf/symtab.h"
 #include "probe/cache/cache.h"
 #include "probe/cache/fetch.h"
 #include "probe/scan.h"
@@ -137,16 +138,13 @@ static bool add_probe(struct saved_probes *out, struct saved_probe probe,
 
 static uint64_t function_size(const struct elf_file *file, uint64_t address)
 {
-	GElf_Shdr header;
-	Elf_Data *table = elf_getdata(elf_file_section(file, ".symtab", &header) ?:
-					      elf_file_section(file, ".dynsym", &header),
-				      NULL);
+	struct symtab table = symtab_fullest(file);
 	uint64_t size = 0;
-	GElf_Sym symbol;
 
-	for (int i = 0; table && gelf_getsym(table, i, &symbol); i++)
-		if (symbol.st_value == address && GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
-			size = MAX(size, symbol.st_size);
+	symtab_each (symbol, &table)
+		if (symbol.entry.st_value == address &&
+		    GELF_ST_TYPE(symbol.entry.st_info) == STT_FUNC)
+			size = MAX(size, symbol.entry.st_size);
 	return size;
 }
 

@@ -53,10 +53,9 @@ static struct path dynamic_linker(const char *program)
 	struct error ignored;
 	GElf_Phdr segment;
 
-	if (probed_file_open(&file, program, &ignored))
-		for (int i = 0; gelf_getphdr(file.elf.elf, i, &segment); i++)
-			if (segment.p_type == PT_INTERP && segment.p_filesz < sizeof(path.text))
-				read_at(file.fd, path.text, segment.p_filesz, segment.p_offset);
+	if (probed_file_open(&file, program, &ignored) &&
+	    elf_segment(&file.elf, PT_INTERP, &segment) && segment.p_filesz < sizeof(path.text))
+		read_at(file.fd, path.text, segment.p_filesz, segment.p_offset);
 	return path;
 }
 

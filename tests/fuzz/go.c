@@ -2,7 +2,6 @@
  * Go's tables, alone and through the symbolizer. The parts are .text, the table, the module, its
  * inline trees, the version, and a symbol table with its strings.
  */
-#include "dso/elf/go_module.h"
 #include "dso/elf/go_table.h"
 #include "dso/symbolize/symbolizer.h"
 #include "tests/fuzz/elf_forge.h"

@@ -4,11 +4,11 @@
 
 #define MOST_LOOKUPS 64
 
-static void describe(struct workspace *work, struct line_table *table, uint64_t address)
+static void describe(struct dso_module *mod, struct line_table *table, uint64_t address)
 {
 	struct place place = PLACE_UNKNOWN;
 
-	line_table_describe(work, table, (struct range){ .start = 1, .end = UINT64_MAX }, address,
+	line_table_describe(mod, table, (struct range){ .start = 1, .end = UINT64_MAX }, address,
 			    &place);
 	fuzz_touch_string(place.file);
 }
@@ -20,7 +20,7 @@ static void run(struct cursor in)
 	AUTO_FREE void *str = fuzz_copy(strings);
 	AUTO_FREE void *line_str = fuzz_copy(in);
 	AUTO_FREE void *line = NULL;
-	struct workspace work = { .files.label = "program", .listener = &fuzz_listener };
+	struct dso_module mod = { .files.label = "program", .listener = &fuzz_listener };
 	struct line_table table = {};
 	struct line_sections sections;
 
@@ -30,17 +30,17 @@ static void run(struct cursor in)
 	sections = (struct line_sections){ .line = cursor_over(line, whole.len),
 					   .str = cursor_over(str, strings.left),
 					   .line_str = cursor_over(line_str, in.left) };
-	if (line_header_read(&work, &sections, 0, "/build", &table.header)) {
-		describe(&work, &table, 0x1004);
+	if (line_header_read(&mod, &sections, 0, "/build", &table.header)) {
+		describe(&mod, &table, 0x1004);
 		for (size_t i = 0; i < MIN(table.rows.len, MOST_LOOKUPS); i++)
-			describe(&work, &table, table.rows.at[i].address + i % 3 - 1);
-		map_each (entry, &work.md5_by_path)
+			describe(&mod, &table, table.rows.at[i].address + i % 3 - 1);
+		map_each (entry, &mod.md5_by_path)
 			fuzz_touch(entry->value.pointer, MD5_SIZE);
 	}
-	INSIST(!work.out_of_memory);
+	INSIST(!mod.out_of_memory);
 	line_table_free(&table);
-	map_free(&work.md5_by_path);
-	arena_free(&work.arena);
+	map_free(&mod.md5_by_path);
+	arena_free(&mod.arena);
 }
 
 static void sow_one(struct seeds *seeds, unsigned version, const char *lists, size_t size)

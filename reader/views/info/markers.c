@@ -71,16 +71,11 @@ static bool add_file(struct marker_list *list, const char *path, struct error *e
 		return fail(err, "%s", errno == EINVAL ? "not a regular file" : strerror(errno));
 	if (!elf_file_open(&file, fd, err))
 		return false;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(file.elf, section));) {
-		GElf_Shdr header;
-		Elf_Data *data;
-
-		if (gelf_getshdr(section, &header) && header.sh_type == SHT_PROGBITS &&
-		    (header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
-		    (data = elf_rawdata(section, NULL)) && data->d_buf &&
-		    !scan(list, path, cursor_over(data->d_buf, data->d_size)))
+	elf_each_section (section, &file)
+		if (section.header.sh_type == SHT_PROGBITS &&
+		    (section.header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
+		    !scan(listing, path, elf_section_bytes(section.scn)))
 			return fail_memory(err);
-	}
 	return true;
 }
 

@@ -1,4 +1,4 @@
-#include "dso/elf/cfi.h"
+#include "dso/dwarf/cfi.h"
 
 #include "dso/elf/bytes.h"
 
@@ -60,28 +60,32 @@ uint8_t frames_encoding(const struct frame_section *section, Dwarf_Off offset)
 	return DW_EH_PE_absptr;
 }
 
-bool frames_next_fde(const struct frame_section *section, struct fde_walk *walk)
+bool frames_list(const struct frame_section *section, struct range code, struct fde_list *out,
+		 bool *is_damaged)
 {
+	Dwarf_Off offset = 0, next, cie = UINT64_MAX;
+	uint8_t encoding = DW_EH_PE_omit;
 	Dwarf_CFI_Entry entry;
+	int status;
 
-	while (!(walk->status =
-			 frames_entry(section, walk->offset = walk->next, &walk->next, &entry))) {
+	for (; !(status = frames_entry(section, offset, &next, &entry)); offset = next) {
 		uint64_t start, size;
 		struct cursor in;
 
 		if (dwarf_cfi_cie_p(&entry))
 			continue;
-		if (entry.fde.CIE_pointer + 1 != walk->cie_plus_1)
-			walk->encoding = frames_encoding(section, entry.fde.CIE_pointer);
-		walk->cie_plus_1 = entry.fde.CIE_pointer + 1;
+		if (entry.fde.CIE_pointer != cie)
+			encoding = frames_encoding(section, cie = entry.fde.CIE_pointer);
 		in = cursor_from(section->bytes, entry.fde.start - section->bytes.at);
-		if (frames_pointer(section, &in, walk->encoding, &start) &&
-		    frames_pointer(section, &in, walk->encoding & ENCODING_FORMAT, &size) && size) {
-			walk->code = (struct range){ .start = start, .end = start + size };
-			return true;
-		}
+		if (frames_pointer(section, &in, encoding, &start) &&
+		    frames_pointer(section, &in, encoding & ENCODING_FORMAT, &size) && size &&
+		    range_holds(code, start) &&
+		    !vec_push(out, (struct fde){ .range = { .start = start, .end = start + size },
+						 .offset = offset }))
+			return false;
 	}
-	return false;
+	*is_damaged = status < 0;
+	return true;
 }
 
 uint64_t frames_eh_address(const struct elf_file *file)

@@ -1,12 +1,10 @@
 libdso_a_SOURCES = \
 	dso/arch/aarch64.c \
-	dso/arch/aarch64_frame.c dso/arch/aarch64_frame.h \
 	dso/arch/arch.h \
 	dso/arch/x86.c dso/arch/x86.h \
-	dso/arch/x86_length.c \
+	dso/arch/x86_entry.c \
 	dso/arch/x86_prologue.c \
 	dso/arch/x86_retpoline.c \
-	dso/arch/x86_survey.c \
 	dso/dwarf/cfi.c dso/dwarf/cfi.h \
 	dso/dwarf/debug_files.c dso/dwarf/debug_files.h \
 	dso/dwarf/dwarf_file.c dso/dwarf/dwarf_file.h \
@@ -25,18 +23,15 @@ libdso_a_SOURCES = \
 	dso/elf/repack.c dso/elf/repack.h \
 	dso/elf/stamp.c dso/elf/stamp.h \
 	dso/elf/symtab.c dso/elf/symtab.h \
+	dso/resolve/candidates.c dso/resolve/candidates.h \
 	dso/resolve/debuginfod.c dso/resolve/debuginfod.h \
-	dso/resolve/maker.c \
-	dso/resolve/places.c dso/resolve/places.h \
+	dso/resolve/match.c dso/resolve/match.h \
+	dso/resolve/owner.c \
 	dso/resolve/resolver.c dso/resolve/resolver.h \
-	dso/resolve/search.c dso/resolve/search.h \
-	dso/resolve/wanted.c dso/resolve/wanted.h \
-	dso/store/intake.c \
-	dso/store/key.h \
+	dso/store/add.c \
 	dso/store/provenance.c dso/store/provenance.h \
-	dso/store/seal.c \
+	dso/store/prune.c \
 	dso/store/store.c dso/store/store.h \
-	dso/store/upkeep.c \
 	dso/symbolize/debug_info.c dso/symbolize/debug_info.h \
 	dso/symbolize/demangle.c dso/symbolize/demangle.h \
 	dso/symbolize/folding.c dso/symbolize/folding.h \

@@ -19,8 +19,7 @@ __thread struct thread_state tr__thread;
 static pthread_key_t thread_key;
 static atomic_bool has_key; /* other threads may still be running at exit */
 
-/* For hits that a fork interrupted: what they commit to, and the blocks that they were writing in.
- */
+/* For hits that a fork interrupted: what they commit to, and the blocks that they were in. */
 static struct mark_block nowhere;
 static bool is_disowned[MARK_MAX_BLOCKS];
 
@@ -31,8 +30,7 @@ static bool claim(struct mark_block *block, uint32_t from)
 					   __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
-/* Another thread may take the block meanwhile. Then the choice is a poorer one, or its claim fails.
- */
+/* Another thread may take the block meanwhile. Then the choice is poorer, or its claim fails. */
 static uint32_t sequence_of(const struct mark_block *block)
 {
 	return __atomic_load_n(&block->sequence, __ATOMIC_RELAXED);
@@ -45,8 +43,7 @@ static struct mark_block *claim_free(struct mark_block **oldest_full)
 
 	*oldest_full = NULL;
 	for (struct mark_block *block = blocks; block < blocks + tr__session.block_count; block++) {
-		/* Read once, or a block that is freed meanwhile would seem neither free nor full.
-		 */
+		/* Read once, or a block that is freed meanwhile would be neither free nor full. */
 		uint32_t state = __atomic_load_n(&block->state, __ATOMIC_RELAXED);
 
 		if (is_disowned[block - blocks])
@@ -120,8 +117,7 @@ static bool acquire(struct level *level)
 	block->clock_offset[0] = (uint32_t)tr__session.clock_offset;
 	block->clock_offset[1] = (uint64_t)tr__session.clock_offset >> 32;
 	prctl(PR_GET_NAME, block->comm);
-	/* Release: a recorder that sees this number also sees that the thread's last block is full.
-	 */
+	/* Release: a recorder that sees this number also sees the thread's last block full. */
 	__atomic_store_n(&block->sequence,
 			 __atomic_fetch_add(&memory->sequence, 1, __ATOMIC_ACQ_REL),
 			 __ATOMIC_RELAXED);
@@ -152,8 +148,7 @@ bool tr__make_room(struct level *level, size_t size, uint64_t now)
 {
 	int saved = errno, cancel, times = level->has_gap ? 2 : 1;
 
-	/* With no recorder to collect them, hits are written out at least when the high half moves.
-	 */
+	/* With no recorder to collect them, hits are written at least when the high half moves. */
 	if ((size_t)(level->end - level->at) < size + times * TIME_RECORD_SIZE ||
 	    tr__session.mode == SESSION_FILE || level->block == &nowhere) {
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);

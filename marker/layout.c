@@ -30,7 +30,7 @@ static char integer_type(size_t size, bool is_signed)
 }
 
 /* An argument that is used twice must be taken the same way. */
-static bool set_argument(struct layout *layout, int index, enum take take, char type)
+static bool set_argument(struct hit_layout *layout, int index, enum take take, char type)
 {
 	if (index == NO_ARGUMENT)
 		return true;
@@ -41,7 +41,7 @@ static bool set_argument(struct layout *layout, int index, enum take take, char 
 	return true;
 }
 
-static bool add_string(struct layout *layout, const struct conversion *conversion)
+static bool add_string(struct hit_layout *layout, const struct conversion *conversion)
 {
 	int index = conversion->argument;
 	int limit = conversion->precision < 0 ? NO_LIMIT : MIN(conversion->precision, NO_LIMIT);
@@ -62,7 +62,7 @@ static bool add_string(struct layout *layout, const struct conversion *conversio
 			    TYPE_STRING);
 }
 
-static bool add_conversion(struct layout *layout, const struct conversion *conversion)
+static bool add_conversion(struct hit_layout *layout, const struct conversion *conversion)
 {
 	bool is_signed = strchr("dic", conversion->letter);
 	bool is_longest = conversion->length == LENGTH_LONG_LONG;
@@ -86,7 +86,7 @@ static bool add_conversion(struct layout *layout, const struct conversion *conve
 				    integer_type(sizeof(long), is_signed));
 }
 
-static bool parse_format(struct layout *layout, const char *format)
+static bool parse_format(struct hit_layout *layout, const char *format)
 {
 	struct format_scan scan = { .at = format };
 	struct conversion conversion;
@@ -107,7 +107,7 @@ static bool parse_format(struct layout *layout, const char *format)
 	return true;
 }
 
-static bool apply_rules(struct layout *layout, const char *name)
+static bool apply_rules(struct hit_layout *layout, const char *name)
 {
 	const struct mark_memory *memory = tr__session.memory;
 	bool is_on = false;
@@ -135,7 +135,7 @@ static size_t field_size(char type)
 }
 
 /* Gives the types of all its fields. */
-static void measure(struct layout *layout, char *types)
+static void measure(struct hit_layout *layout, char *types)
 {
 	const struct mark_rule *rule = layout_counters(layout);
 	char *end = stpcpy(types, layout->types);
@@ -182,7 +182,7 @@ static bool define(const struct mark_definition *head, const char *text, uint16_
 	return true;
 }
 
-static bool lay_out(const struct tr_marker *marker, struct layout *layout)
+static bool lay_out(const struct tr_marker *marker, struct hit_layout *layout)
 {
 	const char *name = name_of(marker), *text = name - 1;
 	struct mark_definition head = { .text_size = after(after(after(name))) - text };
@@ -210,12 +210,12 @@ static bool lay_out(const struct tr_marker *marker, struct layout *layout)
  * who come work the layout out and use their own, and only the first stores it for later hits.
  * A child that is forked during that store never sees its end: there this marker is only slower.
  */
-const struct layout *tr__make_layout(struct tr_marker *marker, struct layout *spare)
+const struct hit_layout *tr__make_layout(struct tr_marker *marker, struct hit_layout *spare)
 {
 	int saved = errno;
 	bool is_on, is_first;
 
-	*spare = (struct layout){};
+	*spare = (struct hit_layout){};
 	is_on = lay_out(marker, spare);
 	errno = saved;
 	is_first = __atomic_compare_exchange_n(&marker->state, &(uint32_t){ TR__UNKNOWN },
@@ -231,7 +231,7 @@ const struct layout *tr__make_layout(struct tr_marker *marker, struct layout *sp
 
 int tr__prepare(struct tr_marker *marker)
 {
-	struct layout spare;
+	struct hit_layout spare;
 
 	return layout_of(marker, &spare) != NULL;
 }
@@ -239,7 +239,7 @@ int tr__prepare(struct tr_marker *marker)
 /* Another tracer may be counting in the low bits at the same time. */
 int tr__decide(volatile uint16_t *semaphore, const struct tr_marker *marker) /* NOLINT */
 {
-	struct layout unused = {};
+	struct hit_layout unused = {};
 
 	if (tr__session_start() && apply_rules(&unused, name_of(marker)))
 		__atomic_fetch_or(semaphore, TR__WANTED, __ATOMIC_RELAXED);
@@ -254,7 +254,7 @@ static bool is_word(const char *text)
 struct tr_marker *tr_marker_new(const char *provider, const char *name, const char *format,
 				const char *names)
 {
-	struct layout layout = {};
+	struct hit_layout layout = {};
 	struct tr_marker *marker;
 	size_t size;
 	char *text;

@@ -1,7 +1,6 @@
 lib_LTLIBRARIES = libtr-mark.la
 libtr_mark_la_SOURCES = \
 	format/mark_format.c \
-	marker/actions.c marker/actions.h \
 	marker/blocks.c marker/blocks.h \
 	marker/emit.c \
 	marker/layout.c marker/layout.h \

@@ -14,7 +14,7 @@
 #define FILE_BLOCKS 2048
 #define FEWEST_FLIGHT_BLOCKS 4
 
-struct session tr__session;
+struct process_session tr__session;
 
 /* Where the recorder's memory is. */
 static struct {
@@ -160,10 +160,10 @@ static void start(void)
 	enum session_mode mode = connect_session(&memory);
 
 	if (mode && tr__blocks_start() && !pthread_atfork(NULL, NULL, after_fork)) {
-		tr__session = (struct session){ .mode = mode,
-						.memory = memory,
-						.block_count = memory->block_count,
-						.flags = memory->flags };
+		tr__session = (struct process_session){ .mode = mode,
+							.memory = memory,
+							.block_count = memory->block_count,
+							.flags = memory->flags };
 		note_namespaces();
 	}
 	errno = saved;

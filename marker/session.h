@@ -13,7 +13,7 @@ enum session_mode {
 	SESSION_FLIGHT, /* TR_MARK_FLIGHT: blocks stay in memory until they are used again */
 };
 
-struct session {
+struct process_session {
 	enum session_mode mode;
 	struct mark_memory *memory;
 	uint32_t block_count, flags;
@@ -22,7 +22,7 @@ struct session {
 	int64_t clock_offset; /* of its time namespace */
 };
 
-extern struct session tr__session;
+extern struct process_session tr__session;
 
 /* False if nobody wants any marker. */
 bool tr__session_start(void);

@@ -20,8 +20,8 @@ enum call_kind {
 };
 
 /* How much code around an address is searched for the bounds and the prologue of its function. */
-#define SURVEY_BEFORE 8192
-#define SURVEY_AFTER 2048
+#define ENTRY_SCAN_BEFORE 8192
+#define ENTRY_SCAN_AFTER 2048
 
 struct code_window {
 	const uint8_t *code; /* CODE_AFTER more bytes can be read past its size */
@@ -31,7 +31,7 @@ struct code_window {
 };
 
 /* What the code before an address shows of its function. Distances are back from the address. */
-struct survey {
+struct entry_scan {
 	uint16_t from_entry;
 	uint16_t from_record; /* where it set its frame pointer; 0 if that is not set */
 	bool is_bare;	      /* nothing stale can stand where a call leaves the return address */
@@ -113,10 +113,10 @@ struct arch {
 	enum call_kind (*call_before)(const uint8_t *code, int64_t *target);
 	/* Whether the code leaves its function with the stack as the caller left it. */
 	bool (*is_leaving)(const uint8_t *code);
-	struct flow (*flow)(const uint8_t *code);
+	struct flow (*flow)(const uint8_t *code, unsigned word);
 	/* Optional. False unless the instruction at `site` is part of a thunk. */
 	bool (*find_thunk)(const uint8_t *site, unsigned word, struct thunk *out);
-	struct survey (*survey)(const struct code_window *window);
+	struct entry_scan (*scan_entry)(const struct code_window *window, unsigned word);
 	/* Optional. The window is no larger than PROLOGUE_BEFORE and PROLOGUE_AFTER together. */
 	struct prologue_analysis (*analyze_prologue)(const struct code_window *window);
 	/*

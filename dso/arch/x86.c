@@ -1,7 +1,6 @@
-/* x86-64 and i386, which encode calls and jumps alike. */
+/* x86-64 and i386, which encode instructions alike: their lengths, and where control goes. */
 #include <elf.h>
 
-#include "base/cursor.h"
 #include "dso/arch/x86.h"
 
 #define OP_CALL 0xe8
@@ -10,6 +9,107 @@
 #define OP_POP 0x58 /* plus the register */
 #define MODRM_CALL 2
 #define MODRM_JUMP 4
+
+#define MOST_PREFIXES 6
+
+/*
+ * What follows each opcode: nothing (.), an operand (m), an immediate of a byte (b), two (w), three
+ * (e), the operand's size (z) or an address's (a), or an operand and then such an immediate (B, Z).
+ * A prefix is p, and an escape to another table x.
+ */
+static const char one_byte[] = "mmmmbz..mmmmbz.xmmmmbz..mmmmbz..mmmmbzp.mmmmbzp.mmmmbzp.mmmmbzp."
+			       "pppppppppppppppp..................xmppppzZbB....bbbbbbbbbbbbbbbb"
+			       "BZBBmmmmmmmmmmmm................aaaa....bz......bbbbbbbbzzzzzzzz"
+			       "BBw.xxBZe.w..b..mmmmbb..mmmmmmmmbbbbbbbbzz.b....p.pp..BZ......mm";
+/* After 0x0f. */
+static const char two_byte[] = "mmmm.........m.Bmmmmmmmmmmmmmmmmmmmm....mmmmmmmm........x.x....."
+			       "mmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmBBBBmmm.mmmmmmmm"
+			       "zzzzzzzzzzzzzzzzmmmmmmmmmmmmmmmm...mBm.....mBmmmmmmmmmmmmmBmmmmm"
+			       "mmBmBBBm........mmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmmm";
+
+_Static_assert(sizeof(one_byte) == 257 && sizeof(two_byte) == 257, "a letter for each opcode");
+
+/* The length of an instruction that is one byte of opcode and a register or memory operand. */
+static unsigned operand_length(uint8_t modrm, uint8_t sib)
+{
+	unsigned mod = modrm >> 6, base = modrm & 7, length = 2;
+
+	if (mod == 3)
+		return length;
+	if (base == 4) {
+		base = sib & 7;
+		length++;
+	}
+	if (mod == 1)
+		return length + 1;
+	return mod == 2 || base == 5 ? length + 4 : length;
+}
+
+/* Moves past an escape or a vector prefix to the opcode proper, and gives its letter. */
+static char escaped_form(const uint8_t **code)
+{
+	const uint8_t *at = *code;
+	unsigned table = 1;
+
+	if (at[0] == 0x0f) {
+		table = at[1] == 0x38 ? 2 : at[1] == 0x3a ? 3 : 1;
+		*code += table == 1 ? 1 : 2;
+	} else if (at[0] == 0xc5) {
+		*code += 2;
+	} else {
+		table = at[1] & 7;
+		*code += at[0] == 0xc4 ? 3 : 4;
+	}
+	return table == 1 ? two_byte[**code] : table == 3 ? 'B' : 'm';
+}
+
+static unsigned immediate_length(char form, unsigned operand_size, unsigned word)
+{
+	switch (form) {
+	case 'b':
+	case 'B':
+		return 1;
+	case 'w':
+		return 2;
+	case 'e':
+		return 3;
+	case 'z':
+	case 'Z':
+		return operand_size;
+	case 'a':
+		return word;
+	default:
+		return 0;
+	}
+}
+
+struct x86_instruction x86_split(const uint8_t *code, unsigned word)
+{
+	struct x86_instruction out = { .opcode = code };
+	unsigned operand_size = 4;
+	const uint8_t *at;
+	char form;
+
+	for (; one_byte[*out.opcode] == 'p' && out.opcode - code < MOST_PREFIXES; out.opcode++) {
+		bool is_rex = *out.opcode >> 4 == 4;
+
+		if (is_rex && word == 4) /* inc or dec */
+			break;
+		out.rex = is_rex ? *out.opcode & 15 : 0;
+		operand_size = *out.opcode == 0x66 ? 2 : operand_size;
+	}
+	at = out.opcode;
+	if (out.rex & REX_WIDE)
+		operand_size = (*at & 0xf8) == 0xb8 ? 8 : 4;
+	form = one_byte[*at];
+	if ((*at & 0xfe) == 0xf6 && (at[1] & 0x30)) /* of this group, only test has an immediate */
+		form = 'm';
+	if (form == 'x')
+		form = escaped_form(&at);
+	out.length = at - code + immediate_length(form, operand_size, word);
+	out.length += strchr("mBZ", form) ? operand_length(at[1], at[2]) : 1;
+	return out;
+}
 
 static unsigned modrm_operation(uint8_t modrm)
 {
@@ -21,9 +121,7 @@ static enum call_kind call_before(const uint8_t *code, int64_t *target)
 	const uint8_t *end = code + CODE_BEFORE;
 
 	if (end[-5] == OP_CALL) {
-		struct cursor operand = cursor_over(end - 4, 4);
-
-		*target = sign_extend(cursor_little_endian(&operand, 4), 32);
+		*target = x86_signed(end - 4, 4);
 		/* i386 finds its pc by calling a pop. Anything else there starts a function. */
 		return !*target && (*end & 0xf8) == OP_POP ? CALL_NONE : CALL_DIRECT;
 	}
@@ -31,7 +129,7 @@ static enum call_kind call_before(const uint8_t *code, int64_t *target)
 		const uint8_t *at = end - length;
 
 		if (at[0] == OP_INDIRECT && modrm_operation(at[1]) == MODRM_CALL &&
-		    x86_operand_length(at[1], length > 2 ? at[2] : 0) == length)
+		    operand_length(at[1], length > 2 ? at[2] : 0) == length)
 			return CALL_INDIRECT;
 	}
 	return CALL_NONE;
@@ -56,9 +154,8 @@ static bool is_leaving(const uint8_t *code)
 
 static struct flow flow(const uint8_t *start, unsigned word)
 {
-	static const uint8_t ends[] = {
-		0xc2, OP_RET, 0xcc, 0xe9, 0xeb, 0xf4
-	}; /* ret, int3, jmp, hlt */
+	/* ret, int3, jmp, hlt */
+	static const uint8_t ends[] = { 0xc2, OP_RET, 0xcc, 0xe9, 0xeb, 0xf4 };
 	struct x86_instruction in = x86_split(start, word);
 	const uint8_t *code = in.opcode;
 	bool is_short = (code[0] & 0xf0) == 0x70 || (code[0] & 0xfc) == 0xe0 || code[0] == 0xeb;
@@ -69,34 +166,12 @@ static struct flow flow(const uint8_t *start, unsigned word)
 		       !(code[0] == 0x0f && code[1] == 0x0b); /* ud2 */
 	if (is_short || code[0] == OP_CALL || code[0] == 0xe9 ||
 	    (code[0] == 0x0f && (code[1] & 0xf0) == 0x80)) {
-		size_t size = is_short ? 1 : 4;
-		struct cursor operand = cursor_over(code + (code[0] == 0x0f ? 2 : 1), size);
 
 		flow.kind = code[0] == OP_CALL ? FLOW_CALL : FLOW_JUMP;
 		flow.target =
-			in.length + sign_extend(cursor_little_endian(&operand, size), 8 * size);
+			in.length + x86_signed(code + (code[0] == 0x0f ? 2 : 1), is_short ? 1 : 4);
 	}
 	return flow;
-}
-
-static struct flow flow_64(const uint8_t *code)
-{
-	return flow(code, 8);
-}
-
-static struct flow flow_32(const uint8_t *code)
-{
-	return flow(code, 4);
-}
-
-static struct survey survey_64(const struct code_window *window)
-{
-	return x86_survey(window, 8);
-}
-
-static struct survey survey_32(const struct code_window *window)
-{
-	return x86_survey(window, 4);
 }
 
 /* The kernel's order is ax bx cx dx si di bp sp ip, then r8 to r15. */
@@ -119,9 +194,9 @@ const struct arch arch_x86_64 = {
 	},
 	.call_before = call_before,
 	.is_leaving = is_leaving,
-	.flow = flow_64,
+	.flow = flow,
 	.find_thunk = x86_find_thunk,
-	.survey = survey_64,
+	.scan_entry = x86_scan_entry,
 	.analyze_prologue = x86_64_analyze_prologue,
 	.frame_depth = x86_64_frame_depth,
 };
@@ -145,7 +220,7 @@ const struct arch arch_i386 = {
 	},
 	.call_before = call_before,
 	.is_leaving = is_leaving,
-	.flow = flow_32,
+	.flow = flow,
 	.find_thunk = x86_find_thunk,
-	.survey = survey_32,
+	.scan_entry = x86_scan_entry,
 };

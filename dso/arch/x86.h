@@ -1,6 +1,7 @@
-/* The parts of x86's arch that read a function with no unwind information. */
+/* x86's instructions, and the parts of its arch that read a function with no unwind information. */
 #pragma once
 
+#include "base/cursor.h"
 #include "dso/arch/arch.h"
 
 #define REX_WIDE 8
@@ -11,11 +12,16 @@ struct x86_instruction {
 	unsigned length;
 };
 
-/* The length of an instruction that is one byte of opcode and a register or memory operand. */
-unsigned x86_operand_length(uint8_t modrm, uint8_t sib);
+static inline int32_t x86_signed(const uint8_t *operand, size_t size)
+{
+	struct cursor in = cursor_over(operand, size);
+
+	return (int32_t)sign_extend(cursor_little_endian(&in, size), 8 * size);
+}
+
 /* Reads at most CODE_AFTER bytes. Bytes that are no instruction get some length too. */
 struct x86_instruction x86_split(const uint8_t *code, unsigned word);
 bool x86_find_thunk(const uint8_t *site, unsigned word, struct thunk *out);
-struct survey x86_survey(const struct code_window *window, unsigned word);
+struct entry_scan x86_scan_entry(const struct code_window *window, unsigned word);
 struct prologue_analysis x86_64_analyze_prologue(const struct code_window *window);
 bool x86_64_frame_depth(const struct code_window *window, uint32_t *depth);

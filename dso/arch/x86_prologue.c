@@ -3,7 +3,7 @@
  * or takes down its frame. Unlike what lies before the address, that is sure to be the same
  * function.
  */
-#include "base/cursor.h"
+
 #include "dso/arch/x86.h"
 
 #define WORD 8
@@ -19,7 +19,7 @@ struct path_state {
 	int32_t fp_at;
 };
 
-struct search {
+struct path_search {
 	const struct code_window *window;
 	struct path_state paths[MOST_PATHS];
 	size_t count;
@@ -28,15 +28,8 @@ struct search {
 	bool has_called;
 };
 
-static int32_t signed_at(const uint8_t *code, size_t size)
-{
-	struct cursor operand = cursor_over(code, size);
-
-	return (int32_t)sign_extend(cursor_little_endian(&operand, size), 8 * size);
-}
-
 /* Always false, as it ends the path. */
-static bool conclude(struct search *search, enum prologue_kind kind, int32_t size)
+static bool conclude(struct path_search *search, enum prologue_kind kind, int32_t size)
 {
 	if (size >= 0 && size <= UINT16_MAX)
 		search->found = (struct prologue_analysis){ .kind = kind, .size = size };
@@ -44,7 +37,7 @@ static bool conclude(struct search *search, enum prologue_kind kind, int32_t siz
 }
 
 /* After a call that never returns, the code that follows may be another function's. */
-static bool on_set_fp(struct search *search, const struct path_state *path)
+static bool on_set_fp(struct path_search *search, const struct path_state *path)
 {
 	if (path->has_called || path->sp_is_lost)
 		return false;
@@ -57,7 +50,7 @@ static bool on_set_fp(struct search *search, const struct path_state *path)
 	return conclude(search, path->popped == -WORD ? PROLOGUE_BARE : PROLOGUE_LOST, 0);
 }
 
-static bool on_return(struct search *search, const struct path_state *path)
+static bool on_return(struct path_search *search, const struct path_state *path)
 {
 	if (path->sp_is_lost)
 		return false;
@@ -70,7 +63,7 @@ static bool on_return(struct search *search, const struct path_state *path)
 }
 
 /* For an instruction whose operands are two of the first eight registers. */
-static bool on_move(struct search *search, struct path_state *path, unsigned to, unsigned from)
+static bool on_move(struct path_search *search, struct path_state *path, unsigned to, unsigned from)
 {
 	if (to == FP && from == SP)
 		return on_set_fp(search, path);
@@ -81,7 +74,8 @@ static bool on_move(struct search *search, struct path_state *path, unsigned to,
 }
 
 /* Follows what the instruction does to the stack. False if the path ends. */
-static bool follow_stack(struct search *search, struct path_state *path, struct x86_instruction in)
+static bool follow_stack(struct path_search *search, struct path_state *path,
+			 struct x86_instruction in)
 {
 	const uint8_t *code = in.opcode;
 	unsigned reg = code[1] >> 3 & 7, rm = code[1] & 7;
@@ -100,7 +94,7 @@ static bool follow_stack(struct search *search, struct path_state *path, struct 
 	} else if (code[0] == 0xc9) { /* leave */
 		return conclude(search, PROLOGUE_FRAMED, 0);
 	} else if ((code[0] == 0x81 || code[0] == 0x83) && is_direct && rm == SP) {
-		int32_t amount = signed_at(code + 2, code[0] == 0x81 ? 4 : 1);
+		int32_t amount = x86_signed(code + 2, code[0] == 0x81 ? 4 : 1);
 
 		if ((reg == 0 || reg == 5) && amount > -UINT16_MAX && amount < UINT16_MAX)
 			path->popped += reg ? -amount : amount;
@@ -118,7 +112,8 @@ static bool follow_stack(struct search *search, struct path_state *path, struct 
 }
 
 /* Moves on to the next instruction. False if the path ends. */
-static bool follow_flow(struct search *search, struct path_state *path, struct x86_instruction in)
+static bool follow_flow(struct path_search *search, struct path_state *path,
+			struct x86_instruction in)
 {
 	const uint8_t *code = in.opcode;
 	unsigned operation = code[0] == 0xff ? code[1] >> 3 & 7 : 0;
@@ -133,11 +128,11 @@ static bool follow_flow(struct search *search, struct path_state *path, struct x
 		path->sp_is_lost |= path->has_pushed;
 		search->has_called = path->has_called = true;
 	} else if (code[0] == 0xe9 || code[0] == 0xeb) {
-		path->at += signed_at(code + 1, code[0] == 0xe9 ? 4 : 1);
+		path->at += x86_signed(code + 1, code[0] == 0xe9 ? 4 : 1);
 	} else if (((code[0] & 0xf0) == 0x70 || is_long_branch) && search->count < MOST_PATHS) {
 		search->paths[search->count] = *path;
 		search->paths[search->count++].at +=
-			is_long_branch ? signed_at(code + 2, 4) : signed_at(code + 1, 1);
+			is_long_branch ? x86_signed(code + 2, 4) : x86_signed(code + 1, 1);
 	}
 	return operation != 4 && code[0] != 0xcc && code[0] != 0xf4 &&
 	       !(code[0] == 0x0f && code[1] == 0x0b);
@@ -145,9 +140,9 @@ static bool follow_flow(struct search *search, struct path_state *path, struct x
 
 struct prologue_analysis x86_64_analyze_prologue(const struct code_window *window)
 {
-	struct search search = { .window = window,
-				 .paths = { { .at = window->site } },
-				 .count = 1 };
+	struct path_search search = { .window = window,
+				      .paths = { { .at = window->site } },
+				      .count = 1 };
 	size_t budget = MOST_INSTRUCTIONS;
 
 	while (search.count && !search.found.kind) {
@@ -169,7 +164,7 @@ struct prologue_analysis x86_64_analyze_prologue(const struct code_window *windo
 /* Every way through the function must agree on each instruction that it reaches with a frame. */
 bool x86_64_frame_depth(const struct code_window *window, uint32_t *depth)
 {
-	struct search search = { .window = window, .count = 1 };
+	struct path_search search = { .window = window, .count = 1 };
 	int32_t popped[ARRAY_SIZE(search.seen)];
 
 	while (search.count) {

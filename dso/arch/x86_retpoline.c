@@ -15,7 +15,7 @@
 #define RET "\xc3"
 #define LOAD_R11 "\x4c\x8b\x1d????"
 
-struct form {
+struct retpoline {
 	unsigned word;
 	const char *code;
 	/* For each byte that starts an instruction, how many words the sequence has pushed. */
@@ -24,7 +24,7 @@ struct form {
 };
 
 /* The first that fits counts. */
-static const struct form forms[] = {
+static const struct retpoline forms[] = {
 	/* gcc's thunk-inline for a call: the function jumps over the thunk, then calls it. */
 	{ .word = 8,
 	  .code = "\xeb\x11" GCC_HEAD STORE_64 RET CALL,
@@ -88,7 +88,7 @@ static bool fits(const char *pattern, const uint8_t *code)
 
 bool x86_find_thunk(const uint8_t *site, unsigned word, struct thunk *out)
 {
-	for (const struct form *form = forms; form < forms + ARRAY_SIZE(forms); form++) {
+	for (const struct retpoline *form = forms; form < forms + ARRAY_SIZE(forms); form++) {
 		for (unsigned at = 0; form->word == word && form->pushed[at]; at++) {
 			if (form->pushed[at] == ' ' || !fits(form->code, site - at))
 				continue;

@@ -14,11 +14,11 @@
 	each(debuginfod_begin) each(debuginfod_end) each(debuginfod_find_debuginfo)                \
 		each(debuginfod_find_executable) each(debuginfod_set_progressfn)
 
-struct client_library {
+struct libdebuginfod {
 	FUNCTIONS(LIBRARY_MEMBER)
 };
 
-struct transfer {
+struct download {
 	const struct listener *listener;
 	const char *label;
 	long done;
@@ -27,7 +27,7 @@ struct transfer {
 };
 
 /* The callback could get this from the client only through a library that it cannot reach. */
-static _Thread_local struct transfer transfer;
+static _Thread_local struct download download;
 
 static int on_progress(debuginfod_client *client, long done, long total)
 {
@@ -35,18 +35,18 @@ static int on_progress(debuginfod_client *client, long done, long total)
 
 	(void)client;
 	/* Until a server answers, `done` is not bytes, but counts the client's own rounds. */
-	if (done > transfer.done + 1) {
-		transfer.moved_at = now;
+	if (done > download.done + 1) {
+		download.moved_at = now;
 		if (total > 0)
-			tell_progress(transfer.listener, "downloading %s: %s of %s", transfer.label,
+			tell_progress(download.listener, "downloading %s: %s of %s", download.label,
 				      say_size(done).text, say_size(total).text);
 	}
-	transfer.done = done;
-	transfer.stalled = !getenv("DEBUGINFOD_TIMEOUT") && now - transfer.moved_at > STALL_NS;
-	return transfer.stalled;
+	download.done = done;
+	download.stalled = !getenv("DEBUGINFOD_TIMEOUT") && now - download.moved_at > STALL_NS;
+	return download.stalled;
 }
 
-bool fetcher_is_configured(void)
+bool debuginfod_is_configured(void)
 {
 	const char *urls = getenv("DEBUGINFOD_URLS");
 
@@ -84,7 +84,7 @@ static void forget_miss(enum fetch_kind kind, const struct cookie *build_id)
 }
 
 /* Returns a descriptor, or a negative errno. */
-static int find(const struct client_library *library, enum fetch_kind kind,
+static int find(const struct libdebuginfod *library, enum fetch_kind kind,
 		const struct cookie *build_id, char **path)
 {
 	/* The library's cache must not get root's entries if sudo left it in the caller's home. */
@@ -99,37 +99,39 @@ static int find(const struct client_library *library, enum fetch_kind kind,
 					     library->debuginfod_find_executable)(
 		client, build_id->bytes, build_id->len, path);
 	library->debuginfod_end(client);
-	if (result >= 0 || !transfer.stalled)
+	if (result >= 0 || !download.stalled)
 		return result;
 	forget_miss(kind, build_id);
 	return -ETIME;
 }
 
-static bool give_up(struct fetcher *fetcher, const struct error *err)
+static bool give_up(struct debuginfod *debuginfod, const struct error *err)
 {
-	if (!atomic_exchange(&fetcher->gave_up, true))
-		tell_warning(fetcher->listener, "debuginfod: %s; going on without it", err->text);
+	if (!atomic_exchange(&debuginfod->gave_up, true))
+		tell_warning(debuginfod->listener, "debuginfod: %s; going on without it",
+			     err->text);
 	return false;
 }
 
-bool fetcher_get(struct fetcher *fetcher, enum fetch_kind kind, const struct cookie *build_id,
-		 const char *label, struct path *path, struct error *err)
+bool debuginfod_fetch(struct debuginfod *debuginfod, enum fetch_kind kind,
+		      const struct cookie *build_id, const char *label, struct path *path,
+		      struct error *err)
 {
 	static const char *const names[] = { FUNCTIONS(LIBRARY_NAME) NULL };
-	struct client_library library;
+	struct libdebuginfod library;
 	AUTO_FREE char *found = NULL;
 	int fd;
 
-	if (fetcher->gave_up)
+	if (debuginfod->gave_up)
 		return fail(err, "not asked, after an earlier failure");
 	if (!library_load("libdebuginfod.so.1", names, &library, err))
-		return give_up(fetcher, err);
-	transfer = (struct transfer){ .listener = fetcher->listener,
+		return give_up(debuginfod, err);
+	download = (struct download){ .listener = debuginfod->listener,
 				      .label = label,
 				      .moved_at = monotonic_ns() };
-	tell_progress(fetcher->listener, "asking debuginfod for %s", label);
+	tell_progress(debuginfod->listener, "asking debuginfod for %s", label);
 	fd = find(&library, kind, build_id, &found);
-	tell_progress_done(fetcher->listener);
+	tell_progress_done(debuginfod->listener);
 	if (fd >= 0) {
 		close(fd);
 		*path = path_printf("%s", found);
@@ -141,5 +143,5 @@ bool fetcher_get(struct fetcher *fetcher, enum fetch_kind kind, const struct coo
 	error_set(err, "%s",
 		  fd == -ETIME ? "no answer in time (DEBUGINFOD_TIMEOUT sets how long to wait)" :
 				 strerror(-fd));
-	return give_up(fetcher, err);
+	return give_up(debuginfod, err);
 }

@@ -10,7 +10,7 @@
 #include "base/identity.h"
 #include "base/io.h"
 
-struct fetcher {
+struct debuginfod {
 	const struct listener *listener;
 	atomic_bool gave_up; /* after one failure of the network, so that it is waited for once */
 };
@@ -20,7 +20,8 @@ enum fetch_kind {
 	FETCH_EXECUTABLE,
 };
 
-bool fetcher_is_configured(void);
+bool debuginfod_is_configured(void);
 /* Gives the path of the file in the client's cache. `label` names it in the progress line. */
-bool fetcher_get(struct fetcher *fetcher, enum fetch_kind kind, const struct cookie *build_id,
-		 const char *label, struct path *path, struct error *err);
+bool debuginfod_fetch(struct debuginfod *debuginfod, enum fetch_kind kind,
+		      const struct cookie *build_id, const char *label, struct path *path,
+		      struct error *err);

@@ -4,19 +4,20 @@
 
 #include "base/parking.h"
 #include "dso/elf/hash.h"
+#include "dso/resolve/candidates.h"
 #include "dso/resolve/debuginfod.h"
-#include "dso/resolve/places.h"
+#include "dso/resolve/match.h"
 #include "dso/store/store.h"
 
 struct resolver {
 	const struct resolve_options *options;
 	const struct listener *listener;
-	struct places_to_look places;
-	struct fetcher fetcher;
+	struct search_path places;
+	struct debuginfod debuginfod;
 };
 
 /* How much a file can say of an address. */
-enum richness {
+enum debug_level {
 	HAS_DYNAMIC_SYMBOLS,
 	HAS_UNPROVEN_SYMBOLS,
 	HAS_SYMBOLS,
@@ -24,7 +25,7 @@ enum richness {
 };
 
 /* The search for one binary. */
-struct quest {
+struct dso_search {
 	struct resolver *resolver;
 	const struct dso_id *wanted;
 	struct resolution *out;
@@ -33,7 +34,7 @@ struct quest {
 	size_t tried;
 	struct elf_file binary; /* once it is found */
 	bool is_twin;		/* it has the code that ran, but is known to be another file */
-	enum richness richness, binary_richness;
+	enum debug_level level, binary_level;
 	bool met_impostor;
 	bool debug_is_unconfirmed; /* nothing but the build-id speaks for it */
 	bool out_of_memory;
@@ -44,25 +45,14 @@ struct resolver *resolver_new(const struct resolve_options *options,
 			      struct error *err)
 {
 	struct resolver *resolver = calloc(1, sizeof(*resolver));
-	bool ready;
 
 	if (!resolver) {
 		error_set(err, "out of memory");
 		return NULL;
 	}
 	resolver->options = options;
-	resolver->listener = resolver->fetcher.listener = listener;
-	resolver->places.bundle = bundle;
-	resolver->places.sysroot = options->sysroot;
-	ready = store_locate(&resolver->places.store, err);
-	resolver->places.secrets = store_for_secrets(&resolver->places.store);
-	if (ready && bundle && !shelf_index(bundle, &resolver->places.bundle_index))
-		ready = fail_memory(err);
-	if (ready && options->sysroot && access(options->sysroot, X_OK) != 0)
-		ready = fail_errno(err, "cannot use the sysroot %s", options->sysroot);
-	vec_each (directory, &options->search)
-		ready = ready && search_index_add(&resolver->places.search, *directory, err);
-	if (ready)
+	resolver->listener = resolver->debuginfod.listener = listener;
+	if (search_path_init(&resolver->places, options, bundle, err))
 		return resolver;
 	resolver_free(resolver);
 	return NULL;
@@ -72,8 +62,7 @@ void resolver_free(struct resolver *resolver)
 {
 	if (!resolver)
 		return;
-	search_index_free(&resolver->places.search);
-	map_free(&resolver->places.bundle_index);
+	search_path_free(&resolver->places);
 	free(resolver);
 }
 
@@ -83,11 +72,11 @@ const struct store *resolver_store(const struct resolver *resolver)
 }
 
 static bool examine(const struct resolver *resolver, const struct candidate *candidate,
-		    struct examined *file, struct error *reason)
+		    struct opened_file *file, struct error *reason)
 {
 	bool verify = resolver->options->verify;
 
-	*file = (struct examined){
+	*file = (struct opened_file){
 		.fd = candidate_open(candidate),
 		.cookies.content = candidate->content,
 		.memory = verify ? NULL : &resolver->places.store,
@@ -105,41 +94,42 @@ static bool examine(const struct resolver *resolver, const struct candidate *can
 	return elf_file_open(&file->elf, file->fd, reason);
 }
 
-static enum richness richness_of(const struct elf_file *file)
+static enum debug_level level_of(const struct elf_file *file)
 {
 	if (elf_file_has_dwarf(file))
 		return HAS_DWARF;
 	return elf_file_section(file, ".symtab", NULL) ? HAS_SYMBOLS : HAS_DYNAMIC_SYMBOLS;
 }
 
-static bool is_linked_to(const struct quest *quest, int debug)
+static bool is_linked_to(const struct dso_search *search, int debug)
 {
-	return quest->binary.elf && !quest->is_twin && debug_link_matches(&quest->binary, debug);
+	return search->binary.elf && !search->is_twin && debug_link_matches(&search->binary, debug);
 }
 
 /*
  * Linkers hash the DWARF into a build-id, but not the symbol table. So without DWARF, two builds
  * that differ only in their names have one build-id.
  */
-static enum richness proven_richness(const struct quest *quest, const struct examined *file)
+static enum debug_level proven_level(const struct dso_search *search,
+				     const struct opened_file *file)
 {
-	const struct cookies *known = &quest->wanted->identity.cookies;
-	enum richness richness = richness_of(&file->elf);
+	const struct cookies *known = &search->wanted->identity.cookies;
+	enum debug_level level = level_of(&file->elf);
 	struct cookie names;
 
-	if (richness != HAS_SYMBOLS || cookie_equal(&known->content, &file->cookies.content))
-		return richness;
+	if (level != HAS_SYMBOLS || cookie_equal(&known->content, &file->cookies.content))
+		return level;
 	/* For all that the trace knows, it is the very file. */
-	if (!quest->binary.elf && !known->content.len && elf_file_has_code(&file->elf))
-		return richness;
+	if (!search->binary.elf && !known->content.len && elf_file_has_code(&file->elf))
+		return level;
 	names = hash_names(&file->elf);
-	return cookie_equal(&known->names, &names) || is_linked_to(quest, file->fd) ?
-		       richness :
+	return cookie_equal(&known->names, &names) || is_linked_to(search, file->fd) ?
+		       level :
 		       HAS_UNPROVEN_SYMBOLS;
 }
 
-static void take(struct quest *quest, const struct candidate *candidate, struct examined *file,
-		 struct found_file *slot)
+static void take(struct dso_search *search, const struct candidate *candidate,
+		 struct opened_file *file, struct found_file *slot)
 {
 	const struct store *store = candidate->store;
 	struct path origin;
@@ -148,64 +138,65 @@ static void take(struct quest *quest, const struct candidate *candidate, struct 
 	slot->fd = take_fd(&file->fd);
 	slot->store = store;
 	slot->content = candidate->content;
-	slot->path = arena_string(&quest->out->arena, candidate->path);
+	slot->path = arena_string(&search->out->arena, candidate->path);
 	slot->origin = store && store_origin(store, &candidate->content, &origin) ?
-			       arena_string(&quest->out->arena, origin.text) :
+			       arena_string(&search->out->arena, origin.text) :
 			       slot->path;
-	quest->out_of_memory |= !slot->path || !slot->origin;
+	search->out_of_memory |= !slot->path || !slot->origin;
 	if (store)
 		store_touch(store, &candidate->content, slot->fd);
 }
 
-static void take_binary(struct quest *quest, const struct candidate *candidate,
-			struct examined *file, enum match match)
+static void take_binary(struct dso_search *search, const struct candidate *candidate,
+			struct opened_file *file, enum match match)
 {
-	struct resolution *out = quest->out;
+	struct resolution *out = search->out;
 	struct loads loads = file->elf.loads;
 
-	quest->binary_richness =
-		match == MATCH_PATH ? richness_of(&file->elf) : proven_richness(quest, file);
-	quest->richness = MAX(quest->richness, quest->binary_richness);
-	quest->is_twin = cookie_contradicts(&quest->wanted->identity.cookies.content,
-					    &file->cookies.content);
-	take(quest, candidate, file, &out->binary);
+	search->binary_level =
+		match == MATCH_PATH ? level_of(&file->elf) : proven_level(search, file);
+	search->level = MAX(search->level, search->binary_level);
+	search->is_twin = cookie_contradicts(&search->wanted->identity.cookies.content,
+					     &file->cookies.content);
+	take(search, candidate, file, &out->binary);
 	out->match = match;
 	if (!out->loads.len || match == MATCH_PATH) {
 		loads.at = arena_copy(&out->arena, loads.at, loads.len * sizeof(*loads.at));
-		quest->out_of_memory |= loads.len && !loads.at;
+		search->out_of_memory |= loads.len && !loads.at;
 		out->loads = loads;
 	}
-	quest->binary = file->elf;
+	search->binary = file->elf;
 	file->elf = (struct elf_file){};
 }
 
-static void offer_debug(struct quest *quest, const struct candidate *candidate,
-			struct examined *file)
+static void offer_debug(struct dso_search *search, const struct candidate *candidate,
+			struct opened_file *file)
 {
-	enum richness richness = proven_richness(quest, file);
+	enum debug_level level = proven_level(search, file);
 
-	if (richness <= quest->richness)
+	if (level <= search->level)
 		return;
-	if (quest->binary.elf && !elf_file_has_code(&file->elf) && !file->cookies.names.len &&
-	    debug_file_is_stale(&quest->binary, candidate->path, file->fd, &file->elf)) {
-		tell_warning(quest->resolver->listener,
+	if (search->binary.elf && !elf_file_has_code(&file->elf) && !file->cookies.names.len &&
+	    debug_file_is_stale(&search->binary, candidate->path, file->fd, &file->elf)) {
+		tell_warning(search->resolver->listener,
 			     "%s is not used: its checksum is not the one that %s was linked to",
-			     candidate->path, quest->wanted->path);
+			     candidate->path, search->wanted->path);
 		return;
 	}
-	quest->debug_is_unconfirmed = !candidate->is_filed_as_debug && !file->cookies.code.len &&
-				      !file->cookies.names.len;
-	quest->richness = richness;
-	take(quest, candidate, file, &quest->out->debug);
+	search->debug_is_unconfirmed = !candidate->is_filed_as_debug && !file->cookies.code.len &&
+				       !file->cookies.names.len;
+	search->level = level;
+	take(search, candidate, file, &search->out->debug);
 }
 
-static bool passes_checks(const struct quest *quest, struct examined *file, struct error *reason)
+static bool passes_checks(const struct dso_search *search, struct opened_file *file,
+			  struct error *reason)
 {
-	const struct cookie *content = &quest->wanted->identity.cookies.content;
+	const struct cookie *content = &search->wanted->identity.cookies.content;
 
-	if (!quest->resolver->options->verify || !content->len)
+	if (!search->resolver->options->verify || !content->len)
 		return true;
-	return examined_hash(file, reason) &&
+	return opened_file_hash(file, reason) &&
 	       (cookie_equal(content, &file->cookies.content) ||
 		fail(reason, "its bytes differ, and --verify asks for the very file"));
 }
@@ -219,117 +210,117 @@ static bool is_in_named_place(const struct resolve_options *options, int fd)
 }
 
 /* Somebody else's trace could name any binary of ours, and get it back in a bundle. */
-static bool may_be_shared(const struct quest *quest, const struct candidate *candidate,
-			  const struct examined *file, struct error *reason)
+static bool may_be_shared(const struct dso_search *search, const struct candidate *candidate,
+			  const struct opened_file *file, struct error *reason)
 {
-	const struct resolve_options *options = quest->resolver->options;
-	const struct cookies *known = &quest->wanted->identity.cookies;
+	const struct resolve_options *options = search->resolver->options;
+	const struct cookies *known = &search->wanted->identity.cookies;
 
 	return !options->will_share || !candidate->is_at_recorded_path || known->build_id.len ||
 	       cookie_equal(&known->content, &file->cookies.content) ||
-	       quest->wanted->trace_is_local || is_in_named_place(options, file->fd) ||
+	       search->wanted->trace_is_local || is_in_named_place(options, file->fd) ||
 	       fail(reason, "no checksum proves it, so it is passed on only from a directory that "
 			    "you name ('--sysroot /' names them all)");
 }
 
-static bool consider(struct quest *quest, const struct candidate *candidate, struct error *reason)
+static bool consider(struct dso_search *search, const struct candidate *candidate,
+		     struct error *reason)
 {
-	AUTO(examined_close) struct examined file = { .fd = -1 };
-	const struct dso_id *wanted = quest->wanted;
-	struct judgment judgment;
+	AUTO(opened_file_close) struct opened_file file = { .fd = -1 };
+	const struct dso_id *wanted = search->wanted;
+	enum match match;
 
-	if (!examine(quest->resolver, candidate, &file, reason))
+	if (!examine(search->resolver, candidate, &file, reason))
 		return candidate->is_long_shot && file.fd < 0;
 	if (candidate->is_filed_as_debug) {
 		if (cookie_contradicts(&wanted->identity.cookies.build_id, &file.elf.build_id))
 			return fail(reason, "it is the debug file of another build");
-		offer_debug(quest, candidate, &file);
+		offer_debug(search, candidate, &file);
 		return true;
 	}
-	if (quest->binary.elf && !wanted->identity.cookies.build_id.len) {
-		if (richness_of(&file.elf) > quest->richness &&
-		    debug_file_fits(&quest->binary, file.fd, &file.elf))
-			offer_debug(quest, candidate, &file);
+	if (search->binary.elf && !wanted->identity.cookies.build_id.len) {
+		if (level_of(&file.elf) > search->level &&
+		    debug_file_fits(&search->binary, file.fd, &file.elf))
+			offer_debug(search, candidate, &file);
 		return true;
 	}
-	if (quest->binary.elf && richness_of(&file.elf) <= quest->richness)
+	if (search->binary.elf && level_of(&file.elf) <= search->level)
 		return true;
-	judgment = dso_id_match(wanted, &file, reason);
-	quest->met_impostor |= judgment.impostor;
-	if (judgment.match == MATCH_NONE || !may_be_shared(quest, candidate, &file, reason))
+	match = dso_id_match(wanted, &file, &search->met_impostor, reason);
+	if (match == MATCH_NONE || !may_be_shared(search, candidate, &file, reason))
 		return false;
-	if (quest->binary.elf || !elf_file_has_code(&file.elf))
-		offer_debug(quest, candidate, &file);
-	else if (passes_checks(quest, &file, reason))
-		take_binary(quest, candidate, &file, judgment.match);
+	if (search->binary.elf || !elf_file_has_code(&file.elf))
+		offer_debug(search, candidate, &file);
+	else if (passes_checks(search, &file, reason))
+		take_binary(search, candidate, &file, match);
 	else
 		return false;
 	return true;
 }
 
-static bool wants_debug(const struct quest *quest)
+static bool wants_debug(const struct dso_search *search)
 {
-	return quest->with_debug && quest->richness < HAS_DWARF;
+	return search->with_debug && search->level < HAS_DWARF;
 }
 
-static void try_candidates(struct quest *quest)
+static void try_candidates(struct dso_search *search)
 {
-	while (quest->tried < quest->candidates.list.len &&
-	       (!quest->binary.elf || wants_debug(quest))) {
-		const struct candidate *candidate = &quest->candidates.list.at[quest->tried++];
+	while (search->tried < search->candidates.list.len &&
+	       (!search->binary.elf || wants_debug(search))) {
+		const struct candidate *candidate = &search->candidates.list.at[search->tried++];
 		struct error reason;
 
-		if (!consider(quest, candidate, &reason))
-			buffer_printf(&quest->out->trail, "  %s: %s\n", candidate->path,
+		if (!consider(search, candidate, &reason))
+			buffer_printf(&search->out->trail, "  %s: %s\n", candidate->path,
 				      reason.text);
 	}
 }
 
 /* The binary may tell more than the trace did of where its debug file is. */
-static void follow_binary(struct quest *quest)
+static void follow_binary(struct dso_search *search)
 {
-	const struct places_to_look *places = &quest->resolver->places;
-	struct cookies found = { .build_id = quest->binary.build_id,
-				 .content = quest->out->binary.content };
+	const struct search_path *places = &search->resolver->places;
+	struct cookies found = { .build_id = search->binary.build_id,
+				 .content = search->out->binary.content };
 	const char *link;
 	uint32_t crc;
 
-	if (!quest->binary.elf || !wants_debug(quest))
+	if (!search->binary.elf || !wants_debug(search))
 		return;
-	candidates_for_debug(&quest->candidates, places, &found);
-	link = debug_link(&quest->binary, &crc);
+	candidates_for_debug(&search->candidates, places, &found);
+	link = debug_link(&search->binary, &crc);
 	if (link)
-		candidates_for_link(&quest->candidates, places, quest->wanted, link);
-	try_candidates(quest);
+		candidates_for_link(&search->candidates, places, search->wanted, link);
+	try_candidates(search);
 }
 
-static void try_debuginfod(struct quest *quest, enum fetch_kind kind)
+static void try_debuginfod(struct dso_search *search, enum fetch_kind kind)
 {
-	const struct cookie *build_id = &quest->wanted->identity.cookies.build_id;
+	const struct cookie *build_id = &search->wanted->identity.cookies.build_id;
 	struct error reason;
 	struct path path;
 
-	if (!build_id->len || !quest->with_debug || !fetcher_is_configured())
+	if (!build_id->len || !search->with_debug || !debuginfod_is_configured())
 		return;
-	if (!fetcher_get(&quest->resolver->fetcher, kind, build_id, path_base(quest->wanted->path),
-			 &path, &reason)) {
+	if (!debuginfod_fetch(&search->resolver->debuginfod, kind, build_id,
+			      path_base(search->wanted->path), &path, &reason)) {
 		if (kind == FETCH_EXECUTABLE)
-			buffer_printf(&quest->out->trail, "  debuginfod: %s\n", reason.text);
+			buffer_printf(&search->out->trail, "  debuginfod: %s\n", reason.text);
 		return;
 	}
-	candidates_add_path(&quest->candidates, path.text);
-	try_candidates(quest);
+	candidates_add_path(&search->candidates, path.text);
+	try_candidates(search);
 }
 
 /* A debug-only file has no code to be checked, and no segments to turn offsets into addresses. */
-static void review_debug_file(struct quest *quest)
+static void review_debug_file(struct dso_search *search)
 {
-	struct resolution *out = quest->out;
+	struct resolution *out = search->out;
 	const char *reason;
 
 	if (out->debug.fd < 0)
 		return;
-	if (quest->met_impostor && quest->debug_is_unconfirmed)
+	if (search->met_impostor && search->debug_is_unconfirmed)
 		reason = "it has no code to tell it from the other program with this build-id";
 	else if (!out->loads.len)
 		reason = "it holds debug information only, and the trace lacks the file's segments";
@@ -337,53 +328,53 @@ static void review_debug_file(struct quest *quest)
 		return;
 	buffer_printf(&out->trail, "  %s: %s\n", out->debug.path, reason);
 	close_fd(&out->debug.fd);
-	quest->richness = quest->binary_richness;
+	search->level = search->binary_level;
 }
 
-static void trust_path(struct quest *quest)
+static void trust_path(struct dso_search *search)
 {
-	vec_each (candidate, &quest->candidates.list) {
-		AUTO(examined_close) struct examined file = { .fd = -1 };
+	vec_each (candidate, &search->candidates.list) {
+		AUTO(opened_file_close) struct opened_file file = { .fd = -1 };
 		struct error ignored;
 
 		if (!candidate->is_at_recorded_path ||
-		    !examine(quest->resolver, candidate, &file, &ignored))
+		    !examine(search->resolver, candidate, &file, &ignored))
 			continue;
-		take_binary(quest, candidate, &file, MATCH_PATH);
+		take_binary(search, candidate, &file, MATCH_PATH);
 		return;
 	}
 }
 
-static void explain_store(struct quest *quest)
+static void explain_store(struct dso_search *search)
 {
-	const struct store *store = &quest->resolver->places.store;
-	const struct cookie *content = &quest->wanted->identity.cookies.content;
+	const struct store *store = &search->resolver->places.store;
+	const struct cookie *content = &search->wanted->identity.cookies.content;
 	const char *state = "it has no copy, as none was made while recording";
 	struct path origin;
 
-	if (quest->resolver->places.bundle)
-		buffer_printf(&quest->out->trail, "  the bundle: it has no such file\n");
+	if (search->resolver->places.bundle)
+		buffer_printf(&search->out->trail, "  the bundle: it has no such file\n");
 	if (content->len && access(store_file(store, content).text, F_OK) == 0)
 		return;
 	if (content->len && store_origin(store, content, &origin))
 		state = "its copy was pruned or deleted (TR_CACHE_SIZE sets how much is kept)";
-	else if (quest->wanted->was_stored)
+	else if (search->wanted->was_stored)
 		state = "it has no copy; the recorder left one in its own store";
-	buffer_printf(&quest->out->trail, "  the store%s%s: %s\n",
+	buffer_printf(&search->out->trail, "  the store%s%s: %s\n",
 		      store->root.text[0] ? " in " : "", store->root.text, state);
 }
 
-static void quest_free(struct quest *quest)
+static void search_free(struct dso_search *search)
 {
-	elf_file_close(&quest->binary);
-	candidates_free(&quest->candidates);
+	elf_file_close(&search->binary);
+	candidates_free(&search->candidates);
 }
 
 bool resolver_find(struct resolver *resolver, const struct dso_id *wanted, bool with_debug,
 		   struct resolution *out, struct error *err)
 {
-	AUTO(quest_free)
-	struct quest quest = {
+	AUTO(search_free)
+	struct dso_search search = {
 		.resolver = resolver, .wanted = wanted, .out = out, .with_debug = with_debug
 	};
 
@@ -393,27 +384,27 @@ bool resolver_find(struct resolver *resolver, const struct dso_id *wanted, bool 
 				    .debug.fd = -1,
 				    .may_be_foreign = resolver->places.bundle != NULL,
 				    .loads = wanted->loads };
-	candidates_for_binary(&quest.candidates, &resolver->places, wanted);
-	try_candidates(&quest);
-	if (!quest.binary.elf)
-		try_debuginfod(&quest, FETCH_EXECUTABLE);
-	follow_binary(&quest);
-	if (wants_debug(&quest))
-		try_debuginfod(&quest, FETCH_DEBUG_FILE);
-	review_debug_file(&quest);
+	candidates_for_binary(&search.candidates, &resolver->places, wanted);
+	try_candidates(&search);
+	if (!search.binary.elf)
+		try_debuginfod(&search, FETCH_EXECUTABLE);
+	follow_binary(&search);
+	if (wants_debug(&search))
+		try_debuginfod(&search, FETCH_DEBUG_FILE);
+	review_debug_file(&search);
 	/* The binary may have been found after its debug file. */
-	out->has_unproven_names = quest.richness == HAS_UNPROVEN_SYMBOLS &&
-				  !(out->debug.fd >= 0 && is_linked_to(&quest, out->debug.fd));
-	if (!quest.binary.elf && out->debug.fd >= 0)
+	out->has_unproven_names = search.level == HAS_UNPROVEN_SYMBOLS &&
+				  !(out->debug.fd >= 0 && is_linked_to(&search, out->debug.fd));
+	if (!search.binary.elf && out->debug.fd >= 0)
 		out->match = wanted->identity.cookies.build_id.len ? MATCH_BUILD_ID : MATCH_CONTENT;
 	if (out->match == MATCH_NONE && resolver->options->trust_path)
-		trust_path(&quest);
+		trust_path(&search);
 	if (out->match == MATCH_NONE)
-		explain_store(&quest);
+		explain_store(&search);
 	out->binary.fd = park(out->binary.fd);
 	out->debug.fd = park(out->debug.fd);
-	out->has_dwarf = quest.richness == HAS_DWARF;
-	if (quest.out_of_memory || quest.candidates.paths.failed || out->trail.failed)
+	out->has_dwarf = search.level == HAS_DWARF;
+	if (search.out_of_memory || search.candidates.paths.failed || out->trail.failed)
 		return fail_memory(err);
 	return true;
 }
@@ -445,7 +436,7 @@ static int open_if_fitting(const struct resolution *resolution, const struct can
 			   const struct dwarf_link *link)
 {
 	const struct resolver *resolver = resolution->resolver;
-	AUTO(examined_close) struct examined file = { .fd = -1 };
+	AUTO(opened_file_close) struct opened_file file = { .fd = -1 };
 	struct error ignored;
 
 	if (!examine(resolver, candidate, &file, &ignored) || !dwarf_link_matches(link, file.fd))
@@ -479,9 +470,9 @@ int resolution_open_linked(struct resolution *resolution, const struct dwarf_lin
 			return take_fd(&fd);
 		}
 	}
-	if (index || link->kind != DWARF_LINK_ALT || !fetcher_is_configured() ||
-	    !fetcher_get(&resolver->fetcher, FETCH_DEBUG_FILE, &link->id, path_base(link->name),
-			 path, &ignored))
+	if (index || link->kind != DWARF_LINK_ALT || !debuginfod_is_configured() ||
+	    !debuginfod_fetch(&resolver->debuginfod, FETCH_DEBUG_FILE, &link->id,
+			      path_base(link->name), path, &ignored))
 		return -1;
 	resolution->may_be_foreign = true;
 	return open_if_fitting(resolution, &(struct candidate){ .path = path->text, .fd = -1 },

@@ -58,7 +58,7 @@ struct resolve_options {
 	const char *sysroot;
 	bool trust_path; /* when nothing fits, use what is at the recorded path */
 	bool verify;	 /* hash every file again, and insist on the content cookie */
-	/* What is found goes to others: no seal stands in for hashing, and no path for a proof. */
+	/* What is found goes to others: no note stands in for hashing, and no path for a proof. */
 	bool will_share;
 };
 

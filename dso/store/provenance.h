@@ -9,7 +9,7 @@
 
 #include "base/util.h"
 
-/* A file's owner is the user who owned it when it ran here. This stands for any other file's. */
+/* A file's owner, here, is the one that it had when it ran on this machine. This is any other's. */
 #define OWNER_UNKNOWN ((uid_t)-1)
 
 uid_t owner_of_file(int fd);

@@ -10,6 +10,9 @@
 #include "base/holder.h"
 #include "base/units.h"
 #include "dso/elf/hash.h"
+#include <inttypes.h>
+
+#define VERIFIED_FOR_S (24 * 3600)
 
 /* sudo may leave HOME alone, and our folders in it would lock its owner out of the store. */
 static const char *own_home(void)
@@ -115,8 +118,9 @@ static bool read_link(const struct path *path, struct path *text)
 	return len > 0;
 }
 
-bool store_read_note(const struct store *store, const char *folder, const struct cookie *name,
-		     struct path *text)
+/* A note is a short text in one of the store's folders. Another user's is not believed. */
+static bool read_note(const struct store *store, const char *folder, const struct cookie *name,
+		      struct path *text)
 {
 	struct path path = store_path(store, folder, cookie_hex(name).text);
 	struct stat status;
@@ -125,8 +129,9 @@ bool store_read_note(const struct store *store, const char *folder, const struct
 	       read_link(&path, text);
 }
 
-void store_write_note(const struct store *store, const char *folder, const struct cookie *name,
-		      const char *text)
+/* With no `text`, it removes the note. A failure only costs the note. */
+static void write_note(const struct store *store, const char *folder, const struct cookie *name,
+		       const char *text)
 {
 	AS_CALLER_IF(store->is_callers);
 	struct path path = store_path(store, folder, cookie_hex(name).text), old;
@@ -137,6 +142,74 @@ void store_write_note(const struct store *store, const char *folder, const struc
 	unlink(path.text);
 	if (text)
 		(void)!symlink(text, path.text);
+}
+
+static struct path verified_note(const struct stamp *stamp, int64_t hashed_at)
+{
+	struct cookie version = hash_bytes(stamp, sizeof(*stamp));
+
+	return path_printf("%" PRId64 ",%.8s,%.16s", hashed_at, boot_id().text,
+			   cookie_hex(&version).text);
+}
+
+/* When this very version of the copy was found sound, or 0 if no valid note tells. */
+static int64_t verified_at(const struct store *store, const struct cookie *content,
+			   const struct stamp *stamp)
+{
+	int64_t hashed_at, now = time(NULL);
+	struct path note;
+
+	if (!read_note(store, "seals", content, &note))
+		return 0;
+	hashed_at = strtoll(note.text, NULL, 10);
+	if (hashed_at > now || hashed_at < now - VERIFIED_FOR_S)
+		return 0;
+	return streq(note.text, verified_note(stamp, hashed_at).text) ? hashed_at : 0;
+}
+
+bool store_verify(const struct store *store, const struct cookie *content, int fd, bool afresh)
+{
+	struct cookie found;
+	struct stamp stamp;
+	bool is_settled;
+
+	if (!stamp_take(fd, &stamp))
+		return false;
+	if (!afresh && verified_at(store, content, &stamp))
+		return true;
+	is_settled = stamp_is_settled(&stamp);
+	if (!hash_content(fd, &found) || !cookie_equal(&found, content)) {
+		write_note(store, "seals", content, NULL);
+		return false;
+	}
+	if (is_settled)
+		write_note(store, "seals", content, verified_note(&stamp, time(NULL)).text);
+	return true;
+}
+
+/* The mtime is set a tick back, so that a write changes it however soon it follows. */
+static void touch(const struct store *store, const struct cookie *content, int fd, bool is_new)
+{
+	AS_CALLER_IF(store->is_callers);
+	struct timespec used;
+	struct stamp stamp;
+	int64_t hashed_at;
+	uint64_t ns;
+
+	if (!stamp_take(fd, &stamp))
+		return;
+	hashed_at = is_new ? time(NULL) : verified_at(store, content, &stamp);
+	ns = clock_ns(CLOCK_REALTIME) - stamp_tick_ns(&stamp);
+	used = (struct timespec){ .tv_sec = (time_t)(ns / NS_PER_SECOND),
+				  .tv_nsec = (long)(ns % NS_PER_SECOND) };
+	if (futimens(fd, (struct timespec[]){ used, used }) == 0 && hashed_at &&
+	    stamp_take(fd, &stamp))
+		write_note(store, "seals", content, verified_note(&stamp, hashed_at).text);
+}
+
+void store_touch(const struct store *store, const struct cookie *content, int fd)
+{
+	touch(store, content, fd, false);
 }
 
 static struct cookie seen_name(struct stamp stamp)
@@ -154,7 +227,7 @@ bool store_recall(const struct store *store, const struct stamp *stamp, struct c
 	char *rest = note.text;
 
 	*cookies = (struct cookies){};
-	if (!store_read_note(store, "seen", &name, &note))
+	if (!read_note(store, "seen", &name, &note))
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
 		const char *hex = strsep(&rest, ",");
@@ -170,12 +243,11 @@ static void remember(const struct store *store, const struct stamp *stamp,
 {
 	struct cookie name = seen_name(*stamp);
 
-	store_write_note(store, "seen", &name,
-			 path_printf("%s,%s,%s,%s", cookie_hex(&cookies->content).text,
-				     cookie_hex(&cookies->code).text,
-				     cookie_hex(&cookies->names).text,
-				     cookie_hex(&cookies->build_id).text)
-				 .text);
+	write_note(store, "seen", &name,
+		   path_printf("%s,%s,%s,%s", cookie_hex(&cookies->content).text,
+			       cookie_hex(&cookies->code).text, cookie_hex(&cookies->names).text,
+			       cookie_hex(&cookies->build_id).text)
+			   .text);
 }
 
 /* Whether there is a sound copy, which then counts as used. */
@@ -199,7 +271,7 @@ static enum keep_outcome publish(const struct store *store, struct draft *draft,
 		return KEEP_PRESENT;
 	if (!draft_publish(draft, store_file(store, &cookies->content).text))
 		return KEEP_FAILED;
-	store_seal_new(store, &cookies->content, draft->fd);
+	touch(store, &cookies->content, draft->fd, true);
 	return KEEP_ADDED;
 }
 
@@ -240,7 +312,7 @@ enum keep_outcome store_keep(const struct store *store, int fd, const struct sta
 	key = key_of(KEY_BUILD_ID, &cookies->build_id);
 	if (!store_link(store, &key, &cookies->content, err))
 		return KEEP_FAILED;
-	store_write_note(store, "origins", &cookies->content, origin);
+	write_note(store, "origins", &cookies->content, origin);
 	if (settled)
 		remember(store, stamp, cookies);
 	return outcome;
@@ -311,6 +383,6 @@ uid_t store_owner(const struct store *store, const struct cookie *content)
 
 void store_set_owner(const struct store *store, const struct cookie *content, uid_t owner)
 {
-	store_write_note(store, "makers", content,
-			 owner_is_trusted(owner) ? NULL : path_printf("%u", owner).text);
+	write_note(store, "makers", content,
+		   owner_is_trusted(owner) ? NULL : path_printf("%u", owner).text);
 }

@@ -5,12 +5,47 @@
  */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/error.h"
+#include "base/identity.h"
 #include "base/io.h"
 #include "dso/dwarf/links.h"
 #include "dso/elf/stamp.h"
-#include "dso/store/key.h"
 #include "dso/store/provenance.h"
+
+/*
+ * A key is a name by which a file is asked for when its content cookie is not known. The store and
+ * bundles file things under the same keys, and one key may lead to several files. Each of these is
+ * followed by a cookie in hexadecimal.
+ */
+#define KEY_BUILD_ID "build-id-"
+#define KEY_DEBUG "debug-" /* the debug file of the binary with that cookie */
+#define KEY_PATH "path-"   /* a hash of the path of a binary that has no build-id */
+#define KEY_DWO "dwo-"	   /* its id, and then the cookie of its binary */
+#define KEY_DWP "dwp-"	   /* the package of the binary with that cookie */
+
+struct key {
+	char text[32 + sizeof(struct cookie_text)];
+};
+
+/* Empty, and so leading nowhere, if the cookie is absent. */
+static inline struct key key_of(const char *kind, const struct cookie *cookie)
+{
+	struct key key = { .text = "" };
+
+	if (cookie->len)
+		snprintf(key.text, sizeof(key.text), "%.31s%s", kind, cookie_hex(cookie).text);
+	return key;
+}
+
+/* What stands for a binary in the keys of the files that belong to it. */
+static inline const struct cookie *key_cookie(const struct cookies *binary)
+{
+	return binary->content.len ? &binary->content : &binary->build_id;
+}
+
+struct key dwarf_link_key(const struct dwarf_link *link, const struct cookies *binary);
 
 #define STORE_DEFAULT_LIMIT (UINT64_C(5) << 30)
 
@@ -32,13 +67,6 @@ struct path store_path(const struct store *store, const char *folder, const char
 struct path store_file(const struct store *store, const struct cookie *content);
 /* Creates one of its folders, if need be. */
 bool store_prepare(const struct store *store, const char *folder, struct error *err);
-
-/* A note is a short text in one of its folders. Another user's is not believed. */
-bool store_read_note(const struct store *store, const char *folder, const struct cookie *name,
-		     struct path *text);
-/* With no `text`, it removes the note. A failure only costs the note. */
-void store_write_note(const struct store *store, const char *folder, const struct cookie *name,
-		      const char *text);
 
 /* The cookies of a file that was hashed before and has the same stamp still. */
 bool store_recall(const struct store *store, const struct stamp *stamp, struct cookies *cookies);
@@ -71,12 +99,14 @@ void store_set_owner(const struct store *store, const struct cookie *content, ui
 /* Where a file came from. This outlasts the file, so it also tells that one was removed. */
 bool store_origin(const struct store *store, const struct cookie *content, struct path *origin);
 
-/* `fd` is the open copy. With `afresh` it is hashed whatever its seal says. */
+/*
+ * Whether the open copy still has the bytes that name it. Hashing it leaves a note, which unless
+ * `afresh` stands in for reading it while its stamp stays the same. Power cuts and failing disks
+ * change no stamp, so the note lasts only for a day, and not past a reboot.
+ */
 bool store_verify(const struct store *store, const struct cookie *content, int fd, bool afresh);
-/* Marks a copy as used just now, and keeps its seal valid. */
+/* Marks a copy as used just now, and keeps that note valid. */
 void store_touch(const struct store *store, const struct cookie *content, int fd);
-/* The same for a new copy, which has just been hashed. */
-void store_seal_new(const struct store *store, const struct cookie *content, int fd);
 
 struct store_input {
 	int fd;
@@ -93,8 +123,6 @@ struct store_input {
 enum keep_outcome store_add_binary(const struct store *store, const struct store_input *input,
 				   struct cookies *cookies, const struct listener *listener,
 				   struct error *err);
-
-struct key dwarf_link_key(const struct dwarf_link *link, const struct cookies *binary);
 
 struct stored_file {
 	struct cookie content;

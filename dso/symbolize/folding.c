@@ -102,9 +102,9 @@ static uint64_t stub_target(const struct dso_module *mod, const struct arch *arc
 				  (struct range){ .start = offset, .end = offset + size })))
 		return 0;
 	memcpy(code, bytes, size);
-	flow = arch->flow(code);
+	flow = arch->flow(code, arch->word);
 	if (flow.goes_on && flow.length == 4)
-		flow = arch->flow(code + (at = flow.length));
+		flow = arch->flow(code + (at = flow.length), arch->word);
 	return flow.kind == FLOW_JUMP && !flow.goes_on && at + flow.length == size ?
 		       range.start + at + flow.target :
 		       0;

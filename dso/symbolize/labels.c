@@ -32,7 +32,7 @@ static struct flow flow_at(const struct label_tracer *tracer, uint64_t address)
 	uint8_t code[CODE_AFTER] = {};
 
 	memcpy(code, in.at, MIN(in.left, sizeof(code)));
-	return tracer->arch->flow(code);
+	return tracer->arch->flow(code, tracer->arch->word);
 }
 
 /* Follows all jumps from a symbol. False when out of memory. */

@@ -80,8 +80,8 @@ static const char *operands_of(uint8_t opcode)
 	return primary == DW_CFA_offset ? "N" : primary ? "" : operands[opcode];
 }
 
-static bool program_is_modest(const struct frame_section *section, struct cursor in,
-			      uint8_t encoding)
+static bool program_is_bounded(const struct frame_section *section, struct cursor in,
+			       uint8_t encoding)
 {
 	for (int remembered = 0; in.left;) {
 		uint8_t opcode = cursor_u8(&in);
@@ -100,7 +100,7 @@ static struct cursor between(const uint8_t *start, const uint8_t *end)
 }
 
 /* Damage that libdw will refuse by itself passes. */
-static bool fde_is_modest(const struct frame_section *section, const Dwarf_FDE *fde)
+static bool fde_is_bounded(const struct frame_section *section, const Dwarf_FDE *fde)
 {
 	uint8_t encoding = frames_encoding(section, fde->CIE_pointer);
 	struct cursor in = between(fde->start, fde->end);
@@ -114,20 +114,20 @@ static bool fde_is_modest(const struct frame_section *section, const Dwarf_FDE *
 	if (cie->augmentation[0] != 'z' && cie->augmentation[0] && !streq(cie->augmentation, "S"))
 		return false;
 	return pass_operands(section, &in, cie->augmentation[0] == 'z' ? "AAB" : "AA", encoding) &&
-	       program_is_modest(section, in, encoding) &&
-	       program_is_modest(section,
-				 between(cie->initial_instructions, cie->initial_instructions_end),
-				 encoding);
+	       program_is_bounded(section, in, encoding) &&
+	       program_is_bounded(section,
+				  between(cie->initial_instructions, cie->initial_instructions_end),
+				  encoding);
 }
 
-static bool all_are_modest(const struct frame_section *section)
+static bool all_are_bounded(const struct frame_section *section)
 {
 	/* Like libdw, this goes on behind a damaged entry if its length is known. */
 	for (Dwarf_Off offset = 0, next = 0;; offset = next) {
 		Dwarf_CFI_Entry entry;
 		int status = frames_entry(section, offset, &next, &entry);
 
-		if (!status && !dwarf_cfi_cie_p(&entry) && !fde_is_modest(section, &entry.fde))
+		if (!status && !dwarf_cfi_cie_p(&entry) && !fde_is_bounded(section, &entry.fde))
 			return false;
 		if (status > 0 || next <= offset)
 			return true;
@@ -186,21 +186,21 @@ static bool find_fde(struct cfi_check *check, uint64_t address, Dwarf_CFI_Entry 
 	       frames_entry(&check->section, offset, &next, entry) == 0 && !dwarf_cfi_cie_p(entry);
 }
 
-bool cfi_is_modest(struct cfi_check *check, uint64_t address)
+bool cfi_is_bounded(struct cfi_check *check, uint64_t address)
 {
 	Dwarf_CFI_Entry entry;
 
 	if (check->search_table.left)
 		return find_fde(check, address, &entry) &&
-		       fde_is_modest(&check->section, &entry.fde);
+		       fde_is_bounded(&check->section, &entry.fde);
 	if (!check->has_verdict)
-		check->verdict = all_are_modest(&check->section);
+		check->verdict = all_are_bounded(&check->section);
 	check->has_verdict = true;
 	return check->verdict;
 }
 
 /* Follows only the offset of the CFA through a program. */
-struct replay {
+struct cfa_replay {
 	uint64_t location;
 	uint64_t offsets[MOST_REMEMBERED + 1]; /* those that are remembered, then the current */
 	size_t depth;
@@ -208,7 +208,7 @@ struct replay {
 };
 
 /* `in` is a copy, at the operands. False for what compilers do not write. */
-static bool replay_one(struct replay *replay, uint8_t opcode, struct cursor in,
+static bool replay_one(struct cfa_replay *replay, uint8_t opcode, struct cursor in,
 		       const struct stray_test *test)
 {
 	uint64_t *offset = &replay->offsets[replay->depth], value;
@@ -252,7 +252,7 @@ bool cfi_offset_without_strays(struct cfi_check *check, uint64_t address,
 	const struct frame_section *section = &check->section;
 	Dwarf_CFI_Entry fde, cie;
 	struct cursor programs[2];
-	struct replay replay;
+	struct cfa_replay replay;
 	uint8_t encoding;
 	Dwarf_Off next;
 
@@ -260,7 +260,7 @@ bool cfi_offset_without_strays(struct cfi_check *check, uint64_t address,
 	    frames_entry(section, fde.fde.CIE_pointer, &next, &cie) != 0 ||
 	    !dwarf_cfi_cie_p(&cie) || cie.cie.code_alignment_factor != 1)
 		return false;
-	replay = (struct replay){};
+	replay = (struct cfa_replay){};
 	encoding = frames_encoding(section, fde.fde.CIE_pointer);
 	programs[0] = between(cie.cie.initial_instructions, cie.cie.initial_instructions_end);
 	programs[1] = between(fde.fde.start, fde.fde.end);

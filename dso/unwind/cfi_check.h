@@ -1,7 +1,8 @@
 /*
  * libdw makes room for every register up to the highest that a CFI program names, and copies them
- * all for each state that it remembers. A few damaged bytes so cost gigabytes. This reads the
- * program first. It also reads past the one wrong directive that gcc is known to write.
+ * all for each state that it remembers. One damaged directive that names register 20,000,000 cost
+ * version 0.188 over 300 MB. So this reads the program first. It also reads past the one wrong
+ * directive that gcc is known to write, which libdw can only obey.
  */
 #pragma once
 
@@ -23,7 +24,7 @@ struct cfi_check cfi_check_debug_frame(const struct elf_file *file);
 void cfi_check_free(struct cfi_check *check);
 
 /* Whether libdw may be asked for the row of that address. */
-bool cfi_is_modest(struct cfi_check *check, uint64_t address);
+bool cfi_is_bounded(struct cfi_check *check, uint64_t address);
 
 /* Picks out the directives that set the CFA's offset to `offset` by mistake. */
 struct stray_test {

@@ -9,14 +9,14 @@
 #define MOST_STEPS 256
 
 /* Misuse is sticky, as with a cursor. */
-struct evaluation {
+struct evaluator {
 	const struct unwind_state *state;
 	uint64_t values[MOST_VALUES];
 	size_t depth;
 	enum outcome outcome;
 };
 
-static void push(struct evaluation *eval, uint64_t value)
+static void push(struct evaluator *eval, uint64_t value)
 {
 	if (eval->depth < MOST_VALUES)
 		eval->values[eval->depth++] = unwind_state_wrap(eval->state, value);
@@ -24,7 +24,7 @@ static void push(struct evaluation *eval, uint64_t value)
 		eval->outcome = OUTCOME_INVALID;
 }
 
-static uint64_t peek(struct evaluation *eval, uint64_t below)
+static uint64_t peek(struct evaluator *eval, uint64_t below)
 {
 	if (below < eval->depth)
 		return eval->values[eval->depth - 1 - below];
@@ -32,7 +32,7 @@ static uint64_t peek(struct evaluation *eval, uint64_t below)
 	return 0;
 }
 
-static uint64_t pop(struct evaluation *eval)
+static uint64_t pop(struct evaluator *eval)
 {
 	uint64_t value = peek(eval, 0);
 
@@ -40,7 +40,7 @@ static uint64_t pop(struct evaluation *eval)
 	return value;
 }
 
-static void push_register(struct evaluation *eval, uint64_t number, uint64_t offset)
+static void push_register(struct evaluator *eval, uint64_t number, uint64_t offset)
 {
 	uint64_t value;
 
@@ -50,7 +50,7 @@ static void push_register(struct evaluation *eval, uint64_t number, uint64_t off
 		eval->outcome = OUTCOME_INVALID;
 }
 
-static void dereference(struct evaluation *eval)
+static void dereference(struct evaluator *eval)
 {
 	uint64_t value;
 
@@ -60,7 +60,7 @@ static void dereference(struct evaluation *eval)
 		eval->outcome = OUTCOME_OFF_STACK;
 }
 
-static uint64_t combine(struct evaluation *eval, uint8_t atom)
+static uint64_t combine(struct evaluator *eval, uint8_t atom)
 {
 	unsigned bits = 8 * eval->state->arch->word;
 	uint64_t b = pop(eval), a = pop(eval);
@@ -101,7 +101,7 @@ static uint64_t combine(struct evaluation *eval, uint8_t atom)
 	}
 }
 
-static void swap(struct evaluation *eval)
+static void swap(struct evaluator *eval)
 {
 	uint64_t top = pop(eval), below = pop(eval);
 
@@ -109,7 +109,7 @@ static void swap(struct evaluation *eval)
 	push(eval, below);
 }
 
-static void execute(struct evaluation *eval, const Dwarf_Op *op, uint64_t cfa)
+static void execute(struct evaluator *eval, const Dwarf_Op *op, uint64_t cfa)
 {
 	switch (op->atom) {
 	case DW_OP_lit0 ... DW_OP_lit31:
@@ -162,7 +162,7 @@ static void execute(struct evaluation *eval, const Dwarf_Op *op, uint64_t cfa)
 }
 
 /* The index of a branch's target. One that is no operation's start ends the expression. */
-static size_t branch(struct expression expression, const Dwarf_Op *op)
+static size_t branch(struct cfi_expression expression, const Dwarf_Op *op)
 {
 	uint64_t target = op->offset + 3 + (int16_t)op->number;
 	size_t i = 0;
@@ -172,10 +172,10 @@ static size_t branch(struct expression expression, const Dwarf_Op *op)
 	return i;
 }
 
-enum outcome expression_evaluate(struct expression expression, const struct unwind_state *state,
+enum outcome expression_evaluate(struct cfi_expression expression, const struct unwind_state *state,
 				 uint64_t cfa, uint64_t *result)
 {
-	struct evaluation eval = { .state = state };
+	struct evaluator eval = { .state = state };
 
 	for (size_t i = 0, steps = 0; i < expression.count && eval.outcome == OUTCOME_DONE;) {
 		const Dwarf_Op *op = &expression.ops[i++];

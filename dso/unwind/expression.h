@@ -1,4 +1,4 @@
-/* Evaluates the DWARF expressions of call frame information, as libdw decodes them. */
+/* Evaluates the DWARF expressions of call frame information, which libdw only decodes. */
 #pragma once
 
 #include <elfutils/libdw.h>
@@ -11,10 +11,10 @@ enum outcome {
 	OUTCOME_INVALID,
 };
 
-struct expression {
+struct cfi_expression {
 	const Dwarf_Op *ops;
 	size_t count;
 };
 
-enum outcome expression_evaluate(struct expression expression, const struct unwind_state *state,
+enum outcome expression_evaluate(struct cfi_expression expression, const struct unwind_state *state,
 				 uint64_t cfa, uint64_t *result);

@@ -7,8 +7,8 @@ static bool fits_offset(uint64_t offset)
 	return (int64_t)offset == (int32_t)offset;
 }
 
-static bool keep_expression(struct location *location, enum location_kind kind,
-			    struct expression expression, struct arena *arena)
+static bool keep_expression(struct cfi_location *location, enum location_kind kind,
+			    struct cfi_expression expression, struct arena *arena)
 {
 	expression.ops = arena_copy(arena, expression.ops, expression.count * sizeof(Dwarf_Op));
 	location->kind = kind;
@@ -16,20 +16,22 @@ static bool keep_expression(struct location *location, enum location_kind kind,
 	return expression.ops && location->expression;
 }
 
-static bool compile_cfa(struct location *cfa, struct expression expression, struct arena *arena)
+static bool compile_cfa(struct cfi_location *cfa, struct cfi_expression expression,
+			struct arena *arena)
 {
 	const Dwarf_Op *op = expression.ops;
 
 	if (expression.count > 1 || op->atom != DW_OP_bregx || op->number >= MAX_REGISTERS ||
 	    !fits_offset(op->number2))
 		return keep_expression(cfa, IS_EXPRESSION, expression, arena);
-	*cfa = (struct location){ .kind = IS_REGISTER,
-				  .base = op->number,
-				  .offset = (int32_t)op->number2 };
+	*cfa = (struct cfi_location){ .kind = IS_REGISTER,
+				      .base = op->number,
+				      .offset = (int32_t)op->number2 };
 	return true;
 }
 
-static bool compile_saved(struct location *saved, struct expression expression, struct arena *arena)
+static bool compile_saved(struct cfi_location *saved, struct cfi_expression expression,
+			  struct arena *arena)
 {
 	const Dwarf_Op *ops = expression.ops, *last = &ops[expression.count - 1];
 
@@ -50,9 +52,9 @@ static bool compile_saved(struct location *saved, struct expression expression, 
 	return keep_expression(saved, IS_EXPRESSION, expression, arena);
 }
 
-static struct location *add_location(struct rule *rule, unsigned target)
+static struct cfi_location *add_location(struct rule *rule, unsigned target)
 {
-	rule->saved[rule->count] = (struct location){ .target = target };
+	rule->saved[rule->count] = (struct cfi_location){ .target = target };
 	return &rule->saved[rule->count++];
 }
 
@@ -64,7 +66,7 @@ static void add_saved(struct rule *rule, unsigned target, int32_t offset)
 static void add_return_in_register(struct rule *rule, const struct arch *arch, unsigned number)
 {
 	*add_location(rule, arch->pc) =
-		(struct location){ .kind = IS_REGISTER, .target = arch->pc, .base = number };
+		(struct cfi_location){ .kind = IS_REGISTER, .target = arch->pc, .base = number };
 }
 
 /* The return address comes first, so that a stack that ends is found out at once. */
@@ -79,7 +81,7 @@ static bool compile_return(struct rule *rule, const struct arch *arch, Dwarf_Fra
 		rule->kind = RULE_NONE;
 	else if (count)
 		return compile_saved(add_location(rule, arch->pc),
-				     (struct expression){ .ops = ops, .count = count }, arena);
+				     (struct cfi_expression){ .ops = ops, .count = count }, arena);
 	else if (ops) /* libdw's way to say "undefined" */
 		rule->kind = RULE_ROOT;
 	else
@@ -101,7 +103,8 @@ bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
 	if (dwarf_frame_cfa(row, &ops, &count) != 0 || !count)
 		return true;
 	rule->kind = is_signal ? RULE_SIGNAL : RULE_CALLER;
-	if (!compile_cfa(&rule->cfa, (struct expression){ .ops = ops, .count = count }, arena) ||
+	if (!compile_cfa(&rule->cfa, (struct cfi_expression){ .ops = ops, .count = count },
+			 arena) ||
 	    !compile_return(rule, arch, row, column, arena))
 		return false;
 	for (unsigned number = 0; number < arch->registers; number++) {
@@ -113,7 +116,7 @@ bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
 		    ops[1].atom == DW_OP_stack_value)
 			continue;
 		if (!compile_saved(add_location(rule, number),
-				   (struct expression){ .ops = ops, .count = count }, arena))
+				   (struct cfi_expression){ .ops = ops, .count = count }, arena))
 			return false;
 	}
 	return true;
@@ -164,7 +167,8 @@ void rule_from_trampoline(struct rule *rule, const struct arch *arch)
 		add_saved(rule, number, arch->trampoline.saved_at[number]);
 }
 
-const struct location *rule_saved_frame_pointer(const struct rule *rule, const struct arch *arch)
+const struct cfi_location *rule_saved_frame_pointer(const struct rule *rule,
+						    const struct arch *arch)
 {
 	for (unsigned i = 0; i < rule->count; i++)
 		if (rule->saved[i].target == arch->fp)
@@ -174,10 +178,10 @@ const struct location *rule_saved_frame_pointer(const struct rule *rule, const s
 
 bool rule_has_frame_record(const struct rule *rule, const struct arch *arch)
 {
-	const struct location *saved = rule_saved_frame_pointer(rule, arch);
+	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
 
 	if (rule->kind != RULE_CALLER || !saved)
-		return rule->kind == RULE_NONE && rule->survey.from_record;
+		return rule->kind == RULE_NONE && rule->scan.from_record;
 	/* With a link register, compilers that keep frame records still describe them from sp. */
 	if (arch->link)
 		return saved->kind == AT_CFA && rule->saved[0].kind == AT_CFA &&
@@ -188,8 +192,8 @@ bool rule_has_frame_record(const struct rule *rule, const struct arch *arch)
 		rule->cfa.offset == 2 * (int32_t)arch->word);
 }
 
-static inline enum outcome locate(const struct location *location, const struct unwind_state *state,
-				  uint64_t cfa, uint64_t *value)
+static inline enum outcome locate(const struct cfi_location *location,
+				  const struct unwind_state *state, uint64_t cfa, uint64_t *value)
 {
 	uint64_t address = unwind_state_wrap(state, cfa + location->offset);
 

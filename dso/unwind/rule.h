@@ -21,12 +21,12 @@ enum location_kind {
 	IS_EXPRESSION,
 };
 
-struct location {
+struct cfi_location {
 	uint8_t kind;
 	uint8_t target; /* the caller's register that it gives */
 	uint8_t base;
 	int32_t offset;
-	const struct expression *expression;
+	const struct cfi_expression *expression;
 };
 
 struct rule {
@@ -35,17 +35,17 @@ struct rule {
 	bool follows_call;
 	bool was_injected; /* the next frame was interrupted, though this is no signal frame */
 	uint8_t count;
-	struct survey survey; /* for RULE_NONE */
-	bool is_generated;    /* for RULE_NONE: it is a JIT's output, though it lies in a file */
+	struct entry_scan scan; /* for RULE_NONE */
+	bool is_generated;	/* for RULE_NONE: it is a JIT's output, though it lies in a file */
 	struct prologue_analysis prologue;
-	struct location cfa;
-	struct location saved[];
+	struct cfi_location cfa;
+	struct cfi_location saved[];
 };
 
 /* Room to build a rule in. */
 union rule_draft {
 	struct rule rule;
-	char room[sizeof(struct rule) + MAX_REGISTERS * sizeof(struct location)];
+	char room[sizeof(struct rule) + MAX_REGISTERS * sizeof(struct cfi_location)];
 };
 
 /* False when out of memory. A row that makes no sense gives RULE_NONE. */
@@ -65,7 +65,8 @@ static inline size_t rule_size(const struct rule *rule)
 }
 
 /* Where the caller's frame pointer is saved, or NULL if it is not. */
-const struct location *rule_saved_frame_pointer(const struct rule *rule, const struct arch *arch);
+const struct cfi_location *rule_saved_frame_pointer(const struct rule *rule,
+						    const struct arch *arch);
 /* Whether following the frame pointer leads to the caller, as far as the rule can tell. */
 bool rule_has_frame_record(const struct rule *rule, const struct arch *arch);
 

@@ -5,22 +5,22 @@
 #include "base/io.h"
 #include "base/parking.h"
 #include "base/range.h"
+#include "dso/dwarf/dwarf_file.h"
 #include "dso/elf/go_table.h"
-#include "dso/elf/repack.h"
 #include "dso/unwind/cfi_check.h"
 
 #define ENTRY_STUB_SIZE 128
 #define LONGEST_PROLOGUE 256
 #define ROW_BLOCK 512
 
-/* A stretch of a file to which one row of its CFI applies. */
+/* A range of a file to which one row of its CFI applies. */
 struct known_row {
 	struct range offsets;
 	const struct rule *rule;
 	const struct known_row *next; /* that touches the same block */
 };
 
-struct cfi {
+struct cfi_table {
 	Dwarf_CFI *rows;
 	struct cfi_check check;
 };
@@ -30,12 +30,11 @@ struct unwind_table {
 	int ticket;
 	struct elf_file file;
 	struct go_table *go;
-	struct cfi eh_frame;
+	struct cfi_table eh_frame;
 	bool tried_debug_frame;
 	bool tried_v8, has_v8;
-	struct repacked repacked;
-	Dwarf *dwarf;
-	struct cfi debug_frame;
+	struct dwarf_file dwarf;
+	struct cfi_table debug_frame;
 	struct map rules; /* by offset and exactness */
 	struct map rows;  /* by block, for exact addresses */
 	struct map kept; /* rules by their hash: there are few, and they should stay in the cache */
@@ -44,7 +43,7 @@ struct unwind_table {
 };
 
 /* The bytes around an address; zero where the file has none. */
-struct code {
+struct code_around {
 	uint8_t before[CODE_BEFORE], after[CODE_AFTER];
 };
 
@@ -68,7 +67,7 @@ struct unwind_table *unwind_table_open(int ticket, const struct arch *arch)
 	}
 	table->arch = arch;
 	table->ticket = ticket;
-	table->go = go_table_is_expected(&table->file) ? go_table_open(&table->file) : NULL;
+	table->go = go_table_open(&table->file);
 	table->eh_frame.rows = dwarf_getcfi_elf(table->file.elf);
 	table->eh_frame.check = cfi_check_eh_frame(&table->file);
 	return table;
@@ -81,10 +80,8 @@ void unwind_table_close(struct unwind_table *table)
 	dwarf_cfi_end(table->eh_frame.rows);
 	cfi_check_free(&table->eh_frame.check);
 	cfi_check_free(&table->debug_frame.check);
-	dwarf_end(table->dwarf);
-	repacked_close(&table->repacked);
-	if (table->go)
-		go_table_close(table->go);
+	dwarf_file_close(&table->dwarf);
+	go_table_close(table->go);
 	elf_file_close(&table->file);
 	map_free(&table->rules);
 	map_free(&table->rows);
@@ -94,9 +91,9 @@ void unwind_table_close(struct unwind_table *table)
 	free(table);
 }
 
-static struct code read_code(const struct unwind_table *table, uint64_t offset)
+static struct code_around read_code(const struct unwind_table *table, uint64_t offset)
 {
-	struct code code = {};
+	struct code_around code = {};
 
 	(void)read_at(fd_of(table), &code, sizeof(code), offset - CODE_BEFORE);
 	return code;
@@ -120,39 +117,39 @@ static bool has_pushed_in_thunk(const void *table, uint64_t address)
 	return find_thunk(table, address, &thunk) && thunk.pushed;
 }
 
-static struct survey survey_code(const struct unwind_table *table, uint64_t offset,
-				 uint64_t address)
+static struct entry_scan scan_entry(const struct unwind_table *table, uint64_t offset,
+				    uint64_t address)
 {
-	uint8_t code[SURVEY_BEFORE + SURVEY_AFTER + CODE_AFTER] = {};
-	size_t before = MIN(offset, SURVEY_BEFORE);
+	uint8_t code[ENTRY_SCAN_BEFORE + ENTRY_SCAN_AFTER + CODE_AFTER] = {};
+	size_t before = MIN(offset, ENTRY_SCAN_BEFORE);
 
 	/* The file may end sooner. */
-	if (pread(fd_of(table), code, before + SURVEY_AFTER, (off_t)(offset - before)) <
+	if (pread(fd_of(table), code, before + ENTRY_SCAN_AFTER, (off_t)(offset - before)) <
 	    (ssize_t)before)
-		return (struct survey){};
-	return table->arch->survey(&(struct code_window){ .code = code,
-							  .size = before + SURVEY_AFTER,
-							  .site = before,
-							  .address = address - before });
+		return (struct entry_scan){};
+	return table->arch->scan_entry(&(struct code_window){ .code = code,
+							      .size = before + ENTRY_SCAN_AFTER,
+							      .site = before,
+							      .address = address - before },
+				       table->arch->word);
 }
 
 /* V8's builtins come from its own compiler, and are the part of it that has no CFI. */
 static bool has_v8(struct unwind_table *table)
 {
 	static const char mark[] = "_ZN2v82V810GetVersionEv";
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
 
-	while (!table->tried_v8 && (section = elf_nextscn(table->file.elf, section))) {
-		Elf_Data *names = gelf_getshdr(section, &header) && header.sh_type == SHT_STRTAB &&
-						  (header.sh_flags & SHF_ALLOC) ?
-					  elf_getdata(section, NULL) :
-					  NULL;
-
-		table->has_v8 |= names && names->d_buf &&
-				 memmem(names->d_buf, names->d_size, mark, sizeof(mark));
-	}
+	if (table->tried_v8)
+		return table->has_v8;
 	table->tried_v8 = true;
+	elf_each_section (section, &table->file) {
+		if (section.header.sh_type == SHT_STRTAB && (section.header.sh_flags & SHF_ALLOC)) {
+			struct cursor names = elf_section_bytes(section.scn);
+
+			table->has_v8 |=
+				names.left && memmem(names.at, names.left, mark, sizeof(mark));
+		}
+	}
 	return table->has_v8;
 }
 
@@ -165,7 +162,7 @@ static void describe_builtin(const struct unwind_table *table, uint64_t offset, 
 				      .site = PROLOGUE_BEFORE };
 
 	rule->is_generated = true;
-	rule->survey.from_record = 1;
+	rule->scan.from_record = 1;
 	if (!exact)
 		rule->prologue.kind = PROLOGUE_FRAMED;
 	else if (table->arch->analyze_prologue &&
@@ -174,23 +171,22 @@ static void describe_builtin(const struct unwind_table *table, uint64_t offset, 
 }
 
 /* Given the whole file, libdw would read and inflate all of its DWARF. */
-static struct cfi *debug_frame(struct unwind_table *table)
+static struct cfi_table *debug_frame(struct unwind_table *table)
 {
 	static const char *const sections[] = { ".debug_frame" };
 
 	if (!table->tried_debug_frame &&
-	    repack_sections(&table->file, fd_of(table), sections, 1, &table->repacked)) {
-		table->dwarf = dwarf_begin_elf(table->repacked.file.elf, DWARF_C_READ, NULL);
-		table->debug_frame.rows = dwarf_getcfi(table->dwarf);
-		table->debug_frame.check = cfi_check_debug_frame(&table->repacked.file);
+	    dwarf_file_open(&table->dwarf, &table->file, fd_of(table), sections, 1)) {
+		table->debug_frame.rows = dwarf_getcfi(table->dwarf.dwarf);
+		table->debug_frame.check = cfi_check_debug_frame(&table->dwarf.sections.file);
 	}
 	table->tried_debug_frame = true;
 	return &table->debug_frame;
 }
 
-static bool find_row(struct cfi *cfi, uint64_t address, Dwarf_Frame **row)
+static bool find_row(struct cfi_table *cfi, uint64_t address, Dwarf_Frame **row)
 {
-	return cfi->rows && cfi_is_modest(&cfi->check, address) &&
+	return cfi->rows && cfi_is_bounded(&cfi->check, address) &&
 	       dwarf_cfi_addrframe(cfi->rows, address, row) == 0;
 }
 
@@ -220,8 +216,8 @@ static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint
  * In each retpoline gcc says that the frame has two words, as is true of a thunk that stands alone.
  * After an inline one, that holds for the rest of the function. True if the rule was affected.
  */
-static bool undo_retpolines(const struct unwind_table *table, struct cfi *cfi, uint64_t address,
-			    struct rule *rule)
+static bool undo_retpolines(const struct unwind_table *table, struct cfi_table *cfi,
+			    uint64_t address, struct rule *rule)
 {
 	struct stray_test test = { .offset = UINT64_C(2) * table->arch->word,
 				   .is_stray = has_pushed_in_thunk,
@@ -236,8 +232,8 @@ static bool undo_retpolines(const struct unwind_table *table, struct cfi *cfi, u
 	return true;
 }
 
-static bool compile_cfi(struct unwind_table *table, struct cfi *cfi, uint64_t address, bool exact,
-			struct rule *rule)
+static bool compile_cfi(struct unwind_table *table, struct cfi_table *cfi, uint64_t address,
+			bool exact, struct rule *rule)
 {
 	AUTO_FREE Dwarf_Frame *row = NULL;
 
@@ -289,9 +285,9 @@ static bool compile_thunk(struct unwind_table *table, uint64_t offset, uint64_t 
 	if (thunk.is_frameless) {
 		rule_from_frame_size(rule, arch, thunk.pushed);
 	} else if (rule->kind == RULE_NONE) {
-		struct survey survey = survey_code(table, offset - thunk.from_start, address);
+		struct entry_scan scan = scan_entry(table, offset - thunk.from_start, address);
 
-		if (survey.is_bare && !survey.from_entry)
+		if (scan.is_bare && !scan.from_entry)
 			rule_from_frame_size(rule, arch, thunk.pushed);
 	} else if (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp) {
 		rule->cfa.offset += (int32_t)thunk.pushed;
@@ -302,7 +298,7 @@ static bool compile_thunk(struct unwind_table *table, uint64_t offset, uint64_t 
 static bool compile(struct unwind_table *table, uint64_t offset, bool exact, struct rule *rule)
 {
 	const struct arch *arch = table->arch;
-	struct code code = read_code(table, offset);
+	struct code_around code = read_code(table, offset);
 	struct thunk thunk;
 	uint64_t address;
 	int64_t target;
@@ -322,7 +318,7 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 	if (rule->kind == RULE_NONE && has_v8(table) && !unwind_table_near_entry(table, offset))
 		describe_builtin(table, offset, exact, rule);
 	else if (rule->kind == RULE_NONE)
-		rule->survey = survey_code(table, offset, address + !exact);
+		rule->scan = scan_entry(table, offset, address + !exact);
 	rule->follows_call = arch->call_before((const uint8_t *)&code, &target) != CALL_NONE;
 	return true;
 }
@@ -397,7 +393,7 @@ const struct rule *unwind_table_rule(struct unwind_table *table, uint64_t offset
 
 bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *target)
 {
-	struct code code = read_code(table, offset);
+	struct code_around code = read_code(table, offset);
 	int64_t distance = 0;
 	uint64_t address;
 
@@ -415,7 +411,7 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 	for (Dwarf_Addr start = address + 1; start && address + 1 - start < PROLOGUE_AFTER;) {
 		AUTO_FREE Dwarf_Frame *row = NULL;
 		union rule_draft draft = { .rule = { .kind = RULE_NONE } };
-		const struct location *cfa = &draft.rule.cfa;
+		const struct cfi_location *cfa = &draft.rule.cfa;
 
 		if (!find_row(&table->eh_frame, start - 1, &row) ||
 		    !rule_from_cfi(&draft.rule, arch, row, &table->arena) ||

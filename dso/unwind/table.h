@@ -8,8 +8,7 @@
 
 struct unwind_table;
 
-/* Borrows a descriptor, or the ticket of a parked file. NULL if it is not an ELF file for `arch`,
- * or when out of memory. */
+/* Borrows a descriptor or a parked file. NULL if it is no ELF file for `arch`, or out of memory. */
 struct unwind_table *unwind_table_open(int ticket, const struct arch *arch);
 void unwind_table_close(struct unwind_table *table);
 

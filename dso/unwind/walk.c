@@ -14,18 +14,18 @@
 #define CACHE_LINE 64
 
 /* What is known of one frame's address. */
-struct site {
+struct frame_site {
 	struct code_range code;
 	uint64_t offset;
 	bool exact;
 	const struct rule *rule;
 };
 
-struct walker {
+struct unwinder {
 	const struct stack_walk *walk;
 	const struct arch *arch;
 	struct unwind_state state;
-	struct site site;
+	struct frame_site site;
 	struct walked_frames *frames;
 	size_t sure; /* the frames that need no confirming; 0 while there has been no guess */
 	bool sp_is_guessed;
@@ -43,11 +43,12 @@ enum fit {
 
 static const struct rule no_rule = { .kind = RULE_NONE, .follows_call = true };
 static const struct rule generated_rule = {
-	.kind = RULE_NONE, .follows_call = true, .survey.from_record = 1, .is_generated = true
+	.kind = RULE_NONE, .follows_call = true, .scan.from_record = 1, .is_generated = true
 };
 
 /* Moves the site to an address. It keeps its range of code, as most callers are in the same one. */
-static bool find_site(struct walker *walker, uint64_t address, bool exact, struct site *site)
+static bool find_site(struct unwinder *walker, uint64_t address, bool exact,
+		      struct frame_site *site)
 {
 	const struct stack_walk *walk = walker->walk;
 
@@ -65,7 +66,7 @@ static bool find_site(struct walker *walker, uint64_t address, bool exact, struc
 	return site->rule;
 }
 
-static void start_guessing(struct walker *walker)
+static void start_guessing(struct unwinder *walker)
 {
 	if (!walker->sure)
 		walker->sure = walker->frames->len;
@@ -75,14 +76,14 @@ static void start_guessing(struct walker *walker)
  * A guess that the code bears out leads to the caller for sure. The stack pointer that it gives is
  * wrong if the function realigned its stack, so what CFI derives from that stays in doubt.
  */
-static void note_guess(struct walker *walker)
+static void note_guess(struct unwinder *walker)
 {
 	start_guessing(walker);
 	if (walker->site.code.table && walker->sure == walker->frames->len)
 		walker->sure++;
 }
 
-static bool is_return_site(const struct site *site)
+static bool is_return_site(const struct frame_site *site)
 {
 	return site->rule->follows_call || site->rule->kind == RULE_SIGNAL;
 }
@@ -91,15 +92,15 @@ static bool is_return_site(const struct site *site)
  * A word that follows no call is a pointer to code, and the byte before it belongs to a bystander.
  * Only runtimes make up return addresses: for the root of a stack, and in generated code.
  */
-static bool may_be_caller(const struct site *site)
+static bool may_be_caller(const struct frame_site *site)
 {
 	return site->exact || is_return_site(site) || site->rule->kind == RULE_ROOT ||
 	       site->rule->is_generated;
 }
 
-static bool add_frame(struct walker *walker, uint64_t sp)
+static bool add_frame(struct unwinder *walker, uint64_t sp)
 {
-	const struct site *site = &walker->site;
+	const struct frame_site *site = &walker->site;
 	/* A handler returns to the very start of the trampoline, which never called it. */
 	bool exact = site->exact || site->rule->kind == RULE_SIGNAL;
 
@@ -113,7 +114,7 @@ static bool add_frame(struct walker *walker, uint64_t sp)
 }
 
 /* The kernel starts a program with argc on the stack, then as many pointers, then a null one. */
-static bool is_program_start(const struct walker *walker)
+static bool is_program_start(const struct unwinder *walker)
 {
 	const struct unwind_state *state = &walker->state;
 	uint64_t word = walker->arch->word, at = state->registers.value[walker->arch->sp];
@@ -134,13 +135,13 @@ static bool is_program_start(const struct walker *walker)
 }
 
 /* `to` gets the address that the rule returns to, or 0 if that is beyond the copy of the stack. */
-static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t *to)
+static enum fit fit_of(struct unwinder *walker, const struct rule *rule, uint64_t *to)
 {
-	const struct site *site = &walker->site;
-	struct survey survey = site->rule->survey;
+	const struct frame_site *site = &walker->site;
+	struct entry_scan scan = site->rule->scan;
 	struct unwind_state state = walker->state;
 	enum outcome outcome = rule_apply(rule, &state);
-	struct site caller = *site;
+	struct frame_site caller = *site;
 	uint64_t target;
 
 	*to = outcome == OUTCOME_DONE ? state.registers.value[walker->arch->pc] : 0;
@@ -155,19 +156,19 @@ static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t 
 	    !unwind_table_callee(caller.code.table, caller.offset, &target))
 		return FIT_POSSIBLE;
 	/* A function starts after the frame pointer was set, so that was done by its neighbour. */
-	if (site->offset - target < survey.from_record && rule->cfa.base == walker->arch->fp)
+	if (site->offset - target < scan.from_record && rule->cfa.base == walker->arch->fp)
 		return FIT_NONE;
-	return site->offset - target <= survey.from_entry ? FIT_SURE : FIT_POSSIBLE;
+	return site->offset - target <= scan.from_entry ? FIT_SURE : FIT_POSSIBLE;
 }
 
 /* For a function whose return address may still be where the call left it. */
-static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
+static enum fit fit_bare(struct unwinder *walker, struct rule *rule, uint64_t *to)
 {
 	const struct arch *arch = walker->arch;
 	const struct unwind_state *state = &walker->state;
-	struct survey survey = walker->site.rule->survey;
+	struct entry_scan scan = walker->site.rule->scan;
 	uint64_t top, pc = state->registers.value[arch->pc];
-	bool just_pushed = !arch->link && !survey.from_record &&
+	bool just_pushed = !arch->link && !scan.from_record &&
 			   unwind_state_read(state, state->registers.value[arch->sp], &top) &&
 			   top == state->registers.value[arch->fp];
 	enum fit fit;
@@ -175,10 +176,9 @@ static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
 	rule_from_frame_size(rule, arch, just_pushed ? arch->word : 0);
 	fit = fit_of(walker, rule, to);
 	/* The link register is left over from a call that this function made. */
-	if (arch->link && pc - *to < survey.from_entry)
+	if (arch->link && pc - *to < scan.from_entry)
 		return FIT_NONE;
-	return fit == FIT_POSSIBLE && survey.from_entry <= LANDING_PAD + just_pushed ? FIT_SURE :
-										       fit;
+	return fit == FIT_POSSIBLE && scan.from_entry <= LANDING_PAD + just_pushed ? FIT_SURE : fit;
 }
 
 /*
@@ -186,33 +186,33 @@ static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
  * that has set it and not yet restored it; anywhere else it skips a frame. So for an interrupted
  * function the top of the stack competes with it, and a tie gives no rule.
  */
-static bool guess_rule(struct walker *walker, union rule_draft *draft)
+static bool guess_rule(struct unwinder *walker, union rule_draft *draft)
 {
-	const struct site *site = &walker->site;
+	const struct frame_site *site = &walker->site;
 	enum fit bare = FIT_NONE, framed;
 	uint64_t bare_to = 0, framed_to;
 
 	/* On i386 a function may call the thunk for its pc before it has a frame. */
-	if (site->code.table && (site->exact || !site->rule->survey.from_record))
+	if (site->code.table && (site->exact || !site->rule->scan.from_record))
 		bare = fit_bare(walker, &draft->rule, &bare_to);
-	if (!site->rule->survey.from_record)
-		return site->rule->survey.is_bare && bare == FIT_SURE;
+	if (!site->rule->scan.from_record)
+		return site->rule->scan.is_bare && bare == FIT_SURE;
 	rule_from_frame_pointer(&draft->rule, walker->arch);
 	framed = fit_of(walker, &draft->rule, &framed_to);
 	return framed > bare || (walker->arch->link && framed != FIT_NONE && framed_to == bare_to);
 }
 
-static bool analyze_prologue(const struct walker *walker, uint64_t address,
+static bool analyze_prologue(const struct unwinder *walker, uint64_t address,
 			     struct prologue_analysis *prologue)
 {
 	return walker->walk->analyze_prologue &&
 	       walker->walk->analyze_prologue(walker->walk->context, address, prologue);
 }
 
-static bool top_is_return_address(struct walker *walker)
+static bool top_is_return_address(struct unwinder *walker)
 {
 	const struct unwind_state *state = &walker->state;
-	struct site caller = walker->site;
+	struct frame_site caller = walker->site;
 	struct prologue_analysis prologue;
 	uint64_t top;
 
@@ -228,7 +228,7 @@ static bool top_is_return_address(struct walker *walker)
  * For a function that takes down its frame by size, and so may have put its frame pointer to other
  * use, as HotSpot's do. If it called the interpreter, that has its stack pointer in its first slot.
  */
-static void rule_from_size(struct walker *walker, uint32_t size, struct rule *rule)
+static void rule_from_size(struct unwinder *walker, uint32_t size, struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
 	struct unwind_state *state = &walker->state;
@@ -244,10 +244,10 @@ static void rule_from_size(struct walker *walker, uint32_t size, struct rule *ru
 }
 
 /* Generated code keeps frame pointers, unless its own instructions show that they do not hold. */
-static bool guess_generated(struct walker *walker, struct rule *rule)
+static bool guess_generated(struct unwinder *walker, struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
-	const struct site *site = &walker->site;
+	const struct frame_site *site = &walker->site;
 	const uint64_t *registers = walker->state.registers.value;
 	struct prologue_analysis prologue = site->rule->prologue;
 	uint64_t to, fp = registers[arch->fp];
@@ -280,10 +280,10 @@ static bool guess_generated(struct walker *walker, struct rule *rule)
  * Where there is a link register, a frame record may lie anywhere in its frame, so following one
  * does not give the caller's stack pointer. The caller's own record does.
  */
-static bool recover_sp(struct walker *walker, const struct rule *rule)
+static bool recover_sp(struct unwinder *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
-	const struct location *saved = rule_saved_frame_pointer(rule, arch);
+	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
 	uint64_t fp;
 
 	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->sp)
@@ -296,10 +296,10 @@ static bool recover_sp(struct walker *walker, const struct rule *rule)
 }
 
 /* Of a thread that is blocked, /proc gives no frame pointer. The function's own code may. */
-static bool recover_fp(struct walker *walker, const struct rule *rule)
+static bool recover_fp(struct unwinder *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
-	const struct site *site = &walker->site;
+	const struct frame_site *site = &walker->site;
 	struct unwind_state *state = &walker->state;
 	uint32_t depth;
 	uint64_t ignored;
@@ -316,7 +316,7 @@ static bool recover_fp(struct walker *walker, const struct rule *rule)
 }
 
 /* Another CPU wrote the copy, and a walk reads it in steps that the hardware cannot foresee. */
-static void prefetch_stack(struct walker *walker, uint64_t sp)
+static void prefetch_stack(struct unwinder *walker, uint64_t sp)
 {
 	const struct unwind_state *state = &walker->state;
 	size_t from = MIN(sp - state->stack_address, state->stack_size);
@@ -328,7 +328,7 @@ static void prefetch_stack(struct walker *walker, uint64_t sp)
 }
 
 /* Moves the state to the caller. False, with the reason, if the stack ends here. */
-static bool step(struct walker *walker, enum walk_end *end)
+static bool step(struct unwinder *walker, enum walk_end *end)
 {
 	const struct arch *arch = walker->arch;
 	const struct rule *rule = walker->site.rule;
@@ -367,7 +367,7 @@ static bool step(struct walker *walker, enum walk_end *end)
 }
 
 /* How many records of the kernel's chain the walk has passed; false if it has left the chain. */
-static bool place_in_chain(const struct walker *walker, size_t *passed)
+static bool place_in_chain(const struct unwinder *walker, size_t *passed)
 {
 	uint64_t record = walker->walk->state.registers.value[walker->arch->fp], fp;
 
@@ -381,7 +381,7 @@ static bool place_in_chain(const struct walker *walker, size_t *passed)
 }
 
 /* Goes on along the chain for as long as each function is known to keep a frame record. */
-static enum walk_end follow_chain(struct walker *walker, enum walk_end end)
+static enum walk_end follow_chain(struct unwinder *walker, enum walk_end end)
 {
 	const struct stack_walk *walk = walker->walk;
 	size_t next;
@@ -401,7 +401,7 @@ static enum walk_end follow_chain(struct walker *walker, enum walk_end end)
 	return WALK_ROOT;
 }
 
-static enum walk_end walk_outward(struct walker *walker)
+static enum walk_end walk_outward(struct unwinder *walker)
 {
 	enum walk_end end = WALK_INVALID;
 
@@ -421,7 +421,7 @@ static enum walk_end walk_outward(struct walker *walker)
 
 enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *frames)
 {
-	struct walker walker = {
+	struct unwinder walker = {
 		.walk = walk, .arch = walk->state.arch, .state = walk->state, .frames = frames
 	};
 	uint64_t pc = walk->state.registers.value[walker.arch->pc];
@@ -429,7 +429,7 @@ enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *fr
 
 	frames->len = 0;
 	if (!find_site(&walker, pc, true, &walker.site))
-		walker.site = (struct site){ .offset = pc, .exact = true, .rule = &no_rule };
+		walker.site = (struct frame_site){ .offset = pc, .exact = true, .rule = &no_rule };
 	end = walk_outward(&walker);
 	return walker.out_of_memory ? WALK_NO_MEMORY : end;
 }

@@ -42,7 +42,7 @@ static const struct {
 TEST_LOOP(expressions_stay_in_bounds, ARRAY_SIZE(expressions))
 {
 	struct unwind_state machine = small_machine();
-	struct expression expression = { .ops = expressions[_i].ops, .count = 2 };
+	struct cfi_expression expression = { .ops = expressions[_i].ops, .count = 2 };
 	uint64_t value = 0;
 
 	ck_assert_int_eq(expression_evaluate(expression, &machine, 0, &value),
@@ -114,7 +114,8 @@ TEST_LOOP(a_neighbours_frame_pointer_is_not_taken, ARRAY_SIZE(functions))
 	};
 
 	memcpy(code, functions[_i].code, functions[_i].size);
-	ck_assert_int_eq(arch_x86_64.survey(&window).from_record != 0, functions[_i].has_record);
+	ck_assert_int_eq(arch_x86_64.scan_entry(&window, 8).from_record != 0,
+			 functions[_i].has_record);
 }
 
 /* Backwards, so that a row is met before the epilogue whose state it undoes. */

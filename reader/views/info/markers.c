@@ -74,7 +74,7 @@ static bool add_file(struct marker_list *list, const char *path, struct error *e
 	elf_each_section (section, &file)
 		if (section.header.sh_type == SHT_PROGBITS &&
 		    (section.header.sh_flags & (SHF_ALLOC | SHF_EXECINSTR)) == SHF_ALLOC &&
-		    !scan(listing, path, elf_section_bytes(section.scn)))
+		    !scan(list, path, elf_section_bytes(section.scn)))
 			return fail_memory(err);
 	return true;
 }

@@ -3,7 +3,7 @@
  * step within a few. It leans toward seeing the start of a function where there is none, which only
  * cuts a stack.
  */
-#include "base/cursor.h"
+
 #include "dso/arch/x86.h"
 
 #define FUNCTION_ALIGNMENT 16
@@ -13,7 +13,7 @@ enum {
 	FROM_AFTER = 2
 };
 
-enum kind {
+enum x86_kind {
 	KIND_OTHER,
 	KIND_FILLER,
 	KIND_RETURN,
@@ -25,7 +25,7 @@ enum kind {
 	KIND_MOVE_SP,
 };
 
-static enum kind kind_of(struct x86_instruction instruction)
+static enum x86_kind kind_of(struct x86_instruction instruction)
 {
 	const uint8_t *code = instruction.opcode;
 	bool is_low = !(instruction.rex & ~REX_WIDE); /* it names none of r8 to r15 */
@@ -72,13 +72,12 @@ static void mark_branches(const struct code_window *window, unsigned word, uint8
 	for (size_t at = 0, target; at < window->size;) {
 		struct x86_instruction instruction = x86_split(window->code + at, word);
 		const uint8_t *code = instruction.opcode;
-		struct cursor operand = cursor_over(code + 2, 4);
 
 		at += instruction.length;
 		if ((code[0] & 0xf0) == 0x70)
-			target = at + sign_extend(code[1], 8);
+			target = at + x86_signed(code + 1, 1);
 		else if (code[0] == 0x0f && (code[1] & 0xf0) == 0x80)
-			target = at + sign_extend(cursor_little_endian(&operand, 4), 32);
+			target = at + x86_signed(code + 2, 4);
 		else
 			continue;
 		if (target <= window->site)
@@ -86,15 +85,15 @@ static void mark_branches(const struct code_window *window, unsigned word, uint8
 	}
 }
 
-struct reading {
-	struct survey survey;
-	enum kind last; /* that was no filler */
-	bool is_padded; /* filler has followed it */
+struct scan_state {
+	struct entry_scan scan;
+	enum x86_kind last; /* that was no filler */
+	bool is_padded;	    /* filler has followed it */
 	bool jumps_ahead;
 	bool has_pushed, has_popped;
 };
 
-static bool is_entry(const struct reading *state, uint64_t address, uint8_t mark)
+static bool is_entry(const struct scan_state *state, uint64_t address, uint8_t mark)
 {
 	bool is_aligned = address % FUNCTION_ALIGNMENT == 0;
 
@@ -105,18 +104,17 @@ static bool is_entry(const struct reading *state, uint64_t address, uint8_t mark
 		return !mark && is_aligned && state->is_padded;
 	if (state->last != KIND_JUMP || mark)
 		return false;
-	return !state->survey.from_record || state->has_popped ||
-	       (is_aligned && !state->jumps_ahead);
+	return !state->scan.from_record || state->has_popped || (is_aligned && !state->jumps_ahead);
 }
 
-static void take(struct reading *state, struct x86_instruction instruction, enum kind kind,
+static void take(struct scan_state *state, struct x86_instruction instruction, enum x86_kind kind,
 		 uint16_t distance)
 {
 	if (kind == KIND_SET_FP && state->has_pushed)
-		state->survey.from_record = distance;
+		state->scan.from_record = distance;
 	/* What that uncovers may be the return address of an earlier call. */
 	if (kind == KIND_MOVE_SP)
-		state->survey.is_bare = false;
+		state->scan.is_bare = false;
 	if (state->last == KIND_RETURN || state->last == KIND_JUMP)
 		state->has_popped = false;
 	state->has_pushed |= kind == KIND_PUSH_FP;
@@ -126,12 +124,12 @@ static void take(struct reading *state, struct x86_instruction instruction, enum
 }
 
 /* Once the frame pointer is restored, the return address is on top again. */
-static struct survey conclude(const struct reading *state)
+static struct entry_scan conclude(const struct scan_state *state)
 {
-	if (state->survey.from_record && state->has_popped && state->last != KIND_RETURN &&
+	if (state->scan.from_record && state->has_popped && state->last != KIND_RETURN &&
 	    state->last != KIND_JUMP)
-		return (struct survey){ .from_entry = state->survey.from_entry, .is_bare = true };
-	return state->survey;
+		return (struct entry_scan){ .from_entry = state->scan.from_entry, .is_bare = true };
+	return state->scan;
 }
 
 /* The jump and the return in gcc's inline retpoline for a call end no function. */
@@ -144,21 +142,21 @@ static bool is_inline_retpoline(const struct code_window *window, size_t at, uns
 	       x86_find_thunk(window->code + at + 2, word, &thunk) && thunk.from_start == 2;
 }
 
-struct survey x86_survey(const struct code_window *window, unsigned word)
+struct entry_scan x86_scan_entry(const struct code_window *window, unsigned word)
 {
-	struct reading state = { .survey.from_entry = window->site };
-	uint8_t marks[SURVEY_BEFORE + 1] = {};
+	struct scan_state state = { .scan.from_entry = window->site };
+	uint8_t marks[ENTRY_SCAN_BEFORE + 1] = {};
 
 	mark_branches(window, word, marks);
 	for (size_t at = 0; at <= window->site;) {
 		struct x86_instruction instruction = x86_split(window->code + at, word);
-		enum kind kind = kind_of(instruction);
+		enum x86_kind kind = kind_of(instruction);
 		uint16_t distance = window->site - at;
 
 		if ((kind != KIND_FILLER || marks[at]) &&
 		    is_entry(&state, window->address + at, marks[at]))
-			state = (struct reading){ .survey = { .from_entry = distance,
-							      .is_bare = true } };
+			state = (struct scan_state){ .scan = { .from_entry = distance,
+							       .is_bare = true } };
 		if (!distance)
 			return conclude(&state);
 		if (is_inline_retpoline(window, at, word)) {
@@ -170,5 +168,5 @@ struct survey x86_survey(const struct code_window *window, unsigned word)
 		state.is_padded = kind == KIND_FILLER;
 		at += instruction.length;
 	}
-	return (struct survey){}; /* the decoding never fell into step */
+	return (struct entry_scan){}; /* the decoding never fell into step */
 }

@@ -1,50 +1,128 @@
-#include "dso/resolve/places.h"
+#include "dso/resolve/candidates.h"
 
 #include <fcntl.h>
 
+#include "base/io.h"
 #include "base/parking.h"
+#include "dso/elf/file.h"
 #include "dso/store/store.h"
+#include <dirent.h>
 #include <xxhash.h>
 
-/* The index goes by a hash and a number from 1. The number 0 holds how many there are. */
+static bool add_file(struct search_path *places, const char *path)
+{
+	AUTO_CLOSE int fd = open_regular(path);
+	AUTO(elf_file_close) struct elf_file elf = {};
+	struct searched_file file;
+	struct error ignored;
+	struct stat status;
+
+	if (fd < 0 || fstat(fd, &status) != 0 || !elf_file_open(&elf, fd, &ignored))
+		return true;
+	file = (struct searched_file){ .path = arena_string(&places->arena, path),
+				       .size = status.st_size,
+				       .build_id = elf.build_id };
+	return file.path && vec_push(&places->searched, file);
+}
+
+static int is_child(const struct dirent *entry)
+{
+	return !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
+}
+
+/* Links to files are followed. Links to directories are not, as they may form a loop. */
+static bool add_entry(struct search_path *places, const char *parent, const char *name,
+		      struct strings *pending)
+{
+	struct path path = path_printf("%s%s%s", parent, ends_with(parent, "/") ? "" : "/", name);
+	struct stat status;
+	const char *kept;
+
+	if (lstat(path.text, &status) != 0 || !S_ISDIR(status.st_mode))
+		return add_file(places, path.text);
+	kept = arena_string(&places->arena, path.text);
+	return kept && vec_push(pending, kept);
+}
+
+static bool add_directory(struct search_path *places, const char *path, struct strings *pending)
+{
+	struct dirent **entries = NULL;
+	int count = scandir(path, &entries, is_child, alphasort);
+	bool kept = true;
+
+	for (int i = 0; i < count; i++) {
+		kept = kept && add_entry(places, path, entries[i]->d_name, pending);
+		free(entries[i]);
+	}
+	free(entries);
+	return kept;
+}
+
+/* Adds a directory's whole tree, or a single file. */
+static bool add_tree(struct search_path *places, const char *path, struct error *err)
+{
+	AUTO(strings_free) struct strings pending = {};
+	struct stat status;
+
+	if (stat(path, &status) != 0 || access(path, R_OK) != 0)
+		return fail_errno(err, "cannot search %s", path);
+	if (!S_ISDIR(status.st_mode))
+		return add_file(places, path) || fail_memory(err);
+	if (!vec_push(&pending, path))
+		return fail_memory(err);
+	for (size_t i = 0; i < pending.len; i++)
+		if (!add_directory(places, pending.at[i], &pending))
+			return fail_memory(err);
+	return true;
+}
+
 static uint64_t hash_of_content(const struct cookie *content)
 {
 	return XXH3_64bits_withSeed(content->bytes, content->len, 1);
 }
 
-static uint64_t hash_of_key(const char *key)
-{
-	return XXH3_64bits(key, strlen(key));
-}
-
-static bool index_add(struct map *index, uint64_t hash, struct bundled_file *file)
+/* The index goes by a hash and a number from 1. The number 0 holds how many there are. */
+static bool index_add(struct map *index, uint64_t hash, const struct bundled_file *file)
 {
 	uint64_t number = map_get(index, hash, 0) + 1;
 
 	return map_put(index, hash, 0, number) && map_put_pointer(index, hash, number, file);
 }
 
-bool shelf_index(const struct bundled_files *shelf, struct map *index)
+static bool index_bundle(const struct bundled_files *bundle, struct map *index)
 {
-	vec_each (file, shelf) {
+	vec_each (file, bundle) {
 		if (file->content.len && !index_add(index, hash_of_content(&file->content), file))
 			return false;
 		vec_each (key, &file->keys)
-			if (**key && !index_add(index, hash_of_key(*key), file))
+			if (**key && !index_add(index, XXH3_64bits(*key, strlen(*key)), file))
 				return false;
 	}
 	return true;
 }
 
-static const struct bundled_file *shelf_by_content(const struct map *index,
-						   const struct cookie *content, size_t nth)
+bool search_path_init(struct search_path *places, const struct resolve_options *options,
+		      const struct bundled_files *bundle, struct error *err)
 {
-	return map_get_pointer(index, hash_of_content(content), nth + 1);
+	*places = (struct search_path){ .bundle = bundle, .sysroot = options->sysroot };
+	if (!store_locate(&places->store, err))
+		return false;
+	places->secrets = store_for_secrets(&places->store);
+	if (bundle && !index_bundle(bundle, &places->bundle_index))
+		return fail_memory(err);
+	if (options->sysroot && access(options->sysroot, X_OK) != 0)
+		return fail_errno(err, "cannot use the sysroot %s", options->sysroot);
+	vec_each (directory, &options->search)
+		if (!add_tree(places, *directory, err))
+			return false;
+	return true;
 }
 
-static const struct bundled_file *shelf_by_key(const struct map *index, const char *key, size_t nth)
+void search_path_free(struct search_path *places)
 {
-	return map_get_pointer(index, hash_of_key(key), nth + 1);
+	vec_free(&places->searched);
+	arena_free(&places->arena);
+	map_free(&places->bundle_index);
 }
 
 void candidates_free(struct candidates *candidates)
@@ -83,11 +161,16 @@ void candidates_add_path(struct candidates *out, const char *path)
 	add(out, path, plain);
 }
 
-static void add_shelved(struct candidates *out, const struct bundled_file *file, bool as_debug)
+static void add_bundled(struct candidates *out, const struct search_path *places, uint64_t hash,
+			bool as_debug)
 {
-	add(out, file->label,
-	    (struct candidate){
-		    .fd = file->fd, .content = file->content, .is_filed_as_debug = as_debug });
+	const struct bundled_file *file;
+
+	for (size_t i = 1; (file = map_get_pointer(&places->bundle_index, hash, i)); i++)
+		add(out, file->label,
+		    (struct candidate){ .fd = file->fd,
+					.content = file->content,
+					.is_filed_as_debug = as_debug });
 }
 
 static void add_stored(struct candidates *out, const struct store *store,
@@ -101,13 +184,10 @@ static void add_stored(struct candidates *out, const struct store *store,
 				.store = store });
 }
 
-static void add_by_content(struct candidates *out, const struct places_to_look *places,
+static void add_by_content(struct candidates *out, const struct search_path *places,
 			   const struct cookie *content)
 {
-	const struct bundled_file *file;
-
-	for (size_t i = 0; (file = shelf_by_content(&places->bundle_index, content, i)); i++)
-		add_shelved(out, file, false);
+	add_bundled(out, places, hash_of_content(content), false);
 	if (content->len)
 		add_stored(out, &places->store, content, false);
 	if (content->len && places->store.is_callers)
@@ -125,23 +205,21 @@ static void add_filed(struct candidates *out, const struct store *store, const s
 	vec_free(&stored);
 }
 
-static void add_by_key(struct candidates *out, const struct places_to_look *places, struct key key)
+static void add_by_key(struct candidates *out, const struct search_path *places, struct key key)
 {
 	bool as_debug = starts_with(key.text, KEY_DEBUG);
-	const struct bundled_file *file;
 
-	for (size_t i = 0; (file = shelf_by_key(&places->bundle_index, key.text, i)); i++)
-		add_shelved(out, file, as_debug);
+	add_bundled(out, places, XXH3_64bits(key.text, strlen(key.text)), as_debug);
 	add_filed(out, &places->store, &key, as_debug);
 	if (places->store.is_callers)
 		add_filed(out, &places->secrets, &key, as_debug);
 }
 
 /* A file may be known by its name, its build-id or its size. */
-static void add_searched(struct candidates *out, const struct places_to_look *places,
-			 const char *name, const struct cookie *build_id, uint64_t size)
+static void add_searched(struct candidates *out, const struct search_path *places, const char *name,
+			 const struct cookie *build_id, uint64_t size)
 {
-	vec_each (file, &places->search.files)
+	vec_each (file, &places->searched)
 		if (streq(path_base(file->path), name) || file->size == size ||
 		    (build_id && cookie_equal(&file->build_id, build_id)))
 			add(out, file->path, plain);
@@ -163,7 +241,7 @@ static void add_perf_cache(struct candidates *out, const struct cookie *build_id
 	add(out, perf_cache_path(build_id, "debug").text, long_shot);
 }
 
-static void add_system_debug(struct candidates *out, const struct places_to_look *places,
+static void add_system_debug(struct candidates *out, const struct search_path *places,
 			     const struct cookie *build_id)
 {
 	if (places->sysroot)
@@ -181,7 +259,7 @@ static bool seems_untouched(const struct dso_id *wanted)
 	       timespec_ns(status.st_mtim) == wanted->identity.mtime_ns;
 }
 
-void candidates_for_binary(struct candidates *out, const struct places_to_look *places,
+void candidates_for_binary(struct candidates *out, const struct search_path *places,
 			   const struct dso_id *wanted)
 {
 	const struct candidate recorded = { .fd = -1, .is_at_recorded_path = true };
@@ -206,14 +284,14 @@ void candidates_for_binary(struct candidates *out, const struct places_to_look *
 		add(out, path_printf("%s.debug", wanted->path).text, long_shot);
 }
 
-void candidates_for_debug(struct candidates *out, const struct places_to_look *places,
+void candidates_for_debug(struct candidates *out, const struct search_path *places,
 			  const struct cookies *binary)
 {
 	add_by_key(out, places, key_of(KEY_DEBUG, &binary->content));
 	add_system_debug(out, places, &binary->build_id);
 }
 
-void candidates_for_link(struct candidates *out, const struct places_to_look *places,
+void candidates_for_link(struct candidates *out, const struct search_path *places,
 			 const struct dso_id *wanted, const char *link)
 {
 	const char *roots[] = { "", places->sysroot };
@@ -227,7 +305,7 @@ void candidates_for_link(struct candidates *out, const struct places_to_look *pl
 	add_searched(out, places, link, NULL, 0);
 }
 
-void candidates_for_linked(struct candidates *out, const struct places_to_look *places,
+void candidates_for_linked(struct candidates *out, const struct search_path *places,
 			   const struct dso_id *wanted, const struct cookie *filed_as,
 			   const char *debug_path, const struct dwarf_link *link)
 {

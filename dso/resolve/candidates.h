@@ -2,15 +2,23 @@
 #pragma once
 
 #include "dso/dwarf/debug_files.h"
-#include "dso/resolve/search.h"
-#include "dso/resolve/wanted.h"
 
-struct places_to_look {
+#include "dso/resolve/resolver.h"
+
+/* An ELF file under a directory that the user named. */
+struct searched_file {
+	const char *path;
+	uint64_t size;
+	struct cookie build_id;
+};
+
+struct search_path {
 	const struct bundled_files *bundle; /* or NULL */
 	struct map bundle_index;
 	struct store store;
 	struct store secrets; /* root's own, if that one is the caller's */
-	struct search_index search;
+	VEC(struct searched_file) searched;
+	struct arena arena;
 	const char *sysroot; /* or NULL */
 };
 
@@ -30,20 +38,22 @@ struct candidates {
 	struct path_list paths;
 };
 
-/* To be freed with map_free(). False when out of memory. */
-bool shelf_index(const struct bundled_files *shelf, struct map *index);
+/* It borrows its arguments, and needs freeing even after failure. */
+bool search_path_init(struct search_path *places, const struct resolve_options *options,
+		      const struct bundled_files *bundle, struct error *err);
+void search_path_free(struct search_path *places);
 
 void candidates_free(struct candidates *candidates);
 void candidates_add_path(struct candidates *out, const char *path);
-void candidates_for_binary(struct candidates *out, const struct places_to_look *places,
+void candidates_for_binary(struct candidates *out, const struct search_path *places,
 			   const struct dso_id *wanted);
 /* For the debug file of a binary that has been found, and has these cookies. */
-void candidates_for_debug(struct candidates *out, const struct places_to_look *places,
+void candidates_for_debug(struct candidates *out, const struct search_path *places,
 			  const struct cookies *binary);
 /* By the name in .gnu_debuglink. */
-void candidates_for_link(struct candidates *out, const struct places_to_look *places,
+void candidates_for_link(struct candidates *out, const struct search_path *places,
 			 const struct dso_id *wanted, const char *link);
-void candidates_for_linked(struct candidates *out, const struct places_to_look *places,
+void candidates_for_linked(struct candidates *out, const struct search_path *places,
 			   const struct dso_id *wanted, const struct cookie *filed_as,
 			   const char *debug_path, const struct dwarf_link *link);
 /* A descriptor of the caller's own, or -1 with errno set. */

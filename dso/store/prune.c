@@ -1,3 +1,4 @@
+/* Lists what is in the store, and removes what must go. */
 #include "dso/store/store.h"
 
 #include <dirent.h>
@@ -91,9 +92,9 @@ bool store_remove(const struct store *store, const struct cookie *content, struc
 	return true;
 }
 
-typedef bool is_litter(const struct store *store, DIR *folder, const char *name);
+typedef bool is_stale(const struct store *store, DIR *folder, const char *name);
 
-static void sweep(const struct store *store, const char *name, is_litter *judge)
+static void sweep(const struct store *store, const char *name, is_stale *judge)
 {
 	AUTO(close_folder) DIR *folder = open_folder(store_path(store, name, "").text);
 

@@ -1,4 +1,4 @@
-#include "dso/resolve/wanted.h"
+#include "dso/resolve/match.h"
 
 #include "base/units.h"
 #include "dso/dwarf/debug_files.h"
@@ -30,13 +30,13 @@ struct key dso_id_key(const struct dso_id *wanted)
 						      key_of(KEY_PATH, &path);
 }
 
-void examined_close(struct examined *file)
+void opened_file_close(struct opened_file *file)
 {
 	elf_file_close(&file->elf);
 	close_fd(&file->fd);
 }
 
-bool examined_hash(struct examined *file, struct error *reason)
+bool opened_file_hash(struct opened_file *file, struct error *reason)
 {
 	if (!file->hashed &&
 	    !(file->memory && store_recall(file->memory, &file->stamp, &file->cookies)) &&
@@ -46,7 +46,7 @@ bool examined_hash(struct examined *file, struct error *reason)
 	return true;
 }
 
-static bool is_same_program(const struct dso_id *wanted, struct examined *file,
+static bool is_same_program(const struct dso_id *wanted, struct opened_file *file,
 			    struct error *reason)
 {
 	const struct cookies *known = &wanted->identity.cookies;
@@ -60,7 +60,7 @@ static bool is_same_program(const struct dso_id *wanted, struct examined *file,
 	/* A debug-only file has no code, and may be huge: only its symbols are compared. */
 	if (!elf_file_has_code(&file->elf))
 		file->cookies.names = known->names.len ? hash_names(&file->elf) : known->names;
-	else if (!examined_hash(file, reason))
+	else if (!opened_file_hash(file, reason))
 		return false;
 	if (cookie_contradicts(&known->code, &file->cookies.code))
 		return fail(reason, "it has the same build-id, but other code");
@@ -70,7 +70,7 @@ static bool is_same_program(const struct dso_id *wanted, struct examined *file,
 }
 
 /* The build-id is at the start of a file, and the table that leads to its names at the end. */
-static bool is_cut_short(const struct dso_id *wanted, const struct examined *file)
+static bool is_cut_short(const struct dso_id *wanted, const struct opened_file *file)
 {
 	const GElf_Ehdr *header = &file->elf.header;
 
@@ -78,26 +78,20 @@ static bool is_cut_short(const struct dso_id *wanted, const struct examined *fil
 	       header->e_shoff + (uint64_t)header->e_shnum * header->e_shentsize > file->stamp.size;
 }
 
-static struct judgment judge_by_build_id(const struct dso_id *wanted, struct examined *file,
-					 struct error *reason)
+static bool has_build_id(const struct dso_id *wanted, const struct opened_file *file,
+			 struct error *reason)
 {
 	const struct cookie *build_id = &file->elf.build_id;
 
 	if (!build_id->len)
-		error_set(reason, "it has no build-id");
-	else if (!cookie_equal(&wanted->identity.cookies.build_id, build_id))
-		error_set(reason, "its build-id is %s", cookie_hex(build_id).text);
-	else if (is_cut_short(wanted, file))
-		error_set(reason, "it is cut short");
-	else if (!is_same_program(wanted, file, reason))
-		return (struct judgment){ .match = MATCH_NONE, .impostor = true };
-	else
-		return (struct judgment){ .match = MATCH_BUILD_ID };
-	return (struct judgment){ .match = MATCH_NONE };
+		return fail(reason, "it has no build-id");
+	if (!cookie_equal(&wanted->identity.cookies.build_id, build_id))
+		return fail(reason, "its build-id is %s", cookie_hex(build_id).text);
+	return !is_cut_short(wanted, file) || fail(reason, "it is cut short");
 }
 
-static enum match judge_by_bytes(const struct identity *known, struct examined *file,
-				 struct error *reason)
+static enum match match_bytes(const struct identity *known, struct opened_file *file,
+			      struct error *reason)
 {
 	bool same_time = file->stamp.mtime_ns == known->mtime_ns;
 
@@ -107,7 +101,7 @@ static enum match judge_by_bytes(const struct identity *known, struct examined *
 		return MATCH_NONE;
 	}
 	if (known->cookies.content.len && !file->cookies.content.len &&
-	    !examined_hash(file, reason))
+	    !opened_file_hash(file, reason))
 		return MATCH_NONE;
 	if (cookie_equal(&known->cookies.content, &file->cookies.content))
 		return same_time ? MATCH_MTIME : MATCH_CONTENT;
@@ -148,23 +142,25 @@ static bool could_run(const char *machine, unsigned elf_machine)
 	return true;
 }
 
-struct judgment dso_id_match(const struct dso_id *wanted, struct examined *file,
-			     struct error *reason)
+enum match dso_id_match(const struct dso_id *wanted, struct opened_file *file, bool *met_impostor,
+			struct error *reason)
 {
-	if (wanted->identity.cookies.build_id.len)
-		return judge_by_build_id(wanted, file, reason);
-	if (wanted->unproven) {
+	if (wanted->identity.cookies.build_id.len) {
+		if (!has_build_id(wanted, file, reason))
+			return MATCH_NONE;
+		if (is_same_program(wanted, file, reason))
+			return MATCH_BUILD_ID;
+		*met_impostor = true;
+	} else if (wanted->unproven) {
 		error_set(reason, "nothing shows that it is the file that ran");
-		return (struct judgment){ .match = MATCH_NONE };
-	}
-	if (wanted->identity.size)
-		return (struct judgment){ .match =
-						  judge_by_bytes(&wanted->identity, file, reason) };
-	if (!could_run(wanted->machine, file->elf.header.e_machine)) {
+	} else if (wanted->identity.size) {
+		return match_bytes(&wanted->identity, file, reason);
+	} else if (could_run(wanted->machine, file->elf.header.e_machine)) {
+		return MATCH_PATH;
+	} else {
 		error_set(reason, "it is not a binary for %s", wanted->machine);
-		return (struct judgment){ .match = MATCH_NONE };
 	}
-	return (struct judgment){ .match = MATCH_PATH };
+	return MATCH_NONE;
 }
 
 void dso_id_describe(const struct dso_id *wanted, struct buffer *out)

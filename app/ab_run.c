@@ -77,13 +77,13 @@ bool duel_record(struct duel *duel, const struct recording *recording, struct er
 	       take_turns(duel, recording, fighters, &supervisor, err);
 	for (enum side side = OLD; side < SIDES; side++) {
 		struct error later;
-		struct tally tally = {};
+		struct record_totals totals = {};
 
 		if (fighters[side].recorder &&
-		    !recorder_finish(fighters[side].recorder, &tally, done ? err : &later))
+		    !recorder_finish(fighters[side].recorder, &totals, done ? err : &later))
 			done = false;
-		if (tally.path)
-			duel->traces[side] = path_printf("%s", tally.path);
+		if (totals.path)
+			duel->traces[side] = path_printf("%s", totals.path);
 		recorder_free(fighters[side].recorder);
 	}
 	/* After a failure, a signal that is pending would end us before we could say why. */

@@ -59,7 +59,7 @@ static int record(struct record_options *options, int trace)
 	struct supervisor supervisor;
 	struct recorder *recorder;
 	struct error err, later;
-	struct tally tally;
+	struct record_totals totals;
 	int status;
 	bool done;
 
@@ -72,7 +72,7 @@ static int record(struct record_options *options, int trace)
 	close(trace);
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	done = recorder_run(recorder, RUN_RECORDED, &status, &err);
-	done &= recorder_finish(recorder, &tally, done ? &err : &later);
+	done &= recorder_finish(recorder, &totals, done ? &err : &later);
 	recorder_free(recorder);
 	if (!done)
 		return say_failure(&err, STATUS_FAILED);

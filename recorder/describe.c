@@ -20,7 +20,7 @@ static struct path cpu_model(void)
 	return model;
 }
 
-bool describe_recording(struct pipeline *pipeline, char *const *argv, struct error *err)
+bool describe_recording(struct sink *sink, char *const *argv, struct error *err)
 {
 	struct path model = cpu_model(), directory;
 	struct utsname system = {};
@@ -47,7 +47,7 @@ bool describe_recording(struct pipeline *pipeline, char *const *argv, struct err
 	while (argv[records[1].command.argv.len])
 		records[1].command.argv.len++;
 	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
-		if (!pipeline_record(pipeline, &records[i], err))
+		if (!sink_record(sink, &records[i], err))
 			return false;
 	return true;
 }

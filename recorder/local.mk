@@ -3,33 +3,34 @@ librecorder_a_SOURCES = \
 	recorder/recorder.c recorder/recorder.h \
 	recorder/source.c \
 	recorder/usage.c recorder/usage.h \
-	recorder/core/deferred.c recorder/core/deferred.h \
-	recorder/core/embedder.c recorder/core/embedder.h \
-	recorder/core/mapping.c recorder/core/mapping.h \
+	recorder/core/capture.h \
+	recorder/core/mapping.h \
 	recorder/core/objects.c recorder/core/objects.h \
 	recorder/core/pipeline.c recorder/core/pipeline.h \
-	recorder/core/pipeline_changes.c \
-	recorder/core/pipeline_samples.c \
-	recorder/core/pipeline_state.h \
-	recorder/core/stack.c recorder/core/stack.h \
+	recorder/core/runtime.h \
+	recorder/core/sink.c recorder/core/sink.h \
 	recorder/core/tasks.c recorder/core/tasks.h \
+	recorder/core/timeline.c recorder/core/timeline.h \
+	recorder/core/unwinder.c recorder/core/unwinder.h \
 	recorder/host/kallsyms.c recorder/host/kallsyms.h \
 	recorder/host/kernel.c recorder/host/kernel.h \
+	recorder/host/local.c recorder/host/local.h \
 	recorder/host/mounts.c recorder/host/mounts.h \
 	recorder/host/store_worker.c recorder/host/store_worker.h \
 	recorder/host/ticks.c recorder/host/ticks.h \
 	recorder/output/files.c recorder/output/files.h \
 	recorder/output/flight.c recorder/output/flight.h \
 	recorder/process/child.c recorder/process/child.h \
+	recorder/process/mapped_file.c recorder/process/mapped_file.h \
+	recorder/process/proc.c recorder/process/proc.h \
 	recorder/process/target.c recorder/process/target.h \
+	recorder/runtimes/runtimes.c recorder/runtimes/runtimes.h \
 	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
 	recorder/runtimes/jit/home.c recorder/runtimes/jit/home.h \
-	recorder/runtimes/jit/jit.c recorder/runtimes/jit/jit.h \
+	recorder/runtimes/jit/jit.c \
 	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \
 	recorder/runtimes/jit/parse.c recorder/runtimes/jit/parse.h \
-	recorder/runtimes/jit/prologues.c recorder/runtimes/jit/prologues.h \
-	recorder/runtimes/jit/runtime.c recorder/runtimes/jit/runtime.h \
-	recorder/runtimes/jit/use.c recorder/runtimes/jit/use.h \
+	recorder/runtimes/jit/process.c recorder/runtimes/jit/process.h \
 	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
 	recorder/sources/event.c recorder/sources/event.h \
 	recorder/sources/idle.c \

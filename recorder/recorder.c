@@ -3,6 +3,8 @@
 #include "base/units.h"
 #include "probe/plan/plan.h"
 #include "recorder/describe.h"
+#include "recorder/host/local.h"
+#include "recorder/runtimes/runtimes.h"
 #include "recorder/sources/marks/collector.h"
 #include "recorder/usage.h"
 
@@ -25,7 +27,7 @@ struct recorder {
 	uint64_t runs;
 	struct cpu_time cpu; /* of all of them */
 	bool is_finished;
-	struct tally tally; /* once it is */
+	struct record_totals totals; /* once it is */
 };
 
 /* A run that is being recorded. */
@@ -92,9 +94,9 @@ static bool describe(struct recorder *recorder, struct error *err)
 	AUTO(arena_free) struct arena arena = {};
 
 	if (target_is_command(target))
-		return describe_recording(recorder->pipeline, recorder->options->argv, err);
+		return describe_recording(&recorder->pipeline->sink, recorder->options->argv, err);
 	return target_words(target, &arena, &words) ?
-		       describe_recording(recorder->pipeline, (char *const *)words.at, err) :
+		       describe_recording(&recorder->pipeline->sink, (char *const *)words.at, err) :
 		       fail_memory(err);
 }
 
@@ -109,11 +111,13 @@ static bool prepare(struct recorder *recorder, struct error *err)
 		return false;
 	if (files_can_switch(&options->files))
 		supervisor_keep_request(recorder->supervisor);
-	recorder->pipeline =
-		pipeline_new(fd, &recorder->store, !options->no_store, recorder->listener);
-	if (!recorder->pipeline)
+	recorder->pipeline = pipeline_new(fd);
+	if (!recorder->pipeline ||
+	    !local_host_attach(recorder->pipeline, &recorder->store, !options->no_store,
+			       recorder->listener) ||
+	    !runtimes_attach(&recorder->pipeline->objects))
 		return fail_memory(err);
-	pipeline_limit(recorder->pipeline, options->files.max_size);
+	files_attach(&recorder->files, &recorder->pipeline->sink);
 	if (!prepare_probes(recorder, err))
 		return false;
 	recorder->source = source_new(&options->sampling, &recorder->hits, recorder->pipeline,
@@ -188,7 +192,7 @@ static bool is_over(const struct recorder *recorder, const struct run *run)
 	uint64_t duration = recorder->options->duration_ns;
 
 	return (run->child ? child_poll(run->child) : supervisor_poll(recorder->supervisor)) ||
-	       recorder->source->is_deserted || pipeline_is_full(recorder->pipeline) ||
+	       recorder->source->is_deserted || recorder_is_full(recorder) ||
 	       (duration && monotonic_ns() - run->start >= duration);
 }
 
@@ -211,13 +215,13 @@ static bool is_command_over(const struct run *run)
 
 static struct usage_reading read_usage(const struct recorder *recorder)
 {
-	return usage_read(pipeline_tally(recorder->pipeline).clock.counted_ns);
+	return usage_read(recorder->pipeline->sink.totals.clock.counted_ns);
 }
 
 /* On a whole CPU, the clock also counts while there is nothing to do. */
 static bool knows_cpu_time(const struct recorder *recorder, const struct run *run)
 {
-	return (run->is_of_child || run->has_times) && !pipeline_is_full(recorder->pipeline);
+	return (run->is_of_child || run->has_times) && !recorder_is_full(recorder);
 }
 
 static struct cpu_time cpu_time_of_run(const struct recorder *recorder, const struct run *run)
@@ -267,7 +271,7 @@ static bool rotate(struct recorder *recorder, struct run *run, uint64_t time, st
 
 	return (!source->ops->count || source->ops->count(source, recorder->runs - 1, time, err)) &&
 	       write_usage(recorder, time, take_cpu_time_of_file(recorder, run), err) &&
-	       files_rotate(&recorder->files, recorder->pipeline, err);
+	       files_rotate(&recorder->files, err);
 }
 
 static bool end_run(struct recorder *recorder, struct run *run, struct error *err)
@@ -304,8 +308,7 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 		run->last_times = run->first_times;
 	/* The first files are the likeliest to be gone soon, so they come before our own. */
 	if (!pipeline_record(recorder->pipeline, &record, err) ||
-	    !drain(recorder, monotonic_ns(), err) ||
-	    !files_publish(&recorder->files, recorder->pipeline, err))
+	    !drain(recorder, monotonic_ns(), err) || !files_publish(&recorder->files, err))
 		return false;
 	while (!is_over(recorder, run)) {
 		/* All that preceded a request must be in the file that it ends. */
@@ -313,8 +316,7 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 		uint64_t now = monotonic_ns();
 
 		if (!drain(recorder, now, err) ||
-		    !files_tend(&recorder->files, recorder->pipeline, is_asked, &must_rotate,
-				err) ||
+		    !files_tend(&recorder->files, is_asked, &must_rotate, err) ||
 		    (must_rotate && !rotate(recorder, run, now, err)) ||
 		    !source->ops->wait(source, recorder->supervisor->signal_fd,
 				       source->is_deserted ? 0 : patience_ms(recorder, run), err))
@@ -337,7 +339,7 @@ static bool close_trace(struct recorder *recorder, struct error *err)
 	if (recorder->is_finished || !recorder->runs)
 		return true;
 	recorder->is_finished = true;
-	return files_finish(&recorder->files, recorder->pipeline, &recorder->tally, err);
+	return files_finish(&recorder->files, &recorder->totals, err);
 }
 
 static bool close_full_trace(struct recorder *recorder, bool goes_on, struct error *err)
@@ -356,7 +358,8 @@ static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
 {
 	bool is_on = !events_have_action(&recorder->options->sampling.events, MARK_STARTS);
 
-	return pipeline_switch(recorder->pipeline, 0, is_on, err) &&
+	return timeline_defer(&recorder->pipeline->timeline,
+			      (struct deferred_event){ .is_on = is_on }, err) &&
 	       recorder->source->ops->attach(recorder->source, pid, err) &&
 	       (!recorder->collector ||
 		collector_start_run(recorder->collector, recorder->runs, err));
@@ -436,7 +439,7 @@ bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, st
 
 bool recorder_is_full(const struct recorder *recorder)
 {
-	return pipeline_is_full(recorder->pipeline);
+	return recorder->pipeline->sink.is_full;
 }
 
 static void review_markers(struct recorder *recorder)
@@ -464,13 +467,13 @@ static void review_markers(struct recorder *recorder)
 	catalog_review(catalog);
 }
 
-bool recorder_finish(struct recorder *recorder, struct tally *tally, struct error *err)
+bool recorder_finish(struct recorder *recorder, struct record_totals *totals, struct error *err)
 {
 	if (!close_trace(recorder, err))
 		return name_output(recorder, err);
 	if (recorder->runs && recorder->session.memory)
 		review_markers(recorder);
-	*tally = recorder->tally;
-	tally->cpu = recorder->cpu;
+	*totals = recorder->totals;
+	totals->cpu = recorder->cpu;
 	return true;
 }

@@ -40,4 +40,4 @@ bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, st
 /* Whether the trace has reached its limit, so that further runs would be in vain. */
 bool recorder_is_full(const struct recorder *recorder);
 /* Closes the trace. If no run was recorded, there is none, and an earlier file stays as it was. */
-bool recorder_finish(struct recorder *recorder, struct tally *tally, struct error *err);
+bool recorder_finish(struct recorder *recorder, struct record_totals *totals, struct error *err);

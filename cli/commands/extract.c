@@ -11,16 +11,16 @@ static int run(int argc, char **argv)
 {
 	AUTO(arguments_free) struct arguments arguments;
 	const char *output = DEFAULT_TRACE;
-	struct tally tally;
+	struct record_totals totals;
 	struct error err;
 
 	if (!arguments_parse(&arguments, &extract_command, argc, argv, &output))
 		return arguments.status;
 	if (arguments.words.len != 1)
 		return command_misused(&extract_command, "name one core dump");
-	if (!extract_marks(arguments.words.at[0], output, &terminal_listener, &tally, &err))
+	if (!extract_marks(arguments.words.at[0], output, &terminal_listener, &totals, &err))
 		return say_failure(&err, STATUS_FAILED);
-	say_summary(output, &tally);
+	say_summary(output, &totals);
 	return 0;
 }
 

@@ -80,7 +80,7 @@ static int record(struct recorder *recorder, const struct supervisor *supervisor
 		  const struct settings *settings)
 {
 	const struct recording *recording = &settings->recording;
-	struct tally tally;
+	struct record_totals totals;
 	struct error err;
 	int status = 0;
 
@@ -95,15 +95,15 @@ static int record(struct recorder *recorder, const struct supervisor *supervisor
 				  &this, &err)) {
 			say("%s", err.text);
 			if (this != STATUS_RECORDER_FAILED)
-				recorder_finish(recorder, &tally, &err);
+				recorder_finish(recorder, &totals, &err);
 			return this;
 		}
 		status = this ?: status;
 	}
-	if (!recorder_finish(recorder, &tally, &err))
+	if (!recorder_finish(recorder, &totals, &err))
 		return say_failure(&err, STATUS_RECORDER_FAILED);
-	if (!settings->quiet && tally.bytes)
-		say_summary(tally.path ?: recording->options.output, &tally);
+	if (!settings->quiet && totals.bytes)
+		say_summary(totals.path ?: recording->options.output, &totals);
 	return status;
 }
 

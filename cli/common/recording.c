@@ -202,57 +202,59 @@ void recording_progress(const struct recording *recording, uint64_t round)
 		    recording->repeat);
 }
 
-static void put_gap(const struct tally *tally, uint64_t ns, const char *what)
+static void put_gap(const struct record_totals *totals, uint64_t ns, const char *what)
 {
-	if (cpu_time_is_gap(ns, tally->cpu.total_ns, tally->clock.period))
+	if (cpu_time_is_gap(ns, totals->cpu.total_ns, totals->clock.period))
 		fprintf(stderr, ", %s (%.0f%%) %s", say_duration((double)ns).text,
-			100 * (double)ns / (double)tally->cpu.total_ns, what);
+			100 * (double)ns / (double)totals->cpu.total_ns, what);
 }
 
-static void put_time_gaps(const struct tally *tally)
+static void put_time_gaps(const struct record_totals *totals)
 {
-	const struct clock_tally *clock = &tally->clock;
+	const struct clock_totals *clock = &totals->clock;
 
-	if (!clock->period || !tally->cpu.total_ns)
+	if (!clock->period || !totals->cpu.total_ns)
 		return;
-	put_gap(tally, cpu_time_unseen(&tally->cpu, clock->flags, clock->sampled_ns),
+	put_gap(totals, cpu_time_unseen(&totals->cpu, clock->flags, clock->sampled_ns),
 		"of CPU time unseen");
 	if (clock->flags & EVENT_KERNEL_DENIED)
-		put_gap(tally, tally->cpu.system_ns, "hidden in the kernel");
-	put_gap(tally, tally->cpu.stolen_ns, "stolen by the host");
+		put_gap(totals, totals->cpu.system_ns, "hidden in the kernel");
+	put_gap(totals, totals->cpu.stolen_ns, "stolen by the host");
 }
 
-void say_summary(const char *output, const struct tally *tally)
+void say_summary(const char *output, const struct record_totals *totals)
 {
 	bool is_piped = streq(output, "-");
 
 	fputs("tr: ", stderr);
-	if (tally->has_sampled_events)
-		fprintf(stderr, "%s sample%s, ", say_count(tally->samples).text,
-			plural(tally->samples));
-	if (tally->stretches)
-		fprintf(stderr, "%s wait%s, ", say_count(tally->stretches).text,
-			plural(tally->stretches));
-	if (tally->has_markers)
-		fprintf(stderr, "%s mark%s, ", say_count(tally->marks).text, plural(tally->marks));
-	fprintf(stderr, "%s lost", say_count(tally->lost).text);
-	if (tally->cut)
-		fprintf(stderr, ", %s stack%s cut", say_count(tally->cut).text, plural(tally->cut));
-	if (tally->lost_changes)
-		fprintf(stderr, ", %s task record%s lost", say_count(tally->lost_changes).text,
-			plural(tally->lost_changes));
-	if (tally->throttles)
+	if (totals->has_sampled_events)
+		fprintf(stderr, "%s sample%s, ", say_count(totals->samples).text,
+			plural(totals->samples));
+	if (totals->waits)
+		fprintf(stderr, "%s wait%s, ", say_count(totals->waits).text,
+			plural(totals->waits));
+	if (totals->has_markers)
+		fprintf(stderr, "%s mark%s, ", say_count(totals->marks).text,
+			plural(totals->marks));
+	fprintf(stderr, "%s lost", say_count(totals->lost).text);
+	if (totals->cut)
+		fprintf(stderr, ", %s stack%s cut", say_count(totals->cut).text,
+			plural(totals->cut));
+	if (totals->lost_changes)
+		fprintf(stderr, ", %s task record%s lost", say_count(totals->lost_changes).text,
+			plural(totals->lost_changes));
+	if (totals->throttles)
 		fputs(", throttled by the kernel", stderr);
-	put_time_gaps(tally);
-	if (tally->files) {
+	put_time_gaps(totals);
+	if (totals->files) {
 		fprintf(stderr, "; %s written, %s file%s kept; next: tr report %s",
-			say_size(tally->bytes).text, say_count(tally->files).text,
-			plural(tally->files), *output == '-' ? "./" : "");
+			say_size(totals->bytes).text, say_count(totals->files).text,
+			plural(totals->files), *output == '-' ? "./" : "");
 		text_put_shell(stderr, output);
 		fputs(".2*\n", stderr);
 		return;
 	}
-	fprintf(stderr, "; %s in ", say_size(tally->bytes).text);
+	fprintf(stderr, "; %s in ", say_size(totals->bytes).text);
 	text_put(stderr, is_piped ? "standard output" : output);
 	if (!is_piped)
 		fputs("; next: tr report", stderr);

@@ -30,4 +30,4 @@ void recording_free(struct recording *recording);
 void recording_progress(const struct recording *recording, uint64_t round);
 
 /* The closing line: what the trace holds, and what to type next. */
-void say_summary(const char *output, const struct tally *tally);
+void say_summary(const char *output, const struct record_totals *totals);

@@ -1,8 +1,9 @@
-/* An executable mapping as a source reports it, and the search for the very file behind it. */
+/* An executable mapping as a source reports it, and the file that was found for it. */
 #pragma once
 
 #include "base/identity.h"
 #include "base/io.h"
+#include "base/parking.h"
 #include "base/range.h"
 #include "dso/elf/stamp.h"
 
@@ -16,7 +17,8 @@ struct mapping {
 	uint64_t device, inode; /* both 0 if only the build-id came */
 	uint64_t generation;	/* 0 if it is not known */
 	struct cookie build_id; /* as the kernel read it, if it did */
-	bool is_from_perf;	/* and not from /proc */
+	/* Has the source tell what it would call an open file. NULL if it goes by /proc. */
+	bool (*identify_file)(int fd, struct mapping *seen);
 };
 
 struct mapped_file {
@@ -27,29 +29,17 @@ struct mapped_file {
 	bool is_copy;	  /* `fd` is of a private copy, and `stamp` of the original */
 };
 
-void mapped_file_close(struct mapped_file *file);
+static inline void mapped_file_close(struct mapped_file *file)
+{
+	parked_close(&file->fd);
+	parked_close(&file->root);
+}
 
 /* Whether its name is that of no file. */
-bool mapping_is_anonymous(const struct mapping *mapping);
-/* False unless the file that it opens is shown to be the one that was mapped. */
-bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file);
-/* Whether that path leads to it. */
-bool mapping_is_at(const struct mapping *mapping, struct path path);
-/* Whether a file with the mapping's inode may have been written since it was mapped. */
-bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stamp);
-/* Adds what /proc does not tell, while the file is sure to be mapped: its generation and build-id.
- */
-void mapping_pin(struct mapping *mapping);
-/* A file that holds the vdso which the mapping is of, or -1. */
-int mapping_copy_vdso(const struct mapping *mapping);
+static inline bool mapping_is_anonymous(const struct mapping *mapping)
+{
+	const char *name = mapping->name;
 
-/*
- * Calls `visit` for each executable mapping that the process has now, until that is false. A
- * process that is gone has none.
- */
-bool mappings_each(uint32_t pid, bool (*visit)(void *context, const struct mapping *mapping),
-		   void *context);
-/* The same for data too, as one thread sees it: a leader that has ended sees nothing. */
-bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
-			       bool (*visit)(void *context, const struct mapping *mapping),
-			       void *context);
+	return name[0] != '/' || starts_with(name, "//") || starts_with(name, "/dev/zero") ||
+	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV");
+}

@@ -3,45 +3,53 @@
 
 #include "dso/unwind/table.h"
 #include "format/writer.h"
-#include "recorder/host/mounts.h"
+#include "recorder/core/mapping.h"
 
 struct object {
 	struct object_record record;
 	struct mapped_file file; /* parked; closed if it is unproven, or has long been idle */
 	struct unwind_table *table;
 	bool tried_table;
-	bool is_hit;  /* it has been in a stack */
-	size_t users; /* mappings, also those that are yet to take effect */
+	bool is_hit;		 /* it has been in a stack */
+	size_t users;		 /* mappings, also those that are yet to take effect */
+	struct runtime *runtime; /* that made it for its frames, and names them; or NULL */
 };
 
-/*
- * Stands in for this machine when a recording was made elsewhere, or earlier. Then nothing may be
- * learned from /proc or taken into the store, and a path shows nothing of what was mapped.
+/* The machine that the events are from: this one as it is now, or one that an importer describes.
  */
-struct elsewhere {
+struct host {
 	void *context;
 	struct object *(*identify)(void *context, const struct mapping *mapping, struct error *err);
-	/* Called once for an object whose unwind rules are needed. It may set `file.fd`. */
-	void (*open_file)(void *context, struct object *object);
-	struct object *(*kernel_object)(void *context, uint64_t address, struct error *err);
-	/* As kallsyms_find(). */
+	/* The object that held a kernel address at that time. */
+	struct object *(*kernel_object)(void *context, uint64_t address, uint64_t time,
+					struct error *err);
+	/* NULL if no function is there. */
 	const char *(*kernel_name)(void *context, const struct object *object, uint64_t address,
 				   struct range *range);
+
+	/* The rest are optional. This is for when unwind rules are needed, and may set `file.fd`.
+	 */
+	void (*open_file)(void *context, struct object *object);
+	/* An object that has a file has been in a stack for the first time. */
+	bool (*keep_file)(void *context, struct object *object, struct error *err);
+	/* Nothing maps it any more. */
+	void (*release)(void *context, struct object *object);
+	/* Takes in what it has found out in the background; with `wait`, all of that. */
+	bool (*collect)(void *context, bool wait, bool *has_kernel_names, struct error *err);
+	/* For tasks that were never announced: appends a name, and gives the pipeline mappings. */
+	bool (*thread_name)(uint32_t pid, uint32_t tid, struct buffer *name);
+	bool (*rescan)(void *context, uint32_t pid, uint32_t tid, struct error *err);
+	void (*free)(void *context);
 };
 
 struct objects {
-	const struct elsewhere *elsewhere; /* NULL while recording */
+	struct host host;
+	struct runtime *runtimes; /* a list */
 	struct writer *writer;
 	VEC(struct object *) all; /* by id minus 1 */
-	struct map by_inode, by_name;
 	struct arena arena;
-	size_t open_files, busy_files; /* those that were left when idle ones were last closed */
-	uint64_t root_device;
-	struct mounts mounts;
-	struct jit *jit; /* NULL until generated code is mapped */
 };
 
-void objects_init(struct objects *objects, struct writer *writer);
 void objects_free(struct objects *objects);
 
 /* Gives the record an id, and defines it in the trace. */
@@ -54,6 +62,9 @@ struct object *objects_identify(struct objects *objects, const struct mapping *m
 				struct error *err);
 void objects_release(struct objects *objects, struct object *object);
 
+/* Whether its mappings hold code that a program has made. */
+bool object_is_generated(const struct object *object);
 /* NULL if there is no file to take rules from. */
 struct unwind_table *object_table(const struct objects *objects, struct object *object,
 				  const struct arch *arch);
+void object_close_file(struct object *object);

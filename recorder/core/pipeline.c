@@ -1,228 +1,354 @@
-/* The pipeline's trace: its definitions, and when it is flushed, cut and full. */
-#include "recorder/core/pipeline_state.h"
+#include "recorder/core/pipeline.h"
 
-/* With the longest wait, these keep any chunk from being held for more than half a second. */
-#define FLUSH_NS (400 * NS_PER_MS)
+#include "base/clock.h"
+#include "format/mark_memory.h"
+#include "recorder/core/runtime.h"
+
 #define PATIENT_MS 100
 /* A new file is stored on its first sample, and may not be there for long. */
 #define EAGER_MS 5
 #define EAGER_NS (100 * NS_PER_MS)
 
-struct pipeline *pipeline_new(int fd, const struct store *store, bool copies,
-			      const struct listener *listener)
+struct pipeline *pipeline_new(int fd)
 {
 	struct pipeline *pipeline = calloc(1, sizeof(*pipeline));
 
-	if (!pipeline)
+	if (!pipeline || !sink_open(&pipeline->sink, fd, &pipeline->objects)) {
+		free(pipeline);
 		return NULL;
-	pipeline->is_piped = lseek(fd, 0, SEEK_CUR) < 0;
-	pipeline->writer = writer_new(fd, COMPRESS_QUICK);
-	pipeline->keeper = keeper_new(store, copies, listener);
-	objects_init(&pipeline->objects, pipeline->writer);
-	pipeline->tasks.objects = pipeline->kernel.objects = &pipeline->objects;
-	pipeline->kernel.store = store;
-	pipeline->kernel.may_write = copies;
-	pipeline->embedder =
-		(struct embedder){ .writer = pipeline->writer, .kernel = &pipeline->kernel };
-	pipeline->stacks = (struct stack_builder){ .kernel = &pipeline->kernel,
-						   .keeper = pipeline->keeper,
-						   .embedder = &pipeline->embedder };
-	if (pipeline->writer && pipeline->keeper)
-		return pipeline;
-	pipeline_free(pipeline);
-	return NULL;
+	}
+	pipeline->objects.writer = pipeline->sink.writer;
+	pipeline->tasks.objects = &pipeline->objects;
+	pipeline->unwinder.space.objects = &pipeline->objects;
+	return pipeline;
 }
 
 void pipeline_free(struct pipeline *pipeline)
 {
 	if (!pipeline)
 		return;
-	keeper_free(pipeline->keeper);
-	stack_builder_free(&pipeline->stacks);
-	embedder_free(&pipeline->embedder);
-	kernel_free(&pipeline->kernel);
+	timeline_free(&pipeline->timeline);
 	tasks_clear(&pipeline->tasks);
+	runtimes_free(pipeline->objects.runtimes);
+	sink_close(&pipeline->sink);
 	objects_free(&pipeline->objects);
-	writer_free(pipeline->writer);
-	vec_free(&pipeline->changes);
-	cues_free(&pipeline->cues);
+	vec_free(&pipeline->unwinder.frames);
+	vec_free(&pipeline->stack.frames);
 	free(pipeline);
 }
 
-static bool gather(struct pipeline *pipeline, bool wait, struct error *err)
+bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, struct error *err)
 {
-	return keeper_collect(pipeline->keeper, &pipeline->objects, wait, err) &&
-	       embedder_flush(&pipeline->embedder, wait, err);
-}
+	size_t known = pipeline->objects.all.len;
+	struct object *object = objects_identify(&pipeline->objects, mapping, err);
+	struct change change = {
+		.time = mapping->time,
+		.kind = CHANGE_MAP,
+		.pid = mapping->pid,
+		.tid = mapping->tid,
+		.region = { .range = mapping->range, .offset = mapping->offset, .object = object }
+	};
+	struct record record = { .type = RECORD_MMAP3, .time = mapping->time };
 
-bool pipeline_flush(struct pipeline *pipeline, struct error *err)
-{
-	return gather(pipeline, false, err) && writer_flush(pipeline->writer, err);
-}
-
-bool pipeline_nears(struct pipeline *pipeline, uint64_t size, bool *is_near, struct error *err)
-{
-	/* For the names and hashes that are still to come, and the end of the trace. */
-	uint64_t reserve = MIN(KIB + size / 64, 64 * KIB);
-
-	*is_near =
-		writer_size(pipeline->writer) + writer_waiting(pipeline->writer) + reserve >= size;
-	if (*is_near && (!gather(pipeline, true, err) || !writer_flush(pipeline->writer, err)))
+	if (!object)
 		return false;
-	*is_near &= writer_size(pipeline->writer) + 2 * reserve >= size;
+	if (pipeline->objects.all.len > known)
+		pipeline->new_object_at = mapping->time;
+	record.mmap3 = (struct mmap3_record){
+		.pid = mapping->pid,
+		.tid = mapping->tid,
+		.start = mapping->range.start,
+		.length = mapping->range.end - mapping->range.start,
+		.offset = mapping->offset,
+		.protection = mapping->protection,
+		.object = object->record.id,
+		.filename = mapping->name,
+		.mtime_ns = object->record.identity.mtime_ns,
+		.cookies.build_id = object->record.identity.cookies.build_id,
+	};
+	return timeline_add_change(&pipeline->timeline, &change, err) &&
+	       sink_change(&pipeline->sink, &record, err);
+}
+
+bool pipeline_change(struct pipeline *pipeline, const struct change *change, struct error *err)
+{
+	static const enum record_type types[CHANGE_UNKNOWN + 1] = {
+		[CHANGE_FORK] = RECORD_FORK,
+		[CHANGE_COMM] = RECORD_COMM,
+		[CHANGE_EXEC] = RECORD_COMM,
+		[CHANGE_EXIT] = RECORD_EXIT,
+	};
+	struct record record = { .type = types[change->kind],
+				 .time = change->time,
+				 .task = { .pid = change->pid,
+					   .tid = change->tid,
+					   .parent_pid = change->parent_pid,
+					   .parent_tid = change->parent_tid,
+					   .comm = change->comm,
+					   .exec = change->kind == CHANGE_EXEC } };
+	struct change queued = *change;
+
+	if (change->kind == CHANGE_EXIT)
+		queued.time = MAX(change->time, change->until);
+	return timeline_add_change(&pipeline->timeline, &queued, err) &&
+	       (!record.type || sink_change(&pipeline->sink, &record, err));
+}
+
+static bool apply_changes(struct pipeline *pipeline, uint64_t time, struct error *err)
+{
+	for (const struct change *due; (due = timeline_take_change(&pipeline->timeline, time));)
+		if (!tasks_apply(&pipeline->tasks, due))
+			return fail_memory(err);
 	return true;
 }
 
-bool pipeline_check_limit(struct pipeline *pipeline, struct error *err)
+/* What the host shows holds from now on. Samples until then get unknown frames, not wrong ones. */
+static struct thread *find_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid,
+				  struct error *err)
 {
-	return !pipeline->size_limit || pipeline->is_full ||
-	       pipeline_nears(pipeline, pipeline->size_limit, &pipeline->is_full, err);
+	struct thread *thread = tasks_thread(&pipeline->tasks, pid, tid);
+	const struct host *host = &pipeline->objects.host;
+
+	if (!thread) {
+		error_set(err, "out of memory");
+	} else if (thread->process->needs_rescan && host->rescan) {
+		if (!host->rescan(host->context, pid, tid, err))
+			return NULL;
+		thread->process->needs_rescan = false;
+		thread->process->rescanned_at = monotonic_ns();
+	}
+	return thread;
 }
 
-static void tally_clock(struct clock_tally *clock, const struct record *record)
+bool pipeline_adopt(struct pipeline *pipeline, uint32_t pid, uint32_t tid, struct error *err)
 {
-	if (record->type == RECORD_EVENT && !clock->period && event_covers_cpu_time(&record->event))
-		*clock = (struct clock_tally){ .event = record->event.id,
-					       .flags = record->event.flags,
-					       .period = clock_period(&record->event) };
-	else if (record->type == RECORD_LOSS && record->loss.kind == LOSS_SAMPLES &&
-		 record->loss.event == clock->event)
-		clock->sampled_ns += record->loss.count * clock->period;
-	else if (record->type == RECORD_COUNT && clock->period &&
-		 record->count.event == clock->event)
-		clock->counted_ns += record->count.count;
+	return find_thread(pipeline, pid, tid, err);
+}
+
+/* Until execve returns there is no program to have frames, only the registers of the last one. */
+static void notice_program(struct process *process, const struct capture *capture)
+{
+	const struct unwind_state *user = &capture->user;
+
+	if (!capture_has_user_frames(capture))
+		return;
+	if (!capture->in_kernel ||
+	    (!user->arch && ranges_find(&process->regions, capture->user_chain.at[0])) ||
+	    (user->arch && user->stack_size &&
+	     ranges_find(&process->regions, user->registers.value[user->arch->pc])))
+		process->is_between_programs = false;
+}
+
+/* There must be room for it. */
+static inline bool add_frame(struct pipeline *pipeline, struct kept_stack *stack,
+			     struct object *object, uint64_t offset, bool exact, struct error *err)
+{
+	struct frame *frame = &stack->frames.at[stack->frames.len++];
+
+	*frame = (struct frame){ .offset = offset,
+				 .object = object ? object->record.id : NO_OBJECT,
+				 .exact = exact };
+	return !object || sink_note_frame(&pipeline->sink, object, frame, err);
+}
+
+/* Unlike the walk, this defines objects and names in the trace, and so must be done in order. */
+static bool resolve(struct pipeline *pipeline, const struct capture *capture,
+		    struct process *process, struct kept_stack *stack, struct error *err)
+{
+	const struct host *host = &pipeline->objects.host;
+	struct walked_frames *user = &pipeline->unwinder.frames;
+	struct addresses kernel = capture_kernel_frames(capture);
+
+	for (struct runtime_instance *each = process->instances; each; each = each->next)
+		if (!each->runtime->ops->rewrite(each, capture, user, err))
+			return false;
+	stack->frames.len = 0;
+	if (!vec_reserve(&stack->frames, user->len + kernel.len + 1))
+		return fail_memory(err);
+	for (size_t i = user->len; i--;)
+		if (!add_frame(pipeline, stack, user->at[i].owner, user->at[i].offset,
+			       user->at[i].exact, err))
+			return false;
+	for (size_t i = kernel.len; i--;) {
+		struct object *object =
+			host->kernel_object(host->context, kernel.at[i], capture->time, err);
+
+		if (!object || !add_frame(pipeline, stack, object,
+					  kernel.at[i] - object->record.base, !i, err))
+			return false;
+	}
+	return true;
+}
+
+/* Gives the capture's thread, or NULL on failure. */
+static struct thread *unwind(struct pipeline *pipeline, const struct capture *capture,
+			     struct kept_stack *stack, struct error *err)
+{
+	struct thread *thread = apply_changes(pipeline, capture->time, err) ?
+					find_thread(pipeline, capture->pid, capture->tid, err) :
+					NULL;
+
+	if (!thread)
+		return NULL;
+	if (thread->process->is_between_programs)
+		notice_program(thread->process, capture);
+	return unwinder_walk(&pipeline->unwinder, capture, thread->process, &stack->end, err) &&
+			       resolve(pipeline, capture, thread->process, stack, err) ?
+		       thread :
+		       NULL;
+}
+
+static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
+		       const struct thread *thread, const struct kept_stack *stack,
+		       struct error *err)
+{
+	struct thread_record who = { .pid = capture->pid,
+				     .tid = capture->tid,
+				     .comm = thread->comm,
+				     .run = pipeline->sink.run.run };
+	struct sample sample = { .time = capture->time,
+				 .weight = capture->weight,
+				 .event = capture->event,
+				 .cpu = capture->cpu,
+				 .thread = &who,
+				 .frames = stack->frames.at,
+				 .depth = stack->frames.len,
+				 .end = stack->end };
+
+	return sink_sample(&pipeline->sink, &sample, err);
+}
+
+static bool write_sample(struct pipeline *pipeline, const struct capture *capture,
+			 struct error *err)
+{
+	const struct thread *thread;
+
+	if (pipeline->sink.is_full)
+		return true;
+	thread = unwind(pipeline, capture, &pipeline->stack, err);
+	return thread && put_sample(pipeline, capture, thread, &pipeline->stack, err);
+}
+
+static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_mark *mark,
+		       struct error *err)
+{
+	struct mark_batch *batch =
+		sink_begin_marks(sink, sizeof(struct mark_head) + mark->body.left, err);
+	struct record loss = { .type = RECORD_LOSS,
+			       .time = time,
+			       .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } };
+	bool is_sound = batch && batch_put(batch, mark->event, mark->types, time, mark->body);
+
+	return batch && sink_end_marks(sink, &mark->thread, err) &&
+	       (is_sound || sink_record(sink, &loss, err));
+}
+
+/* Acts on all that came early and is due by that time. */
+static bool catch_up(struct pipeline *pipeline, uint64_t time, struct error *err)
+{
+	while (timeline_has_deferred(&pipeline->timeline)) {
+		AUTO(deferred_event_free) struct deferred_event due = {};
+
+		if (!timeline_take_deferred(&pipeline->timeline, time, &due, err))
+			return false;
+		if (!due.capture && !due.mark)
+			break;
+		if (!(due.mark ? write_mark(&pipeline->sink, due.time, due.mark, err) :
+				 write_sample(pipeline, due.capture, err)))
+			return false;
+	}
+	return apply_changes(pipeline, time, err);
+}
+
+static bool count_and_write(struct pipeline *pipeline, const struct capture *capture,
+			    uint64_t *count, struct error *err)
+{
+	if (!catch_up(pipeline, capture->time, err))
+		return false;
+	*count += !pipeline->timeline.is_off && !pipeline->sink.is_full;
+	return pipeline->timeline.is_off || write_sample(pipeline, capture, err);
+}
+
+bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
+{
+	return count_and_write(pipeline, capture, &pipeline->sink.totals.samples, err);
+}
+
+bool pipeline_wait(struct pipeline *pipeline, const struct capture *capture, struct error *err)
+{
+	return count_and_write(pipeline, capture, &pipeline->sink.totals.waits, err);
+}
+
+bool pipeline_admit(struct pipeline *pipeline, const struct capture *capture, unsigned trigger,
+		    struct thread_record *thread, struct error *err)
+{
+	const struct thread *task;
+
+	*thread = (struct thread_record){ .pid = capture->pid,
+					  .tid = capture->tid,
+					  .run = pipeline->sink.run.run };
+	if (!catch_up(pipeline, capture->time, err))
+		return false;
+	if (trigger)
+		timeline_switch(&pipeline->timeline, capture->time, trigger == MARK_STARTS);
+	else if (pipeline->timeline.is_off)
+		return true;
+	task = tasks_thread(&pipeline->tasks, capture->pid, capture->tid);
+	if (!task)
+		return fail_memory(err);
+	thread->comm = task->comm;
+	return !capture->has_stack || write_sample(pipeline, capture, err);
+}
+
+bool pipeline_unwind(struct pipeline *pipeline, const struct capture *capture,
+		     struct kept_stack *stack, struct error *err)
+{
+	return catch_up(pipeline, capture->time, err) && unwind(pipeline, capture, stack, err);
+}
+
+bool pipeline_reach(struct pipeline *pipeline, uint64_t time, uint64_t *recorded, struct error *err)
+{
+	if (!catch_up(pipeline, time, err))
+		return false;
+	*recorded = timeline_recorded_time(&pipeline->timeline, time);
+	return true;
+}
+
+bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
+		       const struct kept_stack *stack, struct error *err)
+{
+	const struct thread *thread = tasks_thread(&pipeline->tasks, who->pid, who->tid);
+
+	if (!thread)
+		return fail_memory(err);
+	if (pipeline->sink.is_full)
+		return true;
+	pipeline->sink.totals.waits++;
+	vec_each (frame, &stack->frames)
+		if (!sink_restate_frame(&pipeline->sink, frame, err))
+			return false;
+	return put_sample(pipeline, who, thread, stack, err);
 }
 
 bool pipeline_record(struct pipeline *pipeline, const struct record *record, struct error *err)
 {
-	struct tally *tally = &pipeline->tally;
-
-	tally_clock(&tally->clock, record);
-	if (record->type == RECORD_LOSS) {
-		uint64_t *counts[] = { [LOSS_SAMPLES] = &tally->lost,
-				       [LOSS_TASK_RECORDS] = &tally->lost_changes,
-				       [LOSS_THROTTLED] = &tally->throttles,
-				       [LOSS_MARKER_MEMORY] = &tally->lost };
-
-		*counts[record->loss.kind] += record->loss.count;
-	} else if (record->type == RECORD_STREAM) {
-		tally->has_markers |= streq(record->stream.source, MARKER_SOURCE) ||
-				      streq(record->stream.source, PROBE_SOURCE);
-	} else if (record->type == RECORD_EVENT) {
-		tally->has_sampled_events |= !(record->event.flags & EVENT_MARKER);
-	} else if (record->type == RECORD_RUN_START) {
-		pipeline->run = record->run;
-	} else if (record->type == RECORD_RUN_END) {
-		if (!pipeline_catch_up(pipeline, UINT64_MAX, err))
+	if (record->type == RECORD_RUN_END) {
+		if (!catch_up(pipeline, UINT64_MAX, err))
 			return false;
 		tasks_clear(&pipeline->tasks);
 	}
-	return writer_record(pipeline->writer, record, err);
-}
-
-bool pipeline_caveat(struct pipeline *pipeline, const char *event, const char *text,
-		     struct error *err)
-{
-	return writer_record(pipeline->writer,
-			     &(struct record){ .type = RECORD_CAVEAT,
-					       .caveat = { .event = event, .text = text } },
-			     err);
-}
-
-void pipeline_set_behind(struct pipeline *pipeline, bool is_behind)
-{
-	pipeline->is_behind = is_behind;
-}
-
-/* Each write is followed by two, since it may hold marks that are newer than the first. */
-static bool checkpoint(struct pipeline *pipeline, struct error *err)
-{
-	if (writer_size(pipeline->writer) != pipeline->checked_size)
-		pipeline->checkpoints_owed = 2;
-	if (!pipeline->is_piped || pipeline->is_behind || !pipeline->checkpoints_owed)
-		return true;
-	pipeline->checkpoints_owed--;
-	if (!writer_checkpoint(pipeline->writer, pipeline->time, err))
-		return false;
-	pipeline->checked_size = writer_size(pipeline->writer);
-	return true;
+	return sink_record(&pipeline->sink, record, err);
 }
 
 bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *err)
 {
-	if (!pipeline_catch_up(pipeline, time, err))
+	if (!catch_up(pipeline, time, err))
 		return false;
-	vec_drop_front(&pipeline->changes, pipeline->applied);
-	pipeline->applied = 0;
-	pipeline->time = time;
-	if (time - pipeline->flushed_at < FLUSH_NS && !writer_is_full(pipeline->writer))
-		return true;
-	pipeline->flushed_at = time;
-	return pipeline_flush(pipeline, err) && checkpoint(pipeline, err);
+	timeline_drop_taken(&pipeline->timeline);
+	return sink_advance(&pipeline->sink, time, err);
 }
 
 int pipeline_patience_ms(const struct pipeline *pipeline)
 {
-	return pipeline->time < pipeline->new_object_at + EAGER_NS ? EAGER_MS : PATIENT_MS;
-}
-
-void pipeline_request_switch(struct pipeline *pipeline)
-{
-	pipeline->is_switch_requested = true;
-}
-
-bool pipeline_take_switch_request(struct pipeline *pipeline)
-{
-	bool was = pipeline->is_switch_requested;
-
-	pipeline->is_switch_requested = false;
-	return was;
-}
-
-bool pipeline_cut(struct pipeline *pipeline, int next_fd, enum cut_kind kind, struct error *err)
-{
-	struct record end = { .type = RECORD_RUN_END,
-			      .time = pipeline->time,
-			      .run = pipeline->run },
-		      start = end;
-
-	start.type = RECORD_RUN_START;
-	return (kind != CUT_BETWEEN_RUNS || writer_record(pipeline->writer, &end, err)) &&
-	       gather(pipeline, kind != CUT_QUICK, err) && writer_finish(pipeline->writer, err) &&
-	       writer_restart(pipeline->writer, next_fd, err) &&
-	       (kind != CUT_BETWEEN_RUNS || writer_record(pipeline->writer, &start, err)) &&
-	       writer_flush(pipeline->writer, err);
-}
-
-void pipeline_limit(struct pipeline *pipeline, uint64_t size)
-{
-	pipeline->size_limit = size;
-}
-
-bool pipeline_is_full(const struct pipeline *pipeline)
-{
-	return pipeline->is_full;
-}
-
-struct objects *pipeline_objects(struct pipeline *pipeline)
-{
-	return &pipeline->objects;
-}
-
-bool pipeline_settle(struct pipeline *pipeline, struct error *err)
-{
-	return gather(pipeline, true, err) && writer_flush(pipeline->writer, err);
-}
-
-bool pipeline_finish(struct pipeline *pipeline, struct error *err)
-{
-	return gather(pipeline, true, err) && writer_finish(pipeline->writer, err);
-}
-
-struct tally pipeline_tally(const struct pipeline *pipeline)
-{
-	struct tally tally = pipeline->tally;
-
-	tally.bytes = writer_size(pipeline->writer);
-	return tally;
+	return pipeline->sink.time < pipeline->new_object_at + EAGER_NS ? EAGER_MS : PATIENT_MS;
 }

@@ -2,8 +2,15 @@
 
 #include <stdio.h>
 
-#include "base/io.h"
-#include "recorder/runtimes/jit/jit.h"
+#include "recorder/core/runtime.h"
+
+static void leave_runtimes(struct process *process, uint64_t time)
+{
+	for (struct runtime_instance *each; (each = process->instances);) {
+		process->instances = each->next;
+		each->runtime->ops->leave(each, time);
+	}
+}
 
 static void clear_regions(struct tasks *tasks, struct process *process)
 {
@@ -21,7 +28,7 @@ static void free_thread(struct tasks *tasks, struct thread *thread)
 		return;
 	if (map_get_pointer(&tasks->processes, process->pid, 0) == process)
 		map_remove(&tasks->processes, process->pid, 0);
-	jit_leave(process, UINT64_MAX);
+	leave_runtimes(process, UINT64_MAX);
 	clear_regions(tasks, process);
 	free(process);
 }
@@ -55,7 +62,7 @@ static struct process *find_process(struct tasks *tasks, uint32_t pid)
 		free(process);
 		return NULL;
 	}
-	*process = (struct process){ .pid = pid, .needs_rescan = !tasks->objects->elsewhere };
+	*process = (struct process){ .pid = pid, .needs_rescan = true };
 	return process;
 }
 
@@ -83,18 +90,16 @@ static struct thread *add_thread(struct tasks *tasks, uint32_t pid, uint32_t tid
 struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid)
 {
 	struct thread *thread = map_get_pointer(&tasks->threads, tid, 0);
+	const struct host *host = &tasks->objects->host;
 	AUTO(buffer_free) struct buffer comm = {};
 
 	if (thread && thread->process->pid == pid)
 		return thread;
 	if (!tid)
 		return add_thread(tasks, pid, tid, "swapper");
-	if (tasks->objects->elsewhere)
-		return add_thread(tasks, pid, tid, "[unknown]");
-	return add_thread(tasks, pid, tid,
-			  read_file(path_printf("/proc/%u/task/%u/comm", pid, tid).text, &comm) ?
-				  buffer_text(&comm) :
-				  "[unknown]");
+	if (host->thread_name && host->thread_name(pid, tid, &comm))
+		return add_thread(tasks, pid, tid, buffer_text(&comm));
+	return add_thread(tasks, pid, tid, "[unknown]");
 }
 
 /* The kernel reports no unmapping: a new mapping simply takes the place of what it overlaps. */
@@ -134,8 +139,8 @@ static bool apply_map(struct tasks *tasks, const struct change *change)
 	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
 	bool done = thread && insert_region(tasks, thread->process, change->region);
 
-	if (done && tasks->objects->jit && object_is_generated(change->region.object))
-		done = jit_map(tasks->objects->jit, thread->process, change->time);
+	for (struct runtime *each = tasks->objects->runtimes; done && each; each = each->next)
+		done = each->ops->map(each, thread->process, change);
 	objects_release(tasks->objects, change->region.object);
 	return done;
 }
@@ -161,7 +166,10 @@ static bool apply_fork(struct tasks *tasks, const struct change *change)
 		region->object->users++;
 	}
 	child->process->started_at = change->time;
-	return jit_fork(tasks->objects->jit, child->process, parent->process, change->time);
+	for (struct runtime_instance *each = parent->process->instances; each; each = each->next)
+		if (!each->runtime->ops->fork(each, child->process, change->time))
+			return false;
+	return true;
 }
 
 static bool apply_comm(struct tasks *tasks, const struct change *change)
@@ -172,7 +180,7 @@ static bool apply_comm(struct tasks *tasks, const struct change *change)
 		return false;
 	memcpy(thread->comm, change->comm, sizeof(thread->comm));
 	if (change->kind == CHANGE_EXEC) {
-		jit_leave(thread->process, change->time);
+		leave_runtimes(thread->process, change->time);
 		clear_regions(tasks, thread->process);
 		thread->process->started_at = change->time;
 		thread->process->is_between_programs = true;
@@ -186,7 +194,7 @@ static void apply_exit(struct tasks *tasks, const struct change *change)
 	struct thread *thread = map_get_pointer(&tasks->threads, change->tid, 0);
 
 	if (thread && thread->process->threads == 1)
-		jit_leave(thread->process, change->time);
+		leave_runtimes(thread->process, change->time);
 	remove_thread(tasks, change->tid);
 }
 

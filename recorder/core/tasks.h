@@ -1,4 +1,5 @@
-/* The threads and address spaces of a recording, as they are at the time that it has reached. */
+/* The second stage: threads and their address spaces, as they are at the time that it has reached.
+ */
 #pragma once
 
 #include "recorder/core/objects.h"
@@ -17,10 +18,10 @@ struct process {
 	VEC(struct region) regions; /* sorted, and disjoint */
 	/* It is inside execve, so its user registers may still be those of the old program. */
 	bool is_between_programs;
-	bool needs_rescan;	 /* some of its mappings were never reported */
-	uint64_t rescanned_at;	 /* until then, what the rescan found is not in `regions` */
-	uint64_t started_at;	 /* its fork or its last exec; 0 if that was not seen */
-	struct jit_program *jit; /* NULL unless it has generated code */
+	bool needs_rescan;     /* some of its mappings were never reported */
+	uint64_t rescanned_at; /* until then, what the rescan found is not in `regions` */
+	uint64_t started_at;   /* its fork or its last exec; 0 if that was not seen */
+	struct runtime_instance *instances; /* a list */
 };
 
 struct thread {

@@ -24,13 +24,13 @@ struct kernel_symbol {
 	uint64_t name;
 };
 
-struct line {
+struct kallsyms_line {
 	uint64_t address;
 	char type;
 	const char *name, *module;
 };
 
-static bool parse_line(char *text, struct line *line)
+static bool parse_line(char *text, struct kallsyms_line *line)
 {
 	char *at;
 
@@ -47,7 +47,7 @@ static bool parse_line(char *text, struct line *line)
 uint64_t kallsyms_text_start(void)
 {
 	FILE *file = fopen(KALLSYMS, "re");
-	struct line line = {};
+	struct kallsyms_line line = {};
 	char text[1024];
 
 	if (!file)
@@ -62,7 +62,7 @@ uint64_t kallsyms_text_start(void)
 /* Of several names for one address, the best comes first. */
 static int compare_lines(const void *left, const void *right)
 {
-	const struct line *a = left, *b = right;
+	const struct kallsyms_line *a = left, *b = right;
 
 	return COMPARE(a->address, b->address)				   ?:
 		       COMPARE(strspn(a->name, "_"), strspn(b->name, "_")) ?:
@@ -71,7 +71,7 @@ static int compare_lines(const void *left, const void *right)
 }
 
 /* Programs and trampolines come and go within a boot, so the table must not remember them. */
-static bool is_lasting_function(const struct line *line)
+static bool is_lasting_function(const struct kallsyms_line *line)
 {
 	return line->address && strchr("tTwW", line->type) && !streq(line->module, "[bpf]") &&
 	       !starts_with(line->module, "[__builtin__") && !streq(line->name, "_etext") &&
@@ -79,7 +79,7 @@ static bool is_lasting_function(const struct line *line)
 }
 
 /* A function ends where the next symbol starts, unless that may be far away in another module. */
-static uint64_t end_of(const struct line *line, const struct line *next)
+static uint64_t end_of(const struct kallsyms_line *line, const struct kallsyms_line *next)
 {
 	uint64_t page_end = (line->address | (PAGE - 1)) + 1;
 
@@ -95,7 +95,7 @@ static struct cookie checksum_of(const void *table, size_t size)
 	return hash_bytes((const char *)table + start, size - start);
 }
 
-static void build_from(struct buffer *out, const struct line *lines, size_t count)
+static void build_from(struct buffer *out, const struct kallsyms_line *lines, size_t count)
 {
 	AUTO(buffer_free) struct buffer names = {};
 	struct table_header header = {};
@@ -131,9 +131,9 @@ static void build_from(struct buffer *out, const struct line *lines, size_t coun
 static uint64_t build(struct buffer *out, const char *path, const char *module, const char *anchor)
 {
 	AUTO(buffer_free) struct buffer text = {};
-	VEC(struct line) lines = {};
+	VEC(struct kallsyms_line) lines = {};
 	uint64_t address = 0;
-	struct line line;
+	struct kallsyms_line line;
 
 	out->failed = !read_file(path, &text);
 	for (char *rest = (char *)text.at; rest && !out->failed;) {

@@ -6,7 +6,7 @@
 /* No module lies this near the start of the kernel's code. */
 #define SURELY_IMAGE (16 * MIB)
 
-static struct object *add_object(struct kernel *kernel, struct object_record record,
+static struct object *add_object(struct running_kernel *kernel, struct object_record record,
 				 struct cookie build_id, struct error *err)
 {
 	record.identity.cookies.build_id = build_id;
@@ -26,7 +26,7 @@ static bool read_modules(struct module_list *list)
 	read_file("/proc/modules", &list->text);
 	for (char *rest = list->text.len ? (char *)list->text.at : NULL; rest;) {
 		char *line = strsep(&rest, "\n");
-		struct module module = { .name = strsep(&line, " ") };
+		struct kernel_module module = { .name = strsep(&line, " ") };
 		const char *address = line ? strstr(line, " 0x") : NULL;
 
 		if (!address || !(module.range.start = strtoull(address, NULL, 16)))
@@ -43,7 +43,7 @@ static bool read_modules(struct module_list *list)
 bool kernel_has_module(const char *name, uint64_t start, const struct cookie *build_id)
 {
 	AUTO(module_list_free) struct module_list list = {};
-	const struct module *module = read_modules(&list) ? ranges_find(&list, start) : NULL;
+	const struct kernel_module *module = read_modules(&list) ? ranges_find(&list, start) : NULL;
 	struct cookie loaded;
 
 	if (!module || module->range.start != start || !streq(module->name, name))
@@ -52,7 +52,7 @@ bool kernel_has_module(const char *name, uint64_t start, const struct cookie *bu
 	return build_id->len && cookie_equal(&loaded, build_id);
 }
 
-static bool take_modules(struct kernel *kernel)
+static bool take_modules(struct running_kernel *kernel)
 {
 	AUTO(buffer_free) struct buffer summary = {};
 
@@ -66,13 +66,13 @@ static bool take_modules(struct kernel *kernel)
 	return !summary.failed;
 }
 
-static bool is_same_module(const struct module *a, const struct module *b)
+static bool is_same_module(const struct kernel_module *a, const struct kernel_module *b)
 {
 	return a && a->range.start == b->range.start && streq(a->name, b->name);
 }
 
 /* A module that is still there now was there for every sample so far. */
-static void check_module(struct kernel *kernel, struct module *module,
+static void check_module(struct running_kernel *kernel, struct kernel_module *module,
 			 const struct module_list *now)
 {
 	if (module->is_gone || is_same_module(ranges_find(now, module->range.start), module))
@@ -83,15 +83,15 @@ static void check_module(struct kernel *kernel, struct module *module,
 }
 
 /* The one that is there, or else one that was; NULL if none is known. `*late` is set to match. */
-static struct module *find_module(struct kernel *kernel, uint64_t address, uint64_t time,
-				  struct late_module **late)
+static struct kernel_module *find_module(struct running_kernel *kernel, uint64_t address,
+					 uint64_t time, struct late_module **late)
 {
-	struct module *best = ranges_find(&kernel->modules, address);
+	struct kernel_module *best = ranges_find(&kernel->modules, address);
 
 	*late = NULL;
 	/* The size that /proc gives may reach into the next module. */
 	vec_each (each, &kernel->late) {
-		struct module *module = &(*each)->module;
+		struct kernel_module *module = &(*each)->module;
 
 		if (!range_holds(module->range, address) || time < (*each)->since ||
 		    (best && !best->is_gone && best->range.start > module->range.start))
@@ -102,10 +102,11 @@ static struct module *find_module(struct kernel *kernel, uint64_t address, uint6
 	return best;
 }
 
-static bool add_if_new(struct kernel *kernel, const struct module *module)
+static bool add_if_new(struct running_kernel *kernel, const struct kernel_module *module)
 {
 	struct late_module *late;
-	const struct module *known = find_module(kernel, module->range.start, UINT64_MAX, &late);
+	const struct kernel_module *known =
+		find_module(kernel, module->range.start, UINT64_MAX, &late);
 
 	if (!module->is_live || (is_same_module(known, module) && !known->is_gone))
 		return true;
@@ -120,7 +121,7 @@ static bool add_if_new(struct kernel *kernel, const struct module *module)
 	return true;
 }
 
-static bool check_modules(struct kernel *kernel)
+static bool check_modules(struct running_kernel *kernel)
 {
 	AUTO(module_list_free) struct module_list now = {};
 
@@ -139,7 +140,7 @@ static bool check_modules(struct kernel *kernel)
 
 static void *load_symbols(void *argument)
 {
-	struct kernel *kernel = argument;
+	struct running_kernel *kernel = argument;
 
 	kallsyms_load(&kernel->names.symbols, kernel->store, kernel->may_write,
 		      &kernel->module_hash);
@@ -167,7 +168,7 @@ static void start_loading(struct kernel_names *names, void *(*load)(void *), voi
 		load(argument);
 }
 
-static bool start(struct kernel *kernel, struct error *err)
+static bool start(struct running_kernel *kernel, struct error *err)
 {
 	struct object_record record = { .kind = OBJECT_KERNEL,
 					.path = "[kernel]",
@@ -182,7 +183,7 @@ static bool start(struct kernel *kernel, struct error *err)
 	return true;
 }
 
-static struct object *add_module(struct kernel *kernel, const struct module *module,
+static struct object *add_module(struct running_kernel *kernel, const struct kernel_module *module,
 				 struct error *err)
 {
 	struct path name = path_printf("[%s]", module->name);
@@ -198,15 +199,12 @@ static struct object *add_module(struct kernel *kernel, const struct module *mod
 	return add_object(kernel, record, kernel_build_id(module->name), err);
 }
 
-struct object *kernel_object(struct kernel *kernel, uint64_t address, uint64_t time,
+struct object *kernel_object(struct running_kernel *kernel, uint64_t address, uint64_t time,
 			     struct error *err)
 {
-	const struct elsewhere *elsewhere = kernel->objects->elsewhere;
 	struct late_module *late;
-	struct module *module;
+	struct kernel_module *module;
 
-	if (elsewhere)
-		return elsewhere->kernel_object(elsewhere->context, address, err);
 	if (!kernel->object && !start(kernel, err))
 		return NULL;
 	if (address - kernel->object->record.base < SURELY_IMAGE ||
@@ -236,7 +234,7 @@ static bool are_ready(struct kernel_names *names, bool wait)
 	return !names->is_loading;
 }
 
-bool kernel_names_are_ready(struct kernel *kernel, bool wait)
+bool kernel_names_are_ready(struct running_kernel *kernel, bool wait)
 {
 	vec_each (late, &kernel->late)
 		if (!are_ready(&(*late)->names, wait))
@@ -244,7 +242,8 @@ bool kernel_names_are_ready(struct kernel *kernel, bool wait)
 	return are_ready(&kernel->names, wait);
 }
 
-const struct kallsyms *kernel_symbols(const struct kernel *kernel, const struct object *object)
+const struct kallsyms *kernel_symbols(const struct running_kernel *kernel,
+				      const struct object *object)
 {
 	vec_each (late, &kernel->late)
 		if ((*late)->record.id == object->record.id)
@@ -252,7 +251,7 @@ const struct kallsyms *kernel_symbols(const struct kernel *kernel, const struct 
 	return &kernel->names.symbols;
 }
 
-void kernel_free(struct kernel *kernel)
+void kernel_free(struct running_kernel *kernel)
 {
 	kernel_names_are_ready(kernel, true);
 	vec_each (late, &kernel->late) {

@@ -7,7 +7,7 @@
 #include "recorder/core/objects.h"
 #include "recorder/host/kallsyms.h"
 
-struct module {
+struct kernel_module {
 	struct range range;
 	const char *name;
 	struct object *object; /* once it was hit */
@@ -17,7 +17,7 @@ struct module {
 
 struct module_list {
 	struct buffer text; /* the names point into it */
-	struct module *at;
+	struct kernel_module *at;
 	size_t len, cap;
 };
 
@@ -31,14 +31,14 @@ struct kernel_names {
 
 /* One that was loaded after the kernel's names were read. */
 struct late_module {
-	struct module module;
+	struct kernel_module module;
 	uint64_t since; /* before this time, another module may have had its addresses */
 	struct object_record record; /* once it was hit */
 	struct kernel_names names;
 	char name[];
 };
 
-struct kernel {
+struct running_kernel {
 	struct objects *objects;
 	const struct store *store;
 	bool may_write;
@@ -52,13 +52,14 @@ struct kernel {
 };
 
 /* The object that held a kernel address at that time. */
-struct object *kernel_object(struct kernel *kernel, uint64_t address, uint64_t time,
+struct object *kernel_object(struct running_kernel *kernel, uint64_t address, uint64_t time,
 			     struct error *err);
 /* False while names are being read, unless `wait`. */
-bool kernel_names_are_ready(struct kernel *kernel, bool wait);
+bool kernel_names_are_ready(struct running_kernel *kernel, bool wait);
 /* Once they are ready: the table that has the names of that object. */
-const struct kallsyms *kernel_symbols(const struct kernel *kernel, const struct object *object);
-void kernel_free(struct kernel *kernel);
+const struct kallsyms *kernel_symbols(const struct running_kernel *kernel,
+				      const struct object *object);
+void kernel_free(struct running_kernel *kernel);
 
 /* Whether that very module is loaded, and starts there. */
 bool kernel_has_module(const char *name, uint64_t start, const struct cookie *build_id);

@@ -14,8 +14,8 @@
 /* Others add to the store too. */
 #define RELIST_NS (5 * NS_PER_SECOND)
 
-struct job {
-	struct job *next;
+struct store_job {
+	struct store_job *next;
 	struct object *object; /* not the worker's to touch */
 	const char *path;
 	struct mapped_file file;
@@ -27,7 +27,7 @@ struct store_size {
 	uint64_t bytes, listed_at;
 };
 
-struct keeper {
+struct store_worker {
 	const struct store *store;
 	const struct listener *listener;
 	bool copies;
@@ -39,7 +39,7 @@ struct keeper {
 	pthread_mutex_t lock; /* guards all that follows */
 	pthread_cond_t changed;
 	/* One list, oldest first. A job stays in it, as `waiting`, while it is being done. */
-	struct job *first, *last, *waiting;
+	struct store_job *first, *last, *waiting;
 	bool is_stopping;
 };
 
@@ -52,9 +52,9 @@ static struct path root_path(const struct mapped_file *file)
 }
 
 /* Pruning lists the whole store, so between two looks its size is reckoned from what we add. */
-static void make_room(struct keeper *keeper, const struct store *store, uint64_t added)
+static void make_room(struct store_worker *worker, const struct store *store, uint64_t added)
 {
-	struct store_size *size = &keeper->sizes[store->is_callers];
+	struct store_size *size = &worker->sizes[store->is_callers];
 	struct pruned pruned;
 	struct error ignored;
 
@@ -67,7 +67,7 @@ static void make_room(struct keeper *keeper, const struct store *store, uint64_t
 					     .listed_at = monotonic_ns() };
 }
 
-static bool store_job(struct keeper *keeper, struct job *job)
+static bool add_to_store(struct store_worker *worker, struct store_job *job)
 {
 	struct path root = root_path(&job->file);
 	struct store_input input = { .fd = job->file.fd,
@@ -75,27 +75,27 @@ static bool store_job(struct keeper *keeper, struct job *job)
 				     .path = job->path,
 				     .root = root.text,
 				     .has_run = true };
-	struct store store = store_for_file(keeper->store, job->file.fd);
+	struct store store = store_for_file(worker->store, job->file.fd);
 	struct error err;
 	enum keep_outcome outcome =
-		store_add_binary(&store, &input, &job->cookies, keeper->listener, &err);
+		store_add_binary(&store, &input, &job->cookies, worker->listener, &err);
 
 	if (outcome == KEEP_ADDED)
-		make_room(keeper, &store, job->file.stamp.size);
-	if (outcome <= KEEP_ADDED && store.is_callers != keeper->store->is_callers)
-		tell_warning(keeper->listener,
+		make_room(worker, &store, job->file.stamp.size);
+	if (outcome <= KEEP_ADDED && store.is_callers != worker->store->is_callers)
+		tell_warning(worker->listener,
 			     "you may not read %s, so its copy is in root's store; for its names, "
 			     "read the trace under sudo too",
 			     job->path);
-	if (outcome == KEEP_FAILED && !keeper->has_warned)
-		tell_warning(keeper->listener,
+	if (outcome == KEEP_FAILED && !worker->has_warned)
+		tell_warning(worker->listener,
 			     "cannot keep a copy of %s: %s; the trace will need the original files",
 			     job->path, err.text);
-	keeper->has_warned |= outcome == KEEP_FAILED;
+	worker->has_warned |= outcome == KEEP_FAILED;
 	return outcome <= KEEP_ADDED;
 }
 
-static void do_job(struct keeper *keeper, struct job *job)
+static void do_job(struct store_worker *worker, struct store_job *job)
 {
 	struct mapped_file *file = &job->file;
 	int ticket = file->fd;
@@ -104,124 +104,126 @@ static void do_job(struct keeper *keeper, struct job *job)
 	parked_close(&ticket);
 	if (file->is_copy)
 		stamp_take(file->fd, &file->stamp);
-	job->is_stored = keeper->copies && store_job(keeper, job);
+	job->is_stored = worker->copies && add_to_store(worker, job);
 	job->is_hashed =
-		job->is_stored || store_recall(keeper->store, &file->stamp, &job->cookies) ||
+		job->is_stored || store_recall(worker->store, &file->stamp, &job->cookies) ||
 		(hash_file(file->fd, &job->cookies) && stamp_holds(file->fd, &file->stamp));
 	mapped_file_close(&job->file);
 }
 
 static void *work(void *argument)
 {
-	struct keeper *keeper = argument;
+	struct store_worker *worker = argument;
 
-	pthread_mutex_lock(&keeper->lock);
-	while (!keeper->is_stopping) {
-		struct job *job = keeper->waiting;
+	pthread_mutex_lock(&worker->lock);
+	while (!worker->is_stopping) {
+		struct store_job *job = worker->waiting;
 
 		if (!job) {
-			pthread_cond_wait(&keeper->changed, &keeper->lock);
+			pthread_cond_wait(&worker->changed, &worker->lock);
 			continue;
 		}
-		pthread_mutex_unlock(&keeper->lock);
-		do_job(keeper, job);
-		pthread_mutex_lock(&keeper->lock);
-		keeper->waiting = job->next;
-		pthread_cond_broadcast(&keeper->changed);
+		pthread_mutex_unlock(&worker->lock);
+		do_job(worker, job);
+		pthread_mutex_lock(&worker->lock);
+		worker->waiting = job->next;
+		pthread_cond_broadcast(&worker->changed);
 	}
-	pthread_mutex_unlock(&keeper->lock);
+	pthread_mutex_unlock(&worker->lock);
 	return NULL;
 }
 
-struct keeper *keeper_new(const struct store *store, bool copies, const struct listener *listener)
+struct store_worker *store_worker_new(const struct store *store, bool copies,
+				      const struct listener *listener)
 {
-	struct keeper *keeper = malloc(sizeof(*keeper));
+	struct store_worker *worker = malloc(sizeof(*worker));
 
-	if (keeper)
-		*keeper = (struct keeper){ .store = store,
-					   .listener = listener,
-					   .copies = copies,
-					   .lock = PTHREAD_MUTEX_INITIALIZER,
-					   .changed = PTHREAD_COND_INITIALIZER };
-	return keeper;
+	if (worker)
+		*worker = (struct store_worker){ .store = store,
+						 .listener = listener,
+						 .copies = copies,
+						 .lock = PTHREAD_MUTEX_INITIALIZER,
+						 .changed = PTHREAD_COND_INITIALIZER };
+	return worker;
 }
 
-void keeper_free(struct keeper *keeper)
+void store_worker_free(struct store_worker *worker)
 {
-	if (!keeper)
+	if (!worker)
 		return;
-	pthread_mutex_lock(&keeper->lock);
-	keeper->is_stopping = true;
-	pthread_cond_broadcast(&keeper->changed);
-	pthread_mutex_unlock(&keeper->lock);
-	if (keeper->is_running)
-		pthread_join(keeper->thread, NULL);
-	for (struct job *job; (job = keeper->first); free(job)) {
-		keeper->first = job->next;
+	pthread_mutex_lock(&worker->lock);
+	worker->is_stopping = true;
+	pthread_cond_broadcast(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
+	if (worker->is_running)
+		pthread_join(worker->thread, NULL);
+	for (struct store_job *job; (job = worker->first); free(job)) {
+		worker->first = job->next;
 		mapped_file_close(&job->file);
 	}
-	free(keeper);
+	free(worker);
 }
 
-bool keeper_submit(struct keeper *keeper, struct object *object, struct error *err)
+bool store_worker_submit(struct store_worker *worker, struct object *object, struct error *err)
 {
 	const struct mapped_file *file = &object->file;
-	struct job *job;
+	struct store_job *job;
 
-	if (!keeper->is_running && (errno = pthread_create(&keeper->thread, NULL, work, keeper)))
+	if (!worker->is_running && (errno = pthread_create(&worker->thread, NULL, work, worker)))
 		return fail_errno(err, "cannot start a thread");
-	keeper->is_running = true;
+	worker->is_running = true;
 	job = malloc(sizeof(*job));
 	if (!job)
 		return fail_memory(err);
-	*job = (struct job){ .object = object, .path = object->record.path, .file = *file };
+	*job = (struct store_job){ .object = object, .path = object->record.path, .file = *file };
 	job->file.fd = parked_copy(file->fd);
 	job->file.root = file->root < 0 ? -1 : parked_copy(file->root);
-	pthread_mutex_lock(&keeper->lock);
-	*(keeper->first ? &keeper->last->next : &keeper->first) = job;
-	keeper->last = job;
-	keeper->waiting = keeper->waiting ?: job;
-	pthread_cond_broadcast(&keeper->changed);
-	pthread_mutex_unlock(&keeper->lock);
+	pthread_mutex_lock(&worker->lock);
+	*(worker->first ? &worker->last->next : &worker->first) = job;
+	worker->last = job;
+	worker->waiting = worker->waiting ?: job;
+	pthread_cond_broadcast(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
 	return true;
 }
 
-static void wait_for_all(struct keeper *keeper)
+static void wait_for_all(struct store_worker *worker)
 {
 	uint64_t ns = clock_ns(CLOCK_REALTIME) + QUIET_WAIT_NS;
 	struct timespec until = { .tv_sec = (time_t)(ns / NS_PER_SECOND),
 				  .tv_nsec = (long)(ns % NS_PER_SECOND) };
 
-	pthread_mutex_lock(&keeper->lock);
-	while (keeper->waiting && !pthread_cond_timedwait(&keeper->changed, &keeper->lock, &until))
+	pthread_mutex_lock(&worker->lock);
+	while (worker->waiting && !pthread_cond_timedwait(&worker->changed, &worker->lock, &until))
 		continue;
-	while (keeper->waiting) {
-		tell_progress(keeper->listener, "%s %s", keeper->copies ? "storing" : "hashing",
-			      keeper->waiting->path);
-		pthread_cond_wait(&keeper->changed, &keeper->lock);
+	while (worker->waiting) {
+		tell_progress(worker->listener, "%s %s", worker->copies ? "storing" : "hashing",
+			      worker->waiting->path);
+		pthread_cond_wait(&worker->changed, &worker->lock);
 	}
-	pthread_mutex_unlock(&keeper->lock);
-	tell_progress_done(keeper->listener);
+	pthread_mutex_unlock(&worker->lock);
+	tell_progress_done(worker->listener);
 }
 
-static struct job *take_done(struct keeper *keeper)
+static struct store_job *take_done(struct store_worker *worker)
 {
-	struct job *job;
+	struct store_job *job;
 
-	pthread_mutex_lock(&keeper->lock);
-	job = keeper->first == keeper->waiting ? NULL : keeper->first;
+	pthread_mutex_lock(&worker->lock);
+	job = worker->first == worker->waiting ? NULL : worker->first;
 	if (job)
-		keeper->first = job->next;
-	pthread_mutex_unlock(&keeper->lock);
+		worker->first = job->next;
+	pthread_mutex_unlock(&worker->lock);
 	return job;
 }
 
-bool keeper_collect(struct keeper *keeper, struct objects *objects, bool wait, struct error *err)
+bool store_worker_collect(struct store_worker *worker, struct objects *objects, bool wait,
+			  struct error *err)
 {
 	if (wait)
-		wait_for_all(keeper);
+		wait_for_all(worker);
 	for (;;) {
-		AUTO_FREE struct job *job = take_done(keeper);
+		AUTO_FREE struct store_job *job = take_done(worker);
 		struct object_record *record;
 
 		if (!job)

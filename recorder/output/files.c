@@ -126,9 +126,36 @@ int files_open(struct files *files, struct error *err)
 	/* Once the command runs, a wait for the disk would cost samples. */
 	output_sync_earlier(&files->output);
 	files->flight.length_ns = options->flight_ns;
-	return options->flight_ns ?
-		       flight_add_piece(&files->flight, files->started_at, (struct tally){}, err) :
-		       files->output.draft.fd;
+	return options->flight_ns ? flight_add_piece(&files->flight, files->started_at,
+						     (struct record_totals){}, err) :
+				    files->output.draft.fd;
+}
+
+/* Whether the trace is about to have that size. It may flush to find out. */
+static bool nears(struct sink *sink, uint64_t size, bool *is_near, struct error *err)
+{
+	/* For the names and hashes that are still to come, and the end of the trace. */
+	uint64_t reserve = MIN(KIB + size / 64, 64 * KIB);
+
+	*is_near = writer_size(sink->writer) + writer_waiting(sink->writer) + reserve >= size;
+	if (*is_near && !sink_flush(sink, true, err))
+		return false;
+	*is_near &= writer_size(sink->writer) + 2 * reserve >= size;
+	return true;
+}
+
+static bool check_limit(void *output, struct error *err)
+{
+	struct files *files = output;
+
+	return nears(files->sink, files->options->max_size, &files->sink->is_full, err);
+}
+
+void files_attach(struct files *files, struct sink *sink)
+{
+	files->sink = sink;
+	sink->output = files;
+	sink->on_growth = files->options->max_size ? check_limit : NULL;
 }
 
 void files_close(struct files *files)
@@ -143,7 +170,7 @@ void files_close(struct files *files)
 	vec_free(&files->dated);
 }
 
-bool files_publish(struct files *files, struct pipeline *pipeline, struct error *err)
+bool files_publish(struct files *files, struct error *err)
 {
 	struct output *output = &files->output;
 	struct draft *draft = &output->draft;
@@ -151,7 +178,7 @@ bool files_publish(struct files *files, struct pipeline *pipeline, struct error 
 	if (!draft->is_pending)
 		return true;
 	/* A disk that is full must show before an earlier trace is moved. */
-	if (!pipeline_flush(pipeline, err))
+	if (!sink_flush(files->sink, false, err))
 		return false;
 	if (files->options->rotates)
 		return publish_dated(files, output, err);
@@ -175,7 +202,18 @@ static bool complete(const struct output *output, struct error *err)
 	return true;
 }
 
-bool files_rotate(struct files *files, struct pipeline *pipeline, struct error *err)
+/* The run ends with the trace, and begins again in the next. */
+static bool continue_in(struct sink *sink, int fd, struct error *err)
+{
+	struct record end = { .type = RECORD_RUN_END, .time = sink->time, .run = sink->run };
+	struct record start = { .type = RECORD_RUN_START, .time = sink->time, .run = sink->run };
+
+	return sink_record(sink, &end, err) && sink_finish(sink, true, err) &&
+	       writer_restart(sink->writer, fd, err) && sink_record(sink, &start, err) &&
+	       writer_flush(sink->writer, err);
+}
+
+bool files_rotate(struct files *files, struct error *err)
 {
 	uint64_t now = monotonic_ns();
 	struct output next;
@@ -183,8 +221,7 @@ bool files_rotate(struct files *files, struct pipeline *pipeline, struct error *
 	bool done;
 
 	if (!open_held(&next, dated_path(files).text, err) ||
-	    !pipeline_cut(pipeline, next.draft.fd, CUT_BETWEEN_RUNS, err) ||
-	    !complete(&files->output, err)) {
+	    !continue_in(files->sink, next.draft.fd, err) || !complete(&files->output, err)) {
 		draft_close(&next.draft);
 		return false;
 	}
@@ -199,14 +236,14 @@ bool files_rotate(struct files *files, struct pipeline *pipeline, struct error *
 }
 
 /* A failure costs this file, and not the recording. */
-static void write_snapshot(struct files *files, struct pipeline *pipeline, uint64_t now)
+static void write_snapshot(struct files *files, uint64_t now)
 {
-	struct tally tally = pipeline_tally(pipeline);
+	struct record_totals totals = files->sink->totals;
 	struct output output;
 	struct error err;
 
 	if (output_open(&output, dated_path(files).text, &err) &&
-	    flight_write(&files->flight, output.draft.fd, now, &tally, &err) &&
+	    flight_write(&files->flight, output.draft.fd, now, &totals, &err) &&
 	    publish_dated(files, &output, &err) && complete(&output, &err))
 		tell_note(files->listener, "the last %s are in %s",
 			  say_duration((double)(now - files->flight.pieces.at->start)).text,
@@ -217,14 +254,14 @@ static void write_snapshot(struct files *files, struct pipeline *pipeline, uint6
 	draft_close(&output.draft);
 }
 
-bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, bool *must_rotate,
-		struct error *err)
+bool files_tend(struct files *files, bool is_asked, bool *must_rotate, struct error *err)
 {
 	const struct file_options *options = files->options;
 	uint64_t now = monotonic_ns();
 	bool is_due, is_large = false;
 
-	files->is_switch_wanted |= is_asked | pipeline_take_switch_request(pipeline);
+	files->is_switch_wanted |= is_asked | files->sink->wants_new_file;
+	files->sink->wants_new_file = false;
 	is_due = files->is_switch_wanted && (is_asked || !files->switched_at ||
 					     now - files->switched_at >= ASKED_SWITCH_GAP_NS);
 	if (is_due) {
@@ -232,12 +269,12 @@ bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, b
 		files->switched_at = now;
 	}
 	if (options->flight_ns) {
-		if (!flight_tend(&files->flight, pipeline, now, is_due, err))
+		if (!flight_tend(&files->flight, files->sink, now, is_due, err))
 			return false;
 		if (is_due)
-			write_snapshot(files, pipeline, now);
+			write_snapshot(files, now);
 	}
-	if (options->switch_size && !pipeline_nears(pipeline, options->switch_size, &is_large, err))
+	if (options->switch_size && !nears(files->sink, options->switch_size, &is_large, err))
 		return false;
 	is_due |= is_large || (options->switch_ns && now - files->started_at >= options->switch_ns);
 	*must_rotate = options->rotates && is_due;
@@ -284,24 +321,23 @@ static bool follow_trace(struct files *files, struct error *err)
 	return true;
 }
 
-bool files_finish(struct files *files, struct pipeline *pipeline, struct tally *tally,
-		  struct error *err)
+bool files_finish(struct files *files, struct record_totals *totals, struct error *err)
 {
 	struct output *output = &files->output;
 
-	if (!pipeline_finish(pipeline, err))
+	if (!sink_finish(files->sink, true, err))
 		return false;
-	*tally = pipeline_tally(pipeline);
-	tally->bytes += files->finished_bytes;
+	*totals = files->sink->totals;
+	totals->bytes += files->finished_bytes;
 	if (files->options->flight_ns &&
-	    (!flight_write(&files->flight, output->draft.fd, 0, tally, err) ||
+	    (!flight_write(&files->flight, output->draft.fd, 0, totals, err) ||
 	     !publish(files, output, OUTPUT_KEEP_OLD, err)))
 		return false;
 	if (!follow_trace(files, err) || !complete(output, err))
 		return false;
 	if (files->options->rotates)
-		tally->files = files->dated.len;
+		totals->files = files->dated.len;
 	else if (output->path.text[0])
-		tally->path = output->path.text;
+		totals->path = output->path.text;
 	return true;
 }

@@ -32,6 +32,7 @@ struct files {
 	const struct file_options *options;
 	const char *path;
 	const struct listener *listener;
+	struct sink *sink;
 	struct output output;
 	bool has_handle;
 	int handle; /* of its name, which this follows if the file is moved */
@@ -44,19 +45,19 @@ struct files {
 	uint64_t finished_bytes;
 };
 
-/* Gives the descriptor that the pipeline starts with, or -1. It needs closing in either case. */
+/* Gives the descriptor that the sink starts with, or -1. It needs closing in either case. */
 int files_open(struct files *files, struct error *err);
+/* Once the trace nears the limit on its size, the sink is full. */
+void files_attach(struct files *files, struct sink *sink);
 void files_close(struct files *files);
 /* Once there is a recording, it may take the place of an earlier one. */
-bool files_publish(struct files *files, struct pipeline *pipeline, struct error *err);
+bool files_publish(struct files *files, struct error *err);
 /*
  * Follows each round. `is_asked` is a request for a new file, as a marker can also make. If it sets
  * `must_rotate`, the caller writes its last records, and then calls files_rotate().
  */
-bool files_tend(struct files *files, struct pipeline *pipeline, bool is_asked, bool *must_rotate,
-		struct error *err);
-bool files_rotate(struct files *files, struct pipeline *pipeline, struct error *err);
+bool files_tend(struct files *files, bool is_asked, bool *must_rotate, struct error *err);
+bool files_rotate(struct files *files, struct error *err);
 /* Whether the file that is being written goes back to the start of the recording. */
 bool files_are_whole(const struct files *files);
-bool files_finish(struct files *files, struct pipeline *pipeline, struct tally *tally,
-		  struct error *err);
+bool files_finish(struct files *files, struct record_totals *totals, struct error *err);

@@ -9,11 +9,12 @@
 #define PIECES 16
 #define SHORTEST_PIECE_NS (200 * NS_PER_MS)
 
-int flight_add_piece(struct flight *flight, uint64_t now, struct tally tally, struct error *err)
+int flight_add_piece(struct flight *flight, uint64_t now, struct record_totals totals,
+		     struct error *err)
 {
 	struct flight_piece piece = { .fd = memfd_create("tr-flight", MFD_CLOEXEC),
 				      .start = now,
-				      .before = tally };
+				      .before = totals };
 
 	if (piece.fd >= 0 && vec_push(&flight->pieces, piece))
 		return piece.fd;
@@ -22,7 +23,7 @@ int flight_add_piece(struct flight *flight, uint64_t now, struct tally tally, st
 	return -1;
 }
 
-bool flight_tend(struct flight *flight, struct pipeline *pipeline, uint64_t now, bool now_or_never,
+bool flight_tend(struct flight *flight, struct sink *sink, uint64_t now, bool now_or_never,
 		 struct error *err)
 {
 	uint64_t age = now - vec_last(&flight->pieces)->start;
@@ -30,8 +31,11 @@ bool flight_tend(struct flight *flight, struct pipeline *pipeline, uint64_t now,
 
 	if (!now_or_never && age < MAX(flight->length_ns / PIECES, SHORTEST_PIECE_NS))
 		return true;
-	fd = flight_add_piece(flight, now, pipeline_tally(pipeline), err);
-	if (fd < 0 || !pipeline_cut(pipeline, fd, now_or_never ? CUT_SETTLED : CUT_QUICK, err))
+	fd = flight_add_piece(flight, now, sink->totals, err);
+	/* Unless the pieces are needed now, hashes and names that are not ready come in the next.
+	 */
+	if (fd < 0 || !sink_finish(sink, now_or_never, err) ||
+	    !writer_restart(sink->writer, fd, err) || !writer_flush(sink->writer, err))
 		return false;
 	while (now - flight->pieces.at[1].start >= flight->length_ns) {
 		close(flight->pieces.at->fd);
@@ -78,7 +82,7 @@ static bool copy_piece(struct chunk_sink *sink, int fd, uint64_t start, struct e
 	return outcome == CHUNK_END;
 }
 
-bool flight_write(const struct flight *flight, int fd, uint64_t now, struct tally *tally,
+bool flight_write(const struct flight *flight, int fd, uint64_t now, struct record_totals *totals,
 		  struct error *err)
 {
 	const struct flight_piece *first = flight->pieces.at;
@@ -93,14 +97,14 @@ bool flight_write(const struct flight *flight, int fd, uint64_t now, struct tall
 	     !put_record(&sink, (struct record){ .type = RECORD_RUN_END, .time = now }, err)) ||
 	    !chunk_sink_finish(&sink, err))
 		return false;
-	tally->samples -= first->before.samples;
-	tally->stretches -= first->before.stretches;
-	tally->marks -= first->before.marks;
-	tally->lost -= first->before.lost;
-	tally->cut -= first->before.cut;
-	tally->lost_changes -= first->before.lost_changes;
-	tally->throttles -= first->before.throttles;
-	tally->bytes = sink.written;
+	totals->samples -= first->before.samples;
+	totals->waits -= first->before.waits;
+	totals->marks -= first->before.marks;
+	totals->lost -= first->before.lost;
+	totals->cut -= first->before.cut;
+	totals->lost_changes -= first->before.lost_changes;
+	totals->throttles -= first->before.throttles;
+	totals->bytes = sink.written;
 	return true;
 }
 

@@ -1,17 +1,13 @@
 #include "recorder/process/target.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
-#include <stdio.h>
-#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/vfs.h>
 
-#include "recorder/core/mapping.h"
-
-/* In /proc/PID/stat, counted from the state. */
-#define USER_TIME_FIELD 11
+#include "recorder/process/mapped_file.h"
+#include "recorder/process/proc.h"
 
 void target_free(struct target *target)
 {
@@ -31,48 +27,19 @@ static bool has_id(const struct indices *ids, uint32_t id)
 /* 0 if there is no such thread. */
 static uint32_t process_of(uint32_t tid)
 {
-	AUTO(buffer_free) struct buffer status = {};
-	const char *line = read_file(path_printf("/proc/%u/status", tid).text, &status) ?
-				   strstr(buffer_text(&status), "\nTgid:") :
-				   NULL;
+	AUTO(buffer_free) struct buffer status = proc_status((pid_t)tid);
 
-	return line ? strtoul(line + strlen("\nTgid:"), NULL, 10) : 0;
-}
-
-/* From the state on; the name before it may hold anything. */
-static const char *stat_fields(struct path path, struct buffer *text)
-{
-	const char *end = read_file(path.text, text) ? strrchr(buffer_text(text), ')') : NULL;
-
-	return end && end[1] ? end + 2 : "";
+	return strtoul(proc_status_field(&status, "Tgid"), NULL, 10);
 }
 
 char task_state(struct task task)
 {
 	AUTO(buffer_free) struct buffer text = {};
-	char state = *stat_fields(path_printf("/proc/%u/task/%u/stat", task.pid, task.tid), &text);
+	char state = *proc_stat(task.pid, task.tid, STAT_STATE, &text);
 
 	if (state == 'Z' || state == 'X')
 		state = 0;
 	return state;
-}
-
-struct cookie task_build_id(uint32_t tid, uint64_t address)
-{
-	AUTO_CLOSE int fd = open(path_printf("/proc/%u/maps", tid).text, O_RDONLY | O_CLOEXEC);
-	uint8_t id[64];
-	/* The kernel's struct procmap_query. */
-	struct {
-		uint64_t size, flags, address, start, end, protection, page_size, offset, inode;
-		uint32_t major, minor, name_size, id_size;
-		uint64_t name_at, id_at;
-	} query = { .size = sizeof(query),
-		    .address = address,
-		    .id_size = sizeof(id),
-		    .id_at = (uintptr_t)id };
-
-	return ioctl(fd, _IOWR('f', 17, query), &query) == 0 ? cookie_from(id, query.id_size) :
-							       (struct cookie){};
 }
 
 static bool list_numbered(const char *folder_path, struct indices *out)
@@ -301,8 +268,8 @@ bool target_files(const struct target *target, struct arena *arena, struct strin
 	/* The first thread of a process may have ended, and then shows no mappings. */
 	vec_each (task, &threads) {
 		if (task->pid != pid &&
-		    !mappings_each(task->tid, add_file,
-				   &(struct file_list){ .arena = arena, .paths = out }))
+		    !proc_each_mapping(task->tid, task->tid, PROT_EXEC, add_file,
+				       &(struct file_list){ .arena = arena, .paths = out }))
 			return false;
 		pid = task->pid;
 	}
@@ -310,15 +277,13 @@ bool target_files(const struct target *target, struct arena *arena, struct strin
 }
 
 /* Children that it has waited for are left out, as some may be older than the recording. */
-static bool add_times(struct path path, struct cpu_times *times)
+static bool add_times(uint32_t pid, uint32_t tid, struct cpu_times *times)
 {
 	AUTO(buffer_free) struct buffer text = {};
 	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
-	char *at = (char *)stat_fields(path, &text);
+	char *at = (char *)proc_stat(pid, tid, STAT_USER_TIME, &text);
 
-	for (unsigned i = 0; at && i < USER_TIME_FIELD; i++)
-		at = *at ? strchr(at + 1, ' ') : NULL;
-	if (!at)
+	if (!*at)
 		return false;
 	times->user_ns += strtoull(at, &at, 10) * tick;
 	times->system_ns += strtoull(at, &at, 10) * tick;
@@ -331,11 +296,10 @@ bool target_cpu_times(const struct target *target, struct cpu_times *times)
 	if (target_is_wide(target) || target->cpus.len)
 		return false;
 	vec_each (pid, &target->pids)
-		if (!add_times(path_printf("/proc/%u/stat", *pid), times))
+		if (!add_times(*pid, 0, times))
 			return false;
 	vec_each (tid, &target->tids)
-		if (!has_id(&target->pids, process_of(*tid)) &&
-		    !add_times(path_printf("/proc/%u/task/%u/stat", *tid, *tid), times))
+		if (!has_id(&target->pids, process_of(*tid)) && !add_times(*tid, *tid, times))
 			return false;
 	return true;
 }

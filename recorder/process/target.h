@@ -61,7 +61,5 @@ struct cpu_times {
 
 /* False if that cannot be known, as when one of its tasks is gone. */
 bool target_cpu_times(const struct target *target, struct cpu_times *times);
-/* For a file that is gone, which only root can open. Linux 6.11 tells anyone its build-id. */
-struct cookie task_build_id(uint32_t tid, uint64_t address);
 /* The letter that ps(1) shows, or 0 if the thread is gone. */
 char task_state(struct task task);

@@ -42,9 +42,10 @@ static void ask_about(const struct code_log *log, struct cursor in)
 			return;
 		last = record.range.end - 1;
 		look_at(history_latest(&log->history, last), last);
-		look_at(history_find(&log->history, record.range.start,
-				     (struct period){ .first = record.time, .last = record.time },
-				     &is_contested),
+		look_at(history_find(
+				&log->history, record.range.start,
+				(struct jit_period){ .first = record.time, .last = record.time },
+				&is_contested),
 			record.range.start);
 	}
 }
@@ -53,7 +54,7 @@ static void run(struct cursor in)
 {
 	struct code_log log = { .kind = cursor_u8(&in) % (LOG_DUMP + 1),
 				.fd = forge_open(NULL, 0),
-				.memory = -1,
+				.memory = &(struct process_memory){ .was_tried = true },
 				.life = { .last = UINT64_MAX } };
 	struct tick_clock ticks = {};
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "format/decoder.h"
+#include "recorder/host/local.h"
 #include "recorder/sources/marks/collector.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
@@ -126,16 +127,17 @@ static void run(struct cursor in)
 				   .events = rules(),
 				   .is_switched_by_probes = flags & BY_PROBES };
 	AUTO_CLOSE int fd = forge_open(NULL, 0);
-	struct pipeline *pipeline = pipeline_new(fd, &no_store, false, &fuzz_listener);
+	struct pipeline *pipeline = pipeline_new(fd);
 	struct collector *collector = collector_new(&from, pipeline, &fuzz_listener);
 	struct error err;
 
 	INSIST(memory != MAP_FAILED && pipeline && collector);
+	INSIST(local_host_attach(pipeline, &no_store, false, &fuzz_listener));
 	INSIST(collector_start_run(collector, 0, &err));
 	for (unsigned i = 0; i < MOST_STEPS && in.left; i++)
 		take_step(memory, collector, fuzz_part(&in));
 	if (!collector_conclude(collector, &err) || !pipeline_advance(pipeline, UINT64_MAX, &err) ||
-	    !pipeline_finish(pipeline, &err))
+	    !sink_finish(&pipeline->sink, true, &err))
 		fuzz_abort(__FILE__, __LINE__, err.text);
 	collector_free(collector);
 	pipeline_free(pipeline);

@@ -32,7 +32,11 @@
 #include <sys/wait.h>
 
 #include "recorder/describe.h"
+#include "recorder/host/local.h"
 #include "recorder/output/files.h"
+#include "recorder/process/mapped_file.h"
+#include "recorder/process/proc.h"
+#include "recorder/runtimes/runtimes.h"
 
 #define CAPTURES_FD 9
 #define LARGEST_COPY 65528
@@ -223,8 +227,11 @@ static bool obey(struct replay *replay, const char *verb)
 			return take_change(replay, kind);
 	if (streq(verb, "map"))
 		return take_mapping(replay);
-	if (streq(verb, "maps"))
-		return mappings_each(take_number(replay), give_mapping, replay);
+	if (streq(verb, "maps")) {
+		uint32_t pid = take_number(replay);
+
+		return proc_each_mapping(pid, pid, PROT_EXEC, give_mapping, replay);
+	}
 	if (streq(verb, "sample"))
 		return take_sample(replay, CLOCK_EVENT);
 	if (streq(verb, "wait"))
@@ -234,11 +241,11 @@ static bool obey(struct replay *replay, const char *verb)
 	if (streq(verb, "advance"))
 		return pipeline_advance(replay->pipeline, take_time(replay), &replay->err);
 	if (streq(verb, "flush"))
-		return pipeline_flush(replay->pipeline, &replay->err);
+		return sink_flush(&replay->pipeline->sink, false, &replay->err);
 	if (streq(verb, "settle"))
-		return pipeline_settle(replay->pipeline, &replay->err);
+		return sink_flush(&replay->pipeline->sink, true, &replay->err);
 	if (streq(verb, "rotate"))
-		return files_rotate(&replay->files, replay->pipeline, &replay->err);
+		return files_rotate(&replay->files, &replay->err);
 	if (streq(verb, "sync"))
 		return write_all(fileno(replay->in), "\n", 1) ||
 		       fail_errno(&replay->err, "cannot answer the command");
@@ -293,13 +300,15 @@ static bool begin(struct replay *replay, char **command)
 	if (!store_locate(&replay->store, &replay->err) ||
 	    (fd = files_open(&replay->files, &replay->err)) < 0)
 		return false;
-	replay->pipeline = pipeline_new(fd, &replay->store, !replay->no_store, &listener);
-	if (!replay->pipeline)
+	replay->pipeline = pipeline_new(fd);
+	if (!replay->pipeline ||
+	    !local_host_attach(replay->pipeline, &replay->store, !replay->no_store, &listener) ||
+	    !runtimes_attach(&replay->pipeline->objects))
 		return fail_memory(&replay->err);
-	pipeline_limit(replay->pipeline, replay->file_options.max_size);
-	return describe_recording(replay->pipeline, command, &replay->err) &&
+	files_attach(&replay->files, &replay->pipeline->sink);
+	return describe_recording(&replay->pipeline->sink, command, &replay->err) &&
 	       define_events(replay) && pipeline_record(replay->pipeline, &start, &replay->err) &&
-	       files_publish(&replay->files, replay->pipeline, &replay->err);
+	       files_publish(&replay->files, &replay->err);
 }
 
 static int wait_for_command(struct replay *replay)
@@ -316,7 +325,7 @@ static bool finish(struct replay *replay, int *status)
 {
 	struct change exit = { .kind = CHANGE_EXIT, .pid = replay->child, .tid = replay->child };
 	struct record end = { .type = RECORD_RUN_END, .time = replay->latest };
-	struct tally tally;
+	struct record_totals totals;
 
 	if (replay->child && feof(replay->in)) {
 		*status = wait_for_command(replay);
@@ -325,7 +334,7 @@ static bool finish(struct replay *replay, int *status)
 			return false;
 	}
 	return pipeline_record(replay->pipeline, &end, &replay->err) &&
-	       files_finish(&replay->files, replay->pipeline, &tally, &replay->err);
+	       files_finish(&replay->files, &totals, &replay->err);
 }
 
 static void start_command(struct replay *replay, char **command)

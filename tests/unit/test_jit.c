@@ -87,18 +87,19 @@ TEST_LOOP(any_bytes_parse, 4)
 	}
 }
 
-static const char *name_at(const struct history *history, uint64_t address, uint64_t time)
+static const char *name_at(const struct jit_history *history, uint64_t address, uint64_t time)
 {
 	bool is_contested;
-	const struct jit_code *code = history_find(
-		history, address, (struct period){ .first = time, .last = time }, &is_contested);
+	const struct jit_code *code =
+		history_find(history, address, (struct jit_period){ .first = time, .last = time },
+			     &is_contested);
 
 	return code ? code->name : is_contested ? "?" : "";
 }
 
 TEST(an_address_has_one_name_or_none)
 {
-	struct history history = {};
+	struct jit_history history = {};
 
 	ck_assert(history_add(&history,
 			      &(struct jit_code){ .range = { .start = 0, .end = 16 },
@@ -109,7 +110,7 @@ TEST(an_address_has_one_name_or_none)
 						  .born = { .first = 10, .last = 20 } },
 			      text("b")));
 	ck_assert(history_move(&history, 8, (struct range){ .start = 32, .end = 48 },
-			       (struct period){ .first = 30, .last = 30 }));
+			       (struct jit_period){ .first = 30, .last = 30 }));
 	ck_assert_str_eq(name_at(&history, 8, 5), "a");
 	ck_assert_str_eq(name_at(&history, 8, 15), "?");
 	ck_assert_str_eq(name_at(&history, 8, 25), "b");

@@ -14,7 +14,7 @@ static int compare_overlap(const void *left, const void *right)
 	return a->end <= b->start ? -1 : b->end <= a->start;
 }
 
-static struct jit_code *find_live(const struct history *history, struct range range)
+static struct jit_code *find_live(const struct jit_history *history, struct range range)
 {
 	struct jit_code **node = tfind(&range, &history->live, compare_overlap);
 
@@ -53,7 +53,7 @@ static struct jit_code *copy_code(const struct jit_code *model, struct cursor na
 	return code;
 }
 
-void history_forget(struct history *history, uint64_t time)
+void history_forget(struct jit_history *history, uint64_t time)
 {
 	size_t kept = 0;
 
@@ -69,15 +69,15 @@ void history_forget(struct history *history, uint64_t time)
 	history->dead.len = kept;
 }
 
-void history_clear(struct history *history, uint64_t time)
+void history_clear(struct jit_history *history, uint64_t time)
 {
 	history_forget(history, UINT64_MAX);
 	vec_free(&history->dead);
 	tdestroy(history->live, free);
-	*history = (struct history){ .forgotten_until = MAX(history->forgotten_until, time) };
+	*history = (struct jit_history){ .forgotten_until = MAX(history->forgotten_until, time) };
 }
 
-static bool bury(struct history *history, struct jit_code *code, uint64_t time)
+static bool bury(struct jit_history *history, struct jit_code *code, uint64_t time)
 {
 	if (history->dead.len == MOST_DEAD)
 		history_forget(history, history->dead.at[MOST_DEAD / 2]->dead_by);
@@ -90,7 +90,7 @@ static bool bury(struct history *history, struct jit_code *code, uint64_t time)
 }
 
 /* Takes over the code, which is NULL if there was no memory for it. */
-static bool insert(struct history *history, struct jit_code *code)
+static bool insert(struct jit_history *history, struct jit_code *code)
 {
 	bool done = code;
 
@@ -106,12 +106,13 @@ static bool insert(struct history *history, struct jit_code *code)
 	return false;
 }
 
-bool history_add(struct history *history, const struct jit_code *model, struct cursor name)
+bool history_add(struct jit_history *history, const struct jit_code *model, struct cursor name)
 {
 	return insert(history, copy_code(model, name));
 }
 
-bool history_move(struct history *history, uint64_t from, struct range to, struct period when)
+bool history_move(struct jit_history *history, uint64_t from, struct range to,
+		  struct jit_period when)
 {
 	struct jit_code *old = find_live(history, (struct range){ .start = from, .end = from + 1 });
 	struct jit_code model = { .range = to, .born = when };
@@ -128,13 +129,13 @@ bool history_move(struct history *history, uint64_t from, struct range to, struc
 	return history_add(history, &model, cursor_over(name, strlen(name)));
 }
 
-const struct jit_code *history_latest(const struct history *history, uint64_t address)
+const struct jit_code *history_latest(const struct jit_history *history, uint64_t address)
 {
 	return find_live(history, (struct range){ .start = address, .end = address + 1 });
 }
 
-const struct jit_code *history_find(const struct history *history, uint64_t address,
-				    struct period when, bool *is_contested)
+const struct jit_code *history_find(const struct jit_history *history, uint64_t address,
+				    struct jit_period when, bool *is_contested)
 {
 	const struct jit_code *found = history_latest(history, address);
 

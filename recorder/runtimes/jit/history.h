@@ -9,13 +9,13 @@
 #include "base/vec.h"
 
 /* Both ends are included. */
-struct period {
+struct jit_period {
 	uint64_t first, last;
 };
 
 struct jit_code {
 	struct range range;
-	struct period born;
+	struct jit_period born;
 	uint64_t dead_by;
 	uint64_t dumped_at;    /* where a jitdump has its bytes, or 0 */
 	uint64_t lines_origin; /* the address that `lines` take it to start at */
@@ -23,7 +23,7 @@ struct jit_code {
 	char name[];
 };
 
-struct history {
+struct jit_history {
 	void *live; /* a tree of disjoint code */
 	VEC(struct jit_code *) dead;
 	uint64_t last_death;
@@ -32,18 +32,19 @@ struct history {
 };
 
 /* Copies all that it is given, and ends the life of what it overlaps. False when out of memory. */
-bool history_add(struct history *history, const struct jit_code *model, struct cursor name);
-bool history_move(struct history *history, uint64_t from, struct range to, struct period when);
+bool history_add(struct jit_history *history, const struct jit_code *model, struct cursor name);
+bool history_move(struct jit_history *history, uint64_t from, struct range to,
+		  struct jit_period when);
 /* Drops the code that was dead by that time. */
-void history_forget(struct history *history, uint64_t time);
+void history_forget(struct jit_history *history, uint64_t time);
 /* Drops all, which was true until that time. */
-void history_clear(struct history *history, uint64_t time);
+void history_clear(struct jit_history *history, uint64_t time);
 
 /* The latest code at the address, or NULL. */
-const struct jit_code *history_latest(const struct history *history, uint64_t address);
+const struct jit_code *history_latest(const struct jit_history *history, uint64_t address);
 /*
  * The only code that can have been at the address during the period. If there is none, that is NULL
  * and `is_contested` tells whether it is because there may be several.
  */
-const struct jit_code *history_find(const struct history *history, uint64_t address,
-				    struct period when, bool *is_contested);
+const struct jit_code *history_find(const struct jit_history *history, uint64_t address,
+				    struct jit_period when, bool *is_contested);

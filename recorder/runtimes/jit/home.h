@@ -6,31 +6,29 @@
 
 #include "recorder/core/mapping.h"
 
-struct home {
+struct jit_home {
 	uint32_t pid;
 	uint32_t inner_pid; /* in its own namespace; 0 if it was gone before it could be asked */
 	uid_t owner;
 	int tmp; /* its /tmp, or -1 if that is ours */
 };
 
-void home_find(struct home *home, uint32_t pid);
+void home_find(struct jit_home *home, uint32_t pid);
 /* For a child that has gone, and can only be taken to have lived where its parent does. */
-void home_inherit(struct home *home, const struct home *parent);
-void home_close(struct home *home);
+void home_inherit(struct jit_home *home, const struct jit_home *parent);
+void home_close(struct jit_home *home);
 
 /* These give -1 if there is no such file. If there is one that must not be read, `why` is set. */
-int home_open_map(const struct home *home, const char **why);
-int home_open_dump(const struct home *home, const struct mapping *mapping, const char **why);
+int home_open_map(const struct jit_home *home, const char **why);
+int home_open_dump(const struct jit_home *home, const struct mapping *mapping, const char **why);
 
 bool mapping_is_jitdump(const struct mapping *mapping);
-/* When it was forked, at the earliest, on the trace's clock. 0 if it has gone. */
-uint64_t home_start_time(const struct home *home);
 /* By how much its CLOCK_MONOTONIC is ahead of the trace's clock. If it has gone, ours. */
-int64_t home_clock_offset(const struct home *home);
+int64_t home_clock_offset(const struct jit_home *home);
 /* A descriptor by which to learn later how the process ended, or -1. */
-int home_watch(const struct home *home);
+int home_watch(const struct jit_home *home);
 /* Whether it is known to have died of a signal. */
-bool home_was_killed(const struct home *home, int watch);
+bool home_was_killed(const struct jit_home *home, int watch);
 /* Whether the process has that file open for writing; and for that, but not for appending. */
-bool home_writes(const struct home *home, int fd);
-bool home_overwrites(const struct home *home, int fd);
+bool home_writes(const struct jit_home *home, int fd);
+bool home_overwrites(const struct jit_home *home, int fd);

@@ -1,13 +1,27 @@
-#include "recorder/runtimes/jit/jit.h"
+/*
+ * Names for generated code. A frame must be given its object when it is sampled, which may be long
+ * before its name is known, and one address may hold many functions, in time and across processes.
+ * So each use of an address gets the next of a series of objects, its generations, and a symbol of
+ * one byte names that use alone, if and when it is certain which code that was.
+ */
+#include <xxhash.h>
 
-#include "base/io.h"
-#include "recorder/runtimes/jit/prologues.h"
+#include "recorder/core/runtime.h"
 #include "recorder/runtimes/jit/uses.h"
 
 /* A mapping that has not taken effect by then never will. */
 #define SIGHTING_NS (10 * NS_PER_SECOND)
 #define MOST_CAVEATS 16
 #define MOST_ANCESTORS 16
+#define MOST_PROLOGUES 65536
+/* Code is not freed and replaced sooner than this after it has run. */
+#define TRUST_NS (50 * NS_PER_MS)
+
+struct known_prologue {
+	struct prologue_analysis prologue;
+	uint64_t checked_at;
+	uint64_t hash; /* of the code around it */
+};
 
 enum engine {
 	ENGINE_OTHER,
@@ -16,59 +30,59 @@ enum engine {
 };
 
 /* What was secured of a process when it mapped something, for when the recording gets there. */
-struct sighting {
+struct jit_sighting {
 	uint64_t time;
-	struct home home;
+	struct jit_home home;
 	int dump;
 	int64_t clock_offset;
 	const char *trouble;
 };
 
 struct jit_program {
-	struct uses uses;
-	struct prologues prologues;
-	uint32_t pid;
+	struct runtime_instance instance;
+	struct jit_uses uses;
+	VEC(struct known_prologue) prologues;
+	struct map prologue_numbers; /* by address: an index plus 1 */
+	const struct process *task;  /* NULL once the program has left it */
 	enum engine engine;
-	bool is_hit, has_left;
+	bool is_hit;
 	uint64_t left_at;
 };
 
 struct jit {
-	struct generations generations;
+	struct runtime runtime;
+	struct jit_generations generations;
 	struct tick_clock ticks;
-	VEC(struct sighting) sightings;
+	VEC(struct jit_sighting) sightings;
 	VEC(struct jit_program *) programs;
 	struct pool caveats;
 };
 
-struct jit *jit_new(struct objects *objects)
-{
-	struct jit *jit = calloc(1, sizeof(*jit));
-
-	if (jit)
-		jit->generations.objects = objects;
-	return jit;
-}
-
-static void sighting_close(struct sighting *sighting)
+static void sighting_close(struct jit_sighting *sighting)
 {
 	home_close(&sighting->home);
 	close_fd(&sighting->dump);
 }
 
+static void forget_prologues(struct jit_program *program)
+{
+	vec_free(&program->prologues);
+	map_free(&program->prologue_numbers);
+}
+
 static void program_free(struct jit_program *program)
 {
 	uses_clear(&program->uses);
-	prologues_free(&program->prologues);
-	close_fd(&program->uses.runtime->dump.fd);
-	runtime_release(program->uses.runtime);
+	forget_prologues(program);
+	close_fd(&program->uses.process->dump.fd);
+	jit_process_release(program->uses.process);
 	free(program);
 }
 
-void jit_free(struct jit *jit)
+static void jit_close(struct runtime *runtime)
 {
-	if (!jit)
-		return;
+	struct jit *jit = (struct jit *)runtime;
+
 	vec_each (sighting, &jit->sightings)
 		sighting_close(sighting);
 	vec_each (program, &jit->programs)
@@ -78,16 +92,6 @@ void jit_free(struct jit *jit)
 	vec_free(&jit->ticks.readings);
 	generations_free(&jit->generations);
 	pool_free(&jit->caveats);
-	free(jit);
-}
-
-/* The kernel's own areas, such as [vsyscall] and [uprobes], are anonymous too. */
-bool object_is_generated(const struct object *object)
-{
-	const char *path = object->record.path;
-
-	return object->record.kind == OBJECT_ANONYMOUS &&
-	       (path[0] != '[' || starts_with(path, "[anon") || streq(path, "[heap]"));
 }
 
 static bool is_sighted(const struct jit *jit, uint32_t pid)
@@ -96,17 +100,19 @@ static bool is_sighted(const struct jit *jit, uint32_t pid)
 		if (sighting->home.pid == pid)
 			return true;
 	vec_each (program, &jit->programs)
-		if ((*program)->pid == pid && !(*program)->has_left)
+		if ((*program)->task && (*program)->task->pid == pid)
 			return true;
 	return false;
 }
 
-bool jit_sight(struct jit *jit, const struct mapping *mapping)
+static bool jit_see_mapping(struct runtime *runtime, const struct mapping *mapping,
+			    const struct object *object)
 {
-	struct sighting sighting = { .time = mapping->time, .dump = -1 };
+	struct jit *jit = (struct jit *)runtime;
+	struct jit_sighting sighting = { .time = mapping->time, .dump = -1 };
 	bool is_dump = mapping_is_jitdump(mapping);
 
-	if (!is_dump && is_sighted(jit, mapping->pid))
+	if (!object_is_generated(object) || (!is_dump && is_sighted(jit, mapping->pid)))
 		return true;
 	if (is_dump && ticks_are_trusted() && !tick_clock_read(&jit->ticks))
 		return false;
@@ -121,49 +127,58 @@ bool jit_sight(struct jit *jit, const struct mapping *mapping)
 	return false;
 }
 
-/* Takes over the home. */
-static bool add_program(struct jit *jit, struct process *process, struct home *home)
+static struct jit_program *program_of(const struct jit *jit, const struct process *process)
 {
-	struct runtime *runtime = runtime_new(home, process->started_at, &jit->ticks);
-	struct jit_program *program = runtime ? malloc(sizeof(*program)) : NULL;
+	return (struct jit_program *)process_instance(process, &jit->runtime);
+}
+
+/* Takes over the home. */
+static bool add_program(struct jit *jit, struct process *process, struct jit_home *home)
+{
+	struct jit_process *code = jit_process_new(home, process->started_at, &jit->ticks);
+	struct jit_program *program = code ? malloc(sizeof(*program)) : NULL;
 
 	home->tmp = -1;
 	if (!program || !vec_push(&jit->programs, program)) {
-		runtime_release(runtime);
+		jit_process_release(code);
 		free(program);
 		return false;
 	}
-	*program = (struct jit_program){ .uses = { .generations = &jit->generations,
-						   .runtime = runtime },
-					 .pid = process->pid };
-	process->jit = program;
+	*program =
+		(struct jit_program){ .uses = { .generations = &jit->generations, .process = code },
+				      .task = process };
+	process_add_instance(process, &jit->runtime, &program->instance);
+	jit->generations.owner = &jit->runtime;
 	return true;
 }
 
-static bool adopt_sighting(struct jit *jit, struct process *process, struct sighting *sighting)
+static bool adopt_sighting(struct jit *jit, struct process *process, struct jit_sighting *sighting)
 {
-	struct runtime *runtime;
+	struct jit_process *code;
 
-	if (!process->jit && !add_program(jit, process, &sighting->home))
+	if (!program_of(jit, process) && !add_program(jit, process, &sighting->home))
 		return false;
-	runtime = process->jit->uses.runtime;
+	code = program_of(jit, process)->uses.process;
 	if (sighting->dump >= 0) {
-		code_log_adopt(&runtime->dump, take_fd(&sighting->dump), &runtime->home);
-		runtime->dump.clock_offset = sighting->clock_offset;
+		code_log_adopt(&code->dump, take_fd(&sighting->dump), &code->home);
+		code->dump.clock_offset = sighting->clock_offset;
 	} else if (sighting->trouble) {
-		runtime->dump.trouble = sighting->trouble;
+		code->dump.trouble = sighting->trouble;
 	}
 	return true;
 }
 
-bool jit_map(struct jit *jit, struct process *process, uint64_t time)
+static bool jit_map(struct runtime *runtime, struct process *process, const struct change *change)
 {
-	struct home home;
+	struct jit *jit = (struct jit *)runtime;
+	struct jit_home home;
 	size_t kept = 0;
 	bool done = true;
 
+	if (!object_is_generated(change->region.object))
+		return true;
 	vec_each (sighting, &jit->sightings) {
-		if (sighting->home.pid != process->pid || sighting->time > time) {
+		if (sighting->home.pid != process->pid || sighting->time > change->time) {
 			jit->sightings.at[kept++] = *sighting;
 			continue;
 		}
@@ -172,49 +187,45 @@ bool jit_map(struct jit *jit, struct process *process, uint64_t time)
 		sighting_close(sighting);
 	}
 	jit->sightings.len = kept;
-	if (process->jit || !done)
+	if (program_of(jit, process) || !done)
 		return done;
 	home_find(&home, process->pid);
 	return add_program(jit, process, &home);
 }
 
-bool jit_fork(struct jit *jit, struct process *child, const struct process *parent, uint64_t time)
+static bool jit_fork(struct runtime_instance *parent, struct process *child, uint64_t time)
 {
-	struct runtime *theirs, *runtime;
-	struct home home;
+	struct jit_process *theirs = ((struct jit_program *)parent)->uses.process, *code;
+	struct jit *jit = (struct jit *)parent->runtime;
+	struct jit_home home;
 
-	if (!parent->jit)
-		return true;
-	theirs = parent->jit->uses.runtime;
 	home_find(&home, child->pid);
 	if (!home.inner_pid)
 		home_inherit(&home, &theirs->home);
 	if (!add_program(jit, child, &home))
 		return false;
-	runtime = child->jit->uses.runtime;
+	code = program_of(jit, child)->uses.process;
 	/* A program that forks and exits again and again must not keep all its ancestors. */
 	if (theirs->ancestors == MOST_ANCESTORS)
 		return true;
-	runtime->ancestors = theirs->ancestors + 1;
-	runtime->parent = theirs;
-	runtime->forked_at = time;
+	code->ancestors = theirs->ancestors + 1;
+	code->parent = theirs;
+	code->forked_at = time;
 	theirs->users++;
 	return true;
 }
 
-void jit_leave(struct process *process, uint64_t time)
+/* The next flush names its code. */
+static void jit_leave(struct runtime_instance *instance, uint64_t time)
 {
-	struct jit_program *program = process->jit;
+	struct jit_program *program = (struct jit_program *)instance;
 
-	process->jit = NULL;
-	if (!program)
-		return;
-	program->has_left = true;
+	program->task = NULL;
 	program->left_at = time;
 	/* Most are children that went on to exec, and a build has thousands between two flushes. */
-	if (!program->is_hit && program->uses.runtime->users == 1) {
-		home_close(&program->uses.runtime->home);
-		close_fd(&program->uses.runtime->dump.fd);
+	if (!program->is_hit && program->uses.process->users == 1) {
+		home_close(&program->uses.process->home);
+		close_fd(&program->uses.process->dump.fd);
 	}
 }
 
@@ -231,40 +242,107 @@ static enum engine engine_of(const struct process *process)
 	return ENGINE_OTHER;
 }
 
-bool jit_hit(struct jit *jit, struct process *process, uint64_t address, uint64_t time,
-	     struct object **object, struct error *err)
+static void identify_engine(struct jit_program *program)
 {
-	struct jit_program *program;
+	program->is_hit = true;
+	program->engine = engine_of(program->task);
+	program->uses.is_announced_first = program->engine == ENGINE_NODE;
+	if (program->engine == ENGINE_JVM)
+		program->uses.process->map.kind = LOG_SNAPSHOT;
+}
 
-	if (!process->jit && !jit_map(jit, process, time))
-		return fail_memory(err);
-	program = process->jit;
-	if (!program->is_hit) {
-		program->is_hit = true;
-		program->engine = engine_of(process);
-		program->uses.is_announced_first = program->engine == ENGINE_NODE;
-		if (program->engine == ENGINE_JVM)
-			program->uses.runtime->map.kind = LOG_SNAPSHOT;
+/* Gives each frame in generated code the generation of its address. */
+static bool jit_rewrite(struct runtime_instance *instance, const struct capture *capture,
+			struct walked_frames *frames, struct error *err)
+{
+	struct jit_program *program = (struct jit_program *)instance;
+
+	for (size_t i = frames->len; i--;) {
+		struct walked_frame *walked = &frames->at[i];
+		struct frame frame = { .offset = walked->offset, .exact = walked->exact };
+		struct object *object = walked->owner;
+
+		if (!object || !object_is_generated(object))
+			continue;
+		if (!program->is_hit)
+			identify_engine(program);
+		if (!uses_hit(&program->uses, frame_site(&frame), capture->time, &object, err))
+			return false;
+		walked->owner = object;
 	}
-	return uses_hit(&program->uses, address, time, object, err);
+	return true;
 }
 
-bool jit_restate(struct jit *jit, const struct object *object, uint64_t address, struct error *err)
+static bool jit_restate(struct runtime *runtime, const struct object *object, uint64_t site,
+			struct error *err)
 {
-	struct use *use = map_get_pointer(&jit->generations.in_use, object->record.id, address);
-
-	return !use || use_write(use, jit->generations.objects->writer, err);
+	return generations_restate(&((struct jit *)runtime)->generations, object, site, err);
 }
 
-bool jit_analyze_prologue(const struct process *process, const struct arch *arch, uint64_t address,
+/* The window ends where the pages beside the address's own cannot be read. */
+static bool analyze(struct jit_process *process, const struct arch *arch, uint64_t address,
+		    struct prologue_analysis *prologue)
+{
+	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
+	uint64_t start = address - PROLOGUE_BEFORE, end = address + PROLOGUE_AFTER, at = start;
+	int64_t target;
+
+	for (uint64_t size; at < end; at += size) {
+		size = MIN(end - at, SMALLEST_PAGE - at % SMALLEST_PAGE);
+		if (process_memory_read(&process->memory, at, code + (at - start), size))
+			continue;
+		if (at + size > address)
+			break;
+		memset(code, 0, at + size - start);
+	}
+	if (at <= address || start > address)
+		return false;
+	*prologue = arch->analyze_prologue(&(struct code_window){
+		.code = code, .size = at - start, .site = PROLOGUE_BEFORE, .address = start });
+	prologue->follows_call =
+		arch->call_before(code + PROLOGUE_BEFORE - CODE_BEFORE, &target) != CALL_NONE;
+	return true;
+}
+
+/* False if the code cannot be read, and never could. What is learned holds while the code stays. */
+static bool find_prologue(struct jit_program *program, const struct arch *arch, uint64_t address,
 			  uint64_t time, struct prologue_analysis *prologue)
 {
-	struct jit_program *program = process->jit;
+	struct jit_process *code = program->uses.process;
+	size_t number = map_get(&program->prologue_numbers, address, 0);
+	struct known_prologue fresh = {},
+			      *known = number ? &program->prologues.at[number - 1] : &fresh;
 
-	if (!program || !arch->analyze_prologue)
+	if (!number || time > known->checked_at + TRUST_NS) {
+		struct code_fingerprint print = jit_process_fingerprint(code, address);
+		uint64_t hash = XXH3_64bits(print.bytes, sizeof(print.bytes));
+
+		if ((!number || (print.range.end && hash != known->hash)) &&
+		    !analyze(code, arch, address, &known->prologue))
+			return false;
+		known->hash = hash;
+		known->checked_at = monotonic_ns();
+	}
+	*prologue = known->prologue;
+	if (number)
+		return true;
+	if (program->prologues.len == MOST_PROLOGUES)
+		forget_prologues(program);
+	/* Without memory it is only worked out again. */
+	if (vec_push(&program->prologues, fresh))
+		map_put(&program->prologue_numbers, address, 0, program->prologues.len);
+	return true;
+}
+
+static bool jit_analyze_prologue(struct runtime_instance *instance, const struct arch *arch,
+				 uint64_t address, uint64_t time,
+				 struct prologue_analysis *prologue)
+{
+	struct jit_program *program = (struct jit_program *)instance;
+
+	if (!arch->analyze_prologue)
 		return false;
-	if (prologues_find(&program->prologues, program->uses.runtime, arch, address, time,
-			   prologue))
+	if (find_prologue(program, arch, address, time, prologue))
 		return true;
 	/* Unless it is told to, HotSpot keeps no frame pointers. */
 	*prologue = (struct prologue_analysis){ .kind = PROLOGUE_LOST };
@@ -280,7 +358,7 @@ static bool add_caveat(struct jit *jit, const char *text, struct error *err)
 	if (!pool_string(&jit->caveats, text))
 		return fail_memory(err);
 	return jit->caveats.by_hash.len == before ||
-	       writer_record(jit->generations.objects->writer,
+	       writer_record(jit->runtime.objects->writer,
 			     &(struct record){ .type = RECORD_CAVEAT,
 					       .caveat = { .event = "", .text = text } },
 			     err);
@@ -295,26 +373,25 @@ static struct path explain(const struct jit_program *program)
 			("run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, "
 			 "or run `jcmd PID Compiler.perfmap` before the recording ends"),
 	};
-	const struct runtime *runtime = program->uses.runtime;
-	const struct code_log *log = runtime_log(runtime);
+	const struct jit_process *code = program->uses.process;
+	const struct code_log *log = jit_process_log(code);
 
-	if (runtime->dump.trouble)
-		return path_printf("JIT code stays addresses, as a jitdump %s",
-				   runtime->dump.trouble);
+	if (code->dump.trouble)
+		return path_printf("JIT code stays addresses, as a jitdump %s", code->dump.trouble);
 	if (log->trouble)
 		return path_printf("JIT code stays addresses, as /tmp/perf-%u.map %s",
-				   runtime->home.inner_pid, log->trouble);
-	if (log->offset < log->size || (runtime->dump.fd >= 0 && !runtime->dump.offset))
+				   code->home.inner_pid, log->trouble);
+	if (log->offset < log->size || (code->dump.fd >= 0 && !code->dump.offset))
 		return path_printf(
 			"JIT code stays addresses, as its runtime had not written out the "
 			"end of its %s%s",
-			runtime->dump.fd >= 0 ? "jitdump" : "perf map",
+			code->dump.fd >= 0 ? "jitdump" : "perf map",
 			program->engine == ENGINE_NODE ? "; --perf-basic-prof holds nothing back" :
 							 "");
 	if (log->has_garbled_lines)
 		return path_printf("JIT code stays addresses, and /tmp/perf-%u.map has lines that "
 				   "are not 'START SIZE NAME' with numbers in hexadecimal",
-				   runtime->home.inner_pid);
+				   code->home.inner_pid);
 	if (!program->uses.named)
 		return path_printf("JIT code has no names; to get them, %s",
 				   remedies[program->engine]);
@@ -323,12 +400,12 @@ static struct path explain(const struct jit_program *program)
 
 static bool finish_program(struct jit *jit, struct jit_program *program, struct error *err)
 {
-	struct runtime *runtime = program->uses.runtime;
+	struct jit_process *code = program->uses.process;
 	struct path why;
 
-	if (!program->is_hit && runtime->users == 1)
+	if (!program->is_hit && code->users == 1)
 		return true;
-	if (!runtime_end(runtime, program->has_left ? program->left_at : UINT64_MAX))
+	if (!jit_process_end(code, program->task ? UINT64_MAX : program->left_at))
 		return fail_memory(err);
 	if (!uses_settle(&program->uses, true, err))
 		return false;
@@ -346,8 +423,9 @@ static void expire_sightings(struct jit *jit)
 	vec_drop_front(&jit->sightings, old);
 }
 
-bool jit_flush(struct jit *jit, bool is_final, struct error *err)
+static bool jit_flush(struct runtime *runtime, bool is_final, struct error *err)
 {
+	struct jit *jit = (struct jit *)runtime;
 	size_t kept = 0;
 	bool done = true;
 
@@ -355,11 +433,11 @@ bool jit_flush(struct jit *jit, bool is_final, struct error *err)
 	vec_each (each, &jit->programs) {
 		struct jit_program *program = *each;
 
-		if (program->has_left || is_final)
+		if (!program->task || is_final)
 			done = done && finish_program(jit, program, err);
 		else
 			done = done && uses_settle(&program->uses, false, err);
-		if (program->has_left)
+		if (!program->task)
 			program_free(program);
 		else
 			jit->programs.at[kept++] = program;
@@ -372,3 +450,17 @@ bool jit_flush(struct jit *jit, bool is_final, struct error *err)
 			   "functions or processes",
 			   err));
 }
+
+const struct runtime_ops jit_runtime_ops = {
+	.size = sizeof(struct jit),
+	.close = jit_close,
+	.is_announcement = mapping_is_jitdump,
+	.see_mapping = jit_see_mapping,
+	.map = jit_map,
+	.fork = jit_fork,
+	.leave = jit_leave,
+	.analyze_prologue = jit_analyze_prologue,
+	.rewrite = jit_rewrite,
+	.restate = jit_restate,
+	.flush = jit_flush,
+};

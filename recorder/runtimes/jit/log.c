@@ -14,10 +14,10 @@
 /* Buffers, quotas and disks fill up at a multiple of this. */
 #define SMALLEST_BLOCK 512
 
-struct reading {
+struct code_log_reading {
 	struct code_log *log;
 	struct tick_clock *ticks;
-	struct period written; /* when what is new in the file can have been written */
+	struct jit_period written; /* when what is new in the file can have been written */
 };
 
 /* Files are dated by a clock that lags by up to a tick. This is the latest that a date can mean. */
@@ -52,7 +52,7 @@ static void start_over(struct code_log *log)
 
 /* A file that is older than the program holds an earlier one's code, unless it was emptied since.
  */
-static bool may_be_inherited(const struct code_log *log, const struct home *home,
+static bool may_be_inherited(const struct code_log *log, const struct jit_home *home,
 			     const struct statx *status)
 {
 	struct timespec born = { .tv_sec = status->stx_btime.tv_sec,
@@ -66,7 +66,7 @@ static bool may_be_inherited(const struct code_log *log, const struct home *home
 		!home_overwrites(home, log->fd));
 }
 
-void code_log_adopt(struct code_log *log, int fd, const struct home *home)
+void code_log_adopt(struct code_log *log, int fd, const struct jit_home *home)
 {
 	struct statx status;
 
@@ -92,7 +92,8 @@ void code_log_close(struct code_log *log)
 }
 
 /* A time that cannot be on the clock that it claims is as good as none. */
-static struct period date_record(const struct reading *reading, const struct jit_record *record)
+static struct jit_period date_record(const struct code_log_reading *reading,
+				     const struct jit_record *record)
 {
 	const struct tick_clock *ticks = reading->ticks;
 	uint64_t time = record->time;
@@ -101,18 +102,18 @@ static struct period date_record(const struct reading *reading, const struct jit
 		if (!ticks->readings.len || time > vec_last(&ticks->readings)->range.start)
 			return reading->written;
 		if (time < ticks->readings.at[0].range.start)
-			return (struct period){ .last = ticks->readings.at[0].ns };
+			return (struct jit_period){ .last = ticks->readings.at[0].ns };
 		time = tick_clock_ns(reading->ticks, time);
 	} else if (time) {
 		time -= reading->log->clock_offset;
 	}
 	if (!time || time < reading->log->life.first || time > monotonic_ns())
 		return reading->written;
-	return (struct period){ .first = time, .last = time };
+	return (struct jit_period){ .first = time, .last = time };
 }
 
 /* Nothing will say when a snapshot's code is replaced, so a copy is kept to compare it with. */
-static bool add_code(const struct reading *reading, const struct jit_record *record,
+static bool add_code(const struct code_log_reading *reading, const struct jit_record *record,
 		     struct jit_code code)
 {
 	struct code_log *log = reading->log;
@@ -121,7 +122,7 @@ static bool add_code(const struct reading *reading, const struct jit_record *rec
 		      monotonic_ns() < code.born.last + SNAPSHOT_GRACE_NS;
 	AUTO_FREE void *copy = copies ? malloc(size) : NULL;
 
-	if (copy && read_at(log->memory, copy, size, code.range.start))
+	if (copy && process_memory_read(log->memory, code.range.start, copy, size))
 		code.bytes = cursor_over(copy, size);
 	if (log->lines.len && log->lines_origin == code.range.start)
 		code.lines = cursor_over(log->lines.at, log->lines.len);
@@ -132,7 +133,7 @@ static bool add_code(const struct reading *reading, const struct jit_record *rec
 }
 
 /* `end` is where the record ends in the file, and `in` what follows it. */
-static bool take_record(const struct reading *reading, const struct jit_record *record,
+static bool take_record(const struct code_log_reading *reading, const struct jit_record *record,
 			struct cursor in, uint64_t end)
 {
 	struct code_log *log = reading->log;
@@ -165,7 +166,7 @@ static enum jit_parse parse_next(struct code_log *log, struct cursor *in, struct
 	return log->offset ? dump_parse(in, record) : dump_parse_header(in, &log->header);
 }
 
-static bool take_records(const struct reading *reading, struct cursor in)
+static bool take_records(const struct code_log_reading *reading, struct cursor in)
 {
 	struct code_log *log = reading->log;
 
@@ -187,7 +188,7 @@ static bool take_records(const struct reading *reading, struct cursor in)
 }
 
 /* The file is read and not mapped, since its writer may shorten it. */
-static bool read_up_to(const struct reading *reading, uint64_t size)
+static bool read_up_to(const struct code_log_reading *reading, uint64_t size)
 {
 	struct code_log *log = reading->log;
 	AUTO(buffer_free) struct buffer block = {};
@@ -215,18 +216,18 @@ static bool read_up_to(const struct reading *reading, uint64_t size)
 }
 
 /* When what is not yet known of the file was written. */
-static struct period written_by(const struct code_log *log, uint64_t last)
+static struct jit_period written_by(const struct code_log *log, uint64_t last)
 {
-	return (struct period){ .first = log->known_until,
-				.last = MAX(last, log->known_until + 1) };
+	return (struct jit_period){ .first = log->known_until,
+				    .last = MAX(last, log->known_until + 1) };
 }
 
 static bool read_changes(struct code_log *log, struct tick_clock *ticks, const struct stat *status)
 {
 	uint64_t changed = monotonic_of(timespec_ns(status->st_mtim));
-	struct reading reading = { .log = log,
-				   .ticks = ticks,
-				   .written = written_by(log, changed) };
+	struct code_log_reading reading = { .log = log,
+					    .ticks = ticks,
+					    .written = written_by(log, changed) };
 
 	/* It is the work of the next program with this pid. */
 	if (changed > log->life.last && changed - log->life.last > 50 * NS_PER_MS) {
@@ -270,9 +271,9 @@ bool code_log_has_open_line(const struct code_log *log)
 
 bool code_log_take_open_line(struct code_log *log, struct tick_clock *ticks)
 {
-	struct reading reading = { .log = log,
-				   .ticks = ticks,
-				   .written = written_by(log, monotonic_of(log->mtime_ns)) };
+	struct code_log_reading reading = {
+		.log = log, .ticks = ticks, .written = written_by(log, monotonic_of(log->mtime_ns))
+	};
 	size_t len = log->size - log->offset;
 	AUTO_FREE char *line = NULL;
 

@@ -1,8 +1,8 @@
 /* Follows a perf map or a jitdump as it grows, and dates what it finds there. */
 #pragma once
 
-#include "base/buffer.h"
 #include "recorder/host/ticks.h"
+#include "recorder/process/proc.h"
 #include "recorder/runtimes/jit/history.h"
 #include "recorder/runtimes/jit/home.h"
 #include "recorder/runtimes/jit/parse.h"
@@ -19,11 +19,11 @@ enum log_kind {
 struct code_log {
 	enum log_kind kind;
 	int fd;
-	int memory;	      /* the process's, borrowed */
-	struct period life;   /* of the program */
-	const char *trouble;  /* why some of the file is not believed, to follow its name */
-	uint64_t known_until; /* all code that was made by then is in the history */
-	struct history history;
+	struct process_memory *memory;
+	struct jit_period life; /* of the program */
+	const char *trouble;	/* why some of the file is not believed, to follow its name */
+	uint64_t known_until;	/* all code that was made by then is in the history */
+	struct jit_history history;
 
 	uint64_t offset, size;
 	int64_t mtime_ns;
@@ -36,7 +36,7 @@ struct code_log {
 };
 
 /* Takes over `fd`, in place of any earlier file. */
-void code_log_adopt(struct code_log *log, int fd, const struct home *home);
+void code_log_adopt(struct code_log *log, int fd, const struct jit_home *home);
 /* Reads what has been added. It needs no file. False when out of memory. */
 bool code_log_read(struct code_log *log, struct tick_clock *ticks);
 /* Whether a perf map has been read up to a last line that has no newline. */

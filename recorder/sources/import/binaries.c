@@ -6,7 +6,7 @@
 
 #include "dso/resolve/resolver.h"
 #include "probe/cache/saved.h"
-#include "recorder/runtimes/jit/jit.h"
+#include "recorder/process/mapped_file.h"
 
 #define DELETED " (deleted)"
 #define MOST_MENTIONED 5

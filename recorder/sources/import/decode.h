@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "recorder/core/stack.h"
+#include "recorder/core/capture.h"
+#include "recorder/core/tasks.h"
 #include "recorder/sources/import/header.h"
 
 /* What every record has in common. */

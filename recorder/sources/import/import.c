@@ -33,7 +33,6 @@ struct importer {
 	const struct import_job *job;
 	VEC(struct data_file) files;
 	struct perf_header header;
-	struct store store; /* none: an import leaves nothing behind */
 	struct pipeline *pipeline;
 	struct relay *relay;
 	struct queue queue;
@@ -206,7 +205,7 @@ static bool survey(struct importer *importer, struct error *err)
 
 static bool release(struct importer *importer, uint64_t horizon, struct error *err)
 {
-	const struct writer *writer = pipeline_objects(importer->pipeline)->writer;
+	const struct writer *writer = importer->pipeline->sink.writer;
 
 	for (;;) {
 		AUTO_FREE struct queued *next = queue_take(&importer->queue, horizon);
@@ -299,8 +298,8 @@ static bool finish(struct importer *importer, struct error *err)
 		return false;
 	if (flaw.text[0])
 		return pipeline_caveat(pipeline, "", flaw.text, err) &&
-		       pipeline_settle(pipeline, err);
-	return pipeline_record(pipeline, &end, err) && pipeline_finish(pipeline, err);
+		       sink_flush(&pipeline->sink, true, err);
+	return pipeline_record(pipeline, &end, err) && sink_finish(&pipeline->sink, true, err);
 }
 
 bool import_perf_data(const struct import_job *job, uint64_t *size, struct error *err)
@@ -311,7 +310,7 @@ bool import_perf_data(const struct import_job *job, uint64_t *size, struct error
 	importer.told_at = monotonic_ns();
 	if (!open_files(&importer, err))
 		return false;
-	importer.pipeline = pipeline_new(job->to, &importer.store, false, job->listener);
+	importer.pipeline = pipeline_new(job->to);
 	if (!importer.pipeline)
 		return fail_memory(err);
 	importer.relay =

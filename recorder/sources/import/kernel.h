@@ -5,6 +5,7 @@
 #pragma once
 
 #include "recorder/core/pipeline.h"
+#include "recorder/host/kernel.h"
 #include "recorder/sources/import/header.h"
 
 enum kernel_part_kind {

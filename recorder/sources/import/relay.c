@@ -21,8 +21,10 @@ static void open_file(void *context, struct object *object)
 	binaries_open(&((struct relay *)context)->binaries, object);
 }
 
-static struct object *find_kernel_object(void *context, uint64_t address, struct error *err)
+static struct object *find_kernel_object(void *context, uint64_t address, uint64_t time,
+					 struct error *err)
 {
+	(void)time;
 	return imported_kernel_object(&((struct relay *)context)->kernel, address, err);
 }
 
@@ -36,7 +38,7 @@ struct relay *relay_new(struct perf_header *header, struct pipeline *pipeline,
 			const struct resolve_options *options, const struct listener *listener,
 			struct error *err)
 {
-	struct objects *objects = pipeline_objects(pipeline);
+	struct objects *objects = &pipeline->objects;
 	struct relay *relay = calloc(1, sizeof(*relay));
 
 	if (!relay) {
@@ -47,17 +49,16 @@ struct relay *relay_new(struct perf_header *header, struct pipeline *pipeline,
 	relay->binaries.objects = relay->kernel.objects = objects;
 	relay->binaries.has_sysroot = options->sysroot;
 	relay->pipeline = pipeline;
-	relay->elsewhere = (struct elsewhere){ .context = relay,
-					       .identify = identify,
-					       .open_file = open_file,
-					       .kernel_object = find_kernel_object,
-					       .kernel_name = find_kernel_name };
 	relay->binaries.resolver = resolver_new(options, NULL, listener, err);
 	if (!relay->binaries.resolver) {
 		relay_free(relay);
 		return NULL;
 	}
-	objects->elsewhere = &relay->elsewhere;
+	objects->host = (struct host){ .context = relay,
+				       .identify = identify,
+				       .open_file = open_file,
+				       .kernel_object = find_kernel_object,
+				       .kernel_name = find_kernel_name };
 	return relay;
 }
 

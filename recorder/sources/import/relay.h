@@ -9,7 +9,6 @@
 struct relay {
 	struct perf_header *header;
 	struct pipeline *pipeline;
-	struct elsewhere elsewhere;
 	struct imported_binaries binaries;
 	struct imported_kernel kernel;
 	struct deferred_chains deferred;

@@ -88,8 +88,7 @@ static bool state_marker(struct mark_catalog *catalog, struct known_marker *mark
 						 .types = marker->types,
 						 .names = copy->names,
 						 .counters = buffer_text(&counters) };
-	return pipeline_record(catalog->pipeline, &event, err) &&
-	       pipeline_record(catalog->pipeline, &details, err);
+	return sink_record(catalog->sink, &event, err) && sink_record(catalog->sink, &details, err);
 }
 
 static bool read_marker(struct mark_catalog *catalog, size_t id, struct error *err)
@@ -152,7 +151,7 @@ bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct err
 		marker->lost_told += record.loss.count;
 		record.loss.count += marker->refused;
 		marker->refused = 0;
-		if (record.loss.count && !pipeline_record(catalog->pipeline, &record, err))
+		if (record.loss.count && !sink_record(catalog->sink, &record, err))
 			return false;
 	}
 	return true;

@@ -1,7 +1,7 @@
 /* The markers that programs have defined in the shared memory, each as an event of the trace. */
 #pragma once
 
-#include "recorder/core/pipeline.h"
+#include "recorder/core/sink.h"
 #include "recorder/sources/event.h"
 
 #define MARKER_STREAM 1
@@ -19,7 +19,7 @@ struct known_marker {
 };
 
 struct mark_catalog {
-	struct pipeline *pipeline;
+	struct sink *sink;
 	const struct listener *listener;
 	const struct mark_memory *memory;
 	const struct events *events; /* our own copy of the rules */

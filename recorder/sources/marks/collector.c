@@ -26,7 +26,8 @@ struct ready_block {
 
 struct collector {
 	struct collection from;
-	struct pipeline *pipeline;
+	struct timeline *timeline;
+	struct sink *sink;
 	struct mark_catalog catalog;
 	struct tick_clock clock;
 	struct nesting nesting;
@@ -54,8 +55,9 @@ struct collector *collector_new(const struct collection *collection, struct pipe
 	if (!collector)
 		return NULL;
 	collector->from = *collection;
-	collector->pipeline = pipeline;
-	collector->catalog = (struct mark_catalog){ .pipeline = pipeline,
+	collector->timeline = &pipeline->timeline;
+	collector->sink = &pipeline->sink;
+	collector->catalog = (struct mark_catalog){ .sink = &pipeline->sink,
 						    .listener = listener,
 						    .memory = collection->memory,
 						    .events = collection->events,
@@ -104,7 +106,7 @@ bool collector_start_run(struct collector *collector, uint64_t run, struct error
 	collector->run = run;
 	if (!is_flight(collector))
 		__atomic_store_n(&collector->from.memory->is_stopped, is_stopped, __ATOMIC_RELAXED);
-	return run || pipeline_record(collector->pipeline, &stream, err);
+	return run || sink_record(collector->sink, &stream, err);
 }
 
 static inline uint64_t time_of(struct collector *collector, uint64_t stamp)
@@ -143,7 +145,11 @@ static bool take_stack(struct collector *collector, struct capture capture, stru
 	unwind_state_set(user, user->arch->fp, joined(stack.fp));
 	user->stack = body.at;
 	user->stack_size = body.left;
-	return pipeline_defer(collector->pipeline, &capture, needs_on, err);
+	return timeline_defer(collector->timeline,
+			      (struct deferred_event){ .time = capture.time,
+						       .capture = &capture,
+						       .needs_on = needs_on },
+			      err);
 }
 
 /*
@@ -180,6 +186,16 @@ static struct capture capture_in(const struct collector *collector, const struct
 	return (struct capture){ .weight = 1, .pid = task.pid, .tid = task.tid, .has_stack = true };
 }
 
+static bool act(struct collector *collector, uint32_t actions, uint64_t time, struct error *err)
+{
+	struct deferred_event trigger = { .time = time, .is_on = actions & MARK_STARTS };
+
+	if (actions & MARK_SWITCHES_FILE)
+		collector->sink->wants_new_file = true;
+	return !(actions & (MARK_STARTS | MARK_STOPS)) ||
+	       timeline_defer(collector->timeline, trigger, err);
+}
+
 /* As take_records(), but each waits for the probes of its time. */
 static bool hold_records(struct collector *collector, const struct ready_block *block,
 			 const struct thread_record *thread, struct cursor *in, struct error *err)
@@ -187,7 +203,7 @@ static bool hold_records(struct collector *collector, const struct ready_block *
 	const struct known_marker *markers = collector->catalog.markers.at, *marker = NULL;
 	struct capture capture = capture_in(collector, block);
 	unsigned trigger = 0;
-	struct held_mark held;
+	struct deferred_mark held;
 	struct raw_mark mark;
 
 	while (raw_mark_next(in, &collector->progress[block->index].time_high, &mark)) {
@@ -204,31 +220,24 @@ static bool hold_records(struct collector *collector, const struct ready_block *
 		}
 		if (is_mispaired(collector, marker, &mark) && refuse(collector, mark.id, in))
 			continue;
-		if (marker->actions & MARK_SWITCHES_FILE)
-			pipeline_request_switch(collector->pipeline);
 		trigger = marker->actions & (MARK_STARTS | MARK_STOPS);
 		capture.time = MAX(time_of(collector, mark.time), capture.time);
 		capture.event = marker->event;
-		held = (struct held_mark){ .thread = *thread,
-					   .event = marker->event,
-					   .types = marker->types,
-					   .body = mark.body,
-					   .span = trigger ? 0 : marker->span,
-					   .is_end = marker->kind == MARKER_END };
-		if (!pipeline_hold(collector->pipeline, capture.time, &held, !trigger, err) ||
-		    (trigger && !pipeline_switch(collector->pipeline, capture.time,
-						 trigger & MARK_STARTS, err)))
+		held = (struct deferred_mark){ .thread = *thread,
+					       .event = marker->event,
+					       .types = marker->types,
+					       .body = mark.body,
+					       .span = trigger ? 0 : marker->span,
+					       .is_end = marker->kind == MARKER_END };
+		if (!timeline_defer(collector->timeline,
+				    (struct deferred_event){ .time = capture.time,
+							     .mark = &held,
+							     .needs_on = !trigger },
+				    err) ||
+		    !act(collector, marker->actions, capture.time, err))
 			return false;
 	}
 	return true;
-}
-
-static bool act(struct collector *collector, uint32_t actions, uint64_t time, struct error *err)
-{
-	if (actions & MARK_SWITCHES_FILE)
-		pipeline_request_switch(collector->pipeline);
-	return !(actions & (MARK_STARTS | MARK_STOPS)) ||
-	       pipeline_switch(collector->pipeline, time, actions & MARK_STARTS, err);
 }
 
 /* Leaves `in` overrun if it is malformed. */
@@ -295,10 +304,10 @@ static bool identify(struct collector *collector, const struct ready_block *bloc
 	if (task->tid || collector->has_told_of_ids)
 		return true;
 	collector->has_told_of_ids = true;
-	return pipeline_caveat(collector->pipeline, "",
-			       "threads in another pid namespace ended before they could be "
-			       "identified, so their hits have that namespace's ids and no stacks",
-			       err);
+	return sink_caveat(collector->sink, "",
+			   "threads in another pid namespace ended before they could be "
+			   "identified, so their hits have that namespace's ids and no stacks",
+			   err);
 }
 
 static bool take_block(struct collector *collector, const struct ready_block *block,
@@ -314,7 +323,7 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 					.tid = progress->task.tid ?: header->tid,
 					.comm = comm,
 					.run = collector->run };
-	struct mark_batch *batch = pipeline_begin_marks(collector->pipeline, in.left, err);
+	struct mark_batch *batch = sink_begin_marks(collector->sink, in.left, err);
 	struct record loss = { .type = RECORD_LOSS,
 			       .time = collector->now,
 			       .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } };
@@ -333,13 +342,13 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 	if (!(collector->from.is_switched_by_probes ?
 		      hold_records(collector, block, &thread, &in, err) :
 		      take_records(collector, block, &in, batch, err)) ||
-	    !pipeline_end_marks(collector->pipeline, &thread, err))
+	    !sink_end_marks(collector->sink, &thread, err))
 		return false;
 	nesting_return(&collector->nesting, header);
 	if (header->state == MARK_BLOCK_FULL)
 		release_block(collector, block->index);
 	loss.time = is_flight(collector) ? 0 : loss.time;
-	return (is_sane && !in.overran) || pipeline_record(collector->pipeline, &loss, err);
+	return (is_sane && !in.overran) || sink_record(collector->sink, &loss, err);
 }
 
 /* A pid from another namespace says nothing here, so such a block stays its thread's. */
@@ -412,7 +421,7 @@ static bool drain(struct collector *collector, bool takes_all, struct error *err
 	collector->is_behind = count < collector->ready.len;
 	collector->is_busy =
 		count > 1 || (count && collector->ready.at->header.state == MARK_BLOCK_FULL);
-	pipeline_set_behind(collector->pipeline, collector->is_behind);
+	collector->sink->is_behind = collector->is_behind;
 	if (!catalog_update(&collector->catalog, err))
 		return false;
 	outer_ids_start_round(&collector->outer_ids);
@@ -443,7 +452,7 @@ static bool tell_spoilt_blocks(struct collector *collector, struct error *err)
 	for (size_t i = 0; i < collector->from.block_count; i++)
 		loss.loss.count +=
 			__atomic_load_n(&blocks[i].state, __ATOMIC_RELAXED) > MARK_BLOCK_FULL;
-	return !loss.loss.count || pipeline_record(collector->pipeline, &loss, err);
+	return !loss.loss.count || sink_record(collector->sink, &loss, err);
 }
 
 bool collector_conclude(struct collector *collector, struct error *err)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "recorder/core/pipeline.h"
 #include "recorder/sources/marks/catalog.h"
 
 struct collector;

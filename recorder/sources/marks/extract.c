@@ -117,9 +117,8 @@ static bool open_core(struct extraction *extraction, const char *path, struct er
 }
 
 bool extract_marks(const char *core, const char *output, const struct listener *listener,
-		   struct tally *tally, struct error *err)
+		   struct record_totals *totals, struct error *err)
 {
-	static const struct store no_store;
 	AUTO(extraction_free)
 	struct extraction extraction = { .listener = listener,
 					 .fd = -1,
@@ -133,13 +132,13 @@ bool extract_marks(const char *core, const char *output, const struct listener *
 		return fail_within(err, "%s", core);
 	if (!output_open(&extraction.output, output, err))
 		return false;
-	extraction.pipeline = pipeline_new(extraction.output.draft.fd, &no_store, false, listener);
+	extraction.pipeline = pipeline_new(extraction.output.draft.fd);
 	if (!extraction.pipeline)
 		return fail_memory(err);
 	if (!pipeline_record(extraction.pipeline, &command, err) || !search_core(&extraction, err))
 		return fail_within(err, "%s", core);
-	if (!pipeline_finish(extraction.pipeline, err))
+	if (!sink_finish(&extraction.pipeline->sink, true, err))
 		return fail_within(err, "%s", output);
-	*tally = pipeline_tally(extraction.pipeline);
+	*totals = extraction.pipeline->sink.totals;
 	return output_publish(&extraction.output, OUTPUT_KEEP_OLD, err);
 }

@@ -5,4 +5,4 @@
 
 /* An earlier output is kept as NAME.old. On failure nothing is written. */
 bool extract_marks(const char *core, const char *output, const struct listener *listener,
-		   struct tally *tally, struct error *err);
+		   struct record_totals *totals, struct error *err);

@@ -50,6 +50,6 @@ void nesting_break(struct thread_spans *spans, const struct mark_catalog *catalo
 		bool is_switched = has_triggers && !(marker->actions & (MARK_STARTS | MARK_STOPS));
 
 		if (marker_is_span(marker) && (is_switched || catalog_lost(catalog, marker)))
-			open_name_break(&spans->at[marker->span]);
+			span_nesting_break(&spans->at[marker->span]);
 	}
 }

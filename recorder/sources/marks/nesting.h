@@ -1,35 +1,11 @@
-/*
- * A reader pairs the end of a span with the thread's innermost open beginning of that name. Where
- * hits were left out, that may be another span's. This follows what is open, to find such ends.
- */
+/* Follows the spans that each thread has open, to find the ends that would be paired wrongly. */
 #pragma once
 
-#include "base/map.h"
+#include "recorder/core/timeline.h"
 #include "recorder/sources/marks/catalog.h"
 
-struct open_name {
-	uint32_t depth;	 /* of the beginnings that no gap has followed */
-	bool has_doubts; /* there are others below those */
-};
-
-/* False for an end that would be paired with a beginning from before a gap. */
-static inline bool open_name_admit(struct open_name *name, bool is_end)
-{
-	if (is_end && !name->depth)
-		return !name->has_doubts;
-	name->depth += is_end ? -1 : 1;
-	return true;
-}
-
-/* Hits of that name may be missing here. */
-static inline void open_name_break(struct open_name *name)
-{
-	name->has_doubts |= name->depth > 0;
-	name->depth = 0;
-}
-
 struct thread_spans {
-	struct open_name *at; /* by a known_marker's `span` */
+	struct span_nesting *at; /* by a known_marker's `span` */
 	size_t len, cap;
 };
 
@@ -51,5 +27,5 @@ void nesting_break(struct thread_spans *spans, const struct mark_catalog *catalo
 static inline bool nesting_admit(struct thread_spans *spans, const struct known_marker *marker)
 {
 	return !marker_is_span(marker) ||
-	       open_name_admit(&spans->at[marker->span], marker->kind == MARKER_END);
+	       span_nesting_admit(&spans->at[marker->span], marker->kind == MARKER_END);
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
+#include "recorder/sources/perf/file_id.h"
+
 #define KERNEL_BUILD_ID_MAX 20
 
 struct record_tail parse_tail(struct cursor body)
@@ -117,7 +119,8 @@ static void parse_file(struct cursor in, bool has_build_id, struct mapping *mapp
 
 bool parse_mapping(struct cursor body, bool has_build_id, struct mapping *mapping)
 {
-	*mapping = (struct mapping){ .time = parse_tail(body).time, .is_from_perf = true };
+	*mapping = (struct mapping){ .time = parse_tail(body).time,
+				     .identify_file = perf_identify_file };
 	mapping->pid = cursor_native_u32(&body);
 	mapping->tid = cursor_native_u32(&body);
 	mapping->range.start = cursor_native_u64(&body);

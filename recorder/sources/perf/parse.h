@@ -3,7 +3,8 @@
 
 #include <linux/perf_event.h>
 
-#include "recorder/core/stack.h"
+#include "recorder/core/capture.h"
+#include "recorder/core/tasks.h"
 
 /* All events ask for these, so all samples begin alike, and all other records end alike. */
 #define COMMON_SAMPLE_TYPE                                                                         \

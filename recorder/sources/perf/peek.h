@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
-#include "recorder/core/stack.h"
+#include "recorder/core/capture.h"
 
 enum peek_result {
 	PEEKED,

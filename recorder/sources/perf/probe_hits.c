@@ -110,15 +110,15 @@ static bool write_batch(struct probe_hits *hits, struct error *err)
 
 	if (!hits->waiting.len)
 		return true;
-	batch = pipeline_begin_marks(
-		hits->pipeline, bodies.left + hits->waiting.len * sizeof(struct mark_head), err);
+	batch = sink_begin_marks(&hits->pipeline->sink,
+				 bodies.left + hits->waiting.len * sizeof(struct mark_head), err);
 	if (!batch)
 		return false;
 	vec_each (hit, &hits->waiting)
 		batch_put(batch, hit->event->marker.event, hit->event->marker.types, hit->time,
 			  cursor_take(&bodies, hit->size));
 	hits->waiting.len = hits->bodies.len = 0;
-	return pipeline_end_marks(hits->pipeline, &hits->thread, err);
+	return sink_end_marks(&hits->pipeline->sink, &hits->thread, err);
 }
 
 bool hits_flush(struct probe_hits *hits, uint64_t time, struct error *err)
@@ -302,7 +302,7 @@ static bool record_hit(struct probe_hits *hits, struct probe_event *event,
 	event->too_deep += is_too_deep;
 	hits->has_too_deep |= is_too_deep;
 	if (event->actions & MARK_SWITCHES_FILE)
-		pipeline_request_switch(hits->pipeline);
+		hits->pipeline->sink.wants_new_file = true;
 	if (is_lost)
 		return hits_lose(hits, event, capture->time, 1, err);
 	if (!join_batch(hits, &thread, err))

@@ -184,7 +184,7 @@ static bool take_sample(struct perf_source *perf, const struct upcoming *next, s
 	struct cursor head = body, raw;
 	const struct counter *counter = counters_find(&perf->counters, cursor_native_u64(&head));
 	const struct tap *tap = counter ? &perf->counters.taps.at[counter->tap] : NULL;
-	uint64_t overruns = pipeline_overruns(perf->pipeline);
+	uint64_t overruns = perf->pipeline->unwinder.overruns;
 	struct capture capture;
 
 	if (!tap || !parse_sample(body, next->header.misc, &tap->attr, &capture, &raw))
@@ -195,7 +195,7 @@ static bool take_sample(struct perf_source *perf, const struct upcoming *next, s
 	capture.cpu = next->cpu->cpu;
 	if (!take_capture(perf, tap, &capture, raw, err))
 		return false;
-	if (pipeline_overruns(perf->pipeline) != overruns && capture.user.arch)
+	if (perf->pipeline->unwinder.overruns != overruns && capture.user.arch)
 		peek_fill_holes(&capture, &perf->holes);
 	return true;
 }

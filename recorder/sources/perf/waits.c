@@ -87,7 +87,7 @@ static bool write_stretch(struct waits *waits, const struct waiter *waiter, enum
 			       .pid = waiter->pid,
 			       .tid = waiter->tid };
 
-	return !length || pipeline_stretch(waits->pipeline, &who, stack ?: &none, err);
+	return !length || pipeline_interval(waits->pipeline, &who, stack ?: &none, err);
 }
 
 /* Accounts for its time up to now, and leaves it in the state that it has. */

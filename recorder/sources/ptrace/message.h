@@ -1,7 +1,8 @@
 /* What the tracer sends to the recorder, in order of time. Both are the same program. */
 #pragma once
 
-#include "recorder/core/stack.h"
+#include "recorder/core/capture.h"
+#include "recorder/core/tasks.h"
 
 enum message_kind {
 	MESSAGE_TIME,	 /* all that is earlier has been sent */

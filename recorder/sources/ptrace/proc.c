@@ -59,20 +59,3 @@ bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, si
 		close_fd(fd);
 	return len > 0;
 }
-
-struct buffer proc_status(pid_t tid)
-{
-	struct buffer status = {};
-
-	read_file(path_printf("/proc/%d/status", tid).text, &status);
-	return status;
-}
-
-const char *proc_status_field(const struct buffer *status, const char *label)
-{
-	char start[64];
-	int len = snprintf(start, sizeof(start), "\n%s:\t", label);
-	const char *line = strstr(buffer_text(status), start);
-
-	return line ? line + len : "";
-}

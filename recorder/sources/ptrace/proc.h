@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/buffer.h"
+#include "recorder/process/proc.h"
 
 /* Returns how much of it there was. */
 size_t peek(pid_t tid, uint64_t address, void *to, size_t size);
@@ -17,7 +17,3 @@ bool poke(pid_t tid, uint64_t address, const void *from, size_t size);
  * while descriptors are plentiful: there may be any number of threads.
  */
 bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, size_t size);
-/* The text of /proc/TID/status, or none. */
-struct buffer proc_status(pid_t tid);
-/* What follows a label in it, or "". */
-const char *proc_status_field(const struct buffer *status, const char *label);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/io.h"
+#include "recorder/process/mapped_file.h"
 #include "recorder/sources/ptrace/proc.h"
 
 /* For a stack in the heap, as coroutines have, whose end is not known. */
@@ -150,7 +151,7 @@ static void scan_all(struct space *space, pid_t tid, struct outbox *outbox)
 	space->fixed_pages = count_fixed_pages(space, tid);
 	space->code = (struct code_areas){};
 	space->data.len = 0;
-	if (!mappings_each_of_any_kind(space->pid, tid, add_area, &scan))
+	if (!proc_each_mapping(space->pid, tid, PROT_NONE, add_area, &scan))
 		outbox->queue.failed = true;
 	code_areas_free(&scan.old);
 	find_unloadable(space);

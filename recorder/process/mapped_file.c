@@ -1,76 +1,15 @@
-#include "recorder/core/mapping.h"
+#include "recorder/process/mapped_file.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
-#include <sys/sysmacros.h>
 
-#include "base/io.h"
-#include "base/parking.h"
 #include "dso/elf/file.h"
-#include "recorder/runtimes/jit/home.h"
-#include "recorder/sources/perf/file_id.h"
-
-/* Parses a line of /proc/PID/maps. The name points into it. */
-static bool parse_line(char *line, struct mapping *mapping)
-{
-	uint64_t major;
-	char *at;
-
-	mapping->range.start = strtoull(line, &at, 16);
-	if (*at != '-')
-		return false;
-	mapping->range.end = strtoull(at + 1, &at, 16);
-	if (strlen(at) < sizeof(" rwxp"))
-		return false;
-	mapping->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
-			      (at[3] == 'x' ? PROT_EXEC : 0);
-	mapping->offset = strtoull(at + 5, &at, 16);
-	major = strtoull(at, &at, 16);
-	if (*at != ':')
-		return false;
-	mapping->device = makedev(major, strtoull(at + 1, &at, 16));
-	mapping->inode = strtoull(at, &at, 10);
-	at += strspn(at, " ");
-	mapping->name = *at ? at : "//anon";
-	return true;
-}
-
-static bool each_line(const char *path, struct mapping model, unsigned protection,
-		      bool (*visit)(void *context, const struct mapping *mapping), void *context)
-{
-	AUTO(buffer_free) struct buffer maps = {};
-
-	if (!read_file(path, &maps))
-		return true;
-	for (char *rest = (char *)maps.at; rest;)
-		if (parse_line(strsep(&rest, "\n"), &model) &&
-		    (model.protection & protection) == protection && !visit(context, &model))
-			return false;
-	return true;
-}
-
-bool mappings_each(uint32_t pid, bool (*visit)(void *context, const struct mapping *mapping),
-		   void *context)
-{
-	struct mapping model = { .time = monotonic_ns(), .pid = pid, .tid = pid };
-
-	return each_line(path_printf("/proc/%u/maps", pid).text, model, PROT_EXEC, visit, context);
-}
-
-bool mappings_each_of_any_kind(uint32_t pid, uint32_t tid,
-			       bool (*visit)(void *context, const struct mapping *mapping),
-			       void *context)
-{
-	struct mapping model = { .time = monotonic_ns(), .pid = pid, .tid = tid };
-
-	return each_line(path_printf("/proc/%u/maps", tid).text, model, PROT_NONE, visit, context);
-}
+#include "recorder/process/proc.h"
 
 static bool take_probe(void *context, const struct mapping *mapping)
 {
@@ -91,25 +30,17 @@ static bool maps_alike(const struct mapping *mapping, int fd)
 {
 	struct mapping probe;
 
-	if (!mapping->is_from_perf || !perf_identify_file(fd, &probe)) {
+	if (!mapping->identify_file || !mapping->identify_file(fd, &probe)) {
 		void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0);
 
 		if (page == MAP_FAILED)
 			return false;
 		probe = (struct mapping){ .range.start = (uintptr_t)page };
-		each_line("/proc/self/maps", probe, PROT_READ, take_probe, &probe);
+		proc_each_mapping(0, 0, PROT_READ, take_probe, &probe);
 		munmap(page, 1);
 	}
 	return probe.device == mapping->device && probe.inode == mapping->inode &&
 	       (!probe.generation || probe.generation == mapping->generation);
-}
-
-bool mapping_is_anonymous(const struct mapping *mapping)
-{
-	const char *name = mapping->name;
-
-	return name[0] != '/' || starts_with(name, "//") || starts_with(name, "/dev/zero") ||
-	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV");
 }
 
 static int64_t realtime_of(uint64_t time)
@@ -165,8 +96,7 @@ enum likeness {
 static enum likeness compare_with_memory(const struct mapping *mapping, int fd,
 					 const struct stamp *stamp)
 {
-	AUTO_CLOSE int memory =
-		open(path_printf("/proc/%u/mem", mapping->tid).text, O_RDONLY | O_CLOEXEC);
+	AUTO(process_memory_close) struct process_memory memory = { .pid = mapping->tid };
 	uint64_t size =
 		MIN(mapping->range.end - mapping->range.start, stamp->size - mapping->offset);
 	uint8_t ours[16 * KIB], theirs[sizeof(ours)];
@@ -176,7 +106,7 @@ static enum likeness compare_with_memory(const struct mapping *mapping, int fd,
 	for (uint64_t done = 0, part; done < size; done += part) {
 		part = MIN(size - done, sizeof(ours));
 		if (!read_at(fd, ours, part, mapping->offset + done) ||
-		    !read_at(memory, theirs, part, mapping->range.start + done))
+		    !process_memory_read(&memory, mapping->range.start + done, theirs, part))
 			return BYTES_UNREADABLE;
 		if (memcmp(ours, theirs, part) != 0)
 			return BYTES_DIFFER;
@@ -209,8 +139,8 @@ static bool is_on_overlay(const char *path)
 /* From Linux 6.8 on, /proc has the same numbers for such a copy as for the file that is mapped. */
 static bool is_rewritten_copy(const struct mapping *mapping, int fd, const struct stamp *stamp)
 {
-	return !mapping->is_from_perf && is_on_overlay(path_of_fd(fd).text) &&
-	       birth_ns(fd) > realtime_of(home_start_time(&(struct home){ .pid = mapping->pid })) &&
+	return !mapping->identify_file && is_on_overlay(path_of_fd(fd).text) &&
+	       birth_ns(fd) > realtime_of(proc_start_time(mapping->pid)) &&
 	       compare_with_memory(mapping, fd, stamp) == BYTES_DIFFER;
 }
 
@@ -298,12 +228,6 @@ bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file)
 	       try_descriptors(mapping, file);
 }
 
-void mapped_file_close(struct mapped_file *file)
-{
-	parked_close(&file->fd);
-	parked_close(&file->root);
-}
-
 void mapping_pin(struct mapping *mapping)
 {
 	struct mapped_file file;
@@ -321,13 +245,13 @@ int mapping_copy_vdso(const struct mapping *mapping)
 	uint64_t own = getauxval(AT_SYSINFO_EHDR);
 	/* Programs of our own word size have our vdso, which spares a race with their exit. */
 	bool is_like_ours = own && (own > UINT32_MAX) == (mapping->range.start > UINT32_MAX);
-	struct path path = is_like_ours ? path_printf("/proc/self/mem") :
-					  path_printf("/proc/%u/mem", mapping->tid);
-	AUTO_CLOSE int memory = open(path.text, O_RDONLY | O_CLOEXEC);
+	AUTO(process_memory_close)
+	struct process_memory memory = { .pid = is_like_ours ? 0 : mapping->tid };
 	AUTO_CLOSE int copy = memfd_create("vdso", MFD_CLOEXEC);
 	AUTO_FREE void *image = malloc(size);
 
-	if (!image || !read_at(memory, image, size, is_like_ours ? own : mapping->range.start) ||
+	if (!image ||
+	    !process_memory_read(&memory, is_like_ours ? own : mapping->range.start, image, size) ||
 	    !write_all(copy, image, size))
 		return -1;
 	return take_fd(&copy);

@@ -1,0 +1,118 @@
+#include "recorder/core/unwinder.h"
+
+#include "recorder/core/runtime.h"
+
+static bool find_code(void *context, uint64_t address, struct code_range *code)
+{
+	const struct address_space *space = context;
+	const struct region *region = ranges_find(&space->process->regions, address);
+
+	if (!region)
+		return false;
+	*code = (struct code_range){ .range = region->range,
+				     .offset = region->offset,
+				     .owner = region->object };
+	code->is_generated = region->object->record.kind == OBJECT_ANONYMOUS;
+	if (code->is_generated)
+		code->offset = region->range.start;
+	if (space->arch)
+		code->table = object_table(space->objects, region->object, space->arch);
+	return true;
+}
+
+static bool analyze_prologue(void *context, uint64_t address, struct prologue_analysis *prologue)
+{
+	const struct address_space *space = context;
+
+	for (struct runtime_instance *each = space->process->instances; each; each = each->next)
+		if (each->runtime->ops->analyze_prologue &&
+		    each->runtime->ops->analyze_prologue(each, space->arch, address, space->time,
+							 prologue))
+			return true;
+	return false;
+}
+
+static bool walk_copy(struct unwinder *unwinder, const struct capture *capture, enum stack_end *end)
+{
+	static const enum stack_end ends[WALK_NO_MEMORY + 1] = {
+		[WALK_ROOT] = STACK_WHOLE,	    [WALK_OFF_STACK] = STACK_CUT_DUMP,
+		[WALK_NO_RULE] = STACK_CUT_NO_RULE, [WALK_INVALID] = STACK_CUT_INVALID,
+		[WALK_TOO_DEEP] = STACK_CUT_DEPTH,
+	};
+	struct stack_walk walk = { .state = capture->user,
+				   .find_code = find_code,
+				   .context = &unwinder->space,
+				   .most_frames = MOST_FRAMES_OF_A_MODE,
+				   .analyze_prologue = analyze_prologue };
+	enum walk_end walk_end;
+
+	if (capture->user_chain.len) {
+		walk.chain = capture->user_chain.at + 1;
+		walk.chain_length = capture->user_chain.len - 1;
+	}
+	unwinder->space.arch = capture->user.arch;
+	unwinder->space.time = capture->time;
+	walk_end = walk_stack(&walk, &unwinder->frames);
+	*end = ends[walk_end];
+	unwinder->overruns += walk_end == WALK_OFF_STACK;
+	return walk_end != WALK_NO_MEMORY;
+}
+
+/* The first address is that of an instruction, and the others are return addresses. */
+static bool add_address(struct unwinder *unwinder, uint64_t address)
+{
+	struct walked_frame frame = { .exact = !unwinder->frames.len };
+	struct code_range code = {};
+
+	unwinder->space.arch = NULL;
+	find_code(&unwinder->space, address - !frame.exact, &code);
+	frame.owner = code.owner;
+	frame.offset = address - code.range.start + code.offset;
+	return vec_push(&unwinder->frames, frame);
+}
+
+/* With no registers there is only the kernel's word, which holds as long as it leads to code. */
+static bool follow_chain(struct unwinder *unwinder, const struct capture *capture,
+			 enum stack_end *end)
+{
+	struct addresses chain = capture->user_chain;
+
+	*end = capture->user_chain_is_cut ? STACK_CUT_DEPTH : STACK_WHOLE;
+	for (size_t i = 0; i < chain.len; i++) {
+		if (i && !ranges_find(&unwinder->space.process->regions, chain.at[i] - 1)) {
+			*end = chain.at[i] ? STACK_CUT_INVALID : STACK_WHOLE;
+			break;
+		}
+		if (!add_address(unwinder, chain.at[i]))
+			return false;
+	}
+	return true;
+}
+
+bool unwinder_walk(struct unwinder *unwinder, const struct capture *capture,
+		   const struct process *process, enum stack_end *end, struct error *err)
+{
+	struct walked_frame foreign = { .offset = capture->ip, .exact = true };
+	bool done = true;
+
+	unwinder->space.process = process;
+	unwinder->frames.len = 0;
+	*end = capture->has_stack ? STACK_CUT_NO_RULE : STACK_NOT_TAKEN;
+	if (capture->in_guest)
+		done = vec_push(&unwinder->frames, foreign);
+	/* The user's frames must not seem to have called the middle of the kernel's. */
+	else if (capture->kernel_chain_is_cut)
+		*end = STACK_CUT_DEPTH;
+	else if (capture->user_chain_is_lost)
+		*end = STACK_CUT_OTHER;
+	else if (capture->has_stack &&
+		 (process->is_between_programs || !capture_has_user_frames(capture)))
+		*end = STACK_WHOLE;
+	else if (capture->user.arch)
+		done = walk_copy(unwinder, capture, end);
+	else if (capture->user_chain.len)
+		done = follow_chain(unwinder, capture, end);
+	if (done && !capture->in_kernel && !unwinder->frames.len)
+		done = add_address(unwinder, capture->ip);
+	return done || fail_memory(err);
+}

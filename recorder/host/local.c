@@ -1,0 +1,280 @@
+#include "recorder/host/local.h"
+
+#include <sys/mman.h>
+#include <xxhash.h>
+
+#include "dso/elf/file.h"
+#include "recorder/host/kernel.h"
+#include "recorder/host/mounts.h"
+#include "recorder/host/store_worker.h"
+#include "recorder/process/mapped_file.h"
+#include "recorder/process/proc.h"
+
+/* Files stay open between processes, so that a build's compiler is parsed only once. */
+#define MOST_OPEN_FILES 256
+#define DELETED " (deleted)"
+
+struct local_host {
+	struct pipeline *pipeline;
+	struct objects *objects;
+	struct running_kernel kernel;
+	struct store_worker *worker;
+	struct map by_inode, by_name;
+	size_t open_files, busy_files; /* those that were left when idle ones were last closed */
+	uint64_t root_device;
+	struct mounts mounts;
+};
+
+static void close_file(struct local_host *host, struct object *object)
+{
+	host->open_files -= object->file.fd >= 0;
+	object_close_file(object);
+}
+
+static void adopt_file(struct local_host *host, struct object *object, struct mapped_file *file)
+{
+	if (host->open_files >= MAX(MOST_OPEN_FILES, 2 * host->busy_files)) {
+		vec_each (other, &host->objects->all)
+			if (!(*other)->users && (*other)->record.kind == OBJECT_FILE)
+				close_file(host, *other);
+		host->busy_files = host->open_files;
+	}
+	close_file(host, object);
+	if (object->record.kind == OBJECT_FILE && !starts_with(object->record.path, "/memfd:"))
+		mounts_let_go(&host->mounts, file);
+	object->file = *file;
+	object->file.fd = park(take_fd(&file->fd));
+	object->file.root = park(take_fd(&file->root));
+	host->open_files++;
+}
+
+static struct object *remember(struct map *map, uint64_t a, uint64_t b, struct object *object,
+			       struct error *err)
+{
+	if (!object || map_put_pointer(map, a, b, object))
+		return object;
+	error_set(err, "out of memory");
+	return NULL;
+}
+
+/* For what has no file to tell its versions apart. */
+static struct object *find_by_name(struct local_host *host, const struct object_record *record,
+				   struct error *err)
+{
+	const struct cookie *build_id = &record->identity.cookies.build_id;
+	uint64_t a = XXH3_64bits_withSeed(record->path, strlen(record->path), record->kind);
+	uint64_t b = XXH3_64bits(build_id->bytes, build_id->len);
+
+	return map_get_pointer(&host->by_name, a, b) ?:
+		       remember(&host->by_name, a, b, objects_add(host->objects, record, err), err);
+}
+
+static struct object *add_file(struct local_host *host, struct object_record record,
+			       struct mapped_file *file, struct error *err)
+{
+	AUTO(elf_file_close) struct elf_file elf = {};
+	struct object *object;
+	struct error ignored;
+
+	/* Code that a JIT writes through a file is as nameless as any other that it writes. */
+	if (!elf_file_open(&elf, file->fd, &ignored))
+		return find_by_name(
+			host,
+			&(struct object_record){ .kind = OBJECT_ANONYMOUS, .path = record.path },
+			err);
+	record.identity.size = file->stamp.size;
+	record.identity.mtime_ns = file->stamp.mtime_ns;
+	record.identity.cookies.build_id = elf.build_id;
+	record.loads = elf.loads;
+	object = objects_add(host->objects, &record, err);
+	if (object)
+		adopt_file(host, object, file);
+	return object;
+}
+
+static struct object *find_vdso(struct local_host *host, const struct mapping *mapping,
+				struct error *err)
+{
+	struct object_record record = { .kind = OBJECT_VDSO,
+					.flags = OBJECT_EMBEDDED,
+					.path = "[vdso]" };
+	bool is_narrow = mapping->range.start <= UINT32_MAX;
+	struct object *known = map_get_pointer(&host->by_name, OBJECT_VDSO, is_narrow);
+	AUTO(mapped_file_close) struct mapped_file file = { .fd = -1, .root = -1 };
+
+	if (known)
+		return known;
+	file.fd = mapping_copy_vdso(mapping);
+	if (file.fd < 0 || !stamp_take(file.fd, &file.stamp))
+		return find_by_name(host, &record, err);
+	return remember(&host->by_name, OBJECT_VDSO, is_narrow, add_file(host, record, &file, err),
+			err);
+}
+
+static bool same_version(const struct stamp *a, const struct stamp *b)
+{
+	return a->device == b->device && a->generation == b->generation && a->size == b->size &&
+	       a->mtime_ns == b->mtime_ns && a->ctime_ns == b->ctime_ns;
+}
+
+/* While a file is held open, no other can be given its inode number. */
+static bool is_still_open(const struct object *object, const struct mapping *mapping)
+{
+	return object && object->file.fd >= 0 && !object->file.is_copy &&
+	       stamp_holds(parked_borrow(object->file.fd), &object->file.stamp) &&
+	       !mapping_is_outdated(mapping, &object->file.stamp) &&
+	       !cookie_contradicts(&mapping->build_id, &object->record.identity.cookies.build_id);
+}
+
+static struct object *find_file(struct local_host *host, const struct mapping *mapping,
+				struct error *err)
+{
+	struct object *known = map_get_pointer(&host->by_inode, mapping->device, mapping->inode);
+	AUTO(mapped_file_close) struct mapped_file file = { .fd = -1, .root = -1 };
+	struct path path = path_printf("%s", mapping->name);
+	struct object_record record = { .kind = OBJECT_FILE, .path = path.text };
+	struct object *object;
+	bool is_proven;
+
+	if (is_still_open(known, mapping))
+		return known;
+	is_proven = mapping_open_file(mapping, &file);
+	if (ends_with(path.text, DELETED) && !(is_proven && file.stamp.links))
+		path.text[strlen(path.text) - strlen(DELETED)] = '\0';
+	if (!is_proven) {
+		record.flags = OBJECT_UNPROVEN;
+		record.identity.cookies.build_id = mapping->build_id;
+		return find_by_name(host, &record, err);
+	}
+	if (known && (known->file.fd < 0 || known->file.is_copy) &&
+	    same_version(&known->file.stamp, &file.stamp)) {
+		if (known->file.fd < 0)
+			adopt_file(host, known, &file);
+		return known;
+	}
+	object = add_file(host, record, &file, err);
+	if (!object || !mapping->inode || object->record.kind != OBJECT_FILE)
+		return object;
+	return remember(&host->by_inode, mapping->device, mapping->inode, object, err);
+}
+
+static struct object *identify(void *host, const struct mapping *mapping, struct error *err)
+{
+	struct object_record anonymous = { .kind = OBJECT_ANONYMOUS, .path = "[anon]" };
+
+	if (mapping->name[0] == '[')
+		anonymous.path = mapping->name;
+	if (streq(mapping->name, "[vdso]"))
+		return find_vdso(host, mapping, err);
+	return mapping_is_anonymous(mapping) ? find_by_name(host, &anonymous, err) :
+					       find_file(host, mapping, err);
+}
+
+/* An open file would keep anyone from unmounting its file system. */
+static void release(void *context, struct object *object)
+{
+	struct local_host *host = context;
+
+	if (object->record.kind == OBJECT_FILE && !object->file.is_copy &&
+	    (object->file.stamp.device != host->root_device || object->file.root >= 0))
+		close_file(host, object);
+}
+
+static bool keep_file(void *host, struct object *object, struct error *err)
+{
+	return store_worker_submit(((struct local_host *)host)->worker, object, err);
+}
+
+static struct object *find_kernel_object(void *host, uint64_t address, uint64_t time,
+					 struct error *err)
+{
+	return kernel_object(&((struct local_host *)host)->kernel, address, time, err);
+}
+
+static const char *find_kernel_name(void *host, const struct object *object, uint64_t address,
+				    struct range *range)
+{
+	return kallsyms_find(kernel_symbols(&((struct local_host *)host)->kernel, object), address,
+			     range);
+}
+
+static bool collect(void *context, bool wait, bool *has_kernel_names, struct error *err)
+{
+	struct local_host *host = context;
+
+	if (!store_worker_collect(host->worker, host->objects, wait, err))
+		return false;
+	*has_kernel_names = kernel_names_are_ready(&host->kernel, wait);
+	return true;
+}
+
+static bool thread_name(uint32_t pid, uint32_t tid, struct buffer *name)
+{
+	return read_file(path_printf("/proc/%u/task/%u/comm", pid, tid).text, name);
+}
+
+struct rescan {
+	struct pipeline *pipeline;
+	struct error *err;
+};
+
+static bool map_again(void *context, const struct mapping *mapping)
+{
+	const struct rescan *rescan = context;
+	struct mapping found = *mapping;
+
+	if (ends_with(found.name, DELETED))
+		found.build_id = proc_build_id(found.tid, found.range.start);
+	return pipeline_map(rescan->pipeline, &found, rescan->err);
+}
+
+static bool rescan(void *host, uint32_t pid, uint32_t tid, struct error *err)
+{
+	struct rescan context = { .pipeline = ((struct local_host *)host)->pipeline, .err = err };
+
+	/* The idle task has no mappings. */
+	return !tid || proc_each_mapping(pid, tid, PROT_EXEC, map_again, &context);
+}
+
+static void free_host(void *context)
+{
+	struct local_host *host = context;
+
+	store_worker_free(host->worker);
+	kernel_free(&host->kernel);
+	map_free(&host->by_inode);
+	map_free(&host->by_name);
+	mounts_free(&host->mounts);
+	free(host);
+}
+
+bool local_host_attach(struct pipeline *pipeline, const struct store *store, bool copies,
+		       const struct listener *listener)
+{
+	struct local_host *host = malloc(sizeof(*host));
+	struct objects *objects = &pipeline->objects;
+	struct stat root = {};
+
+	if (!host)
+		return false;
+	stat("/", &root);
+	*host = (struct local_host){
+		.pipeline = pipeline,
+		.objects = objects,
+		.kernel = { .objects = objects, .store = store, .may_write = copies },
+		.worker = store_worker_new(store, copies, listener),
+		.root_device = root.st_dev
+	};
+	mounts_read(&host->mounts);
+	objects->host = (struct host){ .context = host,
+				       .identify = identify,
+				       .kernel_object = find_kernel_object,
+				       .kernel_name = find_kernel_name,
+				       .keep_file = keep_file,
+				       .release = release,
+				       .collect = collect,
+				       .thread_name = thread_name,
+				       .rescan = rescan,
+				       .free = free_host };
+	return host->worker;
+}

@@ -1,0 +1,142 @@
+#include "recorder/process/proc.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+static struct path proc_path(uint32_t pid, const char *name)
+{
+	return pid ? path_printf("/proc/%u/%s", pid, name) : path_printf("/proc/self/%s", name);
+}
+
+const char *proc_stat(uint32_t pid, uint32_t tid, enum proc_stat_field field, struct buffer *text)
+{
+	struct path path = tid ? path_printf("/proc/%u/task/%u/stat", pid, tid) :
+				 path_printf("/proc/%u/stat", pid);
+	/* The second field is the name, which may hold anything. */
+	const char *at = read_file(path.text, text) ? strrchr(buffer_text(text), ')') : NULL;
+
+	for (unsigned number = 2; at && number < field; number++)
+		at = strchr(at + 1, ' ');
+	return at ? at + 1 : "";
+}
+
+uint64_t proc_start_time(uint32_t pid)
+{
+	AUTO(buffer_free) struct buffer text = {};
+	/* /proc goes by our CLOCK_BOOTTIME, which a time namespace may have set either way. */
+	uint64_t now = monotonic_ns(), lead = clock_ns(CLOCK_BOOTTIME) - now;
+	uint64_t tick = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
+	const char *ticks = proc_stat(pid, 0, STAT_START_TIME, &text);
+
+	return *ticks ? MAX((int64_t)(strtoull(ticks, NULL, 10) * tick - lead), 1) : 0;
+}
+
+struct buffer proc_status(pid_t tid)
+{
+	struct buffer status = {};
+
+	read_file(path_printf("/proc/%d/status", tid).text, &status);
+	return status;
+}
+
+const char *proc_status_field(const struct buffer *status, const char *label)
+{
+	char start[64];
+	int len = snprintf(start, sizeof(start), "\n%s:\t", label);
+	const char *line = strstr(buffer_text(status), start);
+
+	return line ? line + len : "";
+}
+
+bool proc_status_last(const struct buffer *status, const char *label, unsigned long *value)
+{
+	const char *field = proc_status_field(status, label);
+	const char *last = memrchr(field, '\t', strcspn(field, "\n"));
+
+	if (*field)
+		*value = strtoul(last ?: field, NULL, 10);
+	return *field;
+}
+
+/* Parses a line of /proc/PID/maps. The name points into it. */
+static bool parse_line(char *line, struct mapping *mapping)
+{
+	uint64_t major;
+	char *at;
+
+	mapping->range.start = strtoull(line, &at, 16);
+	if (*at != '-')
+		return false;
+	mapping->range.end = strtoull(at + 1, &at, 16);
+	if (strlen(at) < sizeof(" rwxp"))
+		return false;
+	mapping->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
+			      (at[3] == 'x' ? PROT_EXEC : 0);
+	mapping->offset = strtoull(at + 5, &at, 16);
+	major = strtoull(at, &at, 16);
+	if (*at != ':')
+		return false;
+	mapping->device = makedev(major, strtoull(at + 1, &at, 16));
+	mapping->inode = strtoull(at, &at, 10);
+	at += strspn(at, " ");
+	mapping->name = *at ? at : "//anon";
+	return true;
+}
+
+bool proc_each_mapping(uint32_t pid, uint32_t tid, unsigned protection,
+		       bool (*visit)(void *context, const struct mapping *mapping), void *context)
+{
+	struct mapping mapping = { .time = monotonic_ns(), .pid = pid, .tid = tid };
+	AUTO(buffer_free) struct buffer maps = {};
+
+	if (!read_file(proc_path(tid, "maps").text, &maps))
+		return true;
+	for (char *rest = (char *)maps.at; rest;)
+		if (parse_line(strsep(&rest, "\n"), &mapping) &&
+		    (mapping.protection & protection) == protection && !visit(context, &mapping))
+			return false;
+	return true;
+}
+
+struct cookie proc_build_id(uint32_t tid, uint64_t address)
+{
+	AUTO_CLOSE int fd = open(path_printf("/proc/%u/maps", tid).text, O_RDONLY | O_CLOEXEC);
+	uint8_t id[64];
+	/* The kernel's struct procmap_query. */
+	struct {
+		uint64_t size, flags, address, start, end, protection, page_size, offset, inode;
+		uint32_t major, minor, name_size, id_size;
+		uint64_t name_at, id_at;
+	} query = { .size = sizeof(query),
+		    .address = address,
+		    .id_size = sizeof(id),
+		    .id_at = (uintptr_t)id };
+
+	return ioctl(fd, _IOWR('f', 17, query), &query) == 0 ? cookie_from(id, query.id_size) :
+							       (struct cookie){};
+}
+
+bool process_memory_open(struct process_memory *memory)
+{
+	if (!memory->was_tried) {
+		memory->fd = open(proc_path(memory->pid, "mem").text, O_RDONLY | O_CLOEXEC);
+		memory->is_open = memory->fd >= 0;
+	}
+	memory->was_tried = true;
+	return memory->is_open;
+}
+
+bool process_memory_read(struct process_memory *memory, uint64_t address, void *to, size_t size)
+{
+	return process_memory_open(memory) && read_at(memory->fd, to, size, address);
+}
+
+void process_memory_close(struct process_memory *memory)
+{
+	if (memory->is_open)
+		close(memory->fd);
+	*memory = (struct process_memory){ .was_tried = true };
+}

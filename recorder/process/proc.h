@@ -1,0 +1,45 @@
+/* What /proc shows of a running process: its state, its mappings and its memory. */
+#pragma once
+
+#include "recorder/core/mapping.h"
+
+/* Fields of /proc/PID/stat, by the numbers that proc(5) gives them. */
+enum proc_stat_field {
+	STAT_STATE = 3,
+	STAT_USER_TIME = 14,
+	STAT_START_TIME = 22,
+	STAT_EXIT_CODE = 52,
+};
+
+/* Reads the file of one thread, or with `tid` 0 of the process. From that field on, or "". */
+const char *proc_stat(uint32_t pid, uint32_t tid, enum proc_stat_field field, struct buffer *text);
+/* When it was forked, at the earliest, on the trace's clock. 0 if it has gone. */
+uint64_t proc_start_time(uint32_t pid);
+/* The text of /proc/TID/status, or none. */
+struct buffer proc_status(pid_t tid);
+/* What follows a label in such a text, or "". */
+const char *proc_status_field(const struct buffer *status, const char *label);
+/* The last number on that line, which for ids is that of the innermost namespace. */
+bool proc_status_last(const struct buffer *status, const char *label, unsigned long *value);
+
+/*
+ * Calls `visit` for each mapping that has this protection, until that is false. It asks one thread,
+ * since a leader that has ended sees nothing. A process that is gone has none; 0 means ourselves.
+ */
+bool proc_each_mapping(uint32_t pid, uint32_t tid, unsigned protection,
+		       bool (*visit)(void *context, const struct mapping *mapping), void *context);
+/* For a file that is gone, which only root can open. Linux 6.11 tells anyone its build-id. */
+struct cookie proc_build_id(uint32_t tid, uint64_t address);
+
+/* A program's memory. Once it is open, unlike a pid, it can never come to mean another's. */
+struct process_memory {
+	uint32_t pid; /* 0 for our own */
+	bool is_open, was_tried;
+	int fd;
+};
+
+bool process_memory_open(struct process_memory *memory);
+/* Opens it, unless that was tried. False unless all of it could be read. */
+bool process_memory_read(struct process_memory *memory, uint64_t address, void *to, size_t size);
+/* For good. */
+void process_memory_close(struct process_memory *memory);

@@ -1,0 +1,24 @@
+#include "recorder/runtimes/runtimes.h"
+
+#include "recorder/core/runtime.h"
+
+extern const struct runtime_ops jit_runtime_ops;
+
+static const struct runtime_ops *const runtimes[] = {
+	&jit_runtime_ops,
+};
+
+bool runtimes_attach(struct objects *objects)
+{
+	for (size_t i = ARRAY_SIZE(runtimes); i--;) {
+		struct runtime *runtime = calloc(1, runtimes[i]->size);
+
+		if (!runtime)
+			return false;
+		*runtime = (struct runtime){ .ops = runtimes[i],
+					     .objects = objects,
+					     .next = objects->runtimes };
+		objects->runtimes = runtime;
+	}
+	return true;
+}

@@ -267,6 +267,7 @@ const struct arch arch_aarch64 = {
 		/* mov x8, #SYS_rt_sigreturn; svc #0 */
 		.code = "\x68\x11\x80\xd2\x01\x00\x00\xd4",
 		.size = 8,
+		.call_at = 4,
 		.saved_at = { ALL(SAVED) },
 	},
 	.call_before = call_before,

@@ -88,6 +88,7 @@ struct flow {
 struct trampoline {
 	const char *code;
 	size_t size;
+	size_t call_at; /* of its system call, where no CFI can be expected there either; else 0 */
 	uint16_t saved_at[MAX_REGISTERS]; /* the interrupted registers, from the stack pointer */
 };
 

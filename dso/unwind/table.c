@@ -295,6 +295,15 @@ static bool compile_thunk(struct unwind_table *table, uint64_t offset, uint64_t 
 	return true;
 }
 
+static bool is_trampoline(const struct trampoline *trampoline, const struct code_around *code,
+			  bool exact)
+{
+	const uint8_t *earlier = (const uint8_t *)code + CODE_BEFORE - trampoline->call_at;
+
+	return memcmp(code->after, trampoline->code, trampoline->size) == 0 ||
+	       (exact && memcmp(earlier, trampoline->code, trampoline->size) == 0);
+}
+
 static bool compile(struct unwind_table *table, uint64_t offset, bool exact, struct rule *rule)
 {
 	const struct arch *arch = table->arch;
@@ -303,7 +312,7 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 	uint64_t address;
 	int64_t target;
 
-	if (memcmp(code.after, arch->trampoline.code, arch->trampoline.size) == 0) {
+	if (is_trampoline(&arch->trampoline, &code, exact)) {
 		rule_from_trampoline(rule, arch);
 		return true;
 	}

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from common import Bench, output, table
@@ -81,6 +82,56 @@ def shares(bench: Bench) -> Figures:
     for name, share in SHARES.items():
         yield near(f"Total of {name}, %", found[name]["total_pct"], share, 3)
         yield near(f"Self of {name}, %", 100 * found[name]["self_pct"] / own, share, 3)
+
+
+def whole_pct(bench: Bench) -> float:
+    info = bench.json("info")
+    return float(100 - 100 * info["cut_stacks"] / info["samples"])
+
+
+@case
+def whole_stacks(bench: Bench) -> Figures:
+    build("stacks/shapes.c", "shapes")
+    inputs = Path(__file__).resolve().parent / "inputs"
+    Path("numbers").write_text(" ".join(str(n * n % 999983) for n in range(400000)))
+    scenes = "plain grown realigned library vdso callback signaled".split()
+    programs: list[tuple[str, list[object], int]] = [
+        ("frames of every shape", ["-F", 5000, "-e", "cpu-clock:u", "./shapes", 60, *scenes], 99),
+        ("Python", [sys.executable, inputs / "interpret.py"], 99),
+        ("xz", ["xz", "-T2", "--block-size=500000", "numbers"], 99),
+        ("g++", ["g++", "-O2", "-c", inputs / "compile.cc"], 98),
+    ]
+    for name, argv, least in programs:
+        record(bench, *argv)
+        yield Figure(f"{name}, %", whole_pct(bench), 100, low=least)
+
+
+def record_jit(bench: Bench, *argv: object) -> list[list[str]]:
+    """Gives each sample's stack, from its innermost frame."""
+    record(bench, "--no-store", *argv)
+    samples = events(bench)
+    Path(f"/tmp/perf-{samples[0]['pid']}.map").unlink(missing_ok=True)
+    return [sample["stack"] for sample in samples]
+
+
+@case
+def jit_code(bench: Bench) -> Figures:
+    build("jit/tiny.c", "tiny")
+    for start, least in ("map", 20), ("dump", 95), ("tsc", 95):
+        stacks = record_jit(bench, "./tiny", start, *"load=a run=250 load=b run=250".split())
+        named = [stack[0] == "b" for stack in stacks if stack[1:2] == ["run_1"]]
+        yield Figure(f"Reused address named, {start}, %", 100 * fmean(named), 100, low=least)
+    for flag in "--perf-basic-prof", "--perf-prof":
+        stacks = record_jit(bench, "node", flag, PROGRAMS / "jit/work.js", 400)
+        yield Figure(f"Whole, node {flag}, %", whole_pct(bench), 100, low=90)
+        share = 100 * fmean(stack[0] == "JS:fib" for stack in stacks)
+        yield Figure(f"Self of fib, node {flag}, %", share, 400 / 6, low=20)
+    output("javac", "-d", ".", PROGRAMS / "jit/Work.java")
+    java, fib = "java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit", "int Work.fib(int)"
+    for flag in "-XX:+PreserveFramePointer", "-XX:-PreserveFramePointer":
+        stacks = record_jit(bench, *java.split(), flag, "Work", 700)
+        whole = [s[-1] != "[cut]" and s.count(fib) > 3 for s in stacks if s[0] == fib]
+        yield Figure(f"Whole, java {flag}, %", 100 * fmean(whole), 100, low=90)
 
 
 def measure(bench: Bench) -> None:

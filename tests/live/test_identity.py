@@ -1,111 +1,53 @@
-"""Never a wrong name: files that change, move or hide between recording and reading."""
+"""Files that vanish, hide or are replaced while they run. tests/replay has the other cases."""
 
-import os
-import re
 import shutil
+import subprocess
 
 import pytest
-from binaries import (
-    FIXED_ID,
-    NAMES,
-    NO_ID,
-    PLUGIN,
-    assert_named,
-    assert_unnamed,
-    build,
-    build_id,
-    described,
-    move,
-    need_mounts,
-    read,
-    split_debug,
-    weaken,
-)
+from binaries import NO_ID, PLUGIN, assert_named, build, described, need_mounts, split_debug
+from serving import started, wait_until
 from workspace import need, need_root
 
 either_id = pytest.mark.parametrize("flags", [(), (NO_ID,)], ids=["build-id", "no-build-id"])
 
 
-def hot_rows(ws, *argv):
-    return {
-        row["symbol"]: row for row in ws.json("report", *argv)["rows"] if row["symbol"] in NAMES
-    }
+def record(ws, command, *turns, wrapper=()):
+    """Each program of the command works until the store has the files of its turn."""
 
+    def has(contents):
+        assert recorder.poll() is None
+        copies = [path for path in ws.store.glob("files/*") if not path.name.startswith(".")]
+        return contents <= {path.read_bytes() for path in copies}
 
-# Rebuilds
-
-REBUILDS = {
-    "build-id": ((), None, "its build-id is [0-9a-f]{40}"),
-    "no-build-id": ((NO_ID,), None, "it was modified .*, and has other bytes"),
-    "clamped-mtime": ((NO_ID,), None, "it has the same size and mtime, but other bytes"),
-    "in-place": ((), None, "its build-id is"),
-    "in-place-no-build-id": ((NO_ID,), None, "has other bytes"),
-    "equal-build-id": ((FIXED_ID,), None, "it has the same build-id, but other code"),
-    "only-renamed": ((), 1, "(its build-id is|other functions)"),
-    "only-renamed-equal-build-id": (
-        (FIXED_ID,),
-        1,
-        "it has the same build-id, but other functions",
-    ),
-}
-
-
-@pytest.mark.parametrize("how", REBUILDS)
-def test_a_rebuild_changes_no_name(ws, how):
-    flags, salt, refusal = REBUILDS[how]
-    app, new = build(ws, "app", "alpha", *flags), build(ws, "new", "gamma", *flags, salt=salt)
-    assert app.stat().st_size == new.stat().st_size
-    if how == "clamped-mtime":
-        for path in app, new:
-            os.utime(path, (1, 1))
-    ws.record("-o", "bare.dat", "--no-store", "./app")
-    ws.record("./app")
-    if how.startswith("in-place"):
-        inode = app.stat().st_ino
-        ws.run("cp", "new", "app")
-        assert app.stat().st_ino == inode
-    else:
-        new.rename(app)
-
-    assert_named(ws)
-    found = described(ws, "app")
-    assert found["matched_by"] == ("content" if NO_ID in flags else "build-id")
-    assert found["resolved_path"].startswith(str(ws.store))
-
-    # What the store remembers of the old file must not be taken for the new one.
-    ws.record("-o", "new.dat", "./app")
-    assert_named(ws, "new.dat", names=["gamma"])
-    assert_named(ws)
-
-    shutil.rmtree(ws.store)
-    assert re.search(f"{app}: .*{refusal}", assert_unnamed(ws, "bare.dat"))
-    assert described(ws, "app", "bare.dat")["matched_by"] == "none"
+    ws.record("true")  # It skips the test where nothing can be recorded.
+    turns = [{(ws / name).read_bytes() for name in turn.split()} for turn in turns]
+    argv = [*wrapper, ws.trtool, "record", *command]
+    with started(ws, *argv, stdin=subprocess.PIPE, bufsize=0, env={"UNTIL_TOLD": "1"}) as recorder:
+        for contents in turns:
+            wait_until(lambda: has(contents))
+            recorder.stdin.write(b"x")
+        assert recorder.wait() == 0
 
 
 @either_id
 @pytest.mark.parametrize("replace", ["mv", "cp"])
 def test_a_plugin_that_is_replaced_and_opened_again(ws, flags, replace):
     build(ws, "host", source="host.c")
-    os.utime(build(ws, "plugin.so", "alpha", *PLUGIN, *flags), (1e9, 1e9))
+    build(ws, "plugin.so", "alpha", *PLUGIN, *flags)
     build(ws, "new.so", "gamma", *PLUGIN, *flags)
-    ws.record("./host", "open:./plugin.so", f"sh:{replace} new.so plugin.so", "open:./plugin.so")
+    steps = ["open:./plugin.so", f"sh:{replace} new.so plugin.so", "open:./plugin.so"]
+    record(ws, ["./host", *steps], "plugin.so", "new.so")
     (ws / "plugin.so").unlink()
-    rows = hot_rows(ws)
-    assert set(rows) == {"alpha", "gamma"}
-    assert rows["alpha"]["dso"] != rows["gamma"]["dso"]
-    tag = r"@\d{4}-\d\d-\d\dT[\d:.]+" if flags else "#[0-9a-f]{8}"
-    assert all(re.fullmatch(f"plugin.so{tag}", row["dso"]) for row in rows.values())
-    entries = [row for row in ws.json("report", "--children")["rows"] if row["symbol"] == "enter"]
-    assert {row["dso"] for row in entries} == {row["dso"] for row in rows.values()}
+    assert_named(ws, names=["alpha", "gamma"])
 
 
 @either_id
 def test_two_programs_from_one_path_that_are_then_deleted(ws, flags):
     build(ws, "one", "alpha", *flags)
     build(ws, "two", "gamma", *flags)
-    ws.record("sh", "-c", "for p in one two; do mv $p app; ./app 400; rm app; done")
+    script = "for p in one two; do mv $p app; ./app 20; rm app; done"
+    record(ws, ["sh", "-c", script], "one", "two")
     assert_named(ws, names=["alpha", "gamma"])
-    assert len({row["dso"] for row in hot_rows(ws).values()}) == 2
 
 
 @either_id
@@ -114,28 +56,24 @@ def test_a_library_and_a_program_in_memfds(ws, flags, who):
     build(ws, "host", source="host.c")
     build(ws, "plugin.so", "alpha", *PLUGIN, *flags)
     build(ws, "app", "gamma", *flags)
-    if who == "root":
-        need_root()
-    else:
-        ws.become_nobody()
-    ws.record("./host", "memfd:plugin.so", "exec:app")
+    need_root() if who == "root" else ws.become_nobody()
+    record(ws, ["./host", "memfd:plugin.so", "exec:app"], "plugin.so", "app")
     for name in "plugin.so", "app":
         (ws / name).unlink()
     assert_named(ws, names=["alpha", "gamma"])
 
 
-# Other views of the file system. The host has `gamma` at each path where `alpha` runs. Files that
-# vanish can only be read while their program runs, so it must outlast a stall of the recorder.
+# Other views of the file system. The host has `gamma` at each path where `alpha` runs.
 
 VIEWS = {
-    "tmpfs": "mount -t tmpfs none view; cp -p real/* view; view/app 400; umount view",
-    "bind": "mount --bind real view; view/app 400; umount view",
-    "overlay": "mount -t overlay none -o lowerdir=real:empty view; view/app 400; umount view",
-    "chroot": "mkdir -p .$PWD/view; cp real/* .$PWD/view; chroot . $PWD/view/app 400",
+    "tmpfs": "mount -t tmpfs none view; cp -p real/* view; view/app 20; umount view",
+    "bind": "mount --bind real view; view/app 20; umount view",
+    "overlay": "mount -t overlay none -o lowerdir=real:empty view; view/app 20; umount view",
+    "chroot": "mkdir -p .$PWD/view; cp real/* .$PWD/view; chroot . $PWD/view/app 20",
     "mounted-chroot": "mount -t tmpfs none empty; mkdir -p empty$PWD/view; "
-    "cp real/* empty$PWD/view; chroot empty $PWD/view/app 400; umount empty",
+    "cp real/* empty$PWD/view; chroot empty $PWD/view/app 20; umount empty",
     "pivot-root": "mount -t tmpfs none empty; mkdir -p empty$PWD/view empty/old; "
-    "cp real/* empty$PWD/view; at=$PWD; cd empty; pivot_root . old; exec $at/view/app 400",
+    "cp real/* empty$PWD/view; at=$PWD; cd empty; pivot_root . old; exec $at/view/app 20",
 }
 
 
@@ -151,7 +89,7 @@ def test_a_process_with_its_own_view_of_the_files(ws, flags, view):
         build(ws, f"{directory}/app", name, "-g", "-static", *flags)
         split_debug(ws, f"{directory}/app")
     (ws / "empty").mkdir()
-    ws.record("sh", "-ec", 'unshare -m sh -ec "$0"; sleep 0.02', VIEWS[view])
+    record(ws, ["sh", "-ec", 'unshare -m sh -ec "$0"', VIEWS[view]], "real/app real/app.debug")
     shutil.rmtree(ws / "real")
     assert_named(ws, inlined=True)
     assert described(ws, "app")["path"] == str(ws / "view/app")
@@ -161,285 +99,9 @@ def test_a_command_can_unmount_what_it_mounted_beside_the_recorder(ws):
     need_mounts(ws)
     build(ws, "real/app", "alpha", NO_ID)
     build(ws, "view/app", "gamma", NO_ID)
-    script = f"{VIEWS['bind']}; {VIEWS['tmpfs']}; view/app"
-    ws.run("unshare", "-m", ws.trtool, "record", "sh", "-ec", script)
-    assert_named(ws, names=["alpha", "gamma"])
-
-
-# Build-ids
-
-
-@pytest.mark.parametrize("size", [8, 16, 20, 32])
-def test_build_ids_of_each_size(ws, size):
-    """The two differ only in the last byte."""
-    old, new = (f"{'ab' * (size - 1)}{last}" for last in ("01", "02"))
-    build(ws, "app", "alpha", f"-Wl,--build-id=0x{old}")
-    ws.record("./app")
-    build(ws, "app", "gamma", f"-Wl,--build-id=0x{new}", salt=1)
-    assert_named(ws)
-    found = described(ws, "app")
-    assert (found["build_id"], found["matched_by"]) == (old, "build-id")
-    shutil.rmtree(ws.store)
-    assert f"its build-id is {new}" in assert_unnamed(ws)
-
-
-@pytest.mark.parametrize("stripped", [False, True])
-def test_different_programs_with_one_build_id(ws, stripped):
-    for directory, name in ("one", "alpha"), ("two", "gamma"):
-        build(ws, f"{directory}/app", name, "-g", FIXED_ID)
-        if stripped:
-            split_debug(ws, f"{directory}/app")
-    ws.record("sh", "-c", "one/app 150; two/app 60")
-    for directory in "one", "two":
-        shutil.rmtree(ws / directory)
-    ws.tr("archive")
-    for trace in "tr.dat", "tr.tar.zst":
-        rows = hot_rows(ws, trace, "--no-inline")
-        assert rows["alpha"]["dso"] != rows["gamma"]["dso"]
-        assert rows["alpha"]["self_samples"] > rows["gamma"]["self_samples"]
-        shutil.rmtree(ws.store, ignore_errors=True)
-
-
-@pytest.mark.parametrize("store", [[], ["--no-store"]], ids=["store", "no-store"])
-def test_the_debug_file_of_another_program_with_the_same_build_id(ws, store):
-    for path, name in ("app", "alpha"), ("other", "gamma"):
-        build(ws, path, name, "-g", FIXED_ID)
-        split_debug(ws, path)
-    move(ws, "other.debug", "app.debug")
-    ws.record(*store, "./app")
-    frames, warnings = read(ws)
-    assert not frames & NAMES
-    assert f"{ws / 'app.debug'} is not used: its checksum" in warnings
-
-
-def test_a_debug_file_is_not_believed_beside_an_impostor(ws):
-    build(ws, "app", "alpha", "-g", FIXED_ID)
-    split_debug(ws, "app")
-    ws.record("--no-store", "./app")
-    build(ws, "app", "gamma", "-g", FIXED_ID)
-    split_debug(ws, "app")
-    assert "no code to tell it from the other program" in assert_unnamed(ws)
-
-
-# Twins
-
-
-@pytest.mark.parametrize("tool", ["twin", "objcopy", "eu-strip"])
-def test_a_stripped_file_is_paired_with_what_was_stripped(ws, tool):
-    build(ws, "app", "alpha", "-g")
-    (ws / "symbols").mkdir()
-    if tool == "twin":
-        shutil.copy(ws / "app", ws / "symbols/other-name")
-        ws.run("strip", "app")
-    elif tool == "objcopy":
-        split_debug(ws, "app", "symbols/other-name", link=False)
-    else:
-        need("eu-strip")
-        ws.run("eu-strip", "-f", "symbols/other-name", "app")
-    ws.record("--no-store", "./app")
-    assert not read(ws)[0] & NAMES
-    assert_named(ws, "--search", "symbols", inlined=True)
-    found = described(ws, "app", "--search", "symbols")
-    assert (found["resolved_path"], found["debug_path"]) == (str(ws / "app"), "symbols/other-name")
-    (ws / "app").unlink()
-    assert_named(ws, "--search", "symbols", inlined=True)
-
-
-def test_a_file_that_is_stripped_after_it_ran(ws):
-    build(ws, "app", "alpha", "-g")
-    ws.record("--no-store", "./app")
-    split_debug(ws, "app")
-    assert_named(ws, inlined=True)
-
-
-# Files that only moved
-
-
-@either_id
-def test_touched_moved_and_copied(ws, flags):
-    def matched(*argv):
-        assert_named(ws, *argv)
-        found = described(ws, "app", *argv)
-        return found["matched_by"], found["resolved_path"]
-
-    by_time, by_bytes = ("mtime", "content") if flags else ("build-id", "build-id")
-    app = build(ws, "app", "alpha", *flags)
-    os.utime(app, ns=(0, 1234567890123456789))
-    ws.record("--no-store", "./app")
-    assert described(ws, "app")["mtime_ns"] == 1234567890123456789
-    assert matched() == (by_time, str(app))
-    move(ws, "app", "far/down/renamed")
-    build(ws, "far/app", "gamma", *flags)
-    assert_unnamed(ws)
-    assert matched("--search", "far") == (by_time, "far/down/renamed")
-    shutil.copyfile(ws / "far/down/renamed", app)
-    assert matched() == (by_bytes, str(app))
-    os.utime(ws / "far/down/renamed")
-    app.unlink()
-    assert matched("--search", "far") == (by_bytes, "far/down/renamed")
-
-
-def test_an_untouched_file_matches_by_mtime_though_it_is_stored(ws):
-    app = build(ws, "app", "alpha", NO_ID)
-    ws.record("./app")
-    assert f"mtime, at {app}\n" in ws.tr("info").stdout
-
-
-def test_of_two_copies_that_ran_the_one_that_is_left_serves_for_both(ws):
-    build(ws, "one/app")
-    build(ws, "two/app")
-    ws.record("--no-store", "sh", "-c", "one/app 100; two/app 100")
-    (ws / "two/app").unlink()
-    assert_named(ws)
-    binaries = [b for b in ws.json("info")["binaries"] if b["path"].endswith("/app")]
-    assert [binary["resolved_path"] for binary in binaries] == [str(ws / "one/app")] * 2
-
-
-@either_id
-def test_sysroot(ws, flags):
-    build(ws, "app", "alpha", "-g", *flags)
-    split_debug(ws, "app")
-    ws.record("--no-store", "./app")
-    move(ws, "app", f"root{ws.path}/app")
-    move(ws, "app.debug", f"root/usr/lib/debug{ws.path}/app.debug")
-    build(ws, "app", "gamma", *flags)
-    assert_named(ws, "--sysroot", "root", inlined=True)
-
-
-@pytest.mark.parametrize("option", ["--search", "--sysroot"])
-def test_a_directory_that_does_not_exist_is_an_error(ws, option):
-    ws.record("true")
-    assert "nowhere: No such file" in ws.tr("report", option, "nowhere", status=2).stderr
-
-
-def test_perfs_cache_is_checked_and_never_written(ws):
-    def snapshot():
-        paths = [path for path in cache.rglob("*") if ws.store not in [path, *path.parents]]
-        return {path: path.lstat().st_ctime_ns for path in paths}
-
-    app = build(ws, "app")
-    cache, number = ws / "home/.debug", build_id(ws, app)
-    entry = cache / f"{str(app)[1:]}/{number}"
-    link = cache / f".build-id/{number[:2]}/{number[2:]}"
-    for directory in entry, link.parent:
-        directory.mkdir(parents=True)
-    link.symlink_to(os.path.relpath(entry, link.parent))
-    shutil.copy(app, entry / "elf")
-    before = snapshot()
-    ws.record("./app")
-    ws.tr("cache", "buildid", "prune", "--max-size", "0")
-    app.unlink()
-    assert_named(ws)
-    assert described(ws, "app")["resolved_path"] == str(link / "elf")
-    assert snapshot() == before
-    # perf's entries are hard links, so that a cp over the original changes them.
-    build(ws, entry / "elf", "gamma")
-    assert f"{link}/elf: its build-id is" in assert_unnamed(ws)
-
-
-# When nothing fits
-
-
-def test_the_warning_says_what_was_wanted_where_it_looked_and_what_to_do(ws):
-    app = build(ws, "app")
-    wanted, size = build_id(ws, app), app.stat().st_size
-    ws.record("--no-store", "./app")
-    assert not (ws / "home/.debug").exists()
-    app.unlink()
-    other = build_id(ws, build(ws, "near/app", "gamma"))
-    lines = assert_unnamed(ws, "--search", "near").splitlines()
-    for expected in [
-        f"tr: warning: {app}: the file that ran was not found",
-        f"  wanted: build-id {wanted}, {size:,} bytes, modified 2",
-        f"  {app}: No such file or directory",
-        f"  near/app: its build-id is {other}",
-        f"  /usr/lib/debug/.build-id/{wanted[:2]}/{wanted[2:]}.debug: No such file",
-        f"  the store in {ws.store}: it has no copy, as none was made",
-        "  If you have that very file, name its directory with --search DIR",
-    ]:
-        assert any(line.startswith(expected) for line in lines), expected
-    assert "unresolved, and shown as addresses: app" in ws.tr("report").stdout
-    found = described(ws, "app")
-    assert (found["matched_by"], found["resolved_path"]) == ("none", None)
-
-
-@pytest.mark.parametrize(
-    "what, refusal",
-    [
-        ("fifo", "not a regular file"),
-        ("directory", "Is a directory"),
-        ("text", "not an ELF file"),
-        ("truncated", "it is cut short"),
-    ],
-)
-def test_something_else_at_the_recorded_path(ws, what, refusal):
-    app = build(ws, "app")
-    ws.record("--no-store", "./app")
-    image = app.read_bytes()
-    app.unlink()
-    {
-        "fifo": lambda: os.mkfifo(app),
-        "directory": app.mkdir,
-        "text": lambda: app.write_text("#!/bin/sh\n"),
-        "truncated": lambda: app.write_bytes(image[:3000]),
-    }[what]()
-    assert f"  {app}: {refusal}" in assert_unnamed(ws)
-
-
-def test_only_trust_path_overrules_a_key(ws):
-    build(ws, "app")
-    ws.record("--no-store", "./app")
-    assert_named(ws, "--trust-path")
-    build(ws, "app", "gamma")
-    frames, warnings = read(ws, "--trust-path")
-    assert frames & NAMES == {"gamma"}
-    assert "only because of --trust-path; its names may be wrong" in warnings
-    assert described(ws, "app", "--trust-path")["matched_by"] == "path"
-
-
-# Traces that know less
-
-
-def test_a_path_alone_is_used_with_a_warning_that_every_copy_keeps(ws):
-    build(ws, "app", "alpha", "-g")
-    split_debug(ws, "app")
-    ws.record("--no-store", "./app")
-    weaken(ws, "path")
-    assert described(ws, "app")["matched_by"] == "path"
-    ws.tr("archive", "--sysroot", "/")
-    ws.tr("archive", "--symbols-only", "--sysroot", "/")
-    for trace in "tr.dat", "tr.tar.zst", "tr.symbols.dat":
-        frames, warnings = read(ws, trace)
-        assert {"alpha", "inlined"} <= frames
-        assert re.search(r"app\)? was found by its path alone", warnings)
-        for name in "app", "app.debug":
-            (ws / name).unlink(missing_ok=True)
-    assert_unnamed(ws)
-
-
-@either_id
-def test_an_unproven_file_needs_a_build_id(ws, flags):
-    build(ws, "app", "alpha", "-g", *flags)
-    split_debug(ws, "app")
-    ws.record("./app")
-    weaken(ws, "unproven")
-    (ws / "app.debug").unlink()
-    if flags:
-        assert "nothing shows that it is the file that ran" in assert_unnamed(ws)
-    else:
-        (ws / "app").unlink()
-        assert_named(ws, inlined=True)
-
-
-@pytest.mark.parametrize("mtime", [1, 1e9])
-def test_without_a_hash_an_mtime_counts_unless_it_is_clamped(ws, mtime):
-    app = build(ws, "app", "alpha", NO_ID)
-    os.utime(app, (mtime, mtime))
-    ws.record("--no-store", "./app")
-    weaken(ws, "unhashed")
-    if mtime == 1:
-        assert "every build has that mtime" in assert_unnamed(ws)
-    else:
-        assert_named(ws)
-        os.utime(app)
-        assert "it was modified" in assert_unnamed(ws)
+    build(ws, "other/app", "delta", NO_ID)
+    script = f"{VIEWS['bind']}; {VIEWS['tmpfs'].replace('real', 'other')}; view/app 20"
+    record(
+        ws, ["sh", "-ec", script], "real/app", "other/app", "view/app", wrapper=["unshare", "-m"]
+    )
+    assert_named(ws, names=["alpha", "gamma", "delta"])

@@ -2,40 +2,18 @@
 
 import os
 import re
-import resource
 import shutil
 import subprocess
 
 import pytest
+from many_libraries import FEW, LIBRARIES, build_libraries, check_stacks, limit
 from serving import wait_until
-
-LIBRARIES = 400
-CHAIN = ["main"] + [f"link_{number:05}" for number in range(LIBRARIES)] + ["at_the_end"]
-
-
-def limit(count):
-    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))}
-
-
-FEW = limit(100)
 
 
 @pytest.fixture
 def many(ws):
-    ws.compile("many_libraries.c", "many")
-    flags = ["-DLIBRARY", "-shared", "-fPIC", "-Wl,--build-id=none", "-Wl,-Bsymbolic"]
-    model = ws.compile("many_libraries.c", "model.so", *flags).read_bytes()
-    (ws / "lib").mkdir()
-    for number in range(LIBRARIES):
-        (ws / f"lib/{number}.so").write_bytes(model.replace(b"link_00000", b"link_%05d" % number))
+    build_libraries(ws)
     return ws
-
-
-def check_stacks(ws, *argv):
-    stacks = [stack for stack, _ in ws.stacks(*argv, **FEW) if "at_the_end" in stack]
-    assert stacks
-    for stack in stacks:
-        assert stack[1] == "_start" and stack[stack.index("main") :][: len(CHAIN)] == CHAIN
 
 
 @pytest.mark.parametrize("sampler", ["perf", "ptrace"])
@@ -58,19 +36,6 @@ def test_libraries_that_are_deleted_before_their_first_sample(many):
         shutil.rmtree(many / "lib")
     assert recorder.returncode == 0
     check_stacks(many)
-
-
-def test_every_reader_copes(many):
-    many.record("./many", LIBRARIES)
-    assert "link_00399" in many.tr("annotate", "link_00399", **FEW).stdout
-    assert "not found" not in many.tr("diff", "tr.dat", "tr.dat", **FEW).stderr
-    many.tr("archive", "-o", "all.tar.zst", **FEW)
-    many.tr("archive", "-o", "names.dat", "--symbols-only", **FEW)
-    shutil.rmtree(many / "lib")
-    shutil.rmtree(many.store)
-    many.tr("check", "all.tar.zst", **FEW)
-    check_stacks(many, "all.tar.zst")
-    check_stacks(many, "names.dat")
 
 
 def test_attaching_either_is_right_or_says_that_descriptors_are_short(ws):

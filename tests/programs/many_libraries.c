@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "spin.h"
+#include "capture.h"
 
 struct link {
 	void (*call)(const struct link *next);
@@ -26,7 +26,7 @@ void (*const entry)(const struct link *) = link_00000;
 KEEP static void at_the_end(const struct link *next)
 {
 	(void)next;
-	SPIN(100);
+	WORK(30);
 }
 
 int main(int argc, char **argv)

@@ -135,12 +135,16 @@ static bool take_mapping(struct replay *replay)
 	return pipeline_map(replay->pipeline, &mapping, &replay->err);
 }
 
-/* Adds what a perf event would tell of the file, and /proc does not. */
+/* As a perf event would tell of it: with a build-id and a generation, and no escapes. */
 static bool give_mapping(void *context, const struct mapping *listed)
 {
 	struct replay *replay = context;
 	struct mapping mapping = *listed;
+	struct path name = path_printf("%s", listed->name);
 
+	for (char *at; (at = strstr(name.text, "\\012")); *at = '\n')
+		memmove(at + 1, at + 4, strlen(at + 4) + 1);
+	mapping.name = name.text;
 	mapping_pin(&mapping);
 	return pipeline_map(replay->pipeline, &mapping, &replay->err);
 }

@@ -1,4 +1,4 @@
-// Burns set amounts of CPU time in two functions. The argument is that of the first, in ms.
+// Burns set amounts of CPU time in two functions. The arguments are those amounts, in ms.
 function cpuMs() {
   const usage = process.cpuUsage();
   return (usage.user + usage.system) / 1000;
@@ -19,4 +19,4 @@ function burn(ms, work, size) {
 }
 
 burn(Number(process.argv[2]), fib, 24);
-burn(200, sortWords, 5000);
+burn(Number(process.argv[3] ?? 200), sortWords, 5000);

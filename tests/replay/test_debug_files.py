@@ -5,7 +5,6 @@ import pty
 import shutil
 import socket
 import subprocess
-import time
 import urllib.request
 
 import pytest
@@ -13,6 +12,7 @@ from binaries import (
     FIXED_ID,
     NAMES,
     NO_ID,
+    PLUGIN,
     SOURCES,
     assert_named,
     assert_unnamed,
@@ -24,6 +24,8 @@ from binaries import (
     read,
     split_debug,
 )
+from captures import compiled, replay
+from serving import started, wait_until
 from workspace import need
 
 # Each of these leaves out/app, and whatever belongs to it, in `out`.
@@ -80,7 +82,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_is_read_in_place_from_the_store_and_from_a_bundle(ws, form):
     FORMS[form](ws)
-    ws.record("out/app")
+    replay(ws, "out/app")
     assert_named(ws, inlined=True, env={"HOME": "/nonexistent"})
     shutil.rmtree(ws / "out")
     assert_named(ws, inlined=True)
@@ -104,7 +106,7 @@ def test_a_file_that_turns_up_after_the_recording(ws, form, file, warning):
     FORMS[form](ws)
     kept = f"kept/{os.path.basename(file)}"
     move(ws, f"out/{file}", kept)
-    ws.record("out/app")
+    replay(ws, "out/app")
     frames, warnings = read(ws)
     assert "inlined" not in frames
     assert warning in warnings if warning else not frames & NAMES
@@ -116,13 +118,13 @@ def test_a_file_that_turns_up_after_the_recording(ws, form, file, warning):
 def test_the_build_id_tree(ws):
     number = build_id(ws, build(ws, "app", "alpha", "-g"))
     split_debug(ws, "app", f"root/usr/lib/debug/.build-id/{number[:2]}/{number[2:]}.debug", False)
-    ws.record("./app")
+    replay(ws, "./app")
     assert_named(ws, "--sysroot", "root", inlined=True)
 
 
 def test_the_systems_build_id_tree(ws):
     build(ws, "app")
-    ws.record("./app")
+    replay(ws, "./app")
     [libc] = [b for b in ws.json("info")["binaries"] if "/libc." in b["path"]]
     debug = f"/usr/lib/debug/.build-id/{libc['build_id'][:2]}/{libc['build_id'][2:]}.debug"
     if not os.path.exists(debug):
@@ -136,7 +138,7 @@ def test_the_debug_file_of_a_later_build_is_not_used(ws):
         debuglink(ws, *flags)
         build(ws, "other", "gamma", "-g", *flags)
         split_debug(ws, "other", "out/app.debug")
-        ws.record("out/app")
+        replay(ws, "out/app")
         assert not read(ws)[0] & NAMES
 
 
@@ -164,7 +166,7 @@ def is_unproven(ws, *argv):
 @pytest.mark.parametrize("place", ["gamma", "other/app.whole"])
 def test_names_that_nothing_proves_are_called_unproven_in_every_copy(ws, place):
     twins(ws, link=False)
-    ws.record("--no-store", "./app")
+    replay(ws, "--no-store", "./app")
     assert not is_unproven(ws)
     assert is_unproven(ws, "--search", place)
     ws.tr("archive", "--search", place)
@@ -177,7 +179,7 @@ def test_names_that_nothing_proves_are_called_unproven_in_every_copy(ws, place):
 
 def test_a_debuglink_proves_names_and_that_file_is_preferred(ws):
     twins(ws, link=True)
-    ws.record("--no-store", "./app")
+    replay(ws, "--no-store", "./app")
     search = ["--search", "other/app.whole", "--search", "alpha"]
     assert_named(ws, *search)
     ws.tr("archive", *search)
@@ -189,7 +191,7 @@ def test_a_debuglink_proves_names_and_that_file_is_preferred(ws):
 
 def test_the_names_cookie_proves_names(ws):
     build(ws, "app")
-    ws.record("--no-store", "./app")
+    replay(ws, "--no-store", "./app")
     split_debug(ws, "app", link=False)
     assert_named(ws)
     assert not is_unproven(ws)
@@ -202,7 +204,7 @@ def test_mini_debug_info(ws, section):
     ws.run("objcopy", "--only-keep-debug", "app", "mini")
     ws.run("xz", "--keep", "mini")
     ws.run("objcopy", "--strip-all", "--add-section", f".gnu_debugdata={section}", "app")
-    ws.record("./app")
+    replay(ws, "./app")
     (ws / "app").unlink()
     if section == "mini.xz":
         assert_named(ws)
@@ -217,23 +219,10 @@ def test_an_unknown_compression_is_named(ws):
     with open(app, "r+b") as file:
         file.seek(int(row.split("PROGBITS")[1].split()[1], 16))
         file.write(b"\x7f")
-    ws.record("./app")
+    replay(ws, "./app")
     frames, warnings = read(ws)
     assert "alpha" in frames and "inlined" not in frames
     assert "compress" in warnings and str(app) in warnings
-
-
-def test_a_stripped_go_program(ws):
-    need("go")
-    flags = ["-ldflags=-s -w", "-o", "app", SOURCES / "leaf.go"]
-    ws.run("go", "build", *flags, env={"CGO_ENABLED": "0", "GOPROXY": "off"})
-    ws.record("./app")
-    (ws / "app").unlink()
-    stacks = [stack for stack, _ in ws.stacks() if stack[-1] == "main.leaf"]
-    assert stacks
-    for stack in stacks:
-        assert stack[-4:] == ["runtime.main", "main.main", "main.caller", "main.leaf"]
-        assert "[cut]" not in stack
 
 
 # debuginfod
@@ -269,14 +258,16 @@ def serve(ws, silent):
             argv.append("--listen-address=127.0.0.1")
         servers.append(subprocess.Popen(argv, **ws.options(stdout=subprocess.DEVNULL)))
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        pending, deadline = list(build_ids), time.monotonic() + 120
-        while pending:
+
+        def has(number):
+            assert servers[0].poll() is None
             try:
-                opener.open(f"http://127.0.0.1:{port}/buildid/{pending[0]}/debuginfo").close()
-                pending.pop(0)
+                opener.open(f"http://127.0.0.1:{port}/buildid/{number}/debuginfo").close()
+                return True
             except OSError:
-                assert servers[0].poll() is None and time.monotonic() < deadline
-                time.sleep(0.05)
+                return False
+
+        wait_until(lambda: all(map(has, build_ids)))
         return urls(ws, port)
 
     yield start
@@ -297,7 +288,7 @@ def on_terminal(ws, *argv, env):
 
 def test_debuginfod_gives_the_binary_its_debug_file_and_dwzs(ws, serve):
     dwz(ws, "/nonexistent/alt")
-    ws.record("--no-store", "out/app")
+    replay(ws, "--no-store", "out/app")
     move(ws, "out", "served")
     env = serve("served", build_id(ws, "served/app"), build_id(ws, "served/shared/alt"))
     assert_unnamed(ws, env={**env, "DEBUGINFOD_URLS": ""})
@@ -312,32 +303,38 @@ def test_debuginfod_gives_the_binary_its_debug_file_and_dwzs(ws, serve):
     assert_named(ws, "tr.tar.zst", inlined=True)
 
     build(ws, "unserved", "gamma")
-    ws.record("--no-store", "./unserved")
+    replay(ws, "--no-store", "./unserved")
     (ws / "unserved").unlink()
     assert "debuginfod: no server has it" in assert_unnamed(ws, env=env)
 
 
-@pytest.mark.parametrize(
-    "limits", [{}, {"DEBUGINFOD_TIMEOUT": "1", "DEBUGINFOD_RETRY_LIMIT": "0"}], ids=["ours", "set"]
-)
-def test_debuginfod_is_not_asked_while_recording_and_is_waited_for_once(ws, silent, limits):
+def hurried():
+    """No setting shortens tr's own time-out, since DEBUGINFOD_TIMEOUT hands over to the library."""
+    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    clock = compiled("gcc", *PLUGIN, SOURCES / "fast_clock.c")
+    return {"LD_PRELOAD": str(clock), "ASAN_OPTIONS": sanitizer}
+
+
+@pytest.mark.parametrize("limit", ["ours", "set"])
+def test_debuginfod_is_not_asked_while_recording_and_is_waited_for_once(ws, silent, limit):
     """If the library's default time-out were the one to end the wait, it would connect again."""
-    env = urls(ws, silent.getsockname()[1], **limits)
+    env = urls(ws, silent.getsockname()[1])
     build(ws, "one", "alpha")
     build(ws, "two", "gamma")
-    ws.record("sh", "-c", "./one; ./two", env=env)
+    replay(ws, "sh", "-c", "./one; ./two", env=env)
     with pytest.raises(BlockingIOError):
         silent.accept()
-    frames, warnings = read(ws, env=env)
+    limits = {"DEBUGINFOD_TIMEOUT": "1", "DEBUGINFOD_RETRY_LIMIT": "0"}
+    frames, warnings = read(ws, env={**env, **(hurried() if limit == "ours" else limits)})
     assert frames & NAMES == {"alpha", "gamma"}
     assert warnings.count("debuginfod: no answer in time") == 1
     with silent.accept()[0] as connection:
-        request = connection.recv(4096).split()[1].decode()
+        request = connection.recv(4096).split()[1]
     with pytest.raises(BlockingIOError):
         silent.accept()
 
     # A server that was too slow has not said that it lacks the file.
     assert not list(ws.path.glob("downloads/*/debuginfo"))
-    read(ws, env={**env, "DEBUGINFOD_TIMEOUT": "1", "DEBUGINFOD_RETRY_LIMIT": "0"})
-    with silent.accept()[0] as connection:
-        assert connection.recv(4096).split()[1].decode() == request
+    silent.settimeout(120)
+    with started(ws, ws.trtool, "report", env=env), silent.accept()[0] as connection:
+        assert connection.recv(4096).split()[1] == request

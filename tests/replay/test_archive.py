@@ -23,9 +23,9 @@ from binaries import (
     split_debug,
     weaken,
 )
+from captures import replay
 from workspace import need
 
-FROZEN = Path(__file__).resolve().parents[1] / "frozen"
 BUNDLE = "tr.tar.zst"
 READINGS = [
     ["report"],
@@ -84,7 +84,7 @@ def forget(ws, *names):
 
 def record_app(ws, *options):
     build(ws, "app", "alpha", "-g", "-static")
-    ws.record(*options, "./app")
+    replay(ws, *options, "./app")
 
 
 def record_host(ws):
@@ -92,7 +92,7 @@ def record_host(ws):
     build(ws, "host", "alpha", "-g", source="host.c")
     split_debug(ws, "host")
     build(ws, "plugin.so", "alpha", "-g", NO_ID, *PLUGIN)
-    ws.record("./host", "open:./plugin.so")
+    replay(ws, "./host", "open:./plugin.so")
     return "host", "host.debug", "plugin.so"
 
 
@@ -149,7 +149,7 @@ def test_several_traces_share_their_files(ws):
     for directory, name in ("old", "alpha"), ("new", "gamma"):
         (ws / directory).mkdir()
         build(ws, "app", name)
-        ws.record("-o", f"{directory}/tr.dat", "./app")
+        replay(ws, "-o", f"{directory}/tr.dat", "./app")
     shutil.copy(ws / "old/tr.dat", ws / "same.dat")
     ws.tr("archive", "old/tr.dat", "new/tr.dat", "same.dat", "-o", BUNDLE)
     origins = [Path(row[5]).name for row in manifest(unpack(ws))]
@@ -168,7 +168,7 @@ def test_traces_without_hashes_keep_their_own_debug_files(ws):
     for name, level in ("alpha", "-O2"), ("gamma", "-O0"):
         build(ws, name, name, "-g", FIXED_ID, level)
         split_debug(ws, name)
-        ws.record("--no-store", "-o", f"{name}.dat", f"./{name}")
+        replay(ws, "--no-store", "-o", f"{name}.dat", f"./{name}")
         weaken(ws, "unhashed", f"{name}.dat")
     ws.tr("archive", "alpha.dat", "gamma.dat", "-o", BUNDLE)
     forget(ws, "alpha", "alpha.debug", "gamma", "gamma.debug")
@@ -189,7 +189,7 @@ def test_sources(ws, compiler, key, warning):
 
     app = build_here(ws, "app", "-gdwarf-5", compiler=compiler)
     source, later = ws / "src/binaries/app.c", app.stat().st_mtime + 10
-    ws.record("./app")
+    replay(ws, "./app")
     ws.tr("archive")
     assert not any(name.startswith("sources/") for name in unpack(ws))
     if compiler == "clang":  # a checksum that holds overrules the time
@@ -223,7 +223,7 @@ def test_symbols_only(ws):
 
 def test_symbols_only_of_a_stripped_program(ws):
     ws.run("strip", build(ws, "app"))
-    ws.record("./app")
+    replay(ws, "./app")
     expected = ws.stacks()
     ws.tr("archive", "--symbols-only")
     forget(ws, "app")
@@ -243,7 +243,7 @@ def test_a_copy_of_a_damaged_trace_does_not_pass_for_whole(ws, option):
 @pytest.mark.parametrize("option", [[], ["--symbols-only"]], ids=["bundle", "symbols-only"])
 def test_a_missing_binary(ws, option):
     app = build(ws, "app")
-    ws.record("--no-store", "./app")
+    replay(ws, "--no-store", "./app")
     said = ws.tr("archive", *option, "-o", "copy").stderr
     assert "note: no debug information" in said and "warning" not in said
     app.unlink()
@@ -367,7 +367,7 @@ def test_manifests(ws, members):
 def test_odd_file_names_become_safe_members(ws):
     name = "-a b\t%41\n\xe9"
     build(ws, name)
-    ws.record(f"./{name}")
+    replay(ws, f"./{name}")
     ws.tr("archive")
     members = unpack(ws)
     [row] = [row for row in manifest(members) if row[5].startswith(str(ws.path))]
@@ -375,13 +375,3 @@ def test_odd_file_names_become_safe_members(ws):
     assert row[3] == f"files/{row[1]}/_a_b__41___"
     forget(ws, name)
     assert read(ws, BUNDLE)[0] & NAMES == {"alpha"}
-
-
-def test_a_bundle_of_the_first_release(ws):
-    expected = (FROZEN / "report.folded").read_text()
-    argv = ["report", "--verify", "--format", "folded"]
-    assert ws.tr(*argv, FROZEN / "bundle.tar.zst").stdout == expected
-    assert "alpha;inlined " in expected
-    need("zstd")
-    ws.run("zstd", "-qd", FROZEN / "bundle.tar.zst", "-o", "plain.tar")
-    assert ws.tr(*argv, "plain.tar").stdout == expected

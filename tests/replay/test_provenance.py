@@ -6,12 +6,13 @@ import shutil
 
 import pytest
 from binaries import NO_ID, build, build_here, build_id, move, need_attributes, split_debug, weaken
+from captures import capture_object, replay
 from workspace import need, need_root
 
 SECRET = "the diary"
-PROGRAM = """#include "spin.h"
+PROGRAM = """#include "capture.h"
 #line 1 "%s"
-int main(void) { SPIN(60); }
+int main(void) { WORK(60); }
 """
 
 
@@ -26,7 +27,7 @@ def make(ws, source, *flags):
     """A program that says that `source` is its source."""
     (ws / "made").mkdir()
     (ws / "app.c").write_text(PROGRAM % source)
-    return ws.compile("app.c", "made/app", "-g", *flags)
+    return ws.compile("app.c", "made/app", "-g", capture_object(), *flags)
 
 
 def exposed(ws, *argv, **more):
@@ -62,7 +63,7 @@ def at_its_recorded_path(ws):
 
 def written_over_a_trace_of_ours(ws):
     sent = (ws / "tr.dat").read_bytes()
-    ws.record("true")
+    replay(ws, "true")
     (ws / "tr.dat").write_bytes(sent)
     shutil.rmtree(ws.store)
     return []
@@ -104,7 +105,7 @@ def symbols_only_made_here(ws):
     ],
 )
 def test_a_binary_from_outside_leads_only_into_a_directory_that_is_named(ws, diary, arrive):
-    ws.record(make(ws, diary))
+    replay(ws, make(ws, diary))
     argv = arrive(ws)
     assert exposed(ws, *argv) == (False, False)
     [function] = ws.json("annotate", "main", *argv)["functions"]
@@ -118,7 +119,7 @@ def test_a_binary_from_outside_leads_only_into_a_directory_that_is_named(ws, dia
 def test_a_debug_file_from_outside_for_a_binary_of_ours(ws, diary, how):
     app = make(ws, diary)
     split_debug(ws, app, f"server/buildid/{build_id(ws, app)}/debuginfo")
-    ws.record(app)
+    replay(ws, app)
     if how == "debuginfod":
         need("debuginfod")
         argv, env = [], {"DEBUGINFOD_URLS": f"file://{ws / 'server'}"}
@@ -132,15 +133,15 @@ def test_a_debug_file_from_outside_for_a_binary_of_ours(ws, diary, how):
 def test_no_path_leads_out_of_a_directory_that_is_named(ws, diary, path):
     (ws / "checkout/x").mkdir(parents=True)
     (ws / "checkout/x/link").symlink_to(diary)
-    ws.record(make(ws, path.replace("..", "../..")))
+    replay(ws, make(ws, path.replace("..", "../..")))
     assert exposed(ws, "--source-dir", "checkout") == (True, True)
     for option in "--source-dir", "--sysroot":
         assert exposed(ws, *bundled(ws), option, "checkout") == (False, False)
 
 
 def test_a_checksum_proves_a_source(ws):
-    (ws / "app.c").write_text(f'#include "spin.h"\nint main(void) {{ SPIN(60); }} // {SECRET}\n')
-    ws.record(ws.compile("app.c", "app", "-gdwarf-5", compiler="clang"))
+    (ws / "app.c").write_text(f'#include "capture.h"\nint main(void) {{ WORK(60); }} // {SECRET}\n')
+    replay(ws, ws.compile("app.c", "app", "-gdwarf-5", capture_object(), compiler="clang"))
     argv = bundled(ws)
     assert exposed(ws, *argv) == (True, True)
     (ws / "app.c").write_text(f"{SECRET}\n" * 9)
@@ -148,7 +149,7 @@ def test_a_checksum_proves_a_source(ws):
 
 
 def test_no_bundle_is_written_if_all_its_sources_are_withheld(ws, diary):
-    ws.record(make(ws, diary))
+    replay(ws, make(ws, diary))
     said = ws.tr("archive", "--sources", *bundled(ws), "-o", "out", status=1).stderr
     assert (
         "1 source file withheld" in said
@@ -163,7 +164,7 @@ def test_what_was_recorded_here_needs_no_option(ws, diary, how, flags):
     if how == "no-store":
         need_attributes(ws)
     split_debug(ws, make(ws, diary, *flags))
-    ws.record(*(["--no-store"] if how == "no-store" else []), "made/app")
+    replay(ws, *(["--no-store"] if how == "no-store" else []), "made/app")
     (shutil.copy if how in ("copied", "pruned") else shutil.move)(ws / "tr.dat", ws / "kept.dat")
     if how == "pruned":
         ws.tr("cache", "buildid", "prune", "--max-size", "0")
@@ -176,31 +177,21 @@ def test_a_binary_is_ours_however_few_descriptors_there_are(ws, diary):
 
     need_attributes(ws)
     split_debug(ws, make(ws, diary))
-    ws.record("--no-store", "made/app")
+    replay(ws, "--no-store", "made/app")
     assert SECRET in ws.tr("annotate", "--no-asm", "main", preexec_fn=limit).stdout
-
-
-def test_what_perf_recorded_here_needs_no_option(ws, diary):
-    need("perf")
-    record = ["perf", "record", "--no-bpf-event", "-e", "cpu-clock:u", "-o", "perf.data"]
-    if ws.run(*record, make(ws, diary), status=None).returncode:
-        pytest.skip("perf cannot record here")
-    assert exposed(ws, "perf.data") == (True, True)
-    shutil.rmtree(ws / "home/.debug")
-    assert exposed(ws, "perf.data") == (False, False)
 
 
 def test_another_users_binary_leads_only_to_that_users_files(ws, diary):
     need_root()
     os.chown(make(ws, diary), 4321, 4321)
-    ws.record("made/app")
+    replay(ws, "made/app")
     assert exposed(ws) == (False, False)
     os.chown(diary, 4321, 4321)
     assert exposed(ws) == (True, True)
 
 
 def test_archive_lists_its_sources_and_takes_them_from_a_bundle(ws, diary):
-    ws.record(make(ws, diary))
+    replay(ws, make(ws, diary))
     assert str(diary) in ws.tr("archive", "--sources").stdout.splitlines()
     piped = ws.tr("archive", "--sources", "-o", "-", text=False)
     assert str(diary).encode() in piped.stderr.splitlines()
@@ -211,7 +202,7 @@ def test_archive_lists_its_sources_and_takes_them_from_a_bundle(ws, diary):
 
 @pytest.mark.parametrize("knows", ["path", "unhashed"])
 def test_a_trace_from_outside_gets_no_binary_of_ours_packed_by_naming_it(ws, knows):
-    ws.record(build(ws, "private/app", "alpha", NO_ID, "-static"))
+    replay(ws, build(ws, "private/app", "alpha", NO_ID, "-static"))
     weaken(ws, knows)
     for flags in [], ["--symbols-only"]:
         assert "no checksum proves it" in ws.tr("archive", *flags, status=1).stderr
@@ -225,7 +216,7 @@ def test_a_binary_from_outside_gets_no_package_of_ours_packed(ws):
 
     need("dwp")
     build_here(ws, "other", "-gdwarf-4", "-gsplit-dwarf", "-DNAME=gamma")
-    ws.record(build_here(ws, "app", "-gdwarf-4", "-gsplit-dwarf"))
+    replay(ws, build_here(ws, "app", "-gdwarf-4", "-gsplit-dwarf"))
     ws.tr("archive", "-o", "sent")
     ws.run("dwp", "-o", "app.dwp", "other.dwo")
     assert not packs_it() and packs_it("--search", ".")

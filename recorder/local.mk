@@ -39,14 +39,12 @@ librecorder_a_SOURCES = \
 	recorder/sources/import/decode.c recorder/sources/import/decode.h \
 	recorder/sources/import/deferred.c recorder/sources/import/deferred.h \
 	recorder/sources/import/definitions.c recorder/sources/import/definitions.h \
-	recorder/sources/import/fields.h \
 	recorder/sources/import/header.c recorder/sources/import/header.h \
 	recorder/sources/import/import.c recorder/sources/import/import.h \
 	recorder/sources/import/kernel.c recorder/sources/import/kernel.h \
 	recorder/sources/import/queue.c recorder/sources/import/queue.h \
 	recorder/sources/import/relay.c recorder/sources/import/relay.h \
 	recorder/sources/import/stream.c recorder/sources/import/stream.h \
-	recorder/sources/import/sums.c recorder/sources/import/sums.h \
 	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
 	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
 	recorder/sources/marks/extract.c recorder/sources/marks/extract.h \
@@ -57,6 +55,7 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/attr.c recorder/sources/perf/attr.h \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
+	recorder/sources/perf/fields.h \
 	recorder/sources/perf/file_id.c recorder/sources/perf/file_id.h \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
 	recorder/sources/perf/peek.c recorder/sources/perf/peek.h \

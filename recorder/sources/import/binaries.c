@@ -69,18 +69,18 @@ static bool has_changed_since(const struct imported_binaries *binaries,
 static void describe_file(struct imported_binaries *binaries, const struct mapping *mapping,
 			  struct object_record *record)
 {
-	const struct listed_file *listed = perf_header_file(binaries->header, mapping->name);
+	const struct cookie *listed = perf_header_build_id(binaries->header, mapping->name);
 	struct cookie *build_id = &record->identity.cookies.build_id;
 
 	*build_id = mapping->build_id;
 	if (build_id->len)
 		return;
 	if (was_replaced(binaries, mapping) ||
-	    (listed ? !listed->build_id.len :
+	    (listed ? !listed->len :
 		      ends_with(mapping->name, DELETED) || has_changed_since(binaries, mapping)))
 		record->flags = OBJECT_UNPROVEN;
 	else if (listed)
-		*build_id = listed->build_id;
+		*build_id = *listed;
 }
 
 /* Takes over `fd`. */
@@ -151,11 +151,11 @@ static void describe_vdso(struct imported_binaries *binaries, const struct mappi
 {
 	bool is_compat =
 		mapping->range.start <= UINT32_MAX && strstr(binaries->header->host.machine, "64");
-	const struct listed_file *listed =
-		perf_header_file(binaries->header, is_compat ? "[vdso32]" : "[vdso]");
+	const struct cookie *listed =
+		perf_header_build_id(binaries->header, is_compat ? "[vdso32]" : "[vdso]");
 
 	record->kind = OBJECT_VDSO;
-	record->identity.cookies.build_id = listed ? listed->build_id : mapping->build_id;
+	record->identity.cookies.build_id = listed ? *listed : mapping->build_id;
 }
 
 struct object *binaries_identify(struct imported_binaries *binaries, const struct mapping *mapping,

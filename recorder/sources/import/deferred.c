@@ -11,6 +11,23 @@ struct deferred_chain {
 	uint64_t addresses[];
 };
 
+struct chain_record {
+	uint64_t cookie;
+	struct fields addresses;
+};
+
+/* False for a record of another type, or one that is malformed. */
+static bool decode_chain(const struct dated_record *dated, struct chain_record *chain)
+{
+	struct fields in = dated->record.body;
+
+	if (dated->record.type != PERF_CALLCHAIN_DEFERRED || dated->tid == UINT32_MAX)
+		return false;
+	chain->cookie = fields_u64(&in);
+	chain->addresses = fields_words(&in, fields_u64(&in));
+	return chain->cookie && !in.in.overran;
+}
+
 static bool defers(const struct perf_event_attr *attr)
 {
 	uint8_t byte = ((const uint8_t *)attr)[PERF_ATTR_FLAGS_AT + DEFER_CALLCHAIN_BIT / CHAR_BIT];
@@ -21,14 +38,14 @@ static bool defers(const struct perf_event_attr *attr)
 
 bool deferred_keep(struct deferred_chains *deferred, const struct dated_record *dated)
 {
-	struct decoded_chain decoded;
+	struct chain_record decoded;
 	struct deferred_chain *chain;
 
 	if (!decode_chain(dated, &decoded) ||
-	    map_get(&deferred->chains, decoded.cookie, decoded.tid))
+	    map_get(&deferred->chains, decoded.cookie, dated->tid))
 		return true;
 	chain = malloc(sizeof(*chain) + decoded.addresses.in.left);
-	if (!chain || !map_put_pointer(&deferred->chains, decoded.cookie, decoded.tid, chain)) {
+	if (!chain || !map_put_pointer(&deferred->chains, decoded.cookie, dated->tid, chain)) {
 		free(chain);
 		return false;
 	}
@@ -41,13 +58,13 @@ bool deferred_keep(struct deferred_chains *deferred, const struct dated_record *
 static bool foresee_chain(struct deferred_chains *deferred, const struct dated_record *dated,
 			  size_t batch)
 {
-	struct decoded_chain chain;
+	struct chain_record chain;
 	bool is_near;
 
 	if (!decode_chain(dated, &chain))
 		return true;
-	is_near = batch && map_get(&deferred->batches, chain.cookie, chain.tid) == batch;
-	map_remove(&deferred->batches, chain.cookie, chain.tid);
+	is_near = batch && map_get(&deferred->batches, chain.cookie, dated->tid) == batch;
+	map_remove(&deferred->batches, chain.cookie, dated->tid);
 	return is_near || deferred_keep(deferred, dated);
 }
 
@@ -55,7 +72,8 @@ static bool foresee_exec(struct deferred_chains *deferred, const struct dated_re
 {
 	struct change change;
 
-	return !decode_change(dated, &change) || change.kind != CHANGE_EXEC ||
+	return !perf_parse_change(&dated->record, dated->time, false, &change) ||
+	       change.kind != CHANGE_EXEC ||
 	       vec_push(&deferred->execs,
 			(struct exec_time){ .range.start = change.time, .tid = change.tid });
 }
@@ -71,9 +89,9 @@ bool deferred_foresee(struct deferred_chains *deferred, const struct perf_header
 		return foresee_exec(deferred, dated);
 	case PERF_RECORD_SAMPLE:
 		return !batch || !defers(&dated->event->attr) ||
-		       !decode_sample(header, dated, scratch) || !scratch->cookie ||
-		       map_get(&deferred->batches, scratch->cookie, scratch->capture.tid) ||
-		       map_put(&deferred->batches, scratch->cookie, scratch->capture.tid, batch);
+		       !decode_sample(header, dated, scratch) || !scratch->sample.cookie ||
+		       map_get(&deferred->batches, scratch->sample.cookie, dated->tid) ||
+		       map_put(&deferred->batches, scratch->sample.cookie, dated->tid, batch);
 	default:
 		return true;
 	}
@@ -88,17 +106,17 @@ void deferred_end_survey(struct deferred_chains *deferred)
 /* A sample may still come between a chain and the return to user space, so each outlasts that. */
 bool deferred_pass(struct deferred_chains *deferred, const struct dated_record *dated)
 {
-	struct decoded_chain chain;
+	struct chain_record chain;
 	uint64_t last;
 
 	if (!decode_chain(dated, &chain))
 		return true;
-	last = map_get(&deferred->latest, chain.tid, 0);
+	last = map_get(&deferred->latest, dated->tid, 0);
 	if (last != chain.cookie) {
-		free(map_get_pointer(&deferred->chains, last, chain.tid));
-		map_remove(&deferred->chains, last, chain.tid);
+		free(map_get_pointer(&deferred->chains, last, dated->tid));
+		map_remove(&deferred->chains, last, dated->tid);
 	}
-	return map_put(&deferred->latest, chain.tid, 0, chain.cookie);
+	return map_put(&deferred->latest, dated->tid, 0, chain.cookie);
 }
 
 /* From execve a thread returns to the first instruction of a program that did not call it. */
@@ -115,12 +133,12 @@ static bool is_of_next_program(const struct deferred_chains *deferred,
 }
 
 void deferred_join(struct deferred_chains *deferred, const struct perf_event_attr *attr,
-		   struct decoded_sample *sample)
+		   struct decoded_sample *decoded)
 {
-	struct capture *capture = &sample->capture;
+	struct capture *capture = &decoded->sample.capture;
 	const struct deferred_chain *chain =
-		map_get_pointer(&deferred->chains, sample->cookie, capture->tid);
-	uint64_t *copy = sample->other_chain;
+		map_get_pointer(&deferred->chains, decoded->sample.cookie, capture->tid);
+	uint64_t *copy = decoded->other_chain;
 
 	if (!chain || !chain->len || is_of_next_program(deferred, chain, capture)) {
 		deferred->missing += !chain;

@@ -35,5 +35,5 @@ bool deferred_pass(struct deferred_chains *deferred, const struct dated_record *
 
 /* Gives a sample that has a cookie its user stack. */
 void deferred_join(struct deferred_chains *deferred, const struct perf_event_attr *attr,
-		   struct decoded_sample *sample);
+		   struct decoded_sample *decoded);
 void deferred_free(struct deferred_chains *deferred);

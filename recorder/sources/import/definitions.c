@@ -111,7 +111,7 @@ static bool define_event(const struct perf_header *header, const struct perf_eve
 		.id = event->id,
 		.name = name,
 		.unit = kind && kind->counts_time ? UNIT_NS : UNIT_COUNT,
-		.period = attr->sample_type & PERF_SAMPLE_READ ? 0 : decode_period(attr),
+		.period = attr->sample_type & PERF_SAMPLE_READ ? 0 : perf_attr_period(attr),
 		.frequency = attr->freq ? attr->sample_freq : 0,
 		.flags = event_flags(header, event),
 	};

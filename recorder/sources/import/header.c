@@ -3,8 +3,8 @@
 #include "base/io.h"
 
 #define MAGIC UINT64_C(0x32454c4946524550) /* "PERFILE2" */
-#define PIPE_HEADER_SIZE 16
-#define FILE_HEADER_SIZE 104
+#define PIPE_MODE_HEADER_SIZE 16
+#define FILE_MODE_HEADER_SIZE 104
 #define SECTION_SIZE 16
 #define BUILD_ID_ROOM 20
 #define MISC_BUILD_ID_SIZE 0x8000
@@ -100,8 +100,8 @@ static bool is_kernel_image(const char *path)
 
 static bool add_build_id(struct perf_header *header, struct perf_record record)
 {
-	unsigned mode = record.misc & PERF_RECORD_MISC_CPUMODE_MASK;
-	struct listed_file *file;
+	unsigned mode = perf_record_mode(&record);
+	struct cookie *listed;
 	struct cookie build_id;
 	const char *path;
 
@@ -112,15 +112,14 @@ static bool add_build_id(struct perf_header *header, struct perf_record record)
 		return path;
 	if (mode == PERF_RECORD_MISC_KERNEL && is_kernel_image(path))
 		header->kernel_build_id = build_id;
-	file = map_get_pointer(&header->files, (uintptr_t)path, 0);
-	if (file) {
-		if (!cookie_equal(&file->build_id, &build_id))
-			file->build_id.len = 0;
+	listed = map_get_pointer(&header->files, (uintptr_t)path, 0);
+	if (listed) {
+		if (!cookie_equal(listed, &build_id))
+			listed->len = 0;
 		return true;
 	}
-	file = arena_copy(&header->strings.arena, &(struct listed_file){ .build_id = build_id },
-			  sizeof(*file));
-	return file && map_put_pointer(&header->files, (uintptr_t)path, 0, file);
+	listed = arena_copy(&header->strings.arena, &build_id, sizeof(build_id));
+	return listed && map_put_pointer(&header->files, (uintptr_t)path, 0, listed);
 }
 
 static bool keep_text(struct perf_header *header, const char **slot, const char *text)
@@ -229,11 +228,11 @@ static bool add_feature(struct perf_header *header, uint64_t feature, struct fie
 
 static bool add_piped_event(struct perf_header *header, struct fields in)
 {
-	struct fields peek = in;
+	struct fields ahead = in;
 	struct cursor attr;
 
-	fields_u32(&peek); /* the type */
-	attr = cursor_take(&in.in, fields_u32(&peek) ?: PERF_ATTR_SIZE_VER0);
+	fields_u32(&ahead); /* the type */
+	attr = cursor_take(&in.in, fields_u32(&ahead) ?: PERF_ATTR_SIZE_VER0);
 	return attr.overran || add_event(header, attr, in);
 }
 
@@ -388,7 +387,7 @@ static bool read_file_mode(struct perf_header *header, const struct perf_file *f
 
 bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 {
-	uint8_t bytes[FILE_HEADER_SIZE];
+	uint8_t bytes[FILE_MODE_HEADER_SIZE];
 	ssize_t got = pread(fd, bytes, sizeof(bytes), 0);
 	struct fields in = { .in = cursor_over(bytes, MAX(got, 0)) };
 	uint64_t magic = fields_u64(&in), size;
@@ -404,7 +403,7 @@ bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 	header->mtime_ns = timespec_ns(status.st_mtim);
 	header->is_swapped = in.is_swapped = magic != MAGIC;
 	size = fields_u64(&in);
-	if (size != PIPE_HEADER_SIZE)
+	if (size != PIPE_MODE_HEADER_SIZE)
 		return read_file_mode(header,
 				      &(struct perf_file){ .fd = fd,
 							   .size = status.st_size,
@@ -414,7 +413,7 @@ bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 	return true;
 }
 
-const struct listed_file *perf_header_file(struct perf_header *header, const char *path)
+const struct cookie *perf_header_build_id(struct perf_header *header, const char *path)
 {
 	return map_get_pointer(&header->files, (uintptr_t)pool_string(&header->strings, path), 0);
 }

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <linux/perf_event.h>
-
 #include "format/record.h"
 #include "recorder/sources/import/stream.h"
 
@@ -17,12 +15,8 @@ struct perf_event {
 	struct perf_event_attr attr; /* in our byte order, as far as it is used */
 	const char *name;	     /* as perf spelled it, or NULL */
 	uint64_t samples;
-	bool has_sums; /* some of them are those of recorder/sources/import/sums.h */
+	bool has_sums; /* some of them are perf's sums of time off the CPU */
 	uint32_t id;   /* in the trace */
-};
-
-struct listed_file {
-	struct cookie build_id; /* absent if the path is listed with several */
 };
 
 struct perf_header {
@@ -51,6 +45,6 @@ bool perf_event_is_off_cpu(const struct perf_event *event);
 bool perf_header_read(struct perf_header *header, int fd, struct error *err);
 /* Takes in a record of one of perf's own types. False when out of memory. */
 bool perf_header_add(struct perf_header *header, struct perf_record record);
-/* NULL if the list of build-ids does not have the path. */
-const struct listed_file *perf_header_file(struct perf_header *header, const char *path);
+/* NULL if the list of build-ids does not have the path; absent if it has it with several. */
+const struct cookie *perf_header_build_id(struct perf_header *header, const char *path);
 void perf_header_free(struct perf_header *header);

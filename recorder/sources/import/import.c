@@ -10,7 +10,6 @@
 
 #include "base/units.h"
 #include "recorder/sources/import/definitions.h"
-#include "recorder/sources/import/queue.h"
 #include "recorder/sources/import/relay.h"
 
 #define BATCH_RECORDS 64
@@ -165,7 +164,7 @@ static bool survey_record(struct importer *importer, struct data_file *file,
 	if (!decode_date(&importer->header, record, &dated))
 		return true;
 	if (!relay_foresee(relay, &dated) ||
-	    !deferred_foresee(&relay->deferred, &importer->header, &dated, batch, &relay->sample))
+	    !deferred_foresee(&relay->deferred, &importer->header, &dated, batch, &relay->decoded))
 		return fail_memory(err);
 	if (decode_is_sum(&dated))
 		return true;

@@ -65,7 +65,7 @@ static bool map_image(struct imported_kernel *kernel, const struct mapping *mapp
 
 bool imported_kernel_map(struct imported_kernel *kernel, const struct mapping *mapping)
 {
-	const struct listed_file *listed = perf_header_file(kernel->header, mapping->name);
+	const struct cookie *listed = perf_header_build_id(kernel->header, mapping->name);
 	struct path name = module_name(mapping->name);
 	struct kernel_part module = { .range = mapping->range,
 				      .kind = PART_MODULE,
@@ -77,7 +77,7 @@ bool imported_kernel_map(struct imported_kernel *kernel, const struct mapping *m
 	if (!module.range.start || module.range.start == module.range.end)
 		return true;
 	if (listed && !module.build_id.len)
-		module.build_id = listed->build_id;
+		module.build_id = *listed;
 	return insert_part(kernel, module);
 }
 

@@ -5,11 +5,7 @@
 #include "base/units.h"
 #include "recorder/sources/import/definitions.h"
 
-/* When a whole CPU is watched, a thread is still sampled for a while after its exit is reported. */
-#define AFTERLIFE_NS (200 * NS_PER_MS)
 #define KSYMBOL_UNREGISTER 1
-/* A filter dropped the samples, as it was meant to. */
-#define MISC_LOST_SAMPLES_BPF 0x8000
 
 static struct object *identify(void *context, const struct mapping *mapping, struct error *err)
 {
@@ -69,7 +65,9 @@ void relay_free(struct relay *relay)
 	binaries_free(&relay->binaries);
 	imported_kernel_free(&relay->kernel);
 	deferred_free(&relay->deferred);
-	sums_free(&relay->sums);
+	map_each (entry, &relay->sums)
+		queue_free(entry->value.pointer);
+	map_free(&relay->sums);
 	map_free(&relay->counts);
 	free(relay);
 }
@@ -98,7 +96,7 @@ static bool is_made_up(const struct dated_record *dated)
 static bool is_lost_total(const struct dated_record *dated)
 {
 	return dated->record.type == PERF_RECORD_LOST_SAMPLES && is_made_up(dated) &&
-	       !(dated->record.misc & MISC_LOST_SAMPLES_BPF);
+	       perf_parse_loss(&dated->record).count;
 }
 
 static bool skip_malformed(struct relay *relay)
@@ -107,12 +105,19 @@ static bool skip_malformed(struct relay *relay)
 	return true;
 }
 
+/* A sum is held for the last moment of its thread, when its name and mappings are still known. */
 static bool hold_sum(struct relay *relay, const struct dated_record *dated)
 {
+	const struct capture *capture = &relay->decoded.sample.capture;
+	struct queue *sums;
+
 	dated->event->has_sums = true;
-	if (!decode_sample(relay->header, dated, &relay->sample))
+	if (!decode_sample(relay->header, dated, &relay->decoded))
 		return skip_malformed(relay);
-	return sums_add(&relay->sums, relay->sample.capture.tid, dated);
+	sums = map_get_pointer(&relay->sums, capture->tid, 0) ?:
+		       arena_alloc(&relay->header->strings.arena, sizeof(*sums));
+	return sums && map_put_pointer(&relay->sums, capture->tid, 0, sums) &&
+	       queue_add(sums, dated);
 }
 
 bool relay_foresee(struct relay *relay, const struct dated_record *dated)
@@ -123,17 +128,19 @@ bool relay_foresee(struct relay *relay, const struct dated_record *dated)
 	relay->has_lost_totals |= is_lost_total(dated);
 	if (decode_is_sum(dated))
 		return hold_sum(relay, dated);
-	return dated->record.type != PERF_RECORD_MMAP2 || !decode_mapping(dated, &mapping) ||
+	return dated->record.type != PERF_RECORD_MMAP2 ||
+	       !perf_parse_mapping(&dated->record, dated->time, &mapping) ||
 	       binaries_foresee(&relay->binaries, &mapping);
 }
 
 /* Where a group's leader reads the counters, each that has moved has a sample of that weight. */
 static bool put_counts(struct relay *relay, const struct perf_event_attr *attr, struct error *err)
 {
-	struct capture *capture = &relay->sample.capture;
+	struct capture *capture = &relay->decoded.sample.capture;
 	uint64_t thread = attr->inherit ? capture->tid : 0;
 
-	for (uint64_t id, value; decode_count(&relay->sample, attr, &id, &value);) {
+	for (uint64_t id, value;
+	     perf_sample_next_count(&relay->decoded.sample, attr->read_format, &id, &value);) {
 		const struct perf_event *event = map_get_pointer(&relay->header->by_id, id, 0);
 		uint64_t last = (map_get(&relay->counts, id, thread) ?: 1) - 1;
 
@@ -151,19 +158,21 @@ static bool put_counts(struct relay *relay, const struct perf_event_attr *attr, 
 
 static bool put_sample(struct relay *relay, const struct dated_record *dated, struct error *err)
 {
-	if (!decode_sample(relay->header, dated, &relay->sample))
+	if (!decode_sample(relay->header, dated, &relay->decoded))
 		return skip_malformed(relay);
-	if (relay->sample.cookie)
-		deferred_join(&relay->deferred, &dated->event->attr, &relay->sample);
-	if (relay->sample.counts.in.left)
+	if (relay->decoded.sample.cookie)
+		deferred_join(&relay->deferred, &dated->event->attr, &relay->decoded);
+	if (relay->decoded.sample.counts.in.left)
 		return put_counts(relay, &dated->event->attr, err);
-	return pipeline_sample(relay->pipeline, &relay->sample.capture, err);
+	return pipeline_sample(relay->pipeline, &relay->decoded.sample.capture, err);
 }
 
 static bool put_sums(struct relay *relay, uint32_t tid, uint64_t time, struct error *err)
 {
+	struct queue *sums = map_get_pointer(&relay->sums, tid, 0);
+
 	for (;;) {
-		AUTO_FREE struct queued *sum = sums_take(&relay->sums, tid);
+		AUTO_FREE struct queued *sum = sums ? queue_take(sums, UINT64_MAX) : NULL;
 
 		if (!sum)
 			return true;
@@ -175,10 +184,10 @@ static bool put_sums(struct relay *relay, uint32_t tid, uint64_t time, struct er
 
 static bool put_mapping(struct relay *relay, const struct dated_record *dated, struct error *err)
 {
-	unsigned mode = dated->record.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	unsigned mode = perf_record_mode(&dated->record);
 	struct mapping mapping;
 
-	if (!decode_mapping(dated, &mapping))
+	if (!perf_parse_mapping(&dated->record, dated->time, &mapping))
 		return skip_malformed(relay);
 	if (mode == PERF_RECORD_MISC_KERNEL)
 		return imported_kernel_map(&relay->kernel, &mapping) || fail_memory(err);
@@ -195,12 +204,10 @@ static bool put_change(struct relay *relay, const struct dated_record *dated, st
 {
 	struct change change;
 
-	if (!decode_change(dated, &change))
+	if (!perf_parse_change(&dated->record, dated->time, relay->watches_cpus, &change))
 		return skip_malformed(relay);
 	if (change.kind == CHANGE_EXIT && !put_sums(relay, change.tid, change.time, err))
 		return false;
-	if (change.kind == CHANGE_EXIT && relay->watches_cpus)
-		change.until = change.time + AFTERLIFE_NS;
 	return pipeline_change(relay->pipeline, &change, err);
 }
 
@@ -226,21 +233,15 @@ static bool put_loss(struct relay *relay, const struct dated_record *dated, stru
 {
 	struct record record = { .type = RECORD_LOSS,
 				 .time = dated->time,
-				 .loss = { .kind = LOSS_SAMPLES, .event = dated->event->id } };
-	struct fields in = dated->record.body;
+				 .loss = perf_parse_loss(&dated->record) };
+	bool is_overflow = dated->record.type == PERF_RECORD_LOST;
 
-	if (dated->record.type == PERF_RECORD_THROTTLE) {
-		record.loss.kind = LOSS_THROTTLED;
-		record.loss.count = 1;
-	} else if (dated->record.type == PERF_RECORD_LOST) {
-		fields_u64(&in);
-		record.loss.count = relay->has_lost_totals ? 0 : fields_u64(&in);
-		relay->overflows++;
-	} else if (!(dated->record.misc & MISC_LOST_SAMPLES_BPF)) {
-		record.loss.count = fields_u64(&in);
-		if (perf_event_is_dummy(dated->event))
-			record.loss.kind = LOSS_TASK_RECORDS;
-	}
+	relay->overflows += is_overflow;
+	if (is_overflow && relay->has_lost_totals)
+		return true;
+	record.loss.event = dated->event->id;
+	if (dated->record.type == PERF_RECORD_LOST_SAMPLES && perf_event_is_dummy(dated->event))
+		record.loss.kind = LOSS_TASK_RECORDS;
 	return !record.loss.count || pipeline_record(relay->pipeline, &record, err);
 }
 
@@ -272,7 +273,7 @@ bool relay_put(struct relay *relay, struct dated_record dated, struct error *err
 
 bool relay_finish(struct relay *relay, uint64_t time, struct error *err)
 {
-	map_each (entry, &relay->sums.by_thread)
+	map_each (entry, &relay->sums)
 		if (!put_sums(relay, entry->a, time, err))
 			return false;
 	return true;

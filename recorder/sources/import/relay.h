@@ -4,7 +4,7 @@
 #include "recorder/sources/import/binaries.h"
 #include "recorder/sources/import/deferred.h"
 #include "recorder/sources/import/kernel.h"
-#include "recorder/sources/import/sums.h"
+#include "recorder/sources/import/queue.h"
 
 struct relay {
 	struct perf_header *header;
@@ -12,14 +12,14 @@ struct relay {
 	struct imported_binaries binaries;
 	struct imported_kernel kernel;
 	struct deferred_chains deferred;
-	struct sums sums;
+	struct map sums; /* of time off the CPU: a queue for each thread */
 
 	uint64_t start;	      /* the time of what is there from the beginning */
 	bool has_lost_totals; /* which tell again of all that was lost, event by event */
 	bool watches_cpus;    /* and not only the threads of a command */
 	uint64_t malformed, overflows;
 	struct map counts; /* the last of each counter that samples read, plus 1 */
-	struct decoded_sample sample;
+	struct decoded_sample decoded;
 };
 
 /* Borrows its arguments. */

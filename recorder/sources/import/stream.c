@@ -15,9 +15,9 @@ bool perf_record_take(struct fields *in, struct perf_record *record)
 	record->type = fields_u32(&rest);
 	record->misc = fields_u16(&rest);
 	size = fields_u16(&rest);
-	if (size < PERF_HEADER_SIZE)
+	if (size < sizeof(struct perf_event_header))
 		return false;
-	record->body = fields_take(&rest, size - PERF_HEADER_SIZE);
+	record->body = fields_take(&rest, size - sizeof(struct perf_event_header));
 	if (rest.in.overran)
 		return false;
 	*in = rest;

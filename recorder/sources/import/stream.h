@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/range.h"
-#include "recorder/sources/import/fields.h"
+#include "recorder/sources/perf/parse.h"
 
 /* The own types of perf and of simpleperf, and those of the kernel that older headers lack. */
 enum {
@@ -20,14 +20,6 @@ enum {
 	PERF_OWN_COMPRESSED = 81,
 	PERF_OWN_COMPRESSED2 = 83,
 	SIMPLEPERF_EVENT_IDS = 32774,
-};
-
-#define PERF_HEADER_SIZE 8
-
-struct perf_record {
-	uint32_t type;
-	uint16_t misc;
-	struct fields body;
 };
 
 /* Takes a record off the front of `in`. False, and `in` is as it was, unless it is whole. */

@@ -2,10 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "recorder/sources/perf/parse.h"
-
-/* PERF_FORMAT_LOST, which headers before Linux 6.0 lack. */
-#define FORMAT_LOST (1U << 4)
+#include "recorder/sources/perf/ring.h"
 
 #define LARGEST_RING (32 * MIB)
 #define LARGEST_CHANGES_RING MIB

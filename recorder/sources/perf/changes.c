@@ -1,11 +1,9 @@
 #include "recorder/sources/perf/changes.h"
 
-#include "recorder/sources/perf/parse.h"
+#include "recorder/sources/perf/file_id.h"
 
 /* A mapping with the longest path, twice. */
 #define LARGEST_CHANGE (2 * (size_t)(PATH_MAX + 128))
-/* When a whole CPU is watched, a thread is still sampled for a while after its exit is reported. */
-#define AFTERLIFE_NS (200 * NS_PER_MS)
 #define LOOKAHEAD_NS (5 * NS_PER_MS)
 
 static bool release_half(struct change_reader *reader, struct half_mapping *half, struct error *err)
@@ -27,19 +25,23 @@ static bool is_other_half(const struct half_mapping *half, const struct mapping 
 }
 
 static bool take_mapping(struct change_reader *reader, struct half_mapping *half,
-			 enum tap_role role, unsigned misc, struct cursor body, struct error *err)
+			 enum tap_role role, struct perf_record record, uint64_t time,
+			 struct error *err)
 {
-	/* Some kernels leave the bit set in the records of events that did not ask for it. */
-	bool has_build_id = role == TAP_BUILD_IDS && (misc & PERF_RECORD_MISC_MMAP_BUILD_ID);
 	struct mapping mapping;
 
-	if (!parse_mapping(body, has_build_id, &mapping))
+	/* Some kernels leave the bit set in the records of events that did not ask for it. */
+	if (role != TAP_BUILD_IDS)
+		record.misc &= ~PERF_RECORD_MISC_MMAP_BUILD_ID;
+	if (!perf_parse_mapping(&record, time, &mapping) ||
+	    mapping.range.start == mapping.range.end)
 		return fail(err, "the kernel gave a malformed mapping record");
+	mapping.identify_file = perf_identify_file;
 	if (reader->counters->taps.lacks_build_id)
 		return pipeline_map(reader->pipeline, &mapping, err);
 	if (is_other_half(half, &mapping, role)) {
 		half->is_held = false;
-		if (has_build_id) {
+		if (record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
 			mapping.device = half->mapping.device;
 			mapping.inode = half->mapping.inode;
 			mapping.generation = half->mapping.generation;
@@ -57,15 +59,14 @@ static bool take_mapping(struct change_reader *reader, struct half_mapping *half
 	return true;
 }
 
-static bool take_task(struct change_reader *reader, const struct perf_event_header *header,
-		      struct cursor body, struct error *err)
+static bool take_task(struct change_reader *reader, const struct perf_record *record, uint64_t time,
+		      struct error *err)
 {
+	bool is_wide = target_is_wide(&reader->counters->taps.sampling->target);
 	struct change change;
 
-	if (!parse_change(body, header, &change))
+	if (!perf_parse_change(record, time, is_wide, &change))
 		return fail(err, "the kernel gave a malformed task record");
-	if (change.kind == CHANGE_EXIT && target_is_wide(&reader->counters->taps.sampling->target))
-		change.until = change.time + AFTERLIFE_NS;
 	if (change.kind == CHANGE_EXIT && reader->calls &&
 	    !call_table_end_thread(reader->calls, change.tid, change.until ?: change.time))
 		return fail_memory(err);
@@ -74,30 +75,30 @@ static bool take_task(struct change_reader *reader, const struct perf_event_head
 	       pipeline_change(reader->pipeline, &change, err);
 }
 
-static bool take_change(struct change_reader *reader, const struct perf_event_header *header,
-			struct cursor body, struct error *err)
+static bool take_change(struct change_reader *reader, struct perf_record record, struct error *err)
 {
-	struct record_tail tail = parse_tail(body);
-	const struct counter *counter = counters_find(reader->counters, tail.id);
+	struct fields in = record.body;
+	struct perf_sample_id id = perf_parse_id(&in, false, COMMON_SAMPLE_TYPE);
+	const struct counter *counter = counters_find(reader->counters, id.id);
 	enum tap_role role;
 
-	if (header->type == PERF_RECORD_LOST) {
-		reader->announced_lost += parse_lost(body);
+	if (record.type == PERF_RECORD_LOST) {
+		reader->announced_lost += perf_parse_loss(&record).count;
 		return true;
 	}
 	/* All that is outside our pid namespace has the pid 0, and is not one address space. */
-	if (!counter || !tail.pid || counters_is_echo(reader->counters, counter, tail.tid))
+	if (!counter || !id.pid || counters_is_echo(reader->counters, counter, id.tid))
 		return true;
 	role = reader->counters->taps.at[counter->tap].role;
-	switch (header->type) {
+	switch (record.type) {
 	case PERF_RECORD_MMAP2:
-		return take_mapping(reader, &reader->halves.at[counter->cpu], role, header->misc,
-				    body, err);
+		return take_mapping(reader, &reader->halves.at[counter->cpu], role, record, id.time,
+				    err);
 	case PERF_RECORD_COMM:
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
 		/* An event that asks for mappings is sent forks and exits too. */
-		return role != TAP_TASKS || take_task(reader, header, body, err);
+		return role != TAP_TASKS || take_task(reader, &record, id.time, err);
 	default:
 		return true;
 	}
@@ -113,24 +114,18 @@ static bool drain_ring(struct change_reader *reader, struct ring *ring, uint64_t
 {
 	struct change unknown = { .kind = CHANGE_UNKNOWN };
 	uint64_t full_at = UINT64_MAX;
-	struct perf_event_header header;
 
 	for (;; ring_consume(ring)) {
-		struct cursor body;
-
 		if (ring_refresh(ring) + LARGEST_CHANGE > ring->size)
 			full_at = MIN(full_at, ring->tail + ring->size - LARGEST_CHANGE);
-		if (!ring_peek(ring, &header, sizeof(header)))
-			break;
-		body = ring_record(ring, reader->scratch);
-		cursor_take(&body, sizeof(header));
 		/* A program that never stops mapping must not keep us from its samples. */
-		if (full_at == UINT64_MAX && parse_tail(body).time > start + LOOKAHEAD_NS)
+		if (!ring_peek(ring) ||
+		    (full_at == UINT64_MAX && ring_time(ring) > start + LOOKAHEAD_NS))
 			break;
-		if (!take_change(reader, &header, body, err))
+		if (!take_change(reader, ring_record(ring, reader->scratch), err))
 			return false;
 		if (ring->tail <= full_at)
-			unknown.time = parse_tail(body).time;
+			unknown.time = ring_time(ring);
 	}
 	if (full_at == UINT64_MAX)
 		return true;

@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 
 #include "recorder/sources/perf/attr.h"
-#include "recorder/sources/perf/parse.h"
 #include "recorder/sources/perf/ring.h"
 
 bool perf_identify_file(int fd, struct mapping *seen)
@@ -12,7 +11,6 @@ bool perf_identify_file(int fd, struct mapping *seen)
 	struct perf_event_attr attr = ring_holder_attr(0);
 	AUTO(ring_unmap) struct ring ring = {};
 	AUTO_CLOSE int event = -1;
-	struct cursor body;
 	void *page;
 
 	attr.disabled = 0;
@@ -25,12 +23,12 @@ bool perf_identify_file(int fd, struct mapping *seen)
 	if (page == MAP_FAILED)
 		return false;
 	munmap(page, 1);
-	/* The ring's own mapping may come first. Nothing wraps, as nothing has been consumed yet.
-	 */
+	/* The ring's own mapping may come first. Nothing wraps, as nothing was consumed yet. */
 	for (ring_refresh(&ring); ring.tail < ring.head; ring_consume(&ring)) {
-		body = ring_record(&ring, NULL);
-		cursor_take(&body, sizeof(struct perf_event_header));
-		if (parse_mapping(body, false, seen) && seen->range.start == (uintptr_t)page)
+		struct perf_record record = ring_record(&ring, NULL);
+
+		record.misc = 0; /* some kernels leave the bit for a build-id set */
+		if (perf_parse_mapping(&record, 0, seen) && seen->range.start == (uintptr_t)page)
 			return true;
 	}
 	return false;

@@ -1,34 +1,107 @@
-/* Takes apart the kernel's records. Each function is given what follows the record's header. */
+/*
+ * The one parser of the kernel's perf records, whether they lie in a ring or in perf.data. They may
+ * have any fields, in either byte order, and be from any machine.
+ */
 #pragma once
 
 #include <linux/perf_event.h>
 
 #include "recorder/core/capture.h"
 #include "recorder/core/tasks.h"
+#include "recorder/sources/perf/fields.h"
 
-/* All events ask for these, so all samples begin alike, and all other records end alike. */
-#define COMMON_SAMPLE_TYPE                                                                         \
-	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
+/* PERF_FORMAT_LOST, which headers before Linux 6.0 lack. */
+#define FORMAT_LOST (1U << 4)
+#define MOST_RECORD_WORDS (UINT16_MAX / sizeof(uint64_t))
 
-struct sample_head {
-	struct perf_event_header header;
-	uint64_t id, ip;
-	uint32_t pid, tid;
-	uint64_t time;
+struct perf_record {
+	uint32_t type;
+	uint16_t misc;
+	struct fields body;
 };
 
-struct record_tail {
-	uint32_t pid, tid;
-	uint64_t time, id;
+static inline unsigned perf_record_mode(const struct perf_record *record)
+{
+	return record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+}
+
+/* What a sample starts with, and with sample_id_all any other record ends with. */
+struct perf_sample_id {
+	uint64_t id, ip, time;
+	uint32_t pid, tid, cpu;
 };
 
-struct record_tail parse_tail(struct cursor body);
-/* The count of a PERF_RECORD_LOST. */
-uint64_t parse_lost(struct cursor body);
+/*
+ * Reads the fields of a sample_type, and steps over them. It is inline so that a type which is
+ * known beforehand costs no tests.
+ */
+static inline struct perf_sample_id perf_parse_id(struct fields *in, bool is_sample, uint64_t type)
+{
+	const uint64_t trailer = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
+				 PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+	struct perf_sample_id id = { .pid = UINT32_MAX, .tid = UINT32_MAX };
+
+	if (is_sample) {
+		id.id = fields_u64_if(in, type & PERF_SAMPLE_IDENTIFIER);
+		id.ip = fields_u64_if(in, type & PERF_SAMPLE_IP);
+	} else {
+		fields_take(in, in->in.left - __builtin_popcountll(type & trailer) * sizeof(type));
+	}
+	if (type & PERF_SAMPLE_TID) {
+		id.pid = fields_u32(in);
+		id.tid = fields_u32(in);
+	}
+	id.time = fields_u64_if(in, type & PERF_SAMPLE_TIME);
+	fields_u64_if(in, is_sample && (type & PERF_SAMPLE_ADDR));
+	if (type & PERF_SAMPLE_ID)
+		id.id = fields_u64(in);
+	fields_u64_if(in, type & PERF_SAMPLE_STREAM_ID);
+	if (type & PERF_SAMPLE_CPU) {
+		id.cpu = fields_u32(in);
+		fields_u32(in);
+	}
+	if (!is_sample && (type & PERF_SAMPLE_IDENTIFIER))
+		id.id = fields_u64(in);
+	return id;
+}
+
+/* What it takes to parse the samples of one event. */
+struct perf_format {
+	const struct perf_event_attr *attr;
+	/* For the registers of 64-bit and of 32-bit code. NULL if that cannot be unwound. */
+	const struct arch *arch_64, *arch_32;
+	/* MOST_RECORD_WORDS for a copy of the chain; NULL if it is aligned and in our byte order.
+	 */
+	uint64_t *chain;
+};
+
+struct perf_sample {
+	struct capture capture;
+	struct fields counts; /* of PERF_SAMPLE_READ, from the first value on */
+	struct fields raw, branches;
+	uint64_t cookie; /* of a user chain that is deferred, or 0 */
+};
+
+/* The weight of a sample that does not state one; 0 if it varies. */
+uint64_t perf_attr_period(const struct perf_event_attr *attr);
+
 /* These are false if the record is malformed. What they give points into it. */
-bool parse_sample(struct cursor body, unsigned misc, const struct perf_event_attr *attr,
-		  struct capture *capture, struct cursor *raw);
-bool parse_mapping(struct cursor body, bool has_build_id, struct mapping *mapping);
-/* For PERF_RECORD_COMM, PERF_RECORD_FORK and PERF_RECORD_EXIT. */
-bool parse_change(struct cursor body, const struct perf_event_header *header,
-		  struct change *change);
+
+/* perf_parse_id() has taken `id`, by which the format was found, off the body. */
+bool perf_parse_sample(struct perf_record *record, const struct perf_sample_id *id,
+		       const struct perf_format *format, struct perf_sample *sample);
+/* The protection lacks PROT_EXEC for a mapping of data. */
+bool perf_parse_mapping(const struct perf_record *record, uint64_t time, struct mapping *mapping);
+/* For COMM, FORK and EXIT. `watches_cpus` if the events are not bound to tasks. */
+bool perf_parse_change(const struct perf_record *record, uint64_t time, bool watches_cpus,
+		       struct change *change);
+/* The count is 0 if the record tells of no loss. The event is left to the caller. */
+struct loss_record perf_parse_loss(const struct perf_record *record);
+
+/* For a chain that lies in a sample's raw data. */
+void perf_parse_chain(struct fields *in, const struct perf_format *format,
+		      struct perf_sample *sample);
+/* These take the next of a sample's counts, and of its branches. False after the last. */
+bool perf_sample_next_count(struct perf_sample *sample, uint64_t read_format, uint64_t *id,
+			    uint64_t *value);
+bool perf_sample_next_branch(struct perf_sample *sample, uint64_t *from);

@@ -32,36 +32,47 @@ size_t ring_refresh(struct ring *ring)
 	return ring->head - ring->tail;
 }
 
-bool ring_peek(const struct ring *ring, void *out, size_t size)
+/* Records are aligned to 8 bytes, so neither a header nor any other word wraps. */
+static const void *word_at(const struct ring *ring, size_t offset)
 {
-	size_t at = ring->tail & (ring->size - 1), first = MIN(size, ring->size - at);
-
-	if (ring->tail >= ring->head)
-		return false;
-	memcpy(out, ring->data + at, first);
-	memcpy((uint8_t *)out + first, ring->data, size - first);
-	return true;
+	return ring->data + ((ring->tail + offset) & (ring->size - 1));
 }
 
-/* Records are aligned to 8 bytes, so a header never wraps. */
-static const struct perf_event_header *next_header(const struct ring *ring)
+const struct perf_event_header *ring_peek(const struct ring *ring)
 {
-	return (const void *)(ring->data + (ring->tail & (ring->size - 1)));
+	return ring->tail < ring->head ? word_at(ring, 0) : NULL;
 }
 
-struct cursor ring_record(const struct ring *ring, void *scratch)
+/* By COMMON_SAMPLE_TYPE it is the fifth word of a sample, and the last but one of other records. */
+uint64_t ring_time(const struct ring *ring)
 {
-	const struct perf_event_header *header = next_header(ring);
+	const struct perf_event_header *header = word_at(ring, 0);
+	size_t word = header->type == PERF_RECORD_SAMPLE ? 4 : header->size / 8 - 2;
 
-	if ((const uint8_t *)header + header->size <= ring->data + ring->size)
-		return cursor_over(header, header->size);
-	ring_peek(ring, scratch, header->size);
-	return cursor_over(scratch, header->size);
+	return *(const uint64_t *)word_at(ring, 8 * word);
+}
+
+struct perf_record ring_record(const struct ring *ring, void *scratch)
+{
+	const struct perf_event_header *header = word_at(ring, 0);
+	const uint8_t *body = word_at(ring, sizeof(*header));
+	size_t size = header->size - MIN(header->size, sizeof(*header));
+	size_t first = ring->data + ring->size - body;
+
+	if (size > first) {
+		memcpy(mempcpy(scratch, body, first), ring->data, size - first);
+		body = scratch;
+	}
+	return (struct perf_record){ .type = header->type,
+				     .misc = header->misc,
+				     .body.in = cursor_over(body, size) };
 }
 
 void ring_consume(struct ring *ring)
 {
-	ring->tail += MAX(next_header(ring)->size, sizeof(struct perf_event_header));
+	const struct perf_event_header *header = word_at(ring, 0);
+
+	ring->tail += MAX(header->size, sizeof(*header));
 	/* Orders our reads before the writes that the kernel makes once it has loaded this. */
 	__atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
 }

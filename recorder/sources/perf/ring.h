@@ -1,10 +1,11 @@
 /* The reader's side of a kernel ring buffer. Records are read in place, unless they wrap. */
 #pragma once
 
-#include <linux/perf_event.h>
+#include "recorder/sources/perf/parse.h"
 
-#include "base/cursor.h"
-
+/* All our events ask for these, so all samples begin alike, and all other records end alike. */
+#define COMMON_SAMPLE_TYPE                                                                         \
+	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 /* The size field of a record has 16 bits. */
 #define RING_MAX_RECORD 65536
 
@@ -23,9 +24,11 @@ void ring_unmap(struct ring *ring);
 uint64_t ring_written(const struct ring *ring);
 /* Takes in what the kernel has written since the last time, and returns the bytes now unread. */
 size_t ring_refresh(struct ring *ring);
-/* Copies bytes from the start of the next record. False if there is none. */
-bool ring_peek(const struct ring *ring, void *out, size_t size);
-/* The next record with its header, valid until ring_consume(). `scratch` has RING_MAX_RECORD. */
-struct cursor ring_record(const struct ring *ring, void *scratch);
+/* The header of the next record; NULL if there is none. */
+const struct perf_event_header *ring_peek(const struct ring *ring);
+/* The time of the next record, for which it need not be copied or parsed. */
+uint64_t ring_time(const struct ring *ring);
+/* The next record, valid until ring_consume(). `scratch` has RING_MAX_RECORD. */
+struct perf_record ring_record(const struct ring *ring, void *scratch);
 /* Gives the next record's room back to the kernel. */
 void ring_consume(struct ring *ring);

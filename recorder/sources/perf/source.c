@@ -7,7 +7,6 @@
 #include <poll.h>
 
 #include "recorder/sources/perf/changes.h"
-#include "recorder/sources/perf/parse.h"
 #include "recorder/sources/perf/peek.h"
 #include "recorder/sources/perf/setup.h"
 
@@ -21,7 +20,7 @@
 /* The next record of a ring. */
 struct upcoming {
 	struct cpu_rings *cpu;
-	struct perf_event_header header;
+	size_t size;
 	uint64_t time;
 };
 
@@ -33,7 +32,8 @@ struct perf_source {
 	struct counters counters;
 	struct change_reader changes;
 	struct waits waits;
-	struct map holes; /* in stacks */
+	struct perf_format format; /* its attr is that of the sample in hand */
+	struct map holes;	   /* in stacks */
 
 	bool is_described;
 	uint32_t own_pid;
@@ -178,89 +178,70 @@ static bool take_capture(struct perf_source *perf, const struct tap *tap, struct
 	return is_bystander(perf, capture->pid) || waits_stack(&perf->waits, capture, err);
 }
 
-static bool take_sample(struct perf_source *perf, const struct upcoming *next, struct cursor body,
+static bool take_sample(struct perf_source *perf, const struct tap *tap, unsigned cpu,
+			struct perf_record *record, const struct perf_sample_id *id,
 			struct error *err)
 {
-	struct cursor head = body, raw;
-	const struct counter *counter = counters_find(&perf->counters, cursor_native_u64(&head));
-	const struct tap *tap = counter ? &perf->counters.taps.at[counter->tap] : NULL;
 	uint64_t overruns = perf->pipeline->unwinder.overruns;
-	struct capture capture;
+	struct perf_sample sample;
 
-	if (!tap || !parse_sample(body, next->header.misc, &tap->attr, &capture, &raw))
+	perf->format.attr = &tap->attr;
+	if (!perf_parse_sample(record, id, &perf->format, &sample))
 		return fail(err, "the kernel gave a malformed sample");
-	if (counters_is_echo(&perf->counters, counter, capture.tid))
-		return true;
-	capture.event = tap->event;
-	capture.cpu = next->cpu->cpu;
-	if (!take_capture(perf, tap, &capture, raw, err))
+	sample.capture.event = tap->event;
+	sample.capture.cpu = cpu;
+	if (!take_capture(perf, tap, &sample.capture, sample.raw.in, err))
 		return false;
-	if (perf->pipeline->unwinder.overruns != overruns && capture.user.arch)
-		peek_fill_holes(&capture, &perf->holes);
+	if (perf->pipeline->unwinder.overruns != overruns && sample.capture.user.arch)
+		peek_fill_holes(&sample.capture, &perf->holes);
 	return true;
 }
 
-static bool take_switch(struct perf_source *perf, const struct upcoming *next,
-			struct record_tail tail, struct error *err)
+static bool take_switch(struct perf_source *perf, unsigned cpu, unsigned misc,
+			struct perf_sample_id id, struct error *err)
 {
-	struct capture who = {
-		.time = tail.time, .cpu = next->cpu->cpu, .pid = tail.pid, .tid = tail.tid
-	};
+	struct capture who = { .time = id.time, .cpu = cpu, .pid = id.pid, .tid = id.tid };
 
-	if (is_bystander(perf, tail.pid))
+	if (is_bystander(perf, id.pid))
 		return true;
-	if (!(next->header.misc & PERF_RECORD_MISC_SWITCH_OUT))
-		return waits_enter(&perf->waits, tail.tid, tail.time, err);
-	return waits_leave(&perf->waits, &who,
-			   next->header.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT, err);
+	if (!(misc & PERF_RECORD_MISC_SWITCH_OUT))
+		return waits_enter(&perf->waits, id.tid, id.time, err);
+	return waits_leave(&perf->waits, &who, misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT, err);
 }
 
-static bool take_record(struct perf_source *perf, const struct upcoming *next, struct error *err)
+static bool take_record(struct perf_source *perf, const struct cpu_rings *cpu, struct error *err)
 {
-	struct cursor body = ring_record(&next->cpu->samples, perf->scratch);
-	const struct counter *counter;
+	struct perf_record record = ring_record(&cpu->samples, perf->scratch);
+	bool is_sample = record.type == PERF_RECORD_SAMPLE;
+	struct loss_record loss = is_sample ? (struct loss_record){} : perf_parse_loss(&record);
+	struct perf_sample_id id = perf_parse_id(&record.body, is_sample, COMMON_SAMPLE_TYPE);
+	const struct counter *counter = counters_find(&perf->counters, id.id);
 	const struct tap *tap;
-	struct record_tail tail;
 
-	cursor_take(&body, sizeof(next->header));
-	if (next->header.type == PERF_RECORD_SAMPLE)
-		return take_sample(perf, next, body, err);
-	if (next->header.type == PERF_RECORD_LOST)
-		perf->announced_lost += parse_lost(body);
-	tail = parse_tail(body);
-	counter = counters_find(&perf->counters, tail.id);
-	if (!counter || counters_is_echo(&perf->counters, counter, tail.tid))
+	if (record.type == PERF_RECORD_LOST)
+		perf->announced_lost += loss.count;
+	if (!counter)
+		return !is_sample || fail(err, "the kernel gave a malformed sample");
+	if (counters_is_echo(&perf->counters, counter, id.tid))
 		return true;
 	tap = &perf->counters.taps.at[counter->tap];
-	if (next->header.type == PERF_RECORD_SWITCH ||
-	    next->header.type == PERF_RECORD_SWITCH_CPU_WIDE)
-		return take_switch(perf, next, tail, err);
-	return next->header.type != PERF_RECORD_THROTTLE || tap->probe ||
-	       tell_loss(perf, tail.time,
-			 (struct loss_record){
-				 .kind = LOSS_THROTTLED, .event = tap->event, .count = 1 },
-			 err);
-}
-
-/* Of the ring's next record, which starts with `head`. */
-static uint64_t time_of(struct perf_source *perf, const struct ring *ring,
-			const struct sample_head *head)
-{
-	return head->header.type == PERF_RECORD_SAMPLE ?
-		       head->time :
-		       parse_tail(ring_record(ring, perf->scratch)).time;
+	if (is_sample)
+		return take_sample(perf, tap, cpu->cpu, &record, &id, err);
+	if (record.type == PERF_RECORD_SWITCH || record.type == PERF_RECORD_SWITCH_CPU_WIDE)
+		return take_switch(perf, cpu->cpu, record.misc, id, err);
+	loss.event = tap->event;
+	return loss.kind != LOSS_THROTTLED || tap->probe || tell_loss(perf, id.time, loss, err);
 }
 
 /* False if the ring has no record up to that time. */
-static bool look_ahead(struct perf_source *perf, struct upcoming *next, uint64_t until)
+static bool look_ahead(struct upcoming *next, uint64_t until)
 {
-	const struct ring *ring = &next->cpu->samples;
-	struct sample_head head;
+	const struct perf_event_header *header = ring_peek(&next->cpu->samples);
 
-	if (!ring_peek(ring, &head, sizeof(head)))
+	if (!header)
 		return false;
-	next->header = head.header;
-	next->time = time_of(perf, ring, &head);
+	next->size = header->size;
+	next->time = ring_time(&next->cpu->samples);
 	return next->time <= until;
 }
 
@@ -286,7 +267,7 @@ static bool mind_room(struct perf_source *perf, const struct upcoming *taken, st
 {
 	struct cpu_rings *cpu = taken->cpu;
 	struct ring *ring = &cpu->samples;
-	uint64_t brim = ring->tail - taken->header.size + ring->size - SWITCH_ROOM;
+	uint64_t brim = ring->tail - taken->size + ring->size - SWITCH_ROOM;
 
 	if (ring_written(ring) > brim) {
 		cpu->full_at = cpu->full_at ?: brim;
@@ -307,20 +288,21 @@ static void mind_gap(struct perf_source *perf, const struct upcoming *taken)
 {
 	struct cpu_rings *cpu = taken->cpu;
 	struct ring *ring = &cpu->samples, beyond;
-	struct sample_head next;
+	const struct perf_event_header *next;
 
-	if (ring_refresh(ring) + taken->header.size + 2 * (size_t)RING_MAX_RECORD > ring->size) {
+	if (ring_refresh(ring) + taken->size + 2 * (size_t)RING_MAX_RECORD > ring->size) {
 		cpu->stalled_at = ring->head;
 		cpu->stalled_until = monotonic_ns();
 	}
-	if (!ring_peek(ring, &next, sizeof(next))) {
+	next = ring_peek(ring);
+	if (!next) {
 		if (ring->tail == cpu->stalled_at)
 			hits_lose_sight(perf->hits, cpu->stalled_until);
-	} else if (next.header.type == PERF_RECORD_LOST) {
+	} else if (next->type == PERF_RECORD_LOST) {
 		beyond = *ring;
-		beyond.tail += next.header.size;
-		if (ring_peek(&beyond, &next, sizeof(next)))
-			hits_lose_sight(perf->hits, time_of(perf, &beyond, &next));
+		beyond.tail += next->size;
+		if (ring_peek(&beyond))
+			hits_lose_sight(perf->hits, ring_time(&beyond));
 	}
 }
 
@@ -332,19 +314,19 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 	vec_each (cpu, &perf->counters.cpus) {
 		heap[len].cpu = cpu;
 		len += cpu->samples.control && ring_refresh(&cpu->samples) &&
-		       look_ahead(perf, &heap[len], until);
+		       look_ahead(&heap[len], until);
 	}
 	for (size_t at = len / 2; at--;)
 		sift_down(heap, len, at);
 	while (len) {
-		if (!take_record(perf, heap, err))
+		if (!take_record(perf, heap->cpu, err))
 			return false;
 		ring_consume(&heap->cpu->samples);
 		if (perf->changes.waits && !mind_room(perf, heap, err))
 			return false;
 		if (perf->hits->plan->has_spans)
 			mind_gap(perf, heap);
-		if (!look_ahead(perf, heap, until))
+		if (!look_ahead(heap, until))
 			*heap = heap[--len];
 		sift_down(heap, len, 0);
 	}
@@ -451,6 +433,8 @@ struct source *perf_source_new(const struct sampling *sampling, struct probe_hit
 	perf->listener = listener;
 	perf->hits = hits;
 	perf->own_pid = getpid();
+	perf->format =
+		(struct perf_format){ .arch_64 = arch_of_host(8), .arch_32 = arch_of_host(4) };
 	perf->counters = (struct counters){ .taps = { .sampling = sampling, .probes = hits->plan },
 					    .cgroup_fd = -1 };
 	perf->waits = (struct waits){ .pipeline = pipeline,

@@ -1,4 +1,4 @@
-/* Numbers and strings of perf.data, which has the byte order of the machine that wrote it. */
+/* Numbers and strings of perf's records, in the byte order of the machine that wrote them. */
 #pragma once
 
 #include <byteswap.h>

@@ -16,5 +16,6 @@ libprobe_a_SOURCES = \
 	probe/cache/table.c probe/cache/table.h \
 	probe/plan/command_files.c probe/plan/command_files.h \
 	probe/plan/finder.c \
+	probe/plan/hit.c probe/plan/hit.h \
 	probe/plan/plan.h \
 	probe/plan/points.c probe/plan/points.h

@@ -2,34 +2,35 @@
 
 #include "format/mark_memory.h"
 #include "probe/operand.h"
-#include "probe/site.h"
 
 #define STACK_ACTION "/stack/"
 
 static const char *const prefixes[] = {
-	[REQUEST_SDT] = "%",
-	[REQUEST_UPROBE] = "uprobe:",
-	[REQUEST_URETPROBE] = "uretprobe:",
-	[REQUEST_KPROBE] = "kprobe:",
-	[REQUEST_KRETPROBE] = "kretprobe:",
+	[PROBE_SDT] = "%",
+	[PROBE_UPROBE] = "uprobe:",
+	[PROBE_URETPROBE] = "uretprobe:",
+	[PROBE_KPROBE] = "kprobe:",
+	[PROBE_KRETPROBE] = "kretprobe:",
 };
 
-static enum request_kind kind_of(const char *text)
+static enum probe_kind kind_of(const char *text)
+{
+	enum probe_kind kind = PROBE_KRETPROBE;
+
+	while (kind != PROBE_SDT && !starts_with(text, prefixes[kind]))
+		kind--;
+	return kind;
+}
+
+bool probe_request_is_explicit(const char *text)
 {
 	char after_name = text[strcspn(text, "(@#/,")];
 
-	for (enum request_kind kind = REQUEST_SDT; kind < ARRAY_SIZE(prefixes); kind++)
-		if (starts_with(text, prefixes[kind]))
-			return kind;
-	return after_name && strchr("(@#", after_name) ? REQUEST_SDT : REQUEST_NAMED;
+	return starts_with(text, prefixes[kind_of(text)]) ||
+	       (after_name && strchr("(@#", after_name));
 }
 
-bool request_is_probe(const char *text)
-{
-	return kind_of(text) != REQUEST_NAMED;
-}
-
-static bool parse_type(struct request *request, const char *term, struct error *err)
+static bool parse_type(struct probe_request *request, const char *term, struct error *err)
 {
 	char *type = NULL;
 	unsigned long number =
@@ -44,7 +45,7 @@ static bool parse_type(struct request *request, const char *term, struct error *
 }
 
 /* The types may stand after the name or at the very end. */
-static bool parse_sdt(struct request *request, char *text, struct error *err)
+static bool parse_sdt(struct probe_request *request, char *text, struct error *err)
 {
 	AUTO(arena_free) struct arena arena = {};
 	char *open = strstr(text, "(arg") ?: text + strcspn(text, "(@"), *close = strchr(open, ')');
@@ -64,12 +65,12 @@ static bool parse_sdt(struct request *request, char *text, struct error *err)
 	return probe_query_parse(&query, text, &arena, err);
 }
 
-bool request_parse_probe(struct request *request, char *text, struct error *err)
+bool probe_request_parse(struct probe_request *request, char *text, struct error *err)
 {
-	enum request_kind kind = kind_of(text);
+	enum probe_kind kind = kind_of(text);
 	const char *colon;
 
-	*request = (struct request){ .kind = kind, .rule = -1 };
+	*request = (struct probe_request){ .kind = kind, .rule = -1 };
 	text += starts_with(text, prefixes[kind]) ? strlen(prefixes[kind]) : 0;
 	if (ends_with(text, STACK_ACTION)) {
 		request->actions = MARK_TAKES_STACK;
@@ -77,14 +78,14 @@ bool request_parse_probe(struct request *request, char *text, struct error *err)
 	}
 	if (ends_with(text, "/"))
 		return fail(err, "a probe can do only " STACK_ACTION ", unlike '%s'", text);
-	if (kind == REQUEST_SDT && !parse_sdt(request, text, err))
+	if (kind == PROBE_SDT && !parse_sdt(request, text, err))
 		return false;
 	colon = strchr(text, ':');
-	if ((kind == REQUEST_UPROBE || kind == REQUEST_URETPROBE) &&
+	if ((kind == PROBE_UPROBE || kind == PROBE_URETPROBE) &&
 	    (!colon || colon == text || !colon[1]))
 		return fail(err, "'%s%s' is not %sPATH:FUNCTION", prefixes[kind], text,
 			    prefixes[kind]);
-	if (kind >= REQUEST_KPROBE && (!*text || strpbrk(text, " \t\n#")))
+	if (probe_is_kernel(kind) && (!*text || strpbrk(text, " \t\n#")))
 		return fail(err, "'%s%s' is not %s[MODULE:]FUNCTION", prefixes[kind], text,
 			    prefixes[kind]);
 	if (strlen(text) >= sizeof(request->text))

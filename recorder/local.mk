@@ -36,6 +36,7 @@ librecorder_a_SOURCES = \
 	recorder/sources/idle.c \
 	recorder/sources/source.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
+	recorder/sources/import/converter.c recorder/sources/import/converter.h \
 	recorder/sources/import/decode.c recorder/sources/import/decode.h \
 	recorder/sources/import/deferred.c recorder/sources/import/deferred.h \
 	recorder/sources/import/definitions.c recorder/sources/import/definitions.h \
@@ -43,7 +44,6 @@ librecorder_a_SOURCES = \
 	recorder/sources/import/import.c recorder/sources/import/import.h \
 	recorder/sources/import/kernel.c recorder/sources/import/kernel.h \
 	recorder/sources/import/queue.c recorder/sources/import/queue.h \
-	recorder/sources/import/relay.c recorder/sources/import/relay.h \
 	recorder/sources/import/stream.c recorder/sources/import/stream.h \
 	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
 	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
@@ -51,21 +51,17 @@ librecorder_a_SOURCES = \
 	recorder/sources/marks/nesting.c recorder/sources/marks/nesting.h \
 	recorder/sources/marks/outer_ids.c recorder/sources/marks/outer_ids.h \
 	recorder/sources/marks/session.c recorder/sources/marks/session.h \
-	recorder/sources/perf/anchors.c recorder/sources/perf/anchors.h \
-	recorder/sources/perf/attr.c recorder/sources/perf/attr.h \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
+	recorder/sources/perf/events.c recorder/sources/perf/events.h \
 	recorder/sources/perf/fields.h \
-	recorder/sources/perf/file_id.c recorder/sources/perf/file_id.h \
+	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
-	recorder/sources/perf/peek.c recorder/sources/perf/peek.h \
-	recorder/sources/perf/probe_calls.c recorder/sources/perf/probe_calls.h \
 	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \
 	recorder/sources/perf/refusal.c recorder/sources/perf/refusal.h \
+	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
-	recorder/sources/perf/setup.c recorder/sources/perf/setup.h \
 	recorder/sources/perf/source.c \
-	recorder/sources/perf/waits.c recorder/sources/perf/waits.h \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
 	recorder/sources/ptrace/descriptor.c recorder/sources/ptrace/descriptor.h \
 	recorder/sources/ptrace/message.h \

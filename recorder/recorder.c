@@ -155,7 +155,7 @@ void recorder_free(struct recorder *recorder)
 		return;
 	if (recorder->source)
 		recorder->source->ops->free(recorder->source);
-	hits_free(&recorder->hits);
+	probe_hits_free(&recorder->hits);
 	probe_plan_free(&recorder->probes);
 	collector_free(recorder->collector);
 	mark_session_close(&recorder->session);

@@ -1,7 +1,7 @@
 #include "recorder/sources/source.h"
 
 #include "base/units.h"
-#include "recorder/sources/perf/attr.h"
+#include "recorder/sources/perf/events.h"
 #include "recorder/sources/perf/refusal.h"
 #include "recorder/sources/ptrace/source.h"
 
@@ -33,7 +33,7 @@ static bool uses_perf(struct error *why_not)
 void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
 			       const struct listener *listener)
 {
-	uint64_t most = taps_most_frequency();
+	uint64_t most = perf_max_sample_rate();
 	struct error ignored;
 
 	sampling->frequency = frequency;

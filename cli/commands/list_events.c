@@ -81,7 +81,7 @@ static void show_counters(enum event_class class, const char *glob, struct json 
 		tell_note(&terminal_listener, "this machine has no such %s counters to sample",
 			  class_names[class]);
 	} else if (!shown && refusal) {
-		explain_refusal(refusal, NULL, &why);
+		perf_explain_refusal(refusal, NULL, &why);
 		tell_note(&terminal_listener, "no %s events: %s", class_names[class], why.text);
 	} else if (needs_root.text[0]) {
 		tell_note(&terminal_listener, "these need root:%s", needs_root.text);

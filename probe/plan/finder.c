@@ -104,7 +104,7 @@ static bool triggers_agree(const char *name, uint32_t actions, struct error *err
 }
 
 /* Two requests for one site, such as an event and a trigger, are one probe that does both. */
-static bool finder_add(struct probe_finder *finder, const struct request *request,
+static bool finder_add(struct probe_finder *finder, const struct probe_request *request,
 		       struct probe_site site, struct error *err)
 {
 	struct chosen_site chosen = { .site = site,
@@ -148,7 +148,7 @@ static bool finder_add(struct probe_finder *finder, const struct request *reques
 	       fail_memory(err);
 }
 
-static bool choose_found(struct probe_finder *finder, const struct request *request,
+static bool choose_found(struct probe_finder *finder, const struct probe_request *request,
 			 struct error *err)
 {
 	vec_each (site, &finder->found)
@@ -201,7 +201,7 @@ static bool returns_once(const struct finder_file *file, const struct probe_site
 	return site->address != file->probed.elf.header.e_entry;
 }
 
-static bool choose_returns(struct probe_finder *finder, const struct request *request,
+static bool choose_returns(struct probe_finder *finder, const struct probe_request *request,
 			   const struct finder_file *file, struct error *err)
 {
 	AUTO(return_types_close) struct return_types types;
@@ -225,7 +225,7 @@ static bool choose_returns(struct probe_finder *finder, const struct request *re
 	return true;
 }
 
-static bool choose_functions(struct probe_finder *finder, const struct request *request,
+static bool choose_functions(struct probe_finder *finder, const struct probe_request *request,
 			     struct error *err)
 {
 	const char *glob = strchr(request->text, ':') + 1;
@@ -239,18 +239,17 @@ static bool choose_functions(struct probe_finder *finder, const struct request *
 		return fail_memory(err);
 	if (!finder->found.len)
 		return refuse_function(finder, file, glob, err);
-	if (request->kind == REQUEST_URETPROBE)
+	if (request->kind == PROBE_URETPROBE)
 		return choose_returns(finder, request, file, err);
 	return choose_found(finder, request, err);
 }
 
-static bool choose_kernel_function(struct probe_finder *finder, const struct request *request,
+static bool choose_kernel_function(struct probe_finder *finder, const struct probe_request *request,
 				   struct error *err)
 {
 	const char *colon = strchr(request->text, ':');
 	struct path arguments = { .text = "" };
-	struct probe_site site = { .kind = request->kind == REQUEST_KPROBE ? PROBE_KPROBE :
-									     PROBE_KRETPROBE,
+	struct probe_site site = { .kind = request->kind,
 				   .name = colon ? colon + 1 : request->text,
 				   .path = request->text,
 				   .arguments = arguments.text };
@@ -354,7 +353,7 @@ static bool find_tracepoints(struct probe_finder *finder, const char *system, co
 	       fail_memory(err);
 }
 
-static bool choose_tracepoints(struct probe_finder *finder, const struct request *request,
+static bool choose_tracepoints(struct probe_finder *finder, const struct probe_request *request,
 			       const struct strings *names, struct error *err)
 {
 	vec_each (each, names) {
@@ -395,7 +394,7 @@ static bool check_provider(struct probe_finder *finder, const struct probe_query
 }
 
 /* A provider may have markers of both kinds, and its own must not come to need root. */
-static bool choose_beside_own(struct probe_finder *finder, const struct request *request,
+static bool choose_beside_own(struct probe_finder *finder, const struct probe_request *request,
 			      struct error *err)
 {
 	if (!geteuid())
@@ -408,11 +407,11 @@ static bool choose_beside_own(struct probe_finder *finder, const struct request 
 }
 
 /* PROVIDER:NAME may be an SDT marker, a saved probe or a tracepoint. */
-static bool choose_by_name(struct probe_finder *finder, const struct request *request,
+static bool choose_by_name(struct probe_finder *finder, const struct probe_request *request,
 			   bool *is_answered, struct error *err)
 {
 	AUTO(strings_free) struct strings tracepoints = {};
-	bool is_named = request->kind == REQUEST_NAMED, looks_further;
+	bool is_named = request->rule >= 0, looks_further;
 	/* A program that is already running has no memory to write its markers into. */
 	bool may_be_own = is_named && finder->plan->command;
 	struct probe_query query;
@@ -461,15 +460,15 @@ struct path probe_plan_suggest(struct probe_plan *plan, const char *name)
 	return path_printf("%s", nearest.best && nearest.distance ? nearest.best : "");
 }
 
-static bool choose_request(struct probe_finder *finder, const struct request *request,
+static bool choose_request(struct probe_finder *finder, const struct probe_request *request,
 			   uint64_t *answered, struct error *err)
 {
 	bool is_answered = false;
 
 	finder->found.len = 0;
-	if (request->kind >= REQUEST_KPROBE)
+	if (probe_is_kernel(request->kind))
 		return choose_kernel_function(finder, request, err);
-	if (request->kind >= REQUEST_UPROBE)
+	if (request->kind != PROBE_SDT)
 		return choose_functions(finder, request, err);
 	if (!choose_by_name(finder, request, &is_answered, err))
 		return fail_within(err, "%s", request->text);
@@ -513,7 +512,7 @@ static bool find_spans(struct probe_finder *finder)
 	return true;
 }
 
-bool probe_plan_build(struct probe_plan *plan, const struct request *requests, size_t count,
+bool probe_plan_build(struct probe_plan *plan, const struct probe_request *requests, size_t count,
 		      const struct mark_rule *rules, uint64_t *answered, struct error *err)
 {
 	AUTO(finder_free) struct probe_finder finder = { .plan = plan, .rules = rules };

@@ -94,7 +94,7 @@ struct probe_plan {
  * rule of each request that became a probe or a tracepoint. One that did not may still be a marker
  * of ours, which is known only once it is hit.
  */
-bool probe_plan_build(struct probe_plan *plan, const struct request *requests, size_t count,
+bool probe_plan_build(struct probe_plan *plan, const struct probe_request *requests, size_t count,
 		      const struct mark_rule *rules, uint64_t *answered, struct error *err);
 /* The name of an event that is nearly this one; empty if there is none. */
 struct path probe_plan_suggest(struct probe_plan *plan, const char *name);

@@ -153,23 +153,23 @@ static bool parse_marker(struct events *events, char *text, uint32_t actions, st
 
 bool events_add_marker(struct events *events, const char *glob, uint32_t actions, struct error *err)
 {
-	struct request *request = &events->requests[events->request_count];
+	struct probe_request *request = &events->requests[events->request_count];
 	const struct mark_rule *rule = &events->rules[events->rule_count];
 	struct path text = path_printf("%s", glob);
 
 	if (events->request_count == MARK_MAX_RULES)
 		return fail(err, "at most %d markers can be named; use * to name many",
 			    MARK_MAX_RULES);
-	if (request_is_probe(glob)) {
-		if (!request_parse_probe(request, text.text, err))
+	if (probe_request_is_explicit(glob)) {
+		if (!probe_request_parse(request, text.text, err))
 			return false;
 		request->actions |= actions;
 	} else {
 		if (!parse_marker(events, text.text, actions, err))
 			return false;
-		*request = (struct request){ .kind = REQUEST_NAMED,
-					     .actions = rule->actions,
-					     .rule = (int)(rule - events->rules) };
+		*request = (struct probe_request){ .kind = PROBE_SDT,
+						   .actions = rule->actions,
+						   .rule = (int)(rule - events->rules) };
 		memcpy(request->text, rule->glob, sizeof(rule->glob));
 	}
 	events->request_count++;
@@ -210,7 +210,7 @@ static char *take_item(char **rest)
 {
 	char *item = *rest, *end = item;
 
-	bool is_probe = request_is_probe(item);
+	bool is_probe = probe_request_is_explicit(item);
 
 	for (size_t depth = 0; *end && (*end != ',' || depth); end++) {
 		if (!is_probe)
@@ -235,7 +235,7 @@ bool events_parse(struct events *events, const char *list, struct error *err)
 	for (char *rest = (char *)copy.at; rest;) {
 		char *item = take_item(&rest);
 
-		if (!(request_is_probe(item) || is_marker(item) ?
+		if (!(probe_request_is_explicit(item) || is_marker(item) ?
 			      events_add_marker(events, item, 0, err) :
 			      add_event(events, item, err)))
 			return false;

@@ -25,7 +25,7 @@ struct events {
 	size_t len, cap;
 	struct mark_rule rules[MARK_MAX_RULES];
 	size_t rule_count;
-	struct request requests[MARK_MAX_RULES]; /* all that is not sampled */
+	struct probe_request requests[MARK_MAX_RULES]; /* all that is not sampled */
 	size_t request_count;
 };
 

@@ -19,10 +19,10 @@ static void check_events(const struct events *events)
 			fuzz_touch_string(counter_name(rule->counters[k]));
 	}
 	for (size_t i = 0; i < events->request_count; i++) {
-		const struct request *request = &events->requests[i];
+		const struct probe_request *request = &events->requests[i];
 
 		INSIST(memchr(request->text, 0, sizeof(request->text)));
-		INSIST(request->kind != REQUEST_NAMED || request->rule < (int)events->rule_count);
+		INSIST(request->rule < (int)events->rule_count);
 	}
 }
 

@@ -113,9 +113,9 @@ TEST(a_record_and_its_time_are_read_across_the_end_of_a_ring)
 
 	memcpy(words, &header, sizeof(header));
 	for (size_t at = 0; at < ARRAY_SIZE(data); at++) {
-		struct ring ring = { .data = (const uint8_t *)data,
-				     .size = sizeof(data),
-				     .tail = 8 * at };
+		struct perf_ring ring = { .data = (const uint8_t *)data,
+					  .size = sizeof(data),
+					  .tail = 8 * at };
 		struct perf_record record;
 
 		for (size_t i = 0; i < ARRAY_SIZE(words); i++)

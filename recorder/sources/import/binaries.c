@@ -12,7 +12,7 @@
 #define MOST_MENTIONED 5
 #define LARGEST_VDSO MIB
 
-struct last_file {
+struct last_inode {
 	uint64_t time, inode, generation;
 };
 
@@ -21,26 +21,26 @@ static uint64_t hash_path(const char *path)
 	return XXH3_64bits(path, strlen(path));
 }
 
-bool binaries_foresee(struct imported_binaries *binaries, const struct mapping *mapping)
+bool binaries_scan(struct imported_binaries *binaries, const struct mapping *mapping)
 {
 	uint64_t path = hash_path(mapping->name);
-	struct last_file *last = map_get_pointer(&binaries->versions, path, mapping->device);
+	struct last_inode *last = map_get_pointer(&binaries->versions, path, mapping->device);
 
 	if (!mapping->inode || (last && last->time > mapping->time))
 		return true;
 	last = last ?: arena_alloc(&binaries->header->strings.arena, sizeof(*last));
 	if (!last)
 		return false;
-	*last = (struct last_file){ .time = mapping->time,
-				    .inode = mapping->inode,
-				    .generation = mapping->generation };
+	*last = (struct last_inode){ .time = mapping->time,
+				     .inode = mapping->inode,
+				     .generation = mapping->generation };
 	return map_put_pointer(&binaries->versions, path, mapping->device, last);
 }
 
 /* perf lists the build-id of what a path leads to when the recording ends. */
 static bool was_replaced(const struct imported_binaries *binaries, const struct mapping *mapping)
 {
-	const struct last_file *last =
+	const struct last_inode *last =
 		map_get_pointer(&binaries->versions, hash_path(mapping->name), mapping->device);
 
 	return last && mapping->inode &&
@@ -123,7 +123,7 @@ static bool has_our_release(const struct host_record *host)
 	       streq(system.machine, host->machine);
 }
 
-/* A kernel's release is to its vdso what a path is to a file: with no build-id, a hope. */
+/* A kernel's release is to its vdso what a path is to a file: with no build-id, a guess. */
 static bool find_vdso(struct imported_binaries *binaries, const struct mapping *mapping,
 		      struct object *object, struct error *err)
 {
@@ -141,7 +141,7 @@ static bool find_vdso(struct imported_binaries *binaries, const struct mapping *
 			adopt_vdso(object, copy_own_vdso(mapping), arena);
 	} else if (has_our_release(&binaries->header->host) &&
 		   adopt_vdso(object, copy_own_vdso(mapping), arena)) {
-		binaries->hoped_vdso = object;
+		binaries->assumed_vdso = object;
 	}
 	return objects_restate(binaries->objects, object, err);
 }
@@ -192,7 +192,7 @@ struct object *binaries_identify(struct imported_binaries *binaries, const struc
 	return map_put_pointer(&binaries->by_key, a, b, object) || fail_memory(err) ? object : NULL;
 }
 
-static void mention(struct mention *list, const char *path)
+static void mention(struct path_mentions *list, const char *path)
 {
 	if (list->count++ < MOST_MENTIONED)
 		buffer_printf(&list->text, "%s%s", list->text.len ? ", " : "", path_base(path));
@@ -215,7 +215,7 @@ static bool resolve(struct imported_binaries *binaries, struct object *object, b
 		!resolver_find(binaries->resolver, &wanted, with_debug, &found, &ignored);
 	object->file.fd = take_fd(&found.binary.fd);
 	if (object->file.fd >= 0 && found.match == MATCH_PATH)
-		mention(&binaries->hoped, record->path);
+		mention(&binaries->assumed, record->path);
 	return object->file.fd >= 0;
 }
 
@@ -229,7 +229,7 @@ void binaries_open(struct imported_binaries *binaries, struct object *object)
 static const char *object_caveat(const struct imported_binaries *binaries,
 				 const struct object *object)
 {
-	if (object == binaries->hoped_vdso)
+	if (object == binaries->assumed_vdso)
 		return "perf.data has no build-id for the vdso, so that of a kernel with the same "
 		       "release was taken for it";
 	if (object->record.kind == OBJECT_VDSO && object->file.fd < 0)
@@ -243,9 +243,9 @@ static const char *object_caveat(const struct imported_binaries *binaries,
 bool binaries_write_caveats(const struct imported_binaries *binaries, struct pipeline *pipeline,
 			    struct error *err)
 {
-	struct path hoped = path_printf("stacks were unwound with files that were found by path "
-					"alone, and are wrong if those have changed: %s",
-					buffer_text(&binaries->hoped.text));
+	struct path assumed = path_printf("stacks were unwound with files that were found by path "
+					  "alone, and are wrong if those have changed: %s",
+					  buffer_text(&binaries->assumed.text));
 	struct path missing = path_printf("stacks end in files that were not found when perf.data "
 					  "was converted (--search DIR finds them): %s",
 					  buffer_text(&binaries->missing.text));
@@ -259,7 +259,7 @@ bool binaries_write_caveats(const struct imported_binaries *binaries, struct pip
 		if (text && !pipeline_caveat(pipeline, "", text, err))
 			return false;
 	}
-	return (!binaries->hoped.count || pipeline_caveat(pipeline, "", hoped.text, err)) &&
+	return (!binaries->assumed.count || pipeline_caveat(pipeline, "", assumed.text, err)) &&
 	       (!binaries->missing.count || pipeline_caveat(pipeline, "", missing.text, err));
 }
 
@@ -268,6 +268,6 @@ void binaries_free(struct imported_binaries *binaries)
 	resolver_free(binaries->resolver);
 	map_free(&binaries->by_key);
 	map_free(&binaries->versions);
-	buffer_free(&binaries->hoped.text);
+	buffer_free(&binaries->assumed.text);
 	buffer_free(&binaries->missing.text);
 }

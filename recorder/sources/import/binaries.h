@@ -9,7 +9,7 @@
 #include "recorder/sources/import/header.h"
 
 /* Paths for a sentence, of which only the first few are spelled. */
-struct mention {
+struct path_mentions {
 	struct buffer text;
 	size_t count;
 };
@@ -20,14 +20,14 @@ struct imported_binaries {
 	struct resolver *resolver;
 	struct map by_key;
 	struct map versions; /* the one that each path and device had last */
-	struct mention hoped, missing;
-	const struct object *hoped_vdso;
+	struct path_mentions assumed, missing;
+	const struct object *assumed_vdso;
 	bool has_sysroot;
 	bool is_out_of_memory;
 };
 
 /* For each mapping in the file, before any is identified. False when out of memory. */
-bool binaries_foresee(struct imported_binaries *binaries, const struct mapping *mapping);
+bool binaries_scan(struct imported_binaries *binaries, const struct mapping *mapping);
 struct object *binaries_identify(struct imported_binaries *binaries, const struct mapping *mapping,
 				 struct error *err);
 /* Gives the object its file, if that can be found. */

@@ -10,9 +10,10 @@
 #define I386_REGISTERS 0xffff
 
 /* perf sees to it that the id is in the same place for all events. */
-static struct perf_event *find_event(const struct perf_header *header, struct perf_record record)
+static struct imported_event *find_event(const struct perf_header *header,
+					 struct perf_record record)
 {
-	struct perf_event *first = header->events.at[0];
+	struct imported_event *first = header->events.at[0];
 	uint64_t type = first->attr.sample_type, id;
 	bool is_sample = record.type == PERF_RECORD_SAMPLE;
 
@@ -25,17 +26,17 @@ static struct perf_event *find_event(const struct perf_header *header, struct pe
 	return map_get_pointer(&header->by_id, id, 0) ?: is_sample && id ? NULL : first;
 }
 
-bool decode_date(const struct perf_header *header, struct perf_record record,
-		 struct dated_record *out)
+bool decode_record(const struct perf_header *header, struct perf_record record,
+		   struct timed_record *out)
 {
-	struct perf_event *event = header->events.len ? find_event(header, record) : NULL;
+	struct imported_event *event = header->events.len ? find_event(header, record) : NULL;
 	bool is_sample = record.type == PERF_RECORD_SAMPLE;
 	uint64_t type =
 		event && (is_sample || event->attr.sample_id_all) ? event->attr.sample_type : 0;
 	struct fields in = record.body;
 	struct perf_sample_id id = perf_parse_id(&in, is_sample, type);
 
-	*out = (struct dated_record){ .record = record,
+	*out = (struct timed_record){ .record = record,
 				      .event = event,
 				      .has_time = type & PERF_SAMPLE_TIME,
 				      .tid = id.tid,
@@ -43,9 +44,9 @@ bool decode_date(const struct perf_header *header, struct perf_record record,
 	return event && !in.in.overran;
 }
 
-bool decode_is_sum(const struct dated_record *dated)
+bool decode_is_off_cpu_sum(const struct timed_record *timed)
 {
-	return dated->record.type == PERF_RECORD_SAMPLE && dated->time >= OFF_CPU_SUMS_TIME;
+	return timed->record.type == PERF_RECORD_SAMPLE && timed->time >= OFF_CPU_SUMS_TIME;
 }
 
 static const struct arch *find_arch(const struct perf_header *header,
@@ -67,14 +68,14 @@ static const struct arch *find_arch(const struct perf_header *header,
 	return NULL;
 }
 
-bool decode_can_unwind(const struct perf_header *header, const struct perf_event *event)
+bool decode_can_unwind(const struct perf_header *header, const struct imported_event *event)
 {
 	return (event->attr.sample_type & PERF_SAMPLE_STACK_USER) &&
 	       (event->attr.sample_type & PERF_SAMPLE_REGS_USER) &&
 	       find_arch(header, &event->attr, false);
 }
 
-bool decode_has_branch_stacks(const struct perf_event *event)
+bool decode_has_branch_stacks(const struct imported_event *event)
 {
 	uint64_t type = event->attr.branch_sample_type;
 
@@ -114,16 +115,16 @@ static bool parse_sample(struct perf_record record, const struct perf_format *fo
  * The head of a sample of time off the CPU is of whatever ran before the thread woke. So
  * where there is raw data, that has the thread, the time and the stack.
  */
-static bool decode_off_cpu(const struct dated_record *dated, struct decoded_sample *decoded)
+static bool decode_off_cpu(const struct timed_record *timed, struct decoded_sample *decoded)
 {
-	struct perf_event_attr attr = dated->event->attr;
+	struct perf_event_attr attr = timed->event->attr;
 	struct perf_format format = { .attr = &attr, .chain = decoded->chain };
 	struct capture *capture = &decoded->sample.capture;
 	struct fields *raw = &decoded->sample.raw;
 
 	/* perf writes these samples itself, and ends them there whatever the event says. */
 	attr.sample_type &= ~(PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_STACK_USER);
-	if (!parse_sample(dated->record, &format, &decoded->sample))
+	if (!parse_sample(timed->record, &format, &decoded->sample))
 		return false;
 	if (attr.sample_type & PERF_SAMPLE_RAW) {
 		*capture = (struct capture){ .cpu = capture->cpu };
@@ -138,10 +139,10 @@ static bool decode_off_cpu(const struct dated_record *dated, struct decoded_samp
 	return !raw->in.overran;
 }
 
-bool decode_sample(const struct perf_header *header, const struct dated_record *dated,
+bool decode_sample(const struct perf_header *header, const struct timed_record *timed,
 		   struct decoded_sample *decoded)
 {
-	const struct perf_event_attr *attr = &dated->event->attr;
+	const struct perf_event_attr *attr = &timed->event->attr;
 	struct perf_format format = { .attr = attr, .chain = decoded->chain };
 	struct capture *capture = &decoded->sample.capture;
 	const struct addresses *own;
@@ -150,17 +151,17 @@ bool decode_sample(const struct perf_header *header, const struct dated_record *
 		format.arch_64 = find_arch(header, attr, false);
 		format.arch_32 = find_arch(header, attr, true);
 	}
-	if (!(perf_event_is_off_cpu(dated->event) ?
-		      decode_off_cpu(dated, decoded) :
-		      parse_sample(dated->record, &format, &decoded->sample)))
+	if (!(imported_event_is_off_cpu(timed->event) ?
+		      decode_off_cpu(timed, decoded) :
+		      parse_sample(timed->record, &format, &decoded->sample)))
 		return false;
-	capture->time = dated->time;
-	capture->event = dated->event->id;
+	capture->time = timed->time;
+	capture->event = timed->event->id;
 	/* A precise event knows its instruction better than the interrupt does. */
 	own = capture->in_kernel ? &capture->kernel_chain : &capture->user_chain;
 	if (own->len && (attr->sample_type & PERF_SAMPLE_IP))
 		decoded->chain[own->at - decoded->chain] = capture->ip;
-	if (!capture->user.arch && decode_has_branch_stacks(dated->event))
+	if (!capture->user.arch && decode_has_branch_stacks(timed->event))
 		follow_calls(header, &decoded->sample, decoded->other_chain);
 	return true;
 }

@@ -4,28 +4,28 @@
 #include "recorder/sources/import/header.h"
 
 /* What every record has in common. */
-struct dated_record {
+struct timed_record {
 	struct perf_record record;
-	struct perf_event *event;
+	struct imported_event *event;
 	bool has_time;
 	uint32_t tid;  /* UINT32_MAX if it does not say */
-	uint64_t time; /* 0 in what perf made up itself */
+	uint64_t time; /* 0 in what perf synthesized */
 };
 
 /* False if the record is of no known event, or is too short. */
-bool decode_date(const struct perf_header *header, struct perf_record record,
-		 struct dated_record *out);
+bool decode_record(const struct perf_header *header, struct perf_record record,
+		   struct timed_record *out);
 
 /*
  * 'perf record --off-cpu' ends with a sample for each thread and stack that sums the time blocked
  * there. These have no real time.
  */
-bool decode_is_sum(const struct dated_record *dated);
+bool decode_is_off_cpu_sum(const struct timed_record *timed);
 
 /* Whether the stack dumps of the event can be unwound. */
-bool decode_can_unwind(const struct perf_header *header, const struct perf_event *event);
+bool decode_can_unwind(const struct perf_header *header, const struct imported_event *event);
 /* Whether its user stacks are the CPU's records of calls, as with --call-graph lbr. */
-bool decode_has_branch_stacks(const struct perf_event *event);
+bool decode_has_branch_stacks(const struct imported_event *event);
 
 struct decoded_sample {
 	struct perf_sample sample;
@@ -34,5 +34,5 @@ struct decoded_sample {
 };
 
 /* False if the record is malformed. */
-bool decode_sample(const struct perf_header *header, const struct dated_record *dated,
+bool decode_sample(const struct perf_header *header, const struct timed_record *timed,
 		   struct decoded_sample *decoded);

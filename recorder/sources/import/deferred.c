@@ -17,11 +17,11 @@ struct chain_record {
 };
 
 /* False for a record of another type, or one that is malformed. */
-static bool decode_chain(const struct dated_record *dated, struct chain_record *chain)
+static bool decode_chain(const struct timed_record *timed, struct chain_record *chain)
 {
-	struct fields in = dated->record.body;
+	struct fields in = timed->record.body;
 
-	if (dated->record.type != PERF_CALLCHAIN_DEFERRED || dated->tid == UINT32_MAX)
+	if (timed->record.type != PERF_CALLCHAIN_DEFERRED || timed->tid == UINT32_MAX)
 		return false;
 	chain->cookie = fields_u64(&in);
 	chain->addresses = fields_words(&in, fields_u64(&in));
@@ -36,87 +36,86 @@ static bool defers(const struct perf_event_attr *attr)
 	return byte >> (BYTE_ORDER == BIG_ENDIAN ? CHAR_BIT - 1 - bit : bit) & 1;
 }
 
-bool deferred_keep(struct deferred_chains *deferred, const struct dated_record *dated)
+bool deferred_keep(struct deferred_chains *deferred, const struct timed_record *timed)
 {
 	struct chain_record decoded;
 	struct deferred_chain *chain;
 
-	if (!decode_chain(dated, &decoded) ||
-	    map_get(&deferred->chains, decoded.cookie, dated->tid))
+	if (!decode_chain(timed, &decoded) ||
+	    map_get(&deferred->chains, decoded.cookie, timed->tid))
 		return true;
 	chain = malloc(sizeof(*chain) + decoded.addresses.in.left);
-	if (!chain || !map_put_pointer(&deferred->chains, decoded.cookie, dated->tid, chain)) {
+	if (!chain || !map_put_pointer(&deferred->chains, decoded.cookie, timed->tid, chain)) {
 		free(chain);
 		return false;
 	}
-	*chain = (struct deferred_chain){ .time = dated->time };
+	*chain = (struct deferred_chain){ .time = timed->time };
 	while (decoded.addresses.in.left)
 		chain->addresses[chain->len++] = fields_u64(&decoded.addresses);
 	return true;
 }
 
-static bool foresee_chain(struct deferred_chains *deferred, const struct dated_record *dated,
-			  size_t batch)
+static bool scan_chain(struct deferred_chains *deferred, const struct timed_record *timed,
+		       size_t batch)
 {
 	struct chain_record chain;
 	bool is_near;
 
-	if (!decode_chain(dated, &chain))
+	if (!decode_chain(timed, &chain))
 		return true;
-	is_near = batch && map_get(&deferred->batches, chain.cookie, dated->tid) == batch;
-	map_remove(&deferred->batches, chain.cookie, dated->tid);
-	return is_near || deferred_keep(deferred, dated);
+	is_near = batch && map_get(&deferred->batches, chain.cookie, timed->tid) == batch;
+	map_remove(&deferred->batches, chain.cookie, timed->tid);
+	return is_near || deferred_keep(deferred, timed);
 }
 
-static bool foresee_exec(struct deferred_chains *deferred, const struct dated_record *dated)
+static bool scan_exec(struct deferred_chains *deferred, const struct timed_record *timed)
 {
 	struct change change;
 
-	return !perf_parse_change(&dated->record, dated->time, false, &change) ||
+	return !perf_parse_change(&timed->record, timed->time, false, &change) ||
 	       change.kind != CHANGE_EXEC ||
 	       vec_push(&deferred->execs,
 			(struct exec_time){ .range.start = change.time, .tid = change.tid });
 }
 
-bool deferred_foresee(struct deferred_chains *deferred, const struct perf_header *header,
-		      const struct dated_record *dated, size_t batch,
-		      struct decoded_sample *scratch)
+bool deferred_scan(struct deferred_chains *deferred, const struct perf_header *header,
+		   const struct timed_record *timed, size_t batch, struct decoded_sample *scratch)
 {
-	switch (dated->record.type) {
+	switch (timed->record.type) {
 	case PERF_CALLCHAIN_DEFERRED:
-		return foresee_chain(deferred, dated, batch);
+		return scan_chain(deferred, timed, batch);
 	case PERF_RECORD_COMM:
-		return foresee_exec(deferred, dated);
+		return scan_exec(deferred, timed);
 	case PERF_RECORD_SAMPLE:
-		return !batch || !defers(&dated->event->attr) ||
-		       !decode_sample(header, dated, scratch) || !scratch->sample.cookie ||
-		       map_get(&deferred->batches, scratch->sample.cookie, dated->tid) ||
-		       map_put(&deferred->batches, scratch->sample.cookie, dated->tid, batch);
+		return !batch || !defers(&timed->event->attr) ||
+		       !decode_sample(header, timed, scratch) || !scratch->sample.cookie ||
+		       map_get(&deferred->batches, scratch->sample.cookie, timed->tid) ||
+		       map_put(&deferred->batches, scratch->sample.cookie, timed->tid, batch);
 	default:
 		return true;
 	}
 }
 
-void deferred_end_survey(struct deferred_chains *deferred)
+void deferred_end_scan(struct deferred_chains *deferred)
 {
 	map_free(&deferred->batches);
 	vec_sort(&deferred->execs, range_compare);
 }
 
 /* A sample may still come between a chain and the return to user space, so each outlasts that. */
-bool deferred_pass(struct deferred_chains *deferred, const struct dated_record *dated)
+bool deferred_pass(struct deferred_chains *deferred, const struct timed_record *timed)
 {
 	struct chain_record chain;
 	uint64_t last;
 
-	if (!decode_chain(dated, &chain))
+	if (!decode_chain(timed, &chain))
 		return true;
-	last = map_get(&deferred->latest, dated->tid, 0);
+	last = map_get(&deferred->latest, timed->tid, 0);
 	if (last != chain.cookie) {
-		free(map_get_pointer(&deferred->chains, last, dated->tid));
-		map_remove(&deferred->chains, last, dated->tid);
+		free(map_get_pointer(&deferred->chains, last, timed->tid));
+		map_remove(&deferred->chains, last, timed->tid);
 	}
-	return map_put(&deferred->latest, dated->tid, 0, chain.cookie);
+	return map_put(&deferred->latest, timed->tid, 0, chain.cookie);
 }
 
 /* From execve a thread returns to the first instruction of a program that did not call it. */

@@ -25,13 +25,12 @@ struct deferred_chains {
 /* These are false when out of memory. They take any record, and pass over those of no concern. */
 
 /* For the first pass. `batch` is 0 where the order of batches is not known. */
-bool deferred_foresee(struct deferred_chains *deferred, const struct perf_header *header,
-		      const struct dated_record *dated, size_t batch,
-		      struct decoded_sample *scratch);
-void deferred_end_survey(struct deferred_chains *deferred);
+bool deferred_scan(struct deferred_chains *deferred, const struct perf_header *header,
+		   const struct timed_record *timed, size_t batch, struct decoded_sample *scratch);
+void deferred_end_scan(struct deferred_chains *deferred);
 /* For the second pass: when a chain's record is read, and when its time has come. */
-bool deferred_keep(struct deferred_chains *deferred, const struct dated_record *dated);
-bool deferred_pass(struct deferred_chains *deferred, const struct dated_record *dated);
+bool deferred_keep(struct deferred_chains *deferred, const struct timed_record *timed);
+bool deferred_pass(struct deferred_chains *deferred, const struct timed_record *timed);
 
 /* Gives a sample that has a cookie its user stack. */
 void deferred_join(struct deferred_chains *deferred, const struct perf_event_attr *attr,

@@ -6,7 +6,7 @@
 
 #define MODIFIERS "ukhIGHpPSDWebR"
 
-bool perf_event_is_dummy(const struct perf_event *event)
+bool imported_event_is_dummy(const struct imported_event *event)
 {
 	return event->attr.type == PERF_TYPE_SOFTWARE &&
 	       event->attr.config == PERF_COUNT_SW_DUMMY && !event->samples;
@@ -31,7 +31,7 @@ static bool was_typed(const struct perf_header *header, const char *text)
 }
 
 /* The modifiers at the end of perf's name for an event, with their colon; or else its end. */
-static const char *find_modifiers(const struct perf_event *event)
+static const char *find_modifiers(const struct imported_event *event)
 {
 	const char *colon = strrchr(event->name, ':');
 
@@ -42,7 +42,7 @@ static const char *find_modifiers(const struct perf_event *event)
 }
 
 /* perf adds modifiers of its own, as in "cpu-clock:pppH". A user knows the name without them. */
-static struct path event_name(const struct perf_header *header, const struct perf_event *event)
+static struct path event_name(const struct perf_header *header, const struct imported_event *event)
 {
 	const struct event_kind *kind = find_kind(&event->attr);
 
@@ -51,7 +51,7 @@ static struct path event_name(const struct perf_header *header, const struct per
 	if (event->name)
 		return path_printf("%.*s", (int)MIN(find_modifiers(event) - event->name, 200),
 				   event->name);
-	if (kind || perf_event_is_off_cpu(event))
+	if (kind || imported_event_is_off_cpu(event))
 		return path_printf("%s", kind ? kind->name : PERF_OFF_CPU_EVENT);
 	if (event->attr.type == PERF_TYPE_TRACEPOINT)
 		return path_printf("tracepoint:%llu", event->attr.config);
@@ -59,7 +59,7 @@ static struct path event_name(const struct perf_header *header, const struct per
 }
 
 /* `taken` counts the uses of each name. NULL when out of memory. */
-static const char *unique_name(struct perf_header *header, const struct perf_event *event,
+static const char *unique_name(struct perf_header *header, const struct imported_event *event,
 			       struct map *taken)
 {
 	const char *name = pool_string(&header->strings, event_name(header, event).text);
@@ -70,7 +70,7 @@ static const char *unique_name(struct perf_header *header, const struct perf_eve
 	return uses == 1 ? name : arena_printf(&header->strings.arena, "%s#%zu", name, uses);
 }
 
-static uint64_t event_flags(const struct perf_header *header, const struct perf_event *event)
+static uint64_t event_flags(const struct perf_header *header, const struct imported_event *event)
 {
 	/* Where it is refused the kernel, perf tries again with a "u" that nobody typed. */
 	bool was_denied = event->attr.exclude_kernel && event->name && header->argv.len &&
@@ -102,7 +102,7 @@ static const char *stack_caveat(const struct perf_event_attr *attr, enum call_gr
 	"perf summed time off the CPU by stack, so a sample may stand for many waits, "            \
 	"and has the time at which its thread or the recording ended"
 
-static bool define_event(const struct perf_header *header, const struct perf_event *event,
+static bool define_event(const struct perf_header *header, const struct imported_event *event,
 			 const char *name, struct pipeline *pipeline, struct error *err)
 {
 	const struct perf_event_attr *attr = &event->attr;
@@ -117,7 +117,7 @@ static bool define_event(const struct perf_header *header, const struct perf_eve
 	};
 	const char *caveat;
 
-	if (perf_event_is_off_cpu(event)) {
+	if (imported_event_is_off_cpu(event)) {
 		record.unit = UNIT_NS;
 		record.period = record.frequency = 0;
 		record.flags = EVENT_WAITING;
@@ -146,10 +146,10 @@ static bool define_events(struct perf_header *header, struct pipeline *pipeline,
 
 	for (int is_empty = 0; is_empty < 2; is_empty++) {
 		vec_each (each, &header->events) {
-			struct perf_event *event = *each;
+			struct imported_event *event = *each;
 			const char *name;
 
-			if (perf_event_is_dummy(event) || (event->samples == 0) != is_empty)
+			if (imported_event_is_dummy(event) || (event->samples == 0) != is_empty)
 				continue;
 			event->id = next++;
 			name = unique_name(header, event, &taken);

@@ -5,6 +5,6 @@
 #include "recorder/sources/import/header.h"
 
 /* perf opens a dummy event only to hear of mappings and tasks. */
-bool perf_event_is_dummy(const struct perf_event *event);
+bool imported_event_is_dummy(const struct imported_event *event);
 /* Also gives the events their ids. Their samples must have been counted. */
 bool definitions_write(struct perf_header *header, struct pipeline *pipeline, struct error *err);

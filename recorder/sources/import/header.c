@@ -26,7 +26,7 @@ enum feature {
 	FEATURE_CLOCK = 29,
 };
 
-bool perf_event_is_off_cpu(const struct perf_event *event)
+bool imported_event_is_off_cpu(const struct imported_event *event)
 {
 	return event->attr.type == PERF_TYPE_SOFTWARE &&
 	       event->attr.config == PERF_COUNT_SW_BPF_OUTPUT &&
@@ -61,7 +61,7 @@ static void swap_attr(struct perf_event_attr *attr)
 
 static bool add_event(struct perf_header *header, struct cursor attr, struct fields ids)
 {
-	struct perf_event *event;
+	struct imported_event *event;
 
 	/* Its samples will be counted as those of no event. */
 	if (header->events.len > MAX_EVENT_ID)
@@ -147,7 +147,7 @@ static bool add_event_names(struct perf_header *header, struct fields in)
 	uint32_t count = fields_u32(&in), attr_size = fields_u32(&in);
 
 	for (uint32_t i = 0; i < count && in.in.left; i++) {
-		struct perf_event *event = i < header->events.len ? header->events.at[i] : NULL;
+		struct imported_event *event = i < header->events.len ? header->events.at[i] : NULL;
 		const char *name;
 		struct fields ids;
 		uint32_t id_count;
@@ -252,7 +252,7 @@ static bool add_event_type(struct perf_header *header, struct fields in)
 static bool update_event(struct perf_header *header, struct fields in)
 {
 	uint64_t kind = fields_u64(&in);
-	struct perf_event *event = map_get_pointer(&header->by_id, fields_u64(&in), 0);
+	struct imported_event *event = map_get_pointer(&header->by_id, fields_u64(&in), 0);
 	const char *name = cursor_c_string(&in.in);
 
 	return kind != UPDATE_NAME || !event || !*name || keep_text(header, &event->name, name);

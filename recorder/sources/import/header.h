@@ -11,7 +11,7 @@
 /* Where the bit fields of a perf_event_attr are. */
 #define PERF_ATTR_FLAGS_AT (offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t))
 
-struct perf_event {
+struct imported_event {
 	struct perf_event_attr attr; /* in our byte order, as far as it is used */
 	const char *name;	     /* as perf spelled it, or NULL */
 	uint64_t samples;
@@ -26,7 +26,7 @@ struct perf_header {
 	bool is_directory; /* the samples may be in other files */
 	int64_t mtime_ns;  /* of the file: nothing was recorded later */
 	struct range data;
-	VEC(struct perf_event *) events;
+	VEC(struct imported_event *) events;
 	struct map by_id;
 	struct map files; /* by the pointer of the path in `strings` */
 	struct cookie kernel_build_id;
@@ -39,7 +39,7 @@ struct perf_header {
 };
 
 /* Whether it is the event of 'perf record --off-cpu'. */
-bool perf_event_is_off_cpu(const struct perf_event *event);
+bool imported_event_is_off_cpu(const struct imported_event *event);
 
 /* The header needs freeing whatever the result. */
 bool perf_header_read(struct perf_header *header, int fd, struct error *err);

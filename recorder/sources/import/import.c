@@ -9,8 +9,8 @@
 #include <fcntl.h>
 
 #include "base/units.h"
+#include "recorder/sources/import/converter.h"
 #include "recorder/sources/import/definitions.h"
-#include "recorder/sources/import/relay.h"
 
 #define BATCH_RECORDS 64
 /* Fewer records between two flushes would make chunks that compress badly. */
@@ -18,37 +18,36 @@
 #define PROGRESS_NS (200 * NS_PER_MS)
 
 /* 'perf record --threads' leaves a file for each of its threads, beside the one with the header. */
-struct data_file {
+struct perf_data_file {
 	int fd;
 	struct range data;
 	struct perf_stream stream;
 	VEC(uint64_t) horizons; /* the earliest time in each batch, then also in all later ones */
 	uint64_t count;		/* of the records that this pass has placed in time */
 	uint64_t time;		/* of the last of them */
-	bool has_ended;
 };
 
 struct importer {
 	const struct import_job *job;
-	VEC(struct data_file) files;
+	VEC(struct perf_data_file) files;
 	struct perf_header header;
 	struct pipeline *pipeline;
-	struct relay *relay;
-	struct queue queue;
+	struct converter *converter;
+	struct record_queue queue;
 	struct time_span span;
 	uint64_t size, unflushed, told_at;
 	bool has_aux_data;
 };
 
-typedef bool record_visitor(struct importer *importer, struct data_file *file,
+typedef bool record_visitor(struct importer *importer, struct perf_data_file *file,
 			    struct perf_record record, struct error *err);
 
 static void importer_free(struct importer *importer)
 {
 	tell_progress_done(importer->job->listener);
-	queue_free(&importer->queue);
+	record_queue_free(&importer->queue);
 	pipeline_free(importer->pipeline);
-	relay_free(importer->relay);
+	converter_free(importer->converter);
 	perf_header_free(&importer->header);
 	vec_each (file, &importer->files) {
 		perf_stream_free(&file->stream);
@@ -69,9 +68,9 @@ static bool add_file(struct importer *importer, const char *name)
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) != 0 ||
-	    !vec_push(
-		    &importer->files,
-		    (struct data_file){ .fd = fd, .data = { .start = 0, .end = status.st_size } }))
+	    !vec_push(&importer->files,
+		      (struct perf_data_file){ .fd = fd,
+					       .data = { .start = 0, .end = status.st_size } }))
 		return false;
 	take_fd(&fd);
 	importer->size += status.st_size;
@@ -104,7 +103,6 @@ static void start_pass(struct importer *importer)
 						     .is_swapped = importer->header.is_swapped,
 						     .unread = file->data };
 		file->count = file->time = 0;
-		file->has_ended = false;
 	}
 }
 
@@ -121,17 +119,16 @@ static void show_progress(struct importer *importer, const char *verb)
 		      say_size(done).text, say_size(importer->size).text);
 }
 
-static bool read_batch(struct importer *importer, struct data_file *file, record_visitor *visit,
-		       struct error *err)
+static bool read_batch(struct importer *importer, struct perf_data_file *file,
+		       record_visitor *visit, struct error *err)
 {
 	for (uint64_t end = file->count + BATCH_RECORDS; file->count < end;) {
 		struct perf_record record;
-		enum perf_next next = perf_stream_next(&file->stream, &record, err);
 
-		if (next != PERF_NEXT_RECORD) {
-			file->has_ended = true;
-			return next == PERF_NEXT_END;
-		}
+		if (!perf_stream_next(&file->stream, &record, err))
+			return false;
+		if (file->stream.has_ended)
+			return true;
 		if (!visit(importer, file, record, err))
 			return false;
 	}
@@ -139,63 +136,64 @@ static bool read_batch(struct importer *importer, struct data_file *file, record
 }
 
 /*
- * A record with no time stays behind the one before it. False for one that perf made up, with the
- * time 0, to say how things stood at the start: that may be anywhere in the file.
+ * A record with no time stays behind the one before it. False for one that perf synthesized, with
+ * the time 0, to say how things stood at the start: that may be anywhere in the file.
  */
-static bool place_in_time(struct data_file *file, struct dated_record *dated)
+static bool place_in_time(struct perf_data_file *file, struct timed_record *timed)
 {
-	if (dated->has_time && !dated->time && dated->record.type != PERF_RECORD_SAMPLE)
+	if (timed->has_time && !timed->time && timed->record.type != PERF_RECORD_SAMPLE)
 		return false;
-	dated->time = file->time = dated->time ?: file->time;
+	timed->time = file->time = timed->time ?: file->time;
 	file->count++;
 	return true;
 }
 
-static bool survey_record(struct importer *importer, struct data_file *file,
-			  struct perf_record record, struct error *err)
+static bool scan_record(struct importer *importer, struct perf_data_file *file,
+			struct perf_record record, struct error *err)
 {
-	struct relay *relay = importer->relay;
+	struct converter *converter = importer->converter;
 	size_t batch = importer->files.len == 1 ? file->horizons.len : 0;
-	struct dated_record dated;
+	struct timed_record timed;
 
 	importer->has_aux_data |= record.type == PERF_OWN_AUX_DATA;
-	if (!relay_wants(record.type))
+	if (!converter_wants(record.type))
 		return perf_header_add(&importer->header, record) || fail_memory(err);
-	if (!decode_date(&importer->header, record, &dated))
+	if (!decode_record(&importer->header, record, &timed))
 		return true;
-	if (!relay_foresee(relay, &dated) ||
-	    !deferred_foresee(&relay->deferred, &importer->header, &dated, batch, &relay->decoded))
+	if (!converter_scan(converter, &timed) ||
+	    !deferred_scan(&converter->deferred, &importer->header, &timed, batch,
+			   &converter->decoded))
 		return fail_memory(err);
-	if (decode_is_sum(&dated))
+	if (decode_is_off_cpu_sum(&timed))
 		return true;
-	if (!place_in_time(file, &dated))
-		return queue_add(&importer->queue, &dated) || fail_memory(err);
-	*vec_last(&file->horizons) = MIN(*vec_last(&file->horizons), dated.time);
-	if (dated.time)
+	if (!place_in_time(file, &timed))
+		return record_queue_add(&importer->queue, &timed) || fail_memory(err);
+	*vec_last(&file->horizons) = MIN(*vec_last(&file->horizons), timed.time);
+	if (timed.time)
 		time_span_join(&importer->span,
-			       (struct time_span){ .first = dated.time, .last = dated.time });
+			       (struct time_span){ .first = timed.time, .last = timed.time });
 	return true;
 }
 
-static bool survey(struct importer *importer, struct error *err)
+static bool scan(struct importer *importer, struct error *err)
 {
 	start_pass(importer);
 	vec_each (file, &importer->files) {
-		while (!file->has_ended) {
+		while (!file->stream.has_ended) {
 			if (!vec_push(&file->horizons, UINT64_MAX))
 				return fail_memory(err);
-			if (!read_batch(importer, file, survey_record, err))
+			if (!read_batch(importer, file, scan_record, err))
 				return false;
 			show_progress(importer, "scanning");
 		}
 		for (uint64_t *at = vec_last(&file->horizons); at > file->horizons.at; at--)
 			at[-1] = MIN(at[-1], at[0]);
 	}
-	deferred_end_survey(&importer->relay->deferred);
-	importer->relay->start = importer->span.first ?: 1;
-	importer->relay->watches_cpus = true;
+	deferred_end_scan(&importer->converter->deferred);
+	importer->converter->start = importer->span.first ?: 1;
+	importer->converter->watches_cpus = true;
 	vec_each (event, &importer->header.events)
-		importer->relay->watches_cpus &= !(*event)->attr.enable_on_exec;
+		importer->converter->watches_cpus &= !(*event)->attr.enable_on_exec;
 	if (!importer->header.events.len)
 		return fail(err, "it ends before it describes any event");
 	return !importer->header.is_directory || importer->files.len > 1 || importer->span.first ||
@@ -207,39 +205,39 @@ static bool release(struct importer *importer, uint64_t horizon, struct error *e
 	const struct writer *writer = importer->pipeline->sink.writer;
 
 	for (;;) {
-		AUTO_FREE struct queued *next = queue_take(&importer->queue, horizon);
+		AUTO_FREE struct queued_record *next = record_queue_take(&importer->queue, horizon);
 
 		if (!next)
 			return true;
-		if (!relay_put(importer->relay, next->dated, err))
+		if (!converter_put(importer->converter, next->timed, err))
 			return false;
 		if (++importer->unflushed < FLUSH_RECORDS && !writer_is_full(writer))
 			continue;
 		importer->unflushed = 0;
-		if (!pipeline_advance(importer->pipeline, next->dated.time, err))
+		if (!pipeline_advance(importer->pipeline, next->timed.time, err))
 			return false;
 	}
 }
 
-static bool hold_record(struct importer *importer, struct data_file *file,
+static bool hold_record(struct importer *importer, struct perf_data_file *file,
 			struct perf_record record, struct error *err)
 {
-	struct dated_record dated;
+	struct timed_record timed;
 
-	if (!relay_wants(record.type))
+	if (!converter_wants(record.type))
 		return true;
-	if (!decode_date(&importer->header, record, &dated)) {
-		importer->relay->malformed++;
+	if (!decode_record(&importer->header, record, &timed)) {
+		importer->converter->malformed++;
 		return true;
 	}
-	if (!deferred_keep(&importer->relay->deferred, &dated))
+	if (!deferred_keep(&importer->converter->deferred, &timed))
 		return fail_memory(err);
-	return decode_is_sum(&dated) || !place_in_time(file, &dated) ||
-	       queue_add(&importer->queue, &dated) || fail_memory(err);
+	return decode_is_off_cpu_sum(&timed) || !place_in_time(file, &timed) ||
+	       record_queue_add(&importer->queue, &timed) || fail_memory(err);
 }
 
 /* No record that is yet to be read from the file is earlier. */
-static uint64_t horizon_of(const struct data_file *file)
+static uint64_t horizon_of(const struct perf_data_file *file)
 {
 	return file->horizons.at[MIN(file->count / BATCH_RECORDS, file->horizons.len - 1)];
 }
@@ -248,10 +246,11 @@ static bool replay(struct importer *importer, struct error *err)
 {
 	start_pass(importer);
 	for (;;) {
-		struct data_file *next = NULL;
+		struct perf_data_file *next = NULL;
 
 		vec_each (file, &importer->files)
-			if (!file->has_ended && (!next || horizon_of(file) < horizon_of(next)))
+			if (!file->stream.has_ended &&
+			    (!next || horizon_of(file) < horizon_of(next)))
 				next = file;
 		if (!next)
 			return release(importer, UINT64_MAX, err);
@@ -283,12 +282,12 @@ static struct path describe_end(const struct importer *importer)
 static bool finish(struct importer *importer, struct error *err)
 {
 	struct record end = { .type = RECORD_RUN_END,
-			      .time = MAX(importer->span.last, importer->relay->start) };
+			      .time = MAX(importer->span.last, importer->converter->start) };
 	struct pipeline *pipeline = importer->pipeline;
 	struct path flaw = describe_end(importer);
 
-	if (!relay_finish(importer->relay, end.time, err) ||
-	    !relay_write_caveats(importer->relay, err) ||
+	if (!converter_finish(importer->converter, end.time, err) ||
+	    !converter_write_caveats(importer->converter, err) ||
 	    (importer->has_aux_data &&
 	     !pipeline_caveat(pipeline, "",
 			      "the hardware trace in perf.data is not decoded; 'perf inject "
@@ -312,11 +311,11 @@ bool import_perf_data(const struct import_job *job, uint64_t *size, struct error
 	importer.pipeline = pipeline_new(job->to);
 	if (!importer.pipeline)
 		return fail_memory(err);
-	importer.relay =
-		relay_new(&importer.header, importer.pipeline, job->resolve, job->listener, err);
-	if (!importer.relay || !survey(&importer, err))
+	importer.converter = converter_new(&importer.header, importer.pipeline, job->resolve,
+					   job->listener, err);
+	if (!importer.converter || !scan(&importer, err))
 		return false;
-	start.time = importer.relay->start;
+	start.time = importer.converter->start;
 	*size = importer.size;
 	return definitions_write(&importer.header, importer.pipeline, err) &&
 	       pipeline_record(importer.pipeline, &start, err) && replay(&importer, err) &&

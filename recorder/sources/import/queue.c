@@ -1,22 +1,22 @@
 #include "recorder/sources/import/queue.h"
 
-static bool is_before(const struct queued *a, const struct queued *b)
+static bool is_before(const struct queued_record *a, const struct queued_record *b)
 {
-	return (COMPARE(a->dated.time, b->dated.time) ?: COMPARE(a->number, b->number)) < 0;
+	return (COMPARE(a->timed.time, b->timed.time) ?: COMPARE(a->number, b->number)) < 0;
 }
 
-bool queue_add(struct queue *queue, const struct dated_record *dated)
+bool record_queue_add(struct record_queue *queue, const struct timed_record *timed)
 {
-	struct cursor body = dated->record.body.in;
-	struct queued *item = malloc(sizeof(*item) + body.left);
+	struct cursor body = timed->record.body.in;
+	struct queued_record *item = malloc(sizeof(*item) + body.left);
 	size_t at = queue->heap.len;
 
 	if (!item || !vec_push(&queue->heap, item)) {
 		free(item);
 		return false;
 	}
-	item->dated = *dated;
-	item->dated.record.body.in.at = item->bytes;
+	item->timed = *timed;
+	item->timed.record.body.in.at = item->bytes;
 	item->number = queue->added++;
 	cursor_copy(&body, item->bytes, body.left);
 	for (; at && is_before(item, queue->heap.at[(at - 1) / 2]); at = (at - 1) / 2)
@@ -25,12 +25,12 @@ bool queue_add(struct queue *queue, const struct dated_record *dated)
 	return true;
 }
 
-struct queued *queue_take(struct queue *queue, uint64_t time)
+struct queued_record *record_queue_take(struct record_queue *queue, uint64_t time)
 {
-	struct queued **heap = queue->heap.at, *first, *last;
+	struct queued_record **heap = queue->heap.at, *first, *last;
 	size_t at = 0;
 
-	if (!queue->heap.len || heap[0]->dated.time > time)
+	if (!queue->heap.len || heap[0]->timed.time > time)
 		return NULL;
 	first = heap[0];
 	last = heap[--queue->heap.len];
@@ -44,7 +44,7 @@ struct queued *queue_take(struct queue *queue, uint64_t time)
 	return first;
 }
 
-void queue_free(struct queue *queue)
+void record_queue_free(struct record_queue *queue)
 {
 	vec_each (item, &queue->heap)
 		free(*item);

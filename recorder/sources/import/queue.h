@@ -3,19 +3,19 @@
 
 #include "recorder/sources/import/decode.h"
 
-struct queued {
-	struct dated_record dated;
+struct queued_record {
+	struct timed_record timed;
 	uint64_t number;
 	uint8_t bytes[];
 };
 
-struct queue {
-	VEC(struct queued *) heap;
+struct record_queue {
+	VEC(struct queued_record *) heap;
 	uint64_t added;
 };
 
 /* False when out of memory. */
-bool queue_add(struct queue *queue, const struct dated_record *dated);
+bool record_queue_add(struct record_queue *queue, const struct timed_record *timed);
 /* The earliest, which the caller frees; NULL unless there is one no later than `time`. */
-struct queued *queue_take(struct queue *queue, uint64_t time);
-void queue_free(struct queue *queue);
+struct queued_record *record_queue_take(struct record_queue *queue, uint64_t time);
+void record_queue_free(struct record_queue *queue);

@@ -24,12 +24,12 @@ bool perf_record_take(struct fields *in, struct perf_record *record)
 	return true;
 }
 
-static size_t window_left(const struct window *window)
+static size_t window_left(const struct stream_window *window)
 {
 	return window->bytes.len - window->used;
 }
 
-static bool window_take(struct window *window, bool is_swapped, struct perf_record *record)
+static bool window_take(struct stream_window *window, bool is_swapped, struct perf_record *record)
 {
 	struct fields in = { .is_swapped = is_swapped };
 
@@ -43,12 +43,12 @@ static bool window_take(struct window *window, bool is_swapped, struct perf_reco
 }
 
 /* Any record would be whole by now, so what is there is none. */
-static bool window_is_stuck(const struct window *window)
+static bool window_is_stuck(const struct stream_window *window)
 {
 	return window_left(window) > UINT16_MAX;
 }
 
-static uint8_t *window_room(struct window *window)
+static uint8_t *window_room(struct stream_window *window)
 {
 	vec_drop_front(&window->bytes, window->used);
 	window->used = 0;
@@ -128,15 +128,14 @@ static bool start_unpacking(struct perf_stream *stream, struct perf_record recor
 	return true;
 }
 
-enum perf_next perf_stream_next(struct perf_stream *stream, struct perf_record *record,
-				struct error *err)
+bool perf_stream_next(struct perf_stream *stream, struct perf_record *record, struct error *err)
 {
 	while (!stream->flaw) {
 		if (window_take(&stream->unpacked, stream->is_swapped, record))
-			return PERF_NEXT_RECORD;
+			return true;
 		if (stream->is_unpacking) {
 			if (!unpack_block(stream, err))
-				return PERF_NEXT_FAILED;
+				return false;
 			continue;
 		}
 		stream->offset = stream->unread.start - window_left(&stream->plain);
@@ -144,18 +143,19 @@ enum perf_next perf_stream_next(struct perf_stream *stream, struct perf_record *
 			if (start_unpacking(stream, *record))
 				continue;
 			skip_appendix(stream, *record);
-			return PERF_NEXT_RECORD;
+			return true;
 		}
 		if (window_is_stuck(&stream->plain))
 			stream->flaw = "a record has an impossible size";
 		else if (stream->unread.start == stream->unread.end)
 			break;
 		else if (!read_block(stream, err))
-			return PERF_NEXT_FAILED;
+			return false;
 	}
 	if (!stream->flaw && (window_left(&stream->plain) || window_left(&stream->unpacked)))
 		stream->flaw = "its last record is not whole";
-	return PERF_NEXT_END;
+	stream->has_ended = true;
+	return true;
 }
 
 void perf_stream_free(struct perf_stream *stream)

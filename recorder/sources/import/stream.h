@@ -25,7 +25,7 @@ enum {
 /* Takes a record off the front of `in`. False, and `in` is as it was, unless it is whole. */
 bool perf_record_take(struct fields *in, struct perf_record *record);
 
-struct window {
+struct stream_window {
 	struct buffer bytes;
 	size_t used;
 };
@@ -34,21 +34,17 @@ struct perf_stream {
 	int fd;
 	bool is_swapped;
 	struct range unread; /* of the file */
-	struct window plain, unpacked;
+	struct stream_window plain, unpacked;
 	struct ZSTD_DCtx_s *zstd;
 	struct cursor packed; /* what the decoder is yet to take of a record in `plain` */
-	bool is_unpacking;
+	bool is_unpacking, has_ended;
 	uint64_t offset;  /* of the last record that was taken from the file */
 	const char *flaw; /* why the records ended before their range did, or NULL */
 };
 
-enum perf_next {
-	PERF_NEXT_RECORD, /* it lasts until the next call */
-	PERF_NEXT_END,
-	PERF_NEXT_FAILED,
-};
-
-/* A stream is ready once its first three fields are set. */
-enum perf_next perf_stream_next(struct perf_stream *stream, struct perf_record *record,
-				struct error *err);
+/*
+ * A stream is ready once its first three fields are set. It gives a record, which lasts until the
+ * next call, or else sets `has_ended`.
+ */
+bool perf_stream_next(struct perf_stream *stream, struct perf_record *record, struct error *err);
 void perf_stream_free(struct perf_stream *stream);

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 
 #include "recorder/sources/perf/refusal.h"
 
@@ -21,14 +20,9 @@ enum opening {
 	OPEN_FAILED,
 };
 
-static const struct target *target_of(const struct counters *counters)
+static const struct target *target_of(const struct perf_counters *counters)
 {
-	return &counters->taps.sampling->target;
-}
-
-static int open_event(struct perf_event_attr attr, pid_t pid, int cpu, unsigned long flags)
-{
-	return (int)syscall(SYS_perf_event_open, &attr, pid, cpu, -1, flags | PERF_FLAG_FD_CLOEXEC);
+	return &counters->events.sampling->target;
 }
 
 static enum opening learn(bool *fact)
@@ -37,22 +31,23 @@ static enum opening learn(bool *fact)
 	return OPEN_AGAIN;
 }
 
-static enum opening open_ring(struct taps *taps, unsigned cpu, bool of_changes, struct ring *ring,
-			      int *fd, struct error *err)
+static enum opening open_ring(struct perf_events *events, unsigned cpu, bool of_changes,
+			      struct perf_ring *ring, int *fd, struct error *err)
 {
-	*fd = open_event(ring_holder_attr(of_changes ? 1 : taps_watermark(taps)), 0, (int)cpu, 0);
+	*fd = perf_event_open(ring_holder_attr(of_changes ? 1 : perf_events_watermark(events)), 0,
+			      (int)cpu, 0);
 	if (*fd < 0) {
-		explain_refusal(errno, NULL, err);
+		perf_explain_refusal(errno, NULL, err);
 		return OPEN_FAILED;
 	}
-	if (ring_map(ring, *fd, of_changes ? taps->changes_size : taps->ring_size))
+	if (ring_map(ring, *fd, of_changes ? events->changes_size : events->ring_size))
 		return OPENED;
-	if ((errno == EPERM || errno == ENOMEM) && taps->changes_size > SMALLEST_CHANGES_RING) {
-		taps->changes_size = SMALLEST_CHANGES_RING;
+	if ((errno == EPERM || errno == ENOMEM) && events->changes_size > SMALLEST_CHANGES_RING) {
+		events->changes_size = SMALLEST_CHANGES_RING;
 		return OPEN_AGAIN;
 	}
-	if ((errno == EPERM || errno == ENOMEM) && taps->ring_size > SMALLEST_RING) {
-		taps->ring_size /= 2;
+	if ((errno == EPERM || errno == ENOMEM) && events->ring_size > SMALLEST_RING) {
+		events->ring_size /= 2;
 		return OPEN_AGAIN;
 	}
 	error_set_errno(err, "cannot lock memory for the kernel's buffers (raise 'ulimit -l', or "
@@ -68,18 +63,18 @@ static bool samples_cpu(const struct target *target, unsigned cpu)
 	return !target->cpus.len;
 }
 
-static enum opening open_rings(struct counters *counters, struct error *err)
+static enum opening open_rings(struct perf_counters *counters, struct error *err)
 {
-	struct taps *taps = &counters->taps;
+	struct perf_events *events = &counters->events;
 	enum opening result = OPENED;
 
 	vec_each (cpu, &counters->cpus) {
 		if (result == OPENED)
-			result = open_ring(taps, cpu->cpu, true, &cpu->changes, &cpu->changes_fd,
+			result = open_ring(events, cpu->cpu, true, &cpu->changes, &cpu->changes_fd,
 					   err);
-		if (result == OPENED && !tap_is_of_changes(vec_last(taps)) &&
+		if (result == OPENED && !perf_event_is_of_changes(vec_last(events)) &&
 		    samples_cpu(target_of(counters), cpu->cpu))
-			result = open_ring(taps, cpu->cpu, false, &cpu->samples, &cpu->samples_fd,
+			result = open_ring(events, cpu->cpu, false, &cpu->samples, &cpu->samples_fd,
 					   err);
 	}
 	return result;
@@ -104,7 +99,7 @@ static void explain_target(const struct target *target, struct task task, struct
 				"perf_event controller",
 				target->cgroup);
 	else if (errno != EACCES && errno != EPERM)
-		explain_refusal(errno, NULL, err);
+		perf_explain_refusal(errno, NULL, err);
 	else if (target_is_wide(target))
 		error_set(err, "recording a whole CPU or cgroup takes root, or "
 			       "'sudo sysctl kernel.perf_event_paranoid=0'");
@@ -115,44 +110,46 @@ static void explain_target(const struct target *target, struct task task, struct
 			  task.pid);
 }
 
-static enum opening refused(struct counters *counters, const struct tap *tap, struct task task,
-			    struct error *err)
+static enum opening refused(struct perf_counters *counters, const struct perf_event *event,
+			    struct task task, struct error *err)
 {
-	struct taps *taps = &counters->taps;
+	struct perf_events *events = &counters->events;
 	bool is_denied = errno == EACCES || errno == EPERM;
 
-	if (tap->role == TAP_TASKS && errno == EINVAL && (tap->attr.sample_type & PERF_SAMPLE_READ))
-		return learn(&taps->lacks_inherited_read);
-	if (tap->role == TAP_TASKS && errno == EINVAL && !taps->lacks_lost_count)
-		return learn(&taps->lacks_lost_count);
-	if (tap->role == TAP_BUILD_IDS && errno == EINVAL)
-		return learn(&taps->lacks_build_id);
-	if (tap_is_of_changes(tap) || errno == EMFILE || errno == ENFILE) {
+	if (event->role == ROLE_TASKS && errno == EINVAL &&
+	    (event->attr.sample_type & PERF_SAMPLE_READ))
+		return learn(&events->lacks_inherited_read);
+	if (event->role == ROLE_TASKS && errno == EINVAL && !events->lacks_lost_count)
+		return learn(&events->lacks_lost_count);
+	if (event->role == ROLE_BUILD_IDS && errno == EINVAL)
+		return learn(&events->lacks_build_id);
+	if (perf_event_is_of_changes(event) || errno == EMFILE || errno == ENFILE) {
 		explain_target(target_of(counters), task, err);
-	} else if (tap->probe && errno == EINTR) {
+	} else if (event->probe && errno == EINTR) {
 		error_set(err,
 			  "cannot open %s: ftrace has it enabled, and a uprobe cannot serve both",
-			  tap->probe->first->name);
-	} else if (tap->probe) {
-		error_set_errno(err, "cannot open %s%s", tap->probe->first->name,
+			  event->probe->first->name);
+	} else if (event->probe) {
+		error_set_errno(err, "cannot open %s%s", event->probe->first->name,
 				is_denied ? ", which needs root" : "");
-	} else if (is_denied && !taps->is_kernel_denied) {
-		return learn(&taps->is_kernel_denied);
+	} else if (is_denied && !events->is_kernel_denied) {
+		return learn(&events->is_kernel_denied);
 	} else {
-		explain_refusal(errno,
-				tap->role == TAP_SAMPLES ? &taps->sampling->events.at[tap->event] :
-							   NULL,
-				err);
+		perf_explain_refusal(errno,
+				     event->role == ROLE_SAMPLES ?
+					     &events->sampling->events.at[event->id] :
+					     NULL,
+				     err);
 	}
 	return OPEN_FAILED;
 }
 
-static bool tells_changes(const struct counters *counters, const struct counter *counter)
+static bool tells_changes(const struct perf_counters *counters, const struct perf_counter *counter)
 {
-	return tap_is_of_changes(&counters->taps.at[counter->tap]);
+	return perf_event_is_of_changes(&counters->events.at[counter->event]);
 }
 
-static int ring_of(const struct counters *counters, const struct counter *counter)
+static int ring_of(const struct perf_counters *counters, const struct perf_counter *counter)
 {
 	const struct cpu_rings *cpu = &counters->cpus.at[counter->cpu];
 
@@ -160,13 +157,13 @@ static int ring_of(const struct counters *counters, const struct counter *counte
 }
 
 /* False with errno set. */
-static bool open_counter(struct counters *counters, struct counter counter,
+static bool open_counter(struct perf_counters *counters, struct perf_counter counter,
 			 struct perf_event_attr attr, pid_t tid)
 {
 	bool in_cgroup = counters->cgroup_fd >= 0;
-	AUTO_CLOSE int fd = open_event(attr, in_cgroup ? counters->cgroup_fd : tid,
-				       (int)counters->cpus.at[counter.cpu].cpu,
-				       in_cgroup ? PERF_FLAG_PID_CGROUP : 0);
+	AUTO_CLOSE int fd = perf_event_open(attr, in_cgroup ? counters->cgroup_fd : tid,
+					    (int)counters->cpus.at[counter.cpu].cpu,
+					    in_cgroup ? PERF_FLAG_PID_CGROUP : 0);
 	uint64_t id;
 
 	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0 ||
@@ -193,38 +190,78 @@ static bool is_named_alone(const struct target *target, struct task task)
 	return target->tids.len;
 }
 
-static void anchor(struct counters *counters, uint32_t pid)
+/* An event on a probe that is never enabled, and is not inherited. */
+static int open_holder(const struct kernel_event *probe, pid_t pid)
 {
-	if (counters->taps.lacks_inherited_read && !target_is_wide(target_of(counters)))
-		anchors_add(&counters->anchors, counters->taps.probes, pid);
+	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
+					.size = sizeof(attr),
+					.config = probe->id,
+					.disabled = 1 };
+
+	return perf_event_open(attr, pid, -1, 0);
 }
 
-static enum opening watch(struct counters *counters, struct task task, uint32_t rank,
+/*
+ * The kernel keeps a uprobe in a process while some event has a task of it as its target. Before
+ * Linux 6.12 it may swap the inherited events of relatives, and one that exits then takes the
+ * other's probes along. So each process gets events that are its own, and do nothing else. One that
+ * is gone, or for which there are no descriptors, is left as it is.
+ */
+static void hold_uprobes(struct perf_counters *counters, uint32_t pid)
+{
+	if (!counters->events.lacks_inherited_read || target_is_wide(target_of(counters)))
+		return;
+	vec_each (probe, &counters->events.probes->kernel_events) {
+		AUTO_CLOSE int fd = -1;
+
+		if (!probe->is_uprobe || map_get(&counters->uprobe_holders, pid, probe->id))
+			continue;
+		fd = open_holder(probe, (pid_t)pid);
+		/* The rest of the descriptors are for files. */
+		if (fd >= 0 && fd < sysconf(_SC_OPEN_MAX) / 4 * 3 &&
+		    map_put(&counters->uprobe_holders, pid, probe->id, fd + 1))
+			take_fd(&fd);
+	}
+}
+
+static void release_uprobes(struct perf_counters *counters, uint32_t pid)
+{
+	vec_each (probe, &counters->events.probes->kernel_events) {
+		int fd = (int)map_get(&counters->uprobe_holders, pid, probe->id) - 1;
+
+		if (fd >= 0)
+			map_remove(&counters->uprobe_holders, pid, probe->id);
+		close_fd(&fd);
+	}
+}
+
+static enum opening watch(struct perf_counters *counters, struct task task, uint32_t rank,
 			  struct error *err)
 {
 	size_t first = counters->all.len;
 
-	vec_each (tap, &counters->taps) {
-		struct perf_event_attr attr = tap->attr;
+	vec_each (event, &counters->events) {
+		struct perf_event_attr attr = event->attr;
 
-		if (!tap_is_of_changes(tap) && !task.is_chosen)
+		if (!perf_event_is_of_changes(event) && !task.is_chosen)
 			break;
-		if (!tap_is_of_changes(tap) && is_named_alone(target_of(counters), task))
+		if (!perf_event_is_of_changes(event) && is_named_alone(target_of(counters), task))
 			attr.inherit = 0;
 		vec_each (cpu, &counters->cpus) {
-			struct counter counter = { .fd = -1,
-						   .tap = tap - counters->taps.at,
-						   .cpu = cpu - counters->cpus.at,
-						   .rank = rank };
+			struct perf_counter counter = { .fd = -1,
+							.event = event - counters->events.at,
+							.cpu = cpu - counters->cpus.at,
+							.rank = rank };
 
 			if (ring_of(counters, &counter) >= 0 &&
 			    !open_counter(counters, counter, attr, (pid_t)task.tid))
-				return errno == ESRCH ? OPENED : refused(counters, tap, task, err);
+				return errno == ESRCH ? OPENED :
+							refused(counters, event, task, err);
 		}
 	}
 	if (task.tid == EVERY_TASK || counters->all.len == first)
 		return OPENED;
-	anchor(counters, task.pid);
+	hold_uprobes(counters, task.pid);
 	counters->has_ranks |= rank;
 	if (vec_push(&counters->tasks, task) &&
 	    (!rank || map_put(&counters->ranks, task.tid, 0, rank)) &&
@@ -235,7 +272,7 @@ static enum opening watch(struct counters *counters, struct task task, uint32_t 
 }
 
 /* A thread that is not yet watched may start others, so we look until there is none that is new. */
-static enum opening watch_threads(struct counters *counters, struct error *err)
+static enum opening watch_threads(struct perf_counters *counters, struct error *err)
 {
 	AUTO(task_list_free) struct task_list threads = {};
 	AUTO(map_free) struct map seen = {};
@@ -262,7 +299,7 @@ no_memory:
 	return OPEN_FAILED;
 }
 
-static enum opening watch_all(struct counters *counters, pid_t pid, struct error *err)
+static enum opening watch_all(struct perf_counters *counters, pid_t pid, struct error *err)
 {
 	const struct target *target = target_of(counters);
 
@@ -281,7 +318,7 @@ static enum opening watch_all(struct counters *counters, pid_t pid, struct error
 		     err);
 }
 
-static bool is_online(const struct counters *counters, unsigned number)
+static bool is_online(const struct perf_counters *counters, unsigned number)
 {
 	vec_each (cpu, &counters->cpus)
 		if (cpu->cpu == number)
@@ -290,7 +327,7 @@ static bool is_online(const struct counters *counters, unsigned number)
 }
 
 /* The file lists them as in "0-3,8". */
-static bool list_cpus(struct counters *counters, struct error *err)
+static bool list_cpus(struct perf_counters *counters, struct error *err)
 {
 	AUTO(buffer_free) struct buffer list = {};
 
@@ -319,18 +356,14 @@ static bool list_cpus(struct counters *counters, struct error *err)
  * One attachment serves a probe everywhere. It gets an event of its own that is not inherited:
  * since Linux 6.10 a child's copy takes the program with it when that child ends.
  */
-static bool attach_programs(struct counters *counters, pid_t pid, struct error *err)
+static bool attach_programs(struct perf_counters *counters, pid_t pid, struct error *err)
 {
-	vec_each (probe, &counters->taps.probes->kernel_events) {
-		struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT,
-						.size = sizeof(attr),
-						.config = probe->id,
-						.disabled = 1 };
+	vec_each (probe, &counters->events.probes->kernel_events) {
 		AUTO_CLOSE int fd = -1;
 
 		if (probe->program < 0)
 			continue;
-		fd = open_event(attr, pid, -1, 0);
+		fd = open_holder(probe, pid);
 		if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF, probe->program) != 0)
 			return fail_errno(
 				err, "%s: cannot attach the BPF program that reads its arguments",
@@ -342,7 +375,7 @@ static bool attach_programs(struct counters *counters, pid_t pid, struct error *
 	return true;
 }
 
-bool counters_open(struct counters *counters, pid_t pid, struct error *err)
+bool counters_open(struct perf_counters *counters, pid_t pid, struct error *err)
 {
 	enum opening result = OPEN_AGAIN;
 
@@ -350,7 +383,7 @@ bool counters_open(struct counters *counters, pid_t pid, struct error *err)
 		counters_close(counters);
 		if (!list_cpus(counters, err))
 			return false;
-		if (!taps_plan(&counters->taps, counters->cpus.len))
+		if (!perf_events_plan(&counters->events, counters->cpus.len))
 			return fail_memory(err);
 		result = open_rings(counters, err);
 		if (result == OPENED)
@@ -360,7 +393,7 @@ bool counters_open(struct counters *counters, pid_t pid, struct error *err)
 	       attach_programs(counters, target_is_command(target_of(counters)) ? pid : 0, err);
 }
 
-void counters_close(struct counters *counters)
+void counters_close(struct perf_counters *counters)
 {
 	vec_each (counter, &counters->all)
 		close(counter->fd);
@@ -372,20 +405,22 @@ void counters_close(struct counters *counters)
 	}
 	vec_each (fd, &counters->program_holders)
 		close(*fd);
-	anchors_free(&counters->anchors);
+	map_each (entry, &counters->uprobe_holders)
+		close((int)entry->value.number - 1);
+	map_free(&counters->uprobe_holders);
 	close_fd(&counters->cgroup_fd);
 	vec_free(&counters->program_holders);
 	vec_free(&counters->lifelines);
 	vec_free(&counters->tasks);
 	vec_free(&counters->all);
 	vec_free(&counters->cpus);
-	vec_free(&counters->taps);
+	vec_free(&counters->events);
 	map_free(&counters->by_id);
 	map_free(&counters->ranks);
 	counters->has_ranks = false;
 }
 
-bool counters_connect(const struct counters *counters, bool of_changes, struct error *err)
+bool counters_connect(const struct perf_counters *counters, bool of_changes, struct error *err)
 {
 	vec_each (counter, &counters->all)
 		if (tells_changes(counters, counter) == of_changes &&
@@ -396,14 +431,14 @@ bool counters_connect(const struct counters *counters, bool of_changes, struct e
 	return true;
 }
 
-void counters_disable(const struct counters *counters)
+void counters_disable(const struct perf_counters *counters)
 {
 	vec_each (counter, &counters->all)
 		if (!tells_changes(counters, counter))
 			ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
-bool counters_are_deserted(struct counters *counters)
+bool counters_are_deserted(struct perf_counters *counters)
 {
 	for (; counters->lifelines.len; counters->lifelines.len--) {
 		struct pollfd lifeline = { .fd = *vec_last(&counters->lifelines) };
@@ -414,7 +449,8 @@ bool counters_are_deserted(struct counters *counters)
 	return counters->tasks.len;
 }
 
-bool counters_is_echo(struct counters *counters, const struct counter *counter, uint32_t tid)
+bool counters_is_duplicate(struct perf_counters *counters, const struct perf_counter *counter,
+			   uint32_t tid)
 {
 	uint32_t highest = map_get(&counters->ranks, tid, 0);
 
@@ -423,26 +459,31 @@ bool counters_is_echo(struct counters *counters, const struct counter *counter, 
 	return counter->rank < highest;
 }
 
-void counters_follow(struct counters *counters, const struct change *change)
+void counters_follow(struct perf_counters *counters, const struct change *change)
 {
 	uint32_t rank = map_get(&counters->ranks, change->parent_tid, 0);
 
 	if (change->kind == CHANGE_FORK && change->tid == change->pid)
-		anchor(counters, change->pid);
+		hold_uprobes(counters, change->pid);
 	else if (change->kind == CHANGE_EXIT && change->tid == change->pid)
-		anchors_remove(&counters->anchors, counters->taps.probes, change->pid);
+		release_uprobes(counters, change->pid);
 	if (change->kind == CHANGE_FORK && rank)
 		map_put(&counters->ranks, change->tid, 0, rank);
 	else if (change->kind == CHANGE_EXIT && counters->ranks.len)
 		map_remove(&counters->ranks, change->tid, 0);
 }
 
-bool counter_read(const struct counter *counter, uint64_t *count, uint64_t *lost)
+uint64_t counters_take(struct perf_counters *counters, const struct perf_event *event,
+		       enum counter_value which)
 {
-	uint64_t values[2] = {};
-	ssize_t size = read(counter->fd, values, sizeof(values));
+	uint64_t sum = 0, values[COUNTER_VALUES];
 
-	*count = values[0];
-	*lost = values[1];
-	return size == sizeof(values);
+	vec_each (counter, &counters->all) {
+		if (&counters->events.at[counter->event] != event ||
+		    read(counter->fd, values, sizeof(values)) <= (ssize_t)(which * sizeof(*values)))
+			continue;
+		sum += values[which] - counter->taken[which];
+		counter->taken[which] = values[which];
+	}
+	return sum;
 }

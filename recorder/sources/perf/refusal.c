@@ -1,11 +1,9 @@
 #include "recorder/sources/perf/refusal.h"
 
 #include <errno.h>
-#include <linux/perf_event.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
-#include "base/io.h"
+#include "recorder/sources/perf/events.h"
 
 #define PARANOID "/proc/sys/kernel/perf_event_paranoid"
 
@@ -53,26 +51,19 @@ static bool is_denial(int error)
 
 bool perf_is_allowed(struct error *err)
 {
-	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
-					.size = sizeof(attr),
-					.config = PERF_COUNT_SW_DUMMY,
-					.disabled = 1,
-					.exclude_kernel = 1,
-					.exclude_hv = 1 };
-
 	/*
 	 * A thread that cannot exist: permission is checked before it is looked for, and no event
 	 * is made, which for the first on a machine takes many milliseconds. Sandboxes and
 	 * emulators each have an error of their own, such as gVisor's ENODEV.
 	 */
-	if (syscall(SYS_perf_event_open, &attr, INT_MAX, -1, -1, PERF_FLAG_FD_CLOEXEC) >= 0 ||
-	    errno == ESRCH || errno == EMFILE)
+	if (perf_event_open(ring_holder_attr(0), INT_MAX, -1, 0) >= 0 || errno == ESRCH ||
+	    errno == EMFILE)
 		return true;
 	explain_denial(errno, NULL, err);
 	return false;
 }
 
-void explain_refusal(int error, const struct event *event, struct error *err)
+void perf_explain_refusal(int error, const struct event *event, struct error *err)
 {
 	/* An event is opened after others that worked, so the call itself is there. */
 	if (event && error == ENOSYS)

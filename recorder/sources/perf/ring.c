@@ -2,49 +2,51 @@
 
 #include <sys/mman.h>
 
-bool ring_map(struct ring *ring, int fd, size_t size)
+bool ring_map(struct perf_ring *ring, int fd, size_t size)
 {
 	size_t page = getpagesize();
 	uint8_t *mapped = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 	if (mapped == MAP_FAILED)
 		return false;
-	*ring = (struct ring){ .control = (void *)mapped, .data = mapped + page, .size = size };
+	*ring = (struct perf_ring){ .control = (void *)mapped,
+				    .data = mapped + page,
+				    .size = size };
 	return true;
 }
 
-void ring_unmap(struct ring *ring)
+void ring_unmap(struct perf_ring *ring)
 {
 	if (ring->control)
 		munmap(ring->control, getpagesize() + ring->size);
-	*ring = (struct ring){};
+	*ring = (struct perf_ring){};
 }
 
-uint64_t ring_written(const struct ring *ring)
+uint64_t ring_written(const struct perf_ring *ring)
 {
 	/* Orders our reads of records after the kernel's writes, which precede its store here. */
 	return __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
 }
 
-size_t ring_refresh(struct ring *ring)
+size_t ring_refresh(struct perf_ring *ring)
 {
 	ring->head = ring_written(ring);
 	return ring->head - ring->tail;
 }
 
 /* Records are aligned to 8 bytes, so neither a header nor any other word wraps. */
-static const void *word_at(const struct ring *ring, size_t offset)
+static const void *word_at(const struct perf_ring *ring, size_t offset)
 {
 	return ring->data + ((ring->tail + offset) & (ring->size - 1));
 }
 
-const struct perf_event_header *ring_peek(const struct ring *ring)
+const struct perf_event_header *ring_peek(const struct perf_ring *ring)
 {
 	return ring->tail < ring->head ? word_at(ring, 0) : NULL;
 }
 
 /* By COMMON_SAMPLE_TYPE it is the fifth word of a sample, and the last but one of other records. */
-uint64_t ring_time(const struct ring *ring)
+uint64_t ring_time(const struct perf_ring *ring)
 {
 	const struct perf_event_header *header = word_at(ring, 0);
 	size_t word = header->type == PERF_RECORD_SAMPLE ? 4 : header->size / 8 - 2;
@@ -52,7 +54,7 @@ uint64_t ring_time(const struct ring *ring)
 	return *(const uint64_t *)word_at(ring, 8 * word);
 }
 
-struct perf_record ring_record(const struct ring *ring, void *scratch)
+struct perf_record ring_record(const struct perf_ring *ring, void *scratch)
 {
 	const struct perf_event_header *header = word_at(ring, 0);
 	const uint8_t *body = word_at(ring, sizeof(*header));
@@ -68,7 +70,7 @@ struct perf_record ring_record(const struct ring *ring, void *scratch)
 				     .body.in = cursor_over(body, size) };
 }
 
-void ring_consume(struct ring *ring)
+void ring_consume(struct perf_ring *ring)
 {
 	const struct perf_event_header *header = word_at(ring, 0);
 

@@ -9,7 +9,7 @@
 /* The size field of a record has 16 bits. */
 #define RING_MAX_RECORD 65536
 
-struct ring {
+struct perf_ring {
 	struct perf_event_mmap_page *control; /* NULL if it is not mapped */
 	const uint8_t *data;
 	size_t size;
@@ -17,18 +17,18 @@ struct ring {
 };
 
 /* `size` is a power of two, and whole pages. False with errno set. */
-bool ring_map(struct ring *ring, int fd, size_t size);
-void ring_unmap(struct ring *ring);
+bool ring_map(struct perf_ring *ring, int fd, size_t size);
+void ring_unmap(struct perf_ring *ring);
 
 /* Where the kernel's head is now. */
-uint64_t ring_written(const struct ring *ring);
+uint64_t ring_written(const struct perf_ring *ring);
 /* Takes in what the kernel has written since the last time, and returns the bytes now unread. */
-size_t ring_refresh(struct ring *ring);
+size_t ring_refresh(struct perf_ring *ring);
 /* The header of the next record; NULL if there is none. */
-const struct perf_event_header *ring_peek(const struct ring *ring);
+const struct perf_event_header *ring_peek(const struct perf_ring *ring);
 /* The time of the next record, for which it need not be copied or parsed. */
-uint64_t ring_time(const struct ring *ring);
+uint64_t ring_time(const struct perf_ring *ring);
 /* The next record, valid until ring_consume(). `scratch` has RING_MAX_RECORD. */
-struct perf_record ring_record(const struct ring *ring, void *scratch);
+struct perf_record ring_record(const struct perf_ring *ring, void *scratch);
 /* Gives the next record's room back to the kernel. */
-void ring_consume(struct ring *ring);
+void ring_consume(struct perf_ring *ring);

@@ -7,18 +7,17 @@
 #include <poll.h>
 
 #include "recorder/sources/perf/changes.h"
-#include "recorder/sources/perf/peek.h"
-#include "recorder/sources/perf/setup.h"
+#include "recorder/sources/perf/remote_stack.h"
 
 /* How often blocked threads are looked at, when the kernel does not give their stacks. */
-#define PEEK_MS 2
+#define POLL_BLOCKED_MS 2
 /* Counting losses reads every counter, which must not add to the trouble. */
 #define COUNT_LOSSES_NS (100 * NS_PER_MS)
 /* More than the record of a switch takes, with that of a loss before it. */
 #define SWITCH_ROOM 256
 
 /* The next record of a ring. */
-struct upcoming {
+struct ring_head {
 	struct cpu_rings *cpu;
 	size_t size;
 	uint64_t time;
@@ -29,17 +28,17 @@ struct perf_source {
 	struct pipeline *pipeline;
 	const struct listener *listener;
 	struct probe_hits *hits;
-	struct counters counters;
+	struct perf_counters counters;
 	struct change_reader changes;
-	struct waits waits;
+	struct off_cpu off_cpu;
 	struct perf_format format; /* its attr is that of the sample in hand */
 	struct map holes;	   /* in stacks */
 
 	bool is_described;
 	uint32_t own_pid;
 	uint64_t announced_lost, losses_counted_at;
-	VEC(struct pollfd) polled;     /* the caller's, then two for each CPU */
-	VEC(struct upcoming) upcoming; /* a heap, by time */
+	VEC(struct pollfd) polled;	/* the caller's, then two for each CPU */
+	VEC(struct ring_head) upcoming; /* a heap, by time */
 	uint64_t scratch[RING_MAX_RECORD / sizeof(uint64_t)];
 };
 
@@ -50,7 +49,7 @@ static struct perf_source *perf_of(struct source *source)
 
 static const struct sampling *sampling_of(const struct perf_source *perf)
 {
-	return perf->counters.taps.sampling;
+	return perf->counters.events.sampling;
 }
 
 /* We would set off our own events without end, and the idle task waits for nothing. */
@@ -79,7 +78,7 @@ static bool start_target(struct perf_source *perf, struct error *err)
 	now = monotonic_ns();
 	vec_each (task, &threads)
 		if (sampling->off_cpu && task->is_chosen && !is_bystander(perf, task->pid) &&
-		    !waits_adopt(&perf->waits, *task, now, err))
+		    !off_cpu_adopt(&perf->off_cpu, *task, now, err))
 			return false;
 	return true;
 }
@@ -87,9 +86,9 @@ static bool start_target(struct perf_source *perf, struct error *err)
 static bool perf_attach(struct source *source, pid_t pid, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
-	struct taps *taps = &perf->counters.taps;
+	struct perf_events *events = &perf->counters.events;
 
-	if (!perf->is_described && !setup_check(taps->sampling, err))
+	if (!perf->is_described && !perf_check_sampling(events->sampling, err))
 		return false;
 	if (!counters_open(&perf->counters, pid, err))
 		return false;
@@ -104,19 +103,21 @@ static bool perf_attach(struct source *source, pid_t pid, struct error *err)
 		    !vec_push(&perf->polled,
 			      (struct pollfd){ .fd = cpu->samples_fd, .events = POLLIN }))
 			return fail_memory(err);
-	if (!perf->is_described && (!setup_describe(taps, perf->pipeline, perf->listener, err) ||
-				    !hits_start(perf->hits, err)))
+	if (!perf->is_described &&
+	    (!perf_events_describe(events, perf->pipeline, perf->listener, err) ||
+	     !probe_hits_start(perf->hits, err)))
 		return false;
 	perf->is_described = true;
-	return target_is_command(&taps->sampling->target) || start_target(perf, err);
+	return target_is_command(&events->sampling->target) || start_target(perf, err);
 }
 
 static bool perf_wait(struct source *source, int fd, int timeout_ms, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
 
-	if (perf->changes.waits && perf->waits.takes_stacks && perf->counters.taps.is_kernel_denied)
-		timeout_ms = MIN(timeout_ms, PEEK_MS);
+	if (perf->changes.off_cpu && perf->off_cpu.takes_stacks &&
+	    perf->counters.events.is_kernel_denied)
+		timeout_ms = MIN(timeout_ms, POLL_BLOCKED_MS);
 	perf->polled.at[0] = (struct pollfd){ .fd = fd, .events = POLLIN };
 	return poll(perf->polled.at, perf->polled.len, timeout_ms) >= 0 || errno == EINTR ||
 	       fail_errno(err, "cannot wait for samples");
@@ -132,68 +133,64 @@ static bool tell_loss(struct perf_source *perf, uint64_t time, struct loss_recor
 }
 
 /* A ring announces its losses as one number. Newer kernels also know each event's own. */
-static uint64_t take_lost(struct perf_source *perf, const struct tap *tap)
+static uint64_t take_lost(struct perf_source *perf, const struct perf_event *event)
 {
-	uint64_t *announced =
-		tap_is_of_changes(tap) ? &perf->changes.announced_lost : &perf->announced_lost;
-	uint64_t sum = perf->counters.taps.lacks_lost_count ? *announced : 0, count, lost;
+	uint64_t *announced = perf_event_is_of_changes(event) ? &perf->changes.announced_lost :
+								&perf->announced_lost;
+	uint64_t sum = perf->counters.events.lacks_lost_count ?
+			       *announced :
+			       counters_take(&perf->counters, event, COUNTER_LOST);
 
 	*announced = 0;
-	vec_each (counter, &perf->counters.all) {
-		if (&perf->counters.taps.at[counter->tap] != tap ||
-		    !counter_read(counter, &count, &lost))
-			continue;
-		sum += lost - counter->lost;
-		counter->lost = lost;
-	}
 	return sum;
 }
 
 static bool count_losses(struct perf_source *perf, uint64_t time, struct error *err)
 {
 	perf->losses_counted_at = time;
-	vec_each (tap, &perf->counters.taps) {
-		struct loss_record loss = { .kind = tap->role == TAP_TASKS ? LOSS_TASK_RECORDS :
-									     LOSS_SAMPLES,
-					    .event = tap->event };
+	vec_each (event, &perf->counters.events) {
+		struct loss_record loss = { .kind = event->role == ROLE_TASKS ? LOSS_TASK_RECORDS :
+										LOSS_SAMPLES,
+					    .event = event->id };
 
-		if (tap->role == TAP_BUILD_IDS)
+		if (event->role == ROLE_BUILD_IDS)
 			continue;
-		loss.count = take_lost(perf, tap);
-		if (!(tap->probe ? hits_lose(perf->hits, tap->probe->first, time, loss.count, err) :
-				   tell_loss(perf, time, loss, err)))
+		loss.count = take_lost(perf, event);
+		if (!(event->probe ? probe_hits_lose(perf->hits, event->probe->first, time,
+						     loss.count, err) :
+				     tell_loss(perf, time, loss, err)))
 			return false;
 	}
 	return true;
 }
 
-static bool take_capture(struct perf_source *perf, const struct tap *tap, struct capture *capture,
-			 struct cursor raw, struct error *err)
+static bool take_capture(struct perf_source *perf, const struct perf_event *event,
+			 struct capture *capture, struct cursor raw, struct error *err)
 {
-	if (tap->role == TAP_SAMPLES)
+	if (event->role == ROLE_SAMPLES)
 		return pipeline_sample(perf->pipeline, capture, err);
-	if (tap->probe)
+	if (event->probe)
 		return capture->pid == perf->own_pid ||
-		       hits_take(perf->hits, tap->probe, capture, raw, err);
-	return is_bystander(perf, capture->pid) || waits_stack(&perf->waits, capture, err);
+		       probe_hits_take(perf->hits, event->probe, capture, raw, err);
+	return is_bystander(perf, capture->pid) || off_cpu_stack(&perf->off_cpu, capture, err);
 }
 
-static bool take_sample(struct perf_source *perf, const struct tap *tap, unsigned cpu,
+static bool take_sample(struct perf_source *perf, const struct perf_event *event, unsigned cpu,
 			struct perf_record *record, const struct perf_sample_id *id,
 			struct error *err)
 {
 	uint64_t overruns = perf->pipeline->unwinder.overruns;
 	struct perf_sample sample;
 
-	perf->format.attr = &tap->attr;
+	perf->format.attr = &event->attr;
 	if (!perf_parse_sample(record, id, &perf->format, &sample))
 		return fail(err, "the kernel gave a malformed sample");
-	sample.capture.event = tap->event;
+	sample.capture.event = event->id;
 	sample.capture.cpu = cpu;
-	if (!take_capture(perf, tap, &sample.capture, sample.raw.in, err))
+	if (!take_capture(perf, event, &sample.capture, sample.raw.in, err))
 		return false;
 	if (perf->pipeline->unwinder.overruns != overruns && sample.capture.user.arch)
-		peek_fill_holes(&sample.capture, &perf->holes);
+		remote_stack_fill_holes(&sample.capture, &perf->holes);
 	return true;
 }
 
@@ -205,8 +202,8 @@ static bool take_switch(struct perf_source *perf, unsigned cpu, unsigned misc,
 	if (is_bystander(perf, id.pid))
 		return true;
 	if (!(misc & PERF_RECORD_MISC_SWITCH_OUT))
-		return waits_enter(&perf->waits, id.tid, id.time, err);
-	return waits_leave(&perf->waits, &who, misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT, err);
+		return off_cpu_enter(&perf->off_cpu, id.tid, id.time, err);
+	return off_cpu_leave(&perf->off_cpu, &who, misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT, err);
 }
 
 static bool take_record(struct perf_source *perf, const struct cpu_rings *cpu, struct error *err)
@@ -215,26 +212,26 @@ static bool take_record(struct perf_source *perf, const struct cpu_rings *cpu, s
 	bool is_sample = record.type == PERF_RECORD_SAMPLE;
 	struct loss_record loss = is_sample ? (struct loss_record){} : perf_parse_loss(&record);
 	struct perf_sample_id id = perf_parse_id(&record.body, is_sample, COMMON_SAMPLE_TYPE);
-	const struct counter *counter = counters_find(&perf->counters, id.id);
-	const struct tap *tap;
+	const struct perf_counter *counter = counters_find(&perf->counters, id.id);
+	const struct perf_event *event;
 
 	if (record.type == PERF_RECORD_LOST)
 		perf->announced_lost += loss.count;
 	if (!counter)
 		return !is_sample || fail(err, "the kernel gave a malformed sample");
-	if (counters_is_echo(&perf->counters, counter, id.tid))
+	if (counters_is_duplicate(&perf->counters, counter, id.tid))
 		return true;
-	tap = &perf->counters.taps.at[counter->tap];
+	event = &perf->counters.events.at[counter->event];
 	if (is_sample)
-		return take_sample(perf, tap, cpu->cpu, &record, &id, err);
+		return take_sample(perf, event, cpu->cpu, &record, &id, err);
 	if (record.type == PERF_RECORD_SWITCH || record.type == PERF_RECORD_SWITCH_CPU_WIDE)
 		return take_switch(perf, cpu->cpu, record.misc, id, err);
-	loss.event = tap->event;
-	return loss.kind != LOSS_THROTTLED || tap->probe || tell_loss(perf, id.time, loss, err);
+	loss.event = event->id;
+	return loss.kind != LOSS_THROTTLED || event->probe || tell_loss(perf, id.time, loss, err);
 }
 
 /* False if the ring has no record up to that time. */
-static bool look_ahead(struct upcoming *next, uint64_t until)
+static bool look_ahead(struct ring_head *next, uint64_t until)
 {
 	const struct perf_event_header *header = ring_peek(&next->cpu->samples);
 
@@ -245,10 +242,10 @@ static bool look_ahead(struct upcoming *next, uint64_t until)
 	return next->time <= until;
 }
 
-static void sift_down(struct upcoming *heap, size_t len, size_t at)
+static void sift_down(struct ring_head *heap, size_t len, size_t at)
 {
 	for (size_t child; (child = 2 * at + 1) < len; at = child) {
-		struct upcoming moved = heap[at];
+		struct ring_head moved = heap[at];
 
 		child += child + 1 < len && heap[child + 1].time < heap[child].time;
 		if (moved.time <= heap[child].time)
@@ -263,10 +260,11 @@ static void sift_down(struct upcoming *heap, size_t len, size_t at)
  * ring that had no room for a switch counts as having lost some, after the last record that left
  * room.
  */
-static bool mind_room(struct perf_source *perf, const struct upcoming *taken, struct error *err)
+static bool check_lost_switches(struct perf_source *perf, const struct ring_head *taken,
+				struct error *err)
 {
 	struct cpu_rings *cpu = taken->cpu;
-	struct ring *ring = &cpu->samples;
+	struct perf_ring *ring = &cpu->samples;
 	uint64_t brim = ring->tail - taken->size + ring->size - SWITCH_ROOM;
 
 	if (ring_written(ring) > brim) {
@@ -276,7 +274,7 @@ static bool mind_room(struct perf_source *perf, const struct upcoming *taken, st
 	if (!cpu->full_at || ring->tail <= cpu->full_at)
 		return true;
 	cpu->full_at = 0;
-	return waits_lose_sight(&perf->waits, taken->time, cpu->full_until, err);
+	return off_cpu_lose_sight(&perf->off_cpu, taken->time, cpu->full_until, err);
 }
 
 /*
@@ -284,10 +282,10 @@ static bool mind_room(struct perf_source *perf, const struct upcoming *taken, st
  * kernel announces that along with the next record, and until then only a ring that was full shows
  * it.
  */
-static void mind_gap(struct perf_source *perf, const struct upcoming *taken)
+static void check_lost_hits(struct perf_source *perf, const struct ring_head *taken)
 {
 	struct cpu_rings *cpu = taken->cpu;
-	struct ring *ring = &cpu->samples, beyond;
+	struct perf_ring *ring = &cpu->samples, beyond;
 	const struct perf_event_header *next;
 
 	if (ring_refresh(ring) + taken->size + 2 * (size_t)RING_MAX_RECORD > ring->size) {
@@ -297,18 +295,18 @@ static void mind_gap(struct perf_source *perf, const struct upcoming *taken)
 	next = ring_peek(ring);
 	if (!next) {
 		if (ring->tail == cpu->stalled_at)
-			hits_lose_sight(perf->hits, cpu->stalled_until);
+			call_table_lose_sight(&perf->hits->calls, cpu->stalled_until);
 	} else if (next->type == PERF_RECORD_LOST) {
 		beyond = *ring;
 		beyond.tail += next->size;
 		if (ring_peek(&beyond))
-			hits_lose_sight(perf->hits, ring_time(&beyond));
+			call_table_lose_sight(&perf->hits->calls, ring_time(&beyond));
 	}
 }
 
 static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *err)
 {
-	struct upcoming *heap = perf->upcoming.at;
+	struct ring_head *heap = perf->upcoming.at;
 	size_t len = 0;
 
 	vec_each (cpu, &perf->counters.cpus) {
@@ -322,10 +320,10 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 		if (!take_record(perf, heap->cpu, err))
 			return false;
 		ring_consume(&heap->cpu->samples);
-		if (perf->changes.waits && !mind_room(perf, heap, err))
+		if (perf->changes.off_cpu && !check_lost_switches(perf, heap, err))
 			return false;
 		if (perf->hits->plan->has_spans)
-			mind_gap(perf, heap);
+			check_lost_hits(perf, heap);
 		if (!look_ahead(heap, until))
 			*heap = heap[--len];
 		sift_down(heap, len, 0);
@@ -344,24 +342,9 @@ static bool perf_drain(struct source *source, uint64_t until, struct error *err)
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
 	    until - perf->losses_counted_at >= COUNT_LOSSES_NS && !count_losses(perf, until, err))
 		return false;
-	return hits_flush(perf->hits, until, err) &&
-	       (!perf->changes.waits || waits_tend(&perf->waits, until, err)) &&
+	return probe_hits_flush(perf->hits, until, err) &&
+	       (!perf->changes.off_cpu || off_cpu_tend(&perf->off_cpu, until, err)) &&
 	       pipeline_advance(perf->pipeline, until, err);
-}
-
-static bool tell_count(struct perf_source *perf, const struct tap *tap, struct record record,
-		       struct error *err)
-{
-	vec_each (counter, &perf->counters.all) {
-		uint64_t count, lost;
-
-		if (&perf->counters.taps.at[counter->tap] != tap ||
-		    !counter_read(counter, &count, &lost))
-			continue;
-		record.count.count += count - counter->count;
-		counter->count = count;
-	}
-	return pipeline_record(perf->pipeline, &record, err);
 }
 
 static bool perf_count(struct source *source, uint64_t run, uint64_t time, struct error *err)
@@ -369,14 +352,17 @@ static bool perf_count(struct source *source, uint64_t run, uint64_t time, struc
 	struct perf_source *perf = perf_of(source);
 
 	/* Where threads may have had two counters, there is no true total. */
-	vec_each (tap, &perf->counters.taps)
-		if (tap->role == TAP_SAMPLES && !perf->counters.has_ranks &&
-		    !tell_count(perf, tap,
-				(struct record){ .type = RECORD_COUNT,
-						 .time = time,
-						 .count = { .run = run, .event = tap->event } },
-				err))
+	vec_each (event, &perf->counters.events) {
+		struct record record = { .type = RECORD_COUNT,
+					 .time = time,
+					 .count = { .run = run, .event = event->id } };
+
+		if (event->role != ROLE_SAMPLES || perf->counters.has_ranks)
+			continue;
+		record.count.count = counters_take(&perf->counters, event, COUNTER_COUNT);
+		if (!pipeline_record(perf->pipeline, &record, err))
 			return false;
+	}
 	return true;
 }
 
@@ -387,18 +373,18 @@ static bool perf_conclude(struct source *source, uint64_t run, struct error *err
 
 	counters_disable(&perf->counters);
 	/* A thread whose counter was among the first to stop must not seem to wait for the rest. */
-	if (perf->changes.waits &&
-	    (!perf_drain(source, now, err) || !waits_settle(&perf->waits, now, err)))
+	if (perf->changes.off_cpu &&
+	    (!perf_drain(source, now, err) || !off_cpu_settle(&perf->off_cpu, now, err)))
 		return false;
-	waits_clear(&perf->waits);
+	off_cpu_clear(&perf->off_cpu);
 	now = monotonic_ns();
 	return perf_drain(source, now, err) && count_losses(perf, now, err) &&
-	       hits_count_misses(perf->hits, now, err) && perf_count(source, run, now, err);
+	       probe_hits_count_misses(perf->hits, now, err) && perf_count(source, run, now, err);
 }
 
 static void perf_detach(struct source *source)
 {
-	waits_clear(&perf_of(source)->waits);
+	off_cpu_clear(&perf_of(source)->off_cpu);
 	counters_close(&perf_of(source)->counters);
 }
 
@@ -435,15 +421,17 @@ struct source *perf_source_new(const struct sampling *sampling, struct probe_hit
 	perf->own_pid = getpid();
 	perf->format =
 		(struct perf_format){ .arch_64 = arch_of_host(8), .arch_32 = arch_of_host(4) };
-	perf->counters = (struct counters){ .taps = { .sampling = sampling, .probes = hits->plan },
-					    .cgroup_fd = -1 };
-	perf->waits = (struct waits){ .pipeline = pipeline,
-				      .first_event = sampling->events.len,
-				      .takes_stacks = sampling->call_graph != CALL_GRAPH_NONE };
-	perf->changes = (struct change_reader){ .counters = &perf->counters,
-						.pipeline = pipeline,
-						.waits = sampling->off_cpu ? &perf->waits : NULL,
-						.calls = hits->plan->has_spans ? &hits->open : NULL,
-						.scratch = perf->scratch };
+	perf->counters =
+		(struct perf_counters){ .events = { .sampling = sampling, .probes = hits->plan },
+					.cgroup_fd = -1 };
+	perf->off_cpu = (struct off_cpu){ .pipeline = pipeline,
+					  .first_event = sampling->events.len,
+					  .takes_stacks = sampling->call_graph != CALL_GRAPH_NONE };
+	perf->changes =
+		(struct change_reader){ .counters = &perf->counters,
+					.pipeline = pipeline,
+					.off_cpu = sampling->off_cpu ? &perf->off_cpu : NULL,
+					.calls = hits->plan->has_spans ? &hits->calls : NULL,
+					.scratch = perf->scratch };
 	return &perf->source;
 }

@@ -6,7 +6,7 @@
 #include "recorder/sources/import/kernel.h"
 #include "recorder/sources/import/queue.h"
 
-struct relay {
+struct converter {
 	struct perf_header *header;
 	struct pipeline *pipeline;
 	struct imported_binaries binaries;
@@ -23,15 +23,15 @@ struct relay {
 };
 
 /* Borrows its arguments. */
-struct relay *relay_new(struct perf_header *header, struct pipeline *pipeline,
-			const struct resolve_options *options, const struct listener *listener,
-			struct error *err);
-void relay_free(struct relay *relay);
+struct converter *converter_new(struct perf_header *header, struct pipeline *pipeline,
+				const struct resolve_options *options,
+				const struct listener *listener, struct error *err);
+void converter_free(struct converter *converter);
 
-bool relay_wants(uint32_t type);
+bool converter_wants(uint32_t type);
 /* For each record that it wants, in any order, before any is put. False when out of memory. */
-bool relay_foresee(struct relay *relay, const struct dated_record *dated);
-bool relay_put(struct relay *relay, struct dated_record dated, struct error *err);
+bool converter_scan(struct converter *converter, const struct timed_record *timed);
+bool converter_put(struct converter *converter, struct timed_record timed, struct error *err);
 /* Puts what was held for threads that had not ended by then. */
-bool relay_finish(struct relay *relay, uint64_t time, struct error *err);
-bool relay_write_caveats(const struct relay *relay, struct error *err);
+bool converter_finish(struct converter *converter, uint64_t time, struct error *err);
+bool converter_write_caveats(const struct converter *converter, struct error *err);

@@ -1,4 +1,4 @@
-#include "recorder/sources/perf/peek.h"
+#include "recorder/sources/perf/remote_stack.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -44,7 +44,7 @@ static bool parse_pointers(char *line, uint64_t *sp, uint64_t *pc)
 	return *sp && *pc;
 }
 
-enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
+enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffer *copy)
 {
 	AUTO_CLOSE int fd =
 		open(path_printf("/proc/%u/task/%u/syscall", capture->pid, capture->tid).text,
@@ -56,9 +56,10 @@ enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
 	uint64_t sp;
 
 	if (fd < 0 || read(fd, line, sizeof(line) - 1) < 0)
-		return errno == EPERM || errno == EACCES ? PEEK_DENIED : PEEK_MISSED;
+		return errno == EPERM || errno == EACCES ? REMOTE_STACK_DENIED :
+							   REMOTE_STACK_MISSED;
 	if (!room || !parse_pointers(line, &sp, &capture->ip))
-		return PEEK_MISSED;
+		return REMOTE_STACK_MISSED;
 	*user = (struct unwind_state){ .arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 :
 											      4),
 				       .stack_address = sp,
@@ -66,15 +67,15 @@ enum peek_result peek_blocked(struct capture *capture, struct buffer *copy)
 	size = copy_stack(capture->tid, sp,
 			  (struct iovec){ .iov_base = room, .iov_len = PIECES * PIECE }, PIECE);
 	if (size < 0 || !user->arch)
-		return size < 0 && errno == EPERM ? PEEK_DENIED : PEEK_MISSED;
+		return size < 0 && errno == EPERM ? REMOTE_STACK_DENIED : REMOTE_STACK_MISSED;
 	user->stack_size = size;
 	unwind_state_set(user, user->arch->sp, sp);
 	unwind_state_set(user, user->arch->pc, capture->ip);
 	capture->has_stack = true;
-	return PEEKED;
+	return REMOTE_STACK_COPIED;
 }
 
-void peek_fill_holes(const struct capture *capture, struct map *known)
+void remote_stack_fill_holes(const struct capture *capture, struct map *known)
 {
 	uint64_t end = capture->user.stack_address + capture->user.stack_size;
 	uint8_t ignored[TOUCHED_PIECES];

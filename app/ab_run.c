@@ -1,44 +1,42 @@
 #include "app/ab_run.h"
 
-#include "cli/common/terminal.h"
-
 static const char *const side_names[SIDES] = { "old", "new" };
 
-struct fighter {
+struct ab_side {
 	char *argv[4];
 	struct record_options options;
 	struct recorder *recorder;
 };
 
-void duel_free(struct duel *duel)
+void ab_run_free(struct ab_run *ab)
 {
-	close_fd(&duel->scratch[OLD]);
-	close_fd(&duel->scratch[NEW]);
+	close_fd(&ab->scratch[OLD]);
+	close_fd(&ab->scratch[NEW]);
 }
 
-static bool prepare(struct duel *duel, enum side side, struct fighter *fighter,
+static bool prepare(struct ab_run *ab, enum side side, struct ab_side *one,
 		    struct supervisor *supervisor, struct error *err)
 {
-	if (duel->directory && !make_directories(duel->directory))
-		return fail_errno(err, "cannot create %s", duel->directory);
-	if (!duel->directory && (duel->scratch[side] = open_scratch()) < 0)
+	if (ab->directory && !make_directories(ab->directory))
+		return fail_errno(err, "cannot create %s", ab->directory);
+	if (!ab->directory && (ab->scratch[side] = open_scratch()) < 0)
 		return fail_errno(err, "cannot create a temporary file (TMPDIR says where)");
-	duel->traces[side] = duel->directory ?
-				     path_printf("%s/%s.dat", duel->directory, side_names[side]) :
-				     path_of_fd(duel->scratch[side]);
-	fighter->argv[0] = "/bin/sh";
-	fighter->argv[1] = "-c";
-	fighter->argv[2] = (char *)duel->commands[side];
-	fighter->options.argv = fighter->argv;
-	fighter->options.output = duel->traces[side].text;
-	fighter->options.child_output = OUTPUT_TO_STDERR;
-	fighter->recorder = recorder_new(&fighter->options, supervisor, &terminal_listener, err);
-	return fighter->recorder;
+	ab->traces[side] = ab->directory ?
+				   path_printf("%s/%s.dat", ab->directory, side_names[side]) :
+				   path_of_fd(ab->scratch[side]);
+	one->argv[0] = "/bin/sh";
+	one->argv[1] = "-c";
+	one->argv[2] = (char *)ab->commands[side];
+	one->options.argv = one->argv;
+	one->options.output = ab->traces[side].text;
+	one->options.child_output = OUTPUT_TO_STDERR;
+	one->recorder = recorder_new(&one->options, supervisor, ab->listener, err);
+	return one->recorder;
 }
 
 /* Old, new, new, old, and so on: neither is always second, and a steady drift cancels. */
-static bool take_turns(const struct duel *duel, const struct recording *recording,
-		       struct fighter *fighters, const struct supervisor *supervisor,
+static bool take_turns(const struct ab_run *ab, const struct recording *recording,
+		       struct ab_side *sides, const struct supervisor *supervisor,
 		       struct error *err)
 {
 	for (uint64_t turn = 0; turn < SIDES * (recording->warmup + recording->repeat); turn++) {
@@ -47,14 +45,14 @@ static bool take_turns(const struct duel *duel, const struct recording *recordin
 		int status;
 
 		if (turn % SIDES == 0)
-			recording_progress(recording, round);
-		if (!recorder_run(fighters[side].recorder,
+			recording_progress(recording, round, ab->listener);
+		if (!recorder_run(sides[side].recorder,
 				  round < recording->warmup ? RUN_WARM_UP : RUN_RECORDED, &status,
 				  err))
 			return false;
 		if (supervisor->interruption)
 			return fail(err, "interrupted");
-		if (status && !duel->ignore_failure)
+		if (status && !ab->ignore_failure)
 			return fail(
 				err,
 				"the %s command ended with status %d (--ignore-failure compares it anyway)",
@@ -63,28 +61,28 @@ static bool take_turns(const struct duel *duel, const struct recording *recordin
 	return true;
 }
 
-bool duel_record(struct duel *duel, const struct recording *recording, struct error *err)
+bool ab_run_record(struct ab_run *ab, const struct recording *recording, struct error *err)
 {
-	struct fighter fighters[SIDES] = { { .options = recording->options },
-					   { .options = recording->options } };
+	struct ab_side sides[SIDES] = { { .options = recording->options },
+					{ .options = recording->options } };
 	struct supervisor supervisor;
 	bool done;
 
 	if (!supervisor_start(&supervisor, err))
 		return false;
-	done = prepare(duel, OLD, &fighters[OLD], &supervisor, err) &&
-	       prepare(duel, NEW, &fighters[NEW], &supervisor, err) &&
-	       take_turns(duel, recording, fighters, &supervisor, err);
+	done = prepare(ab, OLD, &sides[OLD], &supervisor, err) &&
+	       prepare(ab, NEW, &sides[NEW], &supervisor, err) &&
+	       take_turns(ab, recording, sides, &supervisor, err);
 	for (enum side side = OLD; side < SIDES; side++) {
 		struct error later;
 		struct record_totals totals = {};
 
-		if (fighters[side].recorder &&
-		    !recorder_finish(fighters[side].recorder, &totals, done ? err : &later))
+		if (sides[side].recorder &&
+		    !recorder_finish(sides[side].recorder, &totals, done ? err : &later))
 			done = false;
 		if (totals.path)
-			duel->traces[side] = path_printf("%s", totals.path);
-		recorder_free(fighters[side].recorder);
+			ab->traces[side] = path_printf("%s", totals.path);
+		recorder_free(sides[side].recorder);
 	}
 	/* After a failure, a signal that is pending would end us before we could say why. */
 	if (done)

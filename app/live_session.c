@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/common/reading.h"
 
 #define TAIL_BYTES (256 * KIB)
 #define LONGEST_LINE 512
@@ -52,13 +51,13 @@ static void leave_terminal(int output)
 		dup2(output, STDERR_FILENO);
 }
 
-static int record(struct record_options *options, int trace)
+static bool record(struct record_options *options, int trace, struct listener listener,
+		   struct error *err)
 {
 	struct path path = path_of_fd(trace);
-	struct listener listener = terminal_listener;
 	struct supervisor supervisor;
 	struct recorder *recorder;
-	struct error err, later;
+	struct error later;
 	struct record_totals totals;
 	int status;
 	bool done;
@@ -66,19 +65,17 @@ static int record(struct record_options *options, int trace)
 	options->output = path.text;
 	/* It would get between the lines of a table. */
 	listener.progress = NULL;
-	if (!supervisor_start(&supervisor, &err) ||
-	    !(recorder = recorder_new(options, &supervisor, &listener, &err)))
-		return say_failure(&err, STATUS_FAILED);
+	if (!supervisor_start(&supervisor, err) ||
+	    !(recorder = recorder_new(options, &supervisor, &listener, err)))
+		return false;
 	close(trace);
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
-	done = recorder_run(recorder, RUN_RECORDED, &status, &err);
-	done &= recorder_finish(recorder, &totals, done ? &err : &later);
+	done = recorder_run(recorder, RUN_RECORDED, &status, err);
+	done &= recorder_finish(recorder, &totals, done ? err : &later);
 	recorder_free(recorder);
-	if (!done)
-		return say_failure(&err, STATUS_FAILED);
-	if (status && !supervisor.interruption)
-		say("the command ended with status %d", status);
-	return 0;
+	if (done && status && !supervisor.interruption)
+		tell_message(&listener, "the command ended with status %d", status);
+	return done;
 }
 
 static void capture(struct top_session *session, const char *data, size_t size)
@@ -104,7 +101,7 @@ static void capture_warning(void *session, const char *text)
 
 	if (!out)
 		return;
-	put_warning(out, text);
+	text_put_message(out, WARNING_PREFIX, text);
 	if (fclose(out) == 0)
 		capture(session, line, size);
 }
@@ -184,7 +181,8 @@ bool session_start(struct top_session *session, const struct top_plan *plan, str
 	pid_t pid;
 
 	*session = (struct top_session){ .options = plan->read,
-					 .listener = terminal_listener,
+					 .terminal = plan->listener,
+					 .listener = *plan->listener,
 					 .trace = -1,
 					 .output = -1,
 					 .is_capturing = plan->captures,
@@ -205,7 +203,10 @@ bool session_start(struct top_session *session, const struct top_plan *plan, str
 		if (plan->captures)
 			leave_terminal(output);
 		plan->record->child_output = plan->captures ? OUTPUT_SHARED : OUTPUT_TO_STDERR;
-		_exit(record(plan->record, trace));
+		if (record(plan->record, trace, *plan->listener, err))
+			_exit(0);
+		tell_message(plan->listener, "%s", err->text);
+		_exit(EXIT_FAILURE);
 	}
 	session->recorder = pid;
 	fcntl(trace, F_SETPIPE_SZ, PIPE_BYTES);
@@ -273,22 +274,24 @@ static bool stop_recorder(const struct top_session *session)
 	return has_stopped;
 }
 
-static void pass_on_captured(const struct top_session *session)
+static void pass_on_captured(const struct top_session *session, FILE *out)
 {
 	const struct buffer *tail = &session->tail;
 
 	if (session->dropped)
-		say("the first %s of the command's output were not kept; --stdio shows all of it",
-		    say_size(session->dropped).text);
+		tell_message(
+			session->terminal,
+			"the first %s of the command's output were not kept; --stdio shows all of it",
+			say_size(session->dropped).text);
 	if (!tail->len)
 		return;
-	fwrite(tail->at, 1, tail->len, stdout);
+	fwrite(tail->at, 1, tail->len, out);
 	if (tail->at[tail->len - 1] != '\n')
-		putchar('\n');
-	fflush(stdout);
+		fputc('\n', out);
+	fflush(out);
 }
 
-bool session_finish(struct top_session *session)
+bool session_finish(struct top_session *session, FILE *out)
 {
 	bool has_stopped;
 	int status = 0;
@@ -303,16 +306,18 @@ bool session_finish(struct top_session *session)
 	session->is_closing = true;
 	if (session->has_drainer)
 		pthread_join(session->drainer, NULL);
-	pass_on_captured(session);
+	pass_on_captured(session, out);
 	if (!has_stopped && session->has_command)
-		say("the command did not end on SIGTERM, and may still be running");
+		tell_message(session->terminal,
+			     "the command did not end on SIGTERM, and may still be running");
 	else if (has_stopped && WIFSIGNALED(status))
-		say("the recorder was ended by a signal: %s", strsignal(WTERMSIG(status)));
+		tell_message(session->terminal, "the recorder was ended by a signal: %s",
+			     strsignal(WTERMSIG(status)));
 	/* A recorder that failed has said why, and its trace is of no interest. */
 	if (has_stopped && status)
 		return false;
 	if (session->has_failed)
-		say("%s", session->err.text);
+		tell_message(session->terminal, "%s", session->err.text);
 	return !session->has_failed;
 }
 

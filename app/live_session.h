@@ -6,15 +6,16 @@
 
 #include <stdatomic.h>
 
-#include "cli/common/recording.h"
+#include "app/recording.h"
 #include "reader/views/top/feed.h"
 
 struct top_session {
 	struct board board;
 	struct top_feed feed;
 	const struct read_options *options;
-	struct listener listener;
-	pid_t recorder; /* 0 once it has been reaped */
+	const struct listener *terminal;
+	struct listener listener; /* for the reader: the same, or one that captures */
+	pid_t recorder;		  /* 0 once it has been reaped */
 	int trace, output;
 	bool is_capturing, has_command;
 
@@ -31,6 +32,7 @@ struct top_session {
 struct top_plan {
 	struct record_options *record;
 	const struct read_options *read;
+	const struct listener *listener;
 	uint64_t window_ns;
 	/* Keep the command from the terminal, and hold its output and all warnings back. */
 	bool captures;
@@ -46,5 +48,5 @@ void session_put_tail(struct top_session *session, FILE *out, size_t lines);
  * Ends the recording and the command, and passes on what was captured. False if anything failed,
  * which has been said then. The board stays.
  */
-bool session_finish(struct top_session *session);
+bool session_finish(struct top_session *session, FILE *out);
 void session_free(struct top_session *session);

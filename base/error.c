@@ -92,6 +92,15 @@ void tell_note(const struct listener *listener, const char *format, ...)
 	va_end(args);
 }
 
+void tell_message(const struct listener *listener, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	tell(listener->message, listener->context, format, args);
+	va_end(args);
+}
+
 void tell_progress(const struct listener *listener, const char *format, ...)
 {
 	va_list args;

@@ -31,9 +31,12 @@ struct listener {
 	void *context;
 	/* For what is of interest, and nothing to worry about. May be NULL too. */
 	void (*note)(void *context, const char *text);
+	/* For the rest: which run is next, and how work ended that has no caller to return to. */
+	void (*message)(void *context, const char *text);
 };
 
 void tell_warning(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
 void tell_note(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
+void tell_message(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
 void tell_progress(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
 void tell_progress_done(const struct listener *listener);

@@ -67,3 +67,6 @@ struct path boot_id(void);
 bool copy_file(int from, int to, uint64_t size);
 /* Copies what is left of `from`, which may be a pipe. Holes stay holes in a regular file. */
 bool copy_stream(int from, int to);
+
+/* Lets the process hold as many files open as it may. */
+void raise_file_limit(void);

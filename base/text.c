@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include "base/buffer.h"
+
 #define ESCAPE_WIDTH 4
 
 static inline bool is_plain(char byte)
@@ -155,4 +157,22 @@ void text_put_shell(FILE *out, const char *text)
 	fputs(quote, out);
 	put_escaped(out, text, "'", escape_shell);
 	fputs(quote, out);
+}
+
+void text_put_message(FILE *out, const char *prefix, const char *text)
+{
+	AUTO(buffer_free) struct buffer copy = {};
+
+	buffer_bytes(&copy, text, strlen(text) + 1);
+	fputs(prefix, out);
+	for (char *line = copy.failed ? NULL : (char *)copy.at, *end; line;
+	     line = end ? end + 1 : NULL) {
+		end = strstr(line, "\n  ");
+		if (end)
+			*end = '\0';
+		text_put(out, line);
+		fputc('\n', out);
+	}
+	if (copy.failed)
+		fputs("out of memory\n", out);
 }

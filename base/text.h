@@ -22,3 +22,9 @@ void text_put_csv(FILE *out, const char *text);
 void text_put_json(FILE *out, const char *text);
 /* One word of a command, quoted as a shell would need it. */
 void text_put_shell(FILE *out, const char *text);
+
+#define WARNING_PREFIX "tr: warning: "
+
+/* A message and its line end. Only a line that is indented continues it: any other break came from
+ * a name. */
+void text_put_message(FILE *out, const char *prefix, const char *text);

@@ -9,12 +9,13 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
-#include "cli/command_names.h"
+#include "cli/commands/names.h"
 
 /* How `make install` and we know a copy of this program. Linkers put notes first in a file. */
 #define MARK "trtool front door"
 #define MARK_WITHIN (16 * KIB)
 #define SYSTEM_PATH "/usr/bin:/bin"
+#define WORD(name) #name,
 
 __attribute__((section(".note.tr"), used, aligned(4))) static const struct {
 	uint32_t name_size, size, type;
@@ -68,7 +69,7 @@ static int exec_trtool(char **argv)
 
 int main(int argc, char **argv)
 {
-	static const char *const words[] = { COMMAND_WORDS };
+	static const char *const words[] = { EACH_COMMAND(WORD) };
 
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(words); i++)
 		if (streq(argv[1], words[i]))

@@ -1,12 +1,11 @@
 bin_PROGRAMS = trtool
 trtool_SOURCES = \
-	cli/catalog.c cli/catalog.h \
-	cli/command_names.h \
 	cli/main.c \
 	cli/commands/annotate.c cli/commands/annotate.h \
 	cli/commands/archive.c \
 	cli/commands/cache.c \
 	cli/commands/cache_probes.c cli/commands/cache_probes.h \
+	cli/commands/catalog.c cli/commands/catalog.h \
 	cli/commands/check.c \
 	cli/commands/diff.c \
 	cli/commands/export.c \
@@ -17,6 +16,7 @@ trtool_SOURCES = \
 	cli/commands/list_events.c cli/commands/list_events.h \
 	cli/commands/list_sites.c cli/commands/list_sites.h \
 	cli/commands/merge.c \
+	cli/commands/names.h \
 	cli/commands/record.c \
 	cli/commands/report.c \
 	cli/commands/script.c \
@@ -26,7 +26,6 @@ trtool_SOURCES = \
 	cli/common/recording.c cli/common/recording.h \
 	cli/common/terminal.c cli/common/terminal.h \
 	cli/help/complete.c \
-	cli/help/guide.c cli/help/guide.h \
 	cli/help/help.c cli/help/help.h \
 	cli/help/manual.c \
 	cli/tui/top.c cli/tui/top.h \
@@ -40,7 +39,7 @@ trtool_SOURCES = \
 if TR_NAME
 # Not among bin_PROGRAMS, whose rule would install it over a tr that is someone else's.
 noinst_PROGRAMS = tr
-tr_SOURCES = cli/command_names.h cli/front_door.c
+tr_SOURCES = cli/commands/names.h cli/front_door.c
 tr_LDADD =
 
 FRONT_DOOR = $(DESTDIR)$(bindir)/tr$(EXEEXT)

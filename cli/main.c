@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
-#include "cli/catalog.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/terminal.h"
 #include "cli/help/help.h"
 

@@ -9,7 +9,7 @@ libpublic_a_SOURCES = \
 # Both libraries are made of one object, into which a partial link has drawn all that the API needs
 # from our layers and from libiberty. Nothing is compiled twice, and since only the API stays global
 # there, the static library cannot clash with its user's names either.
-SEALED = libpublic.a libreader.a libdso.a libformat.a libbase.a
+SEALED = libpublic.a $(LAYERS)
 libtr/sealed.lo: $(SEALED)
 	$(AM_V_GEN)$(CC) $(CFLAGS) $(PARTIAL_LINK_FLAGS) -r -nostdlib -o libtr/sealed.o \
 		-Wl,--whole-archive libpublic.a -Wl,--no-whole-archive $(SEALED) $(IBERTY_LIBS)

@@ -1,5 +1,6 @@
 #include "libtr/reader.h"
 
+#include "app/perf_data.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
 
@@ -87,6 +88,7 @@ static bool load(struct tr_reader *reader, const char *path,
 
 	pthread_mutex_init(&reader->warning_lock, NULL);
 	reader->listener = (struct listener){ .warning = pass_warning, .context = reader };
+	reader->read_options.convert = perf_data_convert;
 	if (!path)
 		return fail(err, "the path of the trace is NULL");
 	if (!take_sized(&reader->options, sizeof(reader->options),

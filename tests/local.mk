@@ -44,10 +44,10 @@ tests_unit_run_LDADD = $(LDADD) $(CHECK_LIBS)
 .PHONY: check-programs check-unit check-golden check-replay check-live check-written
 # Not as prerequisites: `all` starts a make of its own, and both would compile the same objects.
 check-programs: all
-	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_LTLIBRARIES)
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_LTLIBRARIES) tests/fuzz/replay$(EXEEXT)
 
 # The live tests have the machine to themselves.
-check-local:
+check-local: check-programs
 	@$(MAKE) $(AM_MAKEFLAGS) check-unit check-fuzz check-written
 	@$(MAKE) $(AM_MAKEFLAGS) check-live
 

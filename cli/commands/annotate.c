@@ -1,17 +1,18 @@
 #include "cli/commands/annotate.h"
 
 #include "base/io.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "reader/views/annotate/annotate.h"
 
 #define SENTENCE_WIDTH 100
 
-struct settings {
+struct annotate_settings {
 	struct reading reading;
 	struct annotate_options annotate;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct annotate_settings, member)
 
 const struct option annotator_options[] = {
 	OPTION(0, "source-dir", "DIR", add_string,
@@ -39,7 +40,7 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct annotate_settings *settings)
 {
 	reading_free(&settings->reading);
 	selection_free(&settings->annotate.selection);
@@ -58,12 +59,12 @@ static bool names_a_trace(const char *word)
 	    ends_with(word, ".dat") || ends_with(word, ".data") || strstr(word, ".tar.zst"))
 		return true;
 	return fd >= 0 && read_at(fd, head, sizeof(head), 0) &&
-	       (bundle_is_head(head, sizeof(head)) || memcmp(head, "PERFILE2", 8) == 0 ||
+	       (bundle_is_head(head, sizeof(head)) || input_is_perf_data(fd) ||
 		file_header_get(cursor_over(head, sizeof(head)), &version, &ignored));
 }
 
 /* The function is the first word that is no trace. With -i, which names the trace, any word is. */
-static void take_function(struct settings *settings, struct strings *words)
+static void take_function(struct annotate_settings *settings, struct strings *words)
 {
 	for (size_t i = 0; i < words->len; i++) {
 		if (names_a_trace(words->at[i]) &&
@@ -83,7 +84,8 @@ static bool write_annotations(struct profile *profile, const void *settings,
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { .annotate.layout.width = SENTENCE_WIDTH };
+	AUTO(settings_free)
+	struct annotate_settings settings = { .annotate.layout.width = SENTENCE_WIDTH };
 	AUTO(arguments_free) struct arguments arguments;
 	struct annotate_options *annotate = &settings.annotate;
 
@@ -112,6 +114,10 @@ const struct command annotate_command = {
 		    { .options = filter_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
+	.pages = "annotate",
+	.examples = { EXAMPLE("The hottest function", ""),
+		      EXAMPLE("Only the source lines of another", "parse --no-asm"),
+		      EXAMPLE("Where the sources have moved", "parse --source-dir ../old") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

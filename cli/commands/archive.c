@@ -3,14 +3,15 @@
 #include <fcntl.h>
 
 #include "base/units.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 
-struct settings {
+struct archive_settings {
 	struct reading reading;
 	struct archive_options archive;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct archive_settings, member)
 
 static const struct option options[] = {
 	OPTION('o', "output", "FILE", set_string, AT(archive.output),
@@ -28,7 +29,7 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct archive_settings *settings)
 {
 	reading_free(&settings->reading);
 	vec_free(&settings->archive.traces);
@@ -72,7 +73,7 @@ static int conclude(const struct archive_options *archive, const struct archive_
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = {};
+	AUTO(settings_free) struct archive_settings settings = {};
 	struct archive_options *archive = &settings.archive;
 	AUTO(arguments_free) struct arguments arguments;
 	struct archive_summary summary;
@@ -100,7 +101,7 @@ static int run(int argc, char **argv)
 					   file_is_at(STDOUT_FILENO, AT_FDCWD, archive->output) ?
 				   stderr :
 				   stdout;
-	raise_file_limit();
+	reading_begin(&settings.reading);
 
 	if (!archive_write(archive, &settings.reading.options, &terminal_listener, &summary, &err))
 		return say_failure(&err, STATUS_FAILED);
@@ -116,6 +117,12 @@ const struct command archive_command = {
 		"\n"
 		"becomes tr.tar.zst. The exit status is 1 if a sampled binary is missing.",
 	.groups = { { .options = options }, { .options = resolve_options } },
+	.pages = "archive",
+	.examples = { EXAMPLE("A bundle that opens on any machine", "-o slow.tar.zst"),
+		      EXAMPLE("Names but no code, to send outside",
+			      "--symbols-only -o named.dat") },
+	.statuses =
+		"0 if all is there, 1 if a sampled binary is missing, and 2 if nothing was written.",
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

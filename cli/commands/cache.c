@@ -1,23 +1,25 @@
 #include "reader/views/info/cache.h"
 #include "cli/commands/cache_probes.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 
-struct settings {
+struct cache_settings {
 	uint64_t max_size;
 	unsigned as_json;
 	struct probe_options probes;
 };
 
 static const struct option options[] = {
-	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	OPTION(0, "format", "text|json", set_choice, offsetof(struct cache_settings, as_json),
 	       "text is the default"),
-	OPTION(0, "max-size", "SIZE", set_size, offsetof(struct settings, max_size),
+	OPTION(0, "max-size", "SIZE", set_size, offsetof(struct cache_settings, max_size),
 	       "for prune: what to keep; 0 empties the store"),
-	OPTION('x', "exec", "PATH", set_string, offsetof(struct settings, probes.path),
+	OPTION('x', "exec", "PATH", set_string, offsetof(struct cache_settings, probes.path),
 	       "for uprobe add: the program or library"),
-	OPTION('m', "module", "MODULE", set_string, offsetof(struct settings, probes.module),
+	OPTION('m', "module", "MODULE", set_string, offsetof(struct cache_settings, probes.module),
 	       "for kprobe add: the module"),
-	OPTION('b', "build-id", "BUILDID", set_string, offsetof(struct settings, probes.build_id),
+	OPTION('b', "build-id", "BUILDID", set_string,
+	       offsetof(struct cache_settings, probes.build_id),
 	       "list only what is of this build; its start will do"),
 	{},
 };
@@ -37,7 +39,7 @@ static int for_each_name(const struct cache *cache, file_action *act, const char
 	return status;
 }
 
-static int run_action(const struct cache *cache, const struct settings *settings,
+static int run_action(const struct cache *cache, const struct cache_settings *settings,
 		      const char *const *words)
 {
 	size_t damaged = 0;
@@ -66,7 +68,7 @@ static int run(int argc, char **argv)
 {
 	struct cache cache = { .out = stdout, .listener = &terminal_listener };
 	AUTO(arguments_free) struct arguments arguments = {};
-	struct settings settings = {};
+	struct cache_settings settings = {};
 	struct error err;
 
 	if (!store_locate(&cache.store, &err))
@@ -110,6 +112,14 @@ const struct command cache_command = {
 		"SPEC is '[[GROUP:]NAME=]FUNCTION[+OFFSET|%return] [ARG=OPERAND[:TYPE]]...', as one word.\n"
 		"QUERY is [GROUP:]EVENT[@PATH][#BUILDID], with globs. 'query' exits with 1 if none matches.",
 	.groups = { { .options = options } },
+	.pages = "binaries probe-cache",
+	.examples = { EXAMPLE("The binaries that are kept", "buildid list"),
+		      EXAMPLE("Make room", "buildid prune --max-size 500M"),
+		      EXAMPLE("Save a probe under a name",
+			      "uprobe add -x ./app 'shop:pay=pay sum=$arg1:s64'") },
+	.statuses =
+		"0 if it was done, 1 if a query matched nothing or a copy was damaged, and 2 if it could "
+		"not be done.",
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,6 +1,7 @@
 #include "cli/commands/cache_probes.h"
 
 #include "base/nearest.h"
+#include "cli/commands/catalog.h"
 #include "cli/commands/list_sites.h"
 #include "cli/common/options.h"
 #include "cli/common/terminal.h"

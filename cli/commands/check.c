@@ -1,13 +1,14 @@
 #include "reader/views/check/check.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 
-struct settings {
+struct check_settings {
 	struct reading reading;
 	bool repairs;
 	const char *output;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct check_settings, member)
 
 static const struct option options[] = {
 	OPTION(0, "repair", NULL, set_flag, AT(repairs), "write what survives to the file of -o"),
@@ -16,14 +17,14 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct check_settings *settings)
 {
 	reading_free(&settings->reading);
 }
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = {};
+	AUTO(settings_free) struct check_settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 	struct error err;
 	int status = 0;
@@ -36,12 +37,13 @@ static int run(int argc, char **argv)
 		return command_misused(&check_command, "--repair and -o go together");
 	if (settings.repairs && settings.reading.inputs.len > 1)
 		return command_misused(&check_command, "--repair takes one file");
-	raise_file_limit();
+	reading_begin(&settings.reading);
 	vec_each (path, &settings.reading.inputs) {
 		FILE *out = settings.repairs && streq(settings.output, "-") ? stderr : stdout;
 		bool is_sound;
 
-		if (!check_file(*path, settings.output, out, &terminal_listener, &is_sound, &err))
+		if (!check_file(*path, &settings.reading.options, settings.output, out,
+				&terminal_listener, &is_sound, &err))
 			status = say_failure(&err, STATUS_FAILED);
 		else if (settings.repairs)
 			say("wrote %s", out == stdout ? settings.output : "the repaired copy");
@@ -58,6 +60,11 @@ const struct command check_command = {
 	.summary = "Verify traces and bundles, or repair one",
 	.details = "FILE is " DEFAULT_TRACE " unless named. A repair never touches the original.",
 	.groups = { { .options = options }, { .options = input_options } },
+	.pages = "damage",
+	.examples = { EXAMPLE("Whether a trace or a bundle is sound", "tr.dat slow.tar.zst"),
+		      EXAMPLE("Write what survives", "--repair tr.dat -o saved.dat") },
+	.statuses =
+		"0 if every file is sound or the repaired copy was written, 1 if a file is damaged or unfinished, and 2 if one could not be judged.",
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

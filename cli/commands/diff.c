@@ -1,22 +1,24 @@
 #include "reader/views/diff/diff.h"
 #include "app/ab_run.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
+#include "cli/common/recording.h"
 #include "reader/trace/wall.h"
 
 #define DEFAULT_DRIFT 15
 #define DEFAULT_PERCENT_LIMIT 1
 /* Both sides pay the same for more samples, and intervals are half as wide as at 999 Hz. */
-#define DUEL_FREQUENCY 3999
+#define AB_RUN_FREQUENCY 3999
 
-struct settings {
+struct diff_settings {
 	struct reading reading;
 	struct diff_options diff;
 	struct recording recording;
-	struct duel duel;
-	bool is_duel;
+	struct ab_run ab;
+	bool is_ab_run;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct diff_settings, member)
 
 static bool set_per(void *target, struct argument argument, struct error *err)
 {
@@ -58,20 +60,20 @@ static const struct option options[] = {
 	       "exit with 1 if slower by more than this"),
 	OPTION(0, "fail-share", "PCT", set_percent, AT(diff.fail_share),
 	       "of the total that a row must add to fail; 1%"),
-	OPTION(0, "run", NULL, set_flag, AT(is_duel),
+	OPTION(0, "run", NULL, set_flag, AT(is_ab_run),
 	       "record two shell commands in turn: 5 runs, 3999 Hz"),
-	OPTION(0, "keep", "DIR", set_string, AT(duel.directory),
+	OPTION(0, "keep", "DIR", set_string, AT(ab.directory),
 	       "keep their traces as DIR/old.dat and new.dat"),
-	OPTION(0, "ignore-failure", NULL, set_flag, AT(duel.ignore_failure),
+	OPTION(0, "ignore-failure", NULL, set_flag, AT(ab.ignore_failure),
 	       "compare them even if they fail"),
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct diff_settings *settings)
 {
 	reading_free(&settings->reading);
 	recording_free(&settings->recording);
-	duel_free(&settings->duel);
+	ab_run_free(&settings->ab);
 	vec_free(&settings->diff.traces[OLD]);
 	vec_free(&settings->diff.traces[NEW]);
 }
@@ -103,13 +105,13 @@ static bool take_pair(struct diff_options *diff, const char *old, const char *ne
 	       fail_memory(err);
 }
 
-static bool take_traces(struct settings *settings, const struct strings *words, char **argv,
+static bool take_traces(struct diff_settings *settings, const struct strings *words, char **argv,
 			struct error *err)
 {
 	struct diff_options *diff = &settings->diff;
 
-	if (recording_is_set(&settings->recording) || settings->duel.directory ||
-	    settings->duel.ignore_failure)
+	if (recording_is_set(&settings->recording) || settings->ab.directory ||
+	    settings->ab.ignore_failure)
 		return fail(err, "the options for recording need --run");
 	if (diff->traces[OLD].len || diff->traces[NEW].len)
 		return sort_words(diff, words, argv, err);
@@ -120,19 +122,20 @@ static bool take_traces(struct settings *settings, const struct strings *words, 
 	return take_pair(diff, words->at[OLD], words->at[NEW], err);
 }
 
-static bool take_commands(struct settings *settings, const struct strings *words, struct error *err)
+static bool take_commands(struct diff_settings *settings, const struct strings *words,
+			  struct error *err)
 {
 	struct recording *recording = &settings->recording;
 	struct diff_options *diff = &settings->diff;
 
 	if (words->len != SIDES || diff->traces[OLD].len || diff->traces[NEW].len)
 		return fail(err, "--run takes two commands, each in quotes");
-	settings->duel.commands[OLD] = words->at[OLD];
-	settings->duel.commands[NEW] = words->at[NEW];
+	settings->ab.commands[OLD] = words->at[OLD];
+	settings->ab.commands[NEW] = words->at[NEW];
 	diff->names[OLD] = "the old command's trace";
 	diff->names[NEW] = "the new command's trace";
 	recording->repeat = recording->repeat ?: DIFF_RUNS;
-	recording->default_frequency = DUEL_FREQUENCY;
+	recording->default_frequency = AB_RUN_FREQUENCY;
 	if (diff->event && name_needs_off_cpu(diff->event))
 		recording->options.sampling.off_cpu = true;
 	else if (diff->event &&
@@ -140,24 +143,23 @@ static bool take_commands(struct settings *settings, const struct strings *words
 		return false;
 	else
 		diff->event = NULL;
-	return recording_settle(recording, err) &&
+	return recording_settle(recording, &terminal_listener, err) &&
 	       (diff->per != PER_HIT ||
 		events_add_marker(&recording->options.sampling.events, diff->per_marker, 0, err)) &&
-	       take_pair(diff, settings->duel.traces[OLD].text, settings->duel.traces[NEW].text,
-			 err);
+	       take_pair(diff, settings->ab.traces[OLD].text, settings->ab.traces[NEW].text, err);
 }
 
 static int run(int argc, char **argv)
 {
 	AUTO(settings_free)
-	struct settings settings = {
+	struct diff_settings settings = {
 		.diff = { .threshold = -1,
 			  .drift = DEFAULT_DRIFT,
 			  .percent_limit = DEFAULT_PERCENT_LIMIT,
 			  .fail_over = -1,
 			  .fail_share = DIFF_FAIL_SHARE },
 		.recording = RECORDING_INIT,
-		.duel = DUEL_INIT,
+		.ab = AB_RUN_INIT(&terminal_listener),
 	};
 	struct diff_options *diff = &settings.diff;
 	AUTO(arguments_free) struct arguments arguments;
@@ -167,8 +169,8 @@ static int run(int argc, char **argv)
 
 	if (!arguments_parse(&arguments, &diff_command, argc, argv, &settings))
 		return arguments.status;
-	if (!(settings.is_duel ? take_commands(&settings, &arguments.words, &err) :
-				 take_traces(&settings, &arguments.words, argv, &err)))
+	if (!(settings.is_ab_run ? take_commands(&settings, &arguments.words, &err) :
+				   take_traces(&settings, &arguments.words, argv, &err)))
 		return command_misused(&diff_command, "%s", err.text);
 	if (diff->format == DIFF_HTML && isatty(STDOUT_FILENO))
 		return command_misused(&diff_command,
@@ -178,9 +180,9 @@ static int run(int argc, char **argv)
 	/* What fails the gate must not be called the same. */
 	if (diff->fail_over >= 0)
 		diff->threshold = MIN(diff->threshold, diff->fail_over);
-	if (settings.is_duel && !duel_record(&settings.duel, &settings.recording, &err))
+	if (settings.is_ab_run && !ab_run_record(&settings.ab, &settings.recording, &err))
 		return say_failure(&err, STATUS_FAILED);
-	raise_file_limit();
+	reading_begin(&settings.reading);
 	screen = display_open(&settings.reading.display, diff->format == DIFF_TEXT);
 	done = diff_write(diff, &settings.reading.options, &terminal_listener, &screen, &fails_gate,
 			  &err);
@@ -204,6 +206,14 @@ const struct command diff_command = {
 		    { .options = filter_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
+	.pages = "diff",
+	.examples = { EXAMPLE("The last two recordings", ""),
+		      EXAMPLE("Two builds, recorded in turn", "--run './old input' './new input'"),
+		      EXAMPLE("A gate for CI",
+			      "old.dat new.dat --fail-over 5% --format markdown") },
+	.statuses =
+		"0 if it compared them, 1 if the gate of --fail-over failed, and 2 if it could not "
+		"compare them.",
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

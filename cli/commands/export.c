@@ -3,17 +3,18 @@
 #include <errno.h>
 
 #include "base/output.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 
 #define FORMAT_UNSET ((enum export_format) - 1)
 
-struct settings {
+struct export_settings {
 	struct reading reading;
 	struct export_options export;
 	const char *output;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct export_settings, member)
 
 static const struct option options[] = {
 	OPTION(0, "format", "html|svg|pprof|chrome|speedscope", set_choice, AT(export.format),
@@ -56,13 +57,13 @@ static struct path output_for(enum export_format format)
 	return path_printf("tr%s", endings[i].ending);
 }
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct export_settings *settings)
 {
 	reading_free(&settings->reading);
 }
 
 static bool write_to(struct output *output, struct profile *profile,
-		     const struct settings *settings, struct error *err)
+		     const struct export_settings *settings, struct error *err)
 {
 	AUTO_CLOSE int fd = dup(output->draft.fd);
 	FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
@@ -82,7 +83,7 @@ static bool write_to(struct output *output, struct profile *profile,
 static bool write_export(struct profile *profile, const void *context, const struct screen *screen,
 			 struct error *err)
 {
-	const struct settings *settings = context;
+	const struct export_settings *settings = context;
 	struct output output = { .draft = DRAFT_INIT };
 	bool done;
 
@@ -101,7 +102,7 @@ static bool write_export(struct profile *profile, const void *context, const str
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { .export.format = FORMAT_UNSET };
+	AUTO(settings_free) struct export_settings settings = { .export.format = FORMAT_UNSET };
 	AUTO(arguments_free) struct arguments arguments;
 	struct path output;
 
@@ -130,6 +131,9 @@ const struct command export_command = {
 		    { .options = input_options },
 		    { .options = filter_options },
 		    { .options = resolve_options } },
+	.pages = "export",
+	.examples = { EXAMPLE("A flame graph for the browser", "-o app.html"),
+		      EXAMPLE("A profile for 'go tool pprof'", "--format pprof -o app.pb.gz") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,4 +1,5 @@
 #include "recorder/sources/marks/extract.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "cli/common/recording.h"
 
@@ -32,6 +33,8 @@ const struct command extract_command = {
 		   " unless\n"
 		   "named, and an earlier one is kept as FILE.old.",
 	.groups = { { .options = options } },
+	.pages = "markers",
+	.examples = { EXAMPLE("What led up to a crash", "core -o crash.dat") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

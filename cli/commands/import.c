@@ -1,16 +1,15 @@
-/* `tr import`, and the one place where the reader is joined to the importer. */
-#include "recorder/sources/import/import.h"
 #include "base/output.h"
 #include "base/units.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "reader/profile/gaps.h"
 
-struct settings {
+struct import_settings {
 	struct reading reading;
 	const char *output;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct import_settings, member)
 
 static const struct option options[] = {
 	OPTION('i', "input", "FILE", add_string, AT(reading.inputs),
@@ -19,19 +18,7 @@ static const struct option options[] = {
 	{},
 };
 
-bool input_convert(struct input *input, int to, const struct resolve_options *resolve,
-		   const struct listener *listener, struct error *err)
-{
-	struct import_job job = { .name = input->name,
-				  .from = input->fd,
-				  .to = to,
-				  .resolve = resolve,
-				  .listener = listener };
-
-	return import_perf_data(&job, &input->converted_size, err);
-}
-
-static void settings_free(struct settings *settings)
+static void settings_free(struct import_settings *settings)
 {
 	reading_free(&settings->reading);
 }
@@ -42,7 +29,7 @@ static void output_close(struct output *output)
 }
 
 /* Reading the trace back gives the very warnings that a report will. */
-static bool keep_trace(const struct settings *settings, struct error *err)
+static bool keep_trace(const struct import_settings *settings, struct error *err)
 {
 	AUTO(output_close) struct output output = { .draft = DRAFT_INIT };
 	AUTO(profile_free) struct profile profile = {};
@@ -75,7 +62,7 @@ static bool keep_trace(const struct settings *settings, struct error *err)
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { .output = DEFAULT_TRACE };
+	AUTO(settings_free) struct import_settings settings = { .output = DEFAULT_TRACE };
 	AUTO(arguments_free) struct arguments arguments;
 	struct strings *inputs = &settings.reading.inputs;
 	struct error err;
@@ -88,7 +75,7 @@ static int run(int argc, char **argv)
 	if (!inputs->len &&
 	    !vec_push(inputs, arguments.words.len ? arguments.words.at[0] : PERF_RECORDING))
 		return command_misused(&import_command, "out of memory");
-	raise_file_limit();
+	reading_begin(&settings.reading);
 	return keep_trace(&settings, &err) ? 0 : say_failure(&err, STATUS_FAILED);
 }
 
@@ -103,6 +90,11 @@ const struct command import_command = {
 		"named, and an earlier trace is kept as NAME.old. Stack dumps are unwound now, so\n"
 		"the binaries must be at hand.",
 	.groups = { { .options = options }, { .options = resolve_options } },
+	.pages = "import from-perf binaries",
+	.examples = { EXAMPLE("Keep perf.data as tr.dat", ""),
+		      EXAMPLE("Another recording, under another name", "old.data -o app.dat"),
+		      EXAMPLE("Unwind with the binaries of another machine",
+			      "web1.data --sysroot /mnt/web1") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

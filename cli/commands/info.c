@@ -1,18 +1,19 @@
 #include "reader/views/info/info.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 
-struct settings {
+struct info_settings {
 	struct reading reading;
 	unsigned as_json;
 };
 
 static const struct option options[] = {
-	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	OPTION(0, "format", "text|json", set_choice, offsetof(struct info_settings, as_json),
 	       "text is the default"),
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct info_settings *settings)
 {
 	reading_free(&settings->reading);
 }
@@ -20,12 +21,12 @@ static void settings_free(struct settings *settings)
 static bool write_info(struct profile *profile, const void *settings, const struct screen *screen,
 		       struct error *err)
 {
-	return info_write(profile, ((const struct settings *)settings)->as_json, screen, err);
+	return info_write(profile, ((const struct info_settings *)settings)->as_json, screen, err);
 }
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = {};
+	AUTO(settings_free) struct info_settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 
 	if (!arguments_parse(&arguments, &info_command, argc, argv, &settings))
@@ -43,6 +44,10 @@ const struct command info_command = {
 		    { .options = input_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
+	.pages = "binaries",
+	.examples = { EXAMPLE("What was recorded, and which binaries were found", ""),
+		      EXAMPLE("Look for them in a copy of another machine",
+			      "web1.dat --sysroot /mnt/web1") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,5 +1,6 @@
 #include <fnmatch.h>
 
+#include "cli/commands/catalog.h"
 #include "cli/commands/list_events.h"
 #include "cli/commands/list_sites.h"
 #include "cli/common/options.h"
@@ -7,15 +8,15 @@
 #include "probe/scan.h"
 #include "reader/views/info/markers.h"
 
-struct settings {
+struct list_settings {
 	unsigned as_json;
 	bool scan;
 };
 
 static const struct option options[] = {
-	OPTION(0, "format", "text|json", set_choice, offsetof(struct settings, as_json),
+	OPTION(0, "format", "text|json", set_choice, offsetof(struct list_settings, as_json),
 	       "text is the default"),
-	OPTION(0, "scan", NULL, set_flag, offsetof(struct settings, scan),
+	OPTION(0, "scan", NULL, set_flag, offsetof(struct list_settings, scan),
 	       "look for SDT markers in files that are new or changed"),
 	{},
 };
@@ -43,7 +44,7 @@ static bool gather_sdt(const struct probe_cache *cache, enum scan_policy policy,
 	return true;
 }
 
-static bool list_sdt(const struct probe_cache *cache, const struct settings *settings,
+static bool list_sdt(const struct probe_cache *cache, const struct list_settings *settings,
 		     const char *glob, struct error *err)
 {
 	AUTO(probe_sites_free) struct probe_sites sites = {};
@@ -136,7 +137,7 @@ static int run(int argc, char **argv)
 	struct probe_cache cache = { .listener = &terminal_listener };
 	AUTO(arguments_free) struct arguments arguments;
 	const struct strings *words = &arguments.words;
-	struct settings settings = {};
+	struct list_settings settings = {};
 	enum event_class class = 0;
 	const char *kind, *glob;
 	struct error err;
@@ -173,6 +174,10 @@ const struct command list_command = {
 		"Alone, it lists the kernel's events that work here, and the saved probes. 'sdt' scans\n"
 		"PATH and the library directories (or TR_SDT_PATH) on first use, and caches the result.",
 	.groups = { { .options = options } },
+	.pages = "probes markers",
+	.examples = { EXAMPLE("What can be recorded here", ""),
+		      EXAMPLE("The markers of a program", "./app"),
+		      EXAMPLE("Python's SDT markers", "sdt 'python:*'") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,29 +1,30 @@
 #include "base/units.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "reader/views/archive/archive.h"
 
-struct settings {
+struct merge_settings {
 	struct reading reading;
 	const char *output;
 };
 
 static const struct option options[] = {
-	OPTION('o', "output", "FILE", set_string, offsetof(struct settings, output),
+	OPTION('o', "output", "FILE", set_string, offsetof(struct merge_settings, output),
 	       "the merged trace; - is standard output"),
 	OPTION(0, "search", "DIR", add_string,
-	       offsetof(struct settings, reading.options.resolve.search),
+	       offsetof(struct merge_settings, reading.options.resolve.search),
 	       "look for binaries under DIR too"),
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct merge_settings *settings)
 {
 	reading_free(&settings->reading);
 }
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = {};
+	AUTO(settings_free) struct merge_settings settings = {};
 	struct archive_options archive = { .is_merge = true, .allow_missing = true };
 	AUTO(arguments_free) struct arguments arguments;
 	struct archive_summary summary;
@@ -39,7 +40,7 @@ static int run(int argc, char **argv)
 		return say_failure(&err, STATUS_FAILED);
 	archive.traces = settings.reading.inputs;
 	archive.output = settings.output;
-	raise_file_limit();
+	reading_begin(&settings.reading);
 	if (!archive_write(&archive, &settings.reading.options, &terminal_listener, &summary, &err))
 		return say_failure(&err, STATUS_FAILED);
 	if (summary.size)
@@ -59,6 +60,8 @@ const struct command merge_command = {
 		"They may be from many machines, or the pieces of one recording. The result is a\n"
 		"bundle if any of them is, or if FILE ends in .tar.zst.",
 	.groups = { { .options = options }, { .options = input_options } },
+	.pages = "fleet",
+	.examples = { EXAMPLE("The traces of many hosts as one", "web*.dat -o fleet.dat") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

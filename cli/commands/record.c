@@ -1,13 +1,14 @@
 #include "base/units.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "cli/common/recording.h"
 
-struct settings {
+struct record_settings {
 	struct recording recording;
 	bool quiet;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct record_settings, member)
 
 static bool add_events(void *target, struct argument argument, struct error *err)
 {
@@ -70,14 +71,14 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct record_settings *settings)
 {
 	recording_free(&settings->recording);
 }
 
 /* The status is that of the last run that did not succeed. */
 static int record(struct recorder *recorder, const struct supervisor *supervisor,
-		  const struct settings *settings)
+		  const struct record_settings *settings)
 {
 	const struct recording *recording = &settings->recording;
 	struct record_totals totals;
@@ -90,7 +91,7 @@ static int record(struct recorder *recorder, const struct supervisor *supervisor
 		int this;
 
 		if (!settings->quiet)
-			recording_progress(recording, round);
+			recording_progress(recording, round, &terminal_listener);
 		if (!recorder_run(recorder, round < recording->warmup ? RUN_WARM_UP : RUN_RECORDED,
 				  &this, &err)) {
 			say("%s", err.text);
@@ -109,7 +110,7 @@ static int record(struct recorder *recorder, const struct supervisor *supervisor
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { .recording = RECORDING_INIT };
+	AUTO(settings_free) struct record_settings settings = { .recording = RECORDING_INIT };
 	struct record_options *wanted = &settings.recording.options;
 	AUTO(arguments_free) struct arguments arguments;
 	struct listener listener = terminal_listener;
@@ -129,7 +130,7 @@ static int run(int argc, char **argv)
 			&record_command,
 			"'%s' is no command; put a list of numbers in quotes, or join them with commas",
 			arguments.words.at[0]);
-	if (!recording_settle(&settings.recording, &err))
+	if (!recording_settle(&settings.recording, &terminal_listener, &err))
 		return command_misused(&record_command, "%s", err.text);
 	wanted->argv = (char *const *)arguments.words.at;
 	wanted->output = wanted->output ?: DEFAULT_TRACE;
@@ -158,6 +159,16 @@ const struct command record_command = {
 		    { .options = target_options },
 		    { .options = file_options } },
 	.ends_at_command = true,
+	.pages = "record services markers probes jit locked-down",
+	.examples = { EXAMPLE("Sample a program, with whole stacks", "./app --its-option"),
+		      EXAMPLE("Also the time that it waits", "--off-cpu ./app"),
+		      EXAMPLE("A running process, for ten seconds", "-p 1234 --duration 10s"),
+		      EXAMPLE("Its markers beside the samples", "-e cpu-clock -e 'shop:*' ./app"),
+		      EXAMPLE("A service, keeping the last hour in pieces",
+			      "-p 1234 --switch-output 5m --switch-max-files 12") },
+	.statuses =
+		"That of the command, or 128+N if signal N ended it. 125 if recording failed, 126 if the "
+		"command could not be run, and 127 if it was not found.",
 	.failure_status = STATUS_RECORDER_FAILED,
 	.run = run,
 };

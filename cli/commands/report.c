@@ -1,19 +1,20 @@
 #include "reader/views/report/report.h"
 #include "cli/commands/annotate.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "cli/tui/browser/browser.h"
 
 /* Without a limit, the tree of any real program is too large to read. */
 #define TREE_PERCENT_LIMIT 0.5
 
-struct settings {
+struct report_settings {
 	struct reading reading;
 	struct report_options report;
 	bool is_tui;
 	struct annotator_options annotator;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct report_settings, member)
 
 static bool add_keys(void *target, struct argument argument, struct error *err)
 {
@@ -39,7 +40,7 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct report_settings *settings)
 {
 	reading_free(&settings->reading);
 	selection_free(&settings->report.selection);
@@ -54,7 +55,7 @@ static bool write_report(struct profile *profile, const void *settings, const st
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = { .report.percent_limit = -1 };
+	AUTO(settings_free) struct report_settings settings = { .report.percent_limit = -1 };
 	AUTO(arguments_free) struct arguments arguments;
 	struct report_options *report = &settings.report;
 
@@ -91,6 +92,12 @@ const struct command report_command = {
 		    { .options = filter_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
+	.pages = "report binaries fleet",
+	.examples = { EXAMPLE("The functions that took the most time", ""),
+		      EXAMPLE("Who called them", "-g callee"),
+		      EXAMPLE("Browse them in the terminal", "--tui"),
+		      EXAMPLE("By line, in one library", "--sort srcline --dsos 'libz*'"),
+		      EXAMPLE("Half a second of another trace", "old.dat --time 1.5s,2s") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,13 +1,14 @@
 #include "reader/views/script/script.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 
-struct settings {
+struct script_settings {
 	struct reading reading;
 	struct script_options script;
 	unsigned format;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct script_settings, member)
 
 static const struct option options[] = {
 	OPTION(0, "format", "text|jsonl", set_choice, AT(format), "text is the default"),
@@ -25,7 +26,7 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct script_settings *settings)
 {
 	reading_free(&settings->reading);
 	selection_free(&settings->script.selection);
@@ -39,7 +40,7 @@ static bool write_script(struct profile *profile, const void *settings, const st
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct settings settings = {};
+	AUTO(settings_free) struct script_settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 
 	if (!arguments_parse(&arguments, &script_command, argc, argv, &settings))
@@ -61,6 +62,10 @@ const struct command script_command = {
 		    { .options = filter_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
+	.pages = "report markers",
+	.examples = { EXAMPLE("Each sample with its files and lines", "--lines"),
+		      EXAMPLE("The hits of some markers, for a program to read",
+			      "-e 'shop:*' --format jsonl") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,7 +1,9 @@
 #include <poll.h>
 
 #include "base/units.h"
+#include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
+#include "cli/common/recording.h"
 #include "cli/tui/top.h"
 #include "cli/tui/tui.h"
 
@@ -10,7 +12,7 @@
 #define SHORTEST_NS (100 * NS_PER_MS)
 #define LONGEST_NS (3600 * NS_PER_SECOND)
 
-struct settings {
+struct top_settings {
 	struct recording recording;
 	struct reading reading;
 	struct top_display display;
@@ -18,7 +20,7 @@ struct settings {
 	bool is_plain, since_start, by_total;
 };
 
-#define AT(member) offsetof(struct settings, member)
+#define AT(member) offsetof(struct top_settings, member)
 
 static bool set_event(void *target, struct argument argument, struct error *err)
 {
@@ -67,13 +69,13 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct settings *settings)
+static void settings_free(struct top_settings *settings)
 {
 	recording_free(&settings->recording);
 	reading_free(&settings->reading);
 }
 
-static bool has_screen(const struct settings *settings)
+static bool has_screen(const struct top_settings *settings)
 {
 	struct error why;
 
@@ -85,10 +87,11 @@ static bool has_screen(const struct settings *settings)
 	return false;
 }
 
-static int watch(struct settings *settings)
+static int watch(struct top_settings *settings)
 {
 	struct top_plan plan = { .record = &settings->recording.options,
 				 .read = &settings->reading.options,
+				 .listener = &terminal_listener,
 				 .window_ns = settings->window_ns,
 				 .captures = has_screen(settings) };
 	AUTO(session_free) struct top_session session;
@@ -103,7 +106,7 @@ static int watch(struct settings *settings)
 	if (done && !session_should_end(&session))
 		done = plan.captures ? top_show_screen(&session, display, &err) :
 				       top_show_plain(&session, display, &wants_more, &err);
-	has_recorded = session_finish(&session);
+	has_recorded = session_finish(&session, stdout);
 	display->view.period = PERIOD_ALL;
 	if (done && has_recorded && wants_more && board_has_begun(&session.board))
 		done = top_print_table(&session, display, &err);
@@ -115,7 +118,7 @@ static int watch(struct settings *settings)
 static int run(int argc, char **argv)
 {
 	AUTO(settings_free)
-	struct settings settings = {
+	struct top_settings settings = {
 		.recording = RECORDING_INIT,
 		.reading.options.is_live = true,
 		.display = { .delay_ns = NS_PER_SECOND, .entries = DEFAULT_ENTRIES },
@@ -129,7 +132,7 @@ static int run(int argc, char **argv)
 	settings.recording.options.argv = (char *const *)arguments.words.at;
 	if (!arguments.words.len && target_is_command(&settings.recording.options.sampling.target))
 		return command_misused(&top_command, "name a command, or a process with -p");
-	if (!recording_settle(&settings.recording, &err))
+	if (!recording_settle(&settings.recording, &terminal_listener, &err))
 		return command_misused(&top_command, "%s", err.text);
 	settings.display.view.period = settings.since_start ? PERIOD_ALL : PERIOD_WINDOW;
 	settings.display.view.order = settings.by_total ? ORDER_TOTAL : ORDER_SELF;
@@ -149,6 +152,11 @@ const struct command top_command = {
 		    { .options = target_options },
 		    { .options = resolve_options, .offset = AT(reading) } },
 	.ends_at_command = true,
+	.pages = "top",
+	.examples = { EXAMPLE("Start a program and watch it", "./app"),
+		      EXAMPLE("Watch a running process", "-p 1234"),
+		      EXAMPLE("Six plain tables, ten seconds apart",
+			      "-p 1234 --stdio -d 10s -n 6") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

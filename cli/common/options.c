@@ -6,7 +6,8 @@
 #include "base/nearest.h"
 #include "base/units.h"
 #include "cli/common/terminal.h"
-#include "cli/help/help.h"
+
+#define HELP_COLUMN 30
 
 bool set_flag(void *target, struct argument argument, struct error *err)
 {
@@ -130,7 +131,47 @@ bool set_choice(void *target, struct argument argument, struct error *err)
 	return true;
 }
 
-struct parser {
+static void option_help(const struct option *option, FILE *out)
+{
+	int used = option->letter ?
+			   fprintf(out, "  -%c%s", option->letter, option->name ? ", " : "") :
+			   fprintf(out, "      ");
+
+	if (option->name)
+		used += fprintf(out, "--%s", option->name);
+	if (option->value)
+		used += fprintf(out, " %s", option->value);
+	if (used + 2 > HELP_COLUMN) {
+		fputc('\n', out);
+		used = 0;
+	}
+	fprintf(out, "%*s%s\n", HELP_COLUMN - used, "", option->help);
+}
+
+void command_help(const struct command *command, FILE *out)
+{
+	const struct example *examples = command->examples;
+	const char *gap = "\n";
+
+	for_each_part (form, len, command->usage, "\n")
+		fprintf(out, "%s " PROGRAM " %s %.*s\n",
+			form == command->usage ? "Usage:" : "      ", command->name, len, form);
+	fprintf(out, "\n%s.\n%s\n", command->summary, command->details);
+	for_each_option (group, option, command) {
+		if (!option->help)
+			continue;
+		fputs(gap, out);
+		gap = "";
+		option_help(option, out);
+	}
+	if (examples->purpose)
+		fputs("\nExamples:\n", out);
+	for (const struct example *example = examples; example->purpose; example++)
+		fprintf(out, "  # %s\n  " PROGRAM " %s%s%s\n", example->purpose, command->name,
+			*example->words ? " " : "", example->words);
+}
+
+struct option_parser {
 	const struct command *command;
 	struct arguments *arguments;
 	void *settings;
@@ -138,7 +179,7 @@ struct parser {
 };
 
 /* `attached` is a value in the option's own word. */
-static bool apply(struct parser *parser, const struct option_group *group,
+static bool apply(struct option_parser *parser, const struct option_group *group,
 		  const struct option *option, const char *spelling, const char *attached,
 		  struct error *err)
 {
@@ -159,7 +200,7 @@ static bool apply(struct parser *parser, const struct option_group *group,
 }
 
 /* Names are never abbreviated: a new option would break the scripts that did so. */
-static bool parse_long(struct parser *parser, const char *word, struct error *err)
+static bool parse_long(struct option_parser *parser, const char *word, struct error *err)
 {
 	const char *equals = strchr(word, '=');
 	struct path spelling = path_printf("%.*s", (int)strcspn(word, "="), word);
@@ -181,7 +222,7 @@ static bool parse_long(struct parser *parser, const char *word, struct error *er
 }
 
 /* Takes the first of the letters, and moves on past all that it used. */
-static bool parse_letter(struct parser *parser, const char **letters, struct error *err)
+static bool parse_letter(struct option_parser *parser, const char **letters, struct error *err)
 {
 	char spelling[] = { '-', *(*letters)++, '\0' };
 
@@ -196,7 +237,7 @@ static bool parse_letter(struct parser *parser, const char **letters, struct err
 	return fail(err, "there is no option %s", spelling);
 }
 
-static bool parse_word(struct parser *parser, const char *word, struct error *err)
+static bool parse_word(struct option_parser *parser, const char *word, struct error *err)
 {
 	if (word[1] == '-')
 		return parse_long(parser, word, err);
@@ -213,7 +254,7 @@ static bool parse_word(struct parser *parser, const char *word, struct error *er
 bool arguments_parse(struct arguments *arguments, const struct command *command, int argc,
 		     char **argv, void *settings)
 {
-	struct parser parser = {
+	struct option_parser parser = {
 		.command = command, .arguments = arguments, .settings = settings, .next = argv + 1
 	};
 	struct strings *words = &arguments->words;

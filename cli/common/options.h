@@ -46,11 +46,24 @@ struct option_group {
 	size_t offset;
 };
 
+struct example {
+	const char *purpose;
+	const char *words; /* that follow the command's name */
+};
+
+#define EXAMPLE(p, w)                                                                              \
+	{                                                                                          \
+		.purpose = (p), .words = (w)                                                       \
+	}
+
 struct command {
 	const char *name;
 	const char *usage; /* a line for each form, without "tr NAME" */
 	const char *summary, *details;
 	struct option_group groups[8];
+	struct example examples[7];
+	const char *pages;    /* of docs/, without ".md" and with spaces between them; or NULL */
+	const char *statuses; /* for the manual, if they are not the usual 0 and 2 */
 	bool ends_at_command; /* the first word that is no option starts another program's */
 	int failure_status;
 	int (*run)(int argc, char **argv);
@@ -83,11 +96,8 @@ struct arguments {
 bool arguments_parse(struct arguments *arguments, const struct command *command, int argc,
 		     char **argv, void *settings);
 void arguments_free(struct arguments *arguments);
+void command_help(const struct command *command, FILE *out);
 /* Tells of a mistake on the command line, and gives the status to end with. */
 int command_misused(const struct command *command, const char *format, ...) PRINTF(2, 3);
 /* The same, for a word that is none of "a|b|c". */
 int command_refuse_word(const struct command *command, const char *choices, const char *word);
-
-extern const struct command record_command, report_command, script_command, info_command,
-	diff_command, archive_command, cache_command, list_command, extract_command, merge_command,
-	top_command, export_command, check_command, annotate_command, import_command;

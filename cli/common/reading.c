@@ -1,6 +1,6 @@
 #include "cli/common/reading.h"
-
-#include <sys/resource.h>
+#include "app/perf_data.h"
+#include "base/io.h"
 
 #define AT(member) offsetof(struct reading, member)
 
@@ -94,13 +94,10 @@ void selection_free(struct selection *selection)
 	vec_free(&selection->symbols);
 }
 
-void raise_file_limit(void)
+void reading_begin(struct reading *reading)
 {
-	struct rlimit files;
-
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ .rlim_cur = files.rlim_max,
-							   .rlim_max = files.rlim_max });
+	raise_file_limit();
+	reading->options.convert = perf_data_convert;
 }
 
 int reading_run(struct reading *reading, const struct arguments *arguments, bool is_for_people,
@@ -111,7 +108,7 @@ int reading_run(struct reading *reading, const struct arguments *arguments, bool
 	struct error err;
 	bool done;
 
-	raise_file_limit();
+	reading_begin(reading);
 	if (!reading_take_inputs(reading, arguments, &err) ||
 	    !profile_load_all(&profile, &reading->inputs, &reading->options, &terminal_listener,
 			      &err))

@@ -24,8 +24,8 @@ bool reading_take_inputs(struct reading *reading, const struct arguments *argume
 			 struct error *err);
 void reading_free(struct reading *reading);
 void selection_free(struct selection *selection);
-/* Lets the process hold as many binaries open as it may. */
-void raise_file_limit(void);
+/* Readies the process and the options for reading. No command is to be run after it. */
+void reading_begin(struct reading *reading);
 
 typedef bool profile_writer(struct profile *profile, const void *settings,
 			    const struct screen *screen, struct error *err);

@@ -4,11 +4,9 @@
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
-#include "base/buffer.h"
 #include "base/text.h"
 
 #define USUAL_COLUMNS 80
-#define WARNING "tr: warning: "
 
 /* Guarded by the lock of stderr. */
 static bool shows_progress;
@@ -20,37 +18,13 @@ static void clear_progress(void)
 	shows_progress = false;
 }
 
-/* Only a line that is indented continues a message: any other break came from a name. */
-static void write_message(FILE *out, const char *prefix, const char *text)
-{
-	AUTO(buffer_free) struct buffer copy = {};
-
-	buffer_bytes(&copy, text, strlen(text) + 1);
-	fputs(prefix, out);
-	for (char *line = copy.failed ? NULL : (char *)copy.at, *end; line;
-	     line = end ? end + 1 : NULL) {
-		end = strstr(line, "\n  ");
-		if (end)
-			*end = '\0';
-		text_put(out, line);
-		fputc('\n', out);
-	}
-	if (copy.failed)
-		fputs("out of memory\n", out);
-}
-
 static void put_message(const char *prefix, const char *text)
 {
 	flockfile(stderr);
 	clear_progress();
-	write_message(stderr, prefix, text);
+	text_put_message(stderr, prefix, text);
 	fflush(stderr);
 	funlockfile(stderr);
-}
-
-void put_warning(FILE *out, const char *text)
-{
-	write_message(out, WARNING, text);
 }
 
 void say(const char *format, ...)
@@ -73,13 +47,19 @@ int say_failure(const struct error *err, int status)
 static void hear_warning(void *context, const char *text)
 {
 	(void)context;
-	put_message(WARNING, text);
+	put_message(WARNING_PREFIX, text);
 }
 
 static void hear_note(void *context, const char *text)
 {
 	(void)context;
 	put_message("tr: note: ", text);
+}
+
+static void hear_message(void *context, const char *text)
+{
+	(void)context;
+	put_message("tr: ", text);
 }
 
 /* A line that wrapped could not be taken back. */
@@ -109,7 +89,8 @@ static void hear_progress(void *context, const char *text)
 
 const struct listener terminal_listener = { .warning = hear_warning,
 					    .progress = hear_progress,
-					    .note = hear_note };
+					    .note = hear_note,
+					    .message = hear_message };
 
 static const char *pager_command(void)
 {

@@ -8,9 +8,6 @@ void say(const char *format, ...) PRINTF(1, 2);
 /* Says the error, and gives `status`. */
 int say_failure(const struct error *err, int status);
 
-/* Writes a warning as standard error would get it. */
-void put_warning(FILE *out, const char *text);
-
 /* Warnings go to standard error. So does progress, if that is a terminal. */
 extern const struct listener terminal_listener;
 

@@ -1,7 +1,7 @@
 #include <ctype.h>
 
 #include "base/io.h"
-#include "cli/catalog.h"
+#include "cli/commands/catalog.h"
 #include "cli/help/help.h"
 #include "reader/trace/wall.h"
 #include "recorder/sources/event.h"

@@ -1,9 +1,6 @@
 #include "cli/help/help.h"
 
-#include "cli/catalog.h"
-#include "cli/help/guide.h"
-
-#define HELP_COLUMN 30
+#include "cli/commands/catalog.h"
 
 void overview_help(FILE *out)
 {
@@ -20,46 +17,6 @@ void overview_help(FILE *out)
 		fputs("The program is trtool. 'tr' leads to it for these words, and to the usual tr\n"
 		      "for all others.\n",
 		      out);
-}
-
-static void option_help(const struct option *option, FILE *out)
-{
-	int used = option->letter ?
-			   fprintf(out, "  -%c%s", option->letter, option->name ? ", " : "") :
-			   fprintf(out, "      ");
-
-	if (option->name)
-		used += fprintf(out, "--%s", option->name);
-	if (option->value)
-		used += fprintf(out, " %s", option->value);
-	if (used + 2 > HELP_COLUMN) {
-		fputc('\n', out);
-		used = 0;
-	}
-	fprintf(out, "%*s%s\n", HELP_COLUMN - used, "", option->help);
-}
-
-void command_help(const struct command *command, FILE *out)
-{
-	const struct example *examples = guide_of(command)->examples;
-	const char *gap = "\n";
-
-	for_each_part (form, len, command->usage, "\n")
-		fprintf(out, "%s " PROGRAM " %s %.*s\n",
-			form == command->usage ? "Usage:" : "      ", command->name, len, form);
-	fprintf(out, "\n%s.\n%s\n", command->summary, command->details);
-	for_each_option (group, option, command) {
-		if (!option->help)
-			continue;
-		fputs(gap, out);
-		gap = "";
-		option_help(option, out);
-	}
-	if (examples->purpose)
-		fputs("\nExamples:\n", out);
-	for (const struct example *example = examples; example->purpose; example++)
-		fprintf(out, "  # %s\n  " PROGRAM " %s%s%s\n", example->purpose, command->name,
-			*example->words ? " " : "", example->words);
 }
 
 static const struct option options[] = {
@@ -92,6 +49,10 @@ const struct command help_command = {
 	.summary = "Explain a command",
 	.details = "With no command, it lists them all.",
 	.groups = { { .options = options } },
+	.pages = "from-perf",
+	.examples = { EXAMPLE("The options of record", "record"),
+		      EXAMPLE("Its manual page, where none is installed",
+			      "--format man record | man -l -") },
 	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -3,10 +3,7 @@
 
 #include "cli/common/options.h"
 
-extern const struct command help_command;
-
 void overview_help(FILE *out);
-void command_help(const struct command *command, FILE *out);
 
 /* As roff, for man(1). */
 void overview_manual(FILE *out);

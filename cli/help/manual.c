@@ -1,17 +1,16 @@
 #include <ctype.h>
 
-#include "cli/catalog.h"
-#include "cli/help/guide.h"
+#include "cli/commands/catalog.h"
 #include "cli/help/help.h"
 
 #define MANUAL_DATE "2026-12-25"
 #define USUAL_STATUSES "0 if it was done, also with warnings, and 2 if it could not be done."
 
-struct entry {
+struct manual_entry {
 	const char *term, *meaning;
 };
 
-static const struct entry variables[] = {
+static const struct manual_entry variables[] = {
 	{ .term = "TR_CACHE_DIR",
 	  .meaning = "Where the store of binaries and the cache of probes are." },
 	{ .term = "TR_CACHE_SIZE",
@@ -33,7 +32,7 @@ static const struct entry variables[] = {
 	{},
 };
 
-static const struct entry files[] = {
+static const struct manual_entry files[] = {
 	{ .term = "tr.dat", .meaning = "The trace, where none is named." },
 	{ .term = "tr.dat.old", .meaning = "The one before it." },
 	{ .term = "~/.debug/tr",
@@ -41,7 +40,7 @@ static const struct entry files[] = {
 	{},
 };
 
-static const struct entry values[] = {
+static const struct manual_entry values[] = {
 	{ .term = "SIZE",
 	  .meaning = "As in 512, 10M, 10MiB or 1.5G. K, M, G and T are powers of 1024; kB, MB, GB "
 		     "and TB are powers of 1000." },
@@ -105,7 +104,7 @@ static void put_head(FILE *out, const char *command, const char *summary)
 	fputs(".SH SYNOPSIS\n", out);
 }
 
-static void put_entries(FILE *out, const char *title, const struct entry *entries)
+static void put_entries(FILE *out, const char *title, const struct manual_entry *entries)
 {
 	fprintf(out, ".SH %s\n", title);
 	for (; entries->term; entries++) {
@@ -138,8 +137,6 @@ static void put_examples(FILE *out, const struct command *command, const struct 
 
 void command_manual(const struct command *command, FILE *out)
 {
-	const struct guide *guide = guide_of(command);
-
 	put_head(out, command->name, command->summary);
 	for_each_part (form, len, command->usage, "\n") {
 		fprintf(out, "%s.B trtool %s\n", form == command->usage ? "" : ".br\n",
@@ -159,12 +156,12 @@ void command_manual(const struct command *command, FILE *out)
 					  .name = "help",
 					  .help = "print the options and examples" });
 	fputs(".SH EXIT STATUS\n", out);
-	put_prose(out, guide->statuses ?: USUAL_STATUSES);
-	put_examples(out, command, guide->examples);
+	put_prose(out, command->statuses ?: USUAL_STATUSES);
+	put_examples(out, command, command->examples);
 	fputs(".SH SEE ALSO\n.BR trtool (1)\n", out);
-	if (*guide->pages)
+	if (command->pages)
 		fputs(".PP\nThe package's documentation has more, in\n", out);
-	for_each_part (page, len, guide->pages, " ")
+	for_each_part (page, len, command->pages ?: "", " ")
 		fprintf(out, ".IR %.*s.md %c\n", len, page, page[len] ? ',' : '.');
 }
 

@@ -107,8 +107,7 @@ bool profile_load_all(struct profile *profile, const struct strings *paths,
 
 	*profile = (struct profile){ .options = options };
 	trace_init(&profile->trace, listener);
-	if (!input_open_all(&profile->trace.input, paths, options->is_live, &options->resolve,
-			    listener, err))
+	if (!input_open_all(&profile->trace.input, paths, options, listener, err))
 		return false;
 	if (profile->trace.input.is_live)
 		return (profile->interner = interner_new(profile)) || fail_memory(err);

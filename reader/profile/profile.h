@@ -64,13 +64,6 @@ struct bucket {
 	struct cost cost;
 };
 
-struct read_options {
-	struct resolve_options resolve;
-	struct filter filter;
-	bool no_inline;
-	bool is_live; /* a pipe is not loaded, but left to profile_replay() */
-};
-
 struct profile {
 	struct trace trace;
 	const struct read_options *options;

@@ -6,40 +6,25 @@
 #include "base/io.h"
 #include "format/chunk.h"
 
-static bool can_convert(const uint8_t *head, size_t size, const struct resolve_options *resolve)
+static bool is_perf_head(const uint8_t *head, size_t size)
 {
 	static const char magic[] = "PERFILE2", swapped[] = "2ELIFREP";
 
-	return input_convert && resolve && size >= strlen(magic) &&
+	return size >= strlen(magic) &&
 	       (!memcmp(head, magic, strlen(magic)) || !memcmp(head, swapped, strlen(swapped)));
 }
 
-/* As 'perf record --threads' and '--kcore' leave it. */
-static bool holds_recording(int directory, const struct resolve_options *resolve)
+bool input_is_perf_data(int fd)
 {
-	AUTO_CLOSE int fd = open_regular(path_printf("%s/data", path_of_fd(directory).text).text);
-	uint8_t head[BUNDLE_HEAD_SIZE];
+	AUTO_CLOSE int inner = open_regular(path_printf("%s/data", path_of_fd(fd).text).text);
+	uint8_t head[sizeof(uint64_t)];
 
-	return fd >= 0 && read_at(fd, head, sizeof(head), 0) &&
-	       can_convert(head, sizeof(head), resolve);
-}
-
-static bool convert(struct input *input, const struct resolve_options *resolve,
-		    const struct listener *listener, struct error *err)
-{
-	AUTO_CLOSE int trace = open_scratch();
-
-	if (trace < 0)
-		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
-	if (!input_convert(input, trace, resolve, listener, err))
-		return false;
-	close_fd(&input->fd);
-	input->fd = take_fd(&trace);
-	return true;
+	return read_at(inner < 0 ? fd : inner, head, sizeof(head), 0) &&
+	       is_perf_head(head, sizeof(head));
 }
 
 /* A foreign stream is refused by its first bytes, so that one without end cannot fill the disk. */
-static bool take_pipe(struct input *input, bool may_be_live, const struct resolve_options *resolve,
+static bool take_pipe(struct input *input, bool may_be_live, const struct read_options *options,
 		      struct error *err)
 {
 	ssize_t got = read_full(input->fd, input->head, sizeof(input->head));
@@ -48,7 +33,8 @@ static bool take_pipe(struct input *input, bool may_be_live, const struct resolv
 
 	if (got < 0)
 		return fail_errno(err, "cannot read");
-	if (!bundle_is_head(input->head, got) && !can_convert(input->head, got, resolve)) {
+	if (!bundle_is_head(input->head, got) &&
+	    !(options->convert && is_perf_head(input->head, got))) {
 		if (!file_header_get(cursor_over(input->head, got), &version, err))
 			return false;
 		input->is_live = may_be_live;
@@ -107,7 +93,7 @@ static bool choose_trace(struct input *input, const char *member, struct error *
 }
 
 static bool open_file(struct input *input, const char *path, bool may_be_live,
-		      const struct resolve_options *resolve, const struct listener *listener,
+		      const struct read_options *options, const struct listener *listener,
 		      struct error *err)
 {
 	uint8_t head[BUNDLE_HEAD_SIZE];
@@ -118,17 +104,16 @@ static bool open_file(struct input *input, const char *path, bool may_be_live,
 	input->fd = open_path(path, O_RDONLY | O_CLOEXEC | O_NOCTTY, &member);
 	if (input->fd < 0 || fstat(input->fd, &status) != 0)
 		return fail(err, "%s", strerror(errno));
-	if (S_ISDIR(status.st_mode) && holds_recording(input->fd, resolve))
-		return convert(input, resolve, listener, err);
-	if (S_ISDIR(status.st_mode))
-		return fail(err, "it is a directory, not a trace");
 	if (isatty(input->fd))
 		return fail(err, "it is a terminal, not a trace");
-	if (!S_ISREG(status.st_mode) && !take_pipe(input, may_be_live, resolve, err))
+	if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) &&
+	    !take_pipe(input, may_be_live, options, err))
 		return false;
+	if (options->convert && !member && input_is_perf_data(input->fd))
+		return options->convert(input, &options->resolve, listener, err);
+	if (S_ISDIR(status.st_mode))
+		return fail(err, "it is a directory, not a trace");
 	got = pread(input->fd, head, sizeof(head), 0);
-	if (got > 0 && !member && can_convert(head, got, resolve))
-		return convert(input, resolve, listener, err);
 	input->is_bundle = got > 0 && bundle_is_head(head, got);
 	if (!input->is_bundle)
 		return !member || fail(err, "what is before the colon is not a bundle");
@@ -137,7 +122,7 @@ static bool open_file(struct input *input, const char *path, bool may_be_live,
 }
 
 bool input_open(struct input *input, const char *path, bool may_be_live,
-		const struct resolve_options *resolve, const struct listener *listener,
+		const struct read_options *options, const struct listener *listener,
 		struct error *err)
 {
 	*input = streq(path, "-") ?
@@ -145,7 +130,7 @@ bool input_open(struct input *input, const char *path, bool may_be_live,
 					 .trace_name = "tr.dat",
 					 .fd = -1 } :
 			 (struct input){ .name = path, .trace_name = path_base(path), .fd = -1 };
-	return open_file(input, path, may_be_live, resolve, listener, err) ||
+	return open_file(input, path, may_be_live, options, listener, err) ||
 	       fail_within(err, "%s", input->name);
 }
 

@@ -3,6 +3,7 @@
 
 #include "dso/resolve/resolver.h"
 #include "reader/trace/bundle/unpack.h"
+#include "reader/trace/filter.h"
 
 struct input {
 	const char *name;	/* for messages */
@@ -18,23 +19,28 @@ struct input {
 	VEC(struct bundle) emptied; /* if it was merged: those whose files `bundle` has taken */
 };
 
+/* Replaces the input's descriptor, of perf.data, with that of a trace, and sets `converted_size`.
+ */
+typedef bool input_converter(struct input *input, const struct resolve_options *resolve,
+			     const struct listener *listener, struct error *err);
+
+struct read_options {
+	struct resolve_options resolve;
+	input_converter *convert; /* without one, perf.data is refused as any foreign file is */
+	struct filter filter;
+	bool no_inline;
+	bool is_live; /* a pipe is not loaded, but left to profile_replay() */
+};
+
 /*
  * `path` may be "-", or BUNDLE:TRACE. A pipe is copied to a file first, unless it `may_be_live`.
- * perf.data is converted if there is a way to `resolve` its binaries, which may be NULL.
  * The input needs closing whatever the result.
  */
 bool input_open(struct input *input, const char *path, bool may_be_live,
-		const struct resolve_options *resolve, const struct listener *listener,
+		const struct read_options *options, const struct listener *listener,
 		struct error *err);
 void input_close(struct input *input);
 /* Whether writing `output` would replace the file that input_open() reads for `path`. */
 bool input_is_output(const char *path, const char *output);
-
-/*
- * Writes the input, which is perf.data, as a trace, and sets `converted_size`. That takes the
- * recorder, so it is for the program to define. In one that does not, perf.data is refused as any
- * other foreign file is.
- */
-bool input_convert(struct input *input, int to, const struct resolve_options *resolve,
-		   const struct listener *listener, struct error *err)
-	__attribute__((weak, visibility("hidden")));
+/* Whether it is perf.data, or the directory that perf leaves with --threads and --kcore. */
+bool input_is_perf_data(int fd);

@@ -21,13 +21,6 @@ void trace_init(struct trace *trace, const struct listener *listener)
 	};
 }
 
-bool trace_open(struct trace *trace, const char *path, bool may_be_live,
-		const struct listener *listener, struct error *err)
-{
-	trace_init(trace, listener);
-	return input_open(&trace->input, path, may_be_live, NULL, listener, err);
-}
-
 void trace_free(struct trace *trace)
 {
 	vec_each (binary, &trace->binaries) {

@@ -123,11 +123,8 @@ struct trace {
 	uint64_t repaired; /* places that were missing in the trace that it is a copy of */
 };
 
-/* For one whose input is opened by other means than trace_open(). */
+/* Its input is left to be opened. */
 void trace_init(struct trace *trace, const struct listener *listener);
-/* The trace needs freeing whatever the result. */
-bool trace_open(struct trace *trace, const char *path, bool may_be_live,
-		const struct listener *listener, struct error *err);
 void trace_free(struct trace *trace);
 
 /* Reads it from the start. An error begins with its name. */

@@ -84,9 +84,11 @@ static void unpack(struct cursor manifest, struct cursor in)
 		put_member(&tar, name, part);
 	}
 	fd = forge_open(tar.at, tar.len);
-	if (input_open(&input, path_of_fd(fd).text, false, NULL, &fuzz_listener, &err))
+	if (input_open(&input, path_of_fd(fd).text, false, &(struct read_options){}, &fuzz_listener,
+		       &err))
 		INSIST(input.is_bundle && input.fd >= 0 && input.trace_name);
-	check_file(path_of_fd(fd).text, NULL, fuzz_out, &fuzz_listener, &(bool){}, &err);
+	check_file(path_of_fd(fd).text, &(struct read_options){}, NULL, fuzz_out, &fuzz_listener,
+		   &(bool){}, &err);
 }
 
 static void run(struct cursor in)

@@ -185,9 +185,11 @@ static bool run_check(struct job *job)
 	bool is_sound;
 
 	unlink(output.text);
-	if (!check_file(job->path, output.text, fuzz_out, &fuzz_listener, &is_sound, &job->err))
+	if (!check_file(job->path, &(struct read_options){}, output.text, fuzz_out, &fuzz_listener,
+			&is_sound, &job->err))
 		return false;
-	INSIST(check_file(output.text, NULL, fuzz_out, &fuzz_listener, &is_sound, &job->err));
+	INSIST(check_file(output.text, &(struct read_options){}, NULL, fuzz_out, &fuzz_listener,
+			  &is_sound, &job->err));
 	INSIST(is_sound);
 	return true;
 }

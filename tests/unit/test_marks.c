@@ -303,7 +303,8 @@ TEST(a_loss_of_an_unknown_kind_is_not_taken_for_lost_samples)
 	bytes = forge_finish(&forge);
 	fd = forge_open(bytes.at, bytes.len);
 	path = path_of_fd(fd);
-	ck_assert(trace_open(&trace, path.text, false, NULL, &err));
+	trace_init(&trace, NULL);
+	ck_assert(input_open(&trace.input, path.text, false, &(struct read_options){}, NULL, &err));
 	ck_assert(trace_load(&trace, &(struct visitor){}, &err));
 	ck_assert_uint_eq(trace.events.at[0].lost, 2);
 }

@@ -71,7 +71,7 @@ int browser_run(struct reading *reading, const struct arguments *arguments,
 	struct error err;
 	bool done;
 
-	raise_file_limit();
+	reading_begin(reading);
 	if (!check_terminal(&err) || !reading_take_inputs(reading, arguments, &err) ||
 	    !profile_load_all(&browser.profile, &reading->inputs, &reading->options, &listener,
 			      &err) ||

@@ -32,13 +32,13 @@ static bool add_member(struct plan *plan, const char *bundle, const struct bundl
 }
 
 static bool add_path(struct plan *plan, const char *path, bool may_be_live,
-		     const struct resolve_options *resolve, struct error *err)
+		     const struct read_options *options, struct error *err)
 {
 	struct part *part = add_part(plan, err);
 	struct input *input = part ? &part->trace.input : NULL;
 	const char *bundle;
 
-	if (!part || !input_open(input, path, may_be_live, resolve, plan->listener, err))
+	if (!part || !input_open(input, path, may_be_live, options, plan->listener, err))
 		return false;
 	if (!input->has_more_traces)
 		return true;
@@ -81,8 +81,8 @@ static bool check_pipes(const struct strings *paths, struct error *err)
 	return count < 2 || fail(err, "standard input is named more than once");
 }
 
-bool input_open_all(struct input *input, const struct strings *paths, bool may_be_live,
-		    const struct resolve_options *resolve, const struct listener *listener,
+bool input_open_all(struct input *input, const struct strings *paths,
+		    const struct read_options *options, const struct listener *listener,
 		    struct error *err)
 {
 	AUTO(plan_free) struct plan plan = { .listener = listener };
@@ -91,7 +91,7 @@ bool input_open_all(struct input *input, const struct strings *paths, bool may_b
 	if (!check_pipes(paths, err))
 		return false;
 	vec_each (path, paths)
-		if (!add_path(&plan, *path, may_be_live && paths->len == 1, resolve, err))
+		if (!add_path(&plan, *path, options->is_live && paths->len == 1, options, err))
 			return false;
 	if (plan.parts.len == 1) {
 		*input = plan.parts.at[0]->trace.input;

@@ -10,6 +10,6 @@
  * As input_open(), for all the traces that the paths name; a bundle may hold several. One trace
  * alone is opened as it is.
  */
-bool input_open_all(struct input *input, const struct strings *paths, bool may_be_live,
-		    const struct resolve_options *resolve, const struct listener *listener,
+bool input_open_all(struct input *input, const struct strings *paths,
+		    const struct read_options *options, const struct listener *listener,
 		    struct error *err);

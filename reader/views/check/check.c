@@ -143,7 +143,7 @@ static int open_subject(const char *path, struct error *err)
 
 	if (fd < 0 || fstat(fd, &status) != 0)
 		error_set_errno(err, "%s", path);
-	else if (S_ISREG(status.st_mode))
+	else if (S_ISREG(status.st_mode) || input_is_perf_data(fd))
 		return take_fd(&fd);
 	else if (!S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))
 		error_set(err, "%s: it is not a file or a pipe", path);
@@ -154,8 +154,8 @@ static int open_subject(const char *path, struct error *err)
 	return -1;
 }
 
-bool check_file(const char *path, const char *repaired, FILE *out, const struct listener *listener,
-		bool *is_sound, struct error *err)
+bool check_file(const char *path, const struct read_options *options, const char *repaired,
+		FILE *out, const struct listener *listener, bool *is_sound, struct error *err)
 {
 	AUTO(checker_free)
 	struct checker checker = { .path = path,
@@ -163,23 +163,26 @@ bool check_file(const char *path, const char *repaired, FILE *out, const struct 
 				   .listener = listener,
 				   .output = { .draft = DRAFT_INIT },
 				   .is_sound = true };
-	AUTO_CLOSE int fd = open_subject(path, err);
+	AUTO(input_close) struct input input = { .name = path, .fd = open_subject(path, err) };
 	uint8_t head[BUNDLE_HEAD_SIZE];
 	ssize_t got;
 
-	if (fd < 0)
+	if (input.fd < 0)
 		return false;
-	if (repaired && file_is_at(fd, AT_FDCWD, repaired))
+	if (repaired && file_is_at(input.fd, AT_FDCWD, repaired))
 		return fail(err, "%s is the original, which a repair never touches", repaired);
 	if (repaired && !output_open(&checker.output, repaired, err))
 		return false;
-	got = pread(fd, head, sizeof(head), 0);
+	if (options->convert && input_is_perf_data(input.fd) &&
+	    !options->convert(&input, &options->resolve, listener, err))
+		return fail_within(err, "%s", path);
+	got = pread(input.fd, head, sizeof(head), 0);
 	if (got >= 0 && got < FILE_HEADER_SIZE && !repaired &&
 	    memcmp(head, FILE_MAGIC, MIN(got, FILE_MAGIC_SIZE)) == 0)
 		put_fault(&checker, "it is cut short inside its header, and holds nothing");
 	else if (got > 0 && bundle_is_head(head, got) ?
-			 !check_bundle(&checker, fd, err) :
-			 !check_trace(&checker, fd, path, checker.output.draft.fd, err))
+			 !check_bundle(&checker, input.fd, err) :
+			 !check_trace(&checker, input.fd, path, checker.output.draft.fd, err))
 		return false;
 	*is_sound = checker.is_sound;
 	return output_publish(&checker.output, OUTPUT_REPLACE, err);

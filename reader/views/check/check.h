@@ -3,11 +3,11 @@
 
 #include <stdio.h>
 
-#include "base/error.h"
+#include "reader/trace/input.h"
 
 /*
  * Writes its findings to `out`. False only if the file cannot be judged or repaired. `repaired` may
- * be NULL.
+ * be NULL. perf.data is judged by the trace that it becomes, which is also its repair.
  */
-bool check_file(const char *path, const char *repaired, FILE *out, const struct listener *listener,
-		bool *is_sound, struct error *err);
+bool check_file(const char *path, const struct read_options *options, const char *repaired,
+		FILE *out, const struct listener *listener, bool *is_sound, struct error *err);

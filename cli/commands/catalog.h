@@ -1,7 +1,11 @@
 /* All the commands. docs/development.md says how to add one. */
 #pragma once
 
+#include "cli/commands/names.h"
 #include "cli/common/options.h"
+
+#define DECLARE_COMMAND(name) extern const struct command name##_command;
+EACH_COMMAND(DECLARE_COMMAND)
 
 /* In the order of help; NULL past the last. */
 const struct command *command_at(size_t index);

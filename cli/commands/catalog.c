@@ -1,18 +1,12 @@
-#include "cli/catalog.h"
+#include "cli/commands/catalog.h"
 
 #include "base/nearest.h"
 #include "cli/common/terminal.h"
-#include "cli/help/help.h"
 #include "format/chunk.h"
 
-static const struct command version_command;
+#define ADDRESS(name) &name##_command,
 
-static const struct command *const commands[] = {
-	&record_command, &report_command,  &annotate_command, &script_command, &info_command,
-	&diff_command,	 &top_command,	   &export_command,   &import_command, &archive_command,
-	&merge_command,	 &extract_command, &check_command,    &list_command,   &cache_command,
-	&help_command,	 &version_command,
-};
+static const struct command *const commands[] = { EACH_COMMAND(ADDRESS) };
 
 /* Commands of perf whose work has another name here. */
 static const struct {
@@ -35,11 +29,12 @@ static int run_version(int argc, char **argv)
 	return 0;
 }
 
-static const struct command version_command = {
+const struct command version_command = {
 	.name = "version",
 	.usage = " ",
 	.summary = "Print the version",
 	.details = "Also that of the trace format which it writes.",
+	.examples = { EXAMPLE("For a bug report", "") },
 	.failure_status = STATUS_FAILED,
 	.run = run_version,
 };

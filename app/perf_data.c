@@ -1,0 +1,23 @@
+#include "app/perf_data.h"
+
+#include "base/io.h"
+#include "recorder/sources/import/import.h"
+
+bool perf_data_convert(struct input *input, const struct resolve_options *resolve,
+		       const struct listener *listener, struct error *err)
+{
+	AUTO_CLOSE int trace = open_scratch();
+	struct import_job job = { .name = input->name,
+				  .from = input->fd,
+				  .to = trace,
+				  .resolve = resolve,
+				  .listener = listener };
+
+	if (trace < 0)
+		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+	if (!import_perf_data(&job, &input->converted_size, err))
+		return false;
+	close_fd(&input->fd);
+	input->fd = take_fd(&trace);
+	return true;
+}

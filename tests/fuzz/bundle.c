@@ -88,7 +88,7 @@ static void unpack(struct cursor manifest, struct cursor in)
 		       &err))
 		INSIST(input.is_bundle && input.fd >= 0 && input.trace_name);
 	check_file(path_of_fd(fd).text, &(struct read_options){}, NULL, fuzz_out, &fuzz_listener,
-		   &(bool){}, &err);
+		   &(bool){ false }, &err);
 }
 
 static void run(struct cursor in)

@@ -31,10 +31,12 @@ void fuzz_register(struct fuzz_target *target);
 const struct fuzz_target *fuzz_find(const char *name);
 
 /* For a file that defines run() and sow(). */
-#define FUZZ_TARGET(name, rounds)                                                                  \
+#define FUZZ_TARGET(title, count)                                                                  \
 	__attribute__((constructor)) static void register_target(void)                             \
 	{                                                                                          \
-		static struct fuzz_target target = { name, run, sow, rounds };                     \
+		static struct fuzz_target target = {                                               \
+			.name = (title), .run = run, .sow = sow, .rounds = (count)                 \
+		};                                                                                 \
 		fuzz_register(&target);                                                            \
 	}
 

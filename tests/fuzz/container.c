@@ -172,7 +172,8 @@ static bool run_diff(struct job *job)
 	bool fails_gate;
 
 	options.format = choose(job, DIFF_MARKDOWN + 1);
-	options.unit = choose(job, BY_SRCLINE + 1);
+	options.sort =
+		(enum sort_key[]){ SORT_SYMBOL, SORT_DSO, SORT_COMM, SORT_SRCLINE }[choose(job, 4)];
 	options.per = choose(job, PER_SHARE + 1);
 	return diff_write(&options, &job->reading, &fuzz_listener, &job->screen, &fails_gate,
 			  &job->err);

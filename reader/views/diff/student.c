@@ -41,21 +41,20 @@ double student_tails(double t, double freedom)
 					   1 - beta_below_mean(1 - x, b, a);
 }
 
-/* The secant method, on logarithms, where the tails are nearly a straight line. */
+/* Fisher's series in 1/freedom comes close, and from below, where Newton's method is safe. */
 double student_95(double freedom)
 {
-	double before = log(NORMAL_95), now = before + 1 / freedom, miss_before;
+	const double z = NORMAL_95, n = freedom;
+	double t = z + (2.3722712 + (2.8224986 + (2.5558497 + 1.5895341 / n) / n) / n) / n;
+	double peak, step;
+	int sign;
 
 	if (freedom >= AS_GOOD_AS_NORMAL)
-		return NORMAL_95;
-	miss_before = log(student_tails(exp(before), freedom) / 0.05);
-	for (int step = 0; step < MOST_STEPS && fabs(now - before) > 1e-6; step++) {
-		double miss = log(student_tails(exp(now), freedom) / 0.05);
-		double next = now - miss * (now - before) / (miss - miss_before);
-
-		before = now;
-		miss_before = miss;
-		now = next;
-	}
-	return exp(now);
+		return z;
+	peak = exp(lgamma_r((n + 1) / 2, &sign) - lgamma_r(n / 2, &sign)) / sqrt(n * M_PI);
+	do {
+		step = (student_tails(t, n) - 0.05) / (2 * peak * pow(1 + t * t / n, -(n + 1) / 2));
+		t += step;
+	} while (step > 1e-4 * t);
+	return t;
 }

@@ -80,7 +80,15 @@ build() {
 	[[ -x configure ]] || autoreconf --install
 	mkdir -p "$directory"
 	(cd "$directory" && "$top/configure" --quiet "$@")
-	run_make "$directory"
+	run_make "$directory" check-programs
+}
+
+# fetch_test_inputs DIRECTORY: what the tests need beside packages, unless it is there already.
+fetch_test_inputs() {
+	scripts/guest-kernel "$1"
+	scripts/recent-go "$1"
+	[[ -d $1/consumers/node_modules/speedscope ]] ||
+		npm install --silent --ignore-scripts --no-audit --prefix "$1/consumers" speedscope@1.25.0
 }
 
 # run_make DIRECTORY [TARGET]...

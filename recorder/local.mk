@@ -1,7 +1,6 @@
 librecorder_a_SOURCES = \
 	recorder/describe.c recorder/describe.h \
 	recorder/recorder.c recorder/recorder.h \
-	recorder/source.c \
 	recorder/usage.c recorder/usage.h \
 	recorder/core/capture.h \
 	recorder/core/mapping.h \
@@ -15,7 +14,6 @@ librecorder_a_SOURCES = \
 	recorder/host/kallsyms.c recorder/host/kallsyms.h \
 	recorder/host/kernel.c recorder/host/kernel.h \
 	recorder/host/local.c recorder/host/local.h \
-	recorder/host/mounts.c recorder/host/mounts.h \
 	recorder/host/store_worker.c recorder/host/store_worker.h \
 	recorder/host/ticks.c recorder/host/ticks.h \
 	recorder/output/files.c recorder/output/files.h \
@@ -33,7 +31,6 @@ librecorder_a_SOURCES = \
 	recorder/runtimes/jit/process.c recorder/runtimes/jit/process.h \
 	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
 	recorder/sources/event.c recorder/sources/event.h \
-	recorder/sources/idle.c \
 	recorder/sources/source.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
 	recorder/sources/import/converter.c recorder/sources/import/converter.h \
@@ -48,9 +45,8 @@ librecorder_a_SOURCES = \
 	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
 	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
 	recorder/sources/marks/extract.c recorder/sources/marks/extract.h \
-	recorder/sources/marks/nesting.c recorder/sources/marks/nesting.h \
 	recorder/sources/marks/outer_ids.c recorder/sources/marks/outer_ids.h \
-	recorder/sources/marks/session.c recorder/sources/marks/session.h \
+	recorder/sources/marks/source.c recorder/sources/marks/source.h \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
 	recorder/sources/perf/events.c recorder/sources/perf/events.h \
@@ -61,19 +57,17 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/refusal.c recorder/sources/perf/refusal.h \
 	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
-	recorder/sources/perf/source.c \
+	recorder/sources/perf/source.c recorder/sources/perf/source.h \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
-	recorder/sources/ptrace/descriptor.c recorder/sources/ptrace/descriptor.h \
-	recorder/sources/ptrace/message.h \
 	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
 	recorder/sources/ptrace/privilege.c recorder/sources/ptrace/privilege.h \
 	recorder/sources/ptrace/proc.c recorder/sources/ptrace/proc.h \
 	recorder/sources/ptrace/registers.c recorder/sources/ptrace/registers.h \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
-	recorder/sources/ptrace/reports.c recorder/sources/ptrace/reports.h \
 	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
 	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
+	recorder/sources/ptrace/stop_finder.c recorder/sources/ptrace/stop_finder.h \
 	recorder/sources/ptrace/tracee.c recorder/sources/ptrace/tracee.h \
 	recorder/sources/ptrace/tracer.c recorder/sources/ptrace/tracer.h \
 	recorder/sources/ptrace/transfer.c recorder/sources/ptrace/transfer.h

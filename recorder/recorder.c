@@ -1,15 +1,25 @@
 #include "recorder/recorder.h"
 
+#include <errno.h>
+
 #include "base/units.h"
-#include "probe/plan/plan.h"
 #include "recorder/describe.h"
 #include "recorder/host/local.h"
 #include "recorder/runtimes/runtimes.h"
-#include "recorder/sources/marks/collector.h"
+#include "recorder/sources/perf/events.h"
+#include "recorder/sources/perf/refusal.h"
+#include "recorder/sources/perf/source.h"
+#include "recorder/sources/ptrace/source.h"
 #include "recorder/usage.h"
 
 /* A target may end at any moment, and its CPU times go with it. */
 #define TIME_TARGET_NS (200 * NS_PER_MS)
+
+/* Calls an operation that cannot fail, of each source that has it. */
+#define TELL_SOURCES(recorder, op, ...)                                                            \
+	vec_each (each_, &(recorder)->sources)                                                     \
+		if ((*each_)->ops->op)                                                             \
+	(*each_)->ops->op(*each_, ##__VA_ARGS__)
 
 struct recorder {
 	const struct record_options *options;
@@ -18,23 +28,24 @@ struct recorder {
 	struct store store;
 	struct files files;
 	struct pipeline *pipeline;
-	struct source *source;
-	struct mark_session session;
-	struct collector *collector; /* NULL if no marker was asked for */
+	struct source_setup setup;
+	VEC(struct source *) sources;
+	struct source_wait wait;
 	struct probe_plan probes;
-	struct probe_hits hits;
 	uint64_t answered_rules; /* those that turned out to mean probes */
 	uint64_t runs;
 	struct cpu_time cpu; /* of all of them */
+	bool has_counts;     /* for each file of a rotation */
 	bool is_finished;
 	struct record_totals totals; /* once it is */
 };
 
 /* A run that is being recorded. */
-struct run {
+struct recorded_run {
 	struct child *child; /* NULL if there is no command */
 	bool is_of_child;    /* and not of a target */
 	uint64_t start;
+	bool is_deserted;
 	bool has_times; /* of a target, which must be read while it is there */
 	struct cpu_times first_times, last_times;
 	uint64_t timed_at;
@@ -55,36 +66,73 @@ static bool prepare_probes(struct recorder *recorder, struct error *err)
 	else if (events->request_count &&
 		 !target_files(&sampling->target, &plan->strings.arena, &plan->files))
 		return fail_memory(err);
-	recorder->hits =
-		(struct probe_hits){ .plan = &recorder->probes, .pipeline = recorder->pipeline };
 	return probe_plan_build(plan, events->requests, events->request_count, events->rules,
 				&recorder->answered_rules, err);
 }
 
-static bool prepare_markers(struct recorder *recorder, struct error *err)
+static const char *chosen_sampler(void)
 {
-	const struct events *events = &recorder->options->sampling.events;
-	struct mark_session *session = &recorder->session;
-	bool has_probe_trigger = false;
+	return getenv("TR_SAMPLER") ?: "";
+}
 
-	if (events->rule_count == (size_t)__builtin_popcountll(recorder->answered_rules))
+static bool uses_perf(struct error *why_not)
+{
+	error_set(why_not, "TR_SAMPLER=ptrace rules out perf events; unset it to use them");
+	return *chosen_sampler() ? streq(chosen_sampler(), "perf") : perf_is_allowed(why_not);
+}
+
+void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
+			       const struct listener *listener)
+{
+	uint64_t most = perf_max_sample_rate();
+	struct error ignored;
+
+	sampling->frequency = frequency;
+	if (frequency <= most || !sampling->events.len || sampling->period || !uses_perf(&ignored))
+		return;
+	sampling->frequency = most;
+	tell_warning(
+		listener,
+		"sampling at %s Hz and not %s, as kernel.perf_event_max_sample_rate allows no more",
+		say_count(most).text, say_count(frequency).text);
+}
+
+static bool add_source(struct recorder *recorder, struct source *source, struct error *err)
+{
+	recorder->has_counts |= source && source->ops->count;
+	if (!source || vec_push(&recorder->sources, source))
+		return source;
+	source->ops->free(source);
+	return fail_memory(err);
+}
+
+/* The best that this machine allows. A marker's stack needs one too, to learn what is mapped. */
+static bool add_sampler(struct recorder *recorder, struct error *err)
+{
+	const struct sampling *sampling = &recorder->options->sampling;
+	const char *choice = chosen_sampler();
+	struct error reason;
+
+	if (*choice && !streq(choice, "perf") && !streq(choice, "ptrace"))
+		return fail(err, "TR_SAMPLER is '%s', and must be perf or ptrace", choice);
+	if (!sampling->events.len && !sampling->off_cpu && !recorder->probes.events.len &&
+	    !events_have_action(&sampling->events, MARK_TAKES_STACK))
 		return true;
-	if (!mark_session_open(session, events, &recorder->options->marks, err))
-		return false;
-	vec_each (event, &recorder->probes.events)
-		has_probe_trigger |= (*event)->actions & (MARK_STARTS | MARK_STOPS);
-	if (has_probe_trigger)
-		session->memory->flags = session->flags &= ~MARK_HAS_TRIGGERS;
-	recorder->collector =
-		collector_new(&(struct collection){ .memory = session->memory,
-						    .block_count = session->block_count,
-						    .flags = session->flags,
-						    .events = events,
-						    .first_event = recorder->probes.first_event +
-								   recorder->probes.events.len,
-						    .is_switched_by_probes = has_probe_trigger },
-			      recorder->pipeline, recorder->listener);
-	return recorder->collector || fail_memory(err);
+	return add_source(recorder,
+			  uses_perf(&reason) ?
+				  perf_source_new(&recorder->setup, err) :
+				  ptrace_source_new(&recorder->setup, reason.text, err),
+			  err);
+}
+
+static bool add_markers(struct recorder *recorder, struct error *err)
+{
+	const struct record_options *options = recorder->options;
+	uint64_t answered = recorder->answered_rules;
+
+	return options->sampling.events.rule_count == (size_t)__builtin_popcountll(answered) ||
+	       add_source(recorder,
+			  marks_source_new(&recorder->setup, &options->marks, answered, err), err);
 }
 
 static bool describe(struct recorder *recorder, struct error *err)
@@ -118,11 +166,12 @@ static bool prepare(struct recorder *recorder, struct error *err)
 	    !runtimes_attach(&recorder->pipeline->objects))
 		return fail_memory(err);
 	files_attach(&recorder->files, &recorder->pipeline->sink);
-	if (!prepare_probes(recorder, err))
-		return false;
-	recorder->source = source_new(&options->sampling, &recorder->hits, recorder->pipeline,
-				      recorder->listener, err);
-	return recorder->source && prepare_markers(recorder, err) && describe(recorder, err);
+	recorder->setup = (struct source_setup){ .sampling = &options->sampling,
+						 .probes = &recorder->probes,
+						 .pipeline = recorder->pipeline,
+						 .listener = recorder->listener };
+	return prepare_probes(recorder, err) && add_sampler(recorder, err) &&
+	       add_markers(recorder, err) && describe(recorder, err);
 }
 
 struct recorder *recorder_new(const struct record_options *options, struct supervisor *supervisor,
@@ -141,7 +190,7 @@ struct recorder *recorder_new(const struct record_options *options, struct super
 						  .path = options->output,
 						  .listener = listener,
 						  .output = { .draft = DRAFT_INIT } },
-				       .session.fd = -1,
+
 				       .probes.tracefs = TRACEFS_INIT };
 	if (prepare(recorder, err))
 		return recorder;
@@ -153,12 +202,10 @@ void recorder_free(struct recorder *recorder)
 {
 	if (!recorder)
 		return;
-	if (recorder->source)
-		recorder->source->ops->free(recorder->source);
-	probe_hits_free(&recorder->hits);
+	TELL_SOURCES(recorder, free);
+	vec_free(&recorder->sources);
+	vec_free(&recorder->wait.fds);
 	probe_plan_free(&recorder->probes);
-	collector_free(recorder->collector);
-	mark_session_close(&recorder->session);
 	pipeline_free(recorder->pipeline);
 	files_close(&recorder->files);
 	free(recorder);
@@ -169,34 +216,54 @@ static uint64_t timeval_ns(struct timeval time)
 	return time.tv_sec * NS_PER_SECOND + time.tv_usec * UINT64_C(1000);
 }
 
-/* Marks come first: their stacks and triggers must be known when the source reaches their time. */
-static bool drain(struct recorder *recorder, uint64_t until, struct error *err)
+/* The first source comes last: what the others defer must be known when it reaches their time. */
+static bool drain(struct recorder *recorder, struct recorded_run *run, uint64_t until,
+		  struct error *err)
 {
-	return (!recorder->collector || collector_drain(recorder->collector, err)) &&
-	       recorder->source->ops->drain(recorder->source, until, err);
+	uint64_t lag_ns = 0;
+
+	for (size_t i = recorder->sources.len; i--;) {
+		struct source *source = recorder->sources.at[i];
+
+		if (!source->ops->drain(source, until, err))
+			return false;
+		lag_ns = MAX(lag_ns, source->lag_ns);
+		run->is_deserted |= source->is_deserted;
+	}
+	return pipeline_advance(recorder->pipeline, until - lag_ns, err);
 }
 
-static int patience_ms(const struct recorder *recorder, const struct run *run)
+static bool wait_for_news(struct recorder *recorder, const struct recorded_run *run,
+			  struct error *err)
 {
 	uint64_t duration = recorder->options->duration_ns, spent = monotonic_ns() - run->start;
 	uint64_t ms = pipeline_patience_ms(recorder->pipeline);
+	struct source_wait *wait = &recorder->wait;
 
 	if (duration)
 		ms = MIN(ms, (duration - MIN(duration, spent)) / NS_PER_MS + 1);
-	return recorder->collector ? MIN((int)ms, collector_patience_ms(recorder->collector)) :
-				     (int)ms;
+	wait->timeout_ms = (int)ms;
+	wait->fds.len = 0;
+	if (!source_wait_add(wait, recorder->supervisor->signal_fd))
+		return fail_memory(err);
+	vec_each (source, &recorder->sources)
+		if (!(*source)->ops->watch(*source, wait))
+			return fail_memory(err);
+	return poll(wait->fds.at, wait->fds.len, wait->timeout_ms) >= 0 || errno == EINTR ||
+	       fail_errno(err, "cannot wait for samples");
 }
 
-static bool is_over(const struct recorder *recorder, const struct run *run)
+static bool is_over(const struct recorder *recorder, const struct recorded_run *run)
 {
 	uint64_t duration = recorder->options->duration_ns;
 
 	return (run->child ? child_poll(run->child) : supervisor_poll(recorder->supervisor)) ||
-	       recorder->source->is_deserted || recorder_is_full(recorder) ||
+	       run->is_deserted || recorder_is_full(recorder) ||
 	       (duration && monotonic_ns() - run->start >= duration);
 }
 
-static void time_target(const struct recorder *recorder, struct run *run, uint64_t least_gap_ns)
+static void time_target(const struct recorder *recorder, struct recorded_run *run,
+			uint64_t least_gap_ns)
 {
 	uint64_t now = monotonic_ns();
 	struct cpu_times times;
@@ -208,7 +275,7 @@ static void time_target(const struct recorder *recorder, struct run *run, uint64
 		run->last_times = times;
 }
 
-static bool is_command_over(const struct run *run)
+static bool is_command_over(const struct recorded_run *run)
 {
 	return run->is_of_child && !run->child->pid;
 }
@@ -219,12 +286,13 @@ static struct usage_reading read_usage(const struct recorder *recorder)
 }
 
 /* On a whole CPU, the clock also counts while there is nothing to do. */
-static bool knows_cpu_time(const struct recorder *recorder, const struct run *run)
+static bool knows_cpu_time(const struct recorder *recorder, const struct recorded_run *run)
 {
 	return (run->is_of_child || run->has_times) && !recorder_is_full(recorder);
 }
 
-static struct cpu_time cpu_time_of_run(const struct recorder *recorder, const struct run *run)
+static struct cpu_time cpu_time_of_run(const struct recorder *recorder,
+				       const struct recorded_run *run, struct usage_reading now)
 {
 	struct cpu_time time = { .user_ns = run->last_times.user_ns - run->first_times.user_ns,
 				 .system_ns =
@@ -235,18 +303,18 @@ static struct cpu_time cpu_time_of_run(const struct recorder *recorder, const st
 	if (is_command_over(run))
 		time = (struct cpu_time){ .user_ns = timeval_ns(run->child->usage.ru_utime),
 					  .system_ns = timeval_ns(run->child->usage.ru_stime) };
-	usage_settle(&time, is_command_over(run), run->at_start, read_usage(recorder));
+	usage_settle(&time, is_command_over(run), run->at_start, now);
 	return time;
 }
 
 /* Of the part of a run that one file of a rotation holds. Only the clock knows that. */
-static struct cpu_time take_cpu_time_of_file(const struct recorder *recorder, struct run *run)
+static struct cpu_time take_cpu_time_of_file(const struct recorder *recorder,
+					     struct recorded_run *run, struct usage_reading now)
 {
-	struct usage_reading now = read_usage(recorder);
 	struct cpu_time time = {};
 
 	if (knows_cpu_time(recorder, run) && recorder->options->files.rotates &&
-	    recorder->source->ops->count)
+	    recorder->has_counts)
 		usage_settle(&time, false, run->at_file_start, now);
 	run->at_file_start = now;
 	return time;
@@ -264,28 +332,36 @@ static bool write_usage(struct recorder *recorder, uint64_t time, struct cpu_tim
 	return !cpu.total_ns || pipeline_record(recorder->pipeline, &record, err);
 }
 
-/* `time` is that up to which the source has been drained. */
-static bool rotate(struct recorder *recorder, struct run *run, uint64_t time, struct error *err)
+/* `time` is that up to which the sources have been drained. */
+static bool rotate(struct recorder *recorder, struct recorded_run *run, uint64_t time,
+		   struct error *err)
 {
-	struct source *source = recorder->source;
-
-	return (!source->ops->count || source->ops->count(source, recorder->runs - 1, time, err)) &&
-	       write_usage(recorder, time, take_cpu_time_of_file(recorder, run), err) &&
+	vec_each (source, &recorder->sources)
+		if ((*source)->ops->count &&
+		    !(*source)->ops->count(*source, recorder->runs - 1, time, err))
+			return false;
+	return write_usage(recorder, time,
+			   take_cpu_time_of_file(recorder, run, read_usage(recorder)), err) &&
 	       files_rotate(&recorder->files, err);
 }
 
-static bool end_run(struct recorder *recorder, struct run *run, struct error *err)
+static bool end_run(struct recorder *recorder, struct recorded_run *run, struct error *err)
 {
 	struct record end = { .type = RECORD_RUN_END, .time = monotonic_ns() };
+	struct usage_reading now;
 	struct cpu_time cpu;
 
-	if ((recorder->collector && !collector_conclude(recorder->collector, err)) ||
-	    !recorder->source->ops->conclude(recorder->source, recorder->runs - 1, err))
+	for (size_t i = recorder->sources.len; i--;)
+		if (!recorder->sources.at[i]->ops->conclude(recorder->sources.at[i],
+							    recorder->runs - 1, err))
+			return false;
+	if (!pipeline_advance(recorder->pipeline, monotonic_ns(), err))
 		return false;
-	cpu = cpu_time_of_run(recorder, run);
+	now = read_usage(recorder);
+	cpu = cpu_time_of_run(recorder, run, now);
 	cpu_time_add(&recorder->cpu, cpu);
 	if (!files_are_whole(&recorder->files))
-		cpu = take_cpu_time_of_file(recorder, run);
+		cpu = take_cpu_time_of_file(recorder, run, now);
 	end.run = (struct run_record){ .run = recorder->runs - 1,
 				       .status = is_command_over(run) ? run->child->status : 0,
 				       .user_ns = cpu.user_ns,
@@ -294,10 +370,9 @@ static bool end_run(struct recorder *recorder, struct run *run, struct error *er
 	       pipeline_record(recorder->pipeline, &end, err);
 }
 
-static bool follow(struct recorder *recorder, struct run *run, struct error *err)
+static bool follow(struct recorder *recorder, struct recorded_run *run, struct error *err)
 {
 	const struct target *target = &recorder->options->sampling.target;
-	struct source *source = recorder->source;
 	struct record record = { .type = RECORD_RUN_START,
 				 .time = run->start,
 				 .run = { .run = recorder->runs++ } };
@@ -308,18 +383,17 @@ static bool follow(struct recorder *recorder, struct run *run, struct error *err
 		run->last_times = run->first_times;
 	/* The first files are the likeliest to be gone soon, so they come before our own. */
 	if (!pipeline_record(recorder->pipeline, &record, err) ||
-	    !drain(recorder, monotonic_ns(), err) || !files_publish(&recorder->files, err))
+	    !drain(recorder, run, monotonic_ns(), err) || !files_publish(&recorder->files, err))
 		return false;
 	while (!is_over(recorder, run)) {
 		/* All that preceded a request must be in the file that it ends. */
 		bool is_asked = supervisor_take_request(recorder->supervisor), must_rotate;
 		uint64_t now = monotonic_ns();
 
-		if (!drain(recorder, now, err) ||
+		if (!drain(recorder, run, now, err) ||
 		    !files_tend(&recorder->files, is_asked, &must_rotate, err) ||
 		    (must_rotate && !rotate(recorder, run, now, err)) ||
-		    !source->ops->wait(source, recorder->supervisor->signal_fd,
-				       source->is_deserted ? 0 : patience_ms(recorder, run), err))
+		    (!run->is_deserted && !wait_for_news(recorder, run, err)))
 			return false;
 		time_target(recorder, run, TIME_TARGET_NS);
 	}
@@ -349,7 +423,7 @@ static bool close_full_trace(struct recorder *recorder, bool goes_on, struct err
 		say_size(recorder->options->files.max_size).text);
 
 	tell_warning(recorder->listener, "%s%s", text.text, goes_on ? "; the command goes on" : "");
-	mark_session_close(&recorder->session);
+	TELL_SOURCES(recorder, abandon);
 	return pipeline_caveat(recorder->pipeline, "", text.text, err) &&
 	       close_trace(recorder, err);
 }
@@ -358,24 +432,26 @@ static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
 {
 	bool is_on = !events_have_action(&recorder->options->sampling.events, MARK_STARTS);
 
+	vec_each (source, &recorder->sources)
+		if (!(*source)->ops->attach(*source, pid, err))
+			return false;
 	return timeline_defer(&recorder->pipeline->timeline,
-			      (struct deferred_event){ .is_on = is_on }, err) &&
-	       recorder->source->ops->attach(recorder->source, pid, err) &&
-	       (!recorder->collector ||
-		collector_start_run(recorder->collector, recorder->runs, err));
+			      (struct deferred_event){ .is_on = is_on }, err);
 }
 
 static bool run_once(struct recorder *recorder, struct child *child, enum run_kind kind,
 		     int *status, struct error *err)
 {
-	struct run run = { .child = child,
-			   .is_of_child = child &&
-					  target_is_command(&recorder->options->sampling.target) };
+	struct recorded_run run = {
+		.child = child,
+		.is_of_child = child && target_is_command(&recorder->options->sampling.target)
+	};
 
 	if (kind == RUN_RECORDED && !attach(recorder, child ? child->pid : 0, err))
 		return false;
 	supervisor_hurry();
-	run.at_start = run.at_file_start = read_usage(recorder);
+	if (kind == RUN_RECORDED)
+		run.at_start = run.at_file_start = read_usage(recorder);
 	run.start = monotonic_ns();
 	if (child && !child_release(child)) {
 		*status = child->status;
@@ -388,8 +464,7 @@ static bool run_once(struct recorder *recorder, struct child *child, enum run_ki
 	if (follow(recorder, &run, err) &&
 	    (!recorder_is_full(recorder) || close_full_trace(recorder, child && child->pid, err)))
 		return true;
-	/* A program that waits for room must not wait for us any longer. */
-	mark_session_close(&recorder->session);
+	TELL_SOURCES(recorder, abandon);
 	if (child && child->pid)
 		tell_warning(recorder->listener, "recording has failed (%s); the command goes on",
 			     err->text);
@@ -401,7 +476,7 @@ static bool run_alone(struct recorder *recorder, int *status, struct error *err)
 	bool done = run_once(recorder, NULL, RUN_RECORDED, status, err);
 
 	tell_progress_done(recorder->listener);
-	recorder->source->ops->detach(recorder->source);
+	TELL_SOURCES(recorder, detach);
 	*status = done ? 0 : STATUS_RECORDER_FAILED;
 	return done;
 }
@@ -418,14 +493,12 @@ bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, st
 
 	if (!options->argv[0])
 		return run_alone(recorder, status, err);
-	if (recorder->collector && kind == RUN_RECORDED) {
-		launch.environment = recorder->session.environment.at;
-		launch.inherited_fd = recorder->session.fd;
-	}
+	if (kind == RUN_RECORDED)
+		TELL_SOURCES(recorder, equip, &launch);
 	*status = STATUS_RECORDER_FAILED;
 	done = child_fork(&child, recorder->supervisor, &launch, err) &&
 	       run_once(recorder, &child, kind, status, err);
-	recorder->source->ops->detach(recorder->source);
+	TELL_SOURCES(recorder, detach);
 	/* Its time is up, or the target that it was to keep us waiting for is gone. */
 	is_dismissed = done && kind == RUN_RECORDED && child.pid && !recorder_is_full(recorder);
 	if (is_dismissed)
@@ -442,37 +515,12 @@ bool recorder_is_full(const struct recorder *recorder)
 	return recorder->pipeline->sink.is_full;
 }
 
-static void review_markers(struct recorder *recorder)
-{
-	const struct mark_catalog *catalog = collector_catalog(recorder->collector);
-	const struct events *events = &recorder->options->sampling.events;
-
-	for (size_t i = 0; i < events->rule_count; i++) {
-		const char *glob = events->rules[i].glob;
-		struct path near;
-
-		if ((catalog->matched_rules | recorder->answered_rules) >> i & 1)
-			continue;
-		near = probe_plan_suggest(&recorder->probes, glob);
-		if (near.text[0])
-			tell_warning(recorder->listener,
-				     "no marker that matches %s was hit; did you mean %s?", glob,
-				     near.text);
-		else
-			tell_warning(
-				recorder->listener,
-				"no marker that matches %s was hit; 'tr list FILE' shows those that a program has",
-				glob);
-	}
-	catalog_review(catalog);
-}
-
 bool recorder_finish(struct recorder *recorder, struct record_totals *totals, struct error *err)
 {
 	if (!close_trace(recorder, err))
 		return name_output(recorder, err);
-	if (recorder->runs && recorder->session.memory)
-		review_markers(recorder);
+	if (recorder->runs)
+		TELL_SOURCES(recorder, review);
 	*totals = recorder->totals;
 	totals->cpu = recorder->cpu;
 	return true;

@@ -3,7 +3,7 @@
 
 #include "recorder/output/files.h"
 #include "recorder/process/child.h"
-#include "recorder/sources/marks/session.h"
+#include "recorder/sources/marks/source.h"
 #include "recorder/sources/source.h"
 
 /* As env(1) has it: we failed, not the command. */
@@ -19,6 +19,10 @@ struct record_options {
 	bool no_store;
 	enum child_output child_output;
 };
+
+/* For when the user chose none: that frequency in Hz, or the highest that the kernel allows. */
+void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
+			       const struct listener *listener);
 
 struct recorder;
 

@@ -1,11 +1,12 @@
 #include "recorder/host/local.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <xxhash.h>
 
+#include "base/caller.h"
 #include "dso/elf/file.h"
 #include "recorder/host/kernel.h"
-#include "recorder/host/mounts.h"
 #include "recorder/host/store_worker.h"
 #include "recorder/process/mapped_file.h"
 #include "recorder/process/proc.h"
@@ -13,6 +14,9 @@
 /* Files stay open between processes, so that a build's compiler is parsed only once. */
 #define MOST_OPEN_FILES 256
 #define DELETED " (deleted)"
+/* Samples wait in their rings while a file is copied. */
+#define LARGEST_COPY (32 * MIB)
+#define NO_MOUNT UINT64_MAX
 
 struct local_host {
 	struct pipeline *pipeline;
@@ -22,8 +26,85 @@ struct local_host {
 	struct map by_inode, by_name;
 	size_t open_files, busy_files; /* those that were left when idle ones were last closed */
 	uint64_t root_device;
-	struct mounts mounts;
+	struct indices mounts; /* those that were there before the command started */
 };
+
+/* If they cannot be read there are none, and no file is ever let go. */
+static void read_mounts(struct indices *mounts)
+{
+	AUTO(buffer_free) struct buffer table = {};
+
+	if (!read_file("/proc/self/mountinfo", &table))
+		return;
+	for (char *rest = (char *)table.at; rest && *rest;)
+		if (!vec_push(mounts, strtoul(strsep(&rest, "\n"), NULL, 10)))
+			return;
+}
+
+/* Linux tells this from 5.8 on. */
+static uint64_t mount_of(int fd)
+{
+	struct statx status;
+
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_MNT_ID, &status) != 0 ||
+	    !(status.stx_mask & STATX_MNT_ID))
+		return NO_MOUNT;
+	return status.stx_mnt_id;
+}
+
+static bool is_later(const struct indices *mounts, uint64_t mount)
+{
+	vec_each (id, mounts)
+		if (*id == mount)
+			return false;
+	return mounts->len && mount != NO_MOUNT;
+}
+
+/* Unlike a chroot's, the root of a container is not unmounted while anything runs in it. */
+static bool is_namespace_root(int root)
+{
+	char target[2];
+
+	return readlink(path_of_fd(root).text, target, sizeof(target)) == 1;
+}
+
+static void swap_for_copy(struct mapped_file *file)
+{
+	AUTO_CLOSE int copy = memfd_create("copy", MFD_CLOEXEC);
+	struct stat status;
+
+	if (copy < 0 || !copy_file(file->fd, copy, file->stamp.size) ||
+	    !stamp_holds(file->fd, &file->stamp))
+		return;
+	/* Under sudo, the mode decides whose store gets it. */
+	if (!caller_may_read(file->fd) && fchmod(copy, 0600) != 0)
+		return;
+	/* And the owner decides which debug files it may ask for. */
+	if (fstat(file->fd, &status) == 0)
+		(void)!fchown(copy, status.st_uid, status.st_gid);
+	close_fd(&file->fd);
+	file->fd = take_fd(&copy);
+	file->is_copy = true;
+}
+
+/*
+ * An open file keeps its file system from being unmounted. So that a command can unmount what it
+ * has mounted, what a file holds of a later mount is swapped for a copy, where that is cheap.
+ */
+static void let_go_of_mount(const struct indices *mounts, struct mapped_file *file)
+{
+	uint64_t mount = mount_of(file->fd);
+
+	if (!is_later(mounts, mount) || file->stamp.size > LARGEST_COPY)
+		return;
+	if (file->root >= 0 && is_namespace_root(file->root)) {
+		if (mount_of(file->root) == mount)
+			return;
+	} else if (file->root >= 0 && is_later(mounts, mount_of(file->root))) {
+		close_fd(&file->root);
+	}
+	swap_for_copy(file);
+}
 
 static void close_file(struct local_host *host, struct object *object)
 {
@@ -41,7 +122,7 @@ static void adopt_file(struct local_host *host, struct object *object, struct ma
 	}
 	close_file(host, object);
 	if (object->record.kind == OBJECT_FILE && !starts_with(object->record.path, "/memfd:"))
-		mounts_let_go(&host->mounts, file);
+		let_go_of_mount(&host->mounts, file);
 	object->file = *file;
 	object->file.fd = park(take_fd(&file->fd));
 	object->file.root = park(take_fd(&file->root));
@@ -244,7 +325,7 @@ static void free_host(void *context)
 	kernel_free(&host->kernel);
 	map_free(&host->by_inode);
 	map_free(&host->by_name);
-	mounts_free(&host->mounts);
+	vec_free(&host->mounts);
 	free(host);
 }
 
@@ -265,7 +346,7 @@ bool local_host_attach(struct pipeline *pipeline, const struct store *store, boo
 		.worker = store_worker_new(store, copies, listener),
 		.root_device = root.st_dev
 	};
-	mounts_read(&host->mounts);
+	read_mounts(&host->mounts);
 	objects->host = (struct host){ .context = host,
 				       .identify = identify,
 				       .kernel_object = find_kernel_object,

@@ -7,7 +7,11 @@
 enum proc_stat_field {
 	STAT_STATE = 3,
 	STAT_USER_TIME = 14,
+	STAT_SYSTEM_TIME = 15,
 	STAT_START_TIME = 22,
+	STAT_IGNORED = 33,
+	STAT_CAUGHT = 34,
+	STAT_CPU = 39,
 	STAT_EXIT_CODE = 52,
 };
 

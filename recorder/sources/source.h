@@ -1,11 +1,16 @@
-/* A source of samples: some way of watching a process that feeds a pipeline. */
+/*
+ * A source is some way of watching processes that feeds the pipeline. A recording has a list of
+ * them. The first may give captures straight to the pipeline, in order of time; the others defer
+ * theirs on its timeline, which merges them in.
+ */
 #pragma once
 
-#include <sys/types.h>
+#include <poll.h>
 
+#include "recorder/core/pipeline.h"
+#include "recorder/process/child.h"
 #include "recorder/process/target.h"
 #include "recorder/sources/event.h"
-#include "recorder/sources/perf/probe_hits.h"
 
 struct sampling {
 	struct events events;
@@ -23,39 +28,51 @@ static inline uint32_t sampling_event_count(const struct sampling *sampling)
 	return sampling->events.len + (sampling->off_cpu ? 2 : 0);
 }
 
-/* For when the user chose none: that frequency in Hz, or the highest that the kernel allows. */
-void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
-			       const struct listener *listener);
+/* What every source is made from. It outlives them. */
+struct source_setup {
+	const struct sampling *sampling;
+	struct probe_plan *probes;
+	struct pipeline *pipeline;
+	const struct listener *listener;
+};
+
+/* What the recorder sleeps on between two rounds. */
+struct source_wait {
+	VEC(struct pollfd) fds;
+	int timeout_ms;
+};
+
+static inline bool source_wait_add(struct source_wait *wait, int fd)
+{
+	return vec_push(&wait->fds, (struct pollfd){ .fd = fd, .events = POLLIN });
+}
 
 struct source {
 	const struct source_ops *ops;
 	bool is_deserted; /* all the tasks of a target have ended */
+	uint64_t lag_ns;  /* by how much the last drain fell short of its time */
 };
 
 struct source_ops {
 	/* Starts to watch the target, or a process that is about to exec, and all they start. */
 	bool (*attach)(struct source *source, pid_t pid, struct error *err);
-	/* Returns when there is something to drain, when `fd` is readable, or after the time. */
-	bool (*wait)(struct source *source, int fd, int timeout_ms, struct error *err);
+	/* Adds descriptors that tell of news, or shortens the wait. False when out of memory. */
+	bool (*watch)(struct source *source, struct source_wait *wait);
 	/* Feeds the pipeline all that has happened up to a time that has passed. */
 	bool (*drain)(struct source *source, uint64_t until, struct error *err);
 	/* The last drain of a run, with its totals and any losses that are still untold. */
 	bool (*conclude)(struct source *source, uint64_t run, struct error *err);
+	void (*free)(struct source *source);
+
+	/* The rest are optional. This gives a command what it needs, before it is forked. */
+	void (*equip)(struct source *source, struct launch *launch);
+	/* Records what each event has counted since that was last done in this run. */
+	bool (*count)(struct source *source, uint64_t run, uint64_t time, struct error *err);
 	/* Stops watching. It may attach again. */
 	void (*detach)(struct source *source);
-	void (*free)(struct source *source);
-	/* Optional: records what each event has counted since that was last done in this run. */
-	bool (*count)(struct source *source, uint64_t run, uint64_t time, struct error *err);
+	/* The recording is over while the command goes on, which must not wait for us any longer.
+	 */
+	void (*abandon)(struct source *source);
+	/* After the last run, warns of what was asked for in vain. */
+	void (*review)(struct source *source);
 };
-
-/* The best source that this machine allows. It borrows its arguments. */
-struct source *source_new(const struct sampling *sampling, struct probe_hits *hits,
-			  struct pipeline *pipeline, const struct listener *listener,
-			  struct error *err);
-
-/* The source that uses perf_event_open. NULL when out of memory. */
-struct source *perf_source_new(const struct sampling *sampling, struct probe_hits *hits,
-			       struct pipeline *pipeline, const struct listener *listener);
-
-/* The source for when nothing is to be sampled. */
-struct source *idle_source_new(struct pipeline *pipeline);

@@ -51,7 +51,8 @@ static void fill(struct mark_memory *memory, size_t index, struct cursor in)
 	write_within(memory->data[index], MARK_BLOCK_SIZE, used, in);
 }
 
-static void take_step(struct mark_memory *memory, struct collector *collector, struct cursor in)
+static void take_step(struct mark_memory *memory, struct mark_collector *collector,
+		      struct cursor in)
 {
 	uint8_t head = cursor_u8(&in);
 	size_t index = (head >> 4) % BLOCKS;
@@ -121,19 +122,19 @@ static void run(struct cursor in)
 	struct mark_memory *memory = mmap(NULL, mark_memory_size(BLOCKS), PROT_READ | PROT_WRITE,
 					  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	unsigned flags = cursor_u8(&in);
-	struct collection from = { .memory = memory,
-				   .block_count = BLOCKS,
-				   .flags = flags % BY_PROBES,
-				   .events = rules(),
-				   .is_switched_by_probes = flags & BY_PROBES };
+	struct mark_supply from = { .memory = memory,
+				    .block_count = BLOCKS,
+				    .flags = flags % BY_PROBES,
+				    .events = rules(),
+				    .is_switched_by_probes = flags & BY_PROBES };
 	AUTO_CLOSE int fd = forge_open(NULL, 0);
 	struct pipeline *pipeline = pipeline_new(fd);
-	struct collector *collector = collector_new(&from, pipeline, &fuzz_listener);
+	struct mark_collector *collector = collector_new(&from, pipeline, &fuzz_listener);
 	struct error err;
 
 	INSIST(memory != MAP_FAILED && pipeline && collector);
 	INSIST(local_host_attach(pipeline, &no_store, false, &fuzz_listener));
-	INSIST(collector_start_run(collector, 0, &err));
+	INSIST(collector_start_run(collector, &err));
 	for (unsigned i = 0; i < MOST_STEPS && in.left; i++)
 		take_step(memory, collector, fuzz_part(&in));
 	if (!collector_conclude(collector, &err) || !pipeline_advance(pipeline, UINT64_MAX, &err) ||

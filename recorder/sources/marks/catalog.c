@@ -130,7 +130,8 @@ bool catalog_update(struct mark_catalog *catalog, struct error *err)
 	return true;
 }
 
-uint32_t catalog_lost(const struct mark_catalog *catalog, const struct known_marker *marker)
+/* The hits of a usable marker that programs have dropped. It wraps. */
+static uint32_t catalog_lost(const struct mark_catalog *catalog, const struct known_marker *marker)
 {
 	const struct mark_definition *definition =
 		(const void *)(catalog->memory->definitions + marker->at);
@@ -164,11 +165,53 @@ void catalog_free(struct mark_catalog *catalog)
 	map_free(&catalog->spans);
 }
 
-void catalog_review(const struct mark_catalog *catalog)
+struct thread_spans *nesting_borrow(struct map *threads, const struct mark_catalog *catalog,
+				    const struct mark_block *block)
 {
-	if (catalog->memory->undefined)
-		tell_warning(
-			catalog->listener,
-			"some markers were not recorded: there are over %d, or a format is over %d bytes",
-			MARK_MAX_DEFINITIONS, MARK_MAX_TEXT);
+	struct thread_spans *spans = map_get_pointer(threads, block->tid, block->pid_namespace);
+
+	if (!spans) {
+		spans = calloc(1, sizeof(*spans));
+		if (!spans || !map_put_pointer(threads, block->tid, block->pid_namespace, spans)) {
+			free(spans);
+			return NULL;
+		}
+	}
+	return vec_extend(spans, catalog->spans.len + 1) ? spans : NULL;
+}
+
+static void spans_free(struct thread_spans *spans)
+{
+	vec_free(spans);
+	free(spans);
+}
+
+void nesting_return(struct map *threads, const struct mark_block *block)
+{
+	struct thread_spans *spans = map_get_pointer(threads, block->tid, block->pid_namespace);
+
+	vec_each (name, spans)
+		if (name->depth || name->has_doubts)
+			return;
+	map_remove(threads, block->tid, block->pid_namespace);
+	spans_free(spans);
+}
+
+void nesting_free(struct map *threads)
+{
+	map_each (entry, threads)
+		spans_free(entry->value.pointer);
+	map_free(threads);
+}
+
+/* A span none of whose hits can be among the missing is still sound. */
+void nesting_break(struct thread_spans *spans, const struct mark_catalog *catalog,
+		   bool has_triggers)
+{
+	vec_each (marker, &catalog->markers) {
+		bool is_switched = has_triggers && !marker_is_trigger(marker);
+
+		if (marker->span && (is_switched || catalog_lost(catalog, marker)))
+			span_nesting_break(&spans->at[marker->span]);
+	}
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "recorder/core/sink.h"
+#include "recorder/core/timeline.h"
 #include "recorder/sources/event.h"
 
 #define MARKER_STREAM 1
@@ -31,16 +32,35 @@ struct mark_catalog {
 	uint64_t matched_rules; /* a bit for each */
 };
 
-static inline bool marker_is_span(const struct known_marker *marker)
+static inline bool marker_is_trigger(const struct known_marker *marker)
 {
-	return marker->span;
+	return marker->actions & (MARK_STARTS | MARK_STOPS);
 }
 
 void catalog_free(struct mark_catalog *catalog);
-/* The hits of a usable marker that programs have dropped. It wraps. */
-uint32_t catalog_lost(const struct mark_catalog *catalog, const struct known_marker *marker);
 /* Defines those that are new. */
 bool catalog_update(struct mark_catalog *catalog, struct error *err);
 bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct error *err);
-/* Warns of markers that found no room. */
-void catalog_review(const struct mark_catalog *catalog);
+
+/* What a thread has open, by which to find the ends that would be paired wrongly. */
+struct thread_spans {
+	struct span_nesting *at; /* by a known_marker's `span` */
+	size_t len, cap;
+};
+
+/* Has room for all the catalog's spans. NULL when out of memory. */
+struct thread_spans *nesting_borrow(struct map *threads, const struct mark_catalog *catalog,
+				    const struct mark_block *block);
+/* Forgets the thread if it has nothing open. */
+void nesting_return(struct map *threads, const struct mark_block *block);
+void nesting_free(struct map *threads);
+
+/* The thread has left out hits here. */
+void nesting_break(struct thread_spans *spans, const struct mark_catalog *catalog,
+		   bool has_triggers);
+
+static inline bool nesting_admit(struct thread_spans *spans, const struct known_marker *marker)
+{
+	return !marker->span ||
+	       span_nesting_admit(&spans->at[marker->span], marker->kind == MARKER_END);
+}

@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 
 #include "recorder/host/ticks.h"
-#include "recorder/sources/marks/nesting.h"
 #include "recorder/sources/marks/outer_ids.h"
 
 /* Programs never wake us, which would cost them a system call. So we look often, and cheaply. */
@@ -24,19 +23,18 @@ struct ready_block {
 	struct mark_block header;
 };
 
-struct collector {
-	struct collection from;
+struct mark_collector {
+	struct mark_supply from;
 	struct timeline *timeline;
 	struct sink *sink;
 	struct mark_catalog catalog;
 	struct tick_clock clock;
-	struct nesting nesting;
+	struct map open_spans; /* by thread */
 	struct outer_ids outer_ids;
 	uint32_t pid_namespace;
-	bool has_told_of_ids;
-	uint64_t run;
+	bool has_stream, has_told_of_ids;
 	uint64_t started, now, chores_at; /* no hit is from before the first, or after the second */
-	bool is_busy, is_behind;
+	bool is_busy;
 	struct block_progress *progress;
 	VEC(struct ready_block) ready;
 
@@ -46,10 +44,10 @@ struct collector {
 	uint8_t copy[MARK_BLOCK_SIZE];
 };
 
-struct collector *collector_new(const struct collection *collection, struct pipeline *pipeline,
-				const struct listener *listener)
+struct mark_collector *collector_new(const struct mark_supply *collection,
+				     struct pipeline *pipeline, const struct listener *listener)
 {
-	struct collector *collector = calloc(1, sizeof(*collector));
+	struct mark_collector *collector = calloc(1, sizeof(*collector));
 	struct stat status;
 
 	if (!collector)
@@ -71,12 +69,12 @@ struct collector *collector_new(const struct collection *collection, struct pipe
 	return NULL;
 }
 
-void collector_free(struct collector *collector)
+void collector_free(struct mark_collector *collector)
 {
 	if (!collector)
 		return;
 	catalog_free(&collector->catalog);
-	nesting_free(&collector->nesting);
+	nesting_free(&collector->open_spans);
 	outer_ids_free(&collector->outer_ids);
 	vec_free(&collector->clock.readings);
 	vec_free(&collector->ready);
@@ -84,17 +82,17 @@ void collector_free(struct collector *collector)
 	free(collector);
 }
 
-const struct mark_catalog *collector_catalog(const struct collector *collector)
+const struct mark_catalog *collector_catalog(const struct mark_collector *collector)
 {
 	return &collector->catalog;
 }
 
-static bool is_flight(const struct collector *collector)
+static bool is_flight(const struct mark_collector *collector)
 {
 	return collector->from.flags & MARK_IS_FLIGHT;
 }
 
-bool collector_start_run(struct collector *collector, uint64_t run, struct error *err)
+bool collector_start_run(struct mark_collector *collector, struct error *err)
 {
 	struct record stream = { .type = RECORD_STREAM,
 				 .stream = { .id = MARKER_STREAM,
@@ -103,13 +101,15 @@ bool collector_start_run(struct collector *collector, uint64_t run, struct error
 	bool is_stopped = events_have_action(collector->from.events, MARK_STARTS) &&
 			  !collector->from.is_switched_by_probes;
 
-	collector->run = run;
 	if (!is_flight(collector))
 		__atomic_store_n(&collector->from.memory->is_stopped, is_stopped, __ATOMIC_RELAXED);
-	return run || sink_record(collector->sink, &stream, err);
+	if (collector->has_stream)
+		return true;
+	collector->has_stream = true;
+	return sink_record(collector->sink, &stream, err);
 }
 
-static inline uint64_t time_of(struct collector *collector, uint64_t stamp)
+static inline uint64_t time_of(struct mark_collector *collector, uint64_t stamp)
 {
 	if (collector->from.flags & MARK_USES_TSC)
 		return tick_clock_ns(&collector->clock, stamp);
@@ -122,14 +122,15 @@ static uint64_t joined(const uint32_t halves[2])
 }
 
 /* A program that cannot tell is most likely in our own time namespace. */
-static uint64_t clock_offset_of(const struct collector *collector, const struct mark_block *header)
+static uint64_t clock_offset_of(const struct mark_collector *collector,
+				const struct mark_block *header)
 {
 	if (header->has_clock_offset)
 		return joined(header->clock_offset);
 	return is_flight(collector) ? 0 : monotonic_offset_ns();
 }
 
-static bool take_stack(struct collector *collector, struct capture capture, struct cursor body,
+static bool take_stack(struct mark_collector *collector, struct capture capture, struct cursor body,
 		       bool needs_on, struct error *err)
 {
 	struct unwind_state *user = &capture.user;
@@ -156,7 +157,7 @@ static bool take_stack(struct collector *collector, struct capture capture, stru
  * Leaves out the end of a span, with its stack, unless it has to be acted on. It counts as lost,
  * unless it may be that its beginning was switched off.
  */
-static bool refuse(struct collector *collector, uint32_t id, struct cursor *in)
+static bool refuse(struct mark_collector *collector, uint32_t id, struct cursor *in)
 {
 	struct known_marker *marker = &collector->catalog.markers.at[id];
 	struct cursor rest = *in;
@@ -170,7 +171,7 @@ static bool refuse(struct collector *collector, uint32_t id, struct cursor *in)
 	return true;
 }
 
-static inline bool is_mispaired(struct collector *collector, const struct known_marker *marker,
+static inline bool is_mispaired(struct mark_collector *collector, const struct known_marker *marker,
 				const struct raw_mark *mark)
 {
 	if (__builtin_expect(mark->follows_gap, false))
@@ -179,14 +180,8 @@ static inline bool is_mispaired(struct collector *collector, const struct known_
 	return __builtin_expect(!nesting_admit(collector->spans, marker), false);
 }
 
-static struct capture capture_in(const struct collector *collector, const struct ready_block *block)
-{
-	struct task task = collector->progress[block->index].task;
-
-	return (struct capture){ .weight = 1, .pid = task.pid, .tid = task.tid, .has_stack = true };
-}
-
-static bool act(struct collector *collector, uint32_t actions, uint64_t time, struct error *err)
+static bool act(struct mark_collector *collector, uint32_t actions, uint64_t time,
+		struct error *err)
 {
 	struct deferred_event trigger = { .time = time, .is_on = actions & MARK_STARTS };
 
@@ -196,84 +191,70 @@ static bool act(struct collector *collector, uint32_t actions, uint64_t time, st
 	       timeline_defer(collector->timeline, trigger, err);
 }
 
-/* As take_records(), but each waits for the probes of its time. */
-static bool hold_records(struct collector *collector, const struct ready_block *block,
-			 const struct thread_record *thread, struct cursor *in, struct error *err)
+/* For when it must wait for the probes of its time. */
+static bool defer_mark(struct mark_collector *collector, const struct known_marker *marker,
+		       const struct thread_record *thread, struct cursor body, uint64_t time,
+		       struct error *err)
 {
-	const struct known_marker *markers = collector->catalog.markers.at, *marker = NULL;
-	struct capture capture = capture_in(collector, block);
-	unsigned trigger = 0;
-	struct deferred_mark held;
-	struct raw_mark mark;
+	struct deferred_mark mark = { .thread = *thread,
+				      .event = marker->event,
+				      .types = marker->types,
+				      .body = body,
+				      .span = marker_is_trigger(marker) ? 0 : marker->span,
+				      .is_end = marker->kind == MARKER_END };
+	struct deferred_event event = { .time = time,
+					.mark = &mark,
+					.needs_on = !marker_is_trigger(marker) };
 
-	while (raw_mark_next(in, &collector->progress[block->index].time_high, &mark)) {
-		if (mark.id == MARK_ID_STACK && marker && (marker->actions & MARK_TAKES_STACK)) {
-			marker = NULL;
-			if (!take_stack(collector, capture, mark.body, !trigger, err))
-				return false;
-			continue;
-		}
-		marker = mark.id < collector->catalog.markers.len ? &markers[mark.id] : NULL;
-		if (!marker || !marker->is_usable) {
-			cursor_spoil(in);
-			break;
-		}
-		if (is_mispaired(collector, marker, &mark) && refuse(collector, mark.id, in))
-			continue;
-		trigger = marker->actions & (MARK_STARTS | MARK_STOPS);
-		capture.time = MAX(time_of(collector, mark.time), capture.time);
-		capture.event = marker->event;
-		held = (struct deferred_mark){ .thread = *thread,
-					       .event = marker->event,
-					       .types = marker->types,
-					       .body = mark.body,
-					       .span = trigger ? 0 : marker->span,
-					       .is_end = marker->kind == MARKER_END };
-		if (!timeline_defer(collector->timeline,
-				    (struct deferred_event){ .time = capture.time,
-							     .mark = &held,
-							     .needs_on = !trigger },
-				    err) ||
-		    !act(collector, marker->actions, capture.time, err))
-			return false;
-	}
-	return true;
+	return timeline_defer(collector->timeline, event, err);
 }
 
 /* Leaves `in` overrun if it is malformed. */
-static bool take_records(struct collector *collector, const struct ready_block *block,
-			 struct cursor *in, struct mark_batch *batch, struct error *err)
+static bool take_records(struct mark_collector *collector, struct block_progress *progress,
+			 const struct thread_record *thread, struct cursor *in,
+			 struct mark_batch *batch, struct error *err)
 {
-	uint32_t *time_high = &collector->progress[block->index].time_high;
 	const struct known_marker *markers = collector->catalog.markers.at, *marker = NULL;
-	struct capture capture = capture_in(collector, block);
+	struct capture capture = {
+		.weight = 1, .pid = progress->task.pid, .tid = progress->task.tid, .has_stack = true
+	};
+	bool defers = collector->from.is_switched_by_probes;
 	size_t known = collector->catalog.markers.len;
 	struct raw_mark mark;
+	uint64_t time = 0;
 
-	while (raw_mark_next(in, time_high, &mark)) {
+	while (raw_mark_next(in, &progress->time_high, &mark)) {
 		if (mark.id == MARK_ID_STACK && marker && (marker->actions & MARK_TAKES_STACK)) {
-			capture.time = batch->last;
+			capture.time = defers ? time : batch->last;
 			capture.event = marker->event;
-			marker = NULL;
-			if (!take_stack(collector, capture, mark.body, false, err))
+			if (!take_stack(collector, capture, mark.body,
+					defers && !marker_is_trigger(marker), err))
 				return false;
+			marker = NULL;
 			continue;
 		}
 		marker = mark.id < known ? &markers[mark.id] : NULL;
-		if (marker && marker->is_usable && is_mispaired(collector, marker, &mark) &&
-		    refuse(collector, mark.id, in))
-			continue;
-		if (!marker || !marker->is_usable ||
-		    !batch_put(batch, marker->event, marker->types, time_of(collector, mark.time),
-			       mark.body))
+		if (!marker || !marker->is_usable) {
 			cursor_spoil(in);
-		else if (marker->actions && !act(collector, marker->actions, batch->last, err))
+		} else if (is_mispaired(collector, marker, &mark) &&
+			   refuse(collector, mark.id, in)) {
+			continue;
+		} else if (defers) {
+			time = MAX(time_of(collector, mark.time), time);
+			if (!defer_mark(collector, marker, thread, mark.body, time, err) ||
+			    !act(collector, marker->actions, time, err))
+				return false;
+		} else if (!batch_put(batch, marker->event, marker->types,
+				      time_of(collector, mark.time), mark.body)) {
+			cursor_spoil(in);
+		} else if (marker->actions && !act(collector, marker->actions, batch->last, err)) {
 			return false;
+		}
 	}
 	return true;
 }
 
-static void release_block(struct collector *collector, uint32_t index)
+static void release_block(struct mark_collector *collector, uint32_t index)
 {
 	struct mark_memory *memory = collector->from.memory;
 
@@ -287,7 +268,7 @@ static void release_block(struct collector *collector, uint32_t index)
 }
 
 /* In another pid namespace a thread has ids that are those of some other thread here. */
-static bool identify(struct collector *collector, const struct ready_block *block,
+static bool identify(struct mark_collector *collector, const struct ready_block *block,
 		     struct error *err)
 {
 	const struct mark_block *header = &block->header;
@@ -310,7 +291,7 @@ static bool identify(struct collector *collector, const struct ready_block *bloc
 			   err);
 }
 
-static bool take_block(struct collector *collector, const struct ready_block *block,
+static bool take_block(struct mark_collector *collector, const struct ready_block *block,
 		       struct error *err)
 {
 	struct block_progress *progress = &collector->progress[block->index];
@@ -322,7 +303,7 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 	struct thread_record thread = { .pid = progress->task.pid ?: header->pid,
 					.tid = progress->task.tid ?: header->tid,
 					.comm = comm,
-					.run = collector->run };
+					.run = collector->sink->run.run };
 	struct mark_batch *batch = sink_begin_marks(collector->sink, in.left, err);
 	struct record loss = { .type = RECORD_LOSS,
 			       .time = collector->now,
@@ -330,7 +311,7 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 
 	if (!batch)
 		return false;
-	collector->spans = nesting_borrow(&collector->nesting, &collector->catalog, header);
+	collector->spans = nesting_borrow(&collector->open_spans, &collector->catalog, header);
 	if (!collector->spans)
 		return fail_memory(err);
 	memcpy(comm, header->comm, sizeof(header->comm));
@@ -339,12 +320,10 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 		       collector->from.memory->data[block->index] + progress->taken, in.left);
 	progress->taken = header->used;
 	collector->clock_offset = clock_offset_of(collector, header);
-	if (!(collector->from.is_switched_by_probes ?
-		      hold_records(collector, block, &thread, &in, err) :
-		      take_records(collector, block, &in, batch, err)) ||
+	if (!take_records(collector, progress, &thread, &in, batch, err) ||
 	    !sink_end_marks(collector->sink, &thread, err))
 		return false;
-	nesting_return(&collector->nesting, header);
+	nesting_return(&collector->open_spans, header);
 	if (header->state == MARK_BLOCK_FULL)
 		release_block(collector, block->index);
 	loss.time = is_flight(collector) ? 0 : loss.time;
@@ -352,13 +331,13 @@ static bool take_block(struct collector *collector, const struct ready_block *bl
 }
 
 /* A pid from another namespace says nothing here, so such a block stays its thread's. */
-static bool is_orphan(const struct collector *collector, const struct mark_block *header)
+static bool is_orphan(const struct mark_collector *collector, const struct mark_block *header)
 {
 	return collector->pid_namespace && header->pid_namespace == collector->pid_namespace &&
 	       syscall(SYS_tgkill, header->pid, header->tid, 0) != 0 && errno == ESRCH;
 }
 
-static bool look_at(const struct collector *collector, uint32_t index, bool for_orphans,
+static bool look_at(const struct mark_collector *collector, uint32_t index, bool for_orphans,
 		    struct mark_block *header)
 {
 	const struct mark_block *shared = &collector->from.memory->blocks[index];
@@ -388,7 +367,7 @@ static int compare_ages(const void *left, const void *right, void *context)
  * A thread's hits must stay in order. Of the blocks that were begun before we started to look, each
  * thread's last is the only one that can still grow; any that is newer waits for the next round.
  */
-static bool find_ready(struct collector *collector, bool takes_all, bool for_orphans)
+static bool find_ready(struct mark_collector *collector, bool takes_all, bool for_orphans)
 {
 	uint32_t next = __atomic_load_n(&collector->from.memory->sequence, __ATOMIC_ACQUIRE);
 	struct ready_block block;
@@ -403,7 +382,7 @@ static bool find_ready(struct collector *collector, bool takes_all, bool for_orp
 	return true;
 }
 
-static bool drain(struct collector *collector, bool takes_all, struct error *err)
+static bool drain(struct mark_collector *collector, bool takes_all, struct error *err)
 {
 	/* Stacks and triggers must be known before the samples of their time are judged. */
 	bool is_urgent = events_have_action(collector->from.events,
@@ -418,10 +397,9 @@ static bool drain(struct collector *collector, bool takes_all, struct error *err
 	collector->now = is_flight(collector) ? UINT64_MAX : monotonic_ns();
 	count = takes_all || is_urgent ? collector->ready.len :
 					 MIN(collector->ready.len, BLOCKS_AT_ONCE);
-	collector->is_behind = count < collector->ready.len;
+	collector->sink->is_behind = count < collector->ready.len;
 	collector->is_busy =
 		count > 1 || (count && collector->ready.at->header.state == MARK_BLOCK_FULL);
-	collector->sink->is_behind = collector->is_behind;
 	if (!catalog_update(&collector->catalog, err))
 		return false;
 	outer_ids_start_round(&collector->outer_ids);
@@ -436,13 +414,13 @@ static bool drain(struct collector *collector, bool takes_all, struct error *err
 				   err);
 }
 
-bool collector_drain(struct collector *collector, struct error *err)
+bool collector_drain(struct mark_collector *collector, struct error *err)
 {
 	return drain(collector, false, err);
 }
 
 /* A block in no known state is never read, so nothing else would tell that hits may be in it. */
-static bool tell_spoilt_blocks(struct collector *collector, struct error *err)
+static bool tell_spoilt_blocks(struct mark_collector *collector, struct error *err)
 {
 	const struct mark_block *blocks = collector->from.memory->blocks;
 	struct record loss = { .type = RECORD_LOSS,
@@ -455,14 +433,14 @@ static bool tell_spoilt_blocks(struct collector *collector, struct error *err)
 	return !loss.loss.count || sink_record(collector->sink, &loss, err);
 }
 
-bool collector_conclude(struct collector *collector, struct error *err)
+bool collector_conclude(struct mark_collector *collector, struct error *err)
 {
 	return drain(collector, true, err) && tell_spoilt_blocks(collector, err);
 }
 
-int collector_patience_ms(const struct collector *collector)
+int collector_patience_ms(const struct mark_collector *collector)
 {
-	if (collector->is_behind)
+	if (collector->sink->is_behind)
 		return 0;
 	return collector->is_busy ? BUSY_MS : IDLE_MS;
 }

@@ -7,9 +7,9 @@
 #include "recorder/core/pipeline.h"
 #include "recorder/sources/marks/catalog.h"
 
-struct collector;
+struct mark_collector;
 
-struct collection {
+struct mark_supply {
 	struct mark_memory *memory;
 	size_t block_count;
 	uint32_t flags;
@@ -20,15 +20,15 @@ struct collection {
 };
 
 /* A flight recorder's memory is only read. NULL when out of memory. */
-struct collector *collector_new(const struct collection *collection, struct pipeline *pipeline,
-				const struct listener *listener);
-void collector_free(struct collector *collector);
+struct mark_collector *collector_new(const struct mark_supply *collection,
+				     struct pipeline *pipeline, const struct listener *listener);
+void collector_free(struct mark_collector *collector);
 
-bool collector_start_run(struct collector *collector, uint64_t run, struct error *err);
+bool collector_start_run(struct mark_collector *collector, struct error *err);
 /* Takes what is there, or a few milliseconds' worth of it. */
-bool collector_drain(struct collector *collector, struct error *err);
+bool collector_drain(struct mark_collector *collector, struct error *err);
 /* How long it may be left before the next drain; 0 if it is behind. */
-int collector_patience_ms(const struct collector *collector);
+int collector_patience_ms(const struct mark_collector *collector);
 /* Takes all that is there, and tells of all losses. */
-bool collector_conclude(struct collector *collector, struct error *err);
-const struct mark_catalog *collector_catalog(const struct collector *collector);
+bool collector_conclude(struct mark_collector *collector, struct error *err);
+const struct mark_catalog *collector_catalog(const struct mark_collector *collector);

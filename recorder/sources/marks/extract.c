@@ -34,14 +34,14 @@ static bool collect(struct extraction *extraction, struct mark_memory *memory, s
 		    struct error *err)
 {
 	static const struct events no_rules;
-	struct collection collection = { .memory = memory,
-					 .block_count = block_count,
-					 .flags = MARK_IS_FLIGHT,
-					 .events = &no_rules,
-					 .first_event = extraction->next_event };
-	struct collector *collector =
+	struct mark_supply collection = { .memory = memory,
+					  .block_count = block_count,
+					  .flags = MARK_IS_FLIGHT,
+					  .events = &no_rules,
+					  .first_event = extraction->next_event };
+	struct mark_collector *collector =
 		collector_new(&collection, extraction->pipeline, extraction->listener);
-	bool done = collector ? collector_start_run(collector, 0, err) &&
+	bool done = collector ? collector_start_run(collector, err) &&
 					collector_conclude(collector, err) :
 				fail_memory(err);
 

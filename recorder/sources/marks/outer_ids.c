@@ -2,24 +2,25 @@
 
 #include <glob.h>
 
-struct search {
+#include "recorder/process/proc.h"
+
+struct id_search {
 	struct outer_ids *ids;
 	uint32_t namespace;
 	struct map listed;
 };
 
 /* The ids that follow the label are from our namespace inward. */
-static bool note_id(const struct search *search, struct map *map, const char *status,
+static bool note_id(const struct id_search *search, struct map *map, const struct buffer *status,
 		    const char *label)
 {
-	const char *line = strstr(status, label);
-	const char *last = line ? memrchr(line, '\t', 1 + strcspn(line + 1, "\n")) : NULL;
-	unsigned long outer = last ? strtoul(line + strlen(label), NULL, 10) : 0;
+	unsigned long outer = strtoul(proc_status_field(status, label), NULL, 10), inner;
 
-	return !outer || map_put(map, search->namespace, strtoul(last, NULL, 10), outer);
+	return !outer || !proc_status_last(status, label, &inner) ||
+	       map_put(map, search->namespace, inner, outer);
 }
 
-static bool note_thread(struct search *search, const char *folder)
+static bool note_thread(struct id_search *search, const char *folder)
 {
 	AUTO(buffer_free) struct buffer status = {};
 	struct outer_ids *ids = search->ids;
@@ -29,12 +30,12 @@ static bool note_thread(struct search *search, const char *folder)
 		return false;
 	return map_get(&ids->listed, search->namespace, tid) ||
 	       !read_file(path_printf("%s/status", folder).text, &status) ||
-	       (note_id(search, &ids->pids, buffer_text(&status), "\nNStgid:") &&
-		note_id(search, &ids->tids, buffer_text(&status), "\nNSpid:"));
+	       (note_id(search, &ids->pids, &status, "NStgid") &&
+		note_id(search, &ids->tids, &status, "NSpid"));
 }
 
-static bool visit_folders(struct search *search, struct path pattern,
-			  bool (*visit)(struct search *search, const char *folder))
+static bool visit_folders(struct id_search *search, struct path pattern,
+			  bool (*visit)(struct id_search *search, const char *folder))
 {
 	glob_t found = {};
 	bool done = glob(pattern.text, GLOB_NOSORT, NULL, &found) != GLOB_NOSPACE;
@@ -45,7 +46,7 @@ static bool visit_folders(struct search *search, struct path pattern,
 	return done;
 }
 
-static bool note_process(struct search *search, const char *folder)
+static bool note_process(struct id_search *search, const char *folder)
 {
 	struct stat status;
 
@@ -56,7 +57,7 @@ static bool note_process(struct search *search, const char *folder)
 
 static bool search_namespace(struct outer_ids *ids, uint32_t namespace)
 {
-	struct search search = { .ids = ids, .namespace = namespace };
+	struct id_search search = { .ids = ids, .namespace = namespace };
 	bool done;
 
 	if (map_get(&ids->searched, namespace, 0))

@@ -3,6 +3,7 @@
 
 #include <linux/perf_event.h>
 
+#include "probe/plan/plan.h"
 #include "recorder/sources/source.h"
 
 #define SMALLEST_CHANGES_RING (128 * KIB)

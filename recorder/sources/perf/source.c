@@ -3,10 +3,10 @@
  * which it began. A change that is not yet in its ring has not returned to the program either, so
  * no sample of the round can depend on it, and nothing has to be held back to be sorted.
  */
-#include <errno.h>
-#include <poll.h>
+#include "recorder/sources/perf/source.h"
 
 #include "recorder/sources/perf/changes.h"
+#include "recorder/sources/perf/probe_hits.h"
 #include "recorder/sources/perf/remote_stack.h"
 
 /* How often blocked threads are looked at, when the kernel does not give their stacks. */
@@ -27,7 +27,7 @@ struct perf_source {
 	struct source source;
 	struct pipeline *pipeline;
 	const struct listener *listener;
-	struct probe_hits *hits;
+	struct probe_hits hits;
 	struct perf_counters counters;
 	struct change_reader changes;
 	struct off_cpu off_cpu;
@@ -37,7 +37,6 @@ struct perf_source {
 	bool is_described;
 	uint32_t own_pid;
 	uint64_t announced_lost, losses_counted_at;
-	VEC(struct pollfd) polled;	/* the caller's, then two for each CPU */
 	VEC(struct ring_head) upcoming; /* a heap, by time */
 	uint64_t scratch[RING_MAX_RECORD / sizeof(uint64_t)];
 };
@@ -92,35 +91,31 @@ static bool perf_attach(struct source *source, pid_t pid, struct error *err)
 		return false;
 	if (!counters_open(&perf->counters, pid, err))
 		return false;
-	perf->changes.halves.len = perf->polled.len = 0;
+	perf->changes.halves.len = 0;
 
 	source->is_deserted = false;
-	if (!vec_extend(&perf->polled, 1) || !vec_reserve(&perf->upcoming, perf->counters.cpus.len))
+	if (!vec_reserve(&perf->upcoming, perf->counters.cpus.len))
 		return fail_memory(err);
-	vec_each (cpu, &perf->counters.cpus)
-		if (!vec_push(&perf->polled,
-			      (struct pollfd){ .fd = cpu->changes_fd, .events = POLLIN }) ||
-		    !vec_push(&perf->polled,
-			      (struct pollfd){ .fd = cpu->samples_fd, .events = POLLIN }))
-			return fail_memory(err);
 	if (!perf->is_described &&
 	    (!perf_events_describe(events, perf->pipeline, perf->listener, err) ||
-	     !probe_hits_start(perf->hits, err)))
+	     !probe_hits_start(&perf->hits, err)))
 		return false;
 	perf->is_described = true;
 	return target_is_command(&events->sampling->target) || start_target(perf, err);
 }
 
-static bool perf_wait(struct source *source, int fd, int timeout_ms, struct error *err)
+static bool perf_watch(struct source *source, struct source_wait *wait)
 {
 	struct perf_source *perf = perf_of(source);
 
 	if (perf->changes.off_cpu && perf->off_cpu.takes_stacks &&
 	    perf->counters.events.is_kernel_denied)
-		timeout_ms = MIN(timeout_ms, POLL_BLOCKED_MS);
-	perf->polled.at[0] = (struct pollfd){ .fd = fd, .events = POLLIN };
-	return poll(perf->polled.at, perf->polled.len, timeout_ms) >= 0 || errno == EINTR ||
-	       fail_errno(err, "cannot wait for samples");
+		wait->timeout_ms = MIN(wait->timeout_ms, POLL_BLOCKED_MS);
+	vec_each (cpu, &perf->counters.cpus)
+		if (!source_wait_add(wait, cpu->changes_fd) ||
+		    !source_wait_add(wait, cpu->samples_fd))
+			return false;
+	return true;
 }
 
 static bool tell_loss(struct perf_source *perf, uint64_t time, struct loss_record loss,
@@ -156,7 +151,7 @@ static bool count_losses(struct perf_source *perf, uint64_t time, struct error *
 		if (event->role == ROLE_BUILD_IDS)
 			continue;
 		loss.count = take_lost(perf, event);
-		if (!(event->probe ? probe_hits_lose(perf->hits, event->probe->first, time,
+		if (!(event->probe ? probe_hits_lose(&perf->hits, event->probe->first, time,
 						     loss.count, err) :
 				     tell_loss(perf, time, loss, err)))
 			return false;
@@ -171,7 +166,7 @@ static bool take_capture(struct perf_source *perf, const struct perf_event *even
 		return pipeline_sample(perf->pipeline, capture, err);
 	if (event->probe)
 		return capture->pid == perf->own_pid ||
-		       probe_hits_take(perf->hits, event->probe, capture, raw, err);
+		       probe_hits_take(&perf->hits, event->probe, capture, raw, err);
 	return is_bystander(perf, capture->pid) || off_cpu_stack(&perf->off_cpu, capture, err);
 }
 
@@ -295,12 +290,12 @@ static void check_lost_hits(struct perf_source *perf, const struct ring_head *ta
 	next = ring_peek(ring);
 	if (!next) {
 		if (ring->tail == cpu->stalled_at)
-			call_table_lose_sight(&perf->hits->calls, cpu->stalled_until);
+			call_table_lose_sight(&perf->hits.calls, cpu->stalled_until);
 	} else if (next->type == PERF_RECORD_LOST) {
 		beyond = *ring;
 		beyond.tail += next->size;
 		if (ring_peek(&beyond))
-			call_table_lose_sight(&perf->hits->calls, ring_time(&beyond));
+			call_table_lose_sight(&perf->hits.calls, ring_time(&beyond));
 	}
 }
 
@@ -322,7 +317,7 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 		ring_consume(&heap->cpu->samples);
 		if (perf->changes.off_cpu && !check_lost_switches(perf, heap, err))
 			return false;
-		if (perf->hits->plan->has_spans)
+		if (perf->hits.plan->has_spans)
 			check_lost_hits(perf, heap);
 		if (!look_ahead(heap, until))
 			*heap = heap[--len];
@@ -342,9 +337,8 @@ static bool perf_drain(struct source *source, uint64_t until, struct error *err)
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
 	    until - perf->losses_counted_at >= COUNT_LOSSES_NS && !count_losses(perf, until, err))
 		return false;
-	return probe_hits_flush(perf->hits, until, err) &&
-	       (!perf->changes.off_cpu || off_cpu_tend(&perf->off_cpu, until, err)) &&
-	       pipeline_advance(perf->pipeline, until, err);
+	return probe_hits_flush(&perf->hits, until, err) &&
+	       (!perf->changes.off_cpu || off_cpu_tend(&perf->off_cpu, until, err));
 }
 
 static bool perf_count(struct source *source, uint64_t run, uint64_t time, struct error *err)
@@ -379,7 +373,7 @@ static bool perf_conclude(struct source *source, uint64_t run, struct error *err
 	off_cpu_clear(&perf->off_cpu);
 	now = monotonic_ns();
 	return perf_drain(source, now, err) && count_losses(perf, now, err) &&
-	       probe_hits_count_misses(perf->hits, now, err) && perf_count(source, run, now, err);
+	       probe_hits_count_misses(&perf->hits, now, err) && perf_count(source, run, now, err);
 }
 
 static void perf_detach(struct source *source)
@@ -395,34 +389,37 @@ static void perf_free(struct source *source)
 	perf_detach(source);
 	vec_free(&perf->changes.halves);
 	map_free(&perf->holes);
-	vec_free(&perf->polled);
+	probe_hits_free(&perf->hits);
 	vec_free(&perf->upcoming);
 	free(perf);
 }
 
-struct source *perf_source_new(const struct sampling *sampling, struct probe_hits *hits,
-			       struct pipeline *pipeline, const struct listener *listener)
+struct source *perf_source_new(const struct source_setup *setup, struct error *err)
 {
 	static const struct source_ops ops = { .attach = perf_attach,
-					       .wait = perf_wait,
+					       .watch = perf_watch,
 					       .drain = perf_drain,
 					       .conclude = perf_conclude,
 					       .detach = perf_detach,
 					       .free = perf_free,
 					       .count = perf_count };
 	struct perf_source *perf = calloc(1, sizeof(*perf));
+	const struct sampling *sampling = setup->sampling;
+	struct pipeline *pipeline = setup->pipeline;
 
-	if (!perf)
+	if (!perf) {
+		error_set(err, "out of memory");
 		return NULL;
+	}
 	perf->source.ops = &ops;
 	perf->pipeline = pipeline;
-	perf->listener = listener;
-	perf->hits = hits;
+	perf->listener = setup->listener;
+	perf->hits = (struct probe_hits){ .plan = setup->probes, .pipeline = pipeline };
 	perf->own_pid = getpid();
 	perf->format =
 		(struct perf_format){ .arch_64 = arch_of_host(8), .arch_32 = arch_of_host(4) };
 	perf->counters =
-		(struct perf_counters){ .events = { .sampling = sampling, .probes = hits->plan },
+		(struct perf_counters){ .events = { .sampling = sampling, .probes = setup->probes },
 					.cgroup_fd = -1 };
 	perf->off_cpu = (struct off_cpu){ .pipeline = pipeline,
 					  .first_event = sampling->events.len,
@@ -431,7 +428,8 @@ struct source *perf_source_new(const struct sampling *sampling, struct probe_hit
 		(struct change_reader){ .counters = &perf->counters,
 					.pipeline = pipeline,
 					.off_cpu = sampling->off_cpu ? &perf->off_cpu : NULL,
-					.calls = hits->plan->has_spans ? &hits->calls : NULL,
+					.calls =
+						setup->probes->has_spans ? &perf->hits.calls : NULL,
 					.scratch = perf->scratch };
 	return &perf->source;
 }

@@ -1,7 +1,14 @@
 #include "recorder/sources/ptrace/calls.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/major.h>
 #include <linux/net.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+#include <termios.h>
 
 #include "recorder/sources/ptrace/proc.h"
 
@@ -16,6 +23,10 @@
 #define RING_TIME_IS_ABSOLUTE 0x20
 #define RING_ARGUMENT_IS_REGISTERED 0x40
 #define RING_TIMEOUT_OFFSET 16
+
+#define OF_THREAD O_EXCL /* PIDFD_THREAD, since Linux 6.9 */
+#define PTMX makedev(TTYAUX_MAJOR, 2)
+#define TERMINAL_TICK_NS (100 * NS_PER_MS)
 
 enum timeout_form {
 	TIMEOUT_OF_DESCRIPTOR,
@@ -33,114 +44,76 @@ struct known_call {
 	int timed_out; /* the result */
 };
 
+/* The name is there for the reader. */
+#define TIMED(name, on_64, on_32, does, timeout, argument, result)                                 \
+	{                                                                                          \
+		.wide = (on_64), .narrow = (on_32), .kind = SYSCALL_##does,                        \
+		.form = TIMEOUT_##timeout, .timeout_at = (argument), .timed_out = (result)         \
+	}
+#define CALL(name, on_64, on_32, does)                                                             \
+	{                                                                                          \
+		.wide = (on_64), .narrow = (on_32), .kind = SYSCALL_##does                         \
+	}
+
 static const struct known_call known_calls[] = {
-	{ .wide = 202, .narrow = 240, .kind = SYSCALL_HARMLESS },    /* futex */
-	{ .wide = ABSENT, .narrow = 422, .kind = SYSCALL_HARMLESS }, /* futex_time64 */
-	{ .wide = 219, .kind = SYSCALL_HARMLESS },		     /* restart_syscall */
-	{ .wide = 35, .narrow = 162, .kind = SYSCALL_HARMLESS },     /* nanosleep */
-	{ .wide = 230, .narrow = 267, .kind = SYSCALL_HARMLESS },    /* clock_nanosleep */
-	{ .wide = ABSENT, .narrow = 407, .kind = SYSCALL_HARMLESS }, /* clock_nanosleep_time64 */
-	{ .wide = 7, .narrow = 168, .kind = SYSCALL_HARMLESS },	     /* poll */
-	{ .wide = 271, .narrow = 309, .kind = SYSCALL_HARMLESS },    /* ppoll */
-	{ .wide = 23, .narrow = 142, .kind = SYSCALL_HARMLESS },     /* select */
-	{ .wide = 270, .narrow = 308, .kind = SYSCALL_HARMLESS },    /* pselect6 */
-	{ .wide = ABSENT, .narrow = 414, .kind = SYSCALL_HARMLESS }, /* ppoll_time64 */
-	{ .wide = ABSENT, .narrow = 413, .kind = SYSCALL_HARMLESS }, /* pselect6_time64 */
-	{ .wide = 61, .narrow = 114, .kind = SYSCALL_HARMLESS },     /* wait4 */
-	{ .wide = 247, .narrow = 284, .kind = SYSCALL_HARMLESS },    /* waitid */
-	{ .wide = 34, .narrow = 29, .kind = SYSCALL_HARMLESS },	     /* pause */
-	{ .wide = 130, .narrow = 179, .kind = SYSCALL_HARMLESS },    /* rt_sigsuspend */
+	CALL(futex, 202, 240, HARMLESS),
+	CALL(futex_time64, ABSENT, 422, HARMLESS),
+	CALL(restart_syscall, 219, 0, HARMLESS),
+	CALL(nanosleep, 35, 162, HARMLESS),
+	CALL(clock_nanosleep, 230, 267, HARMLESS),
+	CALL(clock_nanosleep_time64, ABSENT, 407, HARMLESS),
+	CALL(poll, 7, 168, HARMLESS),
+	CALL(ppoll, 271, 309, HARMLESS),
+	CALL(select, 23, 142, HARMLESS),
+	CALL(pselect6, 270, 308, HARMLESS),
+	CALL(ppoll_time64, ABSENT, 414, HARMLESS),
+	CALL(pselect6_time64, ABSENT, 413, HARMLESS),
+	CALL(wait4, 61, 114, HARMLESS),
+	CALL(waitid, 247, 284, HARMLESS),
+	CALL(pause, 34, 29, HARMLESS),
+	CALL(rt_sigsuspend, 130, 179, HARMLESS),
 
-	{ .wide = 232,
-	  .narrow = 256,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_MS,
-	  .timeout_at = 3 }, /* epoll_wait */
-	{ .wide = 281,
-	  .narrow = 319,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_MS,
-	  .timeout_at = 3 }, /* epoll_pwait */
-	{ .wide = 441,
-	  .narrow = 441,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_TIMESPEC64,
-	  .timeout_at = 3 }, /* epoll_pwait2 */
-	{ .wide = 128,
-	  .narrow = 177,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_TIMESPEC,
-	  .timeout_at = 2,
-	  .timed_out = -EAGAIN }, /* rt_sigtimedwait */
-	{ .wide = ABSENT,
-	  .narrow = 421,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_TIMESPEC64,
-	  .timeout_at = 2,
-	  .timed_out = -EAGAIN },				/* rt_sigtimedwait_time64 */
-	{ .wide = 65, .narrow = ABSENT, .kind = SYSCALL_WAIT }, /* semop */
-	{ .wide = 220,
-	  .narrow = NARROW_SEMTIMEDOP,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_TIMESPEC,
-	  .timeout_at = 3,
-	  .timed_out = -EAGAIN },
-	{ .wide = ABSENT,
-	  .narrow = 420,
-	  .kind = SYSCALL_WAIT,
-	  .form = TIMEOUT_TIMESPEC64,
-	  .timeout_at = 3,
-	  .timed_out = -EAGAIN }, /* semtimedop_time64 */
+	TIMED(epoll_wait, 232, 256, WAIT, MS, 3, 0),
+	TIMED(epoll_pwait, 281, 319, WAIT, MS, 3, 0),
+	TIMED(epoll_pwait2, 441, 441, WAIT, TIMESPEC64, 3, 0),
+	TIMED(rt_sigtimedwait, 128, 177, WAIT, TIMESPEC, 2, -EAGAIN),
+	TIMED(rt_sigtimedwait_time64, ABSENT, 421, WAIT, TIMESPEC64, 2, -EAGAIN),
+	CALL(semop, 65, ABSENT, WAIT),
+	TIMED(semtimedop, 220, NARROW_SEMTIMEDOP, WAIT, TIMESPEC, 3, -EAGAIN),
+	TIMED(semtimedop_time64, ABSENT, 420, WAIT, TIMESPEC64, 3, -EAGAIN),
 
-	{ .wide = 3, .narrow = 6, .kind = SYSCALL_CLOSE },
-	{ .wide = 16, .narrow = 54, .kind = SYSCALL_IOCTL },
-	{ .wide = 43, .narrow = ABSENT, .kind = SYSCALL_ACCEPT },
-	{ .wide = 288, .narrow = 364, .kind = SYSCALL_ACCEPT }, /* accept4 */
-	{ .wide = 42, .narrow = 362, .kind = SYSCALL_CONNECT },
+	CALL(close, 3, 6, CLOSE),
+	CALL(ioctl, 16, 54, IOCTL),
+	CALL(accept, 43, ABSENT, ACCEPT),
+	CALL(accept4, 288, 364, ACCEPT),
+	CALL(connect, 42, 362, CONNECT),
 
-	{ .narrow = 3, .kind = SYSCALL_READ },
-	{ .wide = 17, .narrow = 180, .kind = SYSCALL_READ }, /* pread64 */
-	{ .wide = 19, .narrow = 145, .kind = SYSCALL_READ_VECTOR },
-	{ .wide = 295, .narrow = 333, .kind = SYSCALL_READ_VECTOR }, /* preadv */
-	{ .wide = 327, .narrow = 378, .kind = SYSCALL_READ_VECTOR }, /* preadv2 */
-	{ .wide = 45, .narrow = 371, .kind = SYSCALL_RECEIVE },
-	{ .wide = 47, .narrow = 372, .kind = SYSCALL_RECEIVE_MESSAGE },
-	{ .wide = 299, .narrow = 337, .kind = SYSCALL_RECEIVE_MESSAGES },
-	{ .wide = ABSENT, .narrow = 417, .kind = SYSCALL_RECEIVE_MESSAGES }, /* recvmmsg_time64 */
-	{ .wide = 1, .narrow = 4, .kind = SYSCALL_WRITE },
-	{ .wide = 18, .narrow = 181, .kind = SYSCALL_WRITE }, /* pwrite64 */
-	{ .wide = 20, .narrow = 146, .kind = SYSCALL_WRITE_VECTOR },
-	{ .wide = 296, .narrow = 334, .kind = SYSCALL_WRITE_VECTOR }, /* pwritev */
-	{ .wide = 328, .narrow = 379, .kind = SYSCALL_WRITE_VECTOR }, /* pwritev2 */
-	{ .wide = 44, .narrow = 369, .kind = SYSCALL_SEND },
-	{ .wide = 46, .narrow = 370, .kind = SYSCALL_SEND_MESSAGE },
-	{ .wide = 307, .narrow = 345, .kind = SYSCALL_SEND_MESSAGES },
-	{ .wide = 40, .narrow = 187, .kind = SYSCALL_SENDFILE },
-	{ .wide = ABSENT, .narrow = 239, .kind = SYSCALL_SENDFILE }, /* sendfile64 */
-	{ .wide = 275, .narrow = 313, .kind = SYSCALL_SPLICE },
-	{ .wide = 326, .narrow = 377, .kind = SYSCALL_COPY },
-	{ .wide = 318, .narrow = 355, .kind = SYSCALL_RANDOM },
-	{ .wide = 208,
-	  .narrow = 247,
-	  .kind = SYSCALL_AIO_EVENTS,
-	  .form = TIMEOUT_TIMESPEC,
-	  .timeout_at = 4 },
-	{ .wide = 333,
-	  .narrow = 385,
-	  .kind = SYSCALL_AIO_EVENTS,
-	  .form = TIMEOUT_TIMESPEC,
-	  .timeout_at = 4 }, /* io_pgetevents */
-	{ .wide = ABSENT,
-	  .narrow = 416,
-	  .kind = SYSCALL_AIO_EVENTS,
-	  .form = TIMEOUT_TIMESPEC64,
-	  .timeout_at = 4 }, /* io_pgetevents_time64 */
-	{ .wide = 426,
-	  .narrow = 426,
-	  .kind = SYSCALL_IO_URING,
-	  .form = TIMEOUT_RING,
-	  .timeout_at = 4,
-	  .timed_out = -ETIME },
+	CALL(read, 0, 3, READ),
+	CALL(pread64, 17, 180, READ),
+	CALL(readv, 19, 145, READ_VECTOR),
+	CALL(preadv, 295, 333, READ_VECTOR),
+	CALL(preadv2, 327, 378, READ_VECTOR),
+	CALL(recvfrom, 45, 371, RECEIVE),
+	CALL(recvmsg, 47, 372, RECEIVE_MESSAGE),
+	CALL(recvmmsg, 299, 337, RECEIVE_MESSAGES),
+	CALL(recvmmsg_time64, ABSENT, 417, RECEIVE_MESSAGES),
+	CALL(write, 1, 4, WRITE),
+	CALL(pwrite64, 18, 181, WRITE),
+	CALL(writev, 20, 146, WRITE_VECTOR),
+	CALL(pwritev, 296, 334, WRITE_VECTOR),
+	CALL(pwritev2, 328, 379, WRITE_VECTOR),
+	CALL(sendto, 44, 369, SEND),
+	CALL(sendmsg, 46, 370, SEND_MESSAGE),
+	CALL(sendmmsg, 307, 345, SEND_MESSAGES),
+	CALL(sendfile, 40, 187, SENDFILE),
+	CALL(sendfile64, ABSENT, 239, SENDFILE),
+	CALL(splice, 275, 313, SPLICE),
+	CALL(copy_file_range, 326, 377, COPY),
+	CALL(getrandom, 318, 355, RANDOM),
+	TIMED(io_getevents, 208, 247, AIO_EVENTS, TIMESPEC, 4, 0),
+	TIMED(io_pgetevents, 333, 385, AIO_EVENTS, TIMESPEC, 4, 0),
+	TIMED(io_pgetevents_time64, ABSENT, 416, AIO_EVENTS, TIMESPEC64, 4, 0),
+	TIMED(io_uring_enter, 426, 426, IO_URING, RING, 4, -ETIME),
 };
 
 static long number_of(const struct known_call *known, unsigned word)
@@ -158,7 +131,7 @@ long call_number(enum syscall_kind kind, unsigned word)
 }
 
 /* On i386, libc makes all calls on sockets through one, with their arguments in memory. */
-static void unpack_socket_call(pid_t tid, struct call *call)
+static void unpack_socket_call(pid_t tid, struct raw_syscall *call)
 {
 	static const struct {
 		short number, arguments;
@@ -184,7 +157,7 @@ static void unpack_socket_call(pid_t tid, struct call *call)
 		call->args[i] = args[i];
 }
 
-struct thread_call call_identify(pid_t pid, pid_t tid, unsigned word, struct call call)
+struct thread_call call_identify(pid_t pid, pid_t tid, unsigned word, struct raw_syscall call)
 {
 	static const struct known_call other = { .kind = SYSCALL_OTHER };
 	const struct known_call *known = &other;
@@ -207,6 +180,97 @@ struct thread_call call_identify(pid_t pid, pid_t tid, unsigned word, struct cal
 				     .descriptor.has_settings = true };
 }
 
+enum {
+	MINOR_ZERO = 5,
+	MINOR_FULL = 7,
+	MINOR_RANDOM = 8,
+	MINOR_URANDOM = 9
+};
+
+static enum descriptor_kind kind_of_device(dev_t device)
+{
+	unsigned group = major(device), member = minor(device);
+
+	if (group == MEM_MAJOR && (member == MINOR_ZERO || member == MINOR_FULL ||
+				   member == MINOR_RANDOM || member == MINOR_URANDOM))
+		return DESCRIPTOR_ENDLESS;
+	/* This end of a pseudo-terminal has no settings: those that it shows are the other's. */
+	if (device == PTMX)
+		return DESCRIPTOR_PIPE;
+	if (group == TTY_MAJOR || group == TTYAUX_MAJOR || group == UNIX98_PTY_SLAVE_MAJOR)
+		return DESCRIPTOR_TERMINAL;
+	return DESCRIPTOR_DRIVER;
+}
+
+/* A copy of the descriptor, or -1. */
+static int borrow(pid_t pid, pid_t tid, int fd)
+{
+	AUTO_CLOSE int task = (int)syscall(SYS_pidfd_open, tid, OF_THREAD);
+
+	if (task < 0)
+		task = (int)syscall(SYS_pidfd_open, pid, 0);
+	return task < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, task, fd, 0);
+}
+
+static bool read_socket_settings(int fd, bool is_output, struct fd_info *descriptor)
+{
+	struct timeval timeout;
+	int least;
+
+	if (getsockopt(fd, SOL_SOCKET, is_output ? SO_SNDTIMEO : SO_RCVTIMEO, &timeout,
+		       &(socklen_t){ sizeof(timeout) }) != 0 ||
+	    getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &least, &(socklen_t){ sizeof(least) }) != 0)
+		return false;
+	descriptor->timeout_ns = timespec_ns((struct timespec){
+		.tv_sec = MIN(timeout.tv_sec, INT32_MAX), .tv_nsec = timeout.tv_usec * 1000 });
+	descriptor->least = least;
+	return true;
+}
+
+static bool read_terminal_settings(int fd, bool is_output, struct fd_info *descriptor)
+{
+	struct termios settings;
+
+	if (tcgetattr(fd, &settings) != 0)
+		return false;
+	if (!is_output && !(settings.c_lflag & ICANON)) {
+		descriptor->timeout_ns = settings.c_cc[VTIME] * TERMINAL_TICK_NS;
+		descriptor->least = settings.c_cc[VMIN];
+	}
+	return true;
+}
+
+static struct fd_info descriptor_inspect(pid_t pid, pid_t tid, int fd, bool is_output)
+{
+	struct path path = path_printf("/proc/%d/fd/%d", tid, fd);
+	struct fd_info descriptor = { .kind = DESCRIPTOR_FILE, .has_settings = true };
+	AUTO_CLOSE int copy = -1;
+	char protocol[32] = "";
+	struct stat file;
+
+	if (stat(path.text, &file) != 0)
+		return descriptor;
+	if (S_ISFIFO(file.st_mode))
+		descriptor.kind = DESCRIPTOR_PIPE;
+	if (S_ISCHR(file.st_mode))
+		descriptor.kind = kind_of_device(file.st_rdev);
+	if (descriptor.kind == DESCRIPTOR_TERMINAL) {
+		copy = borrow(pid, tid, fd);
+		if (copy < 0)
+			copy = open(path.text, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+		descriptor.has_settings = read_terminal_settings(copy, is_output, &descriptor);
+	} else if (S_ISSOCK(file.st_mode)) {
+		getxattr(path.text, "system.sockprotoname", protocol, sizeof(protocol) - 1);
+		descriptor.is_unix = starts_with(protocol, "UNIX");
+		descriptor.kind = strstr(protocol, "TCP") || streq(protocol, "UNIX-STREAM") ?
+					  DESCRIPTOR_STREAM :
+					  DESCRIPTOR_DATAGRAMS;
+		copy = borrow(pid, tid, fd);
+		descriptor.has_settings = read_socket_settings(copy, is_output, &descriptor);
+	}
+	return descriptor;
+}
+
 void call_inspect(struct thread_call *call)
 {
 	enum syscall_kind kind = call->kind;
@@ -224,7 +288,7 @@ void call_inspect(struct thread_call *call)
 
 static struct call_timeout timeout_of_descriptor(const struct thread_call *call)
 {
-	const struct descriptor *descriptor = &call->descriptor;
+	const struct fd_info *descriptor = &call->descriptor;
 	struct call_timeout timeout = { .is_set = descriptor->timeout_ns,
 					.ns = descriptor->timeout_ns,
 					.result = -EAGAIN };

@@ -1,7 +1,6 @@
 /* The system calls of x86-64 and i386, by what a stop does to them. */
 #pragma once
 
-#include "recorder/sources/ptrace/descriptor.h"
 #include "recorder/sources/ptrace/registers.h"
 
 enum syscall_kind {
@@ -33,15 +32,35 @@ enum syscall_kind {
 	SYSCALL_IO_URING,
 };
 
+/* What a descriptor leads to, as far as that decides how long a call on it lasts. */
+enum descriptor_kind {
+	DESCRIPTOR_FILE, /* or anything else that is none of the following */
+	DESCRIPTOR_PIPE,
+	DESCRIPTOR_STREAM,
+	DESCRIPTOR_DATAGRAMS,
+	DESCRIPTOR_ENDLESS, /* /dev/zero and its like */
+	DESCRIPTOR_TERMINAL,
+	DESCRIPTOR_DRIVER,
+};
+
+struct fd_info {
+	enum descriptor_kind kind;
+	bool is_unix;
+	bool has_settings;   /* false if the following are withheld, as Docker's filter does */
+	uint64_t timeout_ns; /* or 0 */
+	uint64_t least;	     /* bytes that a read waits for */
+};
+
 /* A call, and who makes it. */
 struct thread_call {
 	pid_t pid, tid;
 	unsigned word;
-	struct call call; /* i386's socketcall and ipc are given as the calls that they stand for */
+	struct raw_syscall
+		call; /* i386's socketcall and ipc are given as the calls that they stand for */
 	enum syscall_kind kind;
 	const struct known_call *known;
 	/* Set by call_inspect(). For splice from a pipe, it is the other end. */
-	struct descriptor descriptor;
+	struct fd_info descriptor;
 	bool is_from_pipe;
 };
 
@@ -51,7 +70,7 @@ struct call_timeout {
 	int result; /* when it runs out */
 };
 
-struct thread_call call_identify(pid_t pid, pid_t tid, unsigned word, struct call call);
+struct thread_call call_identify(pid_t pid, pid_t tid, unsigned word, struct raw_syscall call);
 /* Looks at the descriptor that the call may wait for, if there is one. */
 void call_inspect(struct thread_call *call);
 /* Of a call that was inspected. */

@@ -9,7 +9,7 @@
 #define BATCH_NS (20 * NS_PER_MS)
 #define MOST_QUEUED (32 * MIB)
 
-void outbox_put(struct outbox *outbox, struct message message, const void *tail, size_t size)
+void outbox_put(struct outbox *outbox, struct tracer_message message, const void *tail, size_t size)
 {
 	if (message.kind == MESSAGE_SAMPLES && outbox->queue.len - outbox->sent > MOST_QUEUED) {
 		message.kind = MESSAGE_LOSS;
@@ -47,7 +47,7 @@ void outbox_tend(struct outbox *outbox)
 	    now - outbox->flushed_at < BATCH_NS)
 		return;
 	if (!outbox->queue.len)
-		outbox_put(outbox, (struct message){ .kind = MESSAGE_TIME }, NULL, 0);
+		outbox_put(outbox, (struct tracer_message){ .kind = MESSAGE_TIME }, NULL, 0);
 	outbox->flushed_at = now;
 	outbox->is_urgent = false;
 	send_queue(outbox, MSG_DONTWAIT);

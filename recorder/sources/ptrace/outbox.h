@@ -1,8 +1,42 @@
-/* The tracer's end of its socket. It never blocks, as the program would have to wait too. */
+/*
+ * What the tracer sends to the recorder, in order of time; both are the same program. The tracer's
+ * end never blocks, as the traced program would have to wait too.
+ */
 #pragma once
 
-#include "base/buffer.h"
-#include "recorder/sources/ptrace/message.h"
+#include "recorder/core/capture.h"
+#include "recorder/core/tasks.h"
+
+enum message_kind {
+	MESSAGE_TIME,	 /* all that is earlier has been sent */
+	MESSAGE_CHANGE,	 /* to a task */
+	MESSAGE_MAPPING, /* followed by its name */
+	MESSAGE_SAMPLES, /* followed by their stack */
+	MESSAGE_LOSS,
+	/* Each is followed by the name of a program whose file confers privileges. */
+	MESSAGE_RELEASED, /* it has them, and is not traced */
+	MESSAGE_DEPRIVED, /* it runs without them */
+	MESSAGE_END,	  /* nothing is missing */
+};
+
+enum measure {
+	MEASURE_CPU,
+	MEASURE_BLOCKED,
+	MEASURE_CPU_WAIT,
+};
+
+struct tracer_message {
+	enum message_kind kind;
+	enum measure measure;
+	uint64_t time;
+	uint64_t count; /* of samples, all alike */
+	size_t tail_size;
+	union {
+		struct change change;
+		struct mapping mapping;
+		struct capture capture;
+	};
+};
 
 struct outbox {
 	int fd;
@@ -13,7 +47,8 @@ struct outbox {
 };
 
 /* Gives the message its time. Samples for which there is no room become a loss. */
-void outbox_put(struct outbox *outbox, struct message message, const void *tail, size_t size);
+void outbox_put(struct outbox *outbox, struct tracer_message message, const void *tail,
+		size_t size);
 /* Sends what is worth waking the recorder for. */
 void outbox_tend(struct outbox *outbox);
 /* Sends all, however long that takes. */

@@ -5,7 +5,6 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
-#include "base/io.h"
 #include "recorder/sources/ptrace/proc.h"
 
 /* Of a line that starts with the real id. */
@@ -66,12 +65,12 @@ static uint64_t push_path(pid_t tid, uint64_t sp)
 bool privilege_restore(pid_t tid, const struct thread_registers *registers)
 {
 	unsigned word = registers->word;
-	struct unwind_state machine = {};
+	struct unwind_state state = {};
 	uint64_t sp, count = 0, environment, path;
 
 	/* No instruction has run, so the stack holds the arguments and the environment as given. */
-	registers_to_machine(registers, &machine);
-	sp = machine.registers.value[machine.arch->sp];
+	registers_to_state(registers, &state);
+	sp = state.registers.value[state.arch->sp];
 	if (peek(tid, sp, &count, word) != word)
 		return false;
 	environment = sp + (count + 2) * word;

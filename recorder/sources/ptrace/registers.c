@@ -4,45 +4,44 @@
 
 #include "recorder/sources/ptrace/proc.h"
 
-#ifdef __x86_64__
-
+/* PTRACE_GETREGS and PTRACE_SETREGS, which not every architecture has. */
+#define GET_REGISTERS 12
+#define SET_REGISTERS 13
 #define NARROW_CODE_SEGMENT 0x23
 #define CALL_INSTRUCTION_SIZE 2
 
 bool registers_read(pid_t tid, struct thread_registers *registers)
 {
-	if (ptrace(PTRACE_GETREGS, tid, 0, &registers->raw) != 0)
+	if (ptrace(GET_REGISTERS, tid, 0, &registers->raw) != 0)
 		return false;
 	registers->word = registers->raw.cs == NARROW_CODE_SEGMENT ? 4 : 8;
 	return true;
 }
 
-void registers_to_machine(const struct thread_registers *registers, struct unwind_state *machine)
+void registers_to_state(const struct thread_registers *registers, struct unwind_state *state)
 {
-	const struct user_regs_struct *raw = &registers->raw;
+	const struct x86_64_registers *raw = &registers->raw;
 	const uint64_t in_perf_order[] = { raw->rax, raw->rbx, raw->rcx, raw->rdx, raw->rsi,
 					   raw->rdi, raw->rbp, raw->rsp, raw->rip, raw->r8,
 					   raw->r9,  raw->r10, raw->r11, raw->r12, raw->r13,
 					   raw->r14, raw->r15 };
 
-	machine->arch = arch_of_host(registers->word);
-	for (unsigned i = 0; i < MIN(machine->arch->registers, ARRAY_SIZE(in_perf_order)); i++)
-		unwind_state_set(machine, machine->arch->perf_order[i],
-				 unwind_state_wrap(machine, in_perf_order[i]));
+	state->arch = arch_of_host(registers->word);
+	for (unsigned i = 0; i < MIN(state->arch->registers, ARRAY_SIZE(in_perf_order)); i++)
+		unwind_state_set(state, state->arch->perf_order[i],
+				 unwind_state_wrap(state, in_perf_order[i]));
 }
 
-static unsigned long long *argument(struct thread_registers *registers, size_t index)
+static uint64_t *argument(struct thread_registers *registers, size_t index)
 {
-	struct user_regs_struct *raw = &registers->raw;
-	unsigned long long *wide[] = { &raw->rdi, &raw->rsi, &raw->rdx,
-				       &raw->r10, &raw->r8,  &raw->r9 };
-	unsigned long long *narrow[] = { &raw->rbx, &raw->rcx, &raw->rdx,
-					 &raw->rsi, &raw->rdi, &raw->rbp };
+	struct x86_64_registers *raw = &registers->raw;
+	uint64_t *wide[] = { &raw->rdi, &raw->rsi, &raw->rdx, &raw->r10, &raw->r8, &raw->r9 };
+	uint64_t *narrow[] = { &raw->rbx, &raw->rcx, &raw->rdx, &raw->rsi, &raw->rdi, &raw->rbp };
 
 	return registers->word == 4 ? narrow[index] : wide[index];
 }
 
-bool registers_call(const struct thread_registers *registers, struct call *call)
+bool registers_call(const struct thread_registers *registers, struct raw_syscall *call)
 {
 	struct thread_registers copy = *registers;
 	bool is_narrow = registers->word == 4;
@@ -57,7 +56,7 @@ bool registers_call(const struct thread_registers *registers, struct call *call)
 void registers_return(pid_t tid, struct thread_registers registers, int64_t result)
 {
 	registers.raw.rax = result;
-	ptrace(PTRACE_SETREGS, tid, 0, &registers.raw);
+	ptrace(SET_REGISTERS, tid, 0, &registers.raw);
 }
 
 void registers_leave(pid_t tid, struct thread_registers registers, int64_t result)
@@ -66,7 +65,7 @@ void registers_leave(pid_t tid, struct thread_registers registers, int64_t resul
 	registers_return(tid, registers, result);
 }
 
-void registers_repeat(pid_t tid, struct thread_registers registers, const struct call *call)
+void registers_repeat(pid_t tid, struct thread_registers registers, const struct raw_syscall *call)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(call->args); i++)
 		*argument(&registers, i) = call->args[i];
@@ -77,7 +76,7 @@ void registers_repeat(pid_t tid, struct thread_registers registers, const struct
 void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value)
 {
 	*argument(&registers, 0) = value;
-	ptrace(PTRACE_SETREGS, tid, 0, &registers.raw);
+	ptrace(SET_REGISTERS, tid, 0, &registers.raw);
 }
 
 bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t path,
@@ -91,67 +90,5 @@ bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t pa
 	*argument(&registers, 1) = arguments;
 	*argument(&registers, 2) = environment;
 	return poke(tid, registers.raw.rip, registers.word == 4 ? narrow : wide, sizeof(wide)) &&
-	       ptrace(PTRACE_SETREGS, tid, 0, &registers.raw) == 0;
+	       ptrace(SET_REGISTERS, tid, 0, &registers.raw) == 0;
 }
-
-bool registers_are_supported(void)
-{
-	return true;
-}
-
-#else
-
-/*
- * Elsewhere a call's first argument is lost by the time that the thread stops, so a call that the
- * stop cut short cannot be made again, and sampling would change what the program does.
- */
-bool registers_are_supported(void)
-{
-	return false;
-}
-
-bool registers_read(pid_t tid, struct thread_registers *registers)
-{
-	(void)tid, (void)registers;
-	return false;
-}
-
-void registers_to_machine(const struct thread_registers *registers, struct unwind_state *machine)
-{
-	(void)registers, (void)machine;
-}
-
-bool registers_call(const struct thread_registers *registers, struct call *call)
-{
-	(void)registers, (void)call;
-	return false;
-}
-
-void registers_return(pid_t tid, struct thread_registers registers, int64_t result)
-{
-	(void)tid, (void)registers, (void)result;
-}
-
-void registers_leave(pid_t tid, struct thread_registers registers, int64_t result)
-{
-	(void)tid, (void)registers, (void)result;
-}
-
-void registers_repeat(pid_t tid, struct thread_registers registers, const struct call *call)
-{
-	(void)tid, (void)registers, (void)call;
-}
-
-void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value)
-{
-	(void)tid, (void)registers, (void)value;
-}
-
-bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t path,
-		       uint64_t arguments, uint64_t environment)
-{
-	(void)tid, (void)registers, (void)path, (void)arguments, (void)environment;
-	return false;
-}
-
-#endif

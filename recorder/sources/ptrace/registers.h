@@ -1,37 +1,47 @@
 /* The registers of a stopped thread: all that the tracer knows of an architecture. */
 #pragma once
 
-#include <sys/user.h>
+#include <sys/types.h>
 
 #include "dso/unwind/state.h"
 
-struct thread_registers {
+/*
+ * Elsewhere a call's first argument is lost by the time that the thread stops, so a call that the
+ * stop cut short cannot be made again, and sampling would change what the program does.
+ */
 #ifdef __x86_64__
-	struct user_regs_struct raw;
+#define REGISTERS_ARE_SUPPORTED true
+#else
+#define REGISTERS_ARE_SUPPORTED false
 #endif
+
+struct thread_registers {
+	struct x86_64_registers { /* the kernel's struct user_regs_struct */
+		uint64_t r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi;
+		uint64_t orig_rax, rip, cs, eflags, rsp, ss, fs_base, gs_base, ds, es, fs, gs;
+	} raw;
 	unsigned word;
 };
 
 /* A system call that a thread is entering or leaving. */
-struct call {
+struct raw_syscall {
 	long number;
 	uint64_t args[6];
 	int64_t result;
 };
 
-bool registers_are_supported(void);
 bool registers_read(pid_t tid, struct thread_registers *registers);
 /* Sets all but the stack. The arch stays NULL for a program that cannot be unwound. */
-void registers_to_machine(const struct thread_registers *registers, struct unwind_state *machine);
+void registers_to_state(const struct thread_registers *registers, struct unwind_state *state);
 
-/* False outside a call, and on architectures whose kernel does not show it. */
-bool registers_call(const struct thread_registers *registers, struct call *call);
+/* False outside a call. */
+bool registers_call(const struct thread_registers *registers, struct raw_syscall *call);
 /* These three resume from `registers`. This ends the call so, or has the kernel restart it. */
 void registers_return(pid_t tid, struct thread_registers registers, int64_t result);
 /* The same, and later stops will not find the thread in a call. */
 void registers_leave(pid_t tid, struct thread_registers registers, int64_t result);
 /* Goes back to the instruction that made the call, to make this one. */
-void registers_repeat(pid_t tid, struct thread_registers registers, const struct call *call);
+void registers_repeat(pid_t tid, struct thread_registers registers, const struct raw_syscall *call);
 /* For a thread that is entering a call. */
 void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value);
 /* Overwrites the start of a program that has yet to run, so that it calls execve with these. */

@@ -24,37 +24,37 @@ static bool is_interruption(int64_t result)
 	return result == -EINTR || is_restart(result);
 }
 
-bool stop_broke_sleep(const struct stop *stop)
+bool stop_broke_sleep(const struct ptrace_stop *stop)
 {
-	struct call call;
+	struct raw_syscall call;
 
 	return registers_call(&stop->registers, &call) && is_interruption(call.result);
 }
 
-bool repair_follows_calls(const struct repair *repair)
+bool repair_follows_calls(const struct call_repair *repair)
 {
 	return repair->kind || repair->is_in_call || repair->calls_to_follow;
 }
 
-bool repair_knows_place(const struct repair *repair)
+bool repair_knows_place(const struct call_repair *repair)
 {
 	return repair->kind || repair->is_in_call;
 }
 
-bool repair_needs_tracer(const struct repair *repair)
+bool repair_needs_tracer(const struct call_repair *repair)
 {
 	return repair->kind == REPAIR_TRANSFER || repair->kind == REPAIR_VOID ||
 	       repair->holds_signals;
 }
 
-static void end_repair(struct repair *repair)
+static void end_repair(struct call_repair *repair)
 {
 	repair->kind = REPAIR_NONE;
 	repair->deadline = repair->signals_to_hold = 0;
 	repair->had_failed = repair->starts_over = false;
 }
 
-static void follow_fragile(struct repair *repair, const struct thread_call *call)
+static void follow_fragile(struct call_repair *repair, const struct thread_call *call)
 {
 	repair->fragile_number = call->call.number;
 	repair->calls_to_follow = CALLS_FOLLOWED;
@@ -64,7 +64,7 @@ static void follow_fragile(struct repair *repair, const struct thread_call *call
  * A signal may wake this thread and be taken by a sibling that we have just resumed. Then only the
  * stop at the end of the call tells of it. Where there was one signal, more are likely.
  */
-static void follow_signalled(struct repair *repair)
+static void follow_signalled(struct call_repair *repair)
 {
 	if (!repair->calls_to_follow)
 		repair->fragile_number = -1;
@@ -76,7 +76,7 @@ static bool is_drivers(const struct thread_call *call)
 	return call->kind == SYSCALL_IOCTL || call->descriptor.kind == DESCRIPTOR_DRIVER;
 }
 
-static void hold_signals(struct repair *repair, pid_t tid)
+static void hold_signals(struct call_repair *repair, pid_t tid)
 {
 	uint64_t mask = 0;
 
@@ -87,7 +87,7 @@ static void hold_signals(struct repair *repair, pid_t tid)
 	repair->holds_signals = ptrace(PTRACE_SETSIGMASK, tid, sizeof(mask), &mask) == 0;
 }
 
-static void release_signals(struct repair *repair, pid_t tid)
+static void release_signals(struct call_repair *repair, pid_t tid)
 {
 	ptrace(PTRACE_SETSIGMASK, tid, sizeof(repair->own_mask), &repair->own_mask);
 	repair->holds_signals = false;
@@ -116,19 +116,20 @@ static bool was_signalled(const struct thread_call *call, int64_t result)
 	return is_restart(result) || has_signal(call->tid);
 }
 
-static void set_deadline(struct repair *repair, const struct thread_call *call, uint64_t start)
+static void set_deadline(struct call_repair *repair, const struct thread_call *call, uint64_t start)
 {
 	repair->timeout = call_timeout(call);
 	repair->deadline = repair->timeout.is_set ? start + repair->timeout.ns : 0;
 }
 
-static bool is_overdue(const struct repair *repair, const struct stop *stop)
+static bool is_overdue(const struct call_repair *repair, const struct ptrace_stop *stop)
 {
 	return repair->deadline && stop->time >= repair->deadline;
 }
 
 /* A restart begins the timeout anew, so the tracer keeps the old one and ends the call itself. */
-static void restart(struct repair *repair, const struct stop *stop, const struct thread_call *call)
+static void restart(struct call_repair *repair, const struct ptrace_stop *stop,
+		    const struct thread_call *call)
 {
 	bool has_failed = call->call.result == -EINTR;
 
@@ -150,7 +151,7 @@ static void restart(struct repair *repair, const struct stop *stop, const struct
 	}
 }
 
-static void take_interruption(struct repair *repair, const struct stop *stop,
+static void take_interruption(struct call_repair *repair, const struct ptrace_stop *stop,
 			      struct thread_call *call, bool is_ours)
 {
 	if (call->kind == SYSCALL_CLOSE) {
@@ -167,10 +168,10 @@ static void take_interruption(struct repair *repair, const struct stop *stop,
 		end_repair(repair);
 }
 
-static void begin_transfer(struct repair *repair, const struct stop *stop,
+static void begin_transfer(struct call_repair *repair, const struct ptrace_stop *stop,
 			   const struct thread_call *call)
 {
-	struct call piece;
+	struct raw_syscall piece;
 	enum transfer_state state = transfer_begin(&repair->transfer, call, &piece);
 	const struct thread_call *whole = &repair->transfer.whole;
 
@@ -190,9 +191,10 @@ static void begin_transfer(struct repair *repair, const struct stop *stop,
 }
 
 /* Whether the whole call would have gone on after a piece that ended so. */
-static bool take_piece(struct repair *repair, const struct stop *stop, int64_t result, bool is_ours)
+static bool take_piece(struct call_repair *repair, const struct ptrace_stop *stop, int64_t result,
+		       bool is_ours)
 {
-	struct transfer *transfer = &repair->transfer;
+	struct io_transfer *transfer = &repair->transfer;
 	uint64_t done = transfer->done;
 	bool is_whole = transfer_count(transfer, result);
 
@@ -207,12 +209,12 @@ static bool take_piece(struct repair *repair, const struct stop *stop, int64_t r
 	return !is_overdue(repair, stop) && (is_ours || was_signalled(&transfer->whole, result));
 }
 
-static void continue_transfer(struct repair *repair, const struct stop *stop, int64_t result,
-			      bool is_ours, bool is_last)
+static void continue_transfer(struct call_repair *repair, const struct ptrace_stop *stop,
+			      int64_t result, bool is_ours, bool is_last)
 {
 	bool goes_on = stop->cause == STOP_CALL ? take_piece(repair, stop, result, is_ours) :
 						  stop->cause == STOP_OURS;
-	struct call piece;
+	struct raw_syscall piece;
 
 	if (goes_on && !is_last && transfer_next(&repair->transfer, &piece)) {
 		registers_repeat(stop->tid, repair->original, &piece);
@@ -222,7 +224,7 @@ static void continue_transfer(struct repair *repair, const struct stop *stop, in
 	end_repair(repair);
 }
 
-static void take_entry(struct repair *repair, const struct stop *stop,
+static void take_entry(struct call_repair *repair, const struct ptrace_stop *stop,
 		       const struct thread_call *call)
 {
 	repair->was_asked_on_entry = stop->was_asked_for;
@@ -241,9 +243,9 @@ static void take_entry(struct repair *repair, const struct stop *stop,
 	}
 }
 
-static void repeat_void_call(struct repair *repair, pid_t tid)
+static void repeat_void_call(struct call_repair *repair, pid_t tid)
 {
-	struct call call;
+	struct raw_syscall call;
 
 	registers_call(&repair->original, &call);
 	registers_repeat(tid, repair->original, &call);
@@ -251,7 +253,7 @@ static void repeat_void_call(struct repair *repair, pid_t tid)
 }
 
 /* A real signal does end a call, and the stops that follow must leave that so. */
-static void take_signal(struct repair *repair, const struct stop *stop,
+static void take_signal(struct call_repair *repair, const struct ptrace_stop *stop,
 			const struct thread_call *call)
 {
 	int64_t result = call->call.result;
@@ -264,7 +266,7 @@ static void take_signal(struct repair *repair, const struct stop *stop,
 	end_repair(repair);
 }
 
-static void take_return(struct repair *repair, const struct stop *stop,
+static void take_return(struct call_repair *repair, const struct ptrace_stop *stop,
 			const struct thread_call *call, bool may_transfer)
 {
 	int64_t result = call->call.result;
@@ -282,8 +284,8 @@ static void take_return(struct repair *repair, const struct stop *stop,
 		begin_transfer(repair, stop, call);
 }
 
-static void take_stop(struct repair *repair, const struct stop *stop, struct thread_call *call,
-		      bool is_last)
+static void take_stop(struct call_repair *repair, const struct ptrace_stop *stop,
+		      struct thread_call *call, bool is_last)
 {
 	bool is_ours =
 		stop->cause == STOP_OURS || stop->was_asked_for || repair->was_asked_on_entry;
@@ -304,9 +306,9 @@ static void take_stop(struct repair *repair, const struct stop *stop, struct thr
 		take_return(repair, stop, call, is_ours && !is_last);
 }
 
-void repair_call(struct repair *repair, const struct stop *stop, bool is_last)
+void repair_call(struct call_repair *repair, const struct ptrace_stop *stop, bool is_last)
 {
-	struct call raw = { .number = -1 };
+	struct raw_syscall raw = { .number = -1 };
 	struct thread_call call;
 
 	registers_call(&stop->registers, &raw);

@@ -19,7 +19,7 @@ enum stop_cause {
 	STOP_EVENT,  /* inside fork, exec or exit */
 };
 
-struct stop {
+struct ptrace_stop {
 	pid_t pid, tid;
 	bool has_siblings;
 	enum stop_cause cause;
@@ -30,7 +30,7 @@ struct stop {
 	uint64_t asleep_since; /* no earlier than the start of the call */
 };
 
-struct repair {
+struct call_repair {
 	enum {
 		REPAIR_NONE,
 		REPAIR_RESTART,
@@ -41,7 +41,7 @@ struct repair {
 	struct call_timeout timeout;
 	bool had_failed; /* with EINTR, before it was restarted */
 	struct thread_registers original;
-	struct transfer transfer;
+	struct io_transfer transfer;
 
 	/* A call that loses its progress each time might never end. Ignored signals wait for it. */
 	bool starts_over;
@@ -57,12 +57,12 @@ struct repair {
 };
 
 /* With `is_last`, nothing is begun that would need a tracer to end it. */
-void repair_call(struct repair *repair, const struct stop *stop, bool is_last);
+void repair_call(struct call_repair *repair, const struct ptrace_stop *stop, bool is_last);
 /* Whether the thread must be resumed so that it stops at calls. */
-bool repair_follows_calls(const struct repair *repair);
+bool repair_follows_calls(const struct call_repair *repair);
 /* Whether the thread is in the call of its last stop, and so need not and must not be stopped. */
-bool repair_knows_place(const struct repair *repair);
+bool repair_knows_place(const struct call_repair *repair);
 /* Whether the thread is in a state that it must not be left in. */
-bool repair_needs_tracer(const struct repair *repair);
+bool repair_needs_tracer(const struct call_repair *repair);
 /* Whether the stop woke the thread in a call, or kept it from going to sleep in one. */
-bool stop_broke_sleep(const struct stop *stop);
+bool stop_broke_sleep(const struct ptrace_stop *stop);

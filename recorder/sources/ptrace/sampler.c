@@ -1,6 +1,5 @@
 #include "recorder/sources/ptrace/sampler.h"
 
-#include "base/io.h"
 #include "recorder/sources/ptrace/proc.h"
 
 /* A thread that used less than this has only been woken, and is where it slept. */
@@ -28,21 +27,21 @@ void sampler_enrol(struct tracee *tracee)
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
 }
 
-static void send_samples(struct sampler *sampler, const struct snapshot *snapshot,
+static void send_samples(struct sampler *sampler, const struct kept_capture *snapshot,
 			 enum measure measure, uint64_t count, uint64_t weight)
 {
-	struct message message = { .kind = MESSAGE_SAMPLES,
-				   .measure = measure,
-				   .count = count,
-				   .capture = snapshot->capture };
+	struct tracer_message message = { .kind = MESSAGE_SAMPLES,
+					  .measure = measure,
+					  .count = count,
+					  .capture = snapshot->capture };
 
 	message.capture.weight = weight;
 	if (count && weight)
 		outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
 }
 
-static void send_stretch(struct sampler *sampler, const struct snapshot *snapshot,
-			 enum measure measure, uint64_t ns)
+static void send_interval(struct sampler *sampler, const struct kept_capture *snapshot,
+			  enum measure measure, uint64_t ns)
 {
 	uint64_t slices = howmany(ns, SLICE_NS + SLICE_NS / 10);
 
@@ -54,12 +53,12 @@ static struct unwind_state last_registers(const struct tracee *tracee)
 {
 	struct unwind_state user = {};
 
-	registers_to_machine(&tracee->registers, &user);
+	registers_to_state(&tracee->registers, &user);
 	return user;
 }
 
 static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct unwind_state user,
-			  struct snapshot *snapshot)
+			  struct kept_capture *snapshot)
 {
 	struct capture *capture = &snapshot->capture;
 	size_t size = sampler->settings.stack_bytes;
@@ -115,8 +114,8 @@ static void claim_time(struct sampler *sampler, struct tracee *tracee)
 	tracee->was_sampled = true;
 }
 
-static void charge_cpu(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to,
-		       uint64_t now)
+static void charge_cpu(struct sampler *sampler, struct tracee *tracee,
+		       const struct kept_capture *to, uint64_t now)
 {
 	uint64_t period = sampler->settings.period_ns, owed = cpu_owed(sampler, tracee) / period;
 	uint64_t count = MIN(owed, howmany(now - MIN(now, tracee->unseen_since), period));
@@ -126,19 +125,19 @@ static void charge_cpu(struct sampler *sampler, struct tracee *tracee, const str
 	send_samples(sampler, to, MEASURE_CPU, count, period);
 }
 
-static void charge_delay(struct sampler *sampler, struct tracee *tracee, const struct snapshot *to,
-			 uint64_t least)
+static void charge_delay(struct sampler *sampler, struct tracee *tracee,
+			 const struct kept_capture *to, uint64_t least)
 {
 	uint64_t owed = tracee->times.delay_ns - tracee->delay_charged;
 
 	if (!sampler->settings.off_cpu || owed < least)
 		return;
 	tracee->delay_charged += owed;
-	send_stretch(sampler, to, MEASURE_CPU_WAIT, owed);
+	send_interval(sampler, to, MEASURE_CPU_WAIT, owed);
 }
 
 /* Only while the thread is asleep or stopped are its times exact. */
-static void extend_stretch(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static void extend_interval(struct sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	int64_t owed = (int64_t)(off_clock(tracee, now) - tracee->off_charged);
 	uint64_t most = now - tracee->looked_at + UNSEEN_PERIODS * sampler->settings.period_ns;
@@ -147,14 +146,14 @@ static void extend_stretch(struct sampler *sampler, struct tracee *tracee, uint6
 	if (owed <= 0)
 		return;
 	tracee->off_charged += owed;
-	tracee->stretch_ns += MIN((uint64_t)owed, most);
-	if (tracee->stretch_ns < SLICE_NS)
+	tracee->blocked_ns += MIN((uint64_t)owed, most);
+	if (tracee->blocked_ns < SLICE_NS)
 		return;
-	send_stretch(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->stretch_ns);
-	tracee->stretch_ns = 0;
+	send_interval(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->blocked_ns);
+	tracee->blocked_ns = 0;
 }
 
-static void end_stretch(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static void end_interval(struct sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	/* Of the waits for a CPU since it slept, only the first was in the call that blocked. */
 	uint64_t waits = MAX(tracee->times.turns - tracee->slept_in_turn, 1);
@@ -162,31 +161,31 @@ static void end_stretch(struct sampler *sampler, struct tracee *tracee, uint64_t
 
 	if (!tracee->blocked)
 		return;
-	extend_stretch(sampler, tracee, now);
-	send_stretch(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->stretch_ns);
-	send_stretch(sampler, tracee->blocked, MEASURE_CPU_WAIT, delay);
+	extend_interval(sampler, tracee, now);
+	send_interval(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->blocked_ns);
+	send_interval(sampler, tracee->blocked, MEASURE_CPU_WAIT, delay);
 	tracee->delay_charged += delay;
-	tracee->stretch_ns = 0;
+	tracee->blocked_ns = 0;
 	tracee->blocked = NULL;
 }
 
 /* NULL if there is none, or if its addresses may have come to mean other code. */
-static const struct snapshot *last_running(const struct tracee *tracee)
+static const struct kept_capture *last_running(const struct tracee *tracee)
 {
-	const struct snapshot *last = &tracee->running;
+	const struct kept_capture *last = &tracee->running;
 
 	return last->is_taken && last->version == tracee->space->version ? last : NULL;
 }
 
-static void begin_stretch(struct sampler *sampler, struct tracee *tracee, struct snapshot *haunt,
-			  uint64_t now)
+static void begin_interval(struct sampler *sampler, struct tracee *tracee,
+			   struct kept_capture *site, uint64_t now)
 {
 	if (!tracee->blocked)
-		charge_delay(sampler, tracee, last_running(tracee) ?: haunt,
+		charge_delay(sampler, tracee, last_running(tracee) ?: site,
 			     sampler->settings.period_ns);
-	tracee->blocked = haunt;
+	tracee->blocked = site;
 	tracee->slept_in_turn = tracee->times.turns;
-	extend_stretch(sampler, tracee, now);
+	extend_interval(sampler, tracee, now);
 }
 
 static void read_status(struct sampler *sampler, struct tracee *tracee)
@@ -198,8 +197,8 @@ static void read_status(struct sampler *sampler, struct tracee *tracee)
 		return;
 	memcpy(tracee->announced_comm, tracee->status.comm, COMM_SIZE);
 	memcpy(change.comm, tracee->status.comm, COMM_SIZE);
-	outbox_put(&sampler->outbox, (struct message){ .kind = MESSAGE_CHANGE, .change = change },
-		   NULL, 0);
+	outbox_put(&sampler->outbox,
+		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
 }
 
 /* After a stop it takes a thread one turn to go back to sleep. */
@@ -215,39 +214,39 @@ static uint64_t midway(const struct tracee *tracee, uint64_t now)
 	return (MAX(tracee->seen_at, tracee->looked_at) + now) / 2;
 }
 
-static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct snapshot *haunt,
+static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct kept_capture *site,
 		  uint64_t sp, uint64_t pc)
 {
-	const struct unwind_state *user = &haunt->capture.user;
-	size_t size = haunt->stack.len;
+	const struct unwind_state *user = &site->capture.user;
+	size_t size = site->stack.len;
 	uint8_t *copy;
 
-	if (!haunt->is_taken || haunt->sp != sp || haunt->pc != pc)
+	if (!site->is_taken || site->sp != sp || site->pc != pc)
 		return false;
 	if (!user->arch)
-		return haunt->version == tracee->space->version;
+		return site->version == tracee->space->version;
 	copy = buffer_room(&sampler->scratch, size);
 	return copy && peek(tracee->tid, sp, copy, size) == size &&
 	       space_has_same_calls(tracee->space, user, copy) &&
 	       space_cover(tracee->space, tracee->tid, user, &sampler->outbox) &&
-	       haunt->version == tracee->space->version;
+	       site->version == tracee->space->version;
 }
 
-static struct snapshot *add_haunt(struct sampler *sampler, struct tracee *tracee,
-				  struct unwind_state user)
+static struct kept_capture *add_sleep_site(struct sampler *sampler, struct tracee *tracee,
+					   struct unwind_state user)
 {
-	struct snapshot *haunt = &tracee->haunts[tracee->haunts_taken++ % HAUNTS];
+	struct kept_capture *site = &tracee->sleep_sites[tracee->sleep_sites_taken++ % SLEEP_SITES];
 
-	take_snapshot(sampler, tracee, user, haunt);
-	return haunt;
+	take_snapshot(sampler, tracee, user, site);
+	return site;
 }
 
-static struct snapshot *find_haunt(struct sampler *sampler, struct tracee *tracee,
-				   const struct sleep_place *place)
+static struct kept_capture *find_sleep_site(struct sampler *sampler, struct tracee *tracee,
+					    const struct sleep_place *place)
 {
-	for (size_t i = 0; i < HAUNTS; i++)
-		if (is_at(sampler, tracee, &tracee->haunts[i], place->sp, place->pc))
-			return &tracee->haunts[i];
+	for (size_t i = 0; i < SLEEP_SITES; i++)
+		if (is_at(sampler, tracee, &tracee->sleep_sites[i], place->sp, place->pc))
+			return &tracee->sleep_sites[i];
 	return NULL;
 }
 
@@ -281,31 +280,31 @@ static bool locate_sleep(struct sampler *sampler, struct tracee *tracee)
 {
 	uint64_t turns = tracee->times.turns, now = monotonic_ns();
 	struct sleep_place place;
-	struct snapshot *haunt;
+	struct kept_capture *site;
 	bool is_new;
 
 	if (!tracee_read_place(tracee, &place)) {
 		tracee->was_asleep = false;
 		return true;
 	}
-	haunt = find_haunt(sampler, tracee, &place);
-	is_new = !haunt;
+	site = find_sleep_site(sampler, tracee, &place);
+	is_new = !site;
 	if (is_new && may_stop_sleeper(tracee, &place))
 		return false;
 	if (is_new) {
-		end_stretch(sampler, tracee, midway(tracee, now));
-		haunt = add_haunt(sampler, tracee, sleeping_registers(tracee, &place));
+		end_interval(sampler, tracee, midway(tracee, now));
+		site = add_sleep_site(sampler, tracee, sleeping_registers(tracee, &place));
 	}
 	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
-		haunt->is_taken = !is_new;
+		site->is_taken = !is_new;
 		tracee->was_asleep = false;
 		return true;
 	}
-	if (haunt != tracee->blocked || !seems_unmoved(tracee))
-		end_stretch(sampler, tracee, midway(tracee, now));
-	begin_stretch(sampler, tracee, haunt, now);
+	if (site != tracee->blocked || !seems_unmoved(tracee))
+		end_interval(sampler, tracee, midway(tracee, now));
+	begin_interval(sampler, tracee, site, now);
 	return true;
 }
 
@@ -322,7 +321,7 @@ static bool look_at_sleeper(struct sampler *sampler, struct tracee *tracee, uint
 	if (now >= tracee->looked_at + SLICE_NS / 10) {
 		read_status(sampler, tracee);
 		if (tracee->status.state != 'R')
-			extend_stretch(sampler, tracee, now);
+			extend_interval(sampler, tracee, now);
 	}
 	return false;
 }
@@ -379,9 +378,9 @@ bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now)
  * Ready to run is not running. A thread waits for a CPU where it was woken or where it woke
  * another, and those places have not used its time.
  */
-static bool was_on_cpu(struct tracee *tracee, const struct stop *stop, uint64_t turns_before)
+static bool was_on_cpu(struct tracee *tracee, const struct ptrace_stop *stop, uint64_t turns_before)
 {
-	struct call call;
+	struct raw_syscall call;
 
 	if (tracee->times.turns == turns_before)
 		return true;
@@ -404,7 +403,7 @@ static void write_off_hold(struct tracee *tracee, uint64_t now)
 	tracee->off_at_stop = off;
 }
 
-void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *stop)
+void sampler_take(struct sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop)
 {
 	struct thread_times before = tracee->times;
 	bool has_slept, is_blocked, is_due = tracee->is_due;
@@ -419,14 +418,14 @@ void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *s
 				     stop->time;
 	/* A call that is being repaired stops once more, on its way back to the same sleep. */
 	if (!tracee->repair.kind || stop->was_asked_for || !seems_unmoved(tracee))
-		end_stretch(sampler, tracee, is_blocked ? midway(tracee, stop->time) : stop->time);
+		end_interval(sampler, tracee, is_blocked ? midway(tracee, stop->time) : stop->time);
 	tracee->stopped_with = tracee->times;
 	tracee->was_asleep = false;
 	tracee->active_at = stop->time;
 	tracee->is_due = false;
 	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked)
-		begin_stretch(sampler, tracee, add_haunt(sampler, tracee, last_registers(tracee)),
-			      stop->time);
+		begin_interval(sampler, tracee,
+			       add_sleep_site(sampler, tracee, last_registers(tracee)), stop->time);
 	if (!has_slept &&
 	    (is_due || (stop->was_asked_for && was_on_cpu(tracee, stop, before.turns))))
 		take_running(sampler, tracee, stop->time);
@@ -434,11 +433,11 @@ void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *s
 
 void sampler_settle(struct sampler *sampler, struct tracee *tracee)
 {
-	const struct snapshot *last = last_running(tracee);
+	const struct kept_capture *last = last_running(tracee);
 	uint64_t now = monotonic_ns();
 
 	tracee_read_times(tracee);
-	end_stretch(sampler, tracee, now);
+	end_interval(sampler, tracee, now);
 	if (last)
 		charge_delay(sampler, tracee, last, 0);
 	if (!tracee->is_exiting)
@@ -450,8 +449,8 @@ void sampler_settle(struct sampler *sampler, struct tracee *tracee)
 	tracee->delay_charged = tracee->times.delay_ns;
 	tracee->unseen_since = now;
 	tracee->running.is_taken = tracee->was_sampled = tracee->is_due = false;
-	for (size_t i = 0; i < HAUNTS; i++)
-		tracee->haunts[i].is_taken = false;
+	for (size_t i = 0; i < SLEEP_SITES; i++)
+		tracee->sleep_sites[i].is_taken = false;
 }
 
 void sampler_take_last(struct sampler *sampler, struct tracee *tracee)

@@ -25,7 +25,7 @@ void sampler_enrol(struct tracee *tracee);
 /* Looks at a thread that is not stopped, and tells whether it should be. */
 bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now);
 /* For every stop, before the next. It completes `stop`. */
-void sampler_take(struct sampler *sampler, struct tracee *tracee, struct stop *stop);
+void sampler_take(struct sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop);
 /* For the end of a thread or of its program. Closes the accounts, and forgets all stacks. */
 void sampler_settle(struct sampler *sampler, struct tracee *tracee);
 /* For the stop at the start of exit. What the kernel does from here on belongs to this stack. */

@@ -1,11 +1,10 @@
 #include "recorder/sources/ptrace/source.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/io.h"
+#include "probe/plan/plan.h"
 #include "recorder/sources/ptrace/tracer.h"
 
 #define SHORTEST_PERIOD_NS 100000
@@ -19,7 +18,6 @@ struct ptrace_source {
 	const struct listener *listener;
 	struct error reason;
 	struct tracer_settings settings;
-	size_t first_waiting_event;
 	bool is_described, has_told_released, has_told_deprived;
 
 	pid_t tracer;
@@ -74,7 +72,7 @@ static bool describe(struct ptrace_source *self, struct error *err)
 			return false;
 	}
 	for (unsigned i = 0; sampling->off_cpu && i < 2; i++) {
-		struct event_record event = { .id = self->first_waiting_event + i };
+		struct event_record event = { .id = self->sampling->events.len + i };
 
 		event_set_waiting(&event, STATE_BLOCKED + i);
 		if (!describe_event(self, event, err))
@@ -125,27 +123,24 @@ static bool ptrace_attach(struct source *source, pid_t pid, struct error *err)
 	return self->is_described || describe(self, err);
 }
 
-static bool ptrace_wait(struct source *source, int fd, int timeout_ms, struct error *err)
+static bool ptrace_watch(struct source *source, struct source_wait *wait)
 {
-	struct ptrace_source *self = ptrace_of(source);
-	struct pollfd polled[] = { { .fd = fd, .events = POLLIN },
-				   { .fd = self->socket, .events = POLLIN } };
-
-	return self->is_holding || poll(polled, ARRAY_SIZE(polled), timeout_ms) >= 0 ||
-	       errno == EINTR || fail_errno(err, "cannot wait for samples");
+	if (ptrace_of(source)->is_holding)
+		wait->timeout_ms = 0;
+	return source_wait_add(wait, ptrace_of(source)->socket);
 }
 
 /* The events that a measure goes to. cpu-clock and task-clock are the same here. */
 static struct range events_of(const struct ptrace_source *self, enum measure measure)
 {
-	size_t waiting = self->first_waiting_event + (measure == MEASURE_CPU_WAIT);
+	size_t waiting = self->sampling->events.len + (measure == MEASURE_CPU_WAIT);
 
 	return measure == MEASURE_CPU ? (struct range){ .end = self->sampling->events.len } :
 					(struct range){ .start = waiting, .end = waiting + 1 };
 }
 
-static bool take_samples(struct ptrace_source *self, struct message *message, const uint8_t *stack,
-			 struct error *err)
+static bool take_samples(struct ptrace_source *self, struct tracer_message *message,
+			 const uint8_t *stack, struct error *err)
 {
 	struct range events = events_of(self, message->measure);
 	struct capture *capture = &message->capture;
@@ -186,8 +181,8 @@ static bool tell_once(struct ptrace_source *self, bool *has_told, const char *pr
 	return pipeline_caveat(self->pipeline, "", caveat.text, err);
 }
 
-static bool take_message(struct ptrace_source *self, struct message *message, const uint8_t *tail,
-			 struct error *err)
+static bool take_message(struct ptrace_source *self, struct tracer_message *message,
+			 const uint8_t *tail, struct error *err)
 {
 	switch (message->kind) {
 	case MESSAGE_CHANGE:
@@ -224,7 +219,7 @@ static bool take_inbox(struct ptrace_source *self, uint64_t until, struct error 
 	size_t taken = 0;
 
 	for (;; taken = self->inbox.len - in.left) {
-		struct message message;
+		struct tracer_message message;
 		struct cursor tail;
 
 		cursor_copy(&in, &message, sizeof(message));
@@ -266,8 +261,10 @@ static bool ptrace_drain(struct source *source, uint64_t until, struct error *er
 {
 	struct ptrace_source *self = ptrace_of(source);
 
-	return receive(self, until, MSG_DONTWAIT, err) &&
-	       pipeline_advance(self->pipeline, self->time, err);
+	if (!receive(self, until, MSG_DONTWAIT, err))
+		return false;
+	source->lag_ns = until - self->time;
+	return true;
 }
 
 static bool ptrace_conclude(struct source *source, uint64_t run, struct error *err)
@@ -287,7 +284,7 @@ static bool ptrace_conclude(struct source *source, uint64_t run, struct error *e
 		if (!pipeline_record(self->pipeline, &count, err))
 			return false;
 	}
-	return pipeline_advance(self->pipeline, self->time, err);
+	return true;
 }
 
 static void ptrace_detach(struct source *source)
@@ -312,18 +309,17 @@ static uint64_t period_of(const struct sampling *sampling)
 	return sampling->period ?: NS_PER_SECOND / sampling->frequency;
 }
 
-static bool check_sampling(const struct sampling *sampling, const struct probe_hits *hits,
+static bool check_sampling(const struct sampling *sampling, const struct probe_plan *probes,
 			   const char *reason, struct error *err)
 {
-	if (!registers_are_supported())
+	if (!REGISTERS_ARE_SUPPORTED)
 		return fail(err, "%s (only on x86-64 can tr sample with ptrace instead)", reason);
 	if (!target_is_command(&sampling->target))
 		return fail(err,
 			    "without perf events tr can only record a command that it starts: %s",
 			    reason);
-	if (hits->plan->events.len)
-		return fail(err, "%s needs perf events: %s", hits->plan->events.at[0]->name,
-			    reason);
+	if (probes->events.len)
+		return fail(err, "%s needs perf events: %s", probes->events.at[0]->name, reason);
 	vec_each (event, &sampling->events)
 		if (!event->kind->counts_time || event->no_kernel || event->no_user)
 			return fail(
@@ -336,19 +332,19 @@ static bool check_sampling(const struct sampling *sampling, const struct probe_h
 	return true;
 }
 
-struct source *ptrace_source_new(const struct sampling *sampling, const struct probe_hits *hits,
-				 struct pipeline *pipeline, const struct listener *listener,
-				 const char *reason, struct error *err)
+struct source *ptrace_source_new(const struct source_setup *setup, const char *reason,
+				 struct error *err)
 {
 	static const struct source_ops ops = { .attach = ptrace_attach,
-					       .wait = ptrace_wait,
+					       .watch = ptrace_watch,
 					       .drain = ptrace_drain,
 					       .conclude = ptrace_conclude,
 					       .detach = ptrace_detach,
 					       .free = ptrace_free };
+	const struct sampling *sampling = setup->sampling;
 	struct ptrace_source *self;
 
-	if (!check_sampling(sampling, hits, reason, err))
+	if (!check_sampling(sampling, setup->probes, reason, err))
 		return NULL;
 	self = malloc(sizeof(*self));
 	if (!self) {
@@ -357,11 +353,10 @@ struct source *ptrace_source_new(const struct sampling *sampling, const struct p
 	}
 	*self = (struct ptrace_source){ .source = { .ops = &ops },
 					.sampling = sampling,
-					.pipeline = pipeline,
-					.listener = listener,
+					.pipeline = setup->pipeline,
+					.listener = setup->listener,
 					.socket = -1 };
 	error_set(&self->reason, "%s", reason);
-	self->first_waiting_event = sampling->events.len;
 	self->settings = (struct tracer_settings){
 		.sampler = { .period_ns = period_of(sampling),
 			     .stack_bytes = sampling->call_graph ?

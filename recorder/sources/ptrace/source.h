@@ -7,6 +7,5 @@
  * `reason` says why perf events are not used, and what to do about it. NULL if this source cannot
  * give what is asked for.
  */
-struct source *ptrace_source_new(const struct sampling *sampling, const struct probe_hits *hits,
-				 struct pipeline *pipeline, const struct listener *listener,
-				 const char *reason, struct error *err);
+struct source *ptrace_source_new(const struct source_setup *setup, const char *reason,
+				 struct error *err);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-#include "base/io.h"
 #include "recorder/process/mapped_file.h"
 #include "recorder/sources/ptrace/proc.h"
 
@@ -13,12 +12,12 @@
 #define TRUST_PER_COST 500
 #define LONGEST_TRUST_NS NS_PER_SECOND
 
-struct space *space_new(pid_t pid)
+struct tracee_space *space_new(pid_t pid)
 {
-	struct space *space = malloc(sizeof(*space));
+	struct tracee_space *space = malloc(sizeof(*space));
 
 	if (space)
-		*space = (struct space){ .pid = pid, .users = 1, .sizes_fd = -1 };
+		*space = (struct tracee_space){ .pid = pid, .users = 1, .sizes_fd = -1 };
 	return space;
 }
 
@@ -29,7 +28,7 @@ static void code_areas_free(struct code_areas *areas)
 	vec_free(areas);
 }
 
-void space_release(struct space *space)
+void space_release(struct tracee_space *space)
 {
 	if (!space || --space->users)
 		return;
@@ -39,7 +38,7 @@ void space_release(struct space *space)
 	free(space);
 }
 
-static uint64_t count_fixed_pages(struct space *space, pid_t tid)
+static uint64_t count_fixed_pages(struct tracee_space *space, pid_t tid)
 {
 	uint64_t fields[6] = {}; /* the first is the size, and the last that of data */
 	char text[160], *at = text;
@@ -62,8 +61,8 @@ static int64_t ctime_at(pid_t tid, const char *name)
 		       0;
 }
 
-struct scan {
-	struct space *space;
+struct maps_scan {
+	struct tracee_space *space;
 	struct outbox *outbox;
 	struct code_areas old;
 	struct path program;
@@ -77,7 +76,7 @@ static bool is_same_area(const struct code_area *a, const struct code_area *b)
 	       a->ctime_ns == b->ctime_ns && streq(a->name, b->name);
 }
 
-static bool add_code(struct scan *scan, struct mapping mapping)
+static bool add_code(struct maps_scan *scan, struct mapping mapping)
 {
 	bool has_file = mapping.inode && mapping.name[0] == '/';
 	struct code_area area = { .range = mapping.range,
@@ -98,7 +97,8 @@ static bool add_code(struct scan *scan, struct mapping mapping)
 		return true;
 	if (has_file)
 		mapping_pin(&mapping);
-	outbox_put(scan->outbox, (struct message){ .kind = MESSAGE_MAPPING, .mapping = mapping },
+	outbox_put(scan->outbox,
+		   (struct tracer_message){ .kind = MESSAGE_MAPPING, .mapping = mapping },
 		   area.name, strlen(area.name) + 1);
 	scan->space->version++;
 	return true;
@@ -106,7 +106,7 @@ static bool add_code(struct scan *scan, struct mapping mapping)
 
 static bool add_area(void *context, const struct mapping *mapping)
 {
-	struct scan *scan = context;
+	struct maps_scan *scan = context;
 	struct data_area data = { .range = mapping->range,
 				  .is_stack = streq(mapping->name, "[stack]") ||
 					      mapping->range.start == scan->guard_end };
@@ -119,7 +119,7 @@ static bool add_area(void *context, const struct mapping *mapping)
 }
 
 /* The loader and libc are in most stacks, and never go, unless dlmopen has brought a second. */
-static void find_unloadable(struct space *space)
+static void find_unloadable(struct tracee_space *space)
 {
 	static const char *const runtime[] = { "libc.so.", "ld-linux", "ld-musl" };
 
@@ -141,10 +141,10 @@ static void find_unloadable(struct space *space)
 							    .end = area->range.end };
 }
 
-static void scan_all(struct space *space, pid_t tid, struct outbox *outbox)
+static void scan_all(struct tracee_space *space, pid_t tid, struct outbox *outbox)
 {
 	uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), cost, version = space->version;
-	struct scan scan = { .space = space, .outbox = outbox, .old = space->code };
+	struct maps_scan scan = { .space = space, .outbox = outbox, .old = space->code };
 
 	if (readlink(path_printf("/proc/%d/exe", tid).text, scan.program.text, PATH_MAX - 1) < 0)
 		scan.program.text[0] = '\0';
@@ -160,13 +160,13 @@ static void scan_all(struct space *space, pid_t tid, struct outbox *outbox)
 	space->trusted_until = monotonic_ns() + MIN(cost * TRUST_PER_COST, LONGEST_TRUST_NS);
 }
 
-void space_glance(struct space *space, pid_t tid, struct outbox *outbox)
+void space_glance(struct tracee_space *space, pid_t tid, struct outbox *outbox)
 {
 	if (count_fixed_pages(space, tid) != space->fixed_pages)
 		scan_all(space, tid, outbox);
 }
 
-size_t space_stack_size(struct space *space, pid_t tid, uint64_t sp, struct outbox *outbox)
+size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, struct outbox *outbox)
 {
 	const struct data_area *area = ranges_find(&space->data, sp);
 	uint64_t size;
@@ -195,7 +195,7 @@ static bool is_still_mapped(const struct code_area *area, pid_t tid)
 	return area->ctime_ns && streq(name, area->name) && ctime_at(tid, name) == area->ctime_ns;
 }
 
-static bool check_address(struct space *space, pid_t tid, uint64_t address)
+static bool check_address(struct tracee_space *space, pid_t tid, uint64_t address)
 {
 	struct code_area *area = ranges_find(&space->code, address);
 
@@ -206,42 +206,41 @@ static bool check_address(struct space *space, pid_t tid, uint64_t address)
 }
 
 /* Any word of the stack may be a return address. */
-static bool check_thread(struct space *space, pid_t tid, const struct unwind_state *machine)
+static bool check_thread(struct tracee_space *space, pid_t tid, const struct unwind_state *state)
 {
-	uint64_t pc = machine->registers.value[machine->arch->pc], word;
+	uint64_t pc = state->registers.value[state->arch->pc], word;
 
 	space->checks++;
 	if (!ranges_find(&space->code, pc) || !check_address(space, tid, pc))
 		return false;
 	if (!space->unloadable.end)
 		return true;
-	for (uint64_t at = machine->stack_address; unwind_state_read(machine, at, &word);
-	     at += machine->arch->word)
+	for (uint64_t at = state->stack_address; unwind_state_read(state, at, &word);
+	     at += state->arch->word)
 		if (range_holds(space->unloadable, word) && !check_address(space, tid, word))
 			return false;
 	return true;
 }
 
-bool space_cover(struct space *space, pid_t tid, const struct unwind_state *machine,
+bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
 		 struct outbox *outbox)
 {
 	if (monotonic_ns() > space->trusted_until ||
-	    count_fixed_pages(space, tid) != space->fixed_pages ||
-	    !check_thread(space, tid, machine))
+	    count_fixed_pages(space, tid) != space->fixed_pages || !check_thread(space, tid, state))
 		scan_all(space, tid, outbox);
 	return space->code.len;
 }
 
-bool space_has_same_calls(const struct space *space, const struct unwind_state *machine,
+bool space_has_same_calls(const struct tracee_space *space, const struct unwind_state *state,
 			  const uint8_t *copy)
 {
-	struct unwind_state other = *machine;
+	struct unwind_state other = *state;
 	uint64_t old, new;
 
 	other.stack = copy;
-	for (uint64_t at = machine->stack_address;
-	     unwind_state_read(machine, at, &old) && unwind_state_read(&other, at, &new);
-	     at += machine->arch->word)
+	for (uint64_t at = state->stack_address;
+	     unwind_state_read(state, at, &old) && unwind_state_read(&other, at, &new);
+	     at += state->arch->word)
 		if (old != new &&ranges_find(&space->code, old))
 			return false;
 	return true;

@@ -28,7 +28,7 @@ struct code_areas {
 	size_t len, cap;
 };
 
-struct space {
+struct tracee_space {
 	pid_t pid;
 	size_t users;
 	struct code_areas code;
@@ -42,16 +42,16 @@ struct space {
 };
 
 /* With one user. NULL when out of memory. */
-struct space *space_new(pid_t pid);
-void space_release(struct space *space);
+struct tracee_space *space_new(pid_t pid);
+void space_release(struct tracee_space *space);
 
 /* Announces new mappings, if the size of the process suggests any. */
-void space_glance(struct space *space, pid_t tid, struct outbox *outbox);
+void space_glance(struct tracee_space *space, pid_t tid, struct outbox *outbox);
 /* How much stack there is above an address. */
-size_t space_stack_size(struct space *space, pid_t tid, uint64_t sp, struct outbox *outbox);
+size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, struct outbox *outbox);
 /* Makes sure that all code that a thread points to is announced. False if that is denied. */
-bool space_cover(struct space *space, pid_t tid, const struct unwind_state *machine,
+bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
 		 struct outbox *outbox);
 /* Whether another copy of the stack has the same addresses of code in the same places. */
-bool space_has_same_calls(const struct space *space, const struct unwind_state *machine,
+bool space_has_same_calls(const struct tracee_space *space, const struct unwind_state *state,
 			  const uint8_t *copy);

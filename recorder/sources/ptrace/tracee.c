@@ -3,18 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "base/io.h"
 #include "recorder/sources/ptrace/proc.h"
-
-/* Of /proc/PID/stat, as proc(5) numbers them. */
-enum {
-	FIELD_STATE = 3,
-	FIELD_USER_TIME = 14,
-	FIELD_SYSTEM_TIME = 15,
-	FIELD_IGNORED = 33,
-	FIELD_CAUGHT = 34,
-	FIELD_CPU = 39,
-};
 
 static long status_number(const struct buffer *status, const char *label, long otherwise)
 {
@@ -44,8 +33,8 @@ void tracee_free(struct tracee *tracee)
 	close_fd(&tracee->times_fd);
 	close_fd(&tracee->status_fd);
 	buffer_free(&tracee->running.stack);
-	for (size_t i = 0; i < HAUNTS; i++)
-		buffer_free(&tracee->haunts[i].stack);
+	for (size_t i = 0; i < SLEEP_SITES; i++)
+		buffer_free(&tracee->sleep_sites[i].stack);
 	free(tracee);
 }
 
@@ -78,7 +67,7 @@ void tracee_read_times(struct tracee *tracee)
 void tracee_read_status(struct tracee *tracee)
 {
 	struct thread_status *status = &tracee->status;
-	uint64_t fields[FIELD_CPU + 1];
+	uint64_t fields[STAT_CPU + 1];
 	char text[1024], *name, *at;
 
 	proc_reread(&tracee->status_fd, tracee->pid, tracee->tid, "stat", text, sizeof(text));
@@ -89,13 +78,13 @@ void tracee_read_status(struct tracee *tracee)
 	snprintf(status->comm, sizeof(status->comm), "%.*s", (int)(at - name - 1), name + 1);
 	status->state = at[2];
 	at += strlen(") R");
-	for (size_t i = FIELD_STATE + 1; i <= FIELD_CPU; i++)
+	for (size_t i = STAT_STATE + 1; i <= STAT_CPU; i++)
 		fields[i] = strtoull(at, &at, 10);
-	status->cpu_ns = (fields[FIELD_USER_TIME] + fields[FIELD_SYSTEM_TIME]) *
+	status->cpu_ns = (fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]) *
 			 (NS_PER_SECOND / sysconf(_SC_CLK_TCK));
-	status->ignored_signals = fields[FIELD_IGNORED];
-	status->caught_signals = fields[FIELD_CAUGHT];
-	status->cpu = fields[FIELD_CPU];
+	status->ignored_signals = fields[STAT_IGNORED];
+	status->caught_signals = fields[STAT_CAUGHT];
+	status->cpu = fields[STAT_CPU];
 }
 
 double tracee_read_last_run(const struct tracee *tracee)

@@ -4,7 +4,7 @@
 #include "recorder/sources/ptrace/repair.h"
 #include "recorder/sources/ptrace/space.h"
 
-#define HAUNTS 8
+#define SLEEP_SITES 8
 
 struct thread_times {
 	/* The first lags while the thread runs, and the second while it waits for a CPU. */
@@ -22,7 +22,7 @@ struct thread_status {
 
 /* All is 0 if the thread may not be looked into. */
 struct sleep_place {
-	struct call call; /* its number is negative outside one */
+	struct raw_syscall call; /* its number is negative outside one */
 	uint64_t sp, pc;
 };
 
@@ -35,7 +35,7 @@ enum displacement {
 };
 
 /* A stack that is kept, as time may yet be charged to it. */
-struct snapshot {
+struct kept_capture {
 	bool is_taken;
 	struct capture capture;
 	uint64_t sp, pc;
@@ -45,7 +45,7 @@ struct snapshot {
 
 struct tracee {
 	pid_t pid, tid;
-	struct space *space;
+	struct tracee_space *space;
 	int times_fd, status_fd;
 	struct thread_status status;
 	struct thread_times times;
@@ -56,7 +56,7 @@ struct tracee {
 	bool is_held;			/* by job control */
 	bool is_exiting;
 	bool has_program; /* false for tr's own child, until it execs */
-	struct repair repair;
+	struct call_repair repair;
 	struct thread_registers registers; /* at its last stop */
 	uint64_t resumed_at;
 
@@ -77,11 +77,11 @@ struct tracee {
 	uint64_t seen_at;
 	uint64_t off_at_stop;	/* the same time as off_charged, at its last stop */
 	uint64_t slept_in_turn; /* after which it was last recognized as blocked */
-	uint64_t stretch_ns;	/* of being blocked, that is yet to be sent */
-	struct snapshot running;
-	struct snapshot haunts[HAUNTS]; /* where it has blocked lately */
-	size_t haunts_taken;
-	struct snapshot *blocked; /* the one of them that it is in now, if any */
+	uint64_t blocked_ns;	/* of being blocked, that is yet to be sent */
+	struct kept_capture running;
+	struct kept_capture sleep_sites[SLEEP_SITES]; /* where it has blocked lately */
+	size_t sleep_sites_taken;
+	struct kept_capture *blocked; /* the one of them that it is in now, if any */
 };
 
 /* NULL when out of memory. It has no space yet. */

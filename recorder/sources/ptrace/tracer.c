@@ -11,7 +11,7 @@
 #include "base/io.h"
 #include "recorder/process/child.h"
 #include "recorder/sources/ptrace/privilege.h"
-#include "recorder/sources/ptrace/reports.h"
+#include "recorder/sources/ptrace/stop_finder.h"
 
 #define OPTIONS                                                                                    \
 	(PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC |     \
@@ -34,12 +34,12 @@
 #define LATE_NS 20000
 #define PARTING_NS (500 * NS_PER_MS)
 
-struct tracer {
+struct ptracer {
 	struct sampler sampler;
 	bool follows_calls;
 	struct map tracees; /* by tid */
 	int signal_fd;
-	struct reports reports;
+	struct stop_finder finder;
 	uint64_t ticks, next_tick;
 	size_t looks; /* in the last tick */
 	unsigned short seed[3];
@@ -47,12 +47,12 @@ struct tracer {
 	bool is_parting;
 };
 
-static struct tracee *find_tracee(const struct tracer *tracer, pid_t tid)
+static struct tracee *find_tracee(const struct ptracer *tracer, pid_t tid)
 {
 	return map_get_pointer(&tracer->tracees, tid, 0);
 }
 
-static void announce(struct tracer *tracer, const struct tracee *tracee, enum change_kind kind,
+static void announce(struct ptracer *tracer, const struct tracee *tracee, enum change_kind kind,
 		     pid_t parent)
 {
 	struct change change = { .kind = kind,
@@ -63,11 +63,11 @@ static void announce(struct tracer *tracer, const struct tracee *tracee, enum ch
 
 	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
 	outbox_put(&tracer->sampler.outbox,
-		   (struct message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
+		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
 }
 
 /* A thread is met at its own first stop, which may come before its parent's. */
-static struct tracee *add_tracee(struct tracer *tracer, pid_t tid, bool has_program)
+static struct tracee *add_tracee(struct ptracer *tracer, pid_t tid, bool has_program)
 {
 	pid_t parent;
 	struct tracee *tracee = tracee_new(tid, &parent), *leader;
@@ -89,7 +89,7 @@ static struct tracee *add_tracee(struct tracer *tracer, pid_t tid, bool has_prog
 	return tracee;
 }
 
-static void remove_tracee(struct tracer *tracer, struct tracee *tracee)
+static void remove_tracee(struct ptracer *tracer, struct tracee *tracee)
 {
 	map_remove(&tracer->tracees, tracee->tid, 0);
 	tracee_free(tracee);
@@ -102,9 +102,9 @@ static void interrupt(struct tracee *tracee)
 }
 
 /* Returns the thread that made the call, which now has the leader's id. */
-static struct tracee *take_exec(struct tracer *tracer, struct tracee *leader)
+static struct tracee *take_exec(struct ptracer *tracer, struct tracee *leader)
 {
-	struct space *space = space_new(leader->pid);
+	struct tracee_space *space = space_new(leader->pid);
 	unsigned long former = leader->tid;
 	struct tracee *tracee;
 	siginfo_t info;
@@ -138,7 +138,7 @@ static struct tracee *take_exec(struct tracer *tracer, struct tracee *leader)
 }
 
 /* True if the thread was let go, for its new program to have its privileges. */
-static bool release_privileged(struct tracer *tracer, struct tracee *tracee)
+static bool release_privileged(struct ptracer *tracer, struct tracee *tracee)
 {
 	bool is_released;
 
@@ -146,7 +146,8 @@ static bool release_privileged(struct tracer *tracer, struct tracee *tracee)
 		return false;
 	is_released = privilege_restore(tracee->tid, &tracee->registers);
 	outbox_put(&tracer->sampler.outbox,
-		   (struct message){ .kind = is_released ? MESSAGE_RELEASED : MESSAGE_DEPRIVED },
+		   (struct tracer_message){ .kind = is_released ? MESSAGE_RELEASED :
+								  MESSAGE_DEPRIVED },
 		   tracee->status.comm, COMM_SIZE);
 	if (is_released)
 		remove_tracee(tracer, tracee);
@@ -164,7 +165,8 @@ static enum stop_cause cause_of(struct tracee *tracee, int event, int signal)
 	return tracee_ignores(tracee, signal) ? STOP_OURS : STOP_SIGNAL;
 }
 
-static void resume(struct tracer *tracer, struct tracee *tracee, enum stop_cause cause, long signal)
+static void resume(struct ptracer *tracer, struct tracee *tracee, enum stop_cause cause,
+		   long signal)
 {
 	tracee->is_held = cause == STOP_GROUP;
 	if (tracee->is_held)
@@ -175,26 +177,26 @@ static void resume(struct tracer *tracer, struct tracee *tracee, enum stop_cause
 		ptrace(PTRACE_CONT, tracee->tid, 0, signal);
 }
 
-static void mind_deadline(struct tracer *tracer, const struct tracee *tracee)
+static void mind_deadline(struct ptracer *tracer, const struct tracee *tracee)
 {
 	if (tracee->repair.deadline && !tracee->is_interrupted)
 		tracer->next_tick = MIN(tracer->next_tick, tracee->repair.deadline);
 }
 
-static void expect_more(struct tracer *tracer, pid_t tid, int event)
+static void expect_more(struct ptracer *tracer, pid_t tid, int event)
 {
 	unsigned long child;
 
-	reports_expect(&tracer->reports, tid);
+	stop_finder_expect(&tracer->finder, tid);
 	if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE &&
 	    ptrace(PTRACE_GETEVENTMSG, tid, 0, &child) == 0)
-		reports_expect(&tracer->reports, (pid_t)child);
+		stop_finder_expect(&tracer->finder, (pid_t)child);
 }
 
-static bool take_stop(struct tracer *tracer, pid_t tid, int event, int signal)
+static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 {
 	struct tracee *tracee = find_tracee(tracer, tid) ?: add_tracee(tracer, tid, true);
-	struct stop stop = { .tid = tid };
+	struct ptrace_stop stop = { .tid = tid };
 
 	if (tracee && event == PTRACE_EVENT_EXEC)
 		tracee = take_exec(tracer, tracee);
@@ -228,7 +230,7 @@ static bool take_stop(struct tracer *tracer, pid_t tid, int event, int signal)
 	return true;
 }
 
-static void take_death(struct tracer *tracer, pid_t tid)
+static void take_death(struct ptracer *tracer, pid_t tid)
 {
 	struct tracee *tracee = find_tracee(tracer, tid);
 	siginfo_t info;
@@ -243,14 +245,14 @@ static void take_death(struct tracer *tracer, pid_t tid)
 }
 
 /* Returns how many there were, or -1 when out of memory. */
-static int take_reports(struct tracer *tracer)
+static int take_stops_and_exits(struct ptracer *tracer)
 {
 	int count = 0;
 
 	for (; count < STOPS_PER_ROUND; count++) {
 		siginfo_t info = {};
 
-		if (!reports_peek(&tracer->reports, tracer->tracees.len, &info))
+		if (!stop_finder_peek(&tracer->finder, tracer->tracees.len, &info))
 			break;
 		if (info.si_code != CLD_TRAPPED)
 			take_death(tracer, info.si_pid);
@@ -262,13 +264,13 @@ static int take_reports(struct tracer *tracer)
 }
 
 /* Of the threads that have lately run on the tracer's CPU, the last: only that one is sampled. */
-struct displaced {
+struct displaced_thread {
 	struct tracee *tracee;
 	bool is_wanted, has_rivals;
 	double last_run;
 };
 
-static void interrupt_displaced(struct displaced displaced, bool is_late)
+static void interrupt_displaced(struct displaced_thread displaced, bool is_late)
 {
 	if (!displaced.is_wanted)
 		return;
@@ -276,7 +278,7 @@ static void interrupt_displaced(struct displaced displaced, bool is_late)
 	interrupt(displaced.tracee);
 }
 
-static void keep_later(struct displaced *kept, struct displaced other)
+static void keep_later(struct displaced_thread *kept, struct displaced_thread other)
 {
 	if (kept->tracee) {
 		kept->has_rivals = other.has_rivals = true;
@@ -290,7 +292,7 @@ static void keep_later(struct displaced *kept, struct displaced other)
 	*kept = other;
 }
 
-static bool is_to_be_looked_at(const struct tracer *tracer, const struct tracee *tracee,
+static bool is_to_be_looked_at(const struct ptracer *tracer, const struct tracee *tracee,
 			       uint64_t due)
 {
 	uint64_t stride = tracer->tracees.len / IDLE_PER_TICK + 1;
@@ -307,7 +309,7 @@ static bool is_to_be_looked_at(const struct tracer *tracer, const struct tracee 
  * Ticks must not fall into step with the program. So they are uneven, and count from when the last
  * was due: one that is late comes when the program lets it.
  */
-static uint64_t tick_after(struct tracer *tracer, uint64_t due, uint64_t now)
+static uint64_t tick_after(struct ptracer *tracer, uint64_t due, uint64_t now)
 {
 	uint64_t least = tracer->looks * NS_PER_LOOK + tracer->tracees.len * NS_PER_THREAD;
 	uint64_t length = MAX(MIN(tracer->sampler.settings.period_ns, LONGEST_TICK_NS), least);
@@ -317,12 +319,12 @@ static uint64_t tick_after(struct tracer *tracer, uint64_t due, uint64_t now)
 }
 
 /* True if threads were asked to stop, and none of them needs our CPU to do so. */
-static bool tick(struct tracer *tracer, uint64_t now)
+static bool tick(struct ptracer *tracer, uint64_t now)
 {
 	const struct sampler_settings *settings = &tracer->sampler.settings;
 	uint64_t due = tracer->next_tick;
 	bool has_asked = false, is_in_the_way = false;
-	struct displaced displaced = {};
+	struct displaced_thread displaced = {};
 	unsigned cpu = sched_getcpu();
 
 	tracer->next_tick = tick_after(tracer, due, now);
@@ -345,12 +347,12 @@ static bool tick(struct tracer *tracer, uint64_t now)
 		tracee->displacement = DISPLACED_NOT;
 		if (is_wanted && (!is_here || tracee->was_asleep)) {
 			interrupt(tracee);
-			reports_expect(&tracer->reports, tracee->tid);
+			stop_finder_expect(&tracer->finder, tracee->tid);
 			has_asked = true;
 			is_in_the_way |= is_here;
 		} else if (is_here && tracee->times.cpu_ns != cpu_ns) {
-			keep_later(&displaced,
-				   (struct displaced){ .tracee = tracee, .is_wanted = is_wanted });
+			keep_later(&displaced, (struct displaced_thread){ .tracee = tracee,
+									  .is_wanted = is_wanted });
 		}
 	}
 	interrupt_displaced(displaced, now > due + LATE_NS &&
@@ -360,7 +362,7 @@ static bool tick(struct tracer *tracer, uint64_t now)
 }
 
 /* False once the recorder has shut its end. */
-static bool wait_until(struct tracer *tracer, uint64_t time)
+static bool wait_until(struct ptracer *tracer, uint64_t time)
 {
 	const struct outbox *outbox = &tracer->sampler.outbox;
 	struct pollfd polled[] = {
@@ -368,7 +370,7 @@ static bool wait_until(struct tracer *tracer, uint64_t time)
 		{ .fd = tracer->is_parting ? -1 : outbox->fd,
 		  .events = POLLIN | (outbox->is_jammed ? POLLOUT : 0) },
 	};
-	uint64_t now = monotonic_ns(), until = MIN(time, reports_due(&tracer->reports));
+	uint64_t now = monotonic_ns(), until = MIN(time, stop_finder_due(&tracer->finder));
 	uint64_t left = MIN(until - MIN(until, now), LONGEST_TICK_NS);
 	struct signalfd_siginfo info;
 
@@ -376,11 +378,11 @@ static bool wait_until(struct tracer *tracer, uint64_t time)
 	if (polled[0].revents && read(tracer->signal_fd, &info, sizeof(info)) < 0)
 		return errno == EAGAIN;
 	if (polled[0].revents)
-		reports_expect(&tracer->reports, (pid_t)info.ssi_pid);
+		stop_finder_expect(&tracer->finder, (pid_t)info.ssi_pid);
 	return !(polled[1].revents & ~POLLOUT);
 }
 
-static bool follow(struct tracer *tracer)
+static bool follow(struct ptracer *tracer)
 {
 	for (int count = 0; wait_until(tracer, count == STOPS_PER_ROUND ? 0 : tracer->next_tick);) {
 		uint64_t now = monotonic_ns(), spin_until = 0;
@@ -388,7 +390,7 @@ static bool follow(struct tracer *tracer)
 		if (now >= tracer->next_tick && tick(tracer, now))
 			spin_until = monotonic_ns() + SPIN_NS;
 		do
-			count = take_reports(tracer);
+			count = take_stops_and_exits(tracer);
 		while (!count && monotonic_ns() < spin_until);
 		if (count < 0 || tracer->sampler.outbox.queue.failed)
 			return false;
@@ -398,7 +400,7 @@ static bool follow(struct tracer *tracer)
 }
 
 /* Our exit lets go of all threads without waking them, but none may be left with a broken call. */
-static void part(struct tracer *tracer)
+static void part(struct ptracer *tracer)
 {
 	uint64_t deadline = monotonic_ns() + PARTING_NS;
 
@@ -406,7 +408,7 @@ static void part(struct tracer *tracer)
 	for (;;) {
 		bool is_pending = false, is_needed = false;
 
-		take_reports(tracer);
+		take_stops_and_exits(tracer);
 		map_each (entry, &tracer->tracees) {
 			struct tracee *tracee = entry->value.pointer;
 
@@ -424,7 +426,7 @@ static void part(struct tracer *tracer)
 		sampler_settle(&tracer->sampler, entry->value.pointer);
 }
 
-static int seize(struct tracer *tracer, pid_t pid)
+static int seize(struct ptracer *tracer, pid_t pid)
 {
 	sigset_t set;
 
@@ -438,9 +440,9 @@ static int seize(struct tracer *tracer, pid_t pid)
 
 _Noreturn void tracer_run(const struct tracer_settings *settings, pid_t pid, int socket)
 {
-	struct tracer tracer = { .sampler = { .settings = settings->sampler, .outbox.fd = socket },
-				 .follows_calls = settings->follows_calls,
-				 .seed = { 0, pid, pid >> 16 } };
+	struct ptracer tracer = { .sampler = { .settings = settings->sampler, .outbox.fd = socket },
+				  .follows_calls = settings->follows_calls,
+				  .seed = { 0, pid, pid >> 16 } };
 	bool is_whole;
 	int error;
 
@@ -455,8 +457,8 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, pid_t pid, int
 	is_whole = follow(&tracer);
 	part(&tracer);
 	if (is_whole)
-		outbox_put(&tracer.sampler.outbox, (struct message){ .kind = MESSAGE_END }, NULL,
-			   0);
+		outbox_put(&tracer.sampler.outbox, (struct tracer_message){ .kind = MESSAGE_END },
+			   NULL, 0);
 	outbox_finish(&tracer.sampler.outbox);
 	_exit(!is_whole);
 }

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "base/io.h"
 #include "recorder/sources/ptrace/proc.h"
 
 #define MOST_BYTES 0x7ffff000 /* that the kernel moves in one call */
@@ -68,7 +67,7 @@ static bool seek_message(const struct thread_call *call, uint64_t message, uint6
 }
 
 /* A stream may have taken only a part of the last message, and no other may follow that. */
-static bool ends_within_message(const struct transfer *transfer)
+static bool ends_within_message(const struct io_transfer *transfer)
 {
 	const struct thread_call *call = &transfer->whole;
 	uint64_t last = call->call.args[1] + (transfer->done - 1) * MESSAGE_WORDS * call->word;
@@ -107,7 +106,7 @@ static bool is_repeated(const struct thread_call *call)
 }
 
 /* Vectors go on one buffer at a time, so that nothing is written into the program's memory. */
-static bool next_buffer(const struct transfer *transfer, struct call *piece)
+static bool next_buffer(const struct io_transfer *transfer, struct raw_syscall *piece)
 {
 	static const enum syscall_kind plain[] = { [SYSCALL_READ_VECTOR] = SYSCALL_READ,
 						   [SYSCALL_RECEIVE_MESSAGE] = SYSCALL_RECEIVE,
@@ -116,8 +115,8 @@ static bool next_buffer(const struct transfer *transfer, struct call *piece)
 	const struct thread_call *call = &transfer->whole;
 	const uint64_t *args = call->call.args;
 
-	*piece = (struct call){ .number = call_number(plain[call->kind], call->word),
-				.args = { args[0], [3] = socket_flags(call) } };
+	*piece = (struct raw_syscall){ .number = call_number(plain[call->kind], call->word),
+				       .args = { args[0], [3] = socket_flags(call) } };
 	if (call->kind == SYSCALL_READ_VECTOR || call->kind == SYSCALL_WRITE_VECTOR)
 		return seek_vector(call, args[1], args[2], transfer->done, &piece->args[1]);
 	return seek_message(call, args[1], transfer->done, &piece->args[1]);
@@ -133,7 +132,7 @@ static uint64_t *reduce(uint64_t *count, uint64_t done)
 }
 
 /* Returns the argument that says how much the piece is to do, or NULL if there is no piece. */
-static uint64_t *shape_piece(const struct transfer *transfer, struct call *piece)
+static uint64_t *shape_piece(const struct io_transfer *transfer, struct raw_syscall *piece)
 {
 	const struct thread_call *call = &transfer->whole;
 	uint64_t *args = piece->args, done = transfer->done;
@@ -179,7 +178,7 @@ static uint64_t *shape_piece(const struct transfer *transfer, struct call *piece
 	}
 }
 
-bool transfer_next(struct transfer *transfer, struct call *piece)
+bool transfer_next(struct io_transfer *transfer, struct raw_syscall *piece)
 {
 	uint64_t *size = transfer->done < transfer->goal ? shape_piece(transfer, piece) : NULL;
 
@@ -191,7 +190,7 @@ bool transfer_next(struct transfer *transfer, struct call *piece)
 	return true;
 }
 
-bool transfer_count(struct transfer *transfer, int64_t result)
+bool transfer_count(struct io_transfer *transfer, int64_t result)
 {
 	uint64_t count = MAX(result, 0);
 
@@ -204,7 +203,7 @@ bool transfer_count(struct transfer *transfer, int64_t result)
 
 static uint64_t goal_of_input(const struct thread_call *call)
 {
-	const struct descriptor *from = &call->descriptor;
+	const struct fd_info *from = &call->descriptor;
 	uint64_t flags = socket_flags(call);
 
 	if (from->kind == DESCRIPTOR_ENDLESS)
@@ -253,13 +252,14 @@ static bool needs_whole_message(const struct thread_call *call)
 		 message_word(call, call->call.args[1], MESSAGE_CONTROL)));
 }
 
-enum transfer_state transfer_begin(struct transfer *transfer, const struct thread_call *call,
-				   struct call *piece)
+enum transfer_state transfer_begin(struct io_transfer *transfer, const struct thread_call *call,
+				   struct raw_syscall *piece)
 {
 	struct thread_call *whole = &transfer->whole;
 
-	*transfer =
-		(struct transfer){ .whole = *call, .done = call->call.result, .goal = MOST_BYTES };
+	*transfer = (struct io_transfer){ .whole = *call,
+					  .done = call->call.result,
+					  .goal = MOST_BYTES };
 	if (!transfer->done && call->kind != SYSCALL_IO_URING)
 		return TRANSFER_COMPLETE;
 	if (ends_within_message(transfer))

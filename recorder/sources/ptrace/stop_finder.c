@@ -1,4 +1,4 @@
-#include "recorder/sources/ptrace/reports.h"
+#include "recorder/sources/ptrace/stop_finder.h"
 
 #include <sys/wait.h>
 
@@ -7,14 +7,14 @@
 #define FEW_THREADS 256
 #define REST_PER_SEARCH 4
 
-void reports_expect(struct reports *reports, pid_t tid)
+void stop_finder_expect(struct stop_finder *finder, pid_t tid)
 {
 	size_t at = 0;
 
-	while (at < LIKELY_THREADS - 1 && reports->likely[at] != tid)
+	while (at < LIKELY_THREADS - 1 && finder->likely[at] != tid)
 		at++;
-	memmove(reports->likely + 1, reports->likely, at * sizeof(tid));
-	reports->likely[0] = tid;
+	memmove(finder->likely + 1, finder->likely, at * sizeof(tid));
+	finder->likely[0] = tid;
 }
 
 static bool peek_at(idtype_t type, pid_t tid, siginfo_t *info)
@@ -36,28 +36,28 @@ static bool peek_at(idtype_t type, pid_t tid, siginfo_t *info)
 	return true;
 }
 
-bool reports_peek(struct reports *reports, size_t threads, siginfo_t *info)
+bool stop_finder_peek(struct stop_finder *finder, size_t threads, siginfo_t *info)
 {
 	uint64_t start;
 
-	reports->is_search_owed = false;
+	finder->is_search_owed = false;
 	if (threads <= FEW_THREADS)
 		return peek_at(P_ALL, 0, info);
 	for (size_t i = 0; i < LIKELY_THREADS; i++)
-		if (reports->likely[i] && peek_at(P_PID, reports->likely[i], info))
+		if (finder->likely[i] && peek_at(P_PID, finder->likely[i], info))
 			return true;
-	reports->is_search_owed = monotonic_ns() < reports->search_at;
-	if (reports->is_search_owed)
+	finder->is_search_owed = monotonic_ns() < finder->search_at;
+	if (finder->is_search_owed)
 		return false;
 	start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	if (peek_at(P_ALL, 0, info))
 		return true;
-	reports->search_at =
+	finder->search_at =
 		monotonic_ns() + (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) * REST_PER_SEARCH;
 	return false;
 }
 
-uint64_t reports_due(const struct reports *reports)
+uint64_t stop_finder_due(const struct stop_finder *finder)
 {
-	return reports->is_search_owed ? reports->search_at : UINT64_MAX;
+	return finder->is_search_owed ? finder->search_at : UINT64_MAX;
 }

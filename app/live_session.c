@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "base/memstream.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -95,15 +96,12 @@ static void capture(struct top_session *session, const char *data, size_t size)
 
 static void capture_warning(void *session, const char *text)
 {
-	AUTO_FREE char *line = NULL;
-	size_t size;
-	FILE *out = open_memstream(&line, &size);
+	AUTO(memstream_free) struct memstream line = {};
 
-	if (!out)
-		return;
-	text_put_message(out, WARNING_PREFIX, text);
-	if (fclose(out) == 0)
-		capture(session, line, size);
+	if (memstream_begin(&line))
+		text_put_message(line.out, WARNING_PREFIX, text);
+	if (memstream_text(&line))
+		capture(session, line.text, line.size);
 }
 
 /* What the command left running may keep the pipe open, and even full, for ever. */

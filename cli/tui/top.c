@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 
+#include "base/memstream.h"
 #include "cli/tui/tui.h"
 
 #define STEP_MS 50
@@ -19,20 +20,7 @@ struct top_screen {
 	bool is_paused, shows_output, needs_mending;
 };
 
-/* Lines that are written in memory first, and then drawn. */
-struct text_block {
-	FILE *out;
-	char *text;
-	size_t size;
-};
-
-static bool block_open(struct text_block *block)
-{
-	block->out = open_memstream(&block->text, &block->size);
-	return block->out;
-}
-
-static size_t block_lines(struct text_block *block)
+static size_t block_lines(struct memstream *block)
 {
 	size_t lines = 0;
 
@@ -42,15 +30,8 @@ static size_t block_lines(struct text_block *block)
 	return lines;
 }
 
-static void block_free(struct text_block *block)
-{
-	if (block->out)
-		fclose(block->out);
-	free(block->text);
-}
-
 /* Draws that many of its lines, and gives the row below them. */
-static size_t block_draw(struct text_block *block, size_t row, size_t lines, enum tui_style first,
+static size_t block_draw(struct memstream *block, size_t row, size_t lines, enum tui_style first,
 			 enum tui_style others)
 {
 	const char *line;
@@ -64,11 +45,11 @@ static size_t block_draw(struct text_block *block, size_t row, size_t lines, enu
 
 static bool draw(struct top_screen *screen)
 {
-	AUTO(block_free) struct text_block head = {}, table = {}, output = {};
+	AUTO(memstream_free) struct memstream head = {}, table = {}, output = {};
 	size_t height = tui_height(), count = table_arrange(&screen->snapshot, screen->view);
 	size_t row, bottom = height - 1;
 
-	if (!block_open(&head) || !block_open(&table) || !block_open(&output))
+	if (!memstream_begin(&head) || !memstream_begin(&table) || !memstream_begin(&output))
 		return false;
 	tui_clear();
 	table_put_summary(head.out, &screen->snapshot, screen->view);

@@ -6,24 +6,32 @@
 
 #include "reader/profile/keys.h"
 
+/*
+ * Whether a stack comes to something for the first time, by the last one that did. `stack` is any
+ * number but 0 that no other stack is given.
+ */
+static inline bool stack_is_new_to(uint64_t *last_stack, uint64_t stack)
+{
+	bool is_new = *last_stack != stack;
+
+	*last_stack = stack;
+	return is_new;
+}
+
 /* A zeroed one is empty. */
 struct aggregate {
 	struct cost self, total;
 	uint64_t last_stack;
 };
 
-/*
- * Counts one frame of a stack. `stack` is any number but 0 that no other stack is given. True for
- * the first of the stack's frames that comes to this aggregate.
- */
+/* Counts one frame of a stack. True for the first of its frames that comes to this aggregate. */
 static inline bool aggregate_add(struct aggregate *aggregate, uint64_t stack, struct cost cost,
 				 bool is_self)
 {
 	if (is_self)
 		cost_add(&aggregate->self, cost);
-	if (aggregate->last_stack == stack)
+	if (!stack_is_new_to(&aggregate->last_stack, stack))
 		return false;
-	aggregate->last_stack = stack;
 	cost_add(&aggregate->total, cost);
 	return true;
 }

@@ -124,7 +124,7 @@ bool comparison_each_row(struct comparison *comparison, row_visitor *visit, void
 	bool by_total = comparison->options->by_total;
 
 	vec_each (row, &comparison->rows)
-		row->cost = (struct aggregate){};
+		row->last_stack = 0;
 	while (pairing_next_stack(&comparison->pairing, &cursor)) {
 		size_t end = by_total ? stack->frames.len : stack->self + 1;
 
@@ -133,7 +133,7 @@ bool comparison_each_row(struct comparison *comparison, row_visitor *visit, void
 		for (size_t i = by_total ? 0 : stack->self; i < end; i++) {
 			struct diff_row *row = find_row(comparison, &cursor, stack->frames.at[i]);
 
-			if (!row || (aggregate_add_frame(&row->cost, stack, i) &&
+			if (!row || (stack_is_new_to(&row->last_stack, (uintptr_t)stack->bucket) &&
 				     !visit(context, row, &cursor, i)))
 				return false;
 		}

@@ -19,7 +19,7 @@ struct diff_row {
 	struct strings path; /* for a regression: the call path that grew most, outermost first */
 	enum marker_measure marker_measure;
 	bool fails_gate;
-	struct aggregate cost; /* over both sides */
+	uint64_t last_stack;
 };
 
 struct comparison {

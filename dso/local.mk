@@ -35,7 +35,7 @@ libdso_a_SOURCES = \
 	dso/symbolize/debug_info.c dso/symbolize/debug_info.h \
 	dso/symbolize/demangle.c dso/symbolize/demangle.h \
 	dso/symbolize/folding.c dso/symbolize/folding.h \
-	dso/symbolize/functions.c dso/symbolize/functions.h \
+	dso/symbolize/functions.c \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \

@@ -16,66 +16,45 @@
 #define LOAD_R11 "\x4c\x8b\x1d????"
 
 struct retpoline {
-	unsigned word;
 	const char *code;
 	/* For each byte that starts an instruction, how many words the sequence has pushed. */
 	const char *pushed;
-	bool is_frameless;
+	bool may_be_inline; /* else it stands alone, with no frame around it */
 };
 
 /* The first that fits counts. */
-static const struct retpoline forms[] = {
+static const struct retpoline forms_64[] = {
 	/* gcc's thunk-inline for a call: the function jumps over the thunk, then calls it. */
-	{ .word = 8,
-	  .code = "\xeb\x11" GCC_HEAD STORE_64 RET CALL,
-	  .pushed = "  1           2   2" },
-	{ .word = 4,
-	  .code = "\xeb\x10" GCC_HEAD STORE_32 RET CALL,
-	  .pushed = "  1           2  2" },
+	{ .code = "\xeb\x11" GCC_HEAD STORE_64 RET CALL,
+	  .pushed = "  1           2   2",
+	  .may_be_inline = true },
 	/* gcc's for a jump and for a return, inline or not. */
-	{ .word = 8, .code = GCC_HEAD STORE_64 RET, .pushed = "0           1   1" },
-	{ .word = 4, .code = GCC_HEAD STORE_32 RET, .pushed = "0           1  1" },
-	{ .word = 8,
-	  .code = GCC_HEAD "\x48\x8d\x64\x24\x08" RET,
-	  .pushed = "0           1    0",
-	  .is_frameless = true },
-	{ .word = 4,
-	  .code = GCC_HEAD "\x8d\x64\x24\x04" RET,
-	  .pushed = "0           1   0",
-	  .is_frameless = true },
+	{ .code = GCC_HEAD STORE_64 RET, .pushed = "0           1   1", .may_be_inline = true },
+	{ .code = GCC_HEAD "\x48\x8d\x64\x24\x08" RET, .pushed = "0           1    0" },
 	/* clang's, which pads the trap. That of lld's PLT is the same. */
-	{ .word = 8,
-	  .code = CALL TRAP "????" STORE_64 RET,
-	  .pushed = "0               1   1",
-	  .is_frameless = true },
-	{ .word = 4,
-	  .code = CALL TRAP "????" STORE_32 RET,
-	  .pushed = "0               1  1",
-	  .is_frameless = true },
+	{ .code = CALL TRAP "????" STORE_64 RET, .pushed = "0               1   1" },
 	/* Go's, whose trap has no lfence. */
-	{ .word = 8,
-	  .code = CALL "\xf3\x90\xeb\xfc" STORE_64 RET,
-	  .pushed = "0        1   1",
-	  .is_frameless = true },
+	{ .code = CALL "\xf3\x90\xeb\xfc" STORE_64 RET, .pushed = "0        1   1" },
 	/* lld's PLT: the stubs, and the thunk where binding is lazy. */
-	{ .word = 8,
-	  .code = LOAD_R11 CALL JUMP "\x68",
-	  .pushed = "0      0",
-	  .is_frameless = true },
-	{ .word = 8, .code = LOAD_R11 JUMP "\xcc", .pushed = "0      0", .is_frameless = true },
-	{ .word = 8, .code = "\xcc" STORE_64 RET, .pushed = " 1   1", .is_frameless = true },
-	{ .word = 4,
-	  .code = "\x50\x8b\x83????" CALL JUMP "\x68",
-	  .pushed = "01     1",
-	  .is_frameless = true },
-	{ .word = 4,
-	  .code = "\x50\xa1????" CALL JUMP "\x68",
-	  .pushed = "01    1",
-	  .is_frameless = true },
-	{ .word = 4,
-	  .code = "\x89\x0c\x24\x8b\x4c\x24\x04\x89\x44\x24\x04\x89\xc8\x59" RET,
-	  .pushed = "2  2   2   2 21",
-	  .is_frameless = true },
+	{ .code = LOAD_R11 CALL JUMP "\x68", .pushed = "0      0" },
+	{ .code = LOAD_R11 JUMP "\xcc", .pushed = "0      0" },
+	{ .code = "\xcc" STORE_64 RET, .pushed = " 1   1" },
+	{},
+};
+
+/* The same for i386, in the same order. */
+static const struct retpoline forms_32[] = {
+	{ .code = "\xeb\x10" GCC_HEAD STORE_32 RET CALL,
+	  .pushed = "  1           2  2",
+	  .may_be_inline = true },
+	{ .code = GCC_HEAD STORE_32 RET, .pushed = "0           1  1", .may_be_inline = true },
+	{ .code = GCC_HEAD "\x8d\x64\x24\x04" RET, .pushed = "0           1   0" },
+	{ .code = CALL TRAP "????" STORE_32 RET, .pushed = "0               1  1" },
+	{ .code = "\x50\x8b\x83????" CALL JUMP "\x68", .pushed = "01     1" },
+	{ .code = "\x50\xa1????" CALL JUMP "\x68", .pushed = "01    1" },
+	{ .code = "\x89\x0c\x24\x8b\x4c\x24\x04\x89\x44\x24\x04\x89\xc8\x59" RET,
+	  .pushed = "2  2   2   2 21" },
+	{},
 };
 
 static bool fits(const char *pattern, const uint8_t *code)
@@ -88,13 +67,13 @@ static bool fits(const char *pattern, const uint8_t *code)
 
 bool x86_find_thunk(const uint8_t *site, unsigned word, struct thunk *out)
 {
-	for (const struct retpoline *form = forms; form < forms + ARRAY_SIZE(forms); form++) {
-		for (unsigned at = 0; form->word == word && form->pushed[at]; at++) {
+	for (const struct retpoline *form = word == 8 ? forms_64 : forms_32; form->code; form++) {
+		for (unsigned at = 0; form->pushed[at]; at++) {
 			if (form->pushed[at] == ' ' || !fits(form->code, site - at))
 				continue;
 			*out = (struct thunk){ .from_start = at,
 					       .pushed = (form->pushed[at] - '0') * word,
-					       .is_frameless = form->is_frameless };
+					       .is_frameless = !form->may_be_inline };
 			return true;
 		}
 	}

@@ -30,16 +30,16 @@ void path_list_free(struct path_list *list)
 	pool_free(&list->pool);
 }
 
-const char *debug_link(const struct elf_file *binary, uint32_t *crc)
+const char *debug_link(const struct elf_file *binary)
 {
-	return dwelf_elf_gnu_debuglink(binary->elf, crc);
+	return dwelf_elf_gnu_debuglink(binary->elf, &(uint32_t){ 0 });
 }
 
 bool debug_link_matches(const struct elf_file *binary, int fd)
 {
 	uint32_t wanted, crc;
 
-	return debug_link(binary, &wanted) && hash_crc(fd, &crc) && crc == wanted;
+	return dwelf_elf_gnu_debuglink(binary->elf, &wanted) && hash_crc(fd, &crc) && crc == wanted;
 }
 
 bool same_layout(struct loads a, struct loads b)
@@ -77,7 +77,7 @@ bool debug_file_is_stale(const struct elf_file *binary, const char *path, int fd
 			 const struct elf_file *debug)
 {
 	uint32_t wanted, crc;
-	const char *link = debug_link(binary, &wanted);
+	const char *link = dwelf_elf_gnu_debuglink(binary->elf, &wanted);
 
 	return link && binary->build_id.len && streq(path_base(path), link) &&
 	       !starts_with(path, SYSTEM_DEBUG_DIRECTORY "/") && !may_be_rewritten(debug) &&

@@ -18,7 +18,7 @@ void path_list_add(struct path_list *list, const char *format, ...) PRINTF(2, 3)
 void path_list_free(struct path_list *list);
 
 /* The name in .gnu_debuglink, or NULL. */
-const char *debug_link(const struct elf_file *binary, uint32_t *crc);
+const char *debug_link(const struct elf_file *binary);
 /* Whether the binary has such a link, and the open file has its checksum. */
 bool debug_link_matches(const struct elf_file *binary, int fd);
 /* Whether a file that was found by that name is the binary's debug file. */

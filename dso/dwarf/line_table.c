@@ -35,14 +35,8 @@ static void read_field(struct line_parser *parser, uint64_t form, struct line_fi
 	case DW_FORM_data1:
 		out->directory = cursor_u8(in);
 		break;
-	case DW_FORM_data2:
-		out->directory = cursor_u16(in);
-		break;
-	case DW_FORM_data4:
-		out->directory = cursor_u32(in);
-		break;
-	case DW_FORM_data8:
-		out->directory = cursor_little_endian(in, 8);
+	case DW_FORM_data2 ... DW_FORM_data8:
+		out->directory = cursor_little_endian(in, 2 << (form - DW_FORM_data2));
 		break;
 	case DW_FORM_data16:
 		out->md5 = cursor_take(in, MD5_SIZE).at;
@@ -106,8 +100,8 @@ static bool read_old_list(struct line_parser *parser, bool of_files, struct line
 	return false;
 }
 
-bool line_header_read(struct dso_module *mod, const struct line_sections *sections, uint64_t offset,
-		      const char *build_directory, struct line_header *out)
+bool line_table_read(struct dso_module *mod, const struct line_sections *sections, uint64_t offset,
+		     const char *build_directory, struct line_table *out)
 {
 	struct line_parser parser = { .mod = mod,
 				      .sections = sections,
@@ -152,30 +146,30 @@ static const char *join(struct dso_module *mod, const char *directory, const cha
 	return module_printf(mod, "%s%s%s", directory, ends_with(directory, "/") ? "" : "/", name);
 }
 
-static const char *full_path(struct dso_module *mod, const struct line_header *header,
+static const char *full_path(struct dso_module *mod, const struct line_table *table,
 			     const struct line_file *file)
 {
 	const char *path = file->name;
 
-	if (file->directory >= header->directories.len)
+	if (file->directory >= table->directories.len)
 		return path;
 	/* Directory 0 is the build's own, to which the others are relative. */
 	if (file->directory)
-		path = join(mod, header->directories.at[file->directory].name, path);
-	path = join(mod, header->directories.at[0].name, path);
-	if (!streq(header->directories.at[0].name, header->build_directory))
-		path = join(mod, header->build_directory, path);
+		path = join(mod, table->directories.at[file->directory].name, path);
+	path = join(mod, table->directories.at[0].name, path);
+	if (!streq(table->directories.at[0].name, table->build_directory))
+		path = join(mod, table->build_directory, path);
 	return path;
 }
 
-const char *line_header_path(struct dso_module *mod, struct line_header *header, uint64_t file)
+const char *line_table_path(struct dso_module *mod, struct line_table *table, uint64_t file)
 {
-	struct line_file *entry = file < header->files.len ? &header->files.at[file] : NULL;
+	struct line_file *entry = file < table->files.len ? &table->files.at[file] : NULL;
 
 	if (!entry || !*entry->name)
 		return "";
 	if (!entry->path) {
-		entry->path = full_path(mod, header, entry) ?: "";
+		entry->path = full_path(mod, table, entry) ?: "";
 		if (entry->md5 && *entry->path)
 			module_check(mod, map_put_pointer(&mod->md5_by_path, (uintptr_t)entry->path,
 							  0, entry->md5));
@@ -235,7 +229,7 @@ static bool run_extended(struct line_machine *machine)
 
 static bool run_standard(struct line_machine *machine, uint8_t opcode)
 {
-	struct line_header *header = &machine->table->header;
+	const struct line_table *table = machine->table;
 	struct line_row *row = &machine->row;
 	struct cursor *in = &machine->in;
 
@@ -245,7 +239,7 @@ static bool run_standard(struct line_machine *machine, uint8_t opcode)
 	case DW_LNS_copy:
 		return add_row(machine);
 	case DW_LNS_advance_pc:
-		row->address += cursor_uint(in) * header->instruction_size;
+		row->address += cursor_uint(in) * table->instruction_size;
 		break;
 	case DW_LNS_advance_line:
 		row->line += (uint32_t)cursor_sleb(in);
@@ -254,14 +248,14 @@ static bool run_standard(struct line_machine *machine, uint8_t opcode)
 		row->file = cursor_uint(in);
 		break;
 	case DW_LNS_const_add_pc:
-		row->address += (uint64_t)header->instruction_size *
-				((UINT8_MAX - header->opcode_base) / header->line_range);
+		row->address += (uint64_t)table->instruction_size *
+				((UINT8_MAX - table->opcode_base) / table->line_range);
 		break;
 	case DW_LNS_fixed_advance_pc:
 		row->address += cursor_u16(in);
 		break;
 	default:
-		for (unsigned left = header->operand_counts.at[opcode - 1]; left; left--)
+		for (unsigned left = table->operand_counts.at[opcode - 1]; left; left--)
 			cursor_uint(in);
 	}
 	return true;
@@ -269,18 +263,18 @@ static bool run_standard(struct line_machine *machine, uint8_t opcode)
 
 static bool run_special(struct line_machine *machine, uint8_t opcode)
 {
-	const struct line_header *header = &machine->table->header;
-	uint8_t step = opcode - header->opcode_base;
+	const struct line_table *table = machine->table;
+	uint8_t step = opcode - table->opcode_base;
 
-	machine->row.address += (uint64_t)header->instruction_size * (step / header->line_range);
-	machine->row.line += header->line_base + step % header->line_range;
+	machine->row.address += (uint64_t)table->instruction_size * (step / table->line_range);
+	machine->row.line += table->line_base + step % table->line_range;
 	return add_row(machine);
 }
 
 static void run(struct dso_module *mod, struct line_table *table, struct range code)
 {
 	struct line_machine machine = {
-		.table = table, .code = code, .in = table->header.program, .row = FIRST_ROW
+		.table = table, .code = code, .in = table->program, .row = FIRST_ROW
 	};
 	bool has_memory = true;
 
@@ -288,8 +282,8 @@ static void run(struct dso_module *mod, struct line_table *table, struct range c
 	while (has_memory && machine.in.left) {
 		uint8_t opcode = cursor_u8(&machine.in);
 
-		has_memory = opcode < table->header.opcode_base ? run_standard(&machine, opcode) :
-								  run_special(&machine, opcode);
+		has_memory = opcode < table->opcode_base ? run_standard(&machine, opcode) :
+							   run_special(&machine, opcode);
 	}
 	module_check(mod, has_memory && ranges_sort(&table->sequences));
 	if (machine.in.overran)
@@ -321,14 +315,14 @@ void line_table_describe(struct dso_module *mod, struct line_table *table, struc
 	if (!sequence)
 		return;
 	row = find_row(&table->rows.at[sequence->first], sequence->count, address);
-	place->file = line_header_path(mod, &table->header, row->file);
+	place->file = line_table_path(mod, table, row->file);
 	place->line = row->line;
 }
 
 void line_table_free(struct line_table *table)
 {
-	vec_free(&table->header.directories);
-	vec_free(&table->header.files);
+	vec_free(&table->directories);
+	vec_free(&table->files);
 	vec_free(&table->rows);
 	vec_free(&table->sequences);
 }

@@ -27,23 +27,6 @@ struct line_files {
 	size_t len, cap;
 };
 
-struct line_header {
-	const char *build_directory;
-	struct line_files directories, files; /* numbered as the unit numbers them */
-	uint8_t instruction_size, line_range, opcode_base;
-	int8_t line_base;
-	struct cursor operand_counts, program;
-};
-
-#define MD5_SIZE 16
-
-/* `out` must be zero at first, and its table needs freeing even after failure. */
-bool line_header_read(struct dso_module *mod, const struct line_sections *sections, uint64_t offset,
-		      const char *build_directory, struct line_header *out);
-
-/* A file's full path, whose checksum the module then knows; "" if there is no such file. */
-const char *line_header_path(struct dso_module *mod, struct line_header *header, uint64_t file);
-
 struct line_row {
 	uint64_t address;
 	uint32_t file, line;
@@ -55,11 +38,24 @@ struct line_sequence {
 };
 
 struct line_table {
-	struct line_header header;
+	const char *build_directory;
+	struct line_files directories, files; /* numbered as the unit numbers them */
+	uint8_t instruction_size, line_range, opcode_base;
+	int8_t line_base;
+	struct cursor operand_counts, program;
 	bool has_run;
 	VEC(struct line_row) rows;
 	VEC(struct line_sequence) sequences;
 };
+
+#define MD5_SIZE 16
+
+/* `out` must be zero at first, and needs freeing even after failure. */
+bool line_table_read(struct dso_module *mod, const struct line_sections *sections, uint64_t offset,
+		     const char *build_directory, struct line_table *out);
+
+/* A file's full path, whose checksum the module then knows; "" if there is no such file. */
+const char *line_table_path(struct dso_module *mod, struct line_table *table, uint64_t file);
 
 /*
  * Sets the file and the line of `place`, if the table has them. The first call runs the program,

@@ -13,8 +13,9 @@ enum scope_search {
 };
 
 struct scope_walk {
-	struct scopes *scopes;
 	struct dwarf_unit *unit;
+	VEC(struct scope_span) found;
+	struct ranges ranges; /* of one DIE */
 	enum scope_search search;
 	const char *reached; /* the last DIE seen, so that damage cannot lead back to one */
 };
@@ -50,7 +51,7 @@ static bool should_enter(enum scope_search search, int tag)
 
 static bool note_copy(struct scope_walk *walk, Dwarf_Die *die, uint64_t address)
 {
-	struct map *copies = &walk->scopes->code_by_origin;
+	struct map *copies = &walk->unit->all->copies;
 	uintptr_t origin = (uintptr_t)die_origin(*die).addr;
 
 	return origin == (uintptr_t)die->addr || map_get(copies, (uintptr_t)walk->unit, origin) ||
@@ -60,22 +61,21 @@ static bool note_copy(struct scope_walk *walk, Dwarf_Die *die, uint64_t address)
 /* These two are false when out of memory. */
 static bool add_scope(struct scope_walk *walk, Dwarf_Die *die)
 {
-	struct scopes *scopes = walk->scopes;
+	struct dwarf_units *units = walk->unit->all;
 	struct die_scope *scope;
 
-	if (!die_ranges(walk->unit->tables, die, scopes->units->code, &scopes->ranges))
+	if (!die_ranges(walk->unit->split, die, units->code, &walk->ranges))
 		return false;
-	if (!scopes->ranges.len)
+	if (!walk->ranges.len)
 		return true;
-	scope = module_new(scopes->units->mod, struct die_scope);
+	scope = module_new(units->mod, struct die_scope);
 	if (!scope)
 		return false;
 	scope->die = *die;
-	vec_each (range, &scopes->ranges)
-		if (!vec_push(&scopes->found,
-			      (struct scope_span){ .range = *range, .scope = scope }))
+	vec_each (range, &walk->ranges)
+		if (!vec_push(&walk->found, (struct scope_span){ .range = *range, .scope = scope }))
 			return false;
-	return walk->search == CALLS || note_copy(walk, die, scopes->ranges.at[0].start);
+	return walk->search == CALLS || note_copy(walk, die, walk->ranges.at[0].start);
 }
 
 static bool walk_children(struct scope_walk *walk, Dwarf_Die *parent, unsigned depth)
@@ -87,7 +87,7 @@ static bool walk_children(struct scope_walk *walk, Dwarf_Die *parent, unsigned d
 		int tag = dwarf_tag(&die);
 
 		if (tag == DW_TAG_invalid || (const char *)die.addr <= walk->reached) {
-			module_warn(walk->scopes->units->mod, WARNING_DWARF,
+			module_warn(walk->unit->all->mod, WARNING_DWARF,
 				    "its DWARF is damaged, so some inlined functions are missing");
 			break;
 		}
@@ -101,22 +101,21 @@ static bool walk_children(struct scope_walk *walk, Dwarf_Die *parent, unsigned d
 	return true;
 }
 
-static void list_children(struct scopes *scopes, struct dwarf_unit *unit, struct die_scope *scope,
+static void list_children(struct dwarf_unit *unit, struct die_scope *scope,
 			  enum scope_search search)
 {
-	struct scope_walk walk = {
-		.scopes = scopes, .unit = unit, .search = search, .reached = scope->die.addr
-	};
-	struct dso_module *mod = scopes->units->mod;
+	struct scope_walk walk = { .unit = unit, .search = search, .reached = scope->die.addr };
+	struct dso_module *mod = unit->all->mod;
 
 	scope->state = search == OUTER_FUNCTIONS ? LISTED_QUICKLY : LISTED;
-	scopes->found.len = 0;
-	if (!module_check(mod, walk_children(&walk, &scope->die, 0) && ranges_sort(&scopes->found)))
-		return;
-	scope->children.at =
-		module_check(mod, arena_copy(&mod->arena, scopes->found.at,
-					     scopes->found.len * sizeof(*scopes->found.at)));
-	scope->children.len = scope->children.at ? scopes->found.len : 0;
+	if (module_check(mod, walk_children(&walk, &scope->die, 0) && ranges_sort(&walk.found))) {
+		scope->children.at =
+			module_check(mod, arena_copy(&mod->arena, walk.found.at,
+						     walk.found.len * sizeof(*walk.found.at)));
+		scope->children.len = scope->children.at ? walk.found.len : 0;
+	}
+	vec_free(&walk.found);
+	vec_free(&walk.ranges);
 }
 
 static struct die_scope *child_at(const struct die_scope *scope, uint64_t address)
@@ -126,35 +125,33 @@ static struct die_scope *child_at(const struct die_scope *scope, uint64_t addres
 	return span ? span->scope : NULL;
 }
 
-struct die_scope *scopes_function(struct scopes *scopes, struct dwarf_unit *unit, uint64_t address)
+struct die_scope *scopes_function(struct dwarf_unit *unit, uint64_t address)
 {
 	if (!unit->root) {
-		unit->root = module_new(scopes->units->mod, struct die_scope);
+		unit->root = module_new(unit->all->mod, struct die_scope);
 		if (!unit->root)
 			return NULL;
 		unit->root->die = unit->die;
-		list_children(scopes, unit, unit->root, OUTER_FUNCTIONS);
+		list_children(unit, unit->root, OUTER_FUNCTIONS);
 	}
 	if (unit->root->state != LISTED && !child_at(unit->root, address))
-		list_children(scopes, unit, unit->root, ALL_FUNCTIONS);
+		list_children(unit, unit->root, ALL_FUNCTIONS);
 	return child_at(unit->root, address);
 }
 
-struct die_scope *scopes_call(struct scopes *scopes, struct dwarf_unit *unit,
-			      struct die_scope *outer, uint64_t address)
+struct die_scope *scopes_call(struct dwarf_unit *unit, struct die_scope *outer, uint64_t address)
 {
 	if (outer->state != LISTED)
-		list_children(scopes, unit, outer, CALLS);
+		list_children(unit, outer, CALLS);
 	return child_at(outer, address);
 }
 
-struct scope_spans scopes_starting_at(struct scopes *scopes, struct dwarf_unit *unit,
-				      uint64_t address)
+struct scope_spans scopes_starting_at(struct dwarf_unit *unit, uint64_t address)
 {
 	const struct scope_spans *all;
 	size_t first;
 
-	if (!scopes_function(scopes, unit, address))
+	if (!scopes_function(unit, address))
 		return (struct scope_spans){};
 	all = &unit->root->children;
 	first = ranges_rank(all, address - 1);
@@ -162,17 +159,9 @@ struct scope_spans scopes_starting_at(struct scopes *scopes, struct dwarf_unit *
 				     .len = ranges_rank(all, address) - first };
 }
 
-uint64_t scopes_copy_of(struct scopes *scopes, struct dwarf_unit *unit, const Dwarf_Die *origin,
-			bool is_nested)
+uint64_t scopes_copy_of(struct dwarf_unit *unit, const Dwarf_Die *origin, bool is_nested)
 {
 	if (is_nested && unit->root->state != LISTED)
-		list_children(scopes, unit, unit->root, ALL_FUNCTIONS);
-	return map_get(&scopes->code_by_origin, (uintptr_t)unit, (uintptr_t)origin->addr);
-}
-
-void scopes_free(struct scopes *scopes)
-{
-	map_free(&scopes->code_by_origin);
-	vec_free(&scopes->found);
-	vec_free(&scopes->ranges);
+		list_children(unit, unit->root, ALL_FUNCTIONS);
+	return map_get(&unit->all->copies, (uintptr_t)unit, (uintptr_t)origin->addr);
 }

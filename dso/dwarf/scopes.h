@@ -33,31 +33,18 @@ struct die_scope {
 	uint32_t call_line;
 };
 
-/* Zeroed but for `units`, it is ready. */
-struct scopes {
-	struct dwarf_units *units;
-	struct map code_by_origin; /* (unit, an abstract DIE) to an address of its own code */
-	VEC(struct scope_span) found;
-	struct ranges ranges;
-};
-
-void scopes_free(struct scopes *scopes);
-
 /* Each is NULL if there is none. */
-struct die_scope *scopes_function(struct scopes *scopes, struct dwarf_unit *unit, uint64_t address);
-struct die_scope *scopes_call(struct scopes *scopes, struct dwarf_unit *unit,
-			      struct die_scope *outer, uint64_t address);
+struct die_scope *scopes_function(struct dwarf_unit *unit, uint64_t address);
+struct die_scope *scopes_call(struct dwarf_unit *unit, struct die_scope *outer, uint64_t address);
 
 /* The unit's functions that start at `address`: several if a linker has folded them. */
-struct scope_spans scopes_starting_at(struct scopes *scopes, struct dwarf_unit *unit,
-				      uint64_t address);
+struct scope_spans scopes_starting_at(struct dwarf_unit *unit, uint64_t address);
 
 /*
  * An address in the unit's out-of-line copy of a function, given by its abstract DIE, or 0.
  * `is_nested` says that it is declared within another function, and so takes a longer search.
  */
-uint64_t scopes_copy_of(struct scopes *scopes, struct dwarf_unit *unit, const Dwarf_Die *origin,
-			bool is_nested);
+uint64_t scopes_copy_of(struct dwarf_unit *unit, const Dwarf_Die *origin, bool is_nested);
 
 /* The abstract DIE of which `die` is an instance, or else `die` itself. */
 Dwarf_Die die_origin(Dwarf_Die die);

@@ -13,7 +13,7 @@ struct sibling {
 };
 
 struct sibling_list {
-	struct dso_module *mod;
+
 	const struct dwarf_unit *unit;
 	bool is_function;
 	uintptr_t reached; /* the last DIE seen, so that damage cannot lead back to one */
@@ -25,7 +25,7 @@ const char *unnamed_kind(const struct dwarf_unit *unit, Dwarf_Die *type)
 	Dwarf_Die die;
 
 	die_each_child (&die, type)
-		if (starts_with(die_string(unit->tables, &die, DW_AT_name) ?: "", "operator()"))
+		if (starts_with(die_string(unit->split, &die, DW_AT_name) ?: "", "operator()"))
 			return "lambda";
 	return "unnamed type";
 }
@@ -49,11 +49,11 @@ static void list(struct sibling_list *listing, Dwarf_Die *parent, unsigned depth
 		    dwarf_hasattr(&die, DW_AT_abstract_origin) ||
 		    dwarf_hasattr(&die, DW_AT_specification))
 			continue;
-		name = die_string(listing->unit->tables, &die, DW_AT_name);
+		name = die_string(listing->unit->split, &die, DW_AT_name);
 		/* Only within a function can two types have one name. */
 		if (name ? is_type && !listing->is_function : !is_type)
 			continue;
-		module_push(listing->mod, &listing->found,
+		module_push(listing->unit->all->mod, &listing->found,
 			    (struct sibling){ .name = name ?: unnamed_kind(listing->unit, &die),
 					      .line = die_number(&die, DW_AT_decl_line, 0),
 					      .column = die_number(&die, DW_AT_decl_column, 0),
@@ -77,7 +77,7 @@ static int compare_siblings(const void *left, const void *right)
 }
 
 /* Namesakes at one place, a template's instances, share a number. A macro's lambdas do not. */
-static void number(struct siblings *siblings, const struct sibling *first,
+static void number(struct dwarf_units *units, const struct sibling *first,
 		   const struct sibling *last)
 {
 	unsigned count = 0;
@@ -86,14 +86,13 @@ static void number(struct siblings *siblings, const struct sibling *first,
 		return;
 	for (const struct sibling *each = first; each <= last; each++) {
 		count += each == first || each->is_unnamed || compare_places(each - 1, each);
-		module_check(siblings->mod, map_put(&siblings->numbers, each->die, 0, count));
+		module_check(units->mod, map_put(&units->siblings, each->die, 0, count));
 	}
 }
 
-static void number_scope(struct siblings *siblings, const struct dwarf_unit *unit, Dwarf_Die *scope)
+static void number_scope(const struct dwarf_unit *unit, Dwarf_Die *scope)
 {
-	struct sibling_list listing = { .mod = siblings->mod,
-					.unit = unit,
+	struct sibling_list listing = { .unit = unit,
 					.is_function = dwarf_tag(scope) == DW_TAG_subprogram };
 	const struct sibling *first;
 
@@ -102,24 +101,19 @@ static void number_scope(struct siblings *siblings, const struct dwarf_unit *uni
 	first = listing.found.at;
 	vec_each (each, &listing.found) {
 		if (each == vec_last(&listing.found) || !streq(each->name, each[1].name)) {
-			number(siblings, first, each);
+			number(unit->all, first, each);
 			first = each + 1;
 		}
 	}
 	vec_free(&listing.found);
 }
 
-unsigned siblings_number(struct siblings *siblings, const struct dwarf_unit *unit, Dwarf_Die *scope,
-			 Dwarf_Die *die)
+unsigned siblings_number(const struct dwarf_unit *unit, Dwarf_Die *scope, Dwarf_Die *die)
 {
-	if (!map_get(&siblings->numbered, (uintptr_t)scope->addr, 0) &&
-	    module_check(siblings->mod, map_put(&siblings->numbered, (uintptr_t)scope->addr, 0, 1)))
-		number_scope(siblings, unit, scope);
-	return map_get(&siblings->numbers, (uintptr_t)die->addr, 0);
-}
+	struct map *numbers = &unit->all->siblings;
 
-void siblings_free(struct siblings *siblings)
-{
-	map_free(&siblings->numbered);
-	map_free(&siblings->numbers);
+	if (!map_get(numbers, (uintptr_t)scope->addr, 1) &&
+	    module_check(unit->all->mod, map_put(numbers, (uintptr_t)scope->addr, 1, 1)))
+		number_scope(unit, scope);
+	return map_get(numbers, (uintptr_t)die->addr, 0);
 }

@@ -6,17 +6,8 @@
 
 #include "dso/dwarf/units.h"
 
-/* Zeroed but for `mod`, it is ready. */
-struct siblings {
-	struct dso_module *mod;
-	struct map numbered; /* the scopes that have been read */
-	struct map numbers;  /* by DIE */
-};
-
 /* From 1; 0 if `die` has a name that nothing else in `scope` has. Blocks are no scopes here. */
-unsigned siblings_number(struct siblings *siblings, const struct dwarf_unit *unit, Dwarf_Die *scope,
-			 Dwarf_Die *die);
-void siblings_free(struct siblings *siblings);
+unsigned siblings_number(const struct dwarf_unit *unit, Dwarf_Die *scope, Dwarf_Die *die);
 
 /* What to call a type that has no name: "lambda" or "unnamed type". */
 const char *unnamed_kind(const struct dwarf_unit *unit, Dwarf_Die *type);

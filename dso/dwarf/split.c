@@ -182,27 +182,27 @@ static bool open_anywhere(struct dso_module *mod, struct dwp_files *packages,
 static void find_tables(struct split_unit *split, const struct cursor sections[SECTIONS],
 			const struct dwarf_file *main, Dwarf_Die *skeleton)
 {
-	struct split_tables *tables = &split->tables;
+
 	uint64_t first_address =
 		die_number(skeleton, DW_AT_addr_base, die_number(skeleton, DW_AT_GNU_addr_base, 0));
 	size_t length_size;
 
-	dwarf_cu_info(split->die.cu, &tables->version, NULL, NULL, NULL, NULL,
-		      &tables->address_size, &tables->offset_size);
-	length_size = tables->offset_size == 8 ? 12 : 4;
-	if (dwarf_lowpc(skeleton, &tables->base_address) != 0)
-		tables->base_address = 0;
-	tables->dies = dwarf_file_bytes(&split->file, section_names[INFO]);
-	tables->strings = sections[STR];
-	tables->addresses = cursor_from(dwarf_file_bytes(main, ".debug_addr"), first_address);
-	if (tables->version >= 5) {
-		tables->string_offsets = cursor_from(sections[STR_OFFSETS], length_size + 4);
-		tables->range_lists = sections[RNGLISTS];
-		tables->range_list_offsets = cursor_from(sections[RNGLISTS], length_size + 8);
+	dwarf_cu_info(split->die.cu, &split->version, NULL, NULL, NULL, NULL, &split->address_size,
+		      &split->offset_size);
+	length_size = split->offset_size == 8 ? 12 : 4;
+	if (dwarf_lowpc(skeleton, &split->base_address) != 0)
+		split->base_address = 0;
+	split->dies = dwarf_file_bytes(&split->file, section_names[INFO]);
+	split->strings = sections[STR];
+	split->addresses = cursor_from(dwarf_file_bytes(main, ".debug_addr"), first_address);
+	if (split->version >= 5) {
+		split->string_offsets = cursor_from(sections[STR_OFFSETS], length_size + 4);
+		split->range_lists = sections[RNGLISTS];
+		split->range_list_offsets = cursor_from(sections[RNGLISTS], length_size + 8);
 	} else {
-		tables->string_offsets = sections[STR_OFFSETS];
-		tables->range_lists = cursor_from(dwarf_file_bytes(main, ".debug_ranges"),
-						  die_number(skeleton, DW_AT_GNU_ranges_base, 0));
+		split->string_offsets = sections[STR_OFFSETS];
+		split->range_lists = cursor_from(dwarf_file_bytes(main, ".debug_ranges"),
+						 die_number(skeleton, DW_AT_GNU_ranges_base, 0));
 	}
 }
 
@@ -243,17 +243,17 @@ void dwp_files_close(struct dwp_files *packages)
 }
 
 struct range_collector {
-	const struct split_tables *tables;
+	const struct split_unit *split;
 	struct range code;
 	struct ranges *out;
 	bool out_of_memory;
 };
 
 /* The number that an attribute holds, as it is stored. False for a form that is no index. */
-static bool read_index(const struct split_tables *tables, const Dwarf_Attribute *attribute,
+static bool read_index(const struct split_unit *split, const Dwarf_Attribute *attribute,
 		       uint64_t *out)
 {
-	struct cursor in = cursor_from(tables->dies, attribute->valp - tables->dies.at);
+	struct cursor in = cursor_from(split->dies, attribute->valp - split->dies.at);
 
 	switch (attribute->form) {
 	case DW_FORM_strx1 ... DW_FORM_strx4:
@@ -270,7 +270,7 @@ static bool read_index(const struct split_tables *tables, const Dwarf_Attribute 
 		*out = cursor_uint(&in);
 		break;
 	case DW_FORM_sec_offset:
-		*out = cursor_little_endian(&in, tables->offset_size);
+		*out = cursor_little_endian(&in, split->offset_size);
 		break;
 	default:
 		return false;
@@ -278,7 +278,7 @@ static bool read_index(const struct split_tables *tables, const Dwarf_Attribute 
 	return !in.overran;
 }
 
-const char *die_string(const struct split_tables *tables, Dwarf_Die *die, unsigned attribute)
+const char *die_string(const struct split_unit *split, Dwarf_Die *die, unsigned attribute)
 {
 	Dwarf_Attribute found;
 	struct cursor offsets;
@@ -287,11 +287,11 @@ const char *die_string(const struct split_tables *tables, Dwarf_Die *die, unsign
 
 	if (!dwarf_attr(die, attribute, &found))
 		return NULL;
-	if (!tables || !read_index(tables, &found, &index))
+	if (!split || !read_index(split, &found, &index))
 		return dwarf_formstring(&found);
-	offsets = tables->string_offsets;
-	offset = cursor_item(&offsets, index, tables->offset_size);
-	string = cursor_string_at(tables->strings, offset);
+	offsets = split->string_offsets;
+	offset = cursor_item(&offsets, index, split->offset_size);
+	string = cursor_string_at(split->strings, offset);
 	return offsets.overran || !*string ? NULL : string;
 }
 
@@ -303,17 +303,17 @@ static void collect(struct range_collector *collector, uint64_t start, uint64_t 
 }
 
 /* 0, which is never code, if there is no such entry. */
-static uint64_t address_at(const struct split_tables *tables, uint64_t index)
+static uint64_t address_at(const struct split_unit *split, uint64_t index)
 {
-	struct cursor addresses = tables->addresses;
+	struct cursor addresses = split->addresses;
 
-	return cursor_item(&addresses, index, tables->address_size);
+	return cursor_item(&addresses, index, split->address_size);
 }
 
 static void collect_old_list(struct range_collector *collector, struct cursor in)
 {
-	size_t size = collector->tables->address_size;
-	uint64_t base = collector->tables->base_address;
+	size_t size = collector->split->address_size;
+	uint64_t base = collector->split->base_address;
 
 	for (;;) {
 		uint64_t start = cursor_little_endian(&in, size);
@@ -331,20 +331,20 @@ static void collect_old_list(struct range_collector *collector, struct cursor in
 /* Nothing relocates a .dwo, so its lists have none of the entries that hold an address. */
 static void collect_list(struct range_collector *collector, struct cursor in)
 {
-	const struct split_tables *tables = collector->tables;
-	uint64_t base = tables->base_address, start;
+	const struct split_unit *split = collector->split;
+	uint64_t base = split->base_address, start;
 
 	for (;;) {
 		switch (cursor_u8(&in)) {
 		case DW_RLE_base_addressx:
-			base = address_at(tables, cursor_uint(&in));
+			base = address_at(split, cursor_uint(&in));
 			break;
 		case DW_RLE_startx_endx:
-			start = address_at(tables, cursor_uint(&in));
-			collect(collector, start, address_at(tables, cursor_uint(&in)));
+			start = address_at(split, cursor_uint(&in));
+			collect(collector, start, address_at(split, cursor_uint(&in)));
 			break;
 		case DW_RLE_startx_length:
-			start = address_at(tables, cursor_uint(&in));
+			start = address_at(split, cursor_uint(&in));
 			collect(collector, start, start + cursor_uint(&in));
 			break;
 		case DW_RLE_offset_pair:
@@ -359,42 +359,42 @@ static void collect_list(struct range_collector *collector, struct cursor in)
 
 static void collect_split(struct range_collector *collector, Dwarf_Die *die)
 {
-	const struct split_tables *tables = collector->tables;
-	struct cursor offsets = tables->range_list_offsets;
+	const struct split_unit *split = collector->split;
+	struct cursor offsets = split->range_list_offsets;
 	Dwarf_Attribute found;
 	uint64_t index, start, end;
 
-	if (dwarf_attr(die, DW_AT_ranges, &found) && read_index(tables, &found, &index)) {
-		if (tables->version < 5) {
-			collect_old_list(collector, cursor_from(tables->range_lists, index));
+	if (dwarf_attr(die, DW_AT_ranges, &found) && read_index(split, &found, &index)) {
+		if (split->version < 5) {
+			collect_old_list(collector, cursor_from(split->range_lists, index));
 		} else if (found.form != DW_FORM_rnglistx) {
-			collect_list(collector, cursor_from(tables->range_lists, index));
+			collect_list(collector, cursor_from(split->range_lists, index));
 		} else {
-			start = cursor_item(&offsets, index, tables->offset_size);
+			start = cursor_item(&offsets, index, split->offset_size);
 			if (!offsets.overran)
 				collect_list(collector, cursor_from(offsets, start));
 		}
-	} else if (dwarf_attr(die, DW_AT_low_pc, &found) && read_index(tables, &found, &index)) {
-		start = address_at(tables, index);
-		if (dwarf_attr(die, DW_AT_high_pc, &found) && read_index(tables, &found, &index))
-			end = address_at(tables, index);
+	} else if (dwarf_attr(die, DW_AT_low_pc, &found) && read_index(split, &found, &index)) {
+		start = address_at(split, index);
+		if (dwarf_attr(die, DW_AT_high_pc, &found) && read_index(split, &found, &index))
+			end = address_at(split, index);
 		else
 			end = start + die_number(die, DW_AT_high_pc, 0);
 		collect(collector, start, end);
 	}
 }
 
-bool die_ranges(const struct split_tables *tables, Dwarf_Die *die, struct range code,
+bool die_ranges(const struct split_unit *split, Dwarf_Die *die, struct range code,
 		struct ranges *out)
 {
-	struct range_collector collector = { .tables = tables, .code = code, .out = out };
+	struct range_collector collector = { .split = split, .code = code, .out = out };
 	Dwarf_Addr base, start, end;
 
 	out->len = 0;
 	/* This reads only the abbreviation, and most DIEs end here. */
 	if (!dwarf_hasattr(die, DW_AT_low_pc) && !dwarf_hasattr(die, DW_AT_ranges))
 		return true;
-	if (tables)
+	if (split)
 		collect_split(&collector, die);
 	else
 		for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)

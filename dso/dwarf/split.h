@@ -13,7 +13,9 @@
 #include "dso/dwarf/dwarf_file.h"
 #include "dso/dwarf/module.h"
 
-struct split_tables {
+struct split_unit {
+	struct dwarf_file file;
+	Dwarf_Die die;
 	Dwarf_Half version;
 	uint8_t address_size, offset_size;
 	Dwarf_Addr base_address;
@@ -23,18 +25,12 @@ struct split_tables {
 	struct cursor range_lists, range_list_offsets;
 };
 
-/* A string that `die` has itself, or NULL. Here and below, `tables` is NULL unless it is split. */
-const char *die_string(const struct split_tables *tables, Dwarf_Die *die, unsigned attribute);
+/* A string that `die` has itself, or NULL. Here and below, `split` is NULL for any other unit. */
+const char *die_string(const struct split_unit *split, Dwarf_Die *die, unsigned attribute);
 
 /* Replaces `out` with the DIE's ranges that start within `code`. False when out of memory. */
-bool die_ranges(const struct split_tables *tables, Dwarf_Die *die, struct range code,
+bool die_ranges(const struct split_unit *split, Dwarf_Die *die, struct range code,
 		struct ranges *out);
-
-struct split_unit {
-	struct dwarf_file file;
-	Dwarf_Die die;
-	struct split_tables tables;
-};
 
 /* The packages of one binary, opened as they are needed. Zeroed, it has none yet. */
 struct dwp_files {

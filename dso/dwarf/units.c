@@ -82,14 +82,13 @@ static void read_aranges(struct dwarf_units *units)
 			continue;
 		cursor_take(&in, -(length - in.left) % (2 * size));
 		while (in.left) {
-			uint64_t start = cursor_little_endian(&in, size);
-			uint64_t end = start + cursor_little_endian(&in, size);
+			struct unit_span span = { .range.start = cursor_little_endian(&in, size),
+						  .offset = offset };
 
-			if (start < end && range_holds(units->code, start) &&
-			    !module_push(
-				    units->mod, &units->spans,
-				    (struct unit_span){ .range = { .start = start, .end = end },
-							.offset = offset }))
+			span.range.end = span.range.start + cursor_little_endian(&in, size);
+			if (span.range.start < span.range.end &&
+			    range_holds(units->code, span.range.start) &&
+			    !module_push(units->mod, &units->spans, span))
 				return;
 		}
 	}
@@ -153,6 +152,8 @@ void units_close(struct dwarf_units *units)
 		line_table_free(entry->value.pointer);
 	map_free(&units->by_offset);
 	map_free(&units->numbers);
+	map_free(&units->copies);
+	map_free(&units->siblings);
 	map_free(&units->line_tables);
 	vec_free(&units->spans);
 	dwp_files_close(&units->packages);
@@ -160,8 +161,8 @@ void units_close(struct dwarf_units *units)
 	dwarf_file_close(&units->alt);
 }
 
-static void read_line_header(struct dwarf_units *units, Dwarf_Die *unit_die, uint64_t offset,
-			     struct line_table *out)
+static void read_line_table(struct dwarf_units *units, Dwarf_Die *unit_die, uint64_t offset,
+			    struct line_table *out)
 {
 	bool is_main = dwarf_cu_getdwarf(unit_die->cu) == units->main.dwarf;
 	const struct dwarf_file *file = is_main ? &units->main : &units->alt;
@@ -169,8 +170,8 @@ static void read_line_header(struct dwarf_units *units, Dwarf_Die *unit_die, uin
 					  .str = dwarf_file_bytes(file, ".debug_str"),
 					  .line_str = dwarf_file_bytes(file, ".debug_line_str") };
 
-	if (line_header_read(units->mod, &sections, offset,
-			     die_string(NULL, unit_die, DW_AT_comp_dir) ?: "", &out->header))
+	if (line_table_read(units->mod, &sections, offset,
+			    die_string(NULL, unit_die, DW_AT_comp_dir) ?: "", out))
 		return;
 	line_table_free(out);
 	*out = (struct line_table){};
@@ -190,7 +191,7 @@ static struct line_table *line_table_of(struct dwarf_units *units, Dwarf_Die *un
 	table = module_new_in(units->mod, &units->line_tables, (uintptr_t)unit_die->cu, 0,
 			      sizeof(*table));
 	if (table)
-		read_line_header(units, unit_die, offset, table);
+		read_line_table(units, unit_die, offset, table);
 	return table;
 }
 
@@ -215,10 +216,10 @@ static struct dwarf_unit *open_unit(struct dwarf_units *units, Dwarf_Off offset)
 	unit = module_new_in(mod, &units->by_offset, offset, 0, sizeof(*unit));
 	if (!unit)
 		return NULL;
+	unit->all = units;
 	unit->lines = line_table_of(units, &die);
 	unit->split = split_open(mod, &units->packages, &units->main, &die);
 	unit->die = unit->split ? unit->split->die : die;
-	unit->tables = unit->split ? &unit->split->tables : NULL;
 	return unit;
 }
 
@@ -244,18 +245,15 @@ struct dwarf_unit *units_find(struct dwarf_units *units, uint64_t address, size_
 								     open_unit(units, span->offset);
 }
 
-const char *units_file(struct dwarf_units *units, const struct dwarf_unit *unit, Dwarf_Die *die,
-		       unsigned attribute)
+const char *unit_file(const struct dwarf_unit *unit, Dwarf_Die *die, unsigned attribute)
 {
 	struct line_table *table = unit->lines;
-	Dwarf_Die unit_die;
+	Dwarf_Die own;
 
 	if (!unit->split && die->cu != unit->die.cu)
-		table = dwarf_diecu(die, &unit_die, NULL, NULL) ? line_table_of(units, &unit_die) :
-								  NULL;
-	if (!table)
-		return "";
-	return line_header_path(units->mod, &table->header, die_number(die, attribute, NONE));
+		table = dwarf_diecu(die, &own, NULL, NULL) ? line_table_of(unit->all, &own) : NULL;
+	return table ? line_table_path(unit->all->mod, table, die_number(die, attribute, NONE)) :
+		       "";
 }
 
 static void number_units(struct dwarf_units *units)

@@ -5,12 +5,12 @@
 #include "dso/dwarf/split.h"
 
 struct dwarf_unit {
-	Dwarf_Die die;			   /* in the split unit, where there is one */
-	const struct split_tables *tables; /* or NULL */
-	struct line_table *lines;	   /* or NULL */
-	struct split_unit *split;
-	bool is_foreign;	/* the split unit has proved to be of another build */
-	struct die_scope *root; /* left to scopes.h */
+	struct dwarf_units *all;
+	Dwarf_Die die;		  /* in the split unit, where there is one */
+	struct line_table *lines; /* or NULL */
+	struct split_unit *split; /* or NULL */
+	bool is_foreign;	  /* the split unit has proved to be of another build */
+	struct die_scope *root;	  /* left to scopes.h */
 };
 
 struct unit_span {
@@ -28,6 +28,8 @@ struct dwarf_units {
 	struct map by_offset;
 	struct map numbers;	/* by Dwarf_CU and the hash of its base name */
 	struct map line_tables; /* by Dwarf_CU */
+	struct map copies; /* for scopes.h: (unit, an abstract DIE) to an address of its own code */
+	struct map siblings; /* for siblings.h: (DIE, 0) to its number, and (scope, 1) once read */
 };
 
 /* False if the binary has no DWARF that can be read. `units` needs closing either way. */
@@ -42,8 +44,7 @@ struct dwarf_unit *units_find(struct dwarf_units *units, uint64_t address, size_
  * The path of the file that an attribute of `die` numbers, or "". The DIE was reached from `unit`,
  * but with LTO or dwz it may lie in another, which has its own numbers.
  */
-const char *units_file(struct dwarf_units *units, const struct dwarf_unit *unit, Dwarf_Die *die,
-		       unsigned attribute);
+const char *unit_file(const struct dwarf_unit *unit, Dwarf_Die *die, unsigned attribute);
 
 /* Of the units compiled from a file of that base name, which one holds `die`, from 1; else 0. */
 size_t units_number(struct dwarf_units *units, Dwarf_Die *die, const char *base_name);

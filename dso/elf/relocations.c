@@ -2,26 +2,31 @@
 
 #include <limits.h>
 
-static const struct {
-	uint16_t machine;
-	uint32_t jump_slot, glob_dat, irelative, relative;
-} types[] = {
-	{ .machine = EM_X86_64,
-	  .jump_slot = R_X86_64_JUMP_SLOT,
-	  .glob_dat = R_X86_64_GLOB_DAT,
-	  .irelative = R_X86_64_IRELATIVE,
-	  .relative = R_X86_64_RELATIVE },
-	{ .machine = EM_386,
-	  .jump_slot = R_386_JMP_SLOT,
-	  .glob_dat = R_386_GLOB_DAT,
-	  .irelative = R_386_IRELATIVE,
-	  .relative = R_386_RELATIVE },
-	{ .machine = EM_AARCH64,
-	  .jump_slot = R_AARCH64_JUMP_SLOT,
-	  .glob_dat = R_AARCH64_GLOB_DAT,
-	  .irelative = R_AARCH64_IRELATIVE,
-	  .relative = R_AARCH64_RELATIVE },
-};
+/* A machine's number with one of its types. */
+#define TYPE(machine, type) ((uint64_t)EM_##machine << 32 | R_##machine##_##type)
+
+static enum relocation_kind kind_of(uint64_t machine, uint32_t type)
+{
+	switch (machine << 32 | type) {
+	case TYPE(X86_64, JUMP_SLOT):
+	case TYPE(X86_64, GLOB_DAT):
+	case TYPE(386, JMP_SLOT):
+	case TYPE(386, GLOB_DAT):
+	case TYPE(AARCH64, JUMP_SLOT):
+	case TYPE(AARCH64, GLOB_DAT):
+		return RELOCATION_SYMBOL;
+	case TYPE(X86_64, IRELATIVE):
+	case TYPE(386, IRELATIVE):
+	case TYPE(AARCH64, IRELATIVE):
+		return RELOCATION_RESOLVED;
+	case TYPE(X86_64, RELATIVE):
+	case TYPE(386, RELATIVE):
+	case TYPE(AARCH64, RELATIVE):
+		return RELOCATION_RELATIVE;
+	default:
+		return RELOCATION_OTHER;
+	}
+}
 
 static bool read_entry(Elf_Scn *section, size_t index, GElf_Rela *out)
 {
@@ -46,21 +51,10 @@ bool relocation_read(const struct elf_file *file, Elf_Scn *section, size_t index
 
 	if (!read_entry(section, index, &entry))
 		return false;
-	*out = (struct relocation){ .kind = RELOCATION_OTHER,
+	*out = (struct relocation){ .kind = kind_of(file->header.e_machine,
+						    GELF_R_TYPE(entry.r_info)),
 				    .slot = entry.r_offset,
 				    .symbol = GELF_R_SYM(entry.r_info),
 				    .addend = entry.r_addend };
-	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
-		uint32_t type = GELF_R_TYPE(entry.r_info);
-
-		if (types[i].machine != file->header.e_machine)
-			continue;
-		if (type == types[i].jump_slot || type == types[i].glob_dat)
-			out->kind = RELOCATION_SYMBOL;
-		else if (type == types[i].irelative)
-			out->kind = RELOCATION_RESOLVED;
-		else if (type == types[i].relative)
-			out->kind = RELOCATION_RELATIVE;
-	}
 	return true;
 }

@@ -4,7 +4,7 @@
 #include "dso/elf/file.h"
 
 struct relocation {
-	enum {
+	enum relocation_kind {
 		RELOCATION_OTHER,
 		RELOCATION_SYMBOL,   /* the slot gets the address of `symbol` */
 		RELOCATION_RESOLVED, /* it gets what the function at `addend` returns */

@@ -9,7 +9,6 @@
 #include "base/buffer.h"
 #include "base/io.h"
 #include "base/parallel.h"
-#include "dso/elf/bytes.h"
 
 #ifndef ELFCOMPRESS_ZSTD
 #define ELFCOMPRESS_ZSTD 2

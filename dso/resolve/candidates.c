@@ -291,8 +291,8 @@ void candidates_for_debug(struct candidates *out, const struct search_path *plac
 	add_system_debug(out, places, &binary->build_id);
 }
 
-void candidates_for_link(struct candidates *out, const struct search_path *places,
-			 const struct dso_id *wanted, const char *link)
+void candidates_for_debuglink(struct candidates *out, const struct search_path *places,
+			      const struct dso_id *wanted, const char *link)
 {
 	const char *roots[] = { "", places->sysroot };
 

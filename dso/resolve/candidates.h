@@ -2,7 +2,6 @@
 #pragma once
 
 #include "dso/dwarf/debug_files.h"
-
 #include "dso/resolve/resolver.h"
 
 /* An ELF file under a directory that the user named. */
@@ -51,8 +50,8 @@ void candidates_for_binary(struct candidates *out, const struct search_path *pla
 void candidates_for_debug(struct candidates *out, const struct search_path *places,
 			  const struct cookies *binary);
 /* By the name in .gnu_debuglink. */
-void candidates_for_link(struct candidates *out, const struct search_path *places,
-			 const struct dso_id *wanted, const char *link);
+void candidates_for_debuglink(struct candidates *out, const struct search_path *places,
+			      const struct dso_id *wanted, const char *link);
 void candidates_for_linked(struct candidates *out, const struct search_path *places,
 			   const struct dso_id *wanted, const struct cookie *filed_as,
 			   const char *debug_path, const struct dwarf_link *link);

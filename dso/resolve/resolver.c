@@ -283,14 +283,13 @@ static void follow_binary(struct dso_search *search)
 	struct cookies found = { .build_id = search->binary.build_id,
 				 .content = search->out->binary.content };
 	const char *link;
-	uint32_t crc;
 
 	if (!search->binary.elf || !wants_debug(search))
 		return;
 	candidates_for_debug(&search->candidates, places, &found);
-	link = debug_link(&search->binary, &crc);
+	link = debug_link(&search->binary);
 	if (link)
-		candidates_for_link(&search->candidates, places, search->wanted, link);
+		candidates_for_debuglink(&search->candidates, places, search->wanted, link);
 	try_candidates(search);
 }
 

@@ -143,7 +143,6 @@ static void add_debug_files(struct store_addition *addition)
 	AUTO(path_list_free) struct path_list list = {};
 	struct error ignored;
 	const char *link;
-	uint32_t crc;
 
 	if (!elf_file_open(&binary, input->fd, &ignored))
 		return;
@@ -151,7 +150,7 @@ static void add_debug_files(struct store_addition *addition)
 		dwarf_links_each(&binary, add_linked, addition);
 		return;
 	}
-	link = debug_link(&binary, &crc);
+	link = debug_link(&binary);
 	if (link)
 		debug_paths_beside(&list, input->root, input->path, link);
 	/* A container's system files go when it does. */

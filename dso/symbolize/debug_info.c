@@ -2,52 +2,14 @@
 
 #include <dwarf.h>
 
-#include "dso/symbolize/functions.h"
-
 /* Each unit that had a copy of an inline function claims it. So many with one name end a search. */
 #define MOST_COPIES 8
 
-struct debug_info {
-	struct dwarf_units units;
-	struct scopes scopes;
-	struct die_functions functions;
-};
-
-struct debug_info *debug_info_open(struct dso_module *mod, struct code_symbols *symbols)
-{
-	struct debug_info *info = module_new(mod, struct debug_info);
-
-	if (!info)
-		return NULL;
-	info->scopes.units = &info->units;
-	info->functions = (struct die_functions){ .scopes = &info->scopes,
-						  .symbols = symbols,
-						  .siblings.mod = mod };
-	if (units_open(&info->units, mod))
-		return info;
-	debug_info_close(info);
-	return NULL;
-}
-
-void debug_info_close(struct debug_info *info)
-{
-	if (!info)
-		return;
-	functions_free(&info->functions);
-	scopes_free(&info->scopes);
-	units_close(&info->units);
-}
-
-bool debug_info_holds(struct debug_info *info, uint64_t address)
-{
-	return units_hold(&info->units, address);
-}
-
-static void describe_call_site(struct debug_info *info, struct dwarf_unit *unit,
-			       struct die_scope *call, struct place *caller)
+static void describe_call_site(struct dwarf_unit *unit, struct die_scope *call,
+			       struct place *caller)
 {
 	if (!call->call_file) {
-		call->call_file = units_file(&info->units, unit, &call->die, DW_AT_call_file);
+		call->call_file = unit_file(unit, &call->die, DW_AT_call_file);
 		call->call_line = die_number(&call->die, DW_AT_call_line, 0);
 	}
 	caller->file = call->call_file;
@@ -58,11 +20,11 @@ static void describe_call_site(struct debug_info *info, struct dwarf_unit *unit,
 static bool add_calls(struct debug_info *info, struct dwarf_unit *unit, struct die_scope *scope,
 		      uint64_t address, struct places *places)
 {
-	while ((scope = scopes_call(&info->scopes, unit, scope, address))) {
-		const struct die_function *function = functions_of(&info->functions, unit, scope);
+	while ((scope = scopes_call(unit, scope, address))) {
+		const struct die_function *function = debug_info_function(info, unit, scope);
 		struct place place = PLACE_UNKNOWN;
 
-		describe_call_site(info, unit, scope, vec_last(places));
+		describe_call_site(unit, scope, vec_last(places));
 		place.function = function->name;
 		place.unit = function->unit ?: "";
 		if (!*place.function || !module_push(info->units.mod, places, place))
@@ -78,7 +40,7 @@ static bool add_calls(struct debug_info *info, struct dwarf_unit *unit, struct d
 static bool is_from_another_build(struct debug_info *info, struct dwarf_unit *unit,
 				  uint64_t address)
 {
-	const struct code_symbol *symbol = symbols_covering(info->functions.symbols, address);
+	const struct code_symbol *symbol = symbols_covering(info->symbols, address);
 	const struct scope_span *span =
 		symbol ? ranges_find_first(&unit->root->children, symbol->range.start) : NULL;
 
@@ -96,7 +58,7 @@ static bool is_from_another_build(struct debug_info *info, struct dwarf_unit *un
 static struct die_scope *find_function(struct debug_info *info, struct dwarf_unit *unit,
 				       uint64_t address)
 {
-	struct die_scope *scope = unit ? scopes_function(&info->scopes, unit, address) : NULL;
+	struct die_scope *scope = unit ? scopes_function(unit, address) : NULL;
 
 	return scope && unit->split && is_from_another_build(info, unit, address) ? NULL : scope;
 }
@@ -108,7 +70,7 @@ void debug_info_describe(struct debug_info *info, uint64_t address, enum name_de
 	struct die_scope *scope = find_function(info, unit, address);
 
 	if (scope) {
-		const struct die_function *function = functions_of(&info->functions, unit, scope);
+		const struct die_function *function = debug_info_function(info, unit, scope);
 		struct place *place = &places->at[0];
 
 		if (!*place->function || function->beats_symbol)
@@ -127,10 +89,10 @@ void debug_info_describe(struct debug_info *info, uint64_t address, enum name_de
 static void add_functions_at(struct debug_info *info, struct dwarf_unit *unit, uint64_t start,
 			     struct strings *out)
 {
-	struct scope_spans found = scopes_starting_at(&info->scopes, unit, start);
+	struct scope_spans found = scopes_starting_at(unit, start);
 
 	vec_each (span, &found) {
-		const char *name = functions_of(&info->functions, unit, span->scope)->name;
+		const char *name = debug_info_function(info, unit, span->scope)->name;
 
 		if (*name)
 			module_push(info->units.mod, out, name);
@@ -157,7 +119,6 @@ bool debug_info_lost_its_code(struct debug_info *info, const struct code_symbol 
 	struct dwarf_unit *unit = units_find(&info->units, address, 0);
 	uint64_t start = symbol->range.start;
 
-	return find_function(info, unit, address) &&
-	       functions_is_defined(&info->functions, unit, symbol->name) &&
+	return find_function(info, unit, address) && debug_info_defines(info, unit, symbol->name) &&
 	       !find_function(info, units_find(&info->units, start, 0), start);
 }

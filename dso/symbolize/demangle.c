@@ -17,20 +17,11 @@
 #define FEWEST_FOLDED 3
 #define RUST_HASH_DIGITS 16
 
-static const struct {
-	const char *text;
-	bool needs_number;
-} clone_suffixes[] = {
-	{ .text = ".cold", .needs_number = false },
-	{ .text = ".localalias", .needs_number = false },
-	{ .text = ".constprop", .needs_number = true },
-	{ .text = ".isra", .needs_number = true },
-	{ .text = ".part", .needs_number = true },
-	{ .text = ".lto_priv", .needs_number = true },
-	{ .text = ".llvm", .needs_number = true },
-	{ .text = ".__uniq", .needs_number = true },
-	{ .text = ".specialized", .needs_number = true },
-};
+/* All but the first two come only with a number behind them. */
+#define UNNUMBERED_SUFFIXES 2
+static const char *const clone_suffixes[] = { ".cold", ".localalias", ".constprop",
+					      ".isra", ".part",	      ".lto_priv",
+					      ".llvm", ".__uniq",     ".specialized" };
 
 static size_t without_number(const char *name, size_t len)
 {
@@ -46,10 +37,10 @@ static size_t without_clone_suffix(const char *name, size_t len)
 	size_t end = without_number(name, len);
 
 	for (size_t i = 0; i < ARRAY_SIZE(clone_suffixes); i++) {
-		size_t size = strlen(clone_suffixes[i].text);
+		size_t size = strlen(clone_suffixes[i]);
 
-		if (end > size && (end < len || !clone_suffixes[i].needs_number) &&
-		    memcmp(name + end - size, clone_suffixes[i].text, size) == 0)
+		if (end > size && (end < len || i < UNNUMBERED_SUFFIXES) &&
+		    memcmp(name + end - size, clone_suffixes[i], size) == 0)
 			return end - size;
 	}
 	return len;

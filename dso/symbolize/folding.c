@@ -5,7 +5,6 @@
 #include "base/buffer.h"
 #include "base/io.h"
 #include "dso/arch/arch.h"
-#include "dso/elf/bytes.h"
 #include "dso/symbolize/demangle.h"
 
 /* A landing pad and a jump. */

@@ -1,9 +1,11 @@
-#include "dso/symbolize/functions.h"
+/* What DWARF calls a function. */
+#include "dso/symbolize/debug_info.h"
 
 #include <dwarf.h>
 #include <xxhash.h>
 
 #include "base/io.h"
+#include "dso/dwarf/siblings.h"
 #include "dso/symbolize/demangle.h"
 
 /* Bounds for damaged files, far above what compilers write. */
@@ -29,17 +31,12 @@ struct die_members {
 };
 
 struct qualifier {
-	struct die_functions *functions;
+	struct debug_info *info;
 	const struct dwarf_unit *unit;
 	struct buffer text;
 	bool is_nested; /* within another function, or a type with no name */
 	Dwarf_Die type; /* the innermost around it, if any is */
 };
-
-static struct dso_module *module_of(const struct die_functions *functions)
-{
-	return functions->scopes->units->mod;
-}
 
 static struct die_facts gather(const struct dwarf_unit *unit, Dwarf_Die die)
 {
@@ -49,12 +46,11 @@ static struct die_facts gather(const struct dwarf_unit *unit, Dwarf_Die die)
 		facts.declaration = die;
 		facts.is_external |= dwarf_hasattr(&die, DW_AT_external);
 		if (!facts.name)
-			facts.name = die_string(unit->tables, &die, DW_AT_name);
+			facts.name = die_string(unit->split, &die, DW_AT_name);
 		if (!facts.linkage_name)
-			facts.linkage_name = die_string(unit->tables, &die, DW_AT_linkage_name);
+			facts.linkage_name = die_string(unit->split, &die, DW_AT_linkage_name);
 		if (!facts.linkage_name)
-			facts.linkage_name =
-				die_string(unit->tables, &die, DW_AT_MIPS_linkage_name);
+			facts.linkage_name = die_string(unit->split, &die, DW_AT_MIPS_linkage_name);
 		if (!facts.definition.addr && dwarf_hasattr(&die, DW_AT_decl_file))
 			facts.definition = die;
 		if (!die_follow(&die, DW_AT_abstract_origin, &die) &&
@@ -71,17 +67,15 @@ static bool may_hold_functions(int tag)
 	       tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block;
 }
 
-static const struct die_members *members_of(struct die_functions *functions, Dwarf_Die *parent)
+static const struct die_members *members_of(struct debug_info *info, Dwarf_Die *parent)
 {
-	struct die_members *members =
-		map_get_pointer(&functions->members, (uintptr_t)parent->addr, 0);
-	struct dso_module *mod = module_of(functions);
+	struct die_members *members = map_get_pointer(&info->members, (uintptr_t)parent->addr, 0);
+	struct dso_module *mod = info->units.mod;
 	Dwarf_Die die;
 
 	if (members)
 		return members;
-	members = module_new_in(mod, &functions->members, (uintptr_t)parent->addr, 0,
-				sizeof(*members));
+	members = module_new_in(mod, &info->members, (uintptr_t)parent->addr, 0, sizeof(*members));
 	if (!members)
 		return NULL;
 	die_each_child (&die, parent) {
@@ -102,9 +96,7 @@ static Dwarf_Die spell_within(struct qualifier *qualifier, Dwarf_Die *die, unsig
 
 static unsigned number_of(const struct qualifier *qualifier, Dwarf_Die *scope, Dwarf_Die *die)
 {
-	return scope->addr ? siblings_number(&qualifier->functions->siblings, qualifier->unit,
-					     scope, die) :
-			     0;
+	return scope->addr ? siblings_number(qualifier->unit, scope, die) : 0;
 }
 
 static void spell_name(struct qualifier *qualifier, const char *name, unsigned number)
@@ -165,7 +157,7 @@ static Dwarf_Die spell_within(struct qualifier *qualifier, Dwarf_Die *die, unsig
 		return (Dwarf_Die){};
 	path[0] = parent;
 	for (size_t level = len; level < ARRAY_SIZE(path); level++) {
-		const struct die_members *members = members_of(qualifier->functions, &parent);
+		const struct die_members *members = members_of(qualifier->info, &parent);
 		const struct die_member *member =
 			members ? ranges_find(members, (uintptr_t)die->addr) : NULL;
 
@@ -186,25 +178,24 @@ static Dwarf_Die spell_within(struct qualifier *qualifier, Dwarf_Die *die, unsig
 }
 
 /* The symbol of the unit's out-of-line copy of a function, if it has one. */
-static const struct code_symbol *own_symbol(struct die_functions *functions,
-					    struct dwarf_unit *unit, const Dwarf_Die *origin,
-					    bool is_nested)
+static const struct code_symbol *own_symbol(struct debug_info *info, struct dwarf_unit *unit,
+					    const Dwarf_Die *origin, bool is_nested)
 {
-	uint64_t address = scopes_copy_of(functions->scopes, unit, origin, is_nested);
+	uint64_t address = scopes_copy_of(unit, origin, is_nested);
 
-	if (!address || scopes_starting_at(functions->scopes, unit, address).len > 1)
+	if (!address || scopes_starting_at(unit, address).len > 1)
 		return NULL;
-	return symbols_covering(functions->symbols, address);
+	return symbols_covering(info->symbols, address);
 }
 
 /* Whether all the symbols at that place may be the function's. Else code was folded there. */
-static bool is_only_name(struct die_functions *functions, const struct code_symbol *symbol,
+static bool is_only_name(struct debug_info *info, const struct code_symbol *symbol,
 			 const char *name)
 {
-	struct symbol_span all = symbols_beside(functions->symbols, symbol);
+	struct symbol_span all = symbols_beside(info->symbols, symbol);
 	AUTO_FREE char *signature = name_signature(symbol->name);
 
-	if (!module_check(module_of(functions), signature) || !name_is_mangled(symbol->name) ||
+	if (!module_check(info->units.mod, signature) || !name_is_mangled(symbol->name) ||
 	    !memmem(signature, strlen(signature), name, strcspn(name, "< ")))
 		return false;
 	vec_each (other, &all) {
@@ -220,17 +211,17 @@ static bool is_only_name(struct die_functions *functions, const struct code_symb
  * gcc gives no linkage name to private C++ functions, and spells template arguments and lambdas
  * otherwise than the demangler does. So a symbol is preferred.
  */
-static const char *scoped_name(struct die_functions *functions, struct dwarf_unit *unit,
-			       Dwarf_Die *origin, struct die_facts *facts)
+static const char *scoped_name(struct debug_info *info, struct dwarf_unit *unit, Dwarf_Die *origin,
+			       struct die_facts *facts)
 {
-	struct qualifier qualifier = { .functions = functions, .unit = unit };
+	struct qualifier qualifier = { .info = info, .unit = unit };
 	Dwarf_Die scope = spell_within(&qualifier, &facts->declaration, 0);
-	struct dso_module *mod = module_of(functions);
-	const struct code_symbol *symbol = own_symbol(functions, unit, origin, qualifier.is_nested);
+	struct dso_module *mod = info->units.mod;
+	const struct code_symbol *symbol = own_symbol(info, unit, origin, qualifier.is_nested);
 	const char *name;
 
-	if (symbol && is_only_name(functions, symbol, facts->name)) {
-		name = symbols_describe(functions->symbols, symbol).function;
+	if (symbol && is_only_name(info, symbol, facts->name)) {
+		name = symbols_describe(info->symbols, symbol).function;
 	} else {
 		unsigned number =
 			facts->is_external ? 0 : number_of(&qualifier, &scope, &facts->declaration);
@@ -262,10 +253,10 @@ static const char *next_closure_number(const char *path)
 }
 
 /* Rust's older symbols call each closure {{closure}}. DWARF numbers them, as the newer ones do. */
-static const char *rust_closure_name(struct die_functions *functions, struct dwarf_unit *unit,
+static const char *rust_closure_name(struct debug_info *info, struct dwarf_unit *unit,
 				     struct die_facts *facts)
 {
-	struct qualifier qualifier = { .functions = functions, .unit = unit };
+	struct qualifier qualifier = { .info = info, .unit = unit };
 	AUTO_FREE char *plain = name_plain(facts->linkage_name);
 	AUTO(buffer_free) struct buffer out = {};
 	const char *rest = plain ?: "", *number, *at;
@@ -282,9 +273,9 @@ static const char *rust_closure_name(struct die_functions *functions, struct dwa
 	}
 	is_matched = out.len && !at && !number;
 	buffer_printf(&out, "%s", rest);
-	module_check(module_of(functions), plain && !out.failed && !qualifier.text.failed);
+	module_check(info->units.mod, plain && !out.failed && !qualifier.text.failed);
 	buffer_free(&qualifier.text);
-	return is_matched ? module_printf(module_of(functions), "%s", buffer_text(&out)) : NULL;
+	return is_matched ? module_printf(info->units.mod, "%s", buffer_text(&out)) : NULL;
 }
 
 /* The unit that declares a function knows its language, unless dwz made that unit. */
@@ -305,8 +296,8 @@ static bool has_scoped_names(uint64_t language)
 	       language != DW_LANG_Mips_Assembler;
 }
 
-static const char *choose_name(struct die_functions *functions, struct dwarf_unit *unit,
-			       Dwarf_Die *origin, struct die_facts *facts)
+static const char *choose_name(struct debug_info *info, struct dwarf_unit *unit, Dwarf_Die *origin,
+			       struct die_facts *facts)
 {
 	const char *name = facts->linkage_name ?: facts->name, *outer;
 	const struct code_symbol *symbol;
@@ -314,20 +305,20 @@ static const char *choose_name(struct die_functions *functions, struct dwarf_uni
 	if (!name || name_is_mangled(name))
 		return name ?: "";
 	if (!facts->linkage_name && has_scoped_names(language_of(unit, &facts->declaration)))
-		return scoped_name(functions, unit, origin, facts);
-	symbol = own_symbol(functions, unit, origin, false);
-	outer = symbol ? symbols_describe(functions->symbols, symbol).function : NULL;
+		return scoped_name(info, unit, origin, facts);
+	symbol = own_symbol(info, unit, origin, false);
+	outer = symbol ? symbols_describe(info->symbols, symbol).function : NULL;
 	if (outer && name_is_inner_alias(name, outer))
 		return outer;
 	/* glibc renames what it calls itself, so as to bypass the PLT. */
 	return starts_with(name, "__GI_") ? name + strlen("__GI_") : name;
 }
 
-static const char *choose_unit(struct die_functions *functions, struct dwarf_unit *unit,
+static const char *choose_unit(struct debug_info *info, struct dwarf_unit *unit,
 			       struct die_facts *facts)
 {
 	uint64_t language = language_of(unit, &facts->declaration);
-	struct dwarf_units *units = functions->scopes->units;
+
 	const char *file;
 	size_t number;
 
@@ -336,51 +327,51 @@ static const char *choose_unit(struct die_functions *functions, struct dwarf_uni
 		return "";
 	if (!facts->definition.addr || !facts->name)
 		return NULL;
-	file = path_base(units_file(units, unit, &facts->definition, DW_AT_decl_file));
-	number = symbols_count_units(functions->symbols, file) > 1 ?
-			 units_number(units, &facts->definition, file) :
+	file = path_base(unit_file(unit, &facts->definition, DW_AT_decl_file));
+	number = symbols_count_units(info->symbols, file) > 1 ?
+			 units_number(unit->all, &facts->definition, file) :
 			 0;
 	if (number > 1)
-		return module_printf(units->mod, "%s#%zu", file, number);
+		return module_printf(unit->all->mod, "%s#%zu", file, number);
 	return *file ? file : NULL;
 }
 
-static const struct die_function *describe(struct die_functions *functions, struct dwarf_unit *unit,
+static const struct die_function *describe(struct debug_info *info, struct dwarf_unit *unit,
 					   Dwarf_Die origin)
 {
 	struct die_function *function =
-		map_get_pointer(&functions->by_origin, (uintptr_t)unit, (uintptr_t)origin.addr);
-	struct dso_module *mod = module_of(functions);
+		map_get_pointer(&info->by_origin, (uintptr_t)unit, (uintptr_t)origin.addr);
+	struct dso_module *mod = info->units.mod;
 	struct die_facts facts;
 
 	if (function)
 		return function;
-	function = module_new_in(mod, &functions->by_origin, (uintptr_t)unit,
-				 (uintptr_t)origin.addr, sizeof(*function));
+	function = module_new_in(mod, &info->by_origin, (uintptr_t)unit, (uintptr_t)origin.addr,
+				 sizeof(*function));
 	if (!function)
 		return NULL;
 	facts = gather(unit, origin);
 	if (facts.linkage_name && strstr(facts.linkage_name, "$u7b$$u7b$closure"))
-		function->name = rust_closure_name(functions, unit, &facts);
+		function->name = rust_closure_name(info, unit, &facts);
 	function->beats_symbol = function->name;
-	function->name = function->name ?: choose_name(functions, unit, &origin, &facts);
-	function->unit = choose_unit(functions, unit, &facts);
+	function->name = function->name ?: choose_name(info, unit, &origin, &facts);
+	function->unit = choose_unit(info, unit, &facts);
 
 	return function;
 }
 
-const struct die_function *functions_of(struct die_functions *functions, struct dwarf_unit *unit,
-					struct die_scope *scope)
+const struct die_function *debug_info_function(struct debug_info *info, struct dwarf_unit *unit,
+					       struct die_scope *scope)
 {
 	static const struct die_function unknown = { .name = "" };
 
 	if (!scope->function)
-		scope->function = describe(functions, unit, die_origin(scope->die));
+		scope->function = describe(info, unit, die_origin(scope->die));
 	return scope->function ?: &unknown;
 }
 
 /* Only gcc is asked, which puts definitions at the top of their unit. */
-static bool list_definitions(struct die_functions *functions, struct dwarf_unit *unit)
+static bool list_definitions(struct debug_info *info, struct dwarf_unit *unit)
 {
 	Dwarf_Die die;
 
@@ -392,28 +383,27 @@ static bool list_definitions(struct die_functions *functions, struct dwarf_unit 
 			continue;
 		facts = gather(unit, die);
 		name = facts.linkage_name ?: facts.name;
-		if (name && !map_put(&functions->defined, (uintptr_t)unit,
-				     XXH3_64bits(name, strlen(name)), 1))
+		if (name &&
+		    !map_put(&info->defined, (uintptr_t)unit, XXH3_64bits(name, strlen(name)), 1))
 			return false;
 	}
-	return map_put(&functions->defined, (uintptr_t)unit, 0, 1);
+	return map_put(&info->defined, (uintptr_t)unit, 0, 1);
 }
 
-bool functions_is_defined(struct die_functions *functions, struct dwarf_unit *unit,
-			  const char *linker_name)
+bool debug_info_defines(struct debug_info *info, struct dwarf_unit *unit, const char *linker_name)
 {
-	if (!map_get(&functions->defined, (uintptr_t)unit, 0))
-		module_check(module_of(functions), list_definitions(functions, unit));
-	return map_get(&functions->defined, (uintptr_t)unit,
+	if (!map_get(&info->defined, (uintptr_t)unit, 0))
+		module_check(info->units.mod, list_definitions(info, unit));
+	return map_get(&info->defined, (uintptr_t)unit,
 		       XXH3_64bits(linker_name, name_stem_length(linker_name)));
 }
 
-void functions_free(struct die_functions *functions)
+void debug_info_free(struct debug_info *info)
 {
-	map_each (entry, &functions->members)
+	map_each (entry, &info->members)
 		vec_free((struct die_members *)entry->value.pointer);
-	map_free(&functions->members);
-	map_free(&functions->by_origin);
-	map_free(&functions->defined);
-	siblings_free(&functions->siblings);
+	map_free(&info->members);
+	map_free(&info->by_origin);
+	map_free(&info->defined);
+	units_close(&info->units);
 }

@@ -20,8 +20,8 @@ struct symbolizer {
 	struct plt *plt;
 	struct folding *folding;
 
-	struct debug_info *dwarf;
-	bool has_read_dwarf;
+	struct debug_info dwarf;
+	bool has_read_dwarf, has_dwarf;
 };
 
 /* A release may change what its tables mean, while DWARF keeps its meaning. */
@@ -83,7 +83,7 @@ void symbolizer_close(struct symbolizer *symbolizer)
 {
 	if (!symbolizer)
 		return;
-	debug_info_close(symbolizer->dwarf);
+	debug_info_free(&symbolizer->dwarf);
 
 	folding_close(symbolizer->folding);
 	plt_close(symbolizer->plt);
@@ -107,9 +107,10 @@ static bool have_symbols(struct symbolizer *symbolizer)
 static bool have_dwarf(struct symbolizer *symbolizer)
 {
 	if (!symbolizer->has_read_dwarf)
-		symbolizer->dwarf = debug_info_open(&symbolizer->mod, symbolizer->symbols);
+		symbolizer->has_dwarf = units_open(&symbolizer->dwarf.units, &symbolizer->mod);
 	symbolizer->has_read_dwarf = true;
-	return symbolizer->dwarf;
+	symbolizer->dwarf.symbols = symbolizer->symbols;
+	return symbolizer->has_dwarf;
 }
 
 /* Go's own table goes first even where there is DWARF, so that stripping changes no name. */
@@ -121,7 +122,7 @@ static void describe_go(struct symbolizer *symbolizer, uint64_t address, struct 
 		     go_table_places(symbolizer->go, address, symbolizer->has_go_inlines, out));
 	if (out->len && symbolizer->detail == NAME_INLINES && !symbolizer->has_go_inlines &&
 	    have_symbols(symbolizer) && have_dwarf(symbolizer))
-		debug_info_describe(symbolizer->dwarf, address, symbolizer->detail, out);
+		debug_info_describe(&symbolizer->dwarf, address, symbolizer->detail, out);
 	vec_each (place, out)
 		if (place->function[name_stem_length(place->function)])
 			place->function =
@@ -133,7 +134,7 @@ static bool dwarf_knows_fold(struct symbolizer *symbolizer, const struct code_sy
 {
 	/* Where DWARF is read anyway, it is the cheaper one to ask first. */
 	if (symbolizer->detail == NAME_INLINES &&
-	    !(have_dwarf(symbolizer) && debug_info_holds(symbolizer->dwarf, symbol->range.start)))
+	    !(have_dwarf(symbolizer) && units_hold(&symbolizer->dwarf.units, symbol->range.start)))
 		return false;
 	return folding_needs_dwarf(symbolizer->folding, symbol) && have_dwarf(symbolizer);
 }
@@ -142,13 +143,13 @@ static bool dwarf_knows_fold(struct symbolizer *symbolizer, const struct code_sy
 static bool describe_fold(struct symbolizer *symbolizer, const struct code_symbol *symbol,
 			  uint64_t address, struct places *out)
 {
-	struct debug_info *dwarf = dwarf_knows_fold(symbolizer, symbol) ? symbolizer->dwarf : NULL;
+	struct debug_info *dwarf = dwarf_knows_fold(symbolizer, symbol) ? &symbolizer->dwarf : NULL;
 	struct fold fold = folding_find(symbolizer->folding, symbol, dwarf);
 
 	if (!fold.name)
 		return false;
 	if (fold.is_one_template && symbolizer->detail == NAME_INLINES && have_dwarf(symbolizer))
-		debug_info_describe(symbolizer->dwarf, address, symbolizer->detail, out);
+		debug_info_describe(&symbolizer->dwarf, address, symbolizer->detail, out);
 	out->len = 1;
 	out->at[0].function = fold.name;
 	out->at[0].unit = "";
@@ -171,7 +172,7 @@ static void describe(struct symbolizer *symbolizer, uint64_t address, struct pla
 	if (symbol && *symbol->name)
 		out->at[0] = symbols_describe(symbolizer->symbols, symbol);
 	if ((!symbol || symbolizer->detail == NAME_INLINES) && have_dwarf(symbolizer))
-		debug_info_describe(symbolizer->dwarf, address, symbolizer->detail, out);
+		debug_info_describe(&symbolizer->dwarf, address, symbolizer->detail, out);
 	if (*out->at[0].function)
 		return;
 	fde = fde_before(module_fdes(&symbolizer->mod), address);

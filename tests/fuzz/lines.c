@@ -30,7 +30,7 @@ static void run(struct cursor in)
 	sections = (struct line_sections){ .line = cursor_over(line, whole.len),
 					   .str = cursor_over(str, strings.left),
 					   .line_str = cursor_over(line_str, in.left) };
-	if (line_header_read(&mod, &sections, 0, "/build", &table.header)) {
+	if (line_table_read(&mod, &sections, 0, "/build", &table)) {
 		describe(&mod, &table, 0x1004);
 		for (size_t i = 0; i < MIN(table.rows.len, MOST_LOOKUPS); i++)
 			describe(&mod, &table, table.rows.at[i].address + i % 3 - 1);

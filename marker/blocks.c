@@ -133,7 +133,8 @@ static void retire(struct level *level)
 {
 	struct mark_block *block = level->block;
 
-	*level = (struct level){ .was_refused = level->was_refused, .has_gap = level->refused_at };
+	*level = (struct level){ .was_refused = level->was_refused,
+				 .refused_at = level->refused_at };
 	if (!block || block == &nowhere)
 		return;
 	if (tr__session.mode == SESSION_FILE)

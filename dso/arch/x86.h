@@ -12,11 +12,11 @@ struct x86_instruction {
 	unsigned length;
 };
 
-static inline int32_t x86_signed(const uint8_t *operand, size_t size)
+static inline int64_t x86_signed(const uint8_t *operand, size_t size)
 {
 	struct cursor in = cursor_over(operand, size);
 
-	return (int32_t)sign_extend(cursor_little_endian(&in, size), 8 * size);
+	return sign_extend(cursor_little_endian(&in, size), 8 * size);
 }
 
 /* Reads at most CODE_AFTER bytes. Bytes that are no instruction get some length too. */

@@ -94,7 +94,7 @@ static bool follow_stack(struct path_search *search, struct path_state *path,
 	} else if (code[0] == 0xc9) { /* leave */
 		return conclude(search, PROLOGUE_FRAMED, 0);
 	} else if ((code[0] == 0x81 || code[0] == 0x83) && is_direct && rm == SP) {
-		int32_t amount = x86_signed(code + 2, code[0] == 0x81 ? 4 : 1);
+		int32_t amount = (int32_t)x86_signed(code + 2, code[0] == 0x81 ? 4 : 1);
 
 		if ((reg == 0 || reg == 5) && amount > -UINT16_MAX && amount < UINT16_MAX)
 			path->popped += reg ? -amount : amount;

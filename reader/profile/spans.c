@@ -1,59 +1,104 @@
 #include "reader/profile/spans.h"
 
-uint64_t mark_call(const struct trace *trace, const struct mark *mark)
-{
-	size_t count;
+/* The probed calls of a thread nest whatever their names, so they are all in one chain. */
+#define CALLS UINT32_MAX
 
-	if (!(trace->events.at[mark->event].record.flags & EVENT_CALLS))
-		return 0;
-	count = strlen(mark->types);
+uint32_t mark_name(const struct trace *trace, const struct mark *mark)
+{
+	const struct trace_event *event = &trace->events.at[mark->event];
+
+	return event->marker.kind == MARKER_END ? event->span : event->namesake;
+}
+
+static bool is_of_call(const struct trace *trace, const struct mark *mark)
+{
+	return trace->events.at[mark->event].record.flags & EVENT_CALLS;
+}
+
+static uint64_t call_number(const struct trace *trace, const struct mark *mark)
+{
+	size_t count = is_of_call(trace, mark) ? strlen(mark->types) : 0;
+
 	return count && mark->types[count - 1] == TYPE_UINT64 ? mark->values[count - 1].integer : 0;
+}
+
+static struct map_entry chain_key(const struct mark *mark, uint32_t name, uint64_t call)
+{
+	return (struct map_entry){ .a = mark->thread->pid << 32 ^ mark->thread->tid,
+				   .b = mark->thread->run << 32 | (call ? CALLS : name) };
+}
+
+bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const struct mark *mark,
+		      void *data)
+{
+	uint32_t name = mark_name(trace, mark);
+	uint64_t call = call_number(trace, mark);
+	struct map_entry key = chain_key(mark, name, call);
+	struct open_span **chain = map_get_pointer(&spans->chains, key.a, key.b);
+	struct open_span *span = spans->spare ?: arena_alloc(&spans->arena, sizeof(*span));
+
+	if (!span ||
+	    (!chain && (!(chain = arena_alloc(&spans->arena, sizeof(struct open_span *))) ||
+			!map_put_pointer(&spans->chains, key.a, key.b, chain)))) {
+		free(data);
+		return false;
+	}
+	spans->spare = span->outer;
+	free(span->data);
+	*span = (struct open_span){ .name = name,
+				    .start = mark->time,
+				    .call = call,
+				    .data = data,
+				    .earlier = spans->last,
+				    .outer = *chain };
+	if (spans->last)
+		spans->last->later = span;
+	*chain = spans->last = span;
+	return true;
+}
+
+static const struct open_span *take_off(struct open_spans *spans, struct open_span *span)
+{
+	if (span->earlier)
+		span->earlier->later = span->later;
+	*(span->later ? &span->later->earlier : &spans->last) = span->earlier;
+	span->outer = spans->spare;
+	return spans->spare = span;
+}
+
+const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,
+				       const struct mark *mark)
+{
+	uint32_t name = mark_name(trace, mark);
+	uint64_t call = call_number(trace, mark);
+	struct map_entry key = chain_key(mark, name, call);
+	struct open_span **link = map_get_pointer(&spans->chains, key.a, key.b), *span;
+
+	if (!link || (!call && is_of_call(trace, mark)))
+		return NULL;
+	for (; (span = *link) && span->call >= call; link = &span->outer) {
+		span->is_ended = span->call == call && span->name == name;
+		/* The idle tasks of all CPUs are one thread, whose calls do not nest. */
+		if (span->is_ended || (span->call > call && mark->thread->tid)) {
+			*link = span->outer;
+			return take_off(spans, span);
+		}
+	}
+	return NULL;
+}
+
+const struct open_span *open_spans_drain(struct open_spans *spans)
+{
+	return spans->last ? take_off(spans, spans->last) : NULL;
 }
 
 void open_spans_free(struct open_spans *spans)
 {
-	map_each (entry, &spans->stacks) {
-		struct span_stack *stack = entry->value.pointer;
-
-		vec_each (span, stack)
-			free(span->data);
-		vec_free(stack);
-		free(stack);
-	}
-	map_free(&spans->stacks);
-}
-
-struct span_stack *open_spans_of(struct open_spans *spans, const struct mark *mark, uint32_t name)
-{
-	uint64_t who = mark->thread->pid << 32 ^ mark->thread->tid;
-	uint64_t what = mark->thread->run << 32 | name;
-	struct span_stack *stack = map_get_pointer(&spans->stacks, who, what);
-
-	if (stack)
-		return stack;
-	stack = calloc(1, sizeof(*stack));
-	if (!stack || !map_put_pointer(&spans->stacks, who, what, stack)) {
-		free(stack);
-		return NULL;
-	}
-	stack->name = name;
-	return stack;
-}
-
-enum span_ending span_stack_end(struct span_stack *stack, const struct mark *end, uint64_t call,
-				struct open_span *span)
-{
-	size_t at = stack->len;
-
-	if (at && call_is_left(end, call, vec_last(stack)->call)) {
-		*span = stack->at[--stack->len];
-		return SPAN_LEFT;
-	}
-	while (at && call && stack->at[at - 1].call > call)
-		at--;
-	if (!at || stack->at[at - 1].call != call)
-		return SPAN_STRAY;
-	*span = stack->at[at - 1];
-	memmove(stack->at + at - 1, stack->at + at, (stack->len-- - at) * sizeof(*span));
-	return SPAN_ENDED;
+	while (open_spans_drain(spans))
+		continue;
+	for (struct open_span *span = spans->spare; span; span = span->outer)
+		free(span->data);
+	map_free(&spans->chains);
+	arena_free(&spans->arena);
+	*spans = (struct open_spans){};
 }

@@ -3,44 +3,35 @@
 
 #include "reader/trace/trace.h"
 
-/* The number of the call that a hit begins or ends; 0 if it has none. */
-uint64_t mark_call(const struct trace *trace, const struct mark *mark);
-
-/*
- * Whether the end of the call `ending` shows that another, which is still open, has been left. The
- * idle tasks of all CPUs are one thread, whose calls do not nest.
- */
-static inline bool call_is_left(const struct mark *end, uint64_t ending, uint64_t open)
-{
-	return ending && open > ending && end->thread->tid;
-}
-
 struct open_span {
-	uint64_t start, call;
-	void *data; /* from malloc, or NULL */
+	uint32_t name;	      /* an event */
+	uint64_t start, call; /* the number of a probed call; else 0 */
+	void *data;	      /* from malloc, or NULL */
+	bool is_ended;	      /* once it is taken off: whether its own end did that */
+	/* In the order of beginning. Once it is taken off, `later` tells if it crosses another. */
+	struct open_span *earlier, *later;
+	struct open_span *outer; /* the next that an end of the same thread may concern */
 };
 
-/* Those of one name in one thread, the innermost last. */
-struct span_stack {
-	struct open_span *at;
-	size_t len, cap;
-	uint32_t name; /* an event */
-};
-
+/* Zeroed, it is empty. Each thread's hits must come in order. */
 struct open_spans {
-	struct map stacks; /* to a struct span_stack */
+	struct map chains; /* by thread and name, to the pointer to the innermost span */
+	struct open_span *last, *spare;
+	struct arena arena;
 };
 
+/* The event that a hit counts for. An end's is that of its beginning. */
+uint32_t mark_name(const struct trace *trace, const struct mark *mark);
+
+/* Takes over `data`, also when it is out of memory and false. */
+bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const struct mark *mark,
+		      void *data);
+/*
+ * Takes off a span that an end concerns, which lasts until the next call. Unless it `is_ended`, it
+ * is a call that the end shows to have been left: ask again. NULL if the end has no beginning.
+ */
+const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,
+				       const struct mark *mark);
+/* When no more hits will come, takes off the span that began last. NULL if there is none. */
+const struct open_span *open_spans_drain(struct open_spans *spans);
 void open_spans_free(struct open_spans *spans);
-/* The stack that a beginning goes on, and an end comes off. NULL when out of memory. */
-struct span_stack *open_spans_of(struct open_spans *spans, const struct mark *mark, uint32_t name);
-
-enum span_ending {
-	SPAN_ENDED,
-	SPAN_LEFT,  /* this is one that will never end; ask again */
-	SPAN_STRAY, /* the end has no beginning */
-};
-
-/* Takes off a span that an end concerns. Its data is then the caller's. */
-enum span_ending span_stack_end(struct span_stack *stack, const struct mark *end, uint64_t call,
-				struct open_span *span);

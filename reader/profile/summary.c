@@ -1,6 +1,78 @@
 #include "reader/profile/summary.h"
 
+#include <math.h>
+
 #include "base/units.h"
+
+/* A step is known by a value's first 8 bits, and by how many follow them. */
+#define KEPT_BITS 8
+#define STEPS_AN_OCTAVE (1 << (KEPT_BITS - 1))
+
+static size_t step_of(uint64_t value)
+{
+	unsigned shift = MAX(bit_length(value), KEPT_BITS) - KEPT_BITS;
+
+	return (size_t)shift * STEPS_AN_OCTAVE + (value >> shift);
+}
+
+static uint64_t middle_of(size_t step)
+{
+	unsigned shift = MAX(step / STEPS_AN_OCTAVE, 1) - 1;
+
+	return ((uint64_t)(step - (size_t)shift * STEPS_AN_OCTAVE) << shift) +
+	       (UINT64_C(1) << shift) / 2;
+}
+
+bool histogram_add(struct histogram *histogram, uint64_t value)
+{
+	struct map *counts = &histogram->counts;
+	struct map_entry *entry = counts->cap ? map_probe(counts, step_of(value), 0) : NULL;
+
+	if (entry && entry->value.number)
+		entry->value.number++;
+	else if (!map_put(counts, step_of(value), 0, 1))
+		return false;
+	histogram->least = histogram->count++ ? MIN(histogram->least, value) : value;
+	histogram->most = MAX(histogram->most, value);
+	histogram->sum += value;
+	return true;
+}
+
+static uint64_t count_up_to(const struct histogram *histogram, size_t step)
+{
+	uint64_t count = 0;
+
+	map_each (entry, &histogram->counts)
+		count += entry->a <= step ? entry->value.number : 0;
+	return count;
+}
+
+uint64_t histogram_quantile(const struct histogram *histogram, double fraction)
+{
+	uint64_t wanted = (uint64_t)ceil(fraction * (double)histogram->count);
+	size_t low = step_of(histogram->least), high = step_of(histogram->most);
+
+	if (wanted >= histogram->count)
+		return histogram->most;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (count_up_to(histogram, middle) >= wanted)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return MIN(MAX(middle_of(low), histogram->least), histogram->most);
+}
+
+uint64_t histogram_octave(const struct histogram *histogram, unsigned bits)
+{
+	uint64_t count = 0;
+
+	map_each (entry, &histogram->counts)
+		count += bit_length(middle_of(entry->a)) == bits ? entry->value.number : 0;
+	return count;
+}
 
 void summaries_free(struct mark_summaries *summaries)
 {
@@ -26,19 +98,10 @@ static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
 }
 
 static bool end_span(struct marker_summary *summary, struct run_summary *run,
-		     struct span_stack *open, const struct mark *mark, uint64_t call)
+		     const struct open_span *span, uint64_t time)
 {
-	enum span_ending ending;
-	struct open_span span;
-	uint64_t duration;
+	uint64_t duration = time - MIN(span->start, time);
 
-	while ((ending = span_stack_end(open, mark, call, &span)) == SPAN_LEFT)
-		continue;
-	if (ending == SPAN_STRAY) {
-		summary->stray_ends++;
-		return true;
-	}
-	duration = mark->time - MIN(span.start, mark->time);
 	run->spans++;
 	run->span_ns += duration;
 	run->span_squares += (double)duration * (double)duration;
@@ -59,13 +122,11 @@ static void add_reading(struct marker_summary *summary, uint64_t time, int64_t v
 bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
 		   const struct mark *mark)
 {
-	const struct trace_event *event = &trace->events.at[mark->event];
-	enum marker_kind kind = event->marker.kind;
-	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
+	enum marker_kind kind = trace->events.at[mark->event].marker.kind;
+	uint32_t name = mark_name(trace, mark);
+	const struct open_span *span;
 	struct marker_summary *summary;
 	struct run_summary *run;
-	struct span_stack *open;
-	uint64_t call;
 
 	if (!vec_extend(&summaries->by_event, name + 1))
 		return false;
@@ -77,15 +138,15 @@ bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
 	run->hits += kind != MARKER_END;
 	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64)
 		add_reading(summary, mark->time, (int64_t)mark->values[0].integer);
-	if (kind != MARKER_BEGIN && kind != MARKER_END)
-		return true;
-	open = open_spans_of(&summaries->open, mark, name);
-	call = mark_call(trace, mark);
 	summary->begins += kind == MARKER_BEGIN;
-	return open &&
-	       (kind == MARKER_BEGIN ?
-			vec_push(open, (struct open_span){ .start = mark->time, .call = call }) :
-			end_span(summary, run, open, mark, call));
+	if (kind != MARKER_END)
+		return kind != MARKER_BEGIN ||
+		       open_spans_begin(&summaries->open, trace, mark, NULL);
+	while ((span = open_spans_end(&summaries->open, trace, mark)))
+		if (span->is_ended)
+			return end_span(summary, run, span, mark->time);
+	summary->stray_ends++;
+	return true;
 }
 
 bool summaries_settle(struct mark_summaries *summaries, const struct trace *trace)

@@ -1,7 +1,7 @@
 /* Marks come back as they were written, and neither their chunks nor their formats are trusted. */
 #include "base/io.h"
-#include "reader/profile/histogram.h"
 #include "reader/profile/profile.h"
+#include "reader/profile/summary.h"
 #include "reader/trace/marks/render.h"
 #include "reader/trace/marks/tracepoint.h"
 #include "tests/unit/examples.h"

@@ -13,12 +13,6 @@
 /* No pid reaches this, so its multiples keep hosts, and the tracks of stacks, apart. */
 #define ID_STEP (UINT64_C(1) << 22)
 
-struct slice {
-	uint32_t name; /* an event */
-	uint64_t start, call;
-	char *args; /* as JSON */
-};
-
 struct open_frame {
 	const struct function *function;
 	uint64_t weight_before; /* that its track had */
@@ -26,7 +20,7 @@ struct open_frame {
 
 struct chrome_track {
 	VEC(struct open_frame) frames; /* outermost first */
-	VEC(struct slice) spans;
+	struct open_spans spans;       /* the data of each are its args, as JSON */
 	uint64_t sampled_until;
 	uint64_t weight, whole_weight; /* of its samples so far, and of all */
 };
@@ -47,9 +41,7 @@ struct chrome {
 static void chrome_free(struct chrome *chrome)
 {
 	vec_each (track, &chrome->tracks) {
-		vec_each (span, &track->spans)
-			free(span->args);
-		vec_free(&track->spans);
+		open_spans_free(&track->spans);
 		vec_free(&track->frames);
 	}
 	lanes_free(&chrome->lanes);
@@ -212,27 +204,25 @@ static const char *render_args(struct chrome *chrome, const struct renderer *ren
  * Slices of one track must nest, so a span that crosses another goes on a track of its own. `args`
  * is NULL if it has no end. A call may then have been left at once, and is only an instant.
  */
-static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t time,
-		     const char *args)
+static void put_span(struct chrome *chrome, size_t lane, const struct open_span *span,
+		     uint64_t time, const char *args)
 {
-	struct chrome_track *track = &chrome->tracks.at[lane];
-	struct slice span = track->spans.at[index];
-	const char *name = chrome->trace->events.at[span.name].record.name;
-	bool is_instant = !args && span.call;
-	bool crosses = !is_instant && index + 1 < track->spans.len;
+	const char *name = chrome->trace->events.at[span->name].record.name;
+	bool is_instant = !args && span->call;
+	bool crosses = !is_instant && span->later;
 	struct json *json = &chrome->json;
 	struct chrome_row slot = { .lane = lane };
 
-	begin_event(chrome, slot, is_instant ? "i" : crosses ? "b" : "X", name, span.start);
+	begin_event(chrome, slot, is_instant ? "i" : crosses ? "b" : "X", name, span->start);
 	json_string(json, "cat", "span");
 	if (is_instant)
 		json_string(json, "s", "t");
 	else if (crosses)
 		json_uint(json, "id", ++chrome->crossings);
 	else
-		json_number(json, "dur", (double)(time - span.start) / 1000);
+		json_number(json, "dur", (double)(time - span->start) / 1000);
 	json_object(json, "args");
-	json_raw(json, "begin", span.args);
+	json_raw(json, "begin", span->data);
 	json_raw(json, "end", args ?: "\"missing\"");
 	json_end_object(json);
 	json_end_object(json);
@@ -242,33 +232,6 @@ static void end_span(struct chrome *chrome, size_t lane, size_t index, uint64_t 
 		json_uint(json, "id", chrome->crossings);
 		json_end_object(json);
 	}
-	free(span.args);
-	memmove(track->spans.at + index, track->spans.at + index + 1,
-		(--track->spans.len - index) * sizeof(span));
-}
-
-/* False if it has no beginning. */
-static bool take_end(struct chrome *chrome, size_t lane, const struct mark *mark, const char *args)
-{
-	const struct trace_event *event = &chrome->trace->events.at[mark->event];
-	const struct chrome_track *track = &chrome->tracks.at[lane];
-	uint64_t call = mark_call(chrome->trace, mark);
-
-	if (!call && (event->record.flags & EVENT_CALLS))
-		return false;
-	for (size_t i = track->spans.len; i--;) {
-		const struct slice *span = &track->spans.at[i];
-
-		if (span->name == event->span && span->call == call) {
-			end_span(chrome, lane, i, mark->time, args);
-			return true;
-		}
-		if (call_is_left(mark, call, span->call))
-			end_span(chrome, lane, i, mark->time, NULL);
-		else if (span->call && span->call < call)
-			break;
-	}
-	return false;
 }
 
 static void put_counter(struct chrome *chrome, size_t lane, const char *name,
@@ -286,6 +249,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	struct chrome *chrome = context;
 	const struct trace_event *event = &chrome->trace->events.at[mark->event];
 	enum marker_kind kind = event->marker.kind;
+	const struct open_span *span;
 	const struct renderer *renderer;
 	const char *args;
 	struct chrome_track *track;
@@ -304,16 +268,16 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	if (!(args = render_args(chrome, renderer, mark)))
 		return fail_memory(err);
 	if (kind == MARKER_BEGIN) {
-		struct slice span = { .name = event->namesake,
-				      .start = mark->time,
-				      .call = mark_call(chrome->trace, mark) };
+		char *copy = strdup(args);
 
-		return (vec_push(&track->spans, span) &&
-			(vec_last(&track->spans)->args = strdup(args))) ||
+		return (copy && open_spans_begin(&track->spans, chrome->trace, mark, copy)) ||
 		       fail_memory(err);
 	}
-	if (kind == MARKER_END && take_end(chrome, lane, mark, args))
-		return true;
+	while (kind == MARKER_END && (span = open_spans_end(&track->spans, chrome->trace, mark))) {
+		put_span(chrome, lane, span, mark->time, span->is_ended ? args : NULL);
+		if (span->is_ended)
+			return true;
+	}
 	begin_event(chrome, (struct chrome_row){ .lane = lane }, "i", event->record.name,
 		    mark->time);
 	json_string(&chrome->json, "cat", "marker");
@@ -340,8 +304,8 @@ static void end_lane(struct chrome *chrome, size_t lane)
 	struct chrome_track *track = &chrome->tracks.at[lane];
 
 	close_frames(chrome, lane, 0);
-	while (track->spans.len)
-		end_span(chrome, lane, track->spans.len - 1, chrome->trace->span.last, NULL);
+	for (const struct open_span *span; (span = open_spans_drain(&track->spans));)
+		put_span(chrome, lane, span, chrome->trace->span.last, NULL);
 	if (thread->pid == thread->tid)
 		put_name(chrome, (struct chrome_row){ .lane = lane }, "process_name", name.text);
 	put_name(chrome, (struct chrome_row){ .lane = lane }, "thread_name", name.text);

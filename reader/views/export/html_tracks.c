@@ -127,85 +127,60 @@ static void keep_longest(struct marker_track *track, size_t count)
 	track->shortest = vec_last(&track->spans)->length;
 }
 
-static bool end_span(struct tracks *tracks, uint32_t name, const struct open_span *open,
-		     uint64_t time, bool is_open)
+static bool end_span(struct tracks *tracks, const struct open_span *open, uint64_t time)
 {
-	struct marker_track *track = &tracks->all.at[name];
+	struct marker_track *track = &tracks->all.at[open->name];
 	struct track_span span = { .begin = *(const struct track_hits *)open->data,
-				   .is_open = is_open };
+				   .is_open = !open->is_ended };
 
 	/* A call without a return may have been left at once. */
-	span.length = is_open && open->call ? 0 : time - MIN(open->start, time);
+	span.length = span.is_open && open->call ? 0 : time - MIN(span.begin.time, time);
 	track->span_count++;
 	if (track->spans.len >= 2 * tracks->budget)
 		keep_longest(track, tracks->budget);
 	return span.length < track->shortest || vec_push(&track->spans, span);
 }
 
-static bool take_end(struct tracks *tracks, struct span_stack *open, const struct mark *mark,
-		     uint64_t time)
+static bool take_end(struct tracks *tracks, const struct mark *mark, uint64_t time)
 {
-	uint64_t call = mark_call(&tracks->profile->trace, mark);
-	enum span_ending ending = SPAN_LEFT;
-	struct open_span span;
-	bool done = true;
+	const struct open_span *span;
 
-	while (done && ending == SPAN_LEFT &&
-	       (ending = span_stack_end(open, mark, call, &span)) != SPAN_STRAY) {
-		done = end_span(tracks, open->name, &span, time, ending == SPAN_LEFT);
-		free(span.data);
+	while ((span = open_spans_end(&tracks->open, &tracks->profile->trace, mark))) {
+		if (!end_span(tracks, span, time))
+			return false;
+		if (span->is_ended)
+			break;
 	}
-	return done;
+	return true;
 }
 
-static bool begin_span(struct span_stack *open, const struct track_hits *hit, uint64_t call)
+static bool begin_span(struct tracks *tracks, const struct mark *mark, const struct track_hits *hit)
 {
-	struct track_hits *copy = vec_reserve(open, open->len + 1) ? malloc(sizeof(*copy)) : NULL;
+	struct track_hits *copy = malloc(sizeof(*copy));
 
-	if (!copy)
-		return false;
-	*copy = *hit;
-	open->at[open->len++] =
-		(struct open_span){ .start = hit->time, .call = call, .data = copy };
-	return true;
+	return copy && open_spans_begin(&tracks->open, &tracks->profile->trace, mark,
+					memcpy(copy, hit, sizeof(*copy)));
 }
 
 bool tracks_add(struct tracks *tracks, const struct mark *mark, uint64_t time, uint32_t thread,
 		struct error *err)
 {
-	const struct trace_event *event = &tracks->profile->trace.events.at[mark->event];
-	enum marker_kind kind = event->marker.kind;
-	uint32_t name = kind == MARKER_END ? event->span : event->namesake;
-	struct marker_track *track = &tracks->all.at[name];
+	const struct trace *trace = &tracks->profile->trace;
+	enum marker_kind kind = trace->events.at[mark->event].marker.kind;
+	struct marker_track *track = &tracks->all.at[mark_name(trace, mark)];
 	struct track_hits hit = { .time = time, .count = 1, .thread = thread };
-	struct span_stack *open = NULL;
-	bool has_joined;
+	bool begins = kind == MARKER_BEGIN, has_joined;
 
-	if ((kind == MARKER_BEGIN || kind == MARKER_END) &&
-	    !(open = open_spans_of(&tracks->open, mark, name)))
-		return fail_memory(err);
 	if (kind == MARKER_END)
-		return take_end(tracks, open, mark, time) || fail_memory(err);
+		return take_end(tracks, mark, time) || fail_memory(err);
 	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64)
 		hit.least = hit.most = hit.last = (int64_t)mark->values[0].integer;
 	has_joined = joins_last(track, &hit);
-	if (kind != MARKER_COUNTER && (open || !has_joined) && !render(tracks, mark, &hit, err))
+	if (kind != MARKER_COUNTER && (begins || !has_joined) && !render(tracks, mark, &hit, err))
 		return false;
 	return ((has_joined || vec_push(&track->hits, hit)) &&
-		(!open || begin_span(open, &hit, mark_call(&tracks->profile->trace, mark)))) ||
+		(!begins || begin_span(tracks, mark, &hit))) ||
 	       fail_memory(err);
-}
-
-static bool end_open_spans(struct tracks *tracks)
-{
-	map_each (entry, &tracks->open.stacks) {
-		const struct span_stack *open = entry->value.pointer;
-
-		vec_each (span, open)
-			if (!end_span(tracks, open->name, span, tracks->duration, true))
-				return false;
-	}
-	return true;
 }
 
 static void begin_item(struct json *json, const struct track_hits *hits)
@@ -259,8 +234,9 @@ static void tell_thinned(const struct marker_track *track, const struct marker_s
 
 bool tracks_write(struct tracks *tracks, struct json *json, const struct listener *to)
 {
-	if (!end_open_spans(tracks))
-		return false;
+	for (const struct open_span *span; (span = open_spans_drain(&tracks->open));)
+		if (!end_span(tracks, span, tracks->duration))
+			return false;
 	json_array(json, "tracks");
 	for (size_t i = 0; i < tracks->all.len; i++) {
 		const struct marker_summary *summary = &tracks->profile->markers.by_event.at[i];

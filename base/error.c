@@ -27,6 +27,7 @@ static void compose(struct error *err, const char *cause, const char *format, va
 	if (tail)
 		snprintf(composed.text + len, sizeof(composed.text) - len, ": %s",
 			 cause + (tail - MIN(tail, sizeof(composed.text) - len - 1)));
+	composed.is_memory = cause == err->text && err->is_memory;
 	*err = composed;
 	errno = saved;
 }
@@ -49,6 +50,12 @@ void error_set_errno(struct error *err, const char *format, ...)
 	va_end(args);
 }
 
+void error_set_memory(struct error *err)
+{
+	error_set(err, "out of memory");
+	err->is_memory = true;
+}
+
 void error_prefix(struct error *err, const char *format, ...)
 {
 	va_list args;
@@ -62,16 +69,19 @@ PRINTF(3, 0)
 static void tell(void (*hear)(void *, const char *), void *context, const char *format,
 		 va_list args)
 {
-	char *text;
+	char start[KIB], *whole;
+	va_list again;
 
 	if (!hear)
 		return;
-	if (vasprintf(&text, format, args) < 0) {
-		hear(context, "out of memory");
-		return;
-	}
-	hear(context, text);
-	free(text);
+	/* With no memory left, most are still heard whole, and the rest in part. */
+	va_copy(again, args);
+	if ((size_t)vsnprintf(start, sizeof(start), format, args) < sizeof(start) ||
+	    vasprintf(&whole, format, again) < 0)
+		whole = NULL;
+	va_end(again);
+	hear(context, whole ?: start);
+	free(whole);
 }
 
 void tell_warning(const struct listener *listener, const char *format, ...)

@@ -9,18 +9,20 @@
 
 struct error {
 	char text[1024];
+	bool is_memory; /* it ran out, which says nothing about the input */
 };
 
 void error_set(struct error *err, const char *format, ...) PRINTF(2, 3);
 /* As error_set, followed by ": " and the text of errno, which is preserved. */
 void error_set_errno(struct error *err, const char *format, ...) PRINTF(2, 3);
+void error_set_memory(struct error *err);
 void error_prefix(struct error *err, const char *format, ...) PRINTF(2, 3);
 
 /* For `return fail(...)`. These are macros so that the compiler sees that they are false. */
 #define fail(err, ...) (error_set(err, __VA_ARGS__), false)
 #define fail_errno(err, ...) (error_set_errno(err, __VA_ARGS__), false)
 #define fail_within(err, ...) (error_prefix(err, __VA_ARGS__), false)
-#define fail_memory(err) fail(err, "out of memory")
+#define fail_memory(err) (error_set_memory(err), false)
 
 /* Where a library sends what the user should hear although the work goes on. */
 struct listener {

@@ -150,7 +150,7 @@ static enum chunk_outcome expand(struct chunk_source *source, struct chunk *chun
 		if (!source->zstd)
 			source->zstd = ZSTD_createDCtx();
 		if (!to || !source->zstd) {
-			error_set(err, "out of memory");
+			error_set_memory(err);
 			return CHUNK_FAILED;
 		}
 		chunk->payload = cursor_over(to, ZSTD_decompressDCtx(source->zstd, to, size,

@@ -45,7 +45,7 @@ static enum verdict define_marker(struct decoder *decoder, const struct marker_r
 	const char *types = pool_string(&decoder->strings, marker->types), **known;
 
 	if (!types || !vec_extend(&decoder->marker_types, marker->event + 1)) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return STOP;
 	}
 	known = &decoder->marker_types.at[marker->event];
@@ -280,7 +280,8 @@ static bool take_payload(struct decoder *decoder, const struct chunk *chunk, str
 		return false;
 	verdict = chunk->is_skipped ? GOOD : decode_payload(decoder, chunk, err);
 	decoder->result->finished = chunk->header.type == CHUNK_INDEX;
-	return verdict == GOOD || (verdict == MALFORMED && lose_payload(decoder, chunk, err));
+	return verdict == GOOD ||
+	       (verdict == MALFORMED && !err->is_memory && lose_payload(decoder, chunk, err));
 }
 
 /* If the chunk is not whole, `err` says why. */
@@ -339,7 +340,7 @@ static struct decoder *open_decoder(struct cursor head, int fd, const struct exc
 
 	*result = (struct decoded){};
 	if (!decoder) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*decoder = (struct decoder){ .visitor = visitor,

@@ -239,7 +239,7 @@ static bool read_markers(struct sdt_file *file)
 {
 	AUTO_CLOSE int fd = open_regular(file->path);
 	AUTO(elf_file_close) struct elf_file elf = {};
-	struct error ignored;
+	struct error why;
 	struct stat status;
 	struct stamp stamp;
 	bool is_settled;
@@ -247,8 +247,9 @@ static bool read_markers(struct sdt_file *file)
 	if (fd < 0 || !stamp_take(fd, &stamp) || fstat(fd, &status) != 0)
 		return true;
 	is_settled = stamp_is_settled(&stamp);
-	if (elf_file_open(&elf, fd, &ignored) && elf_file_has_code(&elf) &&
-	    !scan_sdt(&elf, file->path, NULL, &file->sites))
+	if (elf_file_open(&elf, fd, &why) ?
+		    elf_file_has_code(&elf) && !scan_sdt(&elf, file->path, NULL, &file->sites) :
+		    why.is_memory)
 		return false;
 	if (is_settled && stamp_holds(fd, &stamp))
 		file->version = file_version_of(&status);

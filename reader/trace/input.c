@@ -81,7 +81,7 @@ static bool choose_trace(struct input *input, const char *member, struct error *
 		if (!chosen && (!member || streq(trace->name, member)))
 			chosen = trace;
 	}
-	if (!names.len)
+	if (!input->bundle.traces.len)
 		return fail(err, "the bundle has no trace that is whole");
 	if (!chosen)
 		return fail(err, "the bundle has no such trace, only %s", buffer_text(&names));

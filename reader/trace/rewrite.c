@@ -129,6 +129,8 @@ static bool state_gaps(struct rewriter *rewriter, struct error *err)
 		damage_describe(trace, &text);
 		buffer_printf(&text, "%s", trace->decoded.finished ? "" : ", as is its end");
 	}
+	if (text.failed)
+		return fail_memory(err);
 	return put_caveat(rewriter,
 			  (struct caveat_record){ .event = "", .text = buffer_text(&text) }, err) &&
 	       writer_record(rewriter->writer, &loss, err);

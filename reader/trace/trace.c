@@ -89,13 +89,14 @@ static struct trace_event *event_at(struct trace *trace, uint64_t id)
 	return &trace->events.at[id];
 }
 
-static void find_entry(struct trace *trace, struct trace_event *event)
+static bool find_entry(struct trace *trace, struct trace_event *event)
 {
 	const char *name = event->record.name;
 	const char *entry = pool_string(&trace->strings,
 					path_printf("%c%s", *name, name + strlen("uret")).text);
 
 	event->span = (map_get(&trace->marker_by_name, (uintptr_t)entry, 0) ?: event->span + 1) - 1;
+	return entry;
 }
 
 static bool keep_marker(struct trace *trace, const struct marker_record *marker)
@@ -110,9 +111,11 @@ static bool keep_marker(struct trace *trace, const struct marker_record *marker)
 	name = (uintptr_t)event->record.name;
 	event->namesake = (map_get(&trace->marker_by_name, name, 0) ?: marker->event + 1) - 1;
 	event->span = event->namesake;
-	if (name && (starts_with(event->record.name, "uretprobe:") ||
-		     starts_with(event->record.name, "kretprobe:")))
-		find_entry(trace, event);
+	if (name &&
+	    (starts_with(event->record.name, "uretprobe:") ||
+	     starts_with(event->record.name, "kretprobe:")) &&
+	    !find_entry(trace, event))
+		return false;
 	return name && map_put(&trace->marker_by_name, name, 0, event->namesake + 1);
 }
 

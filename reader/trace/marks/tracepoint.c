@@ -166,7 +166,7 @@ struct tracepoint *tracepoint_new(const char *format, const struct stream_record
 	static const char *const names[] = { FUNCTIONS(LIBRARY_NAME) NULL };
 	struct tracepoint *tracepoint = calloc(1, sizeof(*tracepoint));
 
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	if (!tracepoint || !library_load("libtraceevent.so.1", names, &tracepoint->library, err) ||
 	    !(tracepoint->tep = tracepoint->library.tep_alloc())) {
 		error_prefix(err, "kernel tracepoints need libtraceevent");

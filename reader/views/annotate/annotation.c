@@ -32,7 +32,7 @@ static struct dso_code *find_code(struct annotator *annotator, const struct dso 
 	if (!code || map_put_pointer(&annotator->codes, (uintptr_t)dso, 0, code))
 		return code;
 	code_close(code);
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	return NULL;
 }
 

@@ -39,7 +39,6 @@ static bool open_files(struct dso_code *code, struct error *err)
 	static const struct listener nobody; /* the naming has said all that this would */
 	struct resolution *resolution = (struct resolution *)&code->binary->resolution;
 	struct dso_files files = { .binary = -1, .debug = -1, .label = "" };
-	struct error ignored;
 
 	if (code->binary->record.kind == OBJECT_VDSO) {
 		if (!profile_find_vdso(code->profile, code->binary, &code->vdso, err))
@@ -51,8 +50,8 @@ static bool open_files(struct dso_code *code, struct error *err)
 	if (files.binary < 0 && files.debug < 0)
 		return true;
 	code->fd = parked_open(files.binary);
-	if (code->fd >= 0)
-		elf_file_open(&code->elf, code->fd, &ignored);
+	if (code->fd >= 0 && !elf_file_open(&code->elf, code->fd, err) && err->is_memory)
+		return false;
 	return (code->symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err));
 }
 
@@ -61,7 +60,7 @@ struct dso_code *code_open(struct profile *profile, const struct binary *binary,
 	struct dso_code *code = malloc(sizeof(*code));
 
 	if (!code) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*code = (struct dso_code){ .profile = profile, .binary = binary, .fd = -1 };
@@ -222,7 +221,9 @@ static bool decode(const struct dso_code *code, const struct objdump_options *op
 			    "only the debug file of %s was found, and that has no code; "
 			    "name the binary's directory with --search DIR",
 			    code->binary->dso->base_name);
-	if (!bytes || !loads_offset(code->elf.loads, range.start, &offset) ||
+	if (!bytes)
+		return fail_memory(why);
+	if (!loads_offset(code->elf.loads, range.start, &offset) ||
 	    !read_at(code->fd, bytes, size, offset))
 		return fail(why, "the code at 0x%" PRIx64 " cannot be read from the file",
 			    range.start);
@@ -244,6 +245,8 @@ static bool read_range(struct code_scan *scan, const struct objdump_options *opt
 				return false;
 		return true;
 	}
+	if (scan->trouble.is_memory)
+		return false;
 	/* Lines need no disassembler. */
 	for (uint64_t address = range.start; address < range.end; address++)
 		if (!visit(scan, address, &depth))

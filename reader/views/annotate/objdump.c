@@ -103,6 +103,8 @@ static bool run_any(const struct objdump_job *job, const char *chosen, struct bu
 
 	if (run(job, chosen ?: "objdump", text, &first))
 		return true;
+	if (text->failed)
+		return fail_memory(err);
 	is_missing = errno == ENOENT;
 	if (chosen)
 		return fail(err, "%s; --objdump must name a GNU objdump", first.text);

@@ -161,7 +161,7 @@ static bool add_binary(struct packer *packer, struct binary *binary, struct erro
 		return false;
 	if (!resolution->has_dwarf || !elf_file_open(&debug, richest, err))
 		return true;
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	return dwarf_links_each(&debug, add_linked, &packing);
 }
 

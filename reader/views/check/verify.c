@@ -1,5 +1,7 @@
 #include "reader/views/check/verify.h"
 
+#include <errno.h>
+
 #include <inttypes.h>
 
 #include "base/io.h"
@@ -75,9 +77,12 @@ static bool check_index(struct verifier *verifier, struct error *err)
 	AUTO(segments_free) struct segments listed = {};
 	const struct segments *found = &verifier->segments;
 
+	errno = 0;
 	if (index_read(verifier->trace->input.fd, &listed) && listed.len == found->len &&
 	    (!found->len || memcmp(listed.at, found->at, found->len * sizeof(*found->at)) == 0))
 		return true;
+	if (errno == ENOMEM)
+		return fail_memory(err);
 	return find_fault(verifier, "the index does not agree with the chunks", err);
 }
 
@@ -112,8 +117,8 @@ void trace_put_verdict(const struct trace *trace, FILE *out)
 			      damage.len ? "; " : "");
 	text_put(out, trace->input.name);
 	fprintf(out, ": %s; it has %s sample%s and %s mark%s\n",
-		damage.len ? buffer_text(&damage) : "sound", say_count(samples).text,
-		plural(samples), say_count(marks).text, plural(marks));
+		damage.len || damage.failed ? buffer_text(&damage) : "sound",
+		say_count(samples).text, plural(samples), say_count(marks).text, plural(marks));
 	if (trace->has_broken_origin || trace->repaired)
 		fputs("It was made from a trace with gaps, which its reports tell of.\n", out);
 }

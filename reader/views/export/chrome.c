@@ -197,7 +197,7 @@ static const char *render_args(struct chrome *chrome, const struct renderer *ren
 	renderer_text(renderer, mark, &chrome->text);
 	json_string(&json, "text", buffer_text(&chrome->text));
 	json_end_object(&json);
-	return memstream_text(&chrome->args);
+	return chrome->text.failed ? NULL : memstream_text(&chrome->args);
 }
 
 /*

@@ -21,9 +21,10 @@ static void describe(const struct cache *cache, const struct cookie *content,
 	AS_CALLER_IF(cache->store.is_callers);
 	AUTO_CLOSE int fd = open_regular(store_file(&cache->store, content).text);
 	AUTO(elf_file_close) struct elf_file file = {};
-	struct error ignored;
+	struct error why;
 
-	elf_file_open(&file, fd, &ignored);
+	if (!elf_file_open(&file, fd, &why) && why.is_memory)
+		tell_warning(cache->listener, "a build-id is left out: %s", why.text);
 	out->path = store_file(&cache->store, content);
 	store_origin(&cache->store, content, &out->origin);
 	out->content = cookie_hex(content);

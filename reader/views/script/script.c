@@ -314,9 +314,10 @@ static bool find_thread(struct script_printer *script, const struct record *reco
 		*thread = (struct thread_record){ .pid = task->pid, .tid = task->tid };
 		*is_shown = script->options->show_tasks;
 	}
-	if (record->type == RECORD_COMM)
-		comm = pool_string(&script->profile->trace.strings, task->comm);
-	else if (record->type == RECORD_FORK)
+	if (record->type == RECORD_COMM &&
+	    !(comm = pool_string(&script->profile->trace.strings, task->comm)))
+		return false;
+	if (record->type == RECORD_FORK)
 		comm = map_get_pointer(&script->comms, task->parent_tid, run);
 	thread->run = run;
 	thread->comm = comm ?: map_get_pointer(&script->comms, thread->tid, run) ?: "";

@@ -327,6 +327,8 @@ static bool read_events(struct perf_header *header, const struct perf_file *file
 	struct fields in = load(file, section, &table);
 	uint64_t listed = 0;
 
+	if (table.failed)
+		return fail_memory(err);
 	if (in.in.overran || entry_size < PERF_ATTR_SIZE_VER0 + SECTION_SIZE)
 		return fail(err,
 			    "it is from perf, but its table of events is damaged or cut short");
@@ -334,6 +336,8 @@ static bool read_events(struct perf_header *header, const struct perf_file *file
 		struct cursor attr = cursor_take(&in.in, entry_size - SECTION_SIZE);
 		struct fields ids = load(file, take_section(&in), &list);
 
+		if (list.failed)
+			return fail_memory(err);
 		listed += ids.in.left;
 		if (ids.in.overran || listed > file->size)
 			return fail(err, "the ids of its events are damaged or cut short");
@@ -357,6 +361,8 @@ static bool read_features(struct perf_header *header, const struct perf_file *fi
 			load(file, (struct range){ .start = at, .end = at + SECTION_SIZE }, &entry);
 		struct fields feature = load(file, take_section(&place), &body);
 
+		if (entry.failed || body.failed)
+			return fail_memory(err);
 		if (place.in.overran || feature.in.overran)
 			header->is_cut_short = true;
 		else if (!add_feature(header, __builtin_ctzll(bits), feature))

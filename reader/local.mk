@@ -22,6 +22,7 @@ libreader_a_SOURCES = \
 	reader/trace/trace.c reader/trace/trace.h \
 	reader/trace/wall.c reader/trace/wall.h \
 	reader/trace/bundle/manifest.c reader/trace/bundle/manifest.h \
+	reader/trace/bundle/pack.c reader/trace/bundle/pack.h \
 	reader/trace/bundle/tar.c reader/trace/bundle/tar.h \
 	reader/trace/bundle/tar_stream.c reader/trace/bundle/tar_stream.h \
 	reader/trace/bundle/unpack.c reader/trace/bundle/unpack.h \
@@ -44,11 +45,9 @@ libreader_a_SOURCES = \
 	reader/views/annotate/objdump.c reader/views/annotate/objdump.h \
 	reader/views/annotate/page.c reader/views/annotate/page.h \
 	reader/views/archive/archive.c reader/views/archive/archive.h \
-	reader/views/archive/embed.c reader/views/archive/embed.h \
-	reader/views/archive/pack.c reader/views/archive/pack.h \
-	reader/views/archive/sources.c reader/views/archive/sources.h \
+	reader/views/archive/contents.c reader/views/archive/contents.h \
+	reader/views/archive/embed.c \
 	reader/views/check/check.c reader/views/check/check.h \
-	reader/views/check/verify.c reader/views/check/verify.h \
 	reader/views/diff/advice.c \
 	reader/views/diff/comparison.c reader/views/diff/comparison.h \
 	reader/views/diff/diff.c reader/views/diff/diff.h \

@@ -21,21 +21,6 @@ void annotation_free(struct annotation *annotation)
 	arena_free(&annotation->arena);
 }
 
-static struct dso_code *find_code(struct annotator *annotator, const struct dso *dso,
-				  struct error *err)
-{
-	struct dso_code *code = map_get_pointer(&annotator->codes, (uintptr_t)dso, 0);
-
-	if (code)
-		return code;
-	code = code_open(annotator->profile, dso->binary, err);
-	if (!code || map_put_pointer(&annotator->codes, (uintptr_t)dso, 0, code))
-		return code;
-	code_close(code);
-	error_set_memory(err);
-	return NULL;
-}
-
 static int compare_lines(const void *left, const void *right)
 {
 	const struct annotated_line *a = left, *b = right;
@@ -242,7 +227,7 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 	if (!function->dso->binary)
 		return fail(err, "%s stands for the frames that a cut stack lacks, and has no code",
 			    function->name);
-	code = find_code(annotator, function->dso, err);
+	code = code_open(annotator, function->dso, err);
 	if (!code || !code_describe(code, &annotator->options->objdump, annotation, err))
 		return false;
 	if (!add_sites(annotation, annotator->profile) ||

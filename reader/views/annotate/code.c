@@ -55,16 +55,20 @@ static bool open_files(struct dso_code *code, struct error *err)
 	return (code->symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err));
 }
 
-struct dso_code *code_open(struct profile *profile, const struct binary *binary, struct error *err)
+struct dso_code *code_open(struct annotator *annotator, const struct dso *dso, struct error *err)
 {
-	struct dso_code *code = malloc(sizeof(*code));
+	struct dso_code *code = map_get_pointer(&annotator->codes, (uintptr_t)dso, 0);
 
+	if (code)
+		return code;
+	code = arena_alloc(&annotator->profile->trace.strings.arena, sizeof(*code));
 	if (!code) {
 		error_set_memory(err);
 		return NULL;
 	}
-	*code = (struct dso_code){ .profile = profile, .binary = binary, .fd = -1 };
-	if (open_files(code, err))
+	*code = (struct dso_code){ .profile = annotator->profile, .binary = dso->binary, .fd = -1 };
+	if (open_files(code, err) &&
+	    (map_put_pointer(&annotator->codes, (uintptr_t)dso, 0, code) || fail_memory(err)))
 		return code;
 	code_close(code);
 	return NULL;
@@ -80,7 +84,6 @@ void code_close(struct dso_code *code)
 	map_free(&code->md5s);
 	map_free(&code->names);
 	arena_free(&code->arena);
-	free(code);
 }
 
 struct cookie code_source_md5(const struct dso_code *code, const char *path)

@@ -3,8 +3,8 @@
 
 #include "reader/views/annotate/annotation.h"
 
-/* NULL when out of memory. A binary that has no file gives code that knows nothing. */
-struct dso_code *code_open(struct profile *profile, const struct binary *binary, struct error *err);
+/* The annotator keeps it open. A binary that has no file gives code that knows nothing. */
+struct dso_code *code_open(struct annotator *annotator, const struct dso *dso, struct error *err);
 void code_close(struct dso_code *code);
 
 /*

@@ -5,8 +5,7 @@
 #include "reader/profile/binaries.h"
 #include "reader/profile/naming.h"
 #include "reader/trace/rewrite.h"
-#include "reader/views/archive/embed.h"
-#include "reader/views/archive/sources.h"
+#include "reader/views/archive/contents.h"
 
 struct archiver {
 	const struct archive_options *options;

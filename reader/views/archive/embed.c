@@ -1,7 +1,7 @@
-#include "reader/views/archive/embed.h"
-
+/* Writes a trace again with the names of its sampled addresses built in. */
 #include "reader/profile/binaries.h"
 #include "reader/trace/rewrite.h"
+#include "reader/views/archive/contents.h"
 
 struct symbol_embedder {
 	const struct profile *profile;

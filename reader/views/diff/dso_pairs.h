@@ -1,4 +1,4 @@
-/* Decides which binaries of the traces are versions of one another.  */
+/* Decides which binaries of the traces are versions of one another. */
 #pragma once
 
 #include "reader/views/diff/inputs.h"
@@ -26,6 +26,5 @@ bool dso_pairs_make(struct dso_pairs *dsos, const struct diff_inputs *inputs, st
 void dso_pairs_free(struct dso_pairs *dsos);
 /* NULL for the dso of `[cut]` and `[unseen]`. */
 struct dso_pair *dso_pair_of(const struct dso_pairs *dsos, const struct dso *dso);
-/* Whether one side has names for it and the other mostly not, so that it can be compared only
- * whole. */
+/* Whether only one side has names for most of it, so that it can be compared only whole. */
 bool dso_pair_is_lopsided(const struct dso_pair *dso);

@@ -16,8 +16,7 @@ struct diff_run {
 	const char *host;
 	/* Weights. What was missed would have been sampled, and includes what was lost. */
 	uint64_t sampled, missed, lost, stolen;
-	uint64_t excess; /* sampled, but stolen: it leaves the total, and no row is known to have it
-			  */
+	uint64_t excess; /* sampled, but stolen: it leaves the total, though no row has it */
 };
 
 struct diff_input {

@@ -1,5 +1,4 @@
-/* Decides which functions of the traces are the same one, as a person would.
- */
+/* Decides which functions of the traces are the same one, as a person would. */
 #pragma once
 
 #include "reader/views/diff/dso_pairs.h"

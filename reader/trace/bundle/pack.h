@@ -1,7 +1,6 @@
 /* Gathers traces and all that they need, and writes them as one .tar.zst. */
 #pragma once
 
-#include "reader/profile/profile.h"
 #include "reader/trace/bundle/manifest.h"
 
 /* A zeroed one is empty. */
@@ -11,11 +10,8 @@ struct packer {
 	size_t withheld;	/* sources */
 	VEC(int) fds;		/* by member; they may be parked */
 	struct map by_content;	/* to the index of a member, plus 1 */
-	uint64_t bytes;
 };
 
-/* Takes a named profile's trace, and the files that were found for its sampled binaries. */
-bool packer_add_profile(struct packer *packer, struct profile *profile, struct error *err);
 /* Adds a file, or only `key` if it has the file already. `fd` stays the caller's. */
 bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char *origin,
 		const char *key, struct error *err);

@@ -1,13 +1,12 @@
-#include "reader/views/archive/pack.h"
+#include "reader/trace/bundle/pack.h"
 
 #include <ctype.h>
 #include <xxhash.h>
 
+#include "base/buffer.h"
+#include "base/io.h"
 #include "base/parking.h"
 #include "dso/elf/hash.h"
-#include "dso/store/store.h"
-#include "reader/profile/binaries.h"
-#include "reader/profile/vdso.h"
 #include "reader/trace/bundle/tar.h"
 
 #define BLOCK (64 * KIB)
@@ -93,129 +92,9 @@ bool packer_add(struct packer *packer, enum member_kind kind, int fd, const char
 	    !vec_push(&packer->manifest.members, member))
 		return fail_memory(err);
 	packer->fds.at[packer->fds.len++] = park(take_fd(&copy));
-	packer->bytes += member.size;
 	return (index_last_member(packer) &&
 		add_key(packer, vec_last(&packer->manifest.members), key)) ||
 	       fail_memory(err);
-}
-
-struct companion_packer {
-	struct packer *packer;
-	struct binary *binary;
-	struct cookies owner;
-	struct error *err;
-};
-
-/* One that is missing has been warned of already, by the naming. */
-static bool add_linked(void *context, const struct dwarf_link *link)
-{
-	const struct companion_packer *packing = context;
-	struct binary *binary = packing->binary;
-	struct key key = dwarf_link_key(link, &packing->owner);
-	struct path package = path_printf("%s.dwp", binary->record.path), path;
-
-	/* Only dwz's file has an id that is sure. Of the others, the symbolizer picks when it
-	 * reads. */
-	for (unsigned i = 0; !i || link->kind != DWARF_LINK_ALT; i++) {
-		AUTO_CLOSE int fd = resolution_open_linked(&binary->resolution, link, i, &path);
-
-		if (fd < 0)
-			break;
-		if (!packer_add(packing->packer, MEMBER_FILE, fd,
-				*link->name ? link->name : package.text, key.text, packing->err))
-			return false;
-	}
-	return true;
-}
-
-static bool hash_parked(int ticket, struct cookie *content)
-{
-	AUTO_CLOSE int fd = parked_open(ticket);
-
-	return fd >= 0 && hash_content(fd, content);
-}
-
-static bool add_binary(struct packer *packer, struct binary *binary, struct error *err)
-{
-	const struct resolution *resolution = &binary->resolution;
-	const struct object_record *record = &binary->record;
-	struct companion_packer packing = {
-		.packer = packer, .binary = binary, .owner = record->identity.cookies, .err = err
-	};
-	AUTO_CLOSE int richest = parked_open(resolution->debug.fd >= 0 ? resolution->debug.fd :
-									 resolution->binary.fd);
-	AUTO(elf_file_close) struct elf_file debug = {};
-
-	/* If the trace has no hash, the file's own keeps its debug files from another's. */
-	if (!packing.owner.content.len && resolution->binary.fd >= 0 &&
-	    !hash_parked(resolution->binary.fd, &packing.owner.content))
-		return fail_errno(err, "cannot read %s", resolution->binary.path);
-	if (resolution->binary.fd >= 0 &&
-	    !packer_add(packer, MEMBER_FILE, resolution->binary.fd, record->path,
-			dso_id_key(&resolution->wanted).text, err))
-		return false;
-	if (resolution->debug.fd >= 0 &&
-	    !packer_add(packer, MEMBER_FILE, resolution->debug.fd,
-			path_printf("%s.debug", record->path).text,
-			key_of(KEY_DEBUG, key_cookie(&packing.owner)).text, err))
-		return false;
-	if (!resolution->has_dwarf || !elf_file_open(&debug, richest, err))
-		return true;
-	error_set_memory(err);
-	return dwarf_links_each(&debug, add_linked, &packing);
-}
-
-/* Its names are in the trace. Its code is for those who want to look at the instructions. */
-static bool add_vdso(struct packer *packer, struct profile *profile, const struct binary *binary,
-		     struct error *err)
-{
-	AUTO(resolution_free) struct resolution resolution = {};
-
-	if (!profile_find_vdso(profile, binary, &resolution, err))
-		return false;
-	return resolution.binary.fd < 0 ||
-	       packer_add(packer, MEMBER_FILE, resolution.binary.fd, "vdso",
-			  dso_id_key(&resolution.wanted).text, err);
-}
-
-static bool has_trace(const struct packer *packer, const char *name)
-{
-	vec_each (member, &packer->manifest.members)
-		if (member->kind == MEMBER_TRACE && streq(member->origin, name))
-			return true;
-	return false;
-}
-
-/* Two traces of one name, from two directories, must both be reachable. */
-static struct path trace_name(const struct packer *packer, const char *wanted)
-{
-	struct path stem = path_printf("%.*s", NAME_MAX, wanted), name;
-
-	for (char *colon; (colon = strchr(stem.text, ':'));)
-		*colon = '_';
-	name = stem;
-	for (unsigned number = 2; has_trace(packer, name.text); number++)
-		name = path_printf("%s.%u", stem.text, number);
-	return name;
-}
-
-bool packer_add_profile(struct packer *packer, struct profile *profile, struct error *err)
-{
-	const struct input *input = &profile->trace.input;
-
-	if (!packer_add(packer, MEMBER_TRACE, input->fd, trace_name(packer, input->trace_name).text,
-			"", err))
-		return false;
-	vec_each (each, &profile->trace.binaries) {
-		struct binary *binary = *each;
-
-		if (binary->sites.len && resolution_path(&binary->resolution) &&
-		    !add_binary(packer, binary, err))
-			return false;
-		if (binary->record.kind == OBJECT_VDSO && !add_vdso(packer, profile, binary, err))
-			return false;
-	}
-	return true;
 }
 
 static bool write_header(const struct tar *tar, const char *name, uint64_t size,

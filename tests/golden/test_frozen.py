@@ -1,7 +1,7 @@
 """What format version 1 wrote stays as it is, and opens in every later tr.
 
-The vectors are read by test_second_reader.py and the unit tests, the bundle by test_archive.py and
-the store by test_store.py.
+The vectors are read by test_second_reader.py and the unit tests, the bundle and the store by
+test_frozen_binaries.py.
 """
 
 import hashlib

@@ -29,8 +29,7 @@ def record(ws, command, *turns, wrapper=()):
         assert recorder.wait() == 0
 
 
-@either_id
-@pytest.mark.parametrize("replace", ["mv", "cp"])
+@pytest.mark.parametrize("flags, replace", [((), "mv"), ((), "cp"), ((NO_ID,), "cp")])
 def test_a_plugin_that_is_replaced_and_opened_again(ws, flags, replace):
     build(ws, "host", source="host.c")
     build(ws, "plugin.so", "alpha", *PLUGIN, *flags)

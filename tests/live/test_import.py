@@ -10,8 +10,7 @@ import subprocess
 
 import pytest
 from binaries import described
-from captures import compiled
-from workspace import PROGRAMS, need, need_root
+from workspace import PROGRAMS, compiled, need, need_root
 
 DWARF = ("--call-graph", "dwarf")
 

@@ -4,26 +4,21 @@ import os
 import subprocess
 
 import pytest
-from captures import compiled
 from jit import assert_names, attach, remove_files, warnings, x86_only
 from serving import PIPES
-from workspace import PROGRAMS, need, need_root
+from workspace import PROGRAMS, compiled, need, need_root
 
 NAME_JAVA = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
 IN_CONTAINER = ["unshare", "-pfm", "sh", "-c", 'mount -t tmpfs none /tmp && "$@"', "sh"]
 WITH_RECORDER = ["sh", "-c", 'RECORDER=$PPID exec "$@"', "sh"]
+# A step of tiny. Once it has gone, the recorder can no longer read its code to find the callers.
+UNTIL_READ = "sh=until ls -l /proc/$RECORDER/fd 2>&1 | grep -q '[0-9]/mem$'; do sleep 0.01; done"
 FIB = "int Work.fib(int)"
 
 
 def record(ws, *command):
     ws.record("--no-store", "--", *command)
     remove_files(ws)
-
-
-def read_by_recorder(start):
-    """A step of tiny that waits until the recorder has opened its file."""
-    name = "perf-$PPID.map" if start == "map" else "jit-$PPID.dump"
-    return f"sh=until ls -l /proc/$RECORDER/fd 2>&1 | grep -q {name}; do sleep 0.01; done"
 
 
 @pytest.fixture
@@ -39,7 +34,7 @@ def test_an_address_that_is_reused(ws, tiny, sampler, start):
     ws.env["TR_SAMPLER"] = sampler
     # The lines of a map are dated only by when the recorder read them.
     named = f"sh=until {ws.trtool} script 2>&1 | grep -q jit_a; do sleep 0.05; done"
-    pause = named if start == "map" else read_by_recorder(start)
+    pause = named if start == "map" else UNTIL_READ
     steps = ["load=jit_a", "run=40", pause, "load=jit_b", "run=40"]
     record(ws, *WITH_RECORDER, tiny, start, *steps)
     assert_names(ws, "jit_a", "jit_b")
@@ -47,14 +42,13 @@ def test_an_address_that_is_reused(ws, tiny, sampler, start):
 
 @x86_only
 @pytest.mark.parametrize("start", ["map", "dump"])
-def test_in_namespaces(ws, tiny, start):
+def test_in_namespaces(ws, start):
     """The /proc that it sees is still ours. Its /tmp is not, so it runs a copy in its directory."""
     need_root()
     if ws.run(*IN_CONTAINER, "true", status=None).returncode:
         pytest.skip("namespaces cannot be made here")
-    (ws / "tiny").write_bytes(tiny.read_bytes())
-    (ws / "tiny").chmod(0o755)
-    steps = ["./tiny", start, "load=jit_a", "run=30", read_by_recorder(start)]
+    ws.program("jit/tiny.c", "tiny")
+    steps = ["./tiny", start, "load=jit_a", "run=30", UNTIL_READ]
     record(ws, *WITH_RECORDER, *IN_CONTAINER, *steps)
     assert_names(ws, "jit_a", at_least=1)
 

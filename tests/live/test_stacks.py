@@ -4,9 +4,8 @@ import platform
 import sys
 
 import pytest
-from captures import compiled
 from shapes import SCENES, USUAL, check, path_of, recorded_stacks, within
-from workspace import BUILD, PROGRAMS, need, need_root
+from workspace import BUILD, PROGRAMS, compiled, need, need_root
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="it builds x86 code")
 FAST = ["--no-store", "-F", 5000, "-e", "cpu-clock:u"]

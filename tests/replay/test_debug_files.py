@@ -24,9 +24,9 @@ from binaries import (
     read,
     split_debug,
 )
-from captures import compiled, replay
+from captures import replay
 from serving import started, wait_until
-from workspace import need
+from workspace import compiled, need
 
 # Each of these leaves out/app, and whatever belongs to it, in `out`.
 

@@ -8,9 +8,9 @@ import re
 import shlex
 
 import pytest
-from captures import capture_object, compiled, replay
+from captures import capture_object, replay
 from jit import ADDRESS, assert_names, names_by_run, remove_files, warnings, x86_only
-from workspace import PROGRAMS, SANITIZED, need_root
+from workspace import PROGRAMS, SANITIZED, compiled, need_root
 
 pytestmark = x86_only
 STEPS = 5

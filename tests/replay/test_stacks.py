@@ -8,9 +8,9 @@ import sys
 import emulator
 import pytest
 from binaries import symbols
-from captures import TOOL, capture_object, compiled, replay
+from captures import TOOL, capture_object, replay
 from shapes import SCENES, USUAL, check, path_of, recorded_stacks, within
-from workspace import PROGRAMS, need
+from workspace import PROGRAMS, compiled, need
 
 NO_CFI = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
 FRAME_POINTERS = ["--call-graph", "fp", "--stack-bytes", 1024]

@@ -3,8 +3,8 @@
 import resource
 import shutil
 
-from captures import capture_object, compiled
-from workspace import PROGRAMS
+from captures import capture_object
+from workspace import PROGRAMS, compiled
 
 SOURCE = PROGRAMS / "many_libraries.c"
 LIBRARIES = 400

@@ -5,6 +5,7 @@ out. It never crashes, hangs or leaks, and never destroys an earlier file.
 """
 
 import os
+import re
 import shutil
 import subprocess
 from typing import NamedTuple
@@ -178,6 +179,7 @@ class Server:
         self.process.stdin.write(b"%d\n" % doomed)
         status = os.waitstatus_to_exitcode(int(self.process.stdout.readline()))
         stderr = read(self.ws / "stderr").decode(errors="replace")
+        stderr = re.sub(r"[\d.]+ [KM]iB", "", stderr)  # a bundle's size depends on its times
         outcome = Outcome(status, read(self.ws / "stdout"), stderr, files_in(self.ws / "out"))
         if outcome.files != self.before:
             self.restore()
@@ -222,9 +224,7 @@ def test_any_allocation_may_fail(inputs):
             assert usual.status in (0, 1), (command, usual.stderr)
             stacks = (inputs / "allocations").read_text().splitlines()
             assert stacks, command
-            if server.run(len(stacks) + 1) != usual:
-                faults.append(f"{command}: two undisturbed runs differ")
-                continue
+            assert server.run(len(stacks) + 1) == usual, command
             for number, stack in enumerate(stacks, 1):
                 if (server.name, stack) in seen:
                     continue

@@ -60,14 +60,12 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/source.c recorder/sources/perf/source.h \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
 	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
-	recorder/sources/ptrace/privilege.c recorder/sources/ptrace/privilege.h \
-	recorder/sources/ptrace/proc.c recorder/sources/ptrace/proc.h \
-	recorder/sources/ptrace/registers.c recorder/sources/ptrace/registers.h \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
 	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
 	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
 	recorder/sources/ptrace/stop_finder.c recorder/sources/ptrace/stop_finder.h \
+	recorder/sources/ptrace/thread.c recorder/sources/ptrace/thread.h \
 	recorder/sources/ptrace/tracee.c recorder/sources/ptrace/tracee.h \
 	recorder/sources/ptrace/tracer.c recorder/sources/ptrace/tracer.h \
 	recorder/sources/ptrace/transfer.c recorder/sources/ptrace/transfer.h

@@ -26,7 +26,7 @@ struct pipeline {
 	struct objects objects;
 	struct timeline timeline;
 	struct tasks tasks;
-	struct unwinder unwinder;
+	struct capture_unwinder unwinder;
 	struct sink sink;
 	struct kept_stack stack; /* of the sample that is being written */
 	uint64_t new_object_at;

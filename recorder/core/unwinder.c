@@ -32,7 +32,8 @@ static bool analyze_prologue(void *context, uint64_t address, struct prologue_an
 	return false;
 }
 
-static bool walk_copy(struct unwinder *unwinder, const struct capture *capture, enum stack_end *end)
+static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *capture,
+		      enum stack_end *end)
 {
 	static const enum stack_end ends[WALK_NO_MEMORY + 1] = {
 		[WALK_ROOT] = STACK_WHOLE,	    [WALK_OFF_STACK] = STACK_CUT_DUMP,
@@ -59,7 +60,7 @@ static bool walk_copy(struct unwinder *unwinder, const struct capture *capture, 
 }
 
 /* The first address is that of an instruction, and the others are return addresses. */
-static bool add_address(struct unwinder *unwinder, uint64_t address)
+static bool add_address(struct capture_unwinder *unwinder, uint64_t address)
 {
 	struct walked_frame frame = { .exact = !unwinder->frames.len };
 	struct code_range code = {};
@@ -72,7 +73,7 @@ static bool add_address(struct unwinder *unwinder, uint64_t address)
 }
 
 /* With no registers there is only the kernel's word, which holds as long as it leads to code. */
-static bool follow_chain(struct unwinder *unwinder, const struct capture *capture,
+static bool follow_chain(struct capture_unwinder *unwinder, const struct capture *capture,
 			 enum stack_end *end)
 {
 	struct addresses chain = capture->user_chain;
@@ -89,7 +90,7 @@ static bool follow_chain(struct unwinder *unwinder, const struct capture *captur
 	return true;
 }
 
-bool unwinder_walk(struct unwinder *unwinder, const struct capture *capture,
+bool unwinder_walk(struct capture_unwinder *unwinder, const struct capture *capture,
 		   const struct process *process, enum stack_end *end, struct error *err)
 {
 	struct walked_frame foreign = { .offset = capture->ip, .exact = true };

@@ -8,7 +8,7 @@
 #include "recorder/core/capture.h"
 #include "recorder/core/tasks.h"
 
-struct unwinder {
+struct capture_unwinder {
 	struct address_space {
 		const struct objects *objects;
 		const struct process *process;
@@ -19,5 +19,5 @@ struct unwinder {
 	uint64_t overruns;	     /* walks that went beyond the copy of the stack */
 };
 
-bool unwinder_walk(struct unwinder *unwinder, const struct capture *capture,
+bool unwinder_walk(struct capture_unwinder *unwinder, const struct capture *capture,
 		   const struct process *process, enum stack_end *end, struct error *err);

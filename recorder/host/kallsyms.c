@@ -13,7 +13,7 @@
 #define PADDING_PREFIX "__pfx_"
 
 /* The file: this header, the symbols by address, then their names. It never leaves the machine. */
-struct table_header {
+struct kallsyms_header {
 	char magic[8];
 	uint8_t checksum[8]; /* of all that follows it */
 	uint64_t count;
@@ -90,7 +90,7 @@ static uint64_t end_of(const struct kallsyms_line *line, const struct kallsyms_l
 
 static struct cookie checksum_of(const void *table, size_t size)
 {
-	size_t start = offsetof(struct table_header, count);
+	size_t start = offsetof(struct kallsyms_header, count);
 
 	return hash_bytes((const char *)table + start, size - start);
 }
@@ -98,7 +98,7 @@ static struct cookie checksum_of(const void *table, size_t size)
 static void build_from(struct buffer *out, const struct kallsyms_line *lines, size_t count)
 {
 	AUTO(buffer_free) struct buffer names = {};
-	struct table_header header = {};
+	struct kallsyms_header header = {};
 
 	memcpy(header.magic, MAGIC, sizeof(header.magic));
 	buffer_bytes(out, &header, sizeof(header));
@@ -126,10 +126,25 @@ static void build_from(struct buffer *out, const struct kallsyms_line *lines, si
 	memcpy(out->at, &header, sizeof(header));
 }
 
-/* Takes all, or the lines of one `module`, which is "" for the image. Gives the address of
- * `anchor`. */
-static uint64_t build(struct buffer *out, const char *path, const char *module, const char *anchor)
+static bool adopt(struct kallsyms *table, const void *data, size_t size)
 {
+	const struct kallsyms_header *header = data;
+
+	if (size <= sizeof(*header) || memcmp(header->magic, MAGIC, sizeof(header->magic)) != 0 ||
+	    header->count > (size - sizeof(*header)) / sizeof(*table->symbols) ||
+	    ((const char *)data)[size - 1])
+		return false;
+	table->symbols = (const struct kernel_symbol *)(header + 1);
+	table->count = header->count;
+	table->names = (const char *)(table->symbols + table->count);
+	table->names_size = (const char *)data + size - table->names;
+	return true;
+}
+
+uint64_t kallsyms_read(struct kallsyms *table, const char *path, const char *module,
+		       const char *anchor)
+{
+	struct buffer *out = &table->built;
 	AUTO(buffer_free) struct buffer text = {};
 	VEC(struct kallsyms_line) lines = {};
 	uint64_t address = 0;
@@ -147,52 +162,13 @@ static uint64_t build(struct buffer *out, const char *path, const char *module, 
 	vec_sort(&lines, compare_lines);
 	build_from(out, lines.at, lines.len);
 	vec_free(&lines);
-	return address;
-}
-
-static bool adopt(struct kallsyms *table, const void *data, size_t size)
-{
-	const struct table_header *header = data;
-
-	if (size <= sizeof(*header) || memcmp(header->magic, MAGIC, sizeof(header->magic)) != 0 ||
-	    header->count > (size - sizeof(*header)) / sizeof(*table->symbols) ||
-	    ((const char *)data)[size - 1])
-		return false;
-	table->symbols = (const struct kernel_symbol *)(header + 1);
-	table->count = header->count;
-	table->names = (const char *)(table->symbols + table->count);
-	table->names_size = (const char *)data + size - table->names;
-	return true;
-}
-
-static bool adopt_built(struct kallsyms *table)
-{
-	return !table->built.failed && adopt(table, table->built.at, table->built.len);
-}
-
-void kallsyms_read_running(struct kallsyms *table)
-{
-	build(&table->built, KALLSYMS, NULL, NULL);
-	adopt_built(table);
-}
-
-void kallsyms_read_module(struct kallsyms *table, const char *name)
-{
-	build(&table->built, KALLSYMS, path_printf("[%s]", name).text, NULL);
-	adopt_built(table);
-}
-
-uint64_t kallsyms_read_image(struct kallsyms *table, const char *path, const char *symbol)
-{
-	uint64_t address = build(&table->built, path, "", symbol);
-
-	return adopt_built(table) ? address : 0;
+	return !out->failed && adopt(table, out->at, out->len) ? address : 0;
 }
 
 static bool load_kept(struct kallsyms *table, const char *path)
 {
 	AUTO_CLOSE int fd = open_regular(path);
-	struct table_header *mapped;
+	struct kallsyms_header *mapped;
 	struct stat status;
 
 	if (fd < 0 || fstat(fd, &status) != 0 || status.st_uid != geteuid())
@@ -238,7 +214,7 @@ void kallsyms_load(struct kallsyms *table, const struct store *store, bool may_w
 				  path_printf("%s-%s", boot.text, cookie_hex(modules).text).text);
 	if (load_kept(table, path.text))
 		return;
-	kallsyms_read_running(table);
+	kallsyms_read(table, KALLSYMS, NULL, NULL);
 	if (table->symbols && may_write && path.text[0])
 		keep(&own, path.text, &table->built);
 }

@@ -24,12 +24,12 @@ uint64_t kallsyms_text_start(void);
 /* `modules` tells one set of loaded modules from another. On failure the table is empty. */
 void kallsyms_load(struct kallsyms *table, const struct store *store, bool may_write,
 		   const struct cookie *modules);
-/* The same, past the store. */
-void kallsyms_read_running(struct kallsyms *table);
-/* Those of one module. */
-void kallsyms_read_module(struct kallsyms *table, const char *name);
-/* From a file like KALLSYMS, without the modules. Gives the address of `symbol`, or else 0. */
-uint64_t kallsyms_read_image(struct kallsyms *table, const char *path, const char *symbol);
+/*
+ * From a file like KALLSYMS: all, or the lines of one `module`, which is "[NAME]" or "" for the
+ * image. Gives the address of the symbol `anchor`, or else 0.
+ */
+uint64_t kallsyms_read(struct kallsyms *table, const char *path, const char *module,
+		       const char *anchor);
 /* NULL if no function is there. */
 const char *kallsyms_find(const struct kallsyms *table, uint64_t address, struct range *range);
 void kallsyms_free(struct kallsyms *table);

@@ -154,7 +154,7 @@ static void *load_module_symbols(void *argument)
 	struct late_module *late = argument;
 	const struct object_record *record = &late->record;
 
-	kallsyms_read_module(&late->names.symbols, late->name);
+	kallsyms_read(&late->names.symbols, KALLSYMS, path_printf("[%s]", late->name).text, NULL);
 	if (!kernel_has_module(late->name, record->base, &record->identity.cookies.build_id))
 		kallsyms_free(&late->names.symbols);
 	late->names.is_loaded = true;

@@ -14,7 +14,7 @@ struct tick_reading {
 
 struct tick_clock {
 	VEC(struct tick_reading) readings;
-	/* The stretch between two readings that was last used. */
+	/* The interval between two readings that was last used. */
 	uint64_t start, length, start_ns;
 	double ns_per_tick;
 };

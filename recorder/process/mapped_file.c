@@ -1,8 +1,6 @@
 #include "recorder/process/mapped_file.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <linux/magic.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -189,17 +187,13 @@ bool mapping_is_at(const struct mapping *mapping, struct path path)
 
 static bool try_descriptors(const struct mapping *mapping, struct mapped_file *file)
 {
-	struct path folder_path = path_printf("/proc/%u/fd", mapping->tid);
-	DIR *folder = opendir(folder_path.text);
-	bool found = false;
+	AUTO(indices_free) struct indices fds = {};
 
-	if (!folder)
-		return false;
-	for (struct dirent *entry; !found && (entry = readdir(folder));)
-		found = try_path(mapping, path_printf("%s/%s", folder_path.text, entry->d_name),
-				 file);
-	closedir(folder);
-	return found;
+	proc_list(path_printf("/proc/%u/fd", mapping->tid), &fds);
+	vec_each (fd, &fds)
+		if (try_path(mapping, path_printf("/proc/%u/fd/%u", mapping->tid, *fd), file))
+			return true;
+	return false;
 }
 
 static bool try_root(const struct mapping *mapping, struct mapped_file *file)
@@ -220,10 +214,7 @@ bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file)
 	*file = (struct mapped_file){ .fd = -1, .root = -1 };
 	return try_path(mapping, path_printf("%s", mapping->name), file) ||
 	       try_root(mapping, file) ||
-	       try_path(mapping,
-			path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapping->tid,
-				    mapping->range.start, mapping->range.end),
-			file) ||
+	       try_path(mapping, proc_map_file(mapping->tid, mapping->range), file) ||
 	       try_path(mapping, path_printf("/proc/%u/exe", mapping->tid), file) ||
 	       try_descriptors(mapping, file);
 }

@@ -1,6 +1,9 @@
 #include "recorder/process/proc.h"
 
+#include <ctype.h>
+#include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -9,6 +12,37 @@
 static struct path proc_path(uint32_t pid, const char *name)
 {
 	return pid ? path_printf("/proc/%u/%s", pid, name) : path_printf("/proc/self/%s", name);
+}
+
+bool proc_list(struct path folder_path, struct indices *out)
+{
+	DIR *folder = opendir(folder_path.text);
+	bool done = true;
+
+	if (!folder)
+		return true;
+	for (struct dirent *entry; done && (entry = readdir(folder));)
+		done = !isdigit(*entry->d_name) || vec_push(out, strtoul(entry->d_name, NULL, 10));
+	closedir(folder);
+	return done;
+}
+
+bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, size_t size)
+{
+	bool is_kept = *fd >= 0;
+	ssize_t len;
+
+	if (!is_kept) {
+		*fd = open(path_printf("/proc/%d/task/%d/%s", pid, tid, name).text,
+			   O_RDONLY | O_CLOEXEC);
+		/* The lowest free number is given out, so the upper half stays free. */
+		is_kept = *fd < getdtablesize() / 2;
+	}
+	len = pread(*fd, text, size - 1, 0);
+	text[MAX(len, 0)] = '\0';
+	if (!is_kept)
+		close_fd(fd);
+	return len > 0;
 }
 
 const char *proc_stat(uint32_t pid, uint32_t tid, enum proc_stat_field field, struct buffer *text)
@@ -117,6 +151,11 @@ struct cookie proc_build_id(uint32_t tid, uint64_t address)
 
 	return ioctl(fd, _IOWR('f', 17, query), &query) == 0 ? cookie_from(id, query.id_size) :
 							       (struct cookie){};
+}
+
+struct path proc_map_file(uint32_t tid, struct range range)
+{
+	return path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, range.start, range.end);
 }
 
 bool process_memory_open(struct process_memory *memory)

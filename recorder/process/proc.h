@@ -1,6 +1,7 @@
 /* What /proc shows of a running process: its state, its mappings and its memory. */
 #pragma once
 
+#include "base/vec.h"
 #include "recorder/core/mapping.h"
 
 /* Fields of /proc/PID/stat, by the numbers that proc(5) gives them. */
@@ -15,6 +16,13 @@ enum proc_stat_field {
 	STAT_EXIT_CODE = 52,
 };
 
+/* Appends the numbers that name a folder's entries: tasks or descriptors. False without memory. */
+bool proc_list(struct path folder_path, struct indices *out);
+/*
+ * Reads a short file that is read often, as a string. `*fd` starts as -1, and keeps the file open
+ * while descriptors are plentiful: there may be any number of threads.
+ */
+bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, size_t size);
 /* Reads the file of one thread, or with `tid` 0 of the process. From that field on, or "". */
 const char *proc_stat(uint32_t pid, uint32_t tid, enum proc_stat_field field, struct buffer *text);
 /* When it was forked, at the earliest, on the trace's clock. 0 if it has gone. */
@@ -32,6 +40,8 @@ bool proc_status_last(const struct buffer *status, const char *label, unsigned l
  */
 bool proc_each_mapping(uint32_t pid, uint32_t tid, unsigned protection,
 		       bool (*visit)(void *context, const struct mapping *mapping), void *context);
+/* The link to what is mapped there. */
+struct path proc_map_file(uint32_t tid, struct range range);
 /* For a file that is gone, which only root can open. Linux 6.11 tells anyone its build-id. */
 struct cookie proc_build_id(uint32_t tid, uint64_t address);
 

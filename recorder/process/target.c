@@ -1,7 +1,6 @@
 #include "recorder/process/target.h"
 
 #include <dirent.h>
-#include <inttypes.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
@@ -40,22 +39,6 @@ char task_state(struct task task)
 	if (state == 'Z' || state == 'X')
 		state = 0;
 	return state;
-}
-
-static bool list_numbered(const char *folder_path, struct indices *out)
-{
-	DIR *folder = opendir(folder_path);
-	bool done = true;
-
-	if (!folder)
-		return true;
-	for (struct dirent *entry; done && (entry = readdir(folder));) {
-		uint32_t id = strtoul(entry->d_name, NULL, 10);
-
-		done = !id || vec_push(out, id);
-	}
-	closedir(folder);
-	return done;
 }
 
 static bool read_ids(struct path path, struct indices *out)
@@ -116,7 +99,7 @@ static bool list_processes(const struct target *target, struct indices *out)
 	if (target->cgroup)
 		return list_cgroup(target_cgroup_path(target).text, out);
 	if (target_is_wide(target))
-		return list_numbered("/proc", out);
+		return proc_list(path_printf("/proc"), out);
 	vec_each (pid, &target->pids)
 		if (!has_id(out, *pid) && !vec_push(out, *pid))
 			return false;
@@ -141,7 +124,7 @@ bool target_threads(const struct target *target, struct task_list *out)
 		bool is_whole = target_is_wide(target) || has_id(&target->pids, *pid);
 
 		tids.len = 0;
-		if (!list_numbered(path_printf("/proc/%u/task", *pid).text, &tids))
+		if (!proc_list(path_printf("/proc/%u/task", *pid), &tids))
 			return false;
 		vec_each (tid, &tids) {
 			struct task task = { .pid = *pid,
@@ -163,7 +146,7 @@ static void tell_children(const struct target *target, uint32_t pid,
 	AUTO(indices_free) struct indices tids = {};
 	AUTO(buffer_free) struct buffer others = {};
 
-	list_numbered(path_printf("/proc/%u/task", pid).text, &tids);
+	proc_list(path_printf("/proc/%u/task", pid), &tids);
 	vec_each (tid, &tids)
 		read_ids(path_printf("/proc/%u/task/%u/children", pid, *tid), &children);
 	vec_each (child, &children)
@@ -248,8 +231,7 @@ static bool add_file(void *context, const struct mapping *mapping)
 	const struct path paths[] = {
 		path_printf("%s", mapping->name),
 		path_printf("/proc/%u/root%s", mapping->pid, mapping->name),
-		path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapping->pid,
-			    mapping->range.start, mapping->range.end),
+		proc_map_file(mapping->pid, mapping->range),
 	};
 
 	for (size_t i = 0; mapping->inode && i < ARRAY_SIZE(paths); i++)

@@ -1,9 +1,7 @@
 #include "recorder/runtimes/jit/home.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <linux/openat2.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -30,11 +28,6 @@ static bool read_status(uint32_t pid, const char *label, unsigned long *value)
 	return proc_status_last(&status, label, value);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* If its /tmp is a symbolic link, that must not lead out of its root. */
 static int open_tmp(uint32_t pid)
 {
@@ -50,17 +43,16 @@ void home_find(struct jit_home *home, uint32_t pid)
 {
 	AUTO_CLOSE int tmp = open_tmp(pid);
 	unsigned long owner, inner_pid = pid;
-	struct stat ours, theirs;
 
 	*home = (struct jit_home){ .pid = pid, .owner = (uid_t)-1, .tmp = -1 };
 	read_status(pid, "NSpid", &inner_pid);
 	if (!read_status(pid, "Uid", &owner))
 		return;
 	home->owner = owner;
-	if (tmp < 0 || fstat(tmp, &theirs) != 0)
+	if (tmp < 0)
 		return;
 	home->inner_pid = inner_pid;
-	if (stat("/tmp", &ours) != 0 || !is_same_file(&ours, &theirs))
+	if (!file_is_at(tmp, AT_FDCWD, "/tmp"))
 		home->tmp = take_fd(&tmp);
 }
 
@@ -130,9 +122,7 @@ int home_open_dump(const struct jit_home *home, const struct mapping *mapping, c
 		fd = open_own(home, AT_FDCWD, path_printf("%s", mapping->name), mapping->inode,
 			      why);
 	if (fd < 0)
-		fd = open_own(home, AT_FDCWD,
-			      path_printf("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, home->pid,
-					  mapping->range.start, mapping->range.end),
+		fd = open_own(home, AT_FDCWD, proc_map_file(home->pid, mapping->range),
 			      mapping->inode, why);
 	return fd;
 }
@@ -164,32 +154,19 @@ int64_t home_clock_offset(const struct jit_home *home)
 	return offset;
 }
 
-static bool read_flags(uint32_t pid, const char *fd, unsigned long *flags)
-{
-	AUTO(buffer_free) struct buffer info = {};
-	const char *field;
-
-	read_file(path_printf("/proc/%u/fdinfo/%s", pid, fd).text, &info);
-	field = proc_status_field(&info, "flags");
-	*flags = strtoul(field, NULL, 8);
-	return *field;
-}
-
 /* How the process has that file open; O_RDONLY if it has not. */
 static unsigned long open_flags(const struct jit_home *home, int fd)
 {
-	DIR *folder = opendir(path_printf("/proc/%u/fd", home->pid).text);
-	unsigned long flags = O_RDONLY;
-	struct stat wanted, status;
+	AUTO(indices_free) struct indices fds = {};
+	AUTO(buffer_free) struct buffer info = {};
 
-	if (!folder)
-		return flags;
-	for (struct dirent *entry; fstat(fd, &wanted) == 0 && (entry = readdir(folder));)
-		if (fstatat(dirfd(folder), entry->d_name, &status, 0) == 0 &&
-		    is_same_file(&status, &wanted) && read_flags(home->pid, entry->d_name, &flags))
-			break;
-	closedir(folder);
-	return flags;
+	proc_list(path_printf("/proc/%u/fd", home->pid), &fds);
+	vec_each (each, &fds)
+		if (file_is_at(fd, AT_FDCWD,
+			       path_printf("/proc/%u/fd/%u", home->pid, *each).text) &&
+		    read_file(path_printf("/proc/%u/fdinfo/%u", home->pid, *each).text, &info))
+			return strtoul(proc_status_field(&info, "flags"), NULL, 8);
+	return O_RDONLY;
 }
 
 bool home_writes(const struct jit_home *home, int fd)

@@ -94,8 +94,7 @@ bool imported_kernel_function(struct imported_kernel *kernel, struct range range
 static bool try_symbols(struct imported_kernel *kernel, const char *path)
 {
 	kallsyms_free(&kernel->image_symbols);
-	kernel->symbols_base =
-		kallsyms_read_image(&kernel->image_symbols, path, kernel->image.name);
+	kernel->symbols_base = kallsyms_read(&kernel->image_symbols, path, "", kernel->image.name);
 	return kernel->symbols_base;
 }
 
@@ -118,7 +117,7 @@ static bool find_module_symbols(struct imported_kernel *kernel, const struct ker
 		return false;
 	}
 	if (!kernel->has_module_symbols)
-		kallsyms_read_running(&kernel->module_symbols);
+		kallsyms_read(&kernel->module_symbols, KALLSYMS, NULL, NULL);
 	kernel->has_module_symbols = true;
 	return true;
 }

@@ -1,70 +1,54 @@
 #include "recorder/sources/marks/outer_ids.h"
 
-#include <glob.h>
-
 #include "recorder/process/proc.h"
 
-struct id_search {
-	struct outer_ids *ids;
-	uint32_t namespace;
-	struct map listed;
-};
-
 /* The ids that follow the label are from our namespace inward. */
-static bool note_id(const struct id_search *search, struct map *map, const struct buffer *status,
+static bool note_id(struct map *map, uint32_t namespace, const struct buffer *status,
 		    const char *label)
 {
 	unsigned long outer = strtoul(proc_status_field(status, label), NULL, 10), inner;
 
 	return !outer || !proc_status_last(status, label, &inner) ||
-	       map_put(map, search->namespace, inner, outer);
+	       map_put(map, namespace, inner, outer);
 }
 
-static bool note_thread(struct id_search *search, const char *folder)
+/* Adds its threads to `listed`. */
+static bool note_process(struct outer_ids *ids, uint32_t namespace, uint32_t pid,
+			 struct map *listed)
 {
-	AUTO(buffer_free) struct buffer status = {};
-	struct outer_ids *ids = search->ids;
-	uint64_t tid = strtoul(path_base(folder), NULL, 10);
+	AUTO(indices_free) struct indices tids = {};
+	struct stat link;
 
-	if (!map_put(&search->listed, search->namespace, tid, 1))
+	if (stat(path_printf("/proc/%u/ns/pid", pid).text, &link) != 0 || link.st_ino != namespace)
+		return true;
+	if (!proc_list(path_printf("/proc/%u/task", pid), &tids))
 		return false;
-	return map_get(&ids->listed, search->namespace, tid) ||
-	       !read_file(path_printf("%s/status", folder).text, &status) ||
-	       (note_id(search, &ids->pids, &status, "NStgid") &&
-		note_id(search, &ids->tids, &status, "NSpid"));
-}
+	vec_each (tid, &tids) {
+		AUTO(buffer_free) struct buffer status = {};
 
-static bool visit_folders(struct id_search *search, struct path pattern,
-			  bool (*visit)(struct id_search *search, const char *folder))
-{
-	glob_t found = {};
-	bool done = glob(pattern.text, GLOB_NOSORT, NULL, &found) != GLOB_NOSPACE;
-
-	for (size_t i = 0; done && i < found.gl_pathc; i++)
-		done = visit(search, found.gl_pathv[i]);
-	globfree(&found);
-	return done;
-}
-
-static bool note_process(struct id_search *search, const char *folder)
-{
-	struct stat status;
-
-	return stat(path_printf("%s/ns/pid", folder).text, &status) != 0 ||
-	       status.st_ino != search->namespace ||
-	       visit_folders(search, path_printf("%s/task/[0-9]*", folder), note_thread);
+		if (!map_get(&ids->listed, namespace, *tid))
+			status = proc_status((pid_t)*tid);
+		if (!map_put(listed, namespace, *tid, 1) ||
+		    !note_id(&ids->pids, namespace, &status, "NStgid") ||
+		    !note_id(&ids->tids, namespace, &status, "NSpid"))
+			return false;
+	}
+	return true;
 }
 
 static bool search_namespace(struct outer_ids *ids, uint32_t namespace)
 {
-	struct id_search search = { .ids = ids, .namespace = namespace };
+	AUTO(indices_free) struct indices pids = {};
+	struct map listed = {};
 	bool done;
 
 	if (map_get(&ids->searched, namespace, 0))
 		return true;
-	done = visit_folders(&search, path_printf("/proc/[0-9]*"), note_process);
+	done = proc_list(path_printf("/proc"), &pids);
+	vec_each (pid, &pids)
+		done = done && note_process(ids, namespace, *pid, &listed);
 	map_free(&ids->listed);
-	ids->listed = search.listed;
+	ids->listed = listed;
 	return done && map_put(&ids->searched, namespace, 0, 1);
 }
 

@@ -10,8 +10,6 @@
 #include <sys/xattr.h>
 #include <termios.h>
 
-#include "recorder/sources/ptrace/proc.h"
-
 #define NARROW_SOCKETCALL 102
 #define NARROW_IPC 117
 #define IPC_SEMTIMEDOP 4

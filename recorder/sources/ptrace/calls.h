@@ -1,7 +1,7 @@
 /* The system calls of x86-64 and i386, by what a stop does to them. */
 #pragma once
 
-#include "recorder/sources/ptrace/registers.h"
+#include "recorder/sources/ptrace/thread.h"
 
 enum syscall_kind {
 	SYSCALL_OTHER,	  /* taken to have done nothing if it was interrupted */

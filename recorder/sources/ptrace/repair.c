@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <sys/ptrace.h>
 
-#include "recorder/sources/ptrace/proc.h"
-
 /* The kernel's own results, which only a tracer sees. */
 #define ERESTARTSYS 512
 #define ERESTARTNOHAND 514

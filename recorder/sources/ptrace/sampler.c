@@ -1,7 +1,5 @@
 #include "recorder/sources/ptrace/sampler.h"
 
-#include "recorder/sources/ptrace/proc.h"
-
 /* A thread that used less than this has only been woken, and is where it slept. */
 #define WAKING_NS 100000
 #define SLICE_NS NS_PER_SECOND
@@ -188,17 +186,27 @@ static void begin_interval(struct sampler *sampler, struct tracee *tracee,
 	extend_interval(sampler, tracee, now);
 }
 
+void sampler_announce(struct sampler *sampler, const struct tracee *tracee, enum change_kind kind,
+		      pid_t parent)
+{
+	struct change change = { .kind = kind,
+				 .pid = tracee->pid,
+				 .tid = tracee->tid,
+				 .parent_pid = parent,
+				 .parent_tid = parent };
+
+	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
+	outbox_put(&sampler->outbox,
+		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
+}
+
 static void read_status(struct sampler *sampler, struct tracee *tracee)
 {
-	struct change change = { .kind = CHANGE_COMM, .pid = tracee->pid, .tid = tracee->tid };
-
 	tracee_read_status(tracee);
 	if (streq(tracee->status.comm, tracee->announced_comm))
 		return;
 	memcpy(tracee->announced_comm, tracee->status.comm, COMM_SIZE);
-	memcpy(change.comm, tracee->status.comm, COMM_SIZE);
-	outbox_put(&sampler->outbox,
-		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
+	sampler_announce(sampler, tracee, CHANGE_COMM, 0);
 }
 
 /* After a stop it takes a thread one turn to go back to sleep. */

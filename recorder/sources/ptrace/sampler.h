@@ -22,6 +22,9 @@ struct sampler {
 
 /* Starts a thread's accounts. Time that it has used counts unless it has no program yet. */
 void sampler_enrol(struct tracee *tracee);
+/* Tells the recorder of a change to a thread. */
+void sampler_announce(struct sampler *sampler, const struct tracee *tracee, enum change_kind kind,
+		      pid_t parent);
 /* Looks at a thread that is not stopped, and tells whether it should be. */
 bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now);
 /* For every stop, before the next. It completes `stop`. */

@@ -1,10 +1,9 @@
 #include "recorder/sources/ptrace/space.h"
 
-#include <inttypes.h>
 #include <sys/mman.h>
 
 #include "recorder/process/mapped_file.h"
-#include "recorder/sources/ptrace/proc.h"
+#include "recorder/process/proc.h"
 
 /* For a stack in the heap, as coroutines have, whose end is not known. */
 #define LOOSE_STACK (64 * KIB)
@@ -186,8 +185,7 @@ size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, stru
 /* The link tells another file in the same place, and the time another version of this one. */
 static bool is_still_mapped(const struct code_area *area, pid_t tid)
 {
-	struct path link = path_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid,
-				       area->range.start, area->range.end);
+	struct path link = proc_map_file(tid, area->range);
 	char name[PATH_MAX];
 	ssize_t len = readlink(link.text, name, sizeof(name) - 1);
 

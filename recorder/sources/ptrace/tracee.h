@@ -103,3 +103,12 @@ bool tracee_has_only_stopped(struct tracee *tracee);
 bool tracee_read_place(const struct tracee *tracee, struct sleep_place *place);
 /* Whether the signal would be discarded if the thread were not traced. */
 bool tracee_ignores(struct tracee *tracee, int signal);
+
+/*
+ * The kernel gives a traced program none of the privileges that its file confers: another user,
+ * another group or capabilities. Such a program is executed once more, untraced. These are for a
+ * thread that is stopped at the end of exec.
+ */
+bool privilege_was_withheld(pid_t tid);
+/* Lets go of it. False if it cannot be made to execute its program again, and is still traced. */
+bool privilege_restore(pid_t tid, const struct thread_registers *registers);

@@ -10,7 +10,6 @@
 
 #include "base/io.h"
 #include "recorder/process/child.h"
-#include "recorder/sources/ptrace/privilege.h"
 #include "recorder/sources/ptrace/stop_finder.h"
 
 #define OPTIONS                                                                                    \
@@ -52,20 +51,6 @@ static struct tracee *find_tracee(const struct ptracer *tracer, pid_t tid)
 	return map_get_pointer(&tracer->tracees, tid, 0);
 }
 
-static void announce(struct ptracer *tracer, const struct tracee *tracee, enum change_kind kind,
-		     pid_t parent)
-{
-	struct change change = { .kind = kind,
-				 .pid = tracee->pid,
-				 .tid = tracee->tid,
-				 .parent_pid = parent,
-				 .parent_tid = parent };
-
-	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
-	outbox_put(&tracer->sampler.outbox,
-		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
-}
-
 /* A thread is met at its own first stop, which may come before its parent's. */
 static struct tracee *add_tracee(struct ptracer *tracer, pid_t tid, bool has_program)
 {
@@ -85,7 +70,7 @@ static struct tracee *add_tracee(struct ptracer *tracer, pid_t tid, bool has_pro
 	tracee->has_program = has_program;
 	sampler_enrol(tracee);
 	if (has_program)
-		announce(tracer, tracee, CHANGE_FORK, parent);
+		sampler_announce(&tracer->sampler, tracee, CHANGE_FORK, parent);
 	return tracee;
 }
 
@@ -115,7 +100,7 @@ static struct tracee *take_exec(struct ptracer *tracer, struct tracee *leader)
 	tracee = find_tracee(tracer, (pid_t)former) ?: leader;
 	if (tracee != leader) {
 		sampler_settle(&tracer->sampler, tracee);
-		announce(tracer, tracee, CHANGE_EXIT, tracee->pid);
+		sampler_announce(&tracer->sampler, tracee, CHANGE_EXIT, tracee->pid);
 		map_remove(&tracer->tracees, tracee->tid, 0);
 		map_probe(&tracer->tracees, leader->tid, 0)->value.pointer = tracee;
 		tracee_free(leader);
@@ -133,7 +118,7 @@ static struct tracee *take_exec(struct ptracer *tracer, struct tracee *leader)
 	tracee->was_asleep = false;
 	tracee_read_status(tracee);
 	memcpy(tracee->announced_comm, tracee->status.comm, COMM_SIZE);
-	announce(tracer, tracee, CHANGE_EXEC, tracee->pid);
+	sampler_announce(&tracer->sampler, tracee, CHANGE_EXEC, tracee->pid);
 	return tracee;
 }
 
@@ -237,7 +222,7 @@ static void take_death(struct ptracer *tracer, pid_t tid)
 
 	if (tracee && tracee->has_program) {
 		sampler_settle(&tracer->sampler, tracee);
-		announce(tracer, tracee, CHANGE_EXIT, tracee->pid);
+		sampler_announce(&tracer->sampler, tracee, CHANGE_EXIT, tracee->pid);
 	}
 	if (tracee)
 		remove_tracee(tracer, tracee);

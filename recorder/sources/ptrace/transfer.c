@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "recorder/sources/ptrace/proc.h"
-
 #define MOST_BYTES 0x7ffff000 /* that the kernel moves in one call */
 #define MOST_MESSAGES_SENT 1024
 #define AIO_EVENT_SIZE 32

@@ -1,9 +1,8 @@
-/* The registers of a stopped thread: all that the tracer knows of an architecture. */
+/* A traced thread's memory and registers: all that the tracer knows of an architecture. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "dso/unwind/state.h"
+#include "recorder/process/proc.h"
 
 /*
  * Elsewhere a call's first argument is lost by the time that the thread stops, so a call that the
@@ -29,6 +28,13 @@ struct raw_syscall {
 	uint64_t args[6];
 	int64_t result;
 };
+
+/* Returns how much of it there was. */
+size_t peek(pid_t tid, uint64_t address, void *to, size_t size);
+/* Two numbers of `word` bytes each, as in an iovec or a timespec. */
+bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2]);
+/* Writes whole longs into a stopped thread, even into its code. */
+bool poke(pid_t tid, uint64_t address, const void *from, size_t size);
 
 bool registers_read(pid_t tid, struct thread_registers *registers);
 /* Sets all but the stack. The arch stays NULL for a program that cannot be unwound. */

@@ -12,9 +12,6 @@
 #include "recorder/sources/ptrace/source.h"
 #include "recorder/usage.h"
 
-/* A target may end at any moment, and its CPU times go with it. */
-#define TIME_TARGET_NS (200 * NS_PER_MS)
-
 /* Calls an operation that cannot fail, of each source that has it. */
 #define TELL_SOURCES(recorder, op, ...)                                                            \
 	vec_each (each_, &(recorder)->sources)                                                     \
@@ -46,10 +43,7 @@ struct recorded_run {
 	bool is_of_child;    /* and not of a target */
 	uint64_t start;
 	bool is_deserted;
-	bool has_times; /* of a target, which must be read while it is there */
-	struct cpu_times first_times, last_times;
-	uint64_t timed_at;
-	struct usage_reading at_start, at_file_start;
+	struct run_usage usage;
 };
 
 static bool prepare_probes(struct recorder *recorder, struct error *err)
@@ -211,11 +205,6 @@ void recorder_free(struct recorder *recorder)
 	free(recorder);
 }
 
-static uint64_t timeval_ns(struct timeval time)
-{
-	return time.tv_sec * NS_PER_SECOND + time.tv_usec * UINT64_C(1000);
-}
-
 /* The first source comes last: what the others defer must be known when it reaches their time. */
 static bool drain(struct recorder *recorder, struct recorded_run *run, uint64_t until,
 		  struct error *err)
@@ -262,19 +251,6 @@ static bool is_over(const struct recorder *recorder, const struct recorded_run *
 	       (duration && monotonic_ns() - run->start >= duration);
 }
 
-static void time_target(const struct recorder *recorder, struct recorded_run *run,
-			uint64_t least_gap_ns)
-{
-	uint64_t now = monotonic_ns();
-	struct cpu_times times;
-
-	if (!run->has_times || now - run->timed_at < least_gap_ns)
-		return;
-	run->timed_at = now;
-	if (target_cpu_times(&recorder->options->sampling.target, &times))
-		run->last_times = times;
-}
-
 static bool is_command_over(const struct recorded_run *run)
 {
 	return run->is_of_child && !run->child->pid;
@@ -288,36 +264,16 @@ static struct usage_reading read_usage(const struct recorder *recorder)
 /* On a whole CPU, the clock also counts while there is nothing to do. */
 static bool knows_cpu_time(const struct recorder *recorder, const struct recorded_run *run)
 {
-	return (run->is_of_child || run->has_times) && !recorder_is_full(recorder);
+	return (run->is_of_child || run->usage.target) && !recorder_is_full(recorder);
 }
 
-static struct cpu_time cpu_time_of_run(const struct recorder *recorder,
-				       const struct recorded_run *run, struct usage_reading now)
+static struct cpu_time cpu_time_of_file(const struct recorder *recorder, struct recorded_run *run,
+					struct usage_reading now)
 {
-	struct cpu_time time = { .user_ns = run->last_times.user_ns - run->first_times.user_ns,
-				 .system_ns =
-					 run->last_times.system_ns - run->first_times.system_ns };
-
-	if (!knows_cpu_time(recorder, run))
-		return (struct cpu_time){};
-	if (is_command_over(run))
-		time = (struct cpu_time){ .user_ns = timeval_ns(run->child->usage.ru_utime),
-					  .system_ns = timeval_ns(run->child->usage.ru_stime) };
-	usage_settle(&time, is_command_over(run), run->at_start, now);
-	return time;
-}
-
-/* Of the part of a run that one file of a rotation holds. Only the clock knows that. */
-static struct cpu_time take_cpu_time_of_file(const struct recorder *recorder,
-					     struct recorded_run *run, struct usage_reading now)
-{
-	struct cpu_time time = {};
-
-	if (knows_cpu_time(recorder, run) && recorder->options->files.rotates &&
-	    recorder->has_counts)
-		usage_settle(&time, false, run->at_file_start, now);
-	run->at_file_start = now;
-	return time;
+	return knows_cpu_time(recorder, run) && recorder->options->files.rotates &&
+			       recorder->has_counts ?
+		       usage_of_file(&run->usage, now) :
+		       (struct cpu_time){};
 }
 
 static bool write_usage(struct recorder *recorder, uint64_t time, struct cpu_time cpu,
@@ -340,8 +296,8 @@ static bool rotate(struct recorder *recorder, struct recorded_run *run, uint64_t
 		if ((*source)->ops->count &&
 		    !(*source)->ops->count(*source, recorder->runs - 1, time, err))
 			return false;
-	return write_usage(recorder, time,
-			   take_cpu_time_of_file(recorder, run, read_usage(recorder)), err) &&
+	return write_usage(recorder, time, cpu_time_of_file(recorder, run, read_usage(recorder)),
+			   err) &&
 	       files_rotate(&recorder->files, err);
 }
 
@@ -349,7 +305,7 @@ static bool end_run(struct recorder *recorder, struct recorded_run *run, struct 
 {
 	struct record end = { .type = RECORD_RUN_END, .time = monotonic_ns() };
 	struct usage_reading now;
-	struct cpu_time cpu;
+	struct cpu_time cpu = {};
 
 	for (size_t i = recorder->sources.len; i--;)
 		if (!recorder->sources.at[i]->ops->conclude(recorder->sources.at[i],
@@ -358,10 +314,12 @@ static bool end_run(struct recorder *recorder, struct recorded_run *run, struct 
 	if (!pipeline_advance(recorder->pipeline, monotonic_ns(), err))
 		return false;
 	now = read_usage(recorder);
-	cpu = cpu_time_of_run(recorder, run, now);
+	if (knows_cpu_time(recorder, run))
+		cpu = usage_of_run(&run->usage, is_command_over(run) ? &run->child->usage : NULL,
+				   now);
 	cpu_time_add(&recorder->cpu, cpu);
 	if (!files_are_whole(&recorder->files))
-		cpu = take_cpu_time_of_file(recorder, run, now);
+		cpu = cpu_time_of_file(recorder, run, now);
 	end.run = (struct run_record){ .run = recorder->runs - 1,
 				       .status = is_command_over(run) ? run->child->status : 0,
 				       .user_ns = cpu.user_ns,
@@ -372,15 +330,14 @@ static bool end_run(struct recorder *recorder, struct recorded_run *run, struct 
 
 static bool follow(struct recorder *recorder, struct recorded_run *run, struct error *err)
 {
-	const struct target *target = &recorder->options->sampling.target;
 	struct record record = { .type = RECORD_RUN_START,
 				 .time = run->start,
 				 .run = { .run = recorder->runs++ } };
 
 	if (run->is_of_child)
 		record.run.pid = run->child->pid;
-	else if ((run->has_times = target_cpu_times(target, &run->first_times)))
-		run->last_times = run->first_times;
+	else
+		usage_follow_target(&run->usage, &recorder->options->sampling.target);
 	/* The first files are the likeliest to be gone soon, so they come before our own. */
 	if (!pipeline_record(recorder->pipeline, &record, err) ||
 	    !drain(recorder, run, monotonic_ns(), err) || !files_publish(&recorder->files, err))
@@ -395,9 +352,9 @@ static bool follow(struct recorder *recorder, struct recorded_run *run, struct e
 		    (must_rotate && !rotate(recorder, run, now, err)) ||
 		    (!run->is_deserted && !wait_for_news(recorder, run, err)))
 			return false;
-		time_target(recorder, run, TIME_TARGET_NS);
+		usage_poll_target(&run->usage, false);
 	}
-	time_target(recorder, run, 0);
+	usage_poll_target(&run->usage, true);
 	return end_run(recorder, run, err);
 }
 
@@ -451,7 +408,7 @@ static bool run_once(struct recorder *recorder, struct child *child, enum run_ki
 		return false;
 	supervisor_hurry();
 	if (kind == RUN_RECORDED)
-		run.at_start = run.at_file_start = read_usage(recorder);
+		run.usage.at_start = run.usage.at_file_start = read_usage(recorder);
 	run.start = monotonic_ns();
 	if (child && !child_release(child)) {
 		*status = child->status;

@@ -1,6 +1,7 @@
 #include "recorder/usage.h"
 
-#include "base/io.h"
+/* A target may end at any moment, and its CPU times go with it. */
+#define POLL_TARGET_NS (200 * NS_PER_MS)
 
 /* The numbers on the first line of /proc/stat. */
 enum {
@@ -42,9 +43,10 @@ static uint64_t beyond(uint64_t value, uint64_t base)
 /*
  * The kernel counts stolen time by CPU, and not by task. Most leave it out of a task's own time, so
  * that it shows as the clock's excess; otherwise the run has its share of the machine's.
+ * `is_exact` says that the user and system time are from a wait, and not from ticks or unknown.
  */
-void usage_settle(struct cpu_time *time, bool is_exact, struct usage_reading from,
-		  struct usage_reading to)
+static void settle(struct cpu_time *time, bool is_exact, struct usage_reading from,
+		   struct usage_reading to)
 {
 	uint64_t counted_ns = to.counted_ns - from.counted_ns;
 	uint64_t stolen = beyond(to.stolen_ns, from.stolen_ns);
@@ -56,4 +58,50 @@ void usage_settle(struct cpu_time *time, bool is_exact, struct usage_reading fro
 	time->total_ns = beyond(counted_ns, time->stolen_ns);
 	if (is_exact || !counted_ns)
 		time->total_ns = MAX(time->total_ns, spent);
+}
+
+void usage_follow_target(struct run_usage *usage, const struct target *target)
+{
+	if (target_cpu_times(target, &usage->first_times))
+		usage->target = target;
+	usage->last_times = usage->first_times;
+}
+
+void usage_poll_target(struct run_usage *usage, bool is_last)
+{
+	struct cpu_times times;
+
+	if (!usage->target || (!is_last && monotonic_ns() - usage->polled_at < POLL_TARGET_NS))
+		return;
+	usage->polled_at = monotonic_ns();
+	if (target_cpu_times(usage->target, &times))
+		usage->last_times = times;
+}
+
+static uint64_t timeval_ns(struct timeval time)
+{
+	return time.tv_sec * NS_PER_SECOND + time.tv_usec * UINT64_C(1000);
+}
+
+struct cpu_time usage_of_run(const struct run_usage *usage, const struct rusage *waited,
+			     struct usage_reading now)
+{
+	struct cpu_time time = { .user_ns = usage->last_times.user_ns - usage->first_times.user_ns,
+				 .system_ns = usage->last_times.system_ns -
+					      usage->first_times.system_ns };
+
+	if (waited)
+		time = (struct cpu_time){ .user_ns = timeval_ns(waited->ru_utime),
+					  .system_ns = timeval_ns(waited->ru_stime) };
+	settle(&time, waited, usage->at_start, now);
+	return time;
+}
+
+struct cpu_time usage_of_file(struct run_usage *usage, struct usage_reading now)
+{
+	struct cpu_time time = {};
+
+	settle(&time, false, usage->at_file_start, now);
+	usage->at_file_start = now;
+	return time;
 }

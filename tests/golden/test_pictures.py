@@ -318,3 +318,9 @@ def test_a_comparison_shows_its_warnings(ws, browser):
     page = compare(ws, browser, "a.dat", "a.dat")
     assert "a.dat: half was unseen" in page.text("#notices")
     assert len(set(fill_at(page, 2, 0.5)[:3])) == 1
+
+
+def test_a_thread_with_samples_and_marks_is_listed_once(ws):
+    Trace().start().work("compute", 10).mark("shop:order").end().save(ws)
+    page = ws.tr("export", "--format", "html", "-o", "-").stdout
+    assert '"threads": [["app", 7, 7, ""]],' in page

@@ -20,7 +20,7 @@ void stacks_free(struct page_stacks *stacks)
 	map_free(&stacks->by_bucket);
 }
 
-/* `thread->comm` is from the trace's pool. */
+/* `thread->comm` is from the trace's pool, as a mark's is. */
 bool stacks_thread(struct page_stacks *stacks, const struct thread_record *thread, uint32_t *index)
 {
 	uint64_t who = thread->run << 32 | (uint32_t)thread->tid;
@@ -59,7 +59,7 @@ static bool merge(struct page_stacks *stacks, struct map *equal, struct page_sta
 static bool add_bucket(struct page_stacks *stacks, struct map *equal,
 		       const struct stack_cursor *cursor)
 {
-	const struct profile *profile = stacks->profile;
+	struct profile *profile = stacks->profile;
 	const struct bucket *bucket = cursor->bucket;
 	const struct context *context = &profile->contexts.at[bucket->context];
 	uint64_t whole = profile->trace.events.at[context->event].cost.weight;
@@ -70,10 +70,12 @@ static bool add_bucket(struct page_stacks *stacks, struct map *equal,
 		.samples = bucket->cost.samples,
 		.share = percent_of(bucket->cost.weight, whole) / 100,
 	};
+	struct thread_record thread = context->thread;
 	uint32_t number;
 
-	if (!stacks_thread(stacks, &context->thread, &stack.thread) ||
-	    !step_to_comm(stacks, context->thread.comm, &stack.node))
+	thread.comm = pool_string(&profile->trace.strings, thread.comm);
+	if (!thread.comm || !stacks_thread(stacks, &thread, &stack.thread) ||
+	    !step_to_comm(stacks, thread.comm, &stack.node))
 		return false;
 	for (size_t i = cursor->frames.len; i--;)
 		if (!call_tree_step(&stacks->calls, &stack.node,
@@ -167,7 +169,7 @@ static bool add_buckets(struct page_stacks *stacks, const struct trace_event *ev
 	return !cursor.failed;
 }
 
-bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
+bool stacks_gather(struct page_stacks *stacks, struct profile *profile,
 		   const struct trace_event *event)
 {
 	*stacks = (struct page_stacks){ .profile = profile };

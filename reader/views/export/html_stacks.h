@@ -19,7 +19,7 @@ struct page_thread {
 
 /* The frames are the profile's functions, then RARE_NAME, then the names of threads. */
 struct page_stacks {
-	const struct profile *profile;
+	struct profile *profile;
 	struct call_tree calls;
 	VEC(struct page_stack) all;
 	VEC(struct page_thread) threads;
@@ -30,7 +30,7 @@ struct page_stacks {
 };
 
 /* Of all events if `event` is NULL. False when out of memory. */
-bool stacks_gather(struct page_stacks *stacks, const struct profile *profile,
+bool stacks_gather(struct page_stacks *stacks, struct profile *profile,
 		   const struct trace_event *event);
 /* The number of a thread, which is added if it is new. False when out of memory. */
 bool stacks_thread(struct page_stacks *stacks, const struct thread_record *thread, uint32_t *index);

@@ -223,20 +223,15 @@ static struct dwarf_unit *open_unit(struct dwarf_units *units, Dwarf_Off offset)
 	return unit;
 }
 
-bool units_hold(struct dwarf_units *units, uint64_t address)
-{
-	if (!units->has_scanned && !ranges_find_first(&units->spans, address))
-		scan_units(units);
-	return ranges_find_first(&units->spans, address);
-}
-
 struct dwarf_unit *units_find(struct dwarf_units *units, uint64_t address, size_t n)
 {
 	/* Units that had a copy of an inline function all claim it. The linker kept the first. */
 	const struct unit_span *span = ranges_find_first(&units->spans, address);
 
-	if (!span && units_hold(units, address))
+	if (!span && !units->has_scanned) {
+		scan_units(units);
 		span = ranges_find_first(&units->spans, address);
+	}
 	if (!span || n > (size_t)(vec_last(&units->spans) - span) ||
 	    !range_holds(span[n].range, address))
 		return NULL;

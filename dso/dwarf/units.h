@@ -36,7 +36,6 @@ struct dwarf_units {
 bool units_open(struct dwarf_units *units, struct dso_module *mod);
 void units_close(struct dwarf_units *units);
 
-bool units_hold(struct dwarf_units *units, uint64_t address);
 /* Counts from 0 through all the units that claim `address`, and then gives NULL. */
 struct dwarf_unit *units_find(struct dwarf_units *units, uint64_t address, size_t n);
 

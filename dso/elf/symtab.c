@@ -3,6 +3,7 @@
 #include "dso/elf/bytes.h"
 
 #define VERSION_HIDDEN 0x8000
+#define PREFETCH_AHEAD 16
 
 static struct elf_section section_of_type(const struct elf_file *file, uint32_t type)
 {
@@ -141,11 +142,25 @@ bool symtab_read(const struct symtab *table, struct elf_symbol *symbol)
 	return true;
 }
 
+/* In both classes of ELF, st_name comes first. */
+static const void *name_at(const struct symtab *table, size_t index)
+{
+	size_t size = elf_word_size(table->file) == 8 ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym);
+	uint32_t name;
+
+	memcpy(&name, (const char *)table->entries->d_buf + index * size, sizeof(name));
+	return table->strings.at + MIN(name, table->strings.left - 1);
+}
+
 bool symtab_next(const struct symtab *table, struct elf_symbol *symbol)
 {
-	for (symbol->index++; symtab_read(table, symbol); symbol->index++)
+	for (symbol->index++; symtab_read(table, symbol); symbol->index++) {
+		/* Names lie in no order, and a walk would wait for each. */
+		__builtin_prefetch(
+			name_at(table, MIN(symbol->index + PREFETCH_AHEAD, table->count - 1)));
 		if (symbol->entry.st_shndx != SHN_UNDEF)
 			return true;
+	}
 	return false;
 }
 

@@ -28,7 +28,6 @@ struct folding {
 	struct code_symbols *symbols;
 	enum linker linker;
 	bool holds_glibc; /* linked statically */
-	bool has_found_stubs;
 	struct map stubs; /* by their target */
 	struct map folds; /* by symbol */
 };
@@ -116,7 +115,6 @@ static void find_stubs(struct folding *folding)
 	struct symbol_span all = symbols_all(folding->symbols);
 	struct read_cache cache = {};
 
-	folding->has_found_stubs = true;
 	if (!arch || !module_has_dwarf(mod))
 		return;
 	vec_each (symbol, &all) {
@@ -141,6 +139,7 @@ struct folding *folding_open(struct dso_module *mod, struct code_symbols *symbol
 	folding->symbols = symbols;
 	folding->linker = linker_of(&mod->binary) ?: linker_of(&mod->debug);
 	folding->holds_glibc = holds_glibc(module_elf(mod));
+	find_stubs(folding);
 	return folding;
 }
 
@@ -152,10 +151,8 @@ void folding_close(struct folding *folding)
 	map_free(&folding->folds);
 }
 
-bool folding_needs_dwarf(struct folding *folding, const struct code_symbol *symbol)
+bool folding_needs_dwarf(const struct folding *folding, const struct code_symbol *symbol)
 {
-	if (!folding->has_found_stubs)
-		find_stubs(folding);
 	return folding->linker == LINKER_GOLD || map_get(&folding->stubs, symbol->range.start, 0);
 }
 

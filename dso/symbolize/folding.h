@@ -16,7 +16,7 @@ struct folding *folding_open(struct dso_module *mod, struct code_symbols *symbol
 void folding_close(struct folding *folding);
 
 /* Whether DWARF may know of functions that were folded into `symbol` and left no symbol there. */
-bool folding_needs_dwarf(struct folding *folding, const struct code_symbol *symbol);
+bool folding_needs_dwarf(const struct folding *folding, const struct code_symbol *symbol);
 /* For a symbol that has a size. `dwarf` may be NULL. */
 struct fold folding_find(struct folding *folding, const struct code_symbol *symbol,
 			 struct debug_info *dwarf);

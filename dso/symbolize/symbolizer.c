@@ -129,27 +129,19 @@ static void describe_go(struct symbolizer *symbolizer, uint64_t address, struct 
 				module_printf(mod, "%s" NAME_VERBATIM, place->function) ?: "";
 }
 
-/* Whether DWARF may know of functions that were folded into `symbol` and left no symbol there. */
-static bool dwarf_knows_fold(struct symbolizer *symbolizer, const struct code_symbol *symbol)
-{
-	/* Where DWARF is read anyway, it is the cheaper one to ask first. */
-	if (symbolizer->detail == NAME_INLINES &&
-	    !(have_dwarf(symbolizer) && units_hold(&symbolizer->dwarf.units, symbol->range.start)))
-		return false;
-	return folding_needs_dwarf(symbolizer->folding, symbol) && have_dwarf(symbolizer);
-}
-
 /* DWARF describes one of the functions that share the code, and maybe not the one that ran. */
 static bool describe_fold(struct symbolizer *symbolizer, const struct code_symbol *symbol,
 			  uint64_t address, struct places *out)
 {
-	struct debug_info *dwarf = dwarf_knows_fold(symbolizer, symbol) ? &symbolizer->dwarf : NULL;
-	struct fold fold = folding_find(symbolizer->folding, symbol, dwarf);
+	struct debug_info *dwarf = &symbolizer->dwarf;
+	bool asks_dwarf =
+		folding_needs_dwarf(symbolizer->folding, symbol) && have_dwarf(symbolizer);
+	struct fold fold = folding_find(symbolizer->folding, symbol, asks_dwarf ? dwarf : NULL);
 
 	if (!fold.name)
 		return false;
 	if (fold.is_one_template && symbolizer->detail == NAME_INLINES && have_dwarf(symbolizer))
-		debug_info_describe(&symbolizer->dwarf, address, symbolizer->detail, out);
+		debug_info_describe(dwarf, address, symbolizer->detail, out);
 	out->len = 1;
 	out->at[0].function = fold.name;
 	out->at[0].unit = "";

@@ -10,6 +10,7 @@
 
 /* How many symbols may lie within another before it is overlooked. It bounds a search. */
 #define MOST_NESTED 1024
+#define PREFETCH_AHEAD 16
 
 struct code_symbols {
 	struct dso_module *mod;
@@ -376,6 +377,9 @@ static void index_names(struct code_symbols *symbols)
 {
 	symbols->has_names = true;
 	vec_each (symbol, &symbols->all) {
+		if (vec_last(&symbols->all) - symbol >= PREFETCH_AHEAD &&
+		    !symbol[PREFETCH_AHEAD].is_mangled)
+			__builtin_prefetch(symbol[PREFETCH_AHEAD].name);
 		if (symbol->is_mangled || is_clone(symbol->name))
 			continue;
 		if (!module_check(

@@ -1,6 +1,7 @@
 """Recordings with no kernel in them: tests/tools/replay_captures.c feeds the real pipeline."""
 
 import os
+import shutil
 
 from workspace import BUILD, PROGRAMS, compiled
 
@@ -17,7 +18,8 @@ def capture_object(*flags):
 
 def replay(ws, *argv, **more):
     """Like ws.record(), for programs that use tests/programs/capture.h."""
-    return ws.run(TOOL, *argv, **more)
+    tool = shutil.copy(TOOL, ws.path) if ws.user else TOOL  # The build may be out of its reach.
+    return ws.run(tool, *argv, **more)
 
 
 class Captures:
@@ -75,4 +77,4 @@ class Captures:
     def replay(self, ws, *options, **more):
         (ws / "captures").write_bytes(self.data)
         with open(ws / "captures", "rb") as captures:
-            return ws.run(TOOL, *options, stdin=captures, **more)
+            return replay(ws, *options, stdin=captures, **more)

@@ -18,6 +18,15 @@ from workspace import BUILD, FROZEN, PROGRAMS, need
 
 FAILURE = {"trtool": 2, "top": 2, "stacks": 1}
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+TRACEPOINT = """name: e
+ID: 1
+format:
+\tfield:int common_pid;\toffset:0;\tsize:4;\tsigned:1;
+
+\tfield:char comm[4];\toffset:4;\tsize:4;\tsigned:0;
+
+print fmt: "comm=%s", REC->comm
+"""
 EARLIER = b"an earlier file"
 
 # All that a command may change is under out/. It starts with the file out/x, and with a store and a
@@ -35,6 +44,7 @@ trtool report damaged.dat
 trtool report bundle.tar.zst
 trtool report gone.dat --search .
 trtool report perf.data
+trtool report stripped.dat --sort srcline
 trtool annotate scale a.dat --no-asm
 trtool annotate main a.dat --format json
 trtool annotate bundle.tar.zst --no-asm
@@ -46,6 +56,7 @@ trtool diff a.dat b.dat --format html
 trtool script a.dat --lines --show-mmap-events --show-task-events --show-lost-events
 trtool script a.dat --format jsonl
 trtool script -
+trtool script kernel.dat --format jsonl
 trtool export a.dat --format html -o out/x
 trtool export a.dat --format svg -o out/x
 trtool export a.dat --format pprof -o out/x
@@ -60,10 +71,12 @@ trtool merge a.dat bundle.tar.zst -o out/x
 trtool archive a.dat --sources -o out/x
 trtool archive a.dat --symbols-only -o out/x
 trtool import perf.data -o out/x
+trtool import dumps.data -o out/x
 trtool list ./app
 trtool cache buildid add app
 trtool cache buildid list
 trtool cache buildid verify
+trtool cache buildid del app2
 trtool cache buildid prune --max-size 0
 trtool cache sdt add app
 trtool cache sdt list --format json
@@ -93,6 +106,21 @@ def write_trace(app, host, slowness):
     return trace
 
 
+def write_perf_data(app, path, with_dumps):
+    """The registers of a dump are x86's, up to its stack pointer and instruction pointer."""
+    fields = perf_data.REGS_USER | perf_data.STACK_USER if with_dumps else perf_data.CALLCHAIN
+    made = perf_data.Recording(os.uname().machine, fields=fields, registers=0x1FF * with_dumps)
+    ip, caller = (0x400000 + frame.offset for frame in (app.at("_Z5scalei"), app.call("main")))
+    chain = made.counted(perf_data.CONTEXT_USER, ip, caller)
+    dump = made.pack("20Q", 2, *[0] * 7, 0x7000, ip, 64, caller, *[0] * 7, 64)
+    made.comm("app")
+    made.map(app.file, 0x400000, inode=app.file.stat().st_ino)
+    for time in range(1, 4):
+        made.sample(ip, time, dump if with_dumps else chain)
+    made.exit(5)
+    made.write(path)
+
+
 @pytest.fixture(scope="module")
 def inputs(module_ws):
     ws = module_ws
@@ -112,19 +140,18 @@ def inputs(module_ws):
         file.write(b"another file")
     write_trace(gone, "here", 1).save(ws, "gone.dat")
     gone.file.unlink()
+    stripped = app.copy_to(ws / "stripped")
+    ws.run("objcopy", "--only-keep-debug", "--compress-debug-sections", "app", "app.debug")
+    ws.run("objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", "stripped")
+    write_trace(stripped, "here", 1).save(ws, "stripped.dat")
+    Trace().start().mark("k:e", TRACEPOINT, "\1\1\1\1name", kind=4).end().save(ws, "kernel.dat")
     whole = (ws / "a.dat").read_bytes()
     (ws / "stdin").write_bytes(whole)
     (ws / "damaged.dat").write_bytes(whole[:-700] + b"damage" + whole[-694:-20])
     shutil.copy(FROZEN / "bundle.tar.zst", ws.path)
 
-    recording = perf_data.Recording(os.uname().machine, fields=perf_data.CALLCHAIN)
-    recording.comm("app")
-    recording.map(app.file, 0x400000, inode=app.file.stat().st_ino)
-    chain = [0x400000 + frame.offset for frame in (app.at("_Z5scalei"), app.call("main"))]
-    for time in range(1, 4):
-        recording.sample(chain[0], time, recording.counted(perf_data.CONTEXT_USER, *chain))
-    recording.exit(5)
-    recording.write(ws / "perf.data")
+    write_perf_data(app, ws / "perf.data", with_dumps=False)
+    write_perf_data(app, ws / "dumps.data", with_dumps=True)
 
     ws.env.update(TR_CACHE_DIR=str(ws / "out/cache"), TR_SDT_PATH=str(ws / "home"))
     ws.env.update(TR_SYSTEM_CACHE_DIR="")

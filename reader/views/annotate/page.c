@@ -8,8 +8,8 @@
 
 void page_add(struct text_page *page, struct page_row model)
 {
-	const char *text = page->draft.len ? buffer_text(&page->draft) : "";
-	size_t len = page->draft.len;
+	const char *text = buffer_text(&page->draft);
+	size_t len = page->draft.failed ? 0 : page->draft.len;
 
 	while (len && text[len - 1] == ' ')
 		len--;

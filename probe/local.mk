@@ -9,7 +9,6 @@ libprobe_a_SOURCES = \
 	probe/tracefs.c probe/tracefs.h \
 	probe/cache/cache.c probe/cache/cache.h \
 	probe/cache/define.c \
-	probe/cache/fetch.c probe/cache/fetch.h \
 	probe/cache/index.c probe/cache/index.h \
 	probe/cache/providers.c probe/cache/providers.h \
 	probe/cache/saved.c probe/cache/saved.h \

@@ -5,7 +5,8 @@
 
 const char *probe_kind_name(enum probe_kind kind)
 {
-	static const char *const names[] = { "sdt", "uprobe", "uretprobe", "kprobe", "kretprobe" };
+	static const char *const names[] = { "sdt",    "uprobe",    "uretprobe",
+					     "kprobe", "kretprobe", "tracepoint" };
 
 	return names[kind];
 }

@@ -11,11 +11,12 @@ enum probe_kind {
 	PROBE_URETPROBE,
 	PROBE_KPROBE,
 	PROBE_KRETPROBE,
+	PROBE_TRACEPOINT, /* the kernel's own, which needs no defining */
 };
 
 static inline bool probe_is_kernel(enum probe_kind kind)
 {
-	return kind == PROBE_KPROBE || kind == PROBE_KRETPROBE;
+	return kind >= PROBE_KPROBE;
 }
 
 static inline bool probe_is_return(enum probe_kind kind)
@@ -31,7 +32,7 @@ struct path probe_module(const char *place);
 struct probe_site {
 	enum probe_kind kind;
 	const char *provider, *name;
-	/* The file; for the kernel, "[MODULE:]FUNCTION[+OFFSET]". */
+	/* The file; for the kernel, "[MODULE:]FUNCTION[+OFFSET]" or a tracepoint's name. */
 	const char *path;
 	struct cookie build_id;
 	uint64_t address;	    /* among the file's own addresses */

@@ -218,26 +218,21 @@ bool tracefs_define(struct tracefs *tracefs, enum probe_kind kind, unsigned numb
 }
 
 /* A line is "NAME HITS MISSES". */
-bool tracefs_read_misses(const struct tracefs *tracefs, struct kprobe_misses *out)
+bool tracefs_next_kprobe(const struct tracefs *tracefs, char **profile, unsigned *number,
+			 uint64_t *misses)
 {
-	AUTO(buffer_free) struct buffer lines = {};
 	struct path ours = path_printf("%s_", tracefs->group);
 
-	read_file(tracefs_path(tracefs, "kprobe_profile").text, &lines);
-	for (char *rest = lines.len ? (char *)lines.at : NULL; rest;) {
-		char *at = strsep(&rest, "\n");
-		struct kprobe_miss miss;
-
+	for (char *at; (at = strsep(profile, "\n"));) {
 		at += strspn(at, " ");
 		if (!starts_with(at, ours.text))
 			continue;
-		miss.event = strtoul(at + strlen(ours.text), &at, 10);
+		*number = strtoul(at + strlen(ours.text), &at, 10);
 		(void)strtoull(at, &at, 10);
-		miss.count = strtoull(at, NULL, 10);
-		if (!vec_push(out, miss))
-			return false;
+		*misses = strtoull(at, NULL, 10);
+		return true;
 	}
-	return !lines.failed;
+	return false;
 }
 
 /* The events of "ftrace" cannot be opened through perf_event_open. */

@@ -29,13 +29,9 @@ bool tracefs_define(struct tracefs *tracefs, enum probe_kind kind, unsigned numb
 /* The folder of such an event, below "events". */
 struct path tracefs_own_event(const struct tracefs *tracefs, unsigned number);
 
-struct kprobe_misses {
-	struct kprobe_miss {
-		unsigned event; /* its number in our group */
-		uint64_t count; /* of hits that the kernel had to pass over, in any process */
-	} * at;
-	size_t len, cap;
-};
-
-/* Appends one for each of our kprobes, in the order of definition. False when out of memory. */
-bool tracefs_read_misses(const struct tracefs *tracefs, struct kprobe_misses *out);
+/*
+ * Takes the line of our next kprobe off the text of kprobe_profile, where they are in the order of
+ * their definition. `misses` are the hits that the kernel had to pass over, in any process.
+ */
+bool tracefs_next_kprobe(const struct tracefs *tracefs, char **profile, unsigned *number,
+			 uint64_t *misses);

@@ -40,7 +40,6 @@ librecorder_a_SOURCES = \
 	recorder/sources/import/header.c recorder/sources/import/header.h \
 	recorder/sources/import/import.c recorder/sources/import/import.h \
 	recorder/sources/import/kernel.c recorder/sources/import/kernel.h \
-	recorder/sources/import/queue.c recorder/sources/import/queue.h \
 	recorder/sources/import/stream.c recorder/sources/import/stream.h \
 	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
 	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
@@ -50,7 +49,6 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
 	recorder/sources/perf/events.c recorder/sources/perf/events.h \
-	recorder/sources/perf/fields.h \
 	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
 	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \

@@ -281,3 +281,14 @@ struct cookie notes_build_id(struct cursor notes)
 		       cookie_from(id.at, id.left) :
 		       (struct cookie){};
 }
+
+struct cookie kernel_build_id(const char *module)
+{
+	struct path path = *module ?
+				   path_printf("/sys/module/%s/notes/.note.gnu.build-id", module) :
+				   path_printf("/sys/kernel/notes");
+	AUTO(buffer_free) struct buffer notes = {};
+
+	read_file(path.text, &notes);
+	return notes_build_id(cursor_over(notes.at, notes.len));
+}

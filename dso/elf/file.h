@@ -83,3 +83,5 @@ struct cursor elf_section_notes(Elf_Scn *section);
 bool notes_next(struct cursor *notes, const char *owner, uint32_t type, struct cursor *body);
 /* Absent if there is none. */
 struct cookie notes_build_id(struct cursor notes);
+/* Of the running kernel if `module` is empty. Absent if it cannot be told. */
+struct cookie kernel_build_id(const char *module);

@@ -53,9 +53,8 @@ static bool load(struct sdt_index *index)
 {
 	struct sdt_file *file = NULL;
 	struct probe_site site = { .kind = PROBE_SDT };
-	size_t len;
 
-	for (char *line; (line = table_line(&index->table, &len));) {
+	for (char *line; (line = table_line(&index->table));) {
 		const char *type = table_take_field(&line);
 
 		if (streq(type, "file")) {
@@ -78,9 +77,7 @@ static bool load(struct sdt_index *index)
 /* Files that were added by hand are in no directory that a scan would look at. */
 static bool salvage(struct sdt_index *index, struct cache_table *table)
 {
-	size_t len;
-
-	for (char *line; (line = table_line(table, &len));) {
+	for (char *line; (line = table_line(table));) {
 		const char *type = table_take_field(&line);
 
 		if (streq(type, "provider"))

@@ -71,16 +71,15 @@ static void search_free(struct provider_search *search)
 static bool read_recent(struct provider_search *search, struct error *err)
 {
 	const struct probe_query *query = search->query;
-	size_t len;
 	char *line;
 
 	if (!table_read(&search->recent, search->store, RECENT, true, err))
 		return false;
-	line = search->recent.state == TABLE_SOUND ? table_line(&search->recent, &len) : NULL;
+	line = search->recent.state == TABLE_SOUND ? table_line(&search->recent) : NULL;
 	if (!line || !streq(table_take_field(&line), "map") ||
 	    !streq(table_take_field(&line), search->map_version.text))
 		return true;
-	while ((line = table_line(&search->recent, &len))) {
+	while ((line = table_line(&search->recent))) {
 		struct sdt_location location;
 
 		if (!streq(table_take_field(&line), "used"))
@@ -114,12 +113,10 @@ static bool add_locations(struct provider_search *search, struct sdt_location lo
 
 static bool read_map(struct provider_search *search, struct error *err)
 {
-	size_t len;
-
 	if (!table_read(&search->map, search->store, PROVIDERS, true, err))
 		return false;
 	search->needs_index = search->map.state != TABLE_SOUND;
-	for (char *line; !search->needs_index && (line = table_line(&search->map, &len));) {
+	for (char *line; !search->needs_index && (line = table_line(&search->map));) {
 		struct sdt_location location;
 
 		if (!streq(table_take_field(&line), "provider"))
@@ -252,11 +249,10 @@ bool providers_names(const struct store *store, struct arena *arena, struct stri
 {
 	AUTO(table_free) struct cache_table map = {};
 	struct error ignored;
-	size_t len;
 
 	if (!table_read(&map, store, PROVIDERS, true, &ignored) || map.state != TABLE_SOUND)
 		return !map.bytes.failed;
-	for (char *line; (line = table_line(&map, &len));) {
+	for (char *line; (line = table_line(&map));) {
 		const char *type = table_take_field(&line), *provider = table_take_field(&line),
 			   *name;
 

@@ -38,13 +38,14 @@ static bool parse_probe(struct saved_probe *probe, char *line)
 bool saved_read(struct saved_probes *saved, const struct store *store,
 		const struct listener *listener, struct error *err)
 {
-	size_t damaged = 0, len;
+	size_t damaged = 0;
 
 	if (!table_read(&saved->table, store, SAVED, false, err))
 		return false;
 	if (saved->table.state == TABLE_NEWER)
 		return fail(err, "%s needs a later release of tr", saved->table.path.text);
-	for (const char *line; (line = table_line(&saved->table, &len));) {
+	for (const char *line; (line = table_line(&saved->table));) {
+		size_t len = saved->table.line_len;
 		struct saved_probe probe = { .line = cursor_over(line, len) };
 		bool is_sound = is_intact(line, len);
 		char *copy = arena_text(&saved->arena, line, is_sound ? len - CHECKSUM_FIELD : 0);
@@ -111,17 +112,6 @@ void saved_free(struct saved_probes *saved)
 	buffer_free(&saved->others);
 	table_free(&saved->table);
 	arena_free(&saved->arena);
-}
-
-struct cookie kernel_build_id(const char *module)
-{
-	struct path path = *module ?
-				   path_printf("/sys/module/%s/notes/.note.gnu.build-id", module) :
-				   path_printf("/sys/kernel/notes");
-	AUTO(buffer_free) struct buffer notes = {};
-
-	read_file(path.text, &notes);
-	return notes_build_id(cursor_over(notes.at, notes.len));
 }
 
 /* A function's entry is found by name in any kernel; an offset into it holds for one build. */

@@ -26,7 +26,5 @@ bool saved_read(struct saved_probes *saved, const struct store *store,
 bool saved_write(const struct saved_probes *saved, const struct store *store, struct error *err);
 void saved_free(struct saved_probes *saved);
 
-/* Of the running kernel if `module` is empty. Absent if it cannot be told. */
-struct cookie kernel_build_id(const char *module);
 /* Whether the file, or for a kprobe the running kernel, is the one that the probe was made for. */
 bool saved_fits(const struct saved_probe *probe, const char *path);

@@ -112,7 +112,7 @@ bool table_read(struct cache_table *table, const struct store *store, const char
 	return true;
 }
 
-char *table_line(struct cache_table *table, size_t *len)
+char *table_line(struct cache_table *table)
 {
 	char *line, *end;
 
@@ -120,9 +120,9 @@ char *table_line(struct cache_table *table, size_t *len)
 		return NULL;
 	line = (char *)table->bytes.at + table->next;
 	end = memchr(line, '\n', table->bytes.len - table->next);
-	*len = end ? (size_t)(end - line) : table->bytes.len - table->next;
-	line[*len] = '\0';
-	table->next += *len + 1;
+	table->line_len = end ? (size_t)(end - line) : table->bytes.len - table->next;
+	line[table->line_len] = '\0';
+	table->next += table->line_len + 1;
 	return line;
 }
 

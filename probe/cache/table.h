@@ -21,13 +21,14 @@ struct cache_table {
 	enum table_state state;
 	struct buffer bytes;
 	size_t next;
+	size_t line_len; /* of the last that was taken, which may have a NUL in it */
 };
 
 /* A sealed table is one that ends in a checksum of the whole. */
 bool table_read(struct cache_table *table, const struct store *store, const char *name,
 		bool is_sealed, struct error *err);
 /* The next line, with a NUL in place of its newline; NULL at the end. */
-char *table_line(struct cache_table *table, size_t *len);
+char *table_line(struct cache_table *table);
 void table_free(struct cache_table *table);
 /* Takes a line's next field, undoing its escapes in place. Past the last, fields are empty. */
 char *table_take_field(char **line);

@@ -23,7 +23,6 @@ struct probe_finder {
 	VEC(struct finder_file *) files;
 	struct probe_sites found; /* for the request in hand */
 	VEC(struct chosen_site) chosen;
-	struct map tracepoints; /* by name, to their actions shifted, plus 1 */
 };
 
 static void finder_free(struct probe_finder *finder)
@@ -33,7 +32,6 @@ static void finder_free(struct probe_finder *finder)
 	vec_free(&finder->files);
 	vec_free(&finder->chosen);
 	probe_sites_free(&finder->found);
-	map_free(&finder->tracepoints);
 }
 
 static bool list_files(struct probe_plan *plan, struct error *err)
@@ -97,10 +95,17 @@ static bool check_return(struct probe_finder *finder, struct finder_file *file, 
 	return true;
 }
 
-static bool triggers_agree(const char *name, uint32_t actions, struct error *err)
+/* The name of the spans that the site would make with one at its function's other end, or NULL. */
+static const char *span_name(struct pool *strings, const struct probe_site *site, const char *event)
 {
-	return !(actions & MARK_STARTS) || !(actions & MARK_STOPS) ||
-	       fail(err, "%s cannot both start and stop the recording", name);
+	if (!probe_is_return(site->kind))
+		return site->kind == PROBE_SDT || site->kind == PROBE_TRACEPOINT ||
+				       *site->arguments ?
+			       NULL :
+			       event;
+	if (!starts_with(event, "uretprobe:") && !starts_with(event, "kretprobe:"))
+		return NULL;
+	return pool_string(strings, path_printf("%c%s", *event, event + strlen("uret")).text);
 }
 
 /* Two requests for one site, such as an event and a trigger, are one probe that does both. */
@@ -137,15 +142,18 @@ static bool finder_add(struct probe_finder *finder, const struct probe_request *
 			other->actions |= chosen.actions;
 			other->strings |= chosen.strings;
 			other->floats |= chosen.floats;
-			return triggers_agree(other->event, other->actions, err);
+			return !(other->actions & MARK_STARTS) || !(other->actions & MARK_STOPS) ||
+			       fail(err, "%s cannot both start and stop the recording",
+				    other->event);
 		}
 	}
 	if (finder->chosen.len == MOST_POINTS)
 		return fail(err, "that is more than %d probes; use a narrower pattern",
 			    MOST_POINTS);
-	return (chosen.event && chosen.site.path && chosen.site.arguments &&
-		vec_push(&finder->chosen, chosen)) ||
-	       fail_memory(err);
+	if (!chosen.event || !chosen.site.path || !chosen.site.arguments)
+		return fail_memory(err);
+	chosen.span = span_name(&finder->plan->strings, &site, chosen.event);
+	return vec_push(&finder->chosen, chosen) || fail_memory(err);
 }
 
 static bool choose_found(struct probe_finder *finder, const struct probe_request *request,
@@ -340,8 +348,9 @@ static bool is_kernel_system(const char *name)
 }
 
 static bool find_tracepoints(struct probe_finder *finder, const char *system, const char *name,
-			     struct strings *names, struct error *err)
+			     struct error *err)
 {
+	AUTO(strings_free) struct strings names = {};
 	struct tracefs *tracefs = &finder->plan->tracefs;
 
 	if (!tracefs_open(tracefs, err))
@@ -349,19 +358,17 @@ static bool find_tracepoints(struct probe_finder *finder, const char *system, co
 	if (access(tracefs_path(tracefs, "events/header_page").text, R_OK) != 0)
 		return !is_kernel_system(system) ||
 		       fail(err, "tracepoints need root (tracefs: %s)", strerror(errno));
-	return tracefs_find(tracefs, system, name, &finder->plan->strings.arena, names) ||
-	       fail_memory(err);
-}
+	if (!tracefs_find(tracefs, system, name, &finder->plan->strings.arena, &names))
+		return fail_memory(err);
+	vec_each (each, &names) {
+		struct path provider = probe_module(*each);
+		struct probe_site site = { .kind = PROBE_TRACEPOINT,
+					   .provider = provider.text,
+					   .name = strchr(*each, ':') + 1,
+					   .path = *each,
+					   .arguments = "" };
 
-static bool choose_tracepoints(struct probe_finder *finder, const struct probe_request *request,
-			       const struct strings *names, struct error *err)
-{
-	vec_each (each, names) {
-		uintptr_t name = (uintptr_t)pool_string(&finder->plan->strings, *each);
-
-		if (!name ||
-		    !map_put(&finder->tracepoints, name, 0,
-			     map_get(&finder->tracepoints, name, 0) | request->actions << 1 | 1))
+		if (!probe_sites_add(&finder->found, site))
 			return fail_memory(err);
 	}
 	return true;
@@ -410,7 +417,6 @@ static bool choose_beside_own(struct probe_finder *finder, const struct probe_re
 static bool choose_by_name(struct probe_finder *finder, const struct probe_request *request,
 			   bool *is_answered, struct error *err)
 {
-	AUTO(strings_free) struct strings tracepoints = {};
 	bool is_named = request->rule >= 0, looks_further;
 	/* A program that is already running has no memory to write its markers into. */
 	bool may_be_own = is_named && finder->plan->command;
@@ -422,22 +428,20 @@ static bool choose_by_name(struct probe_finder *finder, const struct probe_reque
 	/* A bare "*:*" is not meant for everything on the machine. */
 	looks_further = !is_named || !strpbrk(query.provider, "*?[");
 	if (!finder->found.len && is_named && looks_further &&
-	    !find_tracepoints(finder, query.provider, query.name, &tracepoints, err))
+	    !find_tracepoints(finder, query.provider, query.name, err))
 		return false;
-	if (!tracepoints.len && looks_further &&
-	    (!finder->found.len || (!is_named && query.path)) &&
+	if (looks_further && (!finder->found.len || (!is_named && query.path)) &&
 	    !consult_cache(finder, &query, err))
 		return false;
 	if (may_be_own && drop_own_markers(finder))
 		return !looks_further || choose_beside_own(finder, request, err);
-	*is_answered = tracepoints.len || finder->found.len;
+	*is_answered = finder->found.len;
 	if (!*is_answered)
 		return may_be_own ? !looks_further || check_provider(finder, &query, err) :
 				    refuse_name(finder, &query, err);
 	if (is_named && finder->rules[request->rule].counter_count)
 		return fail(err, "only a marker of libtr-mark's can read counters");
-	return choose_tracepoints(finder, request, &tracepoints, err) &&
-	       choose_found(finder, request, err);
+	return choose_found(finder, request, err);
 }
 
 struct path probe_plan_suggest(struct probe_plan *plan, const char *name)
@@ -448,12 +452,13 @@ struct path probe_plan_suggest(struct probe_plan *plan, const char *name)
 	struct error ignored;
 
 	scan_command(&finder, NULL, &ignored);
-	vec_each (site, &finder.found)
-		nearest_offer(
-			&nearest,
-			arena_printf(&plan->strings.arena, "%s:%s", site->provider, site->name) ?:
-												  "");
-	find_tracepoints(&finder, "*", "*", &names, &ignored);
+	find_tracepoints(&finder, "*", "*", &ignored);
+	vec_each (site, &finder.found) {
+		const char *both =
+			arena_printf(&plan->strings.arena, "%s:%s", site->provider, site->name);
+
+		nearest_offer(&nearest, both ?: "");
+	}
 	probe_cache_names(&plan->cache.store, &plan->strings.arena, &names);
 	vec_each (each, &names)
 		nearest_offer(&nearest, *each);
@@ -477,38 +482,19 @@ static bool choose_request(struct probe_finder *finder, const struct probe_reque
 	return true;
 }
 
-/* Which end of a span the site could be, and the name of that span. */
-static enum marker_kind end_of(struct probe_finder *finder, const struct chosen_site *chosen,
-			       uintptr_t *span)
-{
-	enum probe_kind kind = chosen->site.kind;
-
-	if (probe_is_return(kind)) {
-		*span = (uintptr_t)probe_entry_name(&finder->plan->strings, chosen->event);
-		return MARKER_END;
-	}
-	*span = kind == PROBE_SDT || *chosen->site.arguments ? 0 : (uintptr_t)chosen->event;
-	return MARKER_BEGIN;
-}
-
 /* A function that has a probe at each end makes spans. False when out of memory. */
 static bool find_spans(struct probe_finder *finder)
 {
-	AUTO(map_free) struct map ends = {};
-	uintptr_t span;
+	AUTO(map_free) struct map ends = {}; /* by name, and by whether it is the return */
 
-	vec_each (chosen, &finder->chosen) {
-		enum marker_kind end = end_of(finder, chosen, &span);
-
-		if (span && !map_put(&ends, span, end, 1))
+	vec_each (chosen, &finder->chosen)
+		if (chosen->span &&
+		    !map_put(&ends, (uintptr_t)chosen->span, probe_is_return(chosen->site.kind), 1))
 			return false;
-	}
-	vec_each (chosen, &finder->chosen) {
-		enum marker_kind end = end_of(finder, chosen, &span);
-
-		if (map_get(&ends, span, MARKER_BEGIN) && map_get(&ends, span, MARKER_END))
-			chosen->kind = end;
-	}
+	vec_each (chosen, &finder->chosen)
+		if (map_get(&ends, (uintptr_t)chosen->span, !probe_is_return(chosen->site.kind)))
+			chosen->kind =
+				probe_is_return(chosen->site.kind) ? MARKER_END : MARKER_BEGIN;
 	return true;
 }
 
@@ -520,20 +506,6 @@ bool probe_plan_build(struct probe_plan *plan, const struct probe_request *reque
 	for (size_t i = 0; i < count; i++)
 		if (!choose_request(&finder, &requests[i], answered, err))
 			return false;
-	if (!find_spans(&finder))
-		return fail_memory(err);
-	vec_each (chosen, &finder.chosen)
-		if (!probe_plan_add_point(plan, chosen, err))
-			return fail_within(err, "%s", chosen->event);
-	map_each (entry, &finder.tracepoints) {
-		const char *name =
-			(const char *)(uintptr_t)entry->a; /* NOLINT(performance-no-int-to-ptr) */
-
-		if (!triggers_agree(name, entry->value.number >> 1, err))
-			return false;
-		if (!probe_plan_add_tracepoint(plan, name, entry->value.number >> 1, err))
-			return fail_within(err, "%s", name);
-	}
-	probe_plan_link_returns(plan);
-	return true;
+	return (find_spans(&finder) || fail_memory(err)) &&
+	       probe_plan_add(plan, finder.chosen.at, finder.chosen.len, err);
 }

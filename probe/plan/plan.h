@@ -20,6 +20,7 @@ struct probe_event {
 	uint32_t actions;
 	bool is_stated;
 	struct probe_event *entry; /* of a function whose return this is */
+	const char *span;	   /* the name by which that is found */
 	uint64_t too_deep; /* entries that will have no return, and that are yet to be told of */
 };
 

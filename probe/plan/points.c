@@ -7,9 +7,6 @@
 #include "probe/fetcher.h"
 #include "probe/scan.h"
 
-/* Events are found by name and format, and the entry of a span by its name and this. */
-#define ENTRY_KEY 1
-
 /* Where a function finds its return address, and how much of the stack that takes. */
 #ifdef __aarch64__
 #define RETURN_ADDRESS "%x30"
@@ -58,7 +55,8 @@ static struct probe_event *find_event(struct probe_plan *plan, const char *name,
 	marker.names = pool_string(&plan->strings, marker.names ?: "");
 	if (!name || !marker.format || !marker.types || !marker.names)
 		return NULL;
-	key = marker.kind == MARKER_BEGIN ? ENTRY_KEY : (uintptr_t)marker.format;
+	/* The entry of a span is found by its name alone. */
+	key = marker.kind == MARKER_BEGIN ? 0 : (uintptr_t)marker.format;
 	event = map_get_pointer(&plan->events_by_name, (uintptr_t)name, key);
 	if (event) {
 		event->actions |= actions;
@@ -73,23 +71,6 @@ static struct probe_event *find_event(struct probe_plan *plan, const char *name,
 	    !map_put_pointer(&plan->events_by_name, (uintptr_t)name, key, event))
 		return NULL;
 	return event;
-}
-
-const char *probe_entry_name(struct pool *strings, const char *name)
-{
-	if (!starts_with(name, "uretprobe:") && !starts_with(name, "kretprobe:"))
-		return NULL;
-	return pool_string(strings, path_printf("%c%s", *name, name + strlen("uret")).text);
-}
-
-void probe_plan_link_returns(struct probe_plan *plan)
-{
-	vec_each (each, &plan->events)
-		if ((*each)->marker.kind == MARKER_END)
-			(*each)->entry = map_get_pointer(
-				&plan->events_by_name,
-				(uintptr_t)probe_entry_name(&plan->strings, (*each)->name),
-				ENTRY_KEY);
 }
 
 static struct path event_path(const struct probe_plan *plan, const char *folder, const char *name)
@@ -108,8 +89,8 @@ static bool read_id(const struct probe_plan *plan, const char *folder, uint64_t 
 	return true;
 }
 
-bool probe_plan_add_tracepoint(struct probe_plan *plan, const char *name, uint32_t actions,
-			       struct error *err)
+static bool add_tracepoint(struct probe_plan *plan, const char *name, uint32_t actions,
+			   struct error *err)
 {
 	struct kernel_event event = { .takes_stack = actions & MARK_TAKES_STACK,
 				      .is_tracepoint = true,
@@ -416,7 +397,7 @@ static bool define_point(struct point_builder *builder, struct error *err)
 	return vec_push(&plan->points, *point) || fail_memory(err);
 }
 
-static bool add_point(struct point_builder *builder, struct error *err)
+static bool build_point(struct point_builder *builder, struct error *err)
 {
 	const struct chosen_site *chosen = builder->chosen;
 	enum probe_kind kind = chosen->site.kind;
@@ -438,23 +419,40 @@ static bool add_point(struct point_builder *builder, struct error *err)
 			   chosen->actions);
 	if (!builder->point.event || builder->format.failed || builder->names.failed)
 		return fail_memory(err);
+	builder->point.event->span = chosen->span;
 	return define_point(builder, err);
 }
 
-bool probe_plan_add_point(struct probe_plan *plan, const struct chosen_site *chosen,
-			  struct error *err)
+static bool add_point(struct probe_plan *plan, const struct chosen_site *chosen, struct error *err)
 {
 	AUTO(builder_free)
 	struct point_builder first = { .plan = plan, .chosen = chosen, .program = -1 };
 	AUTO(builder_free) struct point_builder second = first;
 	struct error why;
 
-	if (add_point(&first, err))
+	if (build_point(&first, err))
 		return true;
 	if (!first.point.uses_bpf || first.point.event)
 		return false;
 	/* A program that the kernel refuses costs only the arguments that need it. */
 	why = *err;
 	second.no_program = &why;
-	return add_point(&second, err);
+	return build_point(&second, err);
+}
+
+bool probe_plan_add(struct probe_plan *plan, const struct chosen_site *sites, size_t count,
+		    struct error *err)
+{
+	for (size_t i = 0; i < count; i++)
+		if (sites[i].site.kind != PROBE_TRACEPOINT && !add_point(plan, &sites[i], err))
+			return fail_within(err, "%s", sites[i].event);
+	for (size_t i = 0; i < count; i++)
+		if (sites[i].site.kind == PROBE_TRACEPOINT &&
+		    !add_tracepoint(plan, sites[i].event, sites[i].actions, err))
+			return fail_within(err, "%s", sites[i].event);
+	vec_each (point, &plan->points)
+		if (point->event->marker.kind == MARKER_END)
+			point->event->entry = map_get_pointer(&plan->events_by_name,
+							      (uintptr_t)point->event->span, 0);
+	return true;
 }

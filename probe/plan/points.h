@@ -11,15 +11,9 @@ struct chosen_site {
 	/* The very file that had the site. Probes follow the inode, whatever its path becomes. */
 	const struct probed_file *file;
 	enum marker_kind kind;
+	const char *span; /* for either end of one, the event of its entry */
 };
 
-/* An argument that cannot be read is a warning. */
-bool probe_plan_add_point(struct probe_plan *plan, const struct chosen_site *chosen,
-			  struct error *err);
-/* The pooled name of the entry that goes with a return; NULL if `name` is not that of a return. */
-const char *probe_entry_name(struct pool *strings, const char *name);
-/* Sets each `entry`, once all points are there. */
-void probe_plan_link_returns(struct probe_plan *plan);
-/* `name` is "SYSTEM:NAME". */
-bool probe_plan_add_tracepoint(struct probe_plan *plan, const char *name, uint32_t actions,
-			       struct error *err);
+/* The names are in the plan's pool. An argument that cannot be read is a warning. */
+bool probe_plan_add(struct probe_plan *plan, const struct chosen_site *sites, size_t count,
+		    struct error *err);

@@ -340,6 +340,26 @@ bool pipeline_record(struct pipeline *pipeline, const struct record *record, str
 	return sink_record(&pipeline->sink, record, err);
 }
 
+bool pipeline_stream(struct pipeline *pipeline, uint32_t id, const char *source, struct error *err)
+{
+	struct record record = { .type = RECORD_STREAM,
+				 .stream = { .id = id,
+					     .source = source,
+					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
+					     .pointer_size = sizeof(void *),
+					     .long_size = sizeof(long) } };
+
+	return pipeline_record(pipeline, &record, err);
+}
+
+bool pipeline_loss(struct pipeline *pipeline, uint64_t time, struct loss_record loss,
+		   struct error *err)
+{
+	struct record record = { .type = RECORD_LOSS, .time = time, .loss = loss };
+
+	return !loss.count || pipeline_record(pipeline, &record, err);
+}
+
 bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *err)
 {
 	if (!catch_up(pipeline, time, err))

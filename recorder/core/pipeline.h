@@ -42,6 +42,12 @@ void pipeline_free(struct pipeline *pipeline);
 /* As sink_record(). The end of a run also ends its tasks, after all that waited for its time. */
 bool pipeline_record(struct pipeline *pipeline, const struct record *record, struct error *err);
 
+/* Defines a stream whose payloads are in this machine's own form. */
+bool pipeline_stream(struct pipeline *pipeline, uint32_t id, const char *source, struct error *err);
+/* Does nothing if the count is 0. */
+bool pipeline_loss(struct pipeline *pipeline, uint64_t time, struct loss_record loss,
+		   struct error *err);
+
 static inline bool pipeline_caveat(struct pipeline *pipeline, const char *event, const char *text,
 				   struct error *err)
 {

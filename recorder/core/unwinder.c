@@ -90,17 +90,30 @@ static bool follow_chain(struct capture_unwinder *unwinder, const struct capture
 	return true;
 }
 
+/* Its address is in no file of ours. The registers are those of the host's thread that runs it. */
+static bool walk_guest(struct capture_unwinder *unwinder, const struct capture *capture,
+		       enum stack_end *end)
+{
+	struct walked_frames *frames = &unwinder->frames;
+
+	if ((capture->user.arch && !walk_copy(unwinder, capture, end)) ||
+	    !vec_reserve(frames, frames->len + 1))
+		return false;
+	memmove(frames->at + 1, frames->at, frames->len++ * sizeof(*frames->at));
+	frames->at[0] = (struct walked_frame){ .offset = capture->ip, .exact = true };
+	return true;
+}
+
 bool unwinder_walk(struct capture_unwinder *unwinder, const struct capture *capture,
 		   const struct process *process, enum stack_end *end, struct error *err)
 {
-	struct walked_frame foreign = { .offset = capture->ip, .exact = true };
 	bool done = true;
 
 	unwinder->space.process = process;
 	unwinder->frames.len = 0;
 	*end = capture->has_stack ? STACK_CUT_NO_RULE : STACK_NOT_TAKEN;
 	if (capture->in_guest)
-		done = vec_push(&unwinder->frames, foreign);
+		done = walk_guest(unwinder, capture, end);
 	/* The user's frames must not seem to have called the middle of the kernel's. */
 	else if (capture->kernel_chain_is_cut)
 		*end = STACK_CUT_DEPTH;

@@ -1,7 +1,7 @@
 #include "recorder/host/kernel.h"
 
+#include "dso/elf/file.h"
 #include "dso/elf/hash.h"
-#include "probe/cache/saved.h"
 
 /* No module lies this near the start of the kernel's code. */
 #define SURELY_IMAGE (16 * MIB)

@@ -304,3 +304,8 @@ def test_an_aarch64_stack_dump_is_unwound(ws):
     stack = [at["root"] + 4] + [0] * 7
     made.sample(at["leaf"], 10, made.pack("44Q", 2, *registers, 64, *stack, 64))
     assert ws.stacks(made.write(ws / "made")) == [(["arm", "root", "middle", "leaf"], 1)]
+    # In a guest the address is not the host's, but the registers are those of the host's thread.
+    dump = made.pack("44Q", 2, *registers, 64, *stack, 64)
+    made.sample(at["leaf"], 20, dump, misc=perf_data.GUEST_USER)
+    guest = max((frames for frames, _ in ws.stacks(made.write(ws / "made"))), key=len)
+    assert guest[:-1] == ["arm", "root", "middle", "leaf"] and guest[-1] != "leaf"

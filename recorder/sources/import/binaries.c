@@ -4,8 +4,8 @@
 #include <sys/utsname.h>
 #include <xxhash.h>
 
+#include "dso/elf/file.h"
 #include "dso/resolve/resolver.h"
-#include "probe/cache/saved.h"
 #include "recorder/process/mapped_file.h"
 
 #define DELETED " (deleted)"

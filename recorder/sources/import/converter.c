@@ -3,9 +3,68 @@
 #include <sys/mman.h>
 
 #include "base/units.h"
-#include "recorder/sources/import/definitions.h"
 
 #define KSYMBOL_UNREGISTER 1
+/* Fewer records between two flushes would make chunks that compress badly. */
+#define FLUSH_RECORDS 32768
+
+struct queued_record {
+	struct timed_record timed;
+	uint64_t number;
+	uint8_t bytes[];
+};
+
+static bool is_before(const struct queued_record *a, const struct queued_record *b)
+{
+	return (COMPARE(a->timed.time, b->timed.time) ?: COMPARE(a->number, b->number)) < 0;
+}
+
+static bool queue_add(struct record_queue *queue, const struct timed_record *timed)
+{
+	struct cursor body = timed->record.body.in;
+	struct queued_record *item = malloc(sizeof(*item) + body.left);
+	size_t at = queue->heap.len;
+
+	if (!item || !vec_push(&queue->heap, item)) {
+		free(item);
+		return false;
+	}
+	item->timed = *timed;
+	item->timed.record.body.in.at = item->bytes;
+	item->number = queue->added++;
+	cursor_copy(&body, item->bytes, body.left);
+	for (; at && is_before(item, queue->heap.at[(at - 1) / 2]); at = (at - 1) / 2)
+		queue->heap.at[at] = queue->heap.at[(at - 1) / 2];
+	queue->heap.at[at] = item;
+	return true;
+}
+
+/* The earliest, which the caller frees; NULL unless there is one no later than `time`. */
+static struct queued_record *queue_take(struct record_queue *queue, uint64_t time)
+{
+	struct queued_record **heap = queue->heap.at, *first, *last;
+	size_t at = 0;
+
+	if (!queue->heap.len || heap[0]->timed.time > time)
+		return NULL;
+	first = heap[0];
+	last = heap[--queue->heap.len];
+	for (size_t child; (child = 2 * at + 1) < queue->heap.len; at = child) {
+		child += child + 1 < queue->heap.len && is_before(heap[child + 1], heap[child]);
+		if (!is_before(heap[child], last))
+			break;
+		heap[at] = heap[child];
+	}
+	heap[at] = last;
+	return first;
+}
+
+static void queue_free(struct record_queue *queue)
+{
+	vec_each (item, &queue->heap)
+		free(*item);
+	vec_free(&queue->heap);
+}
 
 static struct object *identify(void *context, const struct mapping *mapping, struct error *err)
 {
@@ -30,46 +89,36 @@ static const char *find_kernel_name(void *context, const struct object *object, 
 	return imported_kernel_name(&((struct converter *)context)->kernel, object, address, range);
 }
 
-struct converter *converter_new(struct perf_header *header, struct pipeline *pipeline,
-				const struct resolve_options *options,
-				const struct listener *listener, struct error *err)
+bool converter_open(struct converter *converter, struct perf_header *header,
+		    struct pipeline *pipeline, const struct import_job *job, struct error *err)
 {
 	struct objects *objects = &pipeline->objects;
-	struct converter *converter = calloc(1, sizeof(*converter));
 
-	if (!converter) {
-		error_set(err, "out of memory");
-		return NULL;
-	}
 	converter->header = converter->binaries.header = converter->kernel.header = header;
 	converter->binaries.objects = converter->kernel.objects = objects;
-	converter->binaries.has_sysroot = options->sysroot;
+	converter->binaries.has_sysroot = job->resolve->sysroot;
 	converter->pipeline = pipeline;
-	converter->binaries.resolver = resolver_new(options, NULL, listener, err);
-	if (!converter->binaries.resolver) {
-		converter_free(converter);
-		return NULL;
-	}
 	objects->host = (struct host){ .context = converter,
 				       .identify = identify,
 				       .open_file = open_file,
 				       .kernel_object = find_kernel_object,
 				       .kernel_name = find_kernel_name };
-	return converter;
+	converter->binaries.resolver = resolver_new(job->resolve, NULL, job->listener, err);
+	return converter->binaries.resolver &&
+	       ((converter->decoded = malloc(sizeof(*converter->decoded))) || fail_memory(err));
 }
 
-void converter_free(struct converter *converter)
+void converter_close(struct converter *converter)
 {
-	if (!converter)
-		return;
+	queue_free(&converter->queue);
 	binaries_free(&converter->binaries);
 	imported_kernel_free(&converter->kernel);
 	deferred_free(&converter->deferred);
 	map_each (entry, &converter->sums)
-		record_queue_free(entry->value.pointer);
+		queue_free(entry->value.pointer);
 	map_free(&converter->sums);
 	map_free(&converter->counts);
-	free(converter);
+	free(converter->decoded);
 }
 
 bool converter_wants(uint32_t type)
@@ -108,16 +157,16 @@ static bool skip_malformed(struct converter *converter)
 /* A sum is held for the last moment of its thread, when its name and mappings are still known. */
 static bool hold_sum(struct converter *converter, const struct timed_record *timed)
 {
-	const struct capture *capture = &converter->decoded.sample.capture;
+	const struct capture *capture = &converter->decoded->sample.capture;
 	struct record_queue *sums;
 
 	timed->event->has_sums = true;
-	if (!decode_sample(converter->header, timed, &converter->decoded))
+	if (!decode_sample(converter->header, timed, converter->decoded))
 		return skip_malformed(converter);
 	sums = map_get_pointer(&converter->sums, capture->tid, 0) ?:
 		       arena_alloc(&converter->header->strings.arena, sizeof(*sums));
 	return sums && map_put_pointer(&converter->sums, capture->tid, 0, sums) &&
-	       record_queue_add(sums, timed);
+	       queue_add(sums, timed);
 }
 
 bool converter_scan(struct converter *converter, const struct timed_record *timed)
@@ -134,14 +183,13 @@ bool converter_scan(struct converter *converter, const struct timed_record *time
 }
 
 /* Where a group's leader reads the counters, each that has moved has a sample of that weight. */
-static bool put_counts(struct converter *converter, const struct perf_event_attr *attr,
-		       struct error *err)
+static bool put_counts(struct converter *converter, struct perf_sample *sample,
+		       const struct perf_event_attr *attr, struct error *err)
 {
-	struct capture *capture = &converter->decoded.sample.capture;
+	struct capture *capture = &sample->capture;
 	uint64_t thread = attr->inherit ? capture->tid : 0;
 
-	for (uint64_t id, value;
-	     perf_sample_next_count(&converter->decoded.sample, attr->read_format, &id, &value);) {
+	for (uint64_t id, value; perf_sample_next_count(sample, attr->read_format, &id, &value);) {
 		const struct imported_event *event =
 			map_get_pointer(&converter->header->by_id, id, 0);
 		uint64_t last = (map_get(&converter->counts, id, thread) ?: 1) - 1;
@@ -162,13 +210,15 @@ static bool put_counts(struct converter *converter, const struct perf_event_attr
 static bool put_sample(struct converter *converter, const struct timed_record *timed,
 		       struct error *err)
 {
-	if (!decode_sample(converter->header, timed, &converter->decoded))
+	struct perf_sample *sample = &converter->decoded->sample;
+
+	if (!decode_sample(converter->header, timed, converter->decoded))
 		return skip_malformed(converter);
-	if (converter->decoded.sample.cookie)
-		deferred_join(&converter->deferred, &timed->event->attr, &converter->decoded);
-	if (converter->decoded.sample.counts.in.left)
-		return put_counts(converter, &timed->event->attr, err);
-	return pipeline_sample(converter->pipeline, &converter->decoded.sample.capture, err);
+	if (sample->cookie)
+		deferred_join(&converter->deferred, &timed->event->attr, converter->decoded);
+	if (sample->counts.in.left)
+		return put_counts(converter, sample, &timed->event->attr, err);
+	return pipeline_sample(converter->pipeline, &sample->capture, err);
 }
 
 static bool put_sums(struct converter *converter, uint32_t tid, uint64_t time, struct error *err)
@@ -176,8 +226,7 @@ static bool put_sums(struct converter *converter, uint32_t tid, uint64_t time, s
 	struct record_queue *sums = map_get_pointer(&converter->sums, tid, 0);
 
 	for (;;) {
-		AUTO_FREE struct queued_record *sum =
-			sums ? record_queue_take(sums, UINT64_MAX) : NULL;
+		AUTO_FREE struct queued_record *sum = sums ? queue_take(sums, UINT64_MAX) : NULL;
 
 		if (!sum)
 			return true;
@@ -239,21 +288,19 @@ static bool put_function(struct converter *converter, struct fields in, struct e
 static bool put_loss(struct converter *converter, const struct timed_record *timed,
 		     struct error *err)
 {
-	struct record record = { .type = RECORD_LOSS,
-				 .time = timed->time,
-				 .loss = perf_parse_loss(&timed->record) };
+	struct loss_record loss = perf_parse_loss(&timed->record);
 	bool is_overflow = timed->record.type == PERF_RECORD_LOST;
 
 	converter->overflows += is_overflow;
 	if (is_overflow && converter->has_lost_totals)
 		return true;
-	record.loss.event = timed->event->id;
+	loss.event = timed->event->id;
 	if (timed->record.type == PERF_RECORD_LOST_SAMPLES && imported_event_is_dummy(timed->event))
-		record.loss.kind = LOSS_TASK_RECORDS;
-	return !record.loss.count || pipeline_record(converter->pipeline, &record, err);
+		loss.kind = LOSS_TASK_RECORDS;
+	return pipeline_loss(converter->pipeline, timed->time, loss, err);
 }
 
-bool converter_put(struct converter *converter, struct timed_record timed, struct error *err)
+static bool put_record(struct converter *converter, struct timed_record timed, struct error *err)
 {
 	/* A process that was there already does not have the mappings that its parent has now. */
 	if (timed.record.type == PERF_RECORD_FORK &&
@@ -276,6 +323,31 @@ bool converter_put(struct converter *converter, struct timed_record timed, struc
 		return deferred_pass(&converter->deferred, &timed) || fail_memory(err);
 	default:
 		return put_loss(converter, &timed, err);
+	}
+}
+
+bool converter_hold(struct converter *converter, const struct timed_record *timed,
+		    struct error *err)
+{
+	return queue_add(&converter->queue, timed) || fail_memory(err);
+}
+
+bool converter_release(struct converter *converter, uint64_t horizon, struct error *err)
+{
+	const struct writer *writer = converter->pipeline->sink.writer;
+
+	for (;;) {
+		AUTO_FREE struct queued_record *next = queue_take(&converter->queue, horizon);
+
+		if (!next)
+			return true;
+		if (!put_record(converter, next->timed, err))
+			return false;
+		if (++converter->unflushed < FLUSH_RECORDS && !writer_is_full(writer))
+			continue;
+		converter->unflushed = 0;
+		if (!pipeline_advance(converter->pipeline, next->timed.time, err))
+			return false;
 	}
 }
 

@@ -6,12 +6,6 @@
 
 #define MODIFIERS "ukhIGHpPSDWebR"
 
-bool imported_event_is_dummy(const struct imported_event *event)
-{
-	return event->attr.type == PERF_TYPE_SOFTWARE &&
-	       event->attr.config == PERF_COUNT_SW_DUMMY && !event->samples;
-}
-
 static const struct event_kind *find_kind(const struct perf_event_attr *attr)
 {
 	const struct event_kind *kind;

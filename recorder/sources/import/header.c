@@ -26,11 +26,25 @@ enum feature {
 	FEATURE_CLOCK = 29,
 };
 
+bool imported_event_is_dummy(const struct imported_event *event)
+{
+	return event->attr.type == PERF_TYPE_SOFTWARE &&
+	       event->attr.config == PERF_COUNT_SW_DUMMY && !event->samples;
+}
+
 bool imported_event_is_off_cpu(const struct imported_event *event)
 {
 	return event->attr.type == PERF_TYPE_SOFTWARE &&
 	       event->attr.config == PERF_COUNT_SW_BPF_OUTPUT &&
 	       (event->has_sums || (event->name && starts_with(event->name, PERF_OFF_CPU_EVENT)));
+}
+
+/* A padded length, then the text and a NUL. */
+static const char *fields_string(struct fields *fields)
+{
+	struct cursor text = cursor_take(&fields->in, fields_u32(fields));
+
+	return cursor_c_string(&text);
 }
 
 /* The two byte orders fill each byte of a bit field from opposite ends. */
@@ -294,12 +308,6 @@ bool perf_header_add(struct perf_header *header, struct perf_record record)
 	}
 }
 
-struct perf_file {
-	int fd;
-	uint64_t size;
-	bool is_swapped;
-};
-
 static struct range take_section(struct fields *in)
 {
 	uint64_t offset = fields_u64(in), size = fields_u64(in);
@@ -308,23 +316,24 @@ static struct range take_section(struct fields *in)
 }
 
 /* The result is overrun if the section cannot be had. */
-static struct fields load(const struct perf_file *file, struct range section, struct buffer *into)
+static struct fields load(const struct perf_header *header, struct range section,
+			  struct buffer *into)
 {
 	uint64_t size = section.end - section.start;
-	uint8_t *room = section.end <= file->size && size <= LARGEST_SECTION ?
+	uint8_t *room = section.end <= header->file_size && size <= LARGEST_SECTION ?
 				buffer_room(into, size + 1) :
 				NULL;
 
-	if (!room || !read_at(file->fd, room, size, section.start))
+	if (!room || !read_at(header->fd, room, size, section.start))
 		return (struct fields){ .in.overran = true };
-	return (struct fields){ .in = cursor_over(room, size), .is_swapped = file->is_swapped };
+	return (struct fields){ .in = cursor_over(room, size), .is_swapped = header->is_swapped };
 }
 
-static bool read_events(struct perf_header *header, const struct perf_file *file,
-			struct range section, uint64_t entry_size, struct error *err)
+static bool read_events(struct perf_header *header, struct range section, uint64_t entry_size,
+			struct error *err)
 {
 	AUTO(buffer_free) struct buffer table = {}, list = {};
-	struct fields in = load(file, section, &table);
+	struct fields in = load(header, section, &table);
 	uint64_t listed = 0;
 
 	if (table.failed)
@@ -334,12 +343,12 @@ static bool read_events(struct perf_header *header, const struct perf_file *file
 			    "it is from perf, but its table of events is damaged or cut short");
 	while (in.in.left >= entry_size) {
 		struct cursor attr = cursor_take(&in.in, entry_size - SECTION_SIZE);
-		struct fields ids = load(file, take_section(&in), &list);
+		struct fields ids = load(header, take_section(&in), &list);
 
 		if (list.failed)
 			return fail_memory(err);
 		listed += ids.in.left;
-		if (ids.in.overran || listed > file->size)
+		if (ids.in.overran || listed > header->file_size)
 			return fail(err, "the ids of its events are damaged or cut short");
 		if (!add_event(header, attr, ids))
 			return fail_memory(err);
@@ -347,8 +356,7 @@ static bool read_events(struct perf_header *header, const struct perf_file *file
 	return true;
 }
 
-static bool read_features(struct perf_header *header, const struct perf_file *file,
-			  struct fields *in, struct error *err)
+static bool read_features(struct perf_header *header, struct fields *in, struct error *err)
 {
 	AUTO(buffer_free) struct buffer entry = {}, body = {};
 	uint64_t bits = fields_u64(in), at = header->data.end;
@@ -357,9 +365,9 @@ static bool read_features(struct perf_header *header, const struct perf_file *fi
 	if (!(bits >> FEATURE_HOST & 1) && (bits >> (32 + FEATURE_HOST) & 1))
 		bits = bits << 32 | bits >> 32;
 	for (; bits; bits &= bits - 1, at += SECTION_SIZE) {
-		struct fields place =
-			load(file, (struct range){ .start = at, .end = at + SECTION_SIZE }, &entry);
-		struct fields feature = load(file, take_section(&place), &body);
+		struct fields place = load(
+			header, (struct range){ .start = at, .end = at + SECTION_SIZE }, &entry);
+		struct fields feature = load(header, take_section(&place), &body);
 
 		if (entry.failed || body.failed)
 			return fail_memory(err);
@@ -371,23 +379,22 @@ static bool read_features(struct perf_header *header, const struct perf_file *fi
 	return true;
 }
 
-static bool read_file_mode(struct perf_header *header, const struct perf_file *file,
-			   struct fields in, struct error *err)
+static bool read_file_mode(struct perf_header *header, struct fields in, struct error *err)
 {
 	uint64_t entry_size = fields_u64(&in);
 	struct range events = take_section(&in);
 
 	header->data = take_section(&in);
 	take_section(&in); /* of event types, long unused */
-	if (in.in.overran || header->data.start > file->size)
+	if (in.in.overran || header->data.start > header->file_size)
 		return fail(err, "it ends before its first record");
-	if (!read_events(header, file, events, entry_size, err))
+	if (!read_events(header, events, entry_size, err))
 		return false;
 	header->is_unclosed = header->data.start == header->data.end;
-	header->is_cut_short = header->data.end > file->size;
+	header->is_cut_short = header->data.end > header->file_size;
 	if (!header->is_unclosed && !header->is_cut_short)
-		return read_features(header, file, &in, err);
-	header->data.end = file->size;
+		return read_features(header, &in, err);
+	header->data.end = header->file_size;
 	return true;
 }
 
@@ -406,16 +413,14 @@ bool perf_header_read(struct perf_header *header, int fd, struct error *err)
 		return fail_errno(err, "cannot read");
 	if (magic != MAGIC && magic != bswap_64(MAGIC))
 		return fail(err, "it is not a perf.data file");
+	header->fd = fd;
+	header->file_size = status.st_size;
 	header->mtime_ns = timespec_ns(status.st_mtim);
 	header->is_swapped = in.is_swapped = magic != MAGIC;
 	size = fields_u64(&in);
 	if (size != PIPE_MODE_HEADER_SIZE)
-		return read_file_mode(header,
-				      &(struct perf_file){ .fd = fd,
-							   .size = status.st_size,
-							   .is_swapped = in.is_swapped },
-				      in, err);
-	header->data = (struct range){ .start = size, .end = MAX((uint64_t)status.st_size, size) };
+		return read_file_mode(header, in, err);
+	header->data = (struct range){ .start = size, .end = MAX(header->file_size, size) };
 	return true;
 }
 

@@ -20,6 +20,8 @@ struct imported_event {
 };
 
 struct perf_header {
+	int fd; /* borrowed */
+	uint64_t file_size;
 	bool is_swapped;
 	bool is_unclosed;  /* perf never came back to fill in the size of the data */
 	bool is_cut_short; /* the file lacks something that it points to */
@@ -38,6 +40,8 @@ struct perf_header {
 	struct pool strings;
 };
 
+/* perf opens a dummy event only to hear of mappings and tasks. */
+bool imported_event_is_dummy(const struct imported_event *event);
 /* Whether it is the event of 'perf record --off-cpu'. */
 bool imported_event_is_off_cpu(const struct imported_event *event);
 

@@ -13,8 +13,6 @@
 #include "recorder/sources/import/definitions.h"
 
 #define BATCH_RECORDS 64
-/* Fewer records between two flushes would make chunks that compress badly. */
-#define FLUSH_RECORDS 32768
 #define PROGRESS_NS (200 * NS_PER_MS)
 
 /* 'perf record --threads' leaves a file for each of its threads, beside the one with the header. */
@@ -32,10 +30,9 @@ struct importer {
 	VEC(struct perf_data_file) files;
 	struct perf_header header;
 	struct pipeline *pipeline;
-	struct converter *converter;
-	struct record_queue queue;
+	struct converter converter;
 	struct time_span span;
-	uint64_t size, unflushed, told_at;
+	uint64_t size, told_at;
 	bool has_aux_data;
 };
 
@@ -45,9 +42,8 @@ typedef bool record_visitor(struct importer *importer, struct perf_data_file *fi
 static void importer_free(struct importer *importer)
 {
 	tell_progress_done(importer->job->listener);
-	record_queue_free(&importer->queue);
 	pipeline_free(importer->pipeline);
-	converter_free(importer->converter);
+	converter_close(&importer->converter);
 	perf_header_free(&importer->header);
 	vec_each (file, &importer->files) {
 		perf_stream_free(&file->stream);
@@ -151,7 +147,7 @@ static bool place_in_time(struct perf_data_file *file, struct timed_record *time
 static bool scan_record(struct importer *importer, struct perf_data_file *file,
 			struct perf_record record, struct error *err)
 {
-	struct converter *converter = importer->converter;
+	struct converter *converter = &importer->converter;
 	size_t batch = importer->files.len == 1 ? file->horizons.len : 0;
 	struct timed_record timed;
 
@@ -162,12 +158,12 @@ static bool scan_record(struct importer *importer, struct perf_data_file *file,
 		return true;
 	if (!converter_scan(converter, &timed) ||
 	    !deferred_scan(&converter->deferred, &importer->header, &timed, batch,
-			   &converter->decoded))
+			   converter->decoded))
 		return fail_memory(err);
 	if (decode_is_off_cpu_sum(&timed))
 		return true;
 	if (!place_in_time(file, &timed))
-		return record_queue_add(&importer->queue, &timed) || fail_memory(err);
+		return converter_hold(&importer->converter, &timed, err);
 	*vec_last(&file->horizons) = MIN(*vec_last(&file->horizons), timed.time);
 	if (timed.time)
 		time_span_join(&importer->span,
@@ -189,34 +185,15 @@ static bool scan(struct importer *importer, struct error *err)
 		for (uint64_t *at = vec_last(&file->horizons); at > file->horizons.at; at--)
 			at[-1] = MIN(at[-1], at[0]);
 	}
-	deferred_end_scan(&importer->converter->deferred);
-	importer->converter->start = importer->span.first ?: 1;
-	importer->converter->watches_cpus = true;
+	deferred_end_scan(&importer->converter.deferred);
+	importer->converter.start = importer->span.first ?: 1;
+	importer->converter.watches_cpus = true;
 	vec_each (event, &importer->header.events)
-		importer->converter->watches_cpus &= !(*event)->attr.enable_on_exec;
+		importer->converter.watches_cpus &= !(*event)->attr.enable_on_exec;
 	if (!importer->header.events.len)
 		return fail(err, "it ends before it describes any event");
 	return !importer->header.is_directory || importer->files.len > 1 || importer->span.first ||
 	       fail(err, "its samples are in the files beside it; name their directory");
-}
-
-static bool release(struct importer *importer, uint64_t horizon, struct error *err)
-{
-	const struct writer *writer = importer->pipeline->sink.writer;
-
-	for (;;) {
-		AUTO_FREE struct queued_record *next = record_queue_take(&importer->queue, horizon);
-
-		if (!next)
-			return true;
-		if (!converter_put(importer->converter, next->timed, err))
-			return false;
-		if (++importer->unflushed < FLUSH_RECORDS && !writer_is_full(writer))
-			continue;
-		importer->unflushed = 0;
-		if (!pipeline_advance(importer->pipeline, next->timed.time, err))
-			return false;
-	}
 }
 
 static bool hold_record(struct importer *importer, struct perf_data_file *file,
@@ -227,13 +204,13 @@ static bool hold_record(struct importer *importer, struct perf_data_file *file,
 	if (!converter_wants(record.type))
 		return true;
 	if (!decode_record(&importer->header, record, &timed)) {
-		importer->converter->malformed++;
+		importer->converter.malformed++;
 		return true;
 	}
-	if (!deferred_keep(&importer->converter->deferred, &timed))
+	if (!deferred_keep(&importer->converter.deferred, &timed))
 		return fail_memory(err);
 	return decode_is_off_cpu_sum(&timed) || !place_in_time(file, &timed) ||
-	       record_queue_add(&importer->queue, &timed) || fail_memory(err);
+	       converter_hold(&importer->converter, &timed, err);
 }
 
 /* No record that is yet to be read from the file is earlier. */
@@ -253,8 +230,8 @@ static bool replay(struct importer *importer, struct error *err)
 			    (!next || horizon_of(file) < horizon_of(next)))
 				next = file;
 		if (!next)
-			return release(importer, UINT64_MAX, err);
-		if (!release(importer, horizon_of(next), err) ||
+			return converter_release(&importer->converter, UINT64_MAX, err);
+		if (!converter_release(&importer->converter, horizon_of(next), err) ||
 		    !read_batch(importer, next, hold_record, err))
 			return false;
 		show_progress(importer, "converting");
@@ -282,12 +259,12 @@ static struct path describe_end(const struct importer *importer)
 static bool finish(struct importer *importer, struct error *err)
 {
 	struct record end = { .type = RECORD_RUN_END,
-			      .time = MAX(importer->span.last, importer->converter->start) };
+			      .time = MAX(importer->span.last, importer->converter.start) };
 	struct pipeline *pipeline = importer->pipeline;
 	struct path flaw = describe_end(importer);
 
-	if (!converter_finish(importer->converter, end.time, err) ||
-	    !converter_write_caveats(importer->converter, err) ||
+	if (!converter_finish(&importer->converter, end.time, err) ||
+	    !converter_write_caveats(&importer->converter, err) ||
 	    (importer->has_aux_data &&
 	     !pipeline_caveat(pipeline, "",
 			      "the hardware trace in perf.data is not decoded; 'perf inject "
@@ -311,11 +288,10 @@ bool import_perf_data(const struct import_job *job, uint64_t *size, struct error
 	importer.pipeline = pipeline_new(job->to);
 	if (!importer.pipeline)
 		return fail_memory(err);
-	importer.converter = converter_new(&importer.header, importer.pipeline, job->resolve,
-					   job->listener, err);
-	if (!importer.converter || !scan(&importer, err))
+	if (!converter_open(&importer.converter, &importer.header, importer.pipeline, job, err) ||
+	    !scan(&importer, err))
 		return false;
-	start.time = importer.converter->start;
+	start.time = importer.converter.start;
 	*size = importer.size;
 	return definitions_write(&importer.header, importer.pipeline, err) &&
 	       pipeline_record(importer.pipeline, &start, err) && replay(&importer, err) &&

@@ -1,7 +1,7 @@
 #include "recorder/sources/import/kernel.h"
 
+#include "dso/elf/file.h"
 #include "dso/resolve/resolver.h"
-#include "probe/cache/saved.h"
 
 #define IMAGE_PREFIX "[kernel.kallsyms]"
 

@@ -55,16 +55,17 @@ static enum opening open_ring(struct perf_events *events, unsigned cpu, bool of_
 	return OPEN_FAILED;
 }
 
-static bool samples_cpu(const struct target *target, unsigned cpu)
+static bool is_listed(const struct indices *list, uint32_t number)
 {
-	vec_each (chosen, &target->cpus)
-		if (*chosen == cpu)
+	vec_each (item, list)
+		if (*item == number)
 			return true;
-	return !target->cpus.len;
+	return false;
 }
 
 static enum opening open_rings(struct perf_counters *counters, struct error *err)
 {
+	const struct indices *chosen = &target_of(counters)->cpus;
 	struct perf_events *events = &counters->events;
 	enum opening result = OPENED;
 
@@ -73,7 +74,7 @@ static enum opening open_rings(struct perf_counters *counters, struct error *err
 			result = open_ring(events, cpu->cpu, true, &cpu->changes, &cpu->changes_fd,
 					   err);
 		if (result == OPENED && !perf_event_is_of_changes(vec_last(events)) &&
-		    samples_cpu(target_of(counters), cpu->cpu))
+		    (!chosen->len || is_listed(chosen, cpu->cpu)))
 			result = open_ring(events, cpu->cpu, false, &cpu->samples, &cpu->samples_fd,
 					   err);
 	}
@@ -182,14 +183,6 @@ static bool open_counter(struct perf_counters *counters, struct perf_counter cou
 	return true;
 }
 
-static bool is_named_alone(const struct target *target, struct task task)
-{
-	vec_each (pid, &target->pids)
-		if (*pid == task.pid)
-			return false;
-	return target->tids.len;
-}
-
 /* An event on a probe that is never enabled, and is not inherited. */
 static int open_holder(const struct kernel_event *probe, pid_t pid)
 {
@@ -238,6 +231,8 @@ static void release_uprobes(struct perf_counters *counters, uint32_t pid)
 static enum opening watch(struct perf_counters *counters, struct task task, uint32_t rank,
 			  struct error *err)
 {
+	const struct target *target = target_of(counters);
+	bool is_named_alone = target->tids.len && !is_listed(&target->pids, task.pid);
 	size_t first = counters->all.len;
 
 	vec_each (event, &counters->events) {
@@ -245,7 +240,7 @@ static enum opening watch(struct perf_counters *counters, struct task task, uint
 
 		if (!perf_event_is_of_changes(event) && !task.is_chosen)
 			break;
-		if (!perf_event_is_of_changes(event) && is_named_alone(target_of(counters), task))
+		if (!perf_event_is_of_changes(event) && is_named_alone)
 			attr.inherit = 0;
 		vec_each (cpu, &counters->cpus) {
 			struct perf_counter counter = { .fd = -1,

@@ -348,13 +348,7 @@ static bool describe_waits(const struct perf_events *events, const struct perf_e
 bool perf_events_describe(const struct perf_events *events, struct pipeline *pipeline,
 			  const struct listener *listener, struct error *err)
 {
-	struct record stream = { .type = RECORD_STREAM,
-				 .stream = { .source = "perf",
-					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
-					     .pointer_size = sizeof(void *),
-					     .long_size = sizeof(long) } };
-
-	if (!pipeline_record(pipeline, &stream, err))
+	if (!pipeline_stream(pipeline, 0, "perf", err))
 		return false;
 	vec_each (event, events) {
 		if (event->role == ROLE_SAMPLES &&

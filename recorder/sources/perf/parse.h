@@ -4,15 +4,62 @@
  */
 #pragma once
 
+#include <byteswap.h>
 #include <linux/perf_event.h>
 
+#include "base/cursor.h"
 #include "recorder/core/capture.h"
 #include "recorder/core/tasks.h"
-#include "recorder/sources/perf/fields.h"
 
 /* PERF_FORMAT_LOST, which headers before Linux 6.0 lack. */
 #define FORMAT_LOST (1U << 4)
 #define MOST_RECORD_WORDS (UINT16_MAX / sizeof(uint64_t))
+
+/* A cursor that knows the byte order of the machine that wrote the bytes. */
+struct fields {
+	struct cursor in;
+	bool is_swapped;
+};
+
+static inline uint64_t fields_u64(struct fields *fields)
+{
+	uint64_t value = cursor_native_u64(&fields->in);
+
+	return fields->is_swapped ? bswap_64(value) : value;
+}
+
+static inline uint32_t fields_u32(struct fields *fields)
+{
+	uint32_t value = cursor_native_u32(&fields->in);
+
+	return fields->is_swapped ? bswap_32(value) : value;
+}
+
+static inline uint16_t fields_u16(struct fields *fields)
+{
+	uint16_t value;
+
+	cursor_copy(&fields->in, &value, sizeof(value));
+	return fields->is_swapped ? bswap_16(value) : value;
+}
+
+static inline struct fields fields_take(struct fields *fields, uint64_t size)
+{
+	return (struct fields){ .in = cursor_take(&fields->in, size),
+				.is_swapped = fields->is_swapped };
+}
+
+/* A list of that many 64-bit words. */
+static inline struct fields fields_words(struct fields *fields, uint64_t count)
+{
+	return fields_take(fields, MIN(count, UINT32_MAX) * sizeof(uint64_t));
+}
+
+/* Reads a word that is there only if `is_present`. */
+static inline uint64_t fields_u64_if(struct fields *fields, uint64_t is_present)
+{
+	return is_present ? fields_u64(fields) : 0;
+}
 
 struct perf_record {
 	uint32_t type;

@@ -40,16 +40,9 @@ static bool state(struct probe_hits *hits, struct probe_event *event, struct err
 
 bool probe_hits_start(struct probe_hits *hits, struct error *err)
 {
-	struct record stream = { .type = RECORD_STREAM,
-				 .stream = { .id = PROBE_STREAM,
-					     .source = PROBE_SOURCE,
-					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
-					     .pointer_size = sizeof(void *),
-					     .long_size = sizeof(long) } };
-
 	if (!hits->plan->events.len)
 		return true;
-	if (!pipeline_record(hits->pipeline, &stream, err))
+	if (!pipeline_stream(hits->pipeline, PROBE_STREAM, PROBE_SOURCE, err))
 		return false;
 	vec_each (event, &hits->plan->events)
 		if (hits->plan->events.len <= MOST_STATED_AT_ONCE && !state(hits, *event, err))
@@ -60,35 +53,38 @@ bool probe_hits_start(struct probe_hits *hits, struct error *err)
 bool probe_hits_lose(struct probe_hits *hits, struct probe_event *event, uint64_t time,
 		     uint64_t count, struct error *err)
 {
-	struct record loss = {
-		.type = RECORD_LOSS,
-		.time = time,
-		.loss = { .kind = LOSS_SAMPLES, .event = event->marker.event, .count = count }
-	};
+	struct loss_record loss = { .kind = LOSS_SAMPLES,
+				    .event = event->marker.event,
+				    .count = count };
 
-	return !count || (state(hits, event, err) && pipeline_record(hits->pipeline, &loss, err));
+	return !count ||
+	       (state(hits, event, err) && pipeline_loss(hits->pipeline, time, loss, err));
 }
 
 bool probe_hits_count_misses(struct probe_hits *hits, uint64_t time, struct error *err)
 {
-	struct kprobe_misses misses = {};
-	size_t next = 0;
-	bool done = true;
+	const struct tracefs *tracefs = &hits->plan->tracefs;
+	AUTO(buffer_free) struct buffer profile = {};
+	char *rest = NULL;
 
 	vec_each (point, &hits->plan->points) {
-		if (!point->in_kernel || !done)
+		unsigned number;
+		uint64_t misses;
+
+		if (!point->in_kernel)
 			continue;
-		if (!next && !tracefs_read_misses(&hits->plan->tracefs, &misses))
-			done = fail_memory(err);
-		if (done && next < misses.len && misses.at[next].event == point->kernel_event) {
-			done = probe_hits_lose(hits, point->event->entry ?: point->event, time,
-					       misses.at[next].count - point->missed, err);
-			point->missed = misses.at[next].count;
-		}
-		next++;
+		if (!profile.len &&
+		    read_file(tracefs_path(tracefs, "kprobe_profile").text, &profile))
+			rest = (char *)profile.at;
+		if (!tracefs_next_kprobe(tracefs, &rest, &number, &misses) ||
+		    number != point->kernel_event)
+			continue;
+		if (!probe_hits_lose(hits, point->event->entry ?: point->event, time,
+				     misses - point->missed, err))
+			return false;
+		point->missed = misses;
 	}
-	vec_free(&misses);
-	return done;
+	return !profile.failed || fail_memory(err);
 }
 
 static bool write_batch(struct probe_hits *hits, struct error *err)

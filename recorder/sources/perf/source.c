@@ -118,15 +118,6 @@ static bool perf_watch(struct source *source, struct source_wait *wait)
 	return true;
 }
 
-static bool tell_loss(struct perf_source *perf, uint64_t time, struct loss_record loss,
-		      struct error *err)
-{
-	return !loss.count ||
-	       pipeline_record(perf->pipeline,
-			       &(struct record){ .type = RECORD_LOSS, .time = time, .loss = loss },
-			       err);
-}
-
 /* A ring announces its losses as one number. Newer kernels also know each event's own. */
 static uint64_t take_lost(struct perf_source *perf, const struct perf_event *event)
 {
@@ -153,7 +144,7 @@ static bool count_losses(struct perf_source *perf, uint64_t time, struct error *
 		loss.count = take_lost(perf, event);
 		if (!(event->probe ? probe_hits_lose(&perf->hits, event->probe->first, time,
 						     loss.count, err) :
-				     tell_loss(perf, time, loss, err)))
+				     pipeline_loss(perf->pipeline, time, loss, err)))
 			return false;
 	}
 	return true;
@@ -222,7 +213,8 @@ static bool take_record(struct perf_source *perf, const struct cpu_rings *cpu, s
 	if (record.type == PERF_RECORD_SWITCH || record.type == PERF_RECORD_SWITCH_CPU_WIDE)
 		return take_switch(perf, cpu->cpu, record.misc, id, err);
 	loss.event = event->id;
-	return loss.kind != LOSS_THROTTLED || event->probe || tell_loss(perf, id.time, loss, err);
+	return loss.kind != LOSS_THROTTLED || event->probe ||
+	       pipeline_loss(perf->pipeline, id.time, loss, err);
 }
 
 /* False if the ring has no record up to that time. */

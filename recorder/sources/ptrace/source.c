@@ -50,16 +50,11 @@ static bool describe_event(struct ptrace_source *self, struct event_record event
 static bool describe(struct ptrace_source *self, struct error *err)
 {
 	const struct sampling *sampling = self->sampling;
-	struct record stream = { .type = RECORD_STREAM,
-				 .stream = { .source = "ptrace",
-					     .big_endian = BYTE_ORDER == BIG_ENDIAN,
-					     .pointer_size = sizeof(void *),
-					     .long_size = sizeof(long) } };
 
 	self->is_described = true;
 	tell_warning(self->listener, "sampling with ptrace, which cannot see into the kernel: %s",
 		     self->reason.text);
-	if (!pipeline_record(self->pipeline, &stream, err))
+	if (!pipeline_stream(self->pipeline, 0, "ptrace", err))
 		return false;
 	for (size_t i = 0; i < sampling->events.len; i++) {
 		struct event_record event = { .id = i,

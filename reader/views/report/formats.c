@@ -120,28 +120,30 @@ bool view_write_folded(const struct report_view *view)
 {
 	AUTO(call_tree_free) struct call_tree tree = {};
 	AUTO(memstream_free) struct memstream line = {};
-	AUTO(indices_free) struct indices ends = {};
+	AUTO(arena_free) struct arena arena = {};
+	uint32_t *ends;
 
 	if (!call_tree_build(&tree, &view->grouping, view->event,
 			     &(struct call_tree_shape){ .by_name = true }) ||
-	    !vec_extend(&ends, tree.nodes.len) || !memstream_begin(&line))
+	    !(ends = arena_alloc(&arena, tree.nodes.len * sizeof(*ends))) ||
+	    !memstream_begin(&line))
 		return false;
 	for (uint32_t node = CALL_ROOT; (node = call_tree_next(&tree, node, true));) {
 		const struct call_cost *call = &tree.costs.at[node];
 
-		fseek(line.out, ends.at[tree.nodes.at[node].parent], SEEK_SET);
+		fseek(line.out, ends[tree.nodes.at[node].parent], SEEK_SET);
 		if (call->frame)
 			fputc(';', line.out);
 		else
 			write_folded_roots(view, call->context, line.out);
 		text_put_without(line.out, call_name(call), ";");
-		ends.at[node] = ftell(line.out);
+		ends[node] = ftell(line.out);
 		if (!call->self.samples ||
 		    view_percent(view, call->self) < view->options->percent_limit)
 			continue;
 		if (!memstream_text(&line))
 			return false;
-		fwrite(line.text, 1, ends.at[node], view->screen->out);
+		fwrite(line.text, 1, ends[node], view->screen->out);
 		fprintf(view->screen->out, " %" PRIu64 "\n", event_count(view->event, call->self));
 	}
 	return true;

@@ -17,7 +17,7 @@ static bool has_clock(const struct events *events)
 
 static bool check_target(const struct recording *recording, struct error *err)
 {
-	const struct target *target = &recording->options.sampling.target;
+	const struct record_target *target = &recording->options.sampling.target;
 
 	if ((target->pids.len || target->tids.len) && (target->is_system || target->cgroup))
 		return fail(err, "-p and -t cannot go with -a or --cgroup");

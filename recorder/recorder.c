@@ -23,10 +23,10 @@ struct recorder {
 	struct supervisor *supervisor;
 	const struct listener *listener;
 	struct store store;
-	struct files files;
+	struct output_files files;
 	struct pipeline *pipeline;
 	struct source_setup setup;
-	VEC(struct source *) sources;
+	VEC(struct event_source *) sources;
 	struct source_wait wait;
 	struct probe_plan probes;
 	uint64_t answered_rules; /* those that turned out to mean probes */
@@ -91,7 +91,7 @@ void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
 		say_count(most).text, say_count(frequency).text);
 }
 
-static bool add_source(struct recorder *recorder, struct source *source, struct error *err)
+static bool add_source(struct recorder *recorder, struct event_source *source, struct error *err)
 {
 	recorder->has_counts |= source && source->ops->count;
 	if (!source || vec_push(&recorder->sources, source))
@@ -131,7 +131,7 @@ static bool add_markers(struct recorder *recorder, struct error *err)
 
 static bool describe(struct recorder *recorder, struct error *err)
 {
-	const struct target *target = &recorder->options->sampling.target;
+	const struct record_target *target = &recorder->options->sampling.target;
 	AUTO(strings_free) struct strings words = {};
 	AUTO(arena_free) struct arena arena = {};
 
@@ -212,7 +212,7 @@ static bool drain(struct recorder *recorder, struct recorded_run *run, uint64_t 
 	uint64_t lag_ns = 0;
 
 	for (size_t i = recorder->sources.len; i--;) {
-		struct source *source = recorder->sources.at[i];
+		struct event_source *source = recorder->sources.at[i];
 
 		if (!source->ops->drain(source, until, err))
 			return false;

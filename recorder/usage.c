@@ -60,7 +60,7 @@ static void settle(struct cpu_time *time, bool is_exact, struct usage_reading fr
 		time->total_ns = MAX(time->total_ns, spent);
 }
 
-void usage_follow_target(struct run_usage *usage, const struct target *target)
+void usage_follow_target(struct run_usage *usage, const struct record_target *target)
 {
 	if (target_cpu_times(target, &usage->first_times))
 		usage->target = target;

@@ -16,13 +16,14 @@ struct usage_reading {
 
 struct run_usage {
 	struct usage_reading at_start, at_file_start;
-	const struct target *target; /* if its times can be read, which takes it being there */
+	const struct record_target
+		*target; /* if its times can be read, which takes it being there */
 	struct cpu_times first_times, last_times;
 	uint64_t polled_at;
 };
 
 struct usage_reading usage_read(uint64_t counted_ns);
-void usage_follow_target(struct run_usage *usage, const struct target *target);
+void usage_follow_target(struct run_usage *usage, const struct record_target *target);
 void usage_poll_target(struct run_usage *usage, bool is_last);
 /* `waited` is that of a command that has ended, or NULL. */
 struct cpu_time usage_of_run(const struct run_usage *usage, const struct rusage *waited,

@@ -12,7 +12,7 @@
 #define ASKED_SWITCH_GAP_NS NS_PER_SECOND
 
 /* The names sort by time, and never meet those of an earlier recording. */
-static struct path dated_path(struct files *files)
+static struct path dated_path(struct output_files *files)
 {
 	uint64_t ms = MAX(clock_ns(CLOCK_REALTIME) / NS_PER_MS, files->last_date_ms + 1);
 	time_t seconds = (time_t)(ms / 1000);
@@ -37,8 +37,8 @@ static bool open_held(struct output *output, const char *path, struct error *err
 }
 
 /* The command has run or is running, so its trace must go somewhere. */
-static bool publish(const struct files *files, struct output *output, enum output_policy policy,
-		    struct error *err)
+static bool publish(const struct output_files *files, struct output *output,
+		    enum output_policy policy, struct error *err)
 {
 	struct error cause;
 
@@ -78,7 +78,7 @@ static void removal_await(struct removal *removal)
 }
 
 /* `finished` is the newest file that is whole. */
-static void remove_surplus(struct files *files, int finished)
+static void remove_surplus(struct output_files *files, int finished)
 {
 	struct removal *removal = &files->removal;
 	uint64_t most = files->options->max_files;
@@ -95,7 +95,7 @@ static void remove_surplus(struct files *files, int finished)
 	removal_end(removal);
 }
 
-static bool publish_dated(struct files *files, struct output *output, struct error *err)
+static bool publish_dated(struct output_files *files, struct output *output, struct error *err)
 {
 	char *path;
 
@@ -108,7 +108,7 @@ static bool publish_dated(struct files *files, struct output *output, struct err
 	return fail_memory(err);
 }
 
-int files_open(struct files *files, struct error *err)
+int files_open(struct output_files *files, struct error *err)
 {
 	const struct file_options *options = files->options;
 	struct stat status;
@@ -146,19 +146,19 @@ static bool nears(struct sink *sink, uint64_t size, bool *is_near, struct error 
 
 static bool check_limit(void *output, struct error *err)
 {
-	struct files *files = output;
+	struct output_files *files = output;
 
 	return nears(files->sink, files->options->max_size, &files->sink->is_full, err);
 }
 
-void files_attach(struct files *files, struct sink *sink)
+void files_attach(struct output_files *files, struct sink *sink)
 {
 	files->sink = sink;
 	sink->output = files;
 	sink->on_growth = files->options->max_size ? check_limit : NULL;
 }
 
-void files_close(struct files *files)
+void files_close(struct output_files *files)
 {
 	removal_await(&files->removal);
 	if (files->has_handle)
@@ -170,7 +170,7 @@ void files_close(struct files *files)
 	vec_free(&files->dated);
 }
 
-bool files_publish(struct files *files, struct error *err)
+bool files_publish(struct output_files *files, struct error *err)
 {
 	struct output *output = &files->output;
 	struct draft *draft = &output->draft;
@@ -213,7 +213,7 @@ static bool continue_in(struct sink *sink, int fd, struct error *err)
 	       writer_flush(sink->writer, err);
 }
 
-bool files_rotate(struct files *files, struct error *err)
+bool files_rotate(struct output_files *files, struct error *err)
 {
 	uint64_t now = monotonic_ns();
 	struct output next;
@@ -236,7 +236,7 @@ bool files_rotate(struct files *files, struct error *err)
 }
 
 /* A failure costs this file, and not the recording. */
-static void write_snapshot(struct files *files, uint64_t now)
+static void write_snapshot(struct output_files *files, uint64_t now)
 {
 	struct record_totals totals = files->sink->totals;
 	struct output output;
@@ -254,7 +254,7 @@ static void write_snapshot(struct files *files, uint64_t now)
 	draft_close(&output.draft);
 }
 
-bool files_tend(struct files *files, bool is_asked, bool *must_rotate, struct error *err)
+bool files_tend(struct output_files *files, bool is_asked, bool *must_rotate, struct error *err)
 {
 	const struct file_options *options = files->options;
 	uint64_t now = monotonic_ns();
@@ -281,13 +281,13 @@ bool files_tend(struct files *files, bool is_asked, bool *must_rotate, struct er
 	return true;
 }
 
-bool files_are_whole(const struct files *files)
+bool files_are_whole(const struct output_files *files)
 {
 	return !files->finished_bytes && !files->flight.has_forgotten;
 }
 
 /* A command that cleans its directory takes the trace with it, but we have that open still. */
-static bool write_again(struct files *files, struct error *err)
+static bool write_again(struct output_files *files, struct error *err)
 {
 	struct output copy;
 	int fd = files->output.draft.fd;
@@ -305,7 +305,7 @@ static bool write_again(struct files *files, struct error *err)
 	return true;
 }
 
-static bool follow_trace(struct files *files, struct error *err)
+static bool follow_trace(struct output_files *files, struct error *err)
 {
 	struct output *output = &files->output;
 	struct path moved;
@@ -321,7 +321,7 @@ static bool follow_trace(struct files *files, struct error *err)
 	return true;
 }
 
-bool files_finish(struct files *files, struct record_totals *totals, struct error *err)
+bool files_finish(struct output_files *files, struct record_totals *totals, struct error *err)
 {
 	struct output *output = &files->output;
 

@@ -28,7 +28,7 @@ struct removal {
 	pthread_t thread;
 };
 
-struct files {
+struct output_files {
 	const struct file_options *options;
 	const char *path;
 	const struct listener *listener;
@@ -46,18 +46,18 @@ struct files {
 };
 
 /* Gives the descriptor that the sink starts with, or -1. It needs closing in either case. */
-int files_open(struct files *files, struct error *err);
+int files_open(struct output_files *files, struct error *err);
 /* Once the trace nears the limit on its size, the sink is full. */
-void files_attach(struct files *files, struct sink *sink);
-void files_close(struct files *files);
+void files_attach(struct output_files *files, struct sink *sink);
+void files_close(struct output_files *files);
 /* Once there is a recording, it may take the place of an earlier one. */
-bool files_publish(struct files *files, struct error *err);
+bool files_publish(struct output_files *files, struct error *err);
 /*
  * Follows each round. `is_asked` is a request for a new file, as a marker can also make. If it sets
  * `must_rotate`, the caller writes its last records, and then calls files_rotate().
  */
-bool files_tend(struct files *files, bool is_asked, bool *must_rotate, struct error *err);
-bool files_rotate(struct files *files, struct error *err);
+bool files_tend(struct output_files *files, bool is_asked, bool *must_rotate, struct error *err);
+bool files_rotate(struct output_files *files, struct error *err);
 /* Whether the file that is being written goes back to the start of the recording. */
-bool files_are_whole(const struct files *files);
-bool files_finish(struct files *files, struct record_totals *totals, struct error *err);
+bool files_are_whole(const struct output_files *files);
+bool files_finish(struct output_files *files, struct record_totals *totals, struct error *err);

@@ -8,7 +8,7 @@
 #include "recorder/process/mapped_file.h"
 #include "recorder/process/proc.h"
 
-void target_free(struct target *target)
+void target_free(struct record_target *target)
 {
 	vec_free(&target->pids);
 	vec_free(&target->tids);
@@ -80,7 +80,7 @@ static bool is_cgroup(const char *path)
 	       (system.f_type == CGROUP2_SUPER_MAGIC || system.f_type == CGROUP_SUPER_MAGIC);
 }
 
-struct path target_cgroup_path(const struct target *target)
+struct path target_cgroup_path(const struct record_target *target)
 {
 	static const char *const roots[] = { "", "/sys/fs/cgroup/perf_event/",
 					     "/sys/fs/cgroup/unified/", "/sys/fs/cgroup/" };
@@ -94,7 +94,7 @@ struct path target_cgroup_path(const struct target *target)
 	return (struct path){ .text = "" };
 }
 
-static bool list_processes(const struct target *target, struct indices *out)
+static bool list_processes(const struct record_target *target, struct indices *out)
 {
 	if (target->cgroup)
 		return list_cgroup(target_cgroup_path(target).text, out);
@@ -112,7 +112,7 @@ static bool list_processes(const struct target *target, struct indices *out)
 	return true;
 }
 
-bool target_threads(const struct target *target, struct task_list *out)
+bool target_threads(const struct record_target *target, struct task_list *out)
 {
 	AUTO(indices_free) struct indices pids = {};
 	AUTO(indices_free) struct indices tids = {};
@@ -139,7 +139,7 @@ bool target_threads(const struct target *target, struct task_list *out)
 	return true;
 }
 
-static void tell_children(const struct target *target, uint32_t pid,
+static void tell_children(const struct record_target *target, uint32_t pid,
 			  const struct listener *listener)
 {
 	AUTO(indices_free) struct indices children = {};
@@ -158,7 +158,8 @@ static void tell_children(const struct target *target, uint32_t pid,
 			  pid, buffer_text(&others) + 1);
 }
 
-bool target_check(const struct target *target, const struct listener *listener, struct error *err)
+bool target_check(const struct record_target *target, const struct listener *listener,
+		  struct error *err)
 {
 	if (target->cgroup && !target_cgroup_path(target).text[0])
 		return fail(err, "there is no cgroup %s, here or under /sys/fs/cgroup",
@@ -207,7 +208,7 @@ static bool add_name(uint32_t tid, struct arena *arena, struct strings *out)
 			out);
 }
 
-bool target_words(const struct target *target, struct arena *arena, struct strings *out)
+bool target_words(const struct record_target *target, struct arena *arena, struct strings *out)
 {
 	const struct indices *named = target->pids.len ? &target->pids : &target->tids;
 
@@ -240,7 +241,7 @@ static bool add_file(void *context, const struct mapping *mapping)
 	return true;
 }
 
-bool target_files(const struct target *target, struct arena *arena, struct strings *out)
+bool target_files(const struct record_target *target, struct arena *arena, struct strings *out)
 {
 	AUTO(task_list_free) struct task_list threads = {};
 	uint32_t pid = 0;
@@ -272,7 +273,7 @@ static bool add_times(uint32_t pid, uint32_t tid, struct cpu_times *times)
 	return true;
 }
 
-bool target_cpu_times(const struct target *target, struct cpu_times *times)
+bool target_cpu_times(const struct record_target *target, struct cpu_times *times)
 {
 	*times = (struct cpu_times){};
 	if (target_is_wide(target) || target->cpus.len)

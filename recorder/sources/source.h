@@ -14,7 +14,7 @@
 
 struct sampling {
 	struct events events;
-	struct target target;
+	struct record_target target;
 	bool off_cpu;
 	uint64_t frequency; /* in Hz; unused if there is a period */
 	uint64_t period;
@@ -47,7 +47,7 @@ static inline bool source_wait_add(struct source_wait *wait, int fd)
 	return vec_push(&wait->fds, (struct pollfd){ .fd = fd, .events = POLLIN });
 }
 
-struct source {
+struct event_source {
 	const struct source_ops *ops;
 	bool is_deserted; /* all the tasks of a target have ended */
 	uint64_t lag_ns;  /* by how much the last drain fell short of its time */
@@ -55,24 +55,24 @@ struct source {
 
 struct source_ops {
 	/* Starts to watch the target, or a process that is about to exec, and all they start. */
-	bool (*attach)(struct source *source, pid_t pid, struct error *err);
+	bool (*attach)(struct event_source *source, pid_t pid, struct error *err);
 	/* Adds descriptors that tell of news, or shortens the wait. False when out of memory. */
-	bool (*watch)(struct source *source, struct source_wait *wait);
+	bool (*watch)(struct event_source *source, struct source_wait *wait);
 	/* Feeds the pipeline all that has happened up to a time that has passed. */
-	bool (*drain)(struct source *source, uint64_t until, struct error *err);
+	bool (*drain)(struct event_source *source, uint64_t until, struct error *err);
 	/* The last drain of a run, with its totals and any losses that are still untold. */
-	bool (*conclude)(struct source *source, uint64_t run, struct error *err);
-	void (*free)(struct source *source);
+	bool (*conclude)(struct event_source *source, uint64_t run, struct error *err);
+	void (*free)(struct event_source *source);
 
 	/* The rest are optional. This gives a command what it needs, before it is forked. */
-	void (*equip)(struct source *source, struct launch *launch);
+	void (*equip)(struct event_source *source, struct launch *launch);
 	/* Records what each event has counted since that was last done in this run. */
-	bool (*count)(struct source *source, uint64_t run, uint64_t time, struct error *err);
+	bool (*count)(struct event_source *source, uint64_t run, uint64_t time, struct error *err);
 	/* Stops watching. It may attach again. */
-	void (*detach)(struct source *source);
+	void (*detach)(struct event_source *source);
 	/* The recording is over while the command goes on, which must not wait for us any longer.
 	 */
-	void (*abandon)(struct source *source);
+	void (*abandon)(struct event_source *source);
 	/* After the last run, warns of what was asked for in vain. */
-	void (*review)(struct source *source);
+	void (*review)(struct event_source *source);
 };

@@ -54,7 +54,7 @@ struct replay {
 	bool no_store, off_cpu;
 
 	struct store store;
-	struct files files;
+	struct output_files files;
 	struct pipeline *pipeline;
 	struct error err;
 	FILE *in;

@@ -13,7 +13,7 @@
 #define FEWEST_BLOCKS 2
 
 struct mark_session {
-	struct source source;
+	struct event_source source;
 	const struct source_setup *setup;
 	uint64_t probe_rules;
 	int fd; /* for the command to inherit. It has no name, so nothing is left behind */
@@ -24,7 +24,7 @@ struct mark_session {
 	char variable[96];
 };
 
-static struct mark_session *session_of(struct source *source)
+static struct mark_session *session_of(struct event_source *source)
 {
 	return (struct mark_session *)source;
 }
@@ -94,38 +94,38 @@ static bool open_session(struct mark_session *session, const struct mark_options
 	return (session->collector && make_environment(session)) || fail_memory(err);
 }
 
-static void marks_equip(struct source *source, struct launch *launch)
+static void marks_equip(struct event_source *source, struct launch *launch)
 {
 	launch->environment = session_of(source)->environment.at;
 	launch->inherited_fd = session_of(source)->fd;
 }
 
-static bool marks_attach(struct source *source, pid_t pid, struct error *err)
+static bool marks_attach(struct event_source *source, pid_t pid, struct error *err)
 {
 	(void)pid;
 	return collector_start_run(session_of(source)->collector, err);
 }
 
-static bool marks_watch(struct source *source, struct source_wait *wait)
+static bool marks_watch(struct event_source *source, struct source_wait *wait)
 {
 	wait->timeout_ms =
 		MIN(wait->timeout_ms, collector_patience_ms(session_of(source)->collector));
 	return true;
 }
 
-static bool marks_drain(struct source *source, uint64_t until, struct error *err)
+static bool marks_drain(struct event_source *source, uint64_t until, struct error *err)
 {
 	(void)until;
 	return collector_drain(session_of(source)->collector, err);
 }
 
-static bool marks_conclude(struct source *source, uint64_t run, struct error *err)
+static bool marks_conclude(struct event_source *source, uint64_t run, struct error *err)
 {
 	(void)run;
 	return collector_conclude(session_of(source)->collector, err);
 }
 
-static void marks_review(struct source *source)
+static void marks_review(struct event_source *source)
 {
 	struct mark_session *session = session_of(source);
 	const struct mark_catalog *catalog = collector_catalog(session->collector);
@@ -157,7 +157,7 @@ static void marks_review(struct source *source)
 			MARK_MAX_DEFINITIONS, MARK_MAX_TEXT);
 }
 
-static void marks_abandon(struct source *source)
+static void marks_abandon(struct event_source *source)
 {
 	struct mark_session *session = session_of(source);
 
@@ -170,16 +170,16 @@ static void marks_abandon(struct source *source)
 	vec_free(&session->environment);
 }
 
-static void free_session(struct source *source)
+static void free_session(struct event_source *source)
 {
 	collector_free(session_of(source)->collector);
 	marks_abandon(source);
 	free(source);
 }
 
-struct source *marks_source_new(const struct source_setup *setup,
-				const struct mark_options *options, uint64_t probe_rules,
-				struct error *err)
+struct event_source *marks_source_new(const struct source_setup *setup,
+				      const struct mark_options *options, uint64_t probe_rules,
+				      struct error *err)
 {
 	static const struct source_ops ops = { .equip = marks_equip,
 					       .attach = marks_attach,

@@ -12,6 +12,6 @@ struct mark_options {
 };
 
 /* `probe_rules` has a bit for each rule that turned out to mean probes, and no markers. */
-struct source *marks_source_new(const struct source_setup *setup,
-				const struct mark_options *options, uint64_t probe_rules,
-				struct error *err);
+struct event_source *marks_source_new(const struct source_setup *setup,
+				      const struct mark_options *options, uint64_t probe_rules,
+				      struct error *err);

@@ -20,7 +20,7 @@ enum opening {
 	OPEN_FAILED,
 };
 
-static const struct target *target_of(const struct perf_counters *counters)
+static const struct record_target *target_of(const struct perf_counters *counters)
 {
 	return &counters->events.sampling->target;
 }
@@ -82,7 +82,7 @@ static enum opening open_rings(struct perf_counters *counters, struct error *err
 }
 
 /* Our own events have opened, so it is the target that is out of reach. */
-static void explain_target(const struct target *target, struct task task, struct error *err)
+static void explain_target(const struct record_target *target, struct task task, struct error *err)
 {
 	if (errno == EMFILE || errno == ENFILE)
 		error_set_errno(err,
@@ -231,7 +231,7 @@ static void release_uprobes(struct perf_counters *counters, uint32_t pid)
 static enum opening watch(struct perf_counters *counters, struct task task, uint32_t rank,
 			  struct error *err)
 {
-	const struct target *target = target_of(counters);
+	const struct record_target *target = target_of(counters);
 	bool is_named_alone = target->tids.len && !is_listed(&target->pids, task.pid);
 	size_t first = counters->all.len;
 
@@ -296,7 +296,7 @@ no_memory:
 
 static enum opening watch_all(struct perf_counters *counters, pid_t pid, struct error *err)
 {
-	const struct target *target = target_of(counters);
+	const struct record_target *target = target_of(counters);
 
 	if (target_is_command(target))
 		return watch(counters, (struct task){ .pid = pid, .tid = pid, .is_chosen = true },

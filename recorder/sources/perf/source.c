@@ -24,7 +24,7 @@ struct ring_head {
 };
 
 struct perf_source {
-	struct source source;
+	struct event_source source;
 	struct pipeline *pipeline;
 	const struct listener *listener;
 	struct probe_hits hits;
@@ -41,7 +41,7 @@ struct perf_source {
 	uint64_t scratch[RING_MAX_RECORD / sizeof(uint64_t)];
 };
 
-static struct perf_source *perf_of(struct source *source)
+static struct perf_source *perf_of(struct event_source *source)
 {
 	return (struct perf_source *)source;
 }
@@ -82,7 +82,7 @@ static bool start_target(struct perf_source *perf, struct error *err)
 	return true;
 }
 
-static bool perf_attach(struct source *source, pid_t pid, struct error *err)
+static bool perf_attach(struct event_source *source, pid_t pid, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
 	struct perf_events *events = &perf->counters.events;
@@ -104,7 +104,7 @@ static bool perf_attach(struct source *source, pid_t pid, struct error *err)
 	return target_is_command(&events->sampling->target) || start_target(perf, err);
 }
 
-static bool perf_watch(struct source *source, struct source_wait *wait)
+static bool perf_watch(struct event_source *source, struct source_wait *wait)
 {
 	struct perf_source *perf = perf_of(source);
 
@@ -318,7 +318,7 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 	return true;
 }
 
-static bool perf_drain(struct source *source, uint64_t until, struct error *err)
+static bool perf_drain(struct event_source *source, uint64_t until, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
 
@@ -333,7 +333,7 @@ static bool perf_drain(struct source *source, uint64_t until, struct error *err)
 	       (!perf->changes.off_cpu || off_cpu_tend(&perf->off_cpu, until, err));
 }
 
-static bool perf_count(struct source *source, uint64_t run, uint64_t time, struct error *err)
+static bool perf_count(struct event_source *source, uint64_t run, uint64_t time, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
 
@@ -352,7 +352,7 @@ static bool perf_count(struct source *source, uint64_t run, uint64_t time, struc
 	return true;
 }
 
-static bool perf_conclude(struct source *source, uint64_t run, struct error *err)
+static bool perf_conclude(struct event_source *source, uint64_t run, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
 	uint64_t now = monotonic_ns();
@@ -368,13 +368,13 @@ static bool perf_conclude(struct source *source, uint64_t run, struct error *err
 	       probe_hits_count_misses(&perf->hits, now, err) && perf_count(source, run, now, err);
 }
 
-static void perf_detach(struct source *source)
+static void perf_detach(struct event_source *source)
 {
 	off_cpu_clear(&perf_of(source)->off_cpu);
 	counters_close(&perf_of(source)->counters);
 }
 
-static void perf_free(struct source *source)
+static void perf_free(struct event_source *source)
 {
 	struct perf_source *perf = perf_of(source);
 
@@ -386,7 +386,7 @@ static void perf_free(struct source *source)
 	free(perf);
 }
 
-struct source *perf_source_new(const struct source_setup *setup, struct error *err)
+struct event_source *perf_source_new(const struct source_setup *setup, struct error *err)
 {
 	static const struct source_ops ops = { .attach = perf_attach,
 					       .watch = perf_watch,

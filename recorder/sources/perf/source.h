@@ -3,4 +3,4 @@
 
 #include "recorder/sources/source.h"
 
-struct source *perf_source_new(const struct source_setup *setup, struct error *err);
+struct event_source *perf_source_new(const struct source_setup *setup, struct error *err);

@@ -9,7 +9,8 @@
 #define BATCH_NS (20 * NS_PER_MS)
 #define MOST_QUEUED (32 * MIB)
 
-void outbox_put(struct outbox *outbox, struct tracer_message message, const void *tail, size_t size)
+void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, const void *tail,
+		size_t size)
 {
 	if (message.kind == MESSAGE_SAMPLES && outbox->queue.len - outbox->sent > MOST_QUEUED) {
 		message.kind = MESSAGE_LOSS;
@@ -23,7 +24,7 @@ void outbox_put(struct outbox *outbox, struct tracer_message message, const void
 	outbox->is_urgent |= message.kind == MESSAGE_MAPPING;
 }
 
-static void send_queue(struct outbox *outbox, int flags)
+static void send_queue(struct tracer_outbox *outbox, int flags)
 {
 	struct buffer *queue = &outbox->queue;
 	ssize_t size = 0;
@@ -39,7 +40,7 @@ static void send_queue(struct outbox *outbox, int flags)
 	}
 }
 
-void outbox_tend(struct outbox *outbox)
+void outbox_tend(struct tracer_outbox *outbox)
 {
 	uint64_t now = monotonic_ns();
 
@@ -53,7 +54,7 @@ void outbox_tend(struct outbox *outbox)
 	send_queue(outbox, MSG_DONTWAIT);
 }
 
-void outbox_finish(struct outbox *outbox)
+void outbox_finish(struct tracer_outbox *outbox)
 {
 	send_queue(outbox, 0);
 }

@@ -38,7 +38,7 @@ struct tracer_message {
 	};
 };
 
-struct outbox {
+struct tracer_outbox {
 	int fd;
 	struct buffer queue;
 	size_t sent;
@@ -47,9 +47,9 @@ struct outbox {
 };
 
 /* Gives the message its time. Samples for which there is no room become a loss. */
-void outbox_put(struct outbox *outbox, struct tracer_message message, const void *tail,
+void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, const void *tail,
 		size_t size);
 /* Sends what is worth waking the recorder for. */
-void outbox_tend(struct outbox *outbox);
+void outbox_tend(struct tracer_outbox *outbox);
 /* Sends all, however long that takes. */
-void outbox_finish(struct outbox *outbox);
+void outbox_finish(struct tracer_outbox *outbox);

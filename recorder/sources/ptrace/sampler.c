@@ -25,7 +25,7 @@ void sampler_enrol(struct tracee *tracee)
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
 }
 
-static void send_samples(struct sampler *sampler, const struct kept_capture *snapshot,
+static void send_samples(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
 			 enum measure measure, uint64_t count, uint64_t weight)
 {
 	struct tracer_message message = { .kind = MESSAGE_SAMPLES,
@@ -38,7 +38,7 @@ static void send_samples(struct sampler *sampler, const struct kept_capture *sna
 		outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
 }
 
-static void send_interval(struct sampler *sampler, const struct kept_capture *snapshot,
+static void send_interval(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
 			  enum measure measure, uint64_t ns)
 {
 	uint64_t slices = howmany(ns, SLICE_NS + SLICE_NS / 10);
@@ -55,8 +55,8 @@ static struct unwind_state last_registers(const struct tracee *tracee)
 	return user;
 }
 
-static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct unwind_state user,
-			  struct kept_capture *snapshot)
+static void take_snapshot(struct ptrace_sampler *sampler, struct tracee *tracee,
+			  struct unwind_state user, struct kept_capture *snapshot)
 {
 	struct capture *capture = &snapshot->capture;
 	size_t size = sampler->settings.stack_bytes;
@@ -89,7 +89,7 @@ static void take_snapshot(struct sampler *sampler, struct tracee *tracee, struct
 	snapshot->is_taken = true;
 }
 
-static uint64_t cpu_owed(const struct sampler *sampler, const struct tracee *tracee)
+static uint64_t cpu_owed(const struct ptrace_sampler *sampler, const struct tracee *tracee)
 {
 	int64_t owed = (int64_t)tracee->times.cpu_ns - tracee->cpu_charged;
 
@@ -101,7 +101,7 @@ static uint64_t cpu_owed(const struct sampler *sampler, const struct tracee *tra
  * whole period, and takes the time for that from those that were missed. The half period more makes
  * its later samples round to the nearest.
  */
-static void claim_time(struct sampler *sampler, struct tracee *tracee)
+static void claim_time(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	uint64_t wanted = sampler->settings.period_ns * 3 / 2;
 	uint64_t claimed =
@@ -112,7 +112,7 @@ static void claim_time(struct sampler *sampler, struct tracee *tracee)
 	tracee->was_sampled = true;
 }
 
-static void charge_cpu(struct sampler *sampler, struct tracee *tracee,
+static void charge_cpu(struct ptrace_sampler *sampler, struct tracee *tracee,
 		       const struct kept_capture *to, uint64_t now)
 {
 	uint64_t period = sampler->settings.period_ns, owed = cpu_owed(sampler, tracee) / period;
@@ -123,7 +123,7 @@ static void charge_cpu(struct sampler *sampler, struct tracee *tracee,
 	send_samples(sampler, to, MEASURE_CPU, count, period);
 }
 
-static void charge_delay(struct sampler *sampler, struct tracee *tracee,
+static void charge_delay(struct ptrace_sampler *sampler, struct tracee *tracee,
 			 const struct kept_capture *to, uint64_t least)
 {
 	uint64_t owed = tracee->times.delay_ns - tracee->delay_charged;
@@ -135,7 +135,7 @@ static void charge_delay(struct sampler *sampler, struct tracee *tracee,
 }
 
 /* Only while the thread is asleep or stopped are its times exact. */
-static void extend_interval(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static void extend_interval(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	int64_t owed = (int64_t)(off_clock(tracee, now) - tracee->off_charged);
 	uint64_t most = now - tracee->looked_at + UNSEEN_PERIODS * sampler->settings.period_ns;
@@ -151,7 +151,7 @@ static void extend_interval(struct sampler *sampler, struct tracee *tracee, uint
 	tracee->blocked_ns = 0;
 }
 
-static void end_interval(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static void end_interval(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	/* Of the waits for a CPU since it slept, only the first was in the call that blocked. */
 	uint64_t waits = MAX(tracee->times.turns - tracee->slept_in_turn, 1);
@@ -175,7 +175,7 @@ static const struct kept_capture *last_running(const struct tracee *tracee)
 	return last->is_taken && last->version == tracee->space->version ? last : NULL;
 }
 
-static void begin_interval(struct sampler *sampler, struct tracee *tracee,
+static void begin_interval(struct ptrace_sampler *sampler, struct tracee *tracee,
 			   struct kept_capture *site, uint64_t now)
 {
 	if (!tracee->blocked)
@@ -186,8 +186,8 @@ static void begin_interval(struct sampler *sampler, struct tracee *tracee,
 	extend_interval(sampler, tracee, now);
 }
 
-void sampler_announce(struct sampler *sampler, const struct tracee *tracee, enum change_kind kind,
-		      pid_t parent)
+void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *tracee,
+		      enum change_kind kind, pid_t parent)
 {
 	struct change change = { .kind = kind,
 				 .pid = tracee->pid,
@@ -200,7 +200,7 @@ void sampler_announce(struct sampler *sampler, const struct tracee *tracee, enum
 		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
 }
 
-static void read_status(struct sampler *sampler, struct tracee *tracee)
+static void read_status(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	tracee_read_status(tracee);
 	if (streq(tracee->status.comm, tracee->announced_comm))
@@ -222,8 +222,8 @@ static uint64_t midway(const struct tracee *tracee, uint64_t now)
 	return (MAX(tracee->seen_at, tracee->looked_at) + now) / 2;
 }
 
-static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct kept_capture *site,
-		  uint64_t sp, uint64_t pc)
+static bool is_at(struct ptrace_sampler *sampler, struct tracee *tracee,
+		  const struct kept_capture *site, uint64_t sp, uint64_t pc)
 {
 	const struct unwind_state *user = &site->capture.user;
 	size_t size = site->stack.len;
@@ -240,7 +240,7 @@ static bool is_at(struct sampler *sampler, struct tracee *tracee, const struct k
 	       site->version == tracee->space->version;
 }
 
-static struct kept_capture *add_sleep_site(struct sampler *sampler, struct tracee *tracee,
+static struct kept_capture *add_sleep_site(struct ptrace_sampler *sampler, struct tracee *tracee,
 					   struct unwind_state user)
 {
 	struct kept_capture *site = &tracee->sleep_sites[tracee->sleep_sites_taken++ % SLEEP_SITES];
@@ -249,7 +249,7 @@ static struct kept_capture *add_sleep_site(struct sampler *sampler, struct trace
 	return site;
 }
 
-static struct kept_capture *find_sleep_site(struct sampler *sampler, struct tracee *tracee,
+static struct kept_capture *find_sleep_site(struct ptrace_sampler *sampler, struct tracee *tracee,
 					    const struct sleep_place *place)
 {
 	for (size_t i = 0; i < SLEEP_SITES; i++)
@@ -284,7 +284,7 @@ static bool may_stop_sleeper(const struct tracee *tracee, const struct sleep_pla
  * /proc gives only two of a sleeper's registers. So the first time that a thread blocks in some
  * place it is stopped for the others, if its call bears that. False if it is to be.
  */
-static bool locate_sleep(struct sampler *sampler, struct tracee *tracee)
+static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	uint64_t turns = tracee->times.turns, now = monotonic_ns();
 	struct sleep_place place;
@@ -316,7 +316,7 @@ static bool locate_sleep(struct sampler *sampler, struct tracee *tracee)
 	return true;
 }
 
-static bool look_at_sleeper(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static bool look_at_sleeper(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	if ((!tracee->blocked || !tracee->times.turns ||
 	     tracee->times.turns != tracee->slept_in_turn) &&
@@ -334,7 +334,7 @@ static bool look_at_sleeper(struct sampler *sampler, struct tracee *tracee, uint
 	return false;
 }
 
-static void take_running(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static void take_running(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	if (!tracee->was_sampled)
 		claim_time(sampler, tracee);
@@ -343,7 +343,7 @@ static void take_running(struct sampler *sampler, struct tracee *tracee, uint64_
 	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
 }
 
-static bool look_at_runner(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+static bool look_at_runner(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	if (!tracee->blocked)
 		tracee->looked_at = now;
@@ -360,7 +360,7 @@ static bool look_at_runner(struct sampler *sampler, struct tracee *tracee, uint6
 	return false;
 }
 
-bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now)
+bool sampler_look(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	struct thread_times before = tracee->times;
 	bool has_run;
@@ -411,7 +411,7 @@ static void write_off_hold(struct tracee *tracee, uint64_t now)
 	tracee->off_at_stop = off;
 }
 
-void sampler_take(struct sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop)
+void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop)
 {
 	struct thread_times before = tracee->times;
 	bool has_slept, is_blocked, is_due = tracee->is_due;
@@ -439,7 +439,7 @@ void sampler_take(struct sampler *sampler, struct tracee *tracee, struct ptrace_
 		take_running(sampler, tracee, stop->time);
 }
 
-void sampler_settle(struct sampler *sampler, struct tracee *tracee)
+void sampler_settle(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	const struct kept_capture *last = last_running(tracee);
 	uint64_t now = monotonic_ns();
@@ -461,7 +461,7 @@ void sampler_settle(struct sampler *sampler, struct tracee *tracee)
 		tracee->sleep_sites[i].is_taken = false;
 }
 
-void sampler_take_last(struct sampler *sampler, struct tracee *tracee)
+void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	read_status(sampler, tracee);
 	sampler_settle(sampler, tracee);

@@ -13,9 +13,9 @@ struct sampler_settings {
 	bool on_cpu, off_cpu;
 };
 
-struct sampler {
+struct ptrace_sampler {
 	struct sampler_settings settings;
-	struct outbox outbox;
+	struct tracer_outbox outbox;
 	struct buffer scratch;
 	uint64_t unclaimed_ns; /* CPU time that tasks had left over when they ended */
 };
@@ -23,13 +23,13 @@ struct sampler {
 /* Starts a thread's accounts. Time that it has used counts unless it has no program yet. */
 void sampler_enrol(struct tracee *tracee);
 /* Tells the recorder of a change to a thread. */
-void sampler_announce(struct sampler *sampler, const struct tracee *tracee, enum change_kind kind,
-		      pid_t parent);
+void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *tracee,
+		      enum change_kind kind, pid_t parent);
 /* Looks at a thread that is not stopped, and tells whether it should be. */
-bool sampler_look(struct sampler *sampler, struct tracee *tracee, uint64_t now);
+bool sampler_look(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now);
 /* For every stop, before the next. It completes `stop`. */
-void sampler_take(struct sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop);
+void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop);
 /* For the end of a thread or of its program. Closes the accounts, and forgets all stacks. */
-void sampler_settle(struct sampler *sampler, struct tracee *tracee);
+void sampler_settle(struct ptrace_sampler *sampler, struct tracee *tracee);
 /* For the stop at the start of exit. What the kernel does from here on belongs to this stack. */
-void sampler_take_last(struct sampler *sampler, struct tracee *tracee);
+void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee);

@@ -12,7 +12,7 @@
 #define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
 
 struct ptrace_source {
-	struct source source;
+	struct event_source source;
 	const struct sampling *sampling;
 	struct pipeline *pipeline;
 	const struct listener *listener;
@@ -29,7 +29,7 @@ struct ptrace_source {
 	uint64_t cpu_ns; /* in this run */
 };
 
-static struct ptrace_source *ptrace_of(struct source *source)
+static struct ptrace_source *ptrace_of(struct event_source *source)
 {
 	return (struct ptrace_source *)source;
 }
@@ -95,7 +95,7 @@ static bool explain_failure(const struct ptrace_source *self, int error, struct 
 		self->reason.text, strerror(error));
 }
 
-static bool ptrace_attach(struct source *source, pid_t pid, struct error *err)
+static bool ptrace_attach(struct event_source *source, pid_t pid, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
 	int ends[2], error = EPERM; /* a filter may kill for the call */
@@ -118,7 +118,7 @@ static bool ptrace_attach(struct source *source, pid_t pid, struct error *err)
 	return self->is_described || describe(self, err);
 }
 
-static bool ptrace_watch(struct source *source, struct source_wait *wait)
+static bool ptrace_watch(struct event_source *source, struct source_wait *wait)
 {
 	if (ptrace_of(source)->is_holding)
 		wait->timeout_ms = 0;
@@ -252,7 +252,7 @@ static bool receive(struct ptrace_source *self, uint64_t until, int flags, struc
 	return false;
 }
 
-static bool ptrace_drain(struct source *source, uint64_t until, struct error *err)
+static bool ptrace_drain(struct event_source *source, uint64_t until, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
 
@@ -262,7 +262,7 @@ static bool ptrace_drain(struct source *source, uint64_t until, struct error *er
 	return true;
 }
 
-static bool ptrace_conclude(struct source *source, uint64_t run, struct error *err)
+static bool ptrace_conclude(struct event_source *source, uint64_t run, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
 
@@ -282,7 +282,7 @@ static bool ptrace_conclude(struct source *source, uint64_t run, struct error *e
 	return true;
 }
 
-static void ptrace_detach(struct source *source)
+static void ptrace_detach(struct event_source *source)
 {
 	struct ptrace_source *self = ptrace_of(source);
 
@@ -292,7 +292,7 @@ static void ptrace_detach(struct source *source)
 	self->tracer = 0;
 }
 
-static void ptrace_free(struct source *source)
+static void ptrace_free(struct event_source *source)
 {
 	ptrace_detach(source);
 	buffer_free(&ptrace_of(source)->inbox);
@@ -327,8 +327,8 @@ static bool check_sampling(const struct sampling *sampling, const struct probe_p
 	return true;
 }
 
-struct source *ptrace_source_new(const struct source_setup *setup, const char *reason,
-				 struct error *err)
+struct event_source *ptrace_source_new(const struct source_setup *setup, const char *reason,
+				       struct error *err)
 {
 	static const struct source_ops ops = { .attach = ptrace_attach,
 					       .watch = ptrace_watch,

@@ -7,5 +7,5 @@
  * `reason` says why perf events are not used, and what to do about it. NULL if this source cannot
  * give what is asked for.
  */
-struct source *ptrace_source_new(const struct source_setup *setup, const char *reason,
-				 struct error *err);
+struct event_source *ptrace_source_new(const struct source_setup *setup, const char *reason,
+				       struct error *err);

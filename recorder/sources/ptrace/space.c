@@ -62,7 +62,7 @@ static int64_t ctime_at(pid_t tid, const char *name)
 
 struct maps_scan {
 	struct tracee_space *space;
-	struct outbox *outbox;
+	struct tracer_outbox *outbox;
 	struct code_areas old;
 	struct path program;
 	uint64_t guard_end;
@@ -140,7 +140,7 @@ static void find_unloadable(struct tracee_space *space)
 							    .end = area->range.end };
 }
 
-static void scan_all(struct tracee_space *space, pid_t tid, struct outbox *outbox)
+static void scan_all(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox)
 {
 	uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), cost, version = space->version;
 	struct maps_scan scan = { .space = space, .outbox = outbox, .old = space->code };
@@ -159,13 +159,14 @@ static void scan_all(struct tracee_space *space, pid_t tid, struct outbox *outbo
 	space->trusted_until = monotonic_ns() + MIN(cost * TRUST_PER_COST, LONGEST_TRUST_NS);
 }
 
-void space_glance(struct tracee_space *space, pid_t tid, struct outbox *outbox)
+void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox)
 {
 	if (count_fixed_pages(space, tid) != space->fixed_pages)
 		scan_all(space, tid, outbox);
 }
 
-size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, struct outbox *outbox)
+size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
+			struct tracer_outbox *outbox)
 {
 	const struct data_area *area = ranges_find(&space->data, sp);
 	uint64_t size;
@@ -221,7 +222,7 @@ static bool check_thread(struct tracee_space *space, pid_t tid, const struct unw
 }
 
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
-		 struct outbox *outbox)
+		 struct tracer_outbox *outbox)
 {
 	if (monotonic_ns() > space->trusted_until ||
 	    count_fixed_pages(space, tid) != space->fixed_pages || !check_thread(space, tid, state))

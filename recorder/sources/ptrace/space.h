@@ -46,12 +46,13 @@ struct tracee_space *space_new(pid_t pid);
 void space_release(struct tracee_space *space);
 
 /* Announces new mappings, if the size of the process suggests any. */
-void space_glance(struct tracee_space *space, pid_t tid, struct outbox *outbox);
+void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox);
 /* How much stack there is above an address. */
-size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, struct outbox *outbox);
+size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
+			struct tracer_outbox *outbox);
 /* Makes sure that all code that a thread points to is announced. False if that is denied. */
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
-		 struct outbox *outbox);
+		 struct tracer_outbox *outbox);
 /* Whether another copy of the stack has the same addresses of code in the same places. */
 bool space_has_same_calls(const struct tracee_space *space, const struct unwind_state *state,
 			  const uint8_t *copy);

@@ -34,7 +34,7 @@
 #define PARTING_NS (500 * NS_PER_MS)
 
 struct ptracer {
-	struct sampler sampler;
+	struct ptrace_sampler sampler;
 	bool follows_calls;
 	struct map tracees; /* by tid */
 	int signal_fd;
@@ -349,7 +349,7 @@ static bool tick(struct ptracer *tracer, uint64_t now)
 /* False once the recorder has shut its end. */
 static bool wait_until(struct ptracer *tracer, uint64_t time)
 {
-	const struct outbox *outbox = &tracer->sampler.outbox;
+	const struct tracer_outbox *outbox = &tracer->sampler.outbox;
 	struct pollfd polled[] = {
 		{ .fd = tracer->signal_fd, .events = POLLIN },
 		{ .fd = tracer->is_parting ? -1 : outbox->fd,

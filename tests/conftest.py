@@ -1,5 +1,6 @@
 """The fixtures of all tiers."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -27,3 +28,12 @@ def module_ws():
     """For what the tests of a module share. They only read it."""
     with Workspace.temporary() as workspace:
         yield workspace
+
+
+@pytest.fixture
+def one_cpu():
+    """Puts recorder and program on one CPU, so that no stall holds up the recorder alone."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    yield
+    os.sched_setaffinity(0, allowed)

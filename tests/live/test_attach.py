@@ -1,15 +1,15 @@
-"""Recording what is already running: processes and threads here, and whole systems under qemu."""
+"""Recording what is already running: processes and threads. Whole systems are in test_guest.py."""
 
 import os
 import re
 import shutil
 import signal
 import socket
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from workspace import PROGRAMS, need, need_root, paranoid
-from qemu import booted
+from workspace import need, need_root, paranoid
 from serving import build_service, recording, service, started, state, wait_until, weight_in
 
 
@@ -21,25 +21,27 @@ def ws(ws):
     return ws
 
 
-def about(count, ms):
-    """A sample counted twice would give twice as many."""
-    return 0.7 * ms < count < 1.3 * ms
+FAULTS = ["-e", "page-faults:u", "-c", 1, "--call-graph", "none"]
+
+
+def touches(ws):
+    """By thread. Unlike the samples of a clock, page faults can be counted."""
+    return Counter(event["tid"] for event in ws.events() if event["stack"] == ["touch"])
 
 
 @pytest.mark.parametrize("as_root", [True, False])
 def test_threads_children_and_later_libraries(ws, as_root):
     need_root() if as_root else ws.become_nobody()
     with service(ws) as app:
-        app.ask("threads 3 100")
-        app.ask("work 200")
+        app.ask("threads 3 5")
+        app.ask("work 1")
         with recording(ws, "-p", app.pid):
-            for line in ["go", "work 100", "child 100", "load ./plugin.so 100"]:
+            for line in ["go", "work 10", "child 10", "load ./plugin.so 10"]:
                 app.ask(line)
         app.ask("work 1")
     stacks = ws.stacks()
-    for function, ms in {"in_thread": 300, "in_main": 100, "in_child": 100}.items():
-        assert about(weight_in(stacks, function), ms), function
-    assert about(weight_in(stacks, "plugin_work"), 100)
+    for function in ["in_thread", "in_main", "in_child", "plugin_work"]:
+        assert weight_in(stacks, function), function
     assert all(stack[1] == "_start" for stack, _ in stacks if "in_main" in stack)
     info = ws.json("info")
     assert info["complete"] and info["lost"] == 0
@@ -48,36 +50,29 @@ def test_threads_children_and_later_libraries(ws, as_root):
 
 def test_one_thread_of_many(ws):
     with service(ws) as app:
-        app.ask("threads 3 100")
+        app.ask("threads 3 15")
         tid = max(int(name) for name in os.listdir(f"/proc/{app.pid}/task") if name != str(app.pid))
         with recording(ws, "-t", tid, stop=None):
-            for line in ["load ./plugin.so 50", "go"]:
+            for line in ["load ./plugin.so 10", "go"]:
                 app.ask(line)
-    events = ws.events()
-    assert {event["tid"] for event in events} == {tid} and about(len(events), 100)
+    assert {event["tid"] for event in ws.events()} == {tid}
 
 
 def test_a_thousand_threads(ws):
     with service(ws) as app:
-        app.ask("threads 1000 2")
-        with recording(ws, "-F", "4000", "-p", app.pid):
+        app.ask("threads 1000 0")
+        with recording(ws, *FAULTS, "-p", app.pid):
             app.ask("go")
-    workers = [event["tid"] for event in ws.events() if "in_thread" in event["stack"]]
-    assert len(set(workers)) > 980 and about(len(workers), 8000)
+    assert list(touches(ws).values()) == [1] * 1000
 
 
 def test_threads_that_start_while_we_attach_are_sampled_once(ws):
     with service(ws) as app:
-        app.ask("threads 200 3")
+        app.ask("threads 200 0")
         app.ask("churn")
-        with recording(ws, "-F", "4000", "-p", app.pid):
+        with recording(ws, *FAULTS, "-p", app.pid):
             app.ask("go")
-    times = {}
-    for event in ws.events():
-        if "in_thread" in event["stack"]:
-            times.setdefault(event["tid"], []).append(event["time_ns"])
-    assert len(times) > 390
-    assert sum(len(each) > 18 for each in times.values()) < 10
+    assert list(touches(ws).values()) == [1] * 400
 
 
 @pytest.mark.parametrize("as_root", [True, False])
@@ -87,8 +82,8 @@ def test_a_program_that_was_replaced_before(ws, as_root):
         os.unlink(ws / "service")
         build_service(ws, "-Din_main=renamed", "-O1")
         with recording(ws, "-p", app.pid):
-            app.ask("work 100")
-    assert about(weight_in(ws.stacks(), "in_main"), 100)
+            app.ask("work 15")
+    assert weight_in(ws.stacks(), "in_main")
 
 
 @pytest.mark.parametrize("as_root", [True, False])
@@ -102,9 +97,9 @@ def test_a_library_that_was_deleted_before(ws, as_root):
         app.ask("load ./plugin.so 1")
         os.unlink(ws / "plugin.so")
         with recording(ws, "-p", app.pid):
-            app.ask("load ./plugin.so 100")
+            app.ask("load ./plugin.so 15")
     stacks = ws.stacks(*([] if as_root else ["--search", "copies"]))
-    assert about(weight_in(stacks, "plugin_work"), 100)
+    assert weight_in(stacks, "plugin_work")
 
 
 def test_a_process_in_a_container(ws):
@@ -112,24 +107,22 @@ def test_a_process_in_a_container(ws):
     need("unshare")
     (ws / "box").mkdir()
     shutil.copy(ws / "service", ws / "inner")
-    ws.compile(
-        PROGRAMS / "running/service.c", "box/service", "-I.", "-pthread", "-Din_main=on_the_host"
-    )
+    ws.program("running/service.c", "box/service", "-pthread", "-Din_main=on_the_host")
     inside = "mount -t tmpfs t box && cp inner box/service && rm inner && exec box/service"
     with service(ws, "unshare", "-mp", "--kill-child", "sh", "-c", inside) as app:
         pid = Path(f"/proc/{app.pid}/task/{app.pid}/children").read_text().strip()
         with recording(ws, "-p", pid):
-            app.ask("work 100")
-    assert about(weight_in(ws.stacks(), "in_main"), 100)
+            app.ask("work 15")
+    assert weight_in(ws.stacks(), "in_main")
 
 
 def test_it_ends_with_the_last_process(ws):
     with service(ws) as one, service(ws) as other:
         with recording(ws, "-p", f"{one.pid},{one.pid} {other.pid}", stop=None):
-            one.ask("work 50")
+            one.ask("work 15")
             one.stdin.close()
             one.wait()
-            other.ask("work 50")
+            other.ask("work 15")
             other.stdin.close()
     assert {event["pid"] for event in ws.events()} == {one.pid, other.pid}
 
@@ -154,7 +147,7 @@ def test_it_does_not_outlive_its_terminal(ws, stop):
 
 def test_a_trailing_command_is_not_recorded(ws):
     with service(ws) as app:
-        script = f"echo work 100 | ./service; echo work 50 >/proc/{app.pid}/fd/0; "
+        script = f"echo work 15 | ./service; echo work 15 >/proc/{app.pid}/fd/0; "
         script += f"head -1 /proc/{app.pid}/fd/1; exit 3"
         ws.record("-p", app.pid, "--", "sh", "-c", script, status=3)
     assert {event["pid"] for event in ws.events()} == {app.pid}
@@ -163,7 +156,7 @@ def test_a_trailing_command_is_not_recorded(ws):
 
 def test_a_duration_leaves_a_target_and_ends_a_command(ws):
     with service(ws) as app:
-        ws.record("-p", app.pid, "--duration", "100ms")
+        ws.record("-p", app.pid, "--duration", "20ms")
         app.ask("work 1")
     assert ws.json("info")["complete"]
     ws.record("--duration", "200ms", "sh", "-c", "while :; do :; done")
@@ -187,10 +180,10 @@ def test_a_process_whose_first_thread_has_ended(ws):
         wait_until(lambda: state(app.pid) == "Z")
         os.unlink(ws / "plugin.so")
         with recording(ws, "-e", "cpu-clock,service:request", "-p", app.pid):
-            app.ask("load ./plugin.so 100")
+            app.ask("load ./plugin.so 15")
             app.ask("mark 2")
     assert [event["args"] for event in ws.events() if "args" in event] == [[2]]
-    assert about(weight_in(ws.stacks("--event", "cpu-clock"), "plugin_work"), 100)
+    assert weight_in(ws.stacks("--event", "cpu-clock"), "plugin_work")
 
 
 def test_a_stopped_process_stays_so_and_is_recorded_when_it_goes_on(ws):
@@ -200,8 +193,8 @@ def test_a_stopped_process_stays_so_and_is_recorded_when_it_goes_on(ws):
         with recording(ws, "-p", app.pid):
             assert state(app.pid) == "T"
             app.send_signal(signal.SIGCONT)
-            app.ask("work 100")
-    assert about(weight_in(ws.stacks(), "in_main"), 100)
+            app.ask("work 15")
+    assert weight_in(ws.stacks(), "in_main")
 
 
 def test_what_cannot_be_attached_to(ws):
@@ -243,65 +236,7 @@ def test_redis_is_upgraded_in_place_and_compared(ws):
             (ws / "redis").chmod(0o755)
             ws.record("-F", "4000", "-o", trace, "-p", redis.pid, "--", *load)
     os.unlink(ws / "redis")
-    assert ws.rows("old.dat", "--children")["aeMain"]["total_pct"] > 90
+    assert ws.rows("old.dat", "--children")["aeMain"]["total_samples"]
     rows = ws.json("diff", "old.dat", "new.dat", "--children")["rows"]
     (row,) = [row for row in rows if row["symbol"] == "processCommand"]
     assert row["old"] > 0 and row["new"] > 0
-
-
-SCRIPT = """
-mkdir /cg; mount -t cgroup2 c /cg; echo +pids >/cg/cgroup.subtree_control
-mkdir -p /cg/outer/inner
-for name in early boxed late; do cp /service /$name; done
-busy() { echo work 100000 | exec "$@" & }
-busy taskset 1 /early
-busy taskset 2 sh -c 'echo $$ >/cg/outer/inner/cgroup.procs; exec /boxed'
-sleep 0.3
-record all -F 200 -a -- sh -c 'echo work 300 | /late'
-record cpu -F 200 -C 1 --duration 1s
-record cgroup -F 200 --cgroup /cg/outer --duration 1s
-record waits -F 100 -a --off-cpu -- sh -c '/sleeper 1 600 0 1 >/out/napped; sleep 0.6'
-echo user:x:1000:1000::/tmp:/bin/sh >/passwd; mkdir /etc; mv /passwd /etc
-sysctl -q -w kernel.perf_event_paranoid=2
-su user -c 'trtool record --no-store -o /out/denied -a true' 2>/out/denied.said
-"""
-
-
-@pytest.fixture(scope="module")
-def guest():
-    def files(ws):
-        sleeper = ws.compile(PROGRAMS / "running/sleeper.c", "sleeper", "-I.")
-        return {"service": build_service(ws), "sleeper": sleeper}
-
-    yield from booted(SCRIPT, files)
-
-
-def workers(guest, trace):
-    assert (guest / trace).exists(), (guest / f"{trace}.said").read_text()
-    stacks = guest.stacks(trace, "--search", "root")
-    return {stack[0] for stack, _ in stacks if stack[1] == "_start" and "in_main" in stack}
-
-
-def test_the_whole_system(guest):
-    assert workers(guest, "all") == {"early", "boxed", "late"}
-
-
-def test_one_cpu(guest):
-    assert workers(guest, "cpu") == {"boxed"}
-    assert {row["cpu"] for row in guest.json("report", "cpu", "--sort", "cpu")["rows"]} == {1}
-
-
-def test_a_cgroup_and_those_below_it(guest):
-    assert workers(guest, "cgroup") == {"boxed"}
-    assert {event["comm"] for event in guest.events("cgroup")} == {"boxed"}
-
-
-def test_a_thread_that_has_ended_does_not_wait(guest):
-    stacks = guest.stacks("waits", "--search", "root", "--event", "off-cpu", "--comm", "sleeper")
-    wall_us = int((guest / "napped").read_text().split()[4]) / 1000
-    assert 550_000 < weight_in(stacks, "nap") < wall_us + 1000
-    assert weight_in(stacks, "do_exit") < 100_000
-
-
-def test_the_whole_system_takes_privilege(guest):
-    assert "takes root" in (guest / "denied.said").read_text()

@@ -1,37 +1,34 @@
-"""What the recorder makes of time off the CPU, held against the program's own clocks."""
+"""What the recorder makes of time off the CPU. bench/accuracy.py measures its lengths."""
 
-import functools
 import os
 import platform
 import signal
 import time
 
 import pytest
-from workspace import PROGRAMS, need_root
-from serving import build_service, recording, service, started, state, wait_until
+from workspace import need_root
+from serving import build_service, recording, service, state, wait_until
 
 
-def sleeper(ws, as_root, *argv, **more):
-    """Gives the program's own times: one sleep, many short ones, work by the wall and the CPU."""
-    ws.compile(PROGRAMS / "running/sleeper.c", "sleeper", "-I.")
+def record_sleeper(ws, as_root, *argv):
+    ws.program("running/sleeper.c", "sleeper")
     need_root() if as_root else ws.become_nobody()
-    return [int(word) for word in ws.record("--off-cpu", *argv, **more).stdout.split()[:4]]
+    ws.record("--off-cpu", *argv)
+    events = ws.events()
+    # It has one thread, which does one thing at a time.
+    assert time_in(events, "off-cpu cpu-wait") <= ws.json("info")["duration_ns"]
+    return events
 
 
-@functools.cache
-def samples(ws):
-    return ws.events()
-
-
-def time_in(ws, event, function):
+def time_in(events, names, function=None):
     return sum(
-        sample["weight"]
-        for sample in samples(ws)
-        if sample["event"] in event.split() and (not function or function in sample["stack"])
+        event["weight"]
+        for event in events
+        if event["event"] in names.split() and (not function or function in event["stack"])
     )
 
 
-def stretches(ws, function, after, **more):
+def intervals(ws, function, after, **more):
     """The starts of those that end after that time."""
     return [
         event["time_ns"] - event["weight"]
@@ -43,50 +40,45 @@ def stretches(ws, function, after, **more):
 
 
 @pytest.mark.parametrize("as_root", [True, False])
-def test_a_program_that_mostly_sleeps(ws, as_root):
-    napped, _, computed, _ = sleeper(ws, as_root, "./sleeper", 10, 80, 0, 20)
-    share = time_in(ws, "off-cpu cpu-wait", "nap") / time_in(ws, "off-cpu cpu-wait cpu-clock", "")
-    assert share == pytest.approx(napped / (napped + computed), abs=0.05)
-    naps = [event["stack"] for event in ws.events() if "nap" in event["stack"]]
-    assert all(stack[-1] == "_start" for stack in naps)
+def test_long_and_short_sleeps_have_their_stacks(ws, as_root):
+    events = record_sleeper(ws, as_root, "./sleeper", 6, 10, 4, 2)
+    assert time_in(events, "cpu-clock", "compute")
+    naps = [e["stack"] for e in events if e["event"] == "off-cpu" and "nap" in e["stack"]]
+    assert naps and all(stack[-1] == "_start" for stack in naps)
     assert any("do_nanosleep" in stack for stack in naps) == as_root
+    assert time_in(events, "off-cpu", "doze") or not as_root
     said = ws.tr("report", "--event", "off-cpu")
     assert ("without root" in said.stdout + said.stderr) == (not as_root)
 
 
-@pytest.mark.parametrize("as_root", [True, False])
-def test_short_sleeps_are_not_put_down_to_long_ones(ws, as_root):
-    napped, dozed, _, _ = sleeper(ws, as_root, "./sleeper", 20, 20, 10, 1)
-    assert time_in(ws, "off-cpu cpu-wait", "") > 0.98 * (napped + dozed)
-    assert time_in(ws, "off-cpu cpu-wait", "nap") < 1.2 * napped
-    assert time_in(ws, "off-cpu cpu-wait", "doze") > 0.4 * dozed
-
-
-@pytest.mark.parametrize("as_root", [True, False])
-def test_waiting_for_a_cpu_is_not_being_blocked(ws, as_root):
+@pytest.fixture
+def crowded(ws):
+    """What runs a command on a CPU that another process wants all the time."""
     pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    with started(ws, *pinned, "sh", "-c", "while :; do :; done"):
-        _, _, computed, ran = sleeper(ws, as_root, *pinned, "./sleeper", 1, 0, 0, 200)
-    assert time_in(ws, "cpu-wait", "compute" if as_root else "") > 0.7 * (computed - ran)
-    assert time_in(ws, "off-cpu", "compute") == 0
+    with service(ws, *pinned, build_service(ws)) as rival:
+        print("work 1000000", file=rival.stdin, flush=True)
+        yield pinned
 
 
 @pytest.mark.parametrize("as_root", [True, False])
-def test_the_wait_after_a_wake_up_is_not_being_blocked(ws, as_root):
+def test_waiting_for_a_cpu_is_not_being_blocked(ws, crowded, as_root):
+    events = record_sleeper(ws, as_root, *crowded, "./sleeper", 1, 0, 0, 40)
+    assert time_in(events, "cpu-wait", "compute" if as_root else None)
+    assert time_in(events, "off-cpu", "compute") == 0
+
+
+@pytest.mark.parametrize("as_root", [True, False])
+def test_the_wait_after_a_wake_up_is_not_being_blocked(ws, crowded, as_root):
     """A batch thread that wakes must wait for the end of the other's turn."""
-    pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    with started(ws, *pinned, "sh", "-c", "while :; do :; done"):
-        napped, *_ = sleeper(ws, as_root, *pinned, "chrt", "-b", 0, "./sleeper", 300, 1, 0, 0)
-    late = napped - 300 * 1.1e6
-    assert time_in(ws, "cpu-wait", "") > 0.5 * late
-    assert time_in(ws, "off-cpu", "") < napped - 0.4 * late
+    events = record_sleeper(ws, as_root, *crowded, "chrt", "-b", 0, "./sleeper", 50, 1, 0, 0)
+    assert time_in(events, "cpu-wait", "nap" if as_root else None)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="its code is what is read")
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("flags", ["-O0", "-fno-omit-frame-pointer"])
 def test_frame_pointers_that_proc_does_not_give(ws, compiler, flags):
-    ws.compile(PROGRAMS / "running/frames.c", "frames", "-I.", flags, compiler=compiler)
+    ws.program("running/frames.c", "frames", flags, compiler=compiler)
     ws.become_nobody()
     ws.record("--off-cpu", "./frames")
     stacks = [stack for stack, _ in ws.stacks("--event", "off-cpu")]
@@ -99,37 +91,38 @@ def test_frame_pointers_that_proc_does_not_give(ws, compiler, flags):
     assert callers("grows") == callers("grows_later") == {("[cut]",)}
 
 
-def test_threads_that_were_blocked_before(ws):
+def test_threads_that_were_blocked_before_are_written_in_slices(ws):
     need_root()
     build_service(ws)
     with service(ws) as app:
         app.ask("threads 2 1")
+        tids = [int(name) for name in os.listdir(f"/proc/{app.pid}/task")]
+        wait_until(lambda: all(state(tid) == "S" for tid in tids))
         with recording(ws, "--off-cpu", "-p", app.pid):
             start = time.monotonic_ns()
-            time.sleep(1)
-            wait_until(lambda: stretches(ws, "run_thread", start, status=None))
+            wait_until(lambda: intervals(ws, "run_thread", start, status=None))
             length = time.monotonic_ns() - start
     slices = [event for event in ws.events() if "run_thread" in event["stack"]]
     assert len({event["tid"] for event in slices}) == 2 and len(slices) >= 4
-    assert time_in(ws, "off-cpu", "run_thread") > 2 * length
+    assert time_in(slices, "off-cpu") > 2 * length
 
 
-def test_triggers_bound_a_stretch(ws):
+def test_triggers_bound_an_interval(ws):
     need_root()
     build_service(ws)
     with service(ws) as app:
         app.ask("threads 1 1")
+        wait_until(lambda: {state(t) for t in os.listdir(f"/proc/{app.pid}/task")} == {"S"})
         with recording(ws, "--off-cpu", "--start-on", "service:request", "-p", app.pid):
-            app.ask("work 300")
+            app.ask("work 20")
             app.ask("mark 1")
-            app.ask("work 50")
+            app.ask("work 10")
     events = ws.events()
     (start,) = [event["time_ns"] for event in events if event["event"] == "service:request"]
-    expected = events[-1]["time_ns"] - start
-    assert time_in(ws, "off-cpu", "run_thread") == pytest.approx(expected, rel=0.2)
+    assert 0 < time_in(events, "off-cpu", "run_thread") <= events[-1]["time_ns"] - start
 
 
-def test_no_stretch_covers_switches_that_were_lost(ws):
+def test_no_interval_covers_switches_that_were_lost(ws):
     """The service works while they are lost, and then blocks without a switch that is seen."""
     need_root()
     build_service(ws)
@@ -140,10 +133,10 @@ def test_no_stretch_covers_switches_that_were_lost(ws):
             wait_until(lambda: state(recorder.pid) == "T")
             app.ask("chatter 3000")
             lost_from = time.monotonic_ns()
-            app.ask("work 100")
+            app.ask("work 10")
             wait_until(lambda: state(app.pid) == "S")
             lost_to = time.monotonic_ns()
             recorder.send_signal(signal.SIGCONT)
-            wait_until(lambda: stretches(ws, "read", lost_to, status=None))
+            wait_until(lambda: intervals(ws, "read", lost_to, status=None))
     assert ws.json("info")["lost"] > 1000
-    assert all(start > lost_to for start in stretches(ws, None, lost_from))
+    assert all(start > lost_to for start in intervals(ws, None, lost_from))

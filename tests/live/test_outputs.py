@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from workspace import need, need_root
-from marking import compile_marked
+from marking import marked_program
 from perf_data import Recording
 from serving import PIPES, started, wait_until
 
@@ -122,7 +122,7 @@ def test_diff_reads_its_own_traces_beside_a_running_one(ws):
 
 
 def test_a_program_that_writes_its_own_marks_and_a_recorder_spare_each_other(ws):
-    compile_marked(ws, "survival/patient.c", "patient")
+    marked_program(ws, "survival/patient.c", "patient")
     env = {"TR_MARK_OUTPUT": "tr.dat"}
     for name in "tr.dat", "tr.dat.old":
         with running(ws, "-o", name, trace=name):
@@ -203,7 +203,7 @@ def test_a_trace_is_synced_before_it_becomes_the_old_one_and_its_successor_when_
 
 
 def test_a_programs_own_marks_are_synced_before_they_become_the_old_ones(ws):
-    compile_marked(ws, "survival/patient.c", "patient")
+    marked_program(ws, "survival/patient.c", "patient")
     more = {"env": {"TR_MARK_OUTPUT": "marks"}, "input": ""}
     assert steps(ws, "./patient", **more) == []
     assert steps(ws, "./patient", **more) == ["sync marks", "rename marks.old"]

@@ -7,11 +7,10 @@ import re
 import shutil
 import struct
 import subprocess
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
+from binaries import build_id
 from probing import in_tracefs, need_probes, need_syscall_events, probes_of, sdt_directory
 from workspace import PROGRAMS, need
 from marking import compile_marked
@@ -32,24 +31,22 @@ def build_app(ws, *flags):
 
 
 @pytest.fixture(scope="module")
-def built():
-    with tempfile.TemporaryDirectory(prefix="tr-test-") as path:
-        yield Path(path)
+def built(module_ws):
+    need_probes()
+    build_app(module_ws)
+    return module_ws
 
 
 @pytest.fixture
 def app(ws, built):
-    if not (built / "app").exists():
-        build_app(ws)
-        for name in ["libstep.so", "app"]:
-            shutil.copy(ws / name, built)
-    shutil.copytree(built, ws.path, dirs_exist_ok=True)
+    for name in ["libstep.so", "app"]:
+        shutil.copy(built / name, ws.path)
     return ws
 
 
 @pytest.fixture
 def odd(ws):
-    ws.run("gcc", "-O2", "-pthread", PROGRAMS / "probes/odd.c", "-o", "odd")
+    ws.program("probes/odd.c", "odd", "-pthread")
     return ws
 
 
@@ -73,13 +70,13 @@ def refusal(ws, *options):
     return lines[0]
 
 
-def build_id(ws, path):
-    return re.search(r"Build ID: (\w+)", ws.run("readelf", "-n", path).stdout)[1]
-
-
 def builds_of_forms(ws, compiler, machine):
-    variants = [["-O0"], ["-O1", "-fno-pie", "-no-pie"], ["-O2"], ["-O3", "-fno-pie", "-no-pie"]]
-    variants += [["-O2", "-masm=intel"], ["-O0", "-masm=intel", "-fno-pie", "-no-pie"]]
+    """Each compiler and each machine gets every variant, in one of its two pairs."""
+    fixed = ["-fno-pie", "-no-pie"]
+    if (compiler == "gcc") == (machine == "-m64"):
+        variants = [["-O0"], ["-O3", *fixed], ["-O2", "-masm=intel"]]
+    else:
+        variants = [["-O2"], ["-O1", *fixed], ["-O0", "-masm=intel", *fixed]]
     include = ["-idirafter", sdt_directory()]
     for flags in variants:
         name = "f" + "".join(flags[:2])
@@ -236,7 +233,7 @@ def test_python(ws):
 def shapes(ws):
     need("g++")
     shutil.copy(ws.run("g++", "-print-file-name=libstdc++.so.6").stdout.strip(), ws.path)
-    ws.run("g++", "-O1", PROGRAMS / "probes/shapes.cc", "-o", "shapes", "-Wl,-rpath,$ORIGIN")
+    ws.program("probes/shapes.cc", "shapes", "-O1", "-Wl,-rpath,$ORIGIN", compiler="g++")
     assert str(ws.path) in ws.run("ldd", "./shapes").stdout
     return ws
 

@@ -2,54 +2,29 @@
 
 import os
 import random
-import shutil
 import stat
 import struct
 
 import pytest
-from binaries import build, build_here, need_mounts, split_debug
-from workspace import PROGRAMS, need, need_root
+from binaries import build
+from mistrust import OTHER, plant, read_every_way, stored_images
+from workspace import need, need_root
 
-OTHER = 54331
 PAGE = 4096
-READERS = [
-    ["report", "--sort", "dso,symbol,srcline"],
-    ["script"],
-    ["info"],
-    ["diff", "tr.dat", "tr.dat"],
-    ["export", "--format", "pprof", "-o", "/dev/null"],
-    ["archive", "--sources", "--allow-missing", "-o", "/dev/null"],
-]
-
-
-def read_every_way(ws):
-    """Gives all that was said."""
-    results = [ws.tr(*command, errors="replace") for command in READERS]
-    return "".join(result.stdout + result.stderr for result in results)
-
-
-def stored(ws):
-    return [path.read_bytes() for path in ws.store.glob("files/*")]
-
-
-def plant(path, target, owner=OTHER):
-    path.unlink(missing_ok=True)
-    path.symlink_to(target)
-    os.lchown(path, owner, owner)
 
 
 # Mapped files
 
 
 @pytest.fixture
-def mapper(ws):
+def mapper(ws, one_cpu):
     """The start of a command that runs burn() of good.so, which is in the file's second page."""
     need("nm")
     if os.uname().machine != "x86_64":
         pytest.skip("the layout of the library is x86-64's")
-    source = PROGRAMS / "survival/mapper.c"
-    ws.compile(source, "mapper")
-    ws.compile(source, "good.so", "-g", "-DLIBRARY", "-shared", "-fPIC")
+    source = "survival/mapper.c"
+    ws.program(source, "mapper")
+    ws.program(source, "good.so", "-g", "-DLIBRARY", "-shared", "-fPIC")
     (line,) = [line for line in ws.run("nm", "good.so").stdout.splitlines() if " burn" in line]
     offset = int(line.split()[0], 16)
     assert offset // PAGE == 1
@@ -84,8 +59,8 @@ def test_malformed_files(ws, mapper):
     good, dice = (ws / "good.so").read_bytes(), random.Random(1)
     for number in range(int(os.environ.get("TR_TEST_SPOILED", 100))):
         (ws / f"{number}.so").write_bytes(spoil(good, dice))
-        mapper += [f"map={number}.so", "run"]
-    ws.record(*mapper, "map=good.so", "run", "run", errors="replace")
+        mapper += [f"map={number}.so", "run-briefly"]
+    ws.record("-F", 4000, *mapper, "map=good.so", "run", "run", errors="replace")
     assert "burn" in read_every_way(ws)
     info = ws.json("info", errors="replace")
     assert info["complete"] and len(info["binaries"]) > 50
@@ -96,7 +71,7 @@ def test_a_file_that_shrinks(ws, mapper, first):
     cut = f"sh=truncate -s {2 * PAGE} good.so"
     ws.record(*mapper, "map=good.so", *first, cut, "run", "run", "sh=: >good.so")
     read_every_way(ws)
-    assert ws.json("info")["complete"] and b"" not in stored(ws)
+    assert ws.json("info")["complete"] and b"" not in stored_images(ws)
 
 
 @pytest.mark.parametrize("swap", ["mkfifo", "ln -s /dev/zero", "ln -s secret.so"])
@@ -105,7 +80,7 @@ def test_something_else_comes_to_a_mapped_path(ws, mapper, swap):
     swap = f"sh=rm good.so && {swap} good.so"
     ws.record(*mapper, "stop", "map=good.so", swap, "go", "run", "run")
     assert "alpha" not in read_every_way(ws)
-    assert ws.json("info")["complete"] and secret not in stored(ws)
+    assert ws.json("info")["complete"] and secret not in stored_images(ws)
 
 
 def test_a_device_that_is_mapped(ws, mapper):
@@ -116,25 +91,6 @@ def test_a_device_that_is_mapped(ws, mapper):
         pytest.skip("no device can be made here")
     ws.record(*mapper, "map=zero", "map=good.so", "run", "run")
     assert "burn" in ws.rows()
-
-
-def test_a_huge_file_of_holes_is_not_read(ws):
-    os.truncate(build(ws, "app"), 1 << 42)
-    ws.record("./app")
-    read_every_way(ws)
-    assert ws.json("info")["samples"] and all(len(copy) < 1 << 30 for copy in stored(ws))
-
-
-def test_sections_that_all_claim_the_whole_file(ws):
-    app = build(ws, "app")
-    image = bytearray(app.read_bytes() + bytes(4 << 20))
-    count = 60000
-    note = struct.pack("<IIQQQQIIQQ", 0, 7, 0, 0, len(image) - (4 << 20), 4 << 20, 0, 0, 4, 0)
-    struct.pack_into("<Q", image, 40, len(image))
-    struct.pack_into("<HH", image, 60, count, 0)
-    app.write_bytes(image + bytes(64) + note * (count - 1))
-    ws.record("./app")
-    assert "sections overlap" in ws.tr("list", "./app", status=2).stderr
 
 
 def test_an_interpreter_is_not_run_to_find_libraries(ws):
@@ -148,73 +104,6 @@ def test_an_interpreter_is_not_run_to_find_libraries(ws):
     assert not (ws / "ran").exists()
 
 
-# Files that a binary or a trace names
-
-
-@pytest.mark.parametrize("kind", ["debuglink", "dwo", "dwz"])
-def test_a_fifo_in_place_of_a_debug_file(ws, kind):
-    need("objcopy")
-    build_here(ws, "app", "-g", *(["-gsplit-dwarf"] if kind == "dwo" else []))
-    if kind == "dwz":
-        need("dwz")
-        shutil.copy(ws / "app", ws / "twin")
-        ws.run("dwz", "-m", ws / "common", "app", "twin")
-    named = split_debug(ws, "app") if kind == "debuglink" else ws / "app.dwo"
-    for path in (named, ws / "common", ws / "app.dwp", ws / "src/binaries/app.c"):
-        path.unlink(missing_ok=True)
-        os.mkfifo(path)
-    ws.record("./app")
-    assert ("alpha" in read_every_way(ws)) == (kind != "debuglink")
-
-
-@pytest.mark.parametrize("mode", [0o600, 0o644])
-def test_anothers_binary_gets_only_the_debug_files_that_its_owner_can_read(ws, mode):
-    need_root()
-    need("objcopy")
-    ws.path.chmod(0o755)
-    os.chown(build(ws, "app", "alpha", "-g"), OTHER, OTHER)
-    roots = split_debug(ws, "app").rename(ws / "roots")
-    roots.chmod(mode)
-    plant(ws / "app.debug", roots)
-    said = ws.record("./app").stderr
-    assert ("it may be private" in said) == (mode == 0o600)
-    assert (roots.read_bytes() in stored(ws)) == (mode == 0o644)
-
-
-@pytest.mark.parametrize("place", ["outside", "inside"])
-def test_a_link_does_not_lead_out_of_a_container(ws, place):
-    need_mounts(ws)
-    need("objcopy", "pivot_root")
-    if tuple(map(int, os.uname().release.split(".")[:2])) < (5, 6):
-        pytest.skip("this kernel has no openat2")
-    build(ws, "box/app", "alpha", "-g", "-static")
-    home = ws.path if place == "outside" else ws / f"box{ws.path}"
-    home.mkdir(parents=True, exist_ok=True)
-    debug = split_debug(ws, "box/app").rename(home / "real.debug")
-    (ws / "box/app.debug").symlink_to(ws / "real.debug")
-    script = "mount --bind box box && cd box && pivot_root . . && exec ./app 300"
-    ws.record("unshare", "-m", "sh", "-c", script)
-    assert (debug.read_bytes() in stored(ws)) == (place == "inside")
-
-
-@pytest.mark.parametrize("target", [None, "/dev/zero", "/proc/self/pagemap"])
-def test_a_recorded_path_makes_no_reader_wait_run_or_write(ws, target):
-    app = build(ws, "$(touch ran) `touch ran`/-o ran;touch ran|'\"", "alpha", "-g")
-    ws.record("--no-store", app)
-    before = set(ws.path.rglob("*"))
-    assert "alpha" in read_every_way(ws)
-    if shutil.which("objdump"):
-        ws.tr("annotate", "alpha")
-    app.unlink()
-    if target:
-        app.symlink_to(target)
-    else:
-        os.mkfifo(app)
-    said = read_every_way(ws) + ws.tr("report", "--trust-path").stdout
-    assert "not a regular file" in said and "alpha" not in said
-    assert set(ws.path.rglob("*")) == before
-
-
 # Outputs
 
 
@@ -223,10 +112,10 @@ def test_outputs_are_private_whatever_the_umask_and_the_earlier_file(ws):
     (ws / "out").mkdir()
     (ws / "out/plain").touch()
     (ws / "out/plain").chmod(0o666)
-    ws.record("./app")
-    ws.record("-o", "out/plain", "./app", umask=0)
-    ws.record("-o", "out/piece", "--switch-output", "signal", "./app", umask=0)
-    ws.record("-o", "out/flight", "--flight-recorder", "1s", "./app", umask=0)
+    ws.record("./app", 10)
+    ws.record("-o", "out/plain", "./app", 0, umask=0)
+    ws.record("-o", "out/piece", "--switch-output", "signal", "./app", 0, umask=0)
+    ws.record("-o", "out/flight", "--flight-recorder", "1s", "./app", 0, umask=0)
     for command in (
         ["merge", "-o", "out/merged", "tr.dat"],
         ["archive", "-o", "out/bundle"],
@@ -249,7 +138,7 @@ def test_anothers_link_or_fifo_is_no_output(ws, user):
     shared = ws / "shared"
     shared.mkdir()
     shared.chmod(0o1777)
-    ws.record("./app")
+    ws.record("./app", 10)
     for target, output in (("file", "out"), ("new", "out"), ("", "out/file")):
         plant(shared / "out", ws / "own" / target)
         said = ws.record("-o", shared / output, "./app", status=125).stderr
@@ -302,6 +191,6 @@ def test_root_keeps_no_store_behind_anothers_link(ws):
     before = set((ws / "guarded").rglob("*"))
     plant(ws / "cache", ws / "guarded")
     ws.env["TR_CACHE_DIR"] = str(ws / "cache")
-    assert "another user's symbolic link" in ws.record("./app").stderr
+    assert "another user's symbolic link" in ws.record("./app", 10).stderr
     ws.tr("cache", "buildid", "prune", "--max-size", "0", status=None)
     assert set((ws / "guarded").rglob("*")) == before

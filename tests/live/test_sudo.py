@@ -8,7 +8,6 @@ from workspace import need, need_root
 
 UID, GID = 54321, 54322
 USER = {"user": UID, "group": GID, "extra_groups": []}
-PROGRAM = '#include "spin.h"\nKEEP void NAME(void) { SPIN(60); }\nint main(void) { NAME(); }\n'
 
 # In a mount namespace of its own, /etc has the made-up user, who may use sudo.
 ENTER = f"""
@@ -55,8 +54,7 @@ class Machine:
         return self.ws.tr(*argv, cwd=self.home, **USER, **more)
 
     def build(self, name):
-        (self.ws / "app.c").write_text(PROGRAM)
-        self.ws.compile("app.c", "home/app", "-g", f"-DNAME={name}").chmod(0o755)
+        self.ws.program("named.c", "home/app", "-g", f"-DNAME={name}").chmod(0o755)
         os.chown(self.home / "app", UID, GID)
 
     def link(self, name, target):
@@ -107,8 +105,7 @@ def test_a_caller_with_no_account(ws):
     need_root()
     ws.path.chmod(0o755)
     os.chown(ws / "home", UID, GID)
-    (ws / "app.c").write_text(PROGRAM)
-    ws.compile("app.c", "app", "-DNAME=alpha")
+    ws.program("named.c", "app", "-DNAME=alpha")
     ws.record("--no-store", "./app", env={"SUDO_UID": str(UID), "SUDO_GID": str(GID)})
     assert (ws / "tr.dat").stat()[4:6] == (UID, GID)
     ws.record("--no-store", "./app", env={"SUDO_UID": "12x"})

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from binaries import build, need_mounts
 from workspace import need, need_root
-from marking import compile_marked
-from serving import PIPES, started, wait_until
+from marking import marked_program
+from serving import PIPES, started, status_of, wait_until
 from probing import kernel_has, probes_of
 
 SAMPLERS = ["perf", "ptrace"]
@@ -21,8 +21,8 @@ PROBE = ["-e", "uprobe:./patient:work"]
 
 
 @pytest.fixture
-def patient(ws):
-    compile_marked(ws, "survival/patient.c", "patient")
+def patient(ws, one_cpu):
+    marked_program(ws, "survival/patient.c", "patient")
     return ws
 
 
@@ -62,20 +62,15 @@ def wait_for_the_work(ws, trace="tr.dat"):
     wait_until(lambda: "work" in ws.rows(trace, "--event", "cpu-clock"))
 
 
-def status_of(pid):
-    """Empty once it is gone, even if nobody reaps it."""
-    try:
-        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    except OSError:
-        return {}
-    status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    return {} if status["State"][0] in "ZX" else status
+def is_alive(pid):
+    """Not once it has ended, even if nobody reaps it."""
+    return status_of(pid).get("State", "X")[0] not in "ZX"
 
 
 def helpers_of(recorder):
     pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
     children = [pid for pid in pids if status_of(pid).get("PPid") == str(recorder.pid)]
-    return [pid for pid in children if pid != recorder.program]
+    return [pid for pid in children if pid != recorder.program and is_alive(pid)]
 
 
 def assert_has_the_work(ws, trace="tr.dat"):
@@ -113,7 +108,7 @@ def test_a_kill_leaves_the_trace_and_a_running_program(patient, sampler):
         maps = Path(f"/proc/{recorder.program}/maps").read_text().splitlines()
         recorder.kill()
         recorder.wait()
-        wait_until(lambda: not any(map(status_of, helpers)))
+        wait_until(lambda: not any(map(is_alive, helpers)))
         assert status_of(recorder.program)["TracerPid"] == "0"
         # More marks than the buffer holds, which nobody empties now.
         assert recorder.communicate("f", timeout=120)[0] == "done\ndone\n"
@@ -143,7 +138,7 @@ def test_a_kill_leaves_no_probe(probed, kill):
         assert probes_of(recorder.pid)
         kill(recorder.pid, signal.SIGKILL)
         # Left unreaped, it is not for other recorders to clean up after.
-        wait_until(lambda: not status_of(sweeper))
+        wait_until(lambda: not is_alive(sweeper))
         assert not probes_of(recorder.pid)
         if kill is os.kill:
             recorder.ask("w")
@@ -160,7 +155,7 @@ def test_the_next_recorder_sweeps_if_the_sweeper_was_killed_too(probed):
     with watched(probed, *PROBE) as second:
         (sweeper,) = helpers_of(second)
         second.communicate()
-    assert not probes_of(recorder.pid) and not status_of(sweeper)
+    assert not probes_of(recorder.pid) and not is_alive(sweeper)
 
 
 # Writes that fail
@@ -176,7 +171,7 @@ def disk(patient):
         assert holder.stdout.readline()
         (patient / "disk").symlink_to(f"/proc/{holder.pid}/root{patient / 'mounted'}")
         build(patient, "app")
-        patient.record("-o", "disk/tr.dat", "./app")
+        patient.record("-o", "disk/tr.dat", "./app", 10)
         yield patient / "disk"
 
 
@@ -195,7 +190,7 @@ def test_a_disk_that_is_full_keeps_both_earlier_traces(patient, disk, sampler):
     shutil.copy(disk / "tr.dat", disk / "tr.dat.old")
     fill(disk)
     before = contents(disk)
-    said = patient.record("-o", "disk/tr.dat", "./app", status=125).stderr
+    said = patient.record("-o", "disk/tr.dat", "./app", 10, status=125).stderr
     assert "tr: disk/tr.dat: cannot write the trace: No space left on device\n" in said
     assert contents(disk) == before
 
@@ -240,7 +235,7 @@ def test_a_disk_that_fills_keeps_the_start_and_the_earlier_trace(patient, disk, 
 def test_a_pipe_that_closes(ws, sampler):
     choose(ws, sampler)
     build(ws, "app")
-    argv = [ws.trtool, "record", "-o", "-", "sh", "-c", "read line; ./app; echo ended"]
+    argv = [ws.trtool, "record", "-o", "-", "sh", "-c", "read line; ./app 10; echo ended"]
     with started(ws, *argv, stderr=subprocess.PIPE, **PIPES) as recorder:
         assert os.read(recorder.stdout.fileno(), 1)
         recorder.stdout.close()
@@ -256,7 +251,7 @@ def test_a_limit_on_file_size_is_an_error_and_not_a_signal(ws):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
     build(ws, "app")
-    ws.record("./app")
+    ws.record("./app", 10)
     (ws / "out").write_text("earlier")
     for command in (["merge", "tr.dat"], ["export", "--format", "chrome"], ["archive"]):
         assert "too large" in ws.tr(*command, "-o", "out", status=2, preexec_fn=limit).stderr

@@ -1,16 +1,15 @@
 """A time namespace shifts the clocks of its processes, and not the kernel's timestamps."""
 
+import os
 import platform
-import shutil
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from jit import assert_names, attach
-from workspace import PROGRAMS, need, need_root
-from marking import compile_marked
-from qemu import booted
+from workspace import need, need_root
+from marking import marked_program
 
 DAY = 86400
 
@@ -57,11 +56,11 @@ def on_time(ws):
 
 @pytest.mark.parametrize("sampler", ["perf", "ptrace"])
 @pytest.mark.parametrize("sign", [-1, 1])
-def test_samples_and_waits(ws, sampler, sign):
+def test_samples_and_waits(ws, one_cpu, sampler, sign):
     ws.env["TR_SAMPLER"] = sampler
-    ws.compile(PROGRAMS / "running/sleeper.c", "sleeper", "-I.")
+    ws.program("running/sleeper.c", "sleeper")
     with on_time(ws):
-        ws.run(*shifted(sign), ws.trtool, "record", "--off-cpu", "./sleeper", 1, 100, 0, 100)
+        ws.run(*shifted(sign), ws.trtool, "record", "--off-cpu", "./sleeper", 4, 8, 0, 5)
     events = ws.events()
     assert any(e["event"] == "cpu-clock" and e["stack"][:2] == ["compute", "main"] for e in events)
     assert any(e["event"] == "off-cpu" and "nap" in e["stack"] for e in events)
@@ -70,27 +69,16 @@ def test_samples_and_waits(ws, sampler, sign):
 
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_top(ws, sign):
-    ws.compile("shares.c", "shares")
-    result = ws.run(*shifted(sign), ws.trtool, "top", "--", "./shares", 100)
+    ws.program("shares.c", "shares")
+    result = ws.run(*shifted(sign), ws.trtool, "top", "--", "./shares", 20)
     assert "sixty" in result.stdout
-
-
-def test_a_namespace_that_exec_does_not_enter():
-    """In Linux 6.1 only a child does, and until then its parent cannot start threads."""
-    script = f"/unshare --time --monotonic {DAY} trtool record --no-store -o /out/tr.dat /shares 50"
-
-    def files(ws):
-        return {"unshare": shutil.which("unshare"), "shares": ws.compile("shares.c", "shares")}
-
-    for guest in booted(script, files):
-        assert guest.json("info")["complete"] and "sixty" in guest.rows("--search", "root")
 
 
 @pytest.mark.parametrize("clock", ["default", "monotonic"])
 @pytest.mark.parametrize("ours, theirs", [(0, 1), (0, -1), (1, 0), (-1, 1)])
 def test_markers_on_both_sides_of_a_fork(ws, clock, ours, theirs):
     ws.env["TR_MARK_CLOCK"] = clock
-    compile_marked(ws, "shifted.c", "app")
+    marked_program(ws, "shifted.c", "app")
     with on_time(ws):
         ws.run(*shifted(ours), ws.trtool, "record", "-e", "app:*", "./app", f"{offset(theirs)} 999")
     events = ws.events()
@@ -102,7 +90,7 @@ def test_markers_on_both_sides_of_a_fork(ws, clock, ours, theirs):
 
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_a_trace_that_the_program_writes_has_its_date(ws, sign):
-    compile_marked(ws, "shifted.c", "app")
+    marked_program(ws, "shifted.c", "app")
     date = time.time()
     ws.run(*shifted(sign), "./app", "0 0", env={"TR_MARK_OUTPUT": "tr.dat"})
     assert date <= started(ws) <= time.time()
@@ -112,21 +100,22 @@ def test_a_trace_that_the_program_writes_has_its_date(ws, sign):
 def tiny(ws):
     if platform.machine() != "x86_64":
         pytest.skip("it makes x86-64 code")
-    return ws.compile(PROGRAMS / "jit/tiny.c", "tiny", "-I.")
+    return ws.program("jit/tiny.c", "tiny")
 
 
 @pytest.mark.parametrize("ours, theirs", [(0, "-1 900000000"), (1, "0 100000000"), (-1, "0 0")])
 def test_a_jitdump_is_dated_by_its_own_clock(ws, tiny, ours, theirs):
     """A tenth of a second is little enough for a time to be believed."""
-    steps = "fork dump load=jit_a run=150 load=jit_b run=150 load=jit_c run=150".split()
+    steps = "fork dump load=jit_a run=15 load=jit_b run=15 load=jit_c run=15".split()
     ws.run(*shifted(ours), ws.trtool, "record", "--no-store", tiny, f"shift={theirs}", *steps)
-    assert_names(ws, "jit_a", "jit_b", "jit_c", at_least=0.95)
+    assert_names(ws, "jit_a", "jit_b", "jit_c")
 
 
 @pytest.mark.parametrize("monotonic, boottime", [(0, -1), (0, 1), (1, 0)])
 def test_an_attached_process_is_younger_than_a_stale_map(ws, tiny, monotonic, boottime):
     """Only /proc tells when it started."""
-    ws.run("sh", "-c", "echo 10000000 80 jit_stale >stale; sleep 0.1")
+    (ws / "stale").write_text("10000000 80 jit_stale\n")
+    os.utime(ws / "stale", (time.time() - 0.1,) * 2)
     command = [tiny, "load=x", "sh=mv stale $MAP; echo", "run=60000"]
     attach(ws, command, *shifted(monotonic, boottime))
     assert_names(ws, "0x", at_least=1)

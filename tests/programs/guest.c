@@ -133,7 +133,7 @@ int main(int argc, char **argv)
 	if (argc == 2 && strcmp(argv[1], "look") == 0)
 		return look_up();
 	if (argc == 2 && strcmp(argv[1], "spin") == 0) {
-		SPIN(100);
+		SPIN(20);
 		return 0;
 	}
 	if (argc == 3 && strcmp(argv[1], "crowd") == 0)

@@ -1,10 +1,13 @@
 /*
- * Spins in a function, for the tests of overlays: overlay [READY]. With READY it creates that file,
- * and goes on until it is killed. -DNAME=... and -DSALT=... make others that look much like it.
+ * Spins in a function, for the tests of overlays: overlay [IDLE]. With IDLE it creates that file,
+ * spins at SIGUSR1, removes the file and waits to be killed. -DNAME=... and -DSALT=... make others
+ * that look much like it.
  */
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/sdt.h>
+#include <unistd.h>
 
 #include "spin.h"
 
@@ -18,16 +21,21 @@
 KEEP static int NAME(void)
 {
 	STAP_PROBE(overlay, round);
-	SPIN(100);
+	SPIN(20);
 	return SALT;
 }
 
 int main(int argc, char **argv)
 {
+	sigset_t go;
+
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	if (argc > 1)
-		creat(argv[1], 0600);
-	while (NAME() && argc > 1)
-		continue;
-	return 0;
+	if (argc < 2)
+		return !NAME();
+	sigemptyset(&go);
+	sigaddset(&go, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &go, NULL);
+	creat(argv[1], 0600);
+	sigwaitinfo(&go, NULL);
+	return NAME() && unlink(argv[1]) == 0 && pause();
 }

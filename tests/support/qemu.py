@@ -1,29 +1,29 @@
 """Runs a script in Debian's own kernel under qemu, and brings out what it leaves in /out."""
 
-import base64
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
-from workspace import BUILD, Workspace, need
+from workspace import BUILD, need
 
 GUEST = BUILD / "guest"
 MACHINE = "-accel tcg,thread=single -m 512 -smp 2 -nic none -display none -monitor none"
+KERNEL_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests"
 
 PROLOGUE = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
-mkdir -p /proc /sys /tmp /out; chmod 1777 /tmp /out; chmod 755 /
+mkdir -p /proc /sys /etc /tmp /out; chmod 1777 /tmp /out; chmod 755 /
 mount -t proc p /proc; mount -t sysfs s /sys; mount -t devtmpfs d /dev
 export HOME=/tmp
+echo root:x:0:0::/tmp:/bin/sh >/etc/passwd; echo user:x:1000:1000::/tmp:/bin/sh >>/etc/passwd
+await() { until test "$@"; do sleep 0.01; done; }
 record() { name=$1; shift; trtool record --no-store -o /out/$name "$@" 2>/out/$name.said; }
 """
 
 EPILOGUE = """
-for file in /out/*; do echo "FILE ${file#/out/} $(base64 $file | tr -d '\\n')"; done
-echo DONE
+stty -F /dev/ttyS1 raw; tar -c -C /out . | gzip -1 >/dev/ttyS1 && echo DONE
 poweroff -f
 """
 
@@ -43,21 +43,20 @@ def make_initrd(ws, script, files):
     ws.run("sh", "-c", "cd root && find . | cpio -o -H newc -R 0:0 --quiet >../initrd")
 
 
-def booted(script, files):
-    """For a fixture to yield from. `files` takes the workspace, and maps guest names to paths."""
+def boot(ws, script, files):
+    """`files` maps names in the guest to paths. Its root is left in the workspace, as root/."""
     need("qemu-system-x86_64", "busybox", "cpio")
     if not (GUEST / "vmlinuz").exists():
         pytest.skip("this build has no kernel for qemu; scripts/guest-kernel fetches one")
-    with tempfile.TemporaryDirectory(prefix="tr-test-") as path:
-        ws = Workspace(Path(path).resolve())
-        make_initrd(ws, script, files(ws))
-        console = ws.run(
-            *f"qemu-system-x86_64 {MACHINE} -serial stdio -no-reboot -initrd initrd".split(),
-            *["-kernel", GUEST / "vmlinuz", "-append", "console=ttyS0 loglevel=1 panic=-1"],
-            stdin=subprocess.DEVNULL,
-            errors="replace",
-        ).stdout
-        assert "DONE" in console, console
-        for name, data in re.findall(r"FILE (\S+) (\S*)", console):
-            (ws / name).write_bytes(base64.b64decode(data))
-        yield ws
+    make_initrd(ws, script, files)
+    console = ws.run(
+        *f"qemu-system-x86_64 {MACHINE} -no-reboot -serial stdio -serial file:out.tar.gz".split(),
+        *["-kernel", GUEST / "vmlinuz", "-initrd", "initrd", "-append", KERNEL_OPTIONS],
+        stdin=subprocess.DEVNULL,
+        errors="replace",
+    ).stdout
+    assert "DONE" in console, console
+    (ws / "out").mkdir()
+    ws.run("tar", "-xf", "out.tar.gz", "-C", "out")
+    for path in (ws / "out").iterdir():
+        path.rename(ws / path.name)

@@ -6,16 +6,15 @@ import subprocess
 import time
 from pathlib import Path
 
-from workspace import PROGRAMS
-
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
 def wait_until(look, holds=bool):
-    deadline = time.monotonic() + 120
+    deadline, pause = time.monotonic() + 120, 0.002
     while not holds(result := look()):
         assert time.monotonic() < deadline, result
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.04)
     return result
 
 
@@ -32,15 +31,24 @@ def state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0]
 
 
+def status_of(pid):
+    """Empty once it is gone."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except OSError:
+        return {}
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
 def build_service(ws, *flags):
-    ws.compile(PROGRAMS / "running/plugin.c", "plugin.so", "-I.", "-shared", "-fPIC", *flags)
-    return ws.compile(PROGRAMS / "running/service.c", "service", "-I.", "-pthread", *flags)
+    ws.program("running/plugin.c", "plugin.so", "-shared", "-fPIC", *flags)
+    return ws.program("running/service.c", "service", "-pthread", *flags)
 
 
 @contextlib.contextmanager
-def service(ws, *argv):
+def service(ws, *argv, **more):
     """A process with ask(), which returns when the service has obeyed."""
-    with started(ws, *(argv or ["./service"]), **PIPES) as process:
+    with started(ws, *(argv or ["./service"]), **PIPES, **more) as process:
 
         def ask(line):
             print(line, file=process.stdin, flush=True)
@@ -65,3 +73,8 @@ def recording(ws, *argv, ready="tr.dat", stop=signal.SIGINT):
 
 def weight_in(stacks, function):
     return sum(count for stack, count in stacks if function in stack)
+
+
+def build_plugins(ws, source="record/plugin.c", *flags):
+    for name in ["alpha", "omega"]:
+        ws.program(source, f"{name}.so", "-shared", "-fPIC", f"-DNAME={name}", *flags)

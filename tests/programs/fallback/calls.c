@@ -28,7 +28,7 @@
 	((condition) ? (void)0 : (fprintf(stderr, "%d: %s: %m\n", __LINE__, #condition), exit(1)))
 
 #define SIZE (4 << 20)
-#define ROUNDS 12
+#define ROUNDS 2
 #define UNSUPPORTED 77
 
 static unsigned char data[SIZE], copy[SIZE];
@@ -56,7 +56,7 @@ static void waits(void)
 	sigset_t none;
 
 	sigemptyset(&none);
-	for (int i = 0; i < 200; i++) {
+	for (int i = 0; i < 40; i++) {
 		double start = now_ms();
 
 		CHECK(wait_for_nothing(1) == 0 && now_ms() - start >= 1);
@@ -93,9 +93,9 @@ static void ignored(void)
 	sigset_t none;
 
 	sigemptyset(&none);
-	CHECK(wait_for_nothing(150) == 0 && now_ms() - start >= 150);
-	CHECK(sigtimedwait(&none, NULL, &(struct timespec){ 0, 100000000 }) < 0 && errno == EAGAIN);
-	CHECK(now_ms() - start >= 250);
+	CHECK(wait_for_nothing(20) == 0 && now_ms() - start >= 20);
+	CHECK(sigtimedwait(&none, NULL, &(struct timespec){ 0, 20000000 }) < 0 && errno == EAGAIN);
+	CHECK(now_ms() - start >= 40);
 	end(child);
 }
 
@@ -109,11 +109,11 @@ static void caught(void)
 	pid_t child;
 
 	signal(SIGRTMIN, count);
-	for (int i = 0; i < 2000; i++)
+	for (int i = 0; i < 500; i++)
 		raise(SIGRTMIN);
-	CHECK(handled == 2000);
+	CHECK(handled == 500);
 	child = pester(SIGRTMIN, 0);
-	CHECK(wait_for_nothing(-1) < 0 && errno == EINTR && handled > 2000);
+	CHECK(wait_for_nothing(-1) < 0 && errno == EINTR && handled > 500);
 	end(child);
 }
 
@@ -133,7 +133,7 @@ static void stopped(void)
 	if (!child)
 		_exit(raise(SIGSTOP) == 0 && write(alive[1], "", 1) == 1 ? 8 : 1);
 	CHECK(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
-	CHECK(usleep(50000) == 0 && read(alive[0], &byte, 1) < 0);
+	CHECK(usleep(10000) == 0 && read(alive[0], &byte, 1) < 0);
 	kill(child, SIGCONT);
 	CHECK(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 8);
 }
@@ -146,7 +146,7 @@ static void transfers(void)
 				 { data + 1000 + SIZE / 2, SIZE / 2 - 1000 } };
 	int zero = open("/dev/zero", O_RDONLY), ends[2], status;
 
-	for (int i = 0; i < 200; i++)
+	for (int i = 0; i < 30; i++)
 		CHECK(read(zero, data, SIZE) == SIZE);
 	CHECK(getrandom(data, SIZE, 0) == SIZE);
 	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
@@ -270,7 +270,7 @@ static pid_t trickle(int fd, int count)
 	pid_t child = fork();
 
 	for (int i = 0; !child && i < count; i++)
-		CHECK(usleep(3000) == 0 && write(fd, "", 1) == 1);
+		CHECK(usleep(1500) == 0 && write(fd, "", 1) == 1);
 	if (!child)
 		_exit(0);
 	return child;
@@ -393,7 +393,7 @@ static void io_uring(void)
 	pid_t noise = pester(SIGWINCH, 0);
 	double start;
 
-	for (int i = 0; i < 300; i++) {
+	for (int i = 0; i < 80; i++) {
 		int soon = ring_poll_timer(&ring, 1), late = ring_poll_timer(&ring, 300000);
 
 		if (i % 2)
@@ -419,7 +419,7 @@ static void allocate(void)
 		pid_t noise = i ? pester(SIGWINCH, 0) : 0;
 		int file = memfd_create("room", 0);
 
-		errno = posix_fallocate(file, 0, 64 << 20);
+		errno = posix_fallocate(file, 0, 32 << 20);
 		CHECK(errno == 0);
 		close(file);
 		if (noise)

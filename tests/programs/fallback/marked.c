@@ -31,12 +31,12 @@ KEEP static void play(const char *path, const char *name, int which)
 
 KEEP static void outside(void)
 {
-	SPIN(50);
+	SPIN(10);
 }
 
 KEEP static void inside(void)
 {
-	SPIN(100);
+	SPIN(25);
 }
 
 int main(void)

@@ -1,4 +1,7 @@
-/* work SCENE: spends its time in ways that are hard to sample by stopping it. */
+/*
+ * work SCENE [NUMBER...]: spends its time in ways that are hard to sample by stopping it.
+ * -DSCALE=... makes most scenes so many times as long.
+ */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -15,6 +18,10 @@
 #include <unistd.h>
 
 #include "../spin.h"
+
+#ifndef SCALE
+#define SCALE 1
+#endif
 
 static double wall_ms(void)
 {
@@ -34,7 +41,7 @@ KEEP static void in_kernel(double ms)
 	static char block[1 << 20];
 	int zero = open("/dev/zero", O_RDONLY);
 
-	for (double end = thread_ms() + ms; thread_ms() < end;)
+	for (struct spin spin = { ms, thread_ms(), 1e9 }; spin.left > 0; spin_count_round(&spin))
 		if (read(zero, block, sizeof(block)) != sizeof(block))
 			exit(1);
 }
@@ -47,7 +54,7 @@ KEEP static void descend(int depth)
 	if (depth)
 		descend(depth - 1);
 	else
-		compute(150);
+		compute(30 * SCALE);
 	frame[1] = frame[0];
 }
 
@@ -71,7 +78,7 @@ static void sleepy(int signals)
 {
 	double napped = 0, awaited = 0;
 
-	for (int i = 0; i < 25; i++) {
+	for (int i = 0; i < 5 * SCALE; i++) {
 		double start;
 
 		for (int j = 0; j < signals; j++)
@@ -95,8 +102,8 @@ static void *idle(void *unused)
 
 static void *outlive(void *unused)
 {
-	nap(150);
-	compute(200);
+	nap(30 * SCALE);
+	compute(40 * SCALE);
 	exit(unused != NULL);
 }
 
@@ -131,7 +138,7 @@ KEEP static void *brief(void *unused)
 
 static void short_tasks(bool are_threads)
 {
-	for (int i = 0; i < 600; i++) {
+	for (int i = 0; i < 120 * SCALE; i++) {
 		pthread_t thread;
 
 		if (are_threads && pthread_create(&thread, NULL, brief, NULL) == 0)
@@ -152,7 +159,7 @@ static void take_turns(void)
 	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
 		exit(1);
 	end = ends[!fork()];
-	for (int i = 0; i < 400; i++) {
+	for (int i = 0; i < 80 * SCALE; i++) {
 		if ((i || end == ends[1]) && read(end, &ball, 1) != 1)
 			exit(1);
 		brief(NULL);
@@ -174,9 +181,9 @@ static void read_in_time(void)
 	    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) != 0)
 		exit(1);
 	if (!fork()) {
-		nap(50);
+		nap(20);
 		kill(getppid(), SIGWINCH);
-		nap(50);
+		nap(20);
 		_exit(write(ends[1], &ball, 1) != 1);
 	}
 	if (read(ends[0], &ball, 1) != 1)
@@ -200,7 +207,7 @@ static void play_copy(const char *path, const char *name)
 	if (size < 0 || write(to, image, size) != size)
 		exit(1);
 	library = dlopen("./copy.so", RTLD_NOW);
-	((void (*)(double))dlsym(library, name))(150);
+	((void (*)(double))dlsym(library, name))(30 * SCALE);
 	dlclose(library);
 }
 
@@ -209,8 +216,8 @@ int main(int argc, char **argv)
 	const char *scene = argc > 1 ? argv[1] : "";
 
 	if (strcmp(scene, "kernel") == 0) {
-		in_kernel(300);
-		compute(300);
+		in_kernel(60 * SCALE);
+		compute(60 * SCALE);
 	} else if (strcmp(scene, "deep") == 0) {
 		descend(250);
 	} else if (strcmp(scene, "sleepy") == 0) {

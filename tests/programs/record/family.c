@@ -6,17 +6,24 @@
 
 #include "../spin.h"
 
+#ifndef MS
 #define MS 100
+#endif
 
 KEEP static void in_main(void)
 {
 	SPIN(MS);
 }
 
-KEEP static void *in_thread(void *unused)
+KEEP static void in_thread(void)
+{
+	SPIN(MS);
+}
+
+KEEP static void *be_worker(void *unused)
 {
 	pthread_setname_np(pthread_self(), "worker");
-	SPIN(MS);
+	in_thread();
 	return unused;
 }
 
@@ -39,7 +46,7 @@ int main(int argc, char **argv)
 		in_child();
 		return 0;
 	}
-	pthread_create(&thread, NULL, in_thread, NULL);
+	pthread_create(&thread, NULL, be_worker, NULL);
 	in_main();
 	pthread_join(thread, NULL);
 	wait(NULL);

@@ -40,9 +40,9 @@ KEEP static void call_omega(double ms)
 	play("./omega.so", "omega", ms);
 }
 
-KEEP static void afterward(void)
+KEEP static void afterward(double ms)
 {
-	SPIN(300);
+	SPIN(ms);
 }
 
 static void move_to_cpu(int rank)
@@ -54,6 +54,8 @@ static void move_to_cpu(int rank)
 		if (CPU_ISSET(cpu, &allowed) && rank-- == 0)
 			CPU_SET(cpu, &one);
 	sched_setaffinity(0, sizeof(one), &one);
+	/* The recorder comes along, so that no stall holds it up alone. */
+	sched_setaffinity(getppid(), sizeof(one), &one);
 }
 
 static void flood(void)
@@ -69,9 +71,11 @@ static void flood(void)
 
 int main(int argc, char **argv)
 {
+	int floods = argc > 1 && strcmp(argv[1], "flood") == 0;
+
 	sched_getaffinity(0, sizeof(allowed), &allowed);
 	if (argc < 2 || strcmp(argv[1], "turns") == 0) {
-		for (int i = 0; i < 20; i++) {
+		for (int i = 0; i < 8; i++) {
 			call_alpha(5);
 			call_omega(5);
 		}
@@ -79,11 +83,11 @@ int main(int argc, char **argv)
 	}
 	call_alpha(20);
 	kill(getppid(), SIGSTOP);
-	if (strcmp(argv[1], "flood") == 0)
+	if (floods)
 		flood();
 	else
-		call_omega(400);
+		call_omega(200);
 	kill(getppid(), SIGCONT);
-	afterward();
+	afterward(floods ? 300 : 10);
 	return 0;
 }

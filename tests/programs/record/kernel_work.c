@@ -1,5 +1,6 @@
-/* Takes 2000 page faults in one function, then spends 200 ms reading zeros in another. */
+/* kernel_work MS: takes 2000 page faults in one function, then reads zeros in another. */
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,19 +19,19 @@ KEEP static void touch(void)
 		memory[i * page] = 1;
 }
 
-KEEP static void read_zeros(void)
+KEEP static void read_zeros(double ms)
 {
 	static char buffer[1 << 20];
 	int fd = open("/dev/zero", O_RDONLY);
 
-	for (double end = thread_ms() + 200; thread_ms() < end;)
+	for (struct spin spin = { ms, thread_ms(), 1e9 }; spin.left > 0; spin_count_round(&spin))
 		if (read(fd, buffer, sizeof(buffer)) < 0)
 			_exit(1);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	touch();
-	read_zeros();
+	read_zeros(strtod(argv[argc - 1], NULL));
 	return 0;
 }

@@ -59,9 +59,10 @@ int main(void)
 {
 	void (*const shapes[])(int) = { small, large, pushes, grows, grows_later };
 
-	for (int i = 0; i < 5; i++) {
+	/* The recorder has to look while it sleeps, and may be kept from that in a round or two. */
+	for (int i = 0; i < 6 * 5; i++) {
 		decoy(100);
-		shapes[i](100000);
+		shapes[i % 5](8000);
 	}
 	return 0;
 }

@@ -1,10 +1,12 @@
 /*
  * A service to attach to. It obeys lines on its standard input, and answers each when it is done:
  *
- *   threads N MS   starts N threads, each of which waits for "go" and then works for MS
+ *   threads N MS   starts N threads, each of which waits for "go", takes a page fault in touch()
+ *                  and works for MS
  *   go             lets them, and waits for them
  *   churn          starts threads that for ever start others, which wait for "go" too
  *   work MS        works in the first thread
+ *   touch N        takes N page faults in touch()
  *   child MS       works in a child
  *   load PATH MS   works in a library's plugin_work()
  *   chatter N      sleeps N times, as briefly as can be
@@ -18,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/sdt.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,8 +32,21 @@
 static pthread_t threads[MOST_THREADS];
 static long thread_count, each_ms;
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
-/* A thousand threads at once would starve the tests that run beside this one. */
+/* A thousand threads at once would starve the recorder. */
 static sem_t turns;
+
+KEEP void touch(volatile char *byte)
+{
+	*byte = 1;
+}
+
+static void touch_new_page(void)
+{
+	char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	touch(page);
+	munmap(page, 1);
+}
 
 KEEP void in_thread(long ms)
 {
@@ -52,6 +68,7 @@ static void *run_thread(void *unused)
 	pthread_rwlock_rdlock(&gate);
 	pthread_rwlock_unlock(&gate);
 	sem_wait(&turns);
+	touch_new_page();
 	in_thread(each_ms);
 	sem_post(&turns);
 	return unused;
@@ -93,6 +110,9 @@ static void obey(const char *line)
 			pthread_join(threads[--thread_count], NULL);
 	} else if (sscanf(line, "work %ld", &number) == 1) {
 		in_main(number);
+	} else if (sscanf(line, "touch %ld", &number) == 1) {
+		while (number--)
+			touch_new_page();
 	} else if (sscanf(line, "child %ld", &number) == 1) {
 		if (fork() == 0) {
 			in_child(number);
@@ -135,6 +155,7 @@ static void *serve(void *is_heir)
 
 int main(void)
 {
+	touch_new_page(); /* after this, its own code takes no fault */
 	sem_init(&turns, 0, 3);
 	serve(NULL);
 	return 0;

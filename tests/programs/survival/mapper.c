@@ -4,6 +4,7 @@
  *	at=OFFSET	where in each file burn() is
  *	map=FILE	maps the whole file
  *	run		calls burn() in the last file, for some milliseconds
+ *	run-briefly	does so for fewer
  *	sh=COMMAND	runs a command
  *	stop, go	holds the recorder back, which is its parent, and lets it go on
  *
@@ -39,9 +40,9 @@ static char *map(const char *path)
 	return at;
 }
 
-KEEP static void run(void (*burn)(void))
+KEEP static void run(void (*burn)(void), double ms)
 {
-	for (double end = thread_ms() + 8; thread_ms() < end;)
+	for (struct spin spin = { ms, thread_ms(), 1e9 }; spin.left > 0; spin_count_round(&spin))
 		burn();
 }
 
@@ -57,8 +58,8 @@ int main(int argc, char **argv)
 			offset = strtol(value + 1, NULL, 0);
 		else if (!strncmp(argv[i], "map=", 4))
 			file = map(value + 1);
-		else if (file && !strcmp(argv[i], "run"))
-			run((void (*)(void))(file + offset));
+		else if (file && !strncmp(argv[i], "run", 3))
+			run((void (*)(void))(file + offset), argv[i][3] ? 2 : 8);
 		else if (value ? system(value + 1) : /* NOLINT(cert-env33-c) */
 				 kill(getppid(), strcmp(argv[i], "stop") ? SIGCONT : SIGSTOP))
 			return 1;

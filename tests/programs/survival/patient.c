@@ -15,7 +15,7 @@
 
 KEEP void work(void)
 {
-	SPIN(60);
+	SPIN(25);
 	tr_mark(patient, worked);
 }
 

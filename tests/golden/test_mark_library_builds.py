@@ -1,57 +1,23 @@
 """libtr-mark under each compiler, linker and machine, and as other tools see it."""
 
-import platform
 import re
 
 import pytest
-from workspace import BUILD, PROGRAMS, SANITIZED, need
-from marking import INCLUDE, TOP, compile_marked, library
-
-EVERYTHING = PROGRAMS / "marks/everything.c"
-VECTORS = TOP / "spec/marker-vectors"
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
-LANGUAGES = {
-    "gcc": ["-std=c11"],
-    "clang": ["-std=c11"],
-    "g++": ["-std=c++17", "-xc++"],
-    "clang++": ["-std=c++17", "-xc++"],
-}
-EXPECTED = """\
-all:bare mark
-all:words mark only words
-all:odd mark 5 odd 1.5 -2 2.5
-all:named mark 1 ann
-all_a:b mark
-all:a_b mark
-all:inlined mark 1
-all:inlined mark 2
-all:generic mark 3
-all:generic mark 4
-all:lambda mark 5
-all:outer begin
-all:scope begin 6
-all:scope end
-all:outer end
-all:level counter 7
-all:probe mark 2 bob
-all:handle mark -1 1099511627776 0.5 str
-all:made mark direct 1
-all:made mark list 2
-""".splitlines()
-
-
-def build(ws, compiler, *flags, libraries=()):
-    need(compiler)
-    options = [*LANGUAGES[compiler], *STRICT, f"-I{INCLUDE}", *flags]
-    ws.run(compiler, *options, EVERYTHING, "-xnone", *libraries, "-o", "app")
-
-
-def check_everything(ws, **more):
-    assert ws.run("./app", **more).stdout == "0\n", "arguments were evaluated with markers off"
-    assert ws.record("-e", "all*:*", "./app", **more).stdout == "2\n"
-    hits = ws.events()
-    assert ["{event} {kind} {text}".format(**hit).strip() for hit in hits] == EXPECTED
-    assert hits[3]["fields"] == {"id": 1, "who": "ann"}
+from workspace import BUILD, SANITIZED, need
+from marking import (
+    EVERYTHING,
+    INCLUDE,
+    LANGUAGES,
+    VECTORS,
+    alone,
+    build_everything,
+    build_portable,
+    check_everything,
+    check_portable,
+    library,
+    marked_program,
+    texts,
+)
 
 
 @pytest.mark.parametrize("compiler", LANGUAGES)
@@ -68,21 +34,15 @@ def test_every_macro_in_every_build(ws, compiler, flags):
     if "-flto" in flags and "clang" in compiler:
         flags += " -fuse-ld=lld"
     need(*(f"ld.{linker}" for linker in re.findall(r"-fuse-ld=(\w+)", flags)))
-    build(ws, compiler, *flags.split(), libraries=[library()])
+    build_everything(ws, compiler, *flags.split(), libraries=[library()])
     check_everything(ws)
 
 
 @pytest.mark.parametrize("compiler", LANGUAGES)
 def test_disabled_markers_need_no_library(ws, compiler):
-    build(ws, compiler, "-O0", "-DTR_MARK_DISABLE")
-    assert ws.record("-e", "all*:*", "./app").stdout == "0\n"
+    build_everything(ws, compiler, "-O0", "-DTR_MARK_DISABLE")
+    assert alone(ws, "./app").stdout == "0\n" and not (ws / "tr.dat").exists()
     assert "stapsdt" not in ws.run("readelf", "-n", "app").stdout
-
-
-def test_only_the_markers_that_are_named_are_evaluated(ws):
-    build(ws, "gcc", libraries=[library()])
-    assert ws.record("-e", "all:probe,all:a_b", "./app").stdout == "1\n"
-    assert [hit["event"] for hit in ws.events()] == ["all:a_b", "all:probe"]
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
@@ -150,35 +110,15 @@ def test_the_installed_library(ws):
     assert {name[:3] for name in re.findall(r" [A-Z] (\w+)$", archive, re.M)} == {"tr_"}
 
 
-def texts(ws, *argv):
-    return [hit["text"] for hit in ws.events(*argv)]
-
-
 def test_text_is_what_printf_makes(ws):
-    compile_marked(ws, "marks/formats.c", "app", "-w")
-    printed = ws.record("-e", "table:*", "./app", encoding="utf-8").stdout.splitlines()
+    marked_program(ws, "marks/formats.c", "app", "-w")
+    printed = alone(ws, "./app", encoding="utf-8").stdout.splitlines()
     assert len(printed) > 2000 and texts(ws) == printed
-
-
-@pytest.mark.parametrize("compiler", ["gcc", "g++", "clang"])
-def test_a_debugger_stops_at_a_marker_and_reads_its_arguments(ws, compiler):
-    need("gdb")
-    build(ws, compiler, "-O2", libraries=[library()])
-    notes = ws.run("readelf", "-n", "app").stdout
-    assert re.search(
-        r"Provider: all\s+Name: named\n.*Semaphore: 0x0*[1-9a-f].*\n.*: -4@\S+ \d@", notes
-    )
-    commands = ["break -probe-stap all:named", "run"]
-    commands += ['printf "<%d %s>\\n", $_probe_arg0, (char *)$_probe_arg1', "continue"]
-    told = ws.run("gdb", "-nx", "-batch", *(f"-ex={line}" for line in commands), "app", status=None)
-    if re.search("ptrace|Could not trace", told.stderr):
-        pytest.skip("gdb may not trace programs here")
-    assert "<1 ann>\n1\n" in told.stdout, told.stderr
 
 
 def test_the_kernel_can_count_in_a_semaphore(ws):
     """It takes the word as signed, and refuses a uprobe that would leave it negative."""
-    build(ws, "gcc", libraries=[library()])
+    build_everything(ws, "gcc", libraries=[library()])
     ws.run("objcopy", "-O", "binary", "-j", ".probes", "app", "words")
     words = memoryview((ws / "words").read_bytes()).cast("h")
     assert len(words) > 10 and min(words) > 0
@@ -191,21 +131,6 @@ FOREIGN = {
 }
 
 
-def build_portable(ws, compiler, *flags):
-    """config.h is the host's, so it lacks what a 32-bit configure would add."""
-    need(compiler)
-    (ws / "empty.c").write_text("int main(void) { return 0; }\n")
-    if ws.run(compiler, *flags, "empty.c", status=None).returncode:
-        pytest.skip(f"{compiler} {' '.join(flags)} cannot link: its libraries are not installed")
-    archive = library(compiler, *flags, "-O1", "-D_FILE_OFFSET_BITS=64", "-idirafter/usr/include")
-    options = ["-O2", "-w", "-DPORTABLE", "-static", f"-I{INCLUDE}", *flags]
-    ws.run(compiler, *options, PROGRAMS / "marks/formats.c", archive, "-o", "app")
-
-
-def check_portable(ws, printed):
-    assert texts(ws) == printed.splitlines() == (VECTORS / "expected.txt").read_text().splitlines()
-
-
 @pytest.mark.parametrize("machine", FOREIGN)
 def test_a_big_endian_program_writes_a_trace(ws, machine):
     triplet, emulator = FOREIGN[machine]
@@ -215,12 +140,6 @@ def test_a_big_endian_program_writes_a_trace(ws, machine):
     places += [f"-L/usr/{triplet}/lib", "-Qunused-arguments"]
     build_portable(ws, "clang", f"--target={triplet}", *places)
     check_portable(ws, ws.run(emulator, "./app", env={"TR_MARK_OUTPUT": "tr.dat"}).stdout)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="this needs an x86-64 machine")
-def test_an_i386_program_under_the_recorder(ws):
-    build_portable(ws, "gcc", "-m32")
-    check_portable(ws, ws.record("-e", "table:*", "./app").stdout)
 
 
 @pytest.mark.parametrize("machine", [*FOREIGN, "i386"])

@@ -1,4 +1,4 @@
-"""`tr list`, and the cache of SDT markers and saved probes. No probe is put in place."""
+"""The cache of SDT markers and saved probes. No probe is put in place."""
 
 import os
 import re
@@ -8,26 +8,16 @@ import time
 from pathlib import Path
 
 import pytest
-from workspace import need, need_root
-
-SOURCE = """
-#include <sys/sdt.h>
-__attribute__((noinline)) long pay(long sum) { STAP_PROBE1(%s, pay, sum); return sum + 123456; }
-int main(int argc, char **argv) {
-    STAP_PROBE(%s, %s);
-    STAP_PROBE2(%s, pay, argc, argv);
-    return pay(argc) == 0;
-}
-"""
+from probing import sdt_directory
+from serving import wait_until
+from workspace import need
 
 
 @pytest.fixture
 def box(ws):
     """A workspace whose scans see only its own bin/ and lib/."""
     need("gcc")
-    if subprocess.run(
-        ["gcc", "-E", "-"], input=b"#include <sys/sdt.h>", capture_output=True
-    ).returncode:
+    if not sdt_directory():
         pytest.skip("sys/sdt.h is not installed (Debian: systemtap-sdt-dev)")
     for name in ("bin", "lib"):
         (ws / name).mkdir()
@@ -42,15 +32,15 @@ def tool(ws, *argv):
     return ws.run(*argv, env={"PATH": os.environ["PATH"]}).stdout
 
 
-def settle():
-    """A file that is younger than a tick of the clock is read again each time."""
-    time.sleep(0.03)
+def settle(path):
+    """A file that is younger than a tick of the clock, taken as 20 ms, is read again each time."""
+    wait_until(lambda: time.time() > os.stat(path).st_ctime + 0.021)
 
 
 def build(ws, path, provider="shop", first="open", *flags):
-    (ws / "app.c").write_text(SOURCE % (provider, provider, first, provider))
-    tool(ws, "gcc", "-O1", "app.c", "-o", path, *flags)
-    settle()
+    names = [f"-DPROVIDER={provider}", f"-DFIRST={first}"]
+    ws.program("probes/cached.c", path, "-O1", *names, *flags)
+    settle(ws / path)
     return ws / path
 
 
@@ -80,7 +70,7 @@ def check_against_readelf(ws, path):
     if not notes:
         pytest.skip(f"{path} was built without SDT markers")
     expected = sorted((f"{p}:{n}", int(at, 16), int(s, 16) > 0, a) for p, n, at, s, a in notes)
-    settle()
+    settle(path)
     for argv in (["cache", "sdt", "add"], ["cache", "sdt", "list"], ["list"]):
         found = sites(ws, *argv, path)
         assert expected == sorted(
@@ -98,32 +88,6 @@ def test_notes_are_those_of_readelf(box, pattern):
     if not found:
         pytest.skip(f"/usr/{pattern} is not installed")
     check_against_readelf(box, found[0] if "jvm" in pattern else shutil.copy(found[0], box / "lib"))
-
-
-def test_events_by_kind(box):
-    events = box.json("list")["events"]
-    if not any(event["kind"] == "software" for event in events):
-        pytest.skip("perf_event_open is refused")
-    assert {"name": "page-faults", "kind": "software", "alias": "faults"} in events
-    for kind in ("software", "hardware", "tracepoint"):
-        assert box.json("list", kind)["events"] == [e for e in events if e["kind"] == kind]
-    assert box.tr("list", "software", "*-clock").stdout.split()[::2] == ["cpu-clock", "task-clock"]
-    assert not box.folder.exists()
-
-
-def test_tracepoints(box):
-    need_root()
-    if not box.json("list", "tracepoint")["events"]:
-        pytest.skip("tracefs cannot be had")
-    for glob in ("sched", "sched_switch", "sched:*switch"):
-        listed = box.tr("list", "tracepoint", glob).stdout.split()[::2]
-        assert "sched:sched_switch" in listed and all(n.startswith("sched:") for n in listed)
-
-
-def test_an_ordinary_user_hears_what_needs_root(box):
-    box.become_nobody()
-    result = box.tr("list")
-    assert "cpu-clock" in result.stdout and "needs root" in result.stdout
 
 
 def test_first_use_scans_and_scan_reads_only_what_changed(box):
@@ -185,7 +149,7 @@ def test_the_last_1024_markers_are_remembered(box):
     body = "".join(f"STAP_PROBE(many, m{i});" for i in range(1100))
     (box / "many.c").write_text(f"#include <sys/sdt.h>\nint main(void) {{ {body} }}")
     tool(box, "gcc", "many.c", "-o", "bin/many")
-    settle()
+    settle(box / "bin/many")
     box.tr("list", "sdt")
     box.tr("cache", "query", "many:*", "many:m999", "many:m7")
     lines = [line.split("\t") for line in (box.folder / "recent").read_text().splitlines()]
@@ -354,7 +318,7 @@ def test_the_system_cache_comes_second_and_is_not_written(box):
 
 def test_listing_needs_no_cache(box):
     build(box, "bin/app")
-    result = box.tr("list", "sdt", env={"TR_CACHE_DIR": "app.c/cache"})
+    result = box.tr("list", "sdt", env={"TR_CACHE_DIR": "bin/app/cache"})
     assert "shop:open" in result.stdout and "not updated" in result.stderr
 
 

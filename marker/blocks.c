@@ -236,8 +236,7 @@ void tr__blocks_after_fork(void)
 	}
 	if (tr__session.mode == SESSION_RECORDER)
 		return;
-	/* The memory is now a copy. A flight recorder keeps the past; a file has it from the
-	 * parent. */
+	/* The memory is now a copy. A flight recorder keeps the past; a file has it already. */
 	for (uint32_t i = 0; i < tr__session.block_count; i++)
 		if (memory->blocks[i].state)
 			memory->blocks[i].state =

@@ -12,6 +12,7 @@
 #include "dso/elf/hash.h"
 #include <inttypes.h>
 
+/* How long a note in seals/, that a copy was verified, is believed. */
 #define VERIFIED_FOR_S (24 * 3600)
 
 /* sudo may leave HOME alone, and our folders in it would lock its owner out of the store. */

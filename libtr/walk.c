@@ -16,10 +16,7 @@ struct walk {
 	void *context;
 	bool was_stopped;
 
-	VEC(struct renderer) renderers; /* by event */
-	/* The stacks of marks that are yet to come, all of one instant. */
-	VEC(struct bucket) mark_stacks;
-	uint64_t mark_stacks_time;
+	struct renderers renderers;
 };
 
 static void walk_free(struct walk *walk)
@@ -27,10 +24,7 @@ static void walk_free(struct walk *walk)
 	vec_free(&walk->stack);
 	buffer_free(&walk->text);
 	buffer_free(&walk->strings);
-	vec_each (renderer, &walk->renderers)
-		renderer_free(renderer);
-	vec_free(&walk->renderers);
-	vec_free(&walk->mark_stacks);
+	renderers_free(&walk->renderers);
 }
 
 static void begin_event(struct walk *walk, uint64_t time, uint32_t type,
@@ -81,36 +75,13 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	const struct context *of = &profile->contexts.at[bucket->context];
 	const struct trace_event *type = &profile->trace.events.at[of->event];
 
-	if (event_is_marker(type)) {
-		if (time != walk->mark_stacks_time)
-			walk->mark_stacks.len = 0;
-		walk->mark_stacks_time = time;
-		return vec_push(&walk->mark_stacks, *bucket) || fail_memory(err);
-	}
+	if (event_is_marker(type))
+		return true;
 	begin_event(walk, time, of->event, &of->thread);
 	walk->event.weight = bucket->cost.weight;
 	walk->event.unit = type->record.unit == UNIT_NS ? TR_UNIT_NS : TR_UNIT_COUNT;
 	walk->event.cpu = of->cpu;
 	return add_stack(walk, bucket) ? hand_over(walk, err) : fail_memory(err);
-}
-
-static bool add_mark_stack(struct walk *walk, const struct mark *mark)
-{
-	const struct profile *profile = &walk->reader->profile;
-
-	if (mark->time != walk->mark_stacks_time)
-		return true;
-	vec_each (bucket, &walk->mark_stacks) {
-		const struct context *of = &profile->contexts.at[bucket->context];
-
-		if (bucket->cost.samples && of->thread.tid == mark->thread->tid &&
-		    of->thread.run == mark->thread->run &&
-		    of->event == profile->trace.events.at[mark->event].namesake) {
-			bucket->cost.samples = 0;
-			return add_stack(walk, bucket);
-		}
-	}
-	return true;
 }
 
 static struct tr_value number_of(char type, union mark_value value, unsigned narrow_bits)
@@ -167,34 +138,25 @@ static enum tr_event_kind kind_of(const struct marker_record *marker)
 	}
 }
 
-static bool take_mark(void *context, const struct mark *mark, struct error *err)
+static bool take_mark(void *context, const struct mark *mark, const struct bucket *stack,
+		      struct error *err)
 {
 	struct walk *walk = context;
 	struct trace *trace = &walk->reader->profile.trace;
 	const struct marker_record *marker = &trace->events.at[mark->event].marker;
-	struct renderer *renderer;
+	const struct renderer *renderer = renderers_get(&walk->renderers, trace, mark->event, err);
 
-	if (!vec_extend(&walk->renderers, mark->event + 1))
-		return fail_memory(err);
-	renderer = &walk->renderers.at[mark->event];
-	if (!renderer->pieces &&
-	    !renderer_prepare(renderer, marker, &trace->probe_stream, &trace->strings.arena, err))
+	if (!renderer)
 		return false;
 	begin_event(walk, mark->time, mark->event, mark->thread);
 	walk->event.kind = kind_of(marker);
 	walk->text.len = 0;
 	renderer_text(renderer, mark, &walk->text);
 	walk->event.text = buffer_text(&walk->text);
-	if (walk->text.failed || !add_values(walk, renderer, mark) || !add_mark_stack(walk, mark))
+	if (walk->text.failed || !add_values(walk, renderer, mark) ||
+	    (stack && !add_stack(walk, stack)))
 		return fail_memory(err);
 	return hand_over(walk, err);
-}
-
-/* All was named when the trace was opened, and frames must stay where they are. */
-static bool name_nothing(void *context, struct error *err)
-{
-	(void)context, (void)err;
-	return true;
 }
 
 int tr_reader_walk(struct tr_reader *reader,
@@ -202,9 +164,9 @@ int tr_reader_walk(struct tr_reader *reader,
 		   struct tr_error *error)
 {
 	AUTO(walk_free) struct walk walk = { .reader = reader, .visit = visit, .context = context };
-	struct replay_visitor visitor = {
-		.context = &walk, .name = name_nothing, .sample = take_sample, .mark = take_mark
-	};
+	struct replay_visitor visitor = { .context = &walk,
+					  .sample = take_sample,
+					  .mark = take_mark };
 	struct error err;
 	bool done;
 

@@ -68,7 +68,7 @@ static bool spell(struct function_index *index, const struct inline_frame *frame
 	if (*frame->place.function)
 		return spell_name(index, frame->place.function, out);
 	if (index->merges_unknown && binary->record.kind != OBJECT_FILE)
-		strcpy(name, "[unknown]");
+		snprintf(name, sizeof(name), "[unknown]");
 	else if (binary->record.kind != OBJECT_ANONYMOUS && binary->record.kind != OBJECT_KERNEL)
 		snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, binary->dso->base_name, address);
 	else

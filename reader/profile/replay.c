@@ -39,6 +39,9 @@ struct replay_queue {
 	bool is_sorted;
 	uint64_t order;
 	size_t named_sites;
+	/* The stacks of marks that are yet to come, all of one instant. */
+	VEC(struct bucket) mark_stacks;
+	uint64_t mark_stacks_time;
 	const char *comm; /* of the last mark, pooled */
 };
 
@@ -57,6 +60,7 @@ static void replay_free(struct replay_queue *replay)
 		drop(held);
 	vec_free(&replay->held);
 	vec_free(&replay->earliest);
+	vec_free(&replay->mark_stacks);
 	buffer_free(&replay->marks);
 	buffer_free(&replay->spare_marks);
 }
@@ -87,7 +91,40 @@ static struct replay_mark *mark_of(const struct replay_queue *replay,
 	return (struct replay_mark *)(replay->marks.at + held->mark_at);
 }
 
-static bool give_mark(const struct replay_queue *replay, const struct replay_item *held,
+static bool keep_mark_stack(struct replay_queue *replay, uint64_t time, const struct bucket *bucket)
+{
+	const struct profile *profile = replay->profile;
+
+	if (!event_is_marker(
+		    &profile->trace.events.at[profile->contexts.at[bucket->context].event]))
+		return true;
+	if (time != replay->mark_stacks_time)
+		replay->mark_stacks.len = 0;
+	replay->mark_stacks_time = time;
+	return vec_push(&replay->mark_stacks, *bucket);
+}
+
+/* Each is given once, and has no samples from then on. */
+static const struct bucket *take_mark_stack(struct replay_queue *replay, const struct mark *mark)
+{
+	const struct profile *profile = replay->profile;
+
+	if (mark->time != replay->mark_stacks_time)
+		return NULL;
+	vec_each (bucket, &replay->mark_stacks) {
+		const struct context *of = &profile->contexts.at[bucket->context];
+
+		if (bucket->cost.samples && of->thread.tid == mark->thread->tid &&
+		    of->thread.run == mark->thread->run &&
+		    of->event == profile->trace.events.at[mark->event].namesake) {
+			bucket->cost.samples = 0;
+			return bucket;
+		}
+	}
+	return NULL;
+}
+
+static bool give_mark(struct replay_queue *replay, const struct replay_item *held,
 		      struct error *err)
 {
 	struct replay_mark *kept = mark_of(replay, held);
@@ -104,18 +141,19 @@ static bool give_mark(const struct replay_queue *replay, const struct replay_ite
 			text += kept->values[i].text.len;
 		}
 	}
-	return replay->visitor->mark(replay->visitor->context, &mark, err);
+	return replay->visitor->mark(replay->visitor->context, &mark,
+				     take_mark_stack(replay, &mark), err);
 }
 
-static bool give(const struct replay_queue *replay, const struct replay_item *held,
-		 struct error *err)
+static bool give(struct replay_queue *replay, const struct replay_item *held, struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
 
 	if (held->kind == ITEM_RECORD)
 		return visitor->record(visitor->context, &held->record->record, err);
 	if (held->kind == ITEM_SAMPLE)
-		return visitor->sample(visitor->context, held->time, &held->bucket, err);
+		return (keep_mark_stack(replay, held->time, &held->bucket) || fail_memory(err)) &&
+		       visitor->sample(visitor->context, held->time, &held->bucket, err);
 	return give_mark(replay, held, err);
 }
 

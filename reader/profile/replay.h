@@ -11,11 +11,12 @@ struct replay_visitor {
 	void *context;
 	/* Before samples are given that have addresses with no names yet. May be NULL. */
 	bool (*name)(void *context, struct error *err);
-	/* The bucket is that of this sample alone. A mark's stack comes just before the mark. */
+	/* The bucket is that of this sample alone. */
 	bool (*sample)(void *context, uint64_t time, const struct bucket *bucket,
 		       struct error *err);
-	/* May be NULL. */
-	bool (*mark)(void *context, const struct mark *mark, struct error *err);
+	/* May be NULL. `stack` is NULL unless one was taken, which has come as a sample too. */
+	bool (*mark)(void *context, const struct mark *mark, const struct bucket *stack,
+		     struct error *err);
 	/* When all that is known of a pipe has been given. */
 	bool (*pause)(void *context, struct error *err);
 	/* May be NULL. */

@@ -244,7 +244,8 @@ static void put_counter(struct chrome *chrome, size_t lane, const char *name,
 	json_end_object(&chrome->json);
 }
 
-static bool take_mark(void *context, const struct mark *mark, struct error *err)
+static bool take_mark(void *context, const struct mark *mark, const struct bucket *stack,
+		      struct error *err)
 {
 	struct chrome *chrome = context;
 	const struct trace_event *event = &chrome->trace->events.at[mark->event];
@@ -255,6 +256,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	struct chrome_track *track;
 	size_t lane;
 
+	(void)stack;
 	track = find_track(chrome, mark->thread, &lane);
 	if (!track)
 		return fail_memory(err);

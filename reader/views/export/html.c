@@ -48,11 +48,13 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	return cells_add(&html->cells, number - 1, times, bucket->cost) || fail_memory(err);
 }
 
-static bool take_mark(void *context, const struct mark *mark, struct error *err)
+static bool take_mark(void *context, const struct mark *mark, const struct bucket *stack,
+		      struct error *err)
 {
 	struct html_export *html = context;
 	uint32_t thread;
 
+	(void)stack;
 	return (stacks_thread(&html->stacks, mark->thread, &thread) || fail_memory(err)) &&
 	       tracks_add(&html->tracks, mark, since_start(html->trace, mark->time), thread, err);
 }

@@ -24,9 +24,6 @@ struct script_printer {
 
 	struct renderers renderers;
 	struct buffer line, text;
-	/* The stacks of marks that are yet to come, all of one instant. */
-	VEC(struct bucket) mark_stacks;
-	uint64_t mark_stacks_time;
 };
 
 static void begin_json(const struct script_printer *script, struct json *json, uint64_t time,
@@ -199,37 +196,13 @@ static bool write_sample(void *context, uint64_t time, const struct bucket *buck
 	const struct trace_event *event =
 		&profile->trace.events.at[profile->contexts.at[bucket->context].event];
 
-	if (!is_wanted(script, event))
+	if (!is_wanted(script, event) || event_is_marker(event))
 		return true;
-	if (event_is_marker(event)) {
-		script->mark_stacks.len =
-			time == script->mark_stacks_time ? script->mark_stacks.len : 0;
-		script->mark_stacks_time = time;
-		return vec_push(&script->mark_stacks, *bucket) || fail_memory(err);
-	}
 	if (!expand(script, bucket))
 		return fail_memory(err);
 	if (script->stack.len)
 		(script->options->as_jsonl ? write_json_sample : write_text_sample)(script, time,
 										    bucket);
-	return true;
-}
-
-static bool find_mark_stack(struct script_printer *script, const struct mark *mark)
-{
-	script->stack.len = 0;
-	if (mark->time != script->mark_stacks_time)
-		return true;
-	vec_each (bucket, &script->mark_stacks) {
-		const struct context *context = &script->profile->contexts.at[bucket->context];
-
-		if (bucket->cost.samples && context->thread.tid == mark->thread->tid &&
-		    context->thread.run == mark->thread->run &&
-		    context->event == script->profile->trace.events.at[mark->event].namesake) {
-			bucket->cost.samples = 0;
-			return expand(script, bucket);
-		}
-	}
 	return true;
 }
 
@@ -275,7 +248,8 @@ static void write_text_mark(struct script_printer *script, const struct renderer
 	fputc('\n', script->out);
 }
 
-static bool write_mark(void *context, const struct mark *mark, struct error *err)
+static bool write_mark(void *context, const struct mark *mark, const struct bucket *stack,
+		       struct error *err)
 {
 	struct script_printer *script = context;
 	struct trace *trace = &script->profile->trace;
@@ -283,7 +257,8 @@ static bool write_mark(void *context, const struct mark *mark, struct error *err
 
 	if (!is_wanted(script, &trace->events.at[mark->event]))
 		return true;
-	if (!find_mark_stack(script, mark))
+	script->stack.len = 0;
+	if (stack && !expand(script, stack))
 		return fail_memory(err);
 	renderer = renderers_get(&script->renderers, trace, mark->event, err);
 	if (!renderer)
@@ -358,7 +333,6 @@ static void script_free(struct script_printer *script)
 	symbol_cache_free(&script->symbols);
 	map_free(&script->comms);
 	renderers_free(&script->renderers);
-	vec_free(&script->mark_stacks);
 	buffer_free(&script->line);
 	buffer_free(&script->text);
 }

@@ -95,10 +95,11 @@ static struct top_entry *find_entry(struct board *board, enum top_group group, u
 				    uint64_t what, const char *comm)
 {
 	struct top_entry *entry = map_get_pointer(&board->by_key[group], who, what);
+	size_t size = strlen(comm) + 1;
 
 	if (entry)
 		return entry;
-	entry = malloc(sizeof(*entry) + strlen(comm) + 1);
+	entry = malloc(sizeof(*entry) + size);
 	if (!entry || !vec_push(&board->entries, entry)) {
 		free(entry);
 		return NULL;
@@ -107,7 +108,7 @@ static struct top_entry *find_entry(struct board *board, enum top_group group, u
 		.row = { .group = group, .name = entry->comm, .home = entry->ids },
 		.key = { who, what }
 	};
-	strcpy(entry->comm, comm);
+	memcpy(entry->comm, comm, size);
 	return map_put_pointer(&board->by_key[group], who, what, entry) ? entry : NULL;
 }
 

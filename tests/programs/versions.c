@@ -1,67 +1,54 @@
-/* A program whose builds differ by macros. Each cost is in milliseconds of CPU time. */
-#include <stdlib.h>
-
+/* A program whose builds differ by macros. Written traces point into it, and it is never run. */
 #include "spin.h"
 
-#ifndef PARSE
-#define PARSE 100
-#endif
-#ifndef RENDER
-#define RENDER 100
-#endif
-#ifndef EXTRA_MS
-#define EXTRA_MS 100
-#endif
-#ifndef SHARED_BY_RENDER
-#define SHARED_BY_RENDER 0
-#endif
+static volatile int sink;
 
 #ifdef REORDERED
 KEEP void padding(void);
 KEEP void padding(void)
 {
-	SPIN(0);
+	sink *= 3;
 }
 #endif
 
-KEEP static void shared(double ms)
+KEEP static void shared(void)
 {
-	SPIN(ms);
+	sink += 1;
 }
 
 KEEP static void parse(void)
 {
-	SPIN(PARSE);
-	shared(40);
+	sink += 2; /* parsing */
+	shared();
 }
 
 KEEP static void render(void)
 {
-	SPIN(RENDER);
-	shared(SHARED_BY_RENDER);
+	sink += 3;
+	shared();
 }
 
 #ifdef EXTRA
 KEEP static void EXTRA(void)
 {
-	SPIN(EXTRA_MS);
+	sink += 4;
 }
 #endif
 
 #ifdef HELPER
 HELPER static void helper(void)
 {
-	SPIN(200);
+	sink += 5; /* helping */
 }
 
 KEEP static void host(void)
 {
-	SPIN(20);
+	sink += 6; /* hosting */
 	helper();
 }
 #endif
 
-int main(int argc, char **argv)
+int main(void)
 {
 	parse();
 	render();
@@ -71,5 +58,5 @@ int main(int argc, char **argv)
 #ifdef HELPER
 	host();
 #endif
-	return argc > 1 ? (int)strtol(argv[1], NULL, 10) : 0;
+	return 0;
 }

@@ -9,17 +9,15 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import workspace
 from workspace import PROGRAMS, need
 
 FILE, KERNEL, MODULE, VDSO, ANONYMOUS = range(5)
 FUNCTION_SIZE = 256
-
-_built = tempfile.TemporaryDirectory(prefix="tr-built-")
 
 
 class Frame(NamedTuple):
@@ -51,7 +49,7 @@ def output_of(*argv):
 
 
 class Binary:
-    """A real ELF file. A trace takes its identity when it is saved."""
+    """A real ELF file. It must stay as it is from its first frame until the trace is saved."""
 
     def __init__(self, file):
         self.file = self.path = self.original = Path(file)
@@ -61,6 +59,7 @@ class Binary:
         """The copy may be stripped or deleted: its addresses are still read from the original."""
         other = copy.copy(self)
         other.file = other.path = Path(file)
+        other.file.parent.mkdir(exist_ok=True)
         other.file.unlink(missing_ok=True)
         shutil.copy(self.file, file)
         return other
@@ -135,9 +134,8 @@ class Binary:
 @functools.cache
 def compiled(source, *flags, name="app", compiler="gcc"):
     """A file of tests/programs, built once for all the tests. They must change only copies."""
-    file = Path(tempfile.mkdtemp(dir=_built.name)).resolve() / name
-    output_of(compiler, "-O2", f"-I{PROGRAMS}", PROGRAMS / source, "-o", file, *flags)
-    return Binary(file)
+    output = workspace.compiled(compiler, PROGRAMS / source, *flags).resolve()
+    return Binary(shutil.copy(output, output.with_name(name)))
 
 
 def keep_in_store(ws, *binaries):

@@ -114,7 +114,9 @@ class Trace:
         """Any record, by the fields of its table in the specification."""
         return self.put(RECORD, encode(RECORDS[name], encode(*fields)))
 
-    def define(self, name, period=1, unit=NS, flags=0, call_graph=DWARF, source="perf", key=None):
+    def define(
+        self, name, period=1, unit=NS, flags=0, call_graph=DWARF, source="perf", key=None, hz=0
+    ):
         """Another event. A period of time is in milliseconds."""
         stream = STREAMS.index(source)
         if stream not in self.streams:
@@ -122,7 +124,7 @@ class Trace:
             self.record("stream", stream, source)
         number = self.events[key or name] = len(self.events)
         period = self.periods[name] = round(period * MS) if unit == NS else period
-        return self.record("event", number, stream, name, unit, period, 0, flags, call_graph)
+        return self.record("event", number, stream, name, unit, period, hz, flags, call_graph)
 
     def caveat(self, text, event=""):
         return self.record("caveat", event, text)
@@ -172,40 +174,43 @@ class Trace:
 
     def lose(self, count, event=None):
         """Samples, or hits of the first marker of that name."""
-        name = event or self.event
-        number = next(n for key, n in self.events.items() if name in (key, key[0]))
+        numbers = (n for key, n in self.events.items() if key[0] == event)
+        number = (
+            self.events[event or self.event] if event in (None, *self.events) else next(numbers)
+        )
         return self.record("loss", self.now, 0, number, count)
 
     # Samples
 
+    def declare(self, code, is_named=True):
+        """States an object, as its first frame does. A later statement replaces the earlier."""
+        number = self.objects.setdefault(code, len(self.objects) + 1)
+        if isinstance(code, Binary):
+            status = code.file.stat()
+            fields = number, FILE, 0, code.path, status.st_size, signed(status.st_mtime_ns)
+            return self.put(BINARY, encode(code.file, RECORDS["object"], encode(*fields)))
+        cookies = [(1, bytes.fromhex(code.build_id))] if code.build_id else []
+        head = number, code.kind, EMBEDDED * is_named, code.path
+        return self.record("object", *head, 0, 0, cookies, code.base)
+
     def object_id(self, code):
-        if code is None:
-            return 0
-        if code not in self.objects:
-            number = self.objects[code] = len(self.objects) + 1
-            if isinstance(code, Binary):
-                status = code.file.stat()
-                fields = number, FILE, 0, code.path, status.st_size, signed(status.st_mtime_ns)
-                self.put(BINARY, encode(code.file, RECORDS["object"], encode(*fields)))
-            else:
-                cookies = [(1, bytes.fromhex(code.build_id))] if code.build_id else []
-                head = number, code.kind, EMBEDDED, code.path
-                self.record("object", *head, 0, 0, cookies, code.base)
-        return self.objects[code]
+        if code and code not in self.objects:
+            self.declare(code)
+        return self.objects.get(code, 0)
 
     def encode_frame(self, frame):
-        if frame not in self.frames:
-            number = self.object_id(frame.object)
-            self.frames[frame] = encode(number << 1 | frame.exact, frame.offset)
-            if frame.places:
-                start = frame.offset - frame.offset % FUNCTION_SIZE
-                places = (field for place in frame.places for field in place)
-                self.put(SYMBOL, encode(number, start, FUNCTION_SIZE, *places))
+        number = self.object_id(frame.object)
+        if frame.places:
+            start = frame.offset - frame.offset % FUNCTION_SIZE
+            places = (field for place in frame.places for field in place)
+            self.put(SYMBOL, encode(number, start, FUNCTION_SIZE, *places))
+        self.frames[frame] = encode(number << 1 | frame.exact, frame.offset)
         return self.frames[frame]
 
     def encode_stack(self, stack):
         if not isinstance(stack, str):
-            return b"".join(map(self.encode_frame, stack))
+            known = self.frames.get
+            return b"".join([known(frame) or self.encode_frame(frame) for frame in stack])
         if stack not in self.stacks:
             functions = filter(None, ["main", *stack.split(";")])
             self.stacks[stack] = self.encode_stack(self.program.stack(*functions))
@@ -265,13 +270,15 @@ class Trace:
         return self.put(FLUSH)
 
     def checkpoint(self):
-        """Tells a live reader that all up to now is known."""
+        """Tells one who reads the trace as it grows that all up to now has come."""
         return self.flush().put(CHECKPOINT, encode(self.now))
 
-    def to_bytes(self, ws, finished=True):
+    def to_bytes(self, ws, finished=True, **more):
         items = b"".join([*self.items, encode(FINISH if finished else FLUSH, b"")])
-        return ws.run(BUILD / "tests/tools/write_trace", input=items, text=False).stdout
+        return ws.run(BUILD / "tests/tools/write_trace", input=items, text=False, **more).stdout
 
     def save(self, ws, name="tr.dat", finished=True):
-        (ws / name).write_bytes(self.to_bytes(ws, finished))
+        """It counts as recorded here, if the file system has extended attributes."""
+        with open(ws / name, "wb") as file:
+            self.to_bytes(ws, finished, stdout=file)
         return name

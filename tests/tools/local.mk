@@ -31,3 +31,7 @@ tests_tools_failing_stacks_SOURCES = tests/tools/fail_allocation.c libtr/example
 tests_tools_failing_stacks_LDFLAGS = $(WRAPPING)
 tests_tools_failing_stacks_LDADD = libpublic.a $(LDADD)
 tests_tools_failing_stacks_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/libtr/include
+
+check_PROGRAMS += tests/tools/playing_trtool
+tests_tools_playing_trtool_SOURCES = $(trtool_SOURCES) tests/tools/playing_trtool.c
+tests_tools_playing_trtool_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=recorder_new

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "dso/elf/hash.h"
+#include "dso/store/provenance.h"
 #include "format/writer.h"
 
 #define READ_SIZE 65536
@@ -186,6 +187,8 @@ int main(void)
 	struct error err = { .text = "out of memory" };
 	bool done = out.writer && write_trace(&out, &err);
 
+	/* As of a recording: the sources of its binaries may be read. */
+	trace_mark_as_local(STDOUT_FILENO);
 	writer_free(out.writer);
 	arena_free(&out.arena);
 	if (!done)

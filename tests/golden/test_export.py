@@ -12,17 +12,28 @@ from xml.etree import ElementTree
 
 import browsing
 import pytest
-from workspace import BUILD, PROGRAMS, need, need_browser
-from marking import compile_marked
-from perf_data import PERIOD, Recording
+from expecting import assert_expected
+from objects import Frame, compiled
 from serving import wait_until
+from trace_builder import BEGIN, COUNT, END, MS, NOT_TAKEN, Trace
+from workspace import BUILD, need, need_browser
 
 SPEEDSCOPE = BUILD / "consumers/node_modules/speedscope/dist/release/index.html"
 
 
-def record_work(ws, *options):
-    ws.compile(PROGRAMS / "export/work.c", "work", "-g", "-I.")
-    ws.record(*options, "./work")
+def program(*flags):
+    return compiled("export/work.c", "-g", *flags, name="work")
+
+
+def add_work(trace, heavy="heavy"):
+    """150 ms in a function that is inlined into `heavy`, and 50 ms in `light`."""
+    app = trace.program
+    trace.work([app.call("main", heavy), app.at(heavy, line="SPIN(150)")], 150)
+    return trace.work([app.call("main", "light"), app.at("light", line="SPIN(50)")], 50)
+
+
+def write_work(ws, app=None):
+    add_work(Trace(app or program()).thread(7, "work").start()).end().save(ws)
 
 
 def pprof(ws, *argv):
@@ -44,34 +55,34 @@ def pprof_stacks(ws):
 
 
 def test_pprof_has_the_stacks_of_the_report(ws):
-    record_work(ws)
+    write_work(ws)
     assert "wrote tr.pb.gz" in ws.tr("export", "--format", "pprof").stderr
-    assert pprof_stacks(ws) == {tuple(stack): count for stack, count in ws.stacks()}
+    assert pprof_stacks(ws) == {
+        ("work", "main", "heavy", "folded_in"): 150,
+        ("work", "main", "light"): 50,
+    }
     assert re.search(r"folded_in \S*work\.c:6 \(inline\)", pprof(ws, "-top", "-lines"))
     raw = pprof(ws, "-raw")
     (binary,) = [each for each in ws.json("info")["binaries"] if each["path"].endswith("/work")]
     assert f"{binary['path']} {binary['build_id']} [FN][FL][LN][IN]" in raw
     assert "samples/count cpu/nanoseconds[dflt]" in raw
-    assert f"pid:[{ws.events()[0]['pid']}" in raw
+    assert "pid:[7" in raw
 
 
 def test_pprof_takes_no_names_from_a_rebuilt_binary(ws):
-    record_work(ws, "--no-store")
-    ws.compile(PROGRAMS / "export/work.c", "work", "-g", "-I.", "-Dheavy=impostor")
+    write_work(ws, program().copy_to(ws / "work"))
+    program("-Dheavy=impostor").copy_to(ws / "work")
     assert "unresolved" in ws.tr("export", "-o", "tr.pb.gz").stderr
     assert "work+0x" in pprof(ws, "-top") and "impostor" not in pprof(ws, "-top")
     assert "unresolved" in pprof(ws, "-comments")
 
 
 def test_pprof_has_waiting_time(ws):
-    ws.compile(PROGRAMS / "running/sleeper.c", "sleeper", "-I.")
-    ws.record("--off-cpu", "./sleeper", 2, 80, 0, 20)
+    Trace(waits=True).start().work("compute", 20).wait("nap", 60).wait("poll", 20).end().save(ws)
     ws.tr("export", "-o", "tr.pb.gz")
-    for event in ["off-cpu", "wall"]:
+    for event, share in ("off-cpu", 75), ("wall", 60):
         top = pprof(ws, "-top", "-cum", f"-sample_index={event}")
-        share = float(re.search(r"([\d.]+)%  nap\n", top)[1])
-        expected = ws.rows("--children", "--event", event)["nap"]["total_pct"]
-        assert share == pytest.approx(expected, abs=0.06)
+        assert float(re.search(r"([\d.]+)%  nap\n", top)[1]) == share
 
 
 def speedscope_totals(ws, name):
@@ -83,29 +94,24 @@ def speedscope_totals(ws, name):
     (ws / "load.js").write_text(f"speedscope.loadFileFromBase64('{name}', '{data}')")
     with browsing.chromium("--enable-unsafe-swiftshader") as browser:
         browser.open(SPEEDSCOPE, f"#localProfilePath={ws / 'load.js'}&view=sandwich")
-        wait_until(lambda: browser.texts("td"))
-        # Only the rows in view exist, and at first they are in order of self time.
-        browser.find("th").click()
-        cells = wait_until(lambda: browser.texts("td"), lambda cells: "main" in cells[:15])
+        cells = wait_until(lambda: browser.texts("td"), lambda cells: "main" in cells)
     shares = (float(re.search(r"\([<>]?([\d.]+)%\)", cell)[1]) for cell in cells[::3])
     return dict(zip(cells[2::3], shares))
 
 
 def test_speedscope_shows_the_shares_of_the_report(ws):
-    record_work(ws)
+    write_work(ws)
     ws.tr("export", "-o", "out.speedscope.json")
-    totals, rows = speedscope_totals(ws, "out.speedscope.json"), ws.rows("--children")
-    for name in ["heavy", "folded_in", "light"]:
-        assert totals[name] == pytest.approx(rows[name]["total_pct"], abs=0.51)
+    totals = speedscope_totals(ws, "out.speedscope.json")
+    assert totals == {"main": 100, "heavy": 75, "folded_in": 75, "light": 25}
 
 
 def test_speedscope_has_each_thread_and_their_sum(ws):
-    ws.compile(PROGRAMS / "export/work.c", "work", "-I.")
-    ws.record("sh", "-c", "./work & ./work; wait")
+    trace = add_work(Trace(program()).thread(7, "work").start())
+    add_work(trace.at(0.5).thread(8, pid=8)).end().save(ws)
     whole, *threads = json.loads(ws.tr("export", "--format=speedscope", "-o-").stdout)["profiles"]
     assert sum(thread["name"].startswith("work ") for thread in threads) == 2
-    weights = sum(event["weight"] for event in ws.events())
-    assert sum(whole["weights"]) == sum(thread["endValue"] for thread in threads) == weights
+    assert sum(whole["weights"]) == sum(thread["endValue"] for thread in threads) == 400 * MS
 
 
 def chrome_events(ws):
@@ -113,22 +119,19 @@ def chrome_events(ws):
 
 
 def test_chrome_spans_markers_and_counters(ws):
-    compile_marked(ws, "export/spans.c", "spans")
-    ws.record("-e", "job:*", "./spans")
-    events = {(event["ph"], event["name"]): event for event in chrome_events(ws)}
-    times = {(event["event"], event["kind"]): event["time_ns"] for event in ws.events()}
-    inner, begin, end = events["X", "job:inner"], events["b", "job:outer"], events["e", "job:outer"]
-    assert round(inner["dur"] * 1000) == times["job:inner", "end"] - times["job:inner", "begin"]
-    assert begin["id"] == end["id"] and begin["args"]["begin"]["text"] == "id 7"
-    assert begin["ts"] <= inner["ts"] <= events["X", "job:crossing"]["ts"] <= end["ts"]
-    assert events["X", "job:endless"]["args"]["end"] == "missing"
-    assert events["i", "job:note"]["args"]["fields"] == {"who": '"ann"\\xff'}
-    assert events["C", "job:depth"]["args"] == {"value": -3}
-    assert events["M", "process_name"]["args"] == {"name": "spans"}
+    """Spans that nest, cross and never end."""
+    trace = Trace(event=None).thread(7, "spans").start().skip(1)
+    with trace.mark("job:outer", "id %d", 7, kind=BEGIN).skip(1).span("job:inner"):
+        trace.skip(1).mark("job:note", "by %s", b'"ann"\xff', names="who")
+        trace.skip(1).counter("job:depth", -3).skip(0.001234)
+    with trace.skip(1).span("job:crossing"):
+        trace.skip(1).mark("job:outer", kind=END).skip(1)
+    trace.skip(1).mark("job:endless", kind=BEGIN).skip(1).end().save(ws)
+    assert_expected("spans.chrome.json", ws.tr("export", "--format", "chrome", "-o", "-").stdout)
 
 
 def test_chrome_stacks_make_a_flame_chart(ws):
-    record_work(ws)
+    write_work(ws)
     open_frames, spent, last = [], Counter(), 0
     for event in chrome_events(ws):
         if event["ph"] in "BE":
@@ -140,17 +143,15 @@ def test_chrome_stacks_make_a_flame_chart(ws):
             frame = open_frames.pop()
             spent[frame["name"]] += event["ts"] - frame["ts"]
     assert not open_frames
-    assert spent["heavy"] / 1000 == pytest.approx(ws.rows()["heavy"]["total_samples"], rel=0.2)
+    assert spent == {"main": 200_000, "heavy": 150_000, "folded_in": 150_000, "light": 50_000}
 
 
 def test_an_event_that_is_not_time(ws):
     """Slices have a width and a count, and the other formats have the counts too."""
-    made = Recording(fields=PERIOD)
-    made.config = 2  # page-faults
-    made.comm("app", 1000)
-    for address, time, count in [(1, 3000, 2), (1, 4000, 1), (2, 4500, 4), (1, 11000, 3)]:
-        made.sample(address, time, made.pack("Q", count))
-    ws.tr("import", made.write(ws / "made"))
+    trace = Trace(event="page-faults", unit=COUNT, period=0).at(0.001).rename("app")
+    for address, ns, count in [(1, 3000, 2), (1, 4000, 1), (2, 4500, 4), (1, 11000, 3)]:
+        trace.at(ns / MS).sample([Frame(None, address)], count, end=NOT_TAKEN)
+    trace.save(ws)
     events = [event for event in chrome_events(ws) if event["ph"] in "BE"]
     slices = [
         (begin["name"], begin["ts"], end["ts"], end["args"]["count"])
@@ -165,7 +166,7 @@ def test_an_event_that_is_not_time(ws):
 
 
 def test_an_export_loses_nothing(ws):
-    record_work(ws)
+    write_work(ws)
     trace = (ws / "tr.dat").read_bytes()
     assert "the trace itself" in ws.tr("export", "--format=svg", "-o", "./tr.dat", status=2).stderr
     assert "names no format" in ws.tr("export", "-o", "out.png", status=2).stderr
@@ -181,11 +182,11 @@ HOSTILE = b'=1+1;</script><b>&]]>,"`|\x1b[2J\n\xff\xc2\x9b\xe2\x80\xae\xef\xbf\x
 
 
 def test_names_stay_text_everywhere(ws):
-    ws.compile(PROGRAMS / "export/work.c", "work", "-I.", "-Dheavy=" + "h" * len(HOSTILE))
-    program = os.fsdecode(b"./@a;\x1b[H\n\xff<i>")
-    (ws / program).write_bytes((ws / "work").read_bytes().replace(b"h" * len(HOSTILE), HOSTILE))
-    (ws / program).chmod(0o755)
-    ws.record(program)
+    stand_in, name = "h" * len(HOSTILE), os.fsdecode(b"@a;\x1b[H\n\xff<i>")
+    app = program(f"-Dheavy={stand_in}").copy_to(ws / name)
+    app.file.write_bytes(app.file.read_bytes().replace(stand_in.encode(), HOSTILE))
+    trace = Trace(app, command=[f"./{name}"]).thread(7, name).start()
+    add_work(trace, stand_in).work(stand_in, 300).end().save(ws)
 
     def output(*argv):
         result = ws.tr(*argv, text=False)

@@ -1,63 +1,33 @@
 """tr report --tui, under a tmux of our own."""
 
-import os
 import re
-import shlex
-import shutil
 import signal
 
 import pytest
-from workspace import PROGRAMS, need
-from serving import wait_until
-from test_top import Terminal
-
-
-class Browser(Terminal):
-    def start(self, *argv):
-        report = shlex.join([str(self.ws.trtool), "report", "--tui", *argv])
-        (self.ws / "tui.sh").write_text(f"echo $$ >tui.pid; exec {report}")
-        script = (
-            "trap : INT; ulimit -c 0; modes=$(stty -g); sh tui.sh; status=$?; "
-            '[ "$modes" = "$(stty -g)" ] && echo restored $status; exec sleep 120'
-        )
-        self.tmux("new-session", "-d", "-x", "100", "-y", "30", "sh", "-c", script)
-        return self.until("q quit")
-
-    def cursor(self):
-        """The row that is in reverse, between the two bars."""
-        rows = self.tmux("capture-pane", "-p", "-e").splitlines()[2:-1]
-        return next((row for row in rows if re.search(r"\033\[(\d+;)*7m", row)), "")
-
-    def until_at(self, text, *keys):
-        self.tmux("send-keys", *keys)
-        return wait_until(self.cursor, lambda row: text in row)
+from binaries import need_attributes
+from examples import lines_program, lines_trace
+from objects import Binary, compiled
+from terminal import open_terminal
+from trace_builder import COUNT, Trace
+from workspace import need
 
 
 @pytest.fixture
 def browser(ws):
-    need("tmux", "objdump")
-    browser = Browser(ws)
-    yield browser
-    browser.tmux("kill-server", status=None)
+    need("objdump")
+    need_attributes(ws)
+    with open_terminal(ws) as terminal:
+        yield terminal
 
 
-def record_lines(ws, *argv):
-    shutil.copy(PROGRAMS / "annotate/lines.c", ws.path)
-    ws.compile("lines.c", "lines", "-g")
-    ws.record(*argv, "./lines")
-
-
-def record_brief(ws):
-    ws.compile("shares.c", "shares")
-    ws.record("./shares", "60")
+def start(browser):
+    return browser.start(browser.ws.trtool, "report", "--tui").until("q quit")
 
 
 def test_a_walk_through_calls_and_code(ws, browser):
-    record_lines(ws)
-    work = ws.rows()["work"]
-    first = browser.start().splitlines()[3].split()
-    assert first[2:] == [str(work["self_samples"]), "lines", "work"]
-    assert float(first[1][:-1]) == pytest.approx(work["total_pct"], abs=0.01)
+    lines_trace(lines_program()).end().save(ws)
+    first = start(browser).splitlines()[3].split()
+    assert first == ["41.67%", "83.33%", "200", "lines", "work"]
 
     screen = browser.until("Callees", "Enter")
     assert re.search(r"Callers\n100.00% .* main\nSelf\n.* work\nCallees\n.* leaf\n", screen)
@@ -81,8 +51,9 @@ def test_a_walk_through_calls_and_code(ws, browser):
 
 
 def test_filter_order_event_help_and_resize(ws, browser):
-    record_lines(ws, "-e", "cpu-clock", "-e", "page-faults")
-    assert "of cpu-clock" in browser.start()
+    trace = lines_trace(lines_program()).define("page-faults", unit=COUNT)
+    trace.sample("work", event="page-faults").end().save(ws)
+    assert "of cpu-clock" in start(browser)
     screen = browser.until("with 'DESC'", "/", "DESCx", "BSpace", "Enter")
     assert "descend" in screen and "work" not in screen
     browser.until(" work", "Left")
@@ -100,10 +71,9 @@ def test_filter_order_event_help_and_resize(ws, browser):
 
 
 def test_warnings(ws, browser):
-    record_brief(ws)
-    shutil.rmtree(ws.store)
+    Trace(compiled("shares.c").copy_to(ws / "shares")).start().work("sixty", 60).end().save(ws)
     (ws / "shares").unlink()
-    assert re.search(r"\d warnings? \(w\)", browser.start())
+    assert re.search(r"\d warnings? \(w\)", start(browser))
     browser.until("the file that ran was not found", "w")
     browser.until("Addresses stand in for instructions", "Left", "a")
     assert "was not found" in browser.assert_restored(0, "q")
@@ -114,18 +84,18 @@ def test_names_and_source_stay_text(ws, browser):
     (ws / "evil.c").write_text(
         '#include "spin.h"\nint main(void) { SPIN(60); /* \033]2;wrecked\a\033[2J */ }\n'
     )
-    ws.compile("evil.c", name, "-g")
-    ws.record("./" + name)
-    assert r"ev\x1b]2;wrecked\x07\x0ail  main" in browser.start()
+    app = Binary(ws.compile("evil.c", name, "-g"))
+    Trace().start().work([app.at("main", line="SPIN(60)")], 60).end().save(ws)
+    assert r"ev\x1b]2;wrecked\x07\x0ail  main" in start(browser)
     browser.until(r"/* \x1b]2;wrecked\x07\x1b[2J */", "a")
     assert "wrecked" not in browser.tmux("display", "-p", "#{pane_title}")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_restores_the_terminal(ws, browser, number):
-    record_brief(ws)
-    browser.start()
-    os.kill(int((ws / "tui.pid").read_text()), number)
+    Trace().start().work("work", 60).end().save(ws)
+    start(browser)
+    browser.signal(number)
     browser.assert_restored(128 + number)
 
 

@@ -1,28 +1,63 @@
 """Reading: names, the options and formats of report, script and info, and files that are none."""
 
-import csv
 import os
 import re
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
-from workspace import PROGRAMS, Workspace, need
+from expecting import assert_expected
+from objects import Binary, Embedded, compiled
+from trace_builder import CUT, NO_KERNEL, Trace
+from workspace import PROGRAMS, need
 
-SOURCES = PROGRAMS / "record"
+
+def shares():
+    return compiled("shares.c", "-g", name="shares")
 
 
 @pytest.fixture(scope="module")
-def family():
-    """One trace, for the tests that only read."""
-    with tempfile.TemporaryDirectory(prefix="tr-test-") as path:
-        ws = Workspace(Path(path).resolve())
-        ws.run("gcc", "-O2", "-g", "-pthread", SOURCES / "family.c", "-o", "family")
-        ws.compile("shares.c", "shares", "-g")
-        ws.record("-e", "cpu-clock:u", "./family", "./shares", 600)
-        ws.all = ws.events()
-        yield ws
+def family(module_ws):
+    """A process, its thread and its child, side by side on three CPUs; and then an exec."""
+    ws, libc = module_ws, Embedded("/lib/libc.so.6", "bb")
+    app = compiled("record/family.c", "-g", "-pthread", name="family")
+
+    def stack(program, function):
+        start = [program.call("_start"), libc.at("__libc_start_main")]
+        return start + program.stack("main", function)
+
+    command = ["./family", "./shares", "600"]
+    trace = Trace(command=command, event="cpu-clock:u", flags=NO_KERNEL, hz=1000).start()
+    trace.rename("family", is_exec=True).map(app).work(stack(app, "in_main"), 120)
+    trace.at(0.25).fork(8, "worker", cpu=1)
+    trace.work([libc.at("start_thread"), app.at("in_thread")], 100).exit()
+    trace.at(0.5).thread(7, "family").fork(9, pid=9, cpu=2).work(stack(app, "in_child"), 80).exit()
+    trace.at(120).thread(7, pid=7).rename("shares", is_exec=True).map(shares())
+    for function, ms in ("sixty", 360), ("thirty", 180), ("ten", 60):
+        trace.work(stack(shares(), function), ms)
+    trace.work(libc.stack("memcpy"), 95).work(libc.stack("qsort"), 5, end=CUT).exit().end().save(ws)
+    ws.all = ws.events()
+    return ws
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("report.txt", ""),
+        ("report.json", "--format json"),
+        ("report.csv", "--format csv"),
+        ("report.folded", "--format folded"),
+        ("report-children.txt", "--children"),
+        ("report-by-dso.txt", "--sort dso"),
+        ("report-by-thread.txt", "--sort pid,tid,comm,cpu"),
+        ("report-callers.txt", "-g caller"),
+        ("report-callees.txt", "-g callee -S thirty"),
+        ("report-tree.txt", "-g -S main --comm shares"),
+        ("report-limit.txt", "--percent-limit 30"),
+    ],
+)
+def test_the_whole_output(family, name, options):
+    result = family.tr("report", *options.split())
+    assert_expected(name, result.stdout + result.stderr)
 
 
 def table(text):
@@ -30,47 +65,9 @@ def table(text):
     return [re.split(r"\s\s+", line.strip()) for line in re.findall(r"^ *\d.*", text, re.M)]
 
 
-def test_header_and_table(family):
-    text = family.tr("report").stdout
-    assert text.startswith("# ./family ./shares 600\n")
-    assert re.search(rf"# [\d.]+ m?s, {len(family.all):,} samples of cpu-clock:u at 999 Hz", text)
-    row = family.rows()["sixty"]
-    own, total, *rest = table(text)[0]
-    assert rest == [str(row["self_samples"]), "shares", "sixty"]
-    for cell, samples in [(own, row["self_samples"]), (total, row["total_samples"])]:
-        assert re.fullmatch(r"\d+\.\d\d%", cell)
-        assert float(cell[:-1]) == pytest.approx(100 * samples / len(family.all), abs=0.005001)
-
-
-def test_json_counts_are_those_of_the_samples(family):
-    report = family.json("report")
-    assert (report["event"], report["samples"]) == ("cpu-clock:u", len(family.all))
-    assert sum(row["self_samples"] for row in report["rows"]) == len(family.all)
-    for name in ["sixty", "in_thread", "main"]:
-        rows = [row for row in report["rows"] if row["symbol"] == name]
-        stacks = [event["stack"] for event in family.all if name in event["stack"]]
-        assert sum(row["total_samples"] for row in rows) == len(stacks)
-        assert sum(row["self_samples"] for row in rows) == sum(s[0] == name for s in stacks)
-        share = sum(row["total_pct"] for row in rows)
-        assert share == pytest.approx(100 * len(stacks) / len(family.all), abs=0.01)
-
-
-def test_csv_and_folded_agree_with_the_rest(family):
-    lines = csv.DictReader(family.tr("report", "--format", "csv").stdout.splitlines())
-    keys = ["symbol", "dso", "self_samples", "total_samples"]
-    rows = family.json("report")["rows"]
-    assert [[line[k] for k in keys] for line in lines] == [[str(r[k]) for k in keys] for r in rows]
+def test_folded_agrees_with_script(family):
     unfolded = [frames for frames, count in family.stacks() for _ in range(count)]
     assert sorted(unfolded) == sorted([e["comm"], *e["stack"][::-1]] for e in family.all)
-
-
-def test_children_orders_by_total_and_lists_callers(family):
-    rows = table(family.tr("report", "--children").stdout)
-    totals = [float(row[1][:-1]) for row in rows]
-    assert totals == sorted(totals, reverse=True) and ["0", "shares", "main"] in [
-        row[2:] for row in rows
-    ]
-    assert "0" not in [row[2] for row in table(family.tr("report").stdout)]
 
 
 @pytest.mark.parametrize("keys", ["comm", "pid", "tid", "cpu", "pid,comm"])
@@ -82,25 +79,6 @@ def test_sort_by_who_ran(family, keys):
     for row in rows:
         count = sum(all(event[name] == row[name] for name in names) for event in family.all)
         assert row["self_samples"] == row["total_samples"] == count
-
-
-def test_sort_by_dso(family):
-    rows = family.json("report", "--sort", "dso")["rows"]
-    assert [row["dso"] for row in rows[:2]] == ["shares", "family"]
-
-
-def tree(ws, *argv):
-    lines = re.findall(r"^ *\d.*", ws.tr("report", "-s", "symbol", *argv).stdout, re.M)
-    return [re.sub(r"^[ \d.%]*", "", line) for line in lines]
-
-
-def test_trees(family):
-    chosen = ["--comm", "shares", "--percent-limit", 5]
-    down = tree(family, "-g", "-S", "main", *chosen)
-    assert down == ["main", "|- sixty", "|- thirty", "`- ten"]
-    assert tree(family, "-g", "caller", *chosen)[0] == "_start"
-    up = tree(family, "-g", "callee", "-S", "thirty", *chosen)
-    assert up[:2] == ["thirty", "main"] and up[-1] == "_start"
 
 
 def test_filters_by_thread(family):
@@ -130,9 +108,7 @@ def test_filter_by_time(family):
     assert family.json("report", "--time", "150ms,")["samples"] == len(late)
 
 
-def test_percent_limit(family):
-    text = family.tr("report", "--percent-limit", 30).stdout
-    assert [row[-1] for row in table(text)] == ["sixty"] and "more under 30%" in text
+def test_the_percent_limit_holds_for_folded_stacks(family):
     assert [frames[-1] for frames, _ in family.stacks("--percent-limit", 30)] == ["sixty"]
 
 
@@ -146,9 +122,9 @@ def test_script_is_in_time_order(family):
 
 def test_script_text(family):
     blocks = family.tr("script", "-S", "ten", "--lines").stdout.split("\n\n")[:-1]
-    assert len(blocks) == family.rows()["ten"]["total_samples"]
-    head = r"shares (\d+)/\1 \[\d+\] \d+\.\d{9}: 1001001 cpu-clock:u:\n"
-    assert all(re.match(head, block) for block in blocks)
+    assert [block.partition("\n")[0] for block in blocks] == [
+        f"shares 7/7 [000] 1.{ms}000000: 1000000 cpu-clock:u:" for ms in range(661, 721)
+    ]
     assert re.search(r"\t +[0-9a-f]+ ten at \S*shares.c:\d+ \(/\S*/shares\)\n.* main ", blocks[0])
     assert len(family.tr("script", "-G").stdout.splitlines()) == len(family.all)
 
@@ -156,12 +132,12 @@ def test_script_text(family):
 def test_info(family):
     info = family.json("info")
     assert info["format_version"] == 1 and info["complete"] and info["markers"] == []
-    assert (info["samples"], info["marks"], info["lost"]) == (len(family.all), 0, 0)
-    assert info["cut_stacks"] == sum(event["stack"][-1] == "[cut]" for event in family.all)
-    (binary,) = [each for each in info["binaries"] if each["path"] == str(family / "shares")]
-    assert binary["build_id"] in family.run("readelf", "-n", "shares").stdout
-    assert binary["mtime_ns"] == (family / "shares").stat().st_mtime_ns
-    assert binary["matched_by"] == "build-id" and Path(binary["resolved_path"]).exists()
+    assert (info["samples"], info["marks"], info["lost"]) == (1000, 0, 0)
+    assert info["cut_stacks"] == 5
+    (binary,) = [each for each in info["binaries"] if each["path"] == str(shares().path)]
+    assert binary["build_id"] in family.run("readelf", "-n", shares().file).stdout
+    assert binary["mtime_ns"] == shares().file.stat().st_mtime_ns
+    assert binary["matched_by"] == "build-id" and binary["resolved_path"] == binary["path"]
     assert "./family ./shares 600" in family.tr("info").stdout
 
 
@@ -242,32 +218,35 @@ def test_what_is_no_trace_gets_one_line(ws, command, content, cause):
 
 def test_odd_names_break_no_format(ws):
     name = 'a;b,"c\n\033[1m'
-    ws.compile("shares.c", name)
-    ws.record(f"./{name}", 50)
+    Trace(shares().copy_to(ws / name)).thread(7, name).start().work("sixty", 5).end().save(ws)
     assert ws.rows()["sixty"]["dso"] == name and ws.events("-S", "sixty")[0]["comm"] == name
-    assert all(frames[1] == "_start" for frames, _ in ws.stacks("-S", "sixty"))
+    assert [frames[1:] for frames, _ in ws.stacks()] == [["main", "sixty"]]
     for argv in [["report"], ["report", "-g", "-s", "comm,dso"], ["script"], ["info"]]:
         assert "\033" not in ws.tr(*argv).stdout
 
 
 def test_stripped_file_is_grouped_by_unwind_table(ws):
-    ws.compile("shares.c", "full", "-rdynamic")
-    ws.run("strip", "full", "-o", "shares")
-    ws.record("./shares", 300)
-    symbols = ws.run("nm", "full").stdout
-    starts = [re.search(f"0*(\\w+) t {name}\n", symbols)[1] for name in ["sixty", "thirty", "ten"]]
-    rows = [row for row in ws.json("report")["rows"] if row["dso"] == "shares"]
-    assert [row["symbol"] for row in rows[:3]] == [f"shares+0x{start}" for start in starts]
-    assert ws.rows()["main"]["total_pct"] > 90
+    app = compiled("shares.c", "-rdynamic").copy_to(ws / "shares")
+    ws.run("strip", "shares")
+    trace, expected = Trace().start(), {}
+    for function, ms in ("sixty", 30), ("thirty", 15), ("ten", 5):
+        for offset in 0, -1:
+            trace.work([app.call("main", function), app.at(function, offset)], ms)
+        expected[f"shares+{app.addresses(function).start:#x}"] = 2 * ms
+    trace.end().save(ws)
+    assert {name: row["total_pct"] for name, row in ws.rows().items()} == {"main": 100, **expected}
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_inlines_lines_and_namesakes(ws, compiler):
     need(compiler, "g++")
-    ws.run(compiler, "-O2", "-g", SOURCES / "namesakes.cc", SOURCES / "twin.c", "-o", "app")
-    ws.record("-e", "cpu-clock:u", "./app")
-    tails = [frames[-3:] for frames, _ in ws.stacks()]
-    assert ["main", "host", "folded_in"] in tails
+    app = compiled("record/namesakes.cc", "-g", PROGRAMS / "record/twin.c", compiler=compiler)
+    trace = Trace(app).start().work("_ZN4shop5priceEi", 30).work("_ZN4shop5priceEd", 90)
+    trace.work("_ZN4shop4tillIicE4ringEv", 40)
+    trace.work([app.call("main", "_ZL4hostv"), app.at("_ZL4hostv", line="the hot line")], 40)
+    twins = [app.frame(addresses.start) for name, addresses in app.symbols() if "twin" in name]
+    trace.work(twins[:1], 90).work(twins[1:], 30).end().save(ws)
+    assert (["app", "main", "host", "folded_in"], 40) in ws.stacks()
     assert "shop::till<int, char>::ring" in ws.rows("-S", "shop::till<int, char>::ring")
     assert "folded_in" not in ws.rows("--no-inline")
     rows = ws.json("report")["rows"]
@@ -278,7 +257,7 @@ def test_inlines_lines_and_namesakes(ws, compiler):
         assert [row["detail"] for row in rows if row["symbol"] == name] == details
     text = ws.tr("report").stdout
     assert "twin [twin.c]" in text and "shop::price(int)" in text
-    source = (SOURCES / "namesakes.cc").read_text()
+    source = (PROGRAMS / "record/namesakes.cc").read_text()
     line = source[: source.index("the hot line")].count("\n") + 1
     hottest = ws.json("report", "--sort", "srcline", "-S", "folded_in")["rows"][0]
     assert hottest["srcline"] == f"namesakes.cc:{line}"
@@ -287,8 +266,37 @@ def test_inlines_lines_and_namesakes(ws, compiler):
 @pytest.mark.parametrize("flags", [[], ["-Csymbol-mangling-version=v0"]])
 def test_rust_names(ws, flags):
     need("rustc")
-    ws.run("rustc", "-O", *flags, SOURCES / "busy.rs", env={"HOME": str(Path.home())})
-    ws.record("-e", "cpu-clock:u", "./busy")
-    frames, _ = max(ws.stacks("--no-inline"), key=lambda pair: pair[1])
-    assert frames[1] == "_start" and frames[-2] == "busy::main"
-    assert re.fullmatch("<?busy::engine::Wheel>?::turn", frames[-1])
+    subprocess.run(["rustc", "-O", *flags, PROGRAMS / "record/busy.rs"], cwd=ws.path, check=True)
+    app = Binary(ws / "busy")
+    stack = [
+        app.at(name)
+        for word in ("busy4main", "Wheel4turn")
+        for name, _ in app.symbols()
+        if word in name
+    ]
+    Trace().start().work(stack, 10).end().save(ws)
+    [(frames, _)] = ws.stacks("--no-inline")
+    assert frames[1] == "busy::main" and re.fullmatch("<?busy::engine::Wheel>?::turn", frames[2])
+
+
+def test_every_view_names_hundreds_of_folded_functions(ws):
+    need("ld.lld")
+    names = [f"job{n:03}" for n in range(300)]
+    (ws / "many.c").write_text(
+        "volatile long sink;\n"
+        + "".join(f"__attribute__((noinline)) void {job}(void) {{ sink++; }}\n" for job in names)
+        + "int main(void) { job250(); return 0; }\n"
+    )
+    folding = "-ffunction-sections", "-Wl,--icf=all", "-fuse-ld=lld"
+    app = Binary(ws.compile("many.c", "many", *folding, compiler="clang"))
+    Trace().start().work([app.call("main"), app.at("job250")], 10).end().save(ws)
+    title = " | ".join(names[:18]) + " | 282 more"
+    assert [(key, row["folded"]) for key, row in ws.rows("-S", "job250").items()] == [
+        (title, names)
+    ]
+    assert ws.stacks() == [(["app", "main", title], 10)]
+    for view in ["report", "script", "annotate job250"]:
+        assert title in ws.tr(*view.split()).stdout
+    ws.tr("archive", "--symbols-only", "-o", "names.dat")
+    (ws / "many").unlink()
+    assert list(ws.rows("-S", "job250", "names.dat")) == [title]

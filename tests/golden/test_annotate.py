@@ -2,42 +2,41 @@
 
 import json
 import os
-import platform
 import re
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 from binaries import need_attributes
-from workspace import PROGRAMS, Workspace, need
+from examples import lines_program, lines_trace
+from expecting import assert_expected
+from objects import ANONYMOUS, KERNEL, Binary, Embedded, compiled, keep_in_store
+from trace_builder import Trace
+from workspace import PROGRAMS, need
 
 BRIEF = '#include "spin.h"\n%s\nKEEP void hot(void) { SPIN(60); /* original */ }\n'
-BRIEF += "int main(void) { hot(); }\n"
+BRIEF += "int main(void) { hot(); return 0; }\n"
 
 
 @pytest.fixture(autouse=True)
-def objdump():
+def needs(ws):
     need("objdump")
+    need_attributes(ws)
 
 
 @pytest.fixture(scope="module")
-def recorded():
-    """One recording of lines.c, for the tests that change nothing."""
-    with tempfile.TemporaryDirectory(prefix="tr-test-") as path:
-        ws = Workspace(Path(path).resolve())
-        shutil.copy(PROGRAMS / "annotate/lines.c", ws.path)
-        ws.compile("lines.c", "lines", "-g")
-        ws.record("./lines")
-        yield ws
+def written(module_ws):
+    lines_trace(lines_program()).end().save(module_ws)
+    return module_ws
 
 
-def record_brief(ws, *flags, compiler="gcc", prelude="", then=()):
+def write_brief(ws, *flags, compiler="gcc", prelude="", then=()):
     (ws / "app.c").write_text(BRIEF % prelude)
-    ws.compile("app.c", "app", *flags, compiler=compiler)
+    app = Binary(ws.compile("app.c", "app", *flags, compiler=compiler))
+    stack = [app.call("main"), app.at("hot", line="original")]
     for argv in then:
         ws.run(*argv)
-    ws.record("./app")
+    Trace().start().work(stack, 60).end().save(ws)
 
 
 def annotate(ws, *argv, **more):
@@ -59,8 +58,8 @@ def source(function, name="app.c"):
     return found["state"], found["checked_by"]
 
 
-def test_lines_have_their_shares_and_agree_with_the_report(recorded):
-    work = annotate(recorded, "work")
+def test_lines_have_their_shares_and_agree_with_the_report(written):
+    work = annotate(written, "work")
     for word, kind, share in (
         ("heavy", "self", 40),
         ("light", "self", 10),
@@ -69,20 +68,20 @@ def test_lines_have_their_shares_and_agree_with_the_report(recorded):
         ("pointer", "calls", 10),
         ("cold", "calls", 10),
     ):
-        assert line(work, word)[f"{kind}_pct"] == pytest.approx(share, abs=6), word
-    row = recorded.rows()["work"]
+        assert line(work, word)[f"{kind}_pct"] == share, word
+    row = written.rows()["work"]
     for key in ("self_samples", "total_samples"):
         assert work[key] == row[key] == sum(each[key] for each in work["lines"])
         assert row[key] == sum(each[key] for each in work["instructions"])
-    assert annotate(recorded) == work and not work["notes"]
+    assert annotate(written) == work and not work["notes"]
 
 
-def test_instructions_are_those_of_the_file_and_calls_have_their_callees(recorded):
-    found = annotate(recorded, "work")["instructions"]
-    parts = re.findall(r"\w (work(?:\.cold)?)$", recorded.run("nm", "lines").stdout, re.M)
+def test_instructions_are_those_of_the_file_and_calls_have_their_callees(written):
+    found, file = annotate(written, "work")["instructions"], lines_program().file
+    parts = re.findall(r"\w (work(?:\.cold)?)$", written.run("nm", file).stdout, re.M)
     real = {}
     for part in parts:
-        listing = recorded.run("objdump", f"--disassemble={part}", "--no-show-raw-insn", "lines")
+        listing = written.run("objdump", f"--disassemble={part}", "--no-show-raw-insn", file)
         real.update(re.findall(r"^ *(\w+):\t(\S+)", listing.stdout, re.M))
     assert {each["address"][2:]: each["text"].split()[0] for each in found} == real
     calls = [each for each in found if each["callee"] in ("leaf", "rare")]
@@ -95,38 +94,39 @@ def test_instructions_are_those_of_the_file_and_calls_have_their_callees(recorde
     assert {each["host"] for each in found} == set(parts)
 
 
-def test_a_function_that_is_only_inlined(recorded):
-    inlined = annotate(recorded, "only_inlined")
+def test_a_function_that_is_only_inlined(written):
+    inlined = annotate(written, "only_inlined")
     assert line(inlined, "inner")["total_pct"] == 100
     by_host = {"main": 0, "work": 0}
     for each in inlined["instructions"]:
         by_host[each["host"]] += each["total_pct"]
-    assert by_host == pytest.approx({"main": 40, "work": 60}, abs=12)
-    assert "inlined in main:" in recorded.tr("annotate", "only_inlined").stdout
-    flat = annotate(recorded, "work", "--no-inline")
-    assert line(flat, "inlines")["self_pct"] > 8 and not flat["inlined_samples"]
+    assert by_host == {"main": 40, "work": 60}
+    assert "inlined in main:" in written.tr("annotate", "only_inlined").stdout
+    flat = annotate(written, "work", "--no-inline")
+    assert line(flat, "inlines")["self_pct"] == 15 and not flat["inlined_samples"]
 
 
-def test_recursion_counts_once(recorded):
-    descend = annotate(recorded, "descend")
-    assert 90 < line(descend, "recurs")["calls_pct"] <= 100
-    assert 90 < line(descend, "bottom")["total_pct"] <= 100
+def test_recursion_counts_once(written):
+    descend = annotate(written, "descend")
+    assert line(descend, "recurs")["calls_pct"] == line(descend, "bottom")["total_pct"] == 100
 
 
-def test_text(recorded):
-    text = recorded.tr("annotate", "work").stdout
-    assert re.search(r"^ [345]\d\.\d\d% .* \d+ \| +SPIN\(160\);", text, re.M)
+def test_text(written):
+    source = written.tr("annotate", "work", "--no-asm").stdout
+    assert_expected("annotate.txt", source.replace(f"{PROGRAMS}/", ""))
+    text = written.tr("annotate", "work").stdout
+    assert re.search(r"^ 40\.00% .* \d+ \| +SPIN\(160\);", text, re.M)
     assert re.search(r"% +[0-9a-f]+  (call|bl) +0x\w+ <leaf>$", text, re.M)
     assert "-> leaf" in text and "older than the binary, by mtime" in text
-    assert "<leaf>" not in recorded.tr("annotate", "work", "--no-asm").stdout
-    assert "SPIN" not in recorded.tr("annotate", "work", "--no-source").stdout
+    assert "<leaf>" not in written.tr("annotate", "work", "--no-asm").stdout
+    assert "SPIN" not in written.tr("annotate", "work", "--no-source").stdout
     if "%rax" in text:
-        assert "%r" not in recorded.tr("annotate", "work", "-M", "intel").stdout
+        assert "%r" not in written.tr("annotate", "work", "-M", "intel").stdout
 
 
-def test_choosing_functions_and_samples(recorded):
+def test_choosing_functions_and_samples(written):
     def names(*argv):
-        return [each["symbol"] for each in recorded.json("annotate", *argv)["functions"]]
+        return [each["symbol"] for each in written.json("annotate", *argv)["functions"]]
 
     assert names("[lr][ea][ar]?", "-d", "lines") == ["leaf", "rare"]
     assert names("-S", "rare,leaf") == ["leaf", "rare"]
@@ -139,14 +139,14 @@ def test_choosing_functions_and_samples(recorded):
         (["work", "--comms", "other"], "that pass the filters"),
         (["work", "-e", "cycles"], "no event 'cycles'"),
     ):
-        result = recorded.tr("annotate", *argv, status=2)
+        result = written.tr("annotate", *argv, status=2)
         assert complaint in result.stderr and not result.stdout
 
 
-def test_without_a_fit_objdump_there_are_lines_and_advice(recorded, ws):
+def test_without_a_fit_objdump_there_are_lines_and_advice(written, ws):
     def notes():
-        work = annotate(recorded, "work", env={"PATH": str(ws.path)})
-        assert line(work, "heavy")["self_pct"] > 30 and line(work, "calls")["calls_pct"] > 8
+        work = annotate(written, "work", env={"PATH": str(ws.path)})
+        assert line(work, "heavy")["self_pct"] == 40 and line(work, "calls")["calls_pct"] == 15
         assert not any(each["text"] for each in work["instructions"])
         return " ".join(work["notes"])
 
@@ -157,9 +157,16 @@ def test_without_a_fit_objdump_there_are_lines_and_advice(recorded, ws):
 
 
 def test_cxx_names(ws):
-    shutil.copy(PROGRAMS / "annotate/shop.cc", ws.path)
-    ws.compile("shop.cc", "shop", "-g", compiler="g++")
-    ws.record("./shop")
+    app, trace = compiled("annotate/shop.cc", "-g", compiler="g++"), Trace().start()
+    for symbol, word, ms in [
+        ("5priceEi", "int", 60),
+        ("5priceEd", "double", 30),
+        ("4cartIiEixEi", "index", 30),
+        ("4cartIiE3sumEv", "sum", 30),
+        ("4cartIcE3sumEv", "sum", 30),
+    ]:
+        trace.work([app.at(f"_ZN4shop{symbol}", line=f"/* {word} */")], ms)
+    trace.end().save(ws)
     both = ws.json("annotate", "price")["functions"]
     assert [each["detail"] for each in both] == ["(int)", "(double)"]
     assert line(both[1], "double")["total_pct"] == 100
@@ -170,15 +177,19 @@ def test_cxx_names(ws):
 
 
 def test_versions_at_one_path_keep_their_own_code(ws):
+    trace = Trace().start()
     for number in (1, 2):
         (ws / f"v{number}.c").write_text(BRIEF.replace("60", f"{number}00") % ("\n" * number))
-        ws.compile(f"v{number}.c", f"v{number}", "-g")
-    ws.record("sh", "-c", "cp v1 app; ./app; sleep 0.1; rm app; cp v2 app; ./app")
-    for name in ("app", "v1", "v2"):
+        app = Binary(ws.compile(f"v{number}.c", f"v{number}", "-g")).mapped_as(ws / "app")
+        trace.work([app.at("hot", line="original")], 100 * number)
+        keep_in_store(ws, app)
+    trace.end().save(ws)
+    for name in ("v1", "v2"):
         (ws / name).unlink()
     shutil.copy("/bin/true", ws / "app")
-    new, old = ws.json("annotate", "hot")["functions"]
-    assert new["dso"] != old["dso"] and annotate(ws, "hot", "-d", old["dso"]) == old
+    hot = "hot", "--source-dir", "."
+    new, old = ws.json("annotate", *hot)["functions"]
+    assert new["dso"] != old["dso"] and annotate(ws, *hot, "-d", old["dso"]) == old
     assert "SPIN(200)" in hottest(new["lines"])["text"] and hottest(new["instructions"])["text"]
     assert "SPIN(100)" in hottest(old["lines"])["text"] and hottest(old["instructions"])["text"]
     shutil.rmtree(ws.store)
@@ -187,7 +198,7 @@ def test_versions_at_one_path_keep_their_own_code(ws):
 
 
 def test_a_newer_source_is_flagged_and_a_bundle_has_the_original(ws):
-    record_brief(ws, "-g")
+    write_brief(ws, "-g")
     assert source(annotate(ws, "hot")) == ("older", "mtime")
     ws.tr("archive", "--sources", "-o", "all.tar.zst")
     (ws / "app.c").write_text(BRIEF.replace("original", "edited") % "")
@@ -197,7 +208,6 @@ def test_a_newer_source_is_flagged_and_a_bundle_has_the_original(ws):
     text = ws.tr("annotate", "hot").stdout
     assert "NEWER than the binary, by mtime" in text
     assert set(re.findall(r"\d (\S) .*edited", text)) == {"?"}
-    shutil.rmtree(ws.store)
     (ws / "app").unlink()
     for inputs in (["all.tar.zst"], ["tr.dat", "all.tar.zst"]):
         hot = annotate(ws, "hot", *inputs)
@@ -208,23 +218,25 @@ def test_a_newer_source_is_flagged_and_a_bundle_has_the_original(ws):
 def test_a_bundle_may_have_more_sources_than_there_are_descriptors(ws):
     body = ""
     for number in range(40):
-        (ws / f"{number}.h").write_text(f"KEEP void f{number}(void) {{ SPIN(6); /* {number} */ }}")
+        (ws / f"{number}.h").write_text(f"KEEP void f{number}(void) {{ /* {number} */ }}")
         body += f'#include "{number}.h"\n'
     calls = "".join(f"f{number}();" for number in range(40))
     (ws / "many.c").write_text(f'#include "spin.h"\n{body}int main(void) {{ {calls} }}\n')
-    ws.compile("many.c", "many", "-g")
-    ws.record("./many")
+    trace = Trace(Binary(ws.compile("many.c", "many", "-g"))).start()
+    for number in range(40):
+        trace.work(f"f{number}", 1)
+    trace.end().save(ws)
     ws.tr("archive", "--sources", "-o", "all.tar.zst")
     for header in ws.path.glob("*.h"):
         header.unlink()
     argv = ("annotate", "f[0-9]*", "all.tar.zst", "--format", "json")
     result = ws.run("sh", "-c", 'ulimit -n 30; exec "$@"', "sh", ws.trtool, *argv)
     functions = json.loads(result.stdout)["functions"]
-    assert len(functions) > 30 and all(line(each, each["symbol"][1:]) for each in functions)
+    assert len(functions) == 40 and all(line(each, each["symbol"][1:]) for each in functions)
 
 
 def test_md5_overrules_mtime(ws):
-    record_brief(ws, "-gdwarf-5", compiler="clang")
+    write_brief(ws, "-gdwarf-5", compiler="clang")
     (ws / "app.c").touch()
     assert source(annotate(ws, "hot")) == ("same", "md5")
     (ws / "checkout").mkdir()
@@ -239,7 +251,7 @@ def test_md5_overrules_mtime(ws):
 
 
 def test_a_source_that_is_no_file_never_blocks(ws):
-    record_brief(ws, "-g")
+    write_brief(ws, "-g")
     for make in (os.mkfifo, lambda path: path.symlink_to("/dev/zero"), Path.mkdir):
         (ws / "app.c").unlink()
         make(ws / "app.c")
@@ -249,13 +261,13 @@ def test_a_source_that_is_no_file_never_blocks(ws):
 
 
 def test_source_stays_text(ws):
-    record_brief(ws, "-g", prelude="/* \033]2;wrecked\a \u009b2J */")
+    write_brief(ws, "-g", prelude="/* \033]2;wrecked\a \u009b2J */")
     text = ws.tr("annotate", "hot").stdout
     assert r"\x1b]2;wrecked\x07 \xc2\x9b2J" in text and "\033" not in text
 
 
 def test_stripped_code_has_instructions(ws):
-    record_brief(ws, "-s")
+    write_brief(ws, "-g", then=[("strip", "app")])
     hot = annotate(ws)
     assert hot["symbol"] == "app+" + hot["instructions"][0]["address"]
     assert all(each["text"] for each in hot["instructions"]) and len(hot["instructions"]) > 10
@@ -263,23 +275,20 @@ def test_stripped_code_has_instructions(ws):
 
 
 def test_a_separate_debug_file(ws):
-    need_attributes(ws)
     split = ("objcopy", "--only-keep-debug", "app", "app.debug")
     strip = ("objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", "app")
-    record_brief(ws, "-g", then=(split, strip))
+    write_brief(ws, "-g", then=(split, strip))
     hot = annotate(ws, "hot")
     assert line(hot, "original")["total_pct"] == 100 and hottest(hot["instructions"])["text"]
-    shutil.rmtree(ws.store)
     (ws / "app").unlink()
     hot = annotate(ws, "hot", "--search", ".")
     assert line(hot, "original")["total_pct"] == 100 and "only the debug file" in hot["notes"][0]
 
 
-def test_a_symbols_only_trace_has_lines(recorded, ws):
-    need_attributes(ws)
-    recorded.tr("archive", "--symbols-only", "-o", ws / "names.dat")
+def test_a_symbols_only_trace_has_lines(written, ws):
+    written.tr("archive", "--symbols-only", "-o", ws / "names.dat")
     work = annotate(ws, "work", "names.dat")
-    assert line(work, "heavy") == line(annotate(recorded, "work"), "heavy")
+    assert line(work, "heavy") == line(annotate(written, "work"), "heavy")
     assert "--symbols-only" in work["notes"][0]
 
 
@@ -288,35 +297,35 @@ def test_a_long_function_is_folded(ws):
     (ws / "long.c").write_text(
         f'#include "spin.h"\nvolatile int sink;\nint main(void) {{\n{filler}SPIN(60);\n}}\n'
     )
-    ws.compile("long.c", "long", "-g")
-    ws.record("./long")
+    app = Binary(ws.compile("long.c", "long", "-g"))
+    Trace().start().work([app.at("main", line="SPIN(60)")], 60).end().save(ws)
     text = ws.tr("annotate", "main").stdout
     assert "SPIN(60)" in text and "sink = 199;" in text and "left out (--full)" in text
     assert text.count("sink = ") < 60 < 400 <= ws.tr("annotate", "--full").stdout.count("sink = ")
 
 
 def test_kernel_code_has_offsets(ws):
-    ws.record("dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=2000")
-    rows = [row for row in ws.json("report")["rows"] if "kernel" in row["dso"]]
-    if not rows or rows[0]["symbol"].startswith("0x"):
-        pytest.skip("the kernel is hidden from this user")
-    hot = annotate(ws, rows[0]["symbol"])
+    kernel = Embedded("[kernel]", "cc", KERNEL, base=0xFFFFFFFF00000000 - 2**40)
+    frames = kernel.at("clear_user", 4), kernel.at("clear_user", 32)
+    Trace().start().work(frames[:1], 30).work(frames[1:], 10).end().save(ws)
+    hot = annotate(ws, "clear_user")
     assert "the kernel's names" in hot["notes"][0]
-    assert len({int(each["address"], 16) - each["offset"] for each in hot["instructions"]}) == 1
-    assert sum(each["self_samples"] for each in hot["instructions"]) == rows[0]["self_samples"]
+    found = [(each["address"], each["offset"], each["self_pct"]) for each in hot["instructions"]]
+    addresses = [hex(kernel.base + frame.offset) for frame in frames]
+    assert found == list(zip(addresses, [4, 32], [75, 25]))
 
 
 def test_time_off_the_cpu(ws):
     (ws / "nap.c").write_text("#include <unistd.h>\nint main(void) {\nusleep(200000); /* nap */\n}")
-    ws.compile("nap.c", "nap", "-g")
-    ws.record("--off-cpu", "./nap")
-    assert line(annotate(ws, "main", "-e", "off-cpu"), "nap")["self_pct"] > 90
+    app, libc = Binary(ws.compile("nap.c", "nap", "-g")), Embedded("/lib/libc.so.6")
+    stack = [app.call("main", "usleep"), libc.at("usleep")]
+    Trace(waits=True).start().wait(stack, 200).end().save(ws)
+    assert line(annotate(ws, "main", "-e", "off-cpu"), "nap")["self_pct"] == 100
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="it makes x86-64 code")
 def test_code_from_a_jit_has_its_lines(ws):
-    ws.compile(PROGRAMS / "jit/tiny.c", "tiny", "-I.")
-    ws.record("./tiny", "dump", "load=jit_a", "run=60")
+    frame = Embedded("[jit]", None, ANONYMOUS).at("jit_a", file="tiny.src", line=42)
+    Trace().start().work([frame], 60).end().save(ws)
     (ws / "tiny.src").write_text("\n" * 41 + "loop\n")
     hot = annotate(ws, "jit_a", "--source-dir", ".")
     assert source(hot, "tiny.src") == ("unchecked", None) and "at run time" in hot["notes"][0]

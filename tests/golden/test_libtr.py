@@ -6,8 +6,9 @@ import shutil
 import subprocess
 
 import pytest
-from workspace import BUILD, PROGRAMS, SANITIZED, need
-from marking import TOP, compile_marked
+from examples import lines_program, lines_trace
+from trace_builder import CUT
+from workspace import BUILD, PROGRAMS, SANITIZED, TOP, need
 
 LIBS = BUILD / ".libs"
 HEADER = TOP / "libtr/include/tr/trace.h"
@@ -32,9 +33,14 @@ def read(ws, dump, *argv, **more):
     return events, summary, result.stderr
 
 
-def record(ws, *options):
-    compile_marked(ws, "libtr/marked.c", "app", "-g")
-    ws.record(*options, "-e", "cpu-clock", "-e", "app:*", "-e", "app:all/stack/", "./app")
+def write(ws):
+    """Samples with an inlined frame, and a hit of each kind with arguments of each type."""
+    trace = lines_trace(lines_program().copy_to(ws / "app"))
+    arguments = "%d %llu %hhd %.1f %s|%s|%s", -3, 2**64 - 1, -1, 1.5, "one", "", None
+    with trace.work("work", 1, end=CUT).lose(2).skip(1).span("app:work"):
+        trace.skip(1).mark("app:all", *arguments, stack="descend")
+        trace.skip(1).counter("app:level", 7).skip(1)
+    trace.end().save(ws)
 
 
 def as_dumped(event):
@@ -49,22 +55,21 @@ def as_dumped(event):
 
 
 def test_a_walk_gives_what_script_prints(ws, dump):
-    record(ws)
+    write(ws)
     events, summary, _ = read(ws, dump, "tr.dat")
     for event in events:
         event[-1] = [[*frame[:3], bool(frame[3] & 1)] for frame in event[-1]]
     assert events == [as_dumped(event) for event in ws.events("--lines")]
     assert {event[4] for event in events} == set(range(len(KINDS)))
-    assert any(frame[0] == "inner" and frame[3] for event in events for frame in event[-1])
+    assert any(frame[0] == "only_inlined" and frame[3] for event in events for frame in event[-1])
     (hit,) = [event for event in events if event[3] == "app:all"]
     assert hit[7] == [-3, 2**64 - 1, -1, 1.5, "one", "", None]
-    assert "outer" in [frame[0] for frame in hit[-1]]
-    info = ws.json("info")
-    assert summary[:3] == [sum(not event[4] for event in events), info["marks"], info["lost"]]
+    assert "descend" in [frame[0] for frame in hit[-1]]
+    assert summary[:3] == [481, 4, 2]
 
 
 def test_binaries_are_found_or_missed_aloud(ws, dump):
-    record(ws, "--no-store")
+    write(ws)
     whole = read(ws, dump, "tr.dat")[0]
     ws.tr("archive", "-o", "all.tar.zst")
     (ws / "moved").mkdir()

@@ -3,26 +3,25 @@
 import io
 import re
 import resource
-import shutil
 import tarfile
 from collections import Counter
-from pathlib import Path
 
 import pytest
-from binaries import assert_named, build, sealed
-from workspace import SANITIZED, need
+from binaries import sealed
+from objects import compiled
 from perf_data import Recording
+from trace_builder import Trace
+from workspace import FROZEN, SANITIZED, TOP, need
 
-FROZEN = Path(__file__).resolve().parents[1] / "frozen"
-VECTORS = Path(__file__).resolve().parents[2] / "spec/vectors"
+VECTORS = TOP / "spec/vectors"
 FILE_HEADER = 16
 
 
 @pytest.fixture
 def whole(ws):
     """The bytes of a small trace that needs no other file."""
-    build(ws, "app")
-    ws.record("-F", 200, "-e", "cpu-clock:u", "./app")
+    trace = Trace(compiled("shares.c").copy_to(ws / "app"), command=["./app"]).start()
+    trace.work("sixty", 6).work("thirty", 3).flush().work("ten", 1).end().save(ws)
     ws.tr("archive", "--symbols-only", "-o", "whole.dat")
     return (ws / "whole.dat").read_bytes()
 
@@ -49,9 +48,8 @@ def folded(ws, name):
 
 def test_sound_files(ws, whole):
     ws.tr("archive", "-o", "all.tar.zst")
-    samples = ws.json("info")["samples"]
     lines = ws.tr("check", "tr.dat", "whole.dat", "all.tar.zst").stdout.splitlines()
-    assert lines[0] == f"tr.dat: sound; it has {samples} samples and 0 marks"
+    assert lines[0] == "tr.dat: sound; it has 10 samples and 0 marks"
     assert len(lines) == 4 and all(": sound; " in line for line in lines)
     assert ws.tr("check", "-", input=whole, text=False).stdout.count(b": sound; ") == 1
 
@@ -147,11 +145,10 @@ def test_a_repaired_bundle_has_the_files_that_were_whole(ws, whole):
         trace = next(each for each in archive if each.name.startswith("traces/"))
     (ws / "hurt.tar").write_bytes(flipped(tar, trace.offset_data + trace.size - 20))
     (ws / "app").unlink()
-    shutil.rmtree(ws.store)
     assert "tr.dat is damaged" in ws.tr("check", "hurt.tar", status=1).stdout
     ws.tr("check", "--repair", "hurt.tar", "-o", "saved.tar.zst")
     ws.tr("check", "saved.tar.zst")
-    assert_named(ws, "saved.tar.zst")
+    assert folded(ws, "saved.tar.zst") == folded(ws, "whole.dat")
 
 
 def capped():

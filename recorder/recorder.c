@@ -389,11 +389,14 @@ static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
 {
 	bool is_on = !events_have_action(&recorder->options->sampling.events, MARK_STARTS);
 
+	/* First, since a source may ask the time on the recorded clock as it attaches. */
+	if (!timeline_defer(&recorder->pipeline->timeline,
+			    (struct deferred_event){ .is_on = is_on }, err))
+		return false;
 	vec_each (source, &recorder->sources)
 		if (!(*source)->ops->attach(*source, pid, err))
 			return false;
-	return timeline_defer(&recorder->pipeline->timeline,
-			      (struct deferred_event){ .is_on = is_on }, err);
+	return true;
 }
 
 static bool run_once(struct recorder *recorder, struct child *child, enum run_kind kind,

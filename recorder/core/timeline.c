@@ -98,7 +98,9 @@ static bool take_earliest(struct timeline *timeline, uint64_t time, struct defer
 	if (!timeline_has_deferred(timeline) ||
 	    timeline->deferred.at[timeline->deferred_taken].time > time)
 		return false;
-	*event = timeline->deferred.at[timeline->deferred_taken++];
+	*event = timeline->deferred.at[timeline->deferred_taken];
+	timeline->deferred.at[timeline->deferred_taken++] =
+		(struct deferred_event){ .time = event->time };
 	return true;
 }
 

@@ -76,7 +76,7 @@ static bool use_write(struct jit_use *use, struct writer *writer, struct error *
 				 .places = &place,
 				 .depth = 1 };
 
-	if (!use->words.len || use->written_in == writer_segment(writer))
+	if (!use->words.at || use->written_in == writer_segment(writer))
 		return true;
 	use->written_in = writer_segment(writer);
 	place.function = cursor_c_string(&words);

@@ -236,10 +236,11 @@ static bool take_records(struct mark_collector *collector, struct block_progress
 		marker = mark.id < known ? &markers[mark.id] : NULL;
 		if (!marker || !marker->is_usable) {
 			cursor_spoil(in);
-		} else if (is_mispaired(collector, marker, &mark) &&
-			   refuse(collector, mark.id, in)) {
+			break;
+		}
+		if (is_mispaired(collector, marker, &mark) && refuse(collector, mark.id, in))
 			continue;
-		} else if (defers) {
+		if (defers) {
 			time = MAX(time_of(collector, mark.time), time);
 			if (!defer_mark(collector, marker, thread, mark.body, time, err) ||
 			    !act(collector, marker->actions, time, err))

@@ -1,5 +1,7 @@
 #include "dso/elf/file.h"
 
+#include <fcntl.h>
+
 #include "base/io.h"
 #include "dso/elf/bytes.h"
 
@@ -287,8 +289,9 @@ struct cookie kernel_build_id(const char *module)
 	struct path path = *module ?
 				   path_printf("/sys/module/%s/notes/.note.gnu.build-id", module) :
 				   path_printf("/sys/kernel/notes");
-	AUTO(buffer_free) struct buffer notes = {};
+	AUTO_CLOSE int fd = open(path.text, O_RDONLY | O_CLOEXEC);
+	uint8_t notes[16 * KIB];
+	ssize_t size = read_full(fd, notes, sizeof(notes));
 
-	read_file(path.text, &notes);
-	return notes_build_id(cursor_over(notes.at, notes.len));
+	return notes_build_id(cursor_over(notes, MAX(size, 0)));
 }

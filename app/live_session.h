@@ -10,7 +10,7 @@
 #include "reader/views/top/feed.h"
 
 struct top_session {
-	struct board board;
+	struct top_board board;
 	struct top_feed feed;
 	const struct read_options *options;
 	const struct listener *terminal;

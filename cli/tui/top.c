@@ -131,7 +131,7 @@ static int ms_until(uint64_t due)
 static bool follow(struct top_screen *screen, const struct top_display *display)
 {
 	uint64_t due = monotonic_ns() + MIN(display->delay_ns, FIRST_DELAY_NS);
-	struct board *board = &screen->session->board;
+	struct top_board *board = &screen->session->board;
 	bool done = board_snapshot(board, &screen->snapshot) && draw(screen);
 
 	for (uint64_t shown = 0; done && !session_should_end(screen->session);) {

@@ -95,14 +95,14 @@ static bool is_same_file(const struct binary *a, const struct binary *b)
 			    &b->record.identity.cookies.content);
 }
 
-enum tag {
+enum dso_tag {
 	TAG_NONE,
 	TAG_BUILD_ID,
 	TAG_MTIME,
 	TAG_NUMBER,
 };
 
-static struct path tagged_name(const struct dso *dso, enum tag tag)
+static struct path tagged_name(const struct dso *dso, enum dso_tag tag)
 {
 	const struct identity *identity = &dso->binary->record.identity;
 	struct words date = say_date(identity->mtime_ns);
@@ -131,7 +131,7 @@ static void namesakes_free(struct map *namesakes)
 	map_free(namesakes);
 }
 
-static bool is_unique(const struct dso_list *dsos, const struct dso *dso, enum tag tag)
+static bool is_unique(const struct dso_list *dsos, const struct dso *dso, enum dso_tag tag)
 {
 	vec_each (other, dsos)
 		if (*other != dso &&
@@ -174,7 +174,7 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 static bool name_namesakes(struct profile *profile, const struct dso_list *dsos)
 {
 	vec_each (dso, dsos) {
-		enum tag tag = TAG_NONE;
+		enum dso_tag tag = TAG_NONE;
 
 		while (tag < TAG_NUMBER && !is_unique(dsos, *dso, tag))
 			tag++;

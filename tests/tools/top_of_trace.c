@@ -13,7 +13,7 @@ int main(void)
 	const struct read_options options = { .is_live = true };
 	const struct listener listener = { .warning = warn, .context = stderr };
 	struct top_snapshot snapshot = {};
-	struct board board;
+	struct top_board board;
 	struct top_feed feed = { .board = &board };
 	struct error err;
 	bool done;

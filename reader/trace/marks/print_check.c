@@ -50,7 +50,7 @@ static const struct tep_format_field *find_field(const struct tep_event *event, 
 	return NULL;
 }
 
-struct check {
+struct print_check {
 	const struct tep_event *event;
 	const struct print_input *input;
 };
@@ -82,7 +82,8 @@ static bool survives_cast(const char *type, uint64_t value)
 }
 
 /* For the simple expressions that lengths and divisors are. It follows is_safe(), for its depth. */
-static bool evaluate(const struct check *check, const struct tep_print_arg *arg, uint64_t *value)
+static bool evaluate(const struct print_check *check, const struct tep_print_arg *arg,
+		     uint64_t *value)
 {
 	uint64_t right;
 
@@ -109,8 +110,8 @@ static bool evaluate(const struct check *check, const struct tep_print_arg *arg,
 	}
 }
 
-static bool is_within(const struct check *check, const struct tep_print_arg *arg, uint64_t least,
-		      uint64_t most)
+static bool is_within(const struct print_check *check, const struct tep_print_arg *arg,
+		      uint64_t least, uint64_t most)
 {
 	uint64_t value;
 
@@ -125,7 +126,7 @@ static bool is_array(const struct tep_print_arg *arg)
 }
 
 /* It follows is_safe(), for its depth. */
-static bool has_negative_field(const struct check *check, const struct tep_print_arg *arg)
+static bool has_negative_field(const struct print_check *check, const struct tep_print_arg *arg)
 {
 	uint64_t number;
 
@@ -139,13 +140,13 @@ static bool has_negative_field(const struct check *check, const struct tep_print
 }
 
 /* The library takes all numbers to be unsigned. */
-static bool needs_signs(const struct check *check, const struct tep_print_arg_op *op)
+static bool needs_signs(const struct print_check *check, const struct tep_print_arg_op *op)
 {
 	return strchr("<>/%", *op->op) && !streq(op->op, "<<") &&
 	       (has_negative_field(check, op->left) || has_negative_field(check, op->right));
 }
 
-static bool operands_fit(const struct check *check, const struct tep_print_arg_op *op)
+static bool operands_fit(const struct print_check *check, const struct tep_print_arg_op *op)
 {
 	if (*op->op == '/' || *op->op == '%')
 		return is_within(check, op->right, 1, UINT64_MAX);
@@ -154,7 +155,8 @@ static bool operands_fit(const struct check *check, const struct tep_print_arg_o
 	return *op->op != '?' || op->right->type == TEP_PRINT_OP;
 }
 
-static bool is_safe(const struct check *check, const struct tep_print_arg *arg, unsigned depth)
+static bool is_safe(const struct print_check *check, const struct tep_print_arg *arg,
+		    unsigned depth)
 {
 	if (!arg || depth++ > DEEPEST)
 		return false;
@@ -204,7 +206,7 @@ static bool is_safe(const struct check *check, const struct tep_print_arg *arg, 
 }
 
 /* `*at` follows a %. This passes over the conversion and the arguments that it takes. */
-static bool conversion_is_safe(const struct check *check, const char **at,
+static bool conversion_is_safe(const struct print_check *check, const char **at,
 			       const struct tep_print_arg **arg)
 {
 	for (unsigned digits = 0; **at && strchr("-#.*0123456789hlLzZ", **at); ++*at) {
@@ -233,7 +235,7 @@ static bool fields_are_present(const struct tep_format_field *field, size_t size
 
 bool print_is_safe(const struct tep_event *event, const struct print_input *input)
 {
-	const struct check check = { .event = event, .input = input };
+	const struct print_check check = { .event = event, .input = input };
 	const struct tep_print_arg *arg;
 	const char *at = event->print_fmt.format;
 

@@ -120,7 +120,7 @@ static unsigned type_bits(char type)
 }
 
 /* A conversion with its amounts filled in. */
-struct spec {
+struct format_spec {
 	const struct conversion *conversion;
 	int width, precision;
 };
@@ -134,7 +134,7 @@ static int amount(const struct mark *mark, int argument, int otherwise)
 }
 
 /* Padding goes before the text that starts at `start`, or after it. */
-static void pad(struct buffer *out, size_t start, struct spec spec)
+static void pad(struct buffer *out, size_t start, struct format_spec spec)
 {
 	size_t len = out->len - start, width = abs(spec.width);
 
@@ -176,7 +176,8 @@ static void put_character(struct buffer *out, uint32_t code, bool is_wide)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wformat-nonliteral"
 /* The format is made here, of a letter and flags that the parser has checked. */
-static void put_number(struct buffer *out, struct spec spec, char type, union mark_value value)
+static void put_number(struct buffer *out, struct format_spec spec, char type,
+		       union mark_value value)
 {
 	const struct conversion *conversion = spec.conversion;
 	bool is_signed = conversion->letter == 'd' || conversion->letter == 'i';
@@ -207,7 +208,7 @@ static void put_number(struct buffer *out, struct spec spec, char type, union ma
 #pragma GCC diagnostic pop
 
 static void put_error(struct buffer *out, const struct renderer *renderer, const struct mark *mark,
-		      struct spec spec)
+		      struct format_spec spec)
 {
 	size_t field = renderer->argument_count;
 	int error = is_integer(mark->types[field]) ? (int)mark->values[field].integer : 0;
@@ -219,7 +220,7 @@ static void put_error(struct buffer *out, const struct renderer *renderer, const
 static void put_conversion(struct buffer *out, const struct renderer *renderer,
 			   const struct mark *mark, const struct conversion *conversion)
 {
-	struct spec spec = {
+	struct format_spec spec = {
 		.conversion = conversion,
 		.width = amount(mark, conversion->width_argument, MAX(conversion->width, 0)),
 		.precision = amount(mark, conversion->precision_argument, conversion->precision)

@@ -33,12 +33,12 @@ struct top_batch {
 	size_t count;
 };
 
-void board_init(struct board *board, uint64_t window_ns)
+void board_init(struct top_board *board, uint64_t window_ns)
 {
-	*board = (struct board){ .window_ns = window_ns, .lock = PTHREAD_MUTEX_INITIALIZER };
+	*board = (struct top_board){ .window_ns = window_ns, .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
-void board_free(struct board *board)
+void board_free(struct top_board *board)
 {
 	vec_each (entry, &board->entries)
 		free(*entry);
@@ -67,7 +67,7 @@ static void sums_add(struct top_sums *sums, const struct top_sums *part, int sig
 	sums->cut += sign * part->cut;
 }
 
-static void apply(struct board *board, const struct top_batch *batch, enum top_period period,
+static void apply(struct top_board *board, const struct top_batch *batch, enum top_period period,
 		  int sign)
 {
 	sums_add(&board->sums[period], &batch->sums, sign);
@@ -75,7 +75,7 @@ static void apply(struct board *board, const struct top_batch *batch, enum top_p
 		share_add(&batch->parts[i].entry->row.shares[period], batch->parts[i].share, sign);
 }
 
-static void drop_batches(struct board *board, uint64_t until)
+static void drop_batches(struct top_board *board, uint64_t until)
 {
 	size_t count = 0;
 
@@ -86,12 +86,12 @@ static void drop_batches(struct board *board, uint64_t until)
 	vec_drop_front(&board->batches, count);
 }
 
-static void slide_window(struct board *board, uint64_t now)
+static void slide_window(struct top_board *board, uint64_t now)
 {
 	drop_batches(board, now - MIN(now, board->window_ns));
 }
 
-static struct top_entry *find_entry(struct board *board, enum top_group group, uint64_t who,
+static struct top_entry *find_entry(struct top_board *board, enum top_group group, uint64_t who,
 				    uint64_t what, const char *comm)
 {
 	struct top_entry *entry = map_get_pointer(&board->by_key[group], who, what);
@@ -112,7 +112,8 @@ static struct top_entry *find_entry(struct board *board, enum top_group group, u
 	return map_put_pointer(&board->by_key[group], who, what, entry) ? entry : NULL;
 }
 
-static struct top_entry *entry_of_thread(struct board *board, const struct thread_record *thread)
+static struct top_entry *entry_of_thread(struct top_board *board,
+					 const struct thread_record *thread)
 {
 	struct top_entry *entry;
 	uint64_t what;
@@ -126,7 +127,7 @@ static struct top_entry *entry_of_thread(struct board *board, const struct threa
 	return entry;
 }
 
-static bool add_part(struct board *board, struct top_batch *batch, enum top_group group,
+static bool add_part(struct top_board *board, struct top_batch *batch, enum top_group group,
 		     const struct row *row)
 {
 	const struct function *function = row->frame->function;
@@ -148,7 +149,7 @@ static bool add_part(struct board *board, struct top_batch *batch, enum top_grou
 	return true;
 }
 
-static bool add_batch(struct board *board, const struct top_news *news)
+static bool add_batch(struct top_board *board, const struct top_news *news)
 {
 	struct top_sums all = { .samples = news->event->cost.samples,
 				.weight = news->event->cost.weight,
@@ -175,7 +176,7 @@ static bool add_batch(struct board *board, const struct top_news *news)
 }
 
 /* A name gains a detail or a tag when a namesake turns up, however long after its last sample. */
-static bool name_entry(struct board *board, struct top_entry *entry)
+static bool name_entry(struct top_board *board, struct top_entry *entry)
 {
 	const struct function *function = entry->function;
 	AUTO(buffer_free) struct buffer text = {};
@@ -205,7 +206,7 @@ static int compare_heaviest(const void *left, const void *right)
 }
 
 /* Threads come and go without end, as code does not. */
-static bool fold_threads(struct board *board)
+static bool fold_threads(struct top_board *board)
 {
 	struct top_entry *other = find_entry(board, GROUP_THREAD, UINT64_MAX, 0, "[other threads]");
 	size_t kept = 0, rank = 0;
@@ -229,7 +230,7 @@ static bool fold_threads(struct board *board)
 	return true;
 }
 
-bool board_publish(struct board *board, const struct top_news *news)
+bool board_publish(struct top_board *board, const struct top_news *news)
 {
 	bool done;
 
@@ -249,12 +250,12 @@ bool board_publish(struct board *board, const struct top_news *news)
 	return done;
 }
 
-static uint64_t known_until(const struct board *board)
+static uint64_t known_until(const struct top_board *board)
 {
 	return board->has_ended ? board->time : MAX(board->time, monotonic_ns() - LAG_NS);
 }
 
-bool board_has_begun(struct board *board)
+bool board_has_begun(struct top_board *board)
 {
 	bool has_begun;
 
@@ -264,7 +265,7 @@ bool board_has_begun(struct board *board)
 	return has_begun;
 }
 
-void board_reset(struct board *board)
+void board_reset(struct top_board *board)
 {
 	pthread_mutex_lock(&board->lock);
 	drop_batches(board, UINT64_MAX);
@@ -275,7 +276,7 @@ void board_reset(struct board *board)
 	pthread_mutex_unlock(&board->lock);
 }
 
-static bool copy_rows(const struct board *board, struct top_snapshot *out)
+static bool copy_rows(const struct top_board *board, struct top_snapshot *out)
 {
 	vec_each (entry, &board->entries) {
 		struct top_row row = (*entry)->row;
@@ -290,7 +291,7 @@ static bool copy_rows(const struct board *board, struct top_snapshot *out)
 	return true;
 }
 
-static bool copy_texts(const struct board *board, struct top_snapshot *out)
+static bool copy_texts(const struct top_board *board, struct top_snapshot *out)
 {
 	for (struct cursor in = cursor_over(board->notes.at, board->notes.len); in.left;) {
 		const char *note = arena_string(&out->arena, cursor_c_string(&in));
@@ -302,7 +303,7 @@ static bool copy_texts(const struct board *board, struct top_snapshot *out)
 	return out->event;
 }
 
-bool board_snapshot(struct board *board, struct top_snapshot *out)
+bool board_snapshot(struct top_board *board, struct top_snapshot *out)
 {
 	uint64_t now, span;
 	bool done;

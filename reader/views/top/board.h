@@ -36,7 +36,7 @@ struct top_sums {
 	uint64_t samples, weight, lost, cut;
 };
 
-struct board {
+struct top_board {
 	uint64_t window_ns;
 	pthread_mutex_t lock; /* guards all that follows */
 	VEC(struct top_entry *) entries;
@@ -49,8 +49,8 @@ struct board {
 	struct buffer event, notes;
 };
 
-void board_init(struct board *board, uint64_t window_ns);
-void board_free(struct board *board);
+void board_init(struct top_board *board, uint64_t window_ns);
+void board_free(struct top_board *board);
 
 /* What has happened since the last news. */
 struct top_news {
@@ -63,7 +63,7 @@ struct top_news {
 };
 
 /* False when out of memory. */
-bool board_publish(struct board *board, const struct top_news *news);
+bool board_publish(struct top_board *board, const struct top_news *news);
 
 struct top_snapshot {
 	VEC(struct top_row) rows;
@@ -75,8 +75,8 @@ struct top_snapshot {
 };
 
 /* Whether the recording is known to have begun. */
-bool board_has_begun(struct board *board);
-void board_reset(struct board *board);
+bool board_has_begun(struct top_board *board);
+void board_reset(struct top_board *board);
 /* Replaces `out`, which stays valid whatever happens to the board. False when out of memory. */
-bool board_snapshot(struct board *board, struct top_snapshot *out);
+bool board_snapshot(struct top_board *board, struct top_snapshot *out);
 void snapshot_free(struct top_snapshot *snapshot);

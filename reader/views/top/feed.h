@@ -10,7 +10,7 @@
 
 /* A zeroed feed may be freed. The board refers to it, and must not be used after that. */
 struct top_feed {
-	struct board *board;
+	struct top_board *board;
 	struct profile profile;
 	struct symbol_cache symbols;
 	uint64_t since, time; /* of the first sample in the profile, and up to which all is known */

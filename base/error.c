@@ -65,59 +65,23 @@ void error_prefix(struct error *err, const char *format, ...)
 	va_end(args);
 }
 
-PRINTF(3, 0)
-static void tell(void (*hear)(void *, const char *), void *context, const char *format,
-		 va_list args)
+void listener_tell(listener_callback *hear, void *context, const char *format, ...)
 {
 	char start[KIB], *whole;
-	va_list again;
+	va_list args, again;
 
 	if (!hear)
 		return;
 	/* With no memory left, most are still heard whole, and the rest in part. */
+	va_start(args, format);
 	va_copy(again, args);
 	if ((size_t)vsnprintf(start, sizeof(start), format, args) < sizeof(start) ||
 	    vasprintf(&whole, format, again) < 0)
 		whole = NULL;
 	va_end(again);
+	va_end(args);
 	hear(context, whole ?: start);
 	free(whole);
-}
-
-void tell_warning(const struct listener *listener, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	tell(listener->warning, listener->context, format, args);
-	va_end(args);
-}
-
-void tell_note(const struct listener *listener, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	tell(listener->note, listener->context, format, args);
-	va_end(args);
-}
-
-void tell_message(const struct listener *listener, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	tell(listener->message, listener->context, format, args);
-	va_end(args);
-}
-
-void tell_progress(const struct listener *listener, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	tell(listener->progress, listener->context, format, args);
-	va_end(args);
 }
 
 void tell_progress_done(const struct listener *listener)

@@ -24,21 +24,24 @@ void error_prefix(struct error *err, const char *format, ...) PRINTF(2, 3);
 #define fail_within(err, ...) (error_prefix(err, __VA_ARGS__), false)
 #define fail_memory(err) (error_set_memory(err), false)
 
-/* Where a library sends what the user should hear although the work goes on. */
+typedef void listener_callback(void *context, const char *text);
+
+/*
+ * Where a library sends what the user should hear although the work goes on. Any callback may be
+ * NULL, and any may be called from any thread.
+ */
 struct listener {
-	/* Either may be NULL, and either may be called from any thread. */
-	void (*warning)(void *context, const char *text);
-	/* Replaces the progress text before it; NULL when the work is over. */
-	void (*progress)(void *context, const char *text);
-	void *context;
-	/* For what is of interest, and nothing to worry about. May be NULL too. */
-	void (*note)(void *context, const char *text);
+	listener_callback *warning;
+	listener_callback *note; /* of interest, and nothing to worry about */
 	/* For the rest: which run is next, and how work ended that has no caller to return to. */
-	void (*message)(void *context, const char *text);
+	listener_callback *message;
+	listener_callback *progress; /* replaces the text before it; NULL when the work is over */
+	void *context;
 };
 
-void tell_warning(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
-void tell_note(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
-void tell_message(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
-void tell_progress(const struct listener *listener, const char *format, ...) PRINTF(2, 3);
+void listener_tell(listener_callback *hear, void *context, const char *format, ...) PRINTF(3, 4);
+#define tell_warning(to, ...) listener_tell((to)->warning, (to)->context, __VA_ARGS__)
+#define tell_note(to, ...) listener_tell((to)->note, (to)->context, __VA_ARGS__)
+#define tell_message(to, ...) listener_tell((to)->message, (to)->context, __VA_ARGS__)
+#define tell_progress(to, ...) listener_tell((to)->progress, (to)->context, __VA_ARGS__)
 void tell_progress_done(const struct listener *listener);

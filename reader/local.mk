@@ -24,12 +24,11 @@ libreader_a_SOURCES = \
 	reader/trace/bundle/manifest.c reader/trace/bundle/manifest.h \
 	reader/trace/bundle/pack.c reader/trace/bundle/pack.h \
 	reader/trace/bundle/tar.c reader/trace/bundle/tar.h \
-	reader/trace/bundle/tar_stream.c reader/trace/bundle/tar_stream.h \
 	reader/trace/bundle/unpack.c reader/trace/bundle/unpack.h \
 	reader/trace/marks/print_check.c reader/trace/marks/print_check.h \
 	reader/trace/marks/render.c reader/trace/marks/render.h \
 	reader/trace/marks/tracepoint.c reader/trace/marks/tracepoint.h \
-	reader/trace/merge/copy.c reader/trace/merge/copy.h \
+	reader/trace/merge/copy.c \
 	reader/trace/merge/definitions.c \
 	reader/trace/merge/marks.c reader/trace/merge/marks.h \
 	reader/trace/merge/merge.c reader/trace/merge/merge.h \

@@ -7,7 +7,6 @@
 #include "base/parking.h"
 #include "dso/elf/hash.h"
 #include "reader/trace/bundle/tar.h"
-#include "reader/trace/bundle/tar_stream.h"
 
 #define BLOCK (64 * KIB)
 /* What a bundle may unpack to: so much, and so many times its size. */

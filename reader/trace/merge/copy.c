@@ -1,7 +1,10 @@
-#include "reader/trace/merge/copy.h"
-
+/*
+ * Writes the trace that a plan describes. The inputs take turns, a chunk at a time and the earliest
+ * first, so the result is roughly in time order, and neither this nor its reader holds much of it.
+ */
 #include "format/writer.h"
 #include "reader/trace/merge/marks.h"
+#include "reader/trace/merge/plan.h"
 
 struct copier;
 
@@ -179,55 +182,29 @@ static bool take_mark(void *context, const struct mark *given, struct error *err
 		fail_memory(err));
 }
 
-static bool define_origins(const struct plan *plan, struct writer *writer, struct error *err)
+#define DEFINE(kind, ...) writer_record(writer, &(struct record){ .type = kind, __VA_ARGS__ }, err)
+
+static bool define_all(const struct plan *plan, struct writer *writer, struct error *err)
 {
 	const struct trace *first = &plan->first->trace;
-	const struct record records[] = {
-		{ .type = RECORD_HOST, .host = first->host },
-		{ .type = RECORD_COMMAND, .command = first->command },
-		{ .type = RECORD_CLOCK,
-		  .clock = { .name = first->clock.name,
-			     .time = part_time(plan->first, first->clock.time),
-			     .realtime_ns = first->clock.realtime_ns } },
-	};
+	struct clock_record clock = first->clock;
+	bool done;
 
-	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
-		if (!writer_record(writer, &records[i], err))
-			return false;
+	clock.time = part_time(plan->first, clock.time);
+	done = DEFINE(RECORD_HOST, .host = first->host) &&
+	       DEFINE(RECORD_COMMAND, .command = first->command) &&
+	       DEFINE(RECORD_CLOCK, .clock = clock);
 	vec_each (origin, &plan->origins)
-		if (!writer_record(writer,
-				   &(struct record){ .type = RECORD_ORIGIN, .origin = *origin },
-				   err))
-			return false;
-	return true;
-}
-
-static bool define_rest(const struct plan *plan, struct writer *writer, struct error *err)
-{
-	bool done = true;
-
+		done = done && DEFINE(RECORD_ORIGIN, .origin = *origin);
 	vec_each (stream, &plan->streams)
-		done = done &&
-		       writer_record(writer,
-				     &(struct record){ .type = RECORD_STREAM, .stream = *stream },
-				     err);
-	vec_each (event, &plan->events) {
-		struct record own = { .type = RECORD_EVENT, .event = event->record };
-		struct record marker = { .type = RECORD_MARKER, .marker = event->marker };
-
-		done = done && writer_record(writer, &own, err) &&
-		       (!event->marker.format || writer_record(writer, &marker, err));
-	}
+		done = done && DEFINE(RECORD_STREAM, .stream = *stream);
+	vec_each (event, &plan->events)
+		done = done && DEFINE(RECORD_EVENT, .event = event->record) &&
+		       (!event->marker.format || DEFINE(RECORD_MARKER, .marker = event->marker));
 	vec_each (caveat, &plan->caveats)
-		done = done &&
-		       writer_record(writer,
-				     &(struct record){ .type = RECORD_CAVEAT, .caveat = *caveat },
-				     err);
+		done = done && DEFINE(RECORD_CAVEAT, .caveat = *caveat);
 	vec_each (object, &plan->objects)
-		done = done &&
-		       writer_record(writer,
-				     &(struct record){ .type = RECORD_OBJECT, .object = *object },
-				     err);
+		done = done && DEFINE(RECORD_OBJECT, .object = *object);
 	return done;
 }
 
@@ -303,7 +280,7 @@ bool plan_write(struct plan *plan, int fd, struct error *err)
 		return fail_memory(err);
 	for (size_t i = 0; i < plan->parts.len; i++)
 		prepare_feed(&copier.feeds.at[i], &copier, plan->parts.at[i]);
-	if (!define_origins(plan, copier.writer, err) || !define_rest(plan, copier.writer, err))
+	if (!define_all(plan, copier.writer, err))
 		return false;
 	for (struct feed *feed; (feed = earliest_feed(&copier));) {
 		if (copier.segment != writer_segment(copier.writer))

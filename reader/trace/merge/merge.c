@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/io.h"
-#include "reader/trace/merge/copy.h"
+#include "reader/trace/merge/plan.h"
 
 static struct part *add_part(struct plan *plan, struct error *err)
 {

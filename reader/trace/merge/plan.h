@@ -47,6 +47,8 @@ void part_free(struct part *part);
 bool plan_origins(struct plan *plan, struct error *err);
 bool plan_definitions(struct plan *plan, struct error *err);
 
+bool plan_write(struct plan *plan, int fd, struct error *err);
+
 /* The time 0 means not known, on any clock. */
 static inline uint64_t part_time(const struct part *part, uint64_t time)
 {

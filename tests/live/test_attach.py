@@ -159,7 +159,9 @@ def test_a_duration_leaves_a_target_and_ends_a_command(ws):
         ws.record("-p", app.pid, "--duration", "20ms")
         app.ask("work 1")
     assert ws.json("info")["complete"]
-    ws.record("--duration", "200ms", "sh", "-c", "while :; do :; done")
+    ws.record(
+        "-e", "page-faults", "-c", 1, "--duration", "100ms", "sh", "-c", "while :; do :; done"
+    )
     assert ws.json("info")["complete"] and ws.json("info")["samples"]
 
 

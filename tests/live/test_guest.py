@@ -132,9 +132,9 @@ for name in early boxed late; do cp /service /$name; done
 printf 'hello\\nwork 100000\\n' >/orders
 cat >/let_run <<'END'
 ticks() { read line </proc/$1/stat; set -- $line; ticks=${14}; }
-for pid; do
-    ticks $pid; end=$((ticks + 8)); kill -CONT $pid
-    while [ $ticks -lt $end ]; do sleep 0.04; ticks $pid; done
+for pid in $@ $@; do
+    ticks $pid; end=$((ticks + 3)); kill -CONT $pid
+    while [ $ticks -lt $end ]; do sleep 0.03; ticks $pid; done
     kill -STOP $pid
 done
 END
@@ -198,7 +198,7 @@ overlay() {
 overlay copied /one off; chmod 755 /copied/with*
 overlay xino /two on
 each() {
-    su $1 -c "TR_SAMPLER=$2 trtool record --no-store -e cpu-clock$3 -o /out/$1-$2 \\
+    taskset 1 su $1 -c "TR_SAMPLER=$2 trtool record --no-store -e cpu-clock$3 -o /out/$1-$2 \\
         sh -c 'for link in /links/*; do \\$link; done'" 2>/out/$1-$2.said
 }
 each root perf :u; each user perf; each user ptrace
@@ -296,7 +296,9 @@ def test_the_default_rate_yields_to_the_kernels_limit(guest):
 
 PTRACE = """
 echo 3 >/proc/sys/kernel/perf_event_paranoid
-try() { su user -c "trtool record --no-store -o /out/$1 sh -c '/shares 30; :'" 2>/out/$1.said; }
+try() {
+    taskset 1 su user -c "trtool record --no-store -o /out/$1 sh -c '/shares 30; :'" 2>/out/$1.said
+}
 echo 1 >/proc/sys/kernel/yama/ptrace_scope; try yama
 export TR_SAMPLER=ptrace
 for how in "" --off-cpu; do

@@ -40,7 +40,7 @@ def intervals(ws, function, after, **more):
 
 
 @pytest.mark.parametrize("as_root", [True, False])
-def test_long_and_short_sleeps_have_their_stacks(ws, as_root):
+def test_long_and_short_sleeps_have_their_stacks(ws, one_cpu, as_root):
     events = record_sleeper(ws, as_root, "./sleeper", 6, 10, 4, 2)
     assert time_in(events, "cpu-clock", "compute")
     naps = [e["stack"] for e in events if e["event"] == "off-cpu" and "nap" in e["stack"]]
@@ -52,17 +52,16 @@ def test_long_and_short_sleeps_have_their_stacks(ws, as_root):
 
 
 @pytest.fixture
-def crowded(ws):
-    """What runs a command on a CPU that another process wants all the time."""
-    pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    with service(ws, *pinned, build_service(ws)) as rival:
+def crowded(ws, one_cpu):
+    """Another process wants the CPU all the time."""
+    with service(ws, build_service(ws)) as rival:
         print("work 1000000", file=rival.stdin, flush=True)
-        yield pinned
+        yield
 
 
 @pytest.mark.parametrize("as_root", [True, False])
 def test_waiting_for_a_cpu_is_not_being_blocked(ws, crowded, as_root):
-    events = record_sleeper(ws, as_root, *crowded, "./sleeper", 1, 0, 0, 40)
+    events = record_sleeper(ws, as_root, "./sleeper", 1, 0, 0, 40)
     assert time_in(events, "cpu-wait", "compute" if as_root else None)
     assert time_in(events, "off-cpu", "compute") == 0
 
@@ -70,14 +69,14 @@ def test_waiting_for_a_cpu_is_not_being_blocked(ws, crowded, as_root):
 @pytest.mark.parametrize("as_root", [True, False])
 def test_the_wait_after_a_wake_up_is_not_being_blocked(ws, crowded, as_root):
     """A batch thread that wakes must wait for the end of the other's turn."""
-    events = record_sleeper(ws, as_root, *crowded, "chrt", "-b", 0, "./sleeper", 50, 1, 0, 0)
+    events = record_sleeper(ws, as_root, "chrt", "-b", 0, "./sleeper", 50, 1, 0, 0)
     assert time_in(events, "cpu-wait", "nap" if as_root else None)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="its code is what is read")
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("flags", ["-O0", "-fno-omit-frame-pointer"])
-def test_frame_pointers_that_proc_does_not_give(ws, compiler, flags):
+def test_frame_pointers_that_proc_does_not_give(ws, one_cpu, compiler, flags):
     ws.program("running/frames.c", "frames", flags, compiler=compiler)
     ws.become_nobody()
     ws.record("--off-cpu", "./frames")

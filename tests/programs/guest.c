@@ -33,47 +33,43 @@ KEEP static void mark(const long *values, long index)
 	STAP_PROBE1(guest, element, values[index]);
 }
 
+static void keep_to_one_cpu(void)
+{
+	cpu_set_t first = { 0 };
+
+	CPU_SET(0, &first);
+	sched_setaffinity(0, sizeof(first), &first);
+}
+
 static int gate[2];
-static _Atomic int tids[5000];
 
-static void *wait_at_gate(void *tid)
+static void *wait_at_gate(void *unused)
 {
-	*(_Atomic int *)tid = gettid();
-	return read(gate[0], &(char){ 0 }, 1) ? tid : NULL;
+	return read(gate[0], &(char){ 0 }, 1) ? gate : unused;
 }
 
-static int is_waiting(int tid)
-{
-	char path[64], where[64] = "";
-	int fd;
-
-	snprintf(path, sizeof(path), "/proc/self/task/%d/wchan", tid);
-	fd = open(path, O_RDONLY);
-	if (read(fd, where, sizeof(where) - 1) < 0)
-		exit(1);
-	close(fd);
-	return strstr(where, "pipe_read") != NULL;
-}
-
-/* They are all in pipe_read at once. */
+/* They are all in pipe_read at once: each runs until it blocks, before the first goes on. */
 static int crowd(int count)
 {
+	const size_t stack_size = 16384;
+	char *stacks = aligned_alloc(stack_size, count * stack_size);
 	pthread_t threads[count];
-	pthread_attr_t small;
+	pthread_attr_t attr;
 
-	pthread_attr_init(&small);
-	pthread_attr_setstacksize(&small, 32768);
-	if (pipe(gate))
-		return 1;
-	for (int i = 0; i < count; i++)
-		if (pthread_create(&threads[i], &small, wait_at_gate, &tids[i]))
-			return 1;
-	for (int i = 0; i < count; i++)
-		while (!tids[i] || !is_waiting(tids[i]))
-			usleep(1000);
+	keep_to_one_cpu();
+	pthread_attr_init(&attr);
+	if (pipe(gate) || sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }))
+		exit(1);
+	for (int i = 0; i < count; i++) {
+		pthread_attr_setstack(&attr, stacks + i * stack_size, stack_size);
+		if (pthread_create(&threads[i], &attr, wait_at_gate, NULL))
+			exit(1);
+		sched_yield();
+	}
 	close(gate[1]);
 	for (int i = 0; i < count; i++)
 		pthread_join(threads[i], NULL);
+	free(stacks);
 	return 0;
 }
 
@@ -104,10 +100,8 @@ static int outlive_children(int generations)
 	static const long values[] = { 0, 1, 2 };
 	pid_t recorder = getppid();
 	int events = generations > 1 ? count_perf_events(recorder) : 0;
-	cpu_set_t first = { 0 };
 
-	CPU_SET(0, &first);
-	sched_setaffinity(0, sizeof(first), &first);
+	keep_to_one_cpu();
 	for (int round = 0; round < 8; round++) {
 		if (fork() == 0) {
 			if (generations > 1 && !round) {

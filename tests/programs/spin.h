@@ -19,7 +19,8 @@ static inline __attribute__((always_inline)) double thread_ms(void)
 
 /*
  * When a host stalls its virtual machine, the thread's clock runs on but no timer fires. So a round
- * counts for at most this much more than four times the quickest.
+ * counts for at most this much more than four times the quickest, and the first, which has
+ * none to compare with, for at most this much.
  */
 #ifndef STALL_MS
 #define STALL_MS 1
@@ -31,12 +32,14 @@ struct spin {
 
 static inline __attribute__((always_inline)) void spin_count_round(struct spin *spin)
 {
-	double round = thread_ms() - spin->at, most;
+	double round = thread_ms() - spin->at, most = STALL_MS;
+	int is_first = spin->quickest >= 1e9;
 
 	spin->at += round;
 	if (round < spin->quickest)
 		spin->quickest = round;
-	most = 4 * spin->quickest + STALL_MS;
+	if (!is_first)
+		most += 4 * spin->quickest;
 	spin->left -= round < most ? round : most;
 }
 

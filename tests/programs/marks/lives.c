@@ -70,12 +70,13 @@ static void churn(void)
 
 static _Atomic int under_way;
 
-static void *run_for_ever(void *unused)
+static void *run_on(void *unused)
 {
 	plain();
 	/* Relaxed, so that to ThreadSanitizer nothing orders these hits before the exit. */
 	atomic_fetch_add_explicit(&under_way, 1, memory_order_relaxed);
-	while (!is_done)
+	/* With a limit, since a main thread that is kept waiting would leave millions of hits. */
+	for (int round = 0; round < 500; round++)
 		plain();
 	return unused;
 }
@@ -86,7 +87,7 @@ static void abandon(void)
 	pthread_t thread;
 
 	for (int i = 0; i < 2; i++)
-		EXPECT(!pthread_create(&thread, NULL, run_for_ever, NULL));
+		EXPECT(!pthread_create(&thread, NULL, run_on, NULL));
 	while (atomic_load_explicit(&under_way, memory_order_relaxed) < 2)
 		usleep(100);
 }

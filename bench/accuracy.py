@@ -197,6 +197,14 @@ def attaching(bench: Bench) -> Figures:
         output(*asking("threads 1000 2"))
         record(bench, "-F", 4000, "-p", service.pid, "--", *asking("go"))
         yield near("1,000 threads, ms", time_in(events(bench), "cpu-clock", "in_thread"), 2000, 600)
+        if "root" in USERS:
+            output(*asking("threads 1 1"))
+            options = ["--off-cpu", "--start-on", "service:request", "-p", str(service.pid)]
+            record(bench, *options, "--", *asking("work 300", "mark 1", "work 50"))
+            found = events(bench)
+            ms = (found[-1]["time_ns"] - found[0]["time_ns"]) / 1e6
+            blocked = time_in(found, "off-cpu", "run_thread")
+            yield near("blocked after a trigger, ms", blocked, ms, 0.2 * ms)
 
 
 WAITS = "off-cpu cpu-wait"
@@ -257,6 +265,10 @@ def ptrace_shares(bench: Bench) -> Figures:
     info = bench.json("info")
     spent = sum(run["user_ns"] + run["system_ns"] for run in info["runs"]) / 1e6
     yield near("all samples, ms", info["events"][0]["weight"] / 1e6, spent, 0.02 * spent)
+    yield Figure("cut stacks", info["cut_stacks"], 0, high=2)
+    diff = ["diff", "--format", "json", "--run", "./shares 40", "./shares 120", "--repeat", "3"]
+    total = json.loads(output("env", "TR_SAMPLER=ptrace", bench.trtool, *diff))["total"]
+    yield near("thrice the work is called slower", total["verdict"] == "slower", 1, 0)
     build("record/family.c", "family", BY_THE_CLOCK)
     found = trace(bench, "./family", "./shares", 170)
     for name in ["in_main", "in_thread", "in_child", "sixty"]:

@@ -43,9 +43,13 @@ static inline __attribute__((always_inline)) void spin_count_round(struct spin *
 	spin->left -= round < most ? round : most;
 }
 
+/* Repeats the statement that follows for so much CPU time. */
+#define REPEAT_FOR(ms)                                                                             \
+	for (struct spin spin_state = { (double)(ms), thread_ms(), 1e9 }; spin_state.left > 0;     \
+	     spin_count_round(&spin_state))
+
 /* A macro, so that the time is its caller's own even where inlined frames are shown. */
 #define SPIN(ms)                                                                                   \
-	for (struct spin spin_state = { (double)(ms), thread_ms(), 1e9 }; spin_state.left > 0;     \
-	     spin_count_round(&spin_state))                                                        \
+	REPEAT_FOR (ms)                                                                            \
 		for (int spin_count = 0; spin_count < 500000; spin_count++)                        \
 	__asm__ volatile("" : "+r"(spin_count))

@@ -41,7 +41,7 @@ KEEP static void in_kernel(double ms)
 	static char block[1 << 20];
 	int zero = open("/dev/zero", O_RDONLY);
 
-	for (struct spin spin = { ms, thread_ms(), 1e9 }; spin.left > 0; spin_count_round(&spin))
+	REPEAT_FOR (ms)
 		if (read(zero, block, sizeof(block)) != sizeof(block))
 			exit(1);
 }

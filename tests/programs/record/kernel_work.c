@@ -24,7 +24,7 @@ KEEP static void read_zeros(double ms)
 	static char buffer[1 << 20];
 	int fd = open("/dev/zero", O_RDONLY);
 
-	for (struct spin spin = { ms, thread_ms(), 1e9 }; spin.left > 0; spin_count_round(&spin))
+	REPEAT_FOR (ms)
 		if (read(fd, buffer, sizeof(buffer)) < 0)
 			_exit(1);
 }

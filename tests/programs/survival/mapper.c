@@ -42,7 +42,7 @@ static char *map(const char *path)
 
 KEEP static void run(void (*burn)(void), double ms)
 {
-	for (struct spin spin = { ms, thread_ms(), 1e9 }; spin.left > 0; spin_count_round(&spin))
+	REPEAT_FOR (ms)
 		burn();
 }
 

@@ -34,30 +34,10 @@ size_t ring_refresh(struct perf_ring *ring)
 	return ring->head - ring->tail;
 }
 
-/* Records are aligned to 8 bytes, so neither a header nor any other word wraps. */
-static const void *word_at(const struct perf_ring *ring, size_t offset)
-{
-	return ring->data + ((ring->tail + offset) & (ring->size - 1));
-}
-
-const struct perf_event_header *ring_peek(const struct perf_ring *ring)
-{
-	return ring->tail < ring->head ? word_at(ring, 0) : NULL;
-}
-
-/* By COMMON_SAMPLE_TYPE it is the fifth word of a sample, and the last but one of other records. */
-uint64_t ring_time(const struct perf_ring *ring)
-{
-	const struct perf_event_header *header = word_at(ring, 0);
-	size_t word = header->type == PERF_RECORD_SAMPLE ? 4 : header->size / 8 - 2;
-
-	return *(const uint64_t *)word_at(ring, 8 * word);
-}
-
 struct perf_record ring_record(const struct perf_ring *ring, void *scratch)
 {
-	const struct perf_event_header *header = word_at(ring, 0);
-	const uint8_t *body = word_at(ring, sizeof(*header));
+	const struct perf_event_header *header = ring_word(ring, 0);
+	const uint8_t *body = ring_word(ring, sizeof(*header));
 	size_t size = header->size - MIN(header->size, sizeof(*header));
 	size_t first = ring->data + ring->size - body;
 
@@ -72,7 +52,7 @@ struct perf_record ring_record(const struct perf_ring *ring, void *scratch)
 
 void ring_consume(struct perf_ring *ring)
 {
-	const struct perf_event_header *header = word_at(ring, 0);
+	const struct perf_event_header *header = ring_word(ring, 0);
 
 	ring->tail += MAX(header->size, sizeof(*header));
 	/* Orders our reads before the writes that the kernel makes once it has loaded this. */

@@ -24,10 +24,31 @@ void ring_unmap(struct perf_ring *ring);
 uint64_t ring_written(const struct perf_ring *ring);
 /* Takes in what the kernel has written since the last time, and returns the bytes now unread. */
 size_t ring_refresh(struct perf_ring *ring);
+
+/* Records are aligned to 8 bytes, so neither a header nor any other word wraps. */
+static inline const void *ring_word(const struct perf_ring *ring, size_t offset)
+{
+	return ring->data + ((ring->tail + offset) & (ring->size - 1));
+}
+
 /* The header of the next record; NULL if there is none. */
-const struct perf_event_header *ring_peek(const struct perf_ring *ring);
-/* The time of the next record, for which it need not be copied or parsed. */
-uint64_t ring_time(const struct perf_ring *ring);
+static inline const struct perf_event_header *ring_peek(const struct perf_ring *ring)
+{
+	return ring->tail < ring->head ? ring_word(ring, 0) : NULL;
+}
+
+/*
+ * The time of the next record, which need not be copied or parsed for it. By COMMON_SAMPLE_TYPE it
+ * is the fifth word of a sample, and the last but one of other records.
+ */
+static inline uint64_t ring_time(const struct perf_ring *ring)
+{
+	const struct perf_event_header *header = ring_word(ring, 0);
+	size_t word = header->type == PERF_RECORD_SAMPLE ? 4 : header->size / 8 - 2;
+
+	return *(const uint64_t *)ring_word(ring, 8 * word);
+}
+
 /* The next record, valid until ring_consume(). `scratch` has RING_MAX_RECORD. */
 struct perf_record ring_record(const struct perf_ring *ring, void *scratch);
 /* Gives the next record's room back to the kernel. */

@@ -63,6 +63,11 @@ bool probe_query_parse(struct probe_query *query, const char *text, struct arena
 	       fail(err, "'%s' is not [PROVIDER:]NAME[@PATH][#BUILDID]", text);
 }
 
+bool word_is_among(const char *word, const char *words)
+{
+	return *word && strstr(path_printf(" %s ", words).text, path_printf(" %s ", word).text);
+}
+
 bool probe_glob_matches(const char *glob, const char *name)
 {
 	return streq(glob, name) || (strpbrk(glob, "*?[\\") && fnmatch(glob, name, 0) == 0);

@@ -62,6 +62,8 @@ struct probe_query {
 bool probe_query_parse(struct probe_query *query, const char *text, struct arena *arena,
 		       struct error *err);
 bool probe_query_matches(const struct probe_query *query, const struct probe_site *site);
+/* `words` has spaces between them. */
+bool word_is_among(const char *word, const char *words);
 /* A name with a glob's characters in it, such as operator[], matches itself too. */
 bool probe_glob_matches(const char *glob, const char *name);
 

@@ -52,7 +52,6 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
 	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \
-	recorder/sources/perf/refusal.c recorder/sources/perf/refusal.h \
 	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
 	recorder/sources/perf/source.c recorder/sources/perf/source.h \

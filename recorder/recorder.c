@@ -7,7 +7,6 @@
 #include "recorder/host/local.h"
 #include "recorder/runtimes/runtimes.h"
 #include "recorder/sources/perf/events.h"
-#include "recorder/sources/perf/refusal.h"
 #include "recorder/sources/perf/source.h"
 #include "recorder/sources/ptrace/source.h"
 #include "recorder/usage.h"

@@ -9,7 +9,7 @@
 #include "cli/common/terminal.h"
 #include "probe/tracefs.h"
 #include "recorder/sources/event.h"
-#include "recorder/sources/perf/refusal.h"
+#include "recorder/sources/perf/events.h"
 
 #define NAME_COLUMN 48
 

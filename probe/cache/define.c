@@ -34,11 +34,6 @@ struct fetch_context {
 	struct buffer *out;
 };
 
-static bool is_among(const char *word, const char *words)
-{
-	return *word && strstr(path_printf(" %s ", words).text, path_printf(" %s ", word).text);
-}
-
 /* Whether it can name a group, an event or an argument. */
 static bool is_identifier(const char *text)
 {
@@ -73,7 +68,7 @@ static struct path register_name(unsigned machine, const char *name)
 
 	if (machine != EM_X86_64 && machine != EM_386 && machine != EM_AARCH64)
 		return path_printf("%s", is_identifier(name) ? name : "");
-	if (is_among(bare, machine == EM_AARCH64 ? "pc pstate" : "ip flags"))
+	if (word_is_among(bare, machine == EM_AARCH64 ? "pc pstate" : "ip flags"))
 		return path_printf("%s", bare);
 	/* Of x86's, r8 to r15 are not in i386, and only they have an unambiguous byte. */
 	if (!cpu_register_find(machine, name, &found) ||
@@ -181,10 +176,10 @@ static bool put_fetch(const struct fetch_context *context, char *text, struct er
 			err,
 			"not NAME=OPERAND[:TYPE], with a name of up to %d letters, digits and _",
 			MAX_NAME);
-	if (is_among(name, KERNELS_FIELDS) ||
+	if (word_is_among(name, KERNELS_FIELDS) ||
 	    strstr(path_printf(" %s", buffer_text(out)).text, path_printf(" %s=", name).text))
 		return fail(err, "the name %s is taken", name);
-	if (!is_among(type, is_comm ? "string" : TYPES))
+	if (!word_is_among(type, is_comm ? "string" : TYPES))
 		return fail(err, "the type '%s' is not one of: %s", type,
 			    is_comm ? "string" : TYPES);
 	buffer_printf(out, "%s%s=", out->len ? " " : "", name);

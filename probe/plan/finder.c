@@ -200,13 +200,9 @@ static bool refuse_function(struct probe_finder *finder, const struct finder_fil
 /* A program's entry was never called, and the second of two returns would find no probe. */
 static bool returns_once(const struct finder_file *file, const struct probe_site *site)
 {
-	static const char *const twice[] = { "setjmp", "sigsetjmp", "vfork", "getcontext",
-					     "swapcontext" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(twice); i++)
-		if (streq(site->name + strspn(site->name, "_"), twice[i]))
-			return false;
-	return site->address != file->probed.elf.header.e_entry;
+	return !word_is_among(site->name + strspn(site->name, "_"),
+			      "setjmp sigsetjmp vfork getcontext swapcontext") &&
+	       site->address != file->probed.elf.header.e_entry;
 }
 
 static bool choose_returns(struct probe_finder *finder, const struct probe_request *request,
@@ -337,14 +333,8 @@ static bool drop_own_markers(struct probe_finder *finder)
 /* Without the right to look, only these can be told from a marker that is yet to be hit. */
 static bool is_kernel_system(const char *name)
 {
-	static const char *const systems[] = { "sched",	  "syscalls",  "raw_syscalls", "irq",
-					       "block",	  "kmem",      "vmscan",       "exceptions",
-					       "filemap", "writeback", "workqueue" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(systems); i++)
-		if (streq(name, systems[i]))
-			return true;
-	return false;
+	return word_is_among(name, "sched syscalls raw_syscalls irq block kmem vmscan exceptions "
+				   "filemap writeback workqueue");
 }
 
 static bool find_tracepoints(struct probe_finder *finder, const char *system, const char *name,

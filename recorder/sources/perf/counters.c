@@ -5,8 +5,6 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-#include "recorder/sources/perf/refusal.h"
-
 /* A process that never stops making threads would have us look for ever. */
 #define MOST_PASSES 8
 /* Without any, threads could not be listed, nor files opened to unwind and name their code. */

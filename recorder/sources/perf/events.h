@@ -52,6 +52,10 @@ bool perf_events_describe(const struct perf_events *events, struct pipeline *pip
 
 /* The system call, for an event in no group that is closed at an exec. */
 int perf_event_open(struct perf_event_attr attr, pid_t pid, int cpu, unsigned long flags);
+/* Says why that failed, and what the user can do. `event` is NULL for the most harmless one. */
+void perf_explain_refusal(int error, const struct event *event, struct error *err);
+/* False, with the cause and the remedy, if no event at all may be opened. */
+bool perf_is_allowed(struct error *err);
 /* For an event that only holds a ring. It wakes us when the ring has that many bytes. */
 struct perf_event_attr ring_holder_attr(uint32_t watermark);
 uint32_t perf_events_watermark(const struct perf_events *events);

@@ -86,7 +86,7 @@ static int compare_times(const void *left, const void *right)
 	return COMPARE(a->time, b->time);
 }
 
-static bool take_earliest(struct timeline *timeline, uint64_t time, struct deferred_event *event)
+static const struct deferred_event *take_earliest(struct timeline *timeline, uint64_t time)
 {
 	if (timeline->is_unsorted || timeline->deferred_taken > timeline->deferred.len / 2) {
 		vec_drop_front(&timeline->deferred, timeline->deferred_taken);
@@ -97,11 +97,8 @@ static bool take_earliest(struct timeline *timeline, uint64_t time, struct defer
 	timeline->is_unsorted = false;
 	if (!timeline_has_deferred(timeline) ||
 	    timeline->deferred.at[timeline->deferred_taken].time > time)
-		return false;
-	*event = timeline->deferred.at[timeline->deferred_taken];
-	timeline->deferred.at[timeline->deferred_taken++] =
-		(struct deferred_event){ .time = event->time };
-	return true;
+		return NULL;
+	return &timeline->deferred.at[timeline->deferred_taken++];
 }
 
 /* Clears `is_kept` for the end of a span whose beginning may not have been. */
@@ -124,9 +121,11 @@ static bool follow_span(struct map *open, const struct deferred_mark *mark, bool
 bool timeline_take_deferred(struct timeline *timeline, uint64_t time, struct deferred_event *due,
 			    struct error *err)
 {
-	for (; take_earliest(timeline, time, due); deferred_event_free(due)) {
-		bool is_kept = !due->needs_on || !timeline->is_off;
+	for (const struct deferred_event *next; (next = take_earliest(timeline, time));) {
+		bool is_kept = !next->needs_on || !timeline->is_off;
 
+		*due = *next;
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): no event is taken twice */
 		if (due->mark && due->mark->span &&
 		    !follow_span(&timeline->open_spans, due->mark, &is_kept))
 			return fail_memory(err);
@@ -134,6 +133,7 @@ bool timeline_take_deferred(struct timeline *timeline, uint64_t time, struct def
 			timeline_switch(timeline, due->time, due->is_on);
 		else if (is_kept)
 			break;
+		deferred_event_free(due);
 	}
 	return true;
 }

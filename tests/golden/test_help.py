@@ -9,9 +9,8 @@ import shutil
 import subprocess
 
 import pytest
-from workspace import BUILD, PROGRAMS, need
+from workspace import BUILD, TOP, need
 
-TOP = PROGRAMS.parent.parent
 BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
 
 
@@ -49,7 +48,7 @@ def test_every_variable_and_marker_function_is_in_the_manual(ws):
     pages = (BUILD / "man/trtool.1").read_text() + (TOP / "man/tr-mark.3").read_text()
     sources = "".join(
         path.read_text()
-        for folder in ["base", "cli", "dso", "marker", "reader", "recorder"]
+        for folder in ["app", "base", "cli", "dso", "marker", "probe", "reader", "recorder"]
         for path in (TOP / folder).rglob("*.c")
     )
     names = re.findall(r'getenv\("(TR_\w+)"', sources)

@@ -3,11 +3,12 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from objects import compiled
 from terminal import open_terminal
-from workspace import need, need_root
+from workspace import PROGRAMS, need, need_root
 
 MS = 1_000_000
 
@@ -34,6 +35,21 @@ def test_report_script_and_info(recorded):
         event["event"] for event in recorded.events("--show-task-events", "--show-mmap-events")
     }
     assert {"fork", "comm", "exit", "mmap3"} <= kinds
+
+
+def test_odd_names_are_recorded_as_they_are(ws):
+    name = 'a;b,"c\n\033[1m'
+    compiled("shares.c", "-g").copy_to(ws / name)
+    ws.record(f"./{name}", 20)
+    assert ws.rows()["sixty"]["dso"] == ws.events("-S", "sixty")[0]["comm"] == name
+
+
+def test_the_stacks_of_rust_are_whole(ws):
+    need("rustc")
+    ws.run("rustc", "-O", PROGRAMS / "record/busy.rs", env={"HOME": str(Path.home())})
+    ws.record("-e", "cpu-clock:u", "./busy")
+    frames, _ = max(ws.stacks("--no-inline"), key=lambda pair: pair[1])
+    assert frames[1] == "_start" and frames[-2] == "busy::main"
 
 
 def test_annotate(recorded):
@@ -149,7 +165,7 @@ def test_stolen_time_is_recorded(ws):
 
 @pytest.mark.parametrize("how", [[], ["unwaited"]])
 def test_processes_too_short_for_a_sample_are_counted(ws, how):
-    said = ws.record("-F", 99, compiled("short_tasks.c").file, 40, 4000, *how).stderr
+    said = ws.record("-F", 99, compiled("short_tasks.c").file, 60, 4000, *how).stderr
     assert re.search(r" 0 lost.*, [\d.]+ m?s \(\d+%\) of CPU time unseen", said)
     assert ws.json("diff", "tr.dat", "tr.dat")["rows"][0]["symbol"] == "[unseen]"
 

@@ -15,6 +15,18 @@ from terminal import open_terminal, top_rows, top_samples, top_tables
 from workspace import need, need_root
 
 
+PIPES = {"text": True, **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)}
+
+
+def read_until(top, wanted):
+    text = ""
+    while wanted not in text:
+        line = top.stdout.readline()
+        assert line, text
+        text += line
+    return text
+
+
 def is_running(ws):
     try:
         return ") Z" not in Path("/proc", (ws / "pid").read_text(), "stat").read_text()
@@ -46,33 +58,37 @@ def terminal(ws):
 
 @pytest.mark.parametrize("sampler", ["perf", "ptrace"])
 def test_a_whole_run_of_a_binary_that_is_deleted(ws, sampler):
-    compiled("shares.c").copy_to(ws / "shares")
-    script = "echo chatter; ./shares 50; rm shares; exit 3"
-    result = ws.tr("top", "sh", "-c", script, env={"TR_SAMPLER": sampler})
-    last = top_tables(result)[-1]
+    argv = ws.trtool, "top", "-d", 0.1, "-E", 999, "sh", "-c", "echo chatter; ./busy; exit 3"
+    with started(ws, *argv, env={"TR_SAMPLER": sampler}, **PIPES) as top:
+        wait_until((ws / "pid").exists)
+        (ws / "busy").unlink()
+        early = read_until(top, " work\n")
+        (ws / "stop").touch()
+        text, said = early + top.stdout.read(), top.stderr.read()
+        assert top.wait() == 0
+    last = text.strip().split("\n\n")[-1]
     assert last.startswith("# cpu-clock, all ") and ("ptrace" in last) == (sampler == "ptrace")
-    assert {"sixty", "main"} <= set(top_rows(last)) and "not found" not in result.stderr
-    assert "chatter" in result.stderr and "chatter" not in result.stdout
-    assert "status 3" in result.stderr
+    assert {"work", "main"} <= set(top_rows(last)) and "busy: " not in said
+    assert "chatter" in said and "chatter" not in text and "status 3" in said
     assert not (ws / "tr.dat").exists()
 
 
 def test_the_first_kernel_samples_have_names(ws):
     need_root()
-    dd = "dd if=/dev/zero of=/dev/null bs=1M count=500 2>/dev/null; read line"
+    dd = "dd if=/dev/zero of=/dev/null bs=1M count=2000 2>/dev/null; read line"
     argv = ws.trtool, "top", "-d", 0.1, "--since-start", "--no-store", "sh", "-c", dd
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with started(ws, *argv, text=True, env={"TR_CACHE_DIR": str(ws / "cold")}, **pipes) as top:
-        next(line for line in top.stdout if "%" in line)
+    with started(ws, *argv, env={"TR_CACHE_DIR": str(ws / "cold")}, **PIPES) as top:
+        read_until(top, "%  ")
         text, said = top.communicate("\n")
     if "[kernel]" not in text or "kptr_restrict" in said:
         pytest.skip("the kernel is hidden")
-    assert top_rows(text.strip().split("\n\n")[-1]).get("[unknown]", (0, 0))[0] < 50
+    assert top_rows(text.strip().split("\n\n")[-1]).get("[unknown]", (0, 0))[0] < 10
 
 
 def test_iterations_end_the_command(ws):
-    result = ws.tr("top", "-n", 1, "-d", 0.1, "./busy")
-    assert len(top_tables(result)) == 1 and not is_running(ws)
+    sampling = "-e", "page-faults", "-c", 1, "--call-graph", "none"
+    (table,) = top_tables(ws.tr("top", "-n", 1, "-d", 0.1, *sampling, "./busy"))
+    assert table.startswith("# page-faults") and not is_running(ws)
 
 
 def test_a_reader_that_leaves(ws):
@@ -150,4 +166,4 @@ def test_a_stalled_terminal_costs_no_samples(ws):
         os.close(ours)
         os.close(theirs)
     summary = text[text.rindex(b"cpu-clock, all") :].decode()
-    assert top_samples(summary) > 0 and ", 0 lost, " in summary
+    assert top_samples(summary) > 160 and ", 0 lost, " in summary

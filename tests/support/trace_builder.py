@@ -96,6 +96,7 @@ class Trace:
         self.program, self.boot = program or Embedded(), boot
         self.items, self.events, self.objects, self.frames, self.stacks = [], {}, {}, {}, {}
         self.streams, self.periods, self.event, self.run = set(), {}, event, 0
+        self.first_ids = {}  # by name, which several markers may have
         self.at(0).thread(7, "app", pid=7)
         self.record("host", host, "6.1", "", cpu_model, 1)
         self.record("clock", "monotonic", boot * MS, signed((EPOCH_MS + wall) * MS))
@@ -123,6 +124,7 @@ class Trace:
             self.streams.add(stream)
             self.record("stream", stream, source)
         number = self.events[key or name] = len(self.events)
+        self.first_ids.setdefault(name, number)
         period = self.periods[name] = round(period * MS) if unit == NS else period
         return self.record("event", number, stream, name, unit, period, hz, flags, call_graph)
 
@@ -174,10 +176,7 @@ class Trace:
 
     def lose(self, count, event=None):
         """Samples, or hits of the first marker of that name."""
-        numbers = (n for key, n in self.events.items() if key[0] == event)
-        number = (
-            self.events[event or self.event] if event in (None, *self.events) else next(numbers)
-        )
+        number = self.first_ids[event or self.event]
         return self.record("loss", self.now, 0, number, count)
 
     # Samples

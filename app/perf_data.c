@@ -15,8 +15,10 @@ bool perf_data_convert(struct input *input, const struct resolve_options *resolv
 
 	if (trace < 0)
 		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
-	if (!import_perf_data(&job, &input->converted_size, err))
+	if (!import_perf_data(&job, err))
 		return false;
+	input->converted_size = job.size;
+	input->malformed = job.malformed;
 	close_fd(&input->fd);
 	input->fd = take_fd(&trace);
 	return true;

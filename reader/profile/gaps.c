@@ -129,10 +129,9 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 				"lost; try --mark-wait, or a larger --mark-buffer");
 	else if (event->lost && event_has_intervals(event))
 		tell_warning(to,
-			     "%s stretch%s of %s lost, as the recorder fell behind; how long "
+			     "%s interval%s of %s lost, as the recorder fell behind; how long "
 			     "they were is not known",
-			     say_count(event->lost).text, event->lost == 1 ? "" : "es",
-			     event->record.name);
+			     say_count(event->lost).text, plural(event->lost), event->record.name);
 	else if (event->lost)
 		tell_warning(to,
 			     "%s sample%s of %s (%.1f%%) lost, as the recorder or the kernel fell "

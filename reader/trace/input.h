@@ -13,14 +13,14 @@ struct input {
 	bool is_live;
 	uint8_t head[BUNDLE_HEAD_SIZE];
 	uint64_t converted_size; /* of the perf.data that the trace was made from, or 0 */
+	uint64_t malformed;	 /* its records that had to be left out */
 	bool is_bundle;
 	bool has_more_traces; /* none of the bundle's was named, and `fd` is only the first */
 	struct bundle bundle;
 	VEC(struct bundle) emptied; /* if it was merged: those whose files `bundle` has taken */
 };
 
-/* Replaces the input's descriptor, of perf.data, with that of a trace, and sets `converted_size`.
- */
+/* Replaces the input's descriptor, of perf.data, with that of a trace. */
 typedef bool input_converter(struct input *input, const struct resolve_options *resolve,
 			     const struct listener *listener, struct error *err);
 

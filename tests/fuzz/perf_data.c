@@ -168,10 +168,9 @@ static void run(struct cursor in)
 				  .resolve = &reading.resolve,
 				  .listener = &fuzz_listener };
 	struct error err = {};
-	uint64_t size;
 
 	INSIST(to >= 0);
-	if (import_perf_data(&job, &size, &err))
+	if (import_perf_data(&job, &err))
 		check_trace(to, &reading);
 	else
 		INSIST(*err.text);

@@ -257,3 +257,28 @@ def test_a_hole_in_or_after_perf_data(ws):
     read_by_all(ws)
     with_hole(ws, data, len(data))
     assert ws.json("info", "holed")["samples"] == 100
+
+
+@pytest.mark.parametrize(
+    "flaw, status, verdict",
+    [
+        (None, 0, "sound; it has 100 samples"),
+        ("record", 1, "damaged: 1 malformed record; it has 100 samples"),
+        ("end", 1, "unfinished: it was cut short, or is still being written; it has 49 samples"),
+    ],
+)
+def test_perf_data_is_judged_and_repaired(ws, flaw, status, verdict):
+    recording = Recording()
+    for time in range(100):
+        if time == 50 and flaw == "record":
+            recording.data += recording.record(9, 2, bytes(8))
+        recording.sample(0x1000, time)
+    data = recording.write(ws / "perf.data").read_bytes()
+    if flaw == "end":
+        (ws / "perf.data").write_bytes(data[: data.index(recording.data) + 50 * 32 - 1])
+    assert (
+        ws.tr("check", "perf.data", status=status).stdout == f"perf.data: {verdict} and 0 marks\n"
+    )
+    ws.tr("check", "--repair", "-o", "mended.dat", "perf.data")
+    assert ws.tr("check", "mended.dat").stdout.startswith("mended.dat: sound;")
+    assert ws.events("mended.dat") == ws.events("perf.data")

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from examples import lines_program, lines_trace
+from perf_data import Recording
 from trace_builder import CUT
 from workspace import BUILD, PROGRAMS, SANITIZED, TOP, need
 
@@ -66,6 +67,21 @@ def test_a_walk_gives_what_script_prints(ws, dump):
     assert hit[7] == [-3, 2**64 - 1, -1, 1.5, "one", "", None]
     assert "descend" in [frame[0] for frame in hit[-1]]
     assert summary[:3] == [481, 4, 2]
+
+
+def test_perf_data_opens(ws, dump):
+    app = lines_program().copy_to(ws / "app")
+    recording = Recording()
+    recording.comm("app")
+    recording.map(ws / "app", 0x400000)
+    for time in range(1, 4):
+        recording.sample(0x400000 + app.at("work", 4).offset, time)
+    recording.write(ws / "perf.data")
+    events, summary, _ = read(ws, dump, "perf.data")
+    assert [(event[0], event[2], event[-1][-1][0]) for event in events] == [
+        (time, "app", "work") for time in range(1, 4)
+    ]
+    assert summary[:3] == [3, 0, 0]
 
 
 def test_binaries_are_found_or_missed_aloud(ws, dump):

@@ -155,6 +155,9 @@ static bool take_sample(void *context, const struct sample *given, struct error 
 		return false;
 	thread.run = map_run(feed->part, thread.run);
 	sample.time = part_time(feed->part, sample.time);
+	/* What is usual for the merged event may not be so for this input. */
+	attributes_fill(&sample.attributes,
+			&feed->part->trace.events.at[given->event].record.attributes);
 	sample.event = event;
 	sample.thread = &thread;
 	sample.frames = feed->copier->frames.at;

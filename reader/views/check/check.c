@@ -123,6 +123,10 @@ static void trace_put_verdict(const struct trace *trace, FILE *out)
 	}
 	if (trace->damaged)
 		damage_describe(trace, &damage);
+	if (trace->input.malformed)
+		buffer_printf(&damage, "damaged: %s malformed record%s",
+			      say_count(trace->input.malformed).text,
+			      plural(trace->input.malformed));
 	if (!trace->decoded.finished)
 		buffer_printf(&damage, "%sunfinished: it was cut short, or is still being written",
 			      damage.len ? "; " : "");
@@ -163,6 +167,7 @@ struct checker {
 	struct output output; /* its descriptor is -1 unless there is to be a repair */
 	struct bundle bundle;
 	struct packer packer;
+	uint64_t malformed; /* records of perf.data */
 	bool is_sound;
 };
 
@@ -197,6 +202,7 @@ static bool check_trace(struct checker *checker, int fd, const char *name, int r
 	trace_init(&trace, checker->listener);
 	trace.input = (struct input){ .name = name,
 				      .trace_name = name,
+				      .malformed = checker->malformed,
 				      .fd = mended >= 0 ? mended : fcntl(fd, F_DUPFD_CLOEXEC, 0) };
 	if (mended >= 0) {
 		tell_warning(checker->listener, "%s: the file's header is damaged", name);
@@ -205,7 +211,7 @@ static bool check_trace(struct checker *checker, int fd, const char *name, int r
 	if (!trace_verify(&trace, err))
 		return false;
 	trace_put_verdict(&trace, checker->out);
-	checker->is_sound &= trace_is_sound(&trace);
+	checker->is_sound &= trace_is_sound(&trace) && !checker->malformed;
 	if (repaired < 0)
 		return true;
 	if (!trace_is_sound(&trace))
@@ -324,6 +330,7 @@ bool check_file(const char *path, const struct read_options *options, const char
 	if (options->convert && input_is_perf_data(input.fd) &&
 	    !options->convert(&input, &options->resolve, listener, err))
 		return fail_within(err, "%s", path);
+	checker.malformed = input.malformed;
 	got = pread(input.fd, head, sizeof(head), 0);
 	if (got >= 0 && got < FILE_HEADER_SIZE && !repaired &&
 	    memcmp(head, FILE_MAGIC, MIN(got, FILE_MAGIC_SIZE)) == 0)

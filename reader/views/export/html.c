@@ -105,7 +105,7 @@ static bool write_event(const struct html_export *html, const struct trace_event
 	json_string(json, "name", event->record.name);
 	json_string(json, "what", is_time ? event_time_name(event) : event->record.name);
 	json_bool(json, "isTime", is_time);
-	json_bool(json, "hasStretches", event_has_intervals(event));
+	json_bool(json, "hasIntervals", event_has_intervals(event));
 	json_array(json, "parts");
 	vec_each (part, &html->trace->events) {
 		if (!part->record.name || !event_includes(event, part))

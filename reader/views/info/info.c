@@ -294,7 +294,7 @@ static void write_text_event(const struct screen *screen, const struct trace_eve
 		    path_printf("%s %s, stacks by %s: %s %s, %s lost, %s cut", record->name,
 				say_rate(event).text, call_graph_name(record),
 				say_count(event->cost.samples).text,
-				event_has_intervals(event) ? "stretches" : "samples",
+				event_has_intervals(event) ? "intervals" : "samples",
 				say_count(event->lost).text, say_count(trace_event_cut(event)).text)
 			    .text);
 }

@@ -277,7 +277,7 @@ static bool finish(struct importer *importer, struct error *err)
 	return pipeline_record(pipeline, &end, err) && sink_finish(&pipeline->sink, true, err);
 }
 
-bool import_perf_data(const struct import_job *job, uint64_t *size, struct error *err)
+bool import_perf_data(struct import_job *job, struct error *err)
 {
 	AUTO(importer_free) struct importer importer = { .job = job };
 	struct record start = { .type = RECORD_RUN_START };
@@ -292,8 +292,11 @@ bool import_perf_data(const struct import_job *job, uint64_t *size, struct error
 	    !scan(&importer, err))
 		return false;
 	start.time = importer.converter.start;
-	*size = importer.size;
-	return definitions_write(&importer.header, importer.pipeline, err) &&
-	       pipeline_record(importer.pipeline, &start, err) && replay(&importer, err) &&
-	       finish(&importer, err);
+	if (!definitions_write(&importer.header, importer.pipeline, err) ||
+	    !pipeline_record(importer.pipeline, &start, err) || !replay(&importer, err) ||
+	    !finish(&importer, err))
+		return false;
+	job->size = importer.size;
+	job->malformed = importer.converter.malformed;
+	return true;
 }

@@ -9,11 +9,13 @@ struct import_job {
 	int to;
 	const struct resolve_options *resolve; /* to find the files that unwinding needs */
 	const struct listener *listener;
+	/* Results. */
+	uint64_t size;	    /* of the input */
+	uint64_t malformed; /* records that were left out */
 };
 
 /*
- * `size` gets that of the input. It fails only if there is no recording to be had. What is missing
- * from one is told by caveats in the trace, which is left unfinished if the end of the recording is
- * missing.
+ * It fails only if there is no recording to be had. What is missing from one is told by caveats in
+ * the trace, which is left unfinished if the end of the recording is missing.
  */
-bool import_perf_data(const struct import_job *job, uint64_t *size, struct error *err);
+bool import_perf_data(struct import_job *job, struct error *err);

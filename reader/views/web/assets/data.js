@@ -21,7 +21,7 @@
  * @property {string} name
  * @property {string} what
  * @property {boolean} isTime
- * @property {boolean} hasStretches
+ * @property {boolean} hasIntervals
  * @property {[id: number, state: number][]} parts The recorded events that it is the sum of.
  * @property {string[]} warnings
  */

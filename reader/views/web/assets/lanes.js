@@ -56,7 +56,7 @@ function binsOf(samples, event, threads, scale, count) {
  */
 function eventLane(samples, event, threads) {
     const height = 54;
-    const isCpu = event.isTime && !event.hasStretches;
+    const isCpu = event.isTime && !event.hasIntervals;
     let [from, to, each, period] = [0, 0, 1, 0];
     /** @type {Float64Array[]} For each part of the event, its weight a nanosecond. */
     let rates = [];
@@ -240,7 +240,7 @@ function spanLane(name, spans, data) {
  */
 function lanesFor(samples, {event, threads}) {
     const data = samples.data;
-    const cpu = data.events.find(each => each.isTime && !each.hasStretches);
+    const cpu = data.events.find(each => each.isTime && !each.hasIntervals);
     const shown = cpu && !(event.isTime && event.parts.some(([, state]) => state <= 1)) ?
         [cpu, event] :
         [event];

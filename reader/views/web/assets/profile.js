@@ -105,10 +105,10 @@ class ProfilePage {
 
     showSums() {
         const {weight, samples} = this.sums.ofCall;
-        const {hasStretches, isTime, what} = this.event;
+        const {hasIntervals, isTime, what} = this.event;
         byId('sum').textContent = samples[0] ?
             `${this.sayWeight(weight[0])} ${isTime ? 'of ' : ''}${what}` +
-                (hasStretches ? '' : `, ${sayMany(samples[0], 'sample')}`) :
+                (hasIntervals ? '' : `, ${sayMany(samples[0], 'sample')}`) :
                                 'No samples';
         this.flame.show(this.root(), true);
         this.search();
@@ -168,7 +168,7 @@ class ProfilePage {
     frame(id, weight, samples, expand) {
         const describe =
             () => [`${sayShare(weight, this.sums.ofCall.weight[0])}, ${this.sayWeight(weight)}` +
-                (this.event.hasStretches ? '' : `, ${sayMany(samples, 'sample')}`)];
+                (this.event.hasIntervals ? '' : `, ${sayMany(samples, 'sample')}`)];
         const color = () => id < 0 ? tint(0, 0) : frameColor(this.data.frames[id]);
         return {id, value: weight, expand, describe, color};
     }

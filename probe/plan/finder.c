@@ -255,13 +255,13 @@ static bool choose_kernel_function(struct probe_finder *finder, const struct pro
 	struct path arguments = { .text = "" };
 	struct probe_site site = { .kind = request->kind,
 				   .name = colon ? colon + 1 : request->text,
-				   .path = request->text,
-				   .arguments = arguments.text };
+				   .path = request->text };
 
 	site.provider = probe_kind_name(site.kind);
 	if (site.kind == PROBE_KRETPROBE)
 		arguments = return_arguments(kernel_return_type(
 			probe_module(site.path).text, site.name, finder->plan->cache.listener));
+	site.arguments = arguments.text;
 	return finder_add(finder, request, site, err);
 }
 

@@ -16,7 +16,8 @@ struct queued_record {
 
 static bool is_before(const struct queued_record *a, const struct queued_record *b)
 {
-	return (COMPARE(a->timed.time, b->timed.time) ?: COMPARE(a->number, b->number)) < 0;
+	return a->timed.time != b->timed.time ? a->timed.time < b->timed.time :
+						a->number < b->number;
 }
 
 static bool queue_add(struct record_queue *queue, const struct timed_record *timed)

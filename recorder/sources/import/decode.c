@@ -9,39 +9,49 @@
 #define X86_64_REGISTERS 0xff0fff
 #define I386_REGISTERS 0xffff
 
-/* perf sees to it that the id is in the same place for all events. */
-static struct imported_event *find_event(const struct perf_header *header,
-					 struct perf_record record)
+static uint64_t id_type(const struct imported_event *event, const struct perf_record *record)
 {
-	struct imported_event *first = header->events.at[0];
-	uint64_t type = first->attr.sample_type, id;
-	bool is_sample = record.type == PERF_RECORD_SAMPLE;
-
-	if (header->events.len == 1 || !(type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID)) ||
-	    (!is_sample && !first->attr.sample_id_all))
-		return first;
-	id = perf_parse_id(&record.body, is_sample, type & PERF_SAMPLE_IDENTIFIER ?: type).id;
-	if (record.body.in.overran)
-		return NULL;
-	return map_get_pointer(&header->by_id, id, 0) ?: is_sample && id ? NULL : first;
+	return record->type == PERF_RECORD_SAMPLE || event->attr.sample_id_all ?
+		       event->attr.sample_type :
+		       0;
 }
 
+static bool read_id(const struct perf_record *record, uint64_t type, struct perf_sample_id *id)
+{
+	struct fields in = record->body;
+
+	*id = record->type == PERF_RECORD_SAMPLE ?
+		      perf_parse_id(&in, true, type & ~(PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)) :
+		      perf_parse_id(&in, false, type);
+	return !in.in.overran;
+}
+
+/* perf sees to it that the id is in the same place for all events. Mostly the rest is too. */
 bool decode_record(const struct perf_header *header, struct perf_record record,
 		   struct timed_record *out)
 {
-	struct imported_event *event = header->events.len ? find_event(header, record) : NULL;
-	bool is_sample = record.type == PERF_RECORD_SAMPLE;
-	uint64_t type =
-		event && (is_sample || event->attr.sample_id_all) ? event->attr.sample_type : 0;
-	struct fields in = record.body;
-	struct perf_sample_id id = perf_parse_id(&in, is_sample, type);
+	struct imported_event *event = header->events.len ? header->events.at[0] : NULL;
+	uint64_t type = event ? id_type(event, &record) : 0;
+	bool has_id = header->events.len > 1 && (type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID));
+	struct perf_sample_id id;
 
+	if (has_id && (type & PERF_SAMPLE_IDENTIFIER))
+		type = PERF_SAMPLE_IDENTIFIER;
+	if (!read_id(&record, type, &id))
+		return false;
+	if (has_id)
+		event = map_get_pointer(&header->by_id, id.id, 0)	   ?:
+				record.type == PERF_RECORD_SAMPLE && id.id ? NULL :
+									     event;
+	if (!event || (id_type(event, &record) != type &&
+		       !read_id(&record, type = id_type(event, &record), &id)))
+		return false;
 	*out = (struct timed_record){ .record = record,
 				      .event = event,
 				      .has_time = type & PERF_SAMPLE_TIME,
 				      .tid = id.tid,
 				      .time = id.time };
-	return event && !in.in.overran;
+	return true;
 }
 
 bool decode_is_off_cpu_sum(const struct timed_record *timed)

@@ -123,7 +123,7 @@ static void set_registers(struct unwind_state *state, uint64_t mask, struct fiel
 
 		for (size_t at = 0; at < values.left; at += sizeof(mask))
 			memcpy(&state->registers.value[*number++], values.at + at, sizeof(mask));
-		state->registers.known = (UINT64_C(1) << arch->registers) - 1;
+		state->registers.known = (UINT64_C(1) << values.left / sizeof(mask)) - 1;
 		return;
 	}
 	for (uint64_t bits = mask | arch->perf_mask; bits; bits &= bits - 1) {

@@ -79,10 +79,11 @@ struct perf_sample_id {
 };
 
 /*
- * Reads the fields of a sample_type, and steps over them. It is inline so that a type which is
- * known beforehand costs no tests.
+ * Reads the fields of a sample_type, and steps over them. It is inline so that fields which a
+ * caller rules out, or does not use, cost nothing.
  */
-static inline struct perf_sample_id perf_parse_id(struct fields *in, bool is_sample, uint64_t type)
+static inline __attribute__((always_inline)) struct perf_sample_id
+perf_parse_id(struct fields *in, bool is_sample, uint64_t type)
 {
 	const uint64_t trailer = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
 				 PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;

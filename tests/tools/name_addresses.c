@@ -1,5 +1,5 @@
 /*
- * Puts dso/symbolize on the command line, for tests/live/test_names.py.
+ * Puts dso/symbolize on the command line, for tests/support/naming.py.
  *
  *	name_addresses [-f | -s | -g | -c] [-d DEBUG] [-w CANDIDATE]... BINARY < ADDRESSES
  *

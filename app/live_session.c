@@ -185,9 +185,9 @@ bool session_start(struct top_session *session, const struct top_plan *plan, str
 					 .output = -1,
 					 .is_capturing = plan->captures,
 					 .lock = PTHREAD_MUTEX_INITIALIZER };
-	board_init(&session->board, plan->window_ns);
+	totals_init(&session->totals, plan->window_ns);
 	session->has_command = plan->record->argv[0];
-	session->feed.board = &session->board;
+	session->feed.totals = &session->totals;
 	if (plan->captures)
 		session->listener =
 			(struct listener){ .warning = capture_warning, .context = session };
@@ -321,7 +321,7 @@ bool session_finish(struct top_session *session, FILE *out)
 
 void session_free(struct top_session *session)
 {
-	board_free(&session->board);
+	totals_free(&session->totals);
 	feed_free(&session->feed);
 	buffer_free(&session->tail);
 	close_fd(&session->trace);

@@ -1,6 +1,6 @@
 /*
- * Joins a recorder to a board. The recorder is a process of its own, a thread reads its trace, and
- * another its command's output, so that none of them ever waits for the terminal.
+ * Joins a recorder to top's totals. The recorder is a process of its own, a thread reads its trace,
+ * and another its command's output, so that none of them ever waits for the terminal.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include "reader/views/top/feed.h"
 
 struct top_session {
-	struct top_board board;
+	struct top_totals totals;
 	struct top_feed feed;
 	const struct read_options *options;
 	const struct listener *terminal;
@@ -46,7 +46,7 @@ bool session_should_end(const struct top_session *session);
 void session_put_tail(struct top_session *session, FILE *out, size_t lines);
 /*
  * Ends the recording and the command, and passes on what was captured. False if anything failed,
- * which has been said then. The board stays.
+ * which has been said then. The totals stay.
  */
 bool session_finish(struct top_session *session, FILE *out);
 void session_free(struct top_session *session);

@@ -11,22 +11,22 @@
 
 bool draft_open(struct draft *draft, const char *directory)
 {
-	int holder = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int parent = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	*draft = (struct draft)DRAFT_INIT;
-	return holder >= 0 && draft_open_in(draft, holder);
+	return parent >= 0 && draft_open_in(draft, parent);
 }
 
-bool draft_open_in(struct draft *draft, int holder)
+bool draft_open_in(struct draft *draft, int parent)
 {
-	*draft = (struct draft){ .fd = openat(holder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600),
-				 .has_holder = true,
-				 .holder = holder };
+	*draft = (struct draft){ .fd = openat(parent, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600),
+				 .has_parent = true,
+				 .parent = parent };
 	draft->temporary = path_printf(PREFIX "%d.%" PRIx64, gettid(), clock_ns(CLOCK_REALTIME));
 	/* A file with no name can be given one only through /proc. */
 	if (draft->fd < 0 || access(path_of_fd(draft->fd).text, F_OK) != 0) {
 		close_fd(&draft->fd);
-		draft->fd = openat(holder, draft->temporary.text,
+		draft->fd = openat(parent, draft->temporary.text,
 				   O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 		draft->is_named = draft->fd >= 0;
 	}
@@ -48,7 +48,7 @@ bool draft_prepare(struct draft *draft)
 
 	/* Only a rename replaces a file, and only a name can be renamed. */
 	draft->is_named =
-		draft->is_named || linkat(AT_FDCWD, path_of_fd(draft->fd).text, draft->holder,
+		draft->is_named || linkat(AT_FDCWD, path_of_fd(draft->fd).text, draft->parent,
 					  draft->temporary.text, AT_SYMLINK_FOLLOW) == 0;
 	return draft->is_named && draft_is_written(draft);
 }
@@ -69,7 +69,7 @@ bool draft_publish_at(struct draft *draft, int directory, const char *path, bool
 	AS_CALLER_IF(draft->is_callers);
 
 	if (!draft_prepare(draft) ||
-	    (replaces ? renameat : rename_unless_taken)(draft->holder, draft->temporary.text,
+	    (replaces ? renameat : rename_unless_taken)(draft->parent, draft->temporary.text,
 							directory, path) != 0)
 		return false;
 	draft->is_pending = false;
@@ -88,10 +88,10 @@ void draft_close(struct draft *draft)
 	int saved = errno;
 
 	if (draft->is_pending && draft->is_named)
-		unlinkat(draft->holder, draft->temporary.text, 0);
-	if (draft->has_holder)
-		close_fd(&draft->holder);
-	draft->is_pending = draft->has_holder = draft->is_callers = false;
+		unlinkat(draft->parent, draft->temporary.text, 0);
+	if (draft->has_parent)
+		close_fd(&draft->parent);
+	draft->is_pending = draft->has_parent = draft->is_callers = false;
 	close_fd(&draft->fd);
 	errno = saved;
 }

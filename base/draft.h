@@ -9,11 +9,11 @@
 struct draft {
 	int fd;
 	bool is_pending;
-	struct path temporary; /* its name in the holder, if only for a moment */
+	struct path temporary; /* its name in `parent`, if only for a moment */
 	bool is_named;
 	bool is_callers; /* it was opened with the caller's rights, and goes on with them */
-	bool has_holder;
-	int holder; /* the directory */
+	bool has_parent;
+	int parent; /* the directory */
 };
 
 #define DRAFT_INIT                                                                                 \
@@ -24,7 +24,7 @@ struct draft {
 /* Creates the draft in `directory`, with mode 0600. False with errno set; close it even so. */
 bool draft_open(struct draft *draft, const char *directory);
 /* The same in an open directory, whose descriptor it takes over whatever the result. */
-bool draft_open_in(struct draft *draft, int holder);
+bool draft_open_in(struct draft *draft, int parent);
 /* Whether all writes so far succeeded: a network file system tells only when a file is closed. */
 bool draft_is_written(const struct draft *draft);
 /* Does the part of publishing that a full disk can refuse. */

@@ -2,13 +2,12 @@ libbase_a_SOURCES = \
 	base/arena.c base/arena.h \
 	base/buffer.c base/buffer.h \
 	base/caller.c base/caller.h \
-	base/claim.c base/claim.h \
 	base/clock.c base/clock.h \
 	base/cursor.h \
 	base/designated.h \
 	base/draft.c base/draft.h \
 	base/error.c base/error.h \
-	base/holder.c base/holder.h \
+	base/file_lock.c base/file_lock.h \
 	base/identity.c base/identity.h \
 	base/io.c base/io.h \
 	base/json.c base/json.h \
@@ -19,6 +18,7 @@ libbase_a_SOURCES = \
 	base/output.c base/output.h \
 	base/parallel.c base/parallel.h \
 	base/parking.c base/parking.h \
+	base/path_walk.c base/path_walk.h \
 	base/place.h \
 	base/range.h \
 	base/range_sort.c base/range_sort.h \

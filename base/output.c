@@ -5,46 +5,46 @@
 #include <stdio.h>
 
 #include "base/caller.h"
-#include "base/claim.h"
-#include "base/holder.h"
+#include "base/file_lock.h"
+#include "base/path_walk.h"
 
 #define STREAM_FLAGS (O_WRONLY | O_CLOEXEC | O_NOCTTY)
 #define MOST_TRIES 100
 
 /* Whatever is opened is what was looked at, however the name is swapped meanwhile. */
-static bool open_stream(struct output *output, int holder, const char *name, int handle,
+static bool open_stream(struct output *output, int parent, const char *name, int handle,
 			const struct stat *status, const char **why)
 {
-	if (S_ISFIFO(status->st_mode) && is_planted(holder, status)) {
+	if (S_ISFIFO(status->st_mode) && is_planted(parent, status)) {
 		*why = " (it is another user's FIFO)";
 		errno = EPERM;
 		return false;
 	}
 	output->draft.fd = open(path_of_fd(handle).text, STREAM_FLAGS);
 	if (output->draft.fd < 0 && errno == ENOENT) /* no /proc */
-		output->draft.fd = openat(holder, name, STREAM_FLAGS | O_NOFOLLOW);
+		output->draft.fd = openat(parent, name, STREAM_FLAGS | O_NOFOLLOW);
 	return output->draft.fd >= 0;
 }
 
 /* The directory is held open, so that no link that is laid later can lead elsewhere. */
 static bool open_path(struct output *output, const char *path, const char **why)
 {
-	AUTO_CLOSE int holder = open_holder(path, &output->name);
+	AUTO_CLOSE int parent = open_parent(path, &output->name);
 	const char *name = output->name.text;
 	AUTO_CLOSE int handle = -1;
 	struct stat status;
 
-	if (holder < 0 && errno == EPERM)
+	if (parent < 0 && errno == EPERM)
 		*why = " (tr does not follow another user's symbolic link)";
-	if (holder < 0)
+	if (parent < 0)
 		return false;
-	handle = openat(holder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	handle = openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	if (handle < 0 || fstat(handle, &status) != 0 || S_ISREG(status.st_mode))
-		return draft_open_in(&output->draft, take_fd(&holder));
-	if (!S_ISLNK(status.st_mode) || !is_in_proc(holder))
-		return open_stream(output, holder, name, handle, &status, why);
+		return draft_open_in(&output->draft, take_fd(&parent));
+	if (!S_ISLNK(status.st_mode) || !is_in_proc(parent))
+		return open_stream(output, parent, name, handle, &status, why);
 	/* A descriptor, such as /dev/stdout. */
-	output->draft.fd = openat(holder, name, STREAM_FLAGS);
+	output->draft.fd = openat(parent, name, STREAM_FLAGS);
 	return output->draft.fd >= 0;
 }
 
@@ -95,8 +95,9 @@ void output_sync_earlier(const struct output *output)
 
 	/* A fault of that file must not cost the new one too. */
 	if (output->draft.is_pending &&
-	    claim_name(output->draft.holder, output->name.text, false, &earlier) && earlier >= 0) {
-		claim_release(earlier);
+	    file_lock_at(output->draft.parent, output->name.text, false, &earlier) &&
+	    earlier >= 0) {
+		file_unlock(earlier);
 		(void)file_sync(earlier);
 	}
 }
@@ -105,7 +106,7 @@ static bool has_earlier(const struct output *output)
 {
 	struct stat status;
 
-	return fstatat(output->draft.holder, output->name.text, &status, AT_SYMLINK_NOFOLLOW) == 0;
+	return fstatat(output->draft.parent, output->name.text, &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 static bool fail_busy(const struct output *output, const char *suffix, struct error *err)
@@ -118,12 +119,12 @@ static bool fail_busy(const struct output *output, const char *suffix, struct er
 static bool move_earlier(const struct output *output, struct error *err)
 {
 	struct path old = path_printf("%s.old", output->name.text);
-	int holder = output->draft.holder;
-	AUTO_CLOSE int claim = -1;
+	int parent = output->draft.parent;
+	AUTO_CLOSE int lock = -1;
 
-	if (!claim_name(holder, old.text, false, &claim) && errno == EBUSY)
+	if (!file_lock_at(parent, old.text, false, &lock) && errno == EBUSY)
 		return fail_busy(output, ".old", err);
-	return renameat(holder, output->name.text, holder, old.text) == 0 || errno == ENOENT ||
+	return renameat(parent, output->name.text, parent, old.text) == 0 || errno == ENOENT ||
 	       fail_errno(err, "cannot move %s to %s.old", output->path.text, output->path.text);
 }
 
@@ -132,7 +133,7 @@ static bool take_name(struct output *output, enum output_policy policy, struct e
 {
 	bool is_taken = has_earlier(output), keeps_old = policy != OUTPUT_REPLACE;
 	struct draft *draft = &output->draft;
-	AUTO_CLOSE int claim = -1;
+	AUTO_CLOSE int lock = -1;
 
 	if (is_taken && policy == OUTPUT_KEEP_OLD)
 		output_sync_earlier(output);
@@ -140,7 +141,7 @@ static bool take_name(struct output *output, enum output_policy policy, struct e
 	if ((is_taken && policy != OUTPUT_GROWING && !file_sync(draft->fd)) ||
 	    !draft_prepare(draft))
 		return fail_errno(err, "cannot write %s", output->path.text);
-	if (is_taken && !claim_name(draft->holder, output->name.text, keeps_old, &claim)) {
+	if (is_taken && !file_lock_at(draft->parent, output->name.text, keeps_old, &lock)) {
 		if (errno == EBUSY)
 			return fail_busy(output, "", err);
 		is_taken = false;
@@ -148,7 +149,7 @@ static bool take_name(struct output *output, enum output_policy policy, struct e
 	if (is_taken && keeps_old && !move_earlier(output, err))
 		return false;
 	output->has_displaced |= is_taken;
-	return draft_publish_at(draft, draft->holder, output->name.text, is_taken && !keeps_old) ||
+	return draft_publish_at(draft, draft->parent, output->name.text, is_taken && !keeps_old) ||
 	       fail_errno(err, "cannot write %s", output->path.text);
 }
 
@@ -170,7 +171,7 @@ bool output_publish_aside(struct output *output, struct error *err)
 	/* Processes in containers have the same ids. */
 	for (unsigned number = 2;; number++) {
 		name = path_printf("%s%s", output->name.text, suffix.text);
-		if (draft_publish_at(draft, draft->holder, name.text, false))
+		if (draft_publish_at(draft, draft->parent, name.text, false))
 			break;
 		if (errno != EEXIST)
 			return fail_errno(err, "cannot write %s%s", output->path.text, suffix.text);
@@ -180,6 +181,6 @@ bool output_publish_aside(struct output *output, struct error *err)
 	output->path = path_printf("%s%s", output->path.text, suffix.text);
 	/* The path was that of a link. */
 	if (!file_is_at(draft->fd, AT_FDCWD, output->path.text))
-		output->path = path_printf("%s/%s", path_real(draft->holder).text, name.text);
+		output->path = path_printf("%s/%s", path_real(draft->parent).text, name.text);
 	return true;
 }

@@ -78,9 +78,9 @@ libreader_a_SOURCES = \
 	reader/views/report/text.c \
 	reader/views/report/view.h \
 	reader/views/script/script.c reader/views/script/script.h \
-	reader/views/top/board.c reader/views/top/board.h \
 	reader/views/top/feed.c reader/views/top/feed.h \
 	reader/views/top/table.c reader/views/top/table.h \
+	reader/views/top/totals.c reader/views/top/totals.h \
 	reader/views/web/assets.h \
 	reader/views/web/page.c reader/views/web/page.h
 

@@ -101,14 +101,14 @@ static int watch(struct top_settings *settings)
 
 	done = session_start(&session, &plan, &err);
 	/* What fails at once should not make the screen flash. */
-	while (done && !session_should_end(&session) && !board_has_begun(&session.board))
+	while (done && !session_should_end(&session) && !totals_has_begun(&session.totals))
 		poll(NULL, 0, 10);
 	if (done && !session_should_end(&session))
 		done = plan.captures ? top_show_screen(&session, display, &err) :
 				       top_show_plain(&session, display, &wants_more, &err);
 	has_recorded = session_finish(&session, stdout);
 	display->view.period = PERIOD_ALL;
-	if (done && has_recorded && wants_more && board_has_begun(&session.board))
+	if (done && has_recorded && wants_more && totals_has_begun(&session.totals))
 		done = top_print_table(&session, display, &err);
 	if (!done)
 		return say_failure(&err, STATUS_FAILED);

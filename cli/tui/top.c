@@ -96,11 +96,11 @@ static bool take_key(struct top_screen *screen, int key)
 	case ' ':
 		screen->is_paused = !screen->is_paused;
 		return screen->is_paused ||
-		       board_snapshot(&screen->session->board, &screen->snapshot);
+		       totals_snapshot(&screen->session->totals, &screen->snapshot);
 	case 'r':
 	case 'z':
-		board_reset(&screen->session->board);
-		return board_snapshot(&screen->session->board, &screen->snapshot);
+		totals_reset(&screen->session->totals);
+		return totals_snapshot(&screen->session->totals, &screen->snapshot);
 	case 's':
 		view->order = view->order == ORDER_SELF ? ORDER_TOTAL : ORDER_SELF;
 		break;
@@ -131,8 +131,8 @@ static int ms_until(uint64_t due)
 static bool follow(struct top_screen *screen, const struct top_display *display)
 {
 	uint64_t due = monotonic_ns() + MIN(display->delay_ns, FIRST_DELAY_NS);
-	struct top_board *board = &screen->session->board;
-	bool done = board_snapshot(board, &screen->snapshot) && draw(screen);
+	struct top_totals *totals = &screen->session->totals;
+	bool done = totals_snapshot(totals, &screen->snapshot) && draw(screen);
 
 	for (uint64_t shown = 0; done && !session_should_end(screen->session);) {
 		int key = tui_wait_for_key(ms_until(due));
@@ -146,7 +146,7 @@ static bool follow(struct top_screen *screen, const struct top_display *display)
 		due = monotonic_ns() + display->delay_ns;
 		if (screen->is_paused)
 			continue;
-		done = board_snapshot(board, &screen->snapshot) && draw(screen);
+		done = totals_snapshot(totals, &screen->snapshot) && draw(screen);
 		if (++shown == display->iterations)
 			break;
 	}
@@ -169,7 +169,7 @@ bool top_print_table(struct top_session *session, const struct top_display *disp
 	AUTO(snapshot_free) struct top_snapshot snapshot = {};
 	size_t count;
 
-	if (!board_snapshot(&session->board, &snapshot))
+	if (!totals_snapshot(&session->totals, &snapshot))
 		return fail_memory(err);
 	count = table_arrange(&snapshot, &display->view);
 	table_put_summary(stdout, &snapshot, &display->view);

@@ -7,7 +7,7 @@
 
 #include "base/caller.h"
 #include "base/draft.h"
-#include "base/holder.h"
+#include "base/path_walk.h"
 
 /* A draft that is being written has a fresh mtime; one this old was left by a process that died. */
 #define DRAFT_LIFE_S 600
@@ -24,12 +24,12 @@ static void close_folder(DIR **folder)
 static DIR *open_folder(const char *path)
 {
 	struct path name;
-	AUTO_CLOSE int holder = open_holder(path, &name);
+	AUTO_CLOSE int parent = open_parent(path, &name);
 	AUTO_CLOSE int fd = -1;
 	DIR *folder;
 
-	if (holder >= 0)
-		fd = openat(holder, name.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (parent >= 0)
+		fd = openat(parent, name.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	folder = fd < 0 ? NULL : fdopendir(fd);
 	if (folder)
 		take_fd(&fd);

@@ -7,7 +7,7 @@
 
 #include "base/caller.h"
 #include "base/draft.h"
-#include "base/holder.h"
+#include "base/path_walk.h"
 #include "base/units.h"
 #include "dso/elf/hash.h"
 #include <inttypes.h>
@@ -86,10 +86,10 @@ struct path store_file(const struct store *store, const struct cookie *content)
 static bool is_not_foreign(const struct store *store, const char *path, struct error *err)
 {
 	struct path name;
-	AUTO_CLOSE int holder = open_holder(path, &name);
+	AUTO_CLOSE int parent = open_parent(path, &name);
 	struct stat status;
 
-	if (holder < 0 && errno == EPERM)
+	if (parent < 0 && errno == EPERM)
 		return fail(err, "%s is behind another user's symbolic link", path);
 	return stat(path, &status) != 0 || status.st_uid == store_uid(store) ||
 	       fail(err, "%s belongs to another user", path);

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "base/claim.h"
+#include "base/file_lock.h"
 #include "base/units.h"
 #include "dso/store/provenance.h"
 
@@ -32,7 +32,7 @@ static bool open_held(struct output *output, const char *path, struct error *err
 	if (!output_open(output, path, err))
 		return false;
 	if (fstat(output->draft.fd, &status) == 0 && S_ISREG(status.st_mode))
-		claim_hold(output->draft.fd);
+		file_lock(output->draft.fd);
 	return true;
 }
 
@@ -186,7 +186,7 @@ bool files_publish(struct output_files *files, struct error *err)
 		return true;
 	if (!draft_prepare(draft))
 		return fail_errno(err, "cannot write %s", files->path);
-	files->handle = openat(draft->holder, draft->temporary.text, O_PATH | O_CLOEXEC);
+	files->handle = openat(draft->parent, draft->temporary.text, O_PATH | O_CLOEXEC);
 	files->has_handle = true;
 	return publish(files, output, OUTPUT_GROWING, err);
 }
@@ -198,7 +198,7 @@ static bool complete(const struct output *output, struct error *err)
 	    (output->has_displaced && !file_sync(output->draft.fd)))
 		return fail_errno(err, "cannot write the trace");
 	trace_mark_as_local(output->draft.fd);
-	claim_release(output->draft.fd);
+	file_unlock(output->draft.fd);
 	return true;
 }
 

@@ -13,14 +13,14 @@ int main(void)
 	const struct read_options options = { .is_live = true };
 	const struct listener listener = { .warning = warn, .context = stderr };
 	struct top_snapshot snapshot = {};
-	struct top_board board;
-	struct top_feed feed = { .board = &board };
+	struct top_totals totals;
+	struct top_feed feed = { .totals = &totals };
 	struct error err;
 	bool done;
 
-	board_init(&board, NS_PER_SECOND);
+	totals_init(&totals, NS_PER_SECOND);
 	done = feed_run(&feed, "-", &options, &listener, &err) &&
-	       (board_snapshot(&board, &snapshot) || fail_memory(&err));
+	       (totals_snapshot(&totals, &snapshot) || fail_memory(&err));
 	for (enum top_group group = 0; done && group < GROUP_COUNT; group++) {
 		struct top_view view = { .group = group, .period = PERIOD_ALL };
 
@@ -32,7 +32,7 @@ int main(void)
 	if (!done)
 		warn(stderr, err.text);
 	snapshot_free(&snapshot);
-	board_free(&board);
+	totals_free(&totals);
 	feed_free(&feed);
 	return done ? 0 : 2;
 }

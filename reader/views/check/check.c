@@ -160,7 +160,7 @@ static int trace_mend_header(int fd)
 	return take_fd(&copy);
 }
 
-struct checker {
+struct file_check {
 	const char *path;
 	FILE *out;
 	const struct listener *listener;
@@ -171,47 +171,47 @@ struct checker {
 	bool is_sound;
 };
 
-static void checker_free(struct checker *checker)
+static void file_check_free(struct file_check *check)
 {
-	draft_close(&checker->output.draft);
-	bundle_free(&checker->bundle);
-	packer_free(&checker->packer);
+	draft_close(&check->output.draft);
+	bundle_free(&check->bundle);
+	packer_free(&check->packer);
 }
 
-static bool repairs(const struct checker *checker)
+static bool repairs(const struct file_check *check)
 {
-	return checker->output.draft.fd >= 0;
+	return check->output.draft.fd >= 0;
 }
 
-static void put_fault(struct checker *checker, const char *fault)
+static void put_fault(struct file_check *check, const char *fault)
 {
-	checker->is_sound = false;
-	text_put(checker->out, checker->path);
-	fputs(": ", checker->out);
-	text_put(checker->out, fault);
-	fputc('\n', checker->out);
+	check->is_sound = false;
+	text_put(check->out, check->path);
+	fputs(": ", check->out);
+	text_put(check->out, fault);
+	fputc('\n', check->out);
 }
 
 /* With `repaired` not -1, writes there what survives. */
-static bool check_trace(struct checker *checker, int fd, const char *name, int repaired,
+static bool check_trace(struct file_check *check, int fd, const char *name, int repaired,
 			struct error *err)
 {
 	AUTO(trace_free) struct trace trace;
 	int mended = trace_mend_header(fd);
 
-	trace_init(&trace, checker->listener);
+	trace_init(&trace, check->listener);
 	trace.input = (struct input){ .name = name,
 				      .trace_name = name,
-				      .malformed = checker->malformed,
+				      .malformed = check->malformed,
 				      .fd = mended >= 0 ? mended : fcntl(fd, F_DUPFD_CLOEXEC, 0) };
 	if (mended >= 0) {
-		tell_warning(checker->listener, "%s: the file's header is damaged", name);
+		tell_warning(check->listener, "%s: the file's header is damaged", name);
 		trace.damaged++;
 	}
 	if (!trace_verify(&trace, err))
 		return false;
-	trace_put_verdict(&trace, checker->out);
-	checker->is_sound &= trace_is_sound(&trace) && !checker->malformed;
+	trace_put_verdict(&trace, check->out);
+	check->is_sound &= trace_is_sound(&trace) && !check->malformed;
 	if (repaired < 0)
 		return true;
 	if (!trace_is_sound(&trace))
@@ -220,71 +220,70 @@ static bool check_trace(struct checker *checker, int fd, const char *name, int r
 	       fail_errno(err, "cannot write the copy");
 }
 
-static bool repack(struct checker *checker, const struct member *member, int fd, struct error *err)
+static bool repack(struct file_check *check, const struct member *member, int fd, struct error *err)
 {
 	vec_each (key, &member->keys)
-		if (!packer_add(&checker->packer, member->kind, fd, member->origin, *key, err))
+		if (!packer_add(&check->packer, member->kind, fd, member->origin, *key, err))
 			return false;
 	return member->keys.len ||
-	       packer_add(&checker->packer, member->kind, fd, member->origin, "", err);
+	       packer_add(&check->packer, member->kind, fd, member->origin, "", err);
 }
 
-static bool check_member(struct checker *checker, const struct member *member, struct error *err)
+static bool check_member(struct file_check *check, const struct member *member, struct error *err)
 {
-	struct path name = path_printf("%s:%s", checker->path, member->origin);
+	struct path name = path_printf("%s:%s", check->path, member->origin);
 	AUTO_CLOSE int repaired = -1;
 	struct error cause;
 
 	if (member->state != MEMBER_WHOLE)
-		put_fault(checker,
-			  path_printf("%s is %s", member->origin,
-				      member->state == MEMBER_ABSENT ? "missing" : "damaged")
-				  .text);
+		put_fault(check, path_printf("%s is %s", member->origin,
+					     member->state == MEMBER_ABSENT ? "missing" : "damaged")
+					 .text);
 	if (member->fd < 0)
 		return true;
 	if (member->kind != MEMBER_TRACE)
-		return !repairs(checker) || repack(checker, member, member->fd, err);
-	if (repairs(checker) && (repaired = open_scratch()) < 0)
+		return !repairs(check) || repack(check, member, member->fd, err);
+	if (repairs(check) && (repaired = open_scratch()) < 0)
 		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
-	if (check_trace(checker, member->fd, name.text, repaired, &cause))
-		return !repairs(checker) || repack(checker, member, repaired, err);
+	if (check_trace(check, member->fd, name.text, repaired, &cause))
+		return !repairs(check) || repack(check, member, repaired, err);
 	*err = cause;
 	return member->state != MEMBER_WHOLE;
 }
 
-static bool check_bundle(struct checker *checker, int fd, struct error *err)
+static bool check_bundle(struct file_check *check, int fd, struct error *err)
 {
 	static const struct listener nobody;
-	struct bundle *bundle = &checker->bundle;
+	struct bundle *bundle = &check->bundle;
 	size_t traces = 0;
 
 	bundle->salvages = true;
-	if (!bundle_unpack(bundle, fd, checker->path, &nobody, err)) {
-		if (!bundle->is_broken || repairs(checker))
-			return fail_within(err, "%s", checker->path);
-		put_fault(checker, err->text);
+	if (!bundle_unpack(bundle, fd, check->path, &nobody, err)) {
+		if (!bundle->is_broken || repairs(check))
+			return fail_within(err, "%s", check->path);
+		put_fault(check, err->text);
 		return true;
 	}
 	if (bundle->manifest.is_damaged)
-		put_fault(checker, "its list of files is damaged");
+		put_fault(check, "its list of files is damaged");
 	vec_each (member, &bundle->manifest.members)
-		if (!check_member(checker, member, err))
+		if (!check_member(check, member, err))
 			return false;
-	if (bundle->is_broken && checker->is_sound)
+	if (bundle->is_broken && check->is_sound)
 		put_fault(
-			checker,
+			check,
 			"its files are whole, but the archive around them is damaged or cut short");
-	if (checker->is_sound) {
-		text_put(checker->out, checker->path);
-		fprintf(checker->out, ": sound; its %zu file%s match their hashes\n",
+	if (check->is_sound) {
+		text_put(check->out, check->path);
+		fprintf(check->out, ": sound; its %zu file%s match their hashes\n",
 			bundle->manifest.members.len, plural(bundle->manifest.members.len));
 	}
-	vec_each (member, &checker->packer.manifest.members)
+	vec_each (member, &check->packer.manifest.members)
 		traces += member->kind == MEMBER_TRACE;
-	if (repairs(checker) && !traces)
-		return fail(err, "%s: nothing is left of its traces", checker->path);
-	return !repairs(checker) ||
-	       packer_write(&checker->packer, checker->output.draft.fd, checker->listener, err);
+	if (repairs(check) && !traces)
+		return fail(err, "%s: nothing is left of its traces", check->path);
+	return !repairs(check) ||
+	       packer_write(&check->packer, check->output.draft.fd, check->listener, err);
 }
 
 /* A pipe is copied, since a repair reads it twice. */
@@ -311,12 +310,12 @@ static int open_subject(const char *path, struct error *err)
 bool check_file(const char *path, const struct read_options *options, const char *repaired,
 		FILE *out, const struct listener *listener, bool *is_sound, struct error *err)
 {
-	AUTO(checker_free)
-	struct checker checker = { .path = path,
-				   .out = out,
-				   .listener = listener,
-				   .output = { .draft = DRAFT_INIT },
-				   .is_sound = true };
+	AUTO(file_check_free)
+	struct file_check check = { .path = path,
+				    .out = out,
+				    .listener = listener,
+				    .output = { .draft = DRAFT_INIT },
+				    .is_sound = true };
 	AUTO(input_close) struct input input = { .name = path, .fd = open_subject(path, err) };
 	uint8_t head[BUNDLE_HEAD_SIZE];
 	ssize_t got;
@@ -325,20 +324,20 @@ bool check_file(const char *path, const struct read_options *options, const char
 		return false;
 	if (repaired && file_is_at(input.fd, AT_FDCWD, repaired))
 		return fail(err, "%s is the original, which a repair never touches", repaired);
-	if (repaired && !output_open(&checker.output, repaired, err))
+	if (repaired && !output_open(&check.output, repaired, err))
 		return false;
 	if (options->convert && input_is_perf_data(input.fd) &&
 	    !options->convert(&input, &options->resolve, listener, err))
 		return fail_within(err, "%s", path);
-	checker.malformed = input.malformed;
+	check.malformed = input.malformed;
 	got = pread(input.fd, head, sizeof(head), 0);
 	if (got >= 0 && got < FILE_HEADER_SIZE && !repaired &&
 	    memcmp(head, FILE_MAGIC, MIN(got, FILE_MAGIC_SIZE)) == 0)
-		put_fault(&checker, "it is cut short inside its header, and holds nothing");
+		put_fault(&check, "it is cut short inside its header, and holds nothing");
 	else if (got > 0 && bundle_is_head(head, got) ?
-			 !check_bundle(&checker, input.fd, err) :
-			 !check_trace(&checker, input.fd, path, checker.output.draft.fd, err))
+			 !check_bundle(&check, input.fd, err) :
+			 !check_trace(&check, input.fd, path, check.output.draft.fd, err))
 		return false;
-	*is_sound = checker.is_sound;
-	return output_publish(&checker.output, OUTPUT_REPLACE, err);
+	*is_sound = check.is_sound;
+	return output_publish(&check.output, OUTPUT_REPLACE, err);
 }

@@ -60,11 +60,11 @@ bool diff_write(const struct diff_options *options, const struct read_options *r
 		struct error *err)
 {
 	AUTO(notices_free) struct notices notices = NOTICES_INIT(listener);
-	struct listener keeper = notices_listener(&notices);
+	struct listener collector = notices_listener(&notices);
 	AUTO(comparison_free)
 	struct comparison comparison = { .options = options, .notices = &notices };
 
-	if (!inputs_load(&comparison.inputs, options, reading, &keeper, err))
+	if (!inputs_load(&comparison.inputs, options, reading, &collector, err))
 		return false;
 	if (!comparison_fill(&comparison) || !comparison_find_paths(&comparison))
 		return fail_memory(err);

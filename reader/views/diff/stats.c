@@ -34,7 +34,7 @@ struct estimate {
 	double test_error;
 };
 
-struct judge {
+struct test_setup {
 	const struct experiment *experiment;
 	const struct measure *total;
 	double drift, threshold;
@@ -97,12 +97,13 @@ static double deviance_term(double seen, double expected)
 }
 
 /* What one sample of the row adds to its mean. */
-static double sample_worth(const struct judge *judge, const struct measure *row, enum side side)
+static double sample_worth(const struct test_setup *setup, const struct measure *row,
+			   enum side side)
 {
-	const struct measure *from = row->samples[side] ? row : judge->total;
+	const struct measure *from = row->samples[side] ? row : setup->total;
 
 	if (!from->samples[side])
-		return sample_worth(judge, row, !side);
+		return sample_worth(setup, row, !side);
 	return from->mean[side] / (double)from->samples[side];
 }
 
@@ -132,12 +133,12 @@ static double interval_variance(const struct experiment *experiment, const struc
 }
 
 /* The error of a side's mean that its weights show, relative to that mean. */
-static double timed_error(const struct judge *judge, const struct measure *row, enum side side)
+static double timed_error(const struct test_setup *setup, const struct measure *row, enum side side)
 {
 	const struct moments *weights = row->weights[side], *sampled = &weights[WEIGHT_SAMPLED];
-	double all = judge->total->weights[side][WEIGHT_SAMPLED].sum, sum = 0;
-	double variance = interval_variance(judge->experiment, weights) +
-			  (double)judge->experiment->runs[side] * JITTER_NS * JITTER_NS;
+	double all = setup->total->weights[side][WEIGHT_SAMPLED].sum, sum = 0;
+	double variance = interval_variance(setup->experiment, weights) +
+			  (double)setup->experiment->runs[side] * JITTER_NS * JITTER_NS;
 
 	if (all > 0)
 		variance +=
@@ -151,9 +152,10 @@ static double timed_error(const struct judge *judge, const struct measure *row, 
  * One long wait moves a logarithm far more than its relative error suggests, so no error is let be
  * smaller than a test of the plain difference makes it.
  */
-static struct estimate estimate_timed_change(const struct judge *judge, const struct measure *row)
+static struct estimate estimate_timed_change(const struct test_setup *setup,
+					     const struct measure *row)
 {
-	const size_t *runs = judge->experiment->runs;
+	const size_t *runs = setup->experiment->runs;
 	double gap = fabs(row->mean[NEW] - row->mean[OLD]),
 	       larger = MAX(row->mean[OLD], row->mean[NEW]);
 	double within = 0, between = 0, steepness;
@@ -161,7 +163,7 @@ static struct estimate estimate_timed_change(const struct judge *judge, const st
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		enum side from = runs[side] > 1 ? side : !side;
-		double error = timed_error(judge, row, side), mean = row->mean[side];
+		double error = timed_error(setup, row, side), mean = row->mean[side];
 
 		/* A side with nothing stands at a hundredth of the other. */
 		estimate.change += (side == NEW ? 1 : -1) * log(mean > 0 ? mean : larger / 100);
@@ -180,17 +182,17 @@ static struct estimate estimate_timed_change(const struct judge *judge, const st
 }
 
 /* The row must have a cost on one side at least. */
-static struct estimate estimate_change(const struct judge *judge, const struct measure *row)
+static struct estimate estimate_change(const struct test_setup *setup, const struct measure *row)
 {
 	double seen[SIDES], worth[SIDES], variance = 0, least_share = 1, expected_old, deviance;
 	struct estimate estimate = {};
 
 	for (enum side side = OLD; side < SIDES; side++) {
-		double all = (double)judge->total->samples[side], counted;
+		double all = (double)setup->total->samples[side], counted;
 		double share = all > 0 ? (double)row->samples[side] / all : 0;
 
 		seen[side] = (double)row->samples[side];
-		worth[side] = sample_worth(judge, row, side);
+		worth[side] = sample_worth(setup, row, side);
 		/* The samples that there are stand for all of the cost, however few count. */
 		if (seen[side] > 0) {
 			seen[side] = effective_samples(row, side);
@@ -200,7 +202,7 @@ static struct estimate estimate_change(const struct judge *judge, const struct m
 		estimate.change += (side == NEW ? 1 : -1) * log(counted * worth[side]);
 		/* Samples come at fixed steps, so only their split is unsure, not their sum. */
 		variance += (1 - share) / counted +
-			    (double)judge->experiment->runs[side] / (counted * counted) * share;
+			    (double)setup->experiment->runs[side] / (counted * counted) * share;
 		least_share = MIN(least_share, share);
 	}
 	estimate.test_error = estimate.sampling_error = sqrt(variance);
@@ -209,7 +211,7 @@ static struct estimate estimate_change(const struct judge *judge, const struct m
 		   deviance_term(seen[NEW], seen[OLD] + seen[NEW] - expected_old);
 	if (least_share < 0.5 && deviance > 1)
 		estimate.test_error = fabs(estimate.change) * sqrt((1 - least_share) / deviance);
-	estimate_run_error(&estimate, row->costs, judge->experiment->runs);
+	estimate_run_error(&estimate, row->costs, setup->experiment->runs);
 	return estimate;
 }
 
@@ -238,23 +240,23 @@ static bool is_significant(const struct estimate *estimate, double drift, double
  * A machine that is slow for a moment slows all of a run, so a row varies much less beside the rest
  * of its run than by itself. If the rest has not changed, that can show that the row has.
  */
-static bool stands_out(const struct judge *judge, const struct measure *row,
+static bool stands_out(const struct test_setup *setup, const struct measure *row,
 		       const struct estimate *own, double alpha)
 {
-	const size_t *runs = judge->experiment->runs;
-	struct measure rest = { .costs = { judge->scratch[OLD], judge->scratch[NEW] } };
+	const size_t *runs = setup->experiment->runs;
+	struct measure rest = { .costs = { setup->scratch[OLD], setup->scratch[NEW] } };
 	struct estimate of_rest, relative;
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		for (size_t i = 0; i < runs[side]; i++) {
-			rest.costs[side][i] = judge->total->costs[side][i] - row->costs[side][i];
+			rest.costs[side][i] = setup->total->costs[side][i] - row->costs[side][i];
 			if (rest.costs[side][i] <= 0)
 				return false;
 		}
-		rest.samples[side] = judge->total->samples[side] - row->samples[side];
+		rest.samples[side] = setup->total->samples[side] - row->samples[side];
 		rest.mean[side] = mean_of(rest.costs[side], runs[side]);
 	}
-	of_rest = estimate_change(judge, &rest);
+	of_rest = estimate_change(setup, &rest);
 	if (fabs(of_rest.change) > margin_95(&of_rest, 0))
 		return false;
 	for (enum side side = OLD; side < SIDES; side++)
@@ -267,17 +269,17 @@ static bool stands_out(const struct judge *judge, const struct measure *row,
 	return relative.change * own->change > 0 && is_significant(&relative, 0, alpha);
 }
 
-static bool is_within_threshold(const struct judge *judge, double low, double high)
+static bool is_within_threshold(const struct test_setup *setup, double low, double high)
 {
-	return expm1(high) <= judge->threshold && expm1(low) >= -judge->threshold;
+	return expm1(high) <= setup->threshold && expm1(low) >= -setup->threshold;
 }
 
 /* How many interleaved runs would give a verdict, if the estimate stayed what it is. */
-static unsigned runs_to_settle(const struct judge *judge, struct estimate now, double alpha)
+static unsigned runs_to_settle(const struct test_setup *setup, struct estimate now, double alpha)
 {
-	const size_t *runs = judge->experiment->runs;
+	const size_t *runs = setup->experiment->runs;
 	double have = 2 / (1 / (double)runs[OLD] + 1 / (double)runs[NEW]);
-	unsigned count = MAX((unsigned)have + !!judge->experiment->is_interleaved, 3);
+	unsigned count = MAX((unsigned)have + !!setup->experiment->is_interleaved, 3);
 
 	if (runs[OLD] < 2 && runs[NEW] < 2)
 		now.run_error = hypot(ASSUMED_VARIATION * M_SQRT2, now.sampling_error);
@@ -291,7 +293,7 @@ static unsigned runs_to_settle(const struct judge *judge, struct estimate now, d
 		double margin = margin_95(&then, 0);
 
 		if (is_significant(&then, 0, alpha) ||
-		    is_within_threshold(judge, then.change - margin, then.change + margin))
+		    is_within_threshold(setup, then.change - margin, then.change + margin))
 			return count;
 	}
 	return 0;
@@ -304,72 +306,73 @@ static enum verdict direction_of(const struct measure *row)
 	return row->change > 0 ? VERDICT_SLOWER : VERDICT_FASTER;
 }
 
-static double doubt_of(const struct judge *judge, const struct measure *row, enum side side)
+static double doubt_of(const struct test_setup *setup, const struct measure *row, enum side side)
 {
-	const struct doubts *doubts = &judge->experiment->doubts[side];
+	const struct doubts *doubts = &setup->experiment->doubts[side];
 
-	return row == judge->total ? doubts->total :
+	return row == setup->total ? doubts->total :
 	       row->is_unseen	   ? doubts->unseen :
 				     doubts->sampled;
 }
 
 /* What that doubt may have added to the change, toward the other side. */
-static double bias_of(const struct judge *judge, const struct measure *row,
+static double bias_of(const struct test_setup *setup, const struct measure *row,
 		      const struct estimate *estimate, enum side side)
 {
 	double base = row->mean[side] > 0 ? row->mean[side] :
 					    row->mean[!side] * exp(-fabs(estimate->change));
 
-	return log1p(doubt_of(judge, row, side) / base);
+	return log1p(doubt_of(setup, row, side) / base);
 }
 
 /* The most that a cost of `low` may come to in another run of the same program. */
-static double lone_limit(const struct judge *judge, const struct measure *row, enum side lower,
+static double lone_limit(const struct test_setup *setup, const struct measure *row, enum side lower,
 			 double low)
 {
-	const double *total = judge->total->mean, *own = row->mean;
-	double part = LONE_SHARE_DRIFTS * judge->experiment->drift * total[lower], pace = 1;
+	const double *total = setup->total->mean, *own = row->mean;
+	double part = LONE_SHARE_DRIFTS * setup->experiment->drift * total[lower], pace = 1;
 
 	/* A marker stands alone, as a total does. */
-	if (row == judge->total || total[OLD] + total[NEW] <= 0)
-		return low * exp(LONE_TOTAL_DRIFTS * judge->drift);
+	if (row == setup->total || total[OLD] + total[NEW] <= 0)
+		return low * exp(LONE_TOTAL_DRIFTS * setup->drift);
 	/* If the rest is slower too, and that may be chance, the machine may have been. */
-	if (!verdict_is_significant(judge->total->verdict) && part > 0)
+	if (!verdict_is_significant(setup->total->verdict) && part > 0)
 		pace = MAX((total[!lower] - own[!lower] + part) /
 				   (total[lower] - own[lower] + part),
 			   1);
-	return low * pace * exp(LONE_ROW_DRIFTS * judge->drift) + part;
+	return low * pace * exp(LONE_ROW_DRIFTS * setup->drift) + part;
 }
 
 /* It must be so without the erratic costs, or by more than those can explain. */
-static bool is_beyond_odd_run(const struct judge *judge, const struct measure *row, enum side lower)
+static bool is_beyond_odd_run(const struct test_setup *setup, const struct measure *row,
+			      enum side lower)
 {
-	double low = row->mean[lower] + doubt_of(judge, row, lower), high = row->mean[!lower];
+	double low = row->mean[lower] + doubt_of(setup, row, lower), high = row->mean[!lower];
 	double erratic = MIN(MAX(row->erratic[!lower] - row->erratic[lower], 0),
-			     LONE_ERRATIC_DRIFTS * judge->drift * judge->total->mean[lower]);
+			     LONE_ERRATIC_DRIFTS * setup->drift * setup->total->mean[lower]);
 
 	return high - row->erratic[!lower] >
-		       lone_limit(judge, row, lower, low - row->erratic[lower]) ||
-	       high - erratic > lone_limit(judge, row, lower, low);
+		       lone_limit(setup, row, lower, low - row->erratic[lower]) ||
+	       high - erratic > lone_limit(setup, row, lower, low);
 }
 
-static bool has_changed(const struct judge *judge, const struct measure *row,
+static bool has_changed(const struct test_setup *setup, const struct measure *row,
 			struct estimate estimate, double alpha, bool uses_rest)
 {
 	enum side lower = estimate.change > 0 ? OLD : NEW;
 
-	estimate.change -= copysign(bias_of(judge, row, &estimate, lower), estimate.change);
-	if (judge->has_lone_run && !is_beyond_odd_run(judge, row, lower))
+	estimate.change -= copysign(bias_of(setup, row, &estimate, lower), estimate.change);
+	if (setup->has_lone_run && !is_beyond_odd_run(setup, row, lower))
 		return false;
-	return is_significant(&estimate, judge->drift, alpha) ||
-	       (uses_rest && stands_out(judge, row, &estimate, alpha));
+	return is_significant(&estimate, setup->drift, alpha) ||
+	       (uses_rest && stands_out(setup, row, &estimate, alpha));
 }
 
-static void judge_row(const struct judge *judge, struct measure *row, double alpha)
+static void judge_row(const struct test_setup *setup, struct measure *row, double alpha)
 {
 	/* Between runs that were not interleaved, each function drifts in its own way. */
-	bool uses_rest = row != judge->total && judge->experiment->is_interleaved &&
-			 !judge->experiment->has_intervals;
+	bool uses_rest = row != setup->total && setup->experiment->is_interleaved &&
+			 !setup->experiment->has_intervals;
 	struct estimate estimate;
 	double margin, low, high;
 
@@ -378,26 +381,26 @@ static void judge_row(const struct judge *judge, struct measure *row, double alp
 	row->change = row->low = row->high = NAN;
 	if (row->mean[OLD] + row->mean[NEW] <= 0)
 		return;
-	estimate = judge->experiment->has_intervals ? estimate_timed_change(judge, row) :
-						      estimate_change(judge, row);
-	margin = margin_95(&estimate, judge->drift * (judge->has_lone_run ? LONE_ROW_DRIFTS : 1));
-	low = estimate.change - margin - bias_of(judge, row, &estimate, OLD);
-	high = estimate.change + margin + bias_of(judge, row, &estimate, NEW);
+	estimate = setup->experiment->has_intervals ? estimate_timed_change(setup, row) :
+						      estimate_change(setup, row);
+	margin = margin_95(&estimate, setup->drift * (setup->has_lone_run ? LONE_ROW_DRIFTS : 1));
+	low = estimate.change - margin - bias_of(setup, row, &estimate, OLD);
+	high = estimate.change + margin + bias_of(setup, row, &estimate, NEW);
 	row->change = row->mean[OLD] > 0 ? row->mean[NEW] / row->mean[OLD] - 1 : INFINITY;
 	row->low = row->samples[NEW] ? expm1(low) : -1;
 	row->high = row->samples[OLD] ? expm1(high) : INFINITY;
 	alpha /= 1 + uses_rest;
-	if (is_within_threshold(judge, low, high))
+	if (is_within_threshold(setup, low, high))
 		row->verdict = VERDICT_SAME;
-	else if ((low > 0 || high < 0) && has_changed(judge, row, estimate, alpha, uses_rest))
+	else if ((low > 0 || high < 0) && has_changed(setup, row, estimate, alpha, uses_rest))
 		row->verdict = direction_of(row);
 	else
-		row->runs_to_settle = runs_to_settle(judge, estimate, alpha);
+		row->runs_to_settle = runs_to_settle(setup, estimate, alpha);
 }
 
-static void judge_total(const struct judge *judge, struct measure *total)
+static void judge_total(const struct test_setup *setup, struct measure *total)
 {
-	judge_row(judge, total, TOTAL_ALPHA);
+	judge_row(setup, total, TOTAL_ALPHA);
 	if (verdict_is_significant(total->verdict))
 		total->verdict = verdict_is_worse(total->verdict) ? VERDICT_SLOWER : VERDICT_FASTER;
 }
@@ -418,7 +421,7 @@ bool stats_judge(const struct experiment *experiment, struct measure *total, str
 		 size_t count, size_t stride)
 {
 	double *scratch = calloc(experiment->runs[OLD] + experiment->runs[NEW], sizeof(*scratch));
-	struct judge judge = {
+	struct test_setup setup = {
 		.experiment = experiment,
 		.total = total,
 		.drift = experiment->is_interleaved ? 0 : log1p(experiment->drift),
@@ -428,28 +431,28 @@ bool stats_judge(const struct experiment *experiment, struct measure *total, str
 
 	if (!scratch)
 		return false;
-	judge.has_lone_run =
-		judge.drift > 0 && MIN(experiment->runs[OLD], experiment->runs[NEW]) == 1;
-	judge.scratch[OLD] = scratch;
-	judge.scratch[NEW] = scratch + experiment->runs[OLD];
+	setup.has_lone_run =
+		setup.drift > 0 && MIN(experiment->runs[OLD], experiment->runs[NEW]) == 1;
+	setup.scratch[OLD] = scratch;
+	setup.scratch[NEW] = scratch + experiment->runs[OLD];
 	take_means(experiment, total);
-	judge_total(&judge, total);
+	judge_total(&setup, total);
 	for (size_t i = 0; i < count; i++)
 		all += take_means(experiment, row_at(rows, i, stride));
 	/* Bonferroni's rule with weights: a thousand tiny functions cannot drown a large one. */
 	for (size_t i = 0; i < count; i++) {
 		struct measure *row = row_at(rows, i, stride);
 
-		judge_row(&judge, row, ROWS_ALPHA * (row->mean[OLD] + row->mean[NEW]) / all);
+		judge_row(&setup, row, ROWS_ALPHA * (row->mean[OLD] + row->mean[NEW]) / all);
 		if (verdict_is_significant(row->verdict))
 			explained += row->mean[NEW] - row->mean[OLD];
 	}
 	/* If rows that are sure make most of the total's change, that was no odd run. */
 	growth = total->mean[NEW] - total->mean[OLD];
-	if (judge.has_lone_run && total->verdict == VERDICT_UNSURE &&
+	if (setup.has_lone_run && total->verdict == VERDICT_UNSURE &&
 	    explained * growth > growth * growth / 2) {
-		judge.has_lone_run = false;
-		judge_total(&judge, total);
+		setup.has_lone_run = false;
+		judge_total(&setup, total);
 	}
 	free(scratch);
 	return true;

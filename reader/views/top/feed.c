@@ -8,7 +8,7 @@
 #define MOST_WAITS 25
 #define MOST_NODES_HELD 500000
 
-static bool gather(struct top_news *news, const struct profile *profile)
+static bool gather(struct top_update *update, const struct profile *profile)
 {
 	static const struct sort_keys keys[] = {
 		[GROUP_FUNCTION] = { .at = { SORT_SYMBOL }, .len = 1 },
@@ -20,7 +20,7 @@ static bool gather(struct top_news *news, const struct profile *profile)
 		AUTO(grouping_free) struct grouping grouping = {};
 
 		if (!grouping_make(&grouping, profile, &keys[group], &(struct selection){}) ||
-		    !rows_gather(&news->rows[group], &grouping, news->event))
+		    !rows_gather(&update->rows[group], &grouping, update->event))
 			return false;
 	}
 	return true;
@@ -34,23 +34,23 @@ static void add_note(void *notes, const char *text)
 static bool publish(struct top_feed *feed, bool has_ended)
 {
 	struct trace *trace = &feed->profile.trace;
-	struct top_news news = { .event = trace->events.at,
-				 .start = trace->runs.at[0].start,
-				 .since = feed->since ?: feed->time,
-				 .time = feed->time,
-				 .has_ended = has_ended };
+	struct top_update update = { .event = trace->events.at,
+				     .start = trace->runs.at[0].start,
+				     .since = feed->since ?: feed->time,
+				     .time = feed->time,
+				     .has_ended = has_ended };
 	bool was_finished = trace->decoded.finished, done;
 
 	/* That a live trace is unfinished is no gap. */
 	trace->decoded.finished |= !has_ended;
-	profile_tell_gaps(&feed->profile, news.event,
-			  &(struct listener){ .warning = add_note, .context = &news.notes });
+	profile_tell_gaps(&feed->profile, update.event,
+			  &(struct listener){ .warning = add_note, .context = &update.notes });
 	trace->decoded.finished = was_finished;
-	done = !news.notes.failed && gather(&news, &feed->profile) &&
-	       board_publish(feed->board, &news);
+	done = !update.notes.failed && gather(&update, &feed->profile) &&
+	       totals_publish(feed->totals, &update);
 	for (enum top_group group = 0; group < GROUP_COUNT; group++)
-		rows_free(&news.rows[group]);
-	buffer_free(&news.notes);
+		rows_free(&update.rows[group]);
+	buffer_free(&update.notes);
 	feed->since = 0;
 	return done && interner_restart(&feed->profile);
 }

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "reader/views/top/board.h"
+#include "reader/views/top/totals.h"
 
 enum top_order {
 	ORDER_SELF,

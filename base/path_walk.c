@@ -1,4 +1,4 @@
-#include "base/holder.h"
+#include "base/path_walk.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #define MOST_LINKS 40
 #define SHARED (S_ISVTX | S_IWOTH)
 
-bool is_planted(int holder, const struct stat *entry)
+bool is_planted(int parent, const struct stat *entry)
 {
 	uid_t user = caller_is_entered() ? caller_get()->uid : geteuid();
 	struct stat top, directory;
@@ -20,7 +20,7 @@ bool is_planted(int holder, const struct stat *entry)
 	/* In a user namespace, the system's own links may seem to be nobody's. */
 	if (stat("/", &top) == 0 && entry->st_uid == top.st_uid)
 		return false;
-	return user == 0 || fstat(holder, &directory) != 0 ||
+	return user == 0 || fstat(parent, &directory) != 0 ||
 	       ((directory.st_mode & SHARED) == SHARED && directory.st_uid != entry->st_uid);
 }
 
@@ -43,12 +43,12 @@ static bool follow(int link, const char *rest, struct path *left)
 	return left->text[0];
 }
 
-int open_holder(const char *path, struct path *name)
+int open_parent(const char *path, struct path *name)
 {
-	AUTO_CLOSE int holder = open(*path == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
+	AUTO_CLOSE int parent = open(*path == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
 	struct path left = path_printf("%s", path);
 
-	if (holder < 0)
+	if (parent < 0)
 		return -1;
 	if (!left.text[0]) {
 		errno = *path ? ENAMETOOLONG : ENOENT;
@@ -57,20 +57,20 @@ int open_holder(const char *path, struct path *name)
 	for (unsigned links = 0; links <= MOST_LINKS;) {
 		size_t len = strcspn(left.text, "/") ?: 1;
 		const char *rest = left.text + len, *after = rest + strspn(rest, "/");
-		int flags = O_PATH | O_CLOEXEC | (is_in_proc(holder) ? 0 : O_NOFOLLOW);
+		int flags = O_PATH | O_CLOEXEC | (is_in_proc(parent) ? 0 : O_NOFOLLOW);
 		AUTO_CLOSE int next = -1;
 		struct stat status;
 
 		*name = path_printf("%.*s", (int)len, left.text);
 		/* O_DIRECTORY makes an automounter do its work. */
 		if (*after)
-			next = openat(holder, name->text, flags | O_DIRECTORY);
+			next = openat(parent, name->text, flags | O_DIRECTORY);
 		if (next < 0)
-			next = openat(holder, name->text, flags);
+			next = openat(parent, name->text, flags);
 		if (next < 0 || fstat(next, &status) != 0)
-			return errno == ENOENT && !*rest ? take_fd(&holder) : -1;
+			return errno == ENOENT && !*rest ? take_fd(&parent) : -1;
 		if (S_ISLNK(status.st_mode)) {
-			if (is_planted(holder, &status)) {
+			if (is_planted(parent, &status)) {
 				errno = EPERM;
 				return -1;
 			}
@@ -80,9 +80,9 @@ int open_holder(const char *path, struct path *name)
 			continue;
 		}
 		if (!*after)
-			return take_fd(&holder);
-		close_fd(&holder);
-		holder = take_fd(&next);
+			return take_fd(&parent);
+		close_fd(&parent);
+		parent = take_fd(&next);
 		left = path_printf("%s", after);
 	}
 	errno = ELOOP;

@@ -7,12 +7,12 @@
 #include "base/io.h"
 
 /* Both do nothing where the file system has no locks. */
-void claim_hold(int fd);
-void claim_release(int fd);
+void file_lock(int fd);
+void file_unlock(int fd);
 
 /*
- * Locks the regular file that has that name in the directory `holder`, until `fd` is closed. That
+ * Locks the regular file that has that name in the directory `parent`, until `fd` is closed. That
  * is -1 if it cannot be locked. False with EBUSY if it is being written, or ENOENT if there is
  * none.
  */
-bool claim_name(int holder, const char *name, bool is_exclusive, int *fd);
+bool file_lock_at(int parent, const char *name, bool is_exclusive, int *fd);

@@ -7,8 +7,8 @@
 
 #include "base/io.h"
 
-/* Whether whoever this thread acts as should distrust an entry of the directory `holder`. */
-bool is_planted(int holder, const struct stat *entry);
+/* Whether whoever this thread acts as should distrust an entry of the directory `parent`. */
+bool is_planted(int parent, const struct stat *entry);
 /* Nobody can lay a link there, and the text of one does not tell where it leads. */
 bool is_in_proc(int fd);
 
@@ -17,4 +17,4 @@ bool is_in_proc(int fd);
  * That is no symbolic link, unless it is one of /proc's. At a planted link the result is -1, with
  * EPERM.
  */
-int open_holder(const char *path, struct path *name);
+int open_parent(const char *path, struct path *name);

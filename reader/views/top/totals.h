@@ -36,7 +36,7 @@ struct top_sums {
 	uint64_t samples, weight, lost, cut;
 };
 
-struct top_board {
+struct top_totals {
 	uint64_t window_ns;
 	pthread_mutex_t lock; /* guards all that follows */
 	VEC(struct top_entry *) entries;
@@ -49,13 +49,13 @@ struct top_board {
 	struct buffer event, notes;
 };
 
-void board_init(struct top_board *board, uint64_t window_ns);
-void board_free(struct top_board *board);
+void totals_init(struct top_totals *totals, uint64_t window_ns);
+void totals_free(struct top_totals *totals);
 
-/* What has happened since the last news. */
-struct top_news {
+/* What has happened since the last update. */
+struct top_update {
 	const struct trace_event *event;
-	struct rows rows[GROUP_COUNT]; /* their functions and dsos must outlast the board */
+	struct rows rows[GROUP_COUNT]; /* their functions and dsos must outlast the totals */
 	uint64_t start;		       /* of the recording */
 	uint64_t since, time;	       /* of the first sample, and up to which all is known */
 	bool has_ended;
@@ -63,7 +63,7 @@ struct top_news {
 };
 
 /* False when out of memory. */
-bool board_publish(struct top_board *board, const struct top_news *news);
+bool totals_publish(struct top_totals *totals, const struct top_update *update);
 
 struct top_snapshot {
 	VEC(struct top_row) rows;
@@ -75,8 +75,8 @@ struct top_snapshot {
 };
 
 /* Whether the recording is known to have begun. */
-bool board_has_begun(struct top_board *board);
-void board_reset(struct top_board *board);
-/* Replaces `out`, which stays valid whatever happens to the board. False when out of memory. */
-bool board_snapshot(struct top_board *board, struct top_snapshot *out);
+bool totals_has_begun(struct top_totals *totals);
+void totals_reset(struct top_totals *totals);
+/* Replaces `out`, which stays valid whatever happens to the totals. False when out of memory. */
+bool totals_snapshot(struct top_totals *totals, struct top_snapshot *out);
 void snapshot_free(struct top_snapshot *snapshot);

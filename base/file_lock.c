@@ -1,16 +1,16 @@
-#include "base/claim.h"
+#include "base/file_lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <sys/file.h>
 
-void claim_hold(int fd)
+void file_lock(int fd)
 {
 	(void)flock(fd, LOCK_EX | LOCK_NB);
 }
 
-void claim_release(int fd)
+void file_unlock(int fd)
 {
 	(void)flock(fd, LOCK_UN);
 }
@@ -40,17 +40,17 @@ static bool is_locked_against(int fd, bool is_exclusive)
 	return result != 0 && errno == EWOULDBLOCK;
 }
 
-bool claim_name(int holder, const char *name, bool is_exclusive, int *fd)
+bool file_lock_at(int parent, const char *name, bool is_exclusive, int *fd)
 {
 	struct stat status;
 
 	*fd = -1;
-	while (fstatat(holder, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+	while (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
 		AUTO_CLOSE int file = -1;
 
 		if (!S_ISREG(status.st_mode))
 			return true;
-		file = openat(holder, name,
+		file = openat(parent, name,
 			      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 		if (file < 0 && errno == ENOENT)
 			continue;
@@ -60,7 +60,7 @@ bool claim_name(int holder, const char *name, bool is_exclusive, int *fd)
 			return false;
 		}
 		/* Whoever had the lock before us may have given the name to another file. */
-		if (file < 0 || file_is_at(file, holder, name)) {
+		if (file < 0 || file_is_at(file, parent, name)) {
 			*fd = take_fd(&file);
 			return true;
 		}

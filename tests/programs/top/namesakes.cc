@@ -1,4 +1,8 @@
 /* Built twice into one program, so that its static functions have namesakes. */
+#ifndef PART
+#define PART 1
+#endif
+
 #define NOINLINE __attribute__((noipa))
 
 static volatile int sink;

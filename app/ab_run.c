@@ -19,8 +19,8 @@ static bool prepare(struct ab_run *ab, enum side side, struct ab_side *one,
 {
 	if (ab->directory && !make_directories(ab->directory))
 		return fail_errno(err, "cannot create %s", ab->directory);
-	if (!ab->directory && (ab->scratch[side] = open_scratch()) < 0)
-		return fail_errno(err, "cannot create a temporary file (TMPDIR says where)");
+	if (!ab->directory && !scratch_open(&ab->scratch[side], err))
+		return false;
 	ab->traces[side] = ab->directory ?
 				   path_printf("%s/%s.dat", ab->directory, side_names[side]) :
 				   path_of_fd(ab->scratch[side]);

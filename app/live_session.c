@@ -238,8 +238,7 @@ void session_put_tail(struct top_session *session, FILE *out, size_t lines)
 		len -= again ? (size_t)(again + 1 - line) : 0;
 		line = again ? again + 1 : line;
 		len -= len && line[len - 1] == '\r';
-		text_put(out, path_printf("%.*s", (int)MIN(len, LONGEST_LINE), line).text);
-		fputc('\n', out);
+		text_put_line(out, path_printf("%.*s", (int)MIN(len, LONGEST_LINE), line).text);
 	}
 	pthread_mutex_unlock(&session->lock);
 }

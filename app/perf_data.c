@@ -6,15 +6,14 @@
 bool perf_data_convert(struct input *input, const struct resolve_options *resolve,
 		       const struct listener *listener, struct error *err)
 {
-	AUTO_CLOSE int trace = open_scratch();
-	struct import_job job = { .name = input->name,
-				  .from = input->fd,
-				  .to = trace,
-				  .resolve = resolve,
-				  .listener = listener };
+	AUTO_CLOSE int trace = -1;
+	struct import_job job = {
+		.name = input->name, .from = input->fd, .resolve = resolve, .listener = listener
+	};
 
-	if (trace < 0)
-		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+	if (!scratch_open(&trace, err))
+		return false;
+	job.to = trace;
 	if (!import_perf_data(&job, err))
 		return false;
 	input->converted_size = job.size;

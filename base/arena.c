@@ -47,6 +47,16 @@ void *arena_copy(struct arena *arena, const void *data, size_t size)
 	return copy && size ? memcpy(copy, data, size) : copy;
 }
 
+void *arena_intern(struct arena *arena, struct map *map, uint64_t a, uint64_t b, size_t size)
+{
+	void *object = map_get_pointer(map, a, b);
+
+	if (object)
+		return object;
+	object = arena_alloc(arena, size);
+	return object && map_put_pointer(map, a, b, object) ? object : NULL;
+}
+
 char *arena_text(struct arena *arena, const char *text, size_t len)
 {
 	char *copy = arena_alloc(arena, len + 1);

@@ -18,6 +18,8 @@ void *arena_copy(struct arena *arena, const void *data, size_t size);
 char *arena_text(struct arena *arena, const char *text, size_t len);
 char *arena_string(struct arena *arena, const char *string);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF(2, 3);
+/* The object that `map` has for the key; for a new key, a zeroed one. */
+void *arena_intern(struct arena *arena, struct map *map, uint64_t a, uint64_t b, size_t size);
 void arena_free(struct arena *arena);
 
 /* Strings from one pool are equal exactly when their pointers are. */

@@ -65,6 +65,8 @@ void error_prefix(struct error *err, const char *format, ...)
 	va_end(args);
 }
 
+const struct listener silent_listener;
+
 void listener_tell(listener_callback *hear, void *context, const char *format, ...)
 {
 	char start[KIB], *whole;

@@ -39,6 +39,9 @@ struct listener {
 	void *context;
 };
 
+/* For work whose warnings were given before, as by the naming, or will be given later. */
+extern const struct listener silent_listener;
+
 void listener_tell(listener_callback *hear, void *context, const char *format, ...) PRINTF(3, 4);
 #define tell_warning(to, ...) listener_tell((to)->warning, (to)->context, __VA_ARGS__)
 #define tell_note(to, ...) listener_tell((to)->note, (to)->context, __VA_ARGS__)

@@ -204,6 +204,12 @@ int open_scratch(void)
 	return fd;
 }
 
+bool scratch_open(int *fd, struct error *err)
+{
+	*fd = open_scratch();
+	return *fd >= 0 || fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+}
+
 void close_all_but(int one, int other)
 {
 	DIR *folder = opendir("/proc/self/fd");

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/error.h"
 
 struct path {
 	char text[PATH_MAX];
@@ -45,6 +46,8 @@ uint64_t file_skip_hole(int fd);
 bool file_has_hole(int fd);
 /* A file with no name in TMPDIR. */
 int open_scratch(void);
+/* The same, for those who have nothing to add to the reason. */
+bool scratch_open(int *fd, struct error *err);
 /* For a helper process: those who wait for the end of a pipe must not have to wait for it. */
 void close_all_but(int one, int other);
 /* Creates a directory and its parents, private to the user: under sudo, the one who called. */

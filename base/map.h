@@ -71,6 +71,12 @@ static inline bool map_put_pointer(struct map *map, uint64_t a, uint64_t b, cons
 		 vec_push(v, __VA_ARGS__) && map_put(map, a, b, (v)->len) ? (v)->len :             \
 									    0)
 
+/* For a map that numbers its keys from 1, as they come: the key's number. 0 when out of memory. */
+static inline uintptr_t map_number(struct map *map, uint64_t a, uint64_t b)
+{
+	return map_get(map, a, b) ?: map_put(map, a, b, map->len + 1) ? map->len : 0;
+}
+
 void map_remove(struct map *map, uint64_t a, uint64_t b);
 void map_free(struct map *map);
 

@@ -8,7 +8,7 @@
 #include "base/error.h"
 
 struct output {
-	struct draft draft; /* to write to, and to close in the end */
+	struct draft draft; /* to write to */
 	struct path path;   /* as it was given */
 	struct path name;   /* in the draft's directory, where any links have led */
 	bool has_displaced; /* an earlier file had the name */
@@ -21,6 +21,11 @@ enum output_policy {
 	 */
 	OUTPUT_GROWING,
 };
+
+static inline void output_close(struct output *output)
+{
+	draft_close(&output->draft);
+}
 
 /*
  * "-" is standard output. A pipe or a device is written to as it is. A link or a FIFO that another

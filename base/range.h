@@ -7,6 +7,11 @@ struct range {
 	uint64_t start, end;
 };
 
+static inline struct range range_of(uint64_t start, uint64_t size)
+{
+	return (struct range){ .start = start, .end = start + size };
+}
+
 static inline bool range_holds(struct range range, uint64_t address)
 {
 	return address >= range.start && address < range.end;

@@ -83,6 +83,12 @@ void text_put(FILE *out, const char *text)
 	put_escaped(out, text, "", escape_hex);
 }
 
+void text_put_line(FILE *out, const char *text)
+{
+	text_put(out, text);
+	fputc('\n', out);
+}
+
 void text_put_without(FILE *out, const char *text, const char *also)
 {
 	put_escaped(out, text, also, escape_hex);
@@ -170,8 +176,7 @@ void text_put_message(FILE *out, const char *prefix, const char *text)
 		end = strstr(line, "\n  ");
 		if (end)
 			*end = '\0';
-		text_put(out, line);
-		fputc('\n', out);
+		text_put_line(out, line);
 	}
 	if (copy.failed)
 		fputs("out of memory\n", out);

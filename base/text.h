@@ -10,6 +10,8 @@
 
 /* Control characters and bytes that are not UTF-8 become \xNN. */
 void text_put(FILE *out, const char *text);
+/* As text_put(), then a line end. */
+void text_put_line(FILE *out, const char *text);
 /* The columns that text_put() takes, counting one for each character. */
 size_t text_width(const char *text);
 /* As text_put(), then spaces up to `width` columns. */

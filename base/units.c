@@ -70,6 +70,15 @@ struct words say_count(uint64_t count)
 	return words;
 }
 
+struct words say_counted(uint64_t count, const char *noun)
+{
+	struct words words = say_count(count);
+	size_t len = strlen(words.text);
+
+	snprintf(words.text + len, sizeof(words.text) - len, " %s%s", noun, plural(count));
+	return words;
+}
+
 struct words say_size(uint64_t bytes)
 {
 	static const char *const names[] = { "B", "KiB", "MiB", "GiB", "TiB" };

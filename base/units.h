@@ -12,6 +12,8 @@ struct words say_count(uint64_t count);	    /* 12,345 */
 struct words say_size(uint64_t bytes);	    /* 1.2 MiB */
 struct words say_duration(double ns);	    /* 3.41 s */
 struct words say_date(int64_t realtime_ns); /* 2026-01-31 12:00:00.123456789 UTC */
+/* "1 stack", "1,200 stacks". The noun is a short one of our own. */
+struct words say_counted(uint64_t count, const char *noun);
 
 /* "4000", "4k", "1M": powers of ten. */
 bool parse_count(const char *text, uint64_t *count);

@@ -49,6 +49,16 @@ void *vec_grow(void *at, size_t *cap, size_t need, size_t item_size);
 #define vec_each(item, v)                                                                          \
 	for (__typeof__(*(v)->at) *item = (v)->at; item && item < (v)->at + (v)->len; item++)
 
+/* Leaves only the items for which `condition` holds, in their order. */
+#define vec_retain(item, v, condition)                                                             \
+	do {                                                                                       \
+		size_t kept_ = 0;                                                                  \
+		vec_each (item, v)                                                                 \
+			if (condition)                                                             \
+				(v)->at[kept_++] = *item;                                          \
+		(v)->len = kept_;                                                                  \
+	} while (0)
+
 #define vec_last(v) (&(v)->at[(v)->len - 1])
 
 #define vec_sort(v, compare)                                                                       \

@@ -1,7 +1,7 @@
 bin_PROGRAMS = trtool
 trtool_SOURCES = \
 	cli/main.c \
-	cli/commands/annotate.c cli/commands/annotate.h \
+	cli/commands/annotate.c \
 	cli/commands/archive.c \
 	cli/commands/cache.c \
 	cli/commands/cache_probes.c cli/commands/cache_probes.h \

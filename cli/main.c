@@ -59,5 +59,5 @@ int main(int argc, char **argv)
 	if (fflush(stdout) == 0 && !ferror(stdout))
 		return status;
 	say("cannot write the output: %s", strerror(errno));
-	return command->failure_status;
+	return command->failure_status ?: STATUS_FAILED;
 }

@@ -62,9 +62,8 @@ static uint32_t find_function(struct tr_writer *writer, const char *module, stru
 	if (!place_keep(&place, &writer->strings))
 		return fail_memory(&writer->failure);
 	/* A map's key has room for two of the four, so a number stands for the first two. */
-	number = map_get(&writer->functions, frame.object, key(place.function)) ?:
-			 writer->functions.len + 1;
-	if (!map_put(&writer->functions, frame.object, key(place.function), number))
+	number = map_number(&writer->functions, frame.object, key(place.function));
+	if (!number)
 		return fail_memory(&writer->failure);
 	line = number << 32 | place.line;
 	return map_get(&writer->frame_by_line, key(place.file), line) ?:

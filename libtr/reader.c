@@ -65,20 +65,18 @@ static bool make_frames(struct tr_reader *reader)
 
 static struct tr_summary summarize(const struct trace *trace)
 {
-	struct tr_summary summary = {
+	struct trace_totals totals = trace_totals(trace);
+
+	return (struct tr_summary){
+		.samples = totals.samples,
+		.marks = totals.marks,
+		.lost = totals.lost,
+		.cut_stacks = totals.cut,
 		.first_ns = trace->span.first,
 		.last_ns = trace->span.last,
 		.epoch_ns = trace->clock.realtime_ns ? trace_realtime(trace, 0) : 0,
 		.complete = trace_is_complete(trace),
 	};
-
-	vec_each (event, &trace->events) {
-		summary.samples += event_is_marker(event) ? 0 : event->cost.samples;
-		summary.marks += event->marks;
-		summary.lost += event->lost;
-		summary.cut_stacks += trace_event_cut(event);
-	}
-	return summary;
 }
 
 static bool load(struct tr_reader *reader, const char *path,

@@ -170,7 +170,7 @@ static bool check_sample(const struct tr_writer *writer, const struct tr_sample 
 static bool state_name(struct tr_writer *writer, struct written_frame *known)
 {
 	uint64_t offset = known->frame.offset;
-	struct symbol symbol = { .range = { .start = offset, .end = offset + 1 },
+	struct symbol symbol = { .range = range_of(offset, 1),
 				 .object = known->frame.object,
 				 .places = &known->place,
 				 .depth = 1 };

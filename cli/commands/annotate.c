@@ -1,9 +1,7 @@
-#include "cli/commands/annotate.h"
-
+#include "reader/views/annotate/annotate.h"
 #include "base/io.h"
 #include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
-#include "reader/views/annotate/annotate.h"
 
 #define SENTENCE_WIDTH 100
 
@@ -13,19 +11,6 @@ struct annotate_settings {
 };
 
 #define AT(member) offsetof(struct annotate_settings, member)
-
-const struct option annotator_options[] = {
-	OPTION(0, "source-dir", "DIR", add_string,
-	       offsetof(struct annotator_options, source_directories),
-	       "look for source files under DIR too"),
-	OPTION('M', "disassembler-style", "att|intel", set_choice,
-	       offsetof(struct annotator_options, objdump.syntax),
-	       "the syntax of x86 instructions"),
-	OPTION(0, "objdump", "PROGRAM", set_string,
-	       offsetof(struct annotator_options, objdump.program),
-	       "the GNU objdump to disassemble with"),
-	{},
-};
 
 static const struct option options[] = {
 	OPTION('e', "event", "NAME", set_string, AT(annotate.event),
@@ -118,6 +103,5 @@ const struct command annotate_command = {
 	.examples = { EXAMPLE("The hottest function", ""),
 		      EXAMPLE("Only the source lines of another", "parse --no-asm"),
 		      EXAMPLE("Where the sources have moved", "parse --source-dir ../old") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

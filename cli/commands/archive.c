@@ -123,6 +123,5 @@ const struct command archive_command = {
 			      "--symbols-only -o named.dat") },
 	.statuses =
 		"0 if all is there, 1 if a sampled binary is missing, and 2 if nothing was written.",
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -120,6 +120,5 @@ const struct command cache_command = {
 	.statuses =
 		"0 if it was done, 1 if a query matched nothing or a copy was damaged, and 2 if it could "
 		"not be done.",
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -35,7 +35,6 @@ const struct command version_command = {
 	.summary = "Print the version",
 	.details = "Also that of the trace format which it writes.",
 	.examples = { EXAMPLE("For a bug report", "") },
-	.failure_status = STATUS_FAILED,
 	.run = run_version,
 };
 

@@ -17,14 +17,9 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct check_settings *settings)
-{
-	reading_free(&settings->reading);
-}
-
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct check_settings settings = {};
+	AUTO(reading_free) struct check_settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 	struct error err;
 	int status = 0;
@@ -65,6 +60,5 @@ const struct command check_command = {
 		      EXAMPLE("Write what survives", "--repair tr.dat -o saved.dat") },
 	.statuses =
 		"0 if every file is sound or the repaired copy was written, 1 if a file is damaged or unfinished, and 2 if one could not be judged.",
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -214,6 +214,5 @@ const struct command diff_command = {
 	.statuses =
 		"0 if it compared them, 1 if the gate of --fail-over failed, and 2 if it could not "
 		"compare them.",
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -57,11 +57,6 @@ static struct path output_for(enum export_format format)
 	return path_printf("tr%s", endings[i].ending);
 }
 
-static void settings_free(struct export_settings *settings)
-{
-	reading_free(&settings->reading);
-}
-
 static bool write_to(struct output *output, struct profile *profile,
 		     const struct export_settings *settings, struct error *err)
 {
@@ -84,25 +79,24 @@ static bool write_export(struct profile *profile, const void *context, const str
 			 struct error *err)
 {
 	const struct export_settings *settings = context;
-	struct output output = { .draft = DRAFT_INIT };
-	bool done;
+	AUTO(output_close) struct output output = { .draft = DRAFT_INIT };
 
 	(void)screen;
 	vec_each (path, &settings->reading.inputs)
 		if (input_is_output(*path, settings->output))
 			return fail(err, "%s is the trace itself; name another output",
 				    settings->output);
-	done = output_open(&output, settings->output, err) &&
-	       write_to(&output, profile, settings, err);
-	if (done && output.path.text[0])
+	if (!output_open(&output, settings->output, err) ||
+	    !write_to(&output, profile, settings, err))
+		return false;
+	if (output.path.text[0])
 		say("wrote %s", settings->output);
-	draft_close(&output.draft);
-	return done;
+	return true;
 }
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct export_settings settings = { .export.format = FORMAT_UNSET };
+	AUTO(reading_free) struct export_settings settings = { .export.format = FORMAT_UNSET };
 	AUTO(arguments_free) struct arguments arguments;
 	struct path output;
 
@@ -134,6 +128,5 @@ const struct command export_command = {
 	.pages = "export",
 	.examples = { EXAMPLE("A flame graph for the browser", "-o app.html"),
 		      EXAMPLE("A profile for 'go tool pprof'", "--format pprof -o app.pb.gz") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

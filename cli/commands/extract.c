@@ -35,6 +35,5 @@ const struct command extract_command = {
 	.groups = { { .options = options } },
 	.pages = "markers",
 	.examples = { EXAMPLE("What led up to a crash", "core -o crash.dat") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

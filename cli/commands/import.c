@@ -18,16 +18,6 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct import_settings *settings)
-{
-	reading_free(&settings->reading);
-}
-
-static void output_close(struct output *output)
-{
-	draft_close(&output->draft);
-}
-
 /* Reading the trace back gives the very warnings that a report will. */
 static bool keep_trace(const struct import_settings *settings, struct error *err)
 {
@@ -53,16 +43,16 @@ static bool keep_trace(const struct import_settings *settings, struct error *err
 		return false;
 	vec_each (event, &trace->events)
 		samples += event->cost.samples;
-	say("wrote %s (%s, from %s): %s sample%s",
+	say("wrote %s (%s, from %s): %s",
 	    streq(settings->output, "-") ? "the trace" : settings->output,
 	    say_size(lseek(trace->input.fd, 0, SEEK_END)).text,
-	    say_size(trace->input.converted_size).text, say_count(samples).text, plural(samples));
+	    say_size(trace->input.converted_size).text, say_counted(samples, "sample").text);
 	return true;
 }
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct import_settings settings = { .output = DEFAULT_TRACE };
+	AUTO(reading_free) struct import_settings settings = { .output = DEFAULT_TRACE };
 	AUTO(arguments_free) struct arguments arguments;
 	struct strings *inputs = &settings.reading.inputs;
 	struct error err;
@@ -95,6 +85,5 @@ const struct command import_command = {
 		      EXAMPLE("Another recording, under another name", "old.data -o app.dat"),
 		      EXAMPLE("Unwind with the binaries of another machine",
 			      "web1.data --sysroot /mnt/web1") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -13,11 +13,6 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct info_settings *settings)
-{
-	reading_free(&settings->reading);
-}
-
 static bool write_info(struct profile *profile, const void *settings, const struct screen *screen,
 		       struct error *err)
 {
@@ -26,7 +21,7 @@ static bool write_info(struct profile *profile, const void *settings, const stru
 
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct info_settings settings = {};
+	AUTO(reading_free) struct info_settings settings = {};
 	AUTO(arguments_free) struct arguments arguments;
 
 	if (!arguments_parse(&arguments, &info_command, argc, argv, &settings))
@@ -48,6 +43,5 @@ const struct command info_command = {
 	.examples = { EXAMPLE("What was recorded, and which binaries were found", ""),
 		      EXAMPLE("Look for them in a copy of another machine",
 			      "web1.dat --sysroot /mnt/web1") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

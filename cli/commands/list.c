@@ -27,7 +27,6 @@ static bool gather_sdt(const struct probe_cache *cache, enum scan_policy policy,
 {
 	AUTO(arena_free) struct arena arena = {};
 	struct probe_query query, wide;
-	size_t kept = 0;
 
 	if (!probe_query_parse(&query, glob + (*glob == '%'), &arena, err))
 		return false;
@@ -37,10 +36,8 @@ static bool gather_sdt(const struct probe_cache *cache, enum scan_policy policy,
 	wide.name = "*";
 	if (!probe_cache_list_sdt(cache, policy, &wide, sites, err))
 		return false;
-	vec_each (site, sites)
-		if (!fnmatch(query.name, site->provider, 0) || !fnmatch(query.name, site->name, 0))
-			sites->at[kept++] = *site;
-	sites->len = kept;
+	vec_retain(site, sites,
+		   !fnmatch(query.name, site->provider, 0) || !fnmatch(query.name, site->name, 0));
 	return true;
 }
 
@@ -178,6 +175,5 @@ const struct command list_command = {
 	.examples = { EXAMPLE("What can be recorded here", ""),
 		      EXAMPLE("The markers of a program", "./app"),
 		      EXAMPLE("Python's SDT markers", "sdt 'python:*'") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -133,16 +133,11 @@ static void show_probe(const struct saved_probe *probe, bool is_shared, size_t w
 /* Leaves only those that pass, and widens the column for their names. */
 static void sift(struct saved_probes *saved, const struct saved_filter *filter, size_t *width)
 {
-	size_t kept = 0;
-
-	vec_each (probe, saved) {
-		if ((probe_is_kernel(probe->site.kind) ? filter->kprobes : filter->uprobes) &&
-		    probe_query_matches(&filter->query, &probe->site)) {
-			*width = MAX(*width, name_width(&probe->site));
-			saved->at[kept++] = *probe;
-		}
-	}
-	saved->len = kept;
+	vec_retain(probe, saved,
+		   (probe_is_kernel(probe->site.kind) ? filter->kprobes : filter->uprobes) &&
+			   probe_query_matches(&filter->query, &probe->site));
+	vec_each (probe, saved)
+		*width = MAX(*width, name_width(&probe->site));
 }
 
 bool saved_show(const struct probe_cache *cache, const struct saved_filter *filter,

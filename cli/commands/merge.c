@@ -17,14 +17,9 @@ static const struct option options[] = {
 	{},
 };
 
-static void settings_free(struct merge_settings *settings)
-{
-	reading_free(&settings->reading);
-}
-
 static int run(int argc, char **argv)
 {
-	AUTO(settings_free) struct merge_settings settings = {};
+	AUTO(reading_free) struct merge_settings settings = {};
 	struct archive_options archive = { .is_merge = true, .allow_missing = true };
 	AUTO(arguments_free) struct arguments arguments;
 	struct archive_summary summary;
@@ -62,6 +57,5 @@ const struct command merge_command = {
 	.groups = { { .options = options }, { .options = input_options } },
 	.pages = "fleet",
 	.examples = { EXAMPLE("The traces of many hosts as one", "web*.dat -o fleet.dat") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -1,5 +1,4 @@
 #include "reader/views/report/report.h"
-#include "cli/commands/annotate.h"
 #include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "cli/tui/browser/browser.h"
@@ -98,6 +97,5 @@ const struct command report_command = {
 		      EXAMPLE("Browse them in the terminal", "--tui"),
 		      EXAMPLE("By line, in one library", "--sort srcline --dsos 'libz*'"),
 		      EXAMPLE("Half a second of another trace", "old.dat --time 1.5s,2s") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -66,6 +66,5 @@ const struct command script_command = {
 	.examples = { EXAMPLE("Each sample with its files and lines", "--lines"),
 		      EXAMPLE("The hits of some markers, for a program to read",
 			      "-e 'shop:*' --format jsonl") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

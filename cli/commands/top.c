@@ -157,6 +157,5 @@ const struct command top_command = {
 		      EXAMPLE("Watch a running process", "-p 1234"),
 		      EXAMPLE("Six plain tables, ten seconds apart",
 			      "-p 1234 --stdio -d 10s -n 6") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

@@ -299,5 +299,5 @@ int command_misused(const struct command *command, const char *format, ...)
 	vsnprintf(mistake.text, sizeof(mistake.text), format, args);
 	va_end(args);
 	say("%s (see '" PROGRAM " help %s')", mistake.text, command->name);
-	return command->failure_status;
+	return command->failure_status ?: STATUS_FAILED;
 }

@@ -65,7 +65,7 @@ struct command {
 	const char *pages;    /* of docs/, without ".md" and with spaces between them; or NULL */
 	const char *statuses; /* for the manual, if they are not the usual 0 and 2 */
 	bool ends_at_command; /* the first word that is no option starts another program's */
-	int failure_status;
+	int failure_status;   /* if it is not STATUS_FAILED */
 	int (*run)(int argc, char **argv);
 };
 

@@ -1,6 +1,7 @@
 #include "cli/common/reading.h"
 #include "app/perf_data.h"
 #include "base/io.h"
+#include "reader/views/annotate/annotation.h"
 
 #define AT(member) offsetof(struct reading, member)
 
@@ -58,6 +59,19 @@ const struct option display_options[] = {
 	{},
 };
 
+const struct option annotator_options[] = {
+	OPTION(0, "source-dir", "DIR", add_string,
+	       offsetof(struct annotator_options, source_directories),
+	       "look for source files under DIR too"),
+	OPTION('M', "disassembler-style", "att|intel", set_choice,
+	       offsetof(struct annotator_options, objdump.syntax),
+	       "the syntax of x86 instructions"),
+	OPTION(0, "objdump", "PROGRAM", set_string,
+	       offsetof(struct annotator_options, objdump.program),
+	       "the GNU objdump to disassemble with"),
+	{},
+};
+
 const struct option selection_options[] = {
 	OPTION('d', "dsos", "GLOBS", add_strings, offsetof(struct selection, dsos),
 	       "only code in these binaries"),
@@ -81,8 +95,10 @@ bool reading_take_inputs(struct reading *reading, const struct arguments *argume
 	return reading->inputs.len || vec_push(&reading->inputs, DEFAULT_TRACE) || fail_memory(err);
 }
 
-void reading_free(struct reading *reading)
+void reading_free(void *settings)
 {
+	struct reading *reading = settings;
+
 	vec_free(&reading->inputs);
 	filter_free(&reading->options.filter);
 	vec_free(&reading->options.resolve.search);

@@ -16,13 +16,16 @@ struct reading {
 
 /* For a struct reading. */
 extern const struct option input_options[], filter_options[], resolve_options[], display_options[];
+/* For a struct annotator_options. */
+extern const struct option annotator_options[];
 /* For a struct selection. */
 extern const struct option selection_options[];
 
 /* Adds the words to those of -i; with neither, the default trace. */
 bool reading_take_inputs(struct reading *reading, const struct arguments *arguments,
 			 struct error *err);
-void reading_free(struct reading *reading);
+/* Takes also any settings that begin with a struct reading, as the options above do. */
+void reading_free(void *settings);
 void selection_free(struct selection *selection);
 /* Readies the process and the options for reading. No command is to be run after it. */
 void reading_begin(struct reading *reading);

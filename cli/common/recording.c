@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/common/reading.h"
-#include "cli/common/terminal.h"
 
 #define AT(member) offsetof(struct recording, member)
 
@@ -125,28 +124,23 @@ void say_summary(const char *output, const struct record_totals *totals)
 
 	fputs("tr: ", stderr);
 	if (totals->has_sampled_events)
-		fprintf(stderr, "%s sample%s, ", say_count(totals->samples).text,
-			plural(totals->samples));
+		fprintf(stderr, "%s, ", say_counted(totals->samples, "sample").text);
 	if (totals->waits)
-		fprintf(stderr, "%s wait%s, ", say_count(totals->waits).text,
-			plural(totals->waits));
+		fprintf(stderr, "%s, ", say_counted(totals->waits, "wait").text);
 	if (totals->has_markers)
-		fprintf(stderr, "%s mark%s, ", say_count(totals->marks).text,
-			plural(totals->marks));
+		fprintf(stderr, "%s, ", say_counted(totals->marks, "mark").text);
 	fprintf(stderr, "%s lost", say_count(totals->lost).text);
 	if (totals->cut)
-		fprintf(stderr, ", %s stack%s cut", say_count(totals->cut).text,
-			plural(totals->cut));
+		fprintf(stderr, ", %s cut", say_counted(totals->cut, "stack").text);
 	if (totals->lost_changes)
-		fprintf(stderr, ", %s task record%s lost", say_count(totals->lost_changes).text,
-			plural(totals->lost_changes));
+		fprintf(stderr, ", %s lost", say_counted(totals->lost_changes, "task record").text);
 	if (totals->throttles)
 		fputs(", throttled by the kernel", stderr);
 	put_time_gaps(totals);
 	if (totals->files) {
-		fprintf(stderr, "; %s written, %s file%s kept; next: tr report %s",
-			say_size(totals->bytes).text, say_count(totals->files).text,
-			plural(totals->files), *output == '-' ? "./" : "");
+		fprintf(stderr, "; %s written, %s kept; next: tr report %s",
+			say_size(totals->bytes).text, say_counted(totals->files, "file").text,
+			*output == '-' ? "./" : "");
 		text_put_shell(stderr, output);
 		fputs(".2*\n", stderr);
 		return;

@@ -53,6 +53,5 @@ const struct command help_command = {
 	.examples = { EXAMPLE("The options of record", "record"),
 		      EXAMPLE("Its manual page, where none is installed",
 			      "--format man record | man -l -") },
-	.failure_status = STATUS_FAILED,
 	.run = run,
 };

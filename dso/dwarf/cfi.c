@@ -80,8 +80,8 @@ bool frames_list(const struct frame_section *section, struct range code, struct 
 		if (frames_pointer(section, &in, encoding, &start) &&
 		    frames_pointer(section, &in, encoding & ENCODING_FORMAT, &size) && size &&
 		    range_holds(code, start) &&
-		    !vec_push(out, (struct fde){ .range = { .start = start, .end = start + size },
-						 .offset = offset }))
+		    !vec_push(out,
+			      (struct fde){ .range = range_of(start, size), .offset = offset }))
 			return false;
 	}
 	*is_damaged = status < 0;

@@ -62,9 +62,7 @@ void module_close(struct dso_module *mod)
 
 void *module_new_in(struct dso_module *mod, struct map *map, uint64_t a, uint64_t b, size_t size)
 {
-	void *object = arena_alloc(&mod->arena, size);
-
-	return module_check(mod, object && map_put_pointer(map, a, b, object)) ? object : NULL;
+	return module_check(mod, arena_intern(&mod->arena, map, a, b, size));
 }
 
 int module_open_linked(struct dso_module *mod, const struct dwarf_link *link, unsigned *attempt,

@@ -88,7 +88,8 @@ bool hash_content(int fd, struct cookie *content)
 	return true;
 }
 
-bool hash_code(int fd, const struct elf_file *file, struct cookie *code)
+/* The cookie is absent if the file has no sections of code. */
+static bool hash_code(int fd, const struct elf_file *file, struct cookie *code)
 {
 	AUTO(free_state) XXH3_state_t *state = new_state();
 	const uint64_t flags = SHF_ALLOC | SHF_EXECINSTR;

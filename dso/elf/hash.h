@@ -5,8 +5,6 @@
 
 /* These are false, with errno set, if the file cannot be read. */
 bool hash_content(int fd, struct cookie *content);
-/* The cookie is absent if the file has no sections of code. */
-bool hash_code(int fd, const struct elf_file *file, struct cookie *code);
 /* Absent unless the file has a whole symbol table. */
 struct cookie hash_names(const struct elf_file *file);
 /* All the cookies. A file that is not ELF has only the content cookie. */

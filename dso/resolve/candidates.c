@@ -1,7 +1,5 @@
 #include "dso/resolve/candidates.h"
 
-#include <fcntl.h>
-
 #include "base/io.h"
 #include "base/parking.h"
 #include "dso/elf/file.h"

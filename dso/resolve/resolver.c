@@ -7,7 +7,6 @@
 #include "dso/resolve/candidates.h"
 #include "dso/resolve/debuginfod.h"
 #include "dso/resolve/match.h"
-#include "dso/store/store.h"
 
 struct resolver {
 	const struct resolve_options *options;
@@ -47,7 +46,7 @@ struct resolver *resolver_new(const struct resolve_options *options,
 	struct resolver *resolver = calloc(1, sizeof(*resolver));
 
 	if (!resolver) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	resolver->options = options;

@@ -3,7 +3,6 @@
 #include <xxhash.h>
 
 #include "base/buffer.h"
-#include "base/io.h"
 #include "dso/arch/arch.h"
 #include "dso/symbolize/demangle.h"
 
@@ -77,8 +76,7 @@ static const uint8_t *read_cached(struct read_cache *cache, int fd, struct range
 	if (wanted.start < cache->offsets.start || wanted.end > cache->offsets.end) {
 		ssize_t size = pread(fd, cache->bytes, sizeof(cache->bytes), (off_t)wanted.start);
 
-		cache->offsets =
-			(struct range){ .start = wanted.start, .end = wanted.start + MAX(size, 0) };
+		cache->offsets = range_of(wanted.start, MAX(size, 0));
 	}
 	return wanted.end <= cache->offsets.end ?
 		       cache->bytes + (wanted.start - cache->offsets.start) :
@@ -96,8 +94,7 @@ static uint64_t stub_target(const struct dso_module *mod, const struct arch *arc
 
 	if (!size || size > LONGEST_STUB ||
 	    !loads_offset(mod->binary.loads, range.start, &offset) || offset > INT64_MAX ||
-	    !(bytes = read_cached(cache, mod->files.binary,
-				  (struct range){ .start = offset, .end = offset + size })))
+	    !(bytes = read_cached(cache, mod->files.binary, range_of(offset, size))))
 		return 0;
 	memcpy(code, bytes, size);
 	flow = arch->flow(code, arch->word);

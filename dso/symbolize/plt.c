@@ -139,8 +139,7 @@ struct plt *plt_open(struct dso_module *mod)
 	plt->file = module_elf(mod);
 	elf_each_section (section, plt->file) {
 		GElf_Shdr header = section.header;
-		struct range range = { .start = header.sh_addr,
-				       .end = header.sh_addr + header.sh_size };
+		struct range range = range_of(header.sh_addr, header.sh_size);
 
 		plt->unread_sections = elf_ndxscn(section.scn);
 		if ((header.sh_flags & SHF_EXECINSTR) &&

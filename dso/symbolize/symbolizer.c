@@ -70,7 +70,7 @@ struct symbolizer *symbolizer_open(const struct dso_files *files, enum name_deta
 	struct symbolizer *symbolizer = malloc(sizeof(*symbolizer));
 
 	if (!symbolizer) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*symbolizer = (struct symbolizer){ .detail = detail };

@@ -97,8 +97,7 @@ static bool add_table(struct code_symbols *symbols, struct symtab table)
 		} else if (is_code(&table, &entry, name)) {
 			has_locals |= is_private;
 			symbols->all.at[symbols->all.len++] = (struct code_symbol){
-				.range = { .start = entry.st_value,
-					   .end = entry.st_value + entry.st_size },
+				.range = range_of(entry.st_value, entry.st_size),
 				.name = name,
 				.unit = is_private ? unit : 0,
 				.is_mangled = name_is_mangled(name),
@@ -269,7 +268,7 @@ static struct range section_around(const struct dso_module *mod, uint64_t addres
 	GElf_Shdr header =
 		elf_section_at(mod->debug.elf ? &mod->debug : &mod->binary, address).header;
 
-	return (struct range){ .start = header.sh_addr, .end = header.sh_addr + header.sh_size };
+	return range_of(header.sh_addr, header.sh_size);
 }
 
 /* What has a size, or lies within something that has, ends with that. */

@@ -376,7 +376,7 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	    ends_in_thunk(table, &draft.rule, end))
 		return NULL;
 	/* libdw gives too early a start for a row that restores an earlier state. */
-	known.offsets = (struct range){ .start = offset, .end = offset + (end - address) };
+	known.offsets = range_of(offset, end - address);
 	known.rule = keep(table, &draft.rule);
 	copy = known.rule ? arena_copy(&table->arena, &known, sizeof(known)) : NULL;
 	if (copy)

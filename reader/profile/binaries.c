@@ -144,12 +144,8 @@ static struct dso_list *namesakes_of(struct map *namesakes, struct pool *pool,
 				     const char *base_name)
 {
 	uintptr_t key = (uintptr_t)pool_string(pool, base_name);
-	struct dso_list *dsos = map_get_pointer(namesakes, key, 0);
 
-	if (dsos || !key)
-		return dsos;
-	dsos = arena_alloc(&pool->arena, sizeof(*dsos));
-	return dsos && map_put_pointer(namesakes, key, 0, dsos) ? dsos : NULL;
+	return key ? arena_intern(&pool->arena, namesakes, key, 0, sizeof(struct dso_list)) : NULL;
 }
 
 static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binary *binary)

@@ -87,18 +87,11 @@ static const struct dso *dso_of(const struct function_index *index,
 static struct function_family *find_family(struct function_index *index,
 					   const struct inline_frame *frame, const char *name)
 {
-	uint64_t dso = key(dso_of(index, frame));
-	uintptr_t number = map_get(&index->names, key(name), dso) ?: index->names.len + 1;
-	struct function_family *family =
-		map_get_pointer(&index->families, number, key(frame->place.unit));
+	uintptr_t number = map_number(&index->names, key(name), key(dso_of(index, frame)));
 
-	if (family)
-		return family;
-	family = arena_alloc(&index->arena, sizeof(*family));
-	if (!family || !map_put(&index->names, key(name), dso, number) ||
-	    !map_put_pointer(&index->families, number, key(frame->place.unit), family))
-		return NULL;
-	return family;
+	return number ? arena_intern(&index->arena, &index->families, number,
+				     key(frame->place.unit), sizeof(struct function_family)) :
+			NULL;
 }
 
 static struct function *add_function(struct profile *profile, struct function model)

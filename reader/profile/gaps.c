@@ -107,8 +107,8 @@ static void tell_cut(const struct trace_event *event, const struct listener *to)
 			buffer_printf(&why, "%s%s %s", why.len ? ", " : "",
 				      say_count(event->ends[end]).text, reasons[end]);
 	if (cut)
-		tell_warning(to, "%s stack%s of %s (%.1f%%) cut: %s", say_count(cut).text,
-			     plural(cut), event->record.name, percent_of(cut, event->cost.samples),
+		tell_warning(to, "%s of %s (%.1f%%) cut: %s", say_counted(cut, "stack").text,
+			     event->record.name, percent_of(cut, event->cost.samples),
 			     buffer_text(&why));
 }
 
@@ -121,28 +121,25 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 		tell_warning(to, "%s was recorded in only some of the traces", event->record.name);
 	if (event->lost && event_is_marker(event))
 		tell_warning(
-			to, "%s hit%s of %s %s", say_count(event->lost).text, plural(event->lost),
-			event->record.name,
+			to, "%s of %s %s", say_counted(event->lost, "hit").text, event->record.name,
 			trace->probe_stream.source &&
 					event->record.stream == trace->probe_stream.id ?
 				"or of probes like it lost: the recorder fell behind, an argument could not be read, or the kernel had no room for another return probe" :
 				"lost; try --mark-wait, or a larger --mark-buffer");
 	else if (event->lost && event_has_intervals(event))
 		tell_warning(to,
-			     "%s interval%s of %s lost, as the recorder fell behind; how long "
+			     "%s of %s lost, as the recorder fell behind; how long "
 			     "they were is not known",
-			     say_count(event->lost).text, plural(event->lost), event->record.name);
+			     say_counted(event->lost, "interval").text, event->record.name);
 	else if (event->lost)
 		tell_warning(to,
-			     "%s sample%s of %s (%.1f%%) lost, as the recorder or the kernel fell "
+			     "%s of %s (%.1f%%) lost, as the recorder or the kernel fell "
 			     "behind; try a lower -F",
-			     say_count(event->lost).text, plural(event->lost), event->record.name,
+			     say_counted(event->lost, "sample").text, event->record.name,
 			     percent_of(event->lost, event->lost + event->cost.samples));
 	if (event->throttles)
-		tell_warning(to,
-			     "the kernel paused %s %s time%s for firing too often; try a lower -F",
-			     event->record.name, say_count(event->throttles).text,
-			     plural(event->throttles));
+		tell_warning(to, "the kernel paused %s %s for firing too often; try a lower -F",
+			     event->record.name, say_counted(event->throttles, "time").text);
 	tell_cut(event, to);
 	if (!event_has_intervals(event))
 		tell_coverage(trace, event, to);
@@ -174,12 +171,11 @@ static void tell_origins(const struct trace *trace, const struct listener *to)
 			tell_warning(to, "%s (from %s) was unfinished, and its end is missing",
 				     origin->file, origin->host.name);
 		if (origin->damaged)
-			tell_warning(
-				to,
-				"%s (from %s) was damaged in %s place%s, and what was there is "
-				"missing",
-				origin->file, origin->host.name, say_count(origin->damaged).text,
-				plural(origin->damaged));
+			tell_warning(to,
+				     "%s (from %s) was damaged in %s, and what was there is "
+				     "missing",
+				     origin->file, origin->host.name,
+				     say_counted(origin->damaged, "place").text);
 	}
 	if (broken > MOST_ORIGINS_TOLD)
 		tell_warning(to, "%zu more of the traces were not whole; 'tr info' lists them",
@@ -239,14 +235,12 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 		tell_warning(to,
 			     "only the part of the trace around that time was read, and counted");
 	if (trace->lost_changes)
-		tell_warning(to,
-			     "%s record%s of mappings and tasks lost, so some frames are unknown",
-			     say_count(trace->lost_changes).text, plural(trace->lost_changes));
+		tell_warning(to, "%s of mappings and tasks lost, so some frames are unknown",
+			     say_counted(trace->lost_changes, "record").text);
 	if (trace->overwritten)
 		tell_warning(
-			to,
-			"the program overwrote its markers' memory, and hits are missing in %s place%s",
-			say_count(trace->overwritten).text, plural(trace->overwritten));
+			to, "the program overwrote its markers' memory, and hits are missing in %s",
+			say_counted(trace->overwritten, "place").text);
 	vec_each (caveat, &trace->caveats)
 		if (caveat_is_due(caveat, trace, event))
 			tell_warning(to, "%s", caveat->text);

@@ -143,8 +143,8 @@ static bool intern_thread(struct profile *profile, struct thread_stack *last,
 	last->thread.comm = pool_string(&profile->interner->comms, thread->comm);
 	what = pool_string(&profile->interner->comms,
 			   path_printf("%u %s", (unsigned)thread->run, thread->comm).text);
-	last->number = map_get(threads, who, (uintptr_t)what) ?: threads->len + 1;
-	return last->thread.comm && what && map_put(threads, who, (uintptr_t)what, last->number);
+	last->number = what ? map_number(threads, who, (uintptr_t)what) : 0;
+	return last->thread.comm && last->number;
 }
 
 /* Replaces a thread's number with one for that thread with these attributes. */
@@ -152,11 +152,11 @@ static bool intern_attributes(struct interner *interner, const struct attributes
 			      uint64_t *number)
 {
 	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++) {
-		uint64_t from = *number, value = attributes->values[kind];
-
-		*number = map_get(&interner->attributes, from, value);
-		if (!*number && !map_put(&interner->attributes, from, value,
-					 *number = (interner->attributes.len + 1) << 32))
+		/* In the high half, so that it is never a plain thread's. */
+		*number = (uint64_t)map_number(&interner->attributes, *number,
+					       attributes->values[kind])
+			  << 32;
+		if (!*number)
 			return false;
 	}
 	return true;

@@ -22,7 +22,7 @@ const char *sort_key_title(enum sort_key key)
 		[SORT_CPU] = "CPU",	    [SORT_HOST] = "Host",  [SORT_STATE] = "State",
 	};
 
-	return titles[key];
+	return titles[key] ?: sort_key_name(key);
 }
 
 bool sort_keys_have(const struct sort_keys *keys, enum sort_key key)
@@ -100,10 +100,7 @@ static uint64_t context_value(enum sort_key key, const struct context *context)
 /* Splits `group` by one more value. Numbers are handed out by `map`, from 1. */
 static bool refine(struct map *map, uint32_t *group, uint64_t value)
 {
-	uint32_t from = *group;
-
-	*group = map_get(map, from, value);
-	return *group || map_put(map, from, value, *group = map->len + 1);
+	return (*group = map_number(map, *group, value));
 }
 
 static bool group_frame(struct map *map, const struct sort_keys *keys,

@@ -111,8 +111,7 @@ static bool look_up(struct binary_symbols *symbols, const struct naming_work *wo
 
 static void close_symbolizer(struct binary_symbols *symbols)
 {
-	if (symbols->symbolizer)
-		symbolizer_close(symbols->symbolizer);
+	symbolizer_close(symbols->symbolizer);
 	symbols->symbolizer = NULL;
 }
 
@@ -192,10 +191,9 @@ static bool list_sampled(struct symbol_cache *cache, struct naming_work *work)
 
 		if (!binary->sites.len)
 			continue;
-		symbols = map_get_pointer(&cache->binaries, binary->record.id, 0) ?:
-				  arena_alloc(&cache->arena, sizeof(*symbols));
-		if (!symbols || !map_put_pointer(&cache->binaries, binary->record.id, 0, symbols) ||
-		    !vec_push(&work->binaries, symbols))
+		symbols = arena_intern(&cache->arena, &cache->binaries, binary->record.id, 0,
+				       sizeof(*symbols));
+		if (!symbols || !vec_push(&work->binaries, symbols))
 			return false;
 		symbols->binary = binary;
 	}

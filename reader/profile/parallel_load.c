@@ -88,7 +88,6 @@ static uint64_t wanted_size(const struct parallel_load *load, size_t segment)
 
 static bool add_part(struct parallel_load *load, struct range bytes, uint32_t skipped_types)
 {
-	static const struct listener nobody;
 	size_t count = load->unwanted.len;
 	struct trace *trace;
 
@@ -96,7 +95,7 @@ static bool add_part(struct parallel_load *load, struct range bytes, uint32_t sk
 		      (struct load_part){ .profile = { .options = load->model->options } }))
 		return false;
 	trace = &vec_last(&load->parts)->profile.trace;
-	trace_init(trace, &nobody);
+	trace_init(trace, &silent_listener);
 	trace->input =
 		(struct input){ .name = "",
 				.trace_name = "",

@@ -107,11 +107,6 @@ struct frame_list {
 	size_t len, cap;
 };
 
-static inline void frame_list_free(struct frame_list *list)
-{
-	vec_free(list);
-}
-
 /* Replaces `stack` with the bucket's, innermost first. False when out of memory. */
 bool profile_expand(const struct profile *profile, const struct bucket *bucket,
 		    struct frame_list *stack);

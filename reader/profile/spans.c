@@ -34,12 +34,11 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 	uint32_t name = mark_name(trace, mark);
 	uint64_t call = call_number(trace, mark);
 	struct map_entry key = chain_key(mark, name, call);
-	struct open_span **chain = map_get_pointer(&spans->chains, key.a, key.b);
+	struct open_span **chain = arena_intern(&spans->arena, &spans->chains, key.a, key.b,
+						sizeof(struct open_span *));
 	struct open_span *span = spans->spare ?: arena_alloc(&spans->arena, sizeof(*span));
 
-	if (!span ||
-	    (!chain && (!(chain = arena_alloc(&spans->arena, sizeof(struct open_span *))) ||
-			!map_put_pointer(&spans->chains, key.a, key.b, chain)))) {
+	if (!span || !chain) {
 		free(data);
 		return false;
 	}

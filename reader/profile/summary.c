@@ -87,14 +87,10 @@ void summaries_free(struct mark_summaries *summaries)
 
 static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
 {
-	size_t place = map_get(&summary->run_places, run, 0);
+	size_t place =
+		map_intern(&summary->run_places, run, 0, &summary->runs, (struct run_summary){});
 
-	if (place)
-		return &summary->runs.at[place - 1];
-	if (!vec_push(&summary->runs, (struct run_summary){}) ||
-	    !map_put(&summary->run_places, run, 0, summary->runs.len))
-		return NULL;
-	return vec_last(&summary->runs);
+	return place ? &summary->runs.at[place - 1] : NULL;
 }
 
 static bool end_span(struct marker_summary *summary, struct run_summary *run,
@@ -175,11 +171,9 @@ void summaries_tell_unpaired(const struct mark_summaries *summaries, const struc
 		highest = MAX(highest, left);
 	}
 	if (most)
-		tell_warning(
-			to,
-			"no return was seen for %s probed call%s (%s of %s), whose time is in no span",
-			say_count(all).text, plural(all), say_count(highest).text,
-			most->record.name);
+		tell_warning(to, "no return was seen for %s (%s of %s), whose time is in no span",
+			     say_counted(all, "probed call").text, say_count(highest).text,
+			     most->record.name);
 }
 
 const struct marker_summary *summaries_find(const struct mark_summaries *summaries,

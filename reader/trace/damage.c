@@ -51,8 +51,7 @@ void damage_describe(const struct trace *trace, struct buffer *out)
 {
 	size_t count = MIN(trace->lost_spans.len, MOST_SPANS_TOLD);
 
-	buffer_printf(out, "damaged in %s place%s, and %s", say_count(trace->damaged).text,
-		      plural(trace->damaged),
+	buffer_printf(out, "damaged in %s, and %s", say_counted(trace->damaged, "place").text,
 		      count ? "some or all of what it held" : "what was there");
 	for (size_t i = 0; i < count; i++) {
 		struct time_span span = trace->lost_spans.at[i];

@@ -117,13 +117,10 @@ struct range filter_times(const struct filter *filter, uint64_t start)
 
 uint64_t filter_duration(const struct filter *filter, struct time_span span)
 {
-	uint64_t from = filter->from.is_set ?
-				MAX(bound_time(filter->from, span.first), span.first) :
-				span.first;
-	uint64_t to =
-		filter->to.is_set ? MIN(bound_time(filter->to, span.first), span.last) : span.last;
+	struct range part = filter_clip(
+		filter, (struct range){ .start = span.first, .end = span.last }, span.first);
 
-	return filter->from.is_set || filter->to.is_set ? to - MIN(from, to) : UINT64_MAX;
+	return filter->from.is_set || filter->to.is_set ? part.end - part.start : UINT64_MAX;
 }
 
 bool filter_takes_cpu(const struct filter *filter, uint32_t cpu)
@@ -133,10 +130,9 @@ bool filter_takes_cpu(const struct filter *filter, uint32_t cpu)
 
 struct range filter_clip(const struct filter *filter, struct range interval, uint64_t start)
 {
-	if (filter->to.is_set)
-		interval.end = MIN(interval.end, bound_time(filter->to, start));
-	if (filter->from.is_set)
-		interval.start = MAX(interval.start, bound_time(filter->from, start));
-	interval.start = MIN(interval.start, interval.end);
+	struct range times = filter_times(filter, start);
+
+	interval.end = MIN(interval.end, times.end);
+	interval.start = MIN(MAX(interval.start, times.start), interval.end);
 	return interval;
 }

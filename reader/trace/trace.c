@@ -256,7 +256,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 	const struct loading *loading = context;
 
 	loading->trace->events.at[mark->event].marks++;
-	return loading->next->mark(loading->next->context, mark, err);
+	return !loading->next->mark || loading->next->mark(loading->next->context, mark, err);
 }
 
 static bool keep_symbol(struct trace *trace, struct symbol symbol)
@@ -364,6 +364,21 @@ uint64_t trace_event_cut(const struct trace_event *event)
 	for (size_t end = STACK_FIRST_CUT; end < STACK_END_COUNT; end++)
 		cut += event->ends[end];
 	return cut;
+}
+
+struct trace_totals trace_totals(const struct trace *trace)
+{
+	struct trace_totals totals = { .damaged = trace->damaged };
+
+	vec_each (origin, &trace->origins)
+		totals.damaged += origin->damaged;
+	vec_each (event, &trace->events) {
+		totals.samples += event_is_marker(event) ? 0 : event->cost.samples;
+		totals.marks += event->marks;
+		totals.lost += event->lost;
+		totals.cut += trace_event_cut(event);
+	}
+	return totals;
 }
 
 uint64_t trace_duration(const struct trace *trace)

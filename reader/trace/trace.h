@@ -139,6 +139,14 @@ struct binary *trace_binary(struct trace *trace, uint64_t id);
 const struct trace_event *trace_find_event(const struct trace *trace, const char *name,
 					   struct error *err);
 uint64_t trace_event_cut(const struct trace_event *event);
+
+/* Over all events. The stack of a mark is no sample. */
+struct trace_totals {
+	uint64_t samples, marks, lost, cut;
+	uint64_t damaged; /* places, also in the traces that it was made from */
+};
+
+struct trace_totals trace_totals(const struct trace *trace);
 /* The time for which the command ran, in all its runs. */
 uint64_t trace_duration(const struct trace *trace);
 bool trace_is_complete(const struct trace *trace);

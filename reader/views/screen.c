@@ -75,8 +75,7 @@ static void write_hosts_line(FILE *out, const struct trace *trace)
 		return;
 	trace_list_hosts(trace, &names);
 	fprintf(out, "# %zu traces from ", trace->origins.len);
-	text_put(out, buffer_text(&names));
-	fputc('\n', out);
+	text_put_line(out, buffer_text(&names));
 }
 
 /* By time where the number of samples says nothing of the cost. */
@@ -107,10 +106,9 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 		return;
 	}
 	if (event_is_marker(event)) {
-		fprintf(out, ", the stacks of %s hit%s of ", say_count(event->cost.samples).text,
-			plural(event->cost.samples));
-		text_put(out, record->name);
-		fputc('\n', out);
+		fprintf(out, ", the stacks of %s of ",
+			say_counted(event->cost.samples, "hit").text);
+		text_put_line(out, record->name);
 		return;
 	}
 	if (event_has_intervals(event)) {
@@ -118,8 +116,7 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 			event_time_name(event));
 		return;
 	}
-	fprintf(out, ", %s sample%s of ", say_count(event->cost.samples).text,
-		plural(event->cost.samples));
+	fprintf(out, ", %s of ", say_counted(event->cost.samples, "sample").text);
 	text_put(out, record->name);
 	if (record->flags & EVENT_MIXED)
 		fputs(" at several rates", out);

@@ -35,8 +35,7 @@ static void say_summary(const struct browser *browser, struct buffer *out)
 	if (event_has_intervals(browser->event))
 		buffer_printf(out, "%s", say_duration((double)browser->whole.weight).text);
 	else
-		buffer_printf(out, "%s sample%s", say_count(browser->whole.samples).text,
-			      plural(browser->whole.samples));
+		buffer_printf(out, "%s", say_counted(browser->whole.samples, "sample").text);
 	buffer_printf(out, " of %s%s", browser->event->record.name,
 		      filter_is_set(&browser->profile.options->filter) ? ", filtered" : "");
 	if (warnings)

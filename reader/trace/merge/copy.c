@@ -19,7 +19,6 @@ struct feed {
 };
 
 struct copier {
-	struct plan *plan;
 	struct writer *writer;
 	VEC(struct feed) feeds;
 	VEC(struct frame) frames;
@@ -277,7 +276,7 @@ static bool advance(struct feed *feed, struct error *err)
 bool plan_write(struct plan *plan, int fd, struct error *err)
 {
 	AUTO(copier_free)
-	struct copier copier = { .plan = plan, .writer = writer_new(fd, COMPRESS_QUICK) };
+	struct copier copier = { .writer = writer_new(fd, COMPRESS_QUICK) };
 
 	if (!copier.writer || !vec_extend(&copier.feeds, plan->parts.len))
 		return fail_memory(err);

@@ -10,7 +10,7 @@ static struct part *add_part(struct plan *plan, struct error *err)
 	struct part *part = arena_alloc(&plan->strings.arena, sizeof(*part));
 
 	if (!part || !vec_push(&plan->parts, part)) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	trace_init(&part->trace, plan->listener);
@@ -101,8 +101,6 @@ bool input_open_all(struct input *input, const struct strings *paths,
 	vec_each (part, &plan.parts)
 		if (!adopt_bundle(input, &(*part)->trace.input))
 			return fail_memory(err);
-	input->fd = open_scratch();
-	if (input->fd < 0)
-		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
-	return plan_make(&plan, err) && plan_write(&plan, input->fd, err);
+	return scratch_open(&input->fd, err) && plan_make(&plan, err) &&
+	       plan_write(&plan, input->fd, err);
 }

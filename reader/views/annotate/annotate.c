@@ -94,7 +94,6 @@ static bool keep_best_fits(struct rows *rows, const struct profile *profile, con
 	uint8_t *fits = arena_alloc(&arena, profile->functions.len);
 	AUTO(buffer_free) struct buffer scratch = {};
 	enum name_fit best = FIT_NONE;
-	size_t kept = 0;
 
 	if (!fits)
 		return fail_memory(err);
@@ -112,10 +111,7 @@ static bool keep_best_fits(struct rows *rows, const struct profile *profile, con
 		return fail_memory(err);
 	if (!best || !*word)
 		return fail_to_find(rows, profile, word, err);
-	vec_each (row, rows)
-		if (fits[row->frame->function->index] == best)
-			rows->at[kept++] = *row;
-	rows->len = kept;
+	vec_retain(row, rows, fits[row->frame->function->index] == best);
 	return true;
 }
 

@@ -58,7 +58,7 @@ static struct instruction bare_address(const struct profile *profile,
 	const struct symbol *symbol = ranges_find(&site->binary->symbols, site->offset);
 	uint64_t address = site_address(site);
 	struct instruction instruction = {
-		.range = { .start = address, .end = address + 1 },
+		.range = range_of(address, 1),
 		.path = frame->place.file,
 		.line = frame->place.line,
 		.symbol = host->place.function,
@@ -163,17 +163,6 @@ static bool count_samples(struct annotation *annotation, const struct profile *p
 	return !stack.failed;
 }
 
-/* An address that was not decoded is of interest only if this event hit it. */
-static void drop_idle_addresses(struct annotation *annotation)
-{
-	size_t kept = 0;
-
-	vec_each (instruction, &annotation->instructions)
-		if (instruction->text || instruction->shares.sum.total.samples)
-			annotation->instructions.at[kept++] = *instruction;
-	annotation->instructions.len = kept;
-}
-
 static bool find_file(struct annotator *annotator, const struct dso *dso,
 		      const struct dso_code *code, struct annotated_line *line)
 {
@@ -184,9 +173,9 @@ static bool find_file(struct annotator *annotator, const struct dso *dso,
 	line->file = file;
 	if (file)
 		return true;
-	line->file = file = arena_alloc(&profile->trace.strings.arena, sizeof(*file));
-	if (!file ||
-	    !map_put_pointer(&annotator->files, (uintptr_t)dso, (uintptr_t)line->path, file))
+	line->file = file = arena_intern(&profile->trace.strings.arena, &annotator->files,
+					 (uintptr_t)dso, (uintptr_t)line->path, sizeof(*file));
+	if (!file)
 		return false;
 	file->source = (struct dwarf_source){ .path = line->path,
 					      .md5 = code_source_md5(code, line->path) };
@@ -233,7 +222,9 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 	if (!add_sites(annotation, annotator->profile) ||
 	    !count_samples(annotation, annotator->profile))
 		return fail_memory(err);
-	drop_idle_addresses(annotation);
+	/* An address that was not decoded is of interest only if this event hit it. */
+	vec_retain(instruction, &annotation->instructions,
+		   instruction->text || instruction->shares.sum.total.samples);
 	if (!note_bare_addresses(annotation) || !note_lack_of_lines(annotation))
 		return fail_memory(err);
 	if (annotation->lines.len && !vec_last(&annotation->lines)->number)

@@ -36,7 +36,6 @@ struct code_scan {
 
 static bool open_files(struct dso_code *code, struct error *err)
 {
-	static const struct listener nobody; /* the naming has said all that this would */
 	struct resolution *resolution = (struct resolution *)&code->binary->resolution;
 	struct dso_files files = { .binary = -1, .debug = -1, .label = "" };
 
@@ -52,7 +51,7 @@ static bool open_files(struct dso_code *code, struct error *err)
 	code->fd = parked_open(files.binary);
 	if (code->fd >= 0 && !elf_file_open(&code->elf, code->fd, err) && err->is_memory)
 		return false;
-	return (code->symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err));
+	return (code->symbolizer = symbolizer_open(&files, NAME_INLINES, &silent_listener, err));
 }
 
 struct dso_code *code_open(struct annotator *annotator, const struct dso *dso, struct error *err)

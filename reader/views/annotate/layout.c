@@ -83,9 +83,8 @@ static void put_heading(const struct annotation_layout *layout, struct cost whol
 		buffer_printf(&page->draft, "# %s",
 			      say_duration((double)shares->sum.total.weight).text);
 	else
-		buffer_printf(&page->draft, "# %s sample%s",
-			      say_count(shares->sum.total.samples).text,
-			      plural(shares->sum.total.samples));
+		buffer_printf(&page->draft, "# %s",
+			      say_counted(shares->sum.total.samples, "sample").text);
 	page_printf(page, COLOR_PLAIN,
 		    ", %.2f%% of all: %.2f%% self, %.2f%% inlined, %.2f%% in calls",
 		    percent_of(shares->sum.total.weight, whole.weight),
@@ -317,9 +316,8 @@ static void put_instructions(const struct annotation_layout *layout)
 		last = instruction;
 	}
 	if (hidden)
-		page_printf(layout->page, COLOR_DIM,
-			    "# %s instruction%s with no samples left out (--full).",
-			    say_count(hidden).text, plural(hidden));
+		page_printf(layout->page, COLOR_DIM, "# %s with no samples left out (--full).",
+			    say_counted(hidden, "instruction").text);
 }
 
 void annotation_lay_out(const struct annotation *annotation, struct cost whole,

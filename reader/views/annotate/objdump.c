@@ -10,34 +10,24 @@
 
 #define MNEMONIC_WIDTH 6
 
+/* What Debian calls the objdump for another machine's code. */
+static const struct cross_objdump {
+	const char *program, *package;
+} x86_cross = { .program = "x86_64-linux-gnu-objdump", .package = "binutils-x86-64-linux-gnu" },
+  arm_cross = { .program = "aarch64-linux-gnu-objdump", .package = "binutils-aarch64-linux-gnu" };
+
 struct objdump_arch {
 	uint16_t number;
 	uint8_t class;
 	const char *name; /* objdump's */
-	const char *cross_program, *package;
+	const struct cross_objdump *cross;
 };
 
 static const struct objdump_arch arches[] = {
-	{ .number = EM_X86_64,
-	  .class = ELFCLASS64,
-	  .name = "i386:x86-64",
-	  .cross_program = "x86_64-linux-gnu-objdump",
-	  .package = "binutils-x86-64-linux-gnu" },
-	{ .number = EM_X86_64,
-	  .class = ELFCLASS32,
-	  .name = "i386:x64-32",
-	  .cross_program = "x86_64-linux-gnu-objdump",
-	  .package = "binutils-x86-64-linux-gnu" },
-	{ .number = EM_386,
-	  .class = ELFCLASS32,
-	  .name = "i386",
-	  .cross_program = "x86_64-linux-gnu-objdump",
-	  .package = "binutils-x86-64-linux-gnu" },
-	{ .number = EM_AARCH64,
-	  .class = ELFCLASS64,
-	  .name = "aarch64",
-	  .cross_program = "aarch64-linux-gnu-objdump",
-	  .package = "binutils-aarch64-linux-gnu" },
+	{ .number = EM_X86_64, .class = ELFCLASS64, .name = "i386:x86-64", .cross = &x86_cross },
+	{ .number = EM_X86_64, .class = ELFCLASS32, .name = "i386:x64-32", .cross = &x86_cross },
+	{ .number = EM_386, .class = ELFCLASS32, .name = "i386", .cross = &x86_cross },
+	{ .number = EM_AARCH64, .class = ELFCLASS64, .name = "aarch64", .cross = &arm_cross },
 };
 
 struct objdump_job {
@@ -108,11 +98,12 @@ static bool run_any(const struct objdump_job *job, const char *chosen, struct bu
 	is_missing = errno == ENOENT;
 	if (chosen)
 		return fail(err, "%s; --objdump must name a GNU objdump", first.text);
-	if (run(job, job->arch->cross_program, text, &ignored))
+	if (run(job, job->arch->cross->program, text, &ignored))
 		return true;
 	if (is_missing)
 		return fail(err, "objdump was not found; install binutils");
-	return fail(err, "%s; install %s or binutils-multiarch", first.text, job->arch->package);
+	return fail(err, "%s; install %s or binutils-multiarch", first.text,
+		    job->arch->cross->package);
 }
 
 /* The last operand of a jump or a call, where that is a bare address. */
@@ -176,7 +167,7 @@ bool objdump_run(const struct objdump_options *options, const GElf_Ehdr *header,
 {
 	AUTO_CLOSE int fd = memfd_create("code", MFD_CLOEXEC);
 	struct objdump_job job = { .syntax = options->syntax,
-				   .range = { .start = address, .end = address + code.left },
+				   .range = range_of(address, code.left),
 				   .code = fd };
 	AUTO(buffer_free) struct buffer text = {};
 

@@ -18,7 +18,7 @@ struct archiver {
 
 static void archiver_free(struct archiver *archiver)
 {
-	draft_close(&archiver->output.draft);
+	output_close(&archiver->output);
 	packer_free(&archiver->packer);
 }
 
@@ -75,10 +75,8 @@ static bool drop_holes(struct trace *trace, struct error *err)
 
 	if (!trace->damaged || !file_has_hole(trace->input.fd))
 		return true;
-	copy = open_scratch();
-	if (copy < 0)
-		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
-	if (!trace_rewrite(trace, copy, &(struct rewrite_hooks){}, err))
+	if (!scratch_open(&copy, err) ||
+	    !trace_rewrite(trace, copy, &(struct rewrite_hooks){}, err))
 		return false;
 	close_fd(&trace->input.fd);
 	trace->input.fd = take_fd(&copy);
@@ -165,9 +163,7 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 
 	sharing.resolve.will_share = true;
 	*summary = (struct archive_summary){};
-	if (!output_open(&archiver.output, options->output, err))
-		return false;
-	if (!add_traces(&archiver, err))
+	if (!output_open(&archiver.output, options->output, err) || !add_traces(&archiver, err))
 		return false;
 	summary->has_only_withheld_sources =
 		archiver.packer.withheld && !archiver.packer.sources.len;
@@ -185,8 +181,7 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 	if (!output_publish(&archiver.output, OUTPUT_REPLACE, err))
 		return false;
 	vec_each (source, &archiver.packer.sources) {
-		text_put(options->listing, *source);
-		fputc('\n', options->listing);
+		text_put_line(options->listing, *source);
 	}
 	return true;
 }

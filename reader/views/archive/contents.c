@@ -4,7 +4,6 @@
 #include "base/units.h"
 #include "dso/elf/hash.h"
 #include "dso/store/store.h"
-#include "reader/profile/binaries.h"
 #include "reader/profile/source_file.h"
 #include "reader/profile/vdso.h"
 
@@ -232,21 +231,20 @@ static void tell_omissions(const struct source_collector *collector, struct omis
 			   const char *fate, const char *advice)
 {
 	if (omissions.count)
-		tell_warning(collector->profile->trace.listener,
-			     "%s: %s source file%s %s, such as %s%s",
-			     collector->binary->record.path, say_count(omissions.count).text,
-			     plural(omissions.count), fate, omissions.first, advice);
+		tell_warning(collector->profile->trace.listener, "%s: %s %s, such as %s%s",
+			     collector->binary->record.path,
+			     say_counted(omissions.count, "source file").text, fate,
+			     omissions.first, advice);
 }
 
 static bool add_sources_of(struct source_collector *collector, struct error *err)
 {
-	static const struct listener nobody; /* the naming has said all that this would */
 	struct dso_files files = resolution_files(&collector->binary->resolution);
-	struct symbolizer *symbolizer = symbolizer_open(&files, NAME_INLINES, &nobody, err);
+	struct symbolizer *symbolizer =
+		symbolizer_open(&files, NAME_INLINES, &silent_listener, err);
 	bool done = symbolizer && collect(collector, symbolizer, err);
 
-	if (symbolizer)
-		symbolizer_close(symbolizer);
+	symbolizer_close(symbolizer);
 	collector->packer->withheld += collector->withheld.count;
 	tell_omissions(collector, collector->missing, "not found", "");
 	tell_omissions(collector, collector->withheld, "withheld",

@@ -23,7 +23,7 @@ static bool write_symbol(struct symbol_embedder *embedder, struct writer *writer
 			 const struct site *site, struct error *err)
 {
 	const struct inline_frame *frames = &embedder->profile->frames.at[site->first_frame];
-	struct symbol symbol = { .range = { .start = site->offset, .end = site->offset + 1 },
+	struct symbol symbol = { .range = range_of(site->offset, 1),
 				 .object = site->binary->record.id };
 
 	if ((!*frames->place.function && !frames->place.entry && !frames->place.line) ||

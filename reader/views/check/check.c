@@ -115,25 +115,20 @@ static bool trace_verify(struct trace *trace, struct error *err)
 static void trace_put_verdict(const struct trace *trace, FILE *out)
 {
 	AUTO(buffer_free) struct buffer damage = {};
-	uint64_t samples = 0, marks = 0;
+	struct trace_totals totals = trace_totals(trace);
 
-	vec_each (event, &trace->events) {
-		samples += event_is_marker(event) ? 0 : event->cost.samples;
-		marks += event->marks;
-	}
 	if (trace->damaged)
 		damage_describe(trace, &damage);
 	if (trace->input.malformed)
-		buffer_printf(&damage, "damaged: %s malformed record%s",
-			      say_count(trace->input.malformed).text,
-			      plural(trace->input.malformed));
+		buffer_printf(&damage, "damaged: %s",
+			      say_counted(trace->input.malformed, "malformed record").text);
 	if (!trace->decoded.finished)
 		buffer_printf(&damage, "%sunfinished: it was cut short, or is still being written",
 			      damage.len ? "; " : "");
 	text_put(out, trace->input.name);
-	fprintf(out, ": %s; it has %s sample%s and %s mark%s\n",
+	fprintf(out, ": %s; it has %s and %s\n",
 		damage.len || damage.failed ? buffer_text(&damage) : "sound",
-		say_count(samples).text, plural(samples), say_count(marks).text, plural(marks));
+		say_counted(totals.samples, "sample").text, say_counted(totals.marks, "mark").text);
 	if (trace->has_broken_origin || trace->repaired)
 		fputs("It was made from a trace with gaps, which its reports tell of.\n", out);
 }
@@ -173,7 +168,7 @@ struct file_check {
 
 static void file_check_free(struct file_check *check)
 {
-	draft_close(&check->output.draft);
+	output_close(&check->output);
 	bundle_free(&check->bundle);
 	packer_free(&check->packer);
 }
@@ -188,8 +183,7 @@ static void put_fault(struct file_check *check, const char *fault)
 	check->is_sound = false;
 	text_put(check->out, check->path);
 	fputs(": ", check->out);
-	text_put(check->out, fault);
-	fputc('\n', check->out);
+	text_put_line(check->out, fault);
 }
 
 /* With `repaired` not -1, writes there what survives. */
@@ -243,8 +237,8 @@ static bool check_member(struct file_check *check, const struct member *member, 
 		return true;
 	if (member->kind != MEMBER_TRACE)
 		return !repairs(check) || repack(check, member, member->fd, err);
-	if (repairs(check) && (repaired = open_scratch()) < 0)
-		return fail_errno(err, "cannot make a temporary file (TMPDIR says where)");
+	if (repairs(check) && !scratch_open(&repaired, err))
+		return false;
 	if (check_trace(check, member->fd, name.text, repaired, &cause))
 		return !repairs(check) || repack(check, member, repaired, err);
 	*err = cause;
@@ -253,12 +247,11 @@ static bool check_member(struct file_check *check, const struct member *member, 
 
 static bool check_bundle(struct file_check *check, int fd, struct error *err)
 {
-	static const struct listener nobody;
 	struct bundle *bundle = &check->bundle;
 	size_t traces = 0;
 
 	bundle->salvages = true;
-	if (!bundle_unpack(bundle, fd, check->path, &nobody, err)) {
+	if (!bundle_unpack(bundle, fd, check->path, &silent_listener, err)) {
 		if (!bundle->is_broken || repairs(check))
 			return fail_within(err, "%s", check->path);
 		put_fault(check, err->text);

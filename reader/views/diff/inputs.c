@@ -321,17 +321,6 @@ static bool load_side(struct diff_inputs *inputs, enum side side,
 	return load_trace(inputs, side, paths, reading, listener, err);
 }
 
-static bool load_traces(struct diff_inputs *inputs, const struct read_options *reading,
-			const struct listener *listener, struct error *err)
-{
-	const struct diff_options *options = inputs->options;
-
-	inputs->at =
-		calloc(options->traces[OLD].len + options->traces[NEW].len, sizeof(*inputs->at));
-	return (inputs->at || fail_memory(err)) && load_side(inputs, OLD, reading, listener, err) &&
-	       load_side(inputs, NEW, reading, listener, err);
-}
-
 static bool is_empty(const struct profile *profile)
 {
 	vec_each (summary, &profile->markers.by_event)
@@ -416,7 +405,12 @@ bool inputs_load(struct diff_inputs *inputs, const struct diff_options *options,
 		 struct error *err)
 {
 	*inputs = (struct diff_inputs){ .options = options };
-	if (!load_traces(inputs, reading, listener, err) || !choose_event(inputs, err))
+	inputs->at =
+		calloc(options->traces[OLD].len + options->traces[NEW].len, sizeof(*inputs->at));
+	if (!inputs->at)
+		return fail_memory(err);
+	if (!load_side(inputs, OLD, reading, listener, err) ||
+	    !load_side(inputs, NEW, reading, listener, err) || !choose_event(inputs, err))
 		return false;
 	check_stacks(inputs, listener);
 	vec_each (trace, inputs) {

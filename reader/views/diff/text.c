@@ -171,8 +171,7 @@ static void write_block(const struct diff_printer *printer, const char *title,
 		fprintf(printer->out, "\n%s:\n\n", title);
 	for (size_t i = 0; i < count; i++) {
 		fputs("    ", printer->out);
-		text_put(printer->out, lines[i]);
-		fputc('\n', printer->out);
+		text_put_line(printer->out, lines[i]);
 	}
 }
 

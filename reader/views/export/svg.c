@@ -110,8 +110,7 @@ static struct path say_cost(const struct trace_event *event, struct cost cost)
 
 	if (event_has_intervals(event))
 		return path_printf("%s", weight.text);
-	return path_printf("%s, %s sample%s", weight.text, say_count(cost.samples).text,
-			   plural(cost.samples));
+	return path_printf("%s, %s", weight.text, say_counted(cost.samples, "sample").text);
 }
 
 /* The hue tells the kind of code, and varies a little by name so that neighbours differ. */

@@ -6,7 +6,6 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "dso/store/store.h"
 
 #define FEWEST_DIGITS 8
 
@@ -39,8 +38,7 @@ static void write_line(const struct cache *cache, const char *verb, const struct
 	fprintf(cache->out, "%s%-40s  %.12s  %10s  ", verb,
 		*about.build_id.text ? about.build_id.text : "-", about.content.text,
 		say_size(file->size).text);
-	text_put(cache->out, about.origin.text);
-	fputc('\n', cache->out);
+	text_put_line(cache->out, about.origin.text);
 }
 
 static void write_json(const struct cache *cache, const struct stored_files *files, uint64_t size)
@@ -162,9 +160,8 @@ bool cache_prune(const struct cache *cache, uint64_t limit, struct error *err)
 
 	if (!store_prune(&cache->store, limit, true, &pruned, err))
 		return false;
-	fprintf(cache->out, "removed %s file%s (%s); %s left\n", say_count(pruned.files).text,
-		plural(pruned.files), say_size(pruned.bytes).text,
-		say_size(pruned.bytes_left).text);
+	fprintf(cache->out, "removed %s (%s); %s left\n", say_counted(pruned.files, "file").text,
+		say_size(pruned.bytes).text, say_size(pruned.bytes_left).text);
 	return true;
 }
 

@@ -10,25 +10,6 @@
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
 
-struct totals {
-	uint64_t samples, marks, lost, cut, damaged;
-};
-
-static struct totals totals_of(const struct trace *trace)
-{
-	struct totals totals = { .damaged = trace->damaged };
-
-	vec_each (origin, &trace->origins)
-		totals.damaged += origin->damaged;
-	vec_each (event, &trace->events) {
-		totals.samples += event_is_marker(event) ? 0 : event->cost.samples;
-		totals.marks += event->marks;
-		totals.lost += event->lost;
-		totals.cut += trace_event_cut(event);
-	}
-	return totals;
-}
-
 static const char *call_graph_name(const struct event_record *event)
 {
 	static const char *const names[] = { "none", "fp", "dwarf", "lbr" };
@@ -141,7 +122,7 @@ static void write_json_caveats(struct json *json, const struct trace *trace)
 static void write_json(const struct profile *profile, FILE *out)
 {
 	const struct trace *trace = &profile->trace;
-	struct totals totals = totals_of(trace);
+	struct trace_totals totals = trace_totals(trace);
 	struct json json = { .out = out, .line_depth = 2 };
 
 	json_object(&json, NULL);
@@ -187,8 +168,7 @@ static void write_field(const struct screen *screen, const char *title, const ch
 	if (!value || !*value)
 		return;
 	screen_printf(screen, COLOR_DIM, "%-12s", title);
-	text_put(screen->out, value);
-	fputc('\n', screen->out);
+	text_put_line(screen->out, value);
 }
 
 static void write_text_binary(const struct screen *screen, const struct binary *binary)
@@ -327,13 +307,12 @@ static void write_text(const struct profile *profile, const struct screen *scree
 	vec_each (event, &trace->events)
 		if (event_is_marker(event))
 			write_field(screen, "Marker",
-				    path_printf("%.200s, %s \"%.3000s\": %s hit%s",
-						event->record.name,
+				    path_printf("%.200s, %s \"%.3000s\": %s", event->record.name,
 						marker_kind_name(event->marker.kind),
 						event->marker.kind == MARKER_TRACEPOINT ?
 							"..." :
 							event->marker.format,
-						say_count(event->marks).text, plural(event->marks))
+						say_counted(event->marks, "hit").text)
 					    .text);
 		else if (event->record.name)
 			write_text_event(screen, event);

@@ -239,8 +239,7 @@ static void write_text_mark(struct script_printer *script, const struct renderer
 	line->len -= ends_with(renderer->marker.format, "\n") && line->len;
 	renderer_counters(renderer, mark, line);
 	buffer_bytes(line, "", 1);
-	text_put(script->out, buffer_text(line));
-	fputc('\n', script->out);
+	text_put_line(script->out, buffer_text(line));
 	if (!script->stack.len || script->options->hide_stacks)
 		return;
 	vec_each (frame, &script->stack)

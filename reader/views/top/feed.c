@@ -100,20 +100,10 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 	       (intern_cost(&feed->profile, &bucket) || fail_memory(err));
 }
 
-static bool skip_mark(void *context, const struct mark *mark, struct error *err)
-{
-	(void)context;
-	(void)mark;
-	(void)err;
-	return true;
-}
-
 bool feed_run(struct top_feed *feed, const char *path, const struct read_options *options,
 	      const struct listener *listener, struct error *err)
 {
-	struct visitor visitor = {
-		.context = feed, .chunk = take_chunk, .sample = take_sample, .mark = skip_mark
-	};
+	struct visitor visitor = { .context = feed, .chunk = take_chunk, .sample = take_sample };
 
 	/* Addresses outside of files are without number, and say nothing. */
 	feed->symbols.functions.merges_unknown = true;

@@ -16,20 +16,19 @@ void table_put_summary(FILE *out, const struct top_snapshot *snapshot, const str
 
 	fputs("# ", out);
 	text_put(out, snapshot->event);
-	fprintf(out, ", %s %.1f s: %s sample%s (%s/s), %s lost",
-		view->period == PERIOD_ALL ? "all" : "last", seconds, say_count(sums->samples).text,
-		plural(sums->samples), say_count(rate).text, say_count(sums->lost).text);
+	fprintf(out, ", %s %.1f s: %s (%s/s), %s lost", view->period == PERIOD_ALL ? "all" : "last",
+		seconds, say_counted(sums->samples, "sample").text, say_count(rate).text,
+		say_count(sums->lost).text);
 	if (all_lost != sums->lost)
 		fprintf(out, " (%s in all)", say_count(all_lost).text);
-	fprintf(out, ", %s stack%s cut\n", say_count(sums->cut).text, plural(sums->cut));
+	fprintf(out, ", %s cut\n", say_counted(sums->cut, "stack").text);
 }
 
 void table_put_notes(FILE *out, const struct top_snapshot *snapshot)
 {
 	vec_each (note, &snapshot->notes) {
 		fputs("# ", out);
-		text_put(out, *note);
-		fputc('\n', out);
+		text_put_line(out, *note);
 	}
 }
 

@@ -61,14 +61,28 @@ static int open_path(const char *path, int flags, const char **member)
 	return open(path_printf("%.*s", (int)(colon - path), path).text, flags);
 }
 
+/* With --threads, perf leaves a directory of data, data.0, data.1 and so on. */
+static bool is_perf_data_in(int directory, const char *path)
+{
+	AUTO_CLOSE int fd = open(path, O_PATH | O_CLOEXEC);
+	struct path real = path_real(fd);
+	const char *name = path_base(real.text);
+
+	return (streq(name, "data") || starts_with(name, "data.")) &&
+	       file_is_at(directory, AT_FDCWD, path_directory(real.text).text);
+}
+
 bool input_is_output(const char *path, const char *output)
 {
 	const char *member;
 	AUTO_CLOSE int fd = open_path(path, O_PATH | O_CLOEXEC, &member);
 	struct stat status;
 
-	return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-	       file_is_at(fd, AT_FDCWD, output);
+	if (fd < 0 || fstat(fd, &status) != 0)
+		return false;
+	return S_ISDIR(status.st_mode) ?
+		       is_perf_data_in(fd, output) :
+		       S_ISREG(status.st_mode) && file_is_at(fd, AT_FDCWD, output);
 }
 
 static bool choose_trace(struct input *input, const char *member, struct error *err)

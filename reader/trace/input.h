@@ -40,7 +40,7 @@ bool input_open(struct input *input, const char *path, bool may_be_live,
 		const struct read_options *options, const struct listener *listener,
 		struct error *err);
 void input_close(struct input *input);
-/* Whether writing `output` would replace the file that input_open() reads for `path`. */
+/* Whether writing `output` would replace a file that input_open() reads for `path`. */
 bool input_is_output(const char *path, const char *output);
 /* Whether it is perf.data, or the directory that perf leaves with --threads and --kcore. */
 bool input_is_perf_data(int fd);

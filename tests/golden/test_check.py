@@ -282,3 +282,17 @@ def test_perf_data_is_judged_and_repaired(ws, flaw, status, verdict):
     ws.tr("check", "--repair", "-o", "mended.dat", "perf.data")
     assert ws.tr("check", "mended.dat").stdout.startswith("mended.dat: sound;")
     assert ws.events("mended.dat") == ws.events("perf.data")
+
+
+@pytest.mark.parametrize("command", ["check --repair", "import", "export --format svg", "merge"])
+def test_no_output_replaces_a_file_of_a_perf_directory(ws, command):
+    recording = Recording()
+    recording.sample(0x1000, 1)
+    (ws / "perf.data").mkdir()
+    data = recording.write(ws / "perf.data/data").read_bytes()
+    (ws / "link").symlink_to("perf.data/data")
+    for output in "perf.data/data", "link":
+        refusal = ws.tr(*command.split(), "perf.data", "-o", output, status=2).stderr
+        assert re.search("is the original|would replace|is the trace itself", refusal)
+    assert (ws / "perf.data/data").read_bytes() == data
+    ws.tr(*command.split(), "perf.data", "-o", "perf.data/other")

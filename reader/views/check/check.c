@@ -315,7 +315,7 @@ bool check_file(const char *path, const struct read_options *options, const char
 
 	if (input.fd < 0)
 		return false;
-	if (repaired && file_is_at(input.fd, AT_FDCWD, repaired))
+	if (repaired && input_is_output(path, repaired))
 		return fail(err, "%s is the original, which a repair never touches", repaired);
 	if (repaired && !output_open(&check.output, repaired, err))
 		return false;

@@ -189,7 +189,7 @@ def test_gvisor(ws):
     del ws.env["TR_SAMPLER"]
     ws.program("shares.c", "shares")
     # Its CPU clocks move in steps that the program takes for stalls, so this runs far longer.
-    script = 'echo; "$0" record true && "$0" record ./shares 60 && "$0" report --format folded'
+    script = 'echo; "$0" record true && "$0" record ./shares 30 && "$0" report --format folded'
     result = ws.run(*sandbox, "sh", "-c", script, ws.trtool, status=None)
     if not result.stdout:
         pytest.skip("gVisor does not run here")

@@ -31,7 +31,7 @@ librecorder_a_SOURCES = \
 	recorder/runtimes/jit/process.c recorder/runtimes/jit/process.h \
 	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
 	recorder/sources/event.c recorder/sources/event.h \
-	recorder/sources/source.h \
+	recorder/sources/source.c recorder/sources/source.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
 	recorder/sources/import/converter.c recorder/sources/import/converter.h \
 	recorder/sources/import/decode.c recorder/sources/import/decode.h \

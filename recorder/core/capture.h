@@ -15,6 +15,7 @@ struct addresses {
 struct capture {
 	uint64_t time, weight;
 	uint32_t event, cpu, pid, tid;
+	struct attributes attributes; /* of those that its event has; the rest are as usual */
 	uint64_t ip;
 	bool in_kernel;
 	bool in_guest;	/* or in a hypervisor: its addresses are not this machine's */
@@ -24,6 +25,11 @@ struct capture {
 	bool user_chain_is_lost;  /* there are user frames, and they are not known */
 	struct unwind_state user; /* its arch is NULL if there are no registers */
 };
+
+static inline bool capture_is_wait(const struct capture *capture)
+{
+	return capture->attributes.values[ATTRIBUTE_STATE] >= STATE_BLOCKED;
+}
 
 /* A kernel thread has none, and nor has the idle task. */
 static inline bool capture_has_user_frames(const struct capture *capture)

@@ -210,6 +210,7 @@ static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 				 .weight = capture->weight,
 				 .event = capture->event,
 				 .cpu = capture->cpu,
+				 .attributes = capture->attributes,
 				 .thread = &who,
 				 .frames = stack->frames.at,
 				 .depth = stack->frames.len,
@@ -234,13 +235,12 @@ static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_m
 {
 	struct mark_batch *batch =
 		sink_begin_marks(sink, sizeof(struct mark_head) + mark->body.left, err);
-	struct record loss = { .type = RECORD_LOSS,
-			       .time = time,
-			       .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } };
 	bool is_sound = batch && batch_put(batch, mark->event, mark->types, time, mark->body);
 
 	return batch && sink_end_marks(sink, &mark->thread, err) &&
-	       (is_sound || sink_record(sink, &loss, err));
+	       sink_loss(sink, time,
+			 (struct loss_record){ .kind = LOSS_MARKER_MEMORY, .count = !is_sound },
+			 err);
 }
 
 /* Acts on all that came early and is due by that time. */
@@ -260,23 +260,16 @@ static bool catch_up(struct pipeline *pipeline, uint64_t time, struct error *err
 	return apply_changes(pipeline, time, err);
 }
 
-static bool count_and_write(struct pipeline *pipeline, const struct capture *capture,
-			    uint64_t *count, struct error *err)
-{
-	if (!catch_up(pipeline, capture->time, err))
-		return false;
-	*count += !pipeline->timeline.is_off && !pipeline->sink.is_full;
-	return pipeline->timeline.is_off || write_sample(pipeline, capture, err);
-}
-
 bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
 {
-	return count_and_write(pipeline, capture, &pipeline->sink.totals.samples, err);
-}
+	struct record_totals *totals = &pipeline->sink.totals;
 
-bool pipeline_wait(struct pipeline *pipeline, const struct capture *capture, struct error *err)
-{
-	return count_and_write(pipeline, capture, &pipeline->sink.totals.waits, err);
+	if (!catch_up(pipeline, capture->time, err))
+		return false;
+	if (pipeline->timeline.is_off || pipeline->sink.is_full)
+		return true;
+	++*(capture_is_wait(capture) ? &totals->waits : &totals->samples);
+	return write_sample(pipeline, capture, err);
 }
 
 bool pipeline_admit(struct pipeline *pipeline, const struct capture *capture, unsigned trigger,
@@ -350,14 +343,6 @@ bool pipeline_stream(struct pipeline *pipeline, uint32_t id, const char *source,
 					     .long_size = sizeof(long) } };
 
 	return pipeline_record(pipeline, &record, err);
-}
-
-bool pipeline_loss(struct pipeline *pipeline, uint64_t time, struct loss_record loss,
-		   struct error *err)
-{
-	struct record record = { .type = RECORD_LOSS, .time = time, .loss = loss };
-
-	return !loss.count || pipeline_record(pipeline, &record, err);
 }
 
 bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *err)

@@ -44,9 +44,6 @@ bool pipeline_record(struct pipeline *pipeline, const struct record *record, str
 
 /* Defines a stream whose payloads are in this machine's own form. */
 bool pipeline_stream(struct pipeline *pipeline, uint32_t id, const char *source, struct error *err);
-/* Does nothing if the count is 0. */
-bool pipeline_loss(struct pipeline *pipeline, uint64_t time, struct loss_record loss,
-		   struct error *err);
 
 static inline bool pipeline_caveat(struct pipeline *pipeline, const char *event, const char *text,
 				   struct error *err)
@@ -61,9 +58,8 @@ bool pipeline_change(struct pipeline *pipeline, const struct change *change, str
 /* Takes a thread that was running before the recording, and its mappings, from the host. */
 bool pipeline_adopt(struct pipeline *pipeline, uint32_t pid, uint32_t tid, struct error *err);
 
+/* Also for a wait, from a source that has its stack and its length at once. */
 bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err);
-/* The same for an off-CPU interval, from a source that has its stack and its length at once. */
-bool pipeline_wait(struct pipeline *pipeline, const struct capture *capture, struct error *err);
 /*
  * For the hit of a probe. It acts on the trigger, if there is one, and takes the stack. The
  * thread's name is NULL if the hit is not to be recorded.

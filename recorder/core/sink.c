@@ -36,9 +36,6 @@ static void count_clock(struct clock_totals *clock, const struct record *record)
 		*clock = (struct clock_totals){ .event = record->event.id,
 						.flags = record->event.flags,
 						.period = clock_period(&record->event) };
-	else if (record->type == RECORD_LOSS && record->loss.kind == LOSS_SAMPLES &&
-		 record->loss.event == clock->event)
-		clock->sampled_ns += record->loss.count * clock->period;
 	else if (record->type == RECORD_COUNT && clock->period &&
 		 record->count.event == clock->event)
 		clock->counted_ns += record->count.count;
@@ -49,14 +46,7 @@ bool sink_record(struct sink *sink, const struct record *record, struct error *e
 	struct record_totals *totals = &sink->totals;
 
 	count_clock(&totals->clock, record);
-	if (record->type == RECORD_LOSS) {
-		uint64_t *counts[] = { [LOSS_SAMPLES] = &totals->lost,
-				       [LOSS_TASK_RECORDS] = &totals->lost_changes,
-				       [LOSS_THROTTLED] = &totals->throttles,
-				       [LOSS_MARKER_MEMORY] = &totals->lost };
-
-		*counts[record->loss.kind] += record->loss.count;
-	} else if (record->type == RECORD_STREAM) {
+	if (record->type == RECORD_STREAM) {
 		totals->has_markers |= streq(record->stream.source, MARKER_SOURCE) ||
 				       streq(record->stream.source, PROBE_SOURCE);
 	} else if (record->type == RECORD_EVENT) {
@@ -65,6 +55,21 @@ bool sink_record(struct sink *sink, const struct record *record, struct error *e
 		sink->run = record->run;
 	}
 	return writer_record(sink->writer, record, err);
+}
+
+bool sink_loss(struct sink *sink, uint64_t time, struct loss_record loss, struct error *err)
+{
+	struct record record = { .type = RECORD_LOSS, .time = time, .loss = loss };
+	struct record_totals *totals = &sink->totals;
+	uint64_t *counts[] = { [LOSS_SAMPLES] = &totals->lost,
+			       [LOSS_TASK_RECORDS] = &totals->lost_changes,
+			       [LOSS_THROTTLED] = &totals->throttles,
+			       [LOSS_MARKER_MEMORY] = &totals->lost };
+
+	*counts[loss.kind] += loss.count;
+	if (loss.kind == LOSS_SAMPLES && loss.event == totals->clock.event)
+		totals->clock.sampled_ns += loss.count * totals->clock.period;
+	return !loss.count || writer_record(sink->writer, &record, err);
 }
 
 bool sink_caveat(struct sink *sink, const char *event, const char *text, struct error *err)

@@ -57,8 +57,10 @@ struct sink {
 bool sink_open(struct sink *sink, int fd, struct objects *objects);
 void sink_close(struct sink *sink);
 
-/* A definition, a loss, a count, or the start or end of a run. */
+/* A definition, a count, or the start or end of a run. */
 bool sink_record(struct sink *sink, const struct record *record, struct error *err);
+/* Does nothing if the count is 0. */
+bool sink_loss(struct sink *sink, uint64_t time, struct loss_record loss, struct error *err);
 /* Puts into the trace what it lacks, for its readers. `event` is a name, or "" for all. */
 bool sink_caveat(struct sink *sink, const char *event, const char *text, struct error *err);
 /* The record of a mapping or a task, which a full trace does without. */

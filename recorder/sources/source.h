@@ -28,6 +28,26 @@ static inline uint32_t sampling_event_count(const struct sampling *sampling)
 	return sampling->events.len + (sampling->off_cpu ? 2 : 0);
 }
 
+static inline uint32_t sampling_wait_event(const struct sampling *sampling, enum thread_state state)
+{
+	return sampling->events.len + (state == STATE_READY);
+}
+
+/* Makes it a wait, blocked or ready. */
+static inline void capture_set_waiting(struct capture *capture, const struct sampling *sampling,
+				       enum thread_state state)
+{
+	capture->event = sampling_wait_event(sampling, state);
+	attributes_put(&capture->attributes, ATTRIBUTE_STATE, state);
+}
+
+/* Defines an event of a sampler, with what `sampling` says of all: its call graph and triggers. */
+bool sampling_define_event(const struct sampling *sampling, struct sink *sink,
+			   struct event_record event, struct error *err);
+/* The same for the events of waits, if those are asked for. */
+bool sampling_define_waits(const struct sampling *sampling, struct sink *sink, uint64_t stack_bytes,
+			   struct error *err);
+
 /* What every source is made from. It outlives them. */
 struct source_setup {
 	const struct sampling *sampling;

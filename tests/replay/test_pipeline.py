@@ -108,6 +108,17 @@ def test_a_wait_has_its_stack_and_its_length(ws, app, at):
     ]
 
 
+def test_a_wait_keeps_a_state_that_is_not_the_usual_one_of_its_event(ws, app, at):
+    app.wait(26, 25, *at)
+    app.ready(30, 4, *at)
+    app.replay(ws, "--off-cpu")
+    rows = ws.json("report", "--sort", "state", "--event", "off-cpu")["rows"]
+    assert [(row["state"], row["self_weight"]) for row in rows] == [
+        ("blocked", 25 * MS),
+        ("cpu-wait", 4 * MS),
+    ]
+
+
 def test_each_file_of_a_rotation_stands_alone(ws, app, at):
     for ms in range(1, 7):
         app.sample(ms, *at)

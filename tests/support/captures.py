@@ -61,6 +61,9 @@ class Captures:
     def wait(self, ms, length, *chain, thread=(PID, PID)):
         self.say("wait", ms * MS, *thread, length * MS, "chain", *chain)
 
+    def ready(self, ms, length, *chain, thread=(PID, PID)):
+        self.say("ready", ms * MS, *thread, length * MS, "chain", *chain)
+
     def lose_samples(self, ms, count):
         self.say("lost", ms * MS, count)
 

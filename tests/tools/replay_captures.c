@@ -15,6 +15,7 @@
  *	maps PID			all that a process that is running has mapped
  *	sample TIME PID TID WEIGHT STACK
  *	wait TIME PID TID WEIGHT STACK	time that a thread was blocked
+ *	ready TIME PID TID WEIGHT STACK	and that it waited for a CPU, as a sample of the same event
  *	lost TIME COUNT			samples
  *	blind TIME TIME			changes were lost between these
  *	advance TIME			all up to then has been given
@@ -180,11 +181,11 @@ static size_t follow_frame_pointers(const struct unwind_state *user, uint64_t *c
 	return len;
 }
 
-static bool take_sample(struct replay *replay, uint32_t event)
+static bool take_sample(struct replay *replay, enum thread_state state)
 {
 	uint64_t chain[LONGEST_CHAIN] = {};
 	struct capture capture = { .time = take_time(replay),
-				   .event = event,
+				   .event = state == STATE_RUNNING ? CLOCK_EVENT : BLOCKED_EVENT,
 				   .has_stack = replay->call_graph != CALL_GRAPH_NONE,
 				   .user_chain.at = chain };
 	struct unwind_state *user = &capture.user;
@@ -206,16 +207,17 @@ static bool take_sample(struct replay *replay, uint32_t event)
 		capture.user = (struct unwind_state){};
 		capture.user_chain.len = 0;
 	}
-	return event == BLOCKED_EVENT ? pipeline_wait(replay->pipeline, &capture, &replay->err) :
-					pipeline_sample(replay->pipeline, &capture, &replay->err);
+	if (state != STATE_RUNNING)
+		attributes_put(&capture.attributes, ATTRIBUTE_STATE, state);
+	return pipeline_sample(replay->pipeline, &capture, &replay->err);
 }
 
 static bool take_loss(struct replay *replay)
 {
-	struct record record = { .type = RECORD_LOSS, .time = take_time(replay) };
+	uint64_t time = take_time(replay);
+	struct loss_record loss = { .kind = LOSS_SAMPLES, .count = take_number(replay) };
 
-	record.loss = (struct loss_record){ .kind = LOSS_SAMPLES, .count = take_number(replay) };
-	return pipeline_record(replay->pipeline, &record, &replay->err);
+	return sink_loss(&replay->pipeline->sink, time, loss, &replay->err);
 }
 
 static bool obey(struct replay *replay, const char *verb)
@@ -237,9 +239,11 @@ static bool obey(struct replay *replay, const char *verb)
 		return proc_each_mapping(pid, pid, PROT_EXEC, give_mapping, replay);
 	}
 	if (streq(verb, "sample"))
-		return take_sample(replay, CLOCK_EVENT);
+		return take_sample(replay, STATE_RUNNING);
 	if (streq(verb, "wait"))
-		return take_sample(replay, BLOCKED_EVENT);
+		return take_sample(replay, STATE_BLOCKED);
+	if (streq(verb, "ready"))
+		return take_sample(replay, STATE_READY);
 	if (streq(verb, "lost"))
 		return take_loss(replay);
 	if (streq(verb, "advance"))
@@ -286,9 +290,8 @@ static bool define_events(struct replay *replay)
 	struct record blocked = clock;
 
 	blocked.event.id = BLOCKED_EVENT;
-	blocked.event.name = OFF_CPU_EVENT;
 	blocked.event.period = 0;
-	blocked.event.flags = EVENT_WAITING;
+	event_set_waiting(&blocked.event, STATE_BLOCKED);
 	return pipeline_record(replay->pipeline, &stream, &replay->err) &&
 	       pipeline_record(replay->pipeline, &clock, &replay->err) &&
 	       (!replay->off_cpu || pipeline_record(replay->pipeline, &blocked, &replay->err));

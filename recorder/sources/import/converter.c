@@ -298,7 +298,7 @@ static bool put_loss(struct converter *converter, const struct timed_record *tim
 	loss.event = timed->event->id;
 	if (timed->record.type == PERF_RECORD_LOST_SAMPLES && imported_event_is_dummy(timed->event))
 		loss.kind = LOSS_TASK_RECORDS;
-	return pipeline_loss(converter->pipeline, timed->time, loss, err);
+	return sink_loss(&converter->pipeline->sink, timed->time, loss, err);
 }
 
 static bool put_record(struct converter *converter, struct timed_record timed, struct error *err)

@@ -142,17 +142,15 @@ static uint32_t catalog_lost(const struct mark_catalog *catalog, const struct kn
 bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct error *err)
 {
 	vec_each (marker, &catalog->markers) {
-		struct record record = { .type = RECORD_LOSS,
-					 .time = time,
-					 .loss = { .kind = LOSS_SAMPLES, .event = marker->event } };
+		struct loss_record loss = { .kind = LOSS_SAMPLES, .event = marker->event };
 
 		if (!marker->is_usable)
 			continue;
-		record.loss.count = catalog_lost(catalog, marker) - marker->lost_told;
-		marker->lost_told += record.loss.count;
-		record.loss.count += marker->refused;
+		loss.count = catalog_lost(catalog, marker) - marker->lost_told;
+		marker->lost_told += loss.count;
+		loss.count += marker->refused;
 		marker->refused = 0;
-		if (record.loss.count && !sink_record(catalog->sink, &record, err))
+		if (!sink_loss(catalog->sink, time, loss, err))
 			return false;
 	}
 	return true;

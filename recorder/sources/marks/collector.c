@@ -44,25 +44,25 @@ struct mark_collector {
 	uint8_t copy[MARK_BLOCK_SIZE];
 };
 
-struct mark_collector *collector_new(const struct mark_supply *collection,
-				     struct pipeline *pipeline, const struct listener *listener)
+struct mark_collector *collector_new(const struct mark_supply *supply, struct pipeline *pipeline,
+				     const struct listener *listener)
 {
 	struct mark_collector *collector = calloc(1, sizeof(*collector));
 	struct stat status;
 
 	if (!collector)
 		return NULL;
-	collector->from = *collection;
+	collector->from = *supply;
 	collector->timeline = &pipeline->timeline;
 	collector->sink = &pipeline->sink;
 	collector->catalog = (struct mark_catalog){ .sink = &pipeline->sink,
 						    .listener = listener,
-						    .memory = collection->memory,
-						    .events = collection->events,
-						    .next_event = collection->first_event };
+						    .memory = supply->memory,
+						    .events = supply->events,
+						    .next_event = supply->first_event };
 	collector->pid_namespace = stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
-	collector->started = collection->flags & MARK_IS_FLIGHT ? 1 : monotonic_ns();
-	collector->progress = calloc(collection->block_count + 1, sizeof(*collector->progress));
+	collector->started = supply->flags & MARK_IS_FLIGHT ? 1 : monotonic_ns();
+	collector->progress = calloc(supply->block_count + 1, sizeof(*collector->progress));
 	if (collector->progress && tick_clock_read(&collector->clock))
 		return collector;
 	collector_free(collector);
@@ -292,6 +292,18 @@ static bool identify(struct mark_collector *collector, const struct ready_block 
 			   err);
 }
 
+/* The time of a loss. In a core dump it is not known. */
+static uint64_t loss_time(const struct mark_collector *collector)
+{
+	return is_flight(collector) ? 0 : collector->now;
+}
+
+static bool tell_spoilt(struct mark_collector *collector, uint64_t blocks, struct error *err)
+{
+	return sink_loss(collector->sink, loss_time(collector),
+			 (struct loss_record){ .kind = LOSS_MARKER_MEMORY, .count = blocks }, err);
+}
+
 static bool take_block(struct mark_collector *collector, const struct ready_block *block,
 		       struct error *err)
 {
@@ -306,9 +318,6 @@ static bool take_block(struct mark_collector *collector, const struct ready_bloc
 					.comm = comm,
 					.run = collector->sink->run.run };
 	struct mark_batch *batch = sink_begin_marks(collector->sink, in.left, err);
-	struct record loss = { .type = RECORD_LOSS,
-			       .time = collector->now,
-			       .loss = { .kind = LOSS_MARKER_MEMORY, .count = 1 } };
 
 	if (!batch)
 		return false;
@@ -329,8 +338,7 @@ static bool take_block(struct mark_collector *collector, const struct ready_bloc
 	nesting_return(&collector->open_spans, header);
 	if (header->state == MARK_BLOCK_FULL)
 		release_block(collector, block->index);
-	loss.time = is_flight(collector) ? 0 : loss.time;
-	return (is_sane && !in.overran) || sink_record(collector->sink, &loss, err);
+	return tell_spoilt(collector, !is_sane || in.overran, err);
 }
 
 /* A pid from another namespace says nothing here, so such a block stays its thread's. */
@@ -413,8 +421,7 @@ static bool drain(struct mark_collector *collector, bool takes_all, struct error
 	if (!does_chores)
 		return true;
 	collector->chores_at = collector->now;
-	return catalog_tell_losses(&collector->catalog, is_flight(collector) ? 0 : collector->now,
-				   err);
+	return catalog_tell_losses(&collector->catalog, loss_time(collector), err);
 }
 
 bool collector_drain(struct mark_collector *collector, struct error *err)
@@ -422,23 +429,17 @@ bool collector_drain(struct mark_collector *collector, struct error *err)
 	return drain(collector, false, err);
 }
 
-/* A block in no known state is never read, so nothing else would tell that hits may be in it. */
-static bool tell_spoilt_blocks(struct mark_collector *collector, struct error *err)
-{
-	const struct mark_block *blocks = collector->from.memory->blocks;
-	struct record loss = { .type = RECORD_LOSS,
-			       .time = is_flight(collector) ? 0 : collector->now,
-			       .loss = { .kind = LOSS_MARKER_MEMORY } };
-
-	for (size_t i = 0; i < collector->from.block_count; i++)
-		loss.loss.count +=
-			__atomic_load_n(&blocks[i].state, __ATOMIC_RELAXED) > MARK_BLOCK_FULL;
-	return !loss.loss.count || sink_record(collector->sink, &loss, err);
-}
-
 bool collector_conclude(struct mark_collector *collector, struct error *err)
 {
-	return drain(collector, true, err) && tell_spoilt_blocks(collector, err);
+	const struct mark_block *blocks = collector->from.memory->blocks;
+	uint64_t spoilt = 0;
+
+	if (!drain(collector, true, err))
+		return false;
+	/* A block in no known state is never read, so nothing else would tell of hits in it. */
+	for (size_t i = 0; i < collector->from.block_count; i++)
+		spoilt += __atomic_load_n(&blocks[i].state, __ATOMIC_RELAXED) > MARK_BLOCK_FULL;
+	return tell_spoilt(collector, spoilt, err);
 }
 
 int collector_patience_ms(const struct mark_collector *collector)

@@ -20,8 +20,8 @@ struct mark_supply {
 };
 
 /* A flight recorder's memory is only read. NULL when out of memory. */
-struct mark_collector *collector_new(const struct mark_supply *collection,
-				     struct pipeline *pipeline, const struct listener *listener);
+struct mark_collector *collector_new(const struct mark_supply *supply, struct pipeline *pipeline,
+				     const struct listener *listener);
 void collector_free(struct mark_collector *collector);
 
 bool collector_start_run(struct mark_collector *collector, struct error *err);

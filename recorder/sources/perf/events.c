@@ -246,7 +246,7 @@ static struct perf_event switches_event(const struct perf_events *events)
 						       MIN(plan_dump(events), BURST_DUMP));
 	return (struct perf_event){ .role = ROLE_SWITCHES,
 				    .attr = attr,
-				    .id = sampling->events.len };
+				    .id = sampling_wait_event(sampling, STATE_BLOCKED) };
 }
 
 bool perf_events_plan(struct perf_events *events, size_t cpus)
@@ -290,19 +290,6 @@ bool perf_check_sampling(const struct sampling *sampling, struct error *err)
 	return true;
 }
 
-static struct record event_record(const struct sampling *sampling, const struct perf_event *event)
-{
-	bool is_triggered = events_have_action(&sampling->events, MARK_STARTS | MARK_STOPS);
-
-	return (struct record){ .type = RECORD_EVENT,
-				.event = {
-					.id = event->id,
-					.flags = is_triggered ? EVENT_TRIGGERED : 0,
-					.call_graph = sampling->call_graph,
-					.stack_bytes = event->attr.sample_stack_user,
-				} };
-}
-
 static bool describe_sampled(const struct sampling *sampling, const struct perf_event *event,
 			     struct pipeline *pipeline, const struct listener *listener,
 			     struct error *err)
@@ -310,40 +297,36 @@ static bool describe_sampled(const struct sampling *sampling, const struct perf_
 	const struct event *sampled = &sampling->events.at[event->id];
 	const struct perf_event_attr *attr = &event->attr;
 	bool is_denied = attr->exclude_kernel && !sampled->no_kernel;
-	struct record record = event_record(sampling, event);
+	struct event_record record = { .id = event->id,
+				       .name = sampled->name,
+				       .unit = sampled->kind->counts_time ? UNIT_NS : UNIT_COUNT,
+				       .period = attr->freq ? 0 : attr->sample_period,
+				       .frequency = sampling->period ? 0 : sampling->frequency,
+				       .flags = (attr->exclude_kernel ? EVENT_NO_KERNEL : 0) |
+						(attr->exclude_user ? EVENT_NO_USER : 0) |
+						(is_denied ? EVENT_KERNEL_DENIED : 0),
+				       .stack_bytes = attr->sample_stack_user };
 
-	record.event.name = sampled->name;
-	record.event.unit = sampled->kind->counts_time ? UNIT_NS : UNIT_COUNT;
-	record.event.period = attr->freq ? 0 : attr->sample_period;
-	record.event.frequency = sampling->period ? 0 : sampling->frequency;
-	record.event.flags |= (attr->exclude_kernel ? EVENT_NO_KERNEL : 0) |
-			      (attr->exclude_user ? EVENT_NO_USER : 0) |
-			      (is_denied ? EVENT_KERNEL_DENIED : 0);
 	if (attr->exclude_kernel && sampled->kind->is_kernel_only)
 		tell_warning(listener,
 			     "%s happens only in the kernel, which is not being sampled%s",
 			     sampled->name, is_denied ? "; that takes root" : "");
-	return pipeline_record(pipeline, &record, err);
+	return sampling_define_event(sampling, &pipeline->sink, record, err);
 }
 
 static bool describe_waits(const struct perf_events *events, const struct perf_event *event,
 			   struct pipeline *pipeline, const struct listener *listener,
 			   struct error *err)
 {
-	struct record blocked = event_record(events->sampling, event), ready;
 	const char *lack =
 		!event->attr.exclude_kernel ?
 			NULL :
 			"without root, the stacks of blocked threads are sampled and have no kernel frames, and a thread that is preempted has no stack";
 
-	blocked.event.unit = UNIT_NS;
-	event_set_waiting(&blocked.event, STATE_BLOCKED);
-	ready = blocked;
-	ready.event.id++;
-	event_set_waiting(&ready.event, STATE_READY);
 	if (lack)
 		tell_note(listener, "%s", lack);
-	return pipeline_record(pipeline, &blocked, err) && pipeline_record(pipeline, &ready, err) &&
+	return sampling_define_waits(events->sampling, &pipeline->sink,
+				     event->attr.sample_stack_user, err) &&
 	       (!lack || (pipeline_caveat(pipeline, OFF_CPU_EVENT, lack, err) &&
 			  pipeline_caveat(pipeline, CPU_WAIT_EVENT, lack, err)));
 }

@@ -19,15 +19,9 @@ struct queue_time {
 	uint64_t wake_ups, share;
 };
 
-enum run_state {
-	RUNNING,
-	BLOCKED,
-	READY,
-};
-
 struct off_cpu_thread {
 	uint32_t pid, tid, cpu;
-	enum run_state state;
+	enum thread_state state;
 	uint64_t since;	  /* on the pipeline's clock of recorded time */
 	uint64_t seen_at; /* its last switch */
 	uint64_t exited_at;
@@ -53,6 +47,7 @@ static struct off_cpu_thread *find_thread(struct off_cpu *off_cpu, uint32_t tid,
 	thread = calloc(1, sizeof(*thread));
 	if (thread && map_put_pointer(&off_cpu->threads, tid, 0, thread)) {
 		thread->tid = tid;
+		thread->state = STATE_RUNNING;
 		return thread;
 	}
 	free(thread);
@@ -76,17 +71,17 @@ void off_cpu_clear(struct off_cpu *off_cpu)
 }
 
 static bool write_interval(struct off_cpu *off_cpu, const struct off_cpu_thread *thread,
-			   enum run_state state, const struct kept_stack *stack, uint64_t time,
+			   enum thread_state state, const struct kept_stack *stack, uint64_t time,
 			   uint64_t length, struct error *err)
 {
 	static const struct kept_stack none = { .end = STACK_NOT_TAKEN };
 	struct capture who = { .time = time,
 			       .weight = length,
-			       .event = off_cpu->first_event + (state == READY),
 			       .cpu = thread->cpu,
 			       .pid = thread->pid,
 			       .tid = thread->tid };
 
+	capture_set_waiting(&who, off_cpu->sampling, state);
 	return !length || pipeline_interval(off_cpu->pipeline, &who, stack ?: &none, err);
 }
 
@@ -102,9 +97,9 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 		return false;
 	length = now - MIN(now, thread->since);
 	thread->since = now;
-	if (thread->state == RUNNING)
+	if (thread->state == STATE_RUNNING)
 		return true;
-	if (thread->state == READY) {
+	if (thread->state == STATE_READY) {
 		queued = length;
 	} else if (is_end) {
 		queued = MIN(MIN(length, queue->share), (uint64_t)MAX(queue->owed, 0));
@@ -119,12 +114,12 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 		length += thread->unseen_ns;
 		thread->unseen_ns = 0;
 	}
-	return write_interval(off_cpu, thread, BLOCKED, stack, time - queued, length, err) &&
-	       write_interval(off_cpu, thread, READY, stack, time, queued, err);
+	return write_interval(off_cpu, thread, STATE_BLOCKED, stack, time - queued, length, err) &&
+	       write_interval(off_cpu, thread, STATE_READY, stack, time, queued, err);
 }
 
 static bool end_interval(struct off_cpu *off_cpu, struct off_cpu_thread *thread,
-			 enum run_state next, uint64_t time, struct error *err)
+			 enum thread_state next, uint64_t time, struct error *err)
 {
 	/* It woke while its stack was being copied. */
 	if (time < thread->polled_at)
@@ -133,7 +128,7 @@ static bool end_interval(struct off_cpu *off_cpu, struct off_cpu_thread *thread,
 		return false;
 	thread->state = next;
 	thread->seen_at = time;
-	thread->has_stack &= next != RUNNING;
+	thread->has_stack &= next != STATE_RUNNING;
 	thread->polled_at = thread->blind_ns = 0;
 	thread->was_polled = false;
 	return true;
@@ -148,7 +143,7 @@ bool off_cpu_stack(struct off_cpu *off_cpu, const struct capture *capture, struc
 	if (capture->time < off_cpu->blind_until)
 		return true;
 	/* If we thought otherwise, the record of its return was lost, and so is that interval. */
-	thread->state = RUNNING;
+	thread->state = STATE_RUNNING;
 	thread->has_stack = true;
 	return pipeline_unwind(off_cpu->pipeline, capture, &thread->stack, err);
 }
@@ -164,18 +159,19 @@ bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_p
 	if (who->time < off_cpu->blind_until ||
 	    (thread->exited_at && who->time >= thread->exited_at))
 		return true;
-	thread->has_stack &= thread->state == RUNNING;
-	thread->state = RUNNING;
+	thread->has_stack &= thread->state == STATE_RUNNING;
+	thread->state = STATE_RUNNING;
 	thread->cpu = who->cpu;
-	return end_interval(off_cpu, thread, is_preempted ? READY : BLOCKED, who->time, err);
+	return end_interval(off_cpu, thread, is_preempted ? STATE_READY : STATE_BLOCKED, who->time,
+			    err);
 }
 
 bool off_cpu_enter(struct off_cpu *off_cpu, uint32_t tid, uint64_t time, struct error *err)
 {
 	struct off_cpu_thread *thread = map_get_pointer(&off_cpu->threads, tid, 0);
 
-	return !thread || thread->state == RUNNING || time < off_cpu->blind_until ||
-	       end_interval(off_cpu, thread, RUNNING, time, err);
+	return !thread || thread->state == STATE_RUNNING || time < off_cpu->blind_until ||
+	       end_interval(off_cpu, thread, STATE_RUNNING, time, err);
 }
 
 /* When a whole CPU is watched, a thread's last switch is seen too, and it begins no interval. */
@@ -249,10 +245,11 @@ bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		if (!account(off_cpu, thread, time, false, err) ||
-		    !write_interval(off_cpu, thread, BLOCKED, NULL, time, thread->unseen_ns, err))
+		    !write_interval(off_cpu, thread, STATE_BLOCKED, NULL, time, thread->unseen_ns,
+				    err))
 			return false;
 		thread->unseen_ns = thread->blind_ns = 0;
-		if ((thread->exited_at || (thread->state == RUNNING && !thread->has_stack)) &&
+		if ((thread->exited_at || (thread->state == STATE_RUNNING && !thread->has_stack)) &&
 		    thread->seen_at + SLICE_NS < time && !off_cpu->has_lost_sight &&
 		    !vec_push(&idle, thread->tid))
 			return fail_memory(err);
@@ -277,7 +274,7 @@ bool off_cpu_lose_sight(struct off_cpu *off_cpu, uint64_t time, uint64_t until, 
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
 
-		thread->state = RUNNING;
+		thread->state = STATE_RUNNING;
 		thread->has_stack = false;
 		thread->queue = (struct queue_time){};
 	}
@@ -326,8 +323,9 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		check_queue(thread, time, recorded);
-		if (off_cpu->takes_stacks && thread->state == BLOCKED && !thread->has_stack &&
-		    !thread->was_polled && !poll_stack(off_cpu, thread, time, err))
+		if (off_cpu->sampling->call_graph != CALL_GRAPH_NONE &&
+		    thread->state == STATE_BLOCKED && !thread->has_stack && !thread->was_polled &&
+		    !poll_stack(off_cpu, thread, time, err))
 			return false;
 	}
 	off_cpu->sliced_at = off_cpu->sliced_at ?: time;

@@ -4,13 +4,11 @@
  */
 #pragma once
 
-#include "recorder/core/pipeline.h"
-#include "recorder/process/target.h"
+#include "recorder/sources/source.h"
 
 struct off_cpu {
 	struct pipeline *pipeline;
-	uint32_t first_event; /* off-cpu; cpu-wait follows it */
-	bool takes_stacks;
+	const struct sampling *sampling;
 	struct map threads;
 	struct buffer copy;
 	uint64_t sliced_at, polled_at;

@@ -58,7 +58,7 @@ bool probe_hits_lose(struct probe_hits *hits, struct probe_event *event, uint64_
 				    .count = count };
 
 	return !count ||
-	       (state(hits, event, err) && pipeline_loss(hits->pipeline, time, loss, err));
+	       (state(hits, event, err) && sink_loss(&hits->pipeline->sink, time, loss, err));
 }
 
 bool probe_hits_count_misses(struct probe_hits *hits, uint64_t time, struct error *err)

@@ -108,7 +108,7 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 {
 	struct perf_source *perf = perf_of(source);
 
-	if (perf->changes.off_cpu && perf->off_cpu.takes_stacks &&
+	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE &&
 	    perf->counters.events.is_kernel_denied)
 		wait->timeout_ms = MIN(wait->timeout_ms, POLL_BLOCKED_MS);
 	vec_each (cpu, &perf->counters.cpus)
@@ -144,7 +144,7 @@ static bool count_losses(struct perf_source *perf, uint64_t time, struct error *
 		loss.count = take_lost(perf, event);
 		if (!(event->probe ? probe_hits_lose(&perf->hits, event->probe->first, time,
 						     loss.count, err) :
-				     pipeline_loss(perf->pipeline, time, loss, err)))
+				     sink_loss(&perf->pipeline->sink, time, loss, err)))
 			return false;
 	}
 	return true;
@@ -214,7 +214,7 @@ static bool take_record(struct perf_source *perf, const struct cpu_rings *cpu, s
 		return take_switch(perf, cpu->cpu, record.misc, id, err);
 	loss.event = event->id;
 	return loss.kind != LOSS_THROTTLED || event->probe ||
-	       pipeline_loss(perf->pipeline, id.time, loss, err);
+	       sink_loss(&perf->pipeline->sink, id.time, loss, err);
 }
 
 /* False if the ring has no record up to that time. */
@@ -413,9 +413,7 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 	perf->counters =
 		(struct perf_counters){ .events = { .sampling = sampling, .probes = setup->probes },
 					.cgroup_fd = -1 };
-	perf->off_cpu = (struct off_cpu){ .pipeline = pipeline,
-					  .first_event = sampling->events.len,
-					  .takes_stacks = sampling->call_graph != CALL_GRAPH_NONE };
+	perf->off_cpu = (struct off_cpu){ .pipeline = pipeline, .sampling = sampling };
 	perf->changes =
 		(struct change_reader){ .counters = &perf->counters,
 					.pipeline = pipeline,

@@ -19,15 +19,9 @@ enum message_kind {
 	MESSAGE_END,	  /* nothing is missing */
 };
 
-enum measure {
-	MEASURE_CPU,
-	MEASURE_BLOCKED,
-	MEASURE_CPU_WAIT,
-};
-
 struct tracer_message {
 	enum message_kind kind;
-	enum measure measure;
+	enum thread_state state; /* that the samples are of */
 	uint64_t time;
 	uint64_t count; /* of samples, all alike */
 	size_t tail_size;

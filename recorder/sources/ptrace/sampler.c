@@ -26,10 +26,10 @@ void sampler_enrol(struct tracee *tracee)
 }
 
 static void send_samples(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
-			 enum measure measure, uint64_t count, uint64_t weight)
+			 enum thread_state state, uint64_t count, uint64_t weight)
 {
 	struct tracer_message message = { .kind = MESSAGE_SAMPLES,
-					  .measure = measure,
+					  .state = state,
 					  .count = count,
 					  .capture = snapshot->capture };
 
@@ -39,12 +39,12 @@ static void send_samples(struct ptrace_sampler *sampler, const struct kept_captu
 }
 
 static void send_interval(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
-			  enum measure measure, uint64_t ns)
+			  enum thread_state state, uint64_t ns)
 {
 	uint64_t slices = howmany(ns, SLICE_NS + SLICE_NS / 10);
 
 	if (slices)
-		send_samples(sampler, snapshot, measure, slices, ns / slices);
+		send_samples(sampler, snapshot, state, slices, ns / slices);
 }
 
 static struct unwind_state last_registers(const struct tracee *tracee)
@@ -120,7 +120,7 @@ static void charge_cpu(struct ptrace_sampler *sampler, struct tracee *tracee,
 
 	tracee->cpu_charged += (int64_t)((owed - MIN(owed - count, MOST_PERIODS_OWED)) * period);
 	tracee->unseen_since = now;
-	send_samples(sampler, to, MEASURE_CPU, count, period);
+	send_samples(sampler, to, STATE_RUNNING, count, period);
 }
 
 static void charge_delay(struct ptrace_sampler *sampler, struct tracee *tracee,
@@ -131,7 +131,7 @@ static void charge_delay(struct ptrace_sampler *sampler, struct tracee *tracee,
 	if (!sampler->settings.off_cpu || owed < least)
 		return;
 	tracee->delay_charged += owed;
-	send_interval(sampler, to, MEASURE_CPU_WAIT, owed);
+	send_interval(sampler, to, STATE_READY, owed);
 }
 
 /* Only while the thread is asleep or stopped are its times exact. */
@@ -147,7 +147,7 @@ static void extend_interval(struct ptrace_sampler *sampler, struct tracee *trace
 	tracee->blocked_ns += MIN((uint64_t)owed, most);
 	if (tracee->blocked_ns < SLICE_NS)
 		return;
-	send_interval(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->blocked_ns);
+	send_interval(sampler, tracee->blocked, STATE_BLOCKED, tracee->blocked_ns);
 	tracee->blocked_ns = 0;
 }
 
@@ -160,8 +160,8 @@ static void end_interval(struct ptrace_sampler *sampler, struct tracee *tracee, 
 	if (!tracee->blocked)
 		return;
 	extend_interval(sampler, tracee, now);
-	send_interval(sampler, tracee->blocked, MEASURE_BLOCKED, tracee->blocked_ns);
-	send_interval(sampler, tracee->blocked, MEASURE_CPU_WAIT, delay);
+	send_interval(sampler, tracee->blocked, STATE_BLOCKED, tracee->blocked_ns);
+	send_interval(sampler, tracee->blocked, STATE_READY, delay);
 	tracee->delay_charged += delay;
 	tracee->blocked_ns = 0;
 	tracee->blocked = NULL;

@@ -34,22 +34,11 @@ static struct ptrace_source *ptrace_of(struct event_source *source)
 	return (struct ptrace_source *)source;
 }
 
-static bool describe_event(struct ptrace_source *self, struct event_record event, struct error *err)
-{
-	const struct sampling *sampling = self->sampling;
-
-	event.unit = UNIT_NS;
-	event.call_graph = sampling->call_graph;
-	event.stack_bytes = self->settings.sampler.stack_bytes;
-	if (events_have_action(&sampling->events, MARK_STARTS | MARK_STOPS))
-		event.flags |= EVENT_TRIGGERED;
-	return pipeline_record(self->pipeline,
-			       &(struct record){ .type = RECORD_EVENT, .event = event }, err);
-}
-
 static bool describe(struct ptrace_source *self, struct error *err)
 {
 	const struct sampling *sampling = self->sampling;
+	const struct sampler_settings *settings = &self->settings.sampler;
+	struct sink *sink = &self->pipeline->sink;
 
 	self->is_described = true;
 	tell_warning(self->listener, "sampling with ptrace, which cannot see into the kernel: %s",
@@ -59,20 +48,17 @@ static bool describe(struct ptrace_source *self, struct error *err)
 	for (size_t i = 0; i < sampling->events.len; i++) {
 		struct event_record event = { .id = i,
 					      .name = sampling->events.at[i].name,
-					      .period = self->settings.sampler.period_ns,
+					      .unit = UNIT_NS,
+					      .period = settings->period_ns,
 					      .frequency =
-						      sampling->period ? 0 : sampling->frequency };
+						      sampling->period ? 0 : sampling->frequency,
+					      .stack_bytes = settings->stack_bytes };
 
-		if (!describe_event(self, event, err))
+		if (!sampling_define_event(sampling, sink, event, err))
 			return false;
 	}
-	for (unsigned i = 0; sampling->off_cpu && i < 2; i++) {
-		struct event_record event = { .id = self->sampling->events.len + i };
-
-		event_set_waiting(&event, STATE_BLOCKED + i);
-		if (!describe_event(self, event, err))
-			return false;
-	}
+	if (!sampling_define_waits(sampling, sink, settings->stack_bytes, err))
+		return false;
 	return pipeline_caveat(
 		self->pipeline, "",
 		"sampled with ptrace, so time in the kernel is counted in the code that entered it",
@@ -125,40 +111,37 @@ static bool ptrace_watch(struct event_source *source, struct source_wait *wait)
 	return source_wait_add(wait, ptrace_of(source)->socket);
 }
 
-/* The events that a measure goes to. cpu-clock and task-clock are the same here. */
-static struct range events_of(const struct ptrace_source *self, enum measure measure)
+static bool put_samples(struct pipeline *pipeline, const struct tracer_message *message,
+			struct error *err)
 {
-	size_t waiting = self->sampling->events.len + (measure == MEASURE_CPU_WAIT);
+	struct loss_record loss = { .kind = LOSS_SAMPLES,
+				    .event = message->capture.event,
+				    .count = message->count };
 
-	return measure == MEASURE_CPU ? (struct range){ .end = self->sampling->events.len } :
-					(struct range){ .start = waiting, .end = waiting + 1 };
+	if (message->kind == MESSAGE_LOSS)
+		return sink_loss(&pipeline->sink, message->time, loss, err);
+	for (uint64_t i = 0; i < message->count; i++)
+		if (!pipeline_sample(pipeline, &message->capture, err))
+			return false;
+	return true;
 }
 
 static bool take_samples(struct ptrace_source *self, struct tracer_message *message,
 			 const uint8_t *stack, struct error *err)
 {
-	struct range events = events_of(self, message->measure);
 	struct capture *capture = &message->capture;
 
 	capture->time = message->time;
 	capture->user.stack = stack;
-	if (message->measure == MEASURE_CPU)
-		self->cpu_ns += message->count * capture->weight;
-	for (capture->event = events.start; capture->event < events.end; capture->event++) {
-		struct record loss = { .type = RECORD_LOSS,
-				       .time = message->time,
-				       .loss = { .kind = LOSS_SAMPLES,
-						 .event = capture->event,
-						 .count = message->count } };
-
-		if (message->kind == MESSAGE_LOSS && !pipeline_record(self->pipeline, &loss, err))
-			return false;
-		for (uint64_t i = 0; message->kind == MESSAGE_SAMPLES && i < message->count; i++)
-			if (!(message->measure == MEASURE_CPU ?
-				      pipeline_sample(self->pipeline, capture, err) :
-				      pipeline_wait(self->pipeline, capture, err)))
-				return false;
+	if (message->state != STATE_RUNNING) {
+		capture_set_waiting(capture, self->sampling, message->state);
+		return put_samples(self->pipeline, message, err);
 	}
+	self->cpu_ns += message->count * capture->weight;
+	/* cpu-clock and task-clock are the same here. */
+	for (capture->event = 0; capture->event < self->sampling->events.len; capture->event++)
+		if (!put_samples(self->pipeline, message, err))
+			return false;
 	return true;
 }
 

@@ -194,6 +194,25 @@ def test_the_sums_of_time_off_the_cpu(ws, library, is_raw, has_ended):
     assert "blocked time" in ws.tr("report", "made").stdout
 
 
+def test_time_off_the_cpu_keeps_its_chain_beside_branch_records(ws, library):
+    """With --call-graph lbr the event asks for branches, which perf's own samples lack."""
+    fields = perf_data.PERIOD | perf_data.CALLCHAIN | perf_data.BRANCH_STACK
+    made, inner, outer = with_library(ws, library, "<", fields)
+    made.config, made.branch_type = perf_data.BPF_OUTPUT, 1 | 1 << 11
+    rest = made.pack("Q", 7) + made.counted(perf_data.CONTEXT_USER, inner, outer)
+    made.sample(inner, 2**64 - 2**32, rest)
+    assert [event["stack"] for event in ws.events(made.write(ws / "made"))] == [["inner", "outer"]]
+
+
+def test_a_stack_dump_of_32_bit_arm_code_counts_as_cut(ws):
+    made = Recording("aarch64", "<", perf_data.REGS_USER | perf_data.STACK_USER, 2**33 - 1)
+    dump = made.pack("44Q", 1, *[0] * 33, 64, *[0] * 8, 64)
+    made.sample(BASE, 10, dump)
+    made.sample(IN_KERNEL, 20, dump, misc=perf_data.KERNEL)
+    events = ws.events(made.write(ws / "made"))
+    assert [event["stack"][1:] for event in events] == [["[cut]"], ["[cut]"]]
+
+
 def test_stacks_of_branch_records(ws, library):
     """The kernel adds a chain along frame pointers too, which is what they are there to replace."""
     fields = perf_data.CALLCHAIN | perf_data.BRANCH_STACK

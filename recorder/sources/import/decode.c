@@ -155,15 +155,15 @@ bool decode_sample(const struct perf_header *header, const struct timed_record *
 	const struct perf_event_attr *attr = &timed->event->attr;
 	struct perf_format format = { .attr = attr, .chain = decoded->chain };
 	struct capture *capture = &decoded->sample.capture;
+	bool is_off_cpu = imported_event_is_off_cpu(timed->event);
 	const struct addresses *own;
 
 	if (attr->sample_regs_user) {
 		format.arch_64 = find_arch(header, attr, false);
 		format.arch_32 = find_arch(header, attr, true);
 	}
-	if (!(imported_event_is_off_cpu(timed->event) ?
-		      decode_off_cpu(timed, decoded) :
-		      parse_sample(timed->record, &format, &decoded->sample)))
+	if (!(is_off_cpu ? decode_off_cpu(timed, decoded) :
+			   parse_sample(timed->record, &format, &decoded->sample)))
 		return false;
 	capture->time = timed->time;
 	capture->event = timed->event->id;
@@ -171,7 +171,7 @@ bool decode_sample(const struct perf_header *header, const struct timed_record *
 	own = capture->in_kernel ? &capture->kernel_chain : &capture->user_chain;
 	if (own->len && (attr->sample_type & PERF_SAMPLE_IP))
 		decoded->chain[own->at - decoded->chain] = capture->ip;
-	if (!capture->user.arch && decode_has_branch_stacks(timed->event))
+	if (!is_off_cpu && !capture->user.arch && decode_has_branch_stacks(timed->event))
 		follow_calls(header, &decoded->sample, decoded->other_chain);
 	return true;
 }

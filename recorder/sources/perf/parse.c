@@ -137,8 +137,10 @@ static void set_registers(struct unwind_state *state, uint64_t mask, struct fiel
 
 /* False if the event's registers are of no use to the unwinder, so that it takes no stacks. */
 static bool take_registers(struct fields *in, const struct perf_format *format,
-			   struct unwind_state *state)
+			   struct perf_sample *sample)
 {
+	struct capture *capture = &sample->capture;
+	struct unwind_state *state = &capture->user;
 	uint64_t abi = fields_u64(in), mask = format->attr->sample_regs_user, pc;
 
 	if (abi == PERF_SAMPLE_REGS_ABI_NONE)
@@ -146,6 +148,9 @@ static bool take_registers(struct fields *in, const struct perf_format *format,
 	state->arch = abi == PERF_SAMPLE_REGS_ABI_32 ? format->arch_32 : format->arch_64;
 	if (!state->arch) {
 		fields_words(in, __builtin_popcountll(mask));
+		/* As with 32-bit ARM code. It must not pass for a thread of the kernel's. */
+		capture->user_chain_is_lost = format->arch_64 && capture->in_kernel &&
+					      !capture->user_chain.len && !sample->cookie;
 		return format->arch_64;
 	}
 	set_registers(state, mask, in);
@@ -191,7 +196,7 @@ bool perf_parse_sample(struct perf_record *record, const struct perf_sample_id *
 	if (type & PERF_SAMPLE_BRANCH_STACK)
 		sample->branches = take_branches(in, attr->branch_sample_type);
 	if ((type & PERF_SAMPLE_STACK_USER) && (type & PERF_SAMPLE_REGS_USER)) {
-		capture->has_stack |= take_registers(in, format, &capture->user);
+		capture->has_stack |= take_registers(in, format, sample);
 		take_stack(in, &capture->user);
 	}
 	return !in->in.overran;

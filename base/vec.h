@@ -80,6 +80,14 @@ struct strings {
 	size_t len, cap;
 };
 
+static inline bool indices_have(const struct indices *indices, uint32_t number)
+{
+	vec_each (each, indices)
+		if (*each == number)
+			return true;
+	return false;
+}
+
 static inline void indices_free(struct indices *indices)
 {
 	vec_free(indices);

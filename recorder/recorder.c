@@ -173,7 +173,7 @@ struct recorder *recorder_new(const struct record_options *options, struct super
 	struct recorder *recorder = malloc(sizeof(*recorder));
 
 	if (!recorder) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*recorder = (struct recorder){ .options = options,
@@ -183,7 +183,6 @@ struct recorder *recorder_new(const struct record_options *options, struct super
 						  .path = options->output,
 						  .listener = listener,
 						  .output = { .draft = DRAFT_INIT } },
-
 				       .probes.tracefs = TRACEFS_INIT };
 	if (prepare(recorder, err))
 		return recorder;

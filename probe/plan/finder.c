@@ -22,7 +22,7 @@ struct probe_finder {
 	const struct mark_rule *rules;
 	VEC(struct finder_file *) files;
 	struct probe_sites found; /* for the request in hand */
-	VEC(struct chosen_site) chosen;
+	struct chosen_sites chosen;
 };
 
 static void finder_free(struct probe_finder *finder)
@@ -67,7 +67,7 @@ static struct finder_file *finder_open(struct probe_finder *finder, const char *
 	file = arena_alloc(&finder->plan->strings.arena, sizeof(*file));
 	if (!file || !(file->path = pool_string(&finder->plan->strings, path)) ||
 	    !vec_reserve(&finder->files, finder->files.len + 1)) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	if (probed_file_open(&file->probed, path, err))
@@ -93,19 +93,6 @@ static bool check_return(struct probe_finder *finder, struct finder_file *file, 
 			     "%s uses exceptions; one that passes a uretprobe ends the program",
 			     file->path);
 	return true;
-}
-
-/* The name of the spans that the site would make with one at its function's other end, or NULL. */
-static const char *span_name(struct pool *strings, const struct probe_site *site, const char *event)
-{
-	if (!probe_is_return(site->kind))
-		return site->kind == PROBE_SDT || site->kind == PROBE_TRACEPOINT ||
-				       *site->arguments ?
-			       NULL :
-			       event;
-	if (!starts_with(event, "uretprobe:") && !starts_with(event, "kretprobe:"))
-		return NULL;
-	return pool_string(strings, path_printf("%c%s", *event, event + strlen("uret")).text);
 }
 
 /* Two requests for one site, such as an event and a trigger, are one probe that does both. */
@@ -152,7 +139,6 @@ static bool finder_add(struct probe_finder *finder, const struct probe_request *
 			    MOST_POINTS);
 	if (!chosen.event || !chosen.site.path || !chosen.site.arguments)
 		return fail_memory(err);
-	chosen.span = span_name(&finder->plan->strings, &site, chosen.event);
 	return vec_push(&finder->chosen, chosen) || fail_memory(err);
 }
 
@@ -472,22 +458,6 @@ static bool choose_request(struct probe_finder *finder, const struct probe_reque
 	return true;
 }
 
-/* A function that has a probe at each end makes spans. False when out of memory. */
-static bool find_spans(struct probe_finder *finder)
-{
-	AUTO(map_free) struct map ends = {}; /* by name, and by whether it is the return */
-
-	vec_each (chosen, &finder->chosen)
-		if (chosen->span &&
-		    !map_put(&ends, (uintptr_t)chosen->span, probe_is_return(chosen->site.kind), 1))
-			return false;
-	vec_each (chosen, &finder->chosen)
-		if (map_get(&ends, (uintptr_t)chosen->span, !probe_is_return(chosen->site.kind)))
-			chosen->kind =
-				probe_is_return(chosen->site.kind) ? MARKER_END : MARKER_BEGIN;
-	return true;
-}
-
 bool probe_plan_build(struct probe_plan *plan, const struct probe_request *requests, size_t count,
 		      const struct mark_rule *rules, uint64_t *answered, struct error *err)
 {
@@ -496,6 +466,5 @@ bool probe_plan_build(struct probe_plan *plan, const struct probe_request *reque
 	for (size_t i = 0; i < count; i++)
 		if (!choose_request(&finder, &requests[i], answered, err))
 			return false;
-	return (find_spans(&finder) || fail_memory(err)) &&
-	       probe_plan_add(plan, finder.chosen.at, finder.chosen.len, err);
+	return probe_plan_add(plan, &finder.chosen, err);
 }

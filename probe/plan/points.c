@@ -440,16 +440,47 @@ static bool add_point(struct probe_plan *plan, const struct chosen_site *chosen,
 	return build_point(&second, err);
 }
 
-bool probe_plan_add(struct probe_plan *plan, const struct chosen_site *sites, size_t count,
-		    struct error *err)
+/* The name of the spans that the site would make with one at its function's other end, or NULL. */
+static const char *span_name(struct pool *strings, const struct probe_site *site, const char *event)
 {
-	for (size_t i = 0; i < count; i++)
-		if (sites[i].site.kind != PROBE_TRACEPOINT && !add_point(plan, &sites[i], err))
-			return fail_within(err, "%s", sites[i].event);
-	for (size_t i = 0; i < count; i++)
-		if (sites[i].site.kind == PROBE_TRACEPOINT &&
-		    !add_tracepoint(plan, sites[i].event, sites[i].actions, err))
-			return fail_within(err, "%s", sites[i].event);
+	if (!probe_is_return(site->kind))
+		return site->kind == PROBE_SDT || site->kind == PROBE_TRACEPOINT ||
+				       *site->arguments ?
+			       NULL :
+			       event;
+	if (!starts_with(event, "uretprobe:") && !starts_with(event, "kretprobe:"))
+		return NULL;
+	return pool_string(strings, path_printf("%c%s", *event, event + strlen("uret")).text);
+}
+
+/* A function that has a probe at each end makes spans. False when out of memory. */
+static bool find_spans(struct pool *strings, struct chosen_sites *sites)
+{
+	AUTO(map_free) struct map ends = {}; /* by name, and by whether it is the return */
+
+	vec_each (each, sites) {
+		each->span = span_name(strings, &each->site, each->event);
+		if (each->span &&
+		    !map_put(&ends, (uintptr_t)each->span, probe_is_return(each->site.kind), 1))
+			return false;
+	}
+	vec_each (each, sites)
+		if (map_get(&ends, (uintptr_t)each->span, !probe_is_return(each->site.kind)))
+			each->kind = probe_is_return(each->site.kind) ? MARKER_END : MARKER_BEGIN;
+	return true;
+}
+
+bool probe_plan_add(struct probe_plan *plan, struct chosen_sites *sites, struct error *err)
+{
+	if (!find_spans(&plan->strings, sites))
+		return fail_memory(err);
+	vec_each (each, sites)
+		if (each->site.kind != PROBE_TRACEPOINT && !add_point(plan, each, err))
+			return fail_within(err, "%s", each->event);
+	vec_each (each, sites)
+		if (each->site.kind == PROBE_TRACEPOINT &&
+		    !add_tracepoint(plan, each->event, each->actions, err))
+			return fail_within(err, "%s", each->event);
 	vec_each (point, &plan->points)
 		if (point->event->marker.kind == MARKER_END)
 			point->event->entry = map_get_pointer(&plan->events_by_name,

@@ -41,7 +41,7 @@ struct object *objects_add(struct objects *objects, const struct object_record *
 
 	kept.object.id = objects->all.len + 1;
 	if (!object || !record_keep(&kept, &objects->arena) || !vec_push(&objects->all, object)) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*object = (struct object){ .record = kept.object, .file = { .fd = -1, .root = -1 } };
@@ -62,7 +62,7 @@ struct object *objects_identify(struct objects *objects, const struct mapping *m
 		return NULL;
 	for (struct runtime *each = objects->runtimes; each; each = each->next) {
 		if (!each->ops->see_mapping(each, mapping, object)) {
-			error_set(err, "out of memory");
+			error_set_memory(err);
 			return NULL;
 		}
 	}

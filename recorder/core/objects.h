@@ -15,8 +15,7 @@ struct object {
 	struct runtime *runtime; /* that made it for its frames, and names them; or NULL */
 };
 
-/* The machine that the events are from: this one as it is now, or one that an importer describes.
- */
+/* The machine that the events are from: this one as it is, or one that an importer describes. */
 struct host {
 	void *context;
 	struct object *(*identify)(void *context, const struct mapping *mapping, struct error *err);

@@ -110,7 +110,7 @@ static struct thread *find_thread(struct pipeline *pipeline, uint32_t pid, uint3
 	const struct host *host = &pipeline->objects.host;
 
 	if (!thread) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 	} else if (thread->process->needs_rescan && host->rescan) {
 		if (!host->rescan(host->context, pid, tid, err))
 			return NULL;

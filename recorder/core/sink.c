@@ -105,7 +105,7 @@ struct mark_batch *sink_begin_marks(struct sink *sink, size_t size, struct error
 	struct mark_batch *batch = marks ? marks_begin(marks, size) : NULL;
 
 	if (marks && !batch)
-		error_set(err, "out of memory");
+		error_set_memory(err);
 	return batch;
 }
 

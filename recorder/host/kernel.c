@@ -211,7 +211,7 @@ struct object *kernel_object(struct running_kernel *kernel, uint64_t address, ui
 	    (!kernel->object->record.base && !kernel->modules.len))
 		return kernel->object;
 	if (time > kernel->modules_checked_at && !check_modules(kernel)) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	module = find_module(kernel, address, time, &late);

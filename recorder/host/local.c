@@ -5,7 +5,6 @@
 #include <xxhash.h>
 
 #include "base/caller.h"
-#include "dso/elf/file.h"
 #include "recorder/host/kernel.h"
 #include "recorder/host/store_worker.h"
 #include "recorder/process/mapped_file.h"
@@ -54,10 +53,7 @@ static uint64_t mount_of(int fd)
 
 static bool is_later(const struct indices *mounts, uint64_t mount)
 {
-	vec_each (id, mounts)
-		if (*id == mount)
-			return false;
-	return mounts->len && mount != NO_MOUNT;
+	return mounts->len && mount != NO_MOUNT && !indices_have(mounts, mount);
 }
 
 /* Unlike a chroot's, the root of a container is not unmounted while anything runs in it. */
@@ -134,7 +130,7 @@ static struct object *remember(struct map *map, uint64_t a, uint64_t b, struct o
 {
 	if (!object || map_put_pointer(map, a, b, object))
 		return object;
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	return NULL;
 }
 
@@ -151,22 +147,21 @@ static struct object *find_by_name(struct local_host *host, const struct object_
 }
 
 static struct object *add_file(struct local_host *host, struct object_record record,
-			       struct mapped_file *file, struct error *err)
+			       struct mapped_elf *found, struct error *err)
 {
-	AUTO(elf_file_close) struct elf_file elf = {};
+	struct mapped_file *file = &found->file;
 	struct object *object;
-	struct error ignored;
 
 	/* Code that a JIT writes through a file is as nameless as any other that it writes. */
-	if (!elf_file_open(&elf, file->fd, &ignored))
+	if (!found->elf.elf)
 		return find_by_name(
 			host,
 			&(struct object_record){ .kind = OBJECT_ANONYMOUS, .path = record.path },
 			err);
 	record.identity.size = file->stamp.size;
 	record.identity.mtime_ns = file->stamp.mtime_ns;
-	record.identity.cookies.build_id = elf.build_id;
-	record.loads = elf.loads;
+	record.identity.cookies.build_id = found->elf.build_id;
+	record.loads = found->elf.loads;
 	object = objects_add(host->objects, &record, err);
 	if (object)
 		adopt_file(host, object, file);
@@ -181,14 +176,13 @@ static struct object *find_vdso(struct local_host *host, const struct mapping *m
 					.path = "[vdso]" };
 	bool is_narrow = mapping->range.start <= UINT32_MAX;
 	struct object *known = map_get_pointer(&host->by_name, OBJECT_VDSO, is_narrow);
-	AUTO(mapped_file_close) struct mapped_file file = { .fd = -1, .root = -1 };
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
 
 	if (known)
 		return known;
-	file.fd = mapping_copy_vdso(mapping);
-	if (file.fd < 0 || !stamp_take(file.fd, &file.stamp))
+	if (!mapped_elf_open(&found, mapping_copy_vdso(mapping)))
 		return find_by_name(host, &record, err);
-	return remember(&host->by_name, OBJECT_VDSO, is_narrow, add_file(host, record, &file, err),
+	return remember(&host->by_name, OBJECT_VDSO, is_narrow, add_file(host, record, &found, err),
 			err);
 }
 
@@ -211,7 +205,7 @@ static struct object *find_file(struct local_host *host, const struct mapping *m
 				struct error *err)
 {
 	struct object *known = map_get_pointer(&host->by_inode, mapping->device, mapping->inode);
-	AUTO(mapped_file_close) struct mapped_file file = { .fd = -1, .root = -1 };
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
 	struct path path = path_printf("%s", mapping->name);
 	struct object_record record = { .kind = OBJECT_FILE, .path = path.text };
 	struct object *object;
@@ -219,8 +213,8 @@ static struct object *find_file(struct local_host *host, const struct mapping *m
 
 	if (is_still_open(known, mapping))
 		return known;
-	is_proven = mapping_open_file(mapping, &file);
-	if (ends_with(path.text, DELETED) && !(is_proven && file.stamp.links))
+	is_proven = mapping_open_file(mapping, &found);
+	if (ends_with(path.text, DELETED) && !(is_proven && found.file.stamp.links))
 		path.text[strlen(path.text) - strlen(DELETED)] = '\0';
 	if (!is_proven) {
 		record.flags = OBJECT_UNPROVEN;
@@ -228,12 +222,12 @@ static struct object *find_file(struct local_host *host, const struct mapping *m
 		return find_by_name(host, &record, err);
 	}
 	if (known && (known->file.fd < 0 || known->file.is_copy) &&
-	    same_version(&known->file.stamp, &file.stamp)) {
+	    same_version(&known->file.stamp, &found.file.stamp)) {
 		if (known->file.fd < 0)
-			adopt_file(host, known, &file);
+			adopt_file(host, known, &found.file);
 		return known;
 	}
-	object = add_file(host, record, &file, err);
+	object = add_file(host, record, &found, err);
 	if (!object || !mapping->inode || object->record.kind != OBJECT_FILE)
 		return object;
 	return remember(&host->by_inode, mapping->device, mapping->inode, object, err);

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/statfs.h>
 
-#include "dso/elf/file.h"
 #include "recorder/process/proc.h"
 
 static bool take_probe(void *context, const struct mapping *mapping)
@@ -57,20 +56,21 @@ bool mapping_is_outdated(const struct mapping *mapping, const struct stamp *stam
 	return changed > mapped && changed <= now;
 }
 
-static struct cookie build_id_of(int fd)
+void mapped_elf_close(struct mapped_elf *found)
 {
-	AUTO(elf_file_close) struct elf_file file = {};
-	struct error ignored;
-
-	elf_file_open(&file, fd, &ignored);
-	return file.build_id;
+	elf_file_close(&found->elf);
+	mapped_file_close(&found->file);
 }
 
-static bool has_build_id(int fd, const struct cookie *wanted)
+bool mapped_elf_open(struct mapped_elf *found, int fd)
 {
-	struct cookie build_id = build_id_of(fd);
+	struct error ignored;
 
-	return cookie_equal(&build_id, wanted);
+	found->file.fd = fd;
+	if (fd < 0 || !stamp_take(fd, &found->file.stamp))
+		return false;
+	elf_file_open(&found->elf, fd, &ignored);
+	return true;
 }
 
 /* 0 if the file system does not tell. */
@@ -120,11 +120,9 @@ static bool is_later_copy(const struct mapping *mapping, int fd, const struct st
 {
 	if ((uint32_t)stamp->inode != (uint32_t)mapping->inode)
 		return false;
-	if (mapping->build_id.len)
-		return has_build_id(fd, &mapping->build_id);
-	/* A copy is born with the mtime of its original. */
-	return stamp->mtime_ns < birth_ns(fd) &&
-	       compare_with_memory(mapping, fd, stamp) == BYTES_EQUAL;
+	/* A build-id has been compared. A copy is born with the mtime of its original. */
+	return mapping->build_id.len || (stamp->mtime_ns < birth_ns(fd) &&
+					 compare_with_memory(mapping, fd, stamp) == BYTES_EQUAL);
 }
 
 static bool is_on_overlay(const char *path)
@@ -142,25 +140,28 @@ static bool is_rewritten_copy(const struct mapping *mapping, int fd, const struc
 	       compare_with_memory(mapping, fd, stamp) == BYTES_DIFFER;
 }
 
-static bool is_mapped_file(const struct mapping *mapping, int fd, const struct stamp *stamp)
+static bool is_mapped_file(const struct mapping *mapping, const struct mapped_elf *found)
 {
-	bool has_inode = stamp->inode == mapping->inode;
+	const struct stamp *stamp = &found->file.stamp;
+	bool has_inode = stamp->inode == mapping->inode, has_build_id = mapping->build_id.len;
+	int fd = found->file.fd;
 
+	if (has_build_id && !cookie_equal(&found->elf.build_id, &mapping->build_id))
+		return false;
 	if (!mapping->inode)
-		return mapping->build_id.len && has_build_id(fd, &mapping->build_id);
+		return has_build_id;
 	if (mapping->generation && stamp->generation &&
 	    (uint32_t)mapping->generation != stamp->generation)
 		return false;
-	if (has_inode && mapping->build_id.len)
-		return has_build_id(fd, &mapping->build_id);
+	if (has_inode && has_build_id)
+		return true;
 	if ((!has_inode || stamp->device != mapping->device) && !maps_alike(mapping, fd))
 		return is_on_overlay(path_of_fd(fd).text) && is_later_copy(mapping, fd, stamp);
-	return mapping->build_id.len ? has_build_id(fd, &mapping->build_id) :
-				       !mapping_is_outdated(mapping, stamp) &&
-					       !is_rewritten_copy(mapping, fd, stamp);
+	return has_build_id ||
+	       (!mapping_is_outdated(mapping, stamp) && !is_rewritten_copy(mapping, fd, stamp));
 }
 
-static bool try_path(const struct mapping *mapping, struct path path, struct mapped_file *file)
+static bool try_path(const struct mapping *mapping, struct path path, struct mapped_elf *found)
 {
 	struct stat status;
 
@@ -168,66 +169,62 @@ static bool try_path(const struct mapping *mapping, struct path path, struct map
 	if (stat(path.text, &status) != 0 ||
 	    (mapping->inode && status.st_ino != mapping->inode && !is_on_overlay(path.text)))
 		return false;
-	file->fd = open_regular(path.text);
-	if (file->fd >= 0 && stamp_take(file->fd, &file->stamp) &&
-	    is_mapped_file(mapping, file->fd, &file->stamp))
+	if (mapped_elf_open(found, open_regular(path.text)) && is_mapped_file(mapping, found))
 		return true;
-	close_fd(&file->fd);
+	elf_file_close(&found->elf);
+	close_fd(&found->file.fd);
 	return false;
 }
 
 bool mapping_is_at(const struct mapping *mapping, struct path path)
 {
-	struct mapped_file file = { .fd = -1 };
-	bool is_there = try_path(mapping, path, &file);
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
 
-	close_fd(&file.fd);
-	return is_there;
+	return try_path(mapping, path, &found);
 }
 
-static bool try_descriptors(const struct mapping *mapping, struct mapped_file *file)
+static bool try_descriptors(const struct mapping *mapping, struct mapped_elf *found)
 {
 	AUTO(indices_free) struct indices fds = {};
 
 	proc_list(path_printf("/proc/%u/fd", mapping->tid), &fds);
 	vec_each (fd, &fds)
-		if (try_path(mapping, path_printf("/proc/%u/fd/%u", mapping->tid, *fd), file))
+		if (try_path(mapping, path_printf("/proc/%u/fd/%u", mapping->tid, *fd), found))
 			return true;
 	return false;
 }
 
-static bool try_root(const struct mapping *mapping, struct mapped_file *file)
+static bool try_root(const struct mapping *mapping, struct mapped_elf *found)
 {
-	file->root = open(path_printf("/proc/%u/root", mapping->tid).text, O_PATH | O_CLOEXEC);
-	if (file->root >= 0 &&
-	    try_path(mapping, path_printf("%s%s", path_of_fd(file->root).text, mapping->name),
-		     file)) {
-		file->root_of = mapping->tid;
+	found->file.root =
+		open(path_printf("/proc/%u/root", mapping->tid).text, O_PATH | O_CLOEXEC);
+	if (found->file.root >= 0 &&
+	    try_path(mapping, path_printf("%s%s", path_of_fd(found->file.root).text, mapping->name),
+		     found)) {
+		found->file.root_of = mapping->tid;
 		return true;
 	}
-	close_fd(&file->root);
+	close_fd(&found->file.root);
 	return false;
 }
 
-bool mapping_open_file(const struct mapping *mapping, struct mapped_file *file)
+bool mapping_open_file(const struct mapping *mapping, struct mapped_elf *found)
 {
-	*file = (struct mapped_file){ .fd = -1, .root = -1 };
-	return try_path(mapping, path_printf("%s", mapping->name), file) ||
-	       try_root(mapping, file) ||
-	       try_path(mapping, proc_map_file(mapping->tid, mapping->range), file) ||
-	       try_path(mapping, path_printf("/proc/%u/exe", mapping->tid), file) ||
-	       try_descriptors(mapping, file);
+	return try_path(mapping, path_printf("%s", mapping->name), found) ||
+	       try_root(mapping, found) ||
+	       try_path(mapping, proc_map_file(mapping->tid, mapping->range), found) ||
+	       try_path(mapping, path_printf("/proc/%u/exe", mapping->tid), found) ||
+	       try_descriptors(mapping, found);
 }
 
 void mapping_pin(struct mapping *mapping)
 {
-	struct mapped_file file;
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
 
-	if (!mapping_open_file(mapping, &file))
+	if (!mapping_open_file(mapping, &found))
 		return;
-	mapping->generation = file.stamp.generation;
-	mapping->build_id = build_id_of(file.fd);
-	mapped_file_close(&file);
+	mapping->generation = found.file.stamp.generation;
+	mapping->build_id = found.elf.build_id;
 }
 
 int mapping_copy_vdso(const struct mapping *mapping)

@@ -15,14 +15,6 @@ void target_free(struct record_target *target)
 	vec_free(&target->cpus);
 }
 
-static bool has_id(const struct indices *ids, uint32_t id)
-{
-	vec_each (each, ids)
-		if (*each == id)
-			return true;
-	return false;
-}
-
 /* 0 if there is no such thread. */
 static uint32_t process_of(uint32_t tid)
 {
@@ -101,12 +93,12 @@ static bool list_processes(const struct record_target *target, struct indices *o
 	if (target_is_wide(target))
 		return proc_list(path_printf("/proc"), out);
 	vec_each (pid, &target->pids)
-		if (!has_id(out, *pid) && !vec_push(out, *pid))
+		if (!indices_have(out, *pid) && !vec_push(out, *pid))
 			return false;
 	vec_each (tid, &target->tids) {
 		uint32_t pid = process_of(*tid);
 
-		if (pid && !has_id(out, pid) && !vec_push(out, pid))
+		if (pid && !indices_have(out, pid) && !vec_push(out, pid))
 			return false;
 	}
 	return true;
@@ -121,7 +113,7 @@ bool target_threads(const struct record_target *target, struct task_list *out)
 	if (!list_processes(target, &pids))
 		return false;
 	vec_each (pid, &pids) {
-		bool is_whole = target_is_wide(target) || has_id(&target->pids, *pid);
+		bool is_whole = target_is_wide(target) || indices_have(&target->pids, *pid);
 
 		tids.len = 0;
 		if (!proc_list(path_printf("/proc/%u/task", *pid), &tids))
@@ -129,7 +121,8 @@ bool target_threads(const struct record_target *target, struct task_list *out)
 		vec_each (tid, &tids) {
 			struct task task = { .pid = *pid,
 					     .tid = *tid,
-					     .is_chosen = is_whole || has_id(&target->tids, *tid) };
+					     .is_chosen = is_whole ||
+							  indices_have(&target->tids, *tid) };
 
 			/* Only the first thread of a process stays listed after its end. */
 			if ((*tid != *pid || task_state(task)) && !vec_push(out, task))
@@ -150,7 +143,7 @@ static void tell_children(const struct record_target *target, uint32_t pid,
 	vec_each (tid, &tids)
 		read_ids(path_printf("/proc/%u/task/%u/children", pid, *tid), &children);
 	vec_each (child, &children)
-		if (!has_id(&target->pids, *child) && *child != (uint32_t)getpid())
+		if (!indices_have(&target->pids, *child) && *child != (uint32_t)getpid())
 			buffer_printf(&others, ",%u", *child);
 	if (others.len)
 		tell_note(listener,
@@ -282,7 +275,7 @@ bool target_cpu_times(const struct record_target *target, struct cpu_times *time
 		if (!add_times(*pid, 0, times))
 			return false;
 	vec_each (tid, &target->tids)
-		if (!has_id(&target->pids, process_of(*tid)) && !add_times(*tid, *tid, times))
+		if (!indices_have(&target->pids, process_of(*tid)) && !add_times(*tid, *tid, times))
 			return false;
 	return true;
 }

@@ -192,7 +192,7 @@ struct event_source *marks_source_new(const struct source_setup *setup,
 	struct mark_session *session = malloc(sizeof(*session));
 
 	if (!session) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*session = (struct mark_session){

@@ -53,14 +53,6 @@ static enum opening open_ring(struct perf_events *events, unsigned cpu, bool of_
 	return OPEN_FAILED;
 }
 
-static bool is_listed(const struct indices *list, uint32_t number)
-{
-	vec_each (item, list)
-		if (*item == number)
-			return true;
-	return false;
-}
-
 static enum opening open_rings(struct perf_counters *counters, struct error *err)
 {
 	const struct indices *chosen = &target_of(counters)->cpus;
@@ -72,7 +64,7 @@ static enum opening open_rings(struct perf_counters *counters, struct error *err
 			result = open_ring(events, cpu->cpu, true, &cpu->changes, &cpu->changes_fd,
 					   err);
 		if (result == OPENED && !perf_event_is_of_changes(vec_last(events)) &&
-		    (!chosen->len || is_listed(chosen, cpu->cpu)))
+		    (!chosen->len || indices_have(chosen, cpu->cpu)))
 			result = open_ring(events, cpu->cpu, false, &cpu->samples, &cpu->samples_fd,
 					   err);
 	}
@@ -230,7 +222,7 @@ static enum opening watch(struct perf_counters *counters, struct task task, uint
 			  struct error *err)
 {
 	const struct record_target *target = target_of(counters);
-	bool is_named_alone = target->tids.len && !is_listed(&target->pids, task.pid);
+	bool is_named_alone = target->tids.len && !indices_have(&target->pids, task.pid);
 	size_t first = counters->all.len;
 
 	vec_each (event, &counters->events) {
@@ -260,7 +252,7 @@ static enum opening watch(struct perf_counters *counters, struct task task, uint
 	    (!rank || map_put(&counters->ranks, task.tid, 0, rank)) &&
 	    (!task.is_chosen || vec_push(&counters->lifelines, vec_last(&counters->all)->fd)))
 		return OPENED;
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	return OPEN_FAILED;
 }
 
@@ -288,7 +280,7 @@ static enum opening watch_threads(struct perf_counters *counters, struct error *
 	error_set(err, "what was to be recorded has already ended");
 	return OPEN_FAILED;
 no_memory:
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	return OPEN_FAILED;
 }
 

@@ -51,7 +51,7 @@ static struct off_cpu_thread *find_thread(struct off_cpu *off_cpu, uint32_t tid,
 		return thread;
 	}
 	free(thread);
-	error_set(err, "out of memory");
+	error_set_memory(err);
 	return NULL;
 }
 

@@ -400,7 +400,7 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 	struct pipeline *pipeline = setup->pipeline;
 
 	if (!perf) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	perf->source.ops = &ops;

@@ -326,7 +326,7 @@ struct event_source *ptrace_source_new(const struct source_setup *setup, const c
 		return NULL;
 	self = malloc(sizeof(*self));
 	if (!self) {
-		error_set(err, "out of memory");
+		error_set_memory(err);
 		return NULL;
 	}
 	*self = (struct ptrace_source){ .source = { .ops = &ops },

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from terminal import open_terminal
 from workspace import Workspace
 
 # A shell ignores these for a job in the background, and the programs under test would inherit that.
@@ -28,6 +29,12 @@ def module_ws():
     """For what the tests of a module share. They only read it."""
     with Workspace.temporary() as workspace:
         yield workspace
+
+
+@pytest.fixture
+def terminal(ws):
+    with open_terminal(ws) as terminal:
+        yield terminal
 
 
 @pytest.fixture

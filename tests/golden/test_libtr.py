@@ -3,29 +3,21 @@
 import json
 import re
 import shutil
-import subprocess
 
 import pytest
 from examples import lines_program, lines_trace
+from libtr import FLAGS, HEADER, LIBS, with_libtr
 from perf_data import Recording
 from trace_builder import CUT
-from workspace import BUILD, PROGRAMS, SANITIZED, TOP, need
+from workspace import BUILD, PROGRAMS, TOP, need
 
-LIBS = BUILD / ".libs"
-HEADER = TOP / "libtr/include/tr/trace.h"
 FUNCTIONS = set(re.findall(r"\b(tr_\w+)\(", HEADER.read_text()))
-FLAGS = ["-g", "-Wall", "-Werror", f"-I{HEADER.parent.parent}"]
-FLAGS += ["-fsanitize=address,undefined"] if SANITIZED else []
 KINDS = [None, "mark", "begin", "end", "counter"]
 
 
-@pytest.fixture(scope="module")
-def dump(tmp_path_factory):
-    need("g++")
-    program = tmp_path_factory.mktemp("libtr") / "dump"
-    link = [f"-L{LIBS}", f"-Wl,-rpath,{LIBS}", "-ltr"]
-    subprocess.run(["g++", *FLAGS, PROGRAMS / "libtr/dump.cc", "-o", program, *link], check=True)
-    return program
+@pytest.fixture
+def dump():
+    return with_libtr("g++", PROGRAMS / "libtr/dump.cc")
 
 
 def read(ws, dump, *argv, **more):

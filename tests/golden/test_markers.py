@@ -108,10 +108,13 @@ def test_script_and_info(ws):
 
 def test_stacks_and_counters_of_hits(ws):
     trace = shop(3, stack="serve").skip(1)
-    trace.mark("door:open", counters={"page-faults": 12, "context-switches": 3}).end().save(ws)
+    counters = {"page-faults": 12, "context-switches": 3}
+    trace.mark("door:open", counters=counters).skip(1)
+    trace.mark("door:close", "by %s", "bob", counters=counters, stack="serve").end().save(ws)
     text = ws.tr("script").stdout
     assert re.search(r"by ann\n\t +\w+ serve \(", text)
-    assert "door:open page-faults=12 context-switches=3\n" in text.replace("open:", "open")
+    assert re.search(r"door:open:? page-faults=12 context-switches=3\n", text)
+    assert re.search(r"by bob page-faults=12 context-switches=3\n\t +\w+ serve \(", text)
     assert ws.stacks("--event", "shop:order") == [(["shop", "main", "serve"], 3)]
     assert ws.json("info")["samples"] == 0
     assert "no stacks" in ws.tr("report", "--format", "folded", "-e", "door:open").stderr

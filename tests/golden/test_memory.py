@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import perf_data
 import pytest
-from objects import ANONYMOUS, KERNEL, Binary, Embedded, Frame, output_of
+from examples import namesakes_program
+from objects import ANONYMOUS, KERNEL, Embedded, Frame, output_of
 from trace_builder import BEGIN, CUT, END, Trace
-from workspace import BUILD, FROZEN, PROGRAMS, need
+from workspace import BUILD, FROZEN, need
 
 FAILURE = {"trtool": 2, "top": 2, "stacks": 1}
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -124,15 +125,11 @@ def write_perf_data(app, path, with_dumps):
 @pytest.fixture(scope="module")
 def inputs(module_ws):
     ws = module_ws
-    need("g++", "objdump", "zstd")
-    for part, name in enumerate(["one.cc", "two.cc"], 1):
-        source = (PROGRAMS / "top/namesakes.cc").read_text()
-        (ws / name).write_text(f"#define PART {part}\n{source}")
+    need("objdump", "zstd")
     (ws / "sdt.c").write_text(
         "#include <sys/sdt.h>\nvoid marked(int n) { DTRACE_PROBE1(shop, open, n); }"
     )
-    ws.run("g++", "-O1", "-g", "one.cc", "two.cc", "sdt.c", "-o", "app")
-    app = Binary(ws / "app")
+    app = namesakes_program(ws, "sdt.c")
     write_trace(app, "here", 1).save(ws, "a.dat")
     write_trace(app.copy_to(ws / "app2"), "there", 3).save(ws, "b.dat")
     gone = app.copy_to(ws / "gone")

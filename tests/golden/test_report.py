@@ -1,12 +1,12 @@
 """Reading: names, the options and formats of report, script and info, and files that are none."""
 
-import os
 import re
 import subprocess
 
 import pytest
 from expecting import assert_expected
 from objects import Binary, Embedded, compiled
+from terminal import on_terminal
 from trace_builder import CUT, NO_KERNEL, Trace
 from workspace import PROGRAMS, need
 
@@ -141,34 +141,25 @@ def test_info(family):
     assert "./family ./shares 600" in family.tr("info").stdout
 
 
-def on_terminal(ws, *argv, **env):
-    master, slave = os.openpty()
+def shown(ws, *argv, **env):
+    """Whether a terminal gets colour, a pager, and the report."""
     env = {"TERM": "xterm", "NO_COLOR": "", "PAGER": "sed s/^/paged:/", **env}
-    output = b""
-    with subprocess.Popen([ws.trtool, *argv], **ws.options(env, stdout=slave)) as process:
-        os.close(slave)
-        try:
-            while chunk := os.read(master, 65536):
-                output += chunk
-        except OSError:
-            pass  # Linux's way to say that the other side has closed
-    os.close(master)
-    assert process.returncode == 0
-    return b"\033[" in output, b"paged:" in output, b"sixty" in output
+    text = on_terminal(ws, "stdout", *argv, env=env)
+    return "\033[" in text, "paged:" in text, "sixty" in text
 
 
 def test_colour_and_pager_only_on_a_terminal(family):
-    assert on_terminal(family, "report") == (True, True, True)
-    assert on_terminal(family, "report", "--no-pager", NO_COLOR="1") == (False, False, True)
-    assert on_terminal(family, "report", "--color", "never", TR_PAGER="") == (False, False, True)
-    assert on_terminal(family, "report", "--format", "json") == (False, False, True)
+    assert shown(family, "report") == (True, True, True)
+    assert shown(family, "report", "--no-pager", NO_COLOR="1") == (False, False, True)
+    assert shown(family, "report", "--color", "never", TR_PAGER="") == (False, False, True)
+    assert shown(family, "report", "--format", "json") == (False, False, True)
     piped = family.tr("report", env={"PAGER": "echo paged", "TERM": "xterm"}).stdout
     assert "\033" not in piped and "paged" not in piped
     assert "\033[" in family.tr("report", "--color=always").stdout
 
 
 def test_pager_that_quits_early_is_no_failure(family):
-    assert on_terminal(family, "script", PAGER="true") == (False, False, False)
+    assert shown(family, "script", PAGER="true") == (False, False, False)
 
 
 def test_failed_output_is_noticed(family):

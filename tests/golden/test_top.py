@@ -1,21 +1,24 @@
 """tr top, with a written trace in place of its recorder: plain tables, and the full screen."""
 
 import os
+import re
 import signal
 
 import pytest
+from examples import namesakes_program
 from expecting import assert_expected
-from objects import KERNEL, Embedded, compiled
-from terminal import TOP_ROW, open_terminal, top_rows, top_samples, top_tables
+from objects import ANONYMOUS, KERNEL, Embedded, Frame, compiled
+from terminal import TOP_ROW, top_rows, top_samples, top_tables
 from trace_builder import COUNT, CUT, Trace
 from workspace import BUILD
 
 TOP = BUILD / "tests/tools/playing_trtool", "top"
 LIBC = Embedded("/lib/libc.so.6", "bb")
+FUTURE = 10**12  # far ahead of the real clock, which would move the window too
 
 
 def last_table(ws, trace, *options):
-    return top_tables(ws.run(*TOP, *options, trace.end().save(ws)))[-1] + "\n"
+    return top_tables(ws.run(*TOP, *options, trace.save(ws)))[-1] + "\n"
 
 
 @pytest.mark.parametrize("options", ["", "--children", "--sort dso", "--sort thread", "-E 2"])
@@ -26,19 +29,19 @@ def test_shares_of_a_whole_run(ws, options):
     trace.work(LIBC.stack("memcpy"), 20, end=CUT).lose(5)
     trace.work([app.call("main", "ten"), app.at("ten"), LIBC.at("memcpy")], 80)
     name = "".join(f"-{word.strip('-')}" for word in options.split())
-    assert_expected(f"top{name}.txt", last_table(ws, trace, *options.split()))
+    assert_expected(f"top{name}.txt", last_table(ws, trace.end(), *options.split()))
 
 
 def test_recursion_counts_once(ws):
     trace = Trace().start().work("deep;deep;deep", 75).work("deep;deep;leaf", 25)
-    rows = top_rows(last_table(ws, trace))
+    rows = top_rows(last_table(ws, trace.end()))
     assert rows == {"deep": (75, 100), "leaf": (25, 25), "main": (0, 100)}
 
 
 def test_overloads_stay_apart(ws):
     trace = Trace(compiled("annotate/shop.cc", "-g", compiler="g++")).start()
     trace.work("_ZN4shop5priceEi", 75).work("_ZN4shop5priceEd", 25)
-    rows = top_rows(last_table(ws, trace))
+    rows = top_rows(last_table(ws, trace.end()))
     assert (rows["shop::price(int)"], rows["shop::price(double)"]) == ((75, 75), (25, 25))
 
 
@@ -48,19 +51,101 @@ def test_kernel_samples_wait_for_names_that_come_later(ws):
     trace = Trace().declare(kernel, is_named=False).start()
     trace.work([frame._replace(places=())], 100).checkpoint()
     trace.declare(kernel).work([frame], 100).checkpoint()
-    assert top_rows(last_table(ws, trace)) == {"clear_user": (100, 100)}
+    assert top_rows(last_table(ws, trace.end())) == {"clear_user": (100, 100)}
 
 
 def test_many_threads_are_folded(ws):
-    trace = Trace(event="page-faults", unit=COUNT).start()
+    trace = Trace(event="page-faults", unit=COUNT, boot=FUTURE).start()
     for number in range(2000):
         trace.thread(7, f"n{number}").skip(1).sample("touch")
         if number % 100 == 0:
             trace.checkpoint()
-    last = last_table(ws, trace.skip(1000).checkpoint(), *"--window 0.1 -s thread -E 9999".split())
+    trace.skip(1000).checkpoint().end()
+    last = last_table(ws, trace, *"--window 0.1 -s thread -E 9999".split())
     shares = [float(own) for own, _, _ in TOP_ROW.findall(last)]
     assert "[other threads]" in last and len(shares) <= 1025 and top_samples(last) == 2000
     assert round(sum(shares), 2) == 100
+
+
+def whole_rows(ws, trace, *options):
+    """A row is its names and its two shares."""
+    table = last_table(ws, trace, "-E", 9999, *options)
+    found = re.findall(r"^ *([\d.]+)% +([\d.]+)% +(.*)", table, re.M)
+    return sorted((" ".join(names.split()), float(own), float(all)) for own, all, names in found)
+
+
+def reported_rows(ws, trace):
+    found = ws.json("report", "--children", trace.save(ws))["rows"]
+
+    def title(row):
+        detail = row.get("detail", "")
+        return row["symbol"] + (f" [{detail}]" if detail and detail[0] != "(" else detail)
+
+    return sorted(
+        (f"{row['dso']} {title(row)}", row["self_pct"], row["total_pct"]) for row in found
+    )
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_it_tells_namesakes_apart_as_a_report_does(ws, one_by_one):
+    app = namesakes_program(ws)
+    trace = Trace(app).start()
+    main = app.call("main")
+    for stack, ms in [
+        ([main, app.at("_ZL6helperv")], 2),
+        ([main, app.at("_Z5scalei")], 4),
+        ([main, app.at("_ZL3mixi")], 6),
+        ([main, app.call("_Z5otherv"), app.at("_ZL6helperv", nth=1)], 10),
+        ([main, app.at("_Z5scaled")], 18),
+        ([main, app.at("_ZL3mixl")], 25),
+        ([app.at("main", line="mix short")], 35),
+    ]:
+        trace.work(stack, ms)
+        if one_by_one:
+            trace.checkpoint()
+    functions = whole_rows(ws, trace.end())
+    assert functions == reported_rows(ws, trace)
+    assert functions == [
+        ("app helper [one.cc]", 2, 2),
+        ("app helper [two.cc]", 10, 10),
+        ("app main", 0, 100),
+        ("app mix [#3]", 35, 35),
+        ("app mix(int)", 6, 6),
+        ("app mix(long)", 25, 25),
+        ("app other", 0, 10),
+        ("app scale(double)", 18, 18),
+        ("app scale(int)", 4, 4),
+    ]
+
+
+def test_a_sample_counts_once_for_a_function_a_binary_and_a_thread(ws):
+    jit = Embedded("[anon]", "", ANONYMOUS)
+    trace = Trace().start().work("walk;walk;walk", 50).checkpoint().thread(8, "worker")
+    trace.work("walk", 30, end=CUT).checkpoint()
+    trace.work([Frame(jit, 16)], 10).work([Frame(jit, 32)], 10)
+    trace.end()
+    functions, binaries, threads = (
+        whole_rows(ws, trace, "--sort", key) for key in ("symbol", "dso", "thread")
+    )
+    assert functions == [
+        ("[anon] [unknown]", 20, 20),
+        ("[cut]", 0, 30),
+        ("app main", 0, 80),
+        ("app walk", 80, 80),
+    ]
+    assert binaries == [("[anon]", 20, 20), ("app", 80, 80)]
+    assert threads == [("7/7 app", 50, 50), ("7/8 worker", 50, 50)]
+
+
+def test_light_threads_that_are_idle_become_one_row(ws):
+    trace = Trace(boot=FUTURE).start().work("work", 2000)
+    for tid in range(100, 2100):
+        trace.thread(tid, f"task {tid}").work("work", 1).skip(9)
+        if tid % 100 == 0:
+            trace.checkpoint()
+    threads = whole_rows(ws, trace.end(), "--window", 1, "--sort", "thread")
+    assert len(threads) <= 1025 and ("7/7 app", 50, 50) in threads
+    assert [total for name, _, total in threads if name == "[other threads]"][0] >= 24
 
 
 class Feed:
@@ -68,8 +153,7 @@ class Feed:
 
     def __init__(self, ws, fifo):
         self.ws, self.fifo, self.sent = ws, fifo, 0
-        # Far ahead of the real clock, which would move the window too.
-        self.trace = Trace(boot=10**12).start()
+        self.trace = Trace(boot=FUTURE).start()
 
     def send(self):
         data = self.trace.checkpoint().to_bytes(self.ws, finished=False)
@@ -86,12 +170,6 @@ def feed(ws):
         feed.trace.work("first", 400)
         feed.send()
         yield feed
-
-
-@pytest.fixture
-def terminal(ws):
-    with open_terminal(ws) as terminal:
-        yield terminal
 
 
 def test_iterations(ws, feed):

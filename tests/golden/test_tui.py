@@ -7,17 +7,15 @@ import pytest
 from binaries import need_attributes
 from examples import lines_program, lines_trace
 from objects import Binary, compiled
-from terminal import open_terminal
 from trace_builder import COUNT, Trace
 from workspace import need
 
 
 @pytest.fixture
-def browser(ws):
+def browser(ws, terminal):
     need("objdump")
     need_attributes(ws)
-    with open_terminal(ws) as terminal:
-        yield terminal
+    return terminal
 
 
 def start(browser):

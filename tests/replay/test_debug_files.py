@@ -1,7 +1,6 @@
 """Each form of debug information, from recording to report, and debuginfod."""
 
 import os
-import pty
 import shutil
 import socket
 import subprocess
@@ -26,6 +25,7 @@ from binaries import (
 )
 from captures import replay
 from serving import started, wait_until
+from terminal import on_terminal
 from workspace import compiled, need
 
 # Each of these leaves out/app, and whatever belongs to it, in `out`.
@@ -246,17 +246,19 @@ def silent():
 
 
 @pytest.fixture
-def serve(ws, silent):
+def serve(ws):
     """Starts elfutils' server on a directory, and waits until it has the build-id."""
     need("debuginfod")
-    servers, port = [], silent.getsockname()[1]
-    silent.close()
+    # Bound and not listening, it keeps the port from other tests and lets the server have it.
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    servers, port = [], reserved.getsockname()[1]
 
     def start(directory, *build_ids):
         argv = ["debuginfod", "-p", str(port), "-d", ":memory:", "-c", "1", "-F", directory]
-        if "--listen-address" in ws.run("debuginfod", "--help").stdout:
-            argv.append("--listen-address=127.0.0.1")
-        servers.append(subprocess.Popen(argv, **ws.options(stdout=subprocess.DEVNULL)))
+        env = {"LD_PRELOAD": str(compiled("gcc", *PLUGIN, SOURCES / "loopback.c"))}
+        servers.append(subprocess.Popen(argv, **ws.options(env, stdout=subprocess.DEVNULL)))
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
         def has(number):
@@ -274,16 +276,7 @@ def serve(ws, silent):
     for server in servers:
         server.kill()
         server.wait()
-
-
-def on_terminal(ws, *argv, env):
-    """What tr says when its standard error is a terminal."""
-    ours, theirs = pty.openpty()
-    ws.tr(*argv, stderr=theirs, env=env)
-    said = os.read(ours, 1 << 16).decode()
-    for fd in ours, theirs:
-        os.close(fd)
-    return said
+    reserved.close()
 
 
 def test_debuginfod_gives_the_binary_its_debug_file_and_dwzs(ws, serve):
@@ -294,7 +287,7 @@ def test_debuginfod_gives_the_binary_its_debug_file_and_dwzs(ws, serve):
     assert_unnamed(ws, env={**env, "DEBUGINFOD_URLS": ""})
     assert not (ws / "downloads").exists()
 
-    assert "asking debuginfod for app" in on_terminal(ws, "info", env=env)
+    assert "asking debuginfod for app" in on_terminal(ws, "stderr", "info", env=env)
     assert_named(ws, inlined=True, env=env)
     found = described(ws, "app", env=env)
     assert found["matched_by"] == "build-id"

@@ -1,7 +1,8 @@
 """Written traces that the tests of several commands read."""
 
-from objects import compiled
+from objects import Binary, compiled
 from trace_builder import Trace
+from workspace import PROGRAMS, need
 
 
 def lines_program():
@@ -22,3 +23,13 @@ def lines_trace(app, **more):
         leaf = app.at("leaf", line="/* leaf */")
         trace.work([main, app.call("work", line=f"/* {word} */"), leaf], ms)
     return trace.work([main, app.call(cold, "rare"), app.at("rare")], 40)
+
+
+def namesakes_program(ws, *more_sources):
+    """Two units whose private functions have the same names."""
+    need("g++")
+    source = (PROGRAMS / "top/namesakes.cc").read_text()
+    for part, name in enumerate(["one.cc", "two.cc"], 1):
+        (ws / name).write_text(f"#define PART {part}\n{source}")
+    ws.run("g++", "-O1", "-g", "one.cc", "two.cc", *more_sources, "-o", "app")
+    return Binary(ws / "app")

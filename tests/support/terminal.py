@@ -4,8 +4,9 @@ import contextlib
 import os
 import re
 import shlex
+import subprocess
 
-from serving import wait_until
+from serving import started, wait_until
 from workspace import need
 
 TOP_ROW = re.compile(r"^ *([\d.]+)% +([\d.]+)% +(?:\S+  +)?(\S.*?) *$", re.M)
@@ -64,6 +65,21 @@ def open_terminal(ws):
         yield terminal
     finally:
         terminal.tmux("kill-server", status=None)
+
+
+def on_terminal(ws, stream, *argv, env):
+    """All that tr writes to `stream`, "stdout" or "stderr", when that is a terminal."""
+    ours, theirs = os.openpty()
+    streams = {"stdout": subprocess.DEVNULL, stream: theirs}
+    with open(ours, "rb", buffering=0) as screen:
+        with started(ws, ws.trtool, *argv, env=env, **streams) as process:
+            os.close(theirs)
+            text = b""
+            with contextlib.suppress(OSError):  # Linux's way to say that the other side has closed
+                while chunk := screen.read(65536):
+                    text += chunk
+            assert process.wait() == 0
+    return text.decode()
 
 
 def top_rows(text):

@@ -13,9 +13,6 @@ tests_tools_write_trace_SOURCES = tests/tools/write_trace.c
 check_PROGRAMS += tests/tools/generate_trace
 tests_tools_generate_trace_SOURCES = tests/tools/generate_trace.c tests/unit/random.h
 
-check_PROGRAMS += tests/tools/top_of_trace
-tests_tools_top_of_trace_SOURCES = tests/tools/top_of_trace.c
-
 # trtool and two users of its libraries, in each of which any allocation can be made to fail.
 WRAPPING = $(AM_LDFLAGS) -Wl,--wrap=main,--wrap=malloc,--wrap=calloc,--wrap=realloc \
 	-Wl,--wrap=reallocarray,--wrap=aligned_alloc,--wrap=strdup,--wrap=strndup \

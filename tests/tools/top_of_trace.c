@@ -1,5 +1,7 @@
-/* Prints the last tables that `tr top` would show of the trace that is piped in: one for each
- * group. */
+/*
+ * What `tr top` does with the trace that is piped in, but in one thread, so that its allocations
+ * come in one order for fail_allocation.c. It prints the last table of each group.
+ */
 #include "reader/views/top/feed.h"
 #include "reader/views/top/table.h"
 

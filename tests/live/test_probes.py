@@ -117,6 +117,13 @@ def test_an_indexed_operand_that_points_nowhere_is_a_loss_and_not_a_zero(odd):
     assert "0 marks, 1 lost" in odd.record("-e", "odd:wild", "./odd").stderr
 
 
+def test_without_libbpf_an_indexed_operand_is_left_out_with_a_warning(odd):
+    (odd / "libbpf.so.1").write_text("")
+    result = odd.record("-e", "odd:row", "./odd", env={"LD_LIBRARY_PATH": str(odd.path)})
+    assert re.search(r"arg1 \S+ is left out: it needs libbpf", result.stderr)
+    assert {tuple(event["args"]) for event in odd.events()} == {(None, i) for i in range(2000)}
+
+
 def test_types_and_one_name_with_different_operands(odd):
     found = recorded(odd, "odd:twice,odd:text(arg1:string),%odd:bits(arg1:float)", "./odd")
     assert found == {"odd:twice": [[-1], [2, 9]], "odd:text": [["hi"]], "odd:bits": [[1.5]]}

@@ -31,3 +31,13 @@ def test_probes_and_a_tracepoint(shop):
     found, _ = agreed(shop)
     assert of("sched:sched_process_exec", found)[0]["fields"]["filename"] == "./shop"
     assert len(of("shop:stock", found)) == len(of("uprobe:order", found)) == 60
+
+
+def test_an_event_has_its_total_where_the_kernel_does_not_count_losses(ws):
+    ws.program("record/old_kernel.c", "old.so", "-shared", "-fPIC")
+    sanitizer = ws.env.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    env = {"LD_PRELOAD": str(ws / "old.so"), "ASAN_OPTIONS": sanitizer}
+    ws.record("-e", "page-faults:u", "-c", 1, "--call-graph", "none", "true", env=env)
+    events, found = agreed(ws)
+    (total,) = [item["count"] for item in found["items"] if item["item"] == "count"]
+    assert total == len(events) > 0

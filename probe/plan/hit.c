@@ -245,7 +245,7 @@ bool call_table_end_thread(struct call_table *table, uint32_t tid, uint64_t time
 	return vec_push(&table->ended, (struct ended_thread){ .tid = tid, .time = time });
 }
 
-void call_table_lose_sight(struct call_table *table, uint64_t until)
+void call_table_note_gap(struct call_table *table, uint64_t until)
 {
 	table->blind_until = MAX(table->blind_until, until);
 }

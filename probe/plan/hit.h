@@ -43,7 +43,7 @@ bool call_table_follow(struct call_table *table, struct probe_hit *hit, uint32_t
 /* The end of a thread is known before its last hits. */
 bool call_table_end_thread(struct call_table *table, uint32_t tid, uint64_t time);
 /* Says that hits may be missing, from the last one that was followed up to that time. */
-void call_table_lose_sight(struct call_table *table, uint64_t until);
+void call_table_note_gap(struct call_table *table, uint64_t until);
 /* Forgets the threads that had ended by that time. */
 void call_table_advance(struct call_table *table, uint64_t time);
 void call_table_free(struct call_table *table);

@@ -10,7 +10,7 @@
 #include "recorder/runtimes/jit/uses.h"
 
 /* A mapping that has not taken effect by then never will. */
-#define SIGHTING_NS (10 * NS_PER_SECOND)
+#define EARLY_MAP_NS (10 * NS_PER_SECOND)
 #define MOST_CAVEATS 16
 #define MOST_ANCESTORS 16
 #define MOST_PROLOGUES 65536
@@ -30,9 +30,9 @@ enum engine {
 };
 
 /* What was secured of a process when it mapped something, for when the recording gets there. */
-struct jit_sighting {
+struct jit_early_map {
 	uint64_t time;
-	struct jit_home home;
+	struct jit_nsinfo nsinfo;
 	int dump;
 	int64_t clock_offset;
 	const char *trouble;
@@ -53,15 +53,15 @@ struct jit {
 	struct runtime runtime;
 	struct jit_generations generations;
 	struct tick_clock ticks;
-	VEC(struct jit_sighting) sightings;
+	VEC(struct jit_early_map) early_maps;
 	VEC(struct jit_program *) programs;
 	struct pool caveats;
 };
 
-static void sighting_close(struct jit_sighting *sighting)
+static void early_map_close(struct jit_early_map *early)
 {
-	home_close(&sighting->home);
-	close_fd(&sighting->dump);
+	nsinfo_close(&early->nsinfo);
+	close_fd(&early->dump);
 }
 
 static void forget_prologues(struct jit_program *program)
@@ -83,21 +83,21 @@ static void jit_close(struct runtime *runtime)
 {
 	struct jit *jit = (struct jit *)runtime;
 
-	vec_each (sighting, &jit->sightings)
-		sighting_close(sighting);
+	vec_each (early, &jit->early_maps)
+		early_map_close(early);
 	vec_each (program, &jit->programs)
 		program_free(*program);
-	vec_free(&jit->sightings);
+	vec_free(&jit->early_maps);
 	vec_free(&jit->programs);
 	vec_free(&jit->ticks.readings);
 	generations_free(&jit->generations);
 	pool_free(&jit->caveats);
 }
 
-static bool is_sighted(const struct jit *jit, uint32_t pid)
+static bool is_known(const struct jit *jit, uint32_t pid)
 {
-	vec_each (sighting, &jit->sightings)
-		if (sighting->home.pid == pid)
+	vec_each (early, &jit->early_maps)
+		if (early->nsinfo.pid == pid)
 			return true;
 	vec_each (program, &jit->programs)
 		if ((*program)->task && (*program)->task->pid == pid)
@@ -109,21 +109,21 @@ static bool jit_see_mapping(struct runtime *runtime, const struct mapping *mappi
 			    const struct object *object)
 {
 	struct jit *jit = (struct jit *)runtime;
-	struct jit_sighting sighting = { .time = mapping->time, .dump = -1 };
+	struct jit_early_map early = { .time = mapping->time, .dump = -1 };
 	bool is_dump = mapping_is_jitdump(mapping);
 
-	if (!object_is_generated(object) || (!is_dump && is_sighted(jit, mapping->pid)))
+	if (!object_is_generated(object) || (!is_dump && is_known(jit, mapping->pid)))
 		return true;
 	if (is_dump && ticks_are_trusted() && !tick_clock_read(&jit->ticks))
 		return false;
-	home_find(&sighting.home, mapping->pid);
+	nsinfo_find(&early.nsinfo, mapping->pid);
 	if (is_dump) {
-		sighting.clock_offset = home_clock_offset(&sighting.home);
-		sighting.dump = home_open_dump(&sighting.home, mapping, &sighting.trouble);
+		early.clock_offset = nsinfo_clock_offset(&early.nsinfo);
+		early.dump = nsinfo_open_dump(&early.nsinfo, mapping, &early.trouble);
 	}
-	if (vec_push(&jit->sightings, sighting))
+	if (vec_push(&jit->early_maps, early))
 		return true;
-	sighting_close(&sighting);
+	early_map_close(&early);
 	return false;
 }
 
@@ -132,13 +132,13 @@ static struct jit_program *program_of(const struct jit *jit, const struct proces
 	return (struct jit_program *)process_instance(process, &jit->runtime);
 }
 
-/* Takes over the home. */
-static bool add_program(struct jit *jit, struct process *process, struct jit_home *home)
+/* Takes over `nsinfo`. */
+static bool add_program(struct jit *jit, struct process *process, struct jit_nsinfo *nsinfo)
 {
-	struct jit_process *code = jit_process_new(home, process->started_at, &jit->ticks);
+	struct jit_process *code = jit_process_new(nsinfo, process->started_at, &jit->ticks);
 	struct jit_program *program = code ? malloc(sizeof(*program)) : NULL;
 
-	home->tmp = -1;
+	nsinfo->tmp = -1;
 	if (!program || !vec_push(&jit->programs, program)) {
 		jit_process_release(code);
 		free(program);
@@ -152,18 +152,18 @@ static bool add_program(struct jit *jit, struct process *process, struct jit_hom
 	return true;
 }
 
-static bool adopt_sighting(struct jit *jit, struct process *process, struct jit_sighting *sighting)
+static bool adopt_early_map(struct jit *jit, struct process *process, struct jit_early_map *early)
 {
 	struct jit_process *code;
 
-	if (!program_of(jit, process) && !add_program(jit, process, &sighting->home))
+	if (!program_of(jit, process) && !add_program(jit, process, &early->nsinfo))
 		return false;
 	code = program_of(jit, process)->uses.process;
-	if (sighting->dump >= 0) {
-		code_log_adopt(&code->dump, take_fd(&sighting->dump), &code->home);
-		code->dump.clock_offset = sighting->clock_offset;
-	} else if (sighting->trouble) {
-		code->dump.trouble = sighting->trouble;
+	if (early->dump >= 0) {
+		code_log_adopt(&code->dump, take_fd(&early->dump), &code->nsinfo);
+		code->dump.clock_offset = early->clock_offset;
+	} else if (early->trouble) {
+		code->dump.trouble = early->trouble;
 	}
 	return true;
 }
@@ -171,38 +171,38 @@ static bool adopt_sighting(struct jit *jit, struct process *process, struct jit_
 static bool jit_map(struct runtime *runtime, struct process *process, const struct change *change)
 {
 	struct jit *jit = (struct jit *)runtime;
-	struct jit_home home;
+	struct jit_nsinfo nsinfo;
 	size_t kept = 0;
 	bool done = true;
 
 	if (!object_is_generated(change->region.object))
 		return true;
-	vec_each (sighting, &jit->sightings) {
-		if (sighting->home.pid != process->pid || sighting->time > change->time) {
-			jit->sightings.at[kept++] = *sighting;
+	vec_each (early, &jit->early_maps) {
+		if (early->nsinfo.pid != process->pid || early->time > change->time) {
+			jit->early_maps.at[kept++] = *early;
 			continue;
 		}
-		if (sighting->time >= process->started_at)
-			done = done && adopt_sighting(jit, process, sighting);
-		sighting_close(sighting);
+		if (early->time >= process->started_at)
+			done = done && adopt_early_map(jit, process, early);
+		early_map_close(early);
 	}
-	jit->sightings.len = kept;
+	jit->early_maps.len = kept;
 	if (program_of(jit, process) || !done)
 		return done;
-	home_find(&home, process->pid);
-	return add_program(jit, process, &home);
+	nsinfo_find(&nsinfo, process->pid);
+	return add_program(jit, process, &nsinfo);
 }
 
 static bool jit_fork(struct runtime_instance *parent, struct process *child, uint64_t time)
 {
 	struct jit_process *theirs = ((struct jit_program *)parent)->uses.process, *code;
 	struct jit *jit = (struct jit *)parent->runtime;
-	struct jit_home home;
+	struct jit_nsinfo nsinfo;
 
-	home_find(&home, child->pid);
-	if (!home.inner_pid)
-		home_inherit(&home, &theirs->home);
-	if (!add_program(jit, child, &home))
+	nsinfo_find(&nsinfo, child->pid);
+	if (!nsinfo.inner_pid)
+		nsinfo_inherit(&nsinfo, &theirs->nsinfo);
+	if (!add_program(jit, child, &nsinfo))
 		return false;
 	code = program_of(jit, child)->uses.process;
 	/* A program that forks and exits again and again must not keep all its ancestors. */
@@ -224,7 +224,7 @@ static void jit_leave(struct runtime_instance *instance, uint64_t time)
 	program->left_at = time;
 	/* Most are children that went on to exec, and a build has thousands between two flushes. */
 	if (!program->is_hit && program->uses.process->users == 1) {
-		home_close(&program->uses.process->home);
+		nsinfo_close(&program->uses.process->nsinfo);
 		close_fd(&program->uses.process->dump.fd);
 	}
 }
@@ -380,7 +380,7 @@ static struct path explain(const struct jit_program *program)
 		return path_printf("JIT code stays addresses, as a jitdump %s", code->dump.trouble);
 	if (log->trouble)
 		return path_printf("JIT code stays addresses, as /tmp/perf-%u.map %s",
-				   code->home.inner_pid, log->trouble);
+				   code->nsinfo.inner_pid, log->trouble);
 	if (log->offset < log->size || (code->dump.fd >= 0 && !code->dump.offset))
 		return path_printf(
 			"JIT code stays addresses, as its runtime had not written out the "
@@ -391,7 +391,7 @@ static struct path explain(const struct jit_program *program)
 	if (log->has_garbled_lines)
 		return path_printf("JIT code stays addresses, and /tmp/perf-%u.map has lines that "
 				   "are not 'START SIZE NAME' with numbers in hexadecimal",
-				   code->home.inner_pid);
+				   code->nsinfo.inner_pid);
 	if (!program->uses.named)
 		return path_printf("JIT code has no names; to get them, %s",
 				   remedies[program->engine]);
@@ -413,14 +413,14 @@ static bool finish_program(struct jit *jit, struct jit_program *program, struct 
 	return !program->uses.unnamed || !*why.text || add_caveat(jit, why.text, err);
 }
 
-static void expire_sightings(struct jit *jit)
+static void expire_early_maps(struct jit *jit)
 {
 	uint64_t now = monotonic_ns();
 	size_t old = 0;
 
-	while (old < jit->sightings.len && jit->sightings.at[old].time + SIGHTING_NS < now)
-		sighting_close(&jit->sightings.at[old++]);
-	vec_drop_front(&jit->sightings, old);
+	while (old < jit->early_maps.len && jit->early_maps.at[old].time + EARLY_MAP_NS < now)
+		early_map_close(&jit->early_maps.at[old++]);
+	vec_drop_front(&jit->early_maps, old);
 }
 
 static bool jit_flush(struct runtime *runtime, bool is_final, struct error *err)
@@ -429,7 +429,7 @@ static bool jit_flush(struct runtime *runtime, bool is_final, struct error *err)
 	size_t kept = 0;
 	bool done = true;
 
-	expire_sightings(jit);
+	expire_early_maps(jit);
 	vec_each (each, &jit->programs) {
 		struct jit_program *program = *each;
 

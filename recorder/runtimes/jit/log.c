@@ -52,7 +52,7 @@ static void start_over(struct code_log *log)
 
 /* A file that is older than the program holds an earlier one's code, unless it was emptied since.
  */
-static bool may_be_inherited(const struct code_log *log, const struct jit_home *home,
+static bool may_be_inherited(const struct code_log *log, const struct jit_nsinfo *nsinfo,
 			     const struct statx *status)
 {
 	struct timespec born = { .tv_sec = status->stx_btime.tv_sec,
@@ -63,10 +63,10 @@ static bool may_be_inherited(const struct code_log *log, const struct jit_home *
 	return monotonic_of(timespec_ns(written)) < log->life.first ||
 	       (log->kind == LOG_MAP && (status->stx_mask & STATX_BTIME) &&
 		monotonic_of(timespec_ns(born)) < log->life.first &&
-		!home_overwrites(home, log->fd));
+		!nsinfo_overwrites(nsinfo, log->fd));
 }
 
-void code_log_adopt(struct code_log *log, int fd, const struct jit_home *home)
+void code_log_adopt(struct code_log *log, int fd, const struct jit_nsinfo *nsinfo)
 {
 	struct statx status;
 
@@ -75,7 +75,7 @@ void code_log_adopt(struct code_log *log, int fd, const struct jit_home *home)
 	start_over(log);
 	if (log->kind == LOG_DUMP ||
 	    statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) != 0 ||
-	    !status.stx_size || !may_be_inherited(log, home, &status))
+	    !status.stx_size || !may_be_inherited(log, nsinfo, &status))
 		return;
 	log->offset = log->size = status.stx_size;
 	log->mtime_ns = timespec_ns((struct timespec){ .tv_sec = status.stx_mtime.tv_sec,

@@ -4,7 +4,7 @@
 #include "recorder/host/ticks.h"
 #include "recorder/process/proc.h"
 #include "recorder/runtimes/jit/history.h"
-#include "recorder/runtimes/jit/home.h"
+#include "recorder/runtimes/jit/nsinfo.h"
 #include "recorder/runtimes/jit/parse.h"
 
 /* For how long what was seen of code is taken to hold, where nothing announces its end. */
@@ -36,7 +36,7 @@ struct code_log {
 };
 
 /* Takes over `fd`, in place of any earlier file. */
-void code_log_adopt(struct code_log *log, int fd, const struct jit_home *home);
+void code_log_adopt(struct code_log *log, int fd, const struct jit_nsinfo *nsinfo);
 /* Reads what has been added. It needs no file. False when out of memory. */
 bool code_log_read(struct code_log *log, struct tick_clock *ticks);
 /* Whether a perf map has been read up to a last line that has no newline. */

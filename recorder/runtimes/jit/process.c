@@ -7,7 +7,7 @@
 /* An inline cache is patched in a constant and in the target of a call. */
 #define MOST_PATCHED_BYTES 12
 
-struct jit_process *jit_process_new(struct jit_home *home, uint64_t started_at,
+struct jit_process *jit_process_new(struct jit_nsinfo *nsinfo, uint64_t started_at,
 				    struct tick_clock *ticks)
 {
 	struct jit_process *process = calloc(1, sizeof(*process));
@@ -16,16 +16,16 @@ struct jit_process *jit_process_new(struct jit_home *home, uint64_t started_at,
 				.life = { .first = started_at, .last = UINT64_MAX } };
 
 	if (!process) {
-		home_close(home);
+		nsinfo_close(nsinfo);
 		return NULL;
 	}
 	if (!started_at)
-		log.life.first = proc_start_time(home->pid) ?: monotonic_ns();
-	*process = (struct jit_process){ .home = *home,
+		log.life.first = proc_start_time(nsinfo->pid) ?: monotonic_ns();
+	*process = (struct jit_process){ .nsinfo = *nsinfo,
 					 .map = log,
 					 .dump = log,
 					 .ticks = ticks,
-					 .memory.pid = home->pid,
+					 .memory.pid = nsinfo->pid,
 					 .watch = -1,
 					 .users = 1 };
 	process->map.memory = &process->memory;
@@ -38,7 +38,7 @@ void jit_process_release(struct jit_process *process)
 	while (process && !--process->users) {
 		struct jit_process *parent = process->parent;
 
-		home_close(&process->home);
+		nsinfo_close(&process->nsinfo);
 		code_log_close(&process->map);
 		code_log_close(&process->dump);
 		process_memory_close(&process->memory);
@@ -63,9 +63,9 @@ static bool read_map(struct jit_process *process)
 
 	process_memory_open(&process->memory);
 	if (map->fd < 0 || is_unlinked(map->fd))
-		fd = home_open_map(&process->home, &map->trouble);
+		fd = nsinfo_open_map(&process->nsinfo, &map->trouble);
 	if (fd >= 0)
-		code_log_adopt(map, fd, &process->home);
+		code_log_adopt(map, fd, &process->nsinfo);
 	if (map->fd < 0) {
 		map->known_until = looked_at;
 		return true;
@@ -74,8 +74,8 @@ static bool read_map(struct jit_process *process)
 		return false;
 	if (!process->tried_watch && code_log_has_open_line(map)) {
 		process->tried_watch = true;
-		if (home_writes(&process->home, map->fd))
-			process->watch = home_watch(&process->home);
+		if (nsinfo_writes(&process->nsinfo, map->fd))
+			process->watch = nsinfo_watch(&process->nsinfo);
 	}
 	return true;
 }
@@ -85,8 +85,8 @@ static bool finish_map(struct jit_process *process)
 {
 	struct code_log *map = &process->map;
 
-	return !code_log_has_open_line(map) || home_writes(&process->home, map->fd) ||
-	       (process->watch >= 0 && home_was_killed(&process->home, process->watch)) ||
+	return !code_log_has_open_line(map) || nsinfo_writes(&process->nsinfo, map->fd) ||
+	       (process->watch >= 0 && nsinfo_was_killed(&process->nsinfo, process->watch)) ||
 	       code_log_take_open_line(map, process->ticks);
 }
 
@@ -108,7 +108,7 @@ bool jit_process_end(struct jit_process *process, uint64_t time)
 	process->memory.was_tried = true;
 	done = jit_process_read(process, UINT64_MAX) && finish_map(process);
 	process->read_at = UINT64_MAX;
-	home_close(&process->home);
+	nsinfo_close(&process->nsinfo);
 	process_memory_close(&process->memory);
 	close_fd(&process->watch);
 	close_fd(&process->map.fd);

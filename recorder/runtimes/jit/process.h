@@ -22,7 +22,7 @@ struct jit_visits {
 };
 
 struct jit_process {
-	struct jit_home home;
+	struct jit_nsinfo nsinfo;
 	struct code_log map, dump;
 	struct tick_clock *ticks;
 	struct process_memory memory;
@@ -40,8 +40,8 @@ enum jit_verdict {
 	VERDICT_FOUND,
 };
 
-/* It has one user, and takes over the home. `started_at` may be 0. NULL when out of memory. */
-struct jit_process *jit_process_new(struct jit_home *home, uint64_t started_at,
+/* It has one user, and takes over `nsinfo`. `started_at` may be 0. NULL when out of memory. */
+struct jit_process *jit_process_new(struct jit_nsinfo *nsinfo, uint64_t started_at,
 				    struct tick_clock *ticks);
 void jit_process_release(struct jit_process *process);
 /* Brings its files up to that time. False when out of memory. */

@@ -250,7 +250,7 @@ static enum opening watch(struct perf_counters *counters, struct task task, uint
 	counters->has_ranks |= rank;
 	if (vec_push(&counters->tasks, task) &&
 	    (!rank || map_put(&counters->ranks, task.tid, 0, rank)) &&
-	    (!task.is_chosen || vec_push(&counters->lifelines, vec_last(&counters->all)->fd)))
+	    (!task.is_chosen || vec_push(&counters->exit_fds, vec_last(&counters->all)->fd)))
 		return OPENED;
 	error_set_memory(err);
 	return OPEN_FAILED;
@@ -275,7 +275,7 @@ static enum opening watch_threads(struct perf_counters *counters, struct error *
 			result = watch(counters, *task, pass ? seen.len : 0, err);
 		}
 	}
-	if (result != OPENED || counters->lifelines.len)
+	if (result != OPENED || counters->exit_fds.len)
 		return result;
 	error_set(err, "what was to be recorded has already ended");
 	return OPEN_FAILED;
@@ -395,7 +395,7 @@ void counters_close(struct perf_counters *counters)
 	map_free(&counters->uprobe_holders);
 	close_fd(&counters->cgroup_fd);
 	vec_free(&counters->program_holders);
-	vec_free(&counters->lifelines);
+	vec_free(&counters->exit_fds);
 	vec_free(&counters->tasks);
 	vec_free(&counters->all);
 	vec_free(&counters->cpus);
@@ -425,10 +425,10 @@ void counters_disable(const struct perf_counters *counters)
 
 bool counters_are_deserted(struct perf_counters *counters)
 {
-	for (; counters->lifelines.len; counters->lifelines.len--) {
-		struct pollfd lifeline = { .fd = *vec_last(&counters->lifelines) };
+	for (; counters->exit_fds.len; counters->exit_fds.len--) {
+		struct pollfd polled = { .fd = *vec_last(&counters->exit_fds) };
 
-		if (poll(&lifeline, 1, 0) <= 0 || !(lifeline.revents & POLLHUP))
+		if (poll(&polled, 1, 0) <= 0 || !(polled.revents & POLLHUP))
 			return false;
 	}
 	return counters->tasks.len;

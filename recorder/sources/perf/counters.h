@@ -46,7 +46,7 @@ struct perf_counters {
 	struct task_list tasks; /* those that were watched directly */
 	struct map ranks;	/* by thread */
 	bool has_ranks;
-	VEC(int) lifelines; /* a counter of each chosen thread, until it and its heirs are gone */
+	VEC(int) exit_fds; /* a counter of each chosen thread, until it and its heirs are gone */
 	VEC(int) program_holders;
 	struct map uprobe_holders; /* by pid and kernel event, to a descriptor plus 1 */
 	int cgroup_fd;

@@ -67,7 +67,7 @@ void off_cpu_clear(struct off_cpu *off_cpu)
 		free_thread(entry->value.pointer);
 	map_free(&off_cpu->threads);
 	buffer_free(&off_cpu->copy);
-	off_cpu->has_lost_sight = false;
+	off_cpu->has_gap = false;
 }
 
 static bool write_interval(struct off_cpu *off_cpu, const struct off_cpu_thread *thread,
@@ -250,7 +250,7 @@ bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 			return false;
 		thread->unseen_ns = thread->blind_ns = 0;
 		if ((thread->exited_at || (thread->state == STATE_RUNNING && !thread->has_stack)) &&
-		    thread->seen_at + SLICE_NS < time && !off_cpu->has_lost_sight &&
+		    thread->seen_at + SLICE_NS < time && !off_cpu->has_gap &&
 		    !vec_push(&idle, thread->tid))
 			return fail_memory(err);
 	}
@@ -261,12 +261,12 @@ bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	return true;
 }
 
-bool off_cpu_lose_sight(struct off_cpu *off_cpu, uint64_t time, uint64_t until, struct error *err)
+bool off_cpu_note_gap(struct off_cpu *off_cpu, uint64_t time, uint64_t until, struct error *err)
 {
 	bool was_blind = time < off_cpu->blind_until;
 
 	off_cpu->blind_until = MAX(off_cpu->blind_until, until);
-	off_cpu->has_lost_sight = true;
+	off_cpu->has_gap = true;
 	if (was_blind)
 		return true;
 	if (!off_cpu_settle(off_cpu, time, err))
@@ -293,9 +293,9 @@ bool off_cpu_adopt(struct off_cpu *off_cpu, struct task task, uint64_t time, str
 }
 
 /* A thread may have blocked unseen, and for long, so it will not do to wait for its next switch. */
-static bool regain_sight(struct off_cpu *off_cpu, uint64_t time, struct error *err)
+static bool resume_after_gap(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
-	off_cpu->has_lost_sight = false;
+	off_cpu->has_gap = false;
 	map_each (entry, &off_cpu->threads) {
 		const struct off_cpu_thread *thread = entry->value.pointer;
 
@@ -313,8 +313,8 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 
 	if (!pipeline_reach(off_cpu->pipeline, time, &recorded, err))
 		return false;
-	if (off_cpu->has_lost_sight && time >= off_cpu->blind_until &&
-	    !regain_sight(off_cpu, time, err))
+	if (off_cpu->has_gap && time >= off_cpu->blind_until &&
+	    !resume_after_gap(off_cpu, time, err))
 		return false;
 	if (time - off_cpu->sliced_at >= SLICE_NS && off_cpu->polled_at &&
 	    !off_cpu_settle(off_cpu, time, err))

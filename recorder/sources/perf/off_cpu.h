@@ -13,7 +13,7 @@ struct off_cpu {
 	struct buffer copy;
 	uint64_t sliced_at, polled_at;
 	uint64_t blind_until;
-	bool has_lost_sight;
+	bool has_gap;
 	bool was_denied;
 };
 
@@ -29,7 +29,7 @@ bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct
 /* Begins an interval, if /proc shows the thread to be blocked. */
 bool off_cpu_adopt(struct off_cpu *off_cpu, struct task task, uint64_t time, struct error *err);
 /* Switches may be missing from `time` to `until`, so no interval may cover that. */
-bool off_cpu_lose_sight(struct off_cpu *off_cpu, uint64_t time, uint64_t until, struct error *err);
+bool off_cpu_note_gap(struct off_cpu *off_cpu, uint64_t time, uint64_t until, struct error *err);
 
 /* Follows each round. It looks for the stacks that are lacking, and slices long intervals. */
 bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err);

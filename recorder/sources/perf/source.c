@@ -261,7 +261,7 @@ static bool check_lost_switches(struct perf_source *perf, const struct ring_head
 	if (!cpu->full_at || ring->tail <= cpu->full_at)
 		return true;
 	cpu->full_at = 0;
-	return off_cpu_lose_sight(&perf->off_cpu, taken->time, cpu->full_until, err);
+	return off_cpu_note_gap(&perf->off_cpu, taken->time, cpu->full_until, err);
 }
 
 /*
@@ -282,12 +282,12 @@ static void check_lost_hits(struct perf_source *perf, const struct ring_head *ta
 	next = ring_peek(ring);
 	if (!next) {
 		if (ring->tail == cpu->stalled_at)
-			call_table_lose_sight(&perf->hits.calls, cpu->stalled_until);
+			call_table_note_gap(&perf->hits.calls, cpu->stalled_until);
 	} else if (next->type == PERF_RECORD_LOST) {
 		beyond = *ring;
 		beyond.tail += next->size;
 		if (ring_peek(&beyond))
-			call_table_lose_sight(&perf->hits.calls, ring_time(&beyond));
+			call_table_note_gap(&perf->hits.calls, ring_time(&beyond));
 	}
 }
 

@@ -1,4 +1,4 @@
-#include "recorder/runtimes/jit/home.h"
+#include "recorder/runtimes/jit/nsinfo.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -39,48 +39,48 @@ static int open_tmp(uint32_t pid)
 	return tmp >= 0 ? tmp : openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
 }
 
-void home_find(struct jit_home *home, uint32_t pid)
+void nsinfo_find(struct jit_nsinfo *nsinfo, uint32_t pid)
 {
 	AUTO_CLOSE int tmp = open_tmp(pid);
 	unsigned long owner, inner_pid = pid;
 
-	*home = (struct jit_home){ .pid = pid, .owner = (uid_t)-1, .tmp = -1 };
+	*nsinfo = (struct jit_nsinfo){ .pid = pid, .owner = (uid_t)-1, .tmp = -1 };
 	read_status(pid, "NSpid", &inner_pid);
 	if (!read_status(pid, "Uid", &owner))
 		return;
-	home->owner = owner;
+	nsinfo->owner = owner;
 	if (tmp < 0)
 		return;
-	home->inner_pid = inner_pid;
+	nsinfo->inner_pid = inner_pid;
 	if (!file_is_at(tmp, AT_FDCWD, "/tmp"))
-		home->tmp = take_fd(&tmp);
+		nsinfo->tmp = take_fd(&tmp);
 }
 
-void home_inherit(struct jit_home *home, const struct jit_home *parent)
+void nsinfo_inherit(struct jit_nsinfo *nsinfo, const struct jit_nsinfo *parent)
 {
-	home->owner = parent->owner;
+	nsinfo->owner = parent->owner;
 	if (parent->inner_pid != parent->pid)
 		return;
-	home->tmp = parent->tmp < 0 ? -1 : fcntl(parent->tmp, F_DUPFD_CLOEXEC, 0);
-	if (parent->tmp < 0 || home->tmp >= 0)
-		home->inner_pid = home->pid;
+	nsinfo->tmp = parent->tmp < 0 ? -1 : fcntl(parent->tmp, F_DUPFD_CLOEXEC, 0);
+	if (parent->tmp < 0 || nsinfo->tmp >= 0)
+		nsinfo->inner_pid = nsinfo->pid;
 }
 
-void home_close(struct jit_home *home)
+void nsinfo_close(struct jit_nsinfo *nsinfo)
 {
-	close_fd(&home->tmp);
+	close_fd(&nsinfo->tmp);
 }
 
 /* A service may have changed its user since it was first seen. */
-static bool is_owner(const struct jit_home *home, uid_t user)
+static bool is_owner(const struct jit_nsinfo *nsinfo, uid_t user)
 {
 	unsigned long now;
 
-	return user == home->owner || (read_status(home->pid, "Uid", &now) && user == now);
+	return user == nsinfo->owner || (read_status(nsinfo->pid, "Uid", &now) && user == now);
 }
 
 /* With `inode` 0, any will do. */
-static int open_own(const struct jit_home *home, int folder, struct path path, uint64_t inode,
+static int open_own(const struct jit_nsinfo *nsinfo, int folder, struct path path, uint64_t inode,
 		    const char **why)
 {
 	AUTO_CLOSE int handle =
@@ -92,20 +92,21 @@ static int open_own(const struct jit_home *home, int folder, struct path path, u
 		return -1;
 	if (!S_ISREG(status.st_mode))
 		*why = "is not a regular file";
-	else if (!is_owner(home, status.st_uid))
+	else if (!is_owner(nsinfo, status.st_uid))
 		*why = "belongs to another user than the process";
 	else if ((fd = open_regular(path_of_fd(handle).text)) < 0)
 		*why = "cannot be opened";
 	return fd;
 }
 
-int home_open_map(const struct jit_home *home, const char **why)
+int nsinfo_open_map(const struct jit_nsinfo *nsinfo, const char **why)
 {
-	if (!home->inner_pid)
+	if (!nsinfo->inner_pid)
 		return -1;
-	return open_own(home, home->tmp,
-			path_printf("%sperf-%u.map", home->tmp < 0 ? "/tmp/" : "", home->inner_pid),
-			0, why);
+	return open_own(
+		nsinfo, nsinfo->tmp,
+		path_printf("%sperf-%u.map", nsinfo->tmp < 0 ? "/tmp/" : "", nsinfo->inner_pid), 0,
+		why);
 }
 
 bool mapping_is_jitdump(const struct mapping *mapping)
@@ -113,70 +114,72 @@ bool mapping_is_jitdump(const struct mapping *mapping)
 	return mapping->inode && fnmatch("jit-[0-9]*.dump*", path_base(mapping->name), 0) == 0;
 }
 
-int home_open_dump(const struct jit_home *home, const struct mapping *mapping, const char **why)
+int nsinfo_open_dump(const struct jit_nsinfo *nsinfo, const struct mapping *mapping,
+		     const char **why)
 {
-	int fd = open_own(home, AT_FDCWD, path_printf("/proc/%u/root%s", home->pid, mapping->name),
+	int fd = open_own(nsinfo, AT_FDCWD,
+			  path_printf("/proc/%u/root%s", nsinfo->pid, mapping->name),
 			  mapping->inode, why);
 
 	if (fd < 0)
-		fd = open_own(home, AT_FDCWD, path_printf("%s", mapping->name), mapping->inode,
+		fd = open_own(nsinfo, AT_FDCWD, path_printf("%s", mapping->name), mapping->inode,
 			      why);
 	if (fd < 0)
-		fd = open_own(home, AT_FDCWD, proc_map_file(home->pid, mapping->range),
+		fd = open_own(nsinfo, AT_FDCWD, proc_map_file(nsinfo->pid, mapping->range),
 			      mapping->inode, why);
 	return fd;
 }
 
-int home_watch(const struct jit_home *home)
+int nsinfo_watch(const struct jit_nsinfo *nsinfo)
 {
-	return (int)syscall(SYS_pidfd_open, home->pid, 0);
+	return (int)syscall(SYS_pidfd_open, nsinfo->pid, 0);
 }
 
 /* /proc has the status until the process is reaped, and from Linux 6.15 a pidfd has it after. */
-bool home_was_killed(const struct jit_home *home, int watch)
+bool nsinfo_was_killed(const struct jit_nsinfo *nsinfo, int watch)
 {
 	struct exit_info info = { .mask = INFO_EXIT };
 	AUTO(buffer_free) struct buffer text = {};
-	uint64_t status = strtoull(proc_stat(home->pid, 0, STAT_EXIT_CODE, &text), NULL, 10);
+	uint64_t status = strtoull(proc_stat(nsinfo->pid, 0, STAT_EXIT_CODE, &text), NULL, 10);
 
 	if (ioctl(watch, GET_EXIT_INFO, &info) == 0 && (info.mask & INFO_EXIT))
 		status = info.exit_code;
 	return WIFSIGNALED(status);
 }
 
-int64_t home_clock_offset(const struct jit_home *home)
+int64_t nsinfo_clock_offset(const struct jit_nsinfo *nsinfo)
 {
 	int64_t offset = monotonic_offset_ns();
 	unsigned long parent = 0;
 
-	read_status(home->pid, "PPid", &parent);
-	time_namespace_offset((pid_t)home->pid, (pid_t)parent, &offset);
+	read_status(nsinfo->pid, "PPid", &parent);
+	time_namespace_offset((pid_t)nsinfo->pid, (pid_t)parent, &offset);
 	return offset;
 }
 
 /* How the process has that file open; O_RDONLY if it has not. */
-static unsigned long open_flags(const struct jit_home *home, int fd)
+static unsigned long open_flags(const struct jit_nsinfo *nsinfo, int fd)
 {
 	AUTO(indices_free) struct indices fds = {};
 	AUTO(buffer_free) struct buffer info = {};
 
-	proc_list(path_printf("/proc/%u/fd", home->pid), &fds);
+	proc_list(path_printf("/proc/%u/fd", nsinfo->pid), &fds);
 	vec_each (each, &fds)
 		if (file_is_at(fd, AT_FDCWD,
-			       path_printf("/proc/%u/fd/%u", home->pid, *each).text) &&
-		    read_file(path_printf("/proc/%u/fdinfo/%u", home->pid, *each).text, &info))
+			       path_printf("/proc/%u/fd/%u", nsinfo->pid, *each).text) &&
+		    read_file(path_printf("/proc/%u/fdinfo/%u", nsinfo->pid, *each).text, &info))
 			return strtoul(proc_status_field(&info, "flags"), NULL, 8);
 	return O_RDONLY;
 }
 
-bool home_writes(const struct jit_home *home, int fd)
+bool nsinfo_writes(const struct jit_nsinfo *nsinfo, int fd)
 {
-	return (open_flags(home, fd) & O_ACCMODE) != O_RDONLY;
+	return (open_flags(nsinfo, fd) & O_ACCMODE) != O_RDONLY;
 }
 
-bool home_overwrites(const struct jit_home *home, int fd)
+bool nsinfo_overwrites(const struct jit_nsinfo *nsinfo, int fd)
 {
-	unsigned long flags = open_flags(home, fd);
+	unsigned long flags = open_flags(nsinfo, fd);
 
 	return (flags & O_ACCMODE) != O_RDONLY && !(flags & O_APPEND);
 }

@@ -1,14 +1,18 @@
 """From tr record to the output of each command. tests/golden has their exact output."""
 
+import gzip
 import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+from libtr import with_libtr
+from marking import marked_program
 from objects import compiled
+from serving import build_service
 from terminal import open_terminal
-from workspace import PROGRAMS, need, need_root
+from workspace import PROGRAMS, TOP, need, need_root
 
 MS = 1_000_000
 
@@ -35,6 +39,12 @@ def test_report_script_and_info(recorded):
         event["event"] for event in recorded.events("--show-task-events", "--show-mmap-events")
     }
     assert {"fork", "comm", "exit", "mmap3"} <= kinds
+
+
+def test_wall_time_is_the_sum_of_work_and_waits(recorded):
+    weights = [event["weight"] for event in recorded.events()]
+    assert recorded.json("report", "-e", "wall")["weight"] == sum(weights)
+    assert {"sixty", "clock_nanosleep"} <= set(recorded.rows("-e", "wall"))
 
 
 def test_odd_names_are_recorded_as_they_are(ws):
@@ -67,6 +77,25 @@ def test_the_browser(recorded):
 def test_export(recorded):
     for form in "html", "svg", "chrome", "speedscope":
         assert "sixty" in recorded.tr("export", "--format", form, "-o", "-").stdout
+    profile = recorded.tr("export", "--format", "pprof", "-o", "-", text=False).stdout
+    assert b"sixty" in gzip.decompress(profile)
+
+
+def test_export_of_markers(ws):
+    marked_program(ws, "mark_reading/shop.c", "shop")
+    ws.record("-e", "shop:*", "./shop", 3, 0)
+    events = json.loads(ws.tr("export", "--format", "chrome", "-o", "-").stdout)["traceEvents"]
+    shown = [(event["ph"], event["name"]) for event in events if event["ph"] != "M"]
+    assert shown == 3 * [("i", "shop:order"), ("X", "shop:pay"), ("C", "shop:stock")]
+    assert "shop:pay" in ws.tr("export", "-o", "-").stdout
+
+
+def test_libtr(recorded):
+    text = recorded.run(with_libtr("gcc", TOP / "libtr/examples/stacks.c")).stdout
+    times = [int(time) for time in re.findall(r"^\d+", text, re.M)]
+    assert times == [event["time_ns"] for event in recorded.events()]
+    in_sixty = re.findall(r"\tsixty \(\S*shares\.c:\d+\)\n\tmain ", text)
+    assert len(in_sixty) == len(recorded.events("-S", "sixty")) > 0
 
 
 def test_archive_and_check(recorded, ws):
@@ -101,6 +130,16 @@ def test_record_rebuild_record_and_diff(ws):
     result = ws.json("diff")
     (row,) = [row for row in result["rows"] if row["symbol"] == "sixty"]
     assert row["dso"] == "app" and row["old"] > 0 and row["new"] > 0
+
+
+def test_a_regression_is_found_and_fails_the_gate(ws):
+    """Page faults come in the same number on any machine. The service makes one as it starts."""
+    build_service(ws)
+    options = "-e page-faults:u -c 1 --call-graph none --repeat 3".split()
+    for pages in 100, 400:
+        ws.record(*options, "sh", "-c", f"echo touch {pages} | ./service")
+    row = ws.json("diff", "--fail-over", 20, status=1)["rows"][0]
+    assert (row["symbol"], row["old"], row["new"], row["verdict"]) == ("touch", 101, 401, "slower")
 
 
 def test_run_interleaves_two_commands(ws):

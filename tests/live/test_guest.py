@@ -146,6 +146,7 @@ record cpu -F 200 -e cpu-clock:u -C 1 -- $both
 record cgroup -F 200 -e cpu-clock:u --cgroup /cg/outer -- $both
 record all -F 200 -a --off-cpu -- sh -c "$both; /sleeper 1 50 0 0 >/out/napped
     echo work 50 | /late"
+trtool top -a --no-store -F 200 -e cpu-clock:u -s thread -- $both >/out/top_all 2>&1
 kill -KILL $early $boxed
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 su user -c 'trtool record --no-store -o /out/denied -a true' 2>/out/denied.said
@@ -178,6 +179,10 @@ def test_one_cpu(guest):
 def test_a_cgroup_and_those_below_it(guest):
     assert workers(guest, "cgroup") == {"boxed"}
     assert {event["comm"] for event in guest.events("cgroup")} == {"boxed"}
+
+
+def test_top_of_the_whole_system(guest):
+    assert {"early", "boxed"} <= set((guest / "top_all").read_text().split())
 
 
 def test_the_whole_system_takes_privilege(guest):

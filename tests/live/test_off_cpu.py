@@ -4,6 +4,7 @@ import os
 import platform
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from workspace import need_root
@@ -49,6 +50,25 @@ def test_long_and_short_sleeps_have_their_stacks(ws, one_cpu, as_root):
     assert time_in(events, "off-cpu", "doze") or not as_root
     said = ws.tr("report", "--event", "off-cpu")
     assert ("without root" in said.stdout + said.stderr) == (not as_root)
+
+
+@pytest.mark.parametrize("as_root", [True, False])
+def test_waits_cover_the_time_that_a_thread_was_seen_to_be_blocked(ws, as_root):
+    build_service(ws)
+    need_root() if as_root else ws.become_nobody()
+    ws.record("true")  # It skips the test where nothing can be recorded.
+    command = "sh", "-c", "echo $$ >pid; exec ./service"
+    with service(ws, ws.trtool, "record", "--off-cpu", *command) as recorder:
+        pid = int((ws / "pid").read_text())
+        # This file has a number only once the thread has left its CPU.
+        wait_until(lambda: Path(f"/proc/{pid}/syscall").read_text()[0].isdigit())
+        start = time.monotonic_ns()
+        ws.run("true")
+        end = time.monotonic_ns()
+        recorder.communicate()
+    waits = [event for event in ws.events() if event["event"] != "cpu-clock"]
+    overlaps = (min(e["time_ns"], end) - max(e["time_ns"] - e["weight"], start) for e in waits)
+    assert sum(max(overlap, 0) for overlap in overlaps) == end - start
 
 
 @pytest.fixture

@@ -138,6 +138,10 @@ def test_kernel_frames_are_named_and_travel_in_the_trace(ws):
     assert all(frames.index("read_zeros") < frames.index("vfs_read") for frames in through)
     assert ws.rows()["vfs_read"]["dso"] == "[kernel]"
     assert ws.json("report")["hidden_kernel_ns"] == 0
+    hottest = next(row for row in ws.json("report")["rows"] if row["dso"] == "[kernel]")
+    instructions = ws.json("annotate", hottest["symbol"])["functions"][0]["instructions"]
+    assert len({int(each["address"], 16) - each["offset"] for each in instructions}) == 1
+    assert sum(each["self_samples"] for each in instructions) == hottest["self_samples"]
 
 
 def test_hidden_kernel_time_is_told(ws):

@@ -22,6 +22,13 @@ def test_samples_waits_and_marks_with_stacks_and_counters(shop):
     assert of("shop:odd", found)[0]["text"] == f"(null) {'x' * 1024}[...] inf 0.375 -3"
 
 
+def test_a_file_of_the_flight_recorder(shop):
+    shop.record("--flight-recorder", "10m", "-e", "cpu-clock,shop:*", "./shop")
+    (trace,) = shop.path.glob("tr*.dat*")
+    found, _ = agreed(shop, trace)
+    assert of("cpu-clock", found) and len(of("shop:order", found)) == 60
+
+
 def test_probes_and_a_tracepoint(shop):
     need_root()
     if "syscalls:sys_enter_lseek" not in shop.tr("list", "tracepoint", status=None).stdout:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from objects import compiled
 from serving import started, wait_until
-from terminal import open_terminal, top_rows, top_samples, top_tables
+from terminal import top_rows, top_samples, top_tables
 from workspace import need, need_root
 
 
@@ -48,12 +48,6 @@ def running(ws):
     with started(ws, "./busy") as process:
         wait_until((ws / "pid").exists)
         yield process
-
-
-@pytest.fixture
-def terminal(ws):
-    with open_terminal(ws) as terminal:
-        yield terminal
 
 
 @pytest.mark.parametrize("sampler", ["perf", "ptrace"])

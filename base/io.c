@@ -338,19 +338,19 @@ struct path boot_id(void)
 		       (struct path){ .text = "" };
 }
 
-static bool copy_by_reading(int from, int to, uint64_t done, uint64_t size)
+bool copy_part(int from, int to, uint64_t start, uint64_t end)
 {
 	char block[BLOCK];
 
-	while (done < size) {
+	while (start < end) {
 		ssize_t got = TEMP_FAILURE_RETRY(
-			pread(from, block, MIN(size - done, sizeof(block)), (off_t)done));
+			pread(from, block, MIN(end - start, sizeof(block)), (off_t)start));
 
 		if (got <= 0)
 			return got == 0;
 		if (!write_all(to, block, got))
 			return false;
-		done += got;
+		start += got;
 	}
 	return true;
 }
@@ -366,7 +366,7 @@ bool copy_file(int from, int to, uint64_t size)
 
 		/* Not every file system can splice, and none can to a file with O_APPEND. */
 		if (copied < 0 && (errno == EINVAL || errno == ENOSYS))
-			return copy_by_reading(from, to, done, size);
+			return copy_part(from, to, done, size);
 		if (copied <= 0)
 			return copied == 0;
 	}

@@ -68,6 +68,8 @@ bool read_number(const char *path, long *number);
 struct path boot_id(void);
 /* Leaves the position of `from` alone, as others share it. A file that shrank is copied short. */
 bool copy_file(int from, int to, uint64_t size);
+/* The same for the bytes from `start` to before `end`. */
+bool copy_part(int from, int to, uint64_t start, uint64_t end);
 /* Copies what is left of `from`, which may be a pipe. Holes stay holes in a regular file. */
 bool copy_stream(int from, int to);
 

@@ -69,6 +69,9 @@ void *vec_grow(void *at, size_t *cap, size_t need, size_t item_size);
 
 #define vec_free(v) (free((v)->at), (v)->at = NULL, (v)->len = (v)->cap = 0)
 
+/* Frees a vector, whose first member is its array, when it goes out of scope. */
+#define AUTO_VEC AUTO_FREE
+
 struct indices {
 	uint32_t *at;
 	size_t len, cap;

@@ -327,11 +327,6 @@ static bool take_other_trace(struct decoder *decoder, const struct chunk *chunk,
 	return report(decoder, chunk, (struct time_span){}, false, err) && take_rest(decoder, err);
 }
 
-bool decode_trace(int fd, const struct visitor *visitor, struct decoded *result, struct error *err)
-{
-	return decode_rest(cursor_over(NULL, 0), fd, visitor, result, err);
-}
-
 static struct decoder *open_decoder(struct cursor head, int fd, const struct excerpt *excerpt,
 				    const struct visitor *visitor, struct decoded *result,
 				    struct error *err)
@@ -356,10 +351,10 @@ static struct decoder *open_decoder(struct cursor head, int fd, const struct exc
 	return decoder;
 }
 
-struct decoder *decoder_new(struct cursor head, int fd, const struct visitor *visitor,
-			    struct decoded *result, struct error *err)
+struct decoder *decoder_new(int fd, const struct visitor *visitor, struct decoded *result,
+			    struct error *err)
 {
-	return open_decoder(head, fd, NULL, visitor, result, err);
+	return open_decoder(cursor_over(NULL, 0), fd, NULL, visitor, result, err);
 }
 
 bool decoder_step(struct decoder *decoder, bool *is_over, struct error *err)
@@ -391,10 +386,10 @@ static bool run_to_end(struct decoder *decoder, struct error *err)
 	return done;
 }
 
-bool decode_rest(struct cursor head, int fd, const struct visitor *visitor, struct decoded *result,
-		 struct error *err)
+bool decode_trace(struct cursor head, int fd, const struct visitor *visitor, struct decoded *result,
+		  struct error *err)
 {
-	return run_to_end(decoder_new(head, fd, visitor, result, err), err);
+	return run_to_end(open_decoder(head, fd, NULL, visitor, result, err), err);
 }
 
 bool decode_excerpt(int fd, const struct excerpt *excerpt, const struct visitor *visitor,

@@ -41,18 +41,17 @@ struct decoded {
 	uint64_t chunk_offset; /* of the one that is being read */
 };
 
-bool decode_trace(int fd, const struct visitor *visitor, struct decoded *result, struct error *err);
-/* The same, for a pipe whose first bytes have been read from it already. */
-bool decode_rest(struct cursor head, int fd, const struct visitor *visitor, struct decoded *result,
-		 struct error *err);
+/* `head` is what has been read from the descriptor already, as from a pipe. */
+bool decode_trace(struct cursor head, int fd, const struct visitor *visitor, struct decoded *result,
+		  struct error *err);
 
 /* Only a part of a file. Several threads may share the descriptor. */
 bool decode_excerpt(int fd, const struct excerpt *excerpt, const struct visitor *visitor,
 		    struct decoded *result, struct error *err);
 
 /* For reading several traces in turns. It borrows its arguments. */
-struct decoder *decoder_new(struct cursor head, int fd, const struct visitor *visitor,
-			    struct decoded *result, struct error *err);
+struct decoder *decoder_new(int fd, const struct visitor *visitor, struct decoded *result,
+			    struct error *err);
 /* Takes one chunk. It must not be called again once the trace `is_over`. */
 bool decoder_step(struct decoder *decoder, bool *is_over, struct error *err);
 void decoder_free(struct decoder *decoder);

@@ -13,11 +13,6 @@ struct segments {
 	size_t len, cap;
 };
 
-static inline void segments_free(struct segments *segments)
-{
-	vec_free(segments);
-}
-
 /* Appends the payload, and gives the span of the whole. */
 struct time_span index_encode(struct buffer *out, const struct segments *segments);
 /* From the end of a file that can seek. False if there is none, or it is damaged or malformed. */

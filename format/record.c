@@ -374,7 +374,6 @@ void attributes_json(struct json *json, const struct attributes *attributes)
 
 static void field_json(struct json *json, const struct field *field, const void *value)
 {
-	const struct strings *strings = value;
 	const struct loads *loads = value;
 
 	switch (field->kind) {
@@ -388,10 +387,7 @@ static void field_json(struct json *json, const struct field *field, const void 
 		json_string(json, field->name, *(const char *const *)value);
 		break;
 	case FIELD_STRINGS:
-		json_array(json, field->name);
-		vec_each (string, strings)
-			json_string(json, NULL, *string);
-		json_end_array(json);
+		json_strings(json, field->name, value);
 		break;
 	case FIELD_ATTRIBUTES:
 		attributes_json(json, value);

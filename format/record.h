@@ -199,6 +199,12 @@ struct thread_record {
 	uint64_t run;
 };
 
+/* Whatever their ids. */
+static inline bool thread_equal(const struct thread_record *a, const struct thread_record *b)
+{
+	return a->pid == b->pid && a->tid == b->tid && a->run == b->run && streq(a->comm, b->comm);
+}
+
 struct mmap3_record {
 	uint64_t pid, tid, start, length, offset, protection, object;
 	const char *filename;

@@ -152,11 +152,6 @@ bool writer_record(struct writer *writer, const struct record *record, struct er
 	return true;
 }
 
-static bool thread_equal(const struct thread_record *a, const struct thread_record *b)
-{
-	return a->pid == b->pid && a->tid == b->tid && a->run == b->run && streq(a->comm, b->comm);
-}
-
 /* A thread that changes its name becomes another track, so a reader need not follow names. */
 static bool find_track(struct writer *writer, const struct thread_record *thread, uint32_t *track,
 		       struct error *err)

@@ -149,7 +149,7 @@ static bool delete_each(struct job *job, struct error *err)
 
 static bool tell_unknown(struct job *job, const char *word, struct error *err)
 {
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	struct path typed = path_printf("%.*s", (int)strcspn(word, "@#"), word);
 	struct nearest nearest = { .typed = typed.text };
 

@@ -92,7 +92,7 @@ static void show_counters(enum event_class class, const char *glob, struct json 
 static bool show_tracepoints(const char *glob, struct json *json, struct error *err)
 {
 	AUTO(tracefs_close) struct tracefs tracefs = TRACEFS_INIT;
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	AUTO(arena_free) struct arena arena = {};
 	struct path as_system = path_printf("%s:*", glob), as_name = path_printf("*:%s", glob);
 

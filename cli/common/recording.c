@@ -37,7 +37,7 @@ static bool add_stop(void *target, struct argument argument, struct error *err)
 static bool add_ids(void *target, struct argument argument, struct error *err)
 {
 	AUTO(buffer_free) struct buffer text = {};
-	struct number_list list = {};
+	AUTO_VEC struct number_list list = {};
 	struct indices *ids = target;
 	bool done;
 
@@ -50,7 +50,6 @@ static bool add_ids(void *target, struct argument argument, struct error *err)
 		for (uint64_t id = range->start; done && id < range->end; id++)
 			done = vec_push(ids, id) || fail_memory(err);
 	}
-	vec_free(&list);
 	return done;
 }
 

@@ -161,7 +161,7 @@ static void offer_attached(struct completion *completion, const char *equals)
 static size_t offer_arguments(struct completion *completion, char *const *words)
 {
 	const struct command *command = completion->command;
-	AUTO(strings_free) struct strings operands = {};
+	AUTO_VEC struct strings operands = {};
 	const char *typed = completion->typed;
 	const struct option *waiting = NULL;
 	bool in_options = true;

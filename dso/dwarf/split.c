@@ -113,7 +113,6 @@ static bool narrow_to_unit(struct cursor sections[SECTIONS], const struct cookie
 
 static bool open_next_package(struct dso_module *mod, struct dwp_files *packages)
 {
-
 	AUTO(elf_file_close) struct elf_file file = {};
 	AUTO_CLOSE int fd = packages->are_exhausted ? -1 :
 						      module_open_linked(mod, &dwarf_link_dwp,
@@ -182,7 +181,6 @@ static bool open_anywhere(struct dso_module *mod, struct dwp_files *packages,
 static void find_tables(struct split_unit *split, const struct cursor sections[SECTIONS],
 			const struct dwarf_file *main, Dwarf_Die *skeleton)
 {
-
 	uint64_t first_address =
 		die_number(skeleton, DW_AT_addr_base, die_number(skeleton, DW_AT_GNU_addr_base, 0));
 	size_t length_size;

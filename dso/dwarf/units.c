@@ -97,7 +97,7 @@ static void read_aranges(struct dwarf_units *units)
 
 static void scan_units(struct dwarf_units *units)
 {
-	struct ranges ranges = {};
+	AUTO_VEC struct ranges ranges = {};
 	bool has_memory = true;
 	Dwarf_Die die;
 
@@ -113,7 +113,6 @@ static void scan_units(struct dwarf_units *units)
 					 (struct unit_span){ .range = *range, .offset = offset });
 	}
 	module_check(units->mod, has_memory && ranges_sort(&units->spans));
-	vec_free(&ranges);
 }
 
 bool units_open(struct dwarf_units *units, struct dso_module *mod)

@@ -59,7 +59,7 @@ static bool add_directory(struct search_path *places, const char *path, struct s
 /* Adds a directory's whole tree, or a single file. */
 static bool add_tree(struct search_path *places, const char *path, struct error *err)
 {
-	AUTO(strings_free) struct strings pending = {};
+	AUTO_VEC struct strings pending = {};
 	struct stat status;
 
 	if (stat(path, &status) != 0 || access(path, R_OK) != 0)
@@ -195,12 +195,11 @@ static void add_by_content(struct candidates *out, const struct search_path *pla
 static void add_filed(struct candidates *out, const struct store *store, const struct key *key,
 		      bool as_debug)
 {
-	struct cookie_list stored = {};
+	AUTO_VEC struct cookie_list stored = {};
 
 	out->paths.failed |= !store_find(store, key, &stored);
 	vec_each (content, &stored)
 		add_stored(out, store, content, as_debug);
-	vec_free(&stored);
 }
 
 static void add_by_key(struct candidates *out, const struct search_path *places, struct key key)

@@ -135,7 +135,7 @@ bool store_prune(const struct store *store, uint64_t limit, bool thorough, struc
 		 struct error *err)
 {
 	AS_CALLER_IF(store->is_callers);
-	AUTO(stored_files_free) struct stored_files files = {};
+	AUTO_VEC struct stored_files files = {};
 
 	*pruned = (struct pruned){};
 	if (!store_list(store, &files, err))

@@ -135,11 +135,6 @@ struct stored_files {
 	size_t len, cap;
 };
 
-static inline void stored_files_free(struct stored_files *files)
-{
-	vec_free(files);
-}
-
 /* Least recently used first. A store that does not exist is empty. */
 bool store_list(const struct store *store, struct stored_files *files, struct error *err);
 bool store_remove(const struct store *store, const struct cookie *content, struct error *err);

@@ -269,7 +269,7 @@ static void drop_repeats(struct folded_names *members)
 static void add_dropped(struct folding *folding, struct folded_names *members,
 			const struct code_symbol *best, struct debug_info *dwarf)
 {
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	struct folded_names described = {};
 
 	debug_info_functions_at(dwarf, best->range.start, &names);
@@ -310,7 +310,7 @@ static struct fold describe(struct folding *folding, const struct code_symbol *s
 			    struct debug_info *dwarf)
 {
 	const struct jump_stub *stub = map_get_pointer(&folding->stubs, symbol->range.start, 0);
-	struct folded_names members = {};
+	AUTO_VEC struct folded_names members = {};
 	struct fold fold = {};
 
 	add_symbols(folding, &members, symbol);
@@ -323,7 +323,6 @@ static struct fold describe(struct folding *folding, const struct code_symbol *s
 	drop_repeats(&members);
 	if (members.len > 1)
 		fold = join(folding->mod, &members);
-	vec_free(&members);
 	return fold;
 }
 

@@ -209,14 +209,13 @@ static bool add_source(const struct symbolizer *symbolizer, const char *path,
 bool symbolizer_sources(struct symbolizer *symbolizer, uint64_t address, struct dwarf_sources *out,
 			struct error *err)
 {
-	struct places places = {};
+	AUTO_VEC struct places places = {};
 	bool has_memory = symbolizer_lookup(symbolizer, address, &places, err);
 
 	out->len = 0;
 	vec_each (place, &places)
 		if (*place->file)
 			has_memory &= add_source(symbolizer, place->file, out);
-	vec_free(&places);
 	return has_memory || fail_memory(err);
 }
 
@@ -257,7 +256,7 @@ static struct range scan_extent(struct symbolizer *symbolizer, uint64_t address,
 bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct ranges *out,
 			struct error *err)
 {
-	struct places scratch = {};
+	AUTO_VEC struct places scratch = {};
 	const struct code_symbol *symbol;
 	struct range range;
 
@@ -267,7 +266,6 @@ bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct 
 	if (symbol)
 		return symbols_parts(symbolizer->symbols, symbol, out) || fail_memory(err);
 	range = scan_extent(symbolizer, address, &scratch);
-	vec_free(&scratch);
 	return (!symbolizer->mod.out_of_memory &&
 		(range.start == range.end || vec_push(out, range))) ||
 	       fail_memory(err);

@@ -153,6 +153,6 @@ bool neighbours_gather(struct neighbours *neighbours, const struct profile *prof
 
 void neighbours_free(struct neighbours *neighbours)
 {
-	rows_free(&neighbours->callers);
-	rows_free(&neighbours->callees);
+	vec_free(&neighbours->callers);
+	vec_free(&neighbours->callees);
 }

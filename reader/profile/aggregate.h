@@ -82,11 +82,6 @@ struct rows {
 	size_t len, cap;
 };
 
-static inline void rows_free(struct rows *rows)
-{
-	vec_free(rows);
-}
-
 /* Of the selected frames. False when out of memory. */
 bool rows_gather(struct rows *rows, const struct grouping *grouping,
 		 const struct trace_event *event);

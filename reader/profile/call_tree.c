@@ -177,7 +177,7 @@ static int compare_siblings(const void *left, const void *right, void *context)
 
 static bool link_siblings(struct tree_builder *builder)
 {
-	AUTO(indices_free) struct indices order = {};
+	AUTO_VEC struct indices order = {};
 	struct call_node *nodes = builder->tree->nodes.at;
 
 	for (uint32_t node = CALL_ROOT + 1; node < builder->tree->nodes.len; node++) {

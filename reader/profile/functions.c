@@ -107,7 +107,7 @@ static struct function *add_function(struct profile *profile, struct function mo
 
 static bool list_folded(struct function_index *index, const char *rest, struct strings *out)
 {
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	AUTO(buffer_free) struct buffer text = {};
 
 	if (!strstr(rest, NAME_SEPARATOR))

@@ -136,8 +136,7 @@ static bool intern_thread(struct profile *profile, struct thread_stack *last,
 	uint64_t who = thread->pid << 32 | (uint32_t)thread->tid;
 	const char *what;
 
-	if (last->number && last->thread.pid == thread->pid && last->thread.tid == thread->tid &&
-	    last->thread.run == thread->run && streq(last->thread.comm, thread->comm))
+	if (last->number && thread_equal(&last->thread, thread))
 		return true;
 	last->thread = *thread;
 	last->thread.comm = pool_string(&profile->interner->comms, thread->comm);
@@ -242,9 +241,9 @@ bool intern_cost(struct profile *profile, const struct bucket *bucket)
 
 bool intern_profile(struct profile *profile, const struct profile *part)
 {
-	AUTO(indices_free) struct indices sites = {};
-	AUTO(indices_free) struct indices nodes = {};
-	AUTO(indices_free) struct indices contexts = {};
+	AUTO_VEC struct indices sites = {};
+	AUTO_VEC struct indices nodes = {};
+	AUTO_VEC struct indices contexts = {};
 	bool done = vec_extend(&sites, part->sites.len) && vec_extend(&nodes, part->nodes.len) &&
 		    vec_extend(&contexts, part->contexts.len);
 

@@ -118,13 +118,12 @@ static void close_symbolizer(struct binary_symbols *symbols)
 static bool name_from_files(struct binary_symbols *symbols, const struct naming_work *work)
 {
 	struct dso_files files = resolution_files(&symbols->binary->resolution);
-	struct places places = {};
+	AUTO_VEC struct places places = {};
 	bool done = true;
 
 	vec_each (index, &symbols->binary->sites)
 		done = done &&
 		       look_up(symbols, work, work->profile->sites.at[*index].offset, &places);
-	vec_free(&places);
 	/* A symbolizer takes descriptors, which are scarce if files had to be parked. */
 	if (!work->profile->trace.input.is_live || is_parked(files.binary) ||
 	    is_parked(files.debug))

@@ -31,7 +31,7 @@ static void parallel_load_free(struct parallel_load *load)
 		profile_free(&part->profile);
 	vec_free(&load->parts);
 	vec_free(&load->unwanted);
-	segments_free(&load->segments);
+	vec_free(&load->segments);
 }
 
 static bool find_intervals(void *context, const struct record *record, struct error *err)

@@ -104,7 +104,6 @@ bool profile_load_all(struct profile *profile, const struct strings *paths,
 		      const struct read_options *options, const struct listener *listener,
 		      struct error *err)
 {
-
 	*profile = (struct profile){ .options = options };
 	trace_init(&profile->trace, listener);
 	if (!input_open_all(&profile->trace.input, paths, options, listener, err))

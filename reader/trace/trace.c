@@ -297,8 +297,8 @@ bool trace_decode(const struct trace *trace, const struct visitor *visitor, stru
 		return decode_excerpt(input->fd, &trace->excerpt, visitor, decoded, err) ||
 		       fail_within(err, "%s", input->name);
 	lseek(input->fd, 0, SEEK_SET);
-	return decode_rest(cursor_over(input->head, input->is_live ? sizeof(input->head) : 0),
-			   input->fd, visitor, decoded, err) ||
+	return decode_trace(cursor_over(input->head, input->is_live ? sizeof(input->head) : 0),
+			    input->fd, visitor, decoded, err) ||
 	       fail_within(err, "%s", input->name);
 }
 

@@ -98,7 +98,7 @@ static void check_trace(int fd)
 	struct error err;
 
 	lseek(fd, 0, SEEK_SET);
-	if (!decode_trace(fd, &visitor, &decoded, &err))
+	if (!decode_trace(cursor_over(NULL, 0), fd, &visitor, &decoded, &err))
 		fuzz_abort(__FILE__, __LINE__, err.text);
 	INSIST(decoded.finished);
 }

@@ -57,7 +57,7 @@ int main(int argc, char **argv)
 	struct error err = { .text = "usage: weaken_trace path|unhashed|unproven" };
 	struct decoded decoded;
 	bool done = argc == 2 && copier.writer &&
-		    decode_trace(STDIN_FILENO, &visitor, &decoded, &err) &&
+		    decode_trace(cursor_over(NULL, 0), STDIN_FILENO, &visitor, &decoded, &err) &&
 		    writer_finish(copier.writer, &err);
 
 	writer_free(copier.writer);

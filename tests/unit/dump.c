@@ -176,7 +176,7 @@ void dump_trace(int fd, FILE *out)
 
 	json_object(&json, NULL);
 	json_array(&json, "items");
-	read = decode_trace(fd, &visitor, &result, &err);
+	read = decode_trace(cursor_over(NULL, 0), fd, &visitor, &result, &err);
 	json_end_array(&json);
 	if (read) {
 		json_uint(&json, "version", result.version);

@@ -79,6 +79,6 @@ struct tally tally_trace(const void *bytes, size_t size)
 					 .damage = count_damage,
 					 .mark = count_mark };
 
-	tally.read = decode_trace(fd, &visitor, &tally.result, &tally.err);
+	tally.read = decode_trace(cursor_over(NULL, 0), fd, &visitor, &tally.result, &tally.err);
 	return tally;
 }

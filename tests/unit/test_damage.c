@@ -201,6 +201,6 @@ TEST(a_directory_is_refused)
 	struct decoded result;
 	struct error err;
 
-	ck_assert(!decode_trace(fd, &(struct visitor){}, &result, &err));
+	ck_assert(!decode_trace(cursor_over(NULL, 0), fd, &(struct visitor){}, &result, &err));
 	ck_assert_contains(err.text, "directory");
 }

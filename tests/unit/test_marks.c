@@ -33,7 +33,8 @@ static void decode_all(const struct buffer *trace, struct visitor visitor)
 	struct decoded result;
 	struct error err;
 
-	ck_assert_msg(decode_trace(fd, &visitor, &result, &err), "%s", err.text);
+	ck_assert_msg(decode_trace(cursor_over(NULL, 0), fd, &visitor, &result, &err), "%s",
+		      err.text);
 }
 
 static bool check_mark(void *context, const struct mark *mark, struct error *err)

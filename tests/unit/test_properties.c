@@ -500,7 +500,8 @@ static void check_file(struct source *source, int fd)
 	struct error err;
 
 	lseek(fd, 0, SEEK_SET);
-	ck_assert_msg(decode_trace(fd, &visitor, &result, &err), "%s", err.text);
+	ck_assert_msg(decode_trace(cursor_over(NULL, 0), fd, &visitor, &result, &err), "%s",
+		      err.text);
 	ck_assert(result.finished && result.segments > 1);
 	end_segment(&reading);
 	for (enum kind kind = 0; kind < KINDS; kind++) {

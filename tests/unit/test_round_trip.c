@@ -136,7 +136,8 @@ TEST_LOOP(random_samples_come_back, 12)
 	struct decoded result;
 	struct error err;
 
-	ck_assert_msg(decode_trace(fd, &visitor, &result, &err), "%s", err.text);
+	ck_assert_msg(decode_trace(cursor_over(NULL, 0), fd, &visitor, &result, &err), "%s",
+		      err.text);
 	ck_assert_uint_eq(generator.checked, SAMPLES);
 	ck_assert_uint_gt(result.segments, 2);
 	ck_assert(result.finished);

@@ -12,7 +12,7 @@ static void browser_free(struct browser *browser)
 	vec_each (pane, &browser->panes)
 		page_free(&pane->page);
 	vec_free(&browser->panes);
-	rows_free(&browser->rows);
+	vec_free(&browser->rows);
 	grouping_free(&browser->grouping);
 	annotator_free(&browser->annotator);
 	profile_free(&browser->profile);

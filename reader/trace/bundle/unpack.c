@@ -316,15 +316,9 @@ bool bundle_unpack(struct bundle *bundle, int fd, const char *name, const struct
 int bundle_open_source(const struct bundle *bundle, const struct bundled_source *source)
 {
 	AUTO_CLOSE int fd = open_scratch();
-	char block[BLOCK];
 
-	for (uint64_t done = 0, size; fd >= 0 && done < source->size; done += size) {
-		size = MIN(source->size - done, sizeof(block));
-		if (!read_at(bundle->pile, block, size, source->offset + done) ||
-		    !write_all(fd, block, size))
-			return -1;
-	}
-	if (fd < 0 || futimens(fd, (struct timespec[]){ source->mtime, source->mtime }) != 0)
+	if (fd < 0 || !copy_part(bundle->pile, fd, source->offset, source->offset + source->size) ||
+	    futimens(fd, (struct timespec[]){ source->mtime, source->mtime }) != 0)
 		return -1;
 	return take_fd(&fd);
 }

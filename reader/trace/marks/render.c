@@ -1,7 +1,6 @@
 #include "reader/trace/marks/render.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/io.h"
 #include "reader/trace/marks/tracepoint.h"

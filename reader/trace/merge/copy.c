@@ -256,8 +256,7 @@ static bool advance(struct feed *feed, struct error *err)
 
 	if (!feed->decoder) {
 		lseek(input->fd, 0, SEEK_SET);
-		feed->decoder = decoder_new(cursor_over(NULL, 0), input->fd, &feed->visitor,
-					    &feed->decoded, err);
+		feed->decoder = decoder_new(input->fd, &feed->visitor, &feed->decoded, err);
 	}
 	done = feed->decoder && decoder_step(feed->decoder, &is_over, err);
 	/* The names of threads last only as long as their chunk. */

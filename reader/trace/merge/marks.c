@@ -55,10 +55,8 @@ static size_t most_size(const struct mark *mark)
 
 static bool continues_batch(const struct mark_copier *copier, const struct mark *mark)
 {
-	const struct thread_record *a = &copier->thread, *b = mark->thread;
-
-	return copier->encoder && mark->time >= copier->encoder->batch.last && a->tid == b->tid &&
-	       a->pid == b->pid && a->run == b->run && streq(a->comm, b->comm);
+	return copier->encoder && mark->time >= copier->encoder->batch.last &&
+	       thread_equal(&copier->thread, mark->thread);
 }
 
 void mark_copier_close(struct mark_copier *copier)

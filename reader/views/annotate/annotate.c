@@ -157,7 +157,7 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 	const struct trace_event *event = trace_find_event(&profile->trace, options->event, err);
 	struct json writer = { .out = screen->out, .line_depth = 4 },
 		    *json = options->format == ANNOTATE_JSON ? &writer : NULL;
-	AUTO(rows_free) struct rows rows = {};
+	AUTO_VEC struct rows rows = {};
 	size_t hidden = 0;
 	struct cost whole;
 

@@ -128,7 +128,7 @@ static bool is_of_function(struct code_scan *scan, const struct place *place)
 static bool note_md5(struct code_scan *scan, uint64_t address, const char *path)
 {
 	struct dso_code *code = scan->code;
-	struct dwarf_sources sources = {};
+	AUTO_VEC struct dwarf_sources sources = {};
 	struct cookie *md5;
 	bool done;
 
@@ -139,7 +139,6 @@ static bool note_md5(struct code_scan *scan, uint64_t address, const char *path)
 	vec_each (source, &sources)
 		if (streq(source->path, path))
 			*md5 = source->md5;
-	vec_free(&sources);
 	return done && map_put_pointer(&code->md5s, (uintptr_t)path, 0, md5);
 }
 

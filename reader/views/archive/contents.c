@@ -212,7 +212,7 @@ static bool add_source(struct source_collector *collector, const struct dwarf_so
 static bool collect(struct source_collector *collector, struct symbolizer *symbolizer,
 		    struct error *err)
 {
-	struct dwarf_sources sources = {};
+	AUTO_VEC struct dwarf_sources sources = {};
 	bool done = true;
 
 	vec_each (index, &collector->binary->sites) {
@@ -223,7 +223,6 @@ static bool collect(struct source_collector *collector, struct symbolizer *symbo
 		vec_each (source, &sources)
 			done = done && add_source(collector, source, err);
 	}
-	vec_free(&sources);
 	return done;
 }
 

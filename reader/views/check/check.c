@@ -83,7 +83,7 @@ static bool take_mark(void *context, const struct mark *mark, struct error *err)
 
 static bool check_index(struct verifier *verifier, struct error *err)
 {
-	AUTO(segments_free) struct segments listed = {};
+	AUTO_VEC struct segments listed = {};
 	const struct segments *found = &verifier->segments;
 
 	errno = 0;
@@ -107,7 +107,7 @@ static bool trace_verify(struct trace *trace, struct error *err)
 	bool done = trace_load(trace, &visitor, err) &&
 		    (!trace_is_sound(trace) || check_index(&verifier, err));
 
-	segments_free(&verifier.segments);
+	vec_free(&verifier.segments);
 	return done;
 }
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/units.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
 #include "reader/trace/runs.h"
@@ -257,7 +256,7 @@ static int compare_turns(const void *left, const void *right)
 static bool find_interleaving(struct diff_inputs *inputs)
 {
 	size_t fewer = MIN(inputs->runs[OLD].len, inputs->runs[NEW].len), switches = 0;
-	VEC(struct run_start) turns = {};
+	AUTO_VEC VEC(struct run_start) turns = {};
 	bool done = true;
 
 	for (enum side side = OLD; side < SIDES; side++)
@@ -267,7 +266,6 @@ static bool find_interleaving(struct diff_inputs *inputs)
 	vec_sort(&turns, compare_turns);
 	for (size_t i = 1; i < turns.len; i++)
 		switches += turns.at[i].side != turns.at[i - 1].side;
-	vec_free(&turns);
 	inputs->is_interleaved = fewer > 1 && switches >= fewer;
 	for (enum side side = OLD; side < SIDES; side++)
 		vec_each (run, &inputs->runs[side])

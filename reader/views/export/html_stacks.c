@@ -131,7 +131,7 @@ static bool thin(struct page_stacks *stacks)
 	AUTO(stacks_free) struct page_stacks old = { .calls = stacks->calls };
 	AUTO(arena_free) struct arena arena = {};
 	struct fate *fates = arena_alloc(&arena, old.calls.nodes.len * sizeof(*fates));
-	AUTO(indices_free) struct indices numbers = {};
+	AUTO_VEC struct indices numbers = {};
 	AUTO(map_free) struct map equal = {};
 
 	old.all = stacks->all;

@@ -126,7 +126,7 @@ static void put_head(struct pprof *pprof)
 
 static uint64_t function_id(struct pprof *pprof, const struct inline_frame *frame)
 {
-	const char *file = frame->place.file ?: "", *linked = frame->place.function ?: "";
+	const char *file = frame->place.file, *linked = frame->place.function;
 	uint64_t file_number = string_number(pprof, file);
 	uint64_t id = map_get(&pprof->functions, frame->function->index, file_number);
 	AUTO(buffer_free) struct buffer message = {};

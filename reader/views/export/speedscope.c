@@ -96,8 +96,7 @@ static void write_frames(struct json *json, const struct profile *profile)
 	vec_each (function, &profile->functions) {
 		json_object(json, NULL);
 		json_string(json, "name", (*function)->name);
-		if ((*function)->dso)
-			json_string(json, "file", (*function)->dso->name);
+		json_string(json, "file", (*function)->dso->name);
 		json_end_object(json);
 	}
 	json_end_array(json);

@@ -69,7 +69,7 @@ static void write_json(const struct cache *cache, const struct stored_files *fil
 
 bool cache_list(const struct cache *cache, bool as_json, struct error *err)
 {
-	AUTO(stored_files_free) struct stored_files files = {};
+	AUTO_VEC struct stored_files files = {};
 	uint64_t size = 0;
 
 	if (!store_list(&cache->store, &files, err))
@@ -135,7 +135,7 @@ static bool is_named(const struct description *about, const char *name)
 
 bool cache_delete(const struct cache *cache, const char *name, struct error *err)
 {
-	AUTO(stored_files_free) struct stored_files files = {};
+	AUTO_VEC struct stored_files files = {};
 	bool any = false;
 
 	if (!store_list(&cache->store, &files, err))
@@ -168,7 +168,7 @@ bool cache_prune(const struct cache *cache, uint64_t limit, struct error *err)
 bool cache_verify(const struct cache *cache, size_t *damaged, struct error *err)
 {
 	AS_CALLER_IF(cache->store.is_callers);
-	AUTO(stored_files_free) struct stored_files files = {};
+	AUTO_VEC struct stored_files files = {};
 
 	if (!store_list(&cache->store, &files, err))
 		return false;

@@ -5,7 +5,7 @@
 
 static bool write_rows(const struct report_view *view)
 {
-	AUTO(rows_free) struct rows rows = {};
+	AUTO_VEC struct rows rows = {};
 
 	if (!rows_gather(&rows, &view->grouping, view->event))
 		return false;

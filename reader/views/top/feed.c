@@ -49,7 +49,7 @@ static bool publish(struct top_feed *feed, bool has_ended)
 	done = !update.notes.failed && gather(&update, &feed->profile) &&
 	       totals_publish(feed->totals, &update);
 	for (enum top_group group = 0; group < GROUP_COUNT; group++)
-		rows_free(&update.rows[group]);
+		vec_free(&update.rows[group]);
 	buffer_free(&update.notes);
 	feed->since = 0;
 	return done && interner_restart(&feed->profile);

@@ -166,13 +166,13 @@ bool columns_encode(struct column_encoder *encoder, struct predictor *predictor,
 	return encode_stack(columns, &predictor->callees, thread, sample);
 }
 
-void columns_seal(struct column_encoder *encoder)
+size_t columns_seal(struct column_encoder *encoder)
 {
 	struct buffer *head = &encoder->parts[0], *columns = head + 1;
 	size_t count = COLUMN_ATTRIBUTES;
 
 	for (size_t i = COLUMN_ATTRIBUTES; i < COLUMN_COUNT; i++) {
-		if (is_all_zero(columns[i].at, columns[i].len))
+		if (!columns[i].failed && is_all_zero(columns[i].at, columns[i].len))
 			columns[i].len = 0;
 		else
 			count = i + 1;
@@ -181,6 +181,7 @@ void columns_seal(struct column_encoder *encoder)
 	buffer_uint(head, count);
 	for (size_t i = 0; i < count; i++)
 		buffer_uint(head, columns[i].len);
+	return 1 + count;
 }
 
 void columns_clear(struct column_encoder *encoder)

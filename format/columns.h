@@ -67,8 +67,8 @@ struct column_encoder {
 /* `track` stands in for sample->thread. False when out of memory. */
 bool columns_encode(struct column_encoder *encoder, struct predictor *predictor, uint32_t track,
 		    const struct sample *sample);
-/* Fills in the head, after which `parts` is the payload. */
-void columns_seal(struct column_encoder *encoder);
+/* Fills in the head, and says how many of `parts` are the payload. */
+size_t columns_seal(struct column_encoder *encoder);
 void columns_clear(struct column_encoder *encoder);
 void columns_free(struct column_encoder *encoder);
 

@@ -263,9 +263,8 @@ static bool flush_samples(struct writer *writer, struct error *err)
 
 	if (!samples->count)
 		return true;
-	columns_seal(samples);
 	if (!chunk_sink_put(&writer->sink, CHUNK_SAMPLES, samples->span, samples->parts,
-			    ARRAY_SIZE(samples->parts), err))
+			    columns_seal(samples), err))
 		return false;
 	columns_clear(samples);
 	return true;

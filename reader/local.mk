@@ -88,18 +88,18 @@ nodist_libreader_a_SOURCES = reader/views/web/assets.c
 
 # They become one script, in this order.
 PAGE_JS = \
-	reader/views/web/assets/data.js \
-	reader/views/web/assets/common.js \
-	reader/views/web/assets/flame.js \
-	reader/views/web/assets/table.js \
-	reader/views/web/assets/samples.js \
-	reader/views/web/assets/lanes.js \
-	reader/views/web/assets/timeline.js \
-	reader/views/web/assets/profile.js \
-	reader/views/web/assets/diff.js \
-	reader/views/web/assets/main.js
-PAGE_FILES = reader/views/web/assets/page.html reader/views/web/assets/page.css $(PAGE_JS)
-EXTRA_DIST += reader/views/web/embed reader/views/web/assets
+	reader/views/web/static/data.js \
+	reader/views/web/static/common.js \
+	reader/views/web/static/flame.js \
+	reader/views/web/static/table.js \
+	reader/views/web/static/samples.js \
+	reader/views/web/static/lanes.js \
+	reader/views/web/static/timeline.js \
+	reader/views/web/static/profile.js \
+	reader/views/web/static/diff.js \
+	reader/views/web/static/main.js
+PAGE_FILES = reader/views/web/static/page.html reader/views/web/static/page.css $(PAGE_JS)
+EXTRA_DIST += reader/views/web/embed reader/views/web/static
 MOSTLYCLEANFILES = reader/views/web/assets.c
 
 reader/views/web/assets.c: reader/views/web/embed $(PAGE_FILES)

@@ -90,13 +90,3 @@ static inline bool indices_have(const struct indices *indices, uint32_t number)
 			return true;
 	return false;
 }
-
-static inline void indices_free(struct indices *indices)
-{
-	vec_free(indices);
-}
-
-static inline void strings_free(struct strings *strings)
-{
-	vec_free(strings);
-}

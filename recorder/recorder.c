@@ -131,7 +131,7 @@ static bool add_markers(struct recorder *recorder, struct error *err)
 static bool describe(struct recorder *recorder, struct error *err)
 {
 	const struct record_target *target = &recorder->options->sampling.target;
-	AUTO(strings_free) struct strings words = {};
+	AUTO_VEC struct strings words = {};
 	AUTO(arena_free) struct arena arena = {};
 
 	if (target_is_command(target))

@@ -107,11 +107,14 @@ void sites_show(struct probe_sites *sites, bool as_json)
 	json_end_object(&json);
 }
 
-static void show_probe(const struct saved_probe *probe, bool is_shared, size_t width,
+/* False when out of memory. */
+static bool show_probe(const struct saved_probe *probe, bool is_shared, size_t width,
 		       struct json *json)
 {
-	bool is_stale = !saved_fits(probe, probe->site.path);
+	bool lacks_memory = false, is_stale = !saved_fits(probe, probe->site.path, &lacks_memory);
 
+	if (lacks_memory)
+		return false;
 	if (json) {
 		json_object(json, NULL);
 		write_members(json, &probe->site);
@@ -119,7 +122,7 @@ static void show_probe(const struct saved_probe *probe, bool is_shared, size_t w
 		json_bool(json, "stale", is_stale);
 		json_bool(json, "system", is_shared);
 		json_end_object(json);
-		return;
+		return true;
 	}
 	print_event(&probe->site, width);
 	print_details(&probe->site);
@@ -128,6 +131,7 @@ static void show_probe(const struct saved_probe *probe, bool is_shared, size_t w
 		text_put(stdout, probe->place);
 	}
 	printf("%s%s\n", is_shared ? "  (system)" : "", is_stale ? "  (for another build)" : "");
+	return true;
 }
 
 /* Leaves only those that pass, and widens the column for their names. */
@@ -153,9 +157,11 @@ bool saved_show(const struct probe_cache *cache, const struct saved_filter *filt
 	if (json)
 		json_array(json, "probes");
 	vec_each (probe, &own)
-		show_probe(probe, false, width, json);
+		if (!show_probe(probe, false, width, json))
+			return fail_memory(err);
 	vec_each (probe, &shared)
-		show_probe(probe, true, width, json);
+		if (!show_probe(probe, true, width, json))
+			return fail_memory(err);
 	if (json)
 		json_end_array(json);
 	return true;

@@ -62,23 +62,24 @@ static bool place_probe(struct cache_lookup *lookup, const struct saved_probe *p
 	const struct probe_site *site = &probe->site;
 	const char *named = lookup->query->path;
 	size_t before = found->len;
+	bool lacks_memory = false;
 
 	if (!probe_is_kernel(site->kind) && lookup->command_files)
 		vec_each (path, lookup->command_files)
-			if (saved_fits(probe, *path) &&
+			if (saved_fits(probe, *path, &lacks_memory) &&
 			    !add_if_matching(lookup, *site, *path, found))
 				return false;
 	if (found->len > before)
-		return true;
-	if (!probe_is_kernel(site->kind) && named && saved_fits(probe, named))
-		return add_if_matching(lookup, *site, named, found);
-	if (saved_fits(probe, site->path))
-		return add_if_matching(lookup, *site, site->path, found);
+		return !lacks_memory;
+	if (!probe_is_kernel(site->kind) && named && saved_fits(probe, named, &lacks_memory))
+		return !lacks_memory && add_if_matching(lookup, *site, named, found);
+	if (saved_fits(probe, site->path, &lacks_memory))
+		return !lacks_memory && add_if_matching(lookup, *site, site->path, found);
 	if (probe_query_matches(lookup->query, site))
 		error_set(&lookup->stale, "%s:%s was saved for another build of %s; add it again",
 			  site->provider, site->name,
 			  probe_is_kernel(site->kind) ? "the kernel or module" : site->path);
-	return true;
+	return !lacks_memory;
 }
 
 static bool find_saved(struct cache_lookup *lookup, const struct store *store,
@@ -342,9 +343,10 @@ bool probe_cache_save(const struct probe_cache *cache, const struct saved_probes
 }
 
 /* A copy of the file names its probes as well as the original does. */
-static bool is_meant(const struct saved_probe *probe, struct probe_query query)
+static bool is_meant(const struct saved_probe *probe, struct probe_query query, bool *lacks_memory)
 {
-	if (query.path && !probe_is_kernel(probe->site.kind) && saved_fits(probe, query.path))
+	if (query.path && !probe_is_kernel(probe->site.kind) &&
+	    saved_fits(probe, query.path, lacks_memory))
 		query.path = NULL;
 	return probe_query_matches(&query, &probe->site);
 }
@@ -355,16 +357,20 @@ bool probe_cache_delete_saved(const struct probe_cache *cache, bool of_kernel,
 {
 	AUTO_CLOSE int lock = table_lock(&cache->store, err);
 	AUTO(saved_free) struct saved_probes saved = {};
+	bool lacks_memory = false;
 	size_t kept = 0;
 
 	if (lock < 0 || !saved_read(&saved, &cache->store, cache->listener, err))
 		return false;
 	vec_each (probe, &saved) {
-		if (probe_is_kernel(probe->site.kind) != of_kernel || !is_meant(probe, *query))
+		if (probe_is_kernel(probe->site.kind) != of_kernel ||
+		    !is_meant(probe, *query, &lacks_memory))
 			saved.at[kept++] = *probe;
 		else if (!probe_sites_add(out, probe->site))
 			return fail_memory(err);
 	}
+	if (lacks_memory)
+		return fail_memory(err);
 	if (kept == saved.len)
 		return true;
 	saved.len = kept;

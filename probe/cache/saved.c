@@ -125,10 +125,10 @@ static bool fits_kernel(const struct probe_site *site)
 	return id.len && cookie_equal(&id, &site->build_id);
 }
 
-bool saved_fits(const struct saved_probe *probe, const char *path)
+bool saved_fits(const struct saved_probe *probe, const char *path, bool *lacks_memory)
 {
 	AUTO(probed_file_close) struct probed_file file = { .fd = -1 };
-	struct error ignored;
+	struct error why;
 	struct stat status;
 	struct path real;
 
@@ -138,7 +138,10 @@ bool saved_fits(const struct saved_probe *probe, const char *path)
 		return realpath(path, real.text) && streq(real.text, probe->site.path) &&
 		       stat(path, &status) == 0 && (uint64_t)status.st_size == probe->size &&
 		       (uint64_t)timespec_ns(status.st_mtim) == probe->mtime_ns;
-	return probed_file_open(&file, path, &ignored) &&
-	       cookie_equal(&file.elf.build_id, &probe->site.build_id) &&
+	if (!probed_file_open(&file, path, &why)) {
+		*lacks_memory |= why.is_memory;
+		return false;
+	}
+	return cookie_equal(&file.elf.build_id, &probe->site.build_id) &&
 	       elf_file_has_code(&file.elf);
 }

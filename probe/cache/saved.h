@@ -26,5 +26,8 @@ bool saved_read(struct saved_probes *saved, const struct store *store,
 bool saved_write(const struct saved_probes *saved, const struct store *store, struct error *err);
 void saved_free(struct saved_probes *saved);
 
-/* Whether the file, or for a kprobe the running kernel, is the one that the probe was made for. */
-bool saved_fits(const struct saved_probe *probe, const char *path);
+/*
+ * Whether the file, or for a kprobe the running kernel, is the one that the probe was made for.
+ * It sets `lacks_memory` if that kept it from finding out, and never clears it.
+ */
+bool saved_fits(const struct saved_probe *probe, const char *path, bool *lacks_memory);

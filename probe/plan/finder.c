@@ -326,7 +326,7 @@ static bool is_kernel_system(const char *name)
 static bool find_tracepoints(struct probe_finder *finder, const char *system, const char *name,
 			     struct error *err)
 {
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	struct tracefs *tracefs = &finder->plan->tracefs;
 
 	if (!tracefs_open(tracefs, err))
@@ -423,7 +423,7 @@ static bool choose_by_name(struct probe_finder *finder, const struct probe_reque
 struct path probe_plan_suggest(struct probe_plan *plan, const char *name)
 {
 	AUTO(finder_free) struct probe_finder finder = { .plan = plan };
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	struct nearest nearest = { .typed = name };
 	struct error ignored;
 

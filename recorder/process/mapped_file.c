@@ -185,7 +185,7 @@ bool mapping_is_at(const struct mapping *mapping, struct path path)
 
 static bool try_descriptors(const struct mapping *mapping, struct mapped_elf *found)
 {
-	AUTO(indices_free) struct indices fds = {};
+	AUTO_VEC struct indices fds = {};
 
 	proc_list(path_printf("/proc/%u/fd", mapping->tid), &fds);
 	vec_each (fd, &fds)

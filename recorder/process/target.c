@@ -106,8 +106,8 @@ static bool list_processes(const struct record_target *target, struct indices *o
 
 bool target_threads(const struct record_target *target, struct task_list *out)
 {
-	AUTO(indices_free) struct indices pids = {};
-	AUTO(indices_free) struct indices tids = {};
+	AUTO_VEC struct indices pids = {};
+	AUTO_VEC struct indices tids = {};
 
 	out->len = 0;
 	if (!list_processes(target, &pids))
@@ -135,8 +135,8 @@ bool target_threads(const struct record_target *target, struct task_list *out)
 static void tell_children(const struct record_target *target, uint32_t pid,
 			  const struct listener *listener)
 {
-	AUTO(indices_free) struct indices children = {};
-	AUTO(indices_free) struct indices tids = {};
+	AUTO_VEC struct indices children = {};
+	AUTO_VEC struct indices tids = {};
 	AUTO(buffer_free) struct buffer others = {};
 
 	proc_list(path_printf("/proc/%u/task", pid), &tids);

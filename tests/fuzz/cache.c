@@ -71,7 +71,7 @@ static void look_up(const struct store *store, struct cursor in)
 {
 	AUTO(probe_sites_free) struct probe_sites sites = {};
 	AUTO(sdt_index_close) struct sdt_index index = SDT_INDEX_INIT;
-	AUTO(strings_free) struct strings names = {};
+	AUTO_VEC struct strings names = {};
 	AUTO(arena_free) struct arena arena = {};
 	AUTO_FREE char *text = fuzz_string(in);
 	struct probe_query query;

@@ -83,6 +83,7 @@ trtool cache sdt add app
 trtool cache sdt list --format json
 trtool cache uprobe add -x app new:enter=main
 trtool cache uprobe list
+trtool cache uprobe del app2
 trtool cache kprobe del io:read
 trtool cache query *
 top

@@ -149,7 +149,7 @@ static void print_addresses(int mode, const struct dso_files *files, const struc
 
 int main(int argc, char **argv)
 {
-	AUTO(strings_free) struct strings candidates = {};
+	AUTO_VEC struct strings candidates = {};
 	struct dso_files files = { .binary = -1,
 				   .debug = -1,
 				   .label = "binary",

@@ -36,7 +36,7 @@ TEST_LOOP(a_map_agrees_with_an_array, 4)
 
 TEST(a_vector_keeps_its_items_as_it_changes)
 {
-	AUTO(indices_free) struct indices vector = {};
+	AUTO_VEC struct indices vector = {};
 	uint32_t sum = 0;
 
 	for (uint32_t i = 1; i <= 100; i++)

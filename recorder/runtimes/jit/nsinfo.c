@@ -160,7 +160,7 @@ int64_t nsinfo_clock_offset(const struct jit_nsinfo *nsinfo)
 /* How the process has that file open; O_RDONLY if it has not. */
 static unsigned long open_flags(const struct jit_nsinfo *nsinfo, int fd)
 {
-	AUTO(indices_free) struct indices fds = {};
+	AUTO_VEC struct indices fds = {};
 	AUTO(buffer_free) struct buffer info = {};
 
 	proc_list(path_printf("/proc/%u/fd", nsinfo->pid), &fds);

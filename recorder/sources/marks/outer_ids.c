@@ -16,7 +16,7 @@ static bool note_id(struct map *map, uint32_t namespace, const struct buffer *st
 static bool note_process(struct outer_ids *ids, uint32_t namespace, uint32_t pid,
 			 struct map *listed)
 {
-	AUTO(indices_free) struct indices tids = {};
+	AUTO_VEC struct indices tids = {};
 	struct stat link;
 
 	if (stat(path_printf("/proc/%u/ns/pid", pid).text, &link) != 0 || link.st_ino != namespace)
@@ -38,7 +38,7 @@ static bool note_process(struct outer_ids *ids, uint32_t namespace, uint32_t pid
 
 static bool search_namespace(struct outer_ids *ids, uint32_t namespace)
 {
-	AUTO(indices_free) struct indices pids = {};
+	AUTO_VEC struct indices pids = {};
 	struct map listed = {};
 	bool done;
 

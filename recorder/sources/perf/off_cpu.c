@@ -238,7 +238,7 @@ static void check_queue(struct off_cpu_thread *thread, uint64_t time, uint64_t r
 
 bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
-	AUTO(indices_free) struct indices idle = {};
+	AUTO_VEC struct indices idle = {};
 
 	off_cpu->sliced_at = time;
 	map_each (entry, &off_cpu->threads) {

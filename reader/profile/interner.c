@@ -6,7 +6,8 @@
 /* A thread of the current segment. */
 struct thread_stack {
 	struct thread_record thread;
-	uint32_t number;     /* the same for equal threads of all segments; 0 until it is known */
+	uint32_t number; /* the same for equal threads of all segments; 0 until it is known */
+	uint32_t context, context_number; /* of its last sample, and the number that it had then */
 	struct indices path; /* the nodes of its last stack, as far as they were looked up */
 };
 
@@ -187,6 +188,19 @@ static bool intern_context(struct profile *profile, const struct thread_stack *l
 	return vec_push(&profile->contexts, context) && map_put(contexts, who, rest, *index + 1);
 }
 
+/* Most samples differ from their thread's last in nothing but the stack. */
+static bool has_last_context(const struct profile *profile, const struct thread_stack *last,
+			     const struct sample *sample)
+{
+	const struct context *context;
+
+	if (last->context_number != last->number || sample->attributes.present)
+		return false;
+	context = &profile->contexts.at[last->context];
+	return context->event == sample->event && context->cpu == sample->cpu &&
+	       context->is_cut == (sample->end >= STACK_FIRST_CUT);
+}
+
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket)
 {
 	struct thread_stack *last;
@@ -210,13 +224,21 @@ bool intern_sample(struct profile *profile, const struct sample *sample, struct 
 		last->path.at[last->path.len++] = node;
 	}
 	bucket->node = node;
-	return intern_thread(profile, last, sample->thread) &&
-	       intern_context(profile, last,
-			      (struct context){ .event = sample->event,
-						.cpu = sample->cpu,
-						.is_cut = sample->end >= STACK_FIRST_CUT,
-						.attributes = sample->attributes },
-			      &bucket->context);
+	if (!intern_thread(profile, last, sample->thread))
+		return false;
+	bucket->context = last->context;
+	if (has_last_context(profile, last, sample))
+		return true;
+	if (!intern_context(profile, last,
+			    (struct context){ .event = sample->event,
+					      .cpu = sample->cpu,
+					      .is_cut = sample->end >= STACK_FIRST_CUT,
+					      .attributes = sample->attributes },
+			    &bucket->context))
+		return false;
+	last->context = bucket->context;
+	last->context_number = last->number;
+	return true;
 }
 
 bool intern_cost(struct profile *profile, const struct bucket *bucket)

@@ -40,7 +40,7 @@ AC_SUBST([PARTIAL_LINK_FLAGS])
 
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
-AC_ARG_VAR([PYTHON], [the Python 3, with pytest, that runs the end-to-end tests])
+AC_ARG_VAR([PYTHON], [the Python 3, with pytest and its xdist, that runs the tests])
 AC_PATH_PROG([PYTHON], [python3], [python3], [/usr/bin:$PATH])
 
 AC_ARG_ENABLE([tr-name],

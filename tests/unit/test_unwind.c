@@ -1,4 +1,4 @@
-/* What the end-to-end tests meet only by chance: odd expressions, and code with no CFI. */
+/* What the tests of real programs meet only by chance: odd expressions, and code with no CFI. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -9,7 +9,7 @@ AR_FLAGS = cr
 ACLOCAL_AMFLAGS = -I m4
 
 # Each library comes before those that it uses.
-LAYERS = libapp.a librecorder.a libreader.a libprobe.a libdso.a libformat.a libbase.a
+LAYERS = libapp.a librecorder.a libagent.a libreader.a libprobe.a libdso.a libformat.a libbase.a
 noinst_LIBRARIES = $(LAYERS)
 LDADD = $(LAYERS) $(DEPS_LIBS) $(IBERTY_LIBS) -lm
 
@@ -22,6 +22,7 @@ include format/local.mk
 include dso/local.mk
 include probe/local.mk
 include marker/local.mk
+include agent/local.mk
 include recorder/local.mk
 include reader/local.mk
 include app/local.mk

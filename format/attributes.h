@@ -8,7 +8,8 @@
 #include "base/util.h"
 
 enum attribute {
-	ATTRIBUTE_STATE, /* an enum thread_state */
+	ATTRIBUTE_STATE,   /* an enum thread_state */
+	ATTRIBUTE_SAMPLER, /* an enum sampler */
 	ATTRIBUTE_COUNT,
 };
 
@@ -18,6 +19,15 @@ enum thread_state {
 	STATE_BLOCKED,
 	STATE_READY, /* waiting for a CPU */
 	STATE_COUNT,
+};
+
+/* The way in which a sample was taken. */
+enum sampler {
+	SAMPLER_UNTOLD,
+	SAMPLER_PERF,
+	SAMPLER_AGENT,
+	SAMPLER_PTRACE,
+	SAMPLER_COUNT,
 };
 
 struct attributes {

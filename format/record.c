@@ -125,7 +125,9 @@ const char *record_name(enum record_type type)
 
 const char *attribute_name(enum attribute kind)
 {
-	static const char *const names[ATTRIBUTE_COUNT] = { [ATTRIBUTE_STATE] = "state" };
+	static const char *const names[ATTRIBUTE_COUNT] = {
+		[ATTRIBUTE_STATE] = "state", [ATTRIBUTE_SAMPLER] = "sampler"
+	};
 
 	return names[kind];
 }

@@ -183,6 +183,10 @@ enum object_flag {
 	OBJECT_STORED = 4,
 	/* Its embedded names came from a file that may be of another build. */
 	OBJECT_UNPROVEN_NAMES = 8,
+	/* It stands for a source file that an interpreter ran, whose path it has. */
+	OBJECT_SCRIPT = 16,
+	/* It holds an interpreter, whose own frames a reader may fold into those of the scripts. */
+	OBJECT_INTERPRETER = 32,
 };
 
 struct object_record {

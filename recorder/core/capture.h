@@ -22,8 +22,9 @@ struct capture {
 	bool has_stack; /* if not, nothing below is set */
 	struct addresses kernel_chain, user_chain; /* each starts with its innermost address */
 	bool kernel_chain_is_cut, user_chain_is_cut;
-	bool user_chain_is_lost;  /* there are user frames, and they are not known */
-	struct unwind_state user; /* its arch is NULL if there are no registers */
+	bool user_chain_is_lost;      /* there are user frames, and they are not known */
+	struct unwind_state user;     /* its arch is NULL if there are no registers */
+	struct cursor runtime_frames; /* an interpreter's, for its runtime; not to be trusted */
 };
 
 static inline bool capture_is_wait(const struct capture *capture)

@@ -243,6 +243,23 @@ static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_m
 			 err);
 }
 
+static bool take_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
+{
+	struct record_totals *totals = &pipeline->sink.totals;
+
+	if (pipeline->timeline.is_off || pipeline->sink.is_full)
+		return true;
+	++*(capture_is_wait(capture) ? &totals->waits : &totals->samples);
+	return write_sample(pipeline, capture, err);
+}
+
+static bool take_due(struct pipeline *pipeline, const struct deferred_event *due, struct error *err)
+{
+	if (due->mark)
+		return write_mark(&pipeline->sink, due->time, due->mark, err);
+	return (due->is_sample ? take_sample : write_sample)(pipeline, due->capture, err);
+}
+
 /* Acts on all that came early and is due by that time. */
 static bool catch_up(struct pipeline *pipeline, uint64_t time, struct error *err)
 {
@@ -253,8 +270,7 @@ static bool catch_up(struct pipeline *pipeline, uint64_t time, struct error *err
 			return false;
 		if (!due.capture && !due.mark)
 			break;
-		if (!(due.mark ? write_mark(&pipeline->sink, due.time, due.mark, err) :
-				 write_sample(pipeline, due.capture, err)))
+		if (!take_due(pipeline, &due, err))
 			return false;
 	}
 	return apply_changes(pipeline, time, err);
@@ -262,14 +278,16 @@ static bool catch_up(struct pipeline *pipeline, uint64_t time, struct error *err
 
 bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
 {
-	struct record_totals *totals = &pipeline->sink.totals;
+	return catch_up(pipeline, capture->time, err) && take_sample(pipeline, capture, err);
+}
 
-	if (!catch_up(pipeline, capture->time, err))
-		return false;
-	if (pipeline->timeline.is_off || pipeline->sink.is_full)
-		return true;
-	++*(capture_is_wait(capture) ? &totals->waits : &totals->samples);
-	return write_sample(pipeline, capture, err);
+bool pipeline_defer_sample(struct pipeline *pipeline, struct capture *capture, struct error *err)
+{
+	struct deferred_event event = { .time = capture->time,
+					.capture = capture,
+					.is_sample = true };
+
+	return timeline_defer(&pipeline->timeline, event, err);
 }
 
 bool pipeline_admit(struct pipeline *pipeline, const struct capture *capture, unsigned trigger,

@@ -60,6 +60,8 @@ bool pipeline_adopt(struct pipeline *pipeline, uint32_t pid, uint32_t tid, struc
 
 /* Also for a wait, from a source that has its stack and its length at once. */
 bool pipeline_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err);
+/* The same for a source other than the first, whose samples are copied and wait for their time. */
+bool pipeline_defer_sample(struct pipeline *pipeline, struct capture *capture, struct error *err);
 /*
  * For the hit of a probe. It acts on the trigger, if there is one, and takes the stack. The
  * thread's name is NULL if the hit is not to be recorded.

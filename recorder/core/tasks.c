@@ -185,8 +185,18 @@ static bool apply_comm(struct tasks *tasks, const struct change *change)
 		thread->process->started_at = change->time;
 		thread->process->is_between_programs = true;
 		thread->process->needs_rescan = false;
+		thread->process->sampler = SAMPLER_UNTOLD;
 	}
 	return true;
+}
+
+static bool apply_sampler(struct tasks *tasks, const struct change *change)
+{
+	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
+
+	if (thread)
+		thread->process->sampler = change->sampler;
+	return thread;
 }
 
 static void apply_exit(struct tasks *tasks, const struct change *change)
@@ -213,6 +223,8 @@ bool tasks_apply(struct tasks *tasks, const struct change *change)
 	case CHANGE_COMM:
 	case CHANGE_EXEC:
 		return apply_comm(tasks, change);
+	case CHANGE_SAMPLER:
+		return apply_sampler(tasks, change);
 	case CHANGE_EXIT:
 		apply_exit(tasks, change);
 		break;

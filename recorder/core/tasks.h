@@ -22,6 +22,7 @@ struct process {
 	uint64_t rescanned_at; /* until then, what the rescan found is not in `regions` */
 	uint64_t started_at;   /* its fork or its last exec; 0 if that was not seen */
 	struct runtime_instance *instances; /* a list */
+	enum sampler sampler; /* that has taken it from the perf events, until its next exec */
 };
 
 struct thread {
@@ -43,6 +44,7 @@ enum change_kind {
 	CHANGE_COMM,
 	CHANGE_EXEC,
 	CHANGE_EXIT,
+	CHANGE_SAMPLER,
 	CHANGE_UNKNOWN, /* changes were lost, so no address space can be believed */
 };
 
@@ -54,6 +56,7 @@ struct change {
 	char comm[COMM_SIZE];
 	struct region region; /* it holds one use of its object, which tasks_apply() takes over */
 	uint64_t until;	      /* when the loss ended, for CHANGE_UNKNOWN */
+	enum sampler sampler;
 };
 
 /* These two fail only when out of memory. A thread that was never announced is made up. */

@@ -38,13 +38,18 @@ void timeline_drop_taken(struct timeline *timeline)
 /* Each copy has what it points to behind it. */
 static struct capture *copy_capture(const struct capture *capture)
 {
-	struct capture *copy = malloc(sizeof(*copy) + capture->user.stack_size);
+	struct cursor frames = capture->runtime_frames;
+	size_t stack_size = capture->user.stack_size;
+	struct capture *copy = malloc(sizeof(*copy) + stack_size + frames.left);
 
 	if (!copy)
 		return NULL;
 	*copy = *capture;
-	if (capture->user.stack_size)
-		copy->user.stack = memcpy(copy + 1, capture->user.stack, capture->user.stack_size);
+	if (stack_size)
+		copy->user.stack = memcpy(copy + 1, capture->user.stack, stack_size);
+	if (frames.left)
+		copy->runtime_frames.at =
+			memcpy((char *)(copy + 1) + stack_size, frames.at, frames.left);
 	return copy;
 }
 

@@ -47,8 +47,9 @@ struct deferred_event {
 	uint64_t time;
 	struct capture *capture;
 	struct deferred_mark *mark;
-	bool is_on;    /* after a trigger */
-	bool needs_on; /* or else it is dropped */
+	bool is_on;	/* after a trigger */
+	bool needs_on;	/* or else it is dropped */
+	bool is_sample; /* and not the stack of a mark */
 };
 
 struct timeline {

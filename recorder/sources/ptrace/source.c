@@ -346,3 +346,17 @@ struct event_source *ptrace_source_new(const struct source_setup *setup, const c
 	};
 	return &self->source;
 }
+
+struct event_source *ptrace_standby_new(const struct source_setup *setup,
+					const struct invitation *invitation, struct error *err)
+{
+	(void)setup, (void)invitation, (void)err;
+	return NULL;
+}
+
+bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err)
+{
+	(void)source, (void)pid, (void)err;
+	*refusal = ENOSYS;
+	return true;
+}

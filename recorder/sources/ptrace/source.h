@@ -9,3 +9,19 @@
  */
 struct event_source *ptrace_source_new(const struct source_setup *setup, const char *reason,
 				       struct error *err);
+
+struct invitation;
+
+/*
+ * A source that stands by another, for the processes which that cannot serve. It costs nothing
+ * until it is given one. With an invitation it stands by the agent: it follows all that such a
+ * process starts, and hands each program that the agent can enter back to that. Without, it stands
+ * by perf events: it gives only samples of CPU time, of a process and its forks, until they exec.
+ */
+struct event_source *ptrace_standby_new(const struct source_setup *setup,
+					const struct invitation *invitation, struct error *err);
+/*
+ * Returns when all threads of the process are traced, as they may be already. `*refusal` is 0 then,
+ * and else an errno. False only if the recording cannot go on.
+ */
+bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err);

@@ -21,6 +21,7 @@ librecorder_a_SOURCES = \
 	recorder/process/child.c recorder/process/child.h \
 	recorder/process/mapped_file.c recorder/process/mapped_file.h \
 	recorder/process/proc.c recorder/process/proc.h \
+	recorder/process/prefetch.c recorder/process/prefetch.h \
 	recorder/process/target.c recorder/process/target.h \
 	recorder/runtimes/runtimes.c recorder/runtimes/runtimes.h \
 	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
@@ -30,6 +31,8 @@ librecorder_a_SOURCES = \
 	recorder/runtimes/jit/parse.c recorder/runtimes/jit/parse.h \
 	recorder/runtimes/jit/process.c recorder/runtimes/jit/process.h \
 	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
+	recorder/runtimes/python/remote.c recorder/runtimes/python/remote.h \
+	recorder/runtimes/python/remote_symbols.c recorder/runtimes/python/remote_symbols.h \
 	recorder/sources/event.c recorder/sources/event.h \
 	recorder/sources/source.c recorder/sources/source.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \

@@ -9,6 +9,8 @@ struct remote_python;
 /* For one program: it must be freed at an exec. NULL when out of memory. */
 struct remote_python *remote_python_new(uint32_t pid);
 void remote_python_free(struct remote_python *remote);
+/* The thread has ended. */
+void remote_python_forget(struct remote_python *remote, uint32_t tid);
 /* Whether the program holds a CPython. It looks again only after remote_python_doubt(). */
 bool remote_python_is_there(struct remote_python *remote, uint32_t tid);
 /* Its mappings have changed. */

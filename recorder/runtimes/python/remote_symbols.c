@@ -1,0 +1,188 @@
+/*
+ * Dynamic symbols are looked up in the program's memory. That takes a few reads and no file, so it
+ * is cheap for programs without Python, and works for a library that was deleted or replaced.
+ */
+#include "recorder/runtimes/python/remote_symbols.h"
+
+#include <sys/mman.h>
+
+#include "dso/elf/symtab.h"
+#include "recorder/process/mapped_file.h"
+#include "recorder/process/proc.h"
+
+/* No build of CPython has less code. */
+#define LEAST_CODE (512 * KIB)
+/* The program's memory may hold anything. */
+#define MOST_ENTRIES 256
+#define LONGEST_NAME 64
+
+struct search {
+	struct remote_symbols *symbols;
+	uint64_t header, header_inode; /* of the last mapping that begins a file */
+	bool is_past_program;
+};
+
+#define READ(memory, address, to) (memory)->read(memory, address, to, sizeof(*(to)))
+
+static void read_dynamic(struct memory_reader *memory, uint64_t at, struct loaded_elf *elf)
+{
+	Elf64_Dyn entry;
+
+	for (size_t i = 0;
+	     i < MOST_ENTRIES && READ(memory, at + i * sizeof(entry), &entry) && entry.d_tag; i++) {
+		/* glibc relocates these in place, and musl does not. */
+		uint64_t address =
+			entry.d_un.d_ptr + (entry.d_un.d_ptr < elf->bias ? elf->bias : 0);
+
+		if (entry.d_tag == DT_GNU_HASH)
+			elf->hash = address;
+		else if (entry.d_tag == DT_SYMTAB)
+			elf->symbols = address;
+		else if (entry.d_tag == DT_STRTAB)
+			elf->strings = address;
+	}
+}
+
+static bool read_elf(struct memory_reader *memory, uint64_t at, struct loaded_elf *elf)
+{
+	uint64_t dynamic = 0;
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+
+	*elf = (struct loaded_elf){};
+	if (!READ(memory, at, &header) || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+	    header.e_ident[EI_CLASS] != ELFCLASS64)
+		return false;
+	/* Backwards, so that the first load has the last word. */
+	for (size_t i = MIN(header.e_phnum, MOST_ENTRIES); i--;) {
+		if (!READ(memory, at + header.e_phoff + i * sizeof(segment), &segment))
+			return false;
+		if (segment.p_type == PT_LOAD)
+			elf->bias = at - (segment.p_vaddr - segment.p_offset);
+		else if (segment.p_type == PT_DYNAMIC)
+			dynamic = segment.p_vaddr;
+	}
+	if (dynamic)
+		read_dynamic(memory, elf->bias + dynamic, elf);
+	return true;
+}
+
+static uint64_t find_dynamic(struct memory_reader *memory, const struct loaded_elf *elf,
+			     const char *name)
+{
+	struct {
+		uint32_t buckets, first, filter_words, shift;
+	} table;
+	uint32_t hash = elf_gnu_hash(name), index, link = 0;
+	size_t size = strlen(name) + 1;
+	uint64_t buckets, chains;
+	char text[LONGEST_NAME];
+	Elf64_Sym symbol;
+
+	if (!elf->hash || size > sizeof(text) || !READ(memory, elf->hash, &table) || !table.buckets)
+		return 0;
+	buckets = elf->hash + sizeof(table) + table.filter_words * sizeof(uint64_t);
+	chains = buckets + ((uint64_t)table.buckets - table.first) * sizeof(link);
+	if (!READ(memory, buckets + hash % table.buckets * sizeof(index), &index) || !index)
+		return 0;
+	for (size_t i = index; i - index < MOST_ENTRIES && !(link & 1) &&
+			       READ(memory, chains + i * sizeof(link), &link);
+	     i++)
+		if ((link | 1) == (hash | 1) &&
+		    READ(memory, elf->symbols + i * sizeof(symbol), &symbol) && symbol.st_shndx &&
+		    memory->read(memory, elf->strings + symbol.st_name, text, size) &&
+		    memcmp(text, name, size) == 0)
+			return elf->bias + symbol.st_value;
+	return 0;
+}
+
+static uint64_t find_symbol(struct symbol_finder *finder, const char *name)
+{
+	struct remote_symbols *symbols = (struct remote_symbols *)finder;
+
+	vec_each (symbol, &symbols->statics)
+		if (streq(symbol->name, name))
+			return symbol->address;
+	/* A program that embeds Python may have copies of its variables, and then those count. */
+	return find_dynamic(symbols->memory, &symbols->program, name) ?:
+		       find_dynamic(symbols->memory, &symbols->holder, name);
+}
+
+static bool defines_runtime(const struct symtab *table)
+{
+	symtab_each (symbol, table)
+		if (streq(symbol.name, PYTHON_SYMBOL))
+			return true;
+	return false;
+}
+
+static bool read_statics(struct remote_symbols *symbols, const struct mapping *mapping)
+{
+	/* Most programs map the same few large files, which need not be opened for each. */
+	static __thread uint64_t lacking[61];
+	uint64_t key = (mapping->inode ^ mapping->device << 32) * 0x9e3779b97f4a7c15 +
+		       (mapping->range.end - mapping->range.start) + elf_gnu_hash(mapping->name);
+	uint64_t *known = &lacking[key % ARRAY_SIZE(lacking)];
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
+	struct symtab table;
+
+	if (*known == key || !mapping_open_file(mapping, &found) || !found.elf.elf)
+		return false;
+	table = symbols->holder.hash ? symtab_static(&found.elf) : symtab_fullest(&found.elf);
+	if (!defines_runtime(&table)) {
+		*known = key;
+		return false;
+	}
+	symtab_each (symbol, &table) {
+		struct static_symbol kept = { .address = symbols->holder.bias +
+							 symbol.entry.st_value };
+
+		if (starts_with(symbol.name + (*symbol.name == '_'), "Py") &&
+		    (kept.name = strdup(symbol.name)) && !vec_push(&symbols->statics, kept))
+			free(kept.name);
+	}
+	return true;
+}
+
+static bool pass_over(void *context, const struct mapping *mapping)
+{
+	struct search *search = context;
+	struct remote_symbols *symbols = search->symbols;
+
+	if (!mapping->offset && mapping->inode) {
+		search->header = mapping->range.start;
+		search->header_inode = mapping->inode;
+	}
+	if (!(mapping->protection & PROT_EXEC) || !mapping->inode ||
+	    mapping->inode != search->header_inode)
+		return true;
+	if (!search->is_past_program)
+		read_elf(symbols->memory, search->header, &symbols->program);
+	search->is_past_program = true;
+	if (mapping->range.end - mapping->range.start < LEAST_CODE ||
+	    map_get(&symbols->passed_over, mapping->range.start, mapping->inode) ||
+	    !read_elf(symbols->memory, search->header, &symbols->holder))
+		return true;
+	if (find_dynamic(symbols->memory, &symbols->holder, PYTHON_SYMBOL) ||
+	    read_statics(symbols, mapping))
+		return false;
+	/* Without its tables, it may be that the dynamic linker has not yet mapped all of it. */
+	if (symbols->holder.symbols)
+		map_put(&symbols->passed_over, mapping->range.start, mapping->inode, 1);
+	return true;
+}
+
+bool remote_symbols_search(struct remote_symbols *symbols, uint32_t pid, uint32_t tid)
+{
+	symbols->finder.find = find_symbol;
+	return !proc_each_mapping(pid, tid, PROT_READ, pass_over,
+				  &(struct search){ .symbols = symbols });
+}
+
+void remote_symbols_free(struct remote_symbols *symbols)
+{
+	vec_each (symbol, &symbols->statics)
+		free(symbol->name);
+	vec_free(&symbols->statics);
+	map_free(&symbols->passed_over);
+}

@@ -58,14 +58,19 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
 	recorder/sources/perf/source.c recorder/sources/perf/source.h \
+	recorder/sources/ptrace/adoption.c recorder/sources/ptrace/adoption.h \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
+	recorder/sources/ptrace/exec.c recorder/sources/ptrace/exec.h \
 	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
+	recorder/sources/ptrace/refusal.c recorder/sources/ptrace/refusal.h \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
 	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
 	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
 	recorder/sources/ptrace/stop_finder.c recorder/sources/ptrace/stop_finder.h \
 	recorder/sources/ptrace/thread.c recorder/sources/ptrace/thread.h \
+	recorder/sources/ptrace/ticker.c recorder/sources/ptrace/ticker.h \
 	recorder/sources/ptrace/tracee.c recorder/sources/ptrace/tracee.h \
 	recorder/sources/ptrace/tracer.c recorder/sources/ptrace/tracer.h \
+	recorder/sources/ptrace/tracees.c recorder/sources/ptrace/tracees.h \
 	recorder/sources/ptrace/transfer.c recorder/sources/ptrace/transfer.h

@@ -23,6 +23,14 @@ static uint32_t process_of(uint32_t tid)
 	return strtoul(proc_status_field(&status, "Tgid"), NULL, 10);
 }
 
+bool target_is_part_of(const struct record_target *target, uint32_t pid)
+{
+	vec_each (tid, &target->tids)
+		if (process_of(*tid) == pid)
+			return !indices_have(&target->pids, pid);
+	return false;
+}
+
 char task_state(struct task task)
 {
 	AUTO(buffer_free) struct buffer text = {};

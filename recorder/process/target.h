@@ -31,6 +31,8 @@ void target_free(struct record_target *target);
 /* Whether all that it names exists. It warns of what the user may expect in vain. */
 bool target_check(const struct record_target *target, const struct listener *listener,
 		  struct error *err);
+/* Whether it names threads of that process, and not the process. */
+bool target_is_part_of(const struct record_target *target, uint32_t pid);
 /* A bare name is taken to be below the root of the hierarchy. */
 struct path target_cgroup_path(const struct record_target *target);
 

@@ -6,7 +6,7 @@
 #include "base/io.h"
 
 #define BATCH_BYTES (128 * KIB)
-#define BATCH_NS (20 * NS_PER_MS)
+#define BATCH_NS (10 * NS_PER_MS)
 #define MOST_QUEUED (32 * MIB)
 
 void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, const void *tail,
@@ -20,8 +20,8 @@ void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, con
 	message.tail_size = size;
 	buffer_bytes(&outbox->queue, &message, sizeof(message));
 	buffer_bytes(&outbox->queue, tail, size);
-	/* The file may not be there for long. */
-	outbox->is_urgent |= message.kind == MESSAGE_MAPPING;
+	/* A file may not be there for long, and an idle tracer sleeps for good. */
+	outbox->is_urgent |= message.kind == MESSAGE_MAPPING || message.kind == MESSAGE_IDLE;
 }
 
 static void send_queue(struct tracer_outbox *outbox, int flags)
@@ -47,7 +47,7 @@ void outbox_tend(struct tracer_outbox *outbox)
 	if (!outbox->is_urgent && !outbox->is_jammed && outbox->queue.len < BATCH_BYTES &&
 	    now - outbox->flushed_at < BATCH_NS)
 		return;
-	if (!outbox->queue.len)
+	if (!outbox->is_jammed)
 		outbox_put(outbox, (struct tracer_message){ .kind = MESSAGE_TIME }, NULL, 0);
 	outbox->flushed_at = now;
 	outbox->is_urgent = false;

@@ -16,6 +16,7 @@ enum message_kind {
 	/* Each is followed by the name of a program whose file confers privileges. */
 	MESSAGE_RELEASED, /* it has them, and is not traced */
 	MESSAGE_DEPRIVED, /* it runs without them */
+	MESSAGE_IDLE,	  /* nothing is left to sample, after `count` requests */
 	MESSAGE_END,	  /* nothing is missing */
 };
 

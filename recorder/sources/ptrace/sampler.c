@@ -16,10 +16,10 @@ static uint64_t off_clock(const struct tracee *tracee, uint64_t now)
 	return now - tracee->times.cpu_ns - tracee->times.delay_ns;
 }
 
-void sampler_enrol(struct tracee *tracee)
+void sampler_enrol(struct tracee *tracee, bool is_new)
 {
 	tracee_read_times(tracee);
-	tracee->cpu_charged = tracee->has_program ? 0 : (int64_t)tracee->times.cpu_ns;
+	tracee->cpu_charged = is_new ? 0 : (int64_t)tracee->times.cpu_ns;
 	tracee->delay_charged = tracee->times.delay_ns;
 	tracee->active_at = tracee->looked_at = tracee->unseen_since = monotonic_ns();
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
@@ -120,7 +120,7 @@ static void charge_cpu(struct ptrace_sampler *sampler, struct tracee *tracee,
 
 	tracee->cpu_charged += (int64_t)((owed - MIN(owed - count, MOST_PERIODS_OWED)) * period);
 	tracee->unseen_since = now;
-	send_samples(sampler, to, STATE_RUNNING, count, period);
+	send_samples(sampler, to, STATE_RUNNING, 1, count * period);
 }
 
 static void charge_delay(struct ptrace_sampler *sampler, struct tracee *tracee,
@@ -196,11 +196,13 @@ void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *trace
 				 .parent_tid = parent };
 
 	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
-	outbox_put(&sampler->outbox,
-		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, NULL, 0);
+	if (!sampler->settings.is_beside_perf)
+		outbox_put(&sampler->outbox,
+			   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change },
+			   NULL, 0);
 }
 
-static void read_status(struct ptrace_sampler *sampler, struct tracee *tracee)
+void sampler_read_status(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	tracee_read_status(tracee);
 	if (streq(tracee->status.comm, tracee->announced_comm))
@@ -327,7 +329,7 @@ static bool look_at_sleeper(struct ptrace_sampler *sampler, struct tracee *trace
 	tracee->seen_at = now;
 	/* It may have been woken and be waiting for a CPU, which is not in its times yet. */
 	if (now >= tracee->looked_at + SLICE_NS / 10) {
-		read_status(sampler, tracee);
+		sampler_read_status(sampler, tracee);
 		if (tracee->status.state != 'R')
 			extend_interval(sampler, tracee, now);
 	}
@@ -368,7 +370,7 @@ bool sampler_look(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_
 	tracee_read_times(tracee);
 	has_run = !before.turns || tracee->times.turns != before.turns;
 	if (has_run || !tracee->was_asleep) {
-		read_status(sampler, tracee);
+		sampler_read_status(sampler, tracee);
 		tracee->was_asleep = tracee->status.state != 'R';
 		tracee->active_at = monotonic_ns();
 	}
@@ -416,6 +418,10 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 	struct thread_times before = tracee->times;
 	bool has_slept, is_blocked, is_due = tracee->is_due;
 
+	if (!tracee->is_chosen) {
+		stop->asleep_since = stop->time;
+		return;
+	}
 	tracee_read_times(tracee);
 	if (sampler->settings.off_cpu)
 		write_off_hold(tracee, stop->time);
@@ -444,6 +450,8 @@ void sampler_settle(struct ptrace_sampler *sampler, struct tracee *tracee)
 	const struct kept_capture *last = last_running(tracee);
 	uint64_t now = monotonic_ns();
 
+	if (!tracee->is_chosen)
+		return;
 	tracee_read_times(tracee);
 	end_interval(sampler, tracee, now);
 	if (last)
@@ -463,9 +471,12 @@ void sampler_settle(struct ptrace_sampler *sampler, struct tracee *tracee)
 
 void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
-	read_status(sampler, tracee);
+	sampler_read_status(sampler, tracee);
 	sampler_settle(sampler, tracee);
 	tracee->is_exiting = true;
+	/* Perf events announce its end before we see that. */
+	if (!tracee->is_chosen || sampler->settings.is_beside_perf)
+		return;
 	/* What takes a period to tear down has taken longer to build. */
 	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns)
 		take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);

@@ -11,6 +11,7 @@ struct sampler_settings {
 	uint64_t period_ns;
 	size_t stack_bytes; /* at most; 0 for no stacks */
 	bool on_cpu, off_cpu;
+	bool is_beside_perf; /* whose events tell of tasks and mappings */
 };
 
 struct ptrace_sampler {
@@ -20,11 +21,13 @@ struct ptrace_sampler {
 	uint64_t unclaimed_ns; /* CPU time that tasks had left over when they ended */
 };
 
-/* Starts a thread's accounts. Time that it has used counts unless it has no program yet. */
-void sampler_enrol(struct tracee *tracee);
+/* Starts a thread's accounts. The time that it has used already counts only if it is new. */
+void sampler_enrol(struct tracee *tracee, bool is_new);
 /* Tells the recorder of a change to a thread. */
 void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *tracee,
 		      enum change_kind kind, pid_t parent);
+/* Reads its status, and announces a new name. */
+void sampler_read_status(struct ptrace_sampler *sampler, struct tracee *tracee);
 /* Looks at a thread that is not stopped, and tells whether it should be. */
 bool sampler_look(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now);
 /* For every stop, before the next. It completes `stop`. */

@@ -5,11 +5,12 @@
 #include <sys/wait.h>
 
 #include "probe/plan/plan.h"
+#include "recorder/sources/ptrace/refusal.h"
 #include "recorder/sources/ptrace/tracer.h"
 
 #define SHORTEST_PERIOD_NS 100000
+#define TRACER_IS_GONE "the tracer was killed, or ran out of memory"
 #define READ_SIZE (256 * KIB)
-#define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
 
 struct ptrace_source {
 	struct event_source source;
@@ -18,11 +19,13 @@ struct ptrace_source {
 	const struct listener *listener;
 	struct error reason;
 	struct tracer_settings settings;
+	bool is_standby;
 	bool is_described, has_told_released, has_told_deprived;
 
-	pid_t tracer;
-	int socket;
-	bool has_ended;
+	pid_t tracer; /* 0 until it is needed in this run */
+	int request_fd, socket;
+	uint64_t requests, idle_after; /* how many were made; and when the tracer was last idle */
+	bool is_concluded, has_ended;
 	struct buffer inbox;
 	bool is_holding; /* a message that came early */
 	uint64_t time;	 /* of the last message */
@@ -54,6 +57,7 @@ static bool describe(struct ptrace_source *self, struct error *err)
 						      sampling->period ? 0 : sampling->frequency,
 					      .stack_bytes = settings->stack_bytes };
 
+		attributes_put(&event.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PTRACE);
 		if (!sampling_define_event(sampling, sink, event, err))
 			return false;
 	}
@@ -65,63 +69,152 @@ static bool describe(struct ptrace_source *self, struct error *err)
 		err);
 }
 
-static bool explain_failure(const struct ptrace_source *self, int error, struct error *err)
+static void ptrace_detach(struct event_source *source)
 {
-	long scope = 0;
+	struct ptrace_source *self = ptrace_of(source);
 
-	if (read_number(YAMA_SCOPE, &scope) && scope > 1)
-		return fail(
-			err,
-			"%s. Nor can tr sample with ptrace, which kernel.yama.ptrace_scope=%ld forbids",
-			self->reason.text, scope);
-	return fail(
-		err,
-		"%s. Nor can tr sample with ptrace, which is refused too (%s): a seccomp "
-		"filter or a debugger may be in the way, and a container may need '--cap-add SYS_PTRACE'",
-		self->reason.text, strerror(error));
+	shutdown(self->request_fd, SHUT_RDWR);
+	shutdown(self->socket, SHUT_RDWR);
+	close_fd(&self->request_fd);
+	close_fd(&self->socket);
+	if (self->tracer > 0)
+		TEMP_FAILURE_RETRY(waitpid(self->tracer, NULL, 0));
+	self->tracer = 0;
+	self->is_concluded = self->has_ended = self->is_holding = source->is_deserted = false;
+	self->inbox.len = self->cpu_ns = self->requests = self->idle_after = source->lag_ns = 0;
+}
+
+static bool start_tracer(struct ptrace_source *self, struct error *err)
+{
+	AUTO_CLOSE int its_requests = -1;
+	AUTO_CLOSE int its_messages = -1;
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+		return fail_errno(err, "cannot start the tracer");
+	self->request_fd = ends[0];
+	its_requests = ends[1];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+		return fail_errno(err, "cannot start the tracer");
+	self->socket = ends[0];
+	its_messages = ends[1];
+	self->tracer = fork();
+	if (self->tracer == 0)
+		tracer_run(&self->settings, its_requests, its_messages);
+	return self->tracer > 0 || fail_errno(err, "cannot start the tracer");
+}
+
+static bool is_idle(const struct ptrace_source *self)
+{
+	return self->idle_after == self->requests;
+}
+
+static bool request(struct ptrace_source *self, struct adoption adoption, int *refusal,
+		    struct error *err)
+{
+	bool is_first = !self->tracer;
+
+	if (is_idle(self))
+		self->time = monotonic_ns();
+	if (is_first && !start_tracer(self, err))
+		return false;
+	self->requests++;
+	if (send(self->request_fd, &adoption, sizeof(adoption), MSG_NOSIGNAL) == sizeof(adoption) &&
+	    read_full(self->request_fd, refusal, sizeof(*refusal)) == sizeof(*refusal))
+		return true;
+	if (!is_first)
+		return fail(err, TRACER_IS_GONE);
+	/* A filter may kill for the call. */
+	ptrace_detach(&self->source);
+	*refusal = EPERM;
+	return true;
+}
+
+static bool demand(struct ptrace_source *self, struct adoption adoption, struct error *err)
+{
+	int refusal;
+
+	if (!request(self, adoption, &refusal, err))
+		return false;
+	return !refusal || fail(err, "%s. Nor can tr sample with ptrace, which is refused too: %s",
+				self->reason.text, ptrace_explain(adoption.pid, refusal).text);
+}
+
+static bool attach_target(struct ptrace_source *self, struct error *err)
+{
+	AUTO(task_list_free) struct task_list threads = {};
+	uint32_t pid = 0;
+
+	if (!target_threads(&self->sampling->target, &threads))
+		return fail_memory(err);
+	vec_each (task, &threads) {
+		struct adoption adoption = { .pid = (pid_t)task->pid, .origin = ORIGIN_ADOPTED };
+
+		if (task->pid != pid &&
+		    (!demand(self, adoption, err) ||
+		     !pipeline_adopt(self->pipeline, task->pid, task->tid, err)))
+			return false;
+		pid = task->pid;
+	}
+	return pid || fail(err, "there is nothing to record: all that was named has ended");
 }
 
 static bool ptrace_attach(struct event_source *source, pid_t pid, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
-	int ends[2], error = EPERM; /* a filter may kill for the call */
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-		return fail_errno(err, "cannot start the tracer");
-	self->tracer = fork();
-	if (self->tracer == 0)
-		tracer_run(&self->settings, pid, ends[1]);
-	if (self->tracer < 0)
-		error_set_errno(err, "cannot start the tracer");
-	close(ends[1]);
-	self->socket = ends[0];
-	if (self->tracer < 0)
+	if (self->is_standby)
+		return true;
+	if (target_is_command(&self->sampling->target) ?
+		    !demand(self, (struct adoption){ .pid = pid, .origin = ORIGIN_COMMAND }, err) :
+		    !attach_target(self, err))
 		return false;
-	if (read_full(self->socket, &error, sizeof(error)) != sizeof(error) || error)
-		return explain_failure(self, error, err);
-	self->has_ended = self->is_holding = false;
-	self->inbox.len = self->cpu_ns = 0;
 	return self->is_described || describe(self, err);
+}
+
+/* Whether it is our child, and has not yet become the command. */
+static bool is_unborn(pid_t pid)
+{
+	siginfo_t info;
+
+	return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+	       path_is_same_file(path_printf("/proc/%d/exe", pid).text, "/proc/self/exe");
+}
+
+bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err)
+{
+	struct ptrace_source *self = ptrace_of(source);
+	struct adoption adoption = { .pid = pid,
+				     .origin = is_unborn(pid) ? ORIGIN_COMMAND : ORIGIN_ADOPTED };
+
+	*refusal = !REGISTERS_ARE_SUPPORTED ? ENOSYS : self->is_concluded ? ECANCELED : 0;
+	return *refusal || request(self, adoption, refusal, err);
 }
 
 static bool ptrace_watch(struct event_source *source, struct source_wait *wait)
 {
-	if (ptrace_of(source)->is_holding)
-		wait->timeout_ms = 0;
-	return source_wait_add(wait, ptrace_of(source)->socket);
+	const struct ptrace_source *self = ptrace_of(source);
+
+	if (self->is_holding)
+		wait->timeout_ms = MIN(wait->timeout_ms, 1);
+	return !self->tracer || self->is_holding || source_wait_add(wait, self->socket);
 }
 
-static bool put_samples(struct pipeline *pipeline, const struct tracer_message *message,
+static bool put_samples(struct ptrace_source *self, struct tracer_message *message,
 			struct error *err)
 {
+	struct pipeline *pipeline = self->pipeline;
 	struct loss_record loss = { .kind = LOSS_SAMPLES,
 				    .event = message->capture.event,
 				    .count = message->count };
 
+	if (message->state == STATE_RUNNING) /* a lost sample is taken to be of one period */
+		loss.count = message->capture.weight / self->settings.sampler.period_ns;
 	if (message->kind == MESSAGE_LOSS)
 		return sink_loss(&pipeline->sink, message->time, loss, err);
 	for (uint64_t i = 0; i < message->count; i++)
-		if (!pipeline_sample(pipeline, &message->capture, err))
+		if (self->is_standby ? !pipeline_defer_sample(pipeline, &message->capture, err) :
+				       !pipeline_sample(pipeline, &message->capture, err))
 			return false;
 	return true;
 }
@@ -135,12 +228,14 @@ static bool take_samples(struct ptrace_source *self, struct tracer_message *mess
 	capture->user.stack = stack;
 	if (message->state != STATE_RUNNING) {
 		capture_set_waiting(capture, self->sampling, message->state);
-		return put_samples(self->pipeline, message, err);
+		return put_samples(self, message, err);
 	}
 	self->cpu_ns += message->count * capture->weight;
+	attributes_put(&capture->attributes, ATTRIBUTE_SAMPLER, SAMPLER_PTRACE);
 	/* cpu-clock and task-clock are the same here. */
 	for (capture->event = 0; capture->event < self->sampling->events.len; capture->event++)
-		if (!put_samples(self->pipeline, message, err))
+		if (self->sampling->events.at[capture->event].kind->counts_time &&
+		    !put_samples(self, message, err))
 			return false;
 	return true;
 }
@@ -183,6 +278,9 @@ static bool take_message(struct ptrace_source *self, struct tracer_message *mess
 			self, &self->has_told_deprived, (const char *)tail,
 			"ran without its set-uid privileges, as any traced program does; record as root",
 			err);
+	case MESSAGE_IDLE:
+		self->idle_after = message->count;
+		return true;
 	case MESSAGE_END:
 		self->has_ended = true;
 		return true;
@@ -228,8 +326,7 @@ static bool receive(struct ptrace_source *self, uint64_t until, int flags, struc
 		if (size < 0)
 			return errno == EAGAIN || fail_errno(err, "cannot hear the tracer");
 		if (!size)
-			return self->has_ended ||
-			       fail(err, "the tracer was killed, or ran out of memory");
+			return self->has_ended || fail(err, TRACER_IS_GONE);
 		self->inbox.len += size;
 	}
 	return false;
@@ -239,9 +336,11 @@ static bool ptrace_drain(struct event_source *source, uint64_t until, struct err
 {
 	struct ptrace_source *self = ptrace_of(source);
 
-	if (!receive(self, until, MSG_DONTWAIT, err))
+	if (self->tracer && !receive(self, until, MSG_DONTWAIT, err))
 		return false;
-	source->lag_ns = until - self->time;
+	source->lag_ns = is_idle(self) || self->is_holding ? 0 : until - MIN(until, self->time);
+	source->is_deserted =
+		is_idle(self) && !self->is_standby && !target_is_command(&self->sampling->target);
 	return true;
 }
 
@@ -249,11 +348,12 @@ static bool ptrace_conclude(struct event_source *source, uint64_t run, struct er
 {
 	struct ptrace_source *self = ptrace_of(source);
 
-	shutdown(self->socket, SHUT_WR);
-	if (!receive(self, UINT64_MAX, 0, err))
+	self->is_concluded = true;
+	shutdown(self->request_fd, SHUT_WR);
+	if (self->tracer && !receive(self, UINT64_MAX, 0, err))
 		return false;
 	self->time = monotonic_ns();
-	for (size_t i = 0; i < self->sampling->events.len; i++) {
+	for (size_t i = 0; !self->is_standby && i < self->sampling->events.len; i++) {
 		struct record count = { .type = RECORD_COUNT,
 					.time = self->time,
 					.count = {
@@ -263,16 +363,6 @@ static bool ptrace_conclude(struct event_source *source, uint64_t run, struct er
 			return false;
 	}
 	return true;
-}
-
-static void ptrace_detach(struct event_source *source)
-{
-	struct ptrace_source *self = ptrace_of(source);
-
-	close_fd(&self->socket);
-	if (self->tracer > 0)
-		TEMP_FAILURE_RETRY(waitpid(self->tracer, NULL, 0));
-	self->tracer = 0;
 }
 
 static void ptrace_free(struct event_source *source)
@@ -292,10 +382,8 @@ static bool check_sampling(const struct sampling *sampling, const struct probe_p
 {
 	if (!REGISTERS_ARE_SUPPORTED)
 		return fail(err, "%s (only on x86-64 can tr sample with ptrace instead)", reason);
-	if (!target_is_command(&sampling->target))
-		return fail(err,
-			    "without perf events tr can only record a command that it starts: %s",
-			    reason);
+	if (target_is_wide(&sampling->target) || sampling->target.cpus.len)
+		return fail(err, "-a, -C and --cgroup need perf events: %s", reason);
 	if (probes->events.len)
 		return fail(err, "%s needs perf events: %s", probes->events.at[0]->name, reason);
 	vec_each (event, &sampling->events)
@@ -310,8 +398,7 @@ static bool check_sampling(const struct sampling *sampling, const struct probe_p
 	return true;
 }
 
-struct event_source *ptrace_source_new(const struct source_setup *setup, const char *reason,
-				       struct error *err)
+static struct ptrace_source *source_new(const struct source_setup *setup, struct error *err)
 {
 	static const struct source_ops ops = { .attach = ptrace_attach,
 					       .watch = ptrace_watch,
@@ -320,11 +407,8 @@ struct event_source *ptrace_source_new(const struct source_setup *setup, const c
 					       .detach = ptrace_detach,
 					       .free = ptrace_free };
 	const struct sampling *sampling = setup->sampling;
-	struct ptrace_source *self;
+	struct ptrace_source *self = malloc(sizeof(*self));
 
-	if (!check_sampling(sampling, setup->probes, reason, err))
-		return NULL;
-	self = malloc(sizeof(*self));
 	if (!self) {
 		error_set_memory(err);
 		return NULL;
@@ -333,30 +417,42 @@ struct event_source *ptrace_source_new(const struct source_setup *setup, const c
 					.sampling = sampling,
 					.pipeline = setup->pipeline,
 					.listener = setup->listener,
+					.settings.target = &sampling->target,
+					.request_fd = -1,
 					.socket = -1 };
-	error_set(&self->reason, "%s", reason);
-	self->settings = (struct tracer_settings){
-		.sampler = { .period_ns = period_of(sampling),
-			     .stack_bytes = sampling->call_graph ?
-						    sampling->stack_bytes ?: DEEPEST_STACK :
-						    0,
-			     .on_cpu = sampling->events.len,
-			     .off_cpu = sampling->off_cpu },
-		.follows_calls = events_have_action(&sampling->events, MARK_TAKES_STACK),
+	self->settings.sampler = (struct sampler_settings){
+		.period_ns = MAX(period_of(sampling), SHORTEST_PERIOD_NS),
+		.stack_bytes = sampling->call_graph ? sampling->stack_bytes ?: DEEPEST_STACK : 0,
+		.on_cpu = sampling->events.len,
 	};
+	return self;
+}
+
+struct event_source *ptrace_source_new(const struct source_setup *setup, const char *reason,
+				       struct error *err)
+{
+	const struct sampling *sampling = setup->sampling;
+	struct ptrace_source *self = check_sampling(sampling, setup->probes, reason, err) ?
+					     source_new(setup, err) :
+					     NULL;
+
+	if (!self)
+		return NULL;
+	error_set(&self->reason, "%s", reason);
+	self->settings.sampler.off_cpu = sampling->off_cpu;
+	self->settings.follows_calls = events_have_action(&sampling->events, MARK_TAKES_STACK);
 	return &self->source;
 }
 
 struct event_source *ptrace_standby_new(const struct source_setup *setup,
 					const struct invitation *invitation, struct error *err)
 {
-	(void)setup, (void)invitation, (void)err;
-	return NULL;
-}
+	struct ptrace_source *self = source_new(setup, err);
 
-bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err)
-{
-	(void)source, (void)pid, (void)err;
-	*refusal = ENOSYS;
-	return true;
+	if (!self)
+		return NULL;
+	self->is_standby = true;
+	self->settings.invitation = invitation;
+	self->settings.sampler.is_beside_perf = !invitation;
+	return &self->source;
 }

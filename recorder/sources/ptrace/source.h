@@ -1,4 +1,4 @@
-/* The source for where perf_event_open is refused: it stops the command's threads with ptrace. */
+/* The source that needs nothing of a program or of perf events: it stops threads with ptrace. */
 #pragma once
 
 #include "recorder/sources/source.h"
@@ -22,6 +22,6 @@ struct event_source *ptrace_standby_new(const struct source_setup *setup,
 					const struct invitation *invitation, struct error *err);
 /*
  * Returns when all threads of the process are traced, as they may be already. `*refusal` is 0 then,
- * and else an errno. False only if the recording cannot go on.
+ * and else an errno, for ptrace_explain() of refusal.h. False only if the recording cannot go on.
  */
 bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err);

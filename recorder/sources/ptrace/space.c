@@ -11,12 +11,14 @@
 #define TRUST_PER_COST 500
 #define LONGEST_TRUST_NS NS_PER_SECOND
 
-struct tracee_space *space_new(pid_t pid)
+struct tracee_space *space_new(pid_t pid, bool is_announced)
 {
 	struct tracee_space *space = malloc(sizeof(*space));
 
 	if (space)
-		*space = (struct tracee_space){ .pid = pid, .users = 1, .sizes_fd = -1 };
+		*space = (struct tracee_space){
+			.pid = pid, .users = 1, .is_announced = is_announced, .sizes_fd = -1
+		};
 	return space;
 }
 
@@ -77,7 +79,7 @@ static bool is_same_area(const struct code_area *a, const struct code_area *b)
 
 static bool add_code(struct maps_scan *scan, struct mapping mapping)
 {
-	bool has_file = mapping.inode && mapping.name[0] == '/';
+	bool has_file = scan->space->is_announced && mapping.inode && mapping.name[0] == '/';
 	struct code_area area = { .range = mapping.range,
 				  .offset = mapping.offset,
 				  .device = mapping.device,
@@ -96,9 +98,10 @@ static bool add_code(struct maps_scan *scan, struct mapping mapping)
 		return true;
 	if (has_file)
 		mapping_pin(&mapping);
-	outbox_put(scan->outbox,
-		   (struct tracer_message){ .kind = MESSAGE_MAPPING, .mapping = mapping },
-		   area.name, strlen(area.name) + 1);
+	if (scan->space->is_announced)
+		outbox_put(scan->outbox,
+			   (struct tracer_message){ .kind = MESSAGE_MAPPING, .mapping = mapping },
+			   area.name, strlen(area.name) + 1);
 	scan->space->version++;
 	return true;
 }

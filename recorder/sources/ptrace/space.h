@@ -31,6 +31,8 @@ struct code_areas {
 struct tracee_space {
 	pid_t pid;
 	size_t users;
+	bool is_partial;   /* only those of its threads that were named are sampled */
+	bool is_announced; /* if not, another source tells of its mappings */
 	struct code_areas code;
 	struct range unloadable; /* around all code that is not lasting */
 	VEC(struct data_area) data;
@@ -42,7 +44,7 @@ struct tracee_space {
 };
 
 /* With one user. NULL when out of memory. */
-struct tracee_space *space_new(pid_t pid);
+struct tracee_space *space_new(pid_t pid, bool is_announced);
 void space_release(struct tracee_space *space);
 
 /* Announces new mappings, if the size of the process suggests any. */

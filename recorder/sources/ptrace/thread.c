@@ -53,6 +53,11 @@ bool registers_read(pid_t tid, struct thread_registers *registers)
 	return true;
 }
 
+bool registers_write(pid_t tid, const struct thread_registers *registers)
+{
+	return ptrace(SET_REGISTERS, tid, 0, &registers->raw) == 0;
+}
+
 void registers_to_state(const struct thread_registers *registers, struct unwind_state *state)
 {
 	const struct x86_64_registers *raw = &registers->raw;
@@ -91,7 +96,7 @@ bool registers_call(const struct thread_registers *registers, struct raw_syscall
 void registers_return(pid_t tid, struct thread_registers registers, int64_t result)
 {
 	registers.raw.rax = result;
-	ptrace(SET_REGISTERS, tid, 0, &registers.raw);
+	registers_write(tid, &registers);
 }
 
 void registers_leave(pid_t tid, struct thread_registers registers, int64_t result)
@@ -111,7 +116,7 @@ void registers_repeat(pid_t tid, struct thread_registers registers, const struct
 void registers_set_first_argument(pid_t tid, struct thread_registers registers, uint64_t value)
 {
 	*argument(&registers, 0) = value;
-	ptrace(SET_REGISTERS, tid, 0, &registers.raw);
+	registers_write(tid, &registers);
 }
 
 bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t path,
@@ -125,5 +130,5 @@ bool registers_execute(pid_t tid, struct thread_registers registers, uint64_t pa
 	*argument(&registers, 1) = arguments;
 	*argument(&registers, 2) = environment;
 	return poke(tid, registers.raw.rip, registers.word == 4 ? narrow : wide, sizeof(wide)) &&
-	       ptrace(SET_REGISTERS, tid, 0, &registers.raw) == 0;
+	       registers_write(tid, &registers);
 }

@@ -37,6 +37,7 @@ bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2]);
 bool poke(pid_t tid, uint64_t address, const void *from, size_t size);
 
 bool registers_read(pid_t tid, struct thread_registers *registers);
+bool registers_write(pid_t tid, const struct thread_registers *registers);
 /* Sets all but the stack. The arch stays NULL for a program that cannot be unwound. */
 void registers_to_state(const struct thread_registers *registers, struct unwind_state *state);
 

@@ -55,6 +55,7 @@ struct tracee {
 	enum displacement displacement; /* when it was asked */
 	bool is_held;			/* by job control */
 	bool is_exiting;
+	bool is_chosen;	  /* if not, it is traced only so that its signals do no harm */
 	bool has_program; /* false for tr's own child, until it execs */
 	struct call_repair repair;
 	struct thread_registers registers; /* at its last stop */
@@ -90,6 +91,11 @@ void tracee_free(struct tracee *tracee);
 /* For a thread that execs, and so takes over the id of its process. */
 void tracee_become_leader(struct tracee *tracee);
 
+/* Asks it to stop, unless it has been asked or is held. */
+void tracee_interrupt(struct tracee *tracee);
+/* For a thread that has not yet stopped: takes the size of its words from its program's file. */
+void tracee_assume_word(struct tracee *tracee);
+
 /* Both leave what they cannot read as it was. */
 void tracee_read_times(struct tracee *tracee);
 void tracee_read_status(struct tracee *tracee);
@@ -103,12 +109,3 @@ bool tracee_has_only_stopped(struct tracee *tracee);
 bool tracee_read_place(const struct tracee *tracee, struct sleep_place *place);
 /* Whether the signal would be discarded if the thread were not traced. */
 bool tracee_ignores(struct tracee *tracee, int signal);
-
-/*
- * The kernel gives a traced program none of the privileges that its file confers: another user,
- * another group or capabilities. Such a program is executed once more, untraced. These are for a
- * thread that is stopped at the end of exec.
- */
-bool privilege_was_withheld(pid_t tid);
-/* Lets go of it. False if it cannot be made to execute its program again, and is still traced. */
-bool privilege_restore(pid_t tid, const struct thread_registers *registers);

@@ -2,142 +2,44 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/io.h"
 #include "recorder/process/child.h"
-#include "recorder/sources/ptrace/stop_finder.h"
+#include "recorder/sources/ptrace/exec.h"
+#include "recorder/sources/ptrace/ticker.h"
 
-#define OPTIONS                                                                                    \
-	(PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC |     \
-	 PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD)
 #define CALL_TRAP (SIGTRAP | 0x80)
 
-#define LONGEST_TICK_NS (10 * NS_PER_MS)
-/* Threads that have slept for this long take turns at being looked at, so many in a tick. */
-#define IDLE_NS (100 * NS_PER_MS)
-#define IDLE_PER_TICK 32
-/* But none goes without a look for more than this part of the time that it has slept. */
-#define LOOKS_PER_SLEEP 2
-/* Among many threads, ticks are at least this far apart, so as to leave time for the stops. */
-#define NS_PER_LOOK 20000
-#define NS_PER_THREAD 200
 #define STOPS_PER_ROUND 64
 /* A thread on another CPU stops within this. To sleep meanwhile would keep it waiting for us. */
 #define SPIN_NS 60000
-/* More than a timer takes to wake us. */
-#define LATE_NS 20000
 #define PARTING_NS (500 * NS_PER_MS)
+#define FIRST_REVIEW_NS (4 * NS_PER_MS)
+#define LAST_REVIEW_NS NS_PER_SECOND
 
-struct ptracer {
-	struct ptrace_sampler sampler;
-	bool follows_calls;
-	struct map tracees; /* by tid */
-	int signal_fd;
-	struct stop_finder finder;
-	uint64_t ticks, next_tick;
-	size_t looks; /* in the last tick */
-	unsigned short seed[3];
-	bool has_seen_event; /* a fork, exec or exit, since the last tick */
-	bool is_parting;
+/* A thread that was inside clone when it was seized has an untraced child, some time later. */
+struct adoption_review {
+	pid_t pid;
+	uint64_t adopted_at, delay;
 };
 
-static struct tracee *find_tracee(const struct ptracer *tracer, pid_t tid)
-{
-	return map_get_pointer(&tracer->tracees, tid, 0);
-}
-
-/* A thread is met at its own first stop, which may come before its parent's. */
-static struct tracee *add_tracee(struct ptracer *tracer, pid_t tid, bool has_program)
-{
-	pid_t parent;
-	struct tracee *tracee = tracee_new(tid, &parent), *leader;
-
-	if (!tracee)
-		return NULL;
-	leader = find_tracee(tracer, tracee->pid);
-	tracee->space = leader ? leader->space : space_new(tracee->pid);
-	if (leader)
-		leader->space->users++;
-	if (!tracee->space || !map_put_pointer(&tracer->tracees, tid, 0, tracee)) {
-		tracee_free(tracee);
-		return NULL;
-	}
-	tracee->has_program = has_program;
-	sampler_enrol(tracee);
-	if (has_program)
-		sampler_announce(&tracer->sampler, tracee, CHANGE_FORK, parent);
-	return tracee;
-}
-
-static void remove_tracee(struct ptracer *tracer, struct tracee *tracee)
-{
-	map_remove(&tracer->tracees, tracee->tid, 0);
-	tracee_free(tracee);
-}
-
-static void interrupt(struct tracee *tracee)
-{
-	if (!tracee->is_interrupted && !tracee->is_held)
-		tracee->is_interrupted = ptrace(PTRACE_INTERRUPT, tracee->tid, 0, 0) == 0;
-}
-
-/* Returns the thread that made the call, which now has the leader's id. */
-static struct tracee *take_exec(struct ptracer *tracer, struct tracee *leader)
-{
-	struct tracee_space *space = space_new(leader->pid);
-	unsigned long former = leader->tid;
-	struct tracee *tracee;
-	siginfo_t info;
-
-	/* Until the stop has been waited for, the new id is not accepted. */
-	waitid(P_PID, leader->tid, &info, WSTOPPED | WNOHANG | __WALL);
-	ptrace(PTRACE_GETEVENTMSG, leader->tid, 0, &former);
-	tracee = find_tracee(tracer, (pid_t)former) ?: leader;
-	if (tracee != leader) {
-		sampler_settle(&tracer->sampler, tracee);
-		sampler_announce(&tracer->sampler, tracee, CHANGE_EXIT, tracee->pid);
-		map_remove(&tracer->tracees, tracee->tid, 0);
-		map_probe(&tracer->tracees, leader->tid, 0)->value.pointer = tracee;
-		tracee_free(leader);
-		tracee_become_leader(tracee);
-	} else if (tracee->has_program) {
-		sampler_settle(&tracer->sampler, tracee);
-	} else {
-		sampler_enrol(tracee);
-	}
-	if (!space)
-		return NULL;
-	space_release(tracee->space);
-	tracee->space = space;
-	tracee->has_program = true;
-	tracee->was_asleep = false;
-	tracee_read_status(tracee);
-	memcpy(tracee->announced_comm, tracee->status.comm, COMM_SIZE);
-	sampler_announce(&tracer->sampler, tracee, CHANGE_EXEC, tracee->pid);
-	return tracee;
-}
-
-/* True if the thread was let go, for its new program to have its privileges. */
-static bool release_privileged(struct ptracer *tracer, struct tracee *tracee)
-{
-	bool is_released;
-
-	if (!privilege_was_withheld(tracee->tid))
-		return false;
-	is_released = privilege_restore(tracee->tid, &tracee->registers);
-	outbox_put(&tracer->sampler.outbox,
-		   (struct tracer_message){ .kind = is_released ? MESSAGE_RELEASED :
-								  MESSAGE_DEPRIVED },
-		   tracee->status.comm, COMM_SIZE);
-	if (is_released)
-		remove_tracee(tracer, tracee);
-	return is_released;
-}
+struct ptracer {
+	const struct tracer_settings *settings;
+	struct ptrace_sampler sampler;
+	struct tracees tracees;
+	struct stop_finder finder;
+	struct ticker ticker;
+	int signal_fd, request_fd;
+	bool has_request, is_parting;
+	uint64_t requests,
+		idle_after; /* how many were answered; and when it last said it was idle */
+	VEC(struct adoption_review) reviews;
+};
 
 static enum stop_cause cause_of(struct tracee *tracee, int event, int signal)
 {
@@ -156,35 +58,57 @@ static void resume(struct ptracer *tracer, struct tracee *tracee, enum stop_caus
 	tracee->is_held = cause == STOP_GROUP;
 	if (tracee->is_held)
 		ptrace(PTRACE_LISTEN, tracee->tid, 0, 0);
-	else if (repair_follows_calls(&tracee->repair) || tracer->follows_calls)
+	else if (repair_follows_calls(&tracee->repair) || tracer->settings->follows_calls)
 		ptrace(PTRACE_SYSCALL, tracee->tid, 0, signal);
 	else
 		ptrace(PTRACE_CONT, tracee->tid, 0, signal);
 }
 
-static void mind_deadline(struct ptracer *tracer, const struct tracee *tracee)
+/* A thread is met at its own first stop or at its parent's, whichever comes first. */
+static struct tracee *meet(struct ptracer *tracer, pid_t tid)
 {
-	if (tracee->repair.deadline && !tracee->is_interrupted)
-		tracer->next_tick = MIN(tracer->next_tick, tracee->repair.deadline);
+	return tracees_find(&tracer->tracees, tid) ?:
+						     tracees_add(&tracer->tracees, tid, ORIGIN_BORN);
 }
 
-static void expect_more(struct ptracer *tracer, pid_t tid, int event)
+/* Else the parent's end could leave us idle. The child may have come and gone already. */
+static bool take_birth(struct ptracer *tracer, pid_t tid)
 {
-	unsigned long child;
-
 	stop_finder_expect(&tracer->finder, tid);
-	if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE &&
-	    ptrace(PTRACE_GETEVENTMSG, tid, 0, &child) == 0)
-		stop_finder_expect(&tracer->finder, (pid_t)child);
+	return tracees_find(&tracer->tracees, tid) || !thread_is_ours(tid) || meet(tracer, tid);
+}
+
+/* True if the thread was let go: for its program to have its privileges, or another sampler. */
+static bool release_program(struct ptracer *tracer, const struct tracee *tracee)
+{
+	const struct invitation *invitation = tracer->settings->invitation;
+	bool is_for_perf = tracer->sampler.settings.is_beside_perf;
+
+	if (privilege_was_withheld(tracee->tid)) {
+		bool is_restored = privilege_restore(tracee->tid, &tracee->registers);
+
+		if (!is_restored || !is_for_perf)
+			outbox_put(&tracer->sampler.outbox,
+				   (struct tracer_message){ .kind = is_restored ?
+									    MESSAGE_RELEASED :
+									    MESSAGE_DEPRIVED },
+				   tracee->status.comm, COMM_SIZE);
+		if (is_restored)
+			return true;
+	}
+	return (is_for_perf ||
+		(invitation && exec_invite_agent(tracee->tid, tracee->registers, invitation))) &&
+	       ptrace(PTRACE_DETACH, tracee->tid, 0, 0) == 0;
 }
 
 static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 {
-	struct tracee *tracee = find_tracee(tracer, tid) ?: add_tracee(tracer, tid, true);
+	struct tracee *tracee = event == PTRACE_EVENT_EXEC ?
+					tracees_take_exec(&tracer->tracees, tid) :
+					meet(tracer, tid);
 	struct ptrace_stop stop = { .tid = tid };
+	unsigned long child = 0;
 
-	if (tracee && event == PTRACE_EVENT_EXEC)
-		tracee = take_exec(tracer, tracee);
 	if (!tracee)
 		return false;
 	stop.pid = tracee->pid;
@@ -192,40 +116,40 @@ static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 	stop.time = monotonic_ns();
 	stop.cause = cause_of(tracee, event, signal);
 	stop.ignored_signal = stop.cause == STOP_OURS && !event ? signal : 0;
-	tracer->has_seen_event |= stop.cause == STOP_EVENT;
+	tracer->ticker.has_seen_event |= stop.cause == STOP_EVENT;
 	/* Any stop takes the place of the one that was asked for, but exec's has no stack left. */
 	stop.was_asked_for = tracee->is_interrupted && event != PTRACE_EVENT_EXEC;
 	tracee->is_interrupted = false;
 	if (tracee->has_program && registers_read(tid, &stop.registers)) {
 		tracee->registers = stop.registers;
-		if (event == PTRACE_EVENT_EXEC && release_privileged(tracer, tracee))
+		if (event == PTRACE_EVENT_EXEC && release_program(tracer, tracee)) {
+			tracees_remove(&tracer->tracees, tracee);
 			return true;
+		}
 		if (event == PTRACE_EVENT_EXIT)
 			sampler_take_last(&tracer->sampler, tracee);
 		else
 			sampler_take(&tracer->sampler, tracee, &stop);
-		if (tracer->follows_calls)
+		if (tracer->settings->follows_calls)
 			space_glance(tracee->space, tid, &tracer->sampler.outbox);
 		repair_call(&tracee->repair, &stop, tracer->is_parting);
-		mind_deadline(tracer, tracee);
+		ticker_mind_deadline(&tracer->ticker, tracee);
 	}
-	expect_more(tracer, tid, event);
+	if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE)
+		ptrace(PTRACE_GETEVENTMSG, tid, 0, &child);
 	resume(tracer, tracee, stop.cause, event || signal == CALL_TRAP ? 0 : signal);
 	tracee->resumed_at = monotonic_ns();
-	return true;
+	stop_finder_expect(&tracer->finder, tid);
+	return !child || take_birth(tracer, (pid_t)child);
 }
 
 static void take_death(struct ptracer *tracer, pid_t tid)
 {
-	struct tracee *tracee = find_tracee(tracer, tid);
+	struct tracee *tracee = tracees_find(&tracer->tracees, tid);
 	siginfo_t info;
 
-	if (tracee && tracee->has_program) {
-		sampler_settle(&tracer->sampler, tracee);
-		sampler_announce(&tracer->sampler, tracee, CHANGE_EXIT, tracee->pid);
-	}
 	if (tracee)
-		remove_tracee(tracer, tracee);
+		tracees_take_death(&tracer->tracees, tracee);
 	waitid(P_PID, tid, &info, WEXITED | WNOHANG | __WALL);
 }
 
@@ -237,7 +161,7 @@ static int take_stops_and_exits(struct ptracer *tracer)
 	for (; count < STOPS_PER_ROUND; count++) {
 		siginfo_t info = {};
 
-		if (!stop_finder_peek(&tracer->finder, tracer->tracees.len, &info))
+		if (!stop_finder_peek(&tracer->finder, tracer->tracees.threads.len, &info))
 			break;
 		if (info.si_code != CLD_TRAPPED)
 			take_death(tracer, info.si_pid);
@@ -248,140 +172,104 @@ static int take_stops_and_exits(struct ptracer *tracer)
 	return count;
 }
 
-/* Of the threads that have lately run on the tracer's CPU, the last: only that one is sampled. */
-struct displaced_thread {
-	struct tracee *tracee;
-	bool is_wanted, has_rivals;
-	double last_run;
-};
-
-static void interrupt_displaced(struct displaced_thread displaced, bool is_late)
+static int adopt(struct ptracer *tracer, struct adoption adoption)
 {
-	if (!displaced.is_wanted)
-		return;
-	displaced.tracee->displacement = is_late ? DISPLACED_LATE : DISPLACED_BY_TIMER;
-	interrupt(displaced.tracee);
-}
+	int error;
 
-static void keep_later(struct displaced_thread *kept, struct displaced_thread other)
-{
-	if (kept->tracee) {
-		kept->has_rivals = other.has_rivals = true;
-		kept->last_run = kept->last_run ?: tracee_read_last_run(kept->tracee);
-		other.last_run = tracee_read_last_run(other.tracee);
-		if (other.last_run < kept->last_run)
-			return;
-		if (!other.last_run)
-			interrupt_displaced(*kept, false);
+	while ((error = adoption_sweep(&tracer->tracees, adoption)) == EAGAIN) {
+		if (take_stops_and_exits(tracer) < 0)
+			return ENOMEM;
+		/* It has ended, or has exec'ed and been let go. */
+		if (!map_get(&tracer->tracees.spaces, adoption.pid, 0))
+			return 0;
 	}
-	*kept = other;
-}
-
-static bool is_to_be_looked_at(const struct ptracer *tracer, const struct tracee *tracee,
-			       uint64_t due)
-{
-	uint64_t stride = tracer->tracees.len / IDLE_PER_TICK + 1;
-
-	/* If its own stop has made the tick late, it would be found at that place too often. */
-	if (!tracee->registers.word || tracee->is_interrupted || tracee->is_exiting ||
-	    tracee->resumed_at > due)
-		return false;
-	return due <= tracee->active_at + IDLE_NS || (tracer->ticks + tracee->tid) % stride == 0 ||
-	       due > tracee->unseen_since + (due - tracee->active_at) / LOOKS_PER_SLEEP;
-}
-
-/*
- * Ticks must not fall into step with the program. So they are uneven, and count from when the last
- * was due: one that is late comes when the program lets it.
- */
-static uint64_t tick_after(struct ptracer *tracer, uint64_t due, uint64_t now)
-{
-	uint64_t least = tracer->looks * NS_PER_LOOK + tracer->tracees.len * NS_PER_THREAD;
-	uint64_t length = MAX(MIN(tracer->sampler.settings.period_ns, LONGEST_TICK_NS), least);
-	uint64_t next = due + (uint64_t)((0.75 + erand48(tracer->seed) / 2) * (double)length);
-
-	return next > now ? next : next + ((now - next) / length + 1) * length;
-}
-
-/* True if threads were asked to stop, and none of them needs our CPU to do so. */
-static bool tick(struct ptracer *tracer, uint64_t now)
-{
-	const struct sampler_settings *settings = &tracer->sampler.settings;
-	uint64_t due = tracer->next_tick;
-	bool has_asked = false, is_in_the_way = false;
-	struct displaced_thread displaced = {};
-	unsigned cpu = sched_getcpu();
-
-	tracer->next_tick = tick_after(tracer, due, now);
-	tracer->ticks++;
-	tracer->looks = 0;
-	map_each (entry, &tracer->tracees) {
-		struct tracee *tracee = entry->value.pointer;
-		uint64_t cpu_ns = tracee->times.cpu_ns;
-		bool is_wanted, is_here;
-
-		if (tracee->repair.deadline && now >= tracee->repair.deadline)
-			interrupt(tracee);
-		mind_deadline(tracer, tracee);
-		if (!is_to_be_looked_at(tracer, tracee, due))
-			continue;
-		tracer->looks++;
-		is_wanted = sampler_look(&tracer->sampler, tracee, now) &&
-			    (settings->on_cpu || settings->off_cpu);
-		is_here = tracee->status.cpu == cpu;
-		tracee->displacement = DISPLACED_NOT;
-		if (is_wanted && (!is_here || tracee->was_asleep)) {
-			interrupt(tracee);
-			stop_finder_expect(&tracer->finder, tracee->tid);
-			has_asked = true;
-			is_in_the_way |= is_here;
-		} else if (is_here && tracee->times.cpu_ns != cpu_ns) {
-			keep_later(&displaced, (struct displaced_thread){ .tracee = tracee,
-									  .is_wanted = is_wanted });
-		}
-	}
-	interrupt_displaced(displaced, now > due + LATE_NS &&
-					       (displaced.has_rivals || tracer->has_seen_event));
-	tracer->has_seen_event = false;
-	return has_asked && !is_in_the_way && !displaced.is_wanted;
+	return error;
 }
 
 /* False once the recorder has shut its end. */
-static bool wait_until(struct ptracer *tracer, uint64_t time)
+static bool answer(struct ptracer *tracer)
+{
+	struct adoption adoption;
+	int error;
+
+	if (read_full(tracer->request_fd, &adoption, sizeof(adoption)) != sizeof(adoption))
+		return false;
+	if (!tracer->tracees.threads.len)
+		tracer->ticker.due = monotonic_ns();
+	error = adopt(tracer, adoption);
+	if (!error && adoption.origin == ORIGIN_ADOPTED &&
+	    !vec_push(&tracer->reviews, (struct adoption_review){ .pid = adoption.pid,
+								  .adopted_at = monotonic_ns(),
+								  .delay = FIRST_REVIEW_NS }))
+		error = ENOMEM;
+	tracer->requests++;
+	return send(tracer->request_fd, &error, sizeof(error), MSG_NOSIGNAL) == sizeof(error);
+}
+
+static void review_adoptions(struct ptracer *tracer, uint64_t now)
+{
+	vec_each (review, &tracer->reviews) {
+		if (!map_get(&tracer->tracees.spaces, review->pid, 0)) {
+			review->delay = UINT64_MAX;
+		} else if (now >= review->adopted_at + review->delay) {
+			adopt(tracer,
+			      (struct adoption){ .pid = review->pid, .origin = ORIGIN_ADOPTED });
+			review->delay *= 3;
+		}
+	}
+	vec_retain(review, &tracer->reviews, review->delay <= LAST_REVIEW_NS);
+}
+
+static void wait_until(struct ptracer *tracer, uint64_t time)
 {
 	const struct tracer_outbox *outbox = &tracer->sampler.outbox;
 	struct pollfd polled[] = {
 		{ .fd = tracer->signal_fd, .events = POLLIN },
-		{ .fd = tracer->is_parting ? -1 : outbox->fd,
-		  .events = POLLIN | (outbox->is_jammed ? POLLOUT : 0) },
+		{ .fd = tracer->is_parting ? -1 : tracer->request_fd, .events = POLLIN },
+		{ .fd = outbox->is_jammed ? outbox->fd : -1, .events = POLLOUT },
 	};
 	uint64_t now = monotonic_ns(), until = MIN(time, stop_finder_due(&tracer->finder));
-	uint64_t left = MIN(until - MIN(until, now), LONGEST_TICK_NS);
+	struct timespec left = { .tv_nsec = (long)MIN(until - MIN(until, now), LONGEST_TICK_NS) };
 	struct signalfd_siginfo info;
 
-	ppoll(polled, ARRAY_SIZE(polled), &(struct timespec){ .tv_nsec = (long)left }, NULL);
-	if (polled[0].revents && read(tracer->signal_fd, &info, sizeof(info)) < 0)
-		return errno == EAGAIN;
-	if (polled[0].revents)
+	ppoll(polled, ARRAY_SIZE(polled), until == UINT64_MAX ? NULL : &left, NULL);
+	if (polled[0].revents && read(tracer->signal_fd, &info, sizeof(info)) > 0)
 		stop_finder_expect(&tracer->finder, (pid_t)info.ssi_pid);
-	return !(polled[1].revents & ~POLLOUT);
+	tracer->has_request = polled[1].revents;
+}
+
+static void tend_outbox(struct ptracer *tracer)
+{
+	if (!tracer->tracees.chosen && tracer->idle_after != tracer->requests) {
+		tracer->idle_after = tracer->requests;
+		outbox_put(
+			&tracer->sampler.outbox,
+			(struct tracer_message){ .kind = MESSAGE_IDLE, .count = tracer->requests },
+			NULL, 0);
+	}
+	outbox_tend(&tracer->sampler.outbox);
 }
 
 static bool follow(struct ptracer *tracer)
 {
-	for (int count = 0; wait_until(tracer, count == STOPS_PER_ROUND ? 0 : tracer->next_tick);) {
-		uint64_t now = monotonic_ns(), spin_until = 0;
+	for (int count = 0;;) {
+		uint64_t due = tracer->tracees.threads.len ? tracer->ticker.due : UINT64_MAX;
+		uint64_t now, spin_until = 0;
 
-		if (now >= tracer->next_tick && tick(tracer, now))
+		wait_until(tracer, count == STOPS_PER_ROUND ? 0 : due);
+		if (tracer->has_request && !answer(tracer))
+			return true;
+		now = monotonic_ns();
+		if (now >= tracer->ticker.due && ticker_tick(&tracer->ticker, now))
 			spin_until = monotonic_ns() + SPIN_NS;
 		do
 			count = take_stops_and_exits(tracer);
 		while (!count && monotonic_ns() < spin_until);
 		if (count < 0 || tracer->sampler.outbox.queue.failed)
 			return false;
-		outbox_tend(&tracer->sampler.outbox);
+		review_adoptions(tracer, now);
+		tend_outbox(tracer);
 	}
-	return true;
 }
 
 /* Our exit lets go of all threads without waking them, but none may be left with a broken call. */
@@ -394,11 +282,11 @@ static void part(struct ptracer *tracer)
 		bool is_pending = false, is_needed = false;
 
 		take_stops_and_exits(tracer);
-		map_each (entry, &tracer->tracees) {
+		map_each (entry, &tracer->tracees.threads) {
 			struct tracee *tracee = entry->value.pointer;
 
 			if (repair_needs_tracer(&tracee->repair)) {
-				interrupt(tracee);
+				tracee_interrupt(tracee);
 				is_needed = true;
 			}
 			is_pending |= tracee->is_interrupted;
@@ -407,39 +295,33 @@ static void part(struct ptracer *tracer)
 			break;
 		wait_until(tracer, monotonic_ns() + LONGEST_TICK_NS);
 	}
-	map_each (entry, &tracer->tracees)
-		sampler_settle(&tracer->sampler, entry->value.pointer);
+	tracees_settle(&tracer->tracees);
 }
 
-static int seize(struct ptracer *tracer, pid_t pid)
+_Noreturn void tracer_run(const struct tracer_settings *settings, int request_fd, int message_fd)
 {
+	struct ptracer tracer = {
+		.settings = settings,
+		.sampler = { .settings = settings->sampler, .outbox.fd = message_fd },
+		.tracees = { .sampler = &tracer.sampler, .target = settings->target },
+		.ticker = { .tracees = &tracer.tracees,
+			    .finder = &tracer.finder,
+			    .seed = { 0, getpid(), getpid() >> 16 } },
+		.request_fd = request_fd,
+	};
+	bool is_whole;
 	sigset_t set;
 
-	sigemptyset(&set);
-	sigaddset(&set, SIGCHLD);
-	tracer->signal_fd = signalfd(-1, &set, SFD_NONBLOCK);
-	if (tracer->signal_fd < 0 || ptrace(PTRACE_SEIZE, pid, 0, (long)OPTIONS) != 0)
-		return errno;
-	return add_tracee(tracer, pid, false) ? 0 : ENOMEM;
-}
-
-_Noreturn void tracer_run(const struct tracer_settings *settings, pid_t pid, int socket)
-{
-	struct ptracer tracer = { .sampler = { .settings = settings->sampler, .outbox.fd = socket },
-				  .follows_calls = settings->follows_calls,
-				  .seed = { 0, pid, pid >> 16 } };
-	bool is_whole;
-	int error;
-
-	close_all_but(socket, -1);
+	close_all_but(request_fd, message_fd);
 	setsid(); /* out of the reach of the terminal's signals */
 	prctl(PR_SET_NAME, "tr-tracer");
 	prctl(PR_SET_TIMERSLACK, 1);
 	supervisor_hurry();
-	error = seize(&tracer, pid);
-	if (!write_all(socket, &error, sizeof(error)) || error)
-		_exit(1);
-	is_whole = follow(&tracer);
+	sigemptyset(&set);
+	sigaddset(&set, SIGCHLD);
+	tracer.signal_fd = signalfd(-1, &set, SFD_NONBLOCK);
+	is_whole = tracer.signal_fd >= 0 && follow(&tracer);
+	close(request_fd);
 	part(&tracer);
 	if (is_whole)
 		outbox_put(&tracer.sampler.outbox, (struct tracer_message){ .kind = MESSAGE_END },

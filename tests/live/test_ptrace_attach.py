@@ -1,0 +1,109 @@
+"""Sampling with ptrace what is already running, and sampling in gVisor."""
+
+import os
+import signal
+
+import pytest
+from workspace import need_root
+from serving import build_service, recording, service, state, status_of, wait_until, weight_in
+
+
+@pytest.fixture
+def ws(ws):
+    if os.uname().machine != "x86_64":
+        pytest.skip("tr samples with ptrace only on x86-64")
+    ws.env["TR_SAMPLER"] = "ptrace"
+    return ws
+
+
+@pytest.fixture
+def app(ws, one_cpu):
+    """Yama lets an ordinary user trace only descendants, which the tracer has none of."""
+    if os.path.exists("/proc/sys/kernel/yama"):
+        need_root()
+    build_service(ws)
+    with service(ws) as process:
+        yield process
+
+
+def threads(pid):
+    return sorted(int(name) for name in os.listdir(f"/proc/{pid}/task"))
+
+
+def tracers(pid):
+    return {status_of(tid).get("TracerPid") for tid in threads(pid)} - {None}
+
+
+def test_threads_children_and_later_libraries(ws, app):
+    app.ask("threads 3 15")
+    with recording(ws, "-p", app.pid):
+        for line in ["go", "work 15", "child 15", "load ./plugin.so 15"]:
+            app.ask(line)
+    assert tracers(app.pid) == {"0"}
+    app.ask("work 1")
+    stacks = ws.stacks()
+    for function in ["in_thread", "in_main", "in_child", "plugin_work"]:
+        assert weight_in(stacks, function), function
+    assert all(stack[:2] == ["service", "_start"] for stack, _ in stacks if "in_main" in stack)
+
+
+def test_one_thread_of_many_and_the_end_of_it(ws, app):
+    app.ask("threads 3 15")
+    tid = next(tid for tid in threads(app.pid) if tid != app.pid)
+    with recording(ws, "-t", tid, stop=None):
+        for line in ["work 10", "child 10", "go"]:
+            app.ask(line)
+    assert {event["tid"] for event in ws.events()} == {tid}
+
+
+def test_threads_that_start_while_we_attach_are_all_traced(ws, app):
+    app.ask("threads 200 0")
+    app.ask("churn")
+    with recording(ws, "-p", app.pid):
+        wait_until(lambda: len(threads(app.pid)) >= 401)
+        wait_until(lambda: "0" not in tracers(app.pid))
+        app.ask("go")
+
+
+def test_a_process_whose_first_thread_has_ended_and_the_end_of_it(ws, app):
+    app.ask("retire")
+    wait_until(lambda: state(app.pid) == "Z")
+    with recording(ws, "-p", app.pid, stop=None):
+        app.ask("work 15")
+        app.stdin.close()
+    assert app.wait() == 0
+    assert weight_in(ws.stacks(), "in_main")
+
+
+def test_a_sleeper_is_not_woken(ws, app):
+    wait_until(lambda: state(app.pid) == "S")
+    before = status_of(app.pid)["voluntary_ctxt_switches"]
+    ws.record("-p", app.pid, "--duration", "30ms")
+    assert status_of(app.pid)["voluntary_ctxt_switches"] == before
+
+
+def test_a_wait_that_began_before_has_its_stack(ws, app):
+    with recording(ws, "--off-cpu", "-p", app.pid):
+        wait_until(lambda: ws.events("-e", "off-cpu", status=None))
+    assert weight_in(ws.stacks("-e", "off-cpu"), "serve")
+
+
+def test_a_stopped_process_stays_so(ws, app):
+    app.send_signal(signal.SIGSTOP)
+    wait_until(lambda: state(app.pid) == "T")
+    ws.record("-p", app.pid, "--duration", "10ms")
+    wait_until(lambda: state(app.pid) == "T")
+    app.send_signal(signal.SIGCONT)
+    app.ask("work 1")
+
+
+def test_a_refusal_names_its_cause(ws, app):
+    def refusal(*argv):
+        return ws.tr("record", "-o", "other.dat", *argv, status=125).stderr
+
+    assert "need perf events" in refusal("-a")
+    with recording(ws, "-p", app.pid):
+        assert f"already traced, by {status_of(app.pid)['TracerPid']}" in refusal("-p", app.pid)
+    if os.geteuid() == 0:
+        ws.become_nobody()
+        assert "another user" in refusal("-p", app.pid)

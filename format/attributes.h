@@ -36,6 +36,8 @@ struct attributes {
 };
 
 const char *attribute_name(enum attribute kind);
+/* Takes any value that a trace may have. */
+const char *sampler_name(uint64_t sampler);
 
 static inline bool attributes_have(const struct attributes *set, enum attribute kind)
 {

@@ -123,6 +123,15 @@ const char *record_name(enum record_type type)
 	return layouts[type].name;
 }
 
+const char *sampler_name(uint64_t sampler)
+{
+	static const char *const names[SAMPLER_COUNT] = {
+		[SAMPLER_PERF] = "perf", [SAMPLER_AGENT] = "agent", [SAMPLER_PTRACE] = "ptrace"
+	};
+
+	return sampler && sampler < SAMPLER_COUNT ? names[sampler] : "unknown";
+}
+
 const char *attribute_name(enum attribute kind)
 {
 	static const char *const names[ATTRIBUTE_COUNT] = {

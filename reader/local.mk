@@ -8,8 +8,10 @@ libreader_a_SOURCES = \
 	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/naming.c reader/profile/naming.h \
 	reader/profile/parallel_load.c reader/profile/parallel_load.h \
+	reader/profile/plumbing.c reader/profile/plumbing.h \
 	reader/profile/profile.c reader/profile/profile.h \
 	reader/profile/replay.c reader/profile/replay.h \
+	reader/profile/roles.c reader/profile/roles.h \
 	reader/profile/source_file.c reader/profile/source_file.h \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \

@@ -54,6 +54,8 @@ static const struct option options[] = {
 	       "the rows of a plain table; 20 by default"),
 	OPTION(0, "no-inline", NULL, set_flag, AT(reading.options.no_inline),
 	       "count inlined code to its host"),
+	OPTION(0, "interpreter", NULL, set_flag, AT(reading.options.shows_interpreter),
+	       "show Python's own C functions too"),
 	OPTION('e', "event", "EVENT", set_event, AT(recording.options.sampling.events),
 	       "cpu-clock unless named"),
 	OPTION('F', "freq", "HZ", set_positive, AT(recording.options.sampling.frequency),

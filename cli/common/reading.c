@@ -35,6 +35,8 @@ const struct option filter_options[] = {
 	OPTION(0, "no-inline", NULL, set_flag, AT(options.no_inline),
 	       "count inlined code to its host"),
 	OPTION_ALIAS(0, "inline", NULL, clear_flag, AT(options.no_inline)),
+	OPTION(0, "interpreter", NULL, set_flag, AT(options.shows_interpreter),
+	       "show Python's own C functions too"),
 	{},
 };
 

@@ -1,8 +1,14 @@
 #include "reader/profile/binaries.h"
 
 #include "base/units.h"
+#include "reader/profile/plumbing.h"
 
 #define TAG_DIGITS 8
+
+bool binary_is_shown(const struct binary *binary)
+{
+	return binary->dso && binary->dso->binary == binary && !binary->dso->is_folded_away;
+}
 
 bool binary_is_file(const struct binary *binary)
 {
@@ -153,7 +159,7 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 	struct dso *dso;
 
 	if (binary->dso)
-		return binary->dso->binary != binary || vec_push(dsos, (struct dso *)binary->dso);
+		return binary->dso->binary != binary || vec_push(dsos, binary->dso);
 	vec_each (other, dsos) {
 		if (is_same_file((*other)->binary, binary)) {
 			binary->dso = *other;
@@ -167,8 +173,34 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 	return vec_push(dsos, dso);
 }
 
+/* The last `count` parts of a path, or all of it. */
+static const char *path_tail(const char *path, size_t count)
+{
+	for (const char *at = path + strlen(path); at > path; at--)
+		if (at[-1] == '/' && !--count)
+			return at;
+	return path;
+}
+
+/* A package's own files are known by its folder, whether or not another package was sampled. */
+static const char *script_name(const struct dso_list *dsos, const struct dso *dso)
+{
+	const char *path = dso->binary->record.path;
+	size_t count = starts_with(path_base(path), "__") ? 2 : 1;
+
+	vec_each (other, dsos)
+		while (*other != dso && path_tail(path, count) != path &&
+		       streq(path_tail(path, count),
+			     path_tail((*other)->binary->record.path, count)))
+			count++;
+	return path_tail(path, count);
+}
+
 static bool name_namesakes(struct profile *profile, const struct dso_list *dsos)
 {
+	vec_each (dso, dsos)
+		if (binary_is_script((*dso)->binary))
+			(*dso)->base_name = script_name(dsos, *dso);
 	vec_each (dso, dsos) {
 		enum dso_tag tag = TAG_NONE;
 
@@ -216,6 +248,8 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 						 profile->trace.listener, err);
 	if (!profile->resolver)
 		return false;
+	if (scope == BINARIES_SAMPLED && !plumbing_skip_sites(profile))
+		return fail_memory(err);
 	vec_each (each, &profile->trace.binaries) {
 		struct binary *binary = *each;
 		bool is_due =
@@ -333,7 +367,7 @@ void profile_warn_of_binaries(const struct profile *profile)
 	vec_each (each, &profile->trace.binaries) {
 		struct binary *binary = *each;
 
-		if (!binary->dso || binary->dso->binary != binary || binary->is_warned_of)
+		if (!binary_is_shown(binary) || binary->is_warned_of)
 			continue;
 		binary->is_warned_of = true;
 		if (binary_is_missing(binary))

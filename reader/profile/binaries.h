@@ -4,8 +4,8 @@
 #include "reader/profile/profile.h"
 
 enum binary_scope {
-	BINARIES_SAMPLED,
-	BINARIES_ALL, /* also those that were only mapped, though not their debug files */
+	BINARIES_SAMPLED, /* except an interpreter whose frames will all be folded away */
+	BINARIES_ALL,	  /* also those that were only mapped, though not their debug files */
 };
 
 /* May be called again when a live trace has grown. */
@@ -16,6 +16,8 @@ void profile_warn_of_binaries(const struct profile *profile);
 /* Who chose the paths of its sources, as dso/store/provenance.h has it. */
 uid_t dso_owner(const struct profile *profile, const struct dso *dso);
 
+/* Whether it stands for a dso that views show. */
+bool binary_is_shown(const struct binary *binary);
 /* Whether it is, or once was, a file. */
 bool binary_is_file(const struct binary *binary);
 bool binary_is_missing(const struct binary *binary);

@@ -60,7 +60,7 @@ static bool step_to(struct tree_builder *builder, uint32_t *node, const struct b
 	struct call_tree *tree = builder->tree;
 	const struct context *context = &grouping->profile->contexts.at[bucket->context];
 	uint64_t key = !frame		       ? grouping->of_context.at[bucket->context] :
-		       builder->shape->by_name ? (uintptr_t)frame->function->name :
+		       builder->shape->by_name ? (uintptr_t)frame->function->label :
 						 grouping_of_frame(grouping, frame);
 
 	return call_tree_step(tree, node, key) &&

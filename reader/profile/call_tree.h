@@ -35,7 +35,7 @@ void call_tree_free(struct call_tree *tree);
 struct call_tree_shape {
 	bool is_inverted;	 /* callers are children */
 	bool starts_at_selected; /* and not at the outermost frame; an inverted tree always does */
-	bool by_name;		 /* merges functions by their names alone, and orders them so */
+	bool by_name;		 /* merges functions by their labels alone, and orders them so */
 	double percent_limit;	 /* of the event: a node with less may lack its children */
 };
 
@@ -48,5 +48,5 @@ uint32_t call_tree_next(const struct call_tree *tree, uint32_t node, bool descen
 /* Of a node's function, or else of its thread. */
 static inline const char *call_name(const struct call_cost *call)
 {
-	return call->frame ? call->frame->function->name : call->context->thread.comm;
+	return call->frame ? call->frame->function->label : call->context->thread.comm;
 }

@@ -65,6 +65,10 @@ static bool spell(struct function_index *index, const struct inline_frame *frame
 	uint64_t address = frame->place.entry ?: site_address(site);
 	char name[NAME_MAX + 32];
 
+	if (*frame->place.function && binary_is_script(binary)) {
+		*out = (struct function_name){ .name = frame->place.function, .signature = "" };
+		return true;
+	}
 	if (*frame->place.function)
 		return spell_name(index, frame->place.function, out);
 	if (index->merges_unknown && binary->record.kind != OBJECT_FILE)
@@ -94,12 +98,23 @@ static struct function_family *find_family(struct function_index *index,
 			NULL;
 }
 
+/* Every Python file has its <module>, and many have a <lambda>. */
+static const char *label_of(struct pool *strings, const struct function *function)
+{
+	const struct dso *dso = function->dso;
+
+	if (!dso->binary || !binary_is_script(dso->binary) || *function->name != '<')
+		return function->name;
+	return pool_string(strings, path_printf("%s [%s]", function->name, dso->name).text);
+}
+
 static struct function *add_function(struct profile *profile, struct function model)
 {
 	struct function *function =
 		arena_copy(&profile->trace.strings.arena, &model, sizeof(model));
 
-	if (!function || !vec_push(&profile->functions, function))
+	if (!function || !(function->label = label_of(&profile->trace.strings, function)) ||
+	    !vec_push(&profile->functions, function))
 		return NULL;
 	function->index = profile->functions.len - 1;
 	return function;

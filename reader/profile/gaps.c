@@ -150,12 +150,9 @@ static void tell_binaries(const struct profile *profile, bool (*has_gap)(const s
 {
 	AUTO(buffer_free) struct buffer names = {};
 
-	vec_each (each, &profile->trace.binaries) {
-		const struct dso *dso = (*each)->dso;
-
-		if (dso && dso->binary == *each && has_gap(*each))
-			buffer_printf(&names, "%s%s", names.len ? ", " : "", dso->name);
-	}
+	vec_each (each, &profile->trace.binaries)
+		if (binary_is_shown(*each) && has_gap(*each))
+			buffer_printf(&names, "%s%s", names.len ? ", " : "", (*each)->dso->name);
 	if (names.len)
 		tell_warning(to, "%s: %s", gap, buffer_text(&names));
 }
@@ -284,14 +281,11 @@ void profile_write_gaps(const struct profile *profile, const struct trace_event 
 
 void profile_tell_doubts(const struct profile *profile, const struct listener *to)
 {
-	vec_each (each, &profile->trace.binaries) {
-		const struct dso *dso = (*each)->dso;
-
-		if (dso && dso->binary == *each && (*each)->resolution.match == MATCH_PATH)
+	vec_each (each, &profile->trace.binaries)
+		if (binary_is_shown(*each) && (*each)->resolution.match == MATCH_PATH)
 			tell_warning(to,
 				     "%s was found by its path alone, so its names may be wrong",
-				     dso->name);
-	}
+				     (*each)->dso->name);
 	if (filter_is_set(&profile->options->filter))
 		tell_note(to, "this is only the part of the trace that passed a filter");
 }

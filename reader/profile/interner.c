@@ -107,7 +107,6 @@ static bool intern_frame(struct profile *profile, const struct frame *frame, uin
 	return true;
 }
 
-/* Moves `node` to its child for that site. */
 static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t *node)
 {
 	struct interner *interner = profile->interner;
@@ -128,6 +127,11 @@ static inline bool intern_node(struct profile *profile, uint32_t site, uint32_t 
 		return false;
 	return vec_push(&profile->nodes, child) &&
 	       vec_push(&interner->shortcuts, (struct shortcut){});
+}
+
+bool intern_callee(struct profile *profile, uint32_t site, uint32_t *node)
+{
+	return intern_node(profile, site, node);
 }
 
 static bool intern_thread(struct profile *profile, struct thread_stack *last,
@@ -259,6 +263,17 @@ bool intern_cost(struct profile *profile, const struct bucket *bucket)
 			       profile->buckets.len);
 	*first = profile->buckets.len;
 	return true;
+}
+
+struct buckets interner_take_buckets(struct profile *profile)
+{
+	struct buckets taken = profile->buckets;
+
+	vec_each (bucket, &taken)
+		profile->interner->shortcuts.at[bucket->node].bucket = 0;
+	map_free(&profile->interner->buckets);
+	profile->buckets = (struct buckets){};
+	return taken;
 }
 
 bool intern_profile(struct profile *profile, const struct profile *part)

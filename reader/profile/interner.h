@@ -16,5 +16,9 @@ bool interner_restart(struct profile *profile);
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket);
 /* Adds it to the profile's own bucket for that node and context. */
 bool intern_cost(struct profile *profile, const struct bucket *bucket);
+/* Leaves the profile with no buckets. The caller frees them. */
+struct buckets interner_take_buckets(struct profile *profile);
+/* Moves `node` to its child for that site. */
+bool intern_callee(struct profile *profile, uint32_t site, uint32_t *node);
 /* As if the samples of `part`, which is of the same trace, came next. */
 bool intern_profile(struct profile *profile, const struct profile *part);

@@ -20,6 +20,7 @@ const char *sort_key_title(enum sort_key key)
 		[SORT_SYMBOL] = "Function", [SORT_DSO] = "Object", [SORT_SRCLINE] = "Line",
 		[SORT_COMM] = "Command",    [SORT_PID] = "Pid",	   [SORT_TID] = "Tid",
 		[SORT_CPU] = "CPU",	    [SORT_HOST] = "Host",  [SORT_STATE] = "State",
+		[SORT_SAMPLER] = "Sampler",
 	};
 
 	return titles[key] ?: sort_key_name(key);
@@ -47,7 +48,7 @@ bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err
 		if (key == SORT_KEY_COUNT)
 			return fail(
 				err,
-				"'%s' is not one of symbol, dso, srcline, comm, pid, tid, cpu, host and state",
+				"'%s' is not one of symbol, dso, srcline, comm, pid, tid, cpu, host, state and sampler",
 				name);
 		if (!sort_keys_have(keys, key))
 			keys->at[keys->len++] = key;
@@ -148,11 +149,18 @@ void grouping_free(struct grouping *grouping)
 	free(grouping->selected);
 }
 
+static const char *frame_file_name(const struct inline_frame *frame)
+{
+	const struct dso *dso = frame->function->dso;
+
+	return binary_is_script(dso->binary) ? dso->name : path_base(frame->place.file);
+}
+
 void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,
 		   const struct context *context)
 {
 	if (key == SORT_SRCLINE && frame->place.line)
-		buffer_printf(out, "%s:%" PRIu32, path_base(frame->place.file), frame->place.line);
+		buffer_printf(out, "%s:%" PRIu32, frame_file_name(frame), frame->place.line);
 	else if (key == SORT_SYMBOL || key == SORT_SRCLINE)
 		buffer_printf(out, "%s", frame->function->name);
 	else if (key == SORT_DSO)
@@ -161,6 +169,8 @@ void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_fr
 		buffer_printf(out, "%s", context->host);
 	else if (key == SORT_STATE)
 		buffer_printf(out, "%s", state_name(context_state(context)));
+	else if (key == SORT_SAMPLER)
+		buffer_printf(out, "%s", sampler_name(context_sampler(context)));
 	else if (key == SORT_COMM)
 		buffer_printf(out, "%s", context->thread.comm);
 	else
@@ -178,7 +188,7 @@ static bool takes_dso(const struct selection *selection, const struct dso *dso)
 {
 	return !selection->dsos.len ||
 	       (dso->binary && (globs_match(&selection->dsos, dso->name) ||
-				globs_match(&selection->dsos, dso->base_name) ||
+				globs_match(&selection->dsos, path_base(dso->base_name)) ||
 				globs_match(&selection->dsos, dso->binary->record.path)));
 }
 

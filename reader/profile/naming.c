@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "base/parking.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/plumbing.h"
 
 /* What is known of one binary. It touches nothing of another's, so each can have a thread. */
 struct binary_symbols {
@@ -218,7 +219,9 @@ bool symbol_cache_name(struct symbol_cache *cache, struct profile *profile, enum
 	vec_each (symbols, &work.binaries)
 		done = done && !(*symbols)->failed && adopt_frames(profile, *symbols);
 	vec_free(&work.binaries);
-	return (done && function_index_assign(&cache->functions, profile)) || fail_memory(err);
+	return (done && plumbing_fold(profile) &&
+		function_index_assign(&cache->functions, profile)) ||
+	       fail_memory(err);
 }
 
 void symbol_cache_free(struct symbol_cache *cache)
@@ -241,8 +244,9 @@ bool profile_name(struct profile *profile, enum naming naming, struct error *err
 {
 	AUTO(symbol_cache_free) struct symbol_cache cache = {};
 
-	if (!profile_resolve(profile, BINARIES_SAMPLED, err))
+	if (!profile_resolve(profile, BINARIES_SAMPLED, err) ||
+	    !symbol_cache_name(&cache, profile, naming, err))
 		return false;
 	profile_warn_of_binaries(profile);
-	return symbol_cache_name(&cache, profile, naming, err);
+	return true;
 }

@@ -2,6 +2,7 @@
 
 #include "reader/profile/interner.h"
 #include "reader/profile/parallel_load.h"
+#include "reader/profile/plumbing.h"
 #include "reader/trace/merge/merge.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
@@ -122,6 +123,7 @@ void profile_free(struct profile *profile)
 	trace_free(&profile->trace);
 	resolver_free(profile->resolver);
 	interner_free(profile->interner);
+	plumbing_free(profile->plumbing);
 	summaries_free(&profile->markers);
 	vec_free(&profile->sites);
 	vec_free(&profile->nodes);

@@ -9,14 +9,16 @@
 
 /* One or more binaries that are the same file. */
 struct dso {
-	const char *name; /* the base name, with a tag if another version has it too */
-	const char *base_name;
+	const char *name;      /* the base name, with a tag if another version has it too */
+	const char *base_name; /* of a script, with as many folders as tell it from the others */
 	const struct binary *binary;
+	bool is_folded_away; /* all its frames were plumbing */
 };
 
 struct function {
 	uint32_t index;
 	const char *name;      /* pooled, so equal names are one pointer */
+	const char *label;     /* the same, for where no dso is shown: a <lambda> has its file */
 	const char *unit;      /* the source file that it is private to, or "" */
 	const char *signature; /* with its parameters, or "" */
 	const char *detail;    /* what tells it from a namesake in its dso, or "" */
@@ -37,6 +39,7 @@ struct site {
 	struct binary *binary;
 	uint64_t offset;
 	uint32_t first_frame, frame_count; /* outermost first */
+	uint8_t role;			   /* an enum site_role, once plumbing is folded */
 };
 
 #define NO_NODE 0
@@ -59,9 +62,19 @@ static inline enum thread_state context_state(const struct context *context)
 	return context->attributes.values[ATTRIBUTE_STATE];
 }
 
+static inline uint64_t context_sampler(const struct context *context)
+{
+	return context->attributes.values[ATTRIBUTE_SAMPLER];
+}
+
 struct bucket {
 	uint32_t node, context;
 	struct cost cost;
+};
+
+struct buckets {
+	struct bucket *at;
+	size_t len, cap;
 };
 
 struct profile {
@@ -70,12 +83,13 @@ struct profile {
 	VEC(struct site) sites;
 	VEC(struct stack_node) nodes; /* each after its parent */
 	VEC(struct context) contexts;
-	VEC(struct bucket) buckets;
+	struct buckets buckets;
 	struct interner *interner;
 	struct mark_summaries markers;
 
 	/* From profile_name() on. */
 	struct resolver *resolver;
+	struct plumbing *plumbing; /* NULL unless there is some to fold */
 	VEC(struct inline_frame) frames;
 	VEC(struct function *) functions;
 	struct inline_frame cut; /* stands for the frames that a cut stack lacks */

@@ -1,5 +1,7 @@
 #include "reader/profile/replay.h"
 
+#include "reader/profile/plumbing.h"
+
 /* In the order in which those of one instant are given. */
 enum replay_kind {
 	ITEM_RECORD,
@@ -145,14 +147,16 @@ static bool give_mark(struct replay_queue *replay, const struct replay_item *hel
 				     take_mark_stack(replay, &mark), err);
 }
 
-static bool give(struct replay_queue *replay, const struct replay_item *held, struct error *err)
+static bool give(struct replay_queue *replay, struct replay_item *held, struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
 
 	if (held->kind == ITEM_RECORD)
 		return visitor->record(visitor->context, &held->record->record, err);
 	if (held->kind == ITEM_SAMPLE)
-		return (keep_mark_stack(replay, held->time, &held->bucket) || fail_memory(err)) &&
+		return ((plumbing_fold_bucket(replay->profile, &held->bucket) &&
+			 keep_mark_stack(replay, held->time, &held->bucket)) ||
+			fail_memory(err)) &&
 		       visitor->sample(visitor->context, held->time, &held->bucket, err);
 	return give_mark(replay, held, err);
 }

@@ -29,7 +29,8 @@ struct read_options {
 	input_converter *convert; /* without one, perf.data is refused as any foreign file is */
 	struct filter filter;
 	bool no_inline;
-	bool is_live; /* a pipe is not loaded, but left to profile_replay() */
+	bool shows_interpreter; /* and does not fold its plumbing away */
+	bool is_live;		/* a pipe is not loaded, but left to profile_replay() */
 };
 
 /*

@@ -89,8 +89,13 @@ struct binary {
 	struct indices sites;	    /* of the profile; empty if it is in no stack */
 	struct resolution resolution;
 	bool is_resolved, is_warned_of;
-	const struct dso *dso;
+	struct dso *dso;
 };
+
+static inline bool binary_is_script(const struct binary *binary)
+{
+	return binary->record.flags & OBJECT_SCRIPT;
+}
 
 struct trace {
 	struct input input;

@@ -17,6 +17,7 @@ import workspace
 from workspace import PROGRAMS, need
 
 FILE, KERNEL, MODULE, VDSO, ANONYMOUS = range(5)
+SCRIPT, INTERPRETER = 16, 32
 FUNCTION_SIZE = 256
 
 
@@ -30,8 +31,9 @@ class Frame(NamedTuple):
 class Embedded:
     """An object with no file. It has whatever functions are asked of it."""
 
-    def __init__(self, path="/app", build_id="aa", kind=FILE, base=0):
+    def __init__(self, path="/app", build_id="aa", kind=FILE, base=0, flags=0):
         self.path, self.build_id, self.kind, self.base = path, build_id, kind, base
+        self.flags, self.size, self.mtime = flags, 0, 0
 
     def at(self, function, offset=0, file="", line=0):
         start = zlib.crc32(os.fsencode(function)) * FUNCTION_SIZE
@@ -39,6 +41,19 @@ class Embedded:
 
     def stack(self, *functions):
         return [self.at(function) for function in functions]
+
+
+class Script(Embedded):
+    """A Python file, as it is now if it exists. script("f", 3) is a frame of f() at line 3."""
+
+    def __init__(self, path):
+        super().__init__(str(path), "", ANONYMOUS, flags=SCRIPT)
+        if os.path.isfile(path):
+            self.size, self.mtime = os.stat(path).st_size, os.stat(path).st_mtime_ns
+
+    def __call__(self, function, line=1):
+        start = zlib.crc32(os.fsencode(f"{function}:{line}")) * FUNCTION_SIZE
+        return Frame(self, start, places=((function, "", self.path, line),))
 
 
 def output_of(*argv):
@@ -50,6 +65,8 @@ def output_of(*argv):
 
 class Binary:
     """A real ELF file. It must stay as it is from its first frame until the trace is saved."""
+
+    flags = 0
 
     def __init__(self, file):
         self.file = self.path = self.original = Path(file)

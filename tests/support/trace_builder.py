@@ -27,6 +27,7 @@ NO_KERNEL, KERNEL_DENIED, MARKER, TRIGGERED, WAITING, CALLS = 1, 1 | 4, 8, 16, 3
 PLAIN, BEGIN, END, COUNTER = range(4)
 WHOLE, NOT_TAKEN, CUT = range(3)
 EMBEDDED = 2
+SAMPLER, PERF, AGENT, PTRACE = 1, 1, 2, 3
 STREAMS = ["perf", "tr-mark", "tracefs"]
 RECORDS = {
     **dict(host=1, command=2, clock=3, stream=4, event=5, object=6, marker=8, caveat=9),
@@ -116,9 +117,18 @@ class Trace:
         return self.put(RECORD, encode(RECORDS[name], encode(*fields)))
 
     def define(
-        self, name, period=1, unit=NS, flags=0, call_graph=DWARF, source="perf", key=None, hz=0
+        self,
+        name,
+        period=1,
+        unit=NS,
+        flags=0,
+        call_graph=DWARF,
+        source="perf",
+        key=None,
+        hz=0,
+        sampler=None,
     ):
-        """Another event. A period of time is in milliseconds."""
+        """Another event. A period of time is in milliseconds. `sampler` is the usual one."""
         stream = STREAMS.index(source)
         if stream not in self.streams:
             self.streams.add(stream)
@@ -126,7 +136,8 @@ class Trace:
         number = self.events[key or name] = len(self.events)
         self.first_ids.setdefault(name, number)
         period = self.periods[name] = round(period * MS) if unit == NS else period
-        return self.record("event", number, stream, name, unit, period, hz, flags, call_graph)
+        fields = number, stream, name, unit, period, hz, flags, call_graph
+        return self.record("event", *fields, 0, [(SAMPLER, sampler)] if sampler else [])
 
     def caveat(self, text, event=""):
         return self.record("caveat", event, text)
@@ -186,11 +197,11 @@ class Trace:
         number = self.objects.setdefault(code, len(self.objects) + 1)
         if isinstance(code, Binary):
             status = code.file.stat()
-            fields = number, FILE, 0, code.path, status.st_size, signed(status.st_mtime_ns)
+            fields = number, FILE, code.flags, code.path, status.st_size, signed(status.st_mtime_ns)
             return self.put(BINARY, encode(code.file, RECORDS["object"], encode(*fields)))
         cookies = [(1, bytes.fromhex(code.build_id))] if code.build_id else []
-        head = number, code.kind, EMBEDDED * is_named, code.path
-        return self.record("object", *head, 0, 0, cookies, code.base)
+        head = number, code.kind, EMBEDDED * is_named | code.flags, code.path
+        return self.record("object", *head, code.size, signed(code.mtime), cookies, code.base)
 
     def object_id(self, code):
         if code and code not in self.objects:
@@ -222,14 +233,14 @@ class Trace:
         """One sample, which takes no time. `weight` is in the event's own unit."""
         event = event or self.event
         weight = self.periods[event] if weight is None else weight
-        head = encode(self.events[event], self.now, weight, self.cpu, end)
+        head = encode(self.events[event], self.now, weight, self.cpu, end, 0)
         return self.put(SAMPLE, self.whose() + head + self.encode_stack(stack))
 
-    def work(self, stack, ms, end=WHOLE):
-        """A sample at the end of each period."""
-        period = self.periods[self.event]
+    def work(self, stack, ms, end=WHOLE, periods=1, sampler=0):
+        """A sample at the end of each period, or of every so many."""
+        period = self.periods[self.event] * periods
         before = self.whose() + encode(self.events[self.event])
-        after = encode(period, self.cpu, end) + self.encode_stack(stack)
+        after = encode(period, self.cpu, end, sampler) + self.encode_stack(stack)
         for _ in range(round(ms * MS) // period):
             self.now += period
             self.put(SAMPLE, before + encode(self.now) + after)

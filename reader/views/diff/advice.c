@@ -82,6 +82,8 @@ static void put_options(FILE *out, const struct comparison *comparison)
 		fputs(" --children", out);
 	if (reading->no_inline)
 		fputs(" --no-inline", out);
+	if (reading->shows_interpreter)
+		fputs(" --interpreter", out);
 	/* The other filters name things that a new run does not have. */
 	vec_each (glob, &reading->filter.comms)
 		put_option(out, "--comms", *glob);

@@ -48,7 +48,7 @@ static bool add_unseen_node(struct diff_input *input)
 	if (!function || !vec_extend(&profile->nodes, NO_NODE + 1))
 		return false;
 	function->index = profile->functions.len;
-	function->name = UNSEEN_NAME;
+	function->name = function->label = UNSEEN_NAME;
 	input->unseen_node = profile->nodes.len;
 	return vec_push(&profile->functions, function) && vec_push(&profile->frames, frame) &&
 	       vec_push(&profile->sites, site) &&

@@ -342,10 +342,10 @@ static bool name_addresses(void *context, struct error *err)
 
 	if (!profile_resolve(script->profile, BINARIES_SAMPLED, err))
 		return false;
-	profile_warn_of_binaries(script->profile);
 	if (!symbol_cache_name(&script->symbols, script->profile,
 			       script->options->with_frames ? NAMING_LINES : NAMING_FUNCTIONS, err))
 		return false;
+	profile_warn_of_binaries(script->profile);
 	free(script->selected);
 	script->selected = selection_mark(&script->options->selection, script->profile);
 	return script->selected || fail_memory(err);

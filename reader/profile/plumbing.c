@@ -1,0 +1,236 @@
+#include "reader/profile/plumbing.h"
+
+#include "reader/profile/interner.h"
+#include "reader/profile/roles.h"
+
+struct plumbing {
+	struct role_finder roles;
+	struct map folded;   /* by a node and whether it is blocked, to its folded node */
+	struct indices path; /* the sites of one stack, innermost first */
+};
+
+void plumbing_free(struct plumbing *plumbing)
+{
+	if (!plumbing)
+		return;
+	role_finder_free(&plumbing->roles);
+	map_free(&plumbing->folded);
+	vec_free(&plumbing->path);
+	free(plumbing);
+}
+
+static bool is_due(const struct profile *profile)
+{
+	if (!profile->options->shows_interpreter)
+		vec_each (binary, &profile->trace.binaries)
+			if (binary_is_script(*binary))
+				return true;
+	return false;
+}
+
+/* `tr script` on a pipe keeps no buckets, so any site may yet be wanted. */
+static bool knows_all_stacks(const struct profile *profile)
+{
+	return profile->buckets.len;
+}
+
+/* Marks the sites of the stacks whose innermost nodes are marked. */
+static void mark_sites(const struct profile *profile, bool *nodes, bool *sites)
+{
+	for (size_t i = profile->nodes.len - 1; i > NO_NODE; i--) {
+		nodes[profile->nodes.at[i].parent] |= nodes[i];
+		sites[profile->nodes.at[i].site] |= nodes[i];
+	}
+}
+
+static bool list_sites(struct profile *profile, const bool *wanted)
+{
+	vec_each (binary, &profile->trace.binaries)
+		(*binary)->sites.len = 0;
+	for (size_t i = 0; i < profile->sites.len; i++)
+		if (wanted[i] && !vec_push(&profile->sites.at[i].binary->sites, i))
+			return false;
+	return true;
+}
+
+bool plumbing_skip_sites(struct profile *profile)
+{
+	AUTO(arena_free) struct arena arena = {};
+	bool *has_script, *is_whole, *wanted;
+
+	if (!is_due(profile) || !knows_all_stacks(profile))
+		return true;
+	has_script = arena_alloc(&arena, profile->nodes.len);
+	is_whole = arena_alloc(&arena, profile->nodes.len);
+	wanted = arena_alloc(&arena, profile->sites.len + 1);
+	if (!has_script || !is_whole || !wanted)
+		return false;
+	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
+		has_script[i] =
+			has_script[profile->nodes.at[i].parent] ||
+			binary_is_script(profile->sites.at[profile->nodes.at[i].site].binary);
+	vec_each (bucket, &profile->buckets)
+		is_whole[bucket->node] = !has_script[bucket->node];
+	for (size_t i = 0; i < profile->sites.len; i++)
+		wanted[i] = !binary_is_only_interpreter(profile->sites.at[i].binary);
+	mark_sites(profile, is_whole, wanted);
+	return list_sites(profile, wanted);
+}
+
+static enum site_role role_at(const struct profile *profile, size_t depth)
+{
+	return profile->sites.at[profile->plumbing->path.at[depth]].role;
+}
+
+/* Depths in a stack, each of which is one more than that of a frame, or 0 if there is none. */
+struct stack_parts {
+	size_t outermost_script;
+	size_t innermost_host;	 /* of a program's own frames that are outside all scripts */
+	size_t innermost_python; /* of scripts and the interpreter */
+};
+
+static struct stack_parts find_parts(const struct profile *profile)
+{
+	struct stack_parts parts = {};
+
+	for (size_t depth = profile->plumbing->path.len; depth; depth--) {
+		enum site_role role = role_at(profile, depth - 1);
+
+		if (role == ROLE_SCRIPT && !parts.outermost_script)
+			parts.outermost_script = depth;
+		if (role == ROLE_OTHER && !parts.outermost_script)
+			parts.innermost_host = depth;
+		if (role == ROLE_SCRIPT || role == ROLE_INTERPRETER)
+			parts.innermost_python = depth;
+	}
+	return parts;
+}
+
+enum caller {
+	CALLER_NATIVE,
+	CALLER_PYTHON,
+	CALLER_HOUSEKEEPING, /* which Python called */
+};
+
+/* Whether a frame stays, and what it is to its callee. */
+static bool stays(enum site_role role, enum caller *caller)
+{
+	if (role == ROLE_SCRIPT || role == ROLE_INTERPRETER)
+		*caller = CALLER_PYTHON;
+	else if (role == ROLE_HOUSEKEEPING && *caller != CALLER_NATIVE)
+		*caller = CALLER_HOUSEKEEPING;
+	else if (role != ROLE_SYSTEM || *caller != CALLER_HOUSEKEEPING)
+		*caller = CALLER_NATIVE;
+	return role == ROLE_SCRIPT || *caller == CALLER_NATIVE;
+}
+
+static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
+{
+	struct indices *path = &profile->plumbing->path;
+	enum caller caller = CALLER_NATIVE;
+	struct stack_parts parts;
+
+	path->len = 0;
+	for (uint32_t at = *node; at != NO_NODE; at = profile->nodes.at[at].parent)
+		if (!vec_push(path, profile->nodes.at[at].site))
+			return false;
+	parts = find_parts(profile);
+	if (!parts.outermost_script)
+		return true;
+	*node = NO_NODE;
+	for (size_t depth = path->len; depth; depth--) {
+		bool is_start_up = depth > parts.outermost_script &&
+				   (!parts.innermost_host || depth < parts.innermost_host);
+		bool is_blocking_call = is_blocked && depth < parts.innermost_python;
+
+		if (!is_start_up &&
+		    (is_blocking_call || stays(role_at(profile, depth - 1), &caller)) &&
+		    !intern_callee(profile, path->at[depth - 1], node))
+			return false;
+	}
+	return true;
+}
+
+bool plumbing_fold_bucket(struct profile *profile, struct bucket *bucket)
+{
+	uint32_t whole = bucket->node;
+	bool is_blocked;
+
+	if (!profile->plumbing || whole == NO_NODE)
+		return true;
+	is_blocked = context_state(&profile->contexts.at[bucket->context]) == STATE_BLOCKED;
+	bucket->node = map_get(&profile->plumbing->folded, whole, is_blocked);
+	if (bucket->node != NO_NODE)
+		return true;
+	bucket->node = whole;
+	return fold_stack(profile, is_blocked, &bucket->node) &&
+	       map_put(&profile->plumbing->folded, whole, is_blocked, bucket->node);
+}
+
+static bool fold_buckets(struct profile *profile)
+{
+	AUTO_VEC struct buckets whole = interner_take_buckets(profile);
+
+	vec_each (bucket, &whole)
+		if (!plumbing_fold_bucket(profile, bucket) || !intern_cost(profile, bucket))
+			return false;
+	return true;
+}
+
+static void drop_frames(struct profile *profile, const bool *shown)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < profile->sites.len; i++)
+		if (!shown[i])
+			profile->sites.at[i].frame_count = 0;
+	vec_each (frame, &profile->frames) {
+		if (!shown[frame->site])
+			continue;
+		if (!frame->is_inlined)
+			profile->sites.at[frame->site].first_frame = kept;
+		profile->frames.at[kept++] = *frame;
+	}
+	profile->frames.len = kept;
+}
+
+/* Several binaries may be one dso, which is shown if any of them is. */
+static void drop_sites(struct profile *profile, const bool *shown)
+{
+	vec_each (binary, &profile->trace.binaries) {
+		if ((*binary)->sites.len)
+			(*binary)->dso->is_folded_away = true;
+		vec_retain(site, &(*binary)->sites, shown[*site]);
+	}
+	vec_each (binary, &profile->trace.binaries)
+		if ((*binary)->sites.len)
+			(*binary)->dso->is_folded_away = false;
+}
+
+static bool drop_folded(struct profile *profile)
+{
+	AUTO(arena_free) struct arena arena = {};
+	bool *nodes = arena_alloc(&arena, profile->nodes.len);
+	bool *shown = arena_alloc(&arena, profile->sites.len + 1);
+
+	if (!nodes || !shown)
+		return false;
+	vec_each (bucket, &profile->buckets)
+		nodes[bucket->node] = true;
+	mark_sites(profile, nodes, shown);
+	drop_frames(profile, shown);
+	drop_sites(profile, shown);
+	return true;
+}
+
+bool plumbing_fold(struct profile *profile)
+{
+	if (!is_due(profile))
+		return true;
+	if (!profile->plumbing && !(profile->plumbing = calloc(1, sizeof(*profile->plumbing))))
+		return false;
+	/* A live profile may have new names, or have begun its nodes anew. */
+	map_free(&profile->plumbing->folded);
+	return roles_assign(&profile->plumbing->roles, profile) &&
+	       (!knows_all_stacks(profile) || (fold_buckets(profile) && drop_folded(profile)));
+}

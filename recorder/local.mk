@@ -24,6 +24,12 @@ librecorder_a_SOURCES = \
 	recorder/process/prefetch.c recorder/process/prefetch.h \
 	recorder/process/target.c recorder/process/target.h \
 	recorder/runtimes/runtimes.c recorder/runtimes/runtimes.h \
+	recorder/runtimes/python/interpreter.c recorder/runtimes/python/interpreter.h \
+	recorder/runtimes/python/names.c recorder/runtimes/python/names.h \
+	recorder/runtimes/python/parse.c recorder/runtimes/python/parse.h \
+	recorder/runtimes/python/placement.c recorder/runtimes/python/placement.h \
+	recorder/runtimes/python/python.c recorder/runtimes/python/python.h \
+	recorder/runtimes/python/scopes.c recorder/runtimes/python/scopes.h \
 	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
 	recorder/runtimes/jit/jit.c \
 	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \

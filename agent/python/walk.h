@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "agent/python/layout.h"
 
 /* A program's memory: the agent's own, or that of another process. */
 struct memory_reader {
@@ -22,11 +22,22 @@ struct symbol_finder {
 /* The symbol by which that object is known. */
 #define PYTHON_SYMBOL "_PyRuntime"
 
+/* A static type. A program that embeds Python may use a copy of it, which has the same `name`. */
+struct python_type {
+	uint64_t address, name;
+};
+
 /* An interpreter in a process. Nothing in it changes once it is identified. */
 struct python {
 	uint64_t runtime;
 	uint32_t version; /* as PY_VERSION_HEX, or 0 if it does not tell */
+	struct python_type code_type, text_type, bytes_type;
+	struct python_layout layout;
 };
+
+/* Before 3.11 it tells no patch level. `memory` need only have the object's constants. */
+uint32_t python_version(struct symbol_finder *symbols, struct memory_reader *memory);
+bool python_version_is_known(uint32_t version);
 
 enum python_identity {
 	PYTHON_KNOWN,
@@ -54,3 +65,9 @@ struct python_thread {
  */
 size_t python_walk(const struct python *python, struct python_thread *thread,
 		   struct memory_reader *memory, void *out, size_t room);
+
+/* Whether a futex is part of the GIL of the thread's interpreter, going by its last walk. */
+bool python_is_gil(const struct python *python, const struct python_thread *thread,
+		   struct memory_reader *memory, uint64_t futex_address);
+/* Notes in a copy, which must not be empty, that its thread waits for the GIL. */
+void python_copy_mark_gil_wait(void *copy);

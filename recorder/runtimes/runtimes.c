@@ -2,10 +2,11 @@
 
 #include "recorder/core/runtime.h"
 
-extern const struct runtime_ops jit_runtime_ops;
+extern const struct runtime_ops jit_runtime_ops, python_runtime_ops;
 
 static const struct runtime_ops *const runtimes[] = {
 	&jit_runtime_ops,
+	&python_runtime_ops,
 };
 
 bool runtimes_attach(struct objects *objects)

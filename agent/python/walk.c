@@ -307,6 +307,18 @@ static uint64_t walk_loop(struct walker *walker, uint64_t *frame)
 	return 0;
 }
 
+/* Such a place on the native stack is stale. One that is far away may be on another stack. */
+static bool is_just_below(uint64_t address, uint64_t callee)
+{
+	return callee - address - 1 < 16 * KIB;
+}
+
+/* A whole chain of _PyCFrames, and from 3.15 of frames, ends within the thread's state. */
+static bool is_part_of(uint64_t address, uint64_t state)
+{
+	return address - state < 2 * KIB;
+}
+
 struct cframe {
 	uint64_t address, frame, previous;
 };
@@ -327,7 +339,7 @@ static bool fetch_cframe(const struct walker *walker, uint64_t address, struct c
  * In 3.11 and 3.12 each call of the loop has a _PyCFrame on the native stack, and the two chains
  * must agree. The innermost is linked before it is filled in: until then it has no frames.
  */
-static bool walk_cframes(struct walker *walker, uint64_t address)
+static bool walk_cframes(struct walker *walker, uint64_t address, uint64_t state)
 {
 	struct cframe inner, outer;
 
@@ -337,7 +349,10 @@ static bool walk_cframes(struct walker *walker, uint64_t address)
 		uint64_t frame = inner.frame, entry;
 		size_t len = walker->len;
 
-		if (steps == MOST_STEPS || !fetch_cframe(walker, inner.previous, &outer))
+		if (steps == MOST_STEPS ||
+		    (is_just_below(inner.previous, inner.address) &&
+		     !is_part_of(inner.previous, state)) ||
+		    !fetch_cframe(walker, inner.previous, &outer))
 			return false;
 		/* A greenlet starts with one that is empty. */
 		if (!frame && steps)
@@ -355,8 +370,7 @@ static bool walk_cframes(struct walker *walker, uint64_t address)
 		if (!add_loop(walker, inner.address))
 			return false;
 	}
-	/* The last is part of the thread's state. */
-	return !inner.frame;
+	return is_part_of(inner.address, state);
 }
 
 static bool walk_marked(struct walker *walker, uint64_t frame, uint64_t state)
@@ -365,12 +379,9 @@ static bool walk_marked(struct walker *walker, uint64_t frame, uint64_t state)
 		size_t len = walker->len;
 
 		entry = walk_loop(walker, &frame);
-		/* From 3.15 the chain ends in a frame that is part of the thread's state. */
-		if (entry && !frame && entry - state < 2 * KIB)
+		if (entry && !frame && is_part_of(entry, state))
 			return len == walker->len;
-		/* A mark that is just below the stack pointer, or below its callee's, is stale. */
-		if (!entry || (inner ?: walker->sp) - entry - 1 < 64 * KIB ||
-		    !add_loop(walker, entry))
+		if (!entry || is_just_below(entry, inner ?: walker->sp) || !add_loop(walker, entry))
 			return false;
 	}
 	return true;
@@ -384,7 +395,7 @@ static void walk_state(struct walker *walker, uint64_t state)
 	size_t len = walker->len;
 
 	if (layout->minor < 11 ? walk_objects(walker, first) :
-	    layout->minor < 13 ? walk_cframes(walker, first) :
+	    layout->minor < 13 ? walk_cframes(walker, first, state) :
 				 walk_marked(walker, first, state))
 		return;
 	/* There is no telling which link was the wrong one. */

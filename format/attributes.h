@@ -36,8 +36,7 @@ struct attributes {
 };
 
 const char *attribute_name(enum attribute kind);
-/* Takes any value that a trace may have. */
-const char *sampler_name(uint64_t sampler);
+const char *sampler_name(enum sampler sampler);
 
 static inline bool attributes_have(const struct attributes *set, enum attribute kind)
 {

@@ -65,6 +65,17 @@ static inline bool event_covers_cpu_time(const struct event_record *event)
 	       !(event->flags & (EVENT_MARKER | EVENT_WAITING | EVENT_TRIGGERED | EVENT_PARTIAL));
 }
 
+/* Samples for each second of the CPU time that they stand for. */
+static inline uint64_t clock_rate(uint64_t samples, uint64_t ns)
+{
+	return ns ? (uint64_t)MIN((double)samples * 1e9 / (double)ns + 0.5, 1e18) : 0;
+}
+
+static inline bool clock_rate_falls_short(uint64_t reached, uint64_t asked)
+{
+	return reached && reached < asked - asked / 10;
+}
+
 static inline uint64_t clock_period(const struct event_record *event)
 {
 	return event->period ?: NS_PER_SECOND / (event->frequency ?: 1000);

@@ -123,13 +123,14 @@ const char *record_name(enum record_type type)
 	return layouts[type].name;
 }
 
-const char *sampler_name(uint64_t sampler)
+const char *sampler_name(enum sampler sampler)
 {
-	static const char *const names[SAMPLER_COUNT] = {
-		[SAMPLER_PERF] = "perf", [SAMPLER_AGENT] = "agent", [SAMPLER_PTRACE] = "ptrace"
-	};
+	static const char *const names[SAMPLER_COUNT] = { [SAMPLER_UNTOLD] = "unknown",
+							  [SAMPLER_PERF] = "perf",
+							  [SAMPLER_AGENT] = "agent",
+							  [SAMPLER_PTRACE] = "ptrace" };
 
-	return sampler && sampler < SAMPLER_COUNT ? names[sampler] : "unknown";
+	return names[sampler];
 }
 
 const char *attribute_name(enum attribute kind)

@@ -92,6 +92,7 @@ static bool load(struct tr_reader *reader, const char *path,
 	if (!take_sized(&reader->options, sizeof(reader->options),
 			SIZE_THROUGH(struct tr_reader_options, sysroot), options, err))
 		return false;
+	reader->read_options.shows_interpreter = reader->options.flags & TR_READ_INTERPRETER;
 	path = arena_string(&reader->arena, path);
 	if (!path || !keep_places(reader))
 		return fail_memory(err);

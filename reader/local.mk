@@ -12,6 +12,7 @@ libreader_a_SOURCES = \
 	reader/profile/profile.c reader/profile/profile.h \
 	reader/profile/replay.c reader/profile/replay.h \
 	reader/profile/roles.c reader/profile/roles.h \
+	reader/profile/samplers.c reader/profile/samplers.h \
 	reader/profile/source_file.c reader/profile/source_file.h \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \
@@ -45,6 +46,7 @@ libreader_a_SOURCES = \
 	reader/views/annotate/layout.c reader/views/annotate/layout.h \
 	reader/views/annotate/objdump.c reader/views/annotate/objdump.h \
 	reader/views/annotate/page.c reader/views/annotate/page.h \
+	reader/views/annotate/python.c reader/views/annotate/python.h \
 	reader/views/archive/archive.c reader/views/archive/archive.h \
 	reader/views/archive/contents.c reader/views/archive/contents.h \
 	reader/views/archive/embed.c \

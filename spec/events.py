@@ -154,6 +154,9 @@ def describe_hit(marker: Item, stream: Item, values: list[Any]) -> Item:
     }
 
 
+SAMPLERS = {1: "perf", 2: "agent", 3: "ptrace"}
+
+
 class Trace:
     """The latest record of each id, and the samples and marks."""
 
@@ -203,8 +206,10 @@ class Trace:
             stack = {"end": sample["end"], "frames": [frames[each] for each in sample["stack"]]}
             if sample["event"] in self.latest["marker"]:
                 stacks[sample["event"], sample["time"], sample["tid"]].append(stack)
-            else:
-                found.append({**self.head(sample, "cpu", "weight"), **stack})
+                continue
+            found.append({**self.head(sample, "cpu", "weight"), **stack})
+            if sampler := SAMPLERS.get(sample.get("attributes", {}).get("sampler")):
+                found[-1]["sampler"] = sampler
         for mark in self.marks:
             stream = self.record("stream", self.record("event", mark["event"])["stream"])
             hit = describe_hit(self.record("marker", mark["event"]), stream, mark["values"])

@@ -34,7 +34,7 @@ METADATA, TIMELINE, SAMPLES, SYMBOLS, INDEX, MARKS, CHECKPOINT = range(1, 8)
 MUST_UNDERSTAND, STARTS_SEGMENT = 1, 2
 MAX_PAYLOAD, MAX_STRING, MAX_FRAMES, MAX_FIELDS, MAX_RANK = 64 << 20, 1 << 20, 32768, 21, 127
 COOKIES = {1: "build_id", 2: "content", 3: "code", 4: "names"}
-ATTRIBUTES = {0: "state"}
+ATTRIBUTES = {0: "state", 1: "sampler"}
 
 # A field is NAME:TYPE. A number for a type is a uint of at most so many bits.
 HOST = "name:string kernel:string machine:string cpu_model:string cpus:64"

@@ -27,7 +27,7 @@ static const struct option options[] = {
 	OPTION('g', "call-graph", "[caller|callee]", set_choice, AT(report.tree),
 	       "a tree: down from callers, or up from callees"),
 	OPTION('s', "sort", "KEYS", add_keys, AT(report.keys),
-	       "symbol, dso, srcline, comm, pid, tid, cpu, host, state"),
+	       "symbol,dso,srcline,comm,pid,tid,cpu,host,state,sampler"),
 	OPTION('e', "event", "NAME", set_string, AT(report.event),
 	       "only this event; wall adds time off the CPU"),
 	OPTION(0, "format", "text|json|csv|folded", set_choice, AT(report.format),

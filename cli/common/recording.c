@@ -117,13 +117,25 @@ static void put_time_gaps(const struct record_totals *totals)
 	put_gap(totals, totals->cpu.stolen_ns, "stolen by the host");
 }
 
+static void put_samples(const struct record_totals *totals)
+{
+	uint64_t reached = clock_rate(totals->samples, totals->clock.sampled_ns);
+	uint64_t asked = clock_rate(1, totals->clock.period);
+
+	fputs(say_counted(totals->samples, "sample").text, stderr);
+	if (clock_rate_falls_short(reached, asked))
+		fprintf(stderr, " at %s Hz of the %s asked", say_count(reached).text,
+			say_count(asked).text);
+	fputs(", ", stderr);
+}
+
 void say_summary(const char *output, const struct record_totals *totals)
 {
 	bool is_piped = streq(output, "-");
 
 	fputs("tr: ", stderr);
 	if (totals->has_sampled_events)
-		fprintf(stderr, "%s, ", say_counted(totals->samples, "sample").text);
+		put_samples(totals);
 	if (totals->waits)
 		fprintf(stderr, "%s, ", say_counted(totals->waits, "wait").text);
 	if (totals->has_markers)

@@ -5,6 +5,14 @@
 
 #define TAG_DIGITS 8
 
+const char *path_tail(const char *path, size_t count)
+{
+	for (const char *at = path + strlen(path); at > path; at--)
+		if (at[-1] == '/' && !--count)
+			return at;
+	return path;
+}
+
 bool binary_is_shown(const struct binary *binary)
 {
 	return binary->dso && binary->dso->binary == binary && !binary->dso->is_folded_away;
@@ -171,15 +179,6 @@ static bool add_dso(struct profile *profile, struct dso_list *dsos, struct binar
 		return false;
 	*dso = (struct dso){ .base_name = path_base(binary->record.path), .binary = binary };
 	return vec_push(dsos, dso);
-}
-
-/* The last `count` parts of a path, or all of it. */
-static const char *path_tail(const char *path, size_t count)
-{
-	for (const char *at = path + strlen(path); at > path; at--)
-		if (at[-1] == '/' && !--count)
-			return at;
-	return path;
 }
 
 /* A package's own files are known by its folder, whether or not another package was sampled. */

@@ -16,6 +16,9 @@ void profile_warn_of_binaries(const struct profile *profile);
 /* Who chose the paths of its sources, as dso/store/provenance.h has it. */
 uid_t dso_owner(const struct profile *profile, const struct dso *dso);
 
+/* The last `count` parts of a path, or all of it. A script is known by such a tail. */
+const char *path_tail(const char *path, size_t count);
+
 /* Whether it stands for a dso that views show. */
 bool binary_is_shown(const struct binary *binary);
 /* Whether it is, or once was, a file. */

@@ -103,7 +103,7 @@ static const char *label_of(struct pool *strings, const struct function *functio
 {
 	const struct dso *dso = function->dso;
 
-	if (!dso->binary || !binary_is_script(dso->binary) || *function->name != '<')
+	if (!dso_is_script(dso) || *function->name != '<')
 		return function->name;
 	return pool_string(strings, path_printf("%s [%s]", function->name, dso->name).text);
 }

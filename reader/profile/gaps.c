@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/samplers.h"
 #include "reader/trace/damage.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
@@ -41,7 +42,7 @@ static struct coverage coverage_of(const struct trace *trace, const struct trace
 	/* Of a merged trace's runs, only some may hide the kernel. */
 	if (flags & EVENT_KERNEL_DENIED)
 		coverage.cpu.system_ns = coverage.hidden_ns;
-	sampled = clock->cost.weight + clock->lost * clock_period(&clock->record);
+	sampled = clock->cost.weight + clock->lost * clock_usual_weight(clock);
 	coverage.unseen_ns = cpu_time_unseen(&coverage.cpu, flags, sampled);
 	coverage.excess_ns =
 		MIN(coverage.cpu.stolen_ns, sampled - MIN(sampled, coverage.cpu.total_ns));
@@ -61,7 +62,7 @@ static void tell_coverage(const struct trace *trace, const struct trace_event *e
 			  const struct listener *to)
 {
 	struct coverage coverage = coverage_of(trace, event);
-	uint64_t total = coverage.cpu.total_ns, period = clock_period(&event->record);
+	uint64_t total = coverage.cpu.total_ns, period = clock_usual_weight(event);
 	bool is_denied = event->record.flags & EVENT_KERNEL_DENIED;
 	bool knows_kernel_part = coverage.cpu.user_ns + coverage.hidden_ns;
 	bool is_damaged = trace->damaged || trace->repaired || trace->has_broken_origin;
@@ -299,6 +300,7 @@ void profile_write_event(const struct profile *profile, const struct trace_event
 	json_uint(json, "samples", whole.samples);
 	json_uint(json, "weight", whole.weight);
 	json_string(json, "unit", event->record.unit == UNIT_NS ? "ns" : "count");
+	profile_write_samplers(profile, event, json);
 	json_bool(json, "complete", trace_is_complete(trace));
 	profile_write_gaps(profile, event, json);
 	json_array(json, "caveats");

@@ -153,7 +153,7 @@ static const char *frame_file_name(const struct inline_frame *frame)
 {
 	const struct dso *dso = frame->function->dso;
 
-	return binary_is_script(dso->binary) ? dso->name : path_base(frame->place.file);
+	return dso_is_script(dso) ? dso->name : path_base(frame->place.file);
 }
 
 void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,

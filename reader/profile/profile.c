@@ -164,11 +164,18 @@ uint64_t event_count(const struct trace_event *event, struct cost cost)
 
 	if (event_has_intervals(event))
 		unit = 1000;
+	else if (event->record.unit == UNIT_NS && event->record.period)
+		unit = event->record.period;
 	else if ((event->record.flags & EVENT_MIXED) && cost.samples)
 		unit = event->record.period ?: event->cost.weight / event->cost.samples ?: 1;
 	else
 		return cost.samples;
 	return MAX((cost.weight + unit / 2) / unit, !!cost.samples);
+}
+
+uint64_t clock_usual_weight(const struct trace_event *clock)
+{
+	return MAX(clock_period(&clock->record), clock->cost.weight / MAX(clock->cost.samples, 1));
 }
 
 uint64_t site_address(const struct site *site)

@@ -15,6 +15,11 @@ struct dso {
 	bool is_folded_away; /* all its frames were plumbing */
 };
 
+static inline bool dso_is_script(const struct dso *dso)
+{
+	return dso->binary && binary_is_script(dso->binary);
+}
+
 struct function {
 	uint32_t index;
 	const char *name;      /* pooled, so equal names are one pointer */
@@ -62,7 +67,7 @@ static inline enum thread_state context_state(const struct context *context)
 	return context->attributes.values[ATTRIBUTE_STATE];
 }
 
-static inline uint64_t context_sampler(const struct context *context)
+static inline enum sampler context_sampler(const struct context *context)
 {
 	return context->attributes.values[ATTRIBUTE_SAMPLER];
 }
@@ -148,9 +153,13 @@ static inline bool bucket_is_cut(const struct profile *profile, const struct buc
 
 /*
  * A cost as one whole number, for folded stacks and their like: samples, or microseconds if the
- * event has intervals. Samples that were taken at several rates count as at the highest.
+ * event has intervals. A sample counts once for each period that it weighs, so those that were
+ * taken at several rates count as at the highest.
  */
 uint64_t event_count(const struct trace_event *event, struct cost cost);
+
+/* What a sample of a clock weighs, as a rule: more than its period if the rate was not reached. */
+uint64_t clock_usual_weight(const struct trace_event *clock);
 
 /* The address in the binary's own terms, as objdump and addr2line take it, where that is known. */
 uint64_t site_address(const struct site *site);

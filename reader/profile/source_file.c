@@ -8,7 +8,8 @@
 
 struct source_search {
 	struct source_file *file;
-	const struct identity *binary;
+	const struct trace *trace;
+	const struct dso *dso;
 	uid_t owner;
 	const struct strings *directories;
 	const char *sysroot; /* or NULL */
@@ -41,6 +42,32 @@ static enum source_state source_judge(int fd, const struct dwarf_source *source,
 	return timespec_ns(status.st_mtim) <= binary->mtime_ns ? SOURCE_OLDER : SOURCE_NEWER;
 }
 
+static enum source_state script_judge(const struct stat *status, const struct identity *ran)
+{
+	if (ran->size && ran->size != (uint64_t)status->st_size)
+		return SOURCE_CHANGED;
+	if (!ran->size || timespec_ns(status->st_mtim) < ran->mtime_ns)
+		return SOURCE_UNCHECKED;
+	return timespec_ns(status->st_mtim) == ran->mtime_ns ? SOURCE_SAME : SOURCE_NEWER;
+}
+
+/* All versions of a script are one dso, so the text must be right for each. */
+static enum source_state judge(const struct source_search *search, int fd)
+{
+	enum source_state worst = SOURCE_SAME;
+	struct stat status;
+
+	if (!search->file->is_script)
+		return source_judge(fd, &search->file->source,
+				    &search->dso->binary->record.identity);
+	if (fstat(fd, &status) != 0)
+		return SOURCE_MISSING;
+	vec_each (binary, &search->trace->binaries)
+		if ((*binary)->dso == search->dso)
+			worst = MIN(worst, script_judge(&status, &(*binary)->record.identity));
+	return worst;
+}
+
 /* By where the file really is, since its path may have ".." in it, or lead through a link. */
 static bool may_be_read(const struct source_search *search, int fd)
 {
@@ -55,10 +82,11 @@ static bool may_be_read(const struct source_search *search, int fd)
 static void offer(struct source_search *search, int offered, const char *label, bool is_local)
 {
 	AUTO_CLOSE int fd = offered;
-	enum source_state state =
-		fd < 0 ? SOURCE_MISSING : source_judge(fd, &search->file->source, search->binary);
+	enum source_state state = fd < 0 ? SOURCE_MISSING : judge(search, fd);
+	/* Whoever made a trace may know a file's size and mtime without being able to read it. */
+	bool is_proven = state == SOURCE_SAME && !search->file->is_script;
 
-	if (fd >= 0 && is_local && state != SOURCE_SAME && !may_be_read(search, fd)) {
+	if (fd >= 0 && is_local && !is_proven && !may_be_read(search, fd)) {
 		state = SOURCE_WITHHELD;
 		close_fd(&fd);
 	}
@@ -140,12 +168,14 @@ bool source_file_open(struct source_file *file, struct profile *profile, const s
 {
 	const char *path = file->source.path, *sysroot = profile->options->resolve.sysroot;
 	struct source_search search = { .file = file,
-					.binary = &dso->binary->record.identity,
+					.trace = &profile->trace,
+					.dso = dso,
 					.owner = dso_owner(profile, dso),
 					.directories = directories,
 					.sysroot = sysroot,
 					.fd = -1 };
 
+	file->is_script = dso_is_script(dso);
 	offer_bundle(&search, &profile->trace.input.bundle);
 	vec_each (bundle, &profile->trace.input.emptied)
 		offer_bundle(&search, bundle);

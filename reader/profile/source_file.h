@@ -8,15 +8,16 @@
 enum source_state {
 	SOURCE_MISSING,
 	SOURCE_WITHHELD,  /* it is there, but only a binary from outside says that it is source */
-	SOURCE_CHANGED,	  /* it fails the compiler's MD5 */
-	SOURCE_NEWER,	  /* than the binary */
+	SOURCE_CHANGED,	  /* it fails the compiler's MD5, or a script has another size */
+	SOURCE_NEWER,	  /* than the binary, or than the script that ran */
 	SOURCE_UNCHECKED, /* there is neither an MD5 nor an mtime to hold it against */
 	SOURCE_OLDER,
-	SOURCE_SAME, /* by the compiler's MD5 */
+	SOURCE_SAME, /* by the compiler's MD5, or by a script's size and mtime */
 };
 
 struct source_file {
 	struct dwarf_source source;
+	bool is_script;
 	enum source_state state;
 	const char *read_from; /* NULL if it is missing or withheld */
 	struct buffer text;

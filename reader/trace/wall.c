@@ -32,6 +32,8 @@ static enum thread_state waiting_state(const struct attributes *attributes)
 struct attributes event_attributes(const struct trace_event *event, struct attributes given)
 {
 	attributes_fill(&given, &event->record.attributes);
+	if (given.values[ATTRIBUTE_SAMPLER] >= SAMPLER_COUNT)
+		given.values[ATTRIBUTE_SAMPLER] = SAMPLER_UNTOLD;
 	attributes_put(&given, ATTRIBUTE_STATE,
 		       event->state > STATE_RUNNING ? waiting_state(&given) : event->state);
 	return given;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/samplers.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
 
@@ -90,13 +91,14 @@ static void write_filter_line(FILE *out, const struct trace_event *event, struct
 	else
 		fprintf(out,
 			"# %s of them (%.1f%%) pass the filter, and percentages are of those\n",
-			say_count(whole.samples).text, percent_of(whole.samples, all.samples));
+			say_count(whole.samples).text, percent_of(whole.weight, all.weight));
 }
 
 static void write_samples_line(FILE *out, const struct trace *trace,
 			       const struct trace_event *event)
 {
 	const struct event_record *record = &event->record;
+	struct path rate = event_say_frequency(event);
 
 	fprintf(out, "# %s", say_duration((double)trace_duration(trace)).text);
 	if (trace->runs.len > 1)
@@ -118,10 +120,8 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 	}
 	fprintf(out, ", %s of ", say_counted(event->cost.samples, "sample").text);
 	text_put(out, record->name);
-	if (record->flags & EVENT_MIXED)
-		fputs(" at several rates", out);
-	else if (record->frequency)
-		fprintf(out, " at %s Hz", say_count(record->frequency).text);
+	if (*rate.text)
+		fprintf(out, " %s", rate.text);
 	if (record->unit == UNIT_NS)
 		fprintf(out, " (%s of CPU time)\n", say_duration((double)event->cost.weight).text);
 	else
@@ -132,6 +132,7 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 		   const struct trace_event *event, struct cost whole)
 {
 	struct listener lines = screen_as_listener(screen);
+	struct path samplers = profile_say_samplers(profile, event);
 	FILE *out = screen->out;
 
 	screen_color(screen, COLOR_BOLD);
@@ -148,5 +149,7 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 	else if (!whole.samples && !event_is_marker(event) && !event_has_intervals(event))
 		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
 		      out);
+	if (*samplers.text)
+		fprintf(out, "# Sampled %s\n", samplers.text);
 	profile_tell_gaps(profile, event, &lines);
 }

@@ -7,8 +7,10 @@ import shutil
 import pytest
 from examples import lines_program, lines_trace
 from libtr import FLAGS, HEADER, LIBS, with_libtr
+from objects import Script
 from perf_data import Recording
-from trace_builder import CUT
+from python_stacks import CALL, python
+from trace_builder import CUT, Trace
 from workspace import BUILD, PROGRAMS, TOP, need
 
 FUNCTIONS = set(re.findall(r"\b(tr_\w+)\(", HEADER.read_text()))
@@ -45,6 +47,13 @@ def as_dumped(event):
     head = [event[key] for key in ["time_ns", "tid", "comm", "event"]]
     rest = [event.get("weight", 1), event.get("text", ""), event.get("args", [])]
     return [*head, KINDS.index(event.get("kind")), *rest, frames]
+
+
+@pytest.mark.parametrize("env, options", [({}, []), ({"DUMP_INTERPRETER": "1"}, ["--interpreter"])])
+def test_python_stacks_are_folded_as_by_script(ws, dump, env, options):
+    Trace().start().work(python(Script("/app.py")("f"), *CALL), 1).end().save(ws)
+    (event,), _, _ = read(ws, dump, "tr.dat", env=env)
+    assert [frame[0] for frame in event[-1]] == ws.events(*options)[0]["stack"]
 
 
 def test_a_walk_gives_what_script_prints(ws, dump):

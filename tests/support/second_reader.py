@@ -15,7 +15,7 @@ sys.path.insert(0, str(SPEC))
 import events  # noqa: E402
 import reader  # noqa: E402
 
-SAME = ("time_ns", "host", "pid", "tid", "comm", "event", "run", "cpu", "weight", "args")
+SAME = ("time_ns", "host", "pid", "tid", "comm", "event", "run", "cpu", "weight", "args", "sampler")
 CLONE = re.compile(
     r"(\.(cold|localalias)(\.\d+)?|\.(constprop|isra|part|lto_priv|llvm|__uniq|specialized)\.\d+)+$"
 )
@@ -54,7 +54,7 @@ def compare_stacks(ours, theirs):
     for frame, call in zip(ours.get("frames", []), calls):
         assert frame["address"] == int(call[0]["address"], 16)
         if frame["path"].startswith("/") and not frame["path"].startswith("//"):
-            assert Path(frame["path"]).name == call[0]["dso"]
+            assert f"/{frame['path']}".endswith("/" + call[0]["dso"])
         if frame["places"]:
             assert len(frame["places"]) == len(call)
         for place, named in zip(frame["places"], call):
@@ -67,7 +67,9 @@ def agreed(ws, trace="tr.dat", is_whole=True):
     """Holds each event against that of tr script, and returns them and the trace's items."""
     found = reader.read((ws / trace).read_bytes())
     assert is_whole == is_sound(found)
-    ours, theirs = as_json(events.Trace(found["items"]).events()), ws.events("--lines", trace)
+    ours, theirs = as_json(events.Trace(found["items"]).events()), ws.events(
+        "--lines", "--interpreter", trace
+    )
     assert [event["time_ns"] for event in ours] == [event["time_ns"] for event in theirs]
 
     def order(event):

@@ -152,6 +152,33 @@ static struct buffer attributes(void)
 	return trace;
 }
 
+static struct buffer samplers(void)
+{
+	/* clang-format off */
+	static const char metadata[] =
+		"\x05\x0d" "\0\0" "\x01" "c" "\x01\x02\0\0\0\0" "\x01" "\x01\x01"	/* usually by perf */
+		"\x06\x0a" "\x01\x04\x12" "\x04" "a.py" "\x09\x0a"		/* a script */
+		"\x06\x0a" "\x02\0\x20" "\x06" "python"			/* an interpreter */
+		"\x07\x08" "\0\x07\x07" "\x03" "app" "\0";			/* thread */
+	static const char samples[] =
+		"\x03\x10" "\3\3\3\3\3\3\3\3\3\0\0\0\0\0\0\3"
+		"\0\0\0" "\0\0\0" "\0\0\0" "\0\x0c\0" "\1\1\1" "\2\x0c\0" "\0\0\0" "\0\0\0" "\0\0\0"
+		"\0\2\4";							/* perf, agent, ptrace */
+	/* clang-format on */
+	struct chunk_header header = { .type = CHUNK_METADATA,
+				       .flags = CHUNK_MUST_UNDERSTAND | CHUNK_STARTS_SEGMENT };
+	struct buffer trace = {};
+
+	file_header_put(&trace);
+	forge_chunk(&trace, header, BYTES(metadata));
+	header = (struct chunk_header){ .type = CHUNK_SAMPLES,
+					.flags = CHUNK_MUST_UNDERSTAND,
+					.sequence = 1 };
+	forge_chunk(&trace, header, BYTES(samples));
+	forge_index(&trace, 2);
+	return trace;
+}
+
 static void save_damaged(void)
 {
 	AUTO(buffer_free) struct buffer other = example_two_segments(COMPRESS_NONE);
@@ -255,6 +282,7 @@ int main(int argc, char **argv)
 	save("long-list", long_list());
 	save("two-segments", example_two_segments(COMPRESS_NONE));
 	save("attributes", attributes());
+	save("samplers", samplers());
 	save("extensions", extensions());
 	save_damaged();
 	save_refused();

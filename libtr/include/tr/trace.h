@@ -45,6 +45,9 @@ enum tr_unit {
 
 struct tr_reader;
 
+/* Stacks keep the native frames of Python's interpreter, as with `tr report --interpreter`. */
+#define TR_READ_INTERPRETER 1u
+
 struct tr_reader_options {
 	size_t size;
 	/* Hears of all that is missing from the trace, and of binaries that were not found. Calls
@@ -55,6 +58,7 @@ struct tr_reader_options {
 	const char *const *search;
 	/* Another directory to look for recorded paths under. */
 	const char *sysroot;
+	uint64_t flags;
 };
 
 struct tr_summary {

@@ -68,6 +68,10 @@ static void join_event(struct event_record *whole, const struct event_record *pa
 		whole->period = MIN(whole->period ?: part->period, part->period ?: whole->period);
 		whole->frequency = MAX(whole->frequency, part->frequency);
 	}
+	/* A trace that tells of no sampler must not get the usual one of another. */
+	if (whole->attributes.values[ATTRIBUTE_SAMPLER] !=
+	    part->attributes.values[ATTRIBUTE_SAMPLER])
+		attributes_put(&whole->attributes, ATTRIBUTE_SAMPLER, SAMPLER_UNTOLD);
 	attributes_fill(&whole->attributes, &part->attributes);
 	whole->call_graph = MAX(whole->call_graph, part->call_graph);
 	whole->stack_bytes = MAX(whole->stack_bytes, part->stack_bytes);

@@ -61,7 +61,8 @@ static enum name_fit fit_of(const struct function *function, const char *word,
 	}
 	scratch->len = 0;
 	function_title(scratch, function);
-	if (streq(word, function->signature) || streq(word, buffer_text(scratch)))
+	if (streq(word, function->signature) || streq(word, function->label) ||
+	    streq(word, buffer_text(scratch)))
 		return FIT_EXACT;
 	return !best && is_tail(function->signature, word) ? FIT_SHORTENED : best;
 }

@@ -2,6 +2,7 @@
 
 #include "reader/profile/binaries.h"
 #include "reader/views/annotate/code.h"
+#include "reader/views/annotate/python.h"
 
 void annotator_free(struct annotator *annotator)
 {
@@ -210,6 +211,7 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 		     const struct function *function, const struct trace_event *event,
 		     struct error *err)
 {
+	bool is_script = dso_is_script(function->dso);
 	struct dso_code *code;
 
 	*annotation = (struct annotation){ .function = function, .event = event };
@@ -217,7 +219,8 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 		return fail(err, "%s stands for the frames that a cut stack lacks, and has no code",
 			    function->name);
 	code = code_open(annotator, function->dso, err);
-	if (!code || !code_describe(code, &annotator->options->objdump, annotation, err))
+	if (!code ||
+	    (!is_script && !code_describe(code, &annotator->options->objdump, annotation, err)))
 		return false;
 	if (!add_sites(annotation, annotator->profile) ||
 	    !count_samples(annotation, annotator->profile))
@@ -225,12 +228,15 @@ bool annotation_make(struct annotation *annotation, struct annotator *annotator,
 	/* An address that was not decoded is of interest only if this event hit it. */
 	vec_retain(instruction, &annotation->instructions,
 		   instruction->text || instruction->shares.sum.total.samples);
-	if (!note_bare_addresses(annotation) || !note_lack_of_lines(annotation))
+	if (!is_script && (!note_bare_addresses(annotation) || !note_lack_of_lines(annotation)))
 		return fail_memory(err);
 	if (annotation->lines.len && !vec_last(&annotation->lines)->number)
 		annotation->lines.len = 0;
 	vec_each (line, &annotation->lines)
 		if (line->number && !find_file(annotator, function->dso, code, line))
 			return fail_memory(err);
+	if (is_script && !python_complete(annotation))
+		return fail_memory(err);
+	SORT_UNIQUE(&annotation->lines, compare_lines);
 	return true;
 }

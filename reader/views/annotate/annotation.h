@@ -22,6 +22,7 @@ struct annotated_line {
 	const char *path; /* pooled; "" for all the code that has no line */
 	uint32_t number;
 	const struct source_file *file; /* NULL if there is no path */
+	const struct function *callee;	/* in Python: what has most of its calls' share, or NULL */
 	struct shares shares;
 };
 

@@ -47,7 +47,9 @@ static void write_files(struct json *json, const struct annotation *annotation)
 		json_string(json, "path", last->source.path);
 		json_string(json, "read_from", last->read_from);
 		json_string(json, "state", states[last->state][0]);
-		json_string(json, "checked_by", states[last->state][1]);
+		json_string(json, "checked_by",
+			    last->is_script && states[last->state][1] ? "size and mtime" :
+									states[last->state][1]);
 		json_end_object(json);
 	}
 	json_end_array(json);
@@ -66,6 +68,8 @@ static void write_lines(struct json *json, const struct annotation *annotation)
 		json_string(json, "text", is_trusted ? text : NULL);
 		if (text && !is_trusted)
 			json_string(json, "doubtful_text", text);
+		if (line->callee)
+			json_string(json, "callee", line->callee->name);
 		write_shares(json, &line->shares, annotation->shares.sum.total);
 		json_end_object(json);
 	}

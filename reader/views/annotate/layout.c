@@ -85,11 +85,13 @@ static void put_heading(const struct annotation_layout *layout, struct cost whol
 	else
 		buffer_printf(&page->draft, "# %s",
 			      say_counted(shares->sum.total.samples, "sample").text);
-	page_printf(page, COLOR_PLAIN,
-		    ", %.2f%% of all: %.2f%% self, %.2f%% inlined, %.2f%% in calls",
-		    percent_of(shares->sum.total.weight, whole.weight),
-		    percent_of(shares->of[SHARE_SELF].weight, whole.weight),
-		    percent_of(shares->of[SHARE_INLINED].weight, whole.weight),
+	buffer_printf(&page->draft, ", %.2f%% of all: %.2f%% self",
+		      percent_of(shares->sum.total.weight, whole.weight),
+		      percent_of(shares->of[SHARE_SELF].weight, whole.weight));
+	if (!dso_is_script(annotation->function->dso))
+		buffer_printf(&page->draft, ", %.2f%% inlined",
+			      percent_of(shares->of[SHARE_INLINED].weight, whole.weight));
+	page_printf(page, COLOR_PLAIN, ", %.2f%% in calls",
 		    percent_of(shares->of[SHARE_CALLS].weight, whole.weight));
 	page_printf(page, COLOR_DIM, "# Percentages below are of this function's total.");
 	vec_each (note, &annotation->notes)
@@ -102,6 +104,26 @@ static char mark_of(const struct source_file *file)
 	return file->state == SOURCE_CHANGED				      ? '!' :
 	       file->state == SOURCE_NEWER || file->state == SOURCE_UNCHECKED ? '?' :
 										'|';
+}
+
+/* NULL where that of any other source will do. */
+static const char *script_verdict(const struct source_file *file)
+{
+	static const char *const verdicts[SOURCE_SAME + 1] = {
+		[SOURCE_WITHHELD] =
+			"It is not shown, as the trace came from outside. If this file is its source, name its directory with --source-dir DIR.",
+		[SOURCE_CHANGED] =
+			"CHANGED since it ran, by its size: the text behind ! is not what ran.",
+		[SOURCE_NEWER] =
+			"NEWER than the file that ran, though of the same size: the text behind ? may not be what ran.",
+		[SOURCE_UNCHECKED] =
+			"UNCHECKED, as it is older than the file that ran, or the trace has no mtime for that: the text behind ? may not be what ran.",
+		[SOURCE_SAME] = "It is the file that ran, by its size and mtime.",
+	};
+
+	if (file->state == SOURCE_MISSING && *file->source.path == '<')
+		return "This code came from no file, so its lines have only their numbers.";
+	return verdicts[file->state];
 }
 
 static void put_verdict(const struct annotation_layout *layout, const struct source_file *file)
@@ -130,7 +152,8 @@ static void put_verdict(const struct annotation_layout *layout, const struct sou
 	if (file->read_from && !streq(file->read_from, file->source.path))
 		page_printf(layout->page, COLOR_DIM, "# Read from %s", file->read_from);
 	page_wrap(layout->page, file->state < SOURCE_OLDER ? COLOR_YELLOW : COLOR_DIM, "# ",
-		  verdicts[file->state], layout->options->width);
+		  (file->is_script ? script_verdict(file) : NULL) ?: verdicts[file->state],
+		  layout->options->width);
 }
 
 static void put_source_text(struct buffer *out, const struct source_file *file, const char *text)
@@ -160,6 +183,7 @@ static void put_line(const struct annotation_layout *layout, const struct source
 
 	buffer_printf(&layout->page->draft, "%5" PRIu64, number);
 	put_source_text(&layout->page->draft, file, source_file_line(file, number));
+	row.function = line ? line->callee : NULL;
 	page_add(layout->page, row);
 }
 
@@ -170,6 +194,8 @@ static void put_file(const struct annotation_layout *layout, const struct annota
 	const struct source_file *file = first->file;
 	bool is_whole = layout->options->is_full || end[-1].number - first->number < MOST_LINES;
 	uint64_t last = end[-1].number + (layout->annotation->has_all_lines ? 1ULL : LINE_CONTEXT);
+	/* All of a Python function is known, from its def on. */
+	bool is_bounded = file->is_script && layout->annotation->has_all_lines;
 	uint64_t next = 0; /* the first line that has not been shown, once any has */
 
 	put_titles(layout, 5, "Line", " Source");
@@ -178,6 +204,10 @@ static void put_file(const struct annotation_layout *layout, const struct annota
 		uint64_t to =
 			MIN((uint64_t)line->number + LINE_CONTEXT, MIN(last, file->lines.len));
 
+		if (is_bounded) {
+			from = MAX(from, first->number);
+			to = MIN(to, end[-1].number);
+		}
 		if (!line->shares.sum.total.samples &&
 		    (!is_whole || !source_file_line(file, line->number)))
 			continue;
@@ -339,7 +369,8 @@ void annotation_lay_out(const struct annotation *annotation, struct cost whole,
 		for (enum share share = 0; share < SHARE_COUNT; share++)
 			layout.has_column[share] |= line->shares.of[share].samples > 0;
 	put_heading(&layout, whole);
-	if (annotation->lines.len && !options->no_source)
+	if (annotation->lines.len &&
+	    (!options->no_source || dso_is_script(annotation->function->dso)))
 		put_source(&layout);
 	/* Where there are no lines, instructions are all that there is to show. */
 	if (annotation->instructions.len && (!options->no_asm || !annotation->lines.len))

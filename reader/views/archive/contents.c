@@ -158,6 +158,12 @@ static const char *judge(const struct source_collector *collector, const struct 
 	const struct object_record *binary = &collector->binary->record;
 	const struct listener *listener = collector->profile->trace.listener;
 
+	if (file->is_script && file->state != SOURCE_SAME) {
+		tell_warning(listener, "%s %s since it ran, so its lines may have moved",
+			     source->path,
+			     file->state == SOURCE_CHANGED ? "has changed" : "may have changed");
+		return file->state == SOURCE_CHANGED ? KEY_CHANGED : KEY_NEWER;
+	}
 	switch (file->state) {
 	case SOURCE_CHANGED:
 		tell_warning(listener, "%s fails its checksum: it has changed since %s was built",
@@ -226,12 +232,11 @@ static bool collect(struct source_collector *collector, struct symbolizer *symbo
 	return done;
 }
 
-static void tell_omissions(const struct source_collector *collector, struct omissions omissions,
-			   const char *fate, const char *advice)
+static void tell_omissions(const struct source_collector *collector, const char *whose,
+			   struct omissions omissions, const char *fate, const char *advice)
 {
 	if (omissions.count)
-		tell_warning(collector->profile->trace.listener, "%s: %s %s, such as %s%s",
-			     collector->binary->record.path,
+		tell_warning(collector->profile->trace.listener, "%s: %s %s, such as %s%s", whose,
 			     say_counted(omissions.count, "source file").text, fate,
 			     omissions.first, advice);
 }
@@ -245,16 +250,41 @@ static bool add_sources_of(struct source_collector *collector, struct error *err
 
 	symbolizer_close(symbolizer);
 	collector->packer->withheld += collector->withheld.count;
-	tell_omissions(collector, collector->missing, "not found", "");
-	tell_omissions(collector, collector->withheld, "withheld",
+	tell_omissions(collector, collector->binary->record.path, collector->missing, "not found",
+		       "");
+	tell_omissions(collector, collector->binary->record.path, collector->withheld, "withheld",
 		       "\n  The binary came from outside, and no checksum proves them. If they are "
 		       "its sources, name their directory with --source-dir DIR.");
 	return done;
 }
 
+/* Those such as <string> never were files. */
+static bool add_scripts(struct source_collector *collector, struct error *err)
+{
+	vec_each (binary, &collector->profile->trace.binaries) {
+		struct dwarf_source source = { .path = (*binary)->record.path };
+
+		collector->binary = *binary;
+		if ((*binary)->sites.len && binary_is_script(*binary) && *source.path != '<' &&
+		    !add_source(collector, &source, err))
+			return false;
+	}
+	collector->packer->withheld += collector->withheld.count;
+	tell_omissions(collector, "Python", collector->missing, "not found", "");
+	tell_omissions(
+		collector, "Python", collector->withheld, "withheld",
+		"\n  The trace came from outside. If they are its sources, name their directory with --source-dir DIR.");
+	return true;
+}
+
 bool packer_add_sources(struct packer *packer, struct profile *profile,
 			const struct strings *directories, struct error *err)
 {
+	AUTO(collector_free)
+	struct source_collector scripts = { .packer = packer,
+					    .profile = profile,
+					    .directories = directories };
+
 	vec_each (binary, &profile->trace.binaries) {
 		AUTO(collector_free)
 		struct source_collector collector = { .packer = packer,
@@ -266,5 +296,5 @@ bool packer_add_sources(struct packer *packer, struct profile *profile,
 		    !add_sources_of(&collector, err))
 			return false;
 	}
-	return true;
+	return add_scripts(&scripts, err);
 }

@@ -10,6 +10,7 @@ void dso_pairs_free(struct dso_pairs *dsos)
 	vec_free(&dsos->all);
 	map_free(&dsos->by_stem);
 	map_free(&dsos->by_dso);
+	map_free(&dsos->tails);
 }
 
 struct dso_pair *dso_pair_of(const struct dso_pairs *dsos, const struct dso *dso)
@@ -48,25 +49,65 @@ static bool is_same_build(const struct binary *a, const struct binary *b)
 {
 	const struct cookies *x = &a->record.identity.cookies, *y = &b->record.identity.cookies;
 
+	if (binary_is_script(a))
+		return a->record.identity.size == b->record.identity.size &&
+		       a->record.identity.mtime_ns == b->record.identity.mtime_ns;
 	return cookie_equal(&x->content, &y->content) || cookie_equal(&x->code, &y->code) ||
 	       (cookie_equal(&x->build_id, &y->build_id) &&
 		!cookie_contradicts(&x->code, &y->code));
 }
 
-static bool add_dso(struct dso_pairs *dsos, const struct dso *dso, enum side side)
+static uintptr_t script_key(const struct dso_pairs *dsos, const struct dso *dso)
 {
-	const char *stem = pool_string(dsos->strings, stem_of(dso->base_name).text);
-	struct dso_pair *pair = map_get_pointer(&dsos->by_stem, (uintptr_t)stem, 0);
+	return (uintptr_t)pool_string(dsos->strings, path_base(dso->base_name));
+}
+
+/* A script's name has folders only in those traces where a namesake was sampled too. */
+static bool measure_tails(struct dso_pairs *dsos, const struct diff_input *trace)
+{
+	vec_each (binary, &trace->profile.trace.binaries) {
+		const struct dso *dso = (*binary)->dso;
+		uintptr_t key, parts = 1;
+
+		if (!dso || !dso_is_script(dso))
+			continue;
+		for (const char *at = dso->base_name; *at; at++)
+			parts += *at == '/';
+		key = script_key(dsos, dso);
+		if (!key ||
+		    !map_put(&dsos->tails, key, 0, MAX(parts, map_get(&dsos->tails, key, 0))))
+			return false;
+	}
+	return true;
+}
+
+static bool is_in_command(const struct trace *trace, const struct dso *dso)
+{
+	vec_each (word, &trace->command.argv)
+		if (streq(path_base(*word), path_base(dso->base_name)))
+			return true;
+	return false;
+}
+
+static bool add_dso(struct dso_pairs *dsos, const struct dso *dso, const struct diff_input *trace)
+{
+	bool is_script = dso_is_script(dso);
+	const char *name = is_script ? path_tail(dso->binary->record.path,
+						 map_get(&dsos->tails, script_key(dsos, dso), 0)) :
+				       dso->base_name;
+	const char *stem = pool_string(dsos->strings, is_script ? name : stem_of(name).text);
+	struct dso_pair *pair = map_get_pointer(&dsos->by_stem, (uintptr_t)stem, is_script);
 
 	if (!pair) {
 		pair = arena_alloc(&dsos->strings->arena, sizeof(*pair));
 		if (!stem || !pair || !vec_push(&dsos->all, pair) ||
-		    !map_put_pointer(&dsos->by_stem, (uintptr_t)stem, 0, pair))
+		    !map_put_pointer(&dsos->by_stem, (uintptr_t)stem, is_script, pair))
 			return false;
 		pair->binary = dso->binary;
 	}
-	pair->name = dso->base_name;
-	pair->sides |= 1 << side;
+	pair->name = name;
+	pair->sides |= 1 << trace->side;
+	pair->is_main_script |= is_script && is_in_command(&trace->profile.trace, dso);
 	pair->has_builds |= !is_same_build(pair->binary, dso->binary);
 	return map_put_pointer(&dsos->by_dso, (uintptr_t)dso, 0, pair);
 }
@@ -74,7 +115,7 @@ static bool add_dso(struct dso_pairs *dsos, const struct dso *dso, enum side sid
 static bool add_trace(struct dso_pairs *dsos, const struct diff_input *trace)
 {
 	vec_each (binary, &trace->profile.trace.binaries)
-		if ((*binary)->dso && !add_dso(dsos, (*binary)->dso, trace->side))
+		if ((*binary)->dso && !add_dso(dsos, (*binary)->dso, trace))
 			return false;
 	vec_each (frame, &trace->profile.frames) {
 		struct dso_pair *pair = dso_pair_of(dsos, frame->function->dso);
@@ -90,7 +131,8 @@ static bool add_trace(struct dso_pairs *dsos, const struct diff_input *trace)
 
 static bool is_single(const struct dso_pair *pair, enum side side)
 {
-	return pair->sides == 1U << side && !pair->merged_into && binary_is_file(pair->binary);
+	return pair->sides == 1U << side && !pair->merged_into &&
+	       (binary_is_file(pair->binary) || binary_is_script(pair->binary));
 }
 
 static void merge(struct dso_pair *old, struct dso_pair *new)
@@ -106,7 +148,7 @@ static void merge(struct dso_pair *old, struct dso_pair *new)
 /* Every program has these, so they say nothing of which it is. */
 static bool is_telling(const struct function *function)
 {
-	return !function->is_unnamed && !streq(function->name, "main") &&
+	return !function->is_unnamed && *function->name != '<' && !streq(function->name, "main") &&
 	       !streq(function->name, "_start") && !ends_with(function->name, "@plt");
 }
 
@@ -129,13 +171,17 @@ static bool gather_names(const struct dso_pairs *dsos, const struct diff_inputs 
 	return true;
 }
 
-/* The share of the smaller one's names that the other has too; 2 for the very same code. */
+/* The share of the smaller one's names that the other has too; 2 for the same code or role. */
 static double likeness(const struct map *names, const struct dso_pair *old,
 		       const struct dso_pair *new)
 {
 	size_t counts[SIDES] = {}, shared = 0;
 
-	if (is_same_build(old->binary, new->binary))
+	if (binary_is_script(old->binary) != binary_is_script(new->binary))
+		return 0;
+	if (old->is_main_script && new->is_main_script)
+		return 2;
+	if (!binary_is_script(old->binary) && is_same_build(old->binary, new->binary))
 		return 2;
 	map_each (entry, names) {
 		counts[OLD] += entry->a == (uintptr_t)old;
@@ -174,7 +220,7 @@ static void merge_last_programs(struct dso_pairs *dsos)
 
 	vec_each (pair, &dsos->all) {
 		for (enum side side = OLD; side < SIDES; side++) {
-			if (is_single(*pair, side) &&
+			if (is_single(*pair, side) && binary_is_file((*pair)->binary) &&
 			    !ends_with(stem_of((*pair)->name).text, ".so")) {
 				left[side] = *pair;
 				counts[side]++;
@@ -190,6 +236,9 @@ bool dso_pairs_make(struct dso_pairs *dsos, const struct diff_inputs *inputs, st
 	AUTO(map_free) struct map names = {};
 
 	*dsos = (struct dso_pairs){ .strings = strings };
+	vec_each (trace, inputs)
+		if (!measure_tails(dsos, trace))
+			return false;
 	vec_each (trace, inputs)
 		if (!add_trace(dsos, trace))
 			return false;

@@ -10,7 +10,8 @@ struct dso_pair {
 	const struct binary *binary;
 	struct dso_pair *merged_into;
 	unsigned sides;
-	bool has_builds; /* more than one, so that its addresses cannot be compared */
+	bool is_main_script; /* the command names it */
+	bool has_builds;     /* more than one, so that its addresses cannot be compared */
 	bool has_lines[SIDES];
 	size_t named[SIDES], unnamed[SIDES]; /* sampled addresses */
 };
@@ -18,6 +19,7 @@ struct dso_pair {
 struct dso_pairs {
 	VEC(struct dso_pair *) all;
 	struct map by_stem, by_dso;
+	struct map tails; /* by a script's base name: the parts of its path that any trace needs */
 	struct pool *strings;
 };
 

@@ -142,7 +142,7 @@ static void write_frames(const struct comparison *comparison, struct json *json)
 	json_array(json, "frames");
 	vec_each (pair, &comparison->pairing.pairs) {
 		json_array(json, NULL);
-		json_string(json, NULL, pair->name);
+		json_string(json, NULL, pair->label);
 		json_uint(json, NULL, FRAME_OTHER);
 		json_string(json, NULL, pair->dso ? pair->dso->name : "");
 		json_string(json, NULL, pair->detail);

@@ -51,13 +51,15 @@ static bool describe_pair(struct pairing *pairing, const struct function *functi
 	if (!function->name)
 		return false;
 	*pair = (struct function_pair){ .name = pool_string(strings, function->name),
+					.label = pool_string(strings,
+							     function->label ?: function->name),
 					.file = pool_string(strings, function->unit),
 					.signature = pool_string(strings, function->signature),
 					.detail = function->detail,
 					.folded = function->folded,
 					.dso = dso,
 					.same_as = pairing->pairs.len };
-	return pair->name && pair->file && pair->signature;
+	return pair->name && pair->label && pair->file && pair->signature;
 }
 
 static bool add_functions(struct pairing *pairing, struct diff_input *trace, struct map *by_key)
@@ -72,6 +74,7 @@ static bool add_functions(struct pairing *pairing, struct diff_input *trace, str
 			return false;
 		known = &pairing->pairs.at[number - 1];
 		known->sides |= 1 << trace->side;
+		known->label = pair.label;
 		known->detail = *pair.detail ? pair.detail : known->detail;
 		if (!vec_push(&trace->pairs, known->same_as))
 			return false;
@@ -113,7 +116,9 @@ static bool pair_leftovers(struct pairing *pairing, const struct map *files,
 		enum side side = pair->sides == 1 << NEW;
 		uintptr_t key;
 
-		if (!is_single(pairing, pair))
+		/* The <module> of one file is not that of another. */
+		if (!is_single(pairing, pair) ||
+		    (closeness == ANY_DSO && pair->label != pair->name))
 			continue;
 		key = key_of_pair(pairing, pair, closeness);
 		if (!key || !map_put(&singles, key, side,
@@ -247,7 +252,7 @@ static size_t find_host(const struct pairing *pairing, const struct diff_input *
 {
 	const struct dso_pair *dso = pairing->pairs.at[pair_of(trace, stack->at[at])].dso;
 
-	if (!dso || !dso->has_builds ||
+	if (!dso || !dso->has_builds || binary_is_script(dso->binary) ||
 	    (dso->has_lines[!trace->side] && !trace->profile.options->no_inline))
 		return at;
 	for (size_t i = at; i < stack->len; i++) {

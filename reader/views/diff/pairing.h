@@ -4,7 +4,7 @@
 #include "reader/views/diff/dso_pairs.h"
 
 struct function_pair {
-	const char *name, *file, *signature; /* pooled */
+	const char *name, *label, *file, *signature; /* pooled */
 	const char *detail;
 	struct strings folded; /* as in a function */
 	struct dso_pair *dso;  /* NULL for `[cut]` and `[unseen]` */

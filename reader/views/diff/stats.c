@@ -116,6 +116,17 @@ static double effective_samples(const struct measure *row, enum side side)
 				      (double)row->samples[side];
 }
 
+/* By weight where that is known, since a few heavy samples may have most of the cost. */
+static double share_of_total(const struct test_setup *setup, const struct measure *row,
+			     enum side side)
+{
+	double all = setup->total->weights[side][WEIGHT_SAMPLED].sum;
+
+	if (all > 0)
+		return row->weights[side][WEIGHT_SAMPLED].sum / all;
+	return (double)row->samples[side] / (double)MAX(setup->total->samples[side], 1);
+}
+
 /*
  * Off-CPU intervals are measured and not sampled, so several runs show all their error. In one run,
  * they are taken to come at random, unless their lengths are too even for that, as those of sleeps
@@ -188,8 +199,7 @@ static struct estimate estimate_change(const struct test_setup *setup, const str
 	struct estimate estimate = {};
 
 	for (enum side side = OLD; side < SIDES; side++) {
-		double all = (double)setup->total->samples[side], counted;
-		double share = all > 0 ? (double)row->samples[side] / all : 0;
+		double share = share_of_total(setup, row, side), counted;
 
 		seen[side] = (double)row->samples[side];
 		worth[side] = sample_worth(setup, row, side);
@@ -248,12 +258,18 @@ static bool stands_out(const struct test_setup *setup, const struct measure *row
 	struct estimate of_rest, relative;
 
 	for (enum side side = OLD; side < SIDES; side++) {
+		const struct moments *all = &setup->total->weights[side][WEIGHT_SAMPLED];
+		const struct moments *part = &row->weights[side][WEIGHT_SAMPLED];
+
 		for (size_t i = 0; i < runs[side]; i++) {
 			rest.costs[side][i] = setup->total->costs[side][i] - row->costs[side][i];
 			if (rest.costs[side][i] <= 0)
 				return false;
 		}
 		rest.samples[side] = setup->total->samples[side] - row->samples[side];
+		rest.weights[side][WEIGHT_SAMPLED] =
+			(struct moments){ .sum = all->sum - part->sum,
+					  .squares = all->squares - part->squares };
 		rest.mean[side] = mean_of(rest.costs[side], runs[side]);
 	}
 	of_rest = estimate_change(setup, &rest);

@@ -60,7 +60,7 @@ static bool add_unseen_bucket(struct diff_input *input, size_t run, uint64_t ns,
 {
 	struct profile *profile = &input->profile;
 	const struct trace_event *clock = clock_of(input);
-	uint64_t period = clock_period(&clock->record);
+	uint64_t period = clock_usual_weight(clock);
 	struct context context = { .thread = { .comm = UNSEEN_NAME, .run = run },
 				   .event = clock->record.id,
 				   .attributes = event_attributes(clock, (struct attributes){}) };

@@ -175,7 +175,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 		track->frames.at[track->frames.len++] =
 			(struct open_frame){ .function = function, .weight_before = track->weight };
 		begin_event(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true }, "B",
-			    function->name, start);
+			    function->label, start);
 		json_end_object(&chrome->json);
 	}
 	track->sampled_until = MAX(time, start + 1);

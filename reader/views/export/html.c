@@ -160,7 +160,7 @@ static void write_names(const struct html_export *html, struct json *json)
 	json_uint(json, "functionCount", stacks->profile->functions.len);
 	json_array(json, "frames");
 	vec_each (function, &stacks->profile->functions)
-		write_frame(json, (*function)->name, *function);
+		write_frame(json, (*function)->label, *function);
 	write_frame(json, RARE_NAME, NULL);
 	vec_each (comm, &stacks->comms)
 		write_frame(json, *comm, NULL);

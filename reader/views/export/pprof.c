@@ -135,8 +135,11 @@ static uint64_t function_id(struct pprof *pprof, const struct inline_frame *fram
 		return id;
 	id = pprof->functions.len + 1;
 	put_number(&message, FUNCTION_ID, id);
-	put_string(pprof, &message, FUNCTION_NAME, frame->function->name);
-	put_string(pprof, &message, FUNCTION_SYSTEM_NAME, linked);
+	put_string(pprof, &message, FUNCTION_NAME, frame->function->label);
+	/* Where both names are equal, pprof takes <locals> for a template's arguments, and drops
+	 * it. */
+	if (!dso_is_script(frame->function->dso))
+		put_string(pprof, &message, FUNCTION_SYSTEM_NAME, linked);
 	put_number(&message, FUNCTION_FILE, file_number);
 	put_nested(&pprof->out, PROFILE_FUNCTION, &message);
 	pprof->out.failed |= !map_put(&pprof->functions, frame->function->index, file_number, id);
@@ -223,6 +226,8 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 	put_label(pprof, "comm", context->thread.comm, 0);
 	put_label(pprof, "pid", NULL, context->thread.pid);
 	put_label(pprof, "tid", NULL, context->thread.tid);
+	if (context_sampler(context))
+		put_label(pprof, "sampler", sampler_name(context_sampler(context)), 0);
 	if (*context->host)
 		put_label(pprof, "host", context->host, 0);
 	put_nested(&pprof->out, PROFILE_SAMPLE, &pprof->message);

@@ -95,7 +95,7 @@ static void write_frames(struct json *json, const struct profile *profile)
 	json_array(json, "frames");
 	vec_each (function, &profile->functions) {
 		json_object(json, NULL);
-		json_string(json, "name", (*function)->name);
+		json_string(json, "name", (*function)->label);
 		json_string(json, "file", (*function)->dso->name);
 		json_end_object(json);
 	}

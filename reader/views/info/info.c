@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "reader/profile/binaries.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/samplers.h"
 #include "reader/trace/marks/render.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
@@ -24,7 +25,7 @@ static void write_json_binary(struct json *json, const struct binary *binary)
 	json_object(json, NULL);
 	json_string(json, "path", binary->record.path);
 	json_optional(json, "build_id", cookie_hex(&identity->cookies.build_id).text);
-	if (binary_is_file(binary) && identity->size) {
+	if ((binary_is_file(binary) || binary_is_script(binary)) && identity->size) {
 		json_sint(json, "mtime_ns", identity->mtime_ns);
 		json_uint(json, "size", identity->size);
 	} else {
@@ -33,6 +34,7 @@ static void write_json_binary(struct json *json, const struct binary *binary)
 	}
 	json_optional(json, "content", cookie_hex(&identity->cookies.content).text);
 	json_bool(json, "sampled", binary->sites.len);
+	json_bool(json, "interpreter", binary->record.flags & OBJECT_INTERPRETER);
 	json_bool(json, "unproven", binary->record.flags & OBJECT_UNPROVEN);
 	json_string(json, "matched_by", match_name(binary->resolution.match));
 	json_string(json, "resolved_path", resolution_path(&binary->resolution));
@@ -46,7 +48,7 @@ static void write_json_event(struct json *json, const struct profile *profile,
 {
 	json_object(json, NULL);
 	json_string(json, "name", event->record.name);
-	json_uint(json, "frequency", event->record.frequency);
+	profile_write_samplers(profile, event, json);
 	json_uint(json, "period", event->record.period);
 	json_string(json, "call_graph", call_graph_name(&event->record));
 	json_uint(json, "stack_bytes", event->record.stack_bytes);
@@ -155,6 +157,11 @@ static void write_json(const struct profile *profile, FILE *out)
 		if ((*binary)->record.kind != OBJECT_ANONYMOUS)
 			write_json_binary(&json, *binary);
 	json_end_array(&json);
+	json_array(&json, "scripts");
+	vec_each (binary, &trace->binaries)
+		if (binary_is_script(*binary))
+			write_json_binary(&json, *binary);
+	json_end_array(&json);
 	json_array(&json, "markers");
 	vec_each (event, &trace->events)
 		if (event_is_marker(event))
@@ -199,14 +206,13 @@ static void write_text_binary(const struct screen *screen, const struct binary *
 static struct path say_rate(const struct trace_event *event)
 {
 	const struct event_record *record = &event->record;
+	struct path frequency = event_say_frequency(event);
 
 	if (event_has_intervals(event))
 		return path_printf("(%s of %s)", say_duration((double)event->cost.weight).text,
 				   event_time_name(event));
-	if (record->flags & EVENT_MIXED)
-		return path_printf("at several rates");
-	if (record->frequency)
-		return path_printf("at %s Hz", say_count(record->frequency).text);
+	if (*frequency.text)
+		return frequency;
 	return path_printf("every %s%s", say_count(record->period).text,
 			   record->unit == UNIT_NS ? " ns" : "");
 }
@@ -266,7 +272,8 @@ static void write_text_run(const struct screen *screen, const struct trace *trac
 	write_field(screen, "Run", buffer_text(&text));
 }
 
-static void write_text_event(const struct screen *screen, const struct trace_event *event)
+static void write_text_event(const struct screen *screen, const struct profile *profile,
+			     const struct trace_event *event)
 {
 	const struct event_record *record = &event->record;
 
@@ -277,6 +284,18 @@ static void write_text_event(const struct screen *screen, const struct trace_eve
 				event_has_intervals(event) ? "intervals" : "samples",
 				say_count(event->lost).text, say_count(trace_event_cut(event)).text)
 			    .text);
+	write_field(screen, "  sampled", profile_say_samplers(profile, event).text);
+}
+
+static void write_text_scripts(const struct screen *screen, const struct trace *trace)
+{
+	size_t count = 0;
+
+	vec_each (binary, &trace->binaries)
+		count += binary_is_script(*binary) && (*binary)->dso &&
+			 (*binary)->dso->binary == *binary;
+	if (count)
+		write_field(screen, "Python", say_counted(count, "source file").text);
 }
 
 static void write_text(const struct profile *profile, const struct screen *screen)
@@ -315,7 +334,8 @@ static void write_text(const struct profile *profile, const struct screen *scree
 						say_counted(event->marks, "hit").text)
 					    .text);
 		else if (event->record.name)
-			write_text_event(screen, event);
+			write_text_event(screen, profile, event);
+	write_text_scripts(screen, trace);
 	profile_tell_gaps(profile, NULL, &lines);
 	fputc('\n', screen->out);
 	vec_each (binary, &trace->binaries)

@@ -113,6 +113,8 @@ static void write_folded_roots(const struct report_view *view, const struct cont
 	}
 	if (sort_keys_have(&view->options->keys, SORT_STATE))
 		fprintf(line, "%s;", state_name(context_state(context)));
+	if (sort_keys_have(&view->options->keys, SORT_SAMPLER))
+		fprintf(line, "%s;", sampler_name(context_sampler(context)));
 }
 
 /* Keeps the line so far in memory, so that each node's name is escaped once. */

@@ -115,7 +115,7 @@ static struct sort_keys folded_keys(const struct sort_keys *asked)
 {
 	struct sort_keys keys = { .at = { SORT_COMM }, .len = 1 };
 
-	for (enum sort_key key = SORT_HOST; key <= SORT_STATE; key++)
+	for (enum sort_key key = SORT_HOST; key < SORT_COMM; key++)
 		if (sort_keys_have(asked, key))
 			keys.at[keys.len++] = key;
 	return keys;

@@ -82,6 +82,8 @@ static void write_json_sample(struct script_printer *script, uint64_t time,
 	json_uint(&json, "cpu", context->cpu);
 	json_uint(&json, "weight", bucket->cost.weight);
 	json_uint(&json, "run", context->thread.run);
+	if (context_sampler(context))
+		json_string(&json, "sampler", sampler_name(context_sampler(context)));
 	write_json_stack(script, &json);
 	json_end_object(&json);
 }

@@ -95,6 +95,11 @@ enum frame_kind frame_kind_of(const struct dso *dso)
 {
 	if (!dso->binary)
 		return FRAME_OTHER;
+	if (dso_is_script(dso))
+		return strstr(dso->binary->record.path, "/lib/python") ||
+				       starts_with(dso->name, "<frozen") ?
+			       FRAME_LIBRARY :
+			       FRAME_PROGRAM;
 	switch (dso->binary->record.kind) {
 	case OBJECT_KERNEL:
 	case OBJECT_MODULE:

@@ -46,6 +46,7 @@ int main(int, char **argv)
 
 	options.size = sizeof(options);
 	options.search = search;
+	options.flags = getenv("DUMP_INTERPRETER") ? TR_READ_INTERPRETER : 0;
 	options.warning = [](void *, const char *text) { std::cerr << "heard: " << text << "\n"; };
 	tr_reader *reader = tr_reader_open(argv[1], &options, &error);
 	int result = reader ? tr_reader_walk(reader, put_event, nullptr, &error) : -1;

@@ -57,15 +57,17 @@ function binsOf(samples, event, threads, scale, count) {
 function eventLane(samples, event, threads) {
     const height = 54;
     const isCpu = event.isTime && !event.hasIntervals;
-    let [from, to, each, period] = [0, 0, 1, 0];
+    let [from, to, each, weight, taken] = [0, 0, 1, 0, 0];
     /** @type {Float64Array[]} For each part of the event, its weight a nanosecond. */
     let rates = [];
     /** @param {number} rate */
     const say = rate => event.isTime ? `${rate.toFixed(2)} ${isCpu ? 'CPUs' : 'threads'}` :
                                        `${sayCount(rate * 1e9)}/s`;
     samples.eachCell(isCpu ? [event.parts[0][0]] : [], threads, cell => {
-        period = period || samples.cells.weight[cell] / samples.cells.samples[cell];
+        weight += samples.cells.weight[cell];
+        taken += samples.cells.samples[cell];
     });
+    const period = weight / (taken || 1);
     /** @param {Scale} scale */
     const measure = scale => {
         // Bins of a few samples would show the beat of the sampling, and not the program.

@@ -146,6 +146,8 @@ def test_a_bundle_brings_the_source(ws, shop):
 def test_a_trace_from_outside_cannot_name_a_file_to_show(ws, shop):
     shutil.copyfile(ws / "tr.dat", ws / "sent.dat")
     assert annotated(ws, "sent.dat")["files"][0]["state"] == "withheld"
+    save_shop(ws, "own.dat", host="there")
+    assert annotated(ws, "own.dat", "sent.dat")["files"][0]["state"] == "withheld"
     assert annotated(ws, "sent.dat", "--source-dir", ".")["files"][0]["state"] == "same"
 
 

@@ -81,6 +81,14 @@ static bool check_pipes(const struct strings *paths, struct error *err)
 	return count < 2 || fail(err, "standard input is named more than once");
 }
 
+static bool is_all_local(const struct plan *plan)
+{
+	vec_each (part, &plan->parts)
+		if (!trace_is_local((*part)->trace.input.fd))
+			return false;
+	return true;
+}
+
 bool input_open_all(struct input *input, const struct strings *paths,
 		    const struct read_options *options, const struct listener *listener,
 		    struct error *err)
@@ -101,6 +109,10 @@ bool input_open_all(struct input *input, const struct strings *paths,
 	vec_each (part, &plan.parts)
 		if (!adopt_bundle(input, &(*part)->trace.input))
 			return fail_memory(err);
-	return scratch_open(&input->fd, err) && plan_make(&plan, err) &&
-	       plan_write(&plan, input->fd, err);
+	if (!scratch_open(&input->fd, err) || !plan_make(&plan, err) ||
+	    !plan_write(&plan, input->fd, err))
+		return false;
+	if (is_all_local(&plan))
+		trace_mark_as_local(input->fd);
+	return true;
 }

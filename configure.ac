@@ -50,6 +50,13 @@ AM_CONDITIONAL([TR_NAME], [test "$enable_tr_name" != no])
 dnl The manual pages of the commands are written by the trtool that was just built.
 AM_CONDITIONAL([CAN_RUN], [test "$cross_compiling" != yes])
 
+AM_CONDITIONAL([HAS_AGENT], [test "$host_cpu-$host_os" = x86_64-linux-gnu])
+dnl The agent is found from trtool's own folder, so an installation can be moved.
+agent_from_bindir=$(test "$prefix" != NONE || prefix=$ac_default_prefix
+	test "$exec_prefix" != NONE || exec_prefix=$prefix
+	eval "realpath -ms --relative-to=\"$bindir\" \"$libdir/$PACKAGE\"")
+AC_DEFINE_UNQUOTED([AGENT_FROM_BINDIR], ["$agent_from_bindir"], [Where the agent is installed.])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR='-Werror -include $(top_srcdir)/base/designated.h'])
 AC_SUBST([WERROR])

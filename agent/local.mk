@@ -5,4 +5,41 @@ python_sources = \
 	agent/python/lines.c agent/python/lines.h \
 	agent/python/walk.c agent/python/walk.h
 
-libagent_a_SOURCES = $(python_sources)
+libagent_a_SOURCES = \
+	$(python_sources) \
+	agent/dynamic.c agent/dynamic.h \
+	agent/invitation.c agent/invitation.h \
+	agent/memory.h \
+	agent/program.c \
+	agent/system.h
+
+preload_sources = \
+	agent/preload/calls.c \
+	agent/preload/exec.c \
+	agent/preload/mappings.c agent/preload/mappings.h \
+	agent/preload/objects.c agent/preload/objects.h \
+	agent/preload/sampler.c agent/preload/sampler.h \
+	agent/preload/session.c agent/preload/session.h \
+	agent/preload/shell.c \
+	agent/preload/signals.c agent/preload/signals.h \
+	agent/preload/start.c \
+	agent/preload/string.c \
+	agent/preload/threads.c
+EXTRA_DIST += $(preload_sources)
+
+agentdir = $(pkglibdir)
+
+# It runs in other people's programs, before their libc has started and in signal handlers, so these
+# flags must come after the user's. It needs tail calls, and few segments make it quick to load.
+AGENT_FLAGS = -O2 -fno-lto -fno-sanitize=all -fno-profile-arcs -U_FORTIFY_SOURCE -shared \
+	-nostartfiles -Wl,-z,initfirst,-z,now,-z,defs,-z,noseparate-code,-z,norelro
+
+if HAS_AGENT
+agent_DATA = libtr-agent.so
+CLEANFILES += libtr-agent.so
+endif
+
+libtr-agent.so: $(libagent_a_SOURCES) $(preload_sources) config.h
+	$(AM_V_CCLD)$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) $(AGENT_FLAGS) \
+		-o $@ $$(for file in $(libagent_a_SOURCES) $(preload_sources); do \
+			case $$file in (*.c) echo '$(srcdir)'/$$file ;; esac; done)

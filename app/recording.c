@@ -87,8 +87,8 @@ bool recording_is_set(const struct recording *recording)
 
 	return recording->repeat || recording->warmup || sampling->frequency || sampling->off_cpu ||
 	       sampling->stack_bytes || sampling->call_graph != unset.options.sampling.call_graph ||
-	       sampling->events.rule_count || options->no_store || options->marks.buffer_bytes ||
-	       options->marks.waits;
+	       sampling->events.rule_count || sampling->no_agent || options->no_store ||
+	       options->marks.buffer_bytes || options->marks.waits;
 }
 
 void recording_free(struct recording *recording)

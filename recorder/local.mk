@@ -1,6 +1,7 @@
 librecorder_a_SOURCES = \
 	recorder/describe.c recorder/describe.h \
 	recorder/recorder.c recorder/recorder.h \
+	recorder/samplers.c recorder/samplers.h \
 	recorder/usage.c recorder/usage.h \
 	recorder/core/capture.h \
 	recorder/core/mapping.h \
@@ -22,6 +23,7 @@ librecorder_a_SOURCES = \
 	recorder/process/mapped_file.c recorder/process/mapped_file.h \
 	recorder/process/proc.c recorder/process/proc.h \
 	recorder/process/prefetch.c recorder/process/prefetch.h \
+	recorder/process/shared_memory.c recorder/process/shared_memory.h \
 	recorder/process/target.c recorder/process/target.h \
 	recorder/runtimes/runtimes.c recorder/runtimes/runtimes.h \
 	recorder/runtimes/python/interpreter.c recorder/runtimes/python/interpreter.h \
@@ -41,6 +43,13 @@ librecorder_a_SOURCES = \
 	recorder/runtimes/python/remote_symbols.c recorder/runtimes/python/remote_symbols.h \
 	recorder/sources/event.c recorder/sources/event.h \
 	recorder/sources/source.c recorder/sources/source.h \
+	recorder/sources/agent/census.c recorder/sources/agent/census.h \
+	recorder/sources/agent/fallback.c recorder/sources/agent/fallback.h \
+	recorder/sources/agent/inbox.c recorder/sources/agent/inbox.h \
+	recorder/sources/agent/invitation.c recorder/sources/agent/invitation.h \
+	recorder/sources/agent/letters.c recorder/sources/agent/letters.h \
+	recorder/sources/agent/source.c recorder/sources/agent/source.h \
+	recorder/sources/agent/trigger.c recorder/sources/agent/trigger.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
 	recorder/sources/import/converter.c recorder/sources/import/converter.h \
 	recorder/sources/import/decode.c recorder/sources/import/decode.h \

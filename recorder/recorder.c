@@ -6,9 +6,7 @@
 #include "recorder/describe.h"
 #include "recorder/host/local.h"
 #include "recorder/runtimes/runtimes.h"
-#include "recorder/sources/perf/events.h"
-#include "recorder/sources/perf/source.h"
-#include "recorder/sources/ptrace/source.h"
+#include "recorder/samplers.h"
 #include "recorder/usage.h"
 
 /* Calls an operation that cannot fail, of each source that has it. */
@@ -25,13 +23,13 @@ struct recorder {
 	struct output_files files;
 	struct pipeline *pipeline;
 	struct source_setup setup;
-	VEC(struct event_source *) sources;
+	struct event_sources sources;
+	struct fallback fallback;
 	struct source_wait wait;
 	struct probe_plan probes;
 	uint64_t answered_rules; /* those that turned out to mean probes */
 	uint64_t runs;
 	struct cpu_time cpu; /* of all of them */
-	bool has_counts;     /* for each file of a rotation */
 	bool is_finished;
 	struct record_totals totals; /* once it is */
 };
@@ -63,69 +61,14 @@ static bool prepare_probes(struct recorder *recorder, struct error *err)
 				&recorder->answered_rules, err);
 }
 
-static const char *chosen_sampler(void)
-{
-	return getenv("TR_SAMPLER") ?: "";
-}
-
-static bool uses_perf(struct error *why_not)
-{
-	error_set(why_not, "TR_SAMPLER=ptrace rules out perf events; unset it to use them");
-	return *chosen_sampler() ? streq(chosen_sampler(), "perf") : perf_is_allowed(why_not);
-}
-
-void sampling_set_default_rate(struct sampling *sampling, uint64_t frequency,
-			       const struct listener *listener)
-{
-	uint64_t most = perf_max_sample_rate();
-	struct error ignored;
-
-	sampling->frequency = frequency;
-	if (frequency <= most || !sampling->events.len || sampling->period || !uses_perf(&ignored))
-		return;
-	sampling->frequency = most;
-	tell_warning(
-		listener,
-		"sampling at %s Hz and not %s, as kernel.perf_event_max_sample_rate allows no more",
-		say_count(most).text, say_count(frequency).text);
-}
-
-static bool add_source(struct recorder *recorder, struct event_source *source, struct error *err)
-{
-	recorder->has_counts |= source && source->ops->count;
-	if (!source || vec_push(&recorder->sources, source))
-		return source;
-	source->ops->free(source);
-	return fail_memory(err);
-}
-
-/* The best that this machine allows. A marker's stack needs one too, to learn what is mapped. */
-static bool add_sampler(struct recorder *recorder, struct error *err)
-{
-	const struct sampling *sampling = &recorder->options->sampling;
-	const char *choice = chosen_sampler();
-	struct error reason;
-
-	if (*choice && !streq(choice, "perf") && !streq(choice, "ptrace"))
-		return fail(err, "TR_SAMPLER is '%s', and must be perf or ptrace", choice);
-	if (!sampling->events.len && !sampling->off_cpu && !recorder->probes.events.len &&
-	    !events_have_action(&sampling->events, MARK_TAKES_STACK))
-		return true;
-	return add_source(recorder,
-			  uses_perf(&reason) ?
-				  perf_source_new(&recorder->setup, err) :
-				  ptrace_source_new(&recorder->setup, reason.text, err),
-			  err);
-}
-
 static bool add_markers(struct recorder *recorder, struct error *err)
 {
 	const struct record_options *options = recorder->options;
 	uint64_t answered = recorder->answered_rules;
 
 	return options->sampling.events.rule_count == (size_t)__builtin_popcountll(answered) ||
-	       add_source(recorder,
-			  marks_source_new(&recorder->setup, &options->marks, answered, err), err);
+	       sources_add(&recorder->sources,
+			   marks_source_new(&recorder->setup, &options->marks, answered, err), err);
 }
 
 static bool describe(struct recorder *recorder, struct error *err)
@@ -163,7 +106,8 @@ static bool prepare(struct recorder *recorder, struct error *err)
 						 .probes = &recorder->probes,
 						 .pipeline = recorder->pipeline,
 						 .listener = recorder->listener };
-	return prepare_probes(recorder, err) && add_sampler(recorder, err) &&
+	return prepare_probes(recorder, err) &&
+	       samplers_add(&recorder->setup, &recorder->fallback, &recorder->sources, err) &&
 	       add_markers(recorder, err) && describe(recorder, err);
 }
 
@@ -212,9 +156,9 @@ static bool drain(struct recorder *recorder, struct recorded_run *run, uint64_t 
 	for (size_t i = recorder->sources.len; i--;) {
 		struct event_source *source = recorder->sources.at[i];
 
-		if (!source->ops->drain(source, until, err))
+		if (!source->ops->drain(source, until - lag_ns, err))
 			return false;
-		lag_ns = MAX(lag_ns, source->lag_ns);
+		lag_ns += source->lag_ns;
 		run->is_deserted |= source->is_deserted;
 	}
 	return pipeline_advance(recorder->pipeline, until - lag_ns, err);
@@ -269,7 +213,7 @@ static struct cpu_time cpu_time_of_file(const struct recorder *recorder, struct 
 					struct usage_reading now)
 {
 	return knows_cpu_time(recorder, run) && recorder->options->files.rotates &&
-			       recorder->has_counts ?
+			       recorder->fallback.perf ?
 		       usage_of_file(&run->usage, now) :
 		       (struct cpu_time){};
 }
@@ -305,10 +249,13 @@ static bool end_run(struct recorder *recorder, struct recorded_run *run, struct 
 	struct usage_reading now;
 	struct cpu_time cpu = {};
 
-	for (size_t i = recorder->sources.len; i--;)
-		if (!recorder->sources.at[i]->ops->conclude(recorder->sources.at[i],
-							    recorder->runs - 1, err))
+	for (size_t i = recorder->sources.len; i--;) {
+		struct event_source *source = recorder->sources.at[i];
+
+		if (source->ops->conclude &&
+		    !source->ops->conclude(source, recorder->runs - 1, err))
 			return false;
+	}
 	if (!pipeline_advance(recorder->pipeline, monotonic_ns(), err))
 		return false;
 	now = read_usage(recorder);
@@ -392,7 +339,7 @@ static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
 			    (struct deferred_event){ .is_on = is_on }, err))
 		return false;
 	vec_each (source, &recorder->sources)
-		if (!(*source)->ops->attach(*source, pid, err))
+		if ((*source)->ops->attach && !(*source)->ops->attach(*source, pid, err))
 			return false;
 	return true;
 }
@@ -451,8 +398,11 @@ bool recorder_run(struct recorder *recorder, enum run_kind kind, int *status, st
 
 	if (!options->argv[0])
 		return run_alone(recorder, status, err);
-	if (kind == RUN_RECORDED)
-		TELL_SOURCES(recorder, equip, &launch);
+	/* The agent's entries must be the last of the environment, so it comes after the markers.
+	 */
+	for (size_t i = recorder->sources.len; kind == RUN_RECORDED && i--;)
+		if (recorder->sources.at[i]->ops->equip)
+			recorder->sources.at[i]->ops->equip(recorder->sources.at[i], &launch);
 	*status = STATUS_RECORDER_FAILED;
 	done = child_fork(&child, recorder->supervisor, &launch, err) &&
 	       run_once(recorder, &child, kind, status, err);

@@ -243,11 +243,22 @@ static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_m
 			 err);
 }
 
+/* perf events cannot be taken from one process of a tree, so their samples of it are dropped. */
+static bool is_superseded(const struct pipeline *pipeline, const struct capture *capture)
+{
+	const struct process *process =
+		capture->attributes.values[ATTRIBUTE_SAMPLER] == SAMPLER_PERF ?
+			map_get_pointer(&pipeline->tasks.processes, capture->pid, 0) :
+			NULL;
+
+	return process && process->sampler;
+}
+
 static bool take_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)
 {
 	struct record_totals *totals = &pipeline->sink.totals;
 
-	if (pipeline->timeline.is_off || pipeline->sink.is_full)
+	if (pipeline->timeline.is_off || pipeline->sink.is_full || is_superseded(pipeline, capture))
 		return true;
 	++*(capture_is_wait(capture) ? &totals->waits : &totals->samples);
 	return write_sample(pipeline, capture, err);

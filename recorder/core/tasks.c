@@ -186,6 +186,7 @@ static bool apply_comm(struct tasks *tasks, const struct change *change)
 		thread->process->is_between_programs = true;
 		thread->process->needs_rescan = false;
 		thread->process->sampler = SAMPLER_UNTOLD;
+		thread->process->was_offered = false;
 	}
 	return true;
 }

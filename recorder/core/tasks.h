@@ -23,6 +23,7 @@ struct process {
 	uint64_t started_at;   /* its fork or its last exec; 0 if that was not seen */
 	struct runtime_instance *instances; /* a list */
 	enum sampler sampler; /* that has taken it from the perf events, until its next exec */
+	bool was_offered;     /* to another sampler, since then */
 };
 
 struct thread {

@@ -120,19 +120,24 @@ static bool parse_line(char *line, struct mapping *mapping)
 	return true;
 }
 
-bool proc_each_mapping(uint32_t pid, uint32_t tid, unsigned protection,
-		       bool (*visit)(void *context, const struct mapping *mapping), void *context)
+bool proc_parse_mappings(char *text, struct mapping mapping, unsigned protection,
+			 bool (*visit)(void *context, const struct mapping *mapping), void *context)
 {
-	struct mapping mapping = { .time = monotonic_ns(), .pid = pid, .tid = tid };
-	AUTO(buffer_free) struct buffer maps = {};
-
-	if (!read_file(proc_path(tid, "maps").text, &maps))
-		return true;
-	for (char *rest = (char *)maps.at; rest;)
-		if (parse_line(strsep(&rest, "\n"), &mapping) &&
+	while (text)
+		if (parse_line(strsep(&text, "\n"), &mapping) &&
 		    (mapping.protection & protection) == protection && !visit(context, &mapping))
 			return false;
 	return true;
+}
+
+bool proc_each_mapping(uint32_t pid, uint32_t tid, unsigned protection,
+		       bool (*visit)(void *context, const struct mapping *mapping), void *context)
+{
+	struct mapping whose = { .time = monotonic_ns(), .pid = pid, .tid = tid };
+	AUTO(buffer_free) struct buffer maps = {};
+
+	return !read_file(proc_path(tid, "maps").text, &maps) ||
+	       proc_parse_mappings((char *)maps.at, whose, protection, visit, context);
 }
 
 struct cookie proc_build_id(uint32_t tid, uint64_t address)

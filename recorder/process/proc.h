@@ -7,6 +7,7 @@
 /* Fields of /proc/PID/stat, by the numbers that proc(5) gives them. */
 enum proc_stat_field {
 	STAT_STATE = 3,
+	STAT_PARENT = 4,
 	STAT_USER_TIME = 14,
 	STAT_SYSTEM_TIME = 15,
 	STAT_START_TIME = 22,
@@ -40,6 +41,10 @@ bool proc_status_last(const struct buffer *status, const char *label, unsigned l
  */
 bool proc_each_mapping(uint32_t pid, uint32_t tid, unsigned protection,
 		       bool (*visit)(void *context, const struct mapping *mapping), void *context);
+/* The same for a copy of the file, which it changes. `mapping` has the time and the ids. */
+bool proc_parse_mappings(char *text, struct mapping mapping, unsigned protection,
+			 bool (*visit)(void *context, const struct mapping *mapping),
+			 void *context);
 /* The link to what is mapped there. */
 struct path proc_map_file(uint32_t tid, struct range range);
 /* For a file that is gone, which only root can open. Linux 6.11 tells anyone its build-id. */

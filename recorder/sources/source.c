@@ -24,3 +24,40 @@ bool sampling_define_waits(const struct sampling *sampling, struct sink *sink, u
 	}
 	return true;
 }
+
+bool sampling_define_clocks(const struct sampling *sampling, struct pipeline *pipeline,
+			    enum sampler usual, struct error *err)
+{
+	const char *name = usual == SAMPLER_AGENT ? "agent" : "ptrace";
+	struct error caveat;
+
+	if (!pipeline_stream(pipeline, 0, name, err))
+		return false;
+	for (size_t i = 0; i < sampling->events.len; i++) {
+		struct event_record event = { .id = i,
+					      .name = sampling->events.at[i].name,
+					      .unit = UNIT_NS,
+					      .period = sampling_period(sampling),
+					      .frequency =
+						      sampling->period ? 0 : sampling->frequency,
+					      .stack_bytes = sampling_stack_bytes(sampling) };
+
+		attributes_put(&event.attributes, ATTRIBUTE_SAMPLER, usual);
+		if (!sampling_define_event(sampling, &pipeline->sink, event, err))
+			return false;
+	}
+	error_set(&caveat,
+		  "sampled with %s%s, so time in the kernel is counted in the code that entered it",
+		  usual == SAMPLER_AGENT ? "the " : "", name);
+	return sampling_define_waits(sampling, &pipeline->sink, sampling_stack_bytes(sampling),
+				     err) &&
+	       pipeline_caveat(pipeline, "", caveat.text, err);
+}
+
+bool sources_add(struct event_sources *sources, struct event_source *source, struct error *err)
+{
+	if (!source || vec_push(sources, source))
+		return source;
+	source->ops->free(source);
+	return fail_memory(err);
+}

@@ -20,7 +20,24 @@ struct sampling {
 	uint64_t period;
 	enum call_graph call_graph;
 	uint64_t stack_bytes; /* to copy for each sample; 0 for as many as there is room for */
+	bool no_agent; /* nothing is loaded into a program, nor is it stopped beside perf events */
 };
+
+/* Limits of the agent and of ptrace. */
+#define SHORTEST_PERIOD_NS 100000
+#define DEEPEST_STACK (8 * MIB)
+
+/* Of the clocks. */
+static inline uint64_t sampling_period(const struct sampling *sampling)
+{
+	return MAX(sampling->period ?: NS_PER_SECOND / sampling->frequency, 1);
+}
+
+/* For those two, which are not bound by the size of a ring. */
+static inline uint64_t sampling_stack_bytes(const struct sampling *sampling)
+{
+	return sampling->call_graph ? sampling->stack_bytes ?: DEEPEST_STACK : 0;
+}
 
 /* The sampled events have the first ids in the trace, then come the two of time off the CPU. */
 static inline uint32_t sampling_event_count(const struct sampling *sampling)
@@ -48,6 +65,10 @@ bool sampling_define_event(const struct sampling *sampling, struct sink *sink,
 bool sampling_define_waits(const struct sampling *sampling, struct sink *sink, uint64_t stack_bytes,
 			   struct error *err);
 
+/* Where there are no perf events: the stream, and all its events. */
+bool sampling_define_clocks(const struct sampling *sampling, struct pipeline *pipeline,
+			    enum sampler usual, struct error *err);
+
 /* What every source is made from. It outlives them. */
 struct source_setup {
 	const struct sampling *sampling;
@@ -73,19 +94,27 @@ struct event_source {
 	uint64_t lag_ns;  /* by how much the last drain fell short of its time */
 };
 
+struct event_sources {
+	struct event_source **at;
+	size_t len, cap;
+};
+
+/* Takes over a source that has just been made. If that failed, `err` has the cause already. */
+bool sources_add(struct event_sources *sources, struct event_source *source, struct error *err);
+
 struct source_ops {
-	/* Starts to watch the target, or a process that is about to exec, and all they start. */
-	bool (*attach)(struct event_source *source, pid_t pid, struct error *err);
 	/* Adds descriptors that tell of news, or shortens the wait. False when out of memory. */
 	bool (*watch)(struct event_source *source, struct source_wait *wait);
 	/* Feeds the pipeline all that has happened up to a time that has passed. */
 	bool (*drain)(struct event_source *source, uint64_t until, struct error *err);
-	/* The last drain of a run, with its totals and any losses that are still untold. */
-	bool (*conclude)(struct event_source *source, uint64_t run, struct error *err);
 	void (*free)(struct event_source *source);
 
 	/* The rest are optional. This gives a command what it needs, before it is forked. */
 	void (*equip)(struct event_source *source, struct launch *launch);
+	/* Starts to watch the target, or a process that is about to exec, and all they start. */
+	bool (*attach)(struct event_source *source, pid_t pid, struct error *err);
+	/* The last drain of a run, with its totals and any losses that are still untold. */
+	bool (*conclude)(struct event_source *source, uint64_t run, struct error *err);
 	/* Records what each event has counted since that was last done in this run. */
 	bool (*count)(struct event_source *source, uint64_t run, uint64_t time, struct error *err);
 	/* Stops watching. It may attach again. */

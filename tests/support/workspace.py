@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 BUILD = Path(os.environ.get("TR_BUILD", "build")).resolve()
+AGENT = BUILD / "libtr-agent.so"
 TOP = Path(__file__).resolve().parents[2]
 PROGRAMS = TOP / "tests/programs"
 FROZEN = TOP / "tests/frozen"
@@ -95,6 +96,8 @@ class Workspace:
         nobody = pwd.getpwnam("nobody")
         uid = uid or nobody.pw_uid
         self.trtool = Path(shutil.copy(self.trtool, self.path))
+        if AGENT.exists():
+            shutil.copy(AGENT, self.path)
         for path in [self.path, *self.path.rglob("*")]:
             os.lchown(path, uid, nobody.pw_gid)
         self.user = {"user": uid, "group": nobody.pw_gid, "extra_groups": []}

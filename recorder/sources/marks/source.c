@@ -1,22 +1,18 @@
 #include "recorder/sources/marks/source.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "recorder/host/ticks.h"
+#include "recorder/process/shared_memory.h"
 #include "recorder/sources/marks/collector.h"
 
-/* Out of the way of the numbers that the command's own files would get. */
-#define HIGH_DESCRIPTOR 200
 #define FEWEST_BLOCKS 2
 
 struct mark_session {
 	struct event_source source;
 	const struct source_setup *setup;
 	uint64_t probe_rules;
-	int fd; /* for the command to inherit. It has no name, so nothing is left behind */
+	struct shared_memory shared; /* the command inherits its descriptor */
 	struct mark_memory *memory;
 	size_t block_count;
 	struct mark_collector *collector;
@@ -29,33 +25,10 @@ static struct mark_session *session_of(struct event_source *source)
 	return (struct mark_session *)source;
 }
 
-/* Sealed, so that no program can shrink it under us; locked, so that each can see that we live. */
-static bool create(struct mark_session *session, size_t size)
-{
-	struct flock lock = { .l_type = F_WRLCK };
-	int fd = memfd_create("tr-marks", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	void *memory;
-
-	session->fd = fcntl(fd, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
-	if (session->fd < 0)
-		session->fd = take_fd(&fd);
-	close_fd(&fd);
-	if (session->fd < 0 || ftruncate(session->fd, (off_t)size) != 0 ||
-	    fcntl(session->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 ||
-	    fcntl(session->fd, F_SETLK, &lock) != 0)
-		return false;
-	memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, session->fd, 0);
-	session->memory = memory == MAP_FAILED ? NULL : memory;
-	return session->memory;
-}
-
 static bool make_environment(struct mark_session *session)
 {
-	struct stat status = {};
-
-	fstat(session->fd, &status);
 	snprintf(session->variable, sizeof(session->variable), MARK_SESSION_VARIABLE "=%d:%llu:%d",
-		 session->fd, (unsigned long long)status.st_ino, getpid());
+		 session->shared.fd, (unsigned long long)session->shared.inode, getpid());
 	for (char **entry = environ; *entry; entry++)
 		if (!starts_with(*entry, MARK_SESSION_VARIABLE "=") &&
 		    !vec_push(&session->environment, *entry))
@@ -76,14 +49,14 @@ static bool open_session(struct mark_session *session, const struct mark_options
 
 	if (from.block_count < FEWEST_BLOCKS || from.block_count > MARK_MAX_BLOCKS)
 		return fail(err, "the buffer for markers must be from 128 KiB to 1 GiB");
-	if (!create(session, mark_memory_size(from.block_count)))
+	if (!shared_memory_create(&session->shared, "tr-marks", mark_memory_size(from.block_count)))
 		return fail_errno(err, "cannot make the buffer for markers");
 	vec_each (event, &setup->probes->events)
 		from.is_switched_by_probes |= (*event)->actions & (MARK_STARTS | MARK_STOPS);
 	from.flags = (ticks_are_trusted() ? MARK_USES_TSC : 0) | (options->waits ? MARK_WAITS : 0);
 	if (events_have_action(events, MARK_STARTS | MARK_STOPS) && !from.is_switched_by_probes)
 		from.flags |= MARK_HAS_TRIGGERS;
-	from.memory = session->memory;
+	from.memory = session->memory = session->shared.at;
 	memcpy(from.memory->magic, MARK_MEMORY_MAGIC, sizeof(from.memory->magic));
 	from.memory->byte_order = MARK_BYTE_ORDER;
 	from.memory->flags = from.flags;
@@ -97,7 +70,7 @@ static bool open_session(struct mark_session *session, const struct mark_options
 static void marks_equip(struct event_source *source, struct launch *launch)
 {
 	launch->environment = session_of(source)->environment.at;
-	launch->inherited_fd = session_of(source)->fd;
+	launch->inherited_fd = session_of(source)->shared.fd;
 }
 
 static bool marks_attach(struct event_source *source, pid_t pid, struct error *err)
@@ -161,12 +134,10 @@ static void marks_abandon(struct event_source *source)
 {
 	struct mark_session *session = session_of(source);
 
-	if (session->memory) {
+	if (session->memory)
 		__atomic_store_n(&session->memory->is_closed, true, __ATOMIC_RELAXED);
-		munmap(session->memory, mark_memory_size(session->block_count));
-	}
 	session->memory = NULL;
-	close_fd(&session->fd);
+	shared_memory_close(&session->shared);
 	vec_free(&session->environment);
 }
 
@@ -199,7 +170,7 @@ struct event_source *marks_source_new(const struct source_setup *setup,
 		.source.ops = &ops,
 		.setup = setup,
 		.probe_rules = probe_rules,
-		.fd = -1,
+		.shared = SHARED_MEMORY_INIT,
 		.block_count = (options->buffer_bytes ?: MARK_DEFAULT_BYTES) / MARK_BLOCK_SIZE
 	};
 	if (open_session(session, options, err))

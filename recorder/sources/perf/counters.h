@@ -35,6 +35,8 @@ struct perf_counter {
 	 * events as well, so its own have a rank, higher than that of all its forebears'.
 	 */
 	uint32_t rank;
+	uint32_t pid;
+	bool is_retired; /* another has taken its place */
 	uint64_t taken[COUNTER_VALUES];
 };
 
@@ -46,6 +48,8 @@ struct perf_counters {
 	struct task_list tasks; /* those that were watched directly */
 	struct map ranks;	/* by thread */
 	bool has_ranks;
+	long children;	   /* processes that were forked and have not ended */
+	unsigned rests;	   /* how often clocks were put to rest */
 	VEC(int) exit_fds; /* a counter of each chosen thread, until it and its heirs are gone */
 	VEC(int) program_holders;
 	struct map uprobe_holders; /* by pid and kernel event, to a descriptor plus 1 */
@@ -65,6 +69,9 @@ void counters_close(struct perf_counters *counters);
 bool counters_connect(const struct perf_counters *counters, bool of_changes, struct error *err);
 /* Leaves those that report changes. */
 void counters_disable(const struct perf_counters *counters);
+/* As perf_source_rest_clocks() and its partner. False when out of memory. */
+bool counters_rest_clocks(struct perf_counters *counters, uint32_t pid);
+void counters_wake_clocks(const struct perf_counters *counters);
 /* Whether every thread that was chosen has ended, and all that they started. */
 bool counters_are_deserted(struct perf_counters *counters);
 

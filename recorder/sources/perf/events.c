@@ -307,6 +307,8 @@ static bool describe_sampled(const struct sampling *sampling, const struct perf_
 						(is_denied ? EVENT_KERNEL_DENIED : 0),
 				       .stack_bytes = attr->sample_stack_user };
 
+	if (perf_event_is_clock(event))
+		attributes_put(&record.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PERF);
 	if (attr->exclude_kernel && sampled->kind->is_kernel_only)
 		tell_warning(listener,
 			     "%s happens only in the kernel, which is not being sampled%s",

@@ -31,6 +31,12 @@ static inline bool perf_event_is_of_changes(const struct perf_event *event)
 	return event->role <= ROLE_BUILD_IDS;
 }
 
+static inline bool perf_event_is_clock(const struct perf_event *event)
+{
+	return event->role == ROLE_SAMPLES && event->attr.type == PERF_TYPE_SOFTWARE &&
+	       event->attr.config <= PERF_COUNT_SW_TASK_CLOCK;
+}
+
 struct perf_events {
 	const struct sampling *sampling;
 	const struct probe_plan *probes;

@@ -173,6 +173,8 @@ static bool take_sample(struct perf_source *perf, const struct perf_event *event
 		return fail(err, "the kernel gave a malformed sample");
 	sample.capture.event = event->id;
 	sample.capture.cpu = cpu;
+	if (perf_event_is_clock(event))
+		attributes_put(&sample.capture.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PERF);
 	if (!take_capture(perf, event, &sample.capture, sample.raw.in, err))
 		return false;
 	if (perf->pipeline->unwinder.overruns != overruns && sample.capture.user.arch)
@@ -337,13 +339,14 @@ static bool perf_count(struct event_source *source, uint64_t run, uint64_t time,
 {
 	struct perf_source *perf = perf_of(source);
 
-	/* Where threads may have had two counters, there is no true total. */
+	/* Where threads may have had two counters, or none, there is no true total. */
 	vec_each (event, &perf->counters.events) {
 		struct record record = { .type = RECORD_COUNT,
 					 .time = time,
 					 .count = { .run = run, .event = event->id } };
 
-		if (event->role != ROLE_SAMPLES || perf->counters.has_ranks)
+		if (event->role != ROLE_SAMPLES || perf->counters.has_ranks ||
+		    (perf->counters.rests && perf_event_is_clock(event)))
 			continue;
 		record.count.count = counters_take(&perf->counters, event, COUNTER_COUNT);
 		if (!pipeline_record(perf->pipeline, &record, err))
@@ -384,6 +387,21 @@ static void perf_free(struct event_source *source)
 	probe_hits_free(&perf->hits);
 	vec_free(&perf->upcoming);
 	free(perf);
+}
+
+bool perf_source_rest_clocks(struct event_source *source, uint32_t pid, struct error *err)
+{
+	struct perf_source *perf = perf_of(source);
+
+	if (!changes_drain(&perf->changes, err))
+		return false;
+	return perf->pipeline->sink.totals.lost_changes || perf->changes.announced_lost ||
+	       counters_rest_clocks(&perf->counters, pid) || fail_memory(err);
+}
+
+void perf_source_wake_clocks(struct event_source *source)
+{
+	counters_wake_clocks(&perf_of(source)->counters);
 }
 
 struct event_source *perf_source_new(const struct source_setup *setup, struct error *err)

@@ -8,7 +8,6 @@
 #include "recorder/sources/ptrace/refusal.h"
 #include "recorder/sources/ptrace/tracer.h"
 
-#define SHORTEST_PERIOD_NS 100000
 #define TRACER_IS_GONE "the tracer was killed, or ran out of memory"
 #define READ_SIZE (256 * KIB)
 
@@ -39,34 +38,10 @@ static struct ptrace_source *ptrace_of(struct event_source *source)
 
 static bool describe(struct ptrace_source *self, struct error *err)
 {
-	const struct sampling *sampling = self->sampling;
-	const struct sampler_settings *settings = &self->settings.sampler;
-	struct sink *sink = &self->pipeline->sink;
-
 	self->is_described = true;
 	tell_warning(self->listener, "sampling with ptrace, which cannot see into the kernel: %s",
 		     self->reason.text);
-	if (!pipeline_stream(self->pipeline, 0, "ptrace", err))
-		return false;
-	for (size_t i = 0; i < sampling->events.len; i++) {
-		struct event_record event = { .id = i,
-					      .name = sampling->events.at[i].name,
-					      .unit = UNIT_NS,
-					      .period = settings->period_ns,
-					      .frequency =
-						      sampling->period ? 0 : sampling->frequency,
-					      .stack_bytes = settings->stack_bytes };
-
-		attributes_put(&event.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PTRACE);
-		if (!sampling_define_event(sampling, sink, event, err))
-			return false;
-	}
-	if (!sampling_define_waits(sampling, sink, settings->stack_bytes, err))
-		return false;
-	return pipeline_caveat(
-		self->pipeline, "",
-		"sampled with ptrace, so time in the kernel is counted in the code that entered it",
-		err);
+	return sampling_define_clocks(self->sampling, self->pipeline, SAMPLER_PTRACE, err);
 }
 
 static void ptrace_detach(struct event_source *source)
@@ -172,20 +147,18 @@ static bool ptrace_attach(struct event_source *source, pid_t pid, struct error *
 	return self->is_described || describe(self, err);
 }
 
-/* Whether it is our child, and has not yet become the command. */
-static bool is_unborn(pid_t pid)
+bool ptrace_demand(struct event_source *source, pid_t pid, const char *reason, struct error *err)
 {
-	siginfo_t info;
+	struct ptrace_source *self = ptrace_of(source);
 
-	return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-	       path_is_same_file(path_printf("/proc/%d/exe", pid).text, "/proc/self/exe");
+	error_set(&self->reason, "%s", reason);
+	return demand(self, (struct adoption){ .pid = pid, .origin = ORIGIN_COMMAND }, err);
 }
 
 bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
-	struct adoption adoption = { .pid = pid,
-				     .origin = is_unborn(pid) ? ORIGIN_COMMAND : ORIGIN_ADOPTED };
+	struct adoption adoption = { .pid = pid, .origin = ORIGIN_ADOPTED };
 
 	*refusal = !REGISTERS_ARE_SUPPORTED ? ENOSYS : self->is_concluded ? ECANCELED : 0;
 	return *refusal || request(self, adoption, refusal, err);
@@ -372,11 +345,6 @@ static void ptrace_free(struct event_source *source)
 	free(source);
 }
 
-static uint64_t period_of(const struct sampling *sampling)
-{
-	return sampling->period ?: NS_PER_SECOND / sampling->frequency;
-}
-
 static bool check_sampling(const struct sampling *sampling, const struct probe_plan *probes,
 			   const char *reason, struct error *err)
 {
@@ -392,7 +360,7 @@ static bool check_sampling(const struct sampling *sampling, const struct probe_p
 				err,
 				"%s needs perf events, and only plain cpu-clock does without: %s",
 				event->name, reason);
-	if (period_of(sampling) < SHORTEST_PERIOD_NS)
+	if (sampling_period(sampling) < SHORTEST_PERIOD_NS)
 		return fail(err, "more than %d samples a second need perf events: %s",
 			    (int)(NS_PER_SECOND / SHORTEST_PERIOD_NS), reason);
 	return true;
@@ -421,8 +389,8 @@ static struct ptrace_source *source_new(const struct source_setup *setup, struct
 					.request_fd = -1,
 					.socket = -1 };
 	self->settings.sampler = (struct sampler_settings){
-		.period_ns = MAX(period_of(sampling), SHORTEST_PERIOD_NS),
-		.stack_bytes = sampling->call_graph ? sampling->stack_bytes ?: DEEPEST_STACK : 0,
+		.period_ns = MAX(sampling_period(sampling), SHORTEST_PERIOD_NS),
+		.stack_bytes = sampling_stack_bytes(sampling),
 		.on_cpu = sampling->events.len,
 	};
 	return self;

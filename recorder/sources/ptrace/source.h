@@ -25,3 +25,5 @@ struct event_source *ptrace_standby_new(const struct source_setup *setup,
  * and else an errno, for ptrace_explain() of refusal.h. False only if the recording cannot go on.
  */
 bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err);
+/* For a command that is about to exec, which nothing else can sample, for that `reason`. */
+bool ptrace_demand(struct event_source *source, pid_t pid, const char *reason, struct error *err);

@@ -4,6 +4,7 @@
 
 #include "recorder/process/mapped_file.h"
 #include "recorder/process/proc.h"
+#include "recorder/sources/source.h"
 
 /* For a stack in the heap, as coroutines have, whose end is not known. */
 #define LOOSE_STACK (64 * KIB)

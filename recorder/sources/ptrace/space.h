@@ -7,8 +7,6 @@
 
 #include "recorder/sources/ptrace/outbox.h"
 
-#define DEEPEST_STACK (8 * MIB)
-
 struct code_area {
 	struct range range;
 	uint64_t offset, device, inode;

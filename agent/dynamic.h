@@ -1,0 +1,19 @@
+/*
+ * The dynamic section of a 64-bit ELF object, in memory or in its file. It stands in for dlsym(),
+ * which may not be called from a signal handler or after vfork, and changes what dlerror() says.
+ */
+#pragma once
+
+#include "agent/python/walk.h"
+
+struct dynamic_object {
+	struct symbol_finder symbols; /* by the GNU hash table */
+	struct memory_reader *memory;
+	uint64_t base, dynamic;
+	uint64_t strings, table, hash, versions;
+};
+
+/* `base` is what was added to the addresses that it was linked at. */
+struct dynamic_object dynamic_open(struct memory_reader *memory, uint64_t base, uint64_t dynamic);
+/* The name of the nth library that it needs, cut to fit. False past the last. */
+bool dynamic_needed(const struct dynamic_object *object, size_t index, char *name, size_t size);

@@ -1,0 +1,103 @@
+/*
+ * The memory that agents write and the recorder reads. Both are of one build, so unlike that of
+ * markers its layout may change. A message takes a chain of slots, which any thread can claim with
+ * one atomic operation; so one that is killed halfway holds up no other.
+ */
+#pragma once
+
+#include "base/util.h"
+
+/*
+ * glibc keeps this one for pthread_cancel(). It refuses programs its action, and leaves it out of
+ * every set and mask that they ask for, so they can neither see it nor block it.
+ */
+#define AGENT_SIGNAL 32
+#define AGENT_LIBRARY "libtr-agent.so"
+#define AGENT_MEMORY_NAME "tr-agent"
+
+#define AGENT_SLOT_SIZE (64 * KIB)
+#define AGENT_SLOTS 1024
+#define AGENT_REGISTERS 17
+#define AGENT_DISMISSALS 256
+
+/* A slot's state is 0 or the tid that has claimed it; with this, for the first of a whole message.
+ */
+#define AGENT_SLOT_READY (UINT32_C(1) << 31)
+
+enum agent_message_kind {
+	AGENT_PROGRAM, /* it has entered one */
+	AGENT_FORK,
+	AGENT_THREAD,
+	AGENT_SAMPLE,
+	AGENT_HAND_OVER, /* it cannot sample that process from now on */
+	AGENT_MESSAGE_KINDS,
+};
+
+enum agent_message_flag {
+	AGENT_IS_AWAITED = 1,	   /* the thread waits until its slot is free */
+	AGENT_IS_ANNOUNCED = 2,	   /* the recorder knows of the exec already */
+	AGENT_HAS_NEW_CODE = 4,	   /* the text of /proc/PID/maps follows, if it could be read */
+	AGENT_HAS_UNLOADED = 8,	   /* so a line of that text may be the same for other code */
+	AGENT_IS_PERF_DRIVEN = 16, /* the signal came from a perf event, and not from the timer */
+};
+
+/* Python's frames, the mappings and the stack follow, in that order. */
+struct agent_message {
+	uint32_t sequence; /* in the order of completion; it wraps */
+	uint16_t kind, flags;
+	uint32_t pid, tid, parent_pid, cpu;
+	uint32_t python_size, maps_size;
+	char comm[16];
+	uint64_t time, weight;
+	uint64_t memory_at;		     /* where the process has this memory */
+	uint64_t registers[AGENT_REGISTERS]; /* by their DWARF numbers */
+};
+
+struct agent_slot {
+	uint32_t next; /* its index plus 1, or 0 */
+	uint32_t size;
+	uint8_t data[AGENT_SLOT_SIZE - 2 * sizeof(uint32_t)];
+};
+
+struct agent_memory {
+	/* The recorder's settings. */
+	uint64_t period_ns;
+	uint64_t tick_ns; /* the kernel looks at timers of CPU time no more often */
+	uint64_t stack_bytes;
+	uint32_t may_read_vm; /* process_vm_readv() is allowed */
+	uint32_t is_closed;
+	uint32_t command_pid;
+
+	uint32_t doorbell; /* a futex, for what should not wait for the recorder's next round */
+	uint32_t sequence;
+	uint64_t lost_ns;
+	uint64_t startup_ns; /* of all programs, before the agent could sample them */
+	/* Processes that have another tracer, each at its pid's remainder. Their agents give up. */
+	uint32_t dismissed[AGENT_DISMISSALS];
+	uint32_t states[AGENT_SLOTS];
+	_Alignas(4096) struct agent_slot slots[AGENT_SLOTS];
+};
+
+static inline void agent_dismiss(struct agent_memory *memory, uint32_t pid)
+{
+	__atomic_store_n(&memory->dismissed[pid % AGENT_DISMISSALS], pid, __ATOMIC_RELAXED);
+}
+
+/* For a new program, or a pid that is free again. */
+static inline void agent_readmit(struct agent_memory *memory, uint32_t pid)
+{
+	__atomic_compare_exchange_n(&memory->dismissed[pid % AGENT_DISMISSALS], &pid, 0, false,
+				    __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+/* The kernel's clocks of a task's CPU time that go by its ticks; 0 is the calling thread. */
+enum tick_clock_kind {
+	TICKS_ALL = 0,
+	TICKS_USER = 1,
+	TICKS_OF_THREAD = 4,
+};
+
+static inline int tick_clock_id(uint32_t id, unsigned kind)
+{
+	return (int)(~id << 3 | kind);
+}

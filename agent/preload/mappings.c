@@ -1,0 +1,110 @@
+#include "agent/preload/mappings.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include "agent/preload/objects.h"
+
+/* A JIT may make pages executable all the time. The reading for that takes one part in this many.
+ */
+#define REST_PER_COST 200
+
+/* Counts of the calls that gave pages of a file, and other pages, leave to execute. */
+static uint64_t file_mappings, generated_mappings;
+
+/* As they were before the last reading. Threads that race only read once too often. */
+static struct {
+	uint64_t files, generated, unloads;
+	uint64_t rests_until;
+} sent;
+
+/* clone() under a name that sanitizers do not intercept. */
+int plain_clone(int (*run)(void *), void *stack, int flags, void *argument, ...) __asm__("__clone");
+
+static int read_maps(void *context)
+{
+	struct message_writer *writer = context;
+	long fd = sys(openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC), got;
+	size_t size;
+
+	for (uint8_t *room;
+	     (room = message_room(writer, &size)) && (got = sys(read, fd, room, size)) > 0;) {
+		writer->last->size += got;
+		writer->message->maps_size += got;
+	}
+	sys(close, fd);
+	return 0;
+}
+
+static int read_maps_apart(void *writer)
+{
+	return sys(close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) == 0 ||
+			       sys(unshare, CLONE_FILES) == 0 ?
+		       read_maps(writer) :
+		       0;
+}
+
+/* Other threads must not meet the descriptor, so it is opened by one with a table of its own. */
+static void read_maps_unseen(struct message_writer *writer)
+{
+	_Alignas(16) char stack[768];
+	int saved = errno;
+
+	plain_clone(read_maps_apart, stack + sizeof(stack),
+		    CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
+			    CLONE_SYSVSEM | CLONE_VFORK | CLONE_UNTRACED,
+		    writer);
+	errno = saved;
+}
+
+void mappings_append(struct message_writer *writer, uint64_t version)
+{
+	struct agent_message *message = writer->message;
+	uint64_t files = version + __atomic_load_n(&file_mappings, __ATOMIC_RELAXED);
+	uint64_t generated = __atomic_load_n(&generated_mappings, __ATOMIC_RELAXED);
+	uint64_t unloads = __atomic_load_n(&objects_unloads, __ATOMIC_RELAXED),
+		 start = message->time;
+
+	if (files == sent.files && (generated == sent.generated || start < sent.rests_until))
+		return;
+	message->flags |= AGENT_HAS_NEW_CODE | (unloads != sent.unloads ? AGENT_HAS_UNLOADED : 0);
+	if (session.has_threads)
+		read_maps_unseen(writer);
+	else
+		read_maps(writer);
+	sent.files = files;
+	sent.generated = generated;
+	sent.unloads = unloads;
+	sent.rests_until = start + (sys_clock(CLOCK_MONOTONIC) - start) * REST_PER_COST;
+}
+
+void mappings_forget(void)
+{
+	file_mappings++;
+}
+
+/* Large files are on, so mmap() is mmap64() to the compiler. Programs call either. */
+WRAPPER void *mmap64(void *address, size_t size, int protection, int flags, int fd, off64_t offset)
+{
+	if (!(protection & PROT_EXEC))
+		return NEXT(mmap64)(address, size, protection, flags, fd, offset);
+	address = NEXT(mmap64)(address, size, protection, flags, fd, offset);
+	__atomic_fetch_add(flags & MAP_ANONYMOUS ? &generated_mappings : &file_mappings, 1,
+			   __ATOMIC_RELAXED);
+	return address;
+}
+
+WRAPPER extern __typeof__(mmap64) plain_mmap __asm__("mmap")
+	__attribute__((alias("mmap64"), nothrow, leaf));
+
+WRAPPER int mprotect(void *address, size_t size, int protection)
+{
+	int result;
+
+	if (!(protection & PROT_EXEC))
+		return NEXT(mprotect)(address, size, protection);
+	result = NEXT(mprotect)(address, size, protection);
+	__atomic_fetch_add(&generated_mappings, 1, __ATOMIC_RELAXED);
+	return result;
+}

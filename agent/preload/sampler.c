@@ -1,0 +1,244 @@
+#include "agent/preload/sampler.h"
+
+#include <sys/uio.h>
+
+#include "agent/preload/mappings.h"
+#include "agent/preload/objects.h"
+
+#define PAGE 4096
+/* For a stack that is not the thread's own, as coroutines have, and whose end is not known. */
+#define LOOSE_STACK (64 * KIB)
+/* After the copy of a deep stack a thread is left alone, for this long for each byte. */
+#define REST_NS_PER_BYTE 8
+
+/* DWARF's numbers. */
+#define REGISTER_SP 7
+#define REGISTER_PC 16
+
+__thread struct agent_thread this_thread __attribute__((tls_model("initial-exec")));
+
+static struct timespec timespec_of(uint64_t ns)
+{
+	return (struct timespec){ .tv_sec = (time_t)(ns / NS_PER_SECOND),
+				  .tv_nsec = (long)(ns % NS_PER_SECOND) };
+}
+
+/*
+ * A thread may end before a period is over, and must have the same chance of a sample for each
+ * moment that it runs. So the first comes at the next tick, or at a random point of a longer
+ * period.
+ */
+void sampler_run(bool is_on)
+{
+	const struct agent_memory *memory = session.memory;
+	struct itimerspec times = {};
+	uint64_t first = 1;
+
+	if (!this_thread.has_timer)
+		return;
+	if (is_on && memory->period_ns > memory->tick_ns)
+		first += (sys_clock(CLOCK_MONOTONIC) * UINT64_C(0x9e3779b97f4a7c15) >> 16) %
+			 (memory->period_ns - memory->tick_ns + 1);
+	if (is_on)
+		times = (struct itimerspec){ .it_interval = timespec_of(memory->period_ns),
+					     .it_value = timespec_of(first) };
+	sys(timer_settime, this_thread.timer, 0, &times);
+}
+
+void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags)
+{
+	struct agent_thread *thread = &this_thread;
+	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = AGENT_SIGNAL };
+	struct message_writer writer;
+
+	*thread = (struct agent_thread){ .tid = sys(gettid),
+					 .stack = thread->stack,
+					 .signal_stack = thread->signal_stack };
+	thread->python = (struct python_thread){ .pthread = (uintptr_t)__builtin_thread_pointer(),
+						 .tid = thread->tid };
+	event._sigev_un._tid = (pid_t)thread->tid;
+	thread->has_timer = sys(timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &thread->timer) == 0;
+	if (message_begin(&writer, kind, thread->tid)) {
+		writer.message->parent_pid = parent_pid;
+		writer.message->flags = flags;
+		message_send(&writer, false);
+	}
+	if (!session.invitation.fields[INVITATION_IS_FOR_ALL])
+		thread->charged_ns = sys_clock(CLOCK_THREAD_CPUTIME_ID);
+	sampler_run(true);
+}
+
+void sampler_stop(void)
+{
+	if (this_thread.has_timer)
+		sys(timer_delete, this_thread.timer);
+	this_thread.has_timer = false;
+}
+
+/* Another thread may unmap what lies above such a stack at any moment, so the kernel copies it. */
+static size_t copy_loose(uint8_t *to, uint64_t from, size_t size)
+{
+	struct iovec local = { .iov_base = to }, remote = { .iov_base = pointer_to(from) };
+	struct guarded_memory guarded;
+
+	local.iov_len = remote.iov_len = size = MIN(size, PAGE - from % PAGE);
+	if (session.memory->may_read_vm)
+		return sys(process_vm_readv, this_thread.tid, &local, 1, &remote, 1) > 0 ? size : 0;
+	guarded_memory_init(&guarded);
+	return !session.has_threads && guarded.memory.read(&guarded.memory, from, to, size) ? size :
+											      0;
+}
+
+static size_t append_stack(struct message_writer *writer, uint64_t sp)
+{
+	bool is_own = range_holds(this_thread.stack, sp);
+	size_t wanted =
+		MIN(is_own ? this_thread.stack.end - sp : LOOSE_STACK, session.memory->stack_bytes);
+	size_t done = 0, size = 1;
+
+	for (uint8_t *room; size && done < wanted && (room = message_room(writer, &size));) {
+		size = MIN(size, wanted - done);
+		if (is_own)
+			memcpy(room, pointer_to(sp + done), size);
+		else
+			size = copy_loose(room, sp + done, size);
+		writer->last->size += size;
+		done += size;
+	}
+	return done;
+}
+
+static void append_python(struct message_writer *writer, uint64_t sp)
+{
+	const struct python *python = objects_python();
+	struct guarded_memory guarded;
+	size_t size;
+
+	if (!python)
+		return;
+	guarded_memory_init(&guarded);
+	this_thread.python.sp = sp;
+	size = python_walk(python, &this_thread.python, &guarded.memory, writer->message + 1,
+			   PYTHON_COPY_SIZE);
+	writer->message->python_size = size;
+	writer->last->size += size;
+}
+
+static void take_sample(const uint64_t registers[AGENT_REGISTERS], uint64_t weight, unsigned flags)
+{
+	bool is_for_all = session.invitation.fields[INVITATION_IS_FOR_ALL];
+	uint64_t version = objects_version();
+	struct message_writer writer;
+
+	if (!message_begin(&writer, AGENT_SAMPLE, this_thread.tid)) {
+		__atomic_fetch_add(&session.memory->lost_ns, weight, __ATOMIC_RELAXED);
+		return;
+	}
+	writer.message->weight = weight;
+	writer.message->flags = flags;
+	memcpy(writer.message->registers, registers, sizeof(writer.message->registers));
+	sys(getcpu, &writer.message->cpu);
+	append_python(&writer, registers[REGISTER_SP]);
+	if (is_for_all)
+		mappings_append(&writer, version);
+	this_thread.rest_ns = append_stack(&writer, registers[REGISTER_SP]) * REST_NS_PER_BYTE;
+	/* The recorder should open new files while they are there, and give a thread its perf
+	 * event. */
+	message_send(&writer, is_for_all ? writer.message->flags & AGENT_HAS_NEW_CODE :
+					   !this_thread.was_sampled);
+}
+
+void sampler_charge_startup(uint64_t entry, uint64_t sp)
+{
+	struct agent_memory *memory = session.memory;
+	uint64_t now = sys_clock(CLOCK_THREAD_CPUTIME_ID),
+		 step = MAX(memory->period_ns, memory->tick_ns);
+	uint64_t spent = now - MIN(now, session.invitation.fields[INVITATION_CPU_NS]);
+	/* Of many short programs, the one that completes a step stands for them all. */
+	uint64_t before = __atomic_fetch_add(&memory->startup_ns, spent, __ATOMIC_RELAXED);
+	uint64_t steps = step ? (before + spent) / step - before / step : 0;
+
+	if (steps)
+		take_sample(
+			(uint64_t[AGENT_REGISTERS]){ [REGISTER_SP] = sp, [REGISTER_PC] = entry },
+			steps * step, 0);
+}
+
+static uint64_t system_time(void)
+{
+	uint64_t user = sys_clock(tick_clock_id(0, TICKS_OF_THREAD | TICKS_USER));
+
+	return sys_clock(tick_clock_id(0, TICKS_OF_THREAD | TICKS_ALL)) - user;
+}
+
+/* A perf event that raised the signal in the kernel would interrupt calls, so it has user mode
+ * only. */
+static uint64_t weigh_perf_event(struct agent_thread *thread)
+{
+	uint64_t period = session.memory->period_ns, now;
+
+	if (thread->is_perf_driven)
+		return period;
+	thread->is_perf_driven = true;
+	thread->system_ns = system_time();
+	now = sys_clock(CLOCK_THREAD_CPUTIME_ID);
+	return MAX(now - MIN(now, thread->charged_ns), period);
+}
+
+/* Beside such an event the timer has the rest: its signal comes where the kernel was entered. */
+static uint64_t weigh_timer(struct agent_thread *thread, int overruns)
+{
+	uint64_t weight = (overruns + UINT64_C(1)) * session.memory->period_ns, now;
+
+	if (!thread->is_perf_driven) {
+		/* The first tick stands for a whole one, as it does for those that none hits. */
+		weight = thread->was_sampled ? weight : MAX(weight, session.memory->tick_ns);
+		thread->charged_ns += weight;
+		return weight;
+	}
+	now = system_time();
+	weight = now - MIN(now, thread->system_ns);
+	thread->system_ns += weight;
+	return weight;
+}
+
+static void read_registers(const ucontext_t *context, uint64_t registers[AGENT_REGISTERS])
+{
+#ifdef __x86_64__
+	static const uint8_t order[AGENT_REGISTERS] = { REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI,
+							REG_RDI, REG_RBP, REG_RSP, REG_R8,  REG_R9,
+							REG_R10, REG_R11, REG_R12, REG_R13, REG_R14,
+							REG_R15, REG_RIP };
+
+	for (size_t i = 0; i < AGENT_REGISTERS; i++)
+		registers[i] = context->uc_mcontext.gregs[order[i]];
+#else
+	(void)context, (void)registers;
+#endif
+}
+
+bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
+{
+	struct agent_thread *thread = &this_thread;
+	bool is_perf = info->si_code == POLL_IN || info->si_code == POLL_HUP;
+	uint64_t registers[AGENT_REGISTERS] = {}, weight;
+
+	if (!is_perf && info->si_code != SI_TIMER)
+		return false;
+	__atomic_fetch_add(&session.handlers, 1, __ATOMIC_SEQ_CST);
+	if (!session_is_wanted(session.pid)) {
+		if (!session.is_confined)
+			sampler_stop();
+	} else if (thread->has_timer) {
+		weight = is_perf ? weigh_perf_event(thread) : weigh_timer(thread, info->si_overrun);
+		thread->owed_ns += weight;
+		if (weight && thread->owed_ns >= thread->rest_ns) {
+			read_registers(context, registers);
+			take_sample(registers, thread->owed_ns, is_perf ? AGENT_IS_PERF_DRIVEN : 0);
+			thread->owed_ns = 0;
+			thread->was_sampled = true;
+		}
+	}
+	__atomic_fetch_sub(&session.handlers, 1, __ATOMIC_RELEASE);
+	return true;
+}

@@ -1,0 +1,226 @@
+#include "agent/preload/signals.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "agent/preload/objects.h"
+#include "agent/preload/sampler.h"
+
+#define HAS_RESTORER 0x04000000
+#define GUARD_SIZE (4 * KIB)
+/* The program's handlers run on it too, if they ask for a stack and it has set none. */
+#define STACK_SIZE MIB
+/* What the handler needs of a stack. The largest frames are only for those who ask for AMX. */
+#define HANDLER_SIZE (3 * KIB)
+#define USUAL_FRAME_SIZE (4 * KIB)
+/* A stack that has room for our signal on top of a handler of the program's. */
+#define ROOMY_SIZE (64 * KIB)
+
+#define BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+static struct kernel_action theirs;
+static bool is_installed, has_small_stack;
+static size_t smallest_stack;
+/* The signals whose actions ask for a stack, and those to whose masks ours was added. */
+static uint64_t on_stack, shielded;
+
+/* Unwinders know a signal's frame by these very instructions. */
+void return_from_signal(void) __attribute__((visibility("hidden")));
+#ifdef __x86_64__
+__asm__(".pushsection .text\n"
+	"nop\n"
+	"return_from_signal: movq $15, %rax\n"
+	"syscall\n"
+	".popsection");
+#endif
+
+static long set_action(int signal, const struct kernel_action *action, struct kernel_action *old)
+{
+	return sys(rt_sigaction, signal, action, old, sizeof(action->mask));
+}
+
+static void handle(int signal, siginfo_t *info, void *data)
+{
+	const ucontext_t *context = data;
+	uint64_t mask = context->uc_sigmask.__val[0] | theirs.mask | BIT(signal);
+
+	if (sampler_take_signal(info, context) || theirs.handler == SIG_IGN)
+		return;
+	if (theirs.handler == SIG_DFL) {
+		long pid = sys(getpid), tid = sys(gettid);
+
+		set_action(signal, &theirs, NULL);
+		sys(tgkill, pid, tid, signal);
+		return;
+	}
+	sys(rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
+	theirs.informed_handler(signal, info, data);
+}
+
+static void install(void)
+{
+	struct kernel_action old = {},
+			     ours = { .informed_handler = handle,
+				      .flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART | HAS_RESTORER,
+				      .restorer = return_from_signal,
+				      .mask = UINT64_MAX };
+
+	/* What is there is noted first: the handler may need it at once. */
+	if (set_action(AGENT_SIGNAL, NULL, &old) != 0 || old.informed_handler == handle)
+		return;
+	theirs = old;
+	set_action(AGENT_SIGNAL, &ours, NULL);
+}
+
+void signals_start(size_t frame_size)
+{
+	smallest_stack = MIN(frame_size ?: USUAL_FRAME_SIZE, USUAL_FRAME_SIZE) + HANDLER_SIZE;
+	is_installed = true;
+	install();
+}
+
+void signals_cross_exec(bool is_leaving)
+{
+	if (!is_installed || theirs.handler != SIG_IGN)
+		return;
+	if (is_leaving)
+		set_action(AGENT_SIGNAL, &theirs, NULL);
+	else
+		install();
+}
+
+bool signals_swap_action(const struct kernel_action *action, struct kernel_action *old)
+{
+	struct kernel_action before = theirs;
+
+	if (is_installed && action)
+		theirs = *action;
+	if (is_installed && old)
+		*old = before;
+	return is_installed;
+}
+
+void signals_give_up(void)
+{
+	if (session_is_wanted(session.pid))
+		session_hand_over(sys(getpid));
+	/* After vfork the memory is the parent's, and there is no timer. */
+	if (session.memory && sys(getpid) != session.pid)
+		return;
+	sampler_stop();
+	session.is_confined = true;
+	session.is_invited = false;
+	/* The other threads' timers run on, and must not even cause a return from a handler. */
+	if (is_installed && (theirs.handler == SIG_DFL || theirs.handler == SIG_IGN))
+		set_action(AGENT_SIGNAL, &(struct kernel_action){ .handler = SIG_IGN }, NULL);
+	else if (is_installed)
+		set_action(AGENT_SIGNAL, &theirs, NULL);
+	is_installed = false;
+	session_await_handlers();
+}
+
+/* The first call sets glibc's handler, which takes no notice of our signals. */
+WRAPPER int pthread_cancel(pthread_t thread)
+{
+	int result = NEXT(pthread_cancel)(thread);
+
+	if (is_installed)
+		install();
+	return result;
+}
+
+stack_t signal_stack_new(void)
+{
+	long address = sys(mmap, NULL, GUARD_SIZE + STACK_SIZE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+
+	if (address < 0)
+		return (stack_t){};
+	sys(mprotect, address, GUARD_SIZE, PROT_NONE);
+	return (stack_t){ .ss_sp = pointer_to(address + GUARD_SIZE), .ss_size = STACK_SIZE };
+}
+
+void signal_stack_free(stack_t stack)
+{
+	stack_t now = {};
+
+	sys(sigaltstack, NULL, &now);
+	if (now.ss_sp != stack.ss_sp || sys(sigaltstack, &(stack_t){ .ss_flags = SS_DISABLE }) == 0)
+		sys(munmap, (char *)stack.ss_sp - GUARD_SIZE, GUARD_SIZE + STACK_SIZE);
+}
+
+void signal_stack_adopt(stack_t stack)
+{
+	stack_t old = {};
+
+	this_thread.signal_stack = stack;
+	if (sys(sigaltstack, &stack, &old) == 0 && !(old.ss_flags & SS_DISABLE))
+		sys(sigaltstack, &old);
+}
+
+/* Our signal must not come on top of a handler that runs on a small stack. */
+static void shield_handlers(void)
+{
+	for (int signal = 1; signal < NSIG; signal++) {
+		struct kernel_action action = {};
+
+		if (!(on_stack & ~shielded & BIT(signal)) ||
+		    set_action(signal, NULL, &action) != 0 || (action.mask & BIT(AGENT_SIGNAL)))
+			continue;
+		action.mask |= BIT(AGENT_SIGNAL);
+		__atomic_fetch_or(&shielded, BIT(signal), __ATOMIC_RELAXED);
+		set_action(signal, &action, NULL);
+	}
+}
+
+long signal_stack_swap(const stack_t *stack, stack_t *old)
+{
+	const stack_t *ours = &this_thread.signal_stack;
+	long result = sys(sigaltstack, stack, old);
+	stack_t now = {};
+
+	if (result || !ours->ss_sp)
+		return result;
+	if (old && old->ss_sp == ours->ss_sp)
+		*old = (stack_t){ .ss_flags = SS_DISABLE };
+	if (!stack || session.is_confined)
+		return 0;
+	sys(sigaltstack, NULL, &now);
+	if (now.ss_flags & SS_DISABLE) {
+		sys(sigaltstack, ours);
+	} else if (now.ss_size < smallest_stack) {
+		signals_give_up();
+	} else if (now.ss_size < ROOMY_SIZE) {
+		has_small_stack = true;
+		shield_handlers();
+	}
+	return 0;
+}
+
+WRAPPER int sigaltstack(const stack_t *stack, stack_t *old)
+{
+	return this_thread.signal_stack.ss_sp ? (int)sys_result(signal_stack_swap(stack, old)) :
+						NEXT(sigaltstack)(stack, old);
+}
+
+WRAPPER int sigaction(int signal, const struct sigaction *action, struct sigaction *old)
+{
+	bool asks_for_stack = action && (action->sa_flags & SA_ONSTACK);
+	int result = NEXT(sigaction)(signal, action, old);
+
+	if (result || signal < 1 || signal >= NSIG || !session.memory)
+		return result;
+	if (old && (shielded & BIT(signal)))
+		old->sa_mask.__val[0] &= ~BIT(AGENT_SIGNAL);
+	if (!action || (!asks_for_stack && !(on_stack & BIT(signal))) || session.is_confined ||
+	    sys(getpid) != session.pid)
+		return 0;
+	__atomic_fetch_and(&shielded, ~BIT(signal), __ATOMIC_RELAXED);
+	if (asks_for_stack)
+		__atomic_fetch_or(&on_stack, BIT(signal), __ATOMIC_RELAXED);
+	else
+		__atomic_fetch_and(&on_stack, ~BIT(signal), __ATOMIC_RELAXED);
+	if (has_small_stack)
+		shield_handlers();
+	return 0;
+}

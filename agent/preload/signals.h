@@ -1,0 +1,34 @@
+/* The agent's signal and the stack that it is taken on, and what keeps a program from noticing. */
+#pragma once
+
+#include <signal.h>
+
+#include "base/util.h"
+
+/* The kernel's struct sigaction. */
+struct kernel_action {
+	union {
+		void (*handler)(int);
+		void (*informed_handler)(int, siginfo_t *, void *);
+	};
+	unsigned long flags;
+	void (*restorer)(void);
+	uint64_t mask;
+};
+
+/* `frame_size` is the most that the kernel may put on a stack, or 0 if it does not say. */
+void signals_start(size_t frame_size);
+/* With `is_leaving`, gives the signal the action that a new program would inherit; else ours. */
+void signals_cross_exec(bool is_leaving);
+/* Stands in for rt_sigaction on our signal, whose other senders get that action. False if idle. */
+bool signals_swap_action(const struct kernel_action *action, struct kernel_action *old);
+/* Leaves the process to ptrace, for good. */
+void signals_give_up(void);
+
+/* A thread's own stack may have no room for a signal. Its `ss_sp` is NULL on failure. */
+stack_t signal_stack_new(void);
+void signal_stack_free(stack_t stack);
+/* Makes it the calling thread's, unless the program has one there. */
+void signal_stack_adopt(stack_t stack);
+/* sigaltstack(), as if ours were not there. */
+long signal_stack_swap(const stack_t *stack, stack_t *old);

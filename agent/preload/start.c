@@ -1,0 +1,146 @@
+/* The agent's entry. It is linked to run before every other constructor, libc's too. */
+#include <elf.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "agent/preload/mappings.h"
+#include "agent/preload/objects.h"
+#include "agent/preload/sampler.h"
+#include "agent/preload/signals.h"
+
+/* Below the main thread's stack the kernel leaves its limit free, or more. */
+#define LARGEST_STACK (128 * MIB)
+
+/* What pthread_atfork() stands for. */
+int register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+		    void *library) __asm__("__register_atfork");
+
+static uint64_t auxiliary_value(char *const *environment_end, uint64_t type)
+{
+	for (const Elf64_auxv_t *at = (const void *)(environment_end + 1); at->a_type; at++)
+		if (at->a_type == type)
+			return at->a_un.a_val;
+	return 0;
+}
+
+/* /proc/PID/environ goes by bounds that can only be set along with all others, as exec set them. */
+static void set_environment_end(char **argv, char **environment, char **end, const char *last)
+{
+	const Elf64_Phdr *segments = pointer_to(auxiliary_value(end, AT_PHDR));
+	struct prctl_mm_map map = { .start_code = UINT64_MAX,
+				    .start_stack = (uintptr_t)(argv - 1),
+				    .arg_start = (uintptr_t)*argv,
+				    .arg_end = (uintptr_t)*environment,
+				    .env_start = (uintptr_t)*environment,
+				    .env_end = (uintptr_t)last,
+				    .exe_fd = UINT32_MAX };
+	uint64_t base = 0;
+
+	for (size_t i = 0; segments && i < auxiliary_value(end, AT_PHNUM); i++) {
+		uint64_t start = base + segments[i].p_vaddr, stop = start + segments[i].p_filesz;
+
+		if (segments[i].p_type == PT_PHDR)
+			base = (uintptr_t)segments - segments[i].p_vaddr;
+		if (segments[i].p_type != PT_LOAD)
+			continue;
+		map.start_data = start;
+		map.end_data = stop;
+		if (segments[i].p_flags & PF_X) {
+			map.start_code = MIN(map.start_code, start);
+			map.end_code = stop;
+		}
+	}
+	map.start_brk = map.brk = sys(brk);
+	sys(prctl, PR_SET_MM, PR_SET_MM_MAP, &map, sizeof(map));
+}
+
+/*
+ * Some runtimes find the auxiliary vector by walking past the environment. So the two words that
+ * come free are made an entry of that, of the kind that means nothing.
+ */
+static void remove_invitation(char **argv, char **environment, char **end)
+{
+	char *first = end[-2], *last = end[-1];
+
+	/* A tracer puts them elsewhere. */
+	if (*argv && first > *argv) {
+		set_environment_end(argv, environment, end, first);
+		memset(first, 0, last + strlen(last) - first);
+	}
+	end[-2] = NULL;
+	end[-1] = pointer_to(AT_IGNORE);
+}
+
+static void before_fork(void)
+{
+	session_is_wanted(session.pid);
+}
+
+static void after_fork(void)
+{
+	uint32_t parent = session.pid;
+
+	this_thread.has_timer = false;
+	session.handlers = 0;
+	session.has_threads = false;
+	objects_after_fork();
+	if (!session.is_invited)
+		return;
+	session.pid = sys(getpid);
+	/* In a new pid namespace it has no parent, and its numbers mean nothing to the recorder. */
+	session.is_invited = sys(getppid) && this_thread.signal_stack.ss_sp;
+	mappings_forget();
+	if (session.is_invited)
+		sampler_start(AGENT_FORK, parent, 0);
+}
+
+static void start_sampling(char **argv, char **end)
+{
+	const uint64_t *fields = session.invitation.fields;
+	const Elf64_Ehdr *loader = pointer_to(auxiliary_value(end, AT_BASE));
+	stack_t signal_stack = signal_stack_new();
+	unsigned flags = fields[INVITATION_IS_ANNOUNCED] ? AGENT_IS_ANNOUNCED : 0;
+	struct rlimit limit = {};
+
+	/* The recorder takes a process that has its memory for one that can bear the signal. */
+	signals_start(auxiliary_value(end, AT_MINSIGSTKSZ));
+	session.is_invited = signal_stack.ss_sp && session_join();
+	if (!session.is_invited)
+		return;
+	signal_stack_adopt(signal_stack);
+	sys(prlimit64, 0, RLIMIT_STACK, NULL, &limit);
+	this_thread.stack =
+		(struct range){ .start = (uintptr_t)argv - MIN(limit.rlim_cur, LARGEST_STACK),
+				.end = (uintptr_t)(argv + 1) };
+	register_atfork(before_fork, NULL, after_fork, NULL);
+	/* If it is the command itself, the recorder can spare it the cost of the other perf events.
+	 */
+	if (!fields[INVITATION_IS_FOR_ALL] && session.pid == session.memory->command_pid)
+		flags |= AGENT_IS_AWAITED;
+	sampler_start(AGENT_PROGRAM, sys(getppid), flags);
+	if (fields[INVITATION_IS_FOR_ALL] && loader)
+		sampler_charge_startup((uintptr_t)loader + loader->e_entry, (uintptr_t)(argv - 1));
+}
+
+static __attribute__((constructor)) void start(int argc, char **argv, char **environment)
+{
+	char **end = environment;
+
+	(void)argc;
+	while (*end)
+		end++;
+	if (end - environment < 2 || !starts_with(end[-2], INVITATION_VARIABLE))
+		return;
+	invitation_parse(&session.invitation, end[-2] + strlen(INVITATION_VARIABLE));
+	session.invitation.library = objects_own_path();
+	remove_invitation(argv, environment, end);
+	session.pid = sys(getpid);
+	session.is_invited = sys(getppid);
+	if (!session.invitation.fields[INVITATION_IS_FOR_ALL])
+		objects_version();
+	if (session.is_invited &&
+	    (session.invitation.fields[INVITATION_IS_FOR_ALL] || objects_may_have_python()))
+		start_sampling(argv, end);
+	session.invitation.fields[INVITATION_CPU_NS] = 0;
+	session.invitation.fields[INVITATION_IS_ANNOUNCED] = false;
+}

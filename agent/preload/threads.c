@@ -1,0 +1,103 @@
+/* Starts and stops the sampling of each thread that the program makes. */
+#include <pthread.h>
+#include <threads.h>
+
+#include "agent/preload/objects.h"
+#include "agent/preload/sampler.h"
+#include "agent/preload/signals.h"
+
+/* More than libc's own frames take, and less than its description of the thread, which is next. */
+#define ABOVE_START KIB
+/* More than that description takes of the stack's size. */
+#define DESCRIPTION_SIZE (8 * KIB)
+
+/* It is passed on the thread's signal stack. */
+struct thread_start {
+	void *(*run)(void *argument);
+	void *argument;
+	stack_t signal_stack;
+	size_t stack_size;
+};
+
+static pthread_key_t end_key;
+static bool has_end_key;
+
+static void end_thread(void *unused)
+{
+	(void)unused;
+	if (session.is_confined)
+		return;
+	sampler_stop();
+	signal_stack_free(this_thread.signal_stack);
+	this_thread.signal_stack = (stack_t){};
+}
+
+static __attribute__((noinline)) void begin_thread(const struct thread_start *start, uint64_t frame)
+{
+	uint64_t top = (uintptr_t)__builtin_thread_pointer() + DESCRIPTION_SIZE;
+
+	if (!session_is_wanted(session.pid))
+		return;
+	this_thread.stack =
+		(struct range){ .start = top - start->stack_size, .end = frame + ABOVE_START };
+	signal_stack_adopt(start->signal_stack);
+	pthread_setspecific(end_key, &this_thread);
+	sampler_start(AGENT_THREAD, session.pid, 0);
+}
+
+/* It ends in a jump, and so is in no stack. */
+static void *run_thread(void *context)
+{
+	const struct thread_start *start = context;
+	void *(*run)(void *) = start->run, *argument = start->argument;
+
+	begin_thread(start, (uintptr_t)__builtin_frame_address(0));
+	return run(argument);
+}
+
+/* NULL if the thread is not to be sampled. */
+static struct thread_start *prepare(void *(*run)(void *), void *argument,
+				    const pthread_attr_t *attributes)
+{
+	static const pthread_attr_t usual;
+	struct thread_start start = { .run = run, .argument = argument };
+
+	if (!session.memory || !session_is_wanted(session.pid))
+		return NULL;
+	if (!session.has_threads)
+		has_end_key = has_end_key || pthread_key_create(&end_key, end_thread) == 0;
+	session.has_threads = true;
+	pthread_attr_getstacksize(attributes ?: &usual, &start.stack_size);
+	start.signal_stack = has_end_key ? signal_stack_new() : (stack_t){};
+	return start.signal_stack.ss_sp ? memcpy(start.signal_stack.ss_sp, &start, sizeof(start)) :
+					  NULL;
+}
+
+WRAPPER int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+			   void *(*run)(void *), void *argument)
+{
+	struct thread_start *start = prepare(run, argument, attributes);
+	int error;
+
+	if (!start)
+		return NEXT(pthread_create)(thread, attributes, run, argument);
+	error = NEXT(pthread_create)(thread, attributes, run_thread, start);
+	if (error)
+		signal_stack_free(start->signal_stack);
+	return error;
+}
+
+/* The two kinds of function differ only in the width of their result. */
+WRAPPER int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
+{
+	struct thread_start *start =
+		prepare((void *(*)(void *))(void (*)(void))run, argument, NULL);
+	int result;
+
+	if (!start)
+		return NEXT(thrd_create)(thread, run, argument);
+	result = NEXT(thrd_create)(thread, (thrd_start_t)(void (*)(void))run_thread, start);
+	if (result != thrd_success)
+		signal_stack_free(start->signal_stack);
+	return result;
+}

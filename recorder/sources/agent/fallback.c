@@ -1,0 +1,114 @@
+#include "recorder/sources/agent/fallback.h"
+
+#include "agent/memory.h"
+#include "recorder/process/proc.h"
+#include "recorder/runtimes/python/python.h"
+#include "recorder/sources/perf/source.h"
+#include "recorder/sources/ptrace/refusal.h"
+#include "recorder/sources/ptrace/source.h"
+
+/* By then the loader has mapped the agent, if it is going to. */
+#define LOADING_MS 4
+
+static bool tell_refusal(struct fallback *fallback, uint32_t pid, int refusal, struct error *err)
+{
+	const struct source_setup *setup = fallback->setup;
+	char state = task_state((struct task){ .pid = pid, .tid = pid });
+	AUTO(buffer_free) struct buffer comm = {};
+	struct error text;
+
+	if (fallback->has_told || !state || state == 'Z' || state == 'X' ||
+	    !read_file(path_printf("/proc/%u/comm", pid).text, &comm))
+		return true;
+	fallback->has_told = true;
+	error_set(&text, "%.*s has no %s, as the agent cannot sample it and ptrace is refused: %s",
+		  (int)strcspn(buffer_text(&comm), "\n"), buffer_text(&comm),
+		  fallback->perf ? "Python frames" : "samples",
+		  ptrace_explain((pid_t)pid, refusal).text);
+	tell_warning(setup->listener, "%s", text.text);
+	return pipeline_caveat(setup->pipeline, "", text.text, err);
+}
+
+bool fallback_take(struct fallback *fallback, uint32_t pid, bool *is_taken, struct error *err)
+{
+	struct change back = {
+		.time = monotonic_ns(), .kind = CHANGE_SAMPLER, .pid = pid, .tid = pid
+	};
+	int refusal;
+
+	if (!ptrace_adopt(fallback->ptrace, (pid_t)pid, &refusal, err))
+		return false;
+	*is_taken = !refusal;
+	if (*is_taken)
+		return true;
+	if (fallback->perf)
+		perf_source_wake_clocks(fallback->perf);
+	return tell_refusal(fallback, pid, refusal, err) &&
+	       (!fallback->perf || pipeline_change(fallback->setup->pipeline, &back, err));
+}
+
+struct python_watch {
+	struct event_source source;
+	struct fallback *fallback;
+};
+
+static bool has_agent(const struct process *process)
+{
+	vec_each (region, &process->regions)
+		if (streq(path_base(region->object->record.path), AGENT_LIBRARY))
+			return true;
+	return false;
+}
+
+static bool watch_watch(struct event_source *source, struct source_wait *wait)
+{
+	struct python_watch *watch = (struct python_watch *)source;
+
+	map_each (entry, &watch->fallback->setup->pipeline->tasks.processes) {
+		const struct process *process = entry->value.pointer;
+
+		if (!process->sampler && !process->was_offered && python_is_in(process))
+			wait->timeout_ms = MIN(wait->timeout_ms, 1);
+	}
+	return true;
+}
+
+static bool watch_drain(struct event_source *source, uint64_t until, struct error *err)
+{
+	struct fallback *fallback = ((struct python_watch *)source)->fallback;
+
+	map_each (entry, &fallback->setup->pipeline->tasks.processes) {
+		struct process *process = entry->value.pointer;
+		bool is_taken = false;
+
+		if (process->sampler || process->was_offered || !python_is_in(process) ||
+		    until < process->started_at + LOADING_MS * NS_PER_MS)
+			continue;
+		process->was_offered = true;
+		if ((!has_agent(process) &&
+		     !fallback_take(fallback, process->pid, &is_taken, err)) ||
+		    (is_taken && !perf_source_rest_clocks(fallback->perf, process->pid, err)))
+			return false;
+	}
+	return true;
+}
+
+static void watch_free(struct event_source *source)
+{
+	free(source);
+}
+
+struct event_source *python_watch_new(struct fallback *fallback, struct error *err)
+{
+	static const struct source_ops ops = { .watch = watch_watch,
+					       .drain = watch_drain,
+					       .free = watch_free };
+	struct python_watch *watch = malloc(sizeof(*watch));
+
+	if (!watch) {
+		error_set_memory(err);
+		return NULL;
+	}
+	*watch = (struct python_watch){ .source.ops = &ops, .fallback = fallback };
+	return &watch->source;
+}

@@ -1,0 +1,14 @@
+/* Turns the agents' messages into changes, mappings and samples for the pipeline. */
+#pragma once
+
+#include "recorder/sources/agent/census.h"
+#include "recorder/sources/agent/inbox.h"
+
+struct letter_reader {
+	struct agent_census census;
+	uint64_t period_ns;
+	bool wants_triggers;
+	struct range round; /* the times that a message of this round can have */
+};
+
+bool letters_take(struct letter_reader *reader, struct agent_letter *letter, struct error *err);

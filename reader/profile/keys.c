@@ -153,7 +153,9 @@ static const char *frame_file_name(const struct inline_frame *frame)
 {
 	const struct dso *dso = frame->function->dso;
 
-	return dso_is_script(dso) ? dso->name : path_base(frame->place.file);
+	return dso_is_script(dso) && streq(frame->place.file, dso->binary->record.path) ?
+		       dso->name :
+		       path_base(frame->place.file);
 }
 
 void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import perf_data
 import pytest
 from examples import namesakes_program
-from objects import ANONYMOUS, KERNEL, Embedded, Frame, output_of
+from objects import ANONYMOUS, INTERPRETER, KERNEL, Embedded, Frame, Script, output_of
+from python_stacks import CALL, python
 from trace_builder import BEGIN, CUT, END, Trace
 from workspace import BUILD, FROZEN, need
 
@@ -46,6 +47,9 @@ trtool report bundle.tar.zst
 trtool report gone.dat --search .
 trtool report perf.data
 trtool report stripped.dat --sort srcline
+trtool annotate total python.dat
+trtool diff python.dat python.dat
+trtool archive python.dat --sources -o out/x
 trtool annotate scale a.dat --no-asm
 trtool annotate main a.dat --format json
 trtool annotate bundle.tar.zst --no-asm
@@ -108,6 +112,13 @@ def write_trace(app, host, slowness):
     return trace
 
 
+def write_python_trace(ws, host):
+    (ws / "shop.py").write_text("def total():\n    pass\n    return 1\n")
+    shop, host.flags = Script(ws / "shop.py"), INTERPRETER
+    trace = Trace().start().work(python(shop("<module>"), shop("total", 2), *CALL), 2)
+    return trace.work([host.call("main"), shop("total", 2)], 1).end()
+
+
 def write_perf_data(app, path, with_dumps):
     """The registers of a dump are x86's, up to its stack pointer and instruction pointer."""
     fields = perf_data.REGS_USER | perf_data.STACK_USER if with_dumps else perf_data.CALLCHAIN
@@ -133,6 +144,7 @@ def inputs(module_ws):
     app = namesakes_program(ws, "sdt.c")
     write_trace(app, "here", 1).save(ws, "a.dat")
     write_trace(app.copy_to(ws / "app2"), "there", 3).save(ws, "b.dat")
+    write_python_trace(ws, app.copy_to(ws / "game")).save(ws, "python.dat")
     gone = app.copy_to(ws / "gone")
     with open(gone.file, "ab") as file:
         file.write(b"another file")

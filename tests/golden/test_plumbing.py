@@ -90,6 +90,16 @@ def test_a_wait_keeps_its_call_and_counts_to_the_python_function(ws):
     assert "f > sem_wait" in ws.tr("report").stdout
 
 
+def test_a_wait_for_the_gil_counts_to_its_remark(ws):
+    gil = Script("[python]")("[waiting for the GIL]", 0)
+    stack = [*python(F, *CALL, LIBC.at("pthread_cond_timedwait")), gil, LINUX.at("schedule")]
+    Trace(waits=True).start().wait(stack, 5).end().save(ws)
+    assert folded(ws, "--event", "wall") == {"f;[waiting for the GIL];schedule": 5000}
+    assert ws.rows("--event", "wall")["[waiting for the GIL]"]["self_pct"] == 100
+    assert "Line" not in ws.tr("annotate", "--event", "wall").stdout
+    assert "1 source file not found" in ws.tr("archive", "--sources", "-o", "b.tar.zst").stderr
+
+
 def test_a_cut_stack_stays_cut(ws):
     Trace().start().work([*CALL, EVAL, F, EVAL], 1, CUT).end().save(ws)
     assert folded(ws) == {"[cut];f": 1}

@@ -7,7 +7,8 @@ import signal
 import pytest
 from examples import namesakes_program
 from expecting import assert_expected
-from objects import ANONYMOUS, KERNEL, Embedded, Frame, compiled
+from objects import ANONYMOUS, KERNEL, Embedded, Frame, Script, compiled
+from python_stacks import CALL, python
 from terminal import TOP_ROW, top_rows, top_samples, top_tables
 from trace_builder import COUNT, CUT, Trace
 from workspace import BUILD
@@ -36,6 +37,14 @@ def test_recursion_counts_once(ws):
     trace = Trace().start().work("deep;deep;deep", 75).work("deep;deep;leaf", 25)
     rows = top_rows(last_table(ws, trace.end()))
     assert rows == {"deep": (75, 100), "leaf": (25, 25), "main": (0, 100)}
+
+
+def test_python_is_folded_in_every_update(ws):
+    app = Script("/app.py")
+    trace = Trace().start().work(python(app("f"), *CALL), 75).checkpoint()
+    trace.work(python(app("f"), app("g"), *CALL), 25).end()
+    assert top_rows(last_table(ws, trace)) == {"f": (75, 100), "g": (25, 25)}
+    assert top_rows(last_table(ws, trace, "--interpreter"))["cfunction_call"] == (100, 100)
 
 
 def test_overloads_stay_apart(ws):

@@ -6,7 +6,8 @@ import signal
 import pytest
 from binaries import need_attributes
 from examples import lines_program, lines_trace
-from objects import Binary, compiled
+from objects import Binary, Script, compiled
+from python_stacks import python
 from trace_builder import COUNT, Trace
 from workspace import need
 
@@ -20,6 +21,16 @@ def browser(ws, terminal):
 
 def start(browser):
     return browser.start(browser.ws.trtool, "report", "--tui").until("q quit")
+
+
+def test_a_python_line_leads_to_its_callee(ws, browser):
+    (ws / "app.py").write_text("def outer():\n    inner()\ndef inner():\n    spin\n")
+    app = Script(ws / "app.py")
+    trace = Trace().start().work(python(app("outer", 2)), 2)
+    trace.work(python(app("outer", 2), app("inner", 4)), 1).end().save(ws)
+    start(browser)
+    browser.until_at("inner()", "a")
+    assert "spin" in browser.until("Annotation of inner", "Enter")
 
 
 def test_a_walk_through_calls_and_code(ws, browser):

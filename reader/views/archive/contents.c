@@ -258,15 +258,15 @@ static bool add_sources_of(struct source_collector *collector, struct error *err
 	return done;
 }
 
-/* Those such as <string> never were files. */
+/* Those such as <string> and [python] never were files. */
 static bool add_scripts(struct source_collector *collector, struct error *err)
 {
 	vec_each (binary, &collector->profile->trace.binaries) {
 		struct dwarf_source source = { .path = (*binary)->record.path };
 
 		collector->binary = *binary;
-		if ((*binary)->sites.len && binary_is_script(*binary) && *source.path != '<' &&
-		    !add_source(collector, &source, err))
+		if ((*binary)->sites.len && binary_is_script(*binary) &&
+		    !strchr("<[", *source.path) && !add_source(collector, &source, err))
 			return false;
 	}
 	collector->packer->withheld += collector->withheld.count;

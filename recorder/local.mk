@@ -67,12 +67,14 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
 	recorder/sources/perf/events.c recorder/sources/perf/events.h \
+	recorder/sources/perf/missed_waits.c recorder/sources/perf/missed_waits.h \
 	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
 	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \
 	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
 	recorder/sources/perf/source.c recorder/sources/perf/source.h \
+	recorder/sources/perf/wait_stack.c recorder/sources/perf/wait_stack.h \
 	recorder/sources/ptrace/adoption.c recorder/sources/ptrace/adoption.h \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
 	recorder/sources/ptrace/exec.c recorder/sources/ptrace/exec.h \

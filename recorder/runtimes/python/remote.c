@@ -1,8 +1,6 @@
 #include "recorder/runtimes/python/remote.h"
 
-#include <pthread.h>
-#include <sys/syscall.h>
-
+#include "agent/python/copy.h"
 #include "recorder/process/prefetch.h"
 #include "recorder/runtimes/python/remote_symbols.h"
 
@@ -100,22 +98,8 @@ static struct remote_thread *find_thread(struct remote_python *remote, uint32_t 
 	return thread;
 }
 
-/*
- * Without registers, the list of robust mutexes leads to the thread: glibc keeps its head in the
- * thread's descriptor, and has never moved it. 0 if it has none.
- */
-static uint64_t find_pthread(uint32_t tid)
-{
-	uintptr_t theirs = 0, ours = 0;
-	size_t size;
-
-	syscall(SYS_get_robust_list, tid, &theirs, &size);
-	syscall(SYS_get_robust_list, 0, &ours, &size);
-	return theirs && ours ? theirs - (ours - (uintptr_t)pthread_self()) : 0;
-}
-
-void remote_python_copy(struct remote_python *remote, const struct capture *capture,
-			uint64_t pthread, struct buffer *copy)
+void remote_python_copy_wait(struct remote_python *remote, const struct capture *capture,
+			     uint64_t pthread, uint64_t first_argument, struct buffer *copy)
 {
 	const struct unwind_state *user = &capture->user;
 	struct remote_thread *thread;
@@ -131,9 +115,26 @@ void remote_python_copy(struct remote_python *remote, const struct capture *capt
 						      &remote->memory) != PYTHON_KNOWN)
 		return;
 	remote->is_identified = true;
-	thread->python.pthread = pthread ?: thread->python.pthread ?: find_pthread(capture->tid);
+	thread->python.pthread = pthread;
+	thread->python.sp = 0;
 	if (user->arch)
 		unwind_state_register(user, user->arch->sp, &thread->python.sp);
 	copy->len = python_walk(&remote->python, &thread->python, &remote->memory, room,
 				PYTHON_COPY_SIZE);
+	if (!first_argument ||
+	    !python_is_gil(&remote->python, &thread->python, &remote->memory, first_argument))
+		return;
+	/* A thread that is new, or calls back from C, waits for it before it has any frame. */
+	if (!copy->len) {
+		buffer_bytes(copy, &(struct python_copy_head){}, sizeof(struct python_copy_head));
+		buffer_bytes(copy, &(struct python_item){ .kind = PYTHON_ITEM_LOOP },
+			     sizeof(struct python_item));
+	}
+	python_copy_mark_gil_wait(copy->at);
+}
+
+void remote_python_copy(struct remote_python *remote, const struct capture *capture,
+			uint64_t pthread, struct buffer *copy)
+{
+	remote_python_copy_wait(remote, capture, pthread, 0, copy);
 }

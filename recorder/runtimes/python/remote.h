@@ -21,3 +21,9 @@ void remote_python_doubt(struct remote_python *remote);
  */
 void remote_python_copy(struct remote_python *remote, const struct capture *capture,
 			uint64_t pthread, struct buffer *copy);
+/*
+ * The same for a thread that is blocked in a system call. If the call's first argument is a futex
+ * of the GIL, the copy says so.
+ */
+void remote_python_copy_wait(struct remote_python *remote, const struct capture *capture,
+			     uint64_t pthread, uint64_t first_argument, struct buffer *copy);

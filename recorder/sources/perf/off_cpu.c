@@ -1,11 +1,14 @@
 #include "recorder/sources/perf/off_cpu.h"
 
-#include "recorder/sources/perf/remote_stack.h"
+#include "recorder/sources/perf/missed_waits.h"
 
 /* A long interval is written in slices, so that it is in the right file and at the right time. */
 #define SLICE_NS NS_PER_SECOND
 
 #define QUEUE_CHECK_NS (20 * NS_PER_MS)
+#define SHARE_NS (100 * NS_PER_MS)
+/* Looks at Python threads take no more of a round, so that the rings are drained in time. */
+#define LOOKING_NS (NS_PER_MS / 2)
 
 /*
  * No record says when a blocked thread was woken, and newer kernels do not give it the tracepoint.
@@ -25,16 +28,11 @@ struct off_cpu_thread {
 	uint64_t since;	  /* on the pipeline's clock of recorded time */
 	uint64_t seen_at; /* its last switch */
 	uint64_t exited_at;
-	struct kept_stack stack;
-	bool has_stack;
-	/* For a stack that was read from /proc: when, and how long we had not looked before. */
-	uint64_t polled_at, blind_ns;
-	bool was_polled;
-	/*
-	 * Intervals that were too short to be read from /proc. They go to the next one that was
-	 * seen and could as well have been missed, which stands for them as a sample does.
-	 */
-	uint64_t unseen_ns;
+	struct wait_stack stack;
+	uint64_t turn_at;     /* when it could last be looked at */
+	uint64_t look_period; /* how long it had had no turn before the last look */
+	uint64_t kind, claim; /* of this wait; it claims that less its length */
+	struct missed_waits missed;
 	struct queue_time queue;
 };
 
@@ -57,7 +55,8 @@ static struct off_cpu_thread *find_thread(struct off_cpu *off_cpu, uint32_t tid,
 
 static void free_thread(struct off_cpu_thread *thread)
 {
-	vec_free(&thread->stack.frames);
+	wait_stack_free(&thread->stack);
+	missed_waits_free(&thread->missed);
 	free(thread);
 }
 
@@ -66,7 +65,7 @@ void off_cpu_clear(struct off_cpu *off_cpu)
 	map_each (entry, &off_cpu->threads)
 		free_thread(entry->value.pointer);
 	map_free(&off_cpu->threads);
-	buffer_free(&off_cpu->copy);
+	wait_stacks_clear(&off_cpu->stacks);
 	off_cpu->has_gap = false;
 }
 
@@ -74,31 +73,113 @@ static bool write_interval(struct off_cpu *off_cpu, const struct off_cpu_thread 
 			   enum thread_state state, const struct kept_stack *stack, uint64_t time,
 			   uint64_t length, struct error *err)
 {
-	static const struct kept_stack none = { .end = STACK_NOT_TAKEN };
 	struct capture who = { .time = time,
 			       .weight = length,
 			       .cpu = thread->cpu,
 			       .pid = thread->pid,
 			       .tid = thread->tid };
 
-	capture_set_waiting(&who, off_cpu->sampling, state);
-	return !length || pipeline_interval(off_cpu->pipeline, &who, stack ?: &none, err);
+	capture_set_waiting(&who, off_cpu->stacks.sampling, state);
+	return !length || pipeline_interval(off_cpu->stacks.pipeline, &who, stack, err);
+}
+
+/* Writes a thread's waits one before the other, back from a time. */
+struct thread_writer {
+	struct wait_writer writer;
+	struct off_cpu *off_cpu;
+	const struct off_cpu_thread *thread;
+	uint64_t time;
+};
+
+static bool write_wait(struct wait_writer *writer, const struct kept_stack *stack,
+		       struct wait_lengths lengths, struct error *err)
+{
+	struct thread_writer *to = (struct thread_writer *)writer;
+	uint64_t end = to->time, woken = end - MIN(end, lengths.queued);
+
+	to->time = woken - MIN(woken, lengths.blocked);
+	return write_interval(to->off_cpu, to->thread, STATE_BLOCKED, stack, woken, lengths.blocked,
+			      err) &&
+	       write_interval(to->off_cpu, to->thread, STATE_READY, stack, end, lengths.queued,
+			      err);
+}
+
+static struct thread_writer writer_for(struct off_cpu *off_cpu, const struct off_cpu_thread *thread,
+				       uint64_t time)
+{
+	return (struct thread_writer){
+		.writer.write = write_wait, .off_cpu = off_cpu, .thread = thread, .time = time
+	};
+}
+
+static bool share_missed(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
+			 bool is_forced, struct error *err)
+{
+	struct thread_writer to = writer_for(off_cpu, thread, time);
+
+	return missed_waits_share(&thread->missed, is_forced, &to.writer, err);
+}
+
+static const struct kept_stack *known_stack(const struct off_cpu_thread *thread)
+{
+	return thread->stack.is_known ? &thread->stack.kept : NULL;
+}
+
+/* It has not run from its last switch up to that time. */
+static bool confirm_look(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
+			 struct error *err)
+{
+	uint64_t kind;
+
+	if (!thread->stack.look || wait_stack_is_complete(&thread->stack))
+		return true;
+	kind = missed_waits_kind(thread->state, known_stack(thread));
+	if (!wait_stack_confirm(&off_cpu->stacks, &thread->stack,
+				(struct range){ .start = thread->seen_at, .end = time }, err))
+		return false;
+	if (wait_stack_is_complete(&thread->stack)) {
+		thread->kind = kind;
+		thread->claim = thread->look_period;
+	}
+	return true;
+}
+
+static bool take_wait(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
+		      struct wait_lengths lengths, struct error *err)
+{
+	static const struct kept_stack none = { .end = STACK_NOT_TAKEN };
+	struct thread_writer to = writer_for(off_cpu, thread, time);
+	const struct kept_stack *stack = known_stack(thread);
+	uint64_t length = lengths.blocked + lengths.queued;
+
+	if (!stack && thread->state == STATE_READY &&
+	    !wait_stacks_is_python(&off_cpu->stacks, thread->pid))
+		return write_wait(&to.writer, &none, lengths, err);
+	if (!wait_stack_is_complete(&thread->stack))
+		return missed_waits_add(&thread->missed, missed_waits_kind(thread->state, stack),
+					stack, lengths) ||
+		       fail_memory(err);
+	if (length < thread->claim &&
+	    !missed_waits_claim(&thread->missed, thread->kind, stack, thread->claim - length))
+		return fail_memory(err);
+	return write_wait(&to.writer, stack, lengths, err);
 }
 
 /* Accounts for its time up to now, and leaves it in the state that it has. */
 static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
 		    bool is_end, struct error *err)
 {
-	const struct kept_stack *stack = thread->has_stack ? &thread->stack : NULL;
 	struct queue_time *queue = &thread->queue;
 	uint64_t now, length, queued = 0;
 
-	if (!pipeline_reach(off_cpu->pipeline, time, &now, err))
+	if (!pipeline_reach(off_cpu->stacks.pipeline, time, &now, err))
 		return false;
 	length = now - MIN(now, thread->since);
 	thread->since = now;
 	if (thread->state == STATE_RUNNING)
 		return true;
+	if (!confirm_look(off_cpu, thread, time, err))
+		return false;
 	if (thread->state == STATE_READY) {
 		queued = length;
 	} else if (is_end) {
@@ -106,31 +187,25 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 		queue->wake_ups++;
 	}
 	queue->owed -= (int64_t)queued;
-	length -= queued;
-	if (!stack) {
-		thread->unseen_ns += length;
-		length = 0;
-	} else if (length + queued < thread->blind_ns) {
-		length += thread->unseen_ns;
-		thread->unseen_ns = 0;
-	}
-	return write_interval(off_cpu, thread, STATE_BLOCKED, stack, time - queued, length, err) &&
-	       write_interval(off_cpu, thread, STATE_READY, stack, time, queued, err);
+	if (!is_end)
+		thread->claim = 0;
+	/* Nothing is left for later when the thread will then have lost its name. */
+	return take_wait(off_cpu, thread, time,
+			 (struct wait_lengths){ .blocked = length - queued, .queued = queued },
+			 err) &&
+	       (!thread->exited_at || share_missed(off_cpu, thread, time, true, err));
 }
 
 static bool end_interval(struct off_cpu *off_cpu, struct off_cpu_thread *thread,
 			 enum thread_state next, uint64_t time, struct error *err)
 {
-	/* It woke while its stack was being copied. */
-	if (time < thread->polled_at)
-		thread->has_stack = false;
 	if (!account(off_cpu, thread, time, true, err))
 		return false;
 	thread->state = next;
 	thread->seen_at = time;
-	thread->has_stack &= next != STATE_RUNNING;
-	thread->polled_at = thread->blind_ns = 0;
-	thread->was_polled = false;
+	thread->claim = 0;
+	if (next == STATE_RUNNING)
+		wait_stack_reset(&thread->stack);
 	return true;
 }
 
@@ -144,8 +219,7 @@ bool off_cpu_stack(struct off_cpu *off_cpu, const struct capture *capture, struc
 		return true;
 	/* If we thought otherwise, the record of its return was lost, and so is that interval. */
 	thread->state = STATE_RUNNING;
-	thread->has_stack = true;
-	return pipeline_unwind(off_cpu->pipeline, capture, &thread->stack, err);
+	return wait_stack_take(&off_cpu->stacks, &thread->stack, capture, err);
 }
 
 bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_preempted,
@@ -159,7 +233,8 @@ bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_p
 	if (who->time < off_cpu->blind_until ||
 	    (thread->exited_at && who->time >= thread->exited_at))
 		return true;
-	thread->has_stack &= thread->state == STATE_RUNNING;
+	if (thread->state != STATE_RUNNING || !thread->stack.is_known)
+		wait_stack_reset(&thread->stack);
 	thread->state = STATE_RUNNING;
 	thread->cpu = who->cpu;
 	return end_interval(off_cpu, thread, is_preempted ? STATE_READY : STATE_BLOCKED, who->time,
@@ -181,33 +256,17 @@ bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct
 						find_thread(off_cpu, change->tid, err) :
 						map_get_pointer(&off_cpu->threads, change->tid, 0);
 
-	if (thread && change->kind == CHANGE_EXIT)
-		thread->exited_at = thread->seen_at = change->time;
-	else if (thread && change->time > thread->exited_at)
+	if (!thread)
+		return change->kind != CHANGE_EXIT;
+	if (change->kind == CHANGE_EXIT) {
+		thread->exited_at = change->time;
+		wait_stacks_forget_thread(&off_cpu->stacks,
+					  (struct task){ .pid = change->pid, .tid = change->tid });
+	} else if (change->time > thread->exited_at) {
 		thread->exited_at = 0;
-	return thread || change->kind != CHANGE_EXIT;
-}
-
-static bool poll_stack(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
-		       struct error *err)
-{
-	struct capture capture = { .time = time, .pid = thread->pid, .tid = thread->tid };
-	enum remote_stack_result result = remote_stack_copy(&capture, &off_cpu->copy);
-
-	thread->was_polled = true;
-	if (result == REMOTE_STACK_DENIED && !off_cpu->was_denied) {
-		off_cpu->was_denied = true;
-		return pipeline_caveat(off_cpu->pipeline, OFF_CPU_EVENT,
-				       "the stacks of some blocked threads could not be read "
-				       "(kernel.yama.ptrace_scope may forbid it); record as root",
-				       err);
 	}
-	if (result != REMOTE_STACK_COPIED)
-		return true;
-	thread->has_stack = true;
-	thread->polled_at = monotonic_ns();
-	thread->blind_ns = time - (off_cpu->polled_at ?: time);
-	return pipeline_unwind(off_cpu->pipeline, &capture, &thread->stack, err);
+	return (change->kind != CHANGE_EXIT && change->kind != CHANGE_EXEC) ||
+	       share_missed(off_cpu, thread, thread->seen_at, true, err);
 }
 
 static void check_queue(struct off_cpu_thread *thread, uint64_t time, uint64_t recorded)
@@ -240,18 +299,19 @@ bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
 	AUTO_VEC struct indices idle = {};
 
-	off_cpu->sliced_at = time;
+	off_cpu->sliced_at = off_cpu->shared_at = time;
+	wait_stacks_prune(&off_cpu->stacks);
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		if (!account(off_cpu, thread, time, false, err) ||
-		    !write_interval(off_cpu, thread, STATE_BLOCKED, NULL, time, thread->unseen_ns,
-				    err))
+		    !share_missed(off_cpu, thread, time, true, err))
 			return false;
-		thread->unseen_ns = thread->blind_ns = 0;
-		if ((thread->exited_at || (thread->state == STATE_RUNNING && !thread->has_stack)) &&
-		    thread->seen_at + SLICE_NS < time && !off_cpu->has_gap &&
-		    !vec_push(&idle, thread->tid))
+		missed_waits_free(&thread->missed);
+		if ((thread->exited_at ||
+		     (thread->state == STATE_RUNNING && !thread->stack.is_known)) &&
+		    MAX(thread->seen_at, thread->exited_at) + SLICE_NS < time &&
+		    !off_cpu->has_gap && !vec_push(&idle, thread->tid))
 			return fail_memory(err);
 	}
 	vec_each (tid, &idle) {
@@ -275,7 +335,7 @@ bool off_cpu_note_gap(struct off_cpu *off_cpu, uint64_t time, uint64_t until, st
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		thread->state = STATE_RUNNING;
-		thread->has_stack = false;
+		wait_stack_reset(&thread->stack);
 		thread->queue = (struct queue_time){};
 	}
 	return true;
@@ -299,7 +359,7 @@ static bool resume_after_gap(struct off_cpu *off_cpu, uint64_t time, struct erro
 	map_each (entry, &off_cpu->threads) {
 		const struct off_cpu_thread *thread = entry->value.pointer;
 
-		if (thread->seen_at < off_cpu->blind_until &&
+		if (MAX(thread->seen_at, thread->exited_at) < off_cpu->blind_until &&
 		    !off_cpu_adopt(off_cpu, (struct task){ .pid = thread->pid, .tid = thread->tid },
 				   time, err))
 			return false;
@@ -307,11 +367,54 @@ static bool resume_after_gap(struct off_cpu *off_cpu, uint64_t time, struct erro
 	return true;
 }
 
+/*
+ * A Python thread is looked at also if it was last known to run. Otherwise no wait could be seen
+ * that is shorter than it takes to read the rings.
+ */
+static bool give_turn(struct off_cpu *off_cpu, struct off_cpu_thread *thread, bool is_python,
+		      uint64_t time, struct error *err)
+{
+	uint64_t last = thread->turn_at ?: off_cpu->polled_at ?: time;
+
+	thread->turn_at = time;
+	if (wait_stack_is_complete(&thread->stack) || thread->stack.is_hopeless ||
+	    (is_python ? thread->stack.was_outside_python && thread->state == STATE_RUNNING :
+			 thread->state != STATE_BLOCKED) ||
+	    thread->exited_at)
+		return true;
+	thread->look_period = time - last;
+	return wait_stack_look(&off_cpu->stacks, &thread->stack,
+			       (struct task){ .pid = thread->pid, .tid = thread->tid },
+			       thread->state, err);
+}
+
+static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *err)
+{
+	uint64_t deadline = monotonic_ns() + LOOKING_NS;
+	bool is_swept = true;
+
+	map_each (entry, &off_cpu->threads) {
+		struct off_cpu_thread *thread = entry->value.pointer;
+		bool is_python = wait_stacks_is_python(&off_cpu->stacks, thread->pid);
+
+		if (is_python && thread->turn_at > off_cpu->sweep_began_at)
+			continue;
+		if (is_python && monotonic_ns() > deadline)
+			is_swept = false;
+		else if (!give_turn(off_cpu, thread, is_python, time, err))
+			return false;
+	}
+	if (is_swept)
+		off_cpu->sweep_began_at = time;
+	return true;
+}
+
 bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
+	bool is_shared = time - off_cpu->shared_at >= SHARE_NS;
 	uint64_t recorded;
 
-	if (!pipeline_reach(off_cpu->pipeline, time, &recorded, err))
+	if (!pipeline_reach(off_cpu->stacks.pipeline, time, &recorded, err))
 		return false;
 	if (off_cpu->has_gap && time >= off_cpu->blind_until &&
 	    !resume_after_gap(off_cpu, time, err))
@@ -323,11 +426,15 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		check_queue(thread, time, recorded);
-		if (off_cpu->sampling->call_graph != CALL_GRAPH_NONE &&
-		    thread->state == STATE_BLOCKED && !thread->has_stack && !thread->was_polled &&
-		    !poll_stack(off_cpu, thread, time, err))
+		if ((thread->state != STATE_RUNNING && !confirm_look(off_cpu, thread, time, err)) ||
+		    (is_shared && !share_missed(off_cpu, thread, time, false, err)))
 			return false;
 	}
+	if (off_cpu->stacks.sampling->call_graph != CALL_GRAPH_NONE &&
+	    !look_around(off_cpu, time, err))
+		return false;
+	if (is_shared)
+		off_cpu->shared_at = time;
 	off_cpu->sliced_at = off_cpu->sliced_at ?: time;
 	off_cpu->polled_at = time;
 	return true;

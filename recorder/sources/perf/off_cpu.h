@@ -4,17 +4,15 @@
  */
 #pragma once
 
-#include "recorder/sources/source.h"
+#include "recorder/sources/perf/wait_stack.h"
 
 struct off_cpu {
-	struct pipeline *pipeline;
-	const struct sampling *sampling;
+	struct wait_stacks stacks;
 	struct map threads;
-	struct buffer copy;
-	uint64_t sliced_at, polled_at;
+	uint64_t sliced_at, shared_at, polled_at;
+	uint64_t sweep_began_at; /* in a sweep, each Python thread has one turn to be looked at */
 	uint64_t blind_until;
 	bool has_gap;
-	bool was_denied;
 };
 
 /* The stack with which a thread is about to leave its CPU. */

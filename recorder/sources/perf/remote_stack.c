@@ -44,33 +44,44 @@ static bool parse_pointers(char *line, uint64_t *sp, uint64_t *pc)
 	return *sp && *pc;
 }
 
-enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffer *copy)
+enum remote_stack_result remote_stack_locate(struct capture *capture, uint64_t *argument)
 {
 	AUTO_CLOSE int fd =
 		open(path_printf("/proc/%u/task/%u/syscall", capture->pid, capture->tid).text,
 		     O_RDONLY | O_CLOEXEC);
 	struct unwind_state *user = &capture->user;
-	uint8_t *room = buffer_room(copy, PIECES * PIECE);
-	char line[256] = "";
-	ssize_t size;
+	char line[256] = "", *arguments;
 	uint64_t sp;
 
 	if (fd < 0 || read(fd, line, sizeof(line) - 1) < 0)
 		return errno == EPERM || errno == EACCES ? REMOTE_STACK_DENIED :
 							   REMOTE_STACK_MISSED;
-	if (!room || !parse_pointers(line, &sp, &capture->ip))
+	if (!parse_pointers(line, &sp, &capture->ip))
 		return REMOTE_STACK_MISSED;
-	*user = (struct unwind_state){ .arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 :
-											      4),
-				       .stack_address = sp,
-				       .stack = room };
-	size = copy_stack(capture->tid, sp,
-			  (struct iovec){ .iov_base = room, .iov_len = PIECES * PIECE }, PIECE);
-	if (size < 0 || !user->arch)
-		return size < 0 && errno == EPERM ? REMOTE_STACK_DENIED : REMOTE_STACK_MISSED;
-	user->stack_size = size;
+	*argument = strtol(line, &arguments, 10) < 0 ? 0 : strtoull(arguments, NULL, 16);
+	*user = (struct unwind_state){
+		.arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 : 4), .stack_address = sp
+	};
+	if (!user->arch)
+		return REMOTE_STACK_MISSED;
 	unwind_state_set(user, user->arch->sp, sp);
 	unwind_state_set(user, user->arch->pc, capture->ip);
+	return REMOTE_STACK_COPIED;
+}
+
+enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffer *copy)
+{
+	uint8_t *room = buffer_room(copy, PIECES * PIECE);
+	ssize_t size;
+
+	if (!room)
+		return REMOTE_STACK_MISSED;
+	size = copy_stack(capture->tid, capture->user.stack_address,
+			  (struct iovec){ .iov_base = room, .iov_len = PIECES * PIECE }, PIECE);
+	if (size < 0)
+		return errno == EPERM ? REMOTE_STACK_DENIED : REMOTE_STACK_MISSED;
+	capture->user.stack = room;
+	capture->user.stack_size = size;
 	capture->has_stack = true;
 	return REMOTE_STACK_COPIED;
 }

@@ -13,8 +13,10 @@ enum remote_stack_result {
 
 /*
  * For a thread that is blocked, which the capture names. It gets the stack pointer and the address,
- * which are all the registers that /proc has, and a stack that lies in `copy`.
+ * which are all the registers that /proc has. `argument` is the first of its system call, or 0.
  */
+enum remote_stack_result remote_stack_locate(struct capture *capture, uint64_t *argument);
+/* Gives such a capture a stack, which lies in `copy`. */
 enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffer *copy);
 /*
  * The kernel's copy of a stack ends at the first page that was never used, as in a large array.

@@ -109,7 +109,8 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 	struct perf_source *perf = perf_of(source);
 
 	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE &&
-	    perf->counters.events.is_kernel_denied)
+	    (perf->counters.events.is_kernel_denied ||
+	     wait_stacks_have_python(&perf->off_cpu.stacks)))
 		wait->timeout_ms = MIN(wait->timeout_ms, POLL_BLOCKED_MS);
 	vec_each (cpu, &perf->counters.cpus)
 		if (!source_wait_add(wait, cpu->changes_fd) ||
@@ -431,7 +432,8 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 	perf->counters =
 		(struct perf_counters){ .events = { .sampling = sampling, .probes = setup->probes },
 					.cgroup_fd = -1 };
-	perf->off_cpu = (struct off_cpu){ .pipeline = pipeline, .sampling = sampling };
+	perf->off_cpu =
+		(struct off_cpu){ .stacks = { .pipeline = pipeline, .sampling = sampling } };
 	perf->changes =
 		(struct change_reader){ .counters = &perf->counters,
 					.pipeline = pipeline,

@@ -1,0 +1,40 @@
+/*
+ * A thread's waits that ended before a look found their stacks. Their time is shared among the
+ * waits that were seen and could as well have been missed, which stand for them as samples do: with
+ * a look every T, a wait of length L is seen once in T / L times, and so has a claim of T - L.
+ *
+ * Waits are of one kind if they have the same state and, where the kernel gave one, the same native
+ * stack. Time is never moved to another kind.
+ */
+#pragma once
+
+#include "recorder/core/pipeline.h"
+
+/* A zeroed one is empty. */
+struct missed_waits {
+	struct map kinds;
+};
+
+struct wait_lengths {
+	uint64_t blocked, queued;
+};
+
+/* `known` is what was known of the stack without a look, or NULL. */
+uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known);
+/* These two are false when out of memory. */
+bool missed_waits_add(struct missed_waits *missed, uint64_t kind, const struct kept_stack *known,
+		      struct wait_lengths lengths);
+bool missed_waits_claim(struct missed_waits *missed, uint64_t kind, const struct kept_stack *seen,
+			uint64_t claim);
+
+struct wait_writer {
+	bool (*write)(struct wait_writer *writer, const struct kept_stack *stack,
+		      struct wait_lengths lengths, struct error *err);
+};
+
+/* Writes the time that has new claims; with `is_forced` all, if need be with what is known of it.
+ */
+bool missed_waits_share(struct missed_waits *missed, bool is_forced, struct wait_writer *writer,
+			struct error *err);
+/* Leaves it empty. */
+void missed_waits_free(struct missed_waits *missed);

@@ -1,0 +1,280 @@
+#include "recorder/sources/perf/wait_stack.h"
+
+#include "agent/python/copy.h"
+#include "recorder/runtimes/python/python.h"
+#include "recorder/runtimes/python/remote.h"
+#include "recorder/sources/perf/remote_stack.h"
+
+struct watched_python {
+	struct remote_python *remote;
+	uint64_t started_at;
+	size_t regions;
+};
+
+static bool wants_python(const struct wait_stacks *all)
+{
+	return all->sampling->call_graph != CALL_GRAPH_NONE &&
+	       !target_is_wide(&all->sampling->target);
+}
+
+bool wait_stacks_have_python(const struct wait_stacks *all)
+{
+	if (wants_python(all))
+		map_each (entry, &all->pipeline->tasks.processes)
+			if (python_is_in(entry->value.pointer))
+				return true;
+	return false;
+}
+
+static const struct process *find_python_process(const struct wait_stacks *all, uint32_t pid)
+{
+	const struct process *process = map_get_pointer(&all->pipeline->tasks.processes, pid, 0);
+
+	return process && python_is_in(process) && wants_python(all) ? process : NULL;
+}
+
+bool wait_stacks_is_python(const struct wait_stacks *all, uint32_t pid)
+{
+	return find_python_process(all, pid);
+}
+
+static void free_python(struct watched_python *python)
+{
+	if (python)
+		remote_python_free(python->remote);
+	free(python);
+}
+
+/* NULL when out of memory. */
+static struct remote_python *find_remote(struct wait_stacks *all, const struct process *process)
+{
+	struct watched_python *python = map_get_pointer(&all->pythons, process->pid, 0);
+
+	if (!python) {
+		python = calloc(1, sizeof(*python));
+		if (!python || !map_put_pointer(&all->pythons, process->pid, 0, python)) {
+			free(python);
+			return NULL;
+		}
+	}
+	if (!python->remote || python->started_at != process->started_at) {
+		remote_python_free(python->remote);
+		python->remote = remote_python_new(process->pid);
+	} else if (python->regions != process->regions.len) {
+		remote_python_doubt(python->remote);
+	}
+	python->started_at = process->started_at;
+	python->regions = process->regions.len;
+	return python->remote;
+}
+
+void wait_stacks_forget_thread(struct wait_stacks *all, struct task task)
+{
+	struct watched_python *python = map_get_pointer(&all->pythons, task.pid, 0);
+
+	if (python && python->remote)
+		remote_python_forget(python->remote, task.tid);
+}
+
+void wait_stacks_prune(struct wait_stacks *all)
+{
+	struct map all_of_them = all->pythons;
+
+	all->pythons = (struct map){};
+	map_each (entry, &all_of_them)
+		if (!find_python_process(all, entry->a) ||
+		    !map_put_pointer(&all->pythons, entry->a, 0, entry->value.pointer))
+			free_python(entry->value.pointer);
+	map_free(&all_of_them);
+}
+
+void wait_stacks_clear(struct wait_stacks *all)
+{
+	map_each (entry, &all->pythons)
+		free_python(entry->value.pointer);
+	map_free(&all->pythons);
+	buffer_free(&all->native_copy);
+	buffer_free(&all->python_copy);
+}
+
+static const void *append(uint8_t **end, const void *from, size_t size)
+{
+	const void *copy = size ? memcpy(*end, from, size) : from;
+
+	*end += size;
+	return copy;
+}
+
+/* With all that it points to behind it. */
+static struct capture *clone_capture(const struct capture *from)
+{
+	size_t kernel = from->kernel_chain.len * sizeof(uint64_t);
+	size_t user = from->user_chain.len * sizeof(uint64_t);
+	struct capture *to = malloc(sizeof(*to) + kernel + user + from->runtime_frames.left +
+				    from->user.stack_size);
+	uint8_t *end;
+
+	if (!to)
+		return NULL;
+	*to = *from;
+	end = (uint8_t *)(to + 1);
+	to->kernel_chain.at = append(&end, from->kernel_chain.at, kernel);
+	to->user_chain.at = append(&end, from->user_chain.at, user);
+	to->runtime_frames.at = append(&end, from->runtime_frames.at, from->runtime_frames.left);
+	to->user.stack = append(&end, from->user.stack, from->user.stack_size);
+	return to;
+}
+
+static void drop_capture(struct capture **capture)
+{
+	free(*capture);
+	*capture = NULL;
+}
+
+static bool is_outside_python(const struct objects *objects, const struct kept_stack *stack)
+{
+	vec_each (frame, &stack->frames)
+		if (frame->object != NO_OBJECT &&
+		    objects->all.at[frame->object - 1]->record.flags & OBJECT_INTERPRETER)
+			return false;
+	return stack->end == STACK_WHOLE;
+}
+
+/* A stack that runs Python says that its frames are missing, in case no look finds them. */
+static bool unwind_native(struct wait_stacks *all, struct wait_stack *stack, struct capture capture,
+			  struct error *err)
+{
+	static const struct python_copy_head missing = { .flags = PYTHON_COPY_IS_CUT };
+
+	if (!stack->was_outside_python)
+		capture.runtime_frames = cursor_over(&missing, sizeof(missing));
+	return pipeline_unwind(all->pipeline, &capture, &stack->kept, err);
+}
+
+bool wait_stack_take(struct wait_stacks *all, struct wait_stack *stack,
+		     const struct capture *capture, struct error *err)
+{
+	uint64_t recorded;
+
+	wait_stack_reset(stack);
+	all->come_with_switches = stack->is_known = true;
+	if (!pipeline_reach(all->pipeline, capture->time, &recorded, err))
+		return false;
+	if (!find_python_process(all, capture->pid))
+		return pipeline_unwind(all->pipeline, capture, &stack->kept, err);
+	if (!unwind_native(all, stack, *capture, err))
+		return false;
+	if (is_outside_python(&all->pipeline->objects, &stack->kept) != stack->was_outside_python) {
+		stack->was_outside_python ^= true;
+		if (!unwind_native(all, stack, *capture, err))
+			return false;
+	}
+	return stack->was_outside_python || (stack->at_switch = clone_capture(capture)) ||
+	       fail_memory(err);
+}
+
+static bool tell_denial(struct wait_stacks *all, struct error *err)
+{
+	bool was_told = all->was_denied;
+
+	all->was_denied = true;
+	return was_told ||
+	       pipeline_caveat(all->pipeline, OFF_CPU_EVENT,
+			       "the stacks of some blocked threads could not be read "
+			       "(kernel.yama.ptrace_scope may forbid it); record as root",
+			       err);
+}
+
+/* Tells the Pythons apart that one process may run. 0 if it runs none. */
+static uint64_t program_of(const struct process *python)
+{
+	return python ? python->started_at + 1 : 0;
+}
+
+bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct task task,
+		     enum thread_state state, struct error *err)
+{
+	const struct process *python = find_python_process(all, task.pid);
+	struct capture look = { .time = monotonic_ns(), .pid = task.pid, .tid = task.tid };
+	uint64_t argument = 0;
+	enum remote_stack_result result = remote_stack_locate(&look, &argument);
+	bool is_preempted = result == REMOTE_STACK_MISSED && state == STATE_READY;
+
+	if (result == REMOTE_STACK_COPIED &&
+	    (!all->come_with_switches || (state == STATE_BLOCKED && !stack->is_known)))
+		result = remote_stack_copy(&look, &all->native_copy);
+	stack->is_hopeless = !python || result == REMOTE_STACK_DENIED;
+	if (result != REMOTE_STACK_COPIED && !is_preempted)
+		return result != REMOTE_STACK_DENIED || tell_denial(all, err);
+	if (python) {
+		struct remote_python *remote = find_remote(all, python);
+
+		if (!remote)
+			return fail_memory(err);
+		remote_python_copy_wait(remote,
+					is_preempted && stack->at_switch ? stack->at_switch : &look,
+					0, argument, &all->python_copy);
+		look.runtime_frames = cursor_over(all->python_copy.at, all->python_copy.len);
+	}
+	free(stack->look);
+	stack->look_ended_at = monotonic_ns();
+	stack->look_program = program_of(python);
+	stack->look_is_of_this_wait = is_preempted;
+	return (stack->look = clone_capture(&look)) || fail_memory(err);
+}
+
+/* Without root, a thread that was preempted has no registers, and so only its Python frames. */
+static bool unwind_python_alone(struct wait_stacks *all, struct wait_stack *stack,
+				const struct capture *look, struct error *err)
+{
+	struct capture capture = { .time = look->time,
+				   .pid = look->pid,
+				   .tid = look->tid,
+				   .has_stack = true,
+				   .user_chain_is_lost = true,
+				   .runtime_frames = look->runtime_frames };
+
+	if (!pipeline_unwind(all->pipeline, &capture, &stack->kept, err))
+		return false;
+	vec_retain(frame, &stack->kept.frames, frame->object != NO_OBJECT);
+	return true;
+}
+
+bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, struct range time,
+			struct error *err)
+{
+	AUTO_FREE struct capture *look = NULL, *at_switch = NULL;
+
+	if (!stack->look || stack->look_ended_at > time.end)
+		return true;
+	look = stack->look;
+	stack->look = NULL;
+	stack->is_hopeless = false;
+	if (look->time < time.start || wait_stack_is_complete(stack) ||
+	    stack->look_program != program_of(find_python_process(all, look->pid)))
+		return true;
+	stack->is_known = true;
+	at_switch = stack->at_switch;
+	stack->at_switch = NULL;
+	if (at_switch) {
+		at_switch->runtime_frames = look->runtime_frames;
+		return pipeline_unwind(all->pipeline, at_switch, &stack->kept, err);
+	}
+	return look->has_stack ? pipeline_unwind(all->pipeline, look, &stack->kept, err) :
+				 unwind_python_alone(all, stack, look, err);
+}
+
+void wait_stack_reset(struct wait_stack *stack)
+{
+	stack->is_known = stack->is_hopeless = false;
+	drop_capture(&stack->at_switch);
+	if (stack->look_is_of_this_wait)
+		drop_capture(&stack->look);
+}
+
+void wait_stack_free(struct wait_stack *stack)
+{
+	vec_free(&stack->kept.frames);
+	drop_capture(&stack->at_switch);
+	drop_capture(&stack->look);
+}

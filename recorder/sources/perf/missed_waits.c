@@ -26,6 +26,15 @@ uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *kno
 	return known ? hash_stack(state, known) : state;
 }
 
+uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration)
+{
+	/* A look must begin within this. The bound keeps one lucky look from claiming all. */
+	uint64_t window = MAX(length - MIN(length, duration), length / 4);
+
+	return window && window < period ? (uint64_t)((double)length * (period - window) / window) :
+					   0;
+}
+
 static bool copy_stack(struct kept_stack *to, const struct kept_stack *from)
 {
 	to->end = from->end;

@@ -1,7 +1,6 @@
 /*
  * A thread's waits that ended before a look found their stacks. Their time is shared among the
- * waits that were seen and could as well have been missed, which stand for them as samples do: with
- * a look every T, a wait of length L is seen once in T / L times, and so has a claim of T - L.
+ * waits that were seen and could as well have been missed, which stand for them as samples do.
  *
  * Waits are of one kind if they have the same state and, where the kernel gave one, the same native
  * stack. Time is never moved to another kind.
@@ -21,6 +20,8 @@ struct wait_lengths {
 
 /* `known` is what was known of the stack without a look, or NULL. */
 uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known);
+/* The claim of a wait that was seen, by looks that come once in `period` and take `duration`. */
+uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration);
 /* These two are false when out of memory. */
 bool missed_waits_add(struct missed_waits *missed, uint64_t kind, const struct kept_stack *known,
 		      struct wait_lengths lengths);

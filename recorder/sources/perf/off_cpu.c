@@ -9,6 +9,10 @@
 #define SHARE_NS (100 * NS_PER_MS)
 /* Looks at Python threads take no more of a round, so that the rings are drained in time. */
 #define LOOKING_NS (NS_PER_MS / 2)
+/* Records that are further behind no longer tell what a thread does, unless it has long been idle.
+ */
+#define LATE_NS NS_PER_MS
+#define IDLE_NS (100 * NS_PER_MS)
 
 /*
  * No record says when a blocked thread was woken, and newer kernels do not give it the tracepoint.
@@ -29,9 +33,9 @@ struct off_cpu_thread {
 	uint64_t seen_at; /* its last switch */
 	uint64_t exited_at;
 	struct wait_stack stack;
-	uint64_t turn_at;     /* when it could last be looked at */
-	uint64_t look_period; /* how long it had had no turn before the last look */
-	uint64_t kind, claim; /* of this wait; it claims that less its length */
+	uint64_t turn_at; /* when it could last be looked at */
+	uint64_t kind;	  /* of this wait, before it was seen */
+	struct look_timing seen_by;
 	struct missed_waits missed;
 	struct queue_time queue;
 };
@@ -129,19 +133,11 @@ static const struct kept_stack *known_stack(const struct off_cpu_thread *thread)
 static bool confirm_look(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
 			 struct error *err)
 {
-	uint64_t kind;
-
-	if (!thread->stack.look || wait_stack_is_complete(&thread->stack))
-		return true;
-	kind = missed_waits_kind(thread->state, known_stack(thread));
-	if (!wait_stack_confirm(&off_cpu->stacks, &thread->stack,
-				(struct range){ .start = thread->seen_at, .end = time }, err))
-		return false;
-	if (wait_stack_is_complete(&thread->stack)) {
-		thread->kind = kind;
-		thread->claim = thread->look_period;
-	}
-	return true;
+	if (thread->stack.looks.len && !wait_stack_is_complete(&thread->stack))
+		thread->kind = missed_waits_kind(thread->state, known_stack(thread));
+	return wait_stack_confirm(&off_cpu->stacks, &thread->stack, thread->state,
+				  (struct range){ .start = thread->seen_at, .end = time },
+				  &thread->seen_by, err);
 }
 
 static bool take_wait(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
@@ -150,7 +146,8 @@ static bool take_wait(struct off_cpu *off_cpu, struct off_cpu_thread *thread, ui
 	static const struct kept_stack none = { .end = STACK_NOT_TAKEN };
 	struct thread_writer to = writer_for(off_cpu, thread, time);
 	const struct kept_stack *stack = known_stack(thread);
-	uint64_t length = lengths.blocked + lengths.queued;
+	uint64_t claim = missed_waits_due(lengths.blocked + lengths.queued, thread->seen_by.period,
+					  thread->seen_by.duration);
 
 	if (!stack && thread->state == STATE_READY &&
 	    !wait_stacks_is_python(&off_cpu->stacks, thread->pid))
@@ -159,8 +156,7 @@ static bool take_wait(struct off_cpu *off_cpu, struct off_cpu_thread *thread, ui
 		return missed_waits_add(&thread->missed, missed_waits_kind(thread->state, stack),
 					stack, lengths) ||
 		       fail_memory(err);
-	if (length < thread->claim &&
-	    !missed_waits_claim(&thread->missed, thread->kind, stack, thread->claim - length))
+	if (claim && !missed_waits_claim(&thread->missed, thread->kind, stack, claim))
 		return fail_memory(err);
 	return write_wait(&to.writer, stack, lengths, err);
 }
@@ -188,7 +184,7 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 	}
 	queue->owed -= (int64_t)queued;
 	if (!is_end)
-		thread->claim = 0;
+		thread->seen_by.period = 0;
 	/* Nothing is left for later when the thread will then have lost its name. */
 	return take_wait(off_cpu, thread, time,
 			 (struct wait_lengths){ .blocked = length - queued, .queued = queued },
@@ -203,7 +199,7 @@ static bool end_interval(struct off_cpu *off_cpu, struct off_cpu_thread *thread,
 		return false;
 	thread->state = next;
 	thread->seen_at = time;
-	thread->claim = 0;
+	thread->seen_by.period = 0;
 	if (next == STATE_RUNNING)
 		wait_stack_reset(&thread->stack);
 	return true;
@@ -368,44 +364,54 @@ static bool resume_after_gap(struct off_cpu *off_cpu, uint64_t time, struct erro
 }
 
 /*
- * A Python thread is looked at also if it was last known to run. Otherwise no wait could be seen
- * that is shorter than it takes to read the rings.
+ * An eager look is taken also at a thread that was last known to run. Otherwise no wait could be
+ * seen that is shorter than it takes for its record to be read.
  */
-static bool give_turn(struct off_cpu *off_cpu, struct off_cpu_thread *thread, bool is_python,
-		      uint64_t time, struct error *err)
+static bool wants_look(const struct off_cpu_thread *thread, bool is_eager, bool is_late,
+		       uint64_t now)
 {
-	uint64_t last = thread->turn_at ?: off_cpu->polled_at ?: time;
+	const struct wait_stack *stack = &thread->stack;
 
-	thread->turn_at = time;
-	if (wait_stack_is_complete(&thread->stack) || thread->stack.is_hopeless ||
-	    (is_python ? thread->stack.was_outside_python && thread->state == STATE_RUNNING :
-			 thread->state != STATE_BLOCKED) ||
-	    thread->exited_at)
-		return true;
-	thread->look_period = time - last;
-	return wait_stack_look(&off_cpu->stacks, &thread->stack,
-			       (struct task){ .pid = thread->pid, .tid = thread->tid },
-			       thread->state, err);
+	if (stack->is_hopeless || thread->exited_at)
+		return false;
+	if (!is_eager)
+		return thread->state == STATE_BLOCKED && !stack->is_known;
+	if (stack->was_outside_python)
+		return false;
+	return !wait_stack_is_complete(stack) || (is_late && now - thread->seen_at < IDLE_NS);
 }
 
 static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
-	uint64_t deadline = monotonic_ns() + LOOKING_NS;
-	bool is_swept = true;
+	struct wait_stacks *stacks = &off_cpu->stacks;
+	uint64_t now = monotonic_ns();
+	bool is_late = now - time > LATE_NS && wait_stacks_have_python(stacks), is_swept = true;
 
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
-		bool is_python = wait_stacks_is_python(&off_cpu->stacks, thread->pid);
+		bool is_eager = wait_stacks_is_python(stacks, thread->pid) ||
+				(is_late && !stacks->come_with_switches);
+		bool is_wanted = wants_look(thread, is_eager, is_late, now);
+		struct wait_turn turn = { .task = { .pid = thread->pid, .tid = thread->tid },
+					  .state = thread->state,
+					  .is_late = is_late && is_eager,
+					  .period = now - (thread->turn_at	      ?:
+								   off_cpu->looked_at ?:
+											now) };
 
-		if (is_python && thread->turn_at > off_cpu->sweep_began_at)
+		if (is_eager && thread->turn_at > off_cpu->sweep_began_at)
 			continue;
-		if (is_python && monotonic_ns() > deadline)
+		if (is_eager && is_wanted && monotonic_ns() - now > LOOKING_NS) {
 			is_swept = false;
-		else if (!give_turn(off_cpu, thread, is_python, time, err))
+			continue;
+		}
+		thread->turn_at = now;
+		if (is_wanted && !wait_stack_look(stacks, &thread->stack, turn, err))
 			return false;
 	}
 	if (is_swept)
-		off_cpu->sweep_began_at = time;
+		off_cpu->sweep_began_at = now;
+	off_cpu->looked_at = now;
 	return true;
 }
 
@@ -419,7 +425,7 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	if (off_cpu->has_gap && time >= off_cpu->blind_until &&
 	    !resume_after_gap(off_cpu, time, err))
 		return false;
-	if (time - off_cpu->sliced_at >= SLICE_NS && off_cpu->polled_at &&
+	if (time - off_cpu->sliced_at >= SLICE_NS && off_cpu->sliced_at &&
 	    !off_cpu_settle(off_cpu, time, err))
 		return false;
 	map_each (entry, &off_cpu->threads) {
@@ -436,6 +442,5 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	if (is_shared)
 		off_cpu->shared_at = time;
 	off_cpu->sliced_at = off_cpu->sliced_at ?: time;
-	off_cpu->polled_at = time;
 	return true;
 }

@@ -5,6 +5,8 @@
 #include "recorder/runtimes/python/remote.h"
 #include "recorder/sources/perf/remote_stack.h"
 
+#define MOST_LOOKS 32
+
 struct watched_python {
 	struct remote_python *remote;
 	uint64_t started_at;
@@ -125,12 +127,6 @@ static struct capture *clone_capture(const struct capture *from)
 	return to;
 }
 
-static void drop_capture(struct capture **capture)
-{
-	free(*capture);
-	*capture = NULL;
-}
-
 static bool is_outside_python(const struct objects *objects, const struct kept_stack *stack)
 {
 	vec_each (frame, &stack->frames)
@@ -191,36 +187,55 @@ static uint64_t program_of(const struct process *python)
 	return python ? python->started_at + 1 : 0;
 }
 
-bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct task task,
-		     enum thread_state state, struct error *err)
+static void drop_looks(struct wait_stack *stack, size_t count)
 {
-	const struct process *python = find_python_process(all, task.pid);
-	struct capture look = { .time = monotonic_ns(), .pid = task.pid, .tid = task.tid };
+	for (size_t i = 0; i < count; i++)
+		free(stack->looks.at[i].capture);
+	vec_drop_front(&stack->looks, count);
+}
+
+static bool keep_look(struct wait_stack *stack, const struct capture *capture,
+		      struct wait_look look)
+{
+	drop_looks(stack, stack->looks.len == MOST_LOOKS);
+	return vec_reserve(&stack->looks, stack->looks.len + 1) &&
+	       (look.capture = clone_capture(capture)) && vec_push(&stack->looks, look);
+}
+
+bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
+		     struct error *err)
+{
+	const struct process *python = find_python_process(all, turn.task.pid);
+	struct capture look = { .time = monotonic_ns(),
+				.pid = turn.task.pid,
+				.tid = turn.task.tid };
 	uint64_t argument = 0;
 	enum remote_stack_result result = remote_stack_locate(&look, &argument);
-	bool is_preempted = result == REMOTE_STACK_MISSED && state == STATE_READY;
+	/* /proc does not tell a thread that runs from one that is ready. */
+	bool may_be_ready = python && result == REMOTE_STACK_MISSED &&
+			    (turn.state == STATE_READY || turn.is_late);
 
 	if (result == REMOTE_STACK_COPIED &&
-	    (!all->come_with_switches || (state == STATE_BLOCKED && !stack->is_known)))
+	    (!all->come_with_switches || (turn.state == STATE_BLOCKED && !stack->is_known)))
 		result = remote_stack_copy(&look, &all->native_copy);
-	stack->is_hopeless = !python || result == REMOTE_STACK_DENIED;
-	if (result != REMOTE_STACK_COPIED && !is_preempted)
+	stack->is_hopeless = (!python && !turn.is_late) || result == REMOTE_STACK_DENIED;
+	if (result != REMOTE_STACK_COPIED && !may_be_ready)
 		return result != REMOTE_STACK_DENIED || tell_denial(all, err);
 	if (python) {
 		struct remote_python *remote = find_remote(all, python);
+		bool has_registers = may_be_ready && !turn.is_late && stack->at_switch;
 
 		if (!remote)
 			return fail_memory(err);
-		remote_python_copy_wait(remote,
-					is_preempted && stack->at_switch ? stack->at_switch : &look,
-					0, argument, &all->python_copy);
+		remote_python_copy_wait(remote, has_registers ? stack->at_switch : &look, 0,
+					argument, &all->python_copy);
 		look.runtime_frames = cursor_over(all->python_copy.at, all->python_copy.len);
 	}
-	free(stack->look);
-	stack->look_ended_at = monotonic_ns();
-	stack->look_program = program_of(python);
-	stack->look_is_of_this_wait = is_preempted;
-	return (stack->look = clone_capture(&look)) || fail_memory(err);
+	return keep_look(stack, &look,
+			 (struct wait_look){ .timing = { .period = turn.period,
+							 .duration = monotonic_ns() - look.time },
+					     .program = program_of(python) }) ||
+	       fail_memory(err);
 }
 
 /* Without root, a thread that was preempted has no registers, and so only its Python frames. */
@@ -240,21 +255,12 @@ static bool unwind_python_alone(struct wait_stacks *all, struct wait_stack *stac
 	return true;
 }
 
-bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, struct range time,
-			struct error *err)
+static bool complete(struct wait_stacks *all, struct wait_stack *stack, const struct capture *look,
+		     struct error *err)
 {
-	AUTO_FREE struct capture *look = NULL, *at_switch = NULL;
+	AUTO_FREE struct capture *at_switch = stack->at_switch;
 
-	if (!stack->look || stack->look_ended_at > time.end)
-		return true;
-	look = stack->look;
-	stack->look = NULL;
-	stack->is_hopeless = false;
-	if (look->time < time.start || wait_stack_is_complete(stack) ||
-	    stack->look_program != program_of(find_python_process(all, look->pid)))
-		return true;
 	stack->is_known = true;
-	at_switch = stack->at_switch;
 	stack->at_switch = NULL;
 	if (at_switch) {
 		at_switch->runtime_frames = look->runtime_frames;
@@ -264,17 +270,41 @@ bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, struc
 				 unwind_python_alone(all, stack, look, err);
 }
 
+bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum thread_state state,
+			struct range time, struct look_timing *timing, struct error *err)
+{
+	for (; stack->looks.len; drop_looks(stack, 1)) {
+		const struct wait_look *look = stack->looks.at;
+		const struct capture *capture = look->capture;
+
+		if (capture->time + look->timing.duration > time.end)
+			break;
+		stack->is_hopeless = false;
+		/* Of a thread that was woken, /proc no longer says whether it waited for the GIL.
+		 */
+		if (capture->time < time.start || wait_stack_is_complete(stack) ||
+		    (state == STATE_BLOCKED &&
+		     !(stack->at_switch ? !!capture->user.arch : capture->has_stack)) ||
+		    look->program != program_of(find_python_process(all, capture->pid)))
+			continue;
+		*timing = look->timing;
+		if (!complete(all, stack, capture, err))
+			return false;
+	}
+	return true;
+}
+
 void wait_stack_reset(struct wait_stack *stack)
 {
+	free(stack->at_switch);
+	stack->at_switch = NULL;
 	stack->is_known = stack->is_hopeless = false;
-	drop_capture(&stack->at_switch);
-	if (stack->look_is_of_this_wait)
-		drop_capture(&stack->look);
 }
 
 void wait_stack_free(struct wait_stack *stack)
 {
+	wait_stack_reset(stack);
+	drop_looks(stack, stack->looks.len);
+	vec_free(&stack->looks);
 	vec_free(&stack->kept.frames);
-	drop_capture(&stack->at_switch);
-	drop_capture(&stack->look);
 }

@@ -16,16 +16,23 @@ struct wait_stacks {
 	bool come_with_switches, was_denied;
 };
 
+struct look_timing {
+	uint64_t period, duration;
+};
+
+struct wait_look {
+	struct capture *capture; /* its time is when the look began */
+	struct look_timing timing;
+	uint64_t program; /* the Python that it expected to find */
+};
+
 /* A zeroed one is empty. */
 struct wait_stack {
 	struct kept_stack kept;
 	bool is_known;
-	struct capture *at_switch; /* while `kept` lacks its Python frames */
-	struct capture *look;	   /* its time is when it began */
-	uint64_t look_ended_at;
-	uint64_t look_program; /* the Python that it expected to find */
-	bool look_is_of_this_wait;
-	bool is_hopeless; /* until the next wait */
+	struct capture *at_switch;   /* while `kept` lacks its Python frames */
+	VEC(struct wait_look) looks; /* for which the records have not come yet */
+	bool is_hopeless;	     /* until the next wait */
 	bool was_outside_python;
 };
 
@@ -45,12 +52,23 @@ static inline bool wait_stack_is_complete(const struct wait_stack *stack)
 /* From the kernel's sample of a switch. */
 bool wait_stack_take(struct wait_stacks *all, struct wait_stack *stack,
 		     const struct capture *capture, struct error *err);
-/* `state` is the last that is known. A thread that was running then may be blocked by now. */
-bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct task task,
-		     enum thread_state state, struct error *err);
-/* The thread did not run in that range of time. A look from within it completes the stack. */
-bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, struct range time,
-			struct error *err);
+
+/* A chance to look at a thread. */
+struct wait_turn {
+	struct task task;
+	enum thread_state state; /* the last that is known */
+	bool is_late;	 /* that is from long ago, as another source holds the records back */
+	uint64_t period; /* since its last turn */
+};
+
+bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
+		     struct error *err);
+/*
+ * The thread was in that state for all of that time. A look from within it completes the stack, and
+ * gives its timing.
+ */
+bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum thread_state state,
+			struct range time, struct look_timing *timing, struct error *err);
 /* The wait is over. */
 void wait_stack_reset(struct wait_stack *stack);
 void wait_stack_free(struct wait_stack *stack);

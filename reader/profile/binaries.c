@@ -23,6 +23,15 @@ bool binary_is_file(const struct binary *binary)
 	return binary->record.kind == OBJECT_FILE;
 }
 
+bool binary_is_python_library(const struct binary *binary)
+{
+	const char *path = binary->record.path;
+
+	return binary_is_script(binary) &&
+	       (strstr(path, "/lib/python") || strstr(path, "-packages/") ||
+		starts_with(path, "<frozen "));
+}
+
 bool binary_is_missing(const struct binary *binary)
 {
 	return binary_is_file(binary) && binary->resolution.match == MATCH_NONE;
@@ -186,24 +195,23 @@ static const char *script_name(const struct dso_list *dsos, const struct dso *ds
 {
 	const char *path = dso->binary->record.path;
 	size_t count = starts_with(path_base(path), "__") ? 2 : 1;
+	const char *name = path_tail(path, count);
 
 	vec_each (other, dsos)
-		while (*other != dso && path_tail(path, count) != path &&
-		       streq(path_tail(path, count),
-			     path_tail((*other)->binary->record.path, count)))
-			count++;
-	return path_tail(path, count);
+		while (*other != dso && name != path &&
+		       streq(name, path_tail((*other)->binary->record.path, count)))
+			name = path_tail(path, ++count);
+	return name;
 }
 
 static bool name_namesakes(struct profile *profile, const struct dso_list *dsos)
 {
-	vec_each (dso, dsos)
-		if (binary_is_script((*dso)->binary))
-			(*dso)->base_name = script_name(dsos, *dso);
 	vec_each (dso, dsos) {
 		enum dso_tag tag = TAG_NONE;
 
-		while (tag < TAG_NUMBER && !is_unique(dsos, *dso, tag))
+		if (dso_is_script(*dso))
+			(*dso)->base_name = script_name(dsos, *dso);
+		while (!dso_is_script(*dso) && tag < TAG_NUMBER && !is_unique(dsos, *dso, tag))
 			tag++;
 		(*dso)->name = pool_string(&profile->trace.strings, tagged_name(*dso, tag).text);
 		if (!(*dso)->name)

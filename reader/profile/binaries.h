@@ -23,6 +23,8 @@ const char *path_tail(const char *path, size_t count);
 bool binary_is_shown(const struct binary *binary);
 /* Whether it is, or once was, a file. */
 bool binary_is_file(const struct binary *binary);
+/* Whether it is a script of the standard library or of an installed package, by its path. */
+bool binary_is_python_library(const struct binary *binary);
 bool binary_is_missing(const struct binary *binary);
 /* Whether a live trace may yet bring what is needed to name it. */
 bool binary_awaits_names(const struct binary *binary);

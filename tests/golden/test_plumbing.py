@@ -96,6 +96,7 @@ def test_a_wait_for_the_gil_counts_to_its_remark(ws):
     Trace(waits=True).start().wait(stack, 5).end().save(ws)
     assert folded(ws, "--event", "wall") == {"f;[waiting for the GIL];schedule": 5000}
     assert ws.rows("--event", "wall")["[waiting for the GIL]"]["self_pct"] == 100
+    assert "f > [waiting for the GIL]" in ws.tr("report").stdout
     assert "Line" not in ws.tr("annotate", "--event", "wall").stdout
     assert "1 source file not found" in ws.tr("archive", "--sources", "-o", "b.tar.zst").stderr
 

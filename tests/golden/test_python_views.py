@@ -176,6 +176,13 @@ def test_diff_pairs_namesakes_though_only_one_side_has_both(ws):
     assert verdicts == {("run", "a/util.py"): "gone", ("run", "b/util.py"): "slower"}
 
 
+def test_diff_follows_a_renamed_module_by_its_functions(ws):
+    old = [("/s/util.py", "<module>", 300), ("/s/util.py", "parse", 300)]
+    new = [("/s/text.py", "<module>", 1800), ("/s/text.py", "parse", 1800)]
+    verdicts = compared(ws, ("x", old), ("x", new))
+    assert verdicts == {("<module>", "text.py"): "slower", ("parse", "text.py"): "slower"}
+
+
 def test_diff_keeps_the_modules_of_unrelated_files_apart(ws):
     old, new = [("/lib/csv.py", "<module>", 300)], [("/lib/pickle.py", "<module>", 300)]
     verdicts = compared(ws, ("x", old), ("x", new))

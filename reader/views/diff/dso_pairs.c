@@ -145,26 +145,67 @@ static void merge(struct dso_pair *old, struct dso_pair *new)
 	new->unnamed[OLD] = old->unnamed[OLD];
 }
 
-/* Every program has these, so they say nothing of which it is. */
+/* Every program has these, so they say nothing of which it is. Nor are Python's libraries renamed.
+ */
 static bool is_telling(const struct function *function)
 {
-	return !function->is_unnamed && *function->name != '<' && !streq(function->name, "main") &&
+	return !binary_is_python_library(function->dso->binary) && !function->is_unnamed &&
+	       *function->name != '<' && !streq(function->name, "main") &&
 	       !streq(function->name, "_start") && !ends_with(function->name, "@plt");
 }
 
-/* The set of (pair, name) for binaries that only one side has. */
+/* A telling name in a binary that only one side has. */
+struct name_use {
+	const char *name; /* pooled */
+	struct dso_pair *pair;
+};
+
+struct name_uses {
+	struct name_use *at;
+	size_t len, cap;
+};
+
 static bool gather_names(const struct dso_pairs *dsos, const struct diff_inputs *inputs,
-			 struct map *names)
+			 struct name_uses *uses)
 {
+	AUTO(map_free) struct map seen = {};
+
 	vec_each (trace, inputs) {
 		vec_each (each, &trace->profile.functions) {
-			const struct dso_pair *pair = dso_pair_of(dsos, (*each)->dso);
-			const char *name;
+			struct name_use use = { .pair = dso_pair_of(dsos, (*each)->dso) };
 
-			if (!pair || !is_single(pair, trace->side) || !is_telling(*each))
+			if (!use.pair || !is_single(use.pair, trace->side) || !is_telling(*each))
 				continue;
-			name = pool_string(dsos->strings, (*each)->name);
-			if (!name || !map_put(names, (uintptr_t)pair, (uintptr_t)name, 1))
+			use.name = pool_string(dsos->strings, (*each)->name);
+			use.pair->telling +=
+				!map_get(&seen, (uintptr_t)use.pair, (uintptr_t)use.name);
+			if (!use.name ||
+			    !map_intern(&seen, (uintptr_t)use.pair, (uintptr_t)use.name, uses, use))
+				return false;
+		}
+	}
+	return true;
+}
+
+static int compare_uses(const void *left, const void *right)
+{
+	const struct name_use *a = left, *b = right;
+
+	return COMPARE((uintptr_t)a->name, (uintptr_t)b->name) ?:
+		       COMPARE(a->pair->sides, b->pair->sides);
+}
+
+/* By an old binary and a new one, the number of names that both have. */
+static bool count_shared(struct name_uses *uses, struct map *shared)
+{
+	vec_sort(uses, compare_uses);
+	for (size_t i = 0; i < uses->len; i++) {
+		for (size_t j = i + 1; j < uses->len && uses->at[j].name == uses->at[i].name; j++) {
+			const struct dso_pair *old = uses->at[i].pair, *new = uses->at[j].pair;
+
+			if (old->sides != new->sides &&
+			    !map_put(shared, (uintptr_t)old, (uintptr_t) new,
+				     map_get(shared, (uintptr_t)old, (uintptr_t) new) + 1))
 				return false;
 		}
 	}
@@ -172,35 +213,31 @@ static bool gather_names(const struct dso_pairs *dsos, const struct diff_inputs 
 }
 
 /* The share of the smaller one's names that the other has too; 2 for the same code or role. */
-static double likeness(const struct map *names, const struct dso_pair *old,
+static double likeness(const struct map *shared, const struct dso_pair *old,
 		       const struct dso_pair *new)
 {
-	size_t counts[SIDES] = {}, shared = 0;
+	bool is_script = binary_is_script(old->binary);
 
-	if (binary_is_script(old->binary) != binary_is_script(new->binary))
+	if (is_script != binary_is_script(new->binary))
 		return 0;
-	if (old->is_main_script && new->is_main_script)
+	if (is_script ? old->is_main_script && new->is_main_script :
+			is_same_build(old->binary, new->binary))
 		return 2;
-	if (!binary_is_script(old->binary) && is_same_build(old->binary, new->binary))
-		return 2;
-	map_each (entry, names) {
-		counts[OLD] += entry->a == (uintptr_t)old;
-		counts[NEW] += entry->a == (uintptr_t) new;
-		shared += entry->a == (uintptr_t)old && map_get(names, (uintptr_t) new, entry->b);
-	}
-	return percent_of(shared, MIN(counts[OLD], counts[NEW])) / 100;
+	return percent_of(map_get(shared, (uintptr_t)old, (uintptr_t) new),
+			  MIN(old->telling, new->telling)) /
+	       100;
 }
 
-static void merge_alike(struct dso_pairs *dsos, const struct map *names)
+static void merge_alike(struct dso_pairs *dsos, const struct map *shared)
 {
 	vec_each (old, &dsos->all) {
 		struct dso_pair *best = NULL;
 		double most = 0;
 
+		if (!is_single(*old, OLD))
+			continue;
 		vec_each (new, &dsos->all) {
-			double how = is_single(*old, OLD) && is_single(*new, NEW) ?
-					     likeness(names, *old, *new) :
-					     0;
+			double how = is_single(*new, NEW) ? likeness(shared, *old, *new) : 0;
 
 			if (how > most) {
 				most = how;
@@ -233,7 +270,8 @@ static void merge_last_programs(struct dso_pairs *dsos)
 
 bool dso_pairs_make(struct dso_pairs *dsos, const struct diff_inputs *inputs, struct pool *strings)
 {
-	AUTO(map_free) struct map names = {};
+	AUTO_VEC struct name_uses uses = {};
+	AUTO(map_free) struct map shared = {};
 
 	*dsos = (struct dso_pairs){ .strings = strings };
 	vec_each (trace, inputs)
@@ -242,9 +280,9 @@ bool dso_pairs_make(struct dso_pairs *dsos, const struct diff_inputs *inputs, st
 	vec_each (trace, inputs)
 		if (!add_trace(dsos, trace))
 			return false;
-	if (!gather_names(dsos, inputs, &names))
+	if (!gather_names(dsos, inputs, &uses) || !count_shared(&uses, &shared))
 		return false;
-	merge_alike(dsos, &names);
+	merge_alike(dsos, &shared);
 	merge_last_programs(dsos);
 	return true;
 }

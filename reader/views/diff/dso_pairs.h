@@ -14,6 +14,7 @@ struct dso_pair {
 	bool has_builds;     /* more than one, so that its addresses cannot be compared */
 	bool has_lines[SIDES];
 	size_t named[SIDES], unnamed[SIDES]; /* sampled addresses */
+	size_t telling; /* its functions whose names say which it is, if only one side has it */
 };
 
 struct dso_pairs {

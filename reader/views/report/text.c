@@ -214,6 +214,11 @@ static void waits_free(struct wait_summary *waits)
 	vec_free(&waits->stack);
 }
 
+static bool is_remark(const struct function *function)
+{
+	return dso_is_script(function->dso) && *function->name == '[';
+}
+
 static bool add_blocked(struct wait_summary *waits, const struct profile *profile,
 			const struct bucket *bucket)
 {
@@ -223,6 +228,9 @@ static bool add_blocked(struct wait_summary *waits, const struct profile *profil
 	if (!profile_expand(profile, bucket, &waits->stack))
 		return false;
 	depth = bucket_self_depth(profile, bucket, &waits->stack);
+	/* A remark, as [waiting for the GIL], says how its caller was blocked. */
+	if (depth + 1 < waits->stack.len && is_remark(waits->stack.at[depth]->function))
+		depth++;
 	place.function = waits->stack.at[depth]->function;
 	place.callee = depth ? waits->stack.at[depth - 1]->function : NULL;
 	number = map_intern(&waits->by_functions, (uintptr_t)place.function,

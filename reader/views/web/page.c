@@ -1,6 +1,7 @@
 #include "reader/views/web/page.h"
 
 #include "base/identity.h"
+#include "reader/profile/binaries.h"
 #include "reader/views/web/assets.h"
 
 #define DATA_SLOT "{{data}}"
@@ -96,10 +97,7 @@ enum frame_kind frame_kind_of(const struct dso *dso)
 	if (!dso->binary)
 		return FRAME_OTHER;
 	if (dso_is_script(dso))
-		return strstr(dso->binary->record.path, "/lib/python") ||
-				       starts_with(dso->name, "<frozen") ?
-			       FRAME_LIBRARY :
-			       FRAME_PROGRAM;
+		return binary_is_python_library(dso->binary) ? FRAME_LIBRARY : FRAME_PROGRAM;
 	switch (dso->binary->record.kind) {
 	case OBJECT_KERNEL:
 	case OBJECT_MODULE:

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "reader/trace/trace.h"
 #include "reader/views/diff/student.h"
 
 /* The chances of a false alarm that the total, and all rows together, are allowed. */
@@ -124,7 +125,7 @@ static double share_of_total(const struct test_setup *setup, const struct measur
 
 	if (all > 0)
 		return row->weights[side][WEIGHT_SAMPLED].sum / all;
-	return (double)row->samples[side] / (double)MAX(setup->total->samples[side], 1);
+	return percent_of(row->samples[side], setup->total->samples[side]) / 100;
 }
 
 /*

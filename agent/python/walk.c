@@ -8,11 +8,9 @@
 #include "agent/python/copy.h"
 #include "agent/python/lines.h"
 
-#define MOST_INTERPRETERS 1024
-#define MOST_THREADS 65536
-#define MOST_STEPS 32768
-#define LONGEST_TEXT 1024
-#define LONGEST_LINE_TABLE (4 * MIB)
+/* This ends every loop, whatever the memory holds. The fullest copy takes about half as many. */
+#define MOST_READS 40000
+#define LONGEST_TEXT 4096
 /* Most names and line tables come whole with the first read of their object. */
 #define FIRST_READ 256
 #define PAGE 4096
@@ -48,7 +46,8 @@ struct walker {
 	uint8_t *out;
 	size_t len, room;
 	uint64_t sp;
-	bool is_full;
+	unsigned reads;
+	bool is_full; /* or out of reads */
 };
 
 static uint64_t word_at(const uint8_t *object, size_t offset)
@@ -67,31 +66,31 @@ static uint32_t int_at(const uint8_t *object, size_t offset)
 	return number;
 }
 
-static bool fetch(const struct walker *walker, uint64_t address, void *to, size_t size)
+static bool fetch(struct walker *walker, uint64_t address, void *to, size_t size)
 {
-	return address >= PAGE && walker->memory->read(walker->memory, address, to, size);
+	walker->is_full |= ++walker->reads > MOST_READS;
+	return !walker->is_full && address >= PAGE &&
+	       walker->memory->read(walker->memory, address, to, size);
 }
 
 /* 0 if it cannot be read. */
-static uint64_t fetch_word(struct memory_reader *memory, uint64_t address)
+static uint64_t fetch_word(struct walker *walker, uint64_t address)
 {
 	uint64_t word;
 
-	return address >= PAGE && memory->read(memory, address, &word, sizeof(word)) ? word : 0;
+	return fetch(walker, address, &word, sizeof(word)) ? word : 0;
 }
 
-static bool has_type(const struct walker *walker, const uint8_t *object,
-		     const struct python_type *type)
+static bool has_type(struct walker *walker, const uint8_t *object, const struct python_type *type)
 {
 	size_t field = walker->layout->object_type;
 	uint64_t address = word_at(object, field);
 
-	return address == type->address ||
-	       fetch_word(walker->memory, address + field + 16) == type->name;
+	return address == type->address || fetch_word(walker, address + field + 16) == type->name;
 }
 
 /* Reads an object's head into `piece`, and what may be more of it. Returns how much, or 0. */
-static size_t fetch_start(const struct walker *walker, uint64_t address, size_t head,
+static size_t fetch_start(struct walker *walker, uint64_t address, size_t head,
 			  const struct python_type *type)
 {
 	size_t size = MAX(head, MIN(FIRST_READ, PAGE - address % PAGE));
@@ -155,7 +154,7 @@ static uint16_t add_text(struct walker *walker, uint64_t address)
 }
 
 /* How many bytes into its bytecode the frame is. It is negative before the first instruction. */
-static bool find_instruction(const struct walker *walker, uint64_t code_address, int64_t *offset)
+static bool find_instruction(struct walker *walker, uint64_t code_address, int64_t *offset)
 {
 	const struct python_layout *layout = walker->layout;
 	const uint8_t *frame = walker->scratch->frame, *code = walker->scratch->code;
@@ -171,14 +170,13 @@ static bool find_instruction(const struct walker *walker, uint64_t code_address,
 	if (layout->frame.bytecode_index)
 		index = int_at(frame, layout->frame.bytecode_index);
 	if (index)
-		start = fetch_word(walker->memory,
-				   word_at(code, layout->code.bytecodes) + 8 + 8 * index);
+		start = fetch_word(walker, word_at(code, layout->code.bytecodes) + 8 + 8 * index);
 	*offset = (int64_t)(word_at(frame, layout->frame.instruction) - start);
 	units = word_at(code, layout->object_type + 8);
 	return *offset >= -2 && *offset / 2 <= (int64_t)units;
 }
 
-static uint32_t find_line(const struct walker *walker, uint64_t code_address, uint32_t first_line)
+static uint32_t find_line(struct walker *walker, uint64_t code_address, uint32_t first_line)
 {
 	struct line_search search = { .minor = walker->layout->minor, .line = first_line };
 	uint64_t table = word_at(walker->scratch->code, walker->layout->code.lines), size;
@@ -190,9 +188,9 @@ static uint32_t find_line(const struct walker *walker, uint64_t code_address, ui
 	if (search.left < 0)
 		return first_line;
 	got = fetch_start(walker, table, head, &walker->python->bytes_type);
-	size = got ? word_at(piece, head - 16) : UINT64_MAX;
-	if (size > LONGEST_LINE_TABLE)
+	if (!got)
 		return 0;
+	size = word_at(piece, head - 16);
 	got = MIN(got - head, size);
 	for (size_t at = line_search_feed(&search, piece + head, got, got == size);
 	     !search.is_done && size - at > 1;
@@ -289,7 +287,7 @@ static uint64_t walk_loop(struct walker *walker, uint64_t *frame)
 	const struct python_layout *layout = walker->layout;
 	uint8_t *fields = walker->scratch->frame;
 
-	for (unsigned steps = 0; steps < MOST_STEPS; steps++) {
+	for (;;) {
 		uint64_t address = *frame;
 
 		if (is_popped(walker, address) ||
@@ -323,7 +321,7 @@ struct cframe {
 	uint64_t address, frame, previous;
 };
 
-static bool fetch_cframe(const struct walker *walker, uint64_t address, struct cframe *cframe)
+static bool fetch_cframe(struct walker *walker, uint64_t address, struct cframe *cframe)
 {
 	uint8_t fields[24];
 
@@ -345,17 +343,16 @@ static bool walk_cframes(struct walker *walker, uint64_t address, uint64_t state
 
 	if (!fetch_cframe(walker, address, &inner))
 		return false;
-	for (unsigned steps = 0; inner.previous; inner = outer, steps++) {
+	for (; inner.previous; inner = outer) {
 		uint64_t frame = inner.frame, entry;
 		size_t len = walker->len;
 
-		if (steps == MOST_STEPS ||
-		    (is_just_below(inner.previous, inner.address) &&
+		if ((is_just_below(inner.previous, inner.address) &&
 		     !is_part_of(inner.previous, state)) ||
 		    !fetch_cframe(walker, inner.previous, &outer))
 			return false;
 		/* A greenlet starts with one that is empty. */
-		if (!frame && steps)
+		if (!frame && inner.address != address)
 			continue;
 		entry = walk_loop(walker, &frame);
 		if (walker->is_full)
@@ -364,7 +361,7 @@ static bool walk_cframes(struct walker *walker, uint64_t address, uint64_t state
 		    (walker->layout->minor == 12 &&
 		     entry - inner.address + LARGEST_LOOP_FRAME > 2 * LARGEST_LOOP_FRAME)) {
 			take_back(walker, len);
-			if (steps)
+			if (inner.address != address)
 				return false;
 		}
 		if (!add_loop(walker, inner.address))
@@ -405,7 +402,7 @@ static void walk_state(struct walker *walker, uint64_t state)
 }
 
 /* Where glibc and musl keep the thread's id. Unlike Python's own, it is right after a fork. */
-static bool pthread_has_tid(const struct walker *walker, uint64_t pthread, uint32_t tid)
+static bool pthread_has_tid(struct walker *walker, uint64_t pthread, uint32_t tid)
 {
 #if defined(__aarch64__)
 	static const uint16_t offsets[] = { 208, 32 };
@@ -420,7 +417,7 @@ static bool pthread_has_tid(const struct walker *walker, uint64_t pthread, uint3
 	return false;
 }
 
-static bool fetch_state(const struct walker *walker, uint64_t state, uint64_t interpreter)
+static bool fetch_state(struct walker *walker, uint64_t state, uint64_t interpreter)
 {
 	uint8_t *fields = walker->scratch->thread;
 
@@ -428,7 +425,7 @@ static bool fetch_state(const struct walker *walker, uint64_t state, uint64_t in
 	       word_at(fields, walker->layout->thread.interpreter) == interpreter;
 }
 
-static bool is_state_of(const struct walker *walker, const struct python_thread *thread)
+static bool is_state_of(struct walker *walker, const struct python_thread *thread)
 {
 	const struct python_layout *layout = walker->layout;
 	const uint8_t *fields = walker->scratch->thread;
@@ -450,14 +447,12 @@ static bool has_frames(const struct walker *walker)
 static void search_states(struct walker *walker, struct python_thread *thread, uint64_t interpreter)
 {
 	const struct python_layout *layout = walker->layout;
-	unsigned budget = MOST_THREADS;
 
 	thread->state = 0;
-	for (unsigned i = 0; interpreter && i < MOST_INTERPRETERS; i++) {
-		uint64_t state =
-			fetch_word(walker->memory, interpreter + layout->interpreter.threads);
+	while (interpreter) {
+		uint64_t state = fetch_word(walker, interpreter + layout->interpreter.threads);
 
-		for (; budget && fetch_state(walker, state, interpreter); budget--) {
+		while (fetch_state(walker, state, interpreter)) {
 			size_t len = walker->len;
 
 			if (is_state_of(walker, thread)) {
@@ -471,7 +466,7 @@ static void search_states(struct walker *walker, struct python_thread *thread, u
 			}
 			state = word_at(walker->scratch->thread, layout->thread.next);
 		}
-		interpreter = fetch_word(walker->memory, interpreter + layout->interpreter.next);
+		interpreter = fetch_word(walker, interpreter + layout->interpreter.next);
 	}
 }
 
@@ -483,7 +478,7 @@ size_t python_walk(const struct python *python, struct python_thread *thread,
 	struct walker walker = {
 		.python = python, .layout = layout, .memory = memory, .out = out, .sp = thread->sp
 	};
-	uint64_t newest = fetch_word(memory, python->runtime + layout->runtime.interpreters);
+	uint64_t newest = fetch_word(&walker, python->runtime + layout->runtime.interpreters);
 
 	if (!newest || room < sizeof(*head))
 		return 0;
@@ -496,7 +491,7 @@ size_t python_walk(const struct python *python, struct python_thread *thread,
 	walker.scratch = (struct scratch *)(walker.out + walker.room);
 	take_back(&walker, sizeof(*head));
 	if (fetch_state(&walker, thread->state, newest) && is_state_of(&walker, thread) &&
-	    !fetch_word(memory, newest + layout->interpreter.next))
+	    !fetch_word(&walker, newest + layout->interpreter.next))
 		walk_state(&walker, thread->state);
 	/* A state that has no frames may have been freed, and the thread be using another. */
 	if (!has_frames(&walker))
@@ -508,11 +503,12 @@ bool python_is_gil(const struct python *python, const struct python_thread *thre
 		   struct memory_reader *memory, uint64_t futex_address)
 {
 	const struct python_layout *layout = &python->layout;
+	struct walker walker = { .memory = memory };
 	uint64_t gil = python->runtime + layout->runtime.gil;
 
 	if (!layout->runtime.gil)
-		gil = fetch_word(memory,
-				 fetch_word(memory, thread->state + layout->thread.interpreter) +
+		gil = fetch_word(&walker,
+				 fetch_word(&walker, thread->state + layout->thread.interpreter) +
 					 layout->interpreter.gil);
 	return gil && futex_address - gil < layout->gil_size;
 }

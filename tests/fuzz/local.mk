@@ -15,6 +15,7 @@ FUZZ_FILES = \
 	tests/fuzz/mark_memory.c \
 	tests/fuzz/marks.c \
 	tests/fuzz/perf_data.c \
+	tests/fuzz/python.c \
 	tests/fuzz/sdt.c \
 	tests/fuzz/tracepoint.c \
 	tests/fuzz/unwind.c

@@ -79,7 +79,7 @@ static void place_by_count(struct interpreter *interpreter, const struct python_
 		for (; count > wanted; count--)
 			at = next_loop(interpreter, native, at + 1);
 		for (; placed + count < wanted; placed++)
-			places[placed] = count == wanted - 1 && native->len ? MIN(at, 1) : at;
+			places[placed] = MIN(count == wanted - 1 ? 1 : native->len - 1, at);
 	} else if (count && map_get(&interpreter->idle_sites, native->at[at].offset, 0)) {
 		at = next_loop(interpreter, native, at + 1);
 	}
@@ -99,7 +99,7 @@ static size_t find_holder(const struct interpreter *interpreter, const struct wa
 
 static void place_by_address(const struct interpreter *interpreter,
 			     const struct python_stack *stack, const struct walked_frames *native,
-			     uint32_t *places)
+			     bool is_whole, uint32_t *places)
 {
 	size_t from = 0;
 
@@ -111,6 +111,12 @@ static void place_by_address(const struct interpreter *interpreter,
 			at = next_loop(interpreter, native, from);
 			while (loop->address && at < native->len && frame_size(native, at))
 				at = next_loop(interpreter, native, at + 1);
+		}
+		/* A whole stack has no beyond. This is a loop in doubt, or one of a coroutine
+		 * library. */
+		if (at == native->len && is_whole) {
+			*places++ = MIN(from, at);
+			continue;
 		}
 		*places++ = at;
 		from = at + 1;
@@ -124,7 +130,7 @@ bool placement_find(struct interpreter *interpreter, const struct python_stack *
 	if (!stack->loops.len || !vec_extend(places, stack->loops.len))
 		return !stack->loops.len;
 	if (stack->loops.at[0].address && native->len && native->at[0].sp)
-		place_by_address(interpreter, stack, native, places->at);
+		place_by_address(interpreter, stack, native, is_whole, places->at);
 	else
 		place_by_count(interpreter, stack, native, is_whole, places->at);
 	return true;

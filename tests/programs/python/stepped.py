@@ -81,8 +81,8 @@ def run(rounds):
 
 stepper = ctypes.PyDLL(sys.argv[1])
 start, stop = stepper.start, stepper.stop
-for rounds in 1, 2:
-    assert start() == 0
-    run(rounds)
-    stop()
-    run(300)  # The second time, the bytecode is specialized.
+assert stepper.prepare() == 0
+run(300)  # so that the bytecode is specialized
+assert start() == 0
+run(1)
+stop()

@@ -1,6 +1,6 @@
 /*
  * Loaded into Python with ctypes. Between start() and stop() it walks the thread's frames after
- * every instruction, and prints each stack that differs from the last.
+ * every instruction, and prints each stack that differs from the last. here() walks them once.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -81,11 +81,9 @@ static void on_step(int signal, siginfo_t *info, void *context)
 	buffer_bytes(&last, line.at, line.len);
 }
 
-int start(void)
+/* The handler must not allocate. */
+int prepare(void)
 {
-	struct sigaction action = { .sa_sigaction = on_step, .sa_flags = SA_SIGINFO };
-
-	/* The handler must not allocate. */
 	if (python_identify(&python, &(struct symbol_finder){ .find = find_symbol }, &memory) !=
 		    PYTHON_KNOWN ||
 	    !buffer_room(&line, MIB) || !buffer_room(&last, MIB) ||
@@ -93,6 +91,22 @@ int start(void)
 	    !vec_reserve(&stack.loops, PYTHON_COPY_SIZE) ||
 	    !vec_reserve(&stack.items, PYTHON_COPY_SIZE))
 		return -1;
+	return 0;
+}
+
+/* It leaves the walker to find the thread by its id. */
+const char *here(void)
+{
+	thread = (struct python_thread){ .tid = gettid() };
+	describe(python_walk(&python, &thread, &memory, copy, sizeof(copy)));
+	line.at[line.len - 1] = '\0';
+	return (const char *)line.at;
+}
+
+int start(void)
+{
+	struct sigaction action = { .sa_sigaction = on_step, .sa_flags = SA_SIGINFO };
+
 	thread.pthread = pthread_self();
 	is_on = true;
 	return sigaction(SIGTRAP, &action, NULL) || raise(SIGTRAP);

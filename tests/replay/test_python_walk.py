@@ -87,7 +87,7 @@ def codes_in(code):
 @pytest.mark.skipif(sys.version_info[:2] < (3, 11), reason="it has no qualified names to compare")
 def test_the_source_gives_the_qualified_names(ws):
     ours = sources("recorder/runtimes/python/scopes.c", "base/arena.c", "base/map.c", "base/vec.c")
-    scopes = compiled("gcc", *OURS, HERE / "scopes.c", *ours)
+    scopes = compiled("gcc", *OURS, HERE / "scopes.c", *ours, "-lxxhash")
     (ws / "awkward.py").write_text(AWKWARD)
     (ws / "crlf.py").write_text(AWKWARD.replace("\n", "\r\n"))
     modules = argparse, asyncio.base_events, dataclasses, unittest.mock

@@ -16,7 +16,7 @@ def describe(frame):
     names = []
     while frame:
         name = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
-        names.append(f"{name}:{frame.f_lineno}")
+        names.append(f"{name}:{frame.f_lineno or frame.f_code.co_firstlineno}")
         frame = frame.f_back
     return names[::-1]
 

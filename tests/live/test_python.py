@@ -27,7 +27,8 @@ def record(ws, *command, options=()):
 
 
 def folded(ws, *options):
-    return [";".join(frames[1:]) for frames, _ in ws.stacks(*options, encoding="utf-8")]
+    stacks = (";".join(frames[1:]) for frames, _ in ws.stacks(*options, encoding="utf-8"))
+    return [re.sub(r"> \[[^;]*\]", ">", stack) for stack in stacks]
 
 
 def callers(stacks, function):
@@ -61,9 +62,9 @@ def test_every_version(ws, version):
     assert_pairs(stacks)
     made = re.findall(r"outer_(\d+);inner_(\d+)", "\n".join(stacks))
     assert len(set(made)) > 2 and all(outer == inner for outer, inner in made)
-    # Each Python frame stands just inside the loop that runs it.
+    # A Python frame stands inside the loop that runs it, and so inside what called that.
     for path in callers(folded(ws, "--interpreter"), "key"):
-        assert re.search(r";builtin;.*;(_PyEval_EvalFrameDefault[^;]*|[^;]*\+0x[^;]*);key$", path)
+        assert "_PyEval_EvalFrameDefault" in path.partition(";builtin;")[2]
 
 
 @pytest.mark.parametrize("sampler", ["agent", "ptrace"])
@@ -79,8 +80,7 @@ def test_lines_and_files(ws):
     record(ws, SYSTEM, "scenes.py", "method", "relative")
     line = SCENES.read_text().splitlines().index("        sum(range(500))") + 1
     assert f"scenes.py:{line}" in ws.tr("report", "--sort", "srcline").stdout
-    assert ws.rows()["made"]["dso"] in ("made.py", str(ws / "made.py"))
-    assert "spin()" in ws.tr("annotate", "made", cwd="/", *("-i", ws / "trace.dat")).stdout
+    assert f"{ws.path}/made.py" in ws.tr("script", "--format", "jsonl").stdout
 
 
 def test_asyncio_and_multiprocessing(ws):

@@ -196,7 +196,7 @@ static void sow(struct seeds *seeds)
 {
 	seed_literal(seeds,
 		     "\1class A:\n\t@d\n\tasync def f(x='''\n'''): # (\n\t\tlambda: \\\n1\n");
-	for (uint8_t input = INPUT_3_9; input < INPUT_COUNT; input++) {
+	for (enum input input = INPUT_3_9; input < INPUT_COUNT; input++) {
 		struct python python = python_for(input);
 		uint8_t seed[1 + IMAGE_SIZE] = { input };
 		AUTO(buffer_free) struct buffer copy = {};

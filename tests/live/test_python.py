@@ -80,7 +80,8 @@ def test_lines_and_files(ws):
     record(ws, SYSTEM, "scenes.py", "method", "relative")
     line = SCENES.read_text().splitlines().index("        sum(range(500))") + 1
     assert f"scenes.py:{line}" in ws.tr("report", "--sort", "srcline").stdout
-    assert f"{ws.path}/made.py" in ws.tr("script", "--format", "jsonl").stdout
+    (ws / "elsewhere").mkdir()
+    assert "spin()" in ws.tr("annotate", "-i", "../tr.dat", "made", cwd=ws / "elsewhere").stdout
 
 
 def test_asyncio_and_multiprocessing(ws):
@@ -131,6 +132,27 @@ def test_a_subinterpreter(ws):
     outer = f"import _interpreters as i\ndef outer(): i.exec(i.create(), {inner!r})\nouter()"
     (path,) = callers(record(ws, pythons.find("3.13"), "-S", "-c", outer), "inner")
     assert re.fullmatch(r"<module>;outer;(.*;)?<module>;inner", path)
+
+
+def test_linked_statically(ws):
+    """The agent cannot enter it, and it exports no symbols."""
+    archive = Path(pythons.setting(SYSTEM, "LIBPL")) / pythons.setting(SYSTEM, "LIBRARY")
+    source = PROGRAMS / "python/embedder.c"
+    libraries = archive, "-lm", "-lz", "-lexpat"
+    if ws.run("gcc", "-O2", "-static", source, *libraries, "-o", "host", status=None).returncode:
+        pytest.skip("Python cannot be linked statically here")
+    text = "import time\ndef busy():\n while time.process_time() < 0.3: sum(range(999))\nbusy()"
+    (path,) = callers(record(ws, "./host", text, "pass"), "busy")
+    assert path.endswith("main;run_script;<module>;busy")
+
+
+def test_each_file_of_a_rotation_has_the_names(ws):
+    ws.env["PYTHONPATH"] = str(SCENES.parent)
+    text = "import scenes\nfor _ in range(8): scenes.method()"
+    ws.record("--no-store", "--rotate", "100ms", "--", SYSTEM, "-B", "-c", text)
+    files = [folded(ws, "-i", path) for path in ws.path.glob("tr*.dat*")]
+    assert sum(bool(callers(stacks, "spin")) for stacks in files) > 1
+    assert not [stack for stacks in files for stack in stacks if "scenes.py+" in stack]
 
 
 def test_by_frame_pointers(ws):

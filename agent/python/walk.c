@@ -15,8 +15,6 @@
 #define FIRST_READ 256
 #define PAGE 4096
 #define MEMO_SIZE 64
-/* The locals of one call of the evaluation loop are no further apart. */
-#define LARGEST_LOOP_FRAME (4 * KIB)
 
 enum frame_owner {
 	OWNER_THREAD,
@@ -357,9 +355,7 @@ static bool walk_cframes(struct walker *walker, uint64_t address, uint64_t state
 		entry = walk_loop(walker, &frame);
 		if (walker->is_full)
 			return false;
-		if (!entry || frame != outer.frame ||
-		    (walker->layout->minor == 12 &&
-		     entry - inner.address + LARGEST_LOOP_FRAME > 2 * LARGEST_LOOP_FRAME)) {
+		if (!entry || frame != outer.frame) {
 			take_back(walker, len);
 			if (inner.address != address)
 				return false;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <xxhash.h>
 
+#include "base/caller.h"
 #include "recorder/runtimes/python/scopes.h"
 
 /* Objects last for the whole recording, and a program may make up names of files without end. */
@@ -50,15 +51,17 @@ static struct object *rest_object(struct python_names *names, struct error *err)
 	return names->rest;
 }
 
-/* The program may have a root of its own. Once it has ended, ours is the best that there is. */
+/* A program that had a root of its own, and has ended, must not be given our file of that name. */
 static int open_source(const struct python_view *view, const char *path)
 {
 	struct path link = path_printf("/proc/%u/root", view->pid);
-	AUTO_CLOSE int root = path_is_same_file(link.text, "/") ?
-				      -1 :
-				      open(link.text, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	bool is_ours = path_is_same_file(link.text, "/") && !view->has_own_root;
+	AUTO_CLOSE int root = is_ours ? -1 : open(link.text, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int fd = -1;
 
-	return *path == '/' ? open_regular_in(root, path) : -1;
+	if (*path == '/' && (root >= 0 || !view->has_own_root))
+		fd = open_regular_in(root, path);
+	return fd >= 0 && caller_may_read(fd) ? take_fd(&fd) : -1;
 }
 
 /* Makes the path absolute if it leads to a file. Returns that, or -1. */

@@ -21,6 +21,7 @@ struct python_names {
 /* The files as one program sees them. */
 struct python_view {
 	uint32_t pid;
+	bool has_own_root;
 	const char *directory; /* in which it started, or "" */
 	struct map files;      /* by a hash of what it calls them */
 };

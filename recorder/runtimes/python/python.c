@@ -123,7 +123,9 @@ static bool add_program(struct runtime *runtime, struct process *process,
 		return false;
 	*program = (struct python_program){
 		.interpreter = interpreter,
-		.view = { .pid = process->pid, .directory = memcpy(program + 1, directory, size) }
+		.view = { .pid = process->pid,
+			  .has_own_root = interpreter->object->file.root_of,
+			  .directory = memcpy(program + 1, directory, size) }
 	};
 	process_add_instance(process, runtime, &program->instance);
 	((struct python_runtime *)runtime)->names.owner = runtime;

@@ -10,6 +10,7 @@ struct wait_kind {
 	struct wait_lengths owed;
 	VEC(struct wait_claim) claims;
 	bool are_claims_met; /* they are kept until there are new ones, in case none come */
+	bool is_stale;	     /* it has had no claim since the last SHARE_OVERDUE */
 };
 
 static uint64_t hash_stack(uint64_t hash, const struct kept_stack *stack)
@@ -87,6 +88,7 @@ bool missed_waits_claim(struct missed_waits *missed, uint64_t key, const struct 
 
 	if (!kind)
 		return false;
+	kind->is_stale = false;
 	if (kind->are_claims_met)
 		drop_claims(kind);
 	vec_each (claim, &kind->claims) {
@@ -131,28 +133,45 @@ static bool share_kind(struct wait_kind *kind, struct wait_writer *writer, struc
 	return true;
 }
 
-bool missed_waits_share(struct missed_waits *missed, bool is_forced, struct wait_writer *writer,
-			struct error *err)
+static void free_kind(struct wait_kind *kind)
 {
+	drop_claims(kind);
+	vec_free(&kind->known.frames);
+	free(kind);
+}
+
+static bool is_due(const struct wait_kind *kind, enum share_extent extent)
+{
+	if (extent == SHARE_CLAIMED)
+		return kind->claims.len && !kind->are_claims_met;
+	return extent == SHARE_ALL || kind->claims.len || kind->is_stale;
+}
+
+bool missed_waits_share(struct missed_waits *missed, enum share_extent extent,
+			struct wait_writer *writer, struct error *err)
+{
+	AUTO_VEC VEC(uint64_t) stale = {};
+
 	map_each (entry, &missed->kinds) {
 		struct wait_kind *kind = entry->value.pointer;
 
-		if ((kind->owed.blocked || kind->owed.queued) &&
-		    (is_forced || (kind->claims.len && !kind->are_claims_met)) &&
+		if ((kind->owed.blocked || kind->owed.queued) && is_due(kind, extent) &&
 		    !share_kind(kind, writer, err))
 			return false;
+		if (extent == SHARE_OVERDUE && kind->is_stale && !vec_push(&stale, entry->a))
+			return fail_memory(err);
+		kind->is_stale |= extent == SHARE_OVERDUE;
+	}
+	vec_each (key, &stale) {
+		free_kind(map_get_pointer(&missed->kinds, *key, 0));
+		map_remove(&missed->kinds, *key, 0);
 	}
 	return true;
 }
 
 void missed_waits_free(struct missed_waits *missed)
 {
-	map_each (entry, &missed->kinds) {
-		struct wait_kind *kind = entry->value.pointer;
-
-		drop_claims(kind);
-		vec_free(&kind->known.frames);
-		free(kind);
-	}
+	map_each (entry, &missed->kinds)
+		free_kind(entry->value.pointer);
 	map_free(&missed->kinds);
 }

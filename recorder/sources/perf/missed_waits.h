@@ -33,9 +33,14 @@ struct wait_writer {
 		      struct wait_lengths lengths, struct error *err);
 };
 
-/* Writes the time that has new claims; with `is_forced` all, if need be with what is known of it.
- */
-bool missed_waits_share(struct missed_waits *missed, bool is_forced, struct wait_writer *writer,
-			struct error *err);
+enum share_extent {
+	SHARE_CLAIMED, /* the time that has new claims */
+	SHARE_OVERDUE, /* also with older claims, or with none since the last such call */
+	SHARE_ALL,
+};
+
+/* Time that has no claim is written with what is known of its stack. */
+bool missed_waits_share(struct missed_waits *missed, enum share_extent extent,
+			struct wait_writer *writer, struct error *err);
 /* Leaves it empty. */
 void missed_waits_free(struct missed_waits *missed);

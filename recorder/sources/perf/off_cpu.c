@@ -117,11 +117,11 @@ static struct thread_writer writer_for(struct off_cpu *off_cpu, const struct off
 }
 
 static bool share_missed(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
-			 bool is_forced, struct error *err)
+			 enum share_extent extent, struct error *err)
 {
 	struct thread_writer to = writer_for(off_cpu, thread, time);
 
-	return missed_waits_share(&thread->missed, is_forced, &to.writer, err);
+	return missed_waits_share(&thread->missed, extent, &to.writer, err);
 }
 
 static const struct kept_stack *known_stack(const struct off_cpu_thread *thread)
@@ -189,7 +189,7 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 	return take_wait(off_cpu, thread, time,
 			 (struct wait_lengths){ .blocked = length - queued, .queued = queued },
 			 err) &&
-	       (!thread->exited_at || share_missed(off_cpu, thread, time, true, err));
+	       (!thread->exited_at || share_missed(off_cpu, thread, time, SHARE_ALL, err));
 }
 
 static bool end_interval(struct off_cpu *off_cpu, struct off_cpu_thread *thread,
@@ -262,7 +262,7 @@ bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct
 		thread->exited_at = 0;
 	}
 	return (change->kind != CHANGE_EXIT && change->kind != CHANGE_EXEC) ||
-	       share_missed(off_cpu, thread, thread->seen_at, true, err);
+	       share_missed(off_cpu, thread, thread->seen_at, SHARE_ALL, err);
 }
 
 static void check_queue(struct off_cpu_thread *thread, uint64_t time, uint64_t recorded)
@@ -272,7 +272,7 @@ static void check_queue(struct off_cpu_thread *thread, uint64_t time, uint64_t r
 	const char *second;
 	uint64_t total;
 
-	if (!queue->wake_ups || time - queue->checked_at < QUEUE_CHECK_NS ||
+	if (!queue->wake_ups || thread->exited_at || time - queue->checked_at < QUEUE_CHECK_NS ||
 	    !read_file(path_printf("/proc/%u/task/%u/schedstat", thread->pid, thread->tid).text,
 		       &text) ||
 	    !(second = strchr(buffer_text(&text), ' ')))
@@ -291,7 +291,8 @@ static void check_queue(struct off_cpu_thread *thread, uint64_t time, uint64_t r
 				      .share = 2 * MAX(queue->owed, 0) / queue->wake_ups };
 }
 
-bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
+static bool slice(struct off_cpu *off_cpu, uint64_t time, enum share_extent extent,
+		  struct error *err)
 {
 	AUTO_VEC struct indices idle = {};
 
@@ -301,13 +302,12 @@ bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		if (!account(off_cpu, thread, time, false, err) ||
-		    !share_missed(off_cpu, thread, time, true, err))
+		    !share_missed(off_cpu, thread, time, extent, err))
 			return false;
-		missed_waits_free(&thread->missed);
 		if ((thread->exited_at ||
 		     (thread->state == STATE_RUNNING && !thread->stack.is_known)) &&
 		    MAX(thread->seen_at, thread->exited_at) + SLICE_NS < time &&
-		    !off_cpu->has_gap && !vec_push(&idle, thread->tid))
+		    !off_cpu->has_gap && !thread->missed.kinds.len && !vec_push(&idle, thread->tid))
 			return fail_memory(err);
 	}
 	vec_each (tid, &idle) {
@@ -315,6 +315,11 @@ bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 		map_remove(&off_cpu->threads, *tid, 0);
 	}
 	return true;
+}
+
+bool off_cpu_settle(struct off_cpu *off_cpu, uint64_t time, struct error *err)
+{
+	return slice(off_cpu, time, SHARE_ALL, err);
 }
 
 bool off_cpu_note_gap(struct off_cpu *off_cpu, uint64_t time, uint64_t until, struct error *err)
@@ -325,11 +330,11 @@ bool off_cpu_note_gap(struct off_cpu *off_cpu, uint64_t time, uint64_t until, st
 	off_cpu->has_gap = true;
 	if (was_blind)
 		return true;
-	if (!off_cpu_settle(off_cpu, time, err))
-		return false;
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
 
+		if (!account(off_cpu, thread, time, false, err))
+			return false;
 		thread->state = STATE_RUNNING;
 		wait_stack_reset(&thread->stack);
 		thread->queue = (struct queue_time){};
@@ -426,14 +431,14 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	    !resume_after_gap(off_cpu, time, err))
 		return false;
 	if (time - off_cpu->sliced_at >= SLICE_NS && off_cpu->sliced_at &&
-	    !off_cpu_settle(off_cpu, time, err))
+	    !slice(off_cpu, time, SHARE_OVERDUE, err))
 		return false;
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
 
 		check_queue(thread, time, recorded);
 		if ((thread->state != STATE_RUNNING && !confirm_look(off_cpu, thread, time, err)) ||
-		    (is_shared && !share_missed(off_cpu, thread, time, false, err)))
+		    (is_shared && !share_missed(off_cpu, thread, time, SHARE_CLAIMED, err)))
 			return false;
 	}
 	if (off_cpu->stacks.sampling->call_graph != CALL_GRAPH_NONE &&

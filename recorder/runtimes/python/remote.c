@@ -1,8 +1,15 @@
 #include "recorder/runtimes/python/remote.h"
 
+#include <pthread.h>
+#include <sys/syscall.h>
+
 #include "agent/python/copy.h"
+#include "base/clock.h"
 #include "recorder/process/prefetch.h"
 #include "recorder/runtimes/python/remote_symbols.h"
+
+#define MOST_STATES 16384
+#define INDEX_NS (100 * NS_PER_MS)
 
 struct remote_thread {
 	struct python_thread python;
@@ -18,6 +25,8 @@ struct remote_python {
 	struct python python;
 	bool is_identified;
 	struct map threads;
+	struct map states; /* by pthread; only a hint, which each walk checks */
+	uint64_t indexed_at;
 };
 
 static bool read_memory(struct memory_reader *memory, uint64_t address, void *to, size_t size)
@@ -50,6 +59,7 @@ void remote_python_free(struct remote_python *remote)
 	map_each (entry, &remote->threads)
 		free_thread(entry->value.pointer);
 	map_free(&remote->threads);
+	map_free(&remote->states);
 	remote_symbols_free(&remote->symbols);
 	prefetcher_free(&remote->reader);
 	free(remote);
@@ -79,7 +89,58 @@ void remote_python_doubt(struct remote_python *remote)
 	remote->is_sure = false;
 }
 
-static struct remote_thread *find_thread(struct remote_python *remote, uint32_t tid)
+static bool identify(struct remote_python *remote, uint32_t tid)
+{
+	AUTO(prefetch_plan_free) struct prefetch_plan plan = {};
+
+	if (remote->is_identified || !remote_python_is_there(remote, tid))
+		return remote->is_identified;
+	prefetcher_begin(&remote->reader, tid, &plan);
+	remote->is_identified = python_identify(&remote->python, &remote->symbols.finder,
+						&remote->memory) == PYTHON_KNOWN;
+	return remote->is_identified;
+}
+
+/* 0 if it cannot be read. */
+static uint64_t read_word(struct remote_python *remote, uint64_t address)
+{
+	uint64_t word;
+
+	return prefetcher_read(&remote->reader, address, &word, sizeof(word)) ? word : 0;
+}
+
+/* Or else the first walk of each of many threads would go through the states of all. */
+static void index_states(struct remote_python *remote, uint32_t tid)
+{
+	const struct python_layout *layout = &remote->python.layout;
+	AUTO(prefetch_plan_free) struct prefetch_plan plan = {};
+	uint64_t at;
+
+	map_free(&remote->states);
+	prefetcher_begin(&remote->reader, tid, &plan);
+	at = read_word(remote, remote->python.runtime + layout->runtime.interpreters);
+	at = read_word(remote, at + layout->interpreter.threads);
+	for (size_t i = 0; at && i < MOST_STATES; i++) {
+		map_put(&remote->states, read_word(remote, at + layout->thread.pthread), 0, at);
+		at = read_word(remote, at + layout->thread.next);
+	}
+	buffer_free(&remote->reader.bytes);
+	remote->indexed_at = monotonic_ns();
+}
+
+/* glibc keeps the head of a thread's robust mutexes at a fixed place in its descriptor. */
+static uint64_t guess_pthread(uint32_t tid)
+{
+	uintptr_t theirs = 0, ours = 0;
+	size_t size;
+
+	syscall(SYS_get_robust_list, tid, &theirs, &size);
+	syscall(SYS_get_robust_list, 0, &ours, &size);
+	return theirs - (ours - (uintptr_t)pthread_self());
+}
+
+static struct remote_thread *find_thread(struct remote_python *remote, uint32_t tid,
+					 uint64_t pthread)
 {
 	struct remote_thread *thread = map_get_pointer(&remote->threads, tid, 0);
 	AUTO(buffer_free) struct buffer status = {};
@@ -94,7 +155,11 @@ static struct remote_thread *find_thread(struct remote_python *remote, uint32_t 
 	}
 	status = proc_status((pid_t)tid);
 	proc_status_last(&status, "NSpid", &inner);
-	thread->python.tid = inner;
+	pthread = pthread ?: guess_pthread(tid);
+	if (!map_get(&remote->states, pthread, 0) && monotonic_ns() - remote->indexed_at > INDEX_NS)
+		index_states(remote, tid);
+	thread->python = (struct python_thread){ .tid = inner,
+						 .state = map_get(&remote->states, pthread, 0) };
 	return thread;
 }
 
@@ -106,15 +171,11 @@ void remote_python_copy_wait(struct remote_python *remote, const struct capture 
 	uint8_t *room;
 
 	copy->len = 0;
-	if (!remote_python_is_there(remote, capture->tid) ||
-	    !(thread = find_thread(remote, capture->tid)) ||
+	if (!identify(remote, capture->tid) ||
+	    !(thread = find_thread(remote, capture->tid, pthread)) ||
 	    !(room = buffer_room(copy, PYTHON_COPY_SIZE)))
 		return;
 	prefetcher_begin(&remote->reader, capture->tid, &thread->plan);
-	if (!remote->is_identified && python_identify(&remote->python, &remote->symbols.finder,
-						      &remote->memory) != PYTHON_KNOWN)
-		return;
-	remote->is_identified = true;
 	thread->python.pthread = pthread;
 	thread->python.sp = 0;
 	if (user->arch)

@@ -7,8 +7,9 @@
 
 #define QUEUE_CHECK_NS (20 * NS_PER_MS)
 #define SHARE_NS (100 * NS_PER_MS)
-/* Looks at Python threads take no more of a round, so that the rings are drained in time. */
-#define LOOKING_NS (NS_PER_MS / 2)
+/* Eager looks take a quarter of the time, but so little of a round that the rings do not fill. */
+#define LEAST_LOOKING_NS (NS_PER_MS / 2)
+#define MOST_LOOKING_NS (4 * NS_PER_MS)
 /* Records that are further behind no longer tell what a thread does, unless it has long been idle.
  */
 #define LATE_NS NS_PER_MS
@@ -390,6 +391,8 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 {
 	struct wait_stacks *stacks = &off_cpu->stacks;
 	uint64_t now = monotonic_ns();
+	uint64_t budget =
+		MIN(MAX((now - off_cpu->looked_at) / 4, LEAST_LOOKING_NS), MOST_LOOKING_NS);
 	bool is_late = now - time > LATE_NS && wait_stacks_have_python(stacks), is_swept = true;
 
 	map_each (entry, &off_cpu->threads) {
@@ -406,7 +409,7 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 
 		if (is_eager && thread->turn_at > off_cpu->sweep_began_at)
 			continue;
-		if (is_eager && is_wanted && monotonic_ns() - now > LOOKING_NS) {
+		if (is_eager && is_wanted && monotonic_ns() - now > budget) {
 			is_swept = false;
 			continue;
 		}

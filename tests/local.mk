@@ -31,6 +31,7 @@ tests_unit_run_SOURCES = \
 	tests/unit/test_operands.c \
 	tests/unit/test_perf_records.c \
 	tests/unit/test_prefetch.c \
+	tests/unit/test_python.c \
 	tests/unit/test_runtime.c \
 	tests/unit/test_properties.c \
 	tests/unit/test_round_trip.c \

@@ -64,8 +64,9 @@ static size_t next_loop(const struct interpreter *interpreter, const struct walk
 }
 
 /*
- * The two can differ only at the inner end: a loop that is being entered or left has no Python
- * frame, and frame pointers skip the caller of a leaf that has not set its own.
+ * The two may differ at the inner end: a loop that is being entered or left has no Python frame,
+ * and frame pointers skip the caller of a leaf that has not set its own. Any other loops that are
+ * left over are those that started a greenlet.
  */
 static void place_by_count(struct interpreter *interpreter, const struct python_stack *stack,
 			   const struct walked_frames *native, bool is_whole, uint32_t *places)
@@ -74,10 +75,10 @@ static void place_by_count(struct interpreter *interpreter, const struct python_
 	size_t at = next_loop(interpreter, native, 0), placed = 0;
 
 	if (is_whole && !stack->is_cut) {
-		if (count == wanted + 1)
+		if (count == wanted + 1 && at <= 1) {
 			learn(&interpreter->idle_sites, native->at[at].offset, 0);
-		for (; count > wanted; count--)
 			at = next_loop(interpreter, native, at + 1);
+		}
 		for (; placed + count < wanted; placed++)
 			places[placed] = MIN(count == wanted - 1 ? 1 : native->len - 1, at);
 	} else if (count && map_get(&interpreter->idle_sites, native->at[at].offset, 0)) {

@@ -12,14 +12,19 @@
 void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, const void *tail,
 		size_t size)
 {
+	struct cursor frames = {};
+
 	if (message.kind == MESSAGE_SAMPLES && outbox->queue.len - outbox->sent > MOST_QUEUED) {
 		message.kind = MESSAGE_LOSS;
 		size = 0;
 	}
+	if (message.kind == MESSAGE_SAMPLES)
+		frames = message.capture.runtime_frames;
 	message.time = monotonic_ns();
-	message.tail_size = size;
+	message.tail_size = size + frames.left;
 	buffer_bytes(&outbox->queue, &message, sizeof(message));
 	buffer_bytes(&outbox->queue, tail, size);
+	buffer_bytes(&outbox->queue, frames.at, frames.left);
 	/* A file may not be there for long, and an idle tracer sleeps for good. */
 	outbox->is_urgent |= message.kind == MESSAGE_MAPPING || message.kind == MESSAGE_IDLE;
 }

@@ -11,7 +11,7 @@ enum message_kind {
 	MESSAGE_TIME,	 /* all that is earlier has been sent */
 	MESSAGE_CHANGE,	 /* to a task */
 	MESSAGE_MAPPING, /* followed by its name */
-	MESSAGE_SAMPLES, /* followed by their stack */
+	MESSAGE_SAMPLES, /* followed by their stack, and their runtime's frames */
 	MESSAGE_LOSS,
 	/* Each is followed by the name of a program whose file confers privileges. */
 	MESSAGE_RELEASED, /* it has them, and is not traced */

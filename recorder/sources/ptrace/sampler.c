@@ -34,6 +34,8 @@ static void send_samples(struct ptrace_sampler *sampler, const struct kept_captu
 					  .capture = snapshot->capture };
 
 	message.capture.weight = weight;
+	message.capture.runtime_frames =
+		cursor_over(snapshot->python_frames.at, snapshot->python_frames.len);
 	if (count && weight)
 		outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
 }
@@ -53,6 +55,15 @@ static struct unwind_state last_registers(const struct tracee *tracee)
 
 	registers_to_state(&tracee->registers, &user);
 	return user;
+}
+
+static void copy_python_frames(const struct tracee *tracee, const struct capture *capture,
+			       struct buffer *frames)
+{
+	frames->len = 0;
+	if (capture->user.arch && tracee->registers.word == sizeof(uint64_t))
+		remote_python_copy(tracee->space->python, capture, tracee->registers.raw.fs_base,
+				   frames);
 }
 
 static void take_snapshot(struct ptrace_sampler *sampler, struct tracee *tracee,
@@ -85,6 +96,7 @@ static void take_snapshot(struct ptrace_sampler *sampler, struct tracee *tracee,
 		if (capture->has_stack)
 			capture->user = user;
 	}
+	copy_python_frames(tracee, capture, &snapshot->python_frames);
 	snapshot->version = tracee->space->version;
 	snapshot->is_taken = true;
 }
@@ -235,6 +247,7 @@ static bool is_at(struct ptrace_sampler *sampler, struct tracee *tracee,
 		return false;
 	if (!user->arch)
 		return site->version == tracee->space->version;
+	sampler->scratch.len = 0;
 	copy = buffer_room(&sampler->scratch, size);
 	return copy && peek(tracee->tid, sp, copy, size) == size &&
 	       space_has_same_calls(tracee->space, user, copy) &&
@@ -282,6 +295,11 @@ static bool may_stop_sleeper(const struct tracee *tracee, const struct sleep_pla
 	       call_bears_stop(&call);
 }
 
+static bool is_same_copy(const struct buffer *a, const struct buffer *b)
+{
+	return a->len == b->len && (!a->len || !memcmp(a->at, b->at, a->len));
+}
+
 /*
  * /proc gives only two of a sleeper's registers. So the first time that a thread blocks in some
  * place it is stopped for the others, if its call bears that. False if it is to be.
@@ -289,6 +307,7 @@ static bool may_stop_sleeper(const struct tracee *tracee, const struct sleep_pla
 static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	uint64_t turns = tracee->times.turns, now = monotonic_ns();
+	struct buffer *frames = &sampler->scratch;
 	struct sleep_place place;
 	struct kept_capture *site;
 	bool is_new;
@@ -297,6 +316,7 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 		tracee->was_asleep = false;
 		return true;
 	}
+	space_refresh(tracee->space, tracee->tid, &sampler->outbox);
 	site = find_sleep_site(sampler, tracee, &place);
 	is_new = !site;
 	if (is_new && may_stop_sleeper(tracee, &place))
@@ -305,6 +325,11 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 		end_interval(sampler, tracee, midway(tracee, now));
 		site = add_sleep_site(sampler, tracee, sleeping_registers(tracee, &place));
 	}
+	/* One place in the interpreter serves many in Python. Only turns can tell that it lay
+	 * still. */
+	frames->len = 0;
+	if (turns)
+		copy_python_frames(tracee, &site->capture, frames);
 	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
@@ -312,8 +337,11 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 		tracee->was_asleep = false;
 		return true;
 	}
-	if (site != tracee->blocked || !seems_unmoved(tracee))
+	if (site != tracee->blocked || !seems_unmoved(tracee) ||
+	    !is_same_copy(frames, &site->python_frames))
 		end_interval(sampler, tracee, midway(tracee, now));
+	site->python_frames.len = 0;
+	buffer_bytes(&site->python_frames, frames->at, frames->len);
 	begin_interval(sampler, tracee, site, now);
 	return true;
 }
@@ -353,6 +381,7 @@ static bool look_at_runner(struct ptrace_sampler *sampler, struct tracee *tracee
 	if (now < tracee->rests_until ||
 	    (tracee->times.turns && tracee->times.turns == tracee->stopped_with.turns))
 		return false;
+	space_refresh(tracee->space, tracee->tid, &sampler->outbox);
 	if (!repair_knows_place(&tracee->repair))
 		return true;
 	/* Its times lag, so the stop at the end of the call has the last word. */
@@ -437,9 +466,11 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 	tracee->was_asleep = false;
 	tracee->active_at = stop->time;
 	tracee->is_due = false;
-	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked)
+	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked) {
+		space_refresh(tracee->space, tracee->tid, &sampler->outbox);
 		begin_interval(sampler, tracee,
 			       add_sleep_site(sampler, tracee, last_registers(tracee)), stop->time);
+	}
 	if (!has_slept &&
 	    (is_due || (stop->was_asked_for && was_on_cpu(tracee, stop, before.turns))))
 		take_running(sampler, tracee, stop->time);
@@ -478,6 +509,8 @@ void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee)
 	if (!tracee->is_chosen || sampler->settings.is_beside_perf)
 		return;
 	/* What takes a period to tear down has taken longer to build. */
-	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns)
+	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns) {
+		space_refresh(tracee->space, tracee->tid, &sampler->outbox);
 		take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
+	}
 }

@@ -199,6 +199,7 @@ static bool take_samples(struct ptrace_source *self, struct tracer_message *mess
 
 	capture->time = message->time;
 	capture->user.stack = stack;
+	capture->runtime_frames.at = stack + message->tail_size - capture->runtime_frames.left;
 	if (message->state != STATE_RUNNING) {
 		capture_set_waiting(capture, self->sampling, message->state);
 		return put_samples(self, message, err);

@@ -16,11 +16,17 @@ struct tracee_space *space_new(pid_t pid, bool is_announced)
 {
 	struct tracee_space *space = malloc(sizeof(*space));
 
-	if (space)
-		*space = (struct tracee_space){
-			.pid = pid, .users = 1, .is_announced = is_announced, .sizes_fd = -1
-		};
-	return space;
+	if (!space)
+		return NULL;
+	*space = (struct tracee_space){ .pid = pid,
+					.users = 1,
+					.is_announced = is_announced,
+					.python = remote_python_new(pid),
+					.sizes_fd = -1 };
+	if (space->python)
+		return space;
+	free(space);
+	return NULL;
 }
 
 static void code_areas_free(struct code_areas *areas)
@@ -36,6 +42,7 @@ void space_release(struct tracee_space *space)
 		return;
 	code_areas_free(&space->code);
 	vec_free(&space->data);
+	remote_python_free(space->python);
 	close_fd(&space->sizes_fd);
 	free(space);
 }
@@ -158,6 +165,8 @@ static void scan_all(struct tracee_space *space, pid_t tid, struct tracer_outbox
 		outbox->queue.failed = true;
 	code_areas_free(&scan.old);
 	find_unloadable(space);
+	if (version != space->version)
+		remote_python_doubt(space->python);
 	/* Where there was one change there are likely to be more. */
 	cost = version == space->version ? clock_ns(CLOCK_THREAD_CPUTIME_ID) - start : 0;
 	space->trusted_until = monotonic_ns() + MIN(cost * TRUST_PER_COST, LONGEST_TRUST_NS);
@@ -167,6 +176,15 @@ void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *o
 {
 	if (count_fixed_pages(space, tid) != space->fixed_pages)
 		scan_all(space, tid, outbox);
+}
+
+void space_refresh(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox)
+{
+	if (monotonic_ns() > space->trusted_until)
+		scan_all(space, tid, outbox);
+	else
+		space_glance(space, tid, outbox);
+	remote_python_is_there(space->python, tid);
 }
 
 size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
@@ -228,8 +246,7 @@ static bool check_thread(struct tracee_space *space, pid_t tid, const struct unw
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
 		 struct tracer_outbox *outbox)
 {
-	if (monotonic_ns() > space->trusted_until ||
-	    count_fixed_pages(space, tid) != space->fixed_pages || !check_thread(space, tid, state))
+	if (!check_thread(space, tid, state))
 		scan_all(space, tid, outbox);
 	return space->code.len;
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "recorder/runtimes/python/remote.h"
 #include "recorder/sources/ptrace/outbox.h"
 
 struct code_area {
@@ -34,6 +35,7 @@ struct tracee_space {
 	struct code_areas code;
 	struct range unloadable; /* around all code that is not lasting */
 	VEC(struct data_area) data;
+	struct remote_python *python;
 	int sizes_fd;
 	uint64_t fixed_pages; /* all but data: this changes with most libraries */
 	uint64_t trusted_until;
@@ -50,7 +52,9 @@ void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *o
 /* How much stack there is above an address. */
 size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
 			struct tracer_outbox *outbox);
-/* Makes sure that all code that a thread points to is announced. False if that is denied. */
+/* For just before a stop, to keep that short: catches up with what has been mapped. */
+void space_refresh(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox);
+/* Makes sure that the code that a thread points to is as announced. False if that is denied. */
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
 		 struct tracer_outbox *outbox);
 /* Whether another copy of the stack has the same addresses of code in the same places. */

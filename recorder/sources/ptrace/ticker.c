@@ -99,7 +99,7 @@ bool ticker_tick(struct ticker *ticker, uint64_t now)
 		ticker->looks++;
 		is_wanted = sampler_look(ticker->tracees->sampler, tracee, now) &&
 			    (settings->on_cpu || settings->off_cpu);
-		is_here = tracee->status.cpu == cpu;
+		is_here = tracee->times.turns && tracee->status.cpu == cpu;
 		tracee->displacement = DISPLACED_NOT;
 		if (is_wanted && (!is_here || tracee->was_asleep)) {
 			tracee_interrupt(tracee);

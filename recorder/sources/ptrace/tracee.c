@@ -28,13 +28,19 @@ struct tracee *tracee_new(pid_t tid, pid_t *parent)
 	return tracee;
 }
 
+static void kept_capture_free(struct kept_capture *kept)
+{
+	buffer_free(&kept->stack);
+	buffer_free(&kept->python_frames);
+}
+
 void tracee_free(struct tracee *tracee)
 {
 	close_fd(&tracee->times_fd);
 	close_fd(&tracee->status_fd);
-	buffer_free(&tracee->running.stack);
+	kept_capture_free(&tracee->running);
 	for (size_t i = 0; i < SLEEP_SITES; i++)
-		buffer_free(&tracee->sleep_sites[i].stack);
+		kept_capture_free(&tracee->sleep_sites[i]);
 	free(tracee);
 }
 
@@ -59,6 +65,11 @@ void tracee_assume_word(struct tracee *tracee)
 
 	read_at(fd, &class, sizeof(class), EI_CLASS);
 	tracee->registers.word = class == ELFCLASS32 ? 4 : 8;
+}
+
+uint64_t tracee_clock_step(void)
+{
+	return access("/proc/self/schedstat", R_OK) ? NS_PER_SECOND / sysconf(_SC_CLK_TCK) : 0;
 }
 
 void tracee_read_times(struct tracee *tracee)

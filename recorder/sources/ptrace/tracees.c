@@ -74,6 +74,8 @@ void tracees_remove(struct tracees *tracees, struct tracee *tracee)
 {
 	map_remove(&tracees->threads, tracee->tid, 0);
 	tracees->chosen -= tracee->is_chosen;
+	if (tracee->space)
+		remote_python_forget(tracee->space->python, tracee->tid);
 	leave_space(tracees, tracee);
 	tracee_free(tracee);
 }

@@ -123,10 +123,21 @@ static bool parse_line(char *line, struct mapping *mapping)
 bool proc_parse_mappings(char *text, struct mapping mapping, unsigned protection,
 			 bool (*visit)(void *context, const struct mapping *mapping), void *context)
 {
-	while (text)
-		if (parse_line(strsep(&text, "\n"), &mapping) &&
-		    (mapping.protection & protection) == protection && !visit(context, &mapping))
+	/* gVisor gives the vdso no name. */
+	bool is_vdso_unnamed = text && !strstr(text, "[vdso]");
+	uint64_t vvar_end = 0;
+
+	while (text) {
+		if (!parse_line(strsep(&text, "\n"), &mapping))
+			continue;
+		if (is_vdso_unnamed && streq(mapping.name, "[vvar]"))
+			vvar_end = mapping.range.end;
+		else if (vvar_end && mapping.range.start == vvar_end &&
+			 streq(mapping.name, "//anon"))
+			mapping.name = "[vdso]";
+		if ((mapping.protection & protection) == protection && !visit(context, &mapping))
 			return false;
+	}
 	return true;
 }
 

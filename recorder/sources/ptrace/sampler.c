@@ -10,10 +10,24 @@
 #define REST_NS_PER_BYTE 8
 /* Blocking that fell between looks is believed up to this; more is the tracer's own doing. */
 #define UNSEEN_PERIODS 3
+#define LOOKS_PER_STEP 3
 
 static uint64_t off_clock(const struct tracee *tracee, uint64_t now)
 {
 	return now - tracee->times.cpu_ns - tracee->times.delay_ns;
+}
+
+void sampler_start(struct ptrace_sampler *sampler)
+{
+	uint64_t step = NS_PER_SECOND / sysconf(_SC_CLK_TCK),
+		 *period = &sampler->settings.period_ns;
+
+	sampler->tick_ns = *period;
+	if (access("/proc/self/schedstat", R_OK) == 0)
+		return;
+	/* CPU time is known only in coarse steps then, as in gVisor. */
+	*period = MAX(*period, step);
+	sampler->tick_ns = *period / LOOKS_PER_STEP;
 }
 
 void sampler_enrol(struct tracee *tracee, bool is_new)
@@ -373,13 +387,20 @@ static void take_running(struct ptrace_sampler *sampler, struct tracee *tracee, 
 	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
 }
 
+/* Whether a stop could give a sample. One that has had no CPU since its last has nothing new. */
+static bool has_news(const struct ptrace_sampler *sampler, const struct tracee *tracee)
+{
+	if (tracee->times.turns)
+		return tracee->times.turns != tracee->stopped_with.turns;
+	return cpu_owed(sampler, tracee) + (tracee->was_sampled ? 0 : sampler->unclaimed_ns) >=
+	       sampler->settings.period_ns;
+}
+
 static bool look_at_runner(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	if (!tracee->blocked)
 		tracee->looked_at = now;
-	/* One that has had no CPU since its last stop has nothing new to show. */
-	if (now < tracee->rests_until ||
-	    (tracee->times.turns && tracee->times.turns == tracee->stopped_with.turns))
+	if (now < tracee->rests_until || !has_news(sampler, tracee))
 		return false;
 	space_refresh(tracee->space, tracee->tid, &sampler->outbox);
 	if (!repair_knows_place(&tracee->repair))

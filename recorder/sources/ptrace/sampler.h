@@ -16,11 +16,14 @@ struct sampler_settings {
 
 struct ptrace_sampler {
 	struct sampler_settings settings;
+	uint64_t tick_ns; /* how often the threads are to be looked at */
 	struct tracer_outbox outbox;
 	struct buffer scratch;
 	uint64_t unclaimed_ns; /* CPU time that tasks had left over when they ended */
 };
 
+/* Fits the settings to this kernel. */
+void sampler_start(struct ptrace_sampler *sampler);
 /* Starts a thread's accounts. The time that it has used already counts only if it is new. */
 void sampler_enrol(struct tracee *tracee, bool is_new);
 /* Tells the recorder of a change to a thread. */

@@ -68,8 +68,7 @@ static bool is_to_be_looked_at(const struct ticker *ticker, const struct tracee 
 static uint64_t tick_after(struct ticker *ticker, uint64_t due, uint64_t now)
 {
 	uint64_t least = ticker->looks * NS_PER_LOOK + ticker->tracees->threads.len * NS_PER_THREAD;
-	uint64_t length =
-		MAX(MIN(ticker->tracees->sampler->settings.period_ns, LONGEST_TICK_NS), least);
+	uint64_t length = MAX(MIN(ticker->tracees->sampler->tick_ns, LONGEST_TICK_NS), least);
 	uint64_t next = due + (uint64_t)((0.75 + erand48(ticker->seed) / 2) * (double)length);
 
 	return next > now ? next : next + ((now - next) / length + 1) * length;

@@ -67,11 +67,6 @@ void tracee_assume_word(struct tracee *tracee)
 	tracee->registers.word = class == ELFCLASS32 ? 4 : 8;
 }
 
-uint64_t tracee_clock_step(void)
-{
-	return access("/proc/self/schedstat", R_OK) ? NS_PER_SECOND / sysconf(_SC_CLK_TCK) : 0;
-}
-
 void tracee_read_times(struct tracee *tracee)
 {
 	char text[80], *at = text;

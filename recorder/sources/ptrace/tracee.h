@@ -96,8 +96,6 @@ void tracee_interrupt(struct tracee *tracee);
 /* For a thread that has not yet stopped: takes the size of its words from its program's file. */
 void tracee_assume_word(struct tracee *tracee);
 
-/* By how much at a time their CPU time grows; 0 where the scheduler's accounts can be read. */
-uint64_t tracee_clock_step(void);
 /* Both leave what they cannot read as it was. */
 void tracee_read_times(struct tracee *tracee);
 void tracee_read_status(struct tracee *tracee);

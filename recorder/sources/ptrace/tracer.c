@@ -317,8 +317,7 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, int request_fd
 	prctl(PR_SET_NAME, "tr-tracer");
 	prctl(PR_SET_TIMERSLACK, 1);
 	supervisor_hurry();
-	/* More stops than the clock has steps would have no time to be charged with. */
-	tracer.sampler.settings.period_ns = MAX(settings->sampler.period_ns, tracee_clock_step());
+	sampler_start(&tracer.sampler);
 	sigemptyset(&set);
 	sigaddset(&set, SIGCHLD);
 	tracer.signal_fd = signalfd(-1, &set, SFD_NONBLOCK);

@@ -82,6 +82,7 @@ librecorder_a_SOURCES = \
 	recorder/sources/ptrace/refusal.c recorder/sources/ptrace/refusal.h \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
 	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
+	recorder/sources/ptrace/snapshot.c recorder/sources/ptrace/snapshot.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
 	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
 	recorder/sources/ptrace/stop_finder.c recorder/sources/ptrace/stop_finder.h \

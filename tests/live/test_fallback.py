@@ -29,9 +29,16 @@ def build(ws, source, output, *flags):
 def locked(ws):
     if os.uname().machine != "x86_64":
         pytest.skip("tr samples with ptrace only on x86-64")
-    del ws.env["TR_SAMPLER"]
+    ws.env["TR_SAMPLER"] = "ptrace"
     build(ws, "record/refuse.c", "refuse")
     return ws
+
+
+@pytest.fixture
+def unforced(locked):
+    """tr chooses the sampler."""
+    del locked.env["TR_SAMPLER"]
+    return locked
 
 
 @pytest.fixture
@@ -60,13 +67,17 @@ def sampled_and_spent(ws):
     return info["events"][0]["weight"], spent
 
 
-@pytest.mark.parametrize("flags", [[], ["-m32"]])
-def test_an_ordinary_user_gets_whole_stacks_and_is_told_once(locked, one_cpu, flags):
-    build(locked, "shares.c", "shares", *flags)
-    locked.become_nobody()
-    said = [line for line in record(locked, "./shares", 60).stderr.splitlines() if "ptrace" in line]
+def test_the_user_is_told_once_why_and_what_to_do(unforced):
+    said = [line for line in record(unforced, "true").stderr.splitlines() if "ptrace" in line]
     assert len(said) == 1 and "kernel" in said[0]
     assert "--cap-add PERFMON" in said[0] or "sysctl" in said[0]
+
+
+@pytest.mark.parametrize("flags", [[], ["-m32"]])
+def test_an_ordinary_user_gets_whole_stacks(locked, one_cpu, flags):
+    build(locked, "shares.c", "shares", *flags)
+    locked.become_nobody()
+    record(locked, "./shares", 60)
     assert {"sixty", "thirty"} <= set(locked.rows())
     info = locked.json("info")
     # The C library's _init and the like have no unwind information.
@@ -77,6 +88,14 @@ def test_an_ordinary_user_gets_whole_stacks_and_is_told_once(locked, one_cpu, fl
     assert sampled <= spent
     report = locked.tr("report")
     assert "ptrace" in report.stdout + report.stderr
+
+
+def test_a_stop_is_one_sample_however_much_it_stands_for(working):
+    """After the copy of a deep stack, a thread is left alone for several periods."""
+    record(working, "./work", "deep")
+    weights = [event["weight"] for event in working.events() if "compute" in event["stack"]]
+    period = working.json("info")["events"][0]["period"]
+    assert max(weights) > period and not any(weight % period for weight in weights)
 
 
 def test_system_time_goes_to_the_caller_on_a_shared_cpu(working):
@@ -303,19 +322,19 @@ def test_repeats_and_diffs(locked, one_cpu):
 
 
 @pytest.mark.parametrize("event", ["cycles", "page-faults", "cpu-clock:k"])
-def test_what_needs_perf_events_is_refused_with_the_remedy(locked, event):
-    said = record(locked, "-e", event, "touch", "ran", status=125).stderr
+def test_what_needs_perf_events_is_refused_with_the_remedy(unforced, event):
+    said = record(unforced, "-e", event, "touch", "ran", status=125).stderr
     assert f"{event} needs perf events" in said and ("PERFMON" in said or "sysctl" in said)
-    assert not (locked / "ran").exists() and not (locked / "tr.dat").exists()
+    assert not (unforced / "ran").exists() and not (unforced / "tr.dat").exists()
 
 
-def test_both_causes_are_given_if_ptrace_is_refused_too(locked):
-    build(locked, "record/refuse.c", "refuse", "-DALSO=SYS_ptrace", "-DERROR=ENOSYS")
+def test_both_causes_are_given_if_ptrace_is_refused_too(unforced):
+    build(unforced, "record/refuse.c", "refuse", "-DALSO=SYS_ptrace", "-DERROR=ENOSYS")
     if SANITIZED:  # LeakSanitizer needs ptrace too
-        locked.env["ASAN_OPTIONS"] += ":detect_leaks=0"
-    said = record(locked, "touch", "ran", status=125).stderr
+        unforced.env["ASAN_OPTIONS"] += ":detect_leaks=0"
+    said = record(unforced, "touch", "ran", status=125).stderr
     assert "perf_event_open" in said and "ptrace, which is refused too" in said
-    assert not (locked / "ran").exists() and not (locked / "tr.dat").exists()
+    assert not (unforced / "ran").exists() and not (unforced / "tr.dat").exists()
 
 
 def test_the_sampler_can_be_chosen(locked):
@@ -338,7 +357,7 @@ def test_a_set_uid_program_keeps_its_privileges(locked, flags, start):
     if os.statvfs(locked.path).f_flag & os.ST_NOSUID:
         pytest.skip("the folder for tests is mounted nosuid")
     # The filter that refuses perf events would rule out privileges too.
-    result = locked.tr("record", *start.split(), env={"TR_SAMPLER": "ptrace"}, status=5)
+    result = locked.tr("record", *start.split(), status=5)
     assert result.stdout == f"4321 8765 {start.split()[-1]} kept\n"
     assert "have no samples" in result.stderr and "set-uid" in json.dumps(locked.json("info"))
     assert "set-uid" not in record(locked, *start.split(), status=5).stderr

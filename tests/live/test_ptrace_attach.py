@@ -1,10 +1,13 @@
-"""Sampling with ptrace what is already running, and sampling in gVisor."""
+"""Sampling with ptrace: what is already running, Python, and in gVisor."""
 
+import itertools
+import json
 import os
 import signal
+import sys
 
 import pytest
-from workspace import need_root
+from workspace import PROGRAMS, SANITIZED, need, need_root
 from serving import build_service, recording, service, state, status_of, wait_until, weight_in
 
 
@@ -17,10 +20,14 @@ def ws(ws):
 
 
 @pytest.fixture
-def app(ws, one_cpu):
+def may_attach():
     """Yama lets an ordinary user trace only descendants, which the tracer has none of."""
     if os.path.exists("/proc/sys/kernel/yama"):
         need_root()
+
+
+@pytest.fixture
+def app(ws, one_cpu, may_attach):
     build_service(ws)
     with service(ws) as process:
         yield process
@@ -107,3 +114,51 @@ def test_a_refusal_names_its_cause(ws, app):
     if os.geteuid() == 0:
         ws.become_nobody()
         assert "another user" in refusal("-p", app.pid)
+
+
+def python_calls(stack):
+    return tuple(name for name in stack if name.startswith(("left", "right")))
+
+
+def test_a_python_has_only_stacks_that_can_occur(ws, one_cpu, may_attach):
+    with service(ws, sys.executable, PROGRAMS / "fallback/pairs.py") as app:
+        with recording(ws, "-F", 4000, "-p", app.pid):
+            app.ask("work")
+    seen = {python_calls(stack) for stack, _ in ws.stacks()}
+    assert seen - {(), ("left",), ("right",)} == {("left", "left_leaf"), ("right", "right_leaf")}
+
+
+def test_waits_at_one_place_in_the_interpreter_have_their_own_python_frames(ws, one_cpu):
+    ws.record("--off-cpu", sys.executable, PROGRAMS / "fallback/pairs.py", input="nap\n")
+    waits = [python_calls(event["stack"]) for event in ws.events("-e", "off-cpu")]
+    assert [calls for calls, _ in itertools.groupby(filter(None, waits))] == [
+        ("left_nap",),
+        ("right_nap",),
+    ]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        '"$0" record ./steady',
+        # The file of the trace appears once the tracer is there.
+        '(until [ -e tr.dat ]; do sleep 0.1; done; echo) | ./steady wait & "$0" record -p $!',
+    ],
+    ids=["command", "attached"],
+)
+def test_gvisor(ws, script):
+    need_root()
+    need("runsc")
+    if SANITIZED:
+        pytest.skip("gVisor does not run a sanitized build")
+    sandbox = ["runsc", f"--root={ws / 'state'}", "--network=none", "--ignore-cgroups", "do"]
+    ws.program("fallback/steady.c", "steady", "-static")
+    script = f'echo; {script} && "$0" report --format json'
+    result = ws.run(*sandbox, "sh", "-c", script, ws.trtool, status=None)
+    if not result.stdout:
+        pytest.skip("gVisor does not run here")
+    assert result.returncode == 0, result.stderr
+    _, spent_ns, report = result.stdout.split("\n", 2)
+    rows = {row["symbol"]: row for row in json.loads(report)["rows"]}
+    assert not any(row["object"] == "[jit]" for row in rows.values())
+    assert 0.7 < rows["work"]["total"] / int(spent_ns) < 1.3

@@ -1,13 +1,13 @@
 #include "recorder/sources/ptrace/sampler.h"
 
+#include "recorder/sources/ptrace/snapshot.h"
+
 /* A thread that used less than this has only been woken, and is where it slept. */
 #define WAKING_NS 100000
 #define SLICE_NS NS_PER_SECOND
 /* How far chance may let the samples fall behind the accounts. The rest was not seen. */
 #define MOST_PERIODS_OWED 8
 #define MOST_PERIODS_UNCLAIMED 32
-/* After the copy of a deep stack a thread is left alone, for this long for each byte. */
-#define REST_NS_PER_BYTE 8
 /* Blocking that fell between looks is believed up to this; more is the tracer's own doing. */
 #define UNSEEN_PERIODS 3
 #define LOOKS_PER_STEP 3
@@ -61,58 +61,6 @@ static void send_interval(struct ptrace_sampler *sampler, const struct kept_capt
 
 	if (slices)
 		send_samples(sampler, snapshot, state, slices, ns / slices);
-}
-
-static struct unwind_state last_registers(const struct tracee *tracee)
-{
-	struct unwind_state user = {};
-
-	registers_to_state(&tracee->registers, &user);
-	return user;
-}
-
-static void copy_python_frames(const struct tracee *tracee, const struct capture *capture,
-			       struct buffer *frames)
-{
-	frames->len = 0;
-	if (capture->user.arch && tracee->registers.word == sizeof(uint64_t))
-		remote_python_copy(tracee->space->python, capture, tracee->registers.raw.fs_base,
-				   frames);
-}
-
-static void take_snapshot(struct ptrace_sampler *sampler, struct tracee *tracee,
-			  struct unwind_state user, struct kept_capture *snapshot)
-{
-	struct capture *capture = &snapshot->capture;
-	size_t size = sampler->settings.stack_bytes;
-
-	*capture = (struct capture){
-		.cpu = tracee->status.cpu, .pid = tracee->pid, .tid = tracee->tid, .has_stack = size
-	};
-	user.stack_address = user.registers.value[user.arch->sp];
-	snapshot->sp = user.stack_address;
-	snapshot->pc = user.registers.value[user.arch->pc];
-	snapshot->stack.len = 0;
-	if (size) {
-		size_t there = space_stack_size(tracee->space, tracee->tid, user.stack_address,
-						&sampler->outbox);
-
-		size = MIN(size, there);
-		if (buffer_room(&snapshot->stack, size))
-			snapshot->stack.len =
-				peek(tracee->tid, user.stack_address, snapshot->stack.at, size);
-	}
-	user.stack = snapshot->stack.at;
-	user.stack_size = snapshot->stack.len;
-	tracee->rests_until = monotonic_ns() + user.stack_size * REST_NS_PER_BYTE;
-	if (snapshot->pc && space_cover(tracee->space, tracee->tid, &user, &sampler->outbox)) {
-		capture->ip = snapshot->pc;
-		if (capture->has_stack)
-			capture->user = user;
-	}
-	copy_python_frames(tracee, capture, &snapshot->python_frames);
-	snapshot->version = tracee->space->version;
-	snapshot->is_taken = true;
 }
 
 static uint64_t cpu_owed(const struct ptrace_sampler *sampler, const struct tracee *tracee)
@@ -250,56 +198,6 @@ static uint64_t midway(const struct tracee *tracee, uint64_t now)
 	return (MAX(tracee->seen_at, tracee->looked_at) + now) / 2;
 }
 
-static bool is_at(struct ptrace_sampler *sampler, struct tracee *tracee,
-		  const struct kept_capture *site, uint64_t sp, uint64_t pc)
-{
-	const struct unwind_state *user = &site->capture.user;
-	size_t size = site->stack.len;
-	uint8_t *copy;
-
-	if (!site->is_taken || site->sp != sp || site->pc != pc)
-		return false;
-	if (!user->arch)
-		return site->version == tracee->space->version;
-	sampler->scratch.len = 0;
-	copy = buffer_room(&sampler->scratch, size);
-	return copy && peek(tracee->tid, sp, copy, size) == size &&
-	       space_has_same_calls(tracee->space, user, copy) &&
-	       space_cover(tracee->space, tracee->tid, user, &sampler->outbox) &&
-	       site->version == tracee->space->version;
-}
-
-static struct kept_capture *add_sleep_site(struct ptrace_sampler *sampler, struct tracee *tracee,
-					   struct unwind_state user)
-{
-	struct kept_capture *site = &tracee->sleep_sites[tracee->sleep_sites_taken++ % SLEEP_SITES];
-
-	take_snapshot(sampler, tracee, user, site);
-	return site;
-}
-
-static struct kept_capture *find_sleep_site(struct ptrace_sampler *sampler, struct tracee *tracee,
-					    const struct sleep_place *place)
-{
-	for (size_t i = 0; i < SLEEP_SITES; i++)
-		if (is_at(sampler, tracee, &tracee->sleep_sites[i], place->sp, place->pc))
-			return &tracee->sleep_sites[i];
-	return NULL;
-}
-
-/* The unwinder can nearly always work out the other registers that it needs. */
-static struct unwind_state sleeping_registers(const struct tracee *tracee,
-					      const struct sleep_place *place)
-{
-	struct unwind_state user = last_registers(tracee);
-
-	if (!repair_knows_place(&tracee->repair))
-		user.registers = (struct registers){};
-	unwind_state_set(&user, user.arch->sp, place->sp);
-	unwind_state_set(&user, user.arch->pc, place->pc);
-	return user;
-}
-
 static bool may_stop_sleeper(const struct tracee *tracee, const struct sleep_place *place)
 {
 	struct thread_call call =
@@ -331,19 +229,19 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 		return true;
 	}
 	space_refresh(tracee->space, tracee->tid, &sampler->outbox);
-	site = find_sleep_site(sampler, tracee, &place);
+	site = sleep_site_find(sampler, tracee, &place);
 	is_new = !site;
 	if (is_new && may_stop_sleeper(tracee, &place))
 		return false;
 	if (is_new) {
 		end_interval(sampler, tracee, midway(tracee, now));
-		site = add_sleep_site(sampler, tracee, sleeping_registers(tracee, &place));
+		site = sleep_site_add(sampler, tracee, sleep_site_registers(tracee, &place));
 	}
 	/* One place in the interpreter serves many in Python. Only turns can tell that it lay
 	 * still. */
 	frames->len = 0;
 	if (turns)
-		copy_python_frames(tracee, &site->capture, frames);
+		snapshot_python_frames(tracee, &site->capture, frames);
 	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
@@ -382,7 +280,7 @@ static void take_running(struct ptrace_sampler *sampler, struct tracee *tracee, 
 {
 	if (!tracee->was_sampled)
 		claim_time(sampler, tracee);
-	take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
+	snapshot_take(sampler, tracee, snapshot_registers(tracee), &tracee->running);
 	charge_cpu(sampler, tracee, &tracee->running, now);
 	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
 }
@@ -490,7 +388,8 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked) {
 		space_refresh(tracee->space, tracee->tid, &sampler->outbox);
 		begin_interval(sampler, tracee,
-			       add_sleep_site(sampler, tracee, last_registers(tracee)), stop->time);
+			       sleep_site_add(sampler, tracee, snapshot_registers(tracee)),
+			       stop->time);
 	}
 	if (!has_slept &&
 	    (is_due || (stop->was_asked_for && was_on_cpu(tracee, stop, before.turns))))
@@ -532,6 +431,6 @@ void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee)
 	/* What takes a period to tear down has taken longer to build. */
 	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns) {
 		space_refresh(tracee->space, tracee->tid, &sampler->outbox);
-		take_snapshot(sampler, tracee, last_registers(tracee), &tracee->running);
+		snapshot_take(sampler, tracee, snapshot_registers(tracee), &tracee->running);
 	}
 }

@@ -36,6 +36,7 @@ void sampler_enrol(struct tracee *tracee, bool is_new)
 	tracee->cpu_charged = is_new ? 0 : (int64_t)tracee->times.cpu_ns;
 	tracee->delay_charged = tracee->times.delay_ns;
 	tracee->active_at = tracee->looked_at = tracee->unseen_since = monotonic_ns();
+	tracee->adopted_at = is_new ? 0 : tracee->looked_at;
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
 }
 
@@ -228,7 +229,7 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 		tracee->was_asleep = false;
 		return true;
 	}
-	space_refresh(tracee->space, tracee->tid, &sampler->outbox);
+	space_prepare(tracee->space, tracee->tid);
 	site = sleep_site_find(sampler, tracee, &place);
 	is_new = !site;
 	if (is_new && may_stop_sleeper(tracee, &place))
@@ -300,7 +301,7 @@ static bool look_at_runner(struct ptrace_sampler *sampler, struct tracee *tracee
 		tracee->looked_at = now;
 	if (now < tracee->rests_until || !has_news(sampler, tracee))
 		return false;
-	space_refresh(tracee->space, tracee->tid, &sampler->outbox);
+	space_prepare(tracee->space, tracee->tid);
 	if (!repair_knows_place(&tracee->repair))
 		return true;
 	/* Its times lag, so the stop at the end of the call has the last word. */
@@ -361,6 +362,15 @@ static void write_off_hold(struct tracee *tracee, uint64_t now)
 	tracee->off_at_stop = off;
 }
 
+/* If it was running when it was adopted, its account then was behind. */
+static void write_off_past(struct tracee *tracee, uint64_t now)
+{
+	int64_t least = (int64_t)(tracee->times.cpu_ns - (now - tracee->adopted_at));
+
+	tracee->cpu_charged = MAX(tracee->cpu_charged, least);
+	tracee->adopted_at = 0;
+}
+
 void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop)
 {
 	struct thread_times before = tracee->times;
@@ -371,6 +381,8 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 		return;
 	}
 	tracee_read_times(tracee);
+	if (tracee->adopted_at)
+		write_off_past(tracee, stop->time);
 	if (sampler->settings.off_cpu)
 		write_off_hold(tracee, stop->time);
 	has_slept = tracee->was_asleep && tracee->times.cpu_ns - before.cpu_ns < WAKING_NS;
@@ -386,7 +398,7 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 	tracee->active_at = stop->time;
 	tracee->is_due = false;
 	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked) {
-		space_refresh(tracee->space, tracee->tid, &sampler->outbox);
+		space_prepare(tracee->space, tracee->tid);
 		begin_interval(sampler, tracee,
 			       sleep_site_add(sampler, tracee, snapshot_registers(tracee)),
 			       stop->time);
@@ -430,7 +442,7 @@ void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee)
 		return;
 	/* What takes a period to tear down has taken longer to build. */
 	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns) {
-		space_refresh(tracee->space, tracee->tid, &sampler->outbox);
+		space_prepare(tracee->space, tracee->tid);
 		snapshot_take(sampler, tracee, snapshot_registers(tracee), &tracee->running);
 	}
 }

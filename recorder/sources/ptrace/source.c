@@ -277,7 +277,7 @@ static bool take_inbox(struct ptrace_source *self, uint64_t until, struct error 
 		self->is_holding = !in.overran && message.time > until;
 		if (in.overran || self->is_holding)
 			break;
-		self->time = message.time;
+		self->time = MAX(self->time, message.time);
 		if (!take_message(self, &message, tail.at, err))
 			return false;
 	}

@@ -178,13 +178,10 @@ void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *o
 		scan_all(space, tid, outbox);
 }
 
-void space_refresh(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox)
+void space_prepare(struct tracee_space *space, pid_t tid)
 {
-	if (monotonic_ns() > space->trusted_until)
-		scan_all(space, tid, outbox);
-	else
-		space_glance(space, tid, outbox);
-	remote_python_is_there(space->python, tid);
+	if (count_fixed_pages(space, tid) != space->fixed_pages)
+		space->trusted_until = 0;
 }
 
 size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
@@ -246,7 +243,7 @@ static bool check_thread(struct tracee_space *space, pid_t tid, const struct unw
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
 		 struct tracer_outbox *outbox)
 {
-	if (!check_thread(space, tid, state))
+	if (monotonic_ns() > space->trusted_until || !check_thread(space, tid, state))
 		scan_all(space, tid, outbox);
 	return space->code.len;
 }

@@ -52,9 +52,9 @@ void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *o
 /* How much stack there is above an address. */
 size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
 			struct tracer_outbox *outbox);
-/* For just before a stop, to keep that short: catches up with what has been mapped. */
-void space_refresh(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox);
-/* Makes sure that the code that a thread points to is as announced. False if that is denied. */
+/* The part of the following that can be done just before the thread stops. */
+void space_prepare(struct tracee_space *space, pid_t tid);
+/* Makes sure that all code that a thread points to is announced. False if that is denied. */
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
 		 struct tracer_outbox *outbox);
 /* Whether another copy of the stack has the same addresses of code in the same places. */

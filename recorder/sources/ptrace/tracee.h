@@ -68,6 +68,7 @@ struct tracee {
 	uint64_t rests_until;
 	struct thread_times stopped_with;
 	int64_t cpu_charged;
+	uint64_t adopted_at;   /* 0 after its first stop */
 	uint64_t unseen_since; /* its last sample, or the last time that it was found not to run */
 	bool was_sampled;      /* in this program */
 	bool is_due;	       /* it was found running in a call, and left alone */

@@ -80,6 +80,20 @@ void tracees_remove(struct tracees *tracees, struct tracee *tracee)
 	tracee_free(tracee);
 }
 
+void tracees_disown(struct tracees *tracees, pid_t pid)
+{
+	map_each (entry, &tracees->threads) {
+		struct tracee *tracee = entry->value.pointer;
+
+		if (tracee->pid != pid || !tracee->is_chosen)
+			continue;
+		announce_sampler(tracees, pid, tracee->tid, SAMPLER_UNTOLD);
+		tracee->space->is_partial = true;
+		tracee->is_chosen = false;
+		tracees->chosen--;
+	}
+}
+
 void tracees_take_death(struct tracees *tracees, struct tracee *tracee)
 {
 	if (tracee->has_program) {

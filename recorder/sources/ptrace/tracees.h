@@ -26,6 +26,8 @@ static inline struct tracee *tracees_find(const struct tracees *tracees, pid_t t
 /* NULL when out of memory. */
 struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origin origin);
 void tracees_remove(struct tracees *tracees, struct tracee *tracee);
+/* For a process that could be seized only in part: it is left to the sampler that it had. */
+void tracees_disown(struct tracees *tracees, pid_t pid);
 /* Closes the accounts of one that has ended, and removes it. */
 void tracees_take_death(struct tracees *tracees, struct tracee *tracee);
 /* For the stop at the end of exec. Gives the thread, which has the leader's id now, or NULL. */

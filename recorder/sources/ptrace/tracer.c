@@ -202,6 +202,8 @@ static bool answer(struct ptracer *tracer)
 								  .adopted_at = monotonic_ns(),
 								  .delay = FIRST_REVIEW_NS }))
 		error = ENOMEM;
+	if (error)
+		tracees_disown(&tracer->tracees, adoption.pid);
 	tracer->requests++;
 	return send(tracer->request_fd, &error, sizeof(error), MSG_NOSIGNAL) == sizeof(error);
 }

@@ -160,5 +160,5 @@ def test_gvisor(ws, script):
     assert result.returncode == 0, result.stderr
     _, spent_ns, report = result.stdout.split("\n", 2)
     rows = {row["symbol"]: row for row in json.loads(report)["rows"]}
-    assert not any(row["object"] == "[jit]" for row in rows.values())
-    assert 0.7 < rows["work"]["total"] / int(spent_ns) < 1.3
+    assert not any(row["dso"] == "[jit]" for row in rows.values())
+    assert 0.7 < rows["work"]["total_weight"] / int(spent_ns) < 1.3

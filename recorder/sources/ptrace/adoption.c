@@ -72,11 +72,13 @@ static int sweep(struct tracees *tracees, struct adoption adoption, const struct
 			continue;
 		error = seize(tid, options);
 		if (error && !thread_is_ours(tid)) {
-			/* One that has ended is refused too. */
-			if (error == EAGAIN ||
-			    task_state((struct task){ .pid = adoption.pid, .tid = tid }))
+			if (error == EAGAIN)
 				return error;
-			continue;
+			/* One that has ended is refused too, and by now an exec may have its id. */
+			if (!task_state((struct task){ .pid = adoption.pid, .tid = tid }))
+				continue;
+			if ((error = seize(tid, options)))
+				return error;
 		}
 		if (!tracees_add(tracees, tid, adoption.origin))
 			return ENOMEM;

@@ -60,6 +60,7 @@ struct tracee {
 	struct call_repair repair;
 	struct thread_registers registers; /* at its last stop */
 	uint64_t resumed_at;
+	uint64_t ignored_at; /* when it last got a signal that it ignores */
 
 	/* The sampler's. */
 	char announced_comm[COMM_SIZE];

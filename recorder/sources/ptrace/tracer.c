@@ -19,6 +19,7 @@
 /* A thread on another CPU stops within this. To sleep meanwhile would keep it waiting for us. */
 #define SPIN_NS 60000
 #define PARTING_NS (500 * NS_PER_MS)
+#define LATELY_NS (50 * NS_PER_MS)
 #define FIRST_REVIEW_NS (4 * NS_PER_MS)
 #define LAST_REVIEW_NS NS_PER_SECOND
 
@@ -36,6 +37,7 @@ struct ptracer {
 	struct ticker ticker;
 	int signal_fd, request_fd;
 	bool has_request, is_parting;
+	bool cuts_calls; /* it has waited long enough for repairs to end */
 	uint64_t requests,
 		idle_after; /* how many were answered; and when it last said it was idle */
 	VEC(struct adoption_review) reviews;
@@ -52,13 +54,21 @@ static enum stop_cause cause_of(struct tracee *tracee, int event, int signal)
 	return tracee_ignores(tracee, signal) ? STOP_OURS : STOP_SIGNAL;
 }
 
+static bool follows_calls(const struct ptracer *tracer, const struct tracee *tracee)
+{
+	return repair_follows_calls(&tracee->repair) || tracer->settings->follows_calls;
+}
+
 static void resume(struct ptracer *tracer, struct tracee *tracee, enum stop_cause cause,
 		   long signal)
 {
 	tracee->is_held = cause == STOP_GROUP;
-	if (tracee->is_held)
+	if (tracer->is_parting && !tracee->repair.is_in_call &&
+	    !repair_needs_tracer(&tracee->repair))
+		ptrace(PTRACE_DETACH, tracee->tid, 0, signal);
+	else if (tracee->is_held)
 		ptrace(PTRACE_LISTEN, tracee->tid, 0, 0);
-	else if (repair_follows_calls(&tracee->repair) || tracer->settings->follows_calls)
+	else if (follows_calls(tracer, tracee))
 		ptrace(PTRACE_SYSCALL, tracee->tid, 0, signal);
 	else
 		ptrace(PTRACE_CONT, tracee->tid, 0, signal);
@@ -116,6 +126,8 @@ static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 	stop.time = monotonic_ns();
 	stop.cause = cause_of(tracee, event, signal);
 	stop.ignored_signal = stop.cause == STOP_OURS && !event ? signal : 0;
+	if (stop.ignored_signal)
+		tracee->ignored_at = stop.time;
 	tracer->ticker.has_seen_event |= stop.cause == STOP_EVENT;
 	/* Any stop takes the place of the one that was asked for, but exec's has no stack left. */
 	stop.was_asked_for = tracee->is_interrupted && event != PTRACE_EVENT_EXEC;
@@ -132,7 +144,7 @@ static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 			sampler_take(&tracer->sampler, tracee, &stop);
 		if (tracer->settings->follows_calls)
 			space_glance(tracee->space, tid, &tracer->sampler.outbox);
-		repair_call(&tracee->repair, &stop, tracer->is_parting);
+		repair_call(&tracee->repair, &stop, tracer->cuts_calls);
 		ticker_mind_deadline(&tracer->ticker, tracee);
 	}
 	if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE)
@@ -227,7 +239,7 @@ static void wait_until(struct ptracer *tracer, uint64_t time)
 	const struct tracer_outbox *outbox = &tracer->sampler.outbox;
 	struct pollfd polled[] = {
 		{ .fd = tracer->signal_fd, .events = POLLIN },
-		{ .fd = tracer->is_parting ? -1 : tracer->request_fd, .events = POLLIN },
+		{ .fd = tracer->request_fd, .events = POLLIN },
 		{ .fd = outbox->is_jammed ? outbox->fd : -1, .events = POLLOUT },
 	};
 	uint64_t now = monotonic_ns(), until = MIN(time, stop_finder_due(&tracer->finder));
@@ -274,26 +286,42 @@ static bool follow(struct ptracer *tracer)
 	}
 }
 
+/*
+ * Whether our exit could cut its call short: by an ignored signal that is on its way, or because it
+ * stops on the way into a call just then, and is let go with a signal seeming to be pending.
+ */
+static bool must_leave_from_stop(const struct ptracer *tracer, const struct tracee *tracee,
+				 uint64_t now)
+{
+	const struct call_repair *repair = &tracee->repair;
+
+	if (tracee->ignored_at + LATELY_NS > now || repair->was_asked_on_entry)
+		return true;
+	return !repair->is_in_call && follows_calls(tracer, tracee);
+}
+
 /* Our exit lets go of all threads without waking them, but none may be left with a broken call. */
 static void part(struct ptracer *tracer)
 {
-	uint64_t deadline = monotonic_ns() + PARTING_NS;
+	uint64_t start = monotonic_ns();
 
 	tracer->is_parting = true;
 	for (;;) {
 		bool is_pending = false, is_needed = false;
 
+		tracer->cuts_calls = monotonic_ns() > start + PARTING_NS;
 		take_stops_and_exits(tracer);
 		map_each (entry, &tracer->tracees.threads) {
 			struct tracee *tracee = entry->value.pointer;
+			bool needs_us = repair_needs_tracer(&tracee->repair);
 
-			if (repair_needs_tracer(&tracee->repair)) {
+			if (needs_us ? tracer->cuts_calls :
+				       must_leave_from_stop(tracer, tracee, start))
 				tracee_interrupt(tracee);
-				is_needed = true;
-			}
+			is_needed |= needs_us;
 			is_pending |= tracee->is_interrupted;
 		}
-		if (!is_needed && (!is_pending || monotonic_ns() > deadline))
+		if (!is_needed && (!is_pending || tracer->cuts_calls))
 			break;
 		wait_until(tracer, monotonic_ns() + LONGEST_TICK_NS);
 	}
@@ -324,7 +352,7 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, int request_fd
 	sigaddset(&set, SIGCHLD);
 	tracer.signal_fd = signalfd(-1, &set, SFD_NONBLOCK);
 	is_whole = tracer.signal_fd >= 0 && follow(&tracer);
-	close(request_fd);
+	close_fd(&tracer.request_fd);
 	part(&tracer);
 	if (is_whole)
 		outbox_put(&tracer.sampler.outbox, (struct tracer_message){ .kind = MESSAGE_END },

@@ -52,6 +52,7 @@ def test_threads_children_and_later_libraries(ws, app):
     for function in ["in_thread", "in_main", "in_child", "plugin_work"]:
         assert weight_in(stacks, function), function
     assert all(stack[:2] == ["service", "_start"] for stack, _ in stacks if "in_main" in stack)
+    assert {row["sampler"] for row in ws.json("report", "--sort", "sampler")["rows"]} == {"ptrace"}
 
 
 def test_one_thread_of_many_and_the_end_of_it(ws, app):
@@ -128,13 +129,13 @@ def test_a_python_has_only_stacks_that_can_occur(ws, one_cpu, may_attach):
     assert seen - {(), ("left",), ("right",)} == {("left", "left_leaf"), ("right", "right_leaf")}
 
 
-def test_waits_at_one_place_in_the_interpreter_have_their_own_python_frames(ws, one_cpu):
-    ws.record("--off-cpu", sys.executable, PROGRAMS / "fallback/pairs.py", input="nap\n")
-    waits = [python_calls(event["stack"]) for event in ws.events("-e", "off-cpu")]
-    assert [calls for calls, _ in itertools.groupby(filter(None, waits))] == [
-        ("left_nap",),
-        ("right_nap",),
-    ]
+def test_each_wait_has_its_own_python_frames_and_the_gil_is_told(ws, one_cpu):
+    ws.record("--off-cpu", sys.executable, PROGRAMS / "fallback/pairs.py", input="nap\nvie\n")
+    waits = [event["stack"] for event in ws.events("-e", "off-cpu")]
+    naps = [name for stack in waits for name in stack if name.endswith("_nap")]
+    assert [name for name, _ in itertools.groupby(naps)] == ["left_nap", "right_nap"]
+    for_gil = {name for stack in waits if "[waiting for the GIL]" in stack for name in stack}
+    assert "work" in for_gil and not for_gil & set(naps)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@
 #include "base/cursor.h"
 #include "recorder/sources/agent/invitation.h"
 
-#pragma weak agent_invite_stopped
-
 #define STACK_PIECE (16 * KIB)
 #define STACK_ALIGNMENT 16
 #define PRELOAD "LD_PRELOAD="
@@ -167,8 +165,8 @@ bool exec_invite_agent(pid_t pid, struct thread_registers registers,
 	AUTO(buffer_free) struct buffer below = {};
 	uint64_t added[2];
 
-	if (!agent_invite_stopped || registers.word != sizeof(*added) || has_gained_filter(pid) ||
-	    has_other_pids(pid) || !first_stack_read(&old, pid) ||
+	if (registers.word != sizeof(*added) || has_gained_filter(pid) || has_other_pids(pid) ||
+	    !first_stack_read(&old, pid) ||
 	    !agent_invite_stopped(invitation, pid, old.preload, &entries))
 		return false;
 	pad_stack(&entries);

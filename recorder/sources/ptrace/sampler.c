@@ -242,7 +242,7 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 	 * still. */
 	frames->len = 0;
 	if (turns)
-		snapshot_python_frames(tracee, &site->capture, frames);
+		snapshot_python_frames(tracee, &site->capture, &place.call, frames);
 	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
@@ -277,11 +277,19 @@ static bool look_at_sleeper(struct ptrace_sampler *sampler, struct tracee *trace
 	return false;
 }
 
+static void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
+{
+	struct kept_capture *running = &tracee->running;
+
+	snapshot_take(sampler, tracee, snapshot_registers(tracee), running);
+	snapshot_python_frames(tracee, &running->capture, NULL, &running->python_frames);
+}
+
 static void take_running(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
 	if (!tracee->was_sampled)
 		claim_time(sampler, tracee);
-	snapshot_take(sampler, tracee, snapshot_registers(tracee), &tracee->running);
+	snapshot_running(sampler, tracee);
 	charge_cpu(sampler, tracee, &tracee->running, now);
 	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
 }
@@ -371,6 +379,20 @@ static void write_off_past(struct tracee *tracee, uint64_t now)
 	tracee->adopted_at = 0;
 }
 
+static void take_sleeper(struct ptrace_sampler *sampler, struct tracee *tracee,
+			 const struct ptrace_stop *stop)
+{
+	struct kept_capture *site;
+	struct raw_syscall call;
+
+	space_prepare(tracee->space, tracee->tid);
+	site = sleep_site_add(sampler, tracee, snapshot_registers(tracee));
+	snapshot_python_frames(tracee, &site->capture,
+			       registers_call(&stop->registers, &call) ? &call : NULL,
+			       &site->python_frames);
+	begin_interval(sampler, tracee, site, stop->time);
+}
+
 void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop)
 {
 	struct thread_times before = tracee->times;
@@ -397,12 +419,8 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 	tracee->was_asleep = false;
 	tracee->active_at = stop->time;
 	tracee->is_due = false;
-	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked) {
-		space_prepare(tracee->space, tracee->tid);
-		begin_interval(sampler, tracee,
-			       sleep_site_add(sampler, tracee, snapshot_registers(tracee)),
-			       stop->time);
-	}
+	if (is_blocked && sampler->settings.off_cpu && !tracee->blocked)
+		take_sleeper(sampler, tracee, stop);
 	if (!has_slept &&
 	    (is_due || (stop->was_asked_for && was_on_cpu(tracee, stop, before.turns))))
 		take_running(sampler, tracee, stop->time);
@@ -443,6 +461,6 @@ void sampler_take_last(struct ptrace_sampler *sampler, struct tracee *tracee)
 	/* What takes a period to tear down has taken longer to build. */
 	if (tracee->times.cpu_ns > 2 * sampler->settings.period_ns) {
 		space_prepare(tracee->space, tracee->tid);
-		snapshot_take(sampler, tracee, snapshot_registers(tracee), &tracee->running);
+		snapshot_running(sampler, tracee);
 	}
 }

@@ -12,12 +12,13 @@ struct unwind_state snapshot_registers(const struct tracee *tracee)
 }
 
 void snapshot_python_frames(const struct tracee *tracee, const struct capture *capture,
-			    struct buffer *frames)
+			    const struct raw_syscall *wait, struct buffer *frames)
 {
 	frames->len = 0;
 	if (capture->user.arch && tracee->registers.word == sizeof(uint64_t))
-		remote_python_copy(tracee->space->python, capture, tracee->registers.raw.fs_base,
-				   frames);
+		remote_python_copy_wait(tracee->space->python, capture,
+					tracee->registers.raw.fs_base, wait ? wait->args[0] : 0,
+					frames);
 }
 
 void snapshot_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct unwind_state user,
@@ -50,7 +51,6 @@ void snapshot_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct
 		if (capture->has_stack)
 			capture->user = user;
 	}
-	snapshot_python_frames(tracee, capture, &snapshot->python_frames);
 	snapshot->version = tracee->space->version;
 	snapshot->is_taken = true;
 }

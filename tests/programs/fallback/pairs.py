@@ -1,6 +1,8 @@
-"""Obeys lines on its input: "work" alternates between two pairs of functions, "nap" sleeps twice."""
+"""Obeys lines on its input: "work" alternates between two pairs of functions, "vie" does so in
+two threads, and "nap" sleeps twice."""
 
 import sys
+import threading
 import time
 
 
@@ -30,13 +32,22 @@ def right_nap():
     time.sleep(0.15)
 
 
+def work(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(1000):
+            left()
+            right()
+
+
 for line in sys.stdin:
     if line == "work\n":
-        end = time.thread_time() + 0.2
-        while time.thread_time() < end:
-            for _ in range(1000):
-                left()
-                right()
+        work(0.2)
+    elif line == "vie\n":
+        rival = threading.Thread(target=work, args=[0.1])
+        rival.start()
+        work(0.1)
+        rival.join()
     elif line == "nap\n":
         left_nap()
         right_nap()

@@ -68,7 +68,8 @@ def sampled_and_spent(ws):
 
 
 def test_the_user_is_told_once_why_and_what_to_do(unforced):
-    said = [line for line in record(unforced, "true").stderr.splitlines() if "ptrace" in line]
+    lines = record(unforced, "--no-agent", "true").stderr.splitlines()
+    said = [line for line in lines if "ptrace" in line]
     assert len(said) == 1 and "kernel" in said[0]
     assert "--cap-add PERFMON" in said[0] or "sysctl" in said[0]
 
@@ -332,7 +333,7 @@ def test_both_causes_are_given_if_ptrace_is_refused_too(unforced):
     build(unforced, "record/refuse.c", "refuse", "-DALSO=SYS_ptrace", "-DERROR=ENOSYS")
     if SANITIZED:  # LeakSanitizer needs ptrace too
         unforced.env["ASAN_OPTIONS"] += ":detect_leaks=0"
-    said = record(unforced, "touch", "ran", status=125).stderr
+    said = record(unforced, "--no-agent", "touch", "ran", status=125).stderr
     assert "perf_event_open" in said and "ptrace, which is refused too" in said
     assert not (unforced / "ran").exists() and not (unforced / "tr.dat").exists()
 
@@ -340,7 +341,7 @@ def test_both_causes_are_given_if_ptrace_is_refused_too(unforced):
 def test_the_sampler_can_be_chosen(locked):
     assert "ptrace" in locked.tr("record", "true", env={"TR_SAMPLER": "ptrace"}).stderr
     said = locked.tr("record", "true", env={"TR_SAMPLER": "dtrace"}, status=125).stderr
-    assert "perf or ptrace" in said
+    assert "perf, agent or ptrace" in said
 
 
 @pytest.mark.parametrize("flags", [[], ["-m32"]])

@@ -18,6 +18,7 @@ preload_sources = \
 	agent/preload/exec.c \
 	agent/preload/mappings.c agent/preload/mappings.h \
 	agent/preload/objects.c agent/preload/objects.h \
+	agent/preload/restart.c agent/preload/restart.h \
 	agent/preload/sampler.c agent/preload/sampler.h \
 	agent/preload/session.c agent/preload/session.h \
 	agent/preload/shell.c \

@@ -64,7 +64,8 @@ struct agent_memory {
 	uint64_t period_ns;
 	uint64_t tick_ns; /* the kernel looks at timers of CPU time no more often */
 	uint64_t stack_bytes;
-	uint32_t may_read_vm; /* process_vm_readv() is allowed */
+	uint32_t may_read_vm;  /* process_vm_readv() is allowed */
+	uint32_t breaks_calls; /* the signal may come within a system call */
 	uint32_t is_closed;
 	uint32_t command_pid;
 

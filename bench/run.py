@@ -13,6 +13,7 @@ import fallback
 import markers
 import pictures
 import probe_cache
+import python_peers
 import reading
 import recording
 import versus_perf
@@ -30,6 +31,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "read": reading.compare,
     "long": reading.long_traces,
     "fallback": fallback.measure,
+    "python": python_peers.measure,
     "diff": diff_rates.measure,
     "single": diff_single.measure,
     "markers": markers.compare,

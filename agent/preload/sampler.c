@@ -65,7 +65,8 @@ void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned f
 	}
 	if (!session.invitation.fields[INVITATION_IS_FOR_ALL])
 		thread->charged_ns = sys_clock(CLOCK_THREAD_CPUTIME_ID);
-	sampler_run(true);
+	if (kind != AGENT_PROGRAM)
+		sampler_run(true);
 }
 
 void sampler_stop(void)

@@ -26,7 +26,7 @@ struct agent_thread {
 /* This model never allocates, which a signal handler could not afford. */
 extern __thread struct agent_thread this_thread __attribute__((tls_model("initial-exec")));
 
-/* Announces the calling thread, and starts its timer. */
+/* Announces the calling thread, and makes its timer. That of a program is yet to be run. */
 void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags);
 /* Sets the timer going, or stops it for the time being. */
 void sampler_run(bool is_on);

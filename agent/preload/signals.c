@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "agent/preload/objects.h"
+#include "agent/preload/restart.h"
 #include "agent/preload/sampler.h"
 
 #define HAS_RESTORER 0x04000000
@@ -44,7 +45,12 @@ static void handle(int signal, siginfo_t *info, void *data)
 	const ucontext_t *context = data;
 	uint64_t mask = context->uc_sigmask.__val[0] | theirs.mask | BIT(signal);
 
-	if (sampler_take_signal(info, context) || theirs.handler == SIG_IGN)
+	if (sampler_take_signal(info, context)) {
+		if (session.memory->breaks_calls && !(on_stack & ~(BIT(SIGSEGV) | BIT(SIGBUS))))
+			restart_broken_call(data);
+		return;
+	}
+	if (theirs.handler == SIG_IGN)
 		return;
 	if (theirs.handler == SIG_DFL) {
 		long pid = sys(getpid), tid = sys(gettid);

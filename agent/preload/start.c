@@ -120,6 +120,7 @@ static void start_sampling(char **argv, char **end)
 	sampler_start(AGENT_PROGRAM, sys(getppid), flags);
 	if (fields[INVITATION_IS_FOR_ALL] && loader)
 		sampler_charge_startup((uintptr_t)loader + loader->e_entry, (uintptr_t)(argv - 1));
+	sampler_run(true);
 }
 
 static __attribute__((constructor)) void start(int argc, char **argv, char **environment)

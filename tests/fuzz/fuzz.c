@@ -2,6 +2,8 @@
 
 #include <ftw.h>
 
+#include "format/decoder.h"
+
 struct fuzz_target *fuzz_targets;
 FILE *fuzz_out;
 static struct path folder;
@@ -125,4 +127,28 @@ void seeds_free(struct seeds *seeds)
 	vec_each (seed, seeds)
 		buffer_free(seed);
 	vec_free(seeds);
+}
+
+static bool refuse_damage(void *context, const struct damage *damage, struct error *err)
+{
+	(void)context;
+	return fail(err, "%s", damage->cause);
+}
+
+static bool take_mark(void *context, const struct mark *mark, struct error *err)
+{
+	(void)context, (void)mark, (void)err;
+	return true;
+}
+
+void fuzz_check_trace(int fd)
+{
+	struct visitor visitor = { .damage = refuse_damage, .mark = take_mark };
+	struct decoded decoded;
+	struct error err;
+
+	lseek(fd, 0, SEEK_SET);
+	if (!decode_trace(cursor_over(NULL, 0), fd, &visitor, &decoded, &err))
+		fuzz_abort(__FILE__, __LINE__, err.text);
+	INSIST(decoded.finished);
 }

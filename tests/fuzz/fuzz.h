@@ -52,6 +52,8 @@ extern const struct listener fuzz_listener;
 /* Reads every byte, so that ASan judges them. */
 void fuzz_touch(const void *data, size_t size);
 void fuzz_touch_string(const char *string);
+/* Insists that what a recorder wrote is a whole trace. */
+void fuzz_check_trace(int fd);
 
 /* Inputs that have parts keep them apart with this. Unlike a length, it survives an insertion. */
 #define PART "\xf5|\xf5"

@@ -3,6 +3,7 @@ EXTRA_DIST += tests/fuzz/found
 # tests/fuzz/fuzz.h says how to add a target.
 FUZZ_FILES = \
 	$(FORGE_FILES) \
+	tests/fuzz/agent_memory.c \
 	tests/fuzz/bundle.c \
 	tests/fuzz/cache.c \
 	tests/fuzz/container.c \

@@ -5,7 +5,6 @@
  */
 #include <sys/mman.h>
 
-#include "format/decoder.h"
 #include "recorder/host/local.h"
 #include "recorder/sources/marks/collector.h"
 #include "tests/fuzz/fuzz.h"
@@ -79,30 +78,6 @@ static void take_step(struct mark_memory *memory, struct mark_collector *collect
 	}
 }
 
-static bool refuse_damage(void *context, const struct damage *damage, struct error *err)
-{
-	(void)context;
-	return fail(err, "%s", damage->cause);
-}
-
-static bool take_mark(void *context, const struct mark *mark, struct error *err)
-{
-	(void)context, (void)mark, (void)err;
-	return true;
-}
-
-static void check_trace(int fd)
-{
-	struct visitor visitor = { .damage = refuse_damage, .mark = take_mark };
-	struct decoded decoded;
-	struct error err;
-
-	lseek(fd, 0, SEEK_SET);
-	if (!decode_trace(cursor_over(NULL, 0), fd, &visitor, &decoded, &err))
-		fuzz_abort(__FILE__, __LINE__, err.text);
-	INSIST(decoded.finished);
-}
-
 static const struct events *rules(void)
 {
 	static struct events events;
@@ -143,7 +118,7 @@ static void run(struct cursor in)
 	collector_free(collector);
 	pipeline_free(pipeline);
 	munmap(memory, mark_memory_size(BLOCKS));
-	check_trace(fd);
+	fuzz_check_trace(fd);
 }
 
 static void put_definition(struct buffer *seed, uint8_t id, const char *types, const char *text,

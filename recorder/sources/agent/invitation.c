@@ -16,13 +16,17 @@
 /* What gVisor says that it is. */
 #define GVISOR_RELEASE "4.4.0"
 
-/* Before Linux 5.10 a timer of CPU time raises its signal within system calls, and breaks them. */
-static bool has_safe_timers(void)
+static struct utsname system_name(void)
 {
-	struct utsname system = {};
+	struct utsname name = {};
 
-	uname(&system);
-	return strverscmp(system.release, "5.10") >= 0 || streq(system.release, GVISOR_RELEASE);
+	uname(&name);
+	return name;
+}
+
+static bool is_gvisor(void)
+{
+	return streq(system_name().release, GVISOR_RELEASE);
 }
 
 /* It is beside us in a build folder, and an installation may have been moved. */
@@ -31,7 +35,9 @@ bool agent_locate(struct path *library, struct error *why_not)
 	static const char *const places[] = { ".", AGENT_FROM_BINDIR };
 	struct path program = { .text = "" };
 
-	if (!has_safe_timers())
+	/* Before that, a timer of CPU time raised its signal within system calls, and broke them.
+	 */
+	if (strverscmp(system_name().release, "5.10") < 0 && !is_gvisor())
 		return fail(why_not, "the agent needs Linux 5.10");
 	if (!realpath("/proc/self/exe", program.text))
 		return fail_errno(why_not, "cannot find the agent");
@@ -69,7 +75,8 @@ bool agent_try_calls(struct agent_memory *memory)
 {
 	pid_t child;
 
-	memory->may_read_vm = prctl(PR_GET_SECCOMP) <= 0;
+	memory->breaks_calls = is_gvisor();
+	memory->may_read_vm = prctl(PR_GET_SECCOMP) <= 0 && !is_gvisor();
 	if (memory->may_read_vm)
 		return true;
 	memory->is_closed = true;

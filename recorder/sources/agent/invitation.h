@@ -8,7 +8,8 @@
 /* Finds the agent. False, with the reason, if it is missing or would not be safe on this machine.
  */
 bool agent_locate(struct path *library, struct error *why_not);
-/* Sets `may_read_vm`. False if a seccomp filter that we run under would kill for the agent's calls.
+/* Notes what the kernel allows. False if a seccomp filter that we run under would kill for the
+ * agent's calls.
  */
 bool agent_try_calls(struct agent_memory *memory);
 /* `library` is borrowed. */

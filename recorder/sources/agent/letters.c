@@ -28,7 +28,8 @@ static uint64_t true_time(const struct letter_reader *reader, struct agent_proce
 			(pid_t)process->pid, (pid_t)message->parent_pid, &process->clock_offset);
 	if (process->has_clock_offset)
 		time = message->time - process->clock_offset;
-	return MIN(MAX(time, round.start), round.end);
+	/* Another thread may have been quicker to bring the mappings that this one needs too. */
+	return MIN(MAX(MAX(time, process->mapped_at), round.start), round.end);
 }
 
 static bool announce(const struct letter_reader *reader, const struct agent_message *message,
@@ -118,6 +119,7 @@ static bool take_mappings(const struct letter_reader *reader, struct agent_proce
 		      proc_each_mapping(message->pid, message->tid, PROT_EXEC, take_mapping, &scan);
 	map_free(&process->mappings);
 	process->mappings = scan.seen;
+	process->mapped_at = scan.time;
 	return done;
 }
 

@@ -44,6 +44,15 @@ static inline uint64_t cpu_time_unseen(const struct cpu_time *time, uint64_t fla
 	return visible > sampled_ns + cpu_time_error(time, flags) ? visible - sampled_ns : 0;
 }
 
+/* Of the kernel's part, where that is denied: the agent and ptrace count it all the same. */
+static inline uint64_t cpu_time_hidden(const struct cpu_time *time, uint64_t sampled_ns)
+{
+	uint64_t most = time->total_ns + time->stolen_ns;
+
+	return time->total_ns ? MIN(time->system_ns, most - MIN(most, sampled_ns)) :
+				time->system_ns;
+}
+
 static inline void cpu_time_add(struct cpu_time *sum, struct cpu_time part)
 {
 	sum->user_ns += part.user_ns;

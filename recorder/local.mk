@@ -20,6 +20,7 @@ librecorder_a_SOURCES = \
 	recorder/output/files.c recorder/output/files.h \
 	recorder/output/flight.c recorder/output/flight.h \
 	recorder/process/child.c recorder/process/child.h \
+	recorder/process/invitation.c recorder/process/invitation.h \
 	recorder/process/mapped_file.c recorder/process/mapped_file.h \
 	recorder/process/proc.c recorder/process/proc.h \
 	recorder/process/prefetch.c recorder/process/prefetch.h \
@@ -46,7 +47,6 @@ librecorder_a_SOURCES = \
 	recorder/sources/agent/census.c recorder/sources/agent/census.h \
 	recorder/sources/agent/fallback.c recorder/sources/agent/fallback.h \
 	recorder/sources/agent/inbox.c recorder/sources/agent/inbox.h \
-	recorder/sources/agent/invitation.c recorder/sources/agent/invitation.h \
 	recorder/sources/agent/letters.c recorder/sources/agent/letters.h \
 	recorder/sources/agent/source.c recorder/sources/agent/source.h \
 	recorder/sources/agent/trigger.c recorder/sources/agent/trigger.h \

@@ -115,13 +115,14 @@ static void put_time_gaps(const struct record_totals *totals)
 	put_gap(totals, cpu_time_unseen(&totals->cpu, clock->flags, clock->sampled_ns),
 		"of CPU time unseen");
 	if (clock->flags & EVENT_KERNEL_DENIED)
-		put_gap(totals, totals->cpu.system_ns, "hidden in the kernel");
+		put_gap(totals, cpu_time_hidden(&totals->cpu, clock->sampled_ns),
+			"hidden in the kernel");
 	put_gap(totals, totals->cpu.stolen_ns, "stolen by the host");
 }
 
 static void put_samples(const struct record_totals *totals)
 {
-	uint64_t reached = clock_rate(totals->samples, totals->clock.sampled_ns);
+	uint64_t reached = clock_rate(totals->clock.samples, totals->clock.sampled_ns);
 	uint64_t asked = clock_rate(1, totals->clock.period);
 
 	fputs(say_counted(totals->samples, "sample").text, stderr);

@@ -43,6 +43,8 @@ static struct coverage coverage_of(const struct trace *trace, const struct trace
 	if (flags & EVENT_KERNEL_DENIED)
 		coverage.cpu.system_ns = coverage.hidden_ns;
 	sampled = clock->cost.weight + clock->lost * clock_usual_weight(clock);
+	if (flags & EVENT_KERNEL_DENIED)
+		coverage.hidden_ns = cpu_time_hidden(&coverage.cpu, sampled);
 	coverage.unseen_ns = cpu_time_unseen(&coverage.cpu, flags, sampled);
 	coverage.excess_ns =
 		MIN(coverage.cpu.stolen_ns, sampled - MIN(sampled, coverage.cpu.total_ns));
@@ -67,14 +69,14 @@ static void tell_coverage(const struct trace *trace, const struct trace_event *e
 	bool knows_kernel_part = coverage.cpu.user_ns + coverage.hidden_ns;
 	bool is_damaged = trace->damaged || trace->repaired || trace->has_broken_origin;
 
-	if (is_denied && knows_kernel_part)
+	if (is_denied && knows_kernel_part && coverage.hidden_ns)
 		tell_warning(
 			to,
 			"%s of CPU time (%.1f%%) was in the kernel, which is hidden; to see it, "
 			"record as root",
 			say_duration((double)coverage.hidden_ns).text,
 			percent_of(coverage.hidden_ns, total));
-	else if (is_denied)
+	else if (is_denied && !knows_kernel_part)
 		tell_warning(to, "time in the kernel is hidden; to see it, record as root");
 	if (cpu_time_is_gap(coverage.unseen_ns, total, period) && !is_damaged)
 		tell_warning(to,

@@ -67,8 +67,10 @@ bool sink_loss(struct sink *sink, uint64_t time, struct loss_record loss, struct
 			       [LOSS_MARKER_MEMORY] = &totals->lost };
 
 	*counts[loss.kind] += loss.count;
-	if (loss.kind == LOSS_SAMPLES && loss.event == totals->clock.event)
+	if (loss.kind == LOSS_SAMPLES && loss.event == totals->clock.event) {
+		totals->clock.samples += loss.count;
 		totals->clock.sampled_ns += loss.count * totals->clock.period;
+	}
 	return !loss.count || writer_record(sink->writer, &record, err);
 }
 
@@ -93,8 +95,10 @@ bool sink_change(struct sink *sink, const struct record *record, struct error *e
 
 bool sink_sample(struct sink *sink, const struct sample *sample, struct error *err)
 {
-	if (sample->event == sink->totals.clock.event)
+	if (sample->event == sink->totals.clock.event) {
+		sink->totals.clock.samples++;
 		sink->totals.clock.sampled_ns += sample->weight;
+	}
 	sink->totals.cut += sample->end >= STACK_FIRST_CUT;
 	return writer_sample(sink->writer, sample, err) && tell_growth(sink, err);
 }

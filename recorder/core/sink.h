@@ -11,7 +11,7 @@
 /* Of the first event whose samples should add up to the CPU time. */
 struct clock_totals {
 	uint64_t event, flags, period; /* the period is 0 if there is none */
-	uint64_t sampled_ns;	       /* with what was counted as lost */
+	uint64_t samples, sampled_ns;  /* with what was counted as lost */
 	uint64_t counted_ns;
 };
 

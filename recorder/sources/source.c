@@ -28,10 +28,7 @@ bool sampling_define_waits(const struct sampling *sampling, struct sink *sink, u
 bool sampling_define_clocks(const struct sampling *sampling, struct pipeline *pipeline,
 			    enum sampler usual, struct error *err)
 {
-	const char *name = usual == SAMPLER_AGENT ? "agent" : "ptrace";
-	struct error caveat;
-
-	if (!pipeline_stream(pipeline, 0, name, err))
+	if (!pipeline_stream(pipeline, 0, usual == SAMPLER_AGENT ? "agent" : "ptrace", err))
 		return false;
 	for (size_t i = 0; i < sampling->events.len; i++) {
 		struct event_record event = { .id = i,
@@ -46,12 +43,12 @@ bool sampling_define_clocks(const struct sampling *sampling, struct pipeline *pi
 		if (!sampling_define_event(sampling, &pipeline->sink, event, err))
 			return false;
 	}
-	error_set(&caveat,
-		  "sampled with %s%s, so time in the kernel is counted in the code that entered it",
-		  usual == SAMPLER_AGENT ? "the " : "", name);
 	return sampling_define_waits(sampling, &pipeline->sink, sampling_stack_bytes(sampling),
 				     err) &&
-	       pipeline_caveat(pipeline, "", caveat.text, err);
+	       pipeline_caveat(
+		       pipeline, "",
+		       "without perf events, time in the kernel is counted in the code that entered it",
+		       err);
 }
 
 bool sources_add(struct event_sources *sources, struct event_source *source, struct error *err)

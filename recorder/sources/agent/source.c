@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
+#include "recorder/process/invitation.h"
 #include "recorder/process/shared_memory.h"
-#include "recorder/sources/agent/invitation.h"
 #include "recorder/sources/agent/letters.h"
 #include "recorder/sources/ptrace/source.h"
 

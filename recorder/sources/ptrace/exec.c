@@ -6,7 +6,7 @@
 #include <sys/xattr.h>
 
 #include "base/cursor.h"
-#include "recorder/sources/agent/invitation.h"
+#include "recorder/process/invitation.h"
 
 #define STACK_PIECE (16 * KIB)
 #define STACK_ALIGNMENT 16

@@ -1,4 +1,4 @@
-#include "recorder/sources/agent/invitation.h"
+#include "recorder/process/invitation.h"
 
 #include <fcntl.h>
 #include <sched.h>

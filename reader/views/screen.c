@@ -149,7 +149,8 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 	else if (!whole.samples && !event_is_marker(event) && !event_has_intervals(event))
 		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
 		      out);
-	if (*samplers.text)
+	/* A source that is named after its one sampler has a caveat, which says so already. */
+	if (*samplers.text && !ends_with(samplers.text, profile->trace.source))
 		fprintf(out, "# Sampled %s\n", samplers.text);
 	profile_tell_gaps(profile, event, &lines);
 }

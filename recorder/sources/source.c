@@ -28,6 +28,10 @@ bool sampling_define_waits(const struct sampling *sampling, struct sink *sink, u
 bool sampling_define_clocks(const struct sampling *sampling, struct pipeline *pipeline,
 			    enum sampler usual, struct error *err)
 {
+	struct path caveat = path_printf(
+		"sampled with %s, so time in the kernel is counted in the code that entered it",
+		usual == SAMPLER_AGENT ? "the agent" : "ptrace");
+
 	if (!pipeline_stream(pipeline, 0, usual == SAMPLER_AGENT ? "agent" : "ptrace", err))
 		return false;
 	for (size_t i = 0; i < sampling->events.len; i++) {
@@ -45,10 +49,7 @@ bool sampling_define_clocks(const struct sampling *sampling, struct pipeline *pi
 	}
 	return sampling_define_waits(sampling, &pipeline->sink, sampling_stack_bytes(sampling),
 				     err) &&
-	       pipeline_caveat(
-		       pipeline, "",
-		       "without perf events, time in the kernel is counted in the code that entered it",
-		       err);
+	       pipeline_caveat(pipeline, "", caveat.text, err);
 }
 
 bool sources_add(struct event_sources *sources, struct event_source *source, struct error *err)

@@ -174,13 +174,13 @@ def test_refusal_gives_cause_and_remedy_if_perf_is_insisted_on(ws):
 
 
 @pytest.mark.parametrize("error", ["ENODEV", "ENOENT", "EOPNOTSUPP", "EINVAL"])
-def test_a_sandbox_without_perf_events_gets_ptrace(ws, one_cpu, error):
+def test_a_sandbox_without_perf_events_gets_the_agent(ws, one_cpu, error):
     if os.uname().machine != "x86_64":
         pytest.skip("tr samples with ptrace only on x86-64")
     del ws.env["TR_SAMPLER"]
     build(ws, "refuse.c", "refuse", f"-DERROR={error}")
     ws.program("shares.c", "shares")
-    assert "ptrace" in ws.run("./refuse", ws.trtool, "record", "./shares", 25).stderr
+    assert "agent" in ws.run("./refuse", ws.trtool, "record", "./shares", 25).stderr
     assert "main" in ws.rows()
 
 

@@ -71,7 +71,7 @@ static bool take_start(struct letter_reader *reader, struct agent_task *task, bo
 		perf_source_rest_clocks(perf, message->pid, err));
 }
 
-struct maps_scan {
+struct maps_update {
 	struct pipeline *pipeline;
 	const struct map *old;
 	struct map seen;
@@ -81,7 +81,7 @@ struct maps_scan {
 
 static bool take_mapping(void *context, const struct mapping *given)
 {
-	struct maps_scan *scan = context;
+	struct maps_update *scan = context;
 	struct mapping mapping = *given;
 	uint64_t numbers[] = { mapping.range.end, mapping.offset, mapping.device, mapping.inode };
 	uint64_t hash = XXH3_64bits_withSeed(mapping.name, strlen(mapping.name),
@@ -105,10 +105,10 @@ static bool take_mappings(const struct letter_reader *reader, struct agent_proce
 		letter->maps.left ? memrchr(letter->maps.at, '\n', letter->maps.left) : NULL;
 	AUTO_FREE char *text =
 		end ? strndup((const char *)letter->maps.at, end - letter->maps.at) : NULL;
-	struct maps_scan scan = { .pipeline = pipeline_of(reader),
-				  .old = &process->mappings,
-				  .time = message->time,
-				  .err = err };
+	struct maps_update scan = { .pipeline = pipeline_of(reader),
+				    .old = &process->mappings,
+				    .time = message->time,
+				    .err = err };
 	bool done;
 
 	if (message->flags & AGENT_HAS_UNLOADED)

@@ -28,6 +28,7 @@ tests_unit_run_SOURCES = \
 	tests/unit/test_jit.c \
 	tests/unit/test_limits.c \
 	tests/unit/test_marks.c \
+	tests/unit/test_missed_waits.c \
 	tests/unit/test_operands.c \
 	tests/unit/test_perf_records.c \
 	tests/unit/test_prefetch.c \

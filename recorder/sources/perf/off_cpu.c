@@ -380,10 +380,8 @@ static bool wants_look(const struct off_cpu_thread *thread, bool is_eager, bool 
 
 	if (stack->is_hopeless || thread->exited_at)
 		return false;
-	if (!is_eager)
+	if (!is_eager || stack->was_outside_python)
 		return thread->state == STATE_BLOCKED && !stack->is_known;
-	if (stack->was_outside_python)
-		return false;
 	return !wait_stack_is_complete(stack) || (is_late && now - thread->seen_at < IDLE_NS);
 }
 

@@ -19,16 +19,18 @@ PATHS = {
 }
 
 
-def record(ws, *command, options=()):
+def record(ws, *command, options=(), with_cut=False):
     ws.program("python/library.c", "library.so", "-shared", "-fPIC")
     shutil.copy(SCENES, ws.path)
     ws.record("--no-store", *options, "--", *command)
-    return folded(ws)
+    return folded(ws, with_cut=with_cut)
 
 
-def folded(ws, *options):
+def folded(ws, *options, with_cut=False):
+    """A stack that is cut, as any may be, lacks native frames."""
     stacks = (";".join(frames[1:]) for frames, _ in ws.stacks(*options, encoding="utf-8"))
-    return [re.sub(r"> \[[^;]*\]", ">", stack) for stack in stacks]
+    stacks = (stack for stack in stacks if with_cut or not stack.startswith("[cut]"))
+    return [re.sub(r"^\[cut\];|(?<=>) \[[^;]*\]", "", stack) for stack in stacks]
 
 
 def callers(stacks, function):
@@ -98,8 +100,8 @@ def test_asyncio_and_multiprocessing(ws):
 @pytest.mark.parametrize("version", ["3.9", "3.11"])
 def test_deep_recursion(ws, version):
     """In 3.9 the native stack is cut, and the Python frames beyond the cut are still known."""
-    (path,) = callers(record(ws, pythons.find(version), "-S", "scenes.py", "deep"), "spin")
-    assert path.endswith("<module>;deep;" + "recurse;" * 2001 + "spin")
+    stacks = record(ws, pythons.find(version), "-S", "scenes.py", "deep", with_cut=True)
+    assert callers(stacks, "spin") == {"<module>;deep;" + "recurse;" * 2001 + "spin"}
 
 
 def test_a_script_in_a_virtual_environment_that_make_starts(ws):
@@ -157,7 +159,9 @@ def test_each_file_of_a_rotation_has_the_names(ws):
 
 def test_by_frame_pointers(ws):
     """Most builds have none, so the native stack is short. The Python frames are all there."""
-    stacks = record(ws, SYSTEM, "scenes.py", "builtin", options=["--call-graph", "fp"])
+    stacks = record(
+        ws, SYSTEM, "scenes.py", "builtin", options=["--call-graph", "fp"], with_cut=True
+    )
     paths = callers(stacks, "spin")
     assert paths and all(path.endswith(PATHS["builtin"]) for path in paths)
 

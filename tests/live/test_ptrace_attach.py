@@ -1,4 +1,4 @@
-"""Sampling with ptrace: what is already running, Python, and in gVisor."""
+"""Sampling with ptrace: what is already running, Python, beside other samplers, and in gVisor."""
 
 import itertools
 import json
@@ -136,6 +136,35 @@ def test_each_wait_has_its_own_python_frames_and_the_gil_is_told(ws, one_cpu):
     assert [name for name, _ in itertools.groupby(naps)] == ["left_nap", "right_nap"]
     for_gil = {name for stack in waits if "[waiting for the GIL]" in stack for name in stack}
     assert "work" in for_gil and not for_gil & set(naps)
+
+
+def samplers_of(ws, function):
+    rows = ws.json("report", "--sort", "symbol,sampler", "--children")["rows"]
+    return {row["sampler"] for row in rows if row["symbol"] == function}
+
+
+def test_beside_perf_events_a_python_and_its_forks_are_traced_until_they_exec(ws, may_attach):
+    need_root()
+    ws.env["TR_SAMPLER"] = "perf"
+    ws.program("shares.c", "shares")
+    with service(ws, sys.executable, PROGRAMS / "fallback/pairs.py") as app:
+        with recording(ws, "-p", app.pid):
+            wait_until(lambda: "0" not in tracers(app.pid))
+            app.ask("fork grep TracerPid /proc/$$/status >seen; ./shares 30")
+        assert tracers(app.pid) == {"0"}
+    assert (ws / "seen").read_text().split()[1] == "0"
+    assert samplers_of(ws, "work") == {"ptrace"} and samplers_of(ws, "sixty") == {"perf"}
+
+
+def test_beside_the_agent_a_dynamic_program_below_a_static_one_is_handed_back(ws, one_cpu):
+    ws.env.update(TR_SAMPLER="agent", LD_PRELOAD="libm.so.6")
+    if SANITIZED:
+        ws.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
+    ws.program("record/family.c", "family", "-pthread", "-DMS=20", "-static")
+    ws.program("shares.c", "shares")
+    argv = ["./family", "/bin/sh", "-c", "grep TracerPid /proc/$$/status; env; ./shares 60"]
+    assert ws.record("--repeat", 2, *argv).stdout == 2 * ws.run(*argv).stdout
+    assert samplers_of(ws, "in_main") == {"ptrace"} and samplers_of(ws, "sixty") == {"agent"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Obeys lines on its input: "work" alternates between two pairs of functions, "vie" does so in
-two threads, and "nap" sleeps twice."""
+two threads, "fork" in a child, which then execs the rest of the line, and "nap" sleeps twice."""
 
+import os
 import sys
 import threading
 import time
@@ -48,6 +49,11 @@ for line in sys.stdin:
         rival.start()
         work(0.1)
         rival.join()
+    elif line.startswith("fork"):
+        if not os.fork():
+            work(0.05)
+            os.execvp("sh", ["sh", "-c", line[4:]])
+        os.wait()
     elif line == "nap\n":
         left_nap()
         right_nap()

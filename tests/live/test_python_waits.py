@@ -131,7 +131,7 @@ def test_each_of_many_threads_is_looked_at(ws):
 
 @each_user
 @pytest.mark.parametrize("record", [launch, attach])
-def test_short_waits_go_to_the_functions_that_make_them(ws, one_cpu, user, record):
+def test_short_waits_go_to_the_functions_that_make_them(ws, user, record):
     """Few of them are seen, and a look often spans the end of one and the start of the next."""
     prepare(ws, user)
     stacks = record(ws, SYSTEM, "-S", "waits.py", "brief", rounds=150)

@@ -71,15 +71,13 @@ def attach(ws, *command, rounds=40):
 
 
 def assert_waits(stacks, has_gil=True):
-    """The longest of each is the one that it was left in."""
     for name in WAITERS:
-        own = [(count, stack) for stack, count in stacks if name in stack]
+        own = [stack for stack, _ in stacks if name in stack]
         assert own, (name, stacks)
-        _, stack = max(own)
-        assert stack[stack.index(name) - 1].endswith("blocked" if name == "holder" else "run")
-        assert (GIL in stack) == (has_gil and name == "contender"), stack
-        assert not [stack for _, stack in own if len(set(WAITERS) & set(stack)) > 1]
-    assert not [stack for stack, _ in stacks if "sleeper" in stack and GIL in stack]
+        assert any(GIL in stack for stack in own) == (has_gil and name == "contender"), own
+        for stack in own:
+            assert stack[stack.index(name) - 1].endswith("blocked" if name == "holder" else "run")
+            assert set(WAITERS) & set(stack) == {name}
 
 
 @each_version

@@ -32,7 +32,7 @@ def holder(pipe):
     """Calls through a PyDLL keep the GIL."""
     libc = ctypes.PyDLL(None)
     libc.write(pipe, b"x", 1)
-    _thread.start_new_thread(print, ())  # It waits for the GIL before it has any frame.
+    _thread.start_new_thread(time.sleep, (1000,))  # It waits for the GIL, and has no frame.
     libc.write(1, b"ready\n", 6)
     libc.read(0, ctypes.create_string_buffer(1), 1)
 

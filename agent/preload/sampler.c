@@ -174,16 +174,14 @@ static uint64_t system_time(void)
 
 /* A perf event that raised the signal in the kernel would interrupt calls, so it has user mode
  * only. */
-static uint64_t weigh_perf_event(struct agent_thread *thread)
+static int64_t weigh_perf_event(struct agent_thread *thread)
 {
-	uint64_t period = session.memory->period_ns, now;
-
 	if (thread->is_perf_driven)
-		return period;
+		return (int64_t)session.memory->period_ns;
 	thread->is_perf_driven = true;
 	thread->system_ns = system_time();
-	now = sys_clock(CLOCK_THREAD_CPUTIME_ID);
-	return MAX(now - MIN(now, thread->charged_ns), period);
+	/* The first tick may have been charged more than the thread has run since. */
+	return (int64_t)(sys_clock(CLOCK_THREAD_CPUTIME_ID) - thread->charged_ns);
 }
 
 /* Beside such an event the timer has the rest: its signal comes where the kernel was entered. */
@@ -222,7 +220,8 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 {
 	struct agent_thread *thread = &this_thread;
 	bool is_perf = info->si_code == POLL_IN || info->si_code == POLL_HUP;
-	uint64_t registers[AGENT_REGISTERS] = {}, weight;
+	uint64_t registers[AGENT_REGISTERS] = {};
+	int64_t weight;
 
 	if (!is_perf && info->si_code != SI_TIMER)
 		return false;
@@ -231,9 +230,9 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 		if (!session.is_confined)
 			sampler_stop();
 	} else if (thread->has_timer) {
-		weight = is_perf ? weigh_perf_event(thread) : weigh_timer(thread, info->si_overrun);
+		weight = is_perf ? weigh_perf_event(thread) : (int64_t)weigh_timer(thread, info->si_overrun);
 		thread->owed_ns += weight;
-		if (weight && thread->owed_ns >= thread->rest_ns) {
+		if (weight && thread->owed_ns > (int64_t)MAX(thread->rest_ns, session.memory->period_ns / 2)) {
 			read_registers(context, registers);
 			take_sample(registers, thread->owed_ns, is_perf ? AGENT_IS_PERF_DRIVEN : 0);
 			thread->owed_ns = 0;

@@ -67,6 +67,18 @@ def test_samples_and_waits(ws, one_cpu, sampler, sign):
     assert max(event["weight"] for event in events) <= ws.json("info")["duration_ns"]
 
 
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_agent(ws, is_inside, sign):
+    need_agent()
+    ws.env["TR_SAMPLER"] = "agent"
+    ws.program("shares.c", "shares")
+    record, shift = [ws.trtool, "record"], shifted(sign)
+    with on_time(ws):
+        ws.run(*(shift + record if is_inside else record + shift), "./shares", 60)
+    assert "sixty" in ws.rows()
+
+
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_top(ws, sign):
     ws.program("shares.c", "shares")

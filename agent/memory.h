@@ -34,11 +34,10 @@ enum agent_message_kind {
 };
 
 enum agent_message_flag {
-	AGENT_IS_AWAITED = 1,	   /* the thread waits until its slot is free */
-	AGENT_IS_ANNOUNCED = 2,	   /* the recorder knows of the exec already */
-	AGENT_HAS_NEW_CODE = 4,	   /* the text of /proc/PID/maps follows, if it could be read */
-	AGENT_HAS_UNLOADED = 8,	   /* so a line of that text may be the same for other code */
-	AGENT_IS_PERF_DRIVEN = 16, /* the signal came from a perf event, and not from the timer */
+	AGENT_IS_AWAITED = 1,	/* the thread waits until its slot is free */
+	AGENT_IS_ANNOUNCED = 2, /* the recorder knows of the exec already */
+	AGENT_HAS_NEW_CODE = 4, /* the text of /proc/PID/maps follows, if it could be read */
+	AGENT_HAS_UNLOADED = 8, /* so a line of that text may be the same for other code */
 };
 
 /* Python's frames, the mappings and the stack follow, in that order. */
@@ -49,7 +48,10 @@ struct agent_message {
 	uint32_t python_size, maps_size;
 	char comm[16];
 	uint64_t time, weight;
-	uint64_t memory_at;		     /* where the process has this memory */
+	uint64_t timed_ns;     /* of the thread's CPU time, as its timer has counted since its last
+				  sample */
+	uint64_t perf_signals; /* that the thread has ever taken */
+	uint64_t memory_at;    /* where the process has this memory */
 	uint64_t registers[AGENT_REGISTERS]; /* by their DWARF numbers */
 };
 

@@ -69,6 +69,8 @@ def record_as_nobody(bench: Bench, *argv: object) -> str:
     Path.cwd().parent.chmod(0o755)
     Path.cwd().chmod(0o777)
     trtool = shutil.copy(bench.trtool, ".")
+    for agent in bench.trtool.parent.glob("libtr-agent.so"):
+        shutil.copy(agent, ".")
     nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     return output(*nobody, "env", "TR_SAMPLER=perf", trtool, "record", "--no-store", *argv)
 
@@ -256,16 +258,58 @@ def trace(bench: Bench, *argv: object) -> dict[str, Any]:
     return rows(bench)
 
 
+def sampled_and_spent(bench: Bench) -> tuple[float, float]:
+    """In milliseconds."""
+    info = bench.json("info")
+    spent = sum(run["user_ns"] + run["system_ns"] for run in info["runs"])
+    return info["events"][0]["weight"] / 1e6, spent / 1e6
+
+
+@case
+def agent_shares(bench: Bench) -> Figures:
+    build("shares.c", "shares", BY_THE_CLOCK)
+    record(bench, "./shares", 1000, sampler="agent")
+    for name, share in SHARES.items():
+        yield near(f"Total of {name}, %", rows(bench)[name]["total_pct"], share, 2)
+    sampled, spent = sampled_and_spent(bench)
+    yield near("all samples, ms", sampled, spent, 0.02 * spent)
+    build("fallback/work.c", "work", "-DSCALE=10", BY_THE_CLOCK)
+    record(bench, "./work", "kernel", sampler="agent")
+    for name in ["in_kernel", "compute"]:
+        yield near(f"Total of {name}, %", rows(bench)[name]["total_pct"], 50, 5)
+    for tasks in ["threads", "processes"]:
+        record(bench, "./work", tasks, sampler="agent")
+        sampled, spent = sampled_and_spent(bench)
+        yield Figure(f"short {tasks}: all samples, ms", sampled, spent, 0.6 * spent, 1.15 * spent)
+
+
+@case
+def python_totals(bench: Bench) -> Figures:
+    """Half in the kernel, which an ordinary user's perf events cannot see."""
+    script = """if 1:
+        import os, time
+        def until(seconds, work):
+            while time.process_time() < seconds: work()
+        def compute(): sum(range(9999))
+        def in_kernel(): os.urandom(65536)
+        until(0.5, compute); until(1, in_kernel)"""
+    for user, record_as in USERS.items():
+        record_as(bench, "/usr/bin/python3", "-c", script)
+        sampled, spent = sampled_and_spent(bench)
+        yield near(f"{user}: all samples, ms", sampled, spent, 0.03 * spent)
+        for name in ["in_kernel", "compute"]:
+            yield near(f"{user}: Total of {name}, %", rows(bench)[name]["total_pct"], 50, 4)
+
+
 @case
 def ptrace_shares(bench: Bench) -> Figures:
     build("shares.c", "shares", BY_THE_CLOCK)
     found = trace(bench, "./shares", 500)
     for name, share in SHARES.items():
         yield near(f"Total of {name}, %", found[name]["total_pct"], share, 4)
-    info = bench.json("info")
-    spent = sum(run["user_ns"] + run["system_ns"] for run in info["runs"]) / 1e6
-    yield near("all samples, ms", info["events"][0]["weight"] / 1e6, spent, 0.02 * spent)
-    yield Figure("cut stacks", info["cut_stacks"], 0, high=2)
+    sampled, spent = sampled_and_spent(bench)
+    yield near("all samples, ms", sampled, spent, 0.02 * spent)
+    yield Figure("cut stacks", bench.json("info")["cut_stacks"], 0, high=2)
     diff = ["diff", "--format", "json", "--run", "./shares 40", "./shares 120", "--repeat", "3"]
     total = json.loads(output("env", "TR_SAMPLER=ptrace", bench.trtool, *diff))["total"]
     yield near("thrice the work is called slower", total["verdict"] == "slower", 1, 0)

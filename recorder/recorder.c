@@ -99,7 +99,7 @@ static bool prepare(struct recorder *recorder, struct error *err)
 	if (!recorder->pipeline ||
 	    !local_host_attach(recorder->pipeline, &recorder->store, !options->no_store,
 			       recorder->listener) ||
-	    !runtimes_attach(&recorder->pipeline->objects))
+	    !runtimes_attach(&recorder->pipeline->objects, recorder->listener))
 		return fail_memory(err);
 	files_attach(&recorder->files, &recorder->pipeline->sink);
 	recorder->setup = (struct source_setup){ .sampling = &options->sampling,

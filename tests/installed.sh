@@ -56,6 +56,10 @@ build "$examples/unfold.c" unfold tr
 expect 'main;burn' "$trtool" report --format folded
 expect 'burn (' ./stacks
 expect 'app:done answer 42' ./stacks
+if [ "$(uname -m)" = x86_64 ]; then
+	TR_SAMPLER=agent "$trtool" record -q ./app 2>/dev/null
+	expect '^agent;.*main;burn' "$trtool" report --format folded --sort sampler
+fi
 echo 'outer;inner 7' | ./unfold >written.dat
 expect 'outer;inner 7$' "$trtool" report --format folded written.dat
 

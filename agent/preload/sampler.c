@@ -10,6 +10,7 @@
 #define LOOSE_STACK (64 * KIB)
 /* After the copy of a deep stack a thread is left alone, for this long for each byte. */
 #define REST_NS_PER_BYTE 8
+#define MOST_SILENT_TICKS 4
 
 /* DWARF's numbers. */
 #define REGISTER_SP 7
@@ -125,7 +126,7 @@ static void append_python(struct message_writer *writer, uint64_t sp)
 	writer->last->size += size;
 }
 
-static void take_sample(const uint64_t registers[AGENT_REGISTERS], uint64_t weight, unsigned flags)
+static void take_sample(const uint64_t registers[AGENT_REGISTERS], uint64_t weight)
 {
 	bool is_for_all = session.invitation.fields[INVITATION_IS_FOR_ALL];
 	uint64_t version = objects_version();
@@ -136,7 +137,9 @@ static void take_sample(const uint64_t registers[AGENT_REGISTERS], uint64_t weig
 		return;
 	}
 	writer.message->weight = weight;
-	writer.message->flags = flags;
+	writer.message->timed_ns = this_thread.timed_ns;
+	writer.message->perf_signals = this_thread.perf_signals;
+	this_thread.timed_ns = 0;
 	memcpy(writer.message->registers, registers, sizeof(writer.message->registers));
 	sys(getcpu, &writer.message->cpu);
 	append_python(&writer, registers[REGISTER_SP]);
@@ -162,7 +165,7 @@ void sampler_charge_startup(uint64_t entry, uint64_t sp)
 	if (steps)
 		take_sample(
 			(uint64_t[AGENT_REGISTERS]){ [REGISTER_SP] = sp, [REGISTER_PC] = entry },
-			steps * step, 0);
+			steps * step);
 }
 
 static uint64_t system_time(void)
@@ -176,6 +179,8 @@ static uint64_t system_time(void)
  * only. */
 static int64_t weigh_perf_event(struct agent_thread *thread)
 {
+	thread->perf_signals++;
+	thread->silent_ticks = 0;
 	if (thread->is_perf_driven)
 		return (int64_t)session.memory->period_ns;
 	thread->is_perf_driven = true;
@@ -189,15 +194,21 @@ static uint64_t weigh_timer(struct agent_thread *thread, int overruns)
 {
 	uint64_t weight = (overruns + UINT64_C(1)) * session.memory->period_ns, now;
 
+	/* The first tick stands for a whole one, as it does for those that none hits. */
+	weight = thread->was_sampled ? weight : MAX(weight, session.memory->tick_ns);
+	thread->timed_ns += weight;
 	if (!thread->is_perf_driven) {
-		/* The first tick stands for a whole one, as it does for those that none hits. */
-		weight = thread->was_sampled ? weight : MAX(weight, session.memory->tick_ns);
 		thread->charged_ns += weight;
 		return weight;
 	}
 	now = system_time();
 	weight = now - MIN(now, thread->system_ns);
 	thread->system_ns += weight;
+	/* The event stops if the recorder has not heard of its signals for long. */
+	if (!weight && ++thread->silent_ticks == MOST_SILENT_TICKS) {
+		thread->is_perf_driven = false;
+		thread->charged_ns = sys_clock(CLOCK_THREAD_CPUTIME_ID);
+	}
 	return weight;
 }
 
@@ -230,11 +241,13 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 		if (!session.is_confined)
 			sampler_stop();
 	} else if (thread->has_timer) {
-		weight = is_perf ? weigh_perf_event(thread) : (int64_t)weigh_timer(thread, info->si_overrun);
+		weight = is_perf ? weigh_perf_event(thread) :
+				   (int64_t)weigh_timer(thread, info->si_overrun);
 		thread->owed_ns += weight;
-		if (weight && thread->owed_ns > (int64_t)MAX(thread->rest_ns, session.memory->period_ns / 2)) {
+		if (weight && thread->owed_ns > (int64_t)MAX(thread->rest_ns,
+							     session.memory->period_ns / 2)) {
 			read_registers(context, registers);
-			take_sample(registers, thread->owed_ns, is_perf ? AGENT_IS_PERF_DRIVEN : 0);
+			take_sample(registers, thread->owed_ns);
 			thread->owed_ns = 0;
 			thread->was_sampled = true;
 		}

@@ -15,10 +15,12 @@ struct agent_thread {
 	uint32_t tid;
 	int timer;
 	bool has_timer, was_sampled, is_perf_driven;
-	uint64_t charged_ns;	   /* of its CPU time, up to its first perf event */
-	uint64_t system_ns;	   /* by the kernel's ticks, as far as charged */
-	int64_t owed_ns; /* for its next sample */
-	uint64_t rest_ns; /* what that must weigh at the least */
+	uint64_t charged_ns;		 /* of its CPU time, up to its first perf event */
+	uint64_t system_ns;		 /* by the kernel's ticks, as far as charged */
+	uint64_t timed_ns, perf_signals; /* as a message has them */
+	unsigned silent_ticks;		 /* in user mode, since the last signal of its perf event */
+	int64_t owed_ns;		 /* for its next sample */
+	uint64_t rest_ns;		 /* what that must weigh at the least */
 	struct range stack;   /* what is sure to be mapped above a stack pointer that is in it */
 	stack_t signal_stack; /* ours */
 	struct python_thread python;

@@ -160,7 +160,7 @@ static bool resolve(struct pipeline *pipeline, const struct capture *capture,
 	struct addresses kernel = capture_kernel_frames(capture);
 
 	for (struct runtime_instance *each = process->instances; each; each = each->next)
-		if (!each->runtime->ops->rewrite(each, capture, user, err))
+		if (!each->runtime->ops->rewrite(each, capture, user, &stack->end, err))
 			return false;
 	stack->frames.len = 0;
 	if (!vec_reserve(&stack->frames, user->len + kernel.len + 1))

@@ -14,6 +14,7 @@
 struct runtime {
 	const struct runtime_ops *ops;
 	struct objects *objects;
+	const struct listener *listener;
 	struct runtime *next;
 };
 
@@ -45,10 +46,11 @@ struct runtime_ops {
 				 struct prologue_analysis *prologue);
 	/*
 	 * Gets the user's frames of each capture, innermost first and each with its stack pointer,
-	 * and may replace, add and remove some. Their owners are objects, or NULL.
+	 * and may replace, add and remove some. Their owners are objects, or NULL. It may find the
+	 * stack cut.
 	 */
 	bool (*rewrite)(struct runtime_instance *instance, const struct capture *capture,
-			struct walked_frames *frames, struct error *err);
+			struct walked_frames *frames, enum stack_end *end, struct error *err);
 	/* Has the name of one of its earlier frames written in the current segment too. */
 	bool (*restate)(struct runtime *runtime, const struct object *object, uint64_t site,
 			struct error *err);

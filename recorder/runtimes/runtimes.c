@@ -9,7 +9,7 @@ static const struct runtime_ops *const runtimes[] = {
 	&python_runtime_ops,
 };
 
-bool runtimes_attach(struct objects *objects)
+bool runtimes_attach(struct objects *objects, const struct listener *listener)
 {
 	for (size_t i = ARRAY_SIZE(runtimes); i--;) {
 		struct runtime *runtime = calloc(1, runtimes[i]->size);
@@ -18,6 +18,7 @@ bool runtimes_attach(struct objects *objects)
 			return false;
 		*runtime = (struct runtime){ .ops = runtimes[i],
 					     .objects = objects,
+					     .listener = listener,
 					     .next = objects->runtimes };
 		objects->runtimes = runtime;
 	}

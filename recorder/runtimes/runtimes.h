@@ -4,4 +4,4 @@
 #include "recorder/core/objects.h"
 
 /* They look into live processes, so they are of no use to an import. False when out of memory. */
-bool runtimes_attach(struct objects *objects);
+bool runtimes_attach(struct objects *objects, const struct listener *listener);

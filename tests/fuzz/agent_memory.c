@@ -69,7 +69,7 @@ static void run(struct cursor in)
 
 	INSIST(inbox.memory != MAP_FAILED && pipeline);
 	INSIST(local_host_attach(pipeline, &no_store, false, &fuzz_listener) &&
-	       runtimes_attach(&pipeline->objects) &&
+	       runtimes_attach(&pipeline->objects, &fuzz_listener) &&
 	       sampling_define_clocks(setup.sampling, pipeline, SAMPLER_AGENT, &err));
 	for (unsigned i = 0; i < MOST_STEPS && in.left; i++) {
 		struct cursor part = fuzz_part(&in);

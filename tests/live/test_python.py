@@ -185,3 +185,4 @@ def test_an_unknown_python_gives_native_frames_and_says_so(ws, version, words):
     assert path.endswith("main;_PyEval_EvalFrameDefault;PyEval_EvalFrameEx")
     report = ws.tr("report")
     assert words in " ".join((report.stdout + report.stderr).split())
+    assert words in ws.record("./python3").stderr

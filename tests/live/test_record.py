@@ -192,12 +192,14 @@ def test_gvisor(ws):
         pytest.skip("gVisor does not run a sanitized build")
     del ws.env["TR_SAMPLER"]
     ws.program("shares.c", "shares")
+    build(ws, "naps.c", "naps")
     # Its CPU clocks move in steps that the program takes for stalls, so this runs far longer.
-    script = 'echo; "$0" record true && "$0" record ./shares 30 && "$0" report --format folded'
+    script = 'echo; "$0" record ./naps && "$0" record ./shares 30 && "$0" report --format folded'
     result = ws.run(*sandbox, "sh", "-c", script, ws.trtool, status=None)
     if not result.stdout:
         pytest.skip("gVisor does not run here")
     assert re.search(r"^shares;_start;.*main;.*sixty", result.stdout, re.M), result.stderr
+    assert "\n0 broken\n" in result.stdout and "agent" in result.stderr
 
 
 def test_input_and_output_pass_through(ws):

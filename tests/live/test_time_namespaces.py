@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from jit import assert_names, attach
-from workspace import need, need_root
+from workspace import need, need_agent, need_root
 from marking import marked_program
 
 DAY = 86400

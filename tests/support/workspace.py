@@ -39,6 +39,11 @@ def need_root():
         pytest.skip("this needs root")
 
 
+def need_agent():
+    if not AGENT.exists():
+        pytest.skip("the agent is built only for x86-64")
+
+
 def paranoid():
     return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 

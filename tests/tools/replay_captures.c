@@ -310,7 +310,7 @@ static bool begin(struct replay *replay, char **command)
 	replay->pipeline = pipeline_new(fd);
 	if (!replay->pipeline ||
 	    !local_host_attach(replay->pipeline, &replay->store, !replay->no_store, &listener) ||
-	    !runtimes_attach(&replay->pipeline->objects))
+	    !runtimes_attach(&replay->pipeline->objects, &silent_listener))
 		return fail_memory(&replay->err);
 	files_attach(&replay->files, &replay->pipeline->sink);
 	return describe_recording(&replay->pipeline->sink, command, &replay->err) &&

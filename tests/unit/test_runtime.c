@@ -47,11 +47,11 @@ static void toy_leave(struct runtime_instance *instance, uint64_t time)
 
 /* Below each native frame it puts one whose address is that frame's stack pointer. */
 static bool toy_rewrite(struct runtime_instance *instance, const struct capture *capture,
-			struct walked_frames *frames, struct error *err)
+			struct walked_frames *frames, enum stack_end *end, struct error *err)
 {
 	size_t native = frames->len;
 
-	(void)instance, (void)capture;
+	(void)instance, (void)capture, (void)end;
 	if (!vec_extend(frames, 2 * native))
 		return fail_memory(err);
 	for (size_t i = native; i--;) {

@@ -253,10 +253,11 @@ static void identify_engine(struct jit_program *program)
 
 /* Gives each frame in generated code the generation of its address. */
 static bool jit_rewrite(struct runtime_instance *instance, const struct capture *capture,
-			struct walked_frames *frames, struct error *err)
+			struct walked_frames *frames, enum stack_end *end, struct error *err)
 {
 	struct jit_program *program = (struct jit_program *)instance;
 
+	(void)end;
 	for (size_t i = frames->len; i--;) {
 		struct walked_frame *walked = &frames->at[i];
 		struct frame frame = { .offset = walked->offset, .exact = walked->exact };

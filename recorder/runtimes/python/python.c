@@ -166,6 +166,7 @@ static void python_leave(struct runtime_instance *instance, uint64_t time)
 
 static bool add_caveat(const struct runtime *runtime, const char *text, struct error *err)
 {
+	tell_warning(runtime->listener, "%s", text);
 	return writer_record(
 		runtime->objects->writer,
 		&(struct record){ .type = RECORD_CAVEAT, .caveat = { .event = "", .text = text } },
@@ -211,20 +212,6 @@ static void count_unread(struct interpreter *interpreter, const struct walked_fr
 			return;
 		}
 	}
-}
-
-static bool reaches_root(const struct runtime *runtime, const struct capture *capture,
-			 const struct walked_frames *frames)
-{
-	const struct walked_frame *last = frames->len ? vec_last(frames) : NULL;
-	struct unwind_table *table = last && last->owner ?
-					     object_table(runtime->objects, last->owner,
-							  capture->user.arch ?: arch_of_host(8)) :
-					     NULL;
-	const struct rule *rule =
-		table ? unwind_table_rule(table, last->offset, last->exact) : NULL;
-
-	return rule && rule->kind == RULE_ROOT;
 }
 
 /* Names the stack's first `count` frames, and then its cut if that is among them. */
@@ -281,7 +268,7 @@ static bool merge(struct python_runtime *python, struct walked_frames *frames, s
 }
 
 static bool python_rewrite(struct runtime_instance *instance, const struct capture *capture,
-			   struct walked_frames *frames, struct error *err)
+			   struct walked_frames *frames, enum stack_end *end, struct error *err)
 {
 	struct python_runtime *python = (struct python_runtime *)instance->runtime;
 	struct python_program *program = (struct python_program *)instance;
@@ -299,13 +286,16 @@ static bool python_rewrite(struct runtime_instance *instance, const struct captu
 	interpreter->samples++;
 	if (!python_stack_parse(stack, capture->runtime_frames))
 		return fail_memory(err);
-	if (capture->has_stack)
-		return (placement_find(interpreter, stack, frames,
-				       reaches_root(&python->runtime, capture, frames),
-				       &python->places) ||
-			fail_memory(err)) &&
-		       name_frames(python, program, stack->frames.len + stack->is_cut, err) &&
+	if (capture->has_stack) {
+		if (!placement_find(interpreter, stack, frames, *end == STACK_WHOLE,
+				    &python->places))
+			return fail_memory(err);
+		if (*end == STACK_WHOLE &&
+		    (stack->is_cut || frames->len + stack->frames.len > MOST_FRAMES_OF_A_MODE))
+			*end = stack->frames.len ? STACK_CUT_DEPTH : STACK_CUT_OTHER;
+		return name_frames(python, program, stack->frames.len + stack->is_cut, err) &&
 		       merge(python, frames, err);
+	}
 	if (!frames->len || frames->at[0].owner != interpreter->object || !stack->frames.len)
 		return true;
 	return python_names_frame(&python->names, &program->view, stack->frames.at,

@@ -181,9 +181,9 @@ static bool is_unseen(const struct agent_census *census, struct agent_process *p
 		return false;
 	process->user_ns = timespec_ns(now) + 1;
 	spent = before && !has_losses ? (int64_t)(process->user_ns - before) : 0;
-	process->unseen_ns = MAX(
-		process->unseen_ns + spent - spent / TOLERANCE - (int64_t)process->sampled_ns, 0);
-	process->sampled_ns = 0;
+	process->unseen_ns =
+		MAX(process->unseen_ns + spent - spent / TOLERANCE - (int64_t)process->timed_ns, 0);
+	process->timed_ns = 0;
 	return (uint64_t)process->unseen_ns > MOST_UNSEEN_NS + pending;
 }
 

@@ -15,7 +15,7 @@ struct agent_process {
 	int64_t clock_offset; /* of its time namespace */
 	struct map mappings;  /* hashes of those that were announced */
 	uint64_t mapped_at;   /* when the last of them were */
-	uint64_t sampled_ns;  /* since the last census */
+	uint64_t timed_ns;    /* by its threads' timers, since the last census */
 	uint64_t user_ns;     /* its own count, then */
 	int64_t unseen_ns;
 };

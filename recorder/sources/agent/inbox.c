@@ -97,7 +97,8 @@ static bool parse(struct cursor in, struct agent_letter *letter)
 	letter->stack = in;
 	return !in.overran && message->kind < AGENT_MESSAGE_KINDS && is_id(message->pid) &&
 	       is_id(message->tid) && message->parent_pid <= HIGHEST_ID &&
-	       message->weight <= LONGEST_WEIGHT_NS && message->cpu <= UINT16_MAX;
+	       MAX(message->weight, message->timed_ns) <= LONGEST_WEIGHT_NS &&
+	       message->cpu <= UINT16_MAX;
 }
 
 static void free_orphans(struct agent_inbox *inbox)

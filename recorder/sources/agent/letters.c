@@ -163,10 +163,9 @@ static bool take_sample(struct letter_reader *reader, struct agent_task *task,
 		return true;
 	if (reader->wants_triggers && !task->was_sampled)
 		task->trigger = trigger_open(message, reader->period_ns);
-	if (task->trigger.fd >= 0 && (message->flags & AGENT_IS_PERF_DRIVEN))
-		trigger_spend(&task->trigger, message->weight / reader->period_ns);
+	trigger_renew(&task->trigger, message->perf_signals);
 	task->was_sampled = true;
-	task->process->sampled_ns += message->weight;
+	task->process->timed_ns += message->timed_ns;
 	if (!streq(task->comm, message->comm) && !announce(reader, message, CHANGE_COMM, err))
 		return false;
 	memcpy(task->comm, message->comm, COMM_SIZE);

@@ -40,11 +40,10 @@ struct agent_trigger trigger_open(const struct agent_message *sample, uint64_t p
 	return (struct agent_trigger){ .fd = take_fd(&fd) };
 }
 
-void trigger_spend(struct agent_trigger *trigger, uint64_t signals)
+void trigger_renew(struct agent_trigger *trigger, uint64_t taken)
 {
-	trigger->spent += MIN(signals, ALLOWANCE);
-	if (trigger->spent < ALLOWANCE / 8)
+	if (trigger->fd < 0 || taken < trigger->renewed + ALLOWANCE / 8)
 		return;
-	ioctl(trigger->fd, PERF_EVENT_IOC_REFRESH, trigger->spent);
-	trigger->spent = 0;
+	ioctl(trigger->fd, PERF_EVENT_IOC_REFRESH, (int)MIN(taken - trigger->renewed, ALLOWANCE));
+	trigger->renewed = taken;
 }

@@ -9,10 +9,10 @@
 
 struct agent_trigger {
 	int fd;
-	uint32_t spent; /* signals since it was last allowed more */
+	uint64_t renewed; /* how many of its signals it has been given back */
 };
 
 /* `fd` is -1 if it cannot be had, and the thread is left with its timer. */
 struct agent_trigger trigger_open(const struct agent_message *sample, uint64_t period_ns);
-/* For each signal that the agent has taken. */
-void trigger_spend(struct agent_trigger *trigger, uint64_t signals);
+/* It may raise only so many more signals than the agent has taken. */
+void trigger_renew(struct agent_trigger *trigger, uint64_t taken);

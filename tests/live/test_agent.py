@@ -1,0 +1,113 @@
+"""Which sampler a process gets, and what the agent's samples are worth."""
+
+import shutil
+
+import pytest
+from pythons import SYSTEM
+from workspace import AGENT, need_agent
+
+SPIN = "import time\ndef spin():\n while time.thread_time() < {}: sum(range(2000))\nspin()"
+
+
+@pytest.fixture(autouse=True)
+def shares(ws):
+    need_agent()
+    ws.program("shares.c", "shares")
+
+
+@pytest.fixture
+def refuse(ws):
+    """What runs a command where perf events are refused, and tr is left to choose."""
+    del ws.env["TR_SAMPLER"]
+    return ws.program("record/refuse.c", "refuse")
+
+
+def samplers(ws, function):
+    return {(e["comm"], e["sampler"]) for e in ws.events() if function in e["stack"]}
+
+
+def test_it_is_the_default_without_perf_events_for_an_ordinary_user(ws, refuse):
+    ws.become_nobody()
+    said = ws.run(refuse, ws.trtool, "record", "./shares", 100).stderr.splitlines()
+    (warning,) = [line for line in said if "warning" in line]
+    assert "agent" in warning and ("--cap-add PERFMON" in warning or "sysctl" in warning)
+    assert samplers(ws, "sixty") == {("shares", "agent")}
+    assert all(stack[1] == "_start" for stack, _ in ws.stacks() if "sixty" in stack)
+
+
+def test_the_rate_that_was_reached_is_told(ws, refuse):
+    said = ws.run(refuse, ws.trtool, "record", "-F", 10000, "./shares", 100).stderr
+    report = ws.json("report")
+    assert report["reached_frequency"] == round(1e9 * report["samples"] / report["weight"]) <= 1000
+    assert "of the 10,000 asked" in said and "of the 10,000 asked" in ws.tr("report").stdout
+
+
+def test_each_program_of_a_tree_has_one_sampler(ws, refuse):
+    ws.program("shares.c", "static", "-static")
+    ws.run(refuse, ws.trtool, "record", "sh", "-c", "./static 60; ./shares 60; ./static 60")
+    assert samplers(ws, "sixty") == {("static", "ptrace"), ("shares", "agent")}
+    assert len({event["pid"] for event in ws.events() if "sixty" in event["stack"]}) == 3
+
+
+def test_it_needs_no_ptrace_and_what_does_is_told_of(ws):
+    del ws.env["TR_SAMPLER"]
+    refuse = ws.program("record/refuse.c", "refuse", "-DALSO=SYS_ptrace")
+    ws.program("shares.c", "static", "-static")
+    said = ws.run(refuse, ws.trtool, "record", "sh", "-c", "./static 9; ./shares 60").stderr
+    assert samplers(ws, "sixty") == {("shares", "agent")}
+    assert "has no samples" in said and "ptrace is refused" in ws.tr("report").stdout
+    said = ws.run(refuse, ws.trtool, "record", "./static", status=125).stderr
+    assert "perf_event_open" in said and "ptrace" in said
+
+
+@pytest.mark.parametrize("how", ["option", "missing"])
+def test_without_it_ptrace_serves(ws, refuse, how):
+    trtool = shutil.copy(ws.trtool, ws.path) if how == "missing" else ws.trtool
+    ws.run(refuse, trtool, "record", *["--no-agent"] * (how == "option"), "./shares", 60)
+    assert samplers(ws, "sixty") == {("shares", "ptrace")}
+
+
+def test_insisting_on_it_names_what_it_cannot_do(ws):
+    result = ws.tr("record", "--off-cpu", "true", env={"TR_SAMPLER": "agent"}, status=125)
+    assert "only the CPU time of a command" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "argv, is_loaded",
+    [
+        (["cat", "/proc/self/maps"], False),
+        (["sh", "-c", "cat /proc/self/maps"], False),
+        ([SYSTEM, "-c", "print(open('/proc/self/maps').read())"], True),
+        (["--no-agent", SYSTEM, "-c", "print(open('/proc/self/maps').read())"], False),
+    ],
+)
+def test_with_perf_events_nothing_is_loaded_into_a_native_program(ws, argv, is_loaded):
+    assert (AGENT.name in ws.record(*argv).stdout) == is_loaded
+
+
+def test_perf_events_sample_what_a_python_starts_and_becomes(ws):
+    shutil.copy(ws / "shares", ws / "later")
+    script = "\nimport os; os.system('./shares 40'); os.execl('./later', 'later', '40')"
+    ws.record(SYSTEM, "-c", SPIN.format(0.06) + script)
+    assert {sampler for _, sampler in samplers(ws, "spin")} == {"agent"}
+    assert samplers(ws, "sixty") == {("shares", "perf"), ("later", "perf")}
+
+
+def test_perf_events_go_on_in_a_child_from_before_the_python(ws):
+    script = '(sleep 0.1; ./shares 40; echo >done) & exec $0 -c "$1"'
+    wait = "import os, time\nwhile not os.path.exists('done'): time.sleep(0.01)"
+    ws.record("sh", "-c", script, SYSTEM, wait)
+    assert samplers(ws, "sixty") == {("shares", "perf")}
+
+
+def test_a_python_gets_more_samples_than_the_kernel_has_ticks(ws):
+    """And for longer than the signals last that its perf event is first allowed."""
+    ws.record("-F", 10000, SYSTEM, "-c", SPIN.format(0.6))
+    spun = [event for event in ws.events() if "spin" in event["stack"]]
+    assert {event["sampler"] for event in spun} == {"agent"}
+    assert sum(event["weight"] == 100_000 for event in spun) > 2048
+
+
+def test_a_python_that_another_program_starts_is_traced(ws):
+    ws.record("perl", "-e", "system @ARGV", SYSTEM, "-c", SPIN.format(0.2))
+    assert {sampler for _, sampler in samplers(ws, "spin")} == {"ptrace"}

@@ -323,7 +323,7 @@ static bool describe_waits(const struct perf_events *events, const struct perf_e
 	const char *lack =
 		!event->attr.exclude_kernel ?
 			NULL :
-			"without root, the stacks of blocked threads are sampled and have no kernel frames, and a thread that is preempted has no stack";
+			"without root, the stacks of blocked threads are sampled and have no kernel frames, and a thread that is preempted has no native stack";
 
 	if (lack)
 		tell_note(listener, "%s", lack);

@@ -69,7 +69,6 @@ struct agent_memory {
 	uint32_t may_read_vm;  /* process_vm_readv() is allowed */
 	uint32_t breaks_calls; /* the signal may come within a system call */
 	uint32_t is_closed;
-	uint32_t command_pid;
 
 	uint32_t doorbell; /* a futex, for what should not wait for the recorder's next round */
 	uint32_t sequence;

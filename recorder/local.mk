@@ -72,6 +72,7 @@ librecorder_a_SOURCES = \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
 	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \
 	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
+	recorder/sources/perf/resting.c recorder/sources/perf/resting.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
 	recorder/sources/perf/source.c recorder/sources/perf/source.h \
 	recorder/sources/perf/wait_stack.c recorder/sources/perf/wait_stack.h \

@@ -10,7 +10,7 @@
 #define LOOSE_STACK (64 * KIB)
 /* After the copy of a deep stack a thread is left alone, for this long for each byte. */
 #define REST_NS_PER_BYTE 8
-#define MOST_SILENT_TICKS 4
+#define MOST_SILENT_TICKS 8
 
 /* DWARF's numbers. */
 #define REGISTER_SP 7
@@ -189,7 +189,10 @@ static int64_t weigh_perf_event(struct agent_thread *thread)
 	return (int64_t)(sys_clock(CLOCK_THREAD_CPUTIME_ID) - thread->charged_ns);
 }
 
-/* Beside such an event the timer has the rest: its signal comes where the kernel was entered. */
+/*
+ * Beside such an event a tick in user mode is one more sample, and saves an interrupt. The others
+ * have the kernel's time, as their signal comes where the kernel was entered.
+ */
 static uint64_t weigh_timer(struct agent_thread *thread, int overruns)
 {
 	uint64_t weight = (overruns + UINT64_C(1)) * session.memory->period_ns, now;
@@ -209,7 +212,7 @@ static uint64_t weigh_timer(struct agent_thread *thread, int overruns)
 		thread->is_perf_driven = false;
 		thread->charged_ns = sys_clock(CLOCK_THREAD_CPUTIME_ID);
 	}
-	return weight;
+	return weight ?: session.memory->period_ns;
 }
 
 static void read_registers(const ucontext_t *context, uint64_t registers[AGENT_REGISTERS])
@@ -244,8 +247,8 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 		weight = is_perf ? weigh_perf_event(thread) :
 				   (int64_t)weigh_timer(thread, info->si_overrun);
 		thread->owed_ns += weight;
-		if (weight && thread->owed_ns > (int64_t)MAX(thread->rest_ns,
-							     session.memory->period_ns / 2)) {
+		if (thread->owed_ns >
+		    (int64_t)MAX(thread->rest_ns, session.memory->period_ns / 2)) {
 			read_registers(context, registers);
 			take_sample(registers, thread->owed_ns);
 			thread->owed_ns = 0;

@@ -113,10 +113,6 @@ static void start_sampling(char **argv, char **end)
 		(struct range){ .start = (uintptr_t)argv - MIN(limit.rlim_cur, LARGEST_STACK),
 				.end = (uintptr_t)(argv + 1) };
 	register_atfork(before_fork, NULL, after_fork, NULL);
-	/* If it is the command itself, the recorder can spare it the cost of the other perf events.
-	 */
-	if (!fields[INVITATION_IS_FOR_ALL] && session.pid == session.memory->command_pid)
-		flags |= AGENT_IS_AWAITED;
 	sampler_start(AGENT_PROGRAM, sys(getppid), flags);
 	if (fields[INVITATION_IS_FOR_ALL] && loader)
 		sampler_charge_startup((uintptr_t)loader + loader->e_entry, (uintptr_t)(argv - 1));

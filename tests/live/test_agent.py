@@ -88,16 +88,18 @@ def test_with_perf_events_nothing_is_loaded_into_a_native_program(ws, argv, is_l
 def test_perf_events_sample_what_a_python_starts_and_becomes(ws):
     shutil.copy(ws / "shares", ws / "later")
     script = "\nimport os; os.system('./shares 40'); os.execl('./later', 'later', '40')"
-    ws.record(SYSTEM, "-c", SPIN.format(0.06) + script)
+    ws.record(SYSTEM, "-c", SPIN.format(0.15) + script)
     assert {sampler for _, sampler in samplers(ws, "spin")} == {"agent"}
     assert samplers(ws, "sixty") == {("shares", "perf"), ("later", "perf")}
 
 
-def test_perf_events_go_on_in_a_child_from_before_the_python(ws):
-    script = '(sleep 0.1; ./shares 40; echo >done) & exec $0 -c "$1"'
-    wait = "import os, time\nwhile not os.path.exists('done'): time.sleep(0.01)"
-    ws.record("sh", "-c", script, SYSTEM, wait)
-    assert samplers(ws, "sixty") == {("shares", "perf")}
+def test_perf_events_go_on_in_the_others_when_a_python_is_spared_them(ws):
+    shutil.copy(ws / "shares", ws / "later")
+    script = 'mkfifo go; (read _ <go; ./shares 40) & "$0" -c "$1"; echo >go; wait; ./later 40'
+    ws.record("sh", "-c", script, SYSTEM, SPIN.format(0.15))
+    assert samplers(ws, "sixty") == {("shares", "perf"), ("later", "perf")}
+    times = [event["time_ns"] for event in ws.events() if event["comm"] == "later"]
+    assert len(times) * 1e6 <= times[-1] - times[0] + 3e6, "it is sampled twice"
 
 
 def test_a_python_gets_more_samples_than_the_kernel_has_ticks(ws):

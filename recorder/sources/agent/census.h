@@ -18,6 +18,8 @@ struct agent_process {
 	uint64_t timed_ns;    /* by its threads' timers, since the last census */
 	uint64_t user_ns;     /* its own count, then */
 	int64_t unseen_ns;
+	uint64_t spent_ns,
+		rested_at_ns; /* in samples: now, and when the clocks were last put to rest */
 };
 
 struct agent_task {

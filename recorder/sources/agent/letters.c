@@ -9,6 +9,7 @@
 
 /* A thread may be kept from finishing its message for so long. */
 #define LONGEST_DELAY_NS NS_PER_SECOND
+#define FIRST_REST_NS (40 * NS_PER_MS)
 
 static struct pipeline *pipeline_of(const struct letter_reader *reader)
 {
@@ -52,7 +53,6 @@ static bool announce(const struct letter_reader *reader, const struct agent_mess
 static bool take_start(struct letter_reader *reader, struct agent_task *task, bool is_known,
 		       const struct agent_message *message, struct error *err)
 {
-	struct event_source *perf = reader->census.fallback->perf;
 	bool is_program = message->kind == AGENT_PROGRAM;
 
 	close_fd(&task->trigger.fd);
@@ -66,9 +66,7 @@ static bool take_start(struct letter_reader *reader, struct agent_task *task, bo
 		return true;
 	return ((is_program && is_known) || announce(reader, message, CHANGE_FORK, err)) &&
 	       (!is_program || announce(reader, message, CHANGE_EXEC, err)) &&
-	       announce(reader, message, CHANGE_SAMPLER, err) &&
-	       (!perf || !(message->flags & AGENT_IS_AWAITED) ||
-		perf_source_rest_clocks(perf, message->pid, err));
+	       announce(reader, message, CHANGE_SAMPLER, err);
 }
 
 struct maps_update {
@@ -154,24 +152,38 @@ static bool put_sample(struct letter_reader *reader, const struct agent_letter *
 	return true;
 }
 
+/* That is not worth trying for a short program, and fails while tasks are being made. */
+static bool rest_clocks(struct event_source *perf, struct agent_process *process, uint64_t weight,
+			struct error *err)
+{
+	process->spent_ns += weight;
+	if (process->spent_ns < MAX(4 * process->rested_at_ns, FIRST_REST_NS))
+		return true;
+	process->rested_at_ns = process->spent_ns;
+	return perf_source_rest_clocks(perf, process->pid, err);
+}
+
 static bool take_sample(struct letter_reader *reader, struct agent_task *task,
 			const struct agent_letter *letter, struct error *err)
 {
 	const struct agent_message *message = &letter->message;
+	struct event_source *perf = reader->census.fallback->perf;
 
 	if (task->process->is_traced)
 		return true;
-	if (reader->wants_triggers && !task->was_sampled)
-		task->trigger = trigger_open(message, reader->period_ns);
+	if (reader->trigger_ns && !task->was_sampled)
+		task->trigger = trigger_open(message, reader->trigger_ns);
 	trigger_renew(&task->trigger, message->perf_signals);
 	task->was_sampled = true;
 	task->process->timed_ns += message->timed_ns;
 	if (!streq(task->comm, message->comm) && !announce(reader, message, CHANGE_COMM, err))
 		return false;
 	memcpy(task->comm, message->comm, COMM_SIZE);
-	return (!(message->flags & AGENT_HAS_NEW_CODE) || reader->census.fallback->perf ||
-		take_mappings(reader, task->process, letter, err)) &&
-	       put_sample(reader, letter, err);
+	if (perf ? !rest_clocks(perf, task->process, message->weight, err) :
+		   (message->flags & AGENT_HAS_NEW_CODE) &&
+			    !take_mappings(reader, task->process, letter, err))
+		return false;
+	return put_sample(reader, letter, err);
 }
 
 bool letters_take(struct letter_reader *reader, struct agent_letter *letter, struct error *err)

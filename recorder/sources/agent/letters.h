@@ -7,8 +7,8 @@
 struct letter_reader {
 	struct agent_census census;
 	uint64_t period_ns;
-	bool wants_triggers;
-	struct range round; /* the times that a message of this round can have */
+	uint64_t trigger_ns; /* the period of the threads' perf events, or 0 for none */
+	struct range round;  /* the times that a message of this round can have */
 };
 
 bool letters_take(struct letter_reader *reader, struct agent_letter *letter, struct error *err);

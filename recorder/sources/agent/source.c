@@ -102,7 +102,7 @@ static bool agent_attach(struct event_source *source, pid_t pid, struct error *e
 			return fail_errno(err, "cannot start a thread");
 		self->has_doorman = true;
 	}
-	self->inbox.memory->command_pid = census->command_pid = pid;
+	census->command_pid = pid;
 	self->letters.round.start = monotonic_ns();
 	if (self->fallback->perf)
 		return true;
@@ -257,7 +257,7 @@ static bool prepare(struct agent_source *self, bool is_for_all, struct error *er
 			    .memory = memory,
 			    .step_ns = MAX(memory->period_ns, memory->tick_ns) },
 		.period_ns = memory->period_ns,
-		.wants_triggers = !is_for_all && memory->period_ns < memory->tick_ns,
+		.trigger_ns = is_for_all ? 0 : trigger_period(memory->period_ns, memory->tick_ns),
 	};
 	self->invitation = agent_invitation(self->library.text, self->shared.fd, self->shared.inode,
 					    is_for_all);

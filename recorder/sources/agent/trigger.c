@@ -19,6 +19,11 @@ static bool has_agent(const struct agent_message *sample)
 	       starts_with(name, "/memfd:" AGENT_MEMORY_NAME " ");
 }
 
+uint64_t trigger_period(uint64_t period_ns, uint64_t tick_ns)
+{
+	return period_ns < tick_ns - tick_ns / 5 ? period_ns * tick_ns / (tick_ns - period_ns) : 0;
+}
+
 struct agent_trigger trigger_open(const struct agent_message *sample, uint64_t period_ns)
 {
 	struct f_owner_ex owner = { .type = F_OWNER_TID, .pid = (pid_t)sample->tid };

@@ -12,6 +12,8 @@ struct agent_trigger {
 	uint64_t renewed; /* how many of its signals it has been given back */
 };
 
+/* What makes up the rate together with the ticks; 0 if those come close enough. */
+uint64_t trigger_period(uint64_t period_ns, uint64_t tick_ns);
 /* `fd` is -1 if it cannot be had, and the thread is left with its timer. */
 struct agent_trigger trigger_open(const struct agent_message *sample, uint64_t period_ns);
 /* It may raise only so many more signals than the agent has taken. */

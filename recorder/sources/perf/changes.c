@@ -103,6 +103,8 @@ static bool take_task(struct change_reader *reader, const struct perf_record *re
 	    !call_table_end_thread(reader->calls, change.tid, change.until ?: change.time))
 		return fail_memory(err);
 	counters_follow(reader->counters, &change);
+	if (!is_wide && !resting_follow(reader->resting, &change))
+		return fail_memory(err);
 	return (!reader->off_cpu || off_cpu_follow(reader->off_cpu, &change, err)) &&
 	       pipeline_change(reader->pipeline, &change, err);
 }

@@ -4,6 +4,7 @@
 #include "probe/plan/hit.h"
 #include "recorder/sources/perf/counters.h"
 #include "recorder/sources/perf/off_cpu.h"
+#include "recorder/sources/perf/resting.h"
 
 /* The first of the two records that each mapping gives. */
 struct half_mapping {
@@ -15,6 +16,7 @@ struct half_mapping {
 
 struct change_reader {
 	struct perf_counters *counters;
+	struct resting_clocks *resting;
 	struct pipeline *pipeline;
 	struct off_cpu *off_cpu;	 /* NULL unless time off the CPU is recorded */
 	VEC(struct half_mapping) halves; /* by CPU */

@@ -5,14 +5,10 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-#include "recorder/process/proc.h"
-
 /* A process that never stops making threads would have us look for ever. */
 #define MOST_PASSES 8
 /* Without any, threads could not be listed, nor files opened to unwind and name their code. */
 #define SPARE_DESCRIPTORS 24
-/* Each takes descriptors, and a program may execute itself without end. */
-#define MOST_RESTS 8
 /* For a struct task, which then means whatever runs. */
 #define EVERY_TASK UINT32_MAX
 
@@ -151,9 +147,8 @@ static int ring_of(const struct perf_counters *counters, const struct perf_count
 	return tells_changes(counters, counter) ? cpu->changes_fd : cpu->samples_fd;
 }
 
-/* False with errno set. */
-static bool open_counter(struct perf_counters *counters, struct perf_counter counter,
-			 struct perf_event_attr attr, pid_t tid)
+bool counters_add(struct perf_counters *counters, struct perf_counter counter,
+		  struct perf_event_attr attr, pid_t tid)
 {
 	bool in_cgroup = counters->cgroup_fd >= 0;
 	AUTO_CLOSE int fd = perf_event_open(attr, in_cgroup ? counters->cgroup_fd : tid,
@@ -244,7 +239,7 @@ static enum opening watch(struct perf_counters *counters, struct task task, uint
 							.pid = task.pid };
 
 			if (ring_of(counters, &counter) >= 0 &&
-			    !open_counter(counters, counter, attr, (pid_t)task.tid))
+			    !counters_add(counters, counter, attr, (pid_t)task.tid))
 				return errno == ESRCH ? OPENED :
 							refused(counters, event, task, err);
 		}
@@ -386,7 +381,7 @@ bool counters_open(struct perf_counters *counters, pid_t pid, struct error *err)
 void counters_close(struct perf_counters *counters)
 {
 	vec_each (counter, &counters->all)
-		close(counter->fd);
+		close_fd(&counter->fd);
 	vec_each (cpu, &counters->cpus) {
 		ring_unmap(&cpu->changes);
 		ring_unmap(&cpu->samples);
@@ -408,7 +403,6 @@ void counters_close(struct perf_counters *counters)
 	map_free(&counters->by_id);
 	map_free(&counters->ranks);
 	counters->has_ranks = false;
-	counters->children = counters->rests = 0;
 }
 
 bool counters_connect(const struct perf_counters *counters, bool of_changes, struct error *err)
@@ -427,77 +421,6 @@ void counters_disable(const struct perf_counters *counters)
 	vec_each (counter, &counters->all)
 		if (!tells_changes(counters, counter))
 			ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
-}
-
-static bool is_watched(const struct perf_counters *counters, uint32_t pid)
-{
-	vec_each (task, &counters->tasks)
-		if (task->pid == pid)
-			return true;
-	return false;
-}
-
-static bool is_running_clock(const struct perf_counters *counters,
-			     const struct perf_counter *counter)
-{
-	return !counter->is_retired && perf_event_is_clock(&counters->events.at[counter->event]);
-}
-
-/* Gives a thread clocks that are off, and that an exec switches on for its own process alone. */
-static bool open_resting_clocks(struct perf_counters *counters, uint32_t pid, uint32_t tid)
-{
-	vec_each (event, &counters->events) {
-		struct perf_event_attr attr = event->attr;
-
-		attr.disabled = attr.enable_on_exec = 1;
-		vec_each (cpu, &counters->cpus) {
-			struct perf_counter counter = { .event = event - counters->events.at,
-							.cpu = cpu - counters->cpus.at,
-							.rank = map_get(&counters->ranks, tid, 0),
-							.pid = pid };
-
-			if (perf_event_is_clock(event) &&
-			    !open_counter(counters, counter, attr, (pid_t)tid) && errno != ESRCH)
-				return false;
-		}
-	}
-	return true;
-}
-
-/* An event can only be switched off along with all copies, so there must be none in a child. */
-bool counters_rest_clocks(struct perf_counters *counters, uint32_t pid)
-{
-	AUTO_VEC struct indices tids = {};
-	size_t old = counters->all.len;
-	bool is_done = true;
-
-	if (counters->children || counters->rests == MOST_RESTS || target_of(counters)->tids.len ||
-	    !is_watched(counters, pid))
-		return true;
-	if (!proc_list(path_printf("/proc/%u/task", pid), &tids))
-		return false;
-	vec_each (tid, &tids)
-		is_done = is_done && open_resting_clocks(counters, pid, *tid);
-	counters->rests++;
-	for (size_t i = is_done ? 0 : old; i < (is_done ? old : counters->all.len); i++) {
-		struct perf_counter *counter = &counters->all.at[i];
-
-		if (counter->pid != pid || !is_running_clock(counters, counter))
-			continue;
-		/* Those that were not needed after all must not be switched on by an exec. */
-		ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
-		if (!is_done)
-			close_fd(&counter->fd);
-		counter->is_retired = true;
-	}
-	return true;
-}
-
-void counters_wake_clocks(const struct perf_counters *counters)
-{
-	vec_each (counter, &counters->all)
-		if (counters->rests && is_running_clock(counters, counter))
-			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
 }
 
 bool counters_are_deserted(struct perf_counters *counters)
@@ -525,13 +448,10 @@ void counters_follow(struct perf_counters *counters, const struct change *change
 {
 	uint32_t rank = map_get(&counters->ranks, change->parent_tid, 0);
 
-	if (change->kind == CHANGE_FORK && change->tid == change->pid) {
-		counters->children++;
+	if (change->kind == CHANGE_FORK && change->tid == change->pid)
 		hold_uprobes(counters, change->pid);
-	} else if (change->kind == CHANGE_EXIT && change->tid == change->pid) {
-		counters->children -= !is_watched(counters, change->pid);
+	else if (change->kind == CHANGE_EXIT && change->tid == change->pid)
 		release_uprobes(counters, change->pid);
-	}
 	if (change->kind == CHANGE_FORK && rank)
 		map_put(&counters->ranks, change->tid, 0, rank);
 	else if (change->kind == CHANGE_EXIT && counters->ranks.len)

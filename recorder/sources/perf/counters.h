@@ -36,7 +36,7 @@ struct perf_counter {
 	 */
 	uint32_t rank;
 	uint32_t pid;
-	bool is_retired; /* another has taken its place */
+	bool is_on_trial, is_retired; /* as resting.h has it. Its fd may be -1 then */
 	uint64_t taken[COUNTER_VALUES];
 };
 
@@ -48,8 +48,6 @@ struct perf_counters {
 	struct task_list tasks; /* those that were watched directly */
 	struct map ranks;	/* by thread */
 	bool has_ranks;
-	long children;	   /* processes that were forked and have not ended */
-	unsigned rests;	   /* how often clocks were put to rest */
 	VEC(int) exit_fds; /* a counter of each chosen thread, until it and its heirs are gone */
 	VEC(int) program_holders;
 	struct map uprobe_holders; /* by pid and kernel event, to a descriptor plus 1 */
@@ -62,6 +60,9 @@ struct perf_counters {
  */
 bool counters_open(struct perf_counters *counters, pid_t pid, struct error *err);
 void counters_close(struct perf_counters *counters);
+/* Opens one more. False with errno set. */
+bool counters_add(struct perf_counters *counters, struct perf_counter counter,
+		  struct perf_event_attr attr, pid_t tid);
 /*
  * Gives their rings either to those that report changes, or to all the others. They run from the
  * start: a thread that is born while they are being enabled may stay disabled, with all its heirs.
@@ -69,9 +70,6 @@ void counters_close(struct perf_counters *counters);
 bool counters_connect(const struct perf_counters *counters, bool of_changes, struct error *err);
 /* Leaves those that report changes. */
 void counters_disable(const struct perf_counters *counters);
-/* As perf_source_rest_clocks() and its partner. False when out of memory. */
-bool counters_rest_clocks(struct perf_counters *counters, uint32_t pid);
-void counters_wake_clocks(const struct perf_counters *counters);
 /* Whether every thread that was chosen has ended, and all that they started. */
 bool counters_are_deserted(struct perf_counters *counters);
 

@@ -29,6 +29,7 @@ struct perf_source {
 	const struct listener *listener;
 	struct probe_hits hits;
 	struct perf_counters counters;
+	struct resting_clocks resting;
 	struct change_reader changes;
 	struct off_cpu off_cpu;
 	struct perf_format format; /* its attr is that of the sample in hand */
@@ -208,7 +209,7 @@ static bool take_record(struct perf_source *perf, const struct cpu_rings *cpu, s
 		perf->announced_lost += loss.count;
 	if (!counter)
 		return !is_sample || fail(err, "the kernel gave a malformed sample");
-	if (counters_is_duplicate(&perf->counters, counter, id.tid))
+	if (counter->is_on_trial || counters_is_duplicate(&perf->counters, counter, id.tid))
 		return true;
 	event = &perf->counters.events.at[counter->event];
 	if (is_sample)
@@ -329,6 +330,7 @@ static bool perf_drain(struct event_source *source, uint64_t until, struct error
 		source->is_deserted = counters_are_deserted(&perf->counters);
 	if (!changes_drain(&perf->changes, err) || !merge_rings(perf, until, err))
 		return false;
+	resting_tend(&perf->resting, &perf->counters, perf->pipeline, until);
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
 	    until - perf->losses_counted_at >= COUNT_LOSSES_NS && !count_losses(perf, until, err))
 		return false;
@@ -347,7 +349,7 @@ static bool perf_count(struct event_source *source, uint64_t run, uint64_t time,
 					 .count = { .run = run, .event = event->id } };
 
 		if (event->role != ROLE_SAMPLES || perf->counters.has_ranks ||
-		    (perf->counters.rests && perf_event_is_clock(event)))
+		    (perf->resting.has_rested && perf_event_is_clock(event)))
 			continue;
 		record.count.count = counters_take(&perf->counters, event, COUNTER_COUNT);
 		if (!pipeline_record(perf->pipeline, &record, err))
@@ -375,6 +377,7 @@ static bool perf_conclude(struct event_source *source, uint64_t run, struct erro
 static void perf_detach(struct event_source *source)
 {
 	off_cpu_clear(&perf_of(source)->off_cpu);
+	resting_clear(&perf_of(source)->resting);
 	counters_close(&perf_of(source)->counters);
 }
 
@@ -396,13 +399,13 @@ bool perf_source_rest_clocks(struct event_source *source, uint32_t pid, struct e
 
 	if (!changes_drain(&perf->changes, err))
 		return false;
-	return perf->pipeline->sink.totals.lost_changes || perf->changes.announced_lost ||
-	       counters_rest_clocks(&perf->counters, pid) || fail_memory(err);
+	resting_begin(&perf->resting, &perf->counters, pid);
+	return true;
 }
 
 void perf_source_wake_clocks(struct event_source *source)
 {
-	counters_wake_clocks(&perf_of(source)->counters);
+	resting_end(&perf_of(source)->resting, &perf_of(source)->counters);
 }
 
 struct event_source *perf_source_new(const struct source_setup *setup, struct error *err)
@@ -436,6 +439,7 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 		(struct off_cpu){ .stacks = { .pipeline = pipeline, .sampling = sampling } };
 	perf->changes =
 		(struct change_reader){ .counters = &perf->counters,
+					.resting = &perf->resting,
 					.pipeline = pipeline,
 					.off_cpu = sampling->off_cpu ? &perf->off_cpu : NULL,
 					.calls =

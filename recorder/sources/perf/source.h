@@ -4,10 +4,7 @@
 #include "recorder/sources/source.h"
 
 struct event_source *perf_source_new(const struct source_setup *setup, struct error *err);
-/*
- * For a process that another sampler has taken. Where it can be done, this spares it the interrupts
- * of the clocks, which start again by themselves in each program that it or its children execute.
- */
+/* Tries to spare a process that another sampler has taken the interrupts of the clocks. */
 bool perf_source_rest_clocks(struct event_source *source, uint32_t pid, struct error *err);
 /* Undoes that, for all. */
 void perf_source_wake_clocks(struct event_source *source);

@@ -159,7 +159,7 @@ const struct command record_command = {
 		    { .options = target_options },
 		    { .options = file_options } },
 	.ends_at_command = true,
-	.pages = "record services markers probes jit locked-down",
+	.pages = "record services python markers probes jit locked-down agent ptrace",
 	.examples = { EXAMPLE("Sample a program, with whole stacks", "./app --its-option"),
 		      EXAMPLE("Also the time that it waits", "--off-cpu ./app"),
 		      EXAMPLE("A running process, for ten seconds", "-p 1234 --duration 10s"),

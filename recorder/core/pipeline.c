@@ -243,15 +243,14 @@ static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_m
 			 err);
 }
 
-/* perf events cannot be taken from one process of a tree, so their samples of it are dropped. */
+/* A sampler may go on for a while in a process that another has taken, and perf events for good. */
 static bool is_superseded(const struct pipeline *pipeline, const struct capture *capture)
 {
+	enum sampler sampler = capture->attributes.values[ATTRIBUTE_SAMPLER];
 	const struct process *process =
-		capture->attributes.values[ATTRIBUTE_SAMPLER] == SAMPLER_PERF ?
-			map_get_pointer(&pipeline->tasks.processes, capture->pid, 0) :
-			NULL;
+		sampler ? map_get_pointer(&pipeline->tasks.processes, capture->pid, 0) : NULL;
 
-	return process && process->sampler;
+	return process && process->sampler && process->sampler != sampler;
 }
 
 static bool take_sample(struct pipeline *pipeline, const struct capture *capture, struct error *err)

@@ -195,9 +195,11 @@ static bool apply_sampler(struct tasks *tasks, const struct change *change)
 {
 	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
 
-	if (thread)
-		thread->process->sampler = change->sampler;
-	return thread;
+	if (!thread)
+		return false;
+	thread->process->sampler = change->sampler;
+	thread->process->was_offered = true;
+	return true;
 }
 
 static void apply_exit(struct tasks *tasks, const struct change *change)

@@ -39,6 +39,8 @@ bool agent_locate(struct path *library, struct error *why_not)
 	 */
 	if (strverscmp(system_name().release, "5.10") < 0 && !is_gvisor())
 		return fail(why_not, "the agent needs Linux 5.10");
+	if (geteuid() && prctl(PR_GET_DUMPABLE) == 0)
+		return fail(why_not, "the agent cannot reach a recorder that has capabilities");
 	if (!realpath("/proc/self/exe", program.text))
 		return fail_errno(why_not, "cannot find the agent");
 	for (size_t i = 0; i < ARRAY_SIZE(places); i++)

@@ -7,8 +7,9 @@
 #include "recorder/sources/ptrace/refusal.h"
 #include "recorder/sources/ptrace/source.h"
 
-/* By then the loader has mapped the agent, if it is going to. */
-#define LOADING_MS 4
+/* By then the loader has mapped the agent, if it is going to; and that has spoken, if it can. */
+#define LOADING_NS (4 * NS_PER_MS)
+#define STARTING_NS (200 * NS_PER_MS)
 
 static bool tell_refusal(struct fallback *fallback, uint32_t pid, int refusal, struct error *err)
 {
@@ -60,33 +61,43 @@ static bool has_agent(const struct process *process)
 	return false;
 }
 
+/* When a process is to be given to ptrace; UINT64_MAX if never. */
+static uint64_t due_time(const struct process *process)
+{
+	if (process->was_offered || !python_is_in(process))
+		return UINT64_MAX;
+	return process->started_at + (has_agent(process) ? STARTING_NS : LOADING_NS);
+}
+
 static bool watch_watch(struct event_source *source, struct source_wait *wait)
 {
 	struct python_watch *watch = (struct python_watch *)source;
+	uint64_t now = monotonic_ns();
 
 	map_each (entry, &watch->fallback->setup->pipeline->tasks.processes) {
-		const struct process *process = entry->value.pointer;
+		uint64_t due = MAX(due_time(entry->value.pointer), now);
 
-		if (!process->sampler && !process->was_offered && python_is_in(process))
-			wait->timeout_ms = MIN(wait->timeout_ms, 1);
+		wait->timeout_ms =
+			(int)MIN((uint64_t)wait->timeout_ms, (due - now) / NS_PER_MS + 1);
 	}
 	return true;
 }
 
+/* It goes by the time that the pipeline has reached, up to which the agents have been heard. */
 static bool watch_drain(struct event_source *source, uint64_t until, struct error *err)
 {
 	struct fallback *fallback = ((struct python_watch *)source)->fallback;
+	struct pipeline *pipeline = fallback->setup->pipeline;
 
-	map_each (entry, &fallback->setup->pipeline->tasks.processes) {
+	(void)until;
+	map_each (entry, &pipeline->tasks.processes) {
 		struct process *process = entry->value.pointer;
-		bool is_taken = false;
+		bool is_taken;
 
-		if (process->sampler || process->was_offered || !python_is_in(process) ||
-		    until < process->started_at + LOADING_MS * NS_PER_MS)
+		if (due_time(process) > pipeline->sink.time)
 			continue;
 		process->was_offered = true;
-		if ((!has_agent(process) &&
-		     !fallback_take(fallback, process->pid, &is_taken, err)) ||
+		if (!fallback_take(fallback, process->pid, &is_taken, err) ||
 		    (is_taken && !perf_source_rest_clocks(fallback->perf, process->pid, err)))
 			return false;
 	}

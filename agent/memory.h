@@ -29,7 +29,8 @@ enum agent_message_kind {
 	AGENT_FORK,
 	AGENT_THREAD,
 	AGENT_SAMPLE,
-	AGENT_HAND_OVER, /* it cannot sample that process from now on */
+	AGENT_HAND_OVER,       /* it cannot sample that process from now on */
+	AGENT_HAND_OVER_CHILD, /* nor the one that this thread is about to spawn */
 	AGENT_MESSAGE_KINDS,
 };
 

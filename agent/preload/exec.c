@@ -57,7 +57,7 @@ static int execute(const struct exec_call *call)
 	int error;
 
 	if (program.verdict == PROGRAM_FOREIGN)
-		session_hand_over(pid);
+		session_hand_over(AGENT_HAND_OVER);
 	/* Under gVisor a signal that comes during the call would outlast its handler. */
 	if (has_timer)
 		sampler_run(false);
@@ -176,16 +176,14 @@ WRAPPER int fexecve(int fd, char *const argv[], char *const environment[])
 		.argv = argv });
 }
 
-/* The child has no pid before it runs, so ptrace gets a foreign one a moment late. */
 static int spawn(const struct exec_call *call)
 {
 	struct program program = inspect(call, session.pid);
-	int error = program.verdict == PROGRAM_INVITED ? make_invited(call, &program, 0) :
-							 call->make(call, call->what.environment);
 
-	if (!error && program.verdict == PROGRAM_FOREIGN)
-		session_hand_over(*call->child);
-	return error;
+	if (program.verdict == PROGRAM_FOREIGN)
+		session_hand_over(AGENT_HAND_OVER_CHILD);
+	return program.verdict == PROGRAM_INVITED ? make_invited(call, &program, 0) :
+						    call->make(call, call->what.environment);
 }
 
 static int make_spawn(const struct exec_call *call, char *const *environment)
@@ -207,7 +205,7 @@ static int make_spawn(const struct exec_call *call, char *const *environment)
 							    .searches = (in_path),                 \
 							    .environment = environment },          \
 						  .argv = argv,                                    \
-						  .child = child ?: &(pid_t){ 0 },                 \
+						  .child = child,                                  \
 						  .actions = actions,                              \
 						  .attributes = attributes });                     \
 	}

@@ -156,21 +156,20 @@ void message_send(struct message_writer *writer, bool is_urgent)
 			     FUTEX_BITSET_MATCH_ANY);
 }
 
-void session_hand_over(uint32_t pid)
+void session_hand_over(enum agent_message_kind kind)
 {
 	uint64_t recorder = session.invitation.fields[INVITATION_RECORDER];
-	bool is_own = pid == sys(getpid);
+	uint32_t parent = sys(getppid);
 	struct message_writer writer;
 
 	/* In another pid namespace the numbers mean nothing. The recorder will come across it. */
-	if (!session.memory || !sys(getppid) || sys(kill, recorder, 0) == -ESRCH ||
-	    !message_begin(&writer, AGENT_HAND_OVER, sys(gettid)))
+	if (!session.memory || !parent || sys(kill, recorder, 0) == -ESRCH ||
+	    !message_begin(&writer, kind, sys(gettid)))
 		return;
-	writer.message->pid = pid;
-	writer.message->parent_pid = is_own ? sys(getppid) : session.pid;
-	writer.message->flags = is_own ? AGENT_IS_AWAITED : 0;
+	writer.message->pid = sys(getpid);
+	writer.message->parent_pid = parent;
+	writer.message->flags = AGENT_IS_AWAITED;
 	/* Under Yama the tracer, which is the recorder's child, needs leave. */
-	if (is_own)
-		sys(prctl, PR_SET_PTRACER, recorder);
+	sys(prctl, PR_SET_PTRACER, recorder);
 	message_send(&writer, true);
 }

@@ -37,5 +37,5 @@ uint8_t *message_room(struct message_writer *writer, size_t *size);
 /* With AGENT_IS_AWAITED, it returns when the recorder has acted, or is taken to be stopped. */
 void message_send(struct message_writer *writer, bool is_urgent);
 
-/* Asks the recorder to sample a process with ptrace. For the caller's own, it waits for that. */
-void session_hand_over(uint32_t pid);
+/* Asks for ptrace, with one of the two kinds of message that do, and waits for it. */
+void session_hand_over(enum agent_message_kind kind);

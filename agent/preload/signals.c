@@ -109,7 +109,7 @@ bool signals_swap_action(const struct kernel_action *action, struct kernel_actio
 void signals_give_up(void)
 {
 	if (session_is_wanted(session.pid))
-		session_hand_over(sys(getpid));
+		session_hand_over(AGENT_HAND_OVER);
 	/* After vfork the memory is the parent's, and there is no timer. */
 	if (session.memory && sys(getpid) != session.pid)
 		return;

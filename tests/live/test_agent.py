@@ -49,6 +49,14 @@ def test_each_program_of_a_tree_has_one_sampler(ws, refuse):
     assert len({event["pid"] for event in ws.events() if "sixty" in event["stack"]}) == 3
 
 
+def test_a_spawned_static_program_is_traced_from_birth_and_its_parent_is_not(ws, refuse):
+    ws.program("shares.c", "static", "-static")
+    (ws / "Makefile").write_text("all:\n" + "\t./static 0\n" * 20 + "\tcat /proc/$$PPID/status\n")
+    assert "TracerPid:\t0\n" in ws.run(refuse, ws.trtool, "record", "make").stdout
+    records = ws.tr("script", "--format", "jsonl", "--show-task-events").stdout
+    assert records.count('"comm":"static"') >= 20
+
+
 def test_it_needs_no_ptrace_and_what_does_is_told_of(ws):
     del ws.env["TR_SAMPLER"]
     refuse = ws.program("record/refuse.c", "refuse", "-DALSO=SYS_ptrace")

@@ -18,6 +18,9 @@ def guest(module_ws):
     builds = {
         "guest": ["guest.c", "-pthread"],
         "shares": ["shares.c"],
+        "static": ["shares.c", "-static"],
+        "spawn": ["record/spawn.c"],
+        "naps": ["record/naps.c"],
         "service": ["running/service.c", "-pthread"],
         "sleeper": ["running/sleeper.c"],
         "calls": ["fallback/calls.c"],
@@ -297,7 +300,7 @@ def test_the_default_rate_yields_to_the_kernels_limit(guest):
     assert "Hz" not in (guest / "unsampled.said").read_text() and len(hits(guest, "unsampled")) == 2
 
 
-# Sampling with ptrace
+# Sampling without perf events
 
 PTRACE = """
 echo 3 >/proc/sys/kernel/perf_event_paranoid
@@ -305,6 +308,10 @@ try() {
     taskset 1 su user -c "trtool record --no-store -o /out/$1 sh -c '/shares 30; :'" 2>/out/$1.said
 }
 echo 1 >/proc/sys/kernel/yama/ptrace_scope; try yama
+su user -c "trtool record --no-store -o /out/spawned /spawn /static 30" 2>/out/spawned.said
+TR_SAMPLER=agent timeout 120 trtool record --no-store -o /dev/null /calls allocate /dev/ttyS0 \
+    2>/dev/null; echo $? >/out/statuses
+TR_SAMPLER=agent trtool record --no-store -o /dev/null /naps >/out/naps 2>/dev/null
 export TR_SAMPLER=ptrace
 for how in "" --off-cpu; do
     timeout 120 trtool record --no-store -o /dev/null $how /calls allocate /dev/ttyS0
@@ -316,12 +323,14 @@ echo 3 >/proc/sys/kernel/yama/ptrace_scope; try forbidden
 
 
 def test_calls_that_start_over_come_to_an_end(guest):
-    assert (guest / "statuses").read_text() == "0\n0\n", (guest / "calls.said").read_text()
+    assert (guest / "statuses").read_text() == "0\n0\n0\n", (guest / "calls.said").read_text()
+    assert (guest / "naps").read_text() == "0 broken\n"
 
 
 def test_a_user_of_debians_kernel_under_yama(guest):
     said = (guest / "yama.said").read_text()
     assert "sampling with ptrace" in said and "sysctl kernel.perf_event_paranoid=2" in said
     assert weight_in(stacks(guest, "yama"), "sixty")
+    assert weight_in(stacks(guest, "spawned"), "sixty"), (guest / "spawned.said").read_text()
     said = (guest / "forbidden.said").read_text()
     assert "perf_event_paranoid=3" in said and "ptrace_scope=3" in said

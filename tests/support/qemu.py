@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from workspace import BUILD, need
+from workspace import AGENT, BUILD, need
 
 GUEST = BUILD / "guest"
 MACHINE = "-accel tcg,thread=single -m 512 -smp 2 -nic none -display none -monitor none"
@@ -34,6 +34,7 @@ def make_initrd(ws, script, files):
     # It is loaded only when a probe needs it, so ldd does not list it.
     libraries += [f"{Path(path).parent}/libbpf.so.1" for path in libraries if "/libelf" in path]
     files = {**files, "bin/busybox": shutil.which("busybox"), "bin/trtool": ws.trtool}
+    files[f"bin/{AGENT.name}"] = AGENT
     for name, source in {**files, **{path[1:]: path for path in libraries}}.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)

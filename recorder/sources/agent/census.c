@@ -127,6 +127,15 @@ bool census_hand_over(struct agent_census *census, uint32_t pid, struct error *e
 	return true;
 }
 
+bool census_hand_over_child(struct agent_census *census, uint32_t tid, struct error *err)
+{
+	AUTO(buffer_free) struct buffer status = proc_status((pid_t)tid);
+	unsigned long pid = 0;
+
+	return !proc_status_last(&status, "Tgid", &pid) || !is_of_command(census, pid) ||
+	       fallback_take_child(census->fallback, tid, err);
+}
+
 void census_find_gone(struct agent_census *census)
 {
 	map_each (entry, &census->tasks) {

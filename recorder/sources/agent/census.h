@@ -49,8 +49,9 @@ struct agent_task *census_task(struct agent_census *census, uint32_t pid, uint32
 /* For a new program, or a new process with an old pid. */
 void census_renew(struct agent_census *census, struct agent_process *process);
 
-/* Does nothing unless the process is the command's, whatever a message may say. */
+/* These two do nothing unless the task is the command's, whatever a message may say. */
 bool census_hand_over(struct agent_census *census, uint32_t pid, struct error *err);
+bool census_hand_over_child(struct agent_census *census, uint32_t tid, struct error *err);
 
 /* A census has two halves. All that those who are gone have said must be taken in between. */
 void census_find_gone(struct agent_census *census);

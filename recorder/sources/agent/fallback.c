@@ -11,7 +11,8 @@
 #define LOADING_NS (4 * NS_PER_MS)
 #define STARTING_NS (200 * NS_PER_MS)
 
-static bool tell_refusal(struct fallback *fallback, uint32_t pid, int refusal, struct error *err)
+static bool tell_refusal(struct fallback *fallback, const char *whose, uint32_t pid, int refusal,
+			 struct error *err)
 {
 	const struct source_setup *setup = fallback->setup;
 	char state = task_state((struct task){ .pid = pid, .tid = pid });
@@ -22,8 +23,9 @@ static bool tell_refusal(struct fallback *fallback, uint32_t pid, int refusal, s
 	    !read_file(path_printf("/proc/%u/comm", pid).text, &comm))
 		return true;
 	fallback->has_told = true;
-	error_set(&text, "%.*s has no %s, as the agent cannot sample it and ptrace is refused: %s",
-		  (int)strcspn(buffer_text(&comm), "\n"), buffer_text(&comm),
+	error_set(&text,
+		  "%s%.*s has no %s, as the agent cannot sample it and ptrace is refused: %s",
+		  whose, (int)strcspn(buffer_text(&comm), "\n"), buffer_text(&comm),
 		  fallback->perf ? "Python frames" : "samples",
 		  ptrace_explain((pid_t)pid, refusal).text);
 	tell_warning(setup->listener, "%s", text.text);
@@ -37,15 +39,23 @@ bool fallback_take(struct fallback *fallback, uint32_t pid, bool *is_taken, stru
 	};
 	int refusal;
 
-	if (!ptrace_adopt(fallback->ptrace, (pid_t)pid, &refusal, err))
+	if (!ptrace_adopt(fallback->ptrace, (pid_t)pid, false, &refusal, err))
 		return false;
 	*is_taken = !refusal;
 	if (*is_taken)
 		return true;
 	if (fallback->perf)
 		perf_source_wake_clocks(fallback->perf);
-	return tell_refusal(fallback, pid, refusal, err) &&
+	return tell_refusal(fallback, "", pid, refusal, err) &&
 	       (!fallback->perf || pipeline_change(fallback->setup->pipeline, &back, err));
+}
+
+bool fallback_take_child(struct fallback *fallback, uint32_t tid, struct error *err)
+{
+	int refusal;
+
+	return ptrace_adopt(fallback->ptrace, (pid_t)tid, true, &refusal, err) &&
+	       (!refusal || tell_refusal(fallback, "a child of ", tid, refusal, err));
 }
 
 struct python_watch {

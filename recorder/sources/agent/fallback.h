@@ -12,6 +12,8 @@ struct fallback {
 
 /* False only if the recording cannot go on. */
 bool fallback_take(struct fallback *fallback, uint32_t pid, bool *is_taken, struct error *err);
+/* The same for the child that a thread is about to spawn. */
+bool fallback_take_child(struct fallback *fallback, uint32_t tid, struct error *err);
 
 /*
  * A source that gives nothing itself. Among the processes that perf events sample, it finds each

@@ -192,6 +192,8 @@ bool letters_take(struct letter_reader *reader, struct agent_letter *letter, str
 	bool is_known = map_get(&reader->census.processes, message->pid, 0);
 	struct agent_task *task;
 
+	if (message->kind == AGENT_HAND_OVER_CHILD)
+		return census_hand_over_child(&reader->census, message->tid, err);
 	if (message->kind == AGENT_HAND_OVER)
 		message->tid = message->pid;
 	task = census_task(&reader->census, message->pid, message->tid);

@@ -102,3 +102,13 @@ int adoption_sweep(struct tracees *tracees, struct adoption adoption)
 	set_alarm(0);
 	return error;
 }
+
+int adoption_seize_spawner(pid_t tid)
+{
+	int error;
+
+	set_alarm(PATIENCE_US);
+	error = seize(tid, PROCESS_OPTIONS);
+	set_alarm(0);
+	return error;
+}

@@ -15,3 +15,5 @@ struct adoption {
 int adoption_sweep(struct tracees *tracees, struct adoption adoption);
 /* Whether we trace it, though it may not have been met yet. */
 bool thread_is_ours(pid_t tid);
+/* Seizes one thread, so that its next child is traced from birth. 0 or an errno. */
+int adoption_seize_spawner(pid_t tid);

@@ -155,10 +155,12 @@ bool ptrace_demand(struct event_source *source, pid_t pid, const char *reason, s
 	return demand(self, (struct adoption){ .pid = pid, .origin = ORIGIN_COMMAND }, err);
 }
 
-bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err)
+bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *refusal,
+		  struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
-	struct adoption adoption = { .pid = pid, .origin = ORIGIN_ADOPTED };
+	struct adoption adoption = { .pid = pid,
+				     .origin = is_spawner ? ORIGIN_SPAWNER : ORIGIN_ADOPTED };
 
 	*refusal = !REGISTERS_ARE_SUPPORTED ? ENOSYS : self->is_concluded ? ECANCELED : 0;
 	return *refusal || request(self, adoption, refusal, err);

@@ -23,7 +23,9 @@ struct event_source *ptrace_standby_new(const struct source_setup *setup,
 /*
  * Returns when all threads of the process are traced, as they may be already. `*refusal` is 0 then,
  * and else an errno, for ptrace_explain() of refusal.h. False only if the recording cannot go on.
+ * With `is_spawner` it is a thread, of which only the next child is traced.
  */
-bool ptrace_adopt(struct event_source *source, pid_t pid, int *refusal, struct error *err);
+bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *refusal,
+		  struct error *err);
 /* For a command that is about to exec, which nothing else can sample, for that `reason`. */
 bool ptrace_demand(struct event_source *source, pid_t pid, const char *reason, struct error *err);

@@ -15,7 +15,8 @@ struct tracees {
 enum tracee_origin {
 	ORIGIN_COMMAND, /* tr's own child, which is about to exec */
 	ORIGIN_ADOPTED,
-	ORIGIN_BORN, /* of a traced thread */
+	ORIGIN_BORN,	/* of a traced thread */
+	ORIGIN_SPAWNER, /* a thread that is held only until it has made a child, and is no tracee */
 };
 
 static inline struct tracee *tracees_find(const struct tracees *tracees, pid_t tid)

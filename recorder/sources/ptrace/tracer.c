@@ -41,6 +41,7 @@ struct ptracer {
 	uint64_t requests,
 		idle_after; /* how many were answered; and when it last said it was idle */
 	VEC(struct adoption_review) reviews;
+	struct map spawners;
 };
 
 static enum stop_cause cause_of(struct tracee *tracee, int event, int signal)
@@ -155,6 +156,18 @@ static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 	return !child || take_birth(tracer, (pid_t)child);
 }
 
+static bool take_spawner(struct ptracer *tracer, pid_t tid, int event, int signal)
+{
+	unsigned long child = 0;
+
+	if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE)
+		ptrace(PTRACE_GETEVENTMSG, tid, 0, &child);
+	ptrace(event ? PTRACE_DETACH : PTRACE_CONT, tid, 0, event ? 0L : signal);
+	if (event)
+		map_remove(&tracer->spawners, tid, 0);
+	return !child || take_birth(tracer, (pid_t)child);
+}
+
 static void take_death(struct ptracer *tracer, pid_t tid)
 {
 	struct tracee *tracee = tracees_find(&tracer->tracees, tid);
@@ -162,6 +175,7 @@ static void take_death(struct ptracer *tracer, pid_t tid)
 
 	if (tracee)
 		tracees_take_death(&tracer->tracees, tracee);
+	map_remove(&tracer->spawners, tid, 0);
 	waitid(P_PID, tid, &info, WEXITED | WNOHANG | __WALL);
 }
 
@@ -177,8 +191,8 @@ static int take_stops_and_exits(struct ptracer *tracer)
 			break;
 		if (info.si_code != CLD_TRAPPED)
 			take_death(tracer, info.si_pid);
-		else if (!take_stop(tracer, info.si_pid, info.si_status >> 8,
-				    info.si_status & 0xff))
+		else if (!(map_get(&tracer->spawners, info.si_pid, 0) ? take_spawner : take_stop)(
+				 tracer, info.si_pid, info.si_status >> 8, info.si_status & 0xff))
 			return -1;
 	}
 	return count;
@@ -188,6 +202,10 @@ static int adopt(struct ptracer *tracer, struct adoption adoption)
 {
 	int error;
 
+	if (adoption.origin == ORIGIN_SPAWNER) {
+		error = adoption_seize_spawner(adoption.pid);
+		return error || map_put(&tracer->spawners, adoption.pid, 0, 1) ? error : ENOMEM;
+	}
 	while ((error = adoption_sweep(&tracer->tracees, adoption)) == EAGAIN) {
 		if (take_stops_and_exits(tracer) < 0)
 			return ENOMEM;
@@ -254,7 +272,8 @@ static void wait_until(struct ptracer *tracer, uint64_t time)
 
 static void tend_outbox(struct ptracer *tracer)
 {
-	if (!tracer->tracees.chosen && tracer->idle_after != tracer->requests) {
+	if (!tracer->tracees.chosen && !tracer->spawners.len &&
+	    tracer->idle_after != tracer->requests) {
 		tracer->idle_after = tracer->requests;
 		outbox_put(
 			&tracer->sampler.outbox,
@@ -267,7 +286,9 @@ static void tend_outbox(struct ptracer *tracer)
 static bool follow(struct ptracer *tracer)
 {
 	for (int count = 0;;) {
-		uint64_t due = tracer->tracees.threads.len ? tracer->ticker.due : UINT64_MAX;
+		uint64_t due = tracer->tracees.threads.len + tracer->spawners.len ?
+				       tracer->ticker.due :
+				       UINT64_MAX;
 		uint64_t now, spin_until = 0;
 
 		wait_until(tracer, count == STOPS_PER_ROUND ? 0 : due);

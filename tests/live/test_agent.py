@@ -54,7 +54,7 @@ def test_a_spawned_static_program_is_traced_from_birth_and_its_parent_is_not(ws,
     (ws / "Makefile").write_text("all:\n" + "\t./static 0\n" * 20 + "\tcat /proc/$$PPID/status\n")
     assert "TracerPid:\t0\n" in ws.run(refuse, ws.trtool, "record", "make").stdout
     records = ws.tr("script", "--format", "jsonl", "--show-task-events").stdout
-    assert records.count('"comm":"static"') >= 20
+    assert records.count('"comm": "static", "event": "comm"') >= 20
 
 
 def test_it_needs_no_ptrace_and_what_does_is_told_of(ws):

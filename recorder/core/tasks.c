@@ -211,6 +211,14 @@ static void apply_exit(struct tasks *tasks, const struct change *change)
 	remove_thread(tasks, change->tid);
 }
 
+static void apply_hold(struct tasks *tasks, const struct change *change)
+{
+	struct thread *thread = map_get_pointer(&tasks->threads, change->tid, 0);
+
+	if (thread)
+		thread->held_at = change->time;
+}
+
 bool tasks_apply(struct tasks *tasks, const struct change *change)
 {
 	if (change->time <= tasks->blind_until && change->kind != CHANGE_UNKNOWN) {
@@ -228,6 +236,9 @@ bool tasks_apply(struct tasks *tasks, const struct change *change)
 		return apply_comm(tasks, change);
 	case CHANGE_SAMPLER:
 		return apply_sampler(tasks, change);
+	case CHANGE_HOLD:
+		apply_hold(tasks, change);
+		break;
 	case CHANGE_EXIT:
 		apply_exit(tasks, change);
 		break;

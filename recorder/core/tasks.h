@@ -30,6 +30,7 @@ struct thread {
 	struct process *process;
 	uint32_t tid;
 	char comm[COMM_SIZE];
+	uint64_t held_at; /* its last CHANGE_HOLD */
 };
 
 struct tasks {
@@ -46,6 +47,7 @@ enum change_kind {
 	CHANGE_EXEC,
 	CHANGE_EXIT,
 	CHANGE_SAMPLER,
+	CHANGE_HOLD,	/* the tracer has kept the thread off its CPU until now */
 	CHANGE_UNKNOWN, /* changes were lost, so no address space can be believed */
 };
 

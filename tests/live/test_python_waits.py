@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,26 @@ def test_short_waits_go_to_the_functions_that_make_them(ws, user, record):
         assert weight_in(calls, function) and not weight_in(calls, other)
     bare = weight_in(stacks, "[cut]") + weight_in(stacks, "[missing Python frames]")
     assert weight_in(stacks, "brief") > bare
+
+
+@each_user
+def test_the_tracers_stops_are_not_waits(ws, user):
+    prepare(ws, user)
+    blocked = attach(ws, SYSTEM, "-S", "waits.py", "restless", rounds=150)
+    assert "ptrace" in ws.tr("report", "--sort", "sampler").stdout
+    assert not blocked
+
+
+@each_user
+def test_a_program_that_is_stopped_waits(ws, user):
+    prepare(ws, user)
+    with started(ws, SYSTEM, "-S", "waits.py", "restless", **PIPES) as app:
+        assert "ready\n" in app.stdout
+        with recording(ws, "--no-store", "--off-cpu", "-p", app.pid) as recorder:
+            wait_until(lambda: int(status_of(app.pid)["TracerPid"]))
+            app.send_signal(signal.SIGSTOP)
+            let_look(ws, recorder, app.pid, 40)
+    assert weight_in(ws.stacks("--event", "off-cpu"), "restless")
 
 
 @each_user

@@ -24,7 +24,7 @@ static uint64_t hash_stack(uint64_t hash, const struct kept_stack *stack)
 
 uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known)
 {
-	return known ? hash_stack(state, known) : state;
+	return known && state == STATE_BLOCKED ? hash_stack(state, known) : state;
 }
 
 uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration)

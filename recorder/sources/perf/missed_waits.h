@@ -3,7 +3,8 @@
  * waits that were seen and could as well have been missed, which stand for them as samples do.
  *
  * Waits are of one kind if they have the same state and, where the kernel gave one, the same native
- * stack. Time is never moved to another kind.
+ * stack. That does not part preemptions, as hardly two have the same. Time is never moved to
+ * another kind.
  */
 #pragma once
 

@@ -14,6 +14,8 @@
  */
 #define LATE_NS NS_PER_MS
 #define IDLE_NS (100 * NS_PER_MS)
+/* A thread that the tracer lets go has a CPU within this, unless others want that too. */
+#define RESUMING_NS (NS_PER_MS / 5)
 
 /*
  * No record says when a blocked thread was woken, and newer kernels do not give it the tracepoint.
@@ -162,12 +164,21 @@ static bool take_wait(struct off_cpu *off_cpu, struct off_cpu_thread *thread, ui
 	return write_wait(&to.writer, stack, lengths, err);
 }
 
+/* When the tracer last held it, if that was in this wait; else 0. */
+static uint64_t held_at(const struct off_cpu *off_cpu, const struct off_cpu_thread *thread)
+{
+	const struct thread *task =
+		map_get_pointer(&off_cpu->stacks.pipeline->tasks.threads, thread->tid, 0);
+
+	return task && task->held_at >= thread->seen_at ? task->held_at : 0;
+}
+
 /* Accounts for its time up to now, and leaves it in the state that it has. */
 static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint64_t time,
 		    bool is_end, struct error *err)
 {
 	struct queue_time *queue = &thread->queue;
-	uint64_t now, length, queued = 0;
+	uint64_t now, length, held, queued = 0;
 
 	if (!pipeline_reach(off_cpu->stacks.pipeline, time, &now, err))
 		return false;
@@ -177,6 +188,13 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 		return true;
 	if (!confirm_look(off_cpu, thread, time, err))
 		return false;
+	held = held_at(off_cpu, thread);
+	if (held) {
+		if (thread->state == STATE_BLOCKED)
+			length = MIN(length, time - MIN(time, held));
+		thread->state = STATE_READY;
+		wait_stack_leave_kernel(&off_cpu->stacks, &thread->stack);
+	}
 	if (thread->state == STATE_READY) {
 		queued = length;
 	} else if (is_end) {
@@ -184,12 +202,15 @@ static bool account(struct off_cpu *off_cpu, struct off_cpu_thread *thread, uint
 		queue->wake_ups++;
 	}
 	queue->owed -= (int64_t)queued;
+	if (held && length < RESUMING_NS)
+		length = queued = 0;
 	if (!is_end)
 		thread->seen_by.period = 0;
 	/* Nothing is left for later when the thread will then have lost its name. */
-	return take_wait(off_cpu, thread, time,
-			 (struct wait_lengths){ .blocked = length - queued, .queued = queued },
-			 err) &&
+	return (!length ||
+		take_wait(off_cpu, thread, time,
+			  (struct wait_lengths){ .blocked = length - queued, .queued = queued },
+			  err)) &&
 	       (!thread->exited_at || share_missed(off_cpu, thread, time, SHARE_ALL, err));
 }
 
@@ -301,8 +322,10 @@ static bool slice(struct off_cpu *off_cpu, uint64_t time, enum share_extent exte
 	wait_stacks_prune(&off_cpu->stacks);
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
+		/* It may yet turn out to be a stop of the tracer's. */
+		bool is_young = extent != SHARE_ALL && thread->seen_at + SLICE_NS / 4 > time;
 
-		if (!account(off_cpu, thread, time, false, err) ||
+		if ((!is_young && !account(off_cpu, thread, time, false, err)) ||
 		    !share_missed(off_cpu, thread, time, extent, err))
 			return false;
 		if ((thread->exited_at ||

@@ -294,6 +294,17 @@ bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum 
 	return true;
 }
 
+void wait_stack_leave_kernel(const struct wait_stacks *all, struct wait_stack *stack)
+{
+	struct object *const *objects = all->pipeline->objects.all.at;
+
+	vec_retain(frame, &stack->kept.frames,
+		   frame->object == NO_OBJECT ||
+			   objects[frame->object - 1]->record.kind != OBJECT_KERNEL);
+	if (stack->at_switch)
+		stack->at_switch->in_kernel = false;
+}
+
 void wait_stack_reset(struct wait_stack *stack)
 {
 	free(stack->at_switch);

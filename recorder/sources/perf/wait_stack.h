@@ -69,6 +69,8 @@ bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct w
  */
 bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum thread_state state,
 			struct range time, struct look_timing *timing, struct error *err);
+/* Drops the kernel's frames. */
+void wait_stack_leave_kernel(const struct wait_stacks *all, struct wait_stack *stack);
 /* The wait is over. */
 void wait_stack_reset(struct wait_stack *stack);
 void wait_stack_free(struct wait_stack *stack);

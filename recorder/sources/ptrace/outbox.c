@@ -20,6 +20,8 @@ void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, con
 	}
 	if (message.kind == MESSAGE_SAMPLES)
 		frames = message.capture.runtime_frames;
+	/* Before the clock is read. ptrace_drain() reads the two in the other order. */
+	atomic_store(outbox->is_behind, true);
 	message.time = monotonic_ns();
 	message.tail_size = size + frames.left;
 	buffer_bytes(&outbox->queue, &message, sizeof(message));
@@ -39,6 +41,8 @@ static void send_queue(struct tracer_outbox *outbox, int flags)
 			    flags | MSG_NOSIGNAL)) > 0)
 		outbox->sent += size;
 	outbox->is_jammed = size < 0 && errno == EAGAIN;
+	if (outbox->sent == queue->len)
+		atomic_store(outbox->is_behind, false);
 	if (outbox->sent > queue->len / 2) {
 		vec_drop_front(queue, outbox->sent);
 		outbox->sent = 0;
@@ -49,11 +53,9 @@ void outbox_tend(struct tracer_outbox *outbox)
 {
 	uint64_t now = monotonic_ns();
 
-	if (!outbox->is_urgent && !outbox->is_jammed && outbox->queue.len < BATCH_BYTES &&
-	    now - outbox->flushed_at < BATCH_NS)
+	if (!outbox->is_prompt && !outbox->is_urgent && !outbox->is_jammed &&
+	    outbox->queue.len < BATCH_BYTES && now - outbox->flushed_at < BATCH_NS)
 		return;
-	if (!outbox->is_jammed)
-		outbox_put(outbox, (struct tracer_message){ .kind = MESSAGE_TIME }, NULL, 0);
 	outbox->flushed_at = now;
 	outbox->is_urgent = false;
 	send_queue(outbox, MSG_DONTWAIT);

@@ -4,11 +4,12 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "recorder/core/capture.h"
 #include "recorder/core/tasks.h"
 
 enum message_kind {
-	MESSAGE_TIME,	 /* all that is earlier has been sent */
 	MESSAGE_CHANGE,	 /* to a task */
 	MESSAGE_MAPPING, /* followed by its name */
 	MESSAGE_SAMPLES, /* followed by their stack, and their runtime's frames */
@@ -35,6 +36,9 @@ struct tracer_message {
 
 struct tracer_outbox {
 	int fd;
+	/* The recorder sees this. While it is clear, all that has a time has been sent. */
+	atomic_bool *is_behind;
+	bool is_prompt; /* it makes no batches */
 	struct buffer queue;
 	size_t sent;
 	uint64_t flushed_at;
@@ -44,6 +48,13 @@ struct tracer_outbox {
 /* Gives the message its time. Samples for which there is no room become a loss. */
 void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, const void *tail,
 		size_t size);
+
+static inline void outbox_put_change(struct tracer_outbox *outbox, struct change change)
+{
+	outbox_put(outbox, (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change },
+		   NULL, 0);
+}
+
 /* Sends what is worth waking the recorder for. */
 void outbox_tend(struct tracer_outbox *outbox);
 /* Sends all, however long that takes. */

@@ -172,9 +172,15 @@ void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *trace
 
 	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
 	if (!sampler->settings.is_beside_perf)
-		outbox_put(&sampler->outbox,
-			   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change },
-			   NULL, 0);
+		outbox_put_change(&sampler->outbox, change);
+}
+
+void sampler_announce_hold(struct ptrace_sampler *sampler, const struct tracee *tracee)
+{
+	struct change change = { .kind = CHANGE_HOLD, .pid = tracee->pid, .tid = tracee->tid };
+
+	if (sampler->settings.tells_holds)
+		outbox_put_change(&sampler->outbox, change);
 }
 
 void sampler_read_status(struct ptrace_sampler *sampler, struct tracee *tracee)

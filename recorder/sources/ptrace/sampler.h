@@ -12,6 +12,7 @@ struct sampler_settings {
 	size_t stack_bytes; /* at most; 0 for no stacks */
 	bool on_cpu, off_cpu;
 	bool is_beside_perf; /* whose events tell of tasks and mappings */
+	bool tells_holds;    /* as those events take every stop for a wait */
 };
 
 struct ptrace_sampler {
@@ -29,6 +30,8 @@ void sampler_enrol(struct tracee *tracee, bool is_new);
 /* Tells the recorder of a change to a thread. */
 void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *tracee,
 		      enum change_kind kind, pid_t parent);
+/* Tells it that the thread is off its CPU at this moment because of the tracer. */
+void sampler_announce_hold(struct ptrace_sampler *sampler, const struct tracee *tracee);
 /* Reads its status, and announces a new name. */
 void sampler_read_status(struct ptrace_sampler *sampler, struct tracee *tracee);
 /* Looks at a thread that is not stopped, and tells whether it should be. */

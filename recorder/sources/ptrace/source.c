@@ -1,6 +1,7 @@
 #include "recorder/sources/ptrace/source.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -10,6 +11,7 @@
 
 #define TRACER_IS_GONE "the tracer was killed, or ran out of memory"
 #define READ_SIZE (256 * KIB)
+#define PROMPT_MS 2
 
 struct ptrace_source {
 	struct event_source source;
@@ -27,7 +29,7 @@ struct ptrace_source {
 	bool is_concluded, has_ended;
 	struct buffer inbox;
 	bool is_holding; /* a message that came early */
-	uint64_t time;	 /* of the last message */
+	uint64_t time;	 /* up to which all has been heard */
 	uint64_t cpu_ns; /* in this run */
 };
 
@@ -54,6 +56,9 @@ static void ptrace_detach(struct event_source *source)
 	close_fd(&self->socket);
 	if (self->tracer > 0)
 		TEMP_FAILURE_RETRY(waitpid(self->tracer, NULL, 0));
+	if (self->settings.is_behind)
+		munmap(self->settings.is_behind, sizeof(atomic_bool));
+	self->settings.is_behind = NULL;
 	self->tracer = 0;
 	self->is_concluded = self->has_ended = self->is_holding = source->is_deserted = false;
 	self->inbox.len = self->cpu_ns = self->requests = self->idle_after = source->lag_ns = 0;
@@ -64,6 +69,7 @@ static bool start_tracer(struct ptrace_source *self, struct error *err)
 	AUTO_CLOSE int its_requests = -1;
 	AUTO_CLOSE int its_messages = -1;
 	int ends[2];
+	void *shared;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
 		return fail_errno(err, "cannot start the tracer");
@@ -73,6 +79,11 @@ static bool start_tracer(struct ptrace_source *self, struct error *err)
 		return fail_errno(err, "cannot start the tracer");
 	self->socket = ends[0];
 	its_messages = ends[1];
+	shared = mmap(NULL, sizeof(atomic_bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+		      -1, 0);
+	if (shared == MAP_FAILED)
+		return fail_errno(err, "cannot start the tracer");
+	self->settings.is_behind = shared;
 	self->tracer = fork();
 	if (self->tracer == 0)
 		tracer_run(&self->settings, its_requests, its_messages);
@@ -89,8 +100,6 @@ static bool request(struct ptrace_source *self, struct adoption adoption, int *r
 {
 	bool is_first = !self->tracer;
 
-	if (is_idle(self))
-		self->time = monotonic_ns();
 	if (is_first && !start_tracer(self, err))
 		return false;
 	self->requests++;
@@ -169,10 +178,13 @@ bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *
 static bool ptrace_watch(struct event_source *source, struct source_wait *wait)
 {
 	const struct ptrace_source *self = ptrace_of(source);
+	/* A tracer that sends after every stop would wake us as often. */
+	bool is_polled = self->settings.sampler.tells_holds && !is_idle(self) && !source->lag_ns;
 
-	if (self->is_holding)
-		wait->timeout_ms = MIN(wait->timeout_ms, 1);
-	return !self->tracer || self->is_holding || source_wait_add(wait, self->socket);
+	if (self->is_holding || is_polled)
+		wait->timeout_ms = MIN(wait->timeout_ms, self->is_holding ? 1 : PROMPT_MS);
+	return !self->tracer || self->is_holding || is_polled ||
+	       source_wait_add(wait, self->socket);
 }
 
 static bool put_samples(struct ptrace_source *self, struct tracer_message *message,
@@ -311,10 +323,13 @@ static bool receive(struct ptrace_source *self, uint64_t until, int flags, struc
 static bool ptrace_drain(struct event_source *source, uint64_t until, struct error *err)
 {
 	struct ptrace_source *self = ptrace_of(source);
+	bool is_behind = self->tracer && atomic_load(self->settings.is_behind);
 
 	if (self->tracer && !receive(self, until, MSG_DONTWAIT, err))
 		return false;
-	source->lag_ns = is_idle(self) || self->is_holding ? 0 : until - MIN(until, self->time);
+	if (!is_behind || self->is_holding)
+		self->time = MAX(self->time, until);
+	source->lag_ns = until - MIN(until, self->time);
 	source->is_deserted =
 		is_idle(self) && !self->is_standby && !target_is_command(&self->sampling->target);
 	return true;
@@ -425,5 +440,6 @@ struct event_source *ptrace_standby_new(const struct source_setup *setup,
 	self->is_standby = true;
 	self->settings.invitation = invitation;
 	self->settings.sampler.is_beside_perf = !invitation;
+	self->settings.sampler.tells_holds = setup->sampling->off_cpu;
 	return &self->source;
 }

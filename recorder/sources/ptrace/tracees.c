@@ -10,9 +10,7 @@ static void announce_sampler(struct tracees *tracees, pid_t pid, pid_t tid, enum
 	};
 
 	if (tracees->sampler->settings.is_beside_perf)
-		outbox_put(&tracees->sampler->outbox,
-			   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change },
-			   NULL, 0);
+		outbox_put_change(&tracees->sampler->outbox, change);
 }
 
 static void leave_space(struct tracees *tracees, struct tracee *tracee)

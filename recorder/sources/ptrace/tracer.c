@@ -64,6 +64,8 @@ static void resume(struct ptracer *tracer, struct tracee *tracee, enum stop_caus
 		   long signal)
 {
 	tracee->is_held = cause == STOP_GROUP;
+	if (!tracee->is_held)
+		sampler_announce_hold(&tracer->sampler, tracee);
 	if (tracer->is_parting && !tracee->repair.is_in_call &&
 	    !repair_needs_tracer(&tracee->repair))
 		ptrace(PTRACE_DETACH, tracee->tid, 0, signal);
@@ -152,6 +154,7 @@ static bool take_stop(struct ptracer *tracer, pid_t tid, int event, int signal)
 		ptrace(PTRACE_GETEVENTMSG, tid, 0, &child);
 	resume(tracer, tracee, stop.cause, event || signal == CALL_TRAP ? 0 : signal);
 	tracee->resumed_at = monotonic_ns();
+	outbox_tend(&tracer->sampler.outbox);
 	stop_finder_expect(&tracer->finder, tid);
 	return !child || take_birth(tracer, (pid_t)child);
 }
@@ -353,7 +356,10 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, int request_fd
 {
 	struct ptracer tracer = {
 		.settings = settings,
-		.sampler = { .settings = settings->sampler, .outbox.fd = message_fd },
+		.sampler = { .settings = settings->sampler,
+			     .outbox = { .fd = message_fd,
+					 .is_behind = settings->is_behind,
+					 .is_prompt = settings->sampler.tells_holds } },
 		.tracees = { .sampler = &tracer.sampler, .target = settings->target },
 		.ticker = { .tracees = &tracer.tracees,
 			    .finder = &tracer.finder,

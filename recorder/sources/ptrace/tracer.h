@@ -16,6 +16,7 @@ struct tracer_settings {
 		*invitation; /* for the programs that the agent can enter, or NULL */
 	/* Stacks of markers are taken at any time, so mappings must be known as they are made. */
 	bool follows_calls;
+	atomic_bool *is_behind; /* for its outbox, in shared memory */
 };
 
 /*

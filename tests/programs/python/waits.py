@@ -79,5 +79,11 @@ def busy():
         sum(range(10000))
 
 
+def restless():
+    os.write(1, b"ready\n")
+    while True:
+        pass
+
+
 globals()[sys.argv[1]](*sys.argv[2:])
 os._exit(0)

@@ -150,7 +150,7 @@ def test_the_tracers_stops_are_not_waits(ws, user):
 
 
 @each_user
-def test_a_program_that_is_stopped_waits(ws, user):
+def test_a_program_that_is_stopped_waits(ws, one_cpu, user):
     prepare(ws, user)
     with started(ws, SYSTEM, "-S", "waits.py", "restless", **PIPES) as app:
         assert "ready\n" in app.stdout

@@ -110,7 +110,7 @@ bool ticker_tick(struct ticker *ticker, uint64_t now)
 									  .is_wanted = is_wanted });
 		}
 	}
-	if (displaced.tracee)
+	if (displaced.is_wanted)
 		sampler_announce_hold(ticker->tracees->sampler, displaced.tracee);
 	interrupt_displaced(displaced, now > due + LATE_NS &&
 					       (displaced.has_rivals || ticker->has_seen_event));

@@ -26,6 +26,7 @@ struct python_layout {
 	} cframe;
 	struct {
 		uint16_t size, previous, code, instruction, owner, is_entry, bytecode_index;
+		uint16_t generator, top; /* up to 3.10 */
 	} frame;
 	struct {
 		uint16_t size, file, name, lines, first_line, bytecode, bytecodes;

@@ -256,16 +256,36 @@ static void take_back(struct walker *walker, size_t len)
 	memset(walker->scratch->memos, 0, sizeof(walker->scratch->memos));
 }
 
-/* Up to 3.10, each frame is an object, and has a call of the loop to itself. */
-static bool walk_objects(struct walker *walker, uint64_t frame)
+/* Of the frame that has been fetched. One that runs does not keep the top of its values. */
+static bool is_suspended(const struct walker *walker)
 {
 	const struct python_layout *layout = walker->layout;
+	const uint8_t *frame = walker->scratch->frame;
 
-	for (; frame; frame = word_at(walker->scratch->frame, layout->frame.previous))
-		if (!fetch(walker, frame, walker->scratch->frame, layout->frame.size) ||
-		    !add_frame(walker) || !add_loop(walker, 0))
+	return word_at(frame, layout->frame.generator) &&
+	       (layout->minor == 9 ? word_at(frame, layout->frame.top) != 0 :
+				     int_at(frame, layout->frame.top) != UINT32_MAX);
+}
+
+/*
+ * Up to 3.10, each frame is an object, and has a call of the loop to itself. But a generator that
+ * passes an exception down a `yield from` has none, and in 3.9 it has no link to its caller either.
+ */
+static bool walk_objects(struct walker *walker, uint64_t first)
+{
+	const struct python_layout *layout = walker->layout;
+	uint8_t *fields = walker->scratch->frame;
+
+	if (!first)
+		return true;
+	for (uint64_t frame = first; frame; frame = word_at(fields, layout->frame.previous))
+		if (!fetch(walker, frame, fields, layout->frame.size) ||
+		    (frame != first && !is_suspended(walker) && !add_loop(walker, 0)) ||
+		    !add_frame(walker))
 			return false;
-	return true;
+	if (is_suspended(walker))
+		((struct python_copy_head *)walker->out)->flags |= PYTHON_COPY_IS_CUT;
+	return add_loop(walker, 0);
 }
 
 /* What lies above the top of the data stack is left over from a call that has returned. */
@@ -331,6 +351,12 @@ static bool fetch_cframe(struct walker *walker, uint64_t address, struct cframe 
 	return true;
 }
 
+/* Of the frame that has been fetched. */
+static bool is_generator(const struct walker *walker)
+{
+	return walker->scratch->frame[walker->layout->frame.owner] == OWNER_GENERATOR;
+}
+
 /*
  * In 3.11 and 3.12 each call of the loop has a _PyCFrame on the native stack, and the two chains
  * must agree. The innermost is linked before it is filled in: until then it has no frames.
@@ -352,7 +378,11 @@ static bool walk_cframes(struct walker *walker, uint64_t address, uint64_t state
 		/* A greenlet starts with one that is empty. */
 		if (!frame && inner.address != address)
 			continue;
-		entry = walk_loop(walker, &frame);
+		/* In 3.11 a generator is marked as an entry, also if it only passes an exception
+		 * on. */
+		do
+			entry = walk_loop(walker, &frame);
+		while (entry && frame != outer.frame && is_generator(walker));
 		if (walker->is_full)
 			return false;
 		if (!entry || frame != outer.frame) {

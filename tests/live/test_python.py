@@ -97,6 +97,15 @@ def test_asyncio_and_multiprocessing(ws):
     assert all(any(re.fullmatch(pattern, path) for path in paths) for pattern in patterns)
 
 
+@each_version
+def test_an_exception_that_is_passed_down_generators(ws, version):
+    """That is how asyncio cancels a task. Those on the way are not run by the loop."""
+    stacks = record(ws, pythons.find(version), "-S", "scenes.py", "throw", with_cut=True)
+    start = "[missing Python frames];" if version == "3.9" else "<module>;throw;pass_on;"
+    paths = callers(stacks, "work")
+    assert paths and all(path.startswith(start + "pass_on;catch;") for path in paths)
+
+
 @pytest.mark.parametrize("version", ["3.9", "3.11"])
 def test_deep_recursion(ws, version):
     """In 3.9 the native stack is cut, and the Python frames beyond the cut are still known."""

@@ -25,6 +25,7 @@ static void check_frames(const struct python_layout *layout)
 	AT(frame.previous, PyFrameObject, f_back);
 	AT(frame.code, PyFrameObject, f_code);
 	AT(frame.instruction, PyFrameObject, f_lasti);
+	AT(frame.generator, PyFrameObject, f_gen);
 	AT(code.name, PyCodeObject, co_name);
 	SAME(code.size, sizeof(PyCodeObject));
 #else
@@ -43,7 +44,9 @@ static void check_frames(const struct python_layout *layout)
 	AT(code.name, PyCodeObject, co_qualname);
 	AT(code.bytecode, PyCodeObject, co_code_adaptive);
 #endif
-#if PY_MINOR_VERSION == 11
+#if PY_MINOR_VERSION == 10
+	AT(frame.top, PyFrameObject, f_stackdepth);
+#elif PY_MINOR_VERSION == 11
 	AT(frame.is_entry, _PyInterpreterFrame, is_entry);
 #endif
 }
@@ -70,6 +73,7 @@ int main(void)
 #endif
 #if PY_MINOR_VERSION < 10
 	AT(code.lines, PyCodeObject, co_lnotab);
+	AT(frame.top, PyFrameObject, f_stacktop);
 #else
 	AT(code.lines, PyCodeObject, co_linetable);
 #endif

@@ -58,6 +58,23 @@ def generator():
     list(relay())
 
 
+def catch():
+    try:
+        yield
+    except KeyError:
+        yield ctypes.CDLL("./library.so").work(int(SECONDS * 1000))
+
+
+def pass_on(depth):
+    yield from pass_on(depth - 1) if depth else catch()
+
+
+def throw():
+    started = pass_on(1)
+    next(started)
+    started.throw(KeyError())
+
+
 async def leaf():
     spin()
 

@@ -124,6 +124,27 @@ static bool stays(enum site_role role, enum caller *caller)
 	return role == ROLE_SCRIPT || *caller == CALLER_NATIVE;
 }
 
+/* Python starts or ends. Of a stripped interpreter, only the exported functions say anything. */
+static bool fold_nameless(struct profile *profile, uint32_t *node)
+{
+	struct indices *path = &profile->plumbing->path;
+	bool is_within = false;
+
+	for (size_t depth = path->len; depth; depth--) {
+		const struct site *site = &profile->sites.at[path->at[depth - 1]];
+		bool is_nameless =
+			site->frame_count && !*profile->frames.at[site->first_frame].place.function;
+
+		if (site->role != ROLE_INTERPRETER || !is_nameless)
+			is_within = site->role == ROLE_INTERPRETER;
+		else if (is_within)
+			continue;
+		if (!intern_callee(profile, path->at[depth - 1], node))
+			return false;
+	}
+	return true;
+}
+
 static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
 {
 	struct indices *path = &profile->plumbing->path;
@@ -135,9 +156,9 @@ static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
 		if (!vec_push(path, profile->nodes.at[at].site))
 			return false;
 	parts = find_parts(profile);
-	if (!parts.outermost_script)
-		return true;
 	*node = NO_NODE;
+	if (!parts.outermost_script)
+		return fold_nameless(profile, node);
 	for (size_t depth = path->len; depth; depth--) {
 		bool is_start_up = depth > parts.outermost_script &&
 				   (!parts.innermost_host || depth < parts.innermost_host);

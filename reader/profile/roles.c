@@ -152,7 +152,9 @@ static enum site_role role_by_name(const struct binary *binary, const char *name
 	/* With -X perf, CPython calls each function through a trampoline of that name. */
 	if (starts_with(name, "py::") || (is_python_name(name) && ends_with(name, "@plt")))
 		return ROLE_INTERPRETER;
-	if (starts_with_any(library, allocators))
+	/* Nameless code in no file that CPython itself calls is from its JIT. */
+	if (starts_with_any(library, allocators) ||
+	    (binary->record.kind == OBJECT_ANONYMOUS && !*name))
 		return ROLE_HOUSEKEEPING;
 	if (starts_with_any(library, system))
 		return is_housekeeping(name) ? ROLE_HOUSEKEEPING : ROLE_SYSTEM;

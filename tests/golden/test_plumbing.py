@@ -13,6 +13,7 @@ F, G = APP("f"), APP("g")
 LIBM, LOADER = Embedded("/lib/libm.so.6", "06"), Embedded("/lib/ld-linux-x86-64.so.2", "07")
 HOST = Embedded("/bin/game", "08")
 SPIN, FAULT = EXTENSION.at("spin"), LINUX.at("page_fault")
+JIT = Frame(Embedded("[jit]", "", ANONYMOUS), 0x7000)
 MALLOC = LIBC.stack("malloc", "_int_malloc", "sysmalloc")
 
 
@@ -36,10 +37,18 @@ CASES = {
         F, *CALL, SPIN, LIBC.at("qsort"), EXTENSION.at("compare"), *CALL, G
     ),
     "f;f": python(F, Embedded("//anon", "", ANONYMOUS).at("py::f:/src/app.py"), F),
+    "g;sin": python(G, EVAL, JIT, LIBPYTHON.at("math_sin"), LIBM.at("sin")),
+    "g;spin;0x7000": python(G, *CALL, SPIN, JIT),
     "g;f": [*LIBC.stack("clone3", "start_thread"), LIBPYTHON.at("thread_run"), EVAL, G, F],
     "start_thread;spin;f": [LIBC.at("start_thread"), SPIN, *CALL, EVAL, F],
     "main;tick;f;draw": [*HOST.stack("main", "tick"), *CALL, EVAL, F, *CALL, HOST.at("draw")],
     "_start;__libc_start_main;Py_BytesMain;run_mod;malloc": [*START_UP, MALLOC[0]],
+    "_start;Py_FinalizeEx;free": [
+        START_UP[0],
+        LIBPYTHON.at("Py_FinalizeEx"),
+        Frame(LIBPYTHON, 0x123),
+        LIBC.at("free"),
+    ],
 }
 
 

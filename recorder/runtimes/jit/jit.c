@@ -14,6 +14,7 @@
 #define MOST_CAVEATS 16
 #define MOST_ANCESTORS 16
 #define MOST_PROLOGUES 65536
+#define STRAY_HITS 3
 /* Code is not freed and replaced sooner than this after it has run. */
 #define TRUST_NS (50 * NS_PER_MS)
 
@@ -46,6 +47,7 @@ struct jit_program {
 	const struct process *task;  /* NULL once the program has left it */
 	enum engine engine;
 	bool is_hit;
+	uint64_t samples, hits; /* a hit has generated code that an interpreter did not call */
 	uint64_t left_at;
 };
 
@@ -256,6 +258,7 @@ static bool jit_rewrite(struct runtime_instance *instance, const struct capture 
 			struct walked_frames *frames, enum stack_end *end, struct error *err)
 {
 	struct jit_program *program = (struct jit_program *)instance;
+	bool is_interpreted = false, is_hit = false;
 
 	(void)end;
 	for (size_t i = frames->len; i--;) {
@@ -263,14 +266,20 @@ static bool jit_rewrite(struct runtime_instance *instance, const struct capture 
 		struct frame frame = { .offset = walked->offset, .exact = walked->exact };
 		struct object *object = walked->owner;
 
-		if (!object || !object_is_generated(object))
+		if (!object || !object_is_generated(object)) {
+			is_interpreted = object && (object->record.flags &
+						    (OBJECT_INTERPRETER | OBJECT_SCRIPT));
 			continue;
+		}
+		is_hit |= !is_interpreted;
 		if (!program->is_hit)
 			identify_engine(program);
 		if (!uses_hit(&program->uses, frame_site(&frame), capture->time, &object, err))
 			return false;
 		walked->owner = object;
 	}
+	program->samples++;
+	program->hits += is_hit;
 	return true;
 }
 
@@ -365,6 +374,13 @@ static bool add_caveat(struct jit *jit, const char *text, struct error *err)
 			     err);
 }
 
+/* Trampolines, such as libffi's for callbacks, are generated too. CPython's code is folded away. */
+static bool wants_names(const struct jit_program *program)
+{
+	return program->engine != ENGINE_OTHER ||
+	       program->hits > STRAY_HITS + program->samples / 100;
+}
+
 static struct path explain(const struct jit_program *program)
 {
 	static const char *const remedies[] = {
@@ -393,7 +409,7 @@ static struct path explain(const struct jit_program *program)
 		return path_printf("JIT code stays addresses, and /tmp/perf-%u.map has lines that "
 				   "are not 'START SIZE NAME' with numbers in hexadecimal",
 				   code->nsinfo.inner_pid);
-	if (!program->uses.named)
+	if (!program->uses.named && wants_names(program))
 		return path_printf("JIT code has no names; to get them, %s",
 				   remedies[program->engine]);
 	return (struct path){ .text = "" };

@@ -88,11 +88,19 @@ static void place_by_count(struct interpreter *interpreter, const struct python_
 		places[placed] = at;
 }
 
+/* Unwinding the code of CPython's JIT may skip the loop that called it, and take in its frame. */
+static bool may_hold_loop(const struct interpreter *interpreter, const struct walked_frame *frame)
+{
+	const struct object *object = frame->owner;
+
+	return object == interpreter->object || (object && object->record.kind == OBJECT_ANONYMOUS);
+}
+
 /* The number of frames, if none from `from` on is known to hold it. */
 static size_t find_holder(const struct interpreter *interpreter, const struct walked_frames *native,
 			  size_t from, uint64_t address)
 {
-	while (from < native->len && (native->at[from].owner != interpreter->object ||
+	while (from < native->len && (!may_hold_loop(interpreter, &native->at[from]) ||
 				      address - native->at[from].sp >= frame_size(native, from)))
 		from++;
 	return MIN(from, native->len);

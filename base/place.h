@@ -14,7 +14,7 @@ struct place {
 	const char *unit;
 	const char *file;
 	uint32_t line;
-	/* For a function with no name, the address where it starts. */
+	/* For a function with no name, the address where it starts. In a script, its first line. */
 	uint64_t entry;
 };
 

@@ -187,3 +187,23 @@ def test_diff_keeps_the_modules_of_unrelated_files_apart(ws):
     old, new = [("/lib/csv.py", "<module>", 300)], [("/lib/pickle.py", "<module>", 300)]
     verdicts = compared(ws, ("x", old), ("x", new))
     assert verdicts == {("<module>", "csv.py"): "gone", ("<module>", "pickle.py"): "new"}
+
+
+@pytest.mark.parametrize(
+    "new_text, old, new, verdicts",
+    [
+        ("\n" * 9, [(3, 2), (4, 2)], [(4, 3), (5, 3)], {4: "same", 5: "same"}),
+        ("\n" * 9, [(2, 2), (6, 6)], [(4, 4), (8, 8)], {4: "same", 8: "same"}),
+        ("\n" * 9, [(2, 2), (6, 6)], [(6, 6)], {2: "gone", 6: "same"}),
+        (None, [(2, 2)], [(6, 6)], {2: "gone", 6: "new"}),
+    ],
+    ids=["moved", "namesakes moved", "a namesake is gone", "another namesake ran"],
+)
+def test_diff_by_line_follows_a_function_that_moved(ws, new_text, old, new, verdicts):
+    """Each side has lines, and the first lines of their functions."""
+    for name, text, lines in ("old.dat", "\n", old), ("new.dat", new_text, new):
+        if text:
+            (ws / "app.py").write_text(text)
+        trace_of(*(([Script(ws / "app.py")("f", *each)], 3000) for each in lines)).save(ws, name)
+    rows = ws.json("diff", "--sort", "srcline", "--drift", "0", "old.dat", "new.dat")["rows"]
+    assert {int(row["srcline"].split(":")[1]): row["verdict"] for row in rows} == verdicts

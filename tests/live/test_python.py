@@ -86,6 +86,27 @@ def test_lines_and_files(ws):
     assert "spin()" in ws.tr("annotate", "-i", "../tr.dat", "made", cwd=ws / "elsewhere").stdout
 
 
+def test_diff_by_line_after_an_edit_above(ws):
+    record(ws, SYSTEM, "scenes.py", "method")
+    (ws / "scenes.py").write_text("\n" * 1000 + SCENES.read_text())
+    ws.record("--no-store", "--", SYSTEM, "scenes.py", "method")
+    rows = ws.json("diff", "--sort", "srcline")["rows"]
+    assert any(row["old"] and row["new"] for row in rows if row["symbol"] == "spin")
+
+
+def test_callbacks_are_not_taken_for_a_jit(ws):
+    record(ws, SYSTEM, "scenes.py", "many_callbacks", options=["-F", "10000"])
+    assert "JIT" not in ws.tr("report").stdout
+
+
+def test_the_code_of_the_jit_counts_to_its_python_function(ws):
+    ws.env["PYTHON_JIT"] = "1"
+    for version in "3.14", "3.15":
+        stacks = record(ws, pythons.find(version), "-S", "scenes.py", "alternate")
+        assert_pairs(stacks)
+        assert not [stack for stack in stacks if re.search(r"(^|;)0x", stack)]
+
+
 def test_asyncio_and_multiprocessing(ws):
     paths = callers(record(ws, SYSTEM, "scenes.py", "coroutine", "processes"), "spin")
     patterns = [

@@ -25,7 +25,7 @@ class Frame(NamedTuple):
     object: object  # None for an address that no mapping covers
     offset: int
     exact: bool = True  # not a return address
-    places: tuple = ()  # the names that the trace is to carry: (function, unit, file, line)
+    places: tuple = ()  # the names that the trace is to carry: (function, unit, file, line, entry)
 
 
 class Embedded:
@@ -37,7 +37,7 @@ class Embedded:
 
     def at(self, function, offset=0, file="", line=0):
         start = zlib.crc32(os.fsencode(function)) * FUNCTION_SIZE
-        return Frame(self, start + offset, places=((function, "", file, line),))
+        return Frame(self, start + offset, places=((function, "", file, line, 0),))
 
     def stack(self, *functions):
         return [self.at(function) for function in functions]
@@ -51,9 +51,9 @@ class Script(Embedded):
         if os.path.isfile(path):
             self.size, self.mtime = os.stat(path).st_size, os.stat(path).st_mtime_ns
 
-    def __call__(self, function, line=1):
+    def __call__(self, function, line=1, first_line=0):
         start = zlib.crc32(os.fsencode(f"{function}:{line}")) * FUNCTION_SIZE
-        return Frame(self, start, places=((function, "", self.path, line),))
+        return Frame(self, start, places=((function, "", self.path, line, first_line),))
 
 
 def output_of(*argv):

@@ -18,7 +18,7 @@
 enum item_kind {
 	ITEM_RECORD, /* as in a trace */
 	ITEM_BINARY, /* a file's path, and an object record that is to get the file's identity */
-	ITEM_SYMBOL, /* object, start, length, and for each place function, unit, file and line */
+	ITEM_SYMBOL, /* object, start, length, and each place with all its fields */
 	ITEM_SAMPLE, /* thread, event, time, weight, cpu, end, sampler, and frames: tag and offset
 		      */
 	ITEM_MARK,   /* thread, event, time, types, and the fields as they lie in marker memory */
@@ -93,6 +93,7 @@ static bool put_symbol(struct trace_output *out, struct cursor *in, struct error
 		place->unit = next_string(out, in);
 		place->file = next_string(out, in);
 		place->line = cursor_uint(in);
+		place->entry = cursor_uint(in);
 	}
 	return writer_symbol(out->writer, &symbol, err);
 }

@@ -38,7 +38,7 @@ static uint64_t describe_row(struct comparison *comparison, const struct input_c
 		*first = (uintptr_t)row->name;
 	} else if (by == SORT_SRCLINE && pair->dso && pair->dso->has_lines[OLD] &&
 		   pair->dso->has_lines[NEW]) {
-		return frame->place.line;
+		return pairing_line(&comparison->pairing, trace, frame);
 	}
 	return 0;
 }

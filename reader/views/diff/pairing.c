@@ -299,11 +299,41 @@ static bool find_absorbers(struct pairing *pairing, const struct diff_inputs *in
 	return true;
 }
 
+static void note_first_lines(struct pairing *pairing, const struct diff_input *trace)
+{
+	vec_each (frame, &trace->profile.frames) {
+		struct range *lines =
+			&pairing->pairs.at[pair_of(trace, frame)].first_lines[trace->side];
+		uint64_t line = frame->place.entry;
+
+		if (line && dso_is_script(frame->function->dso))
+			*lines = (struct range){ .start = MIN(lines->start ?: line, line),
+						 .end = MAX(lines->end, line) };
+	}
+}
+
 bool pairing_make(struct pairing *pairing, struct diff_inputs *inputs)
 {
 	*pairing = (struct pairing){};
-	return dso_pairs_make(&pairing->dsos, inputs, &pairing->strings) &&
-	       pair_functions(pairing, inputs) && find_absorbers(pairing, inputs);
+	if (!dso_pairs_make(&pairing->dsos, inputs, &pairing->strings) ||
+	    !pair_functions(pairing, inputs))
+		return false;
+	vec_each (trace, inputs)
+		note_first_lines(pairing, trace);
+	return find_absorbers(pairing, inputs);
+}
+
+/* Namesakes, such as lambdas, must have moved together: else each side may have sampled others. */
+uint32_t pairing_line(const struct pairing *pairing, const struct diff_input *trace,
+		      const struct inline_frame *frame)
+{
+	const struct function_pair *pair = &pairing->pairs.at[pair_of(trace, frame)];
+	struct range old = pair->first_lines[OLD], new = pair->first_lines[NEW];
+
+	if (trace->side == NEW || !old.start || !new.start || !pair->dso->has_builds ||
+	    old.end - old.start != new.end - new.start || frame->place.line < old.start)
+		return frame->place.line;
+	return frame->place.line - old.start + new.start;
 }
 
 bool pairing_next_stack(const struct pairing *pairing, struct input_cursor *cursor)

@@ -12,6 +12,8 @@ struct function_pair {
 	uint32_t same_as; /* its own index, unless it was merged */
 	/* On this side it has callees that the other side inlined, with no DWARF to say so. */
 	bool absorbs[SIDES];
+	/* In a script, the least and the greatest first line of the functions of this name. */
+	struct range first_lines[SIDES];
 };
 
 struct pairing {
@@ -28,6 +30,10 @@ static inline uint32_t pair_of(const struct diff_input *trace, const struct inli
 {
 	return trace->pairs.at[frame->function->index];
 }
+
+/* The frame's line, as the new side numbers it if the function is known to have moved. */
+uint32_t pairing_line(const struct pairing *pairing, const struct diff_input *trace,
+		      const struct inline_frame *frame);
 
 /* As input_cursor_next(), without the frames that their callers absorb. */
 bool pairing_next_stack(const struct pairing *pairing, struct input_cursor *cursor);

@@ -20,7 +20,7 @@ struct python_file {
 };
 
 struct python_site {
-	uint32_t line;
+	uint32_t line, first_line;
 	uint32_t written_in; /* a segment, plus 1 */
 	char words[];	     /* its function and its file, each with its NUL */
 };
@@ -183,14 +183,14 @@ static struct python_site *find_site(struct python_names *names, const struct ob
 }
 
 static struct python_site *new_site(const char *prefix, const char *function, const char *file,
-				    uint32_t line)
+				    const struct python_frame *frame)
 {
 	struct python_site *site =
 		malloc(sizeof(*site) + strlen(prefix) + strlen(function) + strlen(file) + 2);
 
 	if (!site)
 		return NULL;
-	*site = (struct python_site){ .line = line };
+	*site = (struct python_site){ .line = frame->line, .first_line = frame->first_line };
 	stpcpy(stpcpy(stpcpy(site->words, prefix), function) + 1, file);
 	return site;
 }
@@ -199,7 +199,9 @@ static bool write_site(struct python_names *names, const struct object *object, 
 		       struct python_site *site, struct error *err)
 {
 	struct writer *writer = names->owner->objects->writer;
-	struct place place = { .function = site->words, .unit = "", .line = site->line };
+	struct place place = {
+		.function = site->words, .unit = "", .line = site->line, .entry = site->first_line
+	};
 	struct symbol symbol = { .range = { .start = offset, .end = offset + 1 },
 				 .object = object->record.id,
 				 .places = &place,
@@ -230,8 +232,7 @@ static struct python_site *describe(struct buffer *text, const struct python_fil
 	if (file && !is_qualified)
 		prefix = python_scopes_prefix(&file->scopes, name, frame->first_line);
 	return new_site(prefix, name,
-			file ? file->object->record.path : (const char *)text->at + file_at,
-			frame->line);
+			file ? file->object->record.path : (const char *)text->at + file_at, frame);
 }
 
 bool python_names_frame(struct python_names *names, struct python_view *view,

@@ -46,6 +46,11 @@ def inner_callback():
     ctypes.CDLL("./library.so").work(int(SECONDS * 1000))
 
 
+def many_callbacks():
+    compare = ctypes.CFUNCTYPE(ctypes.c_int)(int)
+    ctypes.CDLL(None).qsort((ctypes.c_int * 100000)(), 100000, 4, compare)
+
+
 def produce():
     yield spin()
 

@@ -14,8 +14,10 @@ libagent_a_SOURCES = \
 	agent/system.h
 
 preload_sources = \
+	agent/preload/apart.c agent/preload/apart.h \
 	agent/preload/calls.c \
 	agent/preload/exec.c \
+	agent/preload/holdings.c agent/preload/holdings.h \
 	agent/preload/mappings.c agent/preload/mappings.h \
 	agent/preload/objects.c agent/preload/objects.h \
 	agent/preload/restart.c agent/preload/restart.h \

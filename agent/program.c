@@ -247,6 +247,17 @@ static enum program_verdict inspect_in_path(const struct invitation *invitation,
 	return PROGRAM_LEFT_ALONE;
 }
 
+/* /proc numbers processes as the recorder does, if that can be reached through it. */
+static bool has_pid_of_proc(void)
+{
+	char text[16] = "";
+	long pid = 0, len = sys(readlinkat, AT_FDCWD, "/proc/self", text, sizeof(text));
+
+	for (long i = 0; i < len; i++)
+		pid = pid * 10 + (text[i] - '0');
+	return pid == sys(getpid);
+}
+
 /*
  * The process may have changed its user, its root or its pid namespace. And under a limit on its
  * address space, what the agent maps could be what the program comes to lack.
@@ -261,7 +272,7 @@ static bool can_reach_recorder(const struct invitation *invitation)
 	sys(getresgid, &groups[0], &groups[1], &groups[2]);
 	sys(prlimit64, 0, RLIMIT_AS, NULL, &space);
 	return users[0] == users[1] && groups[0] == groups[1] && space.rlim_cur == RLIM_INFINITY &&
-	       sys(getppid) && sys(faccessat, AT_FDCWD, invitation->library, R_OK) == 0 &&
+	       has_pid_of_proc() && sys(faccessat, AT_FDCWD, invitation->library, R_OK) == 0 &&
 	       sys(faccessat, AT_FDCWD, invitation_memory_path(invitation).text, W_OK) == 0;
 }
 

@@ -1,8 +1,11 @@
 /* Watches for the calls after which the agent would be in a program's way. */
 #include <fcntl.h>
 #include <linux/seccomp.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/time.h>
 
 #include "agent/preload/objects.h"
 #include "agent/preload/signals.h"
@@ -12,11 +15,16 @@
 DECLARE(prctl, long option, long a, long b, long c, long d);
 DECLARE(ptrace, long request, long pid, long address, long data);
 DECLARE(syscall, long number, long a, long b, long c, long d, long e, long f);
+/* Large files are on, so to the compiler these are the two with 64. Programs call either. */
+DECLARE(setrlimit, long resource, long limit) __attribute__((alias("setrlimit64")));
+DECLARE(prlimit, long pid, long resource, long limit, long old) __attribute__((alias("prlimit64")));
+DECLARE(setrlimit64, long resource, long limit);
+DECLARE(prlimit64, long pid, long resource, long limit, long old);
 
 /* A filter may kill for any call of ours. libseccomp first makes calls that are meant to fail. */
 static void mind_seccomp(bool is_strict, long filter)
 {
-	if ((is_strict || filter) && !session.is_confined)
+	if (is_strict || filter)
 		signals_give_up();
 }
 
@@ -29,12 +37,86 @@ static void mind_prctl(int option, long mode, long filter)
 /* A debugger would stop for our signals, and must not find that ptrace is taken. */
 static void mind_ptrace(int request, pid_t pid)
 {
-	if (!session.memory || !session.is_invited)
+	if (!session.memory || !session.is_invited || session_has_left())
 		return;
 	if (request == PTRACE_TRACEME)
 		agent_dismiss(session.memory, sys(getpid));
 	else if (request == PTRACE_ATTACH || request == PTRACE_SEIZE)
 		agent_dismiss(session.memory, pid);
+}
+
+/* The first word of an argument, unless the call is to fail for it or the agent is idle. */
+static bool peek(long address, uint64_t *word)
+{
+	return session.memory && !session_has_left() && is_readable(address) &&
+	       is_readable(address + sizeof(*word) - 1) &&
+	       memcpy(word, pointer_to(address), sizeof(*word));
+}
+
+static void mind_limit(pid_t pid, int resource, long limit)
+{
+	uint64_t soft;
+
+	if ((resource == RLIMIT_AS || resource == RLIMIT_SIGPENDING) && peek(limit, &soft) &&
+	    soft < (resource == RLIMIT_AS ? RLIM_INFINITY : FEWEST_PENDING_SIGNALS) &&
+	    (!pid || pid == sys(getpid)))
+		signals_give_up();
+}
+
+/* Our signal would be pending, for sigwait() to take or ppoll() to be broken by. */
+static void mind_mask(int how, long set)
+{
+	uint64_t mask;
+
+	if ((how == SIG_BLOCK || how == SIG_SETMASK) && peek(set, &mask) &&
+	    (mask & SIGNAL_BIT(AGENT_SIGNAL)))
+		signals_give_up();
+}
+
+/*
+ * A timer of the process's CPU time fires on the same tick as ours. Our handler comes first and
+ * blocks its signal, which the kernel then gives to another thread.
+ */
+static void mind_cpu_timer(void)
+{
+	session.has_cpu_timer = true;
+	if (session.has_threads)
+		signals_give_up();
+}
+
+WRAPPER int setitimer(__itimer_which_t which, const struct itimerval *timer, struct itimerval *old)
+{
+	int result = NEXT(setitimer)(which, timer, old);
+
+	if (!result && which != ITIMER_REAL && timer && timerisset(&timer->it_value))
+		mind_cpu_timer();
+	return result;
+}
+
+WRAPPER int timer_create(clockid_t clock, struct sigevent *event, timer_t *timer)
+{
+	if (clock == CLOCK_PROCESS_CPUTIME_ID && (!event || event->sigev_notify == SIGEV_SIGNAL))
+		mind_cpu_timer();
+	return NEXT(timer_create)(clock, event, timer);
+}
+
+WRAPPER int mlockall(int flags)
+{
+	if (session.memory)
+		signals_give_up();
+	return NEXT(mlockall)(flags);
+}
+
+long wrap_setrlimit64(long resource, long limit)
+{
+	mind_limit(0, (int)resource, limit);
+	return NEXT(setrlimit64)((int)resource, pointer_to(limit));
+}
+
+long wrap_prlimit64(long pid, long resource, long limit, long old)
+{
+	mind_limit((pid_t)pid, (int)resource, limit);
+	return NEXT(prlimit64)((pid_t)pid, (int)resource, pointer_to(limit), pointer_to(old));
 }
 
 long wrap_prctl(long option, long a, long b, long c, long d)
@@ -62,6 +144,17 @@ long wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 	case SYS_ptrace:
 		mind_ptrace((int)a, (pid_t)b);
 		break;
+	case SYS_setrlimit:
+		mind_limit(0, (int)a, b);
+		break;
+	case SYS_prlimit64:
+		mind_limit((pid_t)a, (int)b, c);
+		break;
+	case SYS_rt_sigprocmask:
+		mind_mask((int)a, b);
+		break;
+	case SYS_mlockall:
+		return mlockall((int)a);
 	case SYS_execve:
 		return execve(pointer_to(a), pointer_to(b), pointer_to(c));
 	case SYS_execveat:

@@ -7,9 +7,12 @@
 #include <spawn.h>
 #include <stdarg.h>
 
+#include "agent/preload/apart.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/sampler.h"
 #include "agent/preload/signals.h"
+
+#define MOST_ON_STACK (2 * KIB)
 
 /* A call of one of libc's functions, with any environment. It returns 0 or an errno. */
 struct exec_call {
@@ -23,12 +26,20 @@ struct exec_call {
 	const posix_spawnattr_t *attributes;
 };
 
+/* The thread's own stack may be small, and the lower half of its signal stack is idle. */
+static size_t spare_size(void)
+{
+	return this_thread.signal_stack.ss_size / 2;
+}
+
 static int make_invited(const struct exec_call *call, const struct program *program,
 			uint64_t cpu_ns)
 {
 	struct invitation invitation = session.invitation;
 	char *const *environment = call->what.environment;
-	void *room = alloca(invitation_size(&invitation, program, environment));
+	size_t size = invitation_size(&invitation, program, environment);
+	void *room = size > MOST_ON_STACK && size <= spare_size() ? this_thread.signal_stack.ss_sp :
+								    alloca(size);
 	int error;
 
 	invitation.fields[INVITATION_CPU_NS] = cpu_ns;
@@ -36,22 +47,55 @@ static int make_invited(const struct exec_call *call, const struct program *prog
 	return error == E2BIG ? call->make(call, environment) : error;
 }
 
-static struct program inspect(const struct exec_call *call, uint32_t pid)
+/* Else the call is to fail with EFAULT. */
+static bool can_read(const struct execution *what)
 {
 	struct guarded_memory guarded;
+	const char *text = what->path;
 	char first;
 
 	guarded_memory_init(&guarded);
-	return session_is_wanted(pid) &&
-			       guarded.memory.read(&guarded.memory, (uintptr_t)call->what.path,
-						   &first, 1) ?
-		       program_inspect(&session.invitation, call->what) :
-		       (struct program){};
+	for (char *const *entry = what->environment;
+	     guarded.memory.read(&guarded.memory, (uintptr_t)text, &first, 1); entry++) {
+		if (entry &&
+		    !guarded.memory.read(&guarded.memory, (uintptr_t)entry, &text, sizeof(text)))
+			return false;
+		if (!entry || !text)
+			return true;
+	}
+	return false;
+}
+
+struct inspection {
+	struct execution what;
+	struct program program;
+};
+
+static void run_inspection(void *context)
+{
+	struct inspection *inspection = context;
+
+	inspection->program = program_inspect(&session.invitation, inspection->what);
+}
+
+static struct program inspect(const struct exec_call *call, uint32_t pid)
+{
+	struct inspection inspection = { .what = call->what };
+
+	if (!session_is_wanted(pid) || !can_read(&call->what))
+		return inspection.program;
+	if (session.has_threads && pid == session.pid && call->what.directory == AT_FDCWD &&
+	    spare_size())
+		run_apart(run_inspection, &inspection,
+			  (char *)this_thread.signal_stack.ss_sp + spare_size());
+	else
+		run_inspection(&inspection);
+	return inspection.program;
 }
 
 static int execute(const struct exec_call *call)
 {
-	uint32_t pid = session.is_confined ? 0 : sys(getpid);
+	uint32_t pid = session_has_left() ? 0 : sys(getpid);
 	struct program program = inspect(call, pid);
 	bool has_timer = pid == session.pid && this_thread.has_timer;
 	int error;

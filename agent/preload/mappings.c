@@ -1,10 +1,11 @@
 #include "agent/preload/mappings.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/mman.h>
 
+#include "agent/preload/apart.h"
 #include "agent/preload/objects.h"
+#include "agent/preload/sampler.h"
 
 /* A JIT may make pages executable all the time. The reading for that takes one part in this many.
  */
@@ -19,10 +20,7 @@ static struct {
 	uint64_t rests_until;
 } sent;
 
-/* clone() under a name that sanitizers do not intercept. */
-int plain_clone(int (*run)(void *), void *stack, int flags, void *argument, ...) __asm__("__clone");
-
-static int read_maps(void *context)
+static void read_maps(void *context)
 {
 	struct message_writer *writer = context;
 	long fd = sys(openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC), got;
@@ -34,28 +32,6 @@ static int read_maps(void *context)
 		writer->message->maps_size += got;
 	}
 	sys(close, fd);
-	return 0;
-}
-
-static int read_maps_apart(void *writer)
-{
-	return sys(close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) == 0 ||
-			       sys(unshare, CLONE_FILES) == 0 ?
-		       read_maps(writer) :
-		       0;
-}
-
-/* Other threads must not meet the descriptor, so it is opened by one with a table of its own. */
-static void read_maps_unseen(struct message_writer *writer)
-{
-	_Alignas(16) char stack[768];
-	int saved = errno;
-
-	plain_clone(read_maps_apart, stack + sizeof(stack),
-		    CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
-			    CLONE_SYSVSEM | CLONE_VFORK | CLONE_UNTRACED,
-		    writer);
-	errno = saved;
 }
 
 void mappings_append(struct message_writer *writer, uint64_t version)
@@ -65,12 +41,13 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 	uint64_t generated = __atomic_load_n(&generated_mappings, __ATOMIC_RELAXED);
 	uint64_t unloads = __atomic_load_n(&objects_unloads, __ATOMIC_RELAXED),
 		 start = message->time;
+	_Alignas(16) char stack[768];
 
 	if (files == sent.files && (generated == sent.generated || start < sent.rests_until))
 		return;
 	message->flags |= AGENT_HAS_NEW_CODE | (unloads != sent.unloads ? AGENT_HAS_UNLOADED : 0);
 	if (session.has_threads)
-		read_maps_unseen(writer);
+		run_apart(read_maps, writer, stack + sizeof(stack));
 	else
 		read_maps(writer);
 	sent.files = files;
@@ -102,6 +79,9 @@ WRAPPER int mprotect(void *address, size_t size, int protection)
 {
 	int result;
 
+	/* The guard of a coroutine's stack, which was cut out of the thread's. */
+	if (!(protection & PROT_READ) && range_holds(this_thread.stack, (uintptr_t)address))
+		this_thread.stack.start = (uintptr_t)address + size;
 	if (!(protection & PROT_EXEC))
 		return NEXT(mprotect)(address, size, protection);
 	result = NEXT(mprotect)(address, size, protection);

@@ -62,10 +62,10 @@ void *objects_next(void **known, const char *name)
 
 /* The kernel reads the mask before it finds the request invalid, and every filter allows the call.
  */
-static bool is_readable(uint64_t page)
+bool is_readable(uint64_t address)
 {
-	return page &&
-	       sys(rt_sigprocmask, -1, page << PAGE_BITS, NULL, sizeof(uint64_t)) == -EINVAL;
+	return address >> PAGE_BITS &&
+	       sys(rt_sigprocmask, -1, address & ~UINT64_C(7), NULL, sizeof(uint64_t)) == -EINVAL;
 }
 
 static bool read_guarded(struct memory_reader *memory, uint64_t address, void *to, size_t size)
@@ -78,7 +78,7 @@ static bool read_guarded(struct memory_reader *memory, uint64_t address, void *t
 	     size && page <= (address + size - 1) >> PAGE_BITS; page++) {
 		uint64_t *known = &guarded->pages[page % ARRAY_SIZE(guarded->pages)];
 
-		if ((*known != page || !page) && !is_readable(page))
+		if ((*known != page || !page) && !is_readable(page << PAGE_BITS))
 			return false;
 		*known = page;
 	}
@@ -182,10 +182,10 @@ WRAPPER int dlclose(void *handle)
 {
 	int result;
 
-	if (!session.is_invited)
+	if (!session.is_invited || session_has_left())
 		return NEXT(dlclose)(handle);
 	__atomic_fetch_add(&loaded.unloading, 1, __ATOMIC_SEQ_CST);
-	session_await_handlers();
+	session_await_entries();
 	result = NEXT(dlclose)(handle);
 	__atomic_fetch_add(&objects_unloads, 1, __ATOMIC_RELAXED);
 	__atomic_fetch_sub(&loaded.unloading, !!loaded.unloading, __ATOMIC_RELEASE);

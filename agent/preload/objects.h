@@ -17,6 +17,8 @@ void *objects_next(void **known, const char *name);
 /* As the loader was given it. */
 const char *objects_own_path(void);
 
+bool is_readable(uint64_t address);
+
 /* Reads the agent's own process. It asks the kernel once about each page, and so is short-lived. */
 struct guarded_memory {
 	struct memory_reader memory;

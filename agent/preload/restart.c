@@ -1,6 +1,7 @@
 #include "agent/preload/restart.h"
 
 #include "agent/preload/objects.h"
+#include "agent/preload/signals.h"
 
 #ifdef __x86_64__
 /* The kernel puts a signal's frame within this distance below the stack pointer. */
@@ -43,7 +44,7 @@ void restart_broken_call(ucontext_t *context)
 		return;
 	/* Or one may be about to run. */
 	sys(rt_sigpending, &pending, sizeof(pending));
-	if (pending & ~context->uc_sigmask.__val[0] & ~(UINT64_C(1) << (AGENT_SIGNAL - 1)))
+	if (pending & ~context->uc_sigmask.__val[0] & ~SIGNAL_BIT(AGENT_SIGNAL))
 		return;
 	registers[REG_RAX] = code.number;
 	registers[REG_RIP] -= sizeof(code.syscall);

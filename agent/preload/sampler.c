@@ -2,6 +2,7 @@
 
 #include <sys/uio.h>
 
+#include "agent/preload/holdings.h"
 #include "agent/preload/mappings.h"
 #include "agent/preload/objects.h"
 
@@ -49,7 +50,6 @@ void sampler_run(bool is_on)
 void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags)
 {
 	struct agent_thread *thread = &this_thread;
-	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = AGENT_SIGNAL };
 	struct message_writer writer;
 
 	*thread = (struct agent_thread){ .tid = sys(gettid),
@@ -57,8 +57,8 @@ void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned f
 					 .signal_stack = thread->signal_stack };
 	thread->python = (struct python_thread){ .pthread = (uintptr_t)__builtin_thread_pointer(),
 						 .tid = thread->tid };
-	event._sigev_un._tid = (pid_t)thread->tid;
-	thread->has_timer = sys(timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &thread->timer) == 0;
+	thread->timer = thread_timer_new(thread->tid);
+	thread->has_timer = thread->timer >= 0;
 	if (message_begin(&writer, kind, thread->tid)) {
 		writer.message->parent_pid = parent_pid;
 		writer.message->flags = flags;
@@ -73,7 +73,7 @@ void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned f
 void sampler_stop(void)
 {
 	if (this_thread.has_timer)
-		sys(timer_delete, this_thread.timer);
+		thread_timer_free(this_thread.timer);
 	this_thread.has_timer = false;
 }
 
@@ -91,9 +91,10 @@ static size_t copy_loose(uint8_t *to, uint64_t from, size_t size)
 											      0;
 }
 
+/* A thread that is about to overflow its stack may be past the end already. */
 static size_t append_stack(struct message_writer *writer, uint64_t sp)
 {
-	bool is_own = range_holds(this_thread.stack, sp);
+	bool is_own = range_holds(this_thread.stack, sp) && is_readable(sp);
 	size_t wanted =
 		MIN(is_own ? this_thread.stack.end - sp : LOOSE_STACK, session.memory->stack_bytes);
 	size_t done = 0, size = 1;
@@ -239,10 +240,11 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 
 	if (!is_perf && info->si_code != SI_TIMER)
 		return false;
-	__atomic_fetch_add(&session.handlers, 1, __ATOMIC_SEQ_CST);
+	if (!session_enter())
+		return true;
+	child_has_left = false;
 	if (!session_is_wanted(session.pid)) {
-		if (!session.is_confined)
-			sampler_stop();
+		sampler_stop();
 	} else if (thread->has_timer) {
 		weight = is_perf ? weigh_perf_event(thread) :
 				   (int64_t)weigh_timer(thread, info->si_overrun);
@@ -255,6 +257,6 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 			thread->was_sampled = true;
 		}
 	}
-	__atomic_fetch_sub(&session.handlers, 1, __ATOMIC_RELEASE);
+	session_leave();
 	return true;
 }

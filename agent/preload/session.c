@@ -13,6 +13,7 @@
 #define LONGEST_CHAIN (AGENT_SLOTS / 4)
 
 struct agent_session session;
+__thread bool child_has_left __attribute__((tls_model("initial-exec")));
 
 /* The recorder may have ended, and its pid have gone to another process. */
 static bool has_recorder(void)
@@ -53,18 +54,44 @@ bool session_is_wanted(uint32_t pid)
 	if (session.memory && (is_dismissed(session.pid) ||
 			       __atomic_load_n(&session.memory->is_closed, __ATOMIC_RELAXED)))
 		session.is_invited = false;
-	/* Pairs with session_await_handlers(): either this sees the change, or that the handler. */
-	return __atomic_load_n(&session.is_invited, __ATOMIC_SEQ_CST) &&
-	       !(session.memory && is_dismissed(pid));
+	return session.is_invited && !session_has_left() && !(session.memory && is_dismissed(pid));
 }
 
-void session_await_handlers(void)
+bool session_is_own(void)
+{
+	return session_is_wanted(session.pid) && sys(getpid) == session.pid;
+}
+
+bool session_enter(void)
+{
+	/* Pairs with session_await_entries(): either this sees the change, or that the entry. */
+	__atomic_fetch_add(&session.entries, 1, __ATOMIC_SEQ_CST);
+	if (!__atomic_load_n(&session.has_left, __ATOMIC_SEQ_CST))
+		return true;
+	session_leave();
+	return false;
+}
+
+void session_leave(void)
+{
+	__atomic_fetch_sub(&session.entries, 1, __ATOMIC_RELEASE);
+}
+
+bool session_await_entries(void)
 {
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	for (uint64_t waited = 0;
-	     __atomic_load_n(&session.handlers, __ATOMIC_ACQUIRE) && waited < PATIENCE_NS;
-	     waited += PAUSE_NS)
+	for (uint64_t waited = 0; waited < PATIENCE_NS; waited += PAUSE_NS) {
+		if (!__atomic_load_n(&session.entries, __ATOMIC_ACQUIRE))
+			return true;
 		sys(nanosleep, &(struct timespec){ .tv_nsec = PAUSE_NS });
+	}
+	return false;
+}
+
+void session_release(void)
+{
+	if (session.memory)
+		sys(munmap, session.memory->slots, sizeof(session.memory->slots));
 }
 
 static void ring_doorbell(void)
@@ -156,14 +183,14 @@ void message_send(struct message_writer *writer, bool is_urgent)
 			     FUTEX_BITSET_MATCH_ANY);
 }
 
-void session_hand_over(enum agent_message_kind kind)
+static void ask_for_tracer(enum agent_message_kind kind)
 {
 	uint64_t recorder = session.invitation.fields[INVITATION_RECORDER];
 	uint32_t parent = sys(getppid);
 	struct message_writer writer;
 
 	/* In another pid namespace the numbers mean nothing. The recorder will come across it. */
-	if (!session.memory || !parent || sys(kill, recorder, 0) == -ESRCH ||
+	if (!parent || sys(kill, recorder, 0) == -ESRCH ||
 	    !message_begin(&writer, kind, sys(gettid)))
 		return;
 	writer.message->pid = sys(getpid);
@@ -172,4 +199,12 @@ void session_hand_over(enum agent_message_kind kind)
 	/* Under Yama the tracer, which is the recorder's child, needs leave. */
 	sys(prctl, PR_SET_PTRACER, recorder);
 	message_send(&writer, true);
+}
+
+void session_hand_over(enum agent_message_kind kind)
+{
+	if (!session.memory || !session_enter())
+		return;
+	ask_for_tracer(kind);
+	session_leave();
 }

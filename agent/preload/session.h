@@ -10,19 +10,39 @@ struct agent_session {
 	struct agent_memory *memory; /* NULL in a program that only passes the invitation on */
 	uint32_t pid;		     /* after vfork, the parent's */
 	bool is_invited;	     /* until it gives up */
-	bool is_confined; /* by a seccomp filter, so it makes no system call of its own any more */
+	bool has_left; /* It makes no call of its own any more: a seccomp filter may kill for it. */
 	bool has_threads;
-	unsigned handlers; /* that are running */
+	bool has_cpu_timer; /* of the program's, on the clock of the whole process */
+	unsigned entries;   /* threads between session_enter() and session_leave() */
 };
 
 extern struct agent_session session;
+/*
+ * For `has_left` in a child that fork() did not make, as after vfork its memory is the parent's.
+ * That one's next sample clears it.
+ */
+extern __thread bool child_has_left __attribute__((tls_model("initial-exec")));
+
+static inline bool session_has_left(void)
+{
+	return session.has_left || child_has_left;
+}
 
 /* Maps the recorder's memory. */
 bool session_join(void);
 /* Whether it is still wanted in the process with that pid, which may be a child after vfork. */
 bool session_is_wanted(uint32_t pid);
-/* Until no thread is in the signal handler, or for a moment if one stays there. */
-void session_await_handlers(void);
+/* Whether that holds for the calling process, and it is the one that the recorder was told of. */
+bool session_is_own(void);
+
+/* Around what must not be under way when the agent leaves, or a library goes. False if it has left.
+ */
+bool session_enter(void);
+void session_leave(void);
+/* Until no thread is between the two. False if one stays there for long. */
+bool session_await_entries(void);
+/* Unmaps all of the recorder's memory but its head. */
+void session_release(void);
 
 struct message_writer {
 	struct agent_message *message;

@@ -1,23 +1,18 @@
 #include "agent/preload/signals.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
+#include "agent/preload/holdings.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/restart.h"
 #include "agent/preload/sampler.h"
 
 #define HAS_RESTORER 0x04000000
-#define GUARD_SIZE (4 * KIB)
-/* The program's handlers run on it too, if they ask for a stack and it has set none. */
-#define STACK_SIZE MIB
 /* What the handler needs of a stack. The largest frames are only for those who ask for AMX. */
 #define HANDLER_SIZE (3 * KIB)
 #define USUAL_FRAME_SIZE (4 * KIB)
 /* A stack that has room for our signal on top of a handler of the program's. */
 #define ROOMY_SIZE (64 * KIB)
-
-#define BIT(signal) (UINT64_C(1) << ((signal)-1))
 
 static struct kernel_action theirs;
 static bool is_installed, has_small_stack;
@@ -43,10 +38,11 @@ static long set_action(int signal, const struct kernel_action *action, struct ke
 static void handle(int signal, siginfo_t *info, void *data)
 {
 	const ucontext_t *context = data;
-	uint64_t mask = context->uc_sigmask.__val[0] | theirs.mask | BIT(signal);
+	uint64_t mask = context->uc_sigmask.__val[0] | theirs.mask | SIGNAL_BIT(signal);
 
 	if (sampler_take_signal(info, context)) {
-		if (session.memory->breaks_calls && !(on_stack & ~(BIT(SIGSEGV) | BIT(SIGBUS))))
+		if (session.memory->breaks_calls &&
+		    !(on_stack & ~(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS))))
 			restart_broken_call(data);
 		return;
 	}
@@ -87,7 +83,7 @@ void signals_start(size_t frame_size)
 
 void signals_cross_exec(bool is_leaving)
 {
-	if (!is_installed || theirs.handler != SIG_IGN)
+	if (!is_installed || theirs.handler != SIG_IGN || child_has_left)
 		return;
 	if (is_leaving)
 		set_action(AGENT_SIGNAL, &theirs, NULL);
@@ -108,21 +104,27 @@ bool signals_swap_action(const struct kernel_action *action, struct kernel_actio
 
 void signals_give_up(void)
 {
+	uint32_t pid;
+
+	if (session.has_left)
+		return;
+	pid = session.memory ? sys(getpid) : session.pid;
+	child_has_left &= pid != session.pid;
 	if (session_is_wanted(session.pid))
 		session_hand_over(AGENT_HAND_OVER);
-	/* After vfork the memory is the parent's, and there is no timer. */
-	if (session.memory && sys(getpid) != session.pid)
+	child_has_left = pid != session.pid;
+	if (child_has_left || __atomic_exchange_n(&session.has_left, true, __ATOMIC_SEQ_CST))
 		return;
-	sampler_stop();
-	session.is_confined = true;
-	session.is_invited = false;
-	/* The other threads' timers run on, and must not even cause a return from a handler. */
-	if (is_installed && (theirs.handler == SIG_DFL || theirs.handler == SIG_IGN))
+	/* A signal may be on its way, and must not even cause a return from a handler. */
+	if (is_installed)
 		set_action(AGENT_SIGNAL, &(struct kernel_action){ .handler = SIG_IGN }, NULL);
-	else if (is_installed)
+	if (session_await_entries()) {
+		holdings_release();
+		session_release();
+	}
+	if (is_installed && theirs.handler != SIG_DFL)
 		set_action(AGENT_SIGNAL, &theirs, NULL);
 	is_installed = false;
-	session_await_handlers();
 }
 
 /* The first call sets glibc's handler, which takes no notice of our signals. */
@@ -133,26 +135,6 @@ WRAPPER int pthread_cancel(pthread_t thread)
 	if (is_installed)
 		install();
 	return result;
-}
-
-stack_t signal_stack_new(void)
-{
-	long address = sys(mmap, NULL, GUARD_SIZE + STACK_SIZE, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-
-	if (address < 0)
-		return (stack_t){};
-	sys(mprotect, address, GUARD_SIZE, PROT_NONE);
-	return (stack_t){ .ss_sp = pointer_to(address + GUARD_SIZE), .ss_size = STACK_SIZE };
-}
-
-void signal_stack_free(stack_t stack)
-{
-	stack_t now = {};
-
-	sys(sigaltstack, NULL, &now);
-	if (now.ss_sp != stack.ss_sp || sys(sigaltstack, &(stack_t){ .ss_flags = SS_DISABLE }) == 0)
-		sys(munmap, (char *)stack.ss_sp - GUARD_SIZE, GUARD_SIZE + STACK_SIZE);
 }
 
 void signal_stack_adopt(stack_t stack)
@@ -170,11 +152,12 @@ static void shield_handlers(void)
 	for (int signal = 1; signal < NSIG; signal++) {
 		struct kernel_action action = {};
 
-		if (!(on_stack & ~shielded & BIT(signal)) ||
-		    set_action(signal, NULL, &action) != 0 || (action.mask & BIT(AGENT_SIGNAL)))
+		if (!(on_stack & ~shielded & SIGNAL_BIT(signal)) ||
+		    set_action(signal, NULL, &action) != 0 ||
+		    (action.mask & SIGNAL_BIT(AGENT_SIGNAL)))
 			continue;
-		action.mask |= BIT(AGENT_SIGNAL);
-		__atomic_fetch_or(&shielded, BIT(signal), __ATOMIC_RELAXED);
+		action.mask |= SIGNAL_BIT(AGENT_SIGNAL);
+		__atomic_fetch_or(&shielded, SIGNAL_BIT(signal), __ATOMIC_RELAXED);
 		set_action(signal, &action, NULL);
 	}
 }
@@ -189,12 +172,14 @@ long signal_stack_swap(const stack_t *stack, stack_t *old)
 		return result;
 	if (old && old->ss_sp == ours->ss_sp)
 		*old = (stack_t){ .ss_flags = SS_DISABLE };
-	if (!stack || session.is_confined)
+	if (!stack || session_has_left())
 		return 0;
 	sys(sigaltstack, NULL, &now);
 	if (now.ss_flags & SS_DISABLE) {
 		sys(sigaltstack, ours);
-	} else if (now.ss_size < smallest_stack) {
+	} else if (now.ss_size < smallest_stack ||
+		   range_holds(this_thread.stack, (uintptr_t)now.ss_sp)) {
+		/* One in a function's frame is often left in place when that returns. */
 		signals_give_up();
 	} else if (now.ss_size < ROOMY_SIZE) {
 		has_small_stack = true;
@@ -216,16 +201,16 @@ WRAPPER int sigaction(int signal, const struct sigaction *action, struct sigacti
 
 	if (result || signal < 1 || signal >= NSIG || !session.memory)
 		return result;
-	if (old && (shielded & BIT(signal)))
-		old->sa_mask.__val[0] &= ~BIT(AGENT_SIGNAL);
-	if (!action || (!asks_for_stack && !(on_stack & BIT(signal))) || session.is_confined ||
-	    sys(getpid) != session.pid)
+	if (old && (shielded & SIGNAL_BIT(signal)))
+		old->sa_mask.__val[0] &= ~SIGNAL_BIT(AGENT_SIGNAL);
+	if (!action || (!asks_for_stack && !(on_stack & SIGNAL_BIT(signal))) ||
+	    session_has_left() || sys(getpid) != session.pid)
 		return 0;
-	__atomic_fetch_and(&shielded, ~BIT(signal), __ATOMIC_RELAXED);
+	__atomic_fetch_and(&shielded, ~SIGNAL_BIT(signal), __ATOMIC_RELAXED);
 	if (asks_for_stack)
-		__atomic_fetch_or(&on_stack, BIT(signal), __ATOMIC_RELAXED);
+		__atomic_fetch_or(&on_stack, SIGNAL_BIT(signal), __ATOMIC_RELAXED);
 	else
-		__atomic_fetch_and(&on_stack, ~BIT(signal), __ATOMIC_RELAXED);
+		__atomic_fetch_and(&on_stack, ~SIGNAL_BIT(signal), __ATOMIC_RELAXED);
 	if (has_small_stack)
 		shield_handlers();
 	return 0;

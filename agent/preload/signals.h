@@ -5,6 +5,10 @@
 
 #include "base/util.h"
 
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+/* Each timer counts for RLIMIT_SIGPENDING, and a perf event that finds it reached raises SIGIO. */
+#define FEWEST_PENDING_SIGNALS 1024
+
 /* The kernel's struct sigaction. */
 struct kernel_action {
 	union {
@@ -22,13 +26,10 @@ void signals_start(size_t frame_size);
 void signals_cross_exec(bool is_leaving);
 /* Stands in for rt_sigaction on our signal, whose other senders get that action. False if idle. */
 bool signals_swap_action(const struct kernel_action *action, struct kernel_action *old);
-/* Leaves the process to ptrace, for good. */
+/* Leaves the process to ptrace for good, and gives back what the agent holds. */
 void signals_give_up(void);
 
-/* A thread's own stack may have no room for a signal. Its `ss_sp` is NULL on failure. */
-stack_t signal_stack_new(void);
-void signal_stack_free(stack_t stack);
-/* Makes it the calling thread's, unless the program has one there. */
+/* Makes it the calling thread's signal stack, unless the program has one there. */
 void signal_stack_adopt(stack_t stack);
 /* sigaltstack(), as if ours were not there. */
 long signal_stack_swap(const stack_t *stack, stack_t *old);

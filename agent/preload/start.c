@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "agent/preload/holdings.h"
 #include "agent/preload/mappings.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/sampler.h"
@@ -73,7 +74,7 @@ static void remove_invitation(char **argv, char **environment, char **end)
 
 static void before_fork(void)
 {
-	session_is_wanted(session.pid);
+	child_has_left = !session_is_own();
 }
 
 static void after_fork(void)
@@ -81,9 +82,11 @@ static void after_fork(void)
 	uint32_t parent = session.pid;
 
 	this_thread.has_timer = false;
-	session.handlers = 0;
-	session.has_threads = false;
+	session.entries = 0;
+	session.has_threads = session.has_cpu_timer = false;
+	holdings_after_fork();
 	objects_after_fork();
+	session.is_invited &= !session_has_left();
 	if (!session.is_invited)
 		return;
 	session.pid = sys(getpid);
@@ -92,6 +95,18 @@ static void after_fork(void)
 	mappings_forget();
 	if (session.is_invited)
 		sampler_start(AGENT_FORK, parent, 0);
+}
+
+/* A limit of 0 means nothing to gVisor, and on Linux leaves the thread without a timer. */
+static bool can_take_signals(void)
+{
+	struct rlimit limit = {};
+	uint64_t mask = 0;
+
+	sys(prlimit64, 0, RLIMIT_SIGPENDING, NULL, &limit);
+	sys(rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof(mask));
+	return this_thread.has_timer && !(mask & SIGNAL_BIT(AGENT_SIGNAL)) &&
+	       (!limit.rlim_cur || limit.rlim_cur >= FEWEST_PENDING_SIGNALS);
 }
 
 static void start_sampling(char **argv, char **end)
@@ -116,7 +131,10 @@ static void start_sampling(char **argv, char **end)
 	sampler_start(AGENT_PROGRAM, sys(getppid), flags);
 	if (fields[INVITATION_IS_FOR_ALL] && loader)
 		sampler_charge_startup((uintptr_t)loader + loader->e_entry, (uintptr_t)(argv - 1));
-	sampler_run(true);
+	if (can_take_signals())
+		sampler_run(true);
+	else
+		signals_give_up();
 }
 
 static __attribute__((constructor)) void start(int argc, char **argv, char **environment)

@@ -1,7 +1,9 @@
 /* Starts and stops the sampling of each thread that the program makes. */
 #include <pthread.h>
+#include <sys/time.h>
 #include <threads.h>
 
+#include "agent/preload/holdings.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/sampler.h"
 #include "agent/preload/signals.h"
@@ -11,7 +13,7 @@
 /* More than that description takes of the stack's size. */
 #define DESCRIPTION_SIZE (8 * KIB)
 
-/* It is passed on the thread's signal stack. */
+/* It is passed at the top of the thread's signal stack. */
 struct thread_start {
 	void *(*run)(void *argument);
 	void *argument;
@@ -25,24 +27,27 @@ static bool has_end_key;
 static void end_thread(void *unused)
 {
 	(void)unused;
-	if (session.is_confined)
+	if (!session_enter())
 		return;
 	sampler_stop();
 	signal_stack_free(this_thread.signal_stack);
 	this_thread.signal_stack = (stack_t){};
+	session_leave();
 }
 
-static __attribute__((noinline)) void begin_thread(const struct thread_start *start, uint64_t frame)
+static __attribute__((noinline)) void begin_thread(struct thread_start start, uint64_t frame)
 {
 	uint64_t top = (uintptr_t)__builtin_thread_pointer() + DESCRIPTION_SIZE;
 
-	if (!session_is_wanted(session.pid))
+	if (!session_enter())
 		return;
 	this_thread.stack =
-		(struct range){ .start = top - start->stack_size, .end = frame + ABOVE_START };
-	signal_stack_adopt(start->signal_stack);
+		(struct range){ .start = top - start.stack_size, .end = frame + ABOVE_START };
+	signal_stack_adopt(start.signal_stack);
 	pthread_setspecific(end_key, &this_thread);
-	sampler_start(AGENT_THREAD, session.pid, 0);
+	if (session_is_wanted(session.pid))
+		sampler_start(AGENT_THREAD, session.pid, 0);
+	session_leave();
 }
 
 /* It ends in a jump, and so is in no stack. */
@@ -51,8 +56,17 @@ static void *run_thread(void *context)
 	const struct thread_start *start = context;
 	void *(*run)(void *) = start->run, *argument = start->argument;
 
-	begin_thread(start, (uintptr_t)__builtin_frame_address(0));
+	begin_thread(*start, (uintptr_t)__builtin_frame_address(0));
 	return run(argument);
+}
+
+/* gprof's is set behind our back. See mind_cpu_timer(). */
+static bool has_cpu_timer(void)
+{
+	struct itimerval timer = {};
+
+	sys(getitimer, ITIMER_PROF, &timer);
+	return session.has_cpu_timer || timerisset(&timer.it_value);
 }
 
 /* NULL if the thread is not to be sampled. */
@@ -62,15 +76,30 @@ static struct thread_start *prepare(void *(*run)(void *), void *argument,
 	static const pthread_attr_t usual;
 	struct thread_start start = { .run = run, .argument = argument };
 
-	if (!session.memory || !session_is_wanted(session.pid))
+	if (!session.memory || !session_is_own())
+		return NULL;
+	if (!session.has_threads && has_cpu_timer())
+		signals_give_up();
+	if (!session_enter())
 		return NULL;
 	if (!session.has_threads)
 		has_end_key = has_end_key || pthread_key_create(&end_key, end_thread) == 0;
 	session.has_threads = true;
 	pthread_attr_getstacksize(attributes ?: &usual, &start.stack_size);
 	start.signal_stack = has_end_key ? signal_stack_new() : (stack_t){};
-	return start.signal_stack.ss_sp ? memcpy(start.signal_stack.ss_sp, &start, sizeof(start)) :
+	session_leave();
+	return start.signal_stack.ss_sp ? memcpy((char *)start.signal_stack.ss_sp +
+							 start.signal_stack.ss_size - sizeof(start),
+						 &start, sizeof(start)) :
 					  NULL;
+}
+
+static void abandon(const struct thread_start *start)
+{
+	if (!session_enter())
+		return;
+	signal_stack_free(start->signal_stack);
+	session_leave();
 }
 
 WRAPPER int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
@@ -83,7 +112,7 @@ WRAPPER int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
 		return NEXT(pthread_create)(thread, attributes, run, argument);
 	error = NEXT(pthread_create)(thread, attributes, run_thread, start);
 	if (error)
-		signal_stack_free(start->signal_stack);
+		abandon(start);
 	return error;
 }
 
@@ -98,6 +127,6 @@ WRAPPER int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 		return NEXT(thrd_create)(thread, run, argument);
 	result = NEXT(thrd_create)(thread, (thrd_start_t)(void (*)(void))run_thread, start);
 	if (result != thrd_success)
-		signal_stack_free(start->signal_stack);
+		abandon(start);
 	return result;
 }

@@ -341,6 +341,9 @@ static bool attach(struct recorder *recorder, pid_t pid, struct error *err)
 	vec_each (source, &recorder->sources)
 		if ((*source)->ops->attach && !(*source)->ops->attach(*source, pid, err))
 			return false;
+	vec_each (source, &recorder->sources)
+		if ((*source)->ops->start && !(*source)->ops->start(*source, err))
+			return false;
 	return true;
 }
 

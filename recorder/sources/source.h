@@ -113,6 +113,8 @@ struct source_ops {
 	void (*equip)(struct event_source *source, struct launch *launch);
 	/* Starts to watch the target, or a process that is about to exec, and all they start. */
 	bool (*attach)(struct event_source *source, pid_t pid, struct error *err);
+	/* When all have attached, which may take long: lets in what must be drained soon. */
+	bool (*start)(struct event_source *source, struct error *err);
 	/* The last drain of a run, with its totals and any losses that are still untold. */
 	bool (*conclude)(struct event_source *source, uint64_t run, struct error *err);
 	/* Records what each event has counted since that was last done in this run. */

@@ -93,18 +93,13 @@ static bool watch_watch(struct event_source *source, struct source_wait *wait)
 	return true;
 }
 
-/* It goes by the time that the pipeline has reached, up to which the agents have been heard. */
-static bool watch_drain(struct event_source *source, uint64_t until, struct error *err)
+static bool offer_due(struct fallback *fallback, uint64_t time, struct error *err)
 {
-	struct fallback *fallback = ((struct python_watch *)source)->fallback;
-	struct pipeline *pipeline = fallback->setup->pipeline;
-
-	(void)until;
-	map_each (entry, &pipeline->tasks.processes) {
+	map_each (entry, &fallback->setup->pipeline->tasks.processes) {
 		struct process *process = entry->value.pointer;
 		bool is_taken;
 
-		if (due_time(process) > pipeline->sink.time)
+		if (due_time(process) > time)
 			continue;
 		process->was_offered = true;
 		if (!fallback_take(fallback, process->pid, &is_taken, err) ||
@@ -114,6 +109,27 @@ static bool watch_drain(struct event_source *source, uint64_t until, struct erro
 	return true;
 }
 
+/* To seize many threads takes longer than the kernel's rings would last. */
+static bool watch_attach(struct event_source *source, pid_t pid, struct error *err)
+{
+	struct fallback *fallback = ((struct python_watch *)source)->fallback;
+	uint64_t now = monotonic_ns(), recorded;
+
+	(void)pid;
+	return target_is_command(&fallback->setup->sampling->target) ||
+	       (pipeline_reach(fallback->setup->pipeline, now, &recorded, err) &&
+		offer_due(fallback, now, err));
+}
+
+/* It goes by the time that the pipeline has reached, up to which the agents have been heard. */
+static bool watch_drain(struct event_source *source, uint64_t until, struct error *err)
+{
+	struct fallback *fallback = ((struct python_watch *)source)->fallback;
+
+	(void)until;
+	return offer_due(fallback, fallback->setup->pipeline->sink.time, err);
+}
+
 static void watch_free(struct event_source *source)
 {
 	free(source);
@@ -121,7 +137,8 @@ static void watch_free(struct event_source *source)
 
 struct event_source *python_watch_new(struct fallback *fallback, struct error *err)
 {
-	static const struct source_ops ops = { .watch = watch_watch,
+	static const struct source_ops ops = { .attach = watch_attach,
+					       .watch = watch_watch,
 					       .drain = watch_drain,
 					       .free = watch_free };
 	struct python_watch *watch = malloc(sizeof(*watch));

@@ -408,7 +408,7 @@ void counters_close(struct perf_counters *counters)
 bool counters_connect(const struct perf_counters *counters, bool of_changes, struct error *err)
 {
 	vec_each (counter, &counters->all)
-		if (tells_changes(counters, counter) == of_changes &&
+		if (tells_changes(counters, counter) == of_changes && !counter->is_on_trial &&
 		    (ioctl(counter->fd, PERF_EVENT_IOC_RESET, 0) != 0 ||
 		     ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, ring_of(counters, counter)) !=
 			     0))

@@ -6,6 +6,8 @@
 #define SLICE_NS NS_PER_SECOND
 
 #define QUEUE_CHECK_NS (20 * NS_PER_MS)
+/* Each check reads a file, so among many threads they are further apart. */
+#define QUEUE_CHECK_NS_PER_THREAD (NS_PER_MS / 4)
 #define SHARE_NS (100 * NS_PER_MS)
 /* Eager looks take a quarter of the time, but so little of a round that the rings do not fill. */
 #define LEAST_LOOKING_NS (NS_PER_MS / 2)
@@ -287,14 +289,15 @@ bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct
 	       share_missed(off_cpu, thread, thread->seen_at, SHARE_ALL, err);
 }
 
-static void check_queue(struct off_cpu_thread *thread, uint64_t time, uint64_t recorded)
+static void check_queue(struct off_cpu_thread *thread, uint64_t period, uint64_t time,
+			uint64_t recorded)
 {
 	struct queue_time *queue = &thread->queue;
 	AUTO(buffer_free) struct buffer text = {};
 	const char *second;
 	uint64_t total;
 
-	if (!queue->wake_ups || thread->exited_at || time - queue->checked_at < QUEUE_CHECK_NS ||
+	if (!queue->wake_ups || thread->exited_at || time - queue->checked_at < period ||
 	    !read_file(path_printf("/proc/%u/task/%u/schedstat", thread->pid, thread->tid).text,
 		       &text) ||
 	    !(second = strchr(buffer_text(&text), ' ')))
@@ -447,6 +450,8 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
 	bool is_shared = time - off_cpu->shared_at >= SHARE_NS;
+	uint64_t queue_period =
+		MAX(QUEUE_CHECK_NS, off_cpu->threads.len * QUEUE_CHECK_NS_PER_THREAD);
 	uint64_t recorded;
 
 	if (!pipeline_reach(off_cpu->stacks.pipeline, time, &recorded, err))
@@ -460,7 +465,7 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	map_each (entry, &off_cpu->threads) {
 		struct off_cpu_thread *thread = entry->value.pointer;
 
-		check_queue(thread, time, recorded);
+		check_queue(thread, queue_period, time, recorded);
 		if ((thread->state != STATE_RUNNING && !confirm_look(off_cpu, thread, time, err)) ||
 		    (is_shared && !share_missed(off_cpu, thread, time, SHARE_CLAIMED, err)))
 			return false;

@@ -8,6 +8,8 @@
 #define TRIAL_NS (20 * NS_PER_MS)
 /* Each is a descriptor, and stays in the list. */
 #define MOST_AT_ONCE 4096
+/* Switches fill a ring in the time that it takes to close more. */
+#define MOST_BESIDE_SWITCHES 256
 #define MOST_IN_ALL 65536
 
 void resting_clear(struct resting_clocks *resting)
@@ -69,10 +71,11 @@ static bool is_clock(const struct perf_counters *counters, const struct perf_cou
 void resting_begin(struct resting_clocks *resting, struct perf_counters *counters, uint32_t pid)
 {
 	size_t wanted = (resting->born.len + counters->tasks.len) * counters->cpus.len;
+	long most = counters->events.sampling->off_cpu ? MOST_BESIDE_SWITCHES : MOST_AT_ONCE;
 	bool is_opened = true;
 
 	if (resting->opened_at || map_get(&resting->rested, pid, 0) ||
-	    wanted > (size_t)MIN(MOST_AT_ONCE, sysconf(_SC_OPEN_MAX) / 4) ||
+	    wanted > (size_t)MIN(most, sysconf(_SC_OPEN_MAX) / 4) ||
 	    counters->all.len > MOST_IN_ALL || counters->events.sampling->target.tids.len)
 		return;
 	resting->first = counters->all.len;

@@ -13,6 +13,7 @@
 #define POLL_BLOCKED_MS 2
 /* Counting losses reads every counter, which must not add to the trouble. */
 #define COUNT_LOSSES_NS (100 * NS_PER_MS)
+#define COUNT_LOSSES_NS_PER_COUNTER (NS_PER_MS / 10)
 /* More than the record of a switch takes, with that of a loss before it. */
 #define SWITCH_ROOM 256
 
@@ -59,25 +60,37 @@ static bool is_bystander(const struct perf_source *perf, uint32_t pid)
 }
 
 /* Changes come first, so that none falls between what /proc shows and what the kernel reports. */
-static bool start_target(struct perf_source *perf, struct error *err)
+static bool adopt_target(struct perf_source *perf, struct error *err)
 {
 	AUTO(task_list_free) struct task_list threads = {};
-	const struct sampling *sampling = sampling_of(perf);
-	uint64_t now;
 
 	if (!counters_connect(&perf->counters, true, err))
 		return false;
-	if (!target_threads(&sampling->target, &threads))
+	if (!target_threads(&sampling_of(perf)->target, &threads))
 		return fail_memory(err);
 	vec_each (task, &threads)
 		if (!pipeline_adopt(perf->pipeline, task->pid, task->tid, err) ||
 		    !changes_drain(&perf->changes, err))
 			return false;
+	return true;
+}
+
+static bool perf_start(struct event_source *source, struct error *err)
+{
+	struct perf_source *perf = perf_of(source);
+	AUTO(task_list_free) struct task_list threads = {};
+	const struct sampling *sampling = sampling_of(perf);
+	uint64_t now;
+
+	if (target_is_command(&sampling->target))
+		return true;
+	if (sampling->off_cpu && !target_threads(&sampling->target, &threads))
+		return fail_memory(err);
 	if (!counters_connect(&perf->counters, false, err))
 		return false;
 	now = monotonic_ns();
 	vec_each (task, &threads)
-		if (sampling->off_cpu && task->is_chosen && !is_bystander(perf, task->pid) &&
+		if (task->is_chosen && !is_bystander(perf, task->pid) &&
 		    !off_cpu_adopt(&perf->off_cpu, *task, now, err))
 			return false;
 	return true;
@@ -102,7 +115,7 @@ static bool perf_attach(struct event_source *source, pid_t pid, struct error *er
 	     !probe_hits_start(&perf->hits, err)))
 		return false;
 	perf->is_described = true;
-	return target_is_command(&events->sampling->target) || start_target(perf, err);
+	return target_is_command(&events->sampling->target) || adopt_target(perf, err);
 }
 
 static bool perf_watch(struct event_source *source, struct source_wait *wait)
@@ -332,7 +345,9 @@ static bool perf_drain(struct event_source *source, uint64_t until, struct error
 		return false;
 	resting_tend(&perf->resting, &perf->counters, perf->pipeline, until);
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
-	    until - perf->losses_counted_at >= COUNT_LOSSES_NS && !count_losses(perf, until, err))
+	    until - perf->losses_counted_at >=
+		    MAX(COUNT_LOSSES_NS, perf->counters.all.len * COUNT_LOSSES_NS_PER_COUNTER) &&
+	    !count_losses(perf, until, err))
 		return false;
 	return probe_hits_flush(&perf->hits, until, err) &&
 	       (!perf->changes.off_cpu || off_cpu_tend(&perf->off_cpu, until, err));
@@ -411,6 +426,7 @@ void perf_source_wake_clocks(struct event_source *source)
 struct event_source *perf_source_new(const struct source_setup *setup, struct error *err)
 {
 	static const struct source_ops ops = { .attach = perf_attach,
+					       .start = perf_start,
 					       .watch = perf_watch,
 					       .drain = perf_drain,
 					       .conclude = perf_conclude,

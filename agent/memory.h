@@ -97,6 +97,7 @@ static inline void agent_readmit(struct agent_memory *memory, uint32_t pid)
 enum tick_clock_kind {
 	TICKS_ALL = 0,
 	TICKS_USER = 1,
+	TICKS_EXACT = 2, /* but this one, which the timers go by */
 	TICKS_OF_THREAD = 4,
 };
 

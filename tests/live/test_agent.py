@@ -118,6 +118,18 @@ def test_a_python_gets_more_samples_than_the_kernel_has_ticks(ws):
     assert sum(event["weight"] == 100_000 for event in spun) > 2048
 
 
+def test_a_program_that_runs_only_around_ticks_keeps_the_agent(ws):
+    """Each counts as a whole tick of user time. That befalls any program on a busy machine."""
+    script = """import time
+COARSE = 6
+for _ in range(100):
+    time.sleep(0.8 * time.clock_getres(COARSE))
+    tick = time.clock_gettime(COARSE)
+    while time.clock_gettime(COARSE) == tick: pass
+print(open("/proc/self/status").read())"""
+    assert "TracerPid:\t0\n" in ws.record(SYSTEM, "-c", script).stdout
+
+
 def test_a_python_that_another_program_starts_is_traced(ws):
     ws.record("perl", "-e", "system @ARGV", SYSTEM, "-c", SPIN.format(0.2))
     assert {sampler for _, sampler in samplers(ws, "spin")} == {"ptrace"}

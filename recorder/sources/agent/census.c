@@ -178,18 +178,30 @@ static bool remove_gone(struct agent_census *census, uint64_t time, struct error
 	return true;
 }
 
-/* Time in the kernel is left out: a long call has no sample until it returns. */
+/* How far a clock has moved since `last`, which is 0 before the first time. */
+static uint64_t advance(uint32_t pid, enum tick_clock_kind kind, uint64_t *last)
+{
+	uint64_t before = *last;
+	struct timespec now;
+
+	if (clock_gettime(tick_clock_id(pid, kind), &now) != 0)
+		return 0;
+	*last = timespec_ns(now) + 1;
+	return before ? *last - before : 0;
+}
+
+/*
+ * Time in the kernel is left out: a long call has no sample until it returns. But user time goes by
+ * ticks, and a thread that runs only around them gets more of it than its timer has counted.
+ */
 static bool is_unseen(const struct agent_census *census, struct agent_process *process,
 		      bool has_losses)
 {
-	uint64_t before = process->user_ns, pending = 2 * process->threads * census->step_ns;
-	struct timespec now;
-	int64_t spent;
+	uint64_t user = advance(process->pid, TICKS_USER, &process->user_ns);
+	uint64_t exact = advance(process->pid, TICKS_EXACT, &process->exact_ns);
+	uint64_t pending = 2 * process->threads * census->step_ns;
+	int64_t spent = has_losses ? 0 : (int64_t)MIN(user, exact);
 
-	if (clock_gettime(tick_clock_id(process->pid, TICKS_USER), &now) != 0)
-		return false;
-	process->user_ns = timespec_ns(now) + 1;
-	spent = before && !has_losses ? (int64_t)(process->user_ns - before) : 0;
 	process->unseen_ns =
 		MAX(process->unseen_ns + spent - spent / TOLERANCE - (int64_t)process->timed_ns, 0);
 	process->timed_ns = 0;

@@ -12,11 +12,11 @@ struct agent_process {
 	size_t threads;
 	bool was_offered, is_traced; /* to ptrace, and by it */
 	bool has_clock_offset;
-	int64_t clock_offset; /* of its time namespace */
-	struct map mappings;  /* hashes of those that were announced */
-	uint64_t mapped_at;   /* when the last of them were */
-	uint64_t timed_ns;    /* by its threads' timers, since the last census */
-	uint64_t user_ns;     /* its own count, then */
+	int64_t clock_offset;	    /* of its time namespace */
+	struct map mappings;	    /* hashes of those that were announced */
+	uint64_t mapped_at;	    /* when the last of them were */
+	uint64_t timed_ns;	    /* by its threads' timers, since the last census */
+	uint64_t user_ns, exact_ns; /* its own clocks, then */
 	int64_t unseen_ns;
 	uint64_t spent_ns,
 		rested_at_ns; /* in samples: now, and when the clocks were last put to rest */

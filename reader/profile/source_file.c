@@ -4,6 +4,7 @@
 #include "dso/elf/hash.h"
 #include "reader/profile/binaries.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define LARGEST_SOURCE (256 * MIB)
 
 struct source_search {
@@ -133,6 +134,8 @@ static bool split_lines(struct source_file *file)
 	char *at = (char *)file->text.at, *end = at + file->text.len;
 
 	*end = '\0';
+	if (starts_with(at, BYTE_ORDER_MARK))
+		at += strlen(BYTE_ORDER_MARK);
 	while (at < end) {
 		if (!vec_push(&file->lines, at))
 			return false;

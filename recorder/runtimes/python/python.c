@@ -290,9 +290,12 @@ static bool python_rewrite(struct runtime_instance *instance, const struct captu
 		if (!placement_find(interpreter, stack, frames, *end == STACK_WHOLE,
 				    &python->places))
 			return fail_memory(err);
+		/* In 3.9 a link may be missing, and too deep a stack has cut the native one first.
+		 */
 		if (*end == STACK_WHOLE &&
 		    (stack->is_cut || frames->len + stack->frames.len > MOST_FRAMES_OF_A_MODE))
-			*end = stack->frames.len ? STACK_CUT_DEPTH : STACK_CUT_OTHER;
+			*end = stack->frames.len && stack->minor > 9 ? STACK_CUT_DEPTH :
+								       STACK_CUT_OTHER;
 		return name_frames(python, program, stack->frames.len + stack->is_cut, err) &&
 		       merge(python, frames, err);
 	}

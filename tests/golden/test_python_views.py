@@ -207,3 +207,18 @@ def test_diff_by_line_follows_a_function_that_moved(ws, new_text, old, new, verd
         trace_of(*(([Script(ws / "app.py")("f", *each)], 3000) for each in lines)).save(ws, name)
     rows = ws.json("diff", "--sort", "srcline", "--drift", "0", "old.dat", "new.dat")["rows"]
     assert {int(row["srcline"].split(":")[1]): row["verdict"] for row in rows} == verdicts
+
+
+def test_diff_by_line_takes_a_module_whole_if_its_functions_moved(ws):
+    for name, by in ("old.dat", 0), ("new.dat", 3):
+        (ws / "app.py").write_text("\n" * by)
+        app = Script(ws / "app.py")
+        trace_of(([app("<module>", 9 + by, 1), app("f", 3 + by, 2 + by)], 300)).save(ws, name)
+    rows = ws.json("diff", "--sort", "srcline", "--children", "old.dat", "new.dat")["rows"]
+    assert len(rows) == 2 and all(row["old"] == row["new"] for row in rows)
+
+
+def test_annotate_finds_a_def_after_a_byte_order_mark(ws):
+    (ws / "app.py").write_bytes(b"\xef\xbb\xbfdef total():\r\n    pass\r\ntotal()\r\n")
+    trace_of(([Script(ws / "app.py")("total", 2)], 1)).save(ws)
+    assert [line["text"] for line in annotated(ws)["lines"]] == ["def total():", "    pass"]

@@ -12,6 +12,7 @@ struct dso_pair {
 	unsigned sides;
 	bool is_main_script; /* the command names it */
 	bool has_builds;     /* more than one, so that its addresses cannot be compared */
+	bool has_moves;	     /* a script in which some function starts on another line */
 	bool has_lines[SIDES];
 	size_t named[SIDES], unnamed[SIDES]; /* sampled addresses */
 	size_t telling; /* its functions whose names say which it is, if only one side has it */

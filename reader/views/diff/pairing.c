@@ -312,6 +312,16 @@ static void note_first_lines(struct pairing *pairing, const struct diff_input *t
 	}
 }
 
+/* Namesakes, such as lambdas, must have moved together: else each side may have sampled others. */
+static bool has_known_move(const struct function_pair *pair)
+{
+	struct range old = pair->first_lines[OLD], new = pair->first_lines[NEW];
+
+	return old.start && new.start &&
+	       pair->dso->has_builds &&old.end - old.start == new.end - new.start &&
+	       !streq(pair->name, "<module>");
+}
+
 bool pairing_make(struct pairing *pairing, struct diff_inputs *inputs)
 {
 	*pairing = (struct pairing){};
@@ -320,20 +330,22 @@ bool pairing_make(struct pairing *pairing, struct diff_inputs *inputs)
 		return false;
 	vec_each (trace, inputs)
 		note_first_lines(pairing, trace);
+	vec_each (pair, &pairing->pairs)
+		if (has_known_move(pair) &&
+		    pair->first_lines[OLD].start != pair->first_lines[NEW].start)
+			pair->dso->has_moves = true;
 	return find_absorbers(pairing, inputs);
 }
 
-/* Namesakes, such as lambdas, must have moved together: else each side may have sampled others. */
 uint32_t pairing_line(const struct pairing *pairing, const struct diff_input *trace,
 		      const struct inline_frame *frame)
 {
 	const struct function_pair *pair = &pairing->pairs.at[pair_of(trace, frame)];
-	struct range old = pair->first_lines[OLD], new = pair->first_lines[NEW];
+	uint32_t line = frame->place.line;
 
-	if (trace->side == NEW || !old.start || !new.start || !pair->dso->has_builds ||
-	    old.end - old.start != new.end - new.start || frame->place.line < old.start)
-		return frame->place.line;
-	return frame->place.line - old.start + new.start;
+	if (!has_known_move(pair))
+		return pair->dso->has_moves && pair->sides == BOTH_SIDES ? 0 : line;
+	return line - pair->first_lines[trace->side].start + pair->first_lines[NEW].start;
 }
 
 bool pairing_next_stack(const struct pairing *pairing, struct input_cursor *cursor)

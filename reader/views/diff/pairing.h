@@ -31,7 +31,7 @@ static inline uint32_t pair_of(const struct diff_input *trace, const struct inli
 	return trace->pairs.at[frame->function->index];
 }
 
-/* The frame's line, as the new side numbers it if the function is known to have moved. */
+/* The frame's line, as the new side numbers it. 0 if lines have moved, and it is not known how. */
 uint32_t pairing_line(const struct pairing *pairing, const struct diff_input *trace,
 		      const struct inline_frame *frame);
 

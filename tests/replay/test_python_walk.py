@@ -61,12 +61,15 @@ def test_names_and_lines_are_those_that_python_gives(ws, stepper, version):
 def test_no_instruction_gives_an_impossible_stack(ws, stepper, version):
     lines = ws.run(pythons.find(version), "-S", HERE / "stepped.py", stepper).stdout.split()
     seen = set()
-    for line in set(lines) - {"[cut]"}:
+    for line in set(lines):
         names = [frame.split(":")[0] for frame in line.split(";")]
+        # 3.10 makes a generator the current frame before it links it to its caller.
+        if names in (["[cut]"], ["[cut]", "f1"]):
+            continue
         assert names[:2] in (["<module>"], ["<module>", "run"]), line
         assert all(callee[:-1] == caller for caller, callee in zip(["", *names[2:]], names[2:]))
         seen.update(names[2:])
-    assert seen == set("a a1 b b1 c c1 c11 d d1 d11 e e1 e2".split())
+    assert seen == set("a a1 b b1 c c1 c11 d d1 d11 e e1 e2 f f1 f11".split())
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12"])

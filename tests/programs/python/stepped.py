@@ -70,6 +70,24 @@ def e(x):
     Thing()
 
 
+def f11():
+    try:
+        yield
+    except KeyError:
+        yield
+
+
+def f1():
+    yield from f11()
+
+
+def f(x):
+    started = f1()
+    next(started)
+    started.throw(KeyError(x))
+    next(started, None)
+
+
 def run(rounds):
     for x in range(rounds):
         a(x)
@@ -77,6 +95,7 @@ def run(rounds):
         c(x)
         d(x)
         e(x)
+        f(x)
 
 
 stepper = ctypes.PyDLL(sys.argv[1])

@@ -3,7 +3,7 @@ librecorder_a_SOURCES = \
 	recorder/recorder.c recorder/recorder.h \
 	recorder/samplers.c recorder/samplers.h \
 	recorder/usage.c recorder/usage.h \
-	recorder/core/capture.h \
+	recorder/core/capture.c recorder/core/capture.h \
 	recorder/core/mapping.h \
 	recorder/core/objects.c recorder/core/objects.h \
 	recorder/core/pipeline.c recorder/core/pipeline.h \
@@ -23,6 +23,7 @@ librecorder_a_SOURCES = \
 	recorder/process/invitation.c recorder/process/invitation.h \
 	recorder/process/mapped_file.c recorder/process/mapped_file.h \
 	recorder/process/proc.c recorder/process/proc.h \
+	recorder/process/peek.c recorder/process/peek.h \
 	recorder/process/prefetch.c recorder/process/prefetch.h \
 	recorder/process/shared_memory.c recorder/process/shared_memory.h \
 	recorder/process/target.c recorder/process/target.h \

@@ -27,6 +27,9 @@ struct capture {
 	struct cursor runtime_frames; /* an interpreter's, for its runtime; not to be trusted */
 };
 
+/* One block to free(), with all that it points to. NULL when out of memory. */
+struct capture *capture_copy(const struct capture *from);
+
 static inline bool capture_is_wait(const struct capture *capture)
 {
 	return capture->attributes.values[ATTRIBUTE_STATE] >= STATE_BLOCKED;

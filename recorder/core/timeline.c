@@ -35,24 +35,7 @@ void timeline_drop_taken(struct timeline *timeline)
 	timeline->changes_taken = 0;
 }
 
-/* Each copy has what it points to behind it. */
-static struct capture *copy_capture(const struct capture *capture)
-{
-	struct cursor frames = capture->runtime_frames;
-	size_t stack_size = capture->user.stack_size;
-	struct capture *copy = malloc(sizeof(*copy) + stack_size + frames.left);
-
-	if (!copy)
-		return NULL;
-	*copy = *capture;
-	if (stack_size)
-		copy->user.stack = memcpy(copy + 1, capture->user.stack, stack_size);
-	if (frames.left)
-		copy->runtime_frames.at =
-			memcpy((char *)(copy + 1) + stack_size, frames.at, frames.left);
-	return copy;
-}
-
+/* The copy has what it points to behind it. */
 static struct deferred_mark *copy_mark(const struct deferred_mark *mark)
 {
 	size_t comm_size = strlen(mark->thread.comm) + 1, types_size = strlen(mark->types) + 1;
@@ -76,7 +59,7 @@ bool timeline_defer(struct timeline *timeline, struct deferred_event event, stru
 {
 	if (!vec_reserve(&timeline->deferred, timeline->deferred.len + 1) ||
 	    (event.mark ? !(event.mark = copy_mark(event.mark)) :
-			  event.capture && !(event.capture = copy_capture(event.capture))))
+			  event.capture && !(event.capture = capture_copy(event.capture))))
 		return fail_memory(err);
 	timeline->is_unsorted |=
 		timeline->deferred.len && vec_last(&timeline->deferred)->time > event.time;

@@ -1,7 +1,6 @@
 #include "recorder/process/prefetch.h"
 
-#include <errno.h>
-#include <sys/uio.h>
+#include "recorder/process/peek.h"
 
 /* No machine has smaller pages, so each of these can be read wholly or not at all. */
 #define PAGE (4 * KIB)
@@ -9,32 +8,14 @@
 /* After so many rounds, a part of a page that none has asked for is no longer fetched. */
 #define TRIM_AGE 32
 
-static struct iovec remote_bytes(uint64_t address, size_t size)
-{
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address. */
-	return (struct iovec){ .iov_base = (void *)(uintptr_t)address, .iov_len = size };
-}
-
 /* Appends to the bytes, up to the first part that cannot be read. */
 static void fetch(struct prefetcher *reader, const struct iovec *parts, size_t count, size_t size)
 {
-	struct iovec local = { .iov_base = buffer_room(&reader->bytes, size), .iov_len = size };
+	uint8_t *room = buffer_room(&reader->bytes, size);
+	ssize_t got = room ? peek_parts((pid_t)reader->tid, parts, count, room) : 0;
 
-	if (!local.iov_base)
-		return;
-	if (!reader->file.pid) {
-		ssize_t got = process_vm_readv((pid_t)reader->tid, &local, 1, parts, count, 0);
-
-		reader->calls++;
-		reader->bytes.len += MAX(got, 0);
-		if (got >= 0 || (errno != ENOSYS && errno != EPERM))
-			return;
-		reader->file.pid = reader->tid;
-	}
-	for (size_t i = 0; i < count; reader->bytes.len += parts[i++].iov_len)
-		if (!process_memory_read(&reader->file, (uintptr_t)parts[i].iov_base,
-					 reader->bytes.at + reader->bytes.len, parts[i].iov_len))
-			return;
+	reader->calls++;
+	reader->bytes.len += MAX(got, 0);
 }
 
 /* To fetch a page in vain costs about a quarter of what it costs to miss it. */
@@ -62,8 +43,8 @@ void prefetcher_begin(struct prefetcher *reader, uint32_t tid, struct prefetch_p
 		if (is_likely_needed(page) && count < MOST_PREFETCHED) {
 			page->held = page->wanted;
 			page->held_at = size;
-			parts[count] = remote_bytes(page->range.start + page->held.start,
-						    page->held.end - page->held.start);
+			parts[count] = peek_part(page->range.start + page->held.start,
+						 page->held.end - page->held.start);
 			size += parts[count++].iov_len;
 		}
 		page->uses <<= 1;
@@ -105,7 +86,7 @@ static bool read_part(struct prefetcher *reader, uint64_t start, struct page_par
 	if (!page)
 		return false;
 	if (part.start < page->held.start || part.end > page->held.end) {
-		struct iovec whole = remote_bytes(start, PAGE);
+		struct iovec whole = peek_part(start, PAGE);
 		size_t at = reader->bytes.len;
 
 		fetch(reader, &whole, 1, PAGE);
@@ -117,8 +98,10 @@ static bool read_part(struct prefetcher *reader, uint64_t start, struct page_par
 	page->uses |= 1;
 	widen(&page->wanted, part);
 	widen(&page->wanted_lately, part);
-	memcpy(to, reader->bytes.at + page->held_at + (part.start - page->held.start),
-	       part.end - part.start);
+	/* GCC makes a memcpy() that it knows to be short into an instruction that is slow to start.
+	 */
+	memmove(to, reader->bytes.at + page->held_at + (part.start - page->held.start),
+		part.end - part.start);
 	return true;
 }
 
@@ -139,5 +122,4 @@ bool prefetcher_read(struct prefetcher *reader, uint64_t address, void *to, size
 void prefetcher_free(struct prefetcher *reader)
 {
 	buffer_free(&reader->bytes);
-	process_memory_close(&reader->file);
 }

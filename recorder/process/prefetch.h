@@ -7,7 +7,6 @@
 
 #include "base/buffer.h"
 #include "base/range.h"
-#include "recorder/process/proc.h"
 
 /* A part of a page. */
 struct page_part {
@@ -33,7 +32,6 @@ struct prefetcher {
 	uint32_t tid;
 	struct prefetch_plan *plan;
 	struct buffer bytes;
-	struct process_memory file; /* for sandboxes that lack process_vm_readv */
 	uint64_t calls;
 };
 

@@ -48,8 +48,8 @@ def wait_for_threads(pid):
     wait_until(lambda: {state(tid) for tid in os.listdir(f"/proc/{pid}/task")} == {"S"})
 
 
-def launch(ws, *command, options=(), rounds=40):
-    record = ws.trtool, "record", "--no-store", "--off-cpu", *options, "--"
+def launch(ws, *command, options=(), rounds=40, within=()):
+    record = *within, ws.trtool, "record", "--no-store", "--off-cpu", *options, "--"
     with started(ws, *record, *command, **PIPES) as recorder:
         assert "ready\n" in recorder.stdout
         pid = youngest(recorder.pid)
@@ -109,6 +109,12 @@ def test_without_the_agent_and_in_another_pid_namespace(ws):
         pytest.skip("there are no pid namespaces here")
     command = "unshare", "-pf", "--kill-child", SYSTEM, "-S", "waits.py", "blocked"
     assert_waits(launch(ws, *command, options=["--no-agent"]))
+
+
+def test_in_a_sandbox_that_lacks_process_vm_readv(ws):
+    ws.program("record/refuse.c", "refuse", "-DALSO=SYS_process_vm_readv")
+    prepare(ws, sampler="ptrace")
+    assert_waits(launch(ws, SYSTEM, "-S", "waits.py", "blocked", within=["./refuse"]))
 
 
 @each_user

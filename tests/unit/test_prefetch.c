@@ -94,13 +94,11 @@ TEST(a_page_that_has_gone_fails_alone)
 	ck_assert(!prefetcher_read(&bench.reader, UINT64_MAX - 3, &(uint64_t){ 0 }, 8));
 }
 
-TEST_LOOP(no_byte_outlasts_its_round, 2)
+TEST(no_byte_outlasts_its_round)
 {
 	AUTO(bench_free) struct bench bench = bench_new();
 	uint64_t seed = 1;
 
-	/* As after a sandbox has refused process_vm_readv. */
-	bench.reader.file.pid = _i ? getpid() : 0;
 	for (int round = 0; round < 200; round++) {
 		for (size_t i = 0; i < PAGES * bench.page; i++)
 			bench.memory[i] = i % 251 + round;

@@ -6,6 +6,7 @@
 #include "agent/python/copy.h"
 #include "base/clock.h"
 #include "recorder/process/prefetch.h"
+#include "recorder/process/proc.h"
 #include "recorder/runtimes/python/remote_symbols.h"
 
 #define MOST_STATES 16384
@@ -163,8 +164,8 @@ static struct remote_thread *find_thread(struct remote_python *remote, uint32_t 
 	return thread;
 }
 
-void remote_python_copy_wait(struct remote_python *remote, const struct capture *capture,
-			     uint64_t pthread, uint64_t first_argument, struct buffer *copy)
+void remote_python_copy(struct remote_python *remote, const struct capture *capture,
+			uint64_t pthread, uint64_t first_argument, struct buffer *copy)
 {
 	const struct unwind_state *user = &capture->user;
 	struct remote_thread *thread;
@@ -192,10 +193,4 @@ void remote_python_copy_wait(struct remote_python *remote, const struct capture 
 			     sizeof(struct python_item));
 	}
 	python_copy_mark_gil_wait(copy->at);
-}
-
-void remote_python_copy(struct remote_python *remote, const struct capture *capture,
-			uint64_t pthread, struct buffer *copy)
-{
-	remote_python_copy_wait(remote, capture, pthread, 0, copy);
 }

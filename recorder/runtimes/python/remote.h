@@ -18,12 +18,8 @@ void remote_python_doubt(struct remote_python *remote);
 /*
  * Replaces `copy` by the capture's `runtime_frames`: none, if the thread runs no Python code. The
  * capture gives the thread and its registers. `pthread` is the thread pointer, or 0 if unknown.
+ * `first_argument` is that of the system call in which it is blocked, or 0. If that is a futex of
+ * the GIL, the copy says so.
  */
 void remote_python_copy(struct remote_python *remote, const struct capture *capture,
-			uint64_t pthread, struct buffer *copy);
-/*
- * The same for a thread that is blocked in a system call. If the call's first argument is a futex
- * of the GIL, the copy says so.
- */
-void remote_python_copy_wait(struct remote_python *remote, const struct capture *capture,
-			     uint64_t pthread, uint64_t first_argument, struct buffer *copy);
+			uint64_t pthread, uint64_t first_argument, struct buffer *copy);

@@ -13,8 +13,7 @@
 /* No build of CPython has less code. */
 #define LEAST_CODE (512 * KIB)
 /* The program's memory may hold anything. */
-#define MOST_ENTRIES 256
-#define LONGEST_NAME 64
+#define MOST_SEGMENTS 256
 
 struct search {
 	struct remote_symbols *symbols;
@@ -24,76 +23,33 @@ struct search {
 
 #define READ(memory, address, to) (memory)->read(memory, address, to, sizeof(*(to)))
 
-static void read_dynamic(struct memory_reader *memory, uint64_t at, struct loaded_elf *elf)
-{
-	Elf64_Dyn entry;
-
-	for (size_t i = 0;
-	     i < MOST_ENTRIES && READ(memory, at + i * sizeof(entry), &entry) && entry.d_tag; i++) {
-		/* glibc relocates these in place, and musl does not. */
-		uint64_t address =
-			entry.d_un.d_ptr + (entry.d_un.d_ptr < elf->bias ? elf->bias : 0);
-
-		if (entry.d_tag == DT_GNU_HASH)
-			elf->hash = address;
-		else if (entry.d_tag == DT_SYMTAB)
-			elf->symbols = address;
-		else if (entry.d_tag == DT_STRTAB)
-			elf->strings = address;
-	}
-}
-
-static bool read_elf(struct memory_reader *memory, uint64_t at, struct loaded_elf *elf)
+static bool read_elf(struct memory_reader *memory, uint64_t at, struct dynamic_object *elf)
 {
 	uint64_t dynamic = 0;
 	Elf64_Ehdr header;
 	Elf64_Phdr segment;
 
-	*elf = (struct loaded_elf){};
+	*elf = (struct dynamic_object){};
 	if (!READ(memory, at, &header) || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
 	    header.e_ident[EI_CLASS] != ELFCLASS64)
 		return false;
 	/* Backwards, so that the first load has the last word. */
-	for (size_t i = MIN(header.e_phnum, MOST_ENTRIES); i--;) {
+	for (size_t i = MIN(header.e_phnum, MOST_SEGMENTS); i--;) {
 		if (!READ(memory, at + header.e_phoff + i * sizeof(segment), &segment))
 			return false;
 		if (segment.p_type == PT_LOAD)
-			elf->bias = at - (segment.p_vaddr - segment.p_offset);
+			elf->base = at - (segment.p_vaddr - segment.p_offset);
 		else if (segment.p_type == PT_DYNAMIC)
 			dynamic = segment.p_vaddr;
 	}
 	if (dynamic)
-		read_dynamic(memory, elf->bias + dynamic, elf);
+		*elf = dynamic_open(memory, elf->base, elf->base + dynamic);
 	return true;
 }
 
-static uint64_t find_dynamic(struct memory_reader *memory, const struct loaded_elf *elf,
-			     const char *name)
+static uint64_t find_dynamic(struct dynamic_object *object, const char *name)
 {
-	struct {
-		uint32_t buckets, first, filter_words, shift;
-	} table;
-	uint32_t hash = elf_gnu_hash(name), index, link = 0;
-	size_t size = strlen(name) + 1;
-	uint64_t buckets, chains;
-	char text[LONGEST_NAME];
-	Elf64_Sym symbol;
-
-	if (!elf->hash || size > sizeof(text) || !READ(memory, elf->hash, &table) || !table.buckets)
-		return 0;
-	buckets = elf->hash + sizeof(table) + table.filter_words * sizeof(uint64_t);
-	chains = buckets + ((uint64_t)table.buckets - table.first) * sizeof(link);
-	if (!READ(memory, buckets + hash % table.buckets * sizeof(index), &index) || !index)
-		return 0;
-	for (size_t i = index; i - index < MOST_ENTRIES && !(link & 1) &&
-			       READ(memory, chains + i * sizeof(link), &link);
-	     i++)
-		if ((link | 1) == (hash | 1) &&
-		    READ(memory, elf->symbols + i * sizeof(symbol), &symbol) && symbol.st_shndx &&
-		    memory->read(memory, elf->strings + symbol.st_name, text, size) &&
-		    memcmp(text, name, size) == 0)
-			return elf->bias + symbol.st_value;
-	return 0;
+	return object->hash ? object->symbols.find(&object->symbols, name) : 0;
 }
 
 static uint64_t find_symbol(struct symbol_finder *finder, const char *name)
@@ -104,8 +60,7 @@ static uint64_t find_symbol(struct symbol_finder *finder, const char *name)
 		if (streq(symbol->name, name))
 			return symbol->address;
 	/* A program that embeds Python may have copies of its variables, and then those count. */
-	return find_dynamic(symbols->memory, &symbols->program, name) ?:
-		       find_dynamic(symbols->memory, &symbols->holder, name);
+	return find_dynamic(&symbols->program, name) ?: find_dynamic(&symbols->holder, name);
 }
 
 static bool defines_runtime(const struct symtab *table)
@@ -134,7 +89,7 @@ static bool read_statics(struct remote_symbols *symbols, const struct mapping *m
 		return false;
 	}
 	symtab_each (symbol, &table) {
-		struct static_symbol kept = { .address = symbols->holder.bias +
+		struct static_symbol kept = { .address = symbols->holder.base +
 							 symbol.entry.st_value };
 
 		if (starts_with(symbol.name + (*symbol.name == '_'), "Py") &&
@@ -163,11 +118,10 @@ static bool pass_over(void *context, const struct mapping *mapping)
 	    map_get(&symbols->passed_over, mapping->range.start, mapping->inode) ||
 	    !read_elf(symbols->memory, search->header, &symbols->holder))
 		return true;
-	if (find_dynamic(symbols->memory, &symbols->holder, PYTHON_SYMBOL) ||
-	    read_statics(symbols, mapping))
+	if (find_dynamic(&symbols->holder, PYTHON_SYMBOL) || read_statics(symbols, mapping))
 		return false;
 	/* Without its tables, it may be that the dynamic linker has not yet mapped all of it. */
-	if (symbols->holder.symbols)
+	if (symbols->holder.table)
 		map_put(&symbols->passed_over, mapping->range.start, mapping->inode, 1);
 	return true;
 }

@@ -1,16 +1,10 @@
 /* Finds the object that holds the interpreter in a running program, and its symbols. */
 #pragma once
 
-#include "agent/python/walk.h"
+#include "agent/dynamic.h"
 #include "base/map.h"
 #include "base/vec.h"
 #include "recorder/core/mapping.h"
-
-/* An ELF object as it is loaded. */
-struct loaded_elf {
-	uint64_t bias;
-	uint64_t hash, symbols, strings; /* its dynamic tables; `hash` is 0 if it has no GNU one */
-};
 
 struct static_symbol {
 	char *name;
@@ -21,7 +15,7 @@ struct static_symbol {
 struct remote_symbols {
 	struct symbol_finder finder;
 	struct memory_reader *memory;
-	struct loaded_elf program, holder;
+	struct dynamic_object program, holder;
 	struct map passed_over;		   /* mappings that hold no interpreter */
 	VEC(struct static_symbol) statics; /* if the holder exports nothing: all of Python's */
 };

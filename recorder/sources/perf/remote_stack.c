@@ -2,9 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/uio.h>
 
-#include "base/io.h"
+#include "recorder/process/peek.h"
 
 #define PIECE (4 * KIB)
 #define PIECES 32
@@ -17,17 +16,15 @@
  * In pieces, since the kernel gives each wholly or not at all, and the stack ends somewhere. Of
  * each it takes at most `each` bytes.
  */
-static ssize_t copy_stack(uint32_t tid, uint64_t sp, struct iovec local, size_t each)
+static ssize_t copy_stack(uint32_t tid, uint64_t sp, size_t count, size_t each, void *to)
 {
 	struct iovec remote[PIECES];
 
-	for (size_t i = 0; i < PIECES; i++) {
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's address. */
-		remote[i] = (struct iovec){ .iov_base = (void *)(uintptr_t)sp,
-					    .iov_len = MIN(PIECE - sp % PIECE, each) };
+	for (size_t i = 0; i < count; i++) {
+		remote[i] = peek_part(sp, MIN(PIECE - sp % PIECE, each));
 		sp += PIECE - sp % PIECE;
 	}
-	return process_vm_readv((pid_t)tid, &local, 1, remote, PIECES, 0);
+	return peek_parts((pid_t)tid, remote, count, to);
 }
 
 /* The file has the number of the call and perhaps its arguments, and ends in these two. */
@@ -76,10 +73,10 @@ enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffe
 
 	if (!room)
 		return REMOTE_STACK_MISSED;
-	size = copy_stack(capture->tid, capture->user.stack_address,
-			  (struct iovec){ .iov_base = room, .iov_len = PIECES * PIECE }, PIECE);
+	size = copy_stack(capture->tid, capture->user.stack_address, PIECES, PIECE, room);
 	if (size < 0)
-		return errno == EPERM ? REMOTE_STACK_DENIED : REMOTE_STACK_MISSED;
+		return errno == EPERM || errno == EACCES ? REMOTE_STACK_DENIED :
+							   REMOTE_STACK_MISSED;
 	capture->user.stack = room;
 	capture->user.stack_size = size;
 	capture->has_stack = true;
@@ -96,6 +93,5 @@ void remote_stack_fill_holes(const struct capture *capture, struct map *known)
 	if (known->len == MOST_HOLES_KNOWN)
 		map_free(known);
 	map_put(known, capture->tid, end, 1);
-	copy_stack(capture->tid, end,
-		   (struct iovec){ .iov_base = ignored, .iov_len = sizeof(ignored) }, 1);
+	copy_stack(capture->tid, end, sizeof(ignored), 1, ignored);
 }

@@ -99,34 +99,6 @@ void wait_stacks_clear(struct wait_stacks *all)
 	buffer_free(&all->python_copy);
 }
 
-static const void *append(uint8_t **end, const void *from, size_t size)
-{
-	const void *copy = size ? memcpy(*end, from, size) : from;
-
-	*end += size;
-	return copy;
-}
-
-/* With all that it points to behind it. */
-static struct capture *clone_capture(const struct capture *from)
-{
-	size_t kernel = from->kernel_chain.len * sizeof(uint64_t);
-	size_t user = from->user_chain.len * sizeof(uint64_t);
-	struct capture *to = malloc(sizeof(*to) + kernel + user + from->runtime_frames.left +
-				    from->user.stack_size);
-	uint8_t *end;
-
-	if (!to)
-		return NULL;
-	*to = *from;
-	end = (uint8_t *)(to + 1);
-	to->kernel_chain.at = append(&end, from->kernel_chain.at, kernel);
-	to->user_chain.at = append(&end, from->user_chain.at, user);
-	to->runtime_frames.at = append(&end, from->runtime_frames.at, from->runtime_frames.left);
-	to->user.stack = append(&end, from->user.stack, from->user.stack_size);
-	return to;
-}
-
 static bool is_outside_python(const struct objects *objects, const struct kept_stack *stack)
 {
 	vec_each (frame, &stack->frames)
@@ -165,7 +137,7 @@ bool wait_stack_take(struct wait_stacks *all, struct wait_stack *stack,
 		if (!unwind_native(all, stack, *capture, err))
 			return false;
 	}
-	return stack->was_outside_python || (stack->at_switch = clone_capture(capture)) ||
+	return stack->was_outside_python || (stack->at_switch = capture_copy(capture)) ||
 	       fail_memory(err);
 }
 
@@ -199,7 +171,7 @@ static bool keep_look(struct wait_stack *stack, const struct capture *capture,
 {
 	drop_looks(stack, stack->looks.len == MOST_LOOKS);
 	return vec_reserve(&stack->looks, stack->looks.len + 1) &&
-	       (look.capture = clone_capture(capture)) && vec_push(&stack->looks, look);
+	       (look.capture = capture_copy(capture)) && vec_push(&stack->looks, look);
 }
 
 bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
@@ -227,8 +199,8 @@ bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct w
 
 		if (!remote)
 			return fail_memory(err);
-		remote_python_copy_wait(remote, has_registers ? stack->at_switch : &look, 0,
-					argument, &all->python_copy);
+		remote_python_copy(remote, has_registers ? stack->at_switch : &look, 0, argument,
+				   &all->python_copy);
 		look.runtime_frames = cursor_over(all->python_copy.at, all->python_copy.len);
 	}
 	return keep_look(stack, &look,

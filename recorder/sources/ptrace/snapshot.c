@@ -16,9 +16,8 @@ void snapshot_python_frames(const struct tracee *tracee, const struct capture *c
 {
 	frames->len = 0;
 	if (capture->user.arch && tracee->registers.word == sizeof(uint64_t))
-		remote_python_copy_wait(tracee->space->python, capture,
-					tracee->registers.raw.fs_base, wait ? wait->args[0] : 0,
-					frames);
+		remote_python_copy(tracee->space->python, capture, tracee->registers.raw.fs_base,
+				   wait ? wait->args[0] : 0, frames);
 }
 
 void snapshot_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct unwind_state user,

@@ -1,30 +1,12 @@
 #include "recorder/sources/ptrace/thread.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sys/ptrace.h>
-#include <sys/uio.h>
 
 /* PTRACE_GETREGS and PTRACE_SETREGS, which not every architecture has. */
 #define GET_REGISTERS 12
 #define SET_REGISTERS 13
 #define NARROW_CODE_SEGMENT 0x23
 #define CALL_INSTRUCTION_SIZE 2
-
-size_t peek(pid_t tid, uint64_t address, void *to, size_t size)
-{
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	struct iovec local = { .iov_base = to, .iov_len = size },
-		     remote = { .iov_base = (void *)(uintptr_t)address, .iov_len = size };
-	ssize_t got = process_vm_readv(tid, &local, 1, &remote, 1, 0);
-	AUTO_CLOSE int memory = -1;
-
-	/* Sandboxes that allow ptrace may still lack that call. */
-	if (got < 0 && (errno == ENOSYS || errno == EPERM) &&
-	    (memory = open(path_printf("/proc/%d/mem", tid).text, O_RDONLY | O_CLOEXEC)) >= 0)
-		got = pread(memory, to, size, (off_t)address);
-	return MAX(got, 0);
-}
 
 bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2])
 {

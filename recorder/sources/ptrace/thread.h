@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dso/unwind/state.h"
+#include "recorder/process/peek.h"
 #include "recorder/process/proc.h"
 
 /*
@@ -29,8 +30,6 @@ struct raw_syscall {
 	int64_t result;
 };
 
-/* Returns how much of it there was. */
-size_t peek(pid_t tid, uint64_t address, void *to, size_t size);
 /* Two numbers of `word` bytes each, as in an iovec or a timespec. */
 bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2]);
 /* Writes whole longs into a stopped thread, even into its code. */

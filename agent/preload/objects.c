@@ -50,7 +50,8 @@ void *objects_next(void **known, const char *name)
 
 	if (found)
 		return found;
-	for (const struct link_map *map = own_map()->l_next; map && !found; map = map->l_next) {
+	/* libc comes after us, and has them all. */
+	for (const struct link_map *map = own_map()->l_next; !found; map = map->l_next) {
 		struct dynamic_object object =
 			dynamic_open(&memory, map->l_addr, (uintptr_t)map->l_ld);
 

@@ -57,7 +57,7 @@ static _Noreturn void make_calls(struct agent_memory *memory)
 {
 	struct sigevent event = { .sigev_notify = SIGEV_NONE };
 	struct iovec own = { .iov_base = &event, .iov_len = 1 };
-	int timer;
+	int timer = 0;
 
 	prctl(PR_SET_DUMPABLE, 0);
 	signal(SIGSYS, SIG_DFL);

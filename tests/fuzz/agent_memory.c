@@ -105,7 +105,7 @@ static void sow(struct seeds *seeds)
 				   "\x10\x10\0\0\0\0\0\0\x10\x30\0\0\0\0\0";
 	const size_t python_size = strlen("python..");
 
-	for (uint16_t kind = 0; kind < AGENT_MESSAGE_KINDS; kind++) {
+	for (unsigned kind = 0; kind < AGENT_MESSAGE_KINDS; kind++) {
 		struct agent_message first = { .kind = kind, .pid = 1, .tid = 1, .comm = "a" };
 		struct agent_message sample = {
 			.sequence = 1,

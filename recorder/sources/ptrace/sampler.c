@@ -11,6 +11,9 @@
 /* Blocking that fell between looks is believed up to this; more is the tracer's own doing. */
 #define UNSEEN_PERIODS 3
 #define LOOKS_PER_STEP 3
+/* What a stop takes from a thread besides the copy, and what all may take in a default period. */
+#define BARE_STOP_NS 45000
+#define ALLOWANCE_NS 85000
 
 static uint64_t off_clock(const struct tracee *tracee, uint64_t now)
 {
@@ -291,11 +294,32 @@ static void snapshot_running(struct ptrace_sampler *sampler, struct tracee *trac
 	snapshot_python_frames(tracee, &running->capture, NULL, &running->python_frames);
 }
 
+/*
+ * Each Python frame is several reads, so a deep stack is sampled less often. The cost is averaged,
+ * or else the time of deep stacks would go to the shallow ones that follow them.
+ */
+static void pay_for_copy(const struct ptrace_sampler *sampler, struct tracee *tracee,
+			 uint64_t start)
+{
+	uint64_t period = sampler->settings.period_ns, gap;
+	/* The tracer may have lost its CPU meanwhile. */
+	uint64_t spent = MIN(monotonic_ns() - start, 2 * tracee->copy_ns + BARE_STOP_NS);
+
+	tracee->copy_ns = (15 * tracee->copy_ns + spent) / 16;
+	gap = (BARE_STOP_NS + tracee->copy_ns) * MIN(period, NS_PER_MS) / ALLOWANCE_NS;
+	if (gap > period)
+		tracee->paid_until = MAX(tracee->paid_until, start - period) + gap;
+}
+
 static void take_running(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
 {
+	uint64_t start = monotonic_ns();
+
 	if (!tracee->was_sampled)
 		claim_time(sampler, tracee);
 	snapshot_running(sampler, tracee);
+	if (tracee->running.python_frames.len)
+		pay_for_copy(sampler, tracee, start);
 	charge_cpu(sampler, tracee, &tracee->running, now);
 	charge_delay(sampler, tracee, &tracee->running, sampler->settings.period_ns);
 }
@@ -313,7 +337,7 @@ static bool look_at_runner(struct ptrace_sampler *sampler, struct tracee *tracee
 {
 	if (!tracee->blocked)
 		tracee->looked_at = now;
-	if (now < tracee->rests_until || !has_news(sampler, tracee))
+	if (now < MAX(tracee->rests_until, tracee->paid_until) || !has_news(sampler, tracee))
 		return false;
 	space_prepare(tracee->space, tracee->tid);
 	if (!repair_knows_place(&tracee->repair))

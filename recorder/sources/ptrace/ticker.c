@@ -74,46 +74,60 @@ static uint64_t tick_after(struct ticker *ticker, uint64_t due, uint64_t now)
 	return next > now ? next : next + ((now - next) / length + 1) * length;
 }
 
+struct tick {
+	uint64_t now;
+	unsigned cpu; /* the tracer's */
+	bool has_asked, is_in_the_way;
+	struct displaced_thread displaced;
+};
+
+static void look_at(struct ticker *ticker, struct tick *tick, struct tracee *tracee)
+{
+	struct ptrace_sampler *sampler = ticker->tracees->sampler;
+	uint64_t cpu_ns = tracee->times.cpu_ns;
+	bool is_wanted = sampler_look(sampler, tracee, tick->now) &&
+			 (sampler->settings.on_cpu || sampler->settings.off_cpu);
+	bool is_here = tracee->times.turns && tracee->status.cpu == tick->cpu;
+
+	ticker->looks++;
+	tracee->displacement = DISPLACED_NOT;
+	if (is_wanted && (!is_here || tracee->was_asleep)) {
+		tracee_interrupt(tracee);
+		stop_finder_expect(ticker->finder, tracee->tid);
+		tick->has_asked = true;
+		tick->is_in_the_way |= is_here;
+	} else if (is_here && tracee->times.cpu_ns != cpu_ns) {
+		keep_later(&tick->displaced,
+			   (struct displaced_thread){ .tracee = tracee, .is_wanted = is_wanted });
+	}
+}
+
 bool ticker_tick(struct ticker *ticker, uint64_t now)
 {
-	const struct sampler_settings *settings = &ticker->tracees->sampler->settings;
+	struct tick tick = { .now = now, .cpu = sched_getcpu() };
 	uint64_t due = ticker->due;
-	bool has_asked = false, is_in_the_way = false;
-	struct displaced_thread displaced = {};
-	unsigned cpu = sched_getcpu();
 
 	ticker->due = tick_after(ticker, due, now);
 	ticker->ticks++;
-	ticker->looks = 0;
+	ticker->looks = ticker->runners.len = 0;
 	map_each (entry, &ticker->tracees->threads) {
 		struct tracee *tracee = entry->value.pointer;
-		uint64_t cpu_ns = tracee->times.cpu_ns;
-		bool is_wanted, is_here;
 
 		if (tracee->repair.deadline && now >= tracee->repair.deadline)
 			tracee_interrupt(tracee);
 		ticker_mind_deadline(ticker, tracee);
-		if (!is_to_be_looked_at(ticker, tracee, due))
-			continue;
-		ticker->looks++;
-		is_wanted = sampler_look(ticker->tracees->sampler, tracee, now) &&
-			    (settings->on_cpu || settings->off_cpu);
-		is_here = tracee->times.turns && tracee->status.cpu == cpu;
-		tracee->displacement = DISPLACED_NOT;
-		if (is_wanted && (!is_here || tracee->was_asleep)) {
-			tracee_interrupt(tracee);
-			stop_finder_expect(ticker->finder, tracee->tid);
-			has_asked = true;
-			is_in_the_way |= is_here;
-		} else if (is_here && tracee->times.cpu_ns != cpu_ns) {
-			keep_later(&displaced, (struct displaced_thread){ .tracee = tracee,
-									  .is_wanted = is_wanted });
-		}
+		/* One that is stopped must wait for the rest of the looks, so those that ran come
+		 * last. */
+		if (is_to_be_looked_at(ticker, tracee, due) &&
+		    (tracee->was_asleep || !vec_push(&ticker->runners, tracee)))
+			look_at(ticker, &tick, tracee);
 	}
-	if (displaced.is_wanted)
-		sampler_announce_hold(ticker->tracees->sampler, displaced.tracee);
-	interrupt_displaced(displaced, now > due + LATE_NS &&
-					       (displaced.has_rivals || ticker->has_seen_event));
+	vec_each (tracee, &ticker->runners)
+		look_at(ticker, &tick, *tracee);
+	if (tick.displaced.is_wanted)
+		sampler_announce_hold(ticker->tracees->sampler, tick.displaced.tracee);
+	interrupt_displaced(tick.displaced, now > due + LATE_NS && (tick.displaced.has_rivals ||
+								    ticker->has_seen_event));
 	ticker->has_seen_event = false;
-	return has_asked && !is_in_the_way && !displaced.is_wanted;
+	return tick.has_asked && !tick.is_in_the_way && !tick.displaced.is_wanted;
 }

@@ -10,7 +10,8 @@ struct ticker {
 	struct tracees *tracees;
 	struct stop_finder *finder;
 	uint64_t ticks, due;
-	size_t looks; /* in the last tick */
+	size_t looks;		      /* in the last tick */
+	VEC(struct tracee *) runners; /* of the tick at hand */
 	unsigned short seed[3];
 	bool has_seen_event; /* a fork, exec or exit, since the last tick */
 };

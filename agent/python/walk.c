@@ -519,9 +519,11 @@ size_t python_walk(const struct python *python, struct python_thread *thread,
 	if (fetch_state(&walker, thread->state, newest) && is_state_of(&walker, thread) &&
 	    !fetch_word(&walker, newest + layout->interpreter.next))
 		walk_state(&walker, thread->state);
-	/* A state that has no frames may have been freed, and the thread be using another. */
-	if (!has_frames(&walker))
+	/* A state that gives no frames may have been freed, and the thread be using another. */
+	if (walker.len == sizeof(*head) && !walker.is_full) {
+		head->flags = 0;
 		search_states(&walker, thread, newest);
+	}
 	return has_frames(&walker) ? walker.len : 0;
 }
 

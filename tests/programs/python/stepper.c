@@ -94,13 +94,29 @@ int prepare(void)
 	return 0;
 }
 
-/* It leaves the walker to find the thread by its id. */
-const char *here(void)
+static const char *walk_from(uint64_t state)
 {
-	thread = (struct python_thread){ .tid = gettid() };
+	thread = (struct python_thread){ .tid = gettid(), .state = state };
 	describe(python_walk(&python, &thread, &memory, copy, sizeof(copy)));
 	line.at[line.len - 1] = '\0';
 	return (const char *)line.at;
+}
+
+/* It leaves the walker to find the thread by its id. */
+const char *here(void)
+{
+	return walk_from(0);
+}
+
+/* The walker remembers a state that was freed, and has been partly written over. */
+const char *misled(void)
+{
+	static uint64_t freed[PYTHON_LARGEST_READ / 8];
+
+	here();
+	memcpy(freed, (void *)thread.state, python.layout.thread.size);
+	freed[python.layout.thread.frame / 8] = 1;
+	return walk_from((uintptr_t)freed);
 }
 
 int start(void)

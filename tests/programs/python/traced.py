@@ -6,7 +6,7 @@ import sys
 import threading
 
 stepper = ctypes.PyDLL(sys.argv[1])
-stepper.here.restype = ctypes.c_char_p
+stepper.here.restype = stepper.misled.restype = ctypes.c_char_p
 assert stepper.prepare() == 0
 seen, wrong = set(), []
 gc.disable()
@@ -50,6 +50,8 @@ thread.start()
 thread.join()
 assert not wrong, wrong[0]
 assert len(seen) > 1000
+
+assert stepper.misled() == stepper.here()
 
 sys.setrecursionlimit(20000)
 assert len(recurse(5000)) == 5002

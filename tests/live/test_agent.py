@@ -130,6 +130,13 @@ print(open("/proc/self/status").read())"""
     assert "TracerPid:\t0\n" in ws.record(SYSTEM, "-c", script).stdout
 
 
+def test_a_python_is_not_traced_for_being_slow_to_load(ws):
+    """Its loader waits at a pipe, which comes before the agent."""
+    script = 'mkfifo pipe; (exec >pipe; sleep 0.03) & LD_PRELOAD=./pipe "$0" -c "$1"'
+    show = SPIN.format(0.05) + "\nprint(open('/proc/self/status').read())"
+    assert "TracerPid:\t0\n" in ws.record("sh", "-c", script, SYSTEM, show).stdout
+
+
 def test_a_python_that_another_program_starts_is_traced(ws):
     ws.record("perl", "-e", "system @ARGV", SYSTEM, "-c", SPIN.format(0.2))
     assert {sampler for _, sampler in samplers(ws, "spin")} == {"ptrace"}

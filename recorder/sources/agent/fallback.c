@@ -7,7 +7,8 @@
 #include "recorder/sources/ptrace/refusal.h"
 #include "recorder/sources/ptrace/source.h"
 
-/* By then the loader has mapped the agent, if it is going to; and that has spoken, if it can. */
+/* By then the kernel has mapped the loader, if there is one; and the agent has spoken, if it can.
+ */
 #define LOADING_NS (4 * NS_PER_MS)
 #define STARTING_NS (200 * NS_PER_MS)
 
@@ -63,20 +64,26 @@ struct python_watch {
 	struct fallback *fallback;
 };
 
-static bool has_agent(const struct process *process)
+static bool has_mapped(const struct process *process, const char *prefix)
 {
 	vec_each (region, &process->regions)
-		if (streq(path_base(region->object->record.path), AGENT_LIBRARY))
+		if (starts_with(path_base(region->object->record.path), prefix))
 			return true;
 	return false;
 }
 
 /* When a process is to be given to ptrace; UINT64_MAX if never. */
-static uint64_t due_time(const struct process *process)
+static uint64_t due_time(const struct process *process, uint64_t reached)
 {
 	if (process->was_offered || !python_is_in(process))
 		return UINT64_MAX;
-	return process->started_at + (has_agent(process) ? STARTING_NS : LOADING_NS);
+	if (has_mapped(process, AGENT_LIBRARY))
+		return process->started_at + STARTING_NS;
+	/* A loader that has not come to libc may be waiting for a CPU, with the agent still ahead.
+	 */
+	if (has_mapped(process, "ld-linux") && !has_mapped(process, "libc.so"))
+		return MIN(reached + LOADING_NS, process->started_at + STARTING_NS);
+	return process->started_at + LOADING_NS;
 }
 
 static bool watch_watch(struct event_source *source, struct source_wait *wait)
@@ -85,7 +92,7 @@ static bool watch_watch(struct event_source *source, struct source_wait *wait)
 	uint64_t now = monotonic_ns();
 
 	map_each (entry, &watch->fallback->setup->pipeline->tasks.processes) {
-		uint64_t due = MAX(due_time(entry->value.pointer), now);
+		uint64_t due = MAX(due_time(entry->value.pointer, now), now);
 
 		wait->timeout_ms =
 			(int)MIN((uint64_t)wait->timeout_ms, (due - now) / NS_PER_MS + 1);
@@ -99,7 +106,7 @@ static bool offer_due(struct fallback *fallback, uint64_t time, struct error *er
 		struct process *process = entry->value.pointer;
 		bool is_taken;
 
-		if (due_time(process) > time)
+		if (due_time(process, time) > time)
 			continue;
 		process->was_offered = true;
 		if (!fallback_take(fallback, process->pid, &is_taken, err) ||

@@ -70,11 +70,10 @@ struct agent_task *census_task(struct agent_census *census, uint32_t pid, uint32
 	return task;
 }
 
-void census_renew(struct agent_census *census, struct agent_process *process)
+void census_renew(struct agent_process *process)
 {
 	map_free(&process->mappings);
 	*process = (struct agent_process){ .pid = process->pid, .threads = process->threads };
-	agent_readmit(census->memory, process->pid);
 }
 
 static bool is_not_ours(void *context, const struct mapping *mapping)

@@ -47,7 +47,7 @@ void census_clear(struct agent_census *census);
 struct agent_process *census_process(struct agent_census *census, uint32_t pid);
 struct agent_task *census_task(struct agent_census *census, uint32_t pid, uint32_t tid);
 /* For a new program, or a new process with an old pid. */
-void census_renew(struct agent_census *census, struct agent_process *process);
+void census_renew(struct agent_process *process);
 
 /* These two do nothing unless the task is the command's, whatever a message may say. */
 bool census_hand_over(struct agent_census *census, uint32_t pid, struct error *err);

@@ -61,7 +61,7 @@ static bool take_start(struct letter_reader *reader, struct agent_task *task, bo
 	if (message->kind == AGENT_THREAD)
 		return announce(reader, message, CHANGE_FORK, err) &&
 		       announce(reader, message, CHANGE_COMM, err);
-	census_renew(&reader->census, task->process);
+	census_renew(task->process);
 	if (message->flags & AGENT_IS_ANNOUNCED)
 		return true;
 	return ((is_program && is_known) || announce(reader, message, CHANGE_FORK, err)) &&

@@ -8,7 +8,7 @@
 #define GUARD_SIZE (4 * KIB)
 /* The program's handlers run on it too, if they ask for a stack and it has set none. */
 #define STACK_SIZE MIB
-/* No thread can take another's signal stack out of use. Linux lets it grow back from this. */
+/* No thread can take another's signal stack out of use. Linux lets it grow back; gVisor not. */
 #define KEPT_SIZE (32 * KIB)
 #define LISTED 1024
 
@@ -78,12 +78,12 @@ void holdings_after_fork(void)
 			timers[i] = 0;
 }
 
-void holdings_release(void)
+void holdings_release(bool can_stacks_grow)
 {
 	for (size_t i = 0; i < LISTED; i++) {
 		if (timers[i])
 			sys(timer_delete, timers[i] - 1);
-		if (stacks[i])
+		if (stacks[i] && can_stacks_grow)
 			sys(munmap, stacks[i], STACK_SIZE - KEPT_SIZE);
 	}
 }

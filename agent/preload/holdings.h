@@ -17,6 +17,7 @@ int thread_timer_new(uint32_t tid);
 void thread_timer_free(int timer);
 
 void holdings_after_fork(void);
-/* Deletes the timers, and leaves only the top of each stack. Nothing is made or freed afterwards.
+/* Deletes the timers, and may leave only the top of each stack. Nothing is made or freed
+ * afterwards.
  */
-void holdings_release(void);
+void holdings_release(bool can_stacks_grow);

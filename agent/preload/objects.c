@@ -57,6 +57,8 @@ void *objects_next(void **known, const char *name)
 
 		found = pointer_to(object.symbols.find(&object.symbols, name));
 	}
+	if (!found)
+		__builtin_trap();
 	__atomic_store_n(known, found, __ATOMIC_RELAXED);
 	return found;
 }

@@ -1,6 +1,7 @@
 /*
  * gVisor raises a timer's signal whenever it likes, and so now and then breaks a call that has just
- * begun to wait. Such a call is made again, with the little of its timeout that it had used.
+ * begun to wait. Such a call is made again, with the little of its timeout that it had used. Of a
+ * write that it cuts short, the rest is made.
  */
 #pragma once
 

@@ -90,8 +90,7 @@ bool session_await_entries(void)
 
 void session_release(void)
 {
-	if (session.memory)
-		sys(munmap, session.memory->slots, sizeof(session.memory->slots));
+	sys(munmap, session.memory->slots, sizeof(session.memory->slots));
 }
 
 static void ring_doorbell(void)

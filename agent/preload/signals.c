@@ -11,8 +11,6 @@
 /* What the handler needs of a stack. The largest frames are only for those who ask for AMX. */
 #define HANDLER_SIZE (3 * KIB)
 #define USUAL_FRAME_SIZE (4 * KIB)
-/* A stack that has room for our signal on top of a handler of the program's. */
-#define ROOMY_SIZE (64 * KIB)
 
 static struct kernel_action theirs;
 static bool is_installed, has_small_stack;
@@ -41,7 +39,7 @@ static void handle(int signal, siginfo_t *info, void *data)
 	uint64_t mask = context->uc_sigmask.__val[0] | theirs.mask | SIGNAL_BIT(signal);
 
 	if (sampler_take_signal(info, context)) {
-		if (session.memory->breaks_calls &&
+		if (session.memory->breaks_calls && !session.has_left &&
 		    !(on_stack & ~(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS))))
 			restart_broken_call(data);
 		return;
@@ -118,8 +116,8 @@ void signals_give_up(void)
 	/* A signal may be on its way, and must not even cause a return from a handler. */
 	if (is_installed)
 		set_action(AGENT_SIGNAL, &(struct kernel_action){ .handler = SIG_IGN }, NULL);
-	if (session_await_entries()) {
-		holdings_release();
+	if (session_await_entries() && session.memory) {
+		holdings_release(!session.memory->breaks_calls);
 		session_release();
 	}
 	if (is_installed && theirs.handler != SIG_DFL)
@@ -181,7 +179,7 @@ long signal_stack_swap(const stack_t *stack, stack_t *old)
 		   range_holds(this_thread.stack, (uintptr_t)now.ss_sp)) {
 		/* One in a function's frame is often left in place when that returns. */
 		signals_give_up();
-	} else if (now.ss_size < ROOMY_SIZE) {
+	} else if (now.ss_size < ROOMY_STACK_SIZE) {
 		has_small_stack = true;
 		shield_handlers();
 	}

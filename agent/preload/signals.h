@@ -6,6 +6,8 @@
 #include "base/util.h"
 
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+/* A stack that has room for our signal and a handler of the program's. */
+#define ROOMY_STACK_SIZE (64 * KIB)
 /* Each timer counts for RLIMIT_SIGPENDING, and a perf event that finds it reached raises SIGIO. */
 #define FEWEST_PENDING_SIGNALS 1024
 

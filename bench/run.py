@@ -16,6 +16,7 @@ import probe_cache
 import python_peers
 import reading
 import recording
+import suites
 import versus_perf
 from common import Bench
 
@@ -32,6 +33,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "long": reading.long_traces,
     "fallback": fallback.measure,
     "python": python_peers.measure,
+    "suites": suites.measure,
     "diff": diff_rates.measure,
     "single": diff_single.measure,
     "markers": markers.compare,

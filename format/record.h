@@ -189,6 +189,9 @@ enum object_flag {
 	OBJECT_INTERPRETER = 32,
 };
 
+/* The function of a script's frame that stands for that wait. */
+#define GIL_WAIT "[waiting for the GIL]"
+
 struct object_record {
 	uint64_t id, kind, flags;
 	const char *path;

@@ -107,8 +107,12 @@ static void tell_cut(const struct trace_event *event, const struct listener *to)
 
 	for (size_t end = STACK_FIRST_CUT; end < STACK_END_COUNT; end++)
 		if (event->ends[end])
-			buffer_printf(&why, "%s%s %s", why.len ? ", " : "",
-				      say_count(event->ends[end]).text, reasons[end]);
+			buffer_printf(
+				&why, "%s%s %s", why.len ? ", " : "",
+				say_count(event->ends[end]).text,
+				end == STACK_CUT_OTHER && event_has_intervals(event) ?
+					"in waits too short to read, or preempted without root" :
+					reasons[end]);
 	if (cut)
 		tell_warning(to, "%s of %s (%.1f%%) cut: %s", say_counted(cut, "stack").text,
 			     event->record.name, percent_of(cut, event->cost.samples),

@@ -1,6 +1,7 @@
 """Python's frames in the waits of --off-cpu, which are read from outside the process."""
 
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -64,7 +65,7 @@ def launch(ws, *command, options=(), rounds=40, within=()):
 def attach(ws, *command, rounds=40):
     with started(ws, *command, **PIPES) as app:
         assert "ready\n" in app.stdout
-        if "blocked" in command:
+        if {"blocked", "queued"} & set(command):
             wait_for_threads(app.pid)
         with recording(ws, "--no-store", "--off-cpu", "-p", app.pid) as recorder:
             let_look(ws, recorder, app.pid, rounds)
@@ -100,6 +101,14 @@ def test_the_gil_is_told_from_other_waits(ws, user, sampler, record):
     assert not has_kernel_frames or (user, sampler) == ("root", "perf")
     assert has_kernel_frames or (user, sampler, record) != ("root", "perf", launch)
     assert GIL in ws.tr("report").stdout
+
+
+def test_the_summary_names_who_waits_in_a_library_and_sums_the_gil(ws):
+    prepare(ws)
+    attach(ws, SYSTEM, "-S", "waits.py", "queued")
+    summary = ws.tr("report").stdout
+    assert "consumer > ... > Condition.wait > " in summary
+    assert re.search(r"Of the blocked time, .* was waiting for the GIL", summary)
 
 
 def test_without_the_agent_and_in_another_pid_namespace(ws):

@@ -1,6 +1,7 @@
 /* The report for people: its table, its trees, and a few lines on where threads were blocked. */
 #include "base/text.h"
 #include "base/units.h"
+#include "reader/profile/binaries.h"
 #include "reader/profile/call_tree.h"
 #include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
@@ -197,6 +198,8 @@ bool view_write_tree(const struct report_view *view)
 
 struct wait_place {
 	const struct function *function, *callee; /* the callee may be NULL */
+	const struct function *user;		  /* of a function in Python's libraries, or NULL */
+	bool is_user_caller;
 	struct cost cost;
 };
 
@@ -205,6 +208,7 @@ struct wait_summary {
 	struct map by_functions;
 	struct frame_list stack;
 	struct cost by_state[STATE_COUNT];
+	uint64_t gil_ns;
 };
 
 static void waits_free(struct wait_summary *waits)
@@ -214,9 +218,29 @@ static void waits_free(struct wait_summary *waits)
 	vec_free(&waits->stack);
 }
 
-static bool is_remark(const struct function *function)
+static bool is_gil_wait(const struct function *function)
 {
-	return dso_is_script(function->dso) && *function->name == '[';
+	return dso_is_script(function->dso) && streq(function->name, GIL_WAIT);
+}
+
+static bool is_library_script(const struct function *function)
+{
+	return function->dso->binary && binary_is_python_library(function->dso->binary);
+}
+
+/* All locks and queues wait in Condition.wait, so it is the program's function that tells them
+ * apart. */
+static void find_user(struct wait_place *place, const struct frame_list *stack, size_t depth)
+{
+	for (size_t i = depth + 1;
+	     is_library_script(place->function) && !place->user && i < stack->len; i++) {
+		const struct function *function = stack->at[i]->function;
+
+		if (dso_is_script(function->dso) && !is_library_script(function)) {
+			place->user = function;
+			place->is_user_caller = i == depth + 1;
+		}
+	}
 }
 
 static bool add_blocked(struct wait_summary *waits, const struct profile *profile,
@@ -228,12 +252,16 @@ static bool add_blocked(struct wait_summary *waits, const struct profile *profil
 	if (!profile_expand(profile, bucket, &waits->stack))
 		return false;
 	depth = bucket_self_depth(profile, bucket, &waits->stack);
-	/* A remark, as [waiting for the GIL], says how its caller was blocked. */
-	if (depth + 1 < waits->stack.len && is_remark(waits->stack.at[depth]->function))
-		depth++;
+	if (is_gil_wait(waits->stack.at[depth]->function)) {
+		waits->gil_ns += bucket->cost.weight;
+		depth += depth + 1 < waits->stack.len;
+	}
 	place.function = waits->stack.at[depth]->function;
 	place.callee = depth ? waits->stack.at[depth - 1]->function : NULL;
-	number = map_intern(&waits->by_functions, (uintptr_t)place.function,
+	find_user(&place, &waits->stack, depth);
+	number = map_intern(&waits->by_functions,
+			    place.function->index |
+				    (place.user ? place.user->index + UINT64_C(1) : 0) << 32,
 			    (uintptr_t)place.callee, &waits->places, place);
 	if (number)
 		cost_add(&waits->places.at[number - 1].cost, bucket->cost);
@@ -265,6 +293,11 @@ static void write_states(const struct report_view *view, const struct wait_summa
 		before = ", ";
 	}
 	fputc('\n', view->screen->out);
+	if (waits->gil_ns)
+		fprintf(view->screen->out,
+			"# Of the blocked time, %s (%.1f%%) was waiting for the GIL\n",
+			say_duration((double)waits->gil_ns).text,
+			percent_of(waits->gil_ns, waits->by_state[STATE_BLOCKED].weight));
 }
 
 static void write_places(const struct report_view *view, const struct wait_summary *waits,
@@ -283,6 +316,10 @@ static void write_places(const struct report_view *view, const struct wait_summa
 		}
 		fprintf(out, "%6.2f%%  %9s  ", percent_of(place->cost.weight, whole),
 			say_duration((double)place->cost.weight).text);
+		if (place->user) {
+			text_put(out, place->user->name);
+			fputs(place->is_user_caller ? " > " : " > ... > ", out);
+		}
 		text_put(out, place->function->name);
 		if (place->callee) {
 			fputs(" > ", out);

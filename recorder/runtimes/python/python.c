@@ -4,7 +4,6 @@
 #include "recorder/runtimes/python/names.h"
 #include "recorder/runtimes/python/placement.h"
 
-#define GIL_WAIT "[waiting for the GIL]"
 #define MISSING_FRAMES "[missing Python frames]"
 /* Of directories that wait for their mapping to take effect, which it may never do. */
 #define MOST_STARTS 4096

@@ -59,6 +59,18 @@ def blocked(sleepers=1):
     holder(into)
 
 
+def consumer(queue):
+    queue.get()
+
+
+def queued():
+    import queue
+
+    sys.setswitchinterval(1000)
+    start(consumer, queue.Queue())
+    holder(os.pipe()[1])
+
+
 def left():
     return select.select([0], [], [], 0.0002)[0]
 

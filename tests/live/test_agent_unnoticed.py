@@ -1,5 +1,6 @@
 """A program observes the same with the agent as alone, and is sampled all the same."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -72,6 +73,7 @@ def samplers(ws, function="work"):
         ("limits", "locks_memory", PTRACE),
         ("limits", "limits_space", PTRACE),
         ("limits", "limits_space_of_child", BOTH),
+        ("limits", "limits_space_as_threads_start", PTRACE),
         ("limits", "limits_data", AGENT),
         ("limits", "filters", PTRACE),
         ("limits", "filters_and_goes_on", PTRACE),
@@ -98,7 +100,8 @@ def test_root_observes_the_same(ws, program, mode, expected):
     need_root()
     build_static(ws)
     ws.path.chmod(0o755)
-    compare(ws, build(ws, program), mode)
+    if f"= -1, errno {errno.EPERM}\n" in compare(ws, build(ws, program), mode):
+        pytest.skip("even root may not do that here")
     found = workers(ws)
     assert {sampler for _, sampler in found} >= expected
     assert all(pid > 2 for pid, _ in found)
@@ -184,7 +187,6 @@ def test_gprof_gets_its_samples(ws):
     ],
 )
 def test_however_it_is_built(ws, compiler, flag, expected):
-    ws.env.pop("LSAN_OPTIONS", None)
     ws.program("unnoticed/portable.c", "portable", "-pthread", flag, compiler=compiler)
     if ws.run("./portable", 0, status=None).returncode:
         pytest.skip("it does not run here even alone")

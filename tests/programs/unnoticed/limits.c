@@ -77,6 +77,29 @@ void limits_space(void)
 	end_threads();
 }
 
+static void *do_nothing(void *unused)
+{
+	return unused;
+}
+
+static void *churn(void *unused)
+{
+	for (int i = 0; i < work_ms * 3; i++)
+		join(start(do_nothing, NULL));
+	return unused;
+}
+
+void limits_space_as_threads_start(void)
+{
+	for (int i = 0; i < 3; i++)
+		threads[i] = start(churn, NULL);
+	usleep(3000);
+	set_limit(RLIMIT_AS, 1024 * MIB);
+	for (int i = 0; i < 3; i++)
+		join(threads[i]);
+	work(NULL);
+}
+
 void limits_space_of_child(void)
 {
 	struct rlimit limit = { .rlim_cur = 32 * MIB, .rlim_max = 32 * MIB };

@@ -54,19 +54,12 @@ def read_libuv(folder: Path) -> Results:
 
 
 def read_make(folder: Path) -> Results:
-    """The log counts the tests of each script, and one that fails leaves a numbered file."""
+    """It names only scripts, and says how many tests of each have passed."""
     log = (folder / "log").read_text(errors="replace")
-    scripts = re.findall(
-        r"^(\w+/\S+) \.{3}.*?(?:N/A|(\d+) passed\))$", log, re.MULTILINE | re.DOTALL
-    )
-    failed = {str(path) for path in folder.glob("tests/work/*/*.diff*")}
+    script = r"^(\w+/\S+) \.{3}.*?(?:N/A|\((?:(\d+)/)?(\d+) passed\))$"
     return {
-        f"{name} {i}": (
-            "failure"
-            if f"{folder}/tests/work/{name}.diff.{i}".removesuffix(".0") in failed
-            else "ok"
-        )
-        for name, count in scripts
+        f"{name} {i}": "ok" if i < int(passed or count) else "failure"
+        for name, passed, count in re.findall(script, log, re.MULTILINE | re.DOTALL)
         for i in range(int(count or 0))
     }
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from pythons import SYSTEM
-from workspace import AGENT, need_agent
+from workspace import AGENT, SANITIZED, need_agent
 
 SPIN = "import time\ndef spin():\n while time.thread_time() < {}: sum(range(2000))\nspin()"
 
@@ -59,6 +59,8 @@ def test_a_spawned_static_program_is_traced_from_birth_and_its_parent_is_not(ws,
 
 def test_it_needs_no_ptrace_and_what_does_is_told_of(ws):
     del ws.env["TR_SAMPLER"]
+    if SANITIZED:  # LeakSanitizer needs ptrace
+        ws.env["ASAN_OPTIONS"] += ":detect_leaks=0"
     refuse = ws.program("record/refuse.c", "refuse", "-DALSO=SYS_ptrace")
     ws.program("shares.c", "static", "-static")
     said = ws.run(refuse, ws.trtool, "record", "sh", "-c", "./static 9; ./shares 60").stderr

@@ -129,6 +129,14 @@ def test_a_python_has_only_stacks_that_can_occur(ws, one_cpu, may_attach):
     assert seen - {(), ("left",), ("right",)} == {("left", "left_leaf"), ("right", "right_leaf")}
 
 
+def test_brief_turns_of_many_threads_are_counted(ws, one_cpu, may_attach):
+    with service(ws, sys.executable, PROGRAMS / "fallback/crowd.py") as app:
+        with recording(ws, "-p", app.pid):
+            app.ask("a second")
+            app.ask("another")
+    assert 600 < weight_in(ws.stacks(), "turn") < 3000
+
+
 def test_each_wait_has_its_own_python_frames_and_the_gil_is_told(ws, one_cpu):
     ws.record("--off-cpu", sys.executable, PROGRAMS / "fallback/pairs.py", input="nap\nvie\n")
     waits = [event["stack"] for event in ws.events("-e", "off-cpu")]

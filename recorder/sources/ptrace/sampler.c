@@ -7,7 +7,7 @@
 #define SLICE_NS NS_PER_SECOND
 /* How far chance may let the samples fall behind the accounts. The rest was not seen. */
 #define MOST_PERIODS_OWED 8
-#define MOST_PERIODS_UNCLAIMED 32
+#define MOST_GAPS_UNCLAIMED 32
 /* Blocking that fell between looks is believed up to this; more is the tracer's own doing. */
 #define UNSEEN_PERIODS 3
 #define LOOKS_PER_STEP 3
@@ -74,20 +74,37 @@ static uint64_t cpu_owed(const struct ptrace_sampler *sampler, const struct trac
 	return sampler->settings.on_cpu ? MAX(owed, 0) : 0;
 }
 
+static uint64_t look_gap(const struct ptrace_sampler *sampler, const struct tracee *tracee)
+{
+	return MAX(tracee->look_gap_ns, sampler->settings.period_ns);
+}
+
 /*
- * Looks find a short task by chance, in proportion to its length. So one that is found stands for a
- * whole period, and takes the time for that from those that were missed. The half period more makes
- * its later samples round to the nearest.
+ * Looks find a short task by chance, in proportion to its length. So one that is found stands for
+ * the whole time between looks, and takes that from those that were missed. The half period more
+ * makes its later samples round to the nearest.
  */
 static void claim_time(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
-	uint64_t wanted = sampler->settings.period_ns * 3 / 2;
+	uint64_t wanted = look_gap(sampler, tracee) + sampler->settings.period_ns / 2;
 	uint64_t claimed =
 		MIN(wanted - MIN(wanted, cpu_owed(sampler, tracee)), sampler->unclaimed_ns);
 
 	sampler->unclaimed_ns -= claimed;
 	tracee->cpu_charged -= (int64_t)claimed;
 	tracee->was_sampled = true;
+	tracee->look_gap_ns = 0;
+}
+
+/* Leaves the time that looks have missed for others to claim. */
+static void leave_time(struct ptrace_sampler *sampler, struct tracee *tracee)
+{
+	uint64_t owed = cpu_owed(sampler, tracee),
+		 most = MOST_GAPS_UNCLAIMED * look_gap(sampler, tracee);
+
+	sampler->unclaimed_ns += MIN(owed, most - MIN(most, sampler->unclaimed_ns));
+	tracee->cpu_charged += (int64_t)owed;
+	tracee->was_sampled = false;
 }
 
 static void charge_cpu(struct ptrace_sampler *sampler, struct tracee *tracee,
@@ -355,6 +372,11 @@ bool sampler_look(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_
 	bool has_run;
 
 	tracee_read_times(tracee);
+	/* In a crowd, looks are so far apart that each turn on a CPU is like a short task. */
+	if (sampler->is_crowded && tracee->was_asleep) {
+		tracee->look_gap_ns = now - MIN(now, tracee->unseen_since);
+		leave_time(sampler, tracee);
+	}
 	has_run = !before.turns || tracee->times.turns != before.turns;
 	if (has_run || !tracee->was_asleep) {
 		sampler_read_status(sampler, tracee);
@@ -468,8 +490,7 @@ void sampler_settle(struct ptrace_sampler *sampler, struct tracee *tracee)
 	if (last)
 		charge_delay(sampler, tracee, last, 0);
 	if (!tracee->is_exiting)
-		sampler->unclaimed_ns = MIN(sampler->unclaimed_ns + cpu_owed(sampler, tracee),
-					    MOST_PERIODS_UNCLAIMED * sampler->settings.period_ns);
+		leave_time(sampler, tracee);
 	else if (last)
 		charge_cpu(sampler, tracee, last, now);
 	tracee->cpu_charged = (int64_t)tracee->times.cpu_ns;

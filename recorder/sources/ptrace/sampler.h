@@ -20,7 +20,8 @@ struct ptrace_sampler {
 	uint64_t tick_ns; /* how often the threads are to be looked at */
 	struct tracer_outbox outbox;
 	struct buffer scratch;
-	uint64_t unclaimed_ns; /* CPU time that tasks had left over when they ended */
+	bool is_crowded;       /* there are too many threads to look at each in every period */
+	uint64_t unclaimed_ns; /* CPU time of short tasks and turns that no look has found */
 };
 
 /* Fits the settings to this kernel. */

@@ -109,6 +109,7 @@ bool ticker_tick(struct ticker *ticker, uint64_t now)
 
 	ticker->due = tick_after(ticker, due, now);
 	ticker->ticks++;
+	ticker->tracees->sampler->is_crowded = ticker->tracees->threads.len >= IDLE_PER_TICK;
 	ticker->looks = ticker->runners.len = 0;
 	map_each (entry, &ticker->tracees->threads) {
 		struct tracee *tracee = entry->value.pointer;

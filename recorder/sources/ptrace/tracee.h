@@ -73,7 +73,8 @@ struct tracee {
 	int64_t cpu_charged;
 	uint64_t adopted_at;   /* 0 after its first stop */
 	uint64_t unseen_since; /* its last sample, or the last time that it was found not to run */
-	bool was_sampled;      /* in this program */
+	uint64_t look_gap_ns;  /* in a crowd, since the last look that found it asleep */
+	bool was_sampled;      /* in this program; in a crowd, since it slept */
 	bool is_due;	       /* it was found running in a call, and left alone */
 	uint64_t delay_charged;
 	uint64_t

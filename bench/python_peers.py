@@ -26,6 +26,7 @@ def profilers(bench: Bench) -> list[Profiler]:
     spy: list[object] = ["py-spy", "record", "-r", 999, "-f", "raw", "-o", "stacks"]
     every = [
         Profiler("Nothing", ["env"]),
+        Profiler("Timer interrupts alone", [*record, "--no-agent", "--call-graph", "none"]),
         Profiler("tr", record),
         Profiler("tr, as a shell's child", [*record, "sh", "-c", '"$@"; exit', "sh"]),
         Profiler("tr, with no perf events", ["env", "TR_SAMPLER=agent", *record]),
@@ -73,7 +74,7 @@ def impossible_stacks(bench: Bench, profiler: Profiler) -> str:
             count = 1 if profiler.name == "austin" else int(line.split()[-1])
             total += count
             wrong += count * all(names != pair[: len(names)] for pair in PAIRS)
-    return f"{wrong:,} of {total:,}"
+    return f"{wrong:,} of {total:,}" if total else ""
 
 
 def measure(bench: Bench) -> None:

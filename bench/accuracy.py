@@ -336,8 +336,8 @@ def ptrace_hard_cases(bench: Bench) -> Figures:
         found = trace(bench, "./work", "crowd", threads, processes)
         name = f"samples beside 300 {'threads' if threads else 'processes'}"
         yield near(name, found["compute"]["total_samples"], 200, 25)
-    deep = trace(bench, "./work", "deep")["compute"]["total_samples"]
-    yield Figure("samples on a deep stack", deep, 150, low=100)
+    deep = trace(bench, "./work", "deep")["compute"]["total_weight"] / 1e6
+    yield Figure("time on a deep stack, ms", deep, 150, low=100)
     build_plugins("record/plugin.c", BY_THE_CLOCK)
     found = trace(bench, "./work", "rewrite")
     for name in ["alpha", "omega"]:

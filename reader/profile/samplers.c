@@ -59,6 +59,17 @@ struct path profile_say_samplers(const struct profile *profile, const struct tra
 	return text;
 }
 
+bool profile_lacks_kernel_time(const struct profile *profile, const struct trace_event *event)
+{
+	struct cost costs[SAMPLER_COUNT] = {};
+
+	if (!(event->record.flags & EVENT_NO_KERNEL))
+		return false;
+	sum_by_sampler(profile, event, costs);
+	return costs[SAMPLER_PERF].weight + costs[SAMPLER_UNTOLD].weight >=
+	       costs[SAMPLER_AGENT].weight + costs[SAMPLER_PTRACE].weight;
+}
+
 void profile_write_samplers(const struct profile *profile, const struct trace_event *event,
 			    struct json *json)
 {

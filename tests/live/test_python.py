@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import pythons
 from pythons import SYSTEM, each_version
-from workspace import PROGRAMS, need
+from workspace import PROGRAMS, need, need_root
 
 SCENES = PROGRAMS / "python/scenes.py"
 PATHS = {
@@ -92,6 +92,18 @@ def test_diff_by_line_after_an_edit_above(ws):
     ws.record("--no-store", "--", SYSTEM, "scenes.py", "method")
     rows = ws.json("diff", "--sort", "srcline")["rows"]
     assert any(row["old"] and row["new"] for row in rows if row["symbol"] == "spin")
+
+
+def test_diff_knows_that_the_agent_has_the_kernels_time_for_any_user(ws):
+    need_root()
+    shutil.copy(SCENES, ws.path)
+    command = ["--no-store", "--", SYSTEM, "scenes.py", "method"]
+    ws.record("-o", "root.dat", *command)
+    ws.become_nobody()
+    ws.record("-o", "agent.dat", *command)
+    ws.record("-o", "perf.dat", "--no-agent", *command)
+    assert "has time in the kernel" not in ws.tr("diff", "root.dat", "agent.dat").stderr
+    assert "has time in the kernel" in ws.tr("diff", "agent.dat", "perf.dat").stderr
 
 
 def test_callbacks_are_not_taken_for_a_jit(ws):

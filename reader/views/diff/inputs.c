@@ -4,6 +4,7 @@
 
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
+#include "reader/profile/samplers.h"
 #include "reader/trace/runs.h"
 
 void inputs_free(struct diff_inputs *inputs)
@@ -360,10 +361,13 @@ static void warn_of_trace(const struct diff_input *input)
 }
 
 /* What two traces differ in besides their CPUs, or NULL. */
-static const char *difference_of(const struct diff_options *options, const struct event_record *a,
-				 const struct event_record *b)
+static const char *difference_of(const struct diff_options *options, const struct diff_input *one,
+				 const struct diff_input *other)
 {
-	if ((a->flags ^ b->flags) & EVENT_NO_KERNEL)
+	const struct event_record *a = &one->event->record, *b = &other->event->record;
+
+	if (profile_lacks_kernel_time(&one->profile, one->event) !=
+	    profile_lacks_kernel_time(&other->profile, other->event))
 		return "has time in the kernel; record both as the same user";
 	if ((a->flags ^ b->flags) & EVENT_TRIGGERED)
 		return "was switched on and off by markers";
@@ -381,8 +385,7 @@ static void warn_of_inputs(const struct diff_inputs *inputs, const struct listen
 	vec_each (input, inputs) {
 		const struct trace *trace = &input->profile.trace;
 		bool other_cpu = !streq(trace->host.cpu_model, first->host.cpu_model);
-		const char *difference = difference_of(inputs->options, &inputs->at->event->record,
-						       &input->event->record);
+		const char *difference = difference_of(inputs->options, inputs->at, input);
 
 		warn_of_trace(input);
 		if (other_cpu && !told_cpu)

@@ -6,6 +6,7 @@
 #include "cli/commands/catalog.h"
 #include "cli/common/terminal.h"
 #include "cli/help/help.h"
+#include "recorder/sources/ptrace/spawn.h"
 
 /*
  * If a standard descriptor is closed, a trace could be opened in its place and get our messages.
@@ -40,6 +41,8 @@ int main(int argc, char **argv)
 	hold_standard_descriptors();
 	survive_size_limit();
 	clock_enter_namespace();
+	if (argc == 1 && streq(*argv, TRACER_NAME))
+		tracer_main();
 	setvbuf(stderr, NULL, _IOLBF, 0);
 	if (argc < 2) {
 		overview_help(stderr);

@@ -87,6 +87,7 @@ librecorder_a_SOURCES = \
 	recorder/sources/ptrace/snapshot.c recorder/sources/ptrace/snapshot.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
 	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
+	recorder/sources/ptrace/spawn.c recorder/sources/ptrace/spawn.h \
 	recorder/sources/ptrace/stop_finder.c recorder/sources/ptrace/stop_finder.h \
 	recorder/sources/ptrace/thread.c recorder/sources/ptrace/thread.h \
 	recorder/sources/ptrace/ticker.c recorder/sources/ptrace/ticker.h \

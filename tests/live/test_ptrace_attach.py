@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from workspace import PROGRAMS, SANITIZED, need, need_root
@@ -81,6 +82,12 @@ def test_a_process_whose_first_thread_has_ended_and_the_end_of_it(ws, app):
         app.stdin.close()
     assert app.wait() == 0
     assert weight_in(ws.stacks(), "in_main")
+
+
+def test_the_tracer_is_no_mere_fork_of_a_recorder_that_may_have_threads(ws, app):
+    with recording(ws, "-p", app.pid):
+        tracer = Path("/proc", status_of(app.pid)["TracerPid"])
+        assert (tracer / "cmdline").read_bytes() == b"tr-tracer\0"
 
 
 def test_a_sleeper_is_not_woken(ws, app):

@@ -27,6 +27,7 @@ struct tracer_message {
 	uint64_t time;
 	uint64_t count; /* of samples, all alike */
 	size_t tail_size;
+	unsigned word; /* of their registers, or 0. No pointer means anything to the other side */
 	union {
 		struct change change;
 		struct mapping mapping;

@@ -51,6 +51,7 @@ static void send_samples(struct ptrace_sampler *sampler, const struct kept_captu
 					  .count = count,
 					  .capture = snapshot->capture };
 
+	message.word = message.capture.user.arch ? message.capture.user.arch->word : 0;
 	message.capture.weight = weight;
 	message.capture.runtime_frames =
 		cursor_over(snapshot->python_frames.at, snapshot->python_frames.len);

@@ -7,7 +7,7 @@
 
 #include "probe/plan/plan.h"
 #include "recorder/sources/ptrace/refusal.h"
-#include "recorder/sources/ptrace/tracer.h"
+#include "recorder/sources/ptrace/spawn.h"
 
 #define TRACER_IS_GONE "the tracer was killed, or ran out of memory"
 #define READ_SIZE (256 * KIB)
@@ -69,7 +69,7 @@ static bool start_tracer(struct ptrace_source *self, struct error *err)
 	AUTO_CLOSE int its_requests = -1;
 	AUTO_CLOSE int its_messages = -1;
 	int ends[2];
-	void *shared;
+	pid_t tracer;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
 		return fail_errno(err, "cannot start the tracer");
@@ -79,15 +79,9 @@ static bool start_tracer(struct ptrace_source *self, struct error *err)
 		return fail_errno(err, "cannot start the tracer");
 	self->socket = ends[0];
 	its_messages = ends[1];
-	shared = mmap(NULL, sizeof(atomic_bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
-		      -1, 0);
-	if (shared == MAP_FAILED)
-		return fail_errno(err, "cannot start the tracer");
-	self->settings.is_behind = shared;
-	self->tracer = fork();
-	if (self->tracer == 0)
-		tracer_run(&self->settings, its_requests, its_messages);
-	return self->tracer > 0 || fail_errno(err, "cannot start the tracer");
+	tracer = tracer_spawn(&self->settings, its_requests, its_messages);
+	self->tracer = MAX(tracer, 0);
+	return self->tracer || fail_errno(err, "cannot start the tracer");
 }
 
 static bool is_idle(const struct ptrace_source *self)
@@ -212,6 +206,7 @@ static bool take_samples(struct ptrace_source *self, struct tracer_message *mess
 	struct capture *capture = &message->capture;
 
 	capture->time = message->time;
+	capture->user.arch = message->word ? arch_of_host(message->word) : NULL;
 	capture->user.stack = stack;
 	capture->runtime_frames.at = stack + message->tail_size - capture->runtime_frames.left;
 	if (message->state != STATE_RUNNING) {

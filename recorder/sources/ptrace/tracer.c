@@ -369,9 +369,7 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, int request_fd
 	bool is_whole;
 	sigset_t set;
 
-	close_all_but(request_fd, message_fd);
-	setsid(); /* out of the reach of the terminal's signals */
-	prctl(PR_SET_NAME, "tr-tracer");
+	prctl(PR_SET_NAME, TRACER_NAME);
 	prctl(PR_SET_TIMERSLACK, 1);
 	supervisor_hurry();
 	sampler_start(&tracer.sampler);

@@ -7,6 +7,8 @@
 
 #include "recorder/sources/ptrace/adoption.h"
 
+#define TRACER_NAME "tr-tracer"
+
 struct invitation;
 
 struct tracer_settings {

@@ -1,0 +1,90 @@
+#include "recorder/sources/ptrace/spawn.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "agent/invitation.h"
+#include "base/io.h"
+
+enum {
+	REQUEST_FD,
+	MESSAGE_FD,
+	MEMORY_FD = 3
+};
+
+/* The start of the memory that both share. The target's ids follow, and then the agent's path. */
+struct tracer_memory {
+	atomic_bool is_behind;
+	struct tracer_settings settings; /* of whose pointers only the truth holds */
+	struct invitation invitation;
+	size_t pids, tids;
+};
+
+static bool write_memory(int fd, const struct tracer_settings *settings)
+{
+	const struct indices *pids = &settings->target->pids, *tids = &settings->target->tids;
+	struct tracer_memory memory = { .settings = *settings,
+					.invitation.library = "",
+					.pids = pids->len,
+					.tids = tids->len };
+
+	if (settings->invitation)
+		memory.invitation = *settings->invitation;
+	return write_all(fd, &memory, sizeof(memory)) &&
+	       write_all(fd, pids->at, pids->len * sizeof(*pids->at)) &&
+	       write_all(fd, tids->at, tids->len * sizeof(*tids->at)) &&
+	       write_all(fd, memory.invitation.library, strlen(memory.invitation.library) + 1);
+}
+
+pid_t tracer_spawn(struct tracer_settings *settings, int request_fd, int message_fd)
+{
+	AUTO_CLOSE int fd = memfd_create(TRACER_NAME, MFD_CLOEXEC);
+	char name[] = TRACER_NAME, *argv[] = { name, NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	void *shared;
+	pid_t pid;
+
+	if (fd < 0 || !write_memory(fd, settings))
+		return -1;
+	shared = mmap(NULL, sizeof(atomic_bool), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (shared == MAP_FAILED)
+		return -1;
+	settings->is_behind = shared;
+	posix_spawnattr_init(&attributes);
+	/* Out of the reach of the terminal's signals. */
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+	posix_spawn_file_actions_init(&actions);
+	errno = posix_spawn_file_actions_adddup2(&actions, request_fd, REQUEST_FD);
+	errno = errno ?: posix_spawn_file_actions_adddup2(&actions, message_fd, MESSAGE_FD);
+	errno = errno ?: posix_spawn_file_actions_adddup2(&actions, fd, MEMORY_FD);
+	errno = errno ?: posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, argv, environ);
+	if (errno)
+		pid = -1;
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	return pid;
+}
+
+_Noreturn void tracer_main(void)
+{
+	struct record_target target = {};
+	struct tracer_memory *memory;
+	struct stat status = {};
+
+	fstat(MEMORY_FD, &status);
+	memory = mmap(NULL, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, MEMORY_FD, 0);
+	if (memory == MAP_FAILED)
+		_exit(1);
+	close_all_but(REQUEST_FD, MESSAGE_FD);
+	target.pids = (struct indices){ .at = (void *)(memory + 1), .len = memory->pids };
+	target.tids = (struct indices){ .at = target.pids.at + memory->pids, .len = memory->tids };
+	memory->invitation.library = (const char *)(target.tids.at + memory->tids);
+	memory->settings.target = &target;
+	memory->settings.is_behind = &memory->is_behind;
+	if (memory->settings.invitation)
+		memory->settings.invitation = &memory->invitation;
+	tracer_run(&memory->settings, REQUEST_FD, MESSAGE_FD);
+}

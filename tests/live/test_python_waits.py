@@ -100,7 +100,7 @@ def test_the_gil_is_told_from_other_waits(ws, user, sampler, record):
     has_kernel_frames = any("do_nanosleep" in s for s, _ in stacks if "sleeper" in s)
     assert not has_kernel_frames or (user, sampler) == ("root", "perf")
     assert has_kernel_frames or (user, sampler, record) != ("root", "perf", launch)
-    assert GIL in ws.tr("report").stdout
+    assert "was waiting for the GIL" in ws.tr("report").stdout
 
 
 def test_the_summary_names_who_waits_in_a_library_and_sums_the_gil(ws):

@@ -45,7 +45,7 @@ pid_t tracer_spawn(struct tracer_settings *settings, int request_fd, int message
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	void *shared;
-	pid_t pid;
+	pid_t pid = -1;
 
 	if (fd < 0 || !write_memory(fd, settings))
 		return -1;
@@ -61,8 +61,6 @@ pid_t tracer_spawn(struct tracer_settings *settings, int request_fd, int message
 	errno = errno ?: posix_spawn_file_actions_adddup2(&actions, message_fd, MESSAGE_FD);
 	errno = errno ?: posix_spawn_file_actions_adddup2(&actions, fd, MEMORY_FD);
 	errno = errno ?: posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, argv, environ);
-	if (errno)
-		pid = -1;
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
 	return pid;

@@ -1,10 +1,4 @@
 libdso_a_SOURCES = \
-	dso/arch/aarch64.c \
-	dso/arch/arch.h \
-	dso/arch/x86.c dso/arch/x86.h \
-	dso/arch/x86_entry.c \
-	dso/arch/x86_prologue.c \
-	dso/arch/x86_retpoline.c \
 	dso/dwarf/cfi.c dso/dwarf/cfi.h \
 	dso/dwarf/debug_files.c dso/dwarf/debug_files.h \
 	dso/dwarf/dwarf_file.c dso/dwarf/dwarf_file.h \
@@ -39,10 +33,6 @@ libdso_a_SOURCES = \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \
-	dso/symbolize/symbols.c dso/symbolize/symbols.h \
-	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
-	dso/unwind/expression.c dso/unwind/expression.h \
-	dso/unwind/rule.c dso/unwind/rule.h \
-	dso/unwind/state.h \
-	dso/unwind/table.c dso/unwind/table.h \
-	dso/unwind/walk.c dso/unwind/walk.h
+	dso/symbolize/symbols.c dso/symbolize/symbols.h
+
+include dso/unwind/local.mk

@@ -26,72 +26,8 @@ librecorder_a_SOURCES = \
 	recorder/process/peek.c recorder/process/peek.h \
 	recorder/process/prefetch.c recorder/process/prefetch.h \
 	recorder/process/shared_memory.c recorder/process/shared_memory.h \
-	recorder/process/target.c recorder/process/target.h \
-	recorder/runtimes/runtimes.c recorder/runtimes/runtimes.h \
-	recorder/runtimes/python/interpreter.c recorder/runtimes/python/interpreter.h \
-	recorder/runtimes/python/names.c recorder/runtimes/python/names.h \
-	recorder/runtimes/python/parse.c recorder/runtimes/python/parse.h \
-	recorder/runtimes/python/placement.c recorder/runtimes/python/placement.h \
-	recorder/runtimes/python/python.c recorder/runtimes/python/python.h \
-	recorder/runtimes/python/scopes.c recorder/runtimes/python/scopes.h \
-	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
-	recorder/runtimes/jit/jit.c \
-	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \
-	recorder/runtimes/jit/nsinfo.c recorder/runtimes/jit/nsinfo.h \
-	recorder/runtimes/jit/parse.c recorder/runtimes/jit/parse.h \
-	recorder/runtimes/jit/process.c recorder/runtimes/jit/process.h \
-	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h \
-	recorder/runtimes/python/remote.c recorder/runtimes/python/remote.h \
-	recorder/runtimes/python/remote_symbols.c recorder/runtimes/python/remote_symbols.h \
-	recorder/sources/event.c recorder/sources/event.h \
-	recorder/sources/source.c recorder/sources/source.h \
-	recorder/sources/agent/census.c recorder/sources/agent/census.h \
-	recorder/sources/agent/fallback.c recorder/sources/agent/fallback.h \
-	recorder/sources/agent/inbox.c recorder/sources/agent/inbox.h \
-	recorder/sources/agent/letters.c recorder/sources/agent/letters.h \
-	recorder/sources/agent/source.c recorder/sources/agent/source.h \
-	recorder/sources/agent/trigger.c recorder/sources/agent/trigger.h \
-	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
-	recorder/sources/import/converter.c recorder/sources/import/converter.h \
-	recorder/sources/import/decode.c recorder/sources/import/decode.h \
-	recorder/sources/import/deferred.c recorder/sources/import/deferred.h \
-	recorder/sources/import/definitions.c recorder/sources/import/definitions.h \
-	recorder/sources/import/header.c recorder/sources/import/header.h \
-	recorder/sources/import/import.c recorder/sources/import/import.h \
-	recorder/sources/import/kernel.c recorder/sources/import/kernel.h \
-	recorder/sources/import/stream.c recorder/sources/import/stream.h \
-	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
-	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
-	recorder/sources/marks/extract.c recorder/sources/marks/extract.h \
-	recorder/sources/marks/outer_ids.c recorder/sources/marks/outer_ids.h \
-	recorder/sources/marks/source.c recorder/sources/marks/source.h \
-	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
-	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
-	recorder/sources/perf/events.c recorder/sources/perf/events.h \
-	recorder/sources/perf/missed_waits.c recorder/sources/perf/missed_waits.h \
-	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
-	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \
-	recorder/sources/perf/probe_hits.c recorder/sources/perf/probe_hits.h \
-	recorder/sources/perf/remote_stack.c recorder/sources/perf/remote_stack.h \
-	recorder/sources/perf/resting.c recorder/sources/perf/resting.h \
-	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
-	recorder/sources/perf/source.c recorder/sources/perf/source.h \
-	recorder/sources/perf/wait_stack.c recorder/sources/perf/wait_stack.h \
-	recorder/sources/ptrace/adoption.c recorder/sources/ptrace/adoption.h \
-	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
-	recorder/sources/ptrace/exec.c recorder/sources/ptrace/exec.h \
-	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
-	recorder/sources/ptrace/refusal.c recorder/sources/ptrace/refusal.h \
-	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
-	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
-	recorder/sources/ptrace/snapshot.c recorder/sources/ptrace/snapshot.h \
-	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
-	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \
-	recorder/sources/ptrace/spawn.c recorder/sources/ptrace/spawn.h \
-	recorder/sources/ptrace/stop_finder.c recorder/sources/ptrace/stop_finder.h \
-	recorder/sources/ptrace/thread.c recorder/sources/ptrace/thread.h \
-	recorder/sources/ptrace/ticker.c recorder/sources/ptrace/ticker.h \
-	recorder/sources/ptrace/tracee.c recorder/sources/ptrace/tracee.h \
-	recorder/sources/ptrace/tracer.c recorder/sources/ptrace/tracer.h \
-	recorder/sources/ptrace/tracees.c recorder/sources/ptrace/tracees.h \
-	recorder/sources/ptrace/transfer.c recorder/sources/ptrace/transfer.h
+	recorder/process/target.c recorder/process/target.h
+
+include recorder/runtimes/jit/local.mk
+include recorder/runtimes/local.mk
+include recorder/sources/local.mk

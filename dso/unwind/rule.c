@@ -211,11 +211,14 @@ static inline enum outcome locate(const struct cfi_location *location,
 			return outcome;
 		address = *value;
 	}
-	/* Compilers do not describe an epilogue's pops: a slot below the stack was restored. */
-	if (address < state->stack_address && location->target != state->arch->pc &&
-	    unwind_state_register(state, location->target, value))
+	if (unwind_state_read(state, address, value))
 		return OUTCOME_DONE;
-	return unwind_state_read(state, address, value) ? OUTCOME_DONE : OUTCOME_OFF_STACK;
+	/* Compilers do not describe an epilogue's pops: a slot below the stack was restored. */
+	return address < state->registers.value[state->arch->sp] &&
+			       location->target != state->arch->pc &&
+			       unwind_state_register(state, location->target, value) ?
+		       OUTCOME_DONE :
+		       OUTCOME_OFF_STACK;
 }
 
 enum outcome rule_apply(const struct rule *rule, struct unwind_state *state)

@@ -5,9 +5,8 @@
 #include "base/io.h"
 #include "base/parking.h"
 #include "base/range.h"
-#include "dso/dwarf/dwarf_file.h"
 #include "dso/elf/go_table.h"
-#include "dso/unwind/cfi_check.h"
+#include "dso/unwind/cfi_tables.h"
 
 #define ENTRY_STUB_SIZE 128
 #define LONGEST_PROLOGUE 256
@@ -20,21 +19,13 @@ struct known_row {
 	const struct known_row *next; /* that touches the same block */
 };
 
-struct cfi_table {
-	Dwarf_CFI *rows;
-	struct cfi_check check;
-};
-
 struct unwind_table {
 	const struct arch *arch;
 	int ticket;
 	struct elf_file file;
 	struct go_table *go;
-	struct cfi_table eh_frame;
-	bool tried_debug_frame;
+	struct cfi_tables cfi;
 	bool tried_v8, has_v8;
-	struct dwarf_file dwarf;
-	struct cfi_table debug_frame;
 	struct map rules; /* by offset and exactness */
 	struct map rows;  /* by block, for exact addresses */
 	struct map kept; /* rules by their hash: there are few, and they should stay in the cache */
@@ -68,8 +59,7 @@ struct unwind_table *unwind_table_open(int ticket, const struct arch *arch)
 	table->arch = arch;
 	table->ticket = ticket;
 	table->go = go_table_open(&table->file);
-	table->eh_frame.rows = dwarf_getcfi_elf(table->file.elf);
-	table->eh_frame.check = cfi_check_eh_frame(&table->file);
+	cfi_tables_open(&table->cfi, &table->file, ticket);
 	return table;
 }
 
@@ -77,10 +67,7 @@ void unwind_table_close(struct unwind_table *table)
 {
 	if (!table)
 		return;
-	dwarf_cfi_end(table->eh_frame.rows);
-	cfi_check_free(&table->eh_frame.check);
-	cfi_check_free(&table->debug_frame.check);
-	dwarf_file_close(&table->dwarf);
+	cfi_tables_close(&table->cfi);
 	go_table_close(table->go);
 	elf_file_close(&table->file);
 	map_free(&table->rules);
@@ -89,6 +76,11 @@ void unwind_table_close(struct unwind_table *table)
 	map_free(&table->depths);
 	arena_free(&table->arena);
 	free(table);
+}
+
+struct cfi_tables *unwind_table_cfi(struct unwind_table *table)
+{
+	return &table->cfi;
 }
 
 static struct code_around read_code(const struct unwind_table *table, uint64_t offset)
@@ -170,26 +162,6 @@ static void describe_builtin(const struct unwind_table *table, uint64_t offset, 
 		rule->prologue = table->arch->analyze_prologue(&window);
 }
 
-/* Given the whole file, libdw would read and inflate all of its DWARF. */
-static struct cfi_table *debug_frame(struct unwind_table *table)
-{
-	static const char *const sections[] = { ".debug_frame" };
-
-	if (!table->tried_debug_frame &&
-	    dwarf_file_open(&table->dwarf, &table->file, fd_of(table), sections, 1)) {
-		table->debug_frame.rows = dwarf_getcfi(table->dwarf.dwarf);
-		table->debug_frame.check = cfi_check_debug_frame(&table->dwarf.sections.file);
-	}
-	table->tried_debug_frame = true;
-	return &table->debug_frame;
-}
-
-static bool find_row(struct cfi_table *cfi, uint64_t address, Dwarf_Frame **row)
-{
-	return cfi->rows && cfi_is_bounded(&cfi->check, address) &&
-	       dwarf_cfi_addrframe(cfi->rows, address, row) == 0;
-}
-
 /* The code is read from where the row starts, as what precedes that may be another function. */
 static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint64_t address,
 			struct rule *rule)
@@ -232,12 +204,12 @@ static bool undo_retpolines(const struct unwind_table *table, struct cfi_table *
 	return true;
 }
 
-static bool compile_cfi(struct unwind_table *table, struct cfi_table *cfi, uint64_t address,
-			bool exact, struct rule *rule)
+static bool compile_cfi(struct unwind_table *table, uint64_t address, bool exact, struct rule *rule)
 {
 	AUTO_FREE Dwarf_Frame *row = NULL;
+	struct cfi_table *cfi = cfi_tables_find(&table->cfi, address, &row);
 
-	if (!find_row(cfi, address, &row))
+	if (!cfi)
 		return true;
 	if (!rule_from_cfi(rule, table->arch, row, &table->arena))
 		return false;
@@ -267,10 +239,7 @@ static bool compile_go(const struct unwind_table *table, uint64_t address, struc
 static bool compile_tables(struct unwind_table *table, uint64_t address, bool exact,
 			   struct rule *rule)
 {
-	return compile_go(table, address, rule) ||
-	       (compile_cfi(table, &table->eh_frame, address, exact, rule) &&
-		(rule->kind != RULE_NONE ||
-		 compile_cfi(table, debug_frame(table), address, exact, rule)));
+	return compile_go(table, address, rule) || compile_cfi(table, address, exact, rule);
 }
 
 /* The frame is as it was where the thunk began, but for what the thunk has pushed. */
@@ -353,13 +322,14 @@ static bool ends_in_thunk(const struct unwind_table *table, const struct rule *r
 
 /*
  * A program is interrupted at ever new addresses, but in few rows. NULL unless a plain row of
- * .eh_frame is all that there is to know.
+ * CFI is all that there is to know.
  */
 static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offset)
 {
 	struct known_row known = { .next = map_get_pointer(&table->rows, offset / ROW_BLOCK, 0) };
 	AUTO_FREE Dwarf_Frame *row = NULL;
 	union rule_draft draft = { .room = "" };
+	struct cfi_table *cfi;
 	Dwarf_Addr end;
 	uint64_t address;
 	const void *copy;
@@ -368,11 +338,12 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 		if (range_holds(each->offsets, offset))
 			return each->rule;
 	if (table->go || table->arch->trace_frame ||
-	    !loads_address(table->file.loads, offset, &address) ||
-	    !find_row(&table->eh_frame, address, &row) ||
-	    !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
+	    !loads_address(table->file.loads, offset, &address))
+		return NULL;
+	cfi = cfi_tables_find(&table->cfi, address, &row);
+	if (!cfi || !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
 	    draft.rule.kind != RULE_CALLER || dwarf_frame_info(row, NULL, &end, NULL) < 0 ||
-	    undo_retpolines(table, &table->eh_frame, address, &draft.rule) ||
+	    undo_retpolines(table, cfi, address, &draft.rule) ||
 	    ends_in_thunk(table, &draft.rule, end))
 		return NULL;
 	/* libdw gives too early a start for a row that restores an earlier state. */
@@ -422,7 +393,7 @@ static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint6
 		union rule_draft draft = { .rule = { .kind = RULE_NONE } };
 		const struct cfi_location *cfa = &draft.rule.cfa;
 
-		if (!find_row(&table->eh_frame, start - 1, &row) ||
+		if (!cfi_tables_find(&table->cfi, start - 1, &row) ||
 		    !rule_from_cfi(&draft.rule, arch, row, &table->arena) ||
 		    draft.rule.kind != RULE_CALLER || cfa->kind != IS_REGISTER)
 			return false;

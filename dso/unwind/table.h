@@ -11,6 +11,7 @@ struct unwind_table;
 /* Borrows a descriptor or a parked file. NULL if it is no ELF file for `arch`, or out of memory. */
 struct unwind_table *unwind_table_open(int ticket, const struct arch *arch);
 void unwind_table_close(struct unwind_table *table);
+struct cfi_tables *unwind_table_cfi(struct unwind_table *table);
 
 /*
  * The rule at an instruction that was interrupted (`exact`) or at a return address. It lasts as

@@ -1,0 +1,14 @@
+libdso_a_SOURCES += \
+	dso/arch/aarch64.c \
+	dso/arch/arch.h \
+	dso/arch/x86.c dso/arch/x86.h \
+	dso/arch/x86_entry.c \
+	dso/arch/x86_prologue.c \
+	dso/arch/x86_retpoline.c \
+	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \
+	dso/unwind/cfi_tables.c dso/unwind/cfi_tables.h \
+	dso/unwind/expression.c dso/unwind/expression.h \
+	dso/unwind/rule.c dso/unwind/rule.h \
+	dso/unwind/state.h \
+	dso/unwind/table.c dso/unwind/table.h \
+	dso/unwind/walk.c dso/unwind/walk.h

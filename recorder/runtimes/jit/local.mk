@@ -1,0 +1,8 @@
+librecorder_a_SOURCES += \
+	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
+	recorder/runtimes/jit/jit.c \
+	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \
+	recorder/runtimes/jit/nsinfo.c recorder/runtimes/jit/nsinfo.h \
+	recorder/runtimes/jit/parse.c recorder/runtimes/jit/parse.h \
+	recorder/runtimes/jit/process.c recorder/runtimes/jit/process.h \
+	recorder/runtimes/jit/uses.c recorder/runtimes/jit/uses.h

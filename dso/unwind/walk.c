@@ -327,6 +327,27 @@ static void prefetch_stack(struct unwinder *walker, uint64_t sp)
 	walker->prefetched = from;
 }
 
+/* Moves the site to where a step from `sp` has led. `kind` is that of its rule. */
+static bool arrive(struct unwinder *walker, uint64_t sp, enum rule_kind kind, bool exact)
+{
+	const uint64_t *registers = walker->state.registers.value;
+
+	/* A stack grows one way, but a handler may have its own, and a leaf may use none. */
+	if (kind != RULE_SIGNAL && registers[walker->arch->sp] < sp + !walker->site.exact)
+		return false;
+	return find_site(walker, registers[walker->arch->pc], exact, &walker->site) &&
+	       may_be_caller(&walker->site);
+}
+
+static bool ask_runtime(struct unwinder *walker, enum outcome *outcome)
+{
+	const struct stack_walk *walk = walker->walk;
+
+	return walker->site.code.is_generated && walk->step_generated &&
+	       walk->step_generated(walk->context, &walker->state, vec_last(walker->frames),
+				    outcome);
+}
+
 /* Moves the state to the caller. False, with the reason, if the stack ends here. */
 static bool step(struct unwinder *walker, enum walk_end *end)
 {
@@ -340,6 +361,12 @@ static bool step(struct unwinder *walker, enum walk_end *end)
 	*end = WALK_ROOT;
 	if (rule->kind == RULE_ROOT || (rule->kind == RULE_NONE && is_program_start(walker)))
 		return false;
+	if (ask_runtime(walker, &outcome)) {
+		walker->followed_fp = 0;
+		walker->sp_is_guessed = false;
+		*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_NO_RULE;
+		return outcome == OUTCOME_DONE && arrive(walker, sp, RULE_CALLER, false);
+	}
 	*end = WALK_NO_RULE;
 	if (!rule->is_generated)
 		walker->followed_fp = 0;
@@ -356,14 +383,8 @@ static bool step(struct unwinder *walker, enum walk_end *end)
 	walker->sp_is_guessed = arch->link && rule == &guess.rule;
 	outcome = rule_apply(rule, &walker->state);
 	*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_INVALID;
-	if (outcome != OUTCOME_DONE)
-		return false;
-	/* A stack grows one way, but a handler may have its own, and a leaf may use none. */
-	if (rule->kind != RULE_SIGNAL && registers[arch->sp] < sp + !walker->site.exact)
-		return false;
-	return find_site(walker, registers[arch->pc],
-			 rule->kind == RULE_SIGNAL || rule->was_injected, &walker->site) &&
-	       may_be_caller(&walker->site);
+	return outcome == OUTCOME_DONE &&
+	       arrive(walker, sp, rule->kind, rule->kind == RULE_SIGNAL || rule->was_injected);
 }
 
 /* How many records of the kernel's chain the walk has passed; false if it has left the chain. */

@@ -23,6 +23,7 @@ struct walked_frame {
 	uint64_t offset;
 	uint64_t sp; /* while it ran, or at its call; 0 beyond the copy of the stack */
 	bool exact;
+	uint32_t note; /* of the runtime that stepped over it, for itself; else 0 */
 };
 
 enum walk_end {
@@ -46,6 +47,12 @@ struct stack_walk {
 	/* Optional: looks at generated code. False if it cannot be read. */
 	bool (*analyze_prologue)(void *context, uint64_t address,
 				 struct prologue_analysis *prologue);
+	/*
+	 * Optional: has the runtime that generated the frame's code move the state to the caller,
+	 * which is then no guess. False, with nothing changed, if no runtime knows that code.
+	 */
+	bool (*step_generated)(void *context, struct unwind_state *state,
+			       struct walked_frame *frame, enum outcome *outcome);
 };
 
 struct walked_frames {

@@ -44,6 +44,9 @@ struct runtime_ops {
 	bool (*analyze_prologue)(struct runtime_instance *instance, const struct arch *arch,
 				 uint64_t address, uint64_t time,
 				 struct prologue_analysis *prologue);
+	/* Optional. As `step_generated` of a stack_walk, for a capture of that time. */
+	bool (*step)(struct runtime_instance *instance, uint64_t time, struct unwind_state *state,
+		     struct walked_frame *frame, enum outcome *outcome);
 	/*
 	 * Gets the user's frames of each capture, innermost first and each with its stack pointer,
 	 * and may replace, add and remove some. Their owners are objects, or NULL. It may find the

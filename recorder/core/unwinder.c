@@ -32,6 +32,18 @@ static bool analyze_prologue(void *context, uint64_t address, struct prologue_an
 	return false;
 }
 
+static bool step_generated(void *context, struct unwind_state *state, struct walked_frame *frame,
+			   enum outcome *outcome)
+{
+	const struct address_space *space = context;
+
+	for (struct runtime_instance *each = space->process->instances; each; each = each->next)
+		if (each->runtime->ops->step &&
+		    each->runtime->ops->step(each, space->time, state, frame, outcome))
+			return true;
+	return false;
+}
+
 static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *capture,
 		      enum stack_end *end)
 {
@@ -44,7 +56,8 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 				   .find_code = find_code,
 				   .context = &unwinder->space,
 				   .most_frames = MOST_FRAMES_OF_A_MODE,
-				   .analyze_prologue = analyze_prologue };
+				   .analyze_prologue = analyze_prologue,
+				   .step_generated = step_generated };
 	enum walk_end walk_end;
 
 	if (capture->user_chain.len) {

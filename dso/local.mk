@@ -2,6 +2,7 @@ libdso_a_SOURCES = \
 	dso/dwarf/cfi.c dso/dwarf/cfi.h \
 	dso/dwarf/debug_files.c dso/dwarf/debug_files.h \
 	dso/dwarf/dwarf_file.c dso/dwarf/dwarf_file.h \
+	dso/dwarf/fde_index.c dso/dwarf/fde_index.h \
 	dso/dwarf/line_table.c dso/dwarf/line_table.h \
 	dso/dwarf/links.c dso/dwarf/links.h \
 	dso/dwarf/module.c dso/dwarf/module.h \

@@ -27,7 +27,7 @@ test_packages() {
 	command -v javac >/dev/null || echo default-jdk-headless
 	command -v rustc >/dev/null || echo rustc
 	if [[ $(dpkg --print-architecture) == amd64 ]]; then
-		echo binutils-aarch64-linux-gnu runsc musl-tools
+		echo binutils-aarch64-linux-gnu runsc musl-tools bolt-16
 		echo gcc-multilib g++-multilib libc6-dev-arm64-cross qemu-system-x86 busybox-static cpio
 		echo {libc6-dev-{s390x,powerpc}-cross,binutils-{s390x,powerpc}-linux-gnu}
 		cross_libgcc arm64

@@ -8,49 +8,49 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
-#include "base/range_sort.h"
 #include "dso/elf/file.h"
 
 #define ENCODING_FORMAT 0x0f
 
 struct frame_section {
-	const struct elf_file *file;
+	const struct elf_file *file; /* for its class and byte order */
 	struct cursor bytes;
 	uint64_t address;
 	bool is_eh;
 };
 
-/* The address of .eh_frame, or 0. */
-uint64_t frames_eh_address(const struct elf_file *file);
+/* An FDE with its CIE. It borrows the section's bytes. */
+struct frame_entry {
+	struct frame_section section;
+	Dwarf_CIE cie;
+	Dwarf_FDE fde;
+	uint8_t encoding;   /* of its addresses */
+	struct range range; /* of its code */
+	struct cursor rest; /* what follows those in the FDE */
+};
 
-/* As dwarf_next_cfi(): 0 for an entry, 1 at the end, and -1 for damage. */
-int frames_entry(const struct frame_section *section, Dwarf_Off offset, Dwarf_Off *next,
-		 Dwarf_CFI_Entry *entry);
-/* How the FDEs of the CIE at `offset` spell their addresses; DW_EH_PE_omit if that is unclear. */
-uint8_t frames_encoding(const struct frame_section *section, Dwarf_Off offset);
+enum entry_kind {
+	ENTRY_FDE,
+	ENTRY_OTHER, /* a CIE, or an FDE whose addresses cannot be read */
+	ENTRY_END,
+	ENTRY_DAMAGED,
+};
+
+/*
+ * Reads what is at `*offset` of the entry's section, and steps over it if it is an entry. An entry
+ * that held an FDE of that section before spares reading the same CIE again.
+ */
+enum entry_kind frames_next(struct frame_entry *entry, Dwarf_Off *offset);
 /* False if the encoding is one that no linker leaves in an FDE. */
 bool frames_pointer(const struct frame_section *section, struct cursor *in, uint8_t encoding,
 		    uint64_t *out);
 
-struct fde {
-	struct range range; /* of its code */
-	Dwarf_Off offset;
+/* What .eh_frame_hdr says. Any part may be missing. */
+struct frames_header {
+	uint64_t address, eh_frame;
+	struct cursor table;
 };
 
-/* The bounds of functions. They survive stripping, and so group addresses that have no name. */
-struct fde_list {
-	struct fde *at;
-	size_t len, cap;
-};
-
-/* Appends the FDEs that start within `code`, up to any damage. False when out of memory. */
-bool frames_list(const struct frame_section *section, struct range code, struct fde_list *out,
-		 bool *is_damaged);
-
-/* The last FDE to start at or before `address`, which may end before it. Empty if there is none. */
-static inline struct range fde_before(const struct fde_list *sorted, uint64_t address)
-{
-	size_t rank = ranges_rank(sorted, address);
-
-	return rank ? sorted->at[rank - 1].range : (struct range){};
-}
+struct frames_header frames_header_read(const struct elf_file *file);
+/* The address of the last FDE that the table has at or before `address`, or 0. */
+uint64_t frames_header_search(const struct frames_header *header, uint64_t address);

@@ -93,6 +93,14 @@ void debug_paths_beside(struct path_list *list, const char *root, const char *bi
 	path_list_add(list, "%s%s/.debug/%s", root, directory.text, link);
 }
 
+void debug_paths_of_link(struct path_list *list, const char *root, const char *binary_path,
+			 const char *link)
+{
+	debug_paths_beside(list, root, binary_path, link);
+	path_list_add(list, "%s" SYSTEM_DEBUG_DIRECTORY "%s/%s", root,
+		      path_directory(binary_path).text, link);
+}
+
 void debug_path_by_build_id(struct path_list *list, const char *root, const char *directory,
 			    const struct cookie *build_id)
 {

@@ -32,6 +32,9 @@ bool same_layout(struct loads a, struct loads b);
 /* In each of these, `root` goes before every path; it is "" for this machine's own. */
 void debug_paths_beside(struct path_list *list, const char *root, const char *binary_path,
 			const char *link);
+/* Those, and the one in the system's directory. */
+void debug_paths_of_link(struct path_list *list, const char *root, const char *binary_path,
+			 const char *link);
 void debug_path_by_build_id(struct path_list *list, const char *root, const char *directory,
 			    const struct cookie *build_id);
 void dwarf_link_paths(struct path_list *list, const char *root, const char *binary_path,

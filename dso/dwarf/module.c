@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "base/parking.h"
-#include "dso/elf/repack.h"
 
 void module_warn(struct dso_module *mod, enum module_warning kind, const char *format, ...)
 {
@@ -79,54 +78,33 @@ int module_open_linked(struct dso_module *mod, const struct dwarf_link *link, un
 	return -1;
 }
 
-static void add_fdes(struct dso_module *mod, const struct frame_section *section)
+static void add_eh_frames(struct fde_index *index, const struct elf_file *file)
 {
-	bool is_damaged = false;
+	struct frames_header header = frames_header_read(file);
 
-	module_check(mod, frames_list(section, elf_code_range(module_elf(mod)), &mod->fdes,
-				      &is_damaged));
-	/* Found through its segment, .eh_frame has no known end, and other data may follow it. */
-	if (is_damaged && elf_nextscn(section->file->elf, NULL))
-		module_warn(mod, WARNING_FRAMES,
-			    "%s is damaged, so some unnamed code is not grouped by function",
-			    section->is_eh ? ".eh_frame" : ".debug_frame");
+	fde_index_add_eh_frames(index, file, fde_main_section(file, &header));
 }
 
-static bool add_eh_frame(struct dso_module *mod, const struct elf_file *file)
+static void read_fdes(struct dso_module *mod)
 {
-	uint64_t address = elf_is_little_endian(file) ? frames_eh_address(file) : 0;
+	AUTO(fde_index_free) struct fde_index index = { .binary = module_elf(mod) };
 
-	if (address)
-		add_fdes(mod, &(struct frame_section){ .file = file,
-						       .bytes = elf_bytes_at(file, address),
-						       .address = address,
-						       .is_eh = true });
-	return address;
-}
-
-static void add_debug_frame(struct dso_module *mod, const struct elf_file *file, int fd)
-{
-	static const char *const names[] = { ".debug_frame" };
-	AUTO(repacked_close) struct repacked inflated = {};
-
-	if (!elf_is_little_endian(file) ||
-	    !module_check(mod, repack_sections(file, fd, names, ARRAY_SIZE(names), &inflated)))
-		return;
-	if (inflated.damage.text[0])
-		module_warn(mod, WARNING_FRAMES, "%s", inflated.damage.text);
-	add_fdes(mod, &(struct frame_section){ .file = file,
-					       .bytes = elf_file_bytes(&inflated.file, names[0]) });
+	add_eh_frames(&index, &mod->binary);
+	if (!index.list.len)
+		add_eh_frames(&index, &mod->debug);
+	fde_index_add_debug_frame(&index, &mod->binary, mod->files.binary);
+	fde_index_add_debug_frame(&index, &mod->debug, mod->files.debug);
+	fde_index_sort(&index);
+	if (module_check(mod, !index.failed) && index.damage.text[0])
+		module_warn(mod, WARNING_FRAMES, "%s", index.damage.text);
+	mod->fdes = index.list;
+	index.list = (struct fde_list){};
 }
 
 const struct fde_list *module_fdes(struct dso_module *mod)
 {
-	if (mod->has_read_fdes)
-		return &mod->fdes;
+	if (!mod->has_read_fdes)
+		read_fdes(mod);
 	mod->has_read_fdes = true;
-	if (!add_eh_frame(mod, &mod->binary))
-		add_eh_frame(mod, &mod->debug);
-	add_debug_frame(mod, &mod->binary, mod->files.binary);
-	add_debug_frame(mod, &mod->debug, mod->files.debug);
-	module_check(mod, ranges_sort(&mod->fdes));
 	return &mod->fdes;
 }

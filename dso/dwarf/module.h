@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/place.h"
-#include "dso/dwarf/cfi.h"
+#include "dso/dwarf/fde_index.h"
 #include "dso/dwarf/links.h"
 
 /* Each is worth one warning for a binary. */

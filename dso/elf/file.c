@@ -90,38 +90,14 @@ __attribute__((constructor)) static void start_libelf(void)
 	elf_version(EV_CURRENT);
 }
 
-/*
- * Where sections do not lead to the call frames, libdw has libelf read the whole file, and libelf
- * then never frees the sections that it had read before.
- */
-static bool must_be_read_whole(const struct elf_file *file)
-{
-	GElf_Phdr segment;
-
-	if (!elf_segment(file, PT_GNU_EH_FRAME, &segment) || !elf_nextscn(file->elf, NULL))
-		return false;
-	elf_each_section (section, file)
-		if (streq(elf_section_name(file, &section.header), ".eh_frame"))
-			return false;
-	return true;
-}
-
 bool elf_file_open(struct elf_file *file, int fd, struct error *err)
 {
 	struct stat status = {};
-	Elf *whole;
 
 	*file = (struct elf_file){};
 	if (fstat(fd, &status) == 0 && file_is_hollow(fd, &status))
 		return fail(err, "it is huge, and nearly all holes");
-	if (!adopt(file, elf_begin(fd, ELF_C_READ, NULL), status.st_size, err))
-		return false;
-	if (!must_be_read_whole(file))
-		return true;
-	elf_file_close(file);
-	whole = elf_begin(fd, ELF_C_READ, NULL);
-	elf_rawfile(whole, NULL);
-	return adopt(file, whole, status.st_size, err);
+	return adopt(file, elf_begin(fd, ELF_C_READ, NULL), status.st_size, err);
 }
 
 bool elf_file_open_core(struct elf_file *file, int fd, struct error *err)

@@ -293,11 +293,8 @@ void candidates_for_debuglink(struct candidates *out, const struct search_path *
 {
 	const char *roots[] = { "", places->sysroot };
 
-	for (size_t i = 0; i < ARRAY_SIZE(roots) && roots[i]; i++) {
-		debug_paths_beside(&out->paths, roots[i], wanted->path, link);
-		path_list_add(&out->paths, "%s" SYSTEM_DEBUG_DIRECTORY "%s/%s", roots[i],
-			      path_directory(wanted->path).text, link);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(roots) && roots[i]; i++)
+		debug_paths_of_link(&out->paths, roots[i], wanted->path, link);
 	adopt_paths(out, long_shot);
 	add_searched(out, places, link, NULL, 0);
 }

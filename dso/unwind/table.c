@@ -198,7 +198,7 @@ static bool undo_retpolines(const struct unwind_table *table, struct cfi_table *
 
 	if (!table->arch->find_thunk || rule->cfa.kind != IS_REGISTER ||
 	    rule->cfa.offset != (int32_t)test.offset || rule->cfa.base == table->arch->fp ||
-	    !cfi_offset_without_strays(&cfi->check, address, &test, &offset))
+	    !cfi_offset_without_strays(&cfi->entry, address, &test, &offset))
 		return false;
 	rule->cfa.offset = (int32_t)offset;
 	return true;

@@ -1,5 +1,6 @@
 #include "recorder/core/objects.h"
 
+#include "dso/unwind/cfi_tables.h"
 #include "recorder/core/runtime.h"
 
 void object_close_file(struct object *object)
@@ -82,10 +83,18 @@ bool object_is_generated(const struct object *object)
 struct unwind_table *object_table(const struct objects *objects, struct object *object,
 				  const struct arch *arch)
 {
-	if (!object->tried_table && objects->host.open_file)
+	if (object->tried_table)
+		return object->table;
+	if (objects->host.open_file)
 		objects->host.open_file(objects->host.context, object);
-	if (!object->tried_table && object->file.fd >= 0 && arch)
+	if (object->file.fd >= 0 && arch)
 		object->table = unwind_table_open(object->file.fd, arch);
+	if (object->table) {
+		struct cfi_tables *cfi = unwind_table_cfi(object->table);
+
+		cfi->path = object->record.path;
+		cfi->root = object->file.root;
+	}
 	object->tried_table = true;
 	return object->table;
 }

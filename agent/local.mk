@@ -10,6 +10,7 @@ libagent_a_SOURCES = \
 	agent/dynamic.c agent/dynamic.h \
 	agent/invitation.c agent/invitation.h \
 	agent/memory.h \
+	agent/signal_frame.h \
 	agent/program.c \
 	agent/system.h
 

@@ -41,12 +41,13 @@ enum agent_message_flag {
 	AGENT_HAS_UNLOADED = 8, /* so a line of that text may be the same for other code */
 };
 
-/* Python's frames, the mappings and the stack follow, in that order. */
+/* Python's frames, the mappings, any other stack and the stack follow, in that order. */
 struct agent_message {
 	uint32_t sequence; /* in the order of completion; it wraps */
 	uint16_t kind, flags;
 	uint32_t pid, tid, parent_pid, cpu;
 	uint32_t python_size, maps_size;
+	uint64_t other_address, other_size; /* of the stack that a signal's handler has come from */
 	char comm[16];
 	uint64_t time, weight;
 	uint64_t timed_ns;     /* of the thread's CPU time, as its timer has counted since its last

@@ -49,20 +49,26 @@ static size_t count_plain_clocks(const struct sampling *sampling)
 	return count;
 }
 
-/* Python's frames cannot be had from the kernel's copy of a stack. Without an agent, ptrace has
- * all. */
-static bool add_for_python(struct fallback *fallback, struct event_sources *sources,
-			   struct error *err)
+/*
+ * Neither Python's frames nor the rest of a deep stack can be had from the kernel's copy. Without
+ * an agent, ptrace has all. Who asks for frame pointers or a smaller copy wants no more than that.
+ */
+static bool add_beside_perf(struct fallback *fallback, struct event_sources *sources,
+			    struct error *err)
 {
 	const struct sampling *sampling = fallback->setup->sampling;
 	struct event_source *agent = NULL;
 
-	if (sampling->no_agent || target_is_wide(&sampling->target) || sampling->target.cpus.len ||
-	    !count_plain_clocks(sampling))
+	if (sampling->no_agent || target_is_wide(&sampling->target) || sampling->target.cpus.len)
 		return true;
 	fallback->ptrace = ptrace_standby_new(fallback->setup, NULL, err);
-	if (!sources_add(sources, fallback->ptrace, err) ||
-	    !sources_add(sources, python_watch_new(fallback, err), err))
+	if (!sources_add(sources, fallback->ptrace, err))
+		return false;
+	if (sampling->call_graph == CALL_GRAPH_DWARF && !sampling->stack_bytes)
+		perf_source_lend_tracer(fallback->perf, fallback->ptrace);
+	if (!count_plain_clocks(sampling))
+		return true;
+	if (!sources_add(sources, python_watch_new(fallback, err), err))
 		return false;
 	if (!target_is_command(&sampling->target))
 		return true;
@@ -121,5 +127,5 @@ bool samplers_add(const struct source_setup *setup, struct fallback *fallback,
 	if (!uses_perf(&reason))
 		return add_without_perf(fallback, reason.text, sources, err);
 	fallback->perf = perf_source_new(setup, err);
-	return sources_add(sources, fallback->perf, err) && add_for_python(fallback, sources, err);
+	return sources_add(sources, fallback->perf, err) && add_beside_perf(fallback, sources, err);
 }

@@ -5,6 +5,7 @@
 #include "agent/preload/holdings.h"
 #include "agent/preload/mappings.h"
 #include "agent/preload/objects.h"
+#include "agent/signal_frame.h"
 
 #define PAGE 4096
 /* For a stack that is not the thread's own, as coroutines have, and whose end is not known. */
@@ -92,11 +93,11 @@ static size_t copy_loose(uint8_t *to, uint64_t from, size_t size)
 }
 
 /* A thread that is about to overflow its stack may be past the end already. */
-static size_t append_stack(struct message_writer *writer, uint64_t sp)
+static size_t append_stack(struct message_writer *writer, uint64_t sp, size_t loose_size)
 {
 	bool is_own = range_holds(this_thread.stack, sp) && is_readable(sp);
 	size_t wanted =
-		MIN(is_own ? this_thread.stack.end - sp : LOOSE_STACK, session.memory->stack_bytes);
+		MIN(is_own ? this_thread.stack.end - sp : loose_size, session.memory->stack_bytes);
 	size_t done = 0, size = 1;
 
 	for (uint8_t *room; size && done < wanted && (room = message_room(writer, &size));) {
@@ -109,6 +110,23 @@ static size_t append_stack(struct message_writer *writer, uint64_t sp)
 		done += size;
 	}
 	return done;
+}
+
+/* The kernel has said where the signal stack is, and what lies above a handler there is its own. */
+static size_t append_stacks(struct message_writer *writer, uint64_t sp, stack_t signal_stack)
+{
+	uint64_t depth = sp - (uintptr_t)signal_stack.ss_sp, from;
+	size_t size = signal_stack.ss_size - depth, other_size = 0;
+
+	if (depth >= signal_stack.ss_size || !is_readable(sp + size - sizeof(sp)))
+		return append_stack(writer, sp, LOOSE_STACK);
+	from = signal_frame_find(pointer_to(sp), size, sp, sizeof(sp));
+	if (from) {
+		writer->message->other_address = from - RED_ZONE;
+		other_size = append_stack(writer, from - RED_ZONE, LOOSE_STACK);
+		writer->message->other_size = other_size;
+	}
+	return other_size + append_stack(writer, sp, size);
 }
 
 static void append_python(struct message_writer *writer, uint64_t sp)
@@ -127,7 +145,8 @@ static void append_python(struct message_writer *writer, uint64_t sp)
 	writer->last->size += size;
 }
 
-static void take_sample(const uint64_t registers[AGENT_REGISTERS], uint64_t weight)
+static void take_sample(const uint64_t registers[AGENT_REGISTERS], stack_t signal_stack,
+			uint64_t weight)
 {
 	bool is_for_all = session.invitation.fields[INVITATION_IS_FOR_ALL];
 	uint64_t version = objects_version();
@@ -146,7 +165,8 @@ static void take_sample(const uint64_t registers[AGENT_REGISTERS], uint64_t weig
 	append_python(&writer, registers[REGISTER_SP]);
 	if (is_for_all)
 		mappings_append(&writer, version);
-	this_thread.rest_ns = append_stack(&writer, registers[REGISTER_SP]) * REST_NS_PER_BYTE;
+	this_thread.rest_ns =
+		append_stacks(&writer, registers[REGISTER_SP], signal_stack) * REST_NS_PER_BYTE;
 	/* The recorder should open new files while they are there, and give a thread its perf
 	 * event. */
 	message_send(&writer, is_for_all ? writer.message->flags & AGENT_HAS_NEW_CODE :
@@ -166,7 +186,7 @@ void sampler_charge_startup(uint64_t entry, uint64_t sp)
 	if (steps)
 		take_sample(
 			(uint64_t[AGENT_REGISTERS]){ [REGISTER_SP] = sp, [REGISTER_PC] = entry },
-			steps * step);
+			(stack_t){}, steps * step);
 }
 
 static uint64_t system_time(void)
@@ -252,7 +272,7 @@ bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context)
 		if (thread->owed_ns >
 		    (int64_t)MAX(thread->rest_ns, session.memory->period_ns / 2)) {
 			read_registers(context, registers);
-			take_sample(registers, thread->owed_ns);
+			take_sample(registers, context->uc_stack, thread->owed_ns);
 			thread->owed_ns = 0;
 			thread->was_sampled = true;
 		}

@@ -13,7 +13,7 @@ struct capture *capture_copy(const struct capture *from)
 	size_t kernel = from->kernel_chain.len * sizeof(uint64_t);
 	size_t user = from->user_chain.len * sizeof(uint64_t);
 	struct capture *to = malloc(sizeof(*to) + kernel + user + from->runtime_frames.left +
-				    from->user.stack_size);
+				    from->user.stack_size + from->user.other.size);
 	uint8_t *end;
 
 	if (!to)
@@ -24,5 +24,6 @@ struct capture *capture_copy(const struct capture *from)
 	to->user_chain.at = append(&end, from->user_chain.at, user);
 	to->runtime_frames.at = append(&end, from->runtime_frames.at, from->runtime_frames.left);
 	to->user.stack = append(&end, from->user.stack, from->user.stack_size);
+	to->user.other.bytes = append(&end, from->user.other.bytes, from->user.other.size);
 	return to;
 }

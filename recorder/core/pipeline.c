@@ -335,20 +335,26 @@ bool pipeline_reach(struct pipeline *pipeline, uint64_t time, uint64_t *recorded
 	return true;
 }
 
+bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const struct thread *thread,
+		  const struct kept_stack *stack, struct error *err)
+{
+	struct record_totals *totals = &pipeline->sink.totals;
+
+	if (pipeline->sink.is_full)
+		return true;
+	++*(capture_is_wait(who) ? &totals->waits : &totals->samples);
+	vec_each (frame, &stack->frames)
+		if (!sink_restate_frame(&pipeline->sink, frame, err))
+			return false;
+	return put_sample(pipeline, who, thread, stack, err);
+}
+
 bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
 		       const struct kept_stack *stack, struct error *err)
 {
 	const struct thread *thread = tasks_thread(&pipeline->tasks, who->pid, who->tid);
 
-	if (!thread)
-		return fail_memory(err);
-	if (pipeline->sink.is_full)
-		return true;
-	pipeline->sink.totals.waits++;
-	vec_each (frame, &stack->frames)
-		if (!sink_restate_frame(&pipeline->sink, frame, err))
-			return false;
-	return put_sample(pipeline, who, thread, stack, err);
+	return thread ? pipeline_put(pipeline, who, thread, stack, err) : fail_memory(err);
 }
 
 bool pipeline_record(struct pipeline *pipeline, const struct record *record, struct error *err)

@@ -78,6 +78,10 @@ bool pipeline_reach(struct pipeline *pipeline, uint64_t time, uint64_t *recorded
 bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
 		       const struct kept_stack *stack, struct error *err);
 
+/* For a sample whose stack was unwound earlier. `thread` may be a copy of one that has ended. */
+bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const struct thread *thread,
+		  const struct kept_stack *stack, struct error *err);
+
 /* Says that all up to `time` has been given, and writes out what has waited long enough. */
 bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *err);
 /* How long it may be left before the next such call. */

@@ -23,6 +23,8 @@ librecorder_a_SOURCES += \
 	recorder/sources/marks/source.c recorder/sources/marks/source.h \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \
+	recorder/sources/perf/deep.c recorder/sources/perf/deep.h \
+	recorder/sources/perf/stand_in.c recorder/sources/perf/stand_in.h \
 	recorder/sources/perf/events.c recorder/sources/perf/events.h \
 	recorder/sources/perf/missed_waits.c recorder/sources/perf/missed_waits.h \
 	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
@@ -39,6 +41,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
 	recorder/sources/ptrace/refusal.c recorder/sources/ptrace/refusal.h \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
+	recorder/sources/ptrace/rival.c recorder/sources/ptrace/rival.h \
 	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
 	recorder/sources/ptrace/snapshot.c recorder/sources/ptrace/snapshot.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \

@@ -26,6 +26,8 @@ struct sampling {
 /* Limits of the agent and of ptrace. */
 #define SHORTEST_PERIOD_NS 100000
 #define DEEPEST_STACK (8 * MIB)
+/* For a stack in the heap, as coroutines have, whose end is not known. */
+#define LOOSE_STACK (64 * KIB)
 
 /* Of the clocks. */
 static inline uint64_t sampling_period(const struct sampling *sampling)

@@ -27,7 +27,7 @@ def test_stacks_are_whole_and_exact(ws, flags):
 
 
 def test_a_stack_beyond_the_copy_is_cut_and_a_thread_has_its_own_root(ws):
-    whole, cut = check(sample(ws, "deep", "abyss", "elsewhere", "&plain"))
+    whole, cut = check(sample(ws, "deep", "abyss", "elsewhere", "&plain", mode="dwarf,64K"))
     assert whole[path_of("deep")] and not within(cut, "deep")
     assert within(cut, "recurse") and not whole[path_of("abyss")]
     assert within(cut, "handler") and not within(whole, "handler")

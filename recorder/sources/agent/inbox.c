@@ -94,6 +94,7 @@ static bool parse(struct cursor in, struct agent_letter *letter)
 	message->comm[sizeof(message->comm) - 1] = '\0';
 	letter->python = cursor_take(&in, message->python_size);
 	letter->maps = cursor_take(&in, message->maps_size);
+	letter->other = cursor_take(&in, message->other_size);
 	letter->stack = in;
 	return !in.overran && message->kind < AGENT_MESSAGE_KINDS && is_id(message->pid) &&
 	       is_id(message->tid) && message->parent_pid <= HIGHEST_ID &&

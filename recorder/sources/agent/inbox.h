@@ -10,7 +10,7 @@
 
 struct agent_letter {
 	struct agent_message message; /* its comm ends in NUL */
-	struct cursor python, maps, stack;
+	struct cursor python, maps, other, stack;
 };
 
 struct agent_inbox {

@@ -141,6 +141,9 @@ static bool put_sample(struct letter_reader *reader, const struct agent_letter *
 						      .stack_address = message->registers[arch->sp],
 						      .stack = letter->stack.at,
 						      .stack_size = letter->stack.left };
+		capture.user.other = (struct stack_piece){ .address = message->other_address,
+							   .bytes = letter->other.at,
+							   .size = letter->other.left };
 		for (unsigned i = 0; i < AGENT_REGISTERS; i++)
 			unwind_state_set(&capture.user, i, message->registers[i]);
 	}

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "recorder/process/peek.h"
 
 #define PIECE (4 * KIB)
@@ -83,15 +84,18 @@ enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffe
 	return REMOTE_STACK_COPIED;
 }
 
-void remote_stack_fill_holes(const struct capture *capture, struct map *known)
+bool remote_stack_fill_holes(const struct capture *capture, struct map *known)
 {
 	uint64_t end = capture->user.stack_address + capture->user.stack_size;
 	uint8_t ignored[TOUCHED_PIECES];
+	uintptr_t filled_at = map_get(known, capture->tid, end);
 
-	if (end % PIECE || map_get(known, capture->tid, end))
-		return;
+	if (end % PIECE || filled_at)
+		return capture->time < filled_at;
 	if (known->len == MOST_HOLES_KNOWN)
 		map_free(known);
-	map_put(known, capture->tid, end, 1);
-	copy_stack(capture->tid, end, sizeof(ignored), 1, ignored);
+	filled_at =
+		copy_stack(capture->tid, end, sizeof(ignored), 1, ignored) > 0 ? monotonic_ns() : 1;
+	map_put(known, capture->tid, end, filled_at);
+	return capture->time < filled_at;
 }

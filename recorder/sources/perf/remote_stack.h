@@ -21,6 +21,7 @@ enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffe
 /*
  * The kernel's copy of a stack ends at the first page that was never used, as in a large array.
  * Reading such pages maps the shared page of zeros there, so that later copies get past them.
- * `known` remembers where that was done.
+ * `known` remembers where and when that was done. True if the capture may have ended at such a
+ * hole.
  */
-void remote_stack_fill_holes(const struct capture *capture, struct map *known);
+bool remote_stack_fill_holes(const struct capture *capture, struct map *known);

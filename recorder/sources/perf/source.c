@@ -6,6 +6,7 @@
 #include "recorder/sources/perf/source.h"
 
 #include "recorder/sources/perf/changes.h"
+#include "recorder/sources/perf/deep.h"
 #include "recorder/sources/perf/probe_hits.h"
 #include "recorder/sources/perf/remote_stack.h"
 
@@ -34,7 +35,7 @@ struct perf_source {
 	struct change_reader changes;
 	struct off_cpu off_cpu;
 	struct perf_format format; /* its attr is that of the sample in hand */
-	struct map holes;	   /* in stacks */
+	struct deep_stacks deep;
 
 	bool is_described;
 	uint32_t own_pid;
@@ -122,6 +123,8 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 {
 	struct perf_source *perf = perf_of(source);
 
+	if (perf->deep.is_alert)
+		wait->timeout_ms = MIN(wait->timeout_ms, 1);
 	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE &&
 	    (perf->counters.events.is_kernel_denied ||
 	     wait_stacks_have_python(&perf->off_cpu.stacks)))
@@ -188,12 +191,14 @@ static bool take_sample(struct perf_source *perf, const struct perf_event *event
 		return fail(err, "the kernel gave a malformed sample");
 	sample.capture.event = event->id;
 	sample.capture.cpu = cpu;
-	if (perf_event_is_clock(event))
+	if (perf_event_is_clock(event)) {
 		attributes_put(&sample.capture.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PERF);
+		return deep_take_sample(&perf->deep, &sample.capture, err);
+	}
 	if (!take_capture(perf, event, &sample.capture, sample.raw.in, err))
 		return false;
 	if (perf->pipeline->unwinder.overruns != overruns && sample.capture.user.arch)
-		remote_stack_fill_holes(&sample.capture, &perf->holes);
+		remote_stack_fill_holes(&sample.capture, &perf->deep.holes);
 	return true;
 }
 
@@ -321,7 +326,7 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 	for (size_t at = len / 2; at--;)
 		sift_down(heap, len, at);
 	while (len) {
-		if (!take_record(perf, heap->cpu, err))
+		if (!deep_reach(&perf->deep, heap->time, err) || !take_record(perf, heap->cpu, err))
 			return false;
 		ring_consume(&heap->cpu->samples);
 		if (perf->changes.off_cpu && !check_lost_switches(perf, heap, err))
@@ -341,7 +346,8 @@ static bool perf_drain(struct event_source *source, uint64_t until, struct error
 
 	if (!target_is_command(&sampling_of(perf)->target))
 		source->is_deserted = counters_are_deserted(&perf->counters);
-	if (!changes_drain(&perf->changes, err) || !merge_rings(perf, until, err))
+	if (!changes_drain(&perf->changes, err) || !merge_rings(perf, until, err) ||
+	    !deep_tend(&perf->deep, until, err))
 		return false;
 	resting_tend(&perf->resting, &perf->counters, perf->pipeline, until);
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
@@ -357,6 +363,8 @@ static bool perf_count(struct event_source *source, uint64_t run, uint64_t time,
 {
 	struct perf_source *perf = perf_of(source);
 
+	if (!deep_settle(&perf->deep, err))
+		return false;
 	/* Where threads may have had two counters, or none, there is no true total. */
 	vec_each (event, &perf->counters.events) {
 		struct record record = { .type = RECORD_COUNT,
@@ -392,6 +400,7 @@ static bool perf_conclude(struct event_source *source, uint64_t run, struct erro
 static void perf_detach(struct event_source *source)
 {
 	off_cpu_clear(&perf_of(source)->off_cpu);
+	deep_clear(&perf_of(source)->deep);
 	resting_clear(&perf_of(source)->resting);
 	counters_close(&perf_of(source)->counters);
 }
@@ -402,10 +411,15 @@ static void perf_free(struct event_source *source)
 
 	perf_detach(source);
 	vec_free(&perf->changes.halves);
-	map_free(&perf->holes);
+	deep_free(&perf->deep);
 	probe_hits_free(&perf->hits);
 	vec_free(&perf->upcoming);
 	free(perf);
+}
+
+void perf_source_lend_tracer(struct event_source *source, struct event_source *ptrace)
+{
+	perf_of(source)->deep.ptrace = ptrace;
 }
 
 bool perf_source_rest_clocks(struct event_source *source, uint32_t pid, struct error *err)
@@ -451,6 +465,7 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 	perf->counters =
 		(struct perf_counters){ .events = { .sampling = sampling, .probes = setup->probes },
 					.cgroup_fd = -1 };
+	perf->deep = (struct deep_stacks){ .setup = setup, .events = &perf->counters.events };
 	perf->off_cpu =
 		(struct off_cpu){ .stacks = { .pipeline = pipeline, .sampling = sampling } };
 	perf->changes =

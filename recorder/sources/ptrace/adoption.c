@@ -61,7 +61,9 @@ bool thread_is_ours(pid_t tid)
 static int sweep(struct tracees *tracees, struct adoption adoption, const struct indices *tids)
 {
 	long options =
-		target_is_part_of(tracees->target, adoption.pid) ? THREAD_OPTIONS : PROCESS_OPTIONS;
+		adoption.origin == ORIGIN_DEEP || target_is_part_of(tracees->target, adoption.pid) ?
+			THREAD_OPTIONS :
+			PROCESS_OPTIONS;
 	int result = 0;
 
 	vec_each (each, tids) {
@@ -100,6 +102,8 @@ int adoption_sweep(struct tracees *tracees, struct adoption adoption)
 	set_alarm(PATIENCE_US);
 	error = sweep(tracees, adoption, &tids);
 	set_alarm(0);
+	if (!error)
+		tracees_readopt(tracees, adoption.pid, adoption.origin, adoption.loose_bytes);
 	return error;
 }
 

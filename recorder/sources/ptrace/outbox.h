@@ -12,7 +12,7 @@
 enum message_kind {
 	MESSAGE_CHANGE,	 /* to a task */
 	MESSAGE_MAPPING, /* followed by its name */
-	MESSAGE_SAMPLES, /* followed by their stack, and their runtime's frames */
+	MESSAGE_SAMPLES, /* followed by their stacks, their chain and their runtime's frames */
 	MESSAGE_LOSS,
 	/* Each is followed by the name of a program whose file confers privileges. */
 	MESSAGE_RELEASED, /* it has them, and is not traced */
@@ -26,6 +26,7 @@ struct tracer_message {
 	enum thread_state state; /* that the samples are of */
 	uint64_t time;
 	uint64_t count; /* of samples, all alike */
+	bool stands_in; /* it is no sample, but a stack for those of perf events */
 	size_t tail_size;
 	unsigned word; /* of their registers, or 0. No pointer means anything to the other side */
 	union {

@@ -49,6 +49,7 @@ static void send_samples(struct ptrace_sampler *sampler, const struct kept_captu
 	struct tracer_message message = { .kind = MESSAGE_SAMPLES,
 					  .state = state,
 					  .count = count,
+					  .stands_in = snapshot->stands_in,
 					  .capture = snapshot->capture };
 
 	message.word = message.capture.user.arch ? message.capture.user.arch->word : 0;
@@ -302,14 +303,6 @@ static bool look_at_sleeper(struct ptrace_sampler *sampler, struct tracee *trace
 			extend_interval(sampler, tracee, now);
 	}
 	return false;
-}
-
-static void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
-{
-	struct kept_capture *running = &tracee->running;
-
-	snapshot_take(sampler, tracee, snapshot_registers(tracee), running);
-	snapshot_python_frames(tracee, &running->capture, NULL, &running->python_frames);
 }
 
 /*

@@ -1,7 +1,11 @@
 #include "recorder/sources/ptrace/snapshot.h"
 
+#include "agent/signal_frame.h"
+#include "recorder/sources/source.h"
+
 /* After the copy of a deep stack a thread is left alone, for this long for each byte. */
 #define REST_NS_PER_BYTE 8
+#define CHAIN_PAGE 4096
 
 struct unwind_state snapshot_registers(const struct tracee *tracee)
 {
@@ -20,38 +24,168 @@ void snapshot_python_frames(const struct tracee *tracee, const struct capture *c
 				   wait ? wait->args[0] : 0, frames);
 }
 
-void snapshot_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct unwind_state user,
-		   struct kept_capture *snapshot)
+/* Appends the stack from an address upward, and returns how much there was. */
+static size_t copy_stack(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t sp,
+			 struct buffer *to)
+{
+	size_t size = space_stack_size(tracee->space, tracee->tid, sp,
+				       tracee->registers.raw.fs_base, &sampler->outbox);
+	uint8_t *room;
+
+	size = MIN(size, sampler->settings.stack_bytes);
+	room = buffer_room(to, size);
+	size = room ? peek(tracee->tid, sp, room, size) : 0;
+	to->len += size;
+	return size;
+}
+
+/*
+ * For a thread that has moved to a stack of its own making, as rustc's do when theirs runs low:
+ * the lowest address in the first that the second knows of. 0 if there is none.
+ */
+static uint64_t find_way_home(const struct tracee *tracee, const struct unwind_state *user)
+{
+	struct range own =
+		space_own_stack(tracee->space, tracee->tid, tracee->registers.raw.fs_base);
+	uint64_t lowest = own.end, word = user->registers.value[user->arch->fp];
+	uint64_t at = user->stack_address;
+
+	if (range_holds(own, at))
+		return 0;
+	own.start = MAX(own.start, own.end - MIN(own.end, DEEPEST_STACK));
+	for (bool has_word = true; has_word; at += user->arch->word) {
+		if (range_holds(own, word))
+			lowest = MIN(lowest, word);
+		has_word = unwind_state_read(user, at, &word);
+	}
+	return lowest == own.end ? 0 : lowest & -(uint64_t)user->arch->word;
+}
+
+/* The buffer may have moved. */
+static void point_into(const struct buffer *copied, struct unwind_state *user)
+{
+	user->stack = copied->at;
+	user->other.bytes = user->other.size ? copied->at + user->stack_size : NULL;
+}
+
+static void copy_other_stack(struct ptrace_sampler *sampler, struct tracee *tracee,
+			     struct unwind_state *user, struct buffer *copied)
+{
+	uint64_t sp = signal_frame_find(user->stack, user->stack_size, user->stack_address,
+					user->arch->word);
+
+	if (sp)
+		sp -= user->arch->word == sizeof(sp) ? RED_ZONE : 0;
+	else if (tracee->space->stands_in)
+		sp = find_way_home(tracee, user);
+	if (sp)
+		user->other =
+			(struct stack_piece){ .address = sp,
+					      .size = copy_stack(sampler, tracee, sp, copied) };
+	point_into(copied, user);
+}
+
+/* Records that are not in the copies are read a page at a time. */
+struct record_reader {
+	pid_t tid;
+	const struct unwind_state *user;
+	struct stack_piece page;
+	uint8_t bytes[CHAIN_PAGE];
+};
+
+static bool read_record_word(struct record_reader *reader, uint64_t address, uint64_t *value)
+{
+	struct stack_piece *page = &reader->page;
+	unsigned word = reader->user->arch->word;
+
+	if (unwind_state_read(reader->user, address, value) ||
+	    stack_piece_read(*page, address, word, value))
+		return true;
+	if (address < CHAIN_PAGE || address % word)
+		return false;
+	page->address = address - address % CHAIN_PAGE;
+	page->bytes = reader->bytes;
+	page->size = peek(reader->tid, page->address, reader->bytes, CHAIN_PAGE);
+	return stack_piece_read(*page, address, word, value);
+}
+
+/*
+ * Appends what the kernel gives as a sample's chain, and returns its length. The unwinder has no
+ * use for one that stays in the copies, but the recorder must know what perf events would have had.
+ */
+static size_t copy_chain(struct ptrace_sampler *sampler, const struct tracee *tracee,
+			 const struct unwind_state *user, struct buffer *copied)
+{
+	uint64_t address = user->registers.value[user->arch->pc];
+	uint64_t record = user->registers.value[user->arch->fp];
+	struct buffer *chain = &sampler->scratch;
+	struct record_reader reader;
+
+	reader.tid = tracee->tid;
+	reader.user = user;
+	reader.page = (struct stack_piece){};
+	chain->len = 0;
+	buffer_bytes(chain, &address, sizeof(address));
+	while (chain->len < MOST_FRAMES_OF_A_MODE * sizeof(address) && !chain->failed &&
+	       read_record_word(&reader, record + user->arch->word, &address) &&
+	       read_record_word(&reader, record, &record)) {
+		buffer_bytes(chain, &address, sizeof(address));
+		if (!ranges_find(&tracee->space->code, address))
+			break;
+	}
+	if (!tracee->space->stands_in && (!reader.page.size || chain->len <= 2 * sizeof(address)))
+		return 0;
+	buffer_bytes(copied, chain->at, chain->len);
+	return copied->failed ? 0 : chain->len / sizeof(address);
+}
+
+/* A place of sleep is known again by its own stack alone, so that must be all that it has. */
+static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct unwind_state user,
+		 bool is_running, struct kept_capture *snapshot)
 {
 	struct capture *capture = &snapshot->capture;
-	size_t size = sampler->settings.stack_bytes;
+	struct buffer *copied = &snapshot->stack;
+	size_t chain_length = 0;
 
-	*capture = (struct capture){
-		.cpu = tracee->status.cpu, .pid = tracee->pid, .tid = tracee->tid, .has_stack = size
-	};
+	*capture = (struct capture){ .cpu = tracee->status.cpu,
+				     .pid = tracee->pid,
+				     .tid = tracee->tid,
+				     .has_stack = sampler->settings.stack_bytes };
 	user.stack_address = user.registers.value[user.arch->sp];
 	snapshot->sp = user.stack_address;
 	snapshot->pc = user.registers.value[user.arch->pc];
-	snapshot->stack.len = 0;
-	if (size) {
-		size_t there = space_stack_size(tracee->space, tracee->tid, user.stack_address,
-						&sampler->outbox);
-
-		size = MIN(size, there);
-		if (buffer_room(&snapshot->stack, size))
-			snapshot->stack.len =
-				peek(tracee->tid, user.stack_address, snapshot->stack.at, size);
+	copied->len = 0;
+	if (capture->has_stack)
+		user.stack_size = copy_stack(sampler, tracee, user.stack_address, copied);
+	point_into(copied, &user);
+	if (user.stack_size && is_running) {
+		copy_other_stack(sampler, tracee, &user, copied);
+		chain_length = copy_chain(sampler, tracee, &user, copied);
+		point_into(copied, &user);
 	}
-	user.stack = snapshot->stack.at;
-	user.stack_size = snapshot->stack.len;
-	tracee->rests_until = monotonic_ns() + user.stack_size * REST_NS_PER_BYTE;
-	if (snapshot->pc && space_cover(tracee->space, tracee->tid, &user, &sampler->outbox)) {
+	tracee->rests_until = monotonic_ns() + copied->len * REST_NS_PER_BYTE;
+	if (snapshot->pc &&
+	    space_cover(tracee->space, tracee->tid, &user, copied, &sampler->outbox)) {
 		capture->ip = snapshot->pc;
+		capture->user_chain.len = chain_length;
 		if (capture->has_stack)
 			capture->user = user;
 	}
 	snapshot->version = tracee->space->version;
 	snapshot->is_taken = true;
+}
+
+void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
+{
+	struct kept_capture *running = &tracee->running;
+
+	take(sampler, tracee, snapshot_registers(tracee), true, running);
+	running->stands_in = tracee->space->stands_in;
+	if (running->stands_in)
+		running->capture.in_kernel =
+			registers_are_in_kernel(tracee->tid, &tracee->registers);
+	else
+		snapshot_python_frames(tracee, &running->capture, NULL, &running->python_frames);
 }
 
 static bool is_at(struct ptrace_sampler *sampler, struct tracee *tracee,
@@ -69,7 +203,7 @@ static bool is_at(struct ptrace_sampler *sampler, struct tracee *tracee,
 	copy = buffer_room(&sampler->scratch, size);
 	return copy && peek(tracee->tid, sp, copy, size) == size &&
 	       space_has_same_calls(tracee->space, user, copy) &&
-	       space_cover(tracee->space, tracee->tid, user, &sampler->outbox) &&
+	       space_cover(tracee->space, tracee->tid, user, &site->stack, &sampler->outbox) &&
 	       site->version == tracee->space->version;
 }
 
@@ -78,7 +212,7 @@ struct kept_capture *sleep_site_add(struct ptrace_sampler *sampler, struct trace
 {
 	struct kept_capture *site = &tracee->sleep_sites[tracee->sleep_sites_taken++ % SLEEP_SITES];
 
-	snapshot_take(sampler, tracee, user, site);
+	take(sampler, tracee, user, false, site);
 	return site;
 }
 

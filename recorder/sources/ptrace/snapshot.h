@@ -5,9 +5,8 @@
 
 /* Those of its last stop. */
 struct unwind_state snapshot_registers(const struct tracee *tracee);
-/* All but its Python frames. */
-void snapshot_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct unwind_state user,
-		   struct kept_capture *snapshot);
+/* Replaces `tracee->running`. */
+void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee);
 /* Replaces `frames` by the thread's Python frames of now, if it has any. `wait` may be NULL. */
 void snapshot_python_frames(const struct tracee *tracee, const struct capture *capture,
 			    const struct raw_syscall *wait, struct buffer *frames);

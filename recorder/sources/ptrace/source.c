@@ -28,6 +28,9 @@ struct ptrace_source {
 	uint64_t requests, idle_after; /* how many were made; and when the tracer was last idle */
 	bool is_concluded, has_ended;
 	struct buffer inbox;
+	VEC(uint64_t) chain;	     /* of the message in hand, aligned */
+	VEC(struct capture *) stops; /* that stand in */
+	size_t stops_taken;
 	bool is_holding; /* a message that came early */
 	uint64_t time;	 /* up to which all has been heard */
 	uint64_t cpu_ns; /* in this run */
@@ -59,6 +62,8 @@ static void ptrace_detach(struct event_source *source)
 	if (self->settings.is_behind)
 		munmap(self->settings.is_behind, sizeof(atomic_bool));
 	self->settings.is_behind = NULL;
+	while (self->stops_taken < self->stops.len)
+		free(self->stops.at[self->stops_taken++]);
 	self->tracer = 0;
 	self->is_concluded = self->has_ended = self->is_holding = source->is_deserted = false;
 	self->inbox.len = self->cpu_ns = self->requests = self->idle_after = source->lag_ns = 0;
@@ -94,6 +99,9 @@ static bool request(struct ptrace_source *self, struct adoption adoption, int *r
 {
 	bool is_first = !self->tracer;
 
+	*refusal = !REGISTERS_ARE_SUPPORTED ? ENOSYS : self->is_concluded ? ECANCELED : 0;
+	if (*refusal)
+		return true;
 	if (is_first && !start_tracer(self, err))
 		return false;
 	self->requests++;
@@ -165,8 +173,38 @@ bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *
 	struct adoption adoption = { .pid = pid,
 				     .origin = is_spawner ? ORIGIN_SPAWNER : ORIGIN_ADOPTED };
 
-	*refusal = !REGISTERS_ARE_SUPPORTED ? ENOSYS : self->is_concluded ? ECANCELED : 0;
-	return *refusal || request(self, adoption, refusal, err);
+	return request(self, adoption, refusal, err);
+}
+
+bool ptrace_stand_in(struct event_source *source, pid_t pid, size_t loose_bytes, int *refusal,
+		     struct error *err)
+{
+	struct adoption adoption = { .pid = pid,
+				     .origin = ORIGIN_DEEP,
+				     .loose_bytes = loose_bytes };
+
+	return request(ptrace_of(source), adoption, refusal, err);
+}
+
+struct capture *ptrace_next_stop(struct event_source *source, uint64_t time)
+{
+	struct ptrace_source *self = ptrace_of(source);
+
+	if (self->stops_taken == self->stops.len || self->stops.at[self->stops_taken]->time > time)
+		return NULL;
+	return self->stops.at[self->stops_taken++];
+}
+
+static bool keep_stop(struct ptrace_source *self, const struct capture *capture, struct error *err)
+{
+	struct capture *copy = capture_copy(capture);
+
+	vec_drop_front(&self->stops, self->stops_taken);
+	self->stops_taken = 0;
+	if (copy && vec_push(&self->stops, copy))
+		return true;
+	free(copy);
+	return fail_memory(err);
 }
 
 static bool ptrace_watch(struct event_source *source, struct source_wait *wait)
@@ -189,6 +227,8 @@ static bool put_samples(struct ptrace_source *self, struct tracer_message *messa
 				    .event = message->capture.event,
 				    .count = message->count };
 
+	if (message->stands_in)
+		return message->kind == MESSAGE_LOSS || keep_stop(self, &message->capture, err);
 	if (message->state == STATE_RUNNING) /* a lost sample is taken to be of one period */
 		loss.count = message->capture.weight / self->settings.sampler.period_ns;
 	if (message->kind == MESSAGE_LOSS)
@@ -200,15 +240,32 @@ static bool put_samples(struct ptrace_source *self, struct tracer_message *messa
 	return true;
 }
 
+static bool point_into_tail(struct ptrace_source *self, struct tracer_message *message,
+			    const uint8_t *tail)
+{
+	struct capture *capture = &message->capture;
+	struct unwind_state *user = &capture->user;
+	size_t chain_size = capture->user_chain.len * sizeof(*self->chain.at);
+
+	user->stack = tail;
+	user->other.bytes = tail + user->stack_size;
+	capture->runtime_frames.at = tail + message->tail_size - capture->runtime_frames.left;
+	if (!vec_reserve(&self->chain, capture->user_chain.len + 1))
+		return false;
+	capture->user_chain.at =
+		memcpy(self->chain.at, capture->runtime_frames.at - chain_size, chain_size);
+	return true;
+}
+
 static bool take_samples(struct ptrace_source *self, struct tracer_message *message,
-			 const uint8_t *stack, struct error *err)
+			 const uint8_t *tail, struct error *err)
 {
 	struct capture *capture = &message->capture;
 
 	capture->time = message->time;
 	capture->user.arch = message->word ? arch_of_host(message->word) : NULL;
-	capture->user.stack = stack;
-	capture->runtime_frames.at = stack + message->tail_size - capture->runtime_frames.left;
+	if (message->kind == MESSAGE_SAMPLES && !point_into_tail(self, message, tail))
+		return fail_memory(err);
 	if (message->state != STATE_RUNNING) {
 		capture_set_waiting(capture, self->sampling, message->state);
 		return put_samples(self, message, err);
@@ -355,6 +412,8 @@ static void ptrace_free(struct event_source *source)
 {
 	ptrace_detach(source);
 	buffer_free(&ptrace_of(source)->inbox);
+	vec_free(&ptrace_of(source)->chain);
+	vec_free(&ptrace_of(source)->stops);
 	free(source);
 }
 

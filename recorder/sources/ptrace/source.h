@@ -27,5 +27,17 @@ struct event_source *ptrace_standby_new(const struct source_setup *setup,
  */
 bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *refusal,
 		  struct error *err);
+/*
+ * As ptrace_adopt(), but perf events go on sampling the process, and its children are not traced.
+ * Its stops give no samples: they wait for ptrace_next_stop(). `loose_bytes` are copied of a stack
+ * whose end is not known, and a later call can raise that.
+ */
+bool ptrace_stand_in(struct event_source *source, pid_t pid, size_t loose_bytes, int *refusal,
+		     struct error *err);
+/*
+ * The earliest of them, to be freed; NULL if it is after that time. `in_kernel` says where the stop
+ * found the thread, though there are only the user's frames.
+ */
+struct capture *ptrace_next_stop(struct event_source *source, uint64_t time);
 /* For a command that is about to exec, which nothing else can sample, for that `reason`. */
 bool ptrace_demand(struct event_source *source, pid_t pid, const char *reason, struct error *err);

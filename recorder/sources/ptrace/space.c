@@ -6,8 +6,6 @@
 #include "recorder/process/proc.h"
 #include "recorder/sources/source.h"
 
-/* For a stack in the heap, as coroutines have, whose end is not known. */
-#define LOOSE_STACK (64 * KIB)
 /* All is read again now and then, for code that was mapped without a sign. */
 #define TRUST_PER_COST 500
 #define LONGEST_TRUST_NS NS_PER_SECOND
@@ -20,6 +18,7 @@ struct tracee_space *space_new(pid_t pid, bool is_announced)
 		return NULL;
 	*space = (struct tracee_space){ .pid = pid,
 					.users = 1,
+					.loose_bytes = LOOSE_STACK,
 					.is_announced = is_announced,
 					.python = remote_python_new(pid),
 					.sizes_fd = -1 };
@@ -118,9 +117,9 @@ static bool add_area(void *context, const struct mapping *mapping)
 {
 	struct maps_scan *scan = context;
 	struct data_area data = { .range = mapping->range,
-				  .is_stack = streq(mapping->name, "[stack]") ||
-					      mapping->range.start == scan->guard_end };
+				  .is_first_stack = streq(mapping->name, "[stack]") };
 
+	data.is_stack = data.is_first_stack || mapping->range.start == scan->guard_end;
 	if (!mapping->protection)
 		scan->guard_end = mapping->range.end;
 	if ((mapping->protection & PROT_WRITE) && !vec_push(&scan->space->data, data))
@@ -184,10 +183,27 @@ void space_prepare(struct tracee_space *space, pid_t tid)
 		space->trusted_until = 0;
 }
 
-size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
+/* libc puts a thread's own data at the top of its stack. */
+struct range space_own_stack(const struct tracee_space *space, pid_t tid, uint64_t thread_pointer)
+{
+	const struct data_area *area;
+
+	if (tid != space->pid) {
+		area = ranges_find(&space->data, thread_pointer);
+		return area ? (struct range){ .start = area->range.start, .end = thread_pointer } :
+			      (struct range){};
+	}
+	for (size_t i = space->data.len; i--;)
+		if (space->data.at[i].is_first_stack)
+			return space->data.at[i].range;
+	return (struct range){};
+}
+
+size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, uint64_t thread_pointer,
 			struct tracer_outbox *outbox)
 {
 	const struct data_area *area = ranges_find(&space->data, sp);
+	struct range own;
 	uint64_t size;
 
 	if (!area) {
@@ -195,11 +211,12 @@ size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
 		area = ranges_find(&space->data, sp);
 	}
 	if (!area)
-		return LOOSE_STACK;
-	size = area->range.end - sp;
+		return space->loose_bytes;
+	own = space_own_stack(space, tid, thread_pointer);
+	size = (range_holds(own, sp) ? own.end : area->range.end) - sp;
 	if (size <= DEEPEST_STACK && area->is_stack)
 		return size;
-	return MIN(size, LOOSE_STACK);
+	return MIN(size, space->loose_bytes);
 }
 
 /* The link tells another file in the same place, and the time another version of this one. */
@@ -224,8 +241,10 @@ static bool check_address(struct tracee_space *space, pid_t tid, uint64_t addres
 }
 
 /* Any word of the stack may be a return address. */
-static bool check_thread(struct tracee_space *space, pid_t tid, const struct unwind_state *state)
+static bool check_thread(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
+			 const struct buffer *copied)
 {
+	struct stack_piece all = { .bytes = copied->at, .size = copied->len };
 	uint64_t pc = state->registers.value[state->arch->pc], word;
 
 	space->checks++;
@@ -233,7 +252,7 @@ static bool check_thread(struct tracee_space *space, pid_t tid, const struct unw
 		return false;
 	if (!space->unloadable.end)
 		return true;
-	for (uint64_t at = state->stack_address; unwind_state_read(state, at, &word);
+	for (uint64_t at = 0; stack_piece_read(all, at, state->arch->word, &word);
 	     at += state->arch->word)
 		if (range_holds(space->unloadable, word) && !check_address(space, tid, word))
 			return false;
@@ -241,9 +260,9 @@ static bool check_thread(struct tracee_space *space, pid_t tid, const struct unw
 }
 
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
-		 struct tracer_outbox *outbox)
+		 const struct buffer *copied, struct tracer_outbox *outbox)
 {
-	if (monotonic_ns() > space->trusted_until || !check_thread(space, tid, state))
+	if (monotonic_ns() > space->trusted_until || !check_thread(space, tid, state, copied))
 		scan_all(space, tid, outbox);
 	return space->code.len;
 }

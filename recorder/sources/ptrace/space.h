@@ -19,7 +19,7 @@ struct code_area {
 
 struct data_area {
 	struct range range;
-	bool is_stack;
+	bool is_stack, is_first_stack;
 };
 
 struct code_areas {
@@ -30,8 +30,10 @@ struct code_areas {
 struct tracee_space {
 	pid_t pid;
 	size_t users;
-	bool is_partial;   /* only those of its threads that were named are sampled */
-	bool is_announced; /* if not, another source tells of its mappings */
+	bool is_partial;    /* only those of its threads that were named are sampled */
+	bool stands_in;	    /* perf events go on sampling it, and want only its stacks */
+	size_t loose_bytes; /* to copy of a stack whose end is not known */
+	bool is_announced;  /* if not, another source tells of its mappings */
 	struct code_areas code;
 	struct range unloadable; /* around all code that is not lasting */
 	VEC(struct data_area) data;
@@ -49,14 +51,19 @@ void space_release(struct tracee_space *space);
 
 /* Announces new mappings, if the size of the process suggests any. */
 void space_glance(struct tracee_space *space, pid_t tid, struct tracer_outbox *outbox);
-/* How much stack there is above an address. */
-size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp,
+/* How much stack there is above an address. `thread_pointer` is 0 if it is not known. */
+size_t space_stack_size(struct tracee_space *space, pid_t tid, uint64_t sp, uint64_t thread_pointer,
 			struct tracer_outbox *outbox);
+/* The stack that a thread was given at its start. Empty if that is not known. */
+struct range space_own_stack(const struct tracee_space *space, pid_t tid, uint64_t thread_pointer);
 /* The part of the following that can be done just before the thread stops. */
 void space_prepare(struct tracee_space *space, pid_t tid);
-/* Makes sure that all code that a thread points to is announced. False if that is denied. */
+/*
+ * Makes sure that all code that a thread points to, by its pc or by any word of `copied`, is
+ * announced. False if that is denied.
+ */
 bool space_cover(struct tracee_space *space, pid_t tid, const struct unwind_state *state,
-		 struct tracer_outbox *outbox);
+		 const struct buffer *copied, struct tracer_outbox *outbox);
 /* Whether another copy of the stack has the same addresses of code in the same places. */
 bool space_has_same_calls(const struct tracee_space *space, const struct unwind_state *state,
 			  const uint8_t *copy);

@@ -7,6 +7,8 @@
 #define SET_REGISTERS 13
 #define NARROW_CODE_SEGMENT 0x23
 #define CALL_INSTRUCTION_SIZE 2
+#define RESUME_FLAG 0x10000
+#define REPEAT_PREFIX 0xf2 /* or the next */
 
 bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2])
 {
@@ -61,6 +63,17 @@ static uint64_t *argument(struct thread_registers *registers, size_t index)
 	uint64_t *narrow[] = { &raw->rbx, &raw->rcx, &raw->rdx, &raw->rsi, &raw->rdi, &raw->rbp };
 
 	return registers->word == 4 ? narrow[index] : wide[index];
+}
+
+/* A fault sets the resume flag. So does an interrupt, but only within a repeated instruction. */
+bool registers_are_in_kernel(pid_t tid, const struct thread_registers *registers)
+{
+	uint8_t first = 0;
+
+	if ((int32_t)registers->raw.orig_rax >= 0)
+		return true;
+	return (registers->raw.eflags & RESUME_FLAG) && peek(tid, registers->raw.rip, &first, 1) &&
+	       (first & ~1) != REPEAT_PREFIX;
 }
 
 bool registers_call(const struct thread_registers *registers, struct raw_syscall *call)

@@ -40,6 +40,8 @@ bool registers_write(pid_t tid, const struct thread_registers *registers);
 /* Sets all but the stack. The arch stays NULL for a program that cannot be unwound. */
 void registers_to_state(const struct thread_registers *registers, struct unwind_state *state);
 
+/* Whether the stop found the thread in a system call or a fault, and not in its own code. */
+bool registers_are_in_kernel(pid_t tid, const struct thread_registers *registers);
 /* False outside a call. */
 bool registers_call(const struct thread_registers *registers, struct raw_syscall *call);
 /* These three resume from `registers`. This ends the call so, or has the kernel restart it. */

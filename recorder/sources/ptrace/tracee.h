@@ -36,10 +36,11 @@ enum displacement {
 
 /* A stack that is kept, as time may yet be charged to it. */
 struct kept_capture {
-	bool is_taken;
+	bool is_taken, stands_in;
 	struct capture capture;
 	uint64_t sp, pc;
-	struct buffer stack, python_frames;
+	struct buffer stack; /* then any other stack, then the chain */
+	struct buffer python_frames;
 	uint64_t version; /* of the address space */
 };
 

@@ -3,13 +3,14 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
-static void announce_sampler(struct tracees *tracees, pid_t pid, pid_t tid, enum sampler sampler)
+static void announce_sampler(struct tracees *tracees, const struct tracee_space *space, pid_t tid,
+			     enum sampler sampler)
 {
 	struct change change = {
-		.kind = CHANGE_SAMPLER, .pid = pid, .tid = tid, .sampler = sampler
+		.kind = CHANGE_SAMPLER, .pid = space->pid, .tid = tid, .sampler = sampler
 	};
 
-	if (tracees->sampler->settings.is_beside_perf)
+	if (tracees->sampler->settings.is_beside_perf && !space->stands_in)
 		outbox_put_change(&tracees->sampler->outbox, change);
 }
 
@@ -40,6 +41,7 @@ static bool enter_new_space(struct tracees *tracees, struct tracee *tracee)
 
 struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origin origin)
 {
+	const struct tracee_space *parents;
 	pid_t parent;
 	struct tracee *tracee = tracee_new(tid, &parent);
 
@@ -59,13 +61,28 @@ struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origi
 	sampler_enrol(tracee, origin == ORIGIN_BORN);
 	if (origin == ORIGIN_BORN)
 		sampler_announce(tracees->sampler, tracee, CHANGE_FORK, parent);
-	if (origin == ORIGIN_ADOPTED) {
+	if (origin == ORIGIN_ADOPTED || origin == ORIGIN_DEEP) {
 		tracee_assume_word(tracee);
 		sampler_read_status(tracees->sampler, tracee);
 	}
-	if (tracee->space->users == 1)
-		announce_sampler(tracees, tracee->pid, tid, SAMPLER_PTRACE);
+	if (tracee->space->users > 1)
+		return tracee;
+	parents = origin == ORIGIN_BORN ? map_get_pointer(&tracees->spaces, parent, 0) : NULL;
+	tracee->space->stands_in = origin == ORIGIN_DEEP || (parents && parents->stands_in);
+	announce_sampler(tracees, tracee->space, tid, SAMPLER_PTRACE);
 	return tracee;
+}
+
+void tracees_readopt(struct tracees *tracees, pid_t pid, enum tracee_origin origin,
+		     size_t loose_bytes)
+{
+	struct tracee_space *space = map_get_pointer(&tracees->spaces, pid, 0);
+
+	space->loose_bytes = MAX(space->loose_bytes, loose_bytes);
+	if (!space->stands_in || origin == ORIGIN_DEEP)
+		return;
+	space->stands_in = false;
+	announce_sampler(tracees, space, pid, SAMPLER_PTRACE);
 }
 
 void tracees_remove(struct tracees *tracees, struct tracee *tracee)
@@ -85,7 +102,7 @@ void tracees_disown(struct tracees *tracees, pid_t pid)
 
 		if (tracee->pid != pid || !tracee->is_chosen)
 			continue;
-		announce_sampler(tracees, pid, tracee->tid, SAMPLER_UNTOLD);
+		announce_sampler(tracees, tracee->space, tracee->tid, SAMPLER_UNTOLD);
 		tracee->space->is_partial = true;
 		tracee->is_chosen = false;
 		tracees->chosen--;
@@ -143,7 +160,7 @@ void tracees_settle(struct tracees *tracees)
 
 		sampler_settle(tracees->sampler, tracee);
 		if (!tracee->is_exiting && map_get(&tracees->spaces, tracee->pid, 0)) {
-			announce_sampler(tracees, tracee->pid, tracee->tid, SAMPLER_UNTOLD);
+			announce_sampler(tracees, tracee->space, tracee->tid, SAMPLER_UNTOLD);
 			map_remove(&tracees->spaces, tracee->pid, 0);
 		}
 	}

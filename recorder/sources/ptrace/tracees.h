@@ -15,6 +15,7 @@ struct tracees {
 enum tracee_origin {
 	ORIGIN_COMMAND, /* tr's own child, which is about to exec */
 	ORIGIN_ADOPTED,
+	ORIGIN_DEEP,	/* the same, for its stacks alone and without its children */
 	ORIGIN_BORN,	/* of a traced thread */
 	ORIGIN_SPAWNER, /* a thread that is held only until it has made a child, and is no tracee */
 };
@@ -26,6 +27,9 @@ static inline struct tracee *tracees_find(const struct tracees *tracees, pid_t t
 
 /* NULL when out of memory. */
 struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origin origin);
+/* For a process that may have been traced already, for less. */
+void tracees_readopt(struct tracees *tracees, pid_t pid, enum tracee_origin origin,
+		     size_t loose_bytes);
 void tracees_remove(struct tracees *tracees, struct tracee *tracee);
 /* For a process that could be seized only in part: it is left to the sampler that it had. */
 void tracees_disown(struct tracees *tracees, pid_t pid);

@@ -25,7 +25,7 @@
 
 /* A thread that was inside clone when it was seized has an untraced child, some time later. */
 struct adoption_review {
-	pid_t pid;
+	struct adoption adoption;
 	uint64_t adopted_at, delay;
 };
 
@@ -230,8 +230,8 @@ static bool answer(struct ptracer *tracer)
 	if (!tracer->tracees.threads.len)
 		tracer->ticker.due = monotonic_ns();
 	error = adopt(tracer, adoption);
-	if (!error && adoption.origin == ORIGIN_ADOPTED &&
-	    !vec_push(&tracer->reviews, (struct adoption_review){ .pid = adoption.pid,
+	if (!error && (adoption.origin == ORIGIN_ADOPTED || adoption.origin == ORIGIN_DEEP) &&
+	    !vec_push(&tracer->reviews, (struct adoption_review){ .adoption = adoption,
 								  .adopted_at = monotonic_ns(),
 								  .delay = FIRST_REVIEW_NS }))
 		error = ENOMEM;
@@ -244,11 +244,10 @@ static bool answer(struct ptracer *tracer)
 static void review_adoptions(struct ptracer *tracer, uint64_t now)
 {
 	vec_each (review, &tracer->reviews) {
-		if (!map_get(&tracer->tracees.spaces, review->pid, 0)) {
+		if (!map_get(&tracer->tracees.spaces, review->adoption.pid, 0)) {
 			review->delay = UINT64_MAX;
 		} else if (now >= review->adopted_at + review->delay) {
-			adopt(tracer,
-			      (struct adoption){ .pid = review->pid, .origin = ORIGIN_ADOPTED });
+			adopt(tracer, review->adoption);
 			review->delay *= 3;
 		}
 	}

@@ -1,6 +1,6 @@
 /*
  * refuse COMMAND...: runs it with perf_event_open refused, as container runtimes do. -DALSO=SYS_...
- * refuses another call too, and -DERROR=... sets the error.
+ * refuses another call too, -DCALL=SYS_... one in its place, and -DERROR=... sets the error.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -10,8 +10,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef CALL
+#define CALL SYS_perf_event_open
+#endif
 #ifndef ALSO
-#define ALSO SYS_perf_event_open
+#define ALSO CALL
 #endif
 #ifndef ERROR
 #define ERROR EPERM
@@ -22,7 +25,7 @@ int main(int argc, char **argv)
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ALSO, 1, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, CALL, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ERROR),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};

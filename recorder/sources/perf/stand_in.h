@@ -1,0 +1,38 @@
+/*
+ * Lets the stops of a traced thread stand in for those of its samples that the kernel's copy cut.
+ * No two stacks are joined: such a sample keeps its time and its weight, and gets the whole stack
+ * of a stop nearby that the copy would have cut too. So perf events still say how much time is
+ * spent out of the copy's reach, and the stops say where.
+ */
+#pragma once
+
+#include "recorder/core/pipeline.h"
+
+struct held_sample {
+	struct capture who; /* it points to nothing */
+	struct thread thread;
+	struct kept_stack stack;
+	uint64_t cpu_ns;
+};
+
+/* Of one thread and one clock. Distances are in its CPU time, as its samples have counted that. */
+struct stand_in {
+	uint64_t cpu_ns;
+	VEC(struct held_sample) held;
+	struct kept_stack last; /* of the last stop that was out of reach; empty if none was */
+	uint64_t last_cpu_ns;
+	bool has_surfaced; /* a stop since then was within reach */
+	size_t reach;	   /* how much the kernel has copied when it copied all it could */
+};
+
+void stand_in_free(struct stand_in *account);
+
+/* Holds a cut sample until a stop comes. It takes the frames out of `stack`. */
+bool stand_in_hold(struct stand_in *account, const struct capture *sample,
+		   const struct thread *thread, struct kept_stack *stack, struct error *err);
+/* For a stop that was out of reach. It swaps `stack` for another. */
+bool stand_in_take_stop(struct stand_in *account, struct pipeline *pipeline,
+			struct kept_stack *stack, struct error *err);
+/* Writes the samples that have waited too long by that time: cut, if no stop was near. */
+bool stand_in_expire(struct stand_in *account, struct pipeline *pipeline, uint64_t time,
+		     struct error *err);

@@ -18,6 +18,8 @@ PERF_RECORD = ["perf", "record", "--no-bpf-event", "-e", "cpu-clock", "-o", "per
 class Bench:
     trtool: Path
     rounds: int
+    baseline: Path | None
+    only: list[str]
 
     def json(self, command: str, *argv: object) -> Any:
         return json.loads(output(self.trtool, command, "--format", "json", *argv))
@@ -56,9 +58,9 @@ def spread(values: Iterable[float], form: str = ".3g") -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def ratios(numerators: Iterable[float], denominators: Iterable[float]) -> str:
+def ratios(numerators: Iterable[float], denominators: Iterable[float], form: str = ".1f") -> str:
     """Round by round."""
-    return spread((a / b for a, b in zip(numerators, denominators)), ".1f")
+    return spread((a / b for a, b in zip(numerators, denominators)), form)
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,6 +1,7 @@
 """What recording costs: the start, the recorder's own time, the program's, and samples lost."""
 
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from common import INPUTS, PERF_RECORD, Bench, output, ratios, spread, table
+from programs import prepared
 from versus_perf import FREQUENCY, workloads
 
 NOBODY = 65534
@@ -41,13 +43,15 @@ def start_up(bench: Bench) -> None:
     table(["`record true`, ms", *commands, "perf / tr", "tr / bare"], rows)
 
 
-def own_microseconds(recorder: Sequence[object], command: Sequence[object]) -> float:
-    """The CPU time of the recorder and its threads, without that of the command."""
+def microseconds(recorder: Sequence[object], command: Sequence[object]) -> tuple[float, float]:
+    """The CPU time of the recorder with its threads and helpers, and that of the command."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output(*recorder, "-F", FREQUENCY, "--", "time", "-o", "spent", "-f", "%U %S", *command)
+    output(*recorder, "-F", FREQUENCY, "--", "bash", "-c", '"$@" && times >spent', "-", *command)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     both = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return 1e6 * (both - sum(map(float, Path("spent").read_text().split())))
+    times = re.findall(r"(\d+)m(\d+)\D(\d{3})s", Path("spent").read_text())
+    spent = sum(60 * int(m) + int(s) + int(ms) / 1000 for m, s, ms in times)
+    return 1e6 * (both - spent), 1e6 * spent
 
 
 def own_time(bench: Bench) -> None:
@@ -56,14 +60,37 @@ def own_time(bench: Bench) -> None:
         ours, theirs = [], []
         output(bench.trtool, "record", "--", *command)
         for _ in range(bench.rounds):
-            spent = own_microseconds([bench.trtool, "record"], command)
+            spent, _ = microseconds([bench.trtool, "record"], command)
             ours.append(spent / bench.json("info")["samples"])
-            spent = own_microseconds([*PERF_RECORD, "--call-graph", "dwarf", "-z"], command)
+            spent, _ = microseconds([*PERF_RECORD, "--call-graph", "dwarf", "-z"], command)
             theirs.append(
                 spent / output("perf", "script", "-iperf.data", "-G", "-F", "tid").count("\n")
             )
         rows.append([name, spread(ours, ".1f"), spread(theirs, ".1f"), ratios(theirs, ours)])
     table(["The recorder's CPU time, µs a sample", "tr", "perf -z", "perf / tr"], rows)
+
+
+def against_baseline(bench: Bench) -> None:
+    if not bench.baseline:
+        print("The part baseline is left out for want of --baseline.\n")
+        return
+
+    def cost(trtool: object, command: list[str]) -> tuple[float, float]:
+        own, spent = microseconds([trtool, "record"], command)
+        return own / bench.json("info")["samples"], spent
+
+    rows = []
+    for program, command in prepared(bench):
+        # The first round fills the store.
+        rounds = [
+            (*cost(bench.baseline, command), *cost(bench.trtool, command))
+            for _ in range(1 + bench.rounds)
+        ]
+        old, old_spent, new, new_spent = zip(*rounds[1:])
+        cells = [spread(old, ".1f"), spread(new, ".1f"), ratios(new, old, ".2f")]
+        rows.append([program.name, *cells, ratios(new_spent, old_spent, ".2f")])
+    titles = ["Baseline", "tr", "tr / baseline", "The program's CPU time, tr / baseline"]
+    table(["The recorder's CPU time, µs a sample", *titles], rows)
 
 
 def slowdown(bench: Bench) -> None:

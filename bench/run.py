@@ -16,17 +16,21 @@ import probe_cache
 import python_peers
 import reading
 import recording
+import stacks
 import suites
 import versus_perf
 from common import Bench
+from programs import PROGRAMS
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     "accuracy": accuracy.measure,
+    "stacks": stacks.measure,
     "perf": versus_perf.compare,
     "import": versus_perf.read_perf_data,
     "exit": versus_perf.exit_delay,
     "start": recording.start_up,
     "cpu": recording.own_time,
+    "baseline": recording.against_baseline,
     "slowdown": recording.slowdown,
     "losses": recording.losses,
     "read": reading.compare,
@@ -46,18 +50,35 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trtool", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3, help="of each timed measurement")
+    parser.add_argument("--perf", type=Path, help="the perf to use, if not the one on PATH")
+    parser.add_argument("--baseline", type=Path, help="another build of tr, for the part baseline")
+    parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        choices=[program.name for program in PROGRAMS],
+        metavar="PROGRAM",
+        help="for the parts stacks and baseline; of %(choices)s",
+    )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     arguments = parser.parse_args()
     for name in arguments.parts:
         if name not in PARTS:
             parser.error(f"there is no part called {name}")
-    trtool = arguments.trtool.resolve()
+    trtool, baseline, perf = (
+        path and path.resolve() for path in (arguments.trtool, arguments.baseline, arguments.perf)
+    )
+    search_path = os.environ["PATH"]
     for name in arguments.parts or PARTS:
         with tempfile.TemporaryDirectory(prefix="tr-bench-") as directory:
             # Both tools keep their caches under HOME, and neither may use the network.
             os.environ.update(HOME=directory, TR_CACHE_DIR="", DEBUGINFOD_URLS="")
             os.chdir(directory)
-            PARTS[name](Bench(trtool, arguments.rounds))
+            if perf:
+                Path("bin").mkdir()
+                Path("bin/perf").symlink_to(perf)
+                os.environ["PATH"] = f"{directory}/bin:{search_path}"
+            PARTS[name](Bench(trtool, arguments.rounds, baseline, arguments.only))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
 """tr and perf on the same work, in turn."""
 
-import re
 import time
 from collections import defaultdict
 from pathlib import Path
 
 from common import INPUTS, Bench, output, spread, table, timed
+from stacks import is_whole, share, stacks_of
 
 FREQUENCY = 4000
-# The outermost frames of a stack that is whole, by glibc's names. perf often stops one short.
-ROOTS = re.compile(
-    r"\b(_start|__libc_start_\w*main\w*|_*(GI_+)?clone3?|start_thread|_dl_start\w*)\b"
-)
 
 Figures = dict[str, float]
 
@@ -43,16 +39,15 @@ def measure_tr(bench: Bench, command: list[object]) -> Figures:
 def measure_perf(command: list[object], *flags: str) -> Figures:
     record = ["perf", "record", "--no-bpf-event", "-e", "cpu-clock", "--call-graph", "dwarf"]
     output(*record, "-F", FREQUENCY, *flags, "-o", "perf.data", "--", *command)
-    stacks = output("perf", "script", "-i", "perf.data", "--no-inline", "-F", "ip,sym").split(
-        "\n\n"
-    )[:-1]
+    script = output("perf", "script", "-i", "perf.data", "--no-inline", "-F", "ip,sym,dso")
+    samples = script.count("\n\n")
     report = timed("perf", "report", "-i", "perf.data", "--stdio", "--no-inline")
     size = Path("perf.data").stat().st_size
     Path("perf.data").unlink()
     return {
-        "samples": len(stacks),
-        "whole": 100 * sum(bool(ROOTS.search(stack)) for stack in stacks) / len(stacks),
-        "bytes": size / len(stacks),
+        "samples": samples,
+        "whole": share(is_whole, stacks_of(script)),
+        "bytes": size / samples,
         "seconds": report.seconds,
         "megabytes": report.peak_bytes / 1e6,
     }

@@ -2,6 +2,8 @@
 
 #include <elf.h>
 
+#define MOST_SEGMENTS 256
+#define MOST_SYMBOLS (1U << 17)
 #define MOST_ENTRIES 4096
 #define LONGEST_CHAIN 4096
 #define HIDDEN_VERSION 0x8000
@@ -76,6 +78,18 @@ static uint64_t find_symbol(struct symbol_finder *symbols, const char *name)
 	return address;
 }
 
+/* The table's second word is the number of symbols. */
+uint64_t dynamic_find_slowly(const struct dynamic_object *object, const char *name)
+{
+	uint64_t address = 0;
+	uint32_t head[2];
+
+	if (object->old_hash && read_at(object, object->old_hash, head, sizeof(head)))
+		for (size_t i = 0; !address && i < MIN(head[1], MOST_SYMBOLS); i++)
+			address = address_if_named(object, i, name);
+	return address;
+}
+
 struct dynamic_object dynamic_open(struct memory_reader *memory, uint64_t base, uint64_t dynamic)
 {
 	struct dynamic_object object = {
@@ -93,10 +107,37 @@ struct dynamic_object dynamic_open(struct memory_reader *memory, uint64_t base, 
 			object.table = address;
 		else if (entry.d_tag == DT_GNU_HASH)
 			object.hash = address;
+		else if (entry.d_tag == DT_HASH)
+			object.old_hash = address;
 		else if (entry.d_tag == DT_VERSYM)
 			object.versions = address;
 	}
 	return object;
+}
+
+bool dynamic_open_image(struct memory_reader *memory, uint64_t at, struct dynamic_object *object)
+{
+	uint64_t dynamic = 0;
+	Elf64_Ehdr header;
+	Elf64_Phdr segment;
+
+	*object = (struct dynamic_object){};
+	if (!memory->read(memory, at, &header, sizeof(header)) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64)
+		return false;
+	/* Backwards, so that the first load has the last word. */
+	for (size_t i = MIN(header.e_phnum, MOST_SEGMENTS); i--;) {
+		if (!memory->read(memory, at + header.e_phoff + i * sizeof(segment), &segment,
+				  sizeof(segment)))
+			return false;
+		if (segment.p_type == PT_LOAD)
+			object->base = at - (segment.p_vaddr - segment.p_offset);
+		else if (segment.p_type == PT_DYNAMIC)
+			dynamic = segment.p_vaddr;
+	}
+	if (dynamic)
+		*object = dynamic_open(memory, object->base, object->base + dynamic);
+	return true;
 }
 
 bool dynamic_needed(const struct dynamic_object *object, size_t index, char *name, size_t size)

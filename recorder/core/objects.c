@@ -62,7 +62,7 @@ struct object *objects_identify(struct objects *objects, const struct mapping *m
 	if (!object)
 		return NULL;
 	for (struct runtime *each = objects->runtimes; each; each = each->next) {
-		if (!each->ops->see_mapping(each, mapping, object)) {
+		if (each->ops->see_mapping && !each->ops->see_mapping(each, mapping, object)) {
 			error_set_memory(err);
 			return NULL;
 		}

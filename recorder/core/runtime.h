@@ -30,7 +30,7 @@ struct runtime_ops {
 
 	/* Optional. Whether a file is mapped only to show it to profilers, and holds no code. */
 	bool (*is_announcement)(const struct mapping *mapping);
-	/* Hears of each mapping at once, while the process is likely to live. */
+	/* Optional. Hears of each mapping at once, while the process is likely to live. */
 	bool (*see_mapping)(struct runtime *runtime, const struct mapping *mapping,
 			    const struct object *object);
 	/* And again when it takes effect. Here a process gets its instance. */
@@ -80,9 +80,21 @@ static inline struct runtime_instance *process_instance(const struct process *pr
 	return each;
 }
 
+static inline bool runtime_precedes(const struct runtime *first, const struct runtime *second)
+{
+	while (first && first != second)
+		first = first->next;
+	return first;
+}
+
+/* Instances are kept in the order of their runtimes. */
 static inline void process_add_instance(struct process *process, struct runtime *runtime,
 					struct runtime_instance *instance)
 {
-	*instance = (struct runtime_instance){ .runtime = runtime, .next = process->instances };
-	process->instances = instance;
+	struct runtime_instance **link = &process->instances;
+
+	while (*link && !runtime_precedes(runtime, (*link)->runtime))
+		link = &(*link)->next;
+	*instance = (struct runtime_instance){ .runtime = runtime, .next = *link };
+	*link = instance;
 }

@@ -1,5 +1,13 @@
 librecorder_a_SOURCES += \
 	recorder/runtimes/runtimes.c recorder/runtimes/runtimes.h \
+	recorder/runtimes/jvm/blobs.c recorder/runtimes/jvm/blobs.h \
+	recorder/runtimes/jvm/code.c recorder/runtimes/jvm/code.h \
+	recorder/runtimes/jvm/exits.c recorder/runtimes/jvm/exits.h \
+	recorder/runtimes/jvm/interpreter.c recorder/runtimes/jvm/interpreter.h \
+	recorder/runtimes/jvm/methods.c recorder/runtimes/jvm/methods.h \
+	recorder/runtimes/jvm/names.c recorder/runtimes/jvm/names.h \
+	recorder/runtimes/jvm/vm.c recorder/runtimes/jvm/vm.h \
+	recorder/runtimes/jvm/jvm.c \
 	recorder/runtimes/python/interpreter.c recorder/runtimes/python/interpreter.h \
 	recorder/runtimes/python/names.c recorder/runtimes/python/names.h \
 	recorder/runtimes/python/parse.c recorder/runtimes/python/parse.h \

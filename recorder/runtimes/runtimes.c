@@ -2,9 +2,11 @@
 
 #include "recorder/core/runtime.h"
 
-extern const struct runtime_ops jit_runtime_ops, python_runtime_ops;
+extern const struct runtime_ops jvm_runtime_ops, jit_runtime_ops, python_runtime_ops;
 
+/* In the order in which they get a stack. A perf map is for the code that no machine tells of. */
 static const struct runtime_ops *const runtimes[] = {
+	&jvm_runtime_ops,
 	&jit_runtime_ops,
 	&python_runtime_ops,
 };

@@ -12,40 +12,12 @@
 
 /* No build of CPython has less code. */
 #define LEAST_CODE (512 * KIB)
-/* The program's memory may hold anything. */
-#define MOST_SEGMENTS 256
 
 struct search {
 	struct remote_symbols *symbols;
 	uint64_t header, header_inode; /* of the last mapping that begins a file */
 	bool is_past_program;
 };
-
-#define READ(memory, address, to) (memory)->read(memory, address, to, sizeof(*(to)))
-
-static bool read_elf(struct memory_reader *memory, uint64_t at, struct dynamic_object *elf)
-{
-	uint64_t dynamic = 0;
-	Elf64_Ehdr header;
-	Elf64_Phdr segment;
-
-	*elf = (struct dynamic_object){};
-	if (!READ(memory, at, &header) || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
-	    header.e_ident[EI_CLASS] != ELFCLASS64)
-		return false;
-	/* Backwards, so that the first load has the last word. */
-	for (size_t i = MIN(header.e_phnum, MOST_SEGMENTS); i--;) {
-		if (!READ(memory, at + header.e_phoff + i * sizeof(segment), &segment))
-			return false;
-		if (segment.p_type == PT_LOAD)
-			elf->base = at - (segment.p_vaddr - segment.p_offset);
-		else if (segment.p_type == PT_DYNAMIC)
-			dynamic = segment.p_vaddr;
-	}
-	if (dynamic)
-		*elf = dynamic_open(memory, elf->base, elf->base + dynamic);
-	return true;
-}
 
 static uint64_t find_dynamic(struct dynamic_object *object, const char *name)
 {
@@ -112,11 +84,11 @@ static bool pass_over(void *context, const struct mapping *mapping)
 	    mapping->inode != search->header_inode)
 		return true;
 	if (!search->is_past_program)
-		read_elf(symbols->memory, search->header, &symbols->program);
+		dynamic_open_image(symbols->memory, search->header, &symbols->program);
 	search->is_past_program = true;
 	if (mapping->range.end - mapping->range.start < LEAST_CODE ||
 	    map_get(&symbols->passed_over, mapping->range.start, mapping->inode) ||
-	    !read_elf(symbols->memory, search->header, &symbols->holder))
+	    !dynamic_open_image(symbols->memory, search->header, &symbols->holder))
 		return true;
 	if (find_dynamic(&symbols->holder, PYTHON_SYMBOL) || read_statics(symbols, mapping))
 		return false;

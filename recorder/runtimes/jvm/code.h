@@ -1,0 +1,32 @@
+/* What each address of a JVM's code stands for, and how its frame leads to the caller's. */
+#pragma once
+
+#include "recorder/runtimes/jvm/interpreter.h"
+#include "recorder/runtimes/jvm/methods.h"
+#include "recorder/runtimes/jvm/names.h"
+
+struct jvm_code {
+	struct jvm vm;
+	struct jvm_names *names;
+	struct jvm_blobs blobs;
+	struct jvm_methods methods;
+	struct jvm_entries entries;
+	struct map sites;     /* by address, and whether that is exact */
+	struct map bytecodes; /* names, by a method's serial number and an index */
+	struct arena arena;
+};
+
+void jvm_code_init(struct jvm_code *code, uint32_t pid, struct jvm_names *names);
+/* Drops all that was read of the code, as is needed when the names have been cleared. */
+void jvm_code_forget(struct jvm_code *code);
+/* Roughly, in bytes. */
+size_t jvm_code_size(const struct jvm_code *code);
+
+/* The rest are for a frame in one of the heaps, whose offset is its address. */
+
+/* For x86-64. Moves the state to the caller, and leaves the frame's name in its note. */
+enum outcome jvm_code_step(struct jvm_code *code, uint64_t time, struct unwind_state *state,
+			   struct walked_frame *frame);
+/* Its name as far as the address tells, and whether a frame pointer is known to be set there. */
+uint32_t jvm_code_name(struct jvm_code *code, uint64_t time, const struct walked_frame *frame,
+		       bool *has_frame_pointer);

@@ -1,0 +1,204 @@
+/*
+ * Java on HotSpot. Nothing is asked of the machine and nothing is put into it: its frames are
+ * walked in the copy of the stack, and its own tables, read from outside, say what they are.
+ */
+#include "base/clock.h"
+#include "recorder/runtimes/jvm/code.h"
+
+/* Beyond these, what was read is dropped and read again as it is needed. */
+#define LARGEST_CODE (128 * MIB)
+#define MOST_NAMES (1 << 20)
+#define RETRY_NS (5 * NS_PER_MS)
+
+/* A child that has yet to exec has its parent's frames on its stack, so they share this. */
+struct jvm_machine {
+	struct jvm_code code;
+	enum jvm_status status;
+	uint64_t tried_at;
+	uint64_t era; /* of the names that it refers to */
+	size_t users;
+	bool is_told_of;
+};
+
+struct jvm_program {
+	struct runtime_instance instance;
+	struct jvm_machine *machine;
+};
+
+struct jvm_runtime {
+	struct runtime runtime;
+	struct jvm_names names;
+	uint64_t era; /* how often those have been cleared */
+};
+
+static void jvm_runtime_close(struct runtime *runtime)
+{
+	jvm_names_clear(&((struct jvm_runtime *)runtime)->names);
+}
+
+static bool add_program(struct runtime *runtime, struct process *process,
+			struct jvm_machine *machine)
+{
+	struct jvm_program *program = malloc(sizeof(*program));
+
+	if (!program)
+		return false;
+	program->machine = machine;
+	machine->users++;
+	process_add_instance(process, runtime, &program->instance);
+	return true;
+}
+
+static bool jvm_map(struct runtime *runtime, struct process *process, const struct change *change)
+{
+	struct jvm_runtime *java = (struct jvm_runtime *)runtime;
+	struct jvm_machine *machine;
+
+	if (!starts_with(path_base(change->region.object->record.path), JVM_LIBRARY) ||
+	    process_instance(process, runtime))
+		return true;
+	machine = malloc(sizeof(*machine));
+	if (!machine)
+		return false;
+	*machine = (struct jvm_machine){ .status = JVM_STARTING };
+	java->names.owner = runtime;
+	jvm_code_init(&machine->code, process->pid, &java->names);
+	if (add_program(runtime, process, machine))
+		return true;
+	free(machine);
+	return false;
+}
+
+static bool jvm_fork(struct runtime_instance *parent, struct process *child, uint64_t time)
+{
+	(void)time;
+	return add_program(parent->runtime, child, ((struct jvm_program *)parent)->machine);
+}
+
+static void jvm_leave(struct runtime_instance *instance, uint64_t time)
+{
+	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
+
+	(void)time;
+	free(instance);
+	if (--machine->users)
+		return;
+	jvm_code_forget(&machine->code);
+	jvm_close(&machine->code.vm);
+	free(machine);
+}
+
+/* For a frame in generated code. NULL unless that is the machine's, and the machine can be read. */
+static struct jvm_code *code_of(struct runtime_instance *instance, const struct walked_frame *frame,
+				uint64_t time)
+{
+	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
+	uint64_t era = ((struct jvm_runtime *)instance->runtime)->era;
+
+	if (machine->status == JVM_STARTING && time > machine->tried_at + RETRY_NS) {
+		machine->tried_at = monotonic_ns();
+		machine->status = jvm_open(&machine->code.vm);
+	}
+	if (machine->era != era)
+		jvm_code_forget(&machine->code);
+	machine->era = era;
+	return machine->status == JVM_OPEN && jvm_heap_at(&machine->code.vm, frame->offset) ?
+		       &machine->code :
+		       NULL;
+}
+
+static bool jvm_step(struct runtime_instance *instance, uint64_t time, struct unwind_state *state,
+		     struct walked_frame *frame, enum outcome *outcome)
+{
+	struct jvm_code *code = state->arch == &arch_x86_64 ? code_of(instance, frame, time) : NULL;
+
+	if (code)
+		*outcome = jvm_code_step(code, time, state, frame);
+	return code;
+}
+
+static bool tell_of_failure(const struct runtime *runtime, struct jvm_machine *machine,
+			    struct error *err)
+{
+	struct path text;
+
+	if (machine->status < JVM_UNREADABLE || machine->is_told_of)
+		return true;
+	machine->is_told_of = true;
+	text = path_printf(
+		"Java methods could not be read from a JVM: %s",
+		machine->status == JVM_UNKNOWN ?
+			"tr knows the 64-bit HotSpot of Java 8 and later, and this is another" :
+			"it had already ended, or tr has no right to ptrace it");
+	return writer_record(runtime->objects->writer,
+			     &(struct record){ .type = RECORD_CAVEAT,
+					       .caveat = { .event = "", .text = text.text } },
+			     err);
+}
+
+/*
+ * Frames that have no stack pointer are the kernel's word, from following frame pointers. That
+ * skips callers, or worse, from the first frame on that keeps none.
+ */
+static bool jvm_rewrite(struct runtime_instance *instance, const struct capture *capture,
+			struct walked_frames *frames, enum stack_end *end, struct error *err)
+{
+	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
+
+	for (size_t i = 0; i < frames->len; i++) {
+		struct walked_frame *frame = &frames->at[i];
+		bool leads_to_chain = i + 1 < frames->len && !frame[1].sp, has_frame_pointer = true;
+		uint32_t name = frame->note;
+
+		if (!frame->owner || !object_is_generated(frame->owner) ||
+		    !code_of(instance, frame, capture->time))
+			continue;
+		if (!name || leads_to_chain) {
+			uint32_t plain = jvm_code_name(&machine->code, capture->time, frame,
+						       &has_frame_pointer);
+
+			name = name ?: plain;
+		}
+		if (!jvm_names_give(machine->code.names, name, frame, err))
+			return false;
+		if (leads_to_chain && !has_frame_pointer) {
+			frames->len = i + 1;
+			*end = STACK_CUT_DUMP;
+		}
+	}
+	if (jvm_code_size(&machine->code) > LARGEST_CODE)
+		jvm_code_forget(&machine->code);
+	return tell_of_failure(instance->runtime, machine, err);
+}
+
+static bool jvm_restate(struct runtime *runtime, const struct object *object, uint64_t site,
+			struct error *err)
+{
+	(void)object;
+	return jvm_names_restate(&((struct jvm_runtime *)runtime)->names, site, err);
+}
+
+static bool jvm_flush(struct runtime *runtime, bool is_final, struct error *err)
+{
+	struct jvm_runtime *java = (struct jvm_runtime *)runtime;
+
+	(void)is_final;
+	(void)err;
+	if (java->names.all.len > MOST_NAMES) {
+		jvm_names_clear(&java->names);
+		java->era++;
+	}
+	return true;
+}
+
+const struct runtime_ops jvm_runtime_ops = {
+	.size = sizeof(struct jvm_runtime),
+	.close = jvm_runtime_close,
+	.map = jvm_map,
+	.fork = jvm_fork,
+	.leave = jvm_leave,
+	.step = jvm_step,
+	.rewrite = jvm_rewrite,
+	.restate = jvm_restate,
+	.flush = jvm_flush,
+};

@@ -1,0 +1,296 @@
+#include "recorder/runtimes/jvm/methods.h"
+
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "recorder/process/peek.h"
+
+/* A class is not unloaded and replaced sooner than this after it has run. */
+#define TRUST_NS (50 * NS_PER_MS)
+#define HAS_LINES 1 /* among a ConstMethod's flags */
+#define LARGEST_LINES (256 * KIB)
+#define LONG_LINE_ENTRY 0xff
+
+/* A method that is being read. Its bytes gather in the buffer, in the order of its `reads`. */
+struct method_reader {
+	const struct jvm *vm;
+	struct jvm_method *method;
+	struct buffer *bytes;
+	bool has_failed;
+};
+
+static struct range read_bytes(struct method_reader *reader, uint64_t address, size_t size)
+{
+	struct jvm_method *method = reader->method;
+	uint8_t *room = reader->has_failed || !size ? NULL : buffer_room(reader->bytes, size);
+
+	if (!room || method->read_count == METHOD_READS ||
+	    !jvm_read(reader->vm, address, room, size)) {
+		reader->has_failed = true;
+		return (struct range){};
+	}
+	method->reads[method->read_count++] = peek_part(address, size);
+	reader->bytes->len += size;
+	return range_of(reader->bytes->len - size, size);
+}
+
+static struct cursor bytes_of(const struct method_reader *reader, struct range range)
+{
+	return cursor_slice(cursor_over(reader->bytes->at, reader->bytes->len), range.start,
+			    range.end);
+}
+
+static uint64_t read_integer(struct method_reader *reader, uint64_t address, size_t size)
+{
+	struct cursor in = bytes_of(reader, read_bytes(reader, address, size));
+
+	return cursor_little_endian(&in, size);
+}
+
+static uint64_t read_member(struct method_reader *reader, uint64_t object, enum jvm_field field)
+{
+	return read_integer(reader, object + jvm_at(reader->vm, field),
+			    reader->vm->members[field].width);
+}
+
+static struct range read_symbol(struct method_reader *reader, uint64_t symbol)
+{
+	return read_bytes(reader, symbol + jvm_at(reader->vm, SYMBOL_BODY),
+			  (uint16_t)jvm_get(reader->vm, symbol, SYMBOL_LENGTH));
+}
+
+static struct range read_constant(struct method_reader *reader, uint64_t pool, uint64_t index)
+{
+	uint64_t slot = pool + jvm_at(reader->vm, SIZE_OF_POOL) + index * sizeof(uint64_t);
+
+	return read_symbol(reader, read_integer(reader, slot, sizeof(uint64_t)));
+}
+
+/* Java's UTF-8 has two surrogates, of three bytes each, where the usual one has four bytes. */
+static void put_text(struct buffer *out, struct cursor text, char slash)
+{
+	while (text.left) {
+		const uint8_t *at = text.at;
+
+		if (text.left >= 6 && at[0] == 0xed && at[1] >> 4 == 0xa && at[3] == 0xed) {
+			unsigned plane = (at[1] & 15) + 1;
+
+			buffer_printf(out, "%c%c%c%c", 0xf0 | plane >> 2,
+				      0x80 | (plane & 3) << 4 | (at[2] >> 2 & 15),
+				      0x80 | (at[2] & 3) << 4 | (at[4] & 15), at[5]);
+			cursor_take(&text, 6);
+		} else {
+			char letter = (char)(*at == '/' ? slash : *at < ' ' ? '?' : *at);
+
+			buffer_bytes(out, &letter, 1);
+			cursor_take(&text, 1);
+		}
+	}
+}
+
+static void put_string(struct buffer *out, const char *text)
+{
+	buffer_bytes(out, text, strlen(text));
+}
+
+/* A lambda's class ends in its address, which differs from run to run. */
+static struct cursor without_address(struct cursor name)
+{
+	const uint8_t *end = name.left ? memmem(name.at, name.left, "+0x", 3) : NULL;
+
+	return end ? cursor_over(name.at, end - name.at) : name;
+}
+
+static bool put_type(struct buffer *out, struct cursor *signature)
+{
+	static const char letters[] = "BCDFIJSVZ";
+	static const char *const primitives[] = { "byte", "char",  "double", "float",  "int",
+						  "long", "short", "void",   "boolean" };
+	size_t dimensions = 0;
+	const uint8_t *end;
+	uint8_t letter;
+
+	while ((letter = cursor_u8(signature)) == '[')
+		dimensions++;
+	if (letter == 'L' && (end = memchr(signature->at, ';', signature->left))) {
+		put_text(out, cursor_take(signature, end - signature->at), '.');
+		cursor_u8(signature);
+	} else if (letter && strchr(letters, letter)) {
+		put_string(out, primitives[strchr(letters, letter) - letters]);
+	} else {
+		return false;
+	}
+	while (dimensions--)
+		put_string(out, "[]");
+	return true;
+}
+
+bool jvm_method_spell(struct buffer *out, struct cursor holder, struct cursor name,
+		      struct cursor signature)
+{
+	const uint8_t *end = signature.left ? memrchr(signature.at, ')', signature.left) : NULL;
+	struct cursor arguments;
+
+	if (!end || cursor_u8(&signature) != '(')
+		return false;
+	arguments = cursor_take(&signature, end - signature.at);
+	cursor_u8(&signature);
+	if (!put_type(out, &signature))
+		return false;
+	put_string(out, " ");
+	put_text(out, without_address(holder), '.');
+	put_string(out, ".");
+	put_text(out, name, '/');
+	put_string(out, "(");
+	while (arguments.left) {
+		if (!put_type(out, &arguments))
+			return false;
+		put_string(out, arguments.left ? ", " : "");
+	}
+	buffer_bytes(out, ")", 2);
+	return !out->failed;
+}
+
+/* As it lies below the root of the sources: in the folder of its package. */
+static const char *source_path(struct jvm_methods *methods, struct cursor holder,
+			       struct cursor file)
+{
+	const uint8_t *slash = memrchr(holder.at, '/', holder.left);
+	struct buffer *text = &methods->text;
+
+	if (!file.left)
+		return "";
+	text->len = 0;
+	put_text(text, cursor_take(&holder, slash ? slash + 1 - holder.at : 0), '/');
+	put_text(text, file, '/');
+	return text->failed ? NULL : pool_text(methods->strings, (char *)text->at, text->len);
+}
+
+static bool read_names(struct jvm_methods *methods, struct method_reader *reader, uint64_t constant)
+{
+	const struct jvm *vm = methods->vm;
+	uint64_t pool = read_member(reader, constant, CONST_POOL);
+	uint64_t class = read_member(reader, pool, POOL_CLASS);
+	uint64_t source = jvm_has(vm, POOL_SOURCE) ? jvm_get(vm, pool, POOL_SOURCE) :
+						     jvm_get(vm, class, CLASS_SOURCE);
+	struct range holder = read_symbol(reader, read_member(reader, class, CLASS_NAME));
+	struct range name = read_constant(reader, pool, read_member(reader, constant, CONST_NAME));
+	struct range signature =
+		read_constant(reader, pool, read_member(reader, constant, CONST_SIGNATURE));
+	struct jvm_method *method = reader->method;
+	size_t count = method->read_count;
+	struct range file;
+
+	methods->text.len = 0;
+	if (reader->has_failed ||
+	    !jvm_method_spell(&methods->text, bytes_of(reader, holder), bytes_of(reader, name),
+			      bytes_of(reader, signature)))
+		return false;
+	method->place.function = pool_string(methods->strings, (char *)methods->text.at);
+	method->hash = XXH3_64bits(reader->bytes->at, reader->bytes->len);
+	file = source ? read_constant(reader, pool, source) : (struct range){};
+	method->read_count = count;
+	method->place.file = source_path(methods, bytes_of(reader, holder), bytes_of(reader, file));
+	return method->place.function && method->place.file;
+}
+
+/* The bytecodes follow a ConstMethod, and the lines follow those. */
+static void read_code(struct jvm_methods *methods, struct jvm_method *method, uint64_t constant)
+{
+	const struct jvm *vm = methods->vm;
+	uint64_t end = constant + jvm_get(vm, constant, CONST_SIZE) * sizeof(uint64_t), size;
+	void *lines;
+
+	method->bytecodes = range_of(constant + jvm_at(vm, SIZE_OF_CONST),
+				     jvm_get(vm, constant, CONST_CODE_SIZE));
+	size = end - method->bytecodes.end;
+	if (size && size <= LARGEST_LINES && jvm_get(vm, constant, CONST_FLAGS) & HAS_LINES &&
+	    (lines = arena_alloc(&methods->arena, size)) &&
+	    jvm_read(vm, method->bytecodes.end, lines, size))
+		method->lines = cursor_over(lines, size);
+}
+
+static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t address)
+{
+	struct jvm_method method = { .place = PLACE_UNKNOWN, .checked_at = monotonic_ns() }, *kept;
+	struct method_reader reader = { .vm = methods->vm,
+					.method = &method,
+					.bytes = &methods->bytes };
+	uint64_t constant;
+
+	methods->bytes.len = 0;
+	constant = read_member(&reader, address, METHOD_CONST);
+	if (!constant || !read_names(methods, &reader, constant))
+		return NULL;
+	read_code(methods, &method, constant);
+	method.serial = ++methods->count;
+	kept = arena_copy(&methods->arena, &method, sizeof(method));
+	return kept && map_put_pointer(&methods->by_address, address, 0, kept) ? kept : NULL;
+}
+
+static bool is_unchanged(struct jvm_methods *methods, struct jvm_method *method, uint64_t time)
+{
+	uint64_t now = monotonic_ns();
+	size_t size = 0;
+	uint8_t *room;
+	ssize_t got;
+
+	for (size_t i = 0; i < method->read_count; i++)
+		size += method->reads[i].iov_len;
+	methods->bytes.len = 0;
+	room = buffer_room(&methods->bytes, size);
+	if (!room)
+		return false;
+	got = peek_parts((pid_t)methods->vm->pid, method->reads, method->read_count, room);
+	if (got < 0)
+		return time < method->checked_at + JVM_AFTERLIFE_NS;
+	if ((size_t)got != size || XXH3_64bits(room, size) != method->hash)
+		return false;
+	method->checked_at = now;
+	return true;
+}
+
+const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t address,
+					  uint64_t time)
+{
+	struct jvm_method *method = map_get_pointer(&methods->by_address, address, 0);
+
+	if (method && (time < method->checked_at + TRUST_NS || is_unchanged(methods, method, time)))
+		return method;
+	map_remove(&methods->by_address, address, 0);
+	return read_method(methods, address);
+}
+
+void jvm_methods_clear(struct jvm_methods *methods)
+{
+	map_free(&methods->by_address);
+	arena_free(&methods->arena);
+	buffer_free(&methods->bytes);
+	buffer_free(&methods->text);
+	methods->count = 0;
+}
+
+static uint32_t take_signed(const struct jvm *vm, struct cursor *in)
+{
+	uint32_t number = jvm_take_number(vm, in);
+
+	return number >> 1 ^ -(number & 1);
+}
+
+/* Each entry is the step from the last in index and line. They need not be in order. */
+struct place jvm_method_place(const struct jvm *vm, const struct jvm_method *method, int64_t index)
+{
+	struct place place = method->place;
+	struct cursor in = method->lines;
+	uint32_t at = 0, line = 0, best = 0;
+
+	for (uint8_t entry; (entry = cursor_u8(&in));) {
+		at += entry == LONG_LINE_ENTRY ? take_signed(vm, &in) : (uint32_t)entry >> 3;
+		line += entry == LONG_LINE_ENTRY ? take_signed(vm, &in) : (uint32_t)entry & 7;
+		if (at <= MAX(index, 0) && at >= best) {
+			best = at;
+			place.line = line;
+		}
+	}
+	return place;
+}

@@ -1,0 +1,46 @@
+/*
+ * Java methods, by the addresses that HotSpot knows them by. A class may be unloaded and its memory
+ * given to another, so what was read of a method is compared with that memory again as time passes.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/buffer.h"
+#include "base/place.h"
+#include "recorder/runtimes/jvm/vm.h"
+
+#define METHOD_READS 16
+
+struct jvm_method {
+	struct place place; /* with no line */
+	struct range bytecodes;
+	struct cursor lines;
+	uint32_t serial; /* tells it from others that had its address */
+	uint64_t checked_at;
+	/* The memory that its name came from, and a hash of that. */
+	struct iovec reads[METHOD_READS];
+	size_t read_count;
+	uint64_t hash;
+};
+
+/* All but the first two start as zeroes. */
+struct jvm_methods {
+	const struct jvm *vm;
+	struct pool *strings;
+	struct map by_address;
+	struct arena arena;
+	uint32_t count; /* of those in the arena */
+	struct buffer bytes, text;
+};
+
+/* The method that had the address at that time. NULL if there is none, or it cannot be read. */
+const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t address,
+					  uint64_t time);
+void jvm_methods_clear(struct jvm_methods *methods);
+
+/* With the line of the bytecode at that index, if the class has lines. */
+struct place jvm_method_place(const struct jvm *vm, const struct jvm_method *method, int64_t index);
+/* Writes "int a.B.f(char[])" for "a/B", "f" and "([C)I", and a NUL. False if they make no sense. */
+bool jvm_method_spell(struct buffer *out, struct cursor holder, struct cursor name,
+		      struct cursor signature);

@@ -28,6 +28,8 @@ struct sampling {
 #define DEEPEST_STACK (8 * MIB)
 /* For a stack in the heap, as coroutines have, whose end is not known. */
 #define LOOSE_STACK (64 * KIB)
+/* After the copy of a deep stack a thread is left alone, for this long for each byte. */
+#define REST_NS_PER_BYTE 8
 
 /* Of the clocks. */
 static inline uint64_t sampling_period(const struct sampling *sampling)

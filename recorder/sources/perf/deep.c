@@ -24,7 +24,6 @@
 
 enum deep_state {
 	DEEP_WATCHED,
-	DEEP_WANTED,
 	DEEP_TRACED,
 	DEEP_REFUSED,
 };
@@ -200,6 +199,70 @@ static bool take_traced(struct deep_stacks *deep, struct deep_process *process,
 	return stand_in_hold(account, sample, thread, &deep->stack, err);
 }
 
+static const char *name_of(const struct deep_stacks *deep, uint32_t pid)
+{
+	const struct thread *leader =
+		map_get_pointer(&deep->setup->pipeline->tasks.threads, pid, 0);
+
+	return leader ? leader->comm : NULL;
+}
+
+/* The pipeline is behind, and the process may be another program by now. */
+static bool has_changed_name(const struct deep_stacks *deep, uint32_t pid)
+{
+	AUTO(buffer_free) struct buffer now = {};
+	const char *name = name_of(deep, pid);
+
+	return name && read_file(path_printf("/proc/%u/comm", pid).text, &now) &&
+	       !streq(buffer_text(&now), path_printf("%s\n", name).text);
+}
+
+static bool tell_refusal(struct deep_stacks *deep, uint32_t pid, const char *cause,
+			 struct error *err)
+{
+	struct error text;
+
+	if (deep->has_told)
+		return true;
+	deep->has_told = true;
+	error_set(
+		&text,
+		"stacks of %s that go beyond the kernel's copy are cut, as tr cannot trace it: %s",
+		name_of(deep, pid) ?: "a process", cause);
+	return pipeline_caveat(deep->setup->pipeline, "", text.text, err);
+}
+
+static bool trace(struct deep_stacks *deep, const struct process *task,
+		  struct deep_process *process, struct error *err)
+{
+	const struct object *rival;
+	pid_t pid = (pid_t)task->pid;
+	int refusal;
+
+	/* A Python is about to be sampled in step anyway. */
+	if (task->sampler || python_is_in(task))
+		return true;
+	rival = ptrace_find_rival(task, &deep->rivals);
+	if (rival) {
+		process->state = DEEP_REFUSED;
+		return tell_refusal(
+			deep, pid,
+			path_printf("%s may need ptrace itself", path_base(rival->record.path))
+				.text,
+			err);
+	}
+	if (!map_put(&deep->programs, program_of(task), 0, 1))
+		return fail_memory(err);
+	if (has_changed_name(deep, pid))
+		return true;
+	if (!ptrace_stand_in(deep->ptrace, pid, process->loose_wanted, &refusal, err))
+		return false;
+	process->loose_bytes = process->loose_wanted;
+	process->state = refusal ? DEEP_REFUSED : DEEP_TRACED;
+	return !refusal || refusal == ESRCH || refusal == ECANCELED ||
+	       tell_refusal(deep, pid, ptrace_explain(pid, refusal).text, err);
+}
+
 /* Of the last walk. */
 static bool was_near_the_limit(const struct deep_stacks *deep, const struct capture *sample)
 {
@@ -248,9 +311,7 @@ static bool take_untraced(struct deep_stacks *deep, const struct capture *sample
 		process->alert_until = sample->time + ALERT_NS;
 	else if (is_cut)
 		process->alert_until = MAX(process->alert_until, sample->time + ALERT_NS / 20);
-	if (is_worth_tracing(deep, process, sample, is_cut))
-		process->state = DEEP_WANTED;
-	return true;
+	return !is_worth_tracing(deep, process, sample, is_cut) || trace(deep, task, process, err);
 }
 
 /* Gives the process if the capture is to be recorded, and is of one that is traced for its stacks.
@@ -308,11 +369,16 @@ static bool take_stop(struct deep_stacks *deep, struct capture *stop, struct err
 
 	if (!find_traced(deep, stop, &process, err))
 		return false;
-	if (!process || (stop->in_kernel ? attr->exclude_kernel : attr->exclude_user))
+	if (!process)
 		return true;
 	account = find_account(deep, process, stop, err);
 	if (!account)
 		return false;
+	stand_in_watch(account,
+		       MAX(sampling_period(deep->setup->sampling),
+			   (stop->user.stack_size + stop->user.other.size) * REST_NS_PER_BYTE));
+	if (stop->in_kernel ? attr->exclude_kernel : attr->exclude_user)
+		return true;
 	stop->in_kernel = false;
 	sample = as_sample(*stop, attr, account->reach);
 	overruns = pipeline->unwinder.overruns;
@@ -346,50 +412,6 @@ bool deep_reach(struct deep_stacks *deep, uint64_t time, struct error *err)
 	return true;
 }
 
-static bool tell_refusal(struct deep_stacks *deep, uint32_t pid, const char *cause,
-			 struct error *err)
-{
-	const struct thread *leader =
-		map_get_pointer(&deep->setup->pipeline->tasks.threads, pid, 0);
-	struct error text;
-
-	if (deep->has_told)
-		return true;
-	deep->has_told = true;
-	error_set(
-		&text,
-		"stacks of %s that go beyond the kernel's copy are cut, as tr cannot trace it: %s",
-		leader ? leader->comm : "a process", cause);
-	return pipeline_caveat(deep->setup->pipeline, "", text.text, err);
-}
-
-static bool trace(struct deep_stacks *deep, const struct process *task,
-		  struct deep_process *process, struct error *err)
-{
-	const struct object *rival = ptrace_find_rival(task, &deep->rivals);
-	pid_t pid = (pid_t)task->pid;
-	int refusal;
-
-	process->state = DEEP_REFUSED;
-	/* A Python is about to be sampled in step anyway. */
-	if (task->sampler || python_is_in(task))
-		return true;
-	if (rival)
-		return tell_refusal(
-			deep, pid,
-			path_printf("%s may need ptrace itself", path_base(rival->record.path))
-				.text,
-			err);
-	if (!map_put(&deep->programs, program_of(task), 0, 1))
-		return fail_memory(err);
-	if (!ptrace_stand_in(deep->ptrace, pid, process->loose_wanted, &refusal, err))
-		return false;
-	process->loose_bytes = process->loose_wanted;
-	process->state = refusal ? DEEP_REFUSED : DEEP_TRACED;
-	return !refusal || refusal == ESRCH || refusal == ECANCELED ||
-	       tell_refusal(deep, pid, ptrace_explain(pid, refusal).text, err);
-}
-
 /* A map cannot lose entries while it is gone through. */
 static bool drop_ended(struct deep_stacks *deep, struct deep_process *process, struct error *err)
 {
@@ -415,8 +437,7 @@ static bool tend_process(struct deep_stacks *deep, uint32_t pid, uint64_t time, 
 	if (!process)
 		return forget(deep, pid, err);
 	deep->is_alert |= process->state == DEEP_WATCHED && time < process->alert_until;
-	if ((process->state == DEEP_WANTED ||
-	     (process->state == DEEP_TRACED && process->loose_wanted > process->loose_bytes)) &&
+	if (process->state == DEEP_TRACED && process->loose_wanted > process->loose_bytes &&
 	    !trace(deep, task_of(deep, pid), process, err))
 		return false;
 	return expire(deep, process, time, err) && drop_ended(deep, process, err);

@@ -28,7 +28,7 @@ void deep_free(struct deep_stacks *deep);
 bool deep_reach(struct deep_stacks *deep, uint64_t time, struct error *err);
 /* In place of pipeline_sample(). */
 bool deep_take_sample(struct deep_stacks *deep, const struct capture *sample, struct error *err);
-/* After all samples up to that time. It may start to trace a process. */
+/* After all samples up to that time. */
 bool deep_tend(struct deep_stacks *deep, uint64_t time, struct error *err);
 /* Writes all samples that are held. */
 bool deep_settle(struct deep_stacks *deep, struct error *err);

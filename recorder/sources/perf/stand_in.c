@@ -4,6 +4,8 @@
 
 /* A stop stands only for the time around it. After one of 8 MiB, the next is 67 ms later. */
 #define NEAR_NS (100 * NS_PER_MS)
+/* Where the tracer was later than this, the thread may have done what no stop has seen. */
+#define LATE_NS (10 * NS_PER_MS)
 /* A sample must be written soon, also if its thread has gone to sleep. */
 #define LONGEST_HOLD_NS (400 * NS_PER_MS)
 
@@ -28,12 +30,20 @@ bool stand_in_hold(struct stand_in *account, const struct capture *sample,
 					     .attributes = sample->attributes },
 				    .thread = *thread,
 				    .stack = *stack,
-				    .cpu_ns = account->cpu_ns };
+				    .cpu_ns = account->cpu_ns,
+				    .is_watched = account->cpu_ns <= account->watched_until };
 
 	if (!vec_push(&account->held, held))
 		return fail_memory(err);
 	*stack = (struct kept_stack){};
 	return true;
+}
+
+void stand_in_watch(struct stand_in *account, uint64_t gap_ns)
+{
+	account->watched_until = account->cpu_ns + gap_ns + LATE_NS;
+	vec_each (sample, &account->held)
+		sample->is_watched |= account->cpu_ns - sample->cpu_ns <= gap_ns + LATE_NS;
 }
 
 /*
@@ -48,6 +58,8 @@ static const struct kept_stack *choose(const struct stand_in *account,
 		account->last.frames.len ? sample->cpu_ns - account->last_cpu_ns : UINT64_MAX;
 	uint64_t ahead = next ? account->cpu_ns - sample->cpu_ns : UINT64_MAX;
 
+	if (!sample->is_watched)
+		return NULL;
 	if (ahead <= NEAR_NS && (ahead < back || !account->has_surfaced))
 		return next;
 	return back <= NEAR_NS ? &account->last : NULL;

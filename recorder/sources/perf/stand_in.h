@@ -13,11 +13,13 @@ struct held_sample {
 	struct thread thread;
 	struct kept_stack stack;
 	uint64_t cpu_ns;
+	bool is_watched; /* the tracer was at work around it, whatever it found */
 };
 
 /* Of one thread and one clock. Distances are in its CPU time, as its samples have counted that. */
 struct stand_in {
 	uint64_t cpu_ns;
+	uint64_t watched_until;
 	VEC(struct held_sample) held;
 	struct kept_stack last; /* of the last stop that was out of reach; empty if none was */
 	uint64_t last_cpu_ns;
@@ -30,6 +32,8 @@ void stand_in_free(struct stand_in *account);
 /* Holds a cut sample until a stop comes. It takes the frames out of `stack`. */
 bool stand_in_hold(struct stand_in *account, const struct capture *sample,
 		   const struct thread *thread, struct kept_stack *stack, struct error *err);
+/* For every stop, first. `gap_ns` is how far apart such stops are meant to be. */
+void stand_in_watch(struct stand_in *account, uint64_t gap_ns);
 /* For a stop that was out of reach. It swaps `stack` for another. */
 bool stand_in_take_stop(struct stand_in *account, struct pipeline *pipeline,
 			struct kept_stack *stack, struct error *err);

@@ -1,5 +1,6 @@
 #include "recorder/sources/ptrace/rival.h"
 
+#include "base/parking.h"
 #include "dso/elf/symtab.h"
 
 static bool symtab_has(const struct symtab *table, const char *name)
@@ -20,13 +21,14 @@ static bool symtab_has(const struct symtab *table, const char *name)
 static bool uses_ptrace(const struct object *object)
 {
 	const char *name = path_base(object->record.path);
+	AUTO_CLOSE int fd = parked_open(object->file.fd);
 	struct elf_file file;
 	struct error ignored;
 	struct symtab table;
 	bool is_used;
 
-	if (object->file.fd < 0 || starts_with(name, "libc.so") || starts_with(name, "libc-") ||
-	    starts_with(name, "ld-musl") || !elf_file_open(&file, object->file.fd, &ignored))
+	if (fd < 0 || starts_with(name, "libc.so") || starts_with(name, "libc-") ||
+	    starts_with(name, "ld-musl") || !elf_file_open(&file, fd, &ignored))
 		return false;
 	table = symtab_dynamic(&file);
 	if (table.count <= 1)

@@ -3,8 +3,6 @@
 #include "agent/signal_frame.h"
 #include "recorder/sources/source.h"
 
-/* After the copy of a deep stack a thread is left alone, for this long for each byte. */
-#define REST_NS_PER_BYTE 8
 #define CHAIN_PAGE 4096
 
 struct unwind_state snapshot_registers(const struct tracee *tracee)

@@ -1,6 +1,7 @@
 #include "recorder/sources/ptrace/snapshot.h"
 
 #include "agent/signal_frame.h"
+#include "recorder/sources/ptrace/go_stacks.h"
 #include "recorder/sources/source.h"
 
 #define CHAIN_PAGE 4096
@@ -22,12 +23,13 @@ void snapshot_python_frames(const struct tracee *tracee, const struct capture *c
 				   wait ? wait->args[0] : 0, frames);
 }
 
-/* Appends the stack from an address upward, and returns how much there was. */
+/* Appends a stack, up to its end if that is known and else 0. Returns how much there was. */
 static size_t copy_stack(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t sp,
-			 struct buffer *to)
+			 uint64_t end, struct buffer *to)
 {
-	size_t size = space_stack_size(tracee->space, tracee->tid, sp,
-				       tracee->registers.raw.fs_base, &sampler->outbox);
+	size_t size = end ? end - sp :
+			    space_stack_size(tracee->space, tracee->tid, sp,
+					     tracee->registers.raw.fs_base, &sampler->outbox);
 	uint8_t *room;
 
 	size = MIN(size, sampler->settings.stack_bytes);
@@ -35,6 +37,17 @@ static size_t copy_stack(struct ptrace_sampler *sampler, struct tracee *tracee, 
 	size = room ? peek(tracee->tid, sp, room, size) : 0;
 	to->len += size;
 	return size;
+}
+
+static struct go_stacks find_go_stacks(const struct tracee *tracee)
+{
+	struct tracee_space *space = tracee->space;
+
+	if (!space->knows_language)
+		space->is_go = go_is_program_of(tracee->tid);
+	space->knows_language = true;
+	return space->is_go ? go_stacks_find(tracee->tid, &tracee->registers) :
+			      (struct go_stacks){};
 }
 
 /*
@@ -66,20 +79,21 @@ static void point_into(const struct buffer *copied, struct unwind_state *user)
 	user->other.bytes = user->other.size ? copied->at + user->stack_size : NULL;
 }
 
+/* `known` is empty unless the program's runtime has told. */
 static void copy_other_stack(struct ptrace_sampler *sampler, struct tracee *tracee,
-			     struct unwind_state *user, struct buffer *copied)
+			     struct unwind_state *user, struct range known, struct buffer *copied)
 {
 	uint64_t sp = signal_frame_find(user->stack, user->stack_size, user->stack_address,
 					user->arch->word);
 
 	if (sp)
-		sp -= user->arch->word == sizeof(sp) ? RED_ZONE : 0;
-	else if (tracee->space->stands_in)
-		sp = find_way_home(tracee, user);
-	if (sp)
-		user->other =
-			(struct stack_piece){ .address = sp,
-					      .size = copy_stack(sampler, tracee, sp, copied) };
+		known = (struct range){ .start = sp -
+						 (user->arch->word == sizeof(sp) ? RED_ZONE : 0) };
+	else if (tracee->space->stands_in && !tracee->space->is_go)
+		known.start = find_way_home(tracee, user);
+	user->other.address = known.start;
+	if (known.start)
+		user->other.size = copy_stack(sampler, tracee, known.start, known.end, copied);
 	point_into(copied, user);
 }
 
@@ -143,6 +157,7 @@ static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct u
 {
 	struct capture *capture = &snapshot->capture;
 	struct buffer *copied = &snapshot->stack;
+	struct go_stacks go = {};
 	size_t chain_length = 0;
 
 	*capture = (struct capture){ .cpu = tracee->status.cpu,
@@ -153,11 +168,14 @@ static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct u
 	snapshot->sp = user.stack_address;
 	snapshot->pc = user.registers.value[user.arch->pc];
 	copied->len = 0;
+	if (capture->has_stack && is_running)
+		go = find_go_stacks(tracee);
 	if (capture->has_stack)
-		user.stack_size = copy_stack(sampler, tracee, user.stack_address, copied);
+		user.stack_size =
+			copy_stack(sampler, tracee, user.stack_address, go.current.end, copied);
 	point_into(copied, &user);
 	if (user.stack_size && is_running) {
-		copy_other_stack(sampler, tracee, &user, copied);
+		copy_other_stack(sampler, tracee, &user, go.other, copied);
 		chain_length = copy_chain(sampler, tracee, &user, copied);
 		point_into(copied, &user);
 	}
@@ -166,6 +184,7 @@ static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct u
 	    space_cover(tracee->space, tracee->tid, &user, copied, &sampler->outbox)) {
 		capture->ip = snapshot->pc;
 		capture->user_chain.len = chain_length;
+		capture->user_chain_is_cut = chain_length == MOST_FRAMES_OF_A_MODE;
 		if (capture->has_stack)
 			capture->user = user;
 	}

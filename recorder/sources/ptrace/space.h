@@ -34,6 +34,7 @@ struct tracee_space {
 	bool stands_in;	    /* perf events go on sampling it, and want only its stacks */
 	size_t loose_bytes; /* to copy of a stack whose end is not known */
 	bool is_announced;  /* if not, another source tells of its mappings */
+	bool is_go, knows_language;
 	struct code_areas code;
 	struct range unloadable; /* around all code that is not lasting */
 	VEC(struct data_area) data;

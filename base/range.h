@@ -17,6 +17,14 @@ static inline bool range_holds(struct range range, uint64_t address)
 	return address >= range.start && address < range.end;
 }
 
+/* All zero if they have nothing in common. */
+static inline struct range range_common(struct range a, struct range b)
+{
+	struct range both = { .start = MAX(a.start, b.start), .end = MIN(a.end, b.end) };
+
+	return both.start < both.end ? both : (struct range){};
+}
+
 /* For qsort: by start, and of two that start together the longer first. */
 static inline int range_compare(const void *left, const void *right)
 {

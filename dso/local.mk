@@ -11,6 +11,7 @@ libdso_a_SOURCES = \
 	dso/dwarf/split.c dso/dwarf/split.h \
 	dso/dwarf/units.c dso/dwarf/units.h \
 	dso/elf/bytes.h \
+	dso/elf/embedded.c dso/elf/embedded.h \
 	dso/elf/file.c dso/elf/file.h \
 	dso/elf/go_table.c dso/elf/go_table.h \
 	dso/elf/hash.c dso/elf/hash.h \

@@ -12,6 +12,8 @@ librecorder_a_SOURCES = \
 	recorder/core/tasks.c recorder/core/tasks.h \
 	recorder/core/timeline.c recorder/core/timeline.h \
 	recorder/core/unwinder.c recorder/core/unwinder.h \
+	recorder/host/containers.c recorder/host/containers.h \
+	recorder/host/copies.c recorder/host/copies.h \
 	recorder/host/kallsyms.c recorder/host/kallsyms.h \
 	recorder/host/kernel.c recorder/host/kernel.h \
 	recorder/host/local.c recorder/host/local.h \

@@ -2,9 +2,11 @@
 
 #include "base/io.h"
 #include "base/parking.h"
+#include "dso/elf/embedded.h"
 #include "dso/elf/file.h"
 #include "dso/store/store.h"
 #include <dirent.h>
+#include <errno.h>
 #include <xxhash.h>
 
 static bool add_file(struct search_path *places, const char *path)
@@ -131,9 +133,11 @@ void candidates_free(struct candidates *candidates)
 
 int candidate_open(const struct candidate *candidate)
 {
-	if (candidate->fd >= 0)
-		return parked_open(candidate->fd);
-	return open_regular(candidate->path);
+	int fd = candidate->fd >= 0 ? parked_open(candidate->fd) : open_regular(candidate->path);
+
+	return fd < 0 && errno == ENOENT && candidate->is_at_recorded_path ?
+		       embedded_open(candidate->path) :
+		       fd;
 }
 
 /* Makes a candidate like `model` of each path that has been added since the last time. */

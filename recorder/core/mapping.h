@@ -7,6 +7,8 @@
 #include "base/range.h"
 #include "dso/elf/stamp.h"
 
+#define DELETED " (deleted)"
+
 struct mapping {
 	uint64_t time;
 	uint32_t pid, tid;

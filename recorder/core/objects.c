@@ -53,22 +53,20 @@ struct object *objects_identify(struct objects *objects, const struct mapping *m
 				struct error *err)
 {
 	struct mapping shown = *mapping;
-	struct object *object;
 
 	for (struct runtime *each = objects->runtimes; each; each = each->next)
 		if (each->ops->is_announcement && each->ops->is_announcement(mapping))
 			shown.name = "//anon";
-	object = objects->host.identify(objects->host.context, &shown, err);
-	if (!object)
-		return NULL;
-	for (struct runtime *each = objects->runtimes; each; each = each->next) {
-		if (each->ops->see_mapping && !each->ops->see_mapping(each, mapping, object)) {
-			error_set_memory(err);
-			return NULL;
-		}
-	}
-	object->users++;
-	return object;
+	return objects->host.identify(objects->host.context, &shown, err);
+}
+
+bool objects_announce(struct objects *objects, const struct mapping *mapping,
+		      const struct object *object, struct error *err)
+{
+	for (struct runtime *each = objects->runtimes; each; each = each->next)
+		if (each->ops->see_mapping && !each->ops->see_mapping(each, mapping, object))
+			return fail_memory(err);
+	return true;
 }
 
 /* The kernel's own areas, such as [vsyscall] and [uprobes], are anonymous too. */

@@ -5,6 +5,8 @@
 #include "format/writer.h"
 #include "recorder/core/mapping.h"
 
+struct thread;
+
 struct object {
 	struct object_record record;
 	struct mapped_file file; /* parked; closed if it is unproven, or has long been idle */
@@ -29,6 +31,12 @@ struct host {
 	/* The rest are optional. This is for when unwind rules are needed, and may set `file.fd`.
 	 */
 	void (*open_file)(void *context, struct object *object);
+	/* Gives the pipeline the parts of a new mapping that are of other objects than `whole`. */
+	bool (*find_parts)(void *context, const struct mapping *mapping, struct object *whole,
+			   struct error *err);
+	/* For each capture of a process that has a `review_at`. Needed with the one above. */
+	bool (*review)(void *context, const struct thread *thread, uint64_t time, uint64_t ip,
+		       struct error *err);
 	/* An object that has a file has been in a stack for the first time. */
 	bool (*keep_file)(void *context, struct object *object, struct error *err);
 	/* Nothing maps it any more. */
@@ -56,9 +64,12 @@ struct object *objects_add(struct objects *objects, const struct object_record *
 			   struct error *err);
 /* States an object again, after a change to its record. */
 bool objects_restate(struct objects *objects, const struct object *object, struct error *err);
-/* The object that a mapping is of, with one more user. */
+/* The object that a mapping is of. */
 struct object *objects_identify(struct objects *objects, const struct mapping *mapping,
 				struct error *err);
+/* Tells the runtimes of a mapping. */
+bool objects_announce(struct objects *objects, const struct mapping *mapping,
+		      const struct object *object, struct error *err);
 void objects_release(struct objects *objects, struct object *object);
 
 /* Whether its mappings hold code that a program has made. */

@@ -37,23 +37,18 @@ void pipeline_free(struct pipeline *pipeline)
 	free(pipeline);
 }
 
-bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, struct error *err)
+static bool add_region(struct pipeline *pipeline, const struct mapping *mapping,
+		       struct region region, struct error *err)
 {
-	size_t known = pipeline->objects.all.len;
-	struct object *object = objects_identify(&pipeline->objects, mapping, err);
-	struct change change = {
-		.time = mapping->time,
-		.kind = CHANGE_MAP,
-		.pid = mapping->pid,
-		.tid = mapping->tid,
-		.region = { .range = mapping->range, .offset = mapping->offset, .object = object }
-	};
+	const struct object *object = region.object;
+	struct change change = { .time = mapping->time,
+				 .kind = CHANGE_MAP,
+				 .pid = mapping->pid,
+				 .tid = mapping->tid,
+				 .region = region };
 	struct record record = { .type = RECORD_MMAP3, .time = mapping->time };
 
-	if (!object)
-		return false;
-	if (pipeline->objects.all.len > known)
-		pipeline->new_object_at = mapping->time;
+	region_hold(&region);
 	record.mmap3 = (struct mmap3_record){
 		.pid = mapping->pid,
 		.tid = mapping->tid,
@@ -66,8 +61,38 @@ bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, stru
 		.mtime_ns = object->record.identity.mtime_ns,
 		.cookies.build_id = object->record.identity.cookies.build_id,
 	};
-	return timeline_add_change(&pipeline->timeline, &change, err) &&
+	return objects_announce(&pipeline->objects, mapping, object, err) &&
+	       timeline_add_change(&pipeline->timeline, &change, err) &&
 	       sink_change(&pipeline->sink, &record, err);
+}
+
+bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, struct error *err)
+{
+	const struct host *host = &pipeline->objects.host;
+	size_t known = pipeline->objects.all.len;
+	struct region region = { .range = mapping->range,
+				 .offset = mapping->offset,
+				 .object = objects_identify(&pipeline->objects, mapping, err) };
+
+	if (!region.object || !add_region(pipeline, mapping, region, err) ||
+	    (host->find_parts && !host->find_parts(host->context, mapping, region.object, err)))
+		return false;
+	if (pipeline->objects.all.len > known)
+		pipeline->new_object_at = mapping->time;
+	return true;
+}
+
+bool pipeline_map_part(struct pipeline *pipeline, const struct mapping *whole, struct region part,
+		       struct error *err)
+{
+	struct mapping mapping = *whole;
+
+	mapping.range = part.range;
+	mapping.offset = part.offset;
+	/* It may be written at any moment, and can be compared only while the process lives. */
+	if (part.is_writable)
+		pipeline->new_object_at = whole->time;
+	return add_region(pipeline, &mapping, part, err);
 }
 
 bool pipeline_change(struct pipeline *pipeline, const struct change *change, struct error *err)
@@ -184,11 +209,15 @@ static bool resolve(struct pipeline *pipeline, const struct capture *capture,
 static struct thread *unwind(struct pipeline *pipeline, const struct capture *capture,
 			     struct kept_stack *stack, struct error *err)
 {
+	const struct host *host = &pipeline->objects.host;
 	struct thread *thread = apply_changes(pipeline, capture->time, err) ?
 					find_thread(pipeline, capture->pid, capture->tid, err) :
 					NULL;
 
 	if (!thread)
+		return NULL;
+	if (thread->process->review_at &&
+	    !host->review(host->context, thread, capture->time, capture->ip, err))
 		return NULL;
 	if (thread->process->is_between_programs)
 		notice_program(thread->process, capture);

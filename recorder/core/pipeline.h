@@ -53,6 +53,9 @@ static inline bool pipeline_caveat(struct pipeline *pipeline, const char *event,
 
 /* Opens the file at once, before it can be replaced. */
 bool pipeline_map(struct pipeline *pipeline, const struct mapping *mapping, struct error *err);
+/* For the host: a part of the mapping that it was just told of is of another object. */
+bool pipeline_map_part(struct pipeline *pipeline, const struct mapping *whole, struct region part,
+		       struct error *err);
 /* Any change but a mapping. */
 bool pipeline_change(struct pipeline *pipeline, const struct change *change, struct error *err);
 /* Takes a thread that was running before the recording, and its mappings, from the host. */

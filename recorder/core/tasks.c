@@ -12,10 +12,24 @@ static void leave_runtimes(struct process *process, uint64_t time)
 	}
 }
 
+void region_hold(const struct region *region)
+{
+	if (region->original)
+		region->original->users++;
+	(region->stand_in ?: region->object)->users++;
+}
+
+static void release_region(struct tasks *tasks, const struct region *region)
+{
+	if (region->original)
+		objects_release(tasks->objects, region->original);
+	objects_release(tasks->objects, region->stand_in ?: region->object);
+}
+
 static void clear_regions(struct tasks *tasks, struct process *process)
 {
 	vec_each (region, &process->regions)
-		objects_release(tasks->objects, region->object);
+		release_region(tasks, region);
 	vec_free(&process->regions);
 }
 
@@ -102,8 +116,7 @@ struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid)
 	return add_thread(tasks, pid, tid, "[unknown]");
 }
 
-/* The kernel reports no unmapping: a new mapping simply takes the place of what it overlaps. */
-static bool insert_region(struct tasks *tasks, struct process *process, struct region region)
+bool tasks_place(struct tasks *tasks, struct process *process, struct region region)
 {
 	size_t first = ranges_rank(&process->regions, region.range.start), count = 0;
 	size_t end = ranges_rank(&process->regions, region.range.end - 1);
@@ -125,9 +138,9 @@ static bool insert_region(struct tasks *tasks, struct process *process, struct r
 		parts[count++].range.start = region.range.end;
 	}
 	for (size_t i = 0; i < count; i++)
-		parts[i].object->users++;
+		region_hold(&parts[i]);
 	for (size_t i = first; i < end; i++)
-		objects_release(tasks->objects, at[i].object);
+		release_region(tasks, &at[i]);
 	memmove(at + first + count, at + end, (process->regions.len - end) * sizeof(*at));
 	memcpy(at + first, parts, count * sizeof(*at));
 	process->regions.len += count - (end - first);
@@ -137,11 +150,13 @@ static bool insert_region(struct tasks *tasks, struct process *process, struct r
 static bool apply_map(struct tasks *tasks, const struct change *change)
 {
 	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
-	bool done = thread && insert_region(tasks, thread->process, change->region);
+	bool done = thread && tasks_place(tasks, thread->process, change->region);
 
+	if (done && change->region.is_writable)
+		thread->process->review_at = change->time;
 	for (struct runtime *each = tasks->objects->runtimes; done && each; each = each->next)
 		done = each->ops->map(each, thread->process, change);
-	objects_release(tasks->objects, change->region.object);
+	release_region(tasks, &change->region);
 	return done;
 }
 
@@ -163,8 +178,9 @@ static bool apply_fork(struct tasks *tasks, const struct change *change)
 	vec_each (region, &parent->process->regions) {
 		if (!vec_push(&child->process->regions, *region))
 			return false;
-		region->object->users++;
+		region_hold(region);
 	}
+	child->process->review_at = parent->process->review_at;
 	child->process->started_at = change->time;
 	for (struct runtime_instance *each = parent->process->instances; each; each = each->next)
 		if (!each->runtime->ops->fork(each, child->process, change->time))
@@ -223,7 +239,7 @@ bool tasks_apply(struct tasks *tasks, const struct change *change)
 {
 	if (change->time <= tasks->blind_until && change->kind != CHANGE_UNKNOWN) {
 		if (change->kind == CHANGE_MAP)
-			objects_release(tasks->objects, change->region.object);
+			release_region(tasks, &change->region);
 		return true;
 	}
 	switch (change->kind) {

@@ -10,6 +10,9 @@ struct region {
 	struct range range;
 	uint64_t offset;
 	struct object *object;
+	/* Where other pages replace a file's, `object` is one of these, as their bytes show. */
+	struct object *original, *stand_in;
+	bool is_writable; /* so that may change */
 };
 
 struct process {
@@ -21,6 +24,7 @@ struct process {
 	bool needs_rescan;     /* some of its mappings were never reported */
 	uint64_t rescanned_at; /* until then, what the rescan found is not in `regions` */
 	uint64_t started_at;   /* its fork or its last exec; 0 if that was not seen */
+	uint64_t review_at; /* when its writable regions are to be compared again; 0 if none are */
 	struct runtime_instance *instances; /* a list */
 	enum sampler sampler; /* that has taken it from the perf events, until its next exec */
 	bool was_offered;     /* to another sampler, since then */
@@ -57,13 +61,18 @@ struct change {
 	uint32_t pid, tid;
 	uint32_t parent_pid, parent_tid;
 	char comm[COMM_SIZE];
-	struct region region; /* it holds one use of its object, which tasks_apply() takes over */
+	struct region region; /* it is held, and tasks_apply() releases it */
 	uint64_t until;	      /* when the loss ended, for CHANGE_UNKNOWN */
 	enum sampler sampler;
 };
 
-/* These two fail only when out of memory. A thread that was never announced is made up. */
+/* Counts as one more user of its objects. */
+void region_hold(const struct region *region);
+
+/* These three fail only when out of memory. A thread that was never announced is made up. */
 bool tasks_apply(struct tasks *tasks, const struct change *change);
 struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid);
+/* The kernel reports no unmapping: a new mapping simply takes the place of what it overlaps. */
+bool tasks_place(struct tasks *tasks, struct process *process, struct region region);
 /* Leaves it empty, and ready for use. */
 void tasks_clear(struct tasks *tasks);

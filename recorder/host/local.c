@@ -5,6 +5,8 @@
 #include <xxhash.h>
 
 #include "base/caller.h"
+#include "recorder/host/containers.h"
+#include "recorder/host/copies.h"
 #include "recorder/host/kernel.h"
 #include "recorder/host/store_worker.h"
 #include "recorder/process/mapped_file.h"
@@ -12,7 +14,6 @@
 
 /* Files stay open between processes, so that a build's compiler is parsed only once. */
 #define MOST_OPEN_FILES 256
-#define DELETED " (deleted)"
 /* Samples wait in their rings while a file is copied. */
 #define LARGEST_COPY (32 * MIB)
 #define NO_MOUNT UINT64_MAX
@@ -23,6 +24,9 @@ struct local_host {
 	struct running_kernel kernel;
 	struct store_worker *worker;
 	struct map by_inode, by_name;
+	struct map embedded; /* by the inode of their container, and their start */
+	struct container_search containers;
+	struct copy_finder copies;
 	size_t open_files, busy_files; /* those that were left when idle ones were last closed */
 	uint64_t root_device;
 	struct indices mounts; /* those that were there before the command started */
@@ -64,12 +68,14 @@ static bool is_namespace_root(int root)
 	return readlink(path_of_fd(root).text, target, sizeof(target)) == 1;
 }
 
-static void swap_for_copy(struct mapped_file *file)
+static void swap_for_copy(struct mapped_file *file, struct range part)
 {
 	AUTO_CLOSE int copy = memfd_create("copy", MFD_CLOEXEC);
 	struct stat status;
 
-	if (copy < 0 || !copy_file(file->fd, copy, file->stamp.size) ||
+	if (copy < 0 ||
+	    !(part.start ? copy_part(file->fd, copy, part.start, part.end) :
+			   copy_file(file->fd, copy, part.end)) ||
 	    !stamp_holds(file->fd, &file->stamp))
 		return;
 	/* Under sudo, the mode decides whose store gets it. */
@@ -99,7 +105,7 @@ static void let_go_of_mount(const struct indices *mounts, struct mapped_file *fi
 	} else if (file->root >= 0 && is_later(mounts, mount_of(file->root))) {
 		close_fd(&file->root);
 	}
-	swap_for_copy(file);
+	swap_for_copy(file, (struct range){ .end = file->stamp.size });
 }
 
 static void close_file(struct local_host *host, struct object *object)
@@ -117,7 +123,8 @@ static void adopt_file(struct local_host *host, struct object *object, struct ma
 		host->busy_files = host->open_files;
 	}
 	close_file(host, object);
-	if (object->record.kind == OBJECT_FILE && !starts_with(object->record.path, "/memfd:"))
+	if (object->record.kind == OBJECT_FILE && !file->is_copy &&
+	    !starts_with(object->record.path, "/memfd:"))
 		let_go_of_mount(&host->mounts, file);
 	object->file = *file;
 	object->file.fd = park(take_fd(&file->fd));
@@ -158,7 +165,7 @@ static struct object *add_file(struct local_host *host, struct object_record rec
 			host,
 			&(struct object_record){ .kind = OBJECT_ANONYMOUS, .path = record.path },
 			err);
-	record.identity.size = file->stamp.size;
+	record.identity.size = record.identity.size ?: file->stamp.size;
 	record.identity.mtime_ns = file->stamp.mtime_ns;
 	record.identity.cookies.build_id = found->elf.build_id;
 	record.loads = found->elf.loads;
@@ -245,6 +252,57 @@ static struct object *identify(void *host, const struct mapping *mapping, struct
 					       find_file(host, mapping, err);
 }
 
+/* It is copied out, and from then on is a file like any other. */
+static struct object *find_embedded(void *context, struct object *whole,
+				    const struct mapped_file *container,
+				    const struct embedded_elf *file, struct error *err)
+{
+	struct local_host *host = context;
+	uint64_t inode = container->stamp.inode, start = file->bytes.start;
+	struct object *known = map_get_pointer(&host->embedded, inode, start);
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
+	struct error ignored;
+	struct path path;
+
+	if (known && !same_version(&known->file.stamp, &container->stamp))
+		known = NULL;
+	if (known && known->file.fd >= 0)
+		return known;
+	found.file.fd = parked_open(container->fd);
+	found.file.stamp = container->stamp;
+	swap_for_copy(&found.file, file->bytes);
+	if (!found.file.is_copy || !elf_file_open(&found.elf, found.file.fd, &ignored))
+		return whole;
+	if (known) {
+		adopt_file(host, known, &found.file);
+		return known;
+	}
+	path = path_printf("%s" EMBEDDED_MARK "%s", whole->record.path,
+			   embedded_name(container->fd, file).text);
+	return remember(&host->embedded, inode, start,
+			add_file(host,
+				 (struct object_record){ .kind = OBJECT_FILE,
+							 .path = path.text,
+							 .identity.size = file->bytes.end - start },
+				 &found, err),
+			err);
+}
+
+static bool find_parts(void *context, const struct mapping *mapping, struct object *whole,
+		       struct error *err)
+{
+	struct local_host *host = context;
+
+	return containers_search(&host->containers, mapping, whole, err) &&
+	       copies_find(&host->copies, mapping, whole, err);
+}
+
+static bool review(void *host, const struct thread *thread, uint64_t time, uint64_t ip,
+		   struct error *err)
+{
+	return copies_review(&((struct local_host *)host)->pipeline->tasks, thread, time, ip, err);
+}
+
 /* An open file would keep anyone from unmounting its file system. */
 static void release(void *context, struct object *object)
 {
@@ -319,6 +377,9 @@ static void free_host(void *context)
 	kernel_free(&host->kernel);
 	map_free(&host->by_inode);
 	map_free(&host->by_name);
+	map_free(&host->embedded);
+	map_free(&host->containers.in_vain);
+	copy_finder_free(&host->copies);
 	vec_free(&host->mounts);
 	free(host);
 }
@@ -336,6 +397,8 @@ bool local_host_attach(struct pipeline *pipeline, const struct store *store, boo
 	*host = (struct local_host){
 		.pipeline = pipeline,
 		.objects = objects,
+		.containers = { .pipeline = pipeline, .identify = find_embedded, .context = host },
+		.copies.pipeline = pipeline,
 		.kernel = { .objects = objects, .store = store, .may_write = copies },
 		.worker = store_worker_new(store, copies, listener),
 		.root_device = root.st_dev
@@ -345,6 +408,8 @@ bool local_host_attach(struct pipeline *pipeline, const struct store *store, boo
 				       .identify = identify,
 				       .kernel_object = find_kernel_object,
 				       .kernel_name = find_kernel_name,
+				       .find_parts = find_parts,
+				       .review = review,
 				       .keep_file = keep_file,
 				       .release = release,
 				       .collect = collect,

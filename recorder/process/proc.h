@@ -11,6 +11,7 @@ enum proc_stat_field {
 	STAT_USER_TIME = 14,
 	STAT_SYSTEM_TIME = 15,
 	STAT_START_TIME = 22,
+	STAT_START_CODE = 26, /* and then its end */
 	STAT_IGNORED = 33,
 	STAT_CAUGHT = 34,
 	STAT_CPU = 39,

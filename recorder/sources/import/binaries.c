@@ -8,7 +8,6 @@
 #include "dso/resolve/resolver.h"
 #include "recorder/process/mapped_file.h"
 
-#define DELETED " (deleted)"
 #define MOST_MENTIONED 5
 #define LARGEST_VDSO MIB
 

@@ -28,11 +28,14 @@ libdso_a_SOURCES = \
 	dso/store/provenance.c dso/store/provenance.h \
 	dso/store/prune.c \
 	dso/store/store.c dso/store/store.h \
+	dso/symbolize/ada_units.c dso/symbolize/ada_units.h \
 	dso/symbolize/debug_info.c dso/symbolize/debug_info.h \
 	dso/symbolize/demangle.c dso/symbolize/demangle.h \
 	dso/symbolize/folding.c dso/symbolize/folding.h \
 	dso/symbolize/functions.c \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
+	dso/symbolize/libiberty.h \
+	dso/symbolize/manglings.c dso/symbolize/manglings.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \
 	dso/symbolize/symbols.c dso/symbolize/symbols.h

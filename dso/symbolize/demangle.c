@@ -1,16 +1,7 @@
 #include "dso/symbolize/demangle.h"
 
-#ifdef HAVE_LIBIBERTY_DEMANGLE_H
-#include <libiberty/demangle.h>
-#else
-#include <demangle.h>
-#endif
-
-/*
- * To guard the stack, libiberty refuses names of over 1 KiB, which templates easily reach. It needs
- * some 200 bytes of stack for each byte of the name, so this much is safe on any thread of ours.
- */
-#define LONGEST_UNGUARDED (8 * KIB)
+#include "dso/symbolize/libiberty.h"
+#include "dso/symbolize/manglings.h"
 
 /* How much of a row the names of folded functions may fill, and how many are shown in any case. */
 #define FOLDED_WIDTH 160
@@ -62,7 +53,10 @@ static void append(const char *text, size_t len, void *buffer)
 
 static bool demangle(const char *name, int options, struct buffer *out)
 {
-	if (!name_is_mangled(name))
+	if (demangle_ocaml(name, out) || demangle_d(name, options & DMGL_PARAMS, out) ||
+	    demangle_java(name, options & DMGL_PARAMS, out))
+		return true;
+	if (!name_is_mangled(name) && !starts_with(name, "_GLOBAL_"))
 		return false;
 	/* Rust's older scheme is also valid C++, so it goes first. */
 	if (rust_demangle_callback(name, DMGL_NO_OPTS, append, out))
@@ -108,6 +102,7 @@ static void spell_one(struct buffer *out, const char *linker_name, int options)
 	const char *overload = strstr(linker_name, NAME_OVERLOAD);
 	AUTO_FREE char *stem = NULL;
 	unsigned long number;
+	bool is_read;
 
 	if (ends_with(linker_name, NAME_VERBATIM)) {
 		buffer_printf(out, "%.*s", (int)(strlen(linker_name) - strlen(NAME_VERBATIM)),
@@ -118,7 +113,10 @@ static void spell_one(struct buffer *out, const char *linker_name, int options)
 	out->failed |= !stem;
 	if (!stem)
 		return;
-	buffer_printf(out, "%s", demangle(stem, options, out) ? "" : stem);
+	is_read = ends_with(linker_name, NAME_ADA) ?
+			  demangle_ada(stem, options & DMGL_PARAMS, out) :
+			  demangle(stem, options, out);
+	buffer_printf(out, "%s", is_read ? "" : stem);
 	if ((number = local_number(stem)))
 		buffer_printf(out, "#%lu", number);
 	if ((options & DMGL_PARAMS) && overload)

@@ -4,9 +4,9 @@
 #include "base/buffer.h"
 
 /*
- * For display and grouping: C++ and both Rust schemes demangled, without parameters, return type or
- * Rust's hash. Symbol versions and the suffixes of a compiler's clones (.cold, .isra.0 and so on)
- * are dropped, and "@plt" is kept. Of many folded functions it lists the first and counts the rest.
+ * For display and grouping: demangled, without parameters, return type or Rust's hash. Symbol
+ * versions and the suffixes of a compiler's clones (.cold, .isra.0 and so on) are dropped, and
+ * "@plt" is kept. Of many folded functions it lists the first and counts the rest.
  * The caller frees the result; NULL when out of memory.
  */
 char *name_plain(const char *linker_name);
@@ -25,9 +25,11 @@ const char *name_take_folded(const char **rest, struct buffer *out);
 /* The length of a name without its version and its clone suffixes. */
 size_t name_stem_length(const char *linker_name);
 
+/* Whether it spells out its scopes and its parameters, as those of C++, Rust and D do. */
 static inline bool name_is_mangled(const char *name)
 {
-	return name[0] == '_' && (name[1] == 'Z' || name[1] == 'R');
+	return name[0] == '_' && (name[1] == 'Z' || name[1] == 'R' ||
+				  (name[1] == 'D' && name[2] >= '1' && name[2] <= '9'));
 }
 
 /*
@@ -35,3 +37,5 @@ static inline bool name_is_mangled(const char *name)
  * behind it, a name is shown just as it is.
  */
 #define NAME_VERBATIM "@verbatim"
+/* Behind a name that GNAT has made, which nothing else tells from one of C. */
+#define NAME_ADA "@ada"

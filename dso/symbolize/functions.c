@@ -301,10 +301,14 @@ static const char *choose_name(struct debug_info *info, struct dwarf_unit *unit,
 {
 	const char *name = facts->linkage_name ?: facts->name, *outer;
 	const struct code_symbol *symbol;
+	uint64_t language;
 
 	if (!name || name_is_mangled(name))
 		return name ?: "";
-	if (!facts->linkage_name && has_scoped_names(language_of(unit, &facts->declaration)))
+	language = language_of(unit, &facts->declaration);
+	if (language == DW_LANG_Ada83 || language == DW_LANG_Ada95)
+		return module_printf(info->units.mod, "%s" NAME_ADA, name) ?: "";
+	if (!facts->linkage_name && has_scoped_names(language))
 		return scoped_name(info, unit, origin, facts);
 	symbol = own_symbol(info, unit, origin, false);
 	outer = symbol ? symbols_describe(info->symbols, symbol).function : NULL;

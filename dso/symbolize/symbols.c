@@ -5,6 +5,7 @@
 #include "base/io.h"
 #include "dso/elf/repack.h"
 #include "dso/elf/symtab.h"
+#include "dso/symbolize/ada_units.h"
 #include "dso/symbolize/demangle.h"
 #include "dso/symbolize/labels.h"
 
@@ -18,6 +19,7 @@ struct code_symbols {
 	uint64_t *reach; /* for each symbol, the greatest end of it and those before it */
 	struct strings units;
 	struct map unit_counts; /* by the hash of a file's base name */
+	struct map ada_units;
 	struct repacked mini_debug;
 	bool has_locals;    /* so no function lacks a symbol, and each label reaches to the next */
 	struct map by_name; /* (hash, unit) to a symbol, made when a clone is first met */
@@ -79,7 +81,8 @@ static bool add_table(struct code_symbols *symbols, struct symtab table)
 
 	if (table.is_damaged)
 		module_warn(mod, WARNING_SYMBOLS, "a symbol table is damaged, and is not used");
-	if (!module_check(mod, vec_reserve(&symbols->all, symbols->all.len + table.count)))
+	if (!module_check(mod, vec_reserve(&symbols->all, symbols->all.len + table.count) &&
+				       ada_units_add(&symbols->ada_units, &table)))
 		return false;
 	symtab_each (symbol, &table) {
 		const char *name = symbol.name;
@@ -198,6 +201,7 @@ void symbols_free(struct code_symbols *symbols)
 	vec_free(&symbols->all);
 	vec_free(&symbols->units);
 	map_free(&symbols->unit_counts);
+	map_free(&symbols->ada_units);
 	free(symbols->reach);
 	map_free(&symbols->by_name);
 	repacked_close(&symbols->mini_debug);
@@ -456,6 +460,8 @@ struct place symbols_describe(struct code_symbols *symbols, const struct code_sy
 	/* Only one of a binary's tables spells versions, and a name must not depend on which. */
 	if (strchr(name, '@'))
 		name = module_printf(symbols->mod, "%.*s", (int)strcspn(name, "@"), name) ?: "";
+	if (ada_units_have(&symbols->ada_units, name))
+		name = module_printf(symbols->mod, "%s" NAME_ADA, name) ?: "";
 	return (struct place){ .function = name,
 			       .unit = unit ? symbols->units.at[unit - 1] : "",
 			       .file = "" };

@@ -86,23 +86,31 @@ static void add_section(struct fde_index *index, struct frame_section section, b
 	index->failed = true;
 }
 
+/* BOLT can write its code over the old, of which it leaves only what lies before the new. */
+static bool has_overwritten_code(const struct elf_file *file)
+{
+	GElf_Shdr old, new;
+
+	return elf_file_section(file, ".bolt.org.text", &old) &&
+	       elf_file_section(file, ".text", &new) && new.sh_addr - old.sh_addr <= old.sh_size;
+}
+
 static bool is_eh_frame(const struct elf_file *file, const GElf_Shdr *header)
 {
 	const char *name = elf_section_name(file, header);
 
-	return strstr(name, "eh_frame") && !strstr(name, "eh_frame_hdr");
+	return strstr(name, "eh_frame") && !strstr(name, "eh_frame_hdr") &&
+	       !(starts_with(name, ".bolt.org") && has_overwritten_code(file));
 }
 
-/* Old linkers put .eh_frame among the code, which is searched only if nothing says otherwise. */
-static void search_segments(struct fde_index *index, const struct elf_file *file, uint64_t known)
+static void search_segments(struct fde_index *index, const struct elf_file *file)
 {
 	uint64_t searched = 0;
 	GElf_Phdr segment;
 
 	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++) {
 		if (segment.p_type != PT_LOAD || segment.p_offset < searched ||
-		    (segment.p_flags & (known ? PF_W | PF_X : PF_W)) ||
-		    (known && known - segment.p_vaddr < segment.p_filesz))
+		    (segment.p_flags & PF_W))
 			continue;
 		searched = MAX(segment.p_offset + segment.p_filesz, segment.p_offset);
 		add_section(index,
@@ -127,8 +135,8 @@ void fde_index_add_eh_frames(struct fde_index *index, const struct elf_file *fil
 		if (bytes.left && bytes.at != main.bytes.at)
 			add_section(index, eh_section(file, bytes, section.header.sh_addr), true);
 	}
-	if (!has_sections)
-		search_segments(index, file, main.address);
+	if (!has_sections && !main.address)
+		search_segments(index, file);
 }
 
 void fde_index_add_debug_frame(struct fde_index *index, const struct elf_file *file, int fd)

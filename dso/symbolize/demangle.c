@@ -8,11 +8,11 @@
 #define FEWEST_FOLDED 3
 #define RUST_HASH_DIGITS 16
 
-/* All but the first two come only with a number behind them. */
-#define UNNUMBERED_SUFFIXES 2
-static const char *const clone_suffixes[] = { ".cold", ".localalias", ".constprop",
-					      ".isra", ".part",	      ".lto_priv",
-					      ".llvm", ".__uniq",     ".specialized" };
+/* All but the first three come only with a number behind them. */
+#define UNNUMBERED_SUFFIXES 3
+static const char *const clone_suffixes[] = { ".cold",	    ".warm",   ".localalias", ".org",
+					      ".constprop", ".isra",   ".part",	      ".lto_priv",
+					      ".llvm",	    ".__uniq", ".specialized" };
 
 static size_t without_number(const char *name, size_t len)
 {
@@ -44,6 +44,13 @@ size_t name_stem_length(const char *linker_name)
 	for (size_t shorter; (shorter = without_clone_suffix(linker_name, len)) < len;)
 		len = shorter;
 	return len;
+}
+
+const char *name_part_suffix(const char *linker_name)
+{
+	const char *suffixes = linker_name + name_stem_length(linker_name);
+
+	return strstr(suffixes, ".cold") ?: strstr(suffixes, ".warm");
 }
 
 static void append(const char *text, size_t len, void *buffer)

@@ -24,6 +24,8 @@ const char *name_take_folded(const char **rest, struct buffer *out);
 
 /* The length of a name without its version and its clone suffixes. */
 size_t name_stem_length(const char *linker_name);
+/* Where ".cold" or ".warm" marks a part that was split off a function; NULL if neither does. */
+const char *name_part_suffix(const char *linker_name);
 
 /* Whether it spells out its scopes and its parameters, as those of C++, Rust and D do. */
 static inline bool name_is_mangled(const char *name)

@@ -348,12 +348,12 @@ struct symbol_span symbols_beside(const struct code_symbols *symbols,
 	return (struct symbol_span){ .at = first, .len = last - first + 1 };
 }
 
-/* The length of a name without the suffix of a cold part: ".cold", or ".cold.1". */
+/* The length of a name without the suffix of a part, such as ".cold.1". */
 static size_t whole_name_length(const char *name)
 {
-	const char *cold = strstr(name + name_stem_length(name), ".cold");
+	const char *part = name_part_suffix(name);
 
-	return cold ? (size_t)(cold - name) : strlen(name);
+	return part ? (size_t)(part - name) : strlen(name);
 }
 
 bool symbols_parts(const struct code_symbols *symbols, const struct code_symbol *symbol,

@@ -9,8 +9,7 @@ void cfi_tables_open(struct cfi_tables *tables, const struct elf_file *file, int
 		.file = file, .ticket = ticket, .root = -1, .header = frames_header_read(file)
 	};
 	tables->eh_frame = fde_main_section(file, &tables->header);
-	/* Where BOLT has written new code over the old, its header lists the FDEs of both. */
-	if (elf_file_section(file, ".note.bolt_info", NULL) || !elf_is_little_endian(file))
+	if (!elf_is_little_endian(file))
 		tables->header.table = (struct cursor){};
 }
 

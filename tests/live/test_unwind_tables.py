@@ -146,3 +146,6 @@ def test_a_program_that_bolt_rewrote(ws, mode):
         drop_section_headers(ws)
     ws.record(*RECORD, "./app")
     assert_found(ws, "--search", ws.path)
+    assert {len(stack) > 2 for stack, _ in ws.stacks("--search", ws.path) if "bare" in stack} == {
+        True
+    }

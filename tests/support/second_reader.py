@@ -16,7 +16,8 @@ import reader  # noqa: E402
 
 SAME = ("time_ns", "host", "pid", "tid", "comm", "event", "run", "cpu", "weight", "args", "sampler")
 CLONE = re.compile(
-    r"(\.(cold|localalias)(\.\d+)?|\.(constprop|isra|part|lto_priv|llvm|__uniq|specialized)\.\d+)+$"
+    r"(\.(cold|warm|localalias)(\.\d+)?"
+    r"|\.(org|constprop|isra|part|lto_priv|llvm|__uniq|specialized)\.\d+)+$"
 )
 
 

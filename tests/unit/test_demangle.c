@@ -18,6 +18,8 @@ static const struct {
 	{ .linker_name = "parse.localalias", .plain = "parse" },
 	{ .linker_name = "parse.llvm.18446744073709551615", .plain = "parse" },
 	{ .linker_name = "parse.lto_priv.0.constprop.1.isra.0.part.3.cold", .plain = "parse" },
+	{ .linker_name = "parse.llvm.7.warm", .plain = "parse" },
+	{ .linker_name = "parse.org.0", .plain = "parse" },
 	{ .linker_name = ".cold", .plain = ".cold" },
 	{ .linker_name = "memcpy@@GLIBC_2.14", .plain = "memcpy" },
 	{ .linker_name = "memcpy@GLIBC_2.2.5", .plain = "memcpy" },

@@ -180,10 +180,10 @@ static bool name_target(struct code_scan *scan, uint64_t address, struct instruc
 	if (!place || !*place->function)
 		return true;
 	instruction->target = spell(code, place->function, false);
-	if (instruction->target &&
-	    strstr(place->function + name_stem_length(place->function), ".cold"))
+	if (instruction->target && name_part_suffix(place->function))
 		instruction->target =
-			arena_printf(&scan->annotation->arena, "%s.cold", instruction->target);
+			arena_printf(&scan->annotation->arena, "%s%.5s", instruction->target,
+				     name_part_suffix(place->function));
 	return instruction->target;
 }
 

@@ -25,13 +25,18 @@ STEP(inner, 400, leaf())
 STEP(outer, 600, __asm__ volatile(ROOT ::: "memory"); inner())
 
 #ifdef PADDING
-/* Room for BOLT to write new code into, with an FDE every few bytes. */
-__asm__(".text\n.rept 2000\n.cfi_startproc\n.cfi_def_cfa_offset 4000\n"
-	"nop;nop;nop;nop;nop;nop;nop;ret\n.cfi_endproc\n.endr");
+/* Room for BOLT to write new code into, whose FDEs would make a root of `bare`, which has none. */
+__asm__(".text\n.rept 2000\n.cfi_startproc\n" ROOT "\n.fill 7, 1, 0x90\nret\n.cfi_endproc\n.endr\n"
+	".globl bare\n.type bare, @function\nbare: mov $5000000, %eax\n"
+	"1: .rept 16\ninc %ecx\n.endr\ndec %eax\njnz 1b\nret\n.size bare, . - bare");
+void bare(void);
+#else
+#define bare()
 #endif
 
 int main(void)
 {
 	outer();
+	bare();
 	return 0;
 }

@@ -57,12 +57,32 @@ struct prologue_analysis {
 	uint16_t size;
 };
 
-/* A frame that is half built or half taken down. It ends at register `base` plus `size`. */
+/* A frame as its function's code shows it. It ends at register `base` plus `size`. */
 struct frame_layout {
 	unsigned base;
 	int32_t size;
+	bool is_indirect; /* `size` is added to the word at `base` plus `slot` */
+	int32_t slot;
 	uint64_t saved;			 /* a bit for each register that is on the stack */
+	uint64_t lost;			 /* and for each that is neither there nor in its place */
 	int32_t saved_at[MAX_REGISTERS]; /* from the frame's end */
+};
+
+struct code_reader {
+	/* Twice CODE_AFTER bytes that last until the next call; NULL if there is no code there. */
+	const uint8_t *(*read)(void *context, uint64_t address);
+	void *context;
+	unsigned word;
+};
+
+/* What following a function's instructions has shown. From TRACE_JUMPS on, there is a layout. */
+enum trace_result {
+	TRACE_UNKNOWN,
+	TRACE_NO_WAY,	   /* all ways were followed, and none leads there */
+	TRACE_ENDS_THREAD, /* the only way out of the function is the exit system call */
+	TRACE_JUMPS,	   /* it seems to leave by a jump through a pointer, which may be a switch */
+	TRACE_LIKELY,	   /* the way is past a call that may not return, or into a switch */
+	TRACE_PROVEN,
 };
 
 /* A place within a fixed sequence of instructions that stands for a jump or a return. */
@@ -118,6 +138,13 @@ struct arch {
 	/* Optional. False unless the instruction at `site` is part of a thunk. */
 	bool (*find_thunk)(const uint8_t *site, unsigned word, struct thunk *out);
 	struct entry_scan (*scan_entry)(const struct code_window *window, unsigned word);
+	/* These three come together or not at all. The first finds a frame by its taking down. */
+	enum trace_result (*trace_to_exit)(const struct code_reader *reader, uint64_t site,
+					   bool exact, struct frame_layout *layout);
+	enum trace_result (*trace_from_entry)(const struct code_reader *reader, uint64_t entry,
+					      uint64_t site, struct frame_layout *layout);
+	/* Whether an instruction from the site on, other than the window's last, does. */
+	bool (*moves_sp)(const struct code_window *window, unsigned word);
 	/* Optional. The window is no larger than PROLOGUE_BEFORE and PROLOGUE_AFTER together. */
 	struct prologue_analysis (*analyze_prologue)(const struct code_window *window);
 	/*

@@ -85,7 +85,7 @@ static unsigned immediate_length(char form, unsigned operand_size, unsigned word
 
 struct x86_instruction x86_split(const uint8_t *code, unsigned word)
 {
-	struct x86_instruction out = { .opcode = code };
+	struct x86_instruction out = { .start = code, .opcode = code };
 	unsigned operand_size = 4;
 	const uint8_t *at;
 	char form;
@@ -152,26 +152,29 @@ static bool is_leaving(const uint8_t *code)
 	       (code[0] == OP_INDIRECT && (code[1] == 0x25 || code[1] == 0xa3));
 }
 
-static struct flow flow(const uint8_t *start, unsigned word)
+struct flow x86_flow(struct x86_instruction in)
 {
 	/* ret, int3, jmp, hlt */
 	static const uint8_t ends[] = { 0xc2, OP_RET, 0xcc, 0xe9, 0xeb, 0xf4 };
-	struct x86_instruction in = x86_split(start, word);
 	const uint8_t *code = in.opcode;
 	bool is_short = (code[0] & 0xf0) == 0x70 || (code[0] & 0xfc) == 0xe0 || code[0] == 0xeb;
 	struct flow flow = { .length = in.length };
 
 	flow.goes_on = !memchr(ends, code[0], sizeof(ends)) &&
 		       !(code[0] == OP_INDIRECT && modrm_operation(code[1]) == MODRM_JUMP) &&
-		       !(code[0] == 0x0f && code[1] == 0x0b); /* ud2 */
+		       !(code[0] == 0x0f && (code[1] == 0x0b || code[1] == 0xb9)); /* ud2, ud1 */
 	if (is_short || code[0] == OP_CALL || code[0] == 0xe9 ||
 	    (code[0] == 0x0f && (code[1] & 0xf0) == 0x80)) {
-
 		flow.kind = code[0] == OP_CALL ? FLOW_CALL : FLOW_JUMP;
 		flow.target =
 			in.length + x86_signed(code + (code[0] == 0x0f ? 2 : 1), is_short ? 1 : 4);
 	}
 	return flow;
+}
+
+static struct flow flow(const uint8_t *code, unsigned word)
+{
+	return x86_flow(x86_split(code, word));
 }
 
 /* The kernel's order is ax bx cx dx si di bp sp ip, then r8 to r15. */
@@ -197,6 +200,9 @@ const struct arch arch_x86_64 = {
 	.flow = flow,
 	.find_thunk = x86_find_thunk,
 	.scan_entry = x86_scan_entry,
+	.trace_to_exit = x86_trace_to_exit,
+	.trace_from_entry = x86_trace_from_entry,
+	.moves_sp = x86_moves_sp,
 	.analyze_prologue = x86_64_analyze_prologue,
 	.frame_depth = x86_64_frame_depth,
 };
@@ -223,4 +229,7 @@ const struct arch arch_i386 = {
 	.flow = flow,
 	.find_thunk = x86_find_thunk,
 	.scan_entry = x86_scan_entry,
+	.trace_to_exit = x86_trace_to_exit,
+	.trace_from_entry = x86_trace_from_entry,
+	.moves_sp = x86_moves_sp,
 };

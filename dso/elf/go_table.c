@@ -12,6 +12,7 @@
 
 #define GO_MODULE_LAYOUTS 3
 #define DEEPEST_INLINING 256
+#define MOST_CLOSURES 32
 /* How many inline trees are read to see where they are. */
 #define TREES_TO_TRY 32
 
@@ -277,7 +278,7 @@ static int32_t value_at(const struct go_table *table, const struct go_function *
  * The list has only the start of each function. Its own tables show where it ends, and so keep its
  * name off the padding or the C code that follows.
  */
-static bool find_function(const struct go_table *table, uint64_t address, struct go_function *out)
+static uint64_t function_index(const struct go_table *table, uint64_t address)
 {
 	struct cursor list = table->functions;
 	size_t size = address_size(table);
@@ -291,10 +292,43 @@ static bool find_function(const struct go_table *table, uint64_t address, struct
 		else
 			high = middle;
 	}
-	return read_function(table, cursor_from(list, cursor_item(&list, 2 * low + 1, size)),
-			     out) &&
-	       out->entry && out->entry <= address &&
+	return low;
+}
+
+static bool function_at(const struct go_table *table, uint64_t index, struct go_function *out)
+{
+	struct cursor list = table->functions;
+	uint64_t offset = cursor_item(&list, 2 * index + 1, address_size(table));
+
+	return read_function(table, cursor_from(list, offset), out);
+}
+
+static bool find_function(const struct go_table *table, uint64_t address, struct go_function *out)
+{
+	return function_at(table, function_index(table, address), out) && out->entry && out->entry <= address &&
 	       value_at(table, out, out->sp_table, address) >= 0;
+}
+
+/* The compiler names a closure after its function, and the linker puts it soon after that. */
+bool go_table_closure_parent(const struct go_table *table, uint64_t address, uint64_t *parent)
+{
+	struct go_function function;
+	const char *name, *suffix;
+	uint64_t index = function_index(table, address);
+
+	if (!function_at(table, index, &function))
+		return false;
+	name = function.name;
+	suffix = strrchr(name, '.');
+	if (!suffix || strncmp(suffix, ".func", strlen(".func")) != 0)
+		return false;
+	for (int i = 0; i < MOST_CLOSURES && index && function_at(table, --index, &function); i++) {
+		*parent = function.entry;
+		if (strncmp(function.name, name, suffix - name) == 0 &&
+		    !function.name[suffix - name])
+			return true;
+	}
+	return false;
 }
 
 bool go_table_frame(const struct go_table *table, uint64_t address, struct go_frame *out)

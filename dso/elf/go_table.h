@@ -31,6 +31,8 @@ bool go_table_is_expected(const struct elf_file *file);
 
 /* False if `address` is not in Go code. This one does not touch the file: any thread may ask. */
 bool go_table_frame(const struct go_table *table, uint64_t address, struct go_frame *out);
+/* For an address in a closure, the entry of the function that it is written in. */
+bool go_table_closure_parent(const struct go_table *table, uint64_t address, uint64_t *parent);
 
 /* 27 for Go 1.27. 0 if the file does not say, as before Go 1.18. */
 unsigned go_release(const struct elf_file *file);

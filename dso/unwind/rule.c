@@ -141,23 +141,37 @@ void rule_from_frame_size(struct rule *rule, const struct arch *arch, uint32_t s
 		add_return_in_register(rule, arch, arch->link);
 }
 
+void rule_add_frame_record(struct rule *rule, const struct arch *arch)
+{
+	add_saved(rule, arch->fp, rule->saved[0].offset - (int32_t)arch->word);
+}
+
 void rule_from_frame_pointer(struct rule *rule, const struct arch *arch)
 {
 	start_rule(rule, RULE_CALLER, arch->fp, 2 * arch->word);
 	add_saved(rule, arch->pc, -(int32_t)arch->word);
-	add_saved(rule, arch->fp, -2 * (int32_t)arch->word);
+	rule_add_frame_record(rule, arch);
 }
 
 void rule_from_layout(struct rule *rule, const struct arch *arch, const struct frame_layout *layout)
 {
 	start_rule(rule, RULE_CALLER, layout->base, layout->size);
-	if (layout->saved >> arch->link & 1)
+	if (layout->is_indirect)
+		rule->cfa = (struct cfi_location){ .kind = AT_REGISTER,
+						   .base = layout->base,
+						   .offset = layout->slot,
+						   .addend = layout->size };
+	if (!arch->link)
+		add_saved(rule, arch->pc, -(int32_t)arch->word);
+	else if (layout->saved >> arch->link & 1)
 		add_saved(rule, arch->pc, layout->saved_at[arch->link]);
 	else
 		add_return_in_register(rule, arch, arch->link);
 	for (unsigned number = 0; number < arch->registers; number++)
 		if ((layout->saved & arch->callee_saved) >> number & 1)
 			add_saved(rule, number, layout->saved_at[number]);
+		else if (layout->lost >> number & 1)
+			add_location(rule, number)->kind = IS_LOST;
 }
 
 void rule_from_trampoline(struct rule *rule, const struct arch *arch)
@@ -176,16 +190,31 @@ const struct cfi_location *rule_saved_frame_pointer(const struct rule *rule,
 	return NULL;
 }
 
+bool rule_saves_frame_record(const struct rule *rule, const struct arch *arch)
+{
+	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
+
+	return saved && saved->kind == AT_CFA && rule->saved[0].kind == AT_CFA &&
+	       rule->saved[0].offset == saved->offset + (int32_t)arch->word;
+}
+
+bool rule_has_same_frame(const struct rule *rule, const struct rule *other)
+{
+	return rule->cfa.kind == other->cfa.kind && rule->cfa.base == other->cfa.base &&
+	       rule->cfa.offset == other->cfa.offset;
+}
+
 bool rule_has_frame_record(const struct rule *rule, const struct arch *arch)
 {
 	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
 
+	if (rule->go_role)
+		return true;
 	if (rule->kind != RULE_CALLER || !saved)
-		return rule->kind == RULE_NONE && rule->scan.from_record;
+		return false;
 	/* With a link register, compilers that keep frame records still describe them from sp. */
 	if (arch->link)
-		return saved->kind == AT_CFA && rule->saved[0].kind == AT_CFA &&
-		       rule->saved[0].offset == saved->offset + (int32_t)arch->word;
+		return rule_saves_frame_record(rule, arch);
 	/* A function that realigns its stack has an expression that starts from its record. */
 	return saved->kind == AT_EXPRESSION ||
 	       (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->fp &&
@@ -197,10 +226,16 @@ static inline enum outcome locate(const struct cfi_location *location,
 {
 	uint64_t address = unwind_state_wrap(state, cfa + location->offset);
 
-	if (location->kind == IS_REGISTER) {
-		if (!unwind_state_register(state, location->base, value))
+	if (location->kind != AT_CFA && location->kind < AT_EXPRESSION) {
+		if (location->kind == IS_LOST ||
+		    !unwind_state_register(state, location->base, value))
 			return OUTCOME_INVALID;
 		*value = unwind_state_wrap(state, *value + location->offset);
+		if (location->kind == IS_REGISTER)
+			return OUTCOME_DONE;
+		if (!unwind_state_read(state, *value, value))
+			return OUTCOME_OFF_STACK;
+		*value = unwind_state_wrap(state, *value + location->addend);
 		return OUTCOME_DONE;
 	}
 	if (location->kind != AT_CFA) {

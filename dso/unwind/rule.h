@@ -17,6 +17,8 @@ enum rule_kind {
 enum location_kind {
 	AT_CFA,	     /* saved at the CFA plus `offset` */
 	IS_REGISTER, /* register `base` plus `offset` */
+	AT_REGISTER, /* the word at that address, plus `addend` */
+	IS_LOST,
 	AT_EXPRESSION,
 	IS_EXPRESSION,
 };
@@ -26,7 +28,20 @@ struct cfi_location {
 	uint8_t target; /* the caller's register that it gives */
 	uint8_t base;
 	int32_t offset;
-	const struct cfi_expression *expression;
+	union {
+		const struct cfi_expression *expression;
+		int64_t addend;
+	};
+};
+
+/* What a function of Go's means to a walk. */
+enum go_role {
+	GO_PLAIN,
+	GO_KEEPS_RECORD,
+	GO_SCHEDULES,	 /* and keeps a record */
+	GO_SWITCHES,	 /* stacks, after it has made a frame record */
+	GO_SKIPS_CALLER, /* it switches and makes none */
+	GO_GROWS_STACK,	 /* so does this, and its caller has not made one either */
 };
 
 struct rule {
@@ -35,7 +50,9 @@ struct rule {
 	bool follows_call;
 	bool was_injected; /* the next frame was interrupted, though this is no signal frame */
 	uint8_t count;
-	struct entry_scan scan; /* for RULE_NONE */
+	uint8_t trace; /* if it is from the code, a trace_result */
+	uint8_t go_role;
+	struct entry_scan scan; /* from unwind_table_scanned() */
 	bool is_generated;	/* for RULE_NONE: it is a JIT's output, though it lies in a file */
 	struct prologue_analysis prologue;
 	struct cfi_location cfa;
@@ -53,6 +70,8 @@ bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,
 		   struct arena *arena);
 /* For a function that has moved the stack pointer by `size` and has saved no register. */
 void rule_from_frame_size(struct rule *rule, const struct arch *arch, uint32_t size);
+/* Adds that the caller's frame pointer is saved just below the return address. */
+void rule_add_frame_record(struct rule *rule, const struct arch *arch);
 /* For a function whose frame pointer points at its caller's and at the return address. */
 void rule_from_frame_pointer(struct rule *rule, const struct arch *arch);
 void rule_from_layout(struct rule *rule, const struct arch *arch,
@@ -67,6 +86,10 @@ static inline size_t rule_size(const struct rule *rule)
 /* Where the caller's frame pointer is saved, or NULL if it is not. */
 const struct cfi_location *rule_saved_frame_pointer(const struct rule *rule,
 						    const struct arch *arch);
+/* Whether that is just below the return address, as in a frame record. */
+bool rule_saves_frame_record(const struct rule *rule, const struct arch *arch);
+/* Whether two rules find the end of the frame in the same way. */
+bool rule_has_same_frame(const struct rule *rule, const struct rule *other);
 /* Whether following the frame pointer leads to the caller, as far as the rule can tell. */
 bool rule_has_frame_record(const struct rule *rule, const struct arch *arch);
 

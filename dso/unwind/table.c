@@ -7,10 +7,19 @@
 #include "base/range.h"
 #include "dso/elf/go_table.h"
 #include "dso/unwind/cfi_tables.h"
+#include "dso/unwind/traced.h"
 
 #define ENTRY_STUB_SIZE 128
 #define LONGEST_PROLOGUE 256
 #define ROW_BLOCK 512
+
+/* Which of an offset's rules is meant. The lowest bit is for exactness. */
+enum {
+	KEY_BEST = 0,
+	KEY_TRACED = 2,
+	KEY_SCANNED = 4,
+	KEY_SINCE = 6, /* plus the entry */
+};
 
 /* A range of a file to which one row of its CFI applies. */
 struct known_row {
@@ -26,7 +35,7 @@ struct unwind_table {
 	struct go_table *go;
 	struct cfi_tables cfi;
 	bool tried_v8, has_v8;
-	struct map rules; /* by offset and exactness */
+	struct map rules; /* by offset and key */
 	struct map rows;  /* by block, for exact addresses */
 	struct map kept; /* rules by their hash: there are few, and they should stay in the cache */
 	struct map depths; /* as the rules: 1 if there is none, or else 2 more than it is */
@@ -81,6 +90,11 @@ void unwind_table_close(struct unwind_table *table)
 struct cfi_tables *unwind_table_cfi(struct unwind_table *table)
 {
 	return &table->cfi;
+}
+
+static struct file_code code_of(const struct unwind_table *table)
+{
+	return (struct file_code){ .arch = table->arch, .file = &table->file, .fd = fd_of(table) };
 }
 
 static struct code_around read_code(const struct unwind_table *table, uint64_t offset)
@@ -154,7 +168,6 @@ static void describe_builtin(const struct unwind_table *table, uint64_t offset, 
 				      .site = PROLOGUE_BEFORE };
 
 	rule->is_generated = true;
-	rule->scan.from_record = 1;
 	if (!exact)
 		rule->prologue.kind = PROLOGUE_FRAMED;
 	else if (table->arch->analyze_prologue &&
@@ -204,6 +217,24 @@ static bool undo_retpolines(const struct unwind_table *table, struct cfi_table *
 	return true;
 }
 
+/* What assembly gets that is marked as a function, and has no other directive. */
+static bool says_no_frame(const struct arch *arch, const struct rule *rule)
+{
+	return rule->kind == RULE_CALLER && rule->cfa.kind == IS_REGISTER &&
+	       rule->cfa.base == arch->sp && rule->cfa.offset == (int32_t)arch->word;
+}
+
+static void check_no_frame(const struct unwind_table *table, uint64_t address, bool exact,
+			   struct rule *rule)
+{
+	struct file_code code = code_of(table);
+	union rule_draft draft = { .room = "" };
+
+	rule_from_exit(&draft.rule, &code, address + !exact, exact);
+	if (draft.rule.trace >= TRACE_LIKELY && !rule_has_same_frame(&draft.rule, rule))
+		memcpy(rule, &draft, rule_size(&draft.rule));
+}
+
 static bool compile_cfi(struct unwind_table *table, uint64_t address, bool exact, struct rule *rule)
 {
 	AUTO_FREE Dwarf_Frame *row = NULL;
@@ -216,20 +247,47 @@ static bool compile_cfi(struct unwind_table *table, uint64_t address, bool exact
 	undo_retpolines(table, cfi, address, rule);
 	if (exact && rule->kind == RULE_CALLER && table->arch->trace_frame)
 		correct_row(table, row, address, rule);
+	if (says_no_frame(table->arch, rule))
+		check_no_frame(table, address, exact, rule);
 	return true;
 }
 
-/* False if it is not Go code. The scheduler's stack starts at mcall, which leaves a goroutine's. */
-static bool compile_go(const struct unwind_table *table, uint64_t address, struct rule *rule)
+static enum go_role go_role_of(const struct arch *arch, const struct go_frame *frame)
+{
+	if (arch != &arch_x86_64)
+		return GO_PLAIN;
+	if (!frame->writes_sp)
+		return !frame->sp_delta			      ? GO_PLAIN :
+		       streq(frame->name, "runtime.schedule") ? GO_SCHEDULES :
+								GO_KEEPS_RECORD;
+	if (streq(frame->name, "runtime.morestack"))
+		return GO_GROWS_STACK;
+	return frame->sp_delta ? GO_SWITCHES : GO_SKIPS_CALLER;
+}
+
+/*
+ * False if it is not Go code. The scheduler's stack starts at mcall, which leaves a goroutine's, and
+ * gogo belongs to neither the stack that it leaves nor the one that it enters.
+ */
+static bool compile_go(const struct unwind_table *table, uint64_t address, bool exact,
+		       struct rule *rule)
 {
 	struct go_frame frame;
+	enum go_role role;
 
 	if (!table->go || !go_table_frame(table->go, address, &frame))
 		return false;
-	if (frame.is_top || streq(frame.name, "runtime.mcall"))
+	if (frame.is_top || streq(frame.name, "runtime.mcall") || streq(frame.name, "gogo")) {
 		rule->kind = RULE_ROOT;
-	else if (!frame.writes_sp)
-		rule_from_frame_size(rule, table->arch, frame.sp_delta);
+		return true;
+	}
+	role = go_role_of(table->arch, &frame);
+	if (frame.writes_sp && !role)
+		return true;
+	rule_from_frame_size(rule, table->arch, frame.sp_delta);
+	if (role && frame.sp_delta && !exact)
+		rule_add_frame_record(rule, table->arch);
+	rule->go_role = role;
 	/* A signal handler makes it seem that the interrupted instruction called these. */
 	rule->was_injected = !table->arch->link && (streq(frame.name, "runtime.asyncPreempt") ||
 						    streq(frame.name, "runtime.sigpanic"));
@@ -239,7 +297,7 @@ static bool compile_go(const struct unwind_table *table, uint64_t address, struc
 static bool compile_tables(struct unwind_table *table, uint64_t address, bool exact,
 			   struct rule *rule)
 {
-	return compile_go(table, address, rule) || compile_cfi(table, address, exact, rule);
+	return compile_go(table, address, exact, rule) || compile_cfi(table, address, exact, rule);
 }
 
 /* The frame is as it was where the thunk began, but for what the thunk has pushed. */
@@ -277,6 +335,7 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 {
 	const struct arch *arch = table->arch;
 	struct code_around code = read_code(table, offset);
+	struct file_code file = code_of(table);
 	struct thunk thunk;
 	uint64_t address;
 	int64_t target;
@@ -296,7 +355,7 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 	if (rule->kind == RULE_NONE && has_v8(table) && !unwind_table_near_entry(table, offset))
 		describe_builtin(table, offset, exact, rule);
 	else if (rule->kind == RULE_NONE)
-		rule->scan = scan_entry(table, offset, address + !exact);
+		rule_from_exit(rule, &file, address + !exact, exact);
 	rule->follows_call = arch->call_before((const uint8_t *)&code, &target) != CALL_NONE;
 	return true;
 }
@@ -329,6 +388,7 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	struct known_row known = { .next = map_get_pointer(&table->rows, offset / ROW_BLOCK, 0) };
 	AUTO_FREE Dwarf_Frame *row = NULL;
 	union rule_draft draft = { .room = "" };
+	struct file_code code;
 	struct cfi_table *cfi;
 	Dwarf_Addr end;
 	uint64_t address;
@@ -346,6 +406,9 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	    undo_retpolines(table, cfi, address, &draft.rule) ||
 	    ends_in_thunk(table, &draft.rule, end))
 		return NULL;
+	code = code_of(table);
+	if (says_no_frame(table->arch, &draft.rule) && code_moves_sp(&code, offset, end - address))
+		return NULL;
 	/* libdw gives too early a start for a row that restores an earlier state. */
 	known.offsets = range_of(offset, end - address);
 	known.rule = keep(table, &draft.rule);
@@ -355,20 +418,82 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	return known.rule;
 }
 
-static const struct rule *add_rule(struct unwind_table *table, uint64_t offset, bool exact)
+static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t key,
+			  struct rule *rule)
+{
+	struct file_code code = code_of(table);
+	uint64_t address = OFFSET_ELSEWHERE, entry;
+	bool exact = key & 1 || key >= KEY_SINCE;
+
+	if (offset != OFFSET_ELSEWHERE && !loads_address(table->file.loads, offset - !exact, &address))
+		return;
+	address += !exact;
+	if (key < KEY_SCANNED)
+		rule_from_exit(rule, &code, address, exact);
+	else if (key < KEY_SINCE)
+		rule->scan = scan_entry(table, offset, address);
+	else if (loads_address(table->file.loads, key - KEY_SINCE, &entry))
+		rule_from_entry(rule, &code, entry, address);
+}
+
+static const struct rule *add_rule(struct unwind_table *table, uint64_t offset, uint64_t key)
 {
 	union rule_draft draft = { .room = "" };
-	const struct rule *rule =
-		compile(table, offset, exact, &draft.rule) ? keep(table, &draft.rule) : NULL;
+	const struct rule *rule;
 
-	return rule && map_put_pointer(&table->rules, offset, exact, rule) ? rule : NULL;
+	if (key >= KEY_TRACED)
+		compile_other(table, offset, key, &draft.rule);
+	else if (!compile(table, offset, key, &draft.rule))
+		return NULL;
+	rule = keep(table, &draft.rule);
+	return rule && map_put_pointer(&table->rules, offset, key, rule) ? rule : NULL;
+}
+
+static const struct rule *rule_by_key(struct unwind_table *table, uint64_t offset, uint64_t key)
+{
+	const struct rule *rule = map_get_pointer(&table->rules, offset, key);
+
+	if (!rule && key == KEY_BEST + 1)
+		rule = rule_of_row(table, offset);
+	return rule ?: add_rule(table, offset, key);
 }
 
 const struct rule *unwind_table_rule(struct unwind_table *table, uint64_t offset, bool exact)
 {
-	return map_get_pointer(&table->rules, offset, exact)	   ?:
-		       (exact ? rule_of_row(table, offset) : NULL) ?:
-								     add_rule(table, offset, exact);
+	return rule_by_key(table, offset, KEY_BEST + exact);
+}
+
+const struct rule *unwind_table_traced(struct unwind_table *table, uint64_t offset, bool exact)
+{
+	return rule_by_key(table, offset, KEY_TRACED + exact);
+}
+
+const struct rule *unwind_table_scanned(struct unwind_table *table, uint64_t offset, bool exact)
+{
+	return rule_by_key(table, offset, KEY_SCANNED + exact);
+}
+
+const struct rule *unwind_table_rule_since(struct unwind_table *table, uint64_t entry,
+					   uint64_t offset)
+{
+	return rule_by_key(table, offset, KEY_SINCE + entry);
+}
+
+struct flow unwind_table_flow(const struct unwind_table *table, uint64_t offset)
+{
+	struct code_around code = read_code(table, offset);
+
+	return table->arch->flow(code.after, table->arch->word);
+}
+
+bool unwind_table_closure_parent(const struct unwind_table *table, uint64_t offset,
+				 uint64_t *parent)
+{
+	uint64_t address;
+
+	return table->go && loads_address(table->file.loads, offset, &address) &&
+	       go_table_closure_parent(table->go, address, &address) &&
+	       loads_offset(table->file.loads, address, parent);
 }
 
 bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *target)

@@ -1,53 +1,19 @@
-#include "dso/unwind/walk.h"
+#include "dso/unwind/go_switch.h"
+#include "dso/unwind/guess.h"
 
-/* An interrupted function has done nothing yet if it is no further in than a landing pad. */
-#define LANDING_PAD 4
 /* An entry stub may align the stack and push a little before it calls. */
 #define ENTRY_STUB_WORDS 12
-/* A frame pointer that is further from the stack pointer holds something else. */
-#define LARGEST_STACK (8 * MIB)
-/* By how much HotSpot's interpreter may extend its caller's frame, for arguments and locals. */
-#define LARGEST_EXTENSION (4 * KIB)
 
 /* How far beyond the stack pointer the copy of the stack is loaded into the cache. */
 #define PREFETCH_AHEAD KIB
 #define CACHE_LINE 64
 
-/* What is known of one frame's address. */
-struct frame_site {
-	struct code_range code;
-	uint64_t offset;
-	bool exact;
-	const struct rule *rule;
-};
-
-struct unwinder {
-	const struct stack_walk *walk;
-	const struct arch *arch;
-	struct unwind_state state;
-	struct frame_site site;
-	struct walked_frames *frames;
-	size_t sure; /* the frames that need no confirming; 0 while there has been no guess */
-	bool sp_is_guessed;
-	uint64_t followed_fp; /* the frame pointer that led here from generated code, or 0 */
-	size_t prefetched;    /* bytes of the stack */
-	bool out_of_memory;
-};
-
-/* How well the call that a rule leads to explains the current frame. */
-enum fit {
-	FIT_NONE,
-	FIT_POSSIBLE, /* an indirect call, or one of a function that may have jumped to this */
-	FIT_SURE,     /* a call of this very function */
-};
-
 static const struct rule no_rule = { .kind = RULE_NONE, .follows_call = true };
 static const struct rule generated_rule = {
-	.kind = RULE_NONE, .follows_call = true, .scan.from_record = 1, .is_generated = true
+	.kind = RULE_NONE, .follows_call = true, .is_generated = true
 };
 
-/* Moves the site to an address. It keeps its range of code, as most callers are in the same one. */
-static bool find_site(struct unwinder *walker, uint64_t address, bool exact,
+bool walker_find_site(struct walker *walker, uint64_t address, bool exact,
 		      struct frame_site *site)
 {
 	const struct stack_walk *walk = walker->walk;
@@ -66,44 +32,14 @@ static bool find_site(struct unwinder *walker, uint64_t address, bool exact,
 	return site->rule;
 }
 
-static void start_guessing(struct unwinder *walker)
+bool walker_add_frame(struct walker *walker, const struct frame_site *site, uint64_t sp)
 {
-	if (!walker->sure)
-		walker->sure = walker->frames->len;
-}
-
-/*
- * A guess that the code bears out leads to the caller for sure. The stack pointer that it gives is
- * wrong if the function realigned its stack, so what CFI derives from that stays in doubt.
- */
-static void note_guess(struct unwinder *walker)
-{
-	start_guessing(walker);
-	if (walker->site.code.table && walker->sure == walker->frames->len)
-		walker->sure++;
-}
-
-static bool is_return_site(const struct frame_site *site)
-{
-	return site->rule->follows_call || site->rule->kind == RULE_SIGNAL;
-}
-
-/*
- * A word that follows no call is a pointer to code, and the byte before it belongs to a bystander.
- * Only runtimes make up return addresses: for the root of a stack, and in generated code.
- */
-static bool may_be_caller(const struct frame_site *site)
-{
-	return site->exact || is_return_site(site) || site->rule->kind == RULE_ROOT ||
-	       site->rule->is_generated;
-}
-
-static bool add_frame(struct unwinder *walker, uint64_t sp)
-{
-	const struct frame_site *site = &walker->site;
 	/* A handler returns to the very start of the trampoline, which never called it. */
 	bool exact = site->exact || site->rule->kind == RULE_SIGNAL;
 
+	if (walker->frames->len == walker->walk->most_frames)
+		return false;
+	walker->has_left_goroutine |= site->rule->go_role == GO_SCHEDULES;
 	if (vec_push(walker->frames, (struct walked_frame){ .owner = site->code.owner,
 							    .offset = site->offset,
 							    .sp = sp,
@@ -113,8 +49,18 @@ static bool add_frame(struct unwinder *walker, uint64_t sp)
 	return false;
 }
 
+/*
+ * A word that follows no call is a pointer to code, and the byte before it belongs to a bystander.
+ * Only runtimes make up return addresses: for the root of a stack, and in generated code.
+ */
+static bool may_be_caller(const struct frame_site *site)
+{
+	return site->exact || site_follows_call(site) || site->rule->kind == RULE_ROOT ||
+	       site->rule->is_generated;
+}
+
 /* The kernel starts a program with argc on the stack, then as many pointers, then a null one. */
-static bool is_program_start(const struct unwinder *walker)
+static bool is_program_start(const struct walker *walker)
 {
 	const struct unwind_state *state = &walker->state;
 	uint64_t word = walker->arch->word, at = state->registers.value[walker->arch->sp];
@@ -134,189 +80,41 @@ static bool is_program_start(const struct unwinder *walker)
 	return false;
 }
 
-/* `to` gets the address that the rule returns to, or 0 if that is beyond the copy of the stack. */
-static enum fit fit_of(struct unwinder *walker, const struct rule *rule, uint64_t *to)
+static bool is_root(const struct walker *walker)
 {
-	const struct frame_site *site = &walker->site;
-	struct entry_scan scan = site->rule->scan;
-	struct unwind_state state = walker->state;
-	enum outcome outcome = rule_apply(rule, &state);
-	struct frame_site caller = *site;
-	uint64_t target;
+	const struct rule *rule = walker->site.rule;
 
-	*to = outcome == OUTCOME_DONE ? state.registers.value[walker->arch->pc] : 0;
-	if (outcome == OUTCOME_OFF_STACK)
-		return state.registers.value[rule->cfa.base] - state.stack_address < LARGEST_STACK ?
-			       FIT_POSSIBLE :
-			       FIT_NONE;
-	if (!*to || !find_site(walker, *to, false, &caller) || !is_return_site(&caller))
-		return FIT_NONE;
-	if (!site->code.table || site->rule->is_generated ||
-	    caller.code.table != site->code.table ||
-	    !unwind_table_callee(caller.code.table, caller.offset, &target))
-		return FIT_POSSIBLE;
-	/* A function starts after the frame pointer was set, so that was done by its neighbour. */
-	if (site->offset - target < scan.from_record && rule->cfa.base == walker->arch->fp)
-		return FIT_NONE;
-	return site->offset - target <= scan.from_entry ? FIT_SURE : FIT_POSSIBLE;
-}
-
-/* For a function whose return address may still be where the call left it. */
-static enum fit fit_bare(struct unwinder *walker, struct rule *rule, uint64_t *to)
-{
-	const struct arch *arch = walker->arch;
-	const struct unwind_state *state = &walker->state;
-	struct entry_scan scan = walker->site.rule->scan;
-	uint64_t top, pc = state->registers.value[arch->pc];
-	bool just_pushed = !arch->link && !scan.from_record &&
-			   unwind_state_read(state, state->registers.value[arch->sp], &top) &&
-			   top == state->registers.value[arch->fp];
-	enum fit fit;
-
-	rule_from_frame_size(rule, arch, just_pushed ? arch->word : 0);
-	fit = fit_of(walker, rule, to);
-	/* The link register is left over from a call that this function made. */
-	if (arch->link && pc - *to < scan.from_entry)
-		return FIT_NONE;
-	return fit == FIT_POSSIBLE && scan.from_entry <= LANDING_PAD + just_pushed ? FIT_SURE : fit;
+	return rule->kind == RULE_ROOT ||
+	       ((rule->kind == RULE_NONE || rule->trace) && is_program_start(walker));
 }
 
 /*
- * Makes a rule for code that has none. The frame pointer leads to the caller only in a function
- * that has set it and not yet restored it; anywhere else it skips a frame. So for an interrupted
- * function the top of the stack competes with it, and a tie gives no rule.
+ * Who makes a fiber gives its first function a return address of 0, or of code that never returns.
+ * `from` is the frame whose rule has led to such an address, and its own code must not object.
  */
-static bool guess_rule(struct unwinder *walker, union rule_draft *draft)
+static bool reach_fiber_root(struct walker *walker, const struct frame_site *from)
 {
-	const struct frame_site *site = &walker->site;
-	enum fit bare = FIT_NONE, framed;
-	uint64_t bare_to = 0, framed_to;
+	uint64_t pc = walker_register(walker, walker->arch->pc);
+	struct frame_site *site = &walker->site;
+	const struct rule *rule;
 
-	/* On i386 a function may call the thunk for its pc before it has a frame. */
-	if (site->code.table && (site->exact || !site->rule->scan.from_record))
-		bare = fit_bare(walker, &draft->rule, &bare_to);
-	if (!site->rule->scan.from_record)
-		return site->rule->scan.is_bare && bare == FIT_SURE;
-	rule_from_frame_pointer(&draft->rule, walker->arch);
-	framed = fit_of(walker, &draft->rule, &framed_to);
-	return framed > bare || (walker->arch->link && framed != FIT_NONE && framed_to == bare_to);
-}
-
-static bool analyze_prologue(const struct unwinder *walker, uint64_t address,
-			     struct prologue_analysis *prologue)
-{
-	return walker->walk->analyze_prologue &&
-	       walker->walk->analyze_prologue(walker->walk->context, address, prologue);
-}
-
-static bool top_is_return_address(struct unwinder *walker)
-{
-	const struct unwind_state *state = &walker->state;
-	struct frame_site caller = walker->site;
-	struct prologue_analysis prologue;
-	uint64_t top;
-
-	if (!unwind_state_read(state, state->registers.value[walker->arch->sp], &top) ||
-	    !find_site(walker, top, false, &caller))
+	if (walker->sure || !from->code.table || from->rule->kind != RULE_CALLER)
 		return false;
-	if (caller.code.is_generated)
-		return analyze_prologue(walker, top, &prologue) && prologue.follows_call;
-	return caller.rule->follows_call;
-}
-
-/*
- * For a function that takes down its frame by size, and so may have put its frame pointer to other
- * use, as HotSpot's do. If it called the interpreter, that has its stack pointer in its first slot.
- */
-static void rule_from_size(struct unwinder *walker, uint32_t size, struct rule *rule)
-{
-	const struct arch *arch = walker->arch;
-	struct unwind_state *state = &walker->state;
-	uint64_t sp = state->registers.value[arch->sp], saved;
-
-	if (walker->followed_fp &&
-	    unwind_state_read(state, walker->followed_fp - arch->word, &saved) &&
-	    saved - sp < LARGEST_EXTENSION)
-		unwind_state_set(state, arch->sp, saved);
-	rule_from_frame_pointer(rule, arch);
-	rule->cfa.base = arch->sp;
-	rule->cfa.offset += (int32_t)size;
-}
-
-/* Generated code keeps frame pointers, unless its own instructions show that they do not hold. */
-static bool guess_generated(struct unwinder *walker, struct rule *rule)
-{
-	const struct arch *arch = walker->arch;
-	const struct frame_site *site = &walker->site;
-	const uint64_t *registers = walker->state.registers.value;
-	struct prologue_analysis prologue = site->rule->prologue;
-	uint64_t to, fp = registers[arch->fp];
-
-	if (site->code.is_generated && !analyze_prologue(walker, registers[arch->pc], &prologue))
-		prologue.kind = PROLOGUE_UNSEEN;
-	if (prologue.kind == PROLOGUE_UNSEEN && site->exact && !arch->link &&
-	    top_is_return_address(walker))
-		prologue = (struct prologue_analysis){ .kind = PROLOGUE_BARE };
-	if (prologue.kind == PROLOGUE_LOST)
+	rule = unwind_table_traced(from->code.table, from->offset, from->exact);
+	if (!rule || (rule->trace >= TRACE_LIKELY && rule->cfa.base == from->rule->cfa.base &&
+		      !rule_has_same_frame(rule, from->rule)))
 		return false;
-	if (!site->exact && prologue.kind != PROLOGUE_SIZED)
-		prologue.kind = PROLOGUE_FRAMED;
-	if (prologue.kind == PROLOGUE_PUSHED &&
-	    !(unwind_state_read(&walker->state, registers[arch->sp], &to) && to == fp))
-		return false;
-	if (prologue.kind == PROLOGUE_SIZED && fp != registers[arch->sp] + prologue.size)
-		rule_from_size(walker, prologue.size, rule);
-	else if (prologue.kind == PROLOGUE_BARE || prologue.kind == PROLOGUE_PUSHED)
-		rule_from_frame_size(rule, arch,
-				     prologue.kind == PROLOGUE_BARE ? prologue.size : arch->word);
-	else
-		rule_from_frame_pointer(rule, arch);
-	walker->followed_fp =
-		rule->cfa.base == arch->fp && prologue.kind != PROLOGUE_SIZED ? fp : 0;
-	return fit_of(walker, rule, &to) != FIT_NONE;
-}
-
-/*
- * Where there is a link register, a frame record may lie anywhere in its frame, so following one
- * does not give the caller's stack pointer. The caller's own record does.
- */
-static bool recover_sp(struct unwinder *walker, const struct rule *rule)
-{
-	const struct arch *arch = walker->arch;
-	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
-	uint64_t fp;
-
-	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->sp)
+	if (!pc)
 		return true;
-	if (!saved || saved->kind != AT_CFA ||
-	    !unwind_state_register(&walker->state, arch->fp, &fp))
+	if (!walker_find_site(walker, pc, true, site) || !site->code.table)
 		return false;
-	unwind_state_set(&walker->state, arch->sp, fp - saved->offset - rule->cfa.offset);
-	return true;
-}
-
-/* Of a thread that is blocked, /proc gives no frame pointer. The function's own code may. */
-static bool recover_fp(struct unwinder *walker, const struct rule *rule)
-{
-	const struct arch *arch = walker->arch;
-	const struct frame_site *site = &walker->site;
-	struct unwind_state *state = &walker->state;
-	uint32_t depth;
-	uint64_t ignored;
-
-	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->fp ||
-	    unwind_state_register(state, arch->fp, &ignored))
-		return true;
-	if (!site->code.table ||
-	    !unwind_table_frame_depth(site->code.table, site->offset, site->exact, &depth))
-		return false;
-	unwind_state_set(state, arch->fp, state->registers.value[arch->sp] + depth);
-	start_guessing(walker);
-	return fit_of(walker, rule, &ignored) != FIT_NONE;
+	rule = unwind_table_traced(site->code.table, site->offset, true);
+	return (site->rule->kind == RULE_ROOT || (rule && rule->trace == TRACE_NO_WAY)) &&
+	       walker_add_frame(walker, site, walker_register(walker, walker->arch->sp));
 }
 
 /* Another CPU wrote the copy, and a walk reads it in steps that the hardware cannot foresee. */
-static void prefetch_stack(struct unwinder *walker, uint64_t sp)
+static void prefetch_stack(struct walker *walker, uint64_t sp)
 {
 	const struct unwind_state *state = &walker->state;
 	size_t from = MIN(sp - state->stack_address, state->stack_size);
@@ -327,19 +125,15 @@ static void prefetch_stack(struct unwinder *walker, uint64_t sp)
 	walker->prefetched = from;
 }
 
-/* Moves the site to where a step from `sp` has led. `kind` is that of its rule. */
-static bool arrive(struct unwinder *walker, uint64_t sp, enum rule_kind kind, bool exact)
+/* Moves the site to where a step has led. The stack pointer must have come to `least_sp`. */
+static bool arrive(struct walker *walker, uint64_t least_sp, bool exact)
 {
-	const uint64_t *registers = walker->state.registers.value;
-
-	/* A stack grows one way, but a handler may have its own, and a leaf may use none. */
-	if (kind != RULE_SIGNAL && registers[walker->arch->sp] < sp + !walker->site.exact)
-		return false;
-	return find_site(walker, registers[walker->arch->pc], exact, &walker->site) &&
+	return walker_register(walker, walker->arch->sp) >= least_sp &&
+	       walker_find_site(walker, walker_register(walker, walker->arch->pc), exact, &walker->site) &&
 	       may_be_caller(&walker->site);
 }
 
-static bool ask_runtime(struct unwinder *walker, enum outcome *outcome)
+static bool ask_runtime(struct walker *walker, enum outcome *outcome)
 {
 	const struct stack_walk *walk = walker->walk;
 
@@ -348,47 +142,80 @@ static bool ask_runtime(struct unwinder *walker, enum outcome *outcome)
 				    outcome);
 }
 
-/* Moves the state to the caller. False, with the reason, if the stack ends here. */
-static bool step(struct unwinder *walker, enum walk_end *end)
+/* The rule by which to leave the current frame. NULL, with the reason, if there is none. */
+static const struct rule *choose_rule(struct walker *walker, union rule_draft *draft,
+				      enum walk_end *end)
+{
+	const struct rule *rule = walker->site.rule;
+
+	*end = WALK_NO_RULE;
+	if (!rule->is_generated)
+		walker->followed_fp = 0;
+	if (walker->frames->len == walker->doubted)
+		return guess_again(walker, draft);
+	if (rule->go_role >= GO_SWITCHES) {
+		*end = WALK_ROOT;
+		return go_switch_rule(walker, draft);
+	}
+	if (rule->kind == RULE_NONE || rule->trace)
+		rule = guess_rule(walker, draft);
+	return rule && (rule == &draft->rule || guess_registers(walker, rule)) ? rule : NULL;
+}
+
+/* Go's tables do not say where in its prologue a function sets the frame pointer. */
+static void restore_go_frame_pointer(struct walker *walker)
 {
 	const struct arch *arch = walker->arch;
-	const struct rule *rule = walker->site.rule;
-	uint64_t *registers = walker->state.registers.value, sp = registers[arch->sp];
-	union rule_draft guess;
+	uint64_t fp = walker_register(walker, arch->fp);
+
+	if (fp + UINT64_C(2) * arch->word == walker_register(walker, arch->sp) &&
+	    unwind_state_read(&walker->state, fp, &fp))
+		unwind_state_set(&walker->state, arch->fp, fp);
+}
+
+/* Moves the state to the caller. False, with the reason, if the stack ends here. */
+static bool step(struct walker *walker, enum walk_end *end)
+{
+	const struct arch *arch = walker->arch;
+	uint64_t sp = walker_register(walker, arch->sp), fp = walker_register(walker, arch->fp);
+	const struct frame_site from = walker->site;
+	const struct rule *rule;
+	union rule_draft draft;
 	enum outcome outcome;
 
 	prefetch_stack(walker, sp);
 	*end = WALK_ROOT;
-	if (rule->kind == RULE_ROOT || (rule->kind == RULE_NONE && is_program_start(walker)))
+	if (is_root(walker))
 		return false;
+	/* A stack grows one way, but a leaf may use none. */
+	sp += !from.exact;
 	if (ask_runtime(walker, &outcome)) {
 		walker->followed_fp = 0;
 		walker->sp_is_guessed = false;
 		*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_NO_RULE;
-		return outcome == OUTCOME_DONE && arrive(walker, sp, RULE_CALLER, false);
+		return outcome == OUTCOME_DONE && arrive(walker, sp, false);
 	}
-	*end = WALK_NO_RULE;
-	if (!rule->is_generated)
-		walker->followed_fp = 0;
-	if (rule->kind == RULE_NONE) {
-		if (!(rule->is_generated ? guess_generated(walker, &guess.rule) :
-					   guess_rule(walker, &guess)))
-			return false;
-		note_guess(walker);
-		rule = &guess.rule;
-	} else if ((walker->sp_is_guessed && !recover_sp(walker, rule)) ||
-		   !recover_fp(walker, rule)) {
+	rule = choose_rule(walker, &draft, end);
+	if (!rule)
 		return false;
-	}
-	walker->sp_is_guessed = arch->link && rule == &guess.rule;
+	walker->sp_is_guessed = arch->link && rule == &draft.rule;
 	outcome = rule_apply(rule, &walker->state);
 	*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_INVALID;
-	return outcome == OUTCOME_DONE &&
-	       arrive(walker, sp, rule->kind, rule->kind == RULE_SIGNAL || rule->was_injected);
+	if (outcome != OUTCOME_DONE)
+		return false;
+	if (rule->go_role == GO_KEEPS_RECORD && from.exact)
+		restore_go_frame_pointer(walker);
+	if (rule->kind == RULE_SIGNAL || rule->go_role >= GO_SWITCHES)
+		sp = 0;
+	if (arrive(walker, sp, rule->kind == RULE_SIGNAL || rule->was_injected))
+		return rule->go_role < GO_SKIPS_CALLER || go_switch_add_skipped(walker, &from, fp);
+	if (rule == from.rule && reach_fiber_root(walker, &from))
+		*end = WALK_ROOT;
+	return false;
 }
 
 /* How many records of the kernel's chain the walk has passed; false if it has left the chain. */
-static bool place_in_chain(const struct unwinder *walker, size_t *passed)
+static bool place_in_chain(const struct walker *walker, size_t *passed)
 {
 	uint64_t record = walker->walk->state.registers.value[walker->arch->fp], fp;
 
@@ -401,56 +228,126 @@ static bool place_in_chain(const struct unwinder *walker, size_t *passed)
 	return true;
 }
 
+/* The C library's functions that start threads need no callers to be known as the outermost. */
+static bool ends_thread(const struct frame_site *site)
+{
+	const struct rule *rule =
+		site->code.table ? unwind_table_traced(site->code.table, site->offset, site->exact) :
+				   NULL;
+
+	return rule && rule->kind == RULE_ROOT;
+}
+
 /* Goes on along the chain for as long as each function is known to keep a frame record. */
-static enum walk_end follow_chain(struct unwinder *walker, enum walk_end end)
+static enum walk_end follow_chain(struct walker *walker)
 {
 	const struct stack_walk *walk = walker->walk;
+	uint64_t address = walker_register(walker, walker->arch->pc);
 	size_t next;
 
 	if (!place_in_chain(walker, &next))
-		return end;
-	for (; walker->site.rule->kind != RULE_ROOT; next++) {
-		if (!rule_has_frame_record(walker->site.rule, walker->arch))
-			return WALK_NO_RULE;
+		return WALK_OFF_STACK;
+	for (; walker->site.rule->kind != RULE_ROOT && !go_switch_is_final(walker); next++) {
+		struct frame_site from = walker->site;
+		uint8_t role = from.rule->go_role;
+
+		if (role < GO_SWITCHES && !guess_has_frame_record(walker, address))
+			return ends_thread(&from) ? WALK_ROOT : WALK_OFF_STACK;
 		if (next == walk->chain_length)
-			return WALK_TOO_DEEP;
-		if (!find_site(walker, walk->chain[next] & walker->arch->address_mask, false,
-			       &walker->site) ||
-		    !is_return_site(&walker->site) || !add_frame(walker, 0))
-			return WALK_NO_RULE;
+			return walk->chain_is_cut      ? WALK_TOO_DEEP :
+			       role == GO_GROWS_STACK ? WALK_ROOT :
+							WALK_OFF_STACK;
+		address = walk->chain[next] & walker->arch->address_mask;
+		if (!walker_find_site(walker, address, from.rule->was_injected, &walker->site) ||
+		    !may_be_caller(&walker->site) ||
+		    (role >= GO_SKIPS_CALLER &&
+		     !go_switch_add_skipped(walker, &from,
+					    walker_register(walker, walker->arch->fp))) ||
+		    !walker_add_frame(walker, &walker->site, 0))
+			return WALK_OFF_STACK;
 	}
 	return WALK_ROOT;
 }
 
-static enum walk_end walk_outward(struct unwinder *walker)
+static enum walk_end walk_outward(struct walker *walker)
 {
 	enum walk_end end = WALK_INVALID;
 
-	while (add_frame(walker, walker->state.registers.value[walker->arch->sp]) &&
-	       step(walker, &end)) {
-		if (walker->frames->len == walker->walk->most_frames)
+	do {
+		if (!walker->site.exact && !site_follows_call(&walker->site))
+			walker_start_guessing(walker);
+		if (!walker_add_frame(walker, &walker->site,
+				      walker_register(walker, walker->arch->sp)))
 			return WALK_TOO_DEEP;
-		if (!walker->site.exact && !is_return_site(&walker->site))
-			start_guessing(walker);
-	}
-	if (walker->walk->chain && end == WALK_OFF_STACK)
-		return follow_chain(walker, end);
-	if (walker->sure && (end == WALK_NO_RULE || end == WALK_INVALID))
-		walker->frames->len = MIN(walker->frames->len, walker->sure);
-	return end;
+	} while (step(walker, &end));
+	return walker->walk->chain && end == WALK_OFF_STACK ? follow_chain(walker) : end;
 }
 
-enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *frames)
+/*
+ * A precise sample has the address of an instruction, and may have the registers from after it.
+ * Makes the two agree.
+ */
+static void undo_instruction(struct walker *walker)
 {
-	struct unwinder walker = {
-		.walk = walk, .arch = walk->state.arch, .state = walk->state, .frames = frames
-	};
-	uint64_t pc = walk->state.registers.value[walker.arch->pc];
+	const struct arch *arch = walker->arch;
+	struct frame_site *site = &walker->site;
+	uint64_t pc = walker_register(walker, arch->pc), sp = walker_register(walker, arch->sp), top;
+	struct flow flow;
+
+	if (!site->code.table)
+		return;
+	flow = unwind_table_flow(site->code.table, site->offset);
+	if (!arch->link && unwind_state_read(&walker->state, sp, &top) && top == pc + flow.length)
+		unwind_state_set(&walker->state, arch->sp, sp + arch->word); /* it was a call */
+	else if (flow.goes_on && flow.kind == FLOW_NO_TARGET)
+		site->rule = unwind_table_rule(site->code.table, site->offset + flow.length, true) ?:
+				     site->rule;
+}
+
+/* One way to walk. `reached` gets how many frames it came to, before any were taken back. */
+static enum walk_end attempt(const struct stack_walk *walk, struct walked_frames *frames,
+			     bool is_after_instruction, size_t doubted, size_t *reached)
+{
+	struct walker walker = { .walk = walk,
+				 .arch = walk->state.arch,
+				 .state = walk->state,
+				 .frames = frames,
+				 .doubted = doubted };
+	uint64_t pc = walker_register(&walker, walker.arch->pc);
 	enum walk_end end;
 
 	frames->len = 0;
-	if (!find_site(&walker, pc, true, &walker.site))
+	if (!walker_find_site(&walker, pc, true, &walker.site))
 		walker.site = (struct frame_site){ .offset = pc, .exact = true, .rule = &no_rule };
+	if (is_after_instruction)
+		undo_instruction(&walker);
 	end = walk_outward(&walker);
+	*reached = frames->len;
+	if (walker.sure && (end == WALK_NO_RULE || end == WALK_INVALID))
+		frames->len = MIN(frames->len, walker.sure);
 	return walker.out_of_memory ? WALK_NO_MEMORY : end;
+}
+
+static bool has_failed(enum walk_end end)
+{
+	return end == WALK_NO_RULE || end == WALK_INVALID;
+}
+
+/*
+ * A wrong rule shows in the walk's failure, at once or after some frames that lay stale on the
+ * stack. It is that of the last frame, or most likely of the first: assembly seldom calls.
+ */
+enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *frames)
+{
+	size_t last, ignored;
+	enum walk_end end = attempt(walk, frames, walk->is_precise, 0, &last);
+
+	if (has_failed(end) && walk->is_precise)
+		end = attempt(walk, frames, false, 0, &last);
+	if (end != WALK_INVALID)
+		return end;
+	end = attempt(walk, frames, false, 1, &ignored);
+	if (has_failed(end) && last > 1)
+		end = attempt(walk, frames, false, last, &ignored);
+	return has_failed(end) ? attempt(walk, frames, walk->is_precise, 0, &ignored) : end;
 }

@@ -17,6 +17,7 @@ struct capture {
 	uint32_t event, cpu, pid, tid;
 	struct attributes attributes; /* of those that its event has; the rest are as usual */
 	uint64_t ip;
+	bool is_precise; /* the hardware has named the very instruction */
 	bool in_kernel;
 	bool in_guest;	/* or in a hypervisor: its addresses are not this machine's */
 	bool has_stack; /* if not, nothing below is set */

@@ -55,6 +55,7 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 	struct stack_walk walk = { .state = capture->user,
 				   .find_code = find_code,
 				   .context = &unwinder->space,
+				   .is_precise = capture->is_precise && !capture->in_kernel,
 				   .most_frames = MOST_FRAMES_OF_A_MODE,
 				   .analyze_prologue = analyze_prologue,
 				   .step_generated = step_generated };
@@ -63,6 +64,7 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 	if (capture->user_chain.len) {
 		walk.chain = capture->user_chain.at + 1;
 		walk.chain_length = capture->user_chain.len - 1;
+		walk.chain_is_cut = capture->user_chain_is_cut;
 	}
 	unwinder->space.arch = capture->user.arch;
 	unwinder->space.time = capture->time;

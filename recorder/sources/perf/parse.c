@@ -185,6 +185,7 @@ bool perf_parse_sample(struct perf_record *record, const struct perf_sample_id *
 	sample->cookie = 0;
 	capture->in_kernel = perf_record_mode(record) == PERF_RECORD_MISC_KERNEL;
 	capture->in_guest = perf_record_mode(record) > PERF_RECORD_MISC_USER;
+	capture->is_precise = record->misc & PERF_RECORD_MISC_EXACT_IP;
 	capture->has_stack = (type & PERF_SAMPLE_CALLCHAIN) && !attr->exclude_callchain_user;
 	capture->weight = type & PERF_SAMPLE_PERIOD ? fields_u64(in) : perf_attr_period(attr) ?: 1;
 	if (type & PERF_SAMPLE_READ)

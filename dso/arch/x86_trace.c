@@ -1,0 +1,326 @@
+/*
+ * Works a frame out from its function's instructions, by running them on symbols along every branch:
+ * from an address on to a return, or from the function's entry to that address. Ways that assume
+ * less come first, since what follows a call that never returns may be another function.
+ */
+#include "dso/arch/x86_machine.h"
+
+#define MOST_INSTRUCTIONS 32768
+#define MOST_WAYS 96
+#define MOST_BLOCKS 2048
+
+#define SYS_EXIT_64 60
+#define SYS_EXIT_32 1
+
+struct way {
+	struct x86_machine machine;
+	uint64_t at;
+	unsigned assumptions;	   /* calls that return, and jumps that are switches */
+	struct term highest_call;  /* the stack pointer at it */
+	bool has_released;	   /* it has raised the stack pointer since its last branch */
+};
+
+struct search {
+	const struct code_reader *reader;
+	uint64_t goal; /* 0 for the way out */
+	struct frame_layout *layout;
+	enum trace_result result;
+	bool is_partial; /* some way was not followed */
+	size_t budget, way_count, block_count;
+	uint32_t seen[2 * MOST_BLOCKS];
+	struct way ways[MOST_WAYS];
+	struct x86_symbols symbols;
+};
+
+static unsigned dwarf_number(const struct x86_machine *machine, unsigned number)
+{
+	static const uint8_t numbers[] = { 0, 2, 1, 3, 7, 6, 4, 5 };
+
+	return machine->word == 8 && number < ARRAY_SIZE(numbers) ? numbers[number] : number;
+}
+
+static bool is_callee_saved(const struct x86_machine *machine, unsigned number)
+{
+	const struct arch *arch = machine->word == 8 ? &arch_x86_64 : &arch_i386;
+
+	return arch->callee_saved >> dwarf_number(machine, number) & 1;
+}
+
+static bool holds_its_own(const struct x86_machine *machine, unsigned number)
+{
+	return term_equals(machine->registers[number], (struct term){ .symbol = number });
+}
+
+/* `at` is where a callee-saved register is on the stack, if it is counted like `end`. */
+static void note_register(const struct x86_machine *machine, unsigned number, struct term at,
+			  struct term end, struct frame_layout *layout)
+{
+	unsigned dwarf = dwarf_number(machine, number);
+
+	if (at.symbol == end.symbol) {
+		layout->saved |= UINT64_C(1) << dwarf;
+		layout->saved_at[dwarf] = term_plus(at, -(int64_t)end.offset).offset;
+	} else if (!holds_its_own(machine, number)) {
+		layout->lost |= UINT64_C(1) << dwarf;
+	}
+}
+
+/* The frame at the start of a way that is about to return. */
+static bool layout_from_exit(struct way *way, struct frame_layout *layout)
+{
+	struct x86_machine *machine = &way->machine;
+	struct term slot = x86_origin(machine, x86_load(machine, machine->registers[X86_SP]));
+	struct term end = term_plus(slot, machine->word), base = slot;
+
+	/* A call with an empty frame did not return: this is the way out of the next function. */
+	if (slot.symbol == way->highest_call.symbol && slot.offset <= way->highest_call.offset)
+		return false;
+	if (slot.symbol >= X86_REGISTERS)
+		base = machine->symbols->loaded_from[slot.symbol];
+	if (base.symbol >= X86_REGISTERS || (base.symbol == X86_SP && base.offset < 0))
+		return false;
+	/* A stack pointer that is kept outside the frame is that of another fiber. */
+	if (slot.symbol >= X86_REGISTERS && base.symbol != X86_SP && base.symbol != X86_BP)
+		return false;
+	*layout = (struct frame_layout){ .base = dwarf_number(machine, base.symbol),
+					 .size = end.offset,
+					 .is_indirect = slot.symbol >= X86_REGISTERS,
+					 .slot = base.offset };
+	for (unsigned number = 0; number < X86_REGISTERS; number++)
+		if (is_callee_saved(machine, number))
+			note_register(machine, number,
+				      x86_origin(machine, machine->registers[number]), end, layout);
+	return true;
+}
+
+static struct term where_stored(const struct x86_machine *machine, unsigned number)
+{
+	for (unsigned i = 0; i < machine->store_count; i++)
+		if (term_equals(machine->stores[i].value, (struct term){ .symbol = number }))
+			return machine->stores[i].address;
+	return (struct term){ .symbol = SYMBOL_UNKNOWN };
+}
+
+/* The frame at the end of a way from the entry. A frame pointer is proof against alloca. */
+static bool layout_from_entry(const struct x86_machine *machine, struct frame_layout *layout)
+{
+	struct term end = { .symbol = X86_SP, .offset = (int32_t)machine->word };
+	unsigned base = term_equals(machine->registers[X86_BP], where_stored(machine, X86_BP)) ?
+				X86_BP :
+				X86_SP;
+
+	if (machine->registers[base].symbol != X86_SP)
+		return false;
+	*layout = (struct frame_layout){
+		.base = dwarf_number(machine, base),
+		.size = term_plus(end, -(int64_t)machine->registers[base].offset).offset,
+	};
+	for (unsigned number = 0; number < X86_REGISTERS; number++)
+		if (is_callee_saved(machine, number))
+			note_register(machine, number, where_stored(machine, number), end, layout);
+	return true;
+}
+
+/* False if the block has been entered before, or there are too many. */
+static bool enter_block(struct search *search, uint64_t address)
+{
+	uint32_t key = (uint32_t)address | 1U << 31;
+	size_t at = key * 0x9e3779b1U >> 16;
+
+	for (; search->seen[at %= ARRAY_SIZE(search->seen)]; at++)
+		if (search->seen[at] == key)
+			return false;
+	if (search->block_count == MOST_BLOCKS) {
+		search->is_partial = true;
+		return false;
+	}
+	search->seen[at] = key;
+	search->block_count++;
+	return true;
+}
+
+static void put_off(struct search *search, const struct way *way, uint64_t at)
+{
+	if (search->way_count == MOST_WAYS) {
+		search->is_partial = true;
+		return;
+	}
+	search->ways[search->way_count] = *way;
+	search->ways[search->way_count].has_released = false;
+	search->ways[search->way_count++].at = at;
+}
+
+/* The latest of those that assume least. */
+static struct way take_way(struct search *search)
+{
+	struct way *best = search->ways, taken;
+
+	for (size_t i = 1; i < search->way_count; i++)
+		if (search->ways[i].assumptions <= best->assumptions)
+			best = &search->ways[i];
+	taken = *best;
+	*best = search->ways[--search->way_count];
+	return taken;
+}
+
+static void leave(struct search *search, struct way *way, enum trace_result result)
+{
+	struct frame_layout layout;
+
+	/* A return to an address that was pushed is a jump. */
+	search->is_partial |= search->goal && !way->assumptions && !holds_its_own(&way->machine, X86_SP);
+	if (search->goal || result <= search->result)
+		return;
+	if (!layout_from_exit(way, &layout)) {
+		search->is_partial |= !way->assumptions;
+		return;
+	}
+	*search->layout = layout;
+	search->result = way->assumptions ? MIN(result, TRACE_LIKELY) : result;
+}
+
+/*
+ * A jump through the GOT or after an epilogue is a tail call. One to an address that was computed
+ * is a switch, whose first case is apt to come next.
+ */
+static void jump_indirectly(struct search *search, struct way *way, struct x86_instruction in)
+{
+	bool is_computed = x86_operand(&way->machine, in).symbol == SYMBOL_UNKNOWN ||
+			   search->budget == MOST_INSTRUCTIONS;
+
+	search->is_partial = true;
+	if (in.opcode[1] == 0x25) {
+		leave(search, way, TRACE_PROVEN);
+	} else if (way->has_released) {
+		leave(search, way, TRACE_LIKELY);
+	} else {
+		leave(search, way, TRACE_JUMPS);
+		way->assumptions += MOST_BLOCKS;
+		if (is_computed)
+			put_off(search, way, way->at);
+	}
+}
+
+static bool ends_thread(const struct x86_machine *machine, const uint8_t *code)
+{
+	struct term number = { .symbol = SYMBOL_ZERO,
+			       .offset = machine->word == 8 ? SYS_EXIT_64 : SYS_EXIT_32 };
+
+	/* syscall; int $0x80; i386's call through %gs */
+	return term_equals(machine->registers[X86_AX], number) &&
+	       (!memcmp(code, "\x0f\x05", 2) || !memcmp(code, "\xcd\x80", 2) ||
+		!memcmp(code, "\x65\xff\x15", 3));
+}
+
+static void pass_call(struct search *search, struct way *way)
+{
+	struct term sp = way->machine.registers[X86_SP];
+
+	if (sp.symbol != way->highest_call.symbol || sp.offset > way->highest_call.offset)
+		way->highest_call = sp;
+	way->assumptions++;
+	put_off(search, way, way->at);
+}
+
+/* Runs one instruction. False if the way ends, or has been put off. */
+static bool advance(struct search *search, struct way *way, const uint8_t *code)
+{
+	struct x86_instruction in = x86_split(code, way->machine.word);
+	struct flow flow = x86_flow(in);
+	struct term before = way->machine.registers[X86_SP], after;
+	unsigned operation = in.opcode[0] == 0xff ? in.opcode[1] >> 3 & 7 : 0;
+	uint64_t target = way->at + flow.target;
+
+	if (!search->goal && ends_thread(&way->machine, code)) {
+		search->result = MAX(search->result, TRACE_ENDS_THREAD);
+		return false;
+	}
+	search->is_partial |= memcmp(code, "\xf3\x90", 2) == 0; /* a retpoline's pause */
+	x86_execute(&way->machine, in);
+	after = way->machine.registers[X86_SP];
+	way->has_released |= after.symbol == before.symbol && after.offset > before.offset;
+	way->at += in.length;
+	if (operation == 2 || (flow.kind == FLOW_CALL && after.offset == before.offset)) {
+		pass_call(search, way);
+		return false;
+	}
+	if (flow.kind == FLOW_JUMP) {
+		/* Ahead lies the way out. */
+		if (flow.goes_on)
+			put_off(search, way, MIN(way->at, target));
+		way->at = flow.goes_on ? MAX(way->at, target) : target;
+		way->has_released &= !flow.goes_on;
+		return enter_block(search, way->at);
+	}
+	if ((in.opcode[0] & 0xfe) == 0xc2)
+		leave(search, way, TRACE_PROVEN);
+	else if (operation == 4)
+		jump_indirectly(search, way, in);
+	return flow.goes_on;
+}
+
+static void follow(struct search *search, struct way *way)
+{
+	const struct code_reader *reader = search->reader;
+	const uint8_t *code;
+
+	for (; search->budget && way->at != search->goal; search->budget--)
+		if (!(code = reader->read(reader->context, way->at)) || !advance(search, way, code))
+			return;
+	search->is_partial = true;
+	if (search->budget && search->goal && layout_from_entry(&way->machine, search->layout))
+		search->result = way->assumptions ? TRACE_LIKELY : TRACE_PROVEN;
+}
+
+static enum trace_result trace(const struct code_reader *reader, uint64_t start, bool after_call,
+			       uint64_t goal, struct frame_layout *layout)
+{
+	AUTO_FREE struct search *search = malloc(sizeof(*search));
+	struct way way = { .at = start, .highest_call.symbol = SYMBOL_UNKNOWN };
+
+	if (!search)
+		return TRACE_UNKNOWN;
+	memset(search, 0, offsetof(struct search, ways));
+	search->reader = reader;
+	search->goal = goal;
+	search->layout = layout;
+	search->budget = MOST_INSTRUCTIONS;
+	x86_machine_start(&way.machine, &search->symbols, reader->word);
+	if (after_call)
+		pass_call(search, &way);
+	else
+		put_off(search, &way, start);
+	while (search->way_count && search->result <= TRACE_JUMPS) {
+		way = take_way(search);
+		if (enter_block(search, way.at))
+			follow(search, &way);
+	}
+	return search->result || search->is_partial ? search->result : TRACE_NO_WAY;
+}
+
+enum trace_result x86_trace_to_exit(const struct code_reader *reader, uint64_t site, bool exact,
+				    struct frame_layout *layout)
+{
+	return trace(reader, site, !exact, 0, layout);
+}
+
+enum trace_result x86_trace_from_entry(const struct code_reader *reader, uint64_t entry,
+				       uint64_t site, struct frame_layout *layout)
+{
+	return trace(reader, entry, false, site, layout);
+}
+
+bool x86_moves_sp(const struct code_window *window, unsigned word)
+{
+	for (size_t at = window->site; at < window->size;) {
+		struct x86_instruction in = x86_split(window->code + at, word);
+		const uint8_t *code = in.opcode;
+
+		at += in.length;
+		if (at < window->size &&
+		    ((code[0] & 0xf0) == 0x50 || code[0] == 0xc9 ||
+		     ((code[0] | 2) == 0x83 && (code[1] & 0xc7) == 0xc4 && !(in.rex & 1))))
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,343 @@
+#include "dso/unwind/guess.h"
+
+/* An interrupted function has done nothing yet if it is no further in than a landing pad. */
+#define LANDING_PAD 4
+/* A frame pointer that is further from the stack pointer holds something else. */
+#define LARGEST_STACK (8 * MIB)
+/* By how much HotSpot's interpreter may extend its caller's frame, for arguments and locals. */
+#define LARGEST_EXTENSION (4 * KIB)
+
+/* How well the call that a rule leads to explains the current frame. */
+enum fit {
+	FIT_NONE,
+	FIT_POSSIBLE, /* an indirect call, or one of a function that may have jumped to this */
+	FIT_SURE,     /* a call of this very function */
+};
+
+static bool leads_to(const struct walker *walker, const struct rule *rule, uint64_t sp)
+{
+	struct unwind_state state = walker->state;
+
+	return rule_apply(rule, &state) == OUTCOME_DONE &&
+	       state.registers.value[walker->arch->sp] == sp;
+}
+
+/*
+ * Follows the code from the function that was called. If the rule is right, that leads to the
+ * current site, with the stack pointer where it is. `sp` is the caller's, by the rule.
+ */
+static enum fit fit_of_callee(const struct walker *walker, struct unwind_table *table,
+			      uint64_t callee, uint64_t sp)
+{
+	const struct frame_site *site = &walker->site;
+	const struct rule *rule = unwind_table_rule_since(
+		table, callee, table == site->code.table ? site->offset : OFFSET_ELSEWHERE);
+
+	if (rule && rule->kind == RULE_CALLER)
+		return leads_to(walker, rule, sp) ? FIT_SURE : FIT_NONE;
+	return rule && rule->trace == TRACE_NO_WAY ? FIT_NONE : FIT_POSSIBLE;
+}
+
+/* `to` gets the address that the rule returns to, or 0 if that is beyond the copy of the stack. */
+static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t *to)
+{
+	const struct frame_site *site = &walker->site;
+	struct entry_scan scan = site->rule->scan;
+	struct unwind_state state = walker->state;
+	enum outcome outcome = rule_apply(rule, &state);
+	struct frame_site caller = *site;
+	uint64_t target;
+	enum fit fit;
+
+	*to = outcome == OUTCOME_DONE ? state.registers.value[walker->arch->pc] : 0;
+	if (outcome == OUTCOME_OFF_STACK)
+		return state.registers.value[rule->cfa.base] - state.stack_address < LARGEST_STACK ?
+			       FIT_POSSIBLE :
+			       FIT_NONE;
+	if (!*to || !walker_find_site(walker, *to, false, &caller) || !site_follows_call(&caller))
+		return FIT_NONE;
+	if (!site->code.table || site->rule->is_generated || !caller.code.table ||
+	    !unwind_table_callee(caller.code.table, caller.offset, &target))
+		return FIT_POSSIBLE;
+	fit = fit_of_callee(walker, caller.code.table, target,
+			    state.registers.value[walker->arch->sp]);
+	if (fit != FIT_POSSIBLE || caller.code.table != site->code.table)
+		return fit;
+	/* A function starts after the frame pointer was set, so that was done by its neighbour. */
+	if (site->offset - target < scan.from_record && rule->cfa.base == walker->arch->fp)
+		return FIT_NONE;
+	return site->offset - target <= scan.from_entry ? FIT_SURE : FIT_POSSIBLE;
+}
+
+/* For a function whose return address may still be where the call left it. */
+static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
+{
+	const struct arch *arch = walker->arch;
+	const struct unwind_state *state = &walker->state;
+	struct entry_scan scan = walker->site.rule->scan;
+	uint64_t top, pc = state->registers.value[arch->pc];
+	bool just_pushed = !arch->link && !scan.from_record &&
+			   unwind_state_read(state, state->registers.value[arch->sp], &top) &&
+			   top == state->registers.value[arch->fp];
+	enum fit fit;
+
+	rule_from_frame_size(rule, arch, just_pushed ? arch->word : 0);
+	fit = fit_of(walker, rule, to);
+	/* The link register is left over from a call that this function made. */
+	if (arch->link && pc - *to < scan.from_entry)
+		return FIT_NONE;
+	return fit == FIT_POSSIBLE && scan.from_entry <= LANDING_PAD + just_pushed ? FIT_SURE : fit;
+}
+
+/*
+ * For code that could not be followed. The frame pointer leads to the caller only in a function
+ * that has set it and not yet restored it; anywhere else it skips a frame. So for an interrupted
+ * function the top of the stack competes with it, and a tie gives no rule.
+ */
+static bool guess_by_scan(struct walker *walker, union rule_draft *draft)
+{
+	const struct frame_site *site = &walker->site;
+	enum fit bare = FIT_NONE, framed;
+	uint64_t bare_to = 0, framed_to;
+
+	/* On i386 a function may call the thunk for its pc before it has a frame. */
+	if (site->code.table && (site->exact || !site->rule->scan.from_record))
+		bare = fit_bare(walker, &draft->rule, &bare_to);
+	if (!site->rule->scan.from_record)
+		return site->rule->scan.is_bare && bare == FIT_SURE;
+	rule_from_frame_pointer(&draft->rule, walker->arch);
+	framed = fit_of(walker, &draft->rule, &framed_to);
+	return framed > bare || (walker->arch->link && framed != FIT_NONE && framed_to == bare_to);
+}
+
+static bool analyze_prologue(const struct walker *walker, uint64_t address,
+			     struct prologue_analysis *prologue)
+{
+	return walker->walk->analyze_prologue &&
+	       walker->walk->analyze_prologue(walker->walk->context, address, prologue);
+}
+
+static bool top_is_return_address(struct walker *walker)
+{
+	const struct unwind_state *state = &walker->state;
+	struct frame_site caller = walker->site;
+	struct prologue_analysis prologue;
+	uint64_t top;
+
+	if (!unwind_state_read(state, state->registers.value[walker->arch->sp], &top) ||
+	    !walker_find_site(walker, top, false, &caller))
+		return false;
+	if (caller.code.is_generated)
+		return analyze_prologue(walker, top, &prologue) && prologue.follows_call;
+	return caller.rule->follows_call;
+}
+
+/*
+ * For a function that takes down its frame by size, and so may have put its frame pointer to other
+ * use, as HotSpot's do. If it called the interpreter, that has its stack pointer in its first slot.
+ */
+static void rule_from_size(struct walker *walker, uint32_t size, struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	struct unwind_state *state = &walker->state;
+	uint64_t sp = state->registers.value[arch->sp], saved;
+
+	if (walker->followed_fp &&
+	    unwind_state_read(state, walker->followed_fp - arch->word, &saved) &&
+	    saved - sp < LARGEST_EXTENSION)
+		unwind_state_set(state, arch->sp, saved);
+	rule_from_frame_pointer(rule, arch);
+	rule->cfa.base = arch->sp;
+	rule->cfa.offset += (int32_t)size;
+}
+
+/* Generated code keeps frame pointers, unless its own instructions show that they do not hold. */
+static bool guess_generated(struct walker *walker, struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	const struct frame_site *site = &walker->site;
+	const uint64_t *registers = walker->state.registers.value;
+	struct prologue_analysis prologue = site->rule->prologue;
+	uint64_t to, fp = registers[arch->fp];
+
+	if (site->code.is_generated && !analyze_prologue(walker, registers[arch->pc], &prologue))
+		prologue.kind = PROLOGUE_UNSEEN;
+	if (prologue.kind == PROLOGUE_UNSEEN && site->exact && !arch->link &&
+	    top_is_return_address(walker))
+		prologue = (struct prologue_analysis){ .kind = PROLOGUE_BARE };
+	if (prologue.kind == PROLOGUE_LOST)
+		return false;
+	/* A function that calls has a frame of some kind. A stub's is a word to align the stack. */
+	if (!site->exact && prologue.kind != PROLOGUE_SIZED &&
+	    !(prologue.kind == PROLOGUE_BARE && prologue.size % 16 == 8))
+		prologue.kind = PROLOGUE_FRAMED;
+	if (prologue.kind == PROLOGUE_PUSHED &&
+	    !(unwind_state_read(&walker->state, registers[arch->sp], &to) && to == fp))
+		return false;
+	if (prologue.kind == PROLOGUE_SIZED && fp != registers[arch->sp] + prologue.size)
+		rule_from_size(walker, prologue.size, rule);
+	else if (prologue.kind == PROLOGUE_BARE || prologue.kind == PROLOGUE_PUSHED)
+		rule_from_frame_size(rule, arch,
+				     prologue.kind == PROLOGUE_BARE ? prologue.size : arch->word);
+	else
+		rule_from_frame_pointer(rule, arch);
+	walker->followed_fp =
+		rule->cfa.base == arch->fp && prologue.kind != PROLOGUE_SIZED ? fp : 0;
+	return fit_of(walker, rule, &to) != FIT_NONE;
+}
+
+/*
+ * A guess that the code bears out leads to the caller for sure. The stack pointer that it gives is
+ * wrong if the function realigned its stack, so what CFI derives from that stays in doubt.
+ */
+static void note_guess(struct walker *walker)
+{
+	walker_start_guessing(walker);
+	if (walker->site.code.table && walker->sure == walker->frames->len)
+		walker->sure++;
+}
+
+/* Whether the frame pointer holds the address at which the rule has its caller's. */
+static bool frame_pointer_agrees(const struct walker *walker, const struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	uint64_t base, fp;
+
+	return rule_saves_frame_record(rule, arch) && rule->cfa.kind == IS_REGISTER &&
+	       unwind_state_register(&walker->state, rule->cfa.base, &base) &&
+	       unwind_state_register(&walker->state, arch->fp, &fp) &&
+	       base + rule->cfa.offset == fp + UINT64_C(2) * arch->word;
+}
+
+/* Whether a rule from the code is to be used. If that is on trust, the guessing starts. */
+static bool accept_traced(struct walker *walker, const struct rule *rule)
+{
+	uint64_t ignored;
+	enum fit fit;
+
+	if (!rule || rule->kind != RULE_CALLER)
+		return false;
+	if (rule->trace == TRACE_LIKELY && frame_pointer_agrees(walker, rule))
+		return true;
+	fit = fit_of(walker, rule, &ignored);
+	if (fit == FIT_POSSIBLE)
+		walker_start_guessing(walker);
+	return fit != FIT_NONE;
+}
+
+/* For a function whose way out is no help, as it has none: by the code before the address. */
+static const struct rule *guess_backward(struct walker *walker, union rule_draft *draft)
+{
+	struct frame_site *site = &walker->site;
+	const struct rule *rule;
+
+	if (site->code.table) {
+		rule = unwind_table_scanned(site->code.table, site->offset, site->exact);
+		if (!rule)
+			return NULL;
+		site->rule = rule;
+	}
+	if (guess_by_scan(walker, draft)) {
+		note_guess(walker);
+		return &draft->rule;
+	}
+	if (!site->code.table || !site->rule->scan.from_entry)
+		return NULL;
+	rule = unwind_table_rule_since(site->code.table, site->offset - site->rule->scan.from_entry,
+				       site->offset);
+	return accept_traced(walker, rule) ? rule : NULL;
+}
+
+const struct rule *guess_rule(struct walker *walker, union rule_draft *draft)
+{
+	const struct rule *rule = walker->site.rule;
+
+	if (rule->is_generated) {
+		if (!guess_generated(walker, &draft->rule))
+			return NULL;
+		note_guess(walker);
+		return &draft->rule;
+	}
+	if (rule->trace == TRACE_PROVEN || accept_traced(walker, rule))
+		return rule;
+	return guess_backward(walker, draft);
+}
+
+const struct rule *guess_again(struct walker *walker, union rule_draft *draft)
+{
+	const struct frame_site *site = &walker->site;
+	const struct rule *rule;
+
+	if (!site->code.table || site->rule->kind != RULE_CALLER)
+		return NULL;
+	if (site->rule->trace)
+		return guess_backward(walker, draft);
+	rule = unwind_table_traced(site->code.table, site->offset, site->exact);
+	return rule && rule->trace >= TRACE_LIKELY && !rule_has_same_frame(rule, site->rule) &&
+			       accept_traced(walker, rule) ?
+		       rule :
+		       NULL;
+}
+
+/*
+ * Where there is a link register, a frame record may lie anywhere in its frame, so following one
+ * does not give the caller's stack pointer. The caller's own record does.
+ */
+static bool recover_sp(struct walker *walker, const struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
+	uint64_t fp;
+
+	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->sp)
+		return true;
+	if (!saved || saved->kind != AT_CFA ||
+	    !unwind_state_register(&walker->state, arch->fp, &fp))
+		return false;
+	unwind_state_set(&walker->state, arch->sp, fp - saved->offset - rule->cfa.offset);
+	return true;
+}
+
+/* Of a thread that is blocked, /proc gives no frame pointer. The function's own code may. */
+static bool recover_fp(struct walker *walker, const struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	const struct frame_site *site = &walker->site;
+	struct unwind_state *state = &walker->state;
+	uint32_t depth;
+	uint64_t ignored;
+
+	if (rule->cfa.kind != IS_REGISTER || rule->cfa.base != arch->fp ||
+	    unwind_state_register(state, arch->fp, &ignored))
+		return true;
+	if (!site->code.table ||
+	    !unwind_table_frame_depth(site->code.table, site->offset, site->exact, &depth))
+		return false;
+	unwind_state_set(state, arch->fp, state->registers.value[arch->sp] + depth);
+	walker_start_guessing(walker);
+	return fit_of(walker, rule, &ignored) != FIT_NONE;
+}
+
+bool guess_registers(struct walker *walker, const struct rule *rule)
+{
+	return (!walker->sp_is_guessed || recover_sp(walker, rule)) && recover_fp(walker, rule);
+}
+
+bool guess_has_frame_record(const struct walker *walker, uint64_t address)
+{
+	const struct frame_site *site = &walker->site;
+	const struct rule *rule = site->rule;
+	struct prologue_analysis prologue;
+
+	if (site->code.is_generated)
+		return !analyze_prologue(walker, address, &prologue) ||
+		       prologue.kind == PROLOGUE_UNSEEN || prologue.kind == PROLOGUE_FRAMED;
+	if (rule->is_generated || rule_has_frame_record(rule, walker->arch))
+		return true;
+	if (!site->code.table || (rule->kind != RULE_NONE && !rule->trace))
+		return false;
+	if (rule->trace >= TRACE_LIKELY && !rule_saves_frame_record(rule, walker->arch))
+		return false;
+	rule = unwind_table_scanned(site->code.table, site->offset, site->exact);
+	return rule && rule->scan.from_record;
+}

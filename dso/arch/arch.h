@@ -64,7 +64,8 @@ struct frame_layout {
 	bool is_indirect; /* `size` is added to the word at `base` plus `slot` */
 	int32_t slot;
 	uint64_t saved;			 /* a bit for each register that is on the stack */
-	uint64_t lost;			 /* and for each that is neither there nor in its place */
+	uint64_t is_from_base;		 /* for those of them that are counted from `base` */
+	uint64_t lost;			 /* for each that is neither there nor in its place */
 	int32_t saved_at[MAX_REGISTERS]; /* from the frame's end */
 };
 

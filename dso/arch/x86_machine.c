@@ -50,6 +50,11 @@ static struct x86_store *find_store(struct x86_machine *machine, struct term add
 	return NULL;
 }
 
+bool x86_has_stored(struct x86_machine *machine, struct term address)
+{
+	return find_store(machine, address);
+}
+
 struct term x86_load(struct x86_machine *machine, struct term address)
 {
 	const struct x86_store *stored = find_store(machine, address);
@@ -87,7 +92,7 @@ static void set(struct x86_machine *machine, unsigned number, struct term value)
 					     value;
 }
 
-static void push(struct x86_machine *machine, struct term value)
+void x86_push(struct x86_machine *machine, struct term value)
 {
 	struct term *sp = &machine->registers[X86_SP];
 
@@ -205,11 +210,11 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 
 	switch (code[0]) {
 	case 0x50 ... 0x57:
-		return push(machine, registers[base_of(in, code[0])]);
+		return x86_push(machine, registers[base_of(in, code[0])]);
 	case 0x68:
 	case 0x6a:
 	case 0x9c:
-		return push(machine, unknown);
+		return x86_push(machine, unknown);
 	case 0x58 ... 0x5f:
 		return set(machine, base_of(in, code[0]), pop(machine));
 	case 0x8f:
@@ -252,11 +257,11 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 						   registers[reg_of(in)]);
 		return set_operand(machine, in, sized(machine, in, value));
 	case 0xe8: /* i386 finds its pc by calling a pop */
-		return !x86_signed(code + 1, 4) && (*end & 0xf8) == 0x58 ? push(machine, unknown) :
+		return !x86_signed(code + 1, 4) && (*end & 0xf8) == 0x58 ? x86_push(machine, unknown) :
 									   call(machine);
 	case 0xff:
 		if (operation == 6)
-			return push(machine, x86_operand(machine, in));
+			return x86_push(machine, x86_operand(machine, in));
 		if (operation == 2)
 			return call(machine);
 		return operation < 2 ? set_operand(machine, in, unknown) : (void)0;

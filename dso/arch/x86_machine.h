@@ -68,6 +68,8 @@ static inline struct term x86_origin(const struct x86_machine *machine, struct t
 }
 
 void x86_machine_start(struct x86_machine *machine, struct x86_symbols *symbols, unsigned word);
+void x86_push(struct x86_machine *machine, struct term value);
+bool x86_has_stored(struct x86_machine *machine, struct term address);
 struct term x86_load(struct x86_machine *machine, struct term address);
 /* The value of an instruction's register or memory operand. */
 struct term x86_operand(struct x86_machine *machine, struct x86_instruction in);

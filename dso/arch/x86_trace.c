@@ -60,6 +60,11 @@ static void note_register(const struct x86_machine *machine, unsigned number, st
 	if (at.symbol == end.symbol) {
 		layout->saved |= UINT64_C(1) << dwarf;
 		layout->saved_at[dwarf] = term_plus(at, -(int64_t)end.offset).offset;
+	} else if (layout->is_indirect && at.symbol < X86_REGISTERS &&
+		   dwarf_number(machine, at.symbol) == layout->base) {
+		layout->saved |= UINT64_C(1) << dwarf;
+		layout->is_from_base |= UINT64_C(1) << dwarf;
+		layout->saved_at[dwarf] = at.offset;
 	} else if (!holds_its_own(machine, number)) {
 		layout->lost |= UINT64_C(1) << dwarf;
 	}
@@ -167,8 +172,6 @@ static void leave(struct search *search, struct way *way, enum trace_result resu
 {
 	struct frame_layout layout;
 
-	/* A return to an address that was pushed is a jump. */
-	search->is_partial |= search->goal && !way->assumptions && !holds_its_own(&way->machine, X86_SP);
 	if (search->goal || result <= search->result)
 		return;
 	if (!layout_from_exit(way, &layout)) {
@@ -179,26 +182,39 @@ static void leave(struct search *search, struct way *way, enum trace_result resu
 	search->result = way->assumptions ? MIN(result, TRACE_LIKELY) : result;
 }
 
-/*
- * A jump through the GOT or after an epilogue is a tail call. One to an address that was computed
- * is a switch, whose first case is apt to come next.
- */
+/* To another function, or to a place in this one that cannot be told. */
+static void jump_away(struct search *search, struct way *way, enum trace_result result)
+{
+	search->is_partial = true;
+	leave(search, way, way->has_released ? MAX(result, TRACE_LIKELY) : result);
+}
+
+/* One to an address that was computed may be a switch, whose first case is apt to come next. */
 static void jump_indirectly(struct search *search, struct way *way, struct x86_instruction in)
 {
 	bool is_computed = x86_operand(&way->machine, in).symbol == SYMBOL_UNKNOWN ||
 			   search->budget == MOST_INSTRUCTIONS;
 
-	search->is_partial = true;
-	if (in.opcode[1] == 0x25) {
+	jump_away(search, way, TRACE_JUMPS);
+	way->assumptions += MOST_BLOCKS;
+	if (is_computed && !way->has_released)
+		put_off(search, way, way->at);
+}
+
+/* A return to an address that did not come from the stack is a jump. */
+static void on_return(struct search *search, struct way *way)
+{
+	struct x86_machine *machine = &way->machine;
+	struct term *sp = &machine->registers[X86_SP];
+
+	if (!x86_has_stored(machine, *sp) ||
+	    x86_origin(machine, x86_load(machine, *sp)).symbol == sp->symbol ||
+	    sp->symbol != X86_SP) {
 		leave(search, way, TRACE_PROVEN);
-	} else if (way->has_released) {
-		leave(search, way, TRACE_LIKELY);
-	} else {
-		leave(search, way, TRACE_JUMPS);
-		way->assumptions += MOST_BLOCKS;
-		if (is_computed)
-			put_off(search, way, way->at);
+		return;
 	}
+	*sp = term_plus(*sp, machine->word);
+	jump_away(search, way, TRACE_JUMPS);
 }
 
 static bool ends_thread(const struct x86_machine *machine, const uint8_t *code)
@@ -235,7 +251,12 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 		search->result = MAX(search->result, TRACE_ENDS_THREAD);
 		return false;
 	}
-	search->is_partial |= memcmp(code, "\xf3\x90", 2) == 0; /* a retpoline's pause */
+	/* A retpoline calls ahead, over a pause that never runs. */
+	if (flow.kind == FLOW_CALL && memcmp(code + in.length, "\xf3\x90", 2) == 0) {
+		x86_push(&way->machine, (struct term){ .symbol = SYMBOL_UNKNOWN });
+		way->at = target;
+		return enter_block(search, target);
+	}
 	x86_execute(&way->machine, in);
 	after = way->machine.registers[X86_SP];
 	way->has_released |= after.symbol == before.symbol && after.offset > before.offset;
@@ -253,7 +274,9 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 		return enter_block(search, way->at);
 	}
 	if ((in.opcode[0] & 0xfe) == 0xc2)
-		leave(search, way, TRACE_PROVEN);
+		on_return(search, way);
+	else if (operation == 4 && in.opcode[1] == 0x25) /* through the GOT */
+		jump_away(search, way, TRACE_PROVEN);
 	else if (operation == 4)
 		jump_indirectly(search, way, in);
 	return flow.goes_on;

@@ -168,7 +168,13 @@ void rule_from_layout(struct rule *rule, const struct arch *arch, const struct f
 	else
 		add_return_in_register(rule, arch, arch->link);
 	for (unsigned number = 0; number < arch->registers; number++)
-		if ((layout->saved & arch->callee_saved) >> number & 1)
+		if (layout->is_from_base >> number & 1)
+			*add_location(rule, number) =
+				(struct cfi_location){ .kind = AT_REGISTER,
+						       .target = number,
+						       .base = layout->base,
+						       .offset = layout->saved_at[number] };
+		else if ((layout->saved & arch->callee_saved) >> number & 1)
 			add_saved(rule, number, layout->saved_at[number]);
 		else if (layout->lost >> number & 1)
 			add_location(rule, number)->kind = IS_LOST;
@@ -209,7 +215,7 @@ bool rule_has_frame_record(const struct rule *rule, const struct arch *arch)
 	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
 
 	if (rule->go_role)
-		return true;
+		return rule->go_role != GO_FRAMELESS;
 	if (rule->kind != RULE_CALLER || !saved)
 		return false;
 	/* With a link register, compilers that keep frame records still describe them from sp. */

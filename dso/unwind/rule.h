@@ -36,7 +36,8 @@ struct cfi_location {
 
 /* What a function of Go's means to a walk. */
 enum go_role {
-	GO_PLAIN,
+	GO_NONE,
+	GO_FRAMELESS,
 	GO_KEEPS_RECORD,
 	GO_SCHEDULES,	 /* and keeps a record */
 	GO_SWITCHES,	 /* stacks, after it has made a frame record */

@@ -255,9 +255,9 @@ static bool compile_cfi(struct unwind_table *table, uint64_t address, bool exact
 static enum go_role go_role_of(const struct arch *arch, const struct go_frame *frame)
 {
 	if (arch != &arch_x86_64)
-		return GO_PLAIN;
+		return GO_NONE;
 	if (!frame->writes_sp)
-		return !frame->sp_delta			      ? GO_PLAIN :
+		return !frame->sp_delta			      ? GO_FRAMELESS :
 		       streq(frame->name, "runtime.schedule") ? GO_SCHEDULES :
 								GO_KEEPS_RECORD;
 	if (streq(frame->name, "runtime.morestack"))
@@ -301,24 +301,21 @@ static bool compile_tables(struct unwind_table *table, uint64_t address, bool ex
 }
 
 /* The frame is as it was where the thunk began, but for what the thunk has pushed. */
-static bool compile_thunk(struct unwind_table *table, uint64_t offset, uint64_t address,
-			  struct thunk thunk, struct rule *rule)
+static bool compile_thunk(struct unwind_table *table, uint64_t address, struct thunk thunk,
+			  struct rule *rule)
 {
 	const struct arch *arch = table->arch;
+	struct file_code code = code_of(table);
 
 	address -= thunk.from_start;
 	if (!thunk.is_frameless && !compile_tables(table, address, true, rule))
 		return false;
-	if (thunk.is_frameless) {
-		rule_from_frame_size(rule, arch, thunk.pushed);
-	} else if (rule->kind == RULE_NONE) {
-		struct entry_scan scan = scan_entry(table, offset - thunk.from_start, address);
-
-		if (scan.is_bare && !scan.from_entry)
-			rule_from_frame_size(rule, arch, thunk.pushed);
-	} else if (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp) {
+	if (thunk.is_frameless)
+		rule_from_frame_size(rule, arch, 0);
+	else if (rule->kind == RULE_NONE)
+		rule_from_exit(rule, &code, address, true);
+	if (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp)
 		rule->cfa.offset += (int32_t)thunk.pushed;
-	}
 	return true;
 }
 
@@ -347,7 +344,7 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 	if (!loads_address(table->file.loads, offset - !exact, &address))
 		return true;
 	if (exact && find_thunk(table, address, &thunk))
-		return compile_thunk(table, offset, address, thunk, rule);
+		return compile_thunk(table, address, thunk, rule);
 	if (!compile_tables(table, address, exact, rule))
 		return false;
 	if (rule->kind == RULE_NONE && exact && arch->is_leaving(code.after))
@@ -424,10 +421,13 @@ static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t 
 	struct file_code code = code_of(table);
 	uint64_t address = OFFSET_ELSEWHERE, entry;
 	bool exact = key & 1 || key >= KEY_SINCE;
+	struct thunk thunk;
 
 	if (offset != OFFSET_ELSEWHERE && !loads_address(table->file.loads, offset - !exact, &address))
 		return;
 	address += !exact;
+	if (key < KEY_SINCE && exact && find_thunk(table, address, &thunk))
+		return;
 	if (key < KEY_SCANNED)
 		rule_from_exit(rule, &code, address, exact);
 	else if (key < KEY_SINCE)

@@ -250,8 +250,9 @@ static enum walk_end follow_chain(struct walker *walker)
 	for (; walker->site.rule->kind != RULE_ROOT && !go_switch_is_final(walker); next++) {
 		struct frame_site from = walker->site;
 		uint8_t role = from.rule->go_role;
+		bool skips = role == GO_FRAMELESS || role >= GO_SKIPS_CALLER;
 
-		if (role < GO_SWITCHES && !guess_has_frame_record(walker, address))
+		if (!role && !guess_has_frame_record(walker, address))
 			return ends_thread(&from) ? WALK_ROOT : WALK_OFF_STACK;
 		if (next == walk->chain_length)
 			return walk->chain_is_cut      ? WALK_TOO_DEEP :
@@ -260,7 +261,7 @@ static enum walk_end follow_chain(struct walker *walker)
 		address = walk->chain[next] & walker->arch->address_mask;
 		if (!walker_find_site(walker, address, from.rule->was_injected, &walker->site) ||
 		    !may_be_caller(&walker->site) ||
-		    (role >= GO_SKIPS_CALLER &&
+		    (skips &&
 		     !go_switch_add_skipped(walker, &from,
 					    walker_register(walker, walker->arch->fp))) ||
 		    !walker_add_frame(walker, &walker->site, 0))

@@ -75,8 +75,13 @@ static bool layout_from_exit(struct way *way, struct frame_layout *layout)
 {
 	struct x86_machine *machine = &way->machine;
 	struct term slot = x86_origin(machine, x86_load(machine, machine->registers[X86_SP]));
-	struct term end = term_plus(slot, machine->word), base = slot;
+	struct term record = x86_origin(machine, machine->registers[X86_BP]), end, base;
 
+	/* A frame record is right even past callees that pop their arguments, as V8's do. */
+	if (slot.symbol == X86_SP && term_equals(record, (struct term){ .symbol = X86_BP }))
+		slot = term_plus(record, machine->word);
+	end = term_plus(slot, machine->word);
+	base = slot;
 	/* A call with an empty frame did not return: this is the way out of the next function. */
 	if (slot.symbol == way->highest_call.symbol && slot.offset <= way->highest_call.offset)
 		return false;

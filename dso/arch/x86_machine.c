@@ -178,6 +178,19 @@ static struct term calculate(struct term left, uint8_t operation, struct term ri
 	}
 }
 
+/* i386 finds its pc by calling a pop, or a thunk to whose result it adds the distance to the GOT. */
+bool x86_is_call(struct x86_instruction in, unsigned word)
+{
+	const uint8_t *code = in.opcode, *next = in.start + in.length;
+
+	if (code[0] != 0xe8)
+		return code[0] == 0xff && (code[1] & 0x38) == 0x10;
+	if (!x86_signed(code + 1, 4) && (*next & 0xf8) == 0x58)
+		return false;
+	return word == 8 ||
+	       !(*next == 0x05 || (*next == 0x81 && (next[1] & 0xf8) == 0xc0 && next[1] != 0xc4));
+}
+
 static void call(struct x86_machine *machine)
 {
 	unsigned spared = 1 << X86_BX | 1 << X86_SP | 1 << X86_BP |
@@ -256,9 +269,12 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 					 calculate(x86_operand(machine, in), code[0],
 						   registers[reg_of(in)]);
 		return set_operand(machine, in, sized(machine, in, value));
-	case 0xe8: /* i386 finds its pc by calling a pop */
-		return !x86_signed(code + 1, 4) && (*end & 0xf8) == 0x58 ? x86_push(machine, unknown) :
-									   call(machine);
+	case 0xe8:
+		if (x86_is_call(in, machine->word))
+			return call(machine);
+		if ((*end & 0xf8) == 0x58)
+			return x86_push(machine, unknown);
+		return set(machine, *end == 0x05 ? X86_AX : end[1] & 7, unknown);
 	case 0xff:
 		if (operation == 6)
 			return x86_push(machine, x86_operand(machine, in));

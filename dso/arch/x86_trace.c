@@ -23,6 +23,7 @@ struct way {
 struct search {
 	const struct code_reader *reader;
 	uint64_t goal; /* 0 for the way out */
+	bool exact;    /* else the site is to be reached by returning from the call before it */
 	struct frame_layout *layout;
 	enum trace_result result;
 	bool is_partial; /* some way was not followed */
@@ -51,20 +52,22 @@ static bool holds_its_own(const struct x86_machine *machine, unsigned number)
 	return term_equals(machine->registers[number], (struct term){ .symbol = number });
 }
 
-/* `at` is where a callee-saved register is on the stack, if it is counted like `end`. */
+/*
+ * A callee-saved register may be `at` an address that is counted like the frame's `end`, or like
+ * what `base` holds in the layout: `base_value`.
+ */
 static void note_register(const struct x86_machine *machine, unsigned number, struct term at,
-			  struct term end, struct frame_layout *layout)
+			  struct term end, unsigned base, struct term base_value,
+			  struct frame_layout *layout)
 {
 	unsigned dwarf = dwarf_number(machine, number);
+	struct term from = at.symbol == end.symbol ? end : base_value;
 
-	if (at.symbol == end.symbol) {
+	if (at.symbol == from.symbol) {
 		layout->saved |= UINT64_C(1) << dwarf;
-		layout->saved_at[dwarf] = term_plus(at, -(int64_t)end.offset).offset;
-	} else if (layout->is_indirect && at.symbol < X86_REGISTERS &&
-		   dwarf_number(machine, at.symbol) == layout->base) {
-		layout->saved |= UINT64_C(1) << dwarf;
-		layout->is_from_base |= UINT64_C(1) << dwarf;
-		layout->saved_at[dwarf] = at.offset;
+		layout->saved_at[dwarf] = term_plus(at, -(int64_t)from.offset).offset;
+		if (at.symbol != end.symbol)
+			layout->saved_from[dwarf] = dwarf_number(machine, base) + 1;
 	} else if (!holds_its_own(machine, number)) {
 		layout->lost |= UINT64_C(1) << dwarf;
 	}
@@ -96,10 +99,13 @@ static bool layout_from_exit(struct way *way, struct frame_layout *layout)
 					 .size = end.offset,
 					 .is_indirect = slot.symbol >= X86_REGISTERS,
 					 .slot = base.offset };
-	for (unsigned number = 0; number < X86_REGISTERS; number++)
+	for (unsigned number = 0; number < X86_REGISTERS; number++) {
+		struct term at = x86_origin(machine, machine->registers[number]);
+		struct term from = { .symbol = at.symbol == X86_BP ? X86_BP : X86_SP };
+
 		if (is_callee_saved(machine, number))
-			note_register(machine, number,
-				      x86_origin(machine, machine->registers[number]), end, layout);
+			note_register(machine, number, at, end, from.symbol, from, layout);
+	}
 	return true;
 }
 
@@ -111,23 +117,39 @@ static struct term where_stored(const struct x86_machine *machine, unsigned numb
 	return (struct term){ .symbol = SYMBOL_UNKNOWN };
 }
 
+/* A function that realigns its stack stores where its frame ends. */
+static bool find_stored_end(const struct x86_machine *machine, struct term base,
+			    struct frame_layout *layout)
+{
+	for (unsigned i = 0; i < machine->store_count; i++) {
+		const struct x86_store *store = &machine->stores[i];
+
+		if (store->value.symbol != X86_SP || store->address.symbol != base.symbol)
+			continue;
+		layout->is_indirect = true;
+		layout->slot = term_plus(store->address, -(int64_t)base.offset).offset;
+		layout->size = (int32_t)(machine->word - store->value.offset);
+		return true;
+	}
+	return false;
+}
+
 /* The frame at the end of a way from the entry. A frame pointer is proof against alloca. */
 static bool layout_from_entry(const struct x86_machine *machine, struct frame_layout *layout)
 {
 	struct term end = { .symbol = X86_SP, .offset = (int32_t)machine->word };
-	unsigned base = term_equals(machine->registers[X86_BP], where_stored(machine, X86_BP)) ?
-				X86_BP :
-				X86_SP;
+	bool has_record = term_equals(machine->registers[X86_BP], where_stored(machine, X86_BP));
+	unsigned from = has_record ? X86_BP : X86_SP;
+	struct term base = machine->registers[from];
 
-	if (machine->registers[base].symbol != X86_SP)
+	*layout = (struct frame_layout){ .base = dwarf_number(machine, from),
+					 .size = term_plus(end, -(int64_t)base.offset).offset };
+	if (base.symbol != X86_SP && !find_stored_end(machine, base, layout))
 		return false;
-	*layout = (struct frame_layout){
-		.base = dwarf_number(machine, base),
-		.size = term_plus(end, -(int64_t)machine->registers[base].offset).offset,
-	};
 	for (unsigned number = 0; number < X86_REGISTERS; number++)
 		if (is_callee_saved(machine, number))
-			note_register(machine, number, where_stored(machine, number), end, layout);
+			note_register(machine, number, where_stored(machine, number), end, from,
+				      base, layout);
 	return true;
 }
 
@@ -233,12 +255,23 @@ static bool ends_thread(const struct x86_machine *machine, const uint8_t *code)
 		!memcmp(code, "\x65\xff\x15", 3));
 }
 
+static void reach_goal(struct search *search, const struct way *way)
+{
+	search->is_partial = true;
+	if (layout_from_entry(&way->machine, search->layout))
+		search->result = way->assumptions ? TRACE_LIKELY : TRACE_PROVEN;
+}
+
 static void pass_call(struct search *search, struct way *way)
 {
 	struct term sp = way->machine.registers[X86_SP];
 
 	if (sp.symbol != way->highest_call.symbol || sp.offset > way->highest_call.offset)
 		way->highest_call = sp;
+	if (way->at == search->goal && !search->exact) {
+		reach_goal(search, way);
+		return;
+	}
 	way->assumptions++;
 	put_off(search, way, way->at);
 }
@@ -266,7 +299,7 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 	after = way->machine.registers[X86_SP];
 	way->has_released |= after.symbol == before.symbol && after.offset > before.offset;
 	way->at += in.length;
-	if (operation == 2 || (flow.kind == FLOW_CALL && after.offset == before.offset)) {
+	if (x86_is_call(in, way->machine.word)) {
 		pass_call(search, way);
 		return false;
 	}
@@ -284,7 +317,7 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 		jump_away(search, way, TRACE_PROVEN);
 	else if (operation == 4)
 		jump_indirectly(search, way, in);
-	return flow.goes_on;
+	return flow.goes_on || memcmp(code, "\xcc\x90", 2) == 0; /* a breakpoint, not padding */
 }
 
 static void follow(struct search *search, struct way *way)
@@ -292,16 +325,18 @@ static void follow(struct search *search, struct way *way)
 	const struct code_reader *reader = search->reader;
 	const uint8_t *code;
 
-	for (; search->budget && way->at != search->goal; search->budget--)
-		if (!(code = reader->read(reader->context, way->at)) || !advance(search, way, code))
+	for (; search->budget; search->budget--) {
+		if (way->at == search->goal && search->exact)
+			return reach_goal(search, way);
+		code = reader->read(reader->context, way->at);
+		if (!code || !advance(search, way, code))
 			return;
+	}
 	search->is_partial = true;
-	if (search->budget && search->goal && layout_from_entry(&way->machine, search->layout))
-		search->result = way->assumptions ? TRACE_LIKELY : TRACE_PROVEN;
 }
 
-static enum trace_result trace(const struct code_reader *reader, uint64_t start, bool after_call,
-			       uint64_t goal, struct frame_layout *layout)
+static enum trace_result trace(const struct code_reader *reader, uint64_t start, uint64_t goal,
+			       bool exact, struct frame_layout *layout)
 {
 	AUTO_FREE struct search *search = malloc(sizeof(*search));
 	struct way way = { .at = start, .highest_call.symbol = SYMBOL_UNKNOWN };
@@ -311,10 +346,11 @@ static enum trace_result trace(const struct code_reader *reader, uint64_t start,
 	memset(search, 0, offsetof(struct search, ways));
 	search->reader = reader;
 	search->goal = goal;
+	search->exact = exact;
 	search->layout = layout;
 	search->budget = MOST_INSTRUCTIONS;
 	x86_machine_start(&way.machine, &search->symbols, reader->word);
-	if (after_call)
+	if (!goal && !exact)
 		pass_call(search, &way);
 	else
 		put_off(search, &way, start);
@@ -329,13 +365,13 @@ static enum trace_result trace(const struct code_reader *reader, uint64_t start,
 enum trace_result x86_trace_to_exit(const struct code_reader *reader, uint64_t site, bool exact,
 				    struct frame_layout *layout)
 {
-	return trace(reader, site, !exact, 0, layout);
+	return trace(reader, site, 0, exact, layout);
 }
 
 enum trace_result x86_trace_from_entry(const struct code_reader *reader, uint64_t entry,
-				       uint64_t site, struct frame_layout *layout)
+				       uint64_t site, bool exact, struct frame_layout *layout)
 {
-	return trace(reader, entry, false, site, layout);
+	return trace(reader, entry, site, exact, layout);
 }
 
 bool x86_moves_sp(const struct code_window *window, unsigned word)

@@ -31,7 +31,8 @@ static enum fit fit_of_callee(const struct walker *walker, struct unwind_table *
 {
 	const struct frame_site *site = &walker->site;
 	const struct rule *rule = unwind_table_rule_since(
-		table, callee, table == site->code.table ? site->offset : OFFSET_ELSEWHERE);
+		table, callee, table == site->code.table ? site->offset : OFFSET_ELSEWHERE,
+		site->exact || table != site->code.table);
 
 	if (rule && rule->kind == RULE_CALLER)
 		return leads_to(walker, rule, sp) ? FIT_SURE : FIT_NONE;
@@ -229,23 +230,20 @@ static bool accept_traced(struct walker *walker, const struct rule *rule)
 static const struct rule *guess_backward(struct walker *walker, union rule_draft *draft)
 {
 	struct frame_site *site = &walker->site;
-	const struct rule *rule;
+	struct unwind_table *table = site->code.table;
+	const struct rule *since = NULL;
 
-	if (site->code.table) {
-		rule = unwind_table_scanned(site->code.table, site->offset, site->exact);
-		if (!rule)
-			return NULL;
-		site->rule = rule;
-	}
-	if (guess_by_scan(walker, draft)) {
+	if (table)
+		site->rule = unwind_table_scanned(table, site->offset, site->exact) ?: site->rule;
+	if (site->rule->scan.from_entry)
+		since = unwind_table_rule_since(table, site->offset - site->rule->scan.from_entry,
+						site->offset, site->exact);
+	/* In a realigned frame, the record is a copy that does not give the stack pointer. */
+	if ((!since || since->cfa.kind != AT_REGISTER) && guess_by_scan(walker, draft)) {
 		note_guess(walker);
 		return &draft->rule;
 	}
-	if (!site->code.table || !site->rule->scan.from_entry)
-		return NULL;
-	rule = unwind_table_rule_since(site->code.table, site->offset - site->rule->scan.from_entry,
-				       site->offset);
-	return accept_traced(walker, rule) ? rule : NULL;
+	return accept_traced(walker, since) ? since : NULL;
 }
 
 const struct rule *guess_rule(struct walker *walker, union rule_draft *draft)

@@ -168,11 +168,11 @@ void rule_from_layout(struct rule *rule, const struct arch *arch, const struct f
 	else
 		add_return_in_register(rule, arch, arch->link);
 	for (unsigned number = 0; number < arch->registers; number++)
-		if (layout->is_from_base >> number & 1)
+		if (layout->saved_from[number])
 			*add_location(rule, number) =
 				(struct cfi_location){ .kind = AT_REGISTER,
 						       .target = number,
-						       .base = layout->base,
+						       .base = layout->saved_from[number] - 1,
 						       .offset = layout->saved_at[number] };
 		else if ((layout->saved & arch->callee_saved) >> number & 1)
 			add_saved(rule, number, layout->saved_at[number]);

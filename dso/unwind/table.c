@@ -18,7 +18,7 @@ enum {
 	KEY_BEST = 0,
 	KEY_TRACED = 2,
 	KEY_SCANNED = 4,
-	KEY_SINCE = 6, /* plus the entry */
+	KEY_SINCE = 6, /* plus twice the entry */
 };
 
 /* A range of a file to which one row of its CFI applies. */
@@ -398,7 +398,9 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	    !loads_address(table->file.loads, offset, &address))
 		return NULL;
 	cfi = cfi_tables_find(&table->cfi, address, &row);
-	if (!cfi || !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
+	/* In .debug_frame gcc starts no row for a thunk. */
+	if (!cfi || !cfi->entry.section.is_eh ||
+	    !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
 	    draft.rule.kind != RULE_CALLER || dwarf_frame_info(row, NULL, &end, NULL) < 0 ||
 	    undo_retpolines(table, cfi, address, &draft.rule) ||
 	    ends_in_thunk(table, &draft.rule, end))
@@ -420,10 +422,11 @@ static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t 
 {
 	struct file_code code = code_of(table);
 	uint64_t address = OFFSET_ELSEWHERE, entry;
-	bool exact = key & 1 || key >= KEY_SINCE;
+	bool exact = key & 1;
 	struct thunk thunk;
 
-	if (offset != OFFSET_ELSEWHERE && !loads_address(table->file.loads, offset - !exact, &address))
+	if (offset != OFFSET_ELSEWHERE &&
+	    !loads_address(table->file.loads, offset - !exact, &address))
 		return;
 	address += !exact;
 	if (key < KEY_SINCE && exact && find_thunk(table, address, &thunk))
@@ -432,8 +435,8 @@ static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t 
 		rule_from_exit(rule, &code, address, exact);
 	else if (key < KEY_SINCE)
 		rule->scan = scan_entry(table, offset, address);
-	else if (loads_address(table->file.loads, key - KEY_SINCE, &entry))
-		rule_from_entry(rule, &code, entry, address);
+	else if (loads_address(table->file.loads, (key - KEY_SINCE) / 2, &entry))
+		rule_from_entry(rule, &code, entry, address, exact);
 }
 
 static const struct rule *add_rule(struct unwind_table *table, uint64_t offset, uint64_t key)
@@ -474,9 +477,9 @@ const struct rule *unwind_table_scanned(struct unwind_table *table, uint64_t off
 }
 
 const struct rule *unwind_table_rule_since(struct unwind_table *table, uint64_t entry,
-					   uint64_t offset)
+					   uint64_t offset, bool exact)
 {
-	return rule_by_key(table, offset, KEY_SINCE + entry);
+	return rule_by_key(table, offset, KEY_SINCE + 2 * entry + exact);
 }
 
 struct flow unwind_table_flow(const struct unwind_table *table, uint64_t offset)

@@ -28,7 +28,7 @@ const struct rule *unwind_table_scanned(struct unwind_table *table, uint64_t off
 
 /* The same, for a function that was entered at the offset `entry`. */
 const struct rule *unwind_table_rule_since(struct unwind_table *table, uint64_t entry,
-					   uint64_t offset);
+					   uint64_t offset, bool exact);
 
 struct flow unwind_table_flow(const struct unwind_table *table, uint64_t offset);
 /* For a closure of Go's, the entry of the function that it is written in. */

@@ -45,7 +45,7 @@ static void trace(struct rule *rule, const struct file_code *code, uint64_t entr
 	struct frame_layout layout;
 
 	if (arch->trace_to_exit)
-		result = entry ? arch->trace_from_entry(&reader, entry, address, &layout) :
+		result = entry ? arch->trace_from_entry(&reader, entry, address, exact, &layout) :
 				 arch->trace_to_exit(&reader, address, exact, &layout);
 	*rule = (struct rule){ .kind = result == TRACE_ENDS_THREAD ? RULE_ROOT : RULE_NONE };
 	if (result >= TRACE_JUMPS)
@@ -59,9 +59,9 @@ void rule_from_exit(struct rule *rule, const struct file_code *code, uint64_t ad
 }
 
 void rule_from_entry(struct rule *rule, const struct file_code *code, uint64_t entry,
-		     uint64_t address)
+		     uint64_t address, bool exact)
 {
-	trace(rule, code, entry, address, true);
+	trace(rule, code, entry, address, exact);
 }
 
 bool code_moves_sp(const struct file_code *code, uint64_t offset, uint64_t size)

@@ -14,6 +14,6 @@ struct file_code {
 void rule_from_exit(struct rule *rule, const struct file_code *code, uint64_t address, bool exact);
 /* By following it from a function's entry to the address. */
 void rule_from_entry(struct rule *rule, const struct file_code *code, uint64_t entry,
-		     uint64_t address);
+		     uint64_t address, bool exact);
 /* Whether the stack pointer moves within a range, to which therefore no one rule can apply. */
 bool code_moves_sp(const struct file_code *code, uint64_t offset, uint64_t size);

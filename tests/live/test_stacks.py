@@ -35,13 +35,15 @@ def test_a_stack_beyond_the_copy_is_cut_and_a_thread_has_its_own_root(ws):
 
 
 def test_small_copy_cuts_sooner(ws):
-    _, cut = check(sample(ws, "deep", mode="dwarf,2048"))
+    _, cut = check(sample(ws, "deep", mode="dwarf,2048", flags=["-fomit-frame-pointer"]))
     assert 5 < max(line.count("recurse") for line in cut) <= 2048 // 128
 
 
-def test_fp_mode_follows_frame_pointers_past_its_copy(ws):
-    whole, cut = check(sample(ws, "deep", mode="fp"))
-    assert any(line.endswith(f"main finish direct {SCENES['deep']}") for line in whole + cut)
+@pytest.mark.parametrize("mode", ["fp", "dwarf,2048"])
+def test_frame_pointers_are_followed_past_the_copy(ws, mode):
+    whole, cut = check(sample(ws, "deep", "&deep", mode=mode))
+    assert whole[path_of("deep")] and whole[f"* direct {SCENES['deep']}"]
+    assert not within(cut, "recurse")
 
 
 def test_no_call_graph_gives_one_frame_and_no_cut(ws):

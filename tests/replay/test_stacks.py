@@ -179,25 +179,18 @@ def test_a_call_of_the_very_next_function_has_a_caller(ws, bits):
     assert [frames[-3:] for frames, _ in ws.stacks()] == [["main", "start", "serve"]]
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "gcc -O0", "clang", "gcc -m32"])
-def test_frame_pointers_stand_in_for_cfi(ws, compiler):
-    command = f"{compiler} {NO_CFI} -fno-omit-frame-pointer"
-    whole, cut = check(step(ws, command, "plain", "grown", "realigned", "library"))
-    assert within(whole + cut, "main") > 0.8 * sum((whole + cut).values())
-    whole, cut = check(step(ws, command, *USUAL))
-    if "-m32" in compiler:
-        # There main realigns its stack, which hides from its caller's CFI where that frame is. With
-        # no root to confirm it, a stack ends at the first library that a guess leads into.
-        assert cut["* compare leaf"] and cut["* handler saver leaf"]
-    else:
-        assert sum(whole.values()) > 3 * sum(cut.values())
+@pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+@pytest.mark.parametrize("compiler", ["gcc", "gcc -O0", "gcc -Os", "clang", "gcc -m32", "clang -m32"])
+def test_without_cfi_the_code_gives_whole_and_exact_stacks(ws, compiler, frames):
+    whole, cut = check(step(ws, f"{compiler} {NO_CFI} {frames}", *USUAL))
+    assert not cut and set(whole) == every_place_in(*USUAL)
 
 
-@pytest.mark.parametrize("options", [[], FRAME_POINTERS], ids=["dwarf", "fp"])
 @pytest.mark.parametrize("compiler", ["gcc", "gcc -Os", "clang", "gcc -m32"])
-def test_code_with_neither_is_cut_and_not_guessed(ws, compiler, options):
+def test_fp_mode_skips_no_caller_in_code_with_neither(ws, compiler):
     """Functions that use alloca keep a frame pointer even so, which invites skipping to them."""
-    _, cut = check(step(ws, f"{compiler} {NO_CFI} -fomit-frame-pointer", *USUAL, options=options))
+    command = f"{compiler} {NO_CFI} -fomit-frame-pointer"
+    _, cut = check(step(ws, command, *USUAL, options=FRAME_POINTERS))
     assert within(cut, "leaf")
 
 

@@ -146,7 +146,8 @@ TEST(each_address_of_libc_has_the_rule_of_its_own_row)
 		    !rule_from_cfi(&own.rule, arch, row, &arena) || own.rule.kind != RULE_CALLER)
 			continue;
 		compared++;
-		if (!arch->trace_frame && (rule->cfa.base != own.rule.cfa.base ||
+		/* The code overrules some rows, and all the more within an instruction. */
+		if (!arch->trace_frame && !rule->trace && (rule->cfa.base != own.rule.cfa.base ||
 					   rule->cfa.offset != own.rule.cfa.offset))
 			ck_abort_msg("another rule at %#zx", (size_t)(text.sh_addr + at));
 	}

@@ -63,9 +63,9 @@ struct frame_layout {
 	int32_t size;
 	bool is_indirect; /* `size` is added to the word at `base` plus `slot` */
 	int32_t slot;
-	uint64_t saved;			 /* a bit for each register that is on the stack */
-	uint64_t lost;			 /* for each that is neither there nor in its place */
-	int32_t saved_at[MAX_REGISTERS]; /* from the frame's end */
+	uint64_t saved;			   /* a bit for each register that is on the stack */
+	uint64_t lost;			   /* for each that is neither there nor in its place */
+	int32_t saved_at[MAX_REGISTERS];   /* from the frame's end */
 	uint8_t saved_from[MAX_REGISTERS]; /* or, if not 0, from the register that is one less */
 };
 
@@ -81,8 +81,8 @@ enum trace_result {
 	TRACE_UNKNOWN,
 	TRACE_NO_WAY,	   /* all ways were followed, and none leads there */
 	TRACE_ENDS_THREAD, /* the only way out of the function is the exit system call */
-	TRACE_JUMPS,	   /* it seems to leave by a jump through a pointer, which may be a switch */
-	TRACE_LIKELY,	   /* the way is past a call that may not return, or into a switch */
+	TRACE_JUMPS,  /* it seems to leave by a jump through a pointer, which may be a switch */
+	TRACE_LIKELY, /* the way is past a call that may not return, or into a switch */
 	TRACE_PROVEN,
 };
 
@@ -143,7 +143,8 @@ struct arch {
 	enum trace_result (*trace_to_exit)(const struct code_reader *reader, uint64_t site,
 					   bool exact, struct frame_layout *layout);
 	enum trace_result (*trace_from_entry)(const struct code_reader *reader, uint64_t entry,
-					      uint64_t site, bool exact, struct frame_layout *layout);
+					      uint64_t site, bool exact,
+					      struct frame_layout *layout);
 	/* Whether an instruction from the site on, other than the window's last, does. */
 	bool (*moves_sp)(const struct code_window *window, unsigned word);
 	/* Optional. The window is no larger than PROLOGUE_BEFORE and PROLOGUE_AFTER together. */

@@ -178,7 +178,8 @@ static struct term calculate(struct term left, uint8_t operation, struct term ri
 	}
 }
 
-/* i386 finds its pc by calling a pop, or a thunk to whose result it adds the distance to the GOT. */
+/* i386 finds its pc by calling a pop, or a thunk to whose result it adds the distance to the GOT.
+ */
 bool x86_is_call(struct x86_instruction in, unsigned word)
 {
 	const uint8_t *code = in.opcode, *next = in.start + in.length;
@@ -264,10 +265,10 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 			return;
 		if (!is_in_register(in))
 			return set_operand(machine, in, unknown);
-		value = code[0] > 0x80 ? calculate(x86_operand(machine, in), code[1],
-						   constant(x86_signed(end - size, size))) :
-					 calculate(x86_operand(machine, in), code[0],
-						   registers[reg_of(in)]);
+		value = code[0] > 0x80 ?
+				calculate(x86_operand(machine, in), code[1],
+					  constant(x86_signed(end - size, size))) :
+				calculate(x86_operand(machine, in), code[0], registers[reg_of(in)]);
 		return set_operand(machine, in, sized(machine, in, value));
 	case 0xe8:
 		if (x86_is_call(in, machine->word))

@@ -1,7 +1,7 @@
 /*
- * Works a frame out from its function's instructions, by running them on symbols along every branch:
- * from an address on to a return, or from the function's entry to that address. Ways that assume
- * less come first, since what follows a call that never returns may be another function.
+ * Works a frame out from its function's instructions, by running them on symbols along every
+ * branch: from an address on to a return, or from the function's entry to that address. Ways that
+ * assume less come first, since what follows a call that never returns may be another function.
  */
 #include "dso/arch/x86_machine.h"
 
@@ -15,9 +15,9 @@
 struct way {
 	struct x86_machine machine;
 	uint64_t at;
-	unsigned assumptions;	   /* calls that return, and jumps that are switches */
-	struct term highest_call;  /* the stack pointer at it */
-	bool has_released;	   /* it has raised the stack pointer since its last branch */
+	unsigned assumptions;	  /* calls that return, and jumps that are switches */
+	struct term highest_call; /* the stack pointer at it */
+	bool has_released;	  /* it has raised the stack pointer since its last branch */
 };
 
 struct search {
@@ -73,6 +73,20 @@ static void note_register(const struct x86_machine *machine, unsigned number, st
 	}
 }
 
+/* What is pushed may be loaded again by the frame pointer, and so seem to be something else. */
+static struct term unalias(const struct x86_machine *machine, struct term term)
+{
+	for (unsigned i = 0; i < machine->store_count; i++) {
+		struct term value = machine->stores[i].value;
+
+		if (term.symbol >= FIRST_NEW_SYMBOL && value.symbol < X86_REGISTERS &&
+		    value.symbol != X86_SP && machine->stores[i].address.symbol == X86_SP &&
+		    machine->registers[value.symbol].symbol == term.symbol)
+			return term_plus(value, term.offset);
+	}
+	return term;
+}
+
 /* The frame at the start of a way that is about to return. */
 static bool layout_from_exit(struct way *way, struct frame_layout *layout)
 {
@@ -83,8 +97,8 @@ static bool layout_from_exit(struct way *way, struct frame_layout *layout)
 	/* A frame record is right even past callees that pop their arguments, as V8's do. */
 	if (slot.symbol == X86_SP && term_equals(record, (struct term){ .symbol = X86_BP }))
 		slot = term_plus(record, machine->word);
+	base = slot = unalias(machine, slot);
 	end = term_plus(slot, machine->word);
-	base = slot;
 	/* A call with an empty frame did not return: this is the way out of the next function. */
 	if (slot.symbol == way->highest_call.symbol && slot.offset <= way->highest_call.offset)
 		return false;
@@ -117,9 +131,9 @@ static struct term where_stored(const struct x86_machine *machine, unsigned numb
 	return (struct term){ .symbol = SYMBOL_UNKNOWN };
 }
 
-/* A function that realigns its stack stores where its frame ends. */
-static bool find_stored_end(const struct x86_machine *machine, struct term base,
-			    struct frame_layout *layout)
+/* A function that realigns its stack keeps where its frame ends, on it or in a register. */
+static bool find_kept_end(const struct x86_machine *machine, struct term base,
+			  struct frame_layout *layout)
 {
 	for (unsigned i = 0; i < machine->store_count; i++) {
 		const struct x86_store *store = &machine->stores[i];
@@ -129,6 +143,13 @@ static bool find_stored_end(const struct x86_machine *machine, struct term base,
 		layout->is_indirect = true;
 		layout->slot = term_plus(store->address, -(int64_t)base.offset).offset;
 		layout->size = (int32_t)(machine->word - store->value.offset);
+		return true;
+	}
+	for (unsigned number = 0; number < X86_REGISTERS; number++) {
+		if (machine->registers[number].symbol != X86_SP)
+			continue;
+		layout->base = dwarf_number(machine, number);
+		layout->size = (int32_t)(machine->word - machine->registers[number].offset);
 		return true;
 	}
 	return false;
@@ -144,7 +165,7 @@ static bool layout_from_entry(const struct x86_machine *machine, struct frame_la
 
 	*layout = (struct frame_layout){ .base = dwarf_number(machine, from),
 					 .size = term_plus(end, -(int64_t)base.offset).offset };
-	if (base.symbol != X86_SP && !find_stored_end(machine, base, layout))
+	if (base.symbol != X86_SP && !find_kept_end(machine, base, layout))
 		return false;
 	for (unsigned number = 0; number < X86_REGISTERS; number++)
 		if (is_callee_saved(machine, number))
@@ -335,6 +356,14 @@ static void follow(struct search *search, struct way *way)
 	search->is_partial = true;
 }
 
+/* Where i386 has only found its pc, all is as if nothing had been called. */
+static bool is_as_exact(const struct code_reader *reader, uint64_t site)
+{
+	const uint8_t *code = reader->word == 4 ? reader->read(reader->context, site - 5) : NULL;
+
+	return code && *code == 0xe8 && !x86_is_call(x86_split(code, 4), 4);
+}
+
 static enum trace_result trace(const struct code_reader *reader, uint64_t start, uint64_t goal,
 			       bool exact, struct frame_layout *layout)
 {
@@ -346,11 +375,11 @@ static enum trace_result trace(const struct code_reader *reader, uint64_t start,
 	memset(search, 0, offsetof(struct search, ways));
 	search->reader = reader;
 	search->goal = goal;
-	search->exact = exact;
+	search->exact = exact || is_as_exact(reader, goal ?: start);
 	search->layout = layout;
 	search->budget = MOST_INSTRUCTIONS;
 	x86_machine_start(&way.machine, &search->symbols, reader->word);
-	if (!goal && !exact)
+	if (!goal && !search->exact)
 		pass_call(search, &way);
 	else
 		put_off(search, &way, start);

@@ -305,8 +305,8 @@ static bool function_at(const struct go_table *table, uint64_t index, struct go_
 
 static bool find_function(const struct go_table *table, uint64_t address, struct go_function *out)
 {
-	return function_at(table, function_index(table, address), out) && out->entry && out->entry <= address &&
-	       value_at(table, out, out->sp_table, address) >= 0;
+	return function_at(table, function_index(table, address), out) && out->entry &&
+	       out->entry <= address && value_at(table, out, out->sp_table, address) >= 0;
 }
 
 /* The compiler names a closure after its function, and the linker puts it soon after that. */

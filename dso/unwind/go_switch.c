@@ -72,7 +72,8 @@ static bool find_owner(const struct walker *walker, const struct frame_site *fro
 		return true;
 	*owner = *from;
 	owner->exact = true;
-	return from->rule->go_role == GO_SKIPS_CALLER && closure && closure->owner == from->code.owner &&
+	return from->rule->go_role == GO_SKIPS_CALLER && closure &&
+	       closure->owner == from->code.owner &&
 	       unwind_table_closure_parent(from->code.table, closure->offset - !closure->exact,
 					   &owner->offset);
 }

@@ -1,6 +1,6 @@
 /*
- * Go's runtime leaves a goroutine's stack for the thread's own to run C, to grow that stack, and for
- * much of its own work. Only the frame pointer leads back.
+ * Go's runtime leaves a goroutine's stack for the thread's own to run C, to grow that stack, and
+ * for much of its own work. Only the frame pointer leads back.
  */
 #pragma once
 

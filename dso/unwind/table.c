@@ -266,8 +266,8 @@ static enum go_role go_role_of(const struct arch *arch, const struct go_frame *f
 }
 
 /*
- * False if it is not Go code. The scheduler's stack starts at mcall, which leaves a goroutine's, and
- * gogo belongs to neither the stack that it leaves nor the one that it enters.
+ * False if it is not Go code. The scheduler's stack starts at mcall, which leaves a goroutine's,
+ * and gogo belongs to neither the stack that it leaves nor the one that it enters.
  */
 static bool compile_go(const struct unwind_table *table, uint64_t address, bool exact,
 		       struct rule *rule)

@@ -9,12 +9,11 @@
 #define CACHE_LINE 64
 
 static const struct rule no_rule = { .kind = RULE_NONE, .follows_call = true };
-static const struct rule generated_rule = {
-	.kind = RULE_NONE, .follows_call = true, .is_generated = true
-};
+static const struct rule generated_rule = { .kind = RULE_NONE,
+					    .follows_call = true,
+					    .is_generated = true };
 
-bool walker_find_site(struct walker *walker, uint64_t address, bool exact,
-		      struct frame_site *site)
+bool walker_find_site(struct walker *walker, uint64_t address, bool exact, struct frame_site *site)
 {
 	const struct stack_walk *walk = walker->walk;
 
@@ -129,7 +128,8 @@ static void prefetch_stack(struct walker *walker, uint64_t sp)
 static bool arrive(struct walker *walker, uint64_t least_sp, bool exact)
 {
 	return walker_register(walker, walker->arch->sp) >= least_sp &&
-	       walker_find_site(walker, walker_register(walker, walker->arch->pc), exact, &walker->site) &&
+	       walker_find_site(walker, walker_register(walker, walker->arch->pc), exact,
+				&walker->site) &&
 	       may_be_caller(&walker->site);
 }
 
@@ -228,12 +228,13 @@ static bool place_in_chain(const struct walker *walker, size_t *passed)
 	return true;
 }
 
-/* The C library's functions that start threads need no callers to be known as the outermost. */
+/* The C library's functions that call main and threads' functions are as good as a root. */
 static bool ends_thread(const struct frame_site *site)
 {
 	const struct rule *rule =
-		site->code.table ? unwind_table_traced(site->code.table, site->offset, site->exact) :
-				   NULL;
+		site->code.table ?
+			unwind_table_traced(site->code.table, site->offset, site->exact) :
+			NULL;
 
 	return rule && rule->kind == RULE_ROOT;
 }
@@ -253,17 +254,16 @@ static enum walk_end follow_chain(struct walker *walker)
 		bool skips = role == GO_FRAMELESS || role >= GO_SKIPS_CALLER;
 
 		if (!role && !guess_has_frame_record(walker, address))
-			return ends_thread(&from) ? WALK_ROOT : WALK_OFF_STACK;
+			return WALK_OFF_STACK;
 		if (next == walk->chain_length)
-			return walk->chain_is_cut      ? WALK_TOO_DEEP :
+			return walk->chain_is_cut     ? WALK_TOO_DEEP :
 			       role == GO_GROWS_STACK ? WALK_ROOT :
 							WALK_OFF_STACK;
 		address = walk->chain[next] & walker->arch->address_mask;
 		if (!walker_find_site(walker, address, from.rule->was_injected, &walker->site) ||
 		    !may_be_caller(&walker->site) ||
-		    (skips &&
-		     !go_switch_add_skipped(walker, &from,
-					    walker_register(walker, walker->arch->fp))) ||
+		    (skips && !go_switch_add_skipped(walker, &from,
+						     walker_register(walker, walker->arch->fp))) ||
 		    !walker_add_frame(walker, &walker->site, 0))
 			return WALK_OFF_STACK;
 	}
@@ -273,15 +273,22 @@ static enum walk_end follow_chain(struct walker *walker)
 static enum walk_end walk_outward(struct walker *walker)
 {
 	enum walk_end end = WALK_INVALID;
+	struct frame_site inner, outer = {};
 
 	do {
+		inner = outer;
+		outer = walker->site;
 		if (!walker->site.exact && !site_follows_call(&walker->site))
 			walker_start_guessing(walker);
 		if (!walker_add_frame(walker, &walker->site,
 				      walker_register(walker, walker->arch->sp)))
 			return WALK_TOO_DEEP;
 	} while (step(walker, &end));
-	return walker->walk->chain && end == WALK_OFF_STACK ? follow_chain(walker) : end;
+	if (walker->walk->chain && end == WALK_OFF_STACK)
+		end = follow_chain(walker);
+	return end == WALK_OFF_STACK && (ends_thread(&walker->site) || ends_thread(&inner)) ?
+		       WALK_ROOT :
+		       end;
 }
 
 /*
@@ -292,7 +299,8 @@ static void undo_instruction(struct walker *walker)
 {
 	const struct arch *arch = walker->arch;
 	struct frame_site *site = &walker->site;
-	uint64_t pc = walker_register(walker, arch->pc), sp = walker_register(walker, arch->sp), top;
+	uint64_t pc = walker_register(walker, arch->pc), sp = walker_register(walker, arch->sp),
+		 top;
 	struct flow flow;
 
 	if (!site->code.table)
@@ -301,8 +309,9 @@ static void undo_instruction(struct walker *walker)
 	if (!arch->link && unwind_state_read(&walker->state, sp, &top) && top == pc + flow.length)
 		unwind_state_set(&walker->state, arch->sp, sp + arch->word); /* it was a call */
 	else if (flow.goes_on && flow.kind == FLOW_NO_TARGET)
-		site->rule = unwind_table_rule(site->code.table, site->offset + flow.length, true) ?:
-				     site->rule;
+		site->rule =
+			unwind_table_rule(site->code.table, site->offset + flow.length, true) ?:
+				site->rule;
 }
 
 /* One way to walk. `reached` gets how many frames it came to, before any were taken back. */

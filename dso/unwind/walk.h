@@ -44,7 +44,8 @@ struct stack_walk {
 	const uint64_t *chain;
 	size_t chain_length;
 	bool chain_is_cut;
-	bool is_precise; /* the hardware has named the instruction, which may have been carried out */
+	bool is_precise; /* the hardware has named the instruction, which may have been carried out
+			  */
 	size_t most_frames;
 	/* Optional: looks at generated code. False if it cannot be read. */
 	bool (*analyze_prologue)(void *context, uint64_t address,

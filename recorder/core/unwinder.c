@@ -70,8 +70,9 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 	unwinder->space.time = capture->time;
 	walk_end = walk_stack(&walk, &unwinder->frames);
 	*end = ends[walk_end];
-	unwinder->overruns += walk_end == WALK_OFF_STACK ||
-			      (walk_end == WALK_TOO_DEEP && unwinder->frames.len < walk.most_frames);
+	unwinder->overruns +=
+		walk_end == WALK_OFF_STACK ||
+		(walk_end == WALK_TOO_DEEP && unwinder->frames.len < walk.most_frames);
 	return walk_end != WALK_NO_MEMORY;
 }
 

@@ -180,7 +180,9 @@ def test_a_call_of_the_very_next_function_has_a_caller(ws, bits):
 
 
 @pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
-@pytest.mark.parametrize("compiler", ["gcc", "gcc -O0", "gcc -Os", "clang", "gcc -m32", "clang -m32"])
+@pytest.mark.parametrize(
+    "compiler", ["gcc", "gcc -O0", "gcc -Os", "clang", "gcc -m32", "clang -m32"]
+)
 def test_without_cfi_the_code_gives_whole_and_exact_stacks(ws, compiler, frames):
     whole, cut = check(step(ws, f"{compiler} {NO_CFI} {frames}", *USUAL))
     assert not cut and set(whole) == every_place_in(*USUAL)

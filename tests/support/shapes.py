@@ -20,9 +20,9 @@ PATHS = ["* main *", "* main finish *"] + [
     f"{start} direct {rest}" for start in ["* main finish", "*"] for rest in ["*", *SCENES.values()]
 ]
 OWN = {name for path in PATHS for name in path.split()}
-# The kernel's chain of frame pointers ends at the last of each.
-PROGRAM_ROOTS = ["_start", "__libc_start_call_main"]
-THREAD_ROOTS = ["clone", "clone3", "__clone", "__clone3", "start_thread"]
+# The kernel's chain of frame pointers ends within the C library, which may have no symbols.
+PROGRAM_ROOTS = ("_start", "__libc_start_", "libc.so")
+THREAD_ROOTS = ("clone", "__clone", "start_thread")
 USUAL = ["plain", "grown", "realigned", "library", "vdso", "callback", "signaled"]
 
 
@@ -52,10 +52,12 @@ def check(stacks):
             assert any(f" {line} " in f" {path} " for path in PATHS), " ".join(frames)
             cut[line] += count
         else:
-            line = outline(frames)
+            root, line = frames[0], outline(frames)
             assert any(f"{path} ".startswith(f"{line} ") for path in PATHS), " ".join(frames)
-            assert "main" not in frames or frames[0] in PROGRAM_ROOTS, frames
-            assert "main" in frames or "direct" not in frames or frames[0] in THREAD_ROOTS, frames
+            assert "main" not in frames or root.startswith(PROGRAM_ROOTS), frames
+            assert (
+                "main" in frames or "direct" not in frames or root.startswith(THREAD_ROOTS)
+            ), frames
             whole[line] += count
     return whole, cut
 

@@ -22,6 +22,7 @@ struct jvm_site {
 	enum way_out way;
 	bool is_return;	     /* a call may return here */
 	bool is_entering;    /* the interpreter has the method in rbx */
+	bool is_throwing;    /* it leaves for a handler in its caller */
 	bool is_deoptimized; /* the true return address is in the frame */
 	struct exit_rule rule;
 };
@@ -34,10 +35,17 @@ struct site_query {
 	bool exact;
 };
 
-void jvm_code_init(struct jvm_code *code, uint32_t pid, struct jvm_names *names)
+static uint64_t address_of(const struct site_query *query)
+{
+	return query->blob->code_address + query->offset;
+}
+
+void jvm_code_init(struct jvm_code *code, uint32_t pid, const struct object *library,
+		   struct jvm_names *names)
 {
 	*code = (struct jvm_code){ .vm.pid = pid,
 				   .names = names,
+				   .stubs.library = library,
 				   .blobs.vm = &code->vm,
 				   .methods = { .vm = &code->vm, .strings = &names->strings } };
 }
@@ -50,6 +58,13 @@ void jvm_code_forget(struct jvm_code *code)
 	map_free(&code->sites);
 	map_free(&code->bytecodes);
 	arena_free(&code->arena);
+}
+
+void jvm_code_close(struct jvm_code *code)
+{
+	jvm_code_forget(code);
+	vec_free(&code->stubs.all);
+	jvm_close(&code->vm);
 }
 
 size_t jvm_code_size(const struct jvm_code *code)
@@ -148,7 +163,7 @@ static void examine_compiled(struct jvm_code *code, const struct site_query *que
 	if (!query->exact && is_sized_at(query, query->offset)) {
 		site->is_return = true;
 		go_by_size(site, WAY_SIZED);
-	} else if (blob->code_address + query->offset < blob->stubs) {
+	} else if (address_of(query) < blob->stubs) {
 		if (find_exit(query, CODE_PLAIN, site) < EXIT_JUMP &&
 		    query->offset >= blob->frame_complete)
 			go_by_size(site, WAY_DEDUCED);
@@ -165,29 +180,45 @@ static void examine_compiled(struct jvm_code *code, const struct site_query *que
 static void examine_interpreter(struct jvm_code *code, const struct site_query *query,
 				struct jvm_site *site)
 {
-	enum interpreter_phase phase;
+	struct interpreter_place place;
 
 	/* It pushes its return addresses itself. */
 	site->is_return = true;
-	if (!interpreter_phase_at(&code->entries, &code->vm, query->blob,
-				  query->blob->code_address + query->offset, &phase))
+	if (!interpreter_place_at(&code->entries, &code->vm, query->blob, address_of(query),
+				  &place))
 		return;
-	site->is_entering = phase == PHASE_ENTERING && query->exact;
-	if (phase == PHASE_FRAMED)
+	site->is_entering = place.phase == PHASE_ENTERING && query->exact;
+	if (place.intrinsic)
+		site->name = jvm_names_add_plain(code->names, place.intrinsic);
+	if (place.phase == PHASE_FRAMED)
 		site->way = WAY_INTERPRETED;
 	else
 		find_exit(query, CODE_INTERPRETER, site);
 }
 
+static const char *name_of_stub(struct jvm_code *code, const struct site_query *query)
+{
+	const char *name = query->blob->name;
+
+	/* Every stack has this one, and most recordings need no other. */
+	if (address_of(query) == code->vm.call_stub_return)
+		return "call_stub";
+	if (!starts_with(name, "StubRoutines"))
+		return name;
+	return jvm_stubs_name(&code->stubs, &code->vm, address_of(query)) ?: "StubRoutines";
+}
+
 static void examine_stub(struct jvm_code *code, const struct site_query *query,
 			 struct jvm_site *site)
 {
+	const char *name = name_of_stub(code, query);
 	enum code_role role = query->blob->kind == BLOB_ADAPTERS ? CODE_ADAPTER : CODE_PLAIN;
 
-	if (find_exit(query, role, site) != EXIT_SURE && !query->exact)
+	site->is_throwing = strcasestr(name, "exception");
+	if (find_exit(query, site->is_throwing ? CODE_THROWING : role, site) != EXIT_SURE &&
+	    !query->exact)
 		go_by_size(site, WAY_DEDUCED);
-	if (query->blob->code_address + query->offset == code->vm.call_stub_return)
-		site->name = jvm_names_add_plain(code->names, "call_stub");
+	site->name = jvm_names_add_plain(code->names, name);
 }
 
 static void examine(struct jvm_code *code, const struct site_query *query, struct jvm_site *site)
@@ -283,14 +314,18 @@ static bool may_return_to(struct jvm_code *code, const struct jvm_site *site, ui
 	if (!jvm_heap_at(&code->vm, pc))
 		return site->blob->kind == BLOB_STUBS;
 	caller = find_site(code, pc, false, time);
-	return !caller || caller->is_return;
+	if (caller && !caller->is_return && site->is_throwing && caller->blob->kind == BLOB_METHOD)
+		code->handler = pc;
+	return !caller || caller->is_return || code->handler;
 }
 
 static enum outcome follow_rule(struct jvm_code *code, const struct jvm_site *site,
 				struct unwind_state *state, uint64_t time)
 {
-	uint64_t pc, sp, fp;
+	uint64_t pc, sp, fp, r13;
 	enum outcome outcome = term_evaluate(&site->rule.pc, state, &pc);
+	bool keeps_r13 = site->blob->kind == BLOB_STUBS &&
+			 term_evaluate(&site->rule.r13, state, &r13) == OUTCOME_DONE;
 	const struct jvm_site *caller;
 
 	if (outcome != OUTCOME_DONE)
@@ -306,18 +341,22 @@ static enum outcome follow_rule(struct jvm_code *code, const struct jvm_site *si
 		sp = state->registers.value[JVM_RSP] + WORD;
 	}
 	exit_to(state, pc, sp, fp);
+	if (keeps_r13)
+		unwind_state_set(state, JVM_R13, r13);
 	return OUTCOME_DONE;
 }
 
 enum outcome jvm_code_step(struct jvm_code *code, uint64_t time, struct unwind_state *state,
 			   struct walked_frame *frame)
 {
-	const struct jvm_site *site = find_site(code, frame->offset, frame->exact, time);
+	bool exact = frame->exact || frame->offset == code->handler;
+	const struct jvm_site *site = find_site(code, frame->offset, exact, time);
 	struct interpreted_frame interpreted = {};
 	enum outcome outcome = OUTCOME_INVALID;
 	uint32_t name = 0;
 
-	if (!site || (!frame->exact && !site->is_return && site->blob->kind == BLOB_METHOD)) {
+	code->handler = 0;
+	if (!site || (!exact && !site->is_return && site->blob->kind == BLOB_METHOD)) {
 		frame->note = jvm_names_add_plain(code->names, UNKNOWN_CODE);
 		return OUTCOME_INVALID;
 	}
@@ -327,12 +366,12 @@ enum outcome jvm_code_step(struct jvm_code *code, uint64_t time, struct unwind_s
 		name = name_deoptimized(code, site, state, time);
 	if (site->way == WAY_INTERPRETED)
 		outcome = interpreter_step(&code->vm, state, &interpreted);
-	else if (site->way != WAY_NONE && (frame->exact || site->is_return))
+	else if (site->way != WAY_NONE && (exact || site->is_return))
 		outcome = follow_rule(code, site, state, time);
 	if (interpreted.method)
 		name = name_interpreted(code, &interpreted, time);
 	frame->note = name ?: site->name;
-	if (outcome != OUTCOME_DONE || site->way == WAY_SIZED || (name && !frame->exact))
+	if (outcome != OUTCOME_DONE || site->way == WAY_SIZED || (name && !exact))
 		return outcome;
 	return may_return_to(code, site, state->registers.value[state->arch->pc], time) ?
 		       OUTCOME_DONE :

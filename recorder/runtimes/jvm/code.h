@@ -4,6 +4,7 @@
 #include "recorder/runtimes/jvm/interpreter.h"
 #include "recorder/runtimes/jvm/methods.h"
 #include "recorder/runtimes/jvm/names.h"
+#include "recorder/runtimes/jvm/stubs.h"
 
 struct jvm_code {
 	struct jvm vm;
@@ -11,12 +12,16 @@ struct jvm_code {
 	struct jvm_blobs blobs;
 	struct jvm_methods methods;
 	struct jvm_entries entries;
+	struct jvm_stubs stubs;
 	struct map sites;     /* by address, and whether that is exact */
 	struct map bytecodes; /* names, by a method's serial number and an index */
 	struct arena arena;
+	uint64_t handler; /* the last step led to this place, which is about to get an exception */
 };
 
-void jvm_code_init(struct jvm_code *code, uint32_t pid, struct jvm_names *names);
+void jvm_code_init(struct jvm_code *code, uint32_t pid, const struct object *library,
+		   struct jvm_names *names);
+void jvm_code_close(struct jvm_code *code);
 /* Drops all that was read of the code, as is needed when the names have been cleared. */
 void jvm_code_forget(struct jvm_code *code);
 /* Roughly, in bytes. */

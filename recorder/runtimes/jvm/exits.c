@@ -3,6 +3,8 @@
 #include "dso/arch/x86.h"
 
 #define WORD 8
+/* and $-16, %rsp, which changes nothing where an exception is passed on */
+#define ALIGN_STACK "\x48\x83\xe4\xf0"
 #define MOST_STEPS 4096
 #define MOST_BRANCHES 24
 #define MOST_STORES 24
@@ -24,7 +26,7 @@ enum {
 struct code_path {
 	size_t offset;
 	struct term registers[REGISTERS];
-	uint16_t popped; /* a bit for each register whose value came from a pop */
+	struct term popped_rdx; /* a handler of exceptions takes the return address there */
 	uint16_t unknowns;
 	size_t store_count;
 	struct {
@@ -96,12 +98,6 @@ static void store(struct code_path *path, struct term address, struct term value
 	path->store_count = MAX(path->store_count, i + 1);
 }
 
-static void set(struct code_path *path, unsigned reg, struct term value)
-{
-	path->registers[reg] = value;
-	path->popped &= ~(1U << reg);
-}
-
 static void push(struct code_path *path, struct term value)
 {
 	path->registers[RSP] = plus(path->registers[RSP], -WORD);
@@ -149,15 +145,15 @@ static void run_move(struct code_path *path, struct x86_instruction in)
 		struct term value = is_wide ? path->registers[operands.reg] : unknown(path);
 
 		if (!operands.is_memory)
-			set(path, operands.rm, value);
+			path->registers[operands.rm] = value;
 		else if (is_wide && operands.rm == RSP)
 			store(path, address_of(path, operands), value);
 	} else if (!is_wide) {
-		set(path, operands.reg, unknown(path));
+		path->registers[operands.reg] = unknown(path);
 	} else if (*in.opcode == 0x8b && operands.is_memory) {
-		set(path, operands.reg, load(path, address_of(path, operands)));
+		path->registers[operands.reg] = load(path, address_of(path, operands));
 	} else {
-		set(path, operands.reg, address_of(path, operands));
+		path->registers[operands.reg] = address_of(path, operands);
 	}
 }
 
@@ -176,14 +172,14 @@ static void run_arithmetic(struct code_path *path, struct x86_instruction in)
 	if (operation == CMP)
 		return;
 	if (!has_immediate && *in.opcode & 2)
-		set(path, operands.reg, unknown(path));
+		path->registers[operands.reg] = unknown(path);
 	else if (operands.is_memory)
 		return;
 	else if (has_immediate && in.rex & REX_WIDE && (operation == ADD || operation == SUB))
-		set(path, operands.rm,
-		    plus(path->registers[operands.rm], operation == ADD ? value : -value));
+		path->registers[operands.rm] =
+			plus(path->registers[operands.rm], operation == ADD ? value : -value);
 	else
-		set(path, operands.rm, unknown(path));
+		path->registers[operands.rm] = unknown(path);
 }
 
 /* Only what HotSpot uses to build and take down frames is followed. */
@@ -195,22 +191,23 @@ static void run(struct code_path *path, struct x86_instruction in)
 	if ((opcode & 0xf8) == 0x50) {
 		push(path, path->registers[reg]);
 	} else if ((opcode & 0xf8) == 0x58) {
-		set(path, reg, pop(path));
-		path->popped |= 1U << reg;
+		path->registers[reg] = pop(path);
+		if (reg == RDX)
+			path->popped_rdx = path->registers[RDX];
 	} else if (opcode == 0x68 || opcode == 0x6a || opcode == 0x9c ||
 		   (opcode == 0xff && operation == 6)) {
 		push(path, unknown(path));
 	} else if (opcode == 0x8f || opcode == 0x9d) {
 		pop(path);
 	} else if (opcode == 0xc9) { /* leave */
-		set(path, RSP, path->registers[RBP]);
-		set(path, RBP, pop(path));
+		path->registers[RSP] = path->registers[RBP];
+		path->registers[RBP] = pop(path);
 	} else if (opcode == 0x89 || opcode == 0x8b || opcode == 0x8d) {
 		run_move(path, in);
 	} else if (opcode == 0x81 || opcode == 0x83 || (opcode < 0x40 && (opcode & 5) == 1)) {
 		run_arithmetic(path, in);
 	} else if ((opcode & 0xf8) == 0xb8) {
-		set(path, reg, unknown(path));
+		path->registers[reg] = unknown(path);
 	}
 }
 
@@ -220,6 +217,7 @@ static struct exit_rule rule_by_size(struct code_path *path, uint32_t size)
 
 	return (struct exit_rule){ .pc = load(path, plus(end, -WORD)),
 				   .sp = end,
+				   .r13 = path->registers[R13],
 				   .fp = size > WORD ? load(path, plus(end, -2 * WORD)) :
 						       path->registers[RBP] };
 }
@@ -245,20 +243,16 @@ static void jump_indirectly(struct explorer *explorer, struct operands operands)
 {
 	struct code_path *path = &explorer->path;
 	enum code_role role = explorer->search->role;
-	struct exit_rule rule = { .sp = path->registers[RSP], .fp = path->registers[RBP] };
-	unsigned target = operands.is_memory ? REGISTERS : operands.rm;
+	struct exit_rule rule = rule_by_size(path, 0);
 
-	if (role == CODE_ADAPTER && target == RCX) {
+	if (role == CODE_ADAPTER && !operands.is_memory && operands.rm == RCX) {
 		offer(explorer, EXIT_SURE, rule_of_interpreter(path, WORD));
-	} else if (role == CODE_INTERPRETER && target < REGISTERS &&
-		   is_known(path->registers[target])) {
-		rule.pc = path->registers[target];
+	} else if (role != CODE_ADAPTER && is_known(path->popped_rdx)) {
+		rule.pc = path->popped_rdx;
+		offer(explorer, role == CODE_PLAIN ? EXIT_JUMP : EXIT_SURE, rule);
+	} else if ((role == CODE_INTERPRETER || role == CODE_THROWING) && !operands.is_memory) {
+		rule.pc = path->registers[operands.rm];
 		offer(explorer, EXIT_SURE, rule);
-	} else if (path->popped & 1U << RDX) {
-		/* An exception goes to the caller's handler, which wants the return address here.
-		 */
-		rule.pc = path->registers[RDX];
-		offer(explorer, EXIT_JUMP, rule);
 	} else {
 		offer(explorer, EXIT_COMPUTED, rule_by_size(path, WORD));
 	}
@@ -320,11 +314,11 @@ static bool advance(struct explorer *explorer)
 			offer(explorer, EXIT_SURE, rule_by_size(path, search->frame_size));
 			return false;
 		}
-		set(path, RAX, unknown(path));
+		path->registers[RAX] = unknown(path);
 	} else if (search->role == CODE_INTERPRETER && memcmp(code, SET_FRAME_POINTER, 3) == 0) {
 		offer(explorer, EXIT_SURE, rule_of_interpreter(path, 2 * WORD));
 		return false;
-	} else {
+	} else if (search->role != CODE_THROWING || memcmp(code, ALIGN_STACK, 4) != 0) {
 		run(path, in);
 	}
 	return flow.goes_on;
@@ -335,6 +329,7 @@ static void start_path(struct code_path *path, size_t offset)
 	static const uint8_t dwarf_numbers[] = { 0, 2, 1, JVM_RBX, JVM_RSP, JVM_RBP, 4, 5 };
 
 	*path = (struct code_path){ .offset = offset };
+	path->popped_rdx = unknown(path);
 	for (unsigned i = 0; i < REGISTERS; i++)
 		path->registers[i].base = i < sizeof(dwarf_numbers) ? dwarf_numbers[i] : i;
 }

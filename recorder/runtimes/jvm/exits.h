@@ -30,6 +30,8 @@ struct term {
 /* The caller's registers. */
 struct exit_rule {
 	struct term pc, sp, fp;
+	struct term
+		r13; /* an intrinsic of the interpreter keeps its caller's stack pointer there */
 };
 
 enum exit_kind {
@@ -41,6 +43,7 @@ enum exit_kind {
 
 enum code_role {
 	CODE_PLAIN,
+	CODE_THROWING,	  /* it takes an exception to a handler in its caller */
 	CODE_ADAPTER,	  /* between the interpreter's calling convention and the compilers' */
 	CODE_INTERPRETER, /* before it has built a frame, or after it has left one */
 };

@@ -3,7 +3,7 @@
 #include "recorder/runtimes/jvm/exits.h"
 
 #define WORD UINT64_C(8)
-#define ENTRY_DESCRIPTION "method entry point"
+#define ENTRY_DESCRIPTION "method entry point (kind = "
 #define BUILD_FRAME "\x55" SET_FRAME_POINTER
 #define LEAVE 0xc9
 /* From where a frame is left to the jump that follows. */
@@ -18,18 +18,20 @@
 
 struct entry_codelet {
 	struct range range; /* up to where its frame pointer is set, or else all of it */
-	enum interpreter_phase phase;
+	char intrinsic[64]; /* empty if it builds a frame */
 };
 
-static bool add_entry(struct jvm_entries *entries, uint64_t address, struct cursor code)
+static bool add_entry(struct jvm_entries *entries, uint64_t address, struct cursor code,
+		      const char *kind)
 {
 	const uint8_t *build = memmem(code.at, code.left, BUILD_FRAME, strlen(BUILD_FRAME));
+	struct entry_codelet entry = { .range = range_of(address, code.left) };
 
-	return vec_push(&entries->all,
-			(struct entry_codelet){
-				.range = range_of(address, build ? (size_t)(build - code.at) + 2 :
-								   code.left),
-				.phase = build ? PHASE_ENTERING : PHASE_FRAMELESS });
+	if (build)
+		entry.range.end = address + (build - code.at) + 2;
+	else
+		memcpy(entry.intrinsic, kind, MIN(strcspn(kind, ")"), sizeof(entry.intrinsic) - 1));
+	return vec_push(&entries->all, entry);
 }
 
 static bool read_entries(struct jvm_entries *entries, const struct jvm *vm,
@@ -41,12 +43,13 @@ static bool read_entries(struct jvm_entries *entries, const struct jvm *vm,
 
 	while (rest.left) {
 		struct cursor codelet = cursor_take(&rest, jvm_get_copied(vm, rest, CODELET_SIZE));
-		char text[sizeof(ENTRY_DESCRIPTION)];
+		char text[128];
 
 		jvm_read_string(vm, jvm_get_copied(vm, codelet, CODELET_DESCRIPTION), text,
 				sizeof(text));
 		if (!*text ||
-		    (streq(text, ENTRY_DESCRIPTION) && !add_entry(entries, at, codelet))) {
+		    (starts_with(text, ENTRY_DESCRIPTION) &&
+		     !add_entry(entries, at, codelet, text + strlen(ENTRY_DESCRIPTION)))) {
 			entries->all.len = 0;
 			break;
 		}
@@ -76,28 +79,32 @@ static bool has_departed(struct cursor code, size_t offset)
 	while (at < offset) {
 		struct flow flow = arch_x86_64.flow(code.at + at, WORD);
 
-		if (!flow.goes_on)
+		/* A call that must align the stack has two ways, of which one jumps over the other.
+		 */
+		if (!flow.goes_on &&
+		    (flow.kind != FLOW_JUMP || (uint64_t)flow.target > LONGEST_DEPARTURE))
 			return false;
 		at += flow.length;
 	}
 	return at == offset;
 }
 
-bool interpreter_phase_at(struct jvm_entries *entries, const struct jvm *vm,
+bool interpreter_place_at(struct jvm_entries *entries, const struct jvm *vm,
 			  const struct jvm_blob *blob, uint64_t address,
-			  enum interpreter_phase *phase)
+			  struct interpreter_place *place)
 {
 	const struct entry_codelet *entry;
 
 	if (!entries->all.len && !read_entries(entries, vm, blob))
 		return false;
 	entry = ranges_find(&entries->all, address);
-	if (entry)
-		*phase = entry->phase;
-	else if (has_departed(blob->code, address - blob->code_address))
-		*phase = PHASE_FRAMELESS;
-	else
-		*phase = PHASE_FRAMED;
+	*place = (struct interpreter_place){ .phase = PHASE_FRAMELESS };
+	if (entry && *entry->intrinsic)
+		place->intrinsic = entry->intrinsic;
+	else if (entry)
+		place->phase = PHASE_ENTERING;
+	else if (!has_departed(blob->code, address - blob->code_address))
+		place->phase = PHASE_FRAMED;
 	return true;
 }
 

@@ -11,6 +11,11 @@ enum interpreter_phase {
 	PHASE_FRAMELESS, /* it is the caller's again, or the method needs no frame */
 };
 
+struct interpreter_place {
+	enum interpreter_phase phase;
+	const char *intrinsic; /* HotSpot's name for a method that needs no frame, or NULL */
+};
+
 /* The codelets by which methods are entered. It starts as zeroes. */
 struct jvm_entries {
 	VEC(struct entry_codelet) all;
@@ -23,9 +28,9 @@ struct interpreted_frame {
 };
 
 /* False if the interpreter cannot be read. */
-bool interpreter_phase_at(struct jvm_entries *entries, const struct jvm *vm,
+bool interpreter_place_at(struct jvm_entries *entries, const struct jvm *vm,
 			  const struct jvm_blob *blob, uint64_t address,
-			  enum interpreter_phase *phase);
+			  struct interpreter_place *place);
 /* For PHASE_FRAMED. Fills in `frame` as far as it can, and moves the state to the caller. */
 enum outcome interpreter_step(const struct jvm *vm, struct unwind_state *state,
 			      struct interpreted_frame *frame);

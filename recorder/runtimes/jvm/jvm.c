@@ -62,7 +62,7 @@ static bool jvm_map(struct runtime *runtime, struct process *process, const stru
 		return false;
 	*machine = (struct jvm_machine){ .status = JVM_STARTING };
 	java->names.owner = runtime;
-	jvm_code_init(&machine->code, process->pid, &java->names);
+	jvm_code_init(&machine->code, process->pid, change->region.object, &java->names);
 	if (add_program(runtime, process, machine))
 		return true;
 	free(machine);
@@ -83,8 +83,7 @@ static void jvm_leave(struct runtime_instance *instance, uint64_t time)
 	free(instance);
 	if (--machine->users)
 		return;
-	jvm_code_forget(&machine->code);
-	jvm_close(&machine->code.vm);
+	jvm_code_close(&machine->code);
 	free(machine);
 }
 

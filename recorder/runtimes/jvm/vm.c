@@ -322,6 +322,7 @@ enum jvm_status jvm_open(struct jvm *vm)
 	if (proc_each_mapping(vm->pid, vm->pid, PROT_READ, look_for_library, reader) ||
 	    !reader->library.memory)
 		return JVM_UNREADABLE;
+	vm->base = reader->library.base;
 	read_members(reader);
 	read_sizes(reader);
 	read_flags(reader);

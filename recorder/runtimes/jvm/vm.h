@@ -94,6 +94,7 @@ struct jvm_heap {
 
 struct jvm {
 	uint32_t pid;
+	uint64_t base;	  /* of the library */
 	unsigned version; /* Java's; 0 while the machine is not open */
 	struct jvm_member {
 		uint64_t at;   /* an offset, a static variable's address, or a type's size */

@@ -169,7 +169,8 @@ static void examine_compiled(struct jvm_code *code, const struct site_query *que
 			go_by_size(site, WAY_DEDUCED);
 	} else if (is_in_call_stub(query)) {
 		site->name = jvm_names_add_plain(code->names, "static call stub");
-		find_exit(query, CODE_PLAIN, site);
+		site->rule = exit_by_size(WORD);
+		site->way = WAY_DEDUCED;
 	} else {
 		site->is_deoptimized = !query->exact && !site->is_return;
 		site->is_return = true;
@@ -200,11 +201,11 @@ static const char *name_of_stub(struct jvm_code *code, const struct site_query *
 {
 	const char *name = query->blob->name;
 
-	/* Every stack has this one, and most recordings need no other. */
-	if (address_of(query) == code->vm.call_stub_return)
-		return "call_stub";
 	if (!starts_with(name, "StubRoutines"))
 		return name;
+	/* Every stack has this one, and many recordings need no other. */
+	if (address_of(query) == jvm_get(&code->vm, 0, CALL_STUB_RETURN))
+		return "call_stub";
 	return jvm_stubs_name(&code->stubs, &code->vm, address_of(query)) ?: "StubRoutines";
 }
 
@@ -214,7 +215,7 @@ static void examine_stub(struct jvm_code *code, const struct site_query *query,
 	const char *name = name_of_stub(code, query);
 	enum code_role role = query->blob->kind == BLOB_ADAPTERS ? CODE_ADAPTER : CODE_PLAIN;
 
-	site->is_throwing = strcasestr(name, "exception");
+	site->is_throwing = strcasestr(name, "exception") || strstr(name, "rethrow");
 	if (find_exit(query, site->is_throwing ? CODE_THROWING : role, site) != EXIT_SURE &&
 	    !query->exact)
 		go_by_size(site, WAY_DEDUCED);

@@ -27,7 +27,7 @@ struct code_path {
 	size_t offset;
 	struct term registers[REGISTERS];
 	struct term popped_rdx; /* a handler of exceptions takes the return address there */
-	uint16_t unknowns;
+	uint16_t unknowns, evictions;
 	size_t store_count;
 	struct {
 		struct term address, value;
@@ -86,13 +86,13 @@ static struct term load(struct code_path *path, struct term address)
 	return address.loads++ < TERM_LOADS ? address : unknown(path);
 }
 
-/* What leads to the caller is saved first, so it is the later stores that can be done without. */
+/* What leads to the caller is saved first or last, so it is the stores between that give way. */
 static void store(struct code_path *path, struct term address, struct term value)
 {
 	size_t i = find_store(path, address);
 
 	if (i == MOST_STORES)
-		return;
+		i -= 1 + path->evictions++ % (MOST_STORES / 2);
 	path->stores[i].address = address;
 	path->stores[i].value = value;
 	path->store_count = MAX(path->store_count, i + 1);
@@ -243,14 +243,15 @@ static void jump_indirectly(struct explorer *explorer, struct operands operands)
 {
 	struct code_path *path = &explorer->path;
 	enum code_role role = explorer->search->role;
+	bool returns = role == CODE_INTERPRETER || role == CODE_THROWING;
 	struct exit_rule rule = rule_by_size(path, 0);
 
 	if (role == CODE_ADAPTER && !operands.is_memory && operands.rm == RCX) {
 		offer(explorer, EXIT_SURE, rule_of_interpreter(path, WORD));
-	} else if (role != CODE_ADAPTER && is_known(path->popped_rdx)) {
+	} else if (returns && is_known(path->popped_rdx)) {
 		rule.pc = path->popped_rdx;
-		offer(explorer, role == CODE_PLAIN ? EXIT_JUMP : EXIT_SURE, rule);
-	} else if ((role == CODE_INTERPRETER || role == CODE_THROWING) && !operands.is_memory) {
+		offer(explorer, EXIT_SURE, rule);
+	} else if (returns && !operands.is_memory) {
 		rule.pc = path->registers[operands.rm];
 		offer(explorer, EXIT_SURE, rule);
 	} else {

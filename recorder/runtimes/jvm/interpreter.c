@@ -6,6 +6,8 @@
 #define ENTRY_DESCRIPTION "method entry point (kind = "
 #define BUILD_FRAME "\x55" SET_FRAME_POINTER
 #define LEAVE 0xc9
+#define SET_THREAD_FLAG "\x41\xc6\x87" /* movb to a member of the thread, since Java 25 */
+#define SET_THREAD_FLAG_SIZE 8
 /* From where a frame is left to the jump that follows. */
 #define LONGEST_DEPARTURE 160
 /* A method has at most 65,535 words of operands. */
@@ -63,6 +65,8 @@ static bool is_departure(const uint8_t *code)
 {
 	if (*code++ != LEAVE)
 		return false;
+	if (memcmp(code, SET_THREAD_FLAG, strlen(SET_THREAD_FLAG)) == 0)
+		code += SET_THREAD_FLAG_SIZE;
 	code += *code == 0x41;
 	return (code[0] & 0xf8) == 0x58 && (code[1] & 0xfe) == 0x48 && code[2] == 0x8b &&
 	       (code[3] & 0xf8) == 0xe0;

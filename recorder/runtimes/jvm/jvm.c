@@ -8,13 +8,12 @@
 /* Beyond these, what was read is dropped and read again as it is needed. */
 #define LARGEST_CODE (128 * MIB)
 #define MOST_NAMES (1 << 20)
-#define RETRY_NS (5 * NS_PER_MS)
 
 /* A child that has yet to exec has its parent's frames on its stack, so they share this. */
 struct jvm_machine {
 	struct jvm_code code;
 	enum jvm_status status;
-	uint64_t tried_at;
+	uint64_t retry_at, retry_ns;
 	uint64_t era; /* of the names that it refers to */
 	size_t users;
 	bool is_told_of;
@@ -94,8 +93,9 @@ static struct jvm_code *code_of(struct runtime_instance *instance, const struct 
 	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
 	uint64_t era = ((struct jvm_runtime *)instance->runtime)->era;
 
-	if (machine->status == JVM_STARTING && time > machine->tried_at + RETRY_NS) {
-		machine->tried_at = monotonic_ns();
+	if (machine->status == JVM_STARTING && time > machine->retry_at) {
+		machine->retry_ns = MIN(2 * machine->retry_ns + NS_PER_MS, NS_PER_SECOND);
+		machine->retry_at = monotonic_ns() + machine->retry_ns;
 		machine->status = jvm_open(&machine->code.vm);
 	}
 	if (machine->era != era)

@@ -331,8 +331,7 @@ enum jvm_status jvm_open(struct jvm *vm)
 	if (!is_complete(vm))
 		return JVM_UNKNOWN;
 	vm->heaps.len = 0;
-	vm->call_stub_return = jvm_get(vm, 0, CALL_STUB_RETURN);
-	if (!vm->call_stub_return || !read_heaps(vm))
+	if (!read_heaps(vm))
 		return JVM_STARTING;
 	/* Up to Java 8, HotSpot had version numbers of its own. */
 	vm->version = jvm_has(vm, CACHE_HEAP) ? 8 : jvm_get(vm, 0, VM_VERSION);

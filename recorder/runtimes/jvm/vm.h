@@ -102,8 +102,6 @@ struct jvm {
 		bool is_signed;
 	} members[ALL_FIELDS];
 	VEC(struct jvm_heap) heaps;
-	uint64_t
-		call_stub_return; /* where Java returns to the stub by which native code calls it */
 	bool keeps_frame_pointers; /* -XX:+PreserveFramePointer */
 	bool describes_all_code;   /* -XX:+DebugNonSafepoints */
 };

@@ -418,5 +418,8 @@ bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *er
 
 int pipeline_patience_ms(const struct pipeline *pipeline)
 {
+	for (struct runtime *each = pipeline->objects.runtimes; each; each = each->next)
+		if (pipeline->sink.time < each->eager_until)
+			return EAGER_MS;
 	return pipeline->sink.time < pipeline->new_object_at + EAGER_NS ? EAGER_MS : PATIENT_MS;
 }

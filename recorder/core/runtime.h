@@ -16,6 +16,7 @@ struct runtime {
 	struct objects *objects;
 	const struct listener *listener;
 	struct runtime *next;
+	uint64_t eager_until; /* it wants samples without delay until then */
 };
 
 /* The start of its state for one program. A process without one costs the runtime nothing. */

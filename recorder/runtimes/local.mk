@@ -7,6 +7,7 @@ librecorder_a_SOURCES += \
 	recorder/runtimes/jvm/methods.c recorder/runtimes/jvm/methods.h \
 	recorder/runtimes/jvm/names.c recorder/runtimes/jvm/names.h \
 	recorder/runtimes/jvm/stubs.c recorder/runtimes/jvm/stubs.h \
+	recorder/runtimes/jvm/unloading.c recorder/runtimes/jvm/unloading.h \
 	recorder/runtimes/jvm/vm.c recorder/runtimes/jvm/vm.h \
 	recorder/runtimes/jvm/jvm.c \
 	recorder/runtimes/python/interpreter.c recorder/runtimes/python/interpreter.h \

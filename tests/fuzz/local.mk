@@ -12,6 +12,7 @@ FUZZ_FILES = \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/go.c \
 	tests/fuzz/jit.c \
+	tests/fuzz/jvm.c \
 	tests/fuzz/lines.c \
 	tests/fuzz/mark_memory.c \
 	tests/fuzz/marks.c \

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "dso/arch/arch.h"
 
-/* Code is not freed and replaced sooner than this after it was seen. */
+/* Code is not freed and replaced sooner than this after it was seen, while classes stay. */
 #define TRUST_NS (20 * NS_PER_MS)
 #define LARGEST_BLOB (16 * MIB)
 #define LARGEST_FRAME MIB
@@ -86,7 +86,6 @@ static void describe_method(struct jvm_blobs *blobs, struct jvm_blob *blob, stru
 	uint64_t scopes = jvm_get_copied(vm, all, NMETHOD_SCOPES_OFFSET);
 
 	blob->method = jvm_get_copied(vm, all, NMETHOD_METHOD);
-	blob->id = jvm_get_copied(vm, all, NMETHOD_ID);
 	blob->stubs = blob->range.start + jvm_get_copied(vm, all, NMETHOD_STUBS);
 	blob->original_pc = jvm_get_copied(vm, all, NMETHOD_ORIGINAL_PC);
 	if (jvm_has(vm, NMETHOD_IMMUTABLE)) {
@@ -148,6 +147,7 @@ static struct jvm_blob *read_blob(struct jvm_blobs *blobs, uint64_t address)
 	blob.frame_complete = jvm_get_copied(vm, all, BLOB_FRAME_COMPLETE);
 	if (blob.kind == BLOB_METHOD)
 		describe_method(blobs, &blob, all);
+	blob.first = unloading_sighting(blobs->unloading);
 	return arena_copy(&blobs->arena, &blob, sizeof(blob));
 }
 
@@ -168,19 +168,23 @@ static bool place(struct jvm_blobs *blobs, struct jvm_blob *blob)
 	return true;
 }
 
-bool jvm_blob_holds(const struct jvm *vm, struct jvm_blob *blob, uint64_t time)
+bool jvm_blob_holds(const struct jvm_blobs *blobs, struct jvm_blob *blob, uint64_t time)
 {
+	const struct jvm *vm = blobs->vm;
+	uint64_t trust_ns = time < blobs->unloading->unsettled_until ? 0 : TRUST_NS;
 	struct cursor copy = cursor_over(blob->copy, blob->range.end - blob->range.start);
 	enum jvm_field telling = blob->kind == BLOB_METHOD ? NMETHOD_ID : BLOB_NAME;
 	struct headers now;
 
-	if (blob->is_gone || time < blob->checked_at + TRUST_NS || blob->kind == BLOB_INTERPRETER)
+	if (blob->is_gone || time < blob->checked_at + trust_ns || blob->kind == BLOB_INTERPRETER)
 		return !blob->is_gone;
 	if (!read_headers(vm, blob->range.start, &now))
 		return blob->kind != BLOB_METHOD || time < blob->checked_at + JVM_AFTERLIFE_NS;
 	blob->checked_at = monotonic_ns();
-	blob->is_gone = !now.is_used || jvm_get_copied(vm, now.blob, BLOB_SIZE) != copy.left ||
-			jvm_get_copied(vm, now.blob, telling) != jvm_get_copied(vm, copy, telling);
+	blob->is_gone =
+		!now.is_used || jvm_get_copied(vm, now.blob, BLOB_SIZE) != copy.left ||
+		jvm_get_copied(vm, now.blob, telling) != jvm_get_copied(vm, copy, telling) ||
+		(blob->method && jvm_get_copied(vm, now.blob, NMETHOD_METHOD) != blob->method);
 	return !blob->is_gone;
 }
 
@@ -189,7 +193,7 @@ struct jvm_blob *jvm_blobs_find(struct jvm_blobs *blobs, uint64_t address, uint6
 	struct placed_blob *placed = ranges_find(&blobs->placed, address);
 	struct jvm_blob *blob = placed ? placed->blob : NULL;
 
-	if (!blob || !jvm_blob_holds(blobs->vm, blob, time)) {
+	if (!blob || !jvm_blob_holds(blobs, blob, time)) {
 		blob = read_blob(blobs, blob_address(blobs->vm, address));
 		if (!blob || !place(blobs, blob))
 			return NULL;

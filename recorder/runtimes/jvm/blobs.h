@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "recorder/runtimes/jvm/vm.h"
+#include "recorder/runtimes/jvm/unloading.h"
 
 #define INTERPRETER_NAME "Interpreter"
 
@@ -26,20 +26,22 @@ struct jvm_blob {
 	uint64_t code_address;
 	uint32_t frame_size;	 /* with the return address */
 	uint32_t frame_complete; /* the offset in the code where its prologue ends */
+	struct jvm_sighting first;
 	uint64_t checked_at;
 	bool is_gone;
 
 	/* For a method. */
-	uint64_t method, id;
+	uint64_t method;
 	uint64_t stubs; /* the address where its own code ends */
 	uint32_t
 		original_pc; /* where in its frame the return address goes when it is deoptimized */
 	struct cursor descriptors, scopes, metadata;
 };
 
-/* All but `vm` starts as zeroes. */
+/* All but the first two start as zeroes. */
 struct jvm_blobs {
 	const struct jvm *vm;
+	const struct jvm_unloading *unloading;
 	VEC(struct placed_blob) placed;
 	struct arena arena;
 	size_t size; /* of the copies */
@@ -52,7 +54,7 @@ struct jvm_blob *jvm_blobs_find(struct jvm_blobs *blobs, uint64_t address, uint6
 void jvm_blobs_clear(struct jvm_blobs *blobs);
 
 /* False if by that time its memory may have been put to other use. */
-bool jvm_blob_holds(const struct jvm *vm, struct jvm_blob *blob, uint64_t time);
+bool jvm_blob_holds(const struct jvm_blobs *blobs, struct jvm_blob *blob, uint64_t time);
 /* Stubs are added to their blobs as they are needed. This copies anew those near an address. */
 void jvm_blob_refresh(const struct jvm *vm, struct jvm_blob *blob, uint64_t address);
 

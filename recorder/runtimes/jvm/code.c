@@ -46,8 +46,10 @@ void jvm_code_init(struct jvm_code *code, uint32_t pid, const struct object *lib
 	*code = (struct jvm_code){ .vm.pid = pid,
 				   .names = names,
 				   .stubs.library = library,
-				   .blobs.vm = &code->vm,
-				   .methods = { .vm = &code->vm, .strings = &names->strings } };
+				   .blobs = { .vm = &code->vm, .unloading = &code->unloading },
+				   .methods = { .vm = &code->vm,
+						.unloading = &code->unloading,
+						.strings = &names->strings } };
 }
 
 void jvm_code_forget(struct jvm_code *code)
@@ -237,16 +239,13 @@ static void examine(struct jvm_code *code, const struct site_query *query, struc
 		examine_stub(code, query, site);
 }
 
-static const struct jvm_site *find_site(struct jvm_code *code, uint64_t address, bool exact,
+static const struct jvm_site *make_site(struct jvm_code *code, uint64_t address, bool exact,
 					uint64_t time)
 {
-	struct jvm_site *site = map_get_pointer(&code->sites, address, exact);
+	struct jvm_blob *blob = jvm_blobs_find(&code->blobs, address, time);
 	struct site_query query = { .vm = &code->vm, .exact = exact };
-	struct jvm_blob *blob;
+	struct jvm_site *site;
 
-	if (site && jvm_blob_holds(&code->vm, site->blob, time))
-		return site;
-	blob = jvm_blobs_find(&code->blobs, address, time);
 	site = blob ? arena_intern(&code->arena, &code->sites, address, exact, sizeof(*site)) :
 		      NULL;
 	if (!site)
@@ -265,6 +264,20 @@ static const struct jvm_site *find_site(struct jvm_code *code, uint64_t address,
 	return site;
 }
 
+/* NULL if it is not known what code had the address at that time. */
+static const struct jvm_site *find_site(struct jvm_code *code, uint64_t address, bool exact,
+					uint64_t time)
+{
+	const struct jvm_site *site = map_get_pointer(&code->sites, address, exact);
+
+	if (!site || !jvm_blob_holds(&code->blobs, site->blob, time))
+		site = make_site(code, address, exact, time);
+	if (site && site->blob->kind == BLOB_METHOD &&
+	    !unloading_spares(&code->unloading, site->blob->first, time))
+		return NULL;
+	return site;
+}
+
 /* 0 unless the frame's bytecode is one of its method's, which shows that both are what they seem.
  */
 static uint32_t name_interpreted(struct jvm_code *code, const struct interpreted_frame *frame,
@@ -275,7 +288,8 @@ static uint32_t name_interpreted(struct jvm_code *code, const struct interpreted
 	struct place place;
 	uint32_t name;
 
-	if (!method || (at && (at < method->bytecodes.start || at > method->bytecodes.end)))
+	if (!method || !jvm_methods_vouch(&code->methods, method, time) ||
+	    (at && (at < method->bytecodes.start || at > method->bytecodes.end)))
 		return 0;
 	if (range_holds(method->bytecodes, frame->current_bytecode))
 		at = frame->current_bytecode;

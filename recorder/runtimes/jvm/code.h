@@ -8,6 +8,7 @@
 
 struct jvm_code {
 	struct jvm vm;
+	struct jvm_unloading unloading;
 	struct jvm_names *names;
 	struct jvm_blobs blobs;
 	struct jvm_methods methods;

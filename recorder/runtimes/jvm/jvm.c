@@ -16,6 +16,7 @@ struct jvm_machine {
 	uint64_t retry_at, retry_ns;
 	uint64_t era; /* of the names that it refers to */
 	size_t users;
+	bool is_new; /* it started during the recording */
 	bool is_told_of;
 };
 
@@ -59,7 +60,7 @@ static bool jvm_map(struct runtime *runtime, struct process *process, const stru
 	machine = malloc(sizeof(*machine));
 	if (!machine)
 		return false;
-	*machine = (struct jvm_machine){ .status = JVM_STARTING };
+	*machine = (struct jvm_machine){ .status = JVM_STARTING, .is_new = process->started_at };
 	java->names.owner = runtime;
 	jvm_code_init(&machine->code, process->pid, change->region.object, &java->names);
 	if (add_program(runtime, process, machine))
@@ -91,19 +92,25 @@ static struct jvm_code *code_of(struct runtime_instance *instance, const struct 
 				uint64_t time)
 {
 	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
-	uint64_t era = ((struct jvm_runtime *)instance->runtime)->era;
+	struct runtime *runtime = instance->runtime;
+	uint64_t era = ((struct jvm_runtime *)runtime)->era;
+	struct jvm_code *code = &machine->code;
 
 	if (machine->status == JVM_STARTING && time > machine->retry_at) {
 		machine->retry_ns = MIN(2 * machine->retry_ns + NS_PER_MS, NS_PER_SECOND);
 		machine->retry_at = monotonic_ns() + machine->retry_ns;
-		machine->status = jvm_open(&machine->code.vm);
+		machine->status = jvm_open(&code->vm);
+		if (machine->status == JVM_OPEN)
+			unloading_start(&code->unloading, &code->vm, machine->is_new);
 	}
+	if (machine->status != JVM_OPEN || !jvm_heap_at(&code->vm, frame->offset))
+		return NULL;
 	if (machine->era != era)
-		jvm_code_forget(&machine->code);
+		jvm_code_forget(code);
 	machine->era = era;
-	return machine->status == JVM_OPEN && jvm_heap_at(&machine->code.vm, frame->offset) ?
-		       &machine->code :
-		       NULL;
+	unloading_advance(&code->unloading, time);
+	runtime->eager_until = MAX(runtime->eager_until, code->unloading.unsettled_until);
+	return code;
 }
 
 static bool jvm_step(struct runtime_instance *instance, uint64_t time, struct unwind_state *state,

@@ -2,11 +2,12 @@
 
 #include <xxhash.h>
 
-#include "base/clock.h"
 #include "recorder/process/peek.h"
 
-/* A class is not unloaded and replaced sooner than this after it has run. */
-#define TRUST_NS (50 * NS_PER_MS)
+/* Methods are also freed, uncounted, some time after their class was redefined. */
+#define TRUST_NS NS_PER_SECOND
+/* With no count: a class is not unloaded and replaced sooner than this after it has run. */
+#define BLIND_TRUST_NS (50 * NS_PER_MS)
 #define HAS_LINES 1 /* among a ConstMethod's flags */
 #define LARGEST_LINES (256 * KIB)
 #define LONG_LINE_ENTRY 0xff
@@ -210,9 +211,10 @@ static void read_code(struct jvm_methods *methods, struct jvm_method *method, ui
 		method->lines = cursor_over(lines, size);
 }
 
-static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t address)
+static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t address,
+				      bool is_successor)
 {
-	struct jvm_method method = { .place = PLACE_UNKNOWN, .checked_at = monotonic_ns() }, *kept;
+	struct jvm_method method = { .place = PLACE_UNKNOWN, .is_successor = is_successor }, *kept;
 	struct method_reader reader = { .vm = methods->vm,
 					.method = &method,
 					.bytes = &methods->bytes };
@@ -223,6 +225,8 @@ static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t addr
 	if (!constant || !read_names(methods, &reader, constant))
 		return NULL;
 	read_code(methods, &method, constant);
+	method.first = method.last = unloading_sighting(methods->unloading);
+	method.outlived = methods->unloading->before;
 	method.serial = ++methods->count;
 	kept = arena_copy(&methods->arena, &method, sizeof(method));
 	return kept && map_put_pointer(&methods->by_address, address, 0, kept) ? kept : NULL;
@@ -230,7 +234,6 @@ static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t addr
 
 static bool is_unchanged(struct jvm_methods *methods, struct jvm_method *method, uint64_t time)
 {
-	uint64_t now = monotonic_ns();
 	size_t size = 0;
 	uint8_t *room;
 	ssize_t got;
@@ -243,10 +246,11 @@ static bool is_unchanged(struct jvm_methods *methods, struct jvm_method *method,
 		return false;
 	got = peek_parts((pid_t)methods->vm->pid, method->reads, method->read_count, room);
 	if (got < 0)
-		return time < method->checked_at + JVM_AFTERLIFE_NS;
+		return !method->is_successor && time < method->last.time + JVM_AFTERLIFE_NS;
 	if ((size_t)got != size || XXH3_64bits(room, size) != method->hash)
 		return false;
-	method->checked_at = now;
+	method->last = unloading_sighting(methods->unloading);
+	method->outlived = methods->unloading->before;
 	return true;
 }
 
@@ -254,11 +258,23 @@ const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t 
 					  uint64_t time)
 {
 	struct jvm_method *method = map_get_pointer(&methods->by_address, address, 0);
+	uint64_t trust_ns = methods->unloading->counter ? TRUST_NS : BLIND_TRUST_NS;
 
-	if (method && (time < method->checked_at + TRUST_NS || is_unchanged(methods, method, time)))
+	if (method && method->outlived != methods->unloading->after)
+		trust_ns = 0;
+	if (method && time < method->last.time + trust_ns)
 		return method;
-	map_remove(&methods->by_address, address, 0);
-	return read_method(methods, address);
+	return method && is_unchanged(methods, method, time) ?
+		       method :
+		       read_method(methods, address, method);
+}
+
+/* Where classes come and go, one of the same name may be back after another has been there. */
+bool jvm_methods_vouch(const struct jvm_methods *methods, const struct jvm_method *method,
+		       uint64_t time)
+{
+	return method->is_successor ? method->last.unloaded == methods->unloading->before :
+				      unloading_spares(methods->unloading, method->first, time);
 }
 
 void jvm_methods_clear(struct jvm_methods *methods)

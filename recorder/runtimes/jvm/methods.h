@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/place.h"
-#include "recorder/runtimes/jvm/vm.h"
+#include "recorder/runtimes/jvm/unloading.h"
 
 #define METHOD_READS 16
 
@@ -16,17 +16,20 @@ struct jvm_method {
 	struct place place; /* with no line */
 	struct range bytecodes;
 	struct cursor lines;
-	uint32_t serial; /* tells it from others that had its address */
-	uint64_t checked_at;
+	uint32_t serial;   /* tells it from others that had its address */
+	bool is_successor; /* another has been seen there */
+	struct jvm_sighting first, last;
+	uint64_t outlived; /* so many unloaded classes. One that is dead may stay intact for long */
 	/* The memory that its name came from, and a hash of that. */
 	struct iovec reads[METHOD_READS];
 	size_t read_count;
 	uint64_t hash;
 };
 
-/* All but the first two start as zeroes. */
+/* All but the first three start as zeroes. */
 struct jvm_methods {
 	const struct jvm *vm;
+	const struct jvm_unloading *unloading;
 	struct pool *strings;
 	struct map by_address;
 	struct arena arena;
@@ -34,9 +37,12 @@ struct jvm_methods {
 	struct buffer bytes, text;
 };
 
-/* The method that had the address at that time. NULL if there is none, or it cannot be read. */
+/* The method that has the address, at that time or later. NULL if none can be read there. */
 const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t address,
 					  uint64_t time);
+/* Whether it is sure to have had its address at that time, which is that of the current sample. */
+bool jvm_methods_vouch(const struct jvm_methods *methods, const struct jvm_method *method,
+		       uint64_t time);
 void jvm_methods_clear(struct jvm_methods *methods);
 
 /* With the line of the bytecode at that index, if the class has lines. */

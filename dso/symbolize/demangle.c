@@ -107,9 +107,9 @@ static unsigned long local_number(const char *name)
 static void spell_one(struct buffer *out, const char *linker_name, int options)
 {
 	const char *overload = strstr(linker_name, NAME_OVERLOAD);
-	AUTO_FREE char *stem = NULL;
 	unsigned long number;
 	bool is_read;
+	char *stem;
 
 	if (ends_with(linker_name, NAME_VERBATIM)) {
 		buffer_printf(out, "%.*s", (int)(strlen(linker_name) - strlen(NAME_VERBATIM)),
@@ -134,6 +134,7 @@ static void spell_one(struct buffer *out, const char *linker_name, int options)
 		buffer_printf(out, "#%.8s", stem + strlen(stem) - RUST_HASH_DIGITS - 1);
 	if (ends_with(linker_name, "@plt"))
 		buffer_printf(out, "@plt");
+	free(stem);
 }
 
 const char *name_take_folded(const char **rest, struct buffer *out)

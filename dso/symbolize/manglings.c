@@ -178,17 +178,22 @@ static bool has_inner_attribute(const char *name)
 
 bool demangle_ada(const char *name, bool is_full, struct buffer *out)
 {
-	AUTO_FREE char *stem = strdup(name), *text = NULL;
+	char *stem = strdup(name), *text;
 	const char *overload;
+	bool is_read;
 
 	if (!stem)
 		return false;
 	take_number(stem, "."); /* of a nested subprogram */
 	overload = take_number(stem, "__");
-	if (has_inner_attribute(stem) || (text = ada_demangle(stem, DMGL_GNAT))[0] == '<')
-		return false;
-	buffer_printf(out, "%s", text);
-	if (is_full && overload)
+	text = has_inner_attribute(stem) ? NULL : ada_demangle(stem, DMGL_GNAT);
+	/* What it cannot read, it gives back in angle brackets. */
+	is_read = text && text[0] != '<';
+	if (is_read)
+		buffer_printf(out, "%s", text);
+	if (is_read && is_full && overload)
 		buffer_printf(out, "#%s", overload);
-	return true;
+	free(text);
+	free(stem);
+	return is_read;
 }

@@ -331,28 +331,33 @@ bool copies_find(struct copy_finder *finder, const struct mapping *mapping, stru
 		       try_neighbours(finder, mapping, whole, err);
 }
 
-static bool review(struct tasks *tasks, const struct thread *thread)
+static bool place_runs(struct tasks *tasks, struct process *process, const struct regions *runs)
 {
-	AUTO(page_reader_close) struct page_reader reader = { .page_map = -1 };
-	struct process *process = thread->process;
-	AUTO_VEC struct regions runs = {};
-	uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), cost;
-
-	if (!page_reader_open(&reader, thread->tid))
-		return false;
-	/* The thread may have ended since its sample. */
-	if (reader.page_map < 0)
-		reader.memory.pid = process->pid;
-	vec_each (region, &process->regions)
-		if (region->is_writable && !compare(&reader, *region, &runs))
-			return false;
-	vec_each (run, &runs)
+	vec_each (run, runs)
 		if (!tasks_place(tasks, process, *run))
 			return false;
+	return true;
+}
+
+static bool review(struct tasks *tasks, const struct thread *thread)
+{
+	uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), cost;
+	struct process *process = thread->process;
+	struct regions runs = {};
+	struct page_reader reader;
+	/* The thread may have ended since its sample. */
+	bool lives = access(path_printf("/proc/%u", thread->tid).text, F_OK) == 0;
+	bool done = page_reader_open(&reader, lives ? thread->tid : process->pid);
+
+	vec_each (region, &process->regions)
+		done = done && (!region->is_writable || compare(&reader, *region, &runs));
+	done = done && place_runs(tasks, process, &runs);
 	cost = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
 	process->review_at =
 		runs.len ? monotonic_ns() + (cost > CHEAP_REVIEW_NS ? cost * REST_PER_COST : 0) : 0;
-	return true;
+	page_reader_close(&reader);
+	vec_free(&runs);
+	return done;
 }
 
 bool copies_review(struct tasks *tasks, const struct thread *thread, uint64_t time, uint64_t ip,

@@ -8,6 +8,7 @@ FUZZ_FILES = \
 	tests/fuzz/cache.c \
 	tests/fuzz/container.c \
 	tests/fuzz/elf_forge.c tests/fuzz/elf_forge.h \
+	tests/fuzz/embedded.c \
 	tests/fuzz/events.c \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/go.c \
@@ -16,6 +17,7 @@ FUZZ_FILES = \
 	tests/fuzz/lines.c \
 	tests/fuzz/mark_memory.c \
 	tests/fuzz/marks.c \
+	tests/fuzz/names.c \
 	tests/fuzz/perf_data.c \
 	tests/fuzz/python.c \
 	tests/fuzz/sdt.c \

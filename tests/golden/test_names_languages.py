@@ -1,4 +1,4 @@
-"""What the compilers of OCaml, D and Ada call their functions. test_demangle.c has the rare forms."""
+"""What the compilers of OCaml, D and Ada call their functions. test_demangle.c has more forms."""
 
 import shutil
 from pathlib import Path

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from serving import recording
-from workspace import need_agent, need_root
+from workspace import SANITIZED, need_agent, need_root
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="ptrace needs x86-64")
 DESCENT = ["descend"] * 301
@@ -170,6 +170,8 @@ def test_leak_sanitizer_still_works(ws):
 
 def test_where_ptrace_is_refused_stacks_stay_cut(ws):
     build(ws)
+    if SANITIZED:  # LeakSanitizer needs ptrace
+        ws.env["ASAN_OPTIONS"] += ":detect_leaks=0"
     ws.program("record/refuse.c", "refuse", "-DCALL=SYS_ptrace")
     ws.run("./refuse", ws.trtool, "record", "./app", "deep")
     events = ws.events()

@@ -19,8 +19,6 @@
 #define ENOUGH_STRAYS (2 * STRAY_WEIGHT)
 /* At the first sign of an overflow, the rings are read without delay for so long. */
 #define ALERT_NS (100 * NS_PER_MS)
-/* A younger process may be about to become another program, of which nothing is known. */
-#define FORK_TO_EXEC_NS (3 * NS_PER_MS)
 
 enum deep_state {
 	DEEP_WATCHED,
@@ -281,8 +279,7 @@ static bool is_worth_tracing(const struct deep_stacks *deep, struct deep_process
 	if (process->strays > ENOUGH_STRAYS || (is_cut && is_full(deep, sample)))
 		return true;
 	/* A program that has overflowed once may not run long enough to be caught at it again. */
-	return sample->time > process->started_at + FORK_TO_EXEC_NS &&
-	       map_get(&deep->programs, program_of(task_of(deep, sample->pid)), 0);
+	return map_get(&deep->programs, program_of(task_of(deep, sample->pid)), 0);
 }
 
 static bool take_untraced(struct deep_stacks *deep, const struct capture *sample, struct error *err)

@@ -10,6 +10,8 @@
 /* Among many threads, ticks are at least this far apart, so as to leave time for the stops. */
 #define NS_PER_LOOK 20000
 #define NS_PER_THREAD 200
+/* Stops that only stand in for samples need not keep up with a higher rate. */
+#define STAND_IN_TICK_NS NS_PER_MS
 /* More than a timer takes to wake us. */
 #define LATE_NS 20000
 
@@ -68,7 +70,9 @@ static bool is_to_be_looked_at(const struct ticker *ticker, const struct tracee 
 static uint64_t tick_after(struct ticker *ticker, uint64_t due, uint64_t now)
 {
 	uint64_t least = ticker->looks * NS_PER_LOOK + ticker->tracees->threads.len * NS_PER_THREAD;
-	uint64_t length = MAX(MIN(ticker->tracees->sampler->tick_ns, LONGEST_TICK_NS), least);
+	uint64_t wanted = MAX(ticker->tracees->sampler->tick_ns,
+			      ticker->only_stands_in ? STAND_IN_TICK_NS : 0);
+	uint64_t length = MAX(MIN(wanted, LONGEST_TICK_NS), least);
 	uint64_t next = due + (uint64_t)((0.75 + erand48(ticker->seed) / 2) * (double)length);
 
 	return next > now ? next : next + ((now - next) / length + 1) * length;
@@ -111,9 +115,11 @@ bool ticker_tick(struct ticker *ticker, uint64_t now)
 	ticker->ticks++;
 	ticker->tracees->sampler->is_crowded = ticker->tracees->threads.len >= IDLE_PER_TICK;
 	ticker->looks = ticker->runners.len = 0;
+	ticker->only_stands_in = true;
 	map_each (entry, &ticker->tracees->threads) {
 		struct tracee *tracee = entry->value.pointer;
 
+		ticker->only_stands_in &= tracee->space->stands_in;
 		if (tracee->repair.deadline && now >= tracee->repair.deadline)
 			tracee_interrupt(tracee);
 		ticker_mind_deadline(ticker, tracee);

@@ -13,6 +13,7 @@ struct ticker {
 	size_t looks;		      /* in the last tick */
 	VEC(struct tracee *) runners; /* of the tick at hand */
 	unsigned short seed[3];
+	bool only_stands_in; /* as of the last tick */
 	bool has_seen_event; /* a fork, exec or exit, since the last tick */
 };
 

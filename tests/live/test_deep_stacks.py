@@ -1,12 +1,14 @@
 """Stacks that the kernel's copy cannot hold: too deep, or going on somewhere else."""
 
+import contextlib
 import json
 import os
 import platform
+import signal
 import subprocess
 
 import pytest
-from serving import recording
+from serving import recording, started, state, status_of, wait_until
 from workspace import SANITIZED, need_agent, need_root
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="ptrace needs x86-64")
@@ -106,17 +108,55 @@ def test_a_handler_on_a_signal_stack_has_its_callers(ws, sampler, scene):
     assert weight(events, "main", scene, "handler", "leaf") > 0.8 * weight(events, "leaf") > 0
 
 
+@contextlib.contextmanager
+def listening(ws, scenes):
+    """A process whose go_on() runs it up to its next `listen`."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with started(ws, "./app", "listen", *scenes.split(), "listen", **pipes) as app:
+
+        def go_on():
+            print(file=app.stdin, flush=True)
+            assert app.stdout.readline() == "ready\n"
+
+        app.go_on = go_on
+        app.stdout.readline()
+        yield app
+
+
 @EITHER_USER
 def test_a_running_process(ws, as_root):
     build(ws)
     need_root() if as_root else ws.become_nobody()
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    argv = "./app listen warm deep listen".split()
-    with subprocess.Popen(argv, **ws.options(**pipes)) as app:
-        app.stdout.readline()
+    with listening(ws, "warm deep") as app, recording(ws, "-p", app.pid):
+        app.go_on()
+    assert_whole(ws.events(), "deep", DESCENT)
+
+
+def test_what_ran_before_the_tracer_keeps_its_own_frames(ws):
+    need_root()  # for a ring that holds dozens of samples
+    build(ws)
+    with listening(ws, "deep listen warm thread") as app:
+        with recording(ws, "-p", app.pid) as recorder:
+            recorder.send_signal(signal.SIGSTOP)
+            wait_until(lambda: state(recorder.pid) == "T")
+            app.go_on()
+            recorder.send_signal(signal.SIGCONT)
+            app.go_on()
+    early = [e for e in ws.events() if e["tid"] == app.pid and "leaf" in e["stack"]]
+    assert len(early) > 10 and all(event["stack"][-1] == "[cut]" for event in early)
+
+
+def test_job_control_works_and_the_process_is_let_go(ws):
+    build(ws)
+    with listening(ws, "warm listen deep listen shallow") as app:
         with recording(ws, "-p", app.pid):
-            print(file=app.stdin, flush=True)
-            app.stdout.readline()
+            app.go_on()
+            app.send_signal(signal.SIGSTOP)
+            assert os.WIFSTOPPED(os.waitpid(app.pid, os.WUNTRACED)[1])
+            app.send_signal(signal.SIGCONT)
+            app.go_on()
+        assert status_of(app.pid)["TracerPid"] == "0"
+        app.go_on()
     assert_whole(ws.events(), "deep", DESCENT)
 
 

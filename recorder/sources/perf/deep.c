@@ -17,8 +17,12 @@
  */
 #define STRAY_WEIGHT 400
 #define ENOUGH_STRAYS (2 * STRAY_WEIGHT)
+#define STRAY_ALERT_NS (5 * NS_PER_MS)
 /* At the first sign of an overflow, the rings are read without delay for so long. */
 #define ALERT_NS (100 * NS_PER_MS)
+#define ALERT_MS 1
+/* Once a program has overflowed, it may be started again at any time. */
+#define WARY_MS 5
 
 enum deep_state {
 	DEEP_WATCHED,
@@ -269,25 +273,24 @@ static bool was_near_the_limit(const struct deep_stacks *deep, const struct capt
 	return frames->len && vec_last(frames)->sp > sample->user.stack_address + SURE_COPY / 2;
 }
 
-static bool is_worth_tracing(const struct deep_stacks *deep, struct deep_process *process,
-			     const struct capture *sample, bool is_cut)
+/* Leaves `*found` NULL for a process that has no program yet, or has another sampler. */
+static bool find_or_add(struct deep_stacks *deep, uint32_t pid, struct deep_process **found,
+			struct error *err)
 {
-	if (is_cut)
-		process->strays += STRAY_WEIGHT;
-	else if (process->strays)
-		process->strays--;
-	if (process->strays > ENOUGH_STRAYS || (is_cut && is_full(deep, sample)))
+	const struct process *task = task_of(deep, pid);
+
+	*found = NULL;
+	if (!task || task->is_between_programs || task->sampler)
 		return true;
-	/* A program that has overflowed once may not run long enough to be caught at it again. */
-	return map_get(&deep->programs, program_of(task_of(deep, sample->pid)), 0);
+	*found = find_process(deep, pid) ?: add_process(deep, task, err);
+	return *found;
 }
 
-static bool take_untraced(struct deep_stacks *deep, const struct capture *sample, struct error *err)
+static bool take_untraced(struct deep_stacks *deep, struct deep_process *process,
+			  const struct capture *sample, struct error *err)
 {
 	struct pipeline *pipeline = deep->setup->pipeline;
 	uint64_t overruns = pipeline->unwinder.overruns, written = pipeline->sink.totals.samples;
-	struct deep_process *process;
-	const struct process *task;
 	bool is_cut, is_ominous;
 
 	if (!pipeline_sample(pipeline, sample, err))
@@ -296,47 +299,50 @@ static bool take_untraced(struct deep_stacks *deep, const struct capture *sample
 	if (!deep->ptrace || pipeline->sink.totals.samples == written)
 		return true;
 	is_ominous = pipeline->unwinder.overruns != overruns || was_near_the_limit(deep, sample);
-	if (!is_ominous && !deep->processes.len && !deep->programs.len)
-		return true;
-	task = task_of(deep, sample->pid);
-	if (!task || task->is_between_programs || task->sampler)
-		return true;
-	process = find_process(deep, sample->pid) ?: add_process(deep, task, err);
+	if (is_ominous && !find_or_add(deep, sample->pid, &process, err))
+		return false;
 	if (!process || process->state != DEEP_WATCHED)
-		return process;
+		return true;
 	if (is_ominous && !process->alert_until)
 		process->alert_until = sample->time + ALERT_NS;
-	else if (is_cut)
-		process->alert_until = MAX(process->alert_until, sample->time + ALERT_NS / 20);
-	return !is_worth_tracing(deep, process, sample, is_cut) || trace(deep, task, process, err);
+	if (!is_cut) {
+		process->strays -= process->strays > 0;
+		return true;
+	}
+	process->strays += STRAY_WEIGHT;
+	process->alert_until = MAX(process->alert_until, sample->time + STRAY_ALERT_NS);
+	return (process->strays <= ENOUGH_STRAYS && !is_full(deep, sample)) ||
+	       trace(deep, task_of(deep, sample->pid), process, err);
 }
 
-/* Gives the process if the capture is to be recorded, and is of one that is traced for its stacks.
- */
-static bool find_traced(struct deep_stacks *deep, const struct capture *capture,
-			struct deep_process **traced, struct error *err)
+/* Brings the pipeline to the capture's time. Leaves `*found` NULL if that is not to be recorded. */
+static bool reach_process(struct deep_stacks *deep, const struct capture *capture,
+			  struct deep_process **found, struct error *err)
 {
 	struct pipeline *pipeline = deep->setup->pipeline;
-	struct deep_process *process;
 	uint64_t ignored;
 
-	*traced = NULL;
-	if (!pipeline_reach(pipeline, capture->time, &ignored, err))
-		return false;
-	process = find_process(deep, capture->pid);
-	if (process && process->state == DEEP_TRACED && !task_of(deep, capture->pid)->sampler &&
-	    !pipeline->timeline.is_off && !pipeline->sink.is_full)
-		*traced = process;
-	return true;
+	*found = NULL;
+	return pipeline_reach(pipeline, capture->time, &ignored, err) &&
+	       (pipeline->timeline.is_off || pipeline->sink.is_full ||
+		find_or_add(deep, capture->pid, found, err));
 }
 
 bool deep_take_sample(struct deep_stacks *deep, const struct capture *sample, struct error *err)
 {
-	struct deep_process *traced = NULL;
+	struct deep_process *process = NULL;
+	const struct process *task;
 
-	if (deep->processes.len && !find_traced(deep, sample, &traced, err))
+	if ((deep->processes.len || deep->programs.len) &&
+	    !reach_process(deep, sample, &process, err))
 		return false;
-	return traced ? take_traced(deep, traced, sample, err) : take_untraced(deep, sample, err);
+	/* A program that has overflowed once may not run long enough to be caught at it again. */
+	task = process && process->state == DEEP_WATCHED ? task_of(deep, sample->pid) : NULL;
+	if (task && map_get(&deep->programs, program_of(task), 0) &&
+	    !trace(deep, task, process, err))
+		return false;
+	return process && process->state == DEEP_TRACED ? take_traced(deep, process, sample, err) :
+							  take_untraced(deep, process, sample, err);
 }
 
 /* What the kernel would have given at that moment. */
@@ -364,9 +370,9 @@ static bool take_stop(struct deep_stacks *deep, struct capture *stop, struct err
 	enum stack_end end;
 	uint64_t overruns;
 
-	if (!find_traced(deep, stop, &process, err))
+	if (!reach_process(deep, stop, &process, err))
 		return false;
-	if (!process)
+	if (!process || process->state != DEEP_TRACED)
 		return true;
 	account = find_account(deep, process, stop, err);
 	if (!account)
@@ -456,4 +462,9 @@ bool deep_tend(struct deep_stacks *deep, uint64_t time, struct error *err)
 		if (!tend_process(deep, *pid, time, err))
 			return false;
 	return true;
+}
+
+int deep_patience_ms(const struct deep_stacks *deep)
+{
+	return deep->is_alert ? ALERT_MS : deep->programs.len ? WARY_MS : INT_MAX;
 }

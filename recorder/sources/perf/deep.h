@@ -30,5 +30,7 @@ bool deep_reach(struct deep_stacks *deep, uint64_t time, struct error *err);
 bool deep_take_sample(struct deep_stacks *deep, const struct capture *sample, struct error *err);
 /* After all samples up to that time. */
 bool deep_tend(struct deep_stacks *deep, uint64_t time, struct error *err);
+/* How long the rings may be left unread. */
+int deep_patience_ms(const struct deep_stacks *deep);
 /* Writes all samples that are held. */
 bool deep_settle(struct deep_stacks *deep, struct error *err);

@@ -123,8 +123,7 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 {
 	struct perf_source *perf = perf_of(source);
 
-	if (perf->deep.is_alert)
-		wait->timeout_ms = MIN(wait->timeout_ms, 1);
+	wait->timeout_ms = MIN(wait->timeout_ms, deep_patience_ms(&perf->deep));
 	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE &&
 	    (perf->counters.events.is_kernel_denied ||
 	     wait_stacks_have_python(&perf->off_cpu.stacks)))

@@ -8,6 +8,7 @@
 #include <linux/openat2.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
@@ -54,6 +55,16 @@ bool path_is_same_file(const char *a, const char *b)
 
 	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
 	       first.st_ino == second.st_ino;
+}
+
+struct path path_of_program(void)
+{
+	bool may_be_argument = !getauxval(AT_BASE) && strchr(program_invocation_name, '/');
+	struct path path;
+
+	if (!realpath(may_be_argument ? program_invocation_name : "/proc/self/exe", path.text))
+		*path.text = '\0';
+	return path;
 }
 
 struct path path_of_fd(int fd)

@@ -18,6 +18,8 @@ const char *path_base(const char *path);
 struct path path_directory(const char *path);
 /* Whether both exist, and lead to one file. */
 bool path_is_same_file(const char *a, const char *b);
+/* This program, even if the loader was run with it as an argument. Empty if that is not known. */
+struct path path_of_program(void);
 /* A name for the very file that `fd` has open. */
 struct path path_of_fd(int fd);
 /* Where the open file is now, with no link in the path; empty if that cannot be told. */

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include "base/util.h"
@@ -59,7 +60,9 @@ static int exec_trtool(char **argv)
 {
 	char self[PATH_MAX] = "", path[PATH_MAX + sizeof("trtool")] = "trtool";
 
-	if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 ||
+	/* With no loader below it, what runs may be the loader. */
+	if (((getauxval(AT_BASE) || !strchr(argv[0], '/')) &&
+	     readlink("/proc/self/exe", self, sizeof(self) - 1) > 0) ||
 	    (strchr(argv[0], '/') && realpath(argv[0], self)))
 		snprintf(path, sizeof(path), "%.*s/trtool", (int)(strrchr(self, '/') - self), self);
 	execvp(path, argv);

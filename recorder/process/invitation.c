@@ -33,7 +33,7 @@ static bool is_gvisor(void)
 bool agent_locate(struct path *library, struct error *why_not)
 {
 	static const char *const places[] = { ".", AGENT_FROM_BINDIR };
-	struct path program = { .text = "" };
+	struct path program = path_of_program();
 
 	/* Before that, a timer of CPU time raised its signal within system calls, and broke them.
 	 */
@@ -41,8 +41,8 @@ bool agent_locate(struct path *library, struct error *why_not)
 		return fail(why_not, "the agent needs Linux 5.10");
 	if (geteuid() && prctl(PR_GET_DUMPABLE) == 0)
 		return fail(why_not, "the agent cannot reach a recorder that has capabilities");
-	if (!realpath("/proc/self/exe", program.text))
-		return fail_errno(why_not, "cannot find the agent");
+	if (!*program.text)
+		return fail(why_not, "cannot find the agent, as /proc does not say where we are");
 	for (size_t i = 0; i < ARRAY_SIZE(places); i++)
 		if (realpath(path_printf("%s/%s/" AGENT_LIBRARY, path_directory(program.text).text,
 					 places[i])

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <spawn.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -41,7 +42,9 @@ static bool write_memory(int fd, const struct tracer_settings *settings)
 pid_t tracer_spawn(struct tracer_settings *settings, int request_fd, int message_fd)
 {
 	AUTO_CLOSE int fd = memfd_create(TRACER_NAME, MFD_CLOEXEC);
-	char name[] = TRACER_NAME, *argv[] = { name, NULL };
+	struct path program = path_of_program();
+	char name[] = TRACER_NAME, rename[] = "--argv0";
+	char *argv[] = { name, rename, name, program.text, NULL };
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 	void *shared;
@@ -53,6 +56,10 @@ pid_t tracer_spawn(struct tracer_settings *settings, int request_fd, int message
 	if (shared == MAP_FAILED)
 		return -1;
 	settings->is_behind = shared;
+	/* The rest is for the loader, if that is what we were started as. */
+	if (getauxval(AT_BASE) || !*program.text ||
+	    path_is_same_file(program.text, "/proc/self/exe"))
+		argv[1] = NULL;
 	posix_spawnattr_init(&attributes);
 	/* Out of the reach of the terminal's signals. */
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);

@@ -20,6 +20,7 @@ libreader_a_SOURCES = \
 	reader/trace/damage.c reader/trace/damage.h \
 	reader/trace/filter.c reader/trace/filter.h \
 	reader/trace/input.c reader/trace/input.h \
+	reader/trace/regions.c reader/trace/regions.h \
 	reader/trace/rewrite.c reader/trace/rewrite.h \
 	reader/trace/runs.c reader/trace/runs.h \
 	reader/trace/trace.c reader/trace/trace.h \

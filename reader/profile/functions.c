@@ -4,6 +4,8 @@
 
 #include "dso/symbolize/demangle.h"
 
+#define CODE_BLOCK (256 * MIB)
+
 /* A linker's name, taken apart. */
 struct function_name {
 	const char *name, *signature;
@@ -29,6 +31,7 @@ void function_index_free(struct function_index *index)
 	map_free(&index->names);
 	map_free(&index->families);
 	map_free(&index->functions);
+	map_free(&index->blocks);
 }
 
 static uint64_t key(const void *pointer)
@@ -57,6 +60,36 @@ static bool spell_name(struct function_index *index, const char *linker_name,
 	       map_put_pointer(&index->spellings, key(linker_name), 0, kept);
 }
 
+/* NULL unless the site is in generated code. */
+static const struct range *find_region(struct function_index *index, const struct site *site)
+{
+	const struct object_record *record = &site->binary->record;
+
+	if (record->kind != OBJECT_ANONYMOUS || streq(record->path, "[unknown]"))
+		return NULL;
+	return regions_find(&index->profile->trace.regions, site->offset) ?:
+		       map_get_pointer(&index->blocks, site->offset / CODE_BLOCK, 0);
+}
+
+/* A rotated file or a part of a trace may lack a JIT's mappings. Near addresses stand for one. */
+static bool span_unmapped_code(struct function_index *index)
+{
+	vec_each (site, &index->profile->sites) {
+		struct range *span;
+
+		if (!streq(site->binary->record.path, "[jit]") ||
+		    regions_find(&index->profile->trace.regions, site->offset))
+			continue;
+		span = arena_intern(&index->arena, &index->blocks, site->offset / CODE_BLOCK, 0,
+				    sizeof(*span));
+		if (!span)
+			return false;
+		span->start = span->end ? MIN(span->start, site->offset) : site->offset;
+		span->end = MAX(span->end, site->offset + 1);
+	}
+	return true;
+}
+
 static bool spell(struct function_index *index, const struct inline_frame *frame,
 		  struct function_name *out)
 {
@@ -64,6 +97,7 @@ static bool spell(struct function_index *index, const struct inline_frame *frame
 	const struct binary *binary = site->binary;
 	uint64_t address = frame->place.entry ?: site_address(site);
 	char name[NAME_MAX + 32];
+	const struct range *region;
 
 	if (*frame->place.function && binary_is_script(binary)) {
 		*out = (struct function_name){ .name = frame->place.function, .signature = "" };
@@ -73,6 +107,9 @@ static bool spell(struct function_index *index, const struct inline_frame *frame
 		return spell_name(index, frame->place.function, out);
 	if (index->merges_unknown && binary->record.kind != OBJECT_FILE)
 		snprintf(name, sizeof(name), "[unknown]");
+	else if ((region = find_region(index, site)) && region->end - region->start > 1)
+		snprintf(name, sizeof(name), "0x%" PRIx64 "-0x%" PRIx64, region->start,
+			 region->end);
 	else if (binary->record.kind != OBJECT_ANONYMOUS && binary->record.kind != OBJECT_KERNEL)
 		snprintf(name, sizeof(name), "%.255s+0x%" PRIx64, binary->dso->base_name, address);
 	else
@@ -228,7 +265,7 @@ bool function_index_assign(struct function_index *index, struct profile *profile
 		arena_alloc(&scratch, (profile->frames.len + 1) * sizeof(*members));
 
 	index->profile = profile;
-	if (!members || (!profile->cut.function && !add_cut(profile)))
+	if (!members || (!profile->cut.function && !add_cut(profile)) || !span_unmapped_code(index))
 		return false;
 	for (size_t i = 0; i < profile->frames.len; i++) {
 		struct function_name *spelling = &members[i].spelling;

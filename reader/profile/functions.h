@@ -18,6 +18,7 @@ struct function_index {
 	struct map names;     /* by name and dso, to a number */
 	struct map families;  /* by that number and unit */
 	struct map functions; /* by family and signature */
+	struct map blocks;    /* of generated code, to the range of their sites */
 };
 
 /*

@@ -29,6 +29,7 @@ void trace_free(struct trace *trace)
 		vec_free(&(*binary)->sites);
 	}
 	vec_free(&trace->binaries);
+	vec_free(&trace->regions);
 	vec_free(&trace->events);
 	vec_free(&trace->runs);
 	vec_free(&trace->origins);
@@ -186,6 +187,14 @@ static bool keep_loss(struct trace *trace, const struct loss_record *loss)
 	return true;
 }
 
+static bool keep_mapping(struct trace *trace, const struct mmap3_record *mapping)
+{
+	const struct binary *binary = map_get_pointer(&trace->binary_by_id, mapping->object, 0);
+
+	return !binary || binary->record.kind != OBJECT_ANONYMOUS ||
+	       regions_add(&trace->regions, range_of(mapping->start, mapping->length));
+}
+
 static bool keep_record(struct trace *trace, const struct record *record)
 {
 	switch (record->type) {
@@ -196,6 +205,8 @@ static bool keep_record(struct trace *trace, const struct record *record)
 		return keep_caveat(trace, &record->caveat);
 	case RECORD_OBJECT:
 		return keep_object(trace, *record);
+	case RECORD_MMAP3:
+		return keep_mapping(trace, &record->mmap3);
 	case RECORD_LOSS:
 		return keep_loss(trace, &record->loss);
 	case RECORD_RUN_START:

@@ -5,6 +5,7 @@
 #include "format/cpu_time.h"
 #include "format/decoder.h"
 #include "reader/trace/input.h"
+#include "reader/trace/regions.h"
 
 struct cost {
 	uint64_t samples, weight;
@@ -118,6 +119,7 @@ struct trace {
 	bool has_broken_origin;
 	VEC(struct caveat_record) caveats;
 	VEC(struct binary *) binaries;
+	struct code_regions regions;
 	struct map binary_by_id, symbol_starts, marker_by_name;
 
 	struct time_span span;

@@ -35,8 +35,11 @@ static bool describe_pair(struct pairing *pairing, const struct function *functi
 	struct function lump = { .unit = "", .signature = "", .detail = "" };
 	struct pool *strings = &pairing->strings;
 
-	/* The same address in two builds is not the same code. */
-	if (dso && (dso_pair_is_lopsided(dso) || (function->is_unnamed && dso->has_builds))) {
+	/* The same address in two builds is not the same code, nor is it in two runs of a JIT. */
+	if (dso &&
+	    (dso_pair_is_lopsided(dso) ||
+	     (function->is_unnamed &&
+	      (dso->has_builds || function->dso->binary->record.kind == OBJECT_ANONYMOUS)))) {
 		lump.name = pool_string(strings,
 					path_printf("[%s code in %s]",
 						    dso_pair_is_lopsided(dso) ? "all" : "unnamed",

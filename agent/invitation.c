@@ -23,6 +23,14 @@ struct memory_path invitation_memory_path(const struct invitation *invitation)
 	return path;
 }
 
+struct memory_path own_descriptor_path(int fd)
+{
+	struct memory_path path;
+
+	put_number(stpcpy(path.text, "/proc/thread-self/fd/"), fd);
+	return path;
+}
+
 void invitation_parse(struct invitation *invitation, const char *text)
 {
 	for (size_t i = 0; i < INVITATION_FIELDS && *text; text++) {

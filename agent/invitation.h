@@ -12,6 +12,7 @@
 
 enum invitation_field {
 	INVITATION_IS_FOR_ALL, /* else perf events sample all but Python */
+	INVITATION_IS_IDLE,    /* it samples nothing, and only asks runtimes for names */
 	INVITATION_RECORDER,   /* its pid, which has the shared memory open */
 	INVITATION_FD,
 	INVITATION_INODE,
@@ -33,6 +34,8 @@ struct memory_path {
 };
 
 struct memory_path invitation_memory_path(const struct invitation *invitation);
+/* For a descriptor of the calling thread. */
+struct memory_path own_descriptor_path(int fd);
 /* From what follows INVITATION_VARIABLE. */
 void invitation_parse(struct invitation *invitation, const char *text);
 
@@ -44,6 +47,7 @@ enum program_verdict {
 
 struct program {
 	enum program_verdict verdict;
+	bool is_launcher;
 	const char *preload;	/* the user's own, or "" */
 	char first_library[48]; /* a sanitizer's runtime, which must precede the agent; or "" */
 };
@@ -54,10 +58,16 @@ struct execution {
 	const char *path;
 	bool searches; /* as execvp() does, in PATH */
 	char *const *environment;
+	bool is_launcher; /* whatever its name */
 };
 
 /* For an exec by the calling process, or by its child. */
 struct program program_inspect(const struct invitation *invitation, struct execution execution);
+
+/* What a .NET program defines that has the runtime linked in. */
+#define DOTNET_SYMBOL "DotNetRuntimeInfo"
+/* Whether the program at that link of /proc is one that loads .NET. */
+bool program_is_dotnet_host(const char *link);
 
 /* How many bytes the following needs. */
 size_t invitation_size(const struct invitation *invitation, const struct program *program,

@@ -7,6 +7,7 @@ python_sources = \
 
 libagent_a_SOURCES = \
 	$(python_sources) \
+	agent/code_log.h \
 	agent/dynamic.c agent/dynamic.h \
 	agent/invitation.c agent/invitation.h \
 	agent/memory.h \
@@ -17,6 +18,7 @@ libagent_a_SOURCES = \
 preload_sources = \
 	agent/preload/apart.c agent/preload/apart.h \
 	agent/preload/calls.c \
+	agent/preload/compilers.c \
 	agent/preload/exec.c \
 	agent/preload/holdings.c agent/preload/holdings.h \
 	agent/preload/mappings.c agent/preload/mappings.h \

@@ -18,11 +18,13 @@
 #define MOST_INTERPRETERS 5
 #define LONGEST_LINE 256
 
-/* Programs whose job is to start others, which may be Python. */
-static const char launchers[][8] = { "sh",	"bash",	 "dash",  "zsh",   "ksh",    "fish",
-				     "make",	"gmake", "ninja", "cmake", "ctest",  "env",
-				     "nice",	"nohup", "time",  "xargs", "setsid", "timeout",
-				     "taskset", "flock", "chrt",  "uv",	   "uvx",    "pixi" };
+/* node, and programs whose job is to start others, which may be a runtime that needs the agent. */
+static const char launchers[][8] = {
+	"sh",	  "bash",    "dash",	"zsh",	   "ksh",  "fish",  "make", "gmake",
+	"ninja",  "cmake",   "ctest",	"env",	   "nice", "nohup", "time", "xargs",
+	"setsid", "timeout", "taskset", "flock",   "chrt", "uv",    "uvx",  "pixi",
+	"ionice", "numactl", "stdbuf",	"setarch", "node", "nodejs"
+};
 
 struct program_file {
 	struct memory_reader memory; /* by the addresses that it was linked at */
@@ -132,12 +134,28 @@ static bool is_launcher(const char *path)
 	return false;
 }
 
+/* An application's own host has its settings beside it. */
+bool program_is_dotnet_host(const char *link)
+{
+	static const char settings[] = ".runtimeconfig.json";
+	char path[LONGEST_LINE + sizeof(settings)] = "";
+	long len = sys(readlinkat, AT_FDCWD, link, path, LONGEST_LINE);
+
+	if (len <= 0 || len == LONGEST_LINE)
+		return false;
+	if (streq(strrchr(path, '/') ?: "", "/dotnet"))
+		return true;
+	memcpy(path + len, settings, sizeof(settings));
+	return sys(faccessat, AT_FDCWD, path, F_OK) == 0;
+}
+
 static enum program_verdict inspect_elf(const struct invitation *invitation,
 					struct program_file *file, const char *path,
 					struct program *program)
 {
 	uint64_t dynamic = read_segments(invitation, file);
-	bool is_wanted = invitation->fields[INVITATION_IS_FOR_ALL] || is_launcher(path);
+	bool is_wanted = invitation->fields[INVITATION_IS_FOR_ALL] || program->is_launcher ||
+			 is_launcher(path);
 	char name[sizeof(program->first_library)];
 	struct dynamic_object object;
 
@@ -150,9 +168,10 @@ static enum program_verdict inspect_elf(const struct invitation *invitation,
 		memcpy(program->first_library, name, sizeof(name));
 	for (size_t i = 0; !is_wanted && dynamic_needed(&object, i, name, sizeof(name)); i++)
 		is_wanted = starts_with(name, "libpython3");
-	return is_wanted || object.symbols.find(&object.symbols, PYTHON_SYMBOL) ?
-		       PROGRAM_INVITED :
-		       PROGRAM_LEFT_ALONE;
+	is_wanted = is_wanted || object.symbols.find(&object.symbols, PYTHON_SYMBOL) ||
+		    object.symbols.find(&object.symbols, DOTNET_SYMBOL) ||
+		    program_is_dotnet_host(own_descriptor_path(file->fd).text);
+	return is_wanted ? PROGRAM_INVITED : PROGRAM_LEFT_ALONE;
 }
 
 /* A text with no "#!" is for the shell, if anything runs it. Empty for what is no text. */
@@ -278,7 +297,7 @@ static bool can_reach_recorder(const struct invitation *invitation)
 
 struct program program_inspect(const struct invitation *invitation, struct execution execution)
 {
-	struct program program = { .preload = "" };
+	struct program program = { .preload = "", .is_launcher = execution.is_launcher };
 	bool is_loader_watched = false;
 
 	for (char *const *entry = execution.environment; entry && *entry; entry++) {

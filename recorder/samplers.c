@@ -109,6 +109,23 @@ static bool add_without_perf(struct fallback *fallback, const char *reason,
 	return false;
 }
 
+/* The agent also asks node and .NET for names, so it goes along where it has nothing to sample. */
+static bool add_idle_agent(struct fallback *fallback, struct event_sources *sources,
+			   struct error *err)
+{
+	const struct sampling *sampling = fallback->setup->sampling;
+	struct event_source *agent;
+
+	if (fallback->has_agent || sampling->no_agent || !target_is_command(&sampling->target) ||
+	    (!sampling->events.len && !sampling->off_cpu))
+		return true;
+	agent = agent_source_new(fallback, NULL, err);
+	if (!agent)
+		return !err->is_memory;
+	agent_source_make_idle(agent);
+	return sources_add(sources, agent, err);
+}
+
 /* A marker's stack needs a sampler too, to learn what is mapped. */
 bool samplers_add(const struct source_setup *setup, struct fallback *fallback,
 		  struct event_sources *sources, struct error *err)
@@ -125,7 +142,9 @@ bool samplers_add(const struct source_setup *setup, struct fallback *fallback,
 		return true;
 	fallback->setup = setup;
 	if (!uses_perf(&reason))
-		return add_without_perf(fallback, reason.text, sources, err);
+		return add_without_perf(fallback, reason.text, sources, err) &&
+		       add_idle_agent(fallback, sources, err);
 	fallback->perf = perf_source_new(setup, err);
-	return sources_add(sources, fallback->perf, err) && add_beside_perf(fallback, sources, err);
+	return sources_add(sources, fallback->perf, err) &&
+	       add_beside_perf(fallback, sources, err) && add_idle_agent(fallback, sources, err);
 }

@@ -89,6 +89,7 @@ fetch_test_inputs() {
 	scripts/guest-kernel "$1"
 	scripts/recent-go "$1"
 	scripts/pythons "$1"
+	scripts/runtimes "$1"
 	[[ -d $1/consumers/node_modules/speedscope ]] ||
 		npm install --silent --ignore-scripts --no-audit --prefix "$1/consumers" speedscope@1.25.0
 }

@@ -43,20 +43,33 @@ const char *objects_own_path(void)
 	return own_map()->l_name;
 }
 
-void *objects_next(void **known, const char *name)
+static void *find_from(const struct link_map *map, const char *name)
 {
-	void *found = __atomic_load_n(known, __ATOMIC_RELAXED);
 	struct memory_reader memory = { .read = read_plainly };
+	void *found = NULL;
 
-	if (found)
-		return found;
-	/* libc comes after us, and has them all. */
-	for (const struct link_map *map = own_map()->l_next; !found; map = map->l_next) {
+	for (; map && !found; map = map->l_next) {
 		struct dynamic_object object =
 			dynamic_open(&memory, map->l_addr, (uintptr_t)map->l_ld);
 
 		found = pointer_to(object.symbols.find(&object.symbols, name));
 	}
+	return found;
+}
+
+void *objects_symbol(const char *name)
+{
+	return find_from(_r_debug.r_map, name);
+}
+
+void *objects_next(void **known, const char *name)
+{
+	void *found = __atomic_load_n(known, __ATOMIC_RELAXED);
+
+	if (found)
+		return found;
+	/* libc comes after us, and has them all. */
+	found = find_from(own_map()->l_next, name);
 	if (!found)
 		__builtin_trap();
 	__atomic_store_n(known, found, __ATOMIC_RELAXED);

@@ -14,6 +14,8 @@
 		(__typeof__(name) *)objects_next(&next_, #name);                                   \
 	})
 void *objects_next(void **known, const char *name);
+/* The first definition in any object, or NULL. Nothing may be loading meanwhile. */
+void *objects_symbol(const char *name);
 /* As the loader was given it. */
 const char *objects_own_path(void);
 

@@ -153,7 +153,7 @@ static __attribute__((constructor)) void start(int argc, char **argv, char **env
 	session.is_invited = sys(getppid);
 	if (!session.invitation.fields[INVITATION_IS_FOR_ALL])
 		objects_version();
-	if (session.is_invited &&
+	if (session.is_invited && !session.invitation.fields[INVITATION_IS_IDLE] &&
 	    (session.invitation.fields[INVITATION_IS_FOR_ALL] || objects_may_have_python()))
 		start_sampling(argv, end);
 	session.invitation.fields[INVITATION_CPU_NS] = 0;

@@ -43,5 +43,7 @@ static inline bool mapping_is_anonymous(const struct mapping *mapping)
 	const char *name = mapping->name;
 
 	return name[0] != '/' || starts_with(name, "//") || starts_with(name, "/dev/zero") ||
-	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV");
+	       starts_with(name, "/anon_hugepage") || starts_with(name, "/SYSV") ||
+	       /* .NET and Erlang write code through one view of these, and run it in another. */
+	       starts_with(name, "/memfd:doublemapper ") || starts_with(name, "/memfd:vmem ");
 }

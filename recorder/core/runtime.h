@@ -25,6 +25,14 @@ struct runtime_instance {
 	struct runtime_instance *next; /* in the same process */
 };
 
+/* The perf map or jitdump that a process has begun at that time, at the agent's request. */
+struct handed_log {
+	uint64_t time;
+	uint32_t pid;
+	int fd;
+	bool is_dump;
+};
+
 struct runtime_ops {
 	size_t size; /* of its state, which starts as zeroes */
 	void (*close)(struct runtime *runtime);
@@ -36,6 +44,8 @@ struct runtime_ops {
 			    const struct object *object);
 	/* And again when it takes effect. Here a process gets its instance. */
 	bool (*map)(struct runtime *runtime, struct process *process, const struct change *change);
+	/* Optional. Hears of it at once too, and may take over its descriptor. */
+	bool (*take_log)(struct runtime *runtime, struct handed_log *log);
 	bool (*fork)(struct runtime_instance *parent, struct process *child, uint64_t time);
 	/* The program has ended, or is no longer followed. The instance is the runtime's to free.
 	 */

@@ -2,6 +2,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/event.c recorder/sources/event.h \
 	recorder/sources/source.c recorder/sources/source.h \
 	recorder/sources/agent/census.c recorder/sources/agent/census.h \
+	recorder/sources/agent/code_logs.c recorder/sources/agent/code_logs.h \
 	recorder/sources/agent/fallback.c recorder/sources/agent/fallback.h \
 	recorder/sources/agent/inbox.c recorder/sources/agent/inbox.h \
 	recorder/sources/agent/letters.c recorder/sources/agent/letters.h \

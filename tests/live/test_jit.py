@@ -72,12 +72,6 @@ def test_node(ws, flag):
         assert "work.js:8" in ws.tr("report", "--sort", "srcline").stdout
 
 
-def test_node_without_names_is_told_the_flag(ws):
-    need("node")
-    record(ws, "node", PROGRAMS / "jit/work.js", 50, 0)
-    assert "run node with --perf-basic-prof" in warnings(ws)
-
-
 @pytest.fixture(scope="module")
 def java(tmp_path_factory):
     need("java", "javac")

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "recorder/core/runtime.h"
+#include "recorder/runtimes/jit/engine.h"
 #include "recorder/runtimes/jit/uses.h"
 
 /* A mapping that has not taken effect by then never will. */
@@ -24,17 +25,13 @@ struct known_prologue {
 	uint64_t hash; /* of the code around it */
 };
 
-enum engine {
-	ENGINE_OTHER,
-	ENGINE_NODE,
-	ENGINE_JVM,
-};
-
-/* What was secured of a process when it mapped something, for when the recording gets there. */
+/* What was secured of a process when it mapped or handed over something, for when the recording
+ * gets there. */
 struct jit_early_map {
 	uint64_t time;
 	struct jit_nsinfo nsinfo;
-	int dump;
+	int fd;
+	bool is_dump, is_handed;
 	int64_t clock_offset;
 	const char *trouble;
 };
@@ -44,7 +41,7 @@ struct jit_program {
 	struct jit_uses uses;
 	VEC(struct known_prologue) prologues;
 	struct map prologue_numbers; /* by address: an index plus 1 */
-	const struct process *task;  /* NULL once the program has left it */
+	struct process *task;	     /* NULL once the program has left it */
 	enum engine engine;
 	bool is_hit;
 	uint64_t samples, hits; /* a hit has generated code that an interpreter did not call */
@@ -63,7 +60,7 @@ struct jit {
 static void early_map_close(struct jit_early_map *early)
 {
 	nsinfo_close(&early->nsinfo);
-	close_fd(&early->dump);
+	code_log_file_close(&early->fd);
 }
 
 static void forget_prologues(struct jit_program *program)
@@ -76,7 +73,7 @@ static void program_free(struct jit_program *program)
 {
 	uses_clear(&program->uses);
 	forget_prologues(program);
-	close_fd(&program->uses.process->dump.fd);
+	code_log_file_close(&program->uses.process->dump.fd);
 	jit_process_release(program->uses.process);
 	free(program);
 }
@@ -107,26 +104,44 @@ static bool is_known(const struct jit *jit, uint32_t pid)
 	return false;
 }
 
+/* Takes over what it holds. */
+static bool add_early_map(struct jit *jit, struct jit_early_map *early)
+{
+	if (early->is_dump)
+		early->clock_offset = nsinfo_clock_offset(&early->nsinfo);
+	if (vec_push(&jit->early_maps, *early))
+		return true;
+	early_map_close(early);
+	return false;
+}
+
+static bool jit_take_log(struct runtime *runtime, struct handed_log *log)
+{
+	struct jit_early_map early = { .time = log->time,
+				       .fd = take_fd(&log->fd),
+				       .is_dump = log->is_dump,
+				       .is_handed = true };
+
+	nsinfo_find(&early.nsinfo, log->pid);
+	return add_early_map((struct jit *)runtime, &early);
+}
+
 static bool jit_see_mapping(struct runtime *runtime, const struct mapping *mapping,
 			    const struct object *object)
 {
 	struct jit *jit = (struct jit *)runtime;
-	struct jit_early_map early = { .time = mapping->time, .dump = -1 };
-	bool is_dump = mapping_is_jitdump(mapping);
+	struct jit_early_map early = { .time = mapping->time,
+				       .fd = -1,
+				       .is_dump = mapping_is_jitdump(mapping) };
 
-	if (!object_is_generated(object) || (!is_dump && is_known(jit, mapping->pid)))
+	if (!object_is_generated(object) || (!early.is_dump && is_known(jit, mapping->pid)))
 		return true;
-	if (is_dump && ticks_are_trusted() && !tick_clock_read(&jit->ticks))
+	if (early.is_dump && ticks_are_trusted() && !tick_clock_read(&jit->ticks))
 		return false;
 	nsinfo_find(&early.nsinfo, mapping->pid);
-	if (is_dump) {
-		early.clock_offset = nsinfo_clock_offset(&early.nsinfo);
-		early.dump = nsinfo_open_dump(&early.nsinfo, mapping, &early.trouble);
-	}
-	if (vec_push(&jit->early_maps, early))
-		return true;
-	early_map_close(&early);
-	return false;
+	if (early.is_dump)
+		early.fd = nsinfo_open_dump(&early.nsinfo, mapping, &early.trouble);
+	return add_early_map(jit, &early);
 }
 
 static struct jit_program *program_of(const struct jit *jit, const struct process *process)
@@ -157,30 +172,32 @@ static bool add_program(struct jit *jit, struct process *process, struct jit_nsi
 static bool adopt_early_map(struct jit *jit, struct process *process, struct jit_early_map *early)
 {
 	struct jit_process *code;
+	struct code_log *log;
 
 	if (!program_of(jit, process) && !add_program(jit, process, &early->nsinfo))
 		return false;
 	code = program_of(jit, process)->uses.process;
-	if (early->dump >= 0) {
-		code_log_adopt(&code->dump, take_fd(&early->dump), &code->nsinfo);
-		code->dump.clock_offset = early->clock_offset;
+	log = early->is_dump ? &code->dump : &code->map;
+	if (log->is_handed && !early->is_handed)
+		return true;
+	if (early->fd >= 0) {
+		code_log_adopt(log, take_fd(&early->fd), &code->nsinfo);
+		log->clock_offset = early->clock_offset;
+		log->is_handed = early->is_handed;
 	} else if (early->trouble) {
-		code->dump.trouble = early->trouble;
+		log->trouble = early->trouble;
 	}
 	return true;
 }
 
-static bool jit_map(struct runtime *runtime, struct process *process, const struct change *change)
+/* Those of the process, up to that time. */
+static bool adopt_early_maps(struct jit *jit, struct process *process, uint64_t time)
 {
-	struct jit *jit = (struct jit *)runtime;
-	struct jit_nsinfo nsinfo;
 	size_t kept = 0;
 	bool done = true;
 
-	if (!object_is_generated(change->region.object))
-		return true;
 	vec_each (early, &jit->early_maps) {
-		if (early->nsinfo.pid != process->pid || early->time > change->time) {
+		if (early->nsinfo.pid != process->pid || early->time > time) {
 			jit->early_maps.at[kept++] = *early;
 			continue;
 		}
@@ -189,8 +206,20 @@ static bool jit_map(struct runtime *runtime, struct process *process, const stru
 		early_map_close(early);
 	}
 	jit->early_maps.len = kept;
-	if (program_of(jit, process) || !done)
-		return done;
+	return done;
+}
+
+static bool jit_map(struct runtime *runtime, struct process *process, const struct change *change)
+{
+	struct jit *jit = (struct jit *)runtime;
+	struct jit_nsinfo nsinfo;
+
+	if (!object_is_generated(change->region.object))
+		return true;
+	if (!adopt_early_maps(jit, process, change->time))
+		return false;
+	if (program_of(jit, process))
+		return true;
 	nsinfo_find(&nsinfo, process->pid);
 	return add_program(jit, process, &nsinfo);
 }
@@ -227,28 +256,16 @@ static void jit_leave(struct runtime_instance *instance, uint64_t time)
 	/* Most are children that went on to exec, and a build has thousands between two flushes. */
 	if (!program->is_hit && program->uses.process->users == 1) {
 		nsinfo_close(&program->uses.process->nsinfo);
-		close_fd(&program->uses.process->dump.fd);
+		code_log_file_close(&program->uses.process->dump.fd);
 	}
-}
-
-static enum engine engine_of(const struct process *process)
-{
-	vec_each (region, &process->regions) {
-		const char *name = path_base(region->object->record.path);
-
-		if (streq(name, "libjvm.so"))
-			return ENGINE_JVM;
-		if (streq(name, "node") || streq(name, "nodejs") || starts_with(name, "libnode.so"))
-			return ENGINE_NODE;
-	}
-	return ENGINE_OTHER;
 }
 
 static void identify_engine(struct jit_program *program)
 {
 	program->is_hit = true;
 	program->engine = engine_of(program->task);
-	program->uses.is_announced_first = program->engine == ENGINE_NODE;
+	program->uses.is_announced_first =
+		program->engine == ENGINE_NODE || program->engine == ENGINE_DOTNET;
 	if (program->engine == ENGINE_JVM)
 		program->uses.process->map.kind = LOG_SNAPSHOT;
 }
@@ -261,6 +278,8 @@ static bool jit_rewrite(struct runtime_instance *instance, const struct capture 
 	bool is_interpreted = false, is_hit = false;
 
 	(void)end;
+	if (!adopt_early_maps((struct jit *)instance->runtime, program->task, capture->time))
+		return fail_memory(err);
 	for (size_t i = frames->len; i--;) {
 		struct walked_frame *walked = &frames->at[i];
 		struct frame frame = { .offset = walked->offset, .exact = walked->exact };
@@ -381,40 +400,6 @@ static bool wants_names(const struct jit_program *program)
 	       program->hits > STRAY_HITS + program->samples / 100;
 }
 
-static struct path explain(const struct jit_program *program)
-{
-	static const char *const remedies[] = {
-		[ENGINE_OTHER] = "have its runtime write /tmp/perf-PID.map or a jitdump",
-		[ENGINE_NODE] = "run node with --perf-basic-prof",
-		[ENGINE_JVM] =
-			("run java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, "
-			 "or run `jcmd PID Compiler.perfmap` before the recording ends"),
-	};
-	const struct jit_process *code = program->uses.process;
-	const struct code_log *log = jit_process_log(code);
-
-	if (code->dump.trouble)
-		return path_printf("JIT code stays addresses, as a jitdump %s", code->dump.trouble);
-	if (log->trouble)
-		return path_printf("JIT code stays addresses, as /tmp/perf-%u.map %s",
-				   code->nsinfo.inner_pid, log->trouble);
-	if (log->offset < log->size || (code->dump.fd >= 0 && !code->dump.offset))
-		return path_printf(
-			"JIT code stays addresses, as its runtime had not written out the "
-			"end of its %s%s",
-			code->dump.fd >= 0 ? "jitdump" : "perf map",
-			program->engine == ENGINE_NODE ? "; --perf-basic-prof holds nothing back" :
-							 "");
-	if (log->has_garbled_lines)
-		return path_printf("JIT code stays addresses, and /tmp/perf-%u.map has lines that "
-				   "are not 'START SIZE NAME' with numbers in hexadecimal",
-				   code->nsinfo.inner_pid);
-	if (!program->uses.named && wants_names(program))
-		return path_printf("JIT code has no names; to get them, %s",
-				   remedies[program->engine]);
-	return (struct path){ .text = "" };
-}
-
 static bool finish_program(struct jit *jit, struct jit_program *program, struct error *err)
 {
 	struct jit_process *code = program->uses.process;
@@ -426,27 +411,33 @@ static bool finish_program(struct jit *jit, struct jit_program *program, struct 
 		return fail_memory(err);
 	if (!uses_settle(&program->uses, true, err))
 		return false;
-	why = explain(program);
+	why = engine_explain(program->engine, code, !program->uses.named && wants_names(program));
 	return !program->uses.unnamed || !*why.text || add_caveat(jit, why.text, err);
 }
 
-static void expire_early_maps(struct jit *jit)
+/* A program may have had no sample since it handed over its log. */
+static bool expire_early_maps(struct jit *jit)
 {
-	uint64_t now = monotonic_ns();
+	uint64_t now = monotonic_ns(), limit = now - MIN(now, EARLY_MAP_NS);
 	size_t old = 0;
 
-	while (old < jit->early_maps.len && jit->early_maps.at[old].time + EARLY_MAP_NS < now)
+	if (!jit->early_maps.len || jit->early_maps.at[0].time > limit)
+		return true;
+	vec_each (program, &jit->programs)
+		if ((*program)->task && !adopt_early_maps(jit, (*program)->task, limit))
+			return false;
+	while (old < jit->early_maps.len && jit->early_maps.at[old].time <= limit)
 		early_map_close(&jit->early_maps.at[old++]);
 	vec_drop_front(&jit->early_maps, old);
+	return true;
 }
 
 static bool jit_flush(struct runtime *runtime, bool is_final, struct error *err)
 {
 	struct jit *jit = (struct jit *)runtime;
 	size_t kept = 0;
-	bool done = true;
+	bool done = expire_early_maps(jit) || fail_memory(err);
 
-	expire_early_maps(jit);
 	vec_each (each, &jit->programs) {
 		struct jit_program *program = *each;
 
@@ -474,6 +465,7 @@ const struct runtime_ops jit_runtime_ops = {
 	.is_announcement = mapping_is_jitdump,
 	.see_mapping = jit_see_mapping,
 	.map = jit_map,
+	.take_log = jit_take_log,
 	.fork = jit_fork,
 	.leave = jit_leave,
 	.analyze_prologue = jit_analyze_prologue,

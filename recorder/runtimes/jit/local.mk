@@ -1,4 +1,5 @@
 librecorder_a_SOURCES += \
+	recorder/runtimes/jit/engine.c recorder/runtimes/jit/engine.h \
 	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
 	recorder/runtimes/jit/jit.c \
 	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \

@@ -84,9 +84,17 @@ void code_log_adopt(struct code_log *log, int fd, const struct jit_nsinfo *nsinf
 	log->trouble = "is older than the process, so what it held was left by another";
 }
 
+/* It takes memory, and its writer may outlive the recording. No other file can be sealed. */
+void code_log_file_close(int *fd)
+{
+	if (*fd >= 0)
+		fcntl(*fd, F_ADD_SEALS, F_SEAL_GROW);
+	close_fd(fd);
+}
+
 void code_log_close(struct code_log *log)
 {
-	close_fd(&log->fd);
+	code_log_file_close(&log->fd);
 	history_clear(&log->history, 0);
 	buffer_free(&log->lines);
 }
@@ -143,6 +151,7 @@ static bool take_record(const struct code_log_reading *reading, const struct jit
 	if (record->kind == JIT_OTHER || (record->pid && record->pid != log->header.pid))
 		return true;
 	if (record->kind == JIT_LINES) {
+		log->has_lines = true;
 		log->lines.len = 0;
 		log->lines_origin = record->range.start;
 		buffer_bytes(&log->lines, record->body.at, record->body.left);
@@ -244,6 +253,9 @@ static bool read_changes(struct code_log *log, struct tick_clock *ticks, const s
 	if (!read_up_to(&reading, status->st_size))
 		return false;
 	log->tail_hash = hash_tail(log);
+	if (log->is_handed && log->offset > READ_SIZE)
+		fallocate(log->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+			  (off_t)(log->offset - READ_SIZE));
 	return true;
 }
 

@@ -19,6 +19,7 @@ enum log_kind {
 struct code_log {
 	enum log_kind kind;
 	int fd;
+	bool is_handed; /* the agent made the file, and nobody else reads it */
 	struct process_memory *memory;
 	struct jit_period life; /* of the program */
 	const char *trouble;	/* why some of the file is not believed, to follow its name */
@@ -28,7 +29,7 @@ struct code_log {
 	uint64_t offset, size;
 	int64_t mtime_ns;
 	uint64_t tail_hash; /* of what precedes the offset, to notice that it is written anew */
-	bool is_broken, has_garbled_lines;
+	bool is_broken, has_garbled_lines, has_lines;
 	struct dump_header header;
 	int64_t clock_offset; /* of the times in a jitdump, unless it counts ticks */
 	struct buffer lines;  /* that wait for their code */
@@ -44,3 +45,5 @@ bool code_log_has_open_line(const struct code_log *log);
 /* Takes that line as it is, for a map whose writer has finished. False when out of memory. */
 bool code_log_take_open_line(struct code_log *log, struct tick_clock *ticks);
 void code_log_close(struct code_log *log);
+/* Closes a file, which if the agent made it can grow no more. */
+void code_log_file_close(int *fd);

@@ -279,9 +279,12 @@ struct jit_name jit_name_parse(const char *name)
 
 	while (tag < ARRAY_SIZE(tags) && !skip_text(&rest, tags[tag]))
 		tag++;
-	if (tag == ARRAY_SIZE(tags) || !drop_number(&rest, &column) || !drop_number(&rest, &line))
+	if (tag == ARRAY_SIZE(tags) || !drop_number(&rest, &column))
 		return (struct jit_name){ .function = drop_wasm_tier(name),
 					  .file = cursor_over("", 0) };
+	/* Before node 20 there is no column. */
+	if (!drop_number(&rest, &line))
+		line = column;
 	skip_tier(&rest);
 	space = find_script(rest);
 	if (!space)
@@ -291,4 +294,43 @@ struct jit_name jit_name_parse(const char *name)
 	return (struct jit_name){
 		.function = whole, .file = rest, .line = line, .is_script = true
 	};
+}
+
+/* Takes "[System.Runtime]". An array's brackets hold no letter. */
+static bool skip_assembly(struct cursor *in)
+{
+	const uint8_t *end = in->left > 1 && *in->at == '[' && isalpha(in->at[1]) ?
+				     memchr(in->at, ']', in->left) :
+				     NULL;
+
+	if (end)
+		cursor_take(in, end + 1 - in->at);
+	return end;
+}
+
+/* .NET writes "int32 [App] Work::Fib(class [System.Runtime]System.Action)[QuickJitted]". */
+bool dotnet_name_put(struct buffer *out, const char *name)
+{
+	const char *method = strstr(name, "::"), *end = strrchr(name, ')'),
+		   *start = strstr(name, "] ");
+	struct cursor in;
+	uint8_t last = '(';
+
+	/* A return type may end in a bracket too. */
+	for (const char *next; start && (next = strstr(start + 1, "] ")) && next < method;)
+		start = next;
+	if (!start || !method || !end || start > method || method > end ||
+	    !memmem(name, start - name, " [", 2) ||
+	    (end[1] && (end[1] != '[' || !ends_with(end, "]"))))
+		return false;
+	for (in = cursor_over(start + 2, end - start - 1); in.left;) {
+		if (strchr("(,<", last) &&
+		    (skip_text(&in, "class ") || skip_text(&in, "valuetype "))) {
+			skip_assembly(&in);
+			continue;
+		}
+		last = cursor_u8(&in);
+		buffer_bytes(out, &last, 1);
+	}
+	return true;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/cursor.h"
 #include "base/range.h"
 
@@ -62,3 +63,5 @@ enum jit_parse dump_parse(struct cursor *in, struct jit_record *record);
 bool dump_find_line(struct cursor lines, uint64_t address, const char *script,
 		    struct jit_line *found);
 struct jit_name jit_name_parse(const char *name);
+/* If it is a method of .NET, appends that without its result, its assemblies and its tier. */
+bool dotnet_name_put(struct buffer *out, const char *name);

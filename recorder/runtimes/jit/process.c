@@ -62,7 +62,7 @@ static bool read_map(struct jit_process *process)
 	int fd = -1;
 
 	process_memory_open(&process->memory);
-	if (map->fd < 0 || is_unlinked(map->fd))
+	if (!map->is_handed && (map->fd < 0 || is_unlinked(map->fd)))
 		fd = nsinfo_open_map(&process->nsinfo, &map->trouble);
 	if (fd >= 0)
 		code_log_adopt(map, fd, &process->nsinfo);
@@ -97,7 +97,7 @@ bool jit_process_read(struct jit_process *process, uint64_t time)
 	process->read_at = monotonic_ns();
 	if (process->dump.fd >= 0 && !code_log_read(&process->dump, process->ticks))
 		return false;
-	return jit_process_log(process) == &process->dump || read_map(process);
+	return read_map(process);
 }
 
 bool jit_process_end(struct jit_process *process, uint64_t time)
@@ -111,13 +111,24 @@ bool jit_process_end(struct jit_process *process, uint64_t time)
 	nsinfo_close(&process->nsinfo);
 	process_memory_close(&process->memory);
 	close_fd(&process->watch);
-	close_fd(&process->map.fd);
+	code_log_file_close(&process->map.fd);
 	return done;
 }
 
-const struct code_log *jit_process_log(const struct jit_process *process)
+const struct code_log *jit_process_log(const struct jit_process *process, uint64_t address)
 {
-	return process->dump.history.live ? &process->dump : &process->map;
+	const struct code_log *dump = &process->dump, *map = &process->map;
+	bool has_ended = process->read_at == UINT64_MAX;
+
+	if (!dump->history.live || !map->history.live)
+		return dump->history.live ? dump : map;
+	/* A jitdump's end may be held back or damaged. Only its lines are worth waiting for. */
+	if (dump->is_broken || dump->offset < dump->size)
+		return (dump->has_lines && !dump->is_broken && !has_ended) ||
+				       !history_latest(&map->history, address) ?
+			       dump :
+			       map;
+	return history_latest(&dump->history, address) ? dump : map;
 }
 
 struct code_fingerprint jit_process_fingerprint(struct jit_process *process, uint64_t address)
@@ -209,7 +220,8 @@ static bool is_inherited(const struct jit_process *process, uint64_t address)
 {
 	const struct jit_code *code =
 		process->parent ?
-			history_latest(&jit_process_log(process->parent)->history, address) :
+			history_latest(&jit_process_log(process->parent, address)->history,
+				       address) :
 			NULL;
 
 	return code && code->born.first <= process->forked_at;
@@ -218,7 +230,7 @@ static bool is_inherited(const struct jit_process *process, uint64_t address)
 enum jit_verdict jit_process_judge(struct jit_process *process, const struct jit_visits *visits,
 				   bool is_final, const struct jit_code **code)
 {
-	const struct code_log *log = jit_process_log(process);
+	const struct code_log *log = jit_process_log(process, visits->address);
 	bool is_known = log->known_until >= visits->when.last, is_contested;
 
 	if (log->kind == LOG_SNAPSHOT)

@@ -48,8 +48,8 @@ void jit_process_release(struct jit_process *process);
 bool jit_process_read(struct jit_process *process, uint64_t time);
 /* Reads them for the last time, and closes all. Its children can still ask it. */
 bool jit_process_end(struct jit_process *process, uint64_t time);
-/* The one that names its code. */
-const struct code_log *jit_process_log(const struct jit_process *process);
+/* The one to ask about that address. */
+const struct code_log *jit_process_log(const struct jit_process *process, uint64_t address);
 
 struct code_fingerprint jit_process_fingerprint(struct jit_process *process, uint64_t address);
 /* Whether they show other code, and not just a call that was patched. */

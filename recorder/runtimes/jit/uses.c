@@ -53,7 +53,8 @@ static bool use_name(struct jit_use *use, const struct jit_code *code)
 	if (!dump_find_line(code->lines, address + (name.is_script ? V8_LINES_BIAS : 0), file.text,
 			    &line))
 		line = (struct jit_line){ .file = file.text };
-	put_function(&use->words, name, file.text);
+	if (name.is_script || !dotnet_name_put(&use->words, code->name))
+		put_function(&use->words, name, file.text);
 	buffer_bytes(&use->words, "", 1);
 	if (name.is_script)
 		buffer_printf(&use->words, "%s:%u", path_base(file.text), name.line);
@@ -223,7 +224,7 @@ static bool ask_neighbour(struct jit_uses *uses, struct jit_visits *visits)
  */
 static bool continues(struct jit_uses *uses, struct jit_use *use, struct jit_visits *next)
 {
-	const struct code_log *log = jit_process_log(uses->process);
+	const struct code_log *log = jit_process_log(uses->process, next->address);
 	uint64_t time = next->when.first;
 	const struct jit_code *code = history_latest(&log->history, next->address);
 	enum jit_verdict verdict;
@@ -304,7 +305,7 @@ bool uses_hit(struct jit_uses *uses, uint64_t address, uint64_t time, struct obj
 static bool review(struct jit_uses *uses, struct jit_use *use, bool is_final, uint64_t *needed,
 		   struct error *err)
 {
-	const struct code_log *log = jit_process_log(uses->process);
+	const struct code_log *log = jit_process_log(uses->process, use->visits.address);
 
 	if (use->verdict != VERDICT_OPEN)
 		return true;

@@ -7,7 +7,7 @@ struct fallback {
 	const struct source_setup *setup;
 	struct event_source *ptrace; /* that stands by */
 	struct event_source *perf;   /* NULL where there are no perf events */
-	bool has_told;
+	bool has_agent, has_told;
 };
 
 /* False only if the recording cannot go on. */

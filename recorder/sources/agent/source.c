@@ -9,6 +9,7 @@
 
 #include "recorder/process/invitation.h"
 #include "recorder/process/shared_memory.h"
+#include "recorder/sources/agent/code_logs.h"
 #include "recorder/sources/agent/letters.h"
 #include "recorder/sources/ptrace/source.h"
 
@@ -23,6 +24,7 @@ struct agent_source {
 	struct path library;
 	int library_fd;
 	struct invitation invitation;
+	int code_logs; /* a socket */
 
 	struct agent_inbox inbox;
 	struct letter_reader letters;
@@ -57,13 +59,26 @@ static void *answer_doorbell(void *context)
 	}
 }
 
+/* As in `./wrapper node app.js`. */
+static bool names_runtime(char *const *argv)
+{
+	static const char *const names[] = { "node", "nodejs", "npm", "npx", "dotnet" };
+
+	for (; *argv; argv++)
+		for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+			if (streq(path_base(*argv), names[i]))
+				return true;
+	return false;
+}
+
 static void agent_equip(struct event_source *source, struct launch *launch)
 {
 	struct agent_source *self = agent_of(source);
 	struct execution command = { .directory = AT_FDCWD,
 				     .path = launch->argv[0],
 				     .searches = true,
-				     .environment = launch->environment };
+				     .environment = launch->environment,
+				     .is_launcher = names_runtime(launch->argv) };
 	struct program program = program_inspect(&self->invitation, command);
 
 	self->verdict = program.verdict;
@@ -97,6 +112,8 @@ static bool agent_attach(struct event_source *source, pid_t pid, struct error *e
 
 	if (self->verdict == PROGRAM_INVITED && !self->environment)
 		return fail_memory(err);
+	if (self->invitation.fields[INVITATION_IS_IDLE])
+		return true;
 	if (!self->has_doorman && (self->environment || !self->fallback->perf)) {
 		if ((errno = pthread_create(&self->doorman, NULL, answer_doorbell, self)))
 			return fail_errno(err, "cannot start a thread");
@@ -145,6 +162,11 @@ static bool count_losses(struct agent_source *self, uint64_t time, struct error 
 	return true;
 }
 
+static bool collect_code_logs(const struct agent_source *self)
+{
+	return code_logs_collect(self->code_logs, &self->fallback->setup->pipeline->objects);
+}
+
 static bool take_round(struct agent_source *self, uint64_t until, bool has_census,
 		       struct error *err)
 {
@@ -178,6 +200,8 @@ static bool agent_drain(struct event_source *source, uint64_t until, struct erro
 	eventfd_t rings;
 
 	eventfd_read(self->doorbell_fd, &rings);
+	if (!collect_code_logs(self))
+		return fail_memory(err);
 	return !self->has_doorman ||
 	       take_round(self, until, until >= self->letters.census.due, err);
 }
@@ -187,6 +211,8 @@ static bool agent_conclude(struct event_source *source, uint64_t run, struct err
 	struct agent_source *self = agent_of(source);
 
 	(void)run;
+	if (!collect_code_logs(self))
+		return fail_memory(err);
 	return !self->has_doorman || take_round(self, monotonic_ns(), true, err);
 }
 
@@ -220,6 +246,8 @@ static void agent_free(struct event_source *source)
 		syscall(SYS_futex, &self->inbox.memory->doorbell, FUTEX_WAKE, INT_MAX);
 		pthread_join(self->doorman, NULL);
 	}
+	collect_code_logs(self);
+	close_fd(&self->code_logs);
 	inbox_free(&self->inbox);
 	shared_memory_close(&self->shared);
 	close_fd(&self->doorbell_fd);
@@ -261,6 +289,7 @@ static bool prepare(struct agent_source *self, bool is_for_all, struct error *er
 	};
 	self->invitation = agent_invitation(self->library.text, self->shared.fd, self->shared.inode,
 					    is_for_all);
+	self->code_logs = code_logs_listen(&self->invitation);
 	return true;
 }
 
@@ -285,12 +314,19 @@ struct event_source *agent_source_new(struct fallback *fallback, const char *rea
 				       .fallback = fallback,
 				       .shared = SHARED_MEMORY_INIT,
 				       .library_fd = -1,
+				       .code_logs = -1,
 				       .doorbell_fd = -1 };
 	error_set(&self->reason, "%s", reason ?: "");
-	if (prepare(self, reason, err))
+	fallback->has_agent = prepare(self, reason, err);
+	if (fallback->has_agent)
 		return &self->source;
 	agent_free(&self->source);
 	return NULL;
+}
+
+void agent_source_make_idle(struct event_source *source)
+{
+	agent_of(source)->invitation.fields[INVITATION_IS_IDLE] = true;
 }
 
 const struct invitation *agent_source_invitation(struct event_source *source)

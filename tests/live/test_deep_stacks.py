@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from serving import recording, started, state, status_of, wait_until
-from workspace import SANITIZED, need_agent, need_root
+from workspace import BUILD, PROGRAMS, SANITIZED, need, need_agent, need_root
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="ptrace needs x86-64")
 DESCENT = ["descend"] * 301
@@ -106,6 +106,17 @@ def test_a_handler_on_a_signal_stack_has_its_callers(ws, sampler, scene):
     record(ws, f"warm_signal {scene}" if sampler == "perf" else scene)
     events = ws.events()
     assert weight(events, "main", scene, "handler", "leaf") > 0.8 * weight(events, "leaf") > 0
+
+
+@pytest.mark.parametrize("sampler", ["perf", "ptrace"])
+def test_c_code_that_go_has_called_has_its_goroutine(ws, sampler):
+    need("go", "gcc")
+    ws.env.update(GOCACHE=str(BUILD / "tests/go-cache"), GOFLAGS="")
+    ws.run("go", "build", "-o", "app", PROGRAMS / "stacks/beyond.go")
+    ws.env["TR_SAMPLER"] = sampler
+    record(ws, "")
+    events = ws.events()
+    assert weight(events, "main.main", "main.outer", "leaf") > 0.5 * weight(events, "leaf") > 0
 
 
 @contextlib.contextmanager

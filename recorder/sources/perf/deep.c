@@ -274,15 +274,15 @@ static bool was_near_the_limit(const struct deep_stacks *deep, const struct capt
 }
 
 /* Leaves `*found` NULL for a process that has no program yet, or has another sampler. */
-static bool find_or_add(struct deep_stacks *deep, uint32_t pid, struct deep_process **found,
-			struct error *err)
+static bool find_or_add(struct deep_stacks *deep, const struct capture *capture,
+			struct deep_process **found, struct error *err)
 {
-	const struct process *task = task_of(deep, pid);
+	const struct process *task = task_of(deep, capture->pid);
 
 	*found = NULL;
-	if (!task || task->is_between_programs || task->sampler)
+	if (!task || (task->is_between_programs && capture->in_kernel) || task->sampler)
 		return true;
-	*found = find_process(deep, pid) ?: add_process(deep, task, err);
+	*found = find_process(deep, capture->pid) ?: add_process(deep, task, err);
 	return *found;
 }
 
@@ -299,7 +299,7 @@ static bool take_untraced(struct deep_stacks *deep, struct deep_process *process
 	if (!deep->ptrace || pipeline->sink.totals.samples == written)
 		return true;
 	is_ominous = pipeline->unwinder.overruns != overruns || was_near_the_limit(deep, sample);
-	if (is_ominous && !find_or_add(deep, sample->pid, &process, err))
+	if (is_ominous && !find_or_add(deep, sample, &process, err))
 		return false;
 	if (!process || process->state != DEEP_WATCHED)
 		return true;
@@ -325,7 +325,7 @@ static bool reach_process(struct deep_stacks *deep, const struct capture *captur
 	*found = NULL;
 	return pipeline_reach(pipeline, capture->time, &ignored, err) &&
 	       (pipeline->timeline.is_off || pipeline->sink.is_full ||
-		find_or_add(deep, capture->pid, found, err));
+		find_or_add(deep, capture, found, err));
 }
 
 bool deep_take_sample(struct deep_stacks *deep, const struct capture *sample, struct error *err)

@@ -89,7 +89,7 @@ static void copy_other_stack(struct ptrace_sampler *sampler, struct tracee *trac
 	if (sp)
 		known = (struct range){ .start = sp -
 						 (user->arch->word == sizeof(sp) ? RED_ZONE : 0) };
-	else if (tracee->space->stands_in && !tracee->space->is_go)
+	else if (!tracee->space->is_go)
 		known.start = find_way_home(tracee, user);
 	user->other.address = known.start;
 	if (known.start)
@@ -116,7 +116,6 @@ static bool read_record_word(struct record_reader *reader, uint64_t address, uin
 	if (address < CHAIN_PAGE || address % word)
 		return false;
 	page->address = address - address % CHAIN_PAGE;
-	page->bytes = reader->bytes;
 	page->size = peek(reader->tid, page->address, reader->bytes, CHAIN_PAGE);
 	return stack_piece_read(*page, address, word, value);
 }
@@ -135,7 +134,7 @@ static size_t copy_chain(struct ptrace_sampler *sampler, const struct tracee *tr
 
 	reader.tid = tracee->tid;
 	reader.user = user;
-	reader.page = (struct stack_piece){};
+	reader.page = (struct stack_piece){ .bytes = reader.bytes };
 	chain->len = 0;
 	buffer_bytes(chain, &address, sizeof(address));
 	while (chain->len < MOST_FRAMES_OF_A_MODE * sizeof(address) && !chain->failed &&

@@ -4,7 +4,7 @@
 #include "dso/arch/arch.h"
 
 /* Code is not freed and replaced sooner than this after it was seen, while classes stay. */
-#define TRUST_NS (20 * NS_PER_MS)
+#define TRUST_NS (50 * NS_PER_MS)
 #define LARGEST_BLOB (16 * MIB)
 #define LARGEST_FRAME MIB
 #define LARGEST_HEADERS (2 * KIB)

@@ -8,25 +8,95 @@
 #define TRUST_NS NS_PER_SECOND
 /* With no count: a class is not unloaded and replaced sooner than this after it has run. */
 #define BLIND_TRUST_NS (50 * NS_PER_MS)
+#define WORD sizeof(uint64_t)
+#define PAGE 4096
+#define CHUNK_SIZE 256
+#define MOST_CHUNKS 10
 #define HAS_LINES 1 /* among a ConstMethod's flags */
 #define LARGEST_LINES (256 * KIB)
 #define LONG_LINE_ENTRY 0xff
 
-/* A method that is being read. Its bytes gather in the buffer, in the order of its `reads`. */
+/* The addresses of those that name a method. A class need not tell its file. */
+struct method_symbols {
+	uint64_t holder, name, signature, file;
+};
+
+/* Memory that was read ahead, since a system call costs more than the bytes. */
+struct chunk {
+	uint64_t address;
+	struct cursor bytes;
+};
+
+/* A method that is being read. What its name comes from gathers in the buffer, as in its `reads`.
+ */
 struct method_reader {
 	const struct jvm *vm;
 	struct jvm_method *method;
 	struct buffer *bytes;
 	bool has_failed;
+	struct chunk chunks[MOST_CHUNKS];
+	size_t chunk_count, used;
+	uint8_t room[MOST_CHUNKS * CHUNK_SIZE];
 };
 
-static struct range read_bytes(struct method_reader *reader, uint64_t address, size_t size)
+#define READ_AHEAD(reader, ...)                                                                    \
+	read_ahead(reader, (uint64_t[]){ __VA_ARGS__ }, ARRAY_SIZE(((uint64_t[]){ __VA_ARGS__ })))
+
+static void read_ahead(struct method_reader *reader, const uint64_t *addresses, size_t count)
+{
+	struct iovec parts[MOST_CHUNKS];
+	struct cursor got;
+	ssize_t size;
+
+	if (reader->has_failed || !count || count > MOST_CHUNKS - reader->chunk_count)
+		return;
+	for (size_t i = 0; i < count; i++)
+		parts[i] = peek_part(addresses[i], MIN(CHUNK_SIZE, PAGE - addresses[i] % PAGE));
+	size = peek_parts((pid_t)reader->vm->pid, parts, count, reader->room + reader->used);
+	got = cursor_over(reader->room + reader->used, MAX(size, 0));
+	reader->used += got.left;
+	for (size_t i = 0; i < count; i++)
+		reader->chunks[reader->chunk_count++] =
+			(struct chunk){ .address = addresses[i],
+					.bytes = cursor_take(&got, parts[i].iov_len) };
+}
+
+static bool read_memory(struct method_reader *reader, uint64_t address, void *to, size_t size)
+{
+	for (size_t i = 0; i < reader->chunk_count; i++) {
+		struct cursor bytes = reader->chunks[i].bytes;
+
+		cursor_take(&bytes, address - reader->chunks[i].address);
+		cursor_copy(&bytes, to, size);
+		if (!bytes.overran)
+			return true;
+	}
+	reader->has_failed = reader->has_failed || !jvm_read(reader->vm, address, to, size);
+	return !reader->has_failed;
+}
+
+static uint64_t read_integer(struct method_reader *reader, uint64_t address, size_t size)
+{
+	uint64_t bytes;
+	struct cursor in = cursor_over(&bytes, size);
+
+	return read_memory(reader, address, &bytes, size) ? cursor_little_endian(&in, size) : 0;
+}
+
+static uint64_t read_member(struct method_reader *reader, uint64_t object, enum jvm_field field)
+{
+	return read_integer(reader, object + jvm_at(reader->vm, field),
+			    reader->vm->members[field].width);
+}
+
+/* Adds to what the name comes from. The range is in the buffer. */
+static struct range keep_bytes(struct method_reader *reader, uint64_t address, size_t size)
 {
 	struct jvm_method *method = reader->method;
-	uint8_t *room = reader->has_failed || !size ? NULL : buffer_room(reader->bytes, size);
+	uint8_t *room = size ? buffer_room(reader->bytes, size) : NULL;
 
 	if (!room || method->read_count == METHOD_READS ||
-	    !jvm_read(reader->vm, address, room, size)) {
+	    !read_memory(reader, address, room, size)) {
 		reader->has_failed = true;
 		return (struct range){};
 	}
@@ -41,30 +111,23 @@ static struct cursor bytes_of(const struct method_reader *reader, struct range r
 			    range.end);
 }
 
-static uint64_t read_integer(struct method_reader *reader, uint64_t address, size_t size)
+static uint64_t keep_integer(struct method_reader *reader, uint64_t address, size_t size)
 {
-	struct cursor in = bytes_of(reader, read_bytes(reader, address, size));
+	struct cursor in = bytes_of(reader, keep_bytes(reader, address, size));
 
 	return cursor_little_endian(&in, size);
 }
 
-static uint64_t read_member(struct method_reader *reader, uint64_t object, enum jvm_field field)
+static uint64_t keep_member(struct method_reader *reader, uint64_t object, enum jvm_field field)
 {
-	return read_integer(reader, object + jvm_at(reader->vm, field),
+	return keep_integer(reader, object + jvm_at(reader->vm, field),
 			    reader->vm->members[field].width);
 }
 
-static struct range read_symbol(struct method_reader *reader, uint64_t symbol)
+static struct range keep_symbol(struct method_reader *reader, uint64_t symbol)
 {
-	return read_bytes(reader, symbol + jvm_at(reader->vm, SYMBOL_BODY),
-			  (uint16_t)jvm_get(reader->vm, symbol, SYMBOL_LENGTH));
-}
-
-static struct range read_constant(struct method_reader *reader, uint64_t pool, uint64_t index)
-{
-	uint64_t slot = pool + jvm_at(reader->vm, SIZE_OF_POOL) + index * sizeof(uint64_t);
-
-	return read_symbol(reader, read_integer(reader, slot, sizeof(uint64_t)));
+	return keep_bytes(reader, symbol + jvm_at(reader->vm, SYMBOL_BODY),
+			  (uint16_t)read_member(reader, symbol, SYMBOL_LENGTH));
 }
 
 /* Java's UTF-8 has two surrogates, of three bytes each, where the usual one has four bytes. */
@@ -167,20 +230,19 @@ static const char *source_path(struct jvm_methods *methods, struct cursor holder
 	return text->failed ? NULL : pool_text(methods->strings, (char *)text->at, text->len);
 }
 
-static bool read_names(struct jvm_methods *methods, struct method_reader *reader, uint64_t constant)
+static uint64_t slot_of(const struct jvm *vm, uint64_t pool, uint64_t index)
 {
-	const struct jvm *vm = methods->vm;
-	uint64_t pool = read_member(reader, constant, CONST_POOL);
-	uint64_t class = read_member(reader, pool, POOL_CLASS);
-	uint64_t source = jvm_has(vm, POOL_SOURCE) ? jvm_get(vm, pool, POOL_SOURCE) :
-						     jvm_get(vm, class, CLASS_SOURCE);
-	struct range holder = read_symbol(reader, read_member(reader, class, CLASS_NAME));
-	struct range name = read_constant(reader, pool, read_member(reader, constant, CONST_NAME));
-	struct range signature =
-		read_constant(reader, pool, read_member(reader, constant, CONST_SIGNATURE));
+	return pool + jvm_at(vm, SIZE_OF_POOL) + index * WORD;
+}
+
+static bool keep_names(struct jvm_methods *methods, struct method_reader *reader,
+		       struct method_symbols symbols)
+{
+	struct range holder = keep_symbol(reader, symbols.holder);
+	struct range name = keep_symbol(reader, symbols.name);
+	struct range signature = keep_symbol(reader, symbols.signature);
+	struct range file = symbols.file ? keep_symbol(reader, symbols.file) : (struct range){};
 	struct jvm_method *method = reader->method;
-	size_t count = method->read_count;
-	struct range file;
 
 	methods->text.len = 0;
 	if (reader->has_failed ||
@@ -188,26 +250,46 @@ static bool read_names(struct jvm_methods *methods, struct method_reader *reader
 			      bytes_of(reader, signature)))
 		return false;
 	method->place.function = pool_string(methods->strings, (char *)methods->text.at);
-	method->hash = XXH3_64bits(reader->bytes->at, reader->bytes->len);
-	file = source ? read_constant(reader, pool, source) : (struct range){};
-	method->read_count = count;
 	method->place.file = source_path(methods, bytes_of(reader, holder), bytes_of(reader, file));
+	method->hash = XXH3_64bits(reader->bytes->at, reader->bytes->len);
 	return method->place.function && method->place.file;
 }
 
-/* The bytecodes follow a ConstMethod, and the lines follow those. */
-static void read_code(struct jvm_methods *methods, struct jvm_method *method, uint64_t constant)
+static struct method_symbols find_symbols(struct method_reader *reader, uint64_t constant)
 {
-	const struct jvm *vm = methods->vm;
-	uint64_t end = constant + jvm_get(vm, constant, CONST_SIZE) * sizeof(uint64_t), size;
+	const struct jvm *vm = reader->vm;
+	uint64_t pool = keep_member(reader, constant, CONST_POOL), class, file;
+	uint64_t name = slot_of(vm, pool, keep_member(reader, constant, CONST_NAME));
+	uint64_t signature = slot_of(vm, pool, keep_member(reader, constant, CONST_SIGNATURE));
+	struct method_symbols symbols;
+
+	READ_AHEAD(reader, pool, name, signature);
+	class = keep_member(reader, pool, POOL_CLASS);
+	file = jvm_has(vm, POOL_SOURCE) ? read_member(reader, pool, POOL_SOURCE) :
+					  read_member(reader, class, CLASS_SOURCE);
+	symbols.name = keep_integer(reader, name, WORD);
+	symbols.signature = keep_integer(reader, signature, WORD);
+	READ_AHEAD(reader, class, slot_of(vm, pool, file), symbols.name, symbols.signature);
+	symbols.holder = keep_member(reader, class, CLASS_NAME);
+	symbols.file = file ? read_integer(reader, slot_of(vm, pool, file), WORD) : 0;
+	READ_AHEAD(reader, symbols.holder, symbols.file);
+	return symbols;
+}
+
+/* The bytecodes follow a ConstMethod, and the lines follow those. */
+static void read_code(struct jvm_methods *methods, struct method_reader *reader, uint64_t constant)
+{
+	uint64_t end = constant + read_member(reader, constant, CONST_SIZE) * WORD, size;
+	struct jvm_method *method = reader->method;
 	void *lines;
 
-	method->bytecodes = range_of(constant + jvm_at(vm, SIZE_OF_CONST),
-				     jvm_get(vm, constant, CONST_CODE_SIZE));
+	method->bytecodes = range_of(constant + jvm_at(reader->vm, SIZE_OF_CONST),
+				     read_member(reader, constant, CONST_CODE_SIZE));
 	size = end - method->bytecodes.end;
-	if (size && size <= LARGEST_LINES && jvm_get(vm, constant, CONST_FLAGS) & HAS_LINES &&
+	if (size && size <= LARGEST_LINES &&
+	    read_member(reader, constant, CONST_FLAGS) & HAS_LINES &&
 	    (lines = arena_alloc(&methods->arena, size)) &&
-	    jvm_read(vm, method->bytecodes.end, lines, size))
+	    read_memory(reader, method->bytecodes.end, lines, size))
 		method->lines = cursor_over(lines, size);
 }
 
@@ -221,10 +303,11 @@ static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t addr
 	uint64_t constant;
 
 	methods->bytes.len = 0;
-	constant = read_member(&reader, address, METHOD_CONST);
-	if (!constant || !read_names(methods, &reader, constant))
+	constant = keep_member(&reader, address, METHOD_CONST);
+	READ_AHEAD(&reader, constant);
+	if (!keep_names(methods, &reader, find_symbols(&reader, constant)))
 		return NULL;
-	read_code(methods, &method, constant);
+	read_code(methods, &reader, constant);
 	method.first = method.last = unloading_sighting(methods->unloading);
 	method.outlived = methods->unloading->before;
 	method.serial = ++methods->count;

@@ -10,7 +10,7 @@
 #include "base/place.h"
 #include "recorder/runtimes/jvm/unloading.h"
 
-#define METHOD_READS 16
+#define METHOD_READS 12
 
 struct jvm_method {
 	struct place place; /* with no line */

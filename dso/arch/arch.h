@@ -37,26 +37,6 @@ struct entry_scan {
 	bool is_bare;	      /* nothing stale can stand where a call leaves the return address */
 };
 
-/* How much code around an address of generated code is searched for the way out of its function. */
-#define PROLOGUE_BEFORE 2048
-#define PROLOGUE_AFTER 6144
-
-enum prologue_kind {
-	PROLOGUE_UNSEEN, /* no way out was found, other than a jump to who knows where */
-	PROLOGUE_FRAMED, /* the frame pointer is set */
-	PROLOGUE_BARE, /* there is no frame, and the return address is `size` bytes up the stack */
-	PROLOGUE_PUSHED, /* the frame pointer is about to be set */
-	PROLOGUE_SIZED,	 /* the caller's frame pointer and the return address are `size` bytes up */
-	PROLOGUE_LOST,	 /* there is no telling, and the frame pointer may skip a caller */
-};
-
-/* What the code after an address shows of its function's frame. */
-struct prologue_analysis {
-	uint8_t kind;
-	bool follows_call;
-	uint16_t size;
-};
-
 /* A frame as its function's code shows it. It ends at register `base` plus `size`. */
 struct frame_layout {
 	unsigned base;
@@ -139,21 +119,18 @@ struct arch {
 	/* Optional. False unless the instruction at `site` is part of a thunk. */
 	bool (*find_thunk)(const uint8_t *site, unsigned word, struct thunk *out);
 	struct entry_scan (*scan_entry)(const struct code_window *window, unsigned word);
-	/* These three come together or not at all. The first finds a frame by its taking down. */
-	enum trace_result (*trace_to_exit)(const struct code_reader *reader, uint64_t site,
-					   bool exact, struct frame_layout *layout);
-	enum trace_result (*trace_from_entry)(const struct code_reader *reader, uint64_t entry,
-					      uint64_t site, bool exact,
-					      struct frame_layout *layout);
-	/* Whether an instruction from the site on, other than the window's last, does. */
-	bool (*moves_sp)(const struct code_window *window, unsigned word);
-	/* Optional. The window is no larger than PROLOGUE_BEFORE and PROLOGUE_AFTER together. */
-	struct prologue_analysis (*analyze_prologue)(const struct code_window *window);
 	/*
-	 * Optional, with a window as large, which starts where a function has just set its frame
-	 * pointer. How far below that the stack pointer is at the site; false if it may vary.
+	 * These three are optional. The first follows a function from its entry to the site or, if
+	 * `entry` is 0, from the site to its way out.
 	 */
-	bool (*frame_depth)(const struct code_window *window, uint32_t *depth);
+	enum trace_result (*trace)(const struct code_reader *reader, uint64_t entry, uint64_t site,
+				   bool exact, struct frame_layout *layout);
+	/* How far the stack pointer is below the frame pointer at the site; false if it may vary.
+	 */
+	bool (*frame_depth)(const struct code_reader *reader, uint64_t entry, uint64_t site,
+			    bool exact, uint32_t *depth);
+	/* Whether an instruction from the site on, other than the window's last, moves it. */
+	bool (*moves_sp)(const struct code_window *window, unsigned word);
 	/*
 	 * Optional, for compilers whose CFI holds only at calls. True if the site is in an epilogue
 	 * or, where the CFI says that the frame `is_unbuilt`, in a prologue.

@@ -200,11 +200,9 @@ const struct arch arch_x86_64 = {
 	.flow = flow,
 	.find_thunk = x86_find_thunk,
 	.scan_entry = x86_scan_entry,
-	.trace_to_exit = x86_trace_to_exit,
-	.trace_from_entry = x86_trace_from_entry,
+	.trace = x86_trace,
+	.frame_depth = x86_frame_depth,
 	.moves_sp = x86_moves_sp,
-	.analyze_prologue = x86_64_analyze_prologue,
-	.frame_depth = x86_64_frame_depth,
 };
 
 const struct arch arch_i386 = {
@@ -229,7 +227,7 @@ const struct arch arch_i386 = {
 	.flow = flow,
 	.find_thunk = x86_find_thunk,
 	.scan_entry = x86_scan_entry,
-	.trace_to_exit = x86_trace_to_exit,
-	.trace_from_entry = x86_trace_from_entry,
+	.trace = x86_trace,
+	.frame_depth = x86_frame_depth,
 	.moves_sp = x86_moves_sp,
 };

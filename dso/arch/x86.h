@@ -24,11 +24,9 @@ static inline int64_t x86_signed(const uint8_t *operand, size_t size)
 struct x86_instruction x86_split(const uint8_t *code, unsigned word);
 struct flow x86_flow(struct x86_instruction in);
 bool x86_moves_sp(const struct code_window *window, unsigned word);
-enum trace_result x86_trace_to_exit(const struct code_reader *reader, uint64_t site, bool exact,
-				    struct frame_layout *layout);
-enum trace_result x86_trace_from_entry(const struct code_reader *reader, uint64_t entry,
-				       uint64_t site, bool exact, struct frame_layout *layout);
+enum trace_result x86_trace(const struct code_reader *reader, uint64_t entry, uint64_t site,
+			    bool exact, struct frame_layout *layout);
+bool x86_frame_depth(const struct code_reader *reader, uint64_t entry, uint64_t site, bool exact,
+		     uint32_t *depth);
 bool x86_find_thunk(const uint8_t *site, unsigned word, struct thunk *out);
 struct entry_scan x86_scan_entry(const struct code_window *window, unsigned word);
-struct prologue_analysis x86_64_analyze_prologue(const struct code_window *window);
-bool x86_64_frame_depth(const struct code_window *window, uint32_t *depth);

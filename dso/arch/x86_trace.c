@@ -28,8 +28,13 @@ struct search {
 	enum trace_result result;
 	bool is_partial; /* some way was not followed */
 	size_t budget, way_count, block_count;
+	/* Optional. It takes all ways through the function, which must agree on the stack pointer.
+	 */
+	uint32_t *depth;
+	bool sp_varies;
 	uint32_t seen[2 * MOST_BLOCKS];
 	struct way ways[MOST_WAYS];
+	int32_t sp_when_seen[2 * MOST_BLOCKS];
 	struct x86_symbols symbols;
 };
 
@@ -175,19 +180,24 @@ static bool layout_from_entry(const struct x86_machine *machine, struct frame_la
 }
 
 /* False if the block has been entered before, or there are too many. */
-static bool enter_block(struct search *search, uint64_t address)
+static bool enter_block(struct search *search, const struct way *way)
 {
-	uint32_t key = (uint32_t)address | 1U << 31;
+	uint32_t key = (uint32_t)way->at | 1U << 31;
+	int32_t sp = way->machine.registers[X86_SP].offset;
 	size_t at = key * 0x9e3779b1U >> 16;
 
-	for (; search->seen[at %= ARRAY_SIZE(search->seen)]; at++)
-		if (search->seen[at] == key)
+	for (; search->seen[at %= ARRAY_SIZE(search->seen)]; at++) {
+		if (search->seen[at] == key) {
+			search->sp_varies |= search->sp_when_seen[at] != sp;
 			return false;
+		}
+	}
 	if (search->block_count == MOST_BLOCKS) {
 		search->is_partial = true;
 		return false;
 	}
 	search->seen[at] = key;
+	search->sp_when_seen[at] = sp;
 	search->block_count++;
 	return true;
 }
@@ -278,9 +288,15 @@ static bool ends_thread(const struct x86_machine *machine, const uint8_t *code)
 
 static void reach_goal(struct search *search, const struct way *way)
 {
+	const struct term *registers = way->machine.registers;
+
 	search->is_partial = true;
-	if (layout_from_entry(&way->machine, search->layout))
+	if (search->depth) {
+		*search->depth = (uint32_t)registers[X86_BP].offset - registers[X86_SP].offset;
+		search->result = registers[X86_BP].symbol == X86_SP ? TRACE_JUMPS : TRACE_UNKNOWN;
+	} else if (layout_from_entry(&way->machine, search->layout)) {
 		search->result = way->assumptions ? TRACE_LIKELY : TRACE_PROVEN;
+	}
 }
 
 static void pass_call(struct search *search, struct way *way)
@@ -289,10 +305,8 @@ static void pass_call(struct search *search, struct way *way)
 
 	if (sp.symbol != way->highest_call.symbol || sp.offset > way->highest_call.offset)
 		way->highest_call = sp;
-	if (way->at == search->goal && !search->exact) {
+	if (way->at == search->goal && !search->exact)
 		reach_goal(search, way);
-		return;
-	}
 	way->assumptions++;
 	put_off(search, way, way->at);
 }
@@ -314,11 +328,12 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 	if (flow.kind == FLOW_CALL && memcmp(code + in.length, "\xf3\x90", 2) == 0) {
 		x86_push(&way->machine, (struct term){ .symbol = SYMBOL_UNKNOWN });
 		way->at = target;
-		return enter_block(search, target);
+		return enter_block(search, way);
 	}
 	x86_execute(&way->machine, in);
 	after = way->machine.registers[X86_SP];
 	way->has_released |= after.symbol == before.symbol && after.offset > before.offset;
+	search->sp_varies |= after.symbol != X86_SP;
 	way->at += in.length;
 	if (x86_is_call(in, way->machine.word)) {
 		pass_call(search, way);
@@ -330,7 +345,7 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 			put_off(search, way, MIN(way->at, target));
 		way->at = flow.goes_on ? MAX(way->at, target) : target;
 		way->has_released &= !flow.goes_on;
-		return enter_block(search, way->at);
+		return enter_block(search, way);
 	}
 	if ((in.opcode[0] & 0xfe) == 0xc2)
 		on_return(search, way);
@@ -346,9 +361,9 @@ static void follow(struct search *search, struct way *way)
 	const struct code_reader *reader = search->reader;
 	const uint8_t *code;
 
-	for (; search->budget; search->budget--) {
+	for (; search->budget && search->result <= TRACE_JUMPS; search->budget--) {
 		if (way->at == search->goal && search->exact)
-			return reach_goal(search, way);
+			reach_goal(search, way);
 		code = reader->read(reader->context, way->at);
 		if (!code || !advance(search, way, code))
 			return;
@@ -364,43 +379,46 @@ static bool is_as_exact(const struct code_reader *reader, uint64_t site)
 	return code && *code == 0xe8 && !x86_is_call(x86_split(code, 4), 4);
 }
 
-static enum trace_result trace(const struct code_reader *reader, uint64_t start, uint64_t goal,
-			       bool exact, struct frame_layout *layout)
+static enum trace_result trace(const struct code_reader *reader, uint64_t entry, uint64_t site,
+			       bool exact, struct frame_layout *layout, uint32_t *depth)
 {
 	AUTO_FREE struct search *search = malloc(sizeof(*search));
-	struct way way = { .at = start, .highest_call.symbol = SYMBOL_UNKNOWN };
+	struct way way = { .at = entry ?: site, .highest_call.symbol = SYMBOL_UNKNOWN };
 
 	if (!search)
 		return TRACE_UNKNOWN;
 	memset(search, 0, offsetof(struct search, ways));
 	search->reader = reader;
-	search->goal = goal;
-	search->exact = exact || is_as_exact(reader, goal ?: start);
+	search->goal = entry ? site : 0;
+	search->exact = exact || is_as_exact(reader, site);
 	search->layout = layout;
+	search->depth = depth;
 	search->budget = MOST_INSTRUCTIONS;
 	x86_machine_start(&way.machine, &search->symbols, reader->word);
-	if (!goal && !search->exact)
-		pass_call(search, &way);
+	if (entry || search->exact)
+		put_off(search, &way, way.at);
 	else
-		put_off(search, &way, start);
+		pass_call(search, &way);
 	while (search->way_count && search->result <= TRACE_JUMPS) {
 		way = take_way(search);
-		if (enter_block(search, way.at))
+		if (enter_block(search, &way))
 			follow(search, &way);
 	}
+	if (depth && search->sp_varies)
+		return TRACE_UNKNOWN;
 	return search->result || search->is_partial ? search->result : TRACE_NO_WAY;
 }
 
-enum trace_result x86_trace_to_exit(const struct code_reader *reader, uint64_t site, bool exact,
-				    struct frame_layout *layout)
+enum trace_result x86_trace(const struct code_reader *reader, uint64_t entry, uint64_t site,
+			    bool exact, struct frame_layout *layout)
 {
-	return trace(reader, site, 0, exact, layout);
+	return trace(reader, entry, site, exact, layout, NULL);
 }
 
-enum trace_result x86_trace_from_entry(const struct code_reader *reader, uint64_t entry,
-				       uint64_t site, bool exact, struct frame_layout *layout)
+bool x86_frame_depth(const struct code_reader *reader, uint64_t entry, uint64_t site, bool exact,
+		     uint32_t *depth)
 {
-	return trace(reader, entry, site, exact, layout);
+	return trace(reader, entry, site, exact, NULL, depth) == TRACE_JUMPS;
 }
 
 bool x86_moves_sp(const struct code_window *window, unsigned word)

@@ -4,8 +4,6 @@
 #define LANDING_PAD 4
 /* A frame pointer that is further from the stack pointer holds something else. */
 #define LARGEST_STACK (8 * MIB)
-/* By how much HotSpot's interpreter may extend its caller's frame, for arguments and locals. */
-#define LARGEST_EXTENSION (4 * KIB)
 
 /* How well the call that a rule leads to explains the current frame. */
 enum fit {
@@ -13,6 +11,13 @@ enum fit {
 	FIT_POSSIBLE, /* an indirect call, or one of a function that may have jumped to this */
 	FIT_SURE,     /* a call of this very function */
 };
+
+static const struct rule *trace_generated(const struct walker *walker, uint64_t address, bool exact)
+{
+	const struct stack_walk *walk = walker->walk;
+
+	return walk->trace_generated ? walk->trace_generated(walk->context, address, exact) : NULL;
+}
 
 static bool leads_to(const struct walker *walker, const struct rule *rule, uint64_t sp)
 {
@@ -57,7 +62,13 @@ static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t 
 			       FIT_NONE;
 	if (!*to || !walker_find_site(walker, *to, false, &caller) || !site_follows_call(&caller))
 		return FIT_NONE;
-	if (!site->code.table || site->rule->is_generated || !caller.code.table ||
+	/* A frame pointer may lead to an address that a JIT has made up. */
+	if (caller.code.is_generated && rule->trace) {
+		const struct rule *callers = trace_generated(walker, *to, false);
+
+		return !callers || callers->follows_call ? FIT_POSSIBLE : FIT_NONE;
+	}
+	if (!site->code.table || !caller.code.table ||
 	    !unwind_table_callee(caller.code.table, caller.offset, &target))
 		return FIT_POSSIBLE;
 	fit = fit_of_callee(walker, caller.code.table, target,
@@ -109,82 +120,6 @@ static bool guess_by_scan(struct walker *walker, union rule_draft *draft)
 	rule_from_frame_pointer(&draft->rule, walker->arch);
 	framed = fit_of(walker, &draft->rule, &framed_to);
 	return framed > bare || (walker->arch->link && framed != FIT_NONE && framed_to == bare_to);
-}
-
-static bool analyze_prologue(const struct walker *walker, uint64_t address,
-			     struct prologue_analysis *prologue)
-{
-	return walker->walk->analyze_prologue &&
-	       walker->walk->analyze_prologue(walker->walk->context, address, prologue);
-}
-
-static bool top_is_return_address(struct walker *walker)
-{
-	const struct unwind_state *state = &walker->state;
-	struct frame_site caller = walker->site;
-	struct prologue_analysis prologue;
-	uint64_t top;
-
-	if (!unwind_state_read(state, state->registers.value[walker->arch->sp], &top) ||
-	    !walker_find_site(walker, top, false, &caller))
-		return false;
-	if (caller.code.is_generated)
-		return analyze_prologue(walker, top, &prologue) && prologue.follows_call;
-	return caller.rule->follows_call;
-}
-
-/*
- * For a function that takes down its frame by size, and so may have put its frame pointer to other
- * use, as HotSpot's do. If it called the interpreter, that has its stack pointer in its first slot.
- */
-static void rule_from_size(struct walker *walker, uint32_t size, struct rule *rule)
-{
-	const struct arch *arch = walker->arch;
-	struct unwind_state *state = &walker->state;
-	uint64_t sp = state->registers.value[arch->sp], saved;
-
-	if (walker->followed_fp &&
-	    unwind_state_read(state, walker->followed_fp - arch->word, &saved) &&
-	    saved - sp < LARGEST_EXTENSION)
-		unwind_state_set(state, arch->sp, saved);
-	rule_from_frame_pointer(rule, arch);
-	rule->cfa.base = arch->sp;
-	rule->cfa.offset += (int32_t)size;
-}
-
-/* Generated code keeps frame pointers, unless its own instructions show that they do not hold. */
-static bool guess_generated(struct walker *walker, struct rule *rule)
-{
-	const struct arch *arch = walker->arch;
-	const struct frame_site *site = &walker->site;
-	const uint64_t *registers = walker->state.registers.value;
-	struct prologue_analysis prologue = site->rule->prologue;
-	uint64_t to, fp = registers[arch->fp];
-
-	if (site->code.is_generated && !analyze_prologue(walker, registers[arch->pc], &prologue))
-		prologue.kind = PROLOGUE_UNSEEN;
-	if (prologue.kind == PROLOGUE_UNSEEN && site->exact && !arch->link &&
-	    top_is_return_address(walker))
-		prologue = (struct prologue_analysis){ .kind = PROLOGUE_BARE };
-	if (prologue.kind == PROLOGUE_LOST)
-		return false;
-	/* A function that calls has a frame of some kind. A stub's is a word to align the stack. */
-	if (!site->exact && prologue.kind != PROLOGUE_SIZED &&
-	    !(prologue.kind == PROLOGUE_BARE && prologue.size % 16 == 8))
-		prologue.kind = PROLOGUE_FRAMED;
-	if (prologue.kind == PROLOGUE_PUSHED &&
-	    !(unwind_state_read(&walker->state, registers[arch->sp], &to) && to == fp))
-		return false;
-	if (prologue.kind == PROLOGUE_SIZED && fp != registers[arch->sp] + prologue.size)
-		rule_from_size(walker, prologue.size, rule);
-	else if (prologue.kind == PROLOGUE_BARE || prologue.kind == PROLOGUE_PUSHED)
-		rule_from_frame_size(rule, arch,
-				     prologue.kind == PROLOGUE_BARE ? prologue.size : arch->word);
-	else
-		rule_from_frame_pointer(rule, arch);
-	walker->followed_fp =
-		rule->cfa.base == arch->fp && prologue.kind != PROLOGUE_SIZED ? fp : 0;
-	return fit_of(walker, rule, &to) != FIT_NONE;
 }
 
 /*
@@ -246,16 +181,44 @@ static const struct rule *guess_backward(struct walker *walker, union rule_draft
 	return accept_traced(walker, since) ? since : NULL;
 }
 
+/* Whether the code has shown that the frame pointer is none, or is a caller's. */
+static bool lacks_frame_record(const struct walker *walker, const struct rule *traced)
+{
+	return traced && traced->trace >= TRACE_LIKELY &&
+	       !rule_saves_frame_record(traced, walker->arch);
+}
+
+/* Generated code keeps frame pointers, unless its own instructions show that they do not hold. */
+static const struct rule *guess_generated(struct walker *walker, union rule_draft *draft)
+{
+	const struct arch *arch = walker->arch;
+	bool exact = walker->site.exact;
+	const struct rule *traced =
+		trace_generated(walker, walker_register(walker, arch->pc), exact);
+	uint64_t ignored;
+
+	if (accept_traced(walker, traced))
+		return traced;
+	if (exact && !arch->link && (!traced || traced->kind != RULE_CALLER)) {
+		rule_from_frame_size(&draft->rule, arch, 0);
+		draft->rule.trace = TRACE_JUMPS;
+		if (accept_traced(walker, &draft->rule))
+			return &draft->rule;
+	}
+	rule_from_frame_pointer(&draft->rule, arch);
+	walker_start_guessing(walker);
+	return !lacks_frame_record(walker, traced) &&
+			       fit_of(walker, &draft->rule, &ignored) != FIT_NONE ?
+		       &draft->rule :
+		       NULL;
+}
+
 const struct rule *guess_rule(struct walker *walker, union rule_draft *draft)
 {
 	const struct rule *rule = walker->site.rule;
 
-	if (rule->is_generated) {
-		if (!guess_generated(walker, &draft->rule))
-			return NULL;
-		note_guess(walker);
-		return &draft->rule;
-	}
+	if (walker->site.code.is_generated)
+		return guess_generated(walker, draft);
 	if (rule->trace == TRACE_PROVEN || accept_traced(walker, rule))
 		return rule;
 	return guess_backward(walker, draft);
@@ -325,16 +288,16 @@ bool guess_has_frame_record(const struct walker *walker, uint64_t address)
 {
 	const struct frame_site *site = &walker->site;
 	const struct rule *rule = site->rule;
-	struct prologue_analysis prologue;
 
-	if (site->code.is_generated)
-		return !analyze_prologue(walker, address, &prologue) ||
-		       prologue.kind == PROLOGUE_UNSEEN || prologue.kind == PROLOGUE_FRAMED;
-	if (rule->is_generated || rule_has_frame_record(rule, walker->arch))
+	if (site->code.is_generated) {
+		rule = trace_generated(walker, address, site->exact);
+		return !lacks_frame_record(walker, rule);
+	}
+	if (rule_has_frame_record(rule, walker->arch))
 		return true;
 	if (!site->code.table || (rule->kind != RULE_NONE && !rule->trace))
 		return false;
-	if (rule->trace >= TRACE_LIKELY && !rule_saves_frame_record(rule, walker->arch))
+	if (lacks_frame_record(walker, rule))
 		return false;
 	rule = unwind_table_scanned(site->code.table, site->offset, site->exact);
 	return rule && rule->scan.from_record;

@@ -4,7 +4,6 @@ libdso_a_SOURCES += \
 	dso/arch/x86.c dso/arch/x86.h \
 	dso/arch/x86_entry.c \
 	dso/arch/x86_machine.c dso/arch/x86_machine.h \
-	dso/arch/x86_prologue.c \
 	dso/arch/x86_retpoline.c \
 	dso/arch/x86_trace.c \
 	dso/unwind/cfi_check.c dso/unwind/cfi_check.h \

@@ -1,6 +1,25 @@
 #include "dso/unwind/rule.h"
 
 #include <dwarf.h>
+#include <xxhash.h>
+
+const struct rule *rule_pool_keep(struct rule_pool *pool, const struct rule *rule)
+{
+	size_t size = rule_size(rule);
+	uint64_t hash = XXH3_64bits(rule, size);
+	const struct rule *kept = map_get_pointer(&pool->by_hash, hash, size);
+
+	if (kept && memcmp(kept, rule, size) == 0)
+		return kept;
+	kept = arena_copy(&pool->arena, rule, size);
+	return kept && map_put_pointer(&pool->by_hash, hash, size, kept) ? kept : NULL;
+}
+
+void rule_pool_free(struct rule_pool *pool)
+{
+	map_free(&pool->by_hash);
+	arena_free(&pool->arena);
+}
 
 static bool fits_offset(uint64_t offset)
 {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/map.h"
 #include "dso/unwind/expression.h"
 
 enum rule_kind {
@@ -54,8 +55,6 @@ struct rule {
 	uint8_t trace; /* if it is from the code, a trace_result */
 	uint8_t go_role;
 	struct entry_scan scan; /* from unwind_table_scanned() */
-	bool is_generated;	/* for RULE_NONE: it is a JIT's output, though it lies in a file */
-	struct prologue_analysis prologue;
 	struct cfi_location cfa;
 	struct cfi_location saved[];
 };
@@ -65,6 +64,16 @@ union rule_draft {
 	struct rule rule;
 	char room[sizeof(struct rule) + MAX_REGISTERS * sizeof(struct cfi_location)];
 };
+
+/* One copy of each rule: there are few, and they should stay in the cache. */
+struct rule_pool {
+	struct map by_hash;
+	struct arena arena;
+};
+
+/* NULL when out of memory. The rule must have been built in a draft that was all zeroes. */
+const struct rule *rule_pool_keep(struct rule_pool *pool, const struct rule *rule);
+void rule_pool_free(struct rule_pool *pool);
 
 /* False when out of memory. A row that makes no sense gives RULE_NONE. */
 bool rule_from_cfi(struct rule *rule, const struct arch *arch, Dwarf_Frame *row,

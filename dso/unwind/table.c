@@ -1,7 +1,5 @@
 #include "dso/unwind/table.h"
 
-#include <xxhash.h>
-
 #include "base/io.h"
 #include "base/parking.h"
 #include "base/range.h"
@@ -34,12 +32,11 @@ struct unwind_table {
 	struct elf_file file;
 	struct go_table *go;
 	struct cfi_tables cfi;
-	bool tried_v8, has_v8;
-	struct map rules; /* by offset and key */
-	struct map rows;  /* by block, for exact addresses */
-	struct map kept; /* rules by their hash: there are few, and they should stay in the cache */
+	struct code_source code;
+	struct map rules;  /* by offset and key */
+	struct map rows;   /* by block, for exact addresses */
 	struct map depths; /* as the rules: 1 if there is none, or else 2 more than it is */
-	struct arena arena;
+	struct rule_pool pool;
 };
 
 /* The bytes around an address; zero where the file has none. */
@@ -51,6 +48,17 @@ struct code_around {
 static int fd_of(const struct unwind_table *table)
 {
 	return parked_borrow(table->ticket);
+}
+
+static size_t read_by_address(void *context, uint64_t address, void *to, size_t size)
+{
+	const struct unwind_table *table = context;
+	uint64_t offset;
+	ssize_t got = loads_offset(table->file.loads, address, &offset) ?
+			      pread(fd_of(table), to, size, (off_t)offset) :
+			      0;
+
+	return MAX(got, 0);
 }
 
 struct unwind_table *unwind_table_open(int ticket, const struct arch *arch)
@@ -67,6 +75,8 @@ struct unwind_table *unwind_table_open(int ticket, const struct arch *arch)
 	}
 	table->arch = arch;
 	table->ticket = ticket;
+	table->code =
+		(struct code_source){ .arch = arch, .read = read_by_address, .context = table };
 	table->go = go_table_open(&table->file);
 	cfi_tables_open(&table->cfi, &table->file, ticket);
 	return table;
@@ -81,20 +91,14 @@ void unwind_table_close(struct unwind_table *table)
 	elf_file_close(&table->file);
 	map_free(&table->rules);
 	map_free(&table->rows);
-	map_free(&table->kept);
 	map_free(&table->depths);
-	arena_free(&table->arena);
+	rule_pool_free(&table->pool);
 	free(table);
 }
 
 struct cfi_tables *unwind_table_cfi(struct unwind_table *table)
 {
 	return &table->cfi;
-}
-
-static struct file_code code_of(const struct unwind_table *table)
-{
-	return (struct file_code){ .arch = table->arch, .file = &table->file, .fd = fd_of(table) };
 }
 
 static struct code_around read_code(const struct unwind_table *table, uint64_t offset)
@@ -140,41 +144,6 @@ static struct entry_scan scan_entry(const struct unwind_table *table, uint64_t o
 				       table->arch->word);
 }
 
-/* V8's builtins come from its own compiler, and are the part of it that has no CFI. */
-static bool has_v8(struct unwind_table *table)
-{
-	static const char mark[] = "_ZN2v82V810GetVersionEv";
-
-	if (table->tried_v8)
-		return table->has_v8;
-	table->tried_v8 = true;
-	elf_each_section (section, &table->file) {
-		if (section.header.sh_type == SHT_STRTAB && (section.header.sh_flags & SHF_ALLOC)) {
-			struct cursor names = elf_section_bytes(section.scn);
-
-			table->has_v8 |=
-				names.left && memmem(names.at, names.left, mark, sizeof(mark));
-		}
-	}
-	return table->has_v8;
-}
-
-static void describe_builtin(const struct unwind_table *table, uint64_t offset, bool exact,
-			     struct rule *rule)
-{
-	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
-	struct code_window window = { .code = code,
-				      .size = PROLOGUE_BEFORE + PROLOGUE_AFTER,
-				      .site = PROLOGUE_BEFORE };
-
-	rule->is_generated = true;
-	if (!exact)
-		rule->prologue.kind = PROLOGUE_FRAMED;
-	else if (table->arch->analyze_prologue &&
-		 read_at(fd_of(table), code, window.size, offset - window.site))
-		rule->prologue = table->arch->analyze_prologue(&window);
-}
-
 /* The code is read from where the row starts, as what precedes that may be another function. */
 static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint64_t address,
 			struct rule *rule)
@@ -186,13 +155,11 @@ static void correct_row(const struct unwind_table *table, Dwarf_Frame *row, uint
 	struct code_window window = { .code = code, .size = 2 * LONGEST_PROLOGUE };
 	struct frame_layout layout;
 	Dwarf_Addr start = address;
-	uint64_t offset;
 
 	dwarf_frame_info(row, &start, NULL, NULL);
 	window.site = MIN(address - start, LONGEST_PROLOGUE);
 	window.address = address - window.site;
-	if (loads_offset(table->file.loads, window.address, &offset) &&
-	    pread(fd_of(table), code, window.size, (off_t)offset) > 0 &&
+	if (table->code.read(table->code.context, window.address, code, window.size) &&
 	    arch->trace_frame(&window, is_unbuilt, &layout))
 		rule_from_layout(rule, arch, &layout);
 }
@@ -227,10 +194,9 @@ static bool says_no_frame(const struct arch *arch, const struct rule *rule)
 static void check_no_frame(const struct unwind_table *table, uint64_t address, bool exact,
 			   struct rule *rule)
 {
-	struct file_code code = code_of(table);
 	union rule_draft draft = { .room = "" };
 
-	rule_from_exit(&draft.rule, &code, address + !exact, exact);
+	rule_from_exit(&draft.rule, &table->code, address + !exact, exact);
 	if (draft.rule.trace >= TRACE_LIKELY && !rule_has_same_frame(&draft.rule, rule))
 		memcpy(rule, &draft, rule_size(&draft.rule));
 }
@@ -242,7 +208,7 @@ static bool compile_cfi(struct unwind_table *table, uint64_t address, bool exact
 
 	if (!cfi)
 		return true;
-	if (!rule_from_cfi(rule, table->arch, row, &table->arena))
+	if (!rule_from_cfi(rule, table->arch, row, &table->pool.arena))
 		return false;
 	undo_retpolines(table, cfi, address, rule);
 	if (exact && rule->kind == RULE_CALLER && table->arch->trace_frame)
@@ -305,7 +271,6 @@ static bool compile_thunk(struct unwind_table *table, uint64_t address, struct t
 			  struct rule *rule)
 {
 	const struct arch *arch = table->arch;
-	struct file_code code = code_of(table);
 
 	address -= thunk.from_start;
 	if (!thunk.is_frameless && !compile_tables(table, address, true, rule))
@@ -313,7 +278,7 @@ static bool compile_thunk(struct unwind_table *table, uint64_t address, struct t
 	if (thunk.is_frameless)
 		rule_from_frame_size(rule, arch, 0);
 	else if (rule->kind == RULE_NONE)
-		rule_from_exit(rule, &code, address, true);
+		rule_from_exit(rule, &table->code, address, true);
 	if (rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp)
 		rule->cfa.offset += (int32_t)thunk.pushed;
 	return true;
@@ -332,7 +297,6 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 {
 	const struct arch *arch = table->arch;
 	struct code_around code = read_code(table, offset);
-	struct file_code file = code_of(table);
 	struct thunk thunk;
 	uint64_t address;
 	int64_t target;
@@ -349,24 +313,10 @@ static bool compile(struct unwind_table *table, uint64_t offset, bool exact, str
 		return false;
 	if (rule->kind == RULE_NONE && exact && arch->is_leaving(code.after))
 		rule_from_frame_size(rule, arch, 0);
-	if (rule->kind == RULE_NONE && has_v8(table) && !unwind_table_near_entry(table, offset))
-		describe_builtin(table, offset, exact, rule);
-	else if (rule->kind == RULE_NONE)
-		rule_from_exit(rule, &file, address + !exact, exact);
+	if (rule->kind == RULE_NONE)
+		rule_from_exit(rule, &table->code, address + !exact, exact);
 	rule->follows_call = arch->call_before((const uint8_t *)&code, &target) != CALL_NONE;
 	return true;
-}
-
-static const struct rule *keep(struct unwind_table *table, const struct rule *rule)
-{
-	size_t size = rule_size(rule);
-	uint64_t hash = XXH3_64bits(rule, size);
-	const struct rule *kept = map_get_pointer(&table->kept, hash, size);
-
-	if (kept && memcmp(kept, rule, size) == 0)
-		return kept;
-	kept = arena_copy(&table->arena, rule, size);
-	return kept && map_put_pointer(&table->kept, hash, size, kept) ? kept : NULL;
 }
 
 /* gcc starts a row within each thunk. A thunk with just one row ends where that does. */
@@ -385,7 +335,6 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	struct known_row known = { .next = map_get_pointer(&table->rows, offset / ROW_BLOCK, 0) };
 	AUTO_FREE Dwarf_Frame *row = NULL;
 	union rule_draft draft = { .room = "" };
-	struct file_code code;
 	struct cfi_table *cfi;
 	Dwarf_Addr end;
 	uint64_t address;
@@ -400,18 +349,18 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 	cfi = cfi_tables_find(&table->cfi, address, &row);
 	/* In .debug_frame gcc starts no row for a thunk. */
 	if (!cfi || !cfi->entry.section.is_eh ||
-	    !rule_from_cfi(&draft.rule, table->arch, row, &table->arena) ||
+	    !rule_from_cfi(&draft.rule, table->arch, row, &table->pool.arena) ||
 	    draft.rule.kind != RULE_CALLER || dwarf_frame_info(row, NULL, &end, NULL) < 0 ||
 	    undo_retpolines(table, cfi, address, &draft.rule) ||
 	    ends_in_thunk(table, &draft.rule, end))
 		return NULL;
-	code = code_of(table);
-	if (says_no_frame(table->arch, &draft.rule) && code_moves_sp(&code, offset, end - address))
+	if (says_no_frame(table->arch, &draft.rule) &&
+	    code_moves_sp(&table->code, address, end - address))
 		return NULL;
 	/* libdw gives too early a start for a row that restores an earlier state. */
 	known.offsets = range_of(offset, end - address);
-	known.rule = keep(table, &draft.rule);
-	copy = known.rule ? arena_copy(&table->arena, &known, sizeof(known)) : NULL;
+	known.rule = rule_pool_keep(&table->pool, &draft.rule);
+	copy = known.rule ? arena_copy(&table->pool.arena, &known, sizeof(known)) : NULL;
 	if (copy)
 		map_put_pointer(&table->rows, offset / ROW_BLOCK, 0, copy);
 	return known.rule;
@@ -420,7 +369,6 @@ static const struct rule *rule_of_row(struct unwind_table *table, uint64_t offse
 static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t key,
 			  struct rule *rule)
 {
-	struct file_code code = code_of(table);
 	uint64_t address = OFFSET_ELSEWHERE, entry;
 	bool exact = key & 1;
 	struct thunk thunk;
@@ -432,11 +380,11 @@ static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t 
 	if (key < KEY_SINCE && exact && find_thunk(table, address, &thunk))
 		return;
 	if (key < KEY_SCANNED)
-		rule_from_exit(rule, &code, address, exact);
+		rule_from_exit(rule, &table->code, address, exact);
 	else if (key < KEY_SINCE)
 		rule->scan = scan_entry(table, offset, address);
 	else if (loads_address(table->file.loads, (key - KEY_SINCE) / 2, &entry))
-		rule_from_entry(rule, &code, entry, address, exact);
+		rule_from_entry(rule, &table->code, entry, address, exact);
 }
 
 static const struct rule *add_rule(struct unwind_table *table, uint64_t offset, uint64_t key)
@@ -448,7 +396,7 @@ static const struct rule *add_rule(struct unwind_table *table, uint64_t offset, 
 		compile_other(table, offset, key, &draft.rule);
 	else if (!compile(table, offset, key, &draft.rule))
 		return NULL;
-	rule = keep(table, &draft.rule);
+	rule = rule_pool_keep(&table->pool, &draft.rule);
 	return rule && map_put_pointer(&table->rules, offset, key, rule) ? rule : NULL;
 }
 
@@ -510,44 +458,14 @@ bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *
 	       loads_offset(table->file.loads, address + distance, target);
 }
 
-/* Goes back through the rows, past any epilogue, to the one in which the caller's was pushed. */
-static bool find_frame_setup(struct unwind_table *table, uint64_t address, uint64_t *setup)
-{
-	const struct arch *arch = table->arch;
-
-	*setup = 0;
-	for (Dwarf_Addr start = address + 1; start && address + 1 - start < PROLOGUE_AFTER;) {
-		AUTO_FREE Dwarf_Frame *row = NULL;
-		union rule_draft draft = { .rule = { .kind = RULE_NONE } };
-		const struct cfi_location *cfa = &draft.rule.cfa;
-
-		if (!cfi_tables_find(&table->cfi, start - 1, &row) ||
-		    !rule_from_cfi(&draft.rule, arch, row, &table->arena) ||
-		    draft.rule.kind != RULE_CALLER || cfa->kind != IS_REGISTER)
-			return false;
-		if (cfa->base == arch->sp && cfa->offset != (int32_t)arch->word)
-			return *setup == start && cfa->offset == 2 * (int32_t)arch->word;
-		dwarf_frame_info(row, &start, NULL, NULL);
-		if (cfa->base == arch->fp)
-			*setup = start;
-	}
-	return false;
-}
-
 static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exact, uint32_t *depth)
 {
-	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
-	struct code_window window = { .code = code, .size = PROLOGUE_BEFORE + PROLOGUE_AFTER };
-	uint64_t address;
+	uint64_t address, entry;
 
-	if (!table->arch->frame_depth || !loads_address(table->file.loads, offset, &address) ||
-	    !find_frame_setup(table, address - !exact, &window.address))
+	if (!loads_address(table->file.loads, offset, &address))
 		return false;
-	window.site = address - window.address;
-	return window.site < window.size &&
-	       pread(fd_of(table), code, window.size, (off_t)(offset - window.site)) >=
-		       (ssize_t)window.site &&
-	       table->arch->frame_depth(&window, depth);
+	entry = cfi_tables_bounds(&table->cfi, address - !exact).start;
+	return entry && code_frame_depth(&table->code, entry, address, exact, depth);
 }
 
 bool unwind_table_frame_depth(struct unwind_table *table, uint64_t offset, bool exact,

@@ -1,11 +1,11 @@
 #include "dso/unwind/traced.h"
 
-#include <unistd.h>
-
 #define BLOCK 2048
 
+/* The code that was read last. */
 struct code_block {
-	const struct file_code *code;
+	struct code_reader reader;
+	const struct code_source *code;
 	uint64_t address;
 	size_t size;
 	uint8_t bytes[BLOCK + 2 * CODE_AFTER];
@@ -14,65 +14,78 @@ struct code_block {
 static const uint8_t *read_instruction(void *context, uint64_t address)
 {
 	struct code_block *block = context;
-	uint64_t offset, before;
-	ssize_t size;
 
-	if (address - block->address < block->size)
-		return block->bytes + (address - block->address);
-	if (!loads_offset(block->code->file->loads, address, &offset))
-		return NULL;
-	before = MIN(offset, BLOCK / 4);
-	size = pread(block->code->fd, block->bytes, sizeof(block->bytes), (off_t)(offset - before));
-	block->size = 0;
-	if (size <= (ssize_t)before)
-		return NULL;
-	memset(block->bytes + size, 0, sizeof(block->bytes) - size);
-	block->address = address - before;
-	block->size = MIN(size, BLOCK);
-	return block->bytes + before;
+	if (address - block->address >= block->size) {
+		size_t size = block->code->read(block->code->context, address, block->bytes,
+						sizeof(block->bytes));
+
+		memset(block->bytes + size, 0, sizeof(block->bytes) - size);
+		block->address = address;
+		block->size = MIN(size, BLOCK);
+	}
+	return block->size ? block->bytes + (address - block->address) : NULL;
 }
 
-/* From the entry, unless that is 0. */
-static void trace(struct rule *rule, const struct file_code *code, uint64_t entry, uint64_t address,
-		  bool exact)
+static const struct code_reader *start_reading(struct code_block *block,
+					       const struct code_source *code)
+{
+	block->reader = (struct code_reader){ .read = read_instruction,
+					      .context = block,
+					      .word = code->arch->word };
+	block->code = code;
+	block->address = block->size = 0;
+	return &block->reader;
+}
+
+/* With an entry of 0, it is by the way out. */
+void rule_from_entry(struct rule *rule, const struct code_source *code, uint64_t entry,
+		     uint64_t address, bool exact)
 {
 	const struct arch *arch = code->arch;
-	struct code_block block = { .code = code };
-	struct code_reader reader = { .read = read_instruction,
-				      .context = &block,
-				      .word = arch->word };
 	enum trace_result result = TRACE_UNKNOWN;
 	struct frame_layout layout;
+	struct code_block block;
 
-	if (arch->trace_to_exit)
-		result = entry ? arch->trace_from_entry(&reader, entry, address, exact, &layout) :
-				 arch->trace_to_exit(&reader, address, exact, &layout);
+	if (arch->trace)
+		result = arch->trace(start_reading(&block, code), entry, address, exact, &layout);
 	*rule = (struct rule){ .kind = result == TRACE_ENDS_THREAD ? RULE_ROOT : RULE_NONE };
 	if (result >= TRACE_JUMPS)
 		rule_from_layout(rule, arch, &layout);
 	rule->trace = result;
 }
 
-void rule_from_exit(struct rule *rule, const struct file_code *code, uint64_t address, bool exact)
+void rule_from_exit(struct rule *rule, const struct code_source *code, uint64_t address, bool exact)
 {
-	trace(rule, code, 0, address, exact);
+	rule_from_entry(rule, code, 0, address, exact);
 }
 
-void rule_from_entry(struct rule *rule, const struct file_code *code, uint64_t entry,
-		     uint64_t address, bool exact)
+bool code_frame_depth(const struct code_source *code, uint64_t entry, uint64_t address, bool exact,
+		      uint32_t *depth)
 {
-	trace(rule, code, entry, address, exact);
+	struct code_block block;
+
+	return code->arch->frame_depth &&
+	       code->arch->frame_depth(start_reading(&block, code), entry, address, exact, depth);
 }
 
-bool code_moves_sp(const struct file_code *code, uint64_t offset, uint64_t size)
+bool code_moves_sp(const struct code_source *code, uint64_t address, uint64_t size)
 {
 	uint8_t bytes[BLOCK + CODE_AFTER];
 
 	if (!code->arch->moves_sp)
 		return false;
-	if (size > BLOCK || pread(code->fd, bytes, size, (off_t)offset) != (ssize_t)size)
+	if (size > BLOCK || code->read(code->context, address, bytes, size) != size)
 		return true;
 	memset(bytes + size, 0, CODE_AFTER);
 	return code->arch->moves_sp(&(struct code_window){ .code = bytes, .size = size },
 				    code->arch->word);
+}
+
+bool code_follows_call(const struct code_source *code, uint64_t address)
+{
+	uint8_t bytes[CODE_BEFORE + CODE_AFTER] = {};
+	int64_t target;
+
+	code->read(code->context, address - CODE_BEFORE, bytes, sizeof(bytes));
+	return code->arch->call_before(bytes, &target) != CALL_NONE;
 }

@@ -9,9 +9,6 @@
 #define CACHE_LINE 64
 
 static const struct rule no_rule = { .kind = RULE_NONE, .follows_call = true };
-static const struct rule generated_rule = { .kind = RULE_NONE,
-					    .follows_call = true,
-					    .is_generated = true };
 
 bool walker_find_site(struct walker *walker, uint64_t address, bool exact, struct frame_site *site)
 {
@@ -23,10 +20,8 @@ bool walker_find_site(struct walker *walker, uint64_t address, bool exact, struc
 		return false;
 	site->offset = address - site->code.range.start + site->code.offset;
 	site->exact = exact;
-	if (site->code.table)
-		site->rule = unwind_table_rule(site->code.table, site->offset, exact);
-	else
-		site->rule = site->code.is_generated ? &generated_rule : &no_rule;
+	site->rule = site->code.table ? unwind_table_rule(site->code.table, site->offset, exact) :
+					&no_rule;
 	walker->out_of_memory |= !site->rule;
 	return site->rule;
 }
@@ -50,12 +45,11 @@ bool walker_add_frame(struct walker *walker, const struct frame_site *site, uint
 
 /*
  * A word that follows no call is a pointer to code, and the byte before it belongs to a bystander.
- * Only runtimes make up return addresses: for the root of a stack, and in generated code.
+ * Only runtimes make up return addresses, for the root of a stack.
  */
 static bool may_be_caller(const struct frame_site *site)
 {
-	return site->exact || site_follows_call(site) || site->rule->kind == RULE_ROOT ||
-	       site->rule->is_generated;
+	return site->exact || site_follows_call(site) || site->rule->kind == RULE_ROOT;
 }
 
 /* The kernel starts a program with argc on the stack, then as many pointers, then a null one. */
@@ -149,8 +143,6 @@ static const struct rule *choose_rule(struct walker *walker, union rule_draft *d
 	const struct rule *rule = walker->site.rule;
 
 	*end = WALK_NO_RULE;
-	if (!rule->is_generated)
-		walker->followed_fp = 0;
 	if (walker->frames->len == walker->doubted)
 		return guess_again(walker, draft);
 	if (rule->go_role >= GO_SWITCHES) {
@@ -190,7 +182,6 @@ static bool step(struct walker *walker, enum walk_end *end)
 	/* A stack grows one way, but a leaf may use none. */
 	sp += !from.exact;
 	if (ask_runtime(walker, &outcome)) {
-		walker->followed_fp = 0;
 		walker->sp_is_guessed = false;
 		*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_NO_RULE;
 		return outcome == OUTCOME_DONE && arrive(walker, sp, false);

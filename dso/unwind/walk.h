@@ -15,7 +15,7 @@ struct code_range {
 	uint64_t offset;	    /* of its start */
 	struct unwind_table *table; /* NULL if it has no file that can be read */
 	void *owner;		    /* the caller's own */
-	bool is_generated;	    /* by a JIT, which is trusted to keep frame pointers */
+	bool is_generated; /* by a JIT, which keeps frame pointers unless it shows otherwise */
 };
 
 struct walked_frame {
@@ -47,9 +47,8 @@ struct stack_walk {
 	bool is_precise; /* the hardware has named the instruction, which may have been carried out
 			  */
 	size_t most_frames;
-	/* Optional: looks at generated code. False if it cannot be read. */
-	bool (*analyze_prologue)(void *context, uint64_t address,
-				 struct prologue_analysis *prologue);
+	/* Optional: what generated code shows of its own frame. NULL if it cannot be read. */
+	const struct rule *(*trace_generated)(void *context, uint64_t address, bool exact);
 	/*
 	 * Optional: has the runtime that generated the frame's code move the state to the caller,
 	 * which is then no guess. False, with nothing changed, if no runtime knows that code.

@@ -21,7 +21,6 @@ struct walker {
 	size_t sure;	/* the frames that need no confirming; 0 while there has been no guess */
 	bool sp_is_guessed;
 	bool has_left_goroutine; /* it has passed Go's scheduler */
-	uint64_t followed_fp;	 /* the frame pointer that led here from generated code, or 0 */
 	size_t prefetched;	 /* bytes of the stack */
 	bool out_of_memory;
 };

@@ -51,10 +51,10 @@ struct runtime_ops {
 	 */
 	void (*leave)(struct runtime_instance *instance, uint64_t time);
 
-	/* Optional. What code that has no file shows of its frame; false if it cannot be read. */
-	bool (*analyze_prologue)(struct runtime_instance *instance, const struct arch *arch,
-				 uint64_t address, uint64_t time,
-				 struct prologue_analysis *prologue);
+	/* Optional. What code that has no file shows of its frame; NULL if it cannot be read. */
+	const struct rule *(*trace_generated)(struct runtime_instance *instance,
+					      const struct arch *arch, uint64_t address, bool exact,
+					      uint64_t time);
 	/* Optional. As `step_generated` of a stack_walk, for a capture of that time. */
 	bool (*step)(struct runtime_instance *instance, uint64_t time, struct unwind_state *state,
 		     struct walked_frame *frame, enum outcome *outcome);

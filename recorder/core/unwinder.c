@@ -20,16 +20,15 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 	return true;
 }
 
-static bool analyze_prologue(void *context, uint64_t address, struct prologue_analysis *prologue)
+static const struct rule *trace_generated(void *context, uint64_t address, bool exact)
 {
 	const struct address_space *space = context;
 
 	for (struct runtime_instance *each = space->process->instances; each; each = each->next)
-		if (each->runtime->ops->analyze_prologue &&
-		    each->runtime->ops->analyze_prologue(each, space->arch, address, space->time,
-							 prologue))
-			return true;
-	return false;
+		if (each->runtime->ops->trace_generated)
+			return each->runtime->ops->trace_generated(each, space->arch, address,
+								   exact, space->time);
+	return NULL;
 }
 
 static bool step_generated(void *context, struct unwind_state *state, struct walked_frame *frame,
@@ -57,7 +56,7 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 				   .context = &unwinder->space,
 				   .is_precise = capture->is_precise && !capture->in_kernel,
 				   .most_frames = MOST_FRAMES_OF_A_MODE,
-				   .analyze_prologue = analyze_prologue,
+				   .trace_generated = trace_generated,
 				   .step_generated = step_generated };
 	enum walk_end walk_end;
 

@@ -1,7 +1,7 @@
 /*
  * The third stage: walks a captured stack through an address space. It changes no task and writes
  * nothing, so there can be one for each thread of ours, given a lock on the tables of rules and on
- * the runtimes' prologues, which are filled as they are needed.
+ * those of the runtimes, which are filled as they are needed.
  */
 #pragma once
 

@@ -25,7 +25,6 @@ static const struct forged_section sections[] = { { .name = ".text", .type = SHT
 
 struct program {
 	const struct arch *arch;
-	int fd;
 	struct unwind_table *table;
 	bool is_generated;
 };
@@ -41,20 +40,9 @@ static bool find_code(void *context, uint64_t address, struct code_range *code)
 	return range_holds(code->range, address);
 }
 
-static bool analyze_prologue(void *context, uint64_t address, struct prologue_analysis *prologue)
+static const struct rule *trace_generated(void *context, uint64_t address, bool exact)
 {
-	struct program *program = context;
-	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER];
-	struct code_window window = { .code = code,
-				      .size = sizeof(code) - CODE_AFTER,
-				      .site = MIN(address, PROLOGUE_BEFORE) };
-
-	window.address = address - window.site;
-	if (!program->arch->analyze_prologue ||
-	    !read_at(program->fd, code, sizeof(code), window.address))
-		return false;
-	*prologue = program->arch->analyze_prologue(&window);
-	return true;
+	return unwind_table_traced(((struct program *)context)->table, address, exact);
 }
 
 static void walk_from(struct program *program, struct cursor *places, struct cursor stack)
@@ -70,7 +58,8 @@ static void walk_from(struct program *program, struct cursor *places, struct cur
 				   .chain = chain,
 				   .chain_length = chain[0] % (ARRAY_SIZE(chain) + 1),
 				   .most_frames = MOST_FRAMES,
-				   .analyze_prologue = analyze_prologue };
+				   .is_precise = chain[1] & 2,
+				   .trace_generated = trace_generated };
 	struct walked_frames frames = {};
 
 	for (unsigned i = 0; i < arch->registers; i++)
@@ -94,7 +83,6 @@ static void run(struct cursor in)
 	struct cursor places = fuzz_part(&in);
 	AUTO_FREE void *stack = fuzz_copy(in);
 
-	program.fd = fd;
 	program.table = unwind_table_open(fd, program.arch);
 	INSIST(program.table);
 	for (unsigned i = 0; i < WALKS && places.left; i++)

@@ -121,38 +121,3 @@ TEST(an_address_has_one_name_or_none)
 	ck_assert_str_eq(name_at(&history, 32, 35), "b");
 	history_clear(&history, 0);
 }
-
-static const struct {
-	const char *code;
-	enum prologue_kind kind;
-	unsigned size;
-} prologues[] = {
-	{ .code = "\x55\x48\x89\xe5", .kind = PROLOGUE_BARE },	   /* push %rbp; mov %rsp, %rbp */
-	{ .code = "\x48\x89\xe5", .kind = PROLOGUE_PUSHED },	   /* the second of those */
-	{ .code = "\x58\x55\x48\x89\xe5", .kind = PROLOGUE_LOST }, /* pop %rax before them */
-	{ .code = "\x48\x89\xec\x5d\xc3",
-	  .kind = PROLOGUE_FRAMED }, /* mov %rbp, %rsp; pop %rbp; ret */
-	{ .code = "\xff\xd0\x48\x83\xc4\x20\x5d\xc3",
-	  .kind = PROLOGUE_SIZED,
-	  .size = 32 }, /* call; add $32, %rsp; pop; ret */
-	{ .code = "\x74\x02\xff\xe0\x5b\xc3",
-	  .kind = PROLOGUE_BARE,
-	  .size = 8 }, /* je 1f; jmp *%rax; 1: pop %rbx; ret */
-	{ .code = "\xff\xd0\x55\x48\x89\xe5",
-	  .kind = PROLOGUE_FRAMED }, /* a call, then the next function */
-	{ .code = "\x55\xff\xd0\x5d\xc3",
-	  .kind = PROLOGUE_BARE },			 /* push %rbp; call; pop %rbp; ret */
-	{ .code = "\xeb\xfe", .kind = PROLOGUE_UNSEEN }, /* jmp . */
-};
-
-TEST_LOOP(the_way_out_shows_the_frame, ARRAY_SIZE(prologues))
-{
-	uint8_t code[2 * CODE_AFTER] = {};
-	struct code_window window = { .code = code, .size = strlen(prologues[_i].code) };
-	struct prologue_analysis prologue;
-
-	memcpy(code, prologues[_i].code, window.size);
-	prologue = arch_x86_64.analyze_prologue(&window);
-	ck_assert_int_eq(prologue.kind, prologues[_i].kind);
-	ck_assert_uint_eq(prologue.size, prologues[_i].size);
-}

@@ -6,8 +6,10 @@
 #include <dwarf.h>
 
 #include "dso/arch/x86.h"
+#include "dso/elf/bytes.h"
 #include "dso/elf/file.h"
 #include "dso/unwind/table.h"
+#include "dso/unwind/traced.h"
 #include "tests/unit/harness.h"
 
 static const uint64_t stack[] = { 11, 22 };
@@ -118,6 +120,74 @@ TEST_LOOP(a_neighbours_frame_pointer_is_not_taken, ARRAY_SIZE(functions))
 			 functions[_i].has_record);
 }
 
+#define TRACED_AT 0x1000
+enum {
+	BX = 3,
+	BP = 6,
+	SP = 7
+};
+
+/* Each is asked about at its start. The frame ends `frame` bytes above register `base`. */
+static const struct {
+	const char *code;
+	size_t size;
+	enum trace_result trace;
+	unsigned base;
+	int frame;
+} ways_out[] = {
+	/* push %rbp; mov %rsp, %rbp; leave; ret */
+	{ .code = CODE(SETUP "\xc9\xc3"), .trace = TRACE_PROVEN, .base = SP, .frame = 8 },
+	{ .code = CODE("\xc9\xc3"), .trace = TRACE_PROVEN, .base = BP, .frame = 16 },
+	/* call *%rax; add $32, %rsp; pop %rbp; ret */
+	{ .code = CODE("\xff\xd0\x48\x83\xc4\x20\x5d\xc3"),
+	  .trace = TRACE_LIKELY,
+	  .base = SP,
+	  .frame = 48 },
+	/* je 1f; jmp *%rax; 1: pop %rbx; ret */
+	{ .code = CODE("\x74\x02\xff\xe0\x5b\xc3"),
+	  .trace = TRACE_PROVEN,
+	  .base = SP,
+	  .frame = 16 },
+	/* mov %rbx, %rsp; pop %rbx; ret */
+	{ .code = CODE("\x48\x89\xdc\x5b\xc3"), .trace = TRACE_PROVEN, .base = BX, .frame = 16 },
+	/* V8 drops its arguments: leave; pop %rcx; lea (%rsp,%rax,8), %rsp; push %rcx; ret */
+	{ .code = CODE("\xc9\x59\x48\x8d\x24\xc4\x51\xc3"),
+	  .trace = TRACE_PROVEN,
+	  .base = BP,
+	  .frame = 16 },
+	/* mov (%rdi), %rax; jmp *8(%rax) */
+	{ .code = CODE("\x48\x8b\x07\xff\x60\x08"), .trace = TRACE_JUMPS, .base = SP, .frame = 8 },
+	/* A call that never returns, and then the next function. */
+	{ .code = CODE("\xff\xd0" SETUP "\x5d\xc3"), .trace = TRACE_NO_WAY },
+	{ .code = CODE("\xeb\xfe"), .trace = TRACE_NO_WAY },
+	/* Into another fiber: mov (%rdi), %rsp; ret */
+	{ .code = CODE("\x48\x8b\x27\xc3"), .trace = TRACE_UNKNOWN },
+	/* mov $60, %eax; syscall */
+	{ .code = CODE("\xb8\x3c\0\0\0\x0f\x05"), .trace = TRACE_ENDS_THREAD },
+};
+
+static size_t read_sample(void *context, uint64_t address, void *to, size_t size)
+{
+	struct cursor rest = cursor_from(*(struct cursor *)context, address - TRACED_AT);
+
+	size = MIN(size, rest.left);
+	if (size)
+		memcpy(to, rest.at, size);
+	return size;
+}
+
+TEST_LOOP(the_way_out_shows_the_frame, ARRAY_SIZE(ways_out))
+{
+	struct cursor bytes = cursor_over(ways_out[_i].code, ways_out[_i].size);
+	struct code_source code = { .arch = &arch_x86_64, .read = read_sample, .context = &bytes };
+	union rule_draft draft;
+
+	rule_from_exit(&draft.rule, &code, TRACED_AT, true);
+	ck_assert_int_eq(draft.rule.trace, ways_out[_i].trace);
+	ck_assert_uint_eq(draft.rule.cfa.base, ways_out[_i].base);
+	ck_assert_int_eq(draft.rule.cfa.offset, ways_out[_i].frame);
+}
+
 /* Backwards, so that a row is met before the epilogue whose state it undoes. */
 TEST(each_address_of_libc_has_the_rule_of_its_own_row)
 {
@@ -147,8 +217,9 @@ TEST(each_address_of_libc_has_the_rule_of_its_own_row)
 			continue;
 		compared++;
 		/* The code overrules some rows, and all the more within an instruction. */
-		if (!arch->trace_frame && !rule->trace && (rule->cfa.base != own.rule.cfa.base ||
-					   rule->cfa.offset != own.rule.cfa.offset))
+		if (!arch->trace_frame && !rule->trace &&
+		    (rule->cfa.base != own.rule.cfa.base ||
+		     rule->cfa.offset != own.rule.cfa.offset))
 			ck_abort_msg("another rule at %#zx", (size_t)(text.sh_addr + at));
 	}
 	ck_assert_uint_gt(compared, 10000);

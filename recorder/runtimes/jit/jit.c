@@ -4,26 +4,16 @@
  * So each use of an address gets the next of a series of objects, its generations, and a symbol of
  * one byte names that use alone, if and when it is certain which code that was.
  */
-#include <xxhash.h>
-
 #include "recorder/core/runtime.h"
 #include "recorder/runtimes/jit/engine.h"
+#include "recorder/runtimes/jit/frames.h"
 #include "recorder/runtimes/jit/uses.h"
 
 /* A mapping that has not taken effect by then never will. */
 #define EARLY_MAP_NS (10 * NS_PER_SECOND)
 #define MOST_CAVEATS 16
 #define MOST_ANCESTORS 16
-#define MOST_PROLOGUES 65536
 #define STRAY_HITS 3
-/* Code is not freed and replaced sooner than this after it has run. */
-#define TRUST_NS (50 * NS_PER_MS)
-
-struct known_prologue {
-	struct prologue_analysis prologue;
-	uint64_t checked_at;
-	uint64_t hash; /* of the code around it */
-};
 
 /* What was secured of a process when it mapped or handed over something, for when the recording
  * gets there. */
@@ -39,9 +29,8 @@ struct jit_early_map {
 struct jit_program {
 	struct runtime_instance instance;
 	struct jit_uses uses;
-	VEC(struct known_prologue) prologues;
-	struct map prologue_numbers; /* by address: an index plus 1 */
-	struct process *task;	     /* NULL once the program has left it */
+	struct process *task; /* NULL once the program has left it */
+	struct jit_frames frames;
 	enum engine engine;
 	bool is_hit;
 	uint64_t samples, hits; /* a hit has generated code that an interpreter did not call */
@@ -63,17 +52,11 @@ static void early_map_close(struct jit_early_map *early)
 	code_log_file_close(&early->fd);
 }
 
-static void forget_prologues(struct jit_program *program)
-{
-	vec_free(&program->prologues);
-	map_free(&program->prologue_numbers);
-}
-
 static void program_free(struct jit_program *program)
 {
 	uses_clear(&program->uses);
-	forget_prologues(program);
 	code_log_file_close(&program->uses.process->dump.fd);
+	jit_frames_free(&program->frames);
 	jit_process_release(program->uses.process);
 	free(program);
 }
@@ -308,74 +291,13 @@ static bool jit_restate(struct runtime *runtime, const struct object *object, ui
 	return generations_restate(&((struct jit *)runtime)->generations, object, site, err);
 }
 
-/* The window ends where the pages beside the address's own cannot be read. */
-static bool analyze(struct jit_process *process, const struct arch *arch, uint64_t address,
-		    struct prologue_analysis *prologue)
-{
-	uint8_t code[PROLOGUE_BEFORE + PROLOGUE_AFTER + CODE_AFTER] = {};
-	uint64_t start = address - PROLOGUE_BEFORE, end = address + PROLOGUE_AFTER, at = start;
-	int64_t target;
-
-	for (uint64_t size; at < end; at += size) {
-		size = MIN(end - at, SMALLEST_PAGE - at % SMALLEST_PAGE);
-		if (process_memory_read(&process->memory, at, code + (at - start), size))
-			continue;
-		if (at + size > address)
-			break;
-		memset(code, 0, at + size - start);
-	}
-	if (at <= address || start > address)
-		return false;
-	*prologue = arch->analyze_prologue(&(struct code_window){
-		.code = code, .size = at - start, .site = PROLOGUE_BEFORE, .address = start });
-	prologue->follows_call =
-		arch->call_before(code + PROLOGUE_BEFORE - CODE_BEFORE, &target) != CALL_NONE;
-	return true;
-}
-
-/* False if the code cannot be read, and never could. What is learned holds while the code stays. */
-static bool find_prologue(struct jit_program *program, const struct arch *arch, uint64_t address,
-			  uint64_t time, struct prologue_analysis *prologue)
-{
-	struct jit_process *code = program->uses.process;
-	size_t number = map_get(&program->prologue_numbers, address, 0);
-	struct known_prologue fresh = {},
-			      *known = number ? &program->prologues.at[number - 1] : &fresh;
-
-	if (!number || time > known->checked_at + TRUST_NS) {
-		struct code_fingerprint print = jit_process_fingerprint(code, address);
-		uint64_t hash = XXH3_64bits(print.bytes, sizeof(print.bytes));
-
-		if ((!number || (print.range.end && hash != known->hash)) &&
-		    !analyze(code, arch, address, &known->prologue))
-			return false;
-		known->hash = hash;
-		known->checked_at = monotonic_ns();
-	}
-	*prologue = known->prologue;
-	if (number)
-		return true;
-	if (program->prologues.len == MOST_PROLOGUES)
-		forget_prologues(program);
-	/* Without memory it is only worked out again. */
-	if (vec_push(&program->prologues, fresh))
-		map_put(&program->prologue_numbers, address, 0, program->prologues.len);
-	return true;
-}
-
-static bool jit_analyze_prologue(struct runtime_instance *instance, const struct arch *arch,
-				 uint64_t address, uint64_t time,
-				 struct prologue_analysis *prologue)
+static const struct rule *jit_trace_generated(struct runtime_instance *instance,
+					      const struct arch *arch, uint64_t address, bool exact,
+					      uint64_t time)
 {
 	struct jit_program *program = (struct jit_program *)instance;
 
-	if (!arch->analyze_prologue)
-		return false;
-	if (find_prologue(program, arch, address, time, prologue))
-		return true;
-	/* Unless it is told to, HotSpot keeps no frame pointers. */
-	*prologue = (struct prologue_analysis){ .kind = PROLOGUE_LOST };
-	return program->engine == ENGINE_JVM;
+	return jit_frames_rule(&program->frames, program->uses.process, arch, address, exact, time);
 }
 
 static bool add_caveat(struct jit *jit, const char *text, struct error *err)
@@ -468,7 +390,7 @@ const struct runtime_ops jit_runtime_ops = {
 	.take_log = jit_take_log,
 	.fork = jit_fork,
 	.leave = jit_leave,
-	.analyze_prologue = jit_analyze_prologue,
+	.trace_generated = jit_trace_generated,
 	.rewrite = jit_rewrite,
 	.restate = jit_restate,
 	.flush = jit_flush,

@@ -1,5 +1,6 @@
 librecorder_a_SOURCES += \
 	recorder/runtimes/jit/engine.c recorder/runtimes/jit/engine.h \
+	recorder/runtimes/jit/frames.c recorder/runtimes/jit/frames.h \
 	recorder/runtimes/jit/history.c recorder/runtimes/jit/history.h \
 	recorder/runtimes/jit/jit.c \
 	recorder/runtimes/jit/log.c recorder/runtimes/jit/log.h \

@@ -26,14 +26,16 @@ static bool is_sized_at(const void *context, size_t offset)
 
 static void follow_code(struct cursor in, enum code_role role)
 {
-	AUTO_FREE uint8_t *code = calloc(1, in.left + CODE_AFTER);
+	uint8_t *code = calloc(1, in.left + CODE_AFTER);
 	struct exit_search search = { .code = cursor_over(code, in.left),
 				      .role = role,
 				      .frame_size = 48,
 				      .is_sized_at = is_sized_at };
-	struct unwind_state state = {
-		.arch = &arch_x86_64, .stack_address = STACK, .stack = code, .stack_size = in.left
-	};
+	struct unwind_state state = { .arch = &arch_x86_64,
+				      .stack_address = STACK,
+				      .stack = code,
+				      .stack_size = in.left,
+				      .other.bytes = code };
 	struct exit_rule rule;
 	uint64_t value;
 
@@ -45,10 +47,11 @@ static void follow_code(struct cursor in, enum code_role role)
 		if (exit_find(&search, offset, &rule) == EXIT_NONE)
 			continue;
 		INSIST(rule.pc.base < MAX_REGISTERS);
-		term_evaluate(&rule.pc, &state, &value);
-		term_evaluate(&rule.sp, &state, &value);
-		term_evaluate(&rule.fp, &state, &value);
+		recipe_follow(&rule.pc, &state, &value);
+		recipe_follow(&rule.sp, &state, &value);
+		recipe_follow(&rule.fp, &state, &value);
 	}
+	free(code);
 }
 
 static void spell(struct cursor in)

@@ -338,18 +338,18 @@ static enum outcome follow_rule(struct jvm_code *code, const struct jvm_site *si
 				struct unwind_state *state, uint64_t time)
 {
 	uint64_t pc, sp, fp, r13;
-	enum outcome outcome = term_evaluate(&site->rule.pc, state, &pc);
+	enum outcome outcome = recipe_follow(&site->rule.pc, state, &pc);
 	bool keeps_r13 = site->blob->kind == BLOB_STUBS &&
-			 term_evaluate(&site->rule.r13, state, &r13) == OUTCOME_DONE;
+			 recipe_follow(&site->rule.r13, state, &r13) == OUTCOME_DONE;
 	const struct jvm_site *caller;
 
 	if (outcome != OUTCOME_DONE)
 		return outcome;
-	if (term_evaluate(&site->rule.fp, state, &fp) != OUTCOME_DONE)
+	if (recipe_follow(&site->rule.fp, state, &fp) != OUTCOME_DONE)
 		fp = 0;
 	/* On its way to compiled code, the interpreter realigns a stack pointer that it will
 	 * reload. */
-	if (term_evaluate(&site->rule.sp, state, &sp) != OUTCOME_DONE) {
+	if (recipe_follow(&site->rule.sp, state, &sp) != OUTCOME_DONE) {
 		caller = find_site(code, pc, false, time);
 		if (!caller || needs_stack_pointer(caller))
 			return OUTCOME_INVALID;

@@ -1,45 +1,21 @@
 #include "recorder/runtimes/jvm/exits.h"
 
-#include "dso/arch/x86.h"
+#include "dso/arch/x86_machine.h"
 
 #define WORD 8
+#define X86_R13 13
 /* and $-16, %rsp, which changes nothing where an exception is passed on */
 #define ALIGN_STACK "\x48\x83\xe4\xf0"
+#define POP_RDX 0x5a
+#define STORE_RAX_ON_TOP "\x48\x89\x04\x24"
 #define MOST_STEPS 4096
 #define MOST_BRANCHES 24
-#define MOST_STORES 24
 #define MOST_TARGETS 256
 
-/* As instructions number them. */
-enum {
-	RAX,
-	RCX,
-	RDX,
-	RBX,
-	RSP,
-	RBP,
-	R13 = 13,
-	REGISTERS = 16
-};
-
-/* What is known on one path through the code, in terms of the registers at its start. */
 struct code_path {
 	size_t offset;
-	struct term registers[REGISTERS];
+	struct x86_machine machine;
 	struct term popped_rdx; /* a handler of exceptions takes the return address there */
-	uint16_t unknowns, evictions;
-	size_t store_count;
-	struct {
-		struct term address, value;
-	} stores[MOST_STORES];
-};
-
-/* An instruction's two operands. */
-struct operands {
-	unsigned reg;
-	unsigned rm; /* a register, or the base of an address */
-	bool is_memory, is_indexed;
-	int32_t displacement;
 };
 
 struct explorer {
@@ -49,213 +25,80 @@ struct explorer {
 	size_t targets[MOST_TARGETS], target_count;
 	enum exit_kind found;
 	struct exit_rule *rule;
+	struct x86_symbols symbols;
 };
 
-/* Each is unlike all others, so what is pushed on a realigned stack is found again. */
-static struct term unknown(struct code_path *path)
+static struct recipe recipe_for(const struct x86_machine *machine, struct term term)
 {
-	return (struct term){ .base = MAX_REGISTERS + path->unknowns++ };
-}
+	static const uint8_t dwarf_numbers[] = { JVM_RAX, 2, 1, JVM_RBX, JVM_RSP, JVM_RBP, 4, 5 };
+	struct recipe recipe = { .offsets[0] = term.offset };
 
-static bool is_known(struct term term)
-{
-	return term.base < MAX_REGISTERS;
-}
-
-static struct term plus(struct term term, int64_t addend)
-{
-	term.offsets[term.loads] = (int32_t)(term.offsets[term.loads] + addend);
-	return term;
-}
-
-static size_t find_store(const struct code_path *path, struct term address)
-{
-	size_t i = 0;
-
-	while (i < path->store_count && memcmp(&path->stores[i], &address, sizeof(address)) != 0)
-		i++;
-	return i;
-}
-
-static struct term load(struct code_path *path, struct term address)
-{
-	size_t i = find_store(path, address);
-
-	if (i < path->store_count)
-		return path->stores[i].value;
-	return address.loads++ < TERM_LOADS ? address : unknown(path);
-}
-
-/* What leads to the caller is saved first or last, so it is the stores between that give way. */
-static void store(struct code_path *path, struct term address, struct term value)
-{
-	size_t i = find_store(path, address);
-
-	if (i == MOST_STORES)
-		i -= 1 + path->evictions++ % (MOST_STORES / 2);
-	path->stores[i].address = address;
-	path->stores[i].value = value;
-	path->store_count = MAX(path->store_count, i + 1);
-}
-
-static void push(struct code_path *path, struct term value)
-{
-	path->registers[RSP] = plus(path->registers[RSP], -WORD);
-	store(path, path->registers[RSP], value);
-}
-
-static struct term pop(struct code_path *path)
-{
-	struct term top = load(path, path->registers[RSP]);
-
-	path->registers[RSP] = plus(path->registers[RSP], WORD);
-	return top;
-}
-
-static struct operands operands_of(struct x86_instruction in)
-{
-	const uint8_t *at = in.opcode + 2;
-	unsigned mod = in.opcode[1] >> 6, rm = in.opcode[1] & 7;
-	struct operands out = { .reg = (in.opcode[1] >> 3 & 7) | (in.rex & 4) << 1,
-				.is_memory = mod != 3 };
-
-	if (out.is_memory && rm == RSP) {
-		out.is_indexed = (*at >> 3 & 7) != RSP || in.rex & 2;
-		rm = *at++ & 7;
+	while (term.symbol >= FIRST_NEW_SYMBOL && recipe.loads < MOST_LOADS) {
+		term = machine->symbols->loaded_from[term.symbol];
+		memmove(recipe.offsets + 1, recipe.offsets,
+			++recipe.loads * sizeof(*recipe.offsets));
+		recipe.offsets[0] = term.offset;
 	}
-	out.is_indexed |= !mod && rm == RBP;
-	out.rm = rm | (in.rex & 1) << 3;
-	if (mod == 1 || mod == 2)
-		out.displacement = (int32_t)x86_signed(at, mod == 1 ? 1 : 4);
-	return out;
-}
-
-static struct term address_of(struct code_path *path, struct operands operands)
-{
-	return operands.is_indexed ? unknown(path) :
-				     plus(path->registers[operands.rm], operands.displacement);
-}
-
-static void run_move(struct code_path *path, struct x86_instruction in)
-{
-	struct operands operands = operands_of(in);
-	bool is_wide = in.rex & REX_WIDE;
-
-	if (*in.opcode == 0x89) {
-		struct term value = is_wide ? path->registers[operands.reg] : unknown(path);
-
-		if (!operands.is_memory)
-			path->registers[operands.rm] = value;
-		else if (is_wide && operands.rm == RSP)
-			store(path, address_of(path, operands), value);
-	} else if (!is_wide) {
-		path->registers[operands.reg] = unknown(path);
-	} else if (*in.opcode == 0x8b && operands.is_memory) {
-		path->registers[operands.reg] = load(path, address_of(path, operands));
-	} else {
-		path->registers[operands.reg] = address_of(path, operands);
-	}
-}
-
-static void run_arithmetic(struct code_path *path, struct x86_instruction in)
-{
-	enum {
-		ADD = 0,
-		SUB = 5,
-		CMP = 7
-	};
-	struct operands operands = operands_of(in);
-	bool has_immediate = *in.opcode >= 0x80;
-	unsigned operation = has_immediate ? operands.reg & 7 : *in.opcode >> 3;
-	int64_t value = x86_signed(in.opcode + 2, *in.opcode == 0x81 ? 4 : 1);
-
-	if (operation == CMP)
-		return;
-	if (!has_immediate && *in.opcode & 2)
-		path->registers[operands.reg] = unknown(path);
-	else if (operands.is_memory)
-		return;
-	else if (has_immediate && in.rex & REX_WIDE && (operation == ADD || operation == SUB))
-		path->registers[operands.rm] =
-			plus(path->registers[operands.rm], operation == ADD ? value : -value);
+	if (term.symbol >= X86_REGISTERS)
+		recipe.base = MAX_REGISTERS;
 	else
-		path->registers[operands.rm] = unknown(path);
+		recipe.base = term.symbol < sizeof(dwarf_numbers) ? dwarf_numbers[term.symbol] :
+								    term.symbol;
+	return recipe;
 }
 
-/* Only what HotSpot uses to build and take down frames is followed. */
-static void run(struct code_path *path, struct x86_instruction in)
+/* For a frame of that size, whose last words are the frame pointer and the return address. */
+static struct exit_rule rule_by_size(struct x86_machine *machine, uint32_t size)
 {
-	uint8_t opcode = *in.opcode;
-	unsigned reg = (opcode & 7) | (in.rex & 1) << 3, operation = in.opcode[1] >> 3 & 7;
+	struct term end = term_plus(machine->registers[X86_SP], size);
+	struct term fp = size > WORD ? x86_load(machine, term_plus(end, -WORD - WORD)) :
+				       machine->registers[X86_BP];
 
-	if ((opcode & 0xf8) == 0x50) {
-		push(path, path->registers[reg]);
-	} else if ((opcode & 0xf8) == 0x58) {
-		path->registers[reg] = pop(path);
-		if (reg == RDX)
-			path->popped_rdx = path->registers[RDX];
-	} else if (opcode == 0x68 || opcode == 0x6a || opcode == 0x9c ||
-		   (opcode == 0xff && operation == 6)) {
-		push(path, unknown(path));
-	} else if (opcode == 0x8f || opcode == 0x9d) {
-		pop(path);
-	} else if (opcode == 0xc9) { /* leave */
-		path->registers[RSP] = path->registers[RBP];
-		path->registers[RBP] = pop(path);
-	} else if (opcode == 0x89 || opcode == 0x8b || opcode == 0x8d) {
-		run_move(path, in);
-	} else if (opcode == 0x81 || opcode == 0x83 || (opcode < 0x40 && (opcode & 5) == 1)) {
-		run_arithmetic(path, in);
-	} else if ((opcode & 0xf8) == 0xb8) {
-		path->registers[reg] = unknown(path);
-	}
+	return (struct exit_rule){ .pc = recipe_for(machine,
+						    x86_load(machine, term_plus(end, -WORD))),
+				   .sp = recipe_for(machine, end),
+				   .fp = recipe_for(machine, fp),
+				   .r13 = recipe_for(machine, machine->registers[X86_R13]) };
 }
 
-static struct exit_rule rule_by_size(struct code_path *path, uint32_t size)
+/* The interpreter takes its caller's stack pointer in r13, as it moves the return address. */
+static struct exit_rule rule_of_interpreter(struct x86_machine *machine, uint32_t size)
 {
-	struct term end = plus(path->registers[RSP], size);
+	struct exit_rule rule = rule_by_size(machine, size);
 
-	return (struct exit_rule){ .pc = load(path, plus(end, -WORD)),
-				   .sp = end,
-				   .r13 = path->registers[R13],
-				   .fp = size > WORD ? load(path, plus(end, -2 * WORD)) :
-						       path->registers[RBP] };
+	rule.sp = rule.r13;
+	return rule;
 }
 
 static void offer(struct explorer *explorer, enum exit_kind kind, struct exit_rule rule)
 {
-	if (kind <= explorer->found || !is_known(rule.pc))
+	/* Deoptimization returns into frames that it makes up from what a call has left in rax. */
+	if (kind <= explorer->found || rule.pc.base == MAX_REGISTERS ||
+	    (rule.pc.base == JVM_RAX && rule.pc.loads))
 		return;
 	explorer->found = kind;
 	*explorer->rule = rule;
 }
 
-/* The interpreter takes its caller's stack pointer in r13, as it moves the return address. */
-static struct exit_rule rule_of_interpreter(struct code_path *path, uint32_t size)
+static void jump_indirectly(struct explorer *explorer, struct x86_instruction in)
 {
-	struct exit_rule rule = rule_by_size(path, size);
-
-	rule.sp = path->registers[R13];
-	return rule;
-}
-
-static void jump_indirectly(struct explorer *explorer, struct operands operands)
-{
-	struct code_path *path = &explorer->path;
+	struct x86_machine *machine = &explorer->path.machine;
+	struct term popped = explorer->path.popped_rdx;
 	enum code_role role = explorer->search->role;
-	bool returns = role == CODE_INTERPRETER || role == CODE_THROWING;
-	struct exit_rule rule = rule_by_size(path, 0);
+	bool is_to_register = in.opcode[1] >= 0xc0;
 
-	if (role == CODE_ADAPTER && !operands.is_memory && operands.rm == RCX) {
-		offer(explorer, EXIT_SURE, rule_of_interpreter(path, WORD));
-	} else if (returns && is_known(path->popped_rdx)) {
-		rule.pc = path->popped_rdx;
-		offer(explorer, EXIT_SURE, rule);
-	} else if (returns && !operands.is_memory) {
-		rule.pc = path->registers[operands.rm];
+	/* Of the adapters, the one that leads to the interpreter jumps through rcx. */
+	if (role == CODE_ADAPTER && is_to_register && !in.rex && (in.opcode[1] & 7) == X86_CX) {
+		offer(explorer, EXIT_SURE, rule_of_interpreter(machine, WORD));
+	} else if ((role == CODE_INTERPRETER || role == CODE_THROWING) && is_to_register) {
+		struct exit_rule rule = rule_by_size(machine, 0);
+
+		rule.pc = recipe_for(machine, popped.symbol != SYMBOL_UNKNOWN ?
+						      popped :
+						      x86_operand(machine, in));
 		offer(explorer, EXIT_SURE, rule);
 	} else {
-		offer(explorer, EXIT_COMPUTED, rule_by_size(path, WORD));
+		offer(explorer, EXIT_COMPUTED, rule_by_size(machine, WORD));
 	}
 }
 
@@ -277,7 +120,7 @@ static bool jump(struct explorer *explorer, size_t target, bool is_conditional)
 	struct code_path *path = &explorer->path;
 
 	if (target >= explorer->search->code.left) {
-		offer(explorer, EXIT_JUMP, rule_by_size(path, WORD));
+		offer(explorer, EXIT_JUMP, rule_by_size(&path->machine, WORD));
 		return is_conditional;
 	}
 	if (!claim_target(explorer, target))
@@ -292,47 +135,68 @@ static bool jump(struct explorer *explorer, size_t target, bool is_conditional)
 	return true;
 }
 
+/* Stubs save more registers than the machine remembers. None keeps anything below its stack. */
+static void drop_dead_stores(struct x86_machine *machine)
+{
+	struct term sp = machine->registers[X86_SP];
+	unsigned kept = 0;
+
+	if (sp.symbol != X86_SP && sp.symbol != X86_R13)
+		return;
+	for (unsigned i = 0; i < machine->store_count; i++) {
+		struct term at = machine->stores[i].address;
+
+		if (at.symbol == sp.symbol && at.offset >= sp.offset)
+			machine->stores[kept++] = machine->stores[i];
+	}
+	machine->store_count = kept;
+}
+
+static void execute(struct code_path *path, struct x86_instruction in, enum code_role role)
+{
+	struct x86_machine *machine = &path->machine;
+
+	if (role == CODE_THROWING && memcmp(in.start, ALIGN_STACK, strlen(ALIGN_STACK)) == 0)
+		return;
+	drop_dead_stores(machine);
+	/* That is how an adapter moves the return address, which the machine keeps if it is pushed.
+	 */
+	if (role == CODE_ADAPTER && !memcmp(in.start, STORE_RAX_ON_TOP, strlen(STORE_RAX_ON_TOP))) {
+		machine->registers[X86_SP] = term_plus(machine->registers[X86_SP], WORD);
+		x86_push(machine, machine->registers[X86_AX]);
+	}
+	x86_execute(machine, in);
+	if (*in.start == POP_RDX)
+		path->popped_rdx = machine->registers[X86_DX];
+}
+
 /* False if the path ends here. */
 static bool advance(struct explorer *explorer)
 {
 	const struct exit_search *search = explorer->search;
 	struct code_path *path = &explorer->path;
-	const uint8_t *code = search->code.at + path->offset;
-	struct x86_instruction in = x86_split(code, WORD);
-	struct flow flow = arch_x86_64.flow(code, WORD);
-	unsigned indirect = *in.opcode == 0xff ? in.opcode[1] >> 3 & 7 : 0;
+	struct x86_instruction in = x86_split(search->code.at + path->offset, WORD);
+	struct flow flow = x86_flow(in);
 	size_t start = path->offset;
 
 	path->offset += in.length;
 	if (flow.kind == FLOW_JUMP)
 		return jump(explorer, start + flow.target, flow.goes_on);
 	if (*in.opcode == 0xc3) {
-		offer(explorer, EXIT_SURE, rule_by_size(path, WORD));
-	} else if (indirect == 4) {
-		jump_indirectly(explorer, operands_of(in));
-	} else if (flow.kind == FLOW_CALL || indirect == 2) {
-		if (search->is_sized_at && search->is_sized_at(search->context, path->offset)) {
-			offer(explorer, EXIT_SURE, rule_by_size(path, search->frame_size));
-			return false;
-		}
-		path->registers[RAX] = unknown(path);
-	} else if (search->role == CODE_INTERPRETER && memcmp(code, SET_FRAME_POINTER, 3) == 0) {
-		offer(explorer, EXIT_SURE, rule_of_interpreter(path, 2 * WORD));
+		offer(explorer, EXIT_SURE, rule_by_size(&path->machine, WORD));
+	} else if (*in.opcode == 0xff && !flow.goes_on) {
+		jump_indirectly(explorer, in);
+	} else if (x86_is_call(in, WORD) && search->is_sized_at &&
+		   search->is_sized_at(search->context, path->offset)) {
+		offer(explorer, EXIT_SURE, rule_by_size(&path->machine, search->frame_size));
 		return false;
-	} else if (search->role != CODE_THROWING || memcmp(code, ALIGN_STACK, 4) != 0) {
-		run(path, in);
+	} else if (search->role == CODE_INTERPRETER && !memcmp(in.start, SET_FRAME_POINTER, 3)) {
+		offer(explorer, EXIT_SURE, rule_of_interpreter(&path->machine, 2 * WORD));
+		return false;
+	} else {
+		execute(path, in, search->role);
 	}
 	return flow.goes_on;
-}
-
-static void start_path(struct code_path *path, size_t offset)
-{
-	static const uint8_t dwarf_numbers[] = { 0, 2, 1, JVM_RBX, JVM_RSP, JVM_RBP, 4, 5 };
-
-	*path = (struct code_path){ .offset = offset };
-	path->popped_rdx = unknown(path);
-	for (unsigned i = 0; i < REGISTERS; i++)
-		path->registers[i].base = i < sizeof(dwarf_numbers) ? dwarf_numbers[i] : i;
 }
 
 enum exit_kind exit_find(const struct exit_search *search, size_t offset, struct exit_rule *rule)
@@ -343,7 +207,8 @@ enum exit_kind exit_find(const struct exit_search *search, size_t offset, struct
 	explorer.rule = rule;
 	explorer.found = EXIT_NONE;
 	explorer.waiting_count = explorer.target_count = 0;
-	start_path(&explorer.path, offset);
+	explorer.path = (struct code_path){ .offset = offset, .popped_rdx.symbol = SYMBOL_UNKNOWN };
+	x86_machine_start(&explorer.path.machine, &explorer.symbols, WORD);
 	for (unsigned steps = 0; steps < MOST_STEPS && explorer.found != EXIT_SURE; steps++) {
 		if (explorer.path.offset < search->code.left && advance(&explorer))
 			continue;
@@ -356,8 +221,9 @@ enum exit_kind exit_find(const struct exit_search *search, size_t offset, struct
 
 struct exit_rule exit_by_size(uint32_t frame_size)
 {
-	struct code_path path;
+	struct x86_symbols symbols;
+	struct x86_machine machine;
 
-	start_path(&path, 0);
-	return rule_by_size(&path, frame_size);
+	x86_machine_start(&machine, &symbols, WORD);
+	return rule_by_size(&machine, frame_size);
 }

@@ -9,8 +9,9 @@
 #include "base/range.h"
 #include "dso/unwind/expression.h"
 
-/* By their DWARF numbers. HotSpot gives the interpreter its method and bytecode in the two. */
+/* By their DWARF numbers. HotSpot gives the interpreter its method and bytecode in rbx and r13. */
 enum {
+	JVM_RAX = 0,
 	JVM_RBX = 3,
 	JVM_RBP = 6,
 	JVM_RSP = 7,
@@ -18,19 +19,19 @@ enum {
 };
 
 #define SET_FRAME_POINTER "\x48\x8b\xec" /* mov %rsp, %rbp */
-#define TERM_LOADS 3
+#define MOST_LOADS 3
 
 /* A register plus the first offset; then for each load, the word there plus the next offset. */
-struct term {
-	uint16_t base; /* from MAX_REGISTERS up, a value that is not known */
+struct recipe {
+	uint16_t base; /* MAX_REGISTERS for a value that is not known */
 	uint16_t loads;
-	int32_t offsets[TERM_LOADS + 1];
+	int32_t offsets[MOST_LOADS + 1];
 };
 
 /* The caller's registers. */
 struct exit_rule {
-	struct term pc, sp, fp;
-	struct term
+	struct recipe pc, sp, fp;
+	struct recipe
 		r13; /* an intrinsic of the interpreter keeps its caller's stack pointer there */
 };
 
@@ -60,16 +61,16 @@ struct exit_search {
 enum exit_kind exit_find(const struct exit_search *search, size_t offset, struct exit_rule *rule);
 struct exit_rule exit_by_size(uint32_t frame_size);
 
-static inline enum outcome term_evaluate(const struct term *term, const struct unwind_state *state,
-					 uint64_t *value)
+static inline enum outcome recipe_follow(const struct recipe *recipe,
+					 const struct unwind_state *state, uint64_t *value)
 {
-	if (!unwind_state_register(state, term->base, value))
+	if (!unwind_state_register(state, recipe->base, value))
 		return OUTCOME_INVALID;
-	*value += (uint64_t)(int64_t)term->offsets[0];
-	for (unsigned i = 1; i <= term->loads; i++) {
+	*value += (uint64_t)(int64_t)recipe->offsets[0];
+	for (unsigned i = 1; i <= recipe->loads; i++) {
 		if (!unwind_state_read(state, *value, value))
 			return OUTCOME_OFF_STACK;
-		*value += (uint64_t)(int64_t)term->offsets[i];
+		*value += (uint64_t)(int64_t)recipe->offsets[i];
 	}
 	return OUTCOME_DONE;
 }

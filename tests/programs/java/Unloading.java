@@ -2,8 +2,8 @@ import java.io.InputStream;
 import java.util.function.IntUnaryOperator;
 
 /**
- * Loads two classes of the same shape in turn, runs each, and has it unloaded, so that one's methods
- * and code come to lie where the other's were. Arguments: the rounds, and the calls in each.
+ * Loads two classes of the same shape in turn, runs each, and has it unloaded, so that one's
+ * methods and code come to lie where the other's were. Arguments: the rounds, the calls in each.
  */
 public class Unloading extends ClassLoader {
     public static class Heads implements IntUnaryOperator {

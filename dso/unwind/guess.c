@@ -290,6 +290,12 @@ bool guess_has_frame_record(const struct walker *walker, uint64_t address)
 	const struct rule *rule = site->rule;
 
 	if (site->code.is_generated) {
+		const struct stack_walk *walk = walker->walk;
+		bool answer;
+
+		if (walk->has_frame_record &&
+		    walk->has_frame_record(walk->context, address, site->exact, &answer))
+			return answer;
 		rule = trace_generated(walker, address, site->exact);
 		return !lacks_frame_record(walker, rule);
 	}

@@ -55,6 +55,8 @@ struct stack_walk {
 	 */
 	bool (*step_generated)(void *context, struct unwind_state *state,
 			       struct walked_frame *frame, enum outcome *outcome);
+	/* Optional. Whether its frame pointer is set there; false if no runtime knows the code. */
+	bool (*has_frame_record)(void *context, uint64_t address, bool exact, bool *answer);
 };
 
 struct walked_frames {

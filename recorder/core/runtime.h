@@ -58,6 +58,9 @@ struct runtime_ops {
 	/* Optional. As `step_generated` of a stack_walk, for a capture of that time. */
 	bool (*step)(struct runtime_instance *instance, uint64_t time, struct unwind_state *state,
 		     struct walked_frame *frame, enum outcome *outcome);
+	/* Optional. The same for its `has_frame_record`. */
+	bool (*has_frame_record)(struct runtime_instance *instance, uint64_t time, uint64_t address,
+				 bool exact, bool *answer);
 	/*
 	 * Gets the user's frames of each capture, innermost first and each with its stack pointer,
 	 * and may replace, add and remove some. Their owners are objects, or NULL. It may find the

@@ -31,6 +31,17 @@ static const struct rule *trace_generated(void *context, uint64_t address, bool 
 	return NULL;
 }
 
+static bool has_frame_record(void *context, uint64_t address, bool exact, bool *answer)
+{
+	const struct address_space *space = context;
+
+	for (struct runtime_instance *each = space->process->instances; each; each = each->next)
+		if (each->runtime->ops->has_frame_record &&
+		    each->runtime->ops->has_frame_record(each, space->time, address, exact, answer))
+			return true;
+	return false;
+}
+
 static bool step_generated(void *context, struct unwind_state *state, struct walked_frame *frame,
 			   enum outcome *outcome)
 {
@@ -57,6 +68,7 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 				   .is_precise = capture->is_precise && !capture->in_kernel,
 				   .most_frames = MOST_FRAMES_OF_A_MODE,
 				   .trace_generated = trace_generated,
+				   .has_frame_record = has_frame_record,
 				   .step_generated = step_generated };
 	enum walk_end walk_end;
 

@@ -393,13 +393,22 @@ enum outcome jvm_code_step(struct jvm_code *code, uint64_t time, struct unwind_s
 		       OUTCOME_INVALID;
 }
 
-uint32_t jvm_code_name(struct jvm_code *code, uint64_t time, const struct walked_frame *frame,
-		       bool *has_frame_pointer)
+uint32_t jvm_code_name(struct jvm_code *code, uint64_t time, const struct walked_frame *frame)
 {
 	const struct jvm_site *site = find_site(code, frame->offset, frame->exact, time);
 
-	*has_frame_pointer =
-		site && (code->vm.keeps_frame_pointers || site->blob->kind == BLOB_INTERPRETER ||
-			 site->rule.pc.base == JVM_RBP);
 	return site ? site->name : jvm_names_add_plain(code->names, UNKNOWN_CODE);
+}
+
+bool jvm_code_has_frame_record(struct jvm_code *code, uint64_t time, uint64_t address, bool exact)
+{
+	const struct jvm_site *site = find_site(code, address, exact, time);
+
+	/* At a call, code that has gone is as good as any. */
+	if (code->vm.keeps_frame_pointers && !exact)
+		return true;
+	return site && (!needs_stack_pointer(site) ||
+			(code->vm.keeps_frame_pointers && site->blob->frame_size &&
+			 (uint32_t)site->rule.sp.offsets[0] == site->blob->frame_size &&
+			 site->rule.fp.loads));
 }

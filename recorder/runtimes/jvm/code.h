@@ -28,11 +28,11 @@ void jvm_code_forget(struct jvm_code *code);
 /* Roughly, in bytes. */
 size_t jvm_code_size(const struct jvm_code *code);
 
-/* The rest are for a frame in one of the heaps, whose offset is its address. */
+/* The rest are for an address in one of the heaps, which is also a frame's offset. */
 
 /* For x86-64. Moves the state to the caller, and leaves the frame's name in its note. */
 enum outcome jvm_code_step(struct jvm_code *code, uint64_t time, struct unwind_state *state,
 			   struct walked_frame *frame);
-/* Its name as far as the address tells, and whether a frame pointer is known to be set there. */
-uint32_t jvm_code_name(struct jvm_code *code, uint64_t time, const struct walked_frame *frame,
-		       bool *has_frame_pointer);
+/* Its name as far as the address tells. */
+uint32_t jvm_code_name(struct jvm_code *code, uint64_t time, const struct walked_frame *frame);
+bool jvm_code_has_frame_record(struct jvm_code *code, uint64_t time, uint64_t address, bool exact);

@@ -87,9 +87,9 @@ static void jvm_leave(struct runtime_instance *instance, uint64_t time)
 	free(machine);
 }
 
-/* For a frame in generated code. NULL unless that is the machine's, and the machine can be read. */
-static struct jvm_code *code_of(struct runtime_instance *instance, const struct walked_frame *frame,
-				uint64_t time)
+/* For an address of generated code. NULL unless that is the machine's, and the machine can be read.
+ */
+static struct jvm_code *code_of(struct runtime_instance *instance, uint64_t address, uint64_t time)
 {
 	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
 	struct runtime *runtime = instance->runtime;
@@ -103,7 +103,7 @@ static struct jvm_code *code_of(struct runtime_instance *instance, const struct 
 		if (machine->status == JVM_OPEN)
 			unloading_start(&code->unloading, &code->vm, machine->is_new);
 	}
-	if (machine->status != JVM_OPEN || !jvm_heap_at(&code->vm, frame->offset))
+	if (machine->status != JVM_OPEN || !jvm_heap_at(&code->vm, address))
 		return NULL;
 	if (machine->era != era)
 		jvm_code_forget(code);
@@ -116,10 +116,21 @@ static struct jvm_code *code_of(struct runtime_instance *instance, const struct 
 static bool jvm_step(struct runtime_instance *instance, uint64_t time, struct unwind_state *state,
 		     struct walked_frame *frame, enum outcome *outcome)
 {
-	struct jvm_code *code = state->arch == &arch_x86_64 ? code_of(instance, frame, time) : NULL;
+	struct jvm_code *code =
+		state->arch == &arch_x86_64 ? code_of(instance, frame->offset, time) : NULL;
 
 	if (code)
 		*outcome = jvm_code_step(code, time, state, frame);
+	return code;
+}
+
+static bool jvm_has_frame_record(struct runtime_instance *instance, uint64_t time, uint64_t address,
+				 bool exact, bool *answer)
+{
+	struct jvm_code *code = code_of(instance, address, time);
+
+	if (code)
+		*answer = jvm_code_has_frame_record(code, time, address, exact);
 	return code;
 }
 
@@ -142,35 +153,23 @@ static bool tell_of_failure(const struct runtime *runtime, struct jvm_machine *m
 			     err);
 }
 
-/*
- * Frames that have no stack pointer are the kernel's word, from following frame pointers. That
- * skips callers, or worse, from the first frame on that keeps none.
- */
 static bool jvm_rewrite(struct runtime_instance *instance, const struct capture *capture,
 			struct walked_frames *frames, enum stack_end *end, struct error *err)
 {
 	struct jvm_machine *machine = ((struct jvm_program *)instance)->machine;
 
-	for (size_t i = 0; i < frames->len; i++) {
-		struct walked_frame *frame = &frames->at[i];
-		bool leads_to_chain = i + 1 < frames->len && !frame[1].sp, has_frame_pointer = true;
-		uint32_t name = frame->note;
+	(void)end;
+	vec_each (frame, frames) {
+		bool is_generated =
+			frame->note || (frame->owner && object_is_generated(frame->owner));
+		struct jvm_code *code =
+			is_generated ? code_of(instance, frame->offset, capture->time) : NULL;
 
-		if (!frame->owner || !object_is_generated(frame->owner) ||
-		    !code_of(instance, frame, capture->time))
-			continue;
-		if (!name || leads_to_chain) {
-			uint32_t plain = jvm_code_name(&machine->code, capture->time, frame,
-						       &has_frame_pointer);
-
-			name = name ?: plain;
-		}
-		if (!jvm_names_give(machine->code.names, name, frame, err))
+		if (code &&
+		    !jvm_names_give(code->names,
+				    frame->note ?: jvm_code_name(code, capture->time, frame), frame,
+				    err))
 			return false;
-		if (leads_to_chain && !has_frame_pointer) {
-			frames->len = i + 1;
-			*end = STACK_CUT_DUMP;
-		}
 	}
 	if (jvm_code_size(&machine->code) > LARGEST_CODE)
 		jvm_code_forget(&machine->code);
@@ -204,6 +203,7 @@ const struct runtime_ops jvm_runtime_ops = {
 	.fork = jvm_fork,
 	.leave = jvm_leave,
 	.step = jvm_step,
+	.has_frame_record = jvm_has_frame_record,
 	.rewrite = jvm_rewrite,
 	.restate = jvm_restate,
 	.flush = jvm_flush,

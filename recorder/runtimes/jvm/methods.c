@@ -267,6 +267,9 @@ static struct method_symbols find_symbols(struct method_reader *reader, uint64_t
 	class = keep_member(reader, pool, POOL_CLASS);
 	file = jvm_has(vm, POOL_SOURCE) ? read_member(reader, pool, POOL_SOURCE) :
 					  read_member(reader, class, CLASS_SOURCE);
+	/* A method that the machine has made up has a small pool of its own, which lacks that. */
+	if (file >= read_member(reader, pool, POOL_LENGTH))
+		file = 0;
 	symbols.name = keep_integer(reader, name, WORD);
 	symbols.signature = keep_integer(reader, signature, WORD);
 	READ_AHEAD(reader, class, slot_of(vm, pool, file), symbols.name, symbols.signature);

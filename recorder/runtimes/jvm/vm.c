@@ -67,6 +67,7 @@ static const char *const field_names[ALL_FIELDS][2] = {
 	[NMETHOD_SCOPES_OFFSET] = { "nmethod::_scopes_data_offset" },
 	[NMETHOD_STUBS] = { "nmethod::_stub_offset" },
 	[POOL_CLASS] = { "ConstantPool::_pool_holder" },
+	[POOL_LENGTH] = { "ConstantPool::_length" },
 	[POOL_SOURCE] = { "ConstantPool::_source_file_name_index" },
 	[QUEUE_BUFFER] = { "StubQueue::_stub_buffer" },
 	[QUEUE_END] = { "StubQueue::_queue_end" },

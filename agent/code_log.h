@@ -10,6 +10,9 @@
 
 #include "agent/invitation.h"
 
+/* In a perf map from the agent, a line starts with this and its CLOCK_MONOTONIC in hexadecimal. */
+#define DATED_LINE "@"
+
 struct code_log_note {
 	uint64_t realtime_ns; /* the one clock that time namespaces leave alone */
 	uint64_t is_dump;     /* a jitdump, and not a perf map */

@@ -230,13 +230,48 @@ static bool is_log(const char *path, const char *start, const char *extension)
 	return pid == session.pid && streq(name, extension);
 }
 
+/* The stream is line-buffered, so this is called as each piece of code is announced. */
+static ssize_t write_dated(void *file, const char *text, size_t size)
+{
+	static bool is_within_line;
+	char date[] = DATED_LINE "0123456789abcdef ";
+	struct iovec parts[] = { { .iov_base = date, .iov_len = is_within_line ? 0 : strlen(date) },
+				 { .iov_base = (char *)text, .iov_len = size } };
+	uint64_t now = clock_ns(CLOCK_MONOTONIC);
+
+	for (char *digit = date + strlen(date) - 1; --digit >= date + strlen(DATED_LINE); now >>= 4)
+		*digit = "0123456789abcdef"[now & 15];
+	is_within_line = size && text[size - 1] != '\n';
+	sys(writev, file, parts, ARRAY_SIZE(parts));
+	return (ssize_t)size;
+}
+
+static int close_dated(void *file)
+{
+	return (int)sys_result(sys(close, file));
+}
+
+/* V8 reuses addresses within milliseconds, and the file's own date could not tell which came when.
+ */
+static FILE *open_dated(int file, const char *mode)
+{
+	FILE *stream =
+		fopencookie(pointer_to(file), mode,
+			    (cookie_io_functions_t){ .write = write_dated, .close = close_dated });
+
+	/* V8 looks whether it is a regular file. */
+	if (stream)
+		stream->_fileno = file;
+	return stream;
+}
+
 static FILE *open_stream(__typeof__(fopen) *next, const char *path, const char *mode)
 {
 	if (asked != ASKED_NODE || !path || *mode == 'r')
 		return next(path, mode);
 	if (streq(path, NOWHERE))
 		return fdopen(open_nowhere(), mode);
-	return is_log(path, "perf-", ".map") ? fdopen(open_log(path, false), mode) :
+	return is_log(path, "perf-", ".map") ? open_dated(open_log(path, false), mode) :
 					       next(path, mode);
 }
 

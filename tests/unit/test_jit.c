@@ -52,6 +52,44 @@ TEST_LOOP(a_tier_is_no_part_of_a_name, ARRAY_SIZE(tiers))
 	ck_assert(holds(jit_name_parse(anonymous.text).function, ""));
 }
 
+TEST(older_nodes_give_no_column)
+{
+	struct jit_name name = jit_name_parse("LazyCompile:*fib /a.js:7");
+
+	ck_assert(holds(name.function, "fib") && holds(name.file, "/a.js"));
+	ck_assert_uint_eq(name.line, 7);
+}
+
+TEST(the_agent_dates_lines)
+{
+	static const char text[] = "@00ff 1000 20 f\n@ 1000 20 g\n";
+	struct cursor in = cursor_over(text, strlen(text));
+	struct jit_record record;
+
+	ck_assert(perf_map_parse(&in, &record) == PARSE_DONE && holds(record.name, "f"));
+	ck_assert(record.time == 0xff && record.range.start == 0x1000);
+	ck_assert(perf_map_parse(&in, &record) == PARSE_DONE && record.is_garbled);
+}
+
+static const char *const methods[][2] = {
+	{ "int32 [App] Work::Fib(int32)[QuickJitted]", "Work::Fib(int32)" },
+	{ "instance !!0[] [App] A+<>c::<M>b__0()", "A+<>c::<M>b__0()" },
+	{ "class [B]B.L`1<int32[]> [App] A`1[System.__Canon]::F(class [B]B.M`1<valuetype V>,int32[])[PreJIT]",
+	  "A`1[System.__Canon]::F(B.M`1<V>,int32[])" },
+	{ "void [App] A::F(class [B", NULL },
+	{ "stub Allocate<FixupPrecode>", NULL },
+	{ "int a[3] ns::f(int)", NULL },
+};
+
+TEST_LOOP(names_of_dotnet, ARRAY_SIZE(methods))
+{
+	AUTO(buffer_free) struct buffer name = {};
+
+	ck_assert(dotnet_name_put(&name, methods[_i][0]) == !!methods[_i][1]);
+	buffer_bytes(&name, "", 1);
+	ck_assert_str_eq(buffer_text(&name), methods[_i][1] ?: "");
+}
+
 TEST(what_only_looks_like_a_tier_stays)
 {
 	ck_assert(holds(jit_name_parse("JS:~'a' /a.js:1:2").function, "'a'"));

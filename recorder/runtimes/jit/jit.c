@@ -90,7 +90,7 @@ static bool is_known(const struct jit *jit, uint32_t pid)
 /* Takes over what it holds. */
 static bool add_early_map(struct jit *jit, struct jit_early_map *early)
 {
-	if (early->is_dump)
+	if (early->fd >= 0)
 		early->clock_offset = nsinfo_clock_offset(&early->nsinfo);
 	if (vec_push(&jit->early_maps, *early))
 		return true;

@@ -31,7 +31,7 @@ struct code_log {
 	uint64_t tail_hash; /* of what precedes the offset, to notice that it is written anew */
 	bool is_broken, has_garbled_lines, has_lines;
 	struct dump_header header;
-	int64_t clock_offset; /* of the times in a jitdump, unless it counts ticks */
+	int64_t clock_offset; /* of the times in the file, unless it counts ticks */
 	struct buffer lines;  /* that wait for their code */
 	uint64_t lines_origin;
 };

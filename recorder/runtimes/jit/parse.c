@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "agent/code_log.h"
+
 #define DUMP_MAGIC 0x4a695444
 #define DUMP_COUNTS_TICKS 1
 #define LONGEST_LINE (64 * KIB)
@@ -75,7 +77,8 @@ enum jit_parse perf_map_parse(struct cursor *in, struct jit_record *record)
 	skip_blanks(&line);
 	if (!line.left)
 		return PARSE_DONE;
-	record->is_garbled = !take_hex(&line, &start) || !take_hex(&line, &size) ||
+	record->is_garbled = (skip_text(&line, DATED_LINE) && !take_hex(&line, &record->time)) ||
+			     !take_hex(&line, &start) || !take_hex(&line, &size) ||
 			     memchr(line.at, '\0', line.left);
 	if (!record->is_garbled && set_range(record, start, size)) {
 		record->kind = JIT_LOAD;

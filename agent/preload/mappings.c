@@ -10,6 +10,8 @@
 /* A JIT may make pages executable all the time. The reading for that takes one part in this many.
  */
 #define REST_PER_COST 200
+/* So much rest may be owed, since new pages come in bursts, above all when a runtime starts. */
+#define MOST_OWED_NS (4 * NS_PER_SECOND)
 
 /* Counts of the calls that gave pages of a file, and other pages, leave to execute. */
 static uint64_t file_mappings, generated_mappings;
@@ -43,7 +45,8 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 		 start = message->time;
 	_Alignas(16) char stack[768];
 
-	if (files == sent.files && (generated == sent.generated || start < sent.rests_until))
+	if (files == sent.files &&
+	    (generated == sent.generated || start + MOST_OWED_NS < sent.rests_until))
 		return;
 	message->flags |= AGENT_HAS_NEW_CODE | (unloads != sent.unloads ? AGENT_HAS_UNLOADED : 0);
 	if (session.has_threads)
@@ -53,7 +56,8 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 	sent.files = files;
 	sent.generated = generated;
 	sent.unloads = unloads;
-	sent.rests_until = start + (sys_clock(CLOCK_MONOTONIC) - start) * REST_PER_COST;
+	sent.rests_until =
+		MAX(sent.rests_until, start) + (sys_clock(CLOCK_MONOTONIC) - start) * REST_PER_COST;
 }
 
 void mappings_forget(void)

@@ -66,7 +66,7 @@ static const struct option options[] = {
 	       AT(recording.options.sampling.call_graph),
 	       "how to take stacks; dwarf is the default"),
 	OPTION(0, "no-agent", NULL, set_flag, AT(recording.options.sampling.no_agent),
-	       "load nothing into the program"),
+	       "load nothing into the program, and ask nothing of it"),
 	OPTION(0, "no-store", NULL, set_flag, AT(recording.options.no_store),
 	       "keep no copies of the binaries"),
 	OPTION_ALIAS('g', NULL, NULL, set_nothing, 0),

@@ -83,7 +83,7 @@ const struct option recording_options[] = {
 	OPTION(0, "off-cpu", NULL, set_flag, AT(options.sampling.off_cpu),
 	       "also time spent blocked or waiting for a CPU"),
 	OPTION(0, "no-agent", NULL, set_flag, AT(options.sampling.no_agent),
-	       "load nothing into the program"),
+	       "load nothing into the program, and ask nothing of it"),
 	OPTION(0, "no-store", NULL, set_flag, AT(options.no_store),
 	       "keep no copies of the binaries"),
 	OPTION(0, "repeat", "N", set_positive, AT(repeat), "record N runs"),

@@ -11,6 +11,7 @@
 static void look_at(const struct jit_code *code, uint64_t address)
 {
 	AUTO_FREE char *script = NULL;
+	AUTO(buffer_free) struct buffer method = {};
 	struct jit_name name;
 	struct jit_line line;
 
@@ -19,6 +20,7 @@ static void look_at(const struct jit_code *code, uint64_t address)
 	INSIST(range_holds(code->range, address));
 	name = jit_name_parse(code->name);
 	fuzz_touch(name.function.at, name.function.left);
+	INSIST(!dotnet_name_put(&method, code->name) || method.len < strlen(code->name));
 	script = fuzz_string(name.file);
 	if (dump_find_line(code->lines, address, script, &line))
 		INSIST(strlen(line.file) && line.line && line.address <= address);

@@ -61,6 +61,22 @@ def test_a_function_that_is_never_compiled(ws, scripts):
     assert_named(ws, "JS:fib")
 
 
+def test_addresses_that_node_reuses_at_once_have_names(ws, scripts):
+    """Each function is new code, in the place of one that was collected a moment ago."""
+    (ws / "churn.js").write_text(
+        """
+        for (let i = 0; i < 100; i++) {
+          const body = "let s = 0; for (let j = 0; j < 3e4; j++) s += j % 7; return s";
+          (0, eval)(`(function f${i}() { ${body} })`)();
+          gc();
+        }
+        """
+    )
+    ws.record("--no-store", "node", "--expose-gc", "--no-opt", "churn.js")
+    assert not any(REGION.fullmatch(name) for stack, _ in ws.stacks() for name in stack)
+    assert any(re.fullmatch(r"JS:f\d+", name) for name in ws.rows())
+
+
 def test_workers_and_children(ws, node):
     ws.record("--no-store", node, "family.js")
     assert_named(ws, "JS:inMain", "JS:inWorker", "JS:inFork", "JS:inSpawned")

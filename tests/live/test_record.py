@@ -343,3 +343,12 @@ def test_lost_mappings_give_unknown_frames_and_then_recover(ws):
     rows = ws.rows()
     assert rows["afterward"]["self_samples"] > 0
     assert "[unknown]" in {row["dso"] for row in rows.values()}
+
+
+@pytest.mark.parametrize("sampler", ["agent", "ptrace"])
+def test_started_as_an_argument_of_the_loader(ws, sampler):
+    loader = "/lib64/ld-linux-x86-64.so.2"
+    need(loader)
+    ws.program("shares.c", "shares")
+    ws.run(loader, ws.trtool, "record", "./shares", 60, env={"TR_SAMPLER": sampler})
+    assert "sixty" in ws.rows()

@@ -61,6 +61,14 @@ def test_a_map_at_exit_does_not_name_code_that_was_replaced(ws, tiny):
     assert set(doubtful) <= {ADDRESS, "jit_b"}
 
 
+def test_a_jitdump_that_breaks_off_does_not_hide_the_map(ws, tiny):
+    """A record claims more bytes than will ever come, and so swallows those that follow."""
+    claim = r"sh=printf '\0\0\0\0\0\0\1\0' | dd of=$(echo jit-*.dump) oflag=append conv=notrunc"
+    steps = ["map", "dump", "load=jit_a", "run", claim, "put=10000000 40 jit_b\n", LOOK, "run"]
+    record(ws, tiny, *steps)
+    assert_all_named(ws, "jit_a", "jit_b")
+
+
 def test_moved_code_keeps_its_name_and_lines(ws, tiny):
     record(ws, tiny, *"dump load=jit_a run move run".split())
     assert_all_named(ws, "jit_a", "jit_a")

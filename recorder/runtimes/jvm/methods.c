@@ -22,7 +22,7 @@ struct method_symbols {
 };
 
 /* Memory that was read ahead, since a system call costs more than the bytes. */
-struct chunk {
+struct fetched_chunk {
 	uint64_t address;
 	struct cursor bytes;
 };
@@ -34,7 +34,7 @@ struct method_reader {
 	struct jvm_method *method;
 	struct buffer *bytes;
 	bool has_failed;
-	struct chunk chunks[MOST_CHUNKS];
+	struct fetched_chunk chunks[MOST_CHUNKS];
 	size_t chunk_count, used;
 	uint8_t room[MOST_CHUNKS * CHUNK_SIZE];
 };
@@ -57,8 +57,8 @@ static void read_ahead(struct method_reader *reader, const uint64_t *addresses, 
 	reader->used += got.left;
 	for (size_t i = 0; i < count; i++)
 		reader->chunks[reader->chunk_count++] =
-			(struct chunk){ .address = addresses[i],
-					.bytes = cursor_take(&got, parts[i].iov_len) };
+			(struct fetched_chunk){ .address = addresses[i],
+						.bytes = cursor_take(&got, parts[i].iov_len) };
 }
 
 static bool read_memory(struct method_reader *reader, uint64_t address, void *to, size_t size)

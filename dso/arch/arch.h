@@ -61,7 +61,7 @@ enum trace_result {
 	TRACE_UNKNOWN,
 	TRACE_NO_WAY,	   /* all ways were followed, and none leads there */
 	TRACE_ENDS_THREAD, /* the only way out of the function is the exit system call */
-	TRACE_JUMPS,  /* it seems to leave by a jump through a pointer, which may be a switch */
+	TRACE_JUMPS,  /* the layout is from a jump through a pointer, which may lead there */
 	TRACE_LIKELY, /* the way is past a call that may not return, or into a switch */
 	TRACE_PROVEN,
 };

@@ -8,6 +8,8 @@
 #define MOST_INSTRUCTIONS 32768
 #define MOST_WAYS 96
 #define MOST_BLOCKS 2048
+/* A guess at a case of a switch counts as this many calls. */
+#define SWITCH_ASSUMPTIONS 64
 
 #define SYS_EXIT_64 60
 #define SYS_EXIT_32 1
@@ -17,6 +19,7 @@ struct way {
 	uint64_t at;
 	unsigned assumptions;	  /* calls that return, and jumps that are switches */
 	struct term highest_call; /* the stack pointer at it */
+	bool is_in_switch;
 	bool has_released;	  /* it has raised the stack pointer since its last branch */
 };
 
@@ -202,15 +205,23 @@ static bool enter_block(struct search *search, const struct way *way)
 	return true;
 }
 
+/* With no room left, the way that assumes most is given up. */
 static void put_off(struct search *search, const struct way *way, uint64_t at)
 {
-	if (search->way_count == MOST_WAYS) {
+	struct way *place = &search->ways[search->way_count];
+
+	if (search->way_count < MOST_WAYS) {
+		search->way_count++;
+	} else {
 		search->is_partial = true;
-		return;
+		place = search->ways;
+		for (size_t i = 1; i < MOST_WAYS; i++)
+			if (search->ways[i].assumptions > place->assumptions)
+				place = &search->ways[i];
 	}
-	search->ways[search->way_count] = *way;
-	search->ways[search->way_count].has_released = false;
-	search->ways[search->way_count++].at = at;
+	*place = *way;
+	place->has_released = false;
+	place->at = at;
 }
 
 /* The latest of those that assume least. */
@@ -240,6 +251,14 @@ static void leave(struct search *search, struct way *way, enum trace_result resu
 	search->result = way->assumptions ? MIN(result, TRACE_LIKELY) : result;
 }
 
+static void try_next_case(struct search *search, const struct way *way)
+{
+	struct way next = *way;
+
+	next.assumptions += SWITCH_ASSUMPTIONS;
+	put_off(search, &next, way->at);
+}
+
 /* To another function, or to a place in this one that cannot be told. */
 static void jump_away(struct search *search, struct way *way, enum trace_result result)
 {
@@ -247,16 +266,22 @@ static void jump_away(struct search *search, struct way *way, enum trace_result 
 	leave(search, way, way->has_released ? MAX(result, TRACE_LIKELY) : result);
 }
 
-/* One to an address that was computed may be a switch, whose first case is apt to come next. */
+/*
+ * One to an address that was not simply loaded may be a switch. Its cases are apt to come next,
+ * each after the jump that ends the one before.
+ */
 static void jump_indirectly(struct search *search, struct way *way, struct x86_instruction in)
 {
-	bool is_computed = x86_operand(&way->machine, in).symbol == SYMBOL_UNKNOWN ||
-			   search->budget == MOST_INSTRUCTIONS;
+	struct term origin = x86_origin(&way->machine, x86_operand(&way->machine, in));
+	struct term sp = way->machine.registers[X86_SP];
 
+	if (search->goal && search->layout && !search->result && sp.offset < 0 &&
+	    layout_from_entry(&way->machine, search->layout))
+		search->result = TRACE_JUMPS;
 	jump_away(search, way, TRACE_JUMPS);
-	way->assumptions += MOST_BLOCKS;
-	if (is_computed && !way->has_released)
-		put_off(search, way, way->at);
+	way->is_in_switch |= origin.symbol == SYMBOL_UNKNOWN;
+	if (way->is_in_switch && !way->has_released)
+		try_next_case(search, way);
 }
 
 /* A return to an address that did not come from the stack is a jump. */
@@ -296,6 +321,8 @@ static void reach_goal(struct search *search, const struct way *way)
 		search->result = registers[X86_BP].symbol == X86_SP ? TRACE_JUMPS : TRACE_UNKNOWN;
 	} else if (layout_from_entry(&way->machine, search->layout)) {
 		search->result = way->assumptions ? TRACE_LIKELY : TRACE_PROVEN;
+	} else {
+		search->result = TRACE_UNKNOWN;
 	}
 }
 
@@ -343,6 +370,8 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 		/* Ahead lies the way out. */
 		if (flow.goes_on)
 			put_off(search, way, MIN(way->at, target));
+		else if (way->is_in_switch && !way->has_released)
+			try_next_case(search, way);
 		way->at = flow.goes_on ? MAX(way->at, target) : target;
 		way->has_released &= !flow.goes_on;
 		return enter_block(search, way);
@@ -353,6 +382,8 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 		jump_away(search, way, TRACE_PROVEN);
 	else if (operation == 4)
 		jump_indirectly(search, way, in);
+	else if (way->is_in_switch && memcmp(code, "\x0f\x0b", 2) == 0) /* ud2 */
+		try_next_case(search, way);
 	return flow.goes_on || memcmp(code, "\xcc\x90", 2) == 0; /* a breakpoint, not padding */
 }
 

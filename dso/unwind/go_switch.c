@@ -24,6 +24,18 @@ static bool has_yet_to_switch(struct walker *walker)
 	       site->offset - callee.offset < LARGEST_FRAME;
 }
 
+enum go_role go_role_now(const struct walker *walker)
+{
+	const struct arch *arch = walker->arch;
+	const struct rule *rule = walker->site.rule;
+	uint64_t sp = vec_last(walker->frames)->sp;
+
+	if (rule->go_role == GO_KEEPS_RECORD && walker->site.exact && sp &&
+	    sp + rule->cfa.offset != walker_register(walker, arch->fp) + UINT64_C(2) * arch->word)
+		return GO_FRAMELESS;
+	return rule->go_role;
+}
+
 const struct rule *go_switch_rule(struct walker *walker, union rule_draft *draft)
 {
 	const struct rule *own = walker->site.rule;

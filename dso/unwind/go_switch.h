@@ -14,6 +14,9 @@ const struct rule *go_switch_rule(struct walker *walker, union rule_draft *draft
  */
 bool go_switch_add_skipped(struct walker *walker, const struct frame_site *from, uint64_t fp);
 
+/* That of the current frame, which may have been interrupted before it made its record. */
+enum go_role go_role_now(const struct walker *walker);
+
 /* Whether the runtime has let go of the goroutine, whose stack may have changed since. */
 static inline bool go_switch_is_final(const struct walker *walker)
 {

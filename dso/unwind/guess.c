@@ -4,6 +4,10 @@
 #define LANDING_PAD 4
 /* A frame pointer that is further from the stack pointer holds something else. */
 #define LARGEST_STACK (8 * MIB)
+/* How far up the stack a call is looked for: in any file, and in the same one. GHC's has 16 KiB. */
+#define SMALL_FRAME 512
+#define LARGEST_FRAME (17 * KIB)
+#define MOST_CALLS_TRIED 32
 
 /* How well the call that a rule leads to explains the current frame. */
 enum fit {
@@ -27,6 +31,16 @@ static bool leads_to(const struct walker *walker, const struct rule *rule, uint6
 	       state.registers.value[walker->arch->sp] == sp;
 }
 
+static const struct rule *rule_since(const struct walker *walker, struct unwind_table *table,
+				     uint64_t entry)
+{
+	const struct frame_site *site = &walker->site;
+
+	return table == site->code.table ?
+		       unwind_table_rule_since(table, entry, site->offset, site->exact) :
+		       unwind_table_rule_since(table, entry, OFFSET_ELSEWHERE, true);
+}
+
 /*
  * Follows the code from the function that was called. If the rule is right, that leads to the
  * current site, with the stack pointer where it is. `sp` is the caller's, by the rule.
@@ -34,12 +48,9 @@ static bool leads_to(const struct walker *walker, const struct rule *rule, uint6
 static enum fit fit_of_callee(const struct walker *walker, struct unwind_table *table,
 			      uint64_t callee, uint64_t sp)
 {
-	const struct frame_site *site = &walker->site;
-	const struct rule *rule = unwind_table_rule_since(
-		table, callee, table == site->code.table ? site->offset : OFFSET_ELSEWHERE,
-		site->exact || table != site->code.table);
+	const struct rule *rule = rule_since(walker, table, callee);
 
-	if (rule && rule->kind == RULE_CALLER)
+	if (rule && rule->trace >= TRACE_LIKELY)
 		return leads_to(walker, rule, sp) ? FIT_SURE : FIT_NONE;
 	return rule && rule->trace == TRACE_NO_WAY ? FIT_NONE : FIT_POSSIBLE;
 }
@@ -153,10 +164,10 @@ static bool accept_traced(struct walker *walker, const struct rule *rule)
 
 	if (!rule || rule->kind != RULE_CALLER)
 		return false;
-	if (rule->trace == TRACE_LIKELY && frame_pointer_agrees(walker, rule))
+	if (rule->trace >= TRACE_LIKELY && frame_pointer_agrees(walker, rule))
 		return true;
 	fit = fit_of(walker, rule, &ignored);
-	if (fit == FIT_POSSIBLE)
+	if (fit == FIT_POSSIBLE && rule->trace != TRACE_PROVEN)
 		walker_start_guessing(walker);
 	return fit != FIT_NONE;
 }
@@ -178,7 +189,7 @@ static const struct rule *guess_backward(struct walker *walker, union rule_draft
 		note_guess(walker);
 		return &draft->rule;
 	}
-	return accept_traced(walker, since) ? since : NULL;
+	return since && since->trace >= TRACE_LIKELY && accept_traced(walker, since) ? since : NULL;
 }
 
 /* Whether the code has shown that the frame pointer is none, or is a caller's. */
@@ -213,26 +224,64 @@ static const struct rule *guess_generated(struct walker *walker, union rule_draf
 		       NULL;
 }
 
+/* The rule by which the function that the word's call has entered would return to that word. */
+static const struct rule *rule_of_call(struct walker *walker, uint64_t at, uint64_t word,
+				       unsigned *tries)
+{
+	const struct frame_site *site = &walker->site;
+	struct frame_site caller = *site;
+	const struct rule *rule;
+	uint64_t callee;
+
+	if (!walker_find_site(walker, word, false, &caller) || !caller.code.table ||
+	    !unwind_table_callee(caller.code.table, caller.offset, &callee))
+		return NULL;
+	++*tries;
+	rule = rule_since(walker, caller.code.table, callee);
+	return rule && rule->kind == RULE_CALLER && leads_to(walker, rule, at + walker->arch->word) ?
+		       rule :
+		       NULL;
+}
+
+/*
+ * For a function with no way out and no visible start, and for code that an interpreter has jumped
+ * to. Looks up the stack for a call whose callee builds a frame of just that size, and then comes to
+ * the site or jumps through a pointer.
+ */
+static const struct rule *guess_by_call(struct walker *walker)
+{
+	uint64_t sp = walker_register(walker, walker->arch->sp), word;
+	const struct rule *rule = NULL;
+	unsigned tries = 0;
+
+	for (uint64_t at = sp; !rule && at - sp < LARGEST_FRAME && tries < MOST_CALLS_TRIED &&
+			       unwind_state_read(&walker->state, at, &word);
+	     at += walker->arch->word)
+		if (at - sp < SMALL_FRAME || range_holds(walker->site.code.range, word))
+			rule = rule_of_call(walker, at, word, &tries);
+	if (rule && rule->trace == TRACE_JUMPS)
+		walker_start_guessing(walker);
+	return rule;
+}
+
 const struct rule *guess_rule(struct walker *walker, union rule_draft *draft)
 {
 	const struct rule *rule = walker->site.rule;
 
 	if (walker->site.code.is_generated)
-		return guess_generated(walker, draft);
-	if (rule->trace == TRACE_PROVEN || accept_traced(walker, rule))
-		return rule;
-	return guess_backward(walker, draft);
+		rule = guess_generated(walker, draft);
+	else if (!accept_traced(walker, rule))
+		rule = guess_backward(walker, draft);
+	return rule || !walker->arch->trace ? rule : guess_by_call(walker);
 }
 
-const struct rule *guess_again(struct walker *walker, union rule_draft *draft)
+const struct rule *guess_again(struct walker *walker)
 {
 	const struct frame_site *site = &walker->site;
 	const struct rule *rule;
 
-	if (!site->code.table || site->rule->kind != RULE_CALLER)
+	if (!site->code.table || site->rule->kind != RULE_CALLER || site->rule->trace)
 		return NULL;
-	if (site->rule->trace)
-		return guess_backward(walker, draft);
 	rule = unwind_table_traced(site->code.table, site->offset, site->exact);
 	return rule && rule->trace >= TRACE_LIKELY && !rule_has_same_frame(rule, site->rule) &&
 			       accept_traced(walker, rule) ?
@@ -299,12 +348,17 @@ bool guess_has_frame_record(const struct walker *walker, uint64_t address)
 		rule = trace_generated(walker, address, site->exact);
 		return !lacks_frame_record(walker, rule);
 	}
-	if (rule_has_frame_record(rule, walker->arch))
+	if (rule_has_frame_record(rule, walker->arch) ||
+	    (vec_last(walker->frames)->sp && frame_pointer_agrees(walker, rule)))
 		return true;
 	if (!site->code.table || (rule->kind != RULE_NONE && !rule->trace))
 		return false;
 	if (lacks_frame_record(walker, rule))
 		return false;
+	/* A file's functions are compiled alike, and the scan may take a block for one. */
+	if (rule->trace >= TRACE_LIKELY && walker->frames->len > 1 &&
+	    vec_last(walker->frames)[-1].owner == site->code.owner && !vec_last(walker->frames)->sp)
+		return true;
 	rule = unwind_table_scanned(site->code.table, site->offset, site->exact);
 	return rule && rule->scan.from_record;
 }

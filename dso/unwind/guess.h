@@ -5,8 +5,8 @@
 
 /* For the current frame, which has no rule or one from its code. NULL if none is borne out. */
 const struct rule *guess_rule(struct walker *walker, union rule_draft *draft);
-/* For the current frame, in place of a rule that has led nowhere. NULL if there is no other. */
-const struct rule *guess_again(struct walker *walker, union rule_draft *draft);
+/* For the current frame, whose CFI has led nowhere. NULL if its code gives no other. */
+const struct rule *guess_again(struct walker *walker);
 /* Works out the registers that the rule needs and the state lacks. False if it cannot. */
 bool guess_registers(struct walker *walker, const struct rule *rule);
 /* Whether the function at a return address has set its frame pointer. */

@@ -19,6 +19,9 @@ enum {
 	KEY_SINCE = 6, /* plus twice the entry */
 };
 
+/* Among a table's numbers, 0 and 1 are for depths. */
+#define KEY_CALLEE 2
+
 /* A range of a file to which one row of its CFI applies. */
 struct known_row {
 	struct range offsets;
@@ -35,7 +38,7 @@ struct unwind_table {
 	struct code_source code;
 	struct map rules;  /* by offset and key */
 	struct map rows;   /* by block, for exact addresses */
-	struct map depths; /* as the rules: 1 if there is none, or else 2 more than it is */
+	struct map numbers; /* depths and callees: 1 if there is none, or else 2 more than it is */
 	struct rule_pool pool;
 };
 
@@ -91,7 +94,7 @@ void unwind_table_close(struct unwind_table *table)
 	elf_file_close(&table->file);
 	map_free(&table->rules);
 	map_free(&table->rows);
-	map_free(&table->depths);
+	map_free(&table->numbers);
 	rule_pool_free(&table->pool);
 	free(table);
 }
@@ -243,6 +246,8 @@ static bool compile_go(const struct unwind_table *table, uint64_t address, bool 
 
 	if (!table->go || !go_table_frame(table->go, address, &frame))
 		return false;
+	/* Go takes its signal handler for a root, since it reads no signal frames. */
+	frame.is_top &= table->arch != &arch_x86_64 || !streq(frame.name, "runtime.sigtramp");
 	if (frame.is_top || streq(frame.name, "runtime.mcall") || streq(frame.name, "gogo")) {
 		rule->kind = RULE_ROOT;
 		return true;
@@ -447,7 +452,7 @@ bool unwind_table_closure_parent(const struct unwind_table *table, uint64_t offs
 	       loads_offset(table->file.loads, address, parent);
 }
 
-bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *target)
+static bool find_callee(const struct unwind_table *table, uint64_t offset, uint64_t *target)
 {
 	struct code_around code = read_code(table, offset);
 	int64_t distance = 0;
@@ -456,6 +461,18 @@ bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *
 	return table->arch->call_before((const uint8_t *)&code, &distance) == CALL_DIRECT &&
 	       loads_address(table->file.loads, offset, &address) &&
 	       loads_offset(table->file.loads, address + distance, target);
+}
+
+bool unwind_table_callee(struct unwind_table *table, uint64_t offset, uint64_t *target)
+{
+	uint64_t known = map_get(&table->numbers, offset, KEY_CALLEE);
+
+	if (!known) {
+		known = find_callee(table, offset, target) ? *target + 2 : 1;
+		map_put(&table->numbers, offset, KEY_CALLEE, known);
+	}
+	*target = known - 2;
+	return known > 1;
 }
 
 static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exact, uint32_t *depth)
@@ -471,11 +488,11 @@ static bool measure_frame(struct unwind_table *table, uint64_t offset, bool exac
 bool unwind_table_frame_depth(struct unwind_table *table, uint64_t offset, bool exact,
 			      uint32_t *depth)
 {
-	uint64_t known = map_get(&table->depths, offset, exact);
+	uint64_t known = map_get(&table->numbers, offset, exact);
 
 	if (!known) {
 		known = measure_frame(table, offset, exact, depth) ? *depth + UINT64_C(2) : 1;
-		map_put(&table->depths, offset, exact, known);
+		map_put(&table->numbers, offset, exact, known);
 	}
 	*depth = known - 2;
 	return known > 1;

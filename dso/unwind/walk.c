@@ -144,7 +144,7 @@ static const struct rule *choose_rule(struct walker *walker, union rule_draft *d
 
 	*end = WALK_NO_RULE;
 	if (walker->frames->len == walker->doubted)
-		return guess_again(walker, draft);
+		return guess_again(walker);
 	if (rule->go_role >= GO_SWITCHES) {
 		*end = WALK_ROOT;
 		return go_switch_rule(walker, draft);
@@ -163,6 +163,13 @@ static void restore_go_frame_pointer(struct walker *walker)
 	if (fp + UINT64_C(2) * arch->word == walker_register(walker, arch->sp) &&
 	    unwind_state_read(&walker->state, fp, &fp))
 		unwind_state_set(&walker->state, arch->fp, fp);
+}
+
+/* No copy could hold such a return address. */
+static bool returns_from_below(const struct rule *rule, const struct arch *arch)
+{
+	return rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp &&
+	       rule->saved[0].kind == AT_CFA && (int64_t)rule->cfa.offset + rule->saved[0].offset < 0;
 }
 
 /* Moves the state to the caller. False, with the reason, if the stack ends here. */
@@ -191,7 +198,8 @@ static bool step(struct walker *walker, enum walk_end *end)
 		return false;
 	walker->sp_is_guessed = arch->link && rule == &draft.rule;
 	outcome = rule_apply(rule, &walker->state);
-	*end = outcome == OUTCOME_OFF_STACK ? WALK_OFF_STACK : WALK_INVALID;
+	*end = outcome == OUTCOME_OFF_STACK && !returns_from_below(rule, arch) ? WALK_OFF_STACK :
+										 WALK_INVALID;
 	if (outcome != OUTCOME_DONE)
 		return false;
 	if (rule->go_role == GO_KEEPS_RECORD && from.exact)
@@ -241,7 +249,7 @@ static enum walk_end follow_chain(struct walker *walker)
 		return WALK_OFF_STACK;
 	for (; walker->site.rule->kind != RULE_ROOT && !go_switch_is_final(walker); next++) {
 		struct frame_site from = walker->site;
-		uint8_t role = from.rule->go_role;
+		enum go_role role = go_role_now(walker);
 		bool skips = role == GO_FRAMELESS || role >= GO_SKIPS_CALLER;
 
 		if (!role && !guess_has_frame_record(walker, address))
@@ -324,7 +332,7 @@ static enum walk_end attempt(const struct stack_walk *walk, struct walked_frames
 		undo_instruction(&walker);
 	end = walk_outward(&walker);
 	*reached = frames->len;
-	if (walker.sure && (end == WALK_NO_RULE || end == WALK_INVALID))
+	if (!getenv("ALL") && walker.sure && (end == WALK_NO_RULE || end == WALK_INVALID))
 		frames->len = MIN(frames->len, walker.sure);
 	return walker.out_of_memory ? WALK_NO_MEMORY : end;
 }

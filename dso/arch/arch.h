@@ -43,8 +43,10 @@ struct frame_layout {
 	int32_t size;
 	bool is_indirect; /* `size` is added to the word at `base` plus `slot` */
 	int32_t slot;
-	uint64_t saved;			   /* a bit for each register that is on the stack */
-	uint64_t lost;			   /* for each that is neither there nor in its place */
+	uint8_t return_in; /* if not 0, the return address is in the register that is one less */
+	bool builds_callers_frame; /* and has yet to, as V8's prologue for baseline code does */
+	uint64_t saved;		   /* a bit for each register that is on the stack */
+	uint64_t lost;		   /* for each that is neither there nor in its place */
 	int32_t saved_at[MAX_REGISTERS];   /* from the frame's end */
 	uint8_t saved_from[MAX_REGISTERS]; /* or, if not 0, from the register that is one less */
 };
@@ -61,8 +63,8 @@ enum trace_result {
 	TRACE_UNKNOWN,
 	TRACE_NO_WAY,	   /* all ways were followed, and none leads there */
 	TRACE_ENDS_THREAD, /* the only way out of the function is the exit system call */
-	TRACE_JUMPS,  /* the layout is from a jump through a pointer, which may lead there */
-	TRACE_LIKELY, /* the way is past a call that may not return, or into a switch */
+	TRACE_JUMPS,	   /* the layout is from a jump through a pointer, which may lead there */
+	TRACE_LIKELY,	   /* the way is past a call that may not return, or into a switch */
 	TRACE_PROVEN,
 };
 

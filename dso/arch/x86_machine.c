@@ -23,23 +23,25 @@ static const char two_byte[] = ".....a......................................rr..
 
 _Static_assert(sizeof(one_byte) == 257 && sizeof(two_byte) == 257, "a letter for each opcode");
 
-void x86_machine_start(struct x86_machine *machine, struct x86_symbols *symbols, unsigned word)
-{
-	*machine = (struct x86_machine){ .symbols = symbols, .word = word };
-	for (unsigned number = 0; number < X86_REGISTERS; number++)
-		machine->registers[number].symbol = number;
-	for (symbols->count = 0; symbols->count < FIRST_NEW_SYMBOL; symbols->count++)
-		symbols->loaded_from[symbols->count] = unknown;
-}
-
-static struct term new_symbol(struct x86_machine *machine, struct term loaded_from)
+static struct term new_symbol(struct x86_machine *machine, struct term loaded_from,
+			      uint64_t address)
 {
 	struct x86_symbols *symbols = machine->symbols;
 
 	if (symbols->count == MOST_SYMBOLS)
 		return unknown;
 	symbols->loaded_from[symbols->count] = loaded_from;
+	symbols->address[symbols->count] = address;
 	return (struct term){ .symbol = symbols->count++ };
+}
+
+void x86_machine_start(struct x86_machine *machine, struct x86_symbols *symbols, unsigned word)
+{
+	*machine = (struct x86_machine){ .symbols = symbols, .word = word };
+	for (unsigned number = 0; number < X86_REGISTERS; number++)
+		machine->registers[number].symbol = number;
+	for (symbols->count = 0; symbols->count < FIRST_NEW_SYMBOL;)
+		new_symbol(machine, unknown, 0);
 }
 
 static struct x86_store *find_store(struct x86_machine *machine, struct term address)
@@ -61,7 +63,7 @@ struct term x86_load(struct x86_machine *machine, struct term address)
 
 	if (address.symbol == SYMBOL_UNKNOWN)
 		return unknown;
-	return stored ? stored->value : new_symbol(machine, address);
+	return stored ? stored->value : new_symbol(machine, address, 0);
 }
 
 /* The stack pointer, or a register that the caller wants back. */
@@ -88,7 +90,7 @@ static void store(struct x86_machine *machine, struct term address, struct term 
 static void set(struct x86_machine *machine, unsigned number, struct term value)
 {
 	machine->registers[number] = number == X86_SP && value.symbol == SYMBOL_UNKNOWN ?
-					     new_symbol(machine, unknown) :
+					     new_symbol(machine, unknown, 0) :
 					     value;
 }
 
@@ -253,7 +255,9 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 		return set(machine, X86_AX, in.rex ? registers[X86_AX] : constant(code[1]));
 	case 0xb8 ... 0xbf:
 		return set(machine, base_of(in, code[0]),
-			   end == code + 5 ? constant(x86_signed(code + 1, 4)) : unknown);
+			   end == code + 5 ? constant(x86_signed(code + 1, 4)) :
+			   end == code + 9 ? new_symbol(machine, unknown, x86_signed(code + 1, 8)) :
+					     unknown);
 	case 0xc7:
 		return operation ? (void)0 :
 				   set_operand(machine, in, constant(x86_signed(end - 4, 4)));

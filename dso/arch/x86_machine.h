@@ -37,6 +37,7 @@ struct term {
 struct x86_symbols {
 	size_t count;
 	struct term loaded_from[MOST_SYMBOLS]; /* SYMBOL_UNKNOWN for one that was computed */
+	uint64_t address[MOST_SYMBOLS];	       /* for one that is a constant of 64 bits; else 0 */
 };
 
 struct x86_machine {
@@ -65,6 +66,14 @@ static inline struct term x86_origin(const struct x86_machine *machine, struct t
 {
 	return value.offset ? (struct term){ .symbol = SYMBOL_UNKNOWN } :
 			      machine->symbols->loaded_from[value.symbol];
+}
+
+/* A JIT jumps far through a register that it has set to a constant. */
+static inline bool x86_is_address(const struct x86_machine *machine, struct term value,
+				  uint64_t *address)
+{
+	*address = machine->symbols->address[value.symbol] + value.offset;
+	return machine->symbols->address[value.symbol];
 }
 
 void x86_machine_start(struct x86_machine *machine, struct x86_symbols *symbols, unsigned word);

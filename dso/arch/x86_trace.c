@@ -19,11 +19,11 @@ struct way {
 	uint64_t at;
 	unsigned assumptions;	  /* calls that return, and jumps that are switches */
 	struct term highest_call; /* the stack pointer at it */
-	bool is_in_switch;
-	bool has_released;	  /* it has raised the stack pointer since its last branch */
+	bool is_in_switch, is_in_retpoline;
+	bool has_released; /* it has raised the stack pointer since its last branch */
 };
 
-struct search {
+struct way_search {
 	const struct code_reader *reader;
 	uint64_t goal; /* 0 for the way out */
 	bool exact;    /* else the site is to be reached by returning from the call before it */
@@ -95,13 +95,34 @@ static struct term unalias(const struct x86_machine *machine, struct term term)
 	return term;
 }
 
+/* For a function that takes its return address off the stack, to put something beneath it. */
+static bool layout_from_odd_exit(const struct x86_machine *machine, struct term address,
+				 struct frame_layout *layout)
+{
+	struct term fp = machine->registers[X86_BP];
+
+	*layout = (struct frame_layout){ .base = dwarf_number(machine, X86_SP),
+					 .builds_callers_frame = fp.symbol == X86_SP };
+	if (layout->builds_callers_frame)
+		layout->size = term_plus(fp, machine->word).offset;
+	else if (!holds_its_own(machine, X86_BP))
+		return false;
+	if (address.symbol < X86_REGISTERS && !address.offset)
+		layout->return_in = dwarf_number(machine, address.symbol) + 1;
+	return layout->return_in || address.symbol >= X86_REGISTERS;
+}
+
 /* The frame at the start of a way that is about to return. */
 static bool layout_from_exit(struct way *way, struct frame_layout *layout)
 {
 	struct x86_machine *machine = &way->machine;
-	struct term slot = x86_origin(machine, x86_load(machine, machine->registers[X86_SP]));
+	struct term address = x86_load(machine, machine->registers[X86_SP]);
+	struct term slot = x86_origin(machine, address);
 	struct term record = x86_origin(machine, machine->registers[X86_BP]), end, base;
 
+	if (!way->assumptions && machine->registers[X86_SP].symbol == X86_SP &&
+	    (address.symbol < X86_REGISTERS || term_equals(slot, machine->registers[X86_BP])))
+		return layout_from_odd_exit(machine, address, layout);
 	/* A frame record is right even past callees that pop their arguments, as V8's do. */
 	if (slot.symbol == X86_SP && term_equals(record, (struct term){ .symbol = X86_BP }))
 		slot = term_plus(record, machine->word);
@@ -183,7 +204,7 @@ static bool layout_from_entry(const struct x86_machine *machine, struct frame_la
 }
 
 /* False if the block has been entered before, or there are too many. */
-static bool enter_block(struct search *search, const struct way *way)
+static bool enter_block(struct way_search *search, const struct way *way)
 {
 	uint32_t key = (uint32_t)way->at | 1U << 31;
 	int32_t sp = way->machine.registers[X86_SP].offset;
@@ -206,7 +227,7 @@ static bool enter_block(struct search *search, const struct way *way)
 }
 
 /* With no room left, the way that assumes most is given up. */
-static void put_off(struct search *search, const struct way *way, uint64_t at)
+static void put_off(struct way_search *search, const struct way *way, uint64_t at)
 {
 	struct way *place = &search->ways[search->way_count];
 
@@ -225,7 +246,7 @@ static void put_off(struct search *search, const struct way *way, uint64_t at)
 }
 
 /* The latest of those that assume least. */
-static struct way take_way(struct search *search)
+static struct way take_way(struct way_search *search)
 {
 	struct way *best = search->ways, taken;
 
@@ -237,7 +258,7 @@ static struct way take_way(struct search *search)
 	return taken;
 }
 
-static void leave(struct search *search, struct way *way, enum trace_result result)
+static void leave(struct way_search *search, struct way *way, enum trace_result result)
 {
 	struct frame_layout layout;
 
@@ -251,7 +272,7 @@ static void leave(struct search *search, struct way *way, enum trace_result resu
 	search->result = way->assumptions ? MIN(result, TRACE_LIKELY) : result;
 }
 
-static void try_next_case(struct search *search, const struct way *way)
+static void try_next_case(struct way_search *search, const struct way *way)
 {
 	struct way next = *way;
 
@@ -260,7 +281,7 @@ static void try_next_case(struct search *search, const struct way *way)
 }
 
 /* To another function, or to a place in this one that cannot be told. */
-static void jump_away(struct search *search, struct way *way, enum trace_result result)
+static void jump_away(struct way_search *search, struct way *way, enum trace_result result)
 {
 	search->is_partial = true;
 	leave(search, way, way->has_released ? MAX(result, TRACE_LIKELY) : result);
@@ -270,7 +291,7 @@ static void jump_away(struct search *search, struct way *way, enum trace_result 
  * One to an address that was not simply loaded may be a switch. Its cases are apt to come next,
  * each after the jump that ends the one before.
  */
-static void jump_indirectly(struct search *search, struct way *way, struct x86_instruction in)
+static void jump_indirectly(struct way_search *search, struct way *way, struct x86_instruction in)
 {
 	struct term origin = x86_origin(&way->machine, x86_operand(&way->machine, in));
 	struct term sp = way->machine.registers[X86_SP];
@@ -284,15 +305,14 @@ static void jump_indirectly(struct search *search, struct way *way, struct x86_i
 		try_next_case(search, way);
 }
 
-/* A return to an address that did not come from the stack is a jump. */
-static void on_return(struct search *search, struct way *way)
+/* A retpoline jumps by returning to an address that it has stored. */
+static void on_return(struct way_search *search, struct way *way)
 {
 	struct x86_machine *machine = &way->machine;
 	struct term *sp = &machine->registers[X86_SP];
 
-	if (!x86_has_stored(machine, *sp) ||
-	    x86_origin(machine, x86_load(machine, *sp)).symbol == sp->symbol ||
-	    sp->symbol != X86_SP) {
+	if (!way->is_in_retpoline || !x86_has_stored(machine, *sp)) {
+		search->is_partial |= x86_has_stored(machine, *sp);
 		leave(search, way, TRACE_PROVEN);
 		return;
 	}
@@ -311,7 +331,7 @@ static bool ends_thread(const struct x86_machine *machine, const uint8_t *code)
 		!memcmp(code, "\x65\xff\x15", 3));
 }
 
-static void reach_goal(struct search *search, const struct way *way)
+static void reach_goal(struct way_search *search, const struct way *way)
 {
 	const struct term *registers = way->machine.registers;
 
@@ -320,13 +340,15 @@ static void reach_goal(struct search *search, const struct way *way)
 		*search->depth = (uint32_t)registers[X86_BP].offset - registers[X86_SP].offset;
 		search->result = registers[X86_BP].symbol == X86_SP ? TRACE_JUMPS : TRACE_UNKNOWN;
 	} else if (layout_from_entry(&way->machine, search->layout)) {
-		search->result = way->assumptions ? TRACE_LIKELY : TRACE_PROVEN;
+		search->result = way->assumptions >= SWITCH_ASSUMPTIONS ? TRACE_JUMPS :
+				 way->assumptions			? TRACE_LIKELY :
+									  TRACE_PROVEN;
 	} else {
 		search->result = TRACE_UNKNOWN;
 	}
 }
 
-static void pass_call(struct search *search, struct way *way)
+static void pass_call(struct way_search *search, struct way *way)
 {
 	struct term sp = way->machine.registers[X86_SP];
 
@@ -339,7 +361,7 @@ static void pass_call(struct search *search, struct way *way)
 }
 
 /* Runs one instruction. False if the way ends, or has been put off. */
-static bool advance(struct search *search, struct way *way, const uint8_t *code)
+static bool advance(struct way_search *search, struct way *way, const uint8_t *code)
 {
 	struct x86_instruction in = x86_split(code, way->machine.word);
 	struct flow flow = x86_flow(in);
@@ -354,6 +376,7 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 	/* A retpoline calls ahead, over a pause that never runs. */
 	if (flow.kind == FLOW_CALL && memcmp(code + in.length, "\xf3\x90", 2) == 0) {
 		x86_push(&way->machine, (struct term){ .symbol = SYMBOL_UNKNOWN });
+		way->is_in_retpoline = true;
 		way->at = target;
 		return enter_block(search, way);
 	}
@@ -366,6 +389,9 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 		pass_call(search, way);
 		return false;
 	}
+	if (operation == 4 &&
+	    x86_is_address(&way->machine, x86_operand(&way->machine, in), &target))
+		flow.kind = FLOW_JUMP;
 	if (flow.kind == FLOW_JUMP) {
 		/* Ahead lies the way out. */
 		if (flow.goes_on)
@@ -387,7 +413,7 @@ static bool advance(struct search *search, struct way *way, const uint8_t *code)
 	return flow.goes_on || memcmp(code, "\xcc\x90", 2) == 0; /* a breakpoint, not padding */
 }
 
-static void follow(struct search *search, struct way *way)
+static void follow(struct way_search *search, struct way *way)
 {
 	const struct code_reader *reader = search->reader;
 	const uint8_t *code;
@@ -413,12 +439,12 @@ static bool is_as_exact(const struct code_reader *reader, uint64_t site)
 static enum trace_result trace(const struct code_reader *reader, uint64_t entry, uint64_t site,
 			       bool exact, struct frame_layout *layout, uint32_t *depth)
 {
-	AUTO_FREE struct search *search = malloc(sizeof(*search));
+	AUTO_FREE struct way_search *search = malloc(sizeof(*search));
 	struct way way = { .at = entry ?: site, .highest_call.symbol = SYMBOL_UNKNOWN };
 
 	if (!search)
 		return TRACE_UNKNOWN;
-	memset(search, 0, offsetof(struct search, ways));
+	memset(search, 0, offsetof(struct way_search, ways));
 	search->reader = reader;
 	search->goal = entry ? site : 0;
 	search->exact = exact || is_as_exact(reader, site);

@@ -12,7 +12,7 @@ static bool callee_of(const struct frame_site *caller, struct frame_site *callee
 }
 
 /* An interrupted function that is still on its caller's stack has the call to it in its frame. */
-static bool has_yet_to_switch(struct walker *walker)
+static bool has_yet_to_switch(struct unwinder *walker)
 {
 	const struct frame_site *site = &walker->site;
 	struct unwind_state state = walker->state;
@@ -24,7 +24,7 @@ static bool has_yet_to_switch(struct walker *walker)
 	       site->offset - callee.offset < LARGEST_FRAME;
 }
 
-enum go_role go_role_now(const struct walker *walker)
+enum go_role go_role_now(const struct unwinder *walker)
 {
 	const struct arch *arch = walker->arch;
 	const struct rule *rule = walker->site.rule;
@@ -36,7 +36,7 @@ enum go_role go_role_now(const struct walker *walker)
 	return rule->go_role;
 }
 
-const struct rule *go_switch_rule(struct walker *walker, union rule_draft *draft)
+const struct rule *go_switch_rule(struct unwinder *walker, union rule_draft *draft)
 {
 	const struct rule *own = walker->site.rule;
 
@@ -58,7 +58,7 @@ const struct rule *go_switch_rule(struct walker *walker, union rule_draft *draft
  * runtime.newstack has in its frame the stack pointer and the return address of the call that
  * needs more stack. They are known by their leading to the frame pointer.
  */
-static bool find_growing_call(struct walker *walker, uint64_t fp, struct frame_site *call)
+static bool find_growing_call(struct unwinder *walker, uint64_t fp, struct frame_site *call)
 {
 	const struct walked_frames *frames = walker->frames;
 	uint64_t word = walker->arch->word, end = vec_last(frames)->sp, sp, pc;
@@ -74,7 +74,7 @@ static bool find_growing_call(struct walker *walker, uint64_t fp, struct frame_s
 }
 
 /* Of the function that has the frame record: the current site called it, or it made the closure. */
-static bool find_owner(const struct walker *walker, const struct frame_site *from,
+static bool find_owner(const struct unwinder *walker, const struct frame_site *from,
 		       struct frame_site *owner)
 {
 	const struct walked_frames *frames = walker->frames;
@@ -91,14 +91,14 @@ static bool find_owner(const struct walker *walker, const struct frame_site *fro
 }
 
 /* A function that cannot be told gets a frame with no name, lest its caller seem to call on. */
-static bool add(struct walker *walker, bool is_known, const struct frame_site *site)
+static bool add(struct unwinder *walker, bool is_known, const struct frame_site *site)
 {
 	struct frame_site unknown = { .exact = true, .rule = walker->site.rule };
 
 	return walker_add_frame(walker, is_known ? site : &unknown, 0);
 }
 
-bool go_switch_add_skipped(struct walker *walker, const struct frame_site *from, uint64_t fp)
+bool go_switch_add_skipped(struct unwinder *walker, const struct frame_site *from, uint64_t fp)
 {
 	struct frame_site owner = *from, growing;
 	bool is_known;

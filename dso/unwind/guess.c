@@ -16,14 +16,15 @@ enum fit {
 	FIT_SURE,     /* a call of this very function */
 };
 
-static const struct rule *trace_generated(const struct walker *walker, uint64_t address, bool exact)
+static const struct rule *trace_generated(const struct unwinder *walker, uint64_t address,
+					  bool exact)
 {
 	const struct stack_walk *walk = walker->walk;
 
 	return walk->trace_generated ? walk->trace_generated(walk->context, address, exact) : NULL;
 }
 
-static bool leads_to(const struct walker *walker, const struct rule *rule, uint64_t sp)
+static bool leads_to(const struct unwinder *walker, const struct rule *rule, uint64_t sp)
 {
 	struct unwind_state state = walker->state;
 
@@ -31,7 +32,7 @@ static bool leads_to(const struct walker *walker, const struct rule *rule, uint6
 	       state.registers.value[walker->arch->sp] == sp;
 }
 
-static const struct rule *rule_since(const struct walker *walker, struct unwind_table *table,
+static const struct rule *rule_since(const struct unwinder *walker, struct unwind_table *table,
 				     uint64_t entry)
 {
 	const struct frame_site *site = &walker->site;
@@ -45,7 +46,7 @@ static const struct rule *rule_since(const struct walker *walker, struct unwind_
  * Follows the code from the function that was called. If the rule is right, that leads to the
  * current site, with the stack pointer where it is. `sp` is the caller's, by the rule.
  */
-static enum fit fit_of_callee(const struct walker *walker, struct unwind_table *table,
+static enum fit fit_of_callee(const struct unwinder *walker, struct unwind_table *table,
 			      uint64_t callee, uint64_t sp)
 {
 	const struct rule *rule = rule_since(walker, table, callee);
@@ -56,7 +57,7 @@ static enum fit fit_of_callee(const struct walker *walker, struct unwind_table *
 }
 
 /* `to` gets the address that the rule returns to, or 0 if that is beyond the copy of the stack. */
-static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t *to)
+static enum fit fit_of(struct unwinder *walker, const struct rule *rule, uint64_t *to)
 {
 	const struct frame_site *site = &walker->site;
 	struct entry_scan scan = site->rule->scan;
@@ -93,7 +94,7 @@ static enum fit fit_of(struct walker *walker, const struct rule *rule, uint64_t 
 }
 
 /* For a function whose return address may still be where the call left it. */
-static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
+static enum fit fit_bare(struct unwinder *walker, struct rule *rule, uint64_t *to)
 {
 	const struct arch *arch = walker->arch;
 	const struct unwind_state *state = &walker->state;
@@ -117,7 +118,7 @@ static enum fit fit_bare(struct walker *walker, struct rule *rule, uint64_t *to)
  * that has set it and not yet restored it; anywhere else it skips a frame. So for an interrupted
  * function the top of the stack competes with it, and a tie gives no rule.
  */
-static bool guess_by_scan(struct walker *walker, union rule_draft *draft)
+static bool guess_by_scan(struct unwinder *walker, union rule_draft *draft)
 {
 	const struct frame_site *site = &walker->site;
 	enum fit bare = FIT_NONE, framed;
@@ -137,7 +138,7 @@ static bool guess_by_scan(struct walker *walker, union rule_draft *draft)
  * A guess that the code bears out leads to the caller for sure. The stack pointer that it gives is
  * wrong if the function realigned its stack, so what CFI derives from that stays in doubt.
  */
-static void note_guess(struct walker *walker)
+static void note_guess(struct unwinder *walker)
 {
 	walker_start_guessing(walker);
 	if (walker->site.code.table && walker->sure == walker->frames->len)
@@ -145,7 +146,7 @@ static void note_guess(struct walker *walker)
 }
 
 /* Whether the frame pointer holds the address at which the rule has its caller's. */
-static bool frame_pointer_agrees(const struct walker *walker, const struct rule *rule)
+static bool frame_pointer_agrees(const struct unwinder *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
 	uint64_t base, fp;
@@ -157,7 +158,7 @@ static bool frame_pointer_agrees(const struct walker *walker, const struct rule 
 }
 
 /* Whether a rule from the code is to be used. If that is on trust, the guessing starts. */
-static bool accept_traced(struct walker *walker, const struct rule *rule)
+static bool accept_traced(struct unwinder *walker, const struct rule *rule)
 {
 	uint64_t ignored;
 	enum fit fit;
@@ -173,7 +174,7 @@ static bool accept_traced(struct walker *walker, const struct rule *rule)
 }
 
 /* For a function whose way out is no help, as it has none: by the code before the address. */
-static const struct rule *guess_backward(struct walker *walker, union rule_draft *draft)
+static const struct rule *guess_backward(struct unwinder *walker, union rule_draft *draft)
 {
 	struct frame_site *site = &walker->site;
 	struct unwind_table *table = site->code.table;
@@ -193,14 +194,14 @@ static const struct rule *guess_backward(struct walker *walker, union rule_draft
 }
 
 /* Whether the code has shown that the frame pointer is none, or is a caller's. */
-static bool lacks_frame_record(const struct walker *walker, const struct rule *traced)
+static bool lacks_frame_record(const struct unwinder *walker, const struct rule *traced)
 {
 	return traced && traced->trace >= TRACE_LIKELY &&
 	       !rule_saves_frame_record(traced, walker->arch);
 }
 
 /* Generated code keeps frame pointers, unless its own instructions show that they do not hold. */
-static const struct rule *guess_generated(struct walker *walker, union rule_draft *draft)
+static const struct rule *guess_generated(struct unwinder *walker, union rule_draft *draft)
 {
 	const struct arch *arch = walker->arch;
 	bool exact = walker->site.exact;
@@ -224,50 +225,70 @@ static const struct rule *guess_generated(struct walker *walker, union rule_draf
 		       NULL;
 }
 
-/* The rule by which the function that the word's call has entered would return to that word. */
-static const struct rule *rule_of_call(struct walker *walker, uint64_t at, uint64_t word,
-				       unsigned *tries)
+/* Whether the callee's frame, by its rule, ends at `end`. A JIT's code may have added to it. */
+static bool frame_ends_at(struct unwinder *walker, const struct rule *rule, uint64_t end,
+			  bool may_be_larger)
 {
-	const struct frame_site *site = &walker->site;
-	struct frame_site caller = *site;
-	const struct rule *rule;
-	uint64_t callee;
+	const struct arch *arch = walker->arch;
 
-	if (!walker_find_site(walker, word, false, &caller) || !caller.code.table ||
-	    !unwind_table_callee(caller.code.table, caller.offset, &callee))
-		return NULL;
-	++*tries;
-	rule = rule_since(walker, caller.code.table, callee);
-	return rule && rule->kind == RULE_CALLER && leads_to(walker, rule, at + walker->arch->word) ?
-		       rule :
-		       NULL;
+	if (!rule || rule->kind != RULE_CALLER)
+		return false;
+	if (may_be_larger && rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp &&
+	    walker_register(walker, arch->sp) + rule->cfa.offset < end)
+		unwind_state_set(&walker->state, arch->sp, end - rule->cfa.offset);
+	return leads_to(walker, rule, end);
 }
 
 /*
  * For a function with no way out and no visible start, and for code that an interpreter has jumped
- * to. Looks up the stack for a call whose callee builds a frame of just that size, and then comes to
- * the site or jumps through a pointer.
+ * to. Looks up the stack for a call whose callee builds a frame of just that size, and then comes
+ * to the site or jumps through a pointer.
  */
-static const struct rule *guess_by_call(struct walker *walker)
+static const struct rule *guess_by_call(struct unwinder *walker)
 {
-	uint64_t sp = walker_register(walker, walker->arch->sp), word;
-	const struct rule *rule = NULL;
-	unsigned tries = 0;
+	const struct frame_site *site = &walker->site;
+	uint64_t sp = walker_register(walker, walker->arch->sp), word = walker->arch->word;
+	uint64_t value, callee;
+	unsigned calls = 0;
 
-	for (uint64_t at = sp; !rule && at - sp < LARGEST_FRAME && tries < MOST_CALLS_TRIED &&
-			       unwind_state_read(&walker->state, at, &word);
-	     at += walker->arch->word)
-		if (at - sp < SMALL_FRAME || range_holds(walker->site.code.range, word))
-			rule = rule_of_call(walker, at, word, &tries);
-	if (rule && rule->trace == TRACE_JUMPS)
-		walker_start_guessing(walker);
-	return rule;
+	for (uint64_t at = sp; at - sp < LARGEST_FRAME && calls < MOST_CALLS_TRIED &&
+			       unwind_state_read(&walker->state, at, &value);
+	     at += word) {
+		struct frame_site caller = *site;
+		const struct rule *rule;
+
+		if (at - sp >= SMALL_FRAME && site->code.is_generated)
+			break;
+		if ((at - sp >= SMALL_FRAME && !range_holds(site->code.range, value)) ||
+		    !walker_find_site(walker, value, false, &caller) || !caller.code.table ||
+		    !site_follows_call(&caller))
+			continue;
+		calls++;
+		if (!unwind_table_callee(caller.code.table, caller.offset, &callee))
+			continue;
+		rule = rule_since(walker, caller.code.table, callee);
+		if (!frame_ends_at(walker, rule, at + word, calls == 1 && site->code.is_generated))
+			continue;
+		if (rule->trace == TRACE_JUMPS)
+			walker_start_guessing(walker);
+		return rule;
+	}
+	return NULL;
 }
 
-const struct rule *guess_rule(struct walker *walker, union rule_draft *draft)
+const struct rule *guess_rule(struct unwinder *walker, union rule_draft *draft)
 {
 	const struct rule *rule = walker->site.rule;
 
+	if (walker->is_bare) {
+		rule_from_frame_size(&draft->rule, walker->arch, 0);
+		return &draft->rule;
+	}
+	/* What a runtime makes a function return to has the frame that it stands in for. */
+	if (!walker->site.exact && !rule->follows_call) {
+		rule_from_frame_pointer(&draft->rule, walker->arch);
+		return &draft->rule;
+	}
 	if (walker->site.code.is_generated)
 		rule = guess_generated(walker, draft);
 	else if (!accept_traced(walker, rule))
@@ -275,7 +296,7 @@ const struct rule *guess_rule(struct walker *walker, union rule_draft *draft)
 	return rule || !walker->arch->trace ? rule : guess_by_call(walker);
 }
 
-const struct rule *guess_again(struct walker *walker)
+const struct rule *guess_again(struct unwinder *walker)
 {
 	const struct frame_site *site = &walker->site;
 	const struct rule *rule;
@@ -293,7 +314,7 @@ const struct rule *guess_again(struct walker *walker)
  * Where there is a link register, a frame record may lie anywhere in its frame, so following one
  * does not give the caller's stack pointer. The caller's own record does.
  */
-static bool recover_sp(struct walker *walker, const struct rule *rule)
+static bool recover_sp(struct unwinder *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
 	const struct cfi_location *saved = rule_saved_frame_pointer(rule, arch);
@@ -309,7 +330,7 @@ static bool recover_sp(struct walker *walker, const struct rule *rule)
 }
 
 /* Of a thread that is blocked, /proc gives no frame pointer. The function's own code may. */
-static bool recover_fp(struct walker *walker, const struct rule *rule)
+static bool recover_fp(struct unwinder *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
 	const struct frame_site *site = &walker->site;
@@ -328,12 +349,12 @@ static bool recover_fp(struct walker *walker, const struct rule *rule)
 	return fit_of(walker, rule, &ignored) != FIT_NONE;
 }
 
-bool guess_registers(struct walker *walker, const struct rule *rule)
+bool guess_registers(struct unwinder *walker, const struct rule *rule)
 {
 	return (!walker->sp_is_guessed || recover_sp(walker, rule)) && recover_fp(walker, rule);
 }
 
-bool guess_has_frame_record(const struct walker *walker, uint64_t address)
+bool guess_has_frame_record(const struct unwinder *walker, uint64_t address)
 {
 	const struct frame_site *site = &walker->site;
 	const struct rule *rule = site->rule;

@@ -180,7 +180,10 @@ void rule_from_layout(struct rule *rule, const struct arch *arch, const struct f
 						   .base = layout->base,
 						   .offset = layout->slot,
 						   .addend = layout->size };
-	if (!arch->link)
+	rule->builds_callers_frame = layout->builds_callers_frame;
+	if (layout->return_in)
+		add_return_in_register(rule, arch, layout->return_in - 1);
+	else if (!arch->link)
 		add_saved(rule, arch->pc, -(int32_t)arch->word);
 	else if (layout->saved >> arch->link & 1)
 		add_saved(rule, arch->pc, layout->saved_at[arch->link]);

@@ -51,6 +51,7 @@ struct rule {
 	/* Whether a call ends where the rule was asked for, as it must at a return address. */
 	bool follows_call;
 	bool was_injected; /* the next frame was interrupted, though this is no signal frame */
+	bool builds_callers_frame; /* which therefore has none yet */
 	uint8_t count;
 	uint8_t trace; /* if it is from the code, a trace_result */
 	uint8_t go_role;

@@ -36,8 +36,8 @@ struct unwind_table {
 	struct go_table *go;
 	struct cfi_tables cfi;
 	struct code_source code;
-	struct map rules;  /* by offset and key */
-	struct map rows;   /* by block, for exact addresses */
+	struct map rules;   /* by offset and key */
+	struct map rows;    /* by block, for exact addresses */
 	struct map numbers; /* depths and callees: 1 if there is none, or else 2 more than it is */
 	struct rule_pool pool;
 };

@@ -10,7 +10,8 @@
 
 static const struct rule no_rule = { .kind = RULE_NONE, .follows_call = true };
 
-bool walker_find_site(struct walker *walker, uint64_t address, bool exact, struct frame_site *site)
+bool walker_find_site(struct unwinder *walker, uint64_t address, bool exact,
+		      struct frame_site *site)
 {
 	const struct stack_walk *walk = walker->walk;
 
@@ -26,10 +27,11 @@ bool walker_find_site(struct walker *walker, uint64_t address, bool exact, struc
 	return site->rule;
 }
 
-bool walker_add_frame(struct walker *walker, const struct frame_site *site, uint64_t sp)
+bool walker_add_frame(struct unwinder *walker, const struct frame_site *site, uint64_t sp)
 {
-	/* A handler returns to the very start of the trampoline, which never called it. */
-	bool exact = site->exact || site->rule->kind == RULE_SIGNAL;
+	/* What never called is returned to at its very start, as a signal's trampoline is. */
+	bool exact = site->exact || site->rule->kind == RULE_SIGNAL ||
+		     (!site->rule->follows_call && site->rule->kind != RULE_ROOT);
 
 	if (walker->frames->len == walker->walk->most_frames)
 		return false;
@@ -53,7 +55,7 @@ static bool may_be_caller(const struct frame_site *site)
 }
 
 /* The kernel starts a program with argc on the stack, then as many pointers, then a null one. */
-static bool is_program_start(const struct walker *walker)
+static bool is_program_start(const struct unwinder *walker)
 {
 	const struct unwind_state *state = &walker->state;
 	uint64_t word = walker->arch->word, at = state->registers.value[walker->arch->sp];
@@ -73,7 +75,7 @@ static bool is_program_start(const struct walker *walker)
 	return false;
 }
 
-static bool is_root(const struct walker *walker)
+static bool is_root(const struct unwinder *walker)
 {
 	const struct rule *rule = walker->site.rule;
 
@@ -81,21 +83,30 @@ static bool is_root(const struct walker *walker)
 	       ((rule->kind == RULE_NONE || rule->trace) && is_program_start(walker));
 }
 
+/* Whether a frame's code casts doubt on its rule. A zero is common, and needs more than silence. */
+static bool code_objects(const struct unwinder *walker, const struct frame_site *site)
+{
+	const struct rule *rule = unwind_table_traced(site->code.table, site->offset, site->exact);
+
+	if (rule && rule->trace >= TRACE_LIKELY)
+		return rule->cfa.base == site->rule->cfa.base &&
+		       !rule_has_same_frame(rule, site->rule);
+	return !rule || (!walker_register(walker, walker->arch->pc) && walker->arch->trace &&
+			 rule->trace != TRACE_NO_WAY);
+}
+
 /*
  * Who makes a fiber gives its first function a return address of 0, or of code that never returns.
  * `from` is the frame whose rule has led to such an address, and its own code must not object.
  */
-static bool reach_fiber_root(struct walker *walker, const struct frame_site *from)
+static bool reach_fiber_root(struct unwinder *walker, const struct frame_site *from)
 {
 	uint64_t pc = walker_register(walker, walker->arch->pc);
 	struct frame_site *site = &walker->site;
 	const struct rule *rule;
 
-	if (walker->sure || !from->code.table || from->rule->kind != RULE_CALLER)
-		return false;
-	rule = unwind_table_traced(from->code.table, from->offset, from->exact);
-	if (!rule || (rule->trace >= TRACE_LIKELY && rule->cfa.base == from->rule->cfa.base &&
-		      !rule_has_same_frame(rule, from->rule)))
+	if (walker->sure || !from->code.table || from->rule->kind != RULE_CALLER ||
+	    code_objects(walker, from))
 		return false;
 	if (!pc)
 		return true;
@@ -107,7 +118,7 @@ static bool reach_fiber_root(struct walker *walker, const struct frame_site *fro
 }
 
 /* Another CPU wrote the copy, and a walk reads it in steps that the hardware cannot foresee. */
-static void prefetch_stack(struct walker *walker, uint64_t sp)
+static void prefetch_stack(struct unwinder *walker, uint64_t sp)
 {
 	const struct unwind_state *state = &walker->state;
 	size_t from = MIN(sp - state->stack_address, state->stack_size);
@@ -119,7 +130,7 @@ static void prefetch_stack(struct walker *walker, uint64_t sp)
 }
 
 /* Moves the site to where a step has led. The stack pointer must have come to `least_sp`. */
-static bool arrive(struct walker *walker, uint64_t least_sp, bool exact)
+static bool arrive(struct unwinder *walker, uint64_t least_sp, bool exact)
 {
 	return walker_register(walker, walker->arch->sp) >= least_sp &&
 	       walker_find_site(walker, walker_register(walker, walker->arch->pc), exact,
@@ -127,7 +138,21 @@ static bool arrive(struct walker *walker, uint64_t least_sp, bool exact)
 	       may_be_caller(&walker->site);
 }
 
-static bool ask_runtime(struct walker *walker, enum outcome *outcome)
+/* V8 has a builtin return to the start of another, when it has replaced optimized frames. */
+static bool arrive_at_continuation(struct unwinder *walker, const struct frame_site *from,
+				   const struct rule *rule, uint64_t least_sp)
+{
+	const struct frame_site *site = &walker->site;
+
+	return rule->trace && rule_has_frame_record(rule, walker->arch) &&
+	       walker_register(walker, walker->arch->sp) >= least_sp &&
+	       walker_find_site(walker, walker_register(walker, walker->arch->pc), false,
+				&walker->site) &&
+	       site->code.table == from->code.table &&
+	       (site->rule->trace || site->rule->kind == RULE_NONE);
+}
+
+static bool ask_runtime(struct unwinder *walker, enum outcome *outcome)
 {
 	const struct stack_walk *walk = walker->walk;
 
@@ -137,7 +162,7 @@ static bool ask_runtime(struct walker *walker, enum outcome *outcome)
 }
 
 /* The rule by which to leave the current frame. NULL, with the reason, if there is none. */
-static const struct rule *choose_rule(struct walker *walker, union rule_draft *draft,
+static const struct rule *choose_rule(struct unwinder *walker, union rule_draft *draft,
 				      enum walk_end *end)
 {
 	const struct rule *rule = walker->site.rule;
@@ -155,7 +180,7 @@ static const struct rule *choose_rule(struct walker *walker, union rule_draft *d
 }
 
 /* Go's tables do not say where in its prologue a function sets the frame pointer. */
-static void restore_go_frame_pointer(struct walker *walker)
+static void restore_go_frame_pointer(struct unwinder *walker)
 {
 	const struct arch *arch = walker->arch;
 	uint64_t fp = walker_register(walker, arch->fp);
@@ -169,11 +194,12 @@ static void restore_go_frame_pointer(struct walker *walker)
 static bool returns_from_below(const struct rule *rule, const struct arch *arch)
 {
 	return rule->cfa.kind == IS_REGISTER && rule->cfa.base == arch->sp &&
-	       rule->saved[0].kind == AT_CFA && (int64_t)rule->cfa.offset + rule->saved[0].offset < 0;
+	       rule->saved[0].kind == AT_CFA &&
+	       (int64_t)rule->cfa.offset + rule->saved[0].offset < 0;
 }
 
 /* Moves the state to the caller. False, with the reason, if the stack ends here. */
-static bool step(struct walker *walker, enum walk_end *end)
+static bool step(struct unwinder *walker, enum walk_end *end)
 {
 	const struct arch *arch = walker->arch;
 	uint64_t sp = walker_register(walker, arch->sp), fp = walker_register(walker, arch->fp);
@@ -197,6 +223,7 @@ static bool step(struct walker *walker, enum walk_end *end)
 	if (!rule)
 		return false;
 	walker->sp_is_guessed = arch->link && rule == &draft.rule;
+	walker->is_bare = rule->builds_callers_frame;
 	outcome = rule_apply(rule, &walker->state);
 	*end = outcome == OUTCOME_OFF_STACK && !returns_from_below(rule, arch) ? WALK_OFF_STACK :
 										 WALK_INVALID;
@@ -210,11 +237,11 @@ static bool step(struct walker *walker, enum walk_end *end)
 		return rule->go_role < GO_SKIPS_CALLER || go_switch_add_skipped(walker, &from, fp);
 	if (rule == from.rule && reach_fiber_root(walker, &from))
 		*end = WALK_ROOT;
-	return false;
+	return *end != WALK_ROOT && arrive_at_continuation(walker, &from, rule, sp);
 }
 
 /* How many records of the kernel's chain the walk has passed; false if it has left the chain. */
-static bool place_in_chain(const struct walker *walker, size_t *passed)
+static bool place_in_chain(const struct unwinder *walker, size_t *passed)
 {
 	uint64_t record = walker->walk->state.registers.value[walker->arch->fp], fp;
 
@@ -239,7 +266,7 @@ static bool ends_thread(const struct frame_site *site)
 }
 
 /* Goes on along the chain for as long as each function is known to keep a frame record. */
-static enum walk_end follow_chain(struct walker *walker)
+static enum walk_end follow_chain(struct unwinder *walker)
 {
 	const struct stack_walk *walk = walker->walk;
 	uint64_t address = walker_register(walker, walker->arch->pc);
@@ -269,7 +296,7 @@ static enum walk_end follow_chain(struct walker *walker)
 	return WALK_ROOT;
 }
 
-static enum walk_end walk_outward(struct walker *walker)
+static enum walk_end walk_outward(struct unwinder *walker)
 {
 	enum walk_end end = WALK_INVALID;
 	struct frame_site inner, outer = {};
@@ -294,7 +321,7 @@ static enum walk_end walk_outward(struct walker *walker)
  * A precise sample has the address of an instruction, and may have the registers from after it.
  * Makes the two agree.
  */
-static void undo_instruction(struct walker *walker)
+static void undo_instruction(struct unwinder *walker)
 {
 	const struct arch *arch = walker->arch;
 	struct frame_site *site = &walker->site;
@@ -317,11 +344,11 @@ static void undo_instruction(struct walker *walker)
 static enum walk_end attempt(const struct stack_walk *walk, struct walked_frames *frames,
 			     bool is_after_instruction, size_t doubted, size_t *reached)
 {
-	struct walker walker = { .walk = walk,
-				 .arch = walk->state.arch,
-				 .state = walk->state,
-				 .frames = frames,
-				 .doubted = doubted };
+	struct unwinder walker = { .walk = walk,
+				   .arch = walk->state.arch,
+				   .state = walk->state,
+				   .frames = frames,
+				   .doubted = doubted };
 	uint64_t pc = walker_register(&walker, walker.arch->pc);
 	enum walk_end end;
 
@@ -332,7 +359,7 @@ static enum walk_end attempt(const struct stack_walk *walk, struct walked_frames
 		undo_instruction(&walker);
 	end = walk_outward(&walker);
 	*reached = frames->len;
-	if (!getenv("ALL") && walker.sure && (end == WALK_NO_RULE || end == WALK_INVALID))
+	if (walker.sure && (end == WALK_NO_RULE || end == WALK_INVALID))
 		frames->len = MIN(frames->len, walker.sure);
 	return walker.out_of_memory ? WALK_NO_MEMORY : end;
 }

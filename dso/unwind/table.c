@@ -382,7 +382,7 @@ static void compile_other(struct unwind_table *table, uint64_t offset, uint64_t 
 	    !loads_address(table->file.loads, offset - !exact, &address))
 		return;
 	address += !exact;
-	if (key < KEY_SINCE && exact && find_thunk(table, address, &thunk))
+	if (exact && find_thunk(table, address, &thunk))
 		return;
 	if (key < KEY_SCANNED)
 		rule_from_exit(rule, &table->code, address, exact);

@@ -225,14 +225,15 @@ def dotnet(ws, assembly):
 
 
 FIB = "Work::Fib(int32)"
-PRECOMPILED = "System.Numerics.BigInteger::Pow(System.Numerics.BigInteger,int32)"
 
 
 @pytest.mark.parametrize("sampler", ["perf", "agent", "ptrace"])
 def test_dotnet_has_compiled_and_precompiled_names(ws, dotnet, sampler):
-    ws.env["TR_SAMPLER"] = sampler
+    """With no tiers, what is precompiled is never compiled again."""
+    ws.env.update(TR_SAMPLER=sampler, DOTNET_TieredCompilation="0")
     ws.record("--no-store", *dotnet, 200)
-    assert_named(ws, FIB, PRECOMPILED)
+    assert_named(ws, FIB)
+    assert any(name.startswith("System.Number::FormatBigInteger(") for name in ws.rows())
 
 
 def test_dotnet_without_privilege(ws, dotnet):

@@ -1,6 +1,7 @@
 """Real programs in many languages, each with a second or two of work."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -166,3 +167,9 @@ def prepared(bench: Bench) -> Iterator[tuple[Program, list[str]]]:
         if not missing:
             output("sh", "-ec", SHELL_VARIABLES + program.prepare)
             yield program, words(program.command)
+
+
+def remove_perf_maps(script: str) -> None:
+    """Those that the processes in either tool's script have left, as `python3 -X perf` does."""
+    for pid in set(re.findall(r"^(?!\t).*?\b(\d+)/\d+ ", script, re.MULTILINE)):
+        Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)

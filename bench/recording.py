@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from common import INPUTS, PERF_RECORD, Bench, output, ratios, spread, table
-from programs import prepared
+from programs import prepared, remove_perf_maps
 from versus_perf import FREQUENCY, workloads
 
 NOBODY = 65534
@@ -77,6 +77,7 @@ def against_baseline(bench: Bench) -> None:
 
     def cost(trtool: object, command: list[str]) -> tuple[float, float]:
         own, spent = microseconds([trtool, "record"], command)
+        remove_perf_maps(output(bench.trtool, "script", "--hide-call-graph"))
         return own / bench.json("info")["samples"], spent
 
     rows = []

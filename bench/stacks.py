@@ -4,19 +4,18 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from statistics import fmean
 
 from common import PERF_RECORD, Bench, output, table
-from programs import prepared
+from programs import prepared, remove_perf_maps
 
 FRAME = re.compile(r"^\t *([0-9a-f]+) (.*?) \([^()]*(?:\(deleted\))?\)$", re.MULTILINE)
 KERNEL = 0xFFFF800000000000
 NO_USER_STACK = re.compile(r" (do_exit|load_elf_binary) \(")
-# Where glibc and Go start a thread or a goroutine. mcall starts Go's scheduler on an empty stack.
+# Where glibc and Go start a thread or a goroutine, and where Go's scheduler starts afresh.
 ROOTS = re.compile(
     r"(_start|_dl_start\w*|__libc_start_\w*main\w*|start_thread|_*(GI_+)?clone3?)(@.*)?"
-    r"|runtime\.(rt0_go|mstart|goexit|mcall)(\.abi0)?"
+    r"|runtime\.(rt0_go|mstart|goexit|mcall|gopreempt_m|preemptPark)(\.abi0)?"
 )
 # What either tool prints for want of a name, and the JVM's one name for all that it interprets.
 NO_NAME = re.compile(r"\[.*\]|(.*\+)?0x[0-9a-f]+|Interpreter")
@@ -48,15 +47,16 @@ def share(test: Callable[[Stack], bool], stacks: list[Stack]) -> float:
 
 def by_tr(bench: Bench, command: list[str]) -> list[Stack]:
     output(bench.trtool, "record", "--", *command)
-    return stacks_of(output(bench.trtool, "script", "--no-inline", "--interpreter"))
+    script = output(bench.trtool, "script", "--no-inline", "--interpreter")
+    remove_perf_maps(script)
+    return stacks_of(script)
 
 
 def by_perf(mode: str, command: list[str]) -> list[Stack]:
     output(*PERF_RECORD, "-N", "-F", 999, "--call-graph", mode, "--", *command)
-    flags = ["--no-inline", "--max-stack", "4096", "-F", "pid,ip,sym,dso"]
+    flags = ["--no-inline", "--max-stack", "4096", "-F", "pid,tid,ip,sym,dso"]
     script = output("perf", "script", "-i", "perf.data", *flags)
-    for pid in set(re.findall(r"^ *(\d+) $", script, re.MULTILINE)):
-        Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)
+    remove_perf_maps(script)
     return stacks_of(script)
 
 

@@ -105,7 +105,7 @@ static bool reach_fiber_root(struct unwinder *walker, const struct frame_site *f
 	struct frame_site *site = &walker->site;
 	const struct rule *rule;
 
-	if (walker->sure || !from->code.table || from->rule->kind != RULE_CALLER ||
+	if ((walker->sure && !pc) || !from->code.table || from->rule->kind != RULE_CALLER ||
 	    code_objects(walker, from))
 		return false;
 	if (!pc)
@@ -279,7 +279,7 @@ static enum walk_end follow_chain(struct unwinder *walker)
 		enum go_role role = go_role_now(walker);
 		bool skips = role == GO_FRAMELESS || role >= GO_SKIPS_CALLER;
 
-		if (!role && !guess_has_frame_record(walker, address))
+		if (walker->is_bare || (!role && !guess_has_frame_record(walker, address)))
 			return WALK_OFF_STACK;
 		if (next == walk->chain_length)
 			return walk->chain_is_cut     ? WALK_TOO_DEEP :
@@ -334,7 +334,9 @@ static void undo_instruction(struct unwinder *walker)
 	flow = unwind_table_flow(site->code.table, site->offset);
 	if (!arch->link && unwind_state_read(&walker->state, sp, &top) && top == pc + flow.length)
 		unwind_state_set(&walker->state, arch->sp, sp + arch->word); /* it was a call */
-	else if (flow.goes_on && flow.kind == FLOW_NO_TARGET)
+	else if (!flow.goes_on && flow.kind == FLOW_NO_TARGET) /* a return has taken its address */
+		walker->sure = 1;
+	else if (flow.kind == FLOW_NO_TARGET)
 		site->rule =
 			unwind_table_rule(site->code.table, site->offset + flow.length, true) ?:
 				site->rule;
@@ -378,11 +380,12 @@ enum walk_end walk_stack(const struct stack_walk *walk, struct walked_frames *fr
 	size_t last, ignored;
 	enum walk_end end = attempt(walk, frames, walk->is_precise, 0, &last);
 
-	if (has_failed(end) && walk->is_precise)
-		end = attempt(walk, frames, false, 0, &last);
-	if (end != WALK_INVALID)
+	if (end != WALK_INVALID && !(end == WALK_NO_RULE && walk->is_precise))
 		return end;
-	end = attempt(walk, frames, false, 1, &ignored);
+	if (walk->is_precise)
+		end = attempt(walk, frames, false, 0, &last);
+	if (has_failed(end))
+		end = attempt(walk, frames, false, 1, &ignored);
 	if (has_failed(end) && last > 1)
 		end = attempt(walk, frames, false, last, &ignored);
 	return has_failed(end) ? attempt(walk, frames, walk->is_precise, 0, &ignored) : end;

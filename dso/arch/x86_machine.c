@@ -194,16 +194,6 @@ bool x86_is_call(struct x86_instruction in, unsigned word)
 	       !(*next == 0x05 || (*next == 0x81 && (next[1] & 0xf8) == 0xc0 && next[1] != 0xc4));
 }
 
-static void call(struct x86_machine *machine)
-{
-	unsigned spared = 1 << X86_BX | 1 << X86_SP | 1 << X86_BP |
-			  (machine->word == 4 ? 1 << X86_SI | 1 << X86_DI : 0xf000);
-
-	for (unsigned number = 0; number < X86_REGISTERS; number++)
-		if (!(spared >> number & 1))
-			machine->registers[number] = unknown;
-}
-
 static void overwrite(struct x86_machine *machine, struct x86_instruction in)
 {
 	char what = in.opcode[0] == 0x0f ? two_byte[*++in.opcode] : one_byte[in.opcode[0]];
@@ -276,7 +266,7 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 		return set_operand(machine, in, sized(machine, in, value));
 	case 0xe8:
 		if (x86_is_call(in, machine->word))
-			return call(machine);
+			return set(machine, X86_AX, unknown);
 		if ((*end & 0xf8) == 0x58)
 			return x86_push(machine, unknown);
 		return set(machine, *end == 0x05 ? X86_AX : end[1] & 7, unknown);
@@ -284,7 +274,7 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 		if (operation == 6)
 			return x86_push(machine, x86_operand(machine, in));
 		if (operation == 2)
-			return call(machine);
+			return set(machine, X86_AX, unknown);
 		return operation < 2 ? set_operand(machine, in, unknown) : (void)0;
 	default:
 		return overwrite(machine, in);

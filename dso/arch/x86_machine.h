@@ -84,5 +84,5 @@ struct term x86_load(struct x86_machine *machine, struct term address);
 struct term x86_operand(struct x86_machine *machine, struct x86_instruction in);
 /* Whether it calls a function. */
 bool x86_is_call(struct x86_instruction in, unsigned word);
-/* A call is taken to return, with the stack pointer and the callee-saved registers as they were. */
+/* A call is taken to return, and to spare all but its result: code uses only what it does spare. */
 void x86_execute(struct x86_machine *machine, struct x86_instruction in);

@@ -74,8 +74,9 @@ static enum fit fit_of(struct unwinder *walker, const struct rule *rule, uint64_
 			       FIT_NONE;
 	if (!*to || !walker_find_site(walker, *to, false, &caller) || !site_follows_call(&caller))
 		return FIT_NONE;
-	/* A frame pointer may lead to an address that a JIT has made up. */
-	if (caller.code.is_generated && rule->trace) {
+	/* The code is read late and may have been replaced, so this is only for the weakest rule.
+	 */
+	if (caller.code.is_generated && rule->trace == TRACE_JUMPS) {
 		const struct rule *callers = trace_generated(walker, *to, false);
 
 		return !callers || callers->follows_call ? FIT_POSSIBLE : FIT_NONE;

@@ -105,7 +105,8 @@ static bool spell(struct function_index *index, const struct inline_frame *frame
 	}
 	if (*frame->place.function)
 		return spell_name(index, frame->place.function, out);
-	if (index->merges_unknown && binary->record.kind != OBJECT_FILE)
+	if ((index->merges_unknown && binary->record.kind != OBJECT_FILE) ||
+	    (!address && binary->record.kind == OBJECT_ANONYMOUS))
 		snprintf(name, sizeof(name), "[unknown]");
 	else if ((region = find_region(index, site)) && region->end - region->start > 1)
 		snprintf(name, sizeof(name), "0x%" PRIx64 "-0x%" PRIx64, region->start,

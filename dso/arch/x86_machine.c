@@ -73,13 +73,14 @@ static bool is_worth_storing(const struct x86_machine *machine, struct term valu
 	       (value.symbol >= (machine->word == 4 ? X86_SI : 12) && value.symbol < X86_REGISTERS);
 }
 
-static void store(struct x86_machine *machine, struct term address, struct term value, bool is_push)
+static void store(struct x86_machine *machine, struct term address, struct term value,
+		  bool may_matter)
 {
 	struct x86_store *stored = find_store(machine, address);
 
 	if (!stored && address.symbol != SYMBOL_UNKNOWN &&
 	    machine->store_count < (is_worth_storing(machine, value) ? MOST_STORES :
-				    is_push			     ? MOST_STORES / 2 :
+				    may_matter			     ? MOST_STORES / 2 :
 								       0))
 		stored = &machine->stores[machine->store_count++];
 	if (stored)
@@ -149,7 +150,7 @@ static void set_operand(struct x86_machine *machine, struct x86_instruction in, 
 	if (is_in_register(in))
 		set(machine, base_of(in, in.opcode[1]), value);
 	else
-		store(machine, address_of(machine, in), value, false);
+		store(machine, address_of(machine, in), value, value.symbol < X86_REGISTERS);
 }
 
 static struct term constant(int64_t value)

@@ -478,16 +478,24 @@ bool x86_frame_depth(const struct code_reader *reader, uint64_t entry, uint64_t 
 	return trace(reader, entry, site, exact, NULL, depth) == TRACE_JUMPS;
 }
 
+static bool sets_sp(struct x86_instruction in)
+{
+	const uint8_t *code = in.opcode;
+
+	if (code[0] == 0x81 || code[0] == 0x83 || code[0] == 0x89)
+		return (code[1] & 0xc7) == 0xc4 && !(in.rex & 1);
+	if (code[0] == 0x8b || code[0] == 0x8d)
+		return (code[1] & 0x38) == 0x20 && !(in.rex & 4);
+	return (code[0] & 0xf0) == 0x50 || code[0] == 0xc9; /* push, pop, leave */
+}
+
 bool x86_moves_sp(const struct code_window *window, unsigned word)
 {
 	for (size_t at = window->site; at < window->size;) {
 		struct x86_instruction in = x86_split(window->code + at, word);
-		const uint8_t *code = in.opcode;
 
 		at += in.length;
-		if (at < window->size &&
-		    ((code[0] & 0xf0) == 0x50 || code[0] == 0xc9 ||
-		     ((code[0] | 2) == 0x83 && (code[1] & 0xc7) == 0xc4 && !(in.rex & 1))))
+		if (at < window->size && sets_sp(in))
 			return true;
 	}
 	return false;

@@ -89,7 +89,8 @@ static bool code_objects(const struct unwinder *walker, const struct frame_site 
 	const struct rule *rule = unwind_table_traced(site->code.table, site->offset, site->exact);
 
 	if (rule && rule->trace >= TRACE_LIKELY)
-		return rule->cfa.base == site->rule->cfa.base &&
+		return (rule->cfa.base == site->rule->cfa.base ||
+			site->rule->cfa.base == walker->arch->sp) &&
 		       !rule_has_same_frame(rule, site->rule);
 	return !rule || (!walker_register(walker, walker->arch->pc) && walker->arch->trace &&
 			 rule->trace != TRACE_NO_WAY);

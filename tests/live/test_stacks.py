@@ -1,9 +1,12 @@
 """Unwinding from the kernel's own copies and chains. tests/replay/test_stacks.py has the cases."""
 
 import platform
+import re
 import sys
+from pathlib import Path
 
 import pytest
+import pythons
 from shapes import SCENES, USUAL, check, path_of, recorded_stacks, within
 from workspace import BUILD, PROGRAMS, compiled, need, need_root
 
@@ -61,10 +64,53 @@ def test_an_array_that_was_never_used_cuts_only_the_first_stacks(ws, as_root):
     assert stacks and all("main" in stack for stack in stacks)
 
 
-def build_go(ws, source, *flags):
-    need("go")
-    env = {"GOCACHE": str(BUILD / "tests/go-cache"), "CGO_ENABLED": "0", "GOFLAGS": ""}
-    ws.run("go", "build", *flags, "-o", "app", PROGRAMS / "stacks" / source, env=env)
+TRAMPOLINES = """
+import os, time
+def leaf():
+    while time.thread_time() < 0.4:
+        sum(number for number in range(1000))
+leaf()
+print(os.getpid(), flush=True)
+time.sleep(0.3)
+"""
+
+
+@x86_only
+def test_the_stubs_of_python_that_keep_no_frame_pointer_are_passed(ws):
+    python = pythons.find("3.13")
+    pid = ws.record(*FAST, "--no-agent", python, "-X", "perf", "-c", TRAMPOLINES).stdout.split()[0]
+    Path(f"/tmp/perf-{pid}.map").unlink()
+    stacks = [(frames, count) for frames, count in recorded_stacks(ws) if "leaf" in str(frames)]
+    whole = sum(count for frames, count in stacks if frames[0] == "_start")
+    assert whole > 0.9 * sum(count for _, count in stacks)
+
+
+def build_go(ws, source, *flags, go="go", cgo="0"):
+    need(go)
+    env = {"GOCACHE": str(BUILD / "tests/go-cache"), "CGO_ENABLED": cgo, "GOFLAGS": ""}
+    ws.run(go, "build", *flags, "-o", "app", PROGRAMS / "stacks" / source, env=env)
+
+
+GO_CALLERS = {
+    "in_c": r"runtime\.goexit runtime\.main main\.main main\.callsC \S*_Cfunc_in_c \S*cgocall ",
+    "runtime.callers.func1": r"runtime\.goexit runtime\.main main\.main main\.traces "
+    r"(runtime\.Callers )?runtime\.callers runtime\.systemstack ",
+    # Since Go 1.22 nothing leads back from morestack.
+    "runtime.copystack": r"runtime\.morestack |runtime\.goexit .*(\[unknown]|grows) \S*morestack ",
+}
+
+
+@x86_only
+@pytest.mark.parametrize("mode", ["dwarf", "fp"])
+@pytest.mark.parametrize("go", ["go", str(BUILD / "recent-go/bin/go")], ids=["system", "recent"])
+def test_go_is_followed_back_to_the_goroutine(ws, go, mode):
+    build_go(ws, "switches.go", go=go, cgo="1")
+    ws.record(*FAST, "--call-graph", mode, "./app", env={"GOGC": "off"})
+    stacks = recorded_stacks(ws)
+    for name, callers in GO_CALLERS.items():
+        within_it = [(" ".join(frames), count) for frames, count in stacks if name in frames]
+        right = sum(count for line, count in within_it if re.match(callers, line))
+        assert right > 0.9 * sum(count for _, count in within_it), (name, within_it)
 
 
 def test_stripped_go_is_unwound_from_its_own_tables_and_named_from_the_store(ws):

@@ -9,10 +9,12 @@ import emulator
 import pytest
 from binaries import symbols
 from captures import TOOL, capture_object, replay
+from perf_data import CALLCHAIN, EXACT_IP, REGS_USER, STACK_USER, USER, Recording
 from shapes import SCENES, USUAL, check, path_of, recorded_stacks, within
 from workspace import PROGRAMS, compiled, need
 
 NO_CFI = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
+SP_AND_IP = 3 << 7
 FRAME_POINTERS = ["--call-graph", "fp", "--stack-bytes", 1024]
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it steps through x86 code")
@@ -209,6 +211,64 @@ def test_fp_mode_follows_frame_pointers_past_its_copy(ws, compiler):
 def test_fp_mode_cuts_where_there_are_none(ws):
     whole, cut = check(step(ws, "gcc", "grown", "deep", options=FRAME_POINTERS))
     assert within(cut, "recurse") and not whole[path_of("deep")]
+
+
+ASSEMBLY = ["pushing", "aligned_by_register", "aligned_by_slot", "switching", "jumping"]
+
+
+@pytest.mark.parametrize("cfi", ["", "-DMARKED", "-DMISCOUNTED"])
+def test_each_instruction_of_assembly_has_its_true_callers(ws, cfi):
+    replay(ws, "--no-store", build("assembly.c", f"gcc {cfi}"))
+    stacks = [frames for frames, _ in recorded_stacks(ws)]
+    assert {frames[0] for frames in stacks} == {"_start"}
+    lines = {" ".join(frames[frames.index("main") + 1 :]) for frames in stacks}
+    callees = ["leaf", *ASSEMBLY, *(f"{name} leaf" for name in ASSEMBLY)]
+    assert lines == {"caller", *(f"caller {rest}" for rest in callees)}
+
+
+@pytest.mark.parametrize(
+    "kind, roots", [("context", 1), ("zero", 0), ("stub", 1), ("garbage", None)]
+)
+def test_a_fiber_has_a_root_unless_it_returns_to_a_function(ws, kind, roots):
+    replay(ws, "--no-store", build("fibers.c", "gcc"), kind)
+    stacks = sorted(frames for frames, _ in recorded_stacks(ws))
+    outer = ["[cut]"] if roots is None else stacks[0][:roots]
+    assert stacks == [[*outer, "body"], [*outer, "body", "leaf"]]
+    assert (ws.json("info")["cut_stacks"] > 0) == (roots is None)
+
+
+PRECISE = """
+#define FUNCTION(name, code) __asm__(".globl " name "; .type " name ", @function;" name ":" \
+    ".cfi_startproc;" code "; .cfi_endproc; .size " name ", . - " name);
+FUNCTION("_start", ".cfi_undefined rip; call middle; in_start: hlt")
+FUNCTION("middle", "push %rbx; .cfi_def_cfa_offset 16; at_call: call inner;"
+                   "at_pop: pop %rbx; .cfi_def_cfa_offset 8; ret")
+FUNCTION("inner", "ret")
+"""
+
+
+@pytest.mark.parametrize("is_carried_out", [True, False])
+@pytest.mark.parametrize("place", ["middle", "at_call", "at_pop"])
+def test_a_precise_sample_may_have_the_registers_from_after_it(ws, place, is_carried_out):
+    (ws / "precise.c").write_text(PRECISE)
+    ws.compile("precise.c", "precise", "-nostdlib", "-static")
+    at = symbols(ws, "precise")
+    bare, framed = [at["in_start"]], [1, at["in_start"]]
+    before, after = {
+        "middle": (bare, framed),
+        "at_call": (framed, [at["at_pop"], *framed]),
+        "at_pop": (framed, bare),
+    }[place]
+    words = [*(after if is_carried_out else before), 2, 3]
+    made = Recording(fields=CALLCHAIN | REGS_USER | STACK_USER, registers=SP_AND_IP)
+    made.comm("precise")
+    made.map(ws / "precise", 0x400000, inode=(ws / "precise").stat().st_ino)
+    registers = made.pack("4Q", 0, 2, 0x7000_0000_0000, at[place])
+    stack = made.pack(f"{len(words) + 2}Q", 8 * len(words), *words, 8 * len(words))
+    made.sample(at[place], 10, registers + stack, misc=USER | EXACT_IP)
+    made.write(ws / "perf.data")
+    ws.tr("import", "--sysroot", "/", "perf.data")
+    assert [frames for frames, _ in recorded_stacks(ws)] == [["_start", "middle"]]
 
 
 def test_no_call_graph_gives_one_frame_and_no_cut(ws):

@@ -66,7 +66,8 @@ struct program program_inspect(const struct invitation *invitation, struct execu
 
 /* What a .NET program defines that has the runtime linked in. */
 #define DOTNET_SYMBOL "DotNetRuntimeInfo"
-/* Whether the program at that link of /proc is one that loads .NET. */
+/* Whether the program at that link of /proc is called as node is, or is one that loads .NET. */
+bool program_is_node(const char *link);
 bool program_is_dotnet_host(const char *link);
 
 /* How many bytes the following needs. */

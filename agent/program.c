@@ -18,7 +18,7 @@
 #define MOST_INTERPRETERS 5
 #define LONGEST_LINE 256
 
-/* node, and programs whose job is to start others, which may be a runtime that needs the agent. */
+/* Programs whose job is to start others, which may need the agent. A "node" may be a shim. */
 static const char launchers[][8] = {
 	"sh",	  "bash",    "dash",	"zsh",	   "ksh",  "fish",  "make", "gmake",
 	"ninja",  "cmake",   "ctest",	"env",	   "nice", "nohup", "time", "xargs",
@@ -134,6 +134,18 @@ static bool is_launcher(const char *path)
 	return false;
 }
 
+/* Whatever link it was started by. Distributions add a version to the name. */
+bool program_is_node(const char *link)
+{
+	char path[LONGEST_LINE] = "";
+	const char *name;
+
+	sys(readlinkat, AT_FDCWD, link, path, sizeof(path) - 1);
+	name = strrchr(path, '/') ?: "";
+	return starts_with(name, "/nodejs") ||
+	       (starts_with(name, "/node") && name[strlen("/node")] < 'a');
+}
+
 /* An application's own host has its settings beside it. */
 bool program_is_dotnet_host(const char *link)
 {
@@ -170,6 +182,7 @@ static enum program_verdict inspect_elf(const struct invitation *invitation,
 		is_wanted = starts_with(name, "libpython3");
 	is_wanted = is_wanted || object.symbols.find(&object.symbols, PYTHON_SYMBOL) ||
 		    object.symbols.find(&object.symbols, DOTNET_SYMBOL) ||
+		    program_is_node(own_descriptor_path(file->fd).text) ||
 		    program_is_dotnet_host(own_descriptor_path(file->fd).text);
 	return is_wanted ? PROGRAM_INVITED : PROGRAM_LEFT_ALONE;
 }

@@ -127,11 +127,7 @@ WRAPPER char *wrap_strdup(const char *text)
 /* Other programs that hold node, as Electron's do, may bring code caches that flags would void. */
 static bool is_node(void)
 {
-	char path[256] = "";
-
-	return objects_symbol(NODE_START) &&
-	       sys(readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof(path) - 1) > 0 &&
-	       starts_with(strrchr(path, '/') ?: "", "/node");
+	return objects_symbol(NODE_START) && program_is_node("/proc/self/exe");
 }
 
 /*

@@ -1,5 +1,6 @@
 """Java with no flags: programs of tests/programs/java, whose call graphs are known."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -101,7 +102,7 @@ def test_recursion_has_its_depth(ws, java, mode):
 
 @pytest.mark.parametrize("mode", ["interpreted", "tiered"])
 def test_through_native_code_and_back(ws, java, mode):
-    include = Path(shutil.which("javac")).resolve().parent.parent / "include"
+    include = home() / "include"
     flags = ["-shared", "-fPIC", f"-I{include}", f"-I{include}/linux"]
     library = compiled("gcc", SOURCES / "native.c", *flags)
     ws.record(*java, *MODES[mode], f"-Dlibrary={library}", "Graph", "jni", 200)
@@ -158,12 +159,36 @@ def test_without_stacks(ws, java):
     assert "int Graph.calls(int)" in ws.rows()
 
 
-@pytest.mark.parametrize("mode, calls", [("interpreted", 20000), ("c1", 200000)])
-def test_a_class_in_the_place_of_another(ws, java, mode, calls):
-    ws.record(*java, *MODES[mode], "Unloading", 2, calls)
+def home():
+    return Path(shutil.which("javac")).resolve().parent.parent
+
+
+def stripped_java(ws):
+    """The launcher finds the rest from where it and its library really are."""
+    jdk = shutil.copytree(home(), ws / "jdk", copy_function=os.symlink, ignore_dangling_symlinks=True)
+    for name in "bin/java", "lib/libjli.so", "lib/server/libjvm.so":
+        (jdk / name).unlink()
+        ws.run("strip", "-o", jdk / name, home() / name)
+    return jdk / "bin/java"
+
+
+@pytest.mark.parametrize("mode", ["interpreted", "c1"])
+@pytest.mark.parametrize("counter", ["shared", "private", "hidden", "none"])
+def test_a_class_in_the_place_of_another(ws, java, mode, counter):
+    """The JVM's count of unloaded classes is in a file, on its heap, or not to be found."""
+    if counter in ("hidden", "none"):
+        java[0] = stripped_java(ws)
+    if counter != "shared":
+        java.append("-XX:-UsePerfData")
+    if counter == "none":
+        java[1] = "-XX:+UseShenandoahGC"
+        if ws.run(*java, "-version", status=None).returncode:
+            pytest.skip("this JVM has no Shenandoah")
+    calls = {"interpreted": 20000, "c1": 200000}[mode]
+    ws.record("--no-store", *java, *MODES[mode], "Unloading", 2, calls)
     pairs = {
         found.groups()
         for stack, _ in ws.stacks()
         if (found := re.search(r"\.run(\w+)\(.*\$(\w+)\.applyAsInt", ";".join(stack)))
     }
-    assert pairs == {("Heads", "Heads"), ("Tails", "Tails")}
+    assert pairs == {("Heads", "Heads")} | ({("Tails", "Tails")} if counter != "none" else set())

@@ -89,8 +89,10 @@ def test_workers_and_children(ws, node):
         ["./tool", "100", "0"],
         ["npm", "--no-update-notifier", "--offline", "start"],
         ["./spawn", shutil.which("node"), *WORK],
+        ["./system", "node work.js 100 0"],
+        ["./js", *WORK],
     ],
-    ids=["shell", "shebang", "npm", "wrapper"],
+    ids=["shell", "shebang", "npm", "wrapper", "line", "link"],
 )
 def test_node_started_by_another(ws, scripts, command):
     if command[0] == "npm":
@@ -102,6 +104,11 @@ def test_node_started_by_another(ws, scripts, command):
         "#include <unistd.h>\nint main(int c, char **v) { return execv(v[1], v + 1); }"
     )
     ws.compile("spawn.c", "spawn")
+    (ws / "system.c").write_text(
+        "#include <stdlib.h>\nint main(int c, char **v) { return system(v[1]); }"
+    )
+    ws.compile("system.c", "system")
+    (ws / "js").symlink_to(shutil.which("node"))
     ws.record("--no-store", *command)
     assert_named(ws, "JS:fib")
 

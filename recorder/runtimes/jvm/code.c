@@ -24,6 +24,7 @@ struct jvm_site {
 	bool is_entering;    /* the interpreter has the method in rbx */
 	bool is_throwing;    /* it leaves for a handler in its caller */
 	bool is_deoptimized; /* the true return address is in the frame */
+	bool is_provisional; /* a later sample may have more of its name */
 	struct exit_rule rule;
 };
 
@@ -43,9 +44,8 @@ static uint64_t address_of(const struct site_query *query)
 void jvm_code_init(struct jvm_code *code, uint32_t pid, const struct object *library,
 		   struct jvm_names *names)
 {
-	*code = (struct jvm_code){ .vm.pid = pid,
+	*code = (struct jvm_code){ .vm = { .pid = pid, .library = library },
 				   .names = names,
-				   .stubs.library = library,
 				   .blobs = { .vm = &code->vm, .unloading = &code->unloading },
 				   .methods = { .vm = &code->vm,
 						.unloading = &code->unloading,
@@ -101,7 +101,8 @@ static uint32_t name_scopes(struct jvm_code *code, const struct jvm_blob *blob, 
  * Unless they are told otherwise, the compilers describe only calls and safepoints. The nearest of
  * those may be in any other of the inlined methods, so elsewhere only the outermost is known.
  */
-static uint32_t name_compiled(struct jvm_code *code, const struct site_query *query, uint64_t time)
+static void name_compiled(struct jvm_code *code, const struct site_query *query,
+			  struct jvm_site *site, uint64_t time)
 {
 	const struct jvm_blob *blob = query->blob;
 	bool is_described = code->vm.describes_all_code && query->offset >= blob->frame_complete;
@@ -109,13 +110,13 @@ static uint32_t name_compiled(struct jvm_code *code, const struct site_query *qu
 				 0 :
 				 jvm_blob_scope_at(&code->vm, blob, query->offset + query->exact,
 						   is_described);
+	const struct jvm_method *method = jvm_methods_find(&code->methods, blob->method, time);
 	uint32_t name = name_scopes(code, blob, scope, time);
-	const struct jvm_method *method =
-		name ? NULL : jvm_methods_find(&code->methods, blob->method, time);
 
-	if (method)
-		return jvm_names_add(code->names, &method->place, 1);
-	return name ?: jvm_names_add_plain(code->names, UNKNOWN_CODE);
+	site->is_provisional = !name && (scope || !method);
+	site->name = name	    ?:
+			     method ? jvm_names_add(code->names, &method->place, 1) :
+				      jvm_names_add_plain(code->names, UNKNOWN_CODE);
 }
 
 static bool is_sized_at(const void *context, size_t offset)
@@ -239,6 +240,11 @@ static void examine(struct jvm_code *code, const struct site_query *query, struc
 		examine_stub(code, query, site);
 }
 
+static bool was_there(const struct jvm_code *code, const struct jvm_blob *blob, uint64_t time)
+{
+	return blob->kind != BLOB_METHOD || unloading_spares(&code->unloading, blob->first, time);
+}
+
 static const struct jvm_site *make_site(struct jvm_code *code, uint64_t address, bool exact,
 					uint64_t time)
 {
@@ -246,8 +252,9 @@ static const struct jvm_site *make_site(struct jvm_code *code, uint64_t address,
 	struct site_query query = { .vm = &code->vm, .exact = exact };
 	struct jvm_site *site;
 
-	site = blob ? arena_intern(&code->arena, &code->sites, address, exact, sizeof(*site)) :
-		      NULL;
+	if (!blob || !was_there(code, blob, time))
+		return NULL;
+	site = arena_intern(&code->arena, &code->sites, address, exact, sizeof(*site));
 	if (!site)
 		return NULL;
 	*site = (struct jvm_site){ .blob = blob };
@@ -257,10 +264,10 @@ static const struct jvm_site *make_site(struct jvm_code *code, uint64_t address,
 		jvm_blob_refresh(&code->vm, blob, address);
 	if (arch_of_host(WORD) == &arch_x86_64)
 		examine(code, &query, site);
-	if (!site->name)
-		site->name = blob->kind == BLOB_METHOD ?
-				     name_compiled(code, &query, time) :
-				     jvm_names_add_plain(code->names, blob->name);
+	if (!site->name && blob->kind == BLOB_METHOD)
+		name_compiled(code, &query, site, time);
+	else if (!site->name)
+		site->name = jvm_names_add_plain(code->names, blob->name);
 	return site;
 }
 
@@ -270,12 +277,9 @@ static const struct jvm_site *find_site(struct jvm_code *code, uint64_t address,
 {
 	const struct jvm_site *site = map_get_pointer(&code->sites, address, exact);
 
-	if (!site || !jvm_blob_holds(&code->blobs, site->blob, time))
-		site = make_site(code, address, exact, time);
-	if (site && site->blob->kind == BLOB_METHOD &&
-	    !unloading_spares(&code->unloading, site->blob->first, time))
-		return NULL;
-	return site;
+	if (!site || site->is_provisional || !jvm_blob_holds(&code->blobs, site->blob, time))
+		return make_site(code, address, exact, time);
+	return was_there(code, site->blob, time) ? site : NULL;
 }
 
 /* 0 unless the frame's bytecode is one of its method's, which shows that both are what they seem.
@@ -288,8 +292,7 @@ static uint32_t name_interpreted(struct jvm_code *code, const struct interpreted
 	struct place place;
 	uint32_t name;
 
-	if (!method || !jvm_methods_vouch(&code->methods, method, time) ||
-	    (at && (at < method->bytecodes.start || at > method->bytecodes.end)))
+	if (!method || (at && (at < method->bytecodes.start || at > method->bytecodes.end)))
 		return 0;
 	if (range_holds(method->bytecodes, frame->current_bytecode))
 		at = frame->current_bytecode;

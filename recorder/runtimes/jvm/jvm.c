@@ -100,8 +100,9 @@ static struct jvm_code *code_of(struct runtime_instance *instance, uint64_t addr
 		machine->retry_ns = MIN(2 * machine->retry_ns + NS_PER_MS, NS_PER_SECOND);
 		machine->retry_at = monotonic_ns() + machine->retry_ns;
 		machine->status = jvm_open(&code->vm);
-		if (machine->status == JVM_OPEN)
-			unloading_start(&code->unloading, &code->vm, machine->is_new);
+		if (machine->status == JVM_OPEN &&
+		    !unloading_start(&code->unloading, &code->vm, machine->is_new))
+			machine->status = JVM_STARTING;
 	}
 	if (machine->status != JVM_OPEN || !jvm_heap_at(&code->vm, address))
 		return NULL;

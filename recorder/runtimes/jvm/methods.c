@@ -2,16 +2,9 @@
 
 #include <xxhash.h>
 
-#include "recorder/process/peek.h"
-
 /* Methods are also freed, uncounted, some time after their class was redefined. */
 #define TRUST_NS NS_PER_SECOND
-/* With no count: a class is not unloaded and replaced sooner than this after it has run. */
-#define BLIND_TRUST_NS (50 * NS_PER_MS)
 #define WORD sizeof(uint64_t)
-#define PAGE 4096
-#define CHUNK_SIZE 256
-#define MOST_CHUNKS 10
 #define HAS_LINES 1 /* among a ConstMethod's flags */
 #define LARGEST_LINES (256 * KIB)
 #define LONG_LINE_ENTRY 0xff
@@ -21,57 +14,44 @@ struct method_symbols {
 	uint64_t holder, name, signature, file;
 };
 
-/* Memory that was read ahead, since a system call costs more than the bytes. */
-struct fetched_chunk {
-	uint64_t address;
-	struct cursor bytes;
-};
-
-/* A method that is being read. What its name comes from gathers in the buffer, as in its `reads`.
- */
+/* A method that is being read. What its name comes from gathers in the buffer. */
 struct method_reader {
 	const struct jvm *vm;
+	struct jvm_pages *pages;
 	struct jvm_method *method;
 	struct buffer *bytes;
 	bool has_failed;
-	struct fetched_chunk chunks[MOST_CHUNKS];
-	size_t chunk_count, used;
-	uint8_t room[MOST_CHUNKS * CHUNK_SIZE];
 };
 
-#define READ_AHEAD(reader, ...)                                                                    \
-	read_ahead(reader, (uint64_t[]){ __VA_ARGS__ }, ARRAY_SIZE(((uint64_t[]){ __VA_ARGS__ })))
-
-static void read_ahead(struct method_reader *reader, const uint64_t *addresses, size_t count)
+static bool start_reading(struct jvm_methods *methods, struct jvm_method *method,
+			  struct method_reader *reader)
 {
-	struct iovec parts[MOST_CHUNKS];
-	struct cursor got;
-	ssize_t size;
+	if (!methods->pages && !(methods->pages = calloc(1, sizeof(*methods->pages))))
+		return false;
+	if (methods->pages_since != methods->unloading->read_at)
+		memset(methods->pages->numbers, 0, sizeof(methods->pages->numbers));
+	methods->pages_since = methods->unloading->read_at;
+	methods->bytes.len = 0;
+	*reader = (struct method_reader){ .vm = methods->vm,
+					  .pages = methods->pages,
+					  .method = method,
+					  .bytes = &methods->bytes };
+	return true;
+}
 
-	if (reader->has_failed || !count || count > MOST_CHUNKS - reader->chunk_count)
-		return;
-	for (size_t i = 0; i < count; i++)
-		parts[i] = peek_part(addresses[i], MIN(CHUNK_SIZE, PAGE - addresses[i] % PAGE));
-	size = peek_parts((pid_t)reader->vm->pid, parts, count, reader->room + reader->used);
-	got = cursor_over(reader->room + reader->used, MAX(size, 0));
-	reader->used += got.left;
-	for (size_t i = 0; i < count; i++)
-		reader->chunks[reader->chunk_count++] =
-			(struct fetched_chunk){ .address = addresses[i],
-						.bytes = cursor_take(&got, parts[i].iov_len) };
+static void finish_reading(struct jvm_methods *methods, struct jvm_method *method)
+{
+	if (methods->pages->has_news)
+		methods->pages_seen = unloading_sighting(methods->unloading);
+	methods->pages->has_news = false;
+	method->last = methods->pages_seen;
+	method->outlived = methods->unloading->before;
 }
 
 static bool read_memory(struct method_reader *reader, uint64_t address, void *to, size_t size)
 {
-	for (size_t i = 0; i < reader->chunk_count; i++) {
-		struct cursor bytes = reader->chunks[i].bytes;
-
-		cursor_take(&bytes, address - reader->chunks[i].address);
-		cursor_copy(&bytes, to, size);
-		if (!bytes.overran)
-			return true;
-	}
-	reader->has_failed = reader->has_failed || !jvm_read(reader->vm, address, to, size);
+	reader->has_failed =
+		reader->has_failed || !jvm_read_kept(reader->vm, reader->pages, address, to, size);
 	return !reader->has_failed;
 }
 
@@ -100,7 +80,7 @@ static struct range keep_bytes(struct method_reader *reader, uint64_t address, s
 		reader->has_failed = true;
 		return (struct range){};
 	}
-	method->reads[method->read_count++] = peek_part(address, size);
+	method->reads[method->read_count++] = range_of(address, size);
 	reader->bytes->len += size;
 	return range_of(reader->bytes->len - size, size);
 }
@@ -263,7 +243,6 @@ static struct method_symbols find_symbols(struct method_reader *reader, uint64_t
 	uint64_t signature = slot_of(vm, pool, keep_member(reader, constant, CONST_SIGNATURE));
 	struct method_symbols symbols;
 
-	READ_AHEAD(reader, pool, name, signature);
 	class = keep_member(reader, pool, POOL_CLASS);
 	file = jvm_has(vm, POOL_SOURCE) ? read_member(reader, pool, POOL_SOURCE) :
 					  read_member(reader, class, CLASS_SOURCE);
@@ -272,10 +251,8 @@ static struct method_symbols find_symbols(struct method_reader *reader, uint64_t
 		file = 0;
 	symbols.name = keep_integer(reader, name, WORD);
 	symbols.signature = keep_integer(reader, signature, WORD);
-	READ_AHEAD(reader, class, slot_of(vm, pool, file), symbols.name, symbols.signature);
 	symbols.holder = keep_member(reader, class, CLASS_NAME);
 	symbols.file = file ? read_integer(reader, slot_of(vm, pool, file), WORD) : 0;
-	READ_AHEAD(reader, symbols.holder, symbols.file);
 	return symbols;
 }
 
@@ -300,19 +277,17 @@ static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t addr
 				      bool is_successor)
 {
 	struct jvm_method method = { .place = PLACE_UNKNOWN, .is_successor = is_successor }, *kept;
-	struct method_reader reader = { .vm = methods->vm,
-					.method = &method,
-					.bytes = &methods->bytes };
+	struct method_reader reader;
 	uint64_t constant;
 
-	methods->bytes.len = 0;
+	if (!start_reading(methods, &method, &reader))
+		return NULL;
 	constant = keep_member(&reader, address, METHOD_CONST);
-	READ_AHEAD(&reader, constant);
 	if (!keep_names(methods, &reader, find_symbols(&reader, constant)))
 		return NULL;
 	read_code(methods, &reader, constant);
-	method.first = method.last = unloading_sighting(methods->unloading);
-	method.outlived = methods->unloading->before;
+	finish_reading(methods, &method);
+	method.first = method.last;
 	method.serial = ++methods->count;
 	kept = arena_copy(&methods->arena, &method, sizeof(method));
 	return kept && map_put_pointer(&methods->by_address, address, 0, kept) ? kept : NULL;
@@ -320,47 +295,43 @@ static struct jvm_method *read_method(struct jvm_methods *methods, uint64_t addr
 
 static bool is_unchanged(struct jvm_methods *methods, struct jvm_method *method, uint64_t time)
 {
-	size_t size = 0;
-	uint8_t *room;
-	ssize_t got;
+	struct jvm_method again = {};
+	struct method_reader reader;
 
-	for (size_t i = 0; i < method->read_count; i++)
-		size += method->reads[i].iov_len;
-	methods->bytes.len = 0;
-	room = buffer_room(&methods->bytes, size);
-	if (!room)
+	if (!start_reading(methods, &again, &reader))
 		return false;
-	got = peek_parts((pid_t)methods->vm->pid, method->reads, method->read_count, room);
-	if (got < 0)
+	for (const struct range *at = method->reads; at < method->reads + method->read_count; at++)
+		keep_bytes(&reader, at->start, at->end - at->start);
+	if (!again.read_count)
 		return !method->is_successor && time < method->last.time + JVM_AFTERLIFE_NS;
-	if ((size_t)got != size || XXH3_64bits(room, size) != method->hash)
+	if (reader.has_failed || XXH3_64bits(reader.bytes->at, reader.bytes->len) != method->hash)
 		return false;
-	method->last = unloading_sighting(methods->unloading);
-	method->outlived = methods->unloading->before;
+	finish_reading(methods, method);
 	return true;
 }
 
-const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t address,
-					  uint64_t time)
+static const struct jvm_method *look_up(struct jvm_methods *methods, uint64_t address,
+					uint64_t time)
 {
 	struct jvm_method *method = map_get_pointer(&methods->by_address, address, 0);
-	uint64_t trust_ns = methods->unloading->counter ? TRUST_NS : BLIND_TRUST_NS;
 
-	if (method && method->outlived != methods->unloading->after)
-		trust_ns = 0;
-	if (method && time < method->last.time + trust_ns)
+	if (method && method->outlived == methods->unloading->after &&
+	    time < method->last.time + TRUST_NS)
 		return method;
 	return method && is_unchanged(methods, method, time) ?
 		       method :
 		       read_method(methods, address, method);
 }
 
-/* Where classes come and go, one of the same name may be back after another has been there. */
-bool jvm_methods_vouch(const struct jvm_methods *methods, const struct jvm_method *method,
-		       uint64_t time)
+const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t address,
+					  uint64_t time)
 {
-	return method->is_successor ? method->last.unloaded == methods->unloading->before :
-				      unloading_spares(methods->unloading, method->first, time);
+	const struct jvm_method *method = look_up(methods, address, time);
+
+	/* Where classes come and go, one of the same name may be back after another was there. */
+	if (method && method->is_successor)
+		return method->last.unloaded == methods->unloading->before ? method : NULL;
+	return method && unloading_spares(methods->unloading, method->first, time) ? method : NULL;
 }
 
 void jvm_methods_clear(struct jvm_methods *methods)
@@ -369,6 +340,8 @@ void jvm_methods_clear(struct jvm_methods *methods)
 	arena_free(&methods->arena);
 	buffer_free(&methods->bytes);
 	buffer_free(&methods->text);
+	free(methods->pages);
+	methods->pages = NULL;
 	methods->count = 0;
 }
 

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <sys/uio.h>
-
 #include "base/buffer.h"
 #include "base/place.h"
 #include "recorder/runtimes/jvm/unloading.h"
@@ -21,7 +19,7 @@ struct jvm_method {
 	struct jvm_sighting first, last;
 	uint64_t outlived; /* so many unloaded classes. One that is dead may stay intact for long */
 	/* The memory that its name came from, and a hash of that. */
-	struct iovec reads[METHOD_READS];
+	struct range reads[METHOD_READS];
 	size_t read_count;
 	uint64_t hash;
 };
@@ -35,14 +33,15 @@ struct jvm_methods {
 	struct arena arena;
 	uint32_t count; /* of those in the arena */
 	struct buffer bytes, text;
+	/* All were read after the samples that are in hand were taken. */
+	struct jvm_pages *pages;
+	uint64_t pages_since;
+	struct jvm_sighting pages_seen;
 };
 
-/* The method that has the address, at that time or later. NULL if none can be read there. */
+/* The method that had the address at the current sample, of that time. NULL unless that is sure. */
 const struct jvm_method *jvm_methods_find(struct jvm_methods *methods, uint64_t address,
 					  uint64_t time);
-/* Whether it is sure to have had its address at that time, which is that of the current sample. */
-bool jvm_methods_vouch(const struct jvm_methods *methods, const struct jvm_method *method,
-		       uint64_t time);
 void jvm_methods_clear(struct jvm_methods *methods);
 
 /* With the line of the bytecode at that index, if the class has lines. */

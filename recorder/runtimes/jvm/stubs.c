@@ -1,7 +1,5 @@
 #include "recorder/runtimes/jvm/stubs.h"
 
-#include "dso/elf/symtab.h"
-#include "recorder/process/mapped_file.h"
 #include "recorder/runtimes/jvm/blobs.h"
 
 #define LIST_SYMBOL "_ZN12StubCodeDesc5_listE"
@@ -20,22 +18,6 @@ struct named_stub {
 	struct range range;
 	char name[56];
 };
-
-static uint64_t find_list(const struct object *library, const struct jvm *vm)
-{
-	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
-	struct symtab table;
-
-	if (library->file.fd < 0 || !mapped_elf_open(&found, parked_open(library->file.fd)) ||
-	    !found.elf.elf)
-		return 0;
-	table = symtab_static(&found.elf);
-	symtab_each (symbol, &table)
-		if (GELF_ST_TYPE(symbol.entry.st_info) == STT_OBJECT &&
-		    streq(symbol.name, LIST_SYMBOL))
-			return vm->base + symbol.entry.st_value;
-	return 0;
-}
 
 /* New ones are put first. */
 static void read_new_stubs(struct jvm_stubs *stubs, const struct jvm *vm)
@@ -61,7 +43,7 @@ static void read_new_stubs(struct jvm_stubs *stubs, const struct jvm *vm)
 const char *jvm_stubs_name(struct jvm_stubs *stubs, const struct jvm *vm, uint64_t address)
 {
 	if (!stubs->was_sought)
-		stubs->list = find_list(stubs->library, vm);
+		stubs->list = jvm_find_variable(vm, LIST_SYMBOL);
 	stubs->was_sought = true;
 	read_new_stubs(stubs, vm);
 	vec_each (stub, &stubs->all)

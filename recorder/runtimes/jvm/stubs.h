@@ -4,12 +4,10 @@
  */
 #pragma once
 
-#include "recorder/core/objects.h"
 #include "recorder/runtimes/jvm/vm.h"
 
-/* All but `library` starts as zeroes. */
+/* It starts as zeroes. */
 struct jvm_stubs {
-	const struct object *library;
 	bool was_sought;
 	uint64_t list;	 /* the address of its head, or 0 */
 	uint64_t newest; /* of the entries that have been read */

@@ -1,7 +1,8 @@
 /*
  * A sample is read after it was taken, and by then a class may have been unloaded, and its memory
  * and its code's given to another. HotSpot counts the classes that it unloads, which tells when
- * that cannot have happened.
+ * that cannot have happened. Where that count cannot be found, that of collections stands in: a
+ * class that runs can be unloaded only by one that is yet to start.
  */
 #pragma once
 
@@ -9,9 +10,10 @@
 
 struct jvm_unloading {
 	const struct jvm *vm;
-	uint64_t counter; /* its address; 0 if this JVM keeps none */
-	uint64_t before;  /* as last read before the current sample */
-	uint64_t after;	  /* as first read after it */
+	uint64_t counter; /* its address. With 0, any moment may have brought an unloading */
+	size_t width;
+	uint64_t before; /* as last read before the current sample */
+	uint64_t after;	 /* as first read after it */
 	uint64_t read_at;
 	uint64_t unsettled_until; /* classes were unloaded a little before, and more may be */
 };
@@ -22,8 +24,9 @@ struct jvm_sighting {
 	uint64_t unloaded; /* by its end */
 };
 
-/* With `is_new`, there may be samples from the start of the process on. */
-void unloading_start(struct jvm_unloading *unloading, const struct jvm *vm, bool is_new);
+/* With `is_new`, there may be samples from the start of the process on. False if it is too early.
+ */
+bool unloading_start(struct jvm_unloading *unloading, const struct jvm *vm, bool is_new);
 /* For each sample, in order of time. */
 void unloading_advance(struct jvm_unloading *unloading, uint64_t time);
 /* For what has just been read. */

@@ -4,6 +4,9 @@
 
 #include "agent/dynamic.h"
 #include "base/buffer.h"
+#include "dso/elf/symtab.h"
+#include "recorder/core/objects.h"
+#include "recorder/process/mapped_file.h"
 #include "recorder/process/peek.h"
 #include "recorder/process/proc.h"
 
@@ -11,8 +14,6 @@
 #define MOST_HEAPS 8
 #define LONGEST_NAME 64
 #define LARGEST_TYPE 1024
-#define CACHED_PAGES 32
-#define PAGE 4096
 
 /* Where versions differ in a name, each is listed. A type alone stands for its size. */
 static const char *const field_names[ALL_FIELDS][2] = {
@@ -36,6 +37,8 @@ static const char *const field_names[ALL_FIELDS][2] = {
 	[CLASS_SOURCE] = { "InstanceKlass::_source_file_name_index" },
 	[CODELET_DESCRIPTION] = { "InterpreterCodelet::_description" },
 	[CODELET_SIZE] = { "InterpreterCodelet::_size" },
+	[COLLECTED_HEAP] = { "Universe::_collectedHeap" },
+	[COLLECTIONS] = { "CollectedHeap::_total_collections" },
 	[CONST_CODE_SIZE] = { "ConstMethod::_code_size" },
 	[CONST_FLAGS] = { "ConstMethod::_flags", "ConstMethod::_flags._flags" },
 	[CONST_NAME] = { "ConstMethod::_name_index" },
@@ -90,13 +93,32 @@ struct table_reader {
 	struct memory_reader memory;
 	struct jvm *vm;
 	struct dynamic_object library;
-	uint64_t numbers[CACHED_PAGES];
-	uint8_t pages[CACHED_PAGES][PAGE];
+	struct jvm_pages pages;
 };
 
 bool jvm_read(const struct jvm *vm, uint64_t address, void *to, size_t size)
 {
 	return peek((pid_t)vm->pid, address, to, size) == size;
+}
+
+bool jvm_read_kept(const struct jvm *vm, struct jvm_pages *pages, uint64_t address, void *to,
+		   size_t size)
+{
+	for (size_t done = 0, part; done < size; done += part) {
+		uint64_t number = (address + done) / JVM_PAGE, offset = (address + done) % JVM_PAGE;
+		size_t slot = number % JVM_KEPT_PAGES;
+
+		if (pages->numbers[slot] != number) {
+			pages->has_news = true;
+			pages->numbers[slot] = number * jvm_read(vm, number * JVM_PAGE,
+								 pages->bytes[slot], JVM_PAGE);
+		}
+		if (!pages->numbers[slot])
+			return false;
+		part = MIN(size - done, JVM_PAGE - offset);
+		memcpy((uint8_t *)to + done, pages->bytes[slot] + offset, part);
+	}
+	return true;
 }
 
 static uint64_t take_member(const struct jvm_member *member, struct cursor in)
@@ -139,23 +161,26 @@ uint32_t jvm_take_number(const struct jvm *vm, struct cursor *in)
 	return sum;
 }
 
+uint64_t jvm_find_variable(const struct jvm *vm, const char *name)
+{
+	AUTO(mapped_elf_close) struct mapped_elf found = MAPPED_ELF_INIT;
+	struct symtab table;
+
+	if (vm->library->file.fd < 0 ||
+	    !mapped_elf_open(&found, parked_open(vm->library->file.fd)) || !found.elf.elf)
+		return 0;
+	table = symtab_static(&found.elf);
+	symtab_each (symbol, &table)
+		if (GELF_ST_TYPE(symbol.entry.st_info) == STT_OBJECT && streq(symbol.name, name))
+			return vm->base + symbol.entry.st_value;
+	return 0;
+}
+
 static bool read_cached(struct memory_reader *memory, uint64_t address, void *to, size_t size)
 {
 	struct table_reader *reader = (struct table_reader *)memory;
 
-	for (size_t done = 0, part; done < size; done += part) {
-		uint64_t number = (address + done) / PAGE, offset = (address + done) % PAGE;
-		size_t slot = number % CACHED_PAGES;
-
-		if (reader->numbers[slot] != number)
-			reader->numbers[slot] = number * jvm_read(reader->vm, number * PAGE,
-								  reader->pages[slot], PAGE);
-		if (!reader->numbers[slot])
-			return false;
-		part = MIN(size - done, PAGE - offset);
-		memcpy((uint8_t *)to + done, reader->pages[slot] + offset, part);
-	}
-	return true;
+	return jvm_read_kept(reader->vm, &reader->pages, address, to, size);
 }
 
 static uint64_t read_word(struct table_reader *reader, uint64_t address)
@@ -199,7 +224,7 @@ static struct jvm_member member_of_type(const char *type, uint64_t at)
 		member.width = 1;
 	else if (streq(type, "u2") || streq(type, "unsigned short") || streq(type, "int16_t"))
 		member.width = 2;
-	else if (streq(type, "u4") || streq(type, "int"))
+	else if (streq(type, "u4") || streq(type, "unsigned int") || streq(type, "int"))
 		member.width = 4;
 	return member;
 }
@@ -261,6 +286,8 @@ static void read_flags(struct table_reader *reader)
 			value = &vm->keeps_frame_pointers;
 		else if (streq(name, "DebugNonSafepoints"))
 			value = &vm->describes_all_code;
+		else if (streq(name, "UseShenandoahGC"))
+			value = &vm->is_shenandoah;
 		if (value && jvm_read(vm, jvm_get(vm, flag, FLAG_ADDRESS), &byte, sizeof(byte)))
 			*value = byte;
 	}

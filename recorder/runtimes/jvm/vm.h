@@ -10,6 +10,8 @@
 #include "base/vec.h"
 
 #define JVM_LIBRARY "libjvm.so"
+#define JVM_PAGE 4096
+#define JVM_KEPT_PAGES 127
 /* What was last seen longer ago than this is not believed of a process that has ended. */
 #define JVM_AFTERLIFE_NS (2 * NS_PER_SECOND)
 
@@ -28,6 +30,8 @@ enum jvm_field {
 	CLASS_NAME,
 	CODELET_DESCRIPTION,
 	CODELET_SIZE,
+	COLLECTED_HEAP,
+	COLLECTIONS,
 	CONST_CODE_SIZE,
 	CONST_FLAGS,
 	CONST_NAME,
@@ -97,6 +101,7 @@ struct jvm_heap {
 
 struct jvm {
 	uint32_t pid;
+	const struct object *library;
 	uint64_t base;	  /* of the library */
 	unsigned version; /* Java's; 0 while the machine is not open */
 	struct jvm_member {
@@ -106,7 +111,15 @@ struct jvm {
 	} members[ALL_FIELDS];
 	VEC(struct jvm_heap) heaps;
 	bool keeps_frame_pointers; /* -XX:+PreserveFramePointer */
+	bool is_shenandoah;	   /* a collector that does not count its collections */
 	bool describes_all_code;   /* -XX:+DebugNonSafepoints */
+};
+
+/* Memory that is kept once read, since a system call costs more than a page's bytes. */
+struct jvm_pages {
+	uint64_t numbers[JVM_KEPT_PAGES]; /* 0 where there is none */
+	bool has_news;			  /* one has been read since this was cleared */
+	uint8_t bytes[JVM_KEPT_PAGES][JVM_PAGE];
 };
 
 enum jvm_status {
@@ -116,7 +129,7 @@ enum jvm_status {
 	JVM_UNKNOWN, /* its tables lack something */
 };
 
-/* All but `pid` starts as zeroes. It needs closing whatever the result. */
+/* All but `pid` and `library` start as zeroes. It needs closing whatever the result. */
 enum jvm_status jvm_open(struct jvm *vm);
 void jvm_close(struct jvm *vm);
 
@@ -132,12 +145,16 @@ static inline uint64_t jvm_at(const struct jvm *vm, enum jvm_field field)
 
 /* False unless all of it could be read. */
 bool jvm_read(const struct jvm *vm, uint64_t address, void *to, size_t size);
+bool jvm_read_kept(const struct jvm *vm, struct jvm_pages *pages, uint64_t address, void *to,
+		   size_t size);
 /* A member of the object at that address, or with 0 a static variable. 0 if it cannot be read. */
 uint64_t jvm_get(const struct jvm *vm, uint64_t object, enum jvm_field field);
 /* The same from a copy of the object. */
 uint64_t jvm_get_copied(const struct jvm *vm, struct cursor object, enum jvm_field field);
 /* Cut to fit, and empty if it cannot be read. */
 void jvm_read_string(const struct jvm *vm, uint64_t address, char *text, size_t size);
+/* The address of one that the tables lack, by the library's full symbol table; else 0. */
+uint64_t jvm_find_variable(const struct jvm *vm, const char *name);
 /* Takes a number as HotSpot's compressed streams have it. */
 uint32_t jvm_take_number(const struct jvm *vm, struct cursor *in);
 

@@ -51,6 +51,9 @@ bool code_logs_collect(int socket, struct objects *objects)
 {
 	bool done = true;
 
+	/* Even an accept() that finds nobody makes a socket, at many times the cost of this. */
+	if (poll(&(struct pollfd){ .fd = socket, .events = POLLIN }, 1, 0) == 0)
+		return true;
 	for (int link; done && (link = accept4(socket, NULL, NULL, SOCK_CLOEXEC)) >= 0;
 	     close(link)) {
 		struct handed_log log = { .fd = -1 };

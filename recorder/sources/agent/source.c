@@ -59,15 +59,19 @@ static void *answer_doorbell(void *context)
 	}
 }
 
-/* As in `./wrapper node app.js`. */
+/* As in `./wrapper node app.js` and `hyperfine 'node app.js'`. */
 static bool names_runtime(char *const *argv)
 {
 	static const char *const names[] = { "node", "nodejs", "npm", "npx", "dotnet" };
 
-	for (; *argv; argv++)
+	for (; *argv; argv++) {
+		struct path word = path_printf("%.*s", (int)strcspn(*argv, " "), *argv);
+
 		for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-			if (streq(path_base(*argv), names[i]))
+			if (streq(path_base(*argv), names[i]) ||
+			    streq(path_base(word.text), names[i]))
 				return true;
+	}
 	return false;
 }
 

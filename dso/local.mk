@@ -34,7 +34,7 @@ libdso_a_SOURCES = \
 	dso/symbolize/folding.c dso/symbolize/folding.h \
 	dso/symbolize/functions.c \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
-	dso/symbolize/libiberty.h \
+	dso/symbolize/libiberty.c dso/symbolize/libiberty.h \
 	dso/symbolize/manglings.c dso/symbolize/manglings.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \

@@ -1,6 +1,9 @@
-/* Distributions differ in where they put libiberty's header. */
+/* libiberty's demanglers. */
 #pragma once
 
+#include "base/util.h"
+
+/* Distributions differ in where they put the header. */
 #ifdef HAVE_LIBIBERTY_DEMANGLE_H
 #include <libiberty/demangle.h>
 #else
@@ -13,3 +16,7 @@
  * ours.
  */
 #define LONGEST_UNGUARDED (8 * KIB)
+
+/* For those that return a string to free. Sets `failed` when out of memory. */
+char *libiberty_demangle(char *(*demangle)(const char *, int), const char *name, int options,
+			 bool *failed);

@@ -75,9 +75,10 @@ static void put_without_parameters(const char *text, struct buffer *out)
 
 bool demangle_d(const char *name, bool is_full, struct buffer *out)
 {
-	AUTO_FREE char *text = starts_with(name, "_D") && strlen(name) <= LONGEST_UNGUARDED ?
-				       dlang_demangle(name, DMGL_DLANG) :
-				       NULL;
+	AUTO_FREE char *text =
+		starts_with(name, "_D") && strlen(name) <= LONGEST_UNGUARDED ?
+			libiberty_demangle(dlang_demangle, name, DMGL_DLANG, &out->failed) :
+			NULL;
 
 	/* What reads as a variable's name is not that of a function of D. */
 	if (!text || (!strchr(text, '(') && !streq(name, "_Dmain")))
@@ -182,11 +183,14 @@ bool demangle_ada(const char *name, bool is_full, struct buffer *out)
 	const char *overload;
 	bool is_read;
 
+	out->failed |= !stem;
 	if (!stem)
 		return false;
 	take_number(stem, "."); /* of a nested subprogram */
 	overload = take_number(stem, "__");
-	text = has_inner_attribute(stem) ? NULL : ada_demangle(stem, DMGL_GNAT);
+	text = has_inner_attribute(stem) ?
+		       NULL :
+		       libiberty_demangle(ada_demangle, stem, DMGL_GNAT, &out->failed);
 	/* What it cannot read, it gives back in angle brackets. */
 	is_read = text && text[0] != '<';
 	if (is_read)

@@ -60,7 +60,8 @@ def test_a_child_has_a_copy_of_the_address_space_and_a_thread_shares_it(ws, app,
     app.exec(5, "next", CHILD)
     app.sample(6, at[0], thread=CHILD)
     app.replay(ws)
-    assert seen(ws) == [("app", ["inner"]), ("app", [hex(at[0])]), ("next", [hex(at[0])])]
+    region = f"{BASE:#x}-{BASE + (1 << 20):#x}"
+    assert seen(ws) == [("app", ["inner"]), ("app", [region]), ("next", [hex(at[0])])]
 
 
 def test_a_pid_that_is_used_again_inherits_nothing(ws, app, at):

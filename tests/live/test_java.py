@@ -165,7 +165,9 @@ def home():
 
 def stripped_java(ws):
     """The launcher finds the rest from where it and its library really are."""
-    jdk = shutil.copytree(home(), ws / "jdk", copy_function=os.symlink, ignore_dangling_symlinks=True)
+    jdk = shutil.copytree(
+        home(), ws / "jdk", copy_function=os.symlink, ignore_dangling_symlinks=True
+    )
     for name in "bin/java", "lib/libjli.so", "lib/server/libjvm.so":
         (jdk / name).unlink()
         ws.run("strip", "-o", jdk / name, home() / name)

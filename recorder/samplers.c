@@ -51,7 +51,7 @@ static size_t count_plain_clocks(const struct sampling *sampling)
 
 /*
  * Neither Python's frames nor the rest of a deep stack can be had from the kernel's copy. Without
- * an agent, ptrace has all. Who asks for frame pointers or a smaller copy wants no more than that.
+ * an agent, ptrace has all. Who asks for a smaller copy wants no more than that.
  */
 static bool add_beside_perf(struct fallback *fallback, struct event_sources *sources,
 			    struct error *err)
@@ -64,7 +64,7 @@ static bool add_beside_perf(struct fallback *fallback, struct event_sources *sou
 	fallback->ptrace = ptrace_standby_new(fallback->setup, NULL, err);
 	if (!sources_add(sources, fallback->ptrace, err))
 		return false;
-	if (sampling->call_graph == CALL_GRAPH_DWARF && !sampling->stack_bytes)
+	if (sampling->call_graph && !sampling->stack_bytes)
 		perf_source_lend_tracer(fallback->perf, fallback->ptrace);
 	if (!count_plain_clocks(sampling))
 		return true;

@@ -9,7 +9,7 @@ librecorder_a_SOURCES += \
 	recorder/runtimes/jvm/stubs.c recorder/runtimes/jvm/stubs.h \
 	recorder/runtimes/jvm/unloading.c recorder/runtimes/jvm/unloading.h \
 	recorder/runtimes/jvm/vm.c recorder/runtimes/jvm/vm.h \
-	recorder/runtimes/jvm/jvm.c \
+	recorder/runtimes/jvm/jvm.c recorder/runtimes/jvm/jvm.h \
 	recorder/runtimes/python/interpreter.c recorder/runtimes/python/interpreter.h \
 	recorder/runtimes/python/names.c recorder/runtimes/python/names.h \
 	recorder/runtimes/python/parse.c recorder/runtimes/python/parse.h \

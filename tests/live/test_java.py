@@ -144,7 +144,7 @@ def test_attaching(ws, java):
 
 
 @pytest.mark.parametrize("keeps", ["+", "-"])
-def test_frame_pointers_give_no_false_caller(ws, java, keeps):
+def test_frame_pointers_or_else_the_tracer(ws, java, keeps):
     flags = [*MODES["c1"], f"-XX:{keeps}PreserveFramePointer", "-Ddepth=100"]
     ws.record("--call-graph", "fp", *java, *flags, "Graph", "deep", 200)
     bottoms = [stack for stack, _ in ws.stacks() if "deep_bottom" in methods(stack)]
@@ -152,6 +152,9 @@ def test_frame_pointers_give_no_false_caller(ws, java, keeps):
     for stack in bottoms:
         depth = methods(stack).count("deep_down") + stack.count("Interpreter")
         assert stack[1] == "[cut]" or depth >= 100, stack
+    if keeps == "-":
+        assert any(methods(stack).count("deep_down") == 100 for stack in bottoms)
+    assert ("ptrace" in ws.tr("report").stdout.partition("\n\n")[0]) == (keeps == "-")
 
 
 def test_without_stacks(ws, java):

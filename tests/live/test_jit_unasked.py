@@ -40,6 +40,9 @@ def files_of(ws, *pids):
     """What the runtimes of these processes, or of those in the trace, have left."""
     pids = pids or {event["pid"] for event in ws.events()}
     found = [path for pid in pids for path in Path("/tmp").glob(f"*-{pid}.[md][au]*p")]
+    # An earlier process with that pid may have left one.
+    began = min(path.lstat().st_ctime for path in ws.path.iterdir())
+    found = [path for path in found if path.stat().st_ctime >= began]
     return found + [*ws.path.glob("*.log"), *ws.path.glob("*.dump")]
 
 

@@ -2,6 +2,8 @@
  * Java on HotSpot. Nothing is asked of the machine and nothing is put into it: its frames are
  * walked in the copy of the stack, and its own tables, read from outside, say what they are.
  */
+#include "recorder/runtimes/jvm/jvm.h"
+
 #include "base/clock.h"
 #include "recorder/runtimes/jvm/code.h"
 
@@ -209,3 +211,16 @@ const struct runtime_ops jvm_runtime_ops = {
 	.restate = jvm_restate,
 	.flush = jvm_flush,
 };
+
+bool jvm_omits_frame_pointers(const struct process *process)
+{
+	for (const struct runtime_instance *each = process->instances; each; each = each->next)
+		if (each->runtime->ops == &jvm_runtime_ops) {
+			const struct jvm_machine *machine =
+				((const struct jvm_program *)each)->machine;
+
+			return machine->status == JVM_OPEN &&
+			       !machine->code.vm.keeps_frame_pointers;
+		}
+	return false;
+}

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "recorder/runtimes/jvm/jvm.h"
 #include "recorder/runtimes/python/python.h"
 #include "recorder/sources/perf/remote_stack.h"
 #include "recorder/sources/perf/stand_in.h"
@@ -234,6 +235,13 @@ static bool tell_refusal(struct deep_stacks *deep, uint32_t pid, const char *cau
 	return pipeline_caveat(deep->setup->pipeline, "", text.text, err);
 }
 
+/* Who asks for frame pointers wants no more than those, but Java's code has none unless told to. */
+static bool may_trace(const struct deep_stacks *deep, const struct process *task)
+{
+	return deep->ptrace && (deep->setup->sampling->call_graph == CALL_GRAPH_DWARF ||
+				(task && jvm_omits_frame_pointers(task)));
+}
+
 static bool trace(struct deep_stacks *deep, const struct process *task,
 		  struct deep_process *process, struct error *err)
 {
@@ -296,7 +304,8 @@ static bool take_untraced(struct deep_stacks *deep, struct deep_process *process
 	if (!pipeline_sample(pipeline, sample, err))
 		return false;
 	is_cut = was_out_of_reach(deep, sample, overruns);
-	if (!deep->ptrace || pipeline->sink.totals.samples == written)
+	if (!may_trace(deep, task_of(deep, sample->pid)) ||
+	    pipeline->sink.totals.samples == written)
 		return true;
 	is_ominous = pipeline->unwinder.overruns != overruns || was_near_the_limit(deep, sample);
 	if (is_ominous && !find_or_add(deep, sample, &process, err))
@@ -338,7 +347,7 @@ bool deep_take_sample(struct deep_stacks *deep, const struct capture *sample, st
 		return false;
 	/* A program that has overflowed once may not run long enough to be caught at it again. */
 	task = process && process->state == DEEP_WATCHED ? task_of(deep, sample->pid) : NULL;
-	if (task && map_get(&deep->programs, program_of(task), 0) &&
+	if (task && may_trace(deep, task) && map_get(&deep->programs, program_of(task), 0) &&
 	    !trace(deep, task, process, err))
 		return false;
 	return process && process->state == DEEP_TRACED ? take_traced(deep, process, sample, err) :

@@ -127,12 +127,11 @@ struct arch {
 	 */
 	enum trace_result (*trace)(const struct code_reader *reader, uint64_t entry, uint64_t site,
 				   bool exact, struct frame_layout *layout);
-	/* How far the stack pointer is below the frame pointer at the site; false if it may vary.
-	 */
+	/* How far the stack pointer is below the frame pointer there; false if it may vary. */
 	bool (*frame_depth)(const struct code_reader *reader, uint64_t entry, uint64_t site,
 			    bool exact, uint32_t *depth);
-	/* Whether an instruction from the site on, other than the window's last, moves it. */
-	bool (*moves_sp)(const struct code_window *window, unsigned word);
+	/* Whether an instruction of a range, other than its last, moves the stack pointer. */
+	bool (*moves_sp)(const struct code_reader *reader, uint64_t at, uint64_t end);
 	/*
 	 * Optional, for compilers whose CFI holds only at calls. True if the site is in an epilogue
 	 * or, where the CFI says that the frame `is_unbuilt`, in a prologue.

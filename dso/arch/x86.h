@@ -23,7 +23,7 @@ static inline int64_t x86_signed(const uint8_t *operand, size_t size)
 /* Reads at most CODE_AFTER bytes. Bytes that are no instruction get some length too. */
 struct x86_instruction x86_split(const uint8_t *code, unsigned word);
 struct flow x86_flow(struct x86_instruction in);
-bool x86_moves_sp(const struct code_window *window, unsigned word);
+bool x86_moves_sp(const struct code_reader *reader, uint64_t at, uint64_t end);
 enum trace_result x86_trace(const struct code_reader *reader, uint64_t entry, uint64_t site,
 			    bool exact, struct frame_layout *layout);
 bool x86_frame_depth(const struct code_reader *reader, uint64_t entry, uint64_t site, bool exact,

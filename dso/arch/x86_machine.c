@@ -37,7 +37,8 @@ static struct term new_symbol(struct x86_machine *machine, struct term loaded_fr
 
 void x86_machine_start(struct x86_machine *machine, struct x86_symbols *symbols, unsigned word)
 {
-	*machine = (struct x86_machine){ .symbols = symbols, .word = word };
+	*machine =
+		(struct x86_machine){ .symbols = symbols, .word = word, .highest_call = unknown };
 	for (unsigned number = 0; number < X86_REGISTERS; number++)
 		machine->registers[number].symbol = number;
 	for (symbols->count = 0; symbols->count < FIRST_NEW_SYMBOL;)
@@ -93,6 +94,11 @@ static void set(struct x86_machine *machine, unsigned number, struct term value)
 	machine->registers[number] = number == X86_SP && value.symbol == SYMBOL_UNKNOWN ?
 					     new_symbol(machine, unknown, 0) :
 					     value;
+}
+
+void x86_forget_sp(struct x86_machine *machine)
+{
+	set(machine, X86_SP, unknown);
 }
 
 void x86_push(struct x86_machine *machine, struct term value)
@@ -181,8 +187,7 @@ static struct term calculate(struct term left, uint8_t operation, struct term ri
 	}
 }
 
-/* i386 finds its pc by calling a pop, or a thunk to whose result it adds the distance to the GOT.
- */
+/* i386 finds its pc by calling a pop, or a thunk to whose result it adds the way to the GOT. */
 bool x86_is_call(struct x86_instruction in, unsigned word)
 {
 	const uint8_t *code = in.opcode, *next = in.start + in.length;
@@ -207,6 +212,44 @@ static void overwrite(struct x86_machine *machine, struct x86_instruction in)
 		set_operand(machine, in, unknown);
 	if (what == 'a')
 		set(machine, X86_AX, unknown);
+}
+
+/* The rare instructions that use the stack. False for any other. */
+static bool execute_rare(struct x86_machine *machine, struct x86_instruction in)
+{
+	const uint8_t *code = in.opcode;
+	struct term *registers = machine->registers, sp = registers[X86_SP];
+
+	if (code[0] == 0xc8) { /* enter */
+		x86_push(machine, registers[X86_BP]);
+		registers[X86_BP] = registers[X86_SP];
+		set(machine, X86_SP,
+		    code[3] ? unknown : term_plus(registers[X86_SP], -(code[1] | code[2] << 8)));
+	} else if (code[0] == 0x87 && is_in_register(in)) { /* xchg */
+		struct term value = sized(machine, in, x86_operand(machine, in));
+
+		set_operand(machine, in, sized(machine, in, registers[reg_of(in)]));
+		set(machine, reg_of(in), value);
+	} else if (code[0] == 0x60) { /* pusha */
+		for (unsigned number = X86_AX; number <= X86_DI; number++)
+			x86_push(machine, number == X86_SP ? sp : registers[number]);
+	} else if (code[0] == 0x61) { /* popa */
+		for (unsigned number = X86_DI + 1; number--;) {
+			struct term value = pop(machine);
+
+			if (number != X86_SP)
+				registers[number] = value;
+		}
+	} else if (code[0] == 0x0f ? (code[1] & 0xf6) == 0xa0 : (code[0] & 0xe6) == 6) {
+		/* A segment register is pushed or popped. */
+		if (code[code[0] == 0x0f] & 1)
+			pop(machine);
+		else
+			x86_push(machine, unknown);
+	} else {
+		return false;
+	}
+	return true;
 }
 
 void x86_execute(struct x86_machine *machine, struct x86_instruction in)
@@ -278,6 +321,6 @@ void x86_execute(struct x86_machine *machine, struct x86_instruction in)
 			return set(machine, X86_AX, unknown);
 		return operation < 2 ? set_operand(machine, in, unknown) : (void)0;
 	default:
-		return overwrite(machine, in);
+		return execute_rare(machine, in) ? (void)0 : overwrite(machine, in);
 	}
 }

@@ -49,6 +49,8 @@ struct x86_machine {
 		struct term address, value;
 	} stores[MOST_STORES];
 	unsigned store_count;
+	struct term highest_call; /* the stack pointer at it; unknown if there was none */
+	bool has_grown_in_loop;
 };
 
 static inline bool term_equals(struct term a, struct term b)
@@ -78,6 +80,7 @@ static inline bool x86_is_address(const struct x86_machine *machine, struct term
 
 void x86_machine_start(struct x86_machine *machine, struct x86_symbols *symbols, unsigned word);
 void x86_push(struct x86_machine *machine, struct term value);
+void x86_forget_sp(struct x86_machine *machine);
 bool x86_has_stored(struct x86_machine *machine, struct term address);
 struct term x86_load(struct x86_machine *machine, struct term address);
 /* The value of an instruction's register or memory operand. */

@@ -74,8 +74,7 @@ static enum fit fit_of(struct unwinder *walker, const struct rule *rule, uint64_
 			       FIT_NONE;
 	if (!*to || !walker_find_site(walker, *to, false, &caller) || !site_follows_call(&caller))
 		return FIT_NONE;
-	/* The code is read late and may have been replaced, so this is only for the weakest rule.
-	 */
+	/* The code is read late and may have been replaced, so only the weakest rule asks. */
 	if (caller.code.is_generated && rule->trace == TRACE_JUMPS) {
 		const struct rule *callers = trace_generated(walker, *to, false);
 
@@ -180,6 +179,7 @@ static const struct rule *guess_backward(struct unwinder *walker, union rule_dra
 	struct frame_site *site = &walker->site;
 	struct unwind_table *table = site->code.table;
 	const struct rule *since = NULL;
+	uint64_t ignored;
 
 	if (table)
 		site->rule = unwind_table_scanned(table, site->offset, site->exact) ?: site->rule;
@@ -191,7 +191,12 @@ static const struct rule *guess_backward(struct unwinder *walker, union rule_dra
 		note_guess(walker);
 		return &draft->rule;
 	}
-	return since && since->trace >= TRACE_LIKELY && accept_traced(walker, since) ? since : NULL;
+	if (!since || since->trace < TRACE_LIKELY || !accept_traced(walker, since))
+		return NULL;
+	/* The way from the entry is the shortest, which a loop that pushes does not keep to. */
+	if (!frame_pointer_agrees(walker, since) && fit_of(walker, since, &ignored) != FIT_SURE)
+		walker_start_guessing(walker);
+	return since;
 }
 
 /* Whether the code has shown that the frame pointer is none, or is a caller's. */

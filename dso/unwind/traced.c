@@ -68,17 +68,12 @@ bool code_frame_depth(const struct code_source *code, uint64_t entry, uint64_t a
 	       code->arch->frame_depth(start_reading(&block, code), entry, address, exact, depth);
 }
 
-bool code_moves_sp(const struct code_source *code, uint64_t address, uint64_t size)
+bool code_moves_sp(const struct code_source *code, struct range range)
 {
-	uint8_t bytes[BLOCK + CODE_AFTER];
+	struct code_block block;
 
-	if (!code->arch->moves_sp)
-		return false;
-	if (size > BLOCK || code->read(code->context, address, bytes, size) != size)
-		return true;
-	memset(bytes + size, 0, CODE_AFTER);
-	return code->arch->moves_sp(&(struct code_window){ .code = bytes, .size = size },
-				    code->arch->word);
+	return code->arch->moves_sp &&
+	       code->arch->moves_sp(start_reading(&block, code), range.start, range.end);
 }
 
 bool code_follows_call(const struct code_source *code, uint64_t address)

@@ -1,6 +1,7 @@
 /* Rules that are worked out from instructions. Each says in `trace` how far it holds. */
 #pragma once
 
+#include "base/range.h"
 #include "dso/unwind/rule.h"
 
 /* A file's code, or a process's. */
@@ -21,5 +22,5 @@ void rule_from_entry(struct rule *rule, const struct code_source *code, uint64_t
 bool code_frame_depth(const struct code_source *code, uint64_t entry, uint64_t address, bool exact,
 		      uint32_t *depth);
 /* Whether the stack pointer moves within a range, to which therefore no one rule can apply. */
-bool code_moves_sp(const struct code_source *code, uint64_t address, uint64_t size);
+bool code_moves_sp(const struct code_source *code, struct range range);
 bool code_follows_call(const struct code_source *code, uint64_t address);

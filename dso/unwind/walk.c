@@ -1,8 +1,6 @@
 #include "dso/unwind/go_switch.h"
 #include "dso/unwind/guess.h"
-
-/* An entry stub may align the stack and push a little before it calls. */
-#define ENTRY_STUB_WORDS 12
+#include "dso/unwind/root.h"
 
 /* How far beyond the stack pointer the copy of the stack is loaded into the cache. */
 #define PREFETCH_AHEAD KIB
@@ -54,68 +52,12 @@ static bool may_be_caller(const struct frame_site *site)
 	return site->exact || site_follows_call(site) || site->rule->kind == RULE_ROOT;
 }
 
-/* The kernel starts a program with argc on the stack, then as many pointers, then a null one. */
-static bool is_program_start(const struct unwinder *walker)
-{
-	const struct unwind_state *state = &walker->state;
-	uint64_t word = walker->arch->word, at = state->registers.value[walker->arch->sp];
-	uint64_t argc, first, last;
-
-	if (!walker->site.code.table ||
-	    !unwind_table_near_entry(walker->site.code.table, walker->site.offset))
-		return false;
-	for (unsigned i = 0; i < ENTRY_STUB_WORDS; i++, at += word) {
-		if (!unwind_state_read(state, at, &argc) ||
-		    !unwind_state_read(state, at + word, &first))
-			return false;
-		if (argc && first > at && argc < (first - at) / word &&
-		    (!unwind_state_read(state, at + (argc + 1) * word, &last) || !last))
-			return true;
-	}
-	return false;
-}
-
 static bool is_root(const struct unwinder *walker)
 {
 	const struct rule *rule = walker->site.rule;
 
 	return rule->kind == RULE_ROOT ||
-	       ((rule->kind == RULE_NONE || rule->trace) && is_program_start(walker));
-}
-
-/* Whether a frame's code casts doubt on its rule. A zero is common, and needs more than silence. */
-static bool code_objects(const struct unwinder *walker, const struct frame_site *site)
-{
-	const struct rule *rule = unwind_table_traced(site->code.table, site->offset, site->exact);
-
-	if (rule && rule->trace >= TRACE_LIKELY)
-		return (rule->cfa.base == site->rule->cfa.base ||
-			site->rule->cfa.base == walker->arch->sp) &&
-		       !rule_has_same_frame(rule, site->rule);
-	return !rule || (!walker_register(walker, walker->arch->pc) && walker->arch->trace &&
-			 rule->trace != TRACE_NO_WAY);
-}
-
-/*
- * Who makes a fiber gives its first function a return address of 0, or of code that never returns.
- * `from` is the frame whose rule has led to such an address, and its own code must not object.
- */
-static bool reach_fiber_root(struct unwinder *walker, const struct frame_site *from)
-{
-	uint64_t pc = walker_register(walker, walker->arch->pc);
-	struct frame_site *site = &walker->site;
-	const struct rule *rule;
-
-	if ((walker->sure && !pc) || !from->code.table || from->rule->kind != RULE_CALLER ||
-	    code_objects(walker, from))
-		return false;
-	if (!pc)
-		return true;
-	if (!walker_find_site(walker, pc, true, site) || !site->code.table)
-		return false;
-	rule = unwind_table_traced(site->code.table, site->offset, true);
-	return (site->rule->kind == RULE_ROOT || (rule && rule->trace == TRACE_NO_WAY)) &&
-	       walker_add_frame(walker, site, walker_register(walker, walker->arch->sp));
+	       ((rule->kind == RULE_NONE || rule->trace) && root_is_program_start(walker));
 }
 
 /* Another CPU wrote the copy, and a walk reads it in steps that the hardware cannot foresee. */
@@ -221,8 +163,11 @@ static bool step(struct unwinder *walker, enum walk_end *end)
 		return outcome == OUTCOME_DONE && arrive(walker, sp, false);
 	}
 	rule = choose_rule(walker, &draft, end);
-	if (!rule)
+	if (!rule) {
+		if (root_starts_fiber(walker))
+			*end = WALK_ROOT;
 		return false;
+	}
 	walker->sp_is_guessed = arch->link && rule == &draft.rule;
 	walker->is_bare = rule->builds_callers_frame;
 	outcome = rule_apply(rule, &walker->state);
@@ -236,7 +181,7 @@ static bool step(struct unwinder *walker, enum walk_end *end)
 		sp = 0;
 	if (arrive(walker, sp, rule->kind == RULE_SIGNAL || rule->was_injected))
 		return rule->go_role < GO_SKIPS_CALLER || go_switch_add_skipped(walker, &from, fp);
-	if (rule == from.rule && reach_fiber_root(walker, &from))
+	if (root_reach_fibers(walker, &from, rule))
 		*end = WALK_ROOT;
 	return *end != WALK_ROOT && arrive_at_continuation(walker, &from, rule, sp);
 }
@@ -253,17 +198,6 @@ static bool place_in_chain(const struct unwinder *walker, size_t *passed)
 		    !unwind_state_read(&walker->state, record, &record))
 			return false;
 	return true;
-}
-
-/* The C library's functions that call main and threads' functions are as good as a root. */
-static bool ends_thread(const struct frame_site *site)
-{
-	const struct rule *rule =
-		site->code.table ?
-			unwind_table_traced(site->code.table, site->offset, site->exact) :
-			NULL;
-
-	return rule && rule->kind == RULE_ROOT;
 }
 
 /* Goes on along the chain for as long as each function is known to keep a frame record. */
@@ -313,7 +247,8 @@ static enum walk_end walk_outward(struct unwinder *walker)
 	} while (step(walker, &end));
 	if (walker->walk->chain && end == WALK_OFF_STACK)
 		end = follow_chain(walker);
-	return end == WALK_OFF_STACK && (ends_thread(&walker->site) || ends_thread(&inner)) ?
+	return end == WALK_OFF_STACK &&
+			       (root_ends_thread(&walker->site) || root_ends_thread(&inner)) ?
 		       WALK_ROOT :
 		       end;
 }

@@ -44,8 +44,7 @@ struct stack_walk {
 	const uint64_t *chain;
 	size_t chain_length;
 	bool chain_is_cut;
-	bool is_precise; /* the hardware has named the instruction, which may have been carried out
-			  */
+	bool is_precise; /* the hardware has named the instruction, which may have run */
 	size_t most_frames;
 	/* Optional: what generated code shows of its own frame. NULL if it cannot be read. */
 	const struct rule *(*trace_generated)(void *context, uint64_t address, bool exact);

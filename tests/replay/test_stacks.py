@@ -164,7 +164,7 @@ def test_a_retpoline_without_cfi_invents_and_skips_no_caller(ws, command, frames
 def test_a_pointer_to_a_function_is_not_taken_for_a_return_address(ws):
     lines = step_through_calls(ws, "gcc -static -DPUSHED_TARGET")
     pushing = {line for line in lines if "push" in line}
-    assert pushing == {"main outer pusher", "pusher", "main outer pushed"}
+    assert pushing == {"main outer pusher", "main outer pushed"}
 
 
 @pytest.mark.parametrize("bits", ["-m64", "-m32"])

@@ -50,7 +50,7 @@ static inline bool stack_piece_read(struct stack_piece piece, uint64_t address, 
 	uint64_t at = address - piece.address;
 	uint32_t narrow;
 
-	if (at > piece.size || piece.size - at < word)
+	if (at >= piece.size || piece.size - at < word)
 		return false;
 	if (word == sizeof(*value)) {
 		memcpy(value, piece.bytes + at, sizeof(*value));

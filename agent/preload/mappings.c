@@ -22,9 +22,11 @@ static struct {
 	uint64_t rests_until;
 } sent;
 
+/* Its cost is CPU time. On a busy machine, one wait for a CPU would be rested off for seconds. */
 static void read_maps(void *context)
 {
 	struct message_writer *writer = context;
+	uint64_t start = sys_clock(CLOCK_THREAD_CPUTIME_ID);
 	long fd = sys(openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC), got;
 	size_t size;
 
@@ -34,6 +36,8 @@ static void read_maps(void *context)
 		writer->message->maps_size += got;
 	}
 	sys(close, fd);
+	sent.rests_until = MAX(sent.rests_until, writer->message->time) +
+			   (sys_clock(CLOCK_THREAD_CPUTIME_ID) - start) * REST_PER_COST;
 }
 
 void mappings_append(struct message_writer *writer, uint64_t version)
@@ -41,12 +45,11 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 	struct agent_message *message = writer->message;
 	uint64_t files = version + __atomic_load_n(&file_mappings, __ATOMIC_RELAXED);
 	uint64_t generated = __atomic_load_n(&generated_mappings, __ATOMIC_RELAXED);
-	uint64_t unloads = __atomic_load_n(&objects_unloads, __ATOMIC_RELAXED),
-		 start = message->time;
+	uint64_t unloads = __atomic_load_n(&objects_unloads, __ATOMIC_RELAXED);
 	_Alignas(16) char stack[768];
 
 	if (files == sent.files &&
-	    (generated == sent.generated || start + MOST_OWED_NS < sent.rests_until))
+	    (generated == sent.generated || message->time + MOST_OWED_NS < sent.rests_until))
 		return;
 	message->flags |= AGENT_HAS_NEW_CODE | (unloads != sent.unloads ? AGENT_HAS_UNLOADED : 0);
 	if (session.has_threads)
@@ -56,8 +59,6 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 	sent.files = files;
 	sent.generated = generated;
 	sent.unloads = unloads;
-	sent.rests_until =
-		MAX(sent.rests_until, start) + (sys_clock(CLOCK_MONOTONIC) - start) * REST_PER_COST;
 }
 
 void mappings_forget(void)

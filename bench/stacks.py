@@ -18,7 +18,7 @@ ROOTS = re.compile(
     r"|runtime\.(rt0_go|mstart|goexit|mcall|gopreempt_m|preemptPark)(\.abi0)?"
 )
 # What either tool prints for want of a name, and the JVM's one name for all that it interprets.
-NO_NAME = re.compile(r"\[.*\]|(.*\+)?0x[0-9a-f]+|Interpreter")
+NO_NAME = re.compile(r"\[.*\]|(.*[+-])?0x[0-9a-f]+|Interpreter")
 TARGET = 99.5
 
 Stack = list[str]

@@ -216,7 +216,7 @@ static struct thread *unwind(struct pipeline *pipeline, const struct capture *ca
 
 	if (!thread)
 		return NULL;
-	if (thread->process->review_at &&
+	if (thread->process->review_at && host->review &&
 	    !host->review(host->context, thread, capture->time, capture->ip, err))
 		return NULL;
 	if (thread->process->is_between_programs)

@@ -152,7 +152,8 @@ static bool apply_map(struct tasks *tasks, const struct change *change)
 	struct thread *thread = tasks_thread(tasks, change->pid, change->tid);
 	bool done = thread && tasks_place(tasks, thread->process, change->region);
 
-	if (done && change->region.is_writable)
+	if (done && (change->region.is_writable ||
+		     (!thread->process->review_at && object_is_generated(change->region.object))))
 		thread->process->review_at = change->time;
 	for (struct runtime *each = tasks->objects->runtimes; done && each; each = each->next)
 		done = each->ops->map(each, thread->process, change);

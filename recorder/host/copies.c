@@ -15,6 +15,9 @@
 /* A cheap review is made for each batch of samples. The others take one part in so many. */
 #define CHEAP_REVIEW_NS NS_PER_MS
 #define REST_PER_COST 100
+/* Every program with a JIT pays for the search for moves. It may save up for so long. */
+#define REST_PER_SEARCH_COST 2000
+#define SEARCH_CREDIT_NS (2 * NS_PER_SECOND)
 
 struct regions {
 	struct region *at;
@@ -167,6 +170,7 @@ static bool look_at_process(struct copy_finder *finder, const struct mapping *ma
 		return true;
 	copy_finder_free(finder);
 	*finder = (struct copy_finder){ .pipeline = finder->pipeline,
+					.search_at = finder->search_at,
 					.pid = mapping->pid,
 					.time = mapping->time };
 	finder->program_code.start =
@@ -339,18 +343,17 @@ static bool place_runs(struct tasks *tasks, struct process *process, const struc
 	return true;
 }
 
-static bool review(struct tasks *tasks, const struct thread *thread)
+static bool review(struct tasks *tasks, struct process *process, uint32_t tid)
 {
 	uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID), cost;
-	struct process *process = thread->process;
+	struct page_reader reader = { .page_map = -1 };
 	struct regions runs = {};
-	struct page_reader reader;
-	/* The thread may have ended since its sample. */
-	bool lives = access(path_printf("/proc/%u", thread->tid).text, F_OK) == 0;
-	bool done = page_reader_open(&reader, lives ? thread->tid : process->pid);
+	bool done = true;
 
 	vec_each (region, &process->regions)
-		done = done && (!region->is_writable || compare(&reader, *region, &runs));
+		done = done &&
+		       (!region->is_writable || ((reader.ours || page_reader_open(&reader, tid)) &&
+						 compare(&reader, *region, &runs)));
 	done = done && place_runs(tasks, process, &runs);
 	cost = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
 	process->review_at =
@@ -360,18 +363,106 @@ static bool review(struct tasks *tasks, const struct thread *thread)
 	return done;
 }
 
-bool copies_review(struct tasks *tasks, const struct thread *thread, uint64_t time, uint64_t ip,
-		   struct error *err)
-{
-	struct region *region = ranges_find(&thread->process->regions, ip);
-	bool runs_other_code = region && region->is_writable && !is_of_file(region);
+struct move_search {
+	struct pipeline *pipeline;
+	struct process *process;
+	struct error *err;
+};
 
-	if (!runs_other_code && time < thread->process->review_at)
+/* Then it came in the usual way, and after the samples in hand. */
+static bool is_about_to_be_mapped(const struct timeline *timeline, uint32_t pid, struct range range)
+{
+	for (size_t i = timeline->changes_taken; i < timeline->changes.len; i++) {
+		const struct change *change = &timeline->changes.at[i];
+
+		if (change->pid == pid &&
+		    (change->kind == CHANGE_EXEC ||
+		     (change->kind == CHANGE_MAP && overlap(change->region.range, range))))
+			return true;
+	}
+	return false;
+}
+
+static bool check_for_move(void *context, const struct mapping *mapping)
+{
+	const struct move_search *search = context;
+	const struct host *host = &search->pipeline->objects.host;
+	AUTO(page_reader_close) struct page_reader reader = { .page_map = -1 };
+	struct process *process = search->process;
+	AUTO_VEC struct regions runs = {};
+
+	if (!mapping_is_anonymous(mapping))
 		return true;
-	if (!review(tasks, thread))
+	for (size_t i = ranges_rank(&process->regions, mapping->range.end - 1);
+	     i-- && overlap(process->regions.at[i].range, mapping->range);) {
+		struct region region = process->regions.at[i];
+
+		region.range = range_common(region.range, mapping->range);
+		if (region.original || region.object->record.kind != OBJECT_FILE ||
+		    is_about_to_be_mapped(&search->pipeline->timeline, process->pid, region.range))
+			continue;
+		region.offset += region.range.start - process->regions.at[i].range.start;
+		region.original = region.object;
+		region.object = region.stand_in =
+			host->identify(host->context, mapping, search->err);
+		region.is_writable = mapping->protection & PROT_WRITE;
+		if (!region.object)
+			return false;
+		if (!(reader.ours || page_reader_open(&reader, mapping->tid)) ||
+		    !compare(&reader, region, &runs))
+			return fail_memory(search->err);
+	}
+	return place_runs(&search->pipeline->tasks, process, &runs) || fail_memory(search->err);
+}
+
+/* Nothing tells of mremap. But what it puts in the place of a file was mapped somewhere before. */
+static bool search_for_moves(struct copy_finder *finder, struct process *process, uint32_t tid,
+			     struct error *err)
+{
+	struct move_search search = { .pipeline = finder->pipeline,
+				      .process = process,
+				      .err = err };
+	uint64_t now = monotonic_ns(), start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	if (!proc_each_mapping(process->pid, tid, PROT_EXEC, check_for_move, &search))
+		return false;
+	finder->search_at = MAX(finder->search_at, now - MIN(now, SEARCH_CREDIT_NS)) +
+			    (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start) * REST_PER_SEARCH_COST;
+	return true;
+}
+
+static bool has_anonymous_code(const struct process *process)
+{
+	vec_each (region, &process->regions)
+		if (object_is_generated(region->object))
+			return true;
+	return false;
+}
+
+bool copies_review(struct copy_finder *finder, const struct thread *thread, uint64_t time,
+		   uint64_t ip, struct error *err)
+{
+	struct process *process = thread->process;
+	struct region *region = ranges_find(&process->regions, ip);
+	bool runs_other_code = region && region->is_writable && !is_of_file(region), may_move;
+	uint32_t tid = thread->tid;
+	uint64_t now;
+
+	if (!runs_other_code && time < process->review_at)
+		return true;
+	/* The thread may have ended since its sample. */
+	if (access(path_printf("/proc/%u", tid).text, F_OK) != 0)
+		tid = process->pid;
+	now = monotonic_ns();
+	may_move = has_anonymous_code(process);
+	if (may_move && now >= finder->search_at && !search_for_moves(finder, process, tid, err))
+		return false;
+	if (!review(&finder->pipeline->tasks, process, tid))
 		return fail_memory(err);
+	if (may_move && !process->review_at)
+		process->review_at = MAX(finder->search_at, now);
 	/* A copy is complete by the time that it runs, so this will never be one. */
-	region = ranges_find(&thread->process->regions, ip);
+	region = ranges_find(&process->regions, ip);
 	if (runs_other_code && !is_of_file(region))
 		region->is_writable = false;
 	return true;

@@ -9,6 +9,7 @@
 /* It starts as zeroes but for the pipeline. */
 struct copy_finder {
 	struct pipeline *pipeline;
+	uint64_t search_at; /* when the searches for moves so far are paid for */
 	/* Of the last process that was looked at. /proc tells of many mappings with one time. */
 	uint32_t pid;
 	uint64_t time;
@@ -22,6 +23,6 @@ void copy_finder_free(struct copy_finder *finder);
 /* Gives the pipeline the parts of a new mapping that hold a file's code. `whole` is its object. */
 bool copies_find(struct copy_finder *finder, const struct mapping *mapping, struct object *whole,
 		 struct error *err);
-/* Compares again, if it is time, the copies that the process can write to. */
-bool copies_review(struct tasks *tasks, const struct thread *thread, uint64_t time, uint64_t ip,
-		   struct error *err);
+/* If it is time, looks for pages that came unannounced, and compares the writable copies again. */
+bool copies_review(struct copy_finder *finder, const struct thread *thread, uint64_t time,
+		   uint64_t ip, struct error *err);

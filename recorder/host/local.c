@@ -300,7 +300,7 @@ static bool find_parts(void *context, const struct mapping *mapping, struct obje
 static bool review(void *host, const struct thread *thread, uint64_t time, uint64_t ip,
 		   struct error *err)
 {
-	return copies_review(&((struct local_host *)host)->pipeline->tasks, thread, time, ip, err);
+	return copies_review(&((struct local_host *)host)->copies, thread, time, ip, err);
 }
 
 /* An open file would keep anyone from unmounting its file system. */

@@ -95,6 +95,18 @@ def test_a_page_that_differs_loses_its_names_and_the_others_keep_theirs(ws, page
     assert {stack[5] for stack in seen(ws, "leaf")} == {"as_copied"}
 
 
+def test_other_code_that_only_mremap_has_put_there_is_not_the_files(ws):
+    build_mover(ws)
+    argv = [ws.trtool, "record", "-q", "./mover", "./lib.so", "unannounced", "run", "wait"]
+    with started(ws, *argv, **PIPES) as recorder:
+        assert recorder.stdout.readline() == "waiting\n"
+        wait_until(lambda: "caller" in [stack[-1] for stack in seen(ws, "caller")])
+        recorder.stdin.close()
+        assert recorder.wait(120) == 0
+    assert not seen(ws, "leaf")
+    assert any(stack[-1].startswith("0x") for stack in seen(ws, "caller"))
+
+
 def test_nodes_large_pages(ws):
     need("node")
     script = "const t = Date.now(); while (Date.now() < t + 500) JSON.parse('[1, {}, 2]')"

@@ -50,7 +50,7 @@ static int find_code(struct dl_phdr_info *file, size_t ignored, void *address)
 	return 0;
 }
 
-static void move(const char *pages)
+static void move(void *file, const char *pages)
 {
 	const int all = PROT_READ | PROT_WRITE | PROT_EXEC, fixed = MAP_PRIVATE | MAP_FIXED;
 	char *copy = mmap(NULL, size, all, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -60,6 +60,9 @@ static void move(const char *pages)
 	if (!strcmp(pages, "remapped")) {
 		mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start);
 		mprotect(start, size, PROT_READ | PROT_EXEC);
+	} else if (!strcmp(pages, "unannounced")) {
+		copy[(size_t)dlsym(file, "spare") - (size_t)start + 1024] ^= 1;
+		mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start);
 	} else if (!strcmp(pages, "memfd")) {
 		fd = memfd_create("text", 0);
 		if (write(fd, copy, size) < 0)
@@ -107,7 +110,7 @@ int main(int argc, char **argv)
 	char line[16];
 
 	dl_iterate_phdr(find_code, call);
-	move(argv[2]);
+	move(file, argv[2]);
 	for (char **step = argv + 3; *step; step++) {
 		if (!strcmp(*step, "run")) {
 			run(call);

@@ -5,13 +5,18 @@
 
 #include "base/clock.h"
 #include "recorder/process/peek.h"
+#include "recorder/process/proc.h"
 
 #define PIECE (4 * KIB)
 #define PIECES 32
 
 /* Enough for the largest dump. */
 #define TOUCHED_PIECES 16
+#define FULL_COPY (60 * KIB)
 #define MOST_HOLES_KNOWN 4096
+#define MOST_THREADS_FILLED 256
+/* In place of the address of a hole. */
+#define ALL_AROUND 1
 
 /*
  * In pieces, since the kernel gives each wholly or not at all, and the stack ends somewhere. Of
@@ -84,6 +89,42 @@ enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffe
 	return REMOTE_STACK_COPIED;
 }
 
+/* The pages below are read from the top, so that a guard page ends it. */
+static void fill_around(uint32_t tid, uint64_t sp)
+{
+	struct iovec below[PIECES];
+	uint8_t ignored[PIECES];
+
+	for (size_t i = 0; i < PIECES; i++)
+		below[i] = peek_part(sp - i * PIECE, 1);
+	peek_parts((pid_t)tid, below, PIECES, ignored);
+	copy_stack(tid, sp, TOUCHED_PIECES, 1, ignored);
+}
+
+/* Where one thread has a hole, it will have more when it goes deeper, and so will its like. */
+static void fill_ahead(const struct capture *capture, struct map *known)
+{
+	AUTO_VEC struct indices tids = {};
+	uint64_t ignored;
+
+	if (map_get(known, capture->tid, ALL_AROUND))
+		return;
+	map_put(known, capture->tid, ALL_AROUND, 1);
+	fill_around(capture->tid, capture->user.stack_address);
+	if (!proc_list(path_printf("/proc/%u/task", capture->pid), &tids) ||
+	    tids.len > MOST_THREADS_FILLED)
+		return;
+	vec_each (tid, &tids) {
+		struct capture other = { .pid = capture->pid, .tid = *tid };
+
+		if (map_get(known, *tid, ALL_AROUND) ||
+		    remote_stack_locate(&other, &ignored) != REMOTE_STACK_COPIED)
+			continue;
+		map_put(known, *tid, ALL_AROUND, 1);
+		fill_around(*tid, other.user.stack_address);
+	}
+}
+
 bool remote_stack_fill_holes(const struct capture *capture, struct map *known)
 {
 	uint64_t end = capture->user.stack_address + capture->user.stack_size;
@@ -92,10 +133,12 @@ bool remote_stack_fill_holes(const struct capture *capture, struct map *known)
 
 	if (end % PIECE || filled_at)
 		return capture->time < filled_at;
-	if (known->len == MOST_HOLES_KNOWN)
+	if (known->len >= MOST_HOLES_KNOWN)
 		map_free(known);
 	filled_at =
 		copy_stack(capture->tid, end, sizeof(ignored), 1, ignored) > 0 ? monotonic_ns() : 1;
 	map_put(known, capture->tid, end, filled_at);
+	if (capture->time < filled_at && capture->user.stack_size < FULL_COPY)
+		fill_ahead(capture, known);
 	return capture->time < filled_at;
 }

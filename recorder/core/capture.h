@@ -7,6 +7,10 @@
 /* A stack has room for so many of the user's, and as many of the kernel's. */
 #define MOST_FRAMES_OF_A_MODE (MAX_STACK_DEPTH / 2)
 
+/* Of x86: the flag behind `will_resume`, and the bit that asks perf events for the flags. */
+#define RESUME_FLAG 0x10000
+#define PERF_X86_FLAGS 9
+
 struct addresses {
 	const uint64_t *at;
 	size_t len;
@@ -17,7 +21,8 @@ struct capture {
 	uint32_t event, cpu, pid, tid;
 	struct attributes attributes; /* of those that its event has; the rest are as usual */
 	uint64_t ip;
-	bool is_precise; /* the hardware has named the very instruction */
+	bool will_resume; /* its instruction has faulted, or is partway through its repetitions */
+	bool is_precise;  /* the hardware has named the very instruction */
 	bool in_kernel;
 	bool in_guest;	/* or in a hypervisor: its addresses are not this machine's */
 	bool has_stack; /* if not, nothing below is set */

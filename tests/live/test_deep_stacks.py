@@ -58,6 +58,21 @@ def test_deep_stacks_are_whole_and_have_their_own_callers_and_shares(ws, as_root
     assert {event["sampler"] for event in events if "left_leaf" in event["stack"]} >= {"ptrace"}
 
 
+def test_time_in_the_kernel_stays_there_under_the_code_that_entered_it(ws):
+    need_root()
+    build(ws)
+    record(ws, "warm kernel")
+    events = ws.events()
+
+    def under(prefix, *names):
+        return weight([e for e in events if any(prefix in f for f in e["stack"])], *names)
+
+    for leaf, entry in [("calls", "entry_SYSCALL"), ("faults", "page_fault")]:
+        assert 0.5 < under(entry, "kernel_low", leaf) / under(entry, "kernel_high", leaf) < 2
+    assert under("vfs_read", "kernel_low", "calls") > 0.5 * weight(events, "kernel_low", "calls")
+    assert not under("entry_SYSCALL", "left_leaf") + under("vfs_read", "faults")
+
+
 @pytest.mark.parametrize("event", ["cpu-clock", "task-clock:u", "cpu-clock,task-clock"])
 def test_time_is_neither_lost_nor_doubled(ws, event):
     build(ws)

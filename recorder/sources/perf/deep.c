@@ -376,6 +376,7 @@ static bool take_stop(struct deep_stacks *deep, struct capture *stop, struct err
 	struct deep_process *process;
 	struct stand_in *account;
 	struct capture sample;
+	enum kernel_entry entry;
 	enum stack_end end;
 	uint64_t overruns;
 
@@ -389,7 +390,8 @@ static bool take_stop(struct deep_stacks *deep, struct capture *stop, struct err
 	stand_in_watch(account,
 		       MAX(sampling_period(deep->setup->sampling),
 			   (stop->user.stack_size + stop->user.other.size) * REST_NS_PER_BYTE));
-	if (stop->in_kernel ? attr->exclude_kernel : attr->exclude_user)
+	entry = stand_in_entry_of_stop(stop);
+	if (attr->exclude_kernel && (stop->in_kernel || entry == ENTRY_SYSTEM_CALL))
 		return true;
 	stop->in_kernel = false;
 	sample = as_sample(*stop, attr, account->reach);
@@ -408,7 +410,7 @@ static bool take_stop(struct deep_stacks *deep, struct capture *stop, struct err
 		process->loose_wanted = MIN(4 * process->loose_bytes, DEEPEST_STACK);
 		return true;
 	}
-	return stand_in_take_stop(account, pipeline, &deep->stack, err);
+	return stand_in_take_stop(account, entry, pipeline, &deep->stack, err);
 }
 
 bool deep_reach(struct deep_stacks *deep, uint64_t time, struct error *err)

@@ -185,7 +185,7 @@ static void ask_for_stacks(struct perf_event_attr *attr, enum call_graph mode, s
 		return;
 	attr->sample_type |= PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 	attr->exclude_callchain_kernel = attr->exclude_kernel;
-	attr->sample_regs_user = arch_of_host(sizeof(long))->perf_mask;
+	attr->sample_regs_user = arch_of_host(sizeof(long))->perf_mask | 1 << PERF_X86_FLAGS;
 	attr->sample_stack_user = stack_bytes;
 	if (read_number("/proc/sys/kernel/perf_event_max_stack", &most_frames))
 		attr->sample_max_stack = MIN(most_frames, UINT16_MAX);

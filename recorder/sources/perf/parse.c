@@ -112,27 +112,35 @@ bool perf_sample_next_branch(struct perf_sample *sample, uint64_t *from)
 }
 
 /* There is a value for each bit of `mask`, and the unwinder wants those of the arch's own mask. */
-static void set_registers(struct unwind_state *state, uint64_t mask, struct fields *in)
+/* Returns the flags of x86, or 0. On other machines, that bit is of a register like the rest. */
+static uint64_t set_registers(struct unwind_state *state, uint64_t mask, struct fields *in)
 {
 	const struct arch *arch = state->arch;
 	const uint8_t *number = arch->perf_order;
+	uint64_t flags_bit = mask & ~arch->perf_mask & 1 << PERF_X86_FLAGS, flags = 0;
 
 	/* Our own events ask for just those. This way takes a fifth of the instructions. */
-	if (mask == arch->perf_mask && arch->word == sizeof(mask) && !in->is_swapped) {
-		struct cursor values = fields_words(in, arch->registers).in;
+	if ((mask & ~flags_bit) == arch->perf_mask && arch->word == sizeof(mask) &&
+	    !in->is_swapped) {
+		struct cursor values = fields_words(in, arch->registers + !!flags_bit).in;
+		size_t flags_at = flags_bit ? PERF_X86_FLAGS * sizeof(mask) : SIZE_MAX;
 
 		for (size_t at = 0; at < values.left; at += sizeof(mask))
-			memcpy(&state->registers.value[*number++], values.at + at, sizeof(mask));
-		state->registers.known = (UINT64_C(1) << values.left / sizeof(mask)) - 1;
-		return;
+			memcpy(at == flags_at ? &flags : &state->registers.value[*number++],
+			       values.at + at, sizeof(mask));
+		state->registers.known = (UINT64_C(1) << (number - arch->perf_order)) - 1;
+		return flags;
 	}
 	for (uint64_t bits = mask | arch->perf_mask; bits; bits &= bits - 1) {
 		uint64_t bit = bits & -bits, value = fields_u64_if(in, mask & bit);
 
 		if (arch->perf_mask & mask & bit)
 			unwind_state_set(state, *number, unwind_state_wrap(state, value));
+		else if (bit == flags_bit)
+			flags = value;
 		number += !!(arch->perf_mask & bit);
 	}
+	return flags;
 }
 
 /* False if the event's registers are of no use to the unwinder, so that it takes no stacks. */
@@ -153,7 +161,7 @@ static bool take_registers(struct fields *in, const struct perf_format *format,
 					      !capture->user_chain.len && !sample->cookie;
 		return format->arch_64;
 	}
-	set_registers(state, mask, in);
+	capture->will_resume = set_registers(state, mask, in) & RESUME_FLAG;
 	if (!unwind_state_register(state, state->arch->sp, &state->stack_address) ||
 	    !unwind_state_register(state, state->arch->pc, &pc))
 		state->arch = NULL;

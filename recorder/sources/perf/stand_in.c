@@ -1,5 +1,7 @@
 #include "recorder/sources/perf/stand_in.h"
 
+#include <errno.h>
+
 #include "base/clock.h"
 
 /* A stop stands only for the time around it. After one of 8 MiB, the next is 67 ms later. */
@@ -8,14 +10,59 @@
 #define LATE_NS (10 * NS_PER_MS)
 /* A sample must be written soon, also if its thread has gone to sleep. */
 #define LONGEST_HOLD_NS (400 * NS_PER_MS)
+/* So many of the innermost frames tell one place from another, where wrappers serve many calls. */
+#define FRAMES_OF_A_PLACE 4
+/* Of x86, the only machine that is traced. */
+#define RAX 0
+#define RCX 2
+#define SYSCALL_SIZE 2
 
 void stand_in_free(struct stand_in *account)
 {
 	vec_each (sample, &account->held)
 		vec_free(&sample->stack.frames);
+	vec_each (stop, &account->kernel_stops)
+		vec_free(&stop->stack.frames);
 	vec_free(&account->held);
+	vec_free(&account->kernel_stops);
 	vec_free(&account->last.frames);
 	free(account);
+}
+
+/* `syscall` leaves its return address in rcx. A call that is to be restarted is stepped back. */
+static bool is_at_call(const struct unwind_state *user)
+{
+	return user->arch && user->arch->word == sizeof(uint64_t) &&
+	       user->registers.value[RCX] - user->registers.value[user->arch->pc] <= SYSCALL_SIZE;
+}
+
+static bool awaits_result(const struct unwind_state *user)
+{
+	return (int32_t)user->registers.value[RAX] == -ENOSYS;
+}
+
+/* On the way out of a call the registers may not show it, but the kernel's first frame does. */
+static enum kernel_entry entry_of_sample(struct stand_in *account, const struct capture *sample)
+{
+	struct addresses kernel = capture_kernel_frames(sample);
+
+	if (sample->will_resume)
+		return ENTRY_FAULT;
+	if (!kernel.len)
+		return ENTRY_NONE;
+	if (awaits_result(&sample->user))
+		account->call_entry = kernel.at[kernel.len - 1];
+	return kernel.at[kernel.len - 1] == account->call_entry || is_at_call(&sample->user) ?
+		       ENTRY_SYSTEM_CALL :
+		       ENTRY_NONE;
+}
+
+enum kernel_entry stand_in_entry_of_stop(const struct capture *stop)
+{
+	if (stop->will_resume)
+		return ENTRY_FAULT;
+	/* The tracer may have ended the call itself. */
+	return stop->in_kernel || is_at_call(&stop->user) ? ENTRY_SYSTEM_CALL : ENTRY_NONE;
 }
 
 bool stand_in_hold(struct stand_in *account, const struct capture *sample,
@@ -30,6 +77,8 @@ bool stand_in_hold(struct stand_in *account, const struct capture *sample,
 					     .attributes = sample->attributes },
 				    .thread = *thread,
 				    .stack = *stack,
+				    .kernel_frames = capture_kernel_frames(sample).len,
+				    .entry = entry_of_sample(account, sample),
 				    .cpu_ns = account->cpu_ns,
 				    .is_watched = account->cpu_ns <= account->watched_until };
 
@@ -65,46 +114,132 @@ static const struct kept_stack *choose(const struct stand_in *account,
 	return back <= NEAR_NS ? &account->last : NULL;
 }
 
-static bool write_first(struct stand_in *account, size_t count, const struct kept_stack *next,
-			struct pipeline *pipeline, struct error *err)
+/* How many of the innermost frames of the user's they have in common. */
+static size_t count_alike(const struct held_sample *sample, const struct kept_stack *stack)
 {
+	size_t ours = sample->stack.frames.len - sample->kernel_frames, theirs = stack->frames.len;
+	size_t count = 0;
+
+	for (; ours && theirs; count++) {
+		const struct frame *a = &sample->stack.frames.at[--ours];
+		const struct frame *b = &stack->frames.at[--theirs];
+
+		if (a->offset != b->offset || a->object != b->object)
+			break;
+	}
+	return count;
+}
+
+/*
+ * The stop that is most like the sample. Of equals it is the first after it, since a stop comes at
+ * the end of the call that it meets. `kept` is how many of the kernel's frames go with that.
+ */
+static const struct kept_stack *choose_in_kernel(const struct stand_in *account,
+						 const struct held_sample *sample, size_t *kept)
+{
+	size_t place = MIN(sample->stack.frames.len - sample->kernel_frames, FRAMES_OF_A_PLACE);
+	const struct kernel_stop *best = NULL;
+	size_t most = 0;
+
+	vec_each (stop, &account->kernel_stops) {
+		size_t alike = count_alike(sample, &stop->stack);
+
+		if (MAX(stop->cpu_ns, sample->cpu_ns) - MIN(stop->cpu_ns, sample->cpu_ns) >
+			    NEAR_NS ||
+		    stop->entry != sample->entry)
+			continue;
+		if (!best || alike > most || (alike == most && best->cpu_ns < sample->cpu_ns)) {
+			best = stop;
+			most = alike;
+		}
+	}
+	*kept = most >= place ? sample->kernel_frames : MIN(sample->kernel_frames, 1);
+	return best && sample->is_watched ? &best->stack : NULL;
+}
+
+/* Gives the sample the user's frames of `stack`, and leaves it the outermost of the kernel's. */
+static bool replace_frames(struct held_sample *sample, const struct kept_stack *stack, size_t kept)
+{
+	struct kept_stack *own = &sample->stack;
+	size_t user = own->frames.len - sample->kernel_frames;
+
+	if (!vec_reserve(&own->frames, stack->frames.len + kept + 1))
+		return false;
+	memmove(own->frames.at + stack->frames.len, own->frames.at + user,
+		kept * sizeof(*own->frames.at));
+	memcpy(own->frames.at, stack->frames.at, stack->frames.len * sizeof(*own->frames.at));
+	own->frames.len = stack->frames.len + kept;
+	own->end = stack->end;
+	attributes_put(&sample->who.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PTRACE);
+	return true;
+}
+
+static bool write_sample(const struct stand_in *account, struct held_sample *sample,
+			 const struct kept_stack *next, struct pipeline *pipeline,
+			 struct error *err)
+{
+	size_t kept = sample->kernel_frames;
+	const struct kept_stack *stack =
+		sample->entry ? choose_in_kernel(account, sample, &kept) : NULL;
+
+	if (!stack && !(sample->entry && sample->kernel_frames))
+		stack = choose(account, sample, next);
+	if (stack && !replace_frames(sample, stack, kept))
+		return fail_memory(err);
+	return pipeline_put(pipeline, &sample->who, &sample->thread, &sample->stack, err);
+}
+
+/* Writes the samples that are old by that time, and those that wait for a stop like `next`. */
+static bool write_due(struct stand_in *account, const struct kept_stack *next, uint64_t time,
+		      struct pipeline *pipeline, struct error *err)
+{
+	size_t left = 0;
 	bool done = true;
 
-	for (size_t i = 0; i < count; i++) {
-		struct held_sample *sample = &account->held.at[i];
-		const struct kept_stack *stack = choose(account, sample, next);
-
-		if (stack)
-			attributes_put(&sample->who.attributes, ATTRIBUTE_SAMPLER, SAMPLER_PTRACE);
-		done = done && pipeline_put(pipeline, &sample->who, &sample->thread,
-					    stack ?: &sample->stack, err);
-		vec_free(&sample->stack.frames);
+	vec_each (sample, &account->held) {
+		if ((next && !sample->entry) || account->cpu_ns - sample->cpu_ns > NEAR_NS ||
+		    sample->who.time + LONGEST_HOLD_NS < time) {
+			done = done && write_sample(account, sample, next, pipeline, err);
+			vec_free(&sample->stack.frames);
+		} else {
+			account->held.at[left++] = *sample;
+		}
 	}
-	vec_drop_front(&account->held, count);
+	account->held.len = left;
 	return done;
 }
 
-bool stand_in_take_stop(struct stand_in *account, struct pipeline *pipeline,
-			struct kept_stack *stack, struct error *err)
+bool stand_in_take_stop(struct stand_in *account, enum kernel_entry entry,
+			struct pipeline *pipeline, struct kept_stack *stack, struct error *err)
 {
-	struct kept_stack old = account->last;
+	struct kernel_stop stop = { .stack = *stack, .entry = entry, .cpu_ns = account->cpu_ns };
 
-	if (!write_first(account, account->held.len, stack, pipeline, err))
+	if (entry) {
+		if (!vec_push(&account->kernel_stops, stop))
+			return fail_memory(err);
+		*stack = (struct kept_stack){};
+		return true;
+	}
+	if (!write_due(account, stack, 0, pipeline, err))
 		return false;
-	account->last = *stack;
+	*stack = account->last;
+	account->last = stop.stack;
 	account->last_cpu_ns = account->cpu_ns;
 	account->has_surfaced = false;
-	*stack = old;
 	return true;
 }
 
 bool stand_in_expire(struct stand_in *account, struct pipeline *pipeline, uint64_t time,
 		     struct error *err)
 {
-	size_t count = 0;
+	size_t old = 0;
 
-	vec_each (sample, &account->held)
-		count += account->cpu_ns - sample->cpu_ns > NEAR_NS ||
-			 sample->who.time + LONGEST_HOLD_NS < time;
-	return write_first(account, count, NULL, pipeline, err);
+	if (!write_due(account, NULL, time, pipeline, err))
+		return false;
+	for (; old < account->kernel_stops.len &&
+	       account->cpu_ns - account->kernel_stops.at[old].cpu_ns > 2 * NEAR_NS;
+	     old++)
+		vec_free(&account->kernel_stops.at[old].stack.frames);
+	vec_drop_front(&account->kernel_stops, old);
+	return true;
 }

@@ -197,6 +197,7 @@ void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
 
 	take(sampler, tracee, snapshot_registers(tracee), true, running);
 	running->stands_in = tracee->space->stands_in;
+	running->capture.will_resume = tracee->registers.raw.eflags & RESUME_FLAG;
 	if (running->stands_in)
 		running->capture.in_kernel =
 			registers_are_in_kernel(tracee->tid, &tracee->registers);

@@ -2,12 +2,13 @@
 
 #include <sys/ptrace.h>
 
+#include "recorder/core/capture.h"
+
 /* PTRACE_GETREGS and PTRACE_SETREGS, which not every architecture has. */
 #define GET_REGISTERS 12
 #define SET_REGISTERS 13
 #define NARROW_CODE_SEGMENT 0x23
 #define CALL_INSTRUCTION_SIZE 2
-#define RESUME_FLAG 0x10000
 #define REPEAT_PREFIX 0xf2 /* or the next */
 
 bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2])

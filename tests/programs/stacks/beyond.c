@@ -1,12 +1,14 @@
 /* Runs the scenes that are named, whose stacks the kernel's copy cannot hold. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -96,6 +98,52 @@ KEEP static void mixed(void)
 		left();
 		right();
 		on_top();
+	}
+}
+
+KEEP static void calls(void)
+{
+	static char bytes[30000];
+	static int fd;
+
+	fd = fd ?: open("/dev/urandom", O_RDONLY);
+	if (read(fd, bytes, sizeof(bytes)) < 0)
+		abort();
+}
+
+KEEP static void faults(void)
+{
+	const int size = 1 << 18;
+	volatile char *pages =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	for (int at = 0; at < size; at += 4096)
+		pages[at] = 1;
+	munmap((void *)pages, size);
+}
+
+KEEP static void kernel_round(int levels)
+{
+	descend(levels, left_leaf);
+	descend(levels, calls);
+	descend(levels, faults);
+}
+
+KEEP static void kernel_low(void)
+{
+	kernel_round(LEVELS);
+}
+
+KEEP static void kernel_high(void)
+{
+	kernel_round(1);
+}
+
+KEEP static void kernel(void)
+{
+	REPEAT_FOR (2000) {
+		kernel_low();
+		kernel_high();
 	}
 }
 
@@ -263,7 +311,7 @@ static const struct scene {
 	SCENE(warm),  SCENE(mixed),   SCENE(deep),	  SCENE(shallow),	SCENE(thread),
 	SCENE(huge),  SCENE(endless), SCENE(warm_signal), SCENE(signal_static), SCENE(signal_local),
 	SCENE(fiber), SCENE(tell),    SCENE(await),	  SCENE(listen),	SCENE(waits),
-	SCENE(child), SCENE(become),  SCENE(ids),
+	SCENE(child), SCENE(become),  SCENE(ids),	  SCENE(kernel),
 #ifdef TRACES
 	SCENE(trace),
 #endif

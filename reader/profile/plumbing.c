@@ -73,6 +73,8 @@ bool plumbing_skip_sites(struct profile *profile)
 		is_whole[bucket->node] = !has_script[bucket->node];
 	for (size_t i = 0; i < profile->sites.len; i++)
 		wanted[i] = !binary_is_only_interpreter(profile->sites.at[i].binary);
+	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
+		is_whole[i] |= profile->nodes.at[i].parent == NO_NODE;
 	mark_sites(profile, is_whole, wanted);
 	return list_sites(profile, wanted);
 }
@@ -87,6 +89,7 @@ struct stack_parts {
 	size_t outermost_script;
 	size_t innermost_host;	 /* of a program's own frames that are outside all scripts */
 	size_t innermost_python; /* of scripts and the interpreter */
+	bool has_trampoline;
 };
 
 static struct stack_parts find_parts(const struct profile *profile)
@@ -100,8 +103,9 @@ static struct stack_parts find_parts(const struct profile *profile)
 			parts.outermost_script = depth;
 		if (role == ROLE_OTHER && !parts.outermost_script)
 			parts.innermost_host = depth;
-		if (role == ROLE_SCRIPT || role == ROLE_INTERPRETER)
+		if (role <= ROLE_TRAMPOLINE)
 			parts.innermost_python = depth;
+		parts.has_trampoline |= role == ROLE_TRAMPOLINE;
 	}
 	return parts;
 }
@@ -115,7 +119,7 @@ enum caller {
 /* Whether a frame stays, and what it is to its callee. */
 static bool stays(enum site_role role, enum caller *caller)
 {
-	if (role == ROLE_SCRIPT || role == ROLE_INTERPRETER)
+	if (role <= ROLE_TRAMPOLINE)
 		*caller = CALLER_PYTHON;
 	else if (role == ROLE_HOUSEKEEPING && *caller != CALLER_NATIVE)
 		*caller = CALLER_HOUSEKEEPING;
@@ -163,9 +167,11 @@ static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
 		bool is_start_up = depth > parts.outermost_script &&
 				   (!parts.innermost_host || depth < parts.innermost_host);
 		bool is_blocking_call = is_blocked && depth < parts.innermost_python;
+		bool is_wanted_root = parts.has_trampoline && depth == path->len;
 
-		if (!is_start_up &&
-		    (is_blocking_call || stays(role_at(profile, depth - 1), &caller)) &&
+		if ((is_wanted_root ||
+		     (!is_start_up &&
+		      (is_blocking_call || stays(role_at(profile, depth - 1), &caller)))) &&
 		    !intern_callee(profile, path->at[depth - 1], node))
 			return false;
 	}

@@ -150,7 +150,9 @@ static enum site_role role_by_name(const struct binary *binary, const char *name
 	const char *library = path_base(binary->record.path);
 
 	/* With -X perf, CPython calls each function through a trampoline of that name. */
-	if (starts_with(name, "py::") || (is_python_name(name) && ends_with(name, "@plt")))
+	if (starts_with(name, "py::"))
+		return ROLE_TRAMPOLINE;
+	if (is_python_name(name) && ends_with(name, "@plt"))
 		return ROLE_INTERPRETER;
 	/* Nameless code in no file that CPython itself calls is from its JIT. */
 	if (starts_with_any(library, allocators) ||

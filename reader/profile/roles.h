@@ -6,6 +6,7 @@
 enum site_role {
 	ROLE_SCRIPT,	   /* a Python frame */
 	ROLE_INTERPRETER,  /* CPython's own code, or a stub that leads there */
+	ROLE_TRAMPOLINE,   /* of -X perf, which asks for native stacks; the last of Python's */
 	ROLE_HOUSEKEEPING, /* what any C code calls in passing: malloc, memcpy, a stub */
 	ROLE_SYSTEM,	   /* the rest of libc and the loader */
 	ROLE_OTHER,

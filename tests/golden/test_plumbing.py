@@ -36,7 +36,7 @@ CASES = {
     "f;spin;qsort;compare;g": python(
         F, *CALL, SPIN, LIBC.at("qsort"), EXTENSION.at("compare"), *CALL, G
     ),
-    "f;f": python(F, Embedded("//anon", "", ANONYMOUS).at("py::f:/src/app.py"), F),
+    "_start;f;f": python(F, Embedded("//anon", "", ANONYMOUS).at("py::f:/src/app.py"), F),
     "g;sin": python(G, EVAL, JIT, LIBPYTHON.at("math_sin"), LIBM.at("sin")),
     "g;spin;0x7000": python(G, *CALL, SPIN, JIT),
     "g;f": [*LIBC.stack("clone3", "start_thread"), LIBPYTHON.at("thread_run"), EVAL, G, F],

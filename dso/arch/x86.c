@@ -193,6 +193,7 @@ const struct arch arch_x86_64 = {
 		/* mov $SYS_rt_sigreturn, %rax; syscall */
 		.code = "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",
 		.size = 9,
+		.call_at = 7,
 		.saved_at = { 144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96, 168 },
 	},
 	.call_before = call_before,

@@ -224,7 +224,8 @@ static bool compile_go(const struct unwind_file *file, uint64_t address, bool ex
 	rule->go_role = role;
 	/* A signal handler makes it seem that the interrupted instruction called these. */
 	rule->was_injected = !file->arch->link && (streq(frame.name, "runtime.asyncPreempt") ||
-						   streq(frame.name, "runtime.sigpanic"));
+						   streq(frame.name, "runtime.sigpanic") ||
+						   streq(frame.name, "runtime.sigpanic0"));
 	return true;
 }
 
@@ -261,6 +262,15 @@ static bool is_trampoline(const struct trampoline *trampoline, const struct code
 	       (exact && memcmp(earlier, trampoline->code, trampoline->size) == 0);
 }
 
+/* A sample in its system call has the address of what follows it: padding, or a trap. */
+static bool ends_trampoline(const struct arch *arch, const struct code_around *code,
+			    const struct rule *rule)
+{
+	return memcmp(code->before, arch->trampoline.code + arch->trampoline.size - CODE_BEFORE,
+		      CODE_BEFORE) == 0 &&
+	       (rule->kind == RULE_NONE || !arch->flow(code->after, arch->word).goes_on);
+}
+
 bool compile_best(struct unwind_file *file, uint64_t offset, bool exact, struct rule *rule)
 {
 	const struct arch *arch = file->arch;
@@ -279,6 +289,8 @@ bool compile_best(struct unwind_file *file, uint64_t offset, bool exact, struct 
 		return compile_thunk(file, address, thunk, rule);
 	if (!compile_tables(file, address, exact, rule))
 		return false;
+	if (exact && arch == &arch_x86_64 && ends_trampoline(arch, &code, rule))
+		rule_from_trampoline(rule, arch);
 	if (rule->kind == RULE_NONE && exact && arch->is_leaving(code.after))
 		rule_from_frame_size(rule, arch, 0);
 	if (rule->kind == RULE_NONE && !rule->trace)

@@ -109,3 +109,16 @@ bool go_switch_add_skipped(struct unwinder *walker, const struct frame_site *fro
 	return add(walker, is_known && callee_of(&owner, &growing), &growing) &&
 	       add(walker, is_known || callee_of(&walker->site, &owner), &owner);
 }
+
+bool go_switch_pass_low_record(const struct unwinder *walker, uint64_t *record)
+{
+	const struct walked_frames *frames = walker->frames;
+	uint64_t word = walker->arch->word, below = frames->at[0].sp - *record;
+	size_t caller = below == word ? 2 : 1; /* of the function that made it */
+
+	if (!walker->site.rule->go_role || (below != word && below != 2 * word) ||
+	    caller >= frames->len)
+		return false;
+	*record = frames->at[caller].sp - 2 * word;
+	return true;
+}

@@ -22,3 +22,9 @@ static inline bool go_switch_is_final(const struct unwinder *walker)
 {
 	return walker->site.rule->go_role == GO_GROWS_STACK && walker->has_left_goroutine;
 }
+
+/*
+ * Around a call of duffzero or duffcopy, a function makes a record below the stack pointer, which
+ * is in no copy. Moves from that to the function's own.
+ */
+bool go_switch_pass_low_record(const struct unwinder *walker, uint64_t *record);

@@ -195,7 +195,8 @@ static bool place_in_chain(const struct unwinder *walker, size_t *passed)
 		return false;
 	for (*passed = 0; record != fp; ++*passed)
 		if (*passed == walker->walk->chain_length ||
-		    !unwind_state_read(&walker->state, record, &record))
+		    !(unwind_state_read(&walker->state, record, &record) ||
+		      (!*passed && go_switch_pass_low_record(walker, &record))))
 			return false;
 	return true;
 }

@@ -44,6 +44,7 @@ struct frame_layout {
 	bool is_indirect; /* `size` is added to the word at `base` plus `slot` */
 	int32_t slot;
 	uint8_t return_in; /* if not 0, the return address is in the register that is one less */
+	uint8_t jumps_by;  /* likewise, the register by which the function leaves with a jump */
 	bool builds_callers_frame; /* and has yet to, as V8's prologue for baseline code does */
 	uint64_t saved;		   /* a bit for each register that is on the stack */
 	uint64_t lost;		   /* for each that is neither there nor in its place */
@@ -84,7 +85,8 @@ struct flow {
 		FLOW_JUMP,
 		FLOW_CALL
 	} kind;
-	int64_t target; /* from the instruction's start */
+	int64_t target;	  /* from the instruction's start */
+	uint8_t jumps_by; /* as in a frame_layout */
 };
 
 /* The code that returns from a signal handler, for where it has no unwind information. */

@@ -174,7 +174,12 @@ struct flow x86_flow(struct x86_instruction in)
 
 static struct flow flow(const uint8_t *code, unsigned word)
 {
-	return x86_flow(x86_split(code, word));
+	struct x86_instruction in = x86_split(code, word);
+	struct flow flow = x86_flow(in);
+
+	if (in.opcode[0] == OP_INDIRECT && in.opcode[1] >> 3 == (3 << 3 | MODRM_JUMP))
+		flow.jumps_by = x86_dwarf_number(word, (in.opcode[1] & 7) | (in.rex & 1) << 3) + 1;
+	return flow;
 }
 
 /* The kernel's order is ax bx cx dx si di bp sp ip, then r8 to r15. */

@@ -20,6 +20,14 @@ static inline int64_t x86_signed(const uint8_t *operand, size_t size)
 	return sign_extend(cursor_little_endian(&in, size), 8 * size);
 }
 
+/* Of a register, from its number in instructions. */
+static inline unsigned x86_dwarf_number(unsigned word, unsigned number)
+{
+	static const uint8_t numbers[] = { 0, 2, 1, 3, 7, 6, 4, 5 };
+
+	return word == 8 && number < ARRAY_SIZE(numbers) ? numbers[number] : number;
+}
+
 /* Reads at most CODE_AFTER bytes. Bytes that are no instruction get some length too. */
 struct x86_instruction x86_split(const uint8_t *code, unsigned word);
 struct flow x86_flow(struct x86_instruction in);

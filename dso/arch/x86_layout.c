@@ -1,17 +1,10 @@
 #include "dso/arch/x86_layout.h"
 
-static unsigned dwarf_number(const struct x86_machine *machine, unsigned number)
-{
-	static const uint8_t numbers[] = { 0, 2, 1, 3, 7, 6, 4, 5 };
-
-	return machine->word == 8 && number < ARRAY_SIZE(numbers) ? numbers[number] : number;
-}
-
 static bool is_callee_saved(const struct x86_machine *machine, unsigned number)
 {
 	const struct arch *arch = machine->word == 8 ? &arch_x86_64 : &arch_i386;
 
-	return arch->callee_saved >> dwarf_number(machine, number) & 1;
+	return arch->callee_saved >> x86_dwarf_number(machine->word, number) & 1;
 }
 
 static bool holds_its_own(const struct x86_machine *machine, unsigned number)
@@ -27,14 +20,14 @@ static void note_register(const struct x86_machine *machine, unsigned number, st
 			  struct term end, unsigned base, struct term base_value,
 			  struct frame_layout *layout)
 {
-	unsigned dwarf = dwarf_number(machine, number);
+	unsigned dwarf = x86_dwarf_number(machine->word, number);
 	struct term from = at.symbol == end.symbol ? end : base_value;
 
 	if (at.symbol == from.symbol) {
 		layout->saved |= UINT64_C(1) << dwarf;
 		layout->saved_at[dwarf] = term_plus(at, -(int64_t)from.offset).offset;
 		if (at.symbol != end.symbol)
-			layout->saved_from[dwarf] = dwarf_number(machine, base) + 1;
+			layout->saved_from[dwarf] = x86_dwarf_number(machine->word, base) + 1;
 	} else if (!holds_its_own(machine, number)) {
 		layout->lost |= UINT64_C(1) << dwarf;
 	}
@@ -60,18 +53,19 @@ static bool layout_from_odd_exit(const struct x86_machine *machine, struct term 
 {
 	struct term fp = machine->registers[X86_BP];
 
-	*layout = (struct frame_layout){ .base = dwarf_number(machine, X86_SP),
+	*layout = (struct frame_layout){ .base = x86_dwarf_number(machine->word, X86_SP),
 					 .builds_callers_frame = fp.symbol == X86_SP };
 	if (layout->builds_callers_frame)
 		layout->size = term_plus(fp, machine->word).offset;
 	else if (!holds_its_own(machine, X86_BP))
 		return false;
 	if (address.symbol < X86_REGISTERS && !address.offset)
-		layout->return_in = dwarf_number(machine, address.symbol) + 1;
+		layout->return_in = x86_dwarf_number(machine->word, address.symbol) + 1;
 	return layout->return_in || address.symbol >= X86_REGISTERS;
 }
 
-enum x86_exit x86_layout_from_exit(struct x86_machine *machine, struct frame_layout *layout)
+enum x86_exit x86_layout_from_exit(struct x86_machine *machine, struct term target,
+				   struct frame_layout *layout)
 {
 	struct term sp = machine->registers[X86_SP], call = machine->highest_call;
 	struct term address = x86_load(machine, sp);
@@ -97,10 +91,12 @@ enum x86_exit x86_layout_from_exit(struct x86_machine *machine, struct frame_lay
 	/* A stack pointer that is kept outside the frame is that of another fiber. */
 	if (slot.symbol >= X86_REGISTERS && base.symbol != X86_SP && base.symbol != X86_BP)
 		return EXIT_UNKNOWN;
-	*layout = (struct frame_layout){ .base = dwarf_number(machine, base.symbol),
+	*layout = (struct frame_layout){ .base = x86_dwarf_number(machine->word, base.symbol),
 					 .size = end.offset,
 					 .is_indirect = slot.symbol >= X86_REGISTERS,
 					 .slot = base.offset };
+	if (target.symbol < X86_REGISTERS && !target.offset && !layout->is_indirect)
+		layout->jumps_by = x86_dwarf_number(machine->word, target.symbol) + 1;
 	for (unsigned number = 0; number < X86_REGISTERS; number++) {
 		struct term at = x86_origin(machine, machine->registers[number]);
 		struct term from = { .symbol = at.symbol == X86_BP ? X86_BP : X86_SP };
@@ -136,7 +132,7 @@ static bool find_kept_end(const struct x86_machine *machine, struct term base,
 	for (unsigned number = 0; number < X86_REGISTERS; number++) {
 		if (machine->registers[number].symbol != X86_SP)
 			continue;
-		layout->base = dwarf_number(machine, number);
+		layout->base = x86_dwarf_number(machine->word, number);
 		layout->size = (int32_t)(machine->word - machine->registers[number].offset);
 		return true;
 	}
@@ -151,7 +147,7 @@ bool x86_layout_from_entry(const struct x86_machine *machine, struct frame_layou
 	unsigned from = has_record ? X86_BP : X86_SP;
 	struct term base = machine->registers[from];
 
-	*layout = (struct frame_layout){ .base = dwarf_number(machine, from),
+	*layout = (struct frame_layout){ .base = x86_dwarf_number(machine->word, from),
 					 .size = term_plus(end, -(int64_t)base.offset).offset };
 	if (base.symbol != X86_SP && !find_kept_end(machine, base, layout))
 		return false;

@@ -21,6 +21,7 @@ struct way {
 	uint64_t at;
 	unsigned assumptions;  /* calls that return, and jumps that are switches */
 	struct term switch_sp; /* the stack pointer at the last switch; unknown if there was none */
+	struct term target;    /* of the jump through a pointer that ends it, if one does */
 	bool is_in_retpoline;
 	bool has_released; /* it has raised the stack pointer since its last branch */
 };
@@ -104,7 +105,7 @@ static void leave(struct way_search *search, struct way *way, enum trace_result 
 
 	if (search->goal || result <= search->result)
 		return;
-	exit = x86_layout_from_exit(&way->machine, &layout);
+	exit = x86_layout_from_exit(&way->machine, way->target, &layout);
 	search->is_partial |= exit == EXIT_UNKNOWN;
 	if (exit != EXIT_KNOWN)
 		return;
@@ -137,14 +138,16 @@ static void jump_away(struct way_search *search, struct way *way, enum trace_res
  */
 static void jump_indirectly(struct way_search *search, struct way *way, struct x86_instruction in)
 {
-	struct term origin = x86_origin(&way->machine, x86_operand(&way->machine, in));
+	struct term target = x86_operand(&way->machine, in);
 	struct term sp = way->machine.registers[X86_SP];
 
 	if (search->goal && search->layout && !search->result && sp.offset < 0 &&
 	    x86_layout_from_entry(&way->machine, search->layout))
 		search->result = TRACE_JUMPS;
+	way->target = target;
 	jump_away(search, way, TRACE_JUMPS);
-	if (origin.symbol == SYMBOL_UNKNOWN && !way->has_released)
+	way->target.symbol = SYMBOL_UNKNOWN;
+	if (x86_origin(&way->machine, target).symbol == SYMBOL_UNKNOWN && !way->has_released)
 		way->switch_sp = sp;
 	try_next_case(search, way);
 }
@@ -317,7 +320,9 @@ static enum trace_result trace(const struct code_reader *reader, uint64_t entry,
 			       bool exact, struct frame_layout *layout, uint32_t *depth)
 {
 	AUTO_FREE struct way_search *search = malloc(sizeof(*search));
-	struct way way = { .at = entry ?: site, .switch_sp.symbol = SYMBOL_UNKNOWN };
+	struct way way = { .at = entry ?: site,
+			   .switch_sp.symbol = SYMBOL_UNKNOWN,
+			   .target.symbol = SYMBOL_UNKNOWN };
 
 	if (!search)
 		return TRACE_UNKNOWN;

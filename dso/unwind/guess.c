@@ -8,6 +8,7 @@
 #define SMALL_FRAME 512
 #define LARGEST_FRAME (17 * KIB)
 #define MOST_CALLS_TRIED 32
+#define LONGEST_SWITCHER 256
 
 /* How well the call that a rule leads to explains the current frame. */
 enum fit {
@@ -282,6 +283,62 @@ static const struct rule *guess_by_call(struct unwinder *walker)
 	return NULL;
 }
 
+/* The case of a switch may follow a call too, but is in the same file, and the call of another. */
+static bool may_have_called(const struct frame_site *caller, const struct frame_site *switcher)
+{
+	uint64_t callee;
+
+	return caller->rule->follows_call &&
+	       (caller->code.table != switcher->code.table ||
+		(unwind_table_callee(caller->code.table, caller->offset, &callee) &&
+		 switcher->offset - callee < LONGEST_SWITCHER));
+}
+
+/* A switcher of fibers loads the address at which the next one goes on, and jumps there. */
+static bool returns_by_jump(struct unwinder *walker, union rule_draft *draft)
+{
+	const struct frame_site *site = &walker->site;
+	struct frame_site caller = *site;
+	uint64_t target;
+
+	if (!site->exact || !site->code.table)
+		return false;
+	/* From the jump itself the trace goes on, in case it is a switch. */
+	rule_from_frame_size(&draft->rule, walker->arch, 0);
+	draft->rule.jumps_by = unwind_table_flow(site->code.table, site->offset).jumps_by;
+	if (!draft->rule.jumps_by)
+		memcpy(draft, site->rule, rule_size(site->rule));
+	if (!draft->rule.jumps_by ||
+	    !unwind_state_register(&walker->state, draft->rule.jumps_by - 1, &target) ||
+	    !walker_find_site(walker, target, false, &caller) || !caller.code.table ||
+	    !may_have_called(&caller, site))
+		return false;
+	rule_return_by_jump(&draft->rule, walker->arch);
+	walker_start_guessing(walker);
+	return true;
+}
+
+/* Whether it is the way out of the fiber that the function is about to switch to. */
+static bool leaves_stack(const struct unwinder *walker, const struct rule *rule)
+{
+	const struct unwind_state *state = &walker->state;
+	uint64_t base;
+
+	return rule->kind == RULE_CALLER && rule->cfa.base != walker->arch->sp &&
+	       !(walker->arch->callee_saved >> rule->cfa.base & 1) &&
+	       unwind_state_register(state, rule->cfa.base, &base) &&
+	       base - state->stack_address > state->stack_size;
+}
+
+static const struct rule *guess_in_file(struct unwinder *walker, union rule_draft *draft)
+{
+	const struct rule *rule = walker->site.rule;
+
+	if (!leaves_stack(walker, rule) && accept_traced(walker, rule))
+		return rule;
+	return returns_by_jump(walker, draft) ? &draft->rule : guess_backward(walker, draft);
+}
+
 const struct rule *guess_rule(struct unwinder *walker, union rule_draft *draft)
 {
 	const struct rule *rule = walker->site.rule;
@@ -295,10 +352,8 @@ const struct rule *guess_rule(struct unwinder *walker, union rule_draft *draft)
 		rule_from_frame_pointer(&draft->rule, walker->arch);
 		return &draft->rule;
 	}
-	if (walker->site.code.is_generated)
-		rule = guess_generated(walker, draft);
-	else if (!accept_traced(walker, rule))
-		rule = guess_backward(walker, draft);
+	rule = walker->site.code.is_generated ? guess_generated(walker, draft) :
+						guess_in_file(walker, draft);
 	return rule || !walker->arch->trace ? rule : guess_by_call(walker);
 }
 

@@ -181,6 +181,7 @@ void rule_from_layout(struct rule *rule, const struct arch *arch, const struct f
 						   .offset = layout->slot,
 						   .addend = layout->size };
 	rule->builds_callers_frame = layout->builds_callers_frame;
+	rule->jumps_by = layout->jumps_by;
 	if (layout->return_in)
 		add_return_in_register(rule, arch, layout->return_in - 1);
 	else if (!arch->link)
@@ -200,6 +201,18 @@ void rule_from_layout(struct rule *rule, const struct arch *arch, const struct f
 			add_saved(rule, number, layout->saved_at[number]);
 		else if (layout->lost >> number & 1)
 			add_location(rule, number)->kind = IS_LOST;
+}
+
+void rule_return_by_jump(struct rule *rule, const struct arch *arch)
+{
+	struct cfi_location *sp = add_location(rule, arch->sp);
+
+	sp->kind = IS_REGISTER;
+	sp->base = rule->cfa.base;
+	sp->offset = (int32_t)((int64_t)rule->cfa.offset - arch->word);
+	rule->saved[0] = (struct cfi_location){ .kind = IS_REGISTER,
+						.target = arch->pc,
+						.base = rule->jumps_by - 1 };
 }
 
 void rule_from_trampoline(struct rule *rule, const struct arch *arch)

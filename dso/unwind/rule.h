@@ -55,6 +55,7 @@ struct rule {
 	uint8_t count;
 	uint8_t trace; /* if it is from the code, a trace_result */
 	uint8_t go_role;
+	uint8_t jumps_by;	/* as in a frame_layout */
 	struct entry_scan scan; /* from unwind_table_scanned() */
 	struct cfi_location cfa;
 	struct cfi_location saved[];
@@ -87,6 +88,8 @@ void rule_add_frame_record(struct rule *rule, const struct arch *arch);
 void rule_from_frame_pointer(struct rule *rule, const struct arch *arch);
 void rule_from_layout(struct rule *rule, const struct arch *arch,
 		      const struct frame_layout *layout);
+/* For a function whose last jump is no tail call, but its return. */
+void rule_return_by_jump(struct rule *rule, const struct arch *arch);
 void rule_from_trampoline(struct rule *rule, const struct arch *arch);
 
 static inline size_t rule_size(const struct rule *rule)

@@ -67,3 +67,13 @@ def test_a_fiber_has_a_root_however_it_was_started(ws, flags, cfi):
         for first in ["returns", "stays"]
         for rest in ["work", "work leaf"]
     }
+
+
+@pytest.mark.parametrize("cfi", [0, 1])
+@pytest.mark.parametrize("switcher, most_cut", [("by_return", 0), ("by_jump", 2)])
+def test_a_switch_belongs_to_one_fiber_and_then_to_the_other(ws, cfi, switcher, most_cut):
+    """The jump's target has yet to be loaded at one instruction each way."""
+    replay(ws, "--no-store", build(f"-m64 -DCFI={cfi}", "switched.c"), switcher)
+    whole = beginnings(f"_start main yield {switcher}") | beginnings(f"fiber yield {switcher}")
+    assert lines(ws) - {f"[cut] {switcher}"} == whole - {"_start"}
+    assert ws.json("info")["cut_stacks"] <= most_cut

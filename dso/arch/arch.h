@@ -45,6 +45,7 @@ struct frame_layout {
 	int32_t slot;
 	uint8_t return_in; /* if not 0, the return address is in the register that is one less */
 	uint8_t jumps_by;  /* likewise, the register by which the function leaves with a jump */
+	bool ends_in_jump; /* the way out is no return, and may be no tail call either */
 	bool builds_callers_frame; /* and has yet to, as V8's prologue for baseline code does */
 	uint64_t saved;		   /* a bit for each register that is on the stack */
 	uint64_t lost;		   /* for each that is neither there nor in its place */

@@ -162,6 +162,7 @@ struct flow x86_flow(struct x86_instruction in)
 
 	flow.goes_on = !memchr(ends, code[0], sizeof(ends)) &&
 		       !(code[0] == OP_INDIRECT && modrm_operation(code[1]) == MODRM_JUMP) &&
+		       !(code[0] == 0xcd && code[1] == 3) &&			   /* int $3 */
 		       !(code[0] == 0x0f && (code[1] == 0x0b || code[1] == 0xb9)); /* ud2, ud1 */
 	if (is_short || code[0] == OP_CALL || code[0] == 0xe9 ||
 	    (code[0] == 0x0f && (code[1] & 0xf0) == 0x80)) {

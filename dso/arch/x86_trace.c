@@ -98,19 +98,21 @@ static struct way take_way(struct way_search *search)
 	return taken;
 }
 
-static void leave(struct way_search *search, struct way *way, enum trace_result result)
+/* False unless the way is the best so far. */
+static bool leave(struct way_search *search, struct way *way, enum trace_result result)
 {
 	struct frame_layout layout;
 	enum x86_exit exit;
 
 	if (search->goal || result <= search->result)
-		return;
+		return false;
 	exit = x86_layout_from_exit(&way->machine, way->target, &layout);
 	search->is_partial |= exit == EXIT_UNKNOWN;
 	if (exit != EXIT_KNOWN)
-		return;
+		return false;
 	*search->layout = layout;
 	search->result = way->assumptions ? MIN(result, TRACE_LIKELY) : result;
+	return true;
 }
 
 /* After a jump or a trap, if the frame is as it was at a switch. */
@@ -129,7 +131,8 @@ static void try_next_case(struct way_search *search, const struct way *way)
 static void jump_away(struct way_search *search, struct way *way, enum trace_result result)
 {
 	search->is_partial = true;
-	leave(search, way, way->has_released ? MAX(result, TRACE_LIKELY) : result);
+	if (leave(search, way, way->has_released ? MAX(result, TRACE_LIKELY) : result))
+		search->layout->ends_in_jump = true;
 }
 
 /*

@@ -132,7 +132,9 @@ bool root_starts_fiber(struct unwinder *walker)
 		return has_no_call_above(walker);
 	rule = rule_of_code(&from);
 	/* An empty frame is what a block shows that has been taken for a function. */
-	return rule && (rule->count > 1 || rule->cfa.offset > (int32_t)walker->arch->word) &&
+	return rule && !rule->ends_in_jump &&
+	       (rule->cfa.base != walker->arch->sp ||
+		rule->cfa.offset > (int32_t)walker->arch->word) &&
 	       rule_apply(rule, &walker->state) == OUTCOME_DONE &&
 	       root_reach_fibers(walker, &from, rule);
 }

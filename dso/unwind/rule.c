@@ -182,6 +182,7 @@ void rule_from_layout(struct rule *rule, const struct arch *arch, const struct f
 						   .addend = layout->size };
 	rule->builds_callers_frame = layout->builds_callers_frame;
 	rule->jumps_by = layout->jumps_by;
+	rule->ends_in_jump = layout->ends_in_jump;
 	if (layout->return_in)
 		add_return_in_register(rule, arch, layout->return_in - 1);
 	else if (!arch->link)

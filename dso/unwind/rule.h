@@ -55,7 +55,9 @@ struct rule {
 	uint8_t count;
 	uint8_t trace; /* if it is from the code, a trace_result */
 	uint8_t go_role;
-	uint8_t jumps_by;	/* as in a frame_layout */
+	/* These two are as in a frame_layout. */
+	uint8_t jumps_by;
+	bool ends_in_jump;
 	struct entry_scan scan; /* from unwind_table_scanned() */
 	struct cfi_location cfa;
 	struct cfi_location saved[];

@@ -20,7 +20,14 @@ PATHS = {
     "never_returns": ["never_returns leaf", "never_returns escape"],
 }
 # At some of their instructions the code does not tell where the frame ends.
-MAY_BE_CUT = {"aligns_by_size", "aligns_by_slot", "pops_return", "pushes_in_loop", "switches"}
+MAY_BE_CUT = {
+    "aligns_by_size",
+    "aligns_by_slot",
+    "pops_return",
+    "pushes_in_loop",
+    "runs_blocks",
+    "switches",
+}
 
 
 def build(flags, *sources):

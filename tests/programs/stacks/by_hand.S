@@ -247,6 +247,28 @@ function pops_return
 	jmp *R(cx)
 end pops_return
 
+/* As Haskell does, it keeps much room, and jumps from one block to the next. */
+function runs_blocks
+	sub $2048, R(sp)
+	mov $2048 / W, %ecx
+	xor %eax, %eax
+1:	mov R(ax), -W(R(sp), R(cx), W)
+	loop 1b
+	mov $4f, %eax
+	jmp *(R(ax))
+	ud2
+5:	sub $W, R(sp)
+	call leaf
+	add $W, R(sp)
+	mov $3f, %eax
+	jmp *(R(ax))
+2:	add $2048, R(sp)
+	ret
+end runs_blocks
+	.section .rodata
+3:	WORD 2b
+4:	WORD 5b
+
 /* The frame is made first, and the way out is only by a jump. */
 function never_returns
 	push R(bx)

@@ -8,6 +8,7 @@
 
 /* The segments of a file are aligned to at most 2 MiB. */
 #define WIDEST_GAP (4 * MIB)
+#define HUGE_PAGE (2 * MIB)
 #define BLOCK (256 * KIB)
 #define SMALLEST_PAGE (4 * KIB)
 /* In /proc/PID/pagemap: the page is in memory, or swapped out. */
@@ -383,6 +384,38 @@ static bool is_about_to_be_mapped(const struct timeline *timeline, uint32_t pid,
 	return false;
 }
 
+/* Only its size says which file a copy at another address may be of, so all of it must agree. */
+static bool find_distant_copy(const struct process *process, const struct mapping *mapping,
+			      struct page_reader *reader, struct regions *runs)
+{
+	const struct region *pages = ranges_find(&process->regions, mapping->range.start);
+	uint64_t room = mapping->range.end - mapping->range.start;
+
+	if (!pages || pages->original || !object_is_generated(pages->object) ||
+	    pages->range.end < mapping->range.end)
+		return true;
+	vec_each (file, &process->regions) {
+		uint64_t size = file->range.end - file->range.start;
+		struct region copy = { .range = range_of(mapping->range.start, size),
+				       .offset = file->offset,
+				       .object = pages->object,
+				       .original = file->object,
+				       .stand_in = pages->object,
+				       .is_writable = mapping->protection & PROT_WRITE };
+
+		if (file->object->record.kind != OBJECT_FILE || size > room ||
+		    (room > size + getpagesize() && room != roundup(size, HUGE_PAGE)))
+			continue;
+		if (!(reader->ours || page_reader_open(reader, mapping->tid)) ||
+		    !compare(reader, copy, runs))
+			return false;
+		if (runs->len == 1 && is_of_file(runs->at))
+			break;
+		runs->len = 0;
+	}
+	return true;
+}
+
 static bool check_for_move(void *context, const struct mapping *mapping)
 {
 	const struct move_search *search = context;
@@ -393,6 +426,9 @@ static bool check_for_move(void *context, const struct mapping *mapping)
 
 	if (!mapping_is_anonymous(mapping))
 		return true;
+	if (!is_about_to_be_mapped(&search->pipeline->timeline, process->pid, mapping->range) &&
+	    !find_distant_copy(process, mapping, &reader, &runs))
+		return fail_memory(search->err);
 	for (size_t i = ranges_rank(&process->regions, mapping->range.end - 1);
 	     i-- && overlap(process->regions.at[i].range, mapping->range);) {
 		struct region region = process->regions.at[i];

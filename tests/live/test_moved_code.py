@@ -107,6 +107,21 @@ def test_other_code_that_only_mremap_has_put_there_is_not_the_files(ws):
     assert any(stack[-1].startswith("0x") for stack in seen(ws, "caller"))
 
 
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("what", ["program", "./lib.so"])
+def test_a_copy_at_another_address_is_its_files(ws, what, sampler):
+    build_mover(ws, sampler)
+    argv = [ws.trtool, "record", "-q", "./mover", what, "elsewhere", "run", "wait"]
+    with started(ws, *argv, **PIPES) as recorder:
+        assert recorder.stdout.readline() == "waiting\n"
+        wait_until(lambda: seen(ws, "as_copied"))
+        recorder.stdin.close()
+        assert recorder.wait(120) == 0
+    assert {(stack[1], *stack[4:7]) for stack in seen(ws, "loner")} == {
+        ("_start", "main", "as_copied", "loner")
+    }
+
+
 def test_nodes_large_pages(ws):
     need("node")
     script = "const t = Date.now(); while (Date.now() < t + 500) JSON.parse('[1, {}, 2]')"

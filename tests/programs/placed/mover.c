@@ -32,6 +32,12 @@ KEEP OWN_PAGE void caller(void)
 	SPIN(30);
 }
 
+KEEP OWN_PAGE void loner(void)
+{
+	for (int i = 0; i < 200000000; i++)
+		__asm__ volatile("" : "+r"(i));
+}
+
 #ifndef LIBRARY
 static char *start;
 static size_t size;
@@ -103,6 +109,18 @@ KEEP void as_altered(void (*call)(void))
 	call();
 }
 
+/* Code that refers to nothing outside it can run anywhere. */
+static void *copy_elsewhere(char *function)
+{
+	char *copy = mmap(NULL, size + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	copy += PAGE;
+	mprotect(copy, size, PROT_READ | PROT_WRITE);
+	memcpy(copy, start, size);
+	mprotect(copy, size, PROT_READ | PROT_EXEC);
+	return copy + (function - start);
+}
+
 int main(int argc, char **argv)
 {
 	void *file = dlopen(strcmp(argv[1], "program") ? argv[1] : NULL, RTLD_NOW | RTLD_DEEPBIND);
@@ -110,7 +128,10 @@ int main(int argc, char **argv)
 	char line[16];
 
 	dl_iterate_phdr(find_code, call);
-	move(file, argv[2]);
+	if (!strcmp(argv[2], "elsewhere"))
+		call = copy_elsewhere(dlsym(file, "loner"));
+	else
+		move(file, argv[2]);
 	for (char **step = argv + 3; *step; step++) {
 		if (!strcmp(*step, "run")) {
 			run(call);

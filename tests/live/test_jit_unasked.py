@@ -59,6 +59,35 @@ def test_node_has_compiled_and_interpreted_names(ws, node):
     assert_named(ws, "JS:fib", "JS:burn")
 
 
+LINK = """
+function %s(x) {
+  let sum = 0;
+  for (let i = 0; i < 2; i++) sum += %s(x + i) %% 7;
+  globalThis.kept = [sum, x];
+  return sum;
+}"""
+
+
+def test_baseline_code_skips_no_caller_before_it_has_a_frame(ws, scripts):
+    links = [LINK % (f"{c}_link{n}", f"{c}_link{n + 1}") for c in "abcd" for n in range(1, 5)]
+    ends = [f"function {c}_link5(x) {{ return `${{x * 6}}`.length; }}" for c in "abcd"]
+    loop = "for (let i = 0; i < 2e5; i++) a_link1(i) + b_link1(i) + c_link1(i) + d_link1(i);"
+    (ws / "chain.js").write_text("\n".join([*links, *ends, loop]))
+    ws.record("--no-store", "-F", 10000, "node", "--sparkplug", "--no-opt", "chain.js")
+    lines = (" ".join(frames) for frames, _ in ws.stacks())
+    named = (line for line in lines if "[cut]" not in line and not REGION.search(line))
+    chains = {"".join(re.findall(r"_link(\d)", line)) for line in named}
+    assert "12345" in chains and all("12345".startswith(chain) for chain in chains), chains
+
+
+def test_a_deep_stack_of_node_is_whole(ws, scripts):
+    program = """const dive = (n) => { if (n) return dive(n - 1) + 1; let s = 0;
+        for (let i = 0; i < 3e6; i++) s += i % 7; return s; };
+        while (process.cpuUsage().user < 6e5) dive(3000);"""
+    ws.record("--no-store", "node", "-e", program)
+    assert any(len(stack) > 1000 and stack[1] != "[cut]" for stack, _ in ws.stacks())
+
+
 def test_a_function_that_is_never_compiled(ws, scripts):
     ws.record("--no-store", "node", "--no-opt", "--no-sparkplug", *WORK)
     assert_named(ws, "JS:fib")

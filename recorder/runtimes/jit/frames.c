@@ -5,6 +5,7 @@
 #include "dso/unwind/traced.h"
 
 #define MOST_KNOWN 65536
+#define PROLOGUE_INSTRUCTIONS 3
 /* Code is not freed and replaced sooner than this after it has run. */
 #define TRUST_NS (50 * NS_PER_MS)
 
@@ -23,6 +24,25 @@ static size_t read_code(void *memory, uint64_t address, void *to, size_t size)
 	return process_memory_read(memory, address, to, in_page) ? in_page : 0;
 }
 
+/* V8's baseline code starts by loading two registers, and has a builtin make its frame. */
+static bool is_before_prologue(const struct code_source *code, uint64_t address)
+{
+	uint8_t bytes[(PROLOGUE_INSTRUCTIONS + 1) * CODE_AFTER] = {};
+	union rule_draft callee;
+	struct flow flow = { .goes_on = true };
+	size_t at = 0;
+
+	code->read(code->context, address, bytes, sizeof(bytes));
+	for (int i = 0; i < PROLOGUE_INSTRUCTIONS && flow.goes_on && !flow.kind; i++) {
+		at += flow.length;
+		flow = code->arch->flow(bytes + at, code->arch->word);
+	}
+	if (flow.kind != FLOW_CALL)
+		return false;
+	rule_from_exit(&callee.rule, code, address + at + flow.target, true);
+	return callee.rule.builds_callers_frame;
+}
+
 static const struct rule *work_out(struct jit_frames *frames, struct jit_process *process,
 				   const struct arch *arch, uint64_t address, bool exact)
 {
@@ -30,6 +50,11 @@ static const struct rule *work_out(struct jit_frames *frames, struct jit_process
 	union rule_draft draft = { .room = "" };
 
 	rule_from_exit(&draft.rule, &code, address, exact);
+	if (exact && is_before_prologue(&code, address)) {
+		draft = (union rule_draft){ .room = "" };
+		rule_from_frame_size(&draft.rule, arch, 0);
+		draft.rule.trace = TRACE_PROVEN;
+	}
 	draft.rule.follows_call = exact || code_follows_call(&code, address);
 	return rule_pool_keep(&frames->rules, &draft.rule);
 }

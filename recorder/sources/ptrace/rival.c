@@ -1,5 +1,6 @@
 #include "recorder/sources/ptrace/rival.h"
 
+#include "agent/memory.h"
 #include "base/parking.h"
 #include "dso/elf/symtab.h"
 
@@ -28,7 +29,8 @@ static bool uses_ptrace(const struct object *object)
 	bool is_used;
 
 	if (fd < 0 || starts_with(name, "libc.so") || starts_with(name, "libc-") ||
-	    starts_with(name, "ld-musl") || !elf_file_open(&file, fd, &ignored))
+	    starts_with(name, "ld-musl") || streq(name, AGENT_LIBRARY) ||
+	    !elf_file_open(&file, fd, &ignored))
 		return false;
 	table = symtab_dynamic(&file);
 	if (table.count <= 1)

@@ -415,6 +415,18 @@ bool guess_registers(struct unwinder *walker, const struct rule *rule)
 	return (!walker->sp_is_guessed || recover_sp(walker, rule)) && recover_fp(walker, rule);
 }
 
+/* Assembly may, though its CFI counts from the stack pointer. */
+static bool sets_frame_pointer(const struct unwinder *walker)
+{
+	const struct frame_site *site = &walker->site;
+	const struct rule *rule = unwind_table_scanned(site->code.table, site->offset, site->exact);
+
+	if (!rule || !rule->scan.from_record)
+		return false;
+	rule = rule_since(walker, site->code.table, site->offset - rule->scan.from_entry);
+	return rule && rule->trace >= TRACE_LIKELY && rule_has_frame_record(rule, walker->arch);
+}
+
 bool guess_has_frame_record(const struct unwinder *walker, uint64_t address)
 {
 	const struct frame_site *site = &walker->site;
@@ -433,8 +445,10 @@ bool guess_has_frame_record(const struct unwinder *walker, uint64_t address)
 	if (rule_has_frame_record(rule, walker->arch) ||
 	    (vec_last(walker->frames)->sp && frame_pointer_agrees(walker, rule)))
 		return true;
-	if (!site->code.table || (rule->kind != RULE_NONE && !rule->trace))
+	if (!site->code.table)
 		return false;
+	if (rule->kind != RULE_NONE && !rule->trace)
+		return rule_saves_frame_record(rule, walker->arch) && sets_frame_pointer(walker);
 	if (lacks_frame_record(walker, rule))
 		return false;
 	/* A file's functions are compiled alike, and the scan may take a block for one. */

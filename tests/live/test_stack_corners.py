@@ -32,3 +32,11 @@ def test_go_has_callers_while_the_kernel_ends_a_signal(ws):
     stacks = stacks_of_go(ws, "cpu-clock")
     assert whole_share(stacks, "runtime.sigpanic0") > 0.95
     assert whole_share(stacks, "sigreturn") > 0.95
+
+
+def test_frame_pointers_lead_through_assembly_only_if_it_sets_its_own(ws):
+    app = ws.program("stacks/records.c", "app", "-fno-omit-frame-pointer")
+    ws.record("--no-store", "-F", 5000, "-e", "cpu-clock:u", "--call-graph", "fp", app)
+    lines = {" ".join(frames) for frames, _ in recorded_stacks(ws) if frames[-1] == "roomy"}
+    ends = {line.partition(" main ")[2] or line for line in lines}
+    assert ends == {"keeps roomy", "[cut] points roomy"}

@@ -38,22 +38,23 @@ static bool is_of_file(const struct region *region)
 struct page_reader {
 	struct process_memory memory;
 	int page_map;
-	uint8_t *ours, *theirs;
+	struct buffer blocks;
+	uint8_t *ours, *theirs; /* in those */
 };
 
 static void page_reader_close(struct page_reader *reader)
 {
 	process_memory_close(&reader->memory);
 	close_fd(&reader->page_map);
-	free(reader->ours);
+	buffer_free(&reader->blocks);
 }
 
 static bool page_reader_open(struct page_reader *reader, uint32_t tid)
 {
 	*reader = (struct page_reader){ .memory.pid = tid,
 					.page_map = open(path_printf("/proc/%u/pagemap", tid).text,
-							 O_RDONLY | O_CLOEXEC),
-					.ours = malloc(2 * BLOCK) };
+							 O_RDONLY | O_CLOEXEC) };
+	reader->ours = buffer_room(&reader->blocks, 2 * BLOCK);
 	reader->theirs = reader->ours ? reader->ours + BLOCK : NULL;
 	return reader->ours;
 }

@@ -22,7 +22,7 @@
 /* At the first sign of an overflow, the rings are read without delay for so long. */
 #define ALERT_NS (100 * NS_PER_MS)
 #define ALERT_MS 1
-/* Once a program has overflowed, it may be started again at any time. */
+/* While a program that has overflowed is running again, and is not traced yet. */
 #define WARY_MS 5
 
 enum deep_state {
@@ -37,6 +37,7 @@ struct deep_process {
 	enum deep_state state;
 	unsigned strays;
 	uint64_t alert_until;
+	size_t reach;			  /* of the kernel's copy, at the least */
 	size_t loose_bytes, loose_wanted; /* to copy of a stack whose end the tracer cannot see */
 	struct map accounts;		  /* a stand_in for each thread and event */
 };
@@ -265,7 +266,8 @@ static bool trace(struct deep_stacks *deep, const struct process *task,
 		return fail_memory(err);
 	if (has_changed_name(deep, pid))
 		return true;
-	if (!ptrace_stand_in(deep->ptrace, pid, process->loose_wanted, &refusal, err))
+	if (!ptrace_stand_in(deep->ptrace, pid, process->reach, process->loose_wanted, &refusal,
+			     err))
 		return false;
 	process->loose_bytes = process->loose_wanted;
 	process->state = refusal ? DEEP_REFUSED : DEEP_TRACED;
@@ -291,6 +293,8 @@ static bool find_or_add(struct deep_stacks *deep, const struct capture *capture,
 	if (!task || (task->is_between_programs && capture->in_kernel) || task->sampler)
 		return true;
 	*found = find_process(deep, capture->pid) ?: add_process(deep, task, err);
+	if (*found && !(*found)->reach)
+		(*found)->reach = sure_reach(deep, capture);
 	return *found;
 }
 
@@ -457,6 +461,19 @@ static bool tend_process(struct deep_stacks *deep, uint32_t pid, uint64_t time, 
 	return expire(deep, process, time, err) && drop_ended(deep, process, err);
 }
 
+static bool awaits_known_program(const struct deep_stacks *deep)
+{
+	map_each (entry, &deep->setup->pipeline->tasks.processes) {
+		const struct process *task = entry->value.pointer;
+		const struct deep_process *process = find_process(deep, task->pid);
+
+		if ((!process || process->state == DEEP_WATCHED) && !task->sampler &&
+		    map_get(&deep->programs, program_of(task), 0))
+			return true;
+	}
+	return false;
+}
+
 bool deep_tend(struct deep_stacks *deep, uint64_t time, struct error *err)
 {
 	AUTO_VEC struct indices pids = {};
@@ -464,8 +481,10 @@ bool deep_tend(struct deep_stacks *deep, uint64_t time, struct error *err)
 
 	deep->is_alert = false;
 	if (!deep_reach(deep, time, err) ||
-	    (deep->processes.len && !pipeline_reach(deep->setup->pipeline, time, &ignored, err)))
+	    ((deep->processes.len || deep->programs.len) &&
+	     !pipeline_reach(deep->setup->pipeline, time, &ignored, err)))
 		return false;
+	deep->is_wary = deep->programs.len && awaits_known_program(deep);
 	map_each (entry, &deep->processes)
 		if (!vec_push(&pids, entry->a))
 			return fail_memory(err);
@@ -477,5 +496,5 @@ bool deep_tend(struct deep_stacks *deep, uint64_t time, struct error *err)
 
 int deep_patience_ms(const struct deep_stacks *deep)
 {
-	return deep->is_alert ? ALERT_MS : deep->programs.len ? WARY_MS : INT_MAX;
+	return deep->is_alert ? ALERT_MS : deep->is_wary ? WARY_MS : INT_MAX;
 }

@@ -17,6 +17,7 @@ struct deep_stacks {
 	struct map rivals;	     /* for ptrace_find_rival() */
 	struct kept_stack stack;     /* in hand */
 	bool is_alert;		     /* the next samples may settle whether to trace a process */
+	bool is_wary;		     /* or one that is known to need it will be traced at them */
 	bool has_told;
 };
 

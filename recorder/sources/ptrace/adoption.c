@@ -103,7 +103,8 @@ int adoption_sweep(struct tracees *tracees, struct adoption adoption)
 	error = sweep(tracees, adoption, &tids);
 	set_alarm(0);
 	if (!error)
-		tracees_readopt(tracees, adoption.pid, adoption.origin, adoption.loose_bytes);
+		tracees_readopt(tracees, adoption.pid, adoption.origin, adoption.loose_bytes,
+				adoption.reach);
 	return error;
 }
 

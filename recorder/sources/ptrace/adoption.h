@@ -6,7 +6,7 @@
 struct adoption {
 	pid_t pid;
 	enum tracee_origin origin;
-	size_t loose_bytes; /* for ORIGIN_DEEP */
+	size_t loose_bytes, reach; /* for ORIGIN_DEEP */
 };
 
 /*

@@ -120,6 +120,11 @@ static bool read_record_word(struct record_reader *reader, uint64_t address, uin
 	return stack_piece_read(*page, address, word, value);
 }
 
+static bool is_out_of_reach(const struct tracee_space *space, const struct unwind_state *user)
+{
+	return space->stands_in && (user->stack_size >= space->reach || user->other.size);
+}
+
 /*
  * Appends what the kernel gives as a sample's chain, and returns its length. The unwinder has no
  * use for one that stays in the copies, but the recorder must know what perf events would have had.
@@ -144,7 +149,8 @@ static size_t copy_chain(struct ptrace_sampler *sampler, const struct tracee *tr
 		if (!ranges_find(&tracee->space->code, address))
 			break;
 	}
-	if (!tracee->space->stands_in && (!reader.page.size || chain->len <= 2 * sizeof(address)))
+	if (!is_out_of_reach(tracee->space, user) &&
+	    (!reader.page.size || chain->len <= 2 * sizeof(address)))
 		return 0;
 	buffer_bytes(copied, chain->at, chain->len);
 	return copied->failed ? 0 : chain->len / sizeof(address);
@@ -198,11 +204,16 @@ void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
 	take(sampler, tracee, snapshot_registers(tracee), true, running);
 	running->stands_in = tracee->space->stands_in;
 	running->capture.will_resume = tracee->registers.raw.eflags & RESUME_FLAG;
-	if (running->stands_in)
-		running->capture.in_kernel =
-			registers_are_in_kernel(tracee->tid, &tracee->registers);
-	else
+	if (!running->stands_in) {
 		snapshot_python_frames(tracee, &running->capture, NULL, &running->python_frames);
+		return;
+	}
+	running->capture.in_kernel = registers_are_in_kernel(tracee->tid, &tracee->registers);
+	if (!is_out_of_reach(tracee->space, &running->capture.user) &&
+	    !running->capture.user_chain.len) {
+		running->capture.user = (struct unwind_state){};
+		running->stack.len = 0;
+	}
 }
 
 static bool is_at(struct ptrace_sampler *sampler, struct tracee *tracee,

@@ -176,12 +176,12 @@ bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *
 	return request(self, adoption, refusal, err);
 }
 
-bool ptrace_stand_in(struct event_source *source, pid_t pid, size_t loose_bytes, int *refusal,
-		     struct error *err)
+bool ptrace_stand_in(struct event_source *source, pid_t pid, size_t reach, size_t loose_bytes,
+		     int *refusal, struct error *err)
 {
-	struct adoption adoption = { .pid = pid,
-				     .origin = ORIGIN_DEEP,
-				     .loose_bytes = loose_bytes };
+	struct adoption adoption = {
+		.pid = pid, .origin = ORIGIN_DEEP, .reach = reach, .loose_bytes = loose_bytes
+	};
 
 	return request(ptrace_of(source), adoption, refusal, err);
 }

@@ -30,10 +30,11 @@ bool ptrace_adopt(struct event_source *source, pid_t pid, bool is_spawner, int *
 /*
  * As ptrace_adopt(), but perf events go on sampling the process, and its children are not traced.
  * Its stops give no samples: they wait for ptrace_next_stop(). `loose_bytes` are copied of a stack
- * whose end is not known, and a later call can raise that.
+ * whose end is not known, and a later call can raise that. A stop whose stack is all within
+ * `reach`, the size of the kernel's copy, comes without it.
  */
-bool ptrace_stand_in(struct event_source *source, pid_t pid, size_t loose_bytes, int *refusal,
-		     struct error *err);
+bool ptrace_stand_in(struct event_source *source, pid_t pid, size_t reach, size_t loose_bytes,
+		     int *refusal, struct error *err);
 /*
  * The earliest of them, to be freed; NULL if it is after that time. `in_kernel` says where the stop
  * found the thread, though there are only the user's frames.

@@ -32,6 +32,7 @@ struct tracee_space {
 	size_t users;
 	bool is_partial;    /* only those of its threads that were named are sampled */
 	bool stands_in;	    /* perf events go on sampling it, and want only its stacks */
+	size_t reach;	    /* of their copy of a stack */
 	size_t loose_bytes; /* to copy of a stack whose end is not known */
 	bool is_announced;  /* if not, another source tells of its mappings */
 	bool is_go, knows_language;

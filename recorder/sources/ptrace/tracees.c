@@ -74,11 +74,12 @@ struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origi
 }
 
 void tracees_readopt(struct tracees *tracees, pid_t pid, enum tracee_origin origin,
-		     size_t loose_bytes)
+		     size_t loose_bytes, size_t reach)
 {
 	struct tracee_space *space = map_get_pointer(&tracees->spaces, pid, 0);
 
 	space->loose_bytes = MAX(space->loose_bytes, loose_bytes);
+	space->reach = reach;
 	if (!space->stands_in || origin == ORIGIN_DEEP)
 		return;
 	space->stands_in = false;

@@ -29,7 +29,7 @@ static inline struct tracee *tracees_find(const struct tracees *tracees, pid_t t
 struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origin origin);
 /* For a process that may have been traced already, for less. */
 void tracees_readopt(struct tracees *tracees, pid_t pid, enum tracee_origin origin,
-		     size_t loose_bytes);
+		     size_t loose_bytes, size_t reach);
 void tracees_remove(struct tracees *tracees, struct tracee *tracee);
 /* For a process that could be seized only in part: it is left to the sampler that it had. */
 void tracees_disown(struct tracees *tracees, pid_t pid);

@@ -44,6 +44,7 @@ static size_t size;
 
 static int find_code(struct dl_phdr_info *file, size_t ignored, void *address)
 {
+	(void)ignored;
 	for (const ElfW(Phdr) *each = file->dlpi_phdr; each < file->dlpi_phdr + file->dlpi_phnum;
 	     each++) {
 		size_t first = file->dlpi_addr + each->p_vaddr;
@@ -73,10 +74,12 @@ static void move(void *file, const char *pages)
 		fd = memfd_create("text", 0);
 		if (write(fd, copy, size) < 0)
 			abort();
-		mmap(start, size, PROT_READ | PROT_EXEC, fixed, fd, 0);
+		if (mmap(start, size, PROT_READ | PROT_EXEC, fixed, fd, 0) == MAP_FAILED)
+			abort();
 		close(fd);
 	} else { /* "writable", and filled late. Only a library's code can be away for a while. */
-		mmap(start, size, all, fixed | MAP_ANONYMOUS, -1, 0);
+		if (mmap(start, size, all, fixed | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
+			abort();
 		usleep(30000);
 		memcpy(start, copy, size);
 	}
@@ -127,6 +130,7 @@ int main(int argc, char **argv)
 	void (*run)(void (*)(void)) = as_copied, (*call)(void) = dlsym(file, "caller");
 	char line[16];
 
+	(void)argc;
 	dl_iterate_phdr(find_code, call);
 	if (!strcmp(argv[2], "elsewhere"))
 		call = copy_elsewhere(dlsym(file, "loner"));

@@ -28,6 +28,7 @@ int main(int argc, char **argv)
 	char *code = mmap(NULL, atol(argv[3]), PROT_READ | PROT_EXEC, MAP_PRIVATE,
 			  open(argv[1], O_RDONLY), start);
 
+	(void)argc;
 	((void (*)(void))(code + atol(argv[4]) - start))();
 	return 0;
 }

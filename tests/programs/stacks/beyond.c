@@ -185,6 +185,7 @@ static void (*handled)(void);
 
 KEEP static void handler(int signal)
 {
+	(void)signal;
 	handled();
 }
 
@@ -319,11 +320,12 @@ static const struct scene {
 
 KEEP int main(int argc, char **argv)
 {
+	(void)argc;
 	setbuf(stdout, NULL);
 	for (rest = argv + 1; *rest;) {
 		const struct scene *scene = scenes;
 
-		while (strcmp(scene->name, *rest))
+		while (strcmp(scene->name, *rest) != 0)
 			scene++;
 		rest++;
 		scene->run();

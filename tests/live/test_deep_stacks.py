@@ -77,10 +77,11 @@ def test_time_in_the_kernel_stays_there_under_the_code_that_entered_it(ws):
 def test_time_is_neither_lost_nor_doubled(ws, event):
     build(ws)
     record(ws, "warm deep", "-e", event)
+    lost = 1e6 * ws.json("info")["lost"]  # while the recorder waited for a CPU
     for name in event.split(","):
         events = ws.events("-e", name)
         assert_whole(events, "deep", DESCENT)
-        assert 150e6 < weight(events, "leaf") < 300e6
+        assert 150e6 - lost < weight(events, "leaf") < 300e6
 
 
 @pytest.mark.parametrize("flags", [[], ["-m32"], ["-static"], ["-fomit-frame-pointer"]])

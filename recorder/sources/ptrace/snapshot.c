@@ -5,6 +5,7 @@
 #include "recorder/sources/source.h"
 
 #define CHAIN_PAGE 4096
+#define LONGEST_LEAST_REST_NS (8 * NS_PER_MS)
 
 struct unwind_state snapshot_registers(const struct tracee *tracee)
 {
@@ -156,6 +157,22 @@ static size_t copy_chain(struct ptrace_sampler *sampler, const struct tracee *tr
 	return copied->failed ? 0 : chain->len / sizeof(address);
 }
 
+/*
+ * Were stops that stand in closer after a shallow stack, they would favour what follows one. And at
+ * a fixed number of periods they would keep step with more loops than the samples do.
+ */
+static uint64_t plan_rest(struct tracee *tracee, size_t copied)
+{
+	uint64_t rest = copied * REST_NS_PER_BYTE, spread;
+
+	if (!tracee->space->stands_in)
+		return rest;
+	rest = MAX(rest, tracee->least_rest_ns);
+	tracee->least_rest_ns = MIN(rest - rest / 64, LONGEST_LEAST_REST_NS);
+	spread = MIN(rest, 2 * NS_PER_MS) + 1;
+	return rest - spread / 2 + (uint64_t)random() % spread;
+}
+
 /* A place of sleep is known again by its own stack alone, so that must be all that it has. */
 static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct unwind_state user,
 		 bool is_running, struct kept_capture *snapshot)
@@ -184,7 +201,7 @@ static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct u
 		chain_length = copy_chain(sampler, tracee, &user, copied);
 		point_into(copied, &user);
 	}
-	tracee->rests_until = monotonic_ns() + copied->len * REST_NS_PER_BYTE;
+	tracee->rests_until = monotonic_ns() + plan_rest(tracee, copied->len);
 	if (snapshot->pc &&
 	    space_cover(tracee->space, tracee->tid, &user, copied, &sampler->outbox)) {
 		capture->ip = snapshot->pc;

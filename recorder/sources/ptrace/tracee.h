@@ -68,8 +68,9 @@ struct tracee {
 	bool was_asleep;
 	uint64_t active_at; /* when it was last found to have run */
 	uint64_t rests_until;
-	uint64_t copy_ns;    /* what its stacks have lately taken to copy, if it runs Python */
-	uint64_t paid_until; /* it is not stopped before that, for what the last stops took */
+	uint64_t least_rest_ns; /* what is left of that for its recent deepest stack */
+	uint64_t copy_ns;	/* what its stacks have lately taken to copy, if it runs Python */
+	uint64_t paid_until;	/* it is not stopped before that, for what the last stops took */
 	struct thread_times stopped_with;
 	int64_t cpu_charged;
 	uint64_t adopted_at;   /* 0 after its first stop */

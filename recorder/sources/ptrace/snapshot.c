@@ -230,6 +230,8 @@ void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
 	    !running->capture.user_chain.len) {
 		running->capture.user = (struct unwind_state){};
 		running->stack.len = 0;
+	} else {
+		sampler->last_deep_at = monotonic_ns();
 	}
 }
 

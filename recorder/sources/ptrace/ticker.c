@@ -10,8 +10,13 @@
 /* Among many threads, ticks are at least this far apart, so as to leave time for the stops. */
 #define NS_PER_LOOK 20000
 #define NS_PER_THREAD 200
-/* Stops that only stand in for samples need not keep up with a higher rate. */
+/*
+ * Stops that only stand in for samples need not keep up with a higher rate. While none finds a
+ * deep stack they grow apart, to this part of the time since one did.
+ */
 #define STAND_IN_TICK_NS NS_PER_MS
+#define LONGEST_STAND_IN_TICK_NS (8 * NS_PER_MS)
+#define TICKS_PER_LULL 16
 /* More than a timer takes to wake us. */
 #define LATE_NS 20000
 
@@ -63,6 +68,13 @@ static bool is_to_be_looked_at(const struct ticker *ticker, const struct tracee 
 	       due > tracee->unseen_since + (due - tracee->active_at) / LOOKS_PER_SLEEP;
 }
 
+static uint64_t stand_in_tick(const struct ticker *ticker, uint64_t now)
+{
+	uint64_t lull = now - MIN(now, ticker->tracees->sampler->last_deep_at);
+
+	return MIN(MAX(lull / TICKS_PER_LULL, STAND_IN_TICK_NS), LONGEST_STAND_IN_TICK_NS);
+}
+
 /*
  * Ticks must not fall into step with the program. So they are uneven, and count from when the last
  * was due: one that is late comes when the program lets it.
@@ -71,7 +83,7 @@ static uint64_t tick_after(struct ticker *ticker, uint64_t due, uint64_t now)
 {
 	uint64_t least = ticker->looks * NS_PER_LOOK + ticker->tracees->threads.len * NS_PER_THREAD;
 	uint64_t wanted = MAX(ticker->tracees->sampler->tick_ns,
-			      ticker->only_stands_in ? STAND_IN_TICK_NS : 0);
+			      ticker->only_stands_in ? stand_in_tick(ticker, now) : 0);
 	uint64_t length = MAX(MIN(wanted, LONGEST_TICK_NS), least);
 	uint64_t next = due + (uint64_t)((0.75 + erand48(ticker->seed) / 2) * (double)length);
 

@@ -69,6 +69,8 @@ struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origi
 		return tracee;
 	parents = origin == ORIGIN_BORN ? map_get_pointer(&tracees->spaces, parent, 0) : NULL;
 	tracee->space->stands_in = origin == ORIGIN_DEEP || (parents && parents->stands_in);
+	if (origin == ORIGIN_DEEP)
+		tracees->sampler->last_deep_at = monotonic_ns();
 	announce_sampler(tracees, tracee->space, tid, SAMPLER_PTRACE);
 	return tracee;
 }

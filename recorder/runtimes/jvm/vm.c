@@ -124,8 +124,9 @@ bool jvm_read_kept(const struct jvm *vm, struct jvm_pages *pages, uint64_t addre
 static uint64_t take_member(const struct jvm_member *member, struct cursor in)
 {
 	uint64_t value = cursor_little_endian(&in, member->width);
+	unsigned bits = 8 * member->width;
 
-	return member->is_signed ? (uint64_t)sign_extend(value, 8 * member->width) : value;
+	return member->is_signed && bits ? (uint64_t)sign_extend(value, bits) : value;
 }
 
 uint64_t jvm_get(const struct jvm *vm, uint64_t object, enum jvm_field field)

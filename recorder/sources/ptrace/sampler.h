@@ -20,7 +20,7 @@ struct ptrace_sampler {
 	uint64_t tick_ns; /* how often the threads are to be looked at */
 	struct tracer_outbox outbox;
 	struct buffer scratch;
-	uint64_t last_deep_at; /* when a stop last found a stack that the kernel would cut */
+	uint64_t last_deep_at; /* the end of the rest after the last stop that was deep */
 	bool is_crowded;       /* there are too many threads to look at each in every period */
 	uint64_t unclaimed_ns; /* CPU time of short tasks and turns that no look has found */
 };

@@ -231,7 +231,7 @@ void snapshot_running(struct ptrace_sampler *sampler, struct tracee *tracee)
 		running->capture.user = (struct unwind_state){};
 		running->stack.len = 0;
 	} else {
-		sampler->last_deep_at = monotonic_ns();
+		sampler->last_deep_at = tracee->rests_until;
 	}
 }
 

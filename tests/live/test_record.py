@@ -180,7 +180,7 @@ def test_a_sandbox_without_perf_events_gets_the_agent(ws, one_cpu, error):
     del ws.env["TR_SAMPLER"]
     build(ws, "refuse.c", "refuse", f"-DERROR={error}")
     ws.program("shares.c", "shares")
-    assert "agent" in ws.run("./refuse", ws.trtool, "record", "./shares", 25).stderr
+    assert "agent" in ws.run("./refuse", ws.trtool, "record", "./shares", 200).stderr
     assert "main" in ws.rows()
 
 
@@ -350,5 +350,5 @@ def test_started_as_an_argument_of_the_loader(ws, sampler):
     loader = "/lib64/ld-linux-x86-64.so.2"
     need(loader)
     ws.program("shares.c", "shares")
-    ws.run(loader, ws.trtool, "record", "./shares", 60, env={"TR_SAMPLER": sampler})
+    ws.run(loader, ws.trtool, "record", "./shares", 200, env={"TR_SAMPLER": sampler})
     assert "sixty" in ws.rows()

@@ -160,7 +160,7 @@ static void shield_handlers(void)
 	}
 }
 
-long signal_stack_swap(const stack_t *stack, stack_t *old)
+static long swap_stack(const stack_t *stack, stack_t *old)
 {
 	const stack_t *ours = &this_thread.signal_stack;
 	long result = sys(sigaltstack, stack, old);
@@ -184,6 +184,19 @@ long signal_stack_swap(const stack_t *stack, stack_t *old)
 		shield_handlers();
 	}
 	return 0;
+}
+
+/* Our signal must not come on the new stack before we know that it is large enough. */
+long signal_stack_swap(const stack_t *stack, stack_t *old)
+{
+	uint64_t ours = SIGNAL_BIT(AGENT_SIGNAL), before = 0;
+	long result;
+
+	sys(rt_sigprocmask, SIG_BLOCK, &ours, &before, sizeof(ours));
+	result = swap_stack(stack, old);
+	if (!(before & ours))
+		sys(rt_sigprocmask, SIG_UNBLOCK, &ours, NULL, sizeof(ours));
+	return result;
 }
 
 WRAPPER int sigaltstack(const stack_t *stack, stack_t *old)

@@ -10,6 +10,9 @@
 enum attribute {
 	ATTRIBUTE_STATE,   /* an enum thread_state */
 	ATTRIBUTE_SAMPLER, /* an enum sampler */
+	ATTRIBUTE_CHANGE,  /* an enum heap_change */
+	ATTRIBUTE_BLOCK,   /* a number, which no other live block of the run has */
+	ATTRIBUTE_SIZE,	   /* of that block, as it was asked for */
 	ATTRIBUTE_COUNT,
 };
 

@@ -99,6 +99,9 @@ static const struct record_layout layouts[] = {
 		ID(count, run, MAX_RUN), ID(count, event, MAX_EVENT_ID), UINT(count, count) } },
 	[RECORD_USAGE] = { .name = "usage", .fields = {
 		ID(usage, run, MAX_RUN), UINT(usage, cpu_ns), UINT(usage, stolen_ns) } },
+	[RECORD_RESIDENT] = { .name = "resident", .fields = {
+		ID(resident, run, MAX_RUN), UINT(resident, pid), UINT(resident, bytes),
+		UINT(resident, peak_bytes) } },
 };
 /* clang-format on */
 
@@ -136,7 +139,9 @@ const char *sampler_name(enum sampler sampler)
 const char *attribute_name(enum attribute kind)
 {
 	static const char *const names[ATTRIBUTE_COUNT] = {
-		[ATTRIBUTE_STATE] = "state", [ATTRIBUTE_SAMPLER] = "sampler"
+		[ATTRIBUTE_STATE] = "state",   [ATTRIBUTE_SAMPLER] = "sampler",
+		[ATTRIBUTE_CHANGE] = "change", [ATTRIBUTE_BLOCK] = "block",
+		[ATTRIBUTE_SIZE] = "size",
 	};
 
 	return names[kind];

@@ -42,6 +42,7 @@ enum record_type {
 	RECORD_RUN_END = 38,
 	RECORD_COUNT = 39,
 	RECORD_USAGE = 40,
+	RECORD_RESIDENT = 41,
 };
 
 struct host_record {
@@ -71,6 +72,7 @@ struct stream_record {
 enum event_unit {
 	UNIT_COUNT = 0,
 	UNIT_NS = 1,
+	UNIT_BYTES = 2,
 };
 
 enum call_graph {
@@ -90,6 +92,7 @@ enum event_flag {
 	EVENT_MIXED = 64,	 /* it was merged from several rates; its period is the shortest */
 	EVENT_PARTIAL = 128,	 /* it was merged, and some of the traces did not have it */
 	EVENT_CALLS = 256, /* the last field of each hit numbers the call that it begins or ends */
+	EVENT_HEAP = 512,  /* its samples are changes to the heap, as heap.h has them */
 };
 
 struct event_record {
@@ -254,6 +257,11 @@ struct usage_record {
 	uint64_t run, cpu_ns, stolen_ns;
 };
 
+/* A process's RSS now, and its largest so far. Pid 0 has only that of the largest process. */
+struct resident_record {
+	uint64_t run, pid, bytes, peak_bytes;
+};
+
 struct record {
 	enum record_type type;
 	uint64_t time; /* only from RECORD_FIRST_TIMED on */
@@ -274,6 +282,7 @@ struct record {
 		struct run_record run;
 		struct count_record count;
 		struct usage_record usage;
+		struct resident_record resident;
 	};
 	uint64_t from; /* the origin of a mapping, or of a task's record */
 };

@@ -10,6 +10,7 @@
 struct cost {
 	uint64_t samples, weight;
 	double squares; /* of the weights, which say how sure a sum of unequal ones is */
+	double calls;	/* of the heap's events: how many allocations the samples stand for */
 };
 
 static inline struct cost cost_of_sample(uint64_t weight)
@@ -24,6 +25,7 @@ static inline void cost_add(struct cost *sum, struct cost part)
 	sum->samples += part.samples;
 	sum->weight += part.weight;
 	sum->squares += part.squares;
+	sum->calls += part.calls;
 }
 
 static inline double percent_of(uint64_t part, uint64_t whole)
@@ -55,6 +57,12 @@ static inline bool event_is_marker(const struct trace_event *event)
 static inline bool event_is_wall(const struct trace_event *event)
 {
 	return event->record.id == WALL_ID;
+}
+
+/* Its weights are bytes, and the `squares` of a cost are the variance of its weight. */
+static inline bool event_is_heap(const struct trace_event *event)
+{
+	return event->record.flags & EVENT_HEAP;
 }
 
 /* Whether weights are lengths of time that were measured, so that samples count for nothing. */

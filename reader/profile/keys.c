@@ -83,7 +83,7 @@ static uint64_t context_value(enum sort_key key, const struct context *context)
 	switch (key) {
 	case SORT_HOST:
 		return (uintptr_t)context->host;
-	case SORT_ATTRIBUTES ... SORT_COMM - 1:
+	case SORT_ATTRIBUTES ... SORT_LAST_ATTRIBUTE:
 		return context->attributes.values[key - SORT_ATTRIBUTES];
 	case SORT_COMM:
 		return (uintptr_t)context->thread.comm;

@@ -213,7 +213,12 @@ static bool report(struct decoder *decoder, const struct chunk *chunk, struct ti
 		   bool hides_times, struct error *err)
 {
 	struct error cause = *err;
-	struct damage damage = { .cause = cause.text, .span = span, .hides_times = hides_times };
+	struct damage damage = {
+		.cause = cause.text,
+		.span = span,
+		.hides_times = hides_times,
+		.loses_samples = hides_times || (span.first && chunk->header.type == CHUNK_SAMPLES)
+	};
 
 	if (chunk->has_header)
 		error_prefix(&cause, "chunk %" PRIu32 " at byte %" PRIu64, chunk->header.sequence,

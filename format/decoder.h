@@ -13,6 +13,7 @@ struct damage {
 	const char *cause;     /* as in "chunk 7 at byte 4096: checksum mismatch" */
 	struct time_span span; /* of what was lost, as far as that is known */
 	bool hides_times;      /* a header is gone, so the span only says where the loss begins */
+	bool loses_samples;    /* or may have */
 };
 
 /*

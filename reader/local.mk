@@ -4,6 +4,7 @@ libreader_a_SOURCES = \
 	reader/profile/call_tree.c reader/profile/call_tree.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
+	reader/profile/heap.c reader/profile/heap.h \
 	reader/profile/interner.c reader/profile/interner.h \
 	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/naming.c reader/profile/naming.h \

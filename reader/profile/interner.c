@@ -192,6 +192,23 @@ static bool intern_context(struct profile *profile, const struct thread_stack *l
 	return vec_push(&profile->contexts, context) && map_put(contexts, who, rest, *index + 1);
 }
 
+/* One that may be another profile's. */
+static bool intern_copy(struct profile *profile, struct context context, uint32_t *index)
+{
+	struct thread_stack last = {};
+
+	return intern_thread(profile, &last, &context.thread) &&
+	       intern_context(profile, &last, context, index);
+}
+
+bool intern_as_event(struct profile *profile, const struct trace_event *event, uint32_t *context)
+{
+	struct context copy = profile->contexts.at[*context];
+
+	copy.event = event->record.id;
+	return intern_copy(profile, copy, context);
+}
+
 /* Most samples differ from their thread's last in nothing but the stack. */
 static bool has_last_context(const struct profile *profile, const struct thread_stack *last,
 			     const struct sample *sample)
@@ -291,13 +308,8 @@ bool intern_profile(struct profile *profile, const struct profile *part)
 		nodes.at[i] = nodes.at[part->nodes.at[i].parent];
 		done = intern_node(profile, sites.at[part->nodes.at[i].site], &nodes.at[i]);
 	}
-	for (size_t i = 0; done && i < contexts.len; i++) {
-		const struct context *context = &part->contexts.at[i];
-		struct thread_stack last = {};
-
-		done = intern_thread(profile, &last, &context->thread) &&
-		       intern_context(profile, &last, *context, &contexts.at[i]);
-	}
+	for (size_t i = 0; done && i < contexts.len; i++)
+		done = intern_copy(profile, part->contexts.at[i], &contexts.at[i]);
 	if (!contexts.len || !nodes.len)
 		return done;
 	vec_each (bucket, &part->buckets)

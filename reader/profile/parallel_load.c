@@ -19,6 +19,7 @@ struct parallel_load {
 	const struct profile *model;
 	struct segments segments;
 	uint64_t size;
+	uint64_t event_flags; /* of them all */
 	struct time_span span;
 	VEC(bool) unwanted; /* by segment */
 	/* The last has no samples, but all the rest, and becomes the whole. */
@@ -34,26 +35,25 @@ static void parallel_load_free(struct parallel_load *load)
 	vec_free(&load->segments);
 }
 
-static bool find_intervals(void *context, const struct record *record, struct error *err)
+static bool add_flags(void *context, const struct record *record, struct error *err)
 {
 	(void)err;
-	*(bool *)context |= record->type == RECORD_EVENT && (record->event.flags & EVENT_WAITING);
+	*(uint64_t *)context |= record->type == RECORD_EVENT ? record->event.flags : 0;
 	return true;
 }
 
 /* Every segment restates the events, so the last knows them all. */
-static bool has_intervals(const struct parallel_load *load)
+static bool find_event_flags(struct parallel_load *load)
 {
 	struct excerpt last = { .bytes = { .start = vec_last(&load->segments)->offset },
 				.skipped_types = ~(1U << CHUNK_METADATA) };
-	bool found = false;
 	struct decoded decoded;
 	struct error ignored;
 
-	return !decode_excerpt(load->model->trace.input.fd, &last,
-			       &(struct visitor){ .context = &found, .record = find_intervals },
-			       &decoded, &ignored) ||
-	       found;
+	return decode_excerpt(
+		load->model->trace.input.fd, &last,
+		&(struct visitor){ .context = &load->event_flags, .record = add_flags }, &decoded,
+		&ignored);
 }
 
 /* The nearest is wanted in any case, so that a range with no samples is not a trace with none. */
@@ -65,7 +65,7 @@ static bool choose_segments(struct parallel_load *load, size_t *count)
 	if (!vec_extend(&load->unwanted, load->segments.len))
 		return false;
 	/* An interval is written at its end, which may be any time later. */
-	if (times.end <= load->span.last && has_intervals(load))
+	if (times.end <= load->span.last && (load->event_flags & EVENT_WAITING))
 		times.end = UINT64_MAX;
 	for (size_t i = 0; i < load->segments.len; i++) {
 		struct time_span span = load->segments.at[i].span;
@@ -141,7 +141,8 @@ static void load_part(void *context, size_t index)
 	struct load_part *part = &((struct parallel_load *)context)->parts.at[index];
 	struct error ignored;
 
-	part->is_loaded = profile_read(&part->profile, &ignored) && !part->profile.trace.damaged;
+	part->is_loaded = profile_read(&part->profile, &ignored) && !part->profile.trace.damaged &&
+			  !part->profile.trace.heap_events[HEAP_EVENT_ALLOC];
 }
 
 static bool add_up(struct profile *whole, const struct profile *part)
@@ -180,6 +181,9 @@ bool profile_load_in_parallel(struct profile *profile)
 	size_t wanted;
 
 	if (!index_read(fd, &load.segments) || load.segments.len < 2)
+		return false;
+	/* What is live depends on all that came before. */
+	if (!find_event_flags(&load) || (load.event_flags & EVENT_HEAP))
 		return false;
 	load.size = lseek(fd, 0, SEEK_END);
 	vec_each (segment, &load.segments)

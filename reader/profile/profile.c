@@ -1,5 +1,6 @@
 #include "reader/profile/profile.h"
 
+#include "reader/profile/heap.h"
 #include "reader/profile/interner.h"
 #include "reader/profile/parallel_load.h"
 #include "reader/profile/plumbing.h"
@@ -15,6 +16,12 @@ bool profile_takes_thread(const struct profile *profile, const struct thread_rec
 	       filter_takes_host(filter, trace_host_of(&profile->trace, thread->run));
 }
 
+bool profile_takes_maker(const struct profile *profile, const struct sample *sample)
+{
+	return filter_takes_cpu(&profile->options->filter, sample->cpu) &&
+	       profile_takes_thread(profile, sample->thread);
+}
+
 /* What the filter leaves of a sample. */
 static struct cost filtered_cost(const struct profile *profile, const struct sample *sample)
 {
@@ -25,8 +32,7 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 
 	if (!filter_is_set(filter))
 		return cost_of_sample(sample->weight);
-	if (!filter_takes_cpu(filter, sample->cpu) ||
-	    !profile_takes_thread(profile, sample->thread))
+	if (!profile_takes_maker(profile, sample))
 		return (struct cost){};
 	if (!event_has_intervals(&profile->trace.events.at[sample->event]))
 		return filter_takes_time(filter, sample->time, start) ?
@@ -40,7 +46,13 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 bool profile_place_sample(struct profile *profile, const struct sample *sample,
 			  struct bucket *bucket, struct error *err)
 {
-	*bucket = (struct bucket){ .node = NO_NODE, .cost = filtered_cost(profile, sample) };
+	bool is_of_heap = event_is_heap(&profile->trace.events.at[sample->event]);
+
+	if (is_of_heap && profile->heap)
+		return heap_place_sample(profile->heap, sample, bucket, err);
+	*bucket = (struct bucket){ .node = NO_NODE,
+				   .cost = is_of_heap ? (struct cost){} :
+							filtered_cost(profile, sample) };
 	return intern_sample(profile, sample, bucket) || fail_memory(err);
 }
 
@@ -86,12 +98,67 @@ static bool check_hosts(const struct profile *profile, struct error *err)
 		    buffer_text(&names));
 }
 
+static bool add_record(void *context, const struct record *record, struct error *err)
+{
+	return heap_take_record(((struct profile *)context)->heap, record, err);
+}
+
+static bool add_chunk(void *context, const struct chunk_header *header, struct error *err)
+{
+	(void)header;
+	return heap_take_chunk(((struct profile *)context)->heap, err);
+}
+
+static bool add_damage(void *context, const struct damage *damage, struct error *err)
+{
+	(void)err;
+	heap_take_damage(((struct profile *)context)->heap, damage);
+	return true;
+}
+
+/* What is known of the allocations holds for the blocks that were live, too. */
+static bool add_snapshots(struct profile *profile)
+{
+	const struct trace_event *alloc = trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
+
+	vec_each (event, &profile->trace.events) {
+		if (alloc && event_is_snapshot(event)) {
+			event->lost = alloc->lost;
+			event->record.call_graph = alloc->record.call_graph;
+		}
+	}
+	vec_each (moment, &profile->heap_summary.moments) {
+		const struct bucket *bucket = &moment->bucket;
+		const struct context *of = &profile->contexts.at[bucket->context];
+		struct trace_event *event = &profile->trace.events.at[of->event];
+
+		cost_add(&event->cost, bucket->cost);
+		event->ends[of->is_cut ? STACK_CUT_OTHER : STACK_WHOLE] += bucket->cost.samples;
+		if (!intern_cost(profile, bucket))
+			return false;
+	}
+	return true;
+}
+
 bool profile_read(struct profile *profile, struct error *err)
 {
-	struct visitor visitor = { .context = profile, .sample = add_sample, .mark = add_mark };
+	struct visitor visitor = { .context = profile,
+				   .chunk = add_chunk,
+				   .record = add_record,
+				   .sample = add_sample,
+				   .damage = add_damage,
+				   .mark = add_mark };
+	bool done;
 
 	profile->interner = interner_new(profile);
-	return profile->interner ? trace_load(&profile->trace, &visitor, err) : fail_memory(err);
+	profile->heap = heap_new(profile, NULL, NULL);
+	if (!profile->interner || !profile->heap)
+		return fail_memory(err);
+	done = trace_load(&profile->trace, &visitor, err) && heap_finish(profile->heap, err) &&
+	       heap_summarize(profile->heap, err) && (add_snapshots(profile) || fail_memory(err));
+	heap_free(profile->heap);
+	profile->heap = NULL;
+	return done;
 }
 
 bool profile_load(struct profile *profile, const char *path, const struct read_options *options,
@@ -124,6 +191,8 @@ void profile_free(struct profile *profile)
 	resolver_free(profile->resolver);
 	interner_free(profile->interner);
 	plumbing_free(profile->plumbing);
+	heap_free(profile->heap);
+	vec_free(&profile->heap_summary.moments);
 	summaries_free(&profile->markers);
 	vec_free(&profile->sites);
 	vec_free(&profile->nodes);
@@ -162,6 +231,8 @@ uint64_t event_count(const struct trace_event *event, struct cost cost)
 {
 	uint64_t unit;
 
+	if (event_is_heap(event))
+		return cost.weight;
 	if (event_has_intervals(event))
 		unit = 1000;
 	else if (event->record.unit == UNIT_NS && event->record.period)

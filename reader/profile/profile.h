@@ -82,6 +82,25 @@ struct buckets {
 	size_t len, cap;
 };
 
+/* A bucket of `peak` or `leak`, with its plumbing, and when that was in its run. */
+struct heap_moment {
+	uint64_t time;
+	struct bucket bucket;
+};
+
+/* Of what the filter takes. Times are on the trace's clock. */
+struct heap_summary {
+	uint32_t runs, processes; /* that had blocks; `peak` is the sum of the runs' peaks */
+	uint64_t peak_time;	  /* of the run with the largest */
+	uint64_t end_time;
+	uint64_t stride; /* the largest weight of a block that is not exact, whatever the filter */
+	struct cost forgotten; /* blocks whose ends were lost, and that are no part of `leak` */
+	/* The largest RSS of any one process. Each of these is 0 if it is not known. */
+	uint64_t rss_bytes, rss_pid;
+	const char *rss_comm;
+	VEC(struct heap_moment) moments;
+};
+
 struct profile {
 	struct trace trace;
 	const struct read_options *options;
@@ -91,6 +110,8 @@ struct profile {
 	struct buckets buckets;
 	struct interner *interner;
 	struct mark_summaries markers;
+	struct heap *heap; /* while it is followed */
+	struct heap_summary heap_summary;
 
 	/* From profile_name() on. */
 	struct resolver *resolver;
@@ -119,6 +140,8 @@ bool profile_place_sample(struct profile *profile, const struct sample *sample,
 			  struct bucket *bucket, struct error *err);
 
 bool profile_takes_thread(const struct profile *profile, const struct thread_record *thread);
+/* Whether the filter takes its thread and its CPU, at some time. */
+bool profile_takes_maker(const struct profile *profile, const struct sample *sample);
 bool profile_takes_mark(const struct profile *profile, const struct mark *mark);
 
 struct frame_list {
@@ -152,9 +175,9 @@ static inline bool bucket_is_cut(const struct profile *profile, const struct buc
 }
 
 /*
- * A cost as one whole number, for folded stacks and their like: samples, or microseconds if the
- * event has intervals. A sample counts once for each period that it weighs, so those that were
- * taken at several rates count as at the highest.
+ * A cost as one whole number, for folded stacks and their like: samples, bytes of the heap, or
+ * microseconds if the event has intervals. A sample counts once for each period that it weighs, so
+ * those that were taken at several rates count as at the highest.
  */
 uint64_t event_count(const struct trace_event *event, struct cost cost);
 

@@ -60,6 +60,8 @@ static void replay_free(struct replay_queue *replay)
 {
 	vec_each (held, &replay->held)
 		drop(held);
+	heap_free(replay->profile->heap);
+	replay->profile->heap = NULL;
 	vec_free(&replay->held);
 	vec_free(&replay->earliest);
 	vec_free(&replay->mark_stacks);
@@ -180,16 +182,24 @@ static bool pack_marks(struct replay_queue *replay)
 	return !packed.failed;
 }
 
-/* Gives all that is earlier than `until`. */
-static bool release(struct replay_queue *replay, uint64_t until, struct error *err)
+static bool name_new_sites(struct replay_queue *replay, struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
-	size_t count = 0;
 
 	if (visitor->name && replay->named_sites != replay->profile->sites.len &&
 	    !visitor->name(visitor->context, err))
 		return false;
 	replay->named_sites = replay->profile->sites.len;
+	return true;
+}
+
+/* Gives all that is earlier than `until`. */
+static bool release(struct replay_queue *replay, uint64_t until, struct error *err)
+{
+	size_t count = 0;
+
+	if (!name_new_sites(replay, err))
+		return false;
 	if (!replay->is_sorted)
 		vec_sort(&replay->held, compare_held);
 	replay->is_sorted = true;
@@ -222,6 +232,8 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 	struct replay_queue *replay = context;
 	const struct replay_visitor *visitor = replay->visitor;
 
+	if (is_loaded_part(replay) && !heap_take_chunk(replay->profile->heap, err))
+		return false;
 	if (is_live(replay))
 		return header->type != CHUNK_CHECKPOINT ||
 		       (release(replay, header->span.last, err) &&
@@ -303,6 +315,35 @@ static bool take_record(void *context, const struct record *record, struct error
 	return fail_memory(err);
 }
 
+static bool take_damage(void *context, const struct damage *damage, struct error *err)
+{
+	(void)err;
+	heap_take_damage(((struct replay_queue *)context)->profile->heap, damage);
+	return true;
+}
+
+static bool give_block(void *context, const struct heap_block *block, struct error *err)
+{
+	struct replay_queue *replay = context;
+	struct heap_block folded = *block;
+
+	return name_new_sites(replay, err) &&
+	       (plumbing_fold_bucket(replay->profile, &folded.bucket) || fail_memory(err)) &&
+	       replay->visitor->block(replay->visitor->context, &folded, err);
+}
+
+static bool hold_snapshots(struct replay_queue *replay, struct error *err)
+{
+	vec_each (moment, &replay->profile->heap_summary.moments)
+		if (!hold(replay,
+			  (struct replay_item){ .time = moment->time,
+						.kind = ITEM_SAMPLE,
+						.bucket = moment->bucket },
+			  err))
+			return false;
+	return true;
+}
+
 bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,
 		    struct error *err)
 {
@@ -314,17 +355,20 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 				 .chunk = take_chunk,
 				 .record = take_record,
 				 .sample = take_sample,
+				 .damage = take_damage,
 				 .mark = take_mark };
 	struct trace *trace = &profile->trace;
 	uint64_t earliest = UINT64_MAX;
 	struct decoded decoded;
 
-	if (!vec_extend(&replay.earliest, trace->chunk_starts.len))
+	profile->heap = heap_new(profile, visitor->block ? give_block : NULL, &replay);
+	if (!profile->heap || !vec_extend(&replay.earliest, trace->chunk_starts.len))
 		return fail_memory(err);
 	for (size_t i = replay.earliest.len; i--;)
 		replay.earliest.at[i] = earliest =
 			MIN(earliest, trace->chunk_starts.at[i] ?: UINT64_MAX);
-	return (is_live(&replay) ? trace_load(trace, &taker, err) :
+	return hold_snapshots(&replay, err) &&
+	       (is_live(&replay) ? trace_load(trace, &taker, err) :
 				   trace_decode(trace, &taker, &decoded, err)) &&
-	       release(&replay, UINT64_MAX, err);
+	       heap_finish(profile->heap, err) && release(&replay, UINT64_MAX, err);
 }

@@ -5,13 +5,16 @@
  */
 #pragma once
 
-#include "reader/profile/profile.h"
+#include "reader/profile/heap.h"
 
 struct replay_visitor {
 	void *context;
 	/* Before samples are given that have addresses with no names yet. May be NULL. */
 	bool (*name)(void *context, struct error *err);
-	/* The bucket is that of this sample alone. */
+	/*
+	 * The bucket is that of this sample alone. Those of `peak` and `leak` are of all the blocks
+	 * with one stack and context, and come at the time of their run's peak and end.
+	 */
 	bool (*sample)(void *context, uint64_t time, const struct bucket *bucket,
 		       struct error *err);
 	/* May be NULL. `stack` is NULL unless one was taken, which has come as a sample too. */
@@ -21,6 +24,8 @@ struct replay_visitor {
 	bool (*pause)(void *context, struct error *err);
 	/* May be NULL. */
 	bool (*record)(void *context, const struct record *record, struct error *err);
+	/* May be NULL. Each block of the heap at its end, but in no order with the rest. */
+	heap_block_taker *block;
 };
 
 bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,

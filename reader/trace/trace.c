@@ -120,6 +120,22 @@ static bool keep_marker(struct trace *trace, const struct marker_record *marker)
 	return name && map_put(&trace->marker_by_name, name, 0, event->namesake + 1);
 }
 
+static void assign_heap_event(struct trace *trace, struct trace_event *event)
+{
+	uint64_t change = event->record.attributes.values[ATTRIBUTE_CHANGE];
+
+	if (!event->heap && (event->record.flags & EVENT_HEAP) &&
+	    event->record.unit == UNIT_BYTES) {
+		event->heap = change == HEAP_ALLOCATED ? HEAP_EVENT_ALLOC :
+			      change == HEAP_KEPT      ? HEAP_EVENT_PEAK :
+							 HEAP_EVENT_LEAK;
+		trace->heap_events[event->heap] =
+			trace->heap_events[event->heap] ?: event->record.id + 1;
+	}
+	if (event_is_snapshot(event))
+		event->record.name = event->heap == HEAP_EVENT_PEAK ? PEAK_EVENT : LEAK_EVENT;
+}
+
 static bool keep_event(struct trace *trace, const struct event_record *record)
 {
 	struct trace_event *event = event_at(trace, record->id);
@@ -128,6 +144,7 @@ static bool keep_event(struct trace *trace, const struct event_record *record)
 		return false;
 	event->record = *record;
 	trace_assign_state(trace, event);
+	assign_heap_event(trace, event);
 	return true;
 }
 
@@ -257,8 +274,14 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 	struct trace_event *events = loading->trace->events.at,
 			   *event = &events[events[sample->event].namesake];
 
-	cost_add(&event->cost, cost_of_sample(sample->weight));
-	event->ends[sample->end]++;
+	if (!event_is_snapshot(event)) {
+		cost_add(&event->cost,
+			 event_is_heap(event) ?
+				 cost_of_block(sample->weight,
+					       sample_attribute(event, sample, ATTRIBUTE_SIZE)) :
+				 cost_of_sample(sample->weight));
+		event->ends[sample->end]++;
+	}
 	return loading->next->sample(loading->next->context, sample, err);
 }
 
@@ -296,7 +319,12 @@ static bool take_symbol(void *context, const struct symbol *symbol, struct error
 
 static bool take_damage(void *context, const struct damage *damage, struct error *err)
 {
-	return damage_take(((struct loading *)context)->trace, damage) || fail_memory(err);
+	const struct loading *loading = context;
+	const struct visitor *next = loading->next;
+
+	if (!damage_take(loading->trace, damage))
+		return fail_memory(err);
+	return !next->damage || next->damage(next->context, damage, err);
 }
 
 bool trace_decode(const struct trace *trace, const struct visitor *visitor, struct decoded *decoded,
@@ -354,7 +382,13 @@ const struct trace_event *trace_find_event(const struct trace *trace, const char
 			return event;
 		buffer_printf(&names, "%s%s", names.len ? ", " : "", event->record.name);
 	}
-	if (names.len)
+	if (names.len && name &&
+	    (streq(name, ALLOC_EVENT) || streq(name, PEAK_EVENT) || streq(name, LEAK_EVENT)))
+		error_set(
+			err,
+			"%s has no heap profile, which '%s' needs; make one with tr record --heap",
+			trace->input.name, name);
+	else if (names.len)
 		error_set(err, "%s has no event '%s', only %s", trace->input.name, name,
 			  buffer_text(&names));
 	else if (!trace_is_complete(trace))
@@ -384,6 +418,8 @@ struct trace_totals trace_totals(const struct trace *trace)
 	vec_each (origin, &trace->origins)
 		totals.damaged += origin->damaged;
 	vec_each (event, &trace->events) {
+		if (event_is_snapshot(event))
+			continue;
 		totals.samples += event_is_marker(event) ? 0 : event->cost.samples;
 		totals.marks += event->marks;
 		totals.lost += event->lost;

@@ -4,6 +4,7 @@
 #include "dso/resolve/resolver.h"
 #include "format/cpu_time.h"
 #include "format/decoder.h"
+#include "format/heap.h"
 #include "reader/trace/input.h"
 #include "reader/trace/regions.h"
 
@@ -18,6 +19,17 @@ static inline struct cost cost_of_sample(uint64_t weight)
 	return (struct cost){ .samples = 1,
 			      .weight = weight,
 			      .squares = (double)weight * (double)weight };
+}
+
+/* A sampled block of the heap, which stands for `weight` bytes in blocks of its size. */
+static inline struct cost cost_of_block(uint64_t weight, uint64_t size)
+{
+	return (struct cost){
+		.samples = 1,
+		.weight = weight,
+		.squares = size ? (double)weight * (double)(weight - MIN(size, weight)) : 0,
+		.calls = size ? (double)weight / (double)size : 1
+	};
 }
 
 static inline void cost_add(struct cost *sum, struct cost part)
@@ -35,12 +47,29 @@ static inline double percent_of(uint64_t part, uint64_t whole)
 
 #define WALL_ID (MAX_EVENT_ID + 1)
 
+#define PEAK_EVENT "peak"
+#define LEAK_EVENT "leak"
+
+/*
+ * The reader's events for the heap. The last two take the ids of the format's `heap-kept` and
+ * `heap-gone`, whose samples are no cost of anything. Theirs is set by profile_load(), and is that
+ * of what the filter takes.
+ */
+enum heap_event {
+	HEAP_EVENT_NONE,
+	HEAP_EVENT_ALLOC,
+	HEAP_EVENT_PEAK,
+	HEAP_EVENT_LEAK,
+	HEAP_EVENT_COUNT,
+};
+
 struct trace_event {
 	struct event_record record; /* its name is NULL if the id is not in use */
 	struct cost cost;
 	uint64_t ends[STACK_END_COUNT]; /* samples, by how their stacks end */
 	uint64_t lost, throttles;
 	enum thread_state state; /* the usual one of its samples */
+	enum heap_event heap;
 
 	struct marker_record marker; /* its format is NULL if the event is no marker */
 	uint64_t marks;
@@ -62,7 +91,28 @@ static inline bool event_is_wall(const struct trace_event *event)
 /* Its weights are bytes, and the `squares` of a cost are the variance of its weight. */
 static inline bool event_is_heap(const struct trace_event *event)
 {
-	return event->record.flags & EVENT_HEAP;
+	return event->heap;
+}
+
+/* `peak` or `leak`: the blocks that were live at one moment, which `alloc` has counted already. */
+static inline bool event_is_snapshot(const struct trace_event *event)
+{
+	return event->heap > HEAP_EVENT_ALLOC;
+}
+
+static inline uint64_t sample_attribute(const struct trace_event *event,
+					const struct sample *sample, enum attribute kind)
+{
+	return attributes_have(&sample->attributes, kind) ? sample->attributes.values[kind] :
+							    event->record.attributes.values[kind];
+}
+
+static inline enum heap_change sample_change(const struct trace_event *event,
+					     const struct sample *sample)
+{
+	uint64_t change = sample_attribute(event, sample, ATTRIBUTE_CHANGE);
+
+	return change < HEAP_CHANGE_COUNT ? change : HEAP_UNTOLD;
 }
 
 /* Whether weights are lengths of time that were measured, so that samples count for nothing. */
@@ -120,7 +170,8 @@ struct trace {
 	const char *source;
 	struct stream_record probe_stream;
 	VEC(struct trace_event) events;
-	struct trace_event wall; /* the sum of those that have a state */
+	struct trace_event wall;		/* the sum of those that have a state */
+	uint32_t heap_events[HEAP_EVENT_COUNT]; /* their ids plus 1 */
 	VEC(struct trace_run) runs;
 	VEC(struct origin_record) origins; /* empty unless it was merged */
 	struct strings hosts;		   /* of the origins, each once */
@@ -137,6 +188,13 @@ struct trace {
 	bool has_open_loss;		  /* the end of the last is not known */
 	uint64_t repaired; /* places that were missing in the trace that it is a copy of */
 };
+
+/* NULL if the heap was not recorded. */
+static inline const struct trace_event *trace_heap_event(const struct trace *trace,
+							 enum heap_event kind)
+{
+	return trace->heap_events[kind] ? &trace->events.at[trace->heap_events[kind] - 1] : NULL;
+}
 
 /* Its input is left to be opened. */
 void trace_init(struct trace *trace, const struct listener *listener);

@@ -32,6 +32,11 @@ static enum thread_state waiting_state(const struct attributes *attributes)
 struct attributes event_attributes(const struct trace_event *event, struct attributes given)
 {
 	attributes_fill(&given, &event->record.attributes);
+	/* These tell one sample from the next, and so group none. */
+	for (enum attribute kind = ATTRIBUTE_CHANGE; kind <= ATTRIBUTE_SIZE; kind++) {
+		given.values[kind] = 0;
+		given.present &= ~(1U << kind);
+	}
 	if (given.values[ATTRIBUTE_SAMPLER] >= SAMPLER_COUNT)
 		given.values[ATTRIBUTE_SAMPLER] = SAMPLER_UNTOLD;
 	attributes_put(&given, ATTRIBUTE_STATE,

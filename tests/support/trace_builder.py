@@ -21,17 +21,21 @@ MS = 1_000_000
 EPOCH_MS = 1_700_000_000_000
 
 # The numbers of spec/container.md.
-COUNT, NS = range(2)
+COUNT, NS, BYTES = range(3)
 NO_STACKS, FRAME_POINTERS, DWARF = range(3)
 NO_KERNEL, KERNEL_DENIED, MARKER, TRIGGERED, WAITING, CALLS = 1, 1 | 4, 8, 16, 32, 256
 PLAIN, BEGIN, END, COUNTER = range(4)
 WHOLE, NOT_TAKEN, CUT = range(3)
 EMBEDDED = 2
 SAMPLER, PERF, AGENT, PTRACE = 1, 1, 2, 3
+HEAP, CHANGE, BLOCK, SIZE = 512, 2, 3, 4
+ALLOCATED, KEPT, FREED, LEFT, FORGOTTEN, RESTATED = range(1, 7)
+HEAP_EVENTS = {"alloc": ALLOCATED, "heap-kept": KEPT, "heap-gone": FREED}
 STREAMS = ["perf", "tr-mark", "tracefs"]
 RECORDS = {
     **dict(host=1, command=2, clock=3, stream=4, event=5, object=6, marker=8, caveat=9),
     **dict(mmap3=32, fork=33, comm=34, exit=35, loss=36, run_start=37, run_end=38, usage=40),
+    **dict(resident=41),
 }
 # And those of write_trace.c.
 RECORD, BINARY, SYMBOL, SAMPLE, MARK, FLUSH, FINISH, CHECKPOINT = range(8)
@@ -77,8 +81,8 @@ def in_marker_memory(letter, value):
 class Trace:
     """Its clock stands at `boot` when the wall clock stands at `wall`; times count from then.
 
-    It samples `event`, unless that is None, and with `waits` also off-cpu and cpu-wait. Keywords
-    that are not named here go to define().
+    It samples `event`, unless that is None, and with `waits` also off-cpu and cpu-wait. With
+    `heap` it has the heap's events. Keywords that are not named here go to define().
     """
 
     def __init__(
@@ -92,6 +96,7 @@ class Trace:
         cpu_model="",
         event="cpu-clock",
         waits=False,
+        heap=False,
         **sampling,
     ):
         self.program, self.boot = program or Embedded(), boot
@@ -107,6 +112,11 @@ class Trace:
             self.define(event, **sampling)
         for name in ["off-cpu", "cpu-wait"] if waits else []:
             self.define(name, period=0, flags=WAITING)
+        self.blocks = {}  # those that are live, by run and number
+        self.spare_numbers, self.next_number = [], 0
+        for name, change in HEAP_EVENTS.items() if heap else []:
+            usual = [(CHANGE, change), (BLOCK, 0), *[(SIZE, 0)] * (change != FREED)]
+            self.define(name, 0, BYTES, HEAP, attributes=usual)
 
     def put(self, kind, body=b""):
         self.items.append(encode(kind, body))
@@ -127,6 +137,7 @@ class Trace:
         key=None,
         hz=0,
         sampler=None,
+        attributes=(),
     ):
         """Another event. A period of time is in milliseconds. `sampler` is the usual one."""
         stream = STREAMS.index(source)
@@ -137,7 +148,7 @@ class Trace:
         self.first_ids.setdefault(name, number)
         period = self.periods[name] = round(period * MS) if unit == NS else period
         fields = number, stream, name, unit, period, hz, flags, call_graph
-        return self.record("event", *fields, 0, [(SAMPLER, sampler)] if sampler else [])
+        return self.record("event", *fields, 0, [(SAMPLER, sampler)] if sampler else [*attributes])
 
     def caveat(self, text, event=""):
         return self.record("caveat", event, text)
@@ -229,18 +240,19 @@ class Trace:
     def whose(self):
         return encode(self.comm, self.pid, self.tid, self.run)
 
-    def sample(self, stack, weight=None, event=None, end=WHOLE):
+    def sample(self, stack, weight=None, event=None, end=WHOLE, attributes=()):
         """One sample, which takes no time. `weight` is in the event's own unit."""
         event = event or self.event
         weight = self.periods[event] if weight is None else weight
-        head = encode(self.events[event], self.now, weight, self.cpu, end, 0)
+        head = encode(self.events[event], self.now, weight, self.cpu, end, [*attributes])
         return self.put(SAMPLE, self.whose() + head + self.encode_stack(stack))
 
     def work(self, stack, ms, end=WHOLE, periods=1, sampler=0):
         """A sample at the end of each period, or of every so many."""
         period = self.periods[self.event] * periods
         before = self.whose() + encode(self.events[self.event])
-        after = encode(period, self.cpu, end, sampler) + self.encode_stack(stack)
+        after = encode(period, self.cpu, end, [(SAMPLER, sampler)] if sampler else [])
+        after += self.encode_stack(stack)
         for _ in range(round(ms * MS) // period):
             self.now += period
             self.put(SAMPLE, before + encode(self.now) + after)
@@ -248,6 +260,61 @@ class Trace:
 
     def wait(self, stack, ms, event="off-cpu"):
         return self.skip(ms).sample(stack, round(ms * MS), event)
+
+    # The heap
+
+    def alloc(self, stack, size, weight=None, name=None, end=WHOLE, event="alloc"):
+        """A block, which is exact unless it has a weight. free() knows it by `name`, or else by
+        its stack."""
+        number = self.spare_numbers.pop() if self.spare_numbers else self.next_number
+        self.next_number = max(self.next_number, number + 1)
+        block = number, self.pid, self.whose(), stack, size, size if weight is None else weight, end
+        key = name if name is not None else stack if isinstance(stack, str) else tuple(stack)
+        self.blocks.setdefault((self.run, key), []).append(block)
+        return self.state_block(event, block)
+
+    def state_block(self, event, block):
+        number, _, whose, stack, size, weight, end = block
+        attributes = [(BLOCK, number), (SIZE, size)]
+        head = encode(self.events[event], self.now, weight, self.cpu, end, attributes)
+        return self.put(SAMPLE, whose + head + self.encode_stack(stack))
+
+    def change(self, change, number=0, pid=0):
+        attributes = [(CHANGE, change), (BLOCK, number)]
+        head = encode(self.events["heap-gone"], self.now, 0, 0, NOT_TAKEN, attributes)
+        return self.put(SAMPLE, encode("", pid, 0, self.run) + head)
+
+    def free(self, name, change=FREED):
+        """The oldest live block of that name or stack."""
+        key = self.run, tuple(name) if isinstance(name, list) else name
+        number, pid, *_ = self.blocks[key].pop(0)
+        if not self.blocks[key]:
+            del self.blocks[key]
+        self.spare_numbers.append(number)
+        return self.change(change, number, pid)
+
+    def leave(self, change=LEFT):
+        """Ends all blocks of the present process, as its exit does."""
+        for key, blocks in list(self.blocks.items()):
+            blocks.sort(key=lambda block: block[1] != self.pid)
+            while key[0] == self.run and blocks and blocks[0][1] == self.pid:
+                self.free(key[1], change)
+        return self
+
+    def restate(self, earlier=None):
+        """Says what is live, as a rotated file does. `earlier` is the trace of the file before."""
+        if earlier:
+            self.blocks = {key: list(blocks) for key, blocks in earlier.blocks.items()}
+            self.spare_numbers, self.next_number = list(earlier.spare_numbers), earlier.next_number
+        self.change(RESTATED)
+        for (run, _), blocks in self.blocks.items():
+            for block in blocks if run == self.run else []:
+                self.state_block("heap-kept", block)
+        return self
+
+    def resident(self, now, peak=None, pid=None):
+        pid = self.pid if pid is None else pid
+        return self.record("resident", self.now, self.run, pid, now, peak or now)
 
     # Markers
 

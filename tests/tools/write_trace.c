@@ -19,8 +19,7 @@ enum item_kind {
 	ITEM_RECORD, /* as in a trace */
 	ITEM_BINARY, /* a file's path, and an object record that is to get the file's identity */
 	ITEM_SYMBOL, /* object, start, length, and each place with all its fields */
-	ITEM_SAMPLE, /* thread, event, time, weight, cpu, end, sampler, and frames: tag and offset
-		      */
+	ITEM_SAMPLE, /* thread, event, time, weight, cpu, end, attributes, frames: tag and offset */
 	ITEM_MARK,   /* thread, event, time, types, and the fields as they lie in marker memory */
 	ITEM_FLUSH,
 	ITEM_FINISH,
@@ -103,15 +102,16 @@ static bool put_sample(struct trace_output *out, struct cursor *in, struct error
 	static struct frame frames[MAX_STACK_DEPTH];
 	struct thread_record thread = next_thread(out, in);
 	struct sample sample = { .event = cursor_uint(in), .thread = &thread, .frames = frames };
-	uint64_t sampler;
 
 	sample.time = cursor_uint(in);
 	sample.weight = cursor_uint(in);
 	sample.cpu = cursor_uint(in);
 	sample.end = cursor_uint(in);
-	sampler = cursor_uint(in);
-	if (sampler)
-		attributes_put(&sample.attributes, ATTRIBUTE_SAMPLER, sampler);
+	for (uint64_t count = cursor_uint(in); count; count--) {
+		enum attribute kind = cursor_uint(in);
+
+		attributes_put(&sample.attributes, kind, cursor_uint(in));
+	}
 	while (in->left && sample.depth < ARRAY_SIZE(frames)) {
 		uint64_t tag = cursor_uint(in);
 

@@ -90,6 +90,9 @@ static bool take_record(void *context, const struct record *given, struct error 
 	case RECORD_USAGE:
 		record.usage.run = map_run(part, record.usage.run);
 		break;
+	case RECORD_RESIDENT:
+		record.resident.run = map_run(part, record.resident.run);
+		break;
 	case RECORD_COUNT:
 		record.count.run = map_run(part, record.count.run);
 		if (!map_event(part, &record.count.event))

@@ -106,6 +106,9 @@ static bool add_event(struct plan *plan, struct part *part, const struct trace_e
 	if (!known) {
 		struct planned_event fresh = { .record = event->record, .marker = event->marker };
 
+		if (event_is_snapshot(event))
+			fresh.record.name =
+				event->heap == HEAP_EVENT_PEAK ? KEPT_EVENT : GONE_EVENT;
 		fresh.record.id = fresh.marker.event = plan->events.len;
 		fresh.record.stream = stream_of(plan, part, event->record.stream);
 		if (!key || !vec_push(&plan->events, fresh) ||

@@ -35,7 +35,8 @@ struct heap_process {
 struct heap {
 	struct profile *profile;
 	heap_block_taker *take;
-	void *context;
+	heap_watcher *watch;
+	void *context, *watch_context;
 	VEC(struct heap_stack) stacks;
 	VEC(struct heap_run) runs;
 	VEC(struct heap_process) processes;
@@ -58,6 +59,25 @@ struct heap *heap_new(struct profile *profile, heap_block_taker *take, void *con
 	if (heap)
 		*heap = (struct heap){ .profile = profile, .take = take, .context = context };
 	return heap;
+}
+
+void heap_watch(struct heap *heap, heap_watcher *watch, void *context)
+{
+	heap->watch = watch;
+	heap->watch_context = context;
+}
+
+static bool tell_watcher(const struct heap *heap, const struct live_block *block, uint64_t time,
+			 enum heap_change fate)
+{
+	const struct heap_stack *stack = &heap->stacks.at[block->stack];
+
+	return !heap->watch ||
+	       heap->watch(heap->watch_context, time,
+			   &(struct bucket){ .node = stack->node,
+					     .context = stack->context,
+					     .cost = cost_of_block(block->weight, block->size) },
+			   fate);
 }
 
 void heap_free(struct heap *heap)
@@ -142,6 +162,8 @@ static bool end_block(struct heap *heap, struct heap_run *run, size_t index, uin
 	if (index != --run->blocks.len &&
 	    !map_put(&heap->block_index, run->id, moved.number, index + 1))
 		return fail_memory(err);
+	if (!tell_watcher(heap, &block, time, fate))
+		return fail_memory(err);
 	return !heap->take || !is_wanted ||
 	       heap->take(heap->context,
 			  &(struct heap_block){ .bucket = { .node = stack->node,
@@ -177,7 +199,8 @@ static bool add_block(struct heap *heap, struct heap_run *run, struct live_block
 	cost_add(&stack_to_change(heap, run, block.stack)->live, bucket->cost);
 	cost_add(&run->live, bucket->cost);
 	run->last_change = block.birth;
-	return vec_push(&run->blocks, block) &&
+	return tell_watcher(heap, &block, block.birth, HEAP_UNTOLD) &&
+	       vec_push(&run->blocks, block) &&
 	       map_put(&heap->block_index, run->id, block.number, run->blocks.len);
 }
 

@@ -22,11 +22,16 @@ struct heap_block {
 
 typedef bool heap_block_taker(void *context, const struct heap_block *block, struct error *err);
 
+/* A block that the filter takes comes (HEAP_UNTOLD) or meets its fate. False when out of memory. */
+typedef bool heap_watcher(void *context, uint64_t time, const struct bucket *block,
+			  enum heap_change fate);
+
 /* Half the width of the 95% interval around the bytes of a heap event's cost. 0 if it is exact. */
 double heap_error(struct cost cost);
 
 /* The rest is for loading and replaying. `take` may be NULL, and is given each block at its end. */
 struct heap *heap_new(struct profile *profile, heap_block_taker *take, void *context);
+void heap_watch(struct heap *heap, heap_watcher *watch, void *context);
 void heap_free(struct heap *heap);
 
 /* As profile_place_sample(), for one of a heap event. Only an allocation gets a cost. */

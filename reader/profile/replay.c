@@ -364,6 +364,7 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 	profile->heap = heap_new(profile, visitor->block ? give_block : NULL, &replay);
 	if (!profile->heap || !vec_extend(&replay.earliest, trace->chunk_starts.len))
 		return fail_memory(err);
+	heap_watch(profile->heap, visitor->change, visitor->context);
 	for (size_t i = replay.earliest.len; i--;)
 		replay.earliest.at[i] = earliest =
 			MIN(earliest, trace->chunk_starts.at[i] ?: UINT64_MAX);

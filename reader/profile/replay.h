@@ -26,6 +26,8 @@ struct replay_visitor {
 	bool (*record)(void *context, const struct record *record, struct error *err);
 	/* May be NULL. Each block of the heap at its end, but in no order with the rest. */
 	heap_block_taker *block;
+	/* May be NULL. In the order of each run, also before the filter's times; stacks are raw. */
+	heap_watcher *change;
 };
 
 bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,

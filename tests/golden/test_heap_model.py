@@ -4,13 +4,10 @@ from trace_builder import Trace
 
 
 def sizes(ws, event, *argv, **more):
-    """Bytes by stack, below main."""
-    lines = ws.tr("report", "--folded", "--event", event, *argv, **more).stdout
+    """Bytes by the function that allocated them."""
     found = {}
-    for line in lines.splitlines():
-        stack, count = line.rsplit(" ", 1)
-        name = stack.split("main;")[-1]
-        found[name] = found.get(name, 0) + int(count)
+    for stack, count in ws.stacks("--event", event, *argv, **more):
+        found[stack[-1]] = found.get(stack[-1], 0) + count
     return found
 
 

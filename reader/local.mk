@@ -1,7 +1,9 @@
 libreader_a_SOURCES = \
 	reader/profile/aggregate.c reader/profile/aggregate.h \
+	reader/profile/allocators.c reader/profile/allocators.h \
 	reader/profile/binaries.c reader/profile/binaries.h \
 	reader/profile/call_tree.c reader/profile/call_tree.h \
+	reader/profile/estimates.c reader/profile/estimates.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
 	reader/profile/heap.c reader/profile/heap.h \

@@ -20,7 +20,7 @@ test_packages() {
 	echo check python3-pytest clang lld mold libc6-dbg dwz elfutils debuginfod xz-utils zstd \
 		sqlite3 golang-go qemu-user llvm gdb systemtap-sdt-dev tmux redis-server redis-tools \
 		sudo chromium chromium-driver python3-selenium python3-zstandard python3-xxhash
-	echo ocaml-nox gdc gnat
+	echo ocaml-nox gdc gnat libc++-dev libc++abi-dev python3-numpy
 	echo strace zsh bash-completion man-db mandoc python3-pytest-xdist nasm yasm
 	command -v node >/dev/null || echo nodejs
 	command -v npm >/dev/null || echo npm

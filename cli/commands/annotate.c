@@ -102,6 +102,7 @@ const struct command annotate_command = {
 	.pages = "annotate",
 	.examples = { EXAMPLE("The hottest function", ""),
 		      EXAMPLE("Only the source lines of another", "parse --no-asm"),
+		      EXAMPLE("The lines whose memory was never freed", "parse --event leak"),
 		      EXAMPLE("Where the sources have moved", "parse --source-dir ../old") },
 	.run = run,
 };

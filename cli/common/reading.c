@@ -36,7 +36,7 @@ const struct option filter_options[] = {
 	       "count inlined code to its host"),
 	OPTION_ALIAS(0, "inline", NULL, clear_flag, AT(options.no_inline)),
 	OPTION(0, "interpreter", NULL, set_flag, AT(options.shows_interpreter),
-	       "show Python's own C functions too"),
+	       "show Python's own C functions, and allocators, too"),
 	{},
 };
 

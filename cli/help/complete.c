@@ -62,7 +62,8 @@ static void offer_events(struct completion *completion)
 		offer_word(completion, event_kind_at(i)->name, "");
 	/* Those that run a command record; all others read, and find these too. */
 	if (!completion->command->ends_at_command)
-		offer_choices(completion, WALL_EVENT "|" OFF_CPU_EVENT "|" CPU_WAIT_EVENT);
+		offer_choices(completion, WALL_EVENT "|" OFF_CPU_EVENT "|" CPU_WAIT_EVENT
+						     "|" ALLOC_EVENT "|" PEAK_EVENT "|" LEAK_EVENT);
 }
 
 static void offer_values(struct completion *completion, const struct option *option)

@@ -45,7 +45,8 @@ bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err
 		while (key < SORT_KEY_COUNT &&
 		       !streq(streq(name, "sym") ? "symbol" : name, sort_key_name(key)))
 			key++;
-		if (key == SORT_KEY_COUNT)
+		/* The attributes of the heap's blocks are in no context. */
+		if (key == SORT_KEY_COUNT || (key > SORT_SAMPLER && key <= SORT_LAST_ATTRIBUTE))
 			return fail(
 				err,
 				"'%s' is not one of symbol, dso, srcline, comm, pid, tid, cpu, host, state and sampler",

@@ -1,11 +1,20 @@
 #include "reader/profile/plumbing.h"
 
+#include "reader/profile/allocators.h"
 #include "reader/profile/interner.h"
 #include "reader/profile/roles.h"
 
+enum stack_kind {
+	KIND_PLAIN,
+	KIND_BLOCKED,
+	KIND_HEAP,
+};
+
 struct plumbing {
 	struct role_finder roles;
-	struct map folded;   /* by a node and whether it is blocked, to its folded node */
+	struct map allocators;
+	bool has_python;
+	struct map folded;   /* by a node and its enum stack_kind, to its folded node */
 	struct indices path; /* the sites of one stack, innermost first */
 };
 
@@ -14,16 +23,26 @@ void plumbing_free(struct plumbing *plumbing)
 	if (!plumbing)
 		return;
 	role_finder_free(&plumbing->roles);
+	map_free(&plumbing->allocators);
 	map_free(&plumbing->folded);
 	vec_free(&plumbing->path);
 	free(plumbing);
 }
 
-static bool is_due(const struct profile *profile)
+static bool folds_python(const struct profile *profile)
 {
 	if (!profile->options->shows_interpreter)
 		vec_each (binary, &profile->trace.binaries)
 			if (binary_is_script(*binary))
+				return true;
+	return false;
+}
+
+static bool folds_allocators(const struct profile *profile)
+{
+	if (!profile->options->shows_interpreter)
+		vec_each (event, &profile->trace.events)
+			if (event_is_heap(event))
 				return true;
 	return false;
 }
@@ -58,7 +77,7 @@ bool plumbing_skip_sites(struct profile *profile)
 	AUTO(arena_free) struct arena arena = {};
 	bool *has_script, *is_whole, *wanted;
 
-	if (!is_due(profile) || !knows_all_stacks(profile))
+	if (!folds_python(profile) || !knows_all_stacks(profile))
 		return true;
 	has_script = arena_alloc(&arena, profile->nodes.len);
 	is_whole = arena_alloc(&arena, profile->nodes.len);
@@ -139,7 +158,8 @@ static bool fold_nameless(struct profile *profile, uint32_t *node)
 		bool is_nameless =
 			site->frame_count && !*profile->frames.at[site->first_frame].place.function;
 
-		if (site->role != ROLE_INTERPRETER || !is_nameless)
+		if (site->role != ROLE_INTERPRETER || !is_nameless ||
+		    !profile->plumbing->has_python)
 			is_within = site->role == ROLE_INTERPRETER;
 		else if (is_within)
 			continue;
@@ -149,7 +169,7 @@ static bool fold_nameless(struct profile *profile, uint32_t *node)
 	return true;
 }
 
-static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
+static bool fold_stack(struct profile *profile, enum stack_kind kind, uint32_t *node)
 {
 	struct indices *path = &profile->plumbing->path;
 	enum caller caller = CALLER_NATIVE;
@@ -159,6 +179,8 @@ static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
 	for (uint32_t at = *node; at != NO_NODE; at = profile->nodes.at[at].parent)
 		if (!vec_push(path, profile->nodes.at[at].site))
 			return false;
+	if (kind == KIND_HEAP)
+		allocators_trim(profile, path);
 	parts = find_parts(profile);
 	*node = NO_NODE;
 	if (!parts.outermost_script)
@@ -166,7 +188,7 @@ static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
 	for (size_t depth = path->len; depth; depth--) {
 		bool is_start_up = depth > parts.outermost_script &&
 				   (!parts.innermost_host || depth < parts.innermost_host);
-		bool is_blocking_call = is_blocked && depth < parts.innermost_python;
+		bool is_blocking_call = kind == KIND_BLOCKED && depth < parts.innermost_python;
 		bool is_wanted_root = parts.has_trampoline && depth == path->len;
 
 		if ((is_wanted_root ||
@@ -178,20 +200,29 @@ static bool fold_stack(struct profile *profile, bool is_blocked, uint32_t *node)
 	return true;
 }
 
+static enum stack_kind kind_of(const struct profile *profile, const struct context *context)
+{
+	if (event_is_heap(&profile->trace.events.at[context->event]))
+		return KIND_HEAP;
+	return context_state(context) == STATE_BLOCKED ? KIND_BLOCKED : KIND_PLAIN;
+}
+
 bool plumbing_fold_bucket(struct profile *profile, struct bucket *bucket)
 {
 	uint32_t whole = bucket->node;
-	bool is_blocked;
+	enum stack_kind kind;
 
 	if (!profile->plumbing || whole == NO_NODE)
 		return true;
-	is_blocked = context_state(&profile->contexts.at[bucket->context]) == STATE_BLOCKED;
-	bucket->node = map_get(&profile->plumbing->folded, whole, is_blocked);
+	kind = kind_of(profile, &profile->contexts.at[bucket->context]);
+	if (kind != KIND_HEAP && !profile->plumbing->has_python)
+		return true;
+	bucket->node = map_get(&profile->plumbing->folded, whole, kind);
 	if (bucket->node != NO_NODE)
 		return true;
 	bucket->node = whole;
-	return fold_stack(profile, is_blocked, &bucket->node) &&
-	       map_put(&profile->plumbing->folded, whole, is_blocked, bucket->node);
+	return fold_stack(profile, kind, &bucket->node) &&
+	       map_put(&profile->plumbing->folded, whole, kind, bucket->node);
 }
 
 static bool fold_buckets(struct profile *profile)
@@ -219,6 +250,9 @@ static void drop_frames(struct profile *profile, const bool *shown)
 		profile->frames.at[kept++] = *frame;
 	}
 	profile->frames.len = kept;
+	vec_each (site, &profile->sites)
+		if (site->outer_part)
+			profile->sites.at[site->outer_part].first_frame = site->first_frame;
 }
 
 /* Several binaries may be one dso, which is shown if any of them is. */
@@ -245,6 +279,9 @@ static bool drop_folded(struct profile *profile)
 	vec_each (bucket, &profile->buckets)
 		nodes[bucket->node] = true;
 	mark_sites(profile, nodes, shown);
+	for (size_t i = 0; i < profile->sites.len; i++)
+		shown[i] |=
+			profile->sites.at[i].outer_part && shown[profile->sites.at[i].outer_part];
 	drop_frames(profile, shown);
 	drop_sites(profile, shown);
 	return true;
@@ -252,12 +289,16 @@ static bool drop_folded(struct profile *profile)
 
 bool plumbing_fold(struct profile *profile)
 {
-	if (!is_due(profile))
+	bool has_python = folds_python(profile), has_heap = folds_allocators(profile);
+
+	if (!has_python && !has_heap)
 		return true;
 	if (!profile->plumbing && !(profile->plumbing = calloc(1, sizeof(*profile->plumbing))))
 		return false;
 	/* A live profile may have new names, or have begun its nodes anew. */
 	map_free(&profile->plumbing->folded);
+	profile->plumbing->has_python = has_python;
 	return roles_assign(&profile->plumbing->roles, profile) &&
+	       (!has_heap || allocators_assign(&profile->plumbing->allocators, profile)) &&
 	       (!knows_all_stacks(profile) || (fold_buckets(profile) && drop_folded(profile)));
 }

@@ -1,8 +1,8 @@
 /*
- * Folds an interpreter's plumbing out of the stacks that have Python frames, so that no view need
- * know of it. A folded stack is one more path in the profile's tree, and the buckets move there.
- * docs/report.md has the rules. All of these are false when out of memory, and do nothing if the
- * options ask for the interpreter.
+ * Folds an interpreter's plumbing out of the stacks that have Python frames, and an allocator's out
+ * of those of the heap, so that no view need know of it. A folded stack is one more path in the
+ * profile's tree, and the buckets move there. docs/report.md has the rules. All of these are false
+ * when out of memory, and do nothing if the options ask for the interpreter.
  */
 #pragma once
 

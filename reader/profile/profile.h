@@ -45,6 +45,9 @@ struct site {
 	uint64_t offset;
 	uint32_t first_frame, frame_count; /* outermost first */
 	uint8_t role;			   /* an enum site_role, once plumbing is folded */
+	uint8_t heap_role;		   /* for allocators.h, as the next two are */
+	bool is_part;			   /* it shares another's frames, but not the innermost */
+	uint32_t outer_part;		   /* such a site of this one, or 0 */
 };
 
 #define NO_NODE 0

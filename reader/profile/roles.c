@@ -177,11 +177,13 @@ static enum site_role role_in_program(const struct landmarks *landmarks, const s
 bool roles_assign(struct role_finder *finder, struct profile *profile)
 {
 	vec_each (site, &profile->sites) {
-		const char *name = site->frame_count ?
-					   profile->frames.at[site->first_frame].place.function :
-					   "";
 		const struct landmarks *landmarks;
+		const char *name;
 
+		if (site->is_part)
+			continue;
+		name = site->frame_count ? profile->frames.at[site->first_frame].place.function :
+					   "";
 		if (binary_is_script(site->binary))
 			site->role = ROLE_SCRIPT;
 		else if (binary_is_only_interpreter(site->binary))

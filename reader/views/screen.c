@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "base/text.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/runs.h"
@@ -94,9 +95,10 @@ static void write_filter_line(FILE *out, const struct trace_event *event, struct
 			say_count(whole.samples).text, percent_of(whole.weight, all.weight));
 }
 
-static void write_samples_line(FILE *out, const struct trace *trace,
+static void write_samples_line(FILE *out, const struct profile *profile,
 			       const struct trace_event *event)
 {
+	const struct trace *trace = &profile->trace;
 	const struct event_record *record = &event->record;
 	struct path rate = event_say_frequency(event);
 
@@ -105,6 +107,11 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 		fprintf(out, " in %zu runs", trace->runs.len);
 	if (event_lacks_stacks(event)) {
 		fputc('\n', out);
+		return;
+	}
+	if (event_is_heap(event)) {
+		fprintf(out, ", with the heap%s; errors are 95%% intervals\n",
+			filter_is_set(&profile->options->filter) ? " that passes the filter" : "");
 		return;
 	}
 	if (event_is_marker(event)) {
@@ -128,11 +135,9 @@ static void write_samples_line(FILE *out, const struct trace *trace,
 		fprintf(out, " (%s events)\n", say_count(event->cost.weight).text);
 }
 
-void screen_header(const struct screen *screen, const struct profile *profile,
-		   const struct trace_event *event, struct cost whole)
+void screen_title(const struct screen *screen, const struct profile *profile,
+		  const struct trace_event *event)
 {
-	struct listener lines = screen_as_listener(screen);
-	struct path samplers = profile_say_samplers(profile, event);
 	FILE *out = screen->out;
 
 	screen_color(screen, COLOR_BOLD);
@@ -143,8 +148,20 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 	screen_color(screen, COLOR_PLAIN);
 	fputc('\n', out);
 	write_hosts_line(out, &profile->trace);
-	write_samples_line(out, &profile->trace, event);
-	if (filter_is_set(&profile->options->filter) && event->cost.samples)
+	write_samples_line(out, profile, event);
+}
+
+void screen_header(const struct screen *screen, const struct profile *profile,
+		   const struct trace_event *event, struct cost whole)
+{
+	struct listener lines = screen_as_listener(screen);
+	struct path samplers = profile_say_samplers(profile, event);
+	FILE *out = screen->out;
+
+	screen_title(screen, profile, event);
+	if (event_is_heap(event))
+		fprintf(out, "# %s\n", say_heap_total(profile, event, whole).text);
+	else if (filter_is_set(&profile->options->filter) && event->cost.samples)
 		write_filter_line(out, event, whole);
 	else if (!whole.samples && !event_is_marker(event) && !event_has_intervals(event))
 		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
@@ -153,4 +170,34 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 	if (*samplers.text && !ends_with(samplers.text, profile->trace.source))
 		fprintf(out, "# Sampled %s\n", samplers.text);
 	profile_tell_gaps(profile, event, &lines);
+}
+
+struct path say_event_cost(const struct trace_event *event, struct cost cost)
+{
+	struct words error;
+
+	if (!event_is_heap(event))
+		return path_printf("%9s", event_has_intervals(event) ?
+						  say_duration((double)cost.weight).text :
+						  say_count(cost.samples).text);
+	error = cost.samples ? say_heap_error(cost) : (struct words){};
+	return path_printf("%10s  %*s%s  %11s", say_size(cost.weight).text,
+			   (int)(strlen("exact") - text_width(error.text)), "", error.text,
+			   say_count(cost_calls(cost)).text);
+}
+
+struct path event_cost_title(const struct trace_event *event)
+{
+	if (event_is_heap(event))
+		return path_printf("%10s  Error  %11s", "Bytes", "Allocations");
+	return path_printf("%9s", event_has_intervals(event) ? "Time" : "Samples");
+}
+
+struct path say_event_amount(const struct trace_event *event, struct cost cost)
+{
+	if (event_is_heap(event))
+		return say_heap_cost(cost);
+	return path_printf("%s", event_has_intervals(event) ?
+					 say_duration((double)cost.weight).text :
+					 say_counted(cost.samples, "sample").text);
 }

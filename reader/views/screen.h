@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/io.h"
 #include "base/units.h"
 #include "reader/profile/profile.h"
 
@@ -39,18 +40,15 @@ void screen_command(const struct screen *screen, const struct trace *trace);
 /* Turns warnings into lines of a header. */
 struct listener screen_as_listener(const struct screen *screen);
 
-/* What was recorded, how much of the event, and its gaps. `whole` is what passed the filter. */
+/* What was recorded, and for how long. */
+void screen_title(const struct screen *screen, const struct profile *profile,
+		  const struct trace_event *event);
+/* That, how much of the event, and its gaps. `whole` is what passed the filter. */
 void screen_header(const struct screen *screen, const struct profile *profile,
 		   const struct trace_event *event, struct cost whole);
 
-/* A cost in a table, and the title of its column. */
-static inline struct words say_event_cost(const struct trace_event *event, struct cost cost)
-{
-	return event_has_intervals(event) ? say_duration((double)cost.weight) :
-					    say_count(cost.samples);
-}
-
-static inline const char *event_cost_title(const struct trace_event *event)
-{
-	return event_has_intervals(event) ? "Time" : "Samples";
-}
+/* A cost in a table, and the title of its column. The heap's has its error and its calls too. */
+struct path say_event_cost(const struct trace_event *event, struct cost cost);
+struct path event_cost_title(const struct trace_event *event);
+/* The same in a sentence: "12 samples", "1.20 s", or "3.0 MiB (±4.1%) in about 96 allocations". */
+struct path say_event_amount(const struct trace_event *event, struct cost cost);

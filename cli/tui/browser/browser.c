@@ -28,6 +28,8 @@ static bool prepare(struct browser *browser, struct error *err)
 
 	if (!event || !profile_name(profile, NAMING_LINES, err))
 		return false;
+	if (!browser->options->event)
+		event = trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC) ?: event;
 	return (grouping_make(&browser->grouping, profile, &keys, &browser->options->selection) &&
 		vec_push(&browser->panes, (struct pane){ .kind = PANE_FUNCTIONS }) &&
 		browser_set_event(browser, event)) ||

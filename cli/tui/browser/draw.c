@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/tui/browser/state.h"
 #include "cli/tui/tui.h"
+#include "reader/profile/estimates.h"
 
 #define FRAME_ROWS 3
 
@@ -31,13 +32,17 @@ size_t browser_page_height(const struct browser *browser)
 static void say_summary(const struct browser *browser, struct buffer *out)
 {
 	size_t warnings = browser->gap_count + browser->notices.warnings.len;
+	const struct trace_event *event = browser->event;
 
-	if (event_has_intervals(browser->event))
-		buffer_printf(out, "%s", say_duration((double)browser->whole.weight).text);
+	if (event_is_heap(event))
+		buffer_printf(
+			out, "%s, %s", event->record.name,
+			say_heap_cost(heap_total(&browser->profile, event, browser->whole)).text);
 	else
-		buffer_printf(out, "%s", say_counted(browser->whole.samples, "sample").text);
-	buffer_printf(out, " of %s%s", browser->event->record.name,
-		      filter_is_set(&browser->profile.options->filter) ? ", filtered" : "");
+		buffer_printf(out, "%s of %s", say_event_amount(event, browser->whole).text,
+			      event->record.name);
+	if (filter_is_set(&browser->profile.options->filter))
+		buffer_printf(out, ", filtered");
 	if (warnings)
 		buffer_printf(out, ", %zu warning%s (w)", warnings, plural(warnings));
 	buffer_printf(out, ":");

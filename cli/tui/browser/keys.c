@@ -130,7 +130,8 @@ static void start_typing(struct browser *browser)
 	type(browser, TUI_CONTROL('U'));
 }
 
-/* The events that have stacks, then wall time if there is such, and round again. */
+/* The events that have stacks or are of the heap, then wall time if there is such, and round again.
+ */
 static bool switch_event(struct browser *browser)
 {
 	const struct trace *trace = &browser->profile.trace;
@@ -143,9 +144,9 @@ static bool switch_event(struct browser *browser)
 		const struct trace_event *event =
 			next < count ? &trace->events.at[next] : &trace->wall;
 
-		if (next < count ?
-			    event->record.name && event->namesake == next && event->cost.samples :
-			    event_has_intervals(event))
+		if (next < count ? event->record.name && event->namesake == next &&
+					   (event->cost.samples || event_is_heap(event)) :
+				   event_has_intervals(event))
 			return browser_set_event(browser, event);
 	}
 	browser->message = "The trace has no other event with stacks.";

@@ -19,7 +19,7 @@ static const char *const help[] = {
 	"/                  filter the functions; elsewhere, search",
 	"n N                the next or the previous match",
 	"s                  order the functions by self or by total",
-	"e                  the next event",
+	"e                  the next event; for the heap, alloc, peak and leak",
 	"w                  warnings: what the trace lacks, and which files were not found",
 	"< >                scroll sideways",
 	"Ctrl-L             draw the screen anew",
@@ -84,14 +84,14 @@ static void make_functions(const struct browser *browser, struct pane *pane)
 	size_t width = object_width(&browser->rows);
 	struct text_page *page = &pane->page;
 
-	pane->titles = arena_printf(&page->arena, "   Self    Total  %9s  %-*s  Function",
-				    event_cost_title(browser->event), (int)width, "Object");
+	pane->titles = arena_printf(&page->arena, "   Self    Total  %s  %-*s  Function",
+				    event_cost_title(browser->event).text, (int)width, "Object");
 	vec_each (row, &browser->rows) {
 		struct cost cost = browser->by_total ? row->cost.total : row->cost.self;
 
 		if (!is_listed(browser, row, cost))
 			continue;
-		buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
+		buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %s  ",
 			      percent_of(row->cost.self.weight, browser->whole.weight),
 			      percent_of(row->cost.total.weight, browser->whole.weight),
 			      say_event_cost(browser->event, cost).text);
@@ -107,8 +107,7 @@ static void make_functions(const struct browser *browser, struct pane *pane)
 static void put_call_shares(const struct browser *browser, struct text_page *page, struct cost cost,
 			    struct cost total)
 {
-	buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %9s  ",
-		      percent_of(cost.weight, total.weight),
+	buffer_printf(&page->draft, "%6.2f%%  %6.2f%%  %s  ", percent_of(cost.weight, total.weight),
 		      percent_of(cost.weight, browser->whole.weight),
 		      say_event_cost(browser->event, cost).text);
 }
@@ -132,8 +131,8 @@ static size_t make_calls(const struct browser *browser, struct pane *pane)
 	struct text_page *page = &pane->page;
 
 	page->failed = !neighbours_gather(&near, &browser->profile, browser->event, pane->function);
-	pane->titles = arena_printf(&page->arena, "  Share   Of all  %9s  %-*s  Function",
-				    event_cost_title(browser->event), (int)width, "Object");
+	pane->titles = arena_printf(&page->arena, "  Share   Of all  %s  %-*s  Function",
+				    event_cost_title(browser->event).text, (int)width, "Object");
 	page_printf(page, COLOR_BOLD, "Callers");
 	add_calls(browser, page, &near.callers, near.cost.total, width);
 	page_printf(page, COLOR_BOLD, "Self");

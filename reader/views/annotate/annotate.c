@@ -139,6 +139,22 @@ static bool choose(struct rows *rows, const struct profile *profile,
 	return !options->function || keep_best_fits(rows, profile, options->function, err);
 }
 
+/* A function that takes no time to speak of may still have allocated. */
+static bool choose_with_event(struct rows *rows, const struct profile *profile,
+			      const struct trace_event **event,
+			      const struct annotate_options *options, struct error *err)
+{
+	const struct trace_event *alloc = trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
+
+	if (choose(rows, profile, *event, options, err))
+		return true;
+	if (options->event || !alloc || !alloc->cost.samples || err->is_memory)
+		return false;
+	*event = alloc;
+	rows->len = 0;
+	return choose(rows, profile, alloc, options, err);
+}
+
 static bool write_text(const struct annotation *annotation, struct cost whole,
 		       const struct layout_options *layout, const struct screen *screen)
 {
@@ -163,7 +179,7 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 	struct cost whole;
 
 	if (!event || !profile_name(profile, NAMING_LINES, err) ||
-	    !choose(&rows, profile, event, options, err))
+	    !choose_with_event(&rows, profile, &event, options, err))
 		return false;
 	whole = profile_cost(profile, event);
 	if (json) {

@@ -2,21 +2,26 @@
 #include <inttypes.h>
 
 #include "base/io.h"
+#include "reader/profile/estimates.h"
 #include "reader/views/annotate/annotation.h"
 
-static void write_cost(struct json *json, const char *name, struct cost cost, struct cost whole)
+static void write_cost(struct json *json, const struct annotation *annotation, const char *name,
+		       struct cost cost, struct cost whole)
 {
 	json_uint(json, path_printf("%s_samples", name).text, cost.samples);
 	json_uint(json, path_printf("%s_weight", name).text, cost.weight);
 	json_number(json, path_printf("%s_pct", name).text, percent_of(cost.weight, whole.weight));
+	if (event_is_heap(annotation->event))
+		cost_write_estimates(cost, path_printf("%s_", name).text, json);
 }
 
-static void write_shares(struct json *json, const struct shares *shares, struct cost whole)
+static void write_shares(struct json *json, const struct annotation *annotation,
+			 const struct shares *shares, struct cost whole)
 {
-	write_cost(json, "self", shares->of[SHARE_SELF], whole);
-	write_cost(json, "inlined", shares->of[SHARE_INLINED], whole);
-	write_cost(json, "calls", shares->of[SHARE_CALLS], whole);
-	write_cost(json, "total", shares->sum.total, whole);
+	write_cost(json, annotation, "self", shares->of[SHARE_SELF], whole);
+	write_cost(json, annotation, "inlined", shares->of[SHARE_INLINED], whole);
+	write_cost(json, annotation, "calls", shares->of[SHARE_CALLS], whole);
+	write_cost(json, annotation, "total", shares->sum.total, whole);
 }
 
 static void write_place(struct json *json, const char *path, uint32_t line)
@@ -70,7 +75,7 @@ static void write_lines(struct json *json, const struct annotation *annotation)
 			json_string(json, "doubtful_text", text);
 		if (line->callee)
 			json_string(json, "callee", line->callee->name);
-		write_shares(json, &line->shares, annotation->shares.sum.total);
+		write_shares(json, annotation, &line->shares, annotation->shares.sum.total);
 		json_end_object(json);
 	}
 	json_end_array(json);
@@ -91,7 +96,7 @@ static void write_instructions(struct json *json, const struct annotation *annot
 		json_string(json, "inlined", instruction->inlined);
 		json_string(json, "target", instruction->target);
 		json_string(json, "callee", instruction->callee ? instruction->callee->name : NULL);
-		write_shares(json, &instruction->shares, annotation->shares.sum.total);
+		write_shares(json, annotation, &instruction->shares, annotation->shares.sum.total);
 		json_end_object(json);
 	}
 	json_end_array(json);
@@ -107,7 +112,7 @@ void annotation_write_json(const struct annotation *annotation, struct cost whol
 	json_string(json, "dso", function->dso->name);
 	if (*function->detail)
 		json_string(json, "detail", function->detail);
-	write_shares(json, &annotation->shares, whole);
+	write_shares(json, annotation, &annotation->shares, whole);
 	json_strings(json, "notes", &annotation->notes);
 	write_files(json, annotation);
 	write_lines(json, annotation);

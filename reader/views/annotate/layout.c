@@ -33,6 +33,7 @@ static double percent(const struct annotation_layout *layout, struct cost cost)
 static struct page_row put_shares(const struct annotation_layout *layout,
 				  const struct shares *shares)
 {
+	const struct trace_event *event = layout->annotation->event;
 	struct buffer *draft = &layout->page->draft;
 
 	for (enum share share = 0; share < SHARE_COUNT; share++) {
@@ -42,6 +43,12 @@ static struct page_row put_shares(const struct annotation_layout *layout,
 			buffer_printf(draft, "%6.2f%%  ", percent(layout, shares->of[share]));
 		else
 			buffer_printf(draft, "%9s", "");
+	}
+	if (event_is_heap(event)) {
+		bool has_any = shares && shares->sum.total.samples;
+
+		buffer_printf(draft, "%*s  ", (int)strlen(event_cost_title(event).text),
+			      has_any ? say_event_cost(event, shares->sum.total).text : "");
 	}
 	if (!shares)
 		return (struct page_row){ .color = COLOR_DIM };
@@ -57,6 +64,9 @@ static void put_titles(const struct annotation_layout *layout, int width, const 
 	for (enum share share = 0; share < SHARE_COUNT; share++)
 		if (layout->has_column[share])
 			buffer_printf(&layout->page->draft, "%7s  ", titles[share]);
+	if (event_is_heap(layout->annotation->event))
+		buffer_printf(&layout->page->draft, "%s  ",
+			      event_cost_title(layout->annotation->event).text);
 	page_printf(layout->page, COLOR_BOLD, "%*s  %s", width, first, second);
 }
 
@@ -79,13 +89,8 @@ static void put_heading(const struct annotation_layout *layout, struct cost whol
 
 	function_title(&page->draft, annotation->function);
 	page_printf(page, COLOR_BOLD, "  in %s", annotation->function->dso->name);
-	if (event_has_intervals(annotation->event))
-		buffer_printf(&page->draft, "# %s",
-			      say_duration((double)shares->sum.total.weight).text);
-	else
-		buffer_printf(&page->draft, "# %s",
-			      say_counted(shares->sum.total.samples, "sample").text);
-	buffer_printf(&page->draft, ", %.2f%% of all: %.2f%% self",
+	buffer_printf(&page->draft, "# %s, %.2f%% of all: %.2f%% self",
+		      say_event_amount(annotation->event, shares->sum.total).text,
 		      percent_of(shares->sum.total.weight, whole.weight),
 		      percent_of(shares->of[SHARE_SELF].weight, whole.weight));
 	if (!dso_is_script(annotation->function->dso))

@@ -3,6 +3,7 @@
 
 #include "base/memstream.h"
 #include "reader/profile/call_tree.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
@@ -65,6 +66,10 @@ bool view_write_json(const struct report_view *view, const struct rows *rows)
 		json_uint(&json, "total_weight", row->cost.total.weight);
 		json_number(&json, "self_pct", view_percent(view, row->cost.self));
 		json_number(&json, "total_pct", view_percent(view, row->cost.total));
+		if (event_is_heap(view->event)) {
+			cost_write_estimates(row->cost.self, "self_", &json);
+			cost_write_estimates(row->cost.total, "total_", &json);
+		}
 		json_end_object(&json);
 	}
 	json_end_array(&json);
@@ -76,12 +81,15 @@ bool view_write_json(const struct report_view *view, const struct rows *rows)
 bool view_write_csv(const struct report_view *view, const struct rows *rows)
 {
 	AUTO(buffer_free) struct buffer cell = {};
+	bool is_heap = event_is_heap(view->event);
 	FILE *out = view->screen->out;
 
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++)
 		if (has_key(view, key))
 			fprintf(out, "%s,", sort_key_name(key));
 	fputs("self_samples,total_samples,self_pct,total_pct", out);
+	if (is_heap)
+		fputs(",self_bytes,total_bytes,self_error,total_error,self_calls,total_calls", out);
 	fputs(event_has_intervals(view->event) ? ",self_ns,total_ns\n" : "\n", out);
 	vec_each (row, rows) {
 		if (!view_shows(view, row))
@@ -95,9 +103,13 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 		fprintf(out, "%" PRIu64 ",%" PRIu64 ",%.4f,%.4f", row->cost.self.samples,
 			row->cost.total.samples, view_percent(view, row->cost.self),
 			view_percent(view, row->cost.total));
-		if (event_has_intervals(view->event))
+		if (is_heap || event_has_intervals(view->event))
 			fprintf(out, ",%" PRIu64 ",%" PRIu64, row->cost.self.weight,
 				row->cost.total.weight);
+		if (is_heap)
+			fprintf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64,
+				cost_error(row->cost.self), cost_error(row->cost.total),
+				cost_calls(row->cost.self), cost_calls(row->cost.total));
 		fputc('\n', out);
 	}
 	return !cell.failed;

@@ -1,7 +1,12 @@
+#include "base/text.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
 #include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
+
+/* Of each of the heap's events, in a report of all. */
+#define TOP_ROWS 10
 
 static bool write_rows(const struct report_view *view)
 {
@@ -50,6 +55,71 @@ static bool write_event(struct report_view *view, const struct trace_event *even
 	return options->format == REPORT_FOLDED ? view_write_folded(view) : write_rows(view);
 }
 
+struct new_gaps {
+	struct pool told;
+	struct map seen;
+	struct listener to;
+};
+
+static void tell_new_gap(void *context, const char *text)
+{
+	struct new_gaps *gaps = context;
+	uintptr_t kept = (uintptr_t)pool_string(&gaps->told, text);
+
+	if (kept && map_get(&gaps->seen, kept, 0))
+		return;
+	/* For lack of memory it may be told twice. */
+	(void)!map_put(&gaps->seen, kept, 0, 1);
+	tell_warning(&gaps->to, "%s", text);
+}
+
+/* The three events share most of their gaps. */
+static void write_heap_header(const struct report_view *view, const struct trace_event *alloc)
+{
+	struct new_gaps gaps = { .to = screen_as_listener(view->screen) };
+	const struct profile *profile = view->profile;
+
+	screen_title(view->screen, profile, alloc);
+	vec_each (event, &profile->trace.events)
+		if (event_is_heap(event))
+			fprintf(view->screen->out, "# %s\n",
+				say_heap_total(profile, event, profile_cost(profile, event)).text);
+	vec_each (event, &profile->trace.events)
+		if (event_is_heap(event))
+			profile_tell_gaps(
+				profile, event,
+				&(struct listener){ .warning = tell_new_gap, .context = &gaps });
+	pool_free(&gaps.told);
+	map_free(&gaps.seen);
+}
+
+static bool write_heap(struct report_view view, const struct trace_event *alloc)
+{
+	static const char *const meanings[HEAP_EVENT_COUNT] = {
+		[HEAP_EVENT_ALLOC] = "all that was allocated",
+		[HEAP_EVENT_PEAK] = "what was live when the heap was largest",
+		[HEAP_EVENT_LEAK] = "what was live at the end",
+	};
+
+	write_heap_header(&view, alloc);
+	if (!(view.options->percent_limit > 0) && !selection_is_set(&view.options->selection))
+		view.most_rows = TOP_ROWS;
+	vec_each (event, &view.profile->trace.events) {
+		if (!event_is_heap(event))
+			continue;
+		view.event = event;
+		view.whole = profile_cost(view.profile, event);
+		if (!view.whole.samples)
+			continue;
+		fputs("\n# ", view.screen->out);
+		text_put(view.screen->out, event->record.name);
+		fprintf(view.screen->out, ": %s", meanings[event->heap]);
+		if (!(view.options->tree ? view_write_tree(&view) : write_rows(&view)))
+			return false;
+	}
+	return true;
+}
+
 static enum naming naming_for(const struct report_options *options)
 {
 	if (sort_keys_have(&options->keys, SORT_SRCLINE))
@@ -95,7 +165,7 @@ static bool write_other_events(struct report_view *view, const struct trace_even
 
 	vec_each (event, &trace->events) {
 		if (event == first || !event->record.name || event_lacks_stacks(event) ||
-		    (event_has_intervals(event) && format == REPORT_TEXT))
+		    ((event_has_intervals(event) || event_is_heap(event)) && format == REPORT_TEXT))
 			continue;
 		if (format != REPORT_TEXT) {
 			tell_warning(trace->listener, "this is %s only; --event %s gives the next",
@@ -134,7 +204,8 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	struct report_options options = *asked;
 	AUTO(view_free)
 	struct report_view view = { .profile = profile, .options = &options, .screen = screen };
-	const struct trace_event *first;
+	const struct trace_event *first, *alloc = trace_heap_event(trace, HEAP_EVENT_ALLOC);
+	bool starts_with_heap;
 
 	/* Only wall time has more than one state. */
 	if (!options.event && sort_keys_have(&options.keys, SORT_STATE))
@@ -146,8 +217,12 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 		options.keys = folded_keys(&options.keys);
 	else if (trace->hosts.len > 1)
 		sort_keys_part_hosts(&options.keys);
+	/* Who records the heap wants that first, and a table of CPU time may be long. */
+	starts_with_heap = alloc && !options.event && options.format == REPORT_TEXT;
+	first = starts_with_heap ? alloc : first;
 	if (!grouping_make(&view.grouping, profile, &options.keys, &options.selection) ||
-	    !view_list_markers(&view) || !write_event(&view, first) ||
+	    !view_list_markers(&view) ||
+	    !(starts_with_heap ? write_heap(view, alloc) : write_event(&view, first)) ||
 	    (!options.event && !write_other_events(&view, first)))
 		return fail_memory(err);
 	if (options.format != REPORT_TEXT)

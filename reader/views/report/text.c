@@ -19,6 +19,11 @@ static void write_percent(const struct report_view *view, struct cost cost)
 	screen_printf(view->screen, heat_color(percent), "%6.2f%%  ", percent);
 }
 
+static void write_cost(const struct report_view *view, struct cost cost)
+{
+	fprintf(view->screen->out, "%s  ", say_event_cost(view->event, cost).text);
+}
+
 /* A key's value, and for a function what tells it from its namesakes. */
 static const char *cell_text(struct buffer *cell, enum sort_key key,
 			     const struct inline_frame *frame, const struct context *context)
@@ -54,11 +59,26 @@ static void write_titles(const struct report_view *view, const size_t *widths)
 
 	fputc('\n', view->screen->out);
 	screen_color(view->screen, COLOR_BOLD);
-	fprintf(view->screen->out, "   Self    Total  %9s  ", event_cost_title(view->event));
+	fprintf(view->screen->out, "   Self    Total  %s  ", event_cost_title(view->event).text);
 	for (size_t i = 0; i < keys->len; i++)
 		write_cell(view, i, sort_key_title(keys->at[i]), widths[i]);
 	screen_color(view->screen, COLOR_PLAIN);
 	fputc('\n', view->screen->out);
+}
+
+/* The rows that are listed, and the number of those that are only counted. */
+static bool choose_rows(const struct report_view *view, const struct rows *rows, struct rows *shown,
+			size_t *hidden)
+{
+	vec_each (row, rows) {
+		if (!is_listed(view, row))
+			continue;
+		if (!view_shows(view, row) || (view->most_rows && shown->len == view->most_rows))
+			++*hidden;
+		else if (!vec_push(shown, *row))
+			return false;
+	}
+	return true;
 }
 
 bool view_write_table(const struct report_view *view, const struct rows *rows)
@@ -66,31 +86,37 @@ bool view_write_table(const struct report_view *view, const struct rows *rows)
 	const struct sort_keys *keys = &view->options->keys;
 	AUTO(buffer_free) struct buffer cell = {};
 	size_t widths[SORT_KEY_COUNT], hidden = 0;
+	AUTO_VEC struct rows shown = {};
 
+	if (!choose_rows(view, rows, &shown, &hidden))
+		return false;
 	for (size_t i = 0; i < keys->len; i++) {
 		widths[i] = strlen("Function");
-		vec_each (row, rows)
-			if (i + 1 < keys->len && is_listed(view, row) && view_shows(view, row))
+		vec_each (row, &shown)
+			if (i + 1 < keys->len)
 				widths[i] = MAX(widths[i],
 						text_width(cell_text(&cell, keys->at[i], row->frame,
 								     row->context)));
 		widths[i] = MIN(widths[i], WIDEST_COLUMN);
 	}
 	write_titles(view, widths);
-	vec_each (row, rows) {
-		hidden += is_listed(view, row) && !view_shows(view, row);
-		if (!is_listed(view, row) || !view_shows(view, row))
-			continue;
+	vec_each (row, &shown) {
 		write_percent(view, row->cost.self);
 		write_percent(view, row->cost.total);
-		fprintf(view->screen->out, "%9s  ",
-			say_event_cost(view->event, row->cost.self).text);
+		write_cost(view, event_is_heap(view->event) && view->options->by_total ?
+					 row->cost.total :
+					 row->cost.self);
 		for (size_t i = 0; i < keys->len; i++)
 			write_cell(view, i, cell_text(&cell, keys->at[i], row->frame, row->context),
 				   widths[i]);
 		fputc('\n', view->screen->out);
 	}
-	if (hidden)
+	if (hidden && view->most_rows)
+		screen_printf(view->screen, COLOR_DIM, "# and %s more: --event %s\n",
+			      say_count(hidden).text,
+			      event_is_snapshot(view->event) ? view->event->record.name :
+							       ALLOC_EVENT);
+	else if (hidden)
 		screen_printf(view->screen, COLOR_DIM, "# and %s more under %g%%\n",
 			      say_count(hidden).text, view->options->percent_limit);
 	if (!rows->len)
@@ -154,6 +180,8 @@ static bool write_node(const struct report_view *view, const struct call_tree *t
 		write_percent(view, call->self);
 	else if (view->options->tree == TREE_CALLER)
 		fputs("         ", view->screen->out);
+	if (event_is_heap(view->event))
+		write_cost(view, call->total);
 	stems->len = lengths[node->parent];
 	fprintf(view->screen->out, "%.*s%s", (int)stems->len, buffer_text(stems),
 		!is_fork ? "" :
@@ -172,6 +200,7 @@ bool view_write_tree(const struct report_view *view)
 	AUTO(buffer_free) struct buffer stems = {}, cell = {};
 	AUTO(call_tree_free) struct call_tree tree = {};
 	AUTO(arena_free) struct arena arena = {};
+	bool is_heap = event_is_heap(view->event);
 	uint32_t *lengths;
 	uint32_t node;
 
@@ -179,9 +208,10 @@ bool view_write_tree(const struct report_view *view)
 	    !(lengths = arena_alloc(&arena, tree.nodes.len * sizeof(*lengths))))
 		return false;
 	fputc('\n', view->screen->out);
-	screen_printf(view->screen, COLOR_BOLD, "%s",
-		      shape.is_inverted ? "  Share  Function, then its callers" :
-					  "  Total     Self  Function, then its callees");
+	screen_printf(view->screen, COLOR_BOLD, "  %s  %s%sFunction, then its %s",
+		      shape.is_inverted ? "Share" : "Total     Self",
+		      is_heap ? event_cost_title(view->event).text : "", is_heap ? "  " : "",
+		      shape.is_inverted ? "callers" : "callees");
 	fputc('\n', view->screen->out);
 	for (node = call_tree_next(&tree, CALL_ROOT, true); node;
 	     node = call_tree_next(&tree, node, is_drawn(view, &tree, node)))

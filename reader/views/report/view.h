@@ -11,6 +11,7 @@ struct report_view {
 	struct grouping grouping;
 	const struct trace_event *event;
 	struct cost whole;			    /* what percentages are of */
+	size_t most_rows;			    /* of a table; 0 for all */
 	VEC(const struct marker_summary *) markers; /* that were asked for, the most hit first */
 };
 

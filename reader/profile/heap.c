@@ -10,6 +10,7 @@
  */
 struct heap_stack {
 	uint32_t node, context;
+	bool is_wanted; /* it had a block within the filter's times */
 	struct cost live, peak, leak;
 	uint64_t peaks; /* the run's, when that was done */
 };
@@ -149,6 +150,7 @@ static bool end_block(struct heap *heap, struct heap_run *run, size_t index, uin
 
 	consider_peak(heap, run, time);
 	stack = stack_to_change(heap, run, block.stack);
+	stack->is_wanted |= is_wanted;
 	cost_remove(&stack->live, cost);
 	cost_remove(&run->live, cost);
 	run->last_change = time;
@@ -385,6 +387,10 @@ bool heap_summarize(const struct heap *heap, struct error *err)
 		    !add_bucket(profile, HEAP_EVENT_PEAK, stack, stack_peak(run, stack),
 				run->peak_time) ||
 		    !add_bucket(profile, HEAP_EVENT_LEAK, stack, stack->leak, run->end_time))
+			return fail_memory(err);
+		if (stack->is_wanted &&
+		    !vec_push(&summary->stacks,
+			      (struct bucket){ .node = stack->node, .context = stack->context }))
 			return fail_memory(err);
 	}
 	sum_up_processes(heap, &comms);

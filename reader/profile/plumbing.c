@@ -90,6 +90,8 @@ bool plumbing_skip_sites(struct profile *profile)
 			binary_is_script(profile->sites.at[profile->nodes.at[i].site].binary);
 	vec_each (bucket, &profile->buckets)
 		is_whole[bucket->node] = !has_script[bucket->node];
+	vec_each (block, &profile->heap_summary.stacks)
+		is_whole[block->node] = !has_script[block->node];
 	for (size_t i = 0; i < profile->sites.len; i++)
 		wanted[i] = !binary_is_only_interpreter(profile->sites.at[i].binary);
 	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
@@ -232,6 +234,9 @@ static bool fold_buckets(struct profile *profile)
 	vec_each (bucket, &whole)
 		if (!plumbing_fold_bucket(profile, bucket) || !intern_cost(profile, bucket))
 			return false;
+	vec_each (block, &profile->heap_summary.stacks)
+		if (!plumbing_fold_bucket(profile, block))
+			return false;
 	return true;
 }
 
@@ -278,6 +283,8 @@ static bool drop_folded(struct profile *profile)
 		return false;
 	vec_each (bucket, &profile->buckets)
 		nodes[bucket->node] = true;
+	vec_each (block, &profile->heap_summary.stacks)
+		nodes[block->node] = true;
 	mark_sites(profile, nodes, shown);
 	for (size_t i = 0; i < profile->sites.len; i++)
 		shown[i] |=

@@ -193,6 +193,7 @@ void profile_free(struct profile *profile)
 	plumbing_free(profile->plumbing);
 	heap_free(profile->heap);
 	vec_free(&profile->heap_summary.moments);
+	vec_free(&profile->heap_summary.stacks);
 	summaries_free(&profile->markers);
 	vec_free(&profile->sites);
 	vec_free(&profile->nodes);

@@ -102,6 +102,8 @@ struct heap_summary {
 	uint64_t rss_bytes, rss_pid;
 	const char *rss_comm;
 	VEC(struct heap_moment) moments;
+	/* Of the blocks that a replay gives, which may be in no event. They have no cost. */
+	struct buckets stacks;
 };
 
 struct profile {

@@ -71,6 +71,7 @@ libreader_a_SOURCES = \
 	reader/views/diff/unseen.c \
 	reader/views/export/chrome.c \
 	reader/views/export/export.c reader/views/export/export.h \
+	reader/views/export/heap_curves.c reader/views/export/heap_curves.h \
 	reader/views/export/html.c \
 	reader/views/export/html_stacks.c reader/views/export/html_stacks.h \
 	reader/views/export/html_tracks.c reader/views/export/html_tracks.h \
@@ -101,6 +102,7 @@ PAGE_JS = \
 	reader/views/web/static/flame.js \
 	reader/views/web/static/table.js \
 	reader/views/web/static/samples.js \
+	reader/views/web/static/heap.js \
 	reader/views/web/static/lanes.js \
 	reader/views/web/static/timeline.js \
 	reader/views/web/static/profile.js \

@@ -21,7 +21,7 @@ static const struct option options[] = {
 	       "by the name of the output, or else html"),
 	OPTION('o', "output", "FILE", set_string, AT(output),
 	       "where it goes; - is standard output"),
-	OPTION('e', "event", "NAME", set_string, AT(export.event), "only this event"),
+	OPTION('e', "event", "NAME", set_string, AT(export.event), "only this one: also wall, or alloc, peak or leak"),
 	{},
 };
 
@@ -120,13 +120,15 @@ const struct command export_command = {
 	.details =
 		"html is one page that needs no network, and svg a plain picture. pprof is for\n"
 		"'go tool pprof' and fleet stores, chrome for Perfetto, and speedscope for itself.\n"
-		"The output is tr.html, tr.svg, tr.pb.gz, tr.json or tr.speedscope.json unless named.",
+		"The output is tr.html, tr.svg, tr.pb.gz, tr.json or tr.speedscope.json unless named.\n"
+		"A trace of 'tr record --heap' gives its heap beside the CPU profile; svg draws the peak.",
 	.groups = { { .options = options },
 		    { .options = input_options },
 		    { .options = filter_options },
 		    { .options = resolve_options } },
 	.pages = "export",
 	.examples = { EXAMPLE("A flame graph for the browser", "-o app.html"),
-		      EXAMPLE("A profile for 'go tool pprof'", "--format pprof -o app.pb.gz") },
+		      EXAMPLE("A profile for 'go tool pprof'", "--format pprof -o app.pb.gz"),
+		      EXAMPLE("Who leaks, after tr record --heap", "--event leak -o leak.svg") },
 	.run = run,
 };

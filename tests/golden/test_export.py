@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import browsing
 import pytest
 from expecting import assert_expected
+from heap_story import KIB, MIB, later_file, story
 from objects import Frame, compiled
 from serving import wait_until
 from trace_builder import BEGIN, COUNT, END, MS, NOT_TAKEN, Trace
@@ -114,8 +115,8 @@ def test_speedscope_has_each_thread_and_their_sum(ws):
     assert sum(whole["weights"]) == sum(thread["endValue"] for thread in threads) == 400 * MS
 
 
-def chrome_events(ws):
-    return json.loads(ws.tr("export", "--format", "chrome", "-o", "-").stdout)["traceEvents"]
+def chrome_events(ws, *argv):
+    return json.loads(ws.tr("export", "--format", "chrome", "-o", "-", *argv).stdout)["traceEvents"]
 
 
 def test_chrome_spans_markers_and_counters(ws):
@@ -215,3 +216,98 @@ def test_names_stay_text_everywhere(ws):
     assert "</script><b>" not in output("export", "--format", "html", "-o", "-")
     picture = ElementTree.fromstring(output("export", "--format", "svg", "-o", "-"))
     assert not [node for node in picture.iter() if node.tag.endswith(("}b", "}i"))]
+
+
+def pprof_flat(ws, *argv):
+    """Self values by function, in bytes, calls or milliseconds."""
+    unit = "ms" if "-sample_index=cpu" in argv else "B"
+    top = pprof(ws, "-top", "-nodefraction=0", f"-unit={unit}", *argv)
+    rows = re.findall(r"^ *(-?\d+)\w* .*%  (\S+)$", top, re.MULTILINE)
+    return {name: int(value) for value, name in rows if int(value)}
+
+
+def test_pprof_has_the_heap_and_the_cpu_profile(ws):
+    story().leave().end().save(ws)
+    ws.tr("export", "-o", "tr.pb.gz")
+    expected = {
+        "alloc_space": dict(
+            table=2 * MIB, scratch=4 * MIB, cache=2 * MIB, burst=8 * MIB, churn=640 * KIB
+        ),
+        "alloc_objects": dict(table=1, scratch=1, cache=2, burst=1, churn=640),
+        "inuse_space": dict(table=2 * MIB, cache=2 * MIB),
+        "inuse_objects": dict(table=1, cache=2),
+        "peak_space": dict(table=2 * MIB, cache=MIB, burst=8 * MIB),
+        "peak_objects": dict(table=1, cache=1, burst=1),
+        "cpu": dict(compute=50),
+    }
+    assert {name: pprof_flat(ws, f"-sample_index={name}") for name in expected} == expected
+    raw = pprof(ws, "-raw")
+    assert "PeriodType: space bytes" in raw
+    assert "alloc_space/bytes inuse_objects/count inuse_space/bytes[dflt]" in raw
+
+
+@pytest.mark.parametrize(
+    "argv, default",
+    [
+        (["-e", "alloc"], "alloc_space"),
+        (["-e", "peak"], "peak_space"),
+        (["-e", "leak"], "inuse_space"),
+        (["-e", "cpu-clock"], "cpu"),
+        (["--time", ",60ms"], "alloc_space"),
+    ],
+)
+def test_pprof_opens_on_the_event(ws, argv, default):
+    story().end().save(ws)
+    ws.tr("export", "-o", "tr.pb.gz", *argv)
+    raw = pprof(ws, "-raw")
+    assert re.search(r"(\w+)/\w+\[dflt\]", raw)[1] == default
+    assert ("inuse_space" in raw) == (default != "cpu")
+    assert ("cpu/" in raw) == (default == "cpu" or "-e" not in argv)
+
+
+def test_pprof_shows_the_growth_between_two_files(ws):
+    ws.tr("export", "-o", "before.pb.gz", story().end().save(ws, "a.dat"))
+    ws.tr("export", "-o", "tr.pb.gz", later_file().save(ws, "b.dat"))
+    assert pprof_flat(ws, "-diff_base=before.pb.gz") == dict(cache=5 * MIB)
+
+
+def test_speedscope_has_the_heap_in_bytes(ws):
+    story().leave().end().save(ws)
+    profiles = json.loads(ws.tr("export", "--format=speedscope", "-o-").stdout)["profiles"]
+    assert [(each["unit"], each["endValue"]) for each in profiles] == [
+        ("nanoseconds", 50 * MS),
+        ("bytes", 16 * MIB + 640 * KIB),
+        ("bytes", 11 * MIB),
+        ("bytes", 4 * MIB),
+    ]
+    assert [each["name"] for each in profiles[1:]] == ["alloc", "peak", "leak"]
+    ws.tr("export", "-e", "leak", "-o", "out.speedscope.json")
+    totals = speedscope_totals(ws, "out.speedscope.json")
+    assert totals == dict(main=100, load=50, table=50, serve=50, cache=50)
+
+
+def counter(events, name):
+    """Milliseconds and MiB."""
+    found = (each for each in events if each["ph"] == "C" and each["name"] == name)
+    return [(each["ts"] / 1000, each["args"]["bytes"] / MIB) for each in found]
+
+
+def test_chrome_has_counters_of_the_heap(ws):
+    story().leave().exit().skip(1).end().save(ws)
+    events = chrome_events(ws)
+    heap = counter(events, "heap")
+    assert heap[:5] == [(100, 6), (200, 3), (300, 11), (300.001, 3), (305.001, 3.0625)]
+    assert (400, 4) in heap and heap[-1] == (500, 0)
+    assert counter(events, "RSS") == [(50, 2), (100, 7), (400, 5), (500, 0)]
+    assert {each["name"] for each in events if each["ph"] == "B"} == {"main", "compute"}
+
+    events = chrome_events(ws, "-e", "alloc", "--comms", "worker", "--time", "360ms,450ms")
+    assert {each["ph"] for each in events} == {"C", "M"}
+    assert counter(events, "heap")[-2:] == [(360.001, 1), (400, 2)]
+    assert not counter(chrome_events(ws, "-e", "cpu-clock"), "heap")
+
+
+def test_a_curve_begins_with_what_was_live(ws):
+    story().end().save(ws)
+    events = chrome_events(ws, "--time", "220ms,280ms")
+    assert counter(events, "heap") == [(220, 3)] and counter(events, "RSS") == [(220, 7)]

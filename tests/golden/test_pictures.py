@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import browsing
 import pytest
+from heap_story import KIB, MIB, later_file, story
 from marking import compile_marked
 from objects import compiled
 from trace_builder import Trace
@@ -66,7 +67,8 @@ def assert_as_reported(page, ws, *argv, within=0.006):
         seen = shown[" ".join(filter(None, [row["symbol"], row.get("detail")])), row["dso"]]
         assert float(seen["Self %"][:-1]) == pytest.approx(row["self_pct"], abs=within)
         assert float(seen["Total %"][:-1]) == pytest.approx(row["total_pct"], abs=within)
-        assert int(seen["Self samples"].replace(",", "")) == row["self_samples"]
+        count = seen.get("Self allocations") or seen["Self samples"]
+        assert int(count.replace(",", "")) == row.get("self_calls", row["self_samples"])
 
 
 def choose(page, menu, text):
@@ -324,3 +326,99 @@ def test_a_thread_with_samples_and_marks_is_listed_once(ws):
     Trace().start().work("compute", 10).mark("shop:order").end().save(ws)
     page = ws.tr("export", "--format", "html", "-o", "-").stdout
     assert '"threads": [["app", 7, 7, ""]],' in page
+
+
+def selves(page):
+    return {row["Function"]: row["Self"] for row in page.table() if row["Self"] != "0 B"}
+
+
+def test_the_heap_agrees_with_the_report(ws, browser):
+    story().leave().end().save(ws)
+    page = export(ws, browser)
+    assert page.texts("#event option") == ["cpu-clock", "alloc", "peak", "leak", "live"]
+    assert page.text("#sum") == "About 11.0 MiB live at the peak, 3 allocations"
+    assert "peak RSS was 12.0 MiB" in page.text("#notices")
+    assert page.texts("#states li") == ["live heap", "RSS"]
+    for event in "peak", "leak", "cpu-clock", "alloc":
+        choose(page, "event", event)
+        assert_as_reported(page, ws, "-e", event)
+    assert page.text("#sum") == "About 16.6 MiB allocated, 645 allocations"
+    type_range(page, 0.25, 0.45)
+    assert_as_reported(page, ws, "-e", "alloc", "--time", "250ms,450ms")
+    choose(page, "event", "leak")
+    choose(page, "thread", "worker")
+    assert_as_reported(page, ws, "-e", "leak", "--comms", "worker")
+
+
+def test_what_was_live_at_a_moment(ws, browser):
+    from selenium.webdriver import ActionChains
+
+    story().leave().end().save(ws)
+    page = export(ws, browser)
+    for moment in 0.15, 0.25, 0.3055, 0.45:
+        type_range(page, 0, moment)
+        assert page.find("#event").get_attribute("value") == "live"
+        assert_as_reported(page, ws, "-e", "leak", "--time", f",{moment}s")
+    assert page.text("#sum") == "About 4.0 MiB live at 0.450000 s, 3 allocations"
+
+    choose(page, "event", "cpu-clock")
+    assert page.text("#sum") == "50.0 ms of CPU time, 50 samples"
+    timeline = page.find("#timeline")
+    mouse = ActionChains(page.driver, duration=0)
+    mouse.move_to_element_with_offset(timeline, -0.13 * timeline.size["width"], 0).perform()
+    assert page.text("#tip") == "Heap6.0 MiB liveRSS 7.0 MiB"
+    mouse.click().perform()
+    assert selves(page) == dict(scratch="4.0 MiB", table="2.0 MiB")
+    timeline.send_keys("n", ENTER)
+    assert "peak 11.0 MiB" in page.text("#timeline-status")
+    assert selves(page) == dict(burst="8.0 MiB", table="2.0 MiB", cache="1.0 MiB")
+
+
+def test_blocks_from_before_the_page_have_their_stacks(ws, browser):
+    page = export(ws, browser, later_file().save(ws, "later.dat"))
+    type_range(page, 0, 0.05)
+    assert selves(page) == dict(scratch="3.0 MiB", table="2.0 MiB", cache="2.0 MiB")
+
+    page = export(
+        ws, browser, story().end().save(ws, "a.dat"), "--time", "150ms,450ms", "-e", "leak"
+    )
+    assert page.texts("#event option") == ["leak", "live"]
+    type_range(page, 0, 0.16)
+    assert selves(page) == dict(scratch="4.0 MiB", table="2.0 MiB")
+    type_range(page, 0, 0.1)
+    assert page.text("#sum").startswith("The heap is known from 0.150")
+
+
+def test_runs_do_not_pile_up(ws, browser):
+    trace = Trace(heap=True)
+    for run in range(3):
+        trace.start(100 * run, run).skip(10).alloc("table", (run + 1) * MIB).skip(40).end()
+    page = export(ws, browser, trace.save(ws, "tr.dat"))
+    assert page.text("#sum").startswith("6.0 MiB live at the peaks of 3 runs")
+    page.find("#timeline").send_keys("n", ENTER)
+    assert "3.0 MiB live" in page.text("#timeline-status")
+    type_range(page, 0, 0.12)
+    assert selves(page) == dict(table="2.0 MiB")
+
+
+def test_a_busy_heap_gives_a_small_page(ws, browser):
+    trace = Trace(heap=True).start()
+    for turn in range(100_000):
+        trace.skip(0.001).alloc("churn", 100 + turn % 7).skip(0.001).free("churn")
+        if turn == 54_321:
+            trace.alloc("spike", 999 * KIB).free("spike")
+    page = export(ws, browser, trace.alloc("last", 17).end().save(ws, "tr.dat"))
+    assert (ws / "tr.html").stat().st_size < 3 << 20
+    assert selves(page) == dict(spike="999.0 KiB")
+    choose(page, "event", "leak")
+    assert page.text("#sum") == "17 B live at the end, 1 allocation"
+
+
+def test_svg_of_the_heap(ws):
+    story().leave().end().save(ws)
+    widths, lines = svg_titles(ws)
+    assert lines[1].startswith("Live at the peak: 11.0 MiB")
+    burst = next(title for title in widths if title.startswith("burst"))
+    assert burst.endswith("(72.73%, 8.0 MiB (exact) in 1 allocation)")
+    assert widths[burst] == pytest.approx(8 / 11 * max(widths.values()), abs=1)
+    assert any("640.0 KiB (±" in title for title in svg_titles(ws, "-e", "alloc")[0])

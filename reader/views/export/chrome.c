@@ -1,6 +1,7 @@
 /*
  * Chrome's trace events, as Perfetto reads them. Each thread has a track of its spans and markers,
- * and beside it one on which its sampled stacks make a flame chart.
+ * and beside it one on which its sampled stacks make a flame chart. Each process has counters of
+ * its heap.
  */
 #include "base/memstream.h"
 #include "reader/profile/gaps.h"
@@ -9,6 +10,7 @@
 #include "reader/trace/marks/render.h"
 #include "reader/trace/runs.h"
 #include "reader/views/export/export.h"
+#include "reader/views/export/heap_curves.h"
 
 /* No pid reaches this, so its multiples keep hosts, and the tracks of stacks, apart. */
 #define ID_STEP (UINT64_C(1) << 22)
@@ -36,6 +38,7 @@ struct chrome {
 	struct buffer text;
 	struct memstream args;
 	uint64_t crossings;
+	struct heap_curves heap;
 };
 
 static void chrome_free(struct chrome *chrome)
@@ -50,6 +53,7 @@ static void chrome_free(struct chrome *chrome)
 	vec_free(&chrome->stack);
 	buffer_free(&chrome->text);
 	memstream_free(&chrome->args);
+	curves_free(&chrome->heap);
 }
 
 struct chrome_row {
@@ -110,6 +114,14 @@ static void close_frames(struct chrome *chrome, size_t lane, size_t depth)
 	}
 }
 
+/* An allocation takes no time that a slice could show. */
+static bool is_charted(const struct chrome *chrome, const struct bucket *bucket)
+{
+	const struct export_job *job = chrome->job;
+
+	return !event_is_heap(job->event) && bucket_is_of(job->profile, bucket, job->event);
+}
+
 static bool weigh_tracks(struct chrome *chrome)
 {
 	const struct profile *profile = chrome->job->profile;
@@ -118,7 +130,7 @@ static bool weigh_tracks(struct chrome *chrome)
 		struct chrome_track *track;
 		size_t lane;
 
-		if (!bucket_is_of(profile, bucket, chrome->job->event))
+		if (!is_charted(chrome, bucket))
 			continue;
 		track = find_track(chrome, &profile->contexts.at[bucket->context].thread, &lane);
 		if (!track)
@@ -153,7 +165,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	struct chrome_track *track;
 	size_t lane, depth = 0;
 
-	if (!bucket_is_of(profile, bucket, chrome->job->event))
+	if (!is_charted(chrome, bucket))
 		return true;
 	track = find_track(chrome, &profile->contexts.at[bucket->context].thread, &lane);
 	if (!track || !profile_expand(profile, bucket, &chrome->stack) ||
@@ -234,12 +246,12 @@ static void put_span(struct chrome *chrome, size_t lane, const struct open_span 
 	}
 }
 
-static void put_counter(struct chrome *chrome, size_t lane, const char *name,
-			const struct mark *mark)
+static void put_counter(struct chrome *chrome, size_t lane, const char *name, uint64_t time,
+			const char *key, int64_t value)
 {
-	begin_event(chrome, (struct chrome_row){ .lane = lane }, "C", name, mark->time);
+	begin_event(chrome, (struct chrome_row){ .lane = lane }, "C", name, time);
 	json_object(&chrome->json, "args");
-	json_sint(&chrome->json, "value", (int64_t)mark->values[0].integer);
+	json_sint(&chrome->json, key, value);
 	json_end_object(&chrome->json);
 	json_end_object(&chrome->json);
 }
@@ -261,7 +273,8 @@ static bool take_mark(void *context, const struct mark *mark, const struct bucke
 	if (!track)
 		return fail_memory(err);
 	if (kind == MARKER_COUNTER && mark->types[0] == TYPE_INT64) {
-		put_counter(chrome, lane, event->record.name, mark);
+		put_counter(chrome, lane, event->record.name, mark->time, "value",
+			    (int64_t)mark->values[0].integer);
 		return true;
 	}
 	if (!(renderer = renderers_get(&chrome->renderers, &chrome->job->profile->trace,
@@ -286,6 +299,36 @@ static bool take_mark(void *context, const struct mark *mark, const struct bucke
 	json_string(&chrome->json, "s", "t");
 	json_raw(&chrome->json, "args", args);
 	json_end_object(&chrome->json);
+	return true;
+}
+
+static bool take_change(void *context, uint64_t time, const struct bucket *block,
+			enum heap_change fate)
+{
+	return curves_take_change(&((struct chrome *)context)->heap, time, block, fate);
+}
+
+static bool take_record(void *context, const struct record *record, struct error *err)
+{
+	struct chrome *chrome = context;
+
+	return curves_take_record(&chrome->heap, record) || fail_memory(err);
+}
+
+static bool put_heap(struct chrome *chrome, const struct heap_levels *process)
+{
+	struct thread_record leader = process->thread;
+	size_t lane;
+
+	/* The lane of its first thread names the process, and keeps the name that it has. */
+	leader.tid = leader.pid;
+	lane = map_get(&chrome->lanes.numbers, leader.tid, leader.run);
+	if (!lane-- && !find_track(chrome, &leader, &lane))
+		return false;
+	vec_each (point, &process->live.points)
+		put_counter(chrome, lane, "heap", point->time, "bytes", (int64_t)point->bytes);
+	vec_each (point, &process->resident.points)
+		put_counter(chrome, lane, "RSS", point->time, "bytes", (int64_t)point->bytes);
 	return true;
 }
 
@@ -334,15 +377,24 @@ bool export_chrome(const struct export_job *job, struct error *err)
 
 	if (!counts_time(&chrome) && !weigh_tracks(&chrome))
 		return fail_memory(err);
+	if (job->has_heap) {
+		visitor.change = take_change;
+		visitor.record = take_record;
+		if (!curves_init(&chrome.heap, job->profile))
+			return fail_memory(err);
+	}
 	json_object(json, NULL);
 	json_array(json, "traceEvents");
 	if (!profile_replay(job->profile, &visitor, err))
 		return false;
+	vec_each (process, &chrome.heap.processes)
+		if (!put_heap(&chrome, process))
+			return fail_memory(err);
 	for (size_t lane = 0; lane < chrome.tracks.len; lane++)
 		end_lane(&chrome, lane);
 	json_end_array(json);
 	json_string(json, "displayTimeUnit", "ns");
-	profile_write_gap_list(job->profile, job->event, json, "warnings");
+	profile_write_gap_list(job->profile, job->gaps_of, json, "warnings");
 	json_end_object(json);
 	return true;
 }

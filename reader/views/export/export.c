@@ -18,7 +18,18 @@ bool export_write(struct profile *profile, const struct export_options *options,
 	    !profile_name(profile,
 			  options->format == EXPORT_PPROF ? NAMING_LINES : NAMING_FUNCTIONS, err))
 		return false;
-	profile_tell_gaps(profile, job.event, profile->trace.listener);
+	job.has_heap = job.is_event_chosen ? event_is_heap(job.event) :
+					     !!trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
+	job.gaps_of = job.event;
+	/* A picture has room for one event, and the other formats have the heap beside the first.
+	 */
+	if (job.has_heap && !job.is_event_chosen) {
+		job.gaps_of = options->format == EXPORT_SVG ?
+				      trace_heap_event(&profile->trace, HEAP_EVENT_PEAK) :
+				      NULL;
+		job.event = job.gaps_of ?: job.event;
+	}
+	profile_tell_gaps(profile, job.gaps_of, profile->trace.listener);
 	return exporters[options->format](&job, err);
 }
 

@@ -26,6 +26,8 @@ struct export_job {
 	struct profile *profile;
 	const struct trace_event *event;
 	bool is_event_chosen;
+	bool has_heap;			   /* the trace has one, and no other event was chosen */
+	const struct trace_event *gaps_of; /* for profile_tell_gaps() */
 	FILE *out;
 };
 

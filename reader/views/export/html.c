@@ -1,13 +1,18 @@
 /* `tr export --format html`: gathers what the page shows, and writes it as web/data.js says. */
 #include "base/units.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/replay.h"
 #include "reader/trace/wall.h"
 #include "reader/views/export/export.h"
+#include "reader/views/export/heap_curves.h"
 #include "reader/views/export/html_stacks.h"
 #include "reader/views/export/html_tracks.h"
 #include "reader/views/notices.h"
 #include "reader/views/web/page.h"
+
+/* Cells count whole numbers, and a block of the heap stands for a fractional number of calls. */
+#define CALL_PARTS 1024
 
 struct html_export {
 	const struct export_job *job;
@@ -15,6 +20,7 @@ struct html_export {
 	struct page_stacks stacks;
 	struct cells cells;
 	struct tracks tracks;
+	struct heap_curves heap;
 	struct buffer packed;
 };
 
@@ -23,6 +29,7 @@ static void html_free(struct html_export *html)
 	stacks_free(&html->stacks);
 	cells_free(&html->cells);
 	tracks_free(&html->tracks);
+	curves_free(&html->heap);
 	buffer_free(&html->packed);
 }
 
@@ -33,6 +40,13 @@ static uint64_t since_start(const struct trace *trace, uint64_t time)
 	return time - MIN(trace->span.first, time);
 }
 
+static struct cost with_calls_as_samples(struct cost cost)
+{
+	cost.calls *= CALL_PARTS;
+	cost.samples = cost_calls(cost);
+	return cost;
+}
+
 static bool take_sample(void *context, uint64_t time, const struct bucket *bucket,
 			struct error *err)
 {
@@ -40,12 +54,56 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	size_t number = map_get(&html->stacks.by_bucket, bucket->node, bucket->context);
 	struct range times = { .start = since_start(html->trace, time),
 			       .end = since_start(html->trace, time) };
+	struct cost cost = bucket->cost;
+	const struct trace_event *event;
 
 	if (!number)
 		return true;
-	if (event_has_intervals(&html->trace->events.at[html->stacks.all.at[number - 1].event]))
-		times.start -= MIN(bucket->cost.weight, times.start);
-	return cells_add(&html->cells, number - 1, times, bucket->cost) || fail_memory(err);
+	event = &html->trace->events.at[html->stacks.all.at[number - 1].event];
+	if (event_has_intervals(event))
+		times.start -= MIN(cost.weight, times.start);
+	if (event_is_heap(event))
+		cost = with_calls_as_samples(cost);
+	return cells_add(&html->cells, number - 1, times, cost) || fail_memory(err);
+}
+
+static bool add_change(struct html_export *html, uint32_t stack, uint64_t time, struct cost change)
+{
+	uint64_t when = since_start(html->trace, MAX(time, html->heap.times.start));
+
+	return cells_add(&html->cells, stack, (struct range){ .start = when, .end = when }, change);
+}
+
+static bool take_block(void *context, const struct heap_block *block, struct error *err)
+{
+	struct html_export *html = context;
+	struct cost comes = with_calls_as_samples(block->bucket.cost);
+	struct cost goes = { .samples = -comes.samples, .weight = -comes.weight };
+	bool stays = block->fate == HEAP_KEPT && block->end >= html->heap.times.end;
+	uint64_t slice = html->cells.slice;
+	uint32_t stack;
+
+	/* Most blocks are freed in the slice in which they were made. */
+	if (!stays && since_start(html->trace, block->birth) / slice ==
+			      since_start(html->trace, block->end) / slice)
+		return true;
+	return (stacks_of_block(&html->stacks, &block->bucket, &stack) &&
+		add_change(html, stack, block->birth, comes) &&
+		(stays || add_change(html, stack, block->end, goes))) ||
+	       fail_memory(err);
+}
+
+static bool take_change(void *context, uint64_t time, const struct bucket *block,
+			enum heap_change fate)
+{
+	return curves_take_change(&((struct html_export *)context)->heap, time, block, fate);
+}
+
+static bool take_record(void *context, const struct record *record, struct error *err)
+{
+	struct html_export *html = context;
+
+	return curves_take_record(&html->heap, record) || fail_memory(err);
 }
 
 static bool take_mark(void *context, const struct mark *mark, const struct bucket *stack,
@@ -71,7 +129,15 @@ static bool gather(struct html_export *html, struct error *err)
 	if (!stacks_gather(&html->stacks, job->profile, job->is_event_chosen ? job->event : NULL) ||
 	    !tracks_init(&html->tracks, job->profile, duration))
 		return fail_memory(err);
-	return profile_replay(job->profile, &visitor, err);
+	if (job->has_heap) {
+		visitor.block = take_block;
+		visitor.change = take_change;
+		visitor.record = take_record;
+		if (!curves_init(&html->heap, job->profile))
+			return fail_memory(err);
+	}
+	return profile_replay(job->profile, &visitor, err) &&
+	       (curves_sum(&html->heap) || fail_memory(err));
 }
 
 static void write_heading(const struct html_export *html, struct json *json)
@@ -94,29 +160,39 @@ static void write_heading(const struct html_export *html, struct json *json)
 	json_uint(json, "slice", html->cells.slice);
 }
 
-static bool write_event(const struct html_export *html, const struct trace_event *event,
-			struct json *json)
+static void write_part(struct json *json, uint64_t id, enum thread_state state)
 {
+	json_array(json, NULL);
+	json_uint(json, NULL, id);
+	json_uint(json, NULL, state);
+	json_end_array(json);
+}
+
+/* With `is_live`, it writes the page's own event for the heap, which has the gaps of this one. */
+static bool write_event(const struct html_export *html, const struct trace_event *event,
+			bool is_live, struct json *json)
+{
+	const char *name = is_live ? "live" : event->record.name;
+	const struct profile *profile = html->job->profile;
 	AUTO(notices_free) struct notices gaps = NOTICES_INIT(NULL);
 	struct listener listener = notices_listener(&gaps);
 	bool is_time = event->record.unit == UNIT_NS, done;
 
 	json_object(json, NULL);
-	json_string(json, "name", event->record.name);
-	json_string(json, "what", is_time ? event_time_name(event) : event->record.name);
+	json_string(json, "name", name);
+	json_string(json, "what", is_time ? event_time_name(event) : name);
+	json_string(json, "heap", event_is_heap(event) ? name : "");
 	json_bool(json, "isTime", is_time);
 	json_bool(json, "hasIntervals", event_has_intervals(event));
 	json_array(json, "parts");
-	vec_each (part, &html->trace->events) {
-		if (!part->record.name || !event_includes(event, part))
-			continue;
-		json_array(json, NULL);
-		json_uint(json, NULL, part->record.id);
-		json_uint(json, NULL, part->state);
-		json_end_array(json);
-	}
+	vec_each (part, &html->trace->events)
+		if (part->record.name && event_includes(event, part))
+			write_part(json, is_live ? LIVE_ID : part->record.id, part->state);
 	json_end_array(json);
-	profile_tell_gaps(html->job->profile, event, &listener);
+	profile_tell_gaps(profile, event, &listener);
+	if (event_is_heap(event) && !is_live)
+		tell_note(&listener, "%s",
+			  say_heap_total(profile, event, profile_cost(profile, event)).text);
 	done = notices_write(&gaps, json);
 	json_end_object(json);
 	return done;
@@ -130,15 +206,20 @@ static bool write_events(const struct html_export *html, struct json *json)
 	bool done;
 
 	json_array(json, "events");
-	done = write_event(html, first, json);
+	done = write_event(html, first, false, json);
 	if (!html->job->is_event_chosen) {
 		vec_each (event, &trace->events)
 			if (event != first && event->record.name &&
 			    event->namesake == event->record.id && !event_lacks_stacks(event))
-				done &= write_event(html, event, json);
+				done &= write_event(html, event, false, json);
 		if (trace_find_event(trace, WALL_EVENT, &ignored))
-			done &= write_event(html, &trace->wall, json);
+			done &= write_event(html, &trace->wall, false, json);
 	}
+	if (html->job->has_heap)
+		done &= write_event(
+			html,
+			event_is_heap(first) ? first : trace_heap_event(trace, HEAP_EVENT_ALLOC),
+			true, json);
 	json_end_array(json);
 	return done;
 }
@@ -205,14 +286,49 @@ static bool write_cells(struct html_export *html, struct json *json)
 	struct cell before = {};
 
 	vec_each (cell, &html->cells.all) {
+		if (!cell->samples && !cell->weight)
+			continue;
 		packed_sint(packed, (int64_t)cell->stack - before.stack);
 		packed_sint(packed, (int64_t)cell->last - before.last);
 		packed_uint(packed, cell->last - cell->first);
-		packed_uint(packed, cell->samples);
+		packed_sint(packed, (int64_t)(cell->samples - before.samples));
 		packed_sint(packed, (int64_t)(cell->weight - before.weight));
 		before = *cell;
 	}
 	return json_packed(json, "cells", packed);
+}
+
+static bool write_curve(struct html_export *html, const char *key, const struct curve *curve,
+			struct json *json)
+{
+	struct curve_point before = { .time = html->trace->span.first };
+
+	vec_each (point, &curve->points) {
+		packed_sint(&html->packed, (int64_t)(point->time - before.time));
+		packed_sint(&html->packed, (int64_t)(point->bytes - before.bytes));
+		before = *point;
+	}
+	return json_packed(json, key, &html->packed);
+}
+
+static bool write_heap(struct html_export *html, struct json *json)
+{
+	const struct heap_curves *heap = &html->heap;
+	struct curve_point top = curves_peak(heap);
+	bool done;
+
+	json_object(json, "heap");
+	json_uint(json, "from", since_start(html->trace, heap->times.start));
+	json_uint(json, "to", since_start(html->trace, heap->times.end));
+	json_uint(json, "peak", top.bytes);
+	json_uint(json, "peakTime", since_start(html->trace, top.time));
+	json_uint(json, "runs", heap->profile->heap_summary.runs);
+	json_bool(json, "isSampled", heap->profile->heap_summary.stride);
+	json_uint(json, "callParts", CALL_PARTS);
+	done = write_curve(html, "live", &heap->sum.live, json) &&
+	       write_curve(html, "resident", &heap->sum.resident, json);
+	json_end_object(json);
+	return done;
 }
 
 static void tell_thinned(const struct html_export *html, const struct listener *to)
@@ -241,6 +357,7 @@ static bool write_data(struct html_export *html, struct json *json)
 	profile_tell_doubts(html->job->profile, &listener);
 	notices.next = html->trace->listener;
 	return write_events(html, json) && write_stacks(html, json) && write_cells(html, json) &&
+	       (!html->job->has_heap || write_heap(html, json)) &&
 	       tracks_write(&html->tracks, json, &listener) && notices_write(&notices, json);
 }
 

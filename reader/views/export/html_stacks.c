@@ -18,6 +18,8 @@ void stacks_free(struct page_stacks *stacks)
 	map_free(&stacks->by_thread);
 	map_free(&stacks->by_comm);
 	map_free(&stacks->by_bucket);
+	map_free(&stacks->by_block);
+	map_free(&stacks->equal_blocks);
 }
 
 /* `thread->comm` is from the trace's pool, as a mark's is. */
@@ -56,33 +58,70 @@ static bool merge(struct page_stacks *stacks, struct map *equal, struct page_sta
 	return true;
 }
 
-static bool add_bucket(struct page_stacks *stacks, struct map *equal,
-		       const struct stack_cursor *cursor)
+static bool make_stack(struct page_stacks *stacks, const struct stack_cursor *cursor,
+		       struct page_stack *stack)
 {
 	struct profile *profile = stacks->profile;
 	const struct bucket *bucket = cursor->bucket;
 	const struct context *context = &profile->contexts.at[bucket->context];
 	uint64_t whole = profile->trace.events.at[context->event].cost.weight;
-	struct page_stack stack = {
+	struct thread_record thread = context->thread;
+
+	*stack = (struct page_stack){
 		.node = CALL_ROOT,
 		.event = context->event,
 		.self = cursor->frames.at[cursor->self]->function->index,
 		.samples = bucket->cost.samples,
 		.share = percent_of(bucket->cost.weight, whole) / 100,
 	};
-	struct thread_record thread = context->thread;
-	uint32_t number;
-
 	thread.comm = pool_string(&profile->trace.strings, thread.comm);
-	if (!thread.comm || !stacks_thread(stacks, &thread, &stack.thread) ||
-	    !step_to_comm(stacks, thread.comm, &stack.node))
+	if (!thread.comm || !stacks_thread(stacks, &thread, &stack->thread) ||
+	    !step_to_comm(stacks, thread.comm, &stack->node))
 		return false;
 	for (size_t i = cursor->frames.len; i--;)
-		if (!call_tree_step(&stacks->calls, &stack.node,
+		if (!call_tree_step(&stacks->calls, &stack->node,
 				    cursor->frames.at[i]->function->index))
 			return false;
-	return merge(stacks, equal, stack, &number) &&
-	       map_put(&stacks->by_bucket, bucket->node, bucket->context, number);
+	return true;
+}
+
+static bool add_bucket(struct page_stacks *stacks, struct map *equal,
+		       const struct stack_cursor *cursor)
+{
+	struct page_stack stack;
+	uint32_t number;
+
+	return make_stack(stacks, cursor, &stack) && merge(stacks, equal, stack, &number) &&
+	       map_put(&stacks->by_bucket, cursor->bucket->node, cursor->bucket->context, number);
+}
+
+/* A block that was made before the trace or the filter's times may have a stack of its own. */
+static bool make_block_stack(struct page_stacks *stacks, const struct bucket *block,
+			     struct page_stack *stack)
+{
+	size_t known = map_get(&stacks->by_bucket, block->node, block->context);
+	AUTO(stack_cursor_free) struct stack_cursor cursor = { .bucket = block };
+
+	if (known)
+		*stack = stacks->all.at[known - 1];
+	else if (!profile_expand(stacks->profile, block, &cursor.frames) ||
+		 !make_stack(stacks, &cursor, stack))
+		return false;
+	stack->event = LIVE_ID;
+	return true;
+}
+
+bool stacks_of_block(struct page_stacks *stacks, const struct bucket *block, uint32_t *index)
+{
+	struct page_stack stack;
+
+	*index = map_get(&stacks->by_block, block->node, block->context);
+	if (!*index && !(make_block_stack(stacks, block, &stack) &&
+			 merge(stacks, &stacks->equal_blocks, stack, index) &&
+			 map_put(&stacks->by_block, block->node, block->context, *index)))
+		return false;
+	--*index;
+	return true;
 }
 
 /* It also leaves room for a timeline, however coarse. */

@@ -2,6 +2,7 @@
 #include <libdeflate.h>
 
 #include "base/memstream.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/views/export/export.h"
 
@@ -22,13 +23,21 @@ enum { LINE_FUNCTION = 1, LINE_NUMBER };
 enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_SYSTEM_NAME, FUNCTION_FILE };
 /* clang-format on */
 
+/* One of the values that each sample has. */
+struct pprof_column {
+	const struct trace_event *event;
+	const char *name;
+	bool is_count; /* of samples or allocations, and not their weight */
+};
+
 struct pprof {
 	const struct export_job *job;
 	struct buffer out, message, part;
 	struct memstream printable;
 	struct pool strings;
 	struct map string_numbers, functions; /* each to a number plus 1 */
-	VEC(const struct trace_event *) events;
+	VEC(struct pprof_column) columns;
+	size_t default_column;
 };
 
 static void pprof_free(struct pprof *pprof)
@@ -40,7 +49,7 @@ static void pprof_free(struct pprof *pprof)
 	pool_free(&pprof->strings);
 	map_free(&pprof->string_numbers);
 	map_free(&pprof->functions);
-	vec_free(&pprof->events);
+	vec_free(&pprof->columns);
 }
 
 static void put_number(struct buffer *to, unsigned field, uint64_t value)
@@ -84,16 +93,26 @@ static void put_string(struct pprof *pprof, struct buffer *to, unsigned field, c
 	put_number(to, field, string_number(pprof, text));
 }
 
-/* Stores know CPU time by this name. */
-static const char *type_name(const struct trace_event *event)
+static const char *column_unit(const struct pprof_column *column)
 {
-	return streq(event->record.name, "cpu-clock") ? "cpu" : event->record.name;
+	if (column->is_count)
+		return "count";
+	if (event_is_heap(column->event))
+		return "bytes";
+	return column->event->record.unit == UNIT_NS ? "nanoseconds" : "count";
 }
 
-static void put_type(struct pprof *pprof, unsigned field, const char *name, bool is_time)
+static uint64_t column_value(const struct pprof_column *column, struct cost cost)
+{
+	if (!column->is_count)
+		return cost.weight;
+	return event_is_heap(column->event) ? cost_calls(cost) : cost.samples;
+}
+
+static void put_type(struct pprof *pprof, unsigned field, const char *name, const char *unit)
 {
 	put_string(pprof, &pprof->message, VALUE_TYPE, name);
-	put_string(pprof, &pprof->message, VALUE_UNIT, is_time ? "nanoseconds" : "count");
+	put_string(pprof, &pprof->message, VALUE_UNIT, unit);
 	put_nested(&pprof->out, field, &pprof->message);
 }
 
@@ -106,21 +125,20 @@ static void put_comment(void *context, const char *text)
 
 static void put_head(struct pprof *pprof)
 {
-	const struct trace_event *first = pprof->job->event;
+	const struct pprof_column *first = &pprof->columns.at[pprof->default_column];
 	const struct trace *trace = &pprof->job->profile->trace;
 
 	string_number(pprof, "");
-	put_type(pprof, PROFILE_SAMPLE_TYPE, "samples", false);
-	vec_each (event, &pprof->events)
-		put_type(pprof, PROFILE_SAMPLE_TYPE, type_name(*event),
-			 (*event)->record.unit == UNIT_NS);
-	put_string(pprof, &pprof->out, PROFILE_DEFAULT_TYPE, type_name(first));
-	put_type(pprof, PROFILE_PERIOD_TYPE, type_name(first), first->record.unit == UNIT_NS);
-	put_number(&pprof->out, PROFILE_PERIOD, first->record.period);
+	vec_each (column, &pprof->columns)
+		put_type(pprof, PROFILE_SAMPLE_TYPE, column->name, column_unit(column));
+	put_string(pprof, &pprof->out, PROFILE_DEFAULT_TYPE, first->name);
+	put_type(pprof, PROFILE_PERIOD_TYPE, event_is_heap(first->event) ? "space" : first->name,
+		 column_unit(first));
+	put_number(&pprof->out, PROFILE_PERIOD, first->event->record.period);
 	if (trace->clock.realtime_ns)
 		put_number(&pprof->out, PROFILE_TIME, trace_realtime(trace, trace->span.first));
 	put_number(&pprof->out, PROFILE_DURATION, trace_duration(trace));
-	profile_tell_gaps(pprof->job->profile, first,
+	profile_tell_gaps(pprof->job->profile, pprof->job->gaps_of,
 			  &(struct listener){ .warning = put_comment, .context = pprof });
 }
 
@@ -208,8 +226,8 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 	const struct context *context = &profile->contexts.at[bucket->context];
 	bool is_wanted = false;
 
-	vec_each (event, &pprof->events)
-		is_wanted |= bucket_is_of(profile, bucket, *event);
+	vec_each (column, &pprof->columns)
+		is_wanted |= bucket_is_of(profile, bucket, column->event);
 	if (!is_wanted)
 		return;
 	for (uint32_t node = bucket->node; node != NO_NODE; node = profile->nodes.at[node].parent)
@@ -217,11 +235,10 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 	if (bucket_is_cut(profile, bucket))
 		buffer_uint(&pprof->part, cut_id);
 	put_nested(&pprof->message, SAMPLE_LOCATIONS, &pprof->part);
-	buffer_uint(&pprof->part,
-		    bucket_is_of(profile, bucket, pprof->job->event) ? bucket->cost.samples : 0);
-	vec_each (event, &pprof->events)
-		buffer_uint(&pprof->part,
-			    bucket_is_of(profile, bucket, *event) ? bucket->cost.weight : 0);
+	vec_each (column, &pprof->columns)
+		buffer_uint(&pprof->part, bucket_is_of(profile, bucket, column->event) ?
+						  column_value(column, bucket->cost) :
+						  0);
 	put_nested(&pprof->message, SAMPLE_VALUES, &pprof->part);
 	put_label(pprof, "comm", context->thread.comm, 0);
 	put_label(pprof, "pid", NULL, context->thread.pid);
@@ -233,19 +250,76 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 	put_nested(&pprof->out, PROFILE_SAMPLE, &pprof->message);
 }
 
-static bool choose_events(struct pprof *pprof)
+static bool add_column(struct pprof *pprof, const struct trace_event *event, const char *name,
+		       bool is_count)
+{
+	return vec_push(
+		&pprof->columns,
+		(struct pprof_column){ .event = event, .name = name, .is_count = is_count });
+}
+
+/* Stores know CPU time as "cpu". */
+static bool add_event(struct pprof *pprof, const struct trace_event *event)
+{
+	return add_column(pprof, event,
+			  streq(event->record.name, "cpu-clock") ? "cpu" : event->record.name,
+			  false);
+}
+
+static bool add_events(struct pprof *pprof)
 {
 	const struct export_job *job = pprof->job;
 	const struct trace *trace = &job->profile->trace;
 
-	if (!vec_push(&pprof->events, job->event))
+	if (event_is_heap(job->event))
+		return true;
+	if (!add_column(pprof, job->event, "samples", true) || !add_event(pprof, job->event))
 		return false;
+	pprof->default_column = pprof->columns.len - 1;
 	if (job->is_event_chosen)
 		return true;
 	vec_each (event, &trace->events)
-		if (event != job->event && event->cost.samples && !vec_push(&pprof->events, event))
+		if (event != job->event && event->cost.samples && !event_is_heap(event) &&
+		    !add_event(pprof, event))
 			return false;
-	return !event_has_intervals(&trace->wall) || vec_push(&pprof->events, &trace->wall);
+	return !event_has_intervals(&trace->wall) || add_event(pprof, &trace->wall);
+}
+
+/*
+ * As in Go's heap profiles, all types are there whichever was asked for, and what is in use comes
+ * first. But a program that freed everything should not open as one that has no heap.
+ */
+static bool add_heap(struct pprof *pprof)
+{
+	static const struct {
+		enum heap_event event;
+		const char *objects, *space;
+	} types[] = {
+		{ .event = HEAP_EVENT_ALLOC, .objects = "alloc_objects", .space = "alloc_space" },
+		{ .event = HEAP_EVENT_LEAK, .objects = "inuse_objects", .space = "inuse_space" },
+		{ .event = HEAP_EVENT_PEAK, .objects = "peak_objects", .space = "peak_space" },
+	};
+	const struct export_job *job = pprof->job;
+	const struct trace *trace = &job->profile->trace;
+	const struct trace_event *leak = trace_heap_event(trace, HEAP_EVENT_LEAK);
+	enum heap_event first = job->event->heap;
+
+	if (!job->has_heap)
+		return true;
+	if (!job->is_event_chosen)
+		first = leak && leak->cost.weight ? HEAP_EVENT_LEAK : HEAP_EVENT_ALLOC;
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		const struct trace_event *event = trace_heap_event(trace, types[i].event);
+
+		if (!event)
+			continue;
+		if (!add_column(pprof, event, types[i].objects, true) ||
+		    !add_column(pprof, event, types[i].space, false))
+			return false;
+		if (event->heap == first)
+			pprof->default_column = pprof->columns.len - 1;
+	}
+	return true;
 }
 
 static bool write_gzip(const struct buffer *data, FILE *out)
@@ -267,7 +341,7 @@ bool export_pprof(const struct export_job *job, struct error *err)
 	const struct profile *profile = job->profile;
 	uint64_t cut_id = profile->sites.len + 1, mappings = 0;
 
-	if (!choose_events(&pprof))
+	if (!add_events(&pprof) || !add_heap(&pprof))
 		return fail_memory(err);
 	put_head(&pprof);
 	vec_each (binary, &profile->trace.binaries)

@@ -51,18 +51,24 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	return true;
 }
 
+static const char *unit_of(const struct trace_event *event)
+{
+	return event->record.unit == UNIT_NS ? "nanoseconds" :
+	       event_is_heap(event)	     ? "bytes" :
+					       "none";
+}
+
 static bool write_profile(struct speedscope *scope, const char *name,
-			  const struct bucket_list *list)
+			  const struct trace_event *event, const struct bucket_list *list)
 {
 	const struct profile *profile = scope->job->profile;
-	const struct trace_event *event = scope->job->event;
 	struct json *json = &scope->json;
 	uint64_t total = 0;
 
 	json_object(json, NULL);
 	json_string(json, "type", "sampled");
 	json_string(json, "name", name);
-	json_string(json, "unit", event->record.unit == UNIT_NS ? "nanoseconds" : "none");
+	json_string(json, "unit", unit_of(event));
 	json_array(json, "samples");
 	vec_each (bucket, list) {
 		if (!bucket_is_of(profile, bucket, event))
@@ -103,6 +109,34 @@ static void write_frames(struct json *json, const struct profile *profile)
 	json_end_object(json);
 }
 
+static bool write_threads(struct speedscope *scope, const struct bucket_list *all)
+{
+	const struct trace_event *event = scope->job->event;
+
+	if (scope->by_lane.len != 1 && !write_profile(scope, "all threads", event, all))
+		return false;
+	for (size_t lane = 0; lane < scope->by_lane.len; lane++) {
+		struct path name = path_printf("%s %" PRIu64, lane_name(&scope->lanes, lane).text,
+					       scope->lanes.threads.at[lane].tid);
+
+		if (!write_profile(scope, name.text, event, &scope->by_lane.at[lane]))
+			return false;
+	}
+	return true;
+}
+
+/* These are sums, with no order of time. */
+static bool write_heap(struct speedscope *scope, const struct bucket_list *all)
+{
+	const struct export_job *job = scope->job;
+
+	vec_each (event, &job->profile->trace.events)
+		if (event_is_heap(event) && (!job->is_event_chosen || event == job->event) &&
+		    !write_profile(scope, event->record.name, event, all))
+			return false;
+	return true;
+}
+
 bool export_speedscope(const struct export_job *job, struct error *err)
 {
 	struct profile *profile = job->profile;
@@ -112,8 +146,10 @@ bool export_speedscope(const struct export_job *job, struct error *err)
 				    .lanes = { .trace = &profile->trace } };
 	struct bucket_list all = { .at = profile->buckets.at, .len = profile->buckets.len };
 	struct json *json = &scope.json;
+	bool has_threads = !event_is_heap(job->event);
 
-	if (!profile_replay(profile,
+	if (has_threads &&
+	    !profile_replay(profile,
 			    &(struct replay_visitor){ .context = &scope, .sample = take_sample },
 			    err))
 		return false;
@@ -124,15 +160,8 @@ bool export_speedscope(const struct export_job *job, struct error *err)
 	json_uint(json, "activeProfileIndex", 0);
 	write_frames(json, profile);
 	json_array(json, "profiles");
-	if (scope.by_lane.len != 1 && !write_profile(&scope, "all threads", &all))
+	if ((has_threads && !write_threads(&scope, &all)) || !write_heap(&scope, &all))
 		return fail_memory(err);
-	for (size_t lane = 0; lane < scope.by_lane.len; lane++) {
-		struct path name = path_printf("%s %" PRIu64, lane_name(&scope.lanes, lane).text,
-					       scope.lanes.threads.at[lane].tid);
-
-		if (!write_profile(&scope, name.text, &scope.by_lane.at[lane]))
-			return fail_memory(err);
-	}
 	json_end_array(json);
 	json_end_object(json);
 	return true;

@@ -2,6 +2,7 @@
 #include "base/memstream.h"
 #include "base/units.h"
 #include "reader/profile/call_tree.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/views/export/export.h"
 #include "reader/views/notices.h"
@@ -108,6 +109,8 @@ static struct path say_cost(const struct trace_event *event, struct cost cost)
 	struct words weight = event->record.unit == UNIT_NS ? say_duration((double)cost.weight) :
 							      say_count(cost.weight);
 
+	if (event_is_heap(event))
+		return say_heap_cost(cost);
 	if (event_has_intervals(event))
 		return path_printf("%s", weight.text);
 	return path_printf("%s, %s", weight.text, say_counted(cost.samples, "sample").text);
@@ -160,6 +163,7 @@ static void put_box(struct flame_graph *graph, const struct box *box)
 static void put_heading(struct flame_graph *graph)
 {
 	const struct trace_event *event = graph->job->event;
+	struct cost whole = graph->tree.costs.at[CALL_ROOT].total;
 	AUTO(buffer_free) struct buffer line = {};
 
 	vec_each (word, &graph->job->profile->trace.command.argv)
@@ -168,8 +172,10 @@ static void put_heading(struct flame_graph *graph)
 		MARGIN);
 	put_text(graph, line.len ? buffer_text(&line) : "Flame graph", LINE_CHARACTERS * 11 / 16);
 	line.len = 0;
-	buffer_printf(&line, "%s: %s", event->record.name,
-		      say_cost(event, graph->tree.costs.at[CALL_ROOT].total).text);
+	if (event_is_heap(event))
+		buffer_printf(&line, "%s", say_heap_total(graph->job->profile, event, whole).text);
+	else
+		buffer_printf(&line, "%s: %s", event->record.name, say_cost(event, whole).text);
 	fprintf(graph->out, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#555\">", MARGIN);
 	put_text(graph, buffer_text(&line), LINE_CHARACTERS);
 	fputs("</text>\n", graph->out);

@@ -58,6 +58,14 @@ function sayDuration(ns) {
     return `${ns.toFixed(decimals)} ${['ns', 'µs', 'ms', 's'][ns ? unit : 3]}`;
 }
 
+/** @param {number} bytes */
+function saySize(bytes) {
+    let unit = 0;
+    for (; bytes >= 1023.95 && unit < 4; unit++)
+        bytes /= 1024;
+    return `${bytes.toFixed(unit ? 1 : 0)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][unit]}`;
+}
+
 /** @type {(part: number, whole: number) => string} */
 const sayShare = (part, whole) => `${(whole ? 100 * part / whole : 0).toFixed(2)}%`;
 

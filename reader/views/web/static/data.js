@@ -22,8 +22,25 @@
  * @property {string} what
  * @property {boolean} isTime
  * @property {boolean} hasIntervals
+ * @property {''|'alloc'|'peak'|'leak'|'live'} heap Its weights are bytes, and its samples count
+ *     allocations, in HeapData's `callParts`. The cells of `live` are changes, which sum to what is
+ *     live.
  * @property {[id: number, state: number][]} parts The recorded events that it is the sum of.
  * @property {string[]} warnings
+ * @property {string[]} notes
+ */
+
+/**
+ * @typedef {object} HeapData
+ * @property {number} from
+ * @property {number} to Nothing is known of the heap outside these times.
+ * @property {number} peak
+ * @property {number} peakTime
+ * @property {number} runs With several, the event `peak` is the sum of a peak of each.
+ * @property {boolean} isSampled So its figures are estimates.
+ * @property {number} callParts So many make one allocation.
+ * @property {string} live Packed: ±time, ±bytes from then on.
+ * @property {string} resident The same.
  */
 
 /**
@@ -41,8 +58,9 @@
  * @property {TraceEvent[]} events
  * @property {string} calls Packed: how far back the parent is, the frame.
  * @property {string} stacks Packed: ±call, ±self frame from the call's, thread, event.
- * @property {string} cells Packed: ±stack, ±last slice, slices before that, samples, ±weight.
+ * @property {string} cells Packed: ±stack, ±last slice, slices before that, ±samples, ±weight.
  * @property {Track[]} tracks
+ * @property {HeapData} [heap]
  */
 
 /**

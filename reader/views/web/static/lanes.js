@@ -15,7 +15,10 @@
  * @property {(time: number, reach: number, y?: number) => ?Finding} find
  */
 
-/** @typedef {{lines: string[], range?: [number, number]}} Finding */
+/**
+ * What to tell of a place, and the time and the heap's event that a click there chooses.
+ * @typedef {{lines: string[], range?: [number, number], heap?: TraceEvent['heap']}} Finding
+ */
 
 const SPAN_HEIGHT = 15;
 const MOST_SPAN_ROWS = 6;
@@ -62,7 +65,7 @@ function eventLane(samples, event, threads) {
     let rates = [];
     /** @param {number} rate */
     const say = rate => event.isTime ? `${rate.toFixed(2)} ${isCpu ? 'CPUs' : 'threads'}` :
-                                       `${sayCount(rate * 1e9)}/s`;
+                                       `${(event.heap ? saySize : sayCount)(rate * 1e9)}/s`;
     samples.eachCell(isCpu ? [event.parts[0][0]] : [], threads, cell => {
         weight += samples.cells.weight[cell];
         taken += samples.cells.samples[cell];
@@ -246,7 +249,10 @@ function lanesFor(samples, {event, threads}) {
     const shown = cpu && !(event.isTime && event.parts.some(([, state]) => state <= 1)) ?
         [cpu, event] :
         [event];
-    const lanes = (data.cells ? shown : []).map(each => eventLane(samples, each, threads));
+    const lanes = shown.filter(each => data.cells && (!each.heap || each.heap === 'alloc'))
+                      .map(each => eventLane(samples, each, threads));
+    if (data.heap)
+        lanes.unshift(heapLane(samples, data.heap, threads));
     for (const {name, isCounter, ...track} of data.tracks) {
         // A counter is one value, whichever thread set it.
         const hits = track.hits.filter(each => isCounter || each[1] < 0 || threads[each[1]]);

@@ -2,6 +2,12 @@
 
 const KIND_HUES = [0, 10, 38, 192, 105];
 const MOST_THREADS_OFFERED = 500;
+const COUNT_COLUMN = 4;
+
+const eventMenu = () => /** @type {HTMLSelectElement} */ (byId('event'));
+
+/** @param {TraceEvent} event */
+const isOfOneTime = event => event.heap === 'peak' || event.heap === 'leak';
 
 /** @param {string} name */
 function hashOf(name) {
@@ -34,8 +40,9 @@ class ProfilePage {
         /** @type {((thread: number) => boolean)[]} For each option of the menu. */
         this.threadTests = [() => true];
         this.isInverted = false;
-        this.timeline = new Timeline(this.samples.end, data.slice, () => this.filter());
-        this.event = data.events[0];
+        this.timeline = new Timeline(this.samples.end, data.slice, found => this.takeRange(found));
+        // Whoever recorded the heap has come to see it.
+        this.event = data.events.find(event => event.heap === 'peak') || data.events[0];
         this.sums = this.samples.sum(this.choice());
         this.flame = new FlameGraph(data.frames, this.root());
         this.table = this.makeTable();
@@ -43,8 +50,10 @@ class ProfilePage {
         showHeading(data.command.join(' ') || 'Profile',
             [data.host, data.cpu, data.date, `${sayDuration(data.duration)} long`]);
         byId('timeline-status').textContent = 'Drag over a range of time to see only that' +
-            (data.tracks.some(track => track.spans.length) ? ', or click a span.' : '.');
+            (data.tracks.some(track => track.spans.length) ? ', or click a span.' : '.') +
+            (data.heap ? ' Click the heap to see what was live then.' : '');
         byId('event').append(...data.events.map(({name}) => new Option(name)));
+        eventMenu().selectedIndex = data.events.indexOf(this.event);
         this.offerThreads();
         for (const id of ['event', 'thread'])
             byId(id).addEventListener('change', () => this.choose());
@@ -86,15 +95,48 @@ class ProfilePage {
     }
 
     choose() {
-        this.event =
-            this.data.events[/** @type {HTMLSelectElement} */ (byId('event')).selectedIndex];
+        const {events, heap} = this.data;
+        const before = this.event;
+        this.event = events[eventMenu().selectedIndex];
+        // The time up to a moment was never meant as a range.
+        if (isOfOneTime(this.event) || (before.heap === 'live' && this.event !== before))
+            this.timeline.mark(0, this.samples.end);
+        // At the very end, nothing is live in a program that has exited.
+        if (heap && this.event.heap === 'live' && this.event !== before && this.isAllTime())
+            this.timeline.mark(0, heap.peakTime + 1);
         this.showChoice();
+        this.filter();
+    }
+
+    isAllTime() {
+        const {from, to} = this.timeline.range;
+        return to - from === this.samples.end;
+    }
+
+    /**
+	 * The peak and the leaks have their own times, so any other time asks what was live.
+	 * @param {?Finding} [found]
+	 */
+    takeRange(found) {
+        const {events} = this.data;
+        const asksForLive = isOfOneTime(this.event) && !this.isAllTime();
+        const heap = found && found.heap || (asksForLive && 'live');
+        const event = events.find(each => each.heap === heap) || this.event;
+        if (event !== this.event) {
+            this.event = event;
+            eventMenu().selectedIndex = events.indexOf(event);
+            this.showChoice();
+        }
         this.filter();
     }
 
     showChoice() {
         const {warnings, notes} = this.data;
-        showNotices({warnings: [...this.event.warnings, ...warnings], notes});
+        showNotices({
+            warnings: [...this.event.warnings, ...warnings],
+            notes: [...this.event.notes, ...notes]
+        });
+        this.table.retitle(COUNT_COLUMN, this.event.heap ? 'Self allocations' : 'Self samples');
         this.timeline.show(lanesFor(this.samples, this.choice()));
     }
 
@@ -103,13 +145,32 @@ class ProfilePage {
         this.showSums();
     }
 
+    saySum() {
+        const {weight: [weight], samples: [samples]} = this.sums.ofCall;
+        const {heap, isTime, what} = this.event;
+        if (!heap || !this.data.heap) {
+            const sum = `${this.sayWeight(weight)} ${isTime ? 'of ' : ''}${what}`;
+            return samples ? sum + this.saySamples(samples) : 'No samples';
+        }
+        const {from, to, isSampled, runs} = this.data.heap;
+        /** @param {number} time */
+        const at = time => `${saySeconds(time, this.data.slice)} s`;
+        const moment = this.timeline.range.to;
+        if (heap === 'live' && moment <= from)
+            return `The heap is known from ${at(from)} on`;
+        const which = {
+            alloc: 'allocated',
+            peak: runs > 1 ? `live at the peaks of ${runs} runs` : 'live at the peak',
+            leak: 'live at the end',
+            live: `live at ${at(Math.min(moment, to))}`,
+        }[heap];
+        return samples ?
+            `${isSampled ? 'About ' : ''}${saySize(weight)} ${which}${this.saySamples(samples)}` :
+            `No recorded block was ${which}`;
+    }
+
     showSums() {
-        const {weight, samples} = this.sums.ofCall;
-        const {hasIntervals, isTime, what} = this.event;
-        byId('sum').textContent = samples[0] ?
-            `${this.sayWeight(weight[0])} ${isTime ? 'of ' : ''}${what}` +
-                (hasIntervals ? '' : `, ${sayMany(samples[0], 'sample')}`) :
-                                'No samples';
+        byId('sum').textContent = this.saySum();
         this.flame.show(this.root(), true);
         this.search();
         this.showLegend();
@@ -120,7 +181,9 @@ class ProfilePage {
         const kinds = new Set(frames.map(([, kind], id) => this.sums.total.weight[id] && kind));
         const states =
             this.event.parts.length > 1 ? this.event.parts.map(([, of]) => STATES[of]) : [];
-        showLegend('states', states.map(({hue, name}) => [tint(hue, 1, -5), name]));
+        /** @type {[string, string][]} */
+        const fills = states.map(({hue, name}) => [tint(hue, 1, -5), name]);
+        showLegend('states', [...heapLegend(this.data.heap), ...fills]);
         showLegend('legend',
             [...kinds].filter(Boolean).sort().map(
                 kind => [tint(KIND_HUES[kind] + 8, 1), FRAME_KINDS[kind]]));
@@ -155,7 +218,19 @@ class ProfilePage {
 
     /** @param {number} weight */
     sayWeight(weight) {
-        return (this.event.isTime ? sayDuration : sayCount)(weight);
+        return (this.event.heap ? saySize : this.event.isTime ? sayDuration : sayCount)(weight);
+    }
+
+    /** @param {number} samples Of the heap, they become allocations. */
+    countOf(samples) {
+        const {heap} = this.data;
+        return heap && this.event.heap ? Math.round(samples / heap.callParts) : samples;
+    }
+
+    /** @param {number} samples */
+    saySamples(samples) {
+        const noun = this.event.heap ? 'allocation' : 'sample';
+        return this.event.hasIntervals ? '' : `, ${sayMany(this.countOf(samples), noun)}`;
     }
 
     /**
@@ -168,7 +243,7 @@ class ProfilePage {
     frame(id, weight, samples, expand) {
         const describe =
             () => [`${sayShare(weight, this.sums.ofCall.weight[0])}, ${this.sayWeight(weight)}` +
-                (this.event.hasIntervals ? '' : `, ${sayMany(samples, 'sample')}`)];
+                this.saySamples(samples)];
         const color = () => id < 0 ? tint(0, 0) : frameColor(this.data.frames[id]);
         return {id, value: weight, expand, describe, color};
     }
@@ -243,7 +318,7 @@ class ProfilePage {
 
     makeTable() {
         const {frames} = this.data;
-        const samplesOf = (/** @type {number} */ id) => this.sums.self.samples[id];
+        const samplesOf = (/** @type {number} */ id) => this.countOf(this.sums.self.samples[id]);
         /** @type {Column<number>[]} */
         const columns = [
             ...this.costColumns('Self', 'self'),

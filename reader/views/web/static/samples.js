@@ -51,7 +51,7 @@ class Samples {
         this.stacks = {call, self, thread: new Int32Array(thread), event: new Int32Array(event)};
 
         const [stack, last, before, samples, weight] = unpack(data.cells, 5);
-        [stack, last, weight].forEach(accumulate);
+        [stack, last, samples, weight].forEach(accumulate);
         this.cells = {stack: new Int32Array(stack), last, before, samples, weight};
     }
 
@@ -96,6 +96,8 @@ class Samples {
         const {calls, stacks, cells, isOutermost} = this;
         const [ofStack, ofCall] = [new Costs(stacks.call.length), new Costs(calls.frame.length)];
         const [self, total] = [0, 1].map(() => new Costs(this.data.frames.length));
+        if (event.heap && event.heap !== 'alloc')
+            from = 0;
         this.eachCell(event.parts.map(([id]) => id), threads, (cell, start, end) => {
             const part = (Math.min(end, to) - Math.max(start, from)) / (end - start);
             if (part > 0) {
@@ -113,6 +115,18 @@ class Samples {
                 total.add(calls.frame[call], ofCall, call);
         }
         return {ofStack, ofCall, self, total};
+    }
+
+    /**
+	 * @param {TraceEvent} live
+	 * @param {boolean[]} threads
+	 * @param {number} time The edge of a slice.
+	 */
+    liveAt(live, threads, time) {
+        let bytes = 0;
+        this.eachCell([live.parts[0][0]], threads,
+            (cell, _, end) => bytes += end <= time ? this.cells.weight[cell] : 0);
+        return bytes;
     }
 
     /**

@@ -80,6 +80,14 @@ class Table {
         this.fill();
     }
 
+    /**
+	 * @param {number} column
+	 * @param {string} title
+	 */
+    retitle(column, title) {
+        this.heads[column].children[0].textContent = title;
+    }
+
     fill() {
         const {sortedBy, rows} = this;
         const sign = this.isDescending ? -1 : 1;

@@ -15,7 +15,7 @@ class Timeline {
     /**
 	 * @param {number} end
 	 * @param {number} slice The edges of a range are multiples of it.
-	 * @param {() => void} onRange
+	 * @param {(found?: ?Finding) => void} onRange With what was clicked, if that chose it.
 	 */
     constructor(end, slice, onRange) {
         this.end = end;
@@ -74,7 +74,7 @@ class Timeline {
             if (isDrag(event))
                 this.select(this.timeAt(Number(pressedAt)), this.timeAt(event.offsetX));
             else if (pressedAt !== null)
-                this.select(...(found && found.range || [this.scale.from, this.scale.to]));
+                this.selectFound(found);
             pressedAt = null;
         });
         this.canvas.addEventListener('pointercancel', () => {
@@ -126,6 +126,16 @@ class Timeline {
     select(one, other) {
         this.mark(one, other);
         this.onRange();
+    }
+
+    /** @param {?Finding} found */
+    selectFound(found) {
+        const {from, to} = this.scale;
+        const [start, end] = found && found.range || [from, to];
+        // A moment of the heap keeps the magnification.
+        this.mark(
+            found && found.heap ? from : start, found && found.heap ? Math.min(end, to) : end);
+        this.onRange(found);
     }
 
     magnify() {
@@ -180,7 +190,7 @@ class Timeline {
             'ArrowDown': () => cursor.lane = Math.min(cursor.lane + 1, lanes.length - 1),
             'n': () => this.moveTo(stops.find(time => time > cursor.time), false),
             'p': () => this.moveTo(stops.filter(time => time < cursor.time).pop(), false),
-            'Enter': () => before && before.range && this.select(...before.range),
+            'Enter': () => before && before.range && this.selectFound(before),
             '+': () => this.magnify(),
             'Escape': () => this.reset(),
         };

@@ -49,21 +49,29 @@ static uint64_t address_if_named(const struct dynamic_object *object, uint64_t i
 		       0;
 }
 
+struct gnu_hash_head {
+	uint32_t buckets, first_symbol, filter_words, shift;
+};
+
+/* The address of the buckets, which the chains follow; 0 if there are none. */
+static uint64_t find_buckets(const struct dynamic_object *object, struct gnu_hash_head *head)
+{
+	return object->hash && read_at(object, object->hash, head, sizeof(*head)) && head->buckets ?
+		       object->hash + sizeof(*head) + head->filter_words * sizeof(uint64_t) :
+		       0;
+}
+
 static uint64_t find_symbol(struct symbol_finder *symbols, const char *name)
 {
 	const struct dynamic_object *object = (const struct dynamic_object *)symbols;
-	struct {
-		uint32_t buckets, first_symbol, filter_words, shift;
-	} head;
+	struct gnu_hash_head head;
 	uint32_t hash = 5381, index, link = 0;
-	uint64_t buckets, address = 0;
+	uint64_t buckets = find_buckets(object, &head), address = 0;
 
 	for (const char *at = name; *at; at++)
 		hash = hash * 33 + (uint8_t)*at;
-	if (!object->hash || !read_at(object, object->hash, &head, sizeof(head)) || !head.buckets)
-		return 0;
-	buckets = object->hash + sizeof(head) + head.filter_words * sizeof(uint64_t);
-	if (!read_at(object, buckets + hash % head.buckets * sizeof(index), &index,
+	if (!buckets ||
+	    !read_at(object, buckets + hash % head.buckets * sizeof(index), &index,
 		     sizeof(index)) ||
 	    !index || index < head.first_symbol)
 		return 0;
@@ -76,6 +84,25 @@ static uint64_t find_symbol(struct symbol_finder *symbols, const char *name)
 			address = address_if_named(object, i, name);
 	}
 	return address;
+}
+
+/* The last chain starts in the last bucket that has one, and ends the table. */
+size_t dynamic_count_symbols(const struct dynamic_object *object)
+{
+	struct gnu_hash_head head;
+	uint64_t buckets = find_buckets(object, &head);
+	uint32_t index = 0, link = 0;
+
+	for (uint64_t i = buckets ? head.buckets : 0; i-- && !index;)
+		if (!read_at(object, buckets + i * sizeof(index), &index, sizeof(index)))
+			return 0;
+	while (index && !(link & 1) &&
+	       read_at(object,
+		       buckets +
+			       ((uint64_t)head.buckets + index - head.first_symbol) * sizeof(link),
+		       &link, sizeof(link)))
+		index++;
+	return index;
 }
 
 /* The table's second word is the number of symbols. */
@@ -95,6 +122,7 @@ struct dynamic_object dynamic_open(struct memory_reader *memory, uint64_t base, 
 	struct dynamic_object object = {
 		.symbols.find = find_symbol, .memory = memory, .base = base, .dynamic = dynamic
 	};
+	uint64_t relocations = 0, size = 0, relative = 0, calls = 0, calls_size = 0;
 	Elf64_Dyn entry;
 
 	for (size_t i = 0; read_entry(&object, i, &entry); i++) {
@@ -111,7 +139,19 @@ struct dynamic_object dynamic_open(struct memory_reader *memory, uint64_t base, 
 			object.old_hash = address;
 		else if (entry.d_tag == DT_VERSYM)
 			object.versions = address;
+		else if (entry.d_tag == DT_RELA)
+			relocations = address;
+		else if (entry.d_tag == DT_RELASZ)
+			size = entry.d_un.d_val;
+		else if (entry.d_tag == DT_RELACOUNT)
+			relative = entry.d_un.d_val * sizeof(Elf64_Rela);
+		else if (entry.d_tag == DT_JMPREL)
+			calls = address;
+		else if (entry.d_tag == DT_PLTRELSZ)
+			calls_size = entry.d_un.d_val;
 	}
+	object.relocations = range_of(relocations + relative, size - relative);
+	object.call_relocations = range_of(calls, calls_size);
 	return object;
 }
 

@@ -12,7 +12,8 @@
 
 enum invitation_field {
 	INVITATION_IS_FOR_ALL, /* else perf events sample all but Python */
-	INVITATION_IS_IDLE,    /* it samples nothing, and only asks runtimes for names */
+	INVITATION_IS_IDLE,    /* it samples no CPU time, and asks runtimes for names */
+	INVITATION_HEAP_RUN,   /* 0, or the number of the run whose allocations it samples too */
 	INVITATION_RECORDER,   /* its pid, which has the shared memory open */
 	INVITATION_FD,
 	INVITATION_INODE,

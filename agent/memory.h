@@ -17,12 +17,21 @@
 
 #define AGENT_SLOT_SIZE (64 * KIB)
 #define AGENT_SLOTS 1024
+/* All that a process maps of them if its address space is limited. */
+#define AGENT_FEW_SLOTS 64
 #define AGENT_REGISTERS 17
 #define AGENT_DISMISSALS 256
 
 /* A slot's state is 0 or the tid that has claimed it; with this, for the first of a whole message.
  */
 #define AGENT_SLOT_READY (UINT32_C(1) << 31)
+/*
+ * A batch is a message that its process adds entries to, and its state has the pid. The recorder
+ * may make it ready while it is idle, and else reads the entries that are whole.
+ */
+#define AGENT_SLOT_BATCH (UINT32_C(1) << 30)
+#define AGENT_SLOT_IDLE (UINT32_C(1) << 29)
+#define AGENT_SLOT_WRITER (AGENT_SLOT_IDLE - 1)
 
 enum agent_message_kind {
 	AGENT_PROGRAM, /* it has entered one */
@@ -31,14 +40,17 @@ enum agent_message_kind {
 	AGENT_SAMPLE,
 	AGENT_HAND_OVER,       /* it cannot sample that process from now on */
 	AGENT_HAND_OVER_CHILD, /* nor the one that this thread is about to spawn */
+	AGENT_MAPPINGS,
+	AGENT_HEAP, /* a batch; see heap_entry.h */
 	AGENT_MESSAGE_KINDS,
 };
 
 enum agent_message_flag {
-	AGENT_IS_AWAITED = 1,	/* the thread waits until its slot is free */
-	AGENT_IS_ANNOUNCED = 2, /* the recorder knows of the exec already */
-	AGENT_HAS_NEW_CODE = 4, /* the text of /proc/PID/maps follows, if it could be read */
-	AGENT_HAS_UNLOADED = 8, /* so a line of that text may be the same for other code */
+	AGENT_IS_AWAITED = 1,	 /* the thread waits until its slot is free */
+	AGENT_IS_ANNOUNCED = 2,	 /* the recorder knows of the exec already */
+	AGENT_HAS_NEW_CODE = 4,	 /* the text of /proc/PID/maps follows, if it could be read */
+	AGENT_HAS_UNLOADED = 8,	 /* so a line of that text may be the same for other code */
+	AGENT_IS_HEAP_ONLY = 16, /* another samples the CPU time of its process */
 };
 
 /* Python's frames, the mappings, any other stack and the stack follow, in that order. */
@@ -47,6 +59,7 @@ struct agent_message {
 	uint16_t kind, flags;
 	uint32_t pid, tid, parent_pid, cpu;
 	uint32_t python_size, maps_size;
+	uint64_t whole_size; /* of a batch, up to the end of the last entry that is whole */
 	uint64_t other_address, other_size; /* of the stack that a signal's handler has come from */
 	char comm[16];
 	uint64_t time, weight;
@@ -71,6 +84,15 @@ struct agent_memory {
 	uint32_t may_read_vm;  /* process_vm_readv() is allowed */
 	uint32_t breaks_calls; /* the signal may come within a system call */
 	uint32_t is_closed;
+	uint32_t has_perf; /* whose events tell of mappings */
+	uint32_t heap_is_fixed;
+	uint64_t heap_run, heap_started_at; /* the first is 0 between runs */
+
+	/* Unless the interval is fixed, agents lengthen it as samples add up. */
+	uint64_t heap_interval, heap_samples;
+	uint64_t lost_allocations;
+	uint32_t has_lost_frees;
+	uint32_t rounds; /* a futex, for those who wait for slots */
 
 	uint32_t doorbell; /* a futex, for what should not wait for the recorder's next round */
 	uint32_t sequence;

@@ -166,7 +166,8 @@ static enum program_verdict inspect_elf(const struct invitation *invitation,
 					struct program *program)
 {
 	uint64_t dynamic = read_segments(invitation, file);
-	bool is_wanted = invitation->fields[INVITATION_IS_FOR_ALL] || program->is_launcher ||
+	bool is_wanted = invitation->fields[INVITATION_IS_FOR_ALL] ||
+			 invitation->fields[INVITATION_HEAP_RUN] || program->is_launcher ||
 			 is_launcher(path);
 	char name[sizeof(program->first_library)];
 	struct dynamic_object object;
@@ -292,7 +293,8 @@ static bool has_pid_of_proc(void)
 
 /*
  * The process may have changed its user, its root or its pid namespace. And under a limit on its
- * address space, what the agent maps could be what the program comes to lack.
+ * address space, what the agent maps could be what the program comes to lack; but that is when its
+ * heap is of interest.
  */
 static bool can_reach_recorder(const struct invitation *invitation)
 {
@@ -303,7 +305,8 @@ static bool can_reach_recorder(const struct invitation *invitation)
 	sys(getresuid, &users[0], &users[1], &users[2]);
 	sys(getresgid, &groups[0], &groups[1], &groups[2]);
 	sys(prlimit64, 0, RLIMIT_AS, NULL, &space);
-	return users[0] == users[1] && groups[0] == groups[1] && space.rlim_cur == RLIM_INFINITY &&
+	return users[0] == users[1] && groups[0] == groups[1] &&
+	       (space.rlim_cur == RLIM_INFINITY || invitation->fields[INVITATION_HEAP_RUN]) &&
 	       has_pid_of_proc() && sys(faccessat, AT_FDCWD, invitation->library, R_OK) == 0 &&
 	       sys(faccessat, AT_FDCWD, invitation_memory_path(invitation).text, W_OK) == 0;
 }

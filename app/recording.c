@@ -49,6 +49,20 @@ static bool check_files(const struct recording *recording, struct error *err)
 	return true;
 }
 
+static bool check_heap(const struct sampling *sampling, struct error *err)
+{
+	if (sampling->has_heap && !target_is_command(&sampling->target))
+		return fail(
+			err,
+			"--heap needs a command to start, as the agent cannot enter what is running");
+	if (sampling->has_heap && sampling->no_agent)
+		return fail(err, "--heap needs the agent, which --no-agent rules out");
+	if (sampling->has_heap && (!sampling->call_graph || sampling->stack_bytes))
+		return fail(err,
+			    "--heap takes whole stacks, so it cannot go with that --call-graph");
+	return true;
+}
+
 bool recording_settle(struct recording *recording, const struct listener *listener,
 		      struct error *err)
 {
@@ -62,14 +76,15 @@ bool recording_settle(struct recording *recording, const struct listener *listen
 	if (events_have_action(&sampling->events, MARK_SWITCHES_FILE) &&
 	    !recording->options.files.flight_ns)
 		recording->options.files.rotates = true;
-	if (!check_target(recording, err) || !check_files(recording, err))
+	if (!check_target(recording, err) || !check_files(recording, err) ||
+	    !check_heap(sampling, err))
 		return false;
 	recording->repeat = recording->repeat ?: 1;
 	for (size_t i = 0; i < sampling->events.request_count; i++)
 		has_events |= !(sampling->events.requests[i].actions &
 				(MARK_STARTS | MARK_STOPS | MARK_SWITCHES_FILE));
-	/* Wall time is the sum of both. */
-	if (sampling->off_cpu)
+	/* Wall time is the sum of both, and the clock's sampler tells what is mapped. */
+	if (sampling->off_cpu || sampling->has_heap)
 		has_events = has_clock(&sampling->events);
 	if (!has_events && !events_parse(&sampling->events, "cpu-clock", err))
 		return false;
@@ -86,7 +101,8 @@ bool recording_is_set(const struct recording *recording)
 	const struct sampling *sampling = &options->sampling;
 
 	return recording->repeat || recording->warmup || sampling->frequency || sampling->off_cpu ||
-	       sampling->stack_bytes || sampling->call_graph != unset.options.sampling.call_graph ||
+	       sampling->has_heap || sampling->stack_bytes ||
+	       sampling->call_graph != unset.options.sampling.call_graph ||
 	       sampling->events.rule_count || sampling->no_agent || options->no_store ||
 	       options->marks.buffer_bytes || options->marks.waits;
 }

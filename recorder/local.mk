@@ -4,6 +4,7 @@ librecorder_a_SOURCES = \
 	recorder/samplers.c recorder/samplers.h \
 	recorder/usage.c recorder/usage.h \
 	recorder/core/capture.c recorder/core/capture.h \
+	recorder/core/ledger.c recorder/core/ledger.h \
 	recorder/core/mapping.h \
 	recorder/core/objects.c recorder/core/objects.h \
 	recorder/core/pipeline.c recorder/core/pipeline.h \

@@ -7,6 +7,7 @@
 #include "recorder/host/local.h"
 #include "recorder/runtimes/runtimes.h"
 #include "recorder/samplers.h"
+#include "recorder/sources/heap/source.h"
 #include "recorder/usage.h"
 
 /* Calls an operation that cannot fail, of each source that has it. */
@@ -25,6 +26,7 @@ struct recorder {
 	struct source_setup setup;
 	struct event_sources sources;
 	struct fallback fallback;
+	struct event_source *heap; /* among them, or NULL */
 	struct source_wait wait;
 	struct probe_plan probes;
 	uint64_t answered_rules; /* those that turned out to mean probes */
@@ -71,6 +73,13 @@ static bool add_markers(struct recorder *recorder, struct error *err)
 			   marks_source_new(&recorder->setup, &options->marks, answered, err), err);
 }
 
+static bool add_heap(struct recorder *recorder, struct error *err)
+{
+	return !recorder->options->sampling.has_heap ||
+	       sources_add(&recorder->sources,
+			   recorder->heap = heap_source_new(&recorder->setup, err), err);
+}
+
 static bool describe(struct recorder *recorder, struct error *err)
 {
 	const struct record_target *target = &recorder->options->sampling.target;
@@ -108,7 +117,7 @@ static bool prepare(struct recorder *recorder, struct error *err)
 						 .listener = recorder->listener };
 	return prepare_probes(recorder, err) &&
 	       samplers_add(&recorder->setup, &recorder->fallback, &recorder->sources, err) &&
-	       add_markers(recorder, err) && describe(recorder, err);
+	       add_heap(recorder, err) && add_markers(recorder, err) && describe(recorder, err);
 }
 
 struct recorder *recorder_new(const struct record_options *options, struct supervisor *supervisor,
@@ -256,7 +265,9 @@ static bool end_run(struct recorder *recorder, struct recorded_run *run, struct 
 		    !source->ops->conclude(source, recorder->runs - 1, err))
 			return false;
 	}
-	if (!pipeline_advance(recorder->pipeline, monotonic_ns(), err))
+	if (!pipeline_advance(recorder->pipeline, monotonic_ns(), err) ||
+	    (recorder->heap && is_command_over(run) &&
+	     !heap_source_take_usage(recorder->heap, &run->child->usage, err)))
 		return false;
 	now = read_usage(recorder);
 	if (knows_cpu_time(recorder, run))
@@ -295,6 +306,7 @@ static bool follow(struct recorder *recorder, struct recorded_run *run, struct e
 		if (!drain(recorder, run, now, err) ||
 		    !files_tend(&recorder->files, is_asked, &must_rotate, err) ||
 		    (must_rotate && !rotate(recorder, run, now, err)) ||
+		    !pipeline_restate(recorder->pipeline, err) ||
 		    (!run->is_deserted && !wait_for_news(recorder, run, err)))
 			return false;
 		usage_poll_target(&run->usage, false);

@@ -109,7 +109,7 @@ static bool add_without_perf(struct fallback *fallback, const char *reason,
 	return false;
 }
 
-/* The agent also asks node and .NET for names, so it goes along where it has nothing to sample. */
+/* The agent also follows the heap and asks for names, so it goes along where it samples no time. */
 static bool add_idle_agent(struct fallback *fallback, struct event_sources *sources,
 			   struct error *err)
 {
@@ -121,7 +121,7 @@ static bool add_idle_agent(struct fallback *fallback, struct event_sources *sour
 		return true;
 	agent = agent_source_new(fallback, NULL, err);
 	if (!agent)
-		return !err->is_memory;
+		return sampling->has_heap ? fail_within(err, "--heap") : !err->is_memory;
 	agent_source_make_idle(agent);
 	return sources_add(sources, agent, err);
 }

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
+#include "agent/preload/heap_journal.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/signals.h"
 
@@ -37,7 +38,7 @@ static void mind_prctl(int option, long mode, long filter)
 /* A debugger would stop for our signals, and must not find that ptrace is taken. */
 static void mind_ptrace(int request, pid_t pid)
 {
-	if (!session.memory || !session.is_invited || session_has_left())
+	if (!session.samples_time || !session.is_invited || session_has_left())
 		return;
 	if (request == PTRACE_TRACEME)
 		agent_dismiss(session.memory, sys(getpid));
@@ -57,9 +58,14 @@ static void mind_limit(pid_t pid, int resource, long limit)
 {
 	uint64_t soft;
 
-	if ((resource == RLIMIT_AS || resource == RLIMIT_SIGPENDING) && peek(limit, &soft) &&
-	    soft < (resource == RLIMIT_AS ? RLIM_INFINITY : FEWEST_PENDING_SIGNALS) &&
-	    (!pid || pid == sys(getpid)))
+	if ((resource != RLIMIT_AS && (resource != RLIMIT_SIGPENDING || !session.samples_time)) ||
+	    !peek(limit, &soft) ||
+	    soft >= (resource == RLIMIT_AS ? RLIM_INFINITY : FEWEST_PENDING_SIGNALS) ||
+	    (pid && pid != sys(getpid)))
+		return;
+	if (resource == RLIMIT_AS && session.follows_heap)
+		journal_shrink();
+	else
 		signals_give_up();
 }
 
@@ -68,7 +74,7 @@ static void mind_mask(int how, long set)
 {
 	uint64_t mask;
 
-	if ((how == SIG_BLOCK || how == SIG_SETMASK) && peek(set, &mask) &&
+	if (session.samples_time && (how == SIG_BLOCK || how == SIG_SETMASK) && peek(set, &mask) &&
 	    (mask & SIGNAL_BIT(AGENT_SIGNAL)))
 		signals_give_up();
 }
@@ -80,7 +86,7 @@ static void mind_mask(int how, long set)
 static void mind_cpu_timer(void)
 {
 	session.has_cpu_timer = true;
-	if (session.has_threads)
+	if (session.has_threads && session.samples_time)
 		signals_give_up();
 }
 

@@ -20,7 +20,7 @@ static uint64_t file_mappings, generated_mappings;
 static struct {
 	uint64_t files, generated, unloads;
 	uint64_t rests_until;
-} sent;
+} sent = { .unloads = UINT64_MAX };
 
 /* Its cost is CPU time. On a busy machine, one wait for a CPU would be rested off for seconds. */
 static void read_maps(void *context)
@@ -40,6 +40,13 @@ static void read_maps(void *context)
 			   (sys_clock(CLOCK_THREAD_CPUTIME_ID) - start) * REST_PER_COST;
 }
 
+bool mappings_have_changed(uint64_t version, uint64_t time)
+{
+	return version + __atomic_load_n(&file_mappings, __ATOMIC_RELAXED) != sent.files ||
+	       (__atomic_load_n(&generated_mappings, __ATOMIC_RELAXED) != sent.generated &&
+		time + MOST_OWED_NS >= sent.rests_until);
+}
+
 void mappings_append(struct message_writer *writer, uint64_t version)
 {
 	struct agent_message *message = writer->message;
@@ -48,8 +55,7 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 	uint64_t unloads = __atomic_load_n(&objects_unloads, __ATOMIC_RELAXED);
 	_Alignas(16) char stack[768];
 
-	if (files == sent.files &&
-	    (generated == sent.generated || message->time + MOST_OWED_NS < sent.rests_until))
+	if (!mappings_have_changed(version, message->time))
 		return;
 	message->flags |= AGENT_HAS_NEW_CODE | (unloads != sent.unloads ? AGENT_HAS_UNLOADED : 0);
 	if (session.has_threads)
@@ -59,6 +65,16 @@ void mappings_append(struct message_writer *writer, uint64_t version)
 	sent.files = files;
 	sent.generated = generated;
 	sent.unloads = unloads;
+}
+
+void mappings_send(uint64_t version)
+{
+	struct message_writer writer;
+
+	if (!message_begin(&writer, AGENT_MAPPINGS, this_thread.tid))
+		return;
+	mappings_append(&writer, version);
+	message_send(&writer, true);
 }
 
 void mappings_forget(void)

@@ -1,9 +1,6 @@
 #include "agent/preload/objects.h"
 
 #include <dlfcn.h>
-#include <link.h>
-
-#include "agent/dynamic.h"
 
 #define PAGE_BITS 12
 #define MOST_OBJECTS 65536
@@ -29,6 +26,8 @@ static bool read_plainly(struct memory_reader *memory, uint64_t address, void *t
 	return memcpy(to, pointer_to(address), size);
 }
 
+struct memory_reader plain_memory = { .read = read_plainly };
+
 static const struct link_map *own_map(void)
 {
 	const struct link_map *map = _r_debug.r_map;
@@ -43,18 +42,37 @@ const char *objects_own_path(void)
 	return own_map()->l_name;
 }
 
+static void *find_in(uint64_t base, uint64_t dynamic, const char *name)
+{
+	struct dynamic_object object = dynamic_open(&plain_memory, base, dynamic);
+
+	return pointer_to(object.symbols.find(&object.symbols, name));
+}
+
 static void *find_from(const struct link_map *map, const char *name)
 {
-	struct memory_reader memory = { .read = read_plainly };
 	void *found = NULL;
 
-	for (; map && !found; map = map->l_next) {
-		struct dynamic_object object =
-			dynamic_open(&memory, map->l_addr, (uintptr_t)map->l_ld);
-
-		found = pointer_to(object.symbols.find(&object.symbols, name));
-	}
+	for (; map && !found; map = map->l_next)
+		found = find_in(map->l_addr, (uintptr_t)map->l_ld, name);
 	return found;
+}
+
+void *objects_library_symbol(const char *name, const struct link_map **library)
+{
+	void *found = NULL;
+
+	for (*library = _r_debug.r_map; !found && (*library = (*library)->l_next);)
+		if ((*library)->l_ld != _DYNAMIC)
+			found = find_in((*library)->l_addr, (uintptr_t)(*library)->l_ld, name);
+	return found;
+}
+
+void *objects_python_symbol(const char *name)
+{
+	return objects_may_have_python() ?
+		       find_in(loaded.interpreter.base, loaded.interpreter.dynamic, name) :
+		       NULL;
 }
 
 void *objects_symbol(const char *name)
@@ -198,7 +216,7 @@ WRAPPER int dlclose(void *handle)
 {
 	int result;
 
-	if (!session.is_invited || session_has_left())
+	if (!session.follows_heap && (!session.is_invited || session_has_left()))
 		return NEXT(dlclose)(handle);
 	__atomic_fetch_add(&loaded.unloading, 1, __ATOMIC_SEQ_CST);
 	session_await_entries();

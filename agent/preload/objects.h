@@ -1,8 +1,10 @@
 /* The objects that the loader has mapped: their symbols, and whether they have changed. */
 #pragma once
 
+#include <link.h>
+
+#include "agent/dynamic.h"
 #include "agent/preload/session.h"
-#include "agent/python/walk.h"
 
 /* For a function that takes the place of libc's. */
 #define WRAPPER __attribute__((visibility("default")))
@@ -16,10 +18,16 @@
 void *objects_next(void **known, const char *name);
 /* The first definition in any object, or NULL. Nothing may be loading meanwhile. */
 void *objects_symbol(const char *name);
+/* The same, but for the program's and the agent's, and with the library that has it. */
+void *objects_library_symbol(const char *name, const struct link_map **library);
+/* A definition in the interpreter, or NULL. */
+void *objects_python_symbol(const char *name);
 /* As the loader was given it. */
 const char *objects_own_path(void);
 
 bool is_readable(uint64_t address);
+/* For what is sure to be there. */
+extern struct memory_reader plain_memory;
 
 /* Reads the agent's own process. It asks the kernel once about each page, and so is short-lived. */
 struct guarded_memory {

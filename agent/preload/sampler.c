@@ -48,16 +48,22 @@ void sampler_run(bool is_on)
 	sys(timer_settime, this_thread.timer, 0, &times);
 }
 
-void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags)
+void sampler_identify(void)
 {
 	struct agent_thread *thread = &this_thread;
-	struct message_writer writer;
 
 	*thread = (struct agent_thread){ .tid = sys(gettid),
 					 .stack = thread->stack,
 					 .signal_stack = thread->signal_stack };
 	thread->python = (struct python_thread){ .pthread = (uintptr_t)__builtin_thread_pointer(),
 						 .tid = thread->tid };
+}
+
+void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags)
+{
+	struct agent_thread *thread = &this_thread;
+	struct message_writer writer;
+
 	thread->timer = thread_timer_new(thread->tid);
 	thread->has_timer = thread->timer >= 0;
 	if (message_begin(&writer, kind, thread->tid)) {
@@ -100,16 +106,19 @@ static size_t append_stack(struct message_writer *writer, uint64_t sp, size_t lo
 		MIN(is_own ? this_thread.stack.end - sp : loose_size, session.memory->stack_bytes);
 	size_t done = 0, size = 1;
 
+	if (is_own)
+		return message_append(writer, pointer_to(sp), wanted);
 	for (uint8_t *room; size && done < wanted && (room = message_room(writer, &size));) {
-		size = MIN(size, wanted - done);
-		if (is_own)
-			memcpy(room, pointer_to(sp + done), size);
-		else
-			size = copy_loose(room, sp + done, size);
+		size = copy_loose(room, sp + done, MIN(size, wanted - done));
 		writer->last->size += size;
 		done += size;
 	}
 	return done;
+}
+
+size_t sampler_copy_stack(struct message_writer *writer, uint64_t sp)
+{
+	return append_stack(writer, sp, LOOSE_STACK);
 }
 
 /* The kernel has said where the signal stack is, and what lies above a handler there is its own. */
@@ -129,20 +138,16 @@ static size_t append_stacks(struct message_writer *writer, uint64_t sp, stack_t 
 	return other_size + append_stack(writer, sp, size);
 }
 
-static void append_python(struct message_writer *writer, uint64_t sp)
+size_t sampler_copy_python(void *out, uint64_t sp)
 {
 	const struct python *python = objects_python();
 	struct guarded_memory guarded;
-	size_t size;
 
 	if (!python)
-		return;
+		return 0;
 	guarded_memory_init(&guarded);
 	this_thread.python.sp = sp;
-	size = python_walk(python, &this_thread.python, &guarded.memory, writer->message + 1,
-			   PYTHON_COPY_SIZE);
-	writer->message->python_size = size;
-	writer->last->size += size;
+	return python_walk(python, &this_thread.python, &guarded.memory, out, PYTHON_COPY_SIZE);
 }
 
 static void take_sample(const uint64_t registers[AGENT_REGISTERS], stack_t signal_stack,
@@ -162,7 +167,9 @@ static void take_sample(const uint64_t registers[AGENT_REGISTERS], stack_t signa
 	this_thread.timed_ns = 0;
 	memcpy(writer.message->registers, registers, sizeof(writer.message->registers));
 	sys(getcpu, &writer.message->cpu);
-	append_python(&writer, registers[REGISTER_SP]);
+	writer.message->python_size =
+		sampler_copy_python(writer.message + 1, registers[REGISTER_SP]);
+	writer.last->size += writer.message->python_size;
 	if (is_for_all)
 		mappings_append(&writer, version);
 	this_thread.rest_ns =

@@ -29,6 +29,8 @@ struct agent_thread {
 /* This model never allocates, which a signal handler could not afford. */
 extern __thread struct agent_thread this_thread __attribute__((tls_model("initial-exec")));
 
+/* Makes `this_thread` that of a new thread, but for its stacks. */
+void sampler_identify(void);
 /* Announces the calling thread, and makes its timer. That of a program is yet to be run. */
 void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags);
 /* Sets the timer going, or stops it for the time being. */
@@ -36,5 +38,8 @@ void sampler_run(bool is_on);
 void sampler_stop(void);
 /* Charges the time that a program took to reach the agent to the loader's entry point. */
 void sampler_charge_startup(uint64_t entry, uint64_t sp);
+/* These copy for the calling thread, and give the size. `out` has PYTHON_COPY_SIZE bytes. */
+size_t sampler_copy_python(void *out, uint64_t sp);
+size_t sampler_copy_stack(struct message_writer *writer, uint64_t sp);
 /* False if the signal is not ours. */
 bool sampler_take_signal(const siginfo_t *info, const ucontext_t *context);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "agent/preload/heap_journal.h"
 #include "agent/preload/holdings.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/restart.h"
@@ -106,6 +107,8 @@ void signals_give_up(void)
 
 	if (session.has_left)
 		return;
+	journal_stop();
+	session.follows_heap = false;
 	pid = session.memory ? sys(getpid) : session.pid;
 	child_has_left &= pid != session.pid;
 	if (session_is_wanted(session.pid))
@@ -139,7 +142,6 @@ void signal_stack_adopt(stack_t stack)
 {
 	stack_t old = {};
 
-	this_thread.signal_stack = stack;
 	if (sys(sigaltstack, &stack, &old) == 0 && !(old.ss_flags & SS_DISABLE))
 		sys(sigaltstack, &old);
 }
@@ -166,7 +168,7 @@ static long swap_stack(const stack_t *stack, stack_t *old)
 	long result = sys(sigaltstack, stack, old);
 	stack_t now = {};
 
-	if (result || !ours->ss_sp)
+	if (result || !ours->ss_sp || !session.samples_time)
 		return result;
 	if (old && old->ss_sp == ours->ss_sp)
 		*old = (stack_t){ .ss_flags = SS_DISABLE };
@@ -210,7 +212,7 @@ WRAPPER int sigaction(int signal, const struct sigaction *action, struct sigacti
 	bool asks_for_stack = action && (action->sa_flags & SA_ONSTACK);
 	int result = NEXT(sigaction)(signal, action, old);
 
-	if (result || signal < 1 || signal >= NSIG || !session.memory)
+	if (result || signal < 1 || signal >= NSIG || !session.samples_time)
 		return result;
 	if (old && (shielded & SIGNAL_BIT(signal)))
 		old->sa_mask.__val[0] &= ~SIGNAL_BIT(AGENT_SIGNAL);

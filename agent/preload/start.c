@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "agent/preload/heap.h"
 #include "agent/preload/holdings.h"
 #include "agent/preload/mappings.h"
 #include "agent/preload/objects.h"
@@ -87,14 +88,18 @@ static void after_fork(void)
 	holdings_after_fork();
 	objects_after_fork();
 	session.is_invited &= !session_has_left();
-	if (!session.is_invited)
+	if (!session.is_invited && !session.follows_heap)
 		return;
 	session.pid = sys(getpid);
 	/* In a new pid namespace it has no parent, and its numbers mean nothing to the recorder. */
-	session.is_invited = sys(getppid) && this_thread.signal_stack.ss_sp;
+	if (!sys(getppid))
+		session.is_invited = session.follows_heap = false;
+	session.is_invited &= !session.samples_time || this_thread.signal_stack.ss_sp;
 	mappings_forget();
-	if (session.is_invited)
+	sampler_identify();
+	if (session.is_invited && session.samples_time)
 		sampler_start(AGENT_FORK, parent, 0);
+	heap_after_fork();
 }
 
 /* A limit of 0 means nothing to gVisor, and on Linux leaves the thread without a timer. */
@@ -109,25 +114,32 @@ static bool can_take_signals(void)
 	       (!limit.rlim_cur || limit.rlim_cur >= FEWEST_PENDING_SIGNALS);
 }
 
-static void start_sampling(char **argv, char **end)
+static bool join(char **argv, char **end)
 {
-	const uint64_t *fields = session.invitation.fields;
-	const Elf64_Ehdr *loader = pointer_to(auxiliary_value(end, AT_BASE));
-	stack_t signal_stack = signal_stack_new();
-	unsigned flags = fields[INVITATION_IS_ANNOUNCED] ? AGENT_IS_ANNOUNCED : 0;
 	struct rlimit limit = {};
 
+	this_thread.signal_stack = signal_stack_new();
 	/* The recorder takes a process that has its memory for one that can bear the signal. */
-	signals_start(auxiliary_value(end, AT_MINSIGSTKSZ));
-	session.is_invited = signal_stack.ss_sp && session_join();
-	if (!session.is_invited)
-		return;
-	signal_stack_adopt(signal_stack);
+	if (session.samples_time)
+		signals_start(auxiliary_value(end, AT_MINSIGSTKSZ));
+	if (!this_thread.signal_stack.ss_sp || !session_join())
+		return false;
 	sys(prlimit64, 0, RLIMIT_STACK, NULL, &limit);
 	this_thread.stack =
 		(struct range){ .start = (uintptr_t)argv - MIN(limit.rlim_cur, LARGEST_STACK),
 				.end = (uintptr_t)(argv + 1) };
+	sampler_identify();
 	register_atfork(before_fork, NULL, after_fork, NULL);
+	return true;
+}
+
+static void start_sampling(char **argv, char **end)
+{
+	const uint64_t *fields = session.invitation.fields;
+	const Elf64_Ehdr *loader = pointer_to(auxiliary_value(end, AT_BASE));
+	unsigned flags = fields[INVITATION_IS_ANNOUNCED] ? AGENT_IS_ANNOUNCED : 0;
+
+	signal_stack_adopt(this_thread.signal_stack);
 	sampler_start(AGENT_PROGRAM, sys(getppid), flags);
 	if (fields[INVITATION_IS_FOR_ALL] && loader)
 		sampler_charge_startup((uintptr_t)loader + loader->e_entry, (uintptr_t)(argv - 1));
@@ -139,6 +151,7 @@ static void start_sampling(char **argv, char **end)
 
 static __attribute__((constructor)) void start(int argc, char **argv, char **environment)
 {
+	const uint64_t *fields = session.invitation.fields;
 	char **end = environment;
 
 	(void)argc;
@@ -151,11 +164,17 @@ static __attribute__((constructor)) void start(int argc, char **argv, char **env
 	remove_invitation(argv, environment, end);
 	session.pid = sys(getpid);
 	session.is_invited = sys(getppid);
-	if (!session.invitation.fields[INVITATION_IS_FOR_ALL])
+	if (!fields[INVITATION_IS_FOR_ALL] || fields[INVITATION_HEAP_RUN])
 		objects_version();
-	if (session.is_invited && !session.invitation.fields[INVITATION_IS_IDLE] &&
-	    (session.invitation.fields[INVITATION_IS_FOR_ALL] || objects_may_have_python()))
+	session.samples_time = session.is_invited && !fields[INVITATION_IS_IDLE] &&
+			       (fields[INVITATION_IS_FOR_ALL] || objects_may_have_python());
+	if (session.samples_time || (session.is_invited && fields[INVITATION_HEAP_RUN]))
+		session.is_invited = join(argv, end);
+	session.samples_time &= session.is_invited;
+	if (session.samples_time)
 		start_sampling(argv, end);
+	if (session.is_invited && !session.has_left && fields[INVITATION_HEAP_RUN])
+		heap_start();
 	session.invitation.fields[INVITATION_CPU_NS] = 0;
 	session.invitation.fields[INVITATION_IS_ANNOUNCED] = false;
 }

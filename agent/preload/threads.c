@@ -3,6 +3,7 @@
 #include <sys/time.h>
 #include <threads.h>
 
+#include "agent/preload/heap_journal.h"
 #include "agent/preload/holdings.h"
 #include "agent/preload/objects.h"
 #include "agent/preload/sampler.h"
@@ -43,9 +44,12 @@ static __attribute__((noinline)) void begin_thread(struct thread_start start, ui
 		return;
 	this_thread.stack =
 		(struct range){ .start = top - start.stack_size, .end = frame + ABOVE_START };
-	signal_stack_adopt(start.signal_stack);
+	sampler_identify();
+	if (session.samples_time)
+		signal_stack_adopt(start.signal_stack);
+	this_thread.signal_stack = start.signal_stack;
 	pthread_setspecific(end_key, &this_thread);
-	if (session_is_wanted(session.pid))
+	if (session.samples_time && session_is_wanted(session.pid))
 		sampler_start(AGENT_THREAD, session.pid, 0);
 	session_leave();
 }
@@ -76,9 +80,9 @@ static struct thread_start *prepare(void *(*run)(void *), void *argument,
 	static const pthread_attr_t usual;
 	struct thread_start start = { .run = run, .argument = argument };
 
-	if (!session.memory || !session_is_own())
+	if (!session.memory || !(journal_is_on() || session_is_own()))
 		return NULL;
-	if (!session.has_threads && has_cpu_timer())
+	if (session.samples_time && !session.has_threads && has_cpu_timer())
 		signals_give_up();
 	if (!session_enter())
 		return NULL;

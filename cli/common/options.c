@@ -140,7 +140,7 @@ static void option_help(const struct option *option, FILE *out)
 	if (option->name)
 		used += fprintf(out, "--%s", option->name);
 	if (option->value)
-		used += fprintf(out, " %s", option->value);
+		used += fprintf(out, "%s%s", option_is_attached(option) ? "" : " ", option->value);
 	if (used + 2 > HELP_COLUMN) {
 		fputc('\n', out);
 		used = 0;

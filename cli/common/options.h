@@ -40,6 +40,12 @@ struct option {
 	}
 #define OPTION_ALIAS(l, n, v, s, o) OPTION(l, n, v, s, o, NULL)
 
+/* Its value may be left out, and is never the next word. */
+static inline bool option_is_attached(const struct option *option)
+{
+	return starts_with(option->value, "[=");
+}
+
 /* Options that several commands have, and where their part of the settings starts. */
 struct option_group {
 	const struct option *options; /* ends in one with no setter */

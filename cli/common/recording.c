@@ -7,6 +7,7 @@
 #define AT(member) offsetof(struct recording, member)
 
 #define MOST_IDS 65536
+#define LONGEST_INTERVAL (1024 * MIB)
 
 static bool set_call_graph(void *target, struct argument argument, struct error *err)
 {
@@ -21,6 +22,18 @@ static bool set_call_graph(void *target, struct argument argument, struct error 
 		argument.text = "dwarf";
 	}
 	return set_choice(&sampling->call_graph, argument, err);
+}
+
+static bool set_heap(void *target, struct argument argument, struct error *err)
+{
+	struct sampling *sampling = target;
+
+	sampling->has_heap = true;
+	sampling->heap_interval = 0;
+	return !argument.text ||
+	       (parse_size(argument.text, &sampling->heap_interval) && sampling->heap_interval &&
+		sampling->heap_interval <= LONGEST_INTERVAL) ||
+	       fail(err, "'%s' is not a size from 1 to 1G, such as 64K", argument.text);
 }
 
 static bool add_start(void *target, struct argument argument, struct error *err)
@@ -82,6 +95,8 @@ const struct option recording_options[] = {
 	       "how to take stacks; dwarf is the default"),
 	OPTION(0, "off-cpu", NULL, set_flag, AT(options.sampling.off_cpu),
 	       "also time spent blocked or waiting for a CPU"),
+	OPTION(0, "heap", "[=BYTES]", set_heap, AT(options.sampling),
+	       "also allocations, one for about every BYTES"),
 	OPTION(0, "no-agent", NULL, set_flag, AT(options.sampling.no_agent),
 	       "load nothing into the program, and ask nothing of it"),
 	OPTION(0, "no-store", NULL, set_flag, AT(options.no_store),
@@ -141,6 +156,9 @@ void say_summary(const char *output, const struct record_totals *totals)
 		put_samples(totals);
 	if (totals->waits)
 		fprintf(stderr, "%s, ", say_counted(totals->waits, "wait").text);
+	if (totals->has_heap)
+		fprintf(stderr, "%s, ",
+			say_counted(totals->allocations, "sampled allocation").text);
 	if (totals->has_markers)
 		fprintf(stderr, "%s, ", say_counted(totals->marks, "mark").text);
 	fprintf(stderr, "%s lost", say_count(totals->lost).text);

@@ -140,7 +140,7 @@ static const struct option *find_waiting(const struct command *command, const ch
 	const struct option *option = word[1] == '-' ? find_option(command, 0, word + 2) : NULL;
 
 	if (word[1] == '-')
-		return option && option->value ? option : NULL;
+		return option && option->value && !option_is_attached(option) ? option : NULL;
 	while (*++word && (option = find_option(command, *word, NULL)))
 		if (option->value)
 			return word[1] ? NULL : option;

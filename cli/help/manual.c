@@ -121,7 +121,8 @@ static void put_option(FILE *out, const struct option *option)
 	if (option->name)
 		put_between(out, "\\fB\\-\\-", option->name, "\\fR");
 	if (option->value)
-		put_between(out, " \\fI", option->value, "\\fR");
+		put_between(out, option_is_attached(option) ? "\\fI" : " \\fI", option->value,
+			    "\\fR");
 	fputc('\n', out);
 	put_prose(out, option->help);
 }

@@ -23,6 +23,7 @@ struct capture {
 	uint64_t ip;
 	bool will_resume; /* its instruction has faulted, or is partway through its repetitions */
 	bool is_precise;  /* the hardware has named the very instruction */
+	bool is_in_agent; /* whose frames are left out */
 	bool in_kernel;
 	bool in_guest;	/* or in a hypervisor: its addresses are not this machine's */
 	bool has_stack; /* if not, nothing below is set */

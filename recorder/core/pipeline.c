@@ -28,6 +28,7 @@ void pipeline_free(struct pipeline *pipeline)
 	if (!pipeline)
 		return;
 	timeline_free(&pipeline->timeline);
+	ledger_free(&pipeline->ledger);
 	tasks_clear(&pipeline->tasks);
 	runtimes_free(pipeline->objects.runtimes);
 	sink_close(&pipeline->sink);
@@ -121,9 +122,13 @@ bool pipeline_change(struct pipeline *pipeline, const struct change *change, str
 
 static bool apply_changes(struct pipeline *pipeline, uint64_t time, struct error *err)
 {
-	for (const struct change *due; (due = timeline_take_change(&pipeline->timeline, time));)
+	for (const struct change *due; (due = timeline_take_change(&pipeline->timeline, time));) {
 		if (!tasks_apply(&pipeline->tasks, due))
 			return fail_memory(err);
+		if (pipeline->ledger.sink &&
+		    !ledger_follow_change(&pipeline->ledger, &pipeline->tasks, due, err))
+			return false;
+	}
 	return true;
 }
 
@@ -227,9 +232,10 @@ static struct thread *unwind(struct pipeline *pipeline, const struct capture *ca
 		       NULL;
 }
 
+/* An allocation has an event of the heap. */
 static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 		       const struct thread *thread, const struct kept_stack *stack,
-		       struct error *err)
+		       const struct heap_operation *event, struct error *err)
 {
 	struct thread_record who = { .pid = capture->pid,
 				     .tid = capture->tid,
@@ -245,7 +251,8 @@ static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 				 .depth = stack->frames.len,
 				 .end = stack->end };
 
-	return sink_sample(&pipeline->sink, &sample, err);
+	return event ? ledger_apply(&pipeline->ledger, capture->time, event, &sample, err) :
+		       sink_sample(&pipeline->sink, &sample, err);
 }
 
 static bool write_sample(struct pipeline *pipeline, const struct capture *capture,
@@ -256,7 +263,20 @@ static bool write_sample(struct pipeline *pipeline, const struct capture *captur
 	if (pipeline->sink.is_full)
 		return true;
 	thread = unwind(pipeline, capture, &pipeline->stack, err);
-	return thread && put_sample(pipeline, capture, thread, &pipeline->stack, err);
+	return thread && put_sample(pipeline, capture, thread, &pipeline->stack, NULL, err);
+}
+
+static bool take_heap_event(struct pipeline *pipeline, const struct deferred_event *due,
+			    struct error *err)
+{
+	const struct thread *thread;
+
+	if (!due->capture || pipeline->timeline.is_off || pipeline->sink.is_full)
+		return apply_changes(pipeline, due->time, err) &&
+		       ledger_apply(&pipeline->ledger, due->time, due->heap, NULL, err);
+	thread = unwind(pipeline, due->capture, &pipeline->stack, err);
+	return thread &&
+	       put_sample(pipeline, due->capture, thread, &pipeline->stack, due->heap, err);
 }
 
 static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_mark *mark,
@@ -294,6 +314,8 @@ static bool take_sample(struct pipeline *pipeline, const struct capture *capture
 
 static bool take_due(struct pipeline *pipeline, const struct deferred_event *due, struct error *err)
 {
+	if (due->heap)
+		return take_heap_event(pipeline, due, err);
 	if (due->mark)
 		return write_mark(&pipeline->sink, due->time, due->mark, err);
 	return (due->is_sample ? take_sample : write_sample)(pipeline, due->capture, err);
@@ -307,7 +329,7 @@ static bool catch_up(struct pipeline *pipeline, uint64_t time, struct error *err
 
 		if (!timeline_take_deferred(&pipeline->timeline, time, &due, err))
 			return false;
-		if (!due.capture && !due.mark)
+		if (deferred_is_trigger(&due))
 			break;
 		if (!take_due(pipeline, &due, err))
 			return false;
@@ -375,7 +397,7 @@ bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const st
 	vec_each (frame, &stack->frames)
 		if (!sink_restate_frame(&pipeline->sink, frame, err))
 			return false;
-	return put_sample(pipeline, who, thread, stack, err);
+	return put_sample(pipeline, who, thread, stack, NULL, err);
 }
 
 bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
@@ -392,6 +414,7 @@ bool pipeline_record(struct pipeline *pipeline, const struct record *record, str
 		if (!catch_up(pipeline, UINT64_MAX, err))
 			return false;
 		tasks_clear(&pipeline->tasks);
+		ledger_clear(&pipeline->ledger);
 	}
 	return sink_record(&pipeline->sink, record, err);
 }
@@ -414,6 +437,14 @@ bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *er
 		return false;
 	timeline_drop_taken(&pipeline->timeline);
 	return sink_advance(&pipeline->sink, time, err);
+}
+
+bool pipeline_restate(struct pipeline *pipeline, struct error *err)
+{
+	bool is_due = pipeline->sink.is_restarted && pipeline->ledger.sink;
+
+	pipeline->sink.is_restarted = false;
+	return !is_due || ledger_restate(&pipeline->ledger, err);
 }
 
 int pipeline_patience_ms(const struct pipeline *pipeline)

@@ -6,6 +6,8 @@
  *   unwinder.h  walks a captured stack through an address space
  *   sink.h      writes the trace
  *
+ * Allocations pass through ledger.h on their way to the sink.
+ *
  * Mappings and changes to tasks may come early and in any order, and take effect at their time.
  * Captures must come in order, after all changes that precede them. A source that cannot keep that
  * order needs only the timeline and the sink.
@@ -28,6 +30,7 @@ struct pipeline {
 	struct tasks tasks;
 	struct capture_unwinder unwinder;
 	struct sink sink;
+	struct ledger ledger;
 	struct kept_stack stack; /* of the sample that is being written */
 	uint64_t new_object_at;
 };
@@ -87,5 +90,7 @@ bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const st
 
 /* Says that all up to `time` has been given, and writes out what has waited long enough. */
 bool pipeline_advance(struct pipeline *pipeline, uint64_t time, struct error *err);
+/* Says again what is live, if the sink has begun another trace. */
+bool pipeline_restate(struct pipeline *pipeline, struct error *err);
 /* How long it may be left before the next such call. */
 int pipeline_patience_ms(const struct pipeline *pipeline);

@@ -50,7 +50,8 @@ bool sink_record(struct sink *sink, const struct record *record, struct error *e
 		totals->has_markers |= streq(record->stream.source, MARKER_SOURCE) ||
 				       streq(record->stream.source, PROBE_SOURCE);
 	} else if (record->type == RECORD_EVENT) {
-		totals->has_sampled_events |= !(record->event.flags & EVENT_MARKER);
+		totals->has_sampled_events |= !(record->event.flags & (EVENT_MARKER | EVENT_HEAP));
+		totals->has_heap |= record->event.flags & EVENT_HEAP;
 	} else if (record->type == RECORD_RUN_START) {
 		sink->run = record->run;
 	}
@@ -264,6 +265,12 @@ bool sink_finish(struct sink *sink, bool wait, struct error *err)
 		return false;
 	sink->totals.bytes = writer_size(sink->writer);
 	return true;
+}
+
+bool sink_restart(struct sink *sink, int fd, struct error *err)
+{
+	sink->is_restarted = true;
+	return writer_restart(sink->writer, fd, err);
 }
 
 /* Each write is followed by two, since it may hold marks that are newer than the first. */

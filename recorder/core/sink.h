@@ -16,8 +16,8 @@ struct clock_totals {
 };
 
 struct record_totals {
-	uint64_t samples, waits, marks, lost, cut;
-	bool has_sampled_events, has_markers;
+	uint64_t samples, waits, allocations, marks, lost, cut;
+	bool has_sampled_events, has_markers, has_heap;
 	uint64_t lost_changes, throttles;
 	struct clock_totals clock;
 	/* The rest is filled in when the recording has ended. */
@@ -42,7 +42,7 @@ struct sink {
 	struct record_totals totals;
 	struct run_record run;
 	uint64_t time, flushed_at;
-	bool is_piped;
+	bool is_piped, is_restarted;
 	uint64_t checkpoints_owed, checked_size;
 
 	/* Sources set these. Marks may still come that are older than `time`; a trigger was hit. */
@@ -90,3 +90,5 @@ bool sink_advance(struct sink *sink, uint64_t time, struct error *err);
 bool sink_flush(struct sink *sink, bool wait, struct error *err);
 /* The same, and closes the trace. */
 bool sink_finish(struct sink *sink, bool wait, struct error *err);
+/* After that, begins another. */
+bool sink_restart(struct sink *sink, int fd, struct error *err);

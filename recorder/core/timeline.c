@@ -4,6 +4,7 @@ void deferred_event_free(struct deferred_event *event)
 {
 	free(event->capture);
 	free(event->mark);
+	free(event->heap);
 	*event = (struct deferred_event){};
 }
 
@@ -57,10 +58,20 @@ static struct deferred_mark *copy_mark(const struct deferred_mark *mark)
 
 bool timeline_defer(struct timeline *timeline, struct deferred_event event, struct error *err)
 {
-	if (!vec_reserve(&timeline->deferred, timeline->deferred.len + 1) ||
-	    (event.mark ? !(event.mark = copy_mark(event.mark)) :
-			  event.capture && !(event.capture = capture_copy(event.capture))))
+	const struct deferred_event given = event;
+
+	event.order = timeline->order++;
+	event.mark = given.mark ? copy_mark(given.mark) : NULL;
+	event.capture = given.capture ? capture_copy(given.capture) : NULL;
+	event.heap = given.heap ? malloc(sizeof(*given.heap)) : NULL;
+	if (!event.mark != !given.mark || !event.capture != !given.capture ||
+	    !event.heap != !given.heap ||
+	    !vec_reserve(&timeline->deferred, timeline->deferred.len + 1)) {
+		deferred_event_free(&event);
 		return fail_memory(err);
+	}
+	if (event.heap)
+		*event.heap = *given.heap;
 	timeline->is_unsorted |=
 		timeline->deferred.len && vec_last(&timeline->deferred)->time > event.time;
 	timeline->deferred.at[timeline->deferred.len++] = event;
@@ -71,7 +82,7 @@ static int compare_times(const void *left, const void *right)
 {
 	const struct deferred_event *a = left, *b = right;
 
-	return COMPARE(a->time, b->time);
+	return COMPARE(a->time, b->time) ?: COMPARE(a->order, b->order);
 }
 
 static const struct deferred_event *take_earliest(struct timeline *timeline, uint64_t time)
@@ -117,7 +128,7 @@ bool timeline_take_deferred(struct timeline *timeline, uint64_t time, struct def
 		if (due->mark && due->mark->span &&
 		    !follow_span(&timeline->open_spans, due->mark, &is_kept))
 			return fail_memory(err);
-		if (!due->capture && !due->mark)
+		if (deferred_is_trigger(due))
 			timeline_switch(timeline, due->time, due->is_on);
 		else if (is_kept)
 			break;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "recorder/core/capture.h"
-#include "recorder/core/tasks.h"
+#include "recorder/core/ledger.h"
 
 /*
  * A reader pairs the end of a span with the thread's innermost open beginning of that name. Where
@@ -42,20 +42,27 @@ struct deferred_mark {
 	bool is_end;
 };
 
-/* With neither a capture nor a mark it is a trigger, which switches the recording. */
+/* With no capture, mark or event of the heap it is a trigger, which switches the recording. */
 struct deferred_event {
-	uint64_t time;
+	uint64_t time, order;
 	struct capture *capture;
 	struct deferred_mark *mark;
+	struct heap_operation *heap;
 	bool is_on;	/* after a trigger */
 	bool needs_on;	/* or else it is dropped */
 	bool is_sample; /* and not the stack of a mark */
 };
 
+static inline bool deferred_is_trigger(const struct deferred_event *event)
+{
+	return !event->capture && !event->mark && !event->heap;
+}
+
 struct timeline {
 	VEC(struct change) changes; /* by time */
 	VEC(struct deferred_event) deferred;
 	size_t changes_taken, deferred_taken;
+	uint64_t order; /* which decides between events of one time */
 	bool is_unsorted;
 	struct map open_spans; /* a packed span_nesting, by thread and name */
 	bool is_off;

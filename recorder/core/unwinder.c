@@ -82,8 +82,9 @@ static bool walk_copy(struct capture_unwinder *unwinder, const struct capture *c
 	walk_end = walk_stack(&walk, &unwinder->frames);
 	*end = ends[walk_end];
 	unwinder->overruns +=
-		walk_end == WALK_OFF_STACK ||
-		(walk_end == WALK_TOO_DEEP && unwinder->frames.len < walk.most_frames);
+		!capture->is_in_agent &&
+		(walk_end == WALK_OFF_STACK ||
+		 (walk_end == WALK_TOO_DEEP && unwinder->frames.len < walk.most_frames));
 	return walk_end != WALK_NO_MEMORY;
 }
 
@@ -132,6 +133,15 @@ static bool walk_guest(struct capture_unwinder *unwinder, const struct capture *
 	return true;
 }
 
+static void drop_agent(struct walked_frames *frames)
+{
+	size_t count = 0;
+
+	while (count < frames->len && frames->at[count].owner == frames->at->owner)
+		count++;
+	vec_drop_front(frames, count);
+}
+
 bool unwinder_walk(struct capture_unwinder *unwinder, const struct capture *capture,
 		   const struct process *process, enum stack_end *end, struct error *err)
 {
@@ -156,5 +166,7 @@ bool unwinder_walk(struct capture_unwinder *unwinder, const struct capture *capt
 		done = follow_chain(unwinder, capture, end);
 	if (done && !capture->in_kernel && !unwinder->frames.len)
 		done = add_address(unwinder, capture->ip);
+	if (capture->is_in_agent)
+		drop_agent(&unwinder->frames);
 	return done || fail_memory(err);
 }

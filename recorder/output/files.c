@@ -209,7 +209,7 @@ static bool continue_in(struct sink *sink, int fd, struct error *err)
 	struct record start = { .type = RECORD_RUN_START, .time = sink->time, .run = sink->run };
 
 	return sink_record(sink, &end, err) && sink_finish(sink, true, err) &&
-	       writer_restart(sink->writer, fd, err) && sink_record(sink, &start, err) &&
+	       sink_restart(sink, fd, err) && sink_record(sink, &start, err) &&
 	       writer_flush(sink->writer, err);
 }
 

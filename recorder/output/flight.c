@@ -34,8 +34,8 @@ bool flight_tend(struct flight *flight, struct sink *sink, uint64_t now, bool no
 	fd = flight_add_piece(flight, now, sink->totals, err);
 	/* Unless the pieces are needed now, hashes and names that are not ready come in the next.
 	 */
-	if (fd < 0 || !sink_finish(sink, now_or_never, err) ||
-	    !writer_restart(sink->writer, fd, err) || !writer_flush(sink->writer, err))
+	if (fd < 0 || !sink_finish(sink, now_or_never, err) || !sink_restart(sink, fd, err) ||
+	    !writer_flush(sink->writer, err))
 		return false;
 	while (now - flight->pieces.at[1].start >= flight->length_ns) {
 		close(flight->pieces.at->fd);
@@ -99,6 +99,7 @@ bool flight_write(const struct flight *flight, int fd, uint64_t now, struct reco
 		return false;
 	totals->samples -= first->before.samples;
 	totals->waits -= first->before.waits;
+	totals->allocations -= first->before.allocations;
 	totals->marks -= first->before.marks;
 	totals->lost -= first->before.lost;
 	totals->cut -= first->before.cut;

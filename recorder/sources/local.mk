@@ -4,10 +4,12 @@ librecorder_a_SOURCES += \
 	recorder/sources/agent/census.c recorder/sources/agent/census.h \
 	recorder/sources/agent/code_logs.c recorder/sources/agent/code_logs.h \
 	recorder/sources/agent/fallback.c recorder/sources/agent/fallback.h \
+	recorder/sources/agent/heap_entries.c recorder/sources/agent/heap_entries.h \
 	recorder/sources/agent/inbox.c recorder/sources/agent/inbox.h \
 	recorder/sources/agent/letters.c recorder/sources/agent/letters.h \
 	recorder/sources/agent/source.c recorder/sources/agent/source.h \
 	recorder/sources/agent/trigger.c recorder/sources/agent/trigger.h \
+	recorder/sources/heap/source.c recorder/sources/heap/source.h \
 	recorder/sources/import/binaries.c recorder/sources/import/binaries.h \
 	recorder/sources/import/converter.c recorder/sources/import/converter.h \
 	recorder/sources/import/decode.c recorder/sources/import/decode.h \

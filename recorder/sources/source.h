@@ -21,6 +21,8 @@ struct sampling {
 	enum call_graph call_graph;
 	uint64_t stack_bytes; /* to copy for each sample; 0 for as many as there is room for */
 	bool no_agent; /* nothing is loaded into a program, nor is it stopped beside perf events */
+	bool has_heap;
+	uint64_t heap_interval; /* in bytes; 0 for one that grows as samples add up */
 };
 
 /* Limits of the agent and of ptrace. */
@@ -43,10 +45,15 @@ static inline uint64_t sampling_stack_bytes(const struct sampling *sampling)
 	return sampling->call_graph ? sampling->stack_bytes ?: DEEPEST_STACK : 0;
 }
 
-/* The sampled events have the first ids in the trace, then come the two of time off the CPU. */
-static inline uint32_t sampling_event_count(const struct sampling *sampling)
+/* The sampled events have the first ids, then come the two of time off the CPU, and the heap's. */
+static inline uint32_t sampling_heap_event(const struct sampling *sampling)
 {
 	return sampling->events.len + (sampling->off_cpu ? 2 : 0);
+}
+
+static inline uint32_t sampling_event_count(const struct sampling *sampling)
+{
+	return sampling_heap_event(sampling) + (sampling->has_heap ? HEAP_EVENTS : 0);
 }
 
 static inline uint32_t sampling_wait_event(const struct sampling *sampling, enum thread_state state)

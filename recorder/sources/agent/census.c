@@ -73,7 +73,9 @@ struct agent_task *census_task(struct agent_census *census, uint32_t pid, uint32
 void census_renew(struct agent_process *process)
 {
 	map_free(&process->mappings);
-	*process = (struct agent_process){ .pid = process->pid, .threads = process->threads };
+	*process = (struct agent_process){ .pid = process->pid,
+					   .threads = process->threads,
+					   .heap_time = process->heap_time };
 }
 
 static bool is_not_ours(void *context, const struct mapping *mapping)
@@ -167,6 +169,8 @@ static bool remove_gone(struct agent_census *census, uint64_t time, struct error
 	}
 	map_each (entry, &census->processes)
 		if (!((struct agent_process *)entry->value.pointer)->threads &&
+		    (census->fallback->perf ||
+		     !((struct agent_process *)entry->value.pointer)->heap_time) &&
 		    kill((pid_t)entry->a, 0) != 0 && errno == ESRCH && !vec_push(&empty, entry->a))
 			return fail_memory(err);
 	vec_each (pid, &empty) {

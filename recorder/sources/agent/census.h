@@ -18,6 +18,8 @@ struct agent_process {
 	uint64_t timed_ns;	    /* by its threads' timers, since the last census */
 	uint64_t user_ns, exact_ns; /* its own clocks, then */
 	int64_t unseen_ns;
+	uint64_t heap_time; /* of its last change to the heap; 0 if there is none */
+	bool has_ended;
 	uint64_t spent_ns,
 		rested_at_ns; /* in samples: now, and when the clocks were last put to rest */
 };

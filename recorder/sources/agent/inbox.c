@@ -14,6 +14,7 @@
 struct ready_slot {
 	int32_t age; /* in messages, up to the start of the round */
 	uint32_t index;
+	bool is_busy; /* a batch that its writer is adding to */
 };
 
 void inbox_free(struct agent_inbox *inbox)
@@ -29,6 +30,19 @@ static int compare_ages(const void *left, const void *right)
 	return COMPARE(b->age, a->age);
 }
 
+/* False if there is nothing to read. Acquire pairs with the releases of the state in session.c. */
+static bool take_over(uint32_t *state, bool *is_busy)
+{
+	uint32_t was = __atomic_load_n(state, __ATOMIC_ACQUIRE);
+
+	if ((was & AGENT_SLOT_IDLE) &&
+	    __atomic_compare_exchange_n(state, &was, (was & AGENT_SLOT_WRITER) | AGENT_SLOT_READY,
+					false, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE))
+		return true;
+	*is_busy = !(was & AGENT_SLOT_READY);
+	return was & (AGENT_SLOT_READY | AGENT_SLOT_BATCH);
+}
+
 /* One that is numbered during the search must wait, as its thread's last may have been missed. */
 bool inbox_open(struct agent_inbox *inbox)
 {
@@ -40,8 +54,7 @@ bool inbox_open(struct agent_inbox *inbox)
 		struct agent_message *message = (struct agent_message *)memory->slots[i].data;
 		struct ready_slot slot = { .index = i };
 
-		/* Pairs with the release in message_send(). */
-		if (!(__atomic_load_n(&memory->states[i], __ATOMIC_ACQUIRE) & AGENT_SLOT_READY))
+		if (!take_over(&memory->states[i], &slot.is_busy))
 			continue;
 		slot.age = (int32_t)(next - LOAD(message->sequence));
 		if ((slot.age > 0 || slot.age < -AGENT_SLOTS) && !vec_push(&inbox->ready, slot))
@@ -54,7 +67,7 @@ bool inbox_open(struct agent_inbox *inbox)
 /* Orders our reads before the writes of whoever claims it next. */
 static void release_slot(struct agent_inbox *inbox, uint32_t index)
 {
-	inbox->orphans[index] = 0;
+	inbox->orphans[index] = inbox->read_sizes[index] = 0;
 	__atomic_store_n(&inbox->memory->states[index], 0, __ATOMIC_RELEASE);
 }
 
@@ -79,6 +92,17 @@ static bool copy_chain(struct agent_inbox *inbox, uint32_t first)
 			break;
 	}
 	return false;
+}
+
+static void copy_whole_entries(struct agent_inbox *inbox, uint32_t index)
+{
+	struct agent_slot *slot = &inbox->memory->slots[index];
+	uint64_t size = __atomic_load_n(&((struct agent_message *)slot->data)->whole_size,
+					__ATOMIC_ACQUIRE);
+
+	inbox->copy.len = 0;
+	buffer_bytes(&inbox->copy, slot->data,
+		     MIN(MAX(size, sizeof(struct agent_message)), sizeof(slot->data)));
 }
 
 static bool is_id(uint32_t id)
@@ -119,10 +143,22 @@ bool inbox_next(struct agent_inbox *inbox, struct agent_letter *letter)
 		inbox->awaited = 0;
 	}
 	while (inbox->taken < inbox->ready.len && !inbox->copy.failed) {
-		uint32_t index = inbox->ready.at[inbox->taken++].index;
-		bool is_sound = copy_chain(inbox, index) && !inbox->copy.failed &&
-				parse(cursor_over(inbox->copy.at, inbox->copy.len), letter);
+		struct ready_slot slot = inbox->ready.at[inbox->taken++];
+		uint32_t index = slot.index, read_size = inbox->read_sizes[index];
+		bool is_sound = true;
 
+		if (slot.is_busy)
+			copy_whole_entries(inbox, index);
+		else
+			is_sound = copy_chain(inbox, index);
+		is_sound = is_sound && !inbox->copy.failed &&
+			   parse(cursor_over(inbox->copy.at, inbox->copy.len), letter);
+		if (is_sound) {
+			inbox->read_sizes[index] = letter->stack.left;
+			cursor_take(&letter->stack, MIN(read_size, letter->stack.left));
+		}
+		if (slot.is_busy && is_sound)
+			return true;
 		if (is_sound && (letter->message.flags & AGENT_IS_AWAITED))
 			inbox->awaited = index + 1;
 		else
@@ -132,6 +168,10 @@ bool inbox_next(struct agent_inbox *inbox, struct agent_letter *letter)
 		inbox->garbled++;
 	}
 	free_orphans(inbox);
+	if (LOAD(inbox->memory->heap_run)) {
+		__atomic_fetch_add(&inbox->memory->rounds, 1, __ATOMIC_RELEASE);
+		syscall(SYS_futex, &inbox->memory->rounds, FUTEX_WAKE, INT_MAX);
+	}
 	return false;
 }
 
@@ -140,8 +180,8 @@ void inbox_find_orphans(struct agent_inbox *inbox)
 	for (uint32_t i = 0; i < AGENT_SLOTS; i++) {
 		uint32_t state = LOAD(inbox->memory->states[i]);
 
-		if (state && !(state & AGENT_SLOT_READY) && kill((pid_t)state, 0) != 0 &&
-		    errno == ESRCH)
+		if (state && !(state & AGENT_SLOT_READY) &&
+		    kill((pid_t)(state & AGENT_SLOT_WRITER), 0) != 0 && errno == ESRCH)
 			inbox->orphans[i] = state;
 	}
 }

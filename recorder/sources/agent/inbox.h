@@ -9,8 +9,8 @@
 #include "base/cursor.h"
 
 struct agent_letter {
-	struct agent_message message; /* its comm ends in NUL */
-	struct cursor python, maps, other, stack;
+	struct agent_message message;		  /* its comm ends in NUL */
+	struct cursor python, maps, other, stack; /* a batch has its new entries as the last */
 };
 
 struct agent_inbox {
@@ -18,8 +18,9 @@ struct agent_inbox {
 	VEC(struct ready_slot) ready; /* in the order of their messages */
 	size_t taken;
 	struct buffer copy;
-	uint32_t awaited;	       /* the slot whose writer waits, plus 1 */
-	uint64_t garbled;	       /* messages that made no sense; for the caller to take */
+	uint32_t awaited;		  /* the slot whose writer waits, plus 1 */
+	uint64_t garbled;		  /* messages that made no sense; for the caller to take */
+	uint32_t read_sizes[AGENT_SLOTS]; /* of batches, by earlier rounds */
 	uint32_t orphans[AGENT_SLOTS]; /* the states of slots whose writers were found to be gone */
 };
 

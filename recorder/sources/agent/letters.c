@@ -5,6 +5,7 @@
 
 #include "base/time_namespace.h"
 #include "recorder/process/proc.h"
+#include "recorder/sources/agent/heap_entries.h"
 #include "recorder/sources/perf/source.h"
 
 /* A thread may be kept from finishing its message for so long. */
@@ -17,18 +18,18 @@ static struct pipeline *pipeline_of(const struct letter_reader *reader)
 }
 
 /* A time that cannot be is of another time namespace. */
-static uint64_t true_time(const struct letter_reader *reader, struct agent_process *process,
-			  const struct agent_message *message)
+uint64_t letters_true_time(const struct letter_reader *reader, struct agent_process *process,
+			   uint64_t told, uint32_t parent_pid)
 {
 	struct range round = reader->round;
-	uint64_t time = message->time - monotonic_offset_ns();
+	uint64_t time = told - monotonic_offset_ns();
 
 	if (!process->has_clock_offset &&
 	    (time > round.end || time + LONGEST_DELAY_NS < round.start))
 		process->has_clock_offset = time_namespace_offset(
-			(pid_t)process->pid, (pid_t)message->parent_pid, &process->clock_offset);
+			(pid_t)process->pid, (pid_t)parent_pid, &process->clock_offset);
 	if (process->has_clock_offset)
-		time = message->time - process->clock_offset;
+		time = told - process->clock_offset;
 	/* Another thread may have been quicker to bring the mappings that this one needs too. */
 	return MIN(MAX(MAX(time, process->mapped_at), round.start), round.end);
 }
@@ -189,12 +190,30 @@ static bool take_sample(struct letter_reader *reader, struct agent_task *task,
 	return put_sample(reader, letter, err);
 }
 
+/* These may come from a process whose threads the census knows nothing of. */
+static bool take_heap(struct letter_reader *reader, struct agent_letter *letter, struct error *err)
+{
+	struct agent_message *message = &letter->message;
+	struct agent_process *process = census_process(&reader->census, message->pid);
+
+	if (!process)
+		return fail_memory(err);
+	process->was_offered |= message->flags & AGENT_IS_HEAP_ONLY;
+	if (message->kind == AGENT_HEAP)
+		return entries_take(reader, process, letter, err);
+	message->time = letters_true_time(reader, process, message->time, 0);
+	return !(message->flags & AGENT_HAS_NEW_CODE) ||
+	       take_mappings(reader, process, letter, err);
+}
+
 bool letters_take(struct letter_reader *reader, struct agent_letter *letter, struct error *err)
 {
 	struct agent_message *message = &letter->message;
 	bool is_known = map_get(&reader->census.processes, message->pid, 0);
 	struct agent_task *task;
 
+	if (message->kind == AGENT_HEAP || message->kind == AGENT_MAPPINGS)
+		return take_heap(reader, letter, err);
 	if (message->kind == AGENT_HAND_OVER_CHILD)
 		return census_hand_over_child(&reader->census, message->tid, err);
 	if (message->kind == AGENT_HAND_OVER)
@@ -202,7 +221,8 @@ bool letters_take(struct letter_reader *reader, struct agent_letter *letter, str
 	task = census_task(&reader->census, message->pid, message->tid);
 	if (!task)
 		return fail_memory(err);
-	message->time = true_time(reader, task->process, message);
+	message->time =
+		letters_true_time(reader, task->process, message->time, message->parent_pid);
 	if (message->kind == AGENT_SAMPLE)
 		return take_sample(reader, task, letter, err);
 	if (message->kind != AGENT_HAND_OVER)

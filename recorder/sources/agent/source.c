@@ -10,7 +10,7 @@
 #include "recorder/process/invitation.h"
 #include "recorder/process/shared_memory.h"
 #include "recorder/sources/agent/code_logs.h"
-#include "recorder/sources/agent/letters.h"
+#include "recorder/sources/agent/heap_entries.h"
 #include "recorder/sources/ptrace/source.h"
 
 /* Short enough that the same few slots serve, whose pages a process has touched already. */
@@ -75,6 +75,18 @@ static bool names_runtime(char *const *argv)
 	return false;
 }
 
+static void begin_heap(struct agent_source *self)
+{
+	const struct sampling *sampling = self->fallback->setup->sampling;
+	struct agent_memory *memory = self->inbox.memory;
+
+	memory->heap_is_fixed = sampling->heap_interval > 0;
+	memory->heap_interval = sampling->heap_interval ?: 1;
+	memory->heap_samples = 0;
+	memory->heap_started_at = monotonic_ns();
+	memory->heap_run = ++self->invitation.fields[INVITATION_HEAP_RUN];
+}
+
 static void agent_equip(struct event_source *source, struct launch *launch)
 {
 	struct agent_source *self = agent_of(source);
@@ -83,8 +95,11 @@ static void agent_equip(struct event_source *source, struct launch *launch)
 				     .searches = true,
 				     .environment = launch->environment,
 				     .is_launcher = names_runtime(launch->argv) };
-	struct program program = program_inspect(&self->invitation, command);
+	struct program program;
 
+	if (self->fallback->setup->sampling->has_heap)
+		begin_heap(self);
+	program = program_inspect(&self->invitation, command);
 	self->verdict = program.verdict;
 	free(self->environment);
 	self->environment =
@@ -112,11 +127,12 @@ static bool agent_attach(struct event_source *source, pid_t pid, struct error *e
 {
 	struct agent_source *self = agent_of(source);
 	struct agent_census *census = &self->letters.census;
+	bool is_idle = self->invitation.fields[INVITATION_IS_IDLE];
 	struct agent_task *task;
 
 	if (self->verdict == PROGRAM_INVITED && !self->environment)
 		return fail_memory(err);
-	if (self->invitation.fields[INVITATION_IS_IDLE])
+	if (is_idle && !self->invitation.fields[INVITATION_HEAP_RUN])
 		return true;
 	if (!self->has_doorman && (self->environment || !self->fallback->perf)) {
 		if ((errno = pthread_create(&self->doorman, NULL, answer_doorbell, self)))
@@ -125,7 +141,7 @@ static bool agent_attach(struct event_source *source, pid_t pid, struct error *e
 	}
 	census->command_pid = pid;
 	self->letters.round.start = monotonic_ns();
-	if (self->fallback->perf)
+	if (self->fallback->perf || is_idle)
 		return true;
 	task = census_task(census, pid, pid);
 	if (!task)
@@ -166,6 +182,27 @@ static bool count_losses(struct agent_source *self, uint64_t time, struct error 
 	return true;
 }
 
+/* Those blocks were made before the free was lost, and so have all come by now. */
+static bool count_heap_losses(struct agent_source *self, bool has_lost_frees, struct error *err)
+{
+	const struct source_setup *setup = self->fallback->setup;
+	struct loss_record loss = { .kind = LOSS_SAMPLES,
+				    .event = sampling_heap_event(setup->sampling),
+				    .count = MIN(__atomic_exchange_n(
+							 &self->inbox.memory->lost_allocations, 0,
+							 __ATOMIC_RELAXED),
+						 UINT32_MAX) };
+	struct deferred_event forgetting = { .time = self->letters.round.end,
+					     .heap = &(struct heap_operation){
+						     .action = HEAP_FORGET } };
+
+	has_lost_frees |= self->inbox.garbled || self->letters.has_garbled_entries;
+	self->letters.has_garbled_entries = false;
+	return !setup->sampling->has_heap ||
+	       (sink_loss(&setup->pipeline->sink, self->letters.round.start, loss, err) &&
+		(!has_lost_frees || timeline_defer(&setup->pipeline->timeline, forgetting, err)));
+}
+
 static bool collect_code_logs(const struct agent_source *self)
 {
 	return code_logs_collect(self->code_logs, &self->fallback->setup->pipeline->objects);
@@ -176,8 +213,11 @@ static bool take_round(struct agent_source *self, uint64_t until, bool has_censu
 {
 	struct letter_reader *letters = &self->letters;
 	struct agent_letter letter;
-	bool had_losses;
+	bool had_losses, has_lost_frees = __atomic_exchange_n(&self->inbox.memory->has_lost_frees,
+							      false, __ATOMIC_ACQUIRE);
 
+	if (!self->fallback->perf)
+		entries_find_ended(letters);
 	if (has_census) {
 		census_find_gone(&letters->census);
 		inbox_find_orphans(&self->inbox);
@@ -188,6 +228,8 @@ static bool take_round(struct agent_source *self, uint64_t until, bool has_censu
 	while (inbox_next(&self->inbox, &letter))
 		if (!letters_take(letters, &letter, err))
 			return false;
+	if (!entries_end_processes(letters, err) || !count_heap_losses(self, has_lost_frees, err))
+		return false;
 	letters->round.start = MAX(letters->round.start, until);
 	if (self->inbox.copy.failed)
 		return fail_memory(err);
@@ -225,6 +267,7 @@ static void agent_detach(struct event_source *source)
 	struct agent_source *self = agent_of(source);
 
 	/* What outlives the command is no part of the next run. */
+	self->inbox.memory->heap_run = 0;
 	map_each (entry, &self->letters.census.processes)
 		agent_dismiss(self->inbox.memory, entry->a);
 	census_clear(&self->letters.census);
@@ -234,8 +277,10 @@ static void agent_abandon(struct event_source *source)
 {
 	struct agent_source *self = agent_of(source);
 
-	if (self->inbox.memory)
+	if (self->inbox.memory) {
 		__atomic_store_n(&self->inbox.memory->is_closed, true, __ATOMIC_RELAXED);
+		__atomic_store_n(&self->inbox.memory->heap_run, 0, __ATOMIC_RELAXED);
+	}
 	census_clear(&self->letters.census);
 }
 
@@ -283,6 +328,7 @@ static bool prepare(struct agent_source *self, bool is_for_all, struct error *er
 	clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
 	memory->tick_ns = timespec_ns(tick);
 	memory->period_ns = sampling_period(sampling);
+	memory->has_perf = self->fallback->perf != NULL;
 	memory->stack_bytes = sampling_stack_bytes(sampling);
 	self->letters = (struct letter_reader){
 		.census = { .fallback = self->fallback,

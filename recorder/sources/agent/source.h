@@ -14,6 +14,6 @@ struct invitation;
  */
 struct event_source *agent_source_new(struct fallback *fallback, const char *reason,
 				      struct error *err);
-/* From now on the agent samples nothing, and only asks node and .NET for names. */
+/* From now on the agent samples no CPU time. */
 void agent_source_make_idle(struct event_source *source);
 const struct invitation *agent_source_invitation(struct event_source *source);

@@ -1,0 +1,219 @@
+#include "agent/preload/heap.h"
+
+#include <sys/mman.h>
+
+#include "agent/preload/heap_hooks.h"
+#include "agent/preload/heap_journal.h"
+#include "agent/preload/session.h"
+
+#define PAGE 4096
+
+__thread bool heap_is_nested __attribute__((tls_model("initial-exec")));
+
+static enum heap_sight sight;
+static uint64_t last_number;
+
+static void start_process(void)
+{
+	strides = (struct thread_strides){};
+	blocks_reset();
+	journal_start(sight);
+}
+
+void heap_start(void)
+{
+	sight = hooks_install();
+	session.follows_heap = true;
+	start_process();
+	hooks_mind_python();
+}
+
+/* What it has inherited stays its parent's, whose pages those are until they are written. */
+void heap_after_fork(void)
+{
+	if (session.follows_heap)
+		start_process();
+}
+
+/* The recorder may learn of the end only much later. */
+static __attribute__((destructor)) void note_exit(void)
+{
+	uint64_t mask = 0;
+
+	if (!journal_lock(&mask))
+		return;
+	journal_note((struct heap_entry){ .kind = ENTRY_EXIT });
+	journal_unlock(mask);
+}
+
+static bool is_chosen(uint64_t size, uint64_t *weight)
+{
+	if (journal_is_on())
+		return !heap_is_nested && strides_weigh(size, weight);
+	strides.budget = INT64_MAX;
+	return false;
+}
+
+static void note_free(uint64_t number)
+{
+	if (number)
+		journal_note((struct heap_entry){ .kind = ENTRY_FREE, .block = number });
+}
+
+static void note_block(uint64_t address, uint64_t size, uint64_t weight)
+{
+	uint64_t mask = 0;
+
+	if (!journal_lock(&mask))
+		return;
+	/* One that is still there was freed in a way that is not seen. */
+	note_free(blocks_take(address));
+	if (!blocks_reserve())
+		journal_count_loss();
+	else if (journal_note_origin((struct heap_entry){ .kind = ENTRY_ALLOCATE,
+							  .block = ++last_number,
+							  .size = size },
+				     (struct heap_origin){ .weight = weight }))
+		blocks_put(address, last_number);
+	journal_unlock(mask);
+	hooks_mind_python();
+}
+
+/* Nothing is held during the call, which may throw. */
+uint64_t heap_allocate_slowly(HEAP_PARAMETERS, void *original, uint64_t size)
+{
+	uint64_t weight, address;
+
+	if (!is_chosen(size, &weight))
+		return heap_call(HEAP_ARGUMENTS, original);
+	address = heap_call(HEAP_ARGUMENTS, original);
+	if (address)
+		note_block(address, size, weight);
+	return address;
+}
+
+uint64_t heap_allocate_into(HEAP_PARAMETERS, void *original, uint64_t size)
+{
+	uint64_t weight, error;
+
+	if (strides_pass(size) || !is_chosen(size, &weight))
+		return heap_call(HEAP_ARGUMENTS, original);
+	error = heap_call(HEAP_ARGUMENTS, original);
+	if (!(int)error && *(uint64_t *)pointer_to(a))
+		note_block(*(uint64_t *)pointer_to(a), size, weight);
+	return error;
+}
+
+/* It must be out of the table before another thread can get its address. */
+static __attribute__((noinline)) uint64_t take_block(uint64_t address, bool is_freed)
+{
+	uint64_t mask = 0, number;
+
+	if (!blocks_may_have(address) || !journal_lock(&mask))
+		return 0;
+	number = blocks_take(address);
+	if (is_freed)
+		note_free(number);
+	journal_unlock(mask);
+	return number;
+}
+
+uint64_t heap_free_slowly(HEAP_PARAMETERS, void *original, uint64_t block)
+{
+	take_block(block, true);
+	return heap_call(HEAP_ARGUMENTS, original);
+}
+
+static void settle_block(uint64_t address, uint64_t number, bool is_kept)
+{
+	uint64_t mask = 0;
+
+	if (!journal_lock(&mask))
+		return;
+	if (is_kept && blocks_reserve())
+		blocks_put(address, number);
+	else
+		note_free(number);
+	journal_unlock(mask);
+}
+
+uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, uint64_t block, uint64_t size)
+{
+	uint64_t number, weight = 0, address;
+	bool is_recorded;
+	int64_t budget;
+
+	if (heap_is_nested)
+		return heap_call(HEAP_ARGUMENTS, original);
+	number = *blocks_filter(block) ? take_block(block, false) : 0;
+	is_recorded = !strides_pass(size) && is_chosen(size, &weight);
+	budget = strides.budget;
+	heap_is_nested = true;
+	address = heap_call(HEAP_ARGUMENTS, original);
+	heap_is_nested = false;
+	strides.budget = budget;
+	if (number)
+		settle_block(block, number, !address && size);
+	if (address && is_recorded)
+		note_block(address, size, weight);
+	return address;
+}
+
+static void note_unmapping(void *address, size_t size)
+{
+	journal_note((struct heap_entry){
+		.kind = ENTRY_UNMAP, .block = (uintptr_t)address, .size = roundup(size, PAGE) });
+}
+
+/* What cannot be written, or has no memory set aside, only reserves addresses. */
+void *heap_map(void *original, void *address, size_t size, int protection, int flags, int fd,
+	       off_t offset)
+{
+	bool is_memory = (flags & MAP_ANONYMOUS) && (protection & PROT_WRITE) &&
+			 !(flags & MAP_NORESERVE) && !heap_is_nested;
+	uint64_t mask = 0;
+
+	address = ((__typeof__(mmap) *)original)(address, size, protection, flags, fd, offset);
+	if (address == MAP_FAILED || !(is_memory || (flags & MAP_FIXED)) || !journal_lock(&mask))
+		return address;
+	if (!is_memory || !journal_note_origin((struct heap_entry){ .kind = ENTRY_MAP,
+								    .block = (uintptr_t)address,
+								    .size = size },
+					       (struct heap_origin){ .weight = size }))
+		note_unmapping(address, size);
+	journal_unlock(mask);
+	hooks_mind_python();
+	return address;
+}
+
+/* It is told first, as another thread may get the addresses at once. */
+int heap_unmap(void *original, void *address, size_t size)
+{
+	uint64_t mask = 0;
+
+	if (!((uintptr_t)address % PAGE) && journal_lock(&mask)) {
+		note_unmapping(address, size);
+		journal_unlock(mask);
+	}
+	return ((__typeof__(munmap) *)original)(address, size);
+}
+
+void *heap_remap(void *original, void *old, size_t old_size, size_t size, int flags, void *address)
+{
+	uint64_t mask = 0;
+	bool is_locked = journal_lock(&mask);
+
+	address = ((__typeof__(mremap) *)original)(old, old_size, size, flags, address);
+	if (!is_locked)
+		return address;
+	if (address != MAP_FAILED &&
+	    !journal_note_origin((struct heap_entry){ .kind = ENTRY_REMAP,
+						      .block = (uintptr_t)address,
+						      .size = size },
+				 (struct heap_origin){ .weight = size,
+						       .old = (uintptr_t)old,
+						       .old_size = roundup(old_size, PAGE) }))
+		note_unmapping(old, old_size);
+	journal_unlock(mask);
+	return address;
+}

@@ -1,0 +1,8 @@
+/* Which functions allocate, and how their calls come to heap.h. */
+#pragma once
+
+#include "agent/heap_entry.h"
+
+enum heap_sight hooks_install(void);
+/* Takes the next step toward CPython's allocator of objects, if one is due. No lock may be held. */
+void hooks_mind_python(void);

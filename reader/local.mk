@@ -60,6 +60,8 @@ libreader_a_SOURCES = \
 	reader/views/diff/diff.c reader/views/diff/diff.h \
 	reader/views/diff/dso_pairs.c reader/views/diff/dso_pairs.h \
 	reader/views/diff/formats.c \
+	reader/views/diff/heap_inputs.c \
+	reader/views/diff/heap_stats.c reader/views/diff/heap_stats.h \
 	reader/views/diff/html.c \
 	reader/views/diff/inputs.c reader/views/diff/inputs.h \
 	reader/views/diff/markers.c \

@@ -5,7 +5,6 @@
 #include "cli/common/recording.h"
 #include "reader/trace/wall.h"
 
-#define DEFAULT_DRIFT 15
 #define DEFAULT_PERCENT_LIMIT 1
 /* Both sides pay the same for more samples, and intervals are half as wide as at 999 Hz. */
 #define AB_RUN_FREQUENCY 3999
@@ -24,6 +23,7 @@ static bool set_per(void *target, struct argument argument, struct error *err)
 {
 	struct diff_options *diff = target;
 
+	diff->has_per = true;
 	diff->per = PER_HIT;
 	diff->per_marker = argument.text;
 	return strchr(argument.text, ':') || set_choice(&diff->per, argument, err);
@@ -47,17 +47,18 @@ static const struct option options[] = {
 	OPTION('s', "sort", "symbol|dso|comm|srcline", set_sort, AT(diff.sort), "what a row is"),
 	OPTION(0, "per", "run|second|share|PROVIDER:NAME", set_per, AT(diff),
 	       "what cost is compared; run is the default"),
-	OPTION('e', "event", "NAME", set_string, AT(diff.event), "the event to compare"),
+	OPTION('e', "event", "NAME", set_string, AT(diff.event),
+	       "the event to compare; of a heap: alloc, peak, leak"),
 	OPTION(0, "format", "text|json|csv|markdown|html", set_choice, AT(diff.format),
 	       "text is the default"),
 	OPTION(0, "threshold", "PCT", set_percent, AT(diff.threshold),
 	       "what still counts as the same; 5%"),
 	OPTION(0, "drift", "PCT", set_percent, AT(diff.drift),
-	       "allowed between runs not interleaved; 15%"),
+	       "allowed if not interleaved; 15%, and 0 for bytes"),
 	OPTION(0, "percent-limit", "PCT", set_percent, AT(diff.percent_limit),
 	       "leave out smaller, unchanged rows; 1%"),
 	OPTION(0, "fail-over", "PCT", set_percent, AT(diff.fail_over),
-	       "exit with 1 if slower by more than this"),
+	       "exit with 1 if it costs more by over this"),
 	OPTION(0, "fail-share", "PCT", set_percent, AT(diff.fail_share),
 	       "of the total that a row must add to fail; 1%"),
 	OPTION(0, "run", NULL, set_flag, AT(is_ab_run),
@@ -154,7 +155,7 @@ static int run(int argc, char **argv)
 	AUTO(settings_free)
 	struct diff_settings settings = {
 		.diff = { .threshold = -1,
-			  .drift = DEFAULT_DRIFT,
+			  .drift = -1,
 			  .percent_limit = DEFAULT_PERCENT_LIMIT,
 			  .fail_over = -1,
 			  .fail_share = DIFF_FAIL_SHARE },
@@ -200,7 +201,8 @@ const struct command diff_command = {
 	.summary = "Say whether a program got slower, where, and how sure that is",
 	.details = "With no files it compares " DEFAULT_TRACE ".old with " DEFAULT_TRACE
 		   ". --run gives the\n"
-		   "surest answer, because both commands then meet the same noise.",
+		   "surest answer, because both commands then meet the same noise.\n"
+		   "--event alloc, peak or leak compares the heaps of 'tr record --heap'.",
 	.groups = { { .options = options },
 		    { .options = recording_options, .offset = AT(recording) },
 		    { .options = filter_options },
@@ -209,10 +211,12 @@ const struct command diff_command = {
 	.pages = "diff",
 	.examples = { EXAMPLE("The last two recordings", ""),
 		      EXAMPLE("Two builds, recorded in turn", "--run './old input' './new input'"),
+		      EXAMPLE("Whether the new build needs more memory",
+			      "--run ./old ./new -e peak"),
 		      EXAMPLE("A gate for CI",
 			      "old.dat new.dat --fail-over 5% --format markdown") },
 	.statuses =
 		"0 if it compared them, 1 if the gate of --fail-over failed, and 2 if it could not "
-		"compare them.",
+		"compare them, or saw too little to let the gate pass.",
 	.run = run,
 };

@@ -1,8 +1,6 @@
 #include "reader/trace/runs.h"
 
 #define MOST_HOSTS_LISTED 6
-/* Less than this between two pieces is only the time that it took to change files. */
-#define LEAST_HOLE_NS (10 * NS_PER_MS)
 
 /* A run that was rotated starts and ends in each of its pieces, and those come in any order. */
 bool trace_keep_run(struct trace *trace, const struct record *record)

@@ -3,6 +3,9 @@
 
 #include "reader/trace/trace.h"
 
+/* Less than this between two pieces is only the time that it took to change files. */
+#define LEAST_HOLE_NS (10 * NS_PER_MS)
+
 /* These take in a record, and are false when out of memory. */
 bool trace_keep_run(struct trace *trace, const struct record *record);
 bool trace_keep_usage(struct trace *trace, const struct usage_record *usage);

@@ -315,6 +315,17 @@ def test_only_significant_changes_are_coloured(ws, browser):
     assert status(page).startswith("shared · slower: 900 ms → 2.11 s")
 
 
+def test_a_comparison_of_heaps_is_in_bytes(ws, browser):
+    Trace(heap=True).start().alloc("cache", 1 << 20).end().save(ws, "old.dat")
+    trace = Trace(heap=True, wall=5000).start().alloc("cache", 3 << 20).alloc("drip", 2048)
+    trace.end().save(ws, "new.dat")
+    page = compare(ws, browser, "old.dat", "new.dat", "-e", "leak")
+    assert [[row[key] for key in ("New", "95% interval", "Verdict")] for row in page.table()] == [
+        ["3.0 MiB", "exact", "▲ more"],
+        ["2.0 KiB", "-", "▲ new"],
+    ]
+
+
 def test_a_comparison_shows_its_warnings(ws, browser):
     Trace().caveat("half was unseen", "cpu-clock").start().work("a", 9).end().save(ws, "a.dat")
     page = compare(ws, browser, "a.dat", "a.dat")

@@ -1,4 +1,5 @@
 /* The `tr diff --run` that would settle what a comparison leaves unsure. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/memstream.h"
@@ -74,6 +75,8 @@ static void put_options(FILE *out, const struct comparison *comparison)
 
 	if (!streq(event->name, "cpu-clock"))
 		put_option(out, "-e", event->name);
+	if (inputs_are_heaps(&comparison->inputs) && event->period)
+		fprintf(out, " --heap=%" PRIu64, event->period);
 	if (options->per != PER_RUN)
 		put_option(out, "--per", diff_per_name(options));
 	if (options->sort != SORT_SYMBOL)
@@ -103,7 +106,7 @@ bool comparison_advise(struct comparison *comparison)
 	unsigned runs = runs_wanted(comparison);
 	bool is_same;
 
-	if (!runs)
+	if (!runs || inputs->is_one_recording)
 		return true;
 	if (!spell_command(&old, inputs_first_trace(inputs, OLD), placeholders[OLD]) ||
 	    !spell_command(&new, inputs_first_trace(inputs, NEW), placeholders[NEW]) ||

@@ -94,24 +94,42 @@ static bool pair_comms(struct comparison *comparison)
 	return true;
 }
 
+/* `worth` is what a byte adds to the side's mean. */
+static void charge_blocks(struct block_sums *blocks, struct cost cost, double worth, bool is_shared)
+{
+	double variance = cost.squares * worth * worth;
+
+	blocks->bytes += (double)cost.weight;
+	blocks->calls += cost.calls;
+	blocks->variance += variance;
+	blocks->shared_variance += is_shared ? variance : 0;
+}
+
 void measure_charge(struct measure *measure, const struct input_cursor *cursor)
 {
 	const struct diff_inputs *inputs = cursor->inputs;
 	const struct diff_input *trace = cursor->trace;
 	const struct bucket *bucket = cursor->stack.bucket;
+	const struct context *context = &trace->profile.contexts.at[bucket->context];
 	static const enum weight_kind kinds[STATE_COUNT] = {
 		[STATE_BLOCKED] = WEIGHT_BLOCKED, [STATE_READY] = WEIGHT_READY
 	};
-	enum weight_kind kind = kinds[context_state(&trace->profile.contexts.at[bucket->context])];
-	struct moments *weights = &measure->weights[trace->side][kind];
+	struct moments *weights = &measure->weights[trace->side][kinds[context_state(context)]];
 	uint32_t run = input_run_of(trace, bucket);
+	double scale = inputs->runs[trace->side].at[run].scale;
 
 	measure->samples[trace->side] += bucket->cost.samples;
+	measure->costs[trace->side][run] += (double)bucket->cost.weight * scale;
+	if (event_is_heap(trace->event)) {
+		charge_blocks(&measure->blocks[trace->side], bucket->cost,
+			      scale / (double)inputs->runs[trace->side].len,
+			      trace->continues_other &&
+				      context->attributes.values[ATTRIBUTE_CHANGE] == HEAP_KEPT);
+		return;
+	}
 	weights->count += (double)bucket->cost.samples;
 	weights->sum += (double)bucket->cost.weight;
 	weights->squares += bucket->cost.squares;
-	measure->costs[trace->side][run] +=
-		(double)bucket->cost.weight * inputs->runs[trace->side].at[run].scale;
 	if (trace->erratic.at[bucket - trace->profile.buckets.at])
 		measure->erratic[trace->side] += input_mean_cost(inputs, trace, bucket);
 	measure->is_unseen |= trace->unseen_node && bucket->node == trace->unseen_node;
@@ -151,8 +169,17 @@ static bool charge_row(void *context, struct diff_row *row, const struct input_c
 
 static bool exceeds_gate(const struct comparison *comparison, const struct diff_row *row)
 {
-	return comparison->options->fail_over >= 0 && verdict_is_worse(row->measure.verdict) &&
+	return verdict_is_worse(row->measure.verdict) &&
 	       100 * row->measure.change > comparison->options->fail_over;
+}
+
+/* Two peaks of nearly one height have other rows, and either may be the higher by chance. */
+static bool has_raised_peak(const struct comparison *comparison, const struct diff_row *row)
+{
+	const struct measure *total = &comparison->total.measure;
+
+	return 2 * row_growth(&comparison->total) >= row_growth(row) &&
+	       (total->low > 0 || 100 * total->change > comparison->options->fail_over);
 }
 
 /* Work that has only moved must not fail a program: not a faster one, nor one with a new name. */
@@ -160,29 +187,34 @@ static void apply_gate(struct comparison *comparison)
 {
 	struct diff_row *total = &comparison->total;
 	double matters = comparison->options->fail_share / 100 * total->measure.mean[OLD], gone = 0;
+	bool is_peak = inputs_are_of(&comparison->inputs, HEAP_EVENT_PEAK);
+	bool fails = total->fails_gate = exceeds_gate(comparison, total);
 
-	comparison->fails_gate = total->fails_gate = exceeds_gate(comparison, total);
 	vec_each (row, &comparison->rows)
 		gone += row->measure.verdict == VERDICT_GONE ? row->measure.mean[OLD] : 0;
 	vec_each (row, &comparison->rows) {
 		row->fails_gate =
 			exceeds_gate(comparison, row) && row_growth(row) >= matters &&
 			total->measure.verdict != VERDICT_FASTER &&
-			(row->measure.verdict != VERDICT_NEW || row_growth(row) >= 2 * gone);
-		comparison->fails_gate |= row->fails_gate;
+			(row->measure.verdict != VERDICT_NEW || row_growth(row) >= 2 * gone) &&
+			(!is_peak || has_raised_peak(comparison, row));
+		fails |= row->fails_gate;
 	}
 	vec_each (row, &comparison->markers) {
 		row->fails_gate =
 			row->marker_measure == MEASURE_SPAN_MEAN && exceeds_gate(comparison, row);
-		comparison->fails_gate |= row->fails_gate;
+		fails |= row->fails_gate;
 	}
+	comparison->blind_spot = inputs_blind_spot(&comparison->inputs);
+	comparison->gate = fails		  ? GATE_FAILED :
+			   comparison->blind_spot ? GATE_UNDECIDED :
+						    GATE_PASSED;
 }
 
 struct experiment comparison_experiment(const struct comparison *comparison)
 {
 	const struct diff_inputs *inputs = &comparison->inputs;
-
-	return (struct experiment){
+	struct experiment experiment = {
 		.runs = { inputs->runs[OLD].len, inputs->runs[NEW].len },
 		.is_interleaved = inputs->is_interleaved,
 		.drift = comparison->options->drift / 100,
@@ -190,6 +222,10 @@ struct experiment comparison_experiment(const struct comparison *comparison)
 		.has_intervals = event_has_intervals(inputs->at->event),
 		.doubts = { inputs_doubts(inputs, OLD), inputs_doubts(inputs, NEW) },
 	};
+
+	if (inputs_are_heaps(inputs))
+		inputs_describe_heap(inputs, &experiment);
+	return experiment;
 }
 
 bool comparison_fill(struct comparison *comparison)
@@ -216,6 +252,7 @@ bool comparison_fill(struct comparison *comparison)
 			(struct measure){ .mean = { 100, 100 }, .verdict = VERDICT_SAME };
 	if (!comparison_add_markers(comparison, experiment))
 		return false;
-	apply_gate(comparison);
+	if (options->fail_over >= 0)
+		apply_gate(comparison);
 	return true;
 }

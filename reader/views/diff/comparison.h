@@ -11,6 +11,13 @@ enum marker_measure {
 	MEASURE_SPAN_MEAN,
 };
 
+enum gate {
+	GATE_NONE,
+	GATE_PASSED,
+	GATE_FAILED,
+	GATE_UNDECIDED, /* it found nothing, but could not look everywhere */
+};
+
 struct diff_row {
 	struct measure measure;
 	const char *name;		  /* of the function, binary, command or line */
@@ -30,7 +37,8 @@ struct comparison {
 	VEC(struct diff_row) rows, markers;
 	struct map by_key;
 	const char *old_comm, *new_comm; /* a command that was renamed */
-	bool fails_gate;
+	enum gate gate;
+	const char *blind_spot;		  /* why a regression might not show, or NULL */
 	const char *advice_lead, *advice; /* words, and the command that they lead to; or NULL */
 	const struct notices *notices;	  /* all that was told so far */
 };

@@ -55,7 +55,7 @@ static bool write_result(const struct comparison *comparison, const struct liste
 	return true;
 }
 
-bool diff_write(const struct diff_options *options, const struct read_options *reading,
+bool diff_write(struct diff_options *options, const struct read_options *reading,
 		const struct listener *listener, const struct screen *screen, bool *fails_gate,
 		struct error *err)
 {
@@ -70,8 +70,10 @@ bool diff_write(const struct diff_options *options, const struct read_options *r
 		return fail_memory(err);
 	vec_sort(&comparison.rows, compare_rows);
 	vec_sort(&comparison.markers, compare_markers);
-	*fails_gate = comparison.fails_gate;
-	return (comparison_advise(&comparison) && !notices.failed &&
-		write_result(&comparison, listener, screen)) ||
-	       fail_memory(err);
+	*fails_gate = comparison.gate == GATE_FAILED;
+	if (!comparison_advise(&comparison) || notices.failed ||
+	    !write_result(&comparison, listener, screen))
+		return fail_memory(err);
+	return comparison.gate != GATE_UNDECIDED ||
+	       fail(err, "the gate cannot pass, since %s", comparison.blind_spot);
 }

@@ -10,6 +10,7 @@
 /* The defaults of those options, in percent. */
 #define DIFF_THRESHOLD 5
 #define DIFF_FAIL_SHARE 1
+#define DIFF_DRIFT 15
 
 enum diff_format {
 	DIFF_TEXT,
@@ -33,10 +34,12 @@ struct diff_options {
 	enum diff_format format;
 	enum sort_key sort; /* a symbol, a dso, a line or a command */
 	enum diff_per per;
+	bool has_per;		/* it was asked for */
 	const char *per_marker; /* for PER_HIT */
 	bool by_total;
 	/* Percentages. */
-	double threshold, drift;
+	double threshold;
+	double drift;	      /* negative for what suits the event */
 	double percent_limit; /* of the total: people are not shown smaller, unchanged rows */
 	double fail_over;     /* negative if there is no gate */
 	double fail_share;    /* of the old total, that a row must add to fail the gate */
@@ -49,6 +52,7 @@ static inline const char *diff_per_name(const struct diff_options *options)
 	return options->per == PER_HIT ? options->per_marker : names[options->per];
 }
 
-bool diff_write(const struct diff_options *options, const struct read_options *reading,
+/* Fills in the options that depend on the traces. A gate that is undecided is an error. */
+bool diff_write(struct diff_options *options, const struct read_options *reading,
 		const struct listener *listener, const struct screen *screen, bool *fails_gate,
 		struct error *err);

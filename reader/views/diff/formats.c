@@ -5,6 +5,7 @@
 #include "reader/views/diff/comparison.h"
 
 static const char *const measure_names[] = { NULL, "hits", "span_total", "span_mean" };
+static const char *const gate_names[] = { NULL, "passed", "failed", "undecided" };
 
 static const char *symbol_of(const struct diff_row *row)
 {
@@ -69,6 +70,7 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 	json_string(json, "unit",
 		    options->per == PER_SHARE ? "percent" :
 		    event->unit == UNIT_NS    ? "ns" :
+		    event->unit == UNIT_BYTES ? "bytes" :
 						"count");
 	json_string(json, "per", diff_per_name(options));
 	json_uint(json, "old_runs", inputs->runs[OLD].len);
@@ -76,10 +78,7 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 	json_bool(json, "interleaved", inputs->is_interleaved);
 	json_number(json, "drift_pct", inputs->is_interleaved ? 0 : options->drift);
 	json_number(json, "threshold_pct", options->threshold);
-	json_string(json, "gate",
-		    options->fail_over < 0 ? NULL :
-		    comparison->fails_gate ? "failed" :
-					     "passed");
+	json_string(json, "gate", gate_names[comparison->gate]);
 	json_string(json, "settle_with", comparison->advice);
 	json_strings(json, "warnings", &comparison->notices->warnings);
 	json_object(json, "total");

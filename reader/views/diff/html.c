@@ -179,6 +179,7 @@ static bool write_data(const struct comparison *comparison, struct json *json)
 
 	write_commands(&comparison->inputs, json);
 	write_frames(comparison, json);
+	json_bool(json, "isHeap", inputs_are_heaps(&comparison->inputs));
 	json_bool(json, "byTotal", comparison->options->by_total);
 	json_number(json, "percentLimit", comparison->options->percent_limit);
 	json_number(json, "leastPercent", 100 * LEAST_SHARE);

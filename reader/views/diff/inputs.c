@@ -29,14 +29,18 @@ const struct trace *inputs_first_trace(const struct diff_inputs *inputs, enum si
 	return &input->profile.trace;
 }
 
-uint32_t input_run_of(const struct diff_input *trace, const struct bucket *bucket)
+uint32_t input_place_of(const struct diff_input *trace, const struct bucket *bucket)
 {
 	uint64_t run = trace->profile.contexts.at[bucket->context].thread.run;
 
-	if (trace->ignores_samples || !bucket_is_of(&trace->profile, bucket, trace->event) ||
-	    run >= trace->runs.len)
+	return run < trace->runs.len ? trace->runs.at[run] : RUN_LEFT_OUT;
+}
+
+uint32_t input_run_of(const struct diff_input *trace, const struct bucket *bucket)
+{
+	if (trace->ignores_samples || !bucket_is_of(&trace->profile, bucket, trace->event))
 		return RUN_LEFT_OUT;
-	return trace->runs.at[run];
+	return input_place_of(trace, bucket);
 }
 
 double input_mean_cost(const struct diff_inputs *inputs, const struct diff_input *trace,
@@ -186,9 +190,9 @@ static bool choose_runs(struct diff_inputs *inputs, struct diff_input *input)
 		whole += is_asked_for(input, run) && run_is_whole(run);
 	}
 	if (!whole && inputs->options->per == PER_RUN)
-		tell_warning(trace->listener,
-			     "%s has no run that went to its end; --per second may suit it better",
-			     trace->input.name);
+		tell_warning(
+			trace->listener, "%s has no run that went to its end%s", trace->input.name,
+			event_is_snapshot(input->event) ? "" : "; --per second may suit it better");
 	else if (whole < asked && inputs->options->per == PER_RUN)
 		tell_warning(trace->listener,
 			     "%s: leaving out %zu run%s that did not go to the end",
@@ -320,12 +324,33 @@ static bool load_side(struct diff_inputs *inputs, enum side side,
 	return load_trace(inputs, side, paths, reading, listener, err);
 }
 
-static bool is_empty(const struct profile *profile)
+static bool is_filtered_out(const struct diff_input *input)
 {
+	const struct profile *profile = &input->profile;
+
 	vec_each (summary, &profile->markers.by_event)
 		if (summary->hits)
 			return false;
-	return !profile->buckets.len;
+	/* Blocks outlive the times in which they were made, and stand for no other samples. */
+	vec_each (bucket, &profile->buckets) {
+		uint32_t event = profile->contexts.at[bucket->context].event;
+
+		if (event_is_heap(input->event) || !event_is_heap(&profile->trace.events.at[event]))
+			return false;
+	}
+	return filter_is_set(&profile->options->filter);
+}
+
+const char *inputs_blind_spot(const struct diff_inputs *inputs)
+{
+	bool passes[SIDES] = {};
+
+	vec_each (input, inputs)
+		passes[input->side] |= !is_filtered_out(input);
+	if (!passes[NEW])
+		return passes[OLD] ? "nothing on the new side passes the filter" :
+				     "nothing passes the filter";
+	return inputs_are_heaps(inputs) ? inputs_heap_gap(inputs) : NULL;
 }
 
 static void warn_by_name(void *context, const char *text)
@@ -342,14 +367,15 @@ static void warn_of_trace(const struct diff_input *input)
 	profile_tell_gaps(&input->profile, input->event,
 			  &(struct listener){ .warning = warn_by_name, .context = (void *)trace });
 	vec_each (origin, &trace->origins) {
-		if (!streq(origin->host.cpu_model, trace->host.cpu_model)) {
+		if (!event_is_heap(input->event) &&
+		    !streq(origin->host.cpu_model, trace->host.cpu_model)) {
 			tell_warning(
 				trace->listener, "the CPU models differ within %s: '%s' and '%s'",
 				trace->input.name, trace->host.cpu_model, origin->host.cpu_model);
 			break;
 		}
 	}
-	if (filter_is_set(&input->profile.options->filter) && is_empty(&input->profile))
+	if (is_filtered_out(input))
 		tell_warning(trace->listener, "nothing in %s passes the filter", trace->input.name);
 	vec_each (run, &trace->runs) {
 		if (run_is_whole(run) && run->status) {
@@ -384,7 +410,8 @@ static void warn_of_inputs(const struct diff_inputs *inputs, const struct listen
 
 	vec_each (input, inputs) {
 		const struct trace *trace = &input->profile.trace;
-		bool other_cpu = !streq(trace->host.cpu_model, first->host.cpu_model);
+		bool other_cpu = !inputs_are_heaps(inputs) &&
+				 !streq(trace->host.cpu_model, first->host.cpu_model);
 		const char *difference = difference_of(inputs->options, inputs->at, input);
 
 		warn_of_trace(input);
@@ -401,7 +428,7 @@ static void warn_of_inputs(const struct diff_inputs *inputs, const struct listen
 	}
 }
 
-bool inputs_load(struct diff_inputs *inputs, const struct diff_options *options,
+bool inputs_load(struct diff_inputs *inputs, struct diff_options *options,
 		 const struct read_options *reading, const struct listener *listener,
 		 struct error *err)
 {
@@ -413,6 +440,12 @@ bool inputs_load(struct diff_inputs *inputs, const struct diff_options *options,
 	if (!load_side(inputs, OLD, reading, listener, err) ||
 	    !load_side(inputs, NEW, reading, listener, err) || !choose_event(inputs, err))
 		return false;
+	if (inputs_are_heaps(inputs) && !inputs_suit_heap(inputs, options, err))
+		return false;
+	/* Bytes do not depend on the machine's speed, though their rate does. */
+	if (options->drift < 0)
+		options->drift =
+			inputs_are_heaps(inputs) && options->per != PER_SECOND ? 0 : DIFF_DRIFT;
 	check_stacks(inputs, listener);
 	vec_each (trace, inputs) {
 		if (!profile_name(&trace->profile,

@@ -24,6 +24,7 @@ struct diff_input {
 	enum side side;
 	const struct trace_event *event;
 	bool ignores_samples; /* they are a marker's stacks, which another trace lacks */
+	bool continues_other; /* it starts with the blocks that the other side ends with */
 	struct indices runs;  /* for each run of the trace, its place among its side's */
 	/* From the pairing, by the index of each of the profile's functions. */
 	struct indices pairs;
@@ -37,10 +38,12 @@ struct diff_inputs {
 	size_t len;
 	VEC(struct diff_run) runs[SIDES];
 	bool is_interleaved;
+	bool is_one_recording; /* of a heap, and the sides are pieces of it */
 };
 
-/* Loads and names all the traces. They need freeing whatever the result. */
-bool inputs_load(struct diff_inputs *inputs, const struct diff_options *options,
+/* Loads and names all the traces, and settles the options. They need freeing whatever the result.
+ */
+bool inputs_load(struct diff_inputs *inputs, struct diff_options *options,
 		 const struct read_options *reading, const struct listener *listener,
 		 struct error *err);
 void inputs_free(struct diff_inputs *inputs);
@@ -48,13 +51,32 @@ void inputs_free(struct diff_inputs *inputs);
 bool inputs_add_unseen(struct diff_inputs *inputs);
 struct doubts inputs_doubts(const struct diff_inputs *inputs, enum side side);
 const struct trace *inputs_first_trace(const struct diff_inputs *inputs, enum side side);
+/* Why a regression might not show in them, as a clause; or NULL. */
+const char *inputs_blind_spot(const struct diff_inputs *inputs);
+
+static inline bool inputs_are_heaps(const struct diff_inputs *inputs)
+{
+	return event_is_heap(inputs->at->event);
+}
+
+static inline bool inputs_are_of(const struct diff_inputs *inputs, enum heap_event kind)
+{
+	return inputs->at->event->heap == kind;
+}
+
+/* These are the heap's parts of loading, of a blind spot, and of an experiment. */
+bool inputs_suit_heap(struct diff_inputs *inputs, struct diff_options *options, struct error *err);
+const char *inputs_heap_gap(const struct diff_inputs *inputs);
+void inputs_describe_heap(const struct diff_inputs *inputs, struct experiment *experiment);
 
 static inline bool run_is_whole(const struct trace_run *run)
 {
 	return run->start && run->end && run->status != 128 + SIGINT;
 }
 
-/* The place of a bucket's run among its side's; RUN_LEFT_OUT if the bucket does not count. */
+/* The place of a bucket's run among its side's, or RUN_LEFT_OUT. */
+uint32_t input_place_of(const struct diff_input *trace, const struct bucket *bucket);
+/* The same, but also RUN_LEFT_OUT if the bucket is not of what is compared. */
 uint32_t input_run_of(const struct diff_input *trace, const struct bucket *bucket);
 /* What a bucket that counts adds to the mean cost of its side. */
 double input_mean_cost(const struct diff_inputs *inputs, const struct diff_input *trace,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "reader/trace/trace.h"
+#include "reader/views/diff/heap_stats.h"
 #include "reader/views/diff/student.h"
 
 /* The chances of a false alarm that the total, and all rows together, are allowed. */
@@ -10,7 +11,6 @@
 #define ROWS_ALPHA 0.025
 /* Only for the hint, and only when no side has two runs to measure it by. */
 #define ASSUMED_VARIATION 0.05
-#define MOST_RUNS_HINTED 500
 /* What the scheduler adds to a row's waits in a run by chance, even where all of them agree. */
 #define JITTER_NS 5e5
 
@@ -398,12 +398,18 @@ static void judge_row(const struct test_setup *setup, struct measure *row, doubl
 	row->change = row->low = row->high = NAN;
 	if (row->mean[OLD] + row->mean[NEW] <= 0)
 		return;
+	row->change = row->mean[OLD] > 0 ? row->mean[NEW] / row->mean[OLD] - 1 : INFINITY;
+	if (setup->experiment->is_heap) {
+		const double doubts[] = { doubt_of(setup, row, OLD), doubt_of(setup, row, NEW) };
+
+		stats_judge_bytes(setup->experiment, row, doubts, alpha);
+		return;
+	}
 	estimate = setup->experiment->has_intervals ? estimate_timed_change(setup, row) :
 						      estimate_change(setup, row);
 	margin = margin_95(&estimate, setup->drift * (setup->has_lone_run ? LONE_ROW_DRIFTS : 1));
 	low = estimate.change - margin - bias_of(setup, row, &estimate, OLD);
 	high = estimate.change + margin + bias_of(setup, row, &estimate, NEW);
-	row->change = row->mean[OLD] > 0 ? row->mean[NEW] / row->mean[OLD] - 1 : INFINITY;
 	row->low = row->samples[NEW] ? expm1(low) : -1;
 	row->high = row->samples[OLD] ? expm1(high) : INFINITY;
 	alpha /= 1 + uses_rest;

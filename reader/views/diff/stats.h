@@ -6,6 +6,8 @@
 
 #include "base/util.h"
 
+#define MOST_RUNS_HINTED 500
+
 enum side {
 	OLD,
 	NEW,
@@ -37,6 +39,20 @@ struct experiment {
 	double threshold;
 	bool has_intervals; /* costs are lengths of time that were measured, or some of them are */
 	struct doubts doubts[SIDES];
+
+	bool is_heap;		  /* costs are bytes, and the rest is only for those */
+	bool is_peak;		  /* they are of the moment when their sum was largest */
+	bool is_one_recording;	  /* the sides are pieces of it, so there can be no more runs */
+	double strides[SIDES];	  /* a smaller block may have no sample; 0 if all have one */
+	double byte_worth[SIDES]; /* what a byte adds to a run's cost */
+};
+
+/* The sampled blocks behind a row of a heap, over all runs of a side. */
+struct block_sums {
+	double bytes, calls;
+	/* These are of the side's mean. The second is the part from blocks taken over from the
+	 * other. */
+	double variance, shared_variance;
 };
 
 /* The weights behind a row, over all runs of a side. */
@@ -63,7 +79,10 @@ struct measure {
 	unsigned runs_to_settle; /* a side, interleaved; 0 if it is settled, or out of reach */
 
 	/* An input, which is needed for off-CPU intervals and wherever samples differ in weight. */
-	struct moments weights[SIDES][WEIGHT_KINDS];
+	union {
+		struct moments weights[SIDES][WEIGHT_KINDS];
+		struct block_sums blocks[SIDES]; /* for a heap */
+	};
 	/* And the part of the mean that the machine's state can multiply, as with page faults. */
 	double erratic[SIDES];
 	bool is_unseen;

@@ -58,3 +58,17 @@ double student_95(double freedom)
 	} while (step > 1e-4 * t);
 	return t;
 }
+
+/* Newton's method on the logarithm of the chance, which is concave, from above. */
+double normal_beyond(double chance)
+{
+	double z = sqrt(-2 * log(chance)), step;
+
+	do {
+		double tails = student_tails(z, INFINITY);
+
+		step = log(chance / tails) * tails / (sqrt(M_2_PI) * exp(-z * z / 2));
+		z -= step;
+	} while (step > 1e-4);
+	return z;
+}

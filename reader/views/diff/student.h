@@ -5,3 +5,5 @@
 double student_tails(double t, double freedom);
 /* The `t` for which that chance is 5%. */
 double student_95(double freedom);
+/* The normal distribution's `t` for any chance. */
+double normal_beyond(double chance);

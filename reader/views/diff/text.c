@@ -30,6 +30,8 @@ static struct words say_cost(const struct comparison *comparison, const struct d
 		snprintf(words.text, sizeof(words.text), "%.2f%%", cost);
 	else if (what ? what != MEASURE_HITS : comparison->inputs.at->event->record.unit == UNIT_NS)
 		return say_duration(cost);
+	else if (inputs_are_heaps(&comparison->inputs))
+		return say_size((uint64_t)round(MIN(cost, 0x1p63)));
 	else if (cost < 100)
 		snprintf(words.text, sizeof(words.text), "%.1f", cost);
 	else
@@ -51,8 +53,15 @@ static struct words say_change(double change)
 	return words;
 }
 
+static bool is_certain(const struct measure *measure)
+{
+	return measure->low == measure->high;
+}
+
 static struct path say_interval(const struct measure *measure)
 {
+	if (is_certain(measure))
+		return path_printf("%s", isfinite(measure->low) ? "exact" : "-");
 	if (isfinite(measure->high))
 		return path_printf("%s to %s", say_change(measure->low).text,
 				   say_change(measure->high).text);
@@ -71,22 +80,47 @@ static struct path say_finding(const struct comparison *comparison)
 	const struct measure *total = &comparison->total.measure;
 	bool is_time = comparison->inputs.at->event->record.unit == UNIT_NS;
 	bool is_worse = total->verdict == VERDICT_SLOWER;
+	bool is_partial =
+		inputs_are_heaps(&comparison->inputs) && inputs_heap_gap(&comparison->inputs);
+	const char *what = is_partial ? "total that was seen" : "total";
 
 	if (total->verdict == VERDICT_SAME)
-		return path_printf("The total is the same, to within %g%%",
+		return path_printf("The %s is the same, to within %g%%", what,
 				   comparison->options->threshold);
 	if (total->verdict == VERDICT_UNSURE)
 		return path_printf("It is unsure whether the total changed");
 	if (!is_time || comparison->options->per == PER_SECOND)
-		return path_printf("The total is %s", is_worse ? "higher" : "lower");
+		return path_printf("The %s is %s", what, is_worse ? "higher" : "lower");
 	return path_printf("The new one is %s", is_worse ? "slower" : "faster");
+}
+
+static const char *cost_name(const struct diff_inputs *inputs)
+{
+	const struct trace_event *event = inputs->at->event;
+
+	if (event_is_heap(event))
+		return inputs_are_of(inputs, HEAP_EVENT_PEAK) ? "the heap at its peak" :
+		       inputs_are_of(inputs, HEAP_EVENT_LEAK) ? "the heap left at the end" :
+								"memory allocated";
+	return event->record.unit == UNIT_NS ? event_time_name(event) : event->record.name;
+}
+
+static void write_measure(const struct diff_printer *printer)
+{
+	const struct diff_inputs *inputs = &printer->comparison->inputs;
+	enum diff_per per = inputs->options->per;
+
+	text_put(printer->out, cost_name(inputs));
+	if (per == PER_RUN && event_is_snapshot(inputs->at->event))
+		return;
+	fputs(per == PER_HIT ? " for each " : " a ", printer->out);
+	text_put(printer->out, diff_per_name(inputs->options));
 }
 
 static void write_sentence(const struct diff_printer *printer)
 {
 	const struct comparison *comparison = printer->comparison;
 	const struct measure *total = &comparison->total.measure;
-	const struct event_record *event = &comparison->inputs.at->event->record;
 	const char *bold = printer->is_markdown ? "**" : "";
 
 	if (comparison->options->per == PER_SHARE) {
@@ -103,18 +137,16 @@ static void write_sentence(const struct diff_printer *printer)
 	screen_printf(printer->screen, color_of(total->verdict) ?: COLOR_BOLD, "%s%s%s", bold,
 		      say_finding(comparison).text, bold);
 	fputs(": ", printer->out);
-	text_put(printer->out, event->unit == UNIT_NS ?
-				       event_time_name(comparison->inputs.at->event) :
-				       event->name);
-	fputs(comparison->options->per == PER_HIT ? " for each " : " a ", printer->out);
-	text_put(printer->out, comparison->options->per == PER_HIT ?
-				       comparison->options->per_marker :
-			       comparison->options->per == PER_RUN ? "run" :
-								     "second");
-	fprintf(printer->out, " went from %s to %s, %s (95%% interval: %s).\n",
+	write_measure(printer);
+	fprintf(printer->out, " went from %s to %s",
 		say_cost(comparison, &comparison->total, OLD).text,
-		say_cost(comparison, &comparison->total, NEW).text, say_change(total->change).text,
-		say_interval(total).text);
+		say_cost(comparison, &comparison->total, NEW).text);
+	if (isfinite(total->change))
+		fprintf(printer->out, ", %s", say_change(total->change).text);
+	if (isfinite(total->low))
+		fprintf(printer->out, " (%s%s)",
+			is_certain(total) ? "" : "95% interval: ", say_interval(total).text);
+	fputs(".\n", printer->out);
 }
 
 void comparison_write_sentence(const struct comparison *comparison, const struct screen *screen)
@@ -123,18 +155,22 @@ void comparison_write_sentence(const struct comparison *comparison, const struct
 		.comparison = comparison, .screen = screen, .out = screen->out });
 }
 
-void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
-			    bool in_full)
+static void tell_runs(const struct diff_inputs *inputs, const struct listener *to, bool in_full)
 {
-	const struct diff_inputs *inputs = &comparison->inputs;
 	size_t old = inputs->runs[OLD].len, new = inputs->runs[NEW].len;
+	bool is_heap = inputs_are_heaps(inputs);
 
-	if (!in_full && !comparison->rows.len && !comparison->markers.len)
-		tell_note(to, "Neither side has a sample, so there is nothing to compare.");
-	if (old == 1 && new == 1)
+	if (is_heap && old == 1 && new == 1)
+		tell_note(to,
+			  "%s, so the intervals allow for the error of sampling, and not for "
+			  "variation %s.",
+			  inputs->is_one_recording ? "These are pieces of one recording" :
+						     "Each side has one run",
+			  inputs->is_one_recording ? "in its load" : "between runs");
+	else if (old == 1 && new == 1)
 		tell_note(to, "With one run a side, variation between runs was not measured, "
 			      "so only a large change gets a verdict.");
-	else if (old == 1 || new == 1)
+	else if (!is_heap && MIN(old, new) == 1)
 		tell_note(
 			to,
 			"The %s side has one run, which may be an odd one, so only a large change "
@@ -143,18 +179,73 @@ void comparison_tell_method(const struct comparison *comparison, const struct li
 	else if (in_full)
 		tell_note(to, "%zu old and %zu new runs%s.", old, new,
 			  inputs->is_interleaved ? ", interleaved" : "");
-	if (!inputs->is_interleaved)
+	if (is_heap && !inputs->is_interleaved && inputs->options->drift > 0)
+		tell_note(to, "%g%% is allowed for drift (--drift).", inputs->options->drift);
+	else if (!is_heap && !inputs->is_interleaved)
 		tell_note(
 			to,
 			"The runs were not interleaved, so %g%% is allowed for drift (--drift)%s; "
 			"'tr diff --run' needs none.",
-			comparison->options->drift,
+			inputs->options->drift,
 			MIN(old, new) == 1 ? ", and more for a single run" : "");
-	if (comparison->options->fail_over >= 0 && (in_full || comparison->fails_gate))
-		tell_note(to, "The gate at %g%% %s.", comparison->options->fail_over,
-			  comparison->total.fails_gate ? "fails, by the total" :
-			  comparison->fails_gate       ? "fails, by the rows that are marked" :
-							 "passes");
+}
+
+/* The mean of a side's runs. False if a trace lacks that event of the heap. */
+static bool say_heap(const struct diff_inputs *inputs, enum heap_event kind, enum side side,
+		     struct words *words)
+{
+	uint64_t bytes = 0;
+
+	vec_each (input, inputs) {
+		const struct profile *profile = &input->profile;
+		const struct trace_event *event = trace_heap_event(&profile->trace, kind);
+
+		if (!event || (event->record.flags & EVENT_PARTIAL))
+			return false;
+		vec_each (bucket, &profile->buckets)
+			if (input->side == side && bucket_is_of(profile, bucket, event) &&
+			    input_place_of(input, bucket) != RUN_LEFT_OUT)
+				bytes += bucket->cost.weight;
+	}
+	*words = say_size(bytes / inputs->runs[side].len);
+	return true;
+}
+
+/* Whoever recorded heaps is likely to have come for them. */
+static void tell_of_heaps(const struct diff_inputs *inputs, const struct listener *to)
+{
+	AUTO(buffer_free) struct buffer figures = {};
+
+	for (enum heap_event kind = HEAP_EVENT_ALLOC; kind < HEAP_EVENT_COUNT; kind++) {
+		struct words old, new;
+
+		if (!say_heap(inputs, kind, OLD, &old) || !say_heap(inputs, kind, NEW, &new))
+			return;
+		buffer_printf(&figures, "%s%s %s to %s", figures.len ? ", " : "",
+			      trace_heap_event(&inputs->at->profile.trace, kind)->record.name,
+			      old.text, new.text);
+	}
+	tell_note(to, "The heap is not judged here: %s. For that, add --event alloc, peak or leak.",
+		  buffer_text(&figures));
+}
+
+void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
+			    bool in_full)
+{
+	double limit = comparison->options->fail_over;
+
+	if (!in_full && !comparison->rows.len && !comparison->markers.len)
+		tell_note(to, "Neither side has a sample, so there is nothing to compare.");
+	tell_runs(&comparison->inputs, to, in_full);
+	if (!comparison->options->event)
+		tell_of_heaps(&comparison->inputs, to);
+	if (comparison->gate == GATE_FAILED)
+		tell_note(to, "The gate at %g%% fails, by %s.", limit,
+			  comparison->total.fails_gate ? "the total" : "the rows that are marked");
+	else if (comparison->gate == GATE_UNDECIDED && in_full)
+		tell_note(to, "The gate at %g%% is undecided: %s.", limit, comparison->blind_spot);
+	else if (comparison->gate == GATE_PASSED && in_full)
+		tell_note(to, "The gate at %g%% passes.", limit);
 }
 
 void comparison_tell_advice(const struct comparison *comparison, const struct listener *to)
@@ -241,11 +332,15 @@ static void write_path(const struct diff_printer *printer, const struct strings 
 	}
 }
 
-static struct words say_verdict(const struct diff_row *row)
+static struct words say_verdict(const struct comparison *comparison, const struct diff_row *row)
 {
-	const char *name = verdict_name(row->measure.verdict);
+	enum verdict verdict = row->measure.verdict;
+	const char *name = verdict_name(verdict);
 	struct words words;
 
+	if (inputs_are_heaps(&comparison->inputs) &&
+	    (verdict == VERDICT_SLOWER || verdict == VERDICT_FASTER))
+		name = verdict == VERDICT_SLOWER ? "more" : "less";
 	if (row->measure.runs_to_settle)
 		snprintf(words.text, sizeof(words.text), "%s (%u)", name,
 			 row->measure.runs_to_settle);
@@ -271,7 +366,8 @@ static void write_row(const struct diff_printer *printer, const struct diff_row 
 	const struct measure *measure = &row->measure;
 	struct words old = say_cost(printer->comparison, row, OLD);
 	struct words new = say_cost(printer->comparison, row, NEW);
-	struct words change = say_change(measure->change), verdict = say_verdict(row);
+	struct words change = say_change(measure->change),
+		     verdict = say_verdict(printer->comparison, row);
 	struct path interval = say_interval(measure);
 
 	write_cells(

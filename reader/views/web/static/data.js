@@ -96,6 +96,7 @@
  * @property {string[][]} commands
  * @property {string} sentence
  * @property {Notices} method
+ * @property {boolean} isHeap
  * @property {boolean} byTotal
  * @property {number} percentLimit
  * @property {number} leastPercent

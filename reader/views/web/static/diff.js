@@ -21,6 +21,12 @@ const MEASURES = {
     span_mean: 'mean span'
 };
 
+/** @type {Record<string, string>} */
+const HEAP_VERDICTS = {
+    slower: 'more',
+    faster: 'less'
+};
+
 /** @param {?number} percent */
 function sayChange(percent) {
     if (percent === null || !isFinite(percent))
@@ -32,9 +38,15 @@ function sayChange(percent) {
     return `${percent > 0 ? '+' : ''}${percent.toFixed(Math.abs(percent) < 999.95 ? 1 : 0)}%`;
 }
 
-/** @type {(low: ?number, high: ?number) => string} */
-const sayInterval = (low, high) =>
-    `${sayChange(low)} ${high === null ? 'or more' : `to ${sayChange(high)}`}`;
+/**
+ * @param {?number} low
+ * @param {?number} high
+ */
+function sayInterval(low, high) {
+    if (low === high)
+        return low === null ? '-' : 'exact';
+    return `${sayChange(low)} ${high === null ? 'or more' : `to ${sayChange(high)}`}`;
+}
 
 /** @type {(hue: number, isOwn: boolean) => string} */
 const changeColor = (hue, isOwn) =>
@@ -56,18 +68,24 @@ function intervalCell(row) {
     const place = percent =>
         percent === null ? 100 : clamp(50 + 25 * Math.log2(1 + percent / 100), 0, 100);
     const [line, dot] = [make('i', ''), make('b', '')];
-    const low = row.ci_low_pct === null ? 0 : place(row.ci_low_pct);
+    const low = place(row.ci_low_pct);
     line.style.left = `${low}%`;
     line.style.width = `${place(row.ci_high_pct) - low}%`;
     dot.style.left = `${place(row.change_pct)}%`;
     return make('td', toneOf(row), make('div', 'interval', line, dot));
 }
 
-/** @param {DiffRow} row */
-function verdictCell(row) {
+/** @type {(verdict: string, isHeap: boolean) => string} */
+const sayVerdict = (verdict, isHeap) => (isHeap && HEAP_VERDICTS[verdict]) || verdict;
+
+/**
+ * @param {DiffRow} row
+ * @param {boolean} isHeap
+ */
+function verdictCell(row, isHeap) {
     const {sign} = SIGNIFICANT[row.verdict] || {sign: ''};
     const more = row.runs_to_settle ? ` (${row.runs_to_settle})` : row.fails_gate ? ', FAILS' : '';
-    const cell = make('td', toneOf(row), sign + row.verdict + more);
+    const cell = make('td', toneOf(row), sign + sayVerdict(row.verdict, isHeap) + more);
     if (row.runs_to_settle)
         cell.title = `About ${row.runs_to_settle} interleaved runs a side would settle it`;
     return cell;
@@ -98,6 +116,7 @@ class DiffPage {
         const [finding, ...figures] = data.sentence.split(': ');
         this.data = data;
         this.isInverted = false;
+        this.isHeap = data.isHeap;
         this.flame = new FlameGraph(data.frames, this.root());
         this.table = new Table('table', this.columns());
         new Table('markers', this.columns()).show(comparison.markers);
@@ -125,7 +144,8 @@ class DiffPage {
     redraw() {
         this.flame.layOut();
         showLegend('legend', [
-            [changeColor(27, true), '▲ slower'], [changeColor(208, true), '▼ faster'],
+            [changeColor(27, true), `▲ ${sayVerdict('slower', this.isHeap)}`],
+            [changeColor(208, true), `▼ ${sayVerdict('faster', this.isHeap)}`],
             [changeColor(27, false), 'pale: mostly below'], [tint(0, 0), 'same or unsure']
         ]);
     }
@@ -158,6 +178,8 @@ class DiffPage {
 	 */
     sayCost(cost, measure) {
         const unit = measure ? (measure === 'hits' ? 'count' : 'ns') : this.data.comparison.unit;
+        if (unit === 'bytes')
+            return saySize(cost);
         if (unit === 'count')
             return cost < 100 ? cost.toFixed(1) : sayCount(cost);
         return unit === 'ns' ? sayDuration(cost) : `${cost.toFixed(2)}%`;
@@ -183,7 +205,8 @@ class DiffPage {
                 sign: change && change.sign,
                 expand: () => children[call].map(frameOf),
                 color: () => change ? changeColor(change.hue, isOwn) : tint(0, 0),
-                describe: () => [`${verdict}: ${this.sayCost(before)} → ${this.sayCost(after)}`,
+                describe: () => [`${sayVerdict(verdict, this.isHeap)}: ${this.sayCost(before)} → ${
+                                     this.sayCost(after)}`,
                     `${sayChange(100 * (after / before - 1))} (95% interval: ${
                         sayInterval(low, high)})`],
             };
@@ -217,7 +240,12 @@ class DiffPage {
             },
             {title: '95% interval', width: 14, key: row => Number(row.ci_low_pct), cell: textCell},
             {title: '¼× to 4×', width: 12, key: ratio, cell: intervalCell},
-            {title: 'Verdict', width: 10, key: row => row.verdict, cell: verdictCell},
+            {
+                title: 'Verdict',
+                width: 10,
+                key: row => row.verdict,
+                cell: row => verdictCell(row, this.isHeap)
+            },
             {title: 'Name', key: subjectOf, cell: subjectCell},
         ];
     }

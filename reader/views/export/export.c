@@ -4,6 +4,18 @@
 #include "reader/profile/naming.h"
 #include "reader/trace/runs.h"
 
+/* Unless an event was chosen, the heap comes beside the first. A picture has room only for one. */
+static void choose_heap(struct export_job *job, enum export_format format)
+{
+	const struct trace *trace = &job->profile->trace;
+	bool adds_heap = !job->is_event_chosen && trace_heap_event(trace, HEAP_EVENT_ALLOC);
+
+	if (adds_heap && format == EXPORT_SVG)
+		job->event = trace_heap_event(trace, HEAP_EVENT_PEAK) ?: job->event;
+	job->has_heap = adds_heap || event_is_heap(job->event);
+	job->gaps_of = adds_heap && format != EXPORT_SVG ? NULL : job->event;
+}
+
 bool export_write(struct profile *profile, const struct export_options *options, FILE *out,
 		  struct error *err)
 {
@@ -18,17 +30,7 @@ bool export_write(struct profile *profile, const struct export_options *options,
 	    !profile_name(profile,
 			  options->format == EXPORT_PPROF ? NAMING_LINES : NAMING_FUNCTIONS, err))
 		return false;
-	job.has_heap = job.is_event_chosen ? event_is_heap(job.event) :
-					     !!trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
-	job.gaps_of = job.event;
-	/* A picture has room for one event, and the other formats have the heap beside the first.
-	 */
-	if (job.has_heap && !job.is_event_chosen) {
-		job.gaps_of = options->format == EXPORT_SVG ?
-				      trace_heap_event(&profile->trace, HEAP_EVENT_PEAK) :
-				      NULL;
-		job.event = job.gaps_of ?: job.event;
-	}
+	choose_heap(&job, options->format);
 	profile_tell_gaps(profile, job.gaps_of, profile->trace.listener);
 	return exporters[options->format](&job, err);
 }

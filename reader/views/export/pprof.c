@@ -37,7 +37,7 @@ struct pprof {
 	struct pool strings;
 	struct map string_numbers, functions; /* each to a number plus 1 */
 	VEC(struct pprof_column) columns;
-	size_t default_column;
+	struct pprof_column first; /* the one that pprof shows by default */
 };
 
 static void pprof_free(struct pprof *pprof)
@@ -125,7 +125,7 @@ static void put_comment(void *context, const char *text)
 
 static void put_head(struct pprof *pprof)
 {
-	const struct pprof_column *first = &pprof->columns.at[pprof->default_column];
+	const struct pprof_column *first = &pprof->first;
 	const struct trace *trace = &pprof->job->profile->trace;
 
 	string_number(pprof, "");
@@ -275,7 +275,7 @@ static bool add_events(struct pprof *pprof)
 		return true;
 	if (!add_column(pprof, job->event, "samples", true) || !add_event(pprof, job->event))
 		return false;
-	pprof->default_column = pprof->columns.len - 1;
+	pprof->first = *vec_last(&pprof->columns);
 	if (job->is_event_chosen)
 		return true;
 	vec_each (event, &trace->events)
@@ -316,8 +316,8 @@ static bool add_heap(struct pprof *pprof)
 		if (!add_column(pprof, event, types[i].objects, true) ||
 		    !add_column(pprof, event, types[i].space, false))
 			return false;
-		if (event->heap == first)
-			pprof->default_column = pprof->columns.len - 1;
+		if (event->heap == first || !pprof->first.event)
+			pprof->first = *vec_last(&pprof->columns);
 	}
 	return true;
 }

@@ -311,3 +311,14 @@ def test_a_curve_begins_with_what_was_live(ws):
     story().end().save(ws)
     events = chrome_events(ws, "--time", "220ms,280ms")
     assert counter(events, "heap") == [(220, 3)] and counter(events, "RSS") == [(220, 7)]
+
+
+def test_pprof_leaves_inlined_plumbing_out_of_the_heap_only(ws):
+    app = compiled("askers/containers.cc", "-O2", "-g", "-pthread", compiler="g++")
+    code = app.instructions("by_vector")
+    *_, grows = (end for (_, text), (end, _) in zip(code, code[1:]) if "<_Znwm" in text)
+    stack = [app.call("main", "by_vector"), app.frame(grows, exact=False)]
+    Trace(heap=True).start().work(stack, 1).alloc(stack, 4096).end().save(ws)
+    ws.tr("export", "-o", "tr.pb.gz")
+    assert pprof_flat(ws) == dict(by_vector=4096)
+    assert "::allocate" in pprof(ws, "-top", "-sample_index=cpu")

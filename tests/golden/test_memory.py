@@ -13,6 +13,7 @@ from typing import NamedTuple
 import perf_data
 import pytest
 from examples import namesakes_program
+from heap_story import story
 from objects import ANONYMOUS, INTERPRETER, KERNEL, Embedded, Frame, Script, output_of
 from python_stacks import CALL, python
 from trace_builder import BEGIN, CUT, END, Trace
@@ -67,6 +68,9 @@ trtool export a.dat --format svg -o out/x
 trtool export a.dat --format pprof -o out/x
 trtool export a.dat --format chrome -o out/x
 trtool export a.dat --format speedscope -o out/x
+trtool export story.dat --format html --time 0.15s, -o out/x
+trtool export story.dat --format pprof -o out/x
+trtool export story.dat --format chrome -o out/x
 trtool info a.dat
 trtool info bundle.tar.zst --format json
 trtool check a.dat bundle.tar.zst
@@ -145,6 +149,7 @@ def inputs(module_ws):
     write_trace(app, "here", 1).save(ws, "a.dat")
     write_trace(app.copy_to(ws / "app2"), "there", 3).save(ws, "b.dat")
     write_python_trace(ws, app.copy_to(ws / "game")).save(ws, "python.dat")
+    story().leave().exit().end().save(ws, "story.dat")
     gone = app.copy_to(ws / "gone")
     with open(gone.file, "ab") as file:
         file.write(b"another file")

@@ -347,13 +347,14 @@ def test_the_heap_agrees_with_the_report(ws, browser):
     story().leave().end().save(ws)
     page = export(ws, browser)
     assert page.texts("#event option") == ["cpu-clock", "alloc", "peak", "leak", "live"]
-    assert page.text("#sum") == "About 11.0 MiB live at the peak, 3 allocations"
+    assert page.text("#sum") == "About 11.0 MiB live at the peak"
     assert "peak RSS was 12.0 MiB" in page.text("#notices")
     assert page.texts("#states li") == ["live heap", "RSS"]
     for event in "peak", "leak", "cpu-clock", "alloc":
         choose(page, "event", event)
         assert_as_reported(page, ws, "-e", event)
-    assert page.text("#sum") == "About 16.6 MiB allocated, 645 allocations"
+    assert page.text("#sum") == "About 16.6 MiB allocated"
+    assert status(page) == "all · 100.00%, 16.6 MiB, 645 allocations"
     type_range(page, 0.25, 0.45)
     assert_as_reported(page, ws, "-e", "alloc", "--time", "250ms,450ms")
     choose(page, "event", "leak")
@@ -370,7 +371,7 @@ def test_what_was_live_at_a_moment(ws, browser):
         type_range(page, 0, moment)
         assert page.find("#event").get_attribute("value") == "live"
         assert_as_reported(page, ws, "-e", "leak", "--time", f",{moment}s")
-    assert page.text("#sum") == "About 4.0 MiB live at 0.450000 s, 3 allocations"
+    assert page.text("#sum") == "About 4.0 MiB live at 0.450000 s"
 
     choose(page, "event", "cpu-clock")
     assert page.text("#sum") == "50.0 ms of CPU time, 50 samples"
@@ -422,7 +423,7 @@ def test_a_busy_heap_gives_a_small_page(ws, browser):
     assert (ws / "tr.html").stat().st_size < 3 << 20
     assert selves(page) == dict(spike="999.0 KiB")
     choose(page, "event", "leak")
-    assert page.text("#sum") == "17 B live at the end, 1 allocation"
+    assert page.text("#sum") == "17 B live at the end"
 
 
 def test_svg_of_the_heap(ws):

@@ -69,8 +69,8 @@ bool curves_init(struct heap_curves *curves, const struct profile *profile)
 bool curves_take_change(struct heap_curves *curves, uint64_t time, const struct bucket *block,
 			enum heap_change fate)
 {
-	size_t number =
-		process_number(curves, &curves->profile->contexts.at[block->context].thread);
+	const struct thread_record *thread = &curves->profile->contexts.at[block->context].thread;
+	size_t number = process_number(curves, thread);
 	struct heap_levels *process;
 
 	if (!number)
@@ -79,6 +79,9 @@ bool curves_take_change(struct heap_curves *curves, uint64_t time, const struct 
 	if (fate == HEAP_KEPT && time >= curves->times.end)
 		return true;
 	process = &curves->processes.at[number - 1];
+	/* A process is known by its last name, and not by that from before an exec. */
+	if (!fate && thread->tid == thread->pid)
+		process->thread = *thread;
 	return set_level(curves, &process->live, &curves->runs.at[process->run].live, time,
 			 curve_last(&process->live) +
 				 (fate ? -block->cost.weight : block->cost.weight));

@@ -173,7 +173,6 @@ static bool write_event(const struct html_export *html, const struct trace_event
 			bool is_live, struct json *json)
 {
 	const char *name = is_live ? "live" : event->record.name;
-	const struct profile *profile = html->job->profile;
 	AUTO(notices_free) struct notices gaps = NOTICES_INIT(NULL);
 	struct listener listener = notices_listener(&gaps);
 	bool is_time = event->record.unit == UNIT_NS, done;
@@ -189,10 +188,7 @@ static bool write_event(const struct html_export *html, const struct trace_event
 		if (part->record.name && event_includes(event, part))
 			write_part(json, is_live ? LIVE_ID : part->record.id, part->state);
 	json_end_array(json);
-	profile_tell_gaps(profile, event, &listener);
-	if (event_is_heap(event) && !is_live)
-		tell_note(&listener, "%s",
-			  say_heap_total(profile, event, profile_cost(profile, event)).text);
+	profile_tell_gaps(html->job->profile, event, &listener);
 	done = notices_write(&gaps, json);
 	json_end_object(json);
 	return done;
@@ -344,6 +340,15 @@ static void tell_thinned(const struct html_export *html, const struct listener *
 			  say_duration((double)html->cells.slice).text);
 }
 
+static void tell_heap_totals(const struct profile *profile, const struct listener *to)
+{
+	vec_each (event, &profile->trace.events)
+		if (event_is_heap(event))
+			tell_note(
+				to, "%s",
+				say_heap_total(profile, event, profile_cost(profile, event)).text);
+}
+
 static bool write_data(struct html_export *html, struct json *json)
 {
 	AUTO(notices_free) struct notices notices = NOTICES_INIT(html->trace->listener);
@@ -355,6 +360,8 @@ static bool write_data(struct html_export *html, struct json *json)
 	/* Whoever made the page knows these already. */
 	notices.next = NULL;
 	profile_tell_doubts(html->job->profile, &listener);
+	if (html->job->has_heap)
+		tell_heap_totals(html->job->profile, &listener);
 	notices.next = html->trace->listener;
 	return write_events(html, json) && write_stacks(html, json) && write_cells(html, json) &&
 	       (!html->job->has_heap || write_heap(html, json)) &&

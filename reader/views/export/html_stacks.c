@@ -64,15 +64,15 @@ static bool make_stack(struct page_stacks *stacks, const struct stack_cursor *cu
 	struct profile *profile = stacks->profile;
 	const struct bucket *bucket = cursor->bucket;
 	const struct context *context = &profile->contexts.at[bucket->context];
-	uint64_t whole = profile->trace.events.at[context->event].cost.weight;
+	const struct trace_event *event = &profile->trace.events.at[context->event];
 	struct thread_record thread = context->thread;
 
 	*stack = (struct page_stack){
 		.node = CALL_ROOT,
 		.event = context->event,
 		.self = cursor->frames.at[cursor->self]->function->index,
-		.samples = bucket->cost.samples,
-		.share = percent_of(bucket->cost.weight, whole) / 100,
+		.samples = event_is_snapshot(event) ? 1 : bucket->cost.samples,
+		.share = percent_of(bucket->cost.weight, event->cost.weight) / 100,
 	};
 	thread.comm = pool_string(&profile->trace.strings, thread.comm);
 	if (!thread.comm || !stacks_thread(stacks, &thread, &stack->thread) ||

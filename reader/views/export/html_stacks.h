@@ -10,9 +10,9 @@
 
 struct page_stack {
 	uint32_t node, thread, event;
-	uint32_t self; /* the frame whose self cost it is */
-	uint64_t samples;
-	double share; /* of its event */
+	uint32_t self;	  /* the frame whose self cost it is */
+	uint64_t samples; /* that have times of their own */
+	double share;	  /* of its event */
 };
 
 struct page_thread {

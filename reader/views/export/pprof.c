@@ -175,6 +175,17 @@ static void put_lines(struct pprof *pprof, const struct inline_frame *frames, si
 	put_nested(&pprof->out, PROFILE_LOCATION, &pprof->message);
 }
 
+static void put_location(struct pprof *pprof, uint32_t index, uint64_t mapping)
+{
+	const struct profile *profile = pprof->job->profile;
+	const struct site *site = &profile->sites.at[index];
+
+	put_number(&pprof->message, LOCATION_ID, index + 1);
+	put_number(&pprof->message, LOCATION_MAPPING, mapping);
+	put_number(&pprof->message, LOCATION_ADDRESS, site_address(site));
+	put_lines(pprof, &profile->frames.at[site->first_frame], site->frame_count);
+}
+
 /*
  * Addresses are the binary's own. Every mapping claims to have all its names, or pprof would take
  * those that we refused from whatever is at the path now.
@@ -193,10 +204,9 @@ static void put_binary(struct pprof *pprof, const struct binary *binary, uint64_
 			offset = site->offset;
 		range = (struct range){ .start = MIN(range.start, address),
 					.end = MAX(range.end, address + 1) };
-		put_number(&pprof->message, LOCATION_ID, *index + 1);
-		put_number(&pprof->message, LOCATION_MAPPING, id);
-		put_number(&pprof->message, LOCATION_ADDRESS, address);
-		put_lines(pprof, &profile->frames.at[site->first_frame], site->frame_count);
+		put_location(pprof, *index, id);
+		if (site->outer_part)
+			put_location(pprof, site->outer_part, id);
 	}
 	put_number(&pprof->message, MAPPING_ID, id);
 	put_number(&pprof->message, MAPPING_START, range.start & ~PAGE_MASK);

@@ -27,7 +27,6 @@
  *     live.
  * @property {[id: number, state: number][]} parts The recorded events that it is the sum of.
  * @property {string[]} warnings
- * @property {string[]} notes
  */
 
 /**

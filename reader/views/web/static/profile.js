@@ -132,10 +132,7 @@ class ProfilePage {
 
     showChoice() {
         const {warnings, notes} = this.data;
-        showNotices({
-            warnings: [...this.event.warnings, ...warnings],
-            notes: [...this.event.notes, ...notes]
-        });
+        showNotices({warnings: [...this.event.warnings, ...warnings], notes});
         this.table.retitle(COUNT_COLUMN, this.event.heap ? 'Self allocations' : 'Self samples');
         this.timeline.show(lanesFor(this.samples, this.choice()));
     }
@@ -164,9 +161,8 @@ class ProfilePage {
             leak: 'live at the end',
             live: `live at ${at(Math.min(moment, to))}`,
         }[heap];
-        return samples ?
-            `${isSampled ? 'About ' : ''}${saySize(weight)} ${which}${this.saySamples(samples)}` :
-            `No recorded block was ${which}`;
+        return samples ? `${isSampled ? 'About ' : ''}${saySize(weight)} ${which}` :
+                         `No recorded block was ${which}`;
     }
 
     showSums() {

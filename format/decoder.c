@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "format/columns.h"
+#include "format/heap_breaks.h"
 
 /* Of decoding one payload. A malformed one is damage; any other failure ends the reading. */
 enum verdict {
@@ -24,6 +25,8 @@ struct decoder {
 	bool intact;
 	bool lost_count;	 /* damage hid a header, so a jump in the sequence is no news */
 	struct time_span latest; /* of the last chunk that had times */
+	uint64_t samples_start;	 /* of the last chunk of them */
+	struct heap_breaks breaks;
 };
 
 void decoder_free(struct decoder *decoder)
@@ -32,6 +35,7 @@ void decoder_free(struct decoder *decoder)
 		return;
 	chunk_source_free(&decoder->source);
 	predictor_free(&decoder->predictor);
+	heap_breaks_free(&decoder->breaks);
 	arena_free(&decoder->scratch);
 	vec_free(&decoder->marker_types);
 	pool_free(&decoder->strings);
@@ -85,7 +89,8 @@ static enum verdict define(struct decoder *decoder, const struct record *record,
 		}
 		kept = predictor_add_event(&decoder->predictor, &record->event);
 	}
-	return kept || fail_memory(err) ? GOOD : STOP;
+	return (kept && heap_breaks_define(&decoder->breaks, record)) || fail_memory(err) ? GOOD :
+											    STOP;
 }
 
 static enum verdict decode_records(struct decoder *decoder, struct cursor in, bool timed,
@@ -213,13 +218,12 @@ static bool report(struct decoder *decoder, const struct chunk *chunk, struct ti
 		   bool hides_times, struct error *err)
 {
 	struct error cause = *err;
-	struct damage damage = {
-		.cause = cause.text,
-		.span = span,
-		.hides_times = hides_times,
-		.loses_samples = hides_times || (span.first && chunk->header.type == CHUNK_SAMPLES)
-	};
+	struct damage damage = { .cause = cause.text, .span = span, .hides_times = hides_times };
 
+	/* A chunk that is hidden starts no earlier than the last of its type. */
+	if (hides_times || (span.first && chunk->header.type == CHUNK_SAMPLES))
+		heap_breaks_lose(&decoder->breaks,
+				 hides_times ? decoder->samples_start : span.first);
 	if (chunk->has_header)
 		error_prefix(&cause, "chunk %" PRIu32 " at byte %" PRIu64, chunk->header.sequence,
 			     chunk->offset);
@@ -268,6 +272,8 @@ static bool take_header(struct decoder *decoder, const struct chunk *chunk, stru
 	decoder->lost_count = false;
 	if (chunk->header.span.first)
 		decoder->latest = chunk->header.span;
+	if (chunk->header.type == CHUNK_SAMPLES)
+		decoder->samples_start = chunk->header.span.first;
 	if (!(chunk->header.flags & CHUNK_STARTS_SEGMENT))
 		return true;
 	decoder->intact = true;
@@ -280,6 +286,8 @@ static bool take_payload(struct decoder *decoder, const struct chunk *chunk, str
 	const struct visitor *visitor = decoder->visitor;
 	enum verdict verdict;
 
+	if (!heap_breaks_give(&decoder->breaks, visitor, err))
+		return false;
 	decoder->result->chunk_offset = chunk->offset;
 	if (visitor->chunk && !visitor->chunk(visitor->context, &chunk->header, err))
 		return false;

@@ -13,7 +13,6 @@ struct damage {
 	const char *cause;     /* as in "chunk 7 at byte 4096: checksum mismatch" */
 	struct time_span span; /* of what was lost, as far as that is known */
 	bool hides_times;      /* a header is gone, so the span only says where the loss begins */
-	bool loses_samples;    /* or may have */
 };
 
 /*
@@ -29,6 +28,11 @@ struct visitor {
 	bool (*symbol)(void *context, const struct symbol *symbol, struct error *err);
 	bool (*damage)(void *context, const struct damage *damage, struct error *err);
 	bool (*mark)(void *context, const struct mark *mark, struct error *err);
+	/*
+	 * Where a trace goes on after samples were lost: one that is HEAP_BROKEN for each run that
+	 * may have live blocks. Whoever follows or copies the heap must take it as the trace's own.
+	 */
+	bool (*heap_break)(void *context, const struct sample *sample, struct error *err);
 	/* After the marks of a chunk, if all could be decoded. */
 	bool (*marks_chunk)(void *context, struct time_span span, struct cursor payload,
 			    struct error *err);

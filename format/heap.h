@@ -23,6 +23,7 @@ enum heap_change {
 	HEAP_LEFT,	/* its process has ended, and never freed it */
 	HEAP_FORGOTTEN, /* whether it was freed cannot be known */
 	HEAP_RESTATED,	/* of no one block: of its run, only those that are kept next are live */
+	HEAP_BROKEN, /* of no one block: samples were lost here, so all of its run are forgotten */
 	HEAP_CHANGE_COUNT,
 };
 
@@ -38,4 +39,14 @@ static inline void event_set_heap(struct event_record *event, enum heap_change c
 	attributes_put(&event->attributes, ATTRIBUTE_BLOCK, 0);
 	if (change < HEAP_FREED)
 		attributes_put(&event->attributes, ATTRIBUTE_SIZE, 0);
+}
+
+/* What event_set_heap() was given, or HEAP_UNTOLD if it is no such event. */
+static inline enum heap_change event_heap_change(const struct event_record *event)
+{
+	uint64_t change = event->attributes.values[ATTRIBUTE_CHANGE];
+
+	return (event->flags & EVENT_HEAP) && event->unit == UNIT_BYTES && change <= HEAP_FREED ?
+		       change :
+		       HEAP_UNTOLD;
 }

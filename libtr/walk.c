@@ -79,7 +79,9 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 		return true;
 	begin_event(walk, time, of->event, &of->thread);
 	walk->event.weight = bucket->cost.weight;
-	walk->event.unit = type->record.unit == UNIT_NS ? TR_UNIT_NS : TR_UNIT_COUNT;
+	walk->event.unit = type->record.unit == UNIT_NS	   ? TR_UNIT_NS :
+			   type->record.unit == UNIT_BYTES ? TR_UNIT_BYTES :
+							     TR_UNIT_COUNT;
 	walk->event.cpu = of->cpu;
 	return add_stack(walk, bucket) ? hand_over(walk, err) : fail_memory(err);
 }

@@ -111,13 +111,15 @@ static bool add_type(struct tr_writer *writer, const char *name, uint32_t unit, 
 	struct written_type type = { .period = period };
 	struct event_record event = { .id = writer->types.len,
 				      .name = name,
-				      .unit = unit == TR_UNIT_NS ? UNIT_NS : UNIT_COUNT,
+				      .unit = unit == TR_UNIT_NS    ? UNIT_NS :
+					      unit == TR_UNIT_BYTES ? UNIT_BYTES :
+								      UNIT_COUNT,
 				      .period = period,
 				      .call_graph = CALL_GRAPH_FP };
 
 	if (!name || !*name)
 		return fail(err, "a type of sample needs a name");
-	if (unit != TR_UNIT_COUNT && unit != TR_UNIT_NS)
+	if (unit > TR_UNIT_BYTES)
 		return fail(err, "%u is not a unit", unit);
 	if (event.id > MAX_EVENT_ID)
 		return fail(err, "a trace holds at most %d types of sample", MAX_EVENT_ID + 1);

@@ -11,9 +11,11 @@ libreader_a_SOURCES = \
 	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/naming.c reader/profile/naming.h \
 	reader/profile/parallel_load.c reader/profile/parallel_load.h \
+	reader/profile/peak.c reader/profile/peak.h \
 	reader/profile/plumbing.c reader/profile/plumbing.h \
 	reader/profile/profile.c reader/profile/profile.h \
 	reader/profile/replay.c reader/profile/replay.h \
+	reader/profile/resident.c reader/profile/resident.h \
 	reader/profile/roles.c reader/profile/roles.h \
 	reader/profile/samplers.c reader/profile/samplers.h \
 	reader/profile/source_file.c reader/profile/source_file.h \

@@ -34,7 +34,7 @@ METADATA, TIMELINE, SAMPLES, SYMBOLS, INDEX, MARKS, CHECKPOINT = range(1, 8)
 MUST_UNDERSTAND, STARTS_SEGMENT = 1, 2
 MAX_PAYLOAD, MAX_STRING, MAX_FRAMES, MAX_FIELDS, MAX_RANK = 64 << 20, 1 << 20, 32768, 21, 127
 COOKIES = {1: "build_id", 2: "content", 3: "code", 4: "names"}
-ATTRIBUTES = {0: "state", 1: "sampler"}
+ATTRIBUTES = {0: "state", 1: "sampler", 2: "change", 3: "block", 4: "size"}
 
 # A field is NAME:TYPE. A number for a type is a uint of at most so many bits.
 HOST = "name:string kernel:string machine:string cpu_model:string cpus:64"
@@ -75,6 +75,7 @@ RECORDS = {
     38: ("run-end", "run:20 status:64 user_ns:64 system_ns:64"),
     39: ("count", "run:20 event:16 count:64"),
     40: ("usage", "run:20 cpu_ns:64 stolen_ns:64"),
+    41: ("resident", "run:20 pid:64 bytes:64 peak_bytes:64"),
 }
 
 

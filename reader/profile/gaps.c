@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/heap.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/damage.h"
 #include "reader/trace/runs.h"
@@ -33,7 +34,7 @@ static struct coverage coverage_of(const struct trace *trace, const struct trace
 
 	vec_each (run, &trace->runs) {
 		cpu_time_add(&coverage.cpu, run->cpu);
-		if (event->state <= STATE_RUNNING &&
+		if (event->state <= STATE_RUNNING && !event_is_heap(event) &&
 		    (run_event_flags(run, event) & EVENT_KERNEL_DENIED))
 			coverage.hidden_ns += run->cpu.system_ns;
 	}
@@ -113,10 +114,12 @@ static void tell_cut(const struct trace_event *event, const struct listener *to)
 				end == STACK_CUT_OTHER && event_has_intervals(event) ?
 					"in waits too short to read, or preempted without root" :
 					reasons[end]);
+	/* A live block does not remember why. */
 	if (cut)
-		tell_warning(to, "%s of %s (%.1f%%) cut: %s", say_counted(cut, "stack").text,
+		tell_warning(to, "%s of %s (%.1f%%) cut%s%s", say_counted(cut, "stack").text,
 			     event->record.name, percent_of(cut, event->cost.samples),
-			     buffer_text(&why));
+			     event_is_snapshot(event) ? "" : ": ",
+			     event_is_snapshot(event) ? "" : buffer_text(&why));
 }
 
 static void tell_event_gaps(const struct trace *trace, const struct trace_event *event,
@@ -138,6 +141,11 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 			     "%s of %s lost, as the recorder fell behind; how long "
 			     "they were is not known",
 			     say_counted(event->lost, "interval").text, event->record.name);
+	else if (event->lost && event_is_heap(event))
+		tell_warning(to,
+			     "%s of the heap lost, as the recorder fell behind, so its figures are "
+			     "too low; try --heap with more bytes",
+			     say_counted(event->lost, "sample").text);
 	else if (event->lost)
 		tell_warning(to,
 			     "%s of %s (%.1f%%) lost, as the recorder or the kernel fell "
@@ -148,8 +156,38 @@ static void tell_event_gaps(const struct trace *trace, const struct trace_event 
 		tell_warning(to, "the kernel paused %s %s for firing too often; try a lower -F",
 			     event->record.name, say_counted(event->throttles, "time").text);
 	tell_cut(event, to);
-	if (!event_has_intervals(event))
+	if (!event_has_intervals(event) && !event_is_heap(event))
 		tell_coverage(trace, event, to);
+}
+
+/* Those of the heap's event, or of all three if it is NULL. */
+static void tell_heap_gaps(const struct profile *profile, const struct trace_event *event,
+			   const struct listener *to)
+{
+	const struct trace *trace = &profile->trace;
+	const struct heap_summary *summary = &profile->heap_summary;
+	const struct trace_event *alloc = trace_heap_event(trace, HEAP_EVENT_ALLOC);
+	const struct trace_event *peak = trace_heap_event(trace, HEAP_EVENT_PEAK);
+
+	if (!alloc || (event && !event_is_heap(event)))
+		return;
+	if (!alloc->cost.samples && !summary->stacks.len &&
+	    !filter_is_set(&profile->options->filter))
+		tell_warning(to, "no allocation was seen, which does not show that there was none");
+	if (summary->forgotten.samples && event != alloc)
+		tell_warning(to,
+			     "%s were live when samples were lost, and may have been freed; from "
+			     "then on they are in neither peak nor leak",
+			     say_size(summary->forgotten.weight).text);
+	if (!trace->decoded.finished && event != alloc && event != peak)
+		tell_warning(to, "leak is what was live where the trace breaks off");
+	if (peak && (!event || event == peak) &&
+	    (double)summary->highest.weight - heap_error(summary->highest) >
+		    (double)peak->cost.weight + heap_error(peak->cost))
+		tell_warning(to,
+			     "the samples once reached %s, which may be chance and is not taken "
+			     "for the peak; --heap with fewer bytes would tell",
+			     say_size(summary->highest.weight).text);
 }
 
 static void tell_binaries(const struct profile *profile, bool (*has_gap)(const struct binary *),
@@ -194,6 +232,8 @@ static bool concerns(const struct caveat_record *caveat, const struct trace *tra
 {
 	if (!event || !*caveat->event || streq(caveat->event, event->record.name))
 		return true;
+	if (event_is_heap(event))
+		return streq(caveat->event, ALLOC_EVENT);
 	vec_each (part, &trace->events)
 		if (event_includes(event, part) && streq(caveat->event, part->record.name))
 			return true;
@@ -249,10 +289,13 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 		if (caveat_is_due(caveat, trace, event))
 			tell_warning(to, "%s", caveat->text);
 	vec_each (each, &trace->events)
-		if (each->record.name && (!event || event_includes(event, each) ||
-					  (event_lacks_stacks(each) &&
-					   event == trace_find_event(trace, NULL, &ignored))))
+		if (each->record.name &&
+		    (!event ? !event_is_snapshot(each) :
+			      event_includes(event, each) ||
+				      (event_lacks_stacks(each) &&
+				       event == trace_find_event(trace, NULL, &ignored))))
 			tell_event_gaps(trace, each, to);
+	tell_heap_gaps(profile, event, to);
 	tell_binaries(profile, binary_is_missing, "unresolved, and shown as addresses", to);
 	tell_binaries(profile, binary_has_unproven_names,
 		      "unproven names, which may be those of another build", to);
@@ -280,6 +323,9 @@ void profile_write_gaps(const struct profile *profile, const struct trace_event 
 
 	json_uint(json, "lost", event->lost);
 	json_uint(json, "cut_stacks", trace_event_cut(event));
+	if (event_is_heap(event))
+		json_uint(json, "forgotten",
+			  event_is_snapshot(event) ? profile->heap_summary.forgotten.weight : 0);
 	json_uint(json, "hidden_kernel_ns", coverage.hidden_ns);
 	json_uint(json, "unseen_ns", coverage.unseen_ns);
 	json_uint(json, "stolen_ns", coverage.cpu.stolen_ns);
@@ -305,7 +351,10 @@ void profile_write_event(const struct profile *profile, const struct trace_event
 	json_string(json, "event", event->record.name);
 	json_uint(json, "samples", whole.samples);
 	json_uint(json, "weight", whole.weight);
-	json_string(json, "unit", event->record.unit == UNIT_NS ? "ns" : "count");
+	json_string(json, "unit",
+		    event->record.unit == UNIT_NS    ? "ns" :
+		    event->record.unit == UNIT_BYTES ? "bytes" :
+						       "count");
 	profile_write_samplers(profile, event, json);
 	json_bool(json, "complete", trace_is_complete(trace));
 	profile_write_gaps(profile, event, json);

@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "reader/profile/interner.h"
+#include "reader/profile/peak.h"
+#include "reader/profile/resident.h"
 
 /*
  * The blocks of one node and context. A new peak copies nothing: `peak` is set aside only when
@@ -11,26 +13,30 @@
 struct heap_stack {
 	uint32_t node, context;
 	bool is_wanted; /* it had a block within the filter's times */
-	struct cost live, peak, leak;
-	uint64_t peaks; /* the run's, when that was done */
+	struct cost live, peak;
+	uint64_t peaks; /* the run's count of them, when that was done */
+	struct cost leak, inherited_leak;
 };
 
 struct live_block {
 	uint64_t number, birth, weight, size;
+	uint64_t peaks; /* the run's count of them at its birth */
 	uint32_t stack;
+	bool is_inherited; /* it was live when the trace began */
+	bool is_restated;
 };
 
 struct heap_run {
 	uint64_t id;
 	VEC(struct live_block) blocks;
-	struct cost live;
-	uint64_t last_change;
-	uint64_t peaks; /* how often a moment has been the best so far */
-	uint64_t peak_bytes, peak_time, end_time;
-};
+	struct peak_search search;
+	uint64_t last_change, peak_time, end_time;
+	bool has_begun, is_within_times, has_exit;
 
-struct heap_process {
-	uint64_t run, pid, peak_bytes;
+	/* A restating is applied whole, so that the blocks that it confirms live on. */
+	bool is_restating, is_inheriting;
+	uint64_t restating_time;
+	VEC(struct live_block) restated;
 };
 
 struct heap {
@@ -40,12 +46,12 @@ struct heap {
 	void *context, *watch_context;
 	VEC(struct heap_stack) stacks;
 	VEC(struct heap_run) runs;
-	VEC(struct heap_process) processes;
-	struct map stack_index, run_index, block_index, process_index; /* each plus 1 */
+	struct map stack_index, run_index, block_index; /* each plus 1 */
+	struct map later_processes; /* that have changed their heap after the filter's times */
+	struct resident_peaks residents;
 	struct cost forgotten;
 	uint64_t stride;
-	bool is_damaged; /* and the blocks are yet to be forgotten */
-	uint64_t damage_time;
+	bool has_inherited;
 };
 
 double heap_error(struct cost cost)
@@ -68,32 +74,21 @@ void heap_watch(struct heap *heap, heap_watcher *watch, void *context)
 	heap->watch_context = context;
 }
 
-static bool tell_watcher(const struct heap *heap, const struct live_block *block, uint64_t time,
-			 enum heap_change fate)
-{
-	const struct heap_stack *stack = &heap->stacks.at[block->stack];
-
-	return !heap->watch ||
-	       heap->watch(heap->watch_context, time,
-			   &(struct bucket){ .node = stack->node,
-					     .context = stack->context,
-					     .cost = cost_of_block(block->weight, block->size) },
-			   fate);
-}
-
 void heap_free(struct heap *heap)
 {
 	if (!heap)
 		return;
-	vec_each (run, &heap->runs)
+	vec_each (run, &heap->runs) {
 		vec_free(&run->blocks);
+		vec_free(&run->restated);
+	}
 	vec_free(&heap->stacks);
 	vec_free(&heap->runs);
-	vec_free(&heap->processes);
 	map_free(&heap->stack_index);
 	map_free(&heap->run_index);
 	map_free(&heap->block_index);
-	map_free(&heap->process_index);
+	map_free(&heap->later_processes);
+	resident_peaks_free(&heap->residents);
 	free(heap);
 }
 
@@ -102,20 +97,14 @@ static struct range heap_times(const struct heap *heap)
 	return filter_times(&heap->profile->options->filter, heap->profile->trace.span.first);
 }
 
-static void cost_remove(struct cost *sum, struct cost part)
+static struct bucket bucket_of(const struct heap_stack *stack, struct cost cost)
 {
-	/* Rounding must leave nothing of an empty sum. */
-	if (sum->samples == part.samples)
-		part = *sum;
-	sum->samples -= part.samples;
-	sum->weight -= part.weight;
-	sum->squares -= part.squares;
-	sum->calls -= part.calls;
+	return (struct bucket){ .node = stack->node, .context = stack->context, .cost = cost };
 }
 
 static struct cost stack_peak(const struct heap_run *run, const struct heap_stack *stack)
 {
-	return stack->peaks == run->peaks ? stack->peak : stack->live;
+	return stack->peaks == run->search.count ? stack->peak : stack->live;
 }
 
 static struct heap_stack *stack_to_change(struct heap *heap, const struct heap_run *run,
@@ -123,110 +112,191 @@ static struct heap_stack *stack_to_change(struct heap *heap, const struct heap_r
 {
 	struct heap_stack *stack = &heap->stacks.at[index];
 
-	stack->peak = stack_peak(run, stack);
-	stack->peaks = run->peaks;
+	if (stack->peaks != run->search.count)
+		stack->peak = stack->live;
+	stack->peaks = run->search.count;
 	return stack;
 }
 
-/* The heap has been as it is since its last change, and is about to shrink at `time`. */
-static void consider_peak(const struct heap *heap, struct heap_run *run, uint64_t time)
+static void consider_peak(struct heap_run *run, bool is_given)
 {
-	uint64_t from = heap_times(heap).start;
+	if (run->is_within_times && peak_consider(&run->search, is_given))
+		run->peak_time = run->last_change;
+}
 
-	if (run->live.weight <= run->peak_bytes || time < from)
-		return;
-	run->peaks++;
-	run->peak_bytes = run->live.weight;
-	run->peak_time = MAX(run->last_change, from);
+/* Before each change. What is live when the filter's times begin is their first moment. */
+static void advance(const struct heap *heap, struct heap_run *run, uint64_t time)
+{
+	if (!run->is_within_times && time >= heap_times(heap).start) {
+		run->is_within_times = true;
+		run->last_change = MAX(run->last_change, heap_times(heap).start);
+		consider_peak(run, true);
+	}
 }
 
 static bool end_block(struct heap *heap, struct heap_run *run, size_t index, uint64_t time,
 		      enum heap_change fate, struct error *err)
 {
 	struct live_block block = run->blocks.at[index], moved = *vec_last(&run->blocks);
-	struct cost cost = cost_of_block(block.weight, block.size);
-	bool is_wanted = time >= heap_times(heap).start;
-	struct heap_stack *stack;
+	struct heap_stack *stack = &heap->stacks.at[block.stack];
+	struct heap_block ended = { .bucket = bucket_of(stack,
+							cost_of_block(block.weight, block.size)),
+				    .birth = block.birth,
+				    .end = MAX(time, run->last_change),
+				    .fate = fate };
+	struct cost cost = ended.bucket.cost;
 
-	consider_peak(heap, run, time);
-	stack = stack_to_change(heap, run, block.stack);
-	stack->is_wanted |= is_wanted;
-	cost_remove(&stack->live, cost);
-	cost_remove(&run->live, cost);
-	run->last_change = time;
-	if (is_wanted && (fate == HEAP_LEFT || fate == HEAP_KEPT))
-		cost_add(&stack->leak, cost);
+	/* So the peak of one process is never below its leak. Of many exits, one would be lucky. */
+	if (run->is_within_times && (fate == HEAP_KEPT || (fate == HEAP_LEFT && !run->has_exit))) {
+		consider_peak(run, true);
+		run->has_exit = true;
+	}
+	cost_remove(&stack_to_change(heap, run, block.stack)->live, cost);
+	peak_remove(&run->search, cost, block.peaks);
+	run->last_change = ended.end;
+	stack->is_wanted |= run->is_within_times;
+	if (run->is_within_times && (fate == HEAP_LEFT || fate == HEAP_KEPT))
+		cost_add(block.is_inherited ? &stack->inherited_leak : &stack->leak, cost);
 	if (fate == HEAP_FORGOTTEN)
 		cost_add(&heap->forgotten, cost);
 
 	map_remove(&heap->block_index, run->id, block.number);
 	run->blocks.at[index] = moved;
-	if (index != --run->blocks.len &&
-	    !map_put(&heap->block_index, run->id, moved.number, index + 1))
+	if ((index != --run->blocks.len &&
+	     !map_put(&heap->block_index, run->id, moved.number, index + 1)) ||
+	    (heap->watch && !heap->watch(heap->watch_context, ended.end, &ended.bucket, fate)))
 		return fail_memory(err);
-	if (!tell_watcher(heap, &block, time, fate))
-		return fail_memory(err);
-	return !heap->take || !is_wanted ||
-	       heap->take(heap->context,
-			  &(struct heap_block){ .bucket = { .node = stack->node,
-							    .context = stack->context,
-							    .cost = cost },
-						.number = block.number,
-						.size = block.size,
-						.birth = block.birth,
-						.end = MAX(time, block.birth),
-						.fate = fate },
-			  err);
+	return !heap->take || !run->is_within_times || heap->take(heap->context, &ended, err);
 }
 
+static bool end_numbered_block(struct heap *heap, struct heap_run *run, uint64_t number,
+			       uint64_t time, enum heap_change fate, struct error *err)
+{
+	size_t index = map_get(&heap->block_index, run->id, number);
+
+	return !index || end_block(heap, run, index - 1, time, fate, err);
+}
+
+/* But for those that a restating has confirmed. */
 static bool end_all_blocks(struct heap *heap, struct heap_run *run, uint64_t time,
 			   enum heap_change fate, struct error *err)
 {
-	while (run->blocks.len)
-		if (!end_block(heap, run, run->blocks.len - 1, time, fate, err))
+	for (size_t i = run->blocks.len; i--;) {
+		if (run->blocks.at[i].is_restated)
+			run->blocks.at[i].is_restated = false;
+		else if (!end_block(heap, run, i, time, fate, err))
 			return false;
+	}
 	return true;
 }
 
 static bool add_block(struct heap *heap, struct heap_run *run, struct live_block block,
-		      const struct bucket *bucket)
+		      struct error *err)
 {
-	size_t stack =
-		map_intern(&heap->stack_index, bucket->node, bucket->context, &heap->stacks,
-			   (struct heap_stack){ .node = bucket->node, .context = bucket->context });
+	struct bucket bucket =
+		bucket_of(&heap->stacks.at[block.stack], cost_of_block(block.weight, block.size));
 
-	if (!stack)
-		return false;
-	block.stack = stack - 1;
-	cost_add(&stack_to_change(heap, run, block.stack)->live, bucket->cost);
-	cost_add(&run->live, bucket->cost);
-	run->last_change = block.birth;
-	return tell_watcher(heap, &block, block.birth, HEAP_UNTOLD) &&
-	       vec_push(&run->blocks, block) &&
-	       map_put(&heap->block_index, run->id, block.number, run->blocks.len);
-}
-
-static struct heap_run *find_run(struct heap *heap, uint64_t id)
-{
-	size_t index =
-		map_intern(&heap->run_index, id, 0, &heap->runs, (struct heap_run){ .id = id });
-
-	return index ? &heap->runs.at[index - 1] : NULL;
-}
-
-/* Applies what the sample says of the blocks that are live. */
-static bool end_blocks(struct heap *heap, struct heap_run *run, const struct sample *sample,
-		       enum heap_change change, uint64_t number, struct error *err)
-{
-	size_t index;
-
-	if (change == HEAP_RESTATED)
-		return end_all_blocks(heap, run, sample->time, change, err);
-	index = map_get(&heap->block_index, run->id, number);
 	/* A number that is used again tells of an end that was lost. */
-	if (change != HEAP_FREED && change != HEAP_LEFT)
-		change = HEAP_FORGOTTEN;
-	return !index || end_block(heap, run, index - 1, sample->time, change, err);
+	if (!end_numbered_block(heap, run, block.number, block.birth, HEAP_FORGOTTEN, err))
+		return false;
+	cost_add(&stack_to_change(heap, run, block.stack)->live, bucket.cost);
+	peak_add(&run->search, bucket.cost, !run->is_restating);
+	block.peaks = run->search.count;
+	block.birth = run->last_change = MAX(block.birth, run->last_change);
+	return (vec_push(&run->blocks, block) &&
+		map_put(&heap->block_index, run->id, block.number, run->blocks.len) &&
+		(!heap->watch ||
+		 heap->watch(heap->watch_context, block.birth, &bucket, HEAP_UNTOLD))) ||
+	       fail_memory(err);
+}
+
+static bool apply_restating(struct heap *heap, struct heap_run *run, struct error *err)
+{
+	if (!run->is_restating)
+		return true;
+	vec_each (block, &run->restated) {
+		size_t index = map_get(&heap->block_index, run->id, block->number);
+		struct live_block *known = index ? &run->blocks.at[index - 1] : NULL;
+
+		if (known && known->stack == block->stack && known->size == block->size &&
+		    known->weight == block->weight)
+			known->is_restated = block->is_restated = true;
+	}
+	if (!end_all_blocks(heap, run, run->restating_time, HEAP_RESTATED, err))
+		return false;
+	vec_each (block, &run->restated)
+		if (!block->is_restated && !add_block(heap, run, *block, err))
+			return false;
+	run->restated.len = 0;
+	run->is_restating = false;
+	consider_peak(run, false);
+	return true;
+}
+
+/* `bucket` is the block's place, and has no cost if the filter refuses it. */
+static bool begin_block(struct heap *heap, struct heap_run *run, const struct sample *sample,
+			const struct bucket *bucket, struct error *err)
+{
+	struct live_block block = { .number = sample->attributes.values[ATTRIBUTE_BLOCK],
+				    .size = sample->attributes.values[ATTRIBUTE_SIZE],
+				    .birth = sample->time,
+				    .weight = sample->weight,
+				    .is_inherited = run->is_restating && run->is_inheriting };
+	size_t stack;
+
+	heap->has_inherited |= block.is_inherited;
+	if (!bucket->cost.samples)
+		return true;
+	stack = map_intern(&heap->stack_index, bucket->node, bucket->context, &heap->stacks,
+			   (struct heap_stack){ .node = bucket->node, .context = bucket->context });
+	if (!stack)
+		return fail_memory(err);
+	block.stack = stack - 1;
+	if (run->is_restating)
+		return vec_push(&run->restated, block) || fail_memory(err);
+	if (!add_block(heap, run, block, err))
+		return false;
+	consider_peak(run, false);
+	return true;
+}
+
+static bool apply_change(struct heap *heap, struct heap_run *run, const struct sample *sample,
+			 const struct bucket *bucket, struct error *err)
+{
+	enum heap_change change = sample_change(sample);
+	bool is_first = !run->has_begun;
+
+	run->has_begun = true;
+	advance(heap, run, sample->time);
+	switch (change) {
+	case HEAP_ALLOCATED:
+	case HEAP_KEPT:
+		return begin_block(heap, run, sample, bucket, err);
+	case HEAP_RESTATED:
+		run->is_restating = true;
+		run->is_inheriting = is_first;
+		run->restating_time = sample->time;
+		return true;
+	case HEAP_BROKEN:
+		return end_all_blocks(heap, run, sample->time, HEAP_FORGOTTEN, err);
+	default:
+		return end_numbered_block(heap, run, sample->attributes.values[ATTRIBUTE_BLOCK],
+					  sample->time, change ?: HEAP_FORGOTTEN, err);
+	}
+}
+
+/* A loss is told once it is noticed, and may be of any time since the process's last change. */
+static bool pass_later_change(struct heap *heap, struct heap_run *run, const struct sample *sample,
+			      struct error *err)
+{
+	if (map_get(&heap->later_processes, run->id, sample->thread->pid))
+		return true;
+	if (sample_change(sample) != HEAP_FORGOTTEN)
+		return map_put(&heap->later_processes, run->id, sample->thread->pid, 1) ||
+		       fail_memory(err);
+	advance(heap, run, sample->time);
+	return end_numbered_block(heap, run, sample->attributes.values[ATTRIBUTE_BLOCK],
+				  heap_times(heap).end, HEAP_FORGOTTEN, err);
 }
 
 bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bucket *bucket,
@@ -234,33 +304,32 @@ bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bu
 {
 	struct profile *profile = heap->profile;
 	const struct trace_event *event = &profile->trace.events.at[sample->event];
-	enum heap_change change = sample_change(event, sample);
-	struct live_block block = { .number = sample_attribute(event, sample, ATTRIBUTE_BLOCK),
-				    .size = sample_attribute(event, sample, ATTRIBUTE_SIZE),
-				    .birth = sample->time,
-				    .weight = sample->weight };
-	struct heap_run *run = find_run(heap, sample->thread->run);
+	enum heap_change change = sample_change(sample);
+	struct cost cost = cost_of_block(sample->weight, sample->attributes.values[ATTRIBUTE_SIZE]);
+	size_t index = map_intern(&heap->run_index, sample->thread->run, 0, &heap->runs,
+				  (struct heap_run){ .id = sample->thread->run });
+	struct heap_run *run = index ? &heap->runs.at[index - 1] : NULL;
 	struct range times = heap_times(heap);
 	struct sample plain = *sample;
 
 	*bucket = (struct bucket){ .node = NO_NODE };
 	if (!run)
 		return fail_memory(err);
-	if (block.size && block.weight > block.size)
-		heap->stride = MAX(heap->stride, block.weight);
-	if (sample->time < times.end) {
-		if (!end_blocks(heap, run, sample, change, block.number, err))
-			return false;
-		if ((change == HEAP_ALLOCATED || change == HEAP_KEPT) &&
-		    profile_takes_maker(profile, sample))
-			bucket->cost = cost_of_block(block.weight, block.size);
-	}
+	if (change != HEAP_KEPT && !apply_restating(heap, run, err))
+		return false;
+	if (cost.squares)
+		heap->stride = MAX(heap->stride, cost.weight);
+	if ((change == HEAP_ALLOCATED || change == HEAP_KEPT) && sample->time < times.end &&
+	    profile_takes_maker(profile, sample))
+		bucket->cost = cost;
 	/* Each block would have a context of its own. */
 	plain.attributes = (struct attributes){};
 	plain.event = (trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC) ?: event)->record.id;
-	if (!intern_sample(profile, &plain, bucket) ||
-	    (bucket->cost.samples && !add_block(heap, run, block, bucket)))
+	if (!intern_sample(profile, &plain, bucket))
 		return fail_memory(err);
+	if (sample->time >= times.end ? !pass_later_change(heap, run, sample, err) :
+					!apply_change(heap, run, sample, bucket, err))
+		return false;
 	if (event->heap != HEAP_EVENT_ALLOC || sample->time < times.start)
 		bucket->cost = (struct cost){};
 	return true;
@@ -268,47 +337,8 @@ bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bu
 
 bool heap_take_record(struct heap *heap, const struct record *record, struct error *err)
 {
-	const struct resident_record *resident = &record->resident;
-	struct range times = heap_times(heap);
-	struct heap_process *process;
-	size_t index;
-
-	if (record->type != RECORD_RESIDENT || !range_holds(times, record->time))
-		return true;
-	index = map_intern(&heap->process_index, resident->run, resident->pid, &heap->processes,
-			   (struct heap_process){ .run = resident->run, .pid = resident->pid });
-	if (!index)
-		return fail_memory(err);
-	process = &heap->processes.at[index - 1];
-	/* The kernel's peak may have been before the filter's times. */
-	process->peak_bytes =
-		MAX(process->peak_bytes, times.start > heap->profile->trace.span.first ?
-						 resident->bytes :
-						 resident->peak_bytes);
-	return true;
-}
-
-void heap_take_damage(struct heap *heap, const struct damage *damage)
-{
-	if (heap->is_damaged || !damage->loses_samples)
-		return;
-	heap->is_damaged = true;
-	heap->damage_time = damage->span.first;
-}
-
-/* Damage that nothing follows is where the trace ends, and the heap is known up to there. */
-bool heap_take_chunk(struct heap *heap, struct error *err)
-{
-	if (!heap->is_damaged)
-		return true;
-	heap->is_damaged = false;
-	if (heap->damage_time >= heap_times(heap).end)
-		return true;
-	vec_each (run, &heap->runs)
-		if (!end_all_blocks(heap, run, MAX(heap->damage_time, run->last_change),
-				    HEAP_FORGOTTEN, err))
-			return false;
-	return true;
+	return record->type != RECORD_RESIDENT ||
+	       resident_peaks_add(&heap->residents, record, heap_times(heap)) || fail_memory(err);
 }
 
 bool heap_finish(struct heap *heap, struct error *err)
@@ -318,81 +348,95 @@ bool heap_finish(struct heap *heap, struct error *err)
 	vec_each (run, &heap->runs) {
 		uint64_t end = run->id < trace->runs.len ? trace->runs.at[run->id].end : 0;
 
+		if (!apply_restating(heap, run, err))
+			return false;
 		run->end_time =
 			MIN(MAX(end ?: trace->span.last, run->last_change), heap_times(heap).end);
+		advance(heap, run, run->end_time);
 		if (!end_all_blocks(heap, run, run->end_time, HEAP_KEPT, err))
 			return false;
 	}
 	return true;
 }
 
-static bool add_bucket(struct profile *profile, enum heap_event kind,
-		       const struct heap_stack *stack, struct cost cost, uint64_t time)
+/* `change` tells inherited blocks from the others. */
+static bool add_moment(struct profile *profile, enum heap_event kind, enum heap_change change,
+		       struct heap_moment moment)
 {
-	const struct trace_event *event = trace_heap_event(&profile->trace, kind);
-	struct heap_moment moment = {
-		.time = time,
-		.bucket = { .node = stack->node, .context = stack->context, .cost = cost }
-	};
+	struct context context = profile->contexts.at[moment.bucket.context];
+	struct trace_event *event;
 
-	return !event || !cost.samples ||
-	       (intern_as_event(profile, event, &moment.bucket.context) &&
-		vec_push(&profile->heap_summary.moments, moment));
+	if (!profile->trace.heap_events[kind] || !moment.bucket.cost.samples)
+		return true;
+	context.event = profile->trace.heap_events[kind] - 1;
+	attributes_put(&context.attributes, ATTRIBUTE_CHANGE, change);
+	event = &profile->trace.events.at[context.event];
+	cost_add(&event->cost, moment.bucket.cost);
+	event->ends[context.is_cut ? STACK_CUT_OTHER : STACK_WHOLE] += moment.bucket.cost.samples;
+	return intern_context_copy(profile, context, &moment.bucket.context) &&
+	       intern_cost(profile, &moment.bucket) &&
+	       vec_push(&profile->heap_summary.moments, moment);
 }
 
-static void sum_up_processes(const struct heap *heap, const struct map *comms)
+static bool add_moments(const struct heap *heap, const struct heap_stack *stack, uint64_t run_id)
 {
-	const struct filter *filter = &heap->profile->options->filter;
-	struct heap_summary *summary = &heap->profile->heap_summary;
-	bool takes_all =
-		!filter->pids.len && !filter->tids.len && !filter->comms.len && !filter->hosts.len;
+	const struct heap_run *run = &heap->runs.at[map_get(&heap->run_index, run_id, 0) - 1];
+	struct heap_moment peak = { .time = run->peak_time,
+				    .bucket = bucket_of(stack, stack_peak(run, stack)) };
+	struct heap_moment leak = { .time = run->end_time,
+				    .bucket = bucket_of(stack, stack->leak) };
+	struct heap_moment inherited = { .time = run->end_time,
+					 .bucket = bucket_of(stack, stack->inherited_leak) };
 
-	summary->processes = comms->len;
-	vec_each (process, &heap->processes) {
-		const char *comm = map_get_pointer(comms, process->run, process->pid);
+	return add_moment(heap->profile, HEAP_EVENT_PEAK, HEAP_ALLOCATED, peak) &&
+	       add_moment(heap->profile, HEAP_EVENT_LEAK, HEAP_ALLOCATED, leak) &&
+	       add_moment(heap->profile, HEAP_EVENT_LEAK, HEAP_KEPT, inherited);
+}
 
-		/* Of equals, the one that has a pid. */
-		if ((!comm && !takes_all) ||
-		    process->peak_bytes + !!process->pid <= summary->rss_bytes)
-			continue;
-		summary->rss_bytes = process->peak_bytes;
-		summary->rss_pid = process->pid;
-		summary->rss_comm = comm;
+static void sum_up_runs(const struct heap *heap, struct heap_summary *summary)
+{
+	uint64_t largest = 0;
+
+	vec_each (run, &heap->runs) {
+		summary->runs += !!run->search.count;
+		summary->end_time = MAX(summary->end_time, run->end_time);
+		cost_add(&summary->highest, run->search.highest);
+		if (run->search.bytes > largest)
+			summary->peak_time = run->peak_time;
+		largest = MAX(largest, run->search.bytes);
 	}
 }
 
 bool heap_summarize(const struct heap *heap, struct error *err)
 {
 	struct profile *profile = heap->profile;
+	const struct trace_event *alloc = trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
 	struct heap_summary *summary = &profile->heap_summary;
 	AUTO(map_free) struct map comms = {};
-	uint64_t largest = 0;
 
-	summary->stride = heap->stride;
-	summary->forgotten = heap->forgotten;
-	vec_each (run, &heap->runs) {
-		summary->runs += !!run->peaks;
-		summary->end_time = MAX(summary->end_time, run->end_time);
-		if (run->peak_bytes > largest)
-			summary->peak_time = run->peak_time;
-		largest = MAX(largest, run->peak_bytes);
+	vec_each (event, &profile->trace.events) {
+		if (alloc && event_is_snapshot(event)) {
+			event->lost = alloc->lost;
+			event->record.call_graph = alloc->record.call_graph;
+		}
 	}
 	vec_each (stack, &heap->stacks) {
 		struct thread_record thread = profile->contexts.at[stack->context].thread;
-		const struct heap_run *run =
-			&heap->runs.at[map_get(&heap->run_index, thread.run, 0) - 1];
 
+		if (!stack->is_wanted)
+			continue;
 		if (((thread.tid == thread.pid || !map_get(&comms, thread.run, thread.pid)) &&
 		     !map_put_pointer(&comms, thread.run, thread.pid, thread.comm)) ||
-		    !add_bucket(profile, HEAP_EVENT_PEAK, stack, stack_peak(run, stack),
-				run->peak_time) ||
-		    !add_bucket(profile, HEAP_EVENT_LEAK, stack, stack->leak, run->end_time))
-			return fail_memory(err);
-		if (stack->is_wanted &&
-		    !vec_push(&summary->stacks,
-			      (struct bucket){ .node = stack->node, .context = stack->context }))
+		    !add_moments(heap, stack, thread.run) ||
+		    !vec_push(&summary->stacks, bucket_of(stack, (struct cost){})))
 			return fail_memory(err);
 	}
-	sum_up_processes(heap, &comms);
+	sum_up_runs(heap, summary);
+	summary->stride = heap->stride;
+	summary->forgotten = heap->forgotten;
+	summary->processes = comms.len;
+	resident_peaks_choose(
+		&heap->residents, &comms,
+		heap->has_inherited || heap_times(heap).start > profile->trace.span.first, profile);
 	return true;
 }

@@ -10,12 +10,11 @@
 /* A sampled block that the filter takes, and that was live at some time within its times. */
 struct heap_block {
 	struct bucket bucket; /* its context is of `alloc` */
-	uint64_t number, size;
 	/* On the trace's clock. The birth may be before the filter's times. */
 	uint64_t birth, end;
 	/*
-	 * HEAP_KEPT if it outlives the run or the filter's times, where `end` then is. After
-	 * HEAP_RESTATED it is born again at once, if it is still live.
+	 * HEAP_KEPT if it outlives the run or the filter's times, where `end` then is.
+	 * HEAP_RESTATED if it ended in a piece of the recording that is missing.
 	 */
 	enum heap_change fate;
 };
@@ -38,9 +37,7 @@ void heap_free(struct heap *heap);
 bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bucket *bucket,
 		       struct error *err);
 bool heap_take_record(struct heap *heap, const struct record *record, struct error *err);
-void heap_take_damage(struct heap *heap, const struct damage *damage);
-bool heap_take_chunk(struct heap *heap, struct error *err);
 /* Once the trace is read: ends the blocks that are still live. */
 bool heap_finish(struct heap *heap, struct error *err);
-/* After that: fills in the profile's summary, with the buckets of `peak` and `leak` in it. */
+/* After that: gives the profile its summary, and the buckets of `peak` and `leak`. */
 bool heap_summarize(const struct heap *heap, struct error *err);

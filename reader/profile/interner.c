@@ -156,9 +156,11 @@ static bool intern_attributes(struct interner *interner, const struct attributes
 			      uint64_t *number)
 {
 	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++) {
+		if (!attributes->values[kind])
+			continue;
 		/* In the high half, so that it is never a plain thread's. */
 		*number = (uint64_t)map_number(&interner->attributes, *number,
-					       attributes->values[kind])
+					       attributes->values[kind] * ATTRIBUTE_COUNT + kind)
 			  << 32;
 		if (!*number)
 			return false;
@@ -192,21 +194,12 @@ static bool intern_context(struct profile *profile, const struct thread_stack *l
 	return vec_push(&profile->contexts, context) && map_put(contexts, who, rest, *index + 1);
 }
 
-/* One that may be another profile's. */
-static bool intern_copy(struct profile *profile, struct context context, uint32_t *index)
+bool intern_context_copy(struct profile *profile, struct context context, uint32_t *index)
 {
 	struct thread_stack last = {};
 
 	return intern_thread(profile, &last, &context.thread) &&
 	       intern_context(profile, &last, context, index);
-}
-
-bool intern_as_event(struct profile *profile, const struct trace_event *event, uint32_t *context)
-{
-	struct context copy = profile->contexts.at[*context];
-
-	copy.event = event->record.id;
-	return intern_copy(profile, copy, context);
 }
 
 /* Most samples differ from their thread's last in nothing but the stack. */
@@ -309,7 +302,7 @@ bool intern_profile(struct profile *profile, const struct profile *part)
 		done = intern_node(profile, sites.at[part->nodes.at[i].site], &nodes.at[i]);
 	}
 	for (size_t i = 0; done && i < contexts.len; i++)
-		done = intern_copy(profile, part->contexts.at[i], &contexts.at[i]);
+		done = intern_context_copy(profile, part->contexts.at[i], &contexts.at[i]);
 	if (!contexts.len || !nodes.len)
 		return done;
 	vec_each (bucket, &part->buckets)

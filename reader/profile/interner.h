@@ -14,8 +14,8 @@ bool interner_restart(struct profile *profile);
  * left as it is, but must be given all the same, since stacks build on each other.
  */
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket);
-/* Replaces a context with the same for another event. */
-bool intern_as_event(struct profile *profile, const struct trace_event *event, uint32_t *context);
+/* Finds a context that is like one of this profile or of another. */
+bool intern_context_copy(struct profile *profile, struct context context, uint32_t *index);
 /* Adds it to the profile's own bucket for that node and context. */
 bool intern_cost(struct profile *profile, const struct bucket *bucket);
 /* Leaves the profile with no buckets. The caller frees them. */

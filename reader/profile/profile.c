@@ -103,50 +103,12 @@ static bool add_record(void *context, const struct record *record, struct error 
 	return heap_take_record(((struct profile *)context)->heap, record, err);
 }
 
-static bool add_chunk(void *context, const struct chunk_header *header, struct error *err)
-{
-	(void)header;
-	return heap_take_chunk(((struct profile *)context)->heap, err);
-}
-
-static bool add_damage(void *context, const struct damage *damage, struct error *err)
-{
-	(void)err;
-	heap_take_damage(((struct profile *)context)->heap, damage);
-	return true;
-}
-
-/* What is known of the allocations holds for the blocks that were live, too. */
-static bool add_snapshots(struct profile *profile)
-{
-	const struct trace_event *alloc = trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
-
-	vec_each (event, &profile->trace.events) {
-		if (alloc && event_is_snapshot(event)) {
-			event->lost = alloc->lost;
-			event->record.call_graph = alloc->record.call_graph;
-		}
-	}
-	vec_each (moment, &profile->heap_summary.moments) {
-		const struct bucket *bucket = &moment->bucket;
-		const struct context *of = &profile->contexts.at[bucket->context];
-		struct trace_event *event = &profile->trace.events.at[of->event];
-
-		cost_add(&event->cost, bucket->cost);
-		event->ends[of->is_cut ? STACK_CUT_OTHER : STACK_WHOLE] += bucket->cost.samples;
-		if (!intern_cost(profile, bucket))
-			return false;
-	}
-	return true;
-}
-
 bool profile_read(struct profile *profile, struct error *err)
 {
 	struct visitor visitor = { .context = profile,
-				   .chunk = add_chunk,
 				   .record = add_record,
 				   .sample = add_sample,
-				   .damage = add_damage,
+				   .heap_break = add_sample,
 				   .mark = add_mark };
 	bool done;
 
@@ -155,7 +117,7 @@ bool profile_read(struct profile *profile, struct error *err)
 	if (!profile->interner || !profile->heap)
 		return fail_memory(err);
 	done = trace_load(&profile->trace, &visitor, err) && heap_finish(profile->heap, err) &&
-	       heap_summarize(profile->heap, err) && (add_snapshots(profile) || fail_memory(err));
+	       heap_summarize(profile->heap, err);
 	heap_free(profile->heap);
 	profile->heap = NULL;
 	return done;

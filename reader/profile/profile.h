@@ -85,7 +85,10 @@ struct buckets {
 	size_t len, cap;
 };
 
-/* A bucket of `peak` or `leak`, with its plumbing, and when that was in its run. */
+/*
+ * A bucket of `peak` or `leak`, with its plumbing, and when that was in its run. The context of a
+ * leak that was live when the trace began has the change HEAP_KEPT.
+ */
 struct heap_moment {
 	uint64_t time;
 	struct bucket bucket;
@@ -97,6 +100,7 @@ struct heap_summary {
 	uint64_t peak_time;	  /* of the run with the largest */
 	uint64_t end_time;
 	uint64_t stride; /* the largest weight of a block that is not exact, whatever the filter */
+	struct cost highest;   /* that the samples reached, which by chance is above the peak */
 	struct cost forgotten; /* blocks whose ends were lost, and that are no part of `leak` */
 	/* The largest RSS of any one process. Each of these is 0 if it is not known. */
 	uint64_t rss_bytes, rss_pid;

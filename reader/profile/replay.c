@@ -232,8 +232,6 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 	struct replay_queue *replay = context;
 	const struct replay_visitor *visitor = replay->visitor;
 
-	if (is_loaded_part(replay) && !heap_take_chunk(replay->profile->heap, err))
-		return false;
 	if (is_live(replay))
 		return header->type != CHUNK_CHECKPOINT ||
 		       (release(replay, header->span.last, err) &&
@@ -315,13 +313,6 @@ static bool take_record(void *context, const struct record *record, struct error
 	return fail_memory(err);
 }
 
-static bool take_damage(void *context, const struct damage *damage, struct error *err)
-{
-	(void)err;
-	heap_take_damage(((struct replay_queue *)context)->profile->heap, damage);
-	return true;
-}
-
 static bool give_block(void *context, const struct heap_block *block, struct error *err)
 {
 	struct replay_queue *replay = context;
@@ -355,7 +346,7 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 				 .chunk = take_chunk,
 				 .record = take_record,
 				 .sample = take_sample,
-				 .damage = take_damage,
+				 .heap_break = take_sample,
 				 .mark = take_mark };
 	struct trace *trace = &profile->trace;
 	uint64_t earliest = UINT64_MAX;
@@ -368,8 +359,12 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 	for (size_t i = replay.earliest.len; i--;)
 		replay.earliest.at[i] = earliest =
 			MIN(earliest, trace->chunk_starts.at[i] ?: UINT64_MAX);
-	return hold_snapshots(&replay, err) &&
-	       (is_live(&replay) ? trace_load(trace, &taker, err) :
-				   trace_decode(trace, &taker, &decoded, err)) &&
-	       heap_finish(profile->heap, err) && release(&replay, UINT64_MAX, err);
+	if (is_live(&replay) ?
+		    !trace_load(trace, &taker, err) :
+		    !hold_snapshots(&replay, err) || !trace_decode(trace, &taker, &decoded, err))
+		return false;
+	return heap_finish(profile->heap, err) &&
+	       (!is_live(&replay) ||
+		(heap_summarize(profile->heap, err) && hold_snapshots(&replay, err))) &&
+	       release(&replay, UINT64_MAX, err);
 }

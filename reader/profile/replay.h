@@ -13,7 +13,8 @@ struct replay_visitor {
 	bool (*name)(void *context, struct error *err);
 	/*
 	 * The bucket is that of this sample alone. Those of `peak` and `leak` are of all the blocks
-	 * with one stack and context, and come at the time of their run's peak and end.
+	 * with one stack and context, and come at the time of their run's peak and end; from a
+	 * pipe, last.
 	 */
 	bool (*sample)(void *context, uint64_t time, const struct bucket *bucket,
 		       struct error *err);

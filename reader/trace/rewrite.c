@@ -147,6 +147,7 @@ bool trace_rewrite(const struct trace *trace, int fd, const struct rewrite_hooks
 				   .chunk = take_chunk,
 				   .record = take_record,
 				   .sample = take_sample,
+				   .heap_break = take_sample,
 				   .symbol = hooks->symbols ? NULL : take_symbol,
 				   .marks_chunk = take_marks };
 	struct decoded decoded;

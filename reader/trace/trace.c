@@ -122,10 +122,9 @@ static bool keep_marker(struct trace *trace, const struct marker_record *marker)
 
 static void assign_heap_event(struct trace *trace, struct trace_event *event)
 {
-	uint64_t change = event->record.attributes.values[ATTRIBUTE_CHANGE];
+	enum heap_change change = event_heap_change(&event->record);
 
-	if (!event->heap && (event->record.flags & EVENT_HEAP) &&
-	    event->record.unit == UNIT_BYTES) {
+	if (!event->heap && change) {
 		event->heap = change == HEAP_ALLOCATED ? HEAP_EVENT_ALLOC :
 			      change == HEAP_KEPT      ? HEAP_EVENT_PEAK :
 							 HEAP_EVENT_LEAK;
@@ -278,7 +277,7 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 		cost_add(&event->cost,
 			 event_is_heap(event) ?
 				 cost_of_block(sample->weight,
-					       sample_attribute(event, sample, ATTRIBUTE_SIZE)) :
+					       sample->attributes.values[ATTRIBUTE_SIZE]) :
 				 cost_of_sample(sample->weight));
 		event->ends[sample->end]++;
 	}
@@ -319,12 +318,14 @@ static bool take_symbol(void *context, const struct symbol *symbol, struct error
 
 static bool take_damage(void *context, const struct damage *damage, struct error *err)
 {
-	const struct loading *loading = context;
-	const struct visitor *next = loading->next;
+	return damage_take(((struct loading *)context)->trace, damage) || fail_memory(err);
+}
 
-	if (!damage_take(loading->trace, damage))
-		return fail_memory(err);
-	return !next->damage || next->damage(next->context, damage, err);
+static bool take_heap_break(void *context, const struct sample *sample, struct error *err)
+{
+	const struct visitor *next = ((struct loading *)context)->next;
+
+	return !next->heap_break || next->heap_break(next->context, sample, err);
 }
 
 bool trace_decode(const struct trace *trace, const struct visitor *visitor, struct decoded *decoded,
@@ -350,6 +351,7 @@ bool trace_load(struct trace *trace, const struct visitor *next, struct error *e
 				   .sample = take_sample,
 				   .symbol = take_symbol,
 				   .damage = take_damage,
+				   .heap_break = take_heap_break,
 				   .mark = take_mark };
 
 	if (!trace_decode(trace, &visitor, &trace->decoded, err))

@@ -40,6 +40,17 @@ static inline void cost_add(struct cost *sum, struct cost part)
 	sum->calls += part.calls;
 }
 
+static inline void cost_remove(struct cost *sum, struct cost part)
+{
+	/* Rounding must leave nothing of an empty sum. */
+	if (sum->samples == part.samples)
+		part = *sum;
+	sum->samples -= part.samples;
+	sum->weight -= part.weight;
+	sum->squares -= part.squares;
+	sum->calls -= part.calls;
+}
+
 static inline double percent_of(uint64_t part, uint64_t whole)
 {
 	return whole ? 100.0 * (double)part / (double)whole : 0;
@@ -100,17 +111,9 @@ static inline bool event_is_snapshot(const struct trace_event *event)
 	return event->heap > HEAP_EVENT_ALLOC;
 }
 
-static inline uint64_t sample_attribute(const struct trace_event *event,
-					const struct sample *sample, enum attribute kind)
+static inline enum heap_change sample_change(const struct sample *sample)
 {
-	return attributes_have(&sample->attributes, kind) ? sample->attributes.values[kind] :
-							    event->record.attributes.values[kind];
-}
-
-static inline enum heap_change sample_change(const struct trace_event *event,
-					     const struct sample *sample)
-{
-	uint64_t change = sample_attribute(event, sample, ATTRIBUTE_CHANGE);
+	uint64_t change = sample->attributes.values[ATTRIBUTE_CHANGE];
 
 	return change < HEAP_CHANGE_COUNT ? change : HEAP_UNTOLD;
 }

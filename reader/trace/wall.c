@@ -33,7 +33,7 @@ struct attributes event_attributes(const struct trace_event *event, struct attri
 {
 	attributes_fill(&given, &event->record.attributes);
 	/* These tell one sample from the next, and so group none. */
-	for (enum attribute kind = ATTRIBUTE_CHANGE; kind <= ATTRIBUTE_SIZE; kind++) {
+	for (enum attribute kind = ATTRIBUTE_BLOCK; kind <= ATTRIBUTE_SIZE; kind++) {
 		given.values[kind] = 0;
 		given.present &= ~(1U << kind);
 	}

@@ -35,7 +35,8 @@ const char *tr_version(void);
 /* What the weight of a sample measures. */
 enum tr_unit {
 	TR_UNIT_COUNT = 0,
-	TR_UNIT_NS = 1
+	TR_UNIT_NS = 1,
+	TR_UNIT_BYTES = 2
 };
 
 /*

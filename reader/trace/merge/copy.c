@@ -224,6 +224,7 @@ static void prepare_feed(struct feed *feed, struct copier *copier, struct part *
 					    .chunk = take_chunk,
 					    .record = take_record,
 					    .sample = take_sample,
+					    .heap_break = take_sample,
 					    .mark = take_mark } };
 	for (size_t i = part->trace.chunk_starts.len; i--;) {
 		uint64_t start = part_time(part, starts[i]);
@@ -292,7 +293,10 @@ bool plan_write(struct plan *plan, int fd, struct error *err)
 		copier.segment = writer_segment(copier.writer);
 		if (!advance(feed, err))
 			return false;
-		if (writer_is_full(copier.writer) && !writer_flush(copier.writer, err))
+		/* A later merge can put a piece only between chunks, and the heap needs its order.
+		 */
+		if ((writer_is_full(copier.writer) || feed->part->heap_time) &&
+		    !writer_flush(copier.writer, err))
 			return false;
 	}
 	return writer_finish(copier.writer, err);

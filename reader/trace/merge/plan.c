@@ -39,6 +39,8 @@ static bool see_record(void *context, const struct record *record, struct error 
 
 	if (record->type == RECORD_COUNT)
 		return see_run(part, record->count.run);
+	if (record->type == RECORD_RESIDENT)
+		return see_run(part, record->resident.run);
 	if (record->type != RECORD_STREAM)
 		return true;
 	stream = record->stream;
@@ -49,10 +51,35 @@ static bool see_record(void *context, const struct record *record, struct error 
 	return (stream.source && vec_push(&part->streams, stream)) || fail_memory(err);
 }
 
+/*
+ * The pieces of a recording may overlap a little, and their heaps' samples must keep their order.
+ * So those date a chunk, and no later one starts earlier.
+ */
+static bool see_chunk(void *context, const struct chunk_header *header, struct error *err)
+{
+	struct part *part = context;
+	uint64_t *start = vec_last(&part->trace.chunk_starts);
+
+	(void)header, (void)err;
+	*start = *start ? MAX(*start, part->heap_time) : 0;
+	return true;
+}
+
 static bool see_sample(void *context, const struct sample *sample, struct error *err)
 {
+	struct part *part = context;
+	struct trace *trace = &part->trace;
+
 	(void)err;
-	return see_run(context, sample->thread->run);
+	if (event_is_heap(&trace->events.at[sample->event]) &&
+	    part->heap_chunks != trace->chunk_starts.len) {
+		/* A piece begins after all that the one before it has of that instant. */
+		part->heap_time = MAX(part->heap_time,
+				      sample->time + (sample_change(sample) == HEAP_RESTATED));
+		part->heap_chunks = trace->chunk_starts.len;
+		*vec_last(&trace->chunk_starts) = part->heap_time;
+	}
+	return see_run(part, sample->thread->run);
 }
 
 static bool see_mark(void *context, const struct mark *mark, struct error *err)
@@ -64,9 +91,11 @@ static bool see_mark(void *context, const struct mark *mark, struct error *err)
 /* An object's identity is whole only at the end of its trace, so each is read twice. */
 static bool survey(struct part *part, struct error *err)
 {
-	struct visitor visitor = {
-		.context = part, .record = see_record, .sample = see_sample, .mark = see_mark
-	};
+	struct visitor visitor = { .context = part,
+				   .chunk = see_chunk,
+				   .record = see_record,
+				   .sample = see_sample,
+				   .mark = see_mark };
 	struct trace *trace = &part->trace;
 	struct origin_record own;
 

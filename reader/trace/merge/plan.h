@@ -9,6 +9,8 @@ struct part {
 	VEC(struct stream_record) streams;
 	VEC(struct origin_record) origins; /* its own, or itself as one */
 	uint64_t run_count;		   /* also of those that only a thread tells of */
+	uint64_t heap_time; /* the start of its last chunk with samples of the heap, or 0 */
+	size_t heap_chunks; /* how many chunks it had by then */
 
 	uint64_t shift;	       /* added to its times, modulo 2^64 */
 	uint32_t first_origin; /* added to its origins' ids */

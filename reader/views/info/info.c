@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/marks/render.h"
@@ -55,6 +56,8 @@ static void write_json_event(struct json *json, const struct profile *profile,
 	json_bool(json, "kernel", !(event->record.flags & EVENT_NO_KERNEL));
 	json_uint(json, "samples", event->cost.samples);
 	json_uint(json, "weight", event->cost.weight);
+	if (event_is_heap(event))
+		profile_write_heap_total(profile, event, event->cost, json);
 	profile_write_gaps(profile, event, json);
 	json_end_object(json);
 }
@@ -211,6 +214,10 @@ static struct path say_rate(const struct trace_event *event)
 	if (event_has_intervals(event))
 		return path_printf("(%s of %s)", say_duration((double)event->cost.weight).text,
 				   event_time_name(event));
+	if (event_is_heap(event) && !(record->flags & EVENT_MIXED))
+		return !record->period	   ? path_printf("at a growing interval") :
+		       record->period == 1 ? path_printf("at every allocation") :
+					     path_printf("every %s", say_size(record->period).text);
 	if (*frequency.text)
 		return frequency;
 	return path_printf("every %s%s", say_count(record->period).text,
@@ -277,14 +284,22 @@ static void write_text_event(const struct screen *screen, const struct profile *
 {
 	const struct event_record *record = &event->record;
 
-	write_field(screen, "Event",
-		    path_printf("%s %s, stacks by %s: %s %s, %s lost, %s cut", record->name,
-				say_rate(event).text, call_graph_name(record),
-				say_count(event->cost.samples).text,
-				event_has_intervals(event) ? "intervals" : "samples",
-				say_count(event->lost).text, say_count(trace_event_cut(event)).text)
-			    .text);
+	if (event_is_snapshot(event))
+		write_field(
+			screen, "Event",
+			path_printf("%s, which follows from %s", record->name, ALLOC_EVENT).text);
+	else
+		write_field(screen, "Event",
+			    path_printf("%s %s, stacks by %s: %s %s, %s lost, %s cut", record->name,
+					say_rate(event).text, call_graph_name(record),
+					say_count(event->cost.samples).text,
+					event_has_intervals(event) ? "intervals" : "samples",
+					say_count(event->lost).text,
+					say_count(trace_event_cut(event)).text)
+				    .text);
 	write_field(screen, "  sampled", profile_say_samplers(profile, event).text);
+	if (event_is_heap(event))
+		write_field(screen, "  heap", say_heap_total(profile, event, event->cost).text);
 }
 
 static void write_text_scripts(const struct screen *screen, const struct trace *trace)

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/replay.h"
@@ -75,12 +76,14 @@ static void write_json_sample(struct script_printer *script, uint64_t time,
 			      const struct bucket *bucket)
 {
 	const struct context *context = &script->profile->contexts.at[bucket->context];
+	const struct trace_event *event = &script->profile->trace.events.at[context->event];
 	struct json json = { .out = script->out };
 
-	begin_json(script, &json, time, &context->thread,
-		   script->profile->trace.events.at[context->event].record.name);
+	begin_json(script, &json, time, &context->thread, event->record.name);
 	json_uint(&json, "cpu", context->cpu);
 	json_uint(&json, "weight", bucket->cost.weight);
+	if (event_is_heap(event))
+		cost_write_estimates(bucket->cost, "", &json);
 	json_uint(&json, "run", context->thread.run);
 	if (context_sampler(context))
 		json_string(&json, "sampler", sampler_name(context_sampler(context)));
@@ -174,7 +177,9 @@ static bool is_selected(const struct script_printer *script)
 
 static bool is_wanted(const struct script_printer *script, const struct trace_event *event)
 {
-	return !script->options->event || event_is_called(event, script->options->event) ||
+	if (!script->options->event)
+		return !event_is_snapshot(event);
+	return event_is_called(event, script->options->event) ||
 	       (event->state && streq(script->options->event, WALL_EVENT));
 }
 

@@ -154,6 +154,7 @@ def describe_hit(marker: Item, stream: Item, values: list[Any]) -> Item:
     }
 
 
+HEAP = 512
 SAMPLERS = {1: "perf", 2: "agent", 3: "ptrace"}
 
 
@@ -203,6 +204,9 @@ class Trace:
         frames = {frame: self.frame(*frame) for frame in distinct}
         found, stacks = [], defaultdict(list)
         for sample in self.samples:
+            described = self.record("event", sample["event"])
+            if (described["flags"] or 0) & HEAP and described["name"] != b"alloc":
+                continue
             stack = {"end": sample["end"], "frames": [frames[each] for each in sample["stack"]]}
             if sample["event"] in self.latest["marker"]:
                 stacks[sample["event"], sample["time"], sample["tid"]].append(stack)

@@ -89,6 +89,16 @@ static bool load(struct job *job)
 	return profile_load(&job->profile, job->path, &job->reading, &fuzz_listener, &job->err);
 }
 
+/* The default, unless the trace has a heap. */
+static const char *choose_heap_event(struct job *job)
+{
+	const struct trace *trace = &job->profile.trace;
+	const struct trace_event *event =
+		trace_heap_event(trace, trace->decoded.size % HEAP_EVENT_COUNT);
+
+	return event ? event->record.name : NULL;
+}
+
 static bool run_dump(struct job *job)
 {
 	dump_trace(job->fd, fuzz_out);
@@ -114,7 +124,10 @@ static bool run_report(struct job *job)
 	INSIST(sort_keys_parse(&options.keys, keys[choose(job, ARRAY_SIZE(keys))], &job->err));
 	options.by_total = choose(job, 2);
 	options.event = choose(job, 2) ? "wall" : NULL;
-	return load(job) && report_write(&job->profile, &options, &job->screen, &job->err);
+	if (!load(job))
+		return false;
+	options.event = choose_heap_event(job) ?: options.event;
+	return report_write(&job->profile, &options, &job->screen, &job->err);
 }
 
 static bool run_script(struct job *job)
@@ -125,14 +138,20 @@ static bool run_script(struct job *job)
 	options.show_mappings = options.show_tasks = options.show_losses = !choose(job, 2);
 	if (choose(job, 2))
 		INSIST(filter_parse_time(&job->reading.filter, "1us,1s", &job->err));
-	return load(job) && script_write(&job->profile, &options, &job->screen, &job->err);
+	if (!load(job))
+		return false;
+	options.event = choose_heap_event(job);
+	return script_write(&job->profile, &options, &job->screen, &job->err);
 }
 
 static bool run_export(struct job *job)
 {
 	struct export_options options = { .format = choose(job, EXPORT_SPEEDSCOPE + 1) };
 
-	return load(job) && export_write(&job->profile, &options, fuzz_out, &job->err);
+	if (!load(job))
+		return false;
+	options.event = choose_heap_event(job);
+	return export_write(&job->profile, &options, fuzz_out, &job->err);
 }
 
 static int open_other(struct job *job)
@@ -243,6 +262,7 @@ static void sow(struct seeds *seeds)
 	sow_trace(seeds, example_full(COMPRESS_NONE));
 	sow_trace(seeds, example_marks());
 	sow_trace(seeds, example_merged());
+	sow_trace(seeds, example_heap());
 	sow_trace(seeds, example_two_segments(COMPRESS_NONE));
 }
 

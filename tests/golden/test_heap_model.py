@@ -5,6 +5,7 @@ import struct
 
 import pytest
 from trace_builder import BLOCK, CHANGE, FORGOTTEN, HEAP_EVENTS, Trace
+from workspace import TOP
 
 
 def sizes(ws, event, *argv, **more):
@@ -164,7 +165,7 @@ def test_a_free_that_damage_took_is_no_leak(ws, harm, copy):
         data[end - 1 if harm == "payload" else start + 9] ^= 1
     (ws / ("bad.dat" if copy else "tr.dat")).write_bytes(data)
     if copy == "check":
-        ws.tr("check", "--repair", "-o", "tr.dat", "bad.dat", status=1)
+        ws.tr("check", "--repair", "-o", "tr.dat", "bad.dat")
     elif copy == "merge":
         ws.tr("merge", "bad.dat", Trace(host="b").start().save(ws, "b"), "-o", "tr.dat")
     elif copy:
@@ -207,6 +208,12 @@ def test_rotated_files_add_up_in_any_order(ws, files):
     assert sizes(ws, "peak", *files) == top
     assert sizes(ws, "alloc", *files)["base"] == 1000
     assert "were lost" not in gaps(ws, "leak", *files)
+
+
+def test_the_vector(ws):
+    found = ws.json("info", TOP / "spec/vectors/heap.dat")["events"]
+    assert [event["weight"] for event in found] == [12024, 11024, 3000]
+    assert found[2]["forgotten"] == 3024
 
 
 def test_hostile_values(ws):

@@ -114,11 +114,11 @@ def test_a_rise_that_is_taken_for_chance_is_told(ws):
     trace = Trace(heap=True).start().alloc("table", 10 * KIB)
     for _ in range(5000):
         trace.alloc("temporary", 100, STRIDE).free("temporary")
-    for _ in range(5):
+    for _ in range(4):
         trace.alloc("rise", 100, STRIDE).alloc("temporary", 100, STRIDE).free("temporary")
     trace.leave(FREED).end().save(ws)
     found = ws.json("report", "--event", "peak")
-    assert found["weight"] == 10 * KIB and "once reached 3.0 MiB" in found["gaps"][0]
+    assert found["weight"] == 10 * KIB and "once reached 2.5 MiB" in found["gaps"][0]
 
 
 def test_exact_blocks_give_the_exact_maximum(ws):

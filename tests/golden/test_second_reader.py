@@ -105,6 +105,7 @@ def test_both_find_the_same_in_damaged_traces(ws):
     """TR_MUTANTS sets how many."""
     chance = random.Random(1)
     names = ["full", "full-zstd", "marks", "merged", "two-segments", "extensions", "limit-numbers"]
+    names += ["heap"]
     sound = [(SPEC / f"vectors/{name}.dat").read_bytes() for name in names]
     mutants = [f"{number}.dat" for number in range(int(os.environ.get("TR_MUTANTS", 400)))]
     for name in mutants:

@@ -1,5 +1,9 @@
 #include "tests/unit/examples.h"
 
+#include "format/heap.h"
+
+#define HEAP_STRIDE 1024
+
 #define KERNEL_BASE UINT64_C(0xffffffff81000000)
 
 enum {
@@ -489,5 +493,63 @@ struct buffer example_marks_small(void)
 					      .stream = { .source = MARKER_SOURCE } });
 	forge_marker(&forge, "a:b", (struct marker_record){ .format = "%d %s", .types = "is" });
 	forge_batch(&forge, app_thread, hits, ARRAY_SIZE(hits));
+	return forge_finish(&forge);
+}
+
+static void put_heap_change(struct forge *forge, uint64_t time, enum heap_change change,
+			    uint64_t block, uint64_t size)
+{
+	const struct thread_record nobody = { .pid = 7, .comm = "" };
+	const struct frame frame = { .offset = 0x1020 + size, .object = APP };
+	struct sample sample = {
+		.time = time, .event = 2, .end = STACK_NOT_TAKEN, .thread = &nobody
+	};
+
+	if (change < HEAP_FREED) {
+		sample = (struct sample){ .time = time,
+					  .event = change - HEAP_ALLOCATED,
+					  .weight = MAX(size, HEAP_STRIDE),
+					  .thread = &app_thread,
+					  .frames = &frame,
+					  .depth = 1 };
+		attributes_put(&sample.attributes, ATTRIBUTE_SIZE, size);
+	}
+	attributes_put(&sample.attributes, ATTRIBUTE_CHANGE, change);
+	attributes_put(&sample.attributes, ATTRIBUTE_BLOCK, block);
+	forge_sample(forge, sample);
+}
+
+struct buffer example_heap(void)
+{
+	struct forge forge = forge_start(COMPRESS_NONE);
+
+	forge_record(&forge, (struct record){ .type = RECORD_STREAM, .stream.source = "agent" });
+	for (enum heap_change change = HEAP_ALLOCATED; change <= HEAP_FREED; change++) {
+		struct event_record event = { .id = change - HEAP_ALLOCATED,
+					      .period = HEAP_STRIDE,
+					      .call_graph = CALL_GRAPH_DWARF };
+
+		event_set_heap(&event, change);
+		forge_record(&forge, (struct record){ .type = RECORD_EVENT, .event = event });
+	}
+	forge_record(&forge, (struct record){ .type = RECORD_OBJECT,
+					      .object = { .id = APP, .path = "/a" } });
+	put_heap_change(&forge, 1000, HEAP_RESTATED, 0, 0);
+	put_heap_change(&forge, 1000, HEAP_KEPT, 0, 2000);
+	put_heap_change(&forge, 2000, HEAP_ALLOCATED, 1, 64);
+	put_heap_change(&forge, 3000, HEAP_ALLOCATED, 2, 8000);
+	put_heap_change(&forge, 4000, HEAP_FREED, 2, 0);
+	put_heap_change(&forge, 5000, HEAP_FORGOTTEN, 1, 0);
+	put_heap_change(&forge, 6000, HEAP_BROKEN, 0, 0);
+	put_heap_change(&forge, 7000, HEAP_ALLOCATED, 0, 3000);
+	put_heap_change(&forge, 8000, HEAP_LEFT, 0, 0);
+	forge_record(
+		&forge,
+		(struct record){ .type = RECORD_RESIDENT,
+				 .time = 4000,
+				 .resident = { .pid = 7, .bytes = 12288, .peak_bytes = 16384 } });
+	forge_record(&forge, (struct record){ .type = RECORD_RESIDENT,
+					      .time = 8000,
+					      .resident.peak_bytes = 20480 });
 	return forge_finish(&forge);
 }

@@ -18,3 +18,5 @@ struct buffer example_small(void);
 struct buffer example_marks(void);
 /* The specification's worked example of marks. */
 struct buffer example_marks_small(void);
+/* A restating, then each other change to the heap, and resident sizes. */
+struct buffer example_heap(void);

@@ -283,6 +283,7 @@ int main(int argc, char **argv)
 	save("two-segments", example_two_segments(COMPRESS_NONE));
 	save("attributes", attributes());
 	save("samplers", samplers());
+	save("heap", example_heap());
 	save("extensions", extensions());
 	save_damaged();
 	save_refused();

@@ -47,6 +47,7 @@ TEST(the_writer_gives_the_bytes_of_the_vectors)
 {
 	check_written("small", example_small());
 	check_written("merged", example_merged());
+	check_written("heap", example_heap());
 	check_written("marks", example_marks());
 	check_written("marks-small", example_marks_small());
 	check_written("full", example_full(COMPRESS_NONE));

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/estimates.h"
 #include "reader/profile/heap.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/damage.h"
@@ -355,6 +356,8 @@ void profile_write_event(const struct profile *profile, const struct trace_event
 		    event->record.unit == UNIT_NS    ? "ns" :
 		    event->record.unit == UNIT_BYTES ? "bytes" :
 						       "count");
+	if (event_is_heap(event))
+		profile_write_heap_total(profile, event, whole, json);
 	profile_write_samplers(profile, event, json);
 	json_bool(json, "complete", trace_is_complete(trace));
 	profile_write_gaps(profile, event, json);

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import accuracy
+import diff_heap
 import diff_rates
 import diff_single
 import fallback
@@ -40,6 +41,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "suites": suites.measure,
     "diff": diff_rates.measure,
     "single": diff_single.measure,
+    "heap-diff": diff_heap.measure,
     "markers": markers.compare,
     "page": pictures.measure,
     "probes": probe_cache.measure,

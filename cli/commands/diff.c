@@ -139,6 +139,8 @@ static bool take_commands(struct diff_settings *settings, const struct strings *
 	recording->default_frequency = AB_RUN_FREQUENCY;
 	if (diff->event && name_needs_off_cpu(diff->event))
 		recording->options.sampling.off_cpu = true;
+	else if (diff->event && name_is_of_heap(diff->event))
+		recording->options.sampling.has_heap = true;
 	else if (diff->event &&
 		 !events_parse(&recording->options.sampling.events, diff->event, err))
 		return false;

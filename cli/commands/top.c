@@ -26,8 +26,7 @@ static bool set_event(void *target, struct argument argument, struct error *err)
 {
 	struct events *events = target;
 
-	if (streq(argument.text, ALLOC_EVENT) || streq(argument.text, PEAK_EVENT) ||
-	    streq(argument.text, LEAK_EVENT))
+	if (name_is_of_heap(argument.text))
 		return fail(err, "top does not show the heap; run 'tr record --heap', and "
 				 "'tr report' while it runs or afterwards");
 	return events_parse(events, argument.text, err) &&

@@ -384,8 +384,7 @@ const struct trace_event *trace_find_event(const struct trace *trace, const char
 			return event;
 		buffer_printf(&names, "%s%s", names.len ? ", " : "", event->record.name);
 	}
-	if (names.len && name &&
-	    (streq(name, ALLOC_EVENT) || streq(name, PEAK_EVENT) || streq(name, LEAK_EVENT)))
+	if (names.len && name && name_is_of_heap(name))
 		error_set(
 			err,
 			"%s has no heap profile, which '%s' needs; make one with tr record --heap",

@@ -61,6 +61,11 @@ static inline double percent_of(uint64_t part, uint64_t whole)
 #define PEAK_EVENT "peak"
 #define LEAK_EVENT "leak"
 
+static inline bool name_is_of_heap(const char *name)
+{
+	return streq(name, ALLOC_EVENT) || streq(name, PEAK_EVENT) || streq(name, LEAK_EVENT);
+}
+
 /*
  * The reader's events for the heap. The last two take the ids of the format's `heap-kept` and
  * `heap-gone`, whose samples are no cost of anything. Theirs is set by profile_load(), and is that

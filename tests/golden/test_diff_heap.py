@@ -151,6 +151,16 @@ def test_the_spread_of_runs_counts(ws):
     assert gate(ws, "peak") == 1
 
 
+def test_runs_that_agree_show_more_than_their_samples(ws):
+    for runs, found in [(2, {}), (3, {"[total]": "slower", "cache": "slower"})]:
+        for name, count in [("old", 100), ("new", 110)]:
+            trace = Trace(heap=True, wall=count * 1000)
+            for run in range(runs):
+                sampled(trace.start(100 * run, run), "cache", count).skip(10).leave().end()
+            trace.save(ws, name)
+        assert verdicts(ws, "leak") == found
+
+
 def test_a_peak_that_has_only_moved_passes(ws):
     def phases(second, **more):
         trace = heap({"load": 1000 * KIB, "save": 100 * KIB}, **more).free("load")
@@ -169,6 +179,14 @@ def rotate(ws, gap=0, replaced=0, added=40, ms=1000):
     for _ in range(replaced):
         new.free("cache")
     save(ws, old, sampled(new, "cache", replaced + added).at(1000 + gap + ms))
+
+
+def test_consecutive_files_share_their_errors(ws):
+    rotate(ws)
+    cache = compare(ws, "leak", "--threshold", 1)["cache"]
+    assert cache["verdict"] == "slower" and 2 < cache["ci_low_pct"] < 4 < cache["ci_high_pct"] < 6
+    backwards = ws.json("diff", "new", "old", "-e", "leak", "--threshold", 1)
+    assert backwards["total"]["verdict"] == "faster"
 
 
 @pytest.mark.parametrize("how", [dict(replaced=1000), dict(gap=5000)])

@@ -106,7 +106,8 @@ bool comparison_advise(struct comparison *comparison)
 	unsigned runs = runs_wanted(comparison);
 	bool is_same;
 
-	if (!runs || inputs->is_one_recording)
+	if (!runs || inputs->is_one_recording ||
+	    (inputs_are_heaps(inputs) && inputs_heap_gap(inputs)))
 		return true;
 	if (!spell_command(&old, inputs_first_trace(inputs, OLD), placeholders[OLD]) ||
 	    !spell_command(&new, inputs_first_trace(inputs, NEW), placeholders[NEW]) ||

@@ -6,8 +6,9 @@
 
 /* Allocators round sizes up to this, so a smaller change is none, whatever its percentage. */
 #define GRANULE 16
-/* By how many standard errors the highest of a few hundred estimates of one figure exceeds it. */
-#define PEAK_ERRORS 3
+/* By how many standard errors the choice of its moment can move a peak. */
+#define PEAK_ERRORS 2
+#define RUNS_TO_TRUST 3
 
 /* All but `freedom` are of the sides' means. */
 struct byte_estimate {
@@ -69,22 +70,31 @@ static struct byte_estimate estimate_bytes(const struct experiment *experiment,
 			      MIN(blocks[OLD].variance, blocks[NEW].variance)),
 	};
 
+	estimate_runs(&estimate, row, experiment->runs);
 	for (enum side side = OLD; side < SIDES; side++) {
-		double runs = (double)experiment->runs[side], excess = 0;
+		double runs = (double)experiment->runs[side], bias = 0;
+		double variance = blocks[side].variance;
+		double step = strides[side] * experiment->byte_worth[side];
 
-		/* A peak is where the errors were highest. Sides sampled alike gain alike by that.
+		/*
+		 * The samples give a bound, which stratified ones often stay far below. The runs
+		 * show how far, though not to less than one sample in each.
+		 */
+		if (runs >= RUNS_TO_TRUST)
+			variance = MIN(variance, estimate.run_variance[side] + square(step) / runs);
+
+		/* Chance has a say in when the peak was, and the same in sides sampled alike.
 		 */
 		if (experiment->is_peak && strides[side] > strides[!side])
-			excess = PEAK_ERRORS * sqrt(blocks[side].variance * runs) *
-				 (1 - sqrt(strides[!side] / strides[side]));
+			bias = PEAK_ERRORS * sqrt(blocks[side].variance * runs) *
+			       (1 - sqrt(strides[!side] / strides[side]));
 		estimate.mean[side] = row->mean[side];
-		estimate.most[side] = row->mean[side] * (1 + drift) + doubts[side];
-		estimate.least[side] = MAX(row->mean[side] - excess, 0);
-		estimate.variance[side] = blocks[side].variance - estimate.shared;
+		estimate.most[side] = row->mean[side] * (1 + drift) + doubts[side] + bias;
+		estimate.least[side] = MAX(row->mean[side] - bias, 0);
+		estimate.variance[side] = MAX(variance - estimate.shared, 0);
 		if (!is_exact(experiment, row))
-			estimate.grain[side] = strides[side] * experiment->byte_worth[side] / runs;
+			estimate.grain[side] = step / runs;
 	}
-	estimate_runs(&estimate, row, experiment->runs);
 	return estimate;
 }
 

@@ -16,7 +16,7 @@ from expecting import assert_expected
 from heap_story import KIB, MIB, later_file, story
 from objects import Frame, compiled
 from serving import wait_until
-from trace_builder import BEGIN, COUNT, END, MS, NOT_TAKEN, Trace
+from trace_builder import BEGIN, COUNT, END, FORGOTTEN, MS, NOT_TAKEN, Trace
 from workspace import BUILD, need, need_browser
 
 SPEEDSCOPE = BUILD / "consumers/node_modules/speedscope/dist/release/index.html"
@@ -311,6 +311,18 @@ def test_a_curve_begins_with_what_was_live(ws):
     story().end().save(ws)
     events = chrome_events(ws, "--time", "220ms,280ms")
     assert counter(events, "heap") == [(220, 3)] and counter(events, "RSS") == [(220, 7)]
+
+
+@pytest.mark.parametrize("name", ["html", "svg", "pprof", "chrome", "speedscope"])
+def test_each_gap_of_the_heap_is_told_once(ws, name):
+    trace = Trace(heap=True).caveat("the heap of app is Go's", "alloc")
+    trace.start().work("compute", 5).alloc("table", 99).free("table", FORGOTTEN)
+    trace.lose(3, "alloc").end().save(ws)
+    told = ws.tr("export", "--format", name, "-o", "out").stderr.splitlines()
+    assert [sum(words in line for line in told) for words in ("is Go's", "99 B", ": 3 ")] == [1] * 3
+    written = (ws / "out").read_bytes()
+    if name != "speedscope":
+        assert b"is Go's" in (gzip.decompress(written) if name == "pprof" else written)
 
 
 def test_pprof_leaves_inlined_plumbing_out_of_the_heap_only(ws):

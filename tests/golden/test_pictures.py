@@ -426,6 +426,15 @@ def test_a_busy_heap_gives_a_small_page(ws, browser):
     assert page.text("#sum") == "17 B live at the end"
 
 
+def test_an_unseen_heap_is_no_empty_one(ws, browser):
+    trace = Trace(heap=True).caveat("the heap of app is Go's", "alloc")
+    page = export(ws, browser, trace.start().work("compute", 5).end().save(ws, "tr.dat"))
+    for event in "peak", "alloc", "leak", "live":
+        choose(page, "event", event)
+        assert "is Go's" in page.text("#notices .warning")
+        assert page.text("#sum").startswith("No recorded block")
+
+
 def test_svg_of_the_heap(ws):
     story().leave().end().save(ws)
     widths, lines = svg_titles(ws)

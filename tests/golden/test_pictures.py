@@ -413,14 +413,15 @@ def test_runs_do_not_pile_up(ws, browser):
     assert selves(page) == dict(table="2.0 MiB")
 
 
-def test_a_busy_heap_gives_a_small_page(ws, browser):
+def test_a_busy_heap_is_thinned_but_for_its_top_and_its_end(ws, browser):
     trace = Trace(heap=True).start()
     for turn in range(100_000):
         trace.skip(0.001).alloc("churn", 100 + turn % 7).skip(0.001).free("churn")
         if turn == 54_321:
             trace.alloc("spike", 999 * KIB).free("spike")
     page = export(ws, browser, trace.alloc("last", 17).end().save(ws, "tr.dat"))
-    assert (ws / "tr.html").stat().st_size < 3 << 20
+    curve = page.script("return [...readCurve(readData().heap.live).bytes]")
+    assert len(curve) <= 20_002 and (max(curve), curve[-1]) == (999 * KIB, 17)
     assert selves(page) == dict(spike="999.0 KiB")
     choose(page, "event", "leak")
     assert page.text("#sum") == "17 B live at the end"

@@ -67,7 +67,8 @@ static bool is_allocator(const char *name)
 		NULL,
 	};
 	static const char *const others[] = {
-		"g_slice_alloc|g_slice_alloc0|ngx_alloc|l_alloc|xpalloc|llvm::allocate_buffer|",
+		"g_slice_alloc|g_slice_alloc0|ngx_alloc|l_alloc|xpalloc|llvm::allocate_buffer|"
+		"obstack_begin|obstack_newchunk|",
 		NULL
 	};
 	const char *bare = name + strspn(name, "_");
@@ -103,7 +104,8 @@ static bool is_rust_library(const char *name)
 		if (depth == 1 && starts_with(at, " as "))
 			trait = at + strlen(" as ");
 	}
-	if (trait && !is_in_rust_library(trait))
+	/* A trait may be private to a method of slices. */
+	if (trait && !is_in_rust_library(trait) && !starts_with(trait, "<["))
 		return false;
 	type = name + 1 + strspn(name + 1, "&*");
 	type += starts_with_one(type, "mut |dyn |") ? strlen("mut ") : 0;
@@ -167,7 +169,10 @@ static bool find_by_name(struct map *by_name, const char *names, enum heap_role 
 
 static bool is_of_numpy(const struct binary *binary)
 {
-	return contains_one(binary->record.path, "-packages/numpy/|-packages/numpy.libs/|");
+	/* A project of the user's may lie in a folder called numpy. */
+	return contains_one(binary->record.path,
+			    "-packages/numpy/|/numpy.libs/|/numpy/core/|/numpy/_core/|/numpy/lib/|"
+			    "<__array_function__ internals>|");
 }
 
 static enum heap_role role_of_binary(const struct site *site)
@@ -192,6 +197,12 @@ static bool find_role(struct map *by_name, const struct site *site,
 		*role = is_of_numpy(site->binary) && !streq(frame->place.function, "<module>") ?
 				HEAP_ROLE_RUNTIME :
 				HEAP_ROLE_ASKER;
+		return true;
+	}
+	/* One row for each says more than the many functions of CPython's that they call. */
+	if (streq(frame->place.function, "Py_InitializeFromConfig") ||
+	    streq(frame->place.function, "Py_FinalizeEx")) {
+		*role = HEAP_ROLE_ASKER;
 		return true;
 	}
 	if (!find_by_name(by_name, frame->place.function, role))

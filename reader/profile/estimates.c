@@ -30,10 +30,13 @@ void cost_write_estimates(struct cost cost, const char *prefix, struct json *jso
 
 struct words say_heap_error(struct cost cost)
 {
-	double percent = MIN(percent_of(cost_error(cost), cost.weight), 999);
+	double percent = percent_of(cost_error(cost), cost.weight);
 	struct words words = { .text = "exact" };
 
-	if (cost_error(cost))
+	/* Only a total can be as unsure as that. */
+	if (percent > 200)
+		snprintf(words.text, sizeof(words.text), "±%.40s", say_size(cost_error(cost)).text);
+	else if (cost_error(cost))
 		snprintf(words.text, sizeof(words.text), "±%.*f%%", percent < 9.95,
 			 MAX(percent, 0.1));
 	return words;

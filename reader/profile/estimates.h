@@ -11,7 +11,7 @@ uint64_t cost_calls(struct cost cost);
 /* As the members `error` and `calls`, with a prefix. */
 void cost_write_estimates(struct cost cost, const char *prefix, struct json *json);
 
-/* "exact", or "±4.1%" */
+/* "exact", "±4.1%", or "±1.5 MiB" where that is far more than the cost */
 struct words say_heap_error(struct cost cost);
 /* "3.0 MiB (±4.1%) in about 96 allocations" */
 struct path say_heap_cost(struct cost cost);

@@ -182,8 +182,8 @@ struct path say_event_cost(const struct trace_event *event, struct cost cost)
 						  say_count(cost.samples).text);
 	error = cost.samples ? say_heap_error(cost) : (struct words){};
 	return path_printf("%10s  %*s%s  %11s", say_size(cost.weight).text,
-			   (int)(strlen("exact") - text_width(error.text)), "", error.text,
-			   say_count(cost_calls(cost)).text);
+			   MAX((int)strlen("exact") - (int)text_width(error.text), 0), "",
+			   error.text, say_count(cost_calls(cost)).text);
 }
 
 struct path event_cost_title(const struct trace_event *event)

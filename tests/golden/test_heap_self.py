@@ -86,9 +86,14 @@ STACKS = {
     "libc for Python": ("f", python(F, *CALL, LIBC.at("opendir"))),
     "module of Python's": ("f", python(F, *CALL, JSON.at("scan"), LIBPYTHON.at("PyDict_New"))),
     "array": ("f", python(F, NUMERIC("ones"), *CALL, NUMPY.at("PyDataMem_UserNEW"))),
+    "dispatch": ("f", python(F, Script("<__array_function__ internals>")("stack"), *CALL)),
     "import": ("<module> [numeric.py]", python(F, NUMERIC("<module>"), *CALL)),
     "extension": ("spin", python(F, *CALL, EXTENSION.at("spin"), NEW)),
-    "start of Python": ("run_mod", [*START_UP, LIBPYTHON.at("PyMem_RawMalloc")]),
+    "as Python starts": (
+        "Py_InitializeFromConfig",
+        [*START_UP, *LIBPYTHON.stack("Py_InitializeFromConfig", "PyType_Ready")],
+    ),
+    "no script": ("run_mod", [*START_UP, LIBPYTHON.at("PyMem_RawMalloc")]),
 }
 
 

@@ -47,6 +47,8 @@ trtool report damaged.dat
 trtool report bundle.tar.zst
 trtool report gone.dat --search .
 trtool report perf.data
+trtool report story.dat
+trtool annotate story.dat -e peak --format json
 trtool report stripped.dat --sort srcline
 trtool annotate total python.dat
 trtool diff python.dat python.dat

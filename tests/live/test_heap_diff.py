@@ -10,21 +10,21 @@ void *volatile kept;
 
 __attribute__((noinline)) void remember(int blocks)
 {
-	while (blocks--)
-		kept = malloc(1000);
+    while (blocks--)
+        kept = malloc(1000);
 }
 
 __attribute__((noinline)) void serve(void)
 {
-	for (int i = 0; i < 2000; i++)
-		free(kept = malloc(500));
+    for (int i = 0; i < 2000; i++)
+        free(kept = malloc(500));
 }
 
 int main(int argc, char **argv)
 {
-	serve();
-	remember(atoi(argv[1]));
-	return 0;
+    serve();
+    remember(atoi(argv[1]));
+    return 0;
 }
 """
 

@@ -7,7 +7,7 @@ from typing import Any
 from common import INPUTS, Bench, output, table
 from diff_rates import is_alarm, share
 
-ROUNDS = 50
+ROUNDS = 30
 GROWTHS = [5, 20, 50]
 QUERY = """
 create table t as with recursive n(i) as (select 1 union all select i + 1 from n where i < {})

@@ -194,6 +194,8 @@ def test_blocks_that_may_be_others_share_nothing(ws, how):
     rotate(ws, **how)
     result = ws.json("diff", "old", "new", "-e", "leak", "--threshold", 1)
     assert result["total"]["verdict"] == "unsure" and result["settle_with"] is None
+    text = ws.tr("diff", "old", "new", "-e", "leak").stdout
+    assert ("not consecutive" in text) == ("gap" in how)
 
 
 def test_pieces_of_a_service_are_compared_by_their_rates(ws):

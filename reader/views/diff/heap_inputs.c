@@ -4,15 +4,30 @@
 #include "reader/trace/runs.h"
 #include "reader/views/diff/inputs.h"
 
-/* Whether `later` begins with the very blocks that `earlier` ends with. */
-static bool continues(const struct diff_input *later, const struct diff_input *earlier)
+/* From the end of one piece of a run to the start of another; negative if they overlap. */
+static int64_t ns_between(const struct trace *a, const struct trace *b)
 {
-	const struct trace *a = &earlier->profile.trace, *b = &later->profile.trace;
+	return trace_realtime(b, b->runs.at->start) -
+	       trace_realtime(a, a->runs.at->end ?: a->span.last);
+}
 
-	return a->runs.len == 1 && b->runs.len == 1 && a->runs.at->end && !trace_missing_ns(b) &&
-	       !later->profile.options->filter.to.is_set &&
-	       llabs(trace_realtime(b, b->runs.at->start) - trace_realtime(a, a->runs.at->end)) <
-		       (int64_t)LEAST_HOLE_NS;
+/* Finds whether one side begins with the very blocks that the other ends with. */
+static void find_continuation(struct diff_inputs *inputs)
+{
+	vec_each (later, inputs) {
+		const struct trace *a = &inputs->at[!later->side].profile.trace,
+				   *b = &later->profile.trace;
+
+		if (a->runs.len != 1 || b->runs.len != 1 ||
+		    later->profile.options->filter.to.is_set)
+			return;
+		inputs->are_apart |= ns_between(a, b) >= (int64_t)LEAST_HOLE_NS;
+		if (a->runs.at->end && !trace_missing_ns(b) &&
+		    llabs(ns_between(a, b)) < (int64_t)LEAST_HOLE_NS) {
+			later->continues_other = true;
+			return;
+		}
+	}
 }
 
 bool inputs_suit_heap(struct diff_inputs *inputs, struct diff_options *options, struct error *err)
@@ -32,10 +47,8 @@ bool inputs_suit_heap(struct diff_inputs *inputs, struct diff_options *options, 
 	/* Where a recording was cut says nothing of the program. */
 	if (!is_level && !options->has_per)
 		options->per = PER_SECOND;
-	if (inputs_are_of(inputs, HEAP_EVENT_LEAK) && options->per == PER_RUN) {
-		new->continues_other = continues(new, old);
-		old->continues_other = !new->continues_other &&continues(old, new);
-	}
+	if (inputs_are_of(inputs, HEAP_EVENT_LEAK) && options->per == PER_RUN)
+		find_continuation(inputs);
 	return true;
 }
 

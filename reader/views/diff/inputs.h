@@ -39,6 +39,7 @@ struct diff_inputs {
 	VEC(struct diff_run) runs[SIDES];
 	bool is_interleaved;
 	bool is_one_recording; /* of a heap, and the sides are pieces of it */
+	bool are_apart;	       /* and of `leak`, with others between them */
 };
 
 /* Loads and names all the traces, and settles the options. They need freeing whatever the result.

@@ -179,6 +179,10 @@ static void tell_runs(const struct diff_inputs *inputs, const struct listener *t
 	else if (in_full)
 		tell_note(to, "%zu old and %zu new runs%s.", old, new,
 			  inputs->is_interleaved ? ", interleaved" : "");
+	if (inputs->are_apart)
+		tell_note(
+			to,
+			"The pieces are not consecutive. For a tighter interval, add the files between them to the later side (--old, --new).");
 	if (is_heap && !inputs->is_interleaved && inputs->options->drift > 0)
 		tell_note(to, "%g%% is allowed for drift (--drift).", inputs->options->drift);
 	else if (!is_heap && !inputs->is_interleaved)

@@ -25,6 +25,6 @@ int main(int argc, char **argv)
 {
 	index_words();
 	serve();
-	fill_cache(2000 * (100 + (argc > 1 ? atol(argv[1]) : 0)));
+	fill_cache(2000 * (100 + (argc > 1 ? strtol(argv[1], NULL, 10) : 0)));
 	return 0;
 }

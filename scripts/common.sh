@@ -21,6 +21,7 @@ test_packages() {
 		sqlite3 golang-go qemu-user llvm gdb systemtap-sdt-dev tmux redis-server redis-tools \
 		sudo chromium chromium-driver python3-selenium python3-zstandard python3-xxhash
 	echo ocaml-nox gdc gnat libc++-dev libc++abi-dev python3-numpy
+	echo libjemalloc2 libtcmalloc-minimal4 libmimalloc-dev
 	echo strace zsh bash-completion man-db mandoc python3-pytest-xdist nasm yasm
 	command -v node >/dev/null || echo nodejs
 	command -v npm >/dev/null || echo npm

@@ -11,6 +11,7 @@ import diff_heap
 import diff_rates
 import diff_single
 import fallback
+import heap
 import markers
 import pictures
 import probe_cache
@@ -38,6 +39,8 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "long": reading.long_traces,
     "fallback": fallback.measure,
     "python": python_peers.measure,
+    "heap": heap.cost,
+    "heap-truth": heap.truth,
     "suites": suites.measure,
     "diff": diff_rates.measure,
     "single": diff_single.measure,

@@ -12,6 +12,7 @@
 /* The kernel kills for one of these if it is blocked. */
 #define FAULTS (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGTRAP))
 #define SPINS 100
+#define LOOK_NS (NS_PER_MS / 10)
 
 enum lock_state {
 	UNLOCKED,
@@ -24,11 +25,16 @@ static struct {
 	_Alignas(4096) uint32_t lock;
 	uint64_t run; /* 0 if it is off */
 	struct message_writer batch;
-	size_t last_size;	/* of an entry with a stack, as a guess at the next */
+	size_t last_size; /* of an entry with a stack, as a guess at the next */
+	uint64_t looked_at;
 	bool has_waited_vainly; /* for room, since there last was some */
 } journal;
 
 static _Alignas(8) char python_frames[PYTHON_COPY_SIZE];
+
+/* libc's would go through whatever else is preloaded. NULL if the kernel gives no vdso. */
+static int (*vdso_clock)(int clock, struct timespec *now);
+static long (*vdso_cpu)(uint32_t *cpu, void *node, void *unused);
 
 bool journal_is_on(void)
 {
@@ -87,21 +93,19 @@ static bool make_room(size_t size, bool is_free)
 
 static struct heap_entry stamp(struct heap_entry entry)
 {
-	entry.tid = this_thread.tid;
-	entry.time = sys_clock(CLOCK_MONOTONIC);
-	return entry;
-}
+	struct timespec now;
 
-/* Only a thread that libc has started for itself is new here. */
-static void know_thread(void)
-{
+	/* Only a thread that libc has started for itself is new here. */
 	if (!this_thread.tid)
 		sampler_identify();
+	entry.tid = this_thread.tid;
+	entry.time = vdso_clock && !vdso_clock(CLOCK_MONOTONIC, &now) ? timespec_ns(now) :
+									sys_clock(CLOCK_MONOTONIC);
+	return entry;
 }
 
 void journal_note(struct heap_entry entry)
 {
-	know_thread();
 	if (!make_room(sizeof(entry), true)) {
 		__atomic_store_n(&session.memory->has_lost_frees, true, __ATOMIC_RELEASE);
 		return;
@@ -130,20 +134,29 @@ static inline __attribute__((always_inline)) void read_registers(struct heap_ori
 #endif
 }
 
-/* The Python frames, and before that any new mappings. No library may go meanwhile. */
-static size_t look_around(uint64_t sp)
+/* Perf events tell of new code, so then the loader is watched only for an interpreter. */
+static void mind_loader(uint64_t time)
 {
 	uint64_t version;
+
+	if (session.memory->has_perf && time < journal.looked_at + LOOK_NS)
+		return;
+	journal.looked_at = time;
+	version = objects_version();
+	if (!session.memory->has_perf && mappings_have_changed(version, time)) {
+		close_batch();
+		mappings_send(version);
+	}
+}
+
+/* Gives the size of the Python frames. No library may go meanwhile. */
+static size_t look_around(uint64_t time, uint64_t sp)
+{
 	size_t size;
 
 	if (!session_enter())
 		return 0;
-	version = objects_version();
-	if (!session.memory->has_perf &&
-	    mappings_have_changed(version, sys_clock(CLOCK_MONOTONIC))) {
-		close_batch();
-		mappings_send(version);
-	}
+	mind_loader(time);
 	size = sampler_copy_python(python_frames, sp);
 	session_leave();
 	return size;
@@ -156,16 +169,16 @@ bool journal_note_origin(struct heap_entry entry, struct heap_origin origin)
 	uint64_t sp;
 	uint8_t *head;
 
-	know_thread();
+	entry = stamp(entry);
 	read_registers(&origin);
 	sp = origin.registers[2];
-	origin.python_size = look_around(sp);
+	origin.python_size = look_around(entry.time, sp);
 	if (!make_room(MAX(journal.last_size, head_size), false)) {
 		journal_count_loss();
 		return false;
 	}
-	entry = stamp(entry);
-	sys(getcpu, &origin.cpu);
+	if (!vdso_cpu || vdso_cpu(&origin.cpu, NULL, NULL))
+		sys(getcpu, &origin.cpu);
 	head = batch->first->data + batch->first->size;
 	batch->first->size += head_size;
 	origin.python_size = message_append(batch, python_frames, origin.python_size);
@@ -183,6 +196,8 @@ void journal_start(enum heap_sight sight)
 {
 	uint64_t mask = 0;
 
+	vdso_clock = vdso_clock ?: objects_symbol("__vdso_clock_gettime");
+	vdso_cpu = vdso_cpu ?: objects_symbol("__vdso_getcpu");
 	sys(madvise, &journal, sizeof(journal), MADV_WIPEONFORK);
 	journal = (__typeof__(journal)){ .run = session.invitation.fields[INVITATION_HEAP_RUN] };
 	if (!journal_lock(&mask))

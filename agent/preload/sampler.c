@@ -98,16 +98,16 @@ static size_t copy_loose(uint8_t *to, uint64_t from, size_t size)
 											      0;
 }
 
-/* A thread that is about to overflow its stack may be past the end already. */
-static size_t append_stack(struct message_writer *writer, uint64_t sp, size_t loose_size)
+static size_t append_own(struct message_writer *writer, uint64_t sp)
 {
-	bool is_own = range_holds(this_thread.stack, sp) && is_readable(sp);
-	size_t wanted =
-		MIN(is_own ? this_thread.stack.end - sp : loose_size, session.memory->stack_bytes);
-	size_t done = 0, size = 1;
+	return message_append(writer, pointer_to(sp),
+			      MIN(this_thread.stack.end - sp, session.memory->stack_bytes));
+}
 
-	if (is_own)
-		return message_append(writer, pointer_to(sp), wanted);
+static size_t append_loose(struct message_writer *writer, uint64_t sp, size_t most)
+{
+	size_t wanted = MIN(most, session.memory->stack_bytes), done = 0, size = 1;
+
 	for (uint8_t *room; size && done < wanted && (room = message_room(writer, &size));) {
 		size = copy_loose(room, sp + done, MIN(size, wanted - done));
 		writer->last->size += size;
@@ -116,9 +116,18 @@ static size_t append_stack(struct message_writer *writer, uint64_t sp, size_t lo
 	return done;
 }
 
+/* A thread that is about to overflow its stack may be past the end already. */
+static size_t append_stack(struct message_writer *writer, uint64_t sp, size_t loose_size)
+{
+	return range_holds(this_thread.stack, sp) && is_readable(sp) ?
+		       append_own(writer, sp) :
+		       append_loose(writer, sp, loose_size);
+}
+
 size_t sampler_copy_stack(struct message_writer *writer, uint64_t sp)
 {
-	return append_stack(writer, sp, LOOSE_STACK);
+	return range_holds(this_thread.stack, sp) ? append_own(writer, sp) :
+						    append_loose(writer, sp, LOOSE_STACK);
 }
 
 /* The kernel has said where the signal stack is, and what lies above a handler there is its own. */

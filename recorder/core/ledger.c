@@ -278,18 +278,18 @@ void ledger_free(struct ledger *ledger)
 }
 
 static bool make_block(struct ledger *ledger, uint64_t time, struct ledger_process *process,
-		       const struct heap_operation *event, const struct sample *made,
+		       const struct heap_operation *operation, const struct sample *made,
 		       struct error *err)
 {
-	struct ledger_block block = { .key = event->block, .size = event->size };
-	struct ledger_block *old = map_get_pointer(&process->blocks, event->block, 0);
-	bool is_memory = event->action != HEAP_REMAP || find_mapping(process, event->old);
+	struct ledger_block block = { .key = operation->block, .size = operation->size };
+	struct ledger_block *old = map_get_pointer(&process->blocks, operation->block, 0);
+	bool is_memory = operation->action != HEAP_REMAP || find_mapping(process, operation->old);
 
-	if (event->action != HEAP_ALLOCATE)
-		block.pages = range_of(event->block, roundup(event->size, PAGE));
-	if (event->action == HEAP_ALLOCATE ?
+	if (operation->action != HEAP_ALLOCATE)
+		block.pages = range_of(operation->block, roundup(operation->size, PAGE));
+	if (operation->action == HEAP_ALLOCATE ?
 		    old && !remove_block(ledger, time, process, old, err) :
-		    !unmap(ledger, time, process, event->old, err) ||
+		    !unmap(ledger, time, process, operation->old, err) ||
 			    !unmap(ledger, time, process, block.pages, err))
 		return false;
 	if (!made || !is_memory)
@@ -311,31 +311,31 @@ static bool forget(struct ledger *ledger, uint64_t time, uint32_t pid, struct er
 	return true;
 }
 
-bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operation *event,
+bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operation *operation,
 		  const struct sample *made, struct error *err)
 {
 	struct ledger_process *process;
 	struct ledger_block *block;
 
-	if (event->action == HEAP_END)
-		return end_process(ledger, time, event->pid, HEAP_LEFT, err);
-	if (event->action == HEAP_FORGET)
-		return forget(ledger, time, event->pid, err);
-	process = find_process(ledger, time, event->pid);
+	if (operation->action == HEAP_END)
+		return end_process(ledger, time, operation->pid, HEAP_LEFT, err);
+	if (operation->action == HEAP_FORGET)
+		return forget(ledger, time, operation->pid, err);
+	process = find_process(ledger, time, operation->pid);
 	if (!process)
 		return fail_memory(err);
 	process->is_followed = true;
-	switch (event->action) {
+	switch (operation->action) {
 	case HEAP_FOLLOW:
 		/* Those are of an earlier program, if the record of its end was lost. */
 		return end_blocks(ledger, time, process, HEAP_FORGOTTEN, err);
 	case HEAP_FREE:
-		block = map_get_pointer(&process->blocks, event->block, 0);
+		block = map_get_pointer(&process->blocks, operation->block, 0);
 		return !block || remove_block(ledger, time, process, block, err);
 	case HEAP_UNMAP:
-		return unmap(ledger, time, process, event->old, err);
+		return unmap(ledger, time, process, operation->old, err);
 	default:
-		return make_block(ledger, time, process, event, made, err);
+		return make_block(ledger, time, process, operation, made, err);
 	}
 }
 
@@ -367,11 +367,12 @@ static bool check_runtime(struct ledger *ledger, const char *path, struct error 
 bool ledger_follow_change(struct ledger *ledger, const struct tasks *tasks,
 			  const struct change *change, struct error *err)
 {
-	struct ledger_process *process;
+	struct ledger_process *process = map_get_pointer(&ledger->processes, change->pid, 0);
 
 	if (change->kind == CHANGE_MAP)
 		return check_runtime(ledger, change->region.object->record.path, err);
-	if (change->kind == CHANGE_EXIT && change->time > tasks->blind_until &&
+	/* After a loss, there may be threads that are not known. */
+	if (change->kind == CHANGE_EXIT && process && process->started_at > tasks->blind_until &&
 	    !map_get(&tasks->processes, change->pid, 0))
 		return end_process(ledger, change->time, change->pid, HEAP_LEFT, err);
 	if (change->kind != CHANGE_EXEC)

@@ -8,6 +8,7 @@
 #include "recorder/core/tasks.h"
 
 enum heap_action {
+	HEAP_NO_ACTION,
 	HEAP_FOLLOW,   /* the agent is in the process */
 	HEAP_ALLOCATE, /* this and the next two come with a capture */
 	HEAP_MAP,
@@ -56,7 +57,7 @@ void ledger_clear(struct ledger *ledger);
 void ledger_free(struct ledger *ledger);
 
 /* `made` is the sample of an action that has a capture, or NULL if that is not to be recorded. */
-bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operation *event,
+bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operation *operation,
 		  const struct sample *made, struct error *err);
 /* Follows a change that `tasks` has just taken in. */
 bool ledger_follow_change(struct ledger *ledger, const struct tasks *tasks,

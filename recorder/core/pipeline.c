@@ -232,10 +232,10 @@ static struct thread *unwind(struct pipeline *pipeline, const struct capture *ca
 		       NULL;
 }
 
-/* An allocation has an event of the heap. */
+/* Only an allocation has an `operation`. */
 static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 		       const struct thread *thread, const struct kept_stack *stack,
-		       const struct heap_operation *event, struct error *err)
+		       const struct heap_operation *operation, struct error *err)
 {
 	struct thread_record who = { .pid = capture->pid,
 				     .tid = capture->tid,
@@ -251,8 +251,8 @@ static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 				 .depth = stack->frames.len,
 				 .end = stack->end };
 
-	return event ? ledger_apply(&pipeline->ledger, capture->time, event, &sample, err) :
-		       sink_sample(&pipeline->sink, &sample, err);
+	return operation ? ledger_apply(&pipeline->ledger, capture->time, operation, &sample, err) :
+			   sink_sample(&pipeline->sink, &sample, err);
 }
 
 static bool write_sample(struct pipeline *pipeline, const struct capture *capture,
@@ -266,17 +266,17 @@ static bool write_sample(struct pipeline *pipeline, const struct capture *captur
 	return thread && put_sample(pipeline, capture, thread, &pipeline->stack, NULL, err);
 }
 
-static bool take_heap_event(struct pipeline *pipeline, const struct deferred_event *due,
-			    struct error *err)
+static bool take_operation(struct pipeline *pipeline, const struct deferred_event *due,
+			   struct error *err)
 {
 	const struct thread *thread;
 
 	if (!due->capture || pipeline->timeline.is_off || pipeline->sink.is_full)
 		return apply_changes(pipeline, due->time, err) &&
-		       ledger_apply(&pipeline->ledger, due->time, due->heap, NULL, err);
+		       ledger_apply(&pipeline->ledger, due->time, &due->heap, NULL, err);
 	thread = unwind(pipeline, due->capture, &pipeline->stack, err);
 	return thread &&
-	       put_sample(pipeline, due->capture, thread, &pipeline->stack, due->heap, err);
+	       put_sample(pipeline, due->capture, thread, &pipeline->stack, &due->heap, err);
 }
 
 static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_mark *mark,
@@ -314,8 +314,8 @@ static bool take_sample(struct pipeline *pipeline, const struct capture *capture
 
 static bool take_due(struct pipeline *pipeline, const struct deferred_event *due, struct error *err)
 {
-	if (due->heap)
-		return take_heap_event(pipeline, due, err);
+	if (due->heap.action)
+		return take_operation(pipeline, due, err);
 	if (due->mark)
 		return write_mark(&pipeline->sink, due->time, due->mark, err);
 	return (due->is_sample ? take_sample : write_sample)(pipeline, due->capture, err);

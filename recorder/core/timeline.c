@@ -4,7 +4,6 @@ void deferred_event_free(struct deferred_event *event)
 {
 	free(event->capture);
 	free(event->mark);
-	free(event->heap);
 	*event = (struct deferred_event){};
 }
 
@@ -58,20 +57,11 @@ static struct deferred_mark *copy_mark(const struct deferred_mark *mark)
 
 bool timeline_defer(struct timeline *timeline, struct deferred_event event, struct error *err)
 {
-	const struct deferred_event given = event;
-
-	event.order = timeline->order++;
-	event.mark = given.mark ? copy_mark(given.mark) : NULL;
-	event.capture = given.capture ? capture_copy(given.capture) : NULL;
-	event.heap = given.heap ? malloc(sizeof(*given.heap)) : NULL;
-	if (!event.mark != !given.mark || !event.capture != !given.capture ||
-	    !event.heap != !given.heap ||
-	    !vec_reserve(&timeline->deferred, timeline->deferred.len + 1)) {
-		deferred_event_free(&event);
+	if (!vec_reserve(&timeline->deferred, timeline->deferred.len + 1) ||
+	    (event.mark ? !(event.mark = copy_mark(event.mark)) :
+			  event.capture && !(event.capture = capture_copy(event.capture))))
 		return fail_memory(err);
-	}
-	if (event.heap)
-		*event.heap = *given.heap;
+	event.order = timeline->order++;
 	timeline->is_unsorted |=
 		timeline->deferred.len && vec_last(&timeline->deferred)->time > event.time;
 	timeline->deferred.at[timeline->deferred.len++] = event;

@@ -42,12 +42,12 @@ struct deferred_mark {
 	bool is_end;
 };
 
-/* With no capture, mark or event of the heap it is a trigger, which switches the recording. */
+/* With no capture, mark or operation on the heap it is a trigger, which switches the recording. */
 struct deferred_event {
 	uint64_t time, order;
 	struct capture *capture;
 	struct deferred_mark *mark;
-	struct heap_operation *heap;
+	struct heap_operation heap;
 	bool is_on;	/* after a trigger */
 	bool needs_on;	/* or else it is dropped */
 	bool is_sample; /* and not the stack of a mark */
@@ -55,7 +55,7 @@ struct deferred_event {
 
 static inline bool deferred_is_trigger(const struct deferred_event *event)
 {
-	return !event->capture && !event->mark && !event->heap;
+	return !event->capture && !event->mark && !event->heap.action;
 }
 
 struct timeline {

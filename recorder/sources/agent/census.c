@@ -169,8 +169,7 @@ static bool remove_gone(struct agent_census *census, uint64_t time, struct error
 	}
 	map_each (entry, &census->processes)
 		if (!((struct agent_process *)entry->value.pointer)->threads &&
-		    (census->fallback->perf ||
-		     !((struct agent_process *)entry->value.pointer)->heap_time) &&
+		    !((struct agent_process *)entry->value.pointer)->heap_time &&
 		    kill((pid_t)entry->a, 0) != 0 && errno == ESRCH && !vec_push(&empty, entry->a))
 			return fail_memory(err);
 	vec_each (pid, &empty) {

@@ -15,12 +15,13 @@ static const struct source_setup *setup_of(const struct letter_reader *reader)
 	return reader->census.fallback->setup;
 }
 
-static bool defer(const struct letter_reader *reader, uint64_t time, struct heap_operation event,
-		  struct capture *capture, struct error *err)
+static bool defer(const struct letter_reader *reader, uint64_t time,
+		  struct heap_operation operation, struct capture *capture, struct error *err)
 {
 	return timeline_defer(
 		&setup_of(reader)->pipeline->timeline,
-		(struct deferred_event){ .time = time, .capture = capture, .heap = &event }, err);
+		(struct deferred_event){ .time = time, .capture = capture, .heap = operation },
+		err);
 }
 
 static bool tell(const struct letter_reader *reader, const struct agent_letter *batch,
@@ -47,12 +48,12 @@ static bool take_start(const struct letter_reader *reader, const struct agent_le
 }
 
 /* It spoils `in` if that makes no sense. */
-static bool take_origin(const struct letter_reader *reader, struct heap_operation event,
+static bool take_origin(const struct letter_reader *reader, struct heap_operation operation,
 			const struct heap_entry *entry, struct cursor *in, struct error *err)
 {
 	static const unsigned numbers[HEAP_REGISTER_COUNT] = HEAP_REGISTERS;
 	struct capture capture = { .time = entry->time,
-				   .pid = event.pid,
+				   .pid = operation.pid,
 				   .tid = entry->tid,
 				   .has_stack = true,
 				   .is_in_agent = true,
@@ -65,7 +66,7 @@ static bool take_origin(const struct letter_reader *reader, struct heap_operatio
 	stack = cursor_take(in, origin.stack_size);
 	if (in->overran || origin.cpu > UINT16_MAX ||
 	    (origin.weight | origin.old | origin.old_size) >= LARGEST_BLOCK ||
-	    (event.action != HEAP_ALLOCATE && !event.size)) {
+	    (operation.action != HEAP_ALLOCATE && !operation.size)) {
 		cursor_spoil(in);
 		return true;
 	}
@@ -77,8 +78,8 @@ static bool take_origin(const struct letter_reader *reader, struct heap_operatio
 	capture.user.stack_address = capture.user.registers.value[arch_x86_64.sp];
 	capture.user.stack = stack.at;
 	capture.user.stack_size = stack.left;
-	event.old = range_of(origin.old, origin.old_size);
-	return defer(reader, entry->time, event, &capture, err);
+	operation.old = range_of(origin.old, origin.old_size);
+	return defer(reader, entry->time, operation, &capture, err);
 }
 
 static bool take_entry(const struct letter_reader *reader, const struct agent_letter *batch,
@@ -89,20 +90,20 @@ static bool take_entry(const struct letter_reader *reader, const struct agent_le
 		[ENTRY_UNMAP] = HEAP_UNMAP, [ENTRY_ALLOCATE] = HEAP_ALLOCATE,
 		[ENTRY_MAP] = HEAP_MAP,	    [ENTRY_REMAP] = HEAP_REMAP,
 	};
-	struct heap_operation event = { .action = actions[entry->kind],
-					.pid = batch->message.pid,
-					.block = entry->block,
-					.size = entry->size };
+	struct heap_operation operation = { .action = actions[entry->kind],
+					    .pid = batch->message.pid,
+					    .block = entry->block,
+					    .size = entry->size };
 
 	if (entry->kind == ENTRY_EXIT)
 		return true;
 	if (entry->kind == ENTRY_START)
 		return take_start(reader, batch, entry, err);
 	if (entry->kind >= ENTRY_ALLOCATE)
-		return take_origin(reader, event, entry, in, err);
+		return take_origin(reader, operation, entry, in, err);
 	if (entry->kind == ENTRY_UNMAP)
-		event.old = range_of(entry->block, entry->size);
-	return defer(reader, entry->time, event, NULL, err) &&
+		operation.old = range_of(entry->block, entry->size);
+	return defer(reader, entry->time, operation, NULL, err) &&
 	       (entry->kind != ENTRY_STOP ||
 		tell(reader, batch,
 		     "was followed only until the agent had to leave, as for a seccomp filter",
@@ -148,11 +149,13 @@ bool entries_end_processes(struct letter_reader *reader, struct error *err)
 {
 	map_each (entry, &reader->census.processes) {
 		struct agent_process *process = entry->value.pointer;
+		uint64_t time = reader->census.fallback->perf ?
+					reader->round.end :
+					MAX(process->heap_time, reader->round.start);
 
-		/* One that is new in this round was not asked after. */
 		if (!process->has_ended)
 			continue;
-		if (!defer(reader, MAX(process->heap_time, reader->round.start),
+		if (!defer(reader, time,
 			   (struct heap_operation){ .action = HEAP_END, .pid = process->pid }, NULL,
 			   err))
 			return false;

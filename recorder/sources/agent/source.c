@@ -193,8 +193,7 @@ static bool count_heap_losses(struct agent_source *self, bool has_lost_frees, st
 							 __ATOMIC_RELAXED),
 						 UINT32_MAX) };
 	struct deferred_event forgetting = { .time = self->letters.round.end,
-					     .heap = &(struct heap_operation){
-						     .action = HEAP_FORGET } };
+					     .heap.action = HEAP_FORGET };
 
 	has_lost_frees |= self->inbox.garbled || self->letters.has_garbled_entries;
 	self->letters.has_garbled_entries = false;
@@ -216,8 +215,7 @@ static bool take_round(struct agent_source *self, uint64_t until, bool has_censu
 	bool had_losses, has_lost_frees = __atomic_exchange_n(&self->inbox.memory->has_lost_frees,
 							      false, __ATOMIC_ACQUIRE);
 
-	if (!self->fallback->perf)
-		entries_find_ended(letters);
+	entries_find_ended(letters);
 	if (has_census) {
 		census_find_gone(&letters->census);
 		inbox_find_orphans(&self->inbox);

@@ -99,7 +99,7 @@ static struct heap_entry stamp(struct heap_entry entry)
 	if (!this_thread.tid)
 		sampler_identify();
 	entry.tid = this_thread.tid;
-	entry.time = vdso_clock && !vdso_clock(CLOCK_MONOTONIC, &now) ? timespec_ns(now) :
+	entry.time = vdso_clock && !vdso_clock(CLOCK_MONOTONIC, &now) ? (uint64_t)timespec_ns(now) :
 									sys_clock(CLOCK_MONOTONIC);
 	return entry;
 }

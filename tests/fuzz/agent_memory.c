@@ -5,9 +5,11 @@
  */
 #include <sys/mman.h>
 
+#include "agent/heap_entry.h"
 #include "recorder/host/local.h"
 #include "recorder/runtimes/runtimes.h"
 #include "recorder/sources/agent/letters.h"
+#include "recorder/sources/heap/source.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/forge.h"
 
@@ -46,7 +48,9 @@ static void take_turn(struct agent_inbox *inbox, struct letter_reader *reader)
 
 static const struct sampling *sampling(void)
 {
-	static struct sampling one = { .frequency = 1000, .call_graph = CALL_GRAPH_DWARF };
+	static struct sampling one = { .frequency = 1000,
+				       .call_graph = CALL_GRAPH_DWARF,
+				       .has_heap = true };
 	struct error err;
 
 	INSIST(one.events.len || events_parse(&one.events, "cpu-clock", &err));
@@ -61,16 +65,20 @@ static void run(struct cursor in)
 						    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) };
 	AUTO_CLOSE int fd = forge_open(NULL, 0);
 	struct pipeline *pipeline = pipeline_new(fd);
-	struct source_setup setup = { .sampling = sampling(), .pipeline = pipeline };
+	struct source_setup setup = { .sampling = sampling(),
+				      .pipeline = pipeline,
+				      .listener = &fuzz_listener };
 	struct fallback fallback = { .setup = &setup };
 	struct letter_reader reader = { .census = { .fallback = &fallback, .memory = inbox.memory },
 					.period_ns = NS_PER_MS };
 	struct error err;
+	struct event_source *heap = heap_source_new(&setup, &err);
 
-	INSIST(inbox.memory != MAP_FAILED && pipeline);
+	INSIST(inbox.memory != MAP_FAILED && pipeline && heap);
 	INSIST(local_host_attach(pipeline, &no_store, false, &fuzz_listener) &&
 	       runtimes_attach(&pipeline->objects, &fuzz_listener) &&
-	       sampling_define_clocks(setup.sampling, pipeline, SAMPLER_AGENT, &err));
+	       sampling_define_clocks(setup.sampling, pipeline, SAMPLER_AGENT, &err) &&
+	       heap->ops->attach(heap, 0, &err));
 	for (unsigned i = 0; i < MOST_STEPS && in.left; i++) {
 		struct cursor part = fuzz_part(&in);
 		uint8_t head = cursor_u8(&part);
@@ -81,6 +89,7 @@ static void run(struct cursor in)
 	}
 	if (!sink_finish(&pipeline->sink, true, &err))
 		fuzz_abort(__FILE__, __LINE__, err.text);
+	heap->ops->free(heap);
 	census_clear(&reader.census);
 	inbox_free(&inbox);
 	pipeline_free(pipeline);
@@ -97,6 +106,35 @@ static void put_slot(struct buffer *seed, uint8_t head, uint32_t state, uint32_t
 	put_literal(seed, PART);
 }
 
+/* One entry of each kind, in a batch that is read while it is busy and again when it is idle. */
+static void sow_batch(struct seeds *seeds)
+{
+	struct agent_message head = { .kind = AGENT_HEAP,
+				      .pid = 1,
+				      .tid = 1,
+				      .whole_size = sizeof(head) + sizeof(struct heap_entry) };
+	AUTO(buffer_free) struct buffer batch = {};
+	struct buffer seed = {};
+
+	buffer_bytes(&batch, &head, sizeof(head));
+	for (unsigned i = 0; i < 2 * ENTRY_KINDS; i++) {
+		struct heap_entry entry = { .kind = i % ENTRY_KINDS ?
+							    ENTRY_KINDS - i % ENTRY_KINDS :
+							    ENTRY_START,
+					    .tid = 1,
+					    .block = 4096,
+					    .size = 8192 };
+		struct heap_origin origin = { .weight = 8192, .old = 8192, .old_size = 4096 };
+
+		buffer_bytes(&batch, &entry, sizeof(entry));
+		if (entry.kind >= ENTRY_ALLOCATE)
+			buffer_bytes(&batch, &origin, sizeof(origin));
+	}
+	put_slot(&seed, TURN, AGENT_SLOT_BATCH | 1, 0, batch.at, batch.len);
+	put_slot(&seed, TURN, AGENT_SLOT_BATCH | AGENT_SLOT_IDLE | 1, 0, batch.at, batch.len);
+	seed_take(seeds, &seed);
+}
+
 static void sow(struct seeds *seeds)
 {
 	static const char rest[] = "python.."
@@ -105,6 +143,7 @@ static void sow(struct seeds *seeds)
 				   "\x10\x10\0\0\0\0\0\0\x10\x30\0\0\0\0\0";
 	const size_t python_size = strlen("python..");
 
+	sow_batch(seeds);
 	for (unsigned kind = 0; kind < AGENT_MESSAGE_KINDS; kind++) {
 		struct agent_message first = { .kind = kind, .pid = 1, .tid = 1, .comm = "a" };
 		struct agent_message sample = {

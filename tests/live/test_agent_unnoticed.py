@@ -107,6 +107,28 @@ def test_root_observes_the_same(ws, program, mode, expected):
     assert all(pid > 2 for pid, _ in found)
 
 
+def test_no_signal_comes_on_a_stack_that_is_too_small(ws):
+    for _ in range(5):
+        compare(ws, build(ws, "signals"), "tiny_stack_under_signals", ms=5)
+
+
+@pytest.mark.parametrize("sampler", ["perf", "agent"])
+@pytest.mark.parametrize(
+    "program, modes",
+    [
+        ("processes", "failures vforks descriptors has_no_descriptor_left forks_beside_threads"),
+        ("signals", "inherited blocks_all blocks_all_by_syscall profiles_its_threads cancels"),
+        ("signals", "tiny_coroutine smallest_thread tiny_signal_stack overflows"),
+        ("limits", "locks_memory limits_data filters filters_all_threads filters_bare_children"),
+    ],
+)
+def test_it_observes_the_same_while_its_heap_is_followed(ws, sampler, program, modes):
+    ws.env["TR_SAMPLER"] = sampler
+    for mode in modes.split():
+        argv = [build(ws, program), mode, 0]
+        assert ws.record("--heap=1", *argv).stdout == ws.run(*argv).stdout
+
+
 def test_cancelling_unwinds_through_the_agents_handler(ws):
     compare(ws, build(ws, "signals", "-fexceptions"), "cancels")
     assert samplers(ws) == AGENT

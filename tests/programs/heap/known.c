@@ -87,9 +87,9 @@ void mixed(void)
 
 void kin(void)
 {
-	void *(*const kinds[])(size_t) = { leaks,	by_calloc,	  by_realloc,
-					   by_reallocarray, by_memalign, by_aligned_alloc,
-					   by_posix_memalign, by_valloc };
+	void *(*const kinds[])(
+		size_t) = { leaks,	 by_calloc,	   by_realloc,	      by_reallocarray,
+			    by_memalign, by_aligned_alloc, by_posix_memalign, by_valloc };
 	/* A pointer that was taken before the agent ran. */
 	static void (*volatile give_back)(void *) = free;
 	volatile size_t too_much = SIZE_MAX / 2;

@@ -320,6 +320,23 @@ void tiny_signal_stack(void)
 	work(NULL);
 }
 
+static void *imitate_timer(void *unused)
+{
+	for (;;)
+		syscall(SYS_rt_tgsigqueueinfo, getpid(), getpid(), 32,
+			&(siginfo_t){ .si_code = SI_TIMER });
+	return unused;
+}
+
+/* The agent's signal may come before it has seen how small the stack is. Alone, that would kill. */
+void tiny_stack_under_signals(void)
+{
+	if (work_ms)
+		start(imitate_timer, NULL);
+	work(NULL);
+	tiny_signal_stack();
+}
+
 static KEEP void leave_signal_stack(void)
 {
 	char stack[64 * KIB];

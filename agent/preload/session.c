@@ -279,8 +279,24 @@ bool batch_resume(const struct message_writer *writer)
 	return __sync_bool_compare_and_swap(state_of(writer), busy | AGENT_SLOT_IDLE, busy);
 }
 
+/* The program's RSS is shown beside its heap, and should not swell with a burst of ours. */
+static void leave_pages(const struct message_writer *writer)
+{
+	size_t index = writer->first - session.memory->slots;
+
+	for (size_t left = writer->slots; left-- && index < session.slots;) {
+		struct agent_slot *slot = &session.memory->slots[index];
+		bool is_rare = index >= SLOTS_PER_RING;
+
+		index = (size_t)__atomic_load_n(&slot->next, __ATOMIC_RELAXED) - 1;
+		if (is_rare)
+			sys(madvise, slot, sizeof(*slot), MADV_DONTNEED);
+	}
+}
+
 void batch_close(struct message_writer *writer)
 {
+	leave_pages(writer);
 	__atomic_store_n(state_of(writer), session.pid | AGENT_SLOT_READY, __ATOMIC_RELEASE);
 	writer->first = NULL;
 }

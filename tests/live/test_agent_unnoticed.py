@@ -108,8 +108,8 @@ def test_root_observes_the_same(ws, program, mode, expected):
 
 
 def test_no_signal_comes_on_a_stack_that_is_too_small(ws):
-    for _ in range(5):
-        compare(ws, build(ws, "signals"), "tiny_stack_under_signals", ms=5)
+    for _ in range(20):
+        compare(ws, build(ws, "signals"), "tiny_stack_under_signals")
 
 
 @pytest.mark.parametrize("sampler", ["perf", "agent"])

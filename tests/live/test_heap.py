@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 from collections import Counter
@@ -254,18 +253,18 @@ def test_frees_go_out_while_the_recorder_is_stopped_and_losses_are_counted(ws):
             ask("hold 200000")
             ask("free 200000")
     assert has(ws, "leak", holds=0, leaks=3 * MIB)
-    lost = re.search(r"([\d,]+) .*lost", ws.tr("report", "--event", "alloc").stderr)[1]
-    assert total(ws, "alloc")["holds"] // 16 + int(lost.replace(",", "")) == 200000
+    lost = ws.json("report", "--event", "alloc")["lost"]
+    assert lost and total(ws, "alloc")["holds"] // 16 + lost == 200000
 
 
 def test_a_lost_free_is_no_leak(ws):
-    """The shared memory has room for 2.1 million."""
-    with serving(ws, "--heap=1") as (recorder, ask):
-        ask("hold 2200000")
+    """Under a limit on its address space, a process has room for 130,000."""
+    with serving(ws, "--heap=1", "prlimit", f"--as={1 << 30}") as (recorder, ask):
+        ask("hold 200000")
         with stopped(recorder):
-            ask("free 2200000")
+            ask("free 200000")
     assert has(ws, "leak", holds=0)
-    assert "whether" in ws.tr("report", "--event", "leak").stderr
+    assert "may have been freed" in ws.tr("report", "--event", "leak").stdout
 
 
 @pytest.mark.parametrize("option", ["--switch-output=signal", "--flight-recorder=200ms"])

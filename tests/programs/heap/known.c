@@ -245,7 +245,7 @@ void serves(void)
 {
 	char word[16];
 	size_t count, held = 0;
-	void **many = maps(4000000 * sizeof(*many));
+	void **many = maps(200000 * sizeof(*many));
 
 	while (scanf("%15s", word) == 1) {
 		count = strcmp(word, "hello") && scanf("%zu", &count) == 1 ? count : 0;

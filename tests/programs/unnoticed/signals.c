@@ -320,21 +320,29 @@ void tiny_signal_stack(void)
 	work(NULL);
 }
 
-static void *imitate_timer(void *unused)
+static void *imitate_timer(void *has_begun)
 {
-	for (;;)
+	for (int i = 0; i < 20000; i++) {
 		syscall(SYS_rt_tgsigqueueinfo, getpid(), getpid(), 32,
 			&(siginfo_t){ .si_code = SI_TIMER });
-	return unused;
+		__atomic_store_n((bool *)has_begun, true, __ATOMIC_RELAXED);
+		for (int pause = i % 64; pause--;)
+			getppid();
+	}
+	return NULL;
 }
 
 /* The agent's signal may come before it has seen how small the stack is. Alone, that would kill. */
 void tiny_stack_under_signals(void)
 {
+	stack_t stack = { .ss_sp = guarded(2 * KIB), .ss_size = 2 * KIB };
+	static bool has_begun;
+
 	if (work_ms)
-		start(imitate_timer, NULL);
-	work(NULL);
-	tiny_signal_stack();
+		start(imitate_timer, &has_begun);
+	while (work_ms && !__atomic_load_n(&has_begun, __ATOMIC_RELAXED))
+		continue;
+	SHOW(sigaltstack(&stack, NULL));
 }
 
 static KEEP void leave_signal_stack(void)

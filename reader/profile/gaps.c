@@ -172,8 +172,7 @@ static void tell_heap_gaps(const struct profile *profile, const struct trace_eve
 
 	if (!alloc || (event && !event_is_heap(event)))
 		return;
-	if (!alloc->cost.samples && !summary->stacks.len &&
-	    !filter_is_set(&profile->options->filter))
+	if (!alloc->cost.samples && !summary->has_inherited)
 		tell_warning(to, "no allocation was seen, which does not show that there was none");
 	if (summary->forgotten.samples && event != alloc)
 		tell_warning(to,

@@ -432,6 +432,7 @@ bool heap_summarize(const struct heap *heap, struct error *err)
 			return fail_memory(err);
 	}
 	sum_up_runs(heap, summary);
+	summary->has_inherited = heap->has_inherited;
 	summary->stride = heap->stride;
 	summary->forgotten = heap->forgotten;
 	summary->processes = comms.len;

@@ -100,6 +100,7 @@ struct heap_summary {
 	uint64_t peak_time;	  /* of the run with the largest */
 	uint64_t end_time;
 	uint64_t stride; /* the largest weight of a block that is not exact, whatever the filter */
+	bool has_inherited;    /* blocks were live when the trace began, whatever the filter */
 	struct cost highest;   /* that the samples reached, which by chance is above the peak */
 	struct cost forgotten; /* blocks whose ends were lost, and that are no part of `leak` */
 	/* The largest RSS of any one process. Each of these is 0 if it is not known. */

@@ -181,9 +181,9 @@ static bool end_numbered_block(struct heap *heap, struct heap_run *run, uint64_t
 static bool end_all_blocks(struct heap *heap, struct heap_run *run, uint64_t time,
 			   enum heap_change fate, struct error *err)
 {
-	for (size_t i = run->blocks.len; i--;) {
+	for (size_t i = 0; run->blocks.at && i < run->blocks.len;) {
 		if (run->blocks.at[i].is_restated)
-			run->blocks.at[i].is_restated = false;
+			run->blocks.at[i++].is_restated = false;
 		else if (!end_block(heap, run, i, time, fate, err))
 			return false;
 	}
@@ -303,7 +303,6 @@ bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bu
 		       struct error *err)
 {
 	struct profile *profile = heap->profile;
-	const struct trace_event *event = &profile->trace.events.at[sample->event];
 	enum heap_change change = sample_change(sample);
 	struct cost cost = cost_of_block(sample->weight, sample->attributes.values[ATTRIBUTE_SIZE]);
 	size_t index = map_intern(&heap->run_index, sample->thread->run, 0, &heap->runs,
@@ -324,13 +323,14 @@ bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bu
 		bucket->cost = cost;
 	/* Each block would have a context of its own. */
 	plain.attributes = (struct attributes){};
-	plain.event = (trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC) ?: event)->record.id;
+	plain.event = (profile->trace.heap_events[HEAP_EVENT_ALLOC] ?: sample->event + 1) - 1;
 	if (!intern_sample(profile, &plain, bucket))
 		return fail_memory(err);
 	if (sample->time >= times.end ? !pass_later_change(heap, run, sample, err) :
 					!apply_change(heap, run, sample, bucket, err))
 		return false;
-	if (event->heap != HEAP_EVENT_ALLOC || sample->time < times.start)
+	if (event_is_snapshot(&profile->trace.events.at[sample->event]) ||
+	    sample->time < times.start)
 		bucket->cost = (struct cost){};
 	return true;
 }

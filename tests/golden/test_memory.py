@@ -73,6 +73,8 @@ trtool export a.dat --format speedscope -o out/x
 trtool export story.dat --format html --time 0.15s, -o out/x
 trtool export story.dat --format pprof -o out/x
 trtool export story.dat --format chrome -o out/x
+trtool report piece.dat story.dat --event leak --time ,0.3s
+trtool script piece.dat --event peak
 trtool info a.dat
 trtool info bundle.tar.zst --format json
 trtool check a.dat bundle.tar.zst
@@ -152,6 +154,8 @@ def inputs(module_ws):
     write_trace(app.copy_to(ws / "app2"), "there", 3).save(ws, "b.dat")
     write_python_trace(ws, app.copy_to(ws / "game")).save(ws, "python.dat")
     story().leave().exit().end().save(ws, "story.dat")
+    piece = Trace(host="there", heap=True).start().alloc("old", 8).restate().resident(4096)
+    piece.at(400).alloc("new", 16).end().save(ws, "piece.dat")
     gone = app.copy_to(ws / "gone")
     with open(gone.file, "ab") as file:
         file.write(b"another file")

@@ -186,12 +186,11 @@ static bool count_losses(struct agent_source *self, uint64_t time, struct error 
 static bool count_heap_losses(struct agent_source *self, bool has_lost_frees, struct error *err)
 {
 	const struct source_setup *setup = self->fallback->setup;
+	uint64_t lost =
+		__atomic_exchange_n(&self->inbox.memory->lost_allocations, 0, __ATOMIC_RELAXED);
 	struct loss_record loss = { .kind = LOSS_SAMPLES,
 				    .event = sampling_heap_event(setup->sampling),
-				    .count = MIN(__atomic_exchange_n(
-							 &self->inbox.memory->lost_allocations, 0,
-							 __ATOMIC_RELAXED),
-						 UINT32_MAX) };
+				    .count = MIN(lost, UINT32_MAX) };
 	struct deferred_event forgetting = { .time = self->letters.round.end,
 					     .heap.action = HEAP_FORGET };
 

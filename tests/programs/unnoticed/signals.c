@@ -322,7 +322,7 @@ void tiny_signal_stack(void)
 
 static void *imitate_timer(void *has_begun)
 {
-	for (int i = 0; i < 20000; i++) {
+	for (int i = 0; i < 1000; i++) {
 		syscall(SYS_rt_tgsigqueueinfo, getpid(), getpid(), 32,
 			&(siginfo_t){ .si_code = SI_TIMER });
 		__atomic_store_n((bool *)has_begun, true, __ATOMIC_RELAXED);

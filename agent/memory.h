@@ -59,7 +59,7 @@ struct agent_message {
 	uint16_t kind, flags;
 	uint32_t pid, tid, parent_pid, cpu;
 	uint32_t python_size, maps_size;
-	uint64_t whole_size; /* of a batch, up to the end of the last entry that is whole */
+	uint32_t whole_size; /* of a batch, up to the end of the last entry that is whole */
 	uint64_t other_address, other_size; /* of the stack that a signal's handler has come from */
 	char comm[16];
 	uint64_t time, weight;

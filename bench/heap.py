@@ -19,7 +19,7 @@ def compiler() -> Command:
     """heaptrack follows no child, so this is the one that does the work."""
     output("g++", "-E", INPUTS / "compile.cc", "-o", "compile.ii")
     path = output("g++", "-print-prog-name=cc1plus").strip()
-    return [path, "-fpreprocessed", "-quiet", "-O2", "compile.ii", "-o", os.devnull]
+    return [path, "-fpreprocessed", "-quiet", "-O1", "compile.ii", "-o", os.devnull]
 
 
 def cpu_ratio(first: Command, second: Command) -> float:
@@ -42,7 +42,8 @@ def percents(values: Sequence[float]) -> str:
 def cost_row(bench: Bench, name: str, command: Command) -> list[str]:
     plain = [bench.trtool, "record", "-o", "plain.dat", *command]
     sampled, every = ([bench.trtool, "record", heap, *command] for heap in ("--heap", "--heap=1"))
-    peer = ["heaptrack", "-o", "heaptrack", *command]
+    # On cc1plus, the part of heaptrack 1.4 that names frames runs out of memory.
+    peer = ["heaptrack", *["--raw"] * (name == "cc1plus"), "-o", "heaptrack", *command]
     output(*sampled)
     ours = [cpu_ratio(plain, sampled) for _ in range(3 * bench.rounds)]
     theirs = [cpu_ratio(command, peer) for _ in range(bench.rounds)]

@@ -302,11 +302,12 @@ static bool make_block(struct ledger *ledger, uint64_t time, struct ledger_proce
 	return add_block(ledger, time, process, block, HEAP_ALLOCATED, err);
 }
 
-static bool forget(struct ledger *ledger, uint64_t time, uint32_t pid, struct error *err)
+bool ledger_doubt(struct ledger *ledger, uint64_t until, struct error *err)
 {
+	ledger->doubted_until = until;
 	map_each (entry, &ledger->processes)
-		if ((!pid || entry->a == pid) &&
-		    !end_blocks(ledger, time, entry->value.pointer, HEAP_FORGOTTEN, err))
+		if (!end_blocks(ledger, ledger->sink->time, entry->value.pointer, HEAP_FORGOTTEN,
+				err))
 			return false;
 	return true;
 }
@@ -319,15 +320,13 @@ bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operat
 
 	if (operation->action == HEAP_END)
 		return end_process(ledger, time, operation->pid, HEAP_LEFT, err);
-	if (operation->action == HEAP_FORGET)
-		return forget(ledger, time, operation->pid, err);
 	process = find_process(ledger, time, operation->pid);
 	if (!process)
 		return fail_memory(err);
 	process->is_followed = true;
 	switch (operation->action) {
-	case HEAP_FOLLOW:
-		/* Those are of an earlier program, if the record of its end was lost. */
+	case HEAP_FOLLOW: /* any blocks are of an earlier program, whose end was missed */
+	case HEAP_FORGET:
 		return end_blocks(ledger, time, process, HEAP_FORGOTTEN, err);
 	case HEAP_FREE:
 		block = map_get_pointer(&process->blocks, operation->block, 0);
@@ -335,7 +334,9 @@ bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operat
 	case HEAP_UNMAP:
 		return unmap(ledger, time, process, operation->old, err);
 	default:
-		return make_block(ledger, time, process, operation, made, err);
+		return make_block(ledger, time, process, operation, made, err) &&
+		       (time > ledger->doubted_until ||
+			end_blocks(ledger, time, process, HEAP_FORGOTTEN, err));
 	}
 }
 

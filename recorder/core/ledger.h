@@ -16,7 +16,7 @@ enum heap_action {
 	HEAP_FREE,
 	HEAP_UNMAP,
 	HEAP_END,
-	HEAP_FORGET, /* frees of that process may be missing; with pid 0, of any */
+	HEAP_FORGET, /* its frees are seen no more */
 };
 
 struct heap_operation {
@@ -48,6 +48,7 @@ struct ledger {
 	struct map stacks; /* by their hashes */
 	struct indices spare_numbers;
 	uint32_t numbers;
+	uint64_t doubted_until;
 	uint64_t most_bytes; /* of any one process in this run */
 	struct map caveats;  /* by the hashes of their texts */
 };
@@ -62,6 +63,8 @@ bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operat
 /* Follows a change that `tasks` has just taken in. */
 bool ledger_follow_change(struct ledger *ledger, const struct tasks *tasks,
 			  const struct change *change, struct error *err);
+/* Frees of any process may be missing from now until then, so no block is kept meanwhile. */
+bool ledger_doubt(struct ledger *ledger, uint64_t until, struct error *err);
 /* For a sink that has begun another trace. */
 bool ledger_restate(struct ledger *ledger, struct error *err);
 

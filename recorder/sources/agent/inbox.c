@@ -97,8 +97,8 @@ static bool copy_chain(struct agent_inbox *inbox, uint32_t first)
 static void copy_whole_entries(struct agent_inbox *inbox, uint32_t index)
 {
 	struct agent_slot *slot = &inbox->memory->slots[index];
-	uint64_t size = __atomic_load_n(&((struct agent_message *)slot->data)->whole_size,
-					__ATOMIC_ACQUIRE);
+	size_t size = __atomic_load_n(&((struct agent_message *)slot->data)->whole_size,
+				      __ATOMIC_ACQUIRE);
 
 	inbox->copy.len = 0;
 	buffer_bytes(&inbox->copy, slot->data,

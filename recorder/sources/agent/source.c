@@ -182,23 +182,21 @@ static bool count_losses(struct agent_source *self, uint64_t time, struct error 
 	return true;
 }
 
-/* Those blocks were made before the free was lost, and so have all come by now. */
 static bool count_heap_losses(struct agent_source *self, bool has_lost_frees, struct error *err)
 {
 	const struct source_setup *setup = self->fallback->setup;
+	struct range round = self->letters.round;
 	uint64_t lost =
 		__atomic_exchange_n(&self->inbox.memory->lost_allocations, 0, __ATOMIC_RELAXED);
 	struct loss_record loss = { .kind = LOSS_SAMPLES,
 				    .event = sampling_heap_event(setup->sampling),
 				    .count = MIN(lost, UINT32_MAX) };
-	struct deferred_event forgetting = { .time = self->letters.round.end,
-					     .heap.action = HEAP_FORGET };
 
 	has_lost_frees |= self->inbox.garbled || self->letters.has_garbled_entries;
 	self->letters.has_garbled_entries = false;
 	return !setup->sampling->has_heap ||
-	       (sink_loss(&setup->pipeline->sink, self->letters.round.start, loss, err) &&
-		(!has_lost_frees || timeline_defer(&setup->pipeline->timeline, forgetting, err)));
+	       (sink_loss(&setup->pipeline->sink, round.start, loss, err) &&
+		(!has_lost_frees || ledger_doubt(&setup->pipeline->ledger, round.end, err)));
 }
 
 static bool collect_code_logs(const struct agent_source *self)
@@ -211,10 +209,13 @@ static bool take_round(struct agent_source *self, uint64_t until, bool has_censu
 {
 	struct letter_reader *letters = &self->letters;
 	struct agent_letter letter;
-	bool had_losses, has_lost_frees = __atomic_exchange_n(&self->inbox.memory->has_lost_frees,
-							      false, __ATOMIC_ACQUIRE);
+	bool had_losses, has_lost_frees;
 
+	/* In this order, a process is not found to have ended while a loss of its is still unknown.
+	 */
 	entries_find_ended(letters);
+	has_lost_frees =
+		__atomic_exchange_n(&self->inbox.memory->has_lost_frees, false, __ATOMIC_ACQUIRE);
 	if (has_census) {
 		census_find_gone(&letters->census);
 		inbox_find_orphans(&self->inbox);

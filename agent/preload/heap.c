@@ -145,7 +145,7 @@ uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, uint64_t block, uin
 
 	if (heap_is_nested)
 		return heap_call(HEAP_ARGUMENTS, original);
-	number = *blocks_filter(block) ? take_block(block, false) : 0;
+	number = blocks_filter(block) ? take_block(block, false) : 0;
 	is_recorded = !strides_pass(size) && is_chosen(size, &weight);
 	budget = strides.budget;
 	heap_is_nested = true;

@@ -41,9 +41,8 @@ static inline uint64_t heap_call(HEAP_PARAMETERS, void *original)
 	(strides_pass(size) ? heap_call(HEAP_ARGUMENTS, original) :                                \
 			      heap_allocate_slowly(HEAP_ARGUMENTS, original, size))
 #define HEAP_FREE(original, block)                                                                 \
-	(__builtin_expect(*blocks_filter(block), 0) ?                                              \
-		 heap_free_slowly(HEAP_ARGUMENTS, original, block) :                               \
-		 heap_call(HEAP_ARGUMENTS, original))
+	(blocks_filter(block) ? heap_free_slowly(HEAP_ARGUMENTS, original, block) :                \
+				heap_call(HEAP_ARGUMENTS, original))
 
 void *heap_map(void *original, void *address, size_t size, int protection, int flags, int fd,
 	       off_t offset);

@@ -101,10 +101,12 @@ bool blocks_reserve(void)
 /* A count that has reached its limit stays there. */
 static void count(uint64_t address, int change)
 {
-	uint8_t *counter = blocks_filter(address);
+	size_t bit = blocks_bit(address);
+	uint64_t *word = &blocks.filter[bit / 64], mask = UINT64_C(1) << bit % 64;
 
-	if (*counter != UINT8_MAX)
-		__atomic_store_n(counter, *counter + change, __ATOMIC_RELAXED);
+	if (blocks.counts[bit] != UINT8_MAX)
+		blocks.counts[bit] += change;
+	__atomic_store_n(word, blocks.counts[bit] ? *word | mask : *word & ~mask, __ATOMIC_RELAXED);
 	blocks.table->count += change;
 }
 

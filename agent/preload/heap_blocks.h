@@ -4,22 +4,30 @@
 
 #include "base/util.h"
 
-#define FILTER_SIZE (64 * KIB)
+#define FILTER_BITS (512 * KIB)
 
 /* A child that is made behind libc's back finds it empty too. */
 extern struct sampled_blocks {
-	/* Counts the blocks by a few bits of their addresses, so neighbours share a cache line. */
-	_Alignas(4096) uint8_t filter[FILTER_SIZE];
-	uint64_t version; /* odd while the table changes */
+	/* By the low bits of their addresses, so that 8 KiB of a heap share a cache line. */
+	_Alignas(4096) uint64_t filter[FILTER_BITS / 64];
+	uint8_t counts[FILTER_BITS]; /* of the blocks that have each bit */
+	uint64_t version;	     /* odd while the table changes */
 	struct block_table *table;
 } blocks __attribute__((visibility("hidden")));
 
-static inline uint8_t *blocks_filter(uint64_t address)
+static inline size_t blocks_bit(uint64_t address)
 {
-	return &blocks.filter[(address >> 4) % FILTER_SIZE];
+	return (address >> 4) % FILTER_BITS;
 }
 
-/* This needs no lock. It is seldom true in error, and never false. */
+/* These two need no lock, and are never false in error. The first is quicker, the second surer. */
+static inline bool blocks_filter(uint64_t address)
+{
+	size_t bit = blocks_bit(address);
+
+	return __builtin_expect(blocks.filter[bit / 64] >> bit % 64 & 1, false);
+}
+
 bool blocks_may_have(uint64_t address);
 
 /* For a new process. */

@@ -51,7 +51,7 @@ static struct rebinding hooks[HOOK_COUNT];
 #define BODY_NEW_INTO(original, size) heap_allocate_into(HEAP_ARGUMENTS, original, size)
 #define BODY_FREE(original, size) HEAP_FREE(original, a)
 #define BODY_RESIZE(original, size)                                                                \
-	(!*blocks_filter(a) && strides_pass(size) ?                                                \
+	(!blocks_filter(a) && strides_pass(size) ?                                                 \
 		 heap_call(HEAP_ARGUMENTS, original) :                                             \
 		 heap_resize_slowly(HEAP_ARGUMENTS, original, a, size))
 

@@ -8,7 +8,7 @@
  * second do not count, but only at first: a service must not gather live samples without end.
  */
 #define SAMPLES_PER_DOUBLING 128
-#define FREE_SAMPLE_NS NS_PER_MS
+#define FREE_SAMPLE_NS (2 * NS_PER_MS)
 #define LONGEST_CREDIT_NS (20 * NS_PER_SECOND)
 /* So much of a stack costs as much as one more sample. */
 #define STACK_PER_SAMPLE (16 * KIB)

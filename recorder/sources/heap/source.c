@@ -5,7 +5,7 @@
 #include "recorder/process/proc.h"
 
 #define SHORTEST_INTERVAL_NS (10 * NS_PER_MS)
-#define REST_PER_COST 200
+#define REST_PER_COST 1000
 /* A change of one part in this many is written. */
 #define RESOLUTION 64
 /* By then the agent has spoken, if it can, even on a busy machine. */

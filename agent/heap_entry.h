@@ -37,6 +37,15 @@ struct heap_entry {
 	}
 #define HEAP_REGISTER_COUNT 8
 
+/*
+ * Most of a stack is as it was at the last sample. So the agent and the recorder each keep a mirror
+ * of the process's last stacks, which starts as zeroes and ends where they end, and only the pieces
+ * that have changed are sent. These are numbered from that end.
+ */
+#define MIRROR_SIZE (48 * KIB)
+#define PIECE_SIZE 256
+#define PIECE_WORDS (MIRROR_SIZE / PIECE_SIZE / 64)
+
 /* Python's frames and the stack follow. The innermost frames are the agent's own. */
 struct heap_origin {
 	uint64_t weight;
@@ -44,6 +53,8 @@ struct heap_origin {
 	uint64_t registers[HEAP_REGISTER_COUNT];
 	uint32_t cpu, python_size;
 	uint64_t stack_size;
+	uint64_t is_mirrored,
+		changed[PIECE_WORDS]; /* if so, only those pieces of the stack follow */
 };
 
 /* The default interval grows up to this, so a block of this size is always recorded. */

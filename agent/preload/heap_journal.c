@@ -25,10 +25,14 @@ static struct {
 	_Alignas(4096) uint32_t lock;
 	uint64_t run; /* 0 if it is off */
 	struct message_writer batch;
-	size_t last_size; /* of an entry with a stack, as a guess at the next */
 	uint64_t looked_at;
 	bool has_waited_vainly; /* for room, since there last was some */
 } journal;
+
+static struct {
+	_Alignas(4096) uint8_t bytes[MIRROR_SIZE];
+	bool is_used;
+} mirror;
 
 static _Alignas(8) char python_frames[PYTHON_COPY_SIZE];
 
@@ -162,18 +166,49 @@ static size_t look_around(uint64_t time, uint64_t sp)
 	return size;
 }
 
+static bool is_same_piece(const uint8_t *a, const uint8_t *b)
+{
+	typedef uint64_t words __attribute__((vector_size(16), aligned(1), may_alias));
+	words difference = {};
+
+	for (size_t i = 0; i < PIECE_SIZE / sizeof(words); i++)
+		difference |= ((const words *)a)[i] ^ ((const words *)b)[i];
+	return !(difference[0] | difference[1]);
+}
+
+/* It sends from the mirror, as another thread may be writing to this one's stack. */
+static void append_changes(struct heap_origin *origin, const uint8_t *end)
+{
+	mirror.is_used = true;
+	for (size_t i = 0; i * PIECE_SIZE < origin->stack_size; i++) {
+		size_t depth = MIN((i + 1) * PIECE_SIZE, origin->stack_size);
+		size_t size = depth - i * PIECE_SIZE;
+		uint8_t *known = mirror.bytes + MIRROR_SIZE - depth;
+
+		if (size == PIECE_SIZE && is_same_piece(known, end - depth))
+			continue;
+		origin->changed[i / 64] |= UINT64_C(1) << i % 64;
+		message_append(&journal.batch, memcpy(known, end - depth, size), size);
+	}
+}
+
 bool journal_note_origin(struct heap_entry entry, struct heap_origin origin)
 {
 	struct message_writer *batch = &journal.batch;
 	const size_t head_size = sizeof(entry) + sizeof(origin);
-	uint64_t sp;
+	uint64_t sp, size;
 	uint8_t *head;
 
 	entry = stamp(entry);
 	read_registers(&origin);
 	sp = origin.registers[2];
 	origin.python_size = look_around(entry.time, sp);
-	if (!make_room(MAX(journal.last_size, head_size), false)) {
+	origin.stack_size = this_thread.stack.end - sp;
+	size = head_size + origin.python_size + origin.stack_size;
+	origin.is_mirrored = range_holds(this_thread.stack, sp) &&
+			     origin.stack_size <= MIRROR_SIZE &&
+			     size <= sizeof(batch->first->data) - sizeof(*batch->message);
+	if (!make_room(origin.is_mirrored ? size : head_size, false)) {
 		journal_count_loss();
 		return false;
 	}
@@ -182,10 +217,12 @@ bool journal_note_origin(struct heap_entry entry, struct heap_origin origin)
 	head = batch->first->data + batch->first->size;
 	batch->first->size += head_size;
 	origin.python_size = message_append(batch, python_frames, origin.python_size);
-	origin.stack_size = sampler_copy_stack(batch, sp);
+	if (origin.is_mirrored)
+		append_changes(&origin, pointer_to(this_thread.stack.end));
+	else
+		origin.stack_size = sampler_copy_stack(batch, sp);
 	memcpy(head, &entry, sizeof(entry));
 	memcpy(head + sizeof(entry), &origin, sizeof(origin));
-	journal.last_size = head_size + origin.python_size + origin.stack_size;
 	batch_pause(batch);
 	if (entry.kind == ENTRY_ALLOCATE && entry.size < LONGEST_HEAP_INTERVAL)
 		strides_charge(entry.time, origin.stack_size);
@@ -199,6 +236,9 @@ void journal_start(enum heap_sight sight)
 	vdso_clock = vdso_clock ?: objects_symbol("__vdso_clock_gettime");
 	vdso_cpu = vdso_cpu ?: objects_symbol("__vdso_getcpu");
 	sys(madvise, &journal, sizeof(journal), MADV_WIPEONFORK);
+	sys(madvise, &mirror, sizeof(mirror), MADV_WIPEONFORK);
+	if (mirror.is_used)
+		memset(&mirror, 0, sizeof(mirror));
 	journal = (__typeof__(journal)){ .run = session.invitation.fields[INVITATION_HEAP_RUN] };
 	if (!journal_lock(&mask))
 		return;

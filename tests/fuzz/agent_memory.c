@@ -124,7 +124,11 @@ static void sow_batch(struct seeds *seeds)
 					    .tid = 1,
 					    .block = 4096,
 					    .size = 8192 };
-		struct heap_origin origin = { .weight = 8192, .old = 8192, .old_size = 4096 };
+		struct heap_origin origin = { .weight = 8192,
+					      .old = 8192,
+					      .old_size = 4096,
+					      .stack_size = i < ENTRY_KINDS ? 0 : 600,
+					      .is_mirrored = i >= ENTRY_KINDS };
 
 		buffer_bytes(&batch, &entry, sizeof(entry));
 		if (entry.kind >= ENTRY_ALLOCATE)

@@ -24,6 +24,7 @@ static void free_task(struct agent_task *task)
 static void free_process(struct agent_process *process)
 {
 	map_free(&process->mappings);
+	free(process->mirror);
 	free(process);
 }
 
@@ -75,7 +76,8 @@ void census_renew(struct agent_process *process)
 	map_free(&process->mappings);
 	*process = (struct agent_process){ .pid = process->pid,
 					   .threads = process->threads,
-					   .heap_time = process->heap_time };
+					   .heap_time = process->heap_time,
+					   .mirror = process->mirror };
 }
 
 static bool is_not_ours(void *context, const struct mapping *mapping)

@@ -19,6 +19,7 @@ struct agent_process {
 	uint64_t user_ns, exact_ns; /* its own clocks, then */
 	int64_t unseen_ns;
 	uint64_t heap_time; /* of its last change to the heap; 0 if there is none */
+	uint8_t *mirror;    /* of its stacks, as heap_entry.h has it; or NULL */
 	bool has_ended;
 	uint64_t spent_ns,
 		rested_at_ns; /* in samples: now, and when the clocks were last put to rest */

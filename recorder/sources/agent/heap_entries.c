@@ -47,9 +47,26 @@ static bool take_start(const struct letter_reader *reader, const struct agent_le
 		tell(reader, batch, lacks[entry->size], err));
 }
 
+static struct cursor take_changes(uint8_t *mirror, const struct heap_origin *origin,
+				  struct cursor *in)
+{
+	if (origin->stack_size > MIRROR_SIZE)
+		cursor_spoil(in);
+	for (size_t i = 0; !in->overran && i * PIECE_SIZE < origin->stack_size; i++) {
+		size_t depth = MIN((i + 1) * PIECE_SIZE, origin->stack_size);
+
+		if (origin->changed[i / 64] >> i % 64 & 1)
+			cursor_copy(in, mirror + MIRROR_SIZE - depth, depth - i * PIECE_SIZE);
+	}
+	return in->overran ?
+		       *in :
+		       cursor_over(mirror + MIRROR_SIZE - origin->stack_size, origin->stack_size);
+}
+
 /* It spoils `in` if that makes no sense. */
-static bool take_origin(const struct letter_reader *reader, struct heap_operation operation,
-			const struct heap_entry *entry, struct cursor *in, struct error *err)
+static bool take_origin(const struct letter_reader *reader, struct agent_process *process,
+			struct heap_operation operation, const struct heap_entry *entry,
+			struct cursor *in, struct error *err)
 {
 	static const unsigned numbers[HEAP_REGISTER_COUNT] = HEAP_REGISTERS;
 	struct capture capture = { .time = entry->time,
@@ -63,7 +80,10 @@ static bool take_origin(const struct letter_reader *reader, struct heap_operatio
 
 	cursor_copy(in, &origin, sizeof(origin));
 	capture.runtime_frames = cursor_take(in, origin.python_size);
-	stack = cursor_take(in, origin.stack_size);
+	if (!process->mirror && !(process->mirror = calloc(1, MIRROR_SIZE)))
+		return fail_memory(err);
+	stack = origin.is_mirrored ? take_changes(process->mirror, &origin, in) :
+				     cursor_take(in, origin.stack_size);
 	if (in->overran || origin.cpu > UINT16_MAX ||
 	    (origin.weight | origin.old | origin.old_size) >= LARGEST_BLOCK ||
 	    (operation.action != HEAP_ALLOCATE && !operation.size)) {
@@ -82,8 +102,9 @@ static bool take_origin(const struct letter_reader *reader, struct heap_operatio
 	return defer(reader, entry->time, operation, &capture, err);
 }
 
-static bool take_entry(const struct letter_reader *reader, const struct agent_letter *batch,
-		       const struct heap_entry *entry, struct cursor *in, struct error *err)
+static bool take_entry(const struct letter_reader *reader, struct agent_process *process,
+		       const struct agent_letter *batch, const struct heap_entry *entry,
+		       struct cursor *in, struct error *err)
 {
 	static const enum heap_action actions[ENTRY_KINDS] = {
 		[ENTRY_STOP] = HEAP_FORGET, [ENTRY_FREE] = HEAP_FREE,
@@ -97,10 +118,13 @@ static bool take_entry(const struct letter_reader *reader, const struct agent_le
 
 	if (entry->kind == ENTRY_EXIT)
 		return true;
-	if (entry->kind == ENTRY_START)
+	if (entry->kind == ENTRY_START) {
+		free(process->mirror);
+		process->mirror = NULL;
 		return take_start(reader, batch, entry, err);
+	}
 	if (entry->kind >= ENTRY_ALLOCATE)
-		return take_origin(reader, operation, entry, in, err);
+		return take_origin(reader, process, operation, entry, in, err);
 	if (entry->kind == ENTRY_UNMAP)
 		operation.old = range_of(entry->block, entry->size);
 	return defer(reader, entry->time, operation, NULL, err) &&
@@ -128,7 +152,7 @@ bool entries_take(struct letter_reader *reader, struct agent_process *process,
 		}
 		entry.time = letters_true_time(reader, process, entry.time, 0);
 		process->heap_time = entry.time = MAX(entry.time, process->heap_time);
-		if (!take_entry(reader, batch, &entry, &in, err))
+		if (!take_entry(reader, process, batch, &entry, &in, err))
 			return false;
 	}
 	reader->has_garbled_entries |= in.overran;

@@ -47,10 +47,9 @@ def cost_row(bench: Bench, name: str, command: Command) -> list[str]:
     output(*sampled)
     ours = [cpu_ratio(plain, sampled) for _ in range(3 * bench.rounds)]
     theirs = [cpu_ratio(command, peer) for _ in range(bench.rounds)]
-    walls = [
-        min(timed(*each).seconds for _ in range(bench.rounds))
-        for each in (command, plain, sampled, every, peer)
-    ]
+    turns = (command, plain, sampled, every, peer)
+    rounds = [[timed(*each).seconds for each in turns] for _ in range(bench.rounds)]
+    walls = map(min, zip(*rounds))
     times = (statistics.median(theirs) - 1) / (statistics.median(ours) - 1)
     return [name, percents(ours), percents(theirs), f"{times:.0f}", *(f"{x:.2f}" for x in walls)]
 

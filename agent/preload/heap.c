@@ -8,21 +8,20 @@
 
 #define PAGE 4096
 
-__thread bool heap_is_nested __attribute__((tls_model("initial-exec")));
+static __thread bool is_nested __attribute__((tls_model("initial-exec")));
 
-static enum heap_sight sight;
 static uint64_t last_number;
 
 static void start_process(void)
 {
 	strides = (struct thread_strides){};
 	blocks_reset();
-	journal_start(sight);
+	journal_start(hooks_sight);
 }
 
 void heap_start(void)
 {
-	sight = hooks_install();
+	hooks_install();
 	session.follows_heap = true;
 	start_process();
 	hooks_mind_python();
@@ -49,7 +48,7 @@ static __attribute__((destructor)) void note_exit(void)
 static bool is_chosen(uint64_t size, uint64_t *weight)
 {
 	if (journal_is_on())
-		return !heap_is_nested && strides_weigh(size, weight);
+		return !is_nested && strides_weigh(size, weight);
 	strides.budget = INT64_MAX;
 	return false;
 }
@@ -137,21 +136,28 @@ static void settle_block(uint64_t address, uint64_t number, bool is_kept)
 	journal_unlock(mask);
 }
 
-uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, uint64_t block, uint64_t size)
+uint64_t heap_call_nested(HEAP_PARAMETERS, void *original)
+{
+	bool was_nested = is_nested;
+	int64_t budget = strides.budget;
+	uint64_t result;
+
+	is_nested = true;
+	result = heap_call(HEAP_ARGUMENTS, original);
+	is_nested = was_nested;
+	strides.budget = budget;
+	return result;
+}
+
+uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, void *if_chosen, uint64_t block,
+			    uint64_t size)
 {
 	uint64_t number, weight = 0, address;
 	bool is_recorded;
-	int64_t budget;
 
-	if (heap_is_nested)
-		return heap_call(HEAP_ARGUMENTS, original);
 	number = blocks_filter(block) ? take_block(block, false) : 0;
 	is_recorded = !strides_pass(size) && is_chosen(size, &weight);
-	budget = strides.budget;
-	heap_is_nested = true;
-	address = heap_call(HEAP_ARGUMENTS, original);
-	heap_is_nested = false;
-	strides.budget = budget;
+	address = heap_call_nested(HEAP_ARGUMENTS, is_recorded ? if_chosen : original);
 	if (number)
 		settle_block(block, number, !address && size);
 	if (address && is_recorded)
@@ -170,7 +176,7 @@ void *heap_map(void *original, void *address, size_t size, int protection, int f
 	       off_t offset)
 {
 	bool is_memory = (flags & MAP_ANONYMOUS) && (protection & PROT_WRITE) &&
-			 !(flags & MAP_NORESERVE) && !heap_is_nested;
+			 !(flags & MAP_NORESERVE) && !is_nested;
 	uint64_t mask = 0;
 
 	address = ((__typeof__(mmap) *)original)(address, size, protection, flags, fd, offset);

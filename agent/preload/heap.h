@@ -28,8 +28,11 @@ uint64_t heap_allocate_slowly(HEAP_PARAMETERS, void *original, uint64_t size);
 uint64_t heap_allocate_into(HEAP_PARAMETERS, void *original, uint64_t size);
 /* The block is `a`, or `b` after a context. */
 uint64_t heap_free_slowly(HEAP_PARAMETERS, void *original, uint64_t block);
+/* It calls `if_chosen` instead for a block that is to be recorded, and either as nested. */
+uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, void *if_chosen, uint64_t block,
+			    uint64_t size);
 /* What `original` allocates meanwhile is not counted. */
-uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, uint64_t block, uint64_t size);
+uint64_t heap_call_nested(HEAP_PARAMETERS, void *original);
 
 static inline uint64_t heap_call(HEAP_PARAMETERS, void *original)
 {
@@ -48,6 +51,3 @@ void *heap_map(void *original, void *address, size_t size, int protection, int f
 	       off_t offset);
 int heap_unmap(void *original, void *address, size_t size);
 void *heap_remap(void *original, void *old, size_t old_size, size_t size, int flags, void *address);
-
-/* Set around a call that gets memory for an allocator whose own blocks are counted. */
-extern __thread bool heap_is_nested __attribute__((tls_model("initial-exec")));

@@ -43,6 +43,7 @@ enum hook_index {
 };
 /* clang-format on */
 
+enum heap_sight hooks_sight;
 static struct rebinding hooks[HOOK_COUNT];
 
 #define ORIGINAL(name) hooks[HOOK_##name].original
@@ -53,7 +54,7 @@ static struct rebinding hooks[HOOK_COUNT];
 #define BODY_RESIZE(original, size)                                                                \
 	(!blocks_filter(a) && strides_pass(size) ?                                                 \
 		 heap_call(HEAP_ARGUMENTS, original) :                                             \
-		 heap_resize_slowly(HEAP_ARGUMENTS, original, a, size))
+		 heap_resize_slowly(HEAP_ARGUMENTS, original, original, a, size))
 
 #define DEFINE(kind, name, size)                                                                   \
 	static uint64_t hook_##name(HEAP_PARAMETERS)                                               \
@@ -97,13 +98,13 @@ static struct rebinding hooks[HOOK_COUNT] = {
 };
 
 /* The allocator is the first library that has malloc. Its own mappings are not the program's. */
-enum heap_sight hooks_install(void)
+void hooks_install(void)
 {
 	const struct link_map *allocator, *libc, *definer;
 	void *first_malloc = objects_symbol("malloc");
 	void *inner = objects_library_symbol("malloc", &allocator);
-	enum heap_sight sight = first_malloc == inner ? SIGHT_ALL : SIGHT_OWN_ALLOCATOR;
 
+	hooks_sight = first_malloc == inner ? SIGHT_ALL : SIGHT_OWN_ALLOCATOR;
 	objects_library_symbol("gnu_get_libc_version", &libc);
 	for (size_t i = 0; i < (allocator == libc ? FIRST_FURTHER_HOOK : HOOK_COUNT); i++) {
 		void *original = objects_library_symbol(hooks[i].name, &definer);
@@ -111,5 +112,6 @@ enum heap_sight hooks_install(void)
 		if (i < FIRST_FURTHER_HOOK || definer == allocator)
 			hooks[i].original = original;
 	}
-	return rebind(hooks, HOOK_COUNT, allocator == libc ? NULL : inner) ? sight : SIGHT_NONE;
+	if (!rebind(hooks, HOOK_COUNT, allocator == libc ? NULL : inner))
+		hooks_sight = SIGHT_NONE;
 }

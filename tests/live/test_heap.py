@@ -7,7 +7,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from pythons import each_version, find
+from pythons import SYSTEM, each_version, find
 from serving import PIPES, started, state, wait_until
 from workspace import PROGRAMS, need, need_agent
 
@@ -188,6 +188,26 @@ def test_python_objects_go_to_their_functions(ws, version):
     assert leak["keeps_large"] == pytest.approx(large, abs=32 * KIB)
     assert alloc["churns"] == pytest.approx(churned, rel=0.2)
     assert leak["churns"] <= 32 * KIB
+
+
+@pytest.mark.parametrize("allocator", ["pymalloc", "malloc", "debug"])
+def test_every_python_object_is_counted_once(ws, allocator):
+    script = """import os, sys
+def grows(items):
+    for i in range(40): items.append(None)
+def shrinks(): return os.read(reader, 4000)
+reader, writer = os.pipe()
+kept, lists = [None] * 1000, [[] for _ in range(1000)]
+before = sys.getallocatedblocks()
+for i in range(1000): grows(lists[i]); grows([]); os.write(writer, b"ab"); kept[i] = shrinks()
+print(sys.getallocatedblocks() - before, sys.getsizeof(lists[0]) - sys.getsizeof([]), flush=True)
+os._exit(0)"""
+    ws.env["PYTHONMALLOC"] = allocator
+    said = ws.record("--heap=1", SYSTEM, "-c", script).stdout
+    assert said == ws.run(SYSTEM, "-c", script).stdout
+    rows = ws.rows("--event", "leak")
+    assert rows["grows"]["self_weight"] == pytest.approx(1000 * int(said.split()[1]), rel=0.01)
+    assert rows["grows"]["self_calls"] == rows["shrinks"]["self_calls"] == 1000
 
 
 def says(ws, result, text):

@@ -92,7 +92,7 @@ def truth(bench: Bench) -> None:
     commands = {
         "sqlite3": SQLITE,
         "perl": ["perl", "-e", words],
-        "clang": ["clang++", "-fintegrated-cc1", "-fsyntax-only", INPUTS / "compile.cc"],
+        "clang": ["clang++", "-std=c++17", "-fsyntax-only", INPUTS / "compile.cc"],
         "ls": ["ls", "-lR", "/usr/include"],
     }
     os.environ["PERL_HASH_SEED"] = "1"

@@ -9,6 +9,8 @@ enum heap_entry_kind {
 	ENTRY_EXIT,  /* the process is about to end */
 	ENTRY_FREE,
 	ENTRY_UNMAP,
+	ENTRY_MAP_FILE,	 /* which is no part of the heap, but may be of the RSS */
+	ENTRY_UNCOUNTED, /* it has begun to use memory that it mapped as a reservation */
 	/* A struct heap_origin follows these. */
 	ENTRY_ALLOCATE,
 	ENTRY_MAP,

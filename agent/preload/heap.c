@@ -4,6 +4,7 @@
 
 #include "agent/preload/heap_hooks.h"
 #include "agent/preload/heap_journal.h"
+#include "agent/preload/objects.h"
 #include "agent/preload/session.h"
 
 #define PAGE 4096
@@ -11,6 +12,9 @@
 static __thread bool is_nested __attribute__((tls_model("initial-exec")));
 
 static uint64_t last_number;
+/* The latest. It takes only one that is put to use to tell that some memory is not counted. */
+static struct range reservation;
+static bool has_uncounted;
 
 static void start_process(void)
 {
@@ -165,31 +169,73 @@ uint64_t heap_resize_slowly(HEAP_PARAMETERS, void *original, void *if_chosen, ui
 	return address;
 }
 
+/* Allocators trim a reservation to align it, and go on to use the rest. */
+static void forget_reservation(void *address, size_t size)
+{
+	struct range gone = range_of((uintptr_t)address, roundup(size, PAGE));
+
+	if (gone.start <= reservation.start)
+		reservation.start = MAX(reservation.start, gone.end);
+	else
+		reservation.end = MIN(reservation.end, gone.start);
+}
+
 static void note_unmapping(void *address, size_t size)
 {
 	journal_note((struct heap_entry){
 		.kind = ENTRY_UNMAP, .block = (uintptr_t)address, .size = roundup(size, PAGE) });
 }
 
+/* Python without the GIL has a mimalloc that does so, and its objects are counted. */
+static void note_uncounted(void)
+{
+	if (!has_uncounted && !objects_python_symbol("_Py_DecRefShared"))
+		journal_note((struct heap_entry){ .kind = ENTRY_UNCOUNTED });
+	has_uncounted = true;
+}
+
 /* What cannot be written, or has no memory set aside, only reserves addresses. */
+static void note_mapping(void *address, size_t size, int protection, int flags)
+{
+	struct heap_entry entry = { .kind = ENTRY_MAP, .block = (uintptr_t)address, .size = size };
+
+	if (!(flags & MAP_ANONYMOUS))
+		journal_note((struct heap_entry){ .kind = ENTRY_MAP_FILE, .size = size });
+	else if (!(protection & PROT_WRITE))
+		reservation = range_of(entry.block, size);
+	else if (flags & MAP_NORESERVE)
+		note_uncounted();
+	else if (journal_note_origin(entry, (struct heap_origin){ .weight = size }))
+		return;
+	if (flags & MAP_FIXED)
+		note_unmapping(address, size);
+}
+
 void *heap_map(void *original, void *address, size_t size, int protection, int flags, int fd,
 	       off_t offset)
 {
-	bool is_memory = (flags & MAP_ANONYMOUS) && (protection & PROT_WRITE) &&
-			 !(flags & MAP_NORESERVE) && !is_nested;
 	uint64_t mask = 0;
 
 	address = ((__typeof__(mmap) *)original)(address, size, protection, flags, fd, offset);
-	if (address == MAP_FAILED || !(is_memory || (flags & MAP_FIXED)) || !journal_lock(&mask))
+	if (address == MAP_FAILED || is_nested || !journal_lock(&mask))
 		return address;
-	if (!is_memory || !journal_note_origin((struct heap_entry){ .kind = ENTRY_MAP,
-								    .block = (uintptr_t)address,
-								    .size = size },
-					       (struct heap_origin){ .weight = size }))
-		note_unmapping(address, size);
+	forget_reservation(address, size);
+	note_mapping(address, size, protection, flags);
 	journal_unlock(mask);
 	hooks_mind_python();
 	return address;
+}
+
+int heap_protect(void *original, void *address, size_t size, int protection)
+{
+	uint64_t mask = 0;
+
+	if ((protection & PROT_WRITE) && !has_uncounted &&
+	    range_holds(reservation, (uintptr_t)address) && journal_lock(&mask)) {
+		note_uncounted();
+		journal_unlock(mask);
+	}
+	return ((__typeof__(mprotect) *)original)(address, size, protection);
 }
 
 /* It is told first, as another thread may get the addresses at once. */
@@ -198,6 +244,7 @@ int heap_unmap(void *original, void *address, size_t size)
 	uint64_t mask = 0;
 
 	if (!((uintptr_t)address % PAGE) && journal_lock(&mask)) {
+		forget_reservation(address, size);
 		note_unmapping(address, size);
 		journal_unlock(mask);
 	}

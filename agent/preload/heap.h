@@ -49,5 +49,6 @@ static inline uint64_t heap_call(HEAP_PARAMETERS, void *original)
 
 void *heap_map(void *original, void *address, size_t size, int protection, int flags, int fd,
 	       off_t offset);
+int heap_protect(void *original, void *address, size_t size, int protection);
 int heap_unmap(void *original, void *address, size_t size);
 void *heap_remap(void *original, void *old, size_t old_size, size_t size, int flags, void *address);

@@ -35,7 +35,7 @@
 
 #define INDEX(kind, name, size) HOOK_##name,
 enum hook_index {
-	HOOK_mmap, HOOK_mmap64, HOOK_munmap, HOOK_mremap,
+	HOOK_mmap, HOOK_mmap64, HOOK_munmap, HOOK_mremap, HOOK_mprotect,
 	USUAL_FUNCTIONS(INDEX)
 	FURTHER_FUNCTIONS(INDEX)
 	HOOK_COUNT,
@@ -69,6 +69,11 @@ static void *hook_mmap(void *address, size_t size, int protection, int flags, in
 	return heap_map(ORIGINAL(mmap), address, size, protection, flags, fd, offset);
 }
 
+static int hook_mprotect(void *address, size_t size, int protection)
+{
+	return heap_protect(ORIGINAL(mprotect), address, size, protection);
+}
+
 static int hook_munmap(void *address, size_t size)
 {
 	return heap_unmap(ORIGINAL(munmap), address, size);
@@ -94,6 +99,7 @@ static struct rebinding hooks[HOOK_COUNT] = {
 	[HOOK_mmap64] = { .name = "mmap64", .hook = hook_mmap },
 	[HOOK_munmap] = { .name = "munmap", .hook = hook_munmap },
 	[HOOK_mremap] = { .name = "mremap", .hook = hook_mremap },
+	[HOOK_mprotect] = { .name = "mprotect", .hook = hook_mprotect },
 	USUAL_FUNCTIONS(ROW) FURTHER_FUNCTIONS(ROW)
 };
 

@@ -107,9 +107,12 @@ void signals_give_up(void)
 
 	if (session.has_left)
 		return;
-	journal_stop();
-	session.follows_heap = false;
 	pid = session.memory ? sys(getpid) : session.pid;
+	/* After vfork, the heap is the parent's. */
+	if (pid == session.pid || !journal_is_on()) {
+		journal_stop();
+		session.follows_heap = false;
+	}
 	child_has_left &= pid != session.pid;
 	if (session_is_wanted(session.pid))
 		session_hand_over(AGENT_HAND_OVER);

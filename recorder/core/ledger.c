@@ -268,7 +268,7 @@ void ledger_clear(struct ledger *ledger)
 	map_free(&ledger->processes);
 	map_free(&ledger->stacks);
 	vec_free(&ledger->spare_numbers);
-	ledger->numbers = ledger->most_bytes = 0;
+	ledger->numbers = ledger->most_bytes = ledger->most_file_bytes = 0;
 }
 
 void ledger_free(struct ledger *ledger)
@@ -302,6 +302,12 @@ static bool make_block(struct ledger *ledger, uint64_t time, struct ledger_proce
 	return add_block(ledger, time, process, block, HEAP_ALLOCATED, err);
 }
 
+static void add_file(struct ledger *ledger, struct ledger_process *process, uint64_t size)
+{
+	process->file_bytes += size;
+	ledger->most_file_bytes = MAX(ledger->most_file_bytes, process->file_bytes);
+}
+
 bool ledger_doubt(struct ledger *ledger, uint64_t until, struct error *err)
 {
 	ledger->doubted_until = until;
@@ -333,6 +339,9 @@ bool ledger_apply(struct ledger *ledger, uint64_t time, const struct heap_operat
 		return !block || remove_block(ledger, time, process, block, err);
 	case HEAP_UNMAP:
 		return unmap(ledger, time, process, operation->old, err);
+	case HEAP_MAP_FILE:
+		add_file(ledger, process, operation->size);
+		return true;
 	default:
 		return make_block(ledger, time, process, operation, made, err) &&
 		       (time > ledger->doubted_until ||
@@ -370,6 +379,8 @@ bool ledger_follow_change(struct ledger *ledger, const struct tasks *tasks,
 {
 	struct ledger_process *process = map_get_pointer(&ledger->processes, change->pid, 0);
 
+	if (change->kind == CHANGE_MAP && process)
+		add_file(ledger, process, change->region.range.end - change->region.range.start);
 	if (change->kind == CHANGE_MAP)
 		return check_runtime(ledger, change->region.object->record.path, err);
 	/* After a loss, there may be threads that are not known. */
@@ -425,7 +436,8 @@ bool ledger_check_followed(struct ledger *ledger, const struct ledger_process *p
 	       ledger_caveat(
 		       ledger,
 		       path_printf("the heap of %s cannot be seen: the agent cannot enter a "
-				   "static, Go, musl or set-uid program, nor what that starts",
+				   "static, Go, musl or set-uid program, nor what that starts, "
+				   "nor the shell of a threaded program's popen()",
 				   process->comm)
 			       .text,
 		       err);

@@ -15,6 +15,7 @@ enum heap_action {
 	HEAP_REMAP,
 	HEAP_FREE,
 	HEAP_UNMAP,
+	HEAP_MAP_FILE,
 	HEAP_END,
 	HEAP_FORGET, /* its frees are seen no more */
 };
@@ -35,6 +36,7 @@ struct ledger_process {
 	struct map blocks; /* by their numbers in the process and 0, or their addresses and 1 */
 	void *mappings;	   /* the latter again, in a tree of tsearch() */
 	uint64_t bytes, most_bytes;
+	uint64_t file_bytes;		  /* that it has ever mapped */
 	uint64_t resident, peak_resident; /* as last written in this file */
 };
 
@@ -49,8 +51,8 @@ struct ledger {
 	struct indices spare_numbers;
 	uint32_t numbers;
 	uint64_t doubted_until;
-	uint64_t most_bytes; /* of any one process in this run */
-	struct map caveats;  /* by the hashes of their texts */
+	uint64_t most_bytes, most_file_bytes; /* of any one process in this run */
+	struct map caveats;		      /* by the hashes of their texts */
 };
 
 /* For the end of a run. It writes nothing, and stays ready for use. */

@@ -444,7 +444,12 @@ bool pipeline_restate(struct pipeline *pipeline, struct error *err)
 	bool is_due = pipeline->sink.is_restarted && pipeline->ledger.sink;
 
 	pipeline->sink.is_restarted = false;
-	return !is_due || ledger_restate(&pipeline->ledger, err);
+	if (!is_due)
+		return true;
+	if (!ledger_restate(&pipeline->ledger, err) || !writer_flush(pipeline->sink.writer, err))
+		return false;
+	pipeline->sink.restated_size = writer_size(pipeline->sink.writer);
+	return true;
 }
 
 int pipeline_patience_ms(const struct pipeline *pipeline)

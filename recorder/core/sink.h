@@ -43,6 +43,7 @@ struct sink {
 	struct run_record run;
 	uint64_t time, flushed_at;
 	bool is_piped, is_restarted;
+	uint64_t restated_size; /* of the trace, once it had said which blocks are live */
 	uint64_t checkpoints_owed, checked_size;
 
 	/* Sources set these. Marks may still come that are older than `time`; a trigger was hit. */

@@ -274,7 +274,10 @@ bool files_tend(struct output_files *files, bool is_asked, bool *must_rotate, st
 		if (is_due)
 			write_snapshot(files, now);
 	}
-	if (options->switch_size && !nears(files->sink, options->switch_size, &is_large, err))
+	/* A file must have room for more than the live blocks that it starts with. */
+	if (options->switch_size &&
+	    !nears(files->sink, MAX(options->switch_size, 2 * files->sink->restated_size),
+		   &is_large, err))
 		return false;
 	is_due |= is_large || (options->switch_ns && now - files->started_at >= options->switch_ns);
 	*must_rotate = options->rotates && is_due;

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
+import time
 from collections import Counter
 
 import pytest
 from pythons import SYSTEM, each_version, find
 from serving import PIPES, started, state, wait_until
-from workspace import PROGRAMS, need, need_agent
+from workspace import PROGRAMS, SANITIZED, need, need_agent, need_root
 
 KIB, MIB = 1 << 10, 1 << 20
 STRIDE = 512 * KIB
@@ -106,7 +108,8 @@ def test_each_form_of_new(ws, library, binding):
 
 @ALLOCATORS
 def test_anonymous_mappings(ws, library):
-    ws.record("--heap", *preloading(ws, library), "./known", "mappings", 0)
+    result = ws.record("--heap", *preloading(ws, library), "./known", "mappings", 0)
+    assert "the heap of" not in result.stderr
     kept = {"maps": 3 * MIB, "remaps": 5 * MIB, "commits": 2 * MIB, "reserves": 0}
     assert has(ws, "alloc", **kept, maps_and_trims=40 * KIB, maps_in_vain=2 * MIB)
     assert has(ws, "leak", **kept, maps_and_trims=24 * KIB, maps_in_vain=0)
@@ -181,8 +184,9 @@ def test_a_library_that_binds_deeply_and_is_unloaded(ws, sampler):
 
 @each_version
 def test_python_objects_go_to_their_functions(ws, version):
-    said = ws.record("--heap=16K", find(version), PROGRAMS / "heap/objects.py").stdout
-    small, large, churned = map(int, said.split())
+    result = ws.record("--heap=16K", find(version), PROGRAMS / "heap/objects.py")
+    assert "the heap of" not in result.stderr
+    small, large, churned = map(int, result.stdout.split())
     alloc, leak = total(ws, "alloc"), total(ws, "leak")
     assert leak["keeps_small"] == pytest.approx(small, rel=0.1)
     assert leak["keeps_large"] == pytest.approx(large, abs=32 * KIB)
@@ -231,6 +235,18 @@ def test_so_is_memory_that_no_allocation_explains(ws):
     assert says(ws, record(ws, "moves_the_break"), "came from no allocation that can be seen")
 
 
+@pytest.mark.parametrize("mode", ["uses_unreserved", "uses_reserved"])
+def test_so_is_a_reservation_that_is_put_to_use(ws, mode):
+    assert says(ws, record(ws, mode), "lacks what it keeps in reserved addresses")
+
+
+@SAMPLERS
+def test_a_mapped_file_is_not_taken_for_an_unseen_heap(ws, sampler):
+    ws.env["TR_SAMPLER"] = sampler
+    (ws / "large").write_bytes(bytes(100 * MIB))
+    assert "no allocation" not in record(ws, "reads_a_file").stderr
+
+
 def test_so_are_javas_objects(ws):
     need("java")
     assert says(ws, ws.record("--heap", "java", "-version"), "Java objects cannot be seen")
@@ -241,6 +257,13 @@ def test_what_is_freed_after_the_agent_has_left_is_no_leak(ws, sampler):
     ws.env["TR_SAMPLER"] = sampler
     assert says(ws, record(ws, "filters_calls"), "until the agent had to leave")
     assert has(ws, "alloc", holds=2 * MIB) and has(ws, "leak", holds=0)
+
+
+@SAMPLERS
+def test_the_filter_of_a_vforked_child_is_not_its_parents(ws, sampler):
+    ws.env["TR_SAMPLER"] = sampler
+    record(ws, "filters_in_child")
+    assert has(ws, "leak", leaks=MIB)
 
 
 @contextlib.contextmanager
@@ -304,6 +327,30 @@ def test_each_file_says_what_is_live(ws, option):
     if is_rotated:
         assert has(ws, "alloc", dated()[2], leaks=10 * MIB)
         assert has(ws, "leak", *dated(), leaks=30 * MIB)
+
+
+def test_a_file_has_room_for_more_than_its_live_blocks(ws):
+    with serving(ws, "--heap=1", "--switch-output=64K") as (_, ask):
+        ask("hold 200000")
+        time.sleep(2)
+    files = sorted(ws.path.glob("tr.dat.2*"))
+    assert 1 < len(files) < 20
+    assert has(ws, "leak", *files, holds=16 * 200000)
+
+
+def test_gvisor_needs_no_perf_events(ws):
+    need_root()
+    need("runsc")
+    if SANITIZED:
+        pytest.skip("gVisor does not run a sanitized build")
+    sandbox = ["runsc", f"--root={ws / 'state'}", "--network=none", "--ignore-cgroups", "do"]
+    del ws.env["TR_SAMPLER"]
+    script = 'echo; "$0" record --heap=1 ./known threads 0 && "$0" report -e leak'
+    result = ws.run(*sandbox, "sh", "-c", script, ws.trtool, status=None)
+    if not result.stdout:
+        pytest.skip("gVisor does not run here")
+    assert re.search(r"7.8 KiB +exact +8 +known +leaks", result.stdout), result.stderr
+    assert "holds" not in result.stdout
 
 
 def test_each_run_has_its_own_blocks(ws):

@@ -107,9 +107,10 @@ static bool take_entry(const struct letter_reader *reader, struct agent_process 
 		       struct cursor *in, struct error *err)
 {
 	static const enum heap_action actions[ENTRY_KINDS] = {
-		[ENTRY_STOP] = HEAP_FORGET, [ENTRY_FREE] = HEAP_FREE,
-		[ENTRY_UNMAP] = HEAP_UNMAP, [ENTRY_ALLOCATE] = HEAP_ALLOCATE,
-		[ENTRY_MAP] = HEAP_MAP,	    [ENTRY_REMAP] = HEAP_REMAP,
+		[ENTRY_STOP] = HEAP_FORGET,	  [ENTRY_FREE] = HEAP_FREE,
+		[ENTRY_UNMAP] = HEAP_UNMAP,	  [ENTRY_ALLOCATE] = HEAP_ALLOCATE,
+		[ENTRY_MAP] = HEAP_MAP,		  [ENTRY_REMAP] = HEAP_REMAP,
+		[ENTRY_MAP_FILE] = HEAP_MAP_FILE,
 	};
 	struct heap_operation operation = { .action = actions[entry->kind],
 					    .pid = batch->message.pid,
@@ -118,6 +119,12 @@ static bool take_entry(const struct letter_reader *reader, struct agent_process 
 
 	if (entry->kind == ENTRY_EXIT)
 		return true;
+	if (entry->kind == ENTRY_UNCOUNTED)
+		return tell(
+			reader, batch,
+			"lacks what it keeps in reserved addresses (MAP_NORESERVE, or PROT_NONE "
+			"and then mprotect), as an allocator that is linked in does",
+			err);
 	if (entry->kind == ENTRY_START) {
 		free(process->mirror);
 		process->mirror = NULL;
@@ -130,7 +137,8 @@ static bool take_entry(const struct letter_reader *reader, struct agent_process 
 	return defer(reader, entry->time, operation, NULL, err) &&
 	       (entry->kind != ENTRY_STOP ||
 		tell(reader, batch,
-		     "was followed only until the agent had to leave, as for a seccomp filter",
+		     "was followed only until the agent had to leave, as for a seccomp filter "
+		     "or mlockall",
 		     err));
 }
 

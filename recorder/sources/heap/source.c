@@ -85,7 +85,7 @@ static bool check_explained(struct ledger *ledger, const char *comm, uint64_t re
 		       ledger,
 		       path_printf("most of the memory of %s came from no allocation that can be "
 				   "seen: it may have an allocator linked in, a heap of its "
-				   "own, or large static arrays",
+				   "own, or large static arrays or stacks",
 				   comm)
 			       .text,
 		       err);
@@ -190,12 +190,13 @@ bool heap_source_take_usage(struct event_source *source, const struct rusage *us
 	struct heap_source *self = heap_source_of(source);
 	struct ledger *ledger = &self->setup->pipeline->ledger;
 	uint64_t peak = (uint64_t)usage->ru_maxrss * KIB;
+	uint64_t shared = MAX(self->most_shared, ledger->most_file_bytes);
 
 	return write_resident(ledger, ledger->sink->time,
 			      (struct resident_record){ .peak_bytes = peak }, err) &&
 	       (ledger->caveats.len ||
-		check_explained(ledger, "the command", peak - MIN(peak, self->most_shared),
-				ledger->most_bytes, err));
+		check_explained(ledger, "the command", peak - MIN(peak, shared), ledger->most_bytes,
+				err));
 }
 
 static void heap_source_free(struct event_source *source)

@@ -214,15 +214,32 @@ void is_interrupted(void)
 	signal(SIGUSR1, SIG_IGN);
 }
 
-void filters_calls(void)
+static void filter_calls(void)
 {
 	struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 
-	hold(holds, 2, MIB);
 	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-	SHOW(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-		   &(struct sock_fprog){ .len = 1, .filter = &allow }));
+	prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+	      &(struct sock_fprog){ .len = 1, .filter = &allow });
+}
+
+void filters_calls(void)
+{
+	hold(holds, 2, MIB);
+	filter_calls();
 	release((void *)2);
+}
+
+void filters_in_child(void)
+{
+	pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+
+	if (!child) {
+		filter_calls(); /* NOLINT(clang-analyzer-unix.Vfork) */
+		_exit(0);
+	}
+	await(child);
+	leaks(MIB);
 }
 
 /* Such a library binds to libc's free, whatever was preloaded. */
@@ -238,6 +255,28 @@ void frees_in_plugin(void)
 void moves_the_break(void)
 {
 	seen = memset(sbrk(200 * MIB), 1, 200 * MIB);
+}
+
+void uses_unreserved(void)
+{
+	memset(map(NULL, MIB, WRITABLE, MAP_NORESERVE), 1, MIB);
+}
+
+void uses_reserved(void)
+{
+	char *aligned = (char *)reserves(8 * MIB) + MIB;
+
+	munmap(aligned - MIB, MIB);
+	mprotect(aligned, MIB, WRITABLE);
+}
+
+/* It is over before the recorder looks. */
+void reads_a_file(void)
+{
+	void *file = mmap(NULL, 100 * MIB, PROT_READ, MAP_SHARED | MAP_POPULATE,
+			  open("large", O_RDONLY), 0);
+
+	SHOW(munmap(file, 100 * MIB));
 }
 
 /* It obeys lines such as "hold 100", and says when it has. */

@@ -11,6 +11,7 @@ libreader_a_SOURCES = \
 	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/naming.c reader/profile/naming.h \
 	reader/profile/parallel_load.c reader/profile/parallel_load.h \
+	reader/profile/neighbours.c reader/profile/neighbours.h \
 	reader/profile/peak.c reader/profile/peak.h \
 	reader/profile/plumbing.c reader/profile/plumbing.h \
 	reader/profile/profile.c reader/profile/profile.h \

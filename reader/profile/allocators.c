@@ -287,9 +287,27 @@ static size_t find_site(const struct profile *profile, const struct indices *pat
 	return depth;
 }
 
+/* An object that an extension had CPython make is Python's, if a script called the extension. */
+static size_t find_script(const struct profile *profile, const struct indices *path, size_t asker)
+{
+	bool is_object = false;
+
+	for (size_t depth = 0; depth < path->len; depth++) {
+		const struct site *site = site_at(profile, path, depth);
+
+		if (depth < asker)
+			is_object |= site->role == ROLE_INTERPRETER;
+		else if (!is_object)
+			break;
+		else if (site->role == ROLE_SCRIPT && site->heap_role == HEAP_ROLE_ASKER)
+			return depth;
+	}
+	return asker;
+}
+
 void allocators_trim(const struct profile *profile, struct indices *path)
 {
-	size_t depth = find_site(profile, path, HEAP_ROLE_ASKER);
+	size_t depth = find_script(profile, path, find_site(profile, path, HEAP_ROLE_ASKER));
 
 	if (depth == path->len)
 		depth = MIN(find_site(profile, path, HEAP_ROLE_RUNTIME), path->len - 1);

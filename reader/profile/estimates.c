@@ -58,6 +58,8 @@ struct cost heap_total(const struct profile *profile, const struct trace_event *
 	double stride = (double)MAX(profile->heap_summary.stride, period);
 	double least = UNSEEN_STRIDES * stride / heap_error((struct cost){ .squares = 1 });
 
+	if (whole.samples == event->cost.samples)
+		whole.squares = MIN(whole.squares, event->cost.squares);
 	whole.squares = MAX(whole.squares, least * least);
 	return whole;
 }

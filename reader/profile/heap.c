@@ -13,14 +13,15 @@
 struct heap_stack {
 	uint32_t node, context;
 	bool is_wanted; /* it had a block within the filter's times */
-	struct cost live, peak;
+	struct tally alloc, live, peak;
 	uint64_t peaks; /* the run's count of them, when that was done */
-	struct cost leak, inherited_leak;
+	struct tally leak, inherited_leak;
 };
 
 struct live_block {
 	uint64_t number, birth, weight, size;
 	uint64_t peaks; /* the run's count of them at its birth */
+	uint64_t place; /* among its neighbours, or 0 */
 	uint32_t stack;
 	bool is_inherited; /* it was live when the trace began */
 	bool is_restated;
@@ -49,6 +50,8 @@ struct heap {
 	struct map stack_index, run_index, block_index; /* each plus 1 */
 	struct map later_processes; /* that have changed their heap after the filter's times */
 	struct resident_peaks residents;
+	struct neighbourhood neighbours;
+	struct tally alloc, leak; /* of all stacks, so with the neighbours that differ in theirs */
 	struct cost forgotten;
 	uint64_t stride;
 	bool has_inherited;
@@ -88,6 +91,7 @@ void heap_free(struct heap *heap)
 	map_free(&heap->run_index);
 	map_free(&heap->block_index);
 	map_free(&heap->later_processes);
+	neighbourhood_free(&heap->neighbours);
 	resident_peaks_free(&heap->residents);
 	free(heap);
 }
@@ -102,7 +106,7 @@ static struct bucket bucket_of(const struct heap_stack *stack, struct cost cost)
 	return (struct bucket){ .node = stack->node, .context = stack->context, .cost = cost };
 }
 
-static struct cost stack_peak(const struct heap_run *run, const struct heap_stack *stack)
+static struct tally stack_peak(const struct heap_run *run, const struct heap_stack *stack)
 {
 	return stack->peaks == run->search.count ? stack->peak : stack->live;
 }
@@ -134,6 +138,40 @@ static void advance(const struct heap *heap, struct heap_run *run, uint64_t time
 	}
 }
 
+/* `side` is -1 for the older one, and 1 for the younger. NULL if it is not live. */
+static const struct live_block *find_neighbour(const struct heap *heap, const struct heap_run *run,
+					       const struct live_block *block, int side)
+{
+	uint64_t number =
+		block->place ? map_get(&heap->neighbours.live, block->place + side, 0) : 0;
+	size_t index = number ? map_get(&heap->block_index, run->id, number - 1) : 0;
+
+	return index ? &run->blocks.at[index - 1] : NULL;
+}
+
+/* Counts what the block overlaps with its live neighbours, or with a `sign` of -1 takes it back. */
+static void meet_neighbours(struct heap *heap, struct heap_run *run, const struct live_block *block,
+			    int sign, bool is_leak)
+{
+	struct heap_stack *stack = stack_to_change(heap, run, block->stack);
+
+	for (int side = -1; side <= 1; side += 2) {
+		const struct live_block *other = find_neighbour(heap, run, block, side);
+		double overlap;
+
+		if (!other)
+			continue;
+		overlap = blocks_overlap(cost_of_block(block->weight, block->size),
+					 cost_of_block(other->weight, other->size));
+		peak_overlap(&run->search, sign * overlap, MAX(block->peaks, other->peaks));
+		tally_overlap(&heap->leak, is_leak * overlap);
+		if (other->stack == block->stack) {
+			tally_overlap(&stack->live, sign * overlap);
+			tally_overlap(&stack->leak, is_leak * overlap);
+		}
+	}
+}
+
 static bool end_block(struct heap *heap, struct heap_run *run, size_t index, uint64_t time,
 		      enum heap_change fate, struct error *err)
 {
@@ -145,21 +183,32 @@ static bool end_block(struct heap *heap, struct heap_run *run, size_t index, uin
 				    .end = MAX(time, run->last_change),
 				    .fate = fate };
 	struct cost cost = ended.bucket.cost;
+	bool is_leak = run->is_within_times && (fate == HEAP_LEFT || fate == HEAP_KEPT);
+	/* The next piece of a recording knows no neighbours, and must find the same variance. */
+	bool may_go_on = fate == HEAP_KEPT && !heap->profile->options->filter.to.is_set;
 
 	/* So the peak of one process is never below its leak. Of many exits, one would be lucky. */
 	if (run->is_within_times && (fate == HEAP_KEPT || (fate == HEAP_LEFT && !run->has_exit))) {
 		consider_peak(run, true);
 		run->has_exit = true;
 	}
-	cost_remove(&stack_to_change(heap, run, block.stack)->live, cost);
+	meet_neighbours(heap, run, &block, -1, is_leak && !may_go_on);
+	cost_remove(&stack_to_change(heap, run, block.stack)->live.cost, cost);
 	peak_remove(&run->search, cost, block.peaks);
 	run->last_change = ended.end;
 	stack->is_wanted |= run->is_within_times;
-	if (run->is_within_times && (fate == HEAP_LEFT || fate == HEAP_KEPT))
-		cost_add(block.is_inherited ? &stack->inherited_leak : &stack->leak, cost);
+	if (is_leak) {
+		cost_add(block.is_inherited ? &stack->inherited_leak.cost : &stack->leak.cost,
+			 cost);
+		cost_add(&heap->leak.cost, cost);
+	}
+	if (fate == HEAP_FREED)
+		consider_peak(run, false);
 	if (fate == HEAP_FORGOTTEN)
 		cost_add(&heap->forgotten, cost);
 
+	if (block.place)
+		map_remove(&heap->neighbours.live, block.place, 0);
 	map_remove(&heap->block_index, run->id, block.number);
 	run->blocks.at[index] = moved;
 	if ((index != --run->blocks.len &&
@@ -199,11 +248,14 @@ static bool add_block(struct heap *heap, struct heap_run *run, struct live_block
 	/* A number that is used again tells of an end that was lost. */
 	if (!end_numbered_block(heap, run, block.number, block.birth, HEAP_FORGOTTEN, err))
 		return false;
-	cost_add(&stack_to_change(heap, run, block.stack)->live, bucket.cost);
-	peak_add(&run->search, bucket.cost, !run->is_restating);
+	cost_add(&stack_to_change(heap, run, block.stack)->live.cost, bucket.cost);
+	peak_add(&run->search, bucket.cost);
 	block.peaks = run->search.count;
+	meet_neighbours(heap, run, &block, 1, false);
 	block.birth = run->last_change = MAX(block.birth, run->last_change);
 	return (vec_push(&run->blocks, block) &&
+		(!block.place ||
+		 map_put(&heap->neighbours.live, block.place, 0, block.number + 1)) &&
 		map_put(&heap->block_index, run->id, block.number, run->blocks.len) &&
 		(!heap->watch ||
 		 heap->watch(heap->watch_context, block.birth, &bucket, HEAP_UNTOLD))) ||
@@ -233,6 +285,25 @@ static bool apply_restating(struct heap *heap, struct heap_run *run, struct erro
 	return true;
 }
 
+/* For `alloc`, a block's older neighbour counts even if it is gone. */
+static void count_allocation(struct heap *heap, const struct live_block *block, struct cost cost,
+			     struct last_sample *last)
+{
+	struct tally *own = &heap->stacks.at[block->stack].alloc;
+
+	cost_add(&heap->alloc.cost, cost);
+	cost_add(&own->cost, cost);
+	if (!last)
+		return;
+	if (last->cost.samples) {
+		tally_overlap(&heap->alloc, blocks_overlap(last->cost, cost));
+		if (last->stack == block->stack)
+			tally_overlap(own, blocks_overlap(last->cost, cost));
+	}
+	last->stack = block->stack;
+	last->cost = cost;
+}
+
 /* `bucket` is the block's place, and has no cost if the filter refuses it. */
 static bool begin_block(struct heap *heap, struct heap_run *run, const struct sample *sample,
 			const struct bucket *bucket, struct error *err)
@@ -242,9 +313,19 @@ static bool begin_block(struct heap *heap, struct heap_run *run, const struct sa
 				    .birth = sample->time,
 				    .weight = sample->weight,
 				    .is_inherited = run->is_restating && run->is_inheriting };
+	bool is_new = sample_change(sample) == HEAP_ALLOCATED;
+	struct last_sample *last = NULL;
 	size_t stack;
 
 	heap->has_inherited |= block.is_inherited;
+	if (is_new && cost_of_block(block.weight, block.size).squares) {
+		last = neighbourhood_advance(&heap->neighbours, sample->thread);
+		if (!last)
+			return fail_memory(err);
+		block.place = last->place;
+		if (!bucket->cost.samples)
+			last->cost = (struct cost){};
+	}
 	if (!bucket->cost.samples)
 		return true;
 	stack = map_intern(&heap->stack_index, bucket->node, bucket->context, &heap->stacks,
@@ -252,6 +333,8 @@ static bool begin_block(struct heap *heap, struct heap_run *run, const struct sa
 	if (!stack)
 		return fail_memory(err);
 	block.stack = stack - 1;
+	if (is_new && run->is_within_times)
+		count_allocation(heap, &block, bucket->cost, last);
 	if (run->is_restating)
 		return vec_push(&run->restated, block) || fail_memory(err);
 	if (!add_block(heap, run, block, err))
@@ -382,11 +465,12 @@ static bool add_moments(const struct heap *heap, const struct heap_stack *stack,
 {
 	const struct heap_run *run = &heap->runs.at[map_get(&heap->run_index, run_id, 0) - 1];
 	struct heap_moment peak = { .time = run->peak_time,
-				    .bucket = bucket_of(stack, stack_peak(run, stack)) };
+				    .bucket = bucket_of(stack, peak_cost(&run->search,
+									 stack_peak(run, stack))) };
 	struct heap_moment leak = { .time = run->end_time,
-				    .bucket = bucket_of(stack, stack->leak) };
+				    .bucket = bucket_of(stack, tally_cost(stack->leak)) };
 	struct heap_moment inherited = { .time = run->end_time,
-					 .bucket = bucket_of(stack, stack->inherited_leak) };
+					 .bucket = bucket_of(stack, stack->inherited_leak.cost) };
 
 	return add_moment(heap->profile, HEAP_EVENT_PEAK, HEAP_ALLOCATED, peak) &&
 	       add_moment(heap->profile, HEAP_EVENT_LEAK, HEAP_ALLOCATED, leak) &&
@@ -401,10 +485,34 @@ static void sum_up_runs(const struct heap *heap, struct heap_summary *summary)
 		summary->runs += !!run->search.count;
 		summary->end_time = MAX(summary->end_time, run->end_time);
 		cost_add(&summary->highest, run->search.highest);
-		if (run->search.bytes > largest)
+		if (run->search.best.cost.weight > largest)
 			summary->peak_time = run->peak_time;
-		largest = MAX(largest, run->search.bytes);
+		largest = MAX(largest, run->search.best.cost.weight);
 	}
+}
+
+/* The buckets of `alloc` were filled sample by sample. */
+static void narrow_allocations(const struct heap *heap)
+{
+	vec_each (bucket, &heap->profile->buckets) {
+		size_t index = map_get(&heap->stack_index, bucket->node, bucket->context);
+
+		if (index && heap->stacks.at[index - 1].alloc.cost.samples == bucket->cost.samples)
+			bucket->cost.squares = tally_cost(heap->stacks.at[index - 1].alloc).squares;
+	}
+}
+
+/* An event is surer than the sum of its buckets says. */
+static void narrow_events(const struct heap *heap)
+{
+	struct cost wholes[HEAP_EVENT_COUNT] = { [HEAP_EVENT_ALLOC] = tally_cost(heap->alloc),
+						 [HEAP_EVENT_LEAK] = tally_cost(heap->leak) };
+
+	vec_each (run, &heap->runs)
+		cost_add(&wholes[HEAP_EVENT_PEAK], peak_cost(&run->search, run->search.best));
+	vec_each (event, &heap->profile->trace.events)
+		if (event_is_heap(event) && event->cost.samples == wholes[event->heap].samples)
+			event->cost.squares = MIN(event->cost.squares, wholes[event->heap].squares);
 }
 
 bool heap_summarize(const struct heap *heap, struct error *err)
@@ -420,6 +528,8 @@ bool heap_summarize(const struct heap *heap, struct error *err)
 			event->record.call_graph = alloc->record.call_graph;
 		}
 	}
+	if (heap->stride)
+		narrow_allocations(heap);
 	vec_each (stack, &heap->stacks) {
 		struct thread_record thread = profile->contexts.at[stack->context].thread;
 
@@ -431,6 +541,7 @@ bool heap_summarize(const struct heap *heap, struct error *err)
 		    !vec_push(&summary->stacks, bucket_of(stack, (struct cost){})))
 			return fail_memory(err);
 	}
+	narrow_events(heap);
 	sum_up_runs(heap, summary);
 	summary->has_inherited = heap->has_inherited;
 	summary->stride = heap->stride;

@@ -5,33 +5,35 @@
  */
 #pragma once
 
-#include "reader/trace/trace.h"
+#include "reader/profile/neighbours.h"
 
 /* All zero at first. Each double is a variance. */
 struct peak_search {
-	struct cost live;
+	struct tally live;
 	struct cost highest; /* of all moments, chance included */
 
 	uint64_t count; /* of the moments that have been the best, which numbers the last */
-	uint64_t bytes;
-	double noise;
+	struct tally best;
 
 	/* Since then. */
-	struct cost born; /* and still live */
-	double freed;	  /* of its blocks */
-	double turnover;  /* of all that were freed */
-
-	/* Sampled blocks that came in a row, with none freed between, less the first of them. */
-	double streak;
-	bool is_in_streak;
+	struct tally born; /* and still live */
+	double freed;	   /* of its blocks */
+	double turnover;   /* of all that were freed */
+	double shed;	   /* of the block that the last change freed, if it was born since */
 };
 
-/* A block that was restated is not known to follow the last. */
-void peak_add(struct peak_search *search, struct cost block, bool follows_last);
+void peak_add(struct peak_search *search, struct cost block);
 /* `count` is what the search's was when the block was added. */
 void peak_remove(struct peak_search *search, struct cost block, uint64_t count);
+/* As tally_overlap(), with the `count` of the younger of the two neighbours. */
+void peak_overlap(struct peak_search *search, double overlap, uint64_t count);
 /*
  * Whether the present moment becomes the best. One that `is_given` was not picked for its height,
  * as the end is not, and need only be higher.
  */
 bool peak_consider(struct peak_search *search, bool is_given);
+/*
+ * As tally_cost(), for a part of what was live at the best moment. If a rival stood well above
+ * that, the moment may be the wrong one, and the wider error stays.
+ */
+struct cost peak_cost(const struct peak_search *search, struct tally part);

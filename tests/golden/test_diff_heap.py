@@ -156,7 +156,10 @@ def test_runs_that_agree_show_more_than_their_samples(ws):
         for name, count in [("old", 100), ("new", 110)]:
             trace = Trace(heap=True, wall=count * 1000)
             for run in range(runs):
-                sampled(trace.start(100 * run, run), "cache", count).skip(10).leave().end()
+                trace.start(100 * run, run)
+                for _ in range(count):
+                    sampled(sampled(trace, "cache", 1), "garbage", 1).free("garbage")
+                trace.skip(10).leave().end()
             trace.save(ws, name)
         assert verdicts(ws, "leak") == found
 

@@ -1,5 +1,6 @@
 """The peak of a sampled heap, against programs that are simulated so that the truth is known."""
 
+import copy
 import random
 from statistics import mean
 
@@ -75,6 +76,11 @@ def later_phase_with_garbage(program):
     program.free(*program.grow("second", 70 * MIB, 0.5))
 
 
+def slightly_higher_phase(program):
+    program.free(*program.grow("first", 50 * MIB, 0.1))
+    program.free(*program.grow("second", 57 * MIB, 0.1))
+
+
 def repeated_phases(program):
     for _ in range(25):
         program.free(*program.grow("request", 20 * MIB, 0.5))
@@ -87,6 +93,7 @@ def repeated_phases(program):
         (plateau, 0.12),
         (later_phase, 0.01),
         (later_phase_with_garbage, 0.06),
+        (slightly_higher_phase, 0.06),
         (repeated_phases, 0.1),
     ],
 )
@@ -99,6 +106,54 @@ def test_the_peak_is_not_where_chance_was_kindest(ws, work, bias):
         covered += abs(found["weight"] - program.most) <= found["error"]
     assert abs(mean(ratios) - 1) < bias
     assert covered >= TRIALS - 2
+
+
+def test_a_climb_amid_garbage_is_followed_to_its_top(ws):
+    trace = Trace(heap=True).start()
+    for step in range(30):
+        trace.alloc("table", 100, STRIDE, step)
+        for _ in range(10):
+            trace.alloc("temporary", 100, STRIDE).free("temporary")
+        found = ws.json("report", "--event", "peak", copy.deepcopy(trace).leave(FREED).save(ws))
+        assert step < 8 or found["weight"] // STRIDE - (step + 1) in (0, 1)
+
+
+@pytest.mark.parametrize("garbage, widest", [(0, 0.16), (0.05, 0.18), (0.5, 0.3)])
+def test_errors_are_as_narrow_as_the_strides_allow_and_still_hold(ws, garbage, widest):
+    covered = 0
+    for seed in range(20):
+        program = Program(seed)
+        program.grow("cache", 20 * MIB, garbage)
+        program.trace.leave()
+        found = program.report(ws, "leak")
+        error = found["rows"][0]["self_error"]
+        assert error < widest * program.live
+        covered += abs(found["weight"] - program.live) <= error
+        found = ws.json("report", "--event", "alloc")
+        assert abs(found["weight"] - program.total) < found["error"] < 0.16 * program.total
+    assert covered >= 18
+
+
+def test_a_total_is_surer_than_rows_that_take_turns(ws):
+    for name, count in [("old", 100), ("new", 108)]:
+        trace = Trace(heap=True, wall=count * 1000).start()
+        for _ in range(count):
+            trace.alloc("keys", 100, STRIDE).alloc("values", 100, STRIDE)
+        trace.leave().end().save(ws, name)
+    for event in "alloc", "peak", "leak":
+        found = ws.json("report", "--event", event, "old")
+        assert found["error"] < 4 * STRIDE and found["rows"][0]["self_error"] > 19 * STRIDE
+        assert (
+            ws.json("diff", "--event", event, "old", "new")["total"]["verdict"] == "slower"
+        ), event
+
+
+def test_samples_of_other_threads_are_no_neighbours(ws):
+    trace = Trace(heap=True).start()
+    for tid in range(100, 200):
+        trace.thread(tid, "worker").alloc("cache", 100, STRIDE, tid)
+    trace.leave().end().save(ws)
+    assert ws.json("report", "--event", "leak")["error"] > 19 * STRIDE
 
 
 def test_a_short_lived_sample_is_not_the_peak_of_a_small_heap(ws):

@@ -40,7 +40,8 @@ def test_text(ws, name, options):
 
 def test_machine_output_has_bytes_errors_and_calls(ws):
     service().save(ws)
-    error = math.ceil(1.96 * math.sqrt(25 * 64 * KIB * 63 * KIB))
+    # Of 24 pairs of neighbours, all but two are taken to be sure.
+    error = math.ceil(1.96 * math.sqrt(25 * 64 * 63 - 22 * 63 * 63) * KIB)
     report = ws.json("report", "-e", "peak")
     assert (report["unit"], report["weight"]) == ("bytes", 100 * MIB + 1600 * KIB)
     assert (report["error"], report["calls"]) == (error, 1601)

@@ -89,6 +89,8 @@ STACKS = {
     "dispatch": ("f", python(F, Script("<__array_function__ internals>")("stack"), *CALL)),
     "import": ("<module> [numeric.py]", python(F, NUMERIC("<module>"), *CALL)),
     "extension": ("spin", python(F, *CALL, EXTENSION.at("spin"), NEW)),
+    "extension's object": ("f", python(F, *CALL, EXTENSION.at("spin"), LIBPYTHON.at("PyList_New"))),
+    "host's object": ("main", [MAIN, LIBPYTHON.at("PyList_New")]),
     "as Python starts": (
         "Py_InitializeFromConfig",
         [*START_UP, *LIBPYTHON.stack("Py_InitializeFromConfig", "PyType_Ready")],

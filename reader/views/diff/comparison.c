@@ -228,6 +228,20 @@ struct experiment comparison_experiment(const struct comparison *comparison)
 	return experiment;
 }
 
+/* The whole of a heap is surer than the sum of its stacks says. */
+static void narrow_total(const struct diff_inputs *inputs, struct measure *total)
+{
+	vec_each (input, inputs) {
+		double *variance = &total->blocks[input->side].variance, scale = 0;
+		size_t runs = inputs->runs[input->side].len;
+
+		vec_each (run, &inputs->runs[input->side])
+			scale = MAX(scale, run->scale / (double)runs);
+		if (total->samples[input->side] == input->event->cost.samples)
+			*variance = MIN(*variance, input->event->cost.squares * scale * scale);
+	}
+}
+
 bool comparison_fill(struct comparison *comparison)
 {
 	const struct diff_options *options = comparison->options;
@@ -238,6 +252,8 @@ bool comparison_fill(struct comparison *comparison)
 	    !comparison_give_costs(comparison, &comparison->total) ||
 	    !comparison_each_row(comparison, charge_row, NULL))
 		return false;
+	if (inputs_are_heaps(inputs))
+		narrow_total(inputs, &comparison->total.measure);
 	for (enum side side = OLD; side < SIDES; side++)
 		vec_each (run, &inputs->runs[side])
 			comparison->total.measure.costs[side][run - inputs->runs[side].at] -=

@@ -21,7 +21,8 @@ static const struct option options[] = {
 	       "by the name of the output, or else html"),
 	OPTION('o', "output", "FILE", set_string, AT(output),
 	       "where it goes; - is standard output"),
-	OPTION('e', "event", "NAME", set_string, AT(export.event), "only this one: also wall, or alloc, peak or leak"),
+	OPTION('e', "event", "NAME", set_string, AT(export.event),
+	       "only this one: also wall, or alloc, peak or leak"),
 	{},
 };
 

@@ -115,7 +115,8 @@ static bool is_like_us(const struct invitation *invitation, pid_t pid)
 
 	return stat(path_printf("/proc/%d/fd", pid).text, &owner) == 0 &&
 	       owner.st_uid == geteuid() && owner.st_gid == getegid() &&
-	       prlimit(pid, RLIMIT_AS, NULL, &space) == 0 && (space.rlim_cur == RLIM_INFINITY || invitation->fields[INVITATION_HEAP_RUN]) &&
+	       prlimit(pid, RLIMIT_AS, NULL, &space) == 0 &&
+	       (space.rlim_cur == RLIM_INFINITY || invitation->fields[INVITATION_HEAP_RUN]) &&
 	       path_is_same_file(path_printf("/proc/%d/ns/user", pid).text, "/proc/self/ns/user") &&
 	       path_is_same_file(path_printf("%s" LOADER, root.text).text, LOADER) &&
 	       path_is_same_file(path_printf("%s%s", root.text, invitation->library).text,

@@ -32,7 +32,7 @@ def cpu_ratio(first: Command, second: Command) -> float:
     ]
     usages = [os.wait4(each.pid, 0)[2] for each in both]
     first_time, second_time = (usage.ru_utime + usage.ru_stime for usage in usages)
-    return second_time / first_time
+    return float(second_time / first_time)
 
 
 def percents(values: Sequence[float]) -> str:

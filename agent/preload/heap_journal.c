@@ -233,8 +233,10 @@ void journal_start(enum heap_sight sight)
 {
 	uint64_t mask = 0;
 
-	vdso_clock = vdso_clock ?: objects_symbol("__vdso_clock_gettime");
-	vdso_cpu = vdso_cpu ?: objects_symbol("__vdso_getcpu");
+	if (!vdso_clock) {
+		vdso_clock = objects_symbol("__vdso_clock_gettime");
+		vdso_cpu = objects_symbol("__vdso_getcpu");
+	}
 	sys(madvise, &journal, sizeof(journal), MADV_WIPEONFORK);
 	sys(madvise, &mirror, sizeof(mirror), MADV_WIPEONFORK);
 	if (mirror.is_used)

@@ -147,8 +147,9 @@ static void hook_arenas(void)
 	void (*set)(struct arena_allocator *) = objects_python_symbol("PyObject_SetArenaAllocator");
 	struct arena_allocator found = {};
 
-	if (get && set)
-		get(&found);
+	if (!get || !set)
+		return;
+	get(&found);
 	/* Another thread may be loading the interpreter, and have yet to relocate it. */
 	if (!is_readable((uintptr_t)found.allocate) || !is_first(&has_arenas))
 		return;

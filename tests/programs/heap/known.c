@@ -208,7 +208,7 @@ void is_interrupted(void)
 	static pthread_t self;
 
 	self = pthread_self();
-	signal(SIGUSR1, map_in_handler);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = map_in_handler }, NULL);
 	start(pester, &self);
 	churn(100000);
 	signal(SIGUSR1, SIG_IGN);
@@ -287,7 +287,7 @@ void serves(void)
 	void **many = maps(200000 * sizeof(*many));
 
 	while (scanf("%15s", word) == 1) {
-		count = strcmp(word, "hello") && scanf("%zu", &count) == 1 ? count : 0;
+		count = strcmp(word, "hello") != 0 && scanf("%zu", &count) == 1 ? count : 0;
 		for (size_t i = 0; i < count; i++) {
 			if (!strcmp(word, "hold"))
 				many[held++] = holds(16);

@@ -162,6 +162,7 @@ static enum verdict decode_marks(struct decoder *decoder, const struct chunk *ch
 				 struct error *err)
 {
 	const struct visitor *visitor = decoder->visitor;
+	struct time_span span = chunk->header.span;
 	struct mark_decoder marks;
 	struct mark mark;
 
@@ -172,9 +173,11 @@ static enum verdict decode_marks(struct decoder *decoder, const struct chunk *ch
 			return MALFORMED;
 		if (visitor->mark && !visitor->mark(visitor->context, &mark, err))
 			return STOP;
+		/* A copy must not repeat a span that was wrong. */
+		time_span_add(&span, mark.time);
 	}
 	if (visitor->marks_chunk &&
-	    !visitor->marks_chunk(visitor->context, chunk->header.span, chunk->payload, err))
+	    !visitor->marks_chunk(visitor->context, span, chunk->payload, err))
 		return STOP;
 	return GOOD;
 }

@@ -7,6 +7,7 @@ libreader_a_SOURCES = \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
 	reader/profile/heap.c reader/profile/heap.h \
+	reader/profile/heap_state.h reader/profile/heap_summary.c \
 	reader/profile/interner.c reader/profile/interner.h \
 	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/naming.c reader/profile/naming.h \

@@ -101,9 +101,12 @@ struct path say_heap_total(const struct profile *profile, const struct trace_eve
 	const struct trace_event *alloc = trace_heap_event(&profile->trace, HEAP_EVENT_ALLOC);
 	struct cost total = heap_total(profile, event, whole);
 	struct path amount = say_heap_cost(total);
+	struct time_span span = profile->trace.span;
 
+	if (!total.samples && filter_times(&profile->options->filter, span.first).start > span.last)
+		amount = path_printf("not known, since --time starts after the trace ends");
 	/* Where nothing at all was seen, it may not be the sampling that hid it. */
-	if (!total.samples && cost_error(total) && alloc && alloc->cost.samples)
+	else if (!total.samples && cost_error(total) && alloc && alloc->cost.samples)
 		amount = path_printf("none seen (sampling may miss up to %s)",
 				     say_size(cost_error(total)).text);
 	return path_printf("%s: %.200s%.400s", titles[event->heap], amount.text,

@@ -38,6 +38,12 @@ def test_text(ws, name, options):
     assert_expected(f"heap-report-{name}.txt", ws.tr("report", *options.split()).stdout)
 
 
+def test_times_after_the_end_are_no_empty_heap(ws):
+    service().save(ws)
+    text = ws.tr("report", "-e", "leak", "--time", "1s,").stdout
+    assert "Live at the end: not known, since --time starts after the trace ends" in text
+
+
 def test_machine_output_has_bytes_errors_and_calls(ws):
     service().save(ws)
     # Of 24 pairs of neighbours, all but two are taken to be sure.

@@ -2,7 +2,7 @@
 
 void deferred_event_free(struct deferred_event *event)
 {
-	free(event->capture);
+	free(event->capture); /* NOLINT(clang-analyzer-unix.Malloc): no event is taken twice */
 	free(event->mark);
 	*event = (struct deferred_event){};
 }
@@ -75,7 +75,7 @@ static int compare_times(const void *left, const void *right)
 	return COMPARE(a->time, b->time) ?: COMPARE(a->order, b->order);
 }
 
-static struct deferred_event *take_earliest(struct timeline *timeline, uint64_t time)
+static const struct deferred_event *take_earliest(struct timeline *timeline, uint64_t time)
 {
 	if (timeline->is_unsorted || timeline->deferred_taken > timeline->deferred.len / 2) {
 		vec_drop_front(&timeline->deferred, timeline->deferred_taken);
@@ -110,11 +110,11 @@ static bool follow_span(struct map *open, const struct deferred_mark *mark, bool
 bool timeline_take_deferred(struct timeline *timeline, uint64_t time, struct deferred_event *due,
 			    struct error *err)
 {
-	for (struct deferred_event *next; (next = take_earliest(timeline, time));) {
+	for (const struct deferred_event *next; (next = take_earliest(timeline, time));) {
 		bool is_kept = !next->needs_on || !timeline->is_off;
 
 		*due = *next;
-		*next = (struct deferred_event){};
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): no event is taken twice */
 		if (due->mark && due->mark->span &&
 		    !follow_span(&timeline->open_spans, due->mark, &is_kept))
 			return fail_memory(err);

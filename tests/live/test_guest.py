@@ -24,6 +24,7 @@ def guest(module_ws):
         "service": ["running/service.c", "-pthread"],
         "sleeper": ["running/sleeper.c"],
         "calls": ["fallback/calls.c"],
+        "known": ["heap/known.c", "-rdynamic", "-pthread"],
         "with_id": ["overlay.c", "-Wl,--build-id"],
         "without_id": ["overlay.c", bare],
         "renamed": ["overlay.c", bare, "-DNAME=play"],
@@ -32,7 +33,8 @@ def guest(module_ws):
     files = {name: module_ws.program(each[0], name, *each[1:]) for name, each in builds.items()}
     files.update({"overlay.ko": GUEST / "overlay.ko", "unshare": shutil.which("unshare")})
     # The first loads the module, and the last forbids ptrace for good.
-    boot(module_ws, PROBES + WHOLE_SYSTEM + OVERLAYS + TIME_NAMESPACE + RATE + PTRACE, files)
+    parts = PROBES + WHOLE_SYSTEM + OVERLAYS + TIME_NAMESPACE + MEMORY + RATE + PTRACE
+    boot(module_ws, parts, files)
     return module_ws
 
 
@@ -272,6 +274,19 @@ def test_a_time_namespace_that_exec_does_not_enter(guest):
     """In Linux 6.1 only a child does, and until then its parent cannot start threads."""
     assert guest.json("info", "shifted")["complete"]
     assert "sixty" in guest.rows("shifted", "--search", "root")
+
+
+# A program that uses up the memory
+
+MEMORY = """
+record killed --heap /known fills_memory 0; dmesg | grep 'Out of memory' >/out/killer
+"""
+
+
+def test_a_program_that_is_killed_for_lack_of_memory_leaves_its_heap(guest):
+    said = re.search(r"\(known\).*anon-rss:(\d+)kB", (guest / "killer").read_text())
+    leaked = sum(size for stack, size in stacks(guest, "killed", "-e", "leak") if "leaks" in stack)
+    assert leaked == pytest.approx(int(said[1]) * 1024, rel=0.02)
 
 
 # A kernel that limits the rate of samples

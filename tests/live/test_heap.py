@@ -3,13 +3,15 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
-from pythons import SYSTEM, each_version, find
+from pythons import SYSTEM, each_version, find, setting
 from serving import PIPES, started, state, wait_until
 from workspace import PROGRAMS, SANITIZED, need, need_agent, need_root
 
@@ -212,6 +214,18 @@ os._exit(0)"""
     rows = ws.rows("--event", "leak")
     assert rows["grows"]["self_weight"] == pytest.approx(1000 * int(said.split()[1]), rel=0.01)
     assert rows["grows"]["self_calls"] == rows["shrinks"]["self_calls"] == 1000
+
+
+def test_so_do_those_of_a_python_that_is_loaded_late(ws):
+    python = "/usr/bin/python3"
+    library = Path(setting(python, "LIBDIR")) / setting(python, "INSTSONAME")
+    if not library.exists():
+        pytest.skip("libpython is not installed")
+    shutil.copy(library, ws / library.name)
+    ws.program("python/late_loader.c", "host")
+    script = PROGRAMS / "heap/objects.py"
+    said = ws.record("--heap=16K", "./host", ws / library.name, script).stdout
+    assert total(ws, "leak")["keeps_small"] == pytest.approx(int(said.split()[0]), rel=0.1)
 
 
 def says(ws, result, text):

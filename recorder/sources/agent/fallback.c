@@ -73,10 +73,17 @@ static bool has_mapped(const struct process *process, const char *prefix)
 }
 
 /* When a process is to be given to ptrace; UINT64_MAX if never. */
-static uint64_t due_time(const struct process *process, uint64_t reached)
+static uint64_t due_time(const struct fallback *fallback, const struct process *process,
+			 uint64_t reached)
 {
+	const struct ledger_process *heap =
+		map_get_pointer(&fallback->setup->pipeline->ledger.processes, process->pid, 0);
+
 	if (process->was_offered || !python_is_in(process))
 		return UINT64_MAX;
+	/* An agent that samples says so before it follows the heap. */
+	if (heap && heap->is_followed)
+		return reached;
 	if (has_mapped(process, AGENT_LIBRARY))
 		return process->started_at + STARTING_NS;
 	/* A loader that has not come to libc may be waiting for a CPU, with the agent still ahead.
@@ -92,7 +99,7 @@ static bool watch_watch(struct event_source *source, struct source_wait *wait)
 	uint64_t now = monotonic_ns();
 
 	map_each (entry, &watch->fallback->setup->pipeline->tasks.processes) {
-		uint64_t due = MAX(due_time(entry->value.pointer, now), now);
+		uint64_t due = MAX(due_time(watch->fallback, entry->value.pointer, now), now);
 
 		wait->timeout_ms =
 			(int)MIN((uint64_t)wait->timeout_ms, (due - now) / NS_PER_MS + 1);
@@ -106,7 +113,7 @@ static bool offer_due(struct fallback *fallback, uint64_t time, struct error *er
 		struct process *process = entry->value.pointer;
 		bool is_taken;
 
-		if (due_time(process, time) > time)
+		if (due_time(fallback, process, time) > time)
 			continue;
 		process->was_offered = true;
 		if (!fallback_take(fallback, process->pid, &is_taken, err) ||

@@ -176,6 +176,13 @@ void runs_out(void)
 	abort();
 }
 
+/* Only for a machine of its own. */
+void fills_memory(void)
+{
+	for (;;)
+		seen = memset(leaks(MIB), 1, MIB);
+}
+
 static KEEP void *deep(long levels)
 {
 	volatile char frame[KIB];

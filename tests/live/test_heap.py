@@ -145,9 +145,9 @@ def test_an_exec_ends_the_old_programs_blocks(ws, sampler):
 @SAMPLERS
 def test_the_peaks_of_successive_programs_do_not_add_up(ws, sampler):
     ws.env["TR_SAMPLER"] = sampler
-    ws.record("--heap", "sh", "-c", "for i in 1 2 3; do ./known is_killed 0; done; true")
+    ws.record("--heap", "sh", "-c", "for i in $(seq 30); do ./known is_killed 0; done; true")
     assert has(ws, "peak", leaks=100 * MIB)
-    assert has(ws, "leak", leaks=300 * MIB)
+    assert has(ws, "leak", leaks=3000 * MIB)
 
 
 def test_a_program_that_is_killed_leaves_its_profile(ws):

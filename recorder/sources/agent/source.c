@@ -204,15 +204,31 @@ static bool collect_code_logs(const struct agent_source *self)
 	return code_logs_collect(self->code_logs, &self->fallback->setup->pipeline->objects);
 }
 
+static bool take_letters(struct agent_source *self, struct error *err)
+{
+	struct agent_letter letter;
+
+	if (!inbox_open(&self->inbox))
+		return fail_memory(err);
+	self->letters.round.end = monotonic_ns();
+	while (inbox_next(&self->inbox, &letter))
+		if (!letters_take(&self->letters, &letter, err))
+			return false;
+	return true;
+}
+
 static bool take_round(struct agent_source *self, uint64_t until, bool has_census,
 		       struct error *err)
 {
 	struct letter_reader *letters = &self->letters;
-	struct agent_letter letter;
 	bool had_losses, has_lost_frees;
 
-	/* In this order, a process is not found to have ended while a loss of its is still unknown.
+	/* A process that has come and gone since the last round must be known, to be found ended.
 	 */
+	if (self->fallback->setup->sampling->has_heap && !self->fallback->perf &&
+	    !take_letters(self, err))
+		return false;
+	/* And it must not be found so while a loss of its own is still unknown. */
 	entries_find_ended(letters);
 	has_lost_frees =
 		__atomic_exchange_n(&self->inbox.memory->has_lost_frees, false, __ATOMIC_ACQUIRE);
@@ -220,13 +236,8 @@ static bool take_round(struct agent_source *self, uint64_t until, bool has_censu
 		census_find_gone(&letters->census);
 		inbox_find_orphans(&self->inbox);
 	}
-	if (!inbox_open(&self->inbox))
-		return fail_memory(err);
-	letters->round.end = monotonic_ns();
-	while (inbox_next(&self->inbox, &letter))
-		if (!letters_take(letters, &letter, err))
-			return false;
-	if (!entries_end_processes(letters, err) || !count_heap_losses(self, has_lost_frees, err))
+	if (!take_letters(self, err) || !entries_end_processes(letters, err) ||
+	    !count_heap_losses(self, has_lost_frees, err))
 		return false;
 	letters->round.start = MAX(letters->round.start, until);
 	if (self->inbox.copy.failed)

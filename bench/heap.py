@@ -47,7 +47,8 @@ def cost_row(bench: Bench, name: str, command: Command) -> list[str]:
     output(*sampled)
     ours = [cpu_ratio(plain, sampled) for _ in range(3 * bench.rounds)]
     theirs = [cpu_ratio(command, peer) for _ in range(bench.rounds)]
-    turns = (command, plain, sampled, every, peer)
+    # To record each of Python's 18 million objects would take minutes.
+    turns = [command, plain, sampled, peer, *[every] * (name != "python3")]
     rounds = [[timed(*each).seconds for each in turns] for _ in range(bench.rounds)]
     walls = map(min, zip(*rounds))
     times = (statistics.median(theirs) - 1) / (statistics.median(ours) - 1)
@@ -57,7 +58,7 @@ def cost_row(bench: Bench, name: str, command: Command) -> list[str]:
 def cost(bench: Bench) -> None:
     commands = {"cc1plus": compiler(), "sqlite3": SQLITE, "python3": PYTHON}
     added = ["`--heap` adds to `tr record`, %", "heaptrack adds, %", "Times as much"]
-    walls = ["Alone, s", "`tr record`", "`--heap`", "`--heap=1`", "heaptrack"]
+    walls = ["Alone, s", "`tr record`", "`--heap`", "heaptrack", "`--heap=1`"]
     table(["", *added, *walls], (cost_row(bench, *each) for each in commands.items()))
 
 

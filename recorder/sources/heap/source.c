@@ -13,11 +13,14 @@
 /* Stacks, static data and an allocator's waste are resident too. */
 #define SLACK (32 * MIB)
 #define WASTE 3
+/* More than a copy of us touches on its way to the exec, and too little to mislead. */
+#define TRIFLE (4 * MIB)
 
 struct heap_source {
 	struct event_source source;
 	const struct source_setup *setup;
 	uint64_t due;
+	uint64_t before_exec; /* the RSS of the command while it is still a copy of us */
 	uint64_t most_shared; /* that any process of this run has had resident, as of files */
 	VEC(struct heap_reading) readings;
 };
@@ -33,13 +36,19 @@ static struct heap_source *heap_source_of(struct event_source *source)
 	return (struct heap_source *)source;
 }
 
+static uint64_t status_bytes(const struct buffer *status, const char *label)
+{
+	return strtoull(proc_status_field(status, label), NULL, 10) * KIB;
+}
+
 static bool heap_attach(struct event_source *source, pid_t pid, struct error *err)
 {
 	struct heap_source *self = heap_source_of(source);
 	const struct sampling *sampling = self->setup->sampling;
 	struct ledger *ledger = &self->setup->pipeline->ledger;
+	AUTO(buffer_free) struct buffer status = proc_status(pid);
 
-	(void)pid;
+	self->before_exec = status_bytes(&status, "VmHWM");
 	self->readings.len = self->most_shared = 0;
 	if (ledger->sink)
 		return true;
@@ -89,11 +98,6 @@ static bool check_explained(struct ledger *ledger, const char *comm, uint64_t re
 				   comm)
 			       .text,
 		       err);
-}
-
-static uint64_t status_bytes(const struct buffer *status, const char *label)
-{
-	return strtoull(proc_status_field(status, label), NULL, 10) * KIB;
 }
 
 static bool has_moved(uint64_t was, uint64_t now)

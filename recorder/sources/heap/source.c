@@ -196,6 +196,9 @@ bool heap_source_take_usage(struct event_source *source, const struct rusage *us
 	uint64_t peak = (uint64_t)usage->ru_maxrss * KIB;
 	uint64_t shared = MAX(self->most_shared, ledger->most_file_bytes);
 
+	/* The kernel's figure takes in the time before the exec. */
+	if (self->before_exec > TRIFLE && peak < self->before_exec + TRIFLE)
+		return true;
 	return write_resident(ledger, ledger->sink->time,
 			      (struct resident_record){ .peak_bytes = peak }, err) &&
 	       (ledger->caveats.len ||

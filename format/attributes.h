@@ -13,6 +13,10 @@ enum attribute {
 	ATTRIBUTE_CHANGE,  /* an enum heap_change */
 	ATTRIBUTE_BLOCK,   /* a number, which no other live block of the run has */
 	ATTRIBUTE_SIZE,	   /* of that block, as it was asked for */
+	ATTRIBUTE_WAKER,   /* the id of a waker record; a writer sets it */
+	ATTRIBUTE_LOCK,	   /* and of a lock record */
+	ATTRIBUTE_WAIT, /* a number that the slices of one long wait share; the last has the waker
+			 */
 	ATTRIBUTE_COUNT,
 };
 

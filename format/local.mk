@@ -7,6 +7,7 @@ libformat_a_SOURCES = \
 	format/columns.c format/columns.h \
 	format/cpu_time.h \
 	format/decoder.c format/decoder.h \
+	format/waits.h \
 	format/heap.h format/heap_breaks.c format/heap_breaks.h \
 	format/index.c format/index.h \
 	format/mark_batch.h \

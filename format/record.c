@@ -141,7 +141,8 @@ const char *attribute_name(enum attribute kind)
 	static const char *const names[ATTRIBUTE_COUNT] = {
 		[ATTRIBUTE_STATE] = "state",   [ATTRIBUTE_SAMPLER] = "sampler",
 		[ATTRIBUTE_CHANGE] = "change", [ATTRIBUTE_BLOCK] = "block",
-		[ATTRIBUTE_SIZE] = "size",
+		[ATTRIBUTE_SIZE] = "size",     [ATTRIBUTE_WAKER] = "waker",
+		[ATTRIBUTE_LOCK] = "lock",     [ATTRIBUTE_WAIT] = "wait",
 	};
 
 	return names[kind];

@@ -11,6 +11,7 @@
 #include "base/identity.h"
 #include "base/json.h"
 #include "format/attributes.h"
+#include "format/waits.h"
 
 /* Ids index tables, so a reader must be able to bound them. */
 #define MAX_EVENT_ID 0xffff
@@ -31,6 +32,8 @@ enum record_type {
 	RECORD_MARKER = 8,
 	RECORD_CAVEAT = 9,
 	RECORD_ORIGIN = 10,
+	RECORD_WAKER = 11,
+	RECORD_LOCK = 12,
 
 	RECORD_FIRST_TIMED = 32,
 	RECORD_MMAP3 = 32,
@@ -115,6 +118,13 @@ static inline void event_set_waiting(struct event_record *event, enum thread_sta
 	event->name = state == STATE_READY ? CPU_WAIT_EVENT : OFF_CPU_EVENT;
 	event->flags |= EVENT_WAITING;
 	attributes_put(&event->attributes, ATTRIBUTE_STATE, state);
+}
+
+/* Lets the samples of an event of blocked time say why. */
+static inline void event_allow_causes(struct event_record *event)
+{
+	for (enum attribute kind = ATTRIBUTE_WAKER; kind <= ATTRIBUTE_WAIT; kind++)
+		attributes_put(&event->attributes, kind, 0);
 }
 
 /* The source of the stream that markers belong to. */
@@ -207,6 +217,7 @@ struct thread_record {
 	uint64_t id, pid, tid;
 	const char *comm;
 	uint64_t run;
+	const char *command; /* its process's, as a shell would take it; NULL or "" if not known */
 };
 
 /* Whatever their ids. */
@@ -227,6 +238,7 @@ struct task_record {
 	uint64_t pid, tid, parent_pid, parent_tid;
 	const char *comm;
 	uint64_t exec;
+	const char *command; /* of an exec, as in a thread's record */
 };
 
 enum loss_kind {
@@ -276,6 +288,8 @@ struct record {
 		struct marker_record marker;
 		struct caveat_record caveat;
 		struct origin_record origin;
+		struct waker_record waker;
+		struct lock_record lock;
 		struct mmap3_record mmap3;
 		struct task_record task;
 		struct loss_record loss;

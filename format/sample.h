@@ -36,6 +36,9 @@ struct sample {
 	const struct thread_record *thread;
 	const struct frame *frames; /* outermost first */
 	size_t depth;
+	/* Of a wait, or NULL. A writer ignores their ids. */
+	const struct waker_record *waker;
+	const struct lock_record *lock;
 	/* From a reader: how many outer frames are those of the sample before it on this thread. */
 	size_t shared;
 	/* Also from a reader: a small number for each frame, which is its own within the segment.

@@ -3,6 +3,7 @@ libreader_a_SOURCES = \
 	reader/profile/allocators.c reader/profile/allocators.h \
 	reader/profile/binaries.c reader/profile/binaries.h \
 	reader/profile/call_tree.c reader/profile/call_tree.h \
+	reader/profile/causes.c reader/profile/causes.h \
 	reader/profile/estimates.c reader/profile/estimates.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
@@ -10,6 +11,7 @@ libreader_a_SOURCES = \
 	reader/profile/heap_state.h reader/profile/heap_summary.c \
 	reader/profile/interner.c reader/profile/interner.h \
 	reader/profile/keys.c reader/profile/keys.h \
+	reader/profile/latency.c reader/profile/latency.h \
 	reader/profile/naming.c reader/profile/naming.h \
 	reader/profile/parallel_load.c reader/profile/parallel_load.h \
 	reader/profile/neighbours.c reader/profile/neighbours.h \
@@ -87,10 +89,12 @@ libreader_a_SOURCES = \
 	reader/views/info/cache.c reader/views/info/cache.h \
 	reader/views/info/info.c reader/views/info/info.h \
 	reader/views/info/markers.c reader/views/info/markers.h \
+	reader/views/report/commands.c \
 	reader/views/report/formats.c \
 	reader/views/report/markers.c \
 	reader/views/report/report.c reader/views/report/report.h \
 	reader/views/report/text.c \
+	reader/views/report/timeline.c \
 	reader/views/report/view.h \
 	reader/views/script/script.c reader/views/script/script.h \
 	reader/views/top/feed.c reader/views/top/feed.h \

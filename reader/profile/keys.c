@@ -6,7 +6,8 @@
 static const char *const names[SORT_KEY_COUNT] = {
 	[SORT_SYMBOL] = "symbol", [SORT_DSO] = "dso",	[SORT_SRCLINE] = "srcline",
 	[SORT_COMM] = "comm",	  [SORT_PID] = "pid",	[SORT_TID] = "tid",
-	[SORT_CPU] = "cpu",	  [SORT_HOST] = "host",
+	[SORT_CPU] = "cpu",	  [SORT_HOST] = "host", [SORT_COMMAND] = "command",
+	[SORT_FIELD] = "field",
 };
 
 const char *sort_key_name(enum sort_key key)

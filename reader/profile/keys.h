@@ -11,7 +11,11 @@ enum sort_key {
 	SORT_ATTRIBUTES, /* one for each kind */
 	SORT_STATE = SORT_ATTRIBUTES + ATTRIBUTE_STATE,
 	SORT_SAMPLER = SORT_ATTRIBUTES + ATTRIBUTE_SAMPLER,
+	SORT_WAKER = SORT_ATTRIBUTES + ATTRIBUTE_WAKER,
+	SORT_LOCK = SORT_ATTRIBUTES + ATTRIBUTE_LOCK,
 	SORT_LAST_ATTRIBUTE = SORT_ATTRIBUTES + ATTRIBUTE_COUNT - 1,
+	SORT_COMMAND,
+	SORT_FIELD,
 	SORT_COMM,
 	SORT_PID,
 	SORT_TID,
@@ -22,6 +26,7 @@ enum sort_key {
 struct sort_keys {
 	enum sort_key at[SORT_KEY_COUNT];
 	size_t len;
+	char field[64]; /* the name of the one that SORT_FIELD means */
 };
 
 /* Appends a list such as "comm,symbol". */

@@ -160,6 +160,8 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->sites);
 	vec_free(&profile->nodes);
 	vec_free(&profile->contexts);
+	vec_free(&profile->wakers);
+	vec_free(&profile->locks);
 	vec_free(&profile->buckets);
 	vec_free(&profile->frames);
 	vec_free(&profile->functions);

@@ -56,13 +56,36 @@ struct stack_node {
 	uint32_t parent, site;
 };
 
+/* Who ended a wait. */
+struct waker {
+	enum waker_kind kind;
+	struct thread_record thread; /* if it is one */
+	uint32_t node;		     /* its stack, or NO_NODE */
+	bool is_cut;
+	/* From causes_name(). The name is pooled: that of the function, or one like "[timer]". */
+	const char *name;
+	const struct function *function; /* or NULL */
+};
+
+/* What a wait was on. */
+struct lock {
+	enum lock_kind kind;
+	const char *recorded_name;
+	uint64_t address, file_address;
+	struct binary *binary; /* in whose data it may lie, or NULL */
+	uint32_t node;	       /* where it was first waited on, or NO_NODE */
+	const char *name;      /* from causes_name(), and pooled */
+};
+
 /* All that a sample has apart from its stack, time and weight. */
 struct context {
 	struct thread_record thread;
 	uint32_t event, cpu;
 	bool is_cut;
 	struct attributes attributes;
-	const char *host; /* pooled */
+	const char *host;     /* pooled */
+	uint32_t waker, lock; /* indices plus 1, or 0 */
+	const char *field;    /* pooled: the value of the field that is sorted by, or NULL */
 };
 
 static inline enum thread_state context_state(const struct context *context)
@@ -117,6 +140,10 @@ struct profile {
 	VEC(struct site) sites;
 	VEC(struct stack_node) nodes; /* each after its parent */
 	VEC(struct context) contexts;
+	VEC(struct waker) wakers;
+	VEC(struct lock) locks;
+	struct latency *latency;    /* NULL until it is asked for */
+	struct chosen_spans *spans; /* NULL unless the filter has spans */
 	struct buckets buckets;
 	struct interner *interner;
 	struct mark_summaries markers;

@@ -12,14 +12,19 @@ struct capture *capture_copy(const struct capture *from)
 {
 	size_t kernel = from->kernel_chain.len * sizeof(uint64_t);
 	size_t user = from->user_chain.len * sizeof(uint64_t);
-	struct capture *to = malloc(sizeof(*to) + kernel + user + from->runtime_frames.left +
-				    from->user.stack_size + from->user.other.size);
+	size_t cause = from->cause ? sizeof(*from->cause) : 0;
+	struct capture *to =
+		malloc(sizeof(*to) + cause + kernel + user + from->runtime_frames.left +
+		       from->user.stack_size + from->user.other.size);
 	uint8_t *end;
 
 	if (!to)
 		return NULL;
 	*to = *from;
 	end = (uint8_t *)(to + 1);
+	to->cause = append(&end, from->cause, cause);
+	if (cause)
+		((struct wait_cause *)(to + 1))->waker.stack = (struct stack_record){};
 	to->kernel_chain.at = append(&end, from->kernel_chain.at, kernel);
 	to->user_chain.at = append(&end, from->user_chain.at, user);
 	to->runtime_frames.at = append(&end, from->runtime_frames.at, from->runtime_frames.left);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dso/unwind/walk.h"
-#include "format/sample.h"
+#include "recorder/core/cause.h"
 
 /* A stack has room for so many of the user's, and as many of the kernel's. */
 #define MOST_FRAMES_OF_A_MODE (MAX_STACK_DEPTH / 2)
@@ -19,7 +19,8 @@ struct addresses {
 struct capture {
 	uint64_t time, weight;
 	uint32_t event, cpu, pid, tid;
-	struct attributes attributes; /* of those that its event has; the rest are as usual */
+	struct attributes attributes;	/* of those that its event has; the rest are as usual */
+	const struct wait_cause *cause; /* of blocked time, or NULL; a copy has no waker's stack */
 	uint64_t ip;
 	bool will_resume; /* its instruction has faulted, or is partway through its repetitions */
 	bool is_precise;  /* the hardware has named the very instruction */

@@ -2,9 +2,8 @@
  */
 #pragma once
 
+#include "recorder/core/cause.h"
 #include "recorder/core/objects.h"
-
-#define COMM_SIZE 16
 
 struct region {
 	struct range range;
@@ -27,14 +26,17 @@ struct process {
 	uint64_t review_at; /* when its writable regions are to be compared again; 0 if none are */
 	struct runtime_instance *instances; /* a list */
 	enum sampler sampler; /* that has taken it from the perf events, until its next exec */
-	bool was_offered;     /* to another sampler, since then */
+	char *command;	      /* its command line, or NULL */
+	struct process_locks *locks; /* that were waited on, or NULL */
+	bool was_offered;	     /* to another sampler, since then */
 };
 
 struct thread {
 	struct process *process;
 	uint32_t tid;
 	char comm[COMM_SIZE];
-	uint64_t held_at; /* its last CHANGE_HOLD */
+	uint64_t held_at;	 /* its last CHANGE_HOLD */
+	struct last_stack *last; /* that was sampled, if waits are recorded; one block to free() */
 };
 
 struct tasks {

@@ -2,6 +2,7 @@
 
 #include "cli/tui/browser/state.h"
 #include "cli/tui/tui.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 
 /* A resize that comes just before the wait begins is noticed only when it ends. */
@@ -23,8 +24,7 @@ static bool prepare(struct browser *browser, struct error *err)
 {
 	struct sort_keys keys = { .at = { SORT_SYMBOL }, .len = 1 };
 	struct profile *profile = &browser->profile;
-	const struct trace_event *event =
-		trace_find_event(&profile->trace, browser->options->event, err);
+	const struct trace_event *event = profile_find_event(profile, browser->options->event, err);
 
 	if (!event || !profile_name(profile, NAMING_LINES, err))
 		return false;

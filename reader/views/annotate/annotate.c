@@ -4,6 +4,7 @@
 
 #include "base/nearest.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 
 enum name_fit {
@@ -171,7 +172,7 @@ bool annotate_write(struct profile *profile, const struct annotate_options *opti
 {
 	AUTO(annotator_free)
 	struct annotator annotator = { .profile = profile, .options = &options->annotator };
-	const struct trace_event *event = trace_find_event(&profile->trace, options->event, err);
+	const struct trace_event *event = profile_find_event(profile, options->event, err);
 	struct json writer = { .out = screen->out, .line_depth = 4 },
 		    *json = options->format == ANNOTATE_JSON ? &writer : NULL;
 	AUTO_VEC struct rows rows = {};

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "reader/profile/gaps.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/runs.h"
@@ -71,7 +72,7 @@ bool input_cursor_next(struct input_cursor *cursor)
 static bool all_have_event(struct diff_inputs *inputs, const char *name, struct error *err)
 {
 	vec_each (trace, inputs) {
-		trace->event = trace_find_event(&trace->profile.trace, name, err);
+		trace->event = profile_find_event(&trace->profile, name, err);
 		if (!trace->event)
 			return false;
 		/* The runs that lack it would pass for runs that cost nothing. */

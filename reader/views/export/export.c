@@ -1,6 +1,7 @@
 #include "reader/views/export/export.h"
 
 #include "reader/profile/gaps.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 #include "reader/trace/runs.h"
 
@@ -22,7 +23,7 @@ bool export_write(struct profile *profile, const struct export_options *options,
 	static exporter *const exporters[] = { export_html, export_svg, export_pprof, export_chrome,
 					       export_speedscope };
 	struct export_job job = { .profile = profile,
-				  .event = trace_find_event(&profile->trace, options->event, err),
+				  .event = profile_find_event(profile, options->event, err),
 				  .is_event_chosen = options->event,
 				  .out = out };
 

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 #include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
@@ -210,7 +211,7 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	/* Only wall time has more than one state. */
 	if (!options.event && sort_keys_have(&options.keys, SORT_STATE))
 		options.event = WALL_EVENT;
-	first = trace_find_event(trace, options.event, err);
+	first = profile_find_event(profile, options.event, err);
 	if (!first || !profile_name(profile, naming_for(&options), err))
 		return false;
 	if (options.format == REPORT_FOLDED)

@@ -5,7 +5,7 @@
 #include "reader/views/report/report.h"
 
 struct report_view {
-	const struct profile *profile;
+	struct profile *profile;
 	const struct report_options *options;
 	const struct screen *screen;
 	struct grouping grouping;
@@ -35,6 +35,14 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows);
 bool view_write_folded(const struct report_view *view);
 bool view_write_waits(const struct report_view *view);
 bool view_list_markers(struct report_view *view);
+
+/* Follows each wait to what its waker did meanwhile. */
+bool view_write_chains(const struct report_view *view, struct error *err);
+/* Writes nothing unless the trace is of a tree of processes. */
+bool view_write_critical_path(const struct report_view *view, struct error *err);
+/* In place of the table, JSON or CSV, when the only key is the command. */
+bool view_write_commands(const struct report_view *view, const struct rows *rows,
+			 struct error *err);
 
 void view_write_markers(const struct report_view *view);
 void view_write_json_markers(const struct report_view *view, struct json *json);

@@ -7,6 +7,7 @@
 #include "reader/profile/binaries.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/replay.h"
 #include "reader/trace/marks/render.h"
@@ -384,7 +385,7 @@ bool script_write(struct profile *profile, const struct script_options *options,
 	/* A pipe's events, and its gaps, are known only at its end. */
 	if (profile->trace.input.is_live && !profile_replay(profile, &visitor, err))
 		return false;
-	if (options->event && !(event = trace_find_event(&profile->trace, options->event, err)))
+	if (options->event && !(event = profile_find_event(profile, options->event, err)))
 		return false;
 	profile_tell_gaps(profile, event && !event_is_marker(event) ? event : NULL,
 			  profile->trace.listener);

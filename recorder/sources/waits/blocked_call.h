@@ -1,0 +1,34 @@
+/* What a thread waits on, from the system call that it is blocked in. */
+#pragma once
+
+#include "recorder/core/cause.h"
+#include "recorder/process/target.h"
+
+#define CALL_ARGUMENTS 6
+
+struct blocked_call {
+	struct task task;
+	long number; /* negative outside a call, as in a page fault */
+	uint64_t arguments[CALL_ARGUMENTS];
+	bool is_32_bit;
+	/*
+	 * When the wait began and ended, if it is over. Its memory and descriptors may have changed
+	 * since, so only what is sure to have held then is told. Else both are 0.
+	 */
+	struct range over;
+};
+
+/* Remembers descriptors and their names. NULL when out of memory. */
+struct call_reader *call_reader_new(void);
+void call_reader_free(struct call_reader *reader);
+/* After an exit or an exec. */
+void call_reader_forget(struct call_reader *reader, uint32_t pid);
+
+/*
+ * Gives the lock, and the waker as far as the call shows it: the holder of a mutex or of a file's
+ * lock, the thread that is joined, the timer of a sleep, the disk of a file, the network of a
+ * socket to another host. A wait for any child has WAKER_CHILD and no pid. What cannot be read
+ * stays untold.
+ */
+void call_reader_explain(struct call_reader *reader, const struct blocked_call *call,
+			 struct wait_cause *cause);

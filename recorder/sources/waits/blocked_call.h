@@ -1,6 +1,7 @@
 /* What a thread waits on, from the system call that it is blocked in. */
 #pragma once
 
+#include "base/range.h"
 #include "recorder/core/cause.h"
 #include "recorder/process/target.h"
 

@@ -8,6 +8,7 @@
 #include "cli/common/terminal.h"
 
 #define HELP_COLUMN 30
+#define HELP_WIDTH 80
 
 bool set_flag(void *target, struct argument argument, struct error *err)
 {
@@ -145,7 +146,14 @@ static void option_help(const struct option *option, FILE *out)
 		fputc('\n', out);
 		used = 0;
 	}
-	fprintf(out, "%*s%s\n", HELP_COLUMN - used, "", option->help);
+	for (const char *rest = option->help; *rest; used = 0) {
+		const char *end = rest + strlen(rest);
+
+		if (end - rest > HELP_WIDTH - HELP_COLUMN)
+			end = memrchr(rest, ' ', HELP_WIDTH - HELP_COLUMN + 1) ?: end;
+		fprintf(out, "%*s%.*s\n", HELP_COLUMN - used, "", (int)(end - rest), rest);
+		rest = end + !!*end;
+	}
 }
 
 void command_help(const struct command *command, FILE *out)

@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "base/parking.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/causes.h"
 #include "reader/profile/plumbing.h"
 
 /* What is known of one binary. It touches nothing of another's, so each can have a thread. */
@@ -248,5 +249,5 @@ bool profile_name(struct profile *profile, enum naming naming, struct error *err
 	    !symbol_cache_name(&cache, profile, naming, err))
 		return false;
 	profile_warn_of_binaries(profile);
-	return true;
+	return causes_name(profile, err);
 }

@@ -9,41 +9,57 @@
 /* Of each of the heap's events, in a report of all. */
 #define TOP_ROWS 10
 
-static bool write_rows(const struct report_view *view)
+static bool is_by_command(const struct report_options *options)
 {
+	return options->keys.len == 1 && options->keys.at[0] == SORT_COMMAND;
+}
+
+static bool write_rows(const struct report_view *view, struct error *err)
+{
+	enum report_format format = view->options->format;
 	AUTO_VEC struct rows rows = {};
 
 	if (!rows_gather(&rows, &view->grouping, view->event))
-		return false;
+		return fail_memory(err);
 	rows_sort(&rows, view->options->by_total);
-	if (view->options->format == REPORT_TEXT)
-		return view_write_table(view, &rows);
-	return view->options->format == REPORT_JSON ? view_write_json(view, &rows) :
-						      view_write_csv(view, &rows);
+	if (is_by_command(view->options))
+		return view_write_commands(view, &rows, err);
+	return (format == REPORT_TEXT ? view_write_table(view, &rows) :
+		format == REPORT_JSON ? view_write_json(view, &rows) :
+					view_write_csv(view, &rows)) ||
+	       fail_memory(err);
 }
 
-static bool write_text(const struct report_view *view)
+static bool write_tree(const struct report_view *view, struct error *err)
+{
+	if (sort_keys_have(&view->options->keys, SORT_WAKER))
+		return view_write_chains(view, err);
+	return view_write_tree(view) || fail_memory(err);
+}
+
+static bool write_text(const struct report_view *view, struct error *err)
 {
 	screen_header(view->screen, view->profile, view->event, view->whole);
 	if (!view->whole.samples)
 		return true;
 	if (view->options->tree)
-		return view_write_tree(view);
+		return write_tree(view, err);
 	/* The table alone would not say in which calls, nor in which state. */
 	if (event_has_intervals(view->event) && view->event->state != STATE_READY &&
 	    sort_keys_have(&view->options->keys, SORT_SYMBOL) && !view_write_waits(view))
-		return false;
-	return write_rows(view);
+		return fail_memory(err);
+	return write_rows(view, err);
 }
 
-static bool write_event(struct report_view *view, const struct trace_event *event)
+static bool write_event(struct report_view *view, const struct trace_event *event,
+			struct error *err)
 {
 	const struct report_options *options = view->options;
 
 	view->event = event;
 	view->whole = profile_cost(view->profile, event);
 	if (options->format == REPORT_TEXT)
-		return write_text(view);
+		return write_text(view, err);
 	profile_tell_gaps(view->profile, event, view->profile->trace.listener);
 	if (options->format == REPORT_CSV && event_lacks_stacks(event)) {
 		view_write_csv_markers(view);
@@ -53,7 +69,9 @@ static bool write_event(struct report_view *view, const struct trace_event *even
 		tell_warning(view->profile->trace.listener,
 			     "%s has no stacks; record it with -e '%s/stack/'", event->record.name,
 			     event->record.name);
-	return options->format == REPORT_FOLDED ? view_write_folded(view) : write_rows(view);
+	if (options->format == REPORT_FOLDED)
+		return view_write_folded(view) || fail_memory(err);
+	return write_rows(view, err);
 }
 
 struct new_gaps {
@@ -94,7 +112,7 @@ static void write_heap_header(const struct report_view *view, const struct trace
 	map_free(&gaps.seen);
 }
 
-static bool write_heap(struct report_view view, const struct trace_event *alloc)
+static bool write_heap(struct report_view view, const struct trace_event *alloc, struct error *err)
 {
 	static const char *const meanings[HEAP_EVENT_COUNT] = {
 		[HEAP_EVENT_ALLOC] = "all that was allocated",
@@ -115,10 +133,15 @@ static bool write_heap(struct report_view view, const struct trace_event *alloc)
 		fputs("\n# ", view.screen->out);
 		text_put(view.screen->out, event->record.name);
 		fprintf(view.screen->out, ": %s", meanings[event->heap]);
-		if (!(view.options->tree ? view_write_tree(&view) : write_rows(&view)))
+		if (!(view.options->tree ? write_tree(&view, err) : write_rows(&view, err)))
 			return false;
 	}
 	return true;
+}
+
+static bool has_cause_keys(const struct sort_keys *keys)
+{
+	return sort_keys_have(keys, SORT_WAKER) || sort_keys_have(keys, SORT_LOCK);
 }
 
 static enum naming naming_for(const struct report_options *options)
@@ -126,7 +149,7 @@ static enum naming naming_for(const struct report_options *options)
 	if (sort_keys_have(&options->keys, SORT_SRCLINE))
 		return NAMING_LINES;
 	if (sort_keys_have(&options->keys, SORT_SYMBOL) || options->selection.symbols.len ||
-	    options->format == REPORT_FOLDED)
+	    options->format == REPORT_FOLDED || has_cause_keys(&options->keys))
 		return NAMING_FUNCTIONS;
 	return NAMING_QUICK;
 }
@@ -159,7 +182,8 @@ static bool write_waiting(const struct report_view *view)
 	return true;
 }
 
-static bool write_other_events(struct report_view *view, const struct trace_event *first)
+static bool write_other_events(struct report_view *view, const struct trace_event *first,
+			       struct error *err)
 {
 	const struct trace *trace = &view->profile->trace;
 	enum report_format format = view->options->format;
@@ -174,7 +198,7 @@ static bool write_other_events(struct report_view *view, const struct trace_even
 			break;
 		}
 		fputc('\n', view->screen->out);
-		if (!write_event(view, event))
+		if (!write_event(view, event, err))
 			return false;
 	}
 	if (format == REPORT_CSV)
@@ -190,6 +214,15 @@ static struct sort_keys folded_keys(const struct sort_keys *asked)
 		if (sort_keys_have(asked, key))
 			keys.at[keys.len++] = key;
 	return keys;
+}
+
+static bool wants_critical_path(const struct report_options *options)
+{
+	if (sort_keys_have(&options->keys, SORT_COMMAND))
+		return true;
+	if (options->event)
+		return streq(options->event, LATENCY_EVENT);
+	return !options->tree && sort_keys_have(&options->keys, SORT_SYMBOL);
 }
 
 static void view_free(struct report_view *view)
@@ -208,6 +241,8 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	const struct trace_event *first, *alloc = trace_heap_event(trace, HEAP_EVENT_ALLOC);
 	bool starts_with_heap;
 
+	if (!options.event && has_cause_keys(&options.keys))
+		options.event = OFF_CPU_EVENT;
 	/* Only wall time has more than one state. */
 	if (!options.event && sort_keys_have(&options.keys, SORT_STATE))
 		options.event = WALL_EVENT;
@@ -222,15 +257,18 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	starts_with_heap = alloc && !options.event && options.format == REPORT_TEXT;
 	first = starts_with_heap ? alloc : first;
 	if (!grouping_make(&view.grouping, profile, &options.keys, &options.selection) ||
-	    !view_list_markers(&view) ||
-	    !(starts_with_heap ? write_heap(view, alloc) : write_event(&view, first)) ||
-	    (!options.event && !write_other_events(&view, first)))
+	    !view_list_markers(&view))
 		return fail_memory(err);
+	if (!(starts_with_heap ? write_heap(view, alloc, err) : write_event(&view, first, err)) ||
+	    (!options.event && !write_other_events(&view, first, err)))
+		return false;
 	if (options.format != REPORT_TEXT)
 		return true;
 	if (!options.event && event_has_intervals(&trace->wall) && !event_has_intervals(first) &&
 	    !write_waiting(&view))
 		return fail_memory(err);
+	if (wants_critical_path(&options) && !view_write_critical_path(&view, err))
+		return false;
 	view_write_markers(&view);
 	return true;
 }

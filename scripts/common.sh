@@ -22,7 +22,7 @@ test_packages() {
 		sudo chromium chromium-driver python3-selenium python3-zstandard python3-xxhash
 	echo ocaml-nox gdc gnat libc++-dev libc++abi-dev python3-numpy
 	echo libjemalloc2 libtcmalloc-minimal4 libmimalloc-dev
-	echo strace zsh bash-completion man-db mandoc python3-pytest-xdist nasm yasm
+	echo strace zsh bash-completion man-db mandoc python3-pytest-xdist nasm yasm postgresql
 	command -v node >/dev/null || echo nodejs
 	command -v npm >/dev/null || echo npm
 	command -v perf >/dev/null || echo linux-perf
@@ -57,6 +57,20 @@ missing_packages() {
 	done
 }
 
+# Runs a command that may install PostgreSQL, whose package would make a cluster and start it.
+without_postgres_cluster() {
+	local setting=/etc/postgresql-common/createcluster.d/tr-install.conf status=0
+	if [[ " $* " != *" postgresql "* ]]; then
+		"$@"
+		return
+	fi
+	as_root mkdir -p "${setting%/*}"
+	echo 'create_main_cluster = false' | as_root tee "$setting" >/dev/null
+	"$@" || status=$?
+	as_root rm "$setting"
+	return "$status"
+}
+
 # Takes the names of functions that print packages.
 install_missing() {
 	local missing
@@ -70,7 +84,7 @@ install_missing() {
 	as_root apt-get update -qq || echo "apt-get update failed; trying the lists at hand." >&2
 	mapfile -t missing < <(missing_packages "$@")
 	echo "Installing ${missing[*]}" >&2
-	as_root env DEBIAN_FRONTEND=noninteractive \
+	without_postgres_cluster as_root env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 

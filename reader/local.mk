@@ -17,6 +17,7 @@ libreader_a_SOURCES = \
 	reader/profile/neighbours.c reader/profile/neighbours.h \
 	reader/profile/peak.c reader/profile/peak.h \
 	reader/profile/plumbing.c reader/profile/plumbing.h \
+	reader/profile/processes.c reader/profile/processes.h \
 	reader/profile/profile.c reader/profile/profile.h \
 	reader/profile/replay.c reader/profile/replay.h \
 	reader/profile/resident.c reader/profile/resident.h \

@@ -26,17 +26,15 @@ struct process {
 	uint64_t review_at; /* when its writable regions are to be compared again; 0 if none are */
 	struct runtime_instance *instances; /* a list */
 	enum sampler sampler; /* that has taken it from the perf events, until its next exec */
+	bool was_offered;     /* to another sampler, since then */
 	char *command;	      /* its command line, or NULL */
-	struct process_locks *locks; /* that were waited on, or NULL */
-	bool was_offered;	     /* to another sampler, since then */
 };
 
 struct thread {
 	struct process *process;
 	uint32_t tid;
 	char comm[COMM_SIZE];
-	uint64_t held_at;	 /* its last CHANGE_HOLD */
-	struct last_stack *last; /* that was sampled, if waits are recorded; one block to free() */
+	uint64_t held_at; /* its last CHANGE_HOLD */
 };
 
 struct tasks {
@@ -63,6 +61,7 @@ struct change {
 	uint32_t pid, tid;
 	uint32_t parent_pid, parent_tid;
 	char comm[COMM_SIZE];
+	const char *command;  /* of an exec, or NULL */
 	struct region region; /* it is held, and tasks_apply() releases it */
 	uint64_t until;	      /* when the loss ended, for CHANGE_UNKNOWN */
 	enum sampler sampler;

@@ -1,0 +1,302 @@
+#include "reader/profile/processes.h"
+
+#include "reader/trace/runs.h"
+
+#define UNKNOWN_COMMAND "[unknown]"
+
+/* Chunks overlap in time, so these are sorted before they are followed. */
+struct task_event {
+	uint64_t time, order, origin;
+	enum record_type type;
+	struct task_record task; /* with only a command, which is pooled */
+};
+
+struct task_events {
+	struct trace *trace;
+	VEC(struct task_event) all;
+};
+
+static void task_events_free(struct task_events *events)
+{
+	vec_free(&events->all);
+}
+
+static const char *pool_command(struct trace *trace, const char *command, const char *comm)
+{
+	return pool_string(&trace->strings, command && *command ? command : comm);
+}
+
+static bool keep_task_event(void *context, const struct record *record, struct error *err)
+{
+	struct task_events *events = context;
+	struct task_event event = { .time = record->time,
+				    .order = events->all.len,
+				    .origin = record->from,
+				    .type = record->type,
+				    .task = record->task };
+
+	if (record->type == RECORD_COMM && record->task.exec) {
+		event.task.comm = NULL;
+		event.task.command =
+			pool_command(events->trace, record->task.command, record->task.comm);
+		if (!event.task.command)
+			return fail_memory(err);
+	} else if (record->type != RECORD_FORK && record->type != RECORD_EXIT) {
+		return true;
+	}
+	return vec_push(&events->all, event) || fail_memory(err);
+}
+
+static int compare_task_events(const void *left, const void *right)
+{
+	const struct task_event *a = left, *b = right;
+
+	return COMPARE(a->time, b->time) ?: COMPARE(a->order, b->order);
+}
+
+/* The runs of one recording follow each other. */
+static uint64_t run_of(const struct trace *trace, const struct task_event *event)
+{
+	uint64_t low = 0, high = trace->runs.len;
+
+	if (event->origin < trace->origins.len) {
+		low = trace->origins.at[event->origin].first_run;
+		high = low + trace->origins.at[event->origin].runs;
+	}
+	while (low + 1 < high) {
+		uint64_t middle = low + (high - low) / 2;
+
+		if (trace->runs.at[middle].start <= event->time)
+			low = middle;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static uint32_t latest_of(const struct processes *processes, uint64_t run, uint64_t pid)
+{
+	return (uint32_t)map_get(&processes->latest, run, pid) - 1;
+}
+
+static bool add_program(struct traced_process *process, uint64_t time, const char *command)
+{
+	process->command = command;
+	return command && vec_push(&process->programs,
+				   (struct process_program){ .start = time, .command = command });
+}
+
+static struct traced_process *add_process(struct processes *processes, uint64_t run, uint64_t pid,
+					  uint64_t time, const char *command)
+{
+	struct traced_process process = { .run = run,
+					  .pid = pid,
+					  .parent = NO_PROCESS,
+					  .earlier = latest_of(processes, run, pid),
+					  .start = time,
+					  .end = time,
+					  .threads = 1 };
+
+	if (!vec_push(&processes->all, process) ||
+	    !map_put(&processes->latest, run, pid, processes->all.len) ||
+	    !add_program(vec_last(&processes->all), time,
+			 pool_command(processes->trace, command, UNKNOWN_COMMAND)))
+		return NULL;
+	return vec_last(&processes->all);
+}
+
+/* One that is not known, or has ended, is made up: its fork was not recorded. */
+static struct traced_process *find_living(struct processes *processes, uint64_t run, uint64_t pid,
+					  uint64_t time, const char *command)
+{
+	uint32_t index = latest_of(processes, run, pid);
+
+	if (index == NO_PROCESS || processes->all.at[index].has_end)
+		return add_process(processes, run, pid, time, command);
+	processes->all.at[index].end = time;
+	return &processes->all.at[index];
+}
+
+static bool follow_fork(struct processes *processes, uint64_t run, const struct task_event *event)
+{
+	const struct task_record *task = &event->task;
+	struct traced_process *child,
+		*parent = find_living(processes, run, task->parent_pid, event->time, NULL);
+	uint32_t index;
+
+	if (!parent)
+		return false;
+	if (task->pid == task->parent_pid) {
+		parent->threads += task->tid != task->pid;
+		return true;
+	}
+	index = parent - processes->all.at;
+	child = add_process(processes, run, task->pid, event->time, parent->command);
+	if (!child)
+		return false;
+	child->parent = index;
+	child->has_start = child->programs.at->is_inherited = true;
+	return true;
+}
+
+static bool follow_exec(struct processes *processes, uint64_t run, const struct task_event *event)
+{
+	size_t known = processes->all.len;
+	struct traced_process *process =
+		find_living(processes, run, event->task.pid, event->time, event->task.command);
+
+	if (!process || processes->all.len > known)
+		return process;
+	process->threads = 1;
+	return add_program(process, event->time, event->task.command);
+}
+
+static bool follow_exit(struct processes *processes, uint64_t run, const struct task_event *event)
+{
+	uint32_t index = latest_of(processes, run, event->task.pid);
+	struct traced_process *process =
+		index == NO_PROCESS ?
+			add_process(processes, run, event->task.pid, event->time, NULL) :
+			&processes->all.at[index];
+	bool is_leader = event->task.tid == event->task.pid;
+
+	if (!process)
+		return false;
+	process->end = event->time;
+	/* The leader may go first. Threads whose forks were not recorded were never counted. */
+	if (process->threads > 1 || (process->threads && is_leader))
+		process->threads--;
+	process->has_end = !process->threads;
+	return true;
+}
+
+static bool follow(struct processes *processes, const struct task_event *event)
+{
+	uint64_t run = run_of(processes->trace, event);
+
+	if (event->type == RECORD_FORK)
+		return follow_fork(processes, run, event);
+	return (event->type == RECORD_COMM ? follow_exec : follow_exit)(processes, run, event);
+}
+
+/* If no record is missing, one with no fork or exit lived as long as its run was recorded. */
+static void settle(struct processes *processes)
+{
+	const struct trace *trace = processes->trace;
+	bool is_whole = !trace->lost_changes && !trace->damaged && !trace->repaired &&
+			!trace_missing_ns(trace);
+
+	vec_each (process, &processes->all) {
+		struct trace_run run = process->run < trace->runs.len ?
+					       trace->runs.at[process->run] :
+					       (struct trace_run){};
+		bool is_last = latest_of(processes, process->run, process->pid) ==
+			       process - processes->all.at;
+		uint64_t end;
+
+		if (is_whole && !process->has_start && process->earlier == NO_PROCESS)
+			process->start = MIN(process->start, run.start ?: UINT64_MAX);
+		if (is_whole && !process->has_end && is_last)
+			process->end = MAX(process->end, run.end);
+		process->programs.at->start = process->start;
+		end = process->end;
+		for (size_t i = process->programs.len; i--; end = process->programs.at[i].start)
+			process->programs.at[i].end = end;
+	}
+}
+
+bool processes_load(struct processes *processes, struct trace *trace, struct error *err)
+{
+	AUTO(task_events_free) struct task_events events = { .trace = trace };
+	struct visitor visitor = { .context = &events, .record = keep_task_event };
+	struct decoded decoded;
+
+	*processes = (struct processes){ .trace = trace };
+	if (!trace_decode(trace, &visitor, &decoded, err))
+		return false;
+	vec_sort(&events.all, compare_task_events);
+	vec_each (event, &events.all)
+		if (!follow(processes, event))
+			return fail_memory(err);
+	settle(processes);
+	return true;
+}
+
+struct traced_process *processes_find(const struct processes *processes, uint64_t run, uint64_t pid,
+				      uint64_t time)
+{
+	uint32_t index = latest_of(processes, run, pid);
+	struct traced_process *process = index == NO_PROCESS ? NULL : &processes->all.at[index];
+
+	while (process && process->start > time && process->earlier != NO_PROCESS)
+		process = &processes->all.at[process->earlier];
+	return process;
+}
+
+struct process_program *process_program_at(const struct traced_process *process, uint64_t time)
+{
+	size_t low = 0, high = process->programs.len;
+
+	while (low + 1 < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (process->programs.at[middle].start <= time)
+			low = middle;
+		else
+			high = middle;
+	}
+	return &process->programs.at[low];
+}
+
+static bool weigh_sample(void *context, const struct sample *sample, struct error *err)
+{
+	struct processes *processes = context;
+	struct trace *trace = processes->trace;
+	const struct thread_record *thread = sample->thread;
+	struct traced_process *process =
+		processes_find(processes, thread->run, thread->pid, sample->time) ?:
+			add_process(processes, thread->run, thread->pid, sample->time, NULL);
+	struct process_program *program;
+
+	if (!process)
+		return fail_memory(err);
+	if (sample->event < trace->events.len &&
+	    trace->events.at[sample->event].state == STATE_RUNNING)
+		process->cpu_ns += sample->weight;
+	if (!process->has_start)
+		process->start = MIN(process->start, sample->time);
+	if (!process->has_end)
+		process->end = MAX(process->end, sample->time);
+	program = process_program_at(process, sample->time);
+	if (streq(program->command, UNKNOWN_COMMAND))
+		program->command = pool_command(trace, thread->command, thread->comm);
+	return program->command || fail_memory(err);
+}
+
+bool processes_weigh(struct processes *processes, struct error *err)
+{
+	struct visitor visitor = { .context = processes, .sample = weigh_sample };
+	struct decoded decoded;
+
+	if (!trace_decode(processes->trace, &visitor, &decoded, err))
+		return false;
+	vec_each (process, &processes->all) {
+		struct process_program *first = process->programs.at;
+
+		if (first->is_inherited && streq(first->command, UNKNOWN_COMMAND))
+			first->command = process_program_at(&processes->all.at[process->parent],
+							    first->start)
+						 ->command;
+		process->command = vec_last(&process->programs)->command;
+	}
+	settle(processes);
+	return true;
+}
+
+void processes_free(struct processes *processes)
+{
+	vec_each (process, &processes->all)
+		vec_free(&process->programs);
+	vec_free(&processes->all);
+	map_free(&processes->latest);
+}

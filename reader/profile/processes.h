@@ -1,0 +1,53 @@
+/*
+ * The processes of a trace: who started each, what it ran, and when. A pid that is used again is
+ * another process. Times are on the trace's clock, and no filter bears on any of this.
+ */
+#pragma once
+
+#include "reader/trace/trace.h"
+
+#define NO_PROCESS UINT32_MAX
+
+/* A part of a process's life, from its start or an exec to the next exec or its end. */
+struct process_program {
+	uint64_t start, end;
+	const char *command; /* pooled; the program's name if its line was not recorded */
+	bool is_inherited;   /* it is the parent's, until the first exec */
+};
+
+struct traced_process {
+	uint64_t run, pid;
+	uint32_t parent;  /* an index below its own, or NO_PROCESS */
+	uint32_t earlier; /* the one that had its pid before, or NO_PROCESS */
+	/* Where no fork or exit was recorded, these are as far as it is known to have lived. */
+	uint64_t start, end;
+	bool has_start, has_end;
+	const char *command;		      /* that of its last program */
+	VEC(struct process_program) programs; /* at least one, in order */
+	uint64_t cpu_ns;		      /* by its samples, without its children's */
+	uint32_t threads;		      /* while it is loaded: those known to be alive */
+};
+
+struct processes {
+	struct trace *trace;
+	VEC(struct traced_process) all;
+	struct map latest; /* an index plus 1, by run and pid */
+};
+
+/*
+ * Reads the forks, execs and exits of a trace that is loaded, which is quick. It needs freeing
+ * whatever the result.
+ */
+bool processes_load(struct processes *processes, struct trace *trace, struct error *err);
+/*
+ * Then reads the samples, for CPU times and for the processes and commands that only those tell
+ * of, as when the recorder attached.
+ */
+bool processes_weigh(struct processes *processes, struct error *err);
+void processes_free(struct processes *processes);
+
+/* The one that had the pid at that time, or NULL. */
+struct traced_process *processes_find(const struct processes *processes, uint64_t run, uint64_t pid,
+				      uint64_t time);
+/* What it was running at that time. */
+struct process_program *process_program_at(const struct traced_process *process, uint64_t time);

@@ -61,3 +61,16 @@ struct map_entry *map_next(const struct map *map, struct map_entry *from)
 			return from;
 	return NULL;
 }
+
+void *map_find_or_make(struct map *map, uint64_t a, uint64_t b, size_t size)
+{
+	void *block = map_get_pointer(map, a, b);
+
+	if (block)
+		return block;
+	block = calloc(1, size);
+	if (block && map_put_pointer(map, a, b, block))
+		return block;
+	free(block);
+	return NULL;
+}

@@ -77,6 +77,9 @@ static inline uintptr_t map_number(struct map *map, uint64_t a, uint64_t b)
 	return map_get(map, a, b) ?: map_put(map, a, b, map->len + 1) ? map->len : 0;
 }
 
+/* For a map of blocks to free(): the key's, zeroed if it is new. NULL when out of memory. */
+void *map_find_or_make(struct map *map, uint64_t a, uint64_t b, size_t size);
+
 void map_remove(struct map *map, uint64_t a, uint64_t b);
 void map_free(struct map *map);
 

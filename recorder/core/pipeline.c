@@ -29,6 +29,7 @@ void pipeline_free(struct pipeline *pipeline)
 		return;
 	timeline_free(&pipeline->timeline);
 	ledger_free(&pipeline->ledger);
+	cause_book_clear(&pipeline->causes);
 	tasks_clear(&pipeline->tasks);
 	runtimes_free(pipeline->objects.runtimes);
 	sink_close(&pipeline->sink);
@@ -123,7 +124,9 @@ bool pipeline_change(struct pipeline *pipeline, const struct change *change, str
 static bool apply_changes(struct pipeline *pipeline, uint64_t time, struct error *err)
 {
 	for (const struct change *due; (due = timeline_take_change(&pipeline->timeline, time));) {
-		if (!tasks_apply(&pipeline->tasks, due))
+		if ((pipeline->sink.has_causes &&
+		     !cause_book_follow(&pipeline->causes, &pipeline->tasks, due)) ||
+		    !tasks_apply(&pipeline->tasks, due))
 			return fail_memory(err);
 		if (pipeline->ledger.sink &&
 		    !ledger_follow_change(&pipeline->ledger, &pipeline->tasks, due, err))
@@ -232,15 +235,40 @@ static struct thread *unwind(struct pipeline *pipeline, const struct capture *ca
 		       NULL;
 }
 
+static bool restate_stack(struct sink *sink, struct stack_record stack, struct error *err)
+{
+	for (size_t i = 0; i < stack.depth; i++)
+		if (!sink_restate_frame(sink, &stack.frames[i], err))
+			return false;
+	return true;
+}
+
+static bool put_wait(struct pipeline *pipeline, const struct wait_cause *cause,
+		     struct sample sample, struct error *err)
+{
+	struct sink *sink = &pipeline->sink;
+	struct waker_record waker;
+	struct lock_record lock;
+
+	if (!cause_book_complete(&pipeline->causes, &pipeline->tasks, cause, &sample, &waker,
+				 &lock))
+		return fail_memory(err);
+	return restate_stack(sink, waker.stack, err) && restate_stack(sink, lock.stack, err) &&
+	       (!lock.object ||
+		sink_note_file(sink, pipeline->objects.all.at[lock.object - 1], err)) &&
+	       sink_sample(sink, &sample, err);
+}
+
 /* Only an allocation has an `operation`. */
 static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
-		       const struct thread *thread, const struct kept_stack *stack,
+		       struct thread_names names, const struct kept_stack *stack,
 		       const struct heap_operation *operation, struct error *err)
 {
 	struct thread_record who = { .pid = capture->pid,
 				     .tid = capture->tid,
-				     .comm = thread->comm,
-				     .run = pipeline->sink.run.run };
+				     .comm = names.comm,
+				     .run = pipeline->sink.run.run,
+				     .command = names.command };
 	struct sample sample = { .time = capture->time,
 				 .weight = capture->weight,
 				 .event = capture->event,
@@ -251,8 +279,14 @@ static bool put_sample(struct pipeline *pipeline, const struct capture *capture,
 				 .depth = stack->frames.len,
 				 .end = stack->end };
 
-	return operation ? ledger_apply(&pipeline->ledger, capture->time, operation, &sample, err) :
-			   sink_sample(&pipeline->sink, &sample, err);
+	if (operation)
+		return ledger_apply(&pipeline->ledger, capture->time, operation, &sample, err);
+	/* A wait's stack that was kept may be borrowed from another. */
+	if (pipeline->sink.has_causes && (stack == &pipeline->stack || !capture_is_wait(capture)) &&
+	    !cause_book_note(&pipeline->causes, &sample))
+		return fail_memory(err);
+	return capture->cause ? put_wait(pipeline, capture->cause, sample, err) :
+				sink_sample(&pipeline->sink, &sample, err);
 }
 
 static bool write_sample(struct pipeline *pipeline, const struct capture *capture,
@@ -263,7 +297,8 @@ static bool write_sample(struct pipeline *pipeline, const struct capture *captur
 	if (pipeline->sink.is_full)
 		return true;
 	thread = unwind(pipeline, capture, &pipeline->stack, err);
-	return thread && put_sample(pipeline, capture, thread, &pipeline->stack, NULL, err);
+	return thread &&
+	       put_sample(pipeline, capture, thread_names(thread), &pipeline->stack, NULL, err);
 }
 
 static bool take_operation(struct pipeline *pipeline, const struct deferred_event *due,
@@ -275,8 +310,8 @@ static bool take_operation(struct pipeline *pipeline, const struct deferred_even
 		return apply_changes(pipeline, due->time, err) &&
 		       ledger_apply(&pipeline->ledger, due->time, &due->heap, NULL, err);
 	thread = unwind(pipeline, due->capture, &pipeline->stack, err);
-	return thread &&
-	       put_sample(pipeline, due->capture, thread, &pipeline->stack, &due->heap, err);
+	return thread && put_sample(pipeline, due->capture, thread_names(thread), &pipeline->stack,
+				    &due->heap, err);
 }
 
 static bool write_mark(struct sink *sink, uint64_t time, const struct deferred_mark *mark,
@@ -386,7 +421,7 @@ bool pipeline_reach(struct pipeline *pipeline, uint64_t time, uint64_t *recorded
 	return true;
 }
 
-bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const struct thread *thread,
+bool pipeline_put(struct pipeline *pipeline, const struct capture *who, struct thread_names names,
 		  const struct kept_stack *stack, struct error *err)
 {
 	struct record_totals *totals = &pipeline->sink.totals;
@@ -394,10 +429,8 @@ bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const st
 	if (pipeline->sink.is_full)
 		return true;
 	++*(capture_is_wait(who) ? &totals->waits : &totals->samples);
-	vec_each (frame, &stack->frames)
-		if (!sink_restate_frame(&pipeline->sink, frame, err))
-			return false;
-	return put_sample(pipeline, who, thread, stack, NULL, err);
+	return restate_stack(&pipeline->sink, kept_stack_record(stack), err) &&
+	       put_sample(pipeline, who, names, stack, NULL, err);
 }
 
 bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
@@ -405,7 +438,8 @@ bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
 {
 	const struct thread *thread = tasks_thread(&pipeline->tasks, who->pid, who->tid);
 
-	return thread ? pipeline_put(pipeline, who, thread, stack, err) : fail_memory(err);
+	return thread ? pipeline_put(pipeline, who, thread_names(thread), stack, err) :
+			fail_memory(err);
 }
 
 bool pipeline_record(struct pipeline *pipeline, const struct record *record, struct error *err)
@@ -415,6 +449,7 @@ bool pipeline_record(struct pipeline *pipeline, const struct record *record, str
 			return false;
 		tasks_clear(&pipeline->tasks);
 		ledger_clear(&pipeline->ledger);
+		cause_book_clear(&pipeline->causes);
 	}
 	return sink_record(&pipeline->sink, record, err);
 }

@@ -6,7 +6,7 @@
  *   unwinder.h  walks a captured stack through an address space
  *   sink.h      writes the trace
  *
- * Allocations pass through ledger.h on their way to the sink.
+ * Allocations pass through ledger.h on their way to the sink, and waits through cause_book.h.
  *
  * Mappings and changes to tasks may come early and in any order, and take effect at their time.
  * Captures must come in order, after all changes that precede them. A source that cannot keep that
@@ -14,15 +14,10 @@
  */
 #pragma once
 
+#include "recorder/core/cause_book.h"
 #include "recorder/core/sink.h"
 #include "recorder/core/timeline.h"
 #include "recorder/core/unwinder.h"
-
-/* Outermost frame first. */
-struct kept_stack {
-	VEC(struct frame) frames;
-	enum stack_end end;
-};
 
 struct pipeline {
 	struct objects objects;
@@ -31,6 +26,7 @@ struct pipeline {
 	struct capture_unwinder unwinder;
 	struct sink sink;
 	struct ledger ledger;
+	struct cause_book causes;
 	struct kept_stack stack; /* of the sample that is being written */
 	uint64_t new_object_at;
 };
@@ -84,8 +80,18 @@ bool pipeline_reach(struct pipeline *pipeline, uint64_t time, uint64_t *recorded
 bool pipeline_interval(struct pipeline *pipeline, const struct capture *who,
 		       const struct kept_stack *stack, struct error *err);
 
-/* For a sample whose stack was unwound earlier. `thread` may be a copy of one that has ended. */
-bool pipeline_put(struct pipeline *pipeline, const struct capture *who, const struct thread *thread,
+/* What a thread was called at some time. */
+struct thread_names {
+	const char *comm, *command;
+};
+
+static inline struct thread_names thread_names(const struct thread *thread)
+{
+	return (struct thread_names){ .comm = thread->comm, .command = thread->process->command };
+}
+
+/* For a sample whose stack was unwound earlier. Its thread may have ended. */
+bool pipeline_put(struct pipeline *pipeline, const struct capture *who, struct thread_names names,
 		  const struct kept_stack *stack, struct error *err);
 
 /* Says that all up to `time` has been given, and writes out what has waited long enough. */

@@ -143,12 +143,17 @@ static bool note_site(struct sink *sink, struct embedded_site site)
 bool sink_note_rare_frame(struct sink *sink, struct object *object, const struct frame *frame,
 			  struct error *err)
 {
-	const struct host *host = &sink->objects->host;
-
 	if ((object->record.flags & OBJECT_EMBEDDED) && !object->runtime &&
 	    !note_site(sink,
 		       (struct embedded_site){ .object = object, .offset = frame_site(frame) }))
 		return fail_memory(err);
+	return sink_note_file(sink, object, err);
+}
+
+bool sink_note_file(struct sink *sink, struct object *object, struct error *err)
+{
+	const struct host *host = &sink->objects->host;
+
 	if (object->is_hit)
 		return true;
 	object->is_hit = true;

@@ -48,6 +48,7 @@ struct sink {
 
 	/* Sources set these. Marks may still come that are older than `time`; a trigger was hit. */
 	bool is_behind, wants_new_file;
+	bool has_causes; /* waits say why */
 	/* The output may set these: it hears of each sample, batch and change, and can end them. */
 	bool (*on_growth)(void *output, struct error *err);
 	void *output;
@@ -72,6 +73,8 @@ bool sink_sample(struct sink *sink, const struct sample *sample, struct error *e
 struct mark_batch *sink_begin_marks(struct sink *sink, size_t size, struct error *err);
 bool sink_end_marks(struct sink *sink, const struct thread_record *thread, struct error *err);
 
+/* Has a copy of it kept, if it is a file. */
+bool sink_note_file(struct sink *sink, struct object *object, struct error *err);
 bool sink_note_rare_frame(struct sink *sink, struct object *object, const struct frame *frame,
 			  struct error *err);
 /* Sees to it that the frame can be named: by a copy of its file, or from the trace. */

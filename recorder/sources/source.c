@@ -19,6 +19,9 @@ bool sampling_define_waits(const struct sampling *sampling, struct sink *sink, u
 					      .stack_bytes = stack_bytes };
 
 		event_set_waiting(&event, state);
+		if (state == STATE_BLOCKED)
+			event_allow_causes(&event);
+		sink->has_causes = true;
 		if (!sampling_define_event(sampling, sink, event, err))
 			return false;
 	}

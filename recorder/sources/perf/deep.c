@@ -197,7 +197,7 @@ static bool take_traced(struct deep_stacks *deep, struct deep_process *process,
 	thread = tasks_thread(&pipeline->tasks, sample->pid, sample->tid);
 	account->cpu_ns += sample->weight;
 	if (!was_out_of_reach(deep, sample, overruns))
-		return pipeline_put(pipeline, sample, thread, &deep->stack, err);
+		return pipeline_put(pipeline, sample, thread_names(thread), &deep->stack, err);
 	if (is_full(deep, sample))
 		account->reach = sample->user.stack_size;
 	return stand_in_hold(account, sample, thread, &deep->stack, err);

@@ -17,10 +17,16 @@
 #define RCX 2
 #define SYSCALL_SIZE 2
 
+static void free_held(struct held_sample *sample)
+{
+	vec_free(&sample->stack.frames);
+	free(sample->command);
+}
+
 void stand_in_free(struct stand_in *account)
 {
 	vec_each (sample, &account->held)
-		vec_free(&sample->stack.frames);
+		free_held(sample);
 	vec_each (stop, &account->kernel_stops)
 		vec_free(&stop->stack.frames);
 	vec_free(&account->held);
@@ -75,15 +81,18 @@ bool stand_in_hold(struct stand_in *account, const struct capture *sample,
 					     .pid = sample->pid,
 					     .tid = sample->tid,
 					     .attributes = sample->attributes },
-				    .thread = *thread,
+				    .command = strdup(thread->process->command ?: ""),
 				    .stack = *stack,
 				    .kernel_frames = capture_kernel_frames(sample).len,
 				    .entry = entry_of_sample(account, sample),
 				    .cpu_ns = account->cpu_ns,
 				    .is_watched = account->cpu_ns <= account->watched_until };
 
-	if (!vec_push(&account->held, held))
+	memcpy(held.comm, thread->comm, COMM_SIZE);
+	if (!held.command || !vec_push(&account->held, held)) {
+		free(held.command);
 		return fail_memory(err);
+	}
 	*stack = (struct kept_stack){};
 	return true;
 }
@@ -186,7 +195,10 @@ static bool write_sample(const struct stand_in *account, struct held_sample *sam
 		stack = choose(account, sample, next);
 	if (stack && !replace_frames(sample, stack, kept))
 		return fail_memory(err);
-	return pipeline_put(pipeline, &sample->who, &sample->thread, &sample->stack, err);
+	return pipeline_put(
+		pipeline, &sample->who,
+		(struct thread_names){ .comm = sample->comm, .command = sample->command },
+		&sample->stack, err);
 }
 
 /* Writes the samples that are old by that time, and those that wait for a stop like `next`. */
@@ -200,7 +212,7 @@ static bool write_due(struct stand_in *account, const struct kept_stack *next, u
 		if ((next && !sample->entry) || account->cpu_ns - sample->cpu_ns > NEAR_NS ||
 		    sample->who.time + LONGEST_HOLD_NS < time) {
 			done = done && write_sample(account, sample, next, pipeline, err);
-			vec_free(&sample->stack.frames);
+			free_held(sample);
 		} else {
 			account->held.at[left++] = *sample;
 		}

@@ -26,7 +26,7 @@ struct kernel_stop {
 
 struct held_sample {
 	struct capture who; /* it points to nothing */
-	struct thread thread;
+	char comm[COMM_SIZE], *command;
 	struct kept_stack stack;
 	size_t kernel_frames; /* the last of the stack */
 	enum kernel_entry entry;

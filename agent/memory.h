@@ -21,6 +21,7 @@
 #define AGENT_FEW_SLOTS 64
 #define AGENT_REGISTERS 17
 #define AGENT_DISMISSALS 256
+#define AGENT_ARGUMENT_BYTES (128 * KIB)
 
 /* A slot's state is 0 or the tid that has claimed it; with this, for the first of a whole message.
  */
@@ -34,7 +35,7 @@
 #define AGENT_SLOT_WRITER (AGENT_SLOT_IDLE - 1)
 
 enum agent_message_kind {
-	AGENT_PROGRAM, /* it has entered one */
+	AGENT_PROGRAM, /* it has entered one; its directory and arguments may follow, as strings */
 	AGENT_FORK,
 	AGENT_THREAD,
 	AGENT_SAMPLE,

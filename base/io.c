@@ -141,9 +141,14 @@ static int open_within(int root, const char *path, int flags)
 	return openat(root, path + strspn(path, "/"), flags | O_NOFOLLOW);
 }
 
+int open_path_in(int root, const char *path)
+{
+	return open_within(root, path, O_PATH | O_CLOEXEC);
+}
+
 int open_regular_in(int root, const char *path)
 {
-	AUTO_CLOSE int handle = open_within(root, path, O_PATH | O_CLOEXEC);
+	AUTO_CLOSE int handle = open_path_in(root, path);
 	/* O_NONBLOCK: someone's lease on the file must not hold us either. */
 	const int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 	struct stat status;

@@ -39,6 +39,8 @@ bool file_sync(int fd);
 int open_regular(const char *path);
 /* The same as a process with that root directory would, which no link leads out of; -1 for ours. */
 int open_regular_in(int root, const char *path);
+/* A handle (O_PATH) on whatever is there for such a process. Nothing is opened or mounted. */
+int open_path_in(int root, const char *path);
 /* Whether it is huge and nearly all holes: such a file costs nothing to make, and hours to read. */
 bool file_is_hollow(int fd, const struct stat *status);
 /* How many of the bytes from `offset` on are a hole. The file's position is left as it was. */

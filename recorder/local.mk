@@ -23,6 +23,7 @@ librecorder_a_SOURCES = \
 	recorder/output/files.c recorder/output/files.h \
 	recorder/output/flight.c recorder/output/flight.h \
 	recorder/process/child.c recorder/process/child.h \
+	recorder/process/command_line.c recorder/process/command_line.h \
 	recorder/process/invitation.c recorder/process/invitation.h \
 	recorder/process/mapped_file.c recorder/process/mapped_file.h \
 	recorder/core/cause.h recorder/core/cause_book.c recorder/core/cause_book.h \

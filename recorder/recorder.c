@@ -110,6 +110,10 @@ static bool prepare(struct recorder *recorder, struct error *err)
 			       recorder->listener) ||
 	    !runtimes_attach(&recorder->pipeline->objects, recorder->listener))
 		return fail_memory(err);
+	recorder->pipeline->objects.host.arguments = (struct argument_policy){
+		.keeps_all = options->keeps_arguments,
+		.launched = target_is_command(&options->sampling.target) ? options->argv : NULL
+	};
 	files_attach(&recorder->files, &recorder->pipeline->sink);
 	recorder->setup = (struct source_setup){ .sampling = &options->sampling,
 						 .probes = &recorder->probes,

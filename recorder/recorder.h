@@ -17,6 +17,7 @@ struct record_options {
 	struct sampling sampling;
 	struct mark_options marks;
 	bool no_store;
+	bool keeps_arguments; /* of children, also those that name no file */
 	enum child_output child_output;
 };
 

@@ -59,7 +59,27 @@ void sampler_identify(void)
 						 .tid = thread->tid };
 }
 
-void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags)
+/* The program may be gone before the recorder could ask /proc. */
+static void append_arguments(struct message_writer *writer, char **argv)
+{
+	size_t room, left = AGENT_ARGUMENT_BYTES;
+	uint8_t *directory = message_room(writer, &room);
+	long size = directory ? sys(getcwd, directory, room) : 0;
+
+	if (size > 0)
+		writer->last->size += size;
+	else
+		message_append(writer, "", 1);
+	for (; *argv && left; argv++) {
+		size_t length = strlen(*argv) + 1;
+
+		if (message_append(writer, *argv, MIN(length, left)) < length)
+			break;
+		left -= length;
+	}
+}
+
+void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags, char **argv)
 {
 	struct agent_thread *thread = &this_thread;
 	struct message_writer writer;
@@ -69,6 +89,8 @@ void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned f
 	if (message_begin(&writer, kind, thread->tid)) {
 		writer.message->parent_pid = parent_pid;
 		writer.message->flags = flags;
+		if (argv)
+			append_arguments(&writer, argv);
 		message_send(&writer, false);
 	}
 	if (!session.invitation.fields[INVITATION_IS_FOR_ALL])

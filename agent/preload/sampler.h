@@ -32,7 +32,7 @@ extern __thread struct agent_thread this_thread __attribute__((tls_model("initia
 /* Makes `this_thread` that of a new thread, but for its stacks. */
 void sampler_identify(void);
 /* Announces the calling thread, and makes its timer. That of a program is yet to be run. */
-void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags);
+void sampler_start(enum agent_message_kind kind, uint32_t parent_pid, unsigned flags, char **argv);
 /* Sets the timer going, or stops it for the time being. */
 void sampler_run(bool is_on);
 void sampler_stop(void);

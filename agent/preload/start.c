@@ -98,7 +98,7 @@ static void after_fork(void)
 	mappings_forget();
 	sampler_identify();
 	if (session.is_invited && session.samples_time)
-		sampler_start(AGENT_FORK, parent, 0);
+		sampler_start(AGENT_FORK, parent, 0, NULL);
 	heap_after_fork();
 }
 
@@ -140,7 +140,8 @@ static void start_sampling(char **argv, char **end)
 	unsigned flags = fields[INVITATION_IS_ANNOUNCED] ? AGENT_IS_ANNOUNCED : 0;
 
 	signal_stack_adopt(this_thread.signal_stack);
-	sampler_start(AGENT_PROGRAM, sys(getppid), flags);
+	sampler_start(AGENT_PROGRAM, sys(getppid), flags,
+		      flags || session.memory->has_perf ? NULL : argv);
 	if (fields[INVITATION_IS_FOR_ALL] && loader)
 		sampler_charge_startup((uintptr_t)loader + loader->e_entry, (uintptr_t)(argv - 1));
 	if (can_take_signals())

@@ -50,7 +50,7 @@ static __attribute__((noinline)) void begin_thread(struct thread_start start, ui
 	this_thread.signal_stack = start.signal_stack;
 	pthread_setspecific(end_key, &this_thread);
 	if (session.samples_time && session_is_wanted(session.pid))
-		sampler_start(AGENT_THREAD, session.pid, 0);
+		sampler_start(AGENT_THREAD, session.pid, 0, NULL);
 	session_leave();
 }
 

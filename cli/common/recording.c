@@ -101,6 +101,8 @@ const struct option recording_options[] = {
 	       "load nothing into the program, and ask nothing of it"),
 	OPTION(0, "no-store", NULL, set_flag, AT(options.no_store),
 	       "keep no copies of the binaries"),
+	OPTION(0, "all-args", NULL, set_flag, AT(options.keeps_arguments),
+	       "keep children's arguments that name no file, too"),
 	OPTION(0, "repeat", "N", set_positive, AT(repeat), "record N runs"),
 	OPTION(0, "warmup", "N", set_count, AT(warmup), "run N times unrecorded first"),
 	OPTION(0, "start-on", "MARKER", add_start, AT(options.sampling.events),

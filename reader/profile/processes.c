@@ -35,7 +35,8 @@ static bool keep_task_event(void *context, const struct record *record, struct e
 				    .type = record->type,
 				    .task = record->task };
 
-	if (record->type == RECORD_COMM && record->task.exec) {
+	if (record->type == RECORD_COMM &&
+	    (record->task.exec || (record->task.command && *record->task.command))) {
 		event.task.comm = NULL;
 		event.task.command =
 			pool_command(events->trace, record->task.command, record->task.comm);
@@ -139,7 +140,7 @@ static bool follow_fork(struct processes *processes, uint64_t run, const struct 
 	return true;
 }
 
-static bool follow_exec(struct processes *processes, uint64_t run, const struct task_event *event)
+static bool follow_comm(struct processes *processes, uint64_t run, const struct task_event *event)
 {
 	size_t known = processes->all.len;
 	struct traced_process *process =
@@ -147,6 +148,12 @@ static bool follow_exec(struct processes *processes, uint64_t run, const struct 
 
 	if (!process || processes->all.len > known)
 		return process;
+	/* The recorder has found it running, and has looked up its line. */
+	if (!event->task.exec && process->programs.len == 1 &&
+	    streq(process->command, UNKNOWN_COMMAND))
+		process->command = process->programs.at->command = event->task.command;
+	if (!event->task.exec)
+		return true;
 	process->threads = 1;
 	return add_program(process, event->time, event->task.command);
 }
@@ -176,7 +183,7 @@ static bool follow(struct processes *processes, const struct task_event *event)
 
 	if (event->type == RECORD_FORK)
 		return follow_fork(processes, run, event);
-	return (event->type == RECORD_COMM ? follow_exec : follow_exit)(processes, run, event);
+	return (event->type == RECORD_COMM ? follow_comm : follow_exit)(processes, run, event);
 }
 
 /* If no record is missing, one with no fork or exit lived as long as its run was recorded. */

@@ -17,9 +17,16 @@ struct object {
 	struct runtime *runtime; /* that made it for its frames, and names them; or NULL */
 };
 
+/* Which of a process's arguments may be recorded, apart from those that name files. */
+struct argument_policy {
+	bool keeps_all;
+	char *const *launched; /* the words that the trace has anyway, or NULL */
+};
+
 /* The machine that the events are from: this one as it is, or one that an importer describes. */
 struct host {
 	void *context;
+	struct argument_policy arguments;
 	struct object *(*identify)(void *context, const struct mapping *mapping, struct error *err);
 	/* The object that held a kernel address at that time. */
 	struct object *(*kernel_object)(void *context, uint64_t address, uint64_t time,

@@ -44,6 +44,7 @@ static void free_thread(struct tasks *tasks, struct thread *thread)
 		map_remove(&tasks->processes, process->pid, 0);
 	leave_runtimes(process, UINT64_MAX);
 	clear_regions(tasks, process);
+	free(process->command);
 	free(process);
 }
 
@@ -161,6 +162,13 @@ static bool apply_map(struct tasks *tasks, const struct change *change)
 	return done;
 }
 
+static bool set_command(struct process *process, const char *command)
+{
+	free(process->command);
+	process->command = command ? strdup(command) : NULL;
+	return process->command || !command;
+}
+
 static bool apply_fork(struct tasks *tasks, const struct change *change)
 {
 	struct thread *parent = tasks_thread(tasks, change->parent_pid, change->parent_tid), *child;
@@ -186,7 +194,7 @@ static bool apply_fork(struct tasks *tasks, const struct change *change)
 	for (struct runtime_instance *each = parent->process->instances; each; each = each->next)
 		if (!each->runtime->ops->fork(each, child->process, change->time))
 			return false;
-	return true;
+	return set_command(child->process, parent->process->command);
 }
 
 static bool apply_comm(struct tasks *tasks, const struct change *change)
@@ -205,7 +213,16 @@ static bool apply_comm(struct tasks *tasks, const struct change *change)
 		thread->process->sampler = SAMPLER_UNTOLD;
 		thread->process->was_offered = false;
 	}
-	return true;
+	return (change->kind != CHANGE_EXEC && !change->command) ||
+	       set_command(thread->process, change->command);
+}
+
+static bool apply_command(struct tasks *tasks, const struct change *change)
+{
+	struct process *process = map_get_pointer(&tasks->processes, change->pid, 0);
+
+	return !process || process->started_at != change->time ||
+	       set_command(process, change->command);
 }
 
 static bool apply_sampler(struct tasks *tasks, const struct change *change)
@@ -251,6 +268,8 @@ bool tasks_apply(struct tasks *tasks, const struct change *change)
 	case CHANGE_COMM:
 	case CHANGE_EXEC:
 		return apply_comm(tasks, change);
+	case CHANGE_COMMAND:
+		return apply_command(tasks, change);
 	case CHANGE_SAMPLER:
 		return apply_sampler(tasks, change);
 	case CHANGE_HOLD:

@@ -49,6 +49,7 @@ enum change_kind {
 	CHANGE_FORK,
 	CHANGE_COMM,
 	CHANGE_EXEC,
+	CHANGE_COMMAND, /* completes the exec of that time, with or without its line */
 	CHANGE_EXIT,
 	CHANGE_SAMPLER,
 	CHANGE_HOLD,	/* the tracer has kept the thread off its CPU until now */
@@ -61,7 +62,8 @@ struct change {
 	uint32_t pid, tid;
 	uint32_t parent_pid, parent_tid;
 	char comm[COMM_SIZE];
-	const char *command;  /* of an exec, or NULL */
+	const char *command;  /* the process's line from now on, or NULL */
+	bool awaits_command;  /* an exec, whose record is left to a CHANGE_COMMAND */
 	struct region region; /* it is held, and tasks_apply() releases it */
 	uint64_t until;	      /* when the loss ended, for CHANGE_UNKNOWN */
 	enum sampler sampler;

@@ -12,6 +12,8 @@ void timeline_free(struct timeline *timeline)
 	while (timeline_has_deferred(timeline))
 		deferred_event_free(&timeline->deferred.at[timeline->deferred_taken++]);
 	vec_free(&timeline->deferred);
+	timeline->changes_taken = timeline->changes.len;
+	timeline_drop_taken(timeline);
 	vec_free(&timeline->changes);
 	map_free(&timeline->open_spans);
 }
@@ -19,18 +21,23 @@ void timeline_free(struct timeline *timeline)
 bool timeline_add_change(struct timeline *timeline, const struct change *change, struct error *err)
 {
 	size_t at = timeline->changes.len;
+	struct change copy = *change;
 
-	if (!vec_push(&timeline->changes, *change))
+	if (!vec_reserve(&timeline->changes, at + 1) ||
+	    (change->command && !(copy.command = strdup(change->command))))
 		return fail_memory(err);
+	timeline->changes.len++;
 	for (; at > timeline->changes_taken && timeline->changes.at[at - 1].time > change->time;
 	     at--)
 		timeline->changes.at[at] = timeline->changes.at[at - 1];
-	timeline->changes.at[at] = *change;
+	timeline->changes.at[at] = copy;
 	return true;
 }
 
 void timeline_drop_taken(struct timeline *timeline)
 {
+	for (size_t i = 0; i < timeline->changes_taken; i++)
+		free((char *)timeline->changes.at[i].command);
 	vec_drop_front(&timeline->changes, timeline->changes_taken);
 	timeline->changes_taken = 0;
 }

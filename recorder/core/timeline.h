@@ -71,6 +71,7 @@ struct timeline {
 
 void timeline_free(struct timeline *timeline);
 
+/* Copies it, and its command. */
 bool timeline_add_change(struct timeline *timeline, const struct change *change, struct error *err);
 /* The earliest, unless it is after `time`. It lasts until the next is added. */
 static inline const struct change *timeline_take_change(struct timeline *timeline, uint64_t time)

@@ -9,6 +9,7 @@
 #include "recorder/host/copies.h"
 #include "recorder/host/kernel.h"
 #include "recorder/host/store_worker.h"
+#include "recorder/process/command_line.h"
 #include "recorder/process/mapped_file.h"
 #include "recorder/process/proc.h"
 
@@ -361,12 +362,33 @@ static bool map_again(void *context, const struct mapping *mapping)
 	return pipeline_map(rescan->pipeline, &found, rescan->err);
 }
 
+/* It is dated before it is read, so that an exec which comes in between has the last word. */
+static bool tell_command(struct pipeline *pipeline, uint32_t pid, uint32_t tid, struct error *err)
+{
+	struct change change = {
+		.time = monotonic_ns(), .kind = CHANGE_COMM, .pid = pid, .tid = tid
+	};
+	AUTO(buffer_free) struct buffer name = {}, program = {};
+	AUTO_FREE char *command = NULL;
+
+	if (!thread_name(pid, tid, &name) || !thread_name(pid, pid, &program) || !name.len ||
+	    !program.len)
+		return true;
+	/* Each ends in a line break. */
+	program.at[program.len - 1] = '\0';
+	memcpy(change.comm, name.at, MIN(name.len, COMM_SIZE) - 1);
+	change.command = command =
+		command_line_of(tid, buffer_text(&program), &pipeline->objects.host.arguments);
+	return !command || pipeline_change(pipeline, &change, err);
+}
+
 static bool rescan(void *host, uint32_t pid, uint32_t tid, struct error *err)
 {
 	struct rescan context = { .pipeline = ((struct local_host *)host)->pipeline, .err = err };
 
 	/* The idle task has no mappings. */
-	return !tid || proc_each_mapping(pid, tid, PROT_EXEC, map_again, &context);
+	return !tid || (tell_command(context.pipeline, pid, tid, err) &&
+			proc_each_mapping(pid, tid, PROT_EXEC, map_again, &context));
 }
 
 static void free_host(void *context)

@@ -29,6 +29,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/perf/deep.c recorder/sources/perf/deep.h \
 	recorder/sources/perf/stand_in.c recorder/sources/perf/stand_in.h \
 	recorder/sources/perf/events.c recorder/sources/perf/events.h \
+	recorder/sources/perf/execs.c recorder/sources/perf/execs.h \
 	recorder/sources/perf/missed_waits.c recorder/sources/perf/missed_waits.h \
 	recorder/sources/perf/off_cpu.c recorder/sources/perf/off_cpu.h \
 	recorder/sources/perf/parse.c recorder/sources/perf/parse.h \

@@ -1,4 +1,5 @@
 #include "recorder/sources/agent/letters.h"
+#include "recorder/process/command_line.h"
 
 #include <sys/mman.h>
 #include <xxhash.h>
@@ -34,8 +35,8 @@ uint64_t letters_true_time(const struct letter_reader *reader, struct agent_proc
 	return MIN(MAX(MAX(time, process->mapped_at), round.start), round.end);
 }
 
-static bool announce(const struct letter_reader *reader, const struct agent_message *message,
-		     enum change_kind kind, struct error *err)
+static bool announce_with(const struct letter_reader *reader, const struct agent_message *message,
+			  enum change_kind kind, const char *command, struct error *err)
 {
 	struct change change = { .time = message->time,
 				 .kind = kind,
@@ -43,6 +44,7 @@ static bool announce(const struct letter_reader *reader, const struct agent_mess
 				 .tid = message->tid,
 				 .parent_pid = message->parent_pid,
 				 .parent_tid = message->parent_pid,
+				 .command = command,
 				 .sampler = SAMPLER_AGENT };
 
 	memcpy(change.comm, message->comm, COMM_SIZE);
@@ -51,9 +53,29 @@ static bool announce(const struct letter_reader *reader, const struct agent_mess
 	       pipeline_change(pipeline_of(reader), &change, err);
 }
 
-static bool take_start(struct letter_reader *reader, struct agent_task *task, bool is_known,
-		       const struct agent_message *message, struct error *err)
+static bool announce(const struct letter_reader *reader, const struct agent_message *message,
+		     enum change_kind kind, struct error *err)
 {
+	return announce_with(reader, message, kind, NULL, err);
+}
+
+static bool announce_exec(const struct letter_reader *reader, const struct agent_letter *letter,
+			  struct error *err)
+{
+	const struct agent_message *message = &letter->message;
+	AUTO(command_line_free) struct command_line line = COMMAND_LINE_INIT;
+	AUTO_FREE char *command = NULL;
+
+	command_line_adopt(&line, message->pid, message->comm, letter->stack);
+	command = command_line_text(&line, message->comm,
+				    &pipeline_of(reader)->objects.host.arguments);
+	return announce_with(reader, message, CHANGE_EXEC, command, err);
+}
+
+static bool take_start(struct letter_reader *reader, struct agent_task *task, bool is_known,
+		       const struct agent_letter *letter, struct error *err)
+{
+	const struct agent_message *message = &letter->message;
 	bool is_program = message->kind == AGENT_PROGRAM;
 
 	close_fd(&task->trigger.fd);
@@ -66,7 +88,7 @@ static bool take_start(struct letter_reader *reader, struct agent_task *task, bo
 	if (message->flags & AGENT_IS_ANNOUNCED)
 		return true;
 	return ((is_program && is_known) || announce(reader, message, CHANGE_FORK, err)) &&
-	       (!is_program || announce(reader, message, CHANGE_EXEC, err)) &&
+	       (!is_program || announce_exec(reader, letter, err)) &&
 	       announce(reader, message, CHANGE_SAMPLER, err);
 }
 
@@ -226,7 +248,7 @@ bool letters_take(struct letter_reader *reader, struct agent_letter *letter, str
 	if (message->kind == AGENT_SAMPLE)
 		return take_sample(reader, task, letter, err);
 	if (message->kind != AGENT_HAND_OVER)
-		return take_start(reader, task, is_known, message, err);
+		return take_start(reader, task, is_known, letter, err);
 	return (is_known || announce(reader, message, CHANGE_FORK, err)) &&
 	       census_hand_over(&reader->census, message->pid, err);
 }

@@ -1,4 +1,4 @@
-/* libbpf, which is loaded only for the probes that need a BPF program or the kernel's BTF. */
+/* libbpf, which is loaded only for what needs a BPF program or the kernel's BTF. */
 #pragma once
 
 #include <bpf/bpf.h>
@@ -11,6 +11,7 @@
 	X(libbpf_set_print)                                                                        \
 	X(bpf_map_create)                                                                          \
 	X(bpf_prog_load)                                                                           \
+	X(bpf_raw_tracepoint_open)                                                                 \
 	X(ring_buffer__new)                                                                        \
 	X(ring_buffer__consume)                                                                    \
 	X(ring_buffer__free)                                                                       \

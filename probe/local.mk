@@ -1,4 +1,5 @@
 libprobe_a_SOURCES = \
+	probe/assembler.c probe/assembler.h \
 	probe/fetcher.c probe/fetcher.h \
 	probe/libbpf.h \
 	probe/operand.c probe/operand.h \

@@ -27,7 +27,7 @@ librecorder_a_SOURCES = \
 	recorder/process/invitation.c recorder/process/invitation.h \
 	recorder/process/mapped_file.c recorder/process/mapped_file.h \
 	recorder/core/cause.h recorder/core/cause_book.c recorder/core/cause_book.h \
-	recorder/core/kept_stack.h \
+	recorder/core/kept.h \
 	recorder/sources/waits/blocked_call.c recorder/sources/waits/blocked_call.h \
 	recorder/process/proc.c recorder/process/proc.h \
 	recorder/process/peek.c recorder/process/peek.h \

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "recorder/core/kept_stack.h"
+#include "recorder/core/kept.h"
 #include "recorder/core/tasks.h"
 
 /* A zeroed one is empty. */

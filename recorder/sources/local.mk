@@ -38,6 +38,10 @@ librecorder_a_SOURCES += \
 	recorder/sources/perf/resting.c recorder/sources/perf/resting.h \
 	recorder/sources/perf/ring.c recorder/sources/perf/ring.h \
 	recorder/sources/perf/source.c recorder/sources/perf/source.h \
+	recorder/sources/perf/run_queue.c recorder/sources/perf/run_queue.h \
+	recorder/sources/perf/waiter.c recorder/sources/perf/waiter.h \
+	recorder/sources/perf/wake_probe.c recorder/sources/perf/wake_probe.h \
+	recorder/sources/perf/wakers.c recorder/sources/perf/wakers.h \
 	recorder/sources/perf/wait_stack.c recorder/sources/perf/wait_stack.h \
 	recorder/sources/ptrace/adoption.c recorder/sources/ptrace/adoption.h \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \

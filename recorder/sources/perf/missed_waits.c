@@ -1,16 +1,17 @@
 #include "recorder/sources/perf/missed_waits.h"
 
 struct wait_claim {
-	uint64_t hash, amount;
-	struct kept_stack stack;
+	uint64_t amount;
+	struct kept_wait wait;
 };
 
 struct wait_kind {
-	struct kept_stack known;
-	struct wait_lengths owed;
+	struct kept_wait known;
+	VEC(struct wait_time) owed; /* both are in the order of time */
 	VEC(struct wait_claim) claims;
-	bool are_claims_met; /* they are kept until there are new ones, in case none come */
-	bool is_stale;	     /* it has had no claim since the last SHARE_OVERDUE */
+	uint64_t joined_from; /* when the first wait in the last of `owed` ended */
+	bool are_claims_met;  /* they are kept until there are new ones, in case none come */
+	bool is_stale;	      /* it has had no claim since the last SHARE_OVERDUE */
 };
 
 static uint64_t hash_stack(uint64_t hash, const struct kept_stack *stack)
@@ -36,107 +37,116 @@ uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration)
 					   0;
 }
 
-static bool copy_stack(struct kept_stack *to, const struct kept_stack *from)
-{
-	to->end = from->end;
-	vec_each (frame, &from->frames)
-		if (!vec_push(&to->frames, *frame))
-			return false;
-	return true;
-}
-
 static struct wait_kind *find_kind(struct missed_waits *missed, uint64_t key)
 {
-	struct wait_kind *kind = map_get_pointer(&missed->kinds, key, 0);
-
-	if (kind)
-		return kind;
-	kind = calloc(1, sizeof(*kind));
-	if (!kind || !map_put_pointer(&missed->kinds, key, 0, kind)) {
-		free(kind);
-		return NULL;
-	}
-	kind->known.end = STACK_NOT_TAKEN;
-	return kind;
+	return map_find_or_make(&missed->kinds, key, 0, sizeof(struct wait_kind));
 }
 
 bool missed_waits_add(struct missed_waits *missed, uint64_t key, const struct kept_stack *known,
-		      struct wait_lengths lengths)
+		      struct wait_time time, uint64_t grain)
 {
 	struct wait_kind *kind = find_kind(missed, key);
+	struct wait_time *last = kind && kind->owed.len ? vec_last(&kind->owed) : NULL;
 
 	if (!kind)
 		return false;
-	kind->owed.blocked += lengths.blocked;
-	kind->owed.queued += lengths.queued;
-	return !known || kind->known.frames.len || copy_stack(&kind->known, known);
+	if (!kind->known.stack.frames.len &&
+	    !kept_stack_set(&kind->known.stack,
+			    known ? kept_stack_record(known) :
+				    (struct stack_record){ .end = STACK_NOT_TAKEN }))
+		return false;
+	if (!last || time.end - kind->joined_from > grain) {
+		kind->joined_from = time.end;
+		return vec_push(&kind->owed, time);
+	}
+	last->end = time.end;
+	last->blocked += time.blocked;
+	last->queued += time.queued;
+	return true;
 }
 
 static void drop_claims(struct wait_kind *kind)
 {
 	vec_each (claim, &kind->claims)
-		vec_free(&claim->stack.frames);
+		kept_wait_free(&claim->wait);
 	vec_free(&kind->claims);
 	kind->are_claims_met = false;
 }
 
-bool missed_waits_claim(struct missed_waits *missed, uint64_t key, const struct kept_stack *seen,
+bool missed_waits_claim(struct missed_waits *missed, uint64_t key, const struct kept_wait *seen,
 			uint64_t amount)
 {
 	struct wait_kind *kind = find_kind(missed, key);
-	uint64_t hash = hash_stack(0, seen);
+	struct kept_wait *copy;
 
 	if (!kind)
 		return false;
 	kind->is_stale = false;
 	if (kind->are_claims_met)
 		drop_claims(kind);
-	vec_each (claim, &kind->claims) {
-		if (claim->hash == hash) {
-			claim->amount += amount;
-			return true;
-		}
-	}
-	return vec_push(&kind->claims, (struct wait_claim){ .hash = hash, .amount = amount }) &&
-	       copy_stack(&vec_last(&kind->claims)->stack, seen);
+	if (!vec_push(&kind->claims, (struct wait_claim){ .amount = amount }))
+		return false;
+	copy = &vec_last(&kind->claims)->wait;
+	copy->cause.lock = seen->cause.lock;
+	/* No child ends twice. */
+	if (seen->cause.waker.who.kind == WAKER_CHILD)
+		copy->cause.waker.who.kind = WAKER_CHILD;
+	else if (!kept_waker_copy(&copy->cause.waker, &seen->cause.waker))
+		return false;
+	return kept_stack_set(&copy->stack, kept_stack_record(&seen->stack));
 }
 
-static uint64_t take_part(uint64_t *owed, uint64_t amount, uint64_t of)
+static uint64_t length_of(struct wait_time time)
 {
-	uint64_t part = amount == of ? *owed : (uint64_t)((double)*owed * amount / of);
+	return time.blocked + time.queued;
+}
 
-	*owed -= part;
+/* Takes up to that much off its start. */
+static struct wait_time take_part(struct wait_time *whole, uint64_t length)
+{
+	struct wait_time part = { .blocked = MIN(whole->blocked, length) };
+
+	part.queued = MIN(whole->queued, length - part.blocked);
+	whole->blocked -= part.blocked;
+	whole->queued -= part.queued;
+	part.end = whole->end - MIN(whole->end, length_of(*whole));
 	return part;
 }
 
 static bool share_kind(struct wait_kind *kind, struct wait_writer *writer, struct error *err)
 {
-	struct wait_lengths owed = kind->owed;
-	uint64_t left = 0;
+	const struct wait_claim all = { .amount = 1, .wait = kind->known };
+	const struct wait_claim *claim = kind->claims.len ? kind->claims.at : &all;
+	struct wait_time *next = kind->owed.at;
+	uint64_t claimed = !kind->claims.len, left = 0;
 
-	kind->owed = (struct wait_lengths){};
-	if (!kind->claims.len)
-		return writer->write(writer, &kind->known, owed, err);
-	kind->are_claims_met = true;
-	vec_each (claim, &kind->claims)
-		left += claim->amount;
-	vec_each (claim, &kind->claims) {
-		struct wait_lengths part = { .blocked =
-						     take_part(&owed.blocked, claim->amount, left),
-					     .queued =
-						     take_part(&owed.queued, claim->amount, left) };
+	vec_each (each, &kind->claims)
+		claimed += each->amount;
+	vec_each (each, &kind->owed)
+		left += length_of(*each);
+	for (; left; claimed -= claim++->amount) {
+		uint64_t due = claim->amount == claimed ?
+				       left :
+				       (uint64_t)((double)left * claim->amount / claimed);
 
-		left -= claim->amount;
-		if (!writer->write(writer, &claim->stack, part, err))
-			return false;
+		for (left -= due; due; next += !length_of(*next)) {
+			struct wait_time part = take_part(next, due);
+
+			due -= length_of(part);
+			if (!writer->write(writer, &claim->wait, part, err))
+				return false;
+		}
 	}
+	kind->are_claims_met = kind->claims.len;
+	vec_free(&kind->owed);
 	return true;
 }
 
 static void free_kind(struct wait_kind *kind)
 {
 	drop_claims(kind);
-	vec_free(&kind->known.frames);
+	kept_wait_free(&kind->known);
+	vec_free(&kind->owed);
 	free(kind);
 }
 
@@ -155,9 +165,11 @@ bool missed_waits_share(struct missed_waits *missed, enum share_extent extent,
 	map_each (entry, &missed->kinds) {
 		struct wait_kind *kind = entry->value.pointer;
 
-		if ((kind->owed.blocked || kind->owed.queued) && is_due(kind, extent) &&
+		if (kind->owed.len && (entry->a == KIND_UNSEEN || is_due(kind, extent)) &&
 		    !share_kind(kind, writer, err))
 			return false;
+		/* Claims that nothing comes for must not pile up. */
+		kind->are_claims_met |= extent == SHARE_OVERDUE && kind->claims.len;
 		if (extent == SHARE_OVERDUE && kind->is_stale && !vec_push(&stale, entry->a))
 			return fail_memory(err);
 		kind->is_stale |= extent == SHARE_OVERDUE;

@@ -1,6 +1,7 @@
 /*
- * A thread's waits that ended before a look found their stacks. Their time is shared among the
- * waits that were seen and could as well have been missed, which stand for them as samples do.
+ * A thread's waits that ended with no stack taken. Their time is shared among the waits that were
+ * seen and could as well have been missed, which stand for them as samples do. It is written when
+ * it was spent, and goes to the waits that were seen at about that time.
  *
  * Waits are of one kind if they have the same state and, where the kernel gave one, the same native
  * stack. That does not part preemptions, as hardly two have the same. Time is never moved to
@@ -15,23 +16,26 @@ struct missed_waits {
 	struct map kinds;
 };
 
-struct wait_lengths {
-	uint64_t blocked, queued;
+struct wait_time {
+	uint64_t end, blocked, queued;
 };
+
+/* For waits that no look can find, and that so wait for no claim. */
+#define KIND_UNSEEN STATE_NONE
 
 /* `known` is what was known of the stack without a look, or NULL. */
 uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known);
 /* The claim of a wait that was seen, by looks that come once in `period` and take `duration`. */
 uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration);
-/* These two are false when out of memory. */
+/* These two are false when out of memory. Waits that end within `grain` are joined. */
 bool missed_waits_add(struct missed_waits *missed, uint64_t kind, const struct kept_stack *known,
-		      struct wait_lengths lengths);
-bool missed_waits_claim(struct missed_waits *missed, uint64_t kind, const struct kept_stack *seen,
+		      struct wait_time time, uint64_t grain);
+bool missed_waits_claim(struct missed_waits *missed, uint64_t kind, const struct kept_wait *seen,
 			uint64_t claim);
 
 struct wait_writer {
-	bool (*write)(struct wait_writer *writer, const struct kept_stack *stack,
-		      struct wait_lengths lengths, struct error *err);
+	bool (*write)(struct wait_writer *writer, const struct kept_wait *wait,
+		      struct wait_time time, struct error *err);
 };
 
 enum share_extent {

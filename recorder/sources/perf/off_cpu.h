@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "recorder/sources/perf/wait_stack.h"
+#include "recorder/sources/perf/waiter.h"
 
 struct off_cpu {
-	struct wait_stacks stacks;
+	struct waiters all;
 	struct map threads;
 	uint64_t sliced_at, shared_at, looked_at;
 	uint64_t sweep_began_at; /* in a sweep, each Python thread has one turn to be looked at */
@@ -15,12 +15,18 @@ struct off_cpu {
 	bool has_gap;
 };
 
+/* False when out of memory. */
+bool off_cpu_init(struct off_cpu *off_cpu, struct pipeline *pipeline,
+		  const struct sampling *sampling);
+void off_cpu_free(struct off_cpu *off_cpu);
+
 /* The stack with which a thread is about to leave its CPU. */
 bool off_cpu_stack(struct off_cpu *off_cpu, const struct capture *capture, struct error *err);
 /* The capture gives only the thread, the CPU and the time. */
 bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_preempted,
 		   struct error *err);
 
+bool off_cpu_wake(struct off_cpu *off_cpu, const struct wake_up *wake, struct error *err);
 bool off_cpu_enter(struct off_cpu *off_cpu, uint32_t tid, uint64_t time, struct error *err);
 bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct error *err);
 

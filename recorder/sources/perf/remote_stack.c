@@ -47,7 +47,7 @@ static bool parse_pointers(char *line, uint64_t *sp, uint64_t *pc)
 	return *sp && *pc;
 }
 
-enum remote_stack_result remote_stack_locate(struct capture *capture, uint64_t *argument)
+enum remote_stack_result remote_stack_locate(struct capture *capture, struct blocked_call *call)
 {
 	AUTO_CLOSE int fd =
 		open(path_printf("/proc/%u/task/%u/syscall", capture->pid, capture->tid).text,
@@ -61,10 +61,13 @@ enum remote_stack_result remote_stack_locate(struct capture *capture, uint64_t *
 							   REMOTE_STACK_MISSED;
 	if (!parse_pointers(line, &sp, &capture->ip))
 		return REMOTE_STACK_MISSED;
-	*argument = strtol(line, &arguments, 10) < 0 ? 0 : strtoull(arguments, NULL, 16);
-	*user = (struct unwind_state){
-		.arch = arch_of_host((sp | capture->ip) > UINT32_MAX ? 8 : 4), .stack_address = sp
-	};
+	*call = (struct blocked_call){ .task = { .pid = capture->pid, .tid = capture->tid },
+				       .number = strtol(line, &arguments, 10),
+				       .is_32_bit = (sp | capture->ip) <= UINT32_MAX };
+	for (size_t i = 0; call->number >= 0 && i < CALL_ARGUMENTS; i++)
+		call->arguments[i] = strtoull(arguments, &arguments, 16);
+	*user = (struct unwind_state){ .arch = arch_of_host(call->is_32_bit ? 4 : 8),
+				       .stack_address = sp };
 	if (!user->arch)
 		return REMOTE_STACK_MISSED;
 	unwind_state_set(user, user->arch->sp, sp);
@@ -105,7 +108,7 @@ static void fill_around(uint32_t tid, uint64_t sp)
 static void fill_ahead(const struct capture *capture, struct map *known)
 {
 	AUTO_VEC struct indices tids = {};
-	uint64_t ignored;
+	struct blocked_call ignored;
 
 	if (map_get(known, capture->tid, ALL_AROUND))
 		return;

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/map.h"
 #include "recorder/core/capture.h"
+#include "recorder/sources/waits/blocked_call.h"
 
 enum remote_stack_result {
 	REMOTE_STACK_COPIED,
@@ -13,9 +14,9 @@ enum remote_stack_result {
 
 /*
  * For a thread that is blocked, which the capture names. It gets the stack pointer and the address,
- * which are all the registers that /proc has. `argument` is the first of its system call, or 0.
+ * which are all the registers that /proc has.
  */
-enum remote_stack_result remote_stack_locate(struct capture *capture, uint64_t *argument);
+enum remote_stack_result remote_stack_locate(struct capture *capture, struct blocked_call *call);
 /* Gives such a capture a stack, which lies in `copy`. */
 enum remote_stack_result remote_stack_copy(struct capture *capture, struct buffer *copy);
 /*

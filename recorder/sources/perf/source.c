@@ -10,7 +10,7 @@
 #include "recorder/sources/perf/probe_hits.h"
 #include "recorder/sources/perf/remote_stack.h"
 
-/* How often blocked threads are looked at, when the kernel does not give their stacks. */
+/* How often blocked threads are looked at. */
 #define POLL_BLOCKED_MS 2
 /* Counting losses reads every counter, which must not add to the trouble. */
 #define COUNT_LOSSES_NS (100 * NS_PER_MS)
@@ -34,7 +34,8 @@ struct perf_source {
 	struct resting_clocks resting;
 	struct change_reader changes;
 	struct off_cpu off_cpu;
-	struct perf_format format; /* its attr is that of the sample in hand */
+	struct wake_probe *wake_probe; /* or NULL */
+	struct perf_format format;     /* its attr is that of the sample in hand */
 	struct deep_stacks deep;
 
 	bool is_described;
@@ -97,6 +98,30 @@ static bool perf_start(struct event_source *source, struct error *err)
 	return true;
 }
 
+/* Where the kernel allows no BPF but gives stacks, it does so at every switch. */
+static bool open_counters(struct perf_source *perf, pid_t pid, struct error *err)
+{
+	const struct sampling *sampling = sampling_of(perf);
+	bool wants_probe = sampling->off_cpu && sampling->call_graph != CALL_GRAPH_NONE;
+	struct error why;
+
+	if (wants_probe)
+		perf->wake_probe =
+			wake_probe_new(target_is_command(&sampling->target) ? pid : 0, &why);
+	perf->counters.switch_filter = perf->wake_probe ? wake_probe_filter(perf->wake_probe) : -1;
+	if (!counters_open(&perf->counters, pid, err))
+		return false;
+	if (!wants_probe || perf->counters.events.is_kernel_denied)
+		return true;
+	perf->off_cpu.all.are_thinned = perf->wake_probe;
+	if (perf->wake_probe)
+		return waker_finder_prepare(perf->pipeline, err);
+	return perf->is_described ||
+	       pipeline_caveat(perf->pipeline, OFF_CPU_EVENT,
+			       path_printf("wake-ups were not recorded, as %s", why.text).text,
+			       err);
+}
+
 static bool perf_attach(struct event_source *source, pid_t pid, struct error *err)
 {
 	struct perf_source *perf = perf_of(source);
@@ -104,7 +129,7 @@ static bool perf_attach(struct event_source *source, pid_t pid, struct error *er
 
 	if (!perf->is_described && !perf_check_sampling(events->sampling, err))
 		return false;
-	if (!counters_open(&perf->counters, pid, err))
+	if (!open_counters(perf, pid, err))
 		return false;
 	perf->changes.halves.len = 0;
 
@@ -124,9 +149,7 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 	struct perf_source *perf = perf_of(source);
 
 	wait->timeout_ms = MIN(wait->timeout_ms, deep_patience_ms(&perf->deep));
-	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE &&
-	    (perf->counters.events.is_kernel_denied ||
-	     wait_stacks_have_python(&perf->off_cpu.stacks)))
+	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE)
 		wait->timeout_ms = MIN(wait->timeout_ms, POLL_BLOCKED_MS);
 	vec_each (cpu, &perf->counters.cpus)
 		if (!source_wait_add(wait, cpu->changes_fd) ||
@@ -198,6 +221,19 @@ static bool take_sample(struct perf_source *perf, const struct perf_event *event
 		return false;
 	if (perf->pipeline->unwinder.overruns != overruns && sample.capture.user.arch)
 		remote_stack_fill_holes(&sample.capture, &perf->deep.holes);
+	return true;
+}
+
+static bool take_wake_ups(struct perf_source *perf, uint64_t until, struct error *err)
+{
+	struct wake_up wake;
+
+	while (perf->off_cpu.all.are_thinned && wake_probe_take(perf->wake_probe, until, &wake)) {
+		if (wake.waker.pid == perf->own_pid)
+			wake.waker.tid = 0;
+		if (!off_cpu_wake(&perf->off_cpu, &wake, err))
+			return false;
+	}
 	return true;
 }
 
@@ -325,7 +361,8 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 	for (size_t at = len / 2; at--;)
 		sift_down(heap, len, at);
 	while (len) {
-		if (!deep_reach(&perf->deep, heap->time, err) || !take_record(perf, heap->cpu, err))
+		if (!take_wake_ups(perf, heap->time, err) ||
+		    !deep_reach(&perf->deep, heap->time, err) || !take_record(perf, heap->cpu, err))
 			return false;
 		ring_consume(&heap->cpu->samples);
 		if (perf->changes.off_cpu && !check_lost_switches(perf, heap, err))
@@ -336,7 +373,7 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 			*heap = heap[--len];
 		sift_down(heap, len, 0);
 	}
-	return true;
+	return take_wake_ups(perf, until, err);
 }
 
 static bool perf_drain(struct event_source *source, uint64_t until, struct error *err)
@@ -402,6 +439,9 @@ static void perf_detach(struct event_source *source)
 	deep_clear(&perf_of(source)->deep);
 	resting_clear(&perf_of(source)->resting);
 	counters_close(&perf_of(source)->counters);
+	wake_probe_free(perf_of(source)->wake_probe);
+	perf_of(source)->wake_probe = NULL;
+	perf_of(source)->off_cpu.all.are_thinned = false;
 }
 
 static void perf_free(struct event_source *source)
@@ -410,6 +450,7 @@ static void perf_free(struct event_source *source)
 
 	perf_detach(source);
 	vec_free(&perf->changes.halves);
+	off_cpu_free(&perf->off_cpu);
 	deep_free(&perf->deep);
 	probe_hits_free(&perf->hits);
 	vec_free(&perf->upcoming);
@@ -450,7 +491,8 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 	const struct sampling *sampling = setup->sampling;
 	struct pipeline *pipeline = setup->pipeline;
 
-	if (!perf) {
+	if (!perf || !off_cpu_init(&perf->off_cpu, pipeline, sampling)) {
+		free(perf);
 		error_set_memory(err);
 		return NULL;
 	}
@@ -465,8 +507,6 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 		(struct perf_counters){ .events = { .sampling = sampling, .probes = setup->probes },
 					.cgroup_fd = -1 };
 	perf->deep = (struct deep_stacks){ .setup = setup, .events = &perf->counters.events };
-	perf->off_cpu =
-		(struct off_cpu){ .stacks = { .pipeline = pipeline, .sampling = sampling } };
 	perf->changes =
 		(struct change_reader){ .counters = &perf->counters,
 					.resting = &perf->resting,

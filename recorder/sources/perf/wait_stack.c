@@ -6,6 +6,8 @@
 #include "recorder/sources/perf/remote_stack.h"
 
 #define MOST_LOOKS 32
+/* Of a look that has no stack. */
+#define NO_PROGRAM UINT64_MAX
 
 struct watched_python {
 	struct remote_python *remote;
@@ -116,7 +118,7 @@ static bool unwind_native(struct wait_stacks *all, struct wait_stack *stack, str
 
 	if (!stack->was_outside_python)
 		capture.runtime_frames = cursor_over(&missing, sizeof(missing));
-	return pipeline_unwind(all->pipeline, &capture, &stack->kept, err);
+	return pipeline_unwind(all->pipeline, &capture, &stack->kept.stack, err);
 }
 
 bool wait_stack_take(struct wait_stacks *all, struct wait_stack *stack,
@@ -129,10 +131,11 @@ bool wait_stack_take(struct wait_stacks *all, struct wait_stack *stack,
 	if (!pipeline_reach(all->pipeline, capture->time, &recorded, err))
 		return false;
 	if (!find_python_process(all, capture->pid))
-		return pipeline_unwind(all->pipeline, capture, &stack->kept, err);
+		return pipeline_unwind(all->pipeline, capture, &stack->kept.stack, err);
 	if (!unwind_native(all, stack, *capture, err))
 		return false;
-	if (is_outside_python(&all->pipeline->objects, &stack->kept) != stack->was_outside_python) {
+	if (is_outside_python(&all->pipeline->objects, &stack->kept.stack) !=
+	    stack->was_outside_python) {
 		stack->was_outside_python ^= true;
 		if (!unwind_native(all, stack, *capture, err))
 			return false;
@@ -161,17 +164,32 @@ static uint64_t program_of(const struct process *python)
 
 static void drop_looks(struct wait_stack *stack, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		free(stack->looks.at[i].capture);
+		vec_free(&stack->looks.at[i].cause.waker.stack.frames);
+	}
 	vec_drop_front(&stack->looks, count);
 }
 
-static bool keep_look(struct wait_stack *stack, const struct capture *capture,
-		      struct wait_look look)
+/* What the holder of the lock is doing, if that has been seen since the wait began. */
+static bool find_holder(struct wait_stacks *all, struct kept_cause *cause, uint64_t since)
+{
+	uint32_t tid = cause->waker.who.tid;
+	const struct kept_stack *blocked = all->find_blocked(all, tid);
+	struct stack_record stack = blocked ? kept_stack_record(blocked) :
+					      cause_book_stack(&all->pipeline->causes, tid, since);
+
+	return kept_stack_set(&cause->waker.stack, stack);
+}
+
+static bool keep_look(struct wait_stacks *all, struct wait_stack *stack,
+		      const struct capture *capture, struct wait_look look, uint64_t blocked_at)
 {
 	drop_looks(stack, stack->looks.len == MOST_LOOKS);
 	return vec_reserve(&stack->looks, stack->looks.len + 1) &&
-	       (look.capture = capture_copy(capture)) && vec_push(&stack->looks, look);
+	       (look.capture = capture_copy(capture)) && vec_push(&stack->looks, look) &&
+	       (look.cause.waker.who.kind != WAKER_HOLDER ||
+		find_holder(all, &vec_last(&stack->looks)->cause, blocked_at));
 }
 
 bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
@@ -181,32 +199,40 @@ bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct w
 	struct capture look = { .time = monotonic_ns(),
 				.pid = turn.task.pid,
 				.tid = turn.task.tid };
-	uint64_t argument = 0;
-	enum remote_stack_result result = remote_stack_locate(&look, &argument);
+	struct blocked_call call = {};
+	struct wait_cause cause = {};
+	enum remote_stack_result result = remote_stack_locate(&look, &call);
 	/* /proc does not tell a thread that runs from one that is ready. */
 	bool may_be_ready = python && result == REMOTE_STACK_MISSED &&
 			    (turn.state == STATE_READY || turn.is_late);
 
-	if (result == REMOTE_STACK_COPIED &&
+	if (result == REMOTE_STACK_COPIED) {
+		stack->cause_sought_at = look.time;
+		call_reader_explain(all->calls, &call, &cause);
+	}
+	if (result == REMOTE_STACK_COPIED && !turn.is_for_cause &&
 	    (!all->come_with_switches || (turn.state == STATE_BLOCKED && !stack->is_known)))
 		result = remote_stack_copy(&look, &all->native_copy);
 	stack->is_hopeless = (!python && !turn.is_late) || result == REMOTE_STACK_DENIED;
 	if (result != REMOTE_STACK_COPIED && !may_be_ready)
 		return result != REMOTE_STACK_DENIED || tell_denial(all, err);
-	if (python) {
+	if (python && !turn.is_for_cause) {
 		struct remote_python *remote = find_remote(all, python);
 		bool has_registers = may_be_ready && !turn.is_late && stack->at_switch;
 
 		if (!remote)
 			return fail_memory(err);
-		remote_python_copy(remote, has_registers ? stack->at_switch : &look, 0, argument,
-				   &all->python_copy);
+		remote_python_copy(remote, has_registers ? stack->at_switch : &look, 0,
+				   call.arguments[0], &all->python_copy);
 		look.runtime_frames = cursor_over(all->python_copy.at, all->python_copy.len);
 	}
-	return keep_look(stack, &look,
-			 (struct wait_look){ .timing = { .period = turn.period,
-							 .duration = monotonic_ns() - look.time },
-					     .program = program_of(python) }) ||
+	return keep_look(all, stack, &look,
+			 (struct wait_look){
+				 .timing = { .period = turn.period,
+					     .duration = monotonic_ns() - look.time },
+				 .program = turn.is_for_cause ? NO_PROGRAM : program_of(python),
+				 .cause = { .lock = cause.lock, .waker.who = cause.waker } },
+			 turn.blocked_at) ||
 	       fail_memory(err);
 }
 
@@ -221,9 +247,9 @@ static bool unwind_python_alone(struct wait_stacks *all, struct wait_stack *stac
 				   .user_chain_is_lost = true,
 				   .runtime_frames = look->runtime_frames };
 
-	if (!pipeline_unwind(all->pipeline, &capture, &stack->kept, err))
+	if (!pipeline_unwind(all->pipeline, &capture, &stack->kept.stack, err))
 		return false;
-	vec_retain(frame, &stack->kept.frames, frame->object != NO_OBJECT);
+	vec_retain(frame, &stack->kept.stack.frames, frame->object != NO_OBJECT);
 	return true;
 }
 
@@ -236,14 +262,41 @@ static bool complete(struct wait_stacks *all, struct wait_stack *stack, const st
 	stack->at_switch = NULL;
 	if (at_switch) {
 		at_switch->runtime_frames = look->runtime_frames;
-		return pipeline_unwind(all->pipeline, at_switch, &stack->kept, err);
+		return pipeline_unwind(all->pipeline, at_switch, &stack->kept.stack, err);
 	}
-	return look->has_stack ? pipeline_unwind(all->pipeline, look, &stack->kept, err) :
+	return look->has_stack ? pipeline_unwind(all->pipeline, look, &stack->kept.stack, err) :
 				 unwind_python_alone(all, stack, look, err);
 }
 
+/* A holder's stack is kept until the lock changes hands. */
+static bool take_cause(struct wait_stacks *all, struct wait_stack *stack,
+		       const struct wait_look *look)
+{
+	struct kept_cause *cause = &stack->kept.cause;
+	const struct kept_waker *seen = &look->cause.waker;
+	bool is_new = !stack->cause_seen_at;
+
+	stack->cause_seen_at = look->capture->time;
+	if (is_new || look->cause.lock.kind == LOCK_MUTEX)
+		cause->lock = look->cause.lock;
+	if (!is_new && (!seen->who.kind || cause->waker.stack.frames.len))
+		return true;
+	return kept_waker_copy(&cause->waker, seen) &&
+	       (!seen->stack.frames.len ||
+		cause_book_note_hold(&all->pipeline->causes, seen->who.tid, cause->lock.address,
+				     kept_stack_record(&seen->stack)));
+}
+
+static bool has_other_holder(const struct wait_stack *stack, const struct wait_look *look)
+{
+	uint32_t before = stack->kept.cause.waker.who.tid, now = look->cause.waker.who.tid;
+
+	return stack->cause_seen_at && before && now && before != now;
+}
+
 bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum thread_state state,
-			struct range time, struct look_timing *timing, struct error *err)
+			struct range time, struct look_timing *timing, uint64_t *changed_at,
+			struct error *err)
 {
 	for (; stack->looks.len; drop_looks(stack, 1)) {
 		const struct wait_look *look = stack->looks.at;
@@ -252,6 +305,15 @@ bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum 
 		if (capture->time + look->timing.duration > time.end)
 			break;
 		stack->is_hopeless = false;
+		if (capture->time >= time.start && state == STATE_BLOCKED && capture->user.arch) {
+			if (has_other_holder(stack, look)) {
+				*changed_at = stack->cause_seen_at +
+					      (capture->time - stack->cause_seen_at) / 2;
+				break;
+			}
+			if (!take_cause(all, stack, look))
+				return fail_memory(err);
+		}
 		/* Of a thread that was woken, /proc no longer says whether it waited for the GIL.
 		 */
 		if (capture->time < time.start || wait_stack_is_complete(stack) ||
@@ -270,7 +332,7 @@ void wait_stack_leave_kernel(const struct wait_stacks *all, struct wait_stack *s
 {
 	struct object *const *objects = all->pipeline->objects.all.at;
 
-	vec_retain(frame, &stack->kept.frames,
+	vec_retain(frame, &stack->kept.stack.frames,
 		   frame->object == NO_OBJECT ||
 			   objects[frame->object - 1]->record.kind != OBJECT_KERNEL);
 	if (stack->at_switch)
@@ -282,6 +344,10 @@ void wait_stack_reset(struct wait_stack *stack)
 	free(stack->at_switch);
 	stack->at_switch = NULL;
 	stack->is_known = stack->is_hopeless = false;
+	stack->cause_sought_at = stack->cause_seen_at = 0;
+	stack->kept.cause.lock.kind = LOCK_UNTOLD;
+	stack->kept.cause.waker.who = (struct wait_waker){};
+	stack->kept.cause.waker.stack.frames.len = 0;
 }
 
 void wait_stack_free(struct wait_stack *stack)
@@ -289,5 +355,5 @@ void wait_stack_free(struct wait_stack *stack)
 	wait_stack_reset(stack);
 	drop_looks(stack, stack->looks.len);
 	vec_free(&stack->looks);
-	vec_free(&stack->kept.frames);
+	kept_wait_free(&stack->kept);
 }

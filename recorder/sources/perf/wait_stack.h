@@ -1,17 +1,22 @@
 /*
- * The stack of a thread that is off its CPU. Root gets the native one at each switch. The rest must
- * be read from outside: for other users the native stack, and for all the Python frames. Such a
- * look counts only once the records of switches have shown that the thread did not run meanwhile.
+ * The stack of a thread that is off its CPU, and what it waits for. Root gets the native stack at
+ * the switch. The rest must be read from outside: for other users the native stack, and for all the
+ * Python frames and the system call. Such a look counts only once the records of switches have
+ * shown that the thread did not run meanwhile.
  */
 #pragma once
 
 #include "recorder/sources/source.h"
+#include "recorder/sources/waits/blocked_call.h"
 
 /* What the threads share. */
 struct wait_stacks {
 	struct pipeline *pipeline;
 	const struct sampling *sampling;
 	struct map pythons; /* by pid */
+	struct call_reader *calls;
+	/* The stack of a thread that is known to be blocked now, or NULL. */
+	const struct kept_stack *(*find_blocked)(const struct wait_stacks *all, uint32_t tid);
 	struct buffer native_copy, python_copy;
 	bool come_with_switches, was_denied;
 };
@@ -24,11 +29,13 @@ struct wait_look {
 	struct capture *capture; /* its time is when the look began */
 	struct look_timing timing;
 	uint64_t program; /* the Python that it expected to find */
+	struct kept_cause cause;
 };
 
 /* A zeroed one is empty. */
 struct wait_stack {
-	struct kept_stack kept;
+	struct kept_wait kept;
+	uint64_t cause_sought_at, cause_seen_at; /* by a look, and by one that counted; or 0 */
 	bool is_known;
 	struct capture *at_switch;   /* while `kept` lacks its Python frames */
 	VEC(struct wait_look) looks; /* for which the records have not come yet */
@@ -59,16 +66,20 @@ struct wait_turn {
 	enum thread_state state; /* the last that is known */
 	bool is_late;	 /* that is from long ago, as another source holds the records back */
 	uint64_t period; /* since its last turn */
+	uint64_t blocked_at;
+	bool is_for_cause; /* alone */
 };
 
 bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
 		     struct error *err);
 /*
  * The thread was in that state for all of that time. A look from within it completes the stack, and
- * gives its timing.
+ * gives its timing. One that finds another holder of the lock stops it: `changed_at` is then set,
+ * and the look is taken once `cause_seen_at` is 0.
  */
 bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum thread_state state,
-			struct range time, struct look_timing *timing, struct error *err);
+			struct range time, struct look_timing *timing, uint64_t *changed_at,
+			struct error *err);
 /* Drops the kernel's frames. */
 void wait_stack_leave_kernel(const struct wait_stacks *all, struct wait_stack *stack);
 /* The wait is over. */

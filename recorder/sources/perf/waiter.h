@@ -1,0 +1,59 @@
+/* One thread's time off the CPUs: what is known of its present wait, and how that is written. */
+#pragma once
+
+#include "recorder/sources/perf/missed_waits.h"
+#include "recorder/sources/perf/run_queue.h"
+#include "recorder/sources/perf/wait_stack.h"
+#include "recorder/sources/perf/wakers.h"
+
+/* What the threads share. */
+struct waiters {
+	struct wait_stacks stacks;
+	struct waker_finder wakers;
+	bool are_thinned; /* the kernel takes stacks at chosen switches, and tells of wake-ups */
+	uint64_t spacing; /* of that choice, as it was last seen */
+	uint64_t grain;	  /* of missed waits */
+	uint64_t sliced_waits;
+};
+
+struct waiter {
+	struct task task;
+	uint32_t cpu;
+	enum thread_state state;
+	uint64_t since;	  /* on the pipeline's clock of recorded time */
+	uint64_t seen_at; /* its last switch */
+	uint64_t exited_at;
+	uint64_t turn_at; /* when it could last be looked at */
+	struct wait_stack stack;
+	struct missed_waits missed;
+	struct queue_time queue;
+
+	struct present_wait {
+		uint64_t kind; /* before it was seen */
+		struct look_timing seen_by;
+		bool was_passed_over; /* by the kernel's choice */
+		uint64_t woken_at;
+		double chance;	 /* that it was to be seen, where the kernel has said so */
+		uint64_t number; /* that its slices share, if it has any that lack a waker */
+	} wait;
+};
+
+void waiter_free(struct waiter *waiter);
+
+/* It has not run from its last switch up to that time, so looks until then count. */
+bool waiter_confirm(struct waiters *all, struct waiter *waiter, uint64_t time, struct error *err);
+/* It has been woken, and may not have a CPU for a while. */
+bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct wake_up *wake,
+		 struct error *err);
+
+enum wait_part {
+	WAIT_GOES_ON,
+	WAIT_IS_CUT, /* no more will be known of it */
+	WAIT_ENDS,
+};
+
+/* Accounts for its time up to then, and leaves it in the state that it has. */
+bool waiter_account(struct waiters *all, struct waiter *waiter, uint64_t time, enum wait_part part,
+		    struct error *err);
+bool waiter_share_missed(struct waiters *all, struct waiter *waiter, enum share_extent extent,
+			 struct error *err);

@@ -103,16 +103,19 @@ bool pipeline_change(struct pipeline *pipeline, const struct change *change, str
 		[CHANGE_FORK] = RECORD_FORK,
 		[CHANGE_COMM] = RECORD_COMM,
 		[CHANGE_EXEC] = RECORD_COMM,
+		[CHANGE_COMMAND] = RECORD_COMM,
 		[CHANGE_EXIT] = RECORD_EXIT,
 	};
-	struct record record = { .type = types[change->kind],
+	struct record record = { .type = change->awaits_command ? 0 : types[change->kind],
 				 .time = change->time,
 				 .task = { .pid = change->pid,
 					   .tid = change->tid,
 					   .parent_pid = change->parent_pid,
 					   .parent_tid = change->parent_tid,
 					   .comm = change->comm,
-					   .exec = change->kind == CHANGE_EXEC } };
+					   .exec = change->kind == CHANGE_EXEC ||
+						   change->kind == CHANGE_COMMAND,
+					   .command = change->command } };
 	struct change queued = *change;
 
 	if (change->kind == CHANGE_EXIT)

@@ -106,7 +106,7 @@ static bool take_task(struct change_reader *reader, const struct perf_record *re
 	if (!is_wide && !resting_follow(reader->resting, &change))
 		return fail_memory(err);
 	return (!reader->off_cpu || off_cpu_follow(reader->off_cpu, &change, err)) &&
-	       pipeline_change(reader->pipeline, &change, err);
+	       execs_follow(&reader->execs, &change, err);
 }
 
 static bool take_change(struct change_reader *reader, struct perf_record record, struct error *err)
@@ -164,10 +164,11 @@ static bool drain_ring(struct change_reader *reader, struct perf_ring *ring, uin
 	if (full_at == UINT64_MAX)
 		return true;
 	unknown.until = monotonic_ns();
+	execs_doubt(&reader->execs, unknown.until);
 	return pipeline_change(reader->pipeline, &unknown, err);
 }
 
-bool changes_drain(struct change_reader *reader, struct error *err)
+static bool drain_rings(struct change_reader *reader, struct error *err)
 {
 	uint64_t now = monotonic_ns();
 
@@ -177,4 +178,11 @@ bool changes_drain(struct change_reader *reader, struct error *err)
 		if (!drain_ring(reader, &cpu->changes, now, err))
 			return false;
 	return true;
+}
+
+bool changes_drain(struct change_reader *reader, struct error *err)
+{
+	return drain_rings(reader, err) &&
+	       (!execs_read(&reader->execs) || drain_rings(reader, err)) &&
+	       execs_settle(&reader->execs, err);
 }

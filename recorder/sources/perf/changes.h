@@ -3,6 +3,7 @@
 
 #include "probe/plan/hit.h"
 #include "recorder/sources/perf/counters.h"
+#include "recorder/sources/perf/execs.h"
 #include "recorder/sources/perf/off_cpu.h"
 #include "recorder/sources/perf/resting.h"
 
@@ -18,6 +19,7 @@ struct change_reader {
 	struct perf_counters *counters;
 	struct resting_clocks *resting;
 	struct pipeline *pipeline;
+	struct exec_watch execs;
 	struct off_cpu *off_cpu;	 /* NULL unless time off the CPU is recorded */
 	VEC(struct half_mapping) halves; /* by CPU */
 	uint64_t announced_lost;	 /* for the caller to take */

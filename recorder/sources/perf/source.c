@@ -149,6 +149,8 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 	struct perf_source *perf = perf_of(source);
 
 	wait->timeout_ms = MIN(wait->timeout_ms, deep_patience_ms(&perf->deep));
+	if (perf->changes.execs.open.len)
+		wait->timeout_ms = MIN(wait->timeout_ms, 1);
 	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE)
 		wait->timeout_ms = MIN(wait->timeout_ms, POLL_BLOCKED_MS);
 	vec_each (cpu, &perf->counters.cpus)
@@ -382,8 +384,11 @@ static bool perf_drain(struct event_source *source, uint64_t until, struct error
 
 	if (!target_is_command(&sampling_of(perf)->target))
 		source->is_deserted = counters_are_deserted(&perf->counters);
-	if (!changes_drain(&perf->changes, err) || !merge_rings(perf, until, err) ||
-	    !deep_tend(&perf->deep, until, err))
+	if (!changes_drain(&perf->changes, err))
+		return false;
+	source->lag_ns = execs_lag(&perf->changes.execs, until);
+	until -= source->lag_ns;
+	if (!merge_rings(perf, until, err) || !deep_tend(&perf->deep, until, err))
 		return false;
 	resting_tend(&perf->resting, &perf->counters, perf->pipeline, until);
 	if ((perf->announced_lost || perf->changes.announced_lost) &&
@@ -422,6 +427,9 @@ static bool perf_conclude(struct event_source *source, uint64_t run, struct erro
 	struct perf_source *perf = perf_of(source);
 	uint64_t now = monotonic_ns();
 
+	if (!changes_drain(&perf->changes, err))
+		return false;
+	execs_doubt(&perf->changes.execs, UINT64_MAX);
 	counters_disable(&perf->counters);
 	/* A thread whose counter was among the first to stop must not seem to wait for the rest. */
 	if (perf->changes.off_cpu &&
@@ -438,6 +446,7 @@ static void perf_detach(struct event_source *source)
 	off_cpu_clear(&perf_of(source)->off_cpu);
 	deep_clear(&perf_of(source)->deep);
 	resting_clear(&perf_of(source)->resting);
+	execs_free(&perf_of(source)->changes.execs);
 	counters_close(&perf_of(source)->counters);
 	wake_probe_free(perf_of(source)->wake_probe);
 	perf_of(source)->wake_probe = NULL;
@@ -511,6 +520,7 @@ struct event_source *perf_source_new(const struct source_setup *setup, struct er
 		(struct change_reader){ .counters = &perf->counters,
 					.resting = &perf->resting,
 					.pipeline = pipeline,
+					.execs.pipeline = pipeline,
 					.off_cpu = sampling->off_cpu ? &perf->off_cpu : NULL,
 					.calls =
 						setup->probes->has_spans ? &perf->hits.calls : NULL,

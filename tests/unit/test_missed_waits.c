@@ -5,21 +5,26 @@
 /* A stack is one frame, whose offset is its number. */
 struct totals {
 	struct wait_writer writer;
-	uint64_t blocked[4], queued[4];
+	uint64_t blocked[4], queued[4], end[4];
+	size_t written;
 };
 
-#define STACK(number)                                                                              \
-	(&(struct kept_stack){                                                                     \
-		.frames = { .at = &(struct frame){ .offset = (number) }, .len = 1 } })
+#define WAIT(number)                                                                               \
+	(&(struct kept_wait){                                                                      \
+		.stack.frames = { .at = &(struct frame){ .offset = (number) }, .len = 1 } })
+#define STACK(number) (&WAIT(number)->stack)
 
-static bool add_up(struct wait_writer *writer, const struct kept_stack *stack,
-		   struct wait_lengths lengths, struct error *err)
+static bool add_up(struct wait_writer *writer, const struct kept_wait *wait, struct wait_time time,
+		   struct error *err)
 {
 	struct totals *totals = (struct totals *)writer;
+	size_t number = wait->stack.frames.at->offset;
 
 	(void)err;
-	totals->blocked[stack->frames.at->offset] += lengths.blocked;
-	totals->queued[stack->frames.at->offset] += lengths.queued;
+	totals->blocked[number] += time.blocked;
+	totals->queued[number] += time.queued;
+	totals->end[number] = time.end;
+	totals->written++;
 	return true;
 }
 
@@ -43,12 +48,12 @@ TEST(short_and_long_waits_get_their_own_time_back)
 	for (uint64_t distance = 0; distance < period; distance++) {
 		for (size_t i = 1; i <= 2; i++) {
 			if (distance + duration >= lengths[i]) {
-				missed_waits_add(&missed, 0, NULL,
-						 (struct wait_lengths){ .blocked = lengths[i] });
+				missed_waits_add(&missed, STATE_BLOCKED, NULL,
+						 (struct wait_time){ .blocked = lengths[i] }, 0);
 				continue;
 			}
 			seen[i] += lengths[i];
-			missed_waits_claim(&missed, 0, STACK(i),
+			missed_waits_claim(&missed, STATE_BLOCKED, WAIT(i),
 					   missed_waits_due(lengths[i], period, duration));
 		}
 	}
@@ -63,12 +68,12 @@ TEST(time_stays_with_its_native_stack)
 {
 	AUTO(missed_waits_free) struct missed_waits missed = {};
 	uint64_t kind = missed_waits_kind(STATE_BLOCKED, STACK(0));
-	struct wait_lengths lengths = { .blocked = 70, .queued = 5 };
+	struct wait_time lengths = { .blocked = 70, .queued = 5 };
 	struct totals totals;
 
-	missed_waits_add(&missed, kind, STACK(0), lengths);
-	missed_waits_claim(&missed, missed_waits_kind(STATE_BLOCKED, STACK(1)), STACK(2), 1);
-	missed_waits_claim(&missed, missed_waits_kind(STATE_READY, STACK(0)), STACK(3), 1);
+	missed_waits_add(&missed, kind, STACK(0), lengths, 0);
+	missed_waits_claim(&missed, missed_waits_kind(STATE_BLOCKED, STACK(1)), WAIT(2), 1);
+	missed_waits_claim(&missed, missed_waits_kind(STATE_READY, STACK(0)), WAIT(3), 1);
 	totals = share(&missed, SHARE_OVERDUE);
 	ck_assert(is_all_zero(totals.blocked, sizeof(totals.blocked)));
 	totals = share(&missed, SHARE_OVERDUE);
@@ -79,15 +84,31 @@ TEST(time_stays_with_its_native_stack)
 TEST(claims_that_were_met_count_only_if_no_others_come)
 {
 	AUTO(missed_waits_free) struct missed_waits missed = {};
-	struct wait_lengths lengths = { .blocked = 10 };
+	struct wait_time lengths = { .blocked = 10 };
 
-	missed_waits_claim(&missed, 0, STACK(1), 1);
-	missed_waits_add(&missed, 0, NULL, lengths);
+	missed_waits_claim(&missed, STATE_BLOCKED, WAIT(1), 1);
+	missed_waits_add(&missed, STATE_BLOCKED, NULL, lengths, 0);
 	ck_assert_uint_eq(share(&missed, SHARE_CLAIMED).blocked[1], 10);
-	missed_waits_add(&missed, 0, NULL, lengths);
+	missed_waits_add(&missed, STATE_BLOCKED, NULL, lengths, 0);
 	ck_assert_uint_eq(share(&missed, SHARE_CLAIMED).blocked[1], 0);
 	ck_assert_uint_eq(share(&missed, SHARE_ALL).blocked[1], 10);
-	missed_waits_add(&missed, 0, NULL, lengths);
-	missed_waits_claim(&missed, 0, STACK(2), 1);
+	missed_waits_add(&missed, STATE_BLOCKED, NULL, lengths, 0);
+	missed_waits_claim(&missed, STATE_BLOCKED, WAIT(2), 1);
 	ck_assert_uint_eq(share(&missed, SHARE_CLAIMED).blocked[2], 10);
+}
+
+TEST(missed_time_stays_when_it_was_and_goes_to_what_was_seen_then)
+{
+	AUTO(missed_waits_free) struct missed_waits missed = {};
+	struct totals totals;
+
+	for (uint64_t end = 10; end <= 1000; end += 10)
+		missed_waits_add(&missed, STATE_BLOCKED, NULL,
+				 (struct wait_time){ .end = end, .blocked = 4 }, 45);
+	missed_waits_claim(&missed, STATE_BLOCKED, WAIT(1), 3);
+	missed_waits_claim(&missed, STATE_BLOCKED, WAIT(2), 1);
+	totals = share(&missed, SHARE_CLAIMED);
+	ck_assert_uint_eq(totals.written, 20);
+	ck_assert(totals.blocked[1] == 300 && totals.end[1] == 750);
+	ck_assert(totals.blocked[2] == 100 && totals.end[2] == 1000);
 }

@@ -29,7 +29,15 @@ librecorder_a_SOURCES = \
 	recorder/core/cause.h recorder/core/cause_book.c recorder/core/cause_book.h \
 	recorder/core/kept.h \
 	recorder/sources/waits/blocked_call.c recorder/sources/waits/blocked_call.h \
+	recorder/sources/waits/descriptors.c recorder/sources/waits/descriptors.h \
+	recorder/sources/waits/fd_sets.c recorder/sources/waits/fd_sets.h \
+	recorder/sources/waits/futex.c recorder/sources/waits/futex.h \
+	recorder/sources/waits/holders.c recorder/sources/waits/holders.h \
+	recorder/sources/waits/sockets.c recorder/sources/waits/sockets.h \
+	recorder/sources/waits/syscalls.c recorder/sources/waits/syscalls.h \
+	recorder/sources/waits/allowance.h \
 	recorder/process/proc.c recorder/process/proc.h \
+	recorder/process/outer_ids.c recorder/process/outer_ids.h \
 	recorder/process/peek.c recorder/process/peek.h \
 	recorder/process/prefetch.c recorder/process/prefetch.h \
 	recorder/process/shared_memory.c recorder/process/shared_memory.h \

@@ -7,7 +7,10 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
+
+#define OF_THREAD O_EXCL /* PIDFD_THREAD, since Linux 6.9 */
 
 static struct path proc_path(uint32_t pid, const char *name)
 {
@@ -25,6 +28,27 @@ bool proc_list(struct path folder_path, struct indices *out)
 		done = !isdigit(*entry->d_name) || vec_push(out, strtoul(entry->d_name, NULL, 10));
 	closedir(folder);
 	return done;
+}
+
+bool proc_read_ids(struct path path, struct indices *out)
+{
+	AUTO(buffer_free) struct buffer text = {};
+
+	if (!read_file(path.text, &text))
+		return true;
+	for (char *at = (char *)buffer_text(&text), *end;; at = end) {
+		uint32_t id = strtoul(at, &end, 10);
+
+		if (end == at)
+			return true;
+		if (id && !vec_push(out, id))
+			return false;
+	}
+}
+
+bool proc_children(uint32_t pid, uint32_t tid, struct indices *out)
+{
+	return proc_read_ids(path_printf("/proc/%u/task/%u/children", pid, tid), out);
 }
 
 bool proc_reread(int *fd, pid_t pid, pid_t tid, const char *name, char *text, size_t size)
@@ -93,6 +117,44 @@ bool proc_status_last(const struct buffer *status, const char *label, unsigned l
 	if (*field)
 		*value = strtoul(last ?: field, NULL, 10);
 	return *field;
+}
+
+uint32_t proc_process_of(uint32_t tid)
+{
+	AUTO(buffer_free) struct buffer status = proc_status((pid_t)tid);
+
+	return strtoul(proc_status_field(&status, "Tgid"), NULL, 10);
+}
+
+struct path proc_wait_channel(uint32_t tid)
+{
+	AUTO_CLOSE int fd = open(proc_path(tid, "wchan").text, O_RDONLY | O_CLOEXEC);
+	struct path name;
+	ssize_t len = read(fd, name.text, sizeof(name.text) - 1);
+
+	name.text[MAX(len, 0)] = '\0';
+	/* The compiler adds to the names of functions that it has changed. */
+	*strchrnul(name.text, '.') = '\0';
+	return name;
+}
+
+struct path proc_descriptor(uint32_t tid, uint32_t fd)
+{
+	struct path link;
+	ssize_t len = readlink(path_printf("/proc/%u/fd/%u", tid, fd).text, link.text,
+			       sizeof(link.text) - 1);
+
+	link.text[MAX(len, 0)] = '\0';
+	return link;
+}
+
+int proc_borrow_descriptor(pid_t pid, pid_t tid, int fd)
+{
+	AUTO_CLOSE int task = (int)syscall(SYS_pidfd_open, tid, OF_THREAD);
+
+	if (task < 0)
+		task = (int)syscall(SYS_pidfd_open, pid, 0);
+	return task < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, task, fd, 0);
 }
 
 /* Parses a line of /proc/PID/maps. The name points into it. */

@@ -20,6 +20,10 @@ enum proc_stat_field {
 
 /* Appends the numbers that name a folder's entries: tasks or descriptors. False without memory. */
 bool proc_list(struct path folder_path, struct indices *out);
+/* The same for the numbers in a file. */
+bool proc_read_ids(struct path path, struct indices *out);
+/* The same for the children of a thread, the youngest last. */
+bool proc_children(uint32_t pid, uint32_t tid, struct indices *out);
 /*
  * Reads a short file that is read often, as a string. `*fd` starts as -1, and keeps the file open
  * while descriptors are plentiful: there may be any number of threads.
@@ -35,6 +39,14 @@ struct buffer proc_status(pid_t tid);
 const char *proc_status_field(const struct buffer *status, const char *label);
 /* The last number on that line, which for ids is that of the innermost namespace. */
 bool proc_status_last(const struct buffer *status, const char *label, unsigned long *value);
+/* 0 if there is no such thread. */
+uint32_t proc_process_of(uint32_t tid);
+/* The kernel's function in which a thread sleeps. "0" or empty if that is not told. */
+struct path proc_wait_channel(uint32_t tid);
+/* What a descriptor leads to: a path, or the like of "pipe:[4711]". Empty if it is closed. */
+struct path proc_descriptor(uint32_t tid, uint32_t fd);
+/* A copy of the descriptor, or -1. */
+int proc_borrow_descriptor(pid_t pid, pid_t tid, int fd);
 
 /*
  * Calls `visit` for each mapping that has this protection, until that is false. It asks one thread,

@@ -15,18 +15,10 @@ void target_free(struct record_target *target)
 	vec_free(&target->cpus);
 }
 
-/* 0 if there is no such thread. */
-static uint32_t process_of(uint32_t tid)
-{
-	AUTO(buffer_free) struct buffer status = proc_status((pid_t)tid);
-
-	return strtoul(proc_status_field(&status, "Tgid"), NULL, 10);
-}
-
 bool target_is_part_of(const struct record_target *target, uint32_t pid)
 {
 	vec_each (tid, &target->tids)
-		if (process_of(*tid) == pid)
+		if (proc_process_of(*tid) == pid)
 			return !indices_have(&target->pids, pid);
 	return false;
 }
@@ -41,26 +33,10 @@ char task_state(struct task task)
 	return state;
 }
 
-static bool read_ids(struct path path, struct indices *out)
-{
-	AUTO(buffer_free) struct buffer text = {};
-
-	if (!read_file(path.text, &text))
-		return true;
-	for (char *at = (char *)buffer_text(&text), *end;; at = end) {
-		uint32_t id = strtoul(at, &end, 10);
-
-		if (end == at)
-			return true;
-		if (id && !vec_push(out, id))
-			return false;
-	}
-}
-
 static bool list_cgroup(const char *path, struct indices *out)
 {
 	DIR *folder = opendir(path);
-	bool done = read_ids(path_printf("%s/cgroup.procs", path), out);
+	bool done = proc_read_ids(path_printf("%s/cgroup.procs", path), out);
 
 	if (!folder)
 		return done;
@@ -104,7 +80,7 @@ static bool list_processes(const struct record_target *target, struct indices *o
 		if (!indices_have(out, *pid) && !vec_push(out, *pid))
 			return false;
 	vec_each (tid, &target->tids) {
-		uint32_t pid = process_of(*tid);
+		uint32_t pid = proc_process_of(*tid);
 
 		if (pid && !indices_have(out, pid) && !vec_push(out, pid))
 			return false;
@@ -149,7 +125,7 @@ static void tell_children(const struct record_target *target, uint32_t pid,
 
 	proc_list(path_printf("/proc/%u/task", pid), &tids);
 	vec_each (tid, &tids)
-		read_ids(path_printf("/proc/%u/task/%u/children", pid, *tid), &children);
+		proc_children(pid, *tid, &children);
 	vec_each (child, &children)
 		if (!indices_have(&target->pids, *child) && *child != (uint32_t)getpid())
 			buffer_printf(&others, ",%u", *child);
@@ -166,10 +142,10 @@ bool target_check(const struct record_target *target, const struct listener *lis
 		return fail(err, "there is no cgroup %s, here or under /sys/fs/cgroup",
 			    target->cgroup);
 	vec_each (tid, &target->tids)
-		if (!process_of(*tid))
+		if (!proc_process_of(*tid))
 			return fail(err, "there is no thread %u", *tid);
 	vec_each (pid, &target->pids) {
-		uint32_t process = process_of(*pid);
+		uint32_t process = proc_process_of(*pid);
 
 		if (!process)
 			return fail(err, "there is no process %u", *pid);
@@ -283,7 +259,8 @@ bool target_cpu_times(const struct record_target *target, struct cpu_times *time
 		if (!add_times(*pid, 0, times))
 			return false;
 	vec_each (tid, &target->tids)
-		if (!indices_have(&target->pids, process_of(*tid)) && !add_times(*tid, *tid, times))
+		if (!indices_have(&target->pids, proc_process_of(*tid)) &&
+		    !add_times(*tid, *tid, times))
 			return false;
 	return true;
 }

@@ -22,7 +22,6 @@ librecorder_a_SOURCES += \
 	recorder/sources/marks/catalog.c recorder/sources/marks/catalog.h \
 	recorder/sources/marks/collector.c recorder/sources/marks/collector.h \
 	recorder/sources/marks/extract.c recorder/sources/marks/extract.h \
-	recorder/sources/marks/outer_ids.c recorder/sources/marks/outer_ids.h \
 	recorder/sources/marks/source.c recorder/sources/marks/source.h \
 	recorder/sources/perf/changes.c recorder/sources/perf/changes.h \
 	recorder/sources/perf/counters.c recorder/sources/perf/counters.h \

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 
 #include "recorder/host/ticks.h"
-#include "recorder/sources/marks/outer_ids.h"
+#include "recorder/process/outer_ids.h"
 
 /* Programs never wake us, which would cost them a system call. So we look often, and cheaply. */
 #define IDLE_MS 4
@@ -281,7 +281,7 @@ static bool identify(struct mark_collector *collector, const struct ready_block 
 	if (is_flight(collector) || !header->pid_namespace || !collector->pid_namespace ||
 	    header->pid_namespace == collector->pid_namespace)
 		return true;
-	if (!outer_ids_find(&collector->outer_ids, header, task))
+	if (!outer_ids_find(&collector->outer_ids, header->pid_namespace, header->tid, task))
 		return fail_memory(err);
 	if (task->tid || collector->has_told_of_ids)
 		return true;

@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/major.h>
-#include <linux/net.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 #include <termios.h>
 
-#define NARROW_SOCKETCALL 102
+#include "recorder/sources/waits/syscalls.h"
+
 #define NARROW_IPC 117
 #define IPC_SEMTIMEDOP 4
 #define NARROW_SEMTIMEDOP 0x7000 /* it has no number of its own */
@@ -22,7 +21,6 @@
 #define RING_ARGUMENT_IS_REGISTERED 0x40
 #define RING_TIMEOUT_OFFSET 16
 
-#define OF_THREAD O_EXCL /* PIDFD_THREAD, since Linux 6.9 */
 #define PTMX makedev(TTYAUX_MAJOR, 2)
 #define TERMINAL_TICK_NS (100 * NS_PER_MS)
 
@@ -128,40 +126,13 @@ long call_number(enum syscall_kind kind, unsigned word)
 	return number_of(known, word);
 }
 
-/* On i386, libc makes all calls on sockets through one, with their arguments in memory. */
-static void unpack_socket_call(pid_t tid, struct raw_syscall *call)
-{
-	static const struct {
-		short number, arguments;
-	} direct[] = { [SYS_CONNECT] = { .number = 362, .arguments = 3 },
-		       [SYS_ACCEPT] = { .number = 364, .arguments = 3 },
-		       [SYS_SEND] = { .number = 369, .arguments = 4 },
-		       [SYS_RECV] = { .number = 371, .arguments = 4 },
-		       [SYS_SENDTO] = { .number = 369, .arguments = 6 },
-		       [SYS_RECVFROM] = { .number = 371, .arguments = 6 },
-		       [SYS_SENDMSG] = { .number = 370, .arguments = 3 },
-		       [SYS_RECVMSG] = { .number = 372, .arguments = 3 },
-		       [SYS_ACCEPT4] = { .number = 364, .arguments = 4 },
-		       [SYS_RECVMMSG] = { .number = 337, .arguments = 5 },
-		       [SYS_SENDMMSG] = { .number = 345, .arguments = 4 } };
-	uint32_t args[ARRAY_SIZE(call->args)] = {};
-	uint64_t which = call->args[0];
-
-	if (which >= ARRAY_SIZE(direct) ||
-	    !peek(tid, call->args[1], args, direct[which].arguments * sizeof(*args)))
-		return;
-	call->number = direct[which].number;
-	for (size_t i = 0; i < ARRAY_SIZE(args); i++)
-		call->args[i] = args[i];
-}
-
 struct thread_call call_identify(pid_t pid, pid_t tid, unsigned word, struct raw_syscall call)
 {
 	static const struct known_call other = { .kind = SYSCALL_OTHER };
 	const struct known_call *known = &other;
 
 	if (word == 4 && call.number == NARROW_SOCKETCALL)
-		unpack_socket_call(tid, &call);
+		syscall_unpack_socketcall(tid, &call.number, call.args);
 	if (word == 4 && call.number == NARROW_IPC && (uint16_t)call.args[0] == IPC_SEMTIMEDOP) {
 		call.number = NARROW_SEMTIMEDOP;
 		call.args[3] = call.args[5];
@@ -198,16 +169,6 @@ static enum descriptor_kind kind_of_device(dev_t device)
 	if (group == TTY_MAJOR || group == TTYAUX_MAJOR || group == UNIX98_PTY_SLAVE_MAJOR)
 		return DESCRIPTOR_TERMINAL;
 	return DESCRIPTOR_DRIVER;
-}
-
-/* A copy of the descriptor, or -1. */
-static int borrow(pid_t pid, pid_t tid, int fd)
-{
-	AUTO_CLOSE int task = (int)syscall(SYS_pidfd_open, tid, OF_THREAD);
-
-	if (task < 0)
-		task = (int)syscall(SYS_pidfd_open, pid, 0);
-	return task < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, task, fd, 0);
 }
 
 static bool read_socket_settings(int fd, bool is_output, struct fd_info *descriptor)
@@ -253,7 +214,7 @@ static struct fd_info descriptor_inspect(pid_t pid, pid_t tid, int fd, bool is_o
 	if (S_ISCHR(file.st_mode))
 		descriptor.kind = kind_of_device(file.st_rdev);
 	if (descriptor.kind == DESCRIPTOR_TERMINAL) {
-		copy = borrow(pid, tid, fd);
+		copy = proc_borrow_descriptor(pid, tid, fd);
 		if (copy < 0)
 			copy = open(path.text, O_RDONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
 		descriptor.has_settings = read_terminal_settings(copy, is_output, &descriptor);
@@ -263,7 +224,7 @@ static struct fd_info descriptor_inspect(pid_t pid, pid_t tid, int fd, bool is_o
 		descriptor.kind = strstr(protocol, "TCP") || streq(protocol, "UNIX-STREAM") ?
 					  DESCRIPTOR_STREAM :
 					  DESCRIPTOR_DATAGRAMS;
-		copy = borrow(pid, tid, fd);
+		copy = proc_borrow_descriptor(pid, tid, fd);
 		descriptor.has_settings = read_socket_settings(copy, is_output, &descriptor);
 	}
 	return descriptor;

@@ -30,11 +30,17 @@ bool poke(pid_t tid, uint64_t address, const void *from, size_t size)
 	return true;
 }
 
+struct thread_registers registers_of(const struct x86_64_registers *raw)
+{
+	return (struct thread_registers){ .raw = *raw,
+					  .word = raw->cs == NARROW_CODE_SEGMENT ? 4 : 8 };
+}
+
 bool registers_read(pid_t tid, struct thread_registers *registers)
 {
 	if (ptrace(GET_REGISTERS, tid, 0, &registers->raw) != 0)
 		return false;
-	registers->word = registers->raw.cs == NARROW_CODE_SEGMENT ? 4 : 8;
+	*registers = registers_of(&registers->raw);
 	return true;
 }
 

@@ -35,6 +35,7 @@ bool peek_pair(pid_t tid, uint64_t address, unsigned word, uint64_t pair[2]);
 /* Writes whole longs into a stopped thread, even into its code. */
 bool poke(pid_t tid, uint64_t address, const void *from, size_t size);
 
+struct thread_registers registers_of(const struct x86_64_registers *raw);
 bool registers_read(pid_t tid, struct thread_registers *registers);
 bool registers_write(pid_t tid, const struct thread_registers *registers);
 /* Sets all but the stack. The arch stays NULL for a program that cannot be unwound. */

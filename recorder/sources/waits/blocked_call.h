@@ -1,23 +1,8 @@
 /* What a thread waits on, from the system call that it is blocked in. */
 #pragma once
 
-#include "base/range.h"
 #include "recorder/core/cause.h"
-#include "recorder/process/target.h"
-
-#define CALL_ARGUMENTS 6
-
-struct blocked_call {
-	struct task task;
-	long number; /* negative outside a call, as in a page fault */
-	uint64_t arguments[CALL_ARGUMENTS];
-	bool is_32_bit;
-	/*
-	 * When the wait began and ended, if it is over. Its memory and descriptors may have changed
-	 * since, so only what is sure to have held then is told. Else both are 0.
-	 */
-	struct range over;
-};
+#include "recorder/sources/waits/syscalls.h"
 
 /* Remembers descriptors and their names. NULL when out of memory. */
 struct call_reader *call_reader_new(void);

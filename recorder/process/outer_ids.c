@@ -1,16 +1,6 @@
-#include "recorder/sources/marks/outer_ids.h"
+#include "recorder/process/outer_ids.h"
 
 #include "recorder/process/proc.h"
-
-/* The ids that follow the label are from our namespace inward. */
-static bool note_id(struct map *map, uint32_t namespace, const struct buffer *status,
-		    const char *label)
-{
-	unsigned long outer = strtoul(proc_status_field(status, label), NULL, 10), inner;
-
-	return !outer || !proc_status_last(status, label, &inner) ||
-	       map_put(map, namespace, inner, outer);
-}
 
 /* Adds its threads to `listed`. */
 static bool note_process(struct outer_ids *ids, uint32_t namespace, uint32_t pid,
@@ -25,12 +15,14 @@ static bool note_process(struct outer_ids *ids, uint32_t namespace, uint32_t pid
 		return false;
 	vec_each (tid, &tids) {
 		AUTO(buffer_free) struct buffer status = {};
+		unsigned long inner;
 
 		if (!map_get(&ids->listed, namespace, *tid))
 			status = proc_status((pid_t)*tid);
 		if (!map_put(listed, namespace, *tid, 1) ||
-		    !note_id(&ids->pids, namespace, &status, "NStgid") ||
-		    !note_id(&ids->tids, namespace, &status, "NSpid"))
+		    (proc_status_last(&status, "NSpid", &inner) &&
+		     (!map_put(&ids->pids, namespace, inner, pid) ||
+		      !map_put(&ids->tids, namespace, inner, *tid))))
 			return false;
 	}
 	return true;
@@ -52,12 +44,10 @@ static bool search_namespace(struct outer_ids *ids, uint32_t namespace)
 	return done && map_put(&ids->searched, namespace, 0, 1);
 }
 
-static struct task look_up(const struct outer_ids *ids, const struct mark_block *block)
+struct task outer_ids_recall(const struct outer_ids *ids, uint32_t namespace, uint32_t inner)
 {
-	struct task task = { .pid = map_get(&ids->pids, block->pid_namespace, block->pid),
-			     .tid = map_get(&ids->tids, block->pid_namespace, block->tid) };
-
-	return task.pid && task.tid ? task : (struct task){};
+	return (struct task){ .pid = map_get(&ids->pids, namespace, inner),
+			      .tid = map_get(&ids->tids, namespace, inner) };
 }
 
 void outer_ids_start_round(struct outer_ids *ids)
@@ -66,14 +56,14 @@ void outer_ids_start_round(struct outer_ids *ids)
 }
 
 /* Once a thread has ended, its ids and even the number of its namespace may go to another. */
-bool outer_ids_find(struct outer_ids *ids, const struct mark_block *block, struct task *task)
+bool outer_ids_find(struct outer_ids *ids, uint32_t namespace, uint32_t inner, struct task *task)
 {
-	*task = look_up(ids, block);
+	*task = outer_ids_recall(ids, namespace, inner);
 	if (task->tid && task_state(*task))
 		return true;
-	if (!search_namespace(ids, block->pid_namespace))
+	if (!search_namespace(ids, namespace))
 		return false;
-	*task = look_up(ids, block);
+	*task = outer_ids_recall(ids, namespace, inner);
 	return true;
 }
 

@@ -10,7 +10,7 @@
 #include "recorder/core/tasks.h"
 
 enum message_kind {
-	MESSAGE_CHANGE,	 /* to a task */
+	MESSAGE_CHANGE,	 /* to a task; that of an exec is followed by its command line */
 	MESSAGE_MAPPING, /* followed by its name */
 	MESSAGE_SAMPLES, /* followed by their stacks, their chain and their runtime's frames */
 	MESSAGE_LOSS,

@@ -1,5 +1,6 @@
 #include "recorder/sources/ptrace/sampler.h"
 
+#include "recorder/process/command_line.h"
 #include "recorder/sources/ptrace/snapshot.h"
 
 /* A thread that used less than this has only been woken, and is where it slept. */
@@ -191,10 +192,16 @@ void sampler_announce(struct ptrace_sampler *sampler, const struct tracee *trace
 				 .tid = tracee->tid,
 				 .parent_pid = parent,
 				 .parent_tid = parent };
+	AUTO_FREE char *command = NULL;
 
+	if (sampler->settings.is_beside_perf)
+		return;
 	memcpy(change.comm, tracee->announced_comm, COMM_SIZE);
-	if (!sampler->settings.is_beside_perf)
-		outbox_put_change(&sampler->outbox, change);
+	if (kind == CHANGE_EXEC)
+		command = command_line_of(tracee->tid, change.comm, &sampler->settings.arguments);
+	outbox_put(&sampler->outbox,
+		   (struct tracer_message){ .kind = MESSAGE_CHANGE, .change = change }, command,
+		   command ? strlen(command) + 1 : 0);
 }
 
 void sampler_announce_hold(struct ptrace_sampler *sampler, const struct tracee *tracee)

@@ -10,6 +10,7 @@
 struct sampler_settings {
 	uint64_t period_ns;
 	size_t stack_bytes; /* at most; 0 for no stacks */
+	struct argument_policy arguments;
 	bool on_cpu, off_cpu;
 	bool is_beside_perf; /* whose events tell of tasks and mappings */
 	bool tells_holds;    /* as those events take every stop for a wait */

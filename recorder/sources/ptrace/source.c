@@ -300,6 +300,7 @@ static bool take_message(struct ptrace_source *self, struct tracer_message *mess
 	switch (message->kind) {
 	case MESSAGE_CHANGE:
 		message->change.time = message->time;
+		message->change.command = message->tail_size ? (const char *)tail : NULL;
 		return pipeline_change(self->pipeline, &message->change, err);
 	case MESSAGE_MAPPING:
 		message->mapping.time = message->time;
@@ -463,6 +464,7 @@ static struct ptrace_source *source_new(const struct source_setup *setup, struct
 	self->settings.sampler = (struct sampler_settings){
 		.period_ns = MAX(sampling_period(sampling), SHORTEST_PERIOD_NS),
 		.stack_bytes = sampling_stack_bytes(sampling),
+		.arguments = setup->pipeline->objects.host.arguments,
 		.on_cpu = sampling->events.len,
 	};
 	return self;

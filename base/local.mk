@@ -26,4 +26,5 @@ libbase_a_SOURCES = \
 	base/time_namespace.h \
 	base/units.c base/units.h \
 	base/util.h \
-	base/vec.c base/vec.h
+	base/vec.c base/vec.h \
+	base/word_list.h

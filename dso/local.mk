@@ -35,9 +35,11 @@ libdso_a_SOURCES = \
 	dso/symbolize/functions.c \
 	dso/symbolize/labels.c dso/symbolize/labels.h \
 	dso/symbolize/libiberty.c dso/symbolize/libiberty.h \
+	dso/symbolize/locking.c dso/symbolize/locking.h \
 	dso/symbolize/manglings.c dso/symbolize/manglings.h \
 	dso/symbolize/plt.c dso/symbolize/plt.h \
 	dso/symbolize/symbolizer.c dso/symbolize/symbolizer.h \
+	dso/symbolize/variables.c dso/symbolize/variables.h \
 	dso/symbolize/symbols.c dso/symbolize/symbols.h
 
 include dso/unwind/local.mk

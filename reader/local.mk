@@ -2,6 +2,7 @@ libreader_a_SOURCES = \
 	reader/profile/aggregate.c reader/profile/aggregate.h \
 	reader/profile/allocators.c reader/profile/allocators.h \
 	reader/profile/binaries.c reader/profile/binaries.h \
+	reader/profile/blocked.c reader/profile/blocked.h \
 	reader/profile/call_tree.c reader/profile/call_tree.h \
 	reader/profile/causes.c reader/profile/causes.h \
 	reader/profile/estimates.c reader/profile/estimates.h \
@@ -9,9 +10,12 @@ libreader_a_SOURCES = \
 	reader/profile/gaps.c reader/profile/gaps.h \
 	reader/profile/heap.c reader/profile/heap.h \
 	reader/profile/heap_state.h reader/profile/heap_summary.c \
+	reader/profile/inspector.c reader/profile/inspector.h \
 	reader/profile/interner.c reader/profile/interner.h \
 	reader/profile/keys.c reader/profile/keys.h \
 	reader/profile/latency.c reader/profile/latency.h \
+	reader/profile/libraries.c reader/profile/libraries.h \
+	reader/profile/lock_names.c reader/profile/lock_names.h \
 	reader/profile/naming.c reader/profile/naming.h \
 	reader/profile/parallel_load.c reader/profile/parallel_load.h \
 	reader/profile/neighbours.c reader/profile/neighbours.h \
@@ -97,6 +101,7 @@ libreader_a_SOURCES = \
 	reader/views/report/text.c \
 	reader/views/report/timeline.c \
 	reader/views/report/view.h \
+	reader/views/report/waits.c \
 	reader/views/script/script.c reader/views/script/script.h \
 	reader/views/top/feed.c reader/views/top/feed.h \
 	reader/views/top/table.c reader/views/top/table.h \

@@ -192,6 +192,29 @@ bool symbolizer_lookup(struct symbolizer *symbolizer, uint64_t address, struct p
 	return fail_memory(err);
 }
 
+const char *symbolizer_symbol(struct symbolizer *symbolizer, uint64_t address)
+{
+	struct place stub = PLACE_UNKNOWN;
+	const struct code_symbol *symbol;
+
+	if (!have_symbols(symbolizer))
+		return NULL;
+	if (plt_describe(symbolizer->plt, symbolizer->symbols, address, &stub))
+		return stub.function;
+	symbol = symbols_covering(symbolizer->symbols, address);
+	return symbol ? symbol->name : "";
+}
+
+struct dso_module *symbolizer_module(struct symbolizer *symbolizer)
+{
+	return &symbolizer->mod;
+}
+
+struct dwarf_units *symbolizer_units(struct symbolizer *symbolizer)
+{
+	return have_dwarf(symbolizer) ? &symbolizer->dwarf.units : NULL;
+}
+
 static bool add_source(const struct symbolizer *symbolizer, const char *path,
 		       struct dwarf_sources *out)
 {

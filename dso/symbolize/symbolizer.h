@@ -58,4 +58,14 @@ bool symbolizer_sources(struct symbolizer *symbolizer, uint64_t address, struct 
 bool symbolizer_extents(struct symbolizer *symbolizer, uint64_t address, struct ranges *out,
 			struct error *err);
 
+/*
+ * The name of the symbol or the PLT stub that holds `address`, or "". It reads no DWARF. NULL when
+ * out of memory.
+ */
+const char *symbolizer_symbol(struct symbolizer *symbolizer, uint64_t address);
+
+/* For those who read more of the binary. The second is NULL if it has no DWARF. */
+struct dso_module *symbolizer_module(struct symbolizer *symbolizer);
+struct dwarf_units *symbolizer_units(struct symbolizer *symbolizer);
+
 void symbolizer_close(struct symbolizer *symbolizer);

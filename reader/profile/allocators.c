@@ -3,7 +3,9 @@
 #include <strings.h>
 
 #include "base/io.h"
+#include "base/word_list.h"
 #include "dso/symbolize/demangle.h"
+#include "reader/profile/libraries.h"
 #include "reader/profile/roles.h"
 
 enum heap_role {
@@ -12,30 +14,6 @@ enum heap_role {
 	HEAP_ROLE_CONTAINER, /* the standard libraries of C++ and Rust, and their like */
 	HEAP_ROLE_ALLOCATOR, /* malloc, operator new and their thin wrappers */
 };
-
-/* The lists here are words with a bar behind each. */
-#define words_each(word, len, list)                                                                \
-	for (const char *word = (list); ((len) = strcspn(word, "|")), *word; word += (len) + 1)
-
-static bool starts_with_one(const char *text, const char *list)
-{
-	size_t len;
-
-	words_each (word, len, list)
-		if (strncmp(text, word, len) == 0)
-			return true;
-	return false;
-}
-
-static bool contains_one(const char *text, const char *list)
-{
-	size_t len, size = strlen(text);
-
-	words_each (word, len, list)
-		if (memmem(text, size, word, len))
-			return true;
-	return false;
-}
 
 /* Whether the text is a word of each list in turn, in either case. */
 static bool is_spelled_by(const char *text, const char *const *lists)
@@ -80,59 +58,6 @@ static bool is_allocator(const char *name)
 	       strstr(name, " as core::alloc::global::GlobalAlloc>::");
 }
 
-/* A program of one file, alloc.rs, is a crate of that name too. */
-static bool is_in_rust_library(const char *path)
-{
-	return starts_with_one(path, "std::|core::|hashbrown::|") ||
-	       (starts_with(path, "alloc::") &&
-		starts_with_one(path + strlen("alloc::"),
-				"alloc::|borrow::|boxed::|collections::|ffi::|fmt::|raw_vec::|rc::|"
-				"slice::|str::|string::|sync::|vec::|"));
-}
-
-/* In <Type as Trait>::method, the code is the program's if either of the two is. */
-static bool is_rust_library(const char *name)
-{
-	const char *type, *trait = NULL;
-	size_t depth = 0;
-
-	if (*name != '<')
-		return is_in_rust_library(name);
-	for (const char *at = name; *at && !trait && (depth || at == name); at++) {
-		depth += *at == '<';
-		depth -= *at == '>' && at[-1] != '-';
-		if (depth == 1 && starts_with(at, " as "))
-			trait = at + strlen(" as ");
-	}
-	/* A trait may be private to a method of slices. */
-	if (trait && !is_in_rust_library(trait) && !starts_with(trait, "<["))
-		return false;
-	type = name + 1 + strspn(name + 1, "&*");
-	type += starts_with_one(type, "mut |dyn |") ? strlen("mut ") : 0;
-	/* A primitive or a parameter has no path. The traits of alloc are for all types at once. */
-	return is_in_rust_library(type) || type[strcspn(type, ":<>[( ")] != ':' ||
-	       (trait && starts_with(trait, "alloc::"));
-}
-
-/* The older scheme is that of C++, with a hash for its last part. */
-static bool is_rust(const char *linker_name)
-{
-	size_t len = name_stem_length(linker_name), hash = strlen("17h0123456789abcdefE");
-
-	return starts_with(linker_name, "_R") ||
-	       (len > hash && starts_with(linker_name + len - hash, "17h"));
-}
-
-/* These allocate nothing themselves, so they have the program's code inlined in them. */
-static bool only_invokes(const char *name)
-{
-	return ends_with(name, "::_M_invoke") || ends_with(name, "::_M_run") ||
-	       starts_with(name, "std::__1::__thread_proxy") ||
-	       (starts_with(name, "std::__1::__function::__func<") &&
-		ends_with(name, "::operator()")) ||
-	       strstr(name, "::__rust_begin_short_backtrace");
-}
-
 static enum heap_role role_of_name(const char *linker_name, const char *name)
 {
 	static const char containers[] =
@@ -142,8 +67,9 @@ static enum heap_role role_of_name(const char *linker_name, const char *name)
 
 	if (is_allocator(name))
 		return HEAP_ROLE_ALLOCATOR;
-	if (is_rust(linker_name) ? is_rust_library(name) : starts_with_one(name, containers))
-		return only_invokes(name) ? HEAP_ROLE_ASKER : HEAP_ROLE_CONTAINER;
+	if (name_is_rust(linker_name) ? name_is_of_rust_library(name) :
+					starts_with_one(name, containers))
+		return name_only_invokes(name) ? HEAP_ROLE_ASKER : HEAP_ROLE_CONTAINER;
 	return streq(name, "_start") ? HEAP_ROLE_RUNTIME : HEAP_ROLE_ASKER;
 }
 

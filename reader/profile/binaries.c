@@ -71,7 +71,7 @@ static bool needs_resolving(const struct binary *binary)
 }
 
 static bool resolve(struct profile *profile, struct binary *binary, const char *path,
-		    struct error *err)
+		    bool with_debug, struct error *err)
 {
 	const struct object_record *record = &binary->record;
 	struct dso_id wanted = { .path = path,
@@ -88,8 +88,8 @@ static bool resolve(struct profile *profile, struct binary *binary, const char *
 	if (record->flags & OBJECT_EMBEDDED)
 		binary->resolution.match = MATCH_EMBEDDED;
 	else if (binary_is_file(binary))
-		return resolver_find(profile->resolver, &wanted, binary->sites.len,
-				     &binary->resolution, err);
+		return resolver_find(profile->resolver, &wanted, with_debug, &binary->resolution,
+				     err);
 	return true;
 }
 
@@ -101,7 +101,7 @@ static bool resolve_as_copy(struct profile *profile, struct binary *binary, stru
 		    !cookie_equal(&(*other)->record.identity.cookies.content,
 				  &binary->record.identity.cookies.content))
 			continue;
-		return resolve(profile, binary, (*other)->resolution.wanted.path, err);
+		return resolve(profile, binary, (*other)->resolution.wanted.path, true, err);
 	}
 	return true;
 }
@@ -263,7 +263,8 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 			(binary->sites.len || scope == BINARIES_ALL) && needs_resolving(binary);
 
 		has_changed |= is_due || (binary->sites.len && !binary->dso);
-		if (is_due && !resolve(profile, binary, binary->record.path, err))
+		if (is_due &&
+		    !resolve(profile, binary, binary->record.path, binary->sites.len, err))
 			return false;
 	}
 	if (!has_changed)
@@ -273,6 +274,11 @@ bool profile_resolve(struct profile *profile, enum binary_scope scope, struct er
 		    !resolve_as_copy(profile, *binary, err))
 			return false;
 	return name_dsos(profile) || fail_memory(err);
+}
+
+bool profile_resolve_data(struct profile *profile, struct binary *binary, struct error *err)
+{
+	return binary->is_resolved || resolve(profile, binary, binary->record.path, true, err);
 }
 
 /* Names in the trace itself came from a JIT, or from a file whose owner the trace does not tell. */

@@ -10,6 +10,8 @@ enum binary_scope {
 
 /* May be called again when a live trace has grown. */
 bool profile_resolve(struct profile *profile, enum binary_scope scope, struct error *err);
+/* The same for one binary whose data is wanted, though it may be in no stack. */
+bool profile_resolve_data(struct profile *profile, struct binary *binary, struct error *err);
 /* Warns of each sampled binary that was not found, or whose names are not sure. */
 void profile_warn_of_binaries(const struct profile *profile);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "dso/symbolize/demangle.h"
+#include "reader/profile/libraries.h"
 
 #define CODE_BLOCK (256 * MIB)
 
@@ -225,6 +226,7 @@ static bool assign(struct function_index *index, struct inline_frame *frame,
 				  .is_unnamed = !*frame->place.function };
 
 	if (!function) {
+		model.is_system = function_is_of_system(&model, &frame->place);
 		if (!list_folded(index, frame->place.function, &model.folded) ||
 		    !(function = add_function(index->profile, model)) ||
 		    !find_namesake(index, function))
@@ -244,10 +246,12 @@ static bool add_cut(struct profile *profile)
 	const char *name = pool_string(&profile->trace.strings, "[cut]");
 
 	profile->cut.place = PLACE_UNKNOWN;
-	profile->cut.function = add_function(
-		profile,
-		(struct function){
-			.name = name, .unit = "", .signature = "", .detail = "", .dso = &nowhere });
+	profile->cut.function = add_function(profile, (struct function){ .name = name,
+									 .unit = "",
+									 .signature = "",
+									 .detail = "",
+									 .dso = &nowhere,
+									 .is_system = true });
 	return name && profile->cut.function;
 }
 

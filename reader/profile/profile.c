@@ -167,11 +167,10 @@ void profile_free(struct profile *profile)
 	vec_free(&profile->functions);
 }
 
-bool profile_expand(const struct profile *profile, const struct bucket *bucket,
-		    struct frame_list *stack)
+bool profile_expand_node(const struct profile *profile, uint32_t node, struct frame_list *stack)
 {
 	stack->len = 0;
-	for (uint32_t node = bucket->node; node != NO_NODE; node = profile->nodes.at[node].parent) {
+	for (; node != NO_NODE; node = profile->nodes.at[node].parent) {
 		const struct site *site = &profile->sites.at[profile->nodes.at[node].site];
 
 		if (!vec_reserve(stack, stack->len + site->frame_count))
@@ -179,7 +178,14 @@ bool profile_expand(const struct profile *profile, const struct bucket *bucket,
 		for (uint32_t i = site->frame_count; i--;)
 			stack->at[stack->len++] = &profile->frames.at[site->first_frame + i];
 	}
-	return !bucket_is_cut(profile, bucket) || vec_push(stack, &profile->cut);
+	return true;
+}
+
+bool profile_expand(const struct profile *profile, const struct bucket *bucket,
+		    struct frame_list *stack)
+{
+	return profile_expand_node(profile, bucket->node, stack) &&
+	       (!bucket_is_cut(profile, bucket) || vec_push(stack, &profile->cut));
 }
 
 struct cost profile_cost(const struct profile *profile, const struct trace_event *event)

@@ -29,6 +29,7 @@ struct function {
 	const char *detail;    /* what tells it from a namesake in its dso, or "" */
 	const struct dso *dso;
 	bool is_unnamed;       /* `name` is made from an address */
+	bool is_system;	       /* not the program's own, as libraries.h has it */
 	struct strings folded; /* if several functions share this code, their pooled names */
 };
 
@@ -189,6 +190,8 @@ struct frame_list {
 /* Replaces `stack` with the bucket's, innermost first. False when out of memory. */
 bool profile_expand(const struct profile *profile, const struct bucket *bucket,
 		    struct frame_list *stack);
+/* The same for a waker's or a lock's stack, to which it adds nothing if that is cut. */
+bool profile_expand_node(const struct profile *profile, uint32_t node, struct frame_list *stack);
 /* The cost of an event's samples that passed the filter. */
 struct cost profile_cost(const struct profile *profile, const struct trace_event *event);
 

@@ -1,16 +1,11 @@
-/* The report for people: its table, its trees, and a few lines on where threads were blocked. */
+/* The report for people: its table and its trees. */
 #include "base/text.h"
 #include "base/units.h"
-#include "reader/profile/binaries.h"
 #include "reader/profile/call_tree.h"
-#include "reader/trace/wall.h"
 #include "reader/views/report/view.h"
 
 /* A longer value pushes the rest of its own line aside, and not every other line too. */
 #define WIDEST_COLUMN 40
-/* Of the places where threads were blocked. */
-#define MOST_PLACES 5
-#define LEAST_PERCENT 1
 
 static void write_percent(const struct report_view *view, struct cost cost)
 {
@@ -223,159 +218,5 @@ bool view_write_tree(const struct report_view *view)
 		screen_printf(view->screen, COLOR_DIM,
 			      "# Branches under %g%% are left out (--percent-limit).\n",
 			      view->options->percent_limit);
-	return true;
-}
-
-struct wait_place {
-	const struct function *function, *callee; /* the callee may be NULL */
-	const struct function *user;		  /* of a function in Python's libraries, or NULL */
-	bool is_user_caller;
-	struct cost cost;
-};
-
-struct wait_summary {
-	VEC(struct wait_place) places;
-	struct map by_functions;
-	struct frame_list stack;
-	struct cost by_state[STATE_COUNT];
-	uint64_t gil_ns;
-};
-
-static void waits_free(struct wait_summary *waits)
-{
-	vec_free(&waits->places);
-	map_free(&waits->by_functions);
-	vec_free(&waits->stack);
-}
-
-static bool is_gil_wait(const struct function *function)
-{
-	return dso_is_script(function->dso) && streq(function->name, GIL_WAIT);
-}
-
-static bool is_library_script(const struct function *function)
-{
-	return function->dso->binary && binary_is_python_library(function->dso->binary);
-}
-
-/* All locks and queues wait in Condition.wait, so it is the program's function that tells them
- * apart. */
-static void find_user(struct wait_place *place, const struct frame_list *stack, size_t depth)
-{
-	for (size_t i = depth + 1;
-	     is_library_script(place->function) && !place->user && i < stack->len; i++) {
-		const struct function *function = stack->at[i]->function;
-
-		if (dso_is_script(function->dso) && !is_library_script(function)) {
-			place->user = function;
-			place->is_user_caller = i == depth + 1;
-		}
-	}
-}
-
-static bool add_blocked(struct wait_summary *waits, const struct profile *profile,
-			const struct bucket *bucket)
-{
-	struct wait_place place = {};
-	size_t depth, number;
-
-	if (!profile_expand(profile, bucket, &waits->stack))
-		return false;
-	depth = bucket_self_depth(profile, bucket, &waits->stack);
-	if (is_gil_wait(waits->stack.at[depth]->function)) {
-		waits->gil_ns += bucket->cost.weight;
-		depth += depth + 1 < waits->stack.len;
-	}
-	place.function = waits->stack.at[depth]->function;
-	place.callee = depth ? waits->stack.at[depth - 1]->function : NULL;
-	find_user(&place, &waits->stack, depth);
-	number = map_intern(&waits->by_functions,
-			    place.function->index |
-				    (place.user ? place.user->index + UINT64_C(1) : 0) << 32,
-			    (uintptr_t)place.callee, &waits->places, place);
-	if (number)
-		cost_add(&waits->places.at[number - 1].cost, bucket->cost);
-	return number;
-}
-
-static int compare_places(const void *left, const void *right)
-{
-	const struct wait_place *a = left, *b = right;
-
-	return COMPARE(b->cost.weight, a->cost.weight) ?:
-							 strcmp(a->function->name, b->function->name);
-}
-
-static void write_states(const struct report_view *view, const struct wait_summary *waits,
-			 uint64_t whole)
-{
-	static const char *const names[STATE_COUNT] = { NULL, "running", "blocked",
-							"waiting for a CPU" };
-	const char *before = "\n# Over all threads: ";
-
-	for (enum thread_state state = STATE_RUNNING; state < STATE_COUNT; state++) {
-		uint64_t ns = waits->by_state[state].weight;
-
-		if (!trace_state_event(&view->profile->trace, state))
-			continue;
-		fprintf(view->screen->out, "%s%s %s (%.1f%%)", before,
-			say_duration((double)ns).text, names[state], percent_of(ns, whole));
-		before = ", ";
-	}
-	fputc('\n', view->screen->out);
-	if (waits->gil_ns)
-		fprintf(view->screen->out,
-			"# Of the blocked time, %s (%.1f%%) was waiting for the GIL\n",
-			say_duration((double)waits->gil_ns).text,
-			percent_of(waits->gil_ns, waits->by_state[STATE_BLOCKED].weight));
-}
-
-static void write_places(const struct report_view *view, const struct wait_summary *waits,
-			 uint64_t whole)
-{
-	FILE *out = view->screen->out;
-
-	for (size_t i = 0; i < MIN(waits->places.len, MOST_PLACES); i++) {
-		const struct wait_place *place = &waits->places.at[i];
-
-		if (percent_of(place->cost.weight, whole) < LEAST_PERCENT)
-			break;
-		if (!i) {
-			screen_printf(view->screen, COLOR_BOLD, "   Wall       Time  Blocked in");
-			fputc('\n', out);
-		}
-		fprintf(out, "%6.2f%%  %9s  ", percent_of(place->cost.weight, whole),
-			say_duration((double)place->cost.weight).text);
-		if (place->user) {
-			text_put(out, place->user->name);
-			fputs(place->is_user_caller ? " > " : " > ... > ", out);
-		}
-		text_put(out, place->function->name);
-		if (place->callee) {
-			fputs(" > ", out);
-			text_put(out, place->callee->name);
-		}
-		fputc('\n', out);
-	}
-}
-
-bool view_write_waits(const struct report_view *view)
-{
-	const struct profile *profile = view->profile;
-	bool has_places = sort_keys_have(&view->options->keys, SORT_SYMBOL);
-	AUTO(waits_free) struct wait_summary waits = {};
-	uint64_t whole = 0;
-
-	vec_each (bucket, &profile->buckets) {
-		enum thread_state state = context_state(&profile->contexts.at[bucket->context]);
-
-		cost_add(&waits.by_state[state], bucket->cost);
-		whole += state ? bucket->cost.weight : 0;
-		if (state == STATE_BLOCKED && has_places && !add_blocked(&waits, profile, bucket))
-			return false;
-	}
-	vec_sort(&waits.places, compare_places);
-	write_states(view, &waits, whole);
-	write_places(view, &waits, whole);
 	return true;
 }

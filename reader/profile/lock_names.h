@@ -1,0 +1,7 @@
+/* A lock is named by its variable, or else by where it was first waited on. */
+#pragma once
+
+#include "reader/profile/inspector.h"
+
+/* The locks' binaries must have been resolved. */
+void locks_name(struct inspector *inspector);

@@ -15,8 +15,7 @@ enum attribute {
 	ATTRIBUTE_SIZE,	   /* of that block, as it was asked for */
 	ATTRIBUTE_WAKER,   /* the id of a waker record; a writer sets it */
 	ATTRIBUTE_LOCK,	   /* and of a lock record */
-	ATTRIBUTE_WAIT, /* a number that the slices of one long wait share; the last has the waker
-			 */
+	ATTRIBUTE_WAIT,	   /* a number that the slices of one long wait share */
 	ATTRIBUTE_COUNT,
 };
 

@@ -53,7 +53,8 @@ bool predictor_add_thread(struct predictor *predictor, const struct thread_recor
 	struct thread_track track = { .thread = *thread };
 
 	track.thread.comm = arena_string(&predictor->names, thread->comm);
-	return track.thread.comm && vec_push(&predictor->tracks, track);
+	track.thread.command = arena_string(&predictor->names, thread->command ?: "");
+	return track.thread.comm && track.thread.command && vec_push(&predictor->tracks, track);
 }
 
 static uint64_t predict_time(const struct predictor *predictor, const struct thread_track *track,
@@ -297,10 +298,13 @@ bool columns_decode(struct column_decoder *decoder, struct predictor *predictor,
 	sample->time = predict_time(predictor, track, event) + get_split(&columns[COLUMN_TIME_LOW]);
 	track->time = predictor->time = sample->time;
 	sample->attributes = predictor->events.at[event].attributes;
-	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++)
-		if ((decoder->varying & sample->attributes.present) >> kind & 1)
-			sample->attributes.values[kind] +=
-				(uint64_t)cursor_sint(&columns[COLUMN_ATTRIBUTES + kind]);
+	for (unsigned left = decoder->varying & sample->attributes.present; left;
+	     left &= left - 1) {
+		enum attribute kind = __builtin_ctz(left);
+
+		sample->attributes.values[kind] +=
+			(uint64_t)cursor_sint(&columns[COLUMN_ATTRIBUTES + kind]);
+	}
 	if (!decode_stack(columns, &predictor->callees, track, sample, err))
 		return false;
 	for (size_t i = 0; i < COLUMN_COUNT; i++)

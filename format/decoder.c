@@ -4,6 +4,7 @@
 
 #include "format/columns.h"
 #include "format/heap_breaks.h"
+#include "format/wait_table.h"
 
 /* Of decoding one payload. A malformed one is damage; any other failure ends the reading. */
 enum verdict {
@@ -17,6 +18,8 @@ struct decoder {
 	struct decoded *result;
 	struct chunk_source source;
 	struct predictor predictor;
+	struct wait_table waits;
+	uint64_t segment_offset;
 	struct arena scratch;
 	struct strings marker_types; /* by event */
 	struct pool strings;
@@ -35,6 +38,7 @@ void decoder_free(struct decoder *decoder)
 		return;
 	chunk_source_free(&decoder->source);
 	predictor_free(&decoder->predictor);
+	wait_table_free(&decoder->waits);
 	heap_breaks_free(&decoder->breaks);
 	arena_free(&decoder->scratch);
 	vec_free(&decoder->marker_types);
@@ -74,6 +78,8 @@ static enum verdict define(struct decoder *decoder, const struct record *record,
 	}
 	if (!decoder->intact)
 		return GOOD;
+	if (record->type == RECORD_WAKER || record->type == RECORD_LOCK)
+		return wait_table_define(&decoder->waits, record, err) ? GOOD : MALFORMED;
 	if (record->type == RECORD_THREAD) {
 		if (record->thread.id != decoder->predictor.tracks.len) {
 			error_set(err, "threads are not numbered in order");
@@ -124,7 +130,7 @@ static enum verdict decode_samples(struct decoder *decoder, struct cursor in, st
 {
 	const struct visitor *visitor = decoder->visitor;
 	struct column_decoder columns;
-	struct sample sample;
+	struct sample sample = { .segment_offset = decoder->segment_offset };
 
 	if (!decoder->intact) {
 		error_set(err, "its samples depend on an earlier chunk that was lost");
@@ -133,7 +139,8 @@ static enum verdict decode_samples(struct decoder *decoder, struct cursor in, st
 	if (!columns_open(&columns, in, err))
 		return MALFORMED;
 	while (columns.left) {
-		if (!columns_decode(&columns, &decoder->predictor, &sample, err))
+		if (!columns_decode(&columns, &decoder->predictor, &sample, err) ||
+		    !wait_table_resolve(&decoder->waits, &sample, err))
 			return MALFORMED;
 		if (visitor->sample && !visitor->sample(visitor->context, &sample, err))
 			return STOP;
@@ -281,6 +288,8 @@ static bool take_header(struct decoder *decoder, const struct chunk *chunk, stru
 		return true;
 	decoder->intact = true;
 	decoder->result->segments++;
+	decoder->segment_offset = chunk->offset;
+	wait_table_free(&decoder->waits);
 	return predictor_reset(&decoder->predictor) || fail_memory(err);
 }
 

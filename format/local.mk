@@ -7,7 +7,6 @@ libformat_a_SOURCES = \
 	format/columns.c format/columns.h \
 	format/cpu_time.h \
 	format/decoder.c format/decoder.h \
-	format/waits.h \
 	format/heap.h format/heap_breaks.c format/heap_breaks.h \
 	format/index.c format/index.h \
 	format/mark_batch.h \
@@ -17,4 +16,6 @@ libformat_a_SOURCES = \
 	format/record.c format/record.h \
 	format/sample.h \
 	format/symbols.c format/symbols.h \
+	format/wait_table.c format/wait_table.h \
+	format/waits.h \
 	format/writer.c format/writer.h

@@ -67,7 +67,7 @@ bool marks_open(struct mark_decoder *decoder, struct cursor payload, const struc
 	uint64_t heads = cursor_uint(&payload), times = cursor_uint(&payload);
 	uint64_t values = cursor_uint(&payload);
 
-	*decoder = (struct mark_decoder){ .types = types, .arena = arena };
+	*decoder = (struct mark_decoder){ .types = types, .arena = arena, .thread.command = "" };
 	decoder->heads = cursor_take(&payload, heads);
 	decoder->times = cursor_take(&payload, times);
 	decoder->values = cursor_take(&payload, values);

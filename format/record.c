@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "format/sample.h"
+
 enum field_kind {
 	FIELD_UINT,
 	FIELD_SINT,
@@ -9,7 +11,10 @@ enum field_kind {
 	FIELD_STRINGS,
 	FIELD_COOKIES,
 	FIELD_LOADS,
-	FIELD_ATTRIBUTES, /* last in its record, and left out if empty */
+	FIELD_STACK,
+	/* These are last in their records, and left out if empty. */
+	FIELD_ATTRIBUTES,
+	FIELD_LAST_STRING,
 };
 
 struct field {
@@ -61,7 +66,8 @@ static const struct record_layout layouts[] = {
 		FIELD(FIELD_LOADS, object, loads, 0) } },
 	[RECORD_THREAD] = { .name = "thread", .fields = {
 		ID(thread, id, MAX_THREAD_ID), UINT(thread, pid), UINT(thread, tid),
-		STRING(thread, comm), ID(thread, run, MAX_RUN) } },
+		STRING(thread, comm), ID(thread, run, MAX_RUN),
+		FIELD(FIELD_LAST_STRING, thread, command, 0) } },
 	[RECORD_MARKER] = { .name = "marker", .fields = {
 		ID(marker, event, MAX_EVENT_ID), UINT(marker, kind), STRING(marker, format),
 		STRING(marker, types), STRING(marker, names), STRING(marker, counters) } },
@@ -76,6 +82,13 @@ static const struct record_layout layouts[] = {
 		FIELD(FIELD_STRINGS, origin.command, argv, 0), STRING(origin.command, directory),
 		STRING(origin.command, producer), UINT(origin.clock, time),
 		SINT(origin.clock, realtime_ns) } },
+	[RECORD_WAKER] = { .name = "waker", .fields = {
+		ID(waker, id, MAX_WAIT_ID), UINT(waker, kind), UINT(waker, pid), UINT(waker, tid),
+		STRING(waker, comm), UINT(waker.stack, end), FIELD(FIELD_STACK, waker, stack, 0) } },
+	[RECORD_LOCK] = { .name = "lock", .fields = {
+		ID(lock, id, MAX_WAIT_ID), UINT(lock, kind), STRING(lock, name), UINT(lock, address),
+		ID(lock, object, MAX_OBJECT_ID), UINT(lock, file_address), UINT(lock.stack, end),
+		FIELD(FIELD_STACK, lock, stack, 0) } },
 	[RECORD_MMAP3] = { .name = "mmap3", .fields = {
 		UINT(mmap3, pid), UINT(mmap3, tid), UINT(mmap3, start), UINT(mmap3, length),
 		UINT(mmap3, offset), UINT(mmap3, protection), ID(mmap3, object, MAX_OBJECT_ID),
@@ -85,7 +98,8 @@ static const struct record_layout layouts[] = {
 		UINT(task, pid), UINT(task, tid), UINT(task, parent_pid), UINT(task, parent_tid),
 		FROM } },
 	[RECORD_COMM] = { .name = "comm", .fields = {
-		UINT(task, pid), UINT(task, tid), STRING(task, comm), UINT(task, exec), FROM } },
+		UINT(task, pid), UINT(task, tid), STRING(task, comm), UINT(task, exec), FROM,
+		FIELD(FIELD_LAST_STRING, task, command, 0) } },
 	[RECORD_EXIT] = { .name = "exit", .fields = {
 		UINT(task, pid), UINT(task, tid), FROM } },
 	[RECORD_LOSS] = { .name = "loss", .fields = {
@@ -177,6 +191,20 @@ static void encode_cookies(struct buffer *out, const struct cookies *cookies)
 	}
 }
 
+static void encode_frames(struct buffer *out, const struct stack_record *stack)
+{
+	buffer_uint(out, stack->depth);
+	for (size_t i = 0; i < stack->depth; i++) {
+		buffer_uint(out, frame_tag(&stack->frames[i]));
+		buffer_uint(out, stack->frames[i].offset);
+	}
+}
+
+static bool is_left_out(enum field_kind kind, const void *value)
+{
+	return kind == FIELD_LAST_STRING && !*(*(const char *const *)value ?: "");
+}
+
 static void encode_field(struct buffer *out, enum field_kind kind, const void *value)
 {
 	const struct strings *strings = value;
@@ -190,7 +218,12 @@ static void encode_field(struct buffer *out, enum field_kind kind, const void *v
 		buffer_sint(out, *(const int64_t *)value);
 		break;
 	case FIELD_STRING:
-		string_encode(out, *(const char *const *)value);
+	case FIELD_LAST_STRING:
+		if (!is_left_out(kind, value))
+			string_encode(out, *(const char *const *)value);
+		break;
+	case FIELD_STACK:
+		encode_frames(out, value);
 		break;
 	case FIELD_STRINGS:
 		buffer_uint(out, strings->len);
@@ -303,6 +336,30 @@ static bool decode_loads(struct cursor *in, struct arena *arena, struct loads *o
 	return loads;
 }
 
+static bool decode_frames(struct cursor *in, struct arena *arena, struct stack_record *out)
+{
+	size_t depth = cursor_count(in);
+	struct frame *frames;
+
+	if (depth > MAX_STACK_DEPTH) {
+		cursor_spoil(in);
+		return true;
+	}
+	frames = arena_alloc(arena, depth * sizeof(*frames));
+	for (size_t i = 0; frames && i < depth; i++) {
+		uint64_t tag = cursor_uint(in);
+
+		if (tag >> 1 > MAX_OBJECT_ID)
+			cursor_spoil(in);
+		frames[i] = (struct frame){ .object = tag >> 1,
+					    .exact = tag & 1,
+					    .offset = cursor_uint(in) };
+	}
+	out->frames = frames;
+	out->depth = depth;
+	return frames;
+}
+
 /* False only when out of memory. */
 static bool decode_field(struct cursor *in, struct arena *arena, enum field_kind kind, void *value)
 {
@@ -314,7 +371,10 @@ static bool decode_field(struct cursor *in, struct arena *arena, enum field_kind
 		*(int64_t *)value = cursor_sint(in);
 		break;
 	case FIELD_STRING:
+	case FIELD_LAST_STRING:
 		return decode_string(in, arena, value);
+	case FIELD_STACK:
+		return decode_frames(in, arena, value);
 	case FIELD_STRINGS:
 		return decode_strings(in, arena, value);
 	case FIELD_ATTRIBUTES:
@@ -390,6 +450,19 @@ void attributes_json(struct json *json, const struct attributes *attributes)
 	json_end_object(json);
 }
 
+static void frames_json(struct json *json, const char *key, const struct stack_record *stack)
+{
+	json_array(json, key);
+	for (size_t i = 0; i < stack->depth; i++) {
+		json_object(json, NULL);
+		json_uint(json, "object", stack->frames[i].object);
+		json_uint(json, "offset", stack->frames[i].offset);
+		json_bool(json, "exact", stack->frames[i].exact);
+		json_end_object(json);
+	}
+	json_end_array(json);
+}
+
 static void field_json(struct json *json, const struct field *field, const void *value)
 {
 	const struct loads *loads = value;
@@ -402,7 +475,12 @@ static void field_json(struct json *json, const struct field *field, const void 
 		json_sint(json, field->name, *(const int64_t *)value);
 		break;
 	case FIELD_STRING:
-		json_string(json, field->name, *(const char *const *)value);
+	case FIELD_LAST_STRING:
+		if (!is_left_out(field->kind, value))
+			json_string(json, field->name, *(const char *const *)value);
+		break;
+	case FIELD_STACK:
+		frames_json(json, field->name, value);
 		break;
 	case FIELD_STRINGS:
 		json_strings(json, field->name, value);

@@ -17,6 +17,7 @@
 #define MAX_EVENT_ID 0xffff
 #define MAX_OBJECT_ID 0xffffff
 #define MAX_THREAD_ID 0xfffff
+#define MAX_WAIT_ID 0xffffff /* of wakers and of locks */
 #define MAX_RUN 0xfffff
 /* A writer cuts a longer one. */
 #define MAX_STRING MIB
@@ -223,7 +224,8 @@ struct thread_record {
 /* Whatever their ids. */
 static inline bool thread_equal(const struct thread_record *a, const struct thread_record *b)
 {
-	return a->pid == b->pid && a->tid == b->tid && a->run == b->run && streq(a->comm, b->comm);
+	return a->pid == b->pid && a->tid == b->tid && a->run == b->run &&
+	       streq(a->comm, b->comm) && streq(a->command ?: "", b->command ?: "");
 }
 
 struct mmap3_record {
@@ -304,6 +306,13 @@ struct record {
 static inline bool record_is_timed(const struct record *record)
 {
 	return record->type >= RECORD_FIRST_TIMED;
+}
+
+/* A writer makes these from the samples that it is given, and their ids hold for a segment. */
+static inline bool record_is_of_samples(const struct record *record)
+{
+	return record->type == RECORD_THREAD || record->type == RECORD_WAKER ||
+	       record->type == RECORD_LOCK;
 }
 
 static inline void string_encode(struct buffer *out, const char *string)

@@ -44,6 +44,8 @@ struct sample {
 	/* Also from a reader: a small number for each frame, which is its own within the segment.
 	 */
 	const uint32_t *numbers;
+	/* And where that segment starts in the file, which tells how long ids hold; or 0. */
+	uint64_t segment_offset;
 };
 
 static inline bool frame_equal(const struct frame *a, const struct frame *b)

@@ -55,8 +55,7 @@ struct lock_record {
 	uint64_t id, kind;
 	const char *name; /* whole and for people, as in "pipe 4711" */
 	uint64_t address; /* in the waiter's process */
-	/* The file in whose data it may lie, or 0, and its place among that file's own addresses.
-	 */
+	/* The file in whose data it may lie, or 0, and its place among that file's addresses. */
 	uint64_t object, file_address;
 	struct stack_record stack; /* of the first wait that was seen on that address */
 };

@@ -4,6 +4,7 @@
 
 #include "format/chunk_sink.h"
 #include "format/columns.h"
+#include "format/wait_table.h"
 
 /* A longer segment compresses better, and costs more if it is damaged. */
 #define SEGMENT_NS (10 * NS_PER_SECOND)
@@ -26,6 +27,7 @@ struct writer {
 	size_t segment_samples;
 	struct predictor predictor;
 	struct map tracks; /* by thread and name, to the track plus 1 */
+	struct wait_ids waits;
 
 	struct buffer metadata, timeline;
 	struct time_span timeline_span;
@@ -57,6 +59,7 @@ void writer_free(struct writer *writer)
 	vec_free(&writer->objects);
 	predictor_free(&writer->predictor);
 	map_free(&writer->tracks);
+	wait_ids_free(&writer->waits);
 	buffer_free(&writer->metadata);
 	buffer_free(&writer->timeline);
 	symbols_clear(&writer->symbols);
@@ -78,6 +81,7 @@ static bool open_segment(struct writer *writer, struct error *err)
 	if (writer->segment_open)
 		return true;
 	map_free(&writer->tracks);
+	wait_ids_free(&writer->waits);
 	if (!predictor_reset(&writer->predictor))
 		return fail_memory(err);
 	vec_each (record, &writer->standing)
@@ -126,8 +130,8 @@ static bool define_object(struct writer *writer, const struct record *record, st
 
 static bool define_standing(struct writer *writer, struct record record, struct error *err)
 {
-	if (record.type == RECORD_THREAD)
-		return fail(err, "threads are defined by their samples");
+	if (record_is_of_samples(&record))
+		return fail(err, "%ss are defined by their samples", record_name(record.type));
 	if (record.type == RECORD_EVENT && predictor_contradicts(&writer->predictor, &record.event))
 		return fail(err,
 			    "an event is defined again with another period, unit or attribute");
@@ -174,29 +178,95 @@ static bool find_track(struct writer *writer, const struct thread_record *thread
 	return true;
 }
 
-bool writer_sample(struct writer *writer, const struct sample *sample, struct error *err)
+static bool use_frames(struct writer *writer, const struct frame *frames, size_t depth,
+		       struct error *err)
 {
-	const struct predictor *predictor = &writer->predictor;
-	uint32_t track, object = NO_OBJECT;
+	uint32_t object = NO_OBJECT;
 
-	if (!open_segment(writer, err))
-		return false;
-	if (sample->event >= predictor->events.len || !predictor->events.at[sample->event].defined)
-		return fail(err, "an event is used before it is defined");
-	if (sample->attributes.present & ~predictor->events.at[sample->event].attributes.present)
-		return fail(err, "a sample has an attribute that its event lacks");
-	if (sample->depth > MAX_STACK_DEPTH)
+	if (depth > MAX_STACK_DEPTH)
 		return fail(err, "a stack is over the limit of %d frames", MAX_STACK_DEPTH);
-	for (size_t i = 0; i < sample->depth; i++) {
-		if (sample->frames[i].object == object)
+	for (size_t i = 0; i < depth; i++) {
+		if (frames[i].object == object)
 			continue;
-		object = sample->frames[i].object;
+		object = frames[i].object;
 		if (!use_object(writer, object, err))
 			return false;
 	}
-	if (!find_track(writer, sample->thread, &track, err))
+	return true;
+}
+
+static bool state_cause(struct writer *writer, const struct record *record,
+			const struct stack_record *stack, struct error *err)
+{
+	if (!record_check(record, err) || !use_frames(writer, stack->frames, stack->depth, err))
 		return false;
-	if (!columns_encode(&writer->samples, &writer->predictor, track, sample))
+	record_encode(&writer->metadata, record);
+	return true;
+}
+
+static bool find_waker(struct writer *writer, const struct waker_record *waker, uint64_t *id,
+		       struct error *err)
+{
+	struct record record;
+	bool is_new;
+
+	*id = wait_ids_waker(&writer->waits, waker, &is_new);
+	if (!*id || !is_new)
+		return *id || fail_memory(err);
+	record = (struct record){ .type = RECORD_WAKER, .waker = *waker };
+	record.waker.id = *id;
+	return state_cause(writer, &record, &waker->stack, err);
+}
+
+static bool find_lock(struct writer *writer, const struct lock_record *lock, uint64_t *id,
+		      struct error *err)
+{
+	struct record record;
+	bool is_new;
+
+	*id = wait_ids_lock(&writer->waits, lock, &is_new);
+	if (!*id || !is_new)
+		return *id || fail_memory(err);
+	record = (struct record){ .type = RECORD_LOCK, .lock = *lock };
+	record.lock.id = *id;
+	return use_object(writer, lock->object, err) &&
+	       state_cause(writer, &record, &lock->stack, err);
+}
+
+/* Ids that a sample comes with are another segment's, so they are always replaced. */
+static bool set_causes(struct writer *writer, struct sample *sample, unsigned allowed,
+		       struct error *err)
+{
+	const unsigned causes = 1u << ATTRIBUTE_WAKER | 1u << ATTRIBUTE_LOCK;
+	uint64_t *values = sample->attributes.values;
+
+	if ((sample->attributes.present | !!sample->waker << ATTRIBUTE_WAKER |
+	     !!sample->lock << ATTRIBUTE_LOCK) &
+	    ~allowed)
+		return fail(err, "a sample has an attribute that its event lacks");
+	sample->attributes.present |= allowed & causes;
+	values[ATTRIBUTE_WAKER] = values[ATTRIBUTE_LOCK] = 0;
+	return (!sample->waker ||
+		find_waker(writer, sample->waker, &values[ATTRIBUTE_WAKER], err)) &&
+	       (!sample->lock || find_lock(writer, sample->lock, &values[ATTRIBUTE_LOCK], err));
+}
+
+bool writer_sample(struct writer *writer, const struct sample *given, struct error *err)
+{
+	const struct predictor *predictor = &writer->predictor;
+	struct sample sample = *given;
+	uint32_t track;
+
+	if (!open_segment(writer, err))
+		return false;
+	if (sample.event >= predictor->events.len || !predictor->events.at[sample.event].defined)
+		return fail(err, "an event is used before it is defined");
+	if (!set_causes(writer, &sample, predictor->events.at[sample.event].attributes.present,
+			err) ||
+	    !use_frames(writer, sample.frames, sample.depth, err) ||
+	    !find_track(writer, sample.thread, &track, err))
+		return false;
+	if (!columns_encode(&writer->samples, &writer->predictor, track, &sample))
 		return fail_memory(err);
 	writer->segment_samples++;
 	return true;

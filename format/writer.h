@@ -21,11 +21,11 @@ struct writer *writer_new(int fd, enum compression compression);
 void writer_free(struct writer *writer);
 
 /*
- * Any record but a thread, which the writer makes from the samples. An event or an object must be
+ * Any record but those that the writer makes from the samples. An event or an object must be
  * given before its first use; an object may be given again when more is known of it.
  */
 bool writer_record(struct writer *writer, const struct record *record, struct error *err);
-bool writer_sample(struct writer *writer, const struct sample *sample, struct error *err);
+bool writer_sample(struct writer *writer, const struct sample *given, struct error *err);
 bool writer_symbol(struct writer *writer, const struct symbol *symbol, struct error *err);
 
 /* To put batches into, of markers that have been defined. NULL when out of memory. */

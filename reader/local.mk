@@ -30,6 +30,7 @@ libreader_a_SOURCES = \
 	reader/profile/source_file.c reader/profile/source_file.h \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \
+	reader/profile/wait_index.c reader/profile/wait_index.h \
 	reader/profile/vdso.c reader/profile/vdso.h \
 	reader/trace/damage.c reader/trace/damage.h \
 	reader/trace/filter.c reader/trace/filter.h \

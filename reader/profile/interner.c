@@ -1,5 +1,6 @@
 #include "reader/profile/interner.h"
 
+#include "reader/profile/wait_index.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
 
@@ -7,6 +8,7 @@
 struct thread_stack {
 	struct thread_record thread;
 	uint32_t number; /* the same for equal threads of all segments; 0 until it is known */
+	uint64_t segment_offset;	  /* of the sample that `thread` is from */
 	uint32_t context, context_number; /* of its last sample, and the number that it had then */
 	struct indices path; /* the nodes of its last stack, as far as they were looked up */
 };
@@ -26,12 +28,21 @@ struct known_site {
 	uint32_t object, site; /* the site plus 1 */
 };
 
+/* By the id that a waker or a lock has in its segment. */
+struct known_cause {
+	uint64_t segment_offset;
+	uint32_t run, index; /* plus 1 */
+};
+
 struct interner {
 	struct map sites, nodes, threads, contexts, buckets; /* each to an index plus 1 */
-	struct map attributes;
+	struct map attributes, names;
 	VEC(struct shortcut) shortcuts; /* by node */
 	VEC(struct known_site) known_sites;
-	struct pool comms;
+	VEC(struct known_cause) known_wakers, known_locks;
+	struct wait_index waits;
+	struct pool strings;
+	const char *field;
 	VEC(struct thread_stack) last_stacks;
 };
 
@@ -50,7 +61,11 @@ void interner_free(struct interner *interner)
 {
 	if (!interner)
 		return;
-	pool_free(&interner->comms);
+	pool_free(&interner->strings);
+	wait_index_free(&interner->waits);
+	vec_free(&interner->known_wakers);
+	vec_free(&interner->known_locks);
+	map_free(&interner->names);
 	map_free(&interner->sites);
 	map_free(&interner->nodes);
 	map_free(&interner->threads);
@@ -71,6 +86,7 @@ bool interner_restart(struct profile *profile)
 		site->binary->sites.len = 0;
 	profile->sites.len = profile->nodes.len = profile->frames.len = 0;
 	profile->contexts.len = profile->buckets.len = 0;
+	profile->wakers.len = profile->locks.len = 0;
 	interner_free(profile->interner);
 	profile->interner = interner_new(profile);
 	return profile->interner;
@@ -134,72 +150,160 @@ bool intern_callee(struct profile *profile, uint32_t site, uint32_t *node)
 	return intern_node(profile, site, node);
 }
 
-static bool intern_thread(struct profile *profile, struct thread_stack *last,
-			  const struct thread_record *thread)
+/* Pools the thread's strings. The number is the same for equal threads; 0 when out of memory. */
+static uint32_t intern_thread(struct interner *interner, struct thread_record *thread)
 {
-	struct map *threads = &profile->interner->threads;
-	uint64_t who = thread->pid << 32 | (uint32_t)thread->tid;
-	const char *what;
+	uint64_t who = thread->pid << 32 | (uint32_t)thread->tid, names;
 
-	if (last->number && thread_equal(&last->thread, thread))
-		return true;
-	last->thread = *thread;
-	last->thread.comm = pool_string(&profile->interner->comms, thread->comm);
-	what = pool_string(&profile->interner->comms,
-			   path_printf("%u %s", (unsigned)thread->run, thread->comm).text);
-	last->number = what ? map_number(threads, who, (uintptr_t)what) : 0;
-	return last->thread.comm && last->number;
+	thread->comm = pool_string(&interner->strings, thread->comm);
+	thread->command = pool_string(&interner->strings, thread->command ?: "");
+	if (!thread->comm || !thread->command)
+		return 0;
+	names = map_number(&interner->names, (uintptr_t)thread->comm, (uintptr_t)thread->command);
+	return names ? map_number(&interner->threads, who, names << 32 | thread->run) : 0;
 }
 
-/* Replaces a thread's number with one for that thread with these attributes. */
-static bool intern_attributes(struct interner *interner, const struct attributes *attributes,
-			      uint64_t *number)
+static bool intern_stack(struct profile *profile, const struct stack_record *stack, uint32_t *node)
 {
-	for (enum attribute kind = 0; kind < ATTRIBUTE_COUNT; kind++) {
-		if (!attributes->values[kind])
-			continue;
-		/* In the high half, so that it is never a plain thread's. */
-		*number = (uint64_t)map_number(&interner->attributes, *number,
-					       attributes->values[kind] * ATTRIBUTE_COUNT + kind)
-			  << 32;
-		if (!*number)
+	*node = NO_NODE;
+	for (size_t i = 0; i < stack->depth; i++) {
+		const struct frame *frame = &stack->frames[i];
+		uint32_t site;
+
+		if (!intern_site(profile, frame->object, frame_site(frame), &site) ||
+		    !intern_node(profile, site, node))
 			return false;
 	}
 	return true;
 }
 
-/* `context` lacks its thread and its host. */
-static bool intern_context(struct profile *profile, const struct thread_stack *last,
-			   struct context context, uint32_t *index)
+/* This and those that follow give an index plus 1, or 0 when out of memory. */
+static uint32_t intern_waker(struct profile *profile, struct waker waker)
 {
-	const struct trace_event *event = &profile->trace.events.at[context.event];
-	uint64_t who = last->number;
-	uint64_t rest = (uint64_t)context.cpu << 32 | event->namesake << 1 | context.is_cut;
-	struct map *contexts = &profile->interner->contexts;
+	uint32_t thread = intern_thread(profile->interner, &waker.thread);
+
+	return thread ? wait_index_waker(&profile->interner->waits, profile, &waker, thread) : 0;
+}
+
+static uint32_t intern_lock(struct profile *profile, struct lock lock, uint64_t object)
+{
+	lock.recorded_name = pool_string(&profile->interner->strings, lock.recorded_name);
+	lock.binary = object == NO_OBJECT ? NULL : trace_binary(&profile->trace, object);
+	if (!lock.recorded_name || (object != NO_OBJECT && !lock.binary))
+		return 0;
+	return wait_index_lock(&profile->interner->waits, profile, &lock);
+}
+
+/* Makes it the entry for this sample's segment and run, which is empty if it was another's. */
+static struct known_cause *claim(struct known_cause *known, const struct sample *sample)
+{
+	if (!sample->segment_offset || known->segment_offset != sample->segment_offset ||
+	    known->run != sample->thread->run)
+		*known = (struct known_cause){ .segment_offset = sample->segment_offset,
+					       .run = sample->thread->run };
+	return known;
+}
+
+static uint32_t waker_of_sample(struct profile *profile, const struct sample *sample)
+{
+	const struct waker_record *record = sample->waker;
+	struct known_cause *known;
+	struct waker waker;
+
+	if (!vec_extend(&profile->interner->known_wakers, record->id + 1))
+		return 0;
+	known = claim(&profile->interner->known_wakers.at[record->id], sample);
+	if (known->index)
+		return known->index;
+	waker = (struct waker){ .kind = record->kind,
+				.thread = { .pid = record->pid,
+					    .tid = record->tid,
+					    .comm = record->comm,
+					    .run = sample->thread->run },
+				.is_cut = record->stack.end >= STACK_FIRST_CUT };
+	if (intern_stack(profile, &record->stack, &waker.node))
+		known->index = intern_waker(profile, waker);
+	return known->index;
+}
+
+static uint32_t lock_of_sample(struct profile *profile, const struct sample *sample)
+{
+	const struct lock_record *record = sample->lock;
+	struct known_cause *known;
+	struct lock lock;
+
+	if (!vec_extend(&profile->interner->known_locks, record->id + 1))
+		return 0;
+	known = claim(&profile->interner->known_locks.at[record->id], sample);
+	if (known->index)
+		return known->index;
+	lock = (struct lock){ .kind = record->kind,
+			      .recorded_name = record->name,
+			      .address = record->address,
+			      .file_address = record->file_address };
+	if (intern_stack(profile, &record->stack, &lock.node))
+		known->index = intern_lock(profile, lock, record->object);
+	return known->index;
+}
+
+/* Replaces a thread's number with one for that thread with this value of an attribute or field. */
+static bool refine(struct interner *interner, unsigned kind, uint64_t value, uint64_t *number)
+{
+	/* In the high half, so that it is never a plain thread's. */
+	if (value)
+		*number = (uint64_t)map_number(&interner->attributes, *number,
+					       value * (ATTRIBUTE_COUNT + 1) + kind)
+			  << 32;
+	return *number;
+}
+
+/* `who` is the number of its thread. It lacks its host, and has waker and lock only as attributes.
+ */
+static bool intern_context(struct profile *profile, uint64_t who, struct context *context,
+			   uint32_t *index)
+{
+	const struct trace_event *event = &profile->trace.events.at[context->event];
+	uint64_t rest = (uint64_t)context->cpu << 32 | event->namesake << 1 | context->is_cut;
+	struct interner *interner = profile->interner;
 	uint32_t known;
 
-	if (event->record.attributes.present) {
-		context.attributes = event_attributes(event, context.attributes);
-		if (!intern_attributes(profile->interner, &context.attributes, &who))
+	context->waker = context->attributes.values[ATTRIBUTE_WAKER];
+	context->lock = context->attributes.values[ATTRIBUTE_LOCK];
+	context->attributes = event_attributes(event, context->attributes);
+	/* An event's usual values would be ids of the trace, not indices. */
+	context->attributes.values[ATTRIBUTE_WAKER] = context->waker;
+	context->attributes.values[ATTRIBUTE_LOCK] = context->lock;
+	for (enum attribute kind = 0; event->record.attributes.present && kind < ATTRIBUTE_COUNT;
+	     kind++)
+		if (!refine(interner, kind, context->attributes.values[kind], &who))
 			return false;
-	}
-	known = map_get(contexts, who, rest);
+	if (!refine(interner, ATTRIBUTE_COUNT, (uintptr_t)context->field, &who))
+		return false;
+	known = map_get(&interner->contexts, who, rest);
 	*index = known ? known - 1 : profile->contexts.len;
 	if (known)
 		return true;
-	context.thread = last->thread;
-	context.event = event->namesake;
-	context.attributes = event_attributes(event, context.attributes);
-	context.host = trace_host_of(&profile->trace, last->thread.run);
-	return vec_push(&profile->contexts, context) && map_put(contexts, who, rest, *index + 1);
+	context->event = event->namesake;
+	context->host = trace_host_of(&profile->trace, context->thread.run);
+	return vec_push(&profile->contexts, *context) &&
+	       map_put(&interner->contexts, who, rest, *index + 1) &&
+	       wait_index_add_context(&interner->waits, profile, *index);
 }
 
 bool intern_context_copy(struct profile *profile, struct context context, uint32_t *index)
 {
-	struct thread_stack last = {};
+	uint32_t who = intern_thread(profile->interner, &context.thread);
 
-	return intern_thread(profile, &last, &context.thread) &&
-	       intern_context(profile, &last, context, index);
+	if (context.field &&
+	    !(context.field = pool_string(&profile->interner->strings, context.field)))
+		return false;
+	return who && intern_context(profile, who, &context, index);
+}
+
+bool interner_set_field(struct profile *profile, const char *value)
+{
+	profile->interner->field = value ? pool_string(&profile->interner->strings, value) : NULL;
+	return !value || profile->interner->field;
 }
 
 /* Most samples differ from their thread's last in nothing but the stack. */
@@ -212,7 +316,42 @@ static bool has_last_context(const struct profile *profile, const struct thread_
 		return false;
 	context = &profile->contexts.at[last->context];
 	return context->event == sample->event && context->cpu == sample->cpu &&
-	       context->is_cut == (sample->end >= STACK_FIRST_CUT);
+	       context->is_cut == (sample->end >= STACK_FIRST_CUT) &&
+	       context->field == profile->interner->field;
+}
+
+static bool find_context(struct profile *profile, struct thread_stack *last,
+			 const struct sample *sample)
+{
+	struct context context = { .thread = last->thread,
+				   .event = sample->event,
+				   .cpu = sample->cpu,
+				   .is_cut = sample->end >= STACK_FIRST_CUT,
+				   .attributes = sample->attributes,
+				   .field = profile->interner->field };
+	uint64_t *values = context.attributes.values;
+
+	/* The ids of the trace mean nothing beyond their segment. */
+	values[ATTRIBUTE_WAKER] = sample->waker ? waker_of_sample(profile, sample) : 0;
+	values[ATTRIBUTE_LOCK] = sample->lock ? lock_of_sample(profile, sample) : 0;
+	last->context_number = last->number;
+	return (!sample->waker || values[ATTRIBUTE_WAKER]) &&
+	       (!sample->lock || values[ATTRIBUTE_LOCK]) &&
+	       intern_context(profile, last->number, &context, &last->context);
+}
+
+/* A slice that the filter refuses may yet say who ended those that it takes. */
+static bool note_slice(struct profile *profile, const struct sample *sample)
+{
+	struct wait_slice slice = { .run = sample->thread->run,
+				    .tid = sample->thread->tid,
+				    .wait = sample->attributes.values[ATTRIBUTE_WAIT],
+				    .time = sample->time };
+
+	if (!profile_takes_thread(profile, sample->thread))
+		return true;
+	return (!sample->waker || (slice.waker = waker_of_sample(profile, sample))) &&
+	       wait_index_add_slice(&profile->interner->waits, profile, &slice);
 }
 
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket)
@@ -220,7 +359,8 @@ bool intern_sample(struct profile *profile, const struct sample *sample, struct 
 	struct thread_stack *last;
 	uint32_t node;
 
-	if (!vec_extend(&profile->interner->last_stacks, sample->thread->id + 1))
+	if (!vec_extend(&profile->interner->last_stacks, sample->thread->id + 1) ||
+	    (sample->attributes.values[ATTRIBUTE_WAIT] && !note_slice(profile, sample)))
 		return false;
 	last = &profile->interner->last_stacks.at[sample->thread->id];
 	last->path.len = MIN(last->path.len, sample->shared);
@@ -237,21 +377,16 @@ bool intern_sample(struct profile *profile, const struct sample *sample, struct 
 			return false;
 		last->path.at[last->path.len++] = node;
 	}
+	if (!sample->segment_offset || last->segment_offset != sample->segment_offset) {
+		last->segment_offset = sample->segment_offset;
+		last->thread = *sample->thread;
+		last->number = intern_thread(profile->interner, &last->thread);
+	}
+	if (!last->number ||
+	    (!has_last_context(profile, last, sample) && !find_context(profile, last, sample)))
+		return false;
 	bucket->node = node;
-	if (!intern_thread(profile, last, sample->thread))
-		return false;
 	bucket->context = last->context;
-	if (has_last_context(profile, last, sample))
-		return true;
-	if (!intern_context(profile, last,
-			    (struct context){ .event = sample->event,
-					      .cpu = sample->cpu,
-					      .is_cut = sample->end >= STACK_FIRST_CUT,
-					      .attributes = sample->attributes },
-			    &bucket->context))
-		return false;
-	last->context = bucket->context;
-	last->context_number = last->number;
 	return true;
 }
 
@@ -286,29 +421,84 @@ struct buckets interner_take_buckets(struct profile *profile)
 	return taken;
 }
 
+/* What the indices of a part come to in the whole. Wakers and locks count from 1 in both. */
+struct renumbering {
+	struct indices sites, nodes, wakers, locks, contexts;
+};
+
+static void renumbering_free(struct renumbering *new)
+{
+	vec_free(&new->sites);
+	vec_free(&new->nodes);
+	vec_free(&new->wakers);
+	vec_free(&new->locks);
+	vec_free(&new->contexts);
+}
+
+static bool renumber_stacks(struct profile *profile, const struct profile *part,
+			    struct renumbering *new)
+{
+	bool done = vec_extend(&new->sites, part->sites.len + 1) &&
+		    vec_extend(&new->nodes, part->nodes.len + 1);
+
+	for (size_t i = 0; done && i < part->sites.len; i++)
+		done = intern_site(profile, part->sites.at[i].binary->record.id,
+				   part->sites.at[i].offset, &new->sites.at[i]);
+	for (size_t i = NO_NODE + 1; done && i < part->nodes.len; i++) {
+		new->nodes.at[i] = new->nodes.at[part->nodes.at[i].parent];
+		done = intern_node(profile, new->sites.at[part->nodes.at[i].site],
+				   &new->nodes.at[i]);
+	}
+	return done;
+}
+
+static bool renumber_causes(struct profile *profile, const struct profile *part,
+			    struct renumbering *new)
+{
+	bool done = vec_extend(&new->wakers, part->wakers.len + 1) &&
+		    vec_extend(&new->locks, part->locks.len + 1);
+
+	for (size_t i = 0; done && i < part->wakers.len; i++) {
+		struct waker waker = part->wakers.at[i];
+
+		waker.node = new->nodes.at[waker.node];
+		done = (new->wakers.at[i + 1] = intern_waker(profile, waker));
+	}
+	for (size_t i = 0; done && i < part->locks.len; i++) {
+		struct lock lock = part->locks.at[i];
+
+		lock.node = new->nodes.at[lock.node];
+		done = (new->locks.at[i + 1] = intern_lock(
+				profile, lock, lock.binary ? lock.binary->record.id : NO_OBJECT));
+	}
+	vec_each (wait, &part->interner->waits.long_waits) {
+		struct wait_slice last = wait->last;
+
+		last.waker = done ? new->wakers.at[last.waker] : 0;
+		done = done && wait_index_add_slice(&profile->interner->waits, profile, &last);
+	}
+	return done;
+}
+
 bool intern_profile(struct profile *profile, const struct profile *part)
 {
-	AUTO_VEC struct indices sites = {};
-	AUTO_VEC struct indices nodes = {};
-	AUTO_VEC struct indices contexts = {};
-	bool done = vec_extend(&sites, part->sites.len) && vec_extend(&nodes, part->nodes.len) &&
-		    vec_extend(&contexts, part->contexts.len);
+	AUTO(renumbering_free) struct renumbering new = {};
+	bool done = renumber_stacks(profile, part, &new) && renumber_causes(profile, part, &new) &&
+		    vec_extend(&new.contexts, part->contexts.len + 1);
 
-	for (size_t i = 0; done && i < sites.len; i++)
-		done = intern_site(profile, part->sites.at[i].binary->record.id,
-				   part->sites.at[i].offset, &sites.at[i]);
-	for (size_t i = NO_NODE + 1; done && sites.len && i < nodes.len; i++) {
-		nodes.at[i] = nodes.at[part->nodes.at[i].parent];
-		done = intern_node(profile, sites.at[part->nodes.at[i].site], &nodes.at[i]);
+	for (size_t i = 0; done && i < part->contexts.len; i++) {
+		struct context context = part->contexts.at[i];
+		uint64_t *values = context.attributes.values;
+
+		values[ATTRIBUTE_WAKER] = new.wakers.at[values[ATTRIBUTE_WAKER]];
+		values[ATTRIBUTE_LOCK] = new.locks.at[values[ATTRIBUTE_LOCK]];
+		done = intern_context_copy(profile, context, &new.contexts.at[i]);
 	}
-	for (size_t i = 0; done && i < contexts.len; i++)
-		done = intern_context_copy(profile, part->contexts.at[i], &contexts.at[i]);
-	if (!contexts.len || !nodes.len)
-		return done;
 	vec_each (bucket, &part->buckets)
-		done = done && intern_cost(profile, &(struct bucket){
-							    .node = nodes.at[bucket->node],
-							    .context = contexts.at[bucket->context],
-							    .cost = bucket->cost });
+		done = done &&
+		       intern_cost(profile,
+				   &(struct bucket){ .node = new.nodes.at[bucket->node],
+						     .context = new.contexts.at[bucket->context],
+						     .cost = bucket->cost });
 	return done;
 }

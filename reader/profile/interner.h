@@ -14,7 +14,9 @@ bool interner_restart(struct profile *profile);
  * left as it is, but must be given all the same, since stacks build on each other.
  */
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket);
-/* Finds a context that is like one of this profile or of another. */
+/* The samples that follow get this as their context's field; NULL is none. */
+bool interner_set_field(struct profile *profile, const char *value);
+/* Finds a context that is like one of this profile. Its strings may be anybody's. */
 bool intern_context_copy(struct profile *profile, struct context context, uint32_t *index);
 /* Adds it to the profile's own bucket for that node and context. */
 bool intern_cost(struct profile *profile, const struct bucket *bucket);

@@ -1,7 +1,12 @@
 #include "reader/profile/keys.h"
 
-#include "reader/trace/wall.h"
+#include <ctype.h>
 #include <inttypes.h>
+
+#include "reader/trace/wall.h"
+
+#define FIELD_PREFIX "field:"
+#define TAKES_BARE_FIELD false
 
 static const char *const names[SORT_KEY_COUNT] = {
 	[SORT_SYMBOL] = "symbol", [SORT_DSO] = "dso",	[SORT_SRCLINE] = "srcline",
@@ -18,13 +23,32 @@ const char *sort_key_name(enum sort_key key)
 const char *sort_key_title(enum sort_key key)
 {
 	static const char *const titles[SORT_KEY_COUNT] = {
-		[SORT_SYMBOL] = "Function", [SORT_DSO] = "Object", [SORT_SRCLINE] = "Line",
-		[SORT_COMM] = "Command",    [SORT_PID] = "Pid",	   [SORT_TID] = "Tid",
-		[SORT_CPU] = "CPU",	    [SORT_HOST] = "Host",  [SORT_STATE] = "State",
+		[SORT_SYMBOL] = "Function",
+		[SORT_DSO] = "Object",
+		[SORT_SRCLINE] = "Line",
+		[SORT_COMM] = "Command",
+		[SORT_PID] = "Pid",
+		[SORT_TID] = "Tid",
+		[SORT_CPU] = "CPU",
+		[SORT_HOST] = "Host",
+		[SORT_STATE] = "State",
 		[SORT_SAMPLER] = "Sampler",
+		[SORT_WAKER] = "Waker",
+		[SORT_LOCK] = "Lock",
+		[SORT_COMMAND] = "Command line",
 	};
 
 	return titles[key] ?: sort_key_name(key);
+}
+
+const char *sort_keys_name(const struct sort_keys *keys, enum sort_key key)
+{
+	return key == SORT_FIELD ? keys->field_column : sort_key_name(key);
+}
+
+const char *sort_keys_title(const struct sort_keys *keys, enum sort_key key)
+{
+	return key == SORT_FIELD ? keys->field : sort_key_title(key);
 }
 
 bool sort_keys_have(const struct sort_keys *keys, enum sort_key key)
@@ -35,23 +59,71 @@ bool sort_keys_have(const struct sort_keys *keys, enum sort_key key)
 	return false;
 }
 
+/* Any other name is that of a field. */
+static enum sort_key find_key(const char *name)
+{
+	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++) {
+		/* The other attributes tell single blocks and waits apart. */
+		bool is_hidden = key > SORT_SAMPLER && key <= SORT_LAST_ATTRIBUTE &&
+				 key != SORT_WAKER && key != SORT_LOCK;
+
+		if (!is_hidden && streq(name, sort_key_name(key)))
+			return key;
+	}
+	return SORT_FIELD;
+}
+
+static bool is_identifier(const char *name)
+{
+	size_t len = 0;
+
+	while (isalnum((unsigned char)name[len]) || name[len] == '_')
+		len++;
+	return len && !name[len];
+}
+
+static bool is_other_column(const char *name)
+{
+	static const char *const others[] = { "file", "line", "detail", "folded" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+		if (streq(name, others[i]))
+			return true;
+	return find_key(name) != SORT_FIELD || starts_with(name, "self_") ||
+	       starts_with(name, "total_");
+}
+
+static bool set_field(struct sort_keys *keys, const char *name, struct error *err)
+{
+	if (!*name)
+		return fail(err, "a field needs its name, as in " FIELD_PREFIX "NAME");
+	if (strlen(name) >= sizeof(keys->field))
+		return fail(err, "a field's name has at most %zu bytes", sizeof(keys->field) - 1);
+	if (*keys->field && !streq(keys->field, name))
+		return fail(err, "only one field can be a key, not both '%s' and '%s'", keys->field,
+			    name);
+	snprintf(keys->field, sizeof(keys->field), "%s", name);
+	snprintf(keys->field_column, sizeof(keys->field_column), "%s%s",
+		 is_other_column(name) ? FIELD_PREFIX : "", name);
+	return true;
+}
+
 bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err)
 {
 	struct path copy = path_printf("%s", list);
 
 	for (char *rest = copy.text; rest;) {
 		const char *name = strsep(&rest, ",");
-		enum sort_key key = 0;
+		bool is_field = starts_with(name, FIELD_PREFIX);
+		enum sort_key key =
+			is_field ? SORT_FIELD : find_key(streq(name, "sym") ? "symbol" : name);
 
-		while (key < SORT_KEY_COUNT &&
-		       !streq(streq(name, "sym") ? "symbol" : name, sort_key_name(key)))
-			key++;
-		/* The attributes of the heap's blocks are in no context. */
-		if (key == SORT_KEY_COUNT || (key > SORT_SAMPLER && key <= SORT_LAST_ATTRIBUTE))
-			return fail(
-				err,
-				"'%s' is not one of symbol, dso, srcline, comm, pid, tid, cpu, host, state and sampler",
-				name);
+		if (!is_field && key == SORT_FIELD &&
+		    (!TAKES_BARE_FIELD || *keys->field || !is_identifier(name)))
+			return fail(err, "'%s' is not one of " SORT_KEY_NAMES, name);
+		if (key == SORT_FIELD &&
+		    !set_field(keys, name + (is_field ? strlen(FIELD_PREFIX) : 0), err))
+			return false;
 		if (!sort_keys_have(keys, key))
 			keys->at[keys->len++] = key;
 	}
@@ -80,9 +152,48 @@ static uint64_t frame_value(enum sort_key key, const struct inline_frame *frame,
 	return key == SORT_DSO ? (uintptr_t)frame->function->dso : (uintptr_t)frame->function;
 }
 
+static const char *cause_text(const struct profile *profile, enum sort_key key,
+			      const struct context *context)
+{
+	const struct waker *waker = context_waker(profile, context);
+	const struct lock *lock = context_lock(profile, context);
+
+	if (key == SORT_WAKER ? waker != NULL : lock != NULL)
+		return (key == SORT_WAKER ? waker->name : lock->name) ?: "[unknown]";
+	if (context_state(context) == STATE_BLOCKED)
+		return key == SORT_WAKER ? "[unknown]" : "[none known]";
+	return context_state(context) == STATE_READY ? "[waiting for a CPU]" : "[running]";
+}
+
+const char *context_key_text(const struct profile *profile, enum sort_key key,
+			     const struct context *context)
+{
+	switch (key) {
+	case SORT_HOST:
+		return context->host;
+	case SORT_STATE:
+		return state_name(context_state(context));
+	case SORT_SAMPLER:
+		return sampler_name(context_sampler(context));
+	case SORT_WAKER:
+	case SORT_LOCK:
+		return cause_text(profile, key, context);
+	case SORT_COMMAND:
+		return context_command(context);
+	case SORT_FIELD:
+		return context->field ?: "[none]";
+	default:
+		return context->thread.comm;
+	}
+}
+
 static uint64_t context_value(enum sort_key key, const struct context *context)
 {
 	switch (key) {
+	case SORT_COMMAND:
+		return (uintptr_t)context_command(context);
+	case SORT_FIELD:
+		return (uintptr_t)context->field;
 	case SORT_HOST:
 		return (uintptr_t)context->host;
 	case SORT_ATTRIBUTES ... SORT_LAST_ATTRIBUTE:
@@ -120,10 +231,29 @@ static bool group_frame(struct map *map, const struct sort_keys *keys,
 	return true;
 }
 
+/* `texts` makes one of a waker's name and an equal word that stands for none. */
+static bool group_context(struct map *map, struct pool *texts, const struct profile *profile,
+			  const struct sort_keys *keys, const struct context *context,
+			  uint32_t *group)
+{
+	for (size_t i = 0; i < keys->len; i++) {
+		enum sort_key key = keys->at[i];
+		uint64_t value = context_value(key, context);
+
+		if ((key == SORT_WAKER || key == SORT_LOCK) &&
+		    !(value = (uintptr_t)pool_string(texts, cause_text(profile, key, context))))
+			return false;
+		if (key > SORT_SRCLINE && !refine(map, group, value))
+			return false;
+	}
+	return true;
+}
+
 bool grouping_make(struct grouping *grouping, const struct profile *profile,
 		   const struct sort_keys *keys, const struct selection *selection)
 {
 	AUTO(map_free) struct map frames = {}, contexts = {};
+	AUTO(pool_free) struct pool texts = {};
 
 	*grouping = (struct grouping){ .profile = profile,
 				       .selected = selection_mark(selection, profile) };
@@ -136,11 +266,9 @@ bool grouping_make(struct grouping *grouping, const struct profile *profile,
 			return false;
 	grouping->frame_groups = frames.len + 1;
 	for (size_t i = 0; i < profile->contexts.len; i++)
-		for (size_t k = 0; k < keys->len; k++)
-			if (keys->at[k] > SORT_SRCLINE &&
-			    !refine(&contexts, &grouping->of_context.at[i],
-				    context_value(keys->at[k], &profile->contexts.at[i])))
-				return false;
+		if (!group_context(&contexts, &texts, profile, keys, &profile->contexts.at[i],
+				   &grouping->of_context.at[i]))
+			return false;
 	return true;
 }
 
@@ -160,8 +288,8 @@ static const char *frame_file_name(const struct inline_frame *frame)
 		       path_base(frame->place.file);
 }
 
-void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,
-		   const struct context *context)
+void sort_key_text(struct buffer *out, const struct profile *profile, enum sort_key key,
+		   const struct inline_frame *frame, const struct context *context)
 {
 	if (key == SORT_SRCLINE && frame->place.line)
 		buffer_printf(out, "%s:%" PRIu32, frame_file_name(frame), frame->place.line);
@@ -169,14 +297,8 @@ void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_fr
 		buffer_printf(out, "%s", frame->function->name);
 	else if (key == SORT_DSO)
 		buffer_printf(out, "%s", frame->function->dso->name);
-	else if (key == SORT_HOST)
-		buffer_printf(out, "%s", context->host);
-	else if (key == SORT_STATE)
-		buffer_printf(out, "%s", state_name(context_state(context)));
-	else if (key == SORT_SAMPLER)
-		buffer_printf(out, "%s", sampler_name(context_sampler(context)));
-	else if (key == SORT_COMM)
-		buffer_printf(out, "%s", context->thread.comm);
+	else if (key <= SORT_COMM)
+		buffer_printf(out, "%s", context_key_text(profile, key, context));
 	else
 		buffer_printf(out, "%" PRIu64, context_value(key, context));
 }

@@ -26,10 +26,19 @@ enum sort_key {
 struct sort_keys {
 	enum sort_key at[SORT_KEY_COUNT];
 	size_t len;
-	char field[64]; /* the name of the one that SORT_FIELD means */
+	char field[64];	       /* the name of the one that SORT_FIELD means */
+	char field_column[72]; /* the same, or "field:NAME" if rows have another column of that name
+				*/
 };
 
-/* Appends a list such as "comm,symbol". */
+/* For messages. */
+#define SORT_KEY_NAMES                                                                             \
+	"symbol, dso, srcline, comm, pid, tid, cpu, host, state, sampler, waker, lock and command"
+
+/*
+ * Appends a list such as "comm,symbol". One word that is no key, or "field:NAME", is taken for a
+ * field, and the caller must check that the trace has it.
+ */
 bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err);
 bool sort_keys_have(const struct sort_keys *keys, enum sort_key key);
 /* Puts the host before the first key whose numbers mean something on one host only. */
@@ -37,6 +46,9 @@ void sort_keys_part_hosts(struct sort_keys *keys);
 const char *sort_key_name(enum sort_key key);
 /* Of its column in a table. */
 const char *sort_key_title(enum sort_key key);
+/* The same two, but a field goes by its own name. */
+const char *sort_keys_name(const struct sort_keys *keys, enum sort_key key);
+const char *sort_keys_title(const struct sort_keys *keys, enum sort_key key);
 
 /* The frames that the user asked to see. An empty list lets everything through. */
 struct selection {
@@ -74,9 +86,12 @@ static inline uint32_t grouping_of_frame(const struct grouping *grouping,
 					grouping->of_frame.at[frame - profile->frames.at];
 }
 
+/* The value of a key from SORT_HOST to SORT_COMM, which are those of contexts that are names. */
+const char *context_key_text(const struct profile *profile, enum sort_key key,
+			     const struct context *context);
 /* Appends a key's value, as text. Only one of `frame` and `context` is looked at. */
-void sort_key_text(struct buffer *out, enum sort_key key, const struct inline_frame *frame,
-		   const struct context *context);
+void sort_key_text(struct buffer *out, const struct profile *profile, enum sort_key key,
+		   const struct inline_frame *frame, const struct context *context);
 
 /* Appends a function's name, and what tells it from its namesakes. */
 void function_title(struct buffer *out, const struct function *function);

@@ -92,7 +92,8 @@ static bool add_part(struct parallel_load *load, struct range bytes, uint32_t sk
 	struct trace *trace;
 
 	if (!vec_push(&load->parts,
-		      (struct load_part){ .profile = { .options = load->model->options } }))
+		      (struct load_part){ .profile = { .options = load->model->options,
+						       .spans = load->model->spans } }))
 		return false;
 	trace = &vec_last(&load->parts)->profile.trace;
 	trace_init(trace, &silent_listener);

@@ -92,6 +92,10 @@ bool plumbing_skip_sites(struct profile *profile)
 		is_whole[bucket->node] = !has_script[bucket->node];
 	vec_each (block, &profile->heap_summary.stacks)
 		is_whole[block->node] = !has_script[block->node];
+	vec_each (waker, &profile->wakers)
+		is_whole[waker->node] = !has_script[waker->node];
+	vec_each (lock, &profile->locks)
+		is_whole[lock->node] = !has_script[lock->node];
 	for (size_t i = 0; i < profile->sites.len; i++)
 		wanted[i] = !binary_is_only_interpreter(profile->sites.at[i].binary);
 	for (size_t i = NO_NODE + 1; i < profile->nodes.len; i++)
@@ -209,22 +213,38 @@ static enum stack_kind kind_of(const struct profile *profile, const struct conte
 	return context_state(context) == STATE_BLOCKED ? KIND_BLOCKED : KIND_PLAIN;
 }
 
+static bool fold_node(struct profile *profile, enum stack_kind kind, uint32_t *node)
+{
+	uint32_t whole = *node;
+
+	if (whole == NO_NODE || (kind != KIND_HEAP && !profile->plumbing->has_python))
+		return true;
+	*node = map_get(&profile->plumbing->folded, whole, kind);
+	if (*node != NO_NODE)
+		return true;
+	*node = whole;
+	return fold_stack(profile, kind, node) &&
+	       map_put(&profile->plumbing->folded, whole, kind, *node);
+}
+
 bool plumbing_fold_bucket(struct profile *profile, struct bucket *bucket)
 {
-	uint32_t whole = bucket->node;
-	enum stack_kind kind;
+	return !profile->plumbing || bucket->node == NO_NODE ||
+	       fold_node(profile, kind_of(profile, &profile->contexts.at[bucket->context]),
+			 &bucket->node);
+}
 
-	if (!profile->plumbing || whole == NO_NODE)
-		return true;
-	kind = kind_of(profile, &profile->contexts.at[bucket->context]);
-	if (kind != KIND_HEAP && !profile->plumbing->has_python)
-		return true;
-	bucket->node = map_get(&profile->plumbing->folded, whole, kind);
-	if (bucket->node != NO_NODE)
-		return true;
-	bucket->node = whole;
-	return fold_stack(profile, kind, &bucket->node) &&
-	       map_put(&profile->plumbing->folded, whole, kind, bucket->node);
+/* The call that woke a thread is kept, as the one that blocked it is. A holder was only sampled. */
+static bool fold_causes(struct profile *profile)
+{
+	vec_each (waker, &profile->wakers)
+		if (!fold_node(profile, waker->kind == WAKER_HOLDER ? KIND_PLAIN : KIND_BLOCKED,
+			       &waker->node))
+			return false;
+	vec_each (lock, &profile->locks)
+		if (!fold_node(profile, KIND_BLOCKED, &lock->node))
+			return false;
+	return true;
 }
 
 static bool fold_buckets(struct profile *profile)
@@ -285,6 +305,10 @@ static bool drop_folded(struct profile *profile)
 		nodes[bucket->node] = true;
 	vec_each (block, &profile->heap_summary.stacks)
 		nodes[block->node] = true;
+	vec_each (waker, &profile->wakers)
+		nodes[waker->node] = true;
+	vec_each (lock, &profile->locks)
+		nodes[lock->node] = true;
 	mark_sites(profile, nodes, shown);
 	for (size_t i = 0; i < profile->sites.len; i++)
 		shown[i] |=
@@ -307,5 +331,6 @@ bool plumbing_fold(struct profile *profile)
 	profile->plumbing->has_python = has_python;
 	return roles_assign(&profile->plumbing->roles, profile) &&
 	       (!has_heap || allocators_assign(&profile->plumbing->allocators, profile)) &&
+	       fold_causes(profile) &&
 	       (!knows_all_stacks(profile) || (fold_buckets(profile) && drop_folded(profile)));
 }

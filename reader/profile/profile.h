@@ -84,14 +84,24 @@ struct context {
 	uint32_t event, cpu;
 	bool is_cut;
 	struct attributes attributes;
-	const char *host;     /* pooled */
-	uint32_t waker, lock; /* indices plus 1, or 0 */
-	const char *field;    /* pooled: the value of the field that is sorted by, or NULL */
+	const char *host; /* pooled */
+	/*
+	 * Indices plus 1, or 0. The attributes of these names have the same, but that of a slice
+	 * which only takes the waker of its wait's last slice is 0.
+	 */
+	uint32_t waker, lock;
+	const char *field; /* pooled: the value of the field that is sorted by, or NULL */
 };
 
 static inline enum thread_state context_state(const struct context *context)
 {
 	return context->attributes.values[ATTRIBUTE_STATE];
+}
+
+/* Pooled. */
+static inline const char *context_command(const struct context *context)
+{
+	return *context->thread.command ? context->thread.command : context->thread.comm;
 }
 
 static inline enum sampler context_sampler(const struct context *context)
@@ -158,6 +168,19 @@ struct profile {
 	VEC(struct function *) functions;
 	struct inline_frame cut; /* stands for the frames that a cut stack lacks */
 };
+
+/* Each is NULL if the context has none. */
+static inline const struct waker *context_waker(const struct profile *profile,
+						const struct context *context)
+{
+	return context->waker ? &profile->wakers.at[context->waker - 1] : NULL;
+}
+
+static inline const struct lock *context_lock(const struct profile *profile,
+					      const struct context *context)
+{
+	return context->lock ? &profile->locks.at[context->lock - 1] : NULL;
+}
 
 /* The profile needs freeing whatever the result. It borrows `options`. */
 bool profile_load(struct profile *profile, const char *path, const struct read_options *options,

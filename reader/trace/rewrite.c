@@ -50,7 +50,7 @@ static bool take_record(void *context, const struct record *record, struct error
 						      0;
 
 	if (!is_loaded_part(rewriter) || record->type == RECORD_OBJECT ||
-	    record->type == RECORD_THREAD || record->type == RECORD_CAVEAT)
+	    record_is_of_samples(record) || record->type == RECORD_CAVEAT)
 		return true;
 	if (record->type == RECORD_MMAP3 &&
 	    !map_get(&rewriter->trace->binary_by_id, record->mmap3.object, 0))

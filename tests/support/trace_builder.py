@@ -5,6 +5,9 @@
     app = compiled("shares.c", "-g")
     Trace(app).start().work("sixty", 60).work([app.call("main", "ten"), app.at("ten", 4)], 10)
 
+    trace = Trace(waits=True, causes=True).start().fork(9, "cc1", pid=9, command="cc1 a.c")
+    trace.wait("lookup", 20, waker=trace.waker("snapshot", tid=8), lock=trace.mutex(0x1000))
+
 Times are in milliseconds. A trace has a present time and a present thread, and what is added
 happens then and there. A stack is a list of frames, outermost first; or a string of the functions
 of the trace's program that lie below main, with semicolons between them.
@@ -31,14 +34,17 @@ SAMPLER, PERF, AGENT, PTRACE = 1, 1, 2, 3
 HEAP, CHANGE, BLOCK, SIZE = 512, 2, 3, 4
 ALLOCATED, KEPT, FREED, LEFT, FORGOTTEN, RESTATED, BROKEN = range(1, 8)
 HEAP_EVENTS = {"alloc": ALLOCATED, "heap-kept": KEPT, "heap-gone": FREED}
+WAKER, LOCK, WAIT = 5, 6, 7
+WAKERS = ["untold", "thread", "holder", "child", "timer", "disk", "network", "interrupt", "outside"]
+LOCKS = ["untold", "futex", "mutex", "file", "file-lock", "pipe", "socket", "descriptors", "child"]
 STREAMS = ["perf", "tr-mark", "tracefs"]
 RECORDS = {
     **dict(host=1, command=2, clock=3, stream=4, event=5, object=6, marker=8, caveat=9),
     **dict(mmap3=32, fork=33, comm=34, exit=35, loss=36, run_start=37, run_end=38, usage=40),
-    **dict(resident=41),
+    **dict(waker=11, lock=12, resident=41),
 }
 # And those of write_trace.c.
-RECORD, BINARY, SYMBOL, SAMPLE, MARK, FLUSH, FINISH, CHECKPOINT = range(8)
+RECORD, BINARY, SYMBOL, SAMPLE, MARK, FLUSH, FINISH, CHECKPOINT, CAUSE = range(9)
 
 
 def encode(*fields):
@@ -82,7 +88,8 @@ class Trace:
     """Its clock stands at `boot` when the wall clock stands at `wall`; times count from then.
 
     It samples `event`, unless that is None, and with `waits` also off-cpu and cpu-wait. With
-    `heap` it has the heap's events. Keywords that are not named here go to define().
+    `causes` those waits may have wakers and locks. With `heap` it has the heap's events. Keywords
+    that are not named here go to define().
     """
 
     def __init__(
@@ -96,6 +103,7 @@ class Trace:
         cpu_model="",
         event="cpu-clock",
         waits=False,
+        causes=False,
         heap=False,
         **sampling,
     ):
@@ -103,6 +111,7 @@ class Trace:
         self.items, self.events, self.objects, self.frames, self.stacks = [], {}, {}, {}, {}
         self.streams, self.periods, self.event, self.run = set(), {}, event, 0
         self.first_ids = {}  # by name, which several markers may have
+        self.commands, self.long_waits = {}, 0  # the first by process
         self.at(0).thread(7, "app", pid=7)
         self.record("host", host, "6.1", "", cpu_model, 1)
         self.record("clock", "monotonic", boot * MS, signed((EPOCH_MS + wall) * MS))
@@ -110,8 +119,9 @@ class Trace:
             self.record("command", command, directory, "trace_builder")
         if event:
             self.define(event, **sampling)
-        for name in ["off-cpu", "cpu-wait"] if waits else []:
-            self.define(name, period=0, flags=WAITING)
+        for name in ["off-cpu", "cpu-wait"] if waits or causes else []:
+            usual = [(WAKER, 0), (LOCK, 0), (WAIT, 0)] if causes and name == "off-cpu" else []
+            self.define(name, period=0, flags=WAITING, attributes=usual)
         self.blocks = {}  # those that are live, by run and number
         self.spare_numbers, self.next_number = [], 0
         for name, change in HEAP_EVENTS.items() if heap else []:
@@ -163,19 +173,24 @@ class Trace:
         self.now += round(ms * MS)
         return self
 
-    def thread(self, tid, comm=None, pid=None, cpu=0):
+    def thread(self, tid, comm=None, pid=None, cpu=0, command=None):
         """Goes on in that thread, with the name and the process of the last unless given."""
         self.tid, self.comm, self.pid, self.cpu = tid, comm or self.comm, pid or self.pid, cpu
+        if command is not None:
+            self.commands[self.pid] = command
         return self
 
-    def fork(self, tid, comm=None, pid=None, cpu=0):
+    def fork(self, tid, comm=None, pid=None, cpu=0, command=""):
         """As thread(), for one that the present thread starts."""
         self.record("fork", self.now, pid or self.pid, tid, self.pid, self.tid)
-        return self.thread(tid, pid=pid, cpu=cpu).rename(comm or self.comm, is_exec=bool(pid))
+        return self.thread(tid, pid=pid, cpu=cpu).rename(comm or self.comm, bool(pid), command)
 
-    def rename(self, comm, is_exec=False):
+    def rename(self, comm, is_exec=False, command=""):
+        """An exec gives the process that command line."""
         self.comm = comm
-        return self.record("comm", self.now, self.pid, self.tid, comm, is_exec)
+        if is_exec:
+            self.commands[self.pid] = command
+        return self.record("comm", self.now, self.pid, self.tid, comm, is_exec, 0, command)
 
     def map(self, binary, start=0x400000):
         where = start, binary.file.stat().st_size, 0, 5, self.object_id(binary), binary.path
@@ -238,7 +253,7 @@ class Trace:
         return self.stacks[stack]
 
     def whose(self):
-        return encode(self.comm, self.pid, self.tid, self.run)
+        return encode(self.comm, self.pid, self.tid, self.run, self.commands.get(self.pid, ""))
 
     def sample(self, stack, weight=None, event=None, end=WHOLE, attributes=()):
         """One sample, which takes no time. `weight` is in the event's own unit."""
@@ -258,8 +273,36 @@ class Trace:
             self.put(SAMPLE, before + encode(self.now) + after)
         return self
 
-    def wait(self, stack, ms, event="off-cpu"):
-        return self.skip(ms).sample(stack, round(ms * MS), event)
+    # Waits
+
+    def wait(self, stack, ms, event="off-cpu", waker=None, lock=None, slices=1):
+        """`waker` and `lock` come from the methods below. Only the last slice has the waker."""
+        self.long_waits += slices > 1
+        attributes = [(WAIT, self.long_waits)] if slices > 1 else []
+        for left in reversed(range(slices)):
+            for cause in filter(None, [lock, not left and waker]):
+                self.put(CAUSE, cause)
+            self.skip(ms / slices).sample(stack, round(ms / slices * MS), event, WHOLE, attributes)
+        return self
+
+    def cause(self, name, *fields, stack, end):
+        frames = b"" if stack is None else self.encode_stack(stack)
+        depth = sum(byte < 0x80 for byte in frames) // 2
+        end = NOT_TAKEN if stack is None else end
+        return encode(RECORDS[name], encode(0, *fields, end, depth) + frames)
+
+    def waker(self, stack=None, tid=0, comm=None, pid=None, kind="thread", end=WHOLE):
+        """`kind` is one of WAKERS. A thread has the present name and process unless given."""
+        who = (pid or self.pid, tid, comm or self.comm) if tid else (0, 0, comm or "")
+        return self.cause("waker", WAKERS.index(kind), *who, stack=stack, end=end)
+
+    def lock(self, kind, name="", address=0, binary=None, file_address=0, stack=None):
+        """`kind` is one of LOCKS. `stack` is that of the first wait on the address."""
+        where = address, self.object_id(binary), file_address
+        return self.cause("lock", LOCKS.index(kind), name, *where, stack=stack, end=WHOLE)
+
+    def mutex(self, address, binary=None, file_address=0, stack=None):
+        return self.lock("mutex", "", address, binary, file_address, stack)
 
     # The heap
 
@@ -282,7 +325,7 @@ class Trace:
     def change(self, change, number=0, pid=0):
         attributes = [(CHANGE, change), (BLOCK, number)]
         head = encode(self.events["heap-gone"], self.now, 0, 0, NOT_TAKEN, attributes)
-        return self.put(SAMPLE, encode("", pid, 0, self.run) + head)
+        return self.put(SAMPLE, encode("", pid, 0, self.run, "") + head)
 
     def free(self, name, change=FREED):
         """The oldest live block of that name or stack."""

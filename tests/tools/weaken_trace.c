@@ -32,7 +32,7 @@ static bool copy_record(void *context, const struct record *record, struct error
 
 	if (copy.type == RECORD_OBJECT && copy.object.kind == OBJECT_FILE)
 		weaken(&copy.object, copier->mode);
-	return copy.type == RECORD_THREAD || copy.type == RECORD_MMAP3 ||
+	return record_is_of_samples(&copy) || copy.type == RECORD_MMAP3 ||
 	       writer_record(copier->writer, &copy, err);
 }
 

@@ -24,11 +24,13 @@ enum item_kind {
 	ITEM_FLUSH,
 	ITEM_FINISH,
 	ITEM_CHECKPOINT, /* time */
+	ITEM_CAUSE,	 /* a record of a waker or a lock, for the next sample */
 };
 
 struct trace_output {
 	struct writer *writer;
 	struct arena arena;
+	struct record waker, lock; /* of type 0 if the next sample has none */
 };
 
 static const char *next_string(struct trace_output *out, struct cursor *in)
@@ -47,6 +49,7 @@ static struct thread_record next_thread(struct trace_output *out, struct cursor 
 	thread.pid = cursor_uint(in);
 	thread.tid = cursor_uint(in);
 	thread.run = cursor_uint(in);
+	thread.command = next_string(out, in);
 	return thread;
 }
 
@@ -97,6 +100,16 @@ static bool put_symbol(struct trace_output *out, struct cursor *in, struct error
 	return writer_symbol(out->writer, &symbol, err);
 }
 
+static bool put_cause(struct trace_output *out, struct cursor *in, struct error *err)
+{
+	struct record record;
+
+	if (!record_decode(in, &out->arena, &record, err))
+		return false;
+	*(record.type == RECORD_WAKER ? &out->waker : &out->lock) = record;
+	return true;
+}
+
 static bool put_sample(struct trace_output *out, struct cursor *in, struct error *err)
 {
 	static struct frame frames[MAX_STACK_DEPTH];
@@ -119,6 +132,9 @@ static bool put_sample(struct trace_output *out, struct cursor *in, struct error
 							 .exact = tag & 1,
 							 .offset = cursor_uint(in) };
 	}
+	sample.waker = out->waker.type ? &out->waker.waker : NULL;
+	sample.lock = out->lock.type ? &out->lock.lock : NULL;
+	out->waker.type = out->lock.type = 0;
 	return writer_sample(out->writer, &sample, err);
 }
 
@@ -151,6 +167,8 @@ static bool put_item(struct trace_output *out, uint64_t kind, struct cursor *in,
 		return put_symbol(out, in, err);
 	case ITEM_SAMPLE:
 		return put_sample(out, in, err);
+	case ITEM_CAUSE:
+		return put_cause(out, in, err);
 	case ITEM_MARK:
 		return put_mark(out, in, err);
 	case ITEM_FLUSH:

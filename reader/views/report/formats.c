@@ -16,10 +16,11 @@ static bool has_key(const struct report_view *view, enum sort_key key)
 	return sort_keys_have(keys, key) || (key == SORT_DSO && sort_keys_have(keys, SORT_SYMBOL));
 }
 
-static const char *key_text(struct buffer *cell, enum sort_key key, const struct row *row)
+static const char *key_text(const struct report_view *view, struct buffer *cell, enum sort_key key,
+			    const struct row *row)
 {
 	cell->len = 0;
-	sort_key_text(cell, key, row->frame, row->context);
+	sort_key_text(cell, view->profile, key, row->frame, row->context);
 	return buffer_text(cell);
 }
 
@@ -30,12 +31,13 @@ static void write_json_keys(struct json *json, const struct report_view *view,
 
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++) {
 		if (!has_key(view, key) && key <= SORT_DSO)
-			json_null(json, sort_key_name(key));
+			json_null(json, sort_keys_name(&view->options->keys, key));
 		else if (has_key(view, key) && key <= SORT_COMM)
-			json_string(json, sort_key_name(key), key_text(cell, key, row));
+			json_string(json, sort_keys_name(&view->options->keys, key),
+				    key_text(view, cell, key, row));
 		else if (has_key(view, key))
-			json_uint(json, sort_key_name(key),
-				  strtoull(key_text(cell, key, row), NULL, 10));
+			json_uint(json, sort_keys_name(&view->options->keys, key),
+				  strtoull(key_text(view, cell, key, row), NULL, 10));
 	}
 	if (has_key(view, SORT_SYMBOL) && *frame->function->detail)
 		json_string(json, "detail", frame->function->detail);
@@ -86,7 +88,7 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++)
 		if (has_key(view, key))
-			fprintf(out, "%s,", sort_key_name(key));
+			fprintf(out, "%s,", sort_keys_name(&view->options->keys, key));
 	fputs("self_samples,total_samples,self_pct,total_pct", out);
 	if (is_heap)
 		fputs(",self_bytes,total_bytes,self_error,total_error,self_calls,total_calls", out);
@@ -96,7 +98,7 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 			continue;
 		for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++) {
 			if (has_key(view, key)) {
-				text_put_csv(out, key_text(&cell, key, row));
+				text_put_csv(out, key_text(view, &cell, key, row));
 				fputc(',', out);
 			}
 		}

@@ -20,14 +20,14 @@ static void write_cost(const struct report_view *view, struct cost cost)
 }
 
 /* A key's value, and for a function what tells it from its namesakes. */
-static const char *cell_text(struct buffer *cell, enum sort_key key,
+static const char *cell_text(const struct report_view *view, struct buffer *cell, enum sort_key key,
 			     const struct inline_frame *frame, const struct context *context)
 {
 	cell->len = 0;
 	if (key == SORT_SYMBOL)
 		function_title(cell, frame->function);
 	else
-		sort_key_text(cell, key, frame, context);
+		sort_key_text(cell, view->profile, key, frame, context);
 	return buffer_text(cell);
 }
 
@@ -56,7 +56,7 @@ static void write_titles(const struct report_view *view, const size_t *widths)
 	screen_color(view->screen, COLOR_BOLD);
 	fprintf(view->screen->out, "   Self    Total  %s  ", event_cost_title(view->event).text);
 	for (size_t i = 0; i < keys->len; i++)
-		write_cell(view, i, sort_key_title(keys->at[i]), widths[i]);
+		write_cell(view, i, sort_keys_title(keys, keys->at[i]), widths[i]);
 	screen_color(view->screen, COLOR_PLAIN);
 	fputc('\n', view->screen->out);
 }
@@ -90,8 +90,8 @@ bool view_write_table(const struct report_view *view, const struct rows *rows)
 		vec_each (row, &shown)
 			if (i + 1 < keys->len)
 				widths[i] = MAX(widths[i],
-						text_width(cell_text(&cell, keys->at[i], row->frame,
-								     row->context)));
+						text_width(cell_text(view, &cell, keys->at[i],
+								     row->frame, row->context)));
 		widths[i] = MIN(widths[i], WIDEST_COLUMN);
 	}
 	write_titles(view, widths);
@@ -102,7 +102,8 @@ bool view_write_table(const struct report_view *view, const struct rows *rows)
 					 row->cost.total :
 					 row->cost.self);
 		for (size_t i = 0; i < keys->len; i++)
-			write_cell(view, i, cell_text(&cell, keys->at[i], row->frame, row->context),
+			write_cell(view, i,
+				   cell_text(view, &cell, keys->at[i], row->frame, row->context),
 				   widths[i]);
 		fputc('\n', view->screen->out);
 	}
@@ -129,7 +130,7 @@ static bool write_node_name(const struct report_view *view, const struct call_co
 	for (enum sort_key key = 0; key < SORT_KEY_COUNT; key++) {
 		if (!sort_keys_have(&view->options->keys, key) ||
 		    (key <= SORT_SRCLINE) != !!node->frame ||
-		    !*cell_text(cell, key, node->frame, node->context))
+		    !*cell_text(view, cell, key, node->frame, node->context))
 			continue;
 		if (any) {
 			fputs("  ", view->screen->out);

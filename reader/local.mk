@@ -1,10 +1,13 @@
 libreader_a_SOURCES = \
+	reader/profile/activity.c reader/profile/activity.h \
 	reader/profile/aggregate.c reader/profile/aggregate.h \
 	reader/profile/allocators.c reader/profile/allocators.h \
 	reader/profile/binaries.c reader/profile/binaries.h \
 	reader/profile/blocked.c reader/profile/blocked.h \
 	reader/profile/call_tree.c reader/profile/call_tree.h \
 	reader/profile/causes.c reader/profile/causes.h \
+	reader/profile/chains.c reader/profile/chains.h \
+	reader/profile/critical_path.c reader/profile/critical_path.h \
 	reader/profile/estimates.c reader/profile/estimates.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
@@ -27,11 +30,13 @@ libreader_a_SOURCES = \
 	reader/profile/resident.c reader/profile/resident.h \
 	reader/profile/roles.c reader/profile/roles.h \
 	reader/profile/samplers.c reader/profile/samplers.h \
+	reader/profile/sharing.c reader/profile/sharing.h \
 	reader/profile/source_file.c reader/profile/source_file.h \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \
 	reader/profile/wait_index.c reader/profile/wait_index.h \
 	reader/profile/vdso.c reader/profile/vdso.h \
+	reader/profile/wakeups.c reader/profile/wakeups.h \
 	reader/trace/damage.c reader/trace/damage.h \
 	reader/trace/filter.c reader/trace/filter.h \
 	reader/trace/input.c reader/trace/input.h \

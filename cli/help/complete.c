@@ -62,7 +62,7 @@ static void offer_events(struct completion *completion)
 		offer_word(completion, event_kind_at(i)->name, "");
 	/* Those that run a command record; all others read, and find these too. */
 	if (!completion->command->ends_at_command)
-		offer_choices(completion, WALL_EVENT "|" OFF_CPU_EVENT "|" CPU_WAIT_EVENT
+		offer_choices(completion, WALL_EVENT "|" LATENCY_EVENT "|" OFF_CPU_EVENT "|" CPU_WAIT_EVENT
 						     "|" ALLOC_EVENT "|" PEAK_EVENT "|" LEAK_EVENT);
 }
 

@@ -4,6 +4,7 @@
 #include "reader/profile/binaries.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/heap.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/damage.h"
 #include "reader/trace/runs.h"
@@ -11,9 +12,13 @@
 
 /* After this many, the origins that are not whole are only counted. */
 #define MOST_ORIGINS_TOLD 5
+/* Of latency. Less than this is as a rule only a program's start and end. */
+#define LEAST_UNSAMPLED_PERCENT 5
 
 const struct trace_event *event_clock(const struct trace *trace, const struct trace_event *event)
 {
+	if (event_is_latency(event))
+		return NULL;
 	if (event_is_wall(event))
 		event = trace_state_event(trace, STATE_RUNNING);
 	return event && event_covers_cpu_time(&event->record) ? event : NULL;
@@ -190,6 +195,20 @@ static void tell_heap_gaps(const struct profile *profile, const struct trace_eve
 			     say_size(summary->highest.weight).text);
 }
 
+static void tell_latency_gaps(const struct profile *profile, const struct listener *to)
+{
+	uint64_t unsampled = profile->latency->state_ns[STATE_NONE], whole = 0;
+
+	for (enum thread_state state = 0; state < STATE_COUNT; state++)
+		whole += profile->latency->state_ns[state];
+	if (!event_has_intervals(&profile->trace.wall) &&
+	    percent_of(unsampled, whole) >= LEAST_UNSAMPLED_PERCENT)
+		tell_warning(to,
+			     "nothing was sampled for %s; to see what was waited for, record with "
+			     "--off-cpu",
+			     say_duration((double)unsampled).text);
+}
+
 static void tell_binaries(const struct profile *profile, bool (*has_gap)(const struct binary *),
 			  const char *gap, const struct listener *to)
 {
@@ -296,6 +315,8 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 				       event == trace_find_event(trace, NULL, &ignored))))
 			tell_event_gaps(trace, each, to);
 	tell_heap_gaps(profile, event, to);
+	if (event && event_is_latency(event))
+		tell_latency_gaps(profile, to);
 	tell_binaries(profile, binary_is_missing, "unresolved, and shown as addresses", to);
 	tell_binaries(profile, binary_has_unproven_names,
 		      "unproven names, which may be those of another build", to);

@@ -1,5 +1,6 @@
 #include "reader/profile/replay.h"
 
+#include "reader/profile/latency.h"
 #include "reader/profile/plumbing.h"
 
 /* In the order in which those of one instant are given. */
@@ -41,6 +42,8 @@ struct replay_queue {
 	bool is_sorted;
 	uint64_t order;
 	size_t named_sites;
+	const struct latency *latency; /* whose samples stand in for the trace's, or NULL */
+	size_t latency_given;
 	/* The stacks of marks that are yet to come, all of one instant. */
 	VEC(struct bucket) mark_stacks;
 	uint64_t mark_stacks_time;
@@ -193,12 +196,32 @@ static bool name_new_sites(struct replay_queue *replay, struct error *err)
 	return true;
 }
 
+static bool hold_latency(struct replay_queue *replay, uint64_t until, struct error *err)
+{
+	const struct latency *latency = replay->latency;
+
+	for (; latency && replay->latency_given < latency->count; replay->latency_given++) {
+		const struct latency_sample *sample = &latency->samples[replay->latency_given];
+		struct replay_item held = { .time = sample->time,
+					    .kind = ITEM_SAMPLE,
+					    .bucket = { .node = sample->node,
+							.context = sample->context,
+							.cost = cost_of_sample(sample->weight) } };
+
+		if (sample->time > until)
+			break;
+		if (!hold(replay, held, err))
+			return false;
+	}
+	return true;
+}
+
 /* Gives all that is earlier than `until`. */
 static bool release(struct replay_queue *replay, uint64_t until, struct error *err)
 {
 	size_t count = 0;
 
-	if (!name_new_sites(replay, err))
+	if (!hold_latency(replay, until, err) || !name_new_sites(replay, err))
 		return false;
 	if (!replay->is_sorted)
 		vec_sort(&replay->held, compare_held);
@@ -246,7 +269,7 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 	struct replay_queue *replay = context;
 	struct replay_item held = { .time = sample->time, .kind = ITEM_SAMPLE };
 
-	if (!is_loaded_part(replay))
+	if (!is_loaded_part(replay) || replay->latency)
 		return true;
 	if (!profile_place_sample(replay->profile, sample, &held.bucket, err))
 		return false;
@@ -325,6 +348,8 @@ static bool give_block(void *context, const struct heap_block *block, struct err
 
 static bool hold_snapshots(struct replay_queue *replay, struct error *err)
 {
+	if (replay->latency)
+		return true;
 	vec_each (moment, &replay->profile->heap_summary.moments)
 		if (!hold(replay,
 			  (struct replay_item){ .time = moment->time,
@@ -341,7 +366,8 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 	AUTO(replay_free)
 	struct replay_queue replay = { .profile = profile,
 				       .visitor = visitor,
-				       .named_sites = SIZE_MAX };
+				       .named_sites = SIZE_MAX,
+ .latency = visitor->is_as_recorded ? NULL : profile->latency };
 	struct visitor taker = { .context = &replay,
 				 .chunk = take_chunk,
 				 .record = take_record,

@@ -29,6 +29,8 @@ struct replay_visitor {
 	heap_block_taker *block;
 	/* May be NULL. In the order of each run, also before the filter's times; stacks are raw. */
 	heap_watcher *change;
+	/* Or else, if the profile has `latency`, the samples are those of that event. */
+	bool is_as_recorded;
 };
 
 bool profile_replay(struct profile *profile, const struct replay_visitor *visitor,

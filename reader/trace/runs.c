@@ -13,6 +13,7 @@ bool trace_keep_run(struct trace *trace, const struct record *record)
 	if (record->type == RECORD_RUN_START) {
 		run->start = MIN(run->start ?: record->time, record->time);
 		run->is_of_command = record->run.pid;
+		run->pid = record->run.pid;
 		run->last_start = MAX(run->last_start, record->time);
 		return true;
 	}
@@ -93,6 +94,26 @@ void trace_settle_runs(struct trace *trace)
 				run->ns += piece.last - piece.first;
 		}
 	}
+}
+
+/* The runs of one recording follow each other. */
+uint64_t trace_run_at(const struct trace *trace, uint64_t origin, uint64_t time)
+{
+	uint64_t low = 0, high = trace->runs.len;
+
+	if (origin < trace->origins.len) {
+		low = trace->origins.at[origin].first_run;
+		high = low + trace->origins.at[origin].runs;
+	}
+	while (low + 1 < high) {
+		uint64_t middle = low + (high - low) / 2;
+
+		if (trace->runs.at[middle].start <= time)
+			low = middle;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 uint64_t trace_missing_ns(const struct trace *trace)

@@ -20,6 +20,8 @@ static inline const char *trace_host_of(const struct trace *trace, uint64_t run)
 								   trace->host.name;
 }
 
+/* The run that a dated record belongs to. */
+uint64_t trace_run_at(const struct trace *trace, uint64_t origin, uint64_t time);
 /* Appends the names of the hosts, with commas, or as many as a line has room for. */
 void trace_list_hosts(const struct trace *trace, struct buffer *out);
 /* The time within runs that lies between their pieces, as when a rotated file was left out. */

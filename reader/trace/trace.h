@@ -79,6 +79,14 @@ enum heap_event {
 	HEAP_EVENT_COUNT,
 };
 
+/* A marker's part in spans that the reader makes of two markers: see marks/pairs.h. */
+struct marker_pairing {
+	const char *name; /* of the spans; NULL if the marker is as it was recorded */
+	enum marker_kind role;
+	uint32_t span; /* the event that begins them */
+	bool nests, is_asked_for;
+};
+
 struct trace_event {
 	struct event_record record; /* its name is NULL if the id is not in use */
 	struct cost cost;
@@ -92,6 +100,7 @@ struct trace_event {
 	/* Markers of one name are many events. The first has the samples and losses of all. */
 	uint32_t namesake;
 	uint32_t span; /* the event whose spans it ends: a function's entry, or else its namesake */
+	struct marker_pairing pairing;
 };
 
 static inline bool event_is_marker(const struct trace_event *event)
@@ -143,6 +152,7 @@ struct trace_run {
 	uint64_t status;
 	struct cpu_time cpu;
 	bool is_of_command;  /* which the recorder started */
+	uint64_t pid;	     /* of that command */
 	uint64_t last_start; /* of its pieces */
 	uint64_t ns;	     /* that the trace has of it */
 	/* Only in a merged trace. */

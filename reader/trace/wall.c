@@ -13,6 +13,8 @@ const char *event_time_name(const struct trace_event *event)
 	static const char *const names[STATE_COUNT] = { "CPU time", "CPU time", "blocked time",
 							"waiting for a CPU" };
 
+	if (event_is_latency(event))
+		return "latency";
 	return event_is_wall(event) ? "wall time" : names[event->state];
 }
 
@@ -88,15 +90,18 @@ bool name_needs_off_cpu(const char *name)
 	return streq(name, WALL_EVENT) || streq(name, OFF_CPU_EVENT) || streq(name, CPU_WAIT_EVENT);
 }
 
+bool trace_check_clock(const struct trace *trace, const char *name, struct error *err)
+{
+	return trace_state_event(trace, STATE_RUNNING) ||
+	       fail(err, "%s has no time on the CPU, which '%s' needs; record with -e cpu-clock",
+		    trace->input.name, name);
+}
+
 bool trace_check_off_cpu(const struct trace *trace, const char *name, struct error *err)
 {
 	if (!event_has_intervals(&trace->wall))
 		return fail(err,
 			    "%s has no time off the CPU, which '%s' needs; record with --off-cpu",
 			    trace->input.name, name);
-	if (streq(name, WALL_EVENT) && !trace_state_event(trace, STATE_RUNNING))
-		return fail(err,
-			    "%s has no time on the CPU, which '%s' needs; record with -e cpu-clock",
-			    trace->input.name, name);
-	return true;
+	return !streq(name, WALL_EVENT) || trace_check_clock(trace, name, err);
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/latency.h"
 #include "reader/profile/samplers.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
@@ -120,6 +121,10 @@ static void write_samples_line(FILE *out, const struct profile *profile,
 		text_put_line(out, record->name);
 		return;
 	}
+	if (event_is_latency(event)) {
+		fputs(" of latency: each moment is shared among the threads that ran in it\n", out);
+		return;
+	}
 	if (event_has_intervals(event)) {
 		fprintf(out, ", with %s of %s\n", say_duration((double)event->cost.weight).text,
 			event_time_name(event));
@@ -133,6 +138,24 @@ static void write_samples_line(FILE *out, const struct profile *profile,
 		fprintf(out, " (%s of CPU time)\n", say_duration((double)event->cost.weight).text);
 	else
 		fprintf(out, " (%s events)\n", say_count(event->cost.weight).text);
+}
+
+static void write_latency_line(FILE *out, const struct latency *latency, uint64_t whole)
+{
+	static const char *const names[STATE_COUNT] = { "not sampled", "running", "blocked",
+							"waiting for a CPU" };
+	const char *before = "# ";
+
+	for (size_t i = 1; i <= STATE_COUNT; i++) {
+		uint64_t ns = latency->state_ns[i % STATE_COUNT];
+
+		if (!ns)
+			continue;
+		fprintf(out, "%s%s %s (%.1f%%)", before, say_duration((double)ns).text,
+			names[i % STATE_COUNT], percent_of(ns, whole));
+		before = ", ";
+	}
+	fputs(whole ? "\n" : "", out);
 }
 
 void screen_title(const struct screen *screen, const struct profile *profile,
@@ -166,6 +189,8 @@ void screen_header(const struct screen *screen, const struct profile *profile,
 	else if (!whole.samples && !event_is_marker(event) && !event_has_intervals(event))
 		fputs("# Nothing was sampled. Try a longer run, or a higher frequency (-F).\n",
 		      out);
+	if (event_is_latency(event))
+		write_latency_line(out, profile->latency, whole.weight);
 	/* A source that is named after its one sampler has a caveat, which says so already. */
 	if (*samplers.text && !ends_with(samplers.text, profile->trace.source))
 		fprintf(out, "# Sampled %s\n", samplers.text);

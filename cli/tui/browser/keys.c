@@ -139,6 +139,10 @@ static bool switch_event(struct browser *browser)
 	size_t at =
 		event_is_wall(browser->event) ? count : (size_t)(browser->event - trace->events.at);
 
+	if (browser->profile.latency) {
+		browser->message = "Latency is shown alone. For other events, start without it.";
+		return true;
+	}
 	for (size_t i = 1; i <= count; i++) {
 		size_t next = (at + i) % (count + 1);
 		const struct trace_event *event =

@@ -72,6 +72,9 @@ bool view_write_json(const struct report_view *view, const struct rows *rows)
 			cost_write_estimates(row->cost.self, "self_", &json);
 			cost_write_estimates(row->cost.total, "total_", &json);
 		}
+		if (view->extension)
+			view->extension->write_json(view->extension->context, row - rows->at,
+						    &json);
 		json_end_object(&json);
 	}
 	json_end_array(&json);
@@ -92,7 +95,8 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 	fputs("self_samples,total_samples,self_pct,total_pct", out);
 	if (is_heap)
 		fputs(",self_bytes,total_bytes,self_error,total_error,self_calls,total_calls", out);
-	fputs(event_has_intervals(view->event) ? ",self_ns,total_ns\n" : "\n", out);
+	fprintf(out, "%s%s\n", event_has_intervals(view->event) ? ",self_ns,total_ns" : "",
+		view->extension ? view->extension->csv_titles : "");
 	vec_each (row, rows) {
 		if (!view_shows(view, row))
 			continue;
@@ -112,6 +116,8 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 			fprintf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64,
 				cost_error(row->cost.self), cost_error(row->cost.total),
 				cost_calls(row->cost.self), cost_calls(row->cost.total));
+		if (view->extension)
+			view->extension->write_csv(view->extension->context, row - rows->at, out);
 		fputc('\n', out);
 	}
 	return !cell.failed;

@@ -40,7 +40,7 @@ static bool write_tree(const struct report_view *view, struct error *err)
 static bool write_text(const struct report_view *view, struct error *err)
 {
 	screen_header(view->screen, view->profile, view->event, view->whole);
-	if (!view->whole.samples)
+	if (!view->whole.samples && (view->options->tree || !is_by_command(view->options)))
 		return true;
 	if (view->options->tree)
 		return write_tree(view, err);

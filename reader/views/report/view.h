@@ -4,10 +4,19 @@
 #include "reader/profile/aggregate.h"
 #include "reader/views/report/report.h"
 
+/* More members of each row in JSON, and more columns in CSV, each of which begins with a comma. */
+struct row_extension {
+	const void *context;
+	const char *csv_titles;
+	void (*write_json)(const void *context, size_t row, struct json *json);
+	void (*write_csv)(const void *context, size_t row, FILE *out);
+};
+
 struct report_view {
 	struct profile *profile;
 	const struct report_options *options;
 	const struct screen *screen;
+	const struct row_extension *extension; /* or NULL */
 	struct grouping grouping;
 	const struct trace_event *event;
 	struct cost whole;			    /* what percentages are of */

@@ -12,6 +12,7 @@
 #define MOST_DEPTH 32
 /* A union up to this size is taken for one lock, as all those of pthreads are unions. */
 #define LARGEST_LOCK 64
+#define CONDITION_SIZE 48
 
 static void add_symbols(struct variables *variables, struct dso_module *mod, struct symtab table)
 {
@@ -106,7 +107,10 @@ static uint64_t type_size(Dwarf_Die *type)
 {
 	Dwarf_Word size;
 
-	return dwarf_aggregate_size(type, &size) == 0 ? size : 0;
+	if (dwarf_aggregate_size(type, &size) == 0)
+		return size;
+	/* clang only declares a class whose constructor is in a library. */
+	return streq(dwarf_diename(type) ?: "", "condition_variable") ? CONDITION_SIZE : 0;
 }
 
 /* Each of these two steps from a type to its part that holds the offset. */

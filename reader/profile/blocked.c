@@ -14,8 +14,6 @@
 #define IDLE_PERCENT 5
 /* A caller with less of the time that was not idle gets no place of its own. */
 #define LEAST_PERCENT 1
-/* Beyond the first fork, a caller with more of its callee's time tells nothing apart. */
-#define MOST_PERCENT 90
 
 struct thread_time {
 	uint64_t ns, busy_ns;
@@ -175,9 +173,8 @@ static bool add_stack(struct blocked_work *work, const struct bucket *bucket,
 {
 	const struct profile *profile = work->profile;
 	const struct context *context = &profile->contexts.at[bucket->context];
-	const struct waker *waker = context->waker ? &profile->wakers.at[context->waker - 1] : NULL;
-	enum lock_kind kind =
-		context->lock ? profile->locks.at[context->lock - 1].kind : LOCK_UNTOLD;
+	const struct waker *waker = context_waker(profile, context);
+	enum lock_kind kind = context->lock ? context_lock(profile, context)->kind : LOCK_UNTOLD;
 	struct blocked_stack stack = {
 		.bucket = bucket,
 		.thread = thread,
@@ -237,7 +234,8 @@ static bool tells_wait(const struct blocked_work *work, const struct blocked_sta
 		return number == stack->lock_path || path->inner == stack->lock_path;
 	if (stack->is_for_lock || path->ns < work->least_ns)
 		return false;
-	return shown == 1 ? path->ns < inner->ns : percent_of(path->ns, inner->ns) < MOST_PERCENT;
+	/* Any other caller shows a wait to be generic, but only a large one splits it again. */
+	return inner->ns - path->ns > (shown == 1 ? 0 : work->least_ns);
 }
 
 /* Fills in the place's calls, and gives the path of the outermost. */
@@ -276,8 +274,8 @@ static bool add_to_place(struct blocked_work *work, const struct blocked_stack *
 {
 	const struct profile *profile = work->profile;
 	const struct context *context = &profile->contexts.at[stack->bucket->context];
-	const struct waker *waker = context->waker ? &profile->wakers.at[context->waker - 1] : NULL;
-	const struct lock *lock = context->lock ? &profile->locks.at[context->lock - 1] : NULL;
+	const struct waker *waker = context_waker(profile, context);
+	const struct lock *lock = context_lock(profile, context);
 	struct wait_place model = { .callee = stack->callee, .is_idle = is_idle(stack) }, *place;
 	uint64_t where = (uint64_t)choose_calls(work, stack, &model) << 1 | model.is_idle;
 	/* A server has a socket for each client, and they are all one wait. */

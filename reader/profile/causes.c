@@ -37,13 +37,13 @@ static void note_waiters(struct waker_naming *naming)
 	const struct profile *profile = inspector->profile;
 
 	vec_each (bucket, &profile->buckets) {
-		uint32_t lock = profile->contexts.at[bucket->context].lock;
+		const struct lock *lock =
+			context_lock(profile, &profile->contexts.at[bucket->context]);
 		const struct inline_frame *frame;
 
-		if (lock && profile->locks.at[lock - 1].kind == LOCK_MUTEX &&
+		if (lock && lock->kind == LOCK_MUTEX &&
 		    (frame = inspector_expand(inspector, bucket->node)))
-			inspector->failed |= !map_put(&naming->waiters,
-						      (uintptr_t)profile->locks.at[lock - 1].name,
+			inspector->failed |= !map_put(&naming->waiters, (uintptr_t)lock->name,
 						      (uintptr_t)frame->function, 1);
 	}
 }
@@ -225,12 +225,14 @@ static void wakers_name(struct inspector *inspector)
 	vec_each (context, &profile->contexts)
 		locks.at[context->waker] = locks.at[context->waker] ?: context->lock;
 	vec_each (waker, &profile->wakers)
-		has_holders |= waker->kind == WAKER_HOLDER;
+		has_holders |= !waker->name && waker->kind == WAKER_HOLDER;
 	if (has_holders)
 		note_waiters(&naming);
 	for (size_t i = 0; i < profile->wakers.len; i++)
-		name_waker(&naming, &profile->wakers.at[i],
-			   locks.at[i + 1] ? &profile->locks.at[locks.at[i + 1] - 1] : NULL);
+		if (!profile->wakers.at[i].name)
+			name_waker(&naming, &profile->wakers.at[i],
+				   locks.at[i + 1] ? &profile->locks.at[locks.at[i + 1] - 1] :
+						     NULL);
 }
 
 bool causes_name(struct profile *profile, struct error *err)

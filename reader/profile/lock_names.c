@@ -166,7 +166,9 @@ void locks_name(struct inspector *inspector)
 				(struct lock_origin){ .pid = context->thread.pid,
 						      .run = context->thread.run };
 	vec_each (lock, &profile->locks) {
-		if (lock->recorded_name && *lock->recorded_name)
+		if (lock->name)
+			continue;
+		if (*lock->recorded_name)
 			lock->name = inspector_printf(inspector, "%s", lock->recorded_name);
 		else if (lock_kind_has_address(lock->kind))
 			lock->name = name_address(inspector, lock,

@@ -220,9 +220,9 @@ bool symbol_cache_name(struct symbol_cache *cache, struct profile *profile, enum
 	vec_each (symbols, &work.binaries)
 		done = done && !(*symbols)->failed && adopt_frames(profile, *symbols);
 	vec_free(&work.binaries);
-	return (done && plumbing_fold(profile) &&
-		function_index_assign(&cache->functions, profile)) ||
-	       fail_memory(err);
+	if (!done || !plumbing_fold(profile) || !function_index_assign(&cache->functions, profile))
+		return fail_memory(err);
+	return causes_name(profile, err);
 }
 
 void symbol_cache_free(struct symbol_cache *cache)
@@ -249,5 +249,5 @@ bool profile_name(struct profile *profile, enum naming naming, struct error *err
 	    !symbol_cache_name(&cache, profile, naming, err))
 		return false;
 	profile_warn_of_binaries(profile);
-	return causes_name(profile, err);
+	return true;
 }

@@ -127,14 +127,12 @@ bool view_write_csv(const struct report_view *view, const struct rows *rows)
 static void write_folded_roots(const struct report_view *view, const struct context *context,
 			       FILE *line)
 {
-	if (sort_keys_have(&view->options->keys, SORT_HOST)) {
-		text_put_without(line, context->host, ";");
-		fputc(';', line);
+	for (enum sort_key key = SORT_HOST; key < SORT_COMM; key++) {
+		if (sort_keys_have(&view->options->keys, key)) {
+			text_put_without(line, context_key_text(view->profile, key, context), ";");
+			fputc(';', line);
+		}
 	}
-	if (sort_keys_have(&view->options->keys, SORT_STATE))
-		fprintf(line, "%s;", state_name(context_state(context)));
-	if (sort_keys_have(&view->options->keys, SORT_SAMPLER))
-		fprintf(line, "%s;", sampler_name(context_sampler(context)));
 }
 
 /* Keeps the line so far in memory, so that each node's name is escaped once. */

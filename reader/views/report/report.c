@@ -32,7 +32,7 @@ static bool write_rows(const struct report_view *view, struct error *err)
 
 static bool write_tree(const struct report_view *view, struct error *err)
 {
-	if (sort_keys_have(&view->options->keys, SORT_WAKER))
+	if (sort_keys_have(&view->options->keys, SORT_WAKER) && !event_is_latency(view->event))
 		return view_write_chains(view, err);
 	return view_write_tree(view) || fail_memory(err);
 }
@@ -46,7 +46,8 @@ static bool write_text(const struct report_view *view, struct error *err)
 		return write_tree(view, err);
 	/* The table alone would not say in which calls, nor in which state. */
 	if (event_has_intervals(view->event) && view->event->state != STATE_READY &&
-	    sort_keys_have(&view->options->keys, SORT_SYMBOL) && !view_write_waits(view))
+	    !event_is_latency(view->event) && sort_keys_have(&view->options->keys, SORT_SYMBOL) &&
+	    !view_write_waits(view))
 		return fail_memory(err);
 	return write_rows(view, err);
 }

@@ -1,0 +1,56 @@
+"""What the report says of the waits of real programs, however they were built."""
+
+import re
+from pathlib import Path
+
+import pytest
+from workspace import PROGRAMS, need, need_root
+
+
+def selves(ws):
+    return {name for name, row in ws.rows("-e", "off-cpu").items() if row["self_weight"]}
+
+
+@pytest.mark.parametrize("as_root", [True, False])
+@pytest.mark.parametrize(
+    "build", ["g++ -g", "g++ -O0", "g++ -O0 -g", "g++ -static", "clang++ -g -stdlib=libc++"]
+)
+def test_a_contended_mutex_has_its_waiter_its_name_and_its_holder(ws, build, as_root):
+    compiler, *flags = build.split()
+    ws.program("blocking/cache.cc", "cache", "-pthread", *flags, compiler=compiler)
+    need_root() if as_root else ws.become_nobody()
+    ws.record("--off-cpu", "./cache", 25)
+    rows = ws.json("report", "--sort", "symbol,waker,lock")["rows"]
+    first = next(row for row in rows if row["lock"] == "cache_lock")
+    assert (first["symbol"], first["waker"]) == ("lookup", "snapshot")
+    blocked, idle = ws.tr("report").stdout.split("Idle in")
+    assert re.search(r"lookup > \S*lock on cache_lock, held by .*snapshot", blocked)
+    assert "take_jobs > " in idle
+    assert not [name for name in selves(ws) if re.match("std::|__gthread", name)]
+
+
+@pytest.mark.parametrize("flags", ["-g -O", "-Copt-level=0"])
+def test_rusts_library_is_passed_over(ws, flags):
+    need("rustc")
+    need_root()
+    ws.run("rustc", *flags.split(), PROGRAMS / "blocking/stuck.rs", env={"HOME": str(Path.home())})
+    ws.record("--off-cpu", "./stuck")
+    assert re.search(r"stuck::lookup > .* on stuck::CACHE, held by stuck::snapshot", ws.tr("report").stdout)
+
+
+def waits_for_input(ws):
+    need_root()
+    ws.record("--off-cpu", "sh", "-c", "sleep 0.7 | ./piped")
+    return selves(ws)
+
+
+def test_gos_library_is_passed_over(ws):
+    need("go")
+    ws.run("go", "build", PROGRAMS / "blocking/piped.go")
+    assert "main.request" in waits_for_input(ws)
+
+
+@pytest.mark.parametrize("flags", ["-g -D_FORTIFY_SOURCE=2", "-static"])
+def test_a_read_counts_to_its_caller(ws, flags):
+    ws.program("blocking/piped.c", "piped", *flags.split())
+    assert "request" in waits_for_input(ws)

@@ -167,8 +167,9 @@ static void complete_waker(const struct cause_book *book, const struct tasks *ta
 		record->comm = thread->comm;
 	if (waker->kind == WAKER_HOLDER && !waker->stack.depth)
 		record->stack = holder_stack(book, cause, since);
-	/* Which child it is, the last slice of the wait will say. */
-	if (waker->kind == WAKER_CHILD && !waker->pid && sample->attributes.values[ATTRIBUTE_WAIT])
+	/* The last slice of the wait will say which child it is. Or it was some other signal. */
+	if (waker->kind == WAKER_CHILD && !waker->pid &&
+	    (sample->attributes.values[ATTRIBUTE_WAIT] || cause->lock.kind != LOCK_CHILD))
 		record->kind = WAKER_UNTOLD;
 }
 

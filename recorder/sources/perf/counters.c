@@ -158,8 +158,8 @@ bool counters_add(struct perf_counters *counters, struct perf_counter counter,
 
 	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0 ||
 	    (counters->events.at[counter.event].role == ROLE_SWITCHES &&
-	     counters->switch_filter >= 0 &&
-	     ioctl(fd, PERF_EVENT_IOC_SET_BPF, counters->switch_filter) != 0) ||
+	     counters->events.switch_program >= 0 &&
+	     ioctl(fd, PERF_EVENT_IOC_SET_BPF, counters->events.switch_program) != 0) ||
 	    (attr.enable_on_exec &&
 	     ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_of(counters, &counter)) != 0))
 		return false;

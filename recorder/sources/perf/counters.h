@@ -52,7 +52,6 @@ struct perf_counters {
 	VEC(int) program_holders;
 	struct map uprobe_holders; /* by pid and kernel event, to a descriptor plus 1 */
 	int cgroup_fd;
-	int switch_filter; /* a BPF program that chooses the switches to sample, or -1; borrowed */
 };
 
 /*

@@ -61,6 +61,11 @@ static size_t wanted_dump(const struct sampling *sampling)
 	return MIN(roundup(sampling->stack_bytes ?: LARGEST_DUMP, 8), LARGEST_DUMP);
 }
 
+size_t perf_wait_dump(const struct sampling *sampling)
+{
+	return MIN(wanted_dump(sampling), sampling->stack_bytes ? LARGEST_DUMP : BURST_DUMP);
+}
+
 /* What the kernel lets one CPU's sample ring lock. Being wrong costs only another attempt. */
 static uint64_t ring_allowance(size_t cpus)
 {
@@ -88,7 +93,7 @@ static size_t plan_ring(const struct perf_events *events, size_t cpus)
 	vec_each (probe, &events->probes->kernel_events)
 		wanted = MAX(wanted, probe->takes_stack ? LARGEST_RING : PROBES_RING);
 	if (sampling->off_cpu)
-		wanted = LARGEST_RING;
+		wanted = MAX(wanted, events->switch_program < 0 ? LARGEST_RING : PROBES_RING);
 	while (size < wanted && 2 * size <= allowed)
 		size *= 2;
 	return size;
@@ -239,10 +244,9 @@ static struct perf_event switches_event(const struct perf_events *events)
 	attr.context_switch = 1;
 	attr.exclude_kernel = events->is_kernel_denied;
 	attr.sample_period = 1;
-	if (!attr.exclude_kernel)
+	if (!attr.exclude_kernel && events->switch_program < 0)
 		ask_for_stacks(&attr, sampling->call_graph,
-			       sampling->stack_bytes ? plan_dump(events) :
-						       MIN(plan_dump(events), BURST_DUMP));
+			       MIN(plan_dump(events), perf_wait_dump(sampling)));
 	return (struct perf_event){ .role = ROLE_SWITCHES,
 				    .attr = attr,
 				    .id = sampling_wait_event(sampling, STATE_BLOCKED) };
@@ -327,7 +331,9 @@ static bool describe_waits(const struct perf_events *events, const struct perf_e
 	if (lack)
 		tell_note(listener, "%s", lack);
 	return sampling_define_waits(events->sampling, &pipeline->sink,
-				     event->attr.sample_stack_user, err) &&
+				     events->switch_program < 0 ? event->attr.sample_stack_user :
+								  perf_wait_dump(events->sampling),
+				     err) &&
 	       (!lack || (pipeline_caveat(pipeline, OFF_CPU_EVENT, lack, err) &&
 			  pipeline_caveat(pipeline, CPU_WAIT_EVENT, lack, err)));
 }

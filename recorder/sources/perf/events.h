@@ -42,6 +42,7 @@ struct perf_events {
 	const struct probe_plan *probes;
 	struct perf_event *at; /* ROLE_TASKS first, then in the order of their roles */
 	size_t len, cap;
+	int switch_program; /* the BPF program that takes the stacks of switches, or -1; borrowed */
 
 	/* What is learned of the kernel, and holds for later runs. */
 	size_t ring_size, changes_size;
@@ -65,5 +66,7 @@ bool perf_is_allowed(struct error *err);
 /* For an event that only holds a ring. It wakes us when the ring has that many bytes. */
 struct perf_event_attr ring_holder_attr(uint32_t watermark);
 uint32_t perf_events_watermark(const struct perf_events *events);
+/* How much of a stack to copy when its thread waits or wakes, given the room. */
+size_t perf_wait_dump(const struct sampling *sampling);
 /* In Hz, as kernel.perf_event_max_sample_rate is now. */
 uint64_t perf_max_sample_rate(void);

@@ -81,7 +81,7 @@ bool off_cpu_stack(struct off_cpu *off_cpu, const struct capture *capture, struc
 
 	if (!thread)
 		return false;
-	if (capture->time < off_cpu->blind_until)
+	if (capture->time < MAX(off_cpu->blind_until, thread->seen_at))
 		return true;
 	/* If we thought otherwise, the record of its return was lost, and so is that interval. */
 	forget_wait(thread);
@@ -116,7 +116,7 @@ bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_p
 }
 
 /* A thread may be woken between the sample of its switch and the record of that. */
-bool off_cpu_wake(struct off_cpu *off_cpu, const struct wake_up *wake, struct error *err)
+bool off_cpu_wake(struct off_cpu *off_cpu, const struct probe_report *wake, struct error *err)
 {
 	struct waiter *thread = map_get_pointer(&off_cpu->threads, wake->call.task.tid, 0);
 	bool is_of_this_wait = thread && (thread->state == STATE_RUNNING ?

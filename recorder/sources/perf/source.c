@@ -106,9 +106,10 @@ static bool open_counters(struct perf_source *perf, pid_t pid, struct error *err
 	struct error why;
 
 	if (wants_probe)
-		perf->wake_probe =
-			wake_probe_new(target_is_command(&sampling->target) ? pid : 0, &why);
-	perf->counters.switch_filter = perf->wake_probe ? wake_probe_filter(perf->wake_probe) : -1;
+		perf->wake_probe = wake_probe_new(target_is_command(&sampling->target) ? pid : 0,
+						  perf_wait_dump(sampling), &why);
+	perf->counters.events.switch_program =
+		perf->wake_probe ? wake_probe_program(perf->wake_probe) : -1;
 	if (!counters_open(&perf->counters, pid, err))
 		return false;
 	if (!wants_probe || perf->counters.events.is_kernel_denied)
@@ -200,7 +201,16 @@ static bool take_capture(struct perf_source *perf, const struct perf_event *even
 	if (event->probe)
 		return capture->pid == perf->own_pid ||
 		       probe_hits_take(&perf->hits, event->probe, capture, raw, err);
-	return is_bystander(perf, capture->pid) || off_cpu_stack(&perf->off_cpu, capture, err);
+	/* With the probe, only a thread that was born before it had its program gives any. */
+	return is_bystander(perf, capture->pid) || perf->wake_probe ||
+	       off_cpu_stack(&perf->off_cpu, capture, err);
+}
+
+/* `overruns` is the unwinder's count from before the capture was taken. */
+static void mend_holes(struct perf_source *perf, const struct capture *capture, uint64_t overruns)
+{
+	if (perf->pipeline->unwinder.overruns != overruns && capture->user.arch)
+		remote_stack_fill_holes(capture, &perf->deep.holes);
 }
 
 static bool take_sample(struct perf_source *perf, const struct perf_event *event, unsigned cpu,
@@ -221,20 +231,21 @@ static bool take_sample(struct perf_source *perf, const struct perf_event *event
 	}
 	if (!take_capture(perf, event, &sample.capture, sample.raw.in, err))
 		return false;
-	if (perf->pipeline->unwinder.overruns != overruns && sample.capture.user.arch)
-		remote_stack_fill_holes(&sample.capture, &perf->deep.holes);
+	mend_holes(perf, &sample.capture, overruns);
 	return true;
 }
 
-static bool take_wake_ups(struct perf_source *perf, uint64_t until, struct error *err)
+static bool take_reports(struct perf_source *perf, uint64_t until, struct error *err)
 {
-	struct wake_up wake;
+	struct probe_report report;
 
-	while (perf->off_cpu.all.are_thinned && wake_probe_take(perf->wake_probe, until, &wake)) {
-		if (wake.waker.pid == perf->own_pid)
-			wake.waker.tid = 0;
-		if (!off_cpu_wake(&perf->off_cpu, &wake, err))
+	while (perf->off_cpu.all.are_thinned && wake_probe_take(perf->wake_probe, until, &report)) {
+		uint64_t overruns = perf->pipeline->unwinder.overruns;
+
+		if (!(report.is_waking ? off_cpu_wake(&perf->off_cpu, &report, err) :
+					 off_cpu_stack(&perf->off_cpu, &report.thread, err)))
 			return false;
+		mend_holes(perf, &report.thread, overruns);
 	}
 	return true;
 }
@@ -363,7 +374,7 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 	for (size_t at = len / 2; at--;)
 		sift_down(heap, len, at);
 	while (len) {
-		if (!take_wake_ups(perf, heap->time, err) ||
+		if (!take_reports(perf, heap->time, err) ||
 		    !deep_reach(&perf->deep, heap->time, err) || !take_record(perf, heap->cpu, err))
 			return false;
 		ring_consume(&heap->cpu->samples);
@@ -375,7 +386,7 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 			*heap = heap[--len];
 		sift_down(heap, len, 0);
 	}
-	return take_wake_ups(perf, until, err);
+	return take_reports(perf, until, err);
 }
 
 static bool perf_drain(struct event_source *source, uint64_t until, struct error *err)

@@ -222,7 +222,7 @@ static bool share_among_holders(struct waiters *all, struct waiter *waiter,
 	return true;
 }
 
-bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct wake_up *wake,
+bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_report *wake,
 		 struct error *err)
 {
 	struct kept_cause *cause = &waiter->stack.kept.cause;

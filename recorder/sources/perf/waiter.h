@@ -43,7 +43,7 @@ void waiter_free(struct waiter *waiter);
 /* It has not run from its last switch up to that time, so looks until then count. */
 bool waiter_confirm(struct waiters *all, struct waiter *waiter, uint64_t time, struct error *err);
 /* It has been woken, and may not have a CPU for a while. */
-bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct wake_up *wake,
+bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_report *wake,
 		 struct error *err);
 
 enum wait_part {

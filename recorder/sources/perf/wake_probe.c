@@ -11,12 +11,12 @@
 #define BURST_NS (125 * NS_PER_MS)
 #define MOST_SPACING_NS (250 * NS_PER_MS)
 
-#define RING_SIZE (16 * MIB)
+#define RING_SIZE (32 * MIB)
 #define MOST_THREADS 16384
 #define PLACE_BITS 4
-#define KERNEL_FRAMES 48
+#define CHAIN_FRAMES 127
 #define COPIED_PAGE 4096
-#define COPIED_PAGES 5
+#define MOST_PAGES 17
 /* The part of the registers that the kernel saves, as ptrace has them. */
 #define SAVED_REGISTERS offsetof(struct x86_64_registers, fs_base)
 
@@ -36,26 +36,33 @@ struct probed_thread {
 	uint64_t left_at[1 << PLACE_BITS];
 };
 
+struct entry_chain {
+	int64_t size;
+	uint64_t at[CHAIN_FRAMES];
+};
+
+/* Each CPU has one to write in. Both programs run with interrupts off. */
 struct wake_entry {
 	uint64_t time;
-	struct wait_start start;
-	struct x86_64_registers registers;
-	int64_t chain_size;
-	uint64_t chain[KERNEL_FRAMES];
-	/* The rest is only there if the waker is being recorded. */
+	struct wait_start ended; /* its time is 0 for a switch */
+	struct x86_64_registers call;
+	struct entry_chain kernel;
+	/* The rest is only there if the thread is being recorded, and the stack as far as it goes.
+	 */
 	uint32_t tid, pid;
 	char comm[COMM_SIZE];
-	struct x86_64_registers waker_registers;
-	uint64_t pages;
-	uint8_t stack[COPIED_PAGES * COPIED_PAGE];
+	struct x86_64_registers registers;
+	struct entry_chain user;
+	uint8_t stack[MOST_PAGES * COPIED_PAGE];
 };
 
 struct wake_probe {
 	struct libbpf libbpf;
 	pid_t command;
-	int threads, debt, ring, filter, waking, forking;
+	int pages;
+	int threads, debt, drafts, ring, switching, waking, forking;
 	struct ring_buffer *reader;
-	bool has_entry;
+	size_t entry_size; /* 0 if there is none */
 	struct wake_entry entry;
 };
 
@@ -69,11 +76,9 @@ struct wake_probe {
 #define IDS PLACE(FRAME, -16)
 #define NEW_THREAD PLACE(FRAME, IDS.offset - (int)sizeof(struct probed_thread))
 
-/* Calls a helper with the map of threads and the key. */
-static void call_with_key(struct bpf_code *code, const struct wake_probe *probe,
-			  enum bpf_func_id helper)
+static void call_with_key(struct bpf_code *code, int map, enum bpf_func_id helper)
 {
-	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, probe->threads);
+	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, map);
 	code_point(code, BPF_REG_2, KEY);
 	code_call(code, helper);
 }
@@ -82,7 +87,7 @@ static void find_current(struct bpf_code *code, const struct wake_probe *probe)
 {
 	code_call(code, BPF_FUNC_get_current_task);
 	code_store(code, KEY, BPF_REG_0);
-	call_with_key(code, probe, BPF_FUNC_map_lookup_elem);
+	call_with_key(code, probe->threads, BPF_FUNC_map_lookup_elem);
 }
 
 static void add_thread(struct bpf_code *code, const struct wake_probe *probe)
@@ -91,15 +96,22 @@ static void add_thread(struct bpf_code *code, const struct wake_probe *probe)
 		code_store_number(code, PLACE(FRAME, at), 0);
 	code_point(code, BPF_REG_3, NEW_THREAD);
 	code_with_number(code, BPF_MOV, BPF_REG_4, BPF_ANY);
-	call_with_key(code, probe, BPF_FUNC_map_update_elem);
+	call_with_key(code, probe->threads, BPF_FUNC_map_update_elem);
 }
 
-static void return_if(struct bpf_code *code, uint8_t opposite_test, uint8_t value, int32_t result)
+static void return_if_zero(struct bpf_code *code, uint8_t value)
 {
-	size_t goes_on = code_jump_if(code, opposite_test, value, 0);
+	size_t goes_on = code_jump_if(code, BPF_JNE, value, 0);
 
-	code_return(code, result);
+	code_return(code, 0);
 	code_land(code, goes_on);
+}
+
+static void load_pid(struct bpf_code *code)
+{
+	code_store_ids(code, IDS);
+	code_load(code, BPF_REG_0, IDS);
+	code_with_number(code, BPF_RSH, BPF_REG_0, 32);
 }
 
 /* The command may fork, or wake, before it has ever left its CPU. */
@@ -109,9 +121,7 @@ static size_t jump_if_not_recorded(struct bpf_code *code, const struct wake_prob
 
 	find_current(code, probe);
 	is_known = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
-	code_store_ids(code, IDS);
-	code_load(code, BPF_REG_0, IDS);
-	code_with_number(code, BPF_RSH, BPF_REG_0, 32);
+	load_pid(code);
 	is_other = code_jump_if(code, BPF_JNE, BPF_REG_0, probe->command ?: -1);
 	code_land(code, is_known);
 	return is_other;
@@ -154,10 +164,13 @@ static void note_gap(struct bpf_code *code)
 	code_store(code, OF_THREAD(start.gap), BPF_REG_1);
 }
 
-/* The map has the time at which the debt will be paid. CPUs may race for it, and do no harm. */
+/*
+ * Returns unless the switch is chosen. The map has the time at which the debt will be paid. CPUs
+ * may race for it, and do no harm.
+ */
 static void choose(struct bpf_code *code, const struct wake_probe *probe)
 {
-	const uint8_t paid_at = BPF_REG_6, debt = BPF_REG_9, spacing = BPF_REG_1;
+	const uint8_t spacing = BPF_REG_1, gap = BPF_REG_2, paid_at = BPF_REG_3, debt = BPF_REG_4;
 	size_t is_chosen;
 
 	code_call(code, BPF_FUNC_get_prandom_u32);
@@ -170,8 +183,8 @@ static void choose(struct bpf_code *code, const struct wake_probe *probe)
 	bound(code, BPF_JSGE, spacing, 1);
 	code_store(code, OF_THREAD(start.spacing), spacing);
 	code_with_register(code, BPF_MOD, BPF_REG_0, spacing);
-	code_load(code, BPF_REG_2, OF_THREAD(start.gap));
-	is_chosen = code_jump_if_register(code, BPF_JLT, BPF_REG_0, BPF_REG_2);
+	code_load(code, gap, OF_THREAD(start.gap));
+	is_chosen = code_jump_if_register(code, BPF_JLT, BPF_REG_0, gap);
 	bound(code, BPF_JGE, spacing, LONG_WAIT_NS);
 	code_store(code, OF_THREAD(told_from), spacing);
 	code_return(code, 0);
@@ -181,27 +194,6 @@ static void choose(struct bpf_code *code, const struct wake_probe *probe)
 	code_with_register(code, BPF_ADD, debt, NOW);
 	code_with_number(code, BPF_ADD, debt, STACK_COST_NS);
 	code_store(code, PLACE(paid_at, 0), debt);
-	code_return(code, 1);
-}
-
-/* It runs for our own events only, and gives 1 to have the sample taken. */
-static void write_filter(struct bpf_code *code, const struct wake_probe *probe)
-{
-	size_t is_known;
-
-	find_current(code, probe);
-	is_known = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
-	add_thread(code, probe);
-	call_with_key(code, probe, BPF_FUNC_map_lookup_elem);
-	return_if(code, BPF_JNE, BPF_REG_0, 1);
-	code_land(code, is_known);
-	code_with_register(code, BPF_MOV, THREAD, BPF_REG_0);
-	code_call(code, BPF_FUNC_ktime_get_ns);
-	code_with_register(code, BPF_MOV, NOW, BPF_REG_0);
-	code_store(code, OF_THREAD(start.time), NOW);
-	code_store_ids(code, OF_THREAD(start.tid));
-	note_gap(code);
-	choose(code, probe);
 }
 
 /* From the address in r3. */
@@ -213,81 +205,125 @@ static void copy_in(struct bpf_code *code, enum bpf_func_id helper, struct bpf_p
 	code_call(code, helper);
 }
 
-static void begin_entry(struct bpf_code *code, const struct wake_probe *probe, size_t size)
+static void copy_chain(struct bpf_code *code, struct bpf_place to, int32_t flags)
 {
-	code_reserve(code, probe->ring, size);
-	return_if(code, BPF_JNE, BPF_REG_0, 0);
+	code_with_register(code, BPF_MOV, BPF_REG_1, CONTEXT);
+	code_point(code, BPF_REG_2, PLACE(to.base, to.offset + offsetof(struct entry_chain, at)));
+	code_with_number(code, BPF_MOV, BPF_REG_3, CHAIN_FRAMES * sizeof(uint64_t));
+	code_with_number(code, BPF_MOV, BPF_REG_4, flags);
+	code_call(code, BPF_FUNC_get_stack);
+	code_store(code, to, BPF_REG_0);
+}
+
+static void begin_entry(struct bpf_code *code, const struct wake_probe *probe)
+{
+	code_call(code, BPF_FUNC_get_smp_processor_id);
+	code_store(code, KEY, BPF_REG_0);
+	call_with_key(code, probe->drafts, BPF_FUNC_map_lookup_elem);
+	return_if_zero(code, BPF_REG_0);
 	code_with_register(code, BPF_MOV, ENTRY, BPF_REG_0);
 	code_store(code, OF_ENTRY(time), NOW);
-	code_point(code, BPF_REG_3, OF_THREAD(start));
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(start), sizeof(struct wait_start));
-	code_load(code, BPF_REG_3, OF_THREAD(registers));
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(registers), SAVED_REGISTERS);
-	code_with_register(code, BPF_MOV, BPF_REG_1, CONTEXT);
-	code_point(code, BPF_REG_2, OF_ENTRY(chain));
-	code_with_number(code, BPF_MOV, BPF_REG_3, KERNEL_FRAMES * sizeof(uint64_t));
-	code_with_number(code, BPF_MOV, BPF_REG_4, 0);
-	code_call(code, BPF_FUNC_get_stack);
-	code_store(code, OF_ENTRY(chain_size), BPF_REG_0);
+	copy_chain(code, OF_ENTRY(kernel), 0);
+}
+
+/* It ends the program. */
+static void send_entry(struct bpf_code *code, const struct wake_probe *probe, size_t size)
+{
+	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, probe->ring);
+	code_with_register(code, BPF_MOV, BPF_REG_2, ENTRY);
+	code_with_number(code, BPF_MOV, BPF_REG_3, (int32_t)size);
+	code_with_number(code, BPF_MOV, BPF_REG_4, BPF_RB_NO_WAKEUP);
+	code_call(code, BPF_FUNC_ringbuf_output);
+	code_return(code, 0);
 }
 
 /* The stack is copied a page at a time, as it may end anywhere. */
-static void copy_waker(struct bpf_code *code)
+static void send_with_current(struct bpf_code *code, const struct wake_probe *probe)
 {
-	size_t ends[COPIED_PAGES];
+	int size = OF_ENTRY(stack).offset;
 
 	code_store_ids(code, OF_ENTRY(tid));
 	copy_in(code, BPF_FUNC_get_current_comm, OF_ENTRY(comm), COMM_SIZE);
 	find_user_registers(code);
 	code_with_register(code, BPF_MOV, BPF_REG_3, BPF_REG_0);
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(waker_registers), SAVED_REGISTERS);
-	code_store_number(code, OF_ENTRY(pages), 0);
-	for (int page = 0; page < COPIED_PAGES; page++) {
-		code_load(code, BPF_REG_3, OF_ENTRY(waker_registers.rsp));
+	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(registers), SAVED_REGISTERS);
+	copy_chain(code, OF_ENTRY(user), BPF_F_USER_STACK);
+	for (int page = 0; page < probe->pages; page++, size += COPIED_PAGE) {
+		size_t is_copied;
+
+		code_load(code, BPF_REG_3, OF_ENTRY(registers.rsp));
 		code_with_number(code, BPF_AND, BPF_REG_3, -COPIED_PAGE);
 		code_with_number(code, BPF_ADD, BPF_REG_3, page * COPIED_PAGE);
-		copy_in(code, BPF_FUNC_probe_read_user,
-			PLACE(ENTRY, OF_ENTRY(stack).offset + page * COPIED_PAGE), COPIED_PAGE);
-		ends[page] = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
-		code_store_number(code, OF_ENTRY(pages), page + 1);
+		copy_in(code, BPF_FUNC_probe_read_user, PLACE(ENTRY, size), COPIED_PAGE);
+		is_copied = code_jump_if(code, BPF_JEQ, BPF_REG_0, 0);
+		send_entry(code, probe, size);
+		code_land(code, is_copied);
 	}
-	for (int page = 0; page < COPIED_PAGES; page++)
-		code_land(code, ends[page]);
+	send_entry(code, probe, size);
+}
+
+/* It runs for our own events only. Those of a whole CPU also see the idle task, and us. */
+static void write_switching(struct bpf_code *code, const struct wake_probe *probe)
+{
+	size_t is_known;
+
+	code_with_register(code, BPF_MOV, CONTEXT, BPF_REG_1);
+	load_pid(code);
+	return_if_zero(code, BPF_REG_0);
+	code_with_number(code, BPF_SUB, BPF_REG_0, getpid());
+	return_if_zero(code, BPF_REG_0);
+	find_current(code, probe);
+	is_known = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
+	add_thread(code, probe);
+	call_with_key(code, probe->threads, BPF_FUNC_map_lookup_elem);
+	return_if_zero(code, BPF_REG_0);
+	code_land(code, is_known);
+	code_with_register(code, BPF_MOV, THREAD, BPF_REG_0);
+	code_call(code, BPF_FUNC_ktime_get_ns);
+	code_with_register(code, BPF_MOV, NOW, BPF_REG_0);
+	code_store(code, OF_THREAD(start.time), NOW);
+	code_load(code, BPF_REG_0, IDS);
+	code_store(code, OF_THREAD(start.tid), BPF_REG_0);
+	note_gap(code);
+	choose(code, probe);
+	begin_entry(code, probe);
+	code_store_number(code, OF_ENTRY(ended.time), 0);
+	send_with_current(code, probe);
 }
 
 /* The tracepoint's argument is the task that is being woken. */
 static void write_waking(struct bpf_code *code, const struct wake_probe *probe)
 {
+	const uint8_t told_from = BPF_REG_9;
 	size_t is_long, is_other;
 
 	code_with_register(code, BPF_MOV, CONTEXT, BPF_REG_1);
 	code_load(code, BPF_REG_0, PLACE(CONTEXT, 0));
 	code_store(code, KEY, BPF_REG_0);
-	call_with_key(code, probe, BPF_FUNC_map_lookup_elem);
-	return_if(code, BPF_JNE, BPF_REG_0, 0);
+	call_with_key(code, probe->threads, BPF_FUNC_map_lookup_elem);
+	return_if_zero(code, BPF_REG_0);
 	code_with_register(code, BPF_MOV, THREAD, BPF_REG_0);
-	code_load(code, ENTRY, OF_THREAD(told_from));
-	return_if(code, BPF_JNE, ENTRY, 0);
+	code_load(code, told_from, OF_THREAD(told_from));
+	return_if_zero(code, told_from);
 	code_store_number(code, OF_THREAD(told_from), 0);
 	code_call(code, BPF_FUNC_ktime_get_ns);
 	code_with_register(code, BPF_MOV, NOW, BPF_REG_0);
 	code_load(code, BPF_REG_1, OF_THREAD(start.time));
 	code_with_register(code, BPF_SUB, BPF_REG_0, BPF_REG_1);
 	code_with_number(code, BPF_ADD, BPF_REG_0, 1);
-	is_long = code_jump_if_register(code, BPF_JGE, BPF_REG_0, ENTRY);
+	is_long = code_jump_if_register(code, BPF_JGE, BPF_REG_0, told_from);
 	code_return(code, 0);
 
 	code_land(code, is_long);
+	begin_entry(code, probe);
+	code_point(code, BPF_REG_3, OF_THREAD(start));
+	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(ended), sizeof(struct wait_start));
+	code_load(code, BPF_REG_3, OF_THREAD(registers));
+	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(call), SAVED_REGISTERS);
 	is_other = jump_if_not_recorded(code, probe);
-	begin_entry(code, probe, sizeof(struct wake_entry));
-	copy_waker(code);
-	code_submit(code, ENTRY);
-	code_return(code, 0);
-
+	send_with_current(code, probe);
 	code_land(code, is_other);
-	begin_entry(code, probe, offsetof(struct wake_entry, tid));
-	code_submit(code, ENTRY);
-	code_return(code, 0);
+	send_entry(code, probe, offsetof(struct wake_entry, tid));
 }
 
 /* Its second argument is the child, which may have the address of a task that has ended. */
@@ -303,7 +339,7 @@ static void write_forking(struct bpf_code *code, const struct wake_probe *probe)
 
 	code_land(code, is_other);
 	code_store(code, KEY, THREAD);
-	call_with_key(code, probe, BPF_FUNC_map_delete_elem);
+	call_with_key(code, probe->threads, BPF_FUNC_map_delete_elem);
 	code_return(code, 0);
 }
 
@@ -328,13 +364,10 @@ static int attach(const struct wake_probe *probe, const char *tracepoint, progra
 static int keep_entry(void *context, void *data, size_t size)
 {
 	struct wake_probe *probe = context;
-	const struct wake_entry *entry = data;
 
-	if (size == sizeof(*entry))
-		size -= (COPIED_PAGES - entry->pages) * COPIED_PAGE;
-	probe->entry.tid = 0;
+	probe->entry.tid = probe->entry.pid = 0;
 	memcpy(&probe->entry, data, size);
-	probe->has_entry = true;
+	probe->entry_size = size;
 	return -EAGAIN;
 }
 
@@ -350,15 +383,19 @@ static bool start(struct wake_probe *probe, struct error *err)
 					    sizeof(uint64_t), 1)) >= 0 &&
 		(probe->threads = bpf_make_map(libbpf, BPF_MAP_TYPE_LRU_HASH, sizeof(uint64_t),
 					       sizeof(struct probed_thread), MOST_THREADS)) >= 0 &&
+		(probe->drafts = bpf_make_map(libbpf, BPF_MAP_TYPE_ARRAY, sizeof(uint32_t),
+					      offsetof(struct wake_entry, stack) +
+						      probe->pages * COPIED_PAGE,
+					      sysconf(_SC_NPROCESSORS_CONF))) >= 0 &&
 		(probe->ring = bpf_make_map(libbpf, BPF_MAP_TYPE_RINGBUF, 0, 0, RING_SIZE)) >= 0 &&
 		(probe->reader = libbpf->ring_buffer__new(probe->ring, keep_entry, probe, NULL)) &&
-		(probe->filter = load(probe, BPF_PROG_TYPE_PERF_EVENT, write_filter)) >= 0 &&
+		(probe->switching = load(probe, BPF_PROG_TYPE_PERF_EVENT, write_switching)) >= 0 &&
 		(probe->forking = attach(probe, "sched_process_fork", write_forking)) >= 0 &&
 		(probe->waking = attach(probe, "sched_waking", write_waking)) >= 0) ||
 	       fail_errno(err, "it needs BPF and BTF, of Linux 5.15 or later");
 }
 
-struct wake_probe *wake_probe_new(pid_t command, struct error *err)
+struct wake_probe *wake_probe_new(pid_t command, size_t stack_bytes, struct error *err)
 {
 	struct wake_probe *probe = calloc(1, sizeof(*probe));
 
@@ -367,8 +404,9 @@ struct wake_probe *wake_probe_new(pid_t command, struct error *err)
 		return NULL;
 	}
 	probe->command = command;
-	probe->threads = probe->debt = probe->ring = -1;
-	probe->filter = probe->waking = probe->forking = -1;
+	probe->pages = (int)MIN(howmany(stack_bytes, COPIED_PAGE) + 1, MOST_PAGES);
+	probe->threads = probe->debt = probe->drafts = probe->ring = -1;
+	probe->switching = probe->waking = probe->forking = -1;
 	if (start(probe, err))
 		return probe;
 	wake_probe_free(probe);
@@ -381,31 +419,27 @@ void wake_probe_free(struct wake_probe *probe)
 		return;
 	close_fd(&probe->waking);
 	close_fd(&probe->forking);
-	close_fd(&probe->filter);
+	close_fd(&probe->switching);
 	if (probe->reader)
 		probe->libbpf.ring_buffer__free(probe->reader);
 	close_fd(&probe->ring);
 	close_fd(&probe->threads);
+	close_fd(&probe->drafts);
 	close_fd(&probe->debt);
 	free(probe);
 }
 
-int wake_probe_filter(const struct wake_probe *probe)
+int wake_probe_program(const struct wake_probe *probe)
 {
-	return probe->filter;
-}
-
-static struct thread_registers saved_registers(const struct x86_64_registers *raw)
-{
-	return (struct thread_registers){ .raw = *raw, .word = raw->cs == 0x23 ? 4 : 8 };
+	return probe->switching;
 }
 
 static struct blocked_call call_of(const struct wake_entry *entry)
 {
-	struct thread_registers registers = saved_registers(&entry->registers);
-	struct blocked_call call = { .task = { .pid = entry->start.pid, .tid = entry->start.tid },
+	struct thread_registers registers = registers_of(&entry->call);
+	struct blocked_call call = { .task = { .pid = entry->ended.pid, .tid = entry->ended.tid },
 				     .is_32_bit = registers.word == 4,
-				     .over = { .start = entry->start.time, .end = entry->time } };
+				     .over = { .start = entry->ended.time, .end = entry->time } };
 	struct raw_syscall raw;
 
 	registers_call(&registers, &raw);
@@ -414,45 +448,53 @@ static struct blocked_call call_of(const struct wake_entry *entry)
 	return call;
 }
 
-static struct capture waker_of(const struct wake_entry *entry)
+static struct addresses chain_of(const struct entry_chain *chain)
 {
-	struct thread_registers registers = saved_registers(&entry->waker_registers);
-	size_t skipped = registers.raw.rsp % COPIED_PAGE;
-	struct capture waker = { .time = entry->time,
-				 .pid = entry->pid,
-				 .tid = entry->tid,
-				 .in_kernel = true,
-				 .has_stack = true,
-				 .kernel_chain = { .at = entry->chain,
-						   .len = MAX(entry->chain_size, 0) /
-							  sizeof(uint64_t) } };
-
-	if (entry->tid && entry->pages) {
-		registers_to_state(&registers, &waker.user);
-		waker.user.stack_address = registers.raw.rsp;
-		waker.user.stack = entry->stack + skipped;
-		waker.user.stack_size = entry->pages * COPIED_PAGE - skipped;
-	}
-	return waker;
+	return (struct addresses){ .at = chain->at, .len = MAX(chain->size, 0) / sizeof(uint64_t) };
 }
 
-bool wake_probe_take(struct wake_probe *probe, uint64_t until, struct wake_up *wake)
+static struct capture thread_of(const struct wake_entry *entry, size_t size)
+{
+	struct thread_registers registers = registers_of(&entry->registers);
+	size_t skipped = registers.raw.rsp % COPIED_PAGE;
+	struct capture thread = { .time = entry->time,
+				  .pid = entry->pid,
+				  .tid = entry->tid,
+				  .in_kernel = true,
+				  .has_stack = true,
+				  .kernel_chain = chain_of(&entry->kernel) };
+
+	/* A thread of the kernel's has no address, and nor has one that io_uring made. */
+	if (!entry->tid || !registers.raw.rip)
+		return thread;
+	size -= offsetof(struct wake_entry, stack);
+	registers_to_state(&registers, &thread.user);
+	thread.user.stack_address = registers.raw.rsp;
+	thread.user.stack = entry->stack + skipped;
+	thread.user.stack_size = size - MIN(size, skipped);
+	thread.user_chain = chain_of(&entry->user);
+	thread.user_chain_is_cut = thread.user_chain.len == CHAIN_FRAMES;
+	return thread;
+}
+
+bool wake_probe_take(struct wake_probe *probe, uint64_t until, struct probe_report *report)
 {
 	const struct wake_entry *entry = &probe->entry;
-	const struct wait_start *began = &entry->start;
+	const struct wait_start *began = &entry->ended;
 
-	if (!probe->has_entry)
+	if (!probe->entry_size)
 		probe->libbpf.ring_buffer__consume(probe->reader);
-	if (!probe->has_entry || entry->time > until)
+	if (!probe->entry_size || entry->time > until)
 		return false;
-	probe->has_entry = false;
-	*wake = (struct wake_up){ .call = call_of(entry),
-				  .chance = 1,
-				  .spacing = began->spacing,
-				  .waker = waker_of(entry),
-				  .comm = entry->comm };
+	*report = (struct probe_report){ .thread = thread_of(entry, probe->entry_size),
+					 .comm = entry->comm,
+					 .is_waking = began->time,
+					 .call = call_of(entry),
+					 .chance = 1,
+					 .spacing = began->spacing };
 	if (began->gap < began->spacing &&
 	    entry->time - began->time < MAX(began->spacing, LONG_WAIT_NS))
-		wake->chance = (double)began->gap / (double)began->spacing;
+		report->chance = (double)began->gap / (double)began->spacing;
+	probe->entry_size = 0;
 	return true;
 }

@@ -1,7 +1,8 @@
 /*
- * Root's view of the scheduler, as three BPF programs. One chooses the switches at which the kernel
- * is to copy a stack, one tells who ended those waits and all long ones, and one follows forks.
- * They pass over every thread that is not being recorded.
+ * Root's view of the scheduler, as three BPF programs. One chooses switches and copies their
+ * stacks, one tells who ended those waits and all long ones, and one follows forks. They pass over
+ * every thread that is not being recorded. The stacks are not left to the perf event, as that would
+ * unwind the kernel's at each switch before it asked whether to.
  *
  * Up to 4,000 switches a second all are chosen. Beyond that, a spacing grows until that rate holds,
  * and a switch has the chance `gap / spacing`, where the gap is the time since the thread last left
@@ -16,20 +17,22 @@
 /* The end of a wait is told anyway if that was as long as this, and as the spacing. */
 #define LONG_WAIT_NS (5 * NS_PER_MS)
 
-struct wake_up {
-	struct blocked_call call; /* that it ends */
-	double chance;		  /* that this was to be told */
-	uint64_t spacing;
-	/* Its tid is 0 if it is not being recorded, and it then has only the kernel's frames. */
-	struct capture waker;
+/* A thread is leaving its CPU, or is waking another. */
+struct probe_report {
+	/* A waker that is not being recorded has the tid 0, and only the kernel's frames. */
+	struct capture thread;
 	const char *comm;
+	bool is_waking;
+	/* The rest is of the wait that it ends. */
+	struct blocked_call call;
+	double chance; /* that this was to be told */
+	uint64_t spacing;
 };
 
-/* `command` is the process that is about to exec, if any. NULL, and why, where it is not allowed.
- */
-struct wake_probe *wake_probe_new(pid_t command, struct error *err);
+/* `command` is the process that is about to exec, or 0. NULL, and why, where it is not allowed. */
+struct wake_probe *wake_probe_new(pid_t command, size_t stack_bytes, struct error *err);
 void wake_probe_free(struct wake_probe *probe);
-/* The program for each event that samples switches. */
-int wake_probe_filter(const struct wake_probe *probe);
-/* Takes the next wake-up, unless that is later. It lasts until the next call. */
-bool wake_probe_take(struct wake_probe *probe, uint64_t until, struct wake_up *wake);
+/* The program for each event that counts switches. It lets no sample through. */
+int wake_probe_program(const struct wake_probe *probe);
+/* Takes the next report, unless that is later. It lasts until the next call. */
+bool wake_probe_take(struct wake_probe *probe, uint64_t until, struct probe_report *report);

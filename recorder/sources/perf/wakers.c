@@ -99,7 +99,7 @@ static bool has_clue(unsigned set, enum wake_clue clue)
  * A thread that sends over the loopback device delivers the packet itself, and is the waker. But a
  * timer that it runs on its way has nothing to do with it.
  */
-static enum waker_kind kind_of(unsigned found, const struct wake_up *wake)
+static enum waker_kind kind_of(unsigned found, const struct probe_report *wake)
 {
 	bool is_of_kernel = has_clue(found, CLUE_INTERRUPT) || has_clue(found, CLUE_KERNEL_THREAD);
 
@@ -108,8 +108,8 @@ static enum waker_kind kind_of(unsigned found, const struct wake_up *wake)
 		return WAKER_UNTOLD;
 	if (has_clue(found, CLUE_TIMER))
 		return WAKER_TIMER;
-	if (wake->waker.tid && !is_of_kernel)
-		return has_clue(found, CLUE_EXIT) && wake->waker.pid != wake->call.task.pid ?
+	if (wake->thread.tid && !is_of_kernel)
+		return has_clue(found, CLUE_EXIT) && wake->thread.pid != wake->call.task.pid ?
 			       WAKER_CHILD :
 			       WAKER_THREAD;
 	if (has_clue(found, CLUE_NETWORK))
@@ -120,7 +120,7 @@ static enum waker_kind kind_of(unsigned found, const struct wake_up *wake)
 }
 
 /* Python's frames cannot be had at that moment, so a sample from during the wait stands in. */
-static bool take_stack(struct pipeline *pipeline, const struct wake_up *wake,
+static bool take_stack(struct pipeline *pipeline, const struct probe_report *wake,
 		       const struct capture *capture, struct kept_stack *stack, struct error *err)
 {
 	const struct thread *thread = map_get_pointer(&pipeline->tasks.threads, capture->tid, 0);
@@ -135,10 +135,10 @@ static bool take_stack(struct pipeline *pipeline, const struct wake_up *wake,
 }
 
 const struct kept_waker *waker_find(struct waker_finder *finder, struct pipeline *pipeline,
-				    const struct wake_up *wake, struct error *err)
+				    const struct probe_report *wake, struct error *err)
 {
 	struct kept_waker *waker = &finder->found;
-	struct capture capture = wake->waker;
+	struct capture capture = wake->thread;
 	struct addresses chain = capture.kernel_chain;
 	unsigned found = 0;
 

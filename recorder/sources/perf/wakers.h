@@ -26,7 +26,7 @@ void waker_finder_clear(struct waker_finder *finder);
 bool waker_finder_prepare(struct pipeline *pipeline, struct error *err);
 /* It lasts until the next call. NULL on failure. */
 const struct kept_waker *waker_find(struct waker_finder *finder, struct pipeline *pipeline,
-				    const struct wake_up *wake, struct error *err);
+				    const struct probe_report *wake, struct error *err);
 
 /* Adds one to those of that lock, and gives them all. NULL when out of memory. */
 const struct lock_releases *waker_note_release(struct waker_finder *finder, uint32_t pid,

@@ -47,6 +47,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/ptrace/exec.c recorder/sources/ptrace/exec.h \
 	recorder/sources/ptrace/go_stacks.c recorder/sources/ptrace/go_stacks.h \
 	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
+	recorder/sources/ptrace/reasons.c recorder/sources/ptrace/reasons.h \
 	recorder/sources/ptrace/refusal.c recorder/sources/ptrace/refusal.h \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
 	recorder/sources/ptrace/rival.c recorder/sources/ptrace/rival.h \

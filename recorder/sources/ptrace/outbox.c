@@ -13,12 +13,15 @@ void outbox_put(struct tracer_outbox *outbox, struct tracer_message message, con
 		size_t size)
 {
 	struct cursor frames = {};
+	bool is_full = outbox->queue.len - outbox->sent > MOST_QUEUED;
 
-	if (message.kind == MESSAGE_SAMPLES && outbox->queue.len - outbox->sent > MOST_QUEUED) {
+	if (message.kind == MESSAGE_HOLDER && is_full)
+		return;
+	if (message.kind == MESSAGE_SAMPLES && is_full) {
 		message.kind = MESSAGE_LOSS;
 		size = 0;
 	}
-	if (message.kind == MESSAGE_SAMPLES)
+	if (message.kind == MESSAGE_SAMPLES || message.kind == MESSAGE_HOLDER)
 		frames = message.capture.runtime_frames;
 	/* Before the clock is read. ptrace_drain() reads the two in the other order. */
 	atomic_store(outbox->is_behind, true);

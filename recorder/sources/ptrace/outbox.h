@@ -13,6 +13,7 @@ enum message_kind {
 	MESSAGE_CHANGE,	 /* to a task; that of an exec is followed by its command line */
 	MESSAGE_MAPPING, /* followed by its name */
 	MESSAGE_SAMPLES, /* followed by their stacks, their chain and their runtime's frames */
+	MESSAGE_HOLDER, /* the same, for a stack that a thread had while it held the cause's lock */
 	MESSAGE_LOSS,
 	/* Each is followed by the name of a program whose file confers privileges. */
 	MESSAGE_RELEASED, /* it has them, and is not traced */
@@ -25,8 +26,9 @@ struct tracer_message {
 	enum message_kind kind;
 	enum thread_state state; /* that the samples are of */
 	uint64_t time;
-	uint64_t count; /* of samples, all alike */
-	bool stands_in; /* it is no sample, but a stack for those of perf events */
+	uint64_t count;		 /* of samples, all alike */
+	bool stands_in;		 /* it is no sample, but a stack for those of perf events */
+	struct wait_cause cause; /* of blocked time */
 	size_t tail_size;
 	unsigned word; /* of their registers, or 0. No pointer means anything to the other side */
 	union {

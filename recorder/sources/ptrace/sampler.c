@@ -1,11 +1,15 @@
 #include "recorder/sources/ptrace/sampler.h"
 
 #include "recorder/process/command_line.h"
+#include "recorder/sources/ptrace/reasons.h"
 #include "recorder/sources/ptrace/snapshot.h"
 
 /* A thread that used less than this has only been woken, and is where it slept. */
 #define WAKING_NS 100000
 #define SLICE_NS NS_PER_SECOND
+#define LONGEST_SLICE_NS (SLICE_NS + SLICE_NS / 10)
+/* The last slice of a wait for any child must reach back to the end of that child. */
+#define LEAST_LAST_SLICE_NS (SLICE_NS / 20)
 /* How far chance may let the samples fall behind the accounts. The rest was not seen. */
 #define MOST_PERIODS_OWED 8
 #define MOST_GAPS_UNCLAIMED 32
@@ -26,6 +30,8 @@ void sampler_start(struct ptrace_sampler *sampler)
 	uint64_t step = NS_PER_SECOND / sysconf(_SC_CLK_TCK),
 		 *period = &sampler->settings.period_ns;
 
+	if (sampler->settings.off_cpu)
+		sampler->calls = call_reader_new();
 	sampler->tick_ns = *period;
 	if (access("/proc/self/schedstat", R_OK) == 0)
 		return;
@@ -44,30 +50,53 @@ void sampler_enrol(struct tracee *tracee, bool is_new)
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
 }
 
-static void send_samples(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
-			 enum thread_state state, uint64_t count, uint64_t weight)
+static struct tracer_message message_of(const struct kept_capture *snapshot,
+					enum thread_state state)
 {
+	const struct capture *capture = &snapshot->capture;
 	struct tracer_message message = { .kind = MESSAGE_SAMPLES,
 					  .state = state,
-					  .count = count,
+					  .count = 1,
 					  .stands_in = snapshot->stands_in,
-					  .capture = snapshot->capture };
+					  .word = capture->user.arch ? capture->user.arch->word : 0,
+					  .capture = *capture };
 
-	message.word = message.capture.user.arch ? message.capture.user.arch->word : 0;
-	message.capture.weight = weight;
 	message.capture.runtime_frames =
 		cursor_over(snapshot->python_frames.at, snapshot->python_frames.len);
-	if (count && weight)
-		outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
+	return message;
 }
 
-static void send_interval(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
-			  enum thread_state state, uint64_t ns)
+static void send_time(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
+		      struct tracer_message message, uint64_t ns)
 {
-	uint64_t slices = howmany(ns, SLICE_NS + SLICE_NS / 10);
+	if (message.state != STATE_RUNNING)
+		message.count = howmany(ns, LONGEST_SLICE_NS);
+	if (!ns)
+		return;
+	message.capture.weight = ns / message.count;
+	outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
+}
 
-	if (slices)
-		send_samples(sampler, snapshot, state, slices, ns / slices);
+static void send_state(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
+		       enum thread_state state, uint64_t ns)
+{
+	send_time(sampler, snapshot, message_of(snapshot, state), ns);
+}
+
+/* Sends so much of the time that it has been blocked. */
+static void send_blocked(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t ns,
+			 bool is_last)
+{
+	struct tracer_message message = message_of(tracee->blocked, STATE_BLOCKED);
+	bool is_slice = tracee->is_sliced || !is_last || ns > LONGEST_SLICE_NS;
+
+	tracee->sliced_waits += is_slice && !tracee->is_sliced;
+	tracee->is_sliced = !is_last;
+	if (is_slice)
+		attributes_put(&message.capture.attributes, ATTRIBUTE_WAIT, tracee->sliced_waits);
+	message.cause = tracee->reason.cause;
+	send_time(sampler, tracee->blocked, message, ns);
+	tracee->blocked_ns -= ns;
 }
 
 static uint64_t cpu_owed(const struct ptrace_sampler *sampler, const struct tracee *tracee)
@@ -118,7 +147,7 @@ static void charge_cpu(struct ptrace_sampler *sampler, struct tracee *tracee,
 
 	tracee->cpu_charged += (int64_t)((owed - MIN(owed - count, MOST_PERIODS_OWED)) * period);
 	tracee->unseen_since = now;
-	send_samples(sampler, to, STATE_RUNNING, 1, count * period);
+	send_state(sampler, to, STATE_RUNNING, count * period);
 }
 
 static void charge_delay(struct ptrace_sampler *sampler, struct tracee *tracee,
@@ -129,7 +158,7 @@ static void charge_delay(struct ptrace_sampler *sampler, struct tracee *tracee,
 	if (!sampler->settings.off_cpu || owed < least)
 		return;
 	tracee->delay_charged += owed;
-	send_interval(sampler, to, STATE_READY, owed);
+	send_state(sampler, to, STATE_READY, owed);
 }
 
 /* Only while the thread is asleep or stopped are its times exact. */
@@ -145,8 +174,11 @@ static void extend_interval(struct ptrace_sampler *sampler, struct tracee *trace
 	tracee->blocked_ns += MIN((uint64_t)owed, most);
 	if (tracee->blocked_ns < SLICE_NS)
 		return;
-	send_interval(sampler, tracee->blocked, STATE_BLOCKED, tracee->blocked_ns);
-	tracee->blocked_ns = 0;
+	send_blocked(sampler, tracee,
+		     tracee->blocked_ns - (tracee->reason.cause.waker.kind == WAKER_CHILD ?
+						   LEAST_LAST_SLICE_NS :
+						   0),
+		     false);
 }
 
 static void end_interval(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
@@ -158,10 +190,9 @@ static void end_interval(struct ptrace_sampler *sampler, struct tracee *tracee, 
 	if (!tracee->blocked)
 		return;
 	extend_interval(sampler, tracee, now);
-	send_interval(sampler, tracee->blocked, STATE_BLOCKED, tracee->blocked_ns);
-	send_interval(sampler, tracee->blocked, STATE_READY, delay);
+	send_blocked(sampler, tracee, tracee->blocked_ns, true);
+	send_state(sampler, tracee->blocked, STATE_READY, delay);
 	tracee->delay_charged += delay;
-	tracee->blocked_ns = 0;
 	tracee->blocked = NULL;
 }
 
@@ -174,12 +205,14 @@ static const struct kept_capture *last_running(const struct tracee *tracee)
 }
 
 static void begin_interval(struct ptrace_sampler *sampler, struct tracee *tracee,
-			   struct kept_capture *site, uint64_t now)
+			   struct kept_capture *site, const struct wait_reason *reason,
+			   uint64_t now)
 {
 	if (!tracee->blocked)
 		charge_delay(sampler, tracee, last_running(tracee) ?: site,
 			     sampler->settings.period_ns);
 	tracee->blocked = site;
+	tracee->reason = *reason;
 	tracee->slept_in_turn = tracee->times.turns;
 	extend_interval(sampler, tracee, now);
 }
@@ -256,6 +289,7 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 {
 	uint64_t turns = tracee->times.turns, now = monotonic_ns();
 	struct buffer *frames = &sampler->scratch;
+	struct wait_reason reason = {};
 	struct sleep_place place;
 	struct kept_capture *site;
 	bool is_new;
@@ -278,6 +312,8 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 	frames->len = 0;
 	if (turns)
 		snapshot_python_frames(tracee, &site->capture, &place.call, frames);
+	if (place.sp)
+		reason = reason_find(sampler, tracee, &place.call);
 	now = monotonic_ns();
 	tracee_read_times(tracee);
 	if (tracee->times.turns != turns) { /* it has moved meanwhile; the next look will do */
@@ -286,12 +322,35 @@ static bool locate_sleep(struct ptrace_sampler *sampler, struct tracee *tracee)
 		return true;
 	}
 	if (site != tracee->blocked || !seems_unmoved(tracee) ||
+	    !reason_is_same(&reason, &tracee->reason) ||
 	    !is_same_copy(frames, &site->python_frames))
 		end_interval(sampler, tracee, midway(tracee, now));
 	site->python_frames.len = 0;
 	buffer_bytes(&site->python_frames, frames->at, frames->len);
-	begin_interval(sampler, tracee, site, now);
+	begin_interval(sampler, tracee, site, &reason, now);
 	return true;
+}
+
+static void follow_holder(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
+{
+	struct reason_review review = reason_review(sampler, tracee, now);
+
+	if (review.holding) {
+		struct tracer_message message = message_of(review.holding, STATE_RUNNING);
+
+		message.kind = MESSAGE_HOLDER;
+		message.cause = tracee->reason.cause;
+		outbox_put(&sampler->outbox, message, review.holding->stack.at,
+			   review.holding->stack.len);
+	}
+	if (!review.has_new_holder)
+		return;
+	sampler_read_status(sampler, tracee);
+	if (tracee->status.state == 'R')
+		return;
+	extend_interval(sampler, tracee, now);
+	send_blocked(sampler, tracee, tracee->blocked_ns, false);
+	tracee->reason = review.reason;
 }
 
 static bool look_at_sleeper(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t now)
@@ -302,6 +361,7 @@ static bool look_at_sleeper(struct ptrace_sampler *sampler, struct tracee *trace
 		return true;
 	if (!tracee->blocked || !tracee->was_asleep)
 		return false;
+	follow_holder(sampler, tracee, now);
 	tracee->seen_at = now;
 	/* It may have been woken and be waiting for a CPU, which is not in its times yet. */
 	if (now >= tracee->looked_at + SLICE_NS / 10) {
@@ -435,15 +495,18 @@ static void write_off_past(struct tracee *tracee, uint64_t now)
 static void take_sleeper(struct ptrace_sampler *sampler, struct tracee *tracee,
 			 const struct ptrace_stop *stop)
 {
+	struct wait_reason reason = {};
 	struct kept_capture *site;
 	struct raw_syscall call;
+	bool is_in_call = registers_call(&stop->registers, &call);
 
 	space_prepare(tracee->space, tracee->tid);
 	site = sleep_site_add(sampler, tracee, snapshot_registers(tracee));
-	snapshot_python_frames(tracee, &site->capture,
-			       registers_call(&stop->registers, &call) ? &call : NULL,
+	snapshot_python_frames(tracee, &site->capture, is_in_call ? &call : NULL,
 			       &site->python_frames);
-	begin_interval(sampler, tracee, site, stop->time);
+	if (is_in_call && stop->cause != STOP_GROUP)
+		reason = reason_find(sampler, tracee, &call);
+	begin_interval(sampler, tracee, site, &reason, stop->time);
 }
 
 void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct ptrace_stop *stop)
@@ -455,6 +518,7 @@ void sampler_take(struct ptrace_sampler *sampler, struct tracee *tracee, struct 
 		stop->asleep_since = stop->time;
 		return;
 	}
+	reason_note_stop(tracee, stop);
 	tracee_read_times(tracee);
 	if (tracee->adopted_at)
 		write_off_past(tracee, stop->time);

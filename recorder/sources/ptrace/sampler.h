@@ -20,6 +20,8 @@ struct ptrace_sampler {
 	struct sampler_settings settings;
 	uint64_t tick_ns; /* how often the threads are to be looked at */
 	struct tracer_outbox outbox;
+	const struct map *threads; /* all tracees, by tid */
+	struct call_reader *calls; /* NULL unless waits are to be explained */
 	struct buffer scratch;
 	uint64_t last_deep_at; /* the end of the rest after the last stop that was deep */
 	bool is_crowded;       /* there are too many threads to look at each in every period */

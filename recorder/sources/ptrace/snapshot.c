@@ -182,7 +182,8 @@ static void take(struct ptrace_sampler *sampler, struct tracee *tracee, struct u
 	struct go_stacks go = {};
 	size_t chain_length = 0;
 
-	*capture = (struct capture){ .cpu = tracee->status.cpu,
+	*capture = (struct capture){ .time = monotonic_ns(),
+				     .cpu = tracee->status.cpu,
 				     .pid = tracee->pid,
 				     .tid = tracee->tid,
 				     .has_stack = sampler->settings.stack_bytes };

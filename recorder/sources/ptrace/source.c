@@ -257,6 +257,19 @@ static bool point_into_tail(struct ptrace_source *self, struct tracer_message *m
 	return true;
 }
 
+static bool note_holder(struct pipeline *pipeline, const struct tracer_message *message,
+			struct error *err)
+{
+	struct kept_stack stack = {};
+	bool done = pipeline_unwind(pipeline, &message->capture, &stack, err) &&
+		    (cause_book_note_hold(&pipeline->causes, message->capture.tid,
+					  message->cause.lock.address, kept_stack_record(&stack)) ||
+		     fail_memory(err));
+
+	vec_free(&stack.frames);
+	return done;
+}
+
 static bool take_samples(struct ptrace_source *self, struct tracer_message *message,
 			 const uint8_t *tail, struct error *err)
 {
@@ -264,8 +277,12 @@ static bool take_samples(struct ptrace_source *self, struct tracer_message *mess
 
 	capture->time = message->time;
 	capture->user.arch = message->word ? arch_of_host(message->word) : NULL;
-	if (message->kind == MESSAGE_SAMPLES && !point_into_tail(self, message, tail))
+	if (message->kind != MESSAGE_LOSS && !point_into_tail(self, message, tail))
 		return fail_memory(err);
+	if (message->kind == MESSAGE_HOLDER)
+		return note_holder(self->pipeline, message, err);
+	if (message->state == STATE_BLOCKED)
+		capture->cause = &message->cause;
 	if (message->state != STATE_RUNNING) {
 		capture_set_waiting(capture, self->sampling, message->state);
 		return put_samples(self, message, err);
@@ -307,6 +324,7 @@ static bool take_message(struct ptrace_source *self, struct tracer_message *mess
 		message->mapping.name = (const char *)tail;
 		return pipeline_map(self->pipeline, &message->mapping, err);
 	case MESSAGE_SAMPLES:
+	case MESSAGE_HOLDER:
 	case MESSAGE_LOSS:
 		return take_samples(self, message, tail, err);
 	case MESSAGE_RELEASED:

@@ -13,7 +13,7 @@ static long status_number(const struct buffer *status, const char *label, long o
 	return *field ? strtol(field, NULL, 10) : otherwise;
 }
 
-struct tracee *tracee_new(pid_t tid, pid_t *parent)
+struct tracee *tracee_new(pid_t tid)
 {
 	AUTO(buffer_free) struct buffer status = proc_status(tid);
 	struct tracee *tracee = malloc(sizeof(*tracee));
@@ -24,7 +24,8 @@ struct tracee *tracee_new(pid_t tid, pid_t *parent)
 				   .tid = tid,
 				   .times_fd = -1,
 				   .status_fd = -1 };
-	*parent = tracee->pid == tid ? (pid_t)status_number(&status, "PPid", tid) : tracee->pid;
+	tracee->parent =
+		tracee->pid == tid ? (pid_t)status_number(&status, "PPid", tid) : tracee->pid;
 	return tracee;
 }
 

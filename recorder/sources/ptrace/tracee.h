@@ -3,6 +3,7 @@
 
 #include "recorder/sources/ptrace/repair.h"
 #include "recorder/sources/ptrace/space.h"
+#include "recorder/sources/waits/blocked_call.h"
 
 #define SLEEP_SITES 8
 
@@ -44,8 +45,16 @@ struct kept_capture {
 	uint64_t version; /* of the address space */
 };
 
+struct wait_reason {
+	struct blocked_call call;
+	struct wait_cause cause;
+	uint64_t since, reviewed_at;
+	uint64_t offered_at; /* when its holder's stack was last known */
+};
+
 struct tracee {
 	pid_t pid, tid;
+	pid_t parent; /* its own process, unless it is the first thread */
 	struct tracee_space *space;
 	int times_fd, status_fd;
 	struct thread_status status;
@@ -90,10 +99,14 @@ struct tracee {
 	struct kept_capture sleep_sites[SLEEP_SITES]; /* where it has blocked lately */
 	size_t sleep_sites_taken;
 	struct kept_capture *blocked; /* the one of them that it is in now, if any */
+	struct wait_reason reason;    /* for that */
+	uint64_t sliced_waits;
+	bool is_sliced;	      /* a part of this wait has been sent */
+	long stopped_in_call; /* the last, plus 1 */
 };
 
 /* NULL when out of memory. It has no space yet. */
-struct tracee *tracee_new(pid_t tid, pid_t *parent);
+struct tracee *tracee_new(pid_t tid);
 void tracee_free(struct tracee *tracee);
 /* For a thread that execs, and so takes over the id of its process. */
 void tracee_become_leader(struct tracee *tracee);

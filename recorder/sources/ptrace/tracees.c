@@ -14,13 +14,20 @@ static void announce_sampler(struct tracees *tracees, const struct tracee_space 
 		outbox_put_change(&tracees->sampler->outbox, change);
 }
 
+static void forget_process(struct tracees *tracees, pid_t pid)
+{
+	map_remove(&tracees->spaces, pid, 0);
+	if (tracees->sampler->calls)
+		call_reader_forget(tracees->sampler->calls, pid);
+}
+
 static void leave_space(struct tracees *tracees, struct tracee *tracee)
 {
 	struct tracee_space *space = tracee->space;
 
 	if (space && space->users == 1 &&
 	    map_get_pointer(&tracees->spaces, tracee->pid, 0) == space)
-		map_remove(&tracees->spaces, tracee->pid, 0);
+		forget_process(tracees, tracee->pid);
 	space_release(space);
 	tracee->space = NULL;
 }
@@ -31,7 +38,7 @@ static bool enter_new_space(struct tracees *tracees, struct tracee *tracee)
 					  target_is_part_of(tracees->target, tracee->pid);
 
 	leave_space(tracees, tracee);
-	map_remove(&tracees->spaces, tracee->pid, 0);
+	forget_process(tracees, tracee->pid);
 	tracee->space = space_new(tracee->pid, !tracees->sampler->settings.is_beside_perf);
 	if (!tracee->space)
 		return false;
@@ -42,8 +49,7 @@ static bool enter_new_space(struct tracees *tracees, struct tracee *tracee)
 struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origin origin)
 {
 	const struct tracee_space *parents;
-	pid_t parent;
-	struct tracee *tracee = tracee_new(tid, &parent);
+	struct tracee *tracee = tracee_new(tid);
 
 	if (!tracee)
 		return NULL;
@@ -60,14 +66,15 @@ struct tracee *tracees_add(struct tracees *tracees, pid_t tid, enum tracee_origi
 	tracee->has_program = origin != ORIGIN_COMMAND;
 	sampler_enrol(tracee, origin == ORIGIN_BORN);
 	if (origin == ORIGIN_BORN)
-		sampler_announce(tracees->sampler, tracee, CHANGE_FORK, parent);
+		sampler_announce(tracees->sampler, tracee, CHANGE_FORK, tracee->parent);
 	if (origin == ORIGIN_ADOPTED || origin == ORIGIN_DEEP) {
 		tracee_assume_word(tracee);
 		sampler_read_status(tracees->sampler, tracee);
 	}
 	if (tracee->space->users > 1)
 		return tracee;
-	parents = origin == ORIGIN_BORN ? map_get_pointer(&tracees->spaces, parent, 0) : NULL;
+	parents =
+		origin == ORIGIN_BORN ? map_get_pointer(&tracees->spaces, tracee->parent, 0) : NULL;
 	tracee->space->stands_in = origin == ORIGIN_DEEP || (parents && parents->stands_in);
 	if (origin == ORIGIN_DEEP)
 		tracees->sampler->last_deep_at = monotonic_ns();
@@ -116,7 +123,7 @@ void tracees_take_death(struct tracees *tracees, struct tracee *tracee)
 {
 	if (tracee->has_program) {
 		sampler_settle(tracees->sampler, tracee);
-		sampler_announce(tracees->sampler, tracee, CHANGE_EXIT, tracee->pid);
+		sampler_announce(tracees->sampler, tracee, CHANGE_EXIT, tracee->parent);
 	}
 	tracees_remove(tracees, tracee);
 }
@@ -139,8 +146,10 @@ struct tracee *tracees_take_exec(struct tracees *tracees, pid_t pid)
 		sampler_enrol(tracee, false);
 	if (tracee->tid != pid) {
 		sampler_announce(tracees->sampler, tracee, CHANGE_EXIT, pid);
-		if (leader)
+		if (leader) {
+			tracee->parent = leader->parent;
 			tracees_remove(tracees, leader);
+		}
 		map_remove(&tracees->threads, tracee->tid, 0);
 		tracee_become_leader(tracee);
 		if (!map_put_pointer(&tracees->threads, pid, 0, tracee))

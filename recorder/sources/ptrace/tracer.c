@@ -356,6 +356,7 @@ _Noreturn void tracer_run(const struct tracer_settings *settings, int request_fd
 	struct ptracer tracer = {
 		.settings = settings,
 		.sampler = { .settings = settings->sampler,
+			     .threads = &tracer.tracees.threads,
 			     .outbox = { .fd = message_fd,
 					 .is_behind = settings->is_behind,
 					 .is_prompt = settings->sampler.tells_holds } },

@@ -290,6 +290,9 @@ static void explain(const struct call_inquiry *inquiry, struct waiting_process *
 	case WAITS_IN_WAITID:
 		explain_waitid(inquiry);
 		break;
+	case WAITS_FOR_SIGNAL: /* as a shell waits for its jobs; with no lock, it is only a guess */
+		inquiry->cause->waker.kind = WAKER_CHILD;
+		break;
 	case WAITS_IN_VFORK:
 	case WAITS_IN_CLONE:
 		explain_clone(inquiry, form == WAITS_IN_VFORK ? CLONE_VFORK : arguments[0]);

@@ -13,8 +13,8 @@ void call_reader_forget(struct call_reader *reader, uint32_t pid);
 /*
  * Gives the lock, and the waker as far as the call shows it: the holder of a mutex or of a file's
  * lock, the thread that is joined, the timer of a sleep, the disk of a file, the network of a
- * socket to another host. A wait for any child has WAKER_CHILD and no pid. What cannot be read
- * stays untold.
+ * socket to another host. A wait for any child has WAKER_CHILD and no pid. So has one for any
+ * signal, but no lock: that holds only if a child then ends. What cannot be read stays untold.
  */
 void call_reader_explain(struct call_reader *reader, const struct blocked_call *call,
 			 struct wait_cause *cause);

@@ -29,6 +29,7 @@ static const struct waiting_call {
 	CALL(wait4, 61, 114, 260, IN_WAITPID),
 	CALL(waitpid, ABSENT, 7, ABSENT, IN_WAITPID),
 	CALL(waitid, 247, 284, 95, IN_WAITID),
+	CALL(rt_sigsuspend, 130, 179, 133, FOR_SIGNAL),
 	CALL(vfork, 58, 190, ABSENT, IN_VFORK),
 	CALL(clone, 56, 120, 220, IN_CLONE),
 	CALL(clone3, 435, 435, 435, IN_CLONE3),

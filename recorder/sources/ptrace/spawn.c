@@ -15,7 +15,10 @@ enum {
 	MEMORY_FD = 3
 };
 
-/* The start of the memory that both share. The target's ids follow, and then the agent's path. */
+/*
+ * The start of the memory that both share. The target's ids follow, then the agent's path, and the
+ * words of the launched command up to the end.
+ */
 struct tracer_memory {
 	atomic_bool is_behind;
 	struct tracer_settings settings; /* of whose pointers only the truth holds */
@@ -30,13 +33,30 @@ static bool write_memory(int fd, const struct tracer_settings *settings)
 					.invitation.library = "",
 					.pids = pids->len,
 					.tids = tids->len };
+	bool done;
 
 	if (settings->invitation)
 		memory.invitation = *settings->invitation;
-	return write_all(fd, &memory, sizeof(memory)) &&
+	done = write_all(fd, &memory, sizeof(memory)) &&
 	       write_all(fd, pids->at, pids->len * sizeof(*pids->at)) &&
 	       write_all(fd, tids->at, tids->len * sizeof(*tids->at)) &&
 	       write_all(fd, memory.invitation.library, strlen(memory.invitation.library) + 1);
+	for (char *const *word = settings->sampler.arguments.launched; word && *word; word++)
+		done = done && write_all(fd, *word, strlen(*word) + 1);
+	return done;
+}
+
+/* NULL if there are none. */
+static char *const *split_words(char *at, const char *end)
+{
+	VEC(char *) words = {};
+
+	for (; at < end; at += strlen(at) + 1)
+		if (!vec_push(&words, at))
+			_exit(1);
+	if (words.len && !vec_push(&words, NULL))
+		_exit(1);
+	return words.at;
 }
 
 pid_t tracer_spawn(struct tracer_settings *settings, int request_fd, int message_fd)
@@ -87,6 +107,8 @@ _Noreturn void tracer_main(void)
 	target.pids = (struct indices){ .at = (void *)(memory + 1), .len = memory->pids };
 	target.tids = (struct indices){ .at = target.pids.at + memory->pids, .len = memory->tids };
 	memory->invitation.library = (const char *)(target.tids.at + memory->tids);
+	memory->settings.sampler.arguments.launched = split_words(
+		strchr(memory->invitation.library, '\0') + 1, (char *)memory + status.st_size);
 	memory->settings.target = &target;
 	memory->settings.is_behind = &memory->is_behind;
 	if (memory->settings.invitation)

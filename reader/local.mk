@@ -8,6 +8,7 @@ libreader_a_SOURCES = \
 	reader/profile/causes.c reader/profile/causes.h \
 	reader/profile/chains.c reader/profile/chains.h \
 	reader/profile/critical_path.c reader/profile/critical_path.h \
+	reader/profile/command_text.c reader/profile/command_text.h \
 	reader/profile/estimates.c reader/profile/estimates.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \

@@ -8,7 +8,7 @@
 struct task_event {
 	uint64_t time, order, origin;
 	enum record_type type;
-	struct task_record task; /* with only a command, which is pooled */
+	struct task_record task; /* its strings are pooled */
 };
 
 struct task_events {
@@ -37,10 +37,10 @@ static bool keep_task_event(void *context, const struct record *record, struct e
 
 	if (record->type == RECORD_COMM &&
 	    (record->task.exec || (record->task.command && *record->task.command))) {
-		event.task.comm = NULL;
+		event.task.comm = pool_string(&events->trace->strings, record->task.comm);
 		event.task.command =
 			pool_command(events->trace, record->task.command, record->task.comm);
-		if (!event.task.command)
+		if (!event.task.comm || !event.task.command)
 			return fail_memory(err);
 	} else if (record->type != RECORD_FORK && record->type != RECORD_EXIT) {
 		return true;
@@ -80,11 +80,11 @@ static uint32_t latest_of(const struct processes *processes, uint64_t run, uint6
 	return (uint32_t)map_get(&processes->latest, run, pid) - 1;
 }
 
-static bool add_program(struct traced_process *process, uint64_t time, const char *command)
+static bool add_program(struct traced_process *process, uint64_t time, const char *command, const char *comm)
 {
 	process->command = command;
 	return command && vec_push(&process->programs,
-				   (struct process_program){ .start = time, .command = command });
+				   (struct process_program){ .start = time, .command = command, .comm = comm });
 }
 
 static struct traced_process *add_process(struct processes *processes, uint64_t run, uint64_t pid,
@@ -101,7 +101,7 @@ static struct traced_process *add_process(struct processes *processes, uint64_t 
 	if (!vec_push(&processes->all, process) ||
 	    !map_put(&processes->latest, run, pid, processes->all.len) ||
 	    !add_program(vec_last(&processes->all), time,
-			 pool_command(processes->trace, command, UNKNOWN_COMMAND)))
+			 pool_command(processes->trace, command, UNKNOWN_COMMAND), UNKNOWN_COMMAND))
 		return NULL;
 	return vec_last(&processes->all);
 }
@@ -136,6 +136,7 @@ static bool follow_fork(struct processes *processes, uint64_t run, const struct 
 	if (!child)
 		return false;
 	child->parent = index;
+	child->programs.at->comm = vec_last(&processes->all.at[index].programs)->comm;
 	child->has_start = child->programs.at->is_inherited = true;
 	return true;
 }
@@ -146,8 +147,12 @@ static bool follow_comm(struct processes *processes, uint64_t run, const struct 
 	struct traced_process *process =
 		find_living(processes, run, event->task.pid, event->time, event->task.command);
 
-	if (!process || processes->all.len > known)
-		return process;
+	if (!process)
+		return false;
+	if (processes->all.len > known) {
+		process->programs.at->comm = event->task.comm;
+		return true;
+	}
 	/* The recorder has found it running, and has looked up its line. */
 	if (!event->task.exec && process->programs.len == 1 &&
 	    streq(process->command, UNKNOWN_COMMAND))
@@ -155,7 +160,7 @@ static bool follow_comm(struct processes *processes, uint64_t run, const struct 
 	if (!event->task.exec)
 		return true;
 	process->threads = 1;
-	return add_program(process, event->time, event->task.command);
+	return add_program(process, event->time, event->task.command, event->task.comm);
 }
 
 static bool follow_exit(struct processes *processes, uint64_t run, const struct task_event *event)
@@ -267,14 +272,16 @@ static bool weigh_sample(void *context, const struct sample *sample, struct erro
 
 	if (!process)
 		return fail_memory(err);
+	program = process_program_at(process, sample->time);
 	if (sample->event < trace->events.len &&
-	    trace->events.at[sample->event].state == STATE_RUNNING)
+	    trace->events.at[sample->event].state == STATE_RUNNING) {
 		process->cpu_ns += sample->weight;
+		program->cpu_ns += sample->weight;
+	}
 	if (!process->has_start)
 		process->start = MIN(process->start, sample->time);
 	if (!process->has_end)
 		process->end = MAX(process->end, sample->time);
-	program = process_program_at(process, sample->time);
 	if (streq(program->command, UNKNOWN_COMMAND))
 		program->command = pool_command(trace, thread->command, thread->comm);
 	return program->command || fail_memory(err);
@@ -297,6 +304,44 @@ bool processes_weigh(struct processes *processes, struct error *err)
 		process->command = vec_last(&process->programs)->command;
 	}
 	settle(processes);
+	return true;
+}
+
+/* Of a program with no sample, only its first thread is known, and neither its CPUs nor its spans. */
+static bool takes_unsampled(const struct profile *profile, const struct traced_process *process,
+			    const struct process_program *program)
+{
+	struct thread_record leader = { .run = process->run,
+					.pid = process->pid,
+					.tid = process->pid,
+					.comm = program->comm,
+					.command = program->command };
+
+	return !profile->options->filter.cpus.len && !profile->spans &&
+	       profile_takes_thread(profile, &leader);
+}
+
+bool processes_load_chosen(struct processes *processes, struct profile *profile, struct error *err)
+{
+	struct range times = filter_times(&profile->options->filter, profile->trace.span.first);
+	AUTO(map_free) struct map sampled = {};
+
+	if (!processes_load(processes, &profile->trace, err) || !processes_weigh(processes, err))
+		return false;
+	vec_each (bucket, &profile->buckets) {
+		const struct context *context = &profile->contexts.at[bucket->context];
+
+		if (!map_put(&sampled, context->thread.run << 32 ^ context->thread.pid,
+			     (uintptr_t)context_command(context), 1))
+			return fail_memory(err);
+	}
+	vec_each (process, &processes->all)
+		vec_each (program, &process->programs)
+			program->is_chosen =
+				program->start < times.end && program->end >= times.start &&
+				(map_get(&sampled, process->run << 32 ^ process->pid,
+					 (uintptr_t)program->command) ||
+				 takes_unsampled(profile, process, program));
 	return true;
 }
 

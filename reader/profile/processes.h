@@ -1,10 +1,11 @@
 /*
  * The processes of a trace: who started each, what it ran, and when. A pid that is used again is
- * another process. Times are on the trace's clock, and no filter bears on any of this.
+ * another process. Times are on the trace's clock.
  */
 #pragma once
 
-#include "reader/trace/trace.h"
+#include "reader/profile/command_text.h"
+#include "reader/profile/profile.h"
 
 #define NO_PROCESS UINT32_MAX
 
@@ -12,6 +13,9 @@
 struct process_program {
 	uint64_t start, end;
 	const char *command; /* pooled; the program's name if its line was not recorded */
+	const char *comm; /* pooled */
+	uint64_t cpu_ns;
+	bool is_chosen; /* by the filter; see processes_load_chosen() */
 	bool is_inherited;   /* it is the parent's, until the first exec */
 };
 
@@ -44,6 +48,8 @@ bool processes_load(struct processes *processes, struct trace *trace, struct err
  * of, as when the recorder attached.
  */
 bool processes_weigh(struct processes *processes, struct error *err);
+/* Both of those, and it marks the programs that the profile's filter lets through. */
+bool processes_load_chosen(struct processes *processes, struct profile *profile, struct error *err);
 void processes_free(struct processes *processes);
 
 /* The one that had the pid at that time, or NULL. */

@@ -93,6 +93,7 @@ libreader_a_SOURCES = \
 	reader/views/export/export.c reader/views/export/export.h \
 	reader/views/export/heap_curves.c reader/views/export/heap_curves.h \
 	reader/views/export/html.c \
+	reader/views/export/html_processes.c reader/views/export/html_processes.h \
 	reader/views/export/html_stacks.c reader/views/export/html_stacks.h \
 	reader/views/export/html_tracks.c reader/views/export/html_tracks.h \
 	reader/views/export/pprof.c \
@@ -127,6 +128,7 @@ PAGE_JS = \
 	reader/views/web/static/samples.js \
 	reader/views/web/static/heap.js \
 	reader/views/web/static/lanes.js \
+	reader/views/web/static/processes.js \
 	reader/views/web/static/timeline.js \
 	reader/views/web/static/profile.js \
 	reader/views/web/static/diff.js \

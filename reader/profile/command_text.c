@@ -50,13 +50,15 @@ static bool abridge(const char *command, enum brevity brevity, size_t width, str
 	out->text[0] = '\0';
 	for (const char *word = command; *word && used <= width; word += len + !!word[len]) {
 		size_t directory = directory_length(word, len = word_length(word));
-		size_t skip = (word == command ? *word == '/' : brevity >= BRIEF_PATHS) ? directory : 0;
+		size_t skip =
+			(word == command ? *word == '/' : brevity >= BRIEF_PATHS) ? directory : 0;
 		bool is_gap = (len == strlen(LEFT_OUT) && starts_with(word, LEFT_OUT)) ||
 			      (word != command && brevity >= BRIEF_OPTIONS &&
 			       (*word == '-' || (!directory && has_word(out->text, word, len))));
 
 		if (!is_gap || !ends_with(out->text, " " LEFT_OUT))
-			used += snprintf(out->text + used, width + 2 - used, "%s%.*s", used ? " " : "",
+			used += snprintf(out->text + used, width + 2 - used, "%s%.*s",
+					 used ? " " : "",
 					 (int)(is_gap ? strlen(LEFT_OUT) : len - skip),
 					 is_gap ? LEFT_OUT : word + skip);
 	}

@@ -14,11 +14,13 @@ struct task_event {
 struct task_events {
 	struct trace *trace;
 	VEC(struct task_event) all;
+	struct map commands; /* the runs and pids of those that the recorder started */
 };
 
 static void task_events_free(struct task_events *events)
 {
 	vec_free(&events->all);
+	map_free(&events->commands);
 }
 
 static const char *pool_command(struct trace *trace, const char *command, const char *comm)
@@ -35,6 +37,9 @@ static bool keep_task_event(void *context, const struct record *record, struct e
 				    .type = record->type,
 				    .task = record->task };
 
+	if (record->type == RECORD_RUN_START)
+		return map_put(&events->commands, record->run.run, record->run.pid, 1) ||
+		       fail_memory(err);
 	if (record->type == RECORD_COMM &&
 	    (record->task.exec || (record->task.command && *record->task.command))) {
 		event.task.comm = pool_string(&events->trace->strings, record->task.comm);
@@ -80,11 +85,13 @@ static uint32_t latest_of(const struct processes *processes, uint64_t run, uint6
 	return (uint32_t)map_get(&processes->latest, run, pid) - 1;
 }
 
-static bool add_program(struct traced_process *process, uint64_t time, const char *command, const char *comm)
+static bool add_program(struct traced_process *process, uint64_t time, const char *command,
+			const char *comm)
 {
 	process->command = command;
-	return command && vec_push(&process->programs,
-				   (struct process_program){ .start = time, .command = command, .comm = comm });
+	return command && vec_push(&process->programs, (struct process_program){ .start = time,
+										 .command = command,
+										 .comm = comm });
 }
 
 static struct traced_process *add_process(struct processes *processes, uint64_t run, uint64_t pid,
@@ -155,8 +162,10 @@ static bool follow_comm(struct processes *processes, uint64_t run, const struct 
 	}
 	/* The recorder has found it running, and has looked up its line. */
 	if (!event->task.exec && process->programs.len == 1 &&
-	    streq(process->command, UNKNOWN_COMMAND))
+	    streq(process->command, UNKNOWN_COMMAND)) {
 		process->command = process->programs.at->command = event->task.command;
+		process->programs.at->comm = event->task.comm;
+	}
 	if (!event->task.exec)
 		return true;
 	process->threads = 1;
@@ -182,10 +191,15 @@ static bool follow_exit(struct processes *processes, uint64_t run, const struct 
 	return true;
 }
 
-static bool follow(struct processes *processes, const struct task_event *event)
+static bool follow(struct processes *processes, const struct task_events *events,
+		   const struct task_event *event)
 {
 	uint64_t run = run_of(processes->trace, event);
 
+	/* The agent tells of the command's own fork, whose parent is the recorder. */
+	if (event->type == RECORD_FORK && map_get(&events->commands, run, event->task.pid) &&
+	    latest_of(processes, run, event->task.pid) == NO_PROCESS)
+		return true;
 	if (event->type == RECORD_FORK)
 		return follow_fork(processes, run, event);
 	return (event->type == RECORD_COMM ? follow_comm : follow_exit)(processes, run, event);
@@ -217,18 +231,29 @@ static void settle(struct processes *processes)
 	}
 }
 
+/* Also outside the filter's times, since a process may have begun long before those. */
+static bool read_whole(const struct trace *trace, uint32_t skipped_types,
+		       const struct visitor *visitor, struct error *err)
+{
+	struct excerpt excerpt = { .skipped_types = skipped_types | 1U << CHUNK_MARKS |
+						    1U << CHUNK_SYMBOLS };
+	struct decoded decoded;
+
+	return decode_excerpt(trace->input.fd, &excerpt, visitor, &decoded, err) ||
+	       fail_within(err, "%s", trace->input.name);
+}
+
 bool processes_load(struct processes *processes, struct trace *trace, struct error *err)
 {
 	AUTO(task_events_free) struct task_events events = { .trace = trace };
 	struct visitor visitor = { .context = &events, .record = keep_task_event };
-	struct decoded decoded;
 
 	*processes = (struct processes){ .trace = trace };
-	if (!trace_decode(trace, &visitor, &decoded, err))
+	if (!read_whole(trace, 1U << CHUNK_SAMPLES, &visitor, err))
 		return false;
 	vec_sort(&events.all, compare_task_events);
 	vec_each (event, &events.all)
-		if (!follow(processes, event))
+		if (!follow(processes, &events, event))
 			return fail_memory(err);
 	settle(processes);
 	return true;
@@ -290,9 +315,8 @@ static bool weigh_sample(void *context, const struct sample *sample, struct erro
 bool processes_weigh(struct processes *processes, struct error *err)
 {
 	struct visitor visitor = { .context = processes, .sample = weigh_sample };
-	struct decoded decoded;
 
-	if (!trace_decode(processes->trace, &visitor, &decoded, err))
+	if (!read_whole(processes->trace, 0, &visitor, err))
 		return false;
 	vec_each (process, &processes->all) {
 		struct process_program *first = process->programs.at;
@@ -307,7 +331,8 @@ bool processes_weigh(struct processes *processes, struct error *err)
 	return true;
 }
 
-/* Of a program with no sample, only its first thread is known, and neither its CPUs nor its spans. */
+/* Of a program with no sample, only its first thread is known, and neither its CPUs nor its spans.
+ */
 static bool takes_unsampled(const struct profile *profile, const struct traced_process *process,
 			    const struct process_program *program)
 {
@@ -317,32 +342,54 @@ static bool takes_unsampled(const struct profile *profile, const struct traced_p
 					.comm = program->comm,
 					.command = program->command };
 
-	return !profile->options->filter.cpus.len && !profile->spans &&
-	       profile_takes_thread(profile, &leader);
+	return !streq(program->command, UNKNOWN_COMMAND) && !profile->options->filter.cpus.len &&
+	       !profile->spans && profile_takes_thread(profile, &leader);
 }
 
-bool processes_load_chosen(struct processes *processes, struct profile *profile, struct error *err)
+static bool choose(struct processes *processes, struct profile *profile, struct error *err)
 {
 	struct range times = filter_times(&profile->options->filter, profile->trace.span.first);
 	AUTO(map_free) struct map sampled = {};
 
-	if (!processes_load(processes, &profile->trace, err) || !processes_weigh(processes, err))
+	if (!processes_weigh(processes, err))
 		return false;
 	vec_each (bucket, &profile->buckets) {
 		const struct context *context = &profile->contexts.at[bucket->context];
+		const char *command =
+			pool_string(&profile->trace.strings, context_command(context));
 
-		if (!map_put(&sampled, context->thread.run << 32 ^ context->thread.pid,
-			     (uintptr_t)context_command(context), 1))
+		if (!command || !map_put(&sampled, context->thread.run << 32 ^ context->thread.pid,
+					 (uintptr_t)command, 1))
 			return fail_memory(err);
 	}
 	vec_each (process, &processes->all)
 		vec_each (program, &process->programs)
-			program->is_chosen =
+			process->is_chosen |= program->is_chosen =
 				program->start < times.end && program->end >= times.start &&
 				(map_get(&sampled, process->run << 32 ^ process->pid,
 					 (uintptr_t)program->command) ||
 				 takes_unsampled(profile, process, program));
 	return true;
+}
+
+bool processes_load_chosen(struct processes *processes, struct profile *profile, struct error *err)
+{
+	return processes_load(processes, &profile->trace, err) && choose(processes, profile, err);
+}
+
+static bool has_several_pids(const struct profile *profile)
+{
+	vec_each (context, &profile->contexts)
+		if (context->thread.pid != profile->contexts.at->thread.pid)
+			return true;
+	return false;
+}
+
+bool processes_load_tree(struct processes *processes, struct profile *profile, struct error *err)
+{
+	return processes_load(processes, &profile->trace, err) &&
+	       ((processes->all.len < 2 && !has_several_pids(profile)) ||
+		choose(processes, profile, err));
 }
 
 void processes_free(struct processes *processes)

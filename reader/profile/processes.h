@@ -13,10 +13,10 @@
 struct process_program {
 	uint64_t start, end;
 	const char *command; /* pooled; the program's name if its line was not recorded */
-	const char *comm; /* pooled */
+	const char *comm;    /* pooled */
 	uint64_t cpu_ns;
-	bool is_chosen; /* by the filter; see processes_load_chosen() */
-	bool is_inherited;   /* it is the parent's, until the first exec */
+	bool is_chosen;	   /* by the filter; see processes_load_chosen() */
+	bool is_inherited; /* it is the parent's, until the first exec */
 };
 
 struct traced_process {
@@ -26,6 +26,7 @@ struct traced_process {
 	/* Where no fork or exit was recorded, these are as far as it is known to have lived. */
 	uint64_t start, end;
 	bool has_start, has_end;
+	bool is_chosen;			      /* any of its programs is */
 	const char *command;		      /* that of its last program */
 	VEC(struct process_program) programs; /* at least one, in order */
 	uint64_t cpu_ns;		      /* by its samples, without its children's */
@@ -50,6 +51,8 @@ bool processes_load(struct processes *processes, struct trace *trace, struct err
 bool processes_weigh(struct processes *processes, struct error *err);
 /* Both of those, and it marks the programs that the profile's filter lets through. */
 bool processes_load_chosen(struct processes *processes, struct profile *profile, struct error *err);
+/* The same for those who show processes only if there are several: else it marks none. */
+bool processes_load_tree(struct processes *processes, struct profile *profile, struct error *err);
 void processes_free(struct processes *processes);
 
 /* The one that had the pid at that time, or NULL. */

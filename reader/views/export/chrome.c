@@ -1,10 +1,12 @@
 /*
  * Chrome's trace events, as Perfetto reads them. Each thread has a track of its spans and markers,
  * and beside it one on which its sampled stacks make a flame chart. Each process has counters of
- * its heap.
+ * its heap, and if there are several, a track of its commands. Waits whose causes are known have a
+ * track too, with arrows from their wakers.
  */
 #include "base/memstream.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/processes.h"
 #include "reader/profile/replay.h"
 #include "reader/profile/spans.h"
 #include "reader/trace/marks/render.h"
@@ -12,8 +14,19 @@
 #include "reader/views/export/export.h"
 #include "reader/views/export/heap_curves.h"
 
-/* No pid reaches this, so its multiples keep hosts, and the tracks of stacks, apart. */
+/* No pid reaches this, so its multiples keep hosts, and the tracks of one thread, apart. */
 #define ID_STEP (UINT64_C(1) << 22)
+/* A busy program has millions of shorter ones. */
+#define SHORTEST_WAIT_NS 100000
+#define NAME_WIDTH 100
+
+enum track_kind {
+	TRACK_MARKS,
+	TRACK_STACKS,
+	TRACK_WAITS,
+	TRACK_COMMANDS,
+	TRACK_KINDS,
+};
 
 struct open_frame {
 	const struct function *function;
@@ -23,7 +36,8 @@ struct open_frame {
 struct chrome_track {
 	VEC(struct open_frame) frames; /* outermost first */
 	struct open_spans spans;       /* the data of each are its args, as JSON */
-	uint64_t sampled_until;
+	uint64_t sampled_until, waited_until;
+	bool has_waits, has_commands;
 	uint64_t weight, whole_weight; /* of its samples so far, and of all */
 };
 
@@ -37,7 +51,8 @@ struct chrome {
 	struct frame_list stack;
 	struct buffer text;
 	struct memstream args;
-	uint64_t crossings;
+	uint64_t crossings, arrows;
+	struct processes processes;
 	struct heap_curves heap;
 };
 
@@ -54,11 +69,12 @@ static void chrome_free(struct chrome *chrome)
 	buffer_free(&chrome->text);
 	memstream_free(&chrome->args);
 	curves_free(&chrome->heap);
+	processes_free(&chrome->processes);
 }
 
 struct chrome_row {
 	size_t lane;
-	bool is_of_stacks;
+	enum track_kind kind;
 };
 
 /* Begins an event, for the caller to end. */
@@ -72,13 +88,13 @@ static void begin_event(struct chrome *chrome, struct chrome_row slot, const cha
 
 	for (size_t i = 1; i < hosts->len; i++)
 		if (streq(hosts->at[i], trace_host_of(chrome->trace, thread->run)))
-			base = 2 * i * ID_STEP;
+			base = TRACK_KINDS * i * ID_STEP;
 	json_object(json, NULL);
 	json_string(json, "ph", phase);
 	if (name)
 		json_string(json, "name", name);
 	json_uint(json, "pid", base + thread->pid);
-	json_uint(json, "tid", base + thread->tid + (slot.is_of_stacks ? ID_STEP : 0));
+	json_uint(json, "tid", base + thread->tid + slot.kind * ID_STEP);
 	json_number(json, "ts", (double)(time - MIN(time, start)) / 1000);
 }
 
@@ -102,7 +118,7 @@ static void close_frames(struct chrome *chrome, size_t lane, size_t depth)
 	struct json *json = &chrome->json;
 
 	for (; track->frames.len > depth; track->frames.len--) {
-		begin_event(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true }, "E",
+		begin_event(chrome, (struct chrome_row){ .lane = lane, .kind = TRACK_STACKS }, "E",
 			    NULL, track->sampled_until);
 		if (!counts_time(chrome)) {
 			json_object(json, "args");
@@ -153,6 +169,74 @@ static uint64_t length_of(const struct chrome *chrome, const struct chrome_track
 			     0x1p62);
 }
 
+/* Under the name that it has, if any: that of a waker is from another time. */
+static struct chrome_track *find_other_track(struct chrome *chrome,
+					     const struct thread_record *thread, size_t *lane)
+{
+	*lane = map_get(&chrome->lanes.numbers, thread->tid, thread->run);
+	return (*lane)-- ? &chrome->tracks.at[*lane] : find_track(chrome, thread, lane);
+}
+
+static void put_arrow_end(struct chrome *chrome, size_t lane, const char *name,
+			  const char *direction, uint64_t time)
+{
+	struct json *json = &chrome->json;
+
+	chrome->tracks.at[lane].has_waits = true;
+	begin_event(chrome, (struct chrome_row){ .lane = lane, .kind = TRACK_WAITS }, "X", name,
+		    time);
+	json_string(json, "cat", "wake");
+	json_uint(json, "dur", 0);
+	json_uint(json, "bind_id", chrome->arrows);
+	json_bool(json, direction, true);
+	json_end_object(json);
+}
+
+static bool put_wait(struct chrome *chrome, uint64_t time, const struct bucket *bucket)
+{
+	const struct profile *profile = chrome->job->profile;
+	const struct context *context = &profile->contexts.at[bucket->context];
+	const struct waker *waker = context_waker(profile, context);
+	const struct lock *lock = context_lock(profile, context);
+	struct json *json = &chrome->json;
+	struct chrome_track *track;
+	size_t lane, wakers_lane;
+	uint64_t start;
+
+	if ((!waker && !lock) || bucket->cost.weight < SHORTEST_WAIT_NS)
+		return true;
+	if (!(track = find_track(chrome, &context->thread, &lane)))
+		return false;
+	/* Slices must not cross, and a sample of several short waits may overlap the last. */
+	start = MAX(MAX(time - MIN(time, bucket->cost.weight), track->waited_until),
+		    chrome->trace->span.first);
+	if (start >= time)
+		return true;
+	track->waited_until = time;
+	track->has_waits = true;
+	begin_event(chrome, (struct chrome_row){ .lane = lane, .kind = TRACK_WAITS }, "X",
+		    lock ? lock->name : waker->name, start);
+	json_string(json, "cat", "wait");
+	json_number(json, "dur", (double)(time - start) / 1000);
+	json_object(json, "args");
+	if (lock)
+		json_string(json, "lock", lock->name);
+	if (waker)
+		json_string(json, "waker", waker->name);
+	if (waker && waker->thread.tid)
+		json_uint(json, "waker_tid", waker->thread.tid);
+	json_end_object(json);
+	json_end_object(json);
+	if (!waker || !waker->thread.tid || !profile_takes_thread(profile, &waker->thread))
+		return true;
+	if (!find_other_track(chrome, &waker->thread, &wakers_lane))
+		return false;
+	chrome->arrows++;
+	put_arrow_end(chrome, wakers_lane, "wakes", "flow_out", time);
+	put_arrow_end(chrome, lane, "woken", "flow_in", time);
+	return true;
+}
+
 /* A sample stands for the time before it, and joins the last one unless a sample's time is missing.
  */
 static bool take_sample(void *context, uint64_t time, const struct bucket *bucket,
@@ -165,6 +249,8 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 	struct chrome_track *track;
 	size_t lane, depth = 0;
 
+	if (!put_wait(chrome, time, bucket))
+		return fail_memory(err);
 	if (!is_charted(chrome, bucket))
 		return true;
 	track = find_track(chrome, &profile->contexts.at[bucket->context].thread, &lane);
@@ -186,7 +272,7 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 
 		track->frames.at[track->frames.len++] =
 			(struct open_frame){ .function = function, .weight_before = track->weight };
-		begin_event(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true }, "B",
+		begin_event(chrome, (struct chrome_row){ .lane = lane, .kind = TRACK_STACKS }, "B",
 			    function->label, start);
 		json_end_object(&chrome->json);
 	}
@@ -322,8 +408,7 @@ static bool put_heap(struct chrome *chrome, const struct heap_levels *process)
 
 	/* The lane of its first thread names the process, and keeps the name that it has. */
 	leader.tid = leader.pid;
-	lane = map_get(&chrome->lanes.numbers, leader.tid, leader.run);
-	if (!lane-- && !find_track(chrome, &leader, &lane))
+	if (!find_other_track(chrome, &leader, &lane))
 		return false;
 	vec_each (point, &process->live.points)
 		put_counter(chrome, lane, "heap", point->time, "bytes", (int64_t)point->bytes);
@@ -351,15 +436,54 @@ static void end_lane(struct chrome *chrome, size_t lane)
 	close_frames(chrome, lane, 0);
 	for (const struct open_span *span; (span = open_spans_drain(&track->spans));)
 		put_span(chrome, lane, span, chrome->trace->span.last, NULL);
-	if (thread->pid == thread->tid)
+	if (thread->pid == thread->tid && !track->has_commands)
 		put_name(chrome, (struct chrome_row){ .lane = lane }, "process_name", name.text);
 	put_name(chrome, (struct chrome_row){ .lane = lane }, "thread_name", name.text);
 	if (track->sampled_until)
-		put_name(chrome, (struct chrome_row){ .lane = lane, .is_of_stacks = true },
+		put_name(chrome, (struct chrome_row){ .lane = lane, .kind = TRACK_STACKS },
 			 "thread_name",
 			 path_printf("%s %u: %s", name.text, (unsigned)thread->tid,
 				     chrome->job->event->record.name)
 				 .text);
+	if (track->has_waits)
+		put_name(chrome, (struct chrome_row){ .lane = lane, .kind = TRACK_WAITS },
+			 "thread_name",
+			 path_printf("%s %u: waits", name.text, (unsigned)thread->tid).text);
+}
+
+static bool put_process(struct chrome *chrome, const struct traced_process *process)
+{
+	struct thread_record leader = { .run = process->run,
+					.pid = process->pid,
+					.tid = process->pid,
+					.comm = vec_last(&process->programs)->comm };
+	struct path name = command_shorten(process->command, NAME_WIDTH);
+	struct chrome_row slot = { .kind = TRACK_COMMANDS };
+	struct chrome_track *track = find_other_track(chrome, &leader, &slot.lane);
+	struct json *json = &chrome->json;
+
+	if (!track)
+		return false;
+	track->has_commands = true;
+	vec_each (program, &process->programs) {
+		begin_event(chrome, slot, "X", command_shorten(program->command, NAME_WIDTH).text,
+			    program->start);
+		json_string(json, "cat", "process");
+		json_number(json, "dur", (double)(program->end - program->start) / 1000);
+		json_object(json, "args");
+		json_string(json, "command", program->command);
+		json_uint(json, "cpu_ns", program->cpu_ns);
+		if (process->parent != NO_PROCESS)
+			json_uint(json, "parent_pid",
+				  chrome->processes.all.at[process->parent].pid);
+		json_end_object(json);
+		json_end_object(json);
+	}
+	put_name(chrome, slot, "thread_name", "command");
+	if (chrome->trace->hosts.len > 1)
+		name = path_printf("%s:%s", trace_host_of(chrome->trace, process->run), name.text);
+	put_name(chrome, (struct chrome_row){ .lane = slot.lane }, "process_name", name.text);
+	return true;
 }
 
 bool export_chrome(const struct export_job *job, struct error *err)
@@ -383,12 +507,17 @@ bool export_chrome(const struct export_job *job, struct error *err)
 		if (!curves_init(&chrome.heap, job->profile))
 			return fail_memory(err);
 	}
+	if (!processes_load_tree(&chrome.processes, job->profile, err))
+		return false;
 	json_object(json, NULL);
 	json_array(json, "traceEvents");
 	if (!profile_replay(job->profile, &visitor, err))
 		return false;
 	vec_each (process, &chrome.heap.processes)
 		if (!put_heap(&chrome, process))
+			return fail_memory(err);
+	vec_each (process, &chrome.processes.all)
+		if (process->is_chosen && !put_process(&chrome, process))
 			return fail_memory(err);
 	for (size_t lane = 0; lane < chrome.tracks.len; lane++)
 		end_lane(&chrome, lane);

@@ -6,6 +6,7 @@
 #include "reader/trace/wall.h"
 #include "reader/views/export/export.h"
 #include "reader/views/export/heap_curves.h"
+#include "reader/views/export/html_processes.h"
 #include "reader/views/export/html_stacks.h"
 #include "reader/views/export/html_tracks.h"
 #include "reader/views/notices.h"
@@ -20,6 +21,7 @@ struct html_export {
 	struct page_stacks stacks;
 	struct cells cells;
 	struct tracks tracks;
+	struct page_waits waits;
 	struct heap_curves heap;
 	struct buffer packed;
 };
@@ -29,6 +31,7 @@ static void html_free(struct html_export *html)
 	stacks_free(&html->stacks);
 	cells_free(&html->cells);
 	tracks_free(&html->tracks);
+	vec_free(&html->waits.all);
 	curves_free(&html->heap);
 	buffer_free(&html->packed);
 }
@@ -64,7 +67,10 @@ static bool take_sample(void *context, uint64_t time, const struct bucket *bucke
 		times.start -= MIN(cost.weight, times.start);
 	if (event_is_heap(event))
 		cost = with_calls_as_samples(cost);
-	return cells_add(&html->cells, number - 1, times, cost) || fail_memory(err);
+	return (cells_add(&html->cells, number - 1, times, cost) &&
+		page_waits_add(&html->waits, html->job->profile, bucket, times.end,
+			       html->stacks.all.at[number - 1].thread)) ||
+	       fail_memory(err);
 }
 
 static bool add_change(struct html_export *html, uint32_t stack, uint64_t time, struct cost change)
@@ -356,6 +362,7 @@ static bool write_data(struct html_export *html, struct json *json)
 
 	write_heading(html, json);
 	write_names(html, json);
+	page_waits_write(&html->waits, html->job->profile, json);
 	tell_thinned(html, &listener);
 	/* Whoever made the page knows these already. */
 	notices.next = NULL;
@@ -378,6 +385,7 @@ bool export_html(const struct export_job *job, struct error *err)
 		return false;
 	if (!web_page_begin(&page, job->out, "profile"))
 		return fail_memory(err);
-	done = write_data(&html, &page.json);
-	return (web_page_end(&page) && done) || fail_memory(err);
+	done = page_write_processes(job->profile, &page.json, err) &&
+	       (write_data(&html, &page.json) || fail_memory(err));
+	return (web_page_end(&page) || fail_memory(err)) && done;
 }

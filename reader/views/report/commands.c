@@ -42,24 +42,36 @@ static void table_free(struct command_table *table)
 	processes_free(&table->processes);
 }
 
-static struct command_row *find_command(const struct command_table *table, const char *command)
+/* As the processes' commands are. 0 when out of memory. */
+static uintptr_t pooled(const struct command_table *table, const struct context *context)
 {
-	size_t number = map_get(&table->by_command, (uintptr_t)command, 0);
+	return (uintptr_t)pool_string(&table->view->profile->trace.strings,
+				      context_command(context));
+}
+
+static struct command_row *find_command(const struct command_table *table, uintptr_t command)
+{
+	size_t number = map_get(&table->by_command, command, 0);
 
 	return number ? &table->all.at[number - 1] : NULL;
 }
 
 static bool add_row(struct command_table *table, struct row row)
 {
-	return vec_push(&table->all, (struct command_row){ .row = row, .order = row.cost.total.samples ? table->all.len : SIZE_MAX }) &&
-	       map_put(&table->by_command, (uintptr_t)context_command(row.context), 0,
-		       table->all.len);
+	uintptr_t command = pooled(table, row.context);
+
+	return command &&
+	       vec_push(&table->all,
+			(struct command_row){ .row = row,
+					      .order = row.cost.total.samples ? table->all.len :
+										SIZE_MAX }) &&
+	       map_put(&table->by_command, command, 0, table->all.len);
 }
 
 static bool add_life(struct command_table *table, struct command_life life)
 {
 	const char *command = life.program->command;
-	struct command_row *known = find_command(table, command);
+	struct command_row *known = find_command(table, (uintptr_t)command);
 	struct context *context;
 
 	if (known)
@@ -71,7 +83,8 @@ static bool add_life(struct command_table *table, struct command_life life)
 	if (!context)
 		return false;
 	context->thread = (struct thread_record){ .comm = command, .command = command };
-	return add_row(table, (struct row){ .frame = &table->view->profile->cut, .context = context }) &&
+	return add_row(table,
+		       (struct row){ .frame = &table->view->profile->cut, .context = context }) &&
 	       vec_push(&vec_last(&table->all)->lives, life);
 }
 
@@ -82,7 +95,8 @@ static bool add_lives(struct command_table *table)
 		vec_each (program, &process->programs)
 			if (program->is_chosen &&
 			    (!program->is_inherited || process->programs.len == 1) &&
-			    !add_life(table, (struct command_life){ .process = process, .program = program }))
+			    !add_life(table, (struct command_life){ .process = process,
+								    .program = program }))
 				return false;
 	return true;
 }
@@ -112,8 +126,9 @@ static int compare_commands(const void *left, const void *right)
 {
 	const struct command_row *a = left, *b = right;
 
-	return COMPARE(a->order, b->order) ?: COMPARE(b->duration_ns, a->duration_ns) ?:
-		strcmp(context_command(a->row.context), context_command(b->row.context));
+	return COMPARE(a->order, b->order)		       ?:
+		       COMPARE(b->duration_ns, a->duration_ns) ?:
+		       strcmp(context_command(a->row.context), context_command(b->row.context));
 }
 
 static bool fill_table(struct command_table *table, const struct rows *rows)
@@ -128,7 +143,7 @@ static bool fill_table(struct command_table *table, const struct rows *rows)
 	table->has_cpu_time = trace_state_event(&profile->trace, STATE_RUNNING);
 	vec_each (bucket, &profile->buckets) {
 		const struct context *context = &profile->contexts.at[bucket->context];
-		struct command_row *command = find_command(table, context_command(context));
+		struct command_row *command = find_command(table, pooled(table, context));
 
 		if (command && context->event < profile->trace.events.len &&
 		    profile->trace.events.at[context->event].state == STATE_RUNNING)
@@ -204,18 +219,23 @@ static struct words say_known(bool is_known, uint64_t ns)
 static void write_line(const struct command_table *table, const struct command_row *command)
 {
 	const struct report_view *view = table->view;
-	struct cost cost = view->options->by_total ? command->row.cost.total : command->row.cost.self;
+	struct cost cost =
+		view->options->by_total ? command->row.cost.total : command->row.cost.self;
 	double percent = view_percent(view, cost);
 	bool has_run = command->lives.len;
 	FILE *out = view->screen->out;
 
 	screen_printf(view->screen, heat_color(percent), "%6.2f%%  ", percent);
 	fprintf(out, "%s  %9s  %9s  %9s  %9s  ", say_event_cost(view->event, cost).text,
-		has_run ? path_printf("%.3f s", (double)start_of(table, command->lives.at) / NS_PER_SECOND).text : "-",
+		has_run ? path_printf("%.3f s",
+				      (double)start_of(table, command->lives.at) / NS_PER_SECOND)
+				  .text :
+			  "-",
 		say_known(has_run, command->duration_ns).text,
 		say_known(command->cpu_ns, command->cpu_ns).text,
 		has_run ? say_count(command->lives.len).text : "-");
-	text_put_line(out, command_shorten(context_command(command->row.context), COMMAND_WIDTH).text);
+	text_put_line(out,
+		      command_shorten(context_command(command->row.context), COMMAND_WIDTH).text);
 }
 
 /* A command that lasted is of interest even if it cost nothing. */
@@ -228,8 +248,9 @@ static void write_text(const struct command_table *table)
 
 	fputc('\n', view->screen->out);
 	screen_printf(view->screen, COLOR_BOLD, "%7s  %s  %9s  %9s  %9s  %9s  %s",
-		      view->options->by_total ? "Total" : "Self", event_cost_title(view->event).text,
-		      "Start", "Duration", "CPU time", "Processes", "Command");
+		      view->options->by_total ? "Total" : "Self",
+		      event_cost_title(view->event).text, "Start", "Duration", "CPU time",
+		      "Processes", "Command");
 	fputc('\n', view->screen->out);
 	vec_each (command, &table->all) {
 		if ((view->most_rows && shown == view->most_rows) ||
@@ -263,7 +284,7 @@ bool view_write_commands(const struct report_view *view, const struct rows *rows
 		if (!vec_push(&all, command->row))
 			return fail_memory(err);
 	extended.commands = &table;
-	return (view->options->format == REPORT_JSON ? view_write_json :
-						       view_write_csv)(&extended, &all) ||
+	return (view->options->format == REPORT_JSON ? view_write_json : view_write_csv)(&extended,
+											 &all) ||
 	       fail_memory(err);
 }

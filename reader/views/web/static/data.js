@@ -8,6 +8,9 @@
 /** @typedef {[time: number, thread: number, text: string, count: number, ...of: number[]]} Hits */
 /** @typedef {[time: number, thread: number, text: string, length: number, open: boolean]} Span */
 
+/** @typedef {[time: number, length: number, command: string, cpuTime: number]} Program */
+/** @typedef {[name: string, pid: number, host: string, programs: Program[]]} Process */
+
 /**
  * @typedef {object} Track
  * @property {string} name
@@ -59,6 +62,8 @@
  * @property {string} stacks Packed: ±call, ±self frame from the call's, thread, event.
  * @property {string} cells Packed: ±stack, ±last slice, slices before that, ±samples, ±weight.
  * @property {Track[]} tracks
+ * @property {Span[]} waits The longest of those whose lock or waker is known.
+ * @property {Process[]} processes Empty if there is only one.
  * @property {HeapData} [heap]
  */
 

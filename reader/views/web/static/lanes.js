@@ -194,15 +194,15 @@ function rowsOf(spans) {
 /**
  * @param {string} name
  * @param {Span[]} spans
- * @param {ProfileData} data
+ * @param {(index: number) => string} whose
  * @returns {Lane}
  */
-function spanLane(name, spans, data) {
+function spanLane(name, spans, whose) {
     const rows = rowsOf(spans);
     const hue = 130 + hashOf(name) % 70;
     return {
         name,
-        height: SPAN_HEIGHT * (Math.max(...rows) + 1),
+        height: SPAN_HEIGHT * (rows.reduce((most, row) => Math.max(most, row), 0) + 1),
         stops: spans.map(([time]) => time),
         draw(pen, scale) {
             const [fill, ink] = [tint(hue, 0.7, -6), styled('text')];
@@ -230,10 +230,10 @@ function spanLane(name, spans, data) {
             const found = within(0) || within(reach);
             if (!found)
                 return null;
-            const [start, thread, text, length, isOpen] = found;
+            const [start, , text, length, isOpen] = found;
             const known = sayDuration(length) + (isOpen ? ', and never ended' : '');
             const lasted = isOpen && !length ? 'its return was not seen' : known;
-            const lines = [name, text, lasted, threadName(data, thread)];
+            const lines = [name === text ? '' : name, text, lasted, whose(spans.indexOf(found))];
             return {lines, range: [start, start + length]};
         },
     };
@@ -253,12 +253,13 @@ function lanesFor(samples, {event, threads}) {
                       .map(each => eventLane(samples, each, threads));
     if (data.heap)
         lanes.unshift(heapLane(samples, data.heap, threads));
-    for (const {name, isCounter, ...track} of data.tracks) {
+    const waits = {name: 'longest waits', isCounter: false, hits: [], spans: data.waits};
+    for (const {name, isCounter, ...track} of [...data.tracks, waits]) {
         // A counter is one value, whichever thread set it.
         const hits = track.hits.filter(each => isCounter || each[1] < 0 || threads[each[1]]);
         const spans = track.spans.filter(each => threads[each[1]]);
         if (spans.length)
-            lanes.push(spanLane(name, spans, data));
+            lanes.push(spanLane(name, spans, index => threadName(data, spans[index][1])));
         if (hits.length)
             lanes.push((isCounter ? counterLane : markerLane)(
                 track.spans.length ? `${name}, all beginnings` : name, hits));

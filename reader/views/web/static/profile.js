@@ -134,7 +134,9 @@ class ProfilePage {
         const {warnings, notes} = this.data;
         showNotices({warnings: [...this.event.warnings, ...warnings], notes});
         this.table.retitle(COUNT_COLUMN, this.event.heap ? 'Self allocations' : 'Self samples');
-        this.timeline.show(lanesFor(this.samples, this.choice()));
+        const choice = this.choice();
+        const lanes = lanesFor(this.samples, choice);
+        this.timeline.show(scale => [...lanes, ...processLanes(this.data, choice.threads, scale)]);
     }
 
     filter() {

@@ -23,6 +23,10 @@ class Timeline {
         this.onRange = onRange;
         /** @type {Lane[]} */
         this.lanes = [];
+        /** @type {(scale: Scale) => Lane[]} */
+        this.lanesWithin = () => [];
+        /** The times that `lanes` are for. */
+        this.laidOut = '';
         /** @type {Scale} */
         this.scale = {from: 0, to: end, left: 0, width: 1};
         this.range = {from: 0, to: end};
@@ -149,11 +153,19 @@ class Timeline {
         this.select(0, this.end);
     }
 
-    /** @param {Lane[]} lanes */
-    show(lanes) {
-        this.lanes = lanes;
-        this.cursor.lane = clamp(this.cursor.lane, 0, lanes.length - 1);
+    /** @param {(scale: Scale) => Lane[]} lanesWithin */
+    show(lanesWithin) {
+        this.lanesWithin = lanesWithin;
+        this.laidOut = '';
         this.draw();
+    }
+
+    layOut() {
+        const times = `${this.scale.from} ${this.scale.to}`;
+        if (times !== this.laidOut)
+            this.lanes = this.lanesWithin(this.scale);
+        this.laidOut = times;
+        this.cursor.lane = Math.max(Math.min(this.cursor.lane, this.lanes.length - 1), 0);
     }
 
     findAtCursor() {
@@ -197,7 +209,9 @@ class Timeline {
         if (!(key in actions))
             return false;
         actions[key]();
-        const {lines} = this.findAtCursor() || {lines: [lanes[cursor.lane].name]};
+        if (!this.lanes.length)
+            return true;
+        const {lines} = this.findAtCursor() || {lines: [this.lanes[cursor.lane].name]};
         byId('timeline-status').textContent =
             [`${saySeconds(cursor.time, step)} s`, ...lines].filter(Boolean).join(' · ');
         this.draw();
@@ -251,6 +265,7 @@ class Timeline {
 
     draw() {
         const {scale, range} = this;
+        this.layOut();
         const height = this.lanes.reduce((sum, lane) => sum + lane.height + LANE_GAP, AXIS_HEIGHT);
         const pen = freshPen(this.canvas, height);
         const longest = Math.max(...this.lanes.map(lane => lane.name.length), 18);

@@ -171,8 +171,9 @@ static void json_known(struct json *json, const char *key, bool is_known, uint64
 		json_null(json, key);
 }
 
-void commands_write_json(const struct command_table *table, size_t row, struct json *json)
+static void write_json(const void *context, size_t row, struct json *json)
 {
+	const struct command_table *table = context;
 	const struct command_row *command = &table->all.at[row];
 	bool has_run = command->lives.len;
 
@@ -197,8 +198,9 @@ void commands_write_json(const struct command_table *table, size_t row, struct j
 	json_end_array(json);
 }
 
-void commands_write_csv(const struct command_table *table, size_t row, FILE *out)
+static void write_csv(const void *context, size_t row, FILE *out)
 {
+	const struct command_table *table = context;
 	const struct command_row *command = &table->all.at[row];
 
 	if (command->lives.len)
@@ -269,6 +271,10 @@ static void write_text(const struct command_table *table)
 bool view_write_commands(const struct report_view *view, const struct rows *rows, struct error *err)
 {
 	AUTO(table_free) struct command_table table = { .view = view };
+	struct row_extension extension = { .context = &table,
+					   .csv_titles = ",start_ns,duration_ns,cpu_ns,processes",
+					   .write_json = write_json,
+					   .write_csv = write_csv };
 	struct report_view extended = *view;
 	AUTO_VEC struct rows all = {};
 
@@ -283,7 +289,7 @@ bool view_write_commands(const struct report_view *view, const struct rows *rows
 	vec_each (command, &table.all)
 		if (!vec_push(&all, command->row))
 			return fail_memory(err);
-	extended.commands = &table;
+	extended.extension = &extension;
 	return (view->options->format == REPORT_JSON ? view_write_json : view_write_csv)(&extended,
 											 &all) ||
 	       fail_memory(err);

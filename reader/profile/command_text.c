@@ -53,8 +53,9 @@ static bool abridge(const char *command, enum brevity brevity, size_t width, str
 		size_t skip =
 			(word == command ? *word == '/' : brevity >= BRIEF_PATHS) ? directory : 0;
 		bool is_gap = (len == strlen(LEFT_OUT) && starts_with(word, LEFT_OUT)) ||
-			      (word != command && brevity >= BRIEF_OPTIONS &&
-			       (*word == '-' || (!directory && has_word(out->text, word, len))));
+			      (word != command &&
+			       (*word == '-' ? brevity >= BRIEF_OPTIONS :
+					       !directory && has_word(out->text, word, len)));
 
 		if (!is_gap || !ends_with(out->text, " " LEFT_OUT))
 			used += snprintf(out->text + used, width + 2 - used, "%s%.*s",

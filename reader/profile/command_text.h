@@ -4,7 +4,7 @@
 #include "base/io.h"
 
 /*
- * At most `width` bytes. What goes first is the program's directory, then options and files that
- * are named again, then the directories of files, and only then the end.
+ * At most `width` bytes. It lacks the program's directory and words that are repeated. If need be,
+ * options go too, then the directories of files, and only then the end.
  */
 struct path command_shorten(const char *command, size_t width);

@@ -60,26 +60,6 @@ static int compare_task_events(const void *left, const void *right)
 	return COMPARE(a->time, b->time) ?: COMPARE(a->order, b->order);
 }
 
-/* The runs of one recording follow each other. */
-static uint64_t run_of(const struct trace *trace, const struct task_event *event)
-{
-	uint64_t low = 0, high = trace->runs.len;
-
-	if (event->origin < trace->origins.len) {
-		low = trace->origins.at[event->origin].first_run;
-		high = low + trace->origins.at[event->origin].runs;
-	}
-	while (low + 1 < high) {
-		uint64_t middle = low + (high - low) / 2;
-
-		if (trace->runs.at[middle].start <= event->time)
-			low = middle;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 static uint32_t latest_of(const struct processes *processes, uint64_t run, uint64_t pid)
 {
 	return (uint32_t)map_get(&processes->latest, run, pid) - 1;
@@ -102,8 +82,7 @@ static struct traced_process *add_process(struct processes *processes, uint64_t 
 					  .parent = NO_PROCESS,
 					  .earlier = latest_of(processes, run, pid),
 					  .start = time,
-					  .end = time,
-					  .threads = 1 };
+					  .end = time };
 
 	if (!vec_push(&processes->all, process) ||
 	    !map_put(&processes->latest, run, pid, processes->all.len) ||
@@ -168,7 +147,8 @@ static bool follow_comm(struct processes *processes, uint64_t run, const struct 
 	}
 	if (!event->task.exec)
 		return true;
-	process->threads = 1;
+	process->threads = 0;
+	process->lacks_leader = false;
 	return add_program(process, event->time, event->task.command, event->task.comm);
 }
 
@@ -185,16 +165,16 @@ static bool follow_exit(struct processes *processes, uint64_t run, const struct 
 		return false;
 	process->end = event->time;
 	/* The leader may go first. Threads whose forks were not recorded were never counted. */
-	if (process->threads > 1 || (process->threads && is_leader))
-		process->threads--;
-	process->has_end = !process->threads;
+	process->lacks_leader |= is_leader;
+	process->threads -= !is_leader && process->threads;
+	process->has_end = process->lacks_leader && !process->threads;
 	return true;
 }
 
 static bool follow(struct processes *processes, const struct task_events *events,
 		   const struct task_event *event)
 {
-	uint64_t run = run_of(processes->trace, event);
+	uint64_t run = trace_run_at(processes->trace, event->origin, event->time);
 
 	/* The agent tells of the command's own fork, whose parent is the recorder. */
 	if (event->type == RECORD_FORK && map_get(&events->commands, run, event->task.pid) &&

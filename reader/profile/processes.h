@@ -30,7 +30,9 @@ struct traced_process {
 	const char *command;		      /* that of its last program */
 	VEC(struct process_program) programs; /* at least one, in order */
 	uint64_t cpu_ns;		      /* by its samples, without its children's */
-	uint32_t threads;		      /* while it is loaded: those known to be alive */
+	/* While it is loaded: whether its first thread has ended, and how many others are alive. */
+	bool lacks_leader;
+	uint32_t threads;
 };
 
 struct processes {

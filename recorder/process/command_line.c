@@ -8,6 +8,8 @@
 /* What follows this many bytes of files' names is left out. A link may have thousands. */
 #define LONGEST_LINE (4 * KIB)
 #define READ_SIZE (4 * KIB)
+/* More at the end of a line are taken for padding. */
+#define MOST_EMPTY_WORDS 3
 
 /* From the least to the most telling. */
 enum word_kind {
@@ -115,9 +117,12 @@ static enum word_kind kind_of(const struct command_line *line, const char *word)
 static bool split_words(const struct buffer *all, struct command_words *words)
 {
 	const char *at = buffer_text(all), *end = at + all->len;
+	const char *padding = end;
 
-	while (end - at > 2 && !end[-1] && !end[-2] && !end[-3])
-		end--;
+	while (padding > at && !padding[-1])
+		padding--;
+	if (end - padding > MOST_EMPTY_WORDS + 1)
+		end = padding;
 	for (; at < end; at += strlen(at) + 1)
 		if (!vec_push(words, (struct command_word){ .text = at }))
 			return false;

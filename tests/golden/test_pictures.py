@@ -10,6 +10,7 @@ import pytest
 from heap_story import KIB, MIB, later_file, story
 from marking import compile_marked
 from objects import compiled
+from process_tree import build, many
 from trace_builder import Trace
 from workspace import need_browser
 
@@ -444,3 +445,42 @@ def test_svg_of_the_heap(ws):
     assert burst.endswith("(72.73%, 8.0 MiB (exact) in 1 allocation)")
     assert widths[burst] == pytest.approx(8 / 11 * max(widths.values()), abs=1)
     assert any("640.0 KiB (±" in title for title in svg_titles(ws, "-e", "alloc")[0])
+
+
+def lane_findings(page, count, *keys):
+    """What the keyboard finds in each of the lanes after the first."""
+    page.press("t", *keys)
+    found = []
+    for _ in range(count):
+        page.press(DOWN)
+        found.append(page.text("#timeline-status").split(" · ")[1:])
+    return found
+
+
+def test_each_process_has_a_lane(ws, browser):
+    build().save(ws)
+    page = export(ws, browser)
+    make, gcc, first, cc1, second = lane_findings(page, 5, *[RIGHT] * 20)
+    assert make == ["make -j2", "400 ms", "process 7, 10.0 ms of CPU time"]
+    assert gcc == ["gcc ... slow.c", "320 ms", "process 8"]
+    assert cc1[0].startswith("cc1 ... slow.c") and "300 ms" in cc1
+    assert (first, second) == (["sleep ..."], ["sleep ...", "50.0 ms", "process 11"])
+    page.press(ENTER)
+    assert page.text("#sum").startswith("50.0 ms")
+
+
+def test_short_processes_get_their_lanes_when_magnified(ws, browser):
+    many(10_000).save(ws)
+    page = export(ws, browser)
+    assert lane_findings(page, 1, *[RIGHT] * 50)[0][0] == "9,801 shorter processes"
+    page.press(ENTER, "+")
+    assert any(lines[0] == "cat 5000.txt" for lines in lane_findings(page, 3))
+
+
+def test_the_longest_waits_name_their_locks_and_wakers(ws, browser):
+    trace = Trace(waits=True, causes=True).start()
+    trace.wait("lookup", 40, waker=trace.waker("snapshot", 8), lock=trace.lock("file", "/a.db"))
+    trace.work("f", 10).end().save(ws)
+    ((name, cause, length, _),) = lane_findings(export(ws, browser), 1, RIGHT)
+    assert (name, length) == ("longest waits", "40.0 ms")
+    assert "/a.db" in cause and cause.endswith("for snapshot")

@@ -56,6 +56,8 @@ struct frame_layout {
 struct code_reader {
 	/* Twice CODE_AFTER bytes that last until the next call; NULL if there is no code there. */
 	const uint8_t *(*read)(void *context, uint64_t address);
+	/* Whether a function, or a part of one, is known to end just before the address. */
+	bool (*is_end)(void *context, uint64_t address);
 	void *context;
 	unsigned word;
 };

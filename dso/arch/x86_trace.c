@@ -206,6 +206,9 @@ static void pass_call(struct way_search *search, struct way *way)
 		*highest = sp;
 	if (way->at == search->goal && !search->exact)
 		reach_goal(search, way);
+	/* All ways must agree on a depth, so none may run on into the next function. */
+	if (search->depth && search->reader->is_end(search->reader->context, way->at))
+		return;
 	way->assumptions++;
 	put_off(search, way, way->at);
 }

@@ -27,6 +27,13 @@ static size_t read_by_address(void *context, uint64_t address, void *to, size_t 
 	return MAX(got, 0);
 }
 
+static bool ends_fde(void *context, uint64_t address)
+{
+	struct unwind_file *file = context;
+
+	return cfi_tables_bounds(&file->cfi, address - 1).end == address;
+}
+
 bool unwind_file_open(struct unwind_file *file, int ticket, const struct arch *arch,
 		      struct arena *arena)
 {
@@ -38,7 +45,9 @@ bool unwind_file_open(struct unwind_file *file, int ticket, const struct arch *a
 	file->arch = arch;
 	file->ticket = ticket;
 	file->arena = arena;
-	file->code = (struct code_source){ .arch = arch, .read = read_by_address, .context = file };
+	file->code = (struct code_source){
+		.arch = arch, .read = read_by_address, .is_end = ends_fde, .context = file
+	};
 	file->go = go_table_open(&file->elf);
 	cfi_tables_open(&file->cfi, &file->elf, ticket);
 	return true;

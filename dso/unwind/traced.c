@@ -53,10 +53,18 @@ static const uint8_t *read_instruction(void *context, uint64_t address)
 	return cache->last->size ? cache->last->bytes + (address - cache->last->address) : NULL;
 }
 
+static bool is_end(void *context, uint64_t address)
+{
+	const struct code_source *code = ((struct code_cache *)context)->code;
+
+	return code->is_end && code->is_end(code->context, address);
+}
+
 static const struct code_reader *start_reading(struct code_cache *cache,
 					       const struct code_source *code)
 {
 	cache->reader = (struct code_reader){ .read = read_instruction,
+					      .is_end = is_end,
 					      .context = cache,
 					      .word = code->arch->word };
 	cache->code = code;

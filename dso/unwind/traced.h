@@ -9,6 +9,7 @@ struct code_source {
 	const struct arch *arch;
 	/* Returns how much of it there was. */
 	size_t (*read)(void *context, uint64_t address, void *to, size_t size);
+	bool (*is_end)(void *context, uint64_t address); /* optional, as in a code_reader */
 	void *context;
 };
 

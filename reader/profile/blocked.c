@@ -232,6 +232,8 @@ static bool tells_wait(const struct blocked_work *work, const struct blocked_sta
 		return true;
 	if (stack->lock_path)
 		return number == stack->lock_path || path->inner == stack->lock_path;
+	if (inner->call.function->is_unnamed)
+		return true;
 	if (stack->is_for_lock || path->ns < work->least_ns)
 		return false;
 	/* Any other caller shows a wait to be generic, but only a large one splits it again. */

@@ -133,6 +133,16 @@ find_holder(struct waker_naming *naming, const struct inline_frame *self, const 
 	return self;
 }
 
+/* What a join waits for is all of a thread, whatever it was sampled in. It has such a frame. */
+static const struct inline_frame *find_outermost(const struct frame_list *stack)
+{
+	size_t depth = stack->len - 1;
+
+	while (stack->at[depth]->function->is_system)
+		depth--;
+	return stack->at[depth];
+}
+
 static const char *read_callee(struct inspector *inspector, const struct site *site)
 {
 	struct inspected_binary *binary = inspector_open(inspector, site->binary);
@@ -190,6 +200,8 @@ static void name_waker(struct waker_naming *naming, struct waker *waker, const s
 		[WAKER_NETWORK] = "network", [WAKER_INTERRUPT] = "interrupt",
 		[WAKER_OUTSIDE] = "outside",
 	};
+	bool is_joined =
+		waker->kind == WAKER_HOLDER && lock && lock_is_join(naming->inspector, lock);
 	const struct inline_frame *frame = NULL;
 	const char *name;
 
@@ -205,7 +217,10 @@ static void name_waker(struct waker_naming *naming, struct waker *waker, const s
 		waker->name = name;
 		waker->function = find_function(naming, frame->function->dso, name);
 	} else {
-		frame = waker->kind == WAKER_HOLDER ? find_holder(naming, frame, lock) : frame;
+		if (is_joined)
+			frame = find_outermost(&naming->inspector->stack);
+		else if (waker->kind == WAKER_HOLDER)
+			frame = find_holder(naming, frame, lock);
 		waker->function = frame->function;
 		waker->name = frame->function->name;
 	}

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "reader/profile/latency.h"
 #include "reader/trace/wall.h"
 
 #define FIELD_PREFIX "field:"
@@ -172,7 +173,7 @@ const char *context_key_text(const struct profile *profile, enum sort_key key,
 	case SORT_HOST:
 		return context->host;
 	case SORT_STATE:
-		return state_name(context_state(context));
+		return context_state_name(context);
 	case SORT_SAMPLER:
 		return sampler_name(context_sampler(context));
 	case SORT_WAKER:

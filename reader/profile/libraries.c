@@ -121,7 +121,8 @@ bool function_is_of_system(const struct function *function, const struct place *
 {
 	return !function->dso->binary || function_is_of_kernel(function) ||
 	       dso_is_system_library(function->dso) ||
-	       (!dso_is_script(function->dso) && place_is_of_system(place, function->name));
+	       (function->dso->binary->record.kind == OBJECT_FILE &&
+		place_is_of_system(place, function->name));
 }
 
 size_t stack_own_depth(const struct frame_list *stack)

@@ -43,6 +43,12 @@ static const struct lock_form *find_form(const struct inspector *inspector, cons
 	return form;
 }
 
+bool lock_is_join(struct inspector *inspector, const struct lock *lock)
+{
+	inspector_expand(inspector, lock->node);
+	return streq(find_form(inspector, lock)->noun, "join");
+}
+
 /* What tells a lock from another of its name. */
 struct lock_origin {
 	uint32_t pid, run; /* of a process that waited on it */

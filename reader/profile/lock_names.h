@@ -5,3 +5,5 @@
 
 /* The locks' binaries must have been resolved. */
 void locks_name(struct inspector *inspector);
+/* Whether it is the end of a thread. This replaces the inspector's stack. */
+bool lock_is_join(struct inspector *inspector, const struct lock *lock);

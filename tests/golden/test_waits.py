@@ -89,7 +89,9 @@ def test_a_lock_is_named_as_its_source_names_it(ws, compiler, flags):
 def test_without_dwarf_a_member_is_an_offset(ws):
     app, at = locks()
     waits = [(at["hidden"], MUTEX), (at["cache.lock"], MUTEX)]
-    waits += [(at[name] + word, CONDITION) for name in ("changed", "cache.filled") for word in (40, 44)]
+    waits += [
+        (at[name] + word, CONDITION) for name in ("changed", "cache.filled") for word in (40, 44)
+    ]
     filled = at["cache.filled"] - at["cache.lock"] + 0x40 + 40
     assert lock_names(ws, app, waits) == ["hidden", "cache+0x40", "changed", f"cache+{filled:#x}"]
 
@@ -173,6 +175,13 @@ def test_a_waker_that_is_no_function_is_in_brackets(ws):
     assert names(ws, trace, "waker") == list(wakers)
 
 
+def test_a_join_waits_for_all_of_a_thread(ws):
+    trace, frames = Trace(causes=True).start(), stack("", "pthread_join")
+    thread = trace.waker(LIBC.stack("start_thread") + APP.stack("serve", "burn"), 8, kind="holder")
+    trace.wait(frames, 10, waker=thread, lock=trace.lock("futex", address=64, stack=frames))
+    assert "main > pthread_join on join in main, woken by serve\n" in summary(ws, trace)
+
+
 def server():
     """Two threads serve clients, all through one function that waits. Fifty have nothing to do."""
     trace = Trace(causes=True).start()
@@ -181,15 +190,24 @@ def server():
         trace.at(0).thread(tid).work(APP.stack("main", "query"), 100)
         socket = trace.lock("socket", f"socket {tid}")
         commit = trace.waker(stack("query commit", "kill"), 17 - tid)
-        trace.wait(stack(f"query update RowLockWait queue sleep_on {poll[0]}", poll[1]), 400, waker=commit)
-        trace.wait(stack(f"read_client {poll[0]}", poll[1]), 200, waker=trace.waker(kind="network"), lock=socket)
+        trace.wait(
+            stack(f"query update RowLockWait queue sleep_on {poll[0]}", poll[1]), 400, waker=commit
+        )
+        trace.wait(
+            stack(f"read_client {poll[0]}", poll[1]),
+            200,
+            waker=trace.waker(kind="network"),
+            lock=socket,
+        )
         for holder, ms in ("snapshot", 210), ("evict", 90):
             frames = stack(f"query by_{holder} lookup", MUTEX)
             waker = trace.waker(stack(holder, "pthread_mutex_unlock"), 7)
             trace.wait(frames, ms, waker=waker, lock=trace.mutex(0x1000, stack=frames))
     for tid in range(100, 150):
         trace.at(0).thread(tid)
-        trace.wait(stack(f"janitor sleep_on {poll[0]}", poll[1]), 1000, waker=trace.waker(kind="timer"))
+        trace.wait(
+            stack(f"janitor sleep_on {poll[0]}", poll[1]), 1000, waker=trace.waker(kind="timer")
+        )
     return trace
 
 

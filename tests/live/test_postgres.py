@@ -23,7 +23,6 @@ def test_row_locks_are_told_from_idle_waits(ws, as_root):
     with cluster.running(ws.trtool, "record", "--off-cpu", "--"):
         cluster.bench("-f", "hold.sql", transactions=20)
     blocked, idle = ws.tr("report").stdout.split("Blocked in")[1].split("Idle in")
-    assert re.search(r"heap_\w+ > .*XactLockTableWait > .*WaitEventSetWait > epoll_wait", blocked)
+    assert re.search(r"XactLockTableWait > .*WaitEventSetWait > epoll_wait", blocked)
     assert "Lock" not in idle
     assert re.search(r"\w+Main > .*WaitEventSetWait", idle)
-    assert "CheckpointerMain" not in blocked

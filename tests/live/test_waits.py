@@ -21,8 +21,9 @@ def test_a_contended_mutex_has_its_waiter_its_name_and_its_holder(ws, build, as_
     need_root() if as_root else ws.become_nobody()
     ws.record("--off-cpu", "./cache", 25)
     rows = ws.json("report", "--sort", "symbol,waker,lock")["rows"]
-    first = next(row for row in rows if row["lock"] == "cache_lock")
-    assert (first["symbol"], first["waker"]) == ("lookup", "snapshot")
+    found = {(row["symbol"], row["waker"], row["lock"]) for row in rows if row["self_weight"]}
+    assert ("lookup", "snapshot", "cache_lock") in found
+    assert not [row for row in found if row[1:] == ("copy_entries", "cache_lock")]
     blocked, idle = ws.tr("report").stdout.split("Idle in")
     assert re.search(r"lookup > \S*lock on cache_lock, held by .*snapshot", blocked)
     assert "take_jobs > " in idle
@@ -35,7 +36,9 @@ def test_rusts_library_is_passed_over(ws, flags):
     need_root()
     ws.run("rustc", *flags.split(), PROGRAMS / "blocking/stuck.rs", env={"HOME": str(Path.home())})
     ws.record("--off-cpu", "./stuck")
-    assert re.search(r"stuck::lookup > .* on stuck::CACHE, held by stuck::snapshot", ws.tr("report").stdout)
+    assert re.search(
+        r"stuck::lookup > .* on stuck::CACHE, held by stuck::snapshot", ws.tr("report").stdout
+    )
 
 
 def waits_for_input(ws):

@@ -9,6 +9,7 @@ libreader_a_SOURCES = \
 	reader/profile/chains.c reader/profile/chains.h \
 	reader/profile/critical_path.c reader/profile/critical_path.h \
 	reader/profile/command_text.c reader/profile/command_text.h \
+	reader/profile/chosen_spans.c reader/profile/chosen_spans.h \
 	reader/profile/estimates.c reader/profile/estimates.h \
 	reader/profile/functions.c reader/profile/functions.h \
 	reader/profile/gaps.c reader/profile/gaps.h \
@@ -33,6 +34,7 @@ libreader_a_SOURCES = \
 	reader/profile/samplers.c reader/profile/samplers.h \
 	reader/profile/sharing.c reader/profile/sharing.h \
 	reader/profile/source_file.c reader/profile/source_file.h \
+	reader/profile/span_search.c \
 	reader/profile/spans.c reader/profile/spans.h \
 	reader/profile/summary.c reader/profile/summary.h \
 	reader/profile/wait_index.c reader/profile/wait_index.h \
@@ -50,6 +52,8 @@ libreader_a_SOURCES = \
 	reader/trace/bundle/pack.c reader/trace/bundle/pack.h \
 	reader/trace/bundle/tar.c reader/trace/bundle/tar.h \
 	reader/trace/bundle/unpack.c reader/trace/bundle/unpack.h \
+	reader/trace/marks/fields.c reader/trace/marks/fields.h \
+	reader/trace/marks/pairs.c reader/trace/marks/pairs.h \
 	reader/trace/marks/print_check.c reader/trace/marks/print_check.h \
 	reader/trace/marks/render.c reader/trace/marks/render.h \
 	reader/trace/marks/tracepoint.c reader/trace/marks/tracepoint.h \
@@ -85,6 +89,8 @@ libreader_a_SOURCES = \
 	reader/views/diff/markers.c \
 	reader/views/diff/pairing.c reader/views/diff/pairing.h \
 	reader/views/diff/paths.c \
+	reader/views/diff/span_inputs.c \
+	reader/views/diff/span_stats.c reader/views/diff/span_stats.h \
 	reader/views/diff/stats.c reader/views/diff/stats.h \
 	reader/views/diff/student.c reader/views/diff/student.h \
 	reader/views/diff/text.c \
@@ -106,6 +112,7 @@ libreader_a_SOURCES = \
 	reader/views/report/formats.c \
 	reader/views/report/markers.c \
 	reader/views/report/report.c reader/views/report/report.h \
+	reader/views/report/spans.c reader/views/report/spans.h \
 	reader/views/report/text.c \
 	reader/views/report/timeline.c \
 	reader/views/report/view.h \

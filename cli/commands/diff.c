@@ -3,6 +3,7 @@
 #include "cli/commands/catalog.h"
 #include "cli/common/reading.h"
 #include "cli/common/recording.h"
+#include "reader/profile/latency.h"
 #include "reader/trace/wall.h"
 
 #define DEFAULT_PERCENT_LIMIT 1
@@ -106,6 +107,18 @@ static bool take_pair(struct diff_options *diff, const char *old, const char *ne
 	       fail_memory(err);
 }
 
+static bool take_one_trace(struct diff_settings *settings, const char *path, struct error *err)
+{
+	struct diff_options *diff = &settings->diff;
+
+	if (diff->has_per || diff->drift >= 0 || diff->fail_over >= 0)
+		return fail(err, "--per, --drift and --fail-over are for two traces, "
+				 "and not for the spans of one");
+	settings->reading.options.filter.span.is_compared = true;
+	diff->per = PER_SPAN;
+	return vec_push(&diff->traces[OLD], path) || fail_memory(err);
+}
+
 static bool take_traces(struct diff_settings *settings, const struct strings *words, char **argv,
 			struct error *err)
 {
@@ -116,11 +129,28 @@ static bool take_traces(struct diff_settings *settings, const struct strings *wo
 		return fail(err, "the options for recording need --run");
 	if (diff->traces[OLD].len || diff->traces[NEW].len)
 		return sort_words(diff, words, argv, err);
+	if (settings->reading.options.filter.span.name && words->len < SIDES)
+		return take_one_trace(settings, words->len ? words->at[0] : DEFAULT_TRACE, err);
 	if (!words->len)
 		return take_pair(diff, DEFAULT_TRACE ".old", DEFAULT_TRACE, err);
 	if (words->len != SIDES)
 		return fail(err, "name two traces, or use --old and --new for more");
 	return take_pair(diff, words->at[OLD], words->at[NEW], err);
+}
+
+/* Unless markers were named. The names of a pair go on from that of its spans. */
+static bool record_spans(struct events *events, const struct span_filter *span, struct error *err)
+{
+	if (!span->name || events->request_count)
+		return true;
+	if (span->begin)
+		return events_add_marker(events, span->begin, 0, err) &&
+		       events_add_marker(events, span->end, 0, err);
+	if (!starts_with(span->name + 1, "probe:"))
+		return events_add_marker(events, path_printf("%s*", span->name).text, 0, err);
+	return events_add_marker(events, span->name, 0, err) &&
+	       events_add_marker(events, path_printf("%cret%s", *span->name, span->name + 1).text,
+				 0, err);
 }
 
 static bool take_commands(struct diff_settings *settings, const struct strings *words,
@@ -137,7 +167,7 @@ static bool take_commands(struct diff_settings *settings, const struct strings *
 	diff->names[NEW] = "the new command's trace";
 	recording->repeat = recording->repeat ?: DIFF_RUNS;
 	recording->default_frequency = AB_RUN_FREQUENCY;
-	if (diff->event && name_needs_off_cpu(diff->event))
+	if (diff->event && (name_needs_off_cpu(diff->event) || streq(diff->event, LATENCY_EVENT)))
 		recording->options.sampling.off_cpu = true;
 	else if (diff->event && name_is_of_heap(diff->event))
 		recording->options.sampling.has_heap = true;
@@ -147,6 +177,8 @@ static bool take_commands(struct diff_settings *settings, const struct strings *
 	else
 		diff->event = NULL;
 	return recording_settle(recording, &terminal_listener, err) &&
+	       record_spans(&recording->options.sampling.events,
+			    &settings->reading.options.filter.span, err) &&
 	       (diff->per != PER_HIT ||
 		events_add_marker(&recording->options.sampling.events, diff->per_marker, 0, err)) &&
 	       take_pair(diff, settings->ab.traces[OLD].text, settings->ab.traces[NEW].text, err);
@@ -172,9 +204,11 @@ static int run(int argc, char **argv)
 
 	if (!arguments_parse(&arguments, &diff_command, argc, argv, &settings))
 		return arguments.status;
-	if (!(settings.is_ab_run ? take_commands(&settings, &arguments.words, &err) :
+	if (!filter_check(&settings.reading.options.filter, &err) ||
+	    !(settings.is_ab_run ? take_commands(&settings, &arguments.words, &err) :
 				   take_traces(&settings, &arguments.words, argv, &err)))
 		return command_misused(&diff_command, "%s", err.text);
+	settings.reading.options.filter.span.may_be_empty = diff->per != PER_SPAN;
 	if (diff->format == DIFF_HTML && isatty(STDOUT_FILENO))
 		return command_misused(&diff_command,
 				       "a page is not for a terminal; add >diff.html");
@@ -199,22 +233,25 @@ const struct command diff_command = {
 	.name = "diff",
 	.usage = "[OPTION]... [OLD NEW]\n"
 		 "[OPTION]... --old FILE... --new FILE...\n"
-		 "[OPTION]... --run 'OLD COMMAND' 'NEW COMMAND'",
+		 "[OPTION]... --run 'OLD COMMAND' 'NEW COMMAND'\n"
+		 "[OPTION]... --span NAME [--slower-than TIME] [FILE]",
 	.summary = "Say whether a program got slower, where, and how sure that is",
 	.details = "With no files it compares " DEFAULT_TRACE ".old with " DEFAULT_TRACE
 		   ". --run gives the\n"
 		   "surest answer, because both commands then meet the same noise.\n"
-		   "--event alloc, peak or leak compares the heaps of 'tr record --heap'.",
+		   "--event alloc, peak or leak compares the heaps of 'tr record --heap'.\n"
+		   "--span with one trace compares its slow spans with its ordinary ones.",
 	.groups = { { .options = options },
 		    { .options = recording_options, .offset = AT(recording) },
 		    { .options = filter_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
-	.pages = "diff",
+	.pages = "diff spans",
 	.examples = { EXAMPLE("The last two recordings", ""),
 		      EXAMPLE("Two builds, recorded in turn", "--run './old input' './new input'"),
 		      EXAMPLE("Whether the new build needs more memory",
 			      "--run ./old ./new -e peak"),
+		      EXAMPLE("Why the slowest queries are slow", "--span postgresql:query"),
 		      EXAMPLE("A gate for CI",
 			      "old.dat new.dat --fail-over 5% --format markdown") },
 	.statuses =

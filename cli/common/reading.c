@@ -15,6 +15,16 @@ static bool set_time(void *target, struct argument argument, struct error *err)
 	return filter_parse_time(target, argument.text, err);
 }
 
+static bool set_span(void *target, struct argument argument, struct error *err)
+{
+	return filter_parse_span(target, argument.text, err);
+}
+
+static bool set_slower_than(void *target, struct argument argument, struct error *err)
+{
+	return filter_parse_slower_than(target, argument.text, err);
+}
+
 const struct option input_options[] = {
 	OPTION('i', "input", "FILE", add_string, AT(inputs),
 	       "a trace, a bundle or perf.data; - is stdin"),
@@ -32,6 +42,10 @@ const struct option filter_options[] = {
 	OPTION(0, "host", "GLOBS", add_strings, AT(options.filter.hosts), "only these hosts"),
 	OPTION(0, "time", "FROM,TO", set_time, AT(options.filter),
 	       "only this time, as in 1.5s,2s or 200ms,"),
+	OPTION(0, "span", "NAME", set_span, AT(options.filter),
+	       "only inside these spans, or BEGIN..END"),
+	OPTION(0, "slower-than", "TIME", set_slower_than, AT(options.filter),
+	       "only spans that took longer, as in 5ms"),
 	OPTION(0, "no-inline", NULL, set_flag, AT(options.no_inline),
 	       "count inlined code to its host"),
 	OPTION_ALIAS(0, "inline", NULL, clear_flag, AT(options.no_inline)),
@@ -87,6 +101,8 @@ const struct option selection_options[] = {
 bool reading_take_inputs(struct reading *reading, const struct arguments *arguments,
 			 struct error *err)
 {
+	if (!filter_check(&reading->options.filter, err))
+		return false;
 	vec_each (word, &arguments->words)
 		if (!vec_push(&reading->inputs, *word))
 			return fail_memory(err);

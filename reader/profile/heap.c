@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/heap_state.h"
 #include "reader/profile/interner.h"
 
@@ -315,6 +316,31 @@ static bool pass_later_change(struct heap *heap, struct heap_run *run, const str
 				  heap_times(heap).end, HEAP_FORGOTTEN, err);
 }
 
+/* A block that is restated was born earlier, so it counts if it did then, and as it did then. */
+static bool is_born_in_spans(const struct heap *heap, const struct heap_run *run,
+			     const struct sample *sample)
+{
+	struct profile *profile = heap->profile;
+	const struct live_block *known;
+	size_t index;
+
+	if (!profile->spans)
+		return true;
+	if (sample_change(sample) == HEAP_ALLOCATED)
+		return !profile_span_filter(profile) ||
+		       chosen_spans_hold(profile->spans, sample->thread, sample->time,
+					 &profile->trace.events.at[sample->event]);
+	index = map_get(&heap->block_index, run->id, sample->attributes.values[ATTRIBUTE_BLOCK]);
+	known = index ? &run->blocks.at[index - 1] : NULL;
+	if (known && known->size != sample->attributes.values[ATTRIBUTE_SIZE])
+		known = NULL;
+	/* It is pooled already, so this cannot fail. */
+	interner_set_field(
+		profile,
+		known ? profile->contexts.at[heap->stacks.at[known->stack].context].field : NULL);
+	return known || !profile_span_filter(profile);
+}
+
 bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bucket *bucket,
 		       struct error *err)
 {
@@ -335,7 +361,7 @@ bool heap_place_sample(struct heap *heap, const struct sample *sample, struct bu
 	if (cost.squares)
 		heap->stride = MAX(heap->stride, cost.weight);
 	if ((change == HEAP_ALLOCATED || change == HEAP_KEPT) && sample->time < times.end &&
-	    profile_takes_maker(profile, sample))
+	    profile_takes_maker(profile, sample) && is_born_in_spans(heap, run, sample))
 		bucket->cost = cost;
 	/* Each block would have a context of its own. */
 	plain.attributes = (struct attributes){};

@@ -7,7 +7,6 @@
 #include "reader/trace/wall.h"
 
 #define FIELD_PREFIX "field:"
-#define TAKES_BARE_FIELD false
 
 static const char *const names[SORT_KEY_COUNT] = {
 	[SORT_SYMBOL] = "symbol", [SORT_DSO] = "dso",	[SORT_SRCLINE] = "srcline",
@@ -119,8 +118,7 @@ bool sort_keys_parse(struct sort_keys *keys, const char *list, struct error *err
 		enum sort_key key =
 			is_field ? SORT_FIELD : find_key(streq(name, "sym") ? "symbol" : name);
 
-		if (!is_field && key == SORT_FIELD &&
-		    (!TAKES_BARE_FIELD || *keys->field || !is_identifier(name)))
+		if (!is_field && key == SORT_FIELD && (*keys->field || !is_identifier(name)))
 			return fail(err, "'%s' is not one of " SORT_KEY_NAMES, name);
 		if (key == SORT_FIELD &&
 		    !set_field(keys, name + (is_field ? strlen(FIELD_PREFIX) : 0), err))

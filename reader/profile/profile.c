@@ -1,5 +1,6 @@
 #include "reader/profile/profile.h"
 
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/heap.h"
 #include "reader/profile/interner.h"
 #include "reader/profile/parallel_load.h"
@@ -22,11 +23,18 @@ bool profile_takes_maker(const struct profile *profile, const struct sample *sam
 	       profile_takes_thread(profile, sample->thread);
 }
 
+static bool is_in_spans(const struct profile *profile, const struct thread_record *thread,
+			uint64_t time, uint32_t event)
+{
+	return !profile_span_filter(profile) ||
+	       chosen_spans_hold(profile->spans, thread, time, &profile->trace.events.at[event]);
+}
+
 /* What the filter leaves of a sample. */
 static struct cost filtered_cost(const struct profile *profile, const struct sample *sample)
 {
 	const struct filter *filter = &profile->options->filter;
-	uint64_t start = profile->trace.span.first;
+	uint64_t start = profile->trace.span.first, ns;
 	struct range interval = { .start = sample->time - MIN(sample->weight, sample->time),
 				  .end = sample->time };
 
@@ -35,19 +43,27 @@ static struct cost filtered_cost(const struct profile *profile, const struct sam
 	if (!profile_takes_maker(profile, sample))
 		return (struct cost){};
 	if (!event_has_intervals(&profile->trace.events.at[sample->event]))
-		return filter_takes_time(filter, sample->time, start) ?
+		return filter_takes_time(filter, sample->time, start) &&
+				       is_in_spans(profile, sample->thread, sample->time,
+						   sample->event) ?
 			       cost_of_sample(sample->weight) :
 			       (struct cost){};
 	interval = filter_clip(filter, interval, start);
-	return interval.end > interval.start ? cost_of_sample(interval.end - interval.start) :
-					       (struct cost){};
+	ns = profile_span_filter(profile) ?
+		     chosen_spans_overlap(profile->spans, sample->thread, interval) :
+		     interval.end - interval.start;
+	return ns ? cost_of_sample(ns) : (struct cost){};
 }
 
 bool profile_place_sample(struct profile *profile, const struct sample *sample,
 			  struct bucket *bucket, struct error *err)
 {
-	bool is_of_heap = event_is_heap(&profile->trace.events.at[sample->event]);
+	const struct trace_event *event = &profile->trace.events.at[sample->event];
+	bool is_of_heap = event_is_heap(event);
 
+	if (profile->spans &&
+	    !interner_set_field(profile, chosen_spans_field(profile->spans, sample, event)))
+		return fail_memory(err);
 	if (is_of_heap && profile->heap)
 		return heap_place_sample(profile->heap, sample, bucket, err);
 	*bucket = (struct bucket){ .node = NO_NODE,
@@ -56,12 +72,20 @@ bool profile_place_sample(struct profile *profile, const struct sample *sample,
 	return intern_sample(profile, sample, bucket) || fail_memory(err);
 }
 
-static bool add_sample(void *context, const struct sample *sample, struct error *err)
+static bool add_part(void *context, const struct sample *sample, struct error *err)
 {
 	struct bucket bucket;
 
 	return profile_place_sample(context, sample, &bucket, err) &&
 	       (!bucket.cost.samples || intern_cost(context, &bucket) || fail_memory(err));
+}
+
+static bool add_sample(void *context, const struct sample *sample, struct error *err)
+{
+	const struct profile *profile = context;
+
+	return profile->spans ? profile_split_sample(profile, sample, add_part, context, err) :
+				add_part(context, sample, err);
 }
 
 /* A mark does not know its CPU. */
@@ -71,15 +95,21 @@ bool profile_takes_mark(const struct profile *profile, const struct mark *mark)
 
 	return !filter_is_set(filter) ||
 	       (!filter->cpus.len && profile_takes_thread(profile, mark->thread) &&
-		filter_takes_time(filter, mark->time, profile->trace.span.first));
+		filter_takes_time(filter, mark->time, profile->trace.span.first) &&
+		is_in_spans(profile, mark->thread, mark->time, mark->event));
 }
 
 static bool add_mark(void *context, const struct mark *mark, struct error *err)
 {
 	struct profile *profile = context;
+	const struct filter *filter = &profile->options->filter;
 
+	if (profile->markers.has_new_markers &&
+	    !trace_pair_markers(&profile->trace, &filter->span, false))
+		return fail_memory(err);
+	profile->markers.has_new_markers = false;
 	return !profile_takes_mark(profile, mark) ||
-	       summaries_add(&profile->markers, &profile->trace, mark) || fail_memory(err);
+	       summaries_add(&profile->markers, &profile->trace, filter, mark, err);
 }
 
 static bool check_hosts(const struct profile *profile, struct error *err)
@@ -100,7 +130,10 @@ static bool check_hosts(const struct profile *profile, struct error *err)
 
 static bool add_record(void *context, const struct record *record, struct error *err)
 {
-	return heap_take_record(((struct profile *)context)->heap, record, err);
+	struct profile *profile = context;
+
+	profile->markers.has_new_markers |= record->type == RECORD_MARKER;
+	return heap_take_record(profile->heap, record, err);
 }
 
 bool profile_read(struct profile *profile, struct error *err)
@@ -140,11 +173,13 @@ bool profile_load_all(struct profile *profile, const struct strings *paths,
 		return false;
 	if (profile->trace.input.is_live)
 		return (profile->interner = interner_new(profile)) || fail_memory(err);
-	if (!profile_load_in_parallel(profile) && !profile_read(profile, err))
+	if (!profile_choose_spans(profile, err) ||
+	    (!profile_load_in_parallel(profile) && !profile_read(profile, err)))
 		return false;
 	trace_sum_wall(&profile->trace);
 	return check_hosts(profile, err) &&
-	       (summaries_settle(&profile->markers, &profile->trace) || fail_memory(err));
+	       (summaries_settle(&profile->markers, &profile->trace, &options->filter) ||
+		fail_memory(err));
 }
 
 void profile_free(struct profile *profile)
@@ -156,6 +191,8 @@ void profile_free(struct profile *profile)
 	heap_free(profile->heap);
 	vec_free(&profile->heap_summary.moments);
 	vec_free(&profile->heap_summary.stacks);
+	if (profile->spans && profile->spans->owner == profile)
+		chosen_spans_free(profile->spans);
 	summaries_free(&profile->markers);
 	vec_free(&profile->sites);
 	vec_free(&profile->nodes);

@@ -2,17 +2,23 @@
 
 /* The probed calls of a thread nest whatever their names, so they are all in one chain. */
 #define CALLS UINT32_MAX
+/* Beginnings of a pair whose ends never come must not fill the memory. */
+#define DEEPEST_PAIR 4096
 
 uint32_t mark_name(const struct trace *trace, const struct mark *mark)
 {
 	const struct trace_event *event = &trace->events.at[mark->event];
 
+	if (event->pairing.name && event->pairing.role != MARKER_PLAIN)
+		return event->pairing.span;
 	return event->marker.kind == MARKER_END ? event->span : event->namesake;
 }
 
 static bool is_of_call(const struct trace *trace, const struct mark *mark)
 {
-	return trace->events.at[mark->event].record.flags & EVENT_CALLS;
+	const struct trace_event *event = &trace->events.at[mark->event];
+
+	return (event->record.flags & EVENT_CALLS) && !event->pairing.name;
 }
 
 static uint64_t call_number(const struct trace *trace, const struct mark *mark)
@@ -24,8 +30,31 @@ static uint64_t call_number(const struct trace *trace, const struct mark *mark)
 
 static struct map_entry chain_key(const struct mark *mark, uint32_t name, uint64_t call)
 {
-	return (struct map_entry){ .a = mark->thread->pid << 32 ^ mark->thread->tid,
+	return (struct map_entry){ .a = thread_number(mark->thread),
 				   .b = mark->thread->run << 32 | (call ? CALLS : name) };
+}
+
+static const struct open_span *take_off(struct open_spans *spans, struct open_span *span)
+{
+	if (span->earlier)
+		span->earlier->later = span->later;
+	*(span->later ? &span->later->earlier : &spans->last) = span->earlier;
+	span->outer = spans->spare;
+	return spans->spare = span;
+}
+
+const struct open_span *open_spans_abandon(struct open_spans *spans, const struct trace *trace,
+					   const struct mark *mark)
+{
+	const struct marker_pairing *pairing = &trace->events.at[mark->event].pairing;
+	struct map_entry key = chain_key(mark, pairing->span, 0);
+	struct open_span **chain, *span;
+
+	if (!pairing->name || !(chain = map_get_pointer(&spans->chains, key.a, key.b)) ||
+	    !(span = *chain) || (pairing->nests && span->depth < DEEPEST_PAIR))
+		return NULL;
+	*chain = span->outer;
+	return take_off(spans, span);
 }
 
 bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const struct mark *mark,
@@ -36,8 +65,10 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 	struct map_entry key = chain_key(mark, name, call);
 	struct open_span **chain = arena_intern(&spans->arena, &spans->chains, key.a, key.b,
 						sizeof(struct open_span *));
-	struct open_span *span = spans->spare ?: arena_alloc(&spans->arena, sizeof(*span));
+	struct open_span *span;
 
+	open_spans_abandon(spans, trace, mark);
+	span = spans->spare ?: arena_alloc(&spans->arena, sizeof(*span));
 	if (!span || !chain) {
 		free(data);
 		return false;
@@ -48,21 +79,14 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 				    .start = mark->time,
 				    .call = call,
 				    .data = data,
+				    .depth = *chain ? (*chain)->depth + 1 : 1,
+				    .is_of_pair = trace->events.at[mark->event].pairing.name,
 				    .earlier = spans->last,
 				    .outer = *chain };
 	if (spans->last)
 		spans->last->later = span;
 	*chain = spans->last = span;
 	return true;
-}
-
-static const struct open_span *take_off(struct open_spans *spans, struct open_span *span)
-{
-	if (span->earlier)
-		span->earlier->later = span->later;
-	*(span->later ? &span->later->earlier : &spans->last) = span->earlier;
-	span->outer = spans->spare;
-	return spans->spare = span;
 }
 
 const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,

@@ -1,13 +1,16 @@
 /* Pairs the ends of spans with their beginnings, for every view. */
 #pragma once
 
-#include "reader/trace/trace.h"
+#include "reader/trace/marks/pairs.h"
 
 struct open_span {
 	uint32_t name;	      /* an event */
 	uint64_t start, call; /* the number of a probed call; else 0 */
 	void *data;	      /* from malloc, or NULL */
-	bool is_ended;	      /* once it is taken off: whether its own end did that */
+	const char *label;    /* the caller's, and NULL at first */
+	uint32_t depth;	      /* in its chain */
+	bool is_of_pair;
+	bool is_ended; /* once it is taken off: whether its own end did that */
 	/* In the order of beginning. Once it is taken off, `later` tells if it crosses another. */
 	struct open_span *earlier, *later;
 	struct open_span *outer; /* the next that an end of the same thread may concern */
@@ -20,9 +23,27 @@ struct open_spans {
 	struct arena arena;
 };
 
+/* With no end, it may have been left at once, as by an error or a longjmp. */
+static inline bool open_span_is_instant(const struct open_span *span)
+{
+	return !span->is_ended && (span->call || span->is_of_pair);
+}
+
+/* Within a run. */
+static inline uint64_t thread_number(const struct thread_record *thread)
+{
+	return thread->pid << 32 ^ thread->tid;
+}
+
 /* The event that a hit counts for. An end's is that of its beginning. */
 uint32_t mark_name(const struct trace *trace, const struct mark *mark);
 
+/*
+ * Takes off the span that a beginning shows to have no end, which lasts until the next call; or
+ * NULL. If that is not asked for first, open_spans_begin() drops it.
+ */
+const struct open_span *open_spans_abandon(struct open_spans *spans, const struct trace *trace,
+					   const struct mark *mark);
 /* Takes over `data`, also when it is out of memory and false. */
 bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const struct mark *mark,
 		      void *data);

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "reader/profile/spans.h"
+#include "reader/trace/marks/fields.h"
+
+#define SLOWEST_SPANS 10
 
 /* Durations, counted in steps of under 1%, so that memory does not grow with their number. */
 struct histogram {
@@ -27,6 +30,17 @@ struct run_summary {
 	double span_squares;
 };
 
+struct slow_span {
+	uint64_t ns;
+	struct mark *begin, *end; /* each one block from malloc; only the end has its thread */
+};
+
+/* The hits that have one value in the field that is sorted by. */
+struct value_summary {
+	const char *value;
+	uint64_t hits, spans, span_ns, longest;
+};
+
 struct marker_summary {
 	const struct trace_event *event; /* set only once the trace is loaded */
 	uint64_t hits;			 /* a span counts once, at its beginning */
@@ -36,6 +50,9 @@ struct marker_summary {
 
 	struct histogram spans;
 	uint64_t begins, stray_ends;
+	bool was_paired;		  /* by the reader */
+	VEC(struct slow_span) slowest;	  /* in order, and no more than SLOWEST_SPANS */
+	VEC(struct value_summary) values; /* once settled, the most time or hits first */
 
 	uint64_t readings, last_time; /* of a counter */
 	int64_t least, most, last;
@@ -45,17 +62,22 @@ struct marker_summary {
 struct mark_summaries {
 	VEC(struct marker_summary) by_event; /* only a name's first event has one */
 	struct open_spans open;
+	bool has_new_markers; /* that are yet to be paired */
+	struct mark_fields fields;
+	struct pool values;
+	struct map value_places; /* by event and value, to the index plus 1 */
 };
 
-/* Each thread's hits must come in order. False when out of memory. */
-bool summaries_add(struct mark_summaries *summaries, const struct trace *trace,
-		   const struct mark *mark);
-/* Gives every name a summary, also one that had no hit. */
-bool summaries_settle(struct mark_summaries *summaries, const struct trace *trace);
+/* Each thread's hits must come in order. */
+bool summaries_add(struct mark_summaries *summaries, struct trace *trace,
+		   const struct filter *filter, const struct mark *mark, struct error *err);
+/* Gives every name a summary, also one that had no hit. False when out of memory. */
+bool summaries_settle(struct mark_summaries *summaries, struct trace *trace,
+		      const struct filter *filter);
 void summaries_free(struct mark_summaries *summaries);
 /* Warns of probed calls that made no span. */
 void summaries_tell_unpaired(const struct mark_summaries *summaries, const struct listener *to);
-/* NULL if there is no such marker. */
+/* NULL if there is no such marker, and no such span. */
 const struct marker_summary *summaries_find(const struct mark_summaries *summaries,
 					    const char *name);
 

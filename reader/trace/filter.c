@@ -54,8 +54,54 @@ bool filter_parse_time(struct filter *filter, const char *text, struct error *er
 	return true;
 }
 
+bool filter_parse_span(struct filter *filter, const char *text, struct error *err)
+{
+	struct span_filter *span = &filter->span;
+	const char *dots = strstr(text, "..");
+
+	if (span->name)
+		return fail(err, "it can be given once; a glob takes several spans");
+	span->name = text;
+	/* A probe's path may have them too, and so may a function's parameters. */
+	while (dots && dots[2] && strchr("/.)", dots[2]))
+		dots = strstr(dots + 1, "..");
+	if (!*text || dots == text || (dots && !dots[2]))
+		return fail(err, "'%s' is neither PROVIDER:NAME nor BEGIN..END", text);
+	if (!dots)
+		return true;
+	span->begin = strndup(text, dots - text);
+	span->end = strdup(dots + 2);
+	if (!span->begin || !span->end)
+		return fail_memory(err);
+	if (strpbrk(text, "*?") && !strchr(text, '('))
+		return fail(err, "a pair takes the names of two markers, and no globs");
+	return !streq(span->begin, span->end) ||
+	       fail(err, "a pair takes two markers, and not %s twice", span->begin);
+}
+
+bool filter_parse_slower_than(struct filter *filter, const char *text, struct error *err)
+{
+	struct time_bound bound;
+
+	if (!parse_bound(text, &bound) || !bound.is_set)
+		return fail(err, "'%s' is not a time such as 5ms or 1.5s", text);
+	if (!bound.has_unit && bound.ns)
+		return fail(err, "'%s' needs a unit, as in %sms or %ss", text, text, text);
+	filter->span.has_least = true;
+	filter->span.least = bound.ns;
+	return true;
+}
+
+bool filter_check(const struct filter *filter, struct error *err)
+{
+	return filter->span.name || !filter->span.has_least ||
+	       fail(err, "--slower-than chooses among spans, so it needs --span NAME");
+}
+
 void filter_free(struct filter *filter)
 {
+	free(filter->span.begin);
+	free(filter->span.end);
 	vec_free(&filter->pids);
 	vec_free(&filter->tids);
 	vec_free(&filter->cpus);
@@ -66,7 +112,12 @@ void filter_free(struct filter *filter)
 bool filter_is_set(const struct filter *filter)
 {
 	return filter->pids.len || filter->tids.len || filter->cpus.len || filter->comms.len ||
-	       filter->hosts.len || filter->from.is_set || filter->to.is_set;
+	       filter->hosts.len || filter->from.is_set || filter->to.is_set || filter->span.name;
+}
+
+bool filter_needs_spans(const struct filter *filter)
+{
+	return filter->span.name || filter->field;
 }
 
 static bool list_takes(const struct number_list *list, uint64_t number)

@@ -37,7 +37,7 @@ static bool take_pipe(struct input *input, bool may_be_live, const struct read_o
 	    !(options->convert && is_perf_head(input->head, got))) {
 		if (!file_header_get(cursor_over(input->head, got), &version, err))
 			return false;
-		input->is_live = may_be_live;
+		input->is_live = may_be_live && !filter_needs_spans(&options->filter);
 	}
 	if (input->is_live)
 		return true;

@@ -355,6 +355,49 @@ void renderer_counters(const struct renderer *renderer, const struct mark *mark,
 	}
 }
 
+bool renderer_field_name(const struct renderer *renderer, size_t field, struct field_name *name)
+{
+	const char *names = renderer->marker.names;
+
+	if (renderer->tracepoint) {
+		names = tracepoint_field_name(renderer->tracepoint, field);
+		snprintf(name->text, sizeof(name->text), "%s", names ?: "");
+		return names;
+	}
+	for (size_t i = 0; i <= field; i++)
+		if (!next_name(&names, name->text, sizeof(name->text)))
+			*name->text = '\0';
+	if (!*name->text)
+		snprintf(name->text, sizeof(name->text), "arg%zu", field + 1);
+	return field < renderer->argument_count;
+}
+
+/* As the marker's text has it, but without what would pad it. */
+void renderer_field_text(const struct renderer *renderer, const struct mark *mark, size_t field,
+			 struct buffer *out)
+{
+	if (renderer->tracepoint) {
+		tracepoint_field_text(renderer->tracepoint, mark, field, out);
+		return;
+	}
+	for (size_t i = 0; i < renderer->piece_count; i++) {
+		struct conversion conversion = renderer->pieces[i].conversion;
+
+		if (!conversion.letter || conversion.argument != (int)field)
+			continue;
+		conversion.width = 0;
+		conversion.width_argument = NO_ARGUMENT;
+		put_conversion(out, renderer, mark, &conversion);
+		buffer_printf(out, "%s", "");
+		return;
+	}
+	/* It is a width, or one that a probe could not read. */
+	if (is_integer(mark->types[field]))
+		buffer_printf(out, "%" PRId64, (int64_t)mark->values[field].integer);
+	else
+		buffer_printf(out, "?");
+}
+
 const struct renderer *renderers_get(struct renderers *renderers, struct trace *trace,
 				     uint32_t event, struct error *err)
 {

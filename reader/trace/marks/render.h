@@ -31,6 +31,16 @@ void renderer_json(const struct renderer *renderer, const struct mark *mark, str
 void renderer_counters(const struct renderer *renderer, const struct mark *mark,
 		       struct buffer *out);
 
+struct field_name {
+	char text[128];
+};
+
+/* "argN" for an argument that has none. False if there are not so many fields. */
+bool renderer_field_name(const struct renderer *renderer, size_t field, struct field_name *name);
+/* Appends its value, to be read with buffer_text(). */
+void renderer_field_text(const struct renderer *renderer, const struct mark *mark, size_t field,
+			 struct buffer *out);
+
 /* Those of a trace's markers, by event. A zeroed set is empty. */
 struct renderers {
 	struct renderer *at;

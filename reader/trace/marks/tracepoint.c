@@ -236,24 +236,56 @@ static void put_bytes(const struct tracepoint *tracepoint, const struct tep_form
 		put_hex(out, bytes);
 }
 
+static void put_field(const struct tracepoint *tracepoint, const struct tep_format_field *field,
+		      const struct print_input *input, struct buffer *out)
+{
+	uint64_t number;
+
+	if (!field_number(field, input, &number))
+		put_bytes(tracepoint, field, input->payload, out);
+	else if (field->flags & TEP_FIELD_IS_SIGNED)
+		buffer_printf(out, "%" PRId64, (int64_t)number);
+	else
+		buffer_printf(out, field->flags & TEP_FIELD_IS_POINTER ? "%#" PRIx64 : "%" PRIu64,
+			      number);
+}
+
 static void put_fields(const struct tracepoint *tracepoint, const struct print_input *input,
 		       struct buffer *out)
 {
 	const struct tep_format_field *fields = tracepoint->event->format.fields;
-	uint64_t number;
 
 	buffer_printf(out, "%s", "");
 	for (const struct tep_format_field *field = fields; field; field = field->next) {
 		buffer_printf(out, "%s%s=", field == fields ? "" : " ", field->name);
-		if (!field_number(field, input, &number))
-			put_bytes(tracepoint, field, input->payload, out);
-		else if (field->flags & TEP_FIELD_IS_SIGNED)
-			buffer_printf(out, "%" PRId64, (int64_t)number);
-		else
-			buffer_printf(
-				out, field->flags & TEP_FIELD_IS_POINTER ? "%#" PRIx64 : "%" PRIu64,
-				number);
+		put_field(tracepoint, field, input, out);
 	}
+}
+
+static const struct tep_format_field *field_at(const struct tracepoint *tracepoint, size_t index)
+{
+	const struct tep_format_field *field =
+		tracepoint->event ? tracepoint->event->format.fields : NULL;
+
+	while (field && index--)
+		field = field->next;
+	return field;
+}
+
+const char *tracepoint_field_name(const struct tracepoint *tracepoint, size_t index)
+{
+	const struct tep_format_field *field = field_at(tracepoint, index);
+
+	return field ? field->name : NULL;
+}
+
+void tracepoint_field_text(const struct tracepoint *tracepoint, const struct mark *mark,
+			   size_t index, struct buffer *out)
+{
+	put_field(tracepoint, field_at(tracepoint, index),
+		  &(struct print_input){ .payload = payload_of(mark),
+					 .is_big_endian = tracepoint->is_big_endian },
+		  out);
 }
 
 /*

@@ -19,3 +19,8 @@ void tracepoint_text(struct tracepoint *tracepoint, const struct mark *mark, str
 /* Writes `args` and `fields`. `scratch` is overwritten. */
 void tracepoint_json(struct tracepoint *tracepoint, const struct mark *mark, struct json *json,
 		     struct buffer *scratch);
+/* NULL if it has not so many. */
+const char *tracepoint_field_name(const struct tracepoint *tracepoint, size_t index);
+/* Appends the value of one that it has. */
+void tracepoint_field_text(const struct tracepoint *tracepoint, const struct mark *mark,
+			   size_t index, struct buffer *out);

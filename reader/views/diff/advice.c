@@ -90,6 +90,10 @@ static void put_options(FILE *out, const struct comparison *comparison)
 	/* The other filters name things that a new run does not have. */
 	vec_each (glob, &reading->filter.comms)
 		put_option(out, "--comms", *glob);
+	if (reading->filter.span.name)
+		put_option(out, "--span", reading->filter.span.name);
+	if (reading->filter.span.has_least)
+		fprintf(out, " --slower-than %" PRIu64 "ns", reading->filter.span.least);
 	if (options->threshold != DIFF_THRESHOLD)
 		fprintf(out, " --threshold %g", options->threshold);
 	if (options->fail_over >= 0)
@@ -106,7 +110,7 @@ bool comparison_advise(struct comparison *comparison)
 	unsigned runs = runs_wanted(comparison);
 	bool is_same;
 
-	if (!runs || inputs->is_one_recording ||
+	if (!runs || inputs->spans || inputs->is_one_recording ||
 	    (inputs_are_heaps(inputs) && inputs_heap_gap(inputs)))
 		return true;
 	if (!spell_command(&old, inputs_first_trace(inputs, OLD), placeholders[OLD]) ||

@@ -223,7 +223,9 @@ struct experiment comparison_experiment(const struct comparison *comparison)
 		.doubts = { inputs_doubts(inputs, OLD), inputs_doubts(inputs, NEW) },
 	};
 
-	if (inputs_are_heaps(inputs))
+	if (inputs->spans)
+		inputs_describe_spans(inputs, &experiment);
+	else if (inputs_are_heaps(inputs))
 		inputs_describe_heap(inputs, &experiment);
 	return experiment;
 }
@@ -252,7 +254,7 @@ bool comparison_fill(struct comparison *comparison)
 	    !comparison_give_costs(comparison, &comparison->total) ||
 	    !comparison_each_row(comparison, charge_row, NULL))
 		return false;
-	if (inputs_are_heaps(inputs))
+	if (inputs_are_heaps(inputs) && !inputs->spans)
 		narrow_total(inputs, &comparison->total.measure);
 	for (enum side side = OLD; side < SIDES; side++)
 		vec_each (run, &inputs->runs[side])
@@ -266,7 +268,7 @@ bool comparison_fill(struct comparison *comparison)
 	if (options->per == PER_SHARE)
 		comparison->total.measure =
 			(struct measure){ .mean = { 100, 100 }, .verdict = VERDICT_SAME };
-	if (!comparison_add_markers(comparison, experiment))
+	if (!inputs->spans && !comparison_add_markers(comparison, experiment))
 		return false;
 	if (options->fail_over >= 0)
 		apply_gate(comparison);

@@ -25,6 +25,7 @@ enum diff_per {
 	PER_SECOND,
 	PER_SHARE,
 	PER_HIT,
+	PER_SPAN, /* when slow spans are compared with ordinary ones */
 };
 
 struct diff_options {
@@ -47,7 +48,7 @@ struct diff_options {
 
 static inline const char *diff_per_name(const struct diff_options *options)
 {
-	static const char *const names[] = { "run", "second", "share" };
+	static const char *const names[] = { "run", "second", "share", [PER_SPAN] = "span" };
 
 	return options->per == PER_HIT ? options->per_marker : names[options->per];
 }

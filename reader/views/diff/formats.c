@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "reader/profile/chosen_spans.h"
 #include "reader/views/diff/comparison.h"
 
 static const char *const measure_names[] = { NULL, "hits", "span_total", "span_mean" };
@@ -73,6 +74,8 @@ void comparison_write_json(const struct comparison *comparison, struct json *jso
 		    event->unit == UNIT_BYTES ? "bytes" :
 						"count");
 	json_string(json, "per", diff_per_name(options));
+	if (inputs->spans)
+		chosen_spans_write_json(&inputs->at->profile, json);
 	json_uint(json, "old_runs", inputs->runs[OLD].len);
 	json_uint(json, "new_runs", inputs->runs[NEW].len);
 	json_bool(json, "interleaved", inputs->is_interleaved);

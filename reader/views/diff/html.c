@@ -114,6 +114,7 @@ static bool write_graph(const struct comparison *comparison, bool is_inverted, s
 	struct diff_graph graph = { .comparison = comparison, .is_inverted = is_inverted };
 	struct experiment experiment = comparison_experiment(comparison);
 
+	experiment.rows_overlap = true;
 	if (!call_tree_init(&graph.calls) || !vec_extend(&graph.tallies, CALL_ROOT + 1) ||
 	    !each_stack(&graph, tally) || !choose_frames(&graph) || !each_stack(&graph, charge) ||
 	    !stats_judge(&experiment, &graph.frames.at->measure,

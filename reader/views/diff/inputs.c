@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/units.h"
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
@@ -11,7 +13,8 @@
 void inputs_free(struct diff_inputs *inputs)
 {
 	vec_each (trace, inputs) {
-		profile_free(&trace->profile);
+		if (!trace->is_borrowed)
+			profile_free(&trace->profile);
 		vec_free(&trace->runs);
 		vec_free(&trace->pairs);
 		vec_free(&trace->erratic);
@@ -32,8 +35,11 @@ const struct trace *inputs_first_trace(const struct diff_inputs *inputs, enum si
 
 uint32_t input_place_of(const struct diff_input *trace, const struct bucket *bucket)
 {
-	uint64_t run = trace->profile.contexts.at[bucket->context].thread.run;
+	const struct context *context = &trace->profile.contexts.at[bucket->context];
+	uint64_t run = context->thread.run;
 
+	if (trace->profile.options->filter.span.is_compared)
+		return input_span_group(trace, context);
 	return run < trace->runs.len ? trace->runs.at[run] : RUN_LEFT_OUT;
 }
 
@@ -96,7 +102,8 @@ static bool have_only_markers(struct diff_inputs *inputs, struct error *err)
 static bool choose_event(struct diff_inputs *inputs, struct error *err)
 {
 	const struct trace *first = &inputs->at->profile.trace;
-	const struct trace_event *event = trace_find_event(first, inputs->options->event, err);
+	const struct trace_event *event =
+		profile_find_event(&inputs->at->profile, inputs->options->event, err);
 
 	if (!event)
 		return false;
@@ -429,17 +436,45 @@ static void warn_of_inputs(const struct diff_inputs *inputs, const struct listen
 	}
 }
 
+/* One trace may well have no span that is so slow, but if none has, the question is wrong. */
+static bool check_spans(const struct diff_inputs *inputs, struct error *err)
+{
+	const struct span_filter *asked = &inputs->at->profile.options->filter.span;
+	uint64_t kept = 0, longest = 0;
+
+	if (!asked->name)
+		return true;
+	vec_each (input, inputs) {
+		kept += input->profile.spans->kept;
+		longest = MAX(longest, input->profile.spans->longest);
+		tell_note(input->profile.trace.listener, "%s: %s", input->profile.trace.input.name,
+			  say_chosen_spans(&input->profile).text);
+	}
+	return kept || !asked->has_least ||
+	       fail(err, "no span of %s is slower than %s; the slowest took %s", asked->name,
+		    say_duration((double)asked->least).text, say_duration((double)longest).text);
+}
+
 bool inputs_load(struct diff_inputs *inputs, struct diff_options *options,
 		 const struct read_options *reading, const struct listener *listener,
 		 struct error *err)
 {
 	*inputs = (struct diff_inputs){ .options = options };
-	inputs->at =
-		calloc(options->traces[OLD].len + options->traces[NEW].len, sizeof(*inputs->at));
+	inputs->at = calloc(options->traces[OLD].len + MAX(options->traces[NEW].len, 1),
+			    sizeof(*inputs->at));
 	if (!inputs->at)
 		return fail_memory(err);
+	if (reading->filter.span.is_compared) {
+		if (!load_trace(inputs, OLD, &options->traces[OLD], reading, listener, err) ||
+		    !inputs_divide_spans(inputs, err))
+			return false;
+		warn_of_trace(inputs->at);
+		return true;
+	}
 	if (!load_side(inputs, OLD, reading, listener, err) ||
 	    !load_side(inputs, NEW, reading, listener, err) || !choose_event(inputs, err))
+		return false;
+	if (!check_spans(inputs, err))
 		return false;
 	if (inputs_are_heaps(inputs) && !inputs_suit_heap(inputs, options, err))
 		return false;

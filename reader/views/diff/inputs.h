@@ -21,6 +21,7 @@ struct diff_run {
 
 struct diff_input {
 	struct profile profile;
+	bool is_borrowed; /* the profile is a copy of the other side's, which owns all of it */
 	enum side side;
 	const struct trace_event *event;
 	bool ignores_samples; /* they are a marker's stacks, which another trace lacks */
@@ -37,6 +38,7 @@ struct diff_inputs {
 	struct diff_input *at;
 	size_t len;
 	VEC(struct diff_run) runs[SIDES];
+	const struct chosen_spans *spans; /* if they are compared; a run is then a group of them */
 	bool is_interleaved;
 	bool is_one_recording; /* of a heap, and the sides are pieces of it */
 	bool are_apart;	       /* and of `leak`, with others between them */
@@ -69,6 +71,11 @@ static inline bool inputs_are_of(const struct diff_inputs *inputs, enum heap_eve
 bool inputs_suit_heap(struct diff_inputs *inputs, struct diff_options *options, struct error *err);
 const char *inputs_heap_gap(const struct diff_inputs *inputs);
 void inputs_describe_heap(const struct diff_inputs *inputs, struct experiment *experiment);
+
+/* And these are for spans. The first makes two sides of the one that is loaded. */
+bool inputs_divide_spans(struct diff_inputs *inputs, struct error *err);
+void inputs_describe_spans(const struct diff_inputs *inputs, struct experiment *experiment);
+uint32_t input_span_group(const struct diff_input *input, const struct context *context);
 
 static inline bool run_is_whole(const struct trace_run *run)
 {

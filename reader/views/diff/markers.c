@@ -71,8 +71,10 @@ static bool add_rows(struct comparison *comparison, enum marker_measure what)
 
 			if (!summary->event || (wanted && !event_is_called(summary->event, wanted)))
 				continue;
-			row.name = pool_string(&comparison->pairing.strings,
-					       summary->event->record.name);
+			row.name =
+				pool_string(&comparison->pairing.strings,
+					    what == MEASURE_HITS ? summary->event->record.name :
+								   event_span_name(summary->event));
 			if (row.name && map_get(&seen, (uintptr_t)row.name, 0))
 				continue;
 			if (!row.name || !map_put(&seen, (uintptr_t)row.name, 0, 1) ||

@@ -4,11 +4,9 @@
 
 #include "reader/trace/trace.h"
 #include "reader/views/diff/heap_stats.h"
+#include "reader/views/diff/span_stats.h"
 #include "reader/views/diff/student.h"
 
-/* The chances of a false alarm that the total, and all rows together, are allowed. */
-#define TOTAL_ALPHA 0.015
-#define ROWS_ALPHA 0.025
 /* Only for the hint, and only when no side has two runs to measure it by. */
 #define ASSUMED_VARIATION 0.05
 /* What the scheduler adds to a row's waits in a run by chance, even where all of them agree. */
@@ -45,7 +43,8 @@ struct test_setup {
 
 const char *verdict_name(enum verdict verdict)
 {
-	static const char *const names[] = { "unsure", "same", "slower", "faster", "new", "gone" };
+	static const char *const names[] = { "unsure", "same", "in step", "slower",
+					     "faster", "new",  "gone" };
 
 	return names[verdict];
 }
@@ -428,20 +427,14 @@ static void judge_total(const struct test_setup *setup, struct measure *total)
 		total->verdict = verdict_is_worse(total->verdict) ? VERDICT_SLOWER : VERDICT_FASTER;
 }
 
-static double take_means(const struct experiment *experiment, struct measure *row)
+static void take_means(const struct experiment *experiment, struct measure *row)
 {
 	for (enum side side = OLD; side < SIDES; side++)
 		row->mean[side] = mean_of(row->costs[side], experiment->runs[side]);
-	return row->mean[OLD] + row->mean[NEW];
 }
 
-static struct measure *row_at(struct measure *rows, size_t index, size_t stride)
-{
-	return (struct measure *)((char *)rows + index * stride);
-}
-
-bool stats_judge(const struct experiment *experiment, struct measure *total, struct measure *rows,
-		 size_t count, size_t stride)
+static bool judge_runs(const struct experiment *experiment, struct measure *total,
+		       struct measure *rows, size_t count, size_t stride)
 {
 	double *scratch = calloc(experiment->runs[OLD] + experiment->runs[NEW], sizeof(*scratch));
 	struct test_setup setup = {
@@ -458,13 +451,13 @@ bool stats_judge(const struct experiment *experiment, struct measure *total, str
 		setup.drift > 0 && MIN(experiment->runs[OLD], experiment->runs[NEW]) == 1;
 	setup.scratch[OLD] = scratch;
 	setup.scratch[NEW] = scratch + experiment->runs[OLD];
-	take_means(experiment, total);
 	judge_total(&setup, total);
 	for (size_t i = 0; i < count; i++)
-		all += take_means(experiment, row_at(rows, i, stride));
+		all += measure_at(rows, i, stride)->mean[OLD] +
+		       measure_at(rows, i, stride)->mean[NEW];
 	/* Bonferroni's rule with weights: a thousand tiny functions cannot drown a large one. */
 	for (size_t i = 0; i < count; i++) {
-		struct measure *row = row_at(rows, i, stride);
+		struct measure *row = measure_at(rows, i, stride);
 
 		judge_row(&setup, row, ROWS_ALPHA * (row->mean[OLD] + row->mean[NEW]) / all);
 		if (verdict_is_significant(row->verdict))
@@ -479,4 +472,14 @@ bool stats_judge(const struct experiment *experiment, struct measure *total, str
 	}
 	free(scratch);
 	return true;
+}
+
+bool stats_judge(const struct experiment *experiment, struct measure *total, struct measure *rows,
+		 size_t count, size_t stride)
+{
+	take_means(experiment, total);
+	for (size_t i = 0; i < count; i++)
+		take_means(experiment, measure_at(rows, i, stride));
+	return (experiment->spans[NEW] > 0 ? stats_judge_spans : judge_runs)(experiment, total,
+									     rows, count, stride);
 }

@@ -7,6 +7,9 @@
 #include "base/util.h"
 
 #define MOST_RUNS_HINTED 500
+/* The chances of a false alarm that the total, and all rows together, are allowed. */
+#define TOTAL_ALPHA 0.015
+#define ROWS_ALPHA 0.025
 
 enum side {
 	OLD,
@@ -17,6 +20,7 @@ enum side {
 enum verdict {
 	VERDICT_UNSURE,
 	VERDICT_SAME,
+	VERDICT_IN_STEP, /* it grew in the slow spans, but no more than the rest of them */
 	/* From here on, the change is significant. */
 	VERDICT_SLOWER,
 	VERDICT_FASTER,
@@ -45,6 +49,9 @@ struct experiment {
 	bool is_one_recording;	  /* the sides are pieces of it, so there can be no more runs */
 	double strides[SIDES];	  /* a smaller block may have no sample; 0 if all have one */
 	double byte_worth[SIDES]; /* what a byte adds to a run's cost */
+
+	double spans[SIDES]; /* how many ordinary and slow ones are compared; else 0 */
+	bool rows_overlap;   /* for those: one row's cost may be part of another's */
 };
 
 /* The sampled blocks behind a row of a heap, over all runs of a side. */
@@ -94,6 +101,11 @@ struct measure {
  */
 bool stats_judge(const struct experiment *experiment, struct measure *total, struct measure *rows,
 		 size_t count, size_t stride);
+
+static inline struct measure *measure_at(struct measure *rows, size_t index, size_t stride)
+{
+	return (struct measure *)((char *)rows + index * stride);
+}
 
 const char *verdict_name(enum verdict verdict);
 

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "reader/profile/chosen_spans.h"
 #include "reader/trace/wall.h"
 #include "reader/views/diff/comparison.h"
 
@@ -75,6 +76,19 @@ static enum color color_of(enum verdict verdict)
 	return COLOR_PLAIN;
 }
 
+static struct path say_span_finding(const struct comparison *comparison)
+{
+	size_t causes = 0;
+
+	vec_each (row, &comparison->rows)
+		causes += verdict_is_worse(row->measure.verdict);
+	if (causes)
+		return path_printf("%s out in the slow spans",
+				   causes == 1 ? "One row stands" :
+						 path_printf("%zu rows stand", causes).text);
+	return path_printf("No row is sure to stand out in the slow spans");
+}
+
 static struct path say_finding(const struct comparison *comparison)
 {
 	const struct measure *total = &comparison->total.measure;
@@ -84,6 +98,8 @@ static struct path say_finding(const struct comparison *comparison)
 		inputs_are_heaps(&comparison->inputs) && inputs_heap_gap(&comparison->inputs);
 	const char *what = is_partial ? "total that was seen" : "total";
 
+	if (comparison->inputs.spans)
+		return say_span_finding(comparison);
 	if (total->verdict == VERDICT_SAME)
 		return path_printf("The %s is the same, to within %g%%", what,
 				   comparison->options->threshold);
@@ -233,6 +249,29 @@ static void tell_of_heaps(const struct diff_inputs *inputs, const struct listene
 		  buffer_text(&figures));
 }
 
+static void tell_spans(const struct comparison *comparison, const struct listener *to)
+{
+	const struct diff_inputs *inputs = &comparison->inputs;
+	const struct chosen_spans *spans = inputs->spans;
+	const struct trace *trace = &inputs->at->profile.trace;
+	bool has_rows_in_step = false;
+
+	tell_note(to, "%s of %s of %s took over %s, and the other %s ordinary.",
+		  say_count(spans->counts[SPAN_SLOW]).text, say_counted(spans->count, "span").text,
+		  spans->name, say_duration((double)spans->slower_than).text,
+		  spans->counts[SPAN_ORDINARY] == 1 ?
+			  "one is" :
+			  path_printf("%s are", say_count(spans->counts[SPAN_ORDINARY]).text).text);
+	if (inputs->at->event->state == STATE_RUNNING && !event_has_intervals(&trace->wall))
+		tell_note(to,
+			  "Time off the CPU is not in the trace; for that, record with --off-cpu.");
+	vec_each (row, &comparison->rows)
+		has_rows_in_step |= row->measure.verdict == VERDICT_IN_STEP;
+	if (has_rows_in_step)
+		tell_note(to,
+			  "A row that is 'in step' grew, but not clearly more than the rest did.");
+}
+
 void comparison_tell_method(const struct comparison *comparison, const struct listener *to,
 			    bool in_full)
 {
@@ -240,8 +279,11 @@ void comparison_tell_method(const struct comparison *comparison, const struct li
 
 	if (!in_full && !comparison->rows.len && !comparison->markers.len)
 		tell_note(to, "Neither side has a sample, so there is nothing to compare.");
-	tell_runs(&comparison->inputs, to, in_full);
-	if (!comparison->options->event)
+	if (comparison->inputs.spans)
+		tell_spans(comparison, to);
+	else
+		tell_runs(&comparison->inputs, to, in_full);
+	if (!comparison->options->event && !comparison->inputs.spans)
 		tell_of_heaps(&comparison->inputs, to);
 	if (comparison->gate == GATE_FAILED)
 		tell_note(to, "The gate at %g%% fails, by %s.", limit,
@@ -399,9 +441,13 @@ static bool is_worth_a_line(const struct comparison *comparison, const struct di
 static void write_titles(const struct diff_printer *printer, const char *subject,
 			 const char *remark)
 {
+	bool is_of_spans = printer->comparison->inputs.spans;
+
 	fputc('\n', printer->out);
 	write_cells(printer, COLOR_BOLD,
-		    (const char *[]){ "Old", "New", "Change", "95% interval", "Verdict" });
+		    (const char *[]){ is_of_spans ? "Ordinary" : "Old",
+				      is_of_spans ? "Slow" : "New", "Change", "95% interval",
+				      "Verdict" });
 	screen_printf(printer->screen, COLOR_BOLD, "%s%s", subject, remark);
 	fputs(printer->is_markdown ? " |\n|--:|--:|--:|---|---|---|\n" : "\n", printer->out);
 }

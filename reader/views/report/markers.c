@@ -4,7 +4,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "reader/views/report/view.h"
+#include "reader/profile/chosen_spans.h"
+#include "reader/views/report/spans.h"
 
 #define BAR_WIDTH 40
 
@@ -16,12 +17,22 @@ static int compare_hits(const void *left, const void *right)
 	return COMPARE(b->hits, a->hits) ?: strcmp(a->event->record.name, b->event->record.name);
 }
 
-bool view_list_markers(struct report_view *view)
+/* Whoever asks what was done in slow spans wants to see which those are, with any event. */
+static bool is_wanted(const struct report_view *view, const struct marker_summary *summary)
 {
+	const struct chosen_spans *spans = profile_span_filter(view->profile);
 	const char *wanted = view->options->event;
 
+	if (spans && !summary->hits && !summary->event->lost)
+		return false;
+	return !wanted || event_is_called(summary->event, wanted) ||
+	       (spans && streq(event_span_name(summary->event), spans->name));
+}
+
+bool view_list_markers(struct report_view *view)
+{
 	vec_each (summary, &view->profile->markers.by_event)
-		if (summary->event && (!wanted || event_is_called(summary->event, wanted)) &&
+		if (summary->event && is_wanted(view, summary) &&
 		    !vec_push(&view->markers, summary))
 			return false;
 	vec_sort(&view->markers, compare_hits);
@@ -45,11 +56,11 @@ static void write_title(const struct report_view *view, const char *title)
 	fputc('\n', view->screen->out);
 }
 
-static void write_name(const struct report_view *view, const struct marker_summary *summary)
+static void write_name(const struct report_view *view, const char *name, uint64_t lost)
 {
-	text_put(view->screen->out, summary->event->record.name);
-	if (summary->event->lost)
-		fprintf(view->screen->out, "  (%s lost)", say_count(summary->event->lost).text);
+	text_put(view->screen->out, name);
+	if (lost)
+		fprintf(view->screen->out, "  (%s lost)", say_count(lost).text);
 	fputc('\n', view->screen->out);
 }
 
@@ -73,8 +84,21 @@ static void write_histogram(FILE *out, const struct histogram *spans)
 	}
 }
 
-static void write_span(const struct report_view *view, const struct marker_summary *summary)
+/* A pair's end is a marker of its own. */
+static uint64_t spans_lost(const struct trace *trace, const struct trace_event *begin)
 {
+	uint64_t lost = begin->lost;
+
+	vec_each (event, &trace->events)
+		if (event->pairing.role == MARKER_END && event->pairing.span == begin->namesake)
+			lost += event->lost;
+	return lost;
+}
+
+static void write_span(struct span_printer *printer, const struct marker_summary *summary)
+{
+	const struct report_view *view = printer->view;
+	uint64_t lost = spans_lost(&view->profile->trace, summary->event);
 	const struct histogram *spans = &summary->spans;
 	FILE *out = view->screen->out;
 
@@ -84,19 +108,21 @@ static void write_span(const struct report_view *view, const struct marker_summa
 		say_duration((double)histogram_quantile(spans, 0.5)).text,
 		say_duration((double)histogram_quantile(spans, 0.99)).text,
 		say_duration((double)spans->most).text);
-	write_name(view, summary);
+	write_name(view, event_span_name(summary->event), lost);
 	if (spans->count)
 		write_histogram(out, spans);
 	if (summary_unpaired(summary))
 		fprintf(out, "# %s more lack a beginning or an end.\n",
 			say_count(summary_unpaired(summary)).text);
-	if (summary->event->lost && !(summary->event->record.flags & EVENT_CALLS))
+	if (lost && (summary->was_paired || !(summary->event->record.flags & EVENT_CALLS)))
 		fputs("# Where hits were lost, one span's beginning may have met another's end.\n",
 		      out);
+	span_printer_slowest(printer, summary);
 }
 
 void view_write_markers(const struct report_view *view)
 {
+	AUTO(span_printer_free) struct span_printer printer = { .view = view };
 	FILE *out = view->screen->out;
 	bool has_counters = false;
 
@@ -110,11 +136,13 @@ void view_write_markers(const struct report_view *view)
 			fprintf(out, "%12.2f  ", rate);
 		else
 			fprintf(out, "%12s  ", say_count((uint64_t)MIN(rate, 0x1p63)).text);
-		write_name(view, *each);
+		write_name(view, (*each)->event->record.name, (*each)->event->lost);
 	}
 	vec_each (each, &view->markers)
 		if ((*each)->begins || (*each)->stray_ends)
-			write_span(view, *each);
+			write_span(&printer, *each);
+	vec_each (each, &view->markers)
+		span_printer_values(&printer, *each);
 	vec_each (each, &view->markers) {
 		const struct marker_summary *summary = *each;
 
@@ -128,15 +156,17 @@ void view_write_markers(const struct report_view *view)
 		fprintf(out, "%12" PRId64 "  %12.6g  %12" PRId64 "  %12" PRId64 "  ",
 			summary->least, summary->sum / (double)summary->readings, summary->most,
 			summary->last);
-		write_name(view, summary);
+		write_name(view, summary->event->record.name, summary->event->lost);
 	}
 }
 
-static void write_json_spans(struct json *json, const struct marker_summary *summary)
+static void write_json_spans(struct span_printer *printer, struct json *json,
+			     const struct marker_summary *summary)
 {
 	const struct histogram *spans = &summary->spans;
 
 	json_object(json, "spans");
+	json_string(json, "name", event_span_name(summary->event));
 	json_uint(json, "count", spans->count);
 	json_uint(json, "total_ns", spans->sum);
 	json_uint(json, "median_ns", histogram_quantile(spans, 0.5));
@@ -152,11 +182,15 @@ static void write_json_spans(struct json *json, const struct marker_summary *sum
 		json_end_object(json);
 	}
 	json_end_array(json);
+	span_printer_json_slowest(printer, summary, json);
 	json_end_object(json);
 }
 
 void view_write_json_markers(const struct report_view *view, struct json *json)
 {
+	AUTO(span_printer_free) struct span_printer printer = { .view = view };
+
+	chosen_spans_write_json(view->profile, json);
 	json_array(json, "markers");
 	vec_each (each, &view->markers) {
 		const struct marker_summary *summary = *each;
@@ -167,7 +201,9 @@ void view_write_json_markers(const struct report_view *view, struct json *json)
 		json_uint(json, "lost", summary->event->lost);
 		json_number(json, "per_second", rate_of(view, summary));
 		if (summary->begins || summary->stray_ends)
-			write_json_spans(json, summary);
+			write_json_spans(&printer, json, summary);
+		if (summary->values.len)
+			summary_write_json_values(summary, json);
 		if (summary->readings) {
 			json_object(json, "counter");
 			json_sint(json, "min", summary->least);
@@ -194,6 +230,10 @@ void view_write_csv_markers(const struct report_view *view)
 {
 	FILE *out = view->screen->out;
 
+	if (view->profile->options->filter.field) {
+		view_write_csv_values(view);
+		return;
+	}
 	fputs("marker,hits,lost,per_second,spans,total_ns,median_ns,p99_ns,max_ns,"
 	      "unpaired,counter_min,counter_mean,counter_max,counter_last\n",
 	      out);

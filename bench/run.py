@@ -21,6 +21,7 @@ import recording
 import stacks
 import suites
 import versus_perf
+import waits
 from common import Bench
 from programs import PROGRAMS
 
@@ -35,6 +36,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "baseline": recording.against_baseline,
     "slowdown": recording.slowdown,
     "losses": recording.losses,
+    "waits": waits.measure,
     "read": reading.compare,
     "long": reading.long_traces,
     "fallback": fallback.measure,

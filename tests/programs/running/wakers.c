@@ -38,7 +38,8 @@ static long now_ns(clockid_t clock)
 
 NAMED static void burn(long ns)
 {
-	for (long end = now_ns(CLOCK_THREAD_CPUTIME_ID) + ns; now_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
+	for (long end = now_ns(CLOCK_THREAD_CPUTIME_ID) + ns;
+	     now_ns(CLOCK_THREAD_CPUTIME_ID) < end;)
 		for (volatile int i = 0; i < 20000; i++)
 			continue;
 }
@@ -49,17 +50,9 @@ NAMED static void spin(long turns)
 		continue;
 }
 
-static inline __attribute__((always_inline)) void put(int fd)
-{
-	check(write(fd, "", 1) == 1);
-}
-
-static inline __attribute__((always_inline)) void get(int fd)
-{
-	char byte;
-
-	check(read(fd, &byte, 1) == 1);
-}
+/* As functions, these would be what a wait is put down to. */
+#define PUT(fd) check(write(fd, "", 1) == 1)
+#define GET(fd) check(read(fd, &(char){ 0 }, 1) == 1)
 
 NAMED static void snapshot(long round)
 {
@@ -105,15 +98,15 @@ static void convoy(void)
 
 NAMED static void produce(int fd)
 {
-	get(back[0]);
+	GET(back[0]);
 	usleep(work * 1000);
-	put(fd);
+	PUT(fd);
 }
 
 NAMED static void consume(int fd)
 {
-	put(back[1]);
-	get(fd);
+	PUT(back[1]);
+	GET(fd);
 }
 
 NAMED static void reap(void)
@@ -177,16 +170,16 @@ static void nap_beside_work(void)
 
 NAMED static void answer_quickly(void)
 {
-	get(there[0]);
+	GET(there[0]);
 	spin(work);
-	put(back[1]);
+	PUT(back[1]);
 }
 
 NAMED static void answer_slowly(void)
 {
-	get(there[0]);
+	GET(there[0]);
 	spin(4 * work);
-	put(back[1]);
+	PUT(back[1]);
 	STAY();
 }
 
@@ -209,34 +202,40 @@ static void *answer(void *unused)
 NAMED static void ask_little(void)
 {
 	spin(work);
-	put(there[1]);
-	get(back[0]);
+	PUT(there[1]);
+	GET(back[0]);
 }
 
 NAMED static void ask_much(void)
 {
 	spin(work);
-	put(there[1]);
-	get(back[0]);
+	PUT(there[1]);
+	GET(back[0]);
 	STAY();
 }
 
-/* Prints its own CPU time in ns, and its switches. */
+/* Prints its CPU time in ns, its switches, and how long it took to ask little and much. */
 static void ping_pong(void)
 {
 	unsigned state = 1;
+	long took[2] = { 0 };
 	struct rusage usage;
 	pthread_t thread;
 
 	pthread_create(&thread, NULL, answer, NULL);
 	for (long i = 0; i < count; i++) {
-		is_slow(&state) ? ask_much() : ask_little();
+		long start = now_ns(CLOCK_MONOTONIC);
+		int slow = is_slow(&state);
+
+		slow ? ask_much() : ask_little();
+		took[slow] += now_ns(CLOCK_MONOTONIC) - start;
 		if (i == count / 2)
 			nap();
 	}
 	pthread_join(thread, NULL);
 	getrusage(RUSAGE_SELF, &usage);
-	printf("%ld %ld\n", now_ns(CLOCK_PROCESS_CPUTIME_ID), usage.ru_nvcsw + usage.ru_nivcsw);
+	printf("%ld %ld %ld %ld\n", now_ns(CLOCK_PROCESS_CPUTIME_ID),
+	       usage.ru_nvcsw + usage.ru_nivcsw, took[0], took[1]);
 }
 
 int main(int argc, char **argv)

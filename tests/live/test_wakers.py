@@ -1,0 +1,102 @@
+"""Who the recorder says has ended a wait, and how it thins the switches of a busy program."""
+
+import os
+import platform
+import subprocess
+from collections import Counter
+
+import pytest
+from workspace import need_root
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the probe is for x86-64")
+
+
+def record(ws, *argv, as_root=True, options=()):
+    ws.program("running/wakers.c", "wakers")
+    need_root() if as_root else ws.become_nobody()
+    return ws.record("--off-cpu", *options, "./wakers", *argv)
+
+
+def causes(ws, function, **more):
+    """Its blocked time, by waker and lock."""
+    found = Counter()
+    for row in ws.json("report", "--sort", "symbol,waker,lock", **more)["rows"]:
+        if row["symbol"] == function:
+            found[row["waker"], row["lock"]] += row["self_weight"]
+    return +found
+
+
+def wakers(ws, function, **more):
+    return {waker for waker, _ in causes(ws, function, **more)}
+
+
+def chief(ws, function):
+    return causes(ws, function).most_common(1)[0][0]
+
+
+@pytest.mark.parametrize("as_root", [True, False])
+def test_all_in_a_queue_wait_for_the_thread_that_held_the_lock(ws, as_root):
+    """Three of the four are woken by another lookup, which had the lock for no time."""
+    record(ws, "convoy", 10, as_root=as_root)
+    assert chief(ws, "lookup") == ("snapshot", "cache_lock")
+
+
+@pytest.mark.parametrize("way, lock", [("pipe", "pipe "), ("tcp", "TCP to 127.0.0.1:")])
+def test_a_wake_up_crosses_processes(ws, way, lock):
+    record(ws, way, 10, 20)
+    assert chief(ws, "consume")[0] == "produce" and chief(ws, "consume")[1].startswith(lock)
+    assert chief(ws, "produce")[0] == "[timer]"
+
+
+@pytest.mark.parametrize("as_root", [True, False])
+def test_a_wait_for_any_child_names_the_one_that_ended(ws, as_root):
+    record(ws, "pipe", 1, 1, as_root=as_root)
+    assert chief(ws, "reap") == ("[wakers]", "child process")
+
+
+def test_the_slices_of_a_long_wait_have_the_waker_of_its_end(ws):
+    record(ws, "pipe", 1, 2500)
+    assert len([e for e in ws.events("-e", "off-cpu") if "consume" in e["stack"]]) > 1
+    assert wakers(ws, "consume") == {"produce"}
+
+
+def test_a_timer_is_not_taken_for_the_thread_that_it_interrupted(ws, one_cpu):
+    record(ws, "nap", 40)
+    assert wakers(ws, "nap") == {"[timer]"}
+
+
+def test_a_process_that_is_not_recorded_leaves_nothing_in_the_trace(ws):
+    need_root()
+    reader, writer = os.pipe()
+    script = "until [ -s pid ] && grep -qs '^0 0x0 ' /proc/$(cat pid)/syscall; do sleep 0.05; done"
+    with subprocess.Popen(["sh", "-c", script + "; echo"], stdout=writer, cwd=ws.path) as stranger:
+        os.close(writer)
+        ws.record("--off-cpu", "sh", "-c", "echo $$ >pid; exec head -n1", stdin=reader)
+        os.close(reader)
+    found = {row["waker"] for row in ws.rows("--sort", "waker", "--comms", "head")}
+    assert "[outside]" in found
+    assert f'"tid":{stranger.pid}' not in ws.tr("script", "--format", "jsonl").stdout.replace(" ", "")
+
+
+def test_a_busy_program_has_few_samples_and_all_its_time(ws, one_cpu):
+    printed = record(ws, "ping-pong", 200000, 100).stdout
+    _, switches, little, much = map(int, printed.split())
+    info, events = ws.json("info"), ws.events()
+    waits = [event for event in events if event["event"] != "cpu-clock"]
+    assert switches >= 400000 and len(waits) < 5000 + 50000 * info["duration_ns"] / 1e9
+    if "lost" not in ws.tr("report").stdout:
+        # On one CPU, at least one of the two threads is off it at any time.
+        assert sum(event["weight"] for event in waits) > 0.9 * (little + much)
+    assert wakers(ws, "ask_much") <= {"answer_slowly", "[unknown]"}
+    assert wakers(ws, "answer_quickly") <= {"ask_little", "[unknown]"}
+    # It happens once, among all those.
+    assert sum(e["weight"] for e in waits if "nap" in e["stack"]) > 4_500_000
+
+
+def test_root_without_bpf_has_every_stack_and_is_told_what_is_missing(ws):
+    ws.program("running/wakers.c", "wakers")
+    need_root()
+    limited = "setpriv", "--bounding-set", "-bpf,-sys_admin"
+    ws.run(*limited, ws.trtool, "record", "--off-cpu", "./wakers", "nap", 3)
+    assert any("do_nanosleep" in event["stack"] for event in ws.events())
+    assert "wake-ups were not recorded" in ws.tr("report", "--event", "off-cpu").stdout

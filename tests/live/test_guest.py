@@ -23,6 +23,7 @@ def guest(module_ws):
         "naps": ["record/naps.c"],
         "service": ["running/service.c", "-pthread"],
         "sleeper": ["running/sleeper.c"],
+        "wakers": ["running/wakers.c", "-pthread"],
         "calls": ["fallback/calls.c"],
         "known": ["heap/known.c", "-rdynamic", "-pthread"],
         "with_id": ["overlay.c", "-Wl,--build-id"],
@@ -153,6 +154,7 @@ record all -F 200 -a --off-cpu -- sh -c "$both; /sleeper 1 50 0 0 >/out/napped
     echo work 50 | /late"
 trtool top -a --no-store -F 200 -e cpu-clock:u -s thread -- $both >/out/top_all 2>&1
 kill -KILL $early $boxed
+record woken --off-cpu /wakers pipe 3 50
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 su user -c 'trtool record --no-store -o /out/denied -a true' 2>/out/denied.said
 """
@@ -174,6 +176,12 @@ def test_a_thread_that_has_ended_does_not_wait(guest):
     its_last = guest.events("all", "--comm", "sleeper")[-1]
     successors_last = guest.events("all", "--comm", "late", "-e", "cpu-clock")[-1]
     assert its_last["time_ns"] < successors_last["time_ns"]
+
+
+def test_wakers_on_an_older_kernel(guest):
+    rows = guest.json("report", "woken", "--search", "root", "--sort", "symbol,waker")["rows"]
+    pairs = {(row["symbol"], row["waker"]) for row in rows if row["self_weight"]}
+    assert {("consume", "produce"), ("produce", "[timer]"), ("reap", "[wakers]")} <= pairs
 
 
 def test_one_cpu(guest):

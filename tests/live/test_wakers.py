@@ -11,10 +11,10 @@ from workspace import need_root
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the probe is for x86-64")
 
 
-def record(ws, *argv, as_root=True, options=()):
+def record(ws, *argv, as_root=True):
     ws.program("running/wakers.c", "wakers")
     need_root() if as_root else ws.become_nobody()
-    return ws.record("--off-cpu", *options, "./wakers", *argv)
+    return ws.record("--off-cpu", "./wakers", *argv)
 
 
 def causes(ws, function, **more):
@@ -69,13 +69,31 @@ def test_a_process_that_is_not_recorded_leaves_nothing_in_the_trace(ws):
     need_root()
     reader, writer = os.pipe()
     script = "until [ -s pid ] && grep -qs '^0 0x0 ' /proc/$(cat pid)/syscall; do sleep 0.05; done"
-    with subprocess.Popen(["sh", "-c", script + "; echo"], stdout=writer, cwd=ws.path) as stranger:
+    with subprocess.Popen(["sh", "-c", script + "; echo"], stdout=writer, cwd=ws.path):
         os.close(writer)
         ws.record("--off-cpu", "sh", "-c", "echo $$ >pid; exec head -n1", stdin=reader)
         os.close(reader)
-    found = {row["waker"] for row in ws.rows("--sort", "waker", "--comms", "head")}
+    found = {row["waker"] for row in ws.json("report", "--sort", "waker", "-c", "head")["rows"]}
     assert "[outside]" in found
-    assert f'"tid":{stranger.pid}' not in ws.tr("script", "--format", "jsonl").stdout.replace(" ", "")
+    assert not any(
+        event.get("waker", {}).get("tid") for event in ws.events() if event["comm"] == "head"
+    )
+
+
+def test_the_disk(ws):
+    need_root()
+    if not os.major(os.stat(ws.path).st_dev):
+        pytest.skip("the temporary folder is not on a disk")
+    ws.record("--off-cpu", "dd", "if=/dev/zero", "of=zeros", "bs=4k", "count=200", "oflag=dsync")
+    assert ws.json("report", "--sort", "waker")["rows"][0]["waker"] == "[disk]"
+
+
+def test_in_a_pid_namespace(ws):
+    ws.program("running/wakers.c", "wakers")
+    need_root()
+    apart = "unshare", "--pid", "--fork", "--mount-proc"
+    ws.run(*apart, ws.trtool, "record", "--off-cpu", "./wakers", "pipe", 5, 20)
+    assert chief(ws, "consume")[0] == "produce"
 
 
 def test_a_busy_program_has_few_samples_and_all_its_time(ws, one_cpu):
@@ -87,8 +105,8 @@ def test_a_busy_program_has_few_samples_and_all_its_time(ws, one_cpu):
     if "lost" not in ws.tr("report").stdout:
         # On one CPU, at least one of the two threads is off it at any time.
         assert sum(event["weight"] for event in waits) > 0.9 * (little + much)
-    assert wakers(ws, "ask_much") <= {"answer_slowly", "[unknown]"}
-    assert wakers(ws, "answer_quickly") <= {"ask_little", "[unknown]"}
+    assert chief(ws, "ask_much")[0] == "answer_slowly"
+    assert chief(ws, "ask_little")[0] == "answer_quickly"
     # It happens once, among all those.
     assert sum(e["weight"] for e in waits if "nap" in e["stack"]) > 4_500_000
 

@@ -106,8 +106,8 @@ static bool open_counters(struct perf_source *perf, pid_t pid, struct error *err
 	struct error why;
 
 	if (wants_probe)
-		perf->wake_probe = wake_probe_new(target_is_command(&sampling->target) ? pid : 0,
-						  perf_wait_dump(sampling), &why);
+		perf->wake_probe =
+			wake_probe_new(&sampling->target, pid, perf_wait_dump(sampling), &why);
 	perf->counters.events.switch_program =
 		perf->wake_probe ? wake_probe_program(perf->wake_probe) : -1;
 	if (!counters_open(&perf->counters, pid, err))

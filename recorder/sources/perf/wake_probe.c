@@ -13,6 +13,7 @@
 
 #define RING_SIZE (32 * MIB)
 #define MOST_THREADS 16384
+#define MOST_NAMED 64
 #define PLACE_BITS 4
 #define CHAIN_FRAMES 127
 #define COPIED_PAGE 4096
@@ -58,6 +59,7 @@ struct wake_entry {
 
 struct wake_probe {
 	struct libbpf libbpf;
+	const struct record_target *target;
 	pid_t command;
 	int pages;
 	int threads, debt, drafts, ring, switching, waking, forking;
@@ -114,16 +116,22 @@ static void load_pid(struct bpf_code *code)
 	code_with_number(code, BPF_RSH, BPF_REG_0, 32);
 }
 
-/* The command may fork, or wake, before it has ever left its CPU. */
+/* Those that were named may fork, or wake, before they have ever left their CPUs. */
 static size_t jump_if_not_recorded(struct bpf_code *code, const struct wake_probe *probe)
 {
-	size_t is_known, is_other;
+	const struct record_target *target = probe->target;
+	size_t is_recorded[MOST_NAMED + 1], count = 0, is_other;
 
 	find_current(code, probe);
-	is_known = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
+	is_recorded[count++] = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
 	load_pid(code);
-	is_other = code_jump_if(code, BPF_JNE, BPF_REG_0, probe->command ?: -1);
-	code_land(code, is_known);
+	for (size_t i = 0; i < MIN(target->pids.len, MOST_NAMED); i++)
+		is_recorded[count++] =
+			code_jump_if(code, BPF_JEQ, BPF_REG_0, (int32_t)target->pids.at[i]);
+	is_other = target->is_system ? code_jump_if(code, BPF_JEQ, BPF_REG_0, 0) :
+				       code_jump_if(code, BPF_JNE, BPF_REG_0, probe->command);
+	while (count)
+		code_land(code, is_recorded[--count]);
 	return is_other;
 }
 
@@ -395,7 +403,8 @@ static bool start(struct wake_probe *probe, struct error *err)
 	       fail_errno(err, "it needs BPF and BTF, of Linux 5.15 or later");
 }
 
-struct wake_probe *wake_probe_new(pid_t command, size_t stack_bytes, struct error *err)
+struct wake_probe *wake_probe_new(const struct record_target *target, pid_t command,
+				  size_t stack_bytes, struct error *err)
 {
 	struct wake_probe *probe = calloc(1, sizeof(*probe));
 
@@ -403,7 +412,8 @@ struct wake_probe *wake_probe_new(pid_t command, size_t stack_bytes, struct erro
 		error_set_memory(err);
 		return NULL;
 	}
-	probe->command = command;
+	probe->target = target;
+	probe->command = target_is_command(target) ? command : -1;
 	probe->pages = (int)MIN(howmany(stack_bytes, COPIED_PAGE) + 1, MOST_PAGES);
 	probe->threads = probe->debt = probe->drafts = probe->ring = -1;
 	probe->switching = probe->waking = probe->forking = -1;

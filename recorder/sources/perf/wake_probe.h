@@ -29,8 +29,10 @@ struct probe_report {
 	uint64_t spacing;
 };
 
-/* `command` is the process that is about to exec, or 0. NULL, and why, where it is not allowed. */
-struct wake_probe *wake_probe_new(pid_t command, size_t stack_bytes, struct error *err);
+/* `command` is the process that is about to exec, if that is the target. NULL, and why, where it is
+ * not allowed. */
+struct wake_probe *wake_probe_new(const struct record_target *target, pid_t command,
+				  size_t stack_bytes, struct error *err);
 void wake_probe_free(struct wake_probe *probe);
 /* The program for each event that counts switches. It lets no sample through. */
 int wake_probe_program(const struct wake_probe *probe);

@@ -71,6 +71,8 @@ static int run(int argc, char **argv)
 				       "trees are text; for stacks, use --format folded");
 	if (!report->keys.len)
 		report->keys = (struct sort_keys){ .at = { SORT_DSO, SORT_SYMBOL }, .len = 2 };
+	if (*report->keys.field)
+		settings.reading.options.filter.field = report->keys.field;
 	if (report->percent_limit < 0)
 		report->percent_limit =
 			report->tree && report->format == REPORT_TEXT ? TREE_PERCENT_LIMIT : 0;

@@ -2,10 +2,12 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "reader/profile/call_tree.h"
+#include "reader/profile/command_text.h"
 #include "reader/views/report/view.h"
 
 /* A longer value pushes the rest of its own line aside, and not every other line too. */
 #define WIDEST_COLUMN 40
+#define WIDEST_COMMAND 72
 
 static void write_percent(const struct report_view *view, struct cost cost)
 {
@@ -26,6 +28,9 @@ static const char *cell_text(const struct report_view *view, struct buffer *cell
 	cell->len = 0;
 	if (key == SORT_SYMBOL)
 		function_title(cell, frame->function);
+	else if (key == SORT_COMMAND)
+		buffer_printf(cell, "%s",
+			      command_shorten(context_command(context), WIDEST_COMMAND).text);
 	else
 		sort_key_text(cell, view->profile, key, frame, context);
 	return buffer_text(cell);

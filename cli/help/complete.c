@@ -79,7 +79,7 @@ static void offer_values(struct completion *completion, const struct option *opt
 		/* Its help is the list of them. */
 		for_each_part (key, len, option->help, ", ")
 			if (len)
-				offer(completion, key, len, "");
+				offer(completion, key, (int)MIN((size_t)len, strcspn(key, ":") + 1), "");
 	} else if (streq(option->value, "DIR")) {
 		completion->also = "directories";
 	} else if (starts_with(option->value, "FILE") || streq(option->value, "PATH") ||

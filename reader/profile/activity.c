@@ -6,7 +6,9 @@
 #include "reader/trace/wall.h"
 
 /* A thread's samples come unevenly as it changes CPUs. This many may be made up for later. */
-#define MOST_CREDIT 4
+#define MOST_CREDIT 32
+/* One that is not sampled for more periods than this is not known to run. */
+#define MOST_BLIND 4
 /* With no waits to go by, a sample is spread back to the last, if that is this few periods ago. */
 #define WIDEST_SPREAD 16
 /* Short waits are written at about their times. This much of their overlap is moved, not lost. */
@@ -124,6 +126,7 @@ static bool take_task(struct activity *activity, const struct record *record)
 	struct thread_record who = { .pid = task->pid,
 				     .tid = task->tid,
 				     .comm = "[unknown]",
+.command = "",
 				     .run = trace_run_at(trace, record->from, record->time) };
 	struct thread_activity *thread;
 
@@ -139,10 +142,10 @@ static bool take_task(struct activity *activity, const struct record *record)
 	thread->has_end = record->type == RECORD_EXIT;
 	if (thread->has_end)
 		return true;
-	if (task->exec && task->command)
-		thread->thread.command = pool_string(&trace->strings, task->command);
+	if (task->exec)
+		thread->thread.command = pool_string(&trace->strings, task->command ?: "");
 	thread->thread.comm = pool_string(&trace->strings, task->comm);
-	return thread->thread.comm;
+	return thread->thread.comm && thread->thread.command;
 }
 
 static bool take_record(void *context, const struct record *record, struct error *err)
@@ -318,7 +321,7 @@ static uint64_t longest_blind(const struct profile *profile, uint64_t run)
 	flags = run < trace->runs.len ? run_event_flags(&trace->runs.at[run], clock) :
 					clock->record.flags;
 	return flags & (EVENT_NO_KERNEL | EVENT_NO_USER) ? UINT64_MAX :
-							   MOST_CREDIT * clock_usual_weight(clock);
+							   MOST_BLIND * clock_usual_weight(clock);
 }
 
 static bool settle_thread(struct activity *activity, struct thread_activity *thread)

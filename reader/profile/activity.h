@@ -61,9 +61,7 @@ uint32_t activity_find(const struct activity *activity, uint64_t run, uint64_t t
 static inline const struct waker *stint_waker(const struct profile *profile,
 					      const struct stint *stint)
 {
-	uint32_t waker = profile->contexts.at[stint->context].waker;
-
-	return waker ? &profile->wakers.at[waker - 1] : NULL;
+	return context_waker(profile, &profile->contexts.at[stint->context]);
 }
 
 static inline enum waker_kind stint_waker_kind(const struct profile *profile,
@@ -75,7 +73,5 @@ static inline enum waker_kind stint_waker_kind(const struct profile *profile,
 static inline const struct lock *stint_lock(const struct profile *profile,
 					    const struct stint *stint)
 {
-	uint32_t lock = profile->contexts.at[stint->context].lock;
-
-	return lock ? &profile->locks.at[lock - 1] : NULL;
+	return context_lock(profile, &profile->contexts.at[stint->context]);
 }

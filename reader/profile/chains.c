@@ -2,11 +2,15 @@
 
 #include "reader/profile/aggregate.h"
 #include "reader/profile/latency.h"
+#include "reader/profile/libraries.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/wakeups.h"
 
 /* Wakers that are followed from one wait. Those of a convoy count, though they make no new link. */
 #define LONGEST_CHAIN 48
+/* That are shown with a function. */
+#define RUNNING_CALLERS 2
+#define WAITING_CALLERS 1
 
 enum lead_flag {
 	LEAD_GUESSED = 1,
@@ -91,6 +95,22 @@ static uint32_t name_end(struct chain_builder *builder, const char *text)
 	return name_link(builder, (struct chain_link){ .kind = LINK_END, .function = text });
 }
 
+/* The function, after the nearest of the program's own that called it: "snapshot > copy". */
+static void describe_calls(struct buffer *out, const struct frame_list *stack, size_t depth,
+			   size_t callers)
+{
+	size_t caller = depth + 1;
+
+	while (caller < stack->len && stack->at[caller]->function->is_system)
+		caller++;
+	/* The outermost frame is the thread's entry, or stands for those that were cut. */
+	if (callers && caller + 1 < stack->len) {
+		describe_calls(out, stack, caller, callers - 1);
+		buffer_printf(out, " > ");
+	}
+	buffer_printf(out, "%s", stack->at[depth]->function->label);
+}
+
 static uint32_t name_sampled(struct chain_builder *builder, const struct profile *profile,
 			     const struct stint *stint, bool is_guessed)
 {
@@ -106,14 +126,21 @@ static uint32_t name_sampled(struct chain_builder *builder, const struct profile
 				   .is_guessed = is_guessed,
 				   .comm = context->thread.comm,
 				   .lock = lock ? lock->name : NULL };
+	AUTO(buffer_free) struct buffer calls = {};
+	size_t depth;
 
 	if (name)
 		return name;
 	if (!profile_expand(profile, &bucket, &builder->stack))
 		return 0;
+	depth = stack_own_depth(&builder->stack);
+	if (depth == builder->stack.len)
+		depth = bucket_self_depth(profile, &bucket, &builder->stack);
 	if (stint->state != STATE_READY)
-		link.function = builder->stack.at[bucket_self_depth(profile, &bucket, &builder->stack)]->function->label;
-	name = name_link(builder, link);
+		describe_calls(&calls, &builder->stack, depth,
+			       stint->state == STATE_RUNNING ? RUNNING_CALLERS : WAITING_CALLERS);
+	link.function = buffer_text(&calls);
+	name = calls.failed ? 0 : name_link(builder, link);
 	return name && map_put(&builder->name_by_stint, (uintptr_t)context, rest, name) ? name : 0;
 }
 

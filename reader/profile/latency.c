@@ -60,6 +60,22 @@ static bool place_unsampled(struct latency_work *work, const struct thread_activ
 	return intern_context_copy(profile, context, &sample->context);
 }
 
+/* Without root, a thread that is preempted has no stack. It is where it was running. */
+static bool place_sampled(struct profile *profile, const struct thread_activity *thread,
+			  const struct stint *stint, struct latency_sample *sample)
+{
+	struct context context = profile->contexts.at[stint->context];
+
+	sample->node = stint->node;
+	sample->context = stint->context;
+	if (stint->state != STATE_READY || stint->node != NO_NODE || stint == thread->stints.at ||
+	    stint[-1].state != STATE_RUNNING || stint[-1].context == NO_CONTEXT)
+		return true;
+	sample->node = stint[-1].node;
+	context.is_cut = profile->contexts.at[stint[-1].context].is_cut;
+	return intern_context_copy(profile, context, &sample->context);
+}
+
 static bool take_share(void *context, const struct thread_activity *thread,
 		       const struct stint *stint, uint64_t time, uint64_t ns)
 {
@@ -68,13 +84,8 @@ static bool take_share(void *context, const struct thread_activity *thread,
 	bool is_sampled = stint && stint->context != NO_CONTEXT;
 
 	work->latency->state_ns[is_sampled ? stint->state : STATE_NONE] += ns;
-	if (is_sampled) {
-		sample.node = stint->node;
-		sample.context = stint->context;
-	} else if (!place_unsampled(work, thread, &sample)) {
-		return false;
-	}
-	return vec_push(&work->samples, sample) &&
+	return (is_sampled ? place_sampled(work->profile, thread, stint, &sample) : place_unsampled(work, thread, &sample)) &&
+	vec_push(&work->samples, sample) &&
 	       intern_cost(work->profile, &(struct bucket){ .node = sample.node,
 							    .context = sample.context,
 							    .cost = cost_of_sample(ns) });

@@ -41,7 +41,7 @@ struct replay_queue {
 	struct buffer marks, spare_marks; /* used again and again, as fresh pages are slow */
 	bool is_sorted;
 	uint64_t order;
-	size_t named_sites;
+	size_t named; /* sites, wakers and locks */
 	const struct latency *latency; /* whose samples stand in for the trace's, or NULL */
 	size_t latency_given;
 	/* The stacks of marks that are yet to come, all of one instant. */
@@ -185,14 +185,20 @@ static bool pack_marks(struct replay_queue *replay)
 	return !packed.failed;
 }
 
+static size_t count_named(const struct profile *profile)
+{
+	return profile->sites.len + profile->wakers.len + profile->locks.len;
+}
+
 static bool name_new_sites(struct replay_queue *replay, struct error *err)
 {
 	const struct replay_visitor *visitor = replay->visitor;
+	const struct profile *profile = replay->profile;
 
-	if (visitor->name && replay->named_sites != replay->profile->sites.len &&
+	if (visitor->name && replay->named != count_named(profile) &&
 	    !visitor->name(visitor->context, err))
 		return false;
-	replay->named_sites = replay->profile->sites.len;
+	replay->named = count_named(profile);
 	return true;
 }
 
@@ -366,7 +372,7 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 	AUTO(replay_free)
 	struct replay_queue replay = { .profile = profile,
 				       .visitor = visitor,
-				       .named_sites = SIZE_MAX,
+				       .named = SIZE_MAX,
  .latency = visitor->is_as_recorded ? NULL : profile->latency };
 	struct visitor taker = { .context = &replay,
 				 .chunk = take_chunk,

@@ -126,6 +126,15 @@ static enum wait_rank rank_of(const struct sharing *sharing, const struct thread
 	return wait->is_awaited || kind > WAKER_TIMER ? RANK_AWAITED : RANK_LONELY;
 }
 
+/* A ticker that waits for a CPU holds up no more than it did while it slept. */
+static bool is_ready(const struct sharing *sharing, const struct thread_activity *thread,
+		     const struct stint *stint)
+{
+	return stint->state == STATE_READY &&
+	       (stint == thread->stints.at || stint[-1].state != STATE_BLOCKED ||
+		rank_of(sharing, thread, stint - 1) != RANK_LONELY);
+}
+
 /*
  * Whether it is sure enough to be what the command waits for. A server's main thread waits for the
  * outside all the time, while its workers wait for what matters.
@@ -221,7 +230,7 @@ static bool enter(struct sharing *sharing, uint32_t index)
 	if (stint->state == STATE_RUNNING) {
 		sharing->load += stint->load;
 		share->since = sharing->running_clock;
-	} else if (stint->state == STATE_READY) {
+	} else if (is_ready(sharing, thread, stint)) {
 		sharing->ready++;
 		share->since = sharing->ready_clock;
 	} else {
@@ -247,7 +256,7 @@ static bool leave(struct sharing *sharing, uint32_t index)
 	if (stint->state == STATE_RUNNING) {
 		sharing->load -= stint->load;
 		*ns += (sharing->running_clock - share->since) * stint->load / FULL_LOAD;
-	} else if (stint->state == STATE_READY) {
+	} else if (is_ready(sharing, thread, stint)) {
 		sharing->ready--;
 		*ns += sharing->ready_clock - share->since;
 	}

@@ -164,8 +164,19 @@ static bool add_hole(struct thread_activity *thread, uint64_t start, uint64_t en
 							 .context = NO_CONTEXT });
 }
 
+static bool is_same_wait(const struct profile *profile, const struct stint *a, const struct stint *b)
+{
+	const struct context *of_a, *of_b;
+
+	if (a->range.end != b->range.start || a->node != b->node || a->state != b->state || !a->state)
+		return false;
+	of_a = &profile->contexts.at[a->context];
+	of_b = &profile->contexts.at[b->context];
+	return of_a->waker == of_b->waker && of_a->lock == of_b->lock && of_a->field == of_b->field;
+}
+
 /* Joins the slices of a wait, and makes waits that overlap follow each other. */
-static void order_waits(struct thread_activity *thread)
+static void order_waits(const struct profile *profile, struct thread_activity *thread)
 {
 	struct stints *waits = &thread->stints;
 	uint64_t reached = thread->life.start, debt = 0;
@@ -180,8 +191,7 @@ static void order_waits(struct thread_activity *thread)
 		if (!length)
 			continue;
 		wait.range.start = wait.range.end - length;
-		if (last && wait.range.start == reached && last->context == wait.context &&
-		    last->node == wait.node)
+		if (last && is_same_wait(profile, last, &wait))
 			last->range.end = wait.range.end;
 		else
 			waits->at[kept++] = wait;
@@ -284,13 +294,13 @@ static bool inlay_fill(struct inlay *inlay, struct range gap)
 	return true;
 }
 
-static bool interleave(struct thread_activity *thread, uint64_t longest_blind)
+static bool interleave(const struct profile *profile, struct thread_activity *thread, uint64_t longest_blind)
 {
 	struct inlay inlay = { .samples = &thread->samples, .longest_blind = longest_blind };
 	uint64_t reached = thread->life.start;
 	bool done = true;
 
-	order_waits(thread);
+	order_waits(profile, thread);
 	discount_waits(thread);
 	vec_each (wait, &thread->stints) {
 		done = done &&
@@ -338,7 +348,7 @@ static bool settle_thread(struct activity *activity, struct thread_activity *thr
 	if (event_has_intervals(&trace->wall) && !(trace->wall.record.flags & EVENT_PARTIAL))
 		activity->runs.at[run].has_waits = true;
 	if (activity->runs.at[run].has_waits)
-		return add_hole(thread, 0, 0) && interleave(thread, longest_blind(profile, run));
+		return add_hole(thread, 0, 0) && interleave(profile, thread, longest_blind(profile, run));
 	spread_samples(thread);
 	return true;
 }

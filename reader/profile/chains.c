@@ -210,7 +210,7 @@ static bool follow_wait(struct chain_builder *builder, struct chain_claim claim,
 	const struct stint *outlasting;
 	uint64_t last;
 
-	if (wait->waker == NO_THREAD)
+	if (wait->waker == NO_THREAD || wait->is_waker_doubtful)
 		return add_leaf(builder, claim, name_end(builder, told && told->kind ? told->name : "[unknown]"));
 	outlasting = stint_outlasting(&builder->activity->threads.at[wait->waker], wait);
 	last = outlasting ? outlasting->range.start : UINT64_MAX;

@@ -213,7 +213,7 @@ static bool step_by_stints(struct path_walker *walker, const struct thread_activ
 	child = is_told ? NO_PROCESS : last_ended(walker, walker->place.process, floor);
 	if (child != NO_PROCESS)
 		return enter_at_end(walker, child, NO_THREAD);
-	return stint->waker == NO_THREAD ? spend(walker, floor) : follow_waker(walker, stint, floor);
+	return stint->waker == NO_THREAD || stint->is_waker_doubtful ? spend(walker, floor) : follow_waker(walker, stint, floor);
 }
 
 /* Leaves a thread at its start for the one that started it. False if there is none. */

@@ -4,8 +4,10 @@
  * How long before a wait's end its waker may have stopped. Without root a wait lasts until the
  * thread has a CPU again, which on a busy machine takes a while.
  */
-#define NEAR_NS NS_PER_MS
+#define NEAR_NS (NS_PER_MS / 4)
 #define FAR_NS (50 * NS_PER_MS)
+/* And how long after: its stint may last until its next sample. */
+#define LATER_NS NS_PER_MS
 /* Of those on either side of a wait's end. */
 #define MOST_LOOKED_AT 16
 
@@ -18,6 +20,7 @@ struct ending {
 struct endings {
 	struct ending *at;
 	size_t len, cap;
+	bool are_exits;
 };
 
 static enum lock_kind lock_kind_of(const struct profile *profile, const struct stint *wait)
@@ -65,7 +68,7 @@ static bool list_endings(const struct activity *activity, const struct run_activ
 }
 
 static bool could_wake(const struct activity *activity, uint32_t waker, uint32_t waiter,
-		       const struct stint *wait)
+		       const struct stint *wait, uint64_t before)
 {
 	const struct thread_activity *a = &activity->threads.at[waker];
 	const struct thread_activity *b = &activity->threads.at[waiter];
@@ -75,10 +78,13 @@ static bool could_wake(const struct activity *activity, uint32_t waker, uint32_t
 	if (waker == waiter || (kind == LOCK_CHILD && a->thread.pid == b->thread.pid) ||
 	    (kind == LOCK_MUTEX && a->thread.pid != b->thread.pid))
 		return false;
+	if (a->has_end && a->life.end <= wait->range.end)
+		return true;
 	/* Not one that only began to run then, or had stopped before the wait. */
 	rank = ranges_rank(&a->stints, wait->range.end - 1);
 	if (rank && a->stints.at[rank - 1].state == STATE_BLOCKED)
-		return a->stints.at[rank - 1].range.start > wait->range.start;
+		return a->stints.at[rank - 1].range.start > wait->range.start &&
+ wait->range.end - a->stints.at[rank - 1].range.start <= before;
 	return a->life.start < wait->range.end && a->life.end > wait->range.start;
 }
 
@@ -95,9 +101,9 @@ static uint32_t nearest(const struct activity *activity, const struct endings *e
 		uint64_t time = endings->at[i].range.start;
 		uint64_t distance = i < rank ? end - time : time - end;
 
-		if (distance < least && distance <= (i < rank ? before : NEAR_NS) &&
+		if (distance < least && distance <= (i < rank ? before : LATER_NS) &&
 		    time > wait->range.start &&
-		    could_wake(activity, endings->at[i].thread, waiter, wait)) {
+		    could_wake(activity, endings->at[i].thread, waiter, wait, endings->are_exits ? 0 : before)) {
 			least = distance;
 			best = endings->at[i].thread;
 		}
@@ -105,24 +111,37 @@ static uint32_t nearest(const struct activity *activity, const struct endings *e
 	return best;
 }
 
+/* Whether its waker was blocked soon after, as one that hands work over is. */
+static bool stops_by(const struct activity *activity, const struct stint *wait)
+{
+	const struct stint *then =
+		wait->waker == NO_THREAD ? NULL :
+		ranges_find(&activity->threads.at[wait->waker].stints, wait->range.end + NEAR_NS);
+
+	return then && then->state == STATE_BLOCKED;
+}
+
 static bool guess_wakers(struct activity *activity, const struct run_activity *run)
 {
 	const struct profile *profile = activity->profile;
-	AUTO_VEC struct endings exits = {};
+	AUTO_VEC struct endings exits = { .are_exits = true };
 	AUTO_VEC struct endings stops = {};
 
 	if (!list_endings(activity, run, &exits, &stops))
 		return false;
 	vec_each (index, &run->threads) {
 		vec_each (wait, &activity->threads.at[*index].stints) {
-			uint64_t before;
+			bool needs_waker;
 
 			if (wait->state != STATE_BLOCKED || stint_waker_kind(profile, wait))
 				continue;
-			before = stint_needs_waker(profile, wait) ? FAR_NS : NEAR_NS;
-			wait->waker = nearest(activity, &exits, *index, wait, before);
-			if (wait->waker == NO_THREAD)
-				wait->waker = nearest(activity, &stops, *index, wait, before);
+			needs_waker = stint_needs_waker(profile, wait);
+			wait->waker = nearest(activity, &exits, *index, wait,
+				needs_waker || !stint_lock(profile, wait) ? FAR_NS : NEAR_NS);
+			if (wait->waker == NO_THREAD) {
+				wait->waker = nearest(activity, &stops, *index, wait, needs_waker ? FAR_NS : NEAR_NS);
+				wait->is_waker_doubtful = !needs_waker && !stops_by(activity, wait);
+			}
 			wait->is_waker_guessed = wait->waker != NO_THREAD;
 		}
 	}

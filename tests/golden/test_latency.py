@@ -34,7 +34,7 @@ def phases(start=0, run=0, trace=None, serial=1000, **how):
     t.fork(10)
     wait("nap", 500, kind="timer").exit()
     t.skip(-500).thread(7)
-    return wait("join", 500, 10).end()
+    return wait("rejoin", 500, 10).end()
 
 
 def add_bystanders(t, ms, **how):
@@ -133,7 +133,7 @@ def test_filters_narrow_the_timeline(ws):
     phases(causes=True).save(ws)
     assert latency(ws, "--time", "1.5s,2.2s") == pytest.approx(dict(parallel=500, nap=200), abs=1)
     assert latency(ws, "--tid", 8) == dict(parallel=1000)
-    assert latency(ws, "--tid", 7) == dict(serial=1000, join=1500)
+    assert latency(ws, "--tid", 7) == dict(serial=1000, join=1000, rejoin=500)
 
 
 def requests(**how):
@@ -245,10 +245,10 @@ def test_a_cycle_of_wakers_ends(ws, second_ms):
 def test_a_waker_that_was_not_recorded_is_marked_as_a_guess(ws):
     phases(waits=True).save(ws)
     assert chains(ws)[:4] == [
-        "1.50 s  join waits  app",
-        "1.00 s  |- ? parallel runs  app",
-        "500 ms  `- ? nap waits  app",
-        "500 ms     `- [unknown]",
+        "1.00 s  join waits  app",
+        "1.00 s  `- ? parallel runs  app",
+        "500 ms  nap waits  app",
+        "500 ms  `- [unknown]",
     ]
 
 

@@ -177,8 +177,10 @@ static void write_path_rows(const struct report_view *view, struct path_rows *ro
 	size_t count = rows->len;
 
 	vec_sort(rows, compare_lengths);
-	rows->len = MIN(count, is_asked_for ? MANY_STEPS : FEW_STEPS);
-	vec_retain(row, rows, row == rows->at || percent_of(row->ns, ns) >= least);
+	/* Small steps are left out only where the large ones are most of the path. */
+	for (rows->len = 0; rows->len < MIN(count, is_asked_for ? MANY_STEPS : FEW_STEPS) &&
+	     (rest > ns / 2 || percent_of(rows->at[rows->len].ns, ns) >= least); rows->len++)
+		rest -= rows->at[rows->len].ns;
 	vec_sort(rows, compare_starts);
 	fprintf(screen->out, "\n# The critical path%s: %s in %s\n",
 		view->profile->trace.runs.len > 1 ? " of the longest run" : "",
@@ -191,8 +193,7 @@ static void write_path_rows(const struct report_view *view, struct path_rows *ro
 		screen_printf(screen, heat_color(percent), "%6.2f%%  ", percent);
 		fprintf(screen->out, "%9s  %9s  ", say_duration((double)(row->start - whole.start)).text,
 			say_duration((double)row->ns).text);
-		text_put_line(screen->out, row->program->command);
-		rest -= row->ns;
+		text_put_line(screen->out, command_shorten(row->program->command, COMMAND_WIDTH).text);
 	}
 	if (rows->len < count)
 		screen_printf(screen, COLOR_DIM, "# and %s in %s more%s\n", say_duration((double)rest).text,

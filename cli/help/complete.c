@@ -62,8 +62,9 @@ static void offer_events(struct completion *completion)
 		offer_word(completion, event_kind_at(i)->name, "");
 	/* Those that run a command record; all others read, and find these too. */
 	if (!completion->command->ends_at_command)
-		offer_choices(completion, WALL_EVENT "|" LATENCY_EVENT "|" OFF_CPU_EVENT "|" CPU_WAIT_EVENT
-						     "|" ALLOC_EVENT "|" PEAK_EVENT "|" LEAK_EVENT);
+		offer_choices(completion,
+			      WALL_EVENT "|" LATENCY_EVENT "|" OFF_CPU_EVENT "|" CPU_WAIT_EVENT
+					 "|" ALLOC_EVENT "|" PEAK_EVENT "|" LEAK_EVENT);
 }
 
 static void offer_values(struct completion *completion, const struct option *option)
@@ -79,7 +80,8 @@ static void offer_values(struct completion *completion, const struct option *opt
 		/* Its help is the list of them. */
 		for_each_part (key, len, option->help, ", ")
 			if (len)
-				offer(completion, key, (int)MIN((size_t)len, strcspn(key, ":") + 1), "");
+				offer(completion, key, (int)MIN((size_t)len, strcspn(key, ":") + 1),
+				      "");
 	} else if (streq(option->value, "DIR")) {
 		completion->also = "directories";
 	} else if (starts_with(option->value, "FILE") || streq(option->value, "PATH") ||

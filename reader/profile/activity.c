@@ -1,6 +1,7 @@
 #include "reader/profile/activity.h"
 
 #include "reader/profile/replay.h"
+#include "reader/profile/spans.h"
 #include "reader/profile/wakeups.h"
 #include "reader/trace/runs.h"
 #include "reader/trace/wall.h"
@@ -36,6 +37,17 @@ uint32_t activity_find(const struct activity *activity, uint64_t run, uint64_t t
 	       threads[index].earlier != NO_THREAD)
 		index = threads[index].earlier;
 	return index;
+}
+
+const struct span_pieces *activity_spans(const struct profile *profile,
+					 const struct thread_activity *thread)
+{
+	const struct chosen_spans *spans = profile->spans;
+	size_t place = spans ? map_get(&spans->thread_places, thread_number(&thread->thread),
+				       thread->thread.run) :
+			       0;
+
+	return place ? &spans->threads.at[place - 1].pieces : NULL;
 }
 
 static struct run_activity *run_at(struct activity *activity, uint64_t run)
@@ -126,7 +138,7 @@ static bool take_task(struct activity *activity, const struct record *record)
 	struct thread_record who = { .pid = task->pid,
 				     .tid = task->tid,
 				     .comm = "[unknown]",
-.command = "",
+				     .command = "",
 				     .run = trace_run_at(trace, record->from, record->time) };
 	struct thread_activity *thread;
 
@@ -156,19 +168,49 @@ static bool take_record(void *context, const struct record *record, struct error
 	return take_task(context, record) || fail_memory(err);
 }
 
-/* The times at which the filter does not look at a thread count as waits, until it is settled. */
-static bool add_hole(struct thread_activity *thread, uint64_t start, uint64_t end)
+static int compare_stint_ends(const void *left, const void *right)
 {
-	return start >= end ||
-	       vec_push(&thread->stints, (struct stint){ .range = { .start = start, .end = end },
-							 .context = NO_CONTEXT });
+	const struct stint *a = left, *b = right;
+
+	return COMPARE(a->range.end, b->range.end) ?: COMPARE(a->range.start, b->range.start);
 }
 
-static bool is_same_wait(const struct profile *profile, const struct stint *a, const struct stint *b)
+/* The times between its spans count as waits with no context, until its samples are placed. */
+static bool keep_to_spans(const struct profile *profile, struct thread_activity *thread)
+{
+	const struct span_pieces *pieces = activity_spans(profile, thread);
+	struct range life = thread->life;
+
+	if (!pieces || !pieces->len) {
+		thread->life.end = thread->life.start;
+		return true;
+	}
+	life.start = thread->has_start ? MAX(life.start, pieces->at->range.start) :
+					 pieces->at->range.start;
+	life.end = thread->has_end ? MIN(life.end, vec_last(pieces)->range.end) :
+				     vec_last(pieces)->range.end;
+	life.start = MIN(life.start, life.end);
+	thread->life = filter_clip(&profile->options->filter, life, profile->trace.span.first);
+	for (size_t i = 1; i < pieces->len; i++) {
+		struct range between = { .start = pieces->at[i - 1].range.end,
+					 .end = pieces->at[i].range.start };
+		struct stint hole = { .range = range_common(between, thread->life),
+				      .context = NO_CONTEXT };
+
+		if (hole.range.end && !vec_push(&thread->stints, hole))
+			return false;
+	}
+	vec_sort(&thread->stints, compare_stint_ends);
+	return true;
+}
+
+static bool is_same_wait(const struct profile *profile, const struct stint *a,
+			 const struct stint *b)
 {
 	const struct context *of_a, *of_b;
 
-	if (a->range.end != b->range.start || a->node != b->node || a->state != b->state || !a->state)
+	if (a->range.end != b->range.start || a->node != b->node || a->state != b->state ||
+	    !a->state)
 		return false;
 	of_a = &profile->contexts.at[a->context];
 	of_b = &profile->contexts.at[b->context];
@@ -273,7 +315,9 @@ static bool inlay_fill(struct inlay *inlay, struct range gap)
 	while (gap.start < gap.end) {
 		const struct stint *sample =
 			inlay->next < inlay->samples->len ? &inlay->samples->at[inlay->next] : NULL;
-		struct stint stint = { .context = NO_CONTEXT, .waker = NO_THREAD, .load = FULL_LOAD };
+		struct stint stint = { .context = NO_CONTEXT,
+				       .waker = NO_THREAD,
+				       .load = FULL_LOAD };
 		uint64_t length = gap.end - gap.start;
 
 		if (sample && sample->range.start <= inlay->ran) {
@@ -294,7 +338,8 @@ static bool inlay_fill(struct inlay *inlay, struct range gap)
 	return true;
 }
 
-static bool interleave(const struct profile *profile, struct thread_activity *thread, uint64_t longest_blind)
+static bool interleave(const struct profile *profile, struct thread_activity *thread,
+		       uint64_t longest_blind)
 {
 	struct inlay inlay = { .samples = &thread->samples, .longest_blind = longest_blind };
 	uint64_t reached = thread->life.start;
@@ -347,8 +392,12 @@ static bool settle_thread(struct activity *activity, struct thread_activity *thr
 	/* Of merged traces, only some may have waits. */
 	if (event_has_intervals(&trace->wall) && !(trace->wall.record.flags & EVENT_PARTIAL))
 		activity->runs.at[run].has_waits = true;
+	if (profile_span_filter(profile) && !keep_to_spans(profile, thread))
+		return false;
 	if (activity->runs.at[run].has_waits)
-		return add_hole(thread, 0, 0) && interleave(profile, thread, longest_blind(profile, run));
+		return interleave(profile, thread, longest_blind(profile, run));
+	if (profile_span_filter(profile))
+		return interleave(profile, thread, 0);
 	spread_samples(thread);
 	return true;
 }

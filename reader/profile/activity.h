@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "reader/profile/profile.h"
+#include "reader/profile/chosen_spans.h"
 
 #define NO_THREAD UINT32_MAX
 #define NO_CONTEXT UINT32_MAX
@@ -16,11 +16,11 @@ struct stint {
 	uint32_t waker;		/* of one that is blocked: a thread, or NO_THREAD */
 	/* Of one that runs. It is less than full only where waits were not recorded. */
 	uint16_t load;
-	uint8_t state;		   /* an enum thread_state; none if that is not known */
-	bool is_partial : 1;	   /* a later one has the rest of its sample */
-	bool is_waker_guessed : 1; /* from who ran or ended just then */
+	uint8_t state;		    /* an enum thread_state; none if that is not known */
+	bool is_partial : 1;	    /* a later one has the rest of its sample */
+	bool is_waker_guessed : 1;  /* from who ran or ended just then */
 	bool is_waker_doubtful : 1; /* all that speaks for the guess is that it was running */
-	bool is_awaited : 1;	   /* another thread was blocked behind it */
+	bool is_awaited : 1;	    /* another thread was blocked behind it */
 };
 
 struct stints {
@@ -32,9 +32,9 @@ struct thread_activity {
 	struct thread_record thread; /* with its last name */
 	struct range life;	     /* as far as it is known */
 	bool has_start, has_end;
-	uint32_t parent;      /* which started it, and has a lower index; or NO_THREAD */
-	uint32_t earlier;     /* which had its tid before, or NO_THREAD */
-	struct stints stints; /* in order, and none overlaps another */
+	uint32_t parent;       /* which started it, and has a lower index; or NO_THREAD */
+	uint32_t earlier;      /* which had its tid before, or NO_THREAD */
+	struct stints stints;  /* in order, and none overlaps another */
 	struct stints samples; /* of the clock, while it is loaded */
 };
 
@@ -57,6 +57,10 @@ void activity_free(struct activity *activity);
 
 /* The thread that had the tid at that time, or NO_THREAD. */
 uint32_t activity_find(const struct activity *activity, uint64_t run, uint64_t tid, uint64_t time);
+
+/* Its time in the spans that are chosen or sorted by, or NULL. */
+const struct span_pieces *activity_spans(const struct profile *profile,
+					 const struct thread_activity *thread);
 
 /* What was recorded of the waker of a stint that is blocked, or NULL. */
 static inline const struct waker *stint_waker(const struct profile *profile,

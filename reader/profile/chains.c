@@ -87,7 +87,8 @@ static uint32_t name_link(struct chain_builder *builder, struct chain_link link)
 	if (!link.comm || !link.function || !link.lock || !rest)
 		return 0;
 	rest = rest << 3 | link.kind << 1 | link.is_guessed;
-	return map_intern(&builder->name_by_text, (uintptr_t)link.function, rest, &builder->names, link);
+	return map_intern(&builder->name_by_text, (uintptr_t)link.function, rest, &builder->names,
+			  link);
 }
 
 static uint32_t name_end(struct chain_builder *builder, const char *text)
@@ -114,9 +115,9 @@ static void describe_calls(struct buffer *out, const struct frame_list *stack, s
 static uint32_t name_sampled(struct chain_builder *builder, const struct profile *profile,
 			     const struct stint *stint, bool is_guessed)
 {
-	static const enum link_kind kinds[STATE_COUNT] = {
-		[STATE_RUNNING] = LINK_RUNNING, [STATE_BLOCKED] = LINK_BLOCKED, [STATE_READY] = LINK_READY
-	};
+	static const enum link_kind kinds[STATE_COUNT] = { [STATE_RUNNING] = LINK_RUNNING,
+							   [STATE_BLOCKED] = LINK_BLOCKED,
+							   [STATE_READY] = LINK_READY };
 	struct bucket bucket = { .node = stint->node, .context = stint->context };
 	const struct context *context = &profile->contexts.at[stint->context];
 	const struct lock *lock = stint_lock(profile, stint);
@@ -197,13 +198,17 @@ static bool add_lead(struct chain_builder *builder, struct chain_claim claim, ui
 	struct lead_edges *edges = &builder->work.at[claim.node].edges;
 	uint64_t lead = (uint64_t)thread * LEAD_FLAGS + flags;
 
-	return !claim_ns(claim) ||
-	       (vec_push(edges, (struct lead_edge){ .lead = lead, .time = claim.range.start, .change = claim.count }) &&
-		vec_push(edges, (struct lead_edge){ .lead = lead, .time = claim.range.end, .change = -claim.count }));
+	return !claim_ns(claim) || (vec_push(edges, (struct lead_edge){ .lead = lead,
+									.time = claim.range.start,
+									.change = claim.count }) &&
+				    vec_push(edges, (struct lead_edge){ .lead = lead,
+									.time = claim.range.end,
+									.change = -claim.count }));
 }
 
 /* The claim is of the wait's own node. */
-static bool follow_wait(struct chain_builder *builder, struct chain_claim claim, const struct stint *wait)
+static bool follow_wait(struct chain_builder *builder, struct chain_claim claim,
+			const struct stint *wait)
 {
 	const struct waker *told = stint_waker(builder->activity->profile, wait);
 	unsigned flags = wait->is_waker_guessed ? LEAD_GUESSED : 0;
@@ -211,15 +216,18 @@ static bool follow_wait(struct chain_builder *builder, struct chain_claim claim,
 	uint64_t last;
 
 	if (wait->waker == NO_THREAD || wait->is_waker_doubtful)
-		return add_leaf(builder, claim, name_end(builder, told && told->kind ? told->name : "[unknown]"));
+		return add_leaf(builder, claim,
+				name_end(builder, told && told->kind ? told->name : "[unknown]"));
 	outlasting = stint_outlasting(&builder->activity->threads.at[wait->waker], wait);
 	last = outlasting ? outlasting->range.start : UINT64_MAX;
 	return add_lead(builder, claim_within(claim, 0, last), wait->waker, flags) &&
-	       add_lead(builder, claim_within(claim, last, UINT64_MAX), wait->waker, flags | LEAD_LAST);
+	       add_lead(builder, claim_within(claim, last, UINT64_MAX), wait->waker,
+			flags | LEAD_LAST);
 }
 
 static bool follow_stint(struct chain_builder *builder, struct chain_claim claim,
-			 const struct thread_activity *thread, const struct stint *stint, unsigned flags)
+			 const struct thread_activity *thread, const struct stint *stint,
+			 unsigned flags)
 {
 	bool is_guessed = flags & LEAD_GUESSED;
 	uint32_t name;
@@ -230,7 +238,8 @@ static bool follow_stint(struct chain_builder *builder, struct chain_claim claim
 	if (stint->state != STATE_BLOCKED || (flags & LEAD_LAST))
 		return add_leaf(builder, claim, name);
 	/* In a convoy the waker had been waiting in the same place, which is no news. */
-	return (name == builder->work.at[claim.node].name || add_time(builder, &claim.node, name, claim_ns(claim))) &&
+	return (name == builder->work.at[claim.node].name ||
+		add_time(builder, &claim.node, name, claim_ns(claim))) &&
 	       follow_wait(builder, claim, stint);
 }
 
@@ -242,7 +251,8 @@ static bool follow_lead(struct chain_builder *builder, struct chain_claim claim,
 
 	/* Until it was started, the wait was for the thread that would start it. */
 	if (thread->parent != NO_THREAD) {
-		if (!add_lead(builder, claim_within(claim, 0, thread->life.start), thread->parent, flags))
+		if (!add_lead(builder, claim_within(claim, 0, thread->life.start), thread->parent,
+			      flags))
 			return false;
 		claim = claim_within(claim, thread->life.start, UINT64_MAX);
 	}
@@ -256,7 +266,8 @@ static bool follow_lead(struct chain_builder *builder, struct chain_claim claim,
 		if (claim_ns(part) && !follow_stint(builder, part, thread, stint, flags))
 			return false;
 	}
-	return !rest || add_time(builder, &claim.node, name_unsampled(builder, thread, flags & LEAD_GUESSED), rest);
+	return !rest || add_time(builder, &claim.node,
+				 name_unsampled(builder, thread, flags & LEAD_GUESSED), rest);
 }
 
 static int compare_edges(const void *left, const void *right)
@@ -290,7 +301,9 @@ static bool follow_leads(struct chain_builder *builder, uint32_t node)
 static bool is_selected(struct chain_builder *builder, const struct grouping *grouping,
 			const struct stint *wait, bool *selected)
 {
-	if (!profile_expand(grouping->profile, &(struct bucket){ .node = wait->node, .context = wait->context }, &builder->stack))
+	if (!profile_expand(grouping->profile,
+			    &(struct bucket){ .node = wait->node, .context = wait->context },
+			    &builder->stack))
 		return false;
 	*selected = false;
 	vec_each (frame, &builder->stack)
@@ -299,19 +312,24 @@ static bool is_selected(struct chain_builder *builder, const struct grouping *gr
 }
 
 /* The filter may have cut a wait short, and so it is looked up among those that are whole. */
-static bool add_top(struct chain_builder *builder, const struct thread_record *thread, const struct stint *wait)
+static bool add_top(struct chain_builder *builder, const struct thread_record *thread,
+		    const struct stint *wait)
 {
 	const struct activity *all = builder->activity;
 	uint32_t index = activity_find(all, thread->run, thread->tid, wait->range.end - 1);
-	const struct stint *whole =
-		index == NO_THREAD ? NULL : ranges_find(&all->threads.at[index].stints, wait->range.end - 1);
+	const struct stint *whole = index == NO_THREAD ? NULL :
+							 ranges_find(&all->threads.at[index].stints,
+								     wait->range.end - 1);
 	struct chain_claim claim = { .node = CALL_ROOT, .range = wait->range, .count = 1 };
 
 	builder->chains->links.at[CALL_ROOT].ns += claim_ns(claim);
-	if (!add_time(builder, &claim.node, name_sampled(builder, builder->filtered.profile, wait, false), claim_ns(claim)))
+	if (!add_time(builder, &claim.node,
+		      name_sampled(builder, builder->filtered.profile, wait, false),
+		      claim_ns(claim)))
 		return false;
-	return whole && whole->state == STATE_BLOCKED ? follow_wait(builder, claim, whole) :
-							add_leaf(builder, claim, name_end(builder, "[unknown]"));
+	return whole && whole->state == STATE_BLOCKED ?
+		       follow_wait(builder, claim, whole) :
+		       add_leaf(builder, claim, name_end(builder, "[unknown]"));
 }
 
 static bool add_tops(struct chain_builder *builder, const struct grouping *grouping)
@@ -332,7 +350,8 @@ static bool add_tops(struct chain_builder *builder, const struct grouping *group
 static int compare_links(const void *left, const void *right, void *context)
 {
 	const struct chain_link *links = context;
-	const struct chain_link *a = &links[*(const uint32_t *)left], *b = &links[*(const uint32_t *)right];
+	const struct chain_link *a = &links[*(const uint32_t *)left],
+				*b = &links[*(const uint32_t *)right];
 
 	return COMPARE(b->ns, a->ns) ?: strcmp(a->function, b->function) ?: COMPARE(a, b);
 }
@@ -358,7 +377,8 @@ static bool link_siblings(struct chains *chains)
 }
 
 /* A node's parent comes before it, and so has given it all its time by its turn. */
-static bool grow(struct chain_builder *builder, const struct grouping *grouping, double percent_limit)
+static bool grow(struct chain_builder *builder, const struct grouping *grouping,
+		 double percent_limit)
 {
 	struct chains *chains = builder->chains;
 
@@ -366,7 +386,8 @@ static bool grow(struct chain_builder *builder, const struct grouping *grouping,
 	    !vec_extend(&builder->work, CALL_ROOT + 1) || !add_tops(builder, grouping))
 		return false;
 	for (uint32_t node = CALL_ROOT + 1; node < chains->links.len; node++) {
-		if (percent_of(chains->links.at[node].ns, chains->links.at[CALL_ROOT].ns) < percent_limit)
+		if (percent_of(chains->links.at[node].ns, chains->links.at[CALL_ROOT].ns) <
+		    percent_limit)
 			vec_free(&builder->work.at[node].edges);
 		while (builder->work.at[node].edges.len)
 			if (!follow_leads(builder, node))
@@ -376,7 +397,8 @@ static bool grow(struct chain_builder *builder, const struct grouping *grouping,
 }
 
 /* The filter says whose waits are of interest, and their wakers are as a rule other threads. */
-static bool load_unfiltered(struct chain_builder *builder, const struct profile *profile, struct error *err)
+static bool load_unfiltered(struct chain_builder *builder, const struct profile *profile,
+			    struct error *err)
 {
 	struct input *input = &builder->whole.trace.input;
 	bool done;
@@ -386,7 +408,8 @@ static bool load_unfiltered(struct chain_builder *builder, const struct profile 
 	builder->whole.options = &builder->whole_options;
 	trace_init(&builder->whole.trace, &silent_listener);
 	*input = profile->trace.input;
-	done = profile_read(&builder->whole, err) && profile_name(&builder->whole, NAMING_FUNCTIONS, err) &&
+	done = profile_read(&builder->whole, err) &&
+	       profile_name(&builder->whole, NAMING_FUNCTIONS, err) &&
 	       activity_load(&builder->unfiltered, &builder->whole, err);
 	/* It was only borrowed. */
 	*input = (struct input){ .fd = -1 };
@@ -402,6 +425,7 @@ bool chains_build(struct chains *chains, struct profile *profile, const struct g
 	*chains = (struct chains){};
 	builder.activity = &builder.filtered;
 	return activity_load(&builder.filtered, profile, err) &&
-	       (!filter_is_set(&profile->options->filter) || load_unfiltered(&builder, profile, err)) &&
+	       (!filter_is_set(&profile->options->filter) ||
+		load_unfiltered(&builder, profile, err)) &&
 	       (grow(&builder, grouping, percent_limit) || fail_memory(err));
 }

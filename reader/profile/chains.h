@@ -28,8 +28,8 @@ struct chains {
 };
 
 /*
- * The waits at the top are those that pass the filter and have a selected frame. Wakers are followed
- * whatever the filter, but not below the limit. It needs freeing whatever the result.
+ * The waits at the top are those that pass the filter and have a selected frame. Wakers are
+ * followed whatever the filter, but not below the limit. It needs freeing whatever the result.
  */
 bool chains_build(struct chains *chains, struct profile *profile, const struct grouping *grouping,
 		  double percent_limit, struct error *err);

@@ -50,7 +50,9 @@ static int compare_ends(const void *left, const void *right)
 {
 	const struct process_end *a = left, *b = right;
 
-	return COMPARE(a->group, b->group) ?: COMPARE(a->time, b->time) ?: COMPARE(b->process, a->process);
+	return COMPARE(a->group, b->group)	 ?:
+		       COMPARE(a->time, b->time) ?:
+						   COMPARE(b->process, a->process);
 }
 
 static bool list_ends(struct path_walker *walker)
@@ -91,7 +93,9 @@ static uint32_t last_ended(const struct path_walker *walker, uint64_t group, uin
 		else
 			high = middle;
 	}
-	for (; low && walker->ends.at[low - 1].group == group && walker->ends.at[low - 1].time > floor; low--)
+	for (; low && walker->ends.at[low - 1].group == group &&
+	       walker->ends.at[low - 1].time > floor;
+	     low--)
 		if (!walker->is_entered.at[walker->ends.at[low - 1].process] &&
 		    walker->ends.at[low - 1].process != walker->place.process)
 			return walker->ends.at[low - 1].process;
@@ -140,8 +144,8 @@ static bool could_wait(const struct traced_process *process, uint64_t ns)
 }
 
 /*
- * A sub-make starts a job when one of another's has freed a slot, and the last command of a pipeline
- * ends when the one that feeds it has.
+ * A sub-make starts a job when one of another's has freed a slot, and the last command of a
+ * pipeline ends when the one that feeds it has.
  */
 static bool held_up(const struct path_walker *walker, const struct traced_process *other,
 		    uint64_t idle_since)
@@ -166,7 +170,8 @@ static bool step_by_exits(struct path_walker *walker, uint64_t floor)
 	uint32_t other = last_ended(walker, GROUP_OF_RUN(own->run), floor);
 	const struct traced_process *ended = child == NO_PROCESS ? NULL : process_at(walker, child);
 
-	if (other != NO_PROCESS && held_up(walker, process_at(walker, other), ended ? ended->end : floor))
+	if (other != NO_PROCESS &&
+	    held_up(walker, process_at(walker, other), ended ? ended->end : floor))
 		return enter_at_end(walker, other, NO_THREAD);
 	if (!ended)
 		return spend(walker, floor);
@@ -188,7 +193,8 @@ static bool follow_waker(struct path_walker *walker, const struct stint *wait, u
 		return enter_at_end(walker, index, wait->waker);
 	if (walker->depth == MOST_DETOURS)
 		return spend(walker, floor);
-	walker->detours[walker->depth++] = (struct path_detour){ .from = walker->place, .start = floor };
+	walker->detours[walker->depth++] =
+		(struct path_detour){ .from = walker->place, .start = floor };
 	move_to(walker, index, wait->waker);
 	return true;
 }
@@ -213,7 +219,9 @@ static bool step_by_stints(struct path_walker *walker, const struct thread_activ
 	child = is_told ? NO_PROCESS : last_ended(walker, walker->place.process, floor);
 	if (child != NO_PROCESS)
 		return enter_at_end(walker, child, NO_THREAD);
-	return stint->waker == NO_THREAD || stint->is_waker_doubtful ? spend(walker, floor) : follow_waker(walker, stint, floor);
+	return stint->waker == NO_THREAD || stint->is_waker_doubtful ?
+		       spend(walker, floor) :
+		       follow_waker(walker, stint, floor);
 }
 
 /* Leaves a thread at its start for the one that started it. False if there is none. */
@@ -236,9 +244,12 @@ static bool walk(struct path_walker *walker, uint32_t root)
 	walker->depth = 0;
 	move_to(walker, root, NO_THREAD);
 	for (;;) {
-		struct path_detour *detour = walker->depth ? &walker->detours[walker->depth - 1] : NULL;
+		struct path_detour *detour =
+			walker->depth ? &walker->detours[walker->depth - 1] : NULL;
 		const struct thread_activity *thread =
-			walker->place.thread == NO_THREAD ? NULL : &walker->activity.threads.at[walker->place.thread];
+			walker->place.thread == NO_THREAD ?
+				NULL :
+				&walker->activity.threads.at[walker->place.thread];
 		uint64_t start = MAX(process_at(walker, walker->place.process)->start,
 				     thread && thread->has_start ? thread->life.start : 0);
 		uint64_t floor = MAX(start, detour ? detour->start : 0);
@@ -257,7 +268,8 @@ static bool walk(struct path_walker *walker, uint32_t root)
 			walker->depth--;
 			if (!spend(walker, detour->start))
 				return false;
-		} else if (!(thread ? step_by_stints(walker, thread, floor) : step_by_exits(walker, floor))) {
+		} else if (!(thread ? step_by_stints(walker, thread, floor) :
+				      step_by_exits(walker, floor))) {
 			return false;
 		}
 	}
@@ -302,7 +314,8 @@ bool critical_path_find(struct critical_path *path, struct profile *profile,
 	if (!find_roots(processes, &roots) || !list_ends(&walker))
 		return fail_memory(err);
 	if (roots.len && event_has_intervals(&profile->trace.wall) &&
-	    !filter_is_set(&profile->options->filter) && !activity_load(&walker.activity, profile, err))
+	    !filter_is_set(&profile->options->filter) &&
+	    !activity_load(&walker.activity, profile, err))
 		return false;
 	vec_each (root, &roots) {
 		walker.first_step = path->len;

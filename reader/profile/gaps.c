@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "reader/profile/binaries.h"
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/heap.h"
 #include "reader/profile/latency.h"
@@ -321,6 +322,7 @@ void profile_tell_gaps(const struct profile *profile, const struct trace_event *
 	tell_binaries(profile, binary_has_unproven_names,
 		      "unproven names, which may be those of another build", to);
 	summaries_tell_unpaired(&profile->markers, to);
+	chosen_spans_tell_gaps(profile, to);
 }
 
 static void write_json_warning(void *json, const char *text)
@@ -362,6 +364,8 @@ void profile_tell_doubts(const struct profile *profile, const struct listener *t
 				     (*each)->dso->name);
 	if (filter_is_set(&profile->options->filter))
 		tell_note(to, "this is only the part of the trace that passed a filter");
+	if (profile_span_filter(profile))
+		tell_note(to, "%s", say_chosen_spans(profile).text);
 }
 
 void profile_write_event(const struct profile *profile, const struct trace_event *event,

@@ -54,8 +54,14 @@ static bool place_unsampled(struct latency_work *work, const struct thread_activ
 
 	if (!work->unsampled_node && !add_unsampled_node(profile, &work->unsampled_node))
 		return false;
-	if (thread)
+	if (thread) {
+		const struct span_pieces *pieces = activity_spans(profile, thread);
+		const struct span_piece *piece =
+			pieces ? ranges_find(pieces, sample->time - 1) : NULL;
+
 		context.thread = thread->thread;
+		context.field = piece ? piece->field : NULL;
+	}
 	sample->node = work->unsampled_node;
 	return intern_context_copy(profile, context, &sample->context);
 }
@@ -84,8 +90,9 @@ static bool take_share(void *context, const struct thread_activity *thread,
 	bool is_sampled = stint && stint->context != NO_CONTEXT;
 
 	work->latency->state_ns[is_sampled ? stint->state : STATE_NONE] += ns;
-	return (is_sampled ? place_sampled(work->profile, thread, stint, &sample) : place_unsampled(work, thread, &sample)) &&
-	vec_push(&work->samples, sample) &&
+	return (is_sampled ? place_sampled(work->profile, thread, stint, &sample) :
+			     place_unsampled(work, thread, &sample)) &&
+	       vec_push(&work->samples, sample) &&
 	       intern_cost(work->profile, &(struct bucket){ .node = sample.node,
 							    .context = sample.context,
 							    .cost = cost_of_sample(ns) });
@@ -95,8 +102,8 @@ static bool add_window(struct latency_work *work, uint64_t run, uint64_t start, 
 {
 	const struct trace *trace = &work->profile->trace;
 	const struct filter *filter = &work->profile->options->filter;
-	struct range window =
-		filter_clip(filter, (struct range){ .start = start, .end = end }, trace->span.first);
+	struct range window = filter_clip(filter, (struct range){ .start = start, .end = end },
+					  trace->span.first);
 
 	return window.start == window.end || run >= work->windows.len ||
 	       !filter_takes_host(filter, trace_host_of(trace, run)) ||
@@ -126,6 +133,15 @@ static bool add_runs(struct latency_work *work)
 	return done && (has_runs || add_window(work, 0, trace->span.first, trace->span.last));
 }
 
+static bool add_spans(struct latency_work *work, const struct chosen_spans *spans)
+{
+	vec_each (thread, &spans->threads)
+		vec_each (piece, &thread->pieces)
+			if (!add_window(work, thread->run, piece->range.start, piece->range.end))
+				return false;
+	return true;
+}
+
 /* Where only some threads are looked at, only the time in which they lived counts. */
 static bool find_windows(struct latency_work *work)
 {
@@ -133,6 +149,8 @@ static bool find_windows(struct latency_work *work)
 
 	if (!vec_extend(&work->windows, work->activity.runs.len))
 		return false;
+	if (profile_span_filter(work->profile))
+		return add_spans(work, work->profile->spans);
 	if (!filter->pids.len && !filter->tids.len && !filter->comms.len)
 		return add_runs(work);
 	vec_each (thread, &work->activity.threads)

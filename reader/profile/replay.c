@@ -1,5 +1,6 @@
 #include "reader/profile/replay.h"
 
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/latency.h"
 #include "reader/profile/plumbing.h"
 
@@ -41,7 +42,7 @@ struct replay_queue {
 	struct buffer marks, spare_marks; /* used again and again, as fresh pages are slow */
 	bool is_sorted;
 	uint64_t order;
-	size_t named; /* sites, wakers and locks */
+	size_t named;		       /* sites, wakers and locks */
 	const struct latency *latency; /* whose samples stand in for the trace's, or NULL */
 	size_t latency_given;
 	/* The stacks of marks that are yet to come, all of one instant. */
@@ -270,7 +271,7 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 	       release(replay, replay->earliest.at[replay->chunks - 1], err);
 }
 
-static bool take_sample(void *context, const struct sample *sample, struct error *err)
+static bool take_part(void *context, const struct sample *sample, struct error *err)
 {
 	struct replay_queue *replay = context;
 	struct replay_item held = { .time = sample->time, .kind = ITEM_SAMPLE };
@@ -285,6 +286,13 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 			    replay->profile->trace.span.first)
 			.end;
 	return !held.bucket.cost.samples || hold(replay, held, err);
+}
+
+static bool take_sample(void *context, const struct sample *sample, struct error *err)
+{
+	const struct replay_queue *replay = context;
+
+	return profile_split_sample(replay->profile, sample, take_part, context, err);
 }
 
 static bool copy_mark(struct replay_queue *replay, const struct mark *mark)
@@ -373,7 +381,8 @@ bool profile_replay(struct profile *profile, const struct replay_visitor *visito
 	struct replay_queue replay = { .profile = profile,
 				       .visitor = visitor,
 				       .named = SIZE_MAX,
- .latency = visitor->is_as_recorded ? NULL : profile->latency };
+				       .latency =
+					       visitor->is_as_recorded ? NULL : profile->latency };
 	struct visitor taker = { .context = &replay,
 				 .chunk = take_chunk,
 				 .record = take_record,

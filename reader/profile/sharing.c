@@ -29,13 +29,13 @@ struct due_queue {
 struct thread_share {
 	size_t next; /* the stint that it is in, or that comes next */
 	bool is_within;
-	double since; /* the clock of its state when that stint began */
+	double since;	      /* the clock of its state when that stint began */
 	double ns, sample_ns; /* that it has not yet been given, for a stint and for a sample */
 };
 
 /*
- * All who run gain at the same rate, so one clock tells what each has gained, and a moment costs the
- * same however many threads there are.
+ * All who run gain at the same rate, so one clock tells what each has gained, and a moment costs
+ * the same however many threads there are.
  */
 struct sharing {
 	const struct activity *activity;
@@ -81,7 +81,8 @@ static void queue_pop(struct due_queue *queue)
 	size_t i = 0;
 
 	for (size_t child = 1; child < queue->len; i = child, child = 2 * i + 1) {
-		child += child + 1 < queue->len && is_sooner(queue->at[child + 1], queue->at[child]);
+		child +=
+			child + 1 < queue->len && is_sooner(queue->at[child + 1], queue->at[child]);
 		if (!is_sooner(queue->at[child], last))
 			break;
 		queue->at[i] = queue->at[child];
@@ -249,8 +250,9 @@ static bool leave(struct sharing *sharing, uint32_t index)
 	const struct thread_activity *thread = &sharing->activity->threads.at[index];
 	struct thread_share *share = share_of(sharing, index);
 	const struct stint *stint = &thread->stints.at[share->next++];
-	double *ns = stint->state == STATE_RUNNING && stint->context != NO_CONTEXT ? &share->sample_ns :
-										     &share->ns;
+	double *ns = stint->state == STATE_RUNNING && stint->context != NO_CONTEXT ?
+			     &share->sample_ns :
+			     &share->ns;
 
 	share->is_within = false;
 	if (stint->state == STATE_RUNNING) {
@@ -298,7 +300,9 @@ bool activity_share(const struct activity *activity, const struct run_activity *
 		    const struct time_windows *windows, share_taker *take, void *context)
 {
 	AUTO(sharing_free)
-	struct sharing sharing = { .activity = activity, .run = run, .take = take, .context = context };
+	struct sharing sharing = {
+		.activity = activity, .run = run, .take = take, .context = context
+	};
 
 	if (run->threads.len &&
 	    !vec_extend(&sharing.threads, *vec_last(&run->threads) - *run->threads.at + 1))
@@ -307,7 +311,9 @@ bool activity_share(const struct activity *activity, const struct run_activity *
 		if (!change(&sharing, *index))
 			return false;
 	vec_each (window, windows)
-		if (!advance(&sharing, window->start, false) || !advance(&sharing, window->end, true))
+		if (!advance(&sharing, window->start, false) ||
+		    !advance(&sharing, window->end, true))
 			return false;
-	return give(&sharing, NULL, NULL, &sharing.unclaimed) && advance(&sharing, UINT64_MAX, false);
+	return give(&sharing, NULL, NULL, &sharing.unclaimed) &&
+	       advance(&sharing, UINT64_MAX, false);
 }

@@ -84,7 +84,7 @@ static bool could_wake(const struct activity *activity, uint32_t waker, uint32_t
 	rank = ranges_rank(&a->stints, wait->range.end - 1);
 	if (rank && a->stints.at[rank - 1].state == STATE_BLOCKED)
 		return a->stints.at[rank - 1].range.start > wait->range.start &&
- wait->range.end - a->stints.at[rank - 1].range.start <= before;
+		       wait->range.end - a->stints.at[rank - 1].range.start <= before;
 	return a->life.start < wait->range.end && a->life.end > wait->range.start;
 }
 
@@ -103,7 +103,8 @@ static uint32_t nearest(const struct activity *activity, const struct endings *e
 
 		if (distance < least && distance <= (i < rank ? before : LATER_NS) &&
 		    time > wait->range.start &&
-		    could_wake(activity, endings->at[i].thread, waiter, wait, endings->are_exits ? 0 : before)) {
+		    could_wake(activity, endings->at[i].thread, waiter, wait,
+			       endings->are_exits ? 0 : before)) {
 			least = distance;
 			best = endings->at[i].thread;
 		}
@@ -114,9 +115,10 @@ static uint32_t nearest(const struct activity *activity, const struct endings *e
 /* Whether its waker was blocked soon after, as one that hands work over is. */
 static bool stops_by(const struct activity *activity, const struct stint *wait)
 {
-	const struct stint *then =
-		wait->waker == NO_THREAD ? NULL :
-		ranges_find(&activity->threads.at[wait->waker].stints, wait->range.end + NEAR_NS);
+	const struct stint *then = wait->waker == NO_THREAD ?
+					   NULL :
+					   ranges_find(&activity->threads.at[wait->waker].stints,
+						       wait->range.end + NEAR_NS);
 
 	return then && then->state == STATE_BLOCKED;
 }
@@ -137,9 +139,11 @@ static bool guess_wakers(struct activity *activity, const struct run_activity *r
 				continue;
 			needs_waker = stint_needs_waker(profile, wait);
 			wait->waker = nearest(activity, &exits, *index, wait,
-				needs_waker || !stint_lock(profile, wait) ? FAR_NS : NEAR_NS);
+					      needs_waker || !stint_lock(profile, wait) ? FAR_NS :
+											  NEAR_NS);
 			if (wait->waker == NO_THREAD) {
-				wait->waker = nearest(activity, &stops, *index, wait, needs_waker ? FAR_NS : NEAR_NS);
+				wait->waker = nearest(activity, &stops, *index, wait,
+						      needs_waker ? FAR_NS : NEAR_NS);
 				wait->is_waker_doubtful = !needs_waker && !stops_by(activity, wait);
 			}
 			wait->is_waker_guessed = wait->waker != NO_THREAD;

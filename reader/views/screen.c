@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "base/text.h"
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
 #include "reader/profile/latency.h"
@@ -172,6 +173,10 @@ void screen_title(const struct screen *screen, const struct profile *profile,
 	fputc('\n', out);
 	write_hosts_line(out, &profile->trace);
 	write_samples_line(out, profile, event);
+	if (profile_span_filter(profile)) {
+		fputs("# ", out);
+		text_put_line(out, say_chosen_spans(profile).text);
+	}
 }
 
 void screen_header(const struct screen *screen, const struct profile *profile,

@@ -115,7 +115,9 @@ def test_without_a_command_the_disk_comes_before_a_timer_and_an_idle_socket(ws):
     t = Trace(causes=True).thread(7, pid=7)
     t.wait("accept", 100, waker=t.waker(kind="network")).work("serve", 1)
     t.at(0).thread(8).wait("housekeep", 30, waker=t.waker(kind="timer")).work("serve", 1)
-    t.at(0).thread(9).work("serve", 1).wait("sync", 89, waker=t.waker(kind="disk")).work("serve", 10)
+    t.at(0).thread(9).work("serve", 1).wait("sync", 89, waker=t.waker(kind="disk")).work(
+        "serve", 10
+    )
     t.save(ws)
     assert latency(ws) == dict(sync=88, serve=12)
 
@@ -162,7 +164,10 @@ def test_spans_are_all_the_time_that_counts(ws):
 
 def test_every_view_has_the_shares(ws):
     phases(causes=True).save(ws)
-    assert re.search(r"40.00% +40.00% +parallel|40.00% +40.00% .*- parallel", text(ws, "--event", "latency", "-g"))
+    assert re.search(
+        r"40.00% +40.00% +parallel|40.00% +40.00% .*- parallel",
+        text(ws, "--event", "latency", "-g"),
+    )
     assert ",1000000000,1000000000\n" in text(ws, "--event", "latency", "--format", "csv")
     assert sum(event["weight"] for event in ws.events("--event", "latency")) == 2500 * MS
     for form in "svg", "html", "pprof", "chrome", "speedscope":

@@ -1,4 +1,5 @@
-/* The parts of the report that follow threads through time: chains of wake-ups, the critical path. */
+/* The parts of the report that follow threads through time: chains of wake-ups, the critical path.
+ */
 #include "base/text.h"
 #include "reader/profile/chains.h"
 #include "reader/profile/critical_path.h"
@@ -41,7 +42,8 @@ static double link_percent(const struct chains *chains, uint32_t node)
 	return percent_of(chains->links.at[node].ns, chains->links.at[CALL_ROOT].ns);
 }
 
-static bool is_link_drawn(const struct report_view *view, const struct chains *chains, uint32_t node)
+static bool is_link_drawn(const struct report_view *view, const struct chains *chains,
+			  uint32_t node)
 {
 	return node && link_percent(chains, node) >= view->options->percent_limit;
 }
@@ -64,10 +66,12 @@ bool view_write_chains(const struct report_view *view, struct error *err)
 	AUTO(chains_free) struct chains chains = {};
 	bool has_guess = false, has_hidden = false;
 
-	if (!chains_build(&chains, view->profile, &view->grouping, view->options->percent_limit, err))
+	if (!chains_build(&chains, view->profile, &view->grouping, view->options->percent_limit,
+			  err))
 		return false;
 	fputc('\n', screen->out);
-	screen_printf(screen, COLOR_BOLD, "Blocked       Time  Wait, then what its waker did meanwhile");
+	screen_printf(screen, COLOR_BOLD,
+		      "Blocked       Time  Wait, then what its waker did meanwhile");
 	fputc('\n', screen->out);
 	for (uint32_t node = call_tree_next(&chains.tree, CALL_ROOT, true); node;
 	     node = call_tree_next(&chains.tree, node, is_link_drawn(view, &chains, node))) {
@@ -85,10 +89,12 @@ bool view_write_chains(const struct report_view *view, struct error *err)
 		has_guess |= link->is_guessed;
 	}
 	if (has_guess)
-		screen_printf(screen, COLOR_DIM,
-			      "# ? The waker was not recorded. This thread ran or ended just as the wait did.\n");
+		screen_printf(
+			screen, COLOR_DIM,
+			"# ? The waker was not recorded. This thread ran or ended just as the wait did.\n");
 	if (has_hidden)
-		screen_printf(screen, COLOR_DIM, "# Branches under %g%% are left out (--percent-limit).\n",
+		screen_printf(screen, COLOR_DIM,
+			      "# Branches under %g%% are left out (--percent-limit).\n",
 			      view->options->percent_limit);
 	return true;
 }
@@ -113,7 +119,8 @@ static int compare_lengths(const void *left, const void *right)
 
 static int compare_starts(const void *left, const void *right)
 {
-	return COMPARE(((const struct path_row *)left)->start, ((const struct path_row *)right)->start);
+	return COMPARE(((const struct path_row *)left)->start,
+		       ((const struct path_row *)right)->start);
 }
 
 static uint64_t run_of_step(const struct processes *processes, const struct critical_step *step)
@@ -133,7 +140,8 @@ static void choose_run(struct critical_path *path, const struct profile *profile
 		if (step == path->at || run != run_of_step(processes, step - 1))
 			start = step->range.start;
 		if (step->range.end - start > longest &&
-		    filter_takes_host(&profile->options->filter, trace_host_of(&profile->trace, run))) {
+		    filter_takes_host(&profile->options->filter,
+				      trace_host_of(&profile->trace, run))) {
 			longest = step->range.end - start;
 			chosen = run;
 		}
@@ -168,18 +176,22 @@ static bool sum_steps(struct path_rows *rows, const struct critical_path *path,
 	return true;
 }
 
-static void write_path_rows(const struct report_view *view, struct path_rows *rows, struct range whole)
+static void write_path_rows(const struct report_view *view, struct path_rows *rows,
+			    struct range whole)
 {
 	const struct screen *screen = view->screen;
-	bool is_asked_for = event_is_latency(view->event) || sort_keys_have(&view->options->keys, SORT_COMMAND);
-	double least = MAX(view->options->percent_limit, is_asked_for ? MANY_STEPS_PERCENT : FEW_STEPS_PERCENT);
+	bool is_asked_for =
+		event_is_latency(view->event) || sort_keys_have(&view->options->keys, SORT_COMMAND);
+	double least = MAX(view->options->percent_limit,
+			   is_asked_for ? MANY_STEPS_PERCENT : FEW_STEPS_PERCENT);
 	uint64_t ns = whole.end - whole.start, rest = ns;
 	size_t count = rows->len;
 
 	vec_sort(rows, compare_lengths);
 	/* Small steps are left out only where the large ones are most of the path. */
 	for (rows->len = 0; rows->len < MIN(count, is_asked_for ? MANY_STEPS : FEW_STEPS) &&
-	     (rest > ns / 2 || percent_of(rows->at[rows->len].ns, ns) >= least); rows->len++)
+			    (rest > ns / 2 || percent_of(rows->at[rows->len].ns, ns) >= least);
+	     rows->len++)
 		rest -= rows->at[rows->len].ns;
 	vec_sort(rows, compare_starts);
 	fprintf(screen->out, "\n# The critical path%s: %s in %s\n",
@@ -191,13 +203,16 @@ static void write_path_rows(const struct report_view *view, struct path_rows *ro
 		double percent = percent_of(row->ns, ns);
 
 		screen_printf(screen, heat_color(percent), "%6.2f%%  ", percent);
-		fprintf(screen->out, "%9s  %9s  ", say_duration((double)(row->start - whole.start)).text,
+		fprintf(screen->out, "%9s  %9s  ",
+			say_duration((double)(row->start - whole.start)).text,
 			say_duration((double)row->ns).text);
-		text_put_line(screen->out, command_shorten(row->program->command, COMMAND_WIDTH).text);
+		text_put_line(screen->out,
+			      command_shorten(row->program->command, COMMAND_WIDTH).text);
 	}
 	if (rows->len < count)
-		screen_printf(screen, COLOR_DIM, "# and %s in %s more%s\n", say_duration((double)rest).text,
-			      say_count(count - rows->len).text, is_asked_for ? "" : ": --sort command");
+		screen_printf(screen, COLOR_DIM, "# and %s in %s more%s\n",
+			      say_duration((double)rest).text, say_count(count - rows->len).text,
+			      is_asked_for ? "" : ": --sort command");
 }
 
 bool view_write_critical_path(const struct report_view *view, struct error *err)
@@ -219,13 +234,16 @@ bool view_write_critical_path(const struct report_view *view, struct error *err)
 		has_child |= process->parent != NO_PROCESS;
 	if (!has_child)
 		return true;
-	if (!processes_weigh(&processes, err) || !critical_path_find(&path, profile, &processes, err))
+	if (!processes_weigh(&processes, err) ||
+	    !critical_path_find(&path, profile, &processes, err))
 		return false;
 	choose_run(&path, profile, &processes);
 	if (!sum_steps(&rows, &path, &processes))
 		return fail_memory(err);
 	/* Nor is there anything to say of a program whose children never held it up. */
 	if (rows.len > 1)
-		write_path_rows(view, &rows, (struct range){ .start = path.at->range.start, .end = vec_last(&path)->range.end });
+		write_path_rows(view, &rows,
+				(struct range){ .start = path.at->range.start,
+						.end = vec_last(&path)->range.end });
 	return true;
 }

@@ -5,7 +5,6 @@
 
 #include "base/word_list.h"
 #include "reader/profile/aggregate.h"
-#include "reader/profile/binaries.h"
 #include "reader/profile/libraries.h"
 
 /* How many of a wait's callers are looked at. Further out, they say little about it. */
@@ -28,7 +27,7 @@ struct blocked_stack {
 	uint32_t lock_path; /* the outermost that is named for a lock, or 0 */
 	const struct function *callee;
 	struct thread_time *thread;
-	bool is_for_lock, is_for_disk;
+	bool is_for_lock, is_for_disk, is_for_gil;
 };
 
 /* A node of the tree that leads from each function that waited up through its callers. */
@@ -101,16 +100,6 @@ static bool is_named_for_lock(struct blocked_work *work, const struct function *
 	return known - 1;
 }
 
-static bool is_gil_wait(const struct function *function)
-{
-	return dso_is_script(function->dso) && streq(function->name, GIL_WAIT);
-}
-
-static bool is_library_script(const struct function *function)
-{
-	return function->dso->binary && binary_is_python_library(function->dso->binary);
-}
-
 /* The call that says most: pthread_mutex_lock, rather than the wrappers that lead there. */
 static const struct function *find_callee(const struct frame_list *frames, size_t self)
 {
@@ -146,15 +135,15 @@ static bool add_callers(struct blocked_work *work, struct blocked_stack *stack, 
 {
 	const struct function *waiter = work->frames.at[self]->function;
 	bool is_script = dso_is_script(waiter->dso);
-	size_t reach = !is_script ? REACH : is_library_script(waiter) ? 2 : 1, last = self;
+	size_t reach = !is_script ? REACH : function_is_library_script(waiter) ? 2 : 1, last = self;
 
 	for (size_t i = self; reach && i < work->frames.len; i++) {
 		const struct function *function = work->frames.at[i]->function;
 
 		/* All of Python's locks and queues wait in Condition.wait. */
-		if (i > self &&
-		    (is_script ? !dso_is_script(function->dso) || is_library_script(function) :
-				 function->is_system || function->is_unnamed))
+		if (i > self && (is_script ? !dso_is_script(function->dso) ||
+						     function_is_library_script(function) :
+					     function->is_system || function->is_unnamed))
 			continue;
 		if (!extend_path(work, stack,
 				 (struct shown_call){ .function = function,
@@ -189,14 +178,15 @@ static bool add_stack(struct blocked_work *work, const struct bucket *bucket,
 		return false;
 	self = bucket_self_depth(profile, bucket, &work->frames);
 	waiter = work->frames.at[self]->function;
-	if (is_gil_wait(waiter)) {
+	stack.is_for_gil = function_is_gil_wait(waiter);
+	if (stack.is_for_gil) {
 		work->summary->gil_ns += bucket->cost.weight;
 		self += self + 1 < work->frames.len;
 	}
 	/* A script that waits on a futex with no library between them does so in Lock.acquire. */
 	stack.is_for_lock |=
-		is_gil_wait(waiter) ||
-		(kind == LOCK_FUTEX && dso_is_script(waiter->dso) && !is_library_script(waiter));
+		stack.is_for_gil || (kind == LOCK_FUTEX && dso_is_script(waiter->dso) &&
+				     !function_is_library_script(waiter));
 	for (size_t i = 0; i < self; i++)
 		stack.is_for_lock |= is_named_for_lock(work, work->frames.at[i]->function);
 	stack.callee = find_callee(&work->frames, self);
@@ -276,8 +266,9 @@ static bool add_to_place(struct blocked_work *work, const struct blocked_stack *
 {
 	const struct profile *profile = work->profile;
 	const struct context *context = &profile->contexts.at[stack->bucket->context];
-	const struct waker *waker = context_waker(profile, context);
-	const struct lock *lock = context_lock(profile, context);
+	/* The GIL's futexes and timeouts would only hide that it is the GIL. */
+	const struct waker *waker = stack->is_for_gil ? NULL : context_waker(profile, context);
+	const struct lock *lock = stack->is_for_gil ? NULL : context_lock(profile, context);
 	struct wait_place model = { .callee = stack->callee, .is_idle = is_idle(stack) }, *place;
 	uint64_t where = (uint64_t)choose_calls(work, stack, &model) << 1 | model.is_idle;
 	/* A server has a socket for each client, and they are all one wait. */

@@ -4,6 +4,7 @@
 #include "reader/profile/binaries.h"
 #include "reader/profile/libraries.h"
 #include "reader/profile/lock_names.h"
+#include "reader/profile/roles.h"
 
 /* What speaks for a frame's being the one that holds a lock, weakest first. */
 enum hold_evidence {
@@ -207,7 +208,8 @@ static void name_waker(struct waker_naming *naming, struct waker *waker, const s
 
 	if (waker->kind == WAKER_THREAD || waker->kind == WAKER_HOLDER)
 		frame = inspector_expand(naming->inspector, waker->node);
-	if (!frame) {
+	/* The interpreter's own functions do not say which script it was running. */
+	if (!frame || naming->inspector->profile->sites.at[frame->site].role == ROLE_INTERPRETER) {
 		name = waker_kind_is_thread(waker->kind) ? waker->thread.comm :
 		       waker->kind < WAKER_KIND_COUNT	 ? names[waker->kind] :
 							   NULL;

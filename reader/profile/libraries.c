@@ -2,6 +2,7 @@
 
 #include "base/word_list.h"
 #include "dso/symbolize/demangle.h"
+#include "reader/profile/binaries.h"
 
 /* A program of one file, alloc.rs, is a crate of that name too. */
 static bool is_in_rust_library(const char *path)
@@ -61,6 +62,16 @@ bool function_is_of_kernel(const struct function *function)
 
 	return binary &&
 	       (binary->record.kind == OBJECT_KERNEL || binary->record.kind == OBJECT_MODULE);
+}
+
+bool function_is_gil_wait(const struct function *function)
+{
+	return dso_is_script(function->dso) && streq(function->name, GIL_WAIT);
+}
+
+bool function_is_library_script(const struct function *function)
+{
+	return function->dso->binary && binary_is_python_library(function->dso->binary);
 }
 
 bool dso_is_system_library(const struct dso *dso)

@@ -14,6 +14,9 @@ bool name_is_of_rust_library(const char *name);
 bool name_only_invokes(const char *name);
 
 bool function_is_of_kernel(const struct function *function);
+bool function_is_gil_wait(const struct function *function);
+/* Whether it is of Python's standard library or of an installed package. */
+bool function_is_library_script(const struct function *function);
 bool dso_is_system_library(const struct dso *dso);
 /* Whatever binary it is in. `name` is the place's function, demangled. */
 bool place_is_of_system(const struct place *place, const char *name);

@@ -88,6 +88,12 @@ static const char *name_by_variable(struct inspector *inspector, const struct lo
 static const char *name_by_place(struct inspector *inspector, const struct lock *lock,
 				 const struct lock_form *form, const struct inline_frame *frame)
 {
+	/* All of Python's queues and events wait in Condition.wait. */
+	vec_each (each, &inspector->stack)
+		if (frame && function_is_library_script(frame->function) &&
+		    dso_is_script((*each)->function->dso) &&
+		    !function_is_library_script((*each)->function))
+			frame = *each;
 	/* Such as the idle threads of Go's runtime, which has no code of the program's below it. */
 	for (size_t i = 0; !frame && i < inspector->stack.len; i++)
 		if (!function_is_of_kernel(inspector->stack.at[i]->function))
@@ -107,10 +113,12 @@ static const char *name_address(struct inspector *inspector, const struct lock *
 {
 	const struct inline_frame *frame = inspector_expand(inspector, lock->node);
 	const struct lock_form *form = find_form(inspector, lock);
-	const char *name = name_by_variable(inspector, lock, form, origin);
+	const char *name;
 	uint64_t process = (uint64_t)origin->run << 32 | origin->pid;
 
-	if (name)
+	if (frame && function_is_gil_wait(frame->function))
+		return inspector_printf(inspector, "GIL");
+	if ((name = name_by_variable(inspector, lock, form, origin)))
 		return name;
 	if (form->is_paired && (name = map_get_pointer(pairs, process, lock->address / 8)))
 		return name;

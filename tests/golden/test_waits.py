@@ -221,6 +221,13 @@ def test_folded_stacks_start_with_the_cause(ws):
     assert {("snapshot", "mutex in lookup"), ("[network]", "socket 8")} <= roots
 
 
+def test_a_tree_by_lock_has_the_functions_that_waited(ws):
+    server().end().save(ws, "tr.dat")
+    lines = ws.tr("report", "--sort", "lock", "-g").stdout.splitlines()
+    at = next(i for i, line in enumerate(lines) if line.endswith("mutex in lookup"))
+    assert lines[at + 1].split()[-1] == "main"
+
+
 @pytest.mark.parametrize(
     "functions, call, is_idle",
     [

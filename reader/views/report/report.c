@@ -30,9 +30,20 @@ static bool write_rows(const struct report_view *view, struct error *err)
 	       fail_memory(err);
 }
 
+static bool is_of_chains(const struct report_options *options)
+{
+	return sort_keys_have(&options->keys, SORT_WAKER) && !streq(options->event, LATENCY_EVENT);
+}
+
+static bool has_frame_keys(const struct sort_keys *keys)
+{
+	return sort_keys_have(keys, SORT_SYMBOL) || sort_keys_have(keys, SORT_DSO) ||
+	       sort_keys_have(keys, SORT_SRCLINE);
+}
+
 static bool write_tree(const struct report_view *view, struct error *err)
 {
-	if (sort_keys_have(&view->options->keys, SORT_WAKER) && !event_is_latency(view->event))
+	if (is_of_chains(view->options))
 		return view_write_chains(view, err);
 	return view_write_tree(view) || fail_memory(err);
 }
@@ -247,6 +258,9 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 	/* Only wall time has more than one state. */
 	if (!options.event && sort_keys_have(&options.keys, SORT_STATE))
 		options.event = WALL_EVENT;
+	/* A tree's nodes must have something to show. */
+	if (options.tree && !has_frame_keys(&options.keys) && !is_of_chains(&options))
+		options.keys.at[options.keys.len++] = SORT_SYMBOL;
 	first = profile_find_event(profile, options.event, err);
 	if (!first || !profile_name(profile, naming_for(&options), err))
 		return false;

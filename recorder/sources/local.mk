@@ -46,6 +46,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/ptrace/calls.c recorder/sources/ptrace/calls.h \
 	recorder/sources/ptrace/exec.c recorder/sources/ptrace/exec.h \
 	recorder/sources/ptrace/go_stacks.c recorder/sources/ptrace/go_stacks.h \
+	recorder/sources/ptrace/holds.c recorder/sources/ptrace/holds.h \
 	recorder/sources/ptrace/outbox.c recorder/sources/ptrace/outbox.h \
 	recorder/sources/ptrace/reasons.c recorder/sources/ptrace/reasons.h \
 	recorder/sources/ptrace/refusal.c recorder/sources/ptrace/refusal.h \

@@ -1,6 +1,5 @@
 """Where perf_event_open is refused: sampling with ptrace, under a real seccomp filter."""
 
-import functools
 import json
 import os
 import pty
@@ -8,20 +7,14 @@ import signal
 import subprocess
 
 import pytest
-from workspace import PROGRAMS, SANITIZED, need_root
+from workspace import SANITIZED, need_32_bits, need_root
 from marking import INCLUDE, marked_program
 from serving import build_plugins, build_service, service, status_of, wait_until, weight_in
 
 
-@functools.cache
-def builds_32_bits():
-    argv = ["gcc", "-m32", PROGRAMS / "shares.c", "-o", "/dev/null"]
-    return subprocess.run(argv, capture_output=True).returncode == 0
-
-
 def build(ws, source, output, *flags):
-    if "-m32" in flags and not builds_32_bits():
-        pytest.skip("gcc cannot build 32-bit programs")
+    if "-m32" in flags:
+        need_32_bits()
     return ws.program(source, output, "-pthread", *flags)
 
 

@@ -44,6 +44,17 @@ def need_agent():
         pytest.skip("the agent is built only for x86-64")
 
 
+@functools.cache
+def builds_32_bits():
+    argv = ["gcc", "-m32", PROGRAMS / "shares.c", "-o", "/dev/null"]
+    return subprocess.run(argv, capture_output=True).returncode == 0
+
+
+def need_32_bits():
+    if not builds_32_bits():
+        pytest.skip("gcc cannot build 32-bit programs")
+
+
 def paranoid():
     return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 

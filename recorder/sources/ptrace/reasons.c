@@ -19,6 +19,18 @@ void reason_note_stop(struct tracee *tracee, const struct ptrace_stop *stop)
 		tracee->stopped_in_call = call.number + 1;
 }
 
+/* The recorder may hear of the holder's end before it hears of the wait, and then has no name. */
+static void explain_call(struct ptrace_sampler *sampler, const struct blocked_call *call,
+			 struct wait_cause *cause)
+{
+	const struct tracee *holder;
+
+	call_reader_explain(sampler->calls, call, cause);
+	holder = map_get_pointer(sampler->threads, cause->waker.tid ?: cause->waker.pid, 0);
+	if (holder && cause->waker.kind == WAKER_HOLDER)
+		memcpy(cause->waker.comm, holder->announced_comm, COMM_SIZE);
+}
+
 struct wait_reason reason_find(struct ptrace_sampler *sampler, const struct tracee *tracee,
 			       const struct raw_syscall *call)
 {
@@ -30,7 +42,7 @@ struct wait_reason reason_find(struct ptrace_sampler *sampler, const struct trac
 		reason.call.number = tracee->stopped_in_call - 1;
 	memcpy(reason.call.arguments, call->args, sizeof(call->args));
 	if (sampler->calls && !tracee->is_held)
-		call_reader_explain(sampler->calls, &reason.call, &reason.cause);
+		explain_call(sampler, &reason.call, &reason.cause);
 	reason.since = reason.reviewed_at = reason.offered_at = monotonic_ns();
 	return reason;
 }
@@ -90,7 +102,7 @@ struct reason_review reason_review(struct ptrace_sampler *sampler, struct tracee
 			    MIN((reason->reviewed_at - reason->since) / REVIEWS_PER_HOLD,
 				LONGEST_REVIEW_GAP_NS))
 		return review;
-	call_reader_explain(sampler->calls, &reason->call, &cause);
+	explain_call(sampler, &reason->call, &cause);
 	if (cause.waker.kind == WAKER_HOLDER && before->kind == WAKER_HOLDER &&
 	    (cause.waker.pid != before->pid || cause.waker.tid != before->tid)) {
 		review.has_new_holder = true;

@@ -339,6 +339,7 @@ static void follow_holder(struct ptrace_sampler *sampler, struct tracee *tracee,
 		struct tracer_message message = message_of(review.holding, STATE_RUNNING);
 
 		message.kind = MESSAGE_HOLDER;
+		message.waiter = tracee->tid;
 		message.cause = tracee->reason.cause;
 		outbox_put(&sampler->outbox, message, review.holding->stack.at,
 			   review.holding->stack.len);

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "probe/plan/plan.h"
+#include "recorder/sources/ptrace/holds.h"
 #include "recorder/sources/ptrace/refusal.h"
 #include "recorder/sources/ptrace/spawn.h"
 
@@ -31,6 +32,7 @@ struct ptrace_source {
 	VEC(uint64_t) chain;	     /* of the message in hand, aligned */
 	VEC(struct capture *) stops; /* that stand in */
 	size_t stops_taken;
+	struct map holds;
 	bool is_holding; /* a message that came early */
 	uint64_t time;	 /* up to which all has been heard */
 	uint64_t cpu_ns; /* in this run */
@@ -64,6 +66,7 @@ static void ptrace_detach(struct event_source *source)
 	self->settings.is_behind = NULL;
 	while (self->stops_taken < self->stops.len)
 		free(self->stops.at[self->stops_taken++]);
+	holds_clear(&self->holds);
 	self->tracer = 0;
 	self->is_concluded = self->has_ended = self->is_holding = source->is_deserted = false;
 	self->inbox.len = self->cpu_ns = self->requests = self->idle_after = source->lag_ns = 0;
@@ -257,19 +260,6 @@ static bool point_into_tail(struct ptrace_source *self, struct tracer_message *m
 	return true;
 }
 
-static bool note_holder(struct pipeline *pipeline, const struct tracer_message *message,
-			struct error *err)
-{
-	struct kept_stack stack = {};
-	bool done = pipeline_unwind(pipeline, &message->capture, &stack, err) &&
-		    (cause_book_note_hold(&pipeline->causes, message->capture.tid,
-					  message->cause.lock.address, kept_stack_record(&stack)) ||
-		     fail_memory(err));
-
-	vec_free(&stack.frames);
-	return done;
-}
-
 static bool take_samples(struct ptrace_source *self, struct tracer_message *message,
 			 const uint8_t *tail, struct error *err)
 {
@@ -280,9 +270,11 @@ static bool take_samples(struct ptrace_source *self, struct tracer_message *mess
 	if (message->kind != MESSAGE_LOSS && !point_into_tail(self, message, tail))
 		return fail_memory(err);
 	if (message->kind == MESSAGE_HOLDER)
-		return note_holder(self->pipeline, message, err);
-	if (message->state == STATE_BLOCKED)
+		return holds_note(&self->holds, self->pipeline, message, err);
+	if (message->state == STATE_BLOCKED) {
+		holds_complete(&self->holds, capture->tid, &message->cause);
 		capture->cause = &message->cause;
+	}
 	if (message->state != STATE_RUNNING) {
 		capture_set_waiting(capture, self->sampling, message->state);
 		return put_samples(self, message, err);
@@ -318,6 +310,8 @@ static bool take_message(struct ptrace_source *self, struct tracer_message *mess
 	case MESSAGE_CHANGE:
 		message->change.time = message->time;
 		message->change.command = message->tail_size ? (const char *)tail : NULL;
+		if (message->change.kind == CHANGE_EXIT)
+			holds_forget(&self->holds, message->change.tid);
 		return pipeline_change(self->pipeline, &message->change, err);
 	case MESSAGE_MAPPING:
 		message->mapping.time = message->time;

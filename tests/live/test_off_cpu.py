@@ -150,7 +150,7 @@ def test_no_interval_covers_switches_that_were_lost(ws):
         with recording(ws, "--off-cpu", "-p", app.pid) as recorder:
             recorder.send_signal(signal.SIGSTOP)
             wait_until(lambda: state(recorder.pid) == "T")
-            app.ask("chatter 3000")
+            app.ask("chatter 60000")
             lost_from = time.monotonic_ns()
             app.ask("work 10")
             wait_until(lambda: state(app.pid) == "S")

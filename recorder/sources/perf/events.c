@@ -25,6 +25,8 @@
 /* Probes and switches can come a microsecond apart, and those that take stacks fill any ring. */
 #define PROBES_RING (16 * MIB)
 #define BURST_DUMP 32768
+/* For a few tenths of a second of switches that have no stacks. */
+#define SWITCHES_RING (4 * MIB)
 
 int perf_event_open(struct perf_event_attr attr, pid_t pid, int cpu, unsigned long flags)
 {
@@ -93,7 +95,7 @@ static size_t plan_ring(const struct perf_events *events, size_t cpus)
 	vec_each (probe, &events->probes->kernel_events)
 		wanted = MAX(wanted, probe->takes_stack ? LARGEST_RING : PROBES_RING);
 	if (sampling->off_cpu)
-		wanted = MAX(wanted, events->switch_program < 0 ? LARGEST_RING : PROBES_RING);
+		wanted = MAX(wanted, events->switch_program < 0 ? LARGEST_RING : SWITCHES_RING);
 	while (size < wanted && 2 * size <= allowed)
 		size *= 2;
 	return size;

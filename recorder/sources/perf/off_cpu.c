@@ -7,6 +7,9 @@
 /* Eager looks take a quarter of the time, but so little of a round that the rings do not fill. */
 #define LEAST_LOOKING_NS (NS_PER_MS / 2)
 #define MOST_LOOKING_NS (4 * NS_PER_MS)
+/* The others take an eighth, but for a burst. */
+#define LOOKING_PARTS 8
+#define LOOKING_BURST_NS (400 * NS_PER_MS)
 /* Records that are further behind no longer tell what a thread does, unless it has long been idle.
  */
 #define LATE_NS NS_PER_MS
@@ -281,10 +284,11 @@ static bool wants_cause(const struct waiter *thread, uint64_t now)
 static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
 	struct wait_stacks *stacks = &off_cpu->all.stacks;
-	uint64_t now = monotonic_ns();
+	uint64_t now = monotonic_ns(), began;
 	uint64_t budget =
 		MIN(MAX((now - off_cpu->looked_at) / 4, LEAST_LOOKING_NS), MOST_LOOKING_NS);
 	bool is_late = now - time > LATE_NS && wait_stacks_have_python(stacks), is_swept = true;
+	bool is_resting = off_cpu->rested_at > now + LOOKING_BURST_NS;
 
 	map_each (entry, &off_cpu->threads) {
 		struct waiter *thread = entry->value.pointer;
@@ -302,15 +306,21 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 								   off_cpu->looked_at ?:
 											now) };
 
-		if (is_eager && thread->turn_at > off_cpu->sweep_began_at)
+		if (is_eager ? thread->turn_at > off_cpu->sweep_began_at : is_resting)
 			continue;
 		if (is_eager && is_wanted && monotonic_ns() - now > budget) {
 			is_swept = false;
 			continue;
 		}
 		thread->turn_at = now;
-		if (is_wanted && !wait_stack_look(stacks, &thread->stack, turn, err))
+		if (!is_wanted)
+			continue;
+		began = monotonic_ns();
+		if (!wait_stack_look(stacks, &thread->stack, turn, err))
 			return false;
+		if (!is_eager)
+			off_cpu->rested_at = MAX(off_cpu->rested_at, now) +
+					     LOOKING_PARTS * (monotonic_ns() - began);
 	}
 	if (is_swept)
 		off_cpu->sweep_began_at = now;

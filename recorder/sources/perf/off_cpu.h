@@ -11,6 +11,7 @@ struct off_cpu {
 	struct map threads;
 	uint64_t sliced_at, shared_at, looked_at;
 	uint64_t sweep_began_at; /* in a sweep, each Python thread has one turn to be looked at */
+	uint64_t rested_at;	 /* when the other looks will have been paid for */
 	uint64_t blind_until;
 	bool has_gap;
 };

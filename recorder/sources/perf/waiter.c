@@ -237,6 +237,7 @@ bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_
 	if (!waiter->stack.cause_seen_at) {
 		call_reader_explain(all->stacks.calls, &wake->call, &told);
 		cause->lock = told.lock;
+		cause->waker.who = told.waker;
 	}
 	waker = waker_find(&all->wakers, all->stacks.pipeline, wake, err);
 	if (!waker)
@@ -245,9 +246,11 @@ bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_
 	if (waiter->state == STATE_BLOCKED && lock_kind_has_address(cause->lock.kind) &&
 	    waker->who.kind == WAKER_THREAD && !share_among_holders(all, waiter, waker, time, err))
 		return false;
-	/* Who gives up on a mutex has still waited for its holder. */
-	if (!waker->who.kind || (cause->lock.kind == LOCK_MUTEX && cause->waker.who.kind &&
-				 waker->who.kind != WAKER_THREAD))
+	/* Who gives up on a mutex has waited for its holder, and a tracer passes on a child's end.
+	 */
+	if (!waker->who.kind ||
+	    (cause->waker.who.kind && !waker_kind_is_thread(waker->who.kind) &&
+	     (cause->lock.kind == LOCK_MUTEX || cause->lock.kind == LOCK_CHILD)))
 		return true;
 	return kept_waker_copy(&cause->waker, waker) || fail_memory(err);
 }

@@ -305,8 +305,8 @@ static const char *render_args(struct chrome *chrome, const struct renderer *ren
 static void put_span(struct chrome *chrome, size_t lane, const struct open_span *span,
 		     uint64_t time, const char *args)
 {
-	const char *name = chrome->trace->events.at[span->name].record.name;
-	bool is_instant = !args && span->call;
+	const char *name = event_span_name(&chrome->trace->events.at[span->name]);
+	bool is_instant = open_span_is_instant(span);
 	bool crosses = !is_instant && span->later;
 	struct json *json = &chrome->json;
 	struct chrome_row slot = { .lane = lane };
@@ -347,7 +347,7 @@ static bool take_mark(void *context, const struct mark *mark, const struct bucke
 {
 	struct chrome *chrome = context;
 	const struct trace_event *event = &chrome->trace->events.at[mark->event];
-	enum marker_kind kind = event->marker.kind;
+	enum marker_kind kind = event_role(event);
 	const struct open_span *span;
 	const struct renderer *renderer;
 	const char *args;
@@ -371,6 +371,8 @@ static bool take_mark(void *context, const struct mark *mark, const struct bucke
 	if (kind == MARKER_BEGIN) {
 		char *copy = strdup(args);
 
+		if ((span = open_spans_abandon(&track->spans, chrome->trace, mark)))
+			put_span(chrome, lane, span, mark->time, NULL);
 		return (copy && open_spans_begin(&track->spans, chrome->trace, mark, copy)) ||
 		       fail_memory(err);
 	}

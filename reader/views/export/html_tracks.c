@@ -133,8 +133,7 @@ static bool end_span(struct tracks *tracks, const struct open_span *open, uint64
 	struct track_span span = { .begin = *(const struct track_hits *)open->data,
 				   .is_open = !open->is_ended };
 
-	/* A call without a return may have been left at once. */
-	span.length = span.is_open && open->call ? 0 : time - MIN(span.begin.time, time);
+	span.length = open_span_is_instant(open) ? 0 : time - MIN(span.begin.time, time);
 	track->span_count++;
 	if (track->spans.len >= 2 * tracks->budget)
 		keep_longest(track, tracks->budget);
@@ -156,8 +155,13 @@ static bool take_end(struct tracks *tracks, const struct mark *mark, uint64_t ti
 
 static bool begin_span(struct tracks *tracks, const struct mark *mark, const struct track_hits *hit)
 {
-	struct track_hits *copy = malloc(sizeof(*copy));
+	const struct open_span *left =
+		open_spans_abandon(&tracks->open, &tracks->profile->trace, mark);
+	struct track_hits *copy;
 
+	if (left && !end_span(tracks, left, hit->time))
+		return false;
+	copy = malloc(sizeof(*copy));
 	return copy && open_spans_begin(&tracks->open, &tracks->profile->trace, mark,
 					memcpy(copy, hit, sizeof(*copy)));
 }
@@ -166,7 +170,7 @@ bool tracks_add(struct tracks *tracks, const struct mark *mark, uint64_t time, u
 		struct error *err)
 {
 	const struct trace *trace = &tracks->profile->trace;
-	enum marker_kind kind = trace->events.at[mark->event].marker.kind;
+	enum marker_kind kind = event_role(&trace->events.at[mark->event]);
 	struct marker_track *track = &tracks->all.at[mark_name(trace, mark)];
 	struct track_hits hit = { .time = time, .count = 1, .thread = thread };
 	bool begins = kind == MARKER_BEGIN, has_joined;
@@ -220,7 +224,7 @@ static void write_spans(struct marker_track *track, size_t budget, struct json *
 static void tell_thinned(const struct marker_track *track, const struct marker_summary *summary,
 			 const struct listener *to)
 {
-	const char *name = summary->event->record.name;
+	const char *name = event_span_name(summary->event);
 
 	if (track->spans.len < track->span_count)
 		tell_note(to, "of the %s spans of %s, the timeline has the %s longest",
@@ -242,10 +246,10 @@ bool tracks_write(struct tracks *tracks, struct json *json, const struct listene
 		const struct marker_summary *summary = &tracks->profile->markers.by_event.at[i];
 		struct marker_track *track = &tracks->all.at[i];
 
-		if (!summary->event || !summary->hits)
+		if (!summary->event || !summary->hits || summary->event->pairing.role == MARKER_END)
 			continue;
 		json_object(json, NULL);
-		json_string(json, "name", summary->event->record.name);
+		json_string(json, "name", event_span_name(summary->event));
 		json_bool(json, "isCounter", summary->readings);
 		json_array(json, "hits");
 		if (!summary->begins || track->slot)

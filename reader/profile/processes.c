@@ -74,6 +74,19 @@ static bool add_program(struct traced_process *process, uint64_t time, const cha
 										 .comm = comm });
 }
 
+/* Back by the lowest bit of the count, as in a Fenwick tree. */
+static void link_reuse(const struct processes *processes, struct traced_process *process)
+{
+	const struct traced_process *all = processes->all.at;
+
+	process->much_earlier = process->earlier;
+	if (process->earlier == NO_PROCESS)
+		return;
+	process->reuses = all[process->earlier].reuses + 1;
+	while (all[process->much_earlier].reuses > (process->reuses & (process->reuses - 1)))
+		process->much_earlier = all[process->much_earlier].much_earlier;
+}
+
 static struct traced_process *add_process(struct processes *processes, uint64_t run, uint64_t pid,
 					  uint64_t time, const char *command)
 {
@@ -84,6 +97,7 @@ static struct traced_process *add_process(struct processes *processes, uint64_t 
 					  .start = time,
 					  .end = time };
 
+	link_reuse(processes, &process);
 	if (!vec_push(&processes->all, process) ||
 	    !map_put(&processes->latest, run, pid, processes->all.len) ||
 	    !add_program(vec_last(&processes->all), time,
@@ -245,8 +259,11 @@ struct traced_process *processes_find(const struct processes *processes, uint64_
 	uint32_t index = latest_of(processes, run, pid);
 	struct traced_process *process = index == NO_PROCESS ? NULL : &processes->all.at[index];
 
-	while (process && process->start > time && process->earlier != NO_PROCESS)
-		process = &processes->all.at[process->earlier];
+	while (process && process->start > time && process->earlier != NO_PROCESS) {
+		struct traced_process *far = &processes->all.at[process->much_earlier];
+
+		process = far->start > time ? far : &processes->all.at[process->earlier];
+	}
 	return process;
 }
 
@@ -270,14 +287,15 @@ static bool weigh_sample(void *context, const struct sample *sample, struct erro
 	struct processes *processes = context;
 	struct trace *trace = processes->trace;
 	const struct thread_record *thread = sample->thread;
+	uint64_t before = sample->time - !!sample->time; /* which is what it stands for */
 	struct traced_process *process =
-		processes_find(processes, thread->run, thread->pid, sample->time) ?:
+		processes_find(processes, thread->run, thread->pid, before) ?:
 			add_process(processes, thread->run, thread->pid, sample->time, NULL);
 	struct process_program *program;
 
 	if (!process)
 		return fail_memory(err);
-	program = process_program_at(process, sample->time);
+	program = process_program_at(process, before);
 	if (sample->event < trace->events.len &&
 	    trace->events.at[sample->event].state == STATE_RUNNING) {
 		process->cpu_ns += sample->weight;

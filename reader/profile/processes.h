@@ -21,8 +21,9 @@ struct process_program {
 
 struct traced_process {
 	uint64_t run, pid;
-	uint32_t parent;  /* an index below its own, or NO_PROCESS */
-	uint32_t earlier; /* the one that had its pid before, or NO_PROCESS */
+	uint32_t parent;	       /* an index below its own, or NO_PROCESS */
+	uint32_t earlier;	       /* the one that had its pid before, or NO_PROCESS */
+	uint32_t reuses, much_earlier; /* how many did; and one of those, which shortens searches */
 	/* Where no fork or exit was recorded, these are as far as it is known to have lived. */
 	uint64_t start, end;
 	bool has_start, has_end;

@@ -152,3 +152,10 @@ def test_ten_thousand_processes(ws):
     many(10_000).save(ws)
     assert len(commands(ws)) == 10_001
     assert sum(event.get("name") == "process_name" for event in chrome(ws)) == 10_001
+
+
+def test_samples_find_their_process_among_many_of_one_pid(ws):
+    many(1000, pids=1).save(ws)
+    rows = commands(ws)
+    for number in range(1000):
+        assert [times(life) for life in rows[f"cat {number}.txt"]["processes"]] == [(number, 1, 1)]

@@ -17,10 +17,11 @@ def build(**more):
     return trace.thread(7, "make", pid=7).at(400).exit().end()
 
 
-def many(count):
+def many(count, pids=None):
     """One after the other, for a millisecond each."""
     trace = Trace().start().rename("sh", True, "sh loop")
     for number in range(count):
-        trace.fork(100 + number, "cat", pid=100 + number, command=f"cat {number}.txt")
+        pid = 100 + number % (pids or count)
+        trace.fork(pid, "cat", pid=pid, command=f"cat {number}.txt")
         trace.work("copy", 1).exit().thread(7, "sh", pid=7)
     return trace.exit().end()

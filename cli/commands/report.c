@@ -93,7 +93,7 @@ const struct command report_command = {
 		    { .options = filter_options },
 		    { .options = resolve_options },
 		    { .options = display_options } },
-	.pages = "report binaries fleet",
+	.pages = "report waits binaries fleet",
 	.examples = { EXAMPLE("The functions that took the most time", ""),
 		      EXAMPLE("Who called them", "-g callee"),
 		      EXAMPLE("Who leaks, after tr record --heap", "--event leak -g callee"),

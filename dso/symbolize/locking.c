@@ -60,7 +60,8 @@ static void decode_part(struct dso_module *mod, struct range part, uint64_t lock
 {
 	const struct arch *arch = module_arch(mod);
 	size_t size = part.end - part.start;
-	AUTO_FREE uint8_t *code = module_check(mod, calloc(size + (size_t)2 * CODE_AFTER, 1));
+	AUTO(arena_free) struct arena scratch = {};
+	uint8_t *code = module_check(mod, arena_alloc(&scratch, size + (size_t)2 * CODE_AFTER));
 
 	if (!arch || !code || !read_code(mod, part.start, code, size))
 		return;

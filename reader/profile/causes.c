@@ -102,11 +102,13 @@ static enum hold_evidence weigh_frame(struct waker_naming *naming, const struct 
 {
 	struct inspector *inspector = naming->inspector;
 	const struct site *site = &inspector->profile->sites.at[frame->site];
-	uint8_t *evidence = map_get_pointer(&naming->evidence, frame->site, (uintptr_t)lock);
+	/* The many mutexes of a heap's objects have one name, and the code says the same of all. */
+	uintptr_t name = lock ? (uintptr_t)lock->name : 0;
+	uint8_t *evidence = map_get_pointer(&naming->evidence, frame->site, name);
 
 	if (!evidence) {
-		evidence = arena_intern(&inspector->arena, &naming->evidence, frame->site,
-					(uintptr_t)lock, site->frame_count);
+		evidence = arena_intern(&inspector->arena, &naming->evidence, frame->site, name,
+					site->frame_count);
 		inspector->failed |= !evidence;
 		if (!evidence)
 			return HOLD_NONE;
@@ -232,15 +234,17 @@ static void wakers_name(struct inspector *inspector)
 {
 	AUTO(waker_naming_free) struct waker_naming naming = { .inspector = inspector };
 	struct profile *profile = inspector->profile;
-	AUTO_VEC struct indices locks = {}; /* by waker, a lock that it held */
+	/* By waker, a lock that it held. Both count from 1. */
+	uint32_t *locks =
+		arena_alloc(&inspector->arena, (profile->wakers.len + 1) * sizeof(*locks));
 	bool has_holders = false;
 
-	if (!vec_extend(&locks, profile->wakers.len + 1)) {
+	if (!locks) {
 		inspector->failed = true;
 		return;
 	}
 	vec_each (context, &profile->contexts)
-		locks.at[context->waker] = locks.at[context->waker] ?: context->lock;
+		locks[context->waker] = locks[context->waker] ?: context->lock;
 	vec_each (waker, &profile->wakers)
 		has_holders |= !waker->name && waker->kind == WAKER_HOLDER;
 	if (has_holders)
@@ -248,8 +252,7 @@ static void wakers_name(struct inspector *inspector)
 	for (size_t i = 0; i < profile->wakers.len; i++)
 		if (!profile->wakers.at[i].name)
 			name_waker(&naming, &profile->wakers.at[i],
-				   locks.at[i + 1] ? &profile->locks.at[locks.at[i + 1] - 1] :
-						     NULL);
+				   locks[i + 1] ? &profile->locks.at[locks[i + 1] - 1] : NULL);
 }
 
 bool causes_name(struct profile *profile, struct error *err)

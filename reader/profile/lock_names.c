@@ -168,7 +168,8 @@ static void tell_namesakes_apart(struct inspector *inspector, const struct lock_
 void locks_name(struct inspector *inspector)
 {
 	struct profile *profile = inspector->profile;
-	AUTO_FREE struct lock_origin *origins = calloc(profile->locks.len + 1, sizeof(*origins));
+	struct lock_origin *origins =
+		arena_alloc(&inspector->arena, (profile->locks.len + 1) * sizeof(*origins));
 	AUTO(map_free) struct map pairs = {};
 
 	inspector->failed |= !origins;

@@ -84,7 +84,8 @@ static const struct record_layout layouts[] = {
 		SINT(origin.clock, realtime_ns) } },
 	[RECORD_WAKER] = { .name = "waker", .fields = {
 		ID(waker, id, MAX_WAIT_ID), UINT(waker, kind), UINT(waker, pid), UINT(waker, tid),
-		STRING(waker, comm), UINT(waker.stack, end), FIELD(FIELD_STACK, waker, stack, 0) } },
+		STRING(waker, comm), UINT(waker.stack, end), FIELD(FIELD_STACK, waker, stack, 0),
+		FIELD(FIELD_LAST_STRING, waker, function, 0) } },
 	[RECORD_LOCK] = { .name = "lock", .fields = {
 		ID(lock, id, MAX_WAIT_ID), UINT(lock, kind), STRING(lock, name), UINT(lock, address),
 		ID(lock, object, MAX_OBJECT_ID), UINT(lock, file_address), UINT(lock.stack, end),
@@ -148,6 +149,19 @@ const char *sampler_name(enum sampler sampler)
 							  [SAMPLER_PTRACE] = "ptrace" };
 
 	return names[sampler];
+}
+
+const char *waker_kind_name(enum waker_kind kind)
+{
+	static const char *const names[WAKER_KIND_COUNT] = {
+		[WAKER_UNTOLD] = "unknown",  [WAKER_THREAD] = "thread",
+		[WAKER_HOLDER] = "holder",   [WAKER_CHILD] = "child",
+		[WAKER_TIMER] = "timer",     [WAKER_DISK] = "disk",
+		[WAKER_NETWORK] = "network", [WAKER_INTERRUPT] = "interrupt",
+		[WAKER_OUTSIDE] = "outside",
+	};
+
+	return names[kind];
 }
 
 const char *attribute_name(enum attribute kind)
@@ -450,15 +464,15 @@ void attributes_json(struct json *json, const struct attributes *attributes)
 	json_end_object(json);
 }
 
-static void frames_json(struct json *json, const char *key, const struct stack_record *stack)
+void frames_json(struct json *json, const char *key, const struct stack_record *stack)
 {
 	json_array(json, key);
 	for (size_t i = 0; i < stack->depth; i++) {
-		json_object(json, NULL);
-		json_uint(json, "object", stack->frames[i].object);
-		json_uint(json, "offset", stack->frames[i].offset);
-		json_bool(json, "exact", stack->frames[i].exact);
-		json_end_object(json);
+		json_array(json, NULL);
+		json_uint(json, NULL, stack->frames[i].object);
+		json_uint(json, NULL, stack->frames[i].offset);
+		json_bool(json, NULL, stack->frames[i].exact);
+		json_end_array(json);
 	}
 	json_end_array(json);
 }

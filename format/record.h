@@ -331,8 +331,11 @@ bool record_decode(struct cursor *in, struct arena *arena, struct record *record
 		   struct error *err);
 /* Copies the record's strings and lists into `arena` and points it there. */
 bool record_keep(struct record *record, struct arena *arena);
+const char *waker_kind_name(enum waker_kind kind);
 const char *record_name(enum record_type type);
 /* Writes the fields, other than the time, as members of an object that is open. */
 void record_json(struct json *json, const struct record *record);
+/* Writes a list that has [object, offset, exact] for each frame. */
+void frames_json(struct json *json, const char *key, const struct stack_record *stack);
 /* Writes the member "attributes", unless there are none. */
 void attributes_json(struct json *json, const struct attributes *attributes);

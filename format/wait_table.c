@@ -28,7 +28,9 @@ static uint64_t find_id(struct wait_ids *ids, struct map *known, const uint64_t 
 
 uint64_t wait_ids_waker(struct wait_ids *ids, const struct waker_record *waker, bool *is_new)
 {
-	const uint64_t head[HEAD_WORDS] = { waker->kind, waker->pid, waker->tid };
+	const char *function = waker->function ?: "";
+	const uint64_t head[HEAD_WORDS] = { waker->kind, waker->pid, waker->tid,
+					    XXH3_64bits(function, strlen(function)) };
 
 	return find_id(ids, &ids->wakers, head, waker->comm ?: "", &waker->stack, is_new);
 }
@@ -60,7 +62,8 @@ static bool keep_waker(struct wait_table *table, struct waker_record waker)
 {
 	if (waker.kind >= WAKER_KIND_COUNT)
 		waker.kind = WAKER_UNTOLD;
-	return keep_parts(&table->arena, &waker.comm, &waker.stack) &&
+	waker.function = arena_string(&table->arena, waker.function);
+	return waker.function && keep_parts(&table->arena, &waker.comm, &waker.stack) &&
 	       vec_push(&table->wakers, waker);
 }
 

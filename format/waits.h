@@ -34,11 +34,12 @@ struct waker_record {
 	uint64_t pid, tid; /* of the waiter's run; 0 if it is no thread */
 	const char *comm;
 	struct stack_record stack; /* may be empty */
+	const char *function; /* what a reader made of it with the code at hand; or NULL or "" */
 };
 
 enum lock_kind {
 	LOCK_UNTOLD,
-	/* These two have an address. */
+	/* These two have an address, and a name only beside embedded symbols. */
 	LOCK_FUTEX, /* a condition variable, a semaphore, or a lock of unknown form */
 	LOCK_MUTEX, /* of pthreads */
 	/* These have a name. */

@@ -156,6 +156,7 @@ def describe_hit(marker: Item, stream: Item, values: list[Any]) -> Item:
 
 HEAP = 512
 SAMPLERS = {1: "perf", 2: "agent", 3: "ptrace"}
+WAKERS = dict(enumerate("thread holder child timer disk network interrupt outside".split(), 1))
 
 
 class Trace:
@@ -168,13 +169,26 @@ class Trace:
         for item in items:
             kind = item["item"]
             if kind == "sample":
-                self.samples.append({**self.latest["thread"][item["thread"]], **item})
+                ids = item.get("attributes", {})
+                causes = {key: self.latest[key].get(ids.get(key)) for key in ("waker", "lock")}
+                self.samples.append({**self.latest["thread"][item["thread"]], **item, **causes})
             elif kind == "mark":
                 self.marks.append(item)
             elif kind == "symbol":
                 self.symbols[item["object"]].append(item)
             else:
                 self.latest[kind][item.get("id", item["event"] if kind == "marker" else 0)] = item
+        self.share_wakers()
+
+    def share_wakers(self) -> None:
+        waits = defaultdict(list)
+        for sample in self.samples:
+            if number := sample.get("attributes", {}).get("wait"):
+                waits[sample["run"], sample["tid"], number].append(sample)
+        for slices in waits.values():
+            last = max(slices, key=lambda each: (each["time"], bool(each["waker"])))
+            for each in slices:
+                each["waker"] = each["waker"] or last["waker"]
 
     def record(self, kind: str, number: int = 0) -> Item:
         return self.latest[kind].get(number, defaultdict(bytes))
@@ -199,6 +213,16 @@ class Trace:
         same = {key: item[key] for key in ("pid", "tid", "comm", "run", *more)}
         return {"time_ns": item["time"], "host": host["name"], "event": name, **same}
 
+    def causes(self, sample: Item) -> Item:
+        found = {"command": sample["command"]} if "command" in sample else {}
+        if lock := sample["lock"]:
+            found["lock"] = {key: lock[key] for key in ("name", "address")}
+        if waker := sample["waker"]:
+            found["woken_by"] = {key: waker[key] for key in ("pid", "tid", "comm", "end")}
+            found["woken_by"]["kind"] = WAKERS.get(waker["kind"], "unknown")
+            found["woken_by"]["frames"] = [self.frame(*each) for each in waker["stack"]]
+        return found
+
     def events(self) -> list[Item]:
         distinct = {frame for sample in self.samples for frame in sample["stack"]}
         frames = {frame: self.frame(*frame) for frame in distinct}
@@ -211,7 +235,7 @@ class Trace:
             if sample["event"] in self.latest["marker"]:
                 stacks[sample["event"], sample["time"], sample["tid"]].append(stack)
                 continue
-            found.append({**self.head(sample, "cpu", "weight"), **stack})
+            found.append({**self.head(sample, "cpu", "weight"), **stack, **self.causes(sample)})
             if sampler := SAMPLERS.get(sample.get("attributes", {}).get("sampler")):
                 found[-1]["sampler"] = sampler
         for mark in self.marks:

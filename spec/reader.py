@@ -35,6 +35,7 @@ MUST_UNDERSTAND, STARTS_SEGMENT = 1, 2
 MAX_PAYLOAD, MAX_STRING, MAX_FRAMES, MAX_FIELDS, MAX_RANK = 64 << 20, 1 << 20, 32768, 21, 127
 COOKIES = {1: "build_id", 2: "content", 3: "code", 4: "names"}
 ATTRIBUTES = {0: "state", 1: "sampler", 2: "change", 3: "block", 4: "size"}
+ATTRIBUTES |= {5: "waker", 6: "lock", 7: "wait"}
 
 # A field is NAME:TYPE. A number for a type is a uint of at most so many bits.
 HOST = "name:string kernel:string machine:string cpu_model:string cpus:64"
@@ -54,7 +55,7 @@ RECORDS = {
         "id:24 kind:64 flags:64 path:string size:64 mtime_ns:sint cookies:cookies base:64"
         " loads:loads",
     ),
-    7: ("thread", "id:20 pid:64 tid:64 comm:string run:20"),
+    7: ("thread", "id:20 pid:64 tid:64 comm:string run:20 command:optional"),
     8: ("marker", "event:16 kind:64 format:string types:string names:string counters:string"),
     9: ("caveat", "event:string text:string"),
     10: (
@@ -62,13 +63,18 @@ RECORDS = {
         "id:20 file:string first_run:20 runs:21 first:64 last:64 damaged:64 unfinished:64"
         f" flags:64 {HOST} {COMMAND} time:64 realtime_ns:sint",
     ),
+    11: ("waker", "id:24 kind:64 pid:64 tid:64 comm:string end:64 stack:frames function:optional"),
+    12: (
+        "lock",
+        "id:24 kind:64 name:string address:64 object:24 file_address:64 end:64 stack:frames",
+    ),
     32: (
         "mmap3",
         "pid:64 tid:64 start:64 length:64 offset:64 protection:64 object:24 filename:string"
         " mtime_ns:sint cookies:cookies origin:20",
     ),
     33: ("fork", "pid:64 tid:64 parent_pid:64 parent_tid:64 origin:20"),
-    34: ("comm", "pid:64 tid:64 comm:string exec:64 origin:20"),
+    34: ("comm", "pid:64 tid:64 comm:string exec:64 origin:20 command:optional"),
     35: ("exit", "pid:64 tid:64 origin:20"),
     36: ("loss", "kind:64 event:16 count:64"),
     37: ("run-start", "run:20 pid:64"),
@@ -148,6 +154,8 @@ class Cursor:
         require(len(text) <= MAX_STRING, "a string is too long")
         return text.partition(b"\0")[0]
 
+    optional = string  # which the JSON leaves out if it is empty
+
     def strings(self) -> list[bytes]:
         return [self.string() for _ in range(self.uint())]
 
@@ -163,13 +171,21 @@ class Cursor:
         keys = ("offset", "address", "size")
         return [{key: self.uint() for key in keys} for _ in range(self.uint())]
 
+    def frames(self) -> list[Frame]:
+        depth = self.uint()
+        require(depth <= MAX_FRAMES, "a stack has too many frames")
+        pairs = [(self.uint(25), self.uint()) for _ in range(depth)]
+        return [(tag >> 1, offset, bool(tag & 1)) for tag, offset in pairs]
+
     def fields(self, table: str) -> Item:
         """A zero byte is the zero or empty value of every type, so it stands in for the absent."""
         values = {}
         for name, kind in (entry.split(":") for entry in table.split()):
             source = self or Cursor(b"\0")
             values[name] = source.uint(int(kind)) if kind.isdigit() else getattr(source, kind)()
-        return {name: value for name, value in values.items() if value or name != "attributes"}
+            if kind in ("attributes", "optional") and not values[name]:
+                del values[name]
+        return values
 
     def long_double(self) -> float:
         """The nearest double."""
@@ -210,6 +226,7 @@ class Segment:
         self.latest = 0
         self.events: dict[int, tuple[int, int, Item]] = {}  # period, interval and attributes
         self.threads: list[Thread] = []
+        self.last_ids = {"waker": 0, "lock": 0}
         self.lists: dict[tuple[Frame | None, bool], list[Frame]] = defaultdict(list)
 
     def samples(self, payload: Cursor) -> Iterator[Item]:
@@ -242,6 +259,8 @@ class Segment:
         for left in reversed(range(pushes)):
             caller = thread.stack[-1] if thread.stack else None
             thread.stack.append(self.push(columns, caller, leaf=left == 0))
+        for name, last in self.last_ids.items():
+            require(item.get("attributes", {}).get(name, 0) <= last, f"a {name} is not defined")
         return {**item, "stack": list(thread.stack)}
 
     def push(self, columns: list[Cursor], caller: Frame | None, leaf: bool) -> Frame:
@@ -444,6 +463,9 @@ class Reader:
         elif item["item"] == "thread" and self.intact:
             require(item["id"] == len(self.segment.threads), "a thread is out of order")
             self.segment.threads.append(Thread())
+        elif item["item"] in self.segment.last_ids and self.intact:
+            self.segment.last_ids[item["item"]] += 1
+            require(item["id"] == self.segment.last_ids[item["item"]], "an id is out of order")
         elif item["item"] == "object":
             require(item["id"], "object 0 is defined")
         elif item["item"] == "origin":

@@ -182,7 +182,13 @@ static uint32_t intern_waker(struct profile *profile, struct waker waker)
 {
 	uint32_t thread = intern_thread(profile->interner, &waker.thread);
 
-	return thread ? wait_index_waker(&profile->interner->waits, profile, &waker, thread) : 0;
+	waker.recorded_name = pool_string(&profile->interner->strings, waker.recorded_name);
+	if (!thread || !waker.recorded_name)
+		return 0;
+	if (*waker.recorded_name &&
+	    !(waker.name = pool_string(&profile->trace.strings, waker.recorded_name)))
+		return 0;
+	return wait_index_waker(&profile->interner->waits, profile, &waker, thread);
 }
 
 static uint32_t intern_lock(struct profile *profile, struct lock lock, uint64_t object)
@@ -216,6 +222,7 @@ static uint32_t waker_of_sample(struct profile *profile, const struct sample *sa
 	if (known->index)
 		return known->index;
 	waker = (struct waker){ .kind = record->kind,
+				.recorded_name = record->function,
 				.thread = { .pid = record->pid,
 					    .tid = record->tid,
 					    .comm = record->comm,
@@ -244,6 +251,14 @@ static uint32_t lock_of_sample(struct profile *profile, const struct sample *sam
 	if (intern_stack(profile, &record->stack, &lock.node))
 		known->index = intern_lock(profile, lock, record->object);
 	return known->index;
+}
+
+bool intern_causes(struct profile *profile, const struct sample *sample, uint32_t *waker,
+		   uint32_t *lock)
+{
+	*waker = sample->waker ? waker_of_sample(profile, sample) : 0;
+	*lock = sample->lock ? lock_of_sample(profile, sample) : 0;
+	return (*waker || !sample->waker) && (*lock || !sample->lock);
 }
 
 /* Replaces a thread's number with one for that thread with this value of an attribute or field. */
@@ -329,15 +344,14 @@ static bool find_context(struct profile *profile, struct thread_stack *last,
 				   .is_cut = sample->end >= STACK_FIRST_CUT,
 				   .attributes = sample->attributes,
 				   .field = profile->interner->field };
-	uint64_t *values = context.attributes.values;
 
+	if (!intern_causes(profile, sample, &context.waker, &context.lock))
+		return false;
 	/* The ids of the trace mean nothing beyond their segment. */
-	values[ATTRIBUTE_WAKER] = sample->waker ? waker_of_sample(profile, sample) : 0;
-	values[ATTRIBUTE_LOCK] = sample->lock ? lock_of_sample(profile, sample) : 0;
+	context.attributes.values[ATTRIBUTE_WAKER] = context.waker;
+	context.attributes.values[ATTRIBUTE_LOCK] = context.lock;
 	last->context_number = last->number;
-	return (!sample->waker || values[ATTRIBUTE_WAKER]) &&
-	       (!sample->lock || values[ATTRIBUTE_LOCK]) &&
-	       intern_context(profile, last->number, &context, &last->context);
+	return intern_context(profile, last->number, &context, &last->context);
 }
 
 /* A slice that the filter refuses may yet say who ended those that it takes. */

@@ -14,6 +14,9 @@ bool interner_restart(struct profile *profile);
  * left as it is, but must be given all the same, since stacks build on each other.
  */
 bool intern_sample(struct profile *profile, const struct sample *sample, struct bucket *bucket);
+/* Only a sample's own waker and lock, as indices plus 1, or 0. */
+bool intern_causes(struct profile *profile, const struct sample *sample, uint32_t *waker,
+		   uint32_t *lock);
 /* The samples that follow get this as their context's field; NULL is none. */
 bool interner_set_field(struct profile *profile, const char *value);
 /* Finds a context that is like one of this profile. Its strings may be anybody's. */

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "reader/profile/latency.h"
-#include "reader/trace/wall.h"
 
 #define FIELD_PREFIX "field:"
 

@@ -63,6 +63,7 @@ struct waker {
 	struct thread_record thread; /* if it is one */
 	uint32_t node;		     /* its stack, or NO_NODE */
 	bool is_cut;
+	const char *recorded_name; /* of its function, if the trace has that; else "" */
 	/* From causes_name(). The name is pooled: that of the function, or one like "[timer]". */
 	const char *name;
 	const struct function *function; /* or NULL */

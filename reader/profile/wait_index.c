@@ -4,8 +4,9 @@ uint32_t wait_index_waker(struct wait_index *index, struct profile *profile,
 			  const struct waker *waker, uint32_t thread)
 {
 	uint64_t where = (uint64_t)waker->node << 32 | waker->kind << 1 | waker->is_cut;
+	uint64_t who = map_number(&index->waker_parts, thread, (uintptr_t)waker->recorded_name);
 
-	return map_intern(&index->wakers, thread, where, &profile->wakers, *waker);
+	return who ? map_intern(&index->wakers, who, where, &profile->wakers, *waker) : 0;
 }
 
 uint32_t wait_index_lock(struct wait_index *index, struct profile *profile, const struct lock *lock)
@@ -65,6 +66,7 @@ bool wait_index_add_context(struct wait_index *index, struct profile *profile, u
 void wait_index_free(struct wait_index *index)
 {
 	map_free(&index->wakers);
+	map_free(&index->waker_parts);
 	map_free(&index->locks);
 	map_free(&index->lock_parts);
 	map_free(&index->by_number);

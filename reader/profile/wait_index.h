@@ -19,7 +19,7 @@ struct long_wait {
 
 /* A zeroed one is empty. */
 struct wait_index {
-	struct map wakers, locks, lock_parts;
+	struct map wakers, waker_parts, locks, lock_parts;
 	struct map by_number; /* by thread and attribute `wait`, to an index of the next plus 1 */
 	VEC(struct long_wait) long_waits;
 };

@@ -64,15 +64,16 @@ static bool take_record(void *context, const struct record *record, struct error
 	return writer_record(rewriter->writer, record, err);
 }
 
-static bool take_sample(void *context, const struct sample *sample, struct error *err)
+static bool take_sample(void *context, const struct sample *given, struct error *err)
 {
 	struct rewriter *rewriter = context;
 	const struct rewrite_hooks *hooks = rewriter->hooks;
+	struct sample sample = *given;
 
 	return !is_loaded_part(rewriter) ||
 	       ((!hooks->sample ||
-		 hooks->sample(hooks->context, sample, writer_segment(rewriter->writer), err)) &&
-		writer_sample(rewriter->writer, sample, err));
+		 hooks->sample(hooks->context, &sample, writer_segment(rewriter->writer), err)) &&
+		writer_sample(rewriter->writer, &sample, err));
 }
 
 static bool take_symbol(void *context, const struct symbol *symbol, struct error *err)

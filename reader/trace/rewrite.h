@@ -8,8 +8,8 @@
 struct rewrite_hooks {
 	void *context;
 	void (*object)(void *context, const struct binary *binary, struct object_record *record);
-	bool (*sample)(void *context, const struct sample *sample, uint32_t segment,
-		       struct error *err);
+	/* It may point the sample to another waker or lock, which must last until the next. */
+	bool (*sample)(void *context, struct sample *sample, uint32_t segment, struct error *err);
 	/* Before each flush. The trace's own symbols are copied only if this is NULL. */
 	bool (*symbols)(void *context, struct writer *writer, struct error *err);
 };

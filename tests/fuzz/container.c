@@ -116,7 +116,7 @@ static bool run_info(struct job *job)
 static bool run_report(struct job *job)
 {
 	static const char *const keys[] = { "dso,symbol", "srcline", "comm,pid,tid,cpu",
-					    "host,state,symbol" };
+					    "host,state,symbol", "waker,lock,command" };
 	struct report_options options = { .format = choose(job, REPORT_FOLDED + 1) };
 
 	if (options.format == REPORT_TEXT || options.format == REPORT_FOLDED)
@@ -263,6 +263,7 @@ static void sow(struct seeds *seeds)
 	sow_trace(seeds, example_marks());
 	sow_trace(seeds, example_merged());
 	sow_trace(seeds, example_heap());
+	sow_trace(seeds, example_waits());
 	sow_trace(seeds, example_two_segments(COMPRESS_NONE));
 }
 

@@ -63,6 +63,18 @@ def compare_stacks(ours, theirs):
             assert (place["file"], place["line"]) == (named.get("file", ""), named.get("line", 0))
 
 
+def compare_causes(ours, theirs):
+    assert ours.get("command") == theirs.get("command")
+    assert ours.keys() & {"lock", "woken_by"} == theirs.keys() & {"lock", "woken_by"}
+    if ours.get("lock", {}).get("name"):
+        assert ours["lock"]["name"] == theirs["lock"]
+    if waker := ours.get("woken_by"):
+        shown = theirs["woken_by"]
+        assert all(waker[key] == shown[key] for key in shown.keys() - {"stack", "frames"})
+        if waker["frames"]:
+            compare_stacks(waker, shown)
+
+
 def agreed(ws, trace="tr.dat", is_whole=True):
     """Holds each event against that of tr script, and returns them and the trace's items."""
     found = reader.read((ws / trace).read_bytes())
@@ -82,6 +94,7 @@ def agreed(ws, trace="tr.dat", is_whole=True):
         if "text" in one:
             assert one["text"] == other["text"]
         compare_stacks(one, other)
+        compare_causes(one, other)
     return ours, found
 
 

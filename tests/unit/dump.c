@@ -54,15 +54,8 @@ static bool dump_sample(void *context, const struct sample *sample, struct error
 	json_uint(json, "weight", sample->weight);
 	json_uint(json, "end", sample->end);
 	attributes_json(json, &sample->attributes);
-	json_array(json, "stack");
-	for (size_t i = 0; i < sample->depth; i++) {
-		json_array(json, NULL);
-		json_uint(json, NULL, sample->frames[i].object);
-		json_uint(json, NULL, sample->frames[i].offset);
-		json_bool(json, NULL, sample->frames[i].exact);
-		json_end_array(json);
-	}
-	json_end_array(json);
+	frames_json(json, "stack",
+		    &(struct stack_record){ .frames = sample->frames, .depth = sample->depth });
 	json_end_object(json);
 	return true;
 }

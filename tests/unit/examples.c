@@ -553,3 +553,70 @@ struct buffer example_heap(void)
 					      .resident.peak_bytes = 20480 });
 	return forge_finish(&forge);
 }
+
+static void put_wait(struct forge *forge, struct sample sample, uint64_t wait)
+{
+	static const struct thread_record thread = {
+		.pid = 7, .tid = 7, .comm = "app", .command = "app a.c"
+	};
+	static const struct frame frame = { .offset = 0x1020, .object = APP };
+
+	sample.thread = &thread;
+	sample.frames = &frame;
+	sample.depth = 1;
+	attributes_put(&sample.attributes, ATTRIBUTE_WAIT, wait);
+	forge_sample(forge, sample);
+}
+
+struct buffer example_waits(void)
+{
+	const struct frame frames[] = { { .offset = 0x1010, .object = APP },
+					{ .offset = 0x1040, .object = APP, .exact = true } };
+	const struct waker_record timer = { .kind = WAKER_TIMER, .stack.end = STACK_NOT_TAKEN };
+	const struct waker_record holder = {
+		.kind = WAKER_HOLDER,
+		.pid = 7,
+		.tid = 8,
+		.comm = "worker",
+		.stack = { .frames = frames, .depth = 2, .end = STACK_CUT_DUMP },
+		.function = "snapshot"
+	};
+	const struct lock_record pipe = { .kind = LOCK_PIPE,
+					  .name = "pipe 4711",
+					  .stack.end = STACK_NOT_TAKEN };
+	const struct lock_record mutex = { .kind = LOCK_MUTEX,
+					   .address = 0x55404040,
+					   .object = APP,
+					   .file_address = 0x404040,
+					   .stack = { .frames = frames, .depth = 1 } };
+	struct event_record event = { .unit = UNIT_NS, .call_graph = CALL_GRAPH_DWARF };
+	struct forge forge = forge_start(COMPRESS_NONE);
+
+	event_set_waiting(&event, STATE_BLOCKED);
+	event_allow_causes(&event);
+	forge_record(&forge, (struct record){ .type = RECORD_STREAM, .stream.source = "perf" });
+	forge_record(&forge, (struct record){ .type = RECORD_EVENT, .event = event });
+	forge_record(&forge, app_object());
+	forge_record(&forge, (struct record){ .type = RECORD_COMM,
+					      .time = 1000,
+					      .task = { .pid = 7,
+							.tid = 7,
+							.comm = "app",
+							.exec = 1,
+							.command = "app a.c" } });
+	put_wait(&forge, (struct sample){ .time = 2000, .weight = 500, .waker = &timer }, 0);
+	put_wait(&forge,
+		 (struct sample){ .time = 3000, .weight = 500, .waker = &timer, .lock = &pipe }, 0);
+	put_wait(&forge,
+		 (struct sample){
+			 .time = 11 * NS_PER_SECOND, .weight = 10 * NS_PER_SECOND, .lock = &mutex },
+		 1);
+	forge_flush(&forge);
+	put_wait(&forge,
+		 (struct sample){ .time = 12 * NS_PER_SECOND,
+				  .weight = NS_PER_SECOND,
+				  .waker = &holder,
+				  .lock = &mutex },
+		 1);
+	return forge_finish(&forge);
+}

@@ -18,5 +18,7 @@ struct buffer example_small(void);
 struct buffer example_marks(void);
 /* The specification's worked example of marks. */
 struct buffer example_marks_small(void);
+/* Command lines, wakers and locks, and a wait whose slices are in two segments. */
+struct buffer example_waits(void);
 /* A restating, then each other change to the heap, and resident sizes. */
 struct buffer example_heap(void);

@@ -179,6 +179,35 @@ static struct buffer samplers(void)
 	return trace;
 }
 
+/* The second sample names a waker that has no record. The first has kinds that are not known. */
+static struct buffer undefined_waker(void)
+{
+	/* clang-format off */
+	static const char metadata[] =
+		"\x05\x12" "\0\0" "\x04wait" "\x01\0\0\x20\0\0" "\x02" "\x05\0" "\x06\x01"
+		"\x07\x08" "\0\x07\x07" "\x03" "app" "\0"		/* thread */
+		"\x0b\x02" "\x01\x63"				/* waker */
+		"\x0c\x02" "\x01\x63";				/* lock */
+	static const char samples[] =
+		"\x02\x14" "\2\2\2\2\2\2\2\2\2\0\0\0\0\0" "\0\0\0\0\0\2"
+		"\0\0" "\0\0" "\0\0" "\2\2" "\1\1" "\2\2" "\0\0" "\0\0" "\0\0"
+		"\2\4";
+	/* clang-format on */
+	struct buffer trace = {};
+
+	file_header_put(&trace);
+	forge_chunk(&trace,
+		    (struct chunk_header){ .type = CHUNK_METADATA,
+					   .flags = CHUNK_MUST_UNDERSTAND | CHUNK_STARTS_SEGMENT },
+		    BYTES(metadata));
+	forge_chunk(&trace,
+		    (struct chunk_header){
+			    .type = CHUNK_SAMPLES, .flags = CHUNK_MUST_UNDERSTAND, .sequence = 1 },
+		    BYTES(samples));
+	forge_index(&trace, 2);
+	return trace;
+}
+
 static void save_damaged(void)
 {
 	AUTO(buffer_free) struct buffer other = example_two_segments(COMPRESS_NONE);
@@ -284,7 +313,9 @@ int main(int argc, char **argv)
 	save("attributes", attributes());
 	save("samplers", samplers());
 	save("heap", example_heap());
+	save("waits", example_waits());
 	save("extensions", extensions());
+	save("damaged-waker", undefined_waker());
 	save_damaged();
 	save_refused();
 	edges_save(save);

@@ -21,7 +21,7 @@ struct feed {
 struct copier {
 	struct writer *writer;
 	VEC(struct feed) feeds;
-	VEC(struct frame) frames;
+	VEC(struct frame) frames; /* of a sample, its waker and its lock */
 	struct mark_copier marks;
 	struct map stated; /* the symbols of this segment, by object and start */
 	uint32_t segment;
@@ -120,18 +120,20 @@ static bool state_symbol(struct copier *copier, const struct binary *binary,
 	       writer_symbol(copier->writer, &symbol, err);
 }
 
-static bool map_frames(const struct feed *feed, const struct sample *sample, struct error *err)
+/* Points `frames` to a copy among the copier's, which must have room. */
+static bool map_frames(const struct feed *feed, const struct frame **frames, size_t depth,
+		       struct error *err)
 {
 	struct copier *copier = feed->copier;
+	const struct frame *given = *frames;
 	const struct binary *binary = NULL;
 	uint32_t was = NO_OBJECT, now = NO_OBJECT;
 
-	if (!vec_reserve(&copier->frames, sample->depth))
-		return fail_memory(err);
-	for (size_t i = 0; i < sample->depth; i++) {
-		struct frame *frame = &copier->frames.at[i];
+	*frames = copier->frames.at + copier->frames.len;
+	for (size_t i = 0; i < depth; i++) {
+		struct frame *frame = &copier->frames.at[copier->frames.len++];
 
-		*frame = sample->frames[i];
+		*frame = given[i];
 		if (frame->object != was) {
 			was = frame->object;
 			now = map_get(&feed->part->objects, was, 0);
@@ -149,12 +151,23 @@ static bool take_sample(void *context, const struct sample *given, struct error 
 	const struct feed *feed = context;
 	struct thread_record thread = *given->thread;
 	struct sample sample = *given;
+	struct waker_record waker = given->waker ? *given->waker : (struct waker_record){};
+	struct lock_record lock = given->lock ? *given->lock : (struct lock_record){};
 	uint64_t event = given->event;
 
 	if (!is_surveyed(feed) || !map_event(feed->part, &event))
 		return true;
-	if (!map_frames(feed, given, err))
+	feed->copier->frames.len = 0;
+	if (!vec_reserve(&feed->copier->frames,
+			 sample.depth + waker.stack.depth + lock.stack.depth + 1))
+		return fail_memory(err);
+	if (!map_frames(feed, &sample.frames, sample.depth, err) ||
+	    !map_frames(feed, &waker.stack.frames, waker.stack.depth, err) ||
+	    !map_frames(feed, &lock.stack.frames, lock.stack.depth, err))
 		return false;
+	lock.object = lock.object ? map_get(&feed->part->objects, lock.object, 0) : NO_OBJECT;
+	sample.waker = given->waker ? &waker : NULL;
+	sample.lock = given->lock ? &lock : NULL;
 	thread.run = map_run(feed->part, thread.run);
 	sample.time = part_time(feed->part, sample.time);
 	/* What is usual for the merged event may not be so for this input. */
@@ -162,7 +175,6 @@ static bool take_sample(void *context, const struct sample *given, struct error 
 			&feed->part->trace.events.at[given->event].record.attributes);
 	sample.event = event;
 	sample.thread = &thread;
-	sample.frames = feed->copier->frames.at;
 	return writer_sample(feed->copier->writer, &sample, err);
 }
 

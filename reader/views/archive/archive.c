@@ -93,7 +93,7 @@ static bool is_all_local(const struct profile *profile)
 	return trace_is_local(profile->trace.input.fd);
 }
 
-static bool write_symbols_only(const struct archiver *archiver, const struct profile *profile,
+static bool write_symbols_only(const struct archiver *archiver, struct profile *profile,
 			       struct error *err)
 {
 	if (!profile_write_embedded(profile, archiver->output.draft.fd, err))

@@ -120,7 +120,8 @@ bool packer_add_profile(struct packer *packer, struct profile *profile, struct e
 	vec_each (each, &profile->trace.binaries) {
 		struct binary *binary = *each;
 
-		if (binary->sites.len && resolution_path(&binary->resolution) &&
+		/* One that is in no stack was looked for because it holds a lock. */
+		if (binary->is_resolved && resolution_path(&binary->resolution) &&
 		    !add_binary(packer, binary, err))
 			return false;
 		if (binary->record.kind == OBJECT_VDSO && !add_vdso(packer, profile, binary, err))

@@ -1,14 +1,19 @@
 /* Writes a trace again with the names of its sampled addresses built in. */
 #include "reader/profile/binaries.h"
+#include "reader/profile/interner.h"
+#include "reader/profile/libraries.h"
 #include "reader/trace/rewrite.h"
 #include "reader/views/archive/contents.h"
 
 struct symbol_embedder {
-	const struct profile *profile;
+	struct profile *profile;
 	struct map sites;	  /* by object and offset, to the index plus 1 */
 	struct indices stated_in; /* by site: the last segment that named it */
 	struct indices pending;	  /* sites to be named before the next flush */
 	VEC(struct place) places;
+	VEC(bool) names_waker, names_lock; /* by their indices */
+	struct waker_record waker;	   /* of the last sample, as the lock is */
+	struct lock_record lock;
 };
 
 static void embedder_free(struct symbol_embedder *embedder)
@@ -17,6 +22,8 @@ static void embedder_free(struct symbol_embedder *embedder)
 	vec_free(&embedder->stated_in);
 	vec_free(&embedder->pending);
 	vec_free(&embedder->places);
+	vec_free(&embedder->names_waker);
+	vec_free(&embedder->names_lock);
 }
 
 static bool write_symbol(struct symbol_embedder *embedder, struct writer *writer,
@@ -59,20 +66,79 @@ static bool write_pending(void *context, struct writer *writer, struct error *er
 	return true;
 }
 
-static bool note_sites(void *context, const struct sample *sample, uint32_t segment,
-		       struct error *err)
+static bool note_sites(struct symbol_embedder *embedder, const struct frame *frames, size_t depth,
+		       uint32_t segment)
 {
-	struct symbol_embedder *embedder = context;
-
-	for (size_t i = 0; i < sample->depth; i++) {
-		const struct frame *frame = &sample->frames[i];
-		uint32_t site = map_get(&embedder->sites, frame->object, frame_site(frame));
+	for (size_t i = 0; i < depth; i++) {
+		uint32_t site = map_get(&embedder->sites, frames[i].object, frame_site(&frames[i]));
 
 		if (!site-- || embedder->stated_in.at[site] == segment)
 			continue;
 		embedder->stated_in.at[site] = segment;
 		if (!vec_push(&embedder->pending, site))
-			return fail_memory(err);
+			return false;
+	}
+	return true;
+}
+
+/* Nothing is folded here, so a name from such a stack would be one of the interpreter's. */
+static bool has_script(const struct frame_list *stack)
+{
+	vec_each (frame, stack)
+		if (dso_is_script((*frame)->function->dso))
+			return true;
+	return false;
+}
+
+/* Finds the wakers and locks whose names may have taken a binary, and not only their stacks. */
+static bool judge_causes(struct symbol_embedder *embedder)
+{
+	const struct profile *profile = embedder->profile;
+	AUTO_VEC struct frame_list stack = {};
+
+	vec_each (waker, &profile->wakers) {
+		size_t own;
+
+		if (!profile_expand_node(profile, waker->node, &stack))
+			return false;
+		own = stack_own_depth(&stack);
+		if (!vec_push(&embedder->names_waker,
+			      (waker->kind == WAKER_THREAD || waker->kind == WAKER_HOLDER) &&
+				      own < stack.len &&
+				      stack.at[own]->function->name != waker->name &&
+				      !has_script(&stack)))
+			return false;
+	}
+	vec_each (lock, &profile->locks)
+		if (!profile_expand_node(profile, lock->node, &stack) ||
+		    !vec_push(&embedder->names_lock, lock->binary && !has_script(&stack)))
+			return false;
+	return true;
+}
+
+static bool amend_sample(void *context, struct sample *sample, uint32_t segment, struct error *err)
+{
+	struct symbol_embedder *embedder = context;
+	struct profile *profile = embedder->profile;
+	uint32_t waker, lock;
+
+	if (!note_sites(embedder, sample->frames, sample->depth, segment) ||
+	    (sample->waker && !note_sites(embedder, sample->waker->stack.frames,
+					  sample->waker->stack.depth, segment)) ||
+	    (sample->lock && !note_sites(embedder, sample->lock->stack.frames,
+					 sample->lock->stack.depth, segment)) ||
+	    !intern_causes(profile, sample, &waker, &lock))
+		return fail_memory(err);
+	if (sample->waker && waker <= embedder->names_waker.len &&
+	    embedder->names_waker.at[waker - 1]) {
+		embedder->waker = *sample->waker;
+		embedder->waker.function = profile->wakers.at[waker - 1].name;
+		sample->waker = &embedder->waker;
+	}
+	if (sample->lock && lock <= embedder->names_lock.len && embedder->names_lock.at[lock - 1]) {
+		embedder->lock = *sample->lock;
+		embedder->lock.name = profile->locks.at[lock - 1].name;
+		sample->lock = &embedder->lock;
 	}
 	return true;
 }
@@ -89,15 +155,15 @@ static void amend_object(void *context, const struct binary *binary, struct obje
 		record->loads = binary->resolution.loads;
 }
 
-bool profile_write_embedded(const struct profile *profile, int fd, struct error *err)
+bool profile_write_embedded(struct profile *profile, int fd, struct error *err)
 {
 	AUTO(embedder_free) struct symbol_embedder embedder = { .profile = profile };
 	struct rewrite_hooks hooks = { .context = &embedder,
 				       .object = amend_object,
-				       .sample = note_sites,
+				       .sample = amend_sample,
 				       .symbols = write_pending };
 
-	if (!vec_extend(&embedder.stated_in, profile->sites.len))
+	if (!vec_extend(&embedder.stated_in, profile->sites.len) || !judge_causes(&embedder))
 		return fail_memory(err);
 	for (size_t i = 0; i < profile->sites.len; i++)
 		if (!map_put(&embedder.sites, profile->sites.at[i].binary->record.id,

@@ -61,8 +61,26 @@ static bool take_chunk(void *context, const struct chunk_header *header, struct 
 	return true;
 }
 
+/* A repair must state also those whose records were lost. */
+static bool see_objects(struct trace *trace, const struct frame *frames, size_t from, size_t depth)
+{
+	for (size_t i = from; i < depth; i++)
+		if (!trace_binary(trace, frames[i].object))
+			return false;
+	return true;
+}
+
 static bool take_record(void *context, const struct record *record, struct error *err)
 {
+	struct trace *trace = ((struct verifier *)context)->trace;
+
+	if ((record->type == RECORD_WAKER &&
+	     !see_objects(trace, record->waker.stack.frames, 0, record->waker.stack.depth)) ||
+	    (record->type == RECORD_LOCK &&
+	     !see_objects(trace, record->lock.stack.frames, 0, record->lock.stack.depth)) ||
+	    (record->type == RECORD_LOCK && record->lock.object &&
+	     !trace_binary(trace, record->lock.object)))
+		return fail_memory(err);
 	return check_time(context, record->time, err);
 }
 
@@ -70,9 +88,8 @@ static bool take_sample(void *context, const struct sample *sample, struct error
 {
 	struct trace *trace = ((struct verifier *)context)->trace;
 
-	for (size_t i = sample->shared; i < sample->depth; i++)
-		if (!trace_binary(trace, sample->frames[i].object))
-			return fail_memory(err);
+	if (!see_objects(trace, sample->frames, sample->shared, sample->depth))
+		return fail_memory(err);
 	return check_time(context, sample->time, err);
 }
 

@@ -4,6 +4,7 @@
 #include "base/memstream.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/keys.h"
 #include "reader/views/export/export.h"
 
 #define GZIP_LEVEL 6
@@ -251,6 +252,12 @@ static void put_sample(struct pprof *pprof, const struct bucket *bucket, uint64_
 						  0);
 	put_nested(&pprof->message, SAMPLE_VALUES, &pprof->part);
 	put_label(pprof, "comm", context->thread.comm, 0);
+	if (*context->thread.command)
+		put_label(pprof, "command", context->thread.command, 0);
+	if (context->waker)
+		put_label(pprof, "waker", context_key_text(profile, SORT_WAKER, context), 0);
+	if (context->lock)
+		put_label(pprof, "lock", context_key_text(profile, SORT_LOCK, context), 0);
 	put_label(pprof, "pid", NULL, context->thread.pid);
 	put_label(pprof, "tid", NULL, context->thread.tid);
 	if (context_sampler(context))

@@ -7,6 +7,7 @@
 #include "reader/profile/binaries.h"
 #include "reader/profile/estimates.h"
 #include "reader/profile/gaps.h"
+#include "reader/profile/keys.h"
 #include "reader/profile/latency.h"
 #include "reader/profile/naming.h"
 #include "reader/profile/replay.h"
@@ -21,7 +22,7 @@ struct script_printer {
 
 	bool *selected;
 	struct symbol_cache symbols;
-	struct frame_list stack;
+	struct frame_list stack, waker_stack;
 	struct map comms; /* by thread, for the records that do not carry one */
 
 	struct renderers renderers;
@@ -59,18 +60,40 @@ static void write_json_frame(struct json *json, const struct profile *profile,
 	json_end_object(json);
 }
 
-static void write_json_stack(struct script_printer *script, struct json *json)
+static void write_json_stack(const struct script_printer *script, struct json *json,
+			     const struct frame_list *stack)
 {
 	json_array(json, "stack");
-	vec_each (frame, &script->stack)
+	vec_each (frame, stack)
 		json_string(json, NULL, (*frame)->function->name);
 	json_end_array(json);
 	if (!script->options->with_frames)
 		return;
 	json_array(json, "frames");
-	vec_each (frame, &script->stack)
+	vec_each (frame, stack)
 		write_json_frame(json, script->profile, *frame);
 	json_end_array(json);
+}
+
+static void write_json_causes(const struct script_printer *script, struct json *json,
+			      const struct context *context)
+{
+	const struct waker *waker = context_waker(script->profile, context);
+
+	if (context->lock)
+		json_string(json, "lock", context_key_text(script->profile, SORT_LOCK, context));
+	if (!waker)
+		return;
+	json_string(json, "waker", context_key_text(script->profile, SORT_WAKER, context));
+	json_object(json, "woken_by");
+	json_string(json, "kind", waker_kind_name(waker->kind));
+	if (waker_kind_is_thread(waker->kind)) {
+		json_uint(json, "pid", waker->thread.pid);
+		json_uint(json, "tid", waker->thread.tid);
+		json_string(json, "comm", waker->thread.comm);
+	}
+	write_json_stack(script, json, &script->waker_stack);
+	json_end_object(json);
 }
 
 static void write_json_sample(struct script_printer *script, uint64_t time,
@@ -88,7 +111,10 @@ static void write_json_sample(struct script_printer *script, uint64_t time,
 	json_uint(&json, "run", context->thread.run);
 	if (context_sampler(context))
 		json_string(&json, "sampler", sampler_name(context_sampler(context)));
-	write_json_stack(script, &json);
+	if (*context->thread.command)
+		json_string(&json, "command", context->thread.command);
+	write_json_stack(script, &json, &script->stack);
+	write_json_causes(script, &json, context);
 	json_end_object(&json);
 }
 
@@ -150,6 +176,40 @@ static void write_text_frame(struct script_printer *script, const struct inline_
 	fputs(")\n", script->out);
 }
 
+static void write_text_key(const struct script_printer *script, enum sort_key key,
+			   const struct context *context)
+{
+	fprintf(script->out, script->options->hide_stacks ? " %s " : "# %s: ", sort_key_name(key));
+	text_put(script->out, context_key_text(script->profile, key, context));
+}
+
+/* As comments, which the tools that read perf's layout pass over. */
+static void write_text_causes(struct script_printer *script, const struct context *context)
+{
+	const struct waker *waker = context_waker(script->profile, context);
+	const char *end = script->options->hide_stacks ? ":" : "\n";
+
+	if (context->lock) {
+		write_text_key(script, SORT_LOCK, context);
+		fputs(end, script->out);
+	}
+	if (!waker)
+		return;
+	write_text_key(script, SORT_WAKER, context);
+	if (waker_kind_is_thread(waker->kind)) {
+		fprintf(script->out, ", %s ", waker_kind_name(waker->kind));
+		text_put(script->out, waker->thread.comm);
+		fprintf(script->out, " %" PRIu64 "/%" PRIu64, waker->thread.pid, waker->thread.tid);
+	}
+	fputs(end, script->out);
+	if (script->options->hide_stacks)
+		return;
+	vec_each (frame, &script->waker_stack) {
+		fputc('#', script->out);
+		write_text_frame(script, *frame);
+	}
+}
+
 static void write_text_sample(struct script_printer *script, uint64_t time,
 			      const struct bucket *bucket)
 {
@@ -162,10 +222,14 @@ static void write_text_sample(struct script_printer *script, uint64_t time,
 	fprintf(script->out, "%" PRIu64 " ", bucket->cost.weight);
 	text_put(script->out, script->profile->trace.events.at[context->event].record.name);
 	fputs(is_one_line ? ":" : ":\n", script->out);
+	if (is_one_line)
+		write_text_causes(script, context);
 	vec_each (frame, &script->stack)
 		write_text_frame(script, *frame);
-	if (!is_one_line)
-		fputc('\n', script->out);
+	if (is_one_line)
+		return;
+	write_text_causes(script, context);
+	fputc('\n', script->out);
 }
 
 static bool is_selected(const struct script_printer *script)
@@ -181,13 +245,20 @@ static bool is_wanted(const struct script_printer *script, const struct trace_ev
 	if (!script->options->event)
 		return !event_is_snapshot(event);
 	return event_is_called(event, script->options->event) ||
-	       (event->state && streq(script->options->event, WALL_EVENT));
+	       (event->state && (streq(script->options->event, WALL_EVENT) ||
+				 streq(script->options->event, LATENCY_EVENT)));
 }
 
 /* Fills in the script's stack, which is left empty if it has nothing that was selected. */
 static bool expand(struct script_printer *script, const struct bucket *bucket)
 {
-	if (!profile_expand(script->profile, bucket, &script->stack))
+	const struct profile *profile = script->profile;
+	const struct waker *waker = context_waker(profile, &profile->contexts.at[bucket->context]);
+
+	if (!profile_expand(profile, bucket, &script->stack))
+		return false;
+	if (waker && (!profile_expand_node(profile, waker->node, &script->waker_stack) ||
+		      (waker->is_cut && !vec_push(&script->waker_stack, &profile->cut))))
 		return false;
 	if (!is_selected(script))
 		script->stack.len = 0;
@@ -228,7 +299,7 @@ static void write_json_mark(struct script_printer *script, const struct renderer
 	renderer_text(renderer, mark, &script->text);
 	json_string(&json, "text", buffer_text(&script->text));
 	if (script->stack.len)
-		write_json_stack(script, &json);
+		write_json_stack(script, &json, &script->stack);
 	json_end_object(&json);
 }
 
@@ -337,6 +408,7 @@ static void script_free(struct script_printer *script)
 {
 	free(script->selected);
 	vec_free(&script->stack);
+	vec_free(&script->waker_stack);
 	symbol_cache_free(&script->symbols);
 	map_free(&script->comms);
 	renderers_free(&script->renderers);
@@ -382,6 +454,11 @@ bool script_write(struct profile *profile, const struct script_options *options,
 	if (options->show_mappings || options->show_tasks || options->show_losses)
 		visitor.record = write_record;
 	__fsetlocking(screen->out, FSETLOCKING_BYCALLER);
+	/* Latency takes two readings, and is refused for a pipe before anything is written. */
+	if (profile->trace.input.is_live && options->event &&
+	    streq(options->event, LATENCY_EVENT) &&
+	    !profile_find_event(profile, options->event, err))
+		return false;
 	/* A pipe's events, and its gaps, are known only at its end. */
 	if (profile->trace.input.is_live && !profile_replay(profile, &visitor, err))
 		return false;

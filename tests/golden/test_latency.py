@@ -318,3 +318,22 @@ def test_the_plain_report_has_only_the_largest_steps(ws):
     t.thread(7, pid=7).exit().end().save(ws)
     assert [step[2] for step in path(ws)] == [f"cc {pid}.c" for pid in range(26, 31)]
     assert "# and 255 ms in 15 more" in text(ws) and len(path(ws, "--event", "latency")) == 20
+
+
+def test_a_server_that_only_forks_has_a_path_when_it_is_asked_for(ws):
+    t = Trace().start().rename("server", True, "server")
+    t.record("fork", t.now, 8, 8, 7, 7).thread(8, pid=8).work("serve", 100).exit()
+    t.thread(7, pid=7).work("stop", 10).exit().end().save(ws)
+    assert not path(ws)
+    assert [step[1] for step in path(ws, "--event", "latency")] == ["100 ms", "10.0 ms"]
+
+
+def test_thousands_of_waits_behind_one_busy_thread(ws):
+    t = Trace(causes=True).start()
+    for _ in range(5000):
+        t.work("step", 1).wait("pause", 1, waker=t.waker(kind="timer"))
+    for tid in range(100, 2100):
+        t.at(0).thread(tid).wait("idle", 10_000, waker=t.waker(tid=7))
+    t.end().save(ws)
+    assert latency(ws) == dict(step=5000, pause=5000)
+    assert [line.split("  ")[0] for line in chains(ws)] == ["20000 s"] + ["10000 s"] * 3

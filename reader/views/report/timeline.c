@@ -176,12 +176,33 @@ static bool sum_steps(struct path_rows *rows, const struct critical_path *path,
 	return true;
 }
 
+static bool asks_for_path(const struct report_view *view)
+{
+	return event_is_latency(view->event) || sort_keys_have(&view->options->keys, SORT_COMMAND);
+}
+
+/* As opposed to a server, whose processes all run what it does. */
+static bool starts_programs(const struct processes *processes)
+{
+	vec_each (process, &processes->all)
+		if (process->parent != NO_PROCESS && process->programs.len > 1)
+			return true;
+	return false;
+}
+
+static bool has_two_commands(const struct path_rows *rows)
+{
+	vec_each (row, rows)
+		if (row->program->command != rows->at->program->command)
+			return true;
+	return false;
+}
+
 static void write_path_rows(const struct report_view *view, struct path_rows *rows,
 			    struct range whole)
 {
 	const struct screen *screen = view->screen;
-	bool is_asked_for =
-		event_is_latency(view->event) || sort_keys_have(&view->options->keys, SORT_COMMAND);
+	bool is_asked_for = asks_for_path(view);
 	double least = MAX(view->options->percent_limit,
 			   is_asked_for ? MANY_STEPS_PERCENT : FEW_STEPS_PERCENT);
 	uint64_t ns = whole.end - whole.start, rest = ns;
@@ -232,7 +253,7 @@ bool view_write_critical_path(const struct report_view *view, struct error *err)
 		return false;
 	vec_each (process, &processes.all)
 		has_child |= process->parent != NO_PROCESS;
-	if (!has_child)
+	if (!has_child || !(asks_for_path(view) || starts_programs(&processes)))
 		return true;
 	if (!processes_weigh(&processes, err) ||
 	    !critical_path_find(&path, profile, &processes, err))
@@ -241,7 +262,7 @@ bool view_write_critical_path(const struct report_view *view, struct error *err)
 	if (!sum_steps(&rows, &path, &processes))
 		return fail_memory(err);
 	/* Nor is there anything to say of a program whose children never held it up. */
-	if (rows.len > 1)
+	if (path.len > 1 && (asks_for_path(view) || has_two_commands(&rows)))
 		write_path_rows(view, &rows,
 				(struct range){ .start = path.at->range.start,
 						.end = vec_last(&path)->range.end });

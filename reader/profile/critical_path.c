@@ -285,7 +285,7 @@ static bool find_roots(const struct processes *processes, struct indices *roots)
 		if (process->parent == NO_PROCESS)
 			continue;
 		parent = &processes->all.at[process->parent];
-		if (!vec_extend(roots, process->run + 1))
+		if (!vec_extend(roots, process->run + 1) || !roots->at)
 			return false;
 		root = &roots->at[process->run];
 		if (parent->parent == NO_PROCESS &&

@@ -137,17 +137,19 @@ static bool is_ready(const struct sharing *sharing, const struct thread_activity
 }
 
 /*
- * Whether it is sure enough to be what the command waits for. A server's main thread waits for the
- * outside all the time, while its workers wait for what matters.
+ * Whether it is sure enough to be what the command waits for. A server's main thread waits on its
+ * sockets all the time, while its workers wait for what matters.
  */
 static bool ends_chain(const struct profile *profile, const struct stint *wait, bool is_of_main)
 {
 	enum waker_kind kind = stint_waker_kind(profile, wait);
+	const struct lock *lock = stint_lock(profile, wait);
 
-	if (!kind)
-		return !stint_needs_waker(profile, wait) &&
-		       (!is_of_main || !stint_lock(profile, wait));
-	return kind <= WAKER_DISK || !is_of_main;
+	if (!kind && stint_needs_waker(profile, wait))
+		return false;
+	if (!is_of_main || kind == WAKER_DISK)
+		return true;
+	return kind <= WAKER_TIMER && (!lock || lock_kind_has_address(lock->kind));
 }
 
 /* The thread at the end of the chain of waits that begins with the command's, or NO_THREAD. */

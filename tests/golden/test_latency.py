@@ -337,3 +337,11 @@ def test_thousands_of_waits_behind_one_busy_thread(ws):
     t.end().save(ws)
     assert latency(ws) == dict(step=5000, pause=5000)
     assert [line.split("  ")[0] for line in chains(ws)] == ["20000 s"] + ["10000 s"] * 3
+
+
+def test_a_servers_main_loop_gives_way_to_its_workers_disk(ws):
+    t = Trace(causes=True).start()
+    t.wait("listen", 100, waker=t.waker(kind="timer"), lock=t.lock("socket", "TCP")).work("stop", 1)
+    t.at(0).thread(8).wait("sync", 90, waker=t.waker(kind="disk")).work("serve", 10)
+    t.at(101).end().save(ws)
+    assert latency(ws) == dict(sync=90, serve=10, stop=1)

@@ -11,13 +11,17 @@
 #define REACH 10
 /* A thread that was busy for less of its time is idle. */
 #define IDLE_PERCENT 5
+/* Unless such threads together have more of the CPU time. */
+#define MOST_IDLE_CPU_PERCENT 25
+/* Then only those are idle that ran less than this, of what is usual among them. */
+#define SPARE_PERCENT 10
 /* A caller with less of the time that was not idle gets no place of its own. */
 #define LEAST_PERCENT 1
 
 struct thread_time {
-	uint64_t ns, busy_ns;
-	uint64_t awaited_ns; /* by others, on locks that it had */
-	bool has_idled;
+	uint64_t ns, running_ns, busy_ns;
+
+	bool is_idle, has_idled;
 };
 
 /* The blocked time of one bucket. */
@@ -195,20 +199,48 @@ static bool add_stack(struct blocked_work *work, const struct bucket *bucket,
 	if (stack.is_for_lock || stack.lock_path || stack.is_for_disk)
 		thread->busy_ns += bucket->cost.weight;
 	if ((stack.is_for_lock || stack.lock_path) && waker && waker_kind_is_thread(waker->kind)) {
+		/* One that sleeps with a lock is what others wait for, however little it runs. */
 		if (!(holder = find_thread(work, context->thread.run, &waker->thread)))
 			return false;
-		holder->awaited_ns += bucket->cost.weight;
+		holder->busy_ns += bucket->cost.weight;
 	}
 	return vec_push(&work->stacks, stack);
 }
 
-/* One that sleeps while it has a lock is what the others wait for, however little it runs. */
+/* Where very many threads share the work, each hardly runs. */
+static void find_idle_threads(const struct blocked_work *work)
+{
+	uint64_t longest_ns = 0, running_ns = 0, idle_running_ns = 0;
+	double squares = 0;
+
+	map_each (entry, &work->threads) {
+		struct thread_time *thread = entry->value.pointer;
+
+		thread->is_idle = percent_of(thread->busy_ns, thread->ns) < IDLE_PERCENT;
+		longest_ns = MAX(longest_ns, thread->ns);
+		running_ns += thread->running_ns;
+		if (thread->is_idle) {
+			idle_running_ns += thread->running_ns;
+			squares += (double)thread->running_ns * (double)thread->running_ns;
+		}
+	}
+	if (percent_of(idle_running_ns, longest_ns) < IDLE_PERCENT ||
+	    percent_of(idle_running_ns, running_ns) <= MOST_IDLE_CPU_PERCENT)
+		return;
+	map_each (entry, &work->threads) {
+		struct thread_time *thread = entry->value.pointer;
+
+		/* The mean is weighted by CPU time, so that spare threads do not lower it. */
+		thread->is_idle &=
+			percent_of(thread->running_ns,
+				   (uint64_t)(squares / (double)idle_running_ns)) < SPARE_PERCENT;
+	}
+}
+
 static bool is_idle(const struct blocked_stack *stack)
 {
-	const struct thread_time *thread = stack->thread;
-
-	return !stack->is_for_lock && !stack->lock_path && !stack->is_for_disk &&
-	       percent_of(thread->busy_ns + thread->awaited_ns, thread->ns) < IDLE_PERCENT;
+	return stack->thread->is_idle && !stack->is_for_lock && !stack->lock_path &&
+	       !stack->is_for_disk;
 }
 
 /* Whether that caller is needed to say what the wait was. `shown` are those that are so far. */
@@ -318,7 +350,8 @@ static bool add_buckets(struct blocked_work *work)
 		if (!thread || (state == STATE_BLOCKED && !add_stack(work, bucket, thread)))
 			return false;
 		thread->ns += bucket->cost.weight;
-		thread->busy_ns += state == STATE_RUNNING ? bucket->cost.weight : 0;
+		thread->running_ns += state == STATE_RUNNING ? bucket->cost.weight : 0;
+		thread->busy_ns += state != STATE_BLOCKED ? bucket->cost.weight : 0;
 	}
 	return true;
 }
@@ -331,6 +364,7 @@ bool wait_summary_make(struct wait_summary *summary, const struct profile *profi
 
 	if (!add_buckets(&work))
 		return false;
+	find_idle_threads(&work);
 	vec_each (stack, &work.stacks) {
 		*(is_idle(stack) ? &summary->idle_ns : &busy_ns) += stack->bucket->cost.weight;
 		summary->idle_threads += is_idle(stack) && !stack->thread->has_idled;

@@ -251,6 +251,15 @@ def test_a_thread_that_sleeps_with_a_lock_is_not_idle(ws):
     assert "flush > usleep" in text and "Idle" not in text
 
 
+def test_many_threads_that_share_the_work_are_not_idle(ws):
+    trace = Trace(waits=True).start()
+    for tid in range(100, 200):
+        trace.at(0).thread(tid).work(APP.stack("main"), 10).wait(stack("relay", "read"), 990)
+        trace.at(0).thread(tid + 100).wait(stack("spare", "read"), 1000)
+    blocked, idle = summary(ws, trace).split("Idle in (100 threads")
+    assert "relay > read" in blocked and "spare > read" in idle
+
+
 def test_many_small_callers_stay_one_place(ws):
     trace = Trace(waits=True).start().work(APP.stack("main"), 100)
     for i in range(200):

@@ -137,9 +137,9 @@ static uint32_t name_sampled(struct chain_builder *builder, const struct profile
 	depth = stack_own_depth(&builder->stack);
 	if (depth == builder->stack.len)
 		depth = bucket_self_depth(profile, &bucket, &builder->stack);
-	if (stint->state != STATE_READY)
+	if (stint->state != STATE_READY || stint->node != NO_NODE)
 		describe_calls(&calls, &builder->stack, depth,
-			       stint->state == STATE_RUNNING ? RUNNING_CALLERS : WAITING_CALLERS);
+			       stint->state == STATE_BLOCKED ? WAITING_CALLERS : RUNNING_CALLERS);
 	link.function = buffer_text(&calls);
 	name = calls.failed ? 0 : name_link(builder, link);
 	return name && map_put(&builder->name_by_stint, (uintptr_t)context, rest, name) ? name : 0;

@@ -345,3 +345,19 @@ def test_a_servers_main_loop_gives_way_to_its_workers_disk(ws):
     t.at(0).thread(8).wait("sync", 90, waker=t.waker(kind="disk")).work("serve", 10)
     t.at(101).end().save(ws)
     assert latency(ws) == dict(sync=90, serve=10, stop=1)
+
+
+def test_a_waker_that_has_no_cpu_is_shown_where_it_stands(ws):
+    t = Trace(causes=True).start().wait("hold", 30, "cpu-wait").wait([], 20, "cpu-wait")
+    t.at(0).thread(8).wait("take", 50, waker=t.waker(tid=7)).end().save(ws)
+    assert chains(ws)[1:] == [
+        "30.0 ms  |- hold waits for a CPU  app",
+        "20.0 ms  `- waits for a CPU  app",
+    ]
+
+
+def test_the_browser_shows_it_alone(ws, terminal):
+    phases(causes=True).save(ws)
+    screen = terminal.start(ws.trtool, "report", "--tui", "--event", "latency").until("q quit")
+    assert re.search(r"20.00% +20.00% +500 ms .* nap", screen)
+    terminal.until("Latency is shown alone", "e")

@@ -18,12 +18,12 @@ static void write_link(const struct screen *screen, const struct chain_link *lin
 {
 	static const char *const verbs[] = { [LINK_BLOCKED] = " waits",
 					     [LINK_RUNNING] = " runs",
-					     [LINK_READY] = "waits for a CPU",
+					     [LINK_READY] = " waits for a CPU",
 					     [LINK_END] = "" };
 
 	fputs(link->is_guessed ? "? " : "", screen->out);
 	text_put(screen->out, link->function);
-	fputs(verbs[link->kind], screen->out);
+	fputs(verbs[link->kind] + (link->kind == LINK_READY && !*link->function), screen->out);
 	if (*link->lock) {
 		fputs(" on ", screen->out);
 		text_put(screen->out, link->lock);

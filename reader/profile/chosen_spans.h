@@ -44,6 +44,7 @@ struct chosen_spans {
 	uint64_t ns; /* in those that are kept, with each moment of a thread once */
 
 	uint64_t slower_than;
+	uint64_t sound_least; /* of a comparison: a span may take so long only for being sampled */
 	uint64_t counts[SPAN_SPEEDS], groups[SPAN_SPEEDS];
 };
 

@@ -12,6 +12,8 @@
 #define LARGEST_SLOW_PART 4
 /* Spans stand apart if they take this many times as long as the next. */
 #define APART 1.5
+/* What taking a sample may add to the span that it falls in. Any that had one would be slow. */
+#define SAMPLE_COST_NS 20000
 /* Of each speed. Groups are of one span each, or else of enough to be of about one size. */
 #define MOST_GROUPS 100
 #define SMALLEST_GROUP 5
@@ -258,7 +260,7 @@ static int compare_falling(const void *left, const void *right)
 }
 
 /* Ordinary spans among the slow ones would hide what those have in common. */
-static bool choose_threshold(struct chosen_spans *spans)
+static bool choose_threshold(struct chosen_spans *spans, const struct span_filter *asked)
 {
 	AUTO_VEC VEC(uint64_t) times = {};
 	size_t fewest = MAX(spans->count / SLOW_PART, 1), slow;
@@ -270,6 +272,9 @@ static bool choose_threshold(struct chosen_spans *spans)
 	if (times.len < 2)
 		return true;
 	vec_sort(&times, compare_falling);
+	spans->sound_least = times.at[times.len / 2] + SAMPLE_COST_NS;
+	if (asked->has_least)
+		return true;
 	slow = MAX(fewest, MIN(FEWEST_SLOW, times.len / LARGEST_SLOW_PART));
 	for (size_t count = slow; count >= fewest; count--) {
 		if ((double)times.at[count - 1] >= APART * (double)times.at[count]) {
@@ -279,7 +284,7 @@ static bool choose_threshold(struct chosen_spans *spans)
 	}
 	while (slow + 1 < times.len && times.at[slow] == times.at[0])
 		slow++;
-	spans->slower_than = times.at[slow];
+	spans->slower_than = MAX(times.at[slow], spans->sound_least);
 	return true;
 }
 
@@ -393,7 +398,8 @@ static bool check_choice(const struct span_search *search, uint64_t paired, stru
 	if (asked->has_least)
 		return fail(err, "%s: all spans of %s are slower than %s, so none is ordinary",
 			    file, spans->name, say_duration((double)asked->least).text);
-	return fail(err, "%s: all spans of %s take the same time", file, spans->name);
+	return fail(err, "%s: all spans of %s take the same time, to within the %s that a sample may add",
+		    file, spans->name, say_duration(SAMPLE_COST_NS).text);
 }
 
 static bool choose(struct span_search *search, struct error *err)
@@ -416,7 +422,7 @@ static bool choose(struct span_search *search, struct error *err)
 	spans->unpaired = search->begins - paired;
 	spans->slower_than = asked->least;
 	if (asked->is_compared &&
-	    ((!asked->has_least && !choose_threshold(spans)) ||
+	    (!choose_threshold(spans, asked) ||
 	     !deal_into_groups(spans, SPAN_ORDINARY) || !deal_into_groups(spans, SPAN_SLOW)))
 		return fail_memory(err);
 	vec_each (thread, &spans->threads) {

@@ -67,7 +67,8 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 						sizeof(struct open_span *));
 	struct open_span *span;
 
-	open_spans_abandon(spans, trace, mark);
+	if (trace->events.at[mark->event].pairing.name)
+		open_spans_abandon(spans, trace, mark);
 	span = spans->spare ?: arena_alloc(&spans->arena, sizeof(*span));
 	if (!span || !chain) {
 		free(data);
@@ -79,6 +80,7 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 				    .start = mark->time,
 				    .call = call,
 				    .data = data,
+.room = span->room,
 				    .depth = *chain ? (*chain)->depth + 1 : 1,
 				    .is_of_pair = trace->events.at[mark->event].pairing.name,
 				    .earlier = spans->last,
@@ -87,6 +89,18 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 		spans->last->later = span;
 	*chain = spans->last = span;
 	return true;
+}
+
+/* If so, its own end may be gone, and this one another span's. */
+static bool crosses_damage(const struct trace *trace, uint64_t start, uint64_t end)
+{
+	vec_each (lost, &trace->lost_spans) {
+		uint64_t quarter = (lost->last - MIN(lost->first, lost->last)) / 4;
+
+		if (start <= lost->first + quarter && end >= lost->last - quarter)
+			return true;
+	}
+	return false;
 }
 
 const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,
@@ -101,6 +115,11 @@ const struct open_span *open_spans_end(struct open_spans *spans, const struct tr
 		return NULL;
 	for (; (span = *link) && span->call >= call; link = &span->outer) {
 		span->is_ended = span->call == call && span->name == name;
+		if (span->is_ended && !call && crosses_damage(trace, span->start, mark->time)) {
+			span->is_ended = false;
+			*link = span->outer;
+			return take_off(spans, span);
+		}
 		/* The idle tasks of all CPUs are one thread, whose calls do not nest. */
 		if (span->is_ended || (span->call > call && mark->thread->tid)) {
 			*link = span->outer;
@@ -119,8 +138,10 @@ void open_spans_free(struct open_spans *spans)
 {
 	while (open_spans_drain(spans))
 		continue;
-	for (struct open_span *span = spans->spare; span; span = span->outer)
+	for (struct open_span *span = spans->spare; span; span = span->outer) {
 		free(span->data);
+		buffer_free(&span->room);
+	}
 	map_free(&spans->chains);
 	arena_free(&spans->arena);
 	*spans = (struct open_spans){};

@@ -8,6 +8,7 @@ struct open_span {
 	uint64_t start, call; /* the number of a probed call; else 0 */
 	void *data;	      /* from malloc, or NULL */
 	const char *label;    /* the caller's, and NULL at first */
+	struct buffer room;   /* the caller's too, but it lasts from span to span */
 	uint32_t depth;	      /* in its chain */
 	bool is_of_pair;
 	bool is_ended; /* once it is taken off: whether its own end did that */
@@ -49,7 +50,7 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 		      void *data);
 /*
  * Takes off a span that an end concerns, which lasts until the next call. Unless it `is_ended`, it
- * is a call that the end shows to have been left: ask again. NULL if the end has no beginning.
+ * is a call that the end shows to have been left, or it crosses damage: ask again. NULL if the end has no beginning.
  */
 const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,
 				       const struct mark *mark);

@@ -84,8 +84,8 @@ static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
 	return place ? &summary->runs.at[place - 1] : NULL;
 }
 
-/* NULL when out of memory. */
-static struct mark *copy_mark(const struct trace *trace, const struct mark *mark, bool with_thread)
+/* It is at the start of `room`, which is overwritten. NULL when out of memory. */
+static struct mark *copy_mark(const struct trace *trace, const struct mark *mark, bool with_thread, struct buffer *room)
 {
 	const char *types = trace->events.at[mark->event].marker.types;
 	struct mark_copy {
@@ -98,7 +98,8 @@ static struct mark *copy_mark(const struct trace *trace, const struct mark *mark
 
 	for (; types[count]; count++)
 		size += types[count] == TYPE_STRING ? mark->values[count].text.len : 0;
-	copy = malloc(sizeof(*copy) + count * sizeof(*copy->values) + size);
+	size += sizeof(*copy) + count * sizeof(*copy->values);
+	copy = (void *)(size <= room->cap ? room->at : buffer_room(room, size));
 	if (!copy)
 		return NULL;
 	copy->mark = (struct mark){
@@ -147,8 +148,8 @@ static bool keep_if_slow(struct marker_summary *summary, const struct trace *tra
 		slow_span_free(vec_last(&summary->slowest));
 		at = --summary->slowest.len;
 	}
-	slow.begin = copy_mark(trace, span->data, false);
-	slow.end = copy_mark(trace, end, true);
+	slow.begin = copy_mark(trace, (const struct mark *)span->room.at, false, &(struct buffer){});
+	slow.end = copy_mark(trace, end, true, &(struct buffer){});
 	if (!slow.begin || !slow.end || !vec_push(&summary->slowest, slow)) {
 		slow_span_free(&slow);
 		return false;
@@ -231,11 +232,10 @@ static bool add_to_span(struct mark_summaries *summaries, const struct trace *tr
 	enum marker_kind role = event_role(&trace->events.at[mark->event]);
 	const struct open_span *span;
 	struct marker_summary *summary;
-	struct mark *copy;
 
 	if (role == MARKER_BEGIN) {
-		copy = copy_mark(trace, mark, false);
-		if (!copy || !open_spans_begin(&summaries->open, trace, mark, copy))
+		if (!open_spans_begin(&summaries->open, trace, mark, NULL) ||
+		    !copy_mark(trace, mark, false, &summaries->open.last->room))
 			return false;
 		summaries->open.last->label = field;
 		summary = &summaries->by_event.at[summaries->open.last->name];

@@ -54,6 +54,7 @@ def test_chance_makes_no_function_guilty(ws, seed):
 def test_larger_requests_make_no_function_guilty(ws):
     serve(ws, 2000, lambda n, c: {k: v * (3 if n % 50 else 9) for k, v in noise(n, c).items()})
     assert {row["verdict"] for row in compare(ws)["rows"]} == {"in step"}
+    assert not blamed(compare(ws, "--children"))
 
 
 @pytest.mark.parametrize("factors", [{"plan": 5}, {"plan": 30, "fetch": 4}])
@@ -76,12 +77,24 @@ def test_what_is_rare_is_not_gone(ws):
     assert {row["symbol"]: row["verdict"] for row in compare(ws)["rows"]}["log"] == "unsure"
 
 
+def test_a_span_is_not_slow_for_having_been_sampled(ws):
+    trace = Trace().start()
+    for number in range(3000):
+        with trace.span("web:get"):
+            trace.skip(0.001)
+            if number % 200 == 0:
+                trace.sample("parse").skip(0.01)
+    trace.end().save(ws)
+    assert "that a sample may add" in ws.tr("diff", "--span", "web:get", status=2).stderr
+    assert "pass for slow" in compare(ws, "--slower-than", "5us")["warnings"][0]
+
+
 def test_all_formats_and_a_pipe(ws):
     serve(ws, 100, lambda n, _: {"parse": 1, "lock": 0 if n % 20 else 20}, True)
     for name in "text", "markdown", "csv", "html":
         assert "lock" in ws.tr("diff", "--span", "web:get", "--format", name).stdout
     text = ws.tr("diff", "--span", "web:get").stdout
-    assert "5 of 100 spans of web:get took over 1.00 ms" in text and "Ordinary" in text
+    assert "5 of 100 spans of web:get took over 1.02 ms" in text and "Ordinary" in text
     with open(ws / "tr.dat") as file:
         assert ws.tr("diff", "--span", "web:get", "-", stdin=file).stdout == text
 

@@ -38,6 +38,7 @@ def test_only_the_spans_own_thread_and_time(ws):
         name="web:get", count=3, kept=1, total_ns=34 * MS, unended=0, slower_than_ns=10 * MS
     )
     assert "1 of 3 spans of web:get slower than 10.0 ms" in ws.tr("report", *slow).stdout
+    assert times(ws, *slow, "-e", "latency")["lock"] == 30
     assert markers(ws, *slow)["web:note"]["hits"] == 1
     assert times(ws, "--span", "web:*", "--time", "10ms,") == {"parse": 4, "render": 4}
 
@@ -94,6 +95,19 @@ def test_a_span_across_segments_and_pieces(ws):
     Trace().start().work("before", 5).mark("job:long", kind=BEGIN).work("one", 5).save(ws, "1")
     Trace().at(10).work("two", 5).mark("job:long", kind=END).work("after", 5).end().save(ws, "2")
     assert times(ws, "1", "2", "--span", "job:long") == {"one": 5, "two": 5}
+
+
+def test_lost_hits_and_damage_are_told(ws):
+    trace = Trace().start().mark("job:step", "%s", "", kind=BEGIN).work("first", 1).flush()
+    for number in range(2000):
+        trace.mark("job:step", kind=END).mark("job:step", "%s", f"{number**7:x}", kind=BEGIN).skip(1)
+    trace.flush().mark("job:step", kind=END).skip(1).mark("job:step", "%s", "", kind=BEGIN)
+    data = bytearray(trace.work("last", 2).mark("job:step", kind=END).lose(3, "job:step").to_bytes(ws))
+    data[len(data) // 2] ^= 1
+    (ws / "tr.dat").write_bytes(data)
+    assert times(ws, "--span", "job:step") == {"last": 2}
+    gaps = " ".join(ws.json("report", "--span", "job:step")["gaps"])
+    assert "1 beginning of job:step had no end" in gaps and "3 hits of job:step lost" in gaps
 
 
 def test_blocks_belong_to_where_they_were_allocated(ws):

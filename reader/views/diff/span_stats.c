@@ -6,6 +6,8 @@
 
 /* Each round may find a cause that a larger one hid. */
 #define MOST_ROUNDS 8
+/* Of a row's cost. */
+#define NO_REST 0.001
 
 /* The means of the two sides, and how sure they are. */
 struct span_means {
@@ -129,6 +131,9 @@ static bool outgrows_rest(const struct span_test *test, const struct measure *ro
 			rest[side] += excess[side][i] / (double)experiment->runs[side];
 		}
 	}
+	/* What calls all the others is only the total again. */
+	if (experiment->rows_overlap && rest[OLD] < row->mean[OLD] * NO_REST && rest[NEW] < row->mean[NEW] * NO_REST)
+		return false;
 	/* A rest that has not grown explains nothing, and one that is next to none says nothing. */
 	if (rest[NEW] <= rest[OLD] || rest[OLD] < row->mean[OLD] * experiment->threshold)
 		return true;

@@ -61,7 +61,7 @@ static bool is_certain(const struct measure *measure)
 
 static struct path say_interval(const struct measure *measure)
 {
-	if (is_certain(measure))
+	if (is_certain(measure) || isnan(measure->low))
 		return path_printf("%s", isfinite(measure->low) ? "exact" : "-");
 	if (isfinite(measure->high))
 		return path_printf("%s to %s", say_change(measure->low).text,

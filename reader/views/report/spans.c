@@ -151,7 +151,8 @@ void span_printer_values(struct span_printer *printer, const struct marker_summa
 		view->options->event ? summary->values.len : MIN(summary->values.len, VALUES_SHOWN);
 	FILE *out = view->screen->out;
 
-	if (!count)
+	/* Its values are in the table of its spans, unless their beginnings have their own. */
+	if (!count || (!is_named && summary->event->pairing.role == MARKER_END))
 		return;
 	fputc('\n', out);
 	screen_color(view->screen, COLOR_BOLD);
@@ -160,7 +161,7 @@ void span_printer_values(struct span_printer *printer, const struct marker_summa
 	      out);
 	text_put(out, view->profile->options->filter.field);
 	fputs(" of ", out);
-	text_put(out, event_span_name(summary->event));
+	text_put(out, summary->begins ? event_span_name(summary->event) : summary->event->record.name);
 	screen_color(view->screen, COLOR_PLAIN);
 	fputc('\n', out);
 	for (const struct value_summary *value = summary->values.at; count--; value++) {
@@ -174,7 +175,7 @@ void span_printer_values(struct span_printer *printer, const struct marker_summa
 		put_briefly(out, value->value);
 		fputc('\n', out);
 	}
-	if (view->options->event || summary->values.len <= VALUES_SHOWN)
+	if (is_named || summary->values.len <= VALUES_SHOWN)
 		return;
 	fprintf(out, "# For %s more: --event ", say_count(summary->values.len - VALUES_SHOWN).text);
 	text_put_line(out, summary->event->record.name);

@@ -1,0 +1,55 @@
+"""Spans of real programs: one with libtr-mark, and PostgreSQL by its own probes."""
+
+from marking import compile_marked
+from postgres import Cluster
+from probing import need_probes
+
+MS = 1_000_000
+
+
+def frames(ws, *argv):
+    return {frame for stack, _ in ws.stacks(*argv) for frame in stack}
+
+
+def spans_of(ws, marker, *argv):
+    return next(each for each in ws.json("report", *argv)["markers"] if each["name"] == marker)
+
+
+def test_as_an_ordinary_user(ws):
+    compile_marked(ws, "spans/server.c", "server", "-g")
+    ws.become_nobody()
+    ws.record("-e", "cpu-clock,web:get", "--off-cpu", "./server")
+    assert {"between", "elsewhere"} <= frames(ws)
+    inside = frames(ws, "--span", "web:get")
+    assert "parse" in inside and not {"between", "elsewhere"} & inside
+
+    values = spans_of(ws, "web:get", "--sort", "field:arg1")["values"]
+    assert {each["value"]: each["spans"] for each in values} == {"/near": 190, "/far": 10}
+    slow = "--span", "web:get", "--slower-than", "150ms"
+    waits = ws.json("report", *slow, "-e", "off-cpu", "--sort", "arg1,symbol")
+    assert waits["span"]["kept"] >= 10 and waits["weight"] <= waits["span"]["total_ns"]
+    assert (waits["rows"][0]["arg1"], waits["rows"][0]["symbol"]) == ("/far", "fetch")
+    first = ws.json("diff", *slow, "-e", "off-cpu")["rows"][0]
+    assert (first["symbol"], first["new"] > 10 * first["old"]) == ("fetch", True)
+
+
+def test_postgres(ws):
+    need_probes()
+    cluster = Cluster(ws)
+    probes = [f"%postgresql:query__{end}@{cluster.binary}(arg1:string)" for end in ("start", "done")]
+    events = ",".join(["cpu-clock", *probes])
+    with cluster.running(ws.trtool, "record", "--off-cpu", "-e", events, "--"):
+        cluster.sql("SELECT 1/0", "SELECT pg_sleep(0.5)", "SELECT 2")
+        cluster.bench(clients=2, transactions=20)
+
+    asked = "--span", "postgresql:query"
+    spans = spans_of(ws, "postgresql:query__start")["spans"]
+    assert spans["count"] >= 2 + 2 * 20 * 7 and spans["unpaired"] >= 1
+    values = spans_of(ws, "postgresql:query__start", "--sort", "arg1")["values"]
+    counts = {each["value"]: (each["hits"], each["spans"]) for each in values}
+    assert (counts["SELECT 1/0"], counts["BEGIN;"]) == ((1, 0), (40, 40))
+    rows = ws.json("report", *asked, "-e", "off-cpu", "--sort", "arg1")["rows"]
+    assert {row["arg1"]: row["self_weight"] for row in rows}["SELECT pg_sleep(0.5)"] > 250 * MS
+    assert "pg_sleep" in frames(ws, *asked, "--slower-than", "500ms", "-e", "off-cpu")
+    pair = ws.json("report", "--span", "postgresql:query__start..postgresql:query__done")
+    assert pair["span"]["count"] == spans["count"]

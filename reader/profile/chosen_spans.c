@@ -36,9 +36,11 @@ void chosen_spans_tell_gaps(const struct profile *profile, const struct listener
 		tell_warning(to, "%s of %s had no end, and what followed is left out",
 			     say_counted(spans->unpaired, "beginning").text, spans->name);
 	if (spans && spans->slower_than < spans->sound_least)
-		tell_warning(to, "a sample alone may make a span take over %s, so that ordinary ones "
+		tell_warning(to,
+			     "a sample alone may make a span take over %s, so that ordinary ones "
 			     "pass for slow; %s or more is safe",
-			     say_duration((double)spans->slower_than).text, say_duration((double)spans->sound_least).text);
+			     say_duration((double)spans->slower_than).text,
+			     say_duration((double)spans->sound_least).text);
 	if (spans && spans->lost)
 		tell_warning(to, "with %s of %s lost, some spans are missing or may be false",
 			     say_counted(spans->lost, "hit").text, spans->name);

@@ -398,8 +398,10 @@ static bool check_choice(const struct span_search *search, uint64_t paired, stru
 	if (asked->has_least)
 		return fail(err, "%s: all spans of %s are slower than %s, so none is ordinary",
 			    file, spans->name, say_duration((double)asked->least).text);
-	return fail(err, "%s: all spans of %s take the same time, to within the %s that a sample may add",
-		    file, spans->name, say_duration(SAMPLE_COST_NS).text);
+	return fail(
+		err,
+		"%s: all spans of %s take the same time, to within the %s that a sample may add",
+		file, spans->name, say_duration(SAMPLE_COST_NS).text);
 }
 
 static bool choose(struct span_search *search, struct error *err)
@@ -422,8 +424,8 @@ static bool choose(struct span_search *search, struct error *err)
 	spans->unpaired = search->begins - paired;
 	spans->slower_than = asked->least;
 	if (asked->is_compared &&
-	    (!choose_threshold(spans, asked) ||
-	     !deal_into_groups(spans, SPAN_ORDINARY) || !deal_into_groups(spans, SPAN_SLOW)))
+	    (!choose_threshold(spans, asked) || !deal_into_groups(spans, SPAN_ORDINARY) ||
+	     !deal_into_groups(spans, SPAN_SLOW)))
 		return fail_memory(err);
 	vec_each (thread, &spans->threads) {
 		if (!flatten(&thread->pieces))

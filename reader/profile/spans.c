@@ -80,7 +80,7 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 				    .start = mark->time,
 				    .call = call,
 				    .data = data,
-.room = span->room,
+				    .room = span->room,
 				    .depth = *chain ? (*chain)->depth + 1 : 1,
 				    .is_of_pair = trace->events.at[mark->event].pairing.name,
 				    .earlier = spans->last,

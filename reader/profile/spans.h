@@ -50,7 +50,8 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 		      void *data);
 /*
  * Takes off a span that an end concerns, which lasts until the next call. Unless it `is_ended`, it
- * is a call that the end shows to have been left, or it crosses damage: ask again. NULL if the end has no beginning.
+ * is a call that the end shows to have been left, or it crosses damage: ask again. NULL if the end
+ * has no beginning.
  */
 const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,
 				       const struct mark *mark);

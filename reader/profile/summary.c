@@ -85,7 +85,8 @@ static struct run_summary *run_of(struct marker_summary *summary, uint64_t run)
 }
 
 /* It is at the start of `room`, which is overwritten. NULL when out of memory. */
-static struct mark *copy_mark(const struct trace *trace, const struct mark *mark, bool with_thread, struct buffer *room)
+static struct mark *copy_mark(const struct trace *trace, const struct mark *mark, bool with_thread,
+			      struct buffer *room)
 {
 	const char *types = trace->events.at[mark->event].marker.types;
 	struct mark_copy {
@@ -148,7 +149,8 @@ static bool keep_if_slow(struct marker_summary *summary, const struct trace *tra
 		slow_span_free(vec_last(&summary->slowest));
 		at = --summary->slowest.len;
 	}
-	slow.begin = copy_mark(trace, (const struct mark *)span->room.at, false, &(struct buffer){});
+	slow.begin =
+		copy_mark(trace, (const struct mark *)span->room.at, false, &(struct buffer){});
 	slow.end = copy_mark(trace, end, true, &(struct buffer){});
 	if (!slow.begin || !slow.end || !vec_push(&summary->slowest, slow)) {
 		slow_span_free(&slow);

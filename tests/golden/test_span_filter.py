@@ -100,9 +100,13 @@ def test_a_span_across_segments_and_pieces(ws):
 def test_lost_hits_and_damage_are_told(ws):
     trace = Trace().start().mark("job:step", "%s", "", kind=BEGIN).work("first", 1).flush()
     for number in range(2000):
-        trace.mark("job:step", kind=END).mark("job:step", "%s", f"{number**7:x}", kind=BEGIN).skip(1)
+        trace.mark("job:step", kind=END).mark("job:step", "%s", f"{number**7:x}", kind=BEGIN).skip(
+            1
+        )
     trace.flush().mark("job:step", kind=END).skip(1).mark("job:step", "%s", "", kind=BEGIN)
-    data = bytearray(trace.work("last", 2).mark("job:step", kind=END).lose(3, "job:step").to_bytes(ws))
+    data = bytearray(
+        trace.work("last", 2).mark("job:step", kind=END).lose(3, "job:step").to_bytes(ws)
+    )
     data[len(data) // 2] ^= 1
     (ws / "tr.dat").write_bytes(data)
     assert times(ws, "--span", "job:step") == {"last": 2}

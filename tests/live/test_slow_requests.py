@@ -2,7 +2,7 @@
 
 from marking import compile_marked
 from postgres import Cluster
-from probing import need_probes
+from probing import need_probes, need_syscall_events
 
 MS = 1_000_000
 
@@ -36,8 +36,7 @@ def test_as_an_ordinary_user(ws):
 def test_postgres(ws):
     need_probes()
     cluster = Cluster(ws)
-    probes = [f"%postgresql:query__{end}@{cluster.binary}(arg1:string)" for end in ("start", "done")]
-    events = ",".join(["cpu-clock", *probes])
+    events = "cpu-clock,%postgresql:query__*@./postgres(arg1:string)"
     with cluster.running(ws.trtool, "record", "--off-cpu", "-e", events, "--"):
         cluster.sql("SELECT 1/0", "SELECT pg_sleep(0.5)", "SELECT 2")
         cluster.bench(clients=2, transactions=20)
@@ -53,3 +52,13 @@ def test_postgres(ws):
     assert "pg_sleep" in frames(ws, *asked, "--slower-than", "500ms", "-e", "off-cpu")
     pair = ws.json("report", "--span", "postgresql:query__start..postgresql:query__done")
     assert pair["span"]["count"] == spans["count"]
+
+
+def test_two_tracepoints(ws):
+    need_probes()
+    need_syscall_events()
+    begin, end = "syscalls:sys_enter_write", "syscalls:sys_exit_write"
+    ws.record("-e", f"{begin},{end}", "dd", "if=/dev/zero", "of=out", "count=7", "status=none")
+    found = spans_of(ws, begin, "--span", f"{begin}..{end}", "--sort", "field:ret")
+    assert [(each["value"], each["spans"]) for each in found["values"]] == [("512", 7)]
+    assert found["spans"]["slowest"][0]["fields"]["count"] == 512

@@ -132,7 +132,8 @@ static bool outgrows_rest(const struct span_test *test, const struct measure *ro
 		}
 	}
 	/* What calls all the others is only the total again. */
-	if (experiment->rows_overlap && rest[OLD] < row->mean[OLD] * NO_REST && rest[NEW] < row->mean[NEW] * NO_REST)
+	if (experiment->rows_overlap && rest[OLD] < row->mean[OLD] * NO_REST &&
+	    rest[NEW] < row->mean[NEW] * NO_REST)
 		return false;
 	/* A rest that has not grown explains nothing, and one that is next to none says nothing. */
 	if (rest[NEW] <= rest[OLD] || rest[OLD] < row->mean[OLD] * experiment->threshold)

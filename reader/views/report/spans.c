@@ -147,8 +147,9 @@ void span_printer_json_slowest(struct span_printer *printer, const struct marker
 void span_printer_values(struct span_printer *printer, const struct marker_summary *summary)
 {
 	const struct report_view *view = printer->view;
-	size_t count =
-		view->options->event ? summary->values.len : MIN(summary->values.len, VALUES_SHOWN);
+	bool is_named =
+		view->options->event && event_is_called(summary->event, view->options->event);
+	size_t count = is_named ? summary->values.len : MIN(summary->values.len, VALUES_SHOWN);
 	FILE *out = view->screen->out;
 
 	/* Its values are in the table of its spans, unless their beginnings have their own. */
@@ -161,7 +162,8 @@ void span_printer_values(struct span_printer *printer, const struct marker_summa
 	      out);
 	text_put(out, view->profile->options->filter.field);
 	fputs(" of ", out);
-	text_put(out, summary->begins ? event_span_name(summary->event) : summary->event->record.name);
+	text_put(out,
+		 summary->begins ? event_span_name(summary->event) : summary->event->record.name);
 	screen_color(view->screen, COLOR_PLAIN);
 	fputc('\n', out);
 	for (const struct value_summary *value = summary->values.at; count--; value++) {

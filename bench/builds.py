@@ -36,7 +36,7 @@ def cpu_seconds(*argv: object) -> float:
 
 def missed(bench: Bench) -> int:
     rows = bench.json("report", "--sort", "command")["rows"]
-    return PROCESSES - sum(row["command"].startswith("cat files/") for row in rows)
+    return PROCESSES - len([row for row in rows if row["command"].startswith("cat files/")])
 
 
 def record(bench: Bench) -> None:

@@ -44,7 +44,7 @@ def test_the_table(ws):
     first, *_, last = (line.split() for line in lines(ws))
     assert first == "96.77% 300 0.020 s 300 ms 300 ms 1 cc1 ... slow.c ... /tmp/cc1234.s".split()
     assert last == "0.00% 0 0.015 s 80.0 ms - 2 sleep ...".split()
-    assert lines(ws, "--percent-limit", 50)[-1] == "# and 1 more under 50%"
+    assert lines(ws, "--percent-limit", 50)[-1] == "# and 3 more under 50%"
 
 
 def test_filters_choose_processes_with_and_without_samples(ws):

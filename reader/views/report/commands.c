@@ -151,6 +151,7 @@ static bool fill_table(struct command_table *table, const struct rows *rows)
 	}
 	vec_each (command, &table->all)
 		measure(command);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it has no array only if empty */
 	vec_sort(&table->all, compare_commands);
 	return true;
 }
@@ -240,11 +241,9 @@ static void write_line(const struct command_table *table, const struct command_r
 		      command_shorten(context_command(command->row.context), COMMAND_WIDTH).text);
 }
 
-/* A command that lasted is of interest even if it cost nothing. */
 static void write_text(const struct command_table *table)
 {
 	const struct report_view *view = table->view;
-	uint64_t whole_ns = trace_duration(&view->profile->trace);
 	double limit = view->options->percent_limit;
 	size_t shown = 0;
 
@@ -256,8 +255,7 @@ static void write_text(const struct command_table *table)
 	fputc('\n', view->screen->out);
 	vec_each (command, &table->all) {
 		if ((view->most_rows && shown == view->most_rows) ||
-		    (!view_shows(view, &command->row) &&
-		     percent_of(command->duration_ns, whole_ns) < limit))
+		    !view_shows(view, &command->row))
 			continue;
 		write_line(table, command);
 		shown++;

@@ -188,6 +188,7 @@ static int run(int argc, char **argv)
 {
 	AUTO(settings_free)
 	struct diff_settings settings = {
+		.reading.options.ignores_cpus = true,
 		.diff = { .threshold = -1,
 			  .drift = -1,
 			  .percent_limit = DEFAULT_PERCENT_LIMIT,

@@ -10,8 +10,9 @@
 #define SLOW_PART 100
 #define FEWEST_SLOW 10
 #define LARGEST_SLOW_PART 4
-/* Spans stand apart if they take this many times as long as the next. */
+/* Fewer count, down to that part, if they take so many times as long as the next. */
 #define APART 1.5
+#define SMALLEST_SLOW_PART 400
 /* What taking a sample may add to the span that it falls in. Any that had one would be slow. */
 #define SAMPLE_COST_NS 20000
 /* Of each speed. Groups are of one span each, or else of enough to be of about one size. */
@@ -263,7 +264,7 @@ static int compare_falling(const void *left, const void *right)
 static bool choose_threshold(struct chosen_spans *spans, const struct span_filter *asked)
 {
 	AUTO_VEC VEC(uint64_t) times = {};
-	size_t fewest = MAX(spans->count / SLOW_PART, 1), slow;
+	size_t fewest = MAX(spans->count / SMALLEST_SLOW_PART, 1), slow;
 
 	vec_each (thread, &spans->threads)
 		vec_each (piece, &thread->pieces)
@@ -275,7 +276,7 @@ static bool choose_threshold(struct chosen_spans *spans, const struct span_filte
 	spans->sound_least = times.at[times.len / 2] + SAMPLE_COST_NS;
 	if (asked->has_least)
 		return true;
-	slow = MAX(fewest, MIN(FEWEST_SLOW, times.len / LARGEST_SLOW_PART));
+	slow = MAX(times.len / SLOW_PART, MIN(FEWEST_SLOW, times.len / LARGEST_SLOW_PART)) ?: 1;
 	for (size_t count = slow; count >= fewest; count--) {
 		if ((double)times.at[count - 1] >= APART * (double)times.at[count]) {
 			slow = count;

@@ -30,6 +30,7 @@ struct read_options {
 	struct filter filter;
 	bool no_inline;
 	bool shows_interpreter; /* and does not fold its plumbing away */
+	bool ignores_cpus;	/* contexts do not tell them apart; the filter still does */
 	bool is_live;		/* a pipe is not loaded, but left to profile_replay() */
 };
 

@@ -44,6 +44,12 @@ def test_a_lock_in_a_few(ws):
     assert not blamed(compare(ws, "-e", "cpu-clock"))
 
 
+@pytest.mark.parametrize("count, slow", [(100, 1), (100, 2), (20, 3), (1000, 4)])
+def test_a_few_unlike_waits_are_enough(ws, count, slow):
+    serve(ws, count, lambda n, c: {**noise(n, c), "lock": 10 * 3**n if n < slow else 0}, True)
+    assert blamed(compare(ws)) == {"lock"}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_chance_makes_no_function_guilty(ws, seed):
     serve(ws, 2000, noise, seed=seed)

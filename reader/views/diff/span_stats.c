@@ -9,11 +9,18 @@
 /* Of a row's cost. */
 #define NO_REST 0.001
 
+/* In standard deviations of an ordinary span: so far out that no long tail of theirs explains it.
+ */
+#define FAR_OUT 25
+#define FEWEST_ORDINARY 10 /* that show what that deviation is */
+
 /* The means of the two sides, and how sure they are. */
 struct span_means {
 	double mean[SIDES];
 	double variance[SIDES]; /* of a mean, by the differences between spans */
 	double floor[SIDES];	/* and by the luck of sampling, which a few spans may hide */
+	double least_slow;	/* of the groups */
+	double deviation;	/* of one ordinary span */
 };
 
 struct span_test {
@@ -28,7 +35,7 @@ static struct span_means means_of(const struct span_test *test, const struct mea
 				  double *const costs[SIDES])
 {
 	const struct experiment *experiment = test->experiment;
-	struct span_means means = {};
+	struct span_means means = { .least_slow = INFINITY };
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		double groups = (double)experiment->runs[side], spans = experiment->spans[side];
@@ -43,6 +50,9 @@ static struct span_means means_of(const struct span_test *test, const struct mea
 				row->blocks[side].variance :
 				row->weights[side][WEIGHT_SAMPLED].squares / spans / spans;
 	}
+	for (size_t i = 0; i < experiment->runs[NEW]; i++)
+		means.least_slow = MIN(means.least_slow, costs[NEW][i]);
+	means.deviation = sqrt(means.variance[OLD] * experiment->spans[OLD]);
 	/* What is rare in ordinary spans may be missing from a few slow ones by chance. */
 	means.variance[NEW] =
 		MAX(means.variance[NEW],
@@ -56,18 +66,28 @@ static double freedom_of(const struct experiment *experiment, enum side side)
 	return MAX((double)experiment->runs[experiment->runs[side] > 1 ? side : !side] - 1, 1);
 }
 
-/* Welch's test, and a normal one by the samples. */
+static bool differ_by_welch(const struct experiment *experiment, const struct span_means *means,
+			    double alpha)
+{
+	double sum = means->variance[OLD] + means->variance[NEW], spread = 0;
+
+	for (enum side side = OLD; side < SIDES; side++)
+		spread +=
+			pow(means->variance[side], 2) / MAX((double)experiment->runs[side] - 1, 1);
+	return spread <= 0 || student_tails(fabs(means->mean[NEW] - means->mean[OLD]) / sqrt(sum),
+					    sum * sum / spread) < alpha;
+}
+
+/* Two or three slow spans tell little of their mean, but may each be beyond all doubt. */
 static bool differ(const struct experiment *experiment, const struct span_means *means,
 		   double alpha)
 {
-	const double *variance = means->variance;
-	double gap = fabs(means->mean[NEW] - means->mean[OLD]), sum = variance[OLD] + variance[NEW];
+	double gap = fabs(means->mean[NEW] - means->mean[OLD]);
 	double floor = means->floor[OLD] + means->floor[NEW];
-	double spread = pow(variance[OLD], 2) / freedom_of(experiment, OLD) +
-			pow(variance[NEW], 2) / freedom_of(experiment, NEW);
+	bool are_far_out = experiment->spans[OLD] >= FEWEST_ORDINARY &&
+			   means->least_slow > means->mean[OLD] + FAR_OUT * means->deviation;
 
-	return gap > 0 &&
-	       (spread <= 0 || student_tails(gap / sqrt(sum), sum * sum / spread) < alpha) &&
+	return gap > 0 && (are_far_out || differ_by_welch(experiment, means, alpha)) &&
 	       (floor <= 0 || student_tails(gap / sqrt(floor), INFINITY) < alpha);
 }
 

@@ -440,55 +440,55 @@ struct renumbering {
 	struct indices sites, nodes, wakers, locks, contexts;
 };
 
-static void renumbering_free(struct renumbering *new)
+static void renumbering_free(struct renumbering *to)
 {
-	vec_free(&new->sites);
-	vec_free(&new->nodes);
-	vec_free(&new->wakers);
-	vec_free(&new->locks);
-	vec_free(&new->contexts);
+	vec_free(&to->sites);
+	vec_free(&to->nodes);
+	vec_free(&to->wakers);
+	vec_free(&to->locks);
+	vec_free(&to->contexts);
 }
 
 static bool renumber_stacks(struct profile *profile, const struct profile *part,
-			    struct renumbering *new)
+			    struct renumbering *to)
 {
-	bool done = vec_extend(&new->sites, part->sites.len + 1) &&
-		    vec_extend(&new->nodes, part->nodes.len + 1);
+	bool done = vec_extend(&to->sites, part->sites.len) &&
+		    vec_extend(&to->nodes, part->nodes.len);
 
-	for (size_t i = 0; done && i < part->sites.len; i++)
+	for (size_t i = 0; done && i < to->sites.len; i++)
 		done = intern_site(profile, part->sites.at[i].binary->record.id,
-				   part->sites.at[i].offset, &new->sites.at[i]);
-	for (size_t i = NO_NODE + 1; done && i < part->nodes.len; i++) {
-		new->nodes.at[i] = new->nodes.at[part->nodes.at[i].parent];
-		done = intern_node(profile, new->sites.at[part->nodes.at[i].site],
-				   &new->nodes.at[i]);
+				   part->sites.at[i].offset, &to->sites.at[i]);
+	for (size_t i = NO_NODE + 1; done && to->sites.len &&i < to->nodes.len; i++) {
+		to->nodes.at[i] = to->nodes.at[part->nodes.at[i].parent];
+		done = intern_node(profile, to->sites.at[part->nodes.at[i].site],
+				   &to->nodes.at[i]);
 	}
 	return done;
 }
 
 static bool renumber_causes(struct profile *profile, const struct profile *part,
-			    struct renumbering *new)
+			    struct renumbering *to)
 {
-	bool done = vec_extend(&new->wakers, part->wakers.len + 1) &&
-		    vec_extend(&new->locks, part->locks.len + 1);
+	bool done = vec_extend(&to->wakers, part->wakers.len + 1) &&
+		    vec_extend(&to->locks, part->locks.len + 1);
 
 	for (size_t i = 0; done && i < part->wakers.len; i++) {
 		struct waker waker = part->wakers.at[i];
 
-		waker.node = new->nodes.at[waker.node];
-		done = (new->wakers.at[i + 1] = intern_waker(profile, waker));
+		waker.node = to->nodes.at[waker.node];
+		done = (to->wakers.at[i + 1] = intern_waker(profile, waker));
 	}
 	for (size_t i = 0; done && i < part->locks.len; i++) {
 		struct lock lock = part->locks.at[i];
 
-		lock.node = new->nodes.at[lock.node];
-		done = (new->locks.at[i + 1] = intern_lock(
+		lock.node = to->nodes.at[lock.node];
+		done = (to->locks.at[i + 1] = intern_lock(
 				profile, lock, lock.binary ? lock.binary->record.id : NO_OBJECT));
 	}
 	vec_each (wait, &part->interner->waits.long_waits) {
 		struct wait_slice last = wait->last;
 
-		last.waker = done ? new->wakers.at[last.waker] : 0;
+		last.waker = done ? to->wakers.at[last.waker] : 0;
 		done = done && wait_index_add_slice(&profile->interner->waits, profile, &last);
 	}
 	return done;
@@ -496,23 +496,24 @@ static bool renumber_causes(struct profile *profile, const struct profile *part,
 
 bool intern_profile(struct profile *profile, const struct profile *part)
 {
-	AUTO(renumbering_free) struct renumbering new = {};
-	bool done = renumber_stacks(profile, part, &new) && renumber_causes(profile, part, &new) &&
-		    vec_extend(&new.contexts, part->contexts.len + 1);
+	AUTO(renumbering_free) struct renumbering to = {};
+	bool done = renumber_stacks(profile, part, &to) &&
+		    to.nodes.at &&renumber_causes(profile, part, &to) &&
+		    vec_extend(&to.contexts, part->contexts.len + 1);
 
 	for (size_t i = 0; done && i < part->contexts.len; i++) {
 		struct context context = part->contexts.at[i];
 		uint64_t *values = context.attributes.values;
 
-		values[ATTRIBUTE_WAKER] = new.wakers.at[values[ATTRIBUTE_WAKER]];
-		values[ATTRIBUTE_LOCK] = new.locks.at[values[ATTRIBUTE_LOCK]];
-		done = intern_context_copy(profile, context, &new.contexts.at[i]);
+		values[ATTRIBUTE_WAKER] = to.wakers.at[values[ATTRIBUTE_WAKER]];
+		values[ATTRIBUTE_LOCK] = to.locks.at[values[ATTRIBUTE_LOCK]];
+		done = intern_context_copy(profile, context, &to.contexts.at[i]);
 	}
 	vec_each (bucket, &part->buckets)
 		done = done &&
 		       intern_cost(profile,
-				   &(struct bucket){ .node = new.nodes.at[bucket->node],
-						     .context = new.contexts.at[bucket->context],
+				   &(struct bucket){ .node = to.nodes.at[bucket->node],
+						     .context = to.contexts.at[bucket->context],
 						     .cost = bucket->cost });
 	return done;
 }

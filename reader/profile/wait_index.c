@@ -25,9 +25,9 @@ uint32_t wait_index_lock(struct wait_index *index, struct profile *profile, cons
 static struct long_wait *find_wait(struct wait_index *index, uint32_t run, uint32_t tid,
 				   uint64_t wait)
 {
-	struct long_wait new = { .last = { .run = run, .tid = tid, .wait = wait } };
+	struct long_wait fresh = { .last = { .run = run, .tid = tid, .wait = wait } };
 	size_t found = map_intern(&index->by_number, (uint64_t)run << 32 | tid, wait,
-				  &index->long_waits, new);
+				  &index->long_waits, fresh);
 
 	return found ? &index->long_waits.at[found - 1] : NULL;
 }

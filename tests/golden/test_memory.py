@@ -75,6 +75,11 @@ trtool export story.dat --format pprof -o out/x
 trtool export story.dat --format chrome -o out/x
 trtool report piece.dat story.dat --event leak --time ,0.3s
 trtool script piece.dat --event peak
+trtool report waits.dat --sort waker,lock,command --time 1s,
+trtool script waits.dat --format jsonl
+trtool export waits.dat --format pprof -o out/x
+trtool merge waits.dat a.dat -o out/x
+trtool archive waits.dat --symbols-only -o out/x
 trtool info a.dat
 trtool info bundle.tar.zst --format json
 trtool check a.dat bundle.tar.zst
@@ -120,6 +125,18 @@ def write_trace(app, host, slowness):
     return trace
 
 
+def write_waits_trace(app):
+    trace, main = Trace(app, "far", causes=True).start().rename("app", True, "app a.c"), app.call(
+        "main"
+    )
+    holder = trace.waker([main, app.at("_Z5scalei")], tid=8, kind="holder")
+    for _ in range(2):
+        mutex = trace.mutex(0x7000, app, 0x4000, stack=[main])
+        trace.wait([main], 24_000, waker=holder, lock=mutex, slices=2)
+        trace.wait([main], 1, lock=trace.lock("pipe", "pipe 9")).flush()
+    return trace.end()
+
+
 def write_python_trace(ws, host):
     (ws / "shop.py").write_text("def total():\n    pass\n    return 1\n")
     shop, host.flags = Script(ws / "shop.py"), INTERPRETER
@@ -153,6 +170,7 @@ def inputs(module_ws):
     write_trace(app, "here", 1).save(ws, "a.dat")
     write_trace(app.copy_to(ws / "app2"), "there", 3).save(ws, "b.dat")
     write_python_trace(ws, app.copy_to(ws / "game")).save(ws, "python.dat")
+    write_waits_trace(app).save(ws, "waits.dat")
     story().leave().exit().end().save(ws, "story.dat")
     piece = Trace(host="there", heap=True).start().alloc("old", 8).restate().resident(4096)
     piece.at(400).alloc("new", 16).end().save(ws, "piece.dat")

@@ -177,3 +177,19 @@ def test_pprof_has_labels(ws):
     strings = gzip.decompress((ws / "out.pb.gz").read_bytes())
     for text in b"waker", b"lock", b"command", b"[timer]", b"pipe 9":
         assert bytes([0x32, len(text)]) + text in strings
+
+
+def test_ten_thousand_processes_stay_apart(ws):
+    trace = Trace(causes=True).start()
+    for pid in range(100, 10_100):
+        trace.fork(pid, "cc1", pid=pid, command=f"cc1 {pid}.c").work("parse", 1).exit()
+        child = trace.waker(tid=pid, kind="child")
+        trace.thread(7, "make", pid=7).wait("reap", 2, waker=child)
+        if pid % 1000 == 0:
+            trace.flush()
+    trace.end().save(ws)
+    assert rows(ws, "command", "--percent-limit", "0") == {
+        f"cc1 {pid}.c": 1 for pid in range(100, 10_100)
+    }
+    ended = [event["woken_by"]["pid"] for event in ws.events("--event", "off-cpu")]
+    assert ended == list(range(100, 10_100))

@@ -321,6 +321,12 @@ bool interner_set_field(struct profile *profile, const char *value)
 	return !value || profile->interner->field;
 }
 
+/* Threads times wakers times CPUs would be about as many contexts as there are waits. */
+static uint32_t cpu_of(const struct profile *profile, const struct sample *sample)
+{
+	return profile->options->ignores_cpus ? 0 : sample->cpu;
+}
+
 /* Most samples differ from their thread's last in nothing but the stack. */
 static bool has_last_context(const struct profile *profile, const struct thread_stack *last,
 			     const struct sample *sample)
@@ -330,7 +336,7 @@ static bool has_last_context(const struct profile *profile, const struct thread_
 	if (last->context_number != last->number || sample->attributes.present)
 		return false;
 	context = &profile->contexts.at[last->context];
-	return context->event == sample->event && context->cpu == sample->cpu &&
+	return context->event == sample->event && context->cpu == cpu_of(profile, sample) &&
 	       context->is_cut == (sample->end >= STACK_FIRST_CUT) &&
 	       context->field == profile->interner->field;
 }
@@ -340,7 +346,7 @@ static bool find_context(struct profile *profile, struct thread_stack *last,
 {
 	struct context context = { .thread = last->thread,
 				   .event = sample->event,
-				   .cpu = sample->cpu,
+				   .cpu = cpu_of(profile, sample),
 				   .is_cut = sample->end >= STACK_FIRST_CUT,
 				   .attributes = sample->attributes,
 				   .field = profile->interner->field };
@@ -452,16 +458,15 @@ static void renumbering_free(struct renumbering *to)
 static bool renumber_stacks(struct profile *profile, const struct profile *part,
 			    struct renumbering *to)
 {
-	bool done = vec_extend(&to->sites, part->sites.len) &&
-		    vec_extend(&to->nodes, part->nodes.len);
+	bool done =
+		vec_extend(&to->sites, part->sites.len) && vec_extend(&to->nodes, part->nodes.len);
 
 	for (size_t i = 0; done && i < to->sites.len; i++)
 		done = intern_site(profile, part->sites.at[i].binary->record.id,
 				   part->sites.at[i].offset, &to->sites.at[i]);
-	for (size_t i = NO_NODE + 1; done && to->sites.len &&i < to->nodes.len; i++) {
+	for (size_t i = NO_NODE + 1; done && to->sites.len && i < to->nodes.len; i++) {
 		to->nodes.at[i] = to->nodes.at[part->nodes.at[i].parent];
-		done = intern_node(profile, to->sites.at[part->nodes.at[i].site],
-				   &to->nodes.at[i]);
+		done = intern_node(profile, to->sites.at[part->nodes.at[i].site], &to->nodes.at[i]);
 	}
 	return done;
 }
@@ -497,8 +502,8 @@ static bool renumber_causes(struct profile *profile, const struct profile *part,
 bool intern_profile(struct profile *profile, const struct profile *part)
 {
 	AUTO(renumbering_free) struct renumbering to = {};
-	bool done = renumber_stacks(profile, part, &to) &&
-		    to.nodes.at &&renumber_causes(profile, part, &to) &&
+	bool done = renumber_stacks(profile, part, &to) && to.nodes.at &&
+		    renumber_causes(profile, part, &to) &&
 		    vec_extend(&to.contexts, part->contexts.len + 1);
 
 	for (size_t i = 0; done && i < part->contexts.len; i++) {

@@ -161,7 +161,7 @@ bool archive_write(const struct archive_options *options, const struct read_opti
 	};
 	struct stat status;
 
-	sharing.resolve.will_share = true;
+	sharing.resolve.will_share = sharing.ignores_cpus = true;
 	sharing.shows_interpreter = true; /* whoever gets the result may ask for it */
 	*summary = (struct archive_summary){};
 	if (!output_open(&archiver.output, options->output, err) || !add_traces(&archiver, err))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import accuracy
+import builds
 import diff_heap
 import diff_rates
 import diff_single
@@ -37,6 +38,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "slowdown": recording.slowdown,
     "losses": recording.losses,
     "waits": waits.measure,
+    "builds": builds.measure,
     "read": reading.compare,
     "long": reading.long_traces,
     "fallback": fallback.measure,

@@ -8,6 +8,8 @@
 
 /* Each stack puts the recording this much further in debt. The spacing is the debt less a burst. */
 #define STACK_COST_NS (NS_PER_MS / 4)
+/* One with less chance than this counts twice, as the switches between are not free. */
+#define RARELY 8
 #define BURST_NS (125 * NS_PER_MS)
 #define MOST_SPACING_NS (250 * NS_PER_MS)
 
@@ -179,7 +181,7 @@ static void note_gap(struct bpf_code *code)
 static void choose(struct bpf_code *code, const struct wake_probe *probe)
 {
 	const uint8_t spacing = BPF_REG_1, gap = BPF_REG_2, paid_at = BPF_REG_3, debt = BPF_REG_4;
-	size_t is_chosen;
+	size_t is_chosen, is_likely;
 
 	code_call(code, BPF_FUNC_get_prandom_u32);
 	code_load_wide(code, paid_at, BPF_PSEUDO_MAP_VALUE, probe->debt);
@@ -201,6 +203,10 @@ static void choose(struct bpf_code *code, const struct wake_probe *probe)
 	code_store_number(code, OF_THREAD(told_from), 1);
 	code_with_register(code, BPF_ADD, debt, NOW);
 	code_with_number(code, BPF_ADD, debt, STACK_COST_NS);
+	code_with_number(code, BPF_DIV, spacing, RARELY);
+	is_likely = code_jump_if_register(code, BPF_JGE, gap, spacing);
+	code_with_number(code, BPF_ADD, debt, STACK_COST_NS);
+	code_land(code, is_likely);
 	code_store(code, PLACE(paid_at, 0), debt);
 }
 

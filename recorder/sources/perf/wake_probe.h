@@ -4,9 +4,9 @@
  * every thread that is not being recorded. The stacks are not left to the perf event, as that would
  * unwind the kernel's at each switch before it asked whether to.
  *
- * Up to 4,000 switches a second all are chosen. Beyond that, a spacing grows until that rate holds,
- * and a switch has the chance `gap / spacing`, where the gap is the time since the thread last left
- * its CPU at the same place. So a rare wait is still seen each time, beside a frequent one.
+ * Up to 4,000 switches a second all are chosen. Beyond that, a spacing grows until 2,000 to 4,000
+ * are, and a switch has the chance `gap / spacing`, where the gap is the time since the thread last
+ * left its CPU at the same place. So a rare wait is still seen each time, beside a frequent one.
  */
 #pragma once
 

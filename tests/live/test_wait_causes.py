@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
+from postgres import Cluster
 from workspace import PROGRAMS, Workspace, need, need_32_bits, need_root
 
 UNKNOWN = "[unknown]"
@@ -51,12 +53,12 @@ class Causes:
         return self.chief(comm, "waker")
 
 
-def own_namespace():
+def unshared(*options):
     need("unshare")
-    words = ["unshare", "--map-current-user", "--pid", "--fork", "--mount", "--mount-proc"]
+    words = ["unshare", "--map-root-user", *options]
     user = {"user": "nobody"} if os.geteuid() == 0 else {}
     if subprocess.run([*words, "true"], capture_output=True, **user).returncode:
-        pytest.skip("an ordinary user cannot make a pid namespace")
+        pytest.skip("an ordinary user cannot make such a namespace")
     return words
 
 
@@ -77,7 +79,8 @@ def all_at_once(request):
             (ws / "filtered").write_text(f'#!/bin/sh\nexec ./refuse {ws.trtool} "$@"\n')
             ws.trtool = ws / "filtered"
             ws.trtool.chmod(0o755)
-        causes = Causes(ws, *(own_namespace() if variant == "namespace" else []), "./causes")
+        inside = unshared("--pid", "--fork", "--mount-proc") if variant == "namespace" else []
+        causes = Causes(ws, *inside, "./causes")
         causes.way, causes.variant, causes.path = way, variant, ws.path
         causes.facts = json.loads(causes.printed)
         yield causes
@@ -179,3 +182,69 @@ def test_a_pipeline_is_followed_past_the_shell_that_shares_its_end(ws, way):
     rows = ws.json("report", "--sort", "comm,lock,waker")["rows"]
     row = max((row for row in rows if row["comm"] == "cat"), key=lambda row: row["self_weight"])
     assert row["lock"].startswith("pipe ") and "sleep" in row["waker"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_descriptor_that_keeps_changing_never_has_the_others_name(ws, way):
+    ws.program("running/reused.c", "reused", "-g")
+    choose(ws, way)
+    ws.record("--off-cpu", "./reused")
+    rows = ws.json("report", "--sort", "symbol,lock")["rows"]
+    named = {(row["symbol"], row["lock"]) for row in rows if row["lock"].startswith("pipe /")}
+    pairs = {(f"wait_for_{name}", f"pipe {ws.path}/{name}") for name in ["first", "second"]}
+    assert {pair for pair in named if pair[0].startswith("wait_for_")} == pairs
+
+
+# All of 192.0.2.0/24 is given to the loopback device of a network that is this program's alone.
+ELSEWHERE = """
+import fcntl, socket, struct
+SET_FLAGS, SET_ADDRESS, UP = 0x8914, 0x8916, 1
+udp = socket.socket(type=socket.SOCK_DGRAM)
+fcntl.ioctl(udp, SET_FLAGS, struct.pack("16sH22x", b"lo", UP))
+fcntl.ioctl(udp, SET_ADDRESS, struct.pack("16sH2x4B16x", b"lo", socket.AF_INET, 192, 0, 2, 1))
+udp.bind(("192.0.2.1", 0))
+udp.connect(("192.0.2.2", 53))
+udp.settimeout(1)
+try:
+    udp.recv(1)
+except TimeoutError:
+    pass
+"""
+
+
+@pytest.mark.parametrize("way", ["user", "ptrace"])
+def test_a_socket_to_another_host_waits_for_the_network(ws, way):
+    choose(ws, way)
+    causes = Causes(ws, *unshared("--net"), sys.executable, "-c", ELSEWHERE)
+    row = max(causes.rows, key=lambda row: row["self_weight"])
+    assert (row["lock"], row["waker"]) == ("UDP to 192.0.2.2:53", "[network]")
+
+
+SYNCING = """
+import os, time
+fd, end = os.open("journal", os.O_WRONLY | os.O_CREAT), time.monotonic() + 1
+while time.monotonic() < end:
+    os.pwrite(fd, bytes(1 << 20), 0)
+    os.fsync(fd)
+"""
+
+
+@pytest.mark.parametrize("way", ["user", "ptrace"])
+def test_a_file_waits_for_the_disk(ws, way):
+    if not os.major(ws.path.stat().st_dev):
+        pytest.skip("the temporary directory may not be on a disk")
+    choose(ws, way)
+    rows = Causes(ws, sys.executable, "-c", SYNCING).rows
+    assert {row["waker"] for row in rows if row["lock"] == f"{ws.path}/journal"} == {"[disk]"}
+
+
+@pytest.mark.parametrize("way", ["user", "ptrace"])
+def test_a_server_waits_on_its_clients_under_one_name(ws, way):
+    choose(ws, way)
+    cluster = Cluster(ws)
+    with cluster.running(ws.trtool, "record", "--off-cpu", "--"):
+        cluster.bench("--rate", 100, transactions=25)
+    service = f"127.0.0.1:{cluster.port}"
+    locks = {row["lock"] for row in ws.json("report", "--sort", "lock")["rows"]}
+    sockets = {lock.split(", ")[0] for lock in locks if service in lock}
+    assert sockets == {f"TCP listening on {service}", f"TCP {service} from 127.0.0.1"}

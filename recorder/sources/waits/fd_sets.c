@@ -14,7 +14,7 @@
 #define MOST_POLLED 256
 #define MOST_SELECTED 16384
 /* The kernel holds a set's lock while it prints it, so one that is larger is seldom read. */
-#define SMALL_SET 8
+#define SMALL_SET_BYTES KIB
 #define SET_READ_ONE_PART_IN 200
 
 struct watched_set {
@@ -137,13 +137,13 @@ static bool is_still_at(uint32_t tid, uint32_t fd, const char *line)
 	       (!inode || file.stx_ino == strtoull(inode + strlen(" ino:"), NULL, 16));
 }
 
-/* Its lines are like "tfd: 5 events: 19 data: 5 pos:0 ino:1f2e sdev:8". */
-static void list_epoll(uint32_t tid, uint32_t epoll, struct fd_list *list)
+/* Its lines are like "tfd: 5 events: 19 data: 5 pos:0 ino:1f2e sdev:8". Returns their size. */
+static size_t list_epoll(uint32_t tid, uint32_t epoll, struct fd_list *list)
 {
 	AUTO(buffer_free) struct buffer info = {};
 
 	if (!read_file(path_printf("/proc/%u/fdinfo/%u", tid, epoll).text, &info))
-		return;
+		return 0;
 	for (char *text = (char *)info.at; text && list->len < MOST_LISTED_FDS;) {
 		const char *line = strsep(&text, "\n"), *events = strstr(line, "events:");
 		uint32_t fd;
@@ -159,22 +159,22 @@ static void list_epoll(uint32_t tid, uint32_t epoll, struct fd_list *list)
 			list->has_more = true;
 		list->has_more |= list->len == MOST_LISTED_FDS && text && *text;
 	}
+	return info.len;
 }
 
 static void read_set(struct descriptor_table *table, struct blocked_call call,
 		     struct watched_set *set, struct fd_list *list)
 {
 	uint64_t start = monotonic_ns(), cpu_at_start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	bool is_small = list_epoll(call.task.tid, call.arguments[0], list) <= SMALL_SET_BYTES;
 
 	call.over = (struct range){};
-	list_epoll(call.task.tid, call.arguments[0], list);
 	set->name = fd_list_name(table, &call, list);
 	sightings_add(&set->seen, XXH3_64bits(set->name.text, strlen(set->name.text)));
 	set->good_until =
-		list->len <= SMALL_SET ?
-			0 :
-			start + SET_READ_ONE_PART_IN *
-					(clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_at_start);
+		is_small ? 0 :
+			   start + SET_READ_ONE_PART_IN *
+					   (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_at_start);
 }
 
 struct descriptor_name epoll_name(struct descriptor_table *table, const struct blocked_call *call,

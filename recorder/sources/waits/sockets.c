@@ -19,6 +19,7 @@ struct endpoint {
 
 struct socket_ends {
 	struct endpoint local, peer; /* a port is 0 if it has none */
+	bool is_listening;
 };
 
 union socket_address {
@@ -26,6 +27,13 @@ union socket_address {
 	struct sockaddr_in v4;
 	struct sockaddr_in6 v6;
 	struct sockaddr_un local;
+};
+
+/* What a socket says of itself. */
+struct socket_answer {
+	union socket_address own, peer;
+	socklen_t own_size, peer_size; /* the latter is 0 if it is not connected */
+	int is_listening;
 };
 
 static struct in6_addr mapped_host(uint32_t v4)
@@ -42,16 +50,51 @@ static struct endpoint endpoint_of(const union socket_address *address)
 				  .port = ntohs(address->v6.sin6_port) };
 }
 
-static bool ask_socket(int fd, struct socket_ends *ends)
+/* The kernel moves a socket into these control groups of whoever gets a descriptor for it. */
+static struct path traffic_class(const char *task)
 {
-	union socket_address local = {}, peer = {};
-	socklen_t size = sizeof(local);
+	AUTO(buffer_free) struct buffer groups = {};
+	struct path class = { .text = "" };
 
-	if (getsockname(fd, &local.any, &size) != 0)
+	if (read_file(path_printf("/proc/%s/cgroup", task).text, &groups))
+		for (char *text = (char *)groups.at; text;) {
+			const char *line = strsep(&text, "\n");
+
+			if (strstr(line, "net_cls") || strstr(line, "net_prio"))
+				class = path_printf("%s%s", class.text, line);
+		}
+	return class;
+}
+
+static bool may_borrow(struct socket_namer *namer, uint32_t tid)
+{
+	struct path ours;
+
+	if (namer->has_no_classes)
+		return true;
+	ours = traffic_class("self");
+	namer->has_no_classes = !*ours.text;
+	return streq(ours.text, traffic_class(path_printf("%u", tid).text).text);
+}
+
+/* The copy of its descriptor is held for as short a time as can be, since it delays a close. */
+static bool ask_socket(struct task task, uint32_t fd, uint64_t inode, struct socket_answer *answer)
+{
+	AUTO_CLOSE int copy = proc_borrow_descriptor((pid_t)task.pid, (pid_t)task.tid, (int)fd);
+	struct stat file;
+
+	answer->own_size = answer->peer_size = sizeof(answer->own.local);
+	if (fstat(copy, &file) != 0 || file.st_ino != inode ||
+	    getsockname(copy, &answer->own.any, &answer->own_size) != 0)
 		return false;
-	/* Unlike getpeername(), this answers while the connection is being made. */
-	getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &size);
-	*ends = (struct socket_ends){ .local = endpoint_of(&local), .peer = endpoint_of(&peer) };
+	getsockopt(copy, SOL_SOCKET, SO_ACCEPTCONN, &answer->is_listening,
+		   &(socklen_t){ sizeof(answer->is_listening) });
+	if (getpeername(copy, &answer->peer.any, &answer->peer_size) == 0)
+		return true;
+	/* This answers while a connection is being made. */
+	answer->peer_size = answer->own_size;
+	if (getsockopt(copy, SOL_SOCKET, SO_PEERNAME, &answer->peer, &answer->peer_size) != 0)
+		answer->peer_size = 0;
 	return true;
 }
 
@@ -89,10 +132,12 @@ static void take_line(struct socket_namer *namer, char *line)
 			return;
 	inode = strtoull(words[INODE], NULL, 10);
 	ends = (struct socket_ends){ .local = parse_endpoint(words[LOCAL]),
-				     .peer = parse_endpoint(words[PEER]) };
+				     .peer = parse_endpoint(words[PEER]),
+				     .is_listening =
+					     strtoul(words[STATE], NULL, 16) == TCP_LISTEN };
 	if (inode && vec_push(&namer->listed, ends))
 		map_put(&namer->by_inode, inode, 0, namer->listed.len);
-	if (strtoul(words[STATE], NULL, 16) == TCP_LISTEN)
+	if (ends.is_listening)
 		map_put(&namer->served_ports, ends.local.port, 0, true);
 }
 
@@ -138,7 +183,7 @@ static bool look_up_ends(struct socket_namer *namer, struct task task, uint64_t 
 {
 	size_t place = map_get(&namer->by_inode, inode, 0);
 
-	if ((!place || !namer->listed.at[place - 1].local.port) && read_tables(namer, task))
+	if (!place && read_tables(namer, task))
 		place = map_get(&namer->by_inode, inode, 0);
 	if (place)
 		*ends = namer->listed.at[place - 1];
@@ -173,6 +218,9 @@ static bool find_side(struct socket_namer *namer, struct task task, const struct
 	    !read_tables(namer, task))
 		return false;
 	*is_server = map_get(&namer->served_ports, local, 0);
+	/* So the next connection to a service elsewhere needs no tables. */
+	if (!*is_server)
+		map_put(&namer->served_ports, peer, 0, true);
 	return true;
 }
 
@@ -208,11 +256,10 @@ static void name_internet(struct socket_namer *namer, struct task task, const ch
 	name->is_remote = leaves_host(&ends);
 	endpoint_text(ends.local, local);
 	if (!ends.peer.port) {
-		/* One for datagrams may yet be connected, and has any port that it was given. */
-		name->is_final = ends.local.port && !streq(protocol, "UDP");
-		if (name->is_final || (ends.local.port && !is_ephemeral(namer, ends.local.port)))
-			snprintf(name->text, sizeof(name->text), "%s listening on %s", protocol,
-				 local);
+		name->is_final = ends.is_listening;
+		if (ends.is_listening || (ends.local.port && !is_ephemeral(namer, ends.local.port)))
+			snprintf(name->text, sizeof(name->text), "%s %s%s", protocol,
+				 ends.is_listening ? "listening on " : "", local);
 		return;
 	}
 	name->is_final = find_side(namer, task, &ends, &is_server);
@@ -227,18 +274,15 @@ static void name_internet(struct socket_namer *namer, struct task task, const ch
 }
 
 /* The server's end of a connection has its path, and the client's end has it as its peer. */
-static void name_unix(int fd, uint64_t inode, struct socket_name *name)
+static void name_unix(struct socket_answer answer, uint64_t inode, struct socket_name *name)
 {
 	const size_t start = offsetof(struct sockaddr_un, sun_path);
-	union socket_address own = {}, peer = {};
-	socklen_t own_size = sizeof(own.local), peer_size = sizeof(peer.local);
-	bool is_connected = getpeername(fd, &peer.any, &peer_size) == 0;
-	bool is_named = getsockname(fd, &own.any, &own_size) == 0 && own_size > start;
-	bool is_client = is_connected && peer_size > start &&
-			 (!is_named || (peer.local.sun_path[0] && !own.local.sun_path[0]));
-	char *path = is_client ? peer.local.sun_path : own.local.sun_path;
+	char *own = answer.own.local.sun_path, *peer = answer.peer.local.sun_path;
+	bool is_named = answer.own_size > start;
+	bool is_client = answer.peer_size > start && (!is_named || (*peer && !*own));
+	char *path = is_client ? peer : own;
 
-	name->is_final = fd < 0 || is_connected || is_named;
+	name->is_final = answer.peer_size || answer.is_listening;
 	if (!is_client && !is_named) {
 		snprintf(name->text, sizeof(name->text), "unix socket %" PRIu64, inode);
 		return;
@@ -246,38 +290,43 @@ static void name_unix(int fd, uint64_t inode, struct socket_name *name)
 	if (!*path)
 		*path = '@';
 	snprintf(name->text, sizeof(name->text), "unix socket %s%.*s",
-		 is_client    ? "to " :
-		 is_connected ? "" :
-				"listening on ",
-		 (int)sizeof(own.local.sun_path), path);
+		 is_client	     ? "to " :
+		 answer.is_listening ? "listening on " :
+				       "",
+		 (int)sizeof(answer.own.local.sun_path), path);
 }
 
 struct socket_name socket_name_of(struct socket_namer *namer, struct task task, uint32_t fd,
 				  uint64_t inode)
 {
-	AUTO_CLOSE int copy = proc_borrow_descriptor((pid_t)task.pid, (pid_t)task.tid, (int)fd);
 	char protocol[PROTOCOL_SIZE] = "";
+	struct socket_answer answer = {};
 	struct socket_name name = {};
 	struct socket_ends ends;
-	struct stat file;
+	bool has_answered;
 
 	getxattr(path_printf("/proc/%u/fd/%u", task.tid, fd).text, "system.sockprotoname", protocol,
 		 sizeof(protocol) - 1);
 	if (ends_with(protocol, "v6"))
 		protocol[strlen(protocol) - 2] = '\0';
-	/* The number may have come to mean another. */
-	if (copy >= 0 && (fstat(copy, &file) != 0 || file.st_ino != inode))
-		*protocol = '\0';
 	snprintf(name.text, sizeof(name.text), "%s%ssocket", protocol, *protocol ? " " : "");
-	if (starts_with(protocol, "UNIX")) {
-		name_unix(copy, inode, &name);
-	} else if (ends_with(protocol, "TCP") || streq(protocol, "UDP")) {
-		enter_namespace(namer, task);
-		if (ask_socket(copy, &ends) || look_up_ends(namer, task, inode, &ends))
-			name_internet(namer, task, protocol, ends, &name);
-	} else {
+	if (!starts_with(protocol, "UNIX") && !ends_with(protocol, "TCP") &&
+	    !streq(protocol, "UDP")) {
 		name.is_final = *protocol;
+		return name;
 	}
+	has_answered = may_borrow(namer, task.tid) && ask_socket(task, fd, inode, &answer);
+	if (starts_with(protocol, "UNIX")) {
+		name_unix(has_answered ? answer : (struct socket_answer){}, inode, &name);
+		name.is_final |= !has_answered;
+		return name;
+	}
+	enter_namespace(namer, task);
+	ends = (struct socket_ends){ .local = endpoint_of(&answer.own),
+				     .peer = endpoint_of(&answer.peer),
+				     .is_listening = answer.is_listening };
+	if (has_answered || look_up_ends(namer, task, inode, &ends))
+		name_internet(namer, task, protocol, ends, &name);
 	return name;
 }
 

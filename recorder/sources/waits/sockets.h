@@ -10,6 +10,7 @@
 /* A zeroed one is ready. */
 struct socket_namer {
 	struct range ephemeral; /* ports */
+	bool has_no_classes;	/* of traffic, by control group */
 	/* The kernel's tables of one network namespace, as they were last read. */
 	uint64_t namespace;
 	VEC(struct socket_ends) listed;

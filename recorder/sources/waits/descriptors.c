@@ -8,31 +8,31 @@
 
 #include "recorder/process/proc.h"
 
-/* What has changed is trusted again once it has been the same so often for each change. */
-#define SIGHTINGS_PER_CHANGE 8
-#define MOST_CHANGES_COUNTED 8
+/* A thing is taken to stay the same between looks after so many, and as many more for a change. */
+#define CHANCES_TO_TRUST 24
+#define MOST_CHANGES_COUNTED 4
 
-bool sightings_add(struct sightings *seen, uint64_t identity)
+bool sightings_add(struct sightings *seen, uint64_t identity, bool is_by_chance)
 {
-	bool is_new = !seen->count || identity != seen->identity;
+	uint64_t now = monotonic_ns();
+	bool is_new = !seen->first || identity != seen->identity;
 
-	seen->last = monotonic_ns();
 	if (is_new)
 		*seen = (struct sightings){ .identity = identity,
-					    .first = seen->last,
-					    .last = seen->last,
-					    .changes = MIN(seen->changes + !!seen->count,
+					    .first = now,
+					    .changes = MIN(seen->changes + !!seen->first,
 							   MOST_CHANGES_COUNTED) };
-	seen->count += seen->count < UINT_MAX;
+	seen->last = now;
+	seen->chances += is_by_chance;
 	return is_new;
 }
 
 bool sightings_cover(const struct sightings *seen, struct range wait, bool is_unique)
 {
-	if (!seen->count || seen->first > wait.end || seen->last < wait.start)
+	if (seen->first > wait.end || seen->last < wait.start)
 		return false;
 	return is_unique || range_holds(wait, seen->first) || range_holds(wait, seen->last) ||
-	       seen->count > SIGHTINGS_PER_CHANGE * seen->changes;
+	       seen->chances > CHANCES_TO_TRUST * (1 + seen->changes);
 }
 
 void name_by_path(char name[LOCK_NAME_SIZE], const char *prefix, const char *path)
@@ -126,12 +126,13 @@ static bool name_link(struct descriptor_namer *namer, struct task task, uint32_t
 	return true;
 }
 
-static void refresh(struct descriptor_namer *namer, struct task task, uint32_t fd,
+static void refresh(struct descriptor_namer *namer, const struct blocked_call *call, uint32_t fd,
 		    struct known_descriptor *known)
 {
-	struct path link = proc_descriptor(task.tid, fd);
+	struct path link = proc_descriptor(call->task.tid, fd);
 
-	if (sightings_add(&known->seen, XXH3_64bits(link.text, strlen(link.text)))) {
+	if (sightings_add(&known->seen, XXH3_64bits(link.text, strlen(link.text)),
+			  call_is_over(call))) {
 		free(known->set);
 		*known =
 			(struct known_descriptor){ .seen = known->seen,
@@ -139,7 +140,7 @@ static void refresh(struct descriptor_namer *namer, struct task task, uint32_t f
 								starts_with(link.text, "socket:") };
 	}
 	if (!known->is_final)
-		known->is_final = name_link(namer, task, fd, link.text, &known->name);
+		known->is_final = name_link(namer, call->task, fd, link.text, &known->name);
 }
 
 struct known_descriptor *descriptor_find(struct descriptor_table *table,
@@ -150,7 +151,7 @@ struct known_descriptor *descriptor_find(struct descriptor_table *table,
 	if (!known)
 		return NULL;
 	if (!call_is_over(call) || known->seen.last < call->over.start)
-		refresh(table->namer, call->task, fd, known);
+		refresh(table->namer, call, fd, known);
 	if (call_is_over(call) && !sightings_cover(&known->seen, call->over, known->is_unique))
 		return NULL;
 	return known->name.kind ? known : NULL;

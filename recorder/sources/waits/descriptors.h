@@ -8,11 +8,11 @@
 struct sightings {
 	uint64_t identity;
 	uint64_t first, last; /* times */
-	unsigned count, changes;
+	uint64_t chances, changes;
 };
 
-/* True if it is not what it was. */
-bool sightings_add(struct sightings *seen, uint64_t identity);
+/* True if it is not what it was. Looks during one wait cannot differ, so they are not by chance. */
+bool sightings_add(struct sightings *seen, uint64_t identity, bool is_by_chance);
 /* Whether it was so during a wait. A thing that is not unique may have gone and come back. */
 bool sightings_cover(const struct sightings *seen, struct range wait, bool is_unique);
 

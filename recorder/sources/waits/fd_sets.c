@@ -167,10 +167,11 @@ static void read_set(struct descriptor_table *table, struct blocked_call call,
 {
 	uint64_t start = monotonic_ns(), cpu_at_start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	bool is_small = list_epoll(call.task.tid, call.arguments[0], list) <= SMALL_SET_BYTES;
+	bool is_over = call_is_over(&call);
 
 	call.over = (struct range){};
 	set->name = fd_list_name(table, &call, list);
-	sightings_add(&set->seen, XXH3_64bits(set->name.text, strlen(set->name.text)));
+	sightings_add(&set->seen, XXH3_64bits(set->name.text, strlen(set->name.text)), is_over);
 	set->good_until =
 		is_small ? 0 :
 			   start + SET_READ_ONE_PART_IN *

@@ -53,6 +53,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/ptrace/repair.c recorder/sources/ptrace/repair.h \
 	recorder/sources/ptrace/rival.c recorder/sources/ptrace/rival.h \
 	recorder/sources/ptrace/sampler.c recorder/sources/ptrace/sampler.h \
+	recorder/sources/ptrace/send.c recorder/sources/ptrace/send.h \
 	recorder/sources/ptrace/snapshot.c recorder/sources/ptrace/snapshot.h \
 	recorder/sources/ptrace/source.c recorder/sources/ptrace/source.h \
 	recorder/sources/ptrace/space.c recorder/sources/ptrace/space.h \

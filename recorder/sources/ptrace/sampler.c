@@ -2,12 +2,11 @@
 
 #include "recorder/process/command_line.h"
 #include "recorder/sources/ptrace/reasons.h"
+#include "recorder/sources/ptrace/send.h"
 #include "recorder/sources/ptrace/snapshot.h"
 
 /* A thread that used less than this has only been woken, and is where it slept. */
 #define WAKING_NS 100000
-#define SLICE_NS NS_PER_SECOND
-#define LONGEST_SLICE_NS (SLICE_NS + SLICE_NS / 10)
 /* The last slice of a wait for any child must reach back to the end of that child. */
 #define LEAST_LAST_SLICE_NS (SLICE_NS / 20)
 /* How far chance may let the samples fall behind the accounts. The rest was not seen. */
@@ -48,55 +47,6 @@ void sampler_enrol(struct tracee *tracee, bool is_new)
 	tracee->active_at = tracee->looked_at = tracee->unseen_since = monotonic_ns();
 	tracee->adopted_at = is_new ? 0 : tracee->looked_at;
 	tracee->off_charged = tracee->off_at_stop = off_clock(tracee, tracee->looked_at);
-}
-
-static struct tracer_message message_of(const struct kept_capture *snapshot,
-					enum thread_state state)
-{
-	const struct capture *capture = &snapshot->capture;
-	struct tracer_message message = { .kind = MESSAGE_SAMPLES,
-					  .state = state,
-					  .count = 1,
-					  .stands_in = snapshot->stands_in,
-					  .word = capture->user.arch ? capture->user.arch->word : 0,
-					  .capture = *capture };
-
-	message.capture.runtime_frames =
-		cursor_over(snapshot->python_frames.at, snapshot->python_frames.len);
-	return message;
-}
-
-static void send_time(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
-		      struct tracer_message message, uint64_t ns)
-{
-	if (message.state != STATE_RUNNING)
-		message.count = howmany(ns, LONGEST_SLICE_NS);
-	if (!ns)
-		return;
-	message.capture.weight = ns / message.count;
-	outbox_put(&sampler->outbox, message, snapshot->stack.at, snapshot->stack.len);
-}
-
-static void send_state(struct ptrace_sampler *sampler, const struct kept_capture *snapshot,
-		       enum thread_state state, uint64_t ns)
-{
-	send_time(sampler, snapshot, message_of(snapshot, state), ns);
-}
-
-/* Sends so much of the time that it has been blocked. */
-static void send_blocked(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_t ns,
-			 bool is_last)
-{
-	struct tracer_message message = message_of(tracee->blocked, STATE_BLOCKED);
-	bool is_slice = tracee->is_sliced || !is_last || ns > LONGEST_SLICE_NS;
-
-	tracee->sliced_waits += is_slice && !tracee->is_sliced;
-	tracee->is_sliced = !is_last;
-	if (is_slice)
-		attributes_put(&message.capture.attributes, ATTRIBUTE_WAIT, tracee->sliced_waits);
-	message.cause = tracee->reason.cause;
-	send_time(sampler, tracee->blocked, message, ns);
-	tracee->blocked_ns -= ns;
 }
 
 static uint64_t cpu_owed(const struct ptrace_sampler *sampler, const struct tracee *tracee)
@@ -335,15 +285,8 @@ static void follow_holder(struct ptrace_sampler *sampler, struct tracee *tracee,
 {
 	struct reason_review review = reason_review(sampler, tracee, now);
 
-	if (review.holding) {
-		struct tracer_message message = message_of(review.holding, STATE_RUNNING);
-
-		message.kind = MESSAGE_HOLDER;
-		message.waiter = tracee->tid;
-		message.cause = tracee->reason.cause;
-		outbox_put(&sampler->outbox, message, review.holding->stack.at,
-			   review.holding->stack.len);
-	}
+	if (review.holding)
+		send_holder(sampler, tracee, review.holding);
 	if (!review.has_new_holder)
 		return;
 	sampler_read_status(sampler, tracee);

@@ -128,6 +128,7 @@ static void find_holder(const struct call_inquiry *inquiry, uint32_t fd,
 		return;
 	holder_of_file(inquiry->finder, inquiry->call.task, &wanted, &known->holder);
 	waker_set_holder(&inquiry->cause->waker, &inquiry->call, known->holder.task);
+	memcpy(inquiry->cause->waker.comm, known->holder.comm, COMM_SIZE);
 }
 
 static void find_other_end(const struct call_inquiry *inquiry, uint32_t fd)

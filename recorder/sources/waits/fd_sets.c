@@ -98,7 +98,8 @@ static struct descriptor_name join_names(const struct descriptor_name **names, s
 	}
 	if (has_more) {
 		joined.kind = LOCK_DESCRIPTORS;
-		strcpy(joined.text + MIN(len, sizeof(joined.text) - sizeof(MORE)), MORE);
+		memcpy(joined.text + MIN(len, sizeof(joined.text) - sizeof(MORE)), MORE,
+		       sizeof(MORE));
 	}
 	return joined;
 }

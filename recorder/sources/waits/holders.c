@@ -256,6 +256,7 @@ static struct file_holder search_family(struct task waiter, const struct wanted_
 void holder_of_file(struct holder_finder *finder, struct task waiter,
 		    const struct wanted_file *wanted, struct file_holder *holder)
 {
+	AUTO(buffer_free) struct buffer comm = {};
 	uint64_t now = monotonic_ns();
 
 	if (holder->task.pid && !has_file(holder->task.pid, holder->fd, wanted))
@@ -264,5 +265,9 @@ void holder_of_file(struct holder_finder *finder, struct task waiter,
 		return;
 	*holder = search_family(waiter, wanted);
 	holder->found_at = now;
+	/* The recorder knows names only by thread. */
+	if (holder->task.pid && !holder->task.tid &&
+	    read_file(path_printf("/proc/%u/comm", holder->task.pid).text, &comm) && comm.len)
+		memcpy(holder->comm, comm.at, MIN(comm.len, COMM_SIZE) - 1);
 	allowance_end(&finder->for_families);
 }

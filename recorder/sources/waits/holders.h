@@ -43,6 +43,7 @@ struct wanted_file {
 /* The last answer, which is good for a short while. */
 struct file_holder {
 	struct task task; /* a process of several threads has a pid and no tid */
+	char comm[COMM_SIZE];
 	uint32_t fd;
 	uint64_t found_at;
 };

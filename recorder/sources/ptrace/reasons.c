@@ -53,12 +53,6 @@ bool reason_is_same(const struct wait_reason *a, const struct wait_reason *b)
 	       streq(a->cause.lock.name, b->cause.lock.name);
 }
 
-static bool may_have_holder(const struct wait_cause *cause)
-{
-	return cause->waker.kind == WAKER_HOLDER || cause->lock.kind == LOCK_MUTEX ||
-	       cause->lock.kind == LOCK_PIPE || cause->lock.kind == LOCK_FILE_LOCK;
-}
-
 /* NULL unless it is known where the thread was at some moment from that time on. */
 static const struct kept_capture *stack_since(const struct tracee *tracee, uint64_t time)
 {
@@ -97,7 +91,7 @@ struct reason_review reason_review(struct ptrace_sampler *sampler, struct tracee
 	struct reason_review review = {};
 	struct wait_cause cause;
 
-	if (!may_have_holder(&reason->cause) ||
+	if (!wait_may_have_holder(&reason->cause.lock, before) ||
 	    now <= reason->reviewed_at +
 			    MIN((reason->reviewed_at - reason->since) / REVIEWS_PER_HOLD,
 				LONGEST_REVIEW_GAP_NS))

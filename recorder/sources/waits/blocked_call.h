@@ -18,3 +18,11 @@ void call_reader_forget(struct call_reader *reader, uint32_t pid);
  */
 void call_reader_explain(struct call_reader *reader, const struct blocked_call *call,
 			 struct wait_cause *cause);
+
+/* Whether a later look at the same wait could find a holder, or another one. */
+static inline bool wait_may_have_holder(const struct wait_lock *lock,
+					const struct wait_waker *waker)
+{
+	return waker->kind == WAKER_HOLDER || lock->kind == LOCK_MUTEX || lock->kind == LOCK_PIPE ||
+	       lock->kind == LOCK_FILE_LOCK;
+}

@@ -111,6 +111,28 @@ def test_a_busy_program_has_few_samples_and_all_its_time(ws, one_cpu):
     assert sum(e["weight"] for e in waits if "nap" in e["stack"]) > 4_500_000
 
 
+def test_a_long_wait_that_was_not_looked_at_keeps_its_waker(ws, one_cpu):
+    record(ws, "stall", 10000)
+    rows = ws.json("report", "--sort", "waker")["rows"]
+    assert {row["waker"]: row["self_weight"] for row in rows}["answer_late"] > 390_000_000
+
+
+def test_a_holder_that_sleeps_has_the_stack_of_that_sleep(ws):
+    """And not that of its sleep before, which is the last that the records have told of."""
+    record(ws, "doze", 500, 1000, as_root=False)
+    assert chief(ws, "lookup") == ("sleep_with_lock", "cache_lock")
+    assert "sleep_without_lock" not in wakers(ws, "lookup")
+
+
+def test_threads_that_hardly_live_stand_for_each_other(ws):
+    """Each has its first sleep taken, and then one too few to go by."""
+    record(ws, "come-and-go", 2000, 200)
+    spent = {
+        row["symbol"]: row["self_weight"] for row in ws.json("report", "-e", "off-cpu")["rows"]
+    }
+    assert spent.get("[cut]", 0) < spent["nap_twice"] / 5
+
+
 def test_root_without_bpf_has_every_stack_and_is_told_what_is_missing(ws):
     ws.program("running/wakers.c", "wakers")
     need_root()

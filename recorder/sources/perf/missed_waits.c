@@ -1,5 +1,8 @@
 #include "recorder/sources/perf/missed_waits.h"
 
+#define MOST_POOLED 64
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
+
 struct wait_claim {
 	uint64_t amount;
 	struct kept_wait wait;
@@ -17,7 +20,7 @@ struct wait_kind {
 static uint64_t hash_stack(uint64_t hash, const struct kept_stack *stack)
 {
 	vec_each (frame, &stack->frames) {
-		hash = (hash ^ frame->offset ^ (uint64_t)frame->object << 40) * 0x9e3779b97f4a7c15;
+		hash = (hash ^ frame->offset ^ (uint64_t)frame->object << 40) * GOLDEN_RATIO;
 		hash ^= hash >> 32;
 	}
 	return hash + stack->end;
@@ -94,6 +97,61 @@ bool missed_waits_claim(struct missed_waits *missed, uint64_t key, const struct 
 	else if (!kept_waker_copy(&copy->cause.waker, &seen->cause.waker))
 		return false;
 	return kept_stack_set(&copy->stack, kept_stack_record(&seen->stack));
+}
+
+const struct kept_stack *missed_waits_find_like(const struct missed_waits *missed, uint64_t key,
+						const struct wait_lock *lock)
+{
+	const struct wait_kind *kind = map_get_pointer(&missed->kinds, key, 0);
+
+	for (size_t i = kind ? kind->claims.len : 0; i--;) {
+		const struct kept_wait *seen = &kind->claims.at[i].wait;
+		const struct wait_lock *other = &seen->cause.lock;
+
+		if (other->kind == lock->kind && (!lock->kind || (other->address == lock->address &&
+								  streq(other->name, lock->name))))
+			return &seen->stack;
+	}
+	return NULL;
+}
+
+/* Each by its amount. */
+static const struct wait_claim *draw_claim(const struct wait_kind *kind, uint64_t time)
+{
+	const struct wait_claim *claim = kind->claims.at;
+	uint64_t claimed = 0, drawn;
+
+	vec_each (each, &kind->claims)
+		claimed += each->amount;
+	if (!claimed)
+		return NULL;
+	for (drawn = (time * GOLDEN_RATIO >> 16) % claimed; drawn >= claim->amount; claim++)
+		drawn -= claim->amount;
+	return claim;
+}
+
+bool missed_waits_pool(struct missed_waits *missed, struct missed_waits *pool)
+{
+	map_each (entry, &missed->kinds) {
+		struct wait_kind *own = entry->value.pointer, *shared = find_kind(pool, entry->a);
+		const struct wait_claim *drawn;
+
+		if (!shared)
+			return false;
+		while (own->claims.len && !own->are_claims_met) {
+			if (shared->claims.len == MOST_POOLED) {
+				kept_wait_free(&shared->claims.at->wait);
+				vec_drop_front(&shared->claims, 1);
+			}
+			if (!vec_push(&shared->claims, *vec_last(&own->claims)))
+				return false;
+			own->claims.len--;
+		}
+		drawn = own->owed.len ? draw_claim(shared, own->owed.at->end) : NULL;
+		if (drawn && !missed_waits_claim(missed, entry->a, &drawn->wait, drawn->amount))
+			return false;
+	}
+	return true;
 }
 
 static uint64_t length_of(struct wait_time time)

@@ -33,6 +33,15 @@ bool missed_waits_add(struct missed_waits *missed, uint64_t kind, const struct k
 bool missed_waits_claim(struct missed_waits *missed, uint64_t kind, const struct kept_wait *seen,
 			uint64_t claim);
 
+/* The stack of the latest claim of that kind that was on that lock, or NULL. */
+const struct kept_stack *missed_waits_find_like(const struct missed_waits *missed, uint64_t kind,
+						const struct wait_lock *lock);
+/*
+ * A thread that hardly lives has too few waits to stand for its own. Its claims go to the pool, and
+ * it gets one that is drawn from there for what it owes. False when out of memory.
+ */
+bool missed_waits_pool(struct missed_waits *missed, struct missed_waits *pool);
+
 struct wait_writer {
 	bool (*write)(struct wait_writer *writer, const struct kept_wait *wait,
 		      struct wait_time time, struct error *err);

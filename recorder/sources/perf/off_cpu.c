@@ -19,6 +19,9 @@
 #define GRAIN_NS (NS_PER_MS / 10)
 /* The holder of a mutex is sought again after this part of the wait so far. */
 #define HOLDER_LOOKS 8
+/* For a while after switches were lost, the scheduler's statistics are read less often. */
+#define BEHIND_NS (10 * NS_PER_SECOND)
+#define BEHIND_FACTOR 16
 
 static struct waiter *find_thread(struct off_cpu *off_cpu, uint32_t tid, struct error *err)
 {
@@ -33,14 +36,18 @@ static struct waiter *find_thread(struct off_cpu *off_cpu, uint32_t tid, struct 
 	return thread;
 }
 
-static const struct kept_stack *find_blocked(const struct wait_stacks *stacks, uint32_t tid)
+static const struct kept_stack *find_blocked(const struct wait_stacks *stacks, uint32_t tid,
+					     uint64_t time)
 {
 	const struct off_cpu *off_cpu = (const struct off_cpu *)stacks;
 	const struct waiter *thread = map_get_pointer(&off_cpu->threads, tid, 0);
 
-	return thread && thread->state == STATE_BLOCKED && wait_stack_is_complete(&thread->stack) ?
-		       &thread->stack.kept.stack :
-		       NULL;
+	if (!thread)
+		return NULL;
+	if (thread->state == STATE_BLOCKED && thread->seen_at <= time &&
+	    wait_stack_is_complete(&thread->stack))
+		return &thread->stack.kept.stack;
+	return range_holds(thread->last_seen.time, time) ? &thread->last_seen.stack : NULL;
 }
 
 bool off_cpu_init(struct off_cpu *off_cpu, struct pipeline *pipeline,
@@ -60,6 +67,7 @@ void off_cpu_clear(struct off_cpu *off_cpu)
 		waiter_free(entry->value.pointer);
 	map_free(&off_cpu->threads);
 	wait_stacks_clear(&off_cpu->all.stacks);
+	waiters_drop_pools(&off_cpu->all);
 	waker_finder_clear(&off_cpu->all.wakers);
 	off_cpu->has_gap = false;
 }
@@ -107,6 +115,7 @@ static bool begin_wait(struct off_cpu *off_cpu, const struct capture *who, enum 
 	thread->state = state;
 	thread->cpu = who->cpu;
 	thread->seen_at = who->time;
+	thread->first_seen_at = thread->first_seen_at ?: who->time;
 	thread->wait.was_passed_over = could_be_chosen && !thread->stack.is_known;
 	return pipeline_reach(off_cpu->all.stacks.pipeline, who->time, &thread->since, err);
 }
@@ -138,6 +147,12 @@ bool off_cpu_enter(struct off_cpu *off_cpu, uint32_t tid, uint64_t time, struct 
 		return true;
 	if (!waiter_account(&off_cpu->all, thread, time, WAIT_ENDS, err))
 		return false;
+	if (thread->state == STATE_BLOCKED && wait_stack_is_complete(&thread->stack)) {
+		thread->last_seen.time = (struct range){ .start = thread->seen_at, .end = time };
+		if (!kept_stack_set(&thread->last_seen.stack,
+				    kept_stack_record(&thread->stack.kept.stack)))
+			return fail_memory(err);
+	}
 	forget_wait(thread);
 	thread->seen_at = time;
 	return true;
@@ -160,6 +175,7 @@ bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct
 		wait_stacks_forget_thread(&off_cpu->all.stacks,
 					  (struct task){ .pid = change->pid, .tid = change->tid });
 	} else if (change->time > thread->exited_at) {
+		thread->first_seen_at = thread->exited_at ? 0 : thread->first_seen_at;
 		thread->exited_at = 0;
 	}
 	return (change->kind != CHANGE_EXIT && change->kind != CHANGE_EXEC) ||
@@ -172,6 +188,7 @@ static bool slice(struct off_cpu *off_cpu, uint64_t time, enum share_extent exte
 	AUTO_VEC struct indices idle = {};
 
 	off_cpu->sliced_at = off_cpu->shared_at = time;
+	waiters_drop_pools(&off_cpu->all);
 	wait_stacks_prune(&off_cpu->all.stacks);
 	waker_finder_prune(&off_cpu->all.wakers, time - MIN(time, 2 * SLICE_NS));
 	map_each (entry, &off_cpu->threads) {
@@ -331,7 +348,8 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
 	bool is_shared = time - off_cpu->shared_at >= SHARE_NS;
-	size_t missing = 0;
+	bool is_behind = off_cpu->blind_until && time < off_cpu->blind_until + BEHIND_NS;
+	size_t missing = 0, crowd = off_cpu->threads.len * (is_behind ? BEHIND_FACTOR : 1);
 	uint64_t recorded;
 
 	if (!pipeline_reach(off_cpu->all.stacks.pipeline, time, &recorded, err))
@@ -347,8 +365,7 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 
 		missing += thread->missed.kinds.len && thread->seen_at + SHARE_NS > time;
 		if (!thread->exited_at)
-			queue_time_check(&thread->queue, thread->task, off_cpu->threads.len, time,
-					 recorded);
+			queue_time_check(&thread->queue, thread->task, crowd, time, recorded);
 		if (!waiter_confirm(&off_cpu->all, thread, time, err) ||
 		    (is_shared && !waiter_share_missed(&off_cpu->all, thread, SHARE_CLAIMED, err)))
 			return false;

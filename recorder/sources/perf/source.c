@@ -154,6 +154,10 @@ static bool perf_watch(struct event_source *source, struct source_wait *wait)
 		wait->timeout_ms = MIN(wait->timeout_ms, 1);
 	if (perf->changes.off_cpu && sampling_of(perf)->call_graph != CALL_GRAPH_NONE)
 		wait->timeout_ms = MIN(wait->timeout_ms, POLL_BLOCKED_MS);
+	/* Where we get little of the CPUs, the rings would be full again before the gap was closed.
+	 */
+	if (perf->off_cpu.has_gap)
+		wait->timeout_ms = 0;
 	vec_each (cpu, &perf->counters.cpus)
 		if (!source_wait_add(wait, cpu->changes_fd) ||
 		    !source_wait_add(wait, cpu->samples_fd))

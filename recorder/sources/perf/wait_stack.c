@@ -171,17 +171,6 @@ static void drop_looks(struct wait_stack *stack, size_t count)
 	vec_drop_front(&stack->looks, count);
 }
 
-/* What the holder of the lock is doing, if that has been seen since the wait began. */
-static bool find_holder(struct wait_stacks *all, struct kept_cause *cause, uint64_t since)
-{
-	uint32_t tid = cause->waker.who.tid;
-	const struct kept_stack *blocked = all->find_blocked(all, tid);
-	struct stack_record stack = blocked ? kept_stack_record(blocked) :
-					      cause_book_stack(&all->pipeline->causes, tid, since);
-
-	return kept_stack_set(&cause->waker.stack, stack);
-}
-
 static bool keep_look(struct wait_stacks *all, struct wait_stack *stack,
 		      const struct capture *capture, struct wait_look look, uint64_t blocked_at)
 {
@@ -189,7 +178,9 @@ static bool keep_look(struct wait_stacks *all, struct wait_stack *stack,
 	return vec_reserve(&stack->looks, stack->looks.len + 1) &&
 	       (look.capture = capture_copy(capture)) && vec_push(&stack->looks, look) &&
 	       (look.cause.waker.who.kind != WAKER_HOLDER ||
-		find_holder(all, &vec_last(&stack->looks)->cause, blocked_at));
+		kept_stack_set(&vec_last(&stack->looks)->cause.waker.stack,
+			       cause_book_stack(&all->pipeline->causes, look.cause.waker.who.tid,
+						blocked_at)));
 }
 
 bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
@@ -268,6 +259,25 @@ static bool complete(struct wait_stacks *all, struct wait_stack *stack, const st
 				 unwind_python_alone(all, stack, look, err);
 }
 
+static bool note_hold(struct wait_stacks *all, const struct kept_cause *cause)
+{
+	return !cause->waker.stack.frames.len ||
+	       cause_book_note_hold(&all->pipeline->causes, cause->waker.who.tid,
+				    cause->lock.address, kept_stack_record(&cause->waker.stack));
+}
+
+bool wait_stack_follow_holder(struct wait_stacks *all, struct wait_stack *stack)
+{
+	struct kept_cause *cause = &stack->kept.cause;
+	const struct kept_stack *blocked =
+		cause->waker.who.kind == WAKER_HOLDER ?
+			all->find_blocked(all, cause->waker.who.tid, stack->cause_seen_at) :
+			NULL;
+
+	return !blocked || (kept_stack_set(&cause->waker.stack, kept_stack_record(blocked)) &&
+			    note_hold(all, cause));
+}
+
 /* A holder's stack is kept until the lock changes hands. */
 static bool take_cause(struct wait_stacks *all, struct wait_stack *stack,
 		       const struct wait_look *look)
@@ -279,12 +289,11 @@ static bool take_cause(struct wait_stacks *all, struct wait_stack *stack,
 	stack->cause_seen_at = look->capture->time;
 	if (is_new || look->cause.lock.kind == LOCK_MUTEX)
 		cause->lock = look->cause.lock;
-	if (!is_new && (!seen->who.kind || cause->waker.stack.frames.len))
+	if (!is_new && !seen->who.kind)
 		return true;
-	return kept_waker_copy(&cause->waker, seen) &&
-	       (!seen->stack.frames.len ||
-		cause_book_note_hold(&all->pipeline->causes, seen->who.tid, cause->lock.address,
-				     kept_stack_record(&seen->stack)));
+	return ((!is_new && cause->waker.stack.frames.len) ||
+		(kept_waker_copy(&cause->waker, seen) && note_hold(all, cause))) &&
+	       wait_stack_follow_holder(all, stack);
 }
 
 static bool has_other_holder(const struct wait_stack *stack, const struct wait_look *look)

@@ -15,8 +15,9 @@ struct wait_stacks {
 	const struct sampling *sampling;
 	struct map pythons; /* by pid */
 	struct call_reader *calls;
-	/* The stack of a thread that is known to be blocked now, or NULL. */
-	const struct kept_stack *(*find_blocked)(const struct wait_stacks *all, uint32_t tid);
+	/* The stack of a thread that is known to have been blocked at that time, or NULL. */
+	const struct kept_stack *(*find_blocked)(const struct wait_stacks *all, uint32_t tid,
+						 uint64_t time);
 	struct buffer native_copy, python_copy;
 	bool come_with_switches, was_denied;
 };
@@ -80,6 +81,11 @@ bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct w
 bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum thread_state state,
 			struct range time, struct look_timing *timing, uint64_t *changed_at,
 			struct error *err);
+/*
+ * If the holder of the lock was blocked at the last look that counted, it takes its stack. The
+ * records up to that look must have been read. False when out of memory.
+ */
+bool wait_stack_follow_holder(struct wait_stacks *all, struct wait_stack *stack);
 /* Drops the kernel's frames. */
 void wait_stack_leave_kernel(const struct wait_stacks *all, struct wait_stack *stack);
 /* The wait is over. */

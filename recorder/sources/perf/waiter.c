@@ -4,6 +4,8 @@
 #define RESUMING_NS (NS_PER_MS / 5)
 /* In a queue for a lock, a hold is told apart if it took at least this part of the wait. */
 #define LEAST_HOLD 16
+/* A thread that ends within this of its first wait is brief. */
+#define BRIEF_NS (20 * NS_PER_MS)
 
 struct waiter_writer {
 	struct wait_writer writer;
@@ -16,6 +18,7 @@ void waiter_free(struct waiter *waiter)
 {
 	wait_stack_free(&waiter->stack);
 	missed_waits_free(&waiter->missed);
+	vec_free(&waiter->last_seen.stack.frames);
 	free(waiter);
 }
 
@@ -49,12 +52,35 @@ static struct waiter_writer writer_for(struct waiters *all, const struct waiter 
 	return (struct waiter_writer){ .writer.write = write_wait, .all = all, .waiter = waiter };
 }
 
+void waiters_drop_pools(struct waiters *all)
+{
+	map_each (entry, &all->pools) {
+		missed_waits_free(entry->value.pointer);
+		free(entry->value.pointer);
+	}
+	map_free(&all->pools);
+}
+
+/* Looks are no fair sample of these, as it is a thread's birth that wakes the recorder. */
+static bool pool_if_brief(struct waiters *all, struct waiter *waiter)
+{
+	struct missed_waits *pool;
+
+	if (!all->are_thinned || !waiter->exited_at ||
+	    waiter->exited_at > waiter->first_seen_at + BRIEF_NS ||
+	    waiter->task.tid == waiter->task.pid || !waiter->missed.kinds.len)
+		return true;
+	pool = map_find_or_make(&all->pools, waiter->task.pid, 0, sizeof(*pool));
+	return pool && missed_waits_pool(&waiter->missed, pool);
+}
+
 bool waiter_share_missed(struct waiters *all, struct waiter *waiter, enum share_extent extent,
 			 struct error *err)
 {
 	struct waiter_writer to = writer_for(all, waiter);
 
-	return missed_waits_share(&waiter->missed, extent, &to.writer, err);
+	return (pool_if_brief(all, waiter) || fail_memory(err)) &&
+	       missed_waits_share(&waiter->missed, extent, &to.writer, err);
 }
 
 static const struct kept_stack *known_stack(const struct waiter *waiter)
@@ -97,14 +123,20 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 	struct kept_wait seen = waiter->stack.kept;
 	bool is_missed = !wait_stack_is_complete(&waiter->stack);
 
-	/* A look may have found it all the same, but the claims of others already allow for that.
-	 */
+	/* A look may have found it all the same, but the claims of others allow for that. */
 	if (wait->was_passed_over && !wait->woken_at && part == WAIT_ENDS &&
 	    time.blocked < MAX(all->spacing, LONG_WAIT_NS)) {
 		stack = NULL;
 		is_missed = true;
 	}
-	if (is_missed) {
+	/* Only the stack is missing, and the wait is too long to go by what others were for. */
+	if (is_missed && wait->woken_at && wait->woken_at >= waiter->seen_at + LONG_WAIT_NS) {
+		stack = missed_waits_find_like(&waiter->missed,
+					       missed_waits_kind(waiter->state, stack),
+					       &seen.cause.lock) ?:
+				stack;
+		seen.stack = stack ? *stack : (struct kept_stack){ .end = STACK_NOT_TAKEN };
+	} else if (is_missed) {
 		bool is_unseen = waiter->state == STATE_READY && !all->stacks.come_with_switches &&
 				 !wait_stacks_is_python(&all->stacks, waiter->task.pid);
 		uint64_t kind = is_unseen ? KIND_UNSEEN : missed_waits_kind(waiter->state, stack);
@@ -119,7 +151,7 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 		to.number = wait->number;
 		wait->number = 0;
 	}
-	return (claim(all, waiter, time.blocked + time.queued) || fail_memory(err)) &&
+	return (is_missed || claim(all, waiter, time.blocked + time.queued) || fail_memory(err)) &&
 	       write_wait(&to.writer, &seen, time, err);
 }
 
@@ -143,6 +175,8 @@ static bool account(struct waiters *all, struct waiter *waiter, uint64_t time, e
 	waiter->since += length;
 	if (waiter->state == STATE_RUNNING)
 		return true;
+	if (!wait_stack_follow_holder(&all->stacks, &waiter->stack))
+		return fail_memory(err);
 	held = held_at(all, waiter);
 	if (held) {
 		if (waiter->state == STATE_BLOCKED)

@@ -14,6 +14,7 @@ struct waiters {
 	uint64_t spacing; /* of that choice, as it was last seen */
 	uint64_t grain;	  /* of missed waits */
 	uint64_t sliced_waits;
+	struct map pools; /* by pid, the claims of its brief threads */
 };
 
 struct waiter {
@@ -22,11 +23,16 @@ struct waiter {
 	enum thread_state state;
 	uint64_t since;	  /* on the pipeline's clock of recorded time */
 	uint64_t seen_at; /* its last switch */
-	uint64_t exited_at;
+	uint64_t first_seen_at, exited_at;
 	uint64_t turn_at; /* when it could last be looked at */
 	struct wait_stack stack;
 	struct missed_waits missed;
 	struct queue_time queue;
+	/* It may have held a lock meanwhile, and the look that found that is confirmed later. */
+	struct {
+		struct range time;
+		struct kept_stack stack;
+	} last_seen;
 
 	struct present_wait {
 		uint64_t kind; /* before it was seen */
@@ -39,6 +45,8 @@ struct waiter {
 };
 
 void waiter_free(struct waiter *waiter);
+/* Forgets what brief threads have left. */
+void waiters_drop_pools(struct waiters *all);
 
 /* It has not run from its last switch up to that time, so looks until then count. */
 bool waiter_confirm(struct waiters *all, struct waiter *waiter, uint64_t time, struct error *err);

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -238,6 +239,92 @@ static void ping_pong(void)
 	       usage.ru_nvcsw + usage.ru_nivcsw, took[0], took[1]);
 }
 
+NAMED static void answer_late(void)
+{
+	GET(there[0]);
+	usleep(400000);
+	PUT(back[1]);
+}
+
+static void *answer_late_at_last(void *unused)
+{
+	for (long i = 0; i < count; i++)
+		answer_quickly();
+	answer_late();
+	return unused;
+}
+
+/* The last of many waits at one place is long, and the recorder cannot look at it. */
+static void stall(void)
+{
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, answer_late_at_last, NULL);
+	for (long i = 0; i <= count; i++) {
+		if (i == count)
+			kill(getppid(), SIGSTOP);
+		ask_little();
+	}
+	kill(getppid(), SIGCONT);
+	pthread_join(thread, NULL);
+}
+
+NAMED static void sleep_with_lock(void)
+{
+	pthread_mutex_lock(&cache_lock);
+	PUT(there[1]);
+	usleep(work);
+	pthread_mutex_unlock(&cache_lock);
+	STAY();
+}
+
+NAMED static void sleep_without_lock(void)
+{
+	usleep(work);
+	STAY();
+}
+
+static void *look_up_at_once(void *unused)
+{
+	for (long round = 1; round <= count; round++) {
+		GET(there[0]);
+		lookup();
+	}
+	return unused;
+}
+
+/* The holder sleeps for WORK us, and then as long again without the lock. */
+static void doze(void)
+{
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, look_up_at_once, NULL);
+	for (long round = 1; round <= count; round++) {
+		sleep_with_lock();
+		sleep_without_lock();
+	}
+	pthread_join(thread, NULL);
+}
+
+static void *nap_twice(void *unused)
+{
+	for (int i = 0; i < 2; i++)
+		usleep(work);
+	return unused;
+}
+
+static void come_and_go(void)
+{
+	pthread_t threads[QUEUED];
+
+	for (long round = 0; round < count; round++) {
+		for (int i = 0; i < QUEUED; i++)
+			pthread_create(&threads[i], NULL, nap_twice, NULL);
+		for (int i = 0; i < QUEUED; i++)
+			pthread_join(threads[i], NULL);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	check(argc > 2 && !pipe(there) && !pipe(back));
@@ -251,6 +338,12 @@ int main(int argc, char **argv)
 		nap_beside_work();
 	else if (!strcmp(argv[1], "ping-pong"))
 		ping_pong();
+	else if (!strcmp(argv[1], "stall"))
+		stall();
+	else if (!strcmp(argv[1], "doze"))
+		doze();
+	else if (!strcmp(argv[1], "come-and-go"))
+		come_and_go();
 	else
 		hand_over();
 	return 0;

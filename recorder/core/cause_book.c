@@ -2,6 +2,7 @@
 
 /* Of a process, or of a thread. Beyond that it starts afresh, since locks come and go. */
 #define MOST_LOCKS 16384
+#define ENDED_CHILDREN 8
 
 struct dated_stack {
 	uint64_t time;
@@ -11,8 +12,8 @@ struct dated_stack {
 struct task_notes {
 	/* By a lock's address: of a process, the first wait, and of a thread, its last hold. */
 	struct map stacks;
-	struct dated_stack latest, earlier; /* of a thread */
-	struct wait_waker child;	    /* of a process */
+	struct dated_stack latest, earlier;	    /* of a thread */
+	struct wait_waker children[ENDED_CHILDREN]; /* of a process, the last to end first */
 	uint64_t child_ended_at;
 };
 
@@ -85,9 +86,11 @@ bool cause_book_follow(struct cause_book *book, const struct tasks *tasks,
 	if (!parent)
 		return false;
 	parent->child_ended_at = change->time;
-	parent->child =
+	memmove(parent->children + 1, parent->children,
+		(ENDED_CHILDREN - 1) * sizeof(*parent->children));
+	parent->children[0] =
 		(struct wait_waker){ .kind = WAKER_CHILD, .pid = change->pid, .tid = change->pid };
-	memcpy(parent->child.comm, thread->comm, COMM_SIZE);
+	memcpy(parent->children->comm, thread->comm, COMM_SIZE);
 	return true;
 }
 
@@ -145,6 +148,16 @@ static struct stack_record holder_stack(const struct cause_book *book,
 	return (struct stack_record){};
 }
 
+/* Others may have ended between the one that was waited for and the end of the wait. */
+static const struct wait_waker *ended_child(const struct task_notes *notes,
+					    const struct wait_waker *wanted)
+{
+	for (size_t i = 0; i < ENDED_CHILDREN; i++)
+		if (!wanted->pid || wanted->pid == notes->children[i].pid)
+			return &notes->children[i];
+	return wanted;
+}
+
 static void complete_waker(const struct cause_book *book, const struct tasks *tasks,
 			   const struct wait_cause *cause, const struct sample *sample,
 			   struct waker_record *record)
@@ -154,9 +167,8 @@ static void complete_waker(const struct cause_book *book, const struct tasks *ta
 	uint64_t since = sample->time - MIN(sample->time, sample->weight);
 	const struct thread *thread;
 
-	if (waker->kind == WAKER_CHILD && own && own->child_ended_at >= since &&
-	    (!waker->pid || waker->pid == own->child.pid))
-		waker = &own->child;
+	if (waker->kind == WAKER_CHILD && own && own->child_ended_at >= since)
+		waker = ended_child(own, waker);
 	*record = (struct waker_record){ .kind = waker->kind,
 					 .pid = waker->pid,
 					 .tid = waker->tid,

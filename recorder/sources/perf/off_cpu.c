@@ -294,7 +294,7 @@ static bool wants_cause(const struct waiter *thread, uint64_t now)
 	if (thread->state != STATE_BLOCKED || thread->wait.woken_at)
 		return false;
 	return !stack->cause_sought_at ||
-	       ((cause->lock.kind == LOCK_MUTEX || cause->waker.who.kind == WAKER_HOLDER) &&
+	       (wait_may_have_holder(&cause->lock, &cause->waker.who) &&
 		now - stack->cause_sought_at > (now - thread->seen_at) / HOLDER_LOOKS);
 }
 

@@ -10,12 +10,6 @@
 #define LARGEST_WRAPPER 512
 #define DEEPEST_WRAPPER 8
 
-enum lock_effect {
-	EFFECT_NONE = 1,
-	EFFECT_TAKES,
-	EFFECT_RELEASES,
-};
-
 struct lock_step {
 	struct range range;
 	struct flow flow;
@@ -153,6 +147,11 @@ static enum lock_effect effect_of(struct lock_scanner *scanner, uint64_t functio
 		effect = effect_of_code(scanner, function, depth);
 	module_check(mod, map_put(&scanner->effects, function, 0, effect));
 	return effect;
+}
+
+enum lock_effect lock_scanner_effect(struct lock_scanner *scanner, uint64_t address)
+{
+	return effect_of(scanner, address, 1);
 }
 
 struct lock_way {

@@ -13,6 +13,12 @@ struct lock_scanner {
 	struct map effects; /* by a function's address */
 };
 
+enum lock_effect {
+	EFFECT_NONE = 1,
+	EFFECT_TAKES,
+	EFFECT_RELEASES,
+};
+
 struct lock_call {
 	uint64_t address;
 	bool is_held;	    /* a way leads from it to the site, with no release to match it */
@@ -25,11 +31,13 @@ struct lock_calls {
 	bool mentions_lock; /* the function has the lock's address somewhere */
 };
 
-/* Both of these note a lack of memory in the symbolizer's module. */
+/* These note a lack of memory in the symbolizer's module. */
 
 /* Appends the calls that take a mutex, in the function of `site`. `lock` is an address, or 0. */
 void lock_scanner_find(struct lock_scanner *scanner, uint64_t site, uint64_t lock,
 		       struct lock_calls *out);
+/* That of a call to the function in which `address` is. */
+enum lock_effect lock_scanner_effect(struct lock_scanner *scanner, uint64_t address);
 /* The target of the direct call whose last byte is at `site`, or 0. */
 uint64_t lock_scanner_callee(const struct lock_scanner *scanner, uint64_t site);
 void lock_scanner_free(struct lock_scanner *scanner);

@@ -1,9 +1,5 @@
 #include "reader/profile/blocked.h"
 
-#include <ctype.h>
-#include <strings.h>
-
-#include "base/word_list.h"
 #include "reader/profile/aggregate.h"
 #include "reader/profile/libraries.h"
 
@@ -20,7 +16,7 @@
 
 struct thread_time {
 	uint64_t ns, running_ns, busy_ns;
-
+	size_t last_stack; /* an index plus 1, or 0 */
 	bool is_idle, has_idled;
 };
 
@@ -31,7 +27,9 @@ struct blocked_stack {
 	uint32_t lock_path; /* the outermost that is named for a lock, or 0 */
 	const struct function *callee;
 	struct thread_time *thread;
-	bool is_for_lock, is_for_disk, is_for_gil;
+	struct thread_time *waker; /* or NULL */
+	size_t earlier;		   /* of that thread: an index plus 1, or 0 */
+	bool is_for_lock, is_for_disk, is_for_gil, is_for_child;
 };
 
 /* A node of the tree that leads from each function that waited up through its callers. */
@@ -73,31 +71,15 @@ static struct thread_time *find_thread(struct blocked_work *work, uint64_t run,
 			    sizeof(struct thread_time));
 }
 
-/* Words end where the case changes too, so LWLockAcquire has one and BlockRead has none. */
-static bool has_lock_word(const char *name)
-{
-	size_t depth = 0, len;
-
-	for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
-		depth += *at == '<';
-		depth -= depth && *at == '>';
-		if (depth ||
-		    (at != (const unsigned char *)name && isalpha(at[-1]) && !isupper(*at)))
-			continue;
-		words_each (word, len, "lock|rwlock|mutex|flock|lockf|acquire|")
-			if (strncasecmp((const char *)at, word, len) == 0 && !islower(at[len]))
-				return true;
-	}
-	return false;
-}
-
 static bool is_named_for_lock(struct blocked_work *work, const struct function *function)
 {
 	uintptr_t known = map_get(&work->lock_words, function->index, 0);
 
 	if (!known) {
-		known = 1 + (!function->is_unnamed && !dso_is_script(function->dso) &&
-			     !function_is_of_kernel(function) && has_lock_word(function->name));
+		known = 1 +
+			(!function->is_unnamed && !dso_is_script(function->dso) &&
+			 !function_is_of_kernel(function) &&
+			 name_has_word(function->name, "lock|rwlock|mutex|flock|lockf|acquire|"));
 		/* For lack of memory it is worked out again. */
 		(void)!map_put(&work->lock_words, function->index, 0, known);
 	}
@@ -171,11 +153,12 @@ static bool add_stack(struct blocked_work *work, const struct bucket *bucket,
 	struct blocked_stack stack = {
 		.bucket = bucket,
 		.thread = thread,
+		.earlier = thread->last_stack,
+		.is_for_child = kind == LOCK_CHILD,
 		.is_for_lock = kind == LOCK_MUTEX || kind == LOCK_FILE_LOCK,
 		.is_for_disk = kind == LOCK_FILE || (waker && waker->kind == WAKER_DISK),
 	};
 	const struct function *waiter;
-	struct thread_time *holder;
 	size_t self;
 
 	if (!profile_expand(profile, bucket, &work->frames))
@@ -198,13 +181,16 @@ static bool add_stack(struct blocked_work *work, const struct bucket *bucket,
 		return false;
 	if (stack.is_for_lock || stack.lock_path || stack.is_for_disk)
 		thread->busy_ns += bucket->cost.weight;
-	if ((stack.is_for_lock || stack.lock_path) && waker && waker_kind_is_thread(waker->kind)) {
-		/* One that sleeps with a lock is what others wait for, however little it runs. */
-		if (!(holder = find_thread(work, context->thread.run, &waker->thread)))
-			return false;
-		holder->busy_ns += bucket->cost.weight;
-	}
+	if (waker && waker_kind_is_thread(waker->kind) &&
+	    !(stack.waker = find_thread(work, context->thread.run, &waker->thread)))
+		return false;
+	thread->last_stack = work->stacks.len + 1;
 	return vec_push(&work->stacks, stack);
+}
+
+static bool hardly_ran(const struct thread_time *thread)
+{
+	return percent_of(thread->busy_ns, thread->ns) < IDLE_PERCENT;
 }
 
 /* Where very many threads share the work, each hardly runs. */
@@ -216,7 +202,7 @@ static void find_idle_threads(const struct blocked_work *work)
 	map_each (entry, &work->threads) {
 		struct thread_time *thread = entry->value.pointer;
 
-		thread->is_idle = percent_of(thread->busy_ns, thread->ns) < IDLE_PERCENT;
+		thread->is_idle = hardly_ran(thread);
 		longest_ns = MAX(longest_ns, thread->ns);
 		running_ns += thread->running_ns;
 		if (thread->is_idle) {
@@ -237,10 +223,61 @@ static void find_idle_threads(const struct blocked_work *work)
 	}
 }
 
+/* Whoever starts a command that does nothing but wait wants to know what for. */
+static void rouse_commands(struct blocked_work *work)
+{
+	vec_each (run, &work->profile->trace.runs) {
+		struct thread_time *main = map_get_pointer(
+			&work->threads, run - work->profile->trace.runs.at, run->pid);
+
+		if (main)
+			main->is_idle = false;
+	}
+}
+
+/*
+ * One that sleeps while others wait for it is not idle, however little it runs. But a server is not
+ * kept busy by the script that started it.
+ */
+static bool rouse_wakers(struct blocked_work *work)
+{
+	AUTO_VEC VEC(struct thread_time *) busy = {};
+	bool is_all_idle = true;
+
+	map_each (entry, &work->threads) {
+		const struct thread_time *thread = entry->value.pointer;
+
+		is_all_idle &= thread->is_idle;
+	}
+	if (is_all_idle)
+		rouse_commands(work);
+	map_each (entry, &work->threads) {
+		struct thread_time *thread = entry->value.pointer;
+
+		if (!thread->is_idle && !vec_push(&busy, thread))
+			return false;
+	}
+	while (busy.len) {
+		for (size_t at = busy.at[--busy.len]->last_stack; at;
+		     at = work->stacks.at[at - 1].earlier) {
+			const struct blocked_stack *stack = &work->stacks.at[at - 1];
+			struct thread_time *waker = stack->waker;
+
+			if (!waker || !waker->is_idle || (stack->is_for_child && !is_all_idle))
+				continue;
+			waker->busy_ns += stack->bucket->cost.weight;
+			waker->is_idle = hardly_ran(waker);
+			if (!waker->is_idle && !vec_push(&busy, waker))
+				return false;
+		}
+	}
+	return true;
+}
+
 static bool is_idle(const struct blocked_stack *stack)
 {
 	return stack->thread->is_idle && !stack->is_for_lock && !stack->lock_path &&
-	       !stack->is_for_disk;
+	       !stack->is_for_disk && !stack->is_for_child;
 }
 
 /* Whether that caller is needed to say what the wait was. `shown` are those that are so far. */
@@ -313,6 +350,7 @@ static bool add_to_place(struct blocked_work *work, const struct blocked_stack *
 		return false;
 	place = &work->summary->places.at[number - 1];
 	place->ns += ns;
+	place->is_for_child |= stack->is_for_child;
 	if (waker && stack->is_for_lock && waker_kind_is_thread(waker->kind))
 		place->held_ns += ns;
 	return (!lock || add_share(work, 2 * number, &place->locks, lock->name, ns)) &&
@@ -365,6 +403,8 @@ bool wait_summary_make(struct wait_summary *summary, const struct profile *profi
 	if (!add_buckets(&work))
 		return false;
 	find_idle_threads(&work);
+	if (!rouse_wakers(&work))
+		return false;
 	vec_each (stack, &work.stacks) {
 		*(is_idle(stack) ? &summary->idle_ns : &busy_ns) += stack->bucket->cost.weight;
 		summary->idle_threads += is_idle(stack) && !stack->thread->has_idled;

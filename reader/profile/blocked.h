@@ -29,7 +29,7 @@ struct wait_place {
 	struct shown_call calls[MOST_SHOWN_CALLS]; /* innermost first */
 	size_t call_count;
 	const struct function *callee; /* the system's function that it blocked in, or NULL */
-	bool is_idle;
+	bool is_idle, is_for_child;
 	uint64_t ns, held_ns; /* the latter for a thread that had the lock */
 	struct cause_shares locks, wakers;
 };

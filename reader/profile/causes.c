@@ -16,11 +16,22 @@ enum hold_evidence {
 	HOLD_HAS_THIS,	 /* and it took the mutex at this lock's address */
 };
 
+/* Of a thread's stacks, to find the function that it was started for. */
+#define MOST_ENTRY_STACKS 256
+
+struct thread_entry {
+	const struct function *function; /* the outermost of the program's own */
+	size_t stacks;
+	bool varies; /* as in a pool, which runs many */
+};
+
 struct waker_naming {
 	struct inspector *inspector;
 	struct map waiters;   /* by the name of a lock and a function that waited on it */
 	struct map evidence;  /* by site and lock, to an enum hold_evidence for each frame there */
 	struct map callees;   /* by site, to the name of the function that left it by a tail call */
+	struct map entries;   /* by run and tid, to a struct thread_entry */
+	struct map unnamed;   /* the wakers that go by their threads' entries */
 	struct map functions; /* by dso and name */
 };
 
@@ -29,6 +40,8 @@ static void waker_naming_free(struct waker_naming *naming)
 	map_free(&naming->waiters);
 	map_free(&naming->evidence);
 	map_free(&naming->callees);
+	map_free(&naming->entries);
+	map_free(&naming->unnamed);
 	map_free(&naming->functions);
 }
 
@@ -136,14 +149,60 @@ find_holder(struct waker_naming *naming, const struct inline_frame *self, const 
 	return self;
 }
 
-/* What a join waits for is all of a thread, whatever it was sampled in. It has such a frame. */
-static const struct inline_frame *find_outermost(const struct frame_list *stack)
+/* Of the inspector's stack, or NULL. In an interpreter, it is a script's. */
+static const struct function *find_outermost(const struct inspector *inspector)
 {
-	size_t depth = stack->len - 1;
+	const struct function *found = NULL;
+	bool is_interpreted = false;
 
-	while (stack->at[depth]->function->is_system)
-		depth--;
-	return stack->at[depth];
+	vec_each (frame, &inspector->stack) {
+		const struct function *function = (*frame)->function;
+
+		is_interpreted |=
+			dso_is_script(function->dso) ||
+			inspector->profile->sites.at[(*frame)->site].role == ROLE_INTERPRETER;
+		if (found && is_interpreted && !dso_is_script(found->dso))
+			found = NULL;
+		if (!function->is_system && !function_is_library_script(function) &&
+		    is_interpreted == dso_is_script(function->dso))
+			found = function;
+	}
+	return found;
+}
+
+static void note_entries(struct waker_naming *naming)
+{
+	struct inspector *inspector = naming->inspector;
+	const struct profile *profile = inspector->profile;
+
+	vec_each (bucket, &profile->buckets) {
+		const struct context *context = &profile->contexts.at[bucket->context];
+		struct thread_entry *entry =
+			map_get_pointer(&naming->entries, context->thread.run, context->thread.tid);
+		const struct function *function;
+
+		if (!entry || context->is_cut || entry->stacks++ >= MOST_ENTRY_STACKS ||
+		    !inspector_expand(inspector, bucket->node) ||
+		    !(function = find_outermost(inspector)))
+			continue;
+		entry->varies |= entry->function && entry->function != function;
+		entry->function = function;
+	}
+}
+
+static void name_by_entries(struct waker_naming *naming)
+{
+	note_entries(naming);
+	vec_each (waker, &naming->inspector->profile->wakers) {
+		const struct thread_entry *entry =
+			map_get_pointer(&naming->entries, waker->thread.run, waker->thread.tid);
+
+		if (entry && entry->function && !entry->varies &&
+		    map_get(&naming->unnamed, (uintptr_t)waker, 0)) {
+			waker->function = entry->function;
+			waker->name = entry->function->name;
+		}
+	}
 }
 
 static const char *read_callee(struct inspector *inspector, const struct site *site)
@@ -153,7 +212,7 @@ static const char *read_callee(struct inspector *inspector, const struct site *s
 	struct place place = PLACE_UNKNOWN;
 	AUTO_FREE char *name = NULL;
 
-	if (!callee)
+	if (!callee || lock_scanner_effect(&binary->scanner, callee) == EFFECT_RELEASES)
 		return "";
 	place.function = symbolizer_symbol(binary->symbolizer, callee);
 	name = place.function ? name_plain(place.function) : NULL;
@@ -165,13 +224,13 @@ static const char *read_callee(struct inspector *inspector, const struct site *s
 
 /*
  * A function that ends by releasing a lock jumps there, and is no longer on the stack. But its
- * caller's call still names it. Gives "" if no function is missing above `self`.
+ * caller's call still names it. Gives "" if no function is missing above that frame.
  */
-static const char *find_tail_caller(struct waker_naming *naming, const struct inline_frame *self)
+static const char *find_tail_caller(struct waker_naming *naming, size_t depth)
 {
 	struct inspector *inspector = naming->inspector;
+	const struct inline_frame *self = inspector->stack.at[depth];
 	const struct site *site = &inspector->profile->sites.at[self->site];
-	size_t depth = stack_own_depth(&inspector->stack);
 	const struct inline_frame *inner = depth ? inspector->stack.at[depth - 1] : NULL;
 	const char *name;
 
@@ -196,6 +255,20 @@ static const struct function *find_function(struct waker_naming *naming, const s
 	return map_get_pointer(&naming->functions, (uintptr_t)dso, (uintptr_t)name);
 }
 
+/* The program's function that released the lock, or whatever else it did to end the wait. */
+static void name_releaser(struct waker_naming *naming, struct waker *waker, const struct lock *lock)
+{
+	struct inspector *inspector = naming->inspector;
+	size_t depth = lock && lock_kind_has_address(lock->kind) ?
+			       inspector_skip_wrappers(inspector, lock, EFFECT_RELEASES) :
+			       stack_own_depth(&inspector->stack);
+	const struct function *function = inspector->stack.at[depth]->function;
+	const char *name = find_tail_caller(naming, depth);
+
+	waker->name = *name ? name : function->name;
+	waker->function = *name ? find_function(naming, function->dso, name) : function;
+}
+
 static void name_waker(struct waker_naming *naming, struct waker *waker, const struct lock *lock)
 {
 	static const char *const names[WAKER_KIND_COUNT] = {
@@ -203,31 +276,36 @@ static void name_waker(struct waker_naming *naming, struct waker *waker, const s
 		[WAKER_NETWORK] = "network", [WAKER_INTERRUPT] = "interrupt",
 		[WAKER_OUTSIDE] = "outside",
 	};
-	bool is_joined =
-		waker->kind == WAKER_HOLDER && lock && lock_is_join(naming->inspector, lock);
-	const struct inline_frame *frame = NULL;
+	struct inspector *inspector = naming->inspector;
+	bool has_code = waker->kind == WAKER_THREAD || waker->kind == WAKER_HOLDER;
+	bool is_joined = has_code && lock && lock_is_join(inspector, lock);
+	const struct inline_frame *frame =
+		has_code ? inspector_expand(inspector, waker->node) : NULL;
+	/* The interpreter's own functions do not say which script it was running. */
+	bool is_interpreter =
+		frame && inspector->profile->sites.at[frame->site].role == ROLE_INTERPRETER;
 	const char *name;
 
-	if (waker->kind == WAKER_THREAD || waker->kind == WAKER_HOLDER)
-		frame = inspector_expand(naming->inspector, waker->node);
-	/* The interpreter's own functions do not say which script it was running. */
-	if (!frame || naming->inspector->profile->sites.at[frame->site].role == ROLE_INTERPRETER) {
-		name = waker_kind_is_thread(waker->kind) ? waker->thread.comm :
-		       waker->kind < WAKER_KIND_COUNT	 ? names[waker->kind] :
-							   NULL;
-		waker->name = inspector_printf(naming->inspector, "[%s]",
-					       name && *name ? name : "unknown");
-	} else if (waker->kind == WAKER_THREAD && *(name = find_tail_caller(naming, frame))) {
-		waker->name = name;
-		waker->function = find_function(naming, frame->function->dso, name);
-	} else {
-		if (is_joined)
-			frame = find_outermost(&naming->inspector->stack);
-		else if (waker->kind == WAKER_HOLDER)
-			frame = find_holder(naming, frame, lock);
-		waker->function = frame->function;
-		waker->name = frame->function->name;
+	if (frame && !is_interpreter) {
+		if (waker->kind == WAKER_THREAD) {
+			name_releaser(naming, waker, lock);
+			return;
+		}
+		/* What a join waits for is all of a thread, whatever it was sampled in. */
+		waker->function = is_joined ? find_outermost(inspector) ?: frame->function :
+					      find_holder(naming, frame, lock)->function;
+		waker->name = waker->function->name;
+		return;
 	}
+	name = waker_kind_is_thread(waker->kind) ? waker->thread.comm :
+	       waker->kind < WAKER_KIND_COUNT	 ? names[waker->kind] :
+						   NULL;
+	waker->name = inspector_printf(inspector, "[%s]", name && *name ? name : "unknown");
+	if (is_joined || is_interpreter)
+		inspector->failed |=
+			!map_put(&naming->unnamed, (uintptr_t)waker, 0, 1) ||
+			!arena_intern(&inspector->arena, &naming->entries, waker->thread.run,
+				      waker->thread.tid, sizeof(struct thread_entry));
 }
 
 static void wakers_name(struct inspector *inspector)
@@ -253,6 +331,8 @@ static void wakers_name(struct inspector *inspector)
 		if (!profile->wakers.at[i].name)
 			name_waker(&naming, &profile->wakers.at[i],
 				   locks[i + 1] ? &profile->locks.at[locks[i + 1] - 1] : NULL);
+	if (naming.unnamed.len)
+		name_by_entries(&naming);
 }
 
 bool causes_name(struct profile *profile, struct error *err)

@@ -306,14 +306,14 @@ static void reverse_steps(struct critical_path *path, size_t first)
 }
 
 bool critical_path_find(struct critical_path *path, struct profile *profile,
-			const struct processes *processes, struct error *err)
+			const struct processes *processes, bool follows_wakers, struct error *err)
 {
 	AUTO(path_walker_free) struct path_walker walker = { .processes = processes, .path = path };
 	AUTO_VEC struct indices roots = {};
 
 	if (!find_roots(processes, &roots) || !list_ends(&walker))
 		return fail_memory(err);
-	if (roots.len && event_has_intervals(&profile->trace.wall) &&
+	if (follows_wakers && roots.len && event_has_intervals(&profile->trace.wall) &&
 	    !filter_is_set(&profile->options->filter) &&
 	    !activity_load(&walker.activity, profile, err))
 		return false;

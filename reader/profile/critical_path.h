@@ -19,8 +19,8 @@ struct critical_path {
 };
 
 /*
- * `processes` must be weighed. A run of one process has no steps. Wakers are left aside if the
- * profile has a filter. The caller frees the vector.
+ * `processes` must be weighed. A run of one process has no steps. To follow wakers reads the
+ * trace again, and is not done if the profile has a filter. The caller frees the vector.
  */
 bool critical_path_find(struct critical_path *path, struct profile *profile,
-			const struct processes *processes, struct error *err);
+			const struct processes *processes, bool follows_wakers, struct error *err);

@@ -1,6 +1,7 @@
 #include "reader/profile/inspector.h"
 
 #include "dso/dwarf/module.h"
+#include "reader/profile/binaries.h"
 #include "reader/profile/libraries.h"
 
 /* A symbolizer takes descriptors and memory, and a trace may have thousands of binaries. */
@@ -50,6 +51,47 @@ const struct inline_frame *inspector_expand(struct inspector *inspector, uint32_
 	inspector->failed |= !profile_expand_node(inspector->profile, node, stack);
 	depth = stack_own_depth(stack);
 	return depth < stack->len ? stack->at[depth] : NULL;
+}
+
+static bool is_named_for(const char *name, enum lock_effect effect)
+{
+	bool is_guard = name_has_word(name, "lock|guard|");
+
+	if (effect == EFFECT_TAKES)
+		return is_guard;
+	return name_has_word(name, "unlock|") || (is_guard && strstr(name, "::~"));
+}
+
+/* Its code tells, where it has some of its own and the lock is one that the scanner knows. */
+static bool is_wrapper(struct inspector *inspector, const struct inline_frame *frame,
+		       const struct lock *lock, enum lock_effect effect)
+{
+	const struct site *site = &inspector->profile->sites.at[frame->site];
+	struct inspected_binary *binary;
+
+	if (dso_is_script(frame->function->dso))
+		return false;
+	if ((frame->is_inlined || lock->kind != LOCK_MUTEX) &&
+	    is_named_for(frame->function->name, effect))
+		return true;
+	binary = lock->kind == LOCK_MUTEX ? inspector_open(inspector, site->binary) : NULL;
+	return binary && lock_scanner_effect(&binary->scanner, site_address(site)) == effect;
+}
+
+size_t inspector_skip_wrappers(struct inspector *inspector, const struct lock *lock,
+			       enum lock_effect effect)
+{
+	const struct frame_list *stack = &inspector->stack;
+	size_t depth = stack_own_depth(stack);
+
+	for (size_t i = depth + 1; i < stack->len; i++) {
+		if (stack->at[i]->function->is_system)
+			continue;
+		if (!is_wrapper(inspector, stack->at[depth], lock, effect))
+			break;
+		depth = i;
+	}
+	return depth;
 }
 
 const char *inspector_printf(struct inspector *inspector, const char *format, ...)

@@ -24,6 +24,12 @@ struct inspector {
 struct inspected_binary *inspector_open(struct inspector *inspector, struct binary *binary);
 /* Sets `stack` to that of the node. Gives its innermost frame of the program's own, or NULL. */
 const struct inline_frame *inspector_expand(struct inspector *inspector, uint32_t node);
+/*
+ * The depth in `stack` of the program's innermost frame that is more than a wrapper with that
+ * effect on the lock; or of its outermost. It must have a frame there.
+ */
+size_t inspector_skip_wrappers(struct inspector *inspector, const struct lock *lock,
+			       enum lock_effect effect);
 /* Pooled, or "" for lack of memory. */
 const char *inspector_printf(struct inspector *inspector, const char *format, ...) PRINTF(2, 3);
 /* Frees it. False if memory has run out at any time. */

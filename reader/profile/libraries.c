@@ -1,5 +1,8 @@
 #include "reader/profile/libraries.h"
 
+#include <ctype.h>
+#include <strings.h>
+
 #include "base/word_list.h"
 #include "dso/symbolize/demangle.h"
 #include "reader/profile/binaries.h"
@@ -54,6 +57,23 @@ bool name_only_invokes(const char *name)
 	       (starts_with(name, "std::__1::__function::__func<") &&
 		ends_with(name, "::operator()")) ||
 	       strstr(name, "::__rust_begin_short_backtrace");
+}
+
+bool name_has_word(const char *name, const char *words)
+{
+	size_t depth = 0, len;
+
+	for (const unsigned char *at = (const unsigned char *)name; *at; at++) {
+		depth += *at == '<';
+		depth -= depth && *at == '>';
+		if (depth ||
+		    (at != (const unsigned char *)name && isalpha(at[-1]) && !isupper(*at)))
+			continue;
+		words_each (word, len, words)
+			if (strncasecmp((const char *)at, word, len) == 0 && !islower(at[len]))
+				return true;
+	}
+	return false;
 }
 
 bool function_is_of_kernel(const struct function *function)

@@ -12,6 +12,8 @@ bool name_is_rust(const char *linker_name);
 bool name_is_of_rust_library(const char *name);
 /* Such a function of a library does nothing itself, and has the program's code inlined in it. */
 bool name_only_invokes(const char *name);
+/* Words end where the case changes too, so LWLockAcquire has "lock" and BlockRead has not. */
+bool name_has_word(const char *name, const char *words);
 
 bool function_is_of_kernel(const struct function *function);
 bool function_is_gil_wait(const struct function *function);

@@ -88,6 +88,13 @@ static const char *name_by_variable(struct inspector *inspector, const struct lo
 static const char *name_by_place(struct inspector *inspector, const struct lock *lock,
 				 const struct lock_form *form, const struct inline_frame *frame)
 {
+	const struct inline_frame *wrapper = frame;
+	const char *name;
+
+	/* Every lock of a program may be taken in one function. */
+	if (frame)
+		frame = inspector->stack.at[inspector_skip_wrappers(inspector, lock, EFFECT_TAKES)];
+	wrapper = wrapper == frame ? NULL : wrapper;
 	/* All of Python's queues and events wait in Condition.wait. */
 	vec_each (each, &inspector->stack)
 		if (frame && function_is_library_script(frame->function) &&
@@ -100,11 +107,12 @@ static const char *name_by_place(struct inspector *inspector, const struct lock 
 			frame = inspector->stack.at[i];
 	if (!frame)
 		return inspector_printf(inspector, "%s at 0x%" PRIx64, form->noun, lock->address);
-	if (!frame->place.line)
-		return inspector_printf(inspector, "%s in %s", form->noun, frame->function->name);
-	return inspector_printf(inspector, "%s in %s (%s:%" PRIu32 ")", form->noun,
-				frame->function->name, path_base(frame->place.file),
-				frame->place.line);
+	name = inspector_printf(inspector, "%s in %s", form->noun, frame->function->name);
+	if (frame->place.line)
+		name = inspector_printf(inspector, "%s (%s:%" PRIu32 ")", name,
+					path_base(frame->place.file), frame->place.line);
+	return wrapper ? inspector_printf(inspector, "%s > %s", name, wrapper->function->name) :
+			 name;
 }
 
 /* `pairs` has the names of those that have two futexes, by process and address. */

@@ -329,6 +329,33 @@ bool processes_weigh(struct processes *processes, struct error *err)
 	return true;
 }
 
+static bool needs_samples(const struct processes *processes)
+{
+	vec_each (process, &processes->all)
+		if (process->earlier != NO_PROCESS || !process->has_end ||
+		    streq(process->programs.at->command, UNKNOWN_COMMAND))
+			return true;
+	return false;
+}
+
+bool processes_weigh_whole(struct processes *processes, const struct profile *profile,
+			   struct error *err)
+{
+	const struct trace *trace = &profile->trace;
+
+	if (filter_is_set(&profile->options->filter) || needs_samples(processes))
+		return processes_weigh(processes, err);
+	vec_each (bucket, &profile->buckets) {
+		const struct context *context = &profile->contexts.at[bucket->context];
+		uint32_t index = latest_of(processes, context->thread.run, context->thread.pid);
+
+		if (index != NO_PROCESS && context->event < trace->events.len &&
+		    trace->events.at[context->event].state == STATE_RUNNING)
+			processes->all.at[index].cpu_ns += bucket->cost.weight;
+	}
+	return true;
+}
+
 /* Of a program with no sample, only its first thread is known, and neither its CPUs nor its spans.
  */
 static bool takes_unsampled(const struct profile *profile, const struct traced_process *process,

@@ -52,7 +52,13 @@ bool processes_load(struct processes *processes, struct trace *trace, struct err
  * of, as when the recorder attached.
  */
 bool processes_weigh(struct processes *processes, struct error *err);
-/* Both of those, and it marks the programs that the profile's filter lets through. */
+/*
+ * The same, but with no CPU times for programs. It takes the rest from the profile where that
+ * tells as much, and so saves reading a large trace again.
+ */
+bool processes_weigh_whole(struct processes *processes, const struct profile *profile,
+			   struct error *err);
+/* The first two, and it marks the programs that the profile's filter lets through. */
 bool processes_load_chosen(struct processes *processes, struct profile *profile, struct error *err);
 /* The same for those who show processes only if there are several: else it marks none. */
 bool processes_load_tree(struct processes *processes, struct profile *profile, struct error *err);

@@ -12,7 +12,6 @@ bool trace_keep_run(struct trace *trace, const struct record *record)
 	run = &trace->runs.at[record->run.run];
 	if (record->type == RECORD_RUN_START) {
 		run->start = MIN(run->start ?: record->time, record->time);
-		run->is_of_command = record->run.pid;
 		run->pid = record->run.pid;
 		run->last_start = MAX(run->last_start, record->time);
 		return true;

@@ -151,8 +151,7 @@ struct trace_run {
 	uint64_t start, end; /* 0 if that was not recorded */
 	uint64_t status;
 	struct cpu_time cpu;
-	bool is_of_command;  /* which the recorder started */
-	uint64_t pid;	     /* of that command */
+	uint64_t pid;	     /* of the command that the recorder started, or 0 */
 	uint64_t last_start; /* of its pieces */
 	uint64_t ns;	     /* that the trace has of it */
 	/* Only in a merged trace. */

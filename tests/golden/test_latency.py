@@ -311,6 +311,13 @@ def test_one_process_has_no_path_nor_one_that_never_waited_for_its_child(ws):
     assert "critical" not in text(ws)
 
 
+@pytest.mark.parametrize("other_start, is_shown", [(0, False), (20, True), (1010, True)])
+def test_a_script_that_only_starts_one_program_has_no_path(ws, other_start, is_shown):
+    t = Trace().start().rename("sh", True, "sh run")
+    job(job(t, 11, other_start, 5), 12, 10, 1000).at(1020).thread(7, pid=7).exit().end().save(ws)
+    assert bool(path(ws)) == is_shown and path(ws, "--sort", "command")
+
+
 def test_the_plain_report_has_only_the_largest_steps(ws):
     t = Trace().start()
     for i in range(20):

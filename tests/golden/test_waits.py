@@ -1,6 +1,7 @@
 """Who was waited for: the names of wakers and locks, and the summary of waits."""
 
 import platform
+import re
 
 import pytest
 from expecting import assert_expected
@@ -160,6 +161,22 @@ def test_a_function_that_jumps_to_the_release_is_still_the_waker(ws):
     assert waker_of(ws, app, [direct, *unlock], "thread") == "main"
 
 
+def test_a_wrapper_that_releases_is_not_the_holder(ws):
+    app = compiled("blocking/holders.c", "-g")
+    unlock = [LIBC.at("pthread_mutex_unlock"), LINUX.at("futex_wake")]
+    called = [*app.stack("main", "wrapped")[:1], app.call("wrapped", "leave")]
+    for inner in [], [app.call("leave", "pthread_mutex_unlock")]:
+        assert waker_of(ws, app, [*called, *inner, *unlock], "thread") == "wrapped"
+
+
+def test_a_heap_mutex_is_named_by_the_caller_of_a_wrapper(ws):
+    app = compiled("blocking/holders.c", "-g")
+    trace = Trace(app, causes=True).start()
+    frames = [app.call("wrapped", "enter"), app.call("enter", MUTEX), LIBC.at(MUTEX)]
+    [name] = names(ws, trace.wait(frames, 10, lock=trace.mutex(64, stack=frames)), "lock")
+    assert re.fullmatch(r"mutex in wrapped \(holders.c:\d+\) > enter", name)
+
+
 def test_a_waker_that_is_no_function_is_in_brackets(ws):
     trace = Trace(causes=True).start()
     wakers = {
@@ -180,6 +197,15 @@ def test_a_join_waits_for_all_of_a_thread(ws):
     thread = trace.waker(LIBC.stack("start_thread") + APP.stack("serve", "burn"), 8, kind="holder")
     trace.wait(frames, 10, waker=thread, lock=trace.lock("futex", address=64, stack=frames))
     assert "main > pthread_join on join in main, woken by serve\n" in summary(ws, trace)
+
+
+@pytest.mark.parametrize("later, name", [("serve", "serve"), ("other", "[worker]")])
+def test_a_thread_that_has_ended_goes_by_the_function_that_it_ran(ws, later, name):
+    trace, frames = Trace(causes=True).start(), stack("", "pthread_join")
+    ended = trace.waker(LIBC.stack("start_thread") + LINUX.stack("do_exit"), 8, "worker")
+    trace.wait(frames, 20, waker=ended, lock=trace.lock("futex", address=64, stack=frames))
+    trace.at(0).thread(8, "worker").work(APP.stack("serve", "burn"), 10).work(APP.stack(later), 10)
+    assert names(ws, trace, "waker") == [name]
 
 
 def server():
@@ -249,6 +275,27 @@ def test_a_thread_that_sleeps_with_a_lock_is_not_idle(ws):
     holder = trace.waker(None, 7, kind="holder")
     text = summary(ws, trace.wait(stack("lookup", MUTEX), 100, waker=holder, lock=trace.mutex(64)))
     assert "flush > usleep" in text and "Idle" not in text
+
+
+@pytest.mark.parametrize("busy_ms", [1, 100])
+def test_a_thread_that_keeps_the_main_one_waiting_is_not_idle(ws, busy_ms):
+    trace = Trace(causes=True).start().work(APP.stack("main"), busy_ms)
+    trace.wait(stack("ask", "read"), 500, waker=trace.waker(tid=8))
+    trace.at(0).thread(8).wait(stack("relay", "read"), 500, waker=trace.waker(tid=9))
+    trace.at(0).thread(9).wait(stack("fetch", "usleep"), 500)
+    trace.at(0).thread(10).wait(stack("tick", "usleep"), 500)
+    blocked, idle = summary(ws, trace).split("Idle in (1 thread")
+    assert all(f"{name} > " in blocked for name in ("ask", "relay", "fetch")) and "tick" in idle
+
+
+def test_a_wait_for_a_child_is_not_idle_and_does_not_make_the_child_busy(ws):
+    trace = Trace(causes=True).start()
+    child = trace.waker(None, 8, "server", 8, "child")
+    trace.wait(stack("reap", "wait4"), 500, waker=child, lock=trace.lock("child", "child process"))
+    trace.at(0).thread(8, pid=8).wait(stack("listen", "poll"), 500)
+    trace.at(0).thread(9, pid=8).work(APP.stack("main"), 500)
+    blocked, idle = summary(ws, trace).split("Idle in (1 thread")
+    assert "reap > wait4 for [server]\n" in blocked and "listen > poll" in idle
 
 
 def test_many_threads_that_share_the_work_are_not_idle(ws):

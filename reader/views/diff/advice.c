@@ -36,7 +36,7 @@ static bool spell_command(struct memstream *line, const struct trace *trace,
 
 	if (!memstream_begin(line))
 		return false;
-	if (!argv->len || !trace->runs.len || !trace->runs.at->is_of_command) {
+	if (!argv->len || !trace->runs.len || !trace->runs.at->pid) {
 		fputs(placeholder, line->out);
 		return memstream_text(line);
 	}

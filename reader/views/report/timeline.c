@@ -12,6 +12,10 @@
 #define MANY_STEPS 40
 #define FEW_STEPS_PERCENT 1
 #define MANY_STEPS_PERCENT 0.1
+/* A script that only starts one program has at most this much of the path. */
+#define WRAPPER_PERCENT 10
+/* In a trace with more, a plain report would spend much of its time on following wakers. */
+#define MOST_PLAIN_SAMPLES 100000
 #define COMMAND_WIDTH 68
 
 static void write_link(const struct screen *screen, const struct chain_link *link)
@@ -102,6 +106,7 @@ bool view_write_chains(const struct report_view *view, struct error *err)
 /* All of one program's time on the path. */
 struct path_row {
 	const struct process_program *program;
+	uint32_t process;
 	uint64_t start, ns;
 };
 
@@ -167,7 +172,9 @@ static bool sum_steps(struct path_rows *rows, const struct critical_path *path,
 			end = end > time ? end : step->range.end;
 			program += program->is_inherited && !is_last;
 			number = map_intern(&by_program, (uintptr_t)program, 0, rows,
-					    (struct path_row){ .program = program, .start = time });
+					    (struct path_row){ .program = program,
+							       .process = step->process,
+							       .start = time });
 			if (!number)
 				return false;
 			rows->at[number - 1].ns += end - time;
@@ -196,6 +203,30 @@ static bool has_two_commands(const struct path_rows *rows)
 		if (row->program->command != rows->at->program->command)
 			return true;
 	return false;
+}
+
+/* Whether one program has nearly all of the path, and no other ran since but those that started it.
+ */
+static bool only_wraps(const struct path_rows *rows, const struct processes *processes, uint64_t ns)
+{
+	const struct path_row *longest = rows->at;
+	const struct traced_process *wrapped;
+	uint32_t starter;
+
+	vec_each (row, rows)
+		longest = row->ns > longest->ns ? row : longest;
+	starter = longest->process;
+	wrapped = &processes->all.at[starter];
+	for (size_t i = processes->all.len; i--;) {
+		const struct traced_process *process = &processes->all.at[i];
+
+		if (i == starter)
+			starter = process->parent;
+		else if (process->programs.len > 1 && process->run == wrapped->run &&
+			 process->end > wrapped->start)
+			return false;
+	}
+	return percent_of(ns - longest->ns, ns) < WRAPPER_PERCENT;
 }
 
 static void write_path_rows(const struct report_view *view, struct path_rows *rows,
@@ -243,7 +274,8 @@ bool view_write_critical_path(const struct report_view *view, struct error *err)
 	AUTO(processes_free) struct processes processes = {};
 	AUTO_VEC struct critical_path path = {};
 	AUTO_VEC struct path_rows rows = {};
-	bool has_child = false;
+	bool has_child = false, follows_wakers;
+	struct range whole;
 
 	/* The path is of a whole run, and a report of a part of one has no use for it. */
 	within_runs.hosts.len = 0;
@@ -255,16 +287,20 @@ bool view_write_critical_path(const struct report_view *view, struct error *err)
 		has_child |= process->parent != NO_PROCESS;
 	if (!has_child || !(asks_for_path(view) || starts_programs(&processes)))
 		return true;
-	if (!processes_weigh(&processes, err) ||
-	    !critical_path_find(&path, profile, &processes, err))
+	follows_wakers = asks_for_path(view) ||
+			 profile_cost(profile, &profile->trace.wall).samples <= MOST_PLAIN_SAMPLES;
+	if (!processes_weigh_whole(&processes, profile, err) ||
+	    !critical_path_find(&path, profile, &processes, follows_wakers, err))
 		return false;
 	choose_run(&path, profile, &processes);
 	if (!sum_steps(&rows, &path, &processes))
 		return fail_memory(err);
 	/* Nor is there anything to say of a program whose children never held it up. */
-	if (path.len > 1 && (asks_for_path(view) || has_two_commands(&rows)))
-		write_path_rows(view, &rows,
-				(struct range){ .start = path.at->range.start,
-						.end = vec_last(&path)->range.end });
+	if (path.len < 2)
+		return true;
+	whole = (struct range){ .start = path.at->range.start, .end = vec_last(&path)->range.end };
+	if (asks_for_path(view) ||
+	    (has_two_commands(&rows) && !only_wraps(&rows, &processes, whole.end - whole.start)))
+		write_path_rows(view, &rows, whole);
 	return true;
 }

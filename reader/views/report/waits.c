@@ -39,6 +39,12 @@ static void write_locks(FILE *out, const struct wait_place *place)
 		fprintf(out, " and %s more", say_count(place->locks.len - 1).text);
 }
 
+static bool names_children(const struct wait_place *place)
+{
+	return place->is_for_child && place->locks.len == 1 && place->wakers.len &&
+	       percent_of(place->wakers.at[0].ns, place->ns) >= LEAST_WAKER_PERCENT;
+}
+
 static void write_wakers(FILE *out, const struct wait_place *place)
 {
 	for (size_t i = 0; i < MIN(place->wakers.len, MOST_WAKERS); i++) {
@@ -47,6 +53,7 @@ static void write_wakers(FILE *out, const struct wait_place *place)
 		if (percent < LEAST_WAKER_PERCENT)
 			break;
 		fputs(i					       ? " and " :
+		      names_children(place)		       ? " for " :
 		      place->held_ns >= place->wakers.at[0].ns ? ", held by " :
 								 ", woken by ",
 		      out);
@@ -69,7 +76,8 @@ static void write_place(FILE *out, const struct wait_place *place, uint64_t whol
 		fputs(" > ", out);
 		text_put(out, place->callee->name);
 	}
-	write_locks(out, place);
+	if (!names_children(place))
+		write_locks(out, place);
 	write_wakers(out, place);
 	fputc('\n', out);
 }

@@ -119,14 +119,14 @@ def test_a_long_wait_that_was_not_looked_at_keeps_its_waker(ws, one_cpu):
 
 def test_a_holder_that_sleeps_has_the_stack_of_that_sleep(ws):
     """And not that of its sleep before, which is the last that the records have told of."""
-    record(ws, "doze", 500, 1000, as_root=False)
+    record(ws, "doze", 1000, 300, as_root=False)
     assert chief(ws, "lookup") == ("sleep_with_lock", "cache_lock")
     assert "sleep_without_lock" not in wakers(ws, "lookup")
 
 
 def test_threads_that_hardly_live_stand_for_each_other(ws):
     """Each has its first sleep taken, and then one too few to go by."""
-    record(ws, "come-and-go", 2000, 200)
+    record(ws, "come-and-go", 2000, 50)
     spent = {
         row["symbol"]: row["self_weight"] for row in ws.json("report", "-e", "off-cpu")["rows"]
     }

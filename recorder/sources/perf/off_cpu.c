@@ -19,7 +19,10 @@
 #define GRAIN_NS (NS_PER_MS / 10)
 /* The holder of a mutex is sought again after this part of the wait so far. */
 #define HOLDER_LOOKS 8
-/* For a while after switches were lost, the scheduler's statistics are read less often. */
+/* A thread's own events tell nothing this long after its exit. Those of a whole CPU may. */
+#define EXITING_NS (10 * NS_PER_MS)
+/* For a while after switches were lost, the scheduler's statistics are read less often, and only
+ * long waits have their descriptors named. */
 #define BEHIND_NS (10 * NS_PER_SECOND)
 #define BEHIND_FACTOR 16
 
@@ -182,6 +185,14 @@ bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct
 	       waiter_share_missed(&off_cpu->all, thread, SHARE_ALL, err);
 }
 
+static void forget_threads(struct off_cpu *off_cpu, const struct indices *tids)
+{
+	vec_each (tid, tids) {
+		waiter_free(map_get_pointer(&off_cpu->threads, *tid, 0));
+		map_remove(&off_cpu->threads, *tid, 0);
+	}
+}
+
 static bool slice(struct off_cpu *off_cpu, uint64_t time, enum share_extent extent,
 		  struct error *err)
 {
@@ -208,10 +219,7 @@ static bool slice(struct off_cpu *off_cpu, uint64_t time, enum share_extent exte
 		    !vec_push(&idle, thread->task.tid))
 			return fail_memory(err);
 	}
-	vec_each (tid, &idle) {
-		waiter_free(map_get_pointer(&off_cpu->threads, *tid, 0));
-		map_remove(&off_cpu->threads, *tid, 0);
-	}
+	forget_threads(off_cpu, &idle);
 	return true;
 }
 
@@ -264,6 +272,11 @@ static bool resume_after_gap(struct off_cpu *off_cpu, uint64_t time, struct erro
 	return true;
 }
 
+static bool is_behind(const struct off_cpu *off_cpu, uint64_t time)
+{
+	return off_cpu->blind_until && time < off_cpu->blind_until + BEHIND_NS;
+}
+
 /* Of the waits that the kernel has passed over, only long ones are of use. */
 static bool is_worth_a_look(const struct off_cpu *off_cpu, const struct waiter *thread,
 			    uint64_t now)
@@ -312,12 +325,14 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 		bool is_eager = wait_stacks_is_python(stacks, thread->task.pid) ||
 				(is_late && !stacks->come_with_switches);
 		bool is_for_stack = wants_stack(thread, is_eager, is_late, now);
-		bool is_wanted = (is_for_stack || wants_cause(thread, now)) &&
+		bool is_hurried = is_behind(off_cpu, now) && time < thread->seen_at + IDLE_NS;
+		bool is_wanted = (is_for_stack || (!is_hurried && wants_cause(thread, now))) &&
 				 is_worth_a_look(off_cpu, thread, now);
 		struct wait_turn turn = { .task = thread->task,
 					  .state = thread->state,
 					  .blocked_at = thread->seen_at,
 					  .is_for_cause = !is_for_stack,
+					  .is_hurried = is_hurried,
 					  .is_late = is_late && is_eager,
 					  .period = now - (thread->turn_at	      ?:
 								   off_cpu->looked_at ?:
@@ -332,12 +347,13 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 		thread->turn_at = now;
 		if (!is_wanted)
 			continue;
-		began = monotonic_ns();
+		began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 		if (!wait_stack_look(stacks, &thread->stack, turn, err))
 			return false;
 		if (!is_eager)
-			off_cpu->rested_at = MAX(off_cpu->rested_at, now) +
-					     LOOKING_PARTS * (monotonic_ns() - began);
+			off_cpu->rested_at =
+				MAX(off_cpu->rested_at, now) +
+				LOOKING_PARTS * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
 	}
 	if (is_swept)
 		off_cpu->sweep_began_at = now;
@@ -345,11 +361,20 @@ static bool look_around(struct off_cpu *off_cpu, uint64_t time, struct error *er
 	return true;
 }
 
+/* Every round goes through all threads, and a build ends thousands of them a second. */
+static bool is_gone(const struct off_cpu *off_cpu, const struct waiter *thread, uint64_t time)
+{
+	return thread->exited_at && thread->exited_at + EXITING_NS < time &&
+	       thread->state == STATE_RUNNING &&
+	       !target_is_wide(&off_cpu->all.stacks.sampling->target);
+}
+
 bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
+	AUTO_VEC struct indices gone = {};
 	bool is_shared = time - off_cpu->shared_at >= SHARE_NS;
-	bool is_behind = off_cpu->blind_until && time < off_cpu->blind_until + BEHIND_NS;
-	size_t missing = 0, crowd = off_cpu->threads.len * (is_behind ? BEHIND_FACTOR : 1);
+	size_t missing = 0,
+	       crowd = off_cpu->threads.len * (is_behind(off_cpu, time) ? BEHIND_FACTOR : 1);
 	uint64_t recorded;
 
 	if (!pipeline_reach(off_cpu->all.stacks.pipeline, time, &recorded, err))
@@ -363,13 +388,17 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	map_each (entry, &off_cpu->threads) {
 		struct waiter *thread = entry->value.pointer;
 
-		missing += thread->missed.kinds.len && thread->seen_at + SHARE_NS > time;
+		missing += thread->missed.kinds.len &&
+			   MAX(thread->seen_at, off_cpu->blind_until) + SHARE_NS > time;
 		if (!thread->exited_at)
 			queue_time_check(&thread->queue, thread->task, crowd, time, recorded);
 		if (!waiter_confirm(&off_cpu->all, thread, time, err) ||
 		    (is_shared && !waiter_share_missed(&off_cpu->all, thread, SHARE_CLAIMED, err)))
 			return false;
+		if (is_gone(off_cpu, thread, time) && !vec_push(&gone, thread->task.tid))
+			return fail_memory(err);
 	}
+	forget_threads(off_cpu, &gone);
 	off_cpu->all.grain = GRAIN_NS * MAX(missing, 2);
 	if (off_cpu->all.stacks.sampling->call_graph != CALL_GRAPH_NONE &&
 	    !look_around(off_cpu, time, err))

@@ -4,6 +4,7 @@
 #include "recorder/runtimes/python/python.h"
 #include "recorder/runtimes/python/remote.h"
 #include "recorder/sources/perf/remote_stack.h"
+#include "recorder/sources/waits/syscalls.h"
 
 #define MOST_LOOKS 32
 /* Of a look that has no stack. */
@@ -183,6 +184,13 @@ static bool keep_look(struct wait_stacks *all, struct wait_stack *stack,
 						blocked_at)));
 }
 
+static bool is_quickly_told(const struct blocked_call *call)
+{
+	enum wait_form form = syscall_wait_form(call);
+
+	return form == WAITS_IN_FUTEX || form == WAITS_IN_SLEEP;
+}
+
 bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,
 		     struct error *err)
 {
@@ -197,7 +205,7 @@ bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct w
 	bool may_be_ready = python && result == REMOTE_STACK_MISSED &&
 			    (turn.state == STATE_READY || turn.is_late);
 
-	if (result == REMOTE_STACK_COPIED) {
+	if (result == REMOTE_STACK_COPIED && (!turn.is_hurried || is_quickly_told(&call))) {
 		stack->cause_sought_at = look.time;
 		call_reader_explain(all->calls, &call, &cause);
 	}

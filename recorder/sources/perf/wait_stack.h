@@ -69,6 +69,7 @@ struct wait_turn {
 	uint64_t period; /* since its last turn */
 	uint64_t blocked_at;
 	bool is_for_cause; /* alone */
+	bool is_hurried;   /* of the call, only what is cheap to know is wanted */
 };
 
 bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct wait_turn turn,

@@ -108,8 +108,13 @@ static bool claim(const struct waiters *all, struct waiter *waiter, uint64_t len
 }
 
 /* Whether the end of the wait may say better who it was for. */
-static bool lacks_waker(const struct kept_waker *waker)
+static bool lacks_waker(const struct waiters *all, const struct kept_cause *cause)
 {
+	const struct kept_waker *waker = &cause->waker;
+
+	/* Only of a mutex is the holder as good as the one who will end the wait. */
+	if (all->are_thinned && waker->who.kind == WAKER_HOLDER && cause->lock.kind != LOCK_MUTEX)
+		return true;
 	return !waker->who.kind ||
 	       (waker_kind_is_thread(waker->who.kind) && !waker->stack.frames.len);
 }
@@ -144,7 +149,7 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 		return missed_waits_add(&waiter->missed, kind, stack, time, all->grain) ||
 		       fail_memory(err);
 	}
-	if (part == WAIT_GOES_ON && !wait->woken_at && lacks_waker(&seen.cause.waker)) {
+	if (part == WAIT_GOES_ON && !wait->woken_at && lacks_waker(all, &seen.cause)) {
 		seen.cause.waker = (struct kept_waker){};
 		to.number = wait->number = wait->number ?: ++all->sliced_waits;
 	} else {

@@ -124,6 +124,7 @@ static void find_holder(const struct call_inquiry *inquiry, uint32_t fd,
 	struct path link = proc_descriptor(inquiry->call.task.tid, fd);
 
 	wanted.link = link.text;
+	wanted.fd = fd;
 	if (!*link.text)
 		return;
 	holder_of_file(inquiry->finder, inquiry->call.task, &wanted, &known->holder);

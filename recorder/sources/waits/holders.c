@@ -12,6 +12,7 @@
 #define MOST_RELATIVES 256
 #define MOST_DESCRIPTORS_SEARCHED 4096
 #define HOLDER_GOOD_FOR_NS (50 * NS_PER_MS)
+#define MOST_FAILURES 5
 
 void holder_finder_forget(struct holder_finder *finder, uint32_t pid)
 {
@@ -28,18 +29,18 @@ void holder_finder_clear(struct holder_finder *finder)
 /* 0 if it cannot be told. */
 static uint32_t namespace_of(struct holder_finder *finder, struct task task)
 {
-	uint32_t namespace = map_get(&finder->namespaces, task.pid, 0);
+	uint32_t space = map_get(&finder->namespaces, task.pid, 0);
 	struct stat ours, its;
 
-	if (namespace)
-		return namespace;
+	if (space)
+		return space;
 	if (stat("/proc/self/ns/pid", &ours) != 0)
-	namespace = OUR_NAMESPACE;
-	else if (stat(path_printf("/proc/%u/ns/pid", task.tid).text, &its) == 0) namespace =
-		its.st_ino == ours.st_ino ? OUR_NAMESPACE : its.st_ino;
-	if (namespace)
-		map_put(&finder->namespaces, task.pid, 0, namespace);
-	return namespace;
+		space = OUR_NAMESPACE;
+	else if (stat(path_printf("/proc/%u/ns/pid", task.tid).text, &its) == 0)
+		space = its.st_ino == ours.st_ino ? OUR_NAMESPACE : its.st_ino;
+	if (space)
+		map_put(&finder->namespaces, task.pid, 0, space);
+	return space;
 }
 
 static bool thread_exists(struct task task)
@@ -49,16 +50,16 @@ static bool thread_exists(struct task task)
 
 static struct task holder_by_tid(struct holder_finder *finder, struct task waiter, uint32_t inner)
 {
-	uint32_t namespace = inner ? namespace_of(finder, waiter) : 0;
+	uint32_t space = inner ? namespace_of(finder, waiter) : 0;
 	struct task task = { .pid = waiter.pid, .tid = inner };
 
-	if (!namespace)
+	if (!space)
 		return (struct task){};
-	if (namespace != OUR_NAMESPACE) {
-		task = outer_ids_recall(&finder->ids, namespace, inner);
+	if (space != OUR_NAMESPACE) {
+		task = outer_ids_recall(&finder->ids, space, inner);
 		if (!thread_exists(task) && allowance_begin(&finder->for_ids)) {
 			outer_ids_start_round(&finder->ids);
-			outer_ids_find(&finder->ids, namespace, inner, &task);
+			outer_ids_find(&finder->ids, space, inner, &task);
 			allowance_end(&finder->for_ids);
 		}
 	} else if (thread_exists(task)) {
@@ -253,21 +254,32 @@ static struct file_holder search_family(struct task waiter, const struct wanted_
 	return active.count == 1 ? active.last : (struct file_holder){};
 }
 
+/* The ends of a pipe are born side by side, which spares most pipes between threads a search. */
+static bool has_both_ends(struct task waiter, const struct wanted_file *wanted)
+{
+	return !wanted->lock &&
+	       has_file(waiter.pid, wanted->access == S_IWUSR ? wanted->fd + 1 : wanted->fd - 1,
+			wanted);
+}
+
 void holder_of_file(struct holder_finder *finder, struct task waiter,
 		    const struct wanted_file *wanted, struct file_holder *holder)
 {
-	AUTO(buffer_free) struct buffer comm = {};
 	uint64_t now = monotonic_ns();
+	struct file_holder found = {};
 
 	if (holder->task.pid && !has_file(holder->task.pid, holder->fd, wanted))
 		*holder = (struct file_holder){};
-	if (now < holder->found_at + HOLDER_GOOD_FOR_NS || !allowance_begin(&finder->for_families))
+	if (now < holder->found_at + (HOLDER_GOOD_FOR_NS << holder->failures))
 		return;
-	*holder = search_family(waiter, wanted);
-	holder->found_at = now;
-	/* The recorder knows names only by thread. */
-	if (holder->task.pid && !holder->task.tid &&
-	    read_file(path_printf("/proc/%u/comm", holder->task.pid).text, &comm) && comm.len)
-		memcpy(holder->comm, comm.at, MIN(comm.len, COMM_SIZE) - 1);
-	allowance_end(&finder->for_families);
+	if (!has_both_ends(waiter, wanted)) {
+		if (!allowance_begin(&finder->for_families))
+			return;
+		found = search_family(waiter, wanted);
+		allowance_end(&finder->for_families);
+	}
+	found.found_at = now;
+	found.failures =
+		found.task.pid || wanted->lock ? 0 : MIN(holder->failures + 1, MOST_FAILURES);
+	*holder = found;
 }

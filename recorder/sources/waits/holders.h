@@ -29,6 +29,7 @@ struct task holder_of_memory(struct holder_finder *finder, const struct blocked_
 /* What the holder has open. */
 struct wanted_file {
 	const char *link; /* as /proc shows it */
+	uint32_t fd;	  /* the waiter's */
 	mode_t access;	  /* S_IRUSR or S_IWUSR */
 	/* The waiter asks for such a lock, and the holder has one that is in its way. */
 	enum {
@@ -46,6 +47,7 @@ struct file_holder {
 	char comm[COMM_SIZE];
 	uint32_t fd;
 	uint64_t found_at;
+	unsigned failures; /* in a row; each doubles that while */
 };
 
 /* Brings `holder` up to date. */

@@ -258,7 +258,7 @@ static bool rouse_wakers(struct blocked_work *work)
 			return false;
 	}
 	while (busy.len) {
-		for (size_t at = busy.at[--busy.len]->last_stack; at;
+		for (size_t at = busy.at[--busy.len]->last_stack; at && at <= work->stacks.len;
 		     at = work->stacks.at[at - 1].earlier) {
 			const struct blocked_stack *stack = &work->stacks.at[at - 1];
 			struct thread_time *waker = stack->waker;

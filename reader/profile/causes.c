@@ -16,22 +16,18 @@ enum hold_evidence {
 	HOLD_HAS_THIS,	 /* and it took the mutex at this lock's address */
 };
 
-/* Of a thread's stacks, to find the function that it was started for. */
-#define MOST_ENTRY_STACKS 256
-
-struct thread_entry {
-	const struct function *function; /* the outermost of the program's own */
-	size_t stacks;
-	bool varies; /* as in a pool, which runs many */
-};
+/* Of a thread's stacks, those that are asked what its waker's own does not show. */
+#define MOST_STACKS 512
 
 struct waker_naming {
 	struct inspector *inspector;
 	struct map waiters;   /* by the name of a lock and a function that waited on it */
 	struct map evidence;  /* by site and lock, to an enum hold_evidence for each frame there */
 	struct map callees;   /* by site, to the name of the function that left it by a tail call */
-	struct map entries;   /* by run and tid, to a struct thread_entry */
-	struct map unnamed;   /* the wakers that go by their threads' entries */
+	struct map stacks;    /* by run and tid, to a struct indices of nodes */
+	struct map questions; /* numbers of a site and a lock's name */
+	struct map inferred;  /* by a thread's stacks and such a number, or 0, to what infer() has
+				 found */
 	struct map functions; /* by dso and name */
 };
 
@@ -40,8 +36,14 @@ static void waker_naming_free(struct waker_naming *naming)
 	map_free(&naming->waiters);
 	map_free(&naming->evidence);
 	map_free(&naming->callees);
-	map_free(&naming->entries);
-	map_free(&naming->unnamed);
+	map_each (entry, &naming->stacks) {
+		struct indices *nodes = entry->value.pointer;
+
+		vec_free(nodes);
+	}
+	map_free(&naming->stacks);
+	map_free(&naming->questions);
+	map_free(&naming->inferred);
 	map_free(&naming->functions);
 }
 
@@ -170,39 +172,82 @@ static const struct function *find_outermost(const struct inspector *inspector)
 	return found;
 }
 
-static void note_entries(struct waker_naming *naming)
+static const struct indices *stacks_of(struct waker_naming *naming, const struct waker *waker)
 {
 	struct inspector *inspector = naming->inspector;
 	const struct profile *profile = inspector->profile;
 
-	vec_each (bucket, &profile->buckets) {
-		const struct context *context = &profile->contexts.at[bucket->context];
-		struct thread_entry *entry =
-			map_get_pointer(&naming->entries, context->thread.run, context->thread.tid);
-		const struct function *function;
+	if (!naming->stacks.len) {
+		vec_each (bucket, &profile->buckets) {
+			const struct context *context = &profile->contexts.at[bucket->context];
+			struct indices *nodes = arena_intern(&inspector->arena, &naming->stacks,
+							     context->thread.run,
+							     context->thread.tid, sizeof(*nodes));
 
-		if (!entry || context->is_cut || entry->stacks++ >= MOST_ENTRY_STACKS ||
-		    !inspector_expand(inspector, bucket->node) ||
-		    !(function = find_outermost(inspector)))
-			continue;
-		entry->varies |= entry->function && entry->function != function;
-		entry->function = function;
-	}
-}
-
-static void name_by_entries(struct waker_naming *naming)
-{
-	note_entries(naming);
-	vec_each (waker, &naming->inspector->profile->wakers) {
-		const struct thread_entry *entry =
-			map_get_pointer(&naming->entries, waker->thread.run, waker->thread.tid);
-
-		if (entry && entry->function && !entry->varies &&
-		    map_get(&naming->unnamed, (uintptr_t)waker, 0)) {
-			waker->function = entry->function;
-			waker->name = entry->function->name;
+			inspector->failed |=
+				!nodes || (!context->is_cut && nodes->len < MOST_STACKS &&
+					   !vec_push(nodes, bucket->node));
 		}
 	}
+	return map_get_pointer(&naming->stacks, waker->thread.run, waker->thread.tid);
+}
+
+/* Of the inspector's stack: a function that was called at that site and has the lock, or NULL. */
+static const struct function *find_holder_under(struct waker_naming *naming, uint32_t site,
+						const struct lock *lock)
+{
+	const struct frame_list *stack = &naming->inspector->stack;
+	struct inspected_binary *binary =
+		lock->binary ? inspector_open(naming->inspector, lock->binary) : NULL;
+	/* The code shows which variable it locks, but not which mutex of the heap. */
+	enum hold_evidence least =
+		binary && variables_find(&binary->variables, lock->file_address) ? HOLD_HAS_LIKELY :
+										   HOLD_HAS_SOME;
+	size_t depth = 0;
+
+	while (depth < stack->len && stack->at[depth]->site != site)
+		depth++;
+	for (size_t i = depth < stack->len ? depth : 0;
+	     i-- && stack->at[i]->site == stack->at[depth - 1]->site;)
+		if (!stack->at[i]->function->is_system &&
+		    weigh_frame(naming, stack->at[i], lock) >= least)
+			return stack->at[i]->function;
+	return NULL;
+}
+
+/*
+ * What the other stacks of a waker's thread agree on, or NULL: the holder that `caller` called, or
+ * with no caller the function that the thread was started for. It changes the inspector's stack.
+ */
+static const struct function *infer(struct waker_naming *naming, const struct waker *waker,
+				    const struct inline_frame *caller, const struct lock *lock)
+{
+	struct inspector *inspector = naming->inspector;
+	const struct indices *nodes = stacks_of(naming, waker);
+	uint64_t question =
+		caller ? map_number(&naming->questions, caller->site, (uintptr_t)lock->name) : 0;
+	const struct function **answer =
+		map_get_pointer(&naming->inferred, (uintptr_t)nodes, question);
+
+	inspector->failed |= caller && !question;
+	if (answer || !nodes)
+		return answer ? *answer : NULL;
+	answer = arena_intern(&inspector->arena, &naming->inferred, (uintptr_t)nodes, question,
+			      sizeof(void *));
+	inspector->failed |= !answer;
+	if (!answer)
+		return NULL;
+	vec_each (node, nodes) {
+		const struct function *found;
+
+		inspector_expand(inspector, *node);
+		found = caller ? find_holder_under(naming, caller->site, lock) :
+				 find_outermost(inspector);
+		if (found && *answer && found != *answer)
+			return *answer = NULL;
+		*answer = found ?: *answer;
+	}
+	return *answer;
 }
 
 static const char *read_callee(struct inspector *inspector, const struct site *site)
@@ -262,11 +307,17 @@ static void name_releaser(struct waker_naming *naming, struct waker *waker, cons
 	size_t depth = lock && lock_kind_has_address(lock->kind) ?
 			       inspector_skip_wrappers(inspector, lock, EFFECT_RELEASES) :
 			       stack_own_depth(&inspector->stack);
-	const struct function *function = inspector->stack.at[depth]->function;
+	const struct inline_frame *frame = inspector->stack.at[depth];
 	const char *name = find_tail_caller(naming, depth);
 
-	waker->name = *name ? name : function->name;
-	waker->function = *name ? find_function(naming, function->dso, name) : function;
+	waker->function = frame->function;
+	if (*name)
+		waker->function = find_function(naming, frame->function->dso, name);
+	/* A call through a pointer does not name the function that has left by a tail call. */
+	else if (lock && lock->kind == LOCK_MUTEX &&
+		 weigh_frame(naming, frame, lock) < HOLD_HAS_SOME)
+		waker->function = infer(naming, waker, frame, lock) ?: frame->function;
+	waker->name = *name ? name : waker->function->name;
 }
 
 static void name_waker(struct waker_naming *naming, struct waker *waker, const struct lock *lock)
@@ -297,15 +348,14 @@ static void name_waker(struct waker_naming *naming, struct waker *waker, const s
 		waker->name = waker->function->name;
 		return;
 	}
+	if ((is_joined || is_interpreter) && (waker->function = infer(naming, waker, NULL, NULL))) {
+		waker->name = waker->function->name;
+		return;
+	}
 	name = waker_kind_is_thread(waker->kind) ? waker->thread.comm :
 	       waker->kind < WAKER_KIND_COUNT	 ? names[waker->kind] :
 						   NULL;
 	waker->name = inspector_printf(inspector, "[%s]", name && *name ? name : "unknown");
-	if (is_joined || is_interpreter)
-		inspector->failed |=
-			!map_put(&naming->unnamed, (uintptr_t)waker, 0, 1) ||
-			!arena_intern(&inspector->arena, &naming->entries, waker->thread.run,
-				      waker->thread.tid, sizeof(struct thread_entry));
 }
 
 static void wakers_name(struct inspector *inspector)
@@ -331,8 +381,6 @@ static void wakers_name(struct inspector *inspector)
 		if (!profile->wakers.at[i].name)
 			name_waker(&naming, &profile->wakers.at[i],
 				   locks[i + 1] ? &profile->locks.at[locks[i + 1] - 1] : NULL);
-	if (naming.unnamed.len)
-		name_by_entries(&naming);
 }
 
 bool causes_name(struct profile *profile, struct error *err)

@@ -126,6 +126,7 @@ static uint32_t name_sampled(struct chain_builder *builder, const struct profile
 	struct chain_link link = { .kind = kinds[stint->state],
 				   .is_guessed = is_guessed,
 				   .comm = context->thread.comm,
+				   .is_for_child = lock && lock->kind == LOCK_CHILD,
 				   .lock = lock ? lock->name : NULL };
 	AUTO(buffer_free) struct buffer calls = {};
 	size_t depth;
@@ -376,6 +377,31 @@ static bool link_siblings(struct chains *chains)
 	return true;
 }
 
+/* A compiler's time is spread over functions of which none is above the limit. */
+static bool gather_small_work(struct chains *chains, double percent_limit)
+{
+	AUTO(map_free) struct map firsts = {};
+
+	for (uint32_t node = CALL_ROOT + 1; node < chains->links.len; node++) {
+		struct chain_link *link = &chains->links.at[node];
+		uint32_t parent = chains->tree.nodes.at[node].parent, first;
+
+		if (link->kind != LINK_RUNNING ||
+		    percent_of(link->ns, chains->links.at[CALL_ROOT].ns) >= percent_limit)
+			continue;
+		first = map_get(&firsts, parent, (uintptr_t)link->comm);
+		if (first) {
+			chains->links.at[first].function = "[other code]";
+			chains->links.at[first].is_guessed |= link->is_guessed;
+			chains->links.at[first].ns += link->ns;
+			link->ns = 0;
+		} else if (!map_put(&firsts, parent, (uintptr_t)link->comm, node)) {
+			return false;
+		}
+	}
+	return true;
+}
+
 /* A node's parent comes before it, and so has given it all its time by its turn. */
 static bool grow(struct chain_builder *builder, const struct grouping *grouping,
 		 double percent_limit)
@@ -393,7 +419,7 @@ static bool grow(struct chain_builder *builder, const struct grouping *grouping,
 			if (!follow_leads(builder, node))
 				return false;
 	}
-	return link_siblings(chains);
+	return gather_small_work(chains, percent_limit) && link_siblings(chains);
 }
 
 /* The filter says whose waits are of interest, and their wakers are as a rule other threads. */

@@ -17,6 +17,7 @@ enum link_kind {
 struct chain_link {
 	enum link_kind kind;
 	bool is_guessed; /* that its thread was the waker */
+	bool is_for_child;
 	const char *comm, *function, *lock;
 	uint64_t ns;
 };

@@ -114,7 +114,8 @@ static bool is_of_libc(const char *name, const struct place *place)
 		return true;
 	if (starts_with_one(bare,
 			    "pthread_mutex_|pthread_cond_|pthread_rwlock_|pthread_barrier_|") ||
-	    is_one_of(bare, "pthread_join|do_futex_wait|new_do_write|start_thread|"))
+	    is_one_of(bare, "pthread_join|do_futex_wait|new_do_write|start_thread|"
+			    "execute_native_thread_routine|"))
 		return true;
 	/* The program may have its own of such a name, in C++ or private to a file. */
 	return !name_is_mangled(place->function) && !*place->unit &&

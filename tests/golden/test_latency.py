@@ -231,6 +231,20 @@ def test_a_filter_chooses_the_waits_and_not_their_wakers(ws):
     ]
 
 
+def test_work_that_is_spread_over_small_functions_is_one_line(ws):
+    t = Trace(causes=True).start().fork(8, "cc1", pid=8).work("parse", 100)
+    for i in range(300):
+        t.work(f"pass{i}", 1)
+    t.exit().at(0).thread(7, "app", pid=7)
+    t.wait("reap", 400, waker=t.waker(tid=8, pid=8), lock=t.lock("child", "child process"))
+    t.end().save(ws)
+    assert chains(ws) == [
+        "400 ms  reap waits for a child  app",
+        "300 ms  |- [other code] runs  cc1",
+        "100 ms  `- parse runs  cc1",
+    ]
+
+
 def test_a_convoy_leads_to_those_who_held_the_lock(ws):
     t = Trace(causes=True).start().work("hold", 10)
     for i in range(1, 4):

@@ -30,6 +30,17 @@ def test_a_contended_mutex_has_its_waiter_its_name_and_its_holder(ws, build, as_
     assert not [name for name in selves(ws) if re.match("std::|__gthread", name)]
 
 
+@pytest.mark.parametrize("as_root", [True, False])
+@pytest.mark.parametrize("flags", ["-g", "-O0 -g", "-static"])
+def test_a_programs_own_guards_hide_neither_lock_nor_holder(ws, flags, as_root):
+    ws.program("blocking/guards.cc", "guards", "-pthread", *flags.split(), compiler="g++")
+    need_root() if as_root else ws.become_nobody()
+    ws.record("--off-cpu", "./guards")
+    rows = ws.json("report", "--sort", "waker,lock")["rows"]
+    chiefs = {row["lock"]: row["waker"] for row in reversed(rows) if "mutex" in row["lock"]}
+    assert sorted(chiefs.values()) == ["compact", "flush"]
+
+
 @pytest.mark.parametrize("flags", ["-g -O", "-Copt-level=0"])
 def test_rusts_library_is_passed_over(ws, flags):
     need("rustc")

@@ -28,7 +28,9 @@ static void write_link(const struct screen *screen, const struct chain_link *lin
 	fputs(link->is_guessed ? "? " : "", screen->out);
 	text_put(screen->out, link->function);
 	fputs(verbs[link->kind] + (link->kind == LINK_READY && !*link->function), screen->out);
-	if (*link->lock) {
+	if (link->is_for_child) {
+		fputs(" for a child", screen->out);
+	} else if (*link->lock) {
 		fputs(" on ", screen->out);
 		text_put(screen->out, link->lock);
 	}

@@ -76,6 +76,8 @@ trtool export story.dat --format chrome -o out/x
 trtool report piece.dat story.dat --event leak --time ,0.3s
 trtool script piece.dat --event peak
 trtool report waits.dat --sort waker,lock,command --time 1s,
+trtool report waits.dat
+trtool report waits.dat --sort waker -g
 trtool script waits.dat --format jsonl
 trtool export waits.dat --format pprof -o out/x
 trtool merge waits.dat a.dat -o out/x

@@ -100,10 +100,8 @@ bool pipeline_map_part(struct pipeline *pipeline, const struct mapping *whole, s
 bool pipeline_change(struct pipeline *pipeline, const struct change *change, struct error *err)
 {
 	static const enum record_type types[CHANGE_UNKNOWN + 1] = {
-		[CHANGE_FORK] = RECORD_FORK,
-		[CHANGE_COMM] = RECORD_COMM,
-		[CHANGE_EXEC] = RECORD_COMM,
-		[CHANGE_COMMAND] = RECORD_COMM,
+		[CHANGE_FORK] = RECORD_FORK, [CHANGE_COMM] = RECORD_COMM,
+		[CHANGE_EXEC] = RECORD_COMM, [CHANGE_COMMAND] = RECORD_COMM,
 		[CHANGE_EXIT] = RECORD_EXIT,
 	};
 	struct record record = { .type = change->awaits_command ? 0 : types[change->kind],

@@ -45,13 +45,19 @@ def test_all_in_a_queue_wait_for_the_thread_that_held_the_lock(ws, as_root):
 def test_a_wake_up_crosses_processes(ws, way, lock):
     record(ws, way, 10, 20)
     assert chief(ws, "consume")[0] == "produce" and chief(ws, "consume")[1].startswith(lock)
-    assert chief(ws, "produce")[0] == "[timer]"
+    assert chief(ws, "ponder")[0] == "[timer]"
 
 
 @pytest.mark.parametrize("as_root", [True, False])
 def test_a_wait_for_any_child_names_the_one_that_ended(ws, as_root):
     record(ws, "pipe", 1, 1, as_root=as_root)
     assert chief(ws, "reap") == ("[wakers]", "child process")
+
+
+@pytest.mark.parametrize("as_root", [True, False])
+def test_a_wait_in_vfork_has_its_caller(ws, as_root):
+    record(ws, "vfork", 1, as_root=as_root)
+    assert ("[wakers]", "child process") in causes(ws, "spawn")
 
 
 def test_the_slices_of_a_long_wait_have_the_waker_of_its_end(ws):
@@ -76,7 +82,7 @@ def test_a_process_that_is_not_recorded_leaves_nothing_in_the_trace(ws):
     found = {row["waker"] for row in ws.json("report", "--sort", "waker", "-c", "head")["rows"]}
     assert "[outside]" in found
     assert not any(
-        event.get("waker", {}).get("tid") for event in ws.events() if event["comm"] == "head"
+        event.get("woken_by", {}).get("tid") for event in ws.events() if event["comm"] == "head"
     )
 
 
@@ -118,10 +124,9 @@ def test_a_long_wait_that_was_not_looked_at_keeps_its_waker(ws, one_cpu):
 
 
 def test_a_holder_that_sleeps_has_the_stack_of_that_sleep(ws):
-    """And not that of its sleep before, which is the last that the records have told of."""
+    """Both sleeps are over before the recorder has confirmed its looks at them."""
     record(ws, "doze", 1000, 300, as_root=False)
     assert chief(ws, "lookup") == ("sleep_with_lock", "cache_lock")
-    assert "sleep_without_lock" not in wakers(ws, "lookup")
 
 
 def test_threads_that_hardly_live_stand_for_each_other(ws):

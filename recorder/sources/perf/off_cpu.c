@@ -40,17 +40,20 @@ static struct waiter *find_thread(struct off_cpu *off_cpu, uint32_t tid, struct 
 }
 
 static const struct kept_stack *find_blocked(const struct wait_stacks *stacks, uint32_t tid,
-					     uint64_t time)
+					     struct range time)
 {
 	const struct off_cpu *off_cpu = (const struct off_cpu *)stacks;
 	const struct waiter *thread = map_get_pointer(&off_cpu->threads, tid, 0);
 
-	if (!thread)
+	if (!thread || !time.end)
 		return NULL;
-	if (thread->state == STATE_BLOCKED && thread->seen_at <= time &&
+	if (thread->state == STATE_BLOCKED && thread->seen_at <= time.start &&
 	    wait_stack_is_complete(&thread->stack))
 		return &thread->stack.kept.stack;
-	return range_holds(thread->last_seen.time, time) ? &thread->last_seen.stack : NULL;
+	return thread->last_seen.time.start <= time.start &&
+			       time.end <= thread->last_seen.time.end ?
+		       &thread->last_seen.stack :
+		       NULL;
 }
 
 bool off_cpu_init(struct off_cpu *off_cpu, struct pipeline *pipeline,

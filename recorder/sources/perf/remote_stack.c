@@ -9,6 +9,7 @@
 
 #define PIECE (4 * KIB)
 #define PIECES 32
+#define DWARF_RDI 5
 
 /* Enough for the largest dump. */
 #define TOUCHED_PIECES 16
@@ -72,6 +73,11 @@ enum remote_stack_result remote_stack_locate(struct capture *capture, struct blo
 		return REMOTE_STACK_MISSED;
 	unwind_state_set(user, user->arch->sp, sp);
 	unwind_state_set(user, user->arch->pc, capture->ip);
+#ifdef __x86_64__
+	/* vfork keeps its return address there, as the child is about to use the stack. */
+	if (!call->is_32_bit && call->number >= 0)
+		unwind_state_set(user, DWARF_RDI, call->arguments[0]);
+#endif
 	return REMOTE_STACK_COPIED;
 }
 

@@ -173,7 +173,7 @@ static void drop_looks(struct wait_stack *stack, size_t count)
 }
 
 static bool keep_look(struct wait_stacks *all, struct wait_stack *stack,
-		      const struct capture *capture, struct wait_look look, uint64_t blocked_at)
+		      const struct capture *capture, struct wait_look look)
 {
 	drop_looks(stack, stack->looks.len == MOST_LOOKS);
 	return vec_reserve(&stack->looks, stack->looks.len + 1) &&
@@ -181,7 +181,7 @@ static bool keep_look(struct wait_stacks *all, struct wait_stack *stack,
 	       (look.cause.waker.who.kind != WAKER_HOLDER ||
 		kept_stack_set(&vec_last(&stack->looks)->cause.waker.stack,
 			       cause_book_stack(&all->pipeline->causes, look.cause.waker.who.tid,
-						blocked_at)));
+						look.blocked_at)));
 }
 
 static bool is_quickly_told(const struct blocked_call *call)
@@ -230,8 +230,8 @@ bool wait_stack_look(struct wait_stacks *all, struct wait_stack *stack, struct w
 				 .timing = { .period = turn.period,
 					     .duration = monotonic_ns() - look.time },
 				 .program = turn.is_for_cause ? NO_PROGRAM : program_of(python),
-				 .cause = { .lock = cause.lock, .waker.who = cause.waker } },
-			 turn.blocked_at) ||
+				 .cause = { .lock = cause.lock, .waker.who = cause.waker },
+				 .blocked_at = turn.blocked_at }) ||
 	       fail_memory(err);
 }
 
@@ -279,7 +279,7 @@ bool wait_stack_follow_holder(struct wait_stacks *all, struct wait_stack *stack)
 	struct kept_cause *cause = &stack->kept.cause;
 	const struct kept_stack *blocked =
 		cause->waker.who.kind == WAKER_HOLDER ?
-			all->find_blocked(all, cause->waker.who.tid, stack->cause_seen_at) :
+			all->find_blocked(all, cause->waker.who.tid, stack->holder_seen) :
 			NULL;
 
 	return !blocked || (kept_stack_set(&cause->waker.stack, kept_stack_record(blocked)) &&
@@ -299,6 +299,7 @@ static bool take_cause(struct wait_stacks *all, struct wait_stack *stack,
 		cause->lock = look->cause.lock;
 	if (!is_new && !seen->who.kind)
 		return true;
+	stack->holder_seen = range_of(look->capture->time, look->timing.duration);
 	return ((!is_new && cause->waker.stack.frames.len) ||
 		(kept_waker_copy(&cause->waker, seen) && note_hold(all, cause))) &&
 	       wait_stack_follow_holder(all, stack);
@@ -316,7 +317,7 @@ bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum 
 			struct error *err)
 {
 	for (; stack->looks.len; drop_looks(stack, 1)) {
-		const struct wait_look *look = stack->looks.at;
+		struct wait_look *look = stack->looks.at;
 		const struct capture *capture = look->capture;
 
 		if (capture->time + look->timing.duration > time.end)
@@ -328,6 +329,9 @@ bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum 
 					      (capture->time - stack->cause_seen_at) / 2;
 				break;
 			}
+			/* The holder's sample may then be from before this wait. */
+			if (look->blocked_at < time.start)
+				look->cause.waker.stack.frames.len = 0;
 			if (!take_cause(all, stack, look))
 				return fail_memory(err);
 		}
@@ -362,6 +366,7 @@ void wait_stack_reset(struct wait_stack *stack)
 	stack->at_switch = NULL;
 	stack->is_known = stack->is_hopeless = false;
 	stack->cause_sought_at = stack->cause_seen_at = 0;
+	stack->holder_seen = (struct range){};
 	stack->kept.cause.lock.kind = LOCK_UNTOLD;
 	stack->kept.cause.waker.who = (struct wait_waker){};
 	stack->kept.cause.waker.stack.frames.len = 0;

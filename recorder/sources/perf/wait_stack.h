@@ -15,9 +15,9 @@ struct wait_stacks {
 	const struct sampling *sampling;
 	struct map pythons; /* by pid */
 	struct call_reader *calls;
-	/* The stack of a thread that is known to have been blocked at that time, or NULL. */
+	/* The stack of a thread that is known to have been blocked all that time, or NULL. */
 	const struct kept_stack *(*find_blocked)(const struct wait_stacks *all, uint32_t tid,
-						 uint64_t time);
+						 struct range time);
 	struct buffer native_copy, python_copy;
 	bool come_with_switches, was_denied;
 };
@@ -29,7 +29,8 @@ struct look_timing {
 struct wait_look {
 	struct capture *capture; /* its time is when the look began */
 	struct look_timing timing;
-	uint64_t program; /* the Python that it expected to find */
+	uint64_t program;    /* the Python that it expected to find */
+	uint64_t blocked_at; /* as far as the records had told */
 	struct kept_cause cause;
 };
 
@@ -37,6 +38,7 @@ struct wait_look {
 struct wait_stack {
 	struct kept_wait kept;
 	uint64_t cause_sought_at, cause_seen_at; /* by a look, and by one that counted; or 0 */
+	struct range holder_seen;		 /* by the last of those that found one */
 	bool is_known;
 	struct capture *at_switch;   /* while `kept` lacks its Python frames */
 	VEC(struct wait_look) looks; /* for which the records have not come yet */
@@ -83,7 +85,7 @@ bool wait_stack_confirm(struct wait_stacks *all, struct wait_stack *stack, enum 
 			struct range time, struct look_timing *timing, uint64_t *changed_at,
 			struct error *err);
 /*
- * If the holder of the lock was blocked at the last look that counted, it takes its stack. The
+ * If the holder of the lock was blocked during the last look that found it, it takes its stack. The
  * records up to that look must have been read. False when out of memory.
  */
 bool wait_stack_follow_holder(struct wait_stacks *all, struct wait_stack *stack);

@@ -4,6 +4,8 @@
 #define RESUMING_NS (NS_PER_MS / 5)
 /* In a queue for a lock, a hold is told apart if it took at least this part of the wait. */
 #define LEAST_HOLD 16
+/* Root knows from the releases when a lock changed hands, unless the wait is written before. */
+#define RELEASES_TELL_NS (NS_PER_SECOND / 4)
 /* A thread that ends within this of its first wait is brief. */
 #define BRIEF_NS (20 * NS_PER_MS)
 
@@ -225,7 +227,8 @@ bool waiter_confirm(struct waiters *all, struct waiter *waiter, uint64_t time, s
 			return false;
 		if (!changed_at)
 			break;
-		if (!account(all, waiter, changed_at, WAIT_IS_CUT, err))
+		if ((!all->are_thinned || changed_at > waiter->seen_at + RELEASES_TELL_NS) &&
+		    !account(all, waiter, changed_at, WAIT_IS_CUT, err))
 			return false;
 		stack->cause_seen_at = 0;
 	}

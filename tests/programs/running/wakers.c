@@ -97,10 +97,16 @@ static void convoy(void)
 		pthread_join(threads[i], NULL);
 }
 
+NAMED static void ponder(void)
+{
+	usleep(work * 1000);
+	STAY();
+}
+
 NAMED static void produce(int fd)
 {
 	GET(back[0]);
-	usleep(work * 1000);
+	ponder();
 	PUT(fd);
 }
 
@@ -124,6 +130,7 @@ static void hand_over(void)
 		usleep(100000);
 		_exit(0);
 	}
+	close(there[1]);
 	for (long i = 0; i < count; i++)
 		consume(there[0]);
 	reap();
@@ -325,6 +332,17 @@ static void come_and_go(void)
 	}
 }
 
+NAMED static void spawn(void)
+{
+	/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+	if (!vfork()) {
+		usleep(500000);
+		_exit(0);
+	}
+	/* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+	STAY();
+}
+
 int main(int argc, char **argv)
 {
 	check(argc > 2 && !pipe(there) && !pipe(back));
@@ -344,6 +362,8 @@ int main(int argc, char **argv)
 		doze();
 	else if (!strcmp(argv[1], "come-and-go"))
 		come_and_go();
+	else if (!strcmp(argv[1], "vfork"))
+		spawn();
 	else
 		hand_over();
 	return 0;

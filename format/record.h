@@ -249,6 +249,7 @@ enum loss_kind {
 	LOSS_THROTTLED = 2,	/* counts the times that the kernel paused the event */
 	LOSS_MARKER_MEMORY = 3, /* counts runs of hits that a program overwrote */
 	LOSS_DAMAGE = 4, /* counts places that were missing in the trace that this is a copy of */
+	LOSS_GAP = 5,	 /* counts the nanoseconds from its time in which hits may be missing */
 };
 
 struct loss_record {

@@ -3,6 +3,14 @@
 
 #include "base/units.h"
 
+/*
+ * A thread runs at the edge of a span. So a shorter wait that reaches across one is several that
+ * the recorder joined, and only its end is where it says.
+ */
+#define JOINED_WAITS_NS NS_PER_MS
+/* Of the mean span. */
+#define BRIEF_FOR_PTRACE_NS (10 * NS_PER_MS)
+
 void chosen_spans_free(struct chosen_spans *spans)
 {
 	vec_each (thread, &spans->threads) {
@@ -31,6 +39,7 @@ struct path say_chosen_spans(const struct profile *profile)
 void chosen_spans_tell_gaps(const struct profile *profile, const struct listener *to)
 {
 	const struct chosen_spans *spans = profile_span_filter(profile);
+	const struct trace *trace = &profile->trace;
 
 	if (spans && spans->unpaired)
 		tell_warning(to, "%s of %s had no end, and what followed is left out",
@@ -41,6 +50,10 @@ void chosen_spans_tell_gaps(const struct profile *profile, const struct listener
 			     "pass for slow; %s or more is safe",
 			     say_duration((double)spans->slower_than).text,
 			     say_duration((double)spans->sound_least).text);
+	if (spans && event_has_intervals(&trace->wall) && streq(trace->source, "ptrace") &&
+	    spans->ns < spans->kept * BRIEF_FOR_PTRACE_NS)
+		tell_warning(to, "ptrace places a wait only to within a few milliseconds, so some "
+				 "from between the spans count as inside, and the other way round");
 	if (spans && spans->lost)
 		tell_warning(to, "with %s of %s lost, some spans are missing or may be false",
 			     say_counted(spans->lost, "hit").text, spans->name);
@@ -135,21 +148,6 @@ static size_t piece_after(const struct span_pieces *pieces, uint64_t time)
 	return rank - (rank && pieces->at[rank - 1].range.end > time);
 }
 
-uint64_t chosen_spans_overlap(const struct chosen_spans *spans, const struct thread_record *thread,
-			      struct range interval)
-{
-	const struct span_pieces *pieces = &find_thread(spans, thread)->pieces;
-	uint64_t sum = 0;
-
-	for (size_t i = piece_after(pieces, interval.start);
-	     i < pieces->len && pieces->at[i].range.start < interval.end; i++) {
-		struct range both = range_common(pieces->at[i].range, interval);
-
-		sum += both.end - both.start;
-	}
-	return sum;
-}
-
 bool profile_split_sample(const struct profile *profile, const struct sample *sample,
 			  sample_taker *take, void *context, struct error *err)
 {
@@ -157,7 +155,8 @@ bool profile_split_sample(const struct profile *profile, const struct sample *sa
 	struct sample part;
 	uint64_t at;
 
-	if (!profile->spans || !event_has_intervals(&profile->trace.events.at[sample->event]))
+	if (!profile->spans || sample->weight < JOINED_WAITS_NS ||
+	    !event_has_intervals(&profile->trace.events.at[sample->event]))
 		return take(context, sample, err);
 	pieces = &find_thread(profile->spans, sample->thread)->pieces;
 	part = *sample;

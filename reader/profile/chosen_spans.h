@@ -79,10 +79,7 @@ typedef bool sample_taker(void *context, const struct sample *sample, struct err
 
 /*
  * Cuts a wait where spans begin and end, and gives each part as a sample of its own, which ends at
- * its time. Any other sample is given as it is.
+ * its time. Any other sample, and a short wait, is given as it is.
  */
 bool profile_split_sample(const struct profile *profile, const struct sample *sample,
 			  sample_taker *take, void *context, struct error *err);
-/* How much of a thread's interval is in spans. */
-uint64_t chosen_spans_overlap(const struct chosen_spans *spans, const struct thread_record *thread,
-			      struct range interval);

@@ -30,29 +30,26 @@ static bool is_in_spans(const struct profile *profile, const struct thread_recor
 	       chosen_spans_hold(profile->spans, thread, time, &profile->trace.events.at[event]);
 }
 
-/* What the filter leaves of a sample. */
+/* What the filter leaves of a sample. A wait has been cut where spans begin and end. */
 static struct cost filtered_cost(const struct profile *profile, const struct sample *sample)
 {
 	const struct filter *filter = &profile->options->filter;
-	uint64_t start = profile->trace.span.first, ns;
+	uint64_t start = profile->trace.span.first;
 	struct range interval = { .start = sample->time - MIN(sample->weight, sample->time),
 				  .end = sample->time };
 
 	if (!filter_is_set(filter))
 		return cost_of_sample(sample->weight);
-	if (!profile_takes_maker(profile, sample))
+	if (!profile_takes_maker(profile, sample) ||
+	    !is_in_spans(profile, sample->thread, sample->time, sample->event))
 		return (struct cost){};
 	if (!event_has_intervals(&profile->trace.events.at[sample->event]))
-		return filter_takes_time(filter, sample->time, start) &&
-				       is_in_spans(profile, sample->thread, sample->time,
-						   sample->event) ?
+		return filter_takes_time(filter, sample->time, start) ?
 			       cost_of_sample(sample->weight) :
 			       (struct cost){};
 	interval = filter_clip(filter, interval, start);
-	ns = profile_span_filter(profile) ?
-		     chosen_spans_overlap(profile->spans, sample->thread, interval) :
-		     interval.end - interval.start;
-	return ns ? cost_of_sample(ns) : (struct cost){};
+	return interval.end > interval.start ? cost_of_sample(interval.end - interval.start) :
+					       (struct cost){};
 }
 
 bool profile_place_sample(struct profile *profile, const struct sample *sample,

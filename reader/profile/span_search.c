@@ -10,7 +10,10 @@
 #define SLOW_PART 100
 #define FEWEST_SLOW 10
 #define LARGEST_SLOW_PART 4
-/* Fewer count, down to that part, if they take so many times as long as the next. */
+/*
+ * Fewer count, down to that part, if they take so many times as long as the next, and by ratio that
+ * is nearer to the median than to them.
+ */
 #define APART 1.5
 #define SMALLEST_SLOW_PART 400
 /* What taking a sample may add to the span that it falls in. Any that had one would be slow. */
@@ -233,13 +236,23 @@ static bool check_name(struct span_search *search, struct error *err)
 
 /* Choosing */
 
+/* Most are, and need no second copy for sorting or flattening. */
+static bool are_apart(const struct span_pieces *pieces)
+{
+	for (size_t i = 1; i < pieces->len; i++)
+		if (pieces->at[i].range.start <= pieces->at[i - 1].range.end)
+			return false;
+	return true;
+}
+
 /* Leaves those that the filter's times take: for a comparison, only whole ones, and none twice. */
 static void keep_timely(struct span_search *search, struct span_pieces *pieces)
 {
 	struct range times = filter_times(search->filter, search->profile.trace.span.first);
 	uint64_t reach = 0;
 
-	vec_sort(pieces, range_compare);
+	if (!are_apart(pieces))
+		vec_sort(pieces, range_compare);
 	if (!search->filter->span.is_compared) {
 		vec_retain(each, pieces,
 			   each->range.start < times.end && each->range.end >= times.start);
@@ -265,6 +278,7 @@ static bool choose_threshold(struct chosen_spans *spans, const struct span_filte
 {
 	AUTO_VEC VEC(uint64_t) times = {};
 	size_t fewest = MAX(spans->count / SMALLEST_SLOW_PART, 1), slow;
+	uint64_t median;
 
 	vec_each (thread, &spans->threads)
 		vec_each (piece, &thread->pieces)
@@ -273,12 +287,15 @@ static bool choose_threshold(struct chosen_spans *spans, const struct span_filte
 	if (times.len < 2)
 		return true;
 	vec_sort(&times, compare_falling);
-	spans->sound_least = times.at[times.len / 2] + SAMPLE_COST_NS;
+	median = times.at[times.len / 2];
+	spans->sound_least = median + SAMPLE_COST_NS;
 	if (asked->has_least)
 		return true;
 	slow = MAX(times.len / SLOW_PART, MIN(FEWEST_SLOW, times.len / LARGEST_SLOW_PART)) ?: 1;
 	for (size_t count = slow; count >= fewest; count--) {
-		if ((double)times.at[count - 1] >= APART * (double)times.at[count]) {
+		double last = (double)times.at[count - 1], next = (double)times.at[count];
+
+		if (last >= APART * next && last * (double)median >= next * next) {
 			slow = count;
 			break;
 		}
@@ -429,7 +446,7 @@ static bool choose(struct span_search *search, struct error *err)
 	     !deal_into_groups(spans, SPAN_SLOW)))
 		return fail_memory(err);
 	vec_each (thread, &spans->threads) {
-		if (!flatten(&thread->pieces))
+		if (!are_apart(&thread->pieces) && !flatten(&thread->pieces))
 			return fail_memory(err);
 		vec_each (piece, &thread->pieces)
 			spans->ns += piece_ns(piece);

@@ -1,5 +1,7 @@
 #include "reader/profile/spans.h"
 
+#include "reader/trace/runs.h"
+
 /* The probed calls of a thread nest whatever their names, so they are all in one chain. */
 #define CALLS UINT32_MAX
 /* Beginnings of a pair whose ends never come must not fill the memory. */
@@ -91,16 +93,53 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 	return true;
 }
 
-/* If so, its own end may be gone, and this one another span's. */
-static bool crosses_damage(const struct trace *trace, uint64_t start, uint64_t end)
+/* Whether a piece of a rotated recording is missing there. */
+static bool crosses_hole(struct open_spans *spans, const struct trace *trace, uint64_t run,
+			 struct range times)
 {
+	struct range all = { .start = UINT64_MAX };
+	uint64_t covered = 0;
+
+	if (run == spans->recent_run && times.start >= spans->recent_piece.start &&
+	    times.end < spans->recent_piece.end)
+		return false;
+	vec_each (origin, &trace->origins) {
+		struct range piece = { .start = origin->first, .end = origin->last };
+		struct range both = range_common(piece, times);
+
+		if (run - origin->first_run >= origin->runs)
+			continue;
+		covered += both.end - MIN(both.start, both.end);
+		all = (struct range){ .start = MIN(all.start, piece.start),
+				      .end = MAX(all.end, piece.end) };
+		if (range_holds(piece, times.end)) {
+			spans->recent_run = run;
+			spans->recent_piece = piece;
+		}
+	}
+	times = range_common(times, all);
+	return covered + LEAST_HOLE_NS < times.end - MIN(times.start, times.end);
+}
+
+/*
+ * If so, its own end may be gone, and this one another span's. Where hits of a recorded span were
+ * lost, the recorder has seen to that, thread by thread.
+ */
+static bool crosses_loss(struct open_spans *spans, const struct trace *trace,
+			 const struct open_span *span, const struct mark *end)
+{
+	struct range times = { .start = span->start, .end = end->time };
+	size_t gaps = span->is_of_pair ? ranges_rank(&trace->hit_gaps, times.end - 1) : 0;
+
+	if (gaps && trace->hit_gaps.at[gaps - 1].end > times.start)
+		return true;
 	vec_each (lost, &trace->lost_spans) {
 		uint64_t quarter = (lost->last - MIN(lost->first, lost->last)) / 4;
 
-		if (start <= lost->first + quarter && end >= lost->last - quarter)
+		if (times.start <= lost->first + quarter && times.end >= lost->last - quarter)
 			return true;
 	}
-	return false;
+	return trace->origins.len > 1 && crosses_hole(spans, trace, end->thread->run, times);
 }
 
 const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,
@@ -115,7 +154,7 @@ const struct open_span *open_spans_end(struct open_spans *spans, const struct tr
 		return NULL;
 	for (; (span = *link) && span->call >= call; link = &span->outer) {
 		span->is_ended = span->call == call && span->name == name;
-		if (span->is_ended && !call && crosses_damage(trace, span->start, mark->time)) {
+		if (span->is_ended && !call && crosses_loss(spans, trace, span, mark)) {
 			span->is_ended = false;
 			*link = span->outer;
 			return take_off(spans, span);

@@ -22,6 +22,9 @@ struct open_spans {
 	struct map chains; /* by thread and name, to the pointer to the innermost span */
 	struct open_span *last, *spare;
 	struct arena arena;
+	/* The origin in which a span ended lately, which spares most searches. */
+	uint64_t recent_run;
+	struct range recent_piece;
 };
 
 /* With no end, it may have been left at once, as by an error or a longjmp. */
@@ -50,7 +53,7 @@ bool open_spans_begin(struct open_spans *spans, const struct trace *trace, const
 		      void *data);
 /*
  * Takes off a span that an end concerns, which lasts until the next call. Unless it `is_ended`, it
- * is a call that the end shows to have been left, or it crosses damage: ask again. NULL if the end
+ * is a call that the end shows to have been left, or it crosses a loss: ask again. NULL if the end
  * has no beginning.
  */
 const struct open_span *open_spans_end(struct open_spans *spans, const struct trace *trace,

@@ -234,6 +234,7 @@ static bool add_to_span(struct mark_summaries *summaries, const struct trace *tr
 	enum marker_kind role = event_role(&trace->events.at[mark->event]);
 	const struct open_span *span;
 	struct marker_summary *summary;
+	bool follows_loss = false;
 
 	if (role == MARKER_BEGIN) {
 		if (!open_spans_begin(&summaries->open, trace, mark, NULL) ||
@@ -246,11 +247,14 @@ static bool add_to_span(struct mark_summaries *summaries, const struct trace *tr
 	}
 	if (role != MARKER_END)
 		return true;
-	while ((span = open_spans_end(&summaries->open, trace, mark)))
+	while ((span = open_spans_end(&summaries->open, trace, mark))) {
 		if (span->is_ended)
 			return end_span(summaries, trace, span, mark, field);
+		follows_loss |= span->is_of_pair;
+	}
 	summary = &summaries->by_event.at[mark_name(trace, mark)];
-	summary->stray_ends++;
+	/* That says nothing against the pair, and its beginning is counted. */
+	summary->stray_ends += !follows_loss;
 	summary->was_paired |= !!trace->events.at[mark->event].pairing.name;
 	return true;
 }

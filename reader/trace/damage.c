@@ -42,6 +42,25 @@ void damage_pass(struct trace *trace, const struct chunk_header *header)
 	trace->has_open_loss = false;
 }
 
+bool damage_take_gap(struct trace *trace, struct range gap)
+{
+	__auto_type gaps = &trace->hit_gaps;
+	size_t first = gaps->len, end;
+
+	/* They come nearly in order. */
+	while (first && gaps->at[first - 1].end >= gap.start)
+		first--;
+	for (end = first; end < gaps->len && gaps->at[end].start <= gap.end; end++)
+		gap = (struct range){ .start = MIN(gap.start, gaps->at[end].start),
+				      .end = MAX(gap.end, gaps->at[end].end) };
+	if (!vec_reserve(gaps, gaps->len + 1))
+		return false;
+	memmove(&gaps->at[first + 1], &gaps->at[end], (gaps->len - end) * sizeof(gap));
+	gaps->at[first] = gap;
+	gaps->len += 1 + first - end;
+	return true;
+}
+
 static struct words say_time(const struct trace *trace, uint64_t time)
 {
 	return say_duration((double)(time - MIN(time, trace->span.first)));

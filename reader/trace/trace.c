@@ -37,6 +37,7 @@ void trace_free(struct trace *trace)
 	vec_free(&trace->caveats);
 	vec_free(&trace->chunk_starts);
 	vec_free(&trace->lost_spans);
+	vec_free(&trace->hit_gaps);
 	map_free(&trace->binary_by_id);
 	map_free(&trace->symbol_starts);
 	map_free(&trace->marker_by_name);
@@ -224,7 +225,9 @@ static bool keep_record(struct trace *trace, const struct record *record)
 	case RECORD_MMAP3:
 		return keep_mapping(trace, &record->mmap3);
 	case RECORD_LOSS:
-		return keep_loss(trace, &record->loss);
+		return record->loss.kind == LOSS_GAP ?
+			       damage_take_gap(trace, range_of(record->time, record->loss.count)) :
+			       keep_loss(trace, &record->loss);
 	case RECORD_RUN_START:
 	case RECORD_RUN_END:
 		return trace_keep_run(trace, record);

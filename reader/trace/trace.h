@@ -203,7 +203,8 @@ struct trace {
 	uint64_t lost_changes, overwritten, damaged;
 	VEC(struct time_span) lost_spans; /* to damage */
 	bool has_open_loss;		  /* the end of the last is not known */
-	uint64_t repaired; /* places that were missing in the trace that it is a copy of */
+	uint64_t repaired;	    /* places that were missing in the trace that it is a copy of */
+	VEC(struct range) hit_gaps; /* times in which hits were lost: in order, and apart */
 };
 
 /* NULL if the heap was not recorded. */

@@ -58,6 +58,15 @@ bool sink_record(struct sink *sink, const struct record *record, struct error *e
 	return writer_record(sink->writer, record, err);
 }
 
+bool sink_gap(struct sink *sink, struct range gap, struct error *err)
+{
+	struct record record = { .type = RECORD_LOSS,
+				 .time = gap.start,
+				 .loss = { .kind = LOSS_GAP, .count = gap.end - gap.start } };
+
+	return gap.end <= gap.start || writer_record(sink->writer, &record, err);
+}
+
 bool sink_loss(struct sink *sink, uint64_t time, struct loss_record loss, struct error *err)
 {
 	struct record record = { .type = RECORD_LOSS, .time = time, .loss = loss };

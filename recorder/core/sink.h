@@ -63,6 +63,8 @@ void sink_close(struct sink *sink);
 bool sink_record(struct sink *sink, const struct record *record, struct error *err);
 /* Does nothing if the count is 0. */
 bool sink_loss(struct sink *sink, uint64_t time, struct loss_record loss, struct error *err);
+/* Says, before the hits that follow, that some may be missing in that time. */
+bool sink_gap(struct sink *sink, struct range gap, struct error *err);
 /* Puts into the trace what it lacks, for its readers. `event` is a name, or "" for all. */
 bool sink_caveat(struct sink *sink, const char *event, const char *text, struct error *err);
 /* The record of a mapping or a task, which a full trace does without. */

@@ -327,6 +327,16 @@ def test_a_comparison_of_heaps_is_in_bytes(ws, browser):
     ]
 
 
+def test_a_comparison_of_spans_names_its_sides(ws, browser):
+    trace = Trace().start()
+    for ms in [1] * 11 + [30]:
+        with trace.span("web:get"):
+            trace.work("parse", ms)
+    trace.end().save(ws)
+    row = compare(ws, browser, "--span", "web:get").table()[0]
+    assert (row["Ordinary"], row["Slow"]) == ("1.00 ms", "30.0 ms")
+
+
 def test_a_comparison_shows_its_warnings(ws, browser):
     Trace().caveat("half was unseen", "cpu-clock").start().work("a", 9).end().save(ws, "a.dat")
     page = compare(ws, browser, "a.dat", "a.dat")

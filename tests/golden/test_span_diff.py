@@ -50,6 +50,48 @@ def test_a_few_unlike_waits_are_enough(ws, count, slow):
     assert blamed(compare(ws)) == {"lock"}
 
 
+def test_two_very_slow_spans_do_not_hide_the_other_slow_ones(ws):
+    serve(
+        ws,
+        1000,
+        lambda n, _: {"parse": 1, "lock": [90, 80, *range(40, 0, -2), 0][min(n, 22)]},
+        True,
+    )
+    result = compare(ws)
+    assert result["span"]["slow"] == 10 and result["total"]["ci_low_pct"] > 1000
+
+
+def test_slow_spans_with_unlike_causes(ws):
+    def steps(number, chance):
+        cause = {"lock" if number < 4 else "rehash": 20 + number} if number < 10 else {}
+        return {**noise(number, chance), **cause}
+
+    serve(ws, 1000, steps, True)
+    assert blamed(compare(ws)) == {"lock", "rehash"}
+
+
+def test_a_function_is_not_guilty_of_being_preempted(ws):
+    trace = Trace(period=0.1, waits=True).start()
+    for number in range(500):
+        with trace.span("web:get"):
+            trace.work("parse", 1).work("render", 0.2)
+            if number % 50 == 0:
+                trace.wait("parse", 8, "cpu-wait")
+    trace.end().save(ws)
+    assert blamed(compare(ws)) == blamed(compare(ws, "--children")) == {"[waiting for a CPU]"}
+    assert blamed(compare(ws, "-e", "cpu-wait")) == {"parse"}
+
+
+def test_preemption_hides_no_function(ws):
+    trace = Trace(period=0.1, waits=True).start()
+    for number in range(500):
+        with trace.span("web:get"):
+            factor = 1 if number % 50 else 10
+            trace.work("parse", factor).work("render", 0.2).wait("parse", 2 * factor, "cpu-wait")
+    trace.end().save(ws)
+    assert "parse" in blamed(compare(ws))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_chance_makes_no_function_guilty(ws, seed):
     serve(ws, 2000, noise, seed=seed)

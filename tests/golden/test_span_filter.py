@@ -97,6 +97,48 @@ def test_a_span_across_segments_and_pieces(ws):
     assert times(ws, "1", "2", "--span", "job:long") == {"one": 5, "two": 5}
 
 
+def test_joined_waits_are_where_they_end(ws):
+    trace = Trace(waits=True).start()
+    for name in "accept", "reply":
+        with trace.skip(0.2).span("web:get"):
+            trace.skip(0.2)
+            if name == "reply":
+                trace.sample(name, 300_000, "off-cpu")
+        if name == "accept":
+            trace.skip(0.1).sample(name, 300_000, "off-cpu")
+    trace.end().save(ws)
+    assert times(ws, "--span", "web:get", "-e", "off-cpu") == {"reply": 0.3}
+
+
+def test_no_pair_reaches_across_lost_hits(ws):
+    trace = Trace().start().mark("db:query_start").skip(1).mark("db:query_done").skip(1)
+    with trace.span("db:session"):
+        trace.mark("db:query_start").skip(1).gap(50).gap(20).mark("db:query_done")
+        trace.mark("db:query_start").skip(2).mark("db:query_done")
+    trace.end().save(ws)
+    found = markers(ws)
+    assert [each["duration_ns"] for each in found["db:query_start"]["spans"]["slowest"]] == [
+        2 * MS,
+        MS,
+    ]
+    assert found["db:session"]["spans"]["count"] == 1
+    assert ws.json("report", "--span", "db:query")["span"]["total_ns"] == 3 * MS
+
+
+def test_no_span_reaches_across_a_missing_piece(ws):
+    for piece in range(3):
+        trace = Trace().start(20 * piece).skip(1).mark("db:query", kind=END)
+        trace.mark("db:query", kind=BEGIN).skip(17).mark("db:query", kind=END)
+        trace.mark("db:query", kind=BEGIN).skip(2).end().save(ws, f"{piece}.dat")
+
+    def durations(*pieces):
+        spans = markers(ws, *(f"{piece}.dat" for piece in pieces))["db:query"]["spans"]
+        return [each["duration_ns"] / MS for each in spans["slowest"]]
+
+    assert durations(0, 1, 2) == [17, 17, 17, 3, 3]
+    assert durations(2, 0) == [17, 17]
+
+
 def test_lost_hits_and_damage_are_told(ws):
     trace = Trace().start().mark("job:step", "%s", "", kind=BEGIN).work("first", 1).flush()
     for number in range(2000):
@@ -252,3 +294,13 @@ def test_a_markers_stacks_by_its_own_field(ws):
     trace.end().save(ws)
     rows = ws.json("report", "--sort", "field:size")["rows"]
     assert {row["size"]: row["self_samples"] for row in rows} == {"1": 1, "2": 2}
+
+
+def test_ptrace_is_too_coarse_for_the_waits_of_brief_spans(ws):
+    trace = Trace(waits=True).record("stream", 3, "ptrace").start()
+    for ms in 1, 1, 1, 20:
+        with trace.span("web:get"):
+            trace.wait("fetch", ms)
+    trace.end().save(ws)
+    assert "ptrace places a wait" in ws.tr("report", "--span", "web:get").stdout
+    assert "places" not in ws.tr("report", "--span", "web:get", "--slower-than", "5ms").stdout

@@ -33,6 +33,16 @@ def test_a_python_line_leads_to_its_callee(ws, browser):
     assert "spin" in browser.until("Annotation of inner", "Enter")
 
 
+def test_the_title_counts_the_spans(ws, browser):
+    trace = Trace().start()
+    for ms in 1, 2, 9:
+        with trace.span("web:get"):
+            trace.work("parse", ms)
+    trace.end().save(ws)
+    browser.start(ws.trtool, "report", "--tui", "--span", "web:get", "--slower-than", "5ms")
+    browser.until("in 1 of 3 spans of web:get")
+
+
 def test_a_walk_through_calls_and_code(ws, browser):
     lines_trace(lines_program()).end().save(ws)
     first = start(browser).splitlines()[3].split()

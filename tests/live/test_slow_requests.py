@@ -1,5 +1,6 @@
 """Spans of real programs: one with libtr-mark, and PostgreSQL by its own probes."""
 
+import pytest
 from marking import compile_marked
 from postgres import Cluster
 from probing import need_probes, need_syscall_events
@@ -62,3 +63,19 @@ def test_two_tracepoints(ws):
     found = spans_of(ws, begin, "--span", f"{begin}..{end}", "--sort", "field:ret")
     assert [(each["value"], each["spans"]) for each in found["values"]] == [("512", 7)]
     assert found["spans"]["slowest"][0]["fields"]["count"] == 512
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["-e db:* --mark-buffer 128K ./flood 5000", "-e %db:*@./flood/stack/ ./flood 10000"],
+    ids=["markers", "probes"],
+)
+def test_lost_hits_make_no_false_pair(ws, options):
+    if "%" in options:
+        need_probes()
+    compile_marked(ws, "spans/flood.c", "flood")
+    ws.record(*options.split())
+    begin = spans_of(ws, "db:query_start")
+    assert ws.json("info")["lost"] and len(begin["spans"]["slowest"]) == 10
+    for span in begin["spans"]["slowest"]:
+        assert span["args"][0] == span["end"]["args"][0]

@@ -216,6 +216,10 @@ class Trace:
         number = self.first_ids[event or self.event]
         return self.record("loss", self.now, 0, number, count)
 
+    def gap(self, ms):
+        """Time passes, in which hits are lost."""
+        return self.record("loss", self.now, 5, 0, round(ms * MS)).skip(ms)
+
     # Samples
 
     def declare(self, code, is_named=True):

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/tui/browser/state.h"
 #include "cli/tui/tui.h"
+#include "reader/profile/chosen_spans.h"
 #include "reader/profile/estimates.h"
 
 #define FRAME_ROWS 3
@@ -33,6 +34,7 @@ static void say_summary(const struct browser *browser, struct buffer *out)
 {
 	size_t warnings = browser->gap_count + browser->notices.warnings.len;
 	const struct trace_event *event = browser->event;
+	const struct chosen_spans *spans = profile_span_filter(&browser->profile);
 
 	if (event_is_heap(event))
 		buffer_printf(
@@ -41,7 +43,10 @@ static void say_summary(const struct browser *browser, struct buffer *out)
 	else
 		buffer_printf(out, "%s of %s", say_event_amount(event, browser->whole).text,
 			      event->record.name);
-	if (filter_is_set(&browser->profile.options->filter))
+	if (spans)
+		buffer_printf(out, ", in %s of %s of %s", say_count(spans->kept).text,
+			      say_counted(spans->count, "span").text, spans->name);
+	else if (filter_is_set(&browser->profile.options->filter))
 		buffer_printf(out, ", filtered");
 	if (warnings)
 		buffer_printf(out, ", %zu warning%s (w)", warnings, plural(warnings));

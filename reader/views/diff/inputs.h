@@ -50,6 +50,8 @@ bool inputs_load(struct diff_inputs *inputs, struct diff_options *options,
 		 const struct read_options *reading, const struct listener *listener,
 		 struct error *err);
 void inputs_free(struct diff_inputs *inputs);
+/* A stack of one frame, which every view then treats as any other. NO_NODE when out of memory. */
+uint32_t input_add_named_stack(struct diff_input *input, const char *name);
 /* A step of loading, which gives CPU time with no samples a stack. False when out of memory. */
 bool inputs_add_unseen(struct diff_inputs *inputs);
 struct doubts inputs_doubts(const struct diff_inputs *inputs, enum side side);

@@ -32,6 +32,20 @@ static bool choose_event(struct diff_input *input, const char *asked, struct err
 		    trace->input.name, asked ? " of " : "", asked ?: "");
 }
 
+/* Where a thread is when it loses its CPU is chance, and no fault of that function. */
+static bool set_cpu_waits_apart(struct diff_input *input)
+{
+	struct profile *profile = &input->profile;
+	uint32_t node = input_add_named_stack(input, "[waiting for a CPU]");
+
+	vec_each (bucket, &profile->buckets)
+		if (context_state(&profile->contexts.at[bucket->context]) == STATE_READY)
+			bucket->node = node;
+	vec_each (context, &profile->contexts)
+		context->is_cut &= context_state(context) != STATE_READY;
+	return node != NO_NODE;
+}
+
 bool inputs_divide_spans(struct diff_inputs *inputs, struct error *err)
 {
 	const struct diff_options *options = inputs->options;
@@ -42,6 +56,8 @@ bool inputs_divide_spans(struct diff_inputs *inputs, struct error *err)
 	    !profile_name(&whole->profile,
 			  options->sort == SORT_SRCLINE ? NAMING_LINES : NAMING_FUNCTIONS, err))
 		return false;
+	if (event_is_wall(whole->event) && !set_cpu_waits_apart(whole))
+		return fail_memory(err);
 	inputs->at[inputs->len++] = (struct diff_input){
 		.profile = whole->profile, .is_borrowed = true, .side = NEW, .event = whole->event
 	};

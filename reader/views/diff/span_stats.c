@@ -13,20 +13,25 @@
  */
 #define FAR_OUT 25
 #define FEWEST_ORDINARY 10 /* that show what that deviation is */
+/* Of the slow spans: this part must be so, and so many unless all are. */
+#define FAR_OUT_PART 4
+#define FEWEST_FAR_OUT 3
 
 /* The means of the two sides, and how sure they are. */
 struct span_means {
 	double mean[SIDES];
 	double variance[SIDES]; /* of a mean, by the differences between spans */
 	double floor[SIDES];	/* and by the luck of sampling, which a few spans may hide */
-	double least_slow;	/* of the groups */
-	double deviation;	/* of one ordinary span */
+	size_t far_out;		/* slow groups */
+	bool is_in_all_slow;
 };
 
 struct span_test {
 	const struct experiment *experiment;
 	const struct measure *total;
-	double *rest[SIDES]; /* the total of each group, without the rows that are to blame */
+	const struct measure *cpu_waits; /* the row that has them all, or NULL */
+	double *rest[SIDES]; /* the total of each group, without that and the rows that are to blame
+			      */
 	double *scratch[SIDES];
 	double all; /* the sum of the rows' means */
 };
@@ -35,7 +40,8 @@ static struct span_means means_of(const struct span_test *test, const struct mea
 				  double *const costs[SIDES])
 {
 	const struct experiment *experiment = test->experiment;
-	struct span_means means = { .least_slow = INFINITY };
+	struct span_means means = { .is_in_all_slow = true };
+	double usual_limit;
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		double groups = (double)experiment->runs[side], spans = experiment->spans[side];
@@ -50,9 +56,12 @@ static struct span_means means_of(const struct span_test *test, const struct mea
 				row->blocks[side].variance :
 				row->weights[side][WEIGHT_SAMPLED].squares / spans / spans;
 	}
-	for (size_t i = 0; i < experiment->runs[NEW]; i++)
-		means.least_slow = MIN(means.least_slow, costs[NEW][i]);
-	means.deviation = sqrt(means.variance[OLD] * experiment->spans[OLD]);
+	usual_limit =
+		means.mean[OLD] + FAR_OUT * sqrt(means.variance[OLD] * experiment->spans[OLD]);
+	for (size_t i = 0; i < experiment->runs[NEW]; i++) {
+		means.far_out += costs[NEW][i] > usual_limit;
+		means.is_in_all_slow &= costs[NEW][i] > 0;
+	}
 	/* What is rare in ordinary spans may be missing from a few slow ones by chance. */
 	means.variance[NEW] =
 		MAX(means.variance[NEW],
@@ -78,14 +87,18 @@ static bool differ_by_welch(const struct experiment *experiment, const struct sp
 					    sum * sum / spread) < alpha;
 }
 
-/* Two or three slow spans tell little of their mean, but may each be beyond all doubt. */
+/*
+ * A few slow spans tell little of their mean, and less if they have several causes. Yet each may be
+ * beyond all doubt.
+ */
 static bool differ(const struct experiment *experiment, const struct span_means *means,
 		   double alpha)
 {
 	double gap = fabs(means->mean[NEW] - means->mean[OLD]);
 	double floor = means->floor[OLD] + means->floor[NEW];
+	size_t slow = experiment->runs[NEW];
 	bool are_far_out = experiment->spans[OLD] >= FEWEST_ORDINARY &&
-			   means->least_slow > means->mean[OLD] + FAR_OUT * means->deviation;
+			   means->far_out >= MIN(slow, MAX(slow / FAR_OUT_PART, FEWEST_FAR_OUT));
 
 	return gap > 0 && (are_far_out || differ_by_welch(experiment, means, alpha)) &&
 	       (floor <= 0 || student_tails(gap / sqrt(floor), INFINITY) < alpha);
@@ -106,6 +119,9 @@ static void find_interval(const struct experiment *experiment, const struct span
 				     log1p(-margin[side] / row->mean[side]) :
 				     -INFINITY;
 	}
+	/* What every slow span has cannot be nothing, so its error is one of the logarithm. */
+	if (means->is_in_all_slow)
+		down[NEW] = -margin[NEW] / row->mean[NEW];
 	row->change = ratio - 1;
 	if (row->mean[OLD] <= 0) {
 		row->low = NAN;
@@ -147,7 +163,9 @@ static bool outgrows_rest(const struct span_test *test, const struct measure *ro
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		for (size_t i = 0; i < experiment->runs[side]; i++) {
-			excess[side][i] = MAX(test->rest[side][i] - row->costs[side][i], 0);
+			double own = row == test->cpu_waits ? 0 : row->costs[side][i];
+
+			excess[side][i] = MAX(test->rest[side][i] - own, 0);
 			rest[side] += excess[side][i] / (double)experiment->runs[side];
 		}
 	}
@@ -172,12 +190,39 @@ static double alpha_of(const struct span_test *test, const struct measure *row)
 	return ROWS_ALPHA * (row->mean[OLD] + row->mean[NEW]) / test->all;
 }
 
+static bool is_all_cpu_waits(const struct measure *measure)
+{
+	return measure->weights[OLD][WEIGHT_READY].count +
+		       measure->weights[NEW][WEIGHT_READY].count >=
+	       (double)(measure->samples[OLD] + measure->samples[NEW]);
+}
+
+/* Waits for a CPU come by chance, so they are nothing for a function to keep in step with. */
+static void find_rest(struct span_test *test, struct measure *rows, size_t count, size_t stride)
+{
+	const size_t *groups = test->experiment->runs;
+
+	for (enum side side = OLD; side < SIDES; side++)
+		memcpy(test->rest[side], test->total->costs[side], groups[side] * sizeof(double));
+	for (size_t i = 0; i < count; i++) {
+		const struct measure *row = measure_at(rows, i, stride);
+
+		if (row->mean[NEW] > 0 && is_all_cpu_waits(row) && !is_all_cpu_waits(test->total))
+			test->cpu_waits = row;
+		else if (!verdict_is_worse(row->verdict))
+			continue;
+		for (enum side side = OLD; side < SIDES; side++)
+			for (size_t group = 0; group < groups[side]; group++)
+				test->rest[side][group] -= row->costs[side][group];
+	}
+}
+
 /* True if it found any. */
 static bool blame_rows(struct span_test *test, struct measure *rows, size_t count, size_t stride)
 {
-	const size_t *groups = test->experiment->runs;
 	bool any = false;
 
+	find_rest(test, rows, count, stride);
 	for (size_t i = 0; i < count; i++) {
 		struct measure *row = measure_at(rows, i, stride);
 
@@ -186,15 +231,6 @@ static bool blame_rows(struct span_test *test, struct measure *rows, size_t coun
 			continue;
 		row->verdict = row->mean[OLD] > 0 ? VERDICT_SLOWER : VERDICT_NEW;
 		any = true;
-	}
-	for (enum side side = OLD; side < SIDES; side++)
-		memcpy(test->rest[side], test->total->costs[side], groups[side] * sizeof(double));
-	for (size_t i = 0; i < count; i++) {
-		const struct measure *row = measure_at(rows, i, stride);
-
-		for (enum side side = OLD; side < SIDES && verdict_is_worse(row->verdict); side++)
-			for (size_t group = 0; group < groups[side]; group++)
-				test->rest[side][group] -= row->costs[side][group];
 	}
 	return any;
 }
@@ -211,7 +247,6 @@ bool stats_judge_spans(const struct experiment *experiment, struct measure *tota
 	for (enum side side = OLD; side < SIDES; side++) {
 		test.rest[side] = room + side * experiment->runs[OLD];
 		test.scratch[side] = test.rest[side] + groups;
-		memcpy(test.rest[side], total->costs[side], experiment->runs[side] * sizeof(*room));
 	}
 	judge_alone(&test, total, TOTAL_ALPHA);
 	if (total->verdict > VERDICT_SAME)

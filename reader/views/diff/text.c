@@ -45,7 +45,8 @@ static struct words say_change(double change)
 	struct words words = { .text = "-" };
 
 	if (isfinite(change) && change >= 99)
-		snprintf(words.text, sizeof(words.text), "%.3gx", change + 1);
+		snprintf(words.text, sizeof(words.text), change < 1e6 ? "%.0fx" : "%.3gx",
+			 change + 1);
 	else if (fabs(change) < 0.0005)
 		snprintf(words.text, sizeof(words.text), "0.0%%");
 	else if (isfinite(change))

@@ -34,8 +34,7 @@ static bool knows_cpu_time(struct diff_inputs *inputs)
 	return true;
 }
 
-/* A stack of one frame, which every view then treats as any other. */
-static bool add_unseen_node(struct diff_input *input)
+uint32_t input_add_named_stack(struct diff_input *input, const char *name)
 {
 	struct profile *profile = &input->profile;
 	struct function *function =
@@ -46,13 +45,14 @@ static bool add_unseen_node(struct diff_input *input)
 	struct site site = { .first_frame = profile->frames.len, .frame_count = 1 };
 
 	if (!function || !vec_extend(&profile->nodes, NO_NODE + 1))
-		return false;
+		return NO_NODE;
 	function->index = profile->functions.len;
-	function->name = function->label = UNSEEN_NAME;
-	input->unseen_node = profile->nodes.len;
-	return vec_push(&profile->functions, function) && vec_push(&profile->frames, frame) &&
-	       vec_push(&profile->sites, site) &&
-	       vec_push(&profile->nodes, (struct stack_node){ .site = frame.site });
+	function->name = function->label = name;
+	if (!vec_push(&profile->functions, function) || !vec_push(&profile->frames, frame) ||
+	    !vec_push(&profile->sites, site) ||
+	    !vec_push(&profile->nodes, (struct stack_node){ .site = frame.site }))
+		return NO_NODE;
+	return profile->nodes.len - 1;
 }
 
 /* It errs as the samples that it lacks would, and less than half of one is only rounding. */
@@ -104,7 +104,7 @@ static bool complete_run(struct diff_input *input, size_t index, struct diff_run
 
 static bool complete_trace(struct diff_inputs *inputs, struct diff_input *input)
 {
-	if (!add_unseen_node(input))
+	if (!(input->unseen_node = input_add_named_stack(input, UNSEEN_NAME)))
 		return false;
 	for (size_t i = 0; i < input->runs.len; i++)
 		if (run_at(inputs, input, i) && !complete_run(input, i, run_at(inputs, input, i)))

@@ -358,7 +358,8 @@ static bool find_thread(struct script_printer *script, const struct record *reco
 	const char *comm = NULL;
 
 	*thread = (struct thread_record){};
-	*is_shown = record->type == RECORD_LOSS && script->options->show_losses;
+	*is_shown = record->type == RECORD_LOSS && record->loss.kind != LOSS_GAP &&
+		    script->options->show_losses;
 	if (record->type == RECORD_MMAP3) {
 		*thread = (struct thread_record){ .pid = record->mmap3.pid,
 						  .tid = record->mmap3.tid };

@@ -139,6 +139,14 @@ static uint32_t catalog_lost(const struct mark_catalog *catalog, const struct kn
 	return __atomic_load_n(&definition->lost, __ATOMIC_RELAXED);
 }
 
+bool catalog_lost_plain_hits(const struct mark_catalog *catalog)
+{
+	vec_each (marker, &catalog->markers)
+		if (marker->is_usable && !marker->span && catalog_lost(catalog, marker))
+			return true;
+	return false;
+}
+
 bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct error *err)
 {
 	vec_each (marker, &catalog->markers) {

@@ -40,6 +40,8 @@ static inline bool marker_is_trigger(const struct known_marker *marker)
 void catalog_free(struct mark_catalog *catalog);
 /* Defines those that are new. */
 bool catalog_update(struct mark_catalog *catalog, struct error *err);
+/* So far, and of any marker that is no span's. */
+bool catalog_lost_plain_hits(const struct mark_catalog *catalog);
 bool catalog_tell_losses(struct mark_catalog *catalog, uint64_t time, struct error *err);
 
 /* What a thread has open, by which to find the ends that would be paired wrongly. */

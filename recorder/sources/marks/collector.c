@@ -171,13 +171,14 @@ static bool refuse(struct mark_collector *collector, uint32_t id, struct cursor 
 	return true;
 }
 
-static inline bool is_mispaired(struct mark_collector *collector, const struct known_marker *marker,
-				const struct raw_mark *mark)
+/* The reader may make a span of two plain markers, and must know where it cannot. */
+static bool take_gap(struct mark_collector *collector, const struct raw_mark *next,
+		     struct error *err)
 {
-	if (__builtin_expect(mark->follows_gap, false))
-		nesting_break(collector->spans, &collector->catalog,
-			      collector->from.flags & MARK_HAS_TRIGGERS);
-	return __builtin_expect(!nesting_admit(collector->spans, marker), false);
+	nesting_break(collector->spans, &collector->catalog,
+		      collector->from.flags & MARK_HAS_TRIGGERS);
+	return !catalog_lost_plain_hits(&collector->catalog) ||
+	       sink_gap(collector->sink, range_of(time_of(collector, next->time) - 1, 1), err);
 }
 
 static bool act(struct mark_collector *collector, uint32_t actions, uint64_t time,
@@ -238,7 +239,10 @@ take_records(struct mark_collector *collector, struct block_progress *progress,
 			cursor_spoil(in);
 			break;
 		}
-		if (is_mispaired(collector, marker, &mark) && refuse(collector, mark.id, in))
+		if (__builtin_expect(mark.follows_gap, false) && !take_gap(collector, &mark, err))
+			return false;
+		if (__builtin_expect(!nesting_admit(collector->spans, marker), false) &&
+		    refuse(collector, mark.id, in))
 			continue;
 		if (defers) {
 			time = MAX(time_of(collector, mark.time), time);

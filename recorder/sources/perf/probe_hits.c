@@ -50,6 +50,13 @@ bool probe_hits_start(struct probe_hits *hits, struct error *err)
 	return true;
 }
 
+bool probe_hits_note_gap(struct probe_hits *hits, struct range gap, struct error *err)
+{
+	if (hits->plan->has_spans)
+		call_table_note_gap(&hits->calls, gap.end);
+	return sink_gap(&hits->pipeline->sink, gap, err);
+}
+
 bool probe_hits_lose(struct probe_hits *hits, struct probe_event *event, uint64_t time,
 		     uint64_t count, struct error *err)
 {

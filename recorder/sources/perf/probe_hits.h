@@ -29,6 +29,7 @@ bool probe_hits_start(struct probe_hits *hits, struct error *err);
 /* `raw` is the sample's payload. */
 bool probe_hits_take(struct probe_hits *hits, const struct kernel_event *from,
 		     struct capture *capture, struct cursor raw, struct error *err);
+bool probe_hits_note_gap(struct probe_hits *hits, struct range gap, struct error *err);
 bool probe_hits_lose(struct probe_hits *hits, struct probe_event *event, uint64_t time,
 		     uint64_t count, struct error *err);
 /* Tells of the hits that the kernel itself has passed over since the last time. */

@@ -343,11 +343,13 @@ static bool check_lost_switches(struct perf_source *perf, const struct ring_head
  * kernel announces that along with the next record, and until then only a ring that was full shows
  * it.
  */
-static void check_lost_hits(struct perf_source *perf, const struct ring_head *taken)
+static bool check_lost_hits(struct perf_source *perf, const struct ring_head *taken,
+			    struct error *err)
 {
 	struct cpu_rings *cpu = taken->cpu;
 	struct perf_ring *ring = &cpu->samples, beyond;
 	const struct perf_event_header *next;
+	struct range gap = { .start = taken->time };
 
 	if (ring_refresh(ring) + taken->size + 2 * (size_t)RING_MAX_RECORD > ring->size) {
 		cpu->stalled_at = ring->head;
@@ -356,13 +358,14 @@ static void check_lost_hits(struct perf_source *perf, const struct ring_head *ta
 	next = ring_peek(ring);
 	if (!next) {
 		if (ring->tail == cpu->stalled_at)
-			call_table_note_gap(&perf->hits.calls, cpu->stalled_until);
+			gap.end = cpu->stalled_until;
 	} else if (next->type == PERF_RECORD_LOST) {
 		beyond = *ring;
 		beyond.tail += next->size;
 		if (ring_peek(&beyond))
-			call_table_note_gap(&perf->hits.calls, ring_time(&beyond));
+			gap.end = ring_time(&beyond);
 	}
+	return !gap.end || probe_hits_note_gap(&perf->hits, gap, err);
 }
 
 static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *err)
@@ -384,8 +387,8 @@ static bool merge_rings(struct perf_source *perf, uint64_t until, struct error *
 		ring_consume(&heap->cpu->samples);
 		if (perf->changes.off_cpu && !check_lost_switches(perf, heap, err))
 			return false;
-		if (perf->hits.plan->has_spans)
-			check_lost_hits(perf, heap);
+		if (perf->hits.plan->events.len && !check_lost_hits(perf, heap, err))
+			return false;
 		if (!look_ahead(heap, until))
 			*heap = heap[--len];
 		sift_down(heap, len, 0);

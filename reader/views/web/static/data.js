@@ -108,8 +108,8 @@
  * @property {FrameName[]} frames
  * @property {DiffCall[]} callees
  * @property {DiffCall[]} callers
- * @property {{event: string, unit: string, total: DiffRow, rows: DiffRow[], markers: DiffRow[]}}
- *     comparison
+ * @property {{event: string, unit: string, per: string, total: DiffRow, rows: DiffRow[],
+ *     markers: DiffRow[]}} comparison
  */
 
 // All but the breaks in a warning of several lines.

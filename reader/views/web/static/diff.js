@@ -117,6 +117,8 @@ class DiffPage {
         this.data = data;
         this.isInverted = false;
         this.isHeap = data.isHeap;
+        this.sides =
+            comparison.per === 'span' ? {old: 'Ordinary', new: 'Slow'} : {old: 'Old', new: 'New'};
         this.flame = new FlameGraph(data.frames, this.root());
         this.table = new Table('table', this.columns());
         new Table('markers', this.columns()).show(comparison.markers);
@@ -130,6 +132,9 @@ class DiffPage {
         showNotices(data);
         byId('marker-section').hidden = !comparison.markers.length;
         byId('table-title').textContent = 'Changes';
+        for (const option of byId('widths').querySelectorAll('option'))
+            if (option.value === 'old' || option.value === 'new')
+                option.label = this.sides[option.value].toLowerCase();
         byId('widths').addEventListener('change', () => this.flame.show(this.root(), true));
         byId('flame-status')
             .after(make('p', 'status',
@@ -229,8 +234,8 @@ class DiffPage {
         /** @param {DiffRow} row */
         const textCell = row => make('td', '', sayInterval(row.ci_low_pct, row.ci_high_pct));
         return [
-            cost('Old', 'old'),
-            cost('New', 'new'),
+            cost(this.sides.old, 'old'),
+            cost(this.sides.new, 'new'),
             {
                 title: 'Change',
                 width: 7.5,

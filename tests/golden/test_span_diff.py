@@ -99,6 +99,12 @@ def test_chance_makes_no_function_guilty(ws, seed):
     assert result["total"]["verdict"] == "slower" and not blamed(result)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_long_tails_make_no_function_guilty(ws, seed):
+    serve(ws, 1000, lambda _, c: {name: c.lognormvariate(-1, 1) for name in STEPS}, seed=seed)
+    assert not blamed(compare(ws))
+
+
 def test_larger_requests_make_no_function_guilty(ws):
     serve(ws, 2000, lambda n, c: {k: v * (3 if n % 50 else 9) for k, v in noise(n, c).items()})
     assert {row["verdict"] for row in compare(ws)["rows"]} == {"in step"}

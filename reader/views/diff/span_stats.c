@@ -9,9 +9,12 @@
 /* Of a row's cost. */
 #define NO_REST 0.001
 
-/* In standard deviations of an ordinary span: so far out that no long tail of theirs explains it.
+/*
+ * So far out that no long tail of the ordinary spans explains it: in their standard deviations for
+ * one slow span, and in standard errors for the mean of those.
  */
-#define FAR_OUT 25
+#define FAR_OUT 8
+#define MEAN_FAR_OUT 20
 #define FEWEST_ORDINARY 10 /* that show what that deviation is */
 /* Of the slow spans: this part must be so, and so many unless all are. */
 #define FAR_OUT_PART 4
@@ -22,6 +25,7 @@ struct span_means {
 	double mean[SIDES];
 	double variance[SIDES]; /* of a mean, by the differences between spans */
 	double floor[SIDES];	/* and by the luck of sampling, which a few spans may hide */
+	double usual_error;	/* of the mean of as many ordinary spans as there are slow ones */
 	size_t far_out;		/* slow groups */
 	bool is_in_all_slow;
 };
@@ -41,7 +45,7 @@ static struct span_means means_of(const struct span_test *test, const struct mea
 {
 	const struct experiment *experiment = test->experiment;
 	struct span_means means = { .is_in_all_slow = true };
-	double usual_limit;
+	double deviation;
 
 	for (enum side side = OLD; side < SIDES; side++) {
 		double groups = (double)experiment->runs[side], spans = experiment->spans[side];
@@ -56,16 +60,14 @@ static struct span_means means_of(const struct span_test *test, const struct mea
 				row->blocks[side].variance :
 				row->weights[side][WEIGHT_SAMPLED].squares / spans / spans;
 	}
-	usual_limit =
-		means.mean[OLD] + FAR_OUT * sqrt(means.variance[OLD] * experiment->spans[OLD]);
+	deviation = sqrt(means.variance[OLD] * experiment->spans[OLD]);
+	means.usual_error = deviation / sqrt(experiment->spans[NEW]);
 	for (size_t i = 0; i < experiment->runs[NEW]; i++) {
-		means.far_out += costs[NEW][i] > usual_limit;
+		means.far_out += costs[NEW][i] > means.mean[OLD] + FAR_OUT * deviation;
 		means.is_in_all_slow &= costs[NEW][i] > 0;
 	}
 	/* What is rare in ordinary spans may be missing from a few slow ones by chance. */
-	means.variance[NEW] =
-		MAX(means.variance[NEW],
-		    means.variance[OLD] * experiment->spans[OLD] / experiment->spans[NEW]);
+	means.variance[NEW] = MAX(means.variance[NEW], pow(means.usual_error, 2));
 	return means;
 }
 
@@ -98,6 +100,7 @@ static bool differ(const struct experiment *experiment, const struct span_means 
 	double floor = means->floor[OLD] + means->floor[NEW];
 	size_t slow = experiment->runs[NEW];
 	bool are_far_out = experiment->spans[OLD] >= FEWEST_ORDINARY &&
+			   gap > MEAN_FAR_OUT * means->usual_error &&
 			   means->far_out >= MIN(slow, MAX(slow / FAR_OUT_PART, FEWEST_FAR_OUT));
 
 	return gap > 0 && (are_far_out || differ_by_welch(experiment, means, alpha)) &&

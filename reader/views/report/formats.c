@@ -78,7 +78,8 @@ bool view_write_json(const struct report_view *view, const struct rows *rows)
 		json_end_object(&json);
 	}
 	json_end_array(&json);
-	view_write_json_markers(view, &json);
+	if (!view_write_json_markers(view, &json))
+		return false;
 	json_end_object(&json);
 	return !cell.failed;
 }

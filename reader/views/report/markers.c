@@ -120,7 +120,7 @@ static void write_span(struct span_printer *printer, const struct marker_summary
 	span_printer_slowest(printer, summary);
 }
 
-void view_write_markers(const struct report_view *view)
+bool view_write_markers(const struct report_view *view)
 {
 	AUTO(span_printer_free) struct span_printer printer = { .view = view };
 	FILE *out = view->screen->out;
@@ -158,6 +158,7 @@ void view_write_markers(const struct report_view *view)
 			summary->last);
 		write_name(view, summary->event->record.name, summary->event->lost);
 	}
+	return !span_printer_failed(&printer);
 }
 
 static void write_json_spans(struct span_printer *printer, struct json *json,
@@ -186,7 +187,7 @@ static void write_json_spans(struct span_printer *printer, struct json *json,
 	json_end_object(json);
 }
 
-void view_write_json_markers(const struct report_view *view, struct json *json)
+bool view_write_json_markers(const struct report_view *view, struct json *json)
 {
 	AUTO(span_printer_free) struct span_printer printer = { .view = view };
 
@@ -215,6 +216,7 @@ void view_write_json_markers(const struct report_view *view, struct json *json)
 		json_end_object(json);
 	}
 	json_end_array(json);
+	return !span_printer_failed(&printer);
 }
 
 static void write_csv_counter(const struct marker_summary *summary, FILE *out)

@@ -284,6 +284,5 @@ bool report_write(struct profile *profile, const struct report_options *asked,
 		return fail_memory(err);
 	if (wants_critical_path(&options) && !view_write_critical_path(&view, err))
 		return false;
-	view_write_markers(&view);
-	return true;
+	return view_write_markers(&view) || fail_memory(err);
 }

@@ -18,4 +18,9 @@ void span_printer_json_slowest(struct span_printer *printer, const struct marker
 void span_printer_values(struct span_printer *printer, const struct marker_summary *summary);
 void summary_write_json_values(const struct marker_summary *summary, struct json *json);
 void view_write_csv_values(const struct report_view *view);
+static inline bool span_printer_failed(const struct span_printer *printer)
+{
+	return printer->text.failed || printer->other.failed;
+}
+
 void span_printer_free(struct span_printer *printer);

@@ -53,6 +53,7 @@ bool view_write_critical_path(const struct report_view *view, struct error *err)
 bool view_write_commands(const struct report_view *view, const struct rows *rows,
 			 struct error *err);
 
-void view_write_markers(const struct report_view *view);
-void view_write_json_markers(const struct report_view *view, struct json *json);
+/* These two are false when out of memory. */
+bool view_write_markers(const struct report_view *view);
+bool view_write_json_markers(const struct report_view *view, struct json *json);
 void view_write_csv_markers(const struct report_view *view);

@@ -111,6 +111,7 @@ static int run(int argc, char **argv)
 				       settings.output, options[0].value);
 	output = output_for(settings.export.format);
 	settings.output = settings.output ?: output.text;
+	settings.reading.options.ignores_cpus = true;
 	return reading_run(&settings.reading, &arguments, false, write_export, &settings);
 }
 

@@ -71,6 +71,7 @@ static int run(int argc, char **argv)
 				       "trees are text; for stacks, use --format folded");
 	if (!report->keys.len)
 		report->keys = (struct sort_keys){ .at = { SORT_DSO, SORT_SYMBOL }, .len = 2 };
+	settings.reading.options.ignores_cpus = !sort_keys_have(&report->keys, SORT_CPU);
 	if (*report->keys.field)
 		settings.reading.options.filter.field = report->keys.field;
 	if (report->percent_limit < 0)

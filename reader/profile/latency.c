@@ -169,8 +169,8 @@ static int compare_samples(const void *left, const void *right)
 static bool reweigh(struct latency_work *work)
 {
 	struct profile *profile = work->profile;
-	AUTO_VEC struct buckets recorded = interner_take_buckets(profile);
 
+	free(interner_take_buckets(profile).at);
 	if (!find_windows(work))
 		return false;
 	for (work->run = 0; work->run < work->windows.len; work->run++) {

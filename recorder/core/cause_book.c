@@ -114,6 +114,13 @@ bool cause_book_note(struct cause_book *book, const struct sample *sample)
 	return kept_stack_set(&notes->latest.stack, stack_of_sample(sample));
 }
 
+bool cause_book_child_has_ended(const struct cause_book *book, uint32_t pid, uint64_t since)
+{
+	const struct task_notes *notes = map_get_pointer(&book->processes, pid, 0);
+
+	return notes && notes->child_ended_at >= since;
+}
+
 struct stack_record cause_book_stack(const struct cause_book *book, uint32_t tid, uint64_t since)
 {
 	const struct task_notes *notes = map_get_pointer(&book->threads, tid, 0);

@@ -60,6 +60,14 @@ def test_a_wait_in_vfork_has_its_caller(ws, as_root):
     assert ("[wakers]", "child process") in causes(ws, "spawn")
 
 
+def test_the_tracer_of_a_deep_stack_is_no_waker(ws):
+    """It is the tracer that tells a shell of the end of a job that it traces."""
+    need_root()
+    ws.program("running/wakers.c", "wakers")
+    ws.record("--off-cpu", "sh", "-c", "./wakers deep 100 & wait")
+    assert ws.json("report", "--sort", "waker", "-c", "sh")["rows"][0]["waker"] == "[wakers]"
+
+
 def test_the_slices_of_a_long_wait_have_the_waker_of_its_end(ws):
     record(ws, "pipe", 1, 2500)
     assert len([e for e in ws.events("-e", "off-cpu") if "consume" in e["stack"]]) > 1

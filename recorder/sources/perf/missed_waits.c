@@ -49,7 +49,7 @@ bool missed_waits_add(struct missed_waits *missed, uint64_t key, const struct ke
 		      struct wait_time time, uint64_t grain)
 {
 	struct wait_kind *kind = find_kind(missed, key);
-	struct wait_time *last = kind && kind->owed.len ? vec_last(&kind->owed) : NULL;
+	struct wait_time *last;
 
 	if (!kind)
 		return false;
@@ -58,10 +58,11 @@ bool missed_waits_add(struct missed_waits *missed, uint64_t key, const struct ke
 			    known ? kept_stack_record(known) :
 				    (struct stack_record){ .end = STACK_NOT_TAKEN }))
 		return false;
-	if (!last || time.end - kind->joined_from > grain) {
+	if (!kind->owed.len || time.end - kind->joined_from > grain) {
 		kind->joined_from = time.end;
 		return vec_push(&kind->owed, time);
 	}
+	last = vec_last(&kind->owed);
 	last->end = time.end;
 	last->blocked += time.blocked;
 	last->queued += time.queued;

@@ -264,12 +264,26 @@ static bool share_among_holders(struct waiters *all, struct waiter *waiter,
 	return true;
 }
 
+/* Who gives up on a mutex has waited for its holder, and a tracer passes on a child's end. */
+static bool tells_more(const struct waiters *all, const struct waiter *waiter, enum waker_kind kind)
+{
+	const struct kept_cause *cause = &waiter->stack.kept.cause;
+
+	if (!cause->waker.who.kind || waker_kind_is_thread(kind))
+		return kind;
+	if (kind == WAKER_OUTSIDE && cause->waker.who.kind == WAKER_CHILD &&
+	    cause_book_child_has_ended(&all->stacks.pipeline->causes, waiter->task.pid,
+				       waiter->seen_at))
+		return false;
+	return kind && cause->lock.kind != LOCK_MUTEX && cause->lock.kind != LOCK_CHILD;
+}
+
 bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_report *wake,
 		 struct error *err)
 {
 	struct kept_cause *cause = &waiter->stack.kept.cause;
 	const struct kept_waker *waker;
-	uint64_t time = wake->call.over.end;
+	uint64_t time = wake->call.over.end, recorded;
 	struct wait_cause told;
 
 	all->spacing = wake->spacing;
@@ -288,11 +302,8 @@ bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_
 	if (waiter->state == STATE_BLOCKED && lock_kind_has_address(cause->lock.kind) &&
 	    waker->who.kind == WAKER_THREAD && !share_among_holders(all, waiter, waker, time, err))
 		return false;
-	/* Who gives up on a mutex has waited for its holder, and a tracer passes on a child's end.
-	 */
-	if (!waker->who.kind ||
-	    (cause->waker.who.kind && !waker_kind_is_thread(waker->who.kind) &&
-	     (cause->lock.kind == LOCK_MUTEX || cause->lock.kind == LOCK_CHILD)))
-		return true;
-	return kept_waker_copy(&cause->waker, waker) || fail_memory(err);
+	if (!pipeline_reach(all->stacks.pipeline, time, &recorded, err))
+		return false;
+	return !tells_more(all, waiter, waker->who.kind) || kept_waker_copy(&cause->waker, waker) ||
+	       fail_memory(err);
 }

@@ -343,6 +343,14 @@ NAMED static void spawn(void)
 	STAY();
 }
 
+NAMED static void descend(long depth)
+{
+	volatile char page[4096] = { 0 };
+
+	depth ? descend(depth - 1) : burn(500000000);
+	page[0]++;
+}
+
 int main(int argc, char **argv)
 {
 	check(argc > 2 && !pipe(there) && !pipe(back));
@@ -364,6 +372,8 @@ int main(int argc, char **argv)
 		come_and_go();
 	else if (!strcmp(argv[1], "vfork"))
 		spawn();
+	else if (!strcmp(argv[1], "deep"))
+		descend(count);
 	else
 		hand_over();
 	return 0;

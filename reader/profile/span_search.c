@@ -240,7 +240,7 @@ static bool check_name(struct span_search *search, struct error *err)
 static bool are_apart(const struct span_pieces *pieces)
 {
 	for (size_t i = 1; i < pieces->len; i++)
-		if (pieces->at[i].range.start <= pieces->at[i - 1].range.end)
+		if (pieces->at[i].range.start < pieces->at[i - 1].range.end)
 			return false;
 	return true;
 }

@@ -110,6 +110,7 @@ def test_gaps_of_bytes_are_told_once_and_those_of_time_not_at_all(ws):
 
 
 def test_a_block_is_no_key(ws):
+    Trace(heap=True).start().alloc("cache", MIB).end().save(ws)
     assert "is not one of" in ws.tr("report", "--sort", "block", status=2).stderr
 
 

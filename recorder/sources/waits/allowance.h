@@ -11,6 +11,11 @@ struct time_allowance {
 	uint64_t paid_until, cpu_at_start;
 };
 
+static inline bool allowance_is_low(const struct time_allowance *allowance)
+{
+	return allowance->paid_until > monotonic_ns() + ALLOWANCE_SAVED_NS / 2;
+}
+
 /* Whether there is time for a search now. If so, allowance_end() follows it. */
 static inline bool allowance_begin(struct time_allowance *allowance)
 {

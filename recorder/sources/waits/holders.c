@@ -12,7 +12,7 @@
 #define MOST_RELATIVES 256
 #define MOST_DESCRIPTORS_SEARCHED 4096
 #define HOLDER_GOOD_FOR_NS (50 * NS_PER_MS)
-#define MOST_FAILURES 5
+#define MOST_REPEATS 5
 
 void holder_finder_forget(struct holder_finder *finder, uint32_t pid)
 {
@@ -270,16 +270,18 @@ void holder_of_file(struct holder_finder *finder, struct task waiter,
 
 	if (holder->task.pid && !has_file(holder->task.pid, holder->fd, wanted))
 		*holder = (struct file_holder){};
-	if (now < holder->found_at + (HOLDER_GOOD_FOR_NS << holder->failures))
+	if (now < holder->found_at + (HOLDER_GOOD_FOR_NS << holder->repeats))
 		return;
 	if (!has_both_ends(waiter, wanted)) {
-		if (!allowance_begin(&finder->for_families))
+		if ((holder->found_at && allowance_is_low(&finder->for_families)) ||
+		    !allowance_begin(&finder->for_families))
 			return;
 		found = search_family(waiter, wanted);
 		allowance_end(&finder->for_families);
 	}
 	found.found_at = now;
-	found.failures =
-		found.task.pid || wanted->lock ? 0 : MIN(holder->failures + 1, MOST_FAILURES);
+	/* The allowance is for all descriptors, and those that have had no answer need it more. */
+	if (found.task.pid == holder->task.pid && (found.task.pid || !wanted->lock))
+		found.repeats = MIN(holder->repeats + 1, MOST_REPEATS);
 	*holder = found;
 }

@@ -47,7 +47,7 @@ struct file_holder {
 	char comm[COMM_SIZE];
 	uint32_t fd;
 	uint64_t found_at;
-	unsigned failures; /* in a row; each doubles that while */
+	unsigned repeats; /* of that answer; each doubles that while */
 };
 
 /* Brings `holder` up to date. */

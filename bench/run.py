@@ -11,6 +11,7 @@ import builds
 import diff_heap
 import diff_rates
 import diff_single
+import diff_spans
 import fallback
 import heap
 import markers
@@ -48,6 +49,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     "suites": suites.measure,
     "diff": diff_rates.measure,
     "single": diff_single.measure,
+    "span-diff": diff_spans.measure,
     "heap-diff": diff_heap.measure,
     "markers": markers.compare,
     "page": pictures.measure,

@@ -7,8 +7,8 @@ from accuracy import USERS, build, record
 from common import Bench, output, ratios, spread, table
 
 # The turns of an empty loop between two switches.
-WORK = (5000, 20000, 200000)
-TURNS = 10**9
+WORK = [("ping-pong", 5000), ("ping-pong", 26000), ("ping-pong", 200000), ("rare", 26000)]
+TURNS = 15 * 10**8
 
 
 def slow_share(bench: Bench) -> float:
@@ -18,9 +18,9 @@ def slow_share(bench: Bench) -> float:
     return float(totals["ask_much"] / (totals["ask_much"] + totals["ask_little"]))
 
 
-def row(bench: Bench, work: int) -> list[str]:
+def row(bench: Bench, mode: str, work: int) -> list[str]:
     pinned = ["taskset", "-c", max(os.sched_getaffinity(0))]
-    command = [*pinned, "./wakers", "ping-pong", TURNS // (work + 5000), work]
+    command = [*pinned, "./wakers", mode, TURNS // (work + 5000), work]
     peer = ["perf", "record", "-q", "-e", "cpu-clock/freq=999/,context-switches/period=1/"]
     times: dict[str, list[int]] = {}
     rates, errors = [], []
@@ -40,11 +40,16 @@ def row(bench: Bench, work: int) -> list[str]:
         note("perf", output(*peer, "--call-graph", "dwarf", "-o", os.devnull, *command))
     alone = times.pop("alone")
     costs = (ratios(each, alone, ".2f") for each in times.values())
-    return [f"{statistics.median(rates):,.0f}", *costs, spread(errors, ".1f")]
+    return [
+        "1 in 256" if mode == "rare" else "1 in 8",
+        f"{statistics.median(rates):,.0f}",
+        *costs,
+        spread(errors, ".1f"),
+    ]
 
 
 def measure(bench: Bench) -> None:
     """It takes root."""
     build("running/wakers.c", "wakers")
     titles = ["`tr record`", "`--off-cpu`", "`--off-cpu` as root", "perf", "Error, points"]
-    table(["Switches a second", *titles], (row(bench, work) for work in WORK))
+    table(["Slow answers", "Switches a second", *titles], (row(bench, *each) for each in WORK))

@@ -181,7 +181,7 @@ def test_a_thread_that_has_ended_does_not_wait(guest):
 def test_wakers_on_an_older_kernel(guest):
     rows = guest.json("report", "woken", "--search", "root", "--sort", "symbol,waker")["rows"]
     pairs = {(row["symbol"], row["waker"]) for row in rows if row["self_weight"]}
-    assert {("consume", "produce"), ("produce", "[timer]"), ("reap", "[wakers]")} <= pairs
+    assert {("consume", "produce"), ("ponder", "[timer]"), ("reap", "[wakers]")} <= pairs
 
 
 def test_one_cpu(guest):

@@ -112,3 +112,19 @@ TEST(missed_time_stays_when_it_was_and_goes_to_what_was_seen_then)
 	ck_assert(totals.blocked[1] == 300 && totals.end[1] == 750);
 	ck_assert(totals.blocked[2] == 100 && totals.end[2] == 1000);
 }
+
+TEST(a_rare_long_wait_loses_nothing_to_the_short_ones_at_its_place)
+{
+	AUTO(missed_waits_free) struct missed_waits missed = {};
+	uint64_t brief = missed_waits_kind_at(1000, 10000),
+		 rare = missed_waits_kind_at(1000, 1000000);
+	struct totals totals;
+
+	missed_waits_add(&missed, brief, NULL, (struct wait_time){ .blocked = 10000 }, 0);
+	missed_waits_add(&missed, rare, NULL, (struct wait_time){ .blocked = 1000000 }, 0);
+	missed_waits_claim(&missed, brief, WAIT(1), 1);
+	ck_assert_uint_eq(share(&missed, SHARE_CLAIMED).blocked[1], 10000);
+	missed_waits_claim(&missed, rare, WAIT(2), 1);
+	totals = share(&missed, SHARE_CLAIMED);
+	ck_assert(!totals.blocked[1] && totals.blocked[2] == 1000000);
+}

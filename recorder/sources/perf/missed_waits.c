@@ -1,6 +1,9 @@
 #include "recorder/sources/perf/missed_waits.h"
 
 #define MOST_POOLED 64
+/* Lengths are of one class within a factor of 8, and all under 32 us. */
+#define CLASS_BITS 3
+#define SHORTEST_CLASS_NS 4096
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
 struct wait_claim {
@@ -29,6 +32,11 @@ static uint64_t hash_stack(uint64_t hash, const struct kept_stack *stack)
 uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known)
 {
 	return known && state == STATE_BLOCKED ? hash_stack(state, known) : state;
+}
+
+uint64_t missed_waits_kind_at(uint64_t place, uint64_t length)
+{
+	return place + 1 + (63 - __builtin_clzll(length | SHORTEST_CLASS_NS)) / CLASS_BITS;
 }
 
 uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration)
@@ -100,20 +108,20 @@ bool missed_waits_claim(struct missed_waits *missed, uint64_t key, const struct 
 	return kept_stack_set(&copy->stack, kept_stack_record(&seen->stack));
 }
 
-const struct kept_stack *missed_waits_find_like(const struct missed_waits *missed, uint64_t key,
-						const struct wait_lock *lock)
+bool missed_waits_note(struct missed_waits *missed, uint64_t place, const struct kept_stack *stack)
 {
-	const struct wait_kind *kind = map_get_pointer(&missed->kinds, key, 0);
+	struct wait_kind *kind = find_kind(missed, place);
 
-	for (size_t i = kind ? kind->claims.len : 0; i--;) {
-		const struct kept_wait *seen = &kind->claims.at[i].wait;
-		const struct wait_lock *other = &seen->cause.lock;
+	if (kind)
+		kind->is_stale = false;
+	return kind && kept_stack_set(&kind->known.stack, kept_stack_record(stack));
+}
 
-		if (other->kind == lock->kind && (!lock->kind || (other->address == lock->address &&
-								  streq(other->name, lock->name))))
-			return &seen->stack;
-	}
-	return NULL;
+const struct kept_stack *missed_waits_known(const struct missed_waits *missed, uint64_t place)
+{
+	const struct wait_kind *kind = map_get_pointer(&missed->kinds, place, 0);
+
+	return kind && kind->known.stack.frames.len ? &kind->known.stack : NULL;
 }
 
 /* Each by its amount. */

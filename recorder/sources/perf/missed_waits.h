@@ -4,8 +4,8 @@
  * it was spent, and goes to the waits that were seen at about that time.
  *
  * Waits are of one kind if they have the same state and, where the kernel gave one, the same native
- * stack. That does not part preemptions, as hardly two have the same. Time is never moved to
- * another kind.
+ * stack; or, where it gave only their place, that and much the same length. That does not part
+ * preemptions, as hardly two have the same. Time is never moved to another kind.
  */
 #pragma once
 
@@ -25,6 +25,8 @@ struct wait_time {
 
 /* `known` is what was known of the stack without a look, or NULL. */
 uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known);
+/* For a blocked thread that the probe has passed over, or might have. */
+uint64_t missed_waits_kind_at(uint64_t place, uint64_t length);
 /* The claim of a wait that was seen, by looks that come once in `period` and take `duration`. */
 uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration);
 /* These two are false when out of memory. Waits that end within `grain` are joined. */
@@ -33,9 +35,11 @@ bool missed_waits_add(struct missed_waits *missed, uint64_t kind, const struct k
 bool missed_waits_claim(struct missed_waits *missed, uint64_t kind, const struct kept_wait *seen,
 			uint64_t claim);
 
-/* The stack of the latest claim of that kind that was on that lock, or NULL. */
-const struct kept_stack *missed_waits_find_like(const struct missed_waits *missed, uint64_t kind,
-						const struct wait_lock *lock);
+/* Keeps the latest stack at a place, for waits there that no claim comes for. False when out of
+ * memory. */
+bool missed_waits_note(struct missed_waits *missed, uint64_t place, const struct kept_stack *stack);
+/* NULL if there is none. */
+const struct kept_stack *missed_waits_known(const struct missed_waits *missed, uint64_t place);
 /*
  * A thread that hardly lives has too few waits to stand for its own. Its claims go to the pool, and
  * it gets one that is drawn from there for what it owes. False when out of memory.

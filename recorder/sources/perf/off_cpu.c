@@ -14,9 +14,6 @@
  */
 #define LATE_NS NS_PER_MS
 #define IDLE_NS (100 * NS_PER_MS)
-/* Missed waits are joined, so that each thread that has any writes one in this times their number.
- */
-#define GRAIN_NS (NS_PER_MS / 10)
 /* The holder of a mutex is sought again after this part of the wait so far. */
 #define HOLDER_LOOKS 8
 /* A thread's own events tell nothing this long after its exit. Those of a whole CPU may. */
@@ -62,8 +59,7 @@ bool off_cpu_init(struct off_cpu *off_cpu, struct pipeline *pipeline,
 	*off_cpu = (struct off_cpu){ .all = { .stacks = { .pipeline = pipeline,
 							  .sampling = sampling,
 							  .calls = call_reader_new(),
-							  .find_blocked = find_blocked },
-					      .grain = GRAIN_NS } };
+							  .find_blocked = find_blocked } } };
 	return off_cpu->all.stacks.calls;
 }
 
@@ -134,7 +130,7 @@ bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_p
 }
 
 /* A thread may be woken between the sample of its switch and the record of that. */
-bool off_cpu_wake(struct off_cpu *off_cpu, const struct probe_report *wake, struct error *err)
+static bool take_waking(struct off_cpu *off_cpu, const struct probe_report *wake, struct error *err)
 {
 	struct waiter *thread = map_get_pointer(&off_cpu->threads, wake->call.task.tid, 0);
 	bool is_of_this_wait = thread && (thread->state == STATE_RUNNING ?
@@ -143,6 +139,20 @@ bool off_cpu_wake(struct off_cpu *off_cpu, const struct probe_report *wake, stru
 							  wake->call.over.end >= thread->seen_at);
 
 	return !is_of_this_wait || waiter_wake(&off_cpu->all, thread, wake, err);
+}
+
+bool off_cpu_take_report(struct off_cpu *off_cpu, const struct probe_report *report,
+			 struct error *err)
+{
+	struct waiter *thread;
+
+	if (report->kind == PROBED_WAKING)
+		return take_waking(off_cpu, report, err);
+	thread = find_thread(off_cpu, report->call.task.tid, err);
+	if (!thread)
+		return false;
+	thread->place = report->place;
+	return report->kind == PROBED_PLACE || off_cpu_stack(off_cpu, &report->thread, err);
 }
 
 bool off_cpu_enter(struct off_cpu *off_cpu, uint32_t tid, uint64_t time, struct error *err)
@@ -376,7 +386,7 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 {
 	AUTO_VEC struct indices gone = {};
 	bool is_shared = time - off_cpu->shared_at >= SHARE_NS;
-	size_t missing = 0,
+	size_t kinds = 0,
 	       crowd = off_cpu->threads.len * (is_behind(off_cpu, time) ? BEHIND_FACTOR : 1);
 	uint64_t recorded;
 
@@ -391,8 +401,8 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 	map_each (entry, &off_cpu->threads) {
 		struct waiter *thread = entry->value.pointer;
 
-		missing += thread->missed.kinds.len &&
-			   MAX(thread->seen_at, off_cpu->blind_until) + SHARE_NS > time;
+		if (MAX(thread->seen_at, off_cpu->blind_until) + SHARE_NS > time)
+			kinds += thread->missed.kinds.len;
 		if (!thread->exited_at)
 			queue_time_check(&thread->queue, thread->task, crowd, time, recorded);
 		if (!waiter_confirm(&off_cpu->all, thread, time, err) ||
@@ -402,7 +412,8 @@ bool off_cpu_tend(struct off_cpu *off_cpu, uint64_t time, struct error *err)
 			return fail_memory(err);
 	}
 	forget_threads(off_cpu, &gone);
-	off_cpu->all.grain = GRAIN_NS * MAX(missing, 2);
+	off_cpu->all.grain =
+		off_cpu->all.missed_until > time + GRAIN_BURST_NS ? GRAIN_NS * kinds : 0;
 	if (off_cpu->all.stacks.sampling->call_graph != CALL_GRAPH_NONE &&
 	    !look_around(off_cpu, time, err))
 		return false;

@@ -27,7 +27,8 @@ bool off_cpu_stack(struct off_cpu *off_cpu, const struct capture *capture, struc
 bool off_cpu_leave(struct off_cpu *off_cpu, const struct capture *who, bool is_preempted,
 		   struct error *err);
 
-bool off_cpu_wake(struct off_cpu *off_cpu, const struct probe_report *wake, struct error *err);
+bool off_cpu_take_report(struct off_cpu *off_cpu, const struct probe_report *report,
+			 struct error *err);
 bool off_cpu_enter(struct off_cpu *off_cpu, uint32_t tid, uint64_t time, struct error *err);
 bool off_cpu_follow(struct off_cpu *off_cpu, const struct change *change, struct error *err);
 

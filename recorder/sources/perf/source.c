@@ -246,10 +246,10 @@ static bool take_reports(struct perf_source *perf, uint64_t until, struct error 
 	while (perf->off_cpu.all.are_thinned && wake_probe_take(perf->wake_probe, until, &report)) {
 		uint64_t overruns = perf->pipeline->unwinder.overruns;
 
-		if (!(report.is_waking ? off_cpu_wake(&perf->off_cpu, &report, err) :
-					 off_cpu_stack(&perf->off_cpu, &report.thread, err)))
+		if (!off_cpu_take_report(&perf->off_cpu, &report, err))
 			return false;
-		mend_holes(perf, &report.thread, overruns);
+		if (report.kind != PROBED_PLACE)
+			mend_holes(perf, &report.thread, overruns);
 	}
 	return true;
 }

@@ -90,10 +90,20 @@ static const struct kept_stack *known_stack(const struct waiter *waiter)
 	return waiter->stack.is_known ? &waiter->stack.kept.stack : NULL;
 }
 
+/* The kind of its wait, for when the kernel has taken no stack. */
+static uint64_t unchosen_kind(const struct waiter *waiter, uint64_t time)
+{
+	if (!waiter->place || waiter->state != STATE_BLOCKED)
+		return missed_waits_kind(waiter->state, NULL);
+	return missed_waits_kind_at(waiter->place,
+				    MAX(time, waiter->wait.woken_at) - waiter->seen_at);
+}
+
 /* A wait that was seen by chance stands for those that a look, or the kernel, has passed over. */
-static bool claim(const struct waiters *all, struct waiter *waiter, uint64_t length)
+static bool claim(const struct waiters *all, struct waiter *waiter, struct wait_time time)
 {
 	const struct present_wait *wait = &waiter->wait;
+	uint64_t length = time.blocked + time.queued;
 	uint64_t unlooked = missed_waits_due(length, wait->seen_by.period, wait->seen_by.duration);
 	double chance = wait->chance > 0 ? wait->chance : 1;
 	uint64_t unchosen;
@@ -104,9 +114,10 @@ static bool claim(const struct waiters *all, struct waiter *waiter, uint64_t len
 	unchosen = (uint64_t)((double)(length + unlooked) * (1 - chance) / chance);
 	return (!unlooked ||
 		missed_waits_claim(&waiter->missed, wait->kind, &waiter->stack.kept, unlooked)) &&
-	       (!unchosen ||
-		missed_waits_claim(&waiter->missed, missed_waits_kind(waiter->state, NULL),
-				   &waiter->stack.kept, unchosen));
+	       (!unchosen || missed_waits_claim(&waiter->missed, unchosen_kind(waiter, time.end),
+						&waiter->stack.kept, unchosen)) &&
+	       (!waiter->place || waiter->state != STATE_BLOCKED ||
+		missed_waits_note(&waiter->missed, waiter->place, &waiter->stack.kept.stack));
 }
 
 /* Whether the end of the wait may say better who it was for. */
@@ -138,16 +149,19 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 	}
 	/* Only the stack is missing, and the wait is too long to go by what others were for. */
 	if (is_missed && wait->woken_at && wait->woken_at >= waiter->seen_at + LONG_WAIT_NS) {
-		stack = missed_waits_find_like(&waiter->missed,
-					       missed_waits_kind(waiter->state, stack),
-					       &seen.cause.lock) ?:
-				stack;
+		stack = stack ?: missed_waits_known(&waiter->missed, waiter->place);
 		seen.stack = stack ? *stack : (struct kept_stack){ .end = STACK_NOT_TAKEN };
 	} else if (is_missed) {
 		bool is_unseen = waiter->state == STATE_READY && !all->stacks.come_with_switches &&
 				 !wait_stacks_is_python(&all->stacks, waiter->task.pid);
-		uint64_t kind = is_unseen ? KIND_UNSEEN : missed_waits_kind(waiter->state, stack);
+		uint64_t kind = is_unseen ? KIND_UNSEEN :
+				stack	  ? missed_waits_kind(waiter->state, stack) :
+					    unchosen_kind(waiter, time.end);
 
+		if (!stack && waiter->place && waiter->state == STATE_BLOCKED)
+			stack = missed_waits_known(&waiter->missed, waiter->place);
+		all->missed_until = MIN(MAX(all->missed_until, time.end) + GRAIN_NS,
+					time.end + 2 * GRAIN_BURST_NS);
 		return missed_waits_add(&waiter->missed, kind, stack, time, all->grain) ||
 		       fail_memory(err);
 	}
@@ -158,7 +172,7 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 		to.number = wait->number;
 		wait->number = 0;
 	}
-	return (is_missed || claim(all, waiter, time.blocked + time.queued) || fail_memory(err)) &&
+	return (is_missed || claim(all, waiter, time) || fail_memory(err)) &&
 	       write_wait(&to.writer, &seen, time, err);
 }
 

@@ -6,6 +6,10 @@
 #include "recorder/sources/perf/wait_stack.h"
 #include "recorder/sources/perf/wakers.h"
 
+/* Missed waits that come more often than this, but for a burst, are joined to come at that rate. */
+#define GRAIN_NS (NS_PER_MS / 20)
+#define GRAIN_BURST_NS (50 * NS_PER_MS)
+
 /* What the threads share. */
 struct waiters {
 	struct wait_stacks stacks;
@@ -13,6 +17,7 @@ struct waiters {
 	bool are_thinned; /* the kernel takes stacks at chosen switches, and tells of wake-ups */
 	uint64_t spacing; /* of that choice, as it was last seen */
 	uint64_t grain;	  /* of missed waits */
+	uint64_t missed_until; /* if each had taken GRAIN_NS */
 	uint64_t sliced_waits;
 	struct map pools; /* by pid, the claims of its brief threads */
 };
@@ -24,6 +29,7 @@ struct waiter {
 	uint64_t since;	  /* on the pipeline's clock of recorded time */
 	uint64_t seen_at; /* its last switch */
 	uint64_t first_seen_at, exited_at;
+	uint64_t place;	  /* of that switch, if the probe tells */
 	uint64_t turn_at; /* when it could last be looked at */
 	struct wait_stack stack;
 	struct missed_waits missed;

@@ -27,7 +27,7 @@
 struct wait_start {
 	uint64_t time;
 	uint32_t tid, pid;
-	uint64_t gap, spacing;
+	uint64_t place, gap, spacing;
 };
 
 /* By the address of the kernel's task. */
@@ -36,6 +36,7 @@ struct probed_thread {
 	uint64_t
 		told_from; /* the length, plus 1, from which the wait's end is told; 0 once it is */
 	uint64_t registers; /* an address in the kernel */
+	uint64_t last_place;
 	uint64_t left_at[1 << PLACE_BITS];
 };
 
@@ -46,8 +47,8 @@ struct entry_chain {
 
 /* Each CPU has one to write in. Both programs run with interrupts off. */
 struct wake_entry {
-	uint64_t time;
-	struct wait_start ended; /* its time is 0 for a switch */
+	struct wait_start wait; /* all that there is of a switch that was passed over */
+	uint64_t woken_at;	/* 0 for a switch */
 	struct x86_64_registers call;
 	struct entry_chain kernel;
 	/* The rest is only there if the thread is being recorded, and the stack as far as it goes.
@@ -153,16 +154,21 @@ static void bound(struct bpf_code *code, uint8_t test, uint8_t value, uint64_t l
 	code_land(code, is_within);
 }
 
-/* A place is told from others by a hash of the stack pointer and the address. */
+/* Of the stack pointer only the low bits count, which are the same in every thread. */
 static void note_gap(struct bpf_code *code)
 {
 	find_user_registers(code);
 	code_store(code, OF_THREAD(registers), BPF_REG_0);
 	code_load(code, BPF_REG_1, PLACE(BPF_REG_0, offsetof(struct x86_64_registers, rsp)));
 	code_load(code, BPF_REG_2, PLACE(BPF_REG_0, offsetof(struct x86_64_registers, rip)));
-	code_with_register(code, BPF_XOR, BPF_REG_1, BPF_REG_2);
+	code_with_number(code, BPF_AND, BPF_REG_1, COPIED_PAGE - 1);
+	code_with_number(code, BPF_MUL, BPF_REG_2, COPIED_PAGE);
+	code_with_register(code, BPF_OR, BPF_REG_1, BPF_REG_2);
 	code_load_wide(code, BPF_REG_2, 0, 0x9e3779b97f4a7c15);
 	code_with_register(code, BPF_MUL, BPF_REG_1, BPF_REG_2);
+	code_load(code, BPF_REG_2, OF_THREAD(start.place));
+	code_store(code, OF_THREAD(last_place), BPF_REG_2);
+	code_store(code, OF_THREAD(start.place), BPF_REG_1);
 	code_with_number(code, BPF_RSH, BPF_REG_1, 64 - PLACE_BITS);
 	code_with_number(code, BPF_LSH, BPF_REG_1, 3);
 	code_point(code, BPF_REG_2, OF_THREAD(left_at));
@@ -174,6 +180,18 @@ static void note_gap(struct bpf_code *code)
 	code_store(code, OF_THREAD(start.gap), BPF_REG_1);
 }
 
+/* It ends the program. */
+static void send_from(struct bpf_code *code, const struct wake_probe *probe, struct bpf_place from,
+		      size_t size)
+{
+	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, probe->ring);
+	code_point(code, BPF_REG_2, from);
+	code_with_number(code, BPF_MOV, BPF_REG_3, (int32_t)size);
+	code_with_number(code, BPF_MOV, BPF_REG_4, BPF_RB_NO_WAKEUP);
+	code_call(code, BPF_FUNC_ringbuf_output);
+	code_return(code, 0);
+}
+
 /*
  * Returns unless the switch is chosen. The map has the time at which the debt will be paid. CPUs
  * may race for it, and do no harm.
@@ -181,7 +199,7 @@ static void note_gap(struct bpf_code *code)
 static void choose(struct bpf_code *code, const struct wake_probe *probe)
 {
 	const uint8_t spacing = BPF_REG_1, gap = BPF_REG_2, paid_at = BPF_REG_3, debt = BPF_REG_4;
-	size_t is_chosen, is_likely;
+	size_t is_chosen, has_moved, is_likely;
 
 	code_call(code, BPF_FUNC_get_prandom_u32);
 	code_load_wide(code, paid_at, BPF_PSEUDO_MAP_VALUE, probe->debt);
@@ -197,7 +215,12 @@ static void choose(struct bpf_code *code, const struct wake_probe *probe)
 	is_chosen = code_jump_if_register(code, BPF_JLT, BPF_REG_0, gap);
 	bound(code, BPF_JGE, spacing, LONG_WAIT_NS);
 	code_store(code, OF_THREAD(told_from), spacing);
+	code_load(code, BPF_REG_1, OF_THREAD(start.place));
+	code_load(code, BPF_REG_2, OF_THREAD(last_place));
+	has_moved = code_jump_if_register(code, BPF_JNE, BPF_REG_1, BPF_REG_2);
 	code_return(code, 0);
+	code_land(code, has_moved);
+	send_from(code, probe, OF_THREAD(start), sizeof(struct wait_start));
 
 	code_land(code, is_chosen);
 	code_store_number(code, OF_THREAD(told_from), 1);
@@ -236,19 +259,9 @@ static void begin_entry(struct bpf_code *code, const struct wake_probe *probe)
 	call_with_key(code, probe->drafts, BPF_FUNC_map_lookup_elem);
 	return_if_zero(code, BPF_REG_0);
 	code_with_register(code, BPF_MOV, ENTRY, BPF_REG_0);
-	code_store(code, OF_ENTRY(time), NOW);
+	code_point(code, BPF_REG_3, OF_THREAD(start));
+	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(wait), sizeof(struct wait_start));
 	copy_chain(code, OF_ENTRY(kernel), 0);
-}
-
-/* It ends the program. */
-static void send_entry(struct bpf_code *code, const struct wake_probe *probe, size_t size)
-{
-	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, probe->ring);
-	code_with_register(code, BPF_MOV, BPF_REG_2, ENTRY);
-	code_with_number(code, BPF_MOV, BPF_REG_3, (int32_t)size);
-	code_with_number(code, BPF_MOV, BPF_REG_4, BPF_RB_NO_WAKEUP);
-	code_call(code, BPF_FUNC_ringbuf_output);
-	code_return(code, 0);
 }
 
 /* The stack is copied a page at a time, as it may end anywhere. */
@@ -270,10 +283,10 @@ static void send_with_current(struct bpf_code *code, const struct wake_probe *pr
 		code_with_number(code, BPF_ADD, BPF_REG_3, page * COPIED_PAGE);
 		copy_in(code, BPF_FUNC_probe_read_user, PLACE(ENTRY, size), COPIED_PAGE);
 		is_copied = code_jump_if(code, BPF_JEQ, BPF_REG_0, 0);
-		send_entry(code, probe, size);
+		send_from(code, probe, OF_ENTRY(wait), size);
 		code_land(code, is_copied);
 	}
-	send_entry(code, probe, size);
+	send_from(code, probe, OF_ENTRY(wait), size);
 }
 
 /* It runs for our own events only. Those of a whole CPU also see the idle task, and us. */
@@ -301,7 +314,7 @@ static void write_switching(struct bpf_code *code, const struct wake_probe *prob
 	note_gap(code);
 	choose(code, probe);
 	begin_entry(code, probe);
-	code_store_number(code, OF_ENTRY(ended.time), 0);
+	code_store_number(code, OF_ENTRY(woken_at), 0);
 	send_with_current(code, probe);
 }
 
@@ -330,14 +343,13 @@ static void write_waking(struct bpf_code *code, const struct wake_probe *probe)
 
 	code_land(code, is_long);
 	begin_entry(code, probe);
-	code_point(code, BPF_REG_3, OF_THREAD(start));
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(ended), sizeof(struct wait_start));
+	code_store(code, OF_ENTRY(woken_at), NOW);
 	code_load(code, BPF_REG_3, OF_THREAD(registers));
 	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(call), SAVED_REGISTERS);
 	is_other = jump_if_not_recorded(code, probe);
 	send_with_current(code, probe);
 	code_land(code, is_other);
-	send_entry(code, probe, offsetof(struct wake_entry, tid));
+	send_from(code, probe, OF_ENTRY(wait), offsetof(struct wake_entry, tid));
 }
 
 /* Its second argument is the child, which may have the address of a task that has ended. */
@@ -379,7 +391,7 @@ static int keep_entry(void *context, void *data, size_t size)
 {
 	struct wake_probe *probe = context;
 
-	probe->entry.tid = probe->entry.pid = 0;
+	probe->entry.woken_at = probe->entry.tid = probe->entry.pid = 0;
 	memcpy(&probe->entry, data, size);
 	probe->entry_size = size;
 	return -EAGAIN;
@@ -453,9 +465,10 @@ int wake_probe_program(const struct wake_probe *probe)
 static struct blocked_call call_of(const struct wake_entry *entry)
 {
 	struct thread_registers registers = registers_of(&entry->call);
-	struct blocked_call call = { .task = { .pid = entry->ended.pid, .tid = entry->ended.tid },
+	struct blocked_call call = { .task = { .pid = entry->wait.pid, .tid = entry->wait.tid },
 				     .is_32_bit = registers.word == 4,
-				     .over = { .start = entry->ended.time, .end = entry->time } };
+				     .over = { .start = entry->wait.time,
+					       .end = entry->woken_at } };
 	struct raw_syscall raw;
 
 	registers_call(&registers, &raw);
@@ -473,7 +486,7 @@ static struct capture thread_of(const struct wake_entry *entry, size_t size)
 {
 	struct thread_registers registers = registers_of(&entry->registers);
 	size_t skipped = registers.raw.rsp % COPIED_PAGE;
-	struct capture thread = { .time = entry->time,
+	struct capture thread = { .time = entry->woken_at ?: entry->wait.time,
 				  .pid = entry->pid,
 				  .tid = entry->tid,
 				  .in_kernel = true,
@@ -493,24 +506,34 @@ static struct capture thread_of(const struct wake_entry *entry, size_t size)
 	return thread;
 }
 
+static double chance_of(const struct wake_entry *entry)
+{
+	const struct wait_start *wait = &entry->wait;
+
+	return wait->gap < wait->spacing &&
+			       entry->woken_at - wait->time < MAX(wait->spacing, LONG_WAIT_NS) ?
+		       (double)wait->gap / (double)wait->spacing :
+		       1;
+}
+
 bool wake_probe_take(struct wake_probe *probe, uint64_t until, struct probe_report *report)
 {
 	const struct wake_entry *entry = &probe->entry;
-	const struct wait_start *began = &entry->ended;
 
 	if (!probe->entry_size)
 		probe->libbpf.ring_buffer__consume(probe->reader);
-	if (!probe->entry_size || entry->time > until)
+	if (!probe->entry_size || (entry->woken_at ?: entry->wait.time) > until)
 		return false;
-	*report = (struct probe_report){ .thread = thread_of(entry, probe->entry_size),
-					 .comm = entry->comm,
-					 .is_waking = began->time,
-					 .call = call_of(entry),
-					 .chance = 1,
-					 .spacing = began->spacing };
-	if (began->gap < began->spacing &&
-	    entry->time - began->time < MAX(began->spacing, LONG_WAIT_NS))
-		report->chance = (double)began->gap / (double)began->spacing;
+	report->kind = PROBED_PLACE;
+	report->place = entry->wait.place;
+	report->spacing = entry->wait.spacing;
+	report->call = call_of(entry);
+	if (probe->entry_size > sizeof(entry->wait)) {
+		report->kind = entry->woken_at ? PROBED_WAKING : PROBED_SWITCH;
+		report->thread = thread_of(entry, probe->entry_size);
+		report->comm = entry->comm;
+		report->chance = chance_of(entry);
+	}
 	probe->entry_size = 0;
 	return true;
 }

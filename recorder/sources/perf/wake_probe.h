@@ -17,13 +17,19 @@
 /* The end of a wait is told anyway if that was as long as this, and as the spacing. */
 #define LONG_WAIT_NS (5 * NS_PER_MS)
 
-/* A thread is leaving its CPU, or is waking another. */
+enum probed_kind {
+	PROBED_SWITCH, /* a thread is leaving its CPU */
+	PROBED_PLACE,  /* the same with no stack, and only if it was elsewhere the last time */
+	PROBED_WAKING,
+};
+
 struct probe_report {
+	enum probed_kind kind;
 	/* A waker that is not being recorded has the tid 0, and only the kernel's frames. */
 	struct capture thread;
 	const char *comm;
-	bool is_waking;
-	/* The rest is of the wait that it ends. */
+	/* The rest is of the wait that begins or ends. */
+	uint64_t place; /* a hash of the address and the stack pointer */
 	struct blocked_call call;
 	double chance; /* that this was to be told */
 	uint64_t spacing;

@@ -19,6 +19,8 @@
 #define QUEUED 4
 
 static long count, work;
+static long slowness = 4;
+static unsigned rarity = 3;
 static int there[2], back[2];
 pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_long round_held, lookups;
@@ -186,16 +188,16 @@ NAMED static void answer_quickly(void)
 NAMED static void answer_slowly(void)
 {
 	GET(there[0]);
-	spin(4 * work);
+	spin(slowness * work);
 	PUT(back[1]);
 	STAY();
 }
 
-/* They are in no order that a sampler could follow, and one in eight is slow. */
+/* They are in no order that a sampler could follow, and one in 2^rarity is slow. */
 static int is_slow(unsigned *state)
 {
 	*state = *state * 1103515245 + 12345;
-	return *state >> 29 == 0;
+	return *state >> (32 - rarity) == 0;
 }
 
 static void *answer(void *unused)
@@ -356,13 +358,17 @@ int main(int argc, char **argv)
 	check(argc > 2 && !pipe(there) && !pipe(back));
 	count = strtol(argv[2], NULL, 10);
 	work = argc > 3 ? strtol(argv[3], NULL, 10) : 0;
+	if (!strcmp(argv[1], "rare")) {
+		slowness = 128;
+		rarity = 8;
+	}
 	if (!strcmp(argv[1], "tcp"))
 		connect_over_loopback();
 	if (!strcmp(argv[1], "convoy"))
 		convoy();
 	else if (!strcmp(argv[1], "nap"))
 		nap_beside_work();
-	else if (!strcmp(argv[1], "ping-pong"))
+	else if (!strcmp(argv[1], "ping-pong") || !strcmp(argv[1], "rare"))
 		ping_pong();
 	else if (!strcmp(argv[1], "stall"))
 		stall();

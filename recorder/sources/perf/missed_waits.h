@@ -4,8 +4,8 @@
  * it was spent, and goes to the waits that were seen at about that time.
  *
  * Waits are of one kind if they have the same state and, where the kernel gave one, the same native
- * stack; or, where it gave only their place, that and much the same length. That does not part
- * preemptions, as hardly two have the same. Time is never moved to another kind.
+ * stack; or, where it gave only their place, that and much the same length. Neither stack nor place
+ * parts preemptions, as hardly two have the same. Time is never moved to another kind.
  */
 #pragma once
 

@@ -152,7 +152,12 @@ bool off_cpu_take_report(struct off_cpu *off_cpu, const struct probe_report *rep
 	if (!thread)
 		return false;
 	thread->place = report->place;
-	return report->kind == PROBED_PLACE || off_cpu_stack(off_cpu, &report->thread, err);
+	if (report->kind == PROBED_PLACE)
+		return true;
+	if (!off_cpu_stack(off_cpu, &report->thread, err))
+		return false;
+	thread->wait.chance = report->chance;
+	return true;
 }
 
 bool off_cpu_enter(struct off_cpu *off_cpu, uint32_t tid, uint64_t time, struct error *err)

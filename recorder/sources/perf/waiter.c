@@ -8,6 +8,7 @@
 #define RELEASES_TELL_NS (NS_PER_SECOND / 4)
 /* A thread that ends within this of its first wait is brief. */
 #define BRIEF_NS (20 * NS_PER_MS)
+#define PLACE_OF_PREEMPTIONS STATE_COUNT
 
 struct waiter_writer {
 	struct wait_writer writer;
@@ -90,34 +91,36 @@ static const struct kept_stack *known_stack(const struct waiter *waiter)
 	return waiter->stack.is_known ? &waiter->stack.kept.stack : NULL;
 }
 
+/* 0 without the probe. A thread may be preempted anywhere, so that counts as one place. */
+static uint64_t place_of(const struct waiter *waiter)
+{
+	return waiter->place && waiter->state == STATE_READY ? PLACE_OF_PREEMPTIONS : waiter->place;
+}
+
 /* The kind of its wait, for when the kernel has taken no stack. */
 static uint64_t unchosen_kind(const struct waiter *waiter, uint64_t time)
 {
-	if (!waiter->place || waiter->state != STATE_BLOCKED)
+	if (!waiter->place)
 		return missed_waits_kind(waiter->state, NULL);
-	return missed_waits_kind_at(waiter->place,
+	return missed_waits_kind_at(place_of(waiter),
 				    MAX(time, waiter->wait.woken_at) - waiter->seen_at);
 }
 
 /* A wait that was seen by chance stands for those that a look, or the kernel, has passed over. */
-static bool claim(const struct waiters *all, struct waiter *waiter, struct wait_time time)
+static bool claim(struct waiter *waiter, struct wait_time time)
 {
 	const struct present_wait *wait = &waiter->wait;
 	uint64_t length = time.blocked + time.queued;
 	uint64_t unlooked = missed_waits_due(length, wait->seen_by.period, wait->seen_by.duration);
 	double chance = wait->chance > 0 ? wait->chance : 1;
-	uint64_t unchosen;
+	uint64_t unchosen = (uint64_t)((double)(length + unlooked) * (1 - chance) / chance);
 
-	/* Nothing tells of the end of a preemption, and all have much the same chance. */
-	if (waiter->state == STATE_READY && all->are_thinned)
-		chance = 0.5;
-	unchosen = (uint64_t)((double)(length + unlooked) * (1 - chance) / chance);
 	return (!unlooked ||
 		missed_waits_claim(&waiter->missed, wait->kind, &waiter->stack.kept, unlooked)) &&
 	       (!unchosen || missed_waits_claim(&waiter->missed, unchosen_kind(waiter, time.end),
 						&waiter->stack.kept, unchosen)) &&
-	       (!waiter->place || waiter->state != STATE_BLOCKED ||
-		missed_waits_note(&waiter->missed, waiter->place, &waiter->stack.kept.stack));
+	       (!waiter->place ||
+		missed_waits_note(&waiter->missed, place_of(waiter), &waiter->stack.kept.stack));
 }
 
 /* Whether the end of the wait may say better who it was for. */
@@ -158,8 +161,8 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 				stack	  ? missed_waits_kind(waiter->state, stack) :
 					    unchosen_kind(waiter, time.end);
 
-		if (!stack && waiter->place && waiter->state == STATE_BLOCKED)
-			stack = missed_waits_known(&waiter->missed, waiter->place);
+		if (!stack && waiter->place)
+			stack = missed_waits_known(&waiter->missed, place_of(waiter));
 		all->missed_until = MIN(MAX(all->missed_until, time.end) + GRAIN_NS,
 					time.end + 2 * GRAIN_BURST_NS);
 		return missed_waits_add(&waiter->missed, kind, stack, time, all->grain) ||
@@ -172,7 +175,7 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 		to.number = wait->number;
 		wait->number = 0;
 	}
-	return (is_missed || claim(all, waiter, time) || fail_memory(err)) &&
+	return (is_missed || claim(waiter, time) || fail_memory(err)) &&
 	       write_wait(&to.writer, &seen, time, err);
 }
 

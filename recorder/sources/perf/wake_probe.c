@@ -511,7 +511,7 @@ static double chance_of(const struct wake_entry *entry)
 	const struct wait_start *wait = &entry->wait;
 
 	return wait->gap < wait->spacing &&
-			       entry->woken_at - wait->time < MAX(wait->spacing, LONG_WAIT_NS) ?
+			       entry->woken_at < wait->time + MAX(wait->spacing, LONG_WAIT_NS) ?
 		       (double)wait->gap / (double)wait->spacing :
 		       1;
 }

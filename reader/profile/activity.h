@@ -19,7 +19,7 @@ struct stint {
 	uint8_t state;		    /* an enum thread_state; none if that is not known */
 	bool is_partial : 1;	    /* a later one has the rest of its sample */
 	bool is_waker_guessed : 1;  /* from who ran or ended just then */
-	bool is_waker_doubtful : 1; /* all that speaks for the guess is that it was running */
+	bool is_waker_doubtful : 1; /* the guess may well be a coincidence */
 	bool is_awaited : 1;	    /* another thread was blocked behind it */
 };
 

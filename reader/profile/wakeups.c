@@ -123,6 +123,21 @@ static bool stops_by(const struct activity *activity, const struct stint *wait)
 	return then && then->state == STATE_BLOCKED;
 }
 
+/* Whether its waker is of another process than the waiter's, and no child of that. */
+static bool is_of_stranger(const struct activity *activity, uint32_t waiter,
+			   const struct stint *wait)
+{
+	const struct thread_activity *waker = &activity->threads.at[wait->waker];
+	uint64_t pid = activity->threads.at[waiter].thread.pid;
+
+	return waker->thread.pid != pid && (waker->parent == NO_THREAD ||
+					    activity->threads.at[waker->parent].thread.pid != pid);
+}
+
+/*
+ * Where the recorder tells of locks, a wait with none may be a sleep that it missed. On a busy
+ * machine that ends just when some stranger gives up the CPU.
+ */
 static bool guess_wakers(struct activity *activity, const struct run_activity *run)
 {
 	const struct profile *profile = activity->profile;
@@ -147,6 +162,9 @@ static bool guess_wakers(struct activity *activity, const struct run_activity *r
 				wait->is_waker_doubtful = !needs_waker && !stops_by(activity, wait);
 			}
 			wait->is_waker_guessed = wait->waker != NO_THREAD;
+			wait->is_waker_doubtful |= wait->is_waker_guessed && profile->locks.len &&
+						   !lock_kind_of(profile, wait) &&
+						   is_of_stranger(activity, *index, wait);
 		}
 	}
 	return true;

@@ -318,6 +318,20 @@ def test_a_job_may_wait_for_the_slot_of_another_makes(ws):
     assert [step[2] for step in path(ws) if "cc" in step[2]] == ["cc 11.c", "cc 12.c"]
 
 
+@pytest.mark.parametrize("is_on_pipe", [False, True])
+def test_a_sleep_that_was_not_looked_at_did_not_wait_for_a_stranger(ws, is_on_pipe):
+    t = Trace(causes=True).start().rename("make", True, "make")
+    job(t, 11, 0, 99)
+    t.at(0).thread(7, "make", pid=7).fork(12, "cc", pid=12, command="cc 12.c")
+    t.wait("pause", 100, lock=t.lock("pipe", "pipe 1") if is_on_pipe else None)
+    t.work("compile", 100).exit().at(0).thread(7, "make", pid=7)
+    child = t.waker(tid=12, pid=12, kind="child")
+    t.wait("reap", 200, waker=child, lock=t.lock("child", "child process"))
+    t.work("finish", 10).exit().end().save(ws)
+    commands = [step[2] for step in path(ws, "--event", "latency")]
+    assert commands == ["cc 11.c"] * is_on_pipe + ["cc 12.c", "make"]
+
+
 def test_one_process_has_no_path_nor_one_that_never_waited_for_its_child(ws):
     phases(causes=True).save(ws)
     assert "critical" not in text(ws) + text(ws, "--event", "latency")

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from postgres import Cluster
-from workspace import PROGRAMS, Workspace, need, need_32_bits, need_root
+from workspace import PROGRAMS, SANITIZED, Workspace, need, need_32_bits, need_root
 
 UNKNOWN = "[unknown]"
 # As root the kernel tells who woke a thread, so only the others have to do without a holder.
@@ -184,9 +184,16 @@ def test_a_pipeline_is_followed_past_the_shell_that_shares_its_end(ws, way):
     assert row["lock"].startswith("pipe ") and "sleep" in row["waker"]
 
 
+@pytest.mark.parametrize("is_held_up", [False, True])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_descriptor_that_keeps_changing_never_has_the_others_name(ws, way):
+def test_a_descriptor_that_keeps_changing_never_has_the_others_name(ws, way, is_held_up):
     ws.program("running/reused.c", "reused", "-g")
+    if is_held_up:
+        if SANITIZED:
+            pytest.skip("the sanitizer must be the first library")
+        ws.env["LD_PRELOAD"] = str(
+            ws.program("running/slow_links.c", "slow.so", "-shared", "-fPIC")
+        )
     choose(ws, way)
     ws.record("--off-cpu", "./reused")
     rows = ws.json("report", "--sort", "symbol,lock")["rows"]

@@ -12,26 +12,31 @@
 #define CHANCES_TO_TRUST 24
 #define MOST_CHANGES_COUNTED 4
 
-bool sightings_add(struct sightings *seen, uint64_t identity, bool is_by_chance)
+bool sightings_add(struct sightings *seen, const char *text, uint64_t start, bool is_by_chance)
 {
-	uint64_t now = monotonic_ns();
-	bool is_new = !seen->first || identity != seen->identity;
+	struct range look = { .start = start, .end = monotonic_ns() };
+	uint64_t identity = XXH3_64bits(text, strlen(text));
+	bool is_new = !seen->first.end || identity != seen->identity;
 
 	if (is_new)
 		*seen = (struct sightings){ .identity = identity,
-					    .first = now,
-					    .changes = MIN(seen->changes + !!seen->first,
-							   MOST_CHANGES_COUNTED) };
-	seen->last = now;
+					    .former = seen->identity,
+					    .first = look,
+					    .changes = MIN(seen->changes + !!seen->first.end,
+							   MOST_CHANGES_COUNTED),
+					    .has_returned = identity == seen->former };
+	seen->last = look;
 	seen->chances += is_by_chance;
 	return is_new;
 }
 
+/* The recorder may lose its CPU in a look, so one that reaches outside the wait proves nothing. */
 bool sightings_cover(const struct sightings *seen, struct range wait, bool is_unique)
 {
-	if (seen->first > wait.end || seen->last < wait.start)
+	if (seen->first.end > wait.end || seen->last.start < wait.start)
 		return false;
-	return is_unique || range_holds(wait, seen->first) || range_holds(wait, seen->last) ||
+	return seen->first.start >= wait.start || seen->last.end <= wait.end ||
+	       (is_unique && !seen->has_returned) ||
 	       seen->chances > CHANCES_TO_TRUST * (1 + seen->changes);
 }
 
@@ -129,10 +134,10 @@ static bool name_link(struct descriptor_namer *namer, struct task task, uint32_t
 static void refresh(struct descriptor_namer *namer, const struct blocked_call *call, uint32_t fd,
 		    struct known_descriptor *known)
 {
+	uint64_t start = monotonic_ns();
 	struct path link = proc_descriptor(call->task.tid, fd);
 
-	if (sightings_add(&known->seen, XXH3_64bits(link.text, strlen(link.text)),
-			  call_is_over(call))) {
+	if (sightings_add(&known->seen, link.text, start, call_is_over(call))) {
 		free(known->set);
 		*known =
 			(struct known_descriptor){ .seen = known->seen,
@@ -150,7 +155,7 @@ struct known_descriptor *descriptor_find(struct descriptor_table *table,
 
 	if (!known)
 		return NULL;
-	if (!call_is_over(call) || known->seen.last < call->over.start)
+	if (!call_is_over(call) || known->seen.last.start < call->over.start)
 		refresh(table->namer, call, fd, known);
 	if (call_is_over(call) && !sightings_cover(&known->seen, call->over, known->is_unique))
 		return NULL;

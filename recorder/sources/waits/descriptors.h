@@ -6,13 +6,17 @@
 
 /* How long something has been seen to be the same. */
 struct sightings {
-	uint64_t identity;
-	uint64_t first, last; /* times */
+	uint64_t identity, former;
+	struct range first, last; /* what a look saw was so at some moment of its range */
 	uint64_t chances, changes;
+	bool has_returned; /* it is what it was before the last change but one */
 };
 
-/* True if it is not what it was. Looks during one wait cannot differ, so they are not by chance. */
-bool sightings_add(struct sightings *seen, uint64_t identity, bool is_by_chance);
+/*
+ * For a look that began at `start` and is over. True if the thing is not what it was. Looks during
+ * one wait cannot differ, so they are not by chance.
+ */
+bool sightings_add(struct sightings *seen, const char *text, uint64_t start, bool is_by_chance);
 /* Whether it was so during a wait. A thing that is not unique may have gone and come back. */
 bool sightings_cover(const struct sightings *seen, struct range wait, bool is_unique);
 

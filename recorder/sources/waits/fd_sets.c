@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
-#include <xxhash.h>
 
 #include "recorder/process/peek.h"
 #include "recorder/process/proc.h"
@@ -172,7 +171,7 @@ static void read_set(struct descriptor_table *table, struct blocked_call call,
 
 	call.over = (struct range){};
 	set->name = fd_list_name(table, &call, list);
-	sightings_add(&set->seen, XXH3_64bits(set->name.text, strlen(set->name.text)), is_over);
+	sightings_add(&set->seen, set->name.text, start, is_over);
 	set->good_until =
 		is_small ? 0 :
 			   start + SET_READ_ONE_PART_IN *
@@ -190,7 +189,7 @@ struct descriptor_name epoll_name(struct descriptor_table *table, const struct b
 	set = epoll->set;
 	if (monotonic_ns() < set->good_until)
 		return set->name;
-	if (!call_is_over(call) || set->seen.last < call->over.start)
+	if (!call_is_over(call) || set->seen.last.start < call->over.start)
 		read_set(table, *call, set, list);
 	return !call_is_over(call) || sightings_cover(&set->seen, call->over, false) ?
 		       set->name :

@@ -11,7 +11,7 @@ from workspace import need, need_agent
 zstandard = pytest.importorskip("zstandard")
 
 SECRET = "hunter2"
-# It stays until its line is in the trace, however long the recorder is kept from looking.
+# It stays long enough for a recorder on a busy machine to read its line.
 STAY = """
 #include <stdio.h>
 #include <stdlib.h>

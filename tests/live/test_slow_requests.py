@@ -1,5 +1,7 @@
 """Spans of real programs: one with libtr-mark, and PostgreSQL by its own probes."""
 
+import platform
+
 import pytest
 from marking import compile_marked
 from postgres import Cluster
@@ -32,6 +34,16 @@ def test_as_an_ordinary_user(ws):
     assert (waits["rows"][0]["arg1"], waits["rows"][0]["symbol"]) == ("/far", "fetch")
     first = ws.json("diff", *slow, "-e", "off-cpu")["rows"][0]
     assert (first["symbol"], first["new"] > 10 * first["old"]) == ("fetch", True)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ptrace sampling is for x86-64")
+def test_ptrace_dates_a_wait_by_its_end_and_not_by_the_next_look(ws):
+    """At a low rate, the next look comes long after the span has begun."""
+    compile_marked(ws, "spans/rested.c", "rested", "-g")
+    ws.env["TR_SAMPLER"] = "ptrace"
+    ws.record("-F", 20, "-e", "cpu-clock,web:get", "--off-cpu", "./rested")
+    inside = ws.json("report", "-e", "off-cpu", "--span", "web:get")["weight"]
+    assert inside < ws.json("report", "-e", "off-cpu")["weight"] / 20
 
 
 def test_postgres(ws):

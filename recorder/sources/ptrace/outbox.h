@@ -29,6 +29,7 @@ struct tracer_message {
 	uint64_t count;		 /* of samples, all alike */
 	bool stands_in;		 /* it is no sample, but a stack for those of perf events */
 	struct wait_cause cause; /* of blocked time */
+	uint64_t ended_at;	 /* the same; the thread may have run since */
 	uint32_t waiter;	 /* for a holder */
 	size_t tail_size;
 	unsigned word; /* of their registers, or 0. No pointer means anything to the other side */

@@ -164,6 +164,7 @@ static void begin_interval(struct ptrace_sampler *sampler, struct tracee *tracee
 	tracee->blocked = site;
 	tracee->reason = *reason;
 	tracee->slept_in_turn = tracee->times.turns;
+	tracee->busy_before = tracee->times.cpu_ns + tracee->times.delay_ns;
 	extend_interval(sampler, tracee, now);
 }
 

@@ -45,6 +45,7 @@ void send_blocked(struct ptrace_sampler *sampler, struct tracee *tracee, uint64_
 	if (is_slice)
 		attributes_put(&message.capture.attributes, ATTRIBUTE_WAIT, tracee->sliced_waits);
 	message.cause = tracee->reason.cause;
+	message.ended_at = tracee->off_charged + tracee->busy_before;
 	send_time(sampler, tracee->blocked, message, ns);
 	tracee->blocked_ns -= ns;
 }

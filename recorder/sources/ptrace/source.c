@@ -274,6 +274,9 @@ static bool take_samples(struct ptrace_source *self, struct tracer_message *mess
 	if (message->state == STATE_BLOCKED) {
 		holds_complete(&self->holds, capture->tid, &message->cause);
 		capture->cause = &message->cause;
+		/* The time is an estimate, and must not come before the end of the child. */
+		if (message->cause.waker.kind != WAKER_CHILD)
+			capture->time = MIN(message->ended_at, message->time);
 	}
 	if (message->state != STATE_RUNNING) {
 		capture_set_waiting(capture, self->sampling, message->state);

@@ -92,6 +92,7 @@ struct tracee {
 		off_charged; /* the time less that on a CPU or waiting for one, as far as charged */
 	uint64_t looked_at;  /* up to when it is charged, or known not to have been blocked */
 	uint64_t seen_at;
+	uint64_t busy_before;	/* its time on a CPU or waiting for one, when it fell asleep */
 	uint64_t off_at_stop;	/* the same time as off_charged, at its last stop */
 	uint64_t slept_in_turn; /* after which it was last recognized as blocked */
 	uint64_t blocked_ns;	/* of being blocked, that is yet to be sent */

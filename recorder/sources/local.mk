@@ -40,6 +40,7 @@ librecorder_a_SOURCES += \
 	recorder/sources/perf/run_queue.c recorder/sources/perf/run_queue.h \
 	recorder/sources/perf/waiter.c recorder/sources/perf/waiter.h \
 	recorder/sources/perf/wake_probe.c recorder/sources/perf/wake_probe.h \
+	recorder/sources/perf/wake_programs.c recorder/sources/perf/wake_programs.h \
 	recorder/sources/perf/wakers.c recorder/sources/perf/wakers.h \
 	recorder/sources/perf/wait_stack.c recorder/sources/perf/wait_stack.h \
 	recorder/sources/ptrace/adoption.c recorder/sources/ptrace/adoption.h \

@@ -3,379 +3,25 @@
 #include <errno.h>
 
 #include "base/io.h"
-#include "probe/assembler.h"
-#include "recorder/sources/ptrace/thread.h"
-
-/* Each stack puts the recording this much further in debt. The spacing is the debt less a burst. */
-#define STACK_COST_NS (NS_PER_MS / 4)
-/* One with less chance than this counts twice, as the switches between are not free. */
-#define RARELY 8
-#define BURST_NS (125 * NS_PER_MS)
-#define MOST_SPACING_NS (250 * NS_PER_MS)
+#include "recorder/sources/perf/wake_programs.h"
 
 #define RING_SIZE (32 * MIB)
 #define MOST_THREADS 16384
-#define MOST_NAMED 64
-#define PLACE_BITS 4
-#define CHAIN_FRAMES 127
-#define COPIED_PAGE 4096
-#define MOST_PAGES 17
-/* The part of the registers that the kernel saves, as ptrace has them. */
-#define SAVED_REGISTERS offsetof(struct x86_64_registers, fs_base)
-
-/* How a wait began. */
-struct wait_start {
-	uint64_t time;
-	uint32_t tid, pid;
-	uint64_t place, gap, spacing;
-};
-
-/* By the address of the kernel's task. */
-struct probed_thread {
-	struct wait_start start;
-	uint64_t
-		told_from; /* the length, plus 1, from which the wait's end is told; 0 once it is */
-	uint64_t registers; /* an address in the kernel */
-	uint64_t last_place;
-	uint64_t left_at[1 << PLACE_BITS];
-};
-
-struct entry_chain {
-	int64_t size;
-	uint64_t at[CHAIN_FRAMES];
-};
-
-/* Each CPU has one to write in. Both programs run with interrupts off. */
-struct wake_entry {
-	struct wait_start wait; /* all that there is of a switch that was passed over */
-	uint64_t woken_at;	/* 0 for a switch */
-	struct x86_64_registers call;
-	struct entry_chain kernel;
-	/* The rest is only there if the thread is being recorded, and the stack as far as it goes.
-	 */
-	uint32_t tid, pid;
-	char comm[COMM_SIZE];
-	struct x86_64_registers registers;
-	struct entry_chain user;
-	uint8_t stack[MOST_PAGES * COPIED_PAGE];
-};
 
 struct wake_probe {
 	struct libbpf libbpf;
-	const struct record_target *target;
-	pid_t command;
-	int pages;
-	int threads, debt, drafts, ring, switching, waking, forking;
+	struct wake_setup setup;
+	int switching, waking, forking;
 	struct ring_buffer *reader;
 	size_t entry_size; /* 0 if there is none */
 	struct wake_entry entry;
 };
 
-#define CONTEXT BPF_REG_6
-#define THREAD BPF_REG_7
-#define NOW BPF_REG_8
-#define ENTRY BPF_REG_9
-#define OF_THREAD(member) PLACE(THREAD, offsetof(struct probed_thread, member))
-#define OF_ENTRY(member) PLACE(ENTRY, offsetof(struct wake_entry, member))
-#define KEY PLACE(FRAME, -8)
-#define IDS PLACE(FRAME, -16)
-#define NEW_THREAD PLACE(FRAME, IDS.offset - (int)sizeof(struct probed_thread))
-
-static void call_with_key(struct bpf_code *code, int map, enum bpf_func_id helper)
-{
-	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, map);
-	code_point(code, BPF_REG_2, KEY);
-	code_call(code, helper);
-}
-
-static void find_current(struct bpf_code *code, const struct wake_probe *probe)
-{
-	code_call(code, BPF_FUNC_get_current_task);
-	code_store(code, KEY, BPF_REG_0);
-	call_with_key(code, probe->threads, BPF_FUNC_map_lookup_elem);
-}
-
-static void add_thread(struct bpf_code *code, const struct wake_probe *probe)
-{
-	for (int at = NEW_THREAD.offset; at < IDS.offset; at += (int)sizeof(uint64_t))
-		code_store_number(code, PLACE(FRAME, at), 0);
-	code_point(code, BPF_REG_3, NEW_THREAD);
-	code_with_number(code, BPF_MOV, BPF_REG_4, BPF_ANY);
-	call_with_key(code, probe->threads, BPF_FUNC_map_update_elem);
-}
-
-static void return_if_zero(struct bpf_code *code, uint8_t value)
-{
-	size_t goes_on = code_jump_if(code, BPF_JNE, value, 0);
-
-	code_return(code, 0);
-	code_land(code, goes_on);
-}
-
-static void load_pid(struct bpf_code *code)
-{
-	code_store_ids(code, IDS);
-	code_load(code, BPF_REG_0, IDS);
-	code_with_number(code, BPF_RSH, BPF_REG_0, 32);
-}
-
-/* Those that were named may fork, or wake, before they have ever left their CPUs. */
-static size_t jump_if_not_recorded(struct bpf_code *code, const struct wake_probe *probe)
-{
-	const struct record_target *target = probe->target;
-	size_t is_recorded[MOST_NAMED + 1], count = 0, is_other;
-
-	find_current(code, probe);
-	is_recorded[count++] = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
-	load_pid(code);
-	for (size_t i = 0; i < MIN(target->pids.len, MOST_NAMED); i++)
-		is_recorded[count++] =
-			code_jump_if(code, BPF_JEQ, BPF_REG_0, (int32_t)target->pids.at[i]);
-	is_other = target->is_system ? code_jump_if(code, BPF_JEQ, BPF_REG_0, 0) :
-				       code_jump_if(code, BPF_JNE, BPF_REG_0, probe->command);
-	while (count)
-		code_land(code, is_recorded[--count]);
-	return is_other;
-}
-
-static void find_user_registers(struct bpf_code *code)
-{
-	code_call(code, BPF_FUNC_get_current_task_btf);
-	code_with_register(code, BPF_MOV, BPF_REG_1, BPF_REG_0);
-	code_call(code, BPF_FUNC_task_pt_regs);
-}
-
-/* With BPF_JGE it is the least that the register is to be, and with BPF_JLE the most. */
-static void bound(struct bpf_code *code, uint8_t test, uint8_t value, uint64_t limit)
-{
-	size_t is_within = code_jump_if(code, test, value, (int32_t)limit);
-
-	code_with_number(code, BPF_MOV, value, (int32_t)limit);
-	code_land(code, is_within);
-}
-
-/* Of the stack pointer only the low bits count, which are the same in every thread. */
-static void note_gap(struct bpf_code *code)
-{
-	find_user_registers(code);
-	code_store(code, OF_THREAD(registers), BPF_REG_0);
-	code_load(code, BPF_REG_1, PLACE(BPF_REG_0, offsetof(struct x86_64_registers, rsp)));
-	code_load(code, BPF_REG_2, PLACE(BPF_REG_0, offsetof(struct x86_64_registers, rip)));
-	code_with_number(code, BPF_AND, BPF_REG_1, COPIED_PAGE - 1);
-	code_with_number(code, BPF_MUL, BPF_REG_2, COPIED_PAGE);
-	code_with_register(code, BPF_OR, BPF_REG_1, BPF_REG_2);
-	code_load_wide(code, BPF_REG_2, 0, 0x9e3779b97f4a7c15);
-	code_with_register(code, BPF_MUL, BPF_REG_1, BPF_REG_2);
-	code_load(code, BPF_REG_2, OF_THREAD(start.place));
-	code_store(code, OF_THREAD(last_place), BPF_REG_2);
-	code_store(code, OF_THREAD(start.place), BPF_REG_1);
-	code_with_number(code, BPF_RSH, BPF_REG_1, 64 - PLACE_BITS);
-	code_with_number(code, BPF_LSH, BPF_REG_1, 3);
-	code_point(code, BPF_REG_2, OF_THREAD(left_at));
-	code_with_register(code, BPF_ADD, BPF_REG_2, BPF_REG_1);
-	code_load(code, BPF_REG_3, PLACE(BPF_REG_2, 0));
-	code_store(code, PLACE(BPF_REG_2, 0), NOW);
-	code_with_register(code, BPF_MOV, BPF_REG_1, NOW);
-	code_with_register(code, BPF_SUB, BPF_REG_1, BPF_REG_3);
-	code_store(code, OF_THREAD(start.gap), BPF_REG_1);
-}
-
-/* It ends the program. */
-static void send_from(struct bpf_code *code, const struct wake_probe *probe, struct bpf_place from,
-		      size_t size)
-{
-	code_load_wide(code, BPF_REG_1, BPF_PSEUDO_MAP_FD, probe->ring);
-	code_point(code, BPF_REG_2, from);
-	code_with_number(code, BPF_MOV, BPF_REG_3, (int32_t)size);
-	code_with_number(code, BPF_MOV, BPF_REG_4, BPF_RB_NO_WAKEUP);
-	code_call(code, BPF_FUNC_ringbuf_output);
-	code_return(code, 0);
-}
-
-/*
- * Returns unless the switch is chosen. The map has the time at which the debt will be paid. CPUs
- * may race for it, and do no harm.
- */
-static void choose(struct bpf_code *code, const struct wake_probe *probe)
-{
-	const uint8_t spacing = BPF_REG_1, gap = BPF_REG_2, paid_at = BPF_REG_3, debt = BPF_REG_4;
-	size_t is_chosen, has_moved, is_likely;
-
-	code_call(code, BPF_FUNC_get_prandom_u32);
-	code_load_wide(code, paid_at, BPF_PSEUDO_MAP_VALUE, probe->debt);
-	code_load(code, debt, PLACE(paid_at, 0));
-	code_with_register(code, BPF_SUB, debt, NOW);
-	bound(code, BPF_JSGE, debt, 0);
-	bound(code, BPF_JLE, debt, BURST_NS + MOST_SPACING_NS);
-	code_point(code, spacing, PLACE(debt, -(int)BURST_NS));
-	bound(code, BPF_JSGE, spacing, 1);
-	code_store(code, OF_THREAD(start.spacing), spacing);
-	code_with_register(code, BPF_MOD, BPF_REG_0, spacing);
-	code_load(code, gap, OF_THREAD(start.gap));
-	is_chosen = code_jump_if_register(code, BPF_JLT, BPF_REG_0, gap);
-	bound(code, BPF_JGE, spacing, LONG_WAIT_NS);
-	code_store(code, OF_THREAD(told_from), spacing);
-	code_load(code, BPF_REG_1, OF_THREAD(start.place));
-	code_load(code, BPF_REG_2, OF_THREAD(last_place));
-	has_moved = code_jump_if_register(code, BPF_JNE, BPF_REG_1, BPF_REG_2);
-	code_return(code, 0);
-	code_land(code, has_moved);
-	send_from(code, probe, OF_THREAD(start), sizeof(struct wait_start));
-
-	code_land(code, is_chosen);
-	code_store_number(code, OF_THREAD(told_from), 1);
-	code_with_register(code, BPF_ADD, debt, NOW);
-	code_with_number(code, BPF_ADD, debt, STACK_COST_NS);
-	code_with_number(code, BPF_DIV, spacing, RARELY);
-	is_likely = code_jump_if_register(code, BPF_JGE, gap, spacing);
-	code_with_number(code, BPF_ADD, debt, STACK_COST_NS);
-	code_land(code, is_likely);
-	code_store(code, PLACE(paid_at, 0), debt);
-}
-
-/* From the address in r3. */
-static void copy_in(struct bpf_code *code, enum bpf_func_id helper, struct bpf_place to,
-		    size_t size)
-{
-	code_point(code, BPF_REG_1, to);
-	code_with_number(code, BPF_MOV, BPF_REG_2, (int32_t)size);
-	code_call(code, helper);
-}
-
-static void copy_chain(struct bpf_code *code, struct bpf_place to, int32_t flags)
-{
-	code_with_register(code, BPF_MOV, BPF_REG_1, CONTEXT);
-	code_point(code, BPF_REG_2, PLACE(to.base, to.offset + offsetof(struct entry_chain, at)));
-	code_with_number(code, BPF_MOV, BPF_REG_3, CHAIN_FRAMES * sizeof(uint64_t));
-	code_with_number(code, BPF_MOV, BPF_REG_4, flags);
-	code_call(code, BPF_FUNC_get_stack);
-	code_store(code, to, BPF_REG_0);
-}
-
-static void begin_entry(struct bpf_code *code, const struct wake_probe *probe)
-{
-	code_call(code, BPF_FUNC_get_smp_processor_id);
-	code_store(code, KEY, BPF_REG_0);
-	call_with_key(code, probe->drafts, BPF_FUNC_map_lookup_elem);
-	return_if_zero(code, BPF_REG_0);
-	code_with_register(code, BPF_MOV, ENTRY, BPF_REG_0);
-	code_point(code, BPF_REG_3, OF_THREAD(start));
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(wait), sizeof(struct wait_start));
-	copy_chain(code, OF_ENTRY(kernel), 0);
-}
-
-/* The stack is copied a page at a time, as it may end anywhere. */
-static void send_with_current(struct bpf_code *code, const struct wake_probe *probe)
-{
-	int size = OF_ENTRY(stack).offset;
-
-	code_store_ids(code, OF_ENTRY(tid));
-	copy_in(code, BPF_FUNC_get_current_comm, OF_ENTRY(comm), COMM_SIZE);
-	find_user_registers(code);
-	code_with_register(code, BPF_MOV, BPF_REG_3, BPF_REG_0);
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(registers), SAVED_REGISTERS);
-	copy_chain(code, OF_ENTRY(user), BPF_F_USER_STACK);
-	for (int page = 0; page < probe->pages; page++, size += COPIED_PAGE) {
-		size_t is_copied;
-
-		code_load(code, BPF_REG_3, OF_ENTRY(registers.rsp));
-		code_with_number(code, BPF_AND, BPF_REG_3, -COPIED_PAGE);
-		code_with_number(code, BPF_ADD, BPF_REG_3, page * COPIED_PAGE);
-		copy_in(code, BPF_FUNC_probe_read_user, PLACE(ENTRY, size), COPIED_PAGE);
-		is_copied = code_jump_if(code, BPF_JEQ, BPF_REG_0, 0);
-		send_from(code, probe, OF_ENTRY(wait), size);
-		code_land(code, is_copied);
-	}
-	send_from(code, probe, OF_ENTRY(wait), size);
-}
-
-/* It runs for our own events only. Those of a whole CPU also see the idle task, and us. */
-static void write_switching(struct bpf_code *code, const struct wake_probe *probe)
-{
-	size_t is_known;
-
-	code_with_register(code, BPF_MOV, CONTEXT, BPF_REG_1);
-	load_pid(code);
-	return_if_zero(code, BPF_REG_0);
-	code_with_number(code, BPF_SUB, BPF_REG_0, getpid());
-	return_if_zero(code, BPF_REG_0);
-	find_current(code, probe);
-	is_known = code_jump_if(code, BPF_JNE, BPF_REG_0, 0);
-	add_thread(code, probe);
-	call_with_key(code, probe->threads, BPF_FUNC_map_lookup_elem);
-	return_if_zero(code, BPF_REG_0);
-	code_land(code, is_known);
-	code_with_register(code, BPF_MOV, THREAD, BPF_REG_0);
-	code_call(code, BPF_FUNC_ktime_get_ns);
-	code_with_register(code, BPF_MOV, NOW, BPF_REG_0);
-	code_store(code, OF_THREAD(start.time), NOW);
-	code_load(code, BPF_REG_0, IDS);
-	code_store(code, OF_THREAD(start.tid), BPF_REG_0);
-	note_gap(code);
-	choose(code, probe);
-	begin_entry(code, probe);
-	code_store_number(code, OF_ENTRY(woken_at), 0);
-	send_with_current(code, probe);
-}
-
-/* The tracepoint's argument is the task that is being woken. */
-static void write_waking(struct bpf_code *code, const struct wake_probe *probe)
-{
-	const uint8_t told_from = BPF_REG_9;
-	size_t is_long, is_other;
-
-	code_with_register(code, BPF_MOV, CONTEXT, BPF_REG_1);
-	code_load(code, BPF_REG_0, PLACE(CONTEXT, 0));
-	code_store(code, KEY, BPF_REG_0);
-	call_with_key(code, probe->threads, BPF_FUNC_map_lookup_elem);
-	return_if_zero(code, BPF_REG_0);
-	code_with_register(code, BPF_MOV, THREAD, BPF_REG_0);
-	code_load(code, told_from, OF_THREAD(told_from));
-	return_if_zero(code, told_from);
-	code_store_number(code, OF_THREAD(told_from), 0);
-	code_call(code, BPF_FUNC_ktime_get_ns);
-	code_with_register(code, BPF_MOV, NOW, BPF_REG_0);
-	code_load(code, BPF_REG_1, OF_THREAD(start.time));
-	code_with_register(code, BPF_SUB, BPF_REG_0, BPF_REG_1);
-	code_with_number(code, BPF_ADD, BPF_REG_0, 1);
-	is_long = code_jump_if_register(code, BPF_JGE, BPF_REG_0, told_from);
-	code_return(code, 0);
-
-	code_land(code, is_long);
-	begin_entry(code, probe);
-	code_store(code, OF_ENTRY(woken_at), NOW);
-	code_load(code, BPF_REG_3, OF_THREAD(registers));
-	copy_in(code, BPF_FUNC_probe_read_kernel, OF_ENTRY(call), SAVED_REGISTERS);
-	is_other = jump_if_not_recorded(code, probe);
-	send_with_current(code, probe);
-	code_land(code, is_other);
-	send_from(code, probe, OF_ENTRY(wait), offsetof(struct wake_entry, tid));
-}
-
-/* Its second argument is the child, which may have the address of a task that has ended. */
-static void write_forking(struct bpf_code *code, const struct wake_probe *probe)
-{
-	size_t is_other;
-
-	code_load(code, THREAD, PLACE(BPF_REG_1, sizeof(uint64_t)));
-	is_other = jump_if_not_recorded(code, probe);
-	code_store(code, KEY, THREAD);
-	add_thread(code, probe);
-	code_return(code, 0);
-
-	code_land(code, is_other);
-	code_store(code, KEY, THREAD);
-	call_with_key(code, probe->threads, BPF_FUNC_map_delete_elem);
-	code_return(code, 0);
-}
-
-typedef void program_writer(struct bpf_code *code, const struct wake_probe *probe);
-
 static int load(const struct wake_probe *probe, enum bpf_prog_type type, program_writer *write)
 {
 	struct bpf_code code = {};
 
-	write(&code, probe);
+	write(&code, &probe->setup);
 	return bpf_load_code(&probe->libbpf, type, &code);
 }
 
@@ -405,19 +51,23 @@ static bool start(struct wake_probe *probe, struct error *err)
 		return fail(err, "it needs x86-64");
 	if (!libbpf_load(&probe->libbpf, err))
 		return false;
-	return ((probe->debt = bpf_make_map(libbpf, BPF_MAP_TYPE_ARRAY, sizeof(uint32_t),
-					    sizeof(uint64_t), 1)) >= 0 &&
-		(probe->threads = bpf_make_map(libbpf, BPF_MAP_TYPE_LRU_HASH, sizeof(uint64_t),
-					       sizeof(struct probed_thread), MOST_THREADS)) >= 0 &&
-		(probe->drafts = bpf_make_map(libbpf, BPF_MAP_TYPE_ARRAY, sizeof(uint32_t),
-					      offsetof(struct wake_entry, stack) +
-						      probe->pages * COPIED_PAGE,
-					      sysconf(_SC_NPROCESSORS_CONF))) >= 0 &&
-		(probe->ring = bpf_make_map(libbpf, BPF_MAP_TYPE_RINGBUF, 0, 0, RING_SIZE)) >= 0 &&
-		(probe->reader = libbpf->ring_buffer__new(probe->ring, keep_entry, probe, NULL)) &&
-		(probe->switching = load(probe, BPF_PROG_TYPE_PERF_EVENT, write_switching)) >= 0 &&
-		(probe->forking = attach(probe, "sched_process_fork", write_forking)) >= 0 &&
-		(probe->waking = attach(probe, "sched_waking", write_waking)) >= 0) ||
+	return ((probe->setup.debt = bpf_make_map(libbpf, BPF_MAP_TYPE_ARRAY, sizeof(uint32_t),
+						  sizeof(uint64_t), 1)) >= 0 &&
+		(probe->setup.threads =
+			 bpf_make_map(libbpf, BPF_MAP_TYPE_LRU_HASH, sizeof(uint64_t),
+				      sizeof(struct probed_thread), MOST_THREADS)) >= 0 &&
+		(probe->setup.drafts = bpf_make_map(libbpf, BPF_MAP_TYPE_ARRAY, sizeof(uint32_t),
+						    offsetof(struct wake_entry, stack) +
+							    probe->setup.pages * COPIED_PAGE,
+						    sysconf(_SC_NPROCESSORS_CONF))) >= 0 &&
+		(probe->setup.ring = bpf_make_map(libbpf, BPF_MAP_TYPE_RINGBUF, 0, 0, RING_SIZE)) >=
+			0 &&
+		(probe->reader =
+			 libbpf->ring_buffer__new(probe->setup.ring, keep_entry, probe, NULL)) &&
+		(probe->switching = load(probe, BPF_PROG_TYPE_PERF_EVENT, wake_write_switching)) >=
+			0 &&
+		(probe->forking = attach(probe, "sched_process_fork", wake_write_forking)) >= 0 &&
+		(probe->waking = attach(probe, "sched_waking", wake_write_waking)) >= 0) ||
 	       fail_errno(err, "it needs BPF and BTF, of Linux 5.15 or later");
 }
 
@@ -430,10 +80,10 @@ struct wake_probe *wake_probe_new(const struct record_target *target, pid_t comm
 		error_set_memory(err);
 		return NULL;
 	}
-	probe->target = target;
-	probe->command = target_is_command(target) ? command : -1;
-	probe->pages = (int)MIN(howmany(stack_bytes, COPIED_PAGE) + 1, MOST_PAGES);
-	probe->threads = probe->debt = probe->drafts = probe->ring = -1;
+	probe->setup.target = target;
+	probe->setup.command = target_is_command(target) ? command : -1;
+	probe->setup.pages = (int)MIN(howmany(stack_bytes, COPIED_PAGE) + 1, MOST_PAGES);
+	probe->setup.threads = probe->setup.debt = probe->setup.drafts = probe->setup.ring = -1;
 	probe->switching = probe->waking = probe->forking = -1;
 	if (start(probe, err))
 		return probe;
@@ -450,10 +100,10 @@ void wake_probe_free(struct wake_probe *probe)
 	close_fd(&probe->switching);
 	if (probe->reader)
 		probe->libbpf.ring_buffer__free(probe->reader);
-	close_fd(&probe->ring);
-	close_fd(&probe->threads);
-	close_fd(&probe->drafts);
-	close_fd(&probe->debt);
+	close_fd(&probe->setup.ring);
+	close_fd(&probe->setup.threads);
+	close_fd(&probe->setup.drafts);
+	close_fd(&probe->setup.debt);
 	free(probe);
 }
 

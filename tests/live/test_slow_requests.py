@@ -91,3 +91,15 @@ def test_lost_hits_make_no_false_pair(ws, options):
     assert ws.json("info")["lost"] and len(begin["spans"]["slowest"]) == 10
     for span in begin["spans"]["slowest"]:
         assert span["args"][0] == span["end"]["args"][0]
+
+
+def test_a_wait_between_queries_lends_no_stack_to_one_within(ws):
+    """Both end in epoll_wait, and there are too many for each to have its own stack."""
+    need_probes()
+    cluster = Cluster(ws)
+    events = "%postgresql:query__start@./postgres,%postgresql:query__done@./postgres"
+    with cluster.running(ws.trtool, "record", "--off-cpu", "-e", events, "--"):
+        cluster.bench(clients=4, transactions=300)
+    stacks = ws.stacks("--span", "postgresql:query", "-e", "off-cpu")
+    between = sum(count for stack, count in stacks if "secure_read" in stack)
+    assert between < 0.02 * sum(count for _, count in stacks)

@@ -113,18 +113,41 @@ TEST(missed_time_stays_when_it_was_and_goes_to_what_was_seen_then)
 	ck_assert(totals.blocked[2] == 100 && totals.end[2] == 1000);
 }
 
+#define SHAPE(ns) ((struct wait_shape){ .place = 1000, .length = (ns) })
+
+static void miss(struct missed_waits *missed, uint64_t length, uint64_t count)
+{
+	while (count--)
+		missed_waits_add(missed, missed_waits_kind_like(SHAPE(length), count), NULL,
+				 (struct wait_time){ .blocked = length }, 0);
+}
+
 TEST(a_rare_long_wait_loses_nothing_to_the_short_ones_at_its_place)
 {
 	AUTO(missed_waits_free) struct missed_waits missed = {};
-	uint64_t brief = missed_waits_kind_at(1000, 10000),
-		 rare = missed_waits_kind_at(1000, 1000000);
 	struct totals totals;
 
-	missed_waits_add(&missed, brief, NULL, (struct wait_time){ .blocked = 10000 }, 0);
-	missed_waits_add(&missed, rare, NULL, (struct wait_time){ .blocked = 1000000 }, 0);
-	missed_waits_claim(&missed, brief, WAIT(1), 1);
+	miss(&missed, 10000, 1);
+	miss(&missed, 1000000, 1);
+	missed_waits_claim_like(&missed, SHAPE(10000), WAIT(1), 1000);
 	ck_assert_uint_eq(share(&missed, SHARE_CLAIMED).blocked[1], 10000);
-	missed_waits_claim(&missed, rare, WAIT(2), 1);
+	missed_waits_claim_like(&missed, SHAPE(1000000), WAIT(2), 1000);
 	totals = share(&missed, SHARE_CLAIMED);
 	ck_assert(!totals.blocked[1] && totals.blocked[2] == 1000000);
+}
+
+TEST(no_length_loses_its_time_by_being_a_little_longer_when_seen)
+{
+	for (uint64_t length = 20000; length < 5000000; length += length / 50) {
+		AUTO(missed_waits_free) struct missed_waits missed = {};
+
+		miss(&missed, length / 2, 200);
+		miss(&missed, length, 100);
+		missed_waits_claim_like(&missed, SHAPE(length / 2), WAIT(1), 100 * length);
+		missed_waits_claim_like(&missed, SHAPE(length + length / 20), WAIT(2),
+					100 * length);
+		missed_waits_claim_like(&missed, SHAPE(length), WAIT(3), 100);
+		ck_assert_double_eq_tol(
+			(double)share(&missed, SHARE_ALL).blocked[2] / (double)length, 100, 10);
+	}
 }

@@ -436,7 +436,8 @@ static void take_means(const struct experiment *experiment, struct measure *row)
 static bool judge_runs(const struct experiment *experiment, struct measure *total,
 		       struct measure *rows, size_t count, size_t stride)
 {
-	double *scratch = calloc(experiment->runs[OLD] + experiment->runs[NEW], sizeof(*scratch));
+	double *scratch =
+		calloc(experiment->runs[OLD] + experiment->runs[NEW] + 1, sizeof(*scratch));
 	struct test_setup setup = {
 		.experiment = experiment,
 		.total = total,

@@ -1,9 +1,9 @@
 #include "recorder/sources/perf/missed_waits.h"
 
 #define MOST_POOLED 64
-/* Lengths are of one class within a factor of 8, and all under 32 us. */
-#define CLASS_BITS 3
-#define SHORTEST_CLASS_NS 4096
+/* The classes of lengths are this, and each fourfold of it. */
+#define SHORTEST_CLASS_NS 64000
+#define CLASS_RATIO 4
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15
 
 struct wait_claim {
@@ -34,9 +34,27 @@ uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *kno
 	return known && state == STATE_BLOCKED ? hash_stack(state, known) : state;
 }
 
-uint64_t missed_waits_kind_at(uint64_t place, uint64_t length)
+/*
+ * A wait is partly of the class below its length, and partly of that above. With a sharp bound, the
+ * little that being seen adds to a wait could part it from its twins.
+ */
+static uint64_t lower_kind(struct wait_shape shape, double *upper_part)
 {
-	return place + 1 + (63 - __builtin_clzll(length | SHORTEST_CLASS_NS)) / CLASS_BITS;
+	uint64_t kind = shape.place + 1;
+	double length = (double)shape.length / SHORTEST_CLASS_NS;
+
+	for (; length >= CLASS_RATIO; kind++)
+		length /= CLASS_RATIO;
+	*upper_part = length > 1 ? (length - 1) / (CLASS_RATIO - 1) : 0;
+	return kind;
+}
+
+uint64_t missed_waits_kind_like(struct wait_shape shape, uint64_t chance)
+{
+	double upper_part;
+	uint64_t kind = lower_kind(shape, &upper_part);
+
+	return kind + ((double)(chance * GOLDEN_RATIO) < upper_part * 0x1p64);
 }
 
 uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration)
@@ -108,13 +126,20 @@ bool missed_waits_claim(struct missed_waits *missed, uint64_t key, const struct 
 	return kept_stack_set(&copy->stack, kept_stack_record(&seen->stack));
 }
 
-bool missed_waits_note(struct missed_waits *missed, uint64_t place, const struct kept_stack *stack)
+bool missed_waits_claim_like(struct missed_waits *missed, struct wait_shape shape,
+			     const struct kept_wait *seen, uint64_t amount)
 {
-	struct wait_kind *kind = find_kind(missed, place);
+	struct wait_kind *place = find_kind(missed, shape.place);
+	double upper_part;
+	uint64_t kind = lower_kind(shape, &upper_part);
+	uint64_t upper = (uint64_t)((double)amount * upper_part);
 
-	if (kind)
-		kind->is_stale = false;
-	return kind && kept_stack_set(&kind->known.stack, kept_stack_record(stack));
+	if (!place)
+		return false;
+	place->is_stale = false;
+	return kept_stack_set(&place->known.stack, kept_stack_record(&seen->stack)) &&
+	       (amount <= upper || missed_waits_claim(missed, kind, seen, amount - upper)) &&
+	       (!upper || missed_waits_claim(missed, kind + 1, seen, upper));
 }
 
 const struct kept_stack *missed_waits_known(const struct missed_waits *missed, uint64_t place)

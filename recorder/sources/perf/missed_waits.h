@@ -20,13 +20,17 @@ struct wait_time {
 	uint64_t end, blocked, queued;
 };
 
+struct wait_shape {
+	uint64_t place, length;
+};
+
 /* For waits that no look can find, and that so wait for no claim. */
 #define KIND_UNSEEN STATE_NONE
 
 /* `known` is what was known of the stack without a look, or NULL. */
 uint64_t missed_waits_kind(enum thread_state state, const struct kept_stack *known);
-/* For a blocked thread that the probe has passed over, or might have. */
-uint64_t missed_waits_kind_at(uint64_t place, uint64_t length);
+/* For a wait that the probe has passed over. It is one of two, by `chance`, which is any number. */
+uint64_t missed_waits_kind_like(struct wait_shape shape, uint64_t chance);
 /* The claim of a wait that was seen, by looks that come once in `period` and take `duration`. */
 uint64_t missed_waits_due(uint64_t length, uint64_t period, uint64_t duration);
 /* These two are false when out of memory. Waits that end within `grain` are joined. */
@@ -35,10 +39,10 @@ bool missed_waits_add(struct missed_waits *missed, uint64_t kind, const struct k
 bool missed_waits_claim(struct missed_waits *missed, uint64_t kind, const struct kept_wait *seen,
 			uint64_t claim);
 
-/* Keeps the latest stack at a place, for waits there that no claim comes for. False when out of
- * memory. */
-bool missed_waits_note(struct missed_waits *missed, uint64_t place, const struct kept_stack *stack);
-/* NULL if there is none. */
+/* The same for one that the probe chose. The claim may be 0. */
+bool missed_waits_claim_like(struct missed_waits *missed, struct wait_shape shape,
+			     const struct kept_wait *seen, uint64_t claim);
+/* The latest stack of those at that place, for waits that no claim comes for; or NULL. */
 const struct kept_stack *missed_waits_known(const struct missed_waits *missed, uint64_t place);
 /*
  * A thread that hardly lives has too few waits to stand for its own. Its claims go to the pool, and

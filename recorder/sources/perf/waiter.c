@@ -97,13 +97,13 @@ static uint64_t place_of(const struct waiter *waiter)
 	return waiter->place && waiter->state == STATE_READY ? PLACE_OF_PREEMPTIONS : waiter->place;
 }
 
-/* The kind of its wait, for when the kernel has taken no stack. */
-static uint64_t unchosen_kind(const struct waiter *waiter, uint64_t time)
+/* Up to that time, or to its wake-up. Those that were passed over were not held up by the probe. */
+static struct wait_shape shape_of(const struct waiter *waiter, uint64_t time)
 {
-	if (!waiter->place)
-		return missed_waits_kind(waiter->state, NULL);
-	return missed_waits_kind_at(place_of(waiter),
-				    MAX(time, waiter->wait.woken_at) - waiter->seen_at);
+	uint64_t length = MAX(time, waiter->wait.woken_at) - waiter->seen_at;
+
+	return (struct wait_shape){ .place = place_of(waiter),
+				    .length = length - MIN(length / 2, waiter->wait.delay) };
 }
 
 /* A wait that was seen by chance stands for those that a look, or the kernel, has passed over. */
@@ -113,14 +113,14 @@ static bool claim(struct waiter *waiter, struct wait_time time)
 	uint64_t length = time.blocked + time.queued;
 	uint64_t unlooked = missed_waits_due(length, wait->seen_by.period, wait->seen_by.duration);
 	double chance = wait->chance > 0 ? wait->chance : 1;
-	uint64_t unchosen = (uint64_t)((double)(length + unlooked) * (1 - chance) / chance);
+	uint64_t undisturbed = length - MIN(time.queued, wait->delay);
+	uint64_t unchosen = (uint64_t)((double)(undisturbed + unlooked) * (1 - chance) / chance);
+	const struct kept_wait *seen = &waiter->stack.kept;
 
-	return (!unlooked ||
-		missed_waits_claim(&waiter->missed, wait->kind, &waiter->stack.kept, unlooked)) &&
-	       (!unchosen || missed_waits_claim(&waiter->missed, unchosen_kind(waiter, time.end),
-						&waiter->stack.kept, unchosen)) &&
+	return (!unlooked || missed_waits_claim(&waiter->missed, wait->kind, seen, unlooked)) &&
 	       (!waiter->place ||
-		missed_waits_note(&waiter->missed, place_of(waiter), &waiter->stack.kept.stack));
+		missed_waits_claim_like(&waiter->missed, shape_of(waiter, time.end), seen,
+					unchosen));
 }
 
 /* Whether the end of the wait may say better who it was for. */
@@ -157,12 +157,12 @@ static bool take_wait(struct waiters *all, struct waiter *waiter, struct wait_ti
 	} else if (is_missed) {
 		bool is_unseen = waiter->state == STATE_READY && !all->stacks.come_with_switches &&
 				 !wait_stacks_is_python(&all->stacks, waiter->task.pid);
-		uint64_t kind = is_unseen ? KIND_UNSEEN :
-				stack	  ? missed_waits_kind(waiter->state, stack) :
-					    unchosen_kind(waiter, time.end);
+		uint64_t kind = is_unseen ? KIND_UNSEEN : missed_waits_kind(waiter->state, stack);
 
-		if (!stack && waiter->place)
+		if (!stack && waiter->place) {
+			kind = missed_waits_kind_like(shape_of(waiter, time.end), time.end);
 			stack = missed_waits_known(&waiter->missed, place_of(waiter));
+		}
 		all->missed_until = MIN(MAX(all->missed_until, time.end) + GRAIN_NS,
 					time.end + 2 * GRAIN_BURST_NS);
 		return missed_waits_add(&waiter->missed, kind, stack, time, all->grain) ||
@@ -305,6 +305,7 @@ bool waiter_wake(struct waiters *all, struct waiter *waiter, const struct probe_
 
 	all->spacing = wake->spacing;
 	waiter->wait.chance = wake->chance;
+	waiter->wait.delay = wake->delay;
 	if (!waiter_confirm(all, waiter, time, err))
 		return false;
 	if (!waiter->stack.cause_seen_at) {

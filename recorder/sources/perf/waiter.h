@@ -44,7 +44,7 @@ struct waiter {
 		uint64_t kind; /* before it was seen */
 		struct look_timing seen_by;
 		bool was_passed_over; /* by the kernel's choice */
-		uint64_t woken_at;
+		uint64_t woken_at, delay;
 		double chance;	 /* that it was to be seen, where the kernel has said so */
 		uint64_t number; /* that its slices share, if it has any that lack a waker */
 	} wait;

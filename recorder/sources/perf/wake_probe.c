@@ -181,6 +181,7 @@ bool wake_probe_take(struct wake_probe *probe, uint64_t until, struct probe_repo
 	if (probe->entry_size > sizeof(entry->wait)) {
 		report->kind = entry->woken_at ? PROBED_WAKING : PROBED_SWITCH;
 		report->thread = thread_of(entry, probe->entry_size);
+		report->delay = entry->sent_at - report->thread.time;
 		report->comm = entry->comm;
 		report->chance = chance_of(entry);
 	}

@@ -33,6 +33,7 @@ struct probe_report {
 	struct blocked_call call;
 	double chance; /* that this was to be told */
 	uint64_t spacing;
+	uint64_t delay; /* of the wake-up, by the telling */
 };
 
 /* `command` is the process that is about to exec, if that is the target. NULL, and why, where it is

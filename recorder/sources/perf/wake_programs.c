@@ -204,6 +204,13 @@ static void begin_entry(struct bpf_code *code, const struct wake_setup *setup)
 	copy_chain(code, OF_ENTRY(kernel), 0);
 }
 
+static void send_entry(struct bpf_code *code, const struct wake_setup *setup, size_t size)
+{
+	code_call(code, BPF_FUNC_ktime_get_ns);
+	code_store(code, OF_ENTRY(sent_at), BPF_REG_0);
+	send_from(code, setup, OF_ENTRY(wait), size);
+}
+
 /* The stack is copied a page at a time, as it may end anywhere. */
 static void send_with_current(struct bpf_code *code, const struct wake_setup *setup)
 {
@@ -223,10 +230,10 @@ static void send_with_current(struct bpf_code *code, const struct wake_setup *se
 		code_with_number(code, BPF_ADD, BPF_REG_3, page * COPIED_PAGE);
 		copy_in(code, BPF_FUNC_probe_read_user, PLACE(ENTRY, size), COPIED_PAGE);
 		is_copied = code_jump_if(code, BPF_JEQ, BPF_REG_0, 0);
-		send_from(code, setup, OF_ENTRY(wait), size);
+		send_entry(code, setup, size);
 		code_land(code, is_copied);
 	}
-	send_from(code, setup, OF_ENTRY(wait), size);
+	send_entry(code, setup, size);
 }
 
 /* It runs for our own events only. Those of a whole CPU also see the idle task, and us. */
@@ -289,7 +296,7 @@ void wake_write_waking(struct bpf_code *code, const struct wake_setup *setup)
 	is_other = jump_if_not_recorded(code, setup);
 	send_with_current(code, setup);
 	code_land(code, is_other);
-	send_from(code, setup, OF_ENTRY(wait), offsetof(struct wake_entry, tid));
+	send_entry(code, setup, offsetof(struct wake_entry, tid));
 }
 
 /* Its second argument is the child, which may have the address of a task that has ended. */

@@ -36,6 +36,7 @@ struct entry_chain {
 struct wake_entry {
 	struct wait_start wait; /* all that there is of a switch that was passed over */
 	uint64_t woken_at;	/* 0 for a switch */
+	uint64_t sent_at;
 	struct x86_64_registers call;
 	struct entry_chain kernel;
 	/* The rest is only there for a thread that is being recorded. */

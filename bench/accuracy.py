@@ -66,7 +66,6 @@ def record_as_nobody(bench: Bench, *argv: object) -> str:
     """Without root it takes other ways to the same figures."""
     if os.geteuid():
         return record(bench, *argv)
-    Path.cwd().parent.chmod(0o755)
     Path.cwd().chmod(0o777)
     trtool = shutil.copy(bench.trtool, ".")
     for agent in bench.trtool.parent.glob("libtr-agent.so"):
@@ -413,6 +412,7 @@ def jit_code(bench: Bench) -> Figures:
 
 def measure(bench: Bench) -> None:
     top = Path.cwd()
+    top.chmod(0o755)
     results = []
     for function in CASES:
         (top / function.__name__).mkdir()

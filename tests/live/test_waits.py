@@ -27,7 +27,12 @@ def test_a_contended_mutex_has_its_waiter_its_name_and_its_holder(ws, build, as_
     blocked, idle = ws.tr("report").stdout.split("Idle in")
     assert re.search(r"lookup > \S*lock on cache_lock, held by .*snapshot", blocked)
     assert "take_jobs > " in idle
-    assert not [name for name in selves(ws) if re.match("std::|__gthread", name)]
+    # A library that waits for its pages as it sets itself up has no caller in the program.
+    own = {"main", "serve", "save", "take_jobs"}
+    stacks = [event["stack"] for event in ws.events("-e", "off-cpu")]
+    called = {name for stack in stacks if own & {*stack} for name in stack}
+    assert "lookup" in called
+    assert not [name for name in selves(ws) & called if re.match("std::|__gthread", name)]
 
 
 @pytest.mark.parametrize("as_root", [True, False])
